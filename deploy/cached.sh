@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Usage: cached.sh SOURCE DEST
+#
+# Runs SOURCE/build.sh once for each distinct content of the folder SOURCE,
+# keeps the result in the user's cache, and points the link DEST at it.
+set -euo pipefail
+source=$1 dest=$2
+cache=${SKERRY_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/skerry}
+
+name=$(basename "$source")
+hash=$(cd "$source" && find . -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum | cut -c1-16)
+built=$cache/$name-$hash
+
+mkdir -p "$cache" "$(dirname "$dest")"
+exec 9>"$built.lock"
+flock 9
+# Built in place, since a virtual environment cannot be moved; .done marks it whole.
+if [ ! -e "$built/.done" ]; then
+	echo "$name: building; later runs reuse it from $cache"
+	rm -rf "$built"
+	"$source/build.sh" "$built" 9>&-
+	touch "$built/.done"
+	echo "$name: built in ${SECONDS}s"
+fi
+ln -sfn "$built" "$dest"

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Installs what building and testing need on this host, if anything is missing.
+set -euo pipefail
+
+missing=()
+need() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
+need gcc command -v gcc
+need libc6-dev test -e /usr/include/stdlib.h
+need mmdebstrap command -v mmdebstrap
+need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.gpg
+need erofs-utils command -v mkfs.erofs
+need python3-venv python3 -c 'import ensurepip'
+need python3-pip python3 -c 'import pip'
+need npm command -v npm
+
+if ! command -v go >/dev/null; then
+	echo "Go is missing: install Go 1.26 or later, and put it on PATH" >&2
+	exit 1
+fi
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+	echo "These Debian packages, or their equivalents, are missing: ${missing[*]}" >&2
+	echo "Install them, or run make as root on a host that has apt." >&2
+	exit 1
+fi
+echo "host: installing ${missing[*]}"
+apt-get update -qq
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Builds the root filesystem of the stock templates, from Debian and wheels,
+# as rootfs.erofs in the directory given. Needs root.
+set -euo pipefail
+out=$(realpath -m "$1")
+cd "$(dirname "$0")"
+
+suite=trixie
+python=3.13 # the version in that suite
+
+work=$(mktemp -d)
+# --one-file-system, in case an interrupted mmdebstrap left /proc or /dev mounted.
+trap 'rm -rf --one-file-system "$work"' EXIT
+chmod 0755 "$work"
+
+echo "image: downloading wheels"
+python3 -m pip download --quiet --dest "$work/wheels" --requirement requirements.txt \
+	--only-binary :all: --python-version "$python" \
+	--platform "manylinux_2_28_$(uname -m)" --platform "manylinux2014_$(uname -m)"
+cp requirements.txt "$work/wheels/"
+
+echo "image: installing Debian $suite (about two minutes)"
+mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
+	--dpkgopt='force-unsafe-io' \
+	--dpkgopt='path-exclude=/usr/share/man/*' \
+	--dpkgopt='path-exclude=/usr/share/locale/*' \
+	--dpkgopt='path-exclude=/usr/share/doc/*' \
+	--dpkgopt='path-include=/usr/share/doc/*/copyright' \
+	--customize-hook="cp -r --no-preserve=all files/. \"\$1\"" \
+	--customize-hook="cp -r '$work/wheels' \"\$1/tmp/wheels\"" \
+	--customize-hook="env -i /usr/sbin/chroot \"\$1\" /bin/sh <customize.sh" \
+	"$suite" "$work/root"
+# mmdebstrap copies these two from the host.
+cp files/etc/hostname "$work/root/etc/hostname"
+: >"$work/root/etc/resolv.conf"
+
+echo "image: packing"
+mkdir -p "$out"
+# gVisor maps file data straight from the image, which needs it uncompressed
+# and aligned to blocks.
+mkfs.erofs --quiet -E noinline_data "$out/rootfs.erofs" "$work/root"
