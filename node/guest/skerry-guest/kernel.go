@@ -1,0 +1,45 @@
+package main
+
+import (
+	"errors"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// kernel is the sandbox's real kernel. gVisor refuses both requests and needs
+// neither: its clock and its random numbers are the host's.
+type kernel struct{}
+
+func (kernel) SetClock(now time.Time) error {
+	spec := unix.NsecToTimespec(now.UnixNano())
+	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &spec); !errors.Is(err, unix.EPERM) {
+		return err
+	}
+	return nil
+}
+
+func (kernel) Reseed(seed []byte) error {
+	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+
+	var entropy struct { // struct rand_pool_info
+		bits, size int32
+		data       [256]byte
+	}
+	entropy.size = int32(copy(entropy.data[:], seed))
+	entropy.bits = 8 * entropy.size
+	switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&entropy))); errno {
+	case 0:
+		// Otherwise clones would share the generator's output for up to a minute.
+		return unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0)
+	case unix.ENOTTY:
+		return nil
+	default:
+		return errno
+	}
+}

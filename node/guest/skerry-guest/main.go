@@ -1,0 +1,63 @@
+// Command skerry-guest is the first process of a sandbox. It serves its node
+// until the sandbox is destroyed.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"skerry.dev/skerry/node/guest"
+	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/node/link"
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+func main() {
+	log.SetFlags(0)
+	log.SetPrefix("skerry-guest: ")
+	log.Fatal(run())
+}
+
+func run() error {
+	if os.Getpid() != 1 {
+		return errors.New("this program runs only as the first process of a sandbox")
+	}
+	// Every sandbox pays for our threads and heap, and waking a second thread
+	// costs more under gVisor than most requests do.
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(50)
+	syscall.Umask(0o022)
+	// A stray signal must not end the sandbox. Children would inherit ignored
+	// signals, so these are caught and dropped instead.
+	signal.Notify(make(chan os.Signal, 1),
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGPIPE, syscall.SIGTERM)
+
+	cgroups, err := spawn.MountCgroups("/sys/fs/cgroup")
+	if err != nil {
+		return err
+	}
+	handler, err := guest.NewHandler(guest.Config{
+		Accounts: account.NewDatabase("/etc"),
+		Spawner:  spawn.New(cgroups),
+		Kernel:   kernel{},
+	})
+	if err != nil {
+		return err
+	}
+	transports, err := listenForNode(fmt.Sprintf(":%d", guestpb.Port))
+	if err != nil {
+		return err
+	}
+	// There are no timeouts: the only client is the node, which keeps idle
+	// connections ready, and link bounds how many there are.
+	server := &http.Server{Handler: handler, MaxHeaderBytes: 64 << 10}
+	return server.Serve(link.NewListener(transports))
+}

@@ -1,0 +1,135 @@
+// Package spawn starts and reaps the processes of a sandbox.
+//
+// Each process is born into a cgroup of its own (CLONE_INTO_CGROUP), which
+// nothing that it starts can leave by setsid or by forking twice. That takes
+// no helper process, and one write to cgroup.kill ends them all.
+package spawn
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+)
+
+// A Spawner waits for every child of this program, orphans included. So a
+// program has at most one, and starts no process in any other way.
+type Spawner struct {
+	cgroups *Cgroups
+
+	mu        sync.Mutex // held from fork until the child is in running
+	running   map[int]*Process
+	lingering []cgroup // of processes that have exited, while their jobs go on
+}
+
+// New returns a Spawner that lives as long as the program. With nil cgroups,
+// which is for tests, KillTree reaches only a process group.
+func New(cgroups *Cgroups) *Spawner {
+	s := &Spawner{cgroups: cgroups, running: make(map[int]*Process)}
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+	go func() {
+		for range exits {
+			s.reap()
+		}
+	}()
+	return s
+}
+
+// A Process is the leader of a session, and of all that it starts.
+type Process struct {
+	PID int
+
+	spawner *Spawner
+	cgroup  cgroup
+	exited  chan struct{}
+	status  syscall.WaitStatus // valid once exited is closed
+}
+
+// Start starts cmd, whose standard streams must be files or nil. The caller
+// must not call cmd.Wait.
+func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = new(syscall.SysProcAttr)
+	}
+	attr := cmd.SysProcAttr
+	attr.Setsid, attr.Setpgid = true, false // a new session is a new group too
+
+	p := &Process{spawner: s, exited: make(chan struct{})}
+	if s.cgroups != nil {
+		group, fd, err := s.cgroups.create()
+		if err != nil {
+			return nil, fmt.Errorf("making a cgroup: %w", err)
+		}
+		defer syscall.Close(fd)
+		p.cgroup, attr.UseCgroupFD, attr.CgroupFD = group, true, fd
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := cmd.Start(); err != nil {
+		s.lingering = append(s.lingering, p.cgroup)
+		s.removeEmptyCgroups()
+		return nil, err
+	}
+	p.PID = cmd.Process.Pid
+	s.running[p.PID] = p
+	return p, nil
+}
+
+func (s *Spawner) reap() {
+	for s.reapOne() {
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.removeEmptyCgroups()
+}
+
+// reapOne reports whether there may be more to reap.
+func (s *Spawner) reapOne() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var status syscall.WaitStatus
+	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	if pid <= 0 {
+		return errors.Is(err, syscall.EINTR)
+	}
+	if p := s.running[pid]; p != nil {
+		delete(s.running, pid)
+		s.lingering = append(s.lingering, p.cgroup)
+		p.status = status
+		close(p.exited)
+	}
+	return true
+}
+
+// removeEmptyCgroups needs no timer: the last process of a cgroup is an orphan,
+// and so our child. The caller holds mu.
+func (s *Spawner) removeEmptyCgroups() {
+	s.lingering = slices.DeleteFunc(s.lingering, cgroup.remove)
+}
+
+// Wait returns once the process has exited. What it started may live on.
+func (p *Process) Wait() syscall.WaitStatus {
+	<-p.exited
+	return p.status
+}
+
+// Signal signals the process's group, unless the process has exited.
+func (p *Process) Signal(sig syscall.Signal) {
+	p.spawner.mu.Lock() // the ID is not reused before we reap it
+	defer p.spawner.mu.Unlock()
+	if p.spawner.running[p.PID] == p {
+		_ = syscall.Kill(-p.PID, sig)
+	}
+}
+
+// KillTree kills the process and all that it started, even after it has exited.
+func (p *Process) KillTree() {
+	p.cgroup.kill()
+	p.Signal(syscall.SIGKILL) // this works when we are out of descriptors, too
+}
