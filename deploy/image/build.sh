@@ -33,6 +33,8 @@ mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
 # mmdebstrap copies these two from the host.
 cp files/etc/hostname "$work/root/etc/hostname"
 : >"$work/root/etc/resolv.conf"
+# gVisor puts an empty /tmp in memory. This one belongs on the disk.
+mkdir -m 1777 "$work/root/tmp/.X11-unix"
 
 echo "image: packing"
 mkdir -p "$out"

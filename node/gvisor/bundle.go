@@ -1,0 +1,78 @@
+package gvisor
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+const (
+	maxOpenFiles = 65536
+	// maxProcesses binds each guest user but root. It is reached long before the
+	// limit on the host's tasks, which would end the whole sandbox.
+	maxProcesses = 1024
+)
+
+// rootCapabilities are held against gVisor's kernel, not the host's.
+var rootCapabilities = []string{
+	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER",
+	"CAP_FSETID", "CAP_IPC_LOCK", "CAP_IPC_OWNER", "CAP_KILL", "CAP_MKNOD", "CAP_NET_ADMIN",
+	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID",
+	"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_NICE", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
+}
+
+// writeBundle makes spec.Dir an OCI bundle that runs args.
+//
+// Both filesystems are erofs images that gVisor reads itself, so there is no
+// gofer process and the sandbox can open no host file.
+func writeBundle(spec machine.Spec, args []string) error {
+	root := filepath.Join(spec.Dir, "root") // required by the format, and unused
+	if err := os.MkdirAll(root, 0o700); err != nil {
+		return err
+	}
+	config, err := json.Marshal(specs.Spec{
+		Version:  "1.0.0",
+		Hostname: "sandbox",
+		Root:     &specs.Root{Path: root},
+		Annotations: map[string]string{
+			"dev.gvisor.spec.rootfs.type":   "erofs",
+			"dev.gvisor.spec.rootfs.source": spec.RootImage,
+			// Writes go to one unlinked file here, and so count as disk, not memory.
+			"dev.gvisor.spec.rootfs.overlay": "dir=" + spec.Dir,
+			"dev.gvisor.spec.rootfs.options": fmt.Sprintf("size=%dm", spec.DiskMB),
+		},
+		Mounts: []specs.Mount{
+			{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
+			{Destination: "/dev/shm", Type: "tmpfs", Options: []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}},
+		},
+		Process: &specs.Process{
+			Args: args,
+			Cwd:  "/",
+			Env:  []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+			Capabilities: &specs.LinuxCapabilities{
+				Bounding: rootCapabilities, Effective: rootCapabilities, Permitted: rootCapabilities,
+			},
+			Rlimits: []specs.POSIXRlimit{
+				{Type: "RLIMIT_NOFILE", Soft: maxOpenFiles, Hard: maxOpenFiles},
+				{Type: "RLIMIT_NPROC", Soft: maxProcesses, Hard: maxProcesses},
+			},
+		},
+		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{
+			{Type: specs.PIDNamespace},
+			{Type: specs.IPCNamespace},
+			{Type: specs.UTSNamespace},
+			{Type: specs.MountNamespace},
+			{Type: specs.NetworkNamespace, Path: spec.Network.Path()},
+		}},
+	})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(spec.Dir, "config.json"), config, 0o600)
+}

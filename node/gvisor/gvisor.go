@@ -1,0 +1,192 @@
+// Package gvisor runs machines under gVisor, for hosts without working KVM.
+package gvisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+// Files in a machine's directory.
+const (
+	stateDir    = "runsc"
+	logFile     = "runsc.log"
+	pidFile     = "sentry.pid"
+	processFile = "sentry.json"
+)
+
+// recipe is part of Version. Raise it when a change to the flags or the bundle
+// would keep older snapshots from restoring.
+const recipe = 1
+
+// Runtime implements machine.Runtime.
+type Runtime struct {
+	runsc   string
+	version string
+}
+
+// New returns the runtime that is installed in dir.
+func New(dir string) (*Runtime, error) {
+	for _, name := range []string{"runsc", "gvisor-bin/gvisor_sentry"} {
+		if _, err := exec.LookPath(filepath.Join(dir, name)); err != nil {
+			return nil, fmt.Errorf("gVisor is not installed: %w", err)
+		}
+	}
+	version, err := os.ReadFile(filepath.Join(dir, "VERSION"))
+	if err != nil {
+		return nil, fmt.Errorf("gVisor is not installed: %w", err)
+	}
+	return &Runtime{
+		runsc:   filepath.Join(dir, "runsc"),
+		version: fmt.Sprintf("%s+%d", strings.TrimSpace(string(version)), recipe),
+	}, nil
+}
+
+// Name implements machine.Runtime.
+func (r *Runtime) Name() string { return "gvisor" }
+
+// Version implements machine.Runtime.
+func (r *Runtime) Version() string { return r.version }
+
+// Boot implements machine.Runtime.
+func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine, error) {
+	return r.start(ctx, spec, "run")
+}
+
+// Restore implements machine.Runtime.
+func (r *Runtime) Restore(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
+	return r.start(ctx, spec, "restore", "--image-path", dir)
+}
+
+func (r *Runtime) start(ctx context.Context, spec machine.Spec, args ...string) (machine.Machine, error) {
+	if err := writeBundle(spec, []string{guestpb.DaemonPath}); err != nil {
+		return nil, err
+	}
+	pidPath := filepath.Join(spec.Dir, pidFile)
+	args = append(args, "--detach", "--bundle", spec.Dir, "--pid-file", pidPath)
+	if err := r.run(ctx, spec, spec.Group.Start, args...); err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(pidPath)
+	if err != nil {
+		return nil, err
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", pidPath, err)
+	}
+	id, err := machine.IdentifyProcess(pid)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s", err, console(spec))
+	}
+	if text, err = json.Marshal(id); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(spec.Dir, processFile), text, 0o600); err != nil {
+		return nil, err
+	}
+	return r.open(spec, id)
+}
+
+// Adopt implements machine.Runtime.
+func (r *Runtime) Adopt(spec machine.Spec) (machine.Machine, error) {
+	text, err := os.ReadFile(filepath.Join(spec.Dir, processFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, machine.ErrGone
+	} else if err != nil {
+		return nil, err
+	}
+	var id machine.ProcessID
+	if err := json.Unmarshal(text, &id); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", processFile, err)
+	}
+	return r.open(spec, id)
+}
+
+func (r *Runtime) open(spec machine.Spec, id machine.ProcessID) (machine.Machine, error) {
+	process, err := machine.OpenProcess(id)
+	if err != nil {
+		return nil, err
+	}
+	return &sentry{Process: process, runtime: r, spec: spec}, nil
+}
+
+// Command returns a command that runs one program in a new sandbox, with no
+// guest daemon, and ends with it. Benchmarks and host checks use it.
+func (r *Runtime) Command(ctx context.Context, spec machine.Spec, program ...string) (*exec.Cmd, error) {
+	if err := writeBundle(spec, program); err != nil {
+		return nil, err
+	}
+	return r.command(ctx, spec, "run", "--bundle", spec.Dir), nil
+}
+
+func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string) *exec.Cmd {
+	flags := []string{
+		"--root", filepath.Join(spec.Dir, stateDir),
+		"--panic-log", filepath.Join(spec.Dir, logFile),
+		"--ignore-cgroups", // the node sets the limits, in the same way for every runtime
+		"--host-settings=ignore",
+		"--allow-suid",           // for sudo
+		"--in-sandbox-cgroup=v2", // the daemon keeps each command's processes in a cgroup
+	}
+	cmd := exec.CommandContext(ctx, r.runsc, append(append(flags, args...), spec.ID)...)
+	cmd.Env = []string{} // ours may hold secrets
+	// Signals for the node's terminal or process group must not reach sandboxes.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return cmd
+}
+
+// run runs a runsc command to its end.
+func (r *Runtime) run(ctx context.Context, spec machine.Spec, start func(*exec.Cmd) error, args ...string) error {
+	// The guest inherits runsc's standard streams, so they stay on /dev/null: a
+	// file would let it fill the host's disk. Errors come through --log.
+	cmd := r.command(ctx, spec, append([]string{"--log", filepath.Join(spec.Dir, logFile)}, args...)...)
+	err := start(cmd)
+	if err == nil {
+		err = cmd.Wait()
+	}
+	if err != nil {
+		return fmt.Errorf("runsc %s: %w: %s", args[0], errors.Join(err, ctx.Err()), console(spec))
+	}
+	return nil
+}
+
+func console(spec machine.Spec) string { return machine.Tail(filepath.Join(spec.Dir, logFile)) }
+
+// A sentry is gVisor's kernel for one sandbox. It is the first process of a PID
+// namespace, so its end is the end of all the others.
+type sentry struct {
+	*machine.Process
+	runtime *Runtime
+	spec    machine.Spec
+}
+
+func (s *sentry) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	return s.spec.Network.Dial(ctx, port)
+}
+
+func (s *sentry) Snapshot(ctx context.Context, dir string) error {
+	// Uncompressed, memory is a file of its own that restores read as needed.
+	return s.control(ctx, "checkpoint", "--image-path", dir, "--leave-running", "--compression=none")
+}
+
+func (s *sentry) Freeze(ctx context.Context) error { return s.control(ctx, "pause") }
+
+func (s *sentry) Thaw(ctx context.Context) error { return s.control(ctx, "resume") }
+
+func (s *sentry) Console() string { return console(s.spec) }
+
+func (s *sentry) control(ctx context.Context, args ...string) error {
+	return s.runtime.run(ctx, s.spec, (*exec.Cmd).Start, args...)
+}
