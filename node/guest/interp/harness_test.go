@@ -1,0 +1,257 @@
+package interp
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait in these tests.
+const patience = 90 * time.Second
+
+// hostProcess stands in for the guest daemon's reaper.
+type hostProcess struct{ cmd *exec.Cmd }
+
+func startOnHost(cmd *exec.Cmd) (Process, error) { return hostProcess{cmd}, cmd.Start() }
+
+func (p hostProcess) Wait() syscall.WaitStatus {
+	_ = p.cmd.Wait() // the status says all
+	return p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+}
+
+func (p hostProcess) KillTree() { _ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
+
+// fixture is a Service behind a real HTTP server, running real kernels.
+type fixture struct {
+	testing.TB
+	*Service
+	server *httptest.Server
+	home   string
+}
+
+func newFixture(t testing.TB, adjust ...func(*Config)) *fixture {
+	t.Helper()
+	python, err := filepath.Abs("../../../.tools/sdks/venv/bin/python")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if override := os.Getenv("SKERRY_TEST_PYTHON"); override != "" {
+		python = override
+	}
+	if _, err := os.Stat(python); err != nil {
+		t.Skipf("no Python with IPython (run make sdks): %v", err)
+	}
+	f := &fixture{TB: t, home: t.TempDir()}
+	config := Config{
+		Start:  startOnHost,
+		User:   User{Name: "tester", Home: f.home, UID: uint32(os.Getuid()), GID: uint32(os.Getgid())},
+		Env:    []string{"PATH=/usr/local/bin:/usr/bin:/bin", "LANG=C.UTF-8"},
+		Python: python,
+		// Long enough that a busy machine does not look like a stubborn cell.
+		InterruptGrace: 30 * time.Second,
+	}
+	for _, fn := range adjust {
+		fn(&config)
+	}
+	f.Service = New(config)
+	f.server = httptest.NewServer(f.Service)
+	t.Cleanup(func() {
+		f.Close()
+		f.server.Close()
+	})
+	return f
+}
+
+type object = map[string]any
+
+// send makes a request. A string body goes as it is, any other as JSON.
+func (f *fixture) send(method, path string, body any) *reply {
+	f.Helper()
+	text, isText := body.(string)
+	if !isText {
+		data, err := json.Marshal(body)
+		f.must(err)
+		text = string(data)
+	}
+	ctx, cancel := context.WithTimeout(f.Context(), patience)
+	f.Cleanup(cancel)
+	req, err := http.NewRequestWithContext(ctx, method, f.server.URL+path, strings.NewReader(text))
+	f.must(err)
+	res, err := f.server.Client().Do(req) //nolint:bodyclose // the reply closes it
+	f.must(err)
+	return &reply{f: f, status: res.StatusCode, body: res.Body, lines: bufio.NewReader(res.Body)}
+}
+
+// call makes a request that must get the given status, and returns the body.
+func (f *fixture) call(method, path string, body any, status int) []byte {
+	f.Helper()
+	r := f.send(method, path, body)
+	defer r.hangUp()
+	data, err := io.ReadAll(r.lines)
+	f.must(err)
+	if r.status != status {
+		f.Fatalf("%s %s: status %d, want %d: %s", method, path, r.status, status, data)
+	}
+	return data
+}
+
+// start returns once the cell has been accepted.
+func (f *fixture) start(code string) *reply {
+	f.Helper()
+	return f.send("POST", "/execute", object{"code": code, "context_id": nil, "language": nil, "env_vars": nil})
+}
+
+func (f *fixture) run(code string) execution {
+	f.Helper()
+	return f.start(code).finish()
+}
+
+// expect runs a cell that must succeed with the given last value, or "" for none.
+func (f *fixture) expect(code, value string) execution {
+	f.Helper()
+	got := f.run(code)
+	if got.err.Name != "" || got.value != value {
+		f.Fatalf("%.200s\ngot %+v\nwant the value %q", code, got, value)
+	}
+	return got
+}
+
+// expectError runs a cell that must fail with the given name, and a value that mentions detail.
+func (f *fixture) expectError(code, name, detail string) execution {
+	f.Helper()
+	got := f.run(code)
+	if got.err.Name != name || !strings.Contains(got.err.Value, detail) {
+		f.Fatalf("%.200s\ngot %+v\nwant %s mentioning %q", code, got, name, detail)
+	}
+	return got
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) eventually(what string, holds func() bool) {
+	f.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			f.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// touch creates a file in the default context's directory.
+func (f *fixture) touch(name string) {
+	f.Helper()
+	f.must(os.WriteFile(filepath.Join(f.home, name), nil, 0o644))
+}
+
+func (f *fixture) exists(name string) bool {
+	_, err := os.Stat(filepath.Join(f.home, name))
+	return err == nil
+}
+
+// untilFile is Python that waits for touch(name).
+func untilFile(name string) string {
+	return "import os, time\nfor _i in range(9000):\n    if os.path.exists('" + name + "'): break\n    time.sleep(0.01)\n"
+}
+
+type event struct {
+	Type, Text             string
+	Name, Value, Traceback string
+	Timestamp              int64
+	IsMain                 bool `json:"is_main_result"`
+	Count                  int  `json:"execution_count"`
+	fields                 object
+}
+
+type execution struct {
+	stdout, stderr, value string
+	results               []object
+	err                   event
+	count                 int
+	order                 []string // the types of the events
+}
+
+type reply struct {
+	f      *fixture
+	status int
+	body   io.Closer
+	lines  *bufio.Reader
+}
+
+func (r *reply) hangUp() { r.body.Close() }
+
+// next returns the next line, having checked that the SDKs can read it.
+func (r *reply) next() event {
+	r.f.Helper()
+	line, err := r.lines.ReadBytes('\n')
+	if err != nil || r.status != http.StatusOK {
+		r.f.Fatalf("status %d, read %.200q: %v", r.status, line, err)
+	}
+	if bytes.ContainsFunc(line, func(r rune) bool { return r > 127 }) {
+		r.f.Fatalf("line is not ASCII: %.200q", line)
+	}
+	var e event
+	r.f.must(json.Unmarshal(line, &e))
+	r.f.must(json.Unmarshal(line, &e.fields))
+	return e
+}
+
+// until reads up to the first line of the given type.
+func (r *reply) until(kind string) event {
+	r.f.Helper()
+	for {
+		switch e := r.next(); e.Type {
+		case kind:
+			return e
+		case "end_of_execution", "error":
+			r.f.Fatalf("got %+v before any %s", e, kind)
+		}
+	}
+}
+
+// finish reads the rest, which must hold at most one error and exactly one end.
+func (r *reply) finish() execution {
+	r.f.Helper()
+	defer r.hangUp()
+	var x execution
+	for e := r.next(); e.Type != "end_of_execution"; e = r.next() {
+		x.order = append(x.order, e.Type)
+		switch e.Type {
+		case "stdout":
+			x.stdout += e.Text
+		case "stderr":
+			x.stderr += e.Text
+		case "result":
+			x.results = append(x.results, e.fields)
+			if e.IsMain {
+				x.value = e.Text
+			}
+		case "number_of_executions":
+			x.count = e.Count
+		case "error":
+			if x.err.Name != "" {
+				r.f.Fatalf("two errors: %+v and %+v", x.err, e)
+			}
+			x.err = e
+		}
+	}
+	if rest, err := io.ReadAll(r.lines); err != nil || len(rest) > 0 {
+		r.f.Fatalf("after the end: %q, %v", rest, err)
+	}
+	return x
+}

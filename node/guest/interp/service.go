@@ -1,0 +1,201 @@
+// Package interp serves E2B's code interpreter API inside a sandbox.
+//
+// Each context is a session: a queue of cells in front of a kernel, which is a
+// Python process running IPython's shell. The goroutine of the request whose
+// turn it is talks to the kernel itself, so a cell is never handed between
+// goroutines, and an idle context has no timers.
+package interp
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	defaultContextID = "default-python"
+	maxContexts      = 32
+)
+
+// Process is a started kernel. The caller's reaper owns it.
+type Process interface {
+	// Wait blocks until the process has ended. It is called once.
+	Wait() syscall.WaitStatus
+	// KillTree kills the process and all that it started. It may be called
+	// more than once, and just after Wait has returned.
+	KillTree()
+}
+
+// User is the account that kernels run as.
+type User struct {
+	Name, Home string
+	UID, GID   uint32
+	Groups     []uint32
+}
+
+// Config configures a Service.
+type Config struct {
+	// Start starts cmd, whose stdio and extra files are all *os.File.
+	Start func(cmd *exec.Cmd) (Process, error)
+	User  User
+	// Env is the base environment, as NAME=value.
+	Env []string
+	// Python is the interpreter's path. Empty means /usr/bin/python3.
+	Python string
+	// InterruptGrace is how long an interrupted cell may go on before its
+	// kernel is killed. Zero means 5 seconds.
+	InterruptGrace time.Duration
+}
+
+// Service is the interpreter of one sandbox.
+type Service struct {
+	config Config
+	mux    *http.ServeMux
+
+	mu       sync.Mutex
+	sessions []*session        // oldest first; the first is the default context
+	env      map[string]string // the sandbox's variables; replaced, never changed
+}
+
+// New returns a Service with only the default context, which is not started.
+func New(config Config) *Service {
+	config.Python = cmp.Or(config.Python, "/usr/bin/python3")
+	config.InterruptGrace = cmp.Or(config.InterruptGrace, 5*time.Second)
+	s := &Service{config: config}
+	s.mux = s.routes()
+	s.sessions = []*session{s.newSession(defaultContextID, config.User.Home)}
+	return s
+}
+
+// Preload starts the default context and loads the data libraries into it,
+// ahead of a template's snapshot.
+func (s *Service) Preload(ctx context.Context) error {
+	session := s.allSessions()[0]
+	if err := session.queue.enter(ctx); err != nil {
+		return err
+	}
+	defer session.queue.leave()
+	// Python specializes code once it has run a few times.
+	requests := append(slices.Repeat([]request{rehearsal}, 16), request{Preload: true})
+	for _, req := range requests {
+		if err := session.runUnseen(ctx, req); err != nil {
+			return fmt.Errorf("preload the interpreter: %w", err)
+		}
+	}
+	return nil
+}
+
+// Reseed gives every running context fresh random state, except for generators
+// that the user seeded. A context that is busy gets it before its next cell.
+func (s *Service) Reseed(ctx context.Context) error {
+	var errs []error
+	for _, session := range s.allSessions() {
+		session.needsReseed.Store(true)
+		if err := session.runIfIdle(ctx, request{}); err != nil {
+			errs = append(errs, fmt.Errorf("reseed context %s: %w", session.id, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// WarmUp touches the memory that a first cell needs, leaving no trace. It does
+// nothing unless the default context is running and idle.
+func (s *Service) WarmUp(ctx context.Context) error {
+	if err := s.allSessions()[0].runIfIdle(ctx, rehearsal); err != nil {
+		return fmt.Errorf("warm up the interpreter: %w", err)
+	}
+	return nil
+}
+
+// SetEnv adds variables to every context, running or future, from its next
+// cell on. It skips those that no environment can hold.
+func (s *Service) SetEnv(env map[string]string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	merged := make(map[string]string, len(s.env)+len(env))
+	maps.Copy(merged, s.env)
+	for name, value := range env {
+		if checkVariable(name, value) == nil {
+			merged[name] = value
+		}
+	}
+	s.env = merged
+}
+
+// Close kills every kernel. The Service runs no cells afterwards.
+func (s *Service) Close() {
+	for _, session := range s.allSessions() {
+		session.close("the interpreter was shut down")
+	}
+}
+
+func checkVariable(name, value string) error {
+	if name == "" || strings.ContainsAny(name, "=\x00") {
+		return fmt.Errorf("%.100q is not a valid name for an environment variable", name)
+	}
+	if strings.ContainsRune(value, 0) {
+		return fmt.Errorf("environment variable %.100q contains a NUL character", name)
+	}
+	return nil
+}
+
+func (s *Service) sandboxEnv() map[string]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.env
+}
+
+func (s *Service) newSession(id, cwd string) *session {
+	return &session{id: id, cwd: cwd, config: &s.config, sandboxEnv: s.sandboxEnv}
+}
+
+func (s *Service) allSessions() []*session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.sessions)
+}
+
+func (s *Service) findSession(id string) (*session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, session := range s.sessions {
+		if session.id == id {
+			return session, nil
+		}
+	}
+	return nil, refuse(http.StatusNotFound, "context %.100q was not found; GET /contexts lists those that exist", id)
+}
+
+func (s *Service) addSession(cwd string) (*session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.sessions) >= maxContexts {
+		return nil, refuse(http.StatusTooManyRequests, "a sandbox can have %d contexts; delete one first", maxContexts)
+	}
+	session := s.newSession(strings.ToLower(rand.Text()), cwd)
+	s.sessions = append(s.sessions, session)
+	return session, nil
+}
+
+// removeSession ends a context. A fresh default context takes the old one's place.
+func (s *Service) removeSession(session *session) {
+	s.mu.Lock()
+	switch i := slices.Index(s.sessions, session); {
+	case i == 0:
+		s.sessions[0] = s.newSession(session.id, session.cwd)
+	case i > 0:
+		s.sessions = slices.Delete(s.sessions, i, i+1)
+	}
+	s.mu.Unlock()
+	session.close("the context was deleted")
+}

@@ -1,0 +1,190 @@
+package interp
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+)
+
+const (
+	// flushDelay is how long output waits for more to share its write. A cell
+	// that ends sooner is answered in a single write, headers included.
+	flushDelay        = 5 * time.Millisecond
+	keepaliveInterval = 5 * time.Second
+	// stallTimeout is how long a client may read nothing before it counts as gone.
+	stallTimeout = 5 * time.Minute
+	// batchBytes of output are written without waiting for flushDelay.
+	batchBytes = 32 << 10
+)
+
+// stream is the response to /execute: lines of ASCII JSON. It is a sink.
+type stream struct {
+	w       http.ResponseWriter
+	control *http.ResponseController
+	cancel  context.CancelFunc
+
+	mu        sync.Mutex
+	lines     []byte      // encoded, not yet written
+	held      [2]heldText // by descriptor
+	timer     *time.Timer
+	flushSoon bool      // the timer is set for flushDelay, not for a keepalive
+	lastWrite time.Time // zero until the headers are sent
+	closed    bool      // ended, or the client has left
+}
+
+// heldText is output that is not yet encoded.
+type heldText struct {
+	data  []byte
+	since time.Time // when the first of it was read
+}
+
+// newStream begins a response, which the caller must end. The context it
+// returns also ends when a write fails.
+func newStream(ctx context.Context, w http.ResponseWriter) (context.Context, *stream) {
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	s := &stream{w: w, control: http.NewResponseController(w), flushSoon: true}
+	ctx, s.cancel = context.WithCancel(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timer = time.AfterFunc(flushDelay, s.tick)
+	return ctx, s
+}
+
+func (s *stream) text(from descriptor, data []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	held := &s.held[from]
+	if len(held.data) == 0 {
+		held.since = time.Now()
+	}
+	held.data = append(held.data, data...)
+	if len(held.data) >= batchBytes {
+		s.encodeText(from, wholeLinesOrRunes(held.data))
+	}
+	s.added()
+}
+
+func (s *stream) line(json []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	for from, held := range s.held {
+		s.encodeText(descriptor(from), wholeRunes(held.data))
+	}
+	s.lines = append(append(s.lines, json...), '\n')
+	s.added()
+}
+
+func (s *stream) fail(f *failure) {
+	line := appendASCIIString([]byte(`{"type":"error","name":`), []byte(f.name))
+	line = appendASCIIString(append(line, `,"value":`...), []byte(f.value))
+	line = appendASCIIString(append(line, `,"traceback":`...), []byte(f.Error()+"\n"))
+	s.line(append(line, '}'))
+}
+
+func (s *stream) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timer.Stop()
+	if !s.closed {
+		for from, held := range s.held {
+			s.encodeText(descriptor(from), len(held.data))
+		}
+		s.lines = append(s.lines, `{"type":"end_of_execution"}`+"\n"...)
+		s.write() // net/http flushes as the handler returns
+	}
+	s.closed = true
+	s.cancel()
+}
+
+// tick sends what has gathered, or else a keepalive.
+func (s *stream) tick() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.flushSoon = false
+	for from, held := range s.held {
+		// print writes its text and its newline apart, so a young, unfinished
+		// line waits for the next tick.
+		n := wholeLines(held.data)
+		if n == 0 && time.Since(held.since) >= flushDelay {
+			n = wholeRunes(held.data)
+		}
+		s.encodeText(descriptor(from), n)
+		s.flushSoon = s.flushSoon || wholeRunes(s.held[from].data) > 0
+	}
+	if len(s.lines) == 0 && !s.lastWrite.IsZero() && time.Since(s.lastWrite) >= keepaliveInterval {
+		s.lines = append(s.lines, `{"type":"keepalive"}`+"\n"...)
+	}
+	if len(s.lines) > 0 || s.lastWrite.IsZero() {
+		s.write()
+	}
+	s.check(s.control.Flush())
+	if s.flushSoon {
+		s.timer.Reset(flushDelay)
+	} else {
+		s.timer.Reset(keepaliveInterval - time.Since(s.lastWrite))
+	}
+}
+
+// added sees to it that new output is sent.
+func (s *stream) added() {
+	if len(s.lines) >= batchBytes {
+		s.write()
+	}
+	if !s.flushSoon {
+		s.flushSoon = true
+		s.timer.Reset(flushDelay)
+	}
+}
+
+// encodeText turns the first n held bytes into a line.
+func (s *stream) encodeText(from descriptor, n int) {
+	if n == 0 {
+		return
+	}
+	held := &s.held[from]
+	s.lines = append(s.lines, `{"type":"`+from.String()+`","text":`...)
+	s.lines = appendASCIIString(s.lines, held.data[:n])
+	s.lines = append(s.lines, `,"timestamp":`...)
+	s.lines = strconv.AppendInt(s.lines, held.since.UnixNano(), 10)
+	s.lines = append(s.lines, "}\n"...)
+	held.data = held.data[:copy(held.data, held.data[n:])]
+	held.since = time.Now()
+}
+
+func (s *stream) write() {
+	// A writer that has no deadlines leaves the bound to its connection.
+	_ = s.control.SetWriteDeadline(time.Now().Add(stallTimeout))
+	_, err := s.w.Write(s.lines)
+	s.lines = s.lines[:0]
+	s.lastWrite = time.Now()
+	s.check(err)
+}
+
+func (s *stream) check(writeErr error) {
+	if writeErr != nil {
+		s.closed = true
+		s.cancel()
+	}
+}
+
+// wholeLines returns the length of data up to its last newline.
+func wholeLines(data []byte) int { return bytes.LastIndexByte(data, '\n') + 1 }
+
+func wholeLinesOrRunes(data []byte) int {
+	if n := wholeLines(data); n > 0 {
+		return n
+	}
+	return wholeRunes(data)
+}
