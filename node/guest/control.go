@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"runtime/debug"
-	"strings"
-	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
-
+	"skerry.dev/skerry/node/guest/command"
+	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -19,38 +18,56 @@ const clockTolerance = 50 * time.Millisecond
 
 // control implements guestpb.ControlHandler.
 type control struct {
-	kernel Kernel
-	env    atomic.Pointer[map[string]string]
+	config      Config
+	commands    *command.Service
+	interpreter *interp.Service
 }
 
 func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*guestpb.PrepareResponse, error) {
-	debug.FreeOSMemory() // each clone would get its own copy of our garbage
+	if req.GetPreloadInterpreter() {
+		if err := c.interpreter.Preload(ctx); err != nil {
+			return nil, err
+		}
+	}
+	rehearse(ctx, c.config)
+	// Each clone would get its own copy of our garbage. Emptying a sync.Pool
+	// takes two collections.
+	runtime.GC()
+	debug.FreeOSMemory()
 	return &guestpb.PrepareResponse{}, nil
 }
 
 func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*guestpb.RefreshResponse, error) {
 	if now := req.GetNow(); now != nil && time.Since(now.AsTime()).Abs() > clockTolerance {
-		if err := c.kernel.SetClock(now.AsTime()); err != nil {
+		if err := c.config.Kernel.SetClock(now.AsTime()); err != nil {
 			return nil, fmt.Errorf("setting the clock: %w", err)
 		}
 	}
-	if err := c.kernel.Reseed(req.GetSeed()); err != nil {
+	// The kernel goes first, since the interpreter takes its seeds from there.
+	if err := c.config.Kernel.Reseed(req.GetSeed()); err != nil {
 		return nil, fmt.Errorf("seeding the kernel: %w", err)
+	}
+	if err := c.interpreter.Reseed(ctx); err != nil {
+		return nil, err
+	}
+	if req.GetWarmUp() {
+		if err := c.interpreter.WarmUp(ctx); err != nil {
+			return nil, err
+		}
 	}
 	return &guestpb.RefreshResponse{}, nil
 }
 
 func (c *control) Init(_ context.Context, req *guestpb.InitRequest) (*guestpb.InitResponse, error) {
-	for name, value := range req.GetEnv() {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-			return nil, connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("bad variable %q", name))
-		}
-	}
 	env := make(map[string]string)
 	maps.Copy(env, req.GetEnv())
 	env["E2B_SANDBOX"] = "true"
 	env["E2B_SANDBOX_ID"] = req.GetSandboxId()
 	env["E2B_TEMPLATE_ID"] = req.GetTemplateId()
-	c.env.Store(&env)
+	if err := command.CheckEnv(env); err != nil {
+		return nil, err
+	}
+	c.commands.SetEnv(env)
+	c.interpreter.SetEnv(env)
 	return &guestpb.InitResponse{}, nil
 }

@@ -5,17 +5,29 @@ package guest
 import (
 	"math"
 	"net/http"
+	"os/exec"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/guest/command"
+	"skerry.dev/skerry/node/guest/files"
+	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/proto/e2b/filesystempb"
+	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
 // maxMessageSize bounds one RPC message. Files and long inputs are streamed.
 const maxMessageSize = 16 << 20
+
+var rpcOptions = connect.WithHandlerOptions(
+	connect.WithReadMaxBytes(maxMessageSize),
+	// A compressor takes more memory than the rest of the daemon.
+	connect.WithCompressMinBytes(math.MaxInt),
+)
 
 // Config is what the daemon needs of the machine that it runs on.
 type Config struct {
@@ -34,15 +46,47 @@ type Kernel interface {
 // NewHandler returns all of the daemon's routes. It trusts its callers: the
 // node checks tokens, and keeps clients away from the Control service.
 func NewHandler(config Config) (http.Handler, error) {
-	options := connect.WithHandlerOptions(
-		connect.WithReadMaxBytes(maxMessageSize),
-		// A compressor takes more memory than the rest of the daemon.
-		connect.WithCompressMinBytes(math.MaxInt),
-	)
+	interpreter, err := newInterpreter(config)
+	if err != nil {
+		return nil, err
+	}
+	commands := command.NewService(config.Spawner, config.Accounts)
+
+	mux := clientRoutes(commands, files.NewService(config.Accounts))
+	for _, pattern := range []string{"/execute", "/contexts", "/contexts/"} {
+		mux.Handle(pattern, interpreter)
+	}
+	mux.Handle(guestpb.NewControlHandler(&control{config, commands, interpreter}, rpcOptions))
+	return mux, nil
+}
+
+// clientRoutes are those that E2B's clients expect of its daemon.
+func clientRoutes(commands *command.Service, filesystem *files.Service) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle(guestpb.NewControlHandler(&control{kernel: config.Kernel}, options))
+	mux.Handle(processpb.NewProcessHandler(commands, rpcOptions))
+	mux.Handle(filesystempb.NewFilesystemHandler(filesystem, rpcOptions))
+	mux.HandleFunc("GET /files", filesystem.Download)
+	mux.HandleFunc("POST /files", filesystem.Upload)
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusNoContent)
 	})
-	return mux, nil
+	return mux
+}
+
+func newInterpreter(config Config) (*interp.Service, error) {
+	user, err := config.Accounts.Lookup(account.Default)
+	if err != nil {
+		return nil, err
+	}
+	return interp.New(interp.Config{
+		Start: func(cmd *exec.Cmd) (interp.Process, error) {
+			process, err := config.Spawner.Start(cmd)
+			if err != nil {
+				return nil, err
+			}
+			return process, nil
+		},
+		User: interp.User{Name: user.Name, Home: user.Home, UID: user.UID, GID: user.GID, Groups: user.Groups},
+		Env:  user.Environ(),
+	}), nil
 }

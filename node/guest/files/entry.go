@@ -1,0 +1,144 @@
+package files
+
+import (
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/proto/e2b/filesystempb"
+)
+
+const (
+	metadataHeaderPrefix = "X-Metadata-"
+	metadataAttrPrefix   = "user.e2b."
+
+	// These keep a file's metadata within what ext4 can store.
+	maxMetadataKeySize = 255 - len(metadataAttrPrefix)
+	maxMetadataSize    = 4096
+)
+
+// describe returns the entry for path, which it follows only to learn the type
+// of a symbolic link's target.
+func describe(path string, names account.Names) (*filesystempb.Entry, error) {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return nil, err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	entry := &filesystempb.Entry{
+		Name:        toText(info.Name()),
+		Path:        toText(path),
+		Type:        typeOf(info),
+		Size:        info.Size(),
+		Mode:        uint32(info.Mode().Perm()),
+		Permissions: info.Mode().String(),
+		Owner:       names.User(owner.Uid),
+		Group:       names.Group(owner.Gid),
+		Metadata:    readMetadata(path),
+	}
+	// One file dated after the year 9999 must not spoil a whole listing.
+	if entry.ModifiedTime = timestamppb.New(info.ModTime()); !entry.ModifiedTime.IsValid() {
+		entry.ModifiedTime = new(timestamppb.Timestamp)
+	}
+	if entry.Type == filesystempb.FileType_FILE_TYPE_SYMLINK {
+		target, err := followLinks(path)
+		if err != nil {
+			target, _ = os.Readlink(path)
+		} else if info, err := os.Stat(target); err == nil {
+			entry.Type = typeOf(info)
+		}
+		entry.IsSymlink, entry.SymlinkTarget = true, new(toText(target))
+	}
+	return entry, nil
+}
+
+func typeOf(info fs.FileInfo) filesystempb.FileType {
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		return filesystempb.FileType_FILE_TYPE_DIRECTORY
+	case fs.ModeSymlink:
+		return filesystempb.FileType_FILE_TYPE_SYMLINK
+	default:
+		return filesystempb.FileType_FILE_TYPE_FILE
+	}
+}
+
+// followLinks returns where a write to path would land, which need not exist.
+func followLinks(path string) (string, error) {
+	const maxLinks = 40 // as in Linux
+	for range maxLinks {
+		target, err := os.Readlink(path)
+		if err != nil {
+			return path, nil // not a link; whoever uses path meets any other trouble
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Dir(path) + "/" + target
+		}
+		// ".." after a linked directory cannot be resolved by looking at the text.
+		dir, name := filepath.Split(target)
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+			dir = resolved
+		}
+		path = filepath.Join(dir, name)
+	}
+	return "", &fs.PathError{Op: "follow", Path: path, Err: syscall.ELOOP}
+}
+
+// parseMetadata returns the metadata that an upload's headers set.
+func parseMetadata(header http.Header) (map[string]string, error) {
+	metadata, size := make(map[string]string), 0
+	for name := range header {
+		key, ok := strings.CutPrefix(name, metadataHeaderPrefix)
+		if !ok {
+			continue
+		}
+		value := header.Get(name)
+		if key == "" || len(key) > maxMetadataKeySize {
+			return nil, invalid("a metadata key has from 1 to %d characters", maxMetadataKeySize)
+		}
+		if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
+			return nil, invalid("the value of %s must be printable ASCII", name)
+		}
+		if size += len(metadataAttrPrefix) + len(key) + len(value); size > maxMetadataSize {
+			return nil, invalid("a file has at most %d bytes of metadata", maxMetadataSize)
+		}
+		metadata[strings.ToLower(key)] = value
+	}
+	return metadata, nil
+}
+
+func writeMetadata(path string, metadata map[string]string) error {
+	for key, value := range metadata {
+		if err := unix.Lsetxattr(path, metadataAttrPrefix+key, []byte(value), 0); err != nil {
+			return fmt.Errorf("storing metadata %q: %w", key, err)
+		}
+	}
+	return nil
+}
+
+// readMetadata leaves out what cannot be read, or lies beyond maxMetadataSize.
+func readMetadata(path string) map[string]string {
+	var buf [maxMetadataSize]byte
+	n, err := unix.Listxattr(path, buf[:])
+	if err != nil || n == 0 {
+		return nil
+	}
+	metadata, room := make(map[string]string), len(buf)
+	for attr := range strings.SplitSeq(string(buf[:n]), "\x00") {
+		if key, ok := strings.CutPrefix(attr, metadataAttrPrefix); ok {
+			if n, err := unix.Getxattr(path, attr, buf[:]); err == nil && n <= room {
+				metadata[toText(key)] = toText(string(buf[:n]))
+				room -= n
+			}
+		}
+	}
+	return metadata
+}

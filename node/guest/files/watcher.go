@@ -1,0 +1,208 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"connectrpc.com/connect"
+	"github.com/fsnotify/fsnotify"
+
+	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/proto/e2b/filesystempb"
+)
+
+const (
+	maxQueuedEvents = 10_000
+	maxWatchedDirs  = 20_000
+)
+
+var errOverflow = connect.NewError(connect.CodeDataLoss,
+	errors.New("changes came faster than they were fetched, and some were lost; list the directory and watch it again"))
+
+// A watcher queues the changes in a directory. Once it loses one it has failed
+// for good, so a client never sees a gap.
+type watcher struct {
+	root      string // as the client knows it
+	realRoot  string // as the kernel does, with no symbolic links
+	recursive bool
+	accounts  *account.Database // nil unless events carry entries
+	notify    *fsnotify.Watcher
+	ready     chan struct{} // receives when take may have something new
+
+	// Only run touches these, once it has started.
+	dirs    map[string]bool
+	landing string // an upload's temporary file that has just been renamed
+
+	mu     sync.Mutex
+	events []*filesystempb.Event
+	err    error
+}
+
+// start begins to watch. The caller must call close, unless there is an error.
+func (w *watcher) start() (err error) {
+	if w.realRoot, err = filepath.EvalSymlinks(w.root); err != nil {
+		return err
+	}
+	if w.notify, err = fsnotify.NewWatcher(); err != nil {
+		return err
+	}
+	w.ready, w.dirs = make(chan struct{}, 1), make(map[string]bool)
+	if w.recursive {
+		err = w.addTree(w.realRoot, func(string) {})
+	} else {
+		err = w.notify.Add(w.realRoot)
+	}
+	if err != nil {
+		w.close()
+		return err
+	}
+	go w.run()
+	return nil
+}
+
+func (w *watcher) close() { w.notify.Close() }
+
+// take returns the queued events, and after the last of them any failure.
+func (w *watcher) take() ([]*filesystempb.Event, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	events := w.events
+	w.events = nil
+	if len(events) > 0 {
+		return events, nil
+	}
+	return nil, w.err
+}
+
+func (w *watcher) run() {
+	for {
+		var err error
+		select {
+		case event, open := <-w.notify.Events:
+			if !open {
+				return
+			}
+			err = w.handle(event)
+		case err = <-w.notify.Errors:
+		}
+		if errors.Is(err, fsnotify.ErrEventOverflow) {
+			err = errOverflow
+		}
+
+		w.mu.Lock()
+		if w.err == nil {
+			w.err = classify(err)
+		}
+		failed := w.err != nil
+		w.mu.Unlock()
+		select {
+		case w.ready <- struct{}{}:
+		default:
+		}
+		if failed {
+			w.close()
+			return
+		}
+	}
+}
+
+var eventTypes = []struct {
+	op   fsnotify.Op
+	kind filesystempb.EventType
+}{
+	{fsnotify.Create, filesystempb.EventType_EVENT_TYPE_CREATE},
+	{fsnotify.Write, filesystempb.EventType_EVENT_TYPE_WRITE},
+	{fsnotify.Chmod, filesystempb.EventType_EVENT_TYPE_CHMOD},
+	{fsnotify.Rename, filesystempb.EventType_EVENT_TYPE_RENAME},
+	{fsnotify.Remove, filesystempb.EventType_EVENT_TYPE_REMOVE},
+}
+
+func (w *watcher) handle(event fsnotify.Event) error {
+	// An upload is reported as the write that the client asked for, not as the
+	// temporary file and the rename that carry it out.
+	if isTemp(event.Name) {
+		if event.Has(fsnotify.Rename) {
+			w.landing = event.Name
+		}
+		return nil
+	}
+	if event.Has(fsnotify.Create) && w.landing != "" && filepath.Dir(w.landing) == filepath.Dir(event.Name) {
+		event.Op = fsnotify.Write
+		if strings.HasPrefix(filepath.Base(w.landing), tempNewPrefix) {
+			event.Op |= fsnotify.Create
+		}
+		w.landing = ""
+	}
+
+	w.report(event.Name, event.Op)
+	switch {
+	case !w.recursive:
+	case event.Has(fsnotify.Create):
+		// What was put in a new directory before its watch began raised no event.
+		return w.addTree(event.Name, func(path string) { w.report(path, fsnotify.Create) })
+	case event.Has(fsnotify.Rename | fsnotify.Remove):
+		w.removeTree(event.Name)
+	}
+	return nil
+}
+
+func isTemp(path string) bool { return strings.HasPrefix(filepath.Base(path), tempPrefix) }
+
+func (w *watcher) report(path string, op fsnotify.Op) {
+	name, _ := filepath.Rel(w.realRoot, path)
+	var entry *filesystempb.Entry
+	if w.accounts != nil && !op.Has(fsnotify.Rename|fsnotify.Remove) {
+		entry, _ = describe(filepath.Join(w.root, name), w.accounts.Names())
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, t := range eventTypes {
+		switch {
+		case !op.Has(t.op) || w.err != nil:
+		case len(w.events) == maxQueuedEvents:
+			w.err = errOverflow
+		default:
+			w.events = append(w.events, &filesystempb.Event{Name: toText(name), Type: t.kind, Entry: entry})
+		}
+	}
+}
+
+// addTree watches the directories from top down, and tells found of each path
+// below top.
+func (w *watcher) addTree(top string, found func(path string)) error {
+	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && path != top && !isTemp(path) {
+			found(path)
+		}
+		if err == nil && entry.IsDir() {
+			if w.dirs[path] = true; len(w.dirs) > maxWatchedDirs {
+				return invalid("a watch covers at most %d directories; watch a smaller tree", maxWatchedDirs)
+			}
+			err = w.notify.Add(path)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // removed meanwhile
+			return connect.NewError(connect.CodeInternal, printable{fmt.Errorf("watching %s: %w", path, err)})
+		}
+		return nil
+	})
+}
+
+// removeTree drops the watches from top down, which would otherwise follow a
+// renamed directory and report its old name.
+func (w *watcher) removeTree(top string) {
+	if !w.dirs[top] {
+		return
+	}
+	below := top + "/"
+	for dir := range w.dirs {
+		if dir == top || strings.HasPrefix(dir, below) {
+			delete(w.dirs, dir)
+			_ = w.notify.Remove(dir) // the kernel has done so if it was deleted
+		}
+	}
+}
