@@ -1,0 +1,59 @@
+package api
+
+import "time"
+
+// DefaultTenant owns keys that are made without naming a tenant.
+const DefaultTenant = "default"
+
+// NewKey is the body of POST /admin/keys.
+type NewKey struct {
+	Name   string `json:"name,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+}
+
+// Key is an API key. Secret is given once, when the key is made.
+type Key struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	Tenant    string    `json:"tenant"`
+	Hint      string    `json:"hint"`
+	CreatedAt time.Time `json:"createdAt"`
+	Secret    string    `json:"key,omitempty"`
+}
+
+// Tenant owns keys and sandboxes.
+type Tenant struct {
+	ID           string `json:"id"`
+	MaxSandboxes uint32 `json:"maxSandboxes"` // in each region; 0 means no limit
+}
+
+// Template is the size and pool of a kind of sandbox.
+type Template struct {
+	ID                 string `json:"id"`
+	CPUCount           uint32 `json:"cpuCount"`
+	MemoryMB           uint32 `json:"memoryMB"`
+	DiskSizeMB         uint32 `json:"diskSizeMB"`
+	PoolSize           uint32 `json:"poolSize"`
+	PreloadInterpreter bool   `json:"preloadInterpreter"`
+}
+
+// RegionStatus is one entry of GET /admin/status.
+type RegionStatus struct {
+	Region
+	Problem string       `json:"problem,omitempty"`
+	Nodes   []NodeStatus `json:"nodes"`
+}
+
+// NodeStatus is what a region's leader last heard from a node.
+type NodeStatus struct {
+	Name         string  `json:"name"`
+	Reachable    bool    `json:"reachable"`
+	Runtime      string  `json:"runtime"`
+	Sandboxes    uint32  `json:"sandboxes"`
+	MemoryMB     int64   `json:"memoryMB"`
+	FreeMemoryMB int64   `json:"freeMemoryMB"`
+	CPUs         float64 `json:"cpus"`
+	FreeCPUs     float64 `json:"freeCpus"`
+	// Warm counts pooled sandboxes, for each template that the node can start.
+	Warm map[string]uint32 `json:"warm"`
+}

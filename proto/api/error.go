@@ -1,0 +1,41 @@
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+)
+
+// Error is the body of every failure. Its message is meant for the user.
+type Error struct {
+	Code      int    `json:"code"` // the HTTP status, which SDKs read from here
+	Message   string `json:"message"`
+	SandboxID string `json:"sandboxId,omitempty"`
+}
+
+// Errorf returns an Error with the given HTTP status.
+func Errorf(status int, format string, args ...any) *Error {
+	return &Error{Code: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// SandboxGone answers a call into a sandbox that does not run. SDKs expect 502
+// here, since 404 means a missing file. reason may be empty.
+func SandboxGone(id, reason string) *Error {
+	e := &Error{Code: http.StatusBadGateway, Message: "The sandbox was not found", SandboxID: id}
+	if reason != "" {
+		e.Message += ": " + reason
+	}
+	return e
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Write sends e as a whole response.
+func (e *Error) Write(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	if e.Code == http.StatusTooManyRequests || e.Code == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	w.WriteHeader(e.Code)
+	_ = json.NewEncoder(w).Encode(e) // fails only if the client has left
+}

@@ -1,0 +1,100 @@
+// Package api is the JSON of the public HTTP API: E2B's, and what Skerry adds.
+package api
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Headers.
+const (
+	HeaderAPIKey         = "X-API-Key"
+	HeaderAccessToken    = "X-Access-Token"
+	HeaderTrafficToken   = "E2B-Traffic-Access-Token"
+	HeaderSandboxID      = "E2b-Sandbox-Id"
+	HeaderSandboxPort    = "E2b-Sandbox-Port"
+	HeaderNextToken      = "X-Next-Token"
+	HeaderIdempotencyKey = "Idempotency-Key"
+
+	HeaderLocation = "Skerry-Location"
+	HeaderRegion   = "Skerry-Region"
+	HeaderRuntime  = "Skerry-Runtime"
+	// HeaderPool is PoolBypass in a create, and PoolHit or PoolMiss in its answer.
+	HeaderPool = "Skerry-Pool"
+	// HeaderMissingRegions lists the regions whose sandboxes a list lacks.
+	HeaderMissingRegions = "Skerry-Missing-Regions"
+)
+
+// Values of HeaderPool.
+const (
+	PoolBypass = "bypass"
+	PoolHit    = "hit"
+	PoolMiss   = "miss"
+)
+
+// MetadataRegions is the metadata key that lists where a sandbox may be.
+const MetadataRegions = "skerry.regions"
+
+// The ports that SDKs name for a sandbox's services.
+const (
+	DaemonPort      = 49983
+	InterpreterPort = 49999
+)
+
+// The templates that ship.
+const (
+	TemplateBase        = "base"
+	TemplateInterpreter = "code-interpreter-v1"
+)
+
+// EnvdVersion is the version of E2B's daemon whose features ours has. SDKs
+// choose what to send by it.
+const EnvdVersion = "0.6.4"
+
+// NewSandbox is the body of a create.
+type NewSandbox struct {
+	TemplateID string            `json:"templateID"`
+	Timeout    *int64            `json:"timeout,omitempty"` // seconds
+	Metadata   map[string]string `json:"metadata,omitempty"`
+	EnvVars    map[string]string `json:"envVars,omitempty"`
+
+	// Options that are recognised only so that asking for them is an error.
+	AutoPause    bool            `json:"autoPause,omitempty"`
+	AutoResume   json.RawMessage `json:"autoResume,omitempty"`
+	Network      json.RawMessage `json:"network,omitempty"`
+	MCP          json.RawMessage `json:"mcp,omitempty"`
+	IAM          json.RawMessage `json:"iam,omitempty"`
+	VolumeMounts json.RawMessage `json:"volumeMounts,omitempty"`
+}
+
+// Timeout is the body of a connect, and of a change of timeout.
+type Timeout struct {
+	Timeout *int64 `json:"timeout,omitempty"` // seconds from now
+}
+
+// Sandbox answers create, connect, get and list. Lists leave out the tokens.
+type Sandbox struct {
+	SandboxID   string            `json:"sandboxID"`
+	TemplateID  string            `json:"templateID"`
+	Alias       string            `json:"alias"`
+	ClientID    string            `json:"clientID"` // the region
+	EnvdVersion string            `json:"envdVersion"`
+	StartedAt   time.Time         `json:"startedAt"`
+	EndAt       time.Time         `json:"endAt"`
+	CPUCount    uint32            `json:"cpuCount"`
+	MemoryMB    uint32            `json:"memoryMB"`
+	DiskSizeMB  uint32            `json:"diskSizeMB"`
+	State       string            `json:"state"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+
+	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
+	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
+}
+
+// Region is one entry of GET /regions.
+type Region struct {
+	Name       string  `json:"name"`
+	Healthy    bool    `json:"healthy"`
+	DistanceKm float64 `json:"distanceKm"`
+	Leader     string  `json:"leader"`
+}

@@ -1,0 +1,60 @@
+// Package directorypb is what the federation holds for all regions.
+package directorypb
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"skerry.dev/skerry/proto/ids"
+)
+
+// Format is the version of Directory and Change that this build writes.
+const Format = 1
+
+// HashKey returns what is stored in place of an API key. Keys are long and
+// random, so a fast hash is enough.
+func HashKey(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
+
+// Validate checks a change on its own, before it enters the log.
+func (c *Change) Validate() error {
+	switch kind := c.GetKind().(type) {
+	case *Change_PutTenant:
+		return ids.CheckName("tenant", kind.PutTenant.GetId())
+	case *Change_PutKey:
+		if utf8.RuneCountInString(kind.PutKey.GetName()) > 100 {
+			return errors.New("a key's name may have at most 100 characters")
+		}
+		return ids.CheckName("tenant", kind.PutKey.GetTenant())
+	case *Change_PutRegion:
+		return ids.CheckRegion(kind.PutRegion.GetName())
+	case *Change_PutTemplate:
+		return kind.PutTemplate.Validate()
+	case *Change_Seed, *Change_RevokeKeyId:
+		return nil
+	default:
+		return errors.New("unknown kind of change")
+	}
+}
+
+// Validate checks that a template can be run.
+func (t *Template) Validate() error {
+	within := func(what string, value, low, high uint32) error {
+		if value < low || value > high {
+			return fmt.Errorf("a template's %s must be from %d to %d, not %d", what, low, high, value)
+		}
+		return nil
+	}
+	return errors.Join(
+		ids.CheckName("template", t.GetId()),
+		within("CPU count", t.GetShape().GetCpus(), 1, 256),
+		within("memory in MB", t.GetShape().GetMemoryMb(), 128, 1<<20),
+		within("disk in MB", t.GetShape().GetDiskMb(), 16, 1<<24),
+		within("pool size", t.GetPoolSize(), 0, 1000),
+	)
+}

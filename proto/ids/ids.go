@@ -1,0 +1,51 @@
+// Package ids makes and checks the names that cross process boundaries.
+package ids
+
+import (
+	"crypto/rand"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// randomLength characters of base32 carry 100 bits.
+const randomLength = 20
+
+var (
+	regionPattern  = regexp.MustCompile(`^[a-z][a-z0-9]{0,15}$`)
+	namePattern    = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
+	sandboxPattern = regexp.MustCompile(`^[a-z][a-z0-9]{0,15}[a-z2-7]{20}$`)
+)
+
+// Random returns a string of lower-case letters and digits that will not repeat.
+func Random() string { return strings.ToLower(rand.Text()[:randomLength]) }
+
+// NewSandbox returns a sandbox ID. It starts with the name of its birth region,
+// so that any gateway finds the sandbox without shared state.
+func NewSandbox(region string) string { return region + Random() }
+
+// BirthRegion returns the region that a sandbox ID names, or false if id is not one.
+func BirthRegion(id string) (string, bool) {
+	if !sandboxPattern.MatchString(id) {
+		return "", false
+	}
+	return id[:len(id)-randomLength], true
+}
+
+// CheckRegion checks the name of a region. It has no hyphens because it is part
+// of sandbox IDs, which clients expect to be letters and digits.
+func CheckRegion(name string) error {
+	if !regionPattern.MatchString(name) {
+		return fmt.Errorf("region name %.80q must be 1 to 16 lower-case letters and digits, starting with a letter", name)
+	}
+	return nil
+}
+
+// CheckName checks the name of a process, tenant or template. Such names are
+// safe in paths, NATS subjects and host names. kind is for the error.
+func CheckName(kind, name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%s name %.80q must be 1 to 63 lower-case letters, digits and hyphens, not starting with a hyphen", kind, name)
+	}
+	return nil
+}

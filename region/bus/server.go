@@ -1,0 +1,134 @@
+// Package bus carries a leader's commands to nodes, over NATS.
+//
+// Each scheduler embeds a server of its own, and each node connects to all of
+// them. A command then takes one hop, and a new leader already has its
+// connections.
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/ports"
+)
+
+const (
+	// maxPayload holds the inventory of a node with every network slot in use.
+	maxPayload   = 2 << 20
+	pingInterval = 2 * time.Second
+)
+
+// ErrNotConnected means that a command was certainly not delivered.
+var ErrNotConnected = errors.New("it is not connected")
+
+// A Server is one scheduler's end of the bus.
+type Server struct {
+	nats *server.Server
+	conn *nats.Conn
+}
+
+// Listen starts a server for the nodes of the credentials' region.
+func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Logger) (*Server, error) {
+	ns, err := server.NewServer(&server.Options{
+		ServerName:                 creds.Name,
+		Host:                       address.Host,
+		Port:                       address.Port,
+		NoSigs:                     true,
+		NoSystemAccount:            true,
+		MaxPayload:                 maxPayload,
+		PingInterval:               pingInterval,
+		TLSConfig:                  creds.TLS(identity.ID{Role: identity.Node, Region: creds.Region}),
+		TLSTimeout:                 5,
+		CustomClientAuthentication: authenticator{},
+	})
+	if err != nil {
+		return nil, err
+	}
+	log := &natsLogger{logger: logger, fatal: make(chan error, 1)}
+	ns.SetLogger(log, false, false)
+	ns.Start()
+	s := &Server{nats: ns}
+	select {
+	case err = <-log.fatal:
+	default:
+		s.conn, err = nats.Connect("", nats.InProcessServer(ns), nats.MaxReconnects(-1))
+	}
+	if err != nil {
+		ns.Shutdown()
+		return nil, fmt.Errorf("starting NATS: %w", err)
+	}
+	return s, nil
+}
+
+// Send gives a node a command and waits for its reply. After any error but
+// ErrNotConnected, the node may yet carry it out.
+func (s *Server) Send(ctx context.Context, node string, command *nodepb.Command) (*nodepb.Reply, error) {
+	data, err := proto.Marshal(command)
+	if err != nil {
+		return nil, err
+	}
+	msg, err := s.conn.RequestWithContext(ctx, nodepb.Subject(node), data)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil, ErrNotConnected
+	} else if err != nil {
+		return nil, err
+	}
+	reply := &nodepb.Reply{}
+	return reply, proto.Unmarshal(msg.Data, reply)
+}
+
+// Close stops the server.
+func (s *Server) Close() {
+	s.conn.Close()
+	s.nats.Shutdown()
+	s.nats.WaitForShutdown()
+}
+
+// authenticator lets a node hear its own commands and answer them, and no more.
+type authenticator struct{}
+
+func (authenticator) Check(client server.ClientAuthentication) bool {
+	if addr := client.RemoteAddress(); addr != nil && addr.Network() == "pipe" {
+		return true // our own connection, in this process
+	}
+	peer, err := identity.Peer(client.GetTLSConnectionState())
+	if err != nil {
+		return false
+	}
+	client.RegisterUser(&server.User{Username: peer.Name, Permissions: &server.Permissions{
+		Subscribe: &server.SubjectPermission{Allow: []string{nodepb.Subject(peer.Name)}},
+		Publish:   &server.SubjectPermission{Allow: []string{}},
+		Response:  &server.ResponsePermission{MaxMsgs: 1, Expires: time.Minute},
+	}})
+	return true
+}
+
+type natsLogger struct {
+	logger *slog.Logger
+	fatal  chan error // NATS reports a port in use only through its log
+}
+
+func (l *natsLogger) Fatalf(format string, v ...any) {
+	l.Errorf(format, v...)
+	select {
+	case l.fatal <- fmt.Errorf(format, v...):
+	default:
+	}
+}
+
+func (l *natsLogger) Errorf(format string, v ...any) {
+	l.logger.Warn("nats: " + fmt.Sprintf(format, v...))
+}
+func (l *natsLogger) Warnf(format string, v ...any) { l.Errorf(format, v...) }
+func (l *natsLogger) Noticef(string, ...any)        {}
+func (l *natsLogger) Debugf(string, ...any)         {}
+func (l *natsLogger) Tracef(string, ...any)         {}

@@ -1,0 +1,178 @@
+// Package gossip is a region's membership, on memberlist, and carries the
+// nodes' capacity reports.
+//
+// Members learn of each other by gossip. A report then goes straight to the
+// schedulers among them, its only readers: passing every report to every member
+// would cost the square of the region's size.
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/ports"
+)
+
+const (
+	rejoinInterval = 500 * time.Millisecond
+	// maxDatagram leaves room for memberlist's own headers in its 1400 bytes.
+	maxDatagram = 1200
+)
+
+// Config describes one member.
+type Config struct {
+	Credentials *identity.Credentials
+	Address     ports.Address
+	// Seeds are the gossip addresses of the region's schedulers, by name.
+	Seeds map[string]ports.Address
+	// OnReport, if set, is called for each report that arrives. It must not block.
+	OnReport func(*nodepb.Report)
+	Logger   *slog.Logger
+}
+
+// A Member is one process in its region's gossip.
+type Member struct {
+	cfg  Config
+	list *memberlist.Memberlist
+
+	mu         sync.Mutex
+	schedulers map[string]*recipient // those thought to be alive
+}
+
+type recipient struct {
+	node    memberlist.Node
+	sending sync.Mutex // held while a report is on its way by TCP
+}
+
+// Listen opens the member's port. Run then joins it to the others.
+func Listen(cfg Config) (*Member, error) {
+	ip, err := net.ResolveIPAddr("ip", cfg.Address.Host)
+	if err != nil {
+		return nil, err
+	}
+	m := &Member{cfg: cfg, schedulers: map[string]*recipient{}}
+	conf := memberlist.DefaultLANConfig()
+	conf.Name = cfg.Credentials.Name
+	conf.BindAddr, conf.BindPort = ip.String(), cfg.Address.Port
+	conf.AdvertiseAddr, conf.AdvertisePort = ip.String(), cfg.Address.Port
+	conf.SecretKey = cfg.Credentials.GossipKey
+	conf.Label = cfg.Credentials.Region
+	conf.TCPTimeout = 2 * time.Second
+	conf.DeadNodeReclaimTime = time.Second // a member may come back at a new address
+	conf.EnableCompression = false         // costs more than it saves on messages this small
+	conf.Delegate, conf.Events = delegate{m}, delegate{m}
+	conf.LogOutput = logWriter{cfg.Logger}
+	if m.list, err = memberlist.Create(conf); err != nil {
+		return nil, fmt.Errorf("starting gossip: %w", err)
+	}
+	return m, nil
+}
+
+// Run keeps the member joined to every scheduler until ctx ends. memberlist
+// alone gives up on a member that has been away for long.
+func (m *Member) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	for name, address := range m.cfg.Seeds {
+		wg.Go(func() {
+			// Join once in any case: a restarted member is remembered, but knows nobody.
+			for joined := name == m.cfg.Credentials.Name; ; {
+				if !joined || !m.knows(name) {
+					_, err := m.list.Join([]string{address.String()})
+					joined = err == nil
+				}
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(rejoinInterval):
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func (m *Member) knows(scheduler string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.schedulers[scheduler] != nil
+}
+
+// Publish sends a report to the schedulers. It does not wait, and may be lost.
+func (m *Member) Publish(report *nodepb.Report) {
+	data, err := proto.Marshal(report)
+	if err != nil {
+		m.cfg.Logger.Error("encoding a report", "error", err)
+		return
+	}
+	m.mu.Lock()
+	recipients := slices.Collect(maps.Values(m.schedulers))
+	m.mu.Unlock()
+	for _, r := range recipients {
+		if len(data) <= maxDatagram {
+			_ = m.list.SendBestEffort(&r.node, data)
+		} else if r.sending.TryLock() {
+			go func() {
+				defer r.sending.Unlock()
+				_ = m.list.SendReliable(&r.node, data)
+			}()
+		}
+	}
+}
+
+// Close stops the member.
+func (m *Member) Close() error { return m.list.Shutdown() }
+
+type delegate struct{ m *Member }
+
+func (d delegate) NodeMeta(int) []byte { return []byte(d.m.cfg.Credentials.Role) }
+
+func (d delegate) NotifyMsg(data []byte) {
+	report := &nodepb.Report{}
+	if d.m.cfg.OnReport != nil && proto.Unmarshal(data, report) == nil {
+		d.m.cfg.OnReport(report)
+	}
+}
+
+func (d delegate) NotifyJoin(node *memberlist.Node) {
+	if identity.Role(node.Meta) == identity.Scheduler {
+		d.m.mu.Lock()
+		defer d.m.mu.Unlock()
+		d.m.schedulers[node.Name] = &recipient{node: *node}
+	}
+}
+
+func (d delegate) NotifyUpdate(node *memberlist.Node) { d.NotifyJoin(node) }
+
+func (d delegate) NotifyLeave(node *memberlist.Node) {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	delete(d.m.schedulers, node.Name)
+}
+
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}
+
+// logWriter passes on memberlist's warnings, and drops its chatter.
+type logWriter struct{ logger *slog.Logger }
+
+func (w logWriter) Write(line []byte) (int, error) {
+	for _, level := range []string{"[WARN] ", "[ERR] "} {
+		if _, text, ok := strings.Cut(string(line), level); ok {
+			w.logger.Warn(strings.TrimSpace(text))
+		}
+	}
+	return len(line), nil
+}

@@ -1,0 +1,57 @@
+package identity
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// dialTimeout bounds a TCP connect, and again the TLS handshake after it.
+const dialTimeout = 3 * time.Second
+
+// Transport returns an HTTP/1.1 transport that talks only to the given peer.
+//
+// A connection for each call in flight costs fewer wake-ups than HTTP/2's
+// streams, and one stalled stream cannot hold up another.
+func (c *Credentials) Transport(peer ID) *http.Transport {
+	return &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		TLSClientConfig:     c.TLS(peer),
+		TLSHandshakeTimeout: dialTimeout,
+		MaxIdleConnsPerHost: 256,
+		IdleConnTimeout:     90 * time.Second,
+		DisableCompression:  true,
+	}
+}
+
+// Server returns an HTTP server for connections from Transport.
+func Server(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		// Longer than the client's, so that a request never meets a closing connection.
+		IdleTimeout: 2 * time.Minute,
+	}
+}
+
+type callerKey struct{}
+
+// Allow passes on the requests of peers with one of the roles, and refuses the rest.
+func Allow(handler http.Handler, roles ...Role) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		peer, err := Peer(r.TLS)
+		if err != nil || !slices.Contains(roles, peer.Role) {
+			http.Error(w, "this role may not call this service", http.StatusForbidden)
+			return
+		}
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, peer)))
+	})
+}
+
+// Caller returns the peer of a request that came through Allow.
+func Caller(ctx context.Context) ID {
+	peer, _ := ctx.Value(callerKey{}).(ID)
+	return peer
+}

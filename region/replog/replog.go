@@ -1,0 +1,226 @@
+// Package replog is a replicated log: Raft, on bolt, over mutual TLS.
+package replog
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/region/portmux"
+)
+
+// ErrNotLeader means that this voter does not lead, or stopped leading during
+// the call. In the second case an entry may still commit.
+var ErrNotLeader = errors.New("not the leader")
+
+const (
+	enqueueTimeout = 5 * time.Second
+	networkTimeout = 5 * time.Second
+)
+
+// Config describes one voter.
+type Config struct {
+	Dir string
+	// Name is this voter's, among Voters.
+	Name string
+	// Voters found the group on its first start. Later, only their addresses are read.
+	Voters []*directorypb.Member
+	// Mux and Protocol are where the other voters connect. TLS says who may.
+	Mux      *portmux.Mux
+	Protocol string
+	TLS      *tls.Config
+	// Timeout is how long followers go without a leader before they elect one.
+	Timeout time.Duration
+	// SnapshotEntries is how many entries the log gains between snapshots.
+	// Zero means 8192.
+	SnapshotEntries uint64
+	Logger          *slog.Logger
+}
+
+// A Log is one voter's copy of the log.
+type Log struct {
+	raft      *raft.Raft
+	store     *raftboltdb.BoltStore
+	transport *raft.NetworkTransport
+}
+
+// Open starts a voter, and restores fsm from its disk.
+func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
+	addresses := addressBook{}
+	var founders raft.Configuration
+	for _, voter := range cfg.Voters {
+		id, address := raft.ServerID(voter.Name), raft.ServerAddress(voter.Address)
+		addresses[id] = address
+		founders.Servers = append(founders.Servers, raft.Server{ID: id, Address: address})
+	}
+	self, ok := addresses[raft.ServerID(cfg.Name)]
+	if !ok {
+		return nil, fmt.Errorf("%s is not among the voters", cfg.Name)
+	}
+	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	conf := raftConfig(cfg)
+
+	l := &Log{}
+	l.store, err = raftboltdb.New(raftboltdb.Options{
+		Path:        filepath.Join(cfg.Dir, "log.db"),
+		BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("opening the log in %s (is another process using it?): %w", cfg.Dir, err)
+	}
+	l.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream:                &streams{cfg.Mux.Listen(cfg.Protocol, cfg.TLS), advertised(self), cfg.Protocol, cfg.TLS},
+		ServerAddressProvider: addresses,
+		MaxPool:               3,
+		Timeout:               networkTimeout,
+		Logger:                conf.Logger,
+	})
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.transport.Close(), l.store.Close())
+		}
+	}()
+
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(cfg.Dir, 2, conf.Logger)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := raft.NewLogCache(1024, l.store)
+	if err != nil {
+		return nil, err
+	}
+	// Every founder writes the same first entry, so they may start in any order.
+	err = raft.BootstrapCluster(conf, entries, l.store, snapshots, l.transport, founders)
+	if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+		return nil, err
+	}
+	if l.raft, err = raft.NewRaft(conf, fsm, entries, l.store, snapshots, l.transport); err != nil {
+		return nil, fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err)
+	}
+	return l, nil
+}
+
+func raftConfig(cfg Config) *raft.Config {
+	conf := raft.DefaultConfig()
+	conf.LocalID = raft.ServerID(cfg.Name)
+	conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout = cfg.Timeout, cfg.Timeout, cfg.Timeout
+	// An idle leader sends an empty append this often. Only followers' own reads wait for it.
+	conf.CommitTimeout = cfg.Timeout / 2
+	conf.MaxAppendEntries = 512
+	conf.BatchApplyCh = true
+	conf.SnapshotInterval = 2 * time.Second // how often the threshold is checked
+	if cfg.SnapshotEntries > 0 {
+		conf.SnapshotThreshold, conf.TrailingLogs = cfg.SnapshotEntries, cfg.SnapshotEntries
+	}
+	conf.Logger = hclog.FromStandardLogger(
+		slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
+		&hclog.LoggerOptions{Name: cfg.Protocol, Level: hclog.Warn, DisableTime: true})
+	return conf
+}
+
+// Apply commits an entry, and returns what the state machine made of it. If
+// that is an error, it is returned as one.
+func (l *Log) Apply(entry proto.Message) (any, error) {
+	data, err := proto.Marshal(entry)
+	if err != nil {
+		return nil, err
+	}
+	future := l.raft.Apply(data, enqueueTimeout)
+	if err := future.Error(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)
+	}
+	if err, ok := future.Response().(error); ok {
+		return nil, err
+	}
+	return future.Response(), nil
+}
+
+// Verify returns nil if a majority still follows this voter, so that a read of
+// its state is fresh.
+func (l *Log) Verify() error {
+	if err := l.raft.VerifyLeader().Error(); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotLeader, err)
+	}
+	return nil
+}
+
+// Lead calls lead each time that this voter has become the leader and applied
+// all earlier entries. The context ends with the term, and lead must then
+// return. Lead itself returns once ctx ends.
+func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint64)) {
+	resign := func() {}
+	defer func() { resign() }()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		// Transitions can be dropped, so even "true" ends the term before it.
+		case leading := <-l.raft.LeaderCh():
+			resign()
+			resign = func() {}
+			if !leading {
+				continue
+			}
+			termCtx, cancel := context.WithCancel(ctx)
+			done := make(chan struct{})
+			resign = func() { cancel(); <-done }
+			go func() {
+				defer close(done)
+				term := l.raft.CurrentTerm()
+				if l.raft.Barrier(0).Error() == nil {
+					lead(termCtx, term)
+				}
+			}()
+		}
+	}
+}
+
+// Close stops the voter.
+func (l *Log) Close() error {
+	return errors.Join(l.raft.Shutdown().Error(), l.transport.Close(), l.store.Close())
+}
+
+// addressBook lets a voter's address change between runs.
+type addressBook map[raft.ServerID]raft.ServerAddress
+
+func (b addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
+	if address, ok := b[id]; ok {
+		return address, nil
+	}
+	return "", fmt.Errorf("no address is configured for voter %s", id)
+}
+
+type streams struct {
+	net.Listener
+	addr     net.Addr
+	protocol string
+	tls      *tls.Config
+}
+
+func (s *streams) Addr() net.Addr { return s.addr }
+
+func (s *streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return portmux.Dial(ctx, string(address), s.protocol, s.tls)
+}
+
+type advertised string
+
+func (a advertised) Network() string { return "tcp" }
+func (a advertised) String() string  { return string(a) }
