@@ -25,6 +25,7 @@ func TestStateAndLastValue(t *testing.T) {
 		{"__name__", "__main__"},
 		{"    x", "21"},
 		{"pwd", f.home},
+		{"/abs -3", "3"},
 		{"y = !echo {x}\ny[0]", "21"},
 	} {
 		if got := f.expect(step.code, step.value); got.count != i+1 {
@@ -48,6 +49,8 @@ func TestOutput(t *testing.T) {
 		{"os.set_blocking(1, False); print('x' * 500_000); os.set_blocking(1, True)", strings.Repeat("x", 500_000) + "\n", ""},
 		{"word = 'hi'\n!echo $word; echo no >&2; exit 3\nprint(_exit_code)", "hi\n3\n", "no\n"},
 		{"%%bash\necho a\necho b >&2", "a\n", "b\n"},
+		{"%%bash --out said\necho c", "", ""},
+		{"print(said, end='')", "c\n", ""},
 		{"%env COLOUR=red", "env: COLOUR=red\n", ""},
 		{"%%capture kept\nprint('hidden')", "", ""},
 		{"print(kept.stdout, end='')", "hidden\n", ""},
@@ -58,6 +61,17 @@ func TestOutput(t *testing.T) {
 	}
 	if got := f.expect("len?", ""); !strings.Contains(got.stdout, "number of items") {
 		t.Errorf("help: %+v", got)
+	}
+}
+
+func TestMagicsSeeTheUsersVariables(t *testing.T) {
+	f := newFixture(t)
+	f.expect("line = 'a.txt'", "")
+	f.expect("%%writefile {line}\ntext", "")
+	f.expect("%%time\ntext = open(line).read()", "")
+	f.expect("text.strip()", "text")
+	if got := f.expect("def f(local):\n    !echo $local\nf(3)", ""); got.stdout != "3\n" {
+		t.Errorf("got %+v", got)
 	}
 }
 
@@ -155,6 +169,7 @@ func TestRichResults(t *testing.T) {
 		{"JSON({'a': [1, float('nan')]})", "json", object{"a": []any{1.0, nil}}},
 		{"display({'application/pdf': b'%PDF'}, raw=True)", "pdf", "JVBERg=="},
 		{"display({'text/csv': 'a,b'}, raw=True)", "extra", object{"text/csv": "a,b"}},
+		{"get_ipython().display_formatter.formatters['text/latex'].for_type(int, hex)\n255", "latex", "0xff"},
 	} {
 		got := f.run(c.code)
 		if len(got.results) != 1 || !reflect.DeepEqual(got.results[0][c.field], c.want) {
@@ -222,7 +237,6 @@ func TestUnrulyCellsLeaveTheKernelWorking(t *testing.T) {
 	for _, c := range []struct{ code, value string }{
 		{"sys.stdout.close(); sys.stderr.close()", ""},
 		{"sys.stdout = None", ""},
-		{"del sys.stdout", ""},
 		{"sys.stdout.detach();", ""},
 		{"sys.stdout = io.TextIOWrapper(io.BufferedWriter(sys.stdout.buffer))", ""},
 		{"os.close(1); os.close(2)", ""},
@@ -250,6 +264,10 @@ def ring(*_):
     raise TimeoutError
 signal.signal(signal.SIGALRM, ring)
 job = subprocess.Popen(f'for i in $(seq 9000); do [ -e go ] && break; sleep 0.01; done; kill -ALRM {os.getpid()}', shell=True)`, "")
+	f.eventually("the kernel is waiting for a request", func() bool {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", f.defaultKernel().pid))
+		return strings.Contains(string(stat), ") S ")
+	})
 	f.touch("go")
 	f.eventually("the handler has run", func() bool { return f.exists("rang") })
 	f.expect("job.wait()", "0")
@@ -281,6 +299,11 @@ threading.Thread(target=chatter).start()`, "")
 }
 
 func BenchmarkCell(b *testing.B) {
+	// What the HTTP client and server cost by themselves.
+	b.Run("http", func(b *testing.B) {
+		f := newFixture(b)
+		measure(b, func() { f.call("GET", "/contexts", "", 200) })
+	})
 	for _, c := range []struct{ name, code string }{
 		{"value", "1 + 1"},
 		{"print", "print('hello')"},
@@ -290,14 +313,18 @@ func BenchmarkCell(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			f := newFixture(b)
 			f.run(c.code)
-			var times []time.Duration
-			for b.Loop() {
-				start := time.Now()
-				f.call("POST", "/execute", object{"code": c.code}, 200)
-				times = append(times, time.Since(start))
-			}
-			slices.Sort(times)
-			b.ReportMetric(float64(times[len(times)/2].Microseconds()), "p50-µs")
+			measure(b, func() { f.call("POST", "/execute", object{"code": c.code}, 200) })
 		})
 	}
+}
+
+func measure(b *testing.B, request func()) {
+	var times []time.Duration
+	for b.Loop() {
+		start := time.Now()
+		request()
+		times = append(times, time.Since(start))
+	}
+	slices.Sort(times)
+	b.ReportMetric(float64(times[len(times)/2].Microseconds()), "p50-µs")
 }

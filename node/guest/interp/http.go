@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 const maxRequestBytes = 16 << 20
@@ -135,7 +136,7 @@ func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
 	}
 	if err := session.restart(r.Context()); err != nil {
 		s.removeSession(session)
-		if errors.Is(err, os.ErrPermission) {
+		if errors.Is(err, syscall.EACCES) {
 			return refuse(http.StatusBadRequest, "user %s may not enter cwd %q", s.config.User.Name, cwd)
 		}
 		return err

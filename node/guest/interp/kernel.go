@@ -103,7 +103,6 @@ func (k *kernel) relay(out sink) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		k.drainOutput()
 		kind, body, _ := bytes.Cut(message, []byte(" "))
 		switch string(kind) {
 		case "done":
@@ -181,8 +180,14 @@ func (k *kernel) directOutput(out sink) {
 	}
 }
 
-func (k *kernel) drainOutput() {
-	for _, pipe := range k.outputs {
+// messageReader reads a kernel's socket, and then delivers the output that was
+// written before those messages.
+type messageReader struct{ *kernel }
+
+func (r messageReader) Read(p []byte) (int, error) {
+	n, err := r.socket.Read(p)
+	for _, pipe := range r.outputs {
 		pipe.drain()
 	}
+	return n, err
 }

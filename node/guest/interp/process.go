@@ -52,12 +52,12 @@ func startKernel(config *Config, cwd string, env map[string]string) (_ *kernel, 
 
 	k := &kernel{
 		socket:         ours[2],
-		messages:       bufio.NewReader(ours[2]),
 		env:            env,
 		interruptGrace: config.InterruptGrace,
 		started:        make(chan struct{}),
 		exited:         make(chan struct{}),
 	}
+	k.messages = bufio.NewReader(messageReader{k})
 	log := new(startLog)
 	for _, from := range []descriptor{stdout, stderr} {
 		if k.outputs[from], err = newOutputPipe(ours[from], from, log); err != nil {

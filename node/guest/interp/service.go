@@ -86,8 +86,9 @@ func (s *Service) Preload(ctx context.Context) error {
 	}
 	defer session.queue.leave()
 	// Python specializes code once it has run a few times.
-	requests := append(slices.Repeat([]request{rehearsal}, 16), request{Preload: true})
+	requests := append([]request{{Preload: true}}, slices.Repeat([]request{rehearsal}, 16)...)
 	for _, req := range requests {
+		session.needsReseed.Store(true) // every restore takes this path too
 		if err := session.runUnseen(ctx, req); err != nil {
 			return fmt.Errorf("preload the interpreter: %w", err)
 		}

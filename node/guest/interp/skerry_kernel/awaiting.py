@@ -25,7 +25,9 @@ def run(cell: Coroutine[Any, Any, T], interrupts: Interrupts) -> T:
         loop.call_soon_threadsafe(task.cancel)
         return True
 
-    task.add_done_callback(lambda _: loop.stop() if interrupts.divert is cancel_if_waiting else None)
+    task.add_done_callback(
+        lambda _: loop.stop() if interrupts.divert is cancel_if_waiting else None
+    )
     interrupts.divert = cancel_if_waiting
     try:
         while not task.done():

@@ -1,8 +1,6 @@
 """IPython's shell, with its results and errors sent to the daemon."""
 
-import os
-import signal
-import subprocess
+import re
 import sys
 import warnings
 from contextlib import suppress
@@ -11,14 +9,27 @@ from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
+from IPython.core.inputtransformer2 import TransformerManager
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets.config import Config
 
+from . import scripts
 from .channel import Channel
 from .interrupts import Interrupts
 from .lines import result_line
 
 _KEPT_RESULTS = 100
+_SCALARS = (bool, int, float, str)
+_MAYBE_IPYTHON_SYNTAX = re.compile(r"[!%?]|^[ \t]*[,;/]", re.MULTILINE)
+
+
+class _Transformer(TransformerManager):
+    """Spares plain Python the tokenizer, which costs more than compiling it does."""
+
+    def do_token_transforms(self, lines: list[str]) -> Any:
+        if _MAYBE_IPYTHON_SYNTAX.search("".join(lines)):
+            return super().do_token_transforms(lines)
+        return lines
 
 
 class _LastValueHook(DisplayHook):
@@ -30,7 +41,7 @@ class _LastValueHook(DisplayHook):
         self.check_for_underscore()
         if result is None or self.quiet():
             return
-        bundle, _ = self.compute_format_data(result)
+        bundle = self._represent(result)
         if not self.shell.rehearsing:
             self.update_user_ns(result)
         self.fill_exec_result(result)
@@ -38,6 +49,22 @@ class _LastValueHook(DisplayHook):
             line = result_line(bundle, is_main=True)
             with self.shell.interrupts.held():
                 self.shell.channel.post(line)
+
+    def _represent(self, value: object) -> dict[str, Any]:
+        """Returns value's representations by MIME type."""
+        formatter: Any = self.shell.display_formatter
+        kind = type(value)
+        include = None
+        if kind in _SCALARS:
+            # These have no _repr_*_ methods, and looking for them in every
+            # format takes a third of a trivial cell's time.
+            include = {"text/plain"} | {
+                mime
+                for mime, by_mime in formatter.formatters.items()
+                if not by_mime.type_printers.keys().isdisjoint(kind.__mro__)
+            }
+        bundle: dict[str, Any] = formatter.format(value, include=include)[0]
+        return bundle
 
     def quiet(self) -> bool:
         cell = self.shell.current_cell
@@ -88,11 +115,13 @@ class Shell(InteractiveShell):
             config=config,
             displayhook_class=_LastValueHook,
             display_pub_class=_Publisher,
+            input_transformer_manager=_Transformer(),
             cache_size=_KEPT_RESULTS,
             colors="nocolor",
         )
         shell.channel = channel
         shell.interrupts = interrupts
+        scripts.register_magics(shell)
         shell.set_hook("show_in_pager", _print_page)
         warnings.filterwarnings("ignore", "To exit: use", module="IPython")
         return shell
@@ -177,14 +206,7 @@ class Shell(InteractiveShell):
 
     def system(self, cmd: str) -> None:
         """Runs a `!` line on the kernel's own stdout and stderr, which keeps them apart."""
-        command = ["/bin/bash", "-c", self.var_expand(cmd, depth=1)]
-        with subprocess.Popen(command, process_group=0) as process:
-            try:
-                self.user_ns["_exit_code"] = process.wait()
-            except BaseException:
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise
+        self.user_ns["_exit_code"] = scripts.run("bash", self.var_expand(cmd, depth=1))
 
     def init_user_ns(self) -> None:
         super().init_user_ns()

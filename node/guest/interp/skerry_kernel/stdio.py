@@ -63,5 +63,6 @@ class StandardStream:
         raw = _WholeWriter(self._fd, "w", closefd=False)
         raw.name = f"<{self._name}>"
         stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+        stream.mode = "w"  # type: ignore[misc]  # as open() does
         setattr(sys, self._name, stream)
         setattr(sys, f"__{self._name}__", stream)
