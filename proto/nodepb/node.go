@@ -9,6 +9,9 @@ import (
 )
 
 const (
+	// Format is the version of the messages that a node of this build stores.
+	Format = 1
+
 	// PlaceWait is the longest that a node holds back its answer to a Place.
 	PlaceWait = 200 * time.Millisecond
 

@@ -753,14 +753,12 @@ func (x *Stock) GetCostMb() int64 {
 // Claim is stored in a machine's directory once it is a user's sandbox, so
 // that a restarted agent can adopt it.
 type Claim struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Format      uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Place       *Place                 `protobuf:"bytes,2,opt,name=place,proto3" json:"place,omitempty"`
-	Term        uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
-	Shape       *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
-	NetworkSlot uint32                 `protobuf:"varint,5,opt,name=network_slot,json=networkSlot,proto3" json:"network_slot,omitempty"`
-	// The directory name of the snapshot that the machine reads its memory from.
-	Snapshot      string `protobuf:"bytes,6,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Place         *Place                 `protobuf:"bytes,2,opt,name=place,proto3" json:"place,omitempty"`
+	Term          uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	Shape         *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
+	NetworkSlot   uint32                 `protobuf:"varint,5,opt,name=network_slot,json=networkSlot,proto3" json:"network_slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -830,11 +828,152 @@ func (x *Claim) GetNetworkSlot() uint32 {
 	return 0
 }
 
-func (x *Claim) GetSnapshot() string {
+// Host is stored once in a node's directory.
+type Host struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	// The node's cgroup. It may be restarted from another than it first ran in.
+	CpuCgroup     string `protobuf:"bytes,2,opt,name=cpu_cgroup,json=cpuCgroup,proto3" json:"cpu_cgroup,omitempty"`
+	MemoryCgroup  string `protobuf:"bytes,3,opt,name=memory_cgroup,json=memoryCgroup,proto3" json:"memory_cgroup,omitempty"`
+	PidsCgroup    string `protobuf:"bytes,4,opt,name=pids_cgroup,json=pidsCgroup,proto3" json:"pids_cgroup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Host) Reset() {
+	*x = Host{}
+	mi := &file_nodepb_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Host) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Host) ProtoMessage() {}
+
+func (x *Host) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	if x != nil {
-		return x.Snapshot
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Host.ProtoReflect.Descriptor instead.
+func (*Host) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Host) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Host) GetCpuCgroup() string {
+	if x != nil {
+		return x.CpuCgroup
 	}
 	return ""
+}
+
+func (x *Host) GetMemoryCgroup() string {
+	if x != nil {
+		return x.MemoryCgroup
+	}
+	return ""
+}
+
+func (x *Host) GetPidsCgroup() string {
+	if x != nil {
+		return x.PidsCgroup
+	}
+	return ""
+}
+
+// Snapshot is stored beside the files of a template's snapshot.
+type Snapshot struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Format         uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Runtime        string                 `protobuf:"bytes,2,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	RuntimeVersion string                 `protobuf:"bytes,3,opt,name=runtime_version,json=runtimeVersion,proto3" json:"runtime_version,omitempty"`
+	Shape          *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
+	// What a copy uses before it has done anything.
+	MemoryMb      int64 `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_nodepb_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Snapshot) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Snapshot) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Snapshot) GetRuntimeVersion() string {
+	if x != nil {
+		return x.RuntimeVersion
+	}
+	return ""
+}
+
+func (x *Snapshot) GetShape() *directorypb.Shape {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *Snapshot) GetMemoryMb() int64 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
 }
 
 // Catalogue is stored by a node, so that it can fill its pool before it hears
@@ -849,7 +988,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1000,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1013,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -959,14 +1098,26 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\"4\n" +
 	"\x05Stock\x12\x12\n" +
 	"\x04warm\x18\x01 \x01(\rR\x04warm\x12\x17\n" +
-	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\xd1\x01\n" +
+	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\xb5\x01\n" +
 	"\x05Claim\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12+\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceR\x05place\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x120\n" +
 	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12!\n" +
-	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\x12\x1a\n" +
-	"\bsnapshot\x18\x06 \x01(\tR\bsnapshot\"M\n" +
+	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\"\x83\x01\n" +
+	"\x04Host\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
+	"\n" +
+	"cpu_cgroup\x18\x02 \x01(\tR\tcpuCgroup\x12#\n" +
+	"\rmemory_cgroup\x18\x03 \x01(\tR\fmemoryCgroup\x12\x1f\n" +
+	"\vpids_cgroup\x18\x04 \x01(\tR\n" +
+	"pidsCgroup\"\xb4\x01\n" +
+	"\bSnapshot\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
+	"\aruntime\x18\x02 \x01(\tR\aruntime\x12'\n" +
+	"\x0fruntime_version\x18\x03 \x01(\tR\x0eruntimeVersion\x120\n" +
+	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
+	"\tmemory_mb\x18\x05 \x01(\x03R\bmemoryMb\"M\n" +
 	"\tCatalogue\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12(\n" +
 	"\x04sync\x18\x02 \x01(\v2\x14.skerry.node.v1.SyncR\x04sync*\xa9\x01\n" +
@@ -993,7 +1144,7 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
 	(*Command)(nil),              // 1: skerry.node.v1.Command
@@ -1005,33 +1156,36 @@ var file_nodepb_node_proto_goTypes = []any{
 	(*Report)(nil),               // 7: skerry.node.v1.Report
 	(*Stock)(nil),                // 8: skerry.node.v1.Stock
 	(*Claim)(nil),                // 9: skerry.node.v1.Claim
-	(*Catalogue)(nil),            // 10: skerry.node.v1.Catalogue
-	nil,                          // 11: skerry.node.v1.Place.EnvEntry
-	nil,                          // 12: skerry.node.v1.Reply.CrashReasonsEntry
-	nil,                          // 13: skerry.node.v1.Report.TemplatesEntry
-	(*directorypb.Template)(nil), // 14: skerry.directory.v1.Template
-	(*directorypb.Shape)(nil),    // 15: skerry.directory.v1.Shape
+	(*Host)(nil),                 // 10: skerry.node.v1.Host
+	(*Snapshot)(nil),             // 11: skerry.node.v1.Snapshot
+	(*Catalogue)(nil),            // 12: skerry.node.v1.Catalogue
+	nil,                          // 13: skerry.node.v1.Place.EnvEntry
+	nil,                          // 14: skerry.node.v1.Reply.CrashReasonsEntry
+	nil,                          // 15: skerry.node.v1.Report.TemplatesEntry
+	(*directorypb.Template)(nil), // 16: skerry.directory.v1.Template
+	(*directorypb.Shape)(nil),    // 17: skerry.directory.v1.Shape
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	2,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
 	3,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
 	4,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	11, // 3: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	14, // 4: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	13, // 3: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	16, // 4: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
 	0,  // 5: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
 	7,  // 6: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
 	6,  // 7: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	12, // 8: skerry.node.v1.Reply.crash_reasons:type_name -> skerry.node.v1.Reply.CrashReasonsEntry
-	13, // 9: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	14, // 8: skerry.node.v1.Reply.crash_reasons:type_name -> skerry.node.v1.Reply.CrashReasonsEntry
+	15, // 9: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
 	2,  // 10: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	15, // 11: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	4,  // 12: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	8,  // 13: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	17, // 11: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	17, // 12: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	4,  // 13: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	8,  // 14: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -1050,7 +1204,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -56,8 +56,9 @@ const (
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
 type SchedulerClient interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
-	// Create fails with UNAVAILABLE if no node has room, and RESOURCE_EXHAUSTED
-	// if the tenant is at its quota or the nodes are busy.
+	// Create fails with UNAVAILABLE if no node has room, RESOURCE_EXHAUSTED if the
+	// nodes are busy, FAILED_PRECONDITION if the tenant is at its quota, and
+	// ALREADY_EXISTS if the idempotency key belongs to another request.
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
 	// Confirm says that clients have been told of these sandboxes. One that is
 	// neither confirmed nor used is removed within seconds.
@@ -235,8 +236,9 @@ func (c *schedulerClient) Route(ctx context.Context, req *RouteRequest) (*RouteR
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
-	// Create fails with UNAVAILABLE if no node has room, and RESOURCE_EXHAUSTED
-	// if the tenant is at its quota or the nodes are busy.
+	// Create fails with UNAVAILABLE if no node has room, RESOURCE_EXHAUSTED if the
+	// nodes are busy, FAILED_PRECONDITION if the tenant is at its quota, and
+	// ALREADY_EXISTS if the idempotency key belongs to another request.
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
 	// Confirm says that clients have been told of these sandboxes. One that is
 	// neither confirmed nor used is removed within seconds.

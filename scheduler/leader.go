@@ -1,0 +1,137 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+const (
+	// commandTimeout is how long a node may take to answer before it is passed over.
+	commandTimeout = nodepb.PlaceWait + 600*time.Millisecond
+	// tick is how often the leader looks for work of its own.
+	tick = 250 * time.Millisecond
+)
+
+// A leader is a scheduler during one term. What it keeps in memory is lost with
+// the term, and the next leader can do without.
+type leader struct {
+	*scheduler
+	term uint64
+	// ctx ends with the term.
+	ctx context.Context
+	// busy holds the sandboxes that a create or a repair is working on, so that
+	// neither mistakes the other's half-done work for damage.
+	busy     keyedLock
+	confirms *confirms
+}
+
+// lead does the leader's work in each term that this scheduler wins.
+func (s *scheduler) lead(ctx context.Context) {
+	s.log.Lead(ctx, func(ctx context.Context, term uint64) {
+		l := &leader{scheduler: s, term: term, ctx: ctx, confirms: newConfirms()}
+		s.cfg.Logger.Info("leading the region", "term", term)
+		s.leader.Store(l)
+		var wg sync.WaitGroup
+		for _, task := range []func(){l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register} {
+			wg.Go(task)
+		}
+		<-ctx.Done()
+		s.leader.Store(nil)
+		wg.Wait()
+		s.cfg.Logger.Info("no longer leading the region", "term", term)
+	})
+}
+
+// sleep reports whether the term lasted for d more.
+func (l *leader) sleep(d time.Duration) bool {
+	select {
+	case <-l.ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// commit appends an entry, and returns the sandboxes that it touched.
+func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
+	if l.ctx.Err() != nil {
+		return nil, replog.ErrNotLeader
+	}
+	entry.Format = state.Format
+	result, err := l.log.Apply(entry)
+	touched, _ := result.([]*state.Sandbox)
+	return touched, err
+}
+
+func (l *leader) remove(r *statepb.Remove) ([]*state.Sandbox, error) {
+	return l.commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: r}})
+}
+
+// send gives a node a command, and takes in the report that comes back.
+func (l *leader) send(node string, command *nodepb.Command, timeout time.Duration) (*nodepb.Reply, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, timeout)
+	defer cancel()
+	command.Term = l.term
+	reply, err := l.bus.Send(ctx, node, command)
+	switch {
+	case l.ctx.Err() != nil:
+		return nil, replog.ErrNotLeader
+	case err != nil:
+		l.fleet.Suspect(node)
+		return nil, err
+	case reply.Report.GetNode() == node:
+		l.fleet.Observe(reply.Report)
+	}
+	return reply, nil
+}
+
+// stop ends a sandbox on its node, if that can be done now, and returns the
+// outcome. Otherwise reconcile ends it when the node is back.
+func (l *leader) stop(node string, stop *nodepb.Stop) nodepb.Outcome {
+	if known := l.fleet.Node(node); known.Report != nil && !known.Reachable {
+		return nodepb.Outcome_OUTCOME_UNSPECIFIED
+	}
+	reply, _ := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Stop{Stop: stop}}, commandTimeout)
+	return reply.GetOutcome()
+}
+
+func stopOf(s *state.Sandbox) *nodepb.Stop { return &nodepb.Stop{SandboxId: s.Id, Epoch: s.Epoch} }
+
+// register keeps this region's entry in the directory true, which is how
+// gateways learn of it.
+func (l *leader) register() {
+	for {
+		if !proto.Equal(l.directory.Current().Regions[l.cfg.Region.Name], l.cfg.Region) {
+			change := &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: l.cfg.Region}}
+			if err := l.directory.Apply(l.ctx, change); err != nil && l.ctx.Err() == nil {
+				l.cfg.Logger.Warn("registering the region", "error", err)
+			}
+		}
+		if !l.sleep(time.Second) {
+			return
+		}
+	}
+}
+
+// rpcError gives an error of the log or the record the code that gateways act on.
+func rpcError(err error) error {
+	switch {
+	case errors.Is(err, replog.ErrNotLeader), errors.Is(err, state.ErrConflict):
+		return connect.NewError(connect.CodeAborted, err)
+	case errors.Is(err, state.ErrNotFound):
+		return connect.NewError(connect.CodeNotFound, nil)
+	default:
+		return err
+	}
+}

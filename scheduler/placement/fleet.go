@@ -1,0 +1,103 @@
+// Package placement chooses a node for a sandbox, from what the nodes last
+// reported and what has been sent to them since. The choice is only a good
+// guess: the node has the last word.
+package placement
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+// QuietAfter is how long after its last report a node counts as unreachable.
+const QuietAfter = 6 * nodepb.ReportInterval
+
+// A Fleet is one scheduler's view of its region's nodes. It is safe for
+// concurrent use.
+type Fleet struct {
+	now func() time.Time
+
+	mu    sync.Mutex
+	nodes map[string]*node
+}
+
+type node struct {
+	report *nodepb.Report
+	heard  time.Time
+	// suspect is set when a command goes unanswered, until the next report.
+	suspect bool
+
+	// Placements that report may not include yet.
+	pending     uint32
+	pendingMB   int64
+	pendingWarm map[string]uint32
+}
+
+// NewFleet returns a Fleet that tells the time by now.
+func NewFleet(now func() time.Time) *Fleet {
+	return &Fleet{now: now, nodes: map[string]*node{}}
+}
+
+// Observe takes in a report, from gossip or from a reply, and keeps it.
+func (f *Fleet) Observe(report *nodepb.Report) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	n := f.nodes[report.Node]
+	if n == nil {
+		n = &node{report: report, pendingWarm: map[string]uint32{}}
+		f.nodes[report.Node] = n
+	}
+	if report.Incarnation != n.report.Incarnation || report.Sequence > n.report.Sequence {
+		n.report = report
+	}
+	n.heard, n.suspect = f.now(), false
+}
+
+// Suspect keeps placements away from a node until it is heard again.
+func (f *Fleet) Suspect(name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if n := f.nodes[name]; n != nil {
+		n.suspect = true
+	}
+}
+
+// Forget drops a node, until it reports again.
+func (f *Fleet) Forget(name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.nodes, name)
+}
+
+func (n *node) reachable(now time.Time) bool { return now.Sub(n.heard) < QuietAfter }
+
+// A Node is what is known of one node.
+type Node struct {
+	Report    *nodepb.Report // nil if it has never been heard
+	Reachable bool
+}
+
+// Node returns what is known of one node.
+func (f *Fleet) Node(name string) Node {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if n := f.nodes[name]; n != nil {
+		return Node{n.report, n.reachable(f.now())}
+	}
+	return Node{}
+}
+
+// Nodes returns every known node, by name.
+func (f *Fleet) Nodes() []Node {
+	f.mu.Lock()
+	nodes, now := make([]Node, 0, len(f.nodes)), f.now()
+	for _, n := range f.nodes {
+		nodes = append(nodes, Node{n.report, n.reachable(now)})
+	}
+	f.mu.Unlock()
+	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Report.Node, b.Report.Node) })
+	return nodes
+}

@@ -1,0 +1,152 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// A Request says what is to be placed.
+type Request struct {
+	Template   string
+	BypassPool bool
+	// Refused holds the nodes that have turned this sandbox down.
+	Refused map[string]bool
+}
+
+// A Reservation counts against a node's capacity until it is released.
+type Reservation struct {
+	Node    string
+	Runtime string
+
+	fleet    *Fleet
+	node     *node // nil once released
+	template string
+	costMB   int64
+	warm     bool
+}
+
+// A NoRoomError counts the nodes by why they were passed over.
+type NoRoomError struct {
+	Unreachable, NoTemplate, Full, Refused int
+}
+
+func (e *NoRoomError) Error() string {
+	var causes []string
+	count := func(n int, cause string) {
+		if n > 0 {
+			causes = append(causes, fmt.Sprintf("%d %s", n, cause))
+		}
+	}
+	count(e.Full, "full")
+	count(e.Unreachable, "unreachable")
+	count(e.NoTemplate, "still preparing the template")
+	count(e.Refused, "refused")
+	if len(causes) == 0 {
+		return "no node has joined"
+	}
+	return "no node can take the sandbox (" + strings.Join(causes, ", ") + ")"
+}
+
+// Passing reports whether waiting a moment might help.
+func (e *NoRoomError) Passing() bool {
+	return e.Unreachable+e.NoTemplate > 0 || e.Full+e.Refused == 0
+}
+
+// Reserve picks the best node, or returns a *NoRoomError.
+func (f *Fleet) Reserve(req Request) (*Reservation, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var best candidate
+	var why NoRoomError
+	now := f.now()
+	for name, n := range f.nodes {
+		stock := n.report.Templates[req.Template]
+		switch {
+		case req.Refused[name]:
+			why.Refused++
+		case n.suspect || !n.reachable(now):
+			why.Unreachable++
+		case stock == nil:
+			why.NoTemplate++
+		case n.freeMB() < stock.CostMb:
+			why.Full++
+		default:
+			c := candidate{n, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template]}
+			if best.node == nil || c.compare(best) < 0 {
+				best = c
+			}
+		}
+	}
+	if best.node == nil {
+		return nil, &why
+	}
+	r := &Reservation{
+		Node: best.report.Node, Runtime: best.report.Runtime,
+		fleet: f, node: best.node, template: req.Template,
+		costMB: best.report.Templates[req.Template].CostMb, warm: best.warm,
+	}
+	best.pending++
+	best.pendingMB += r.costMB
+	if r.warm {
+		best.pendingWarm[r.template]++
+	}
+	return r, nil
+}
+
+// Release ends a reservation, once the node's report covers the placement or
+// the node has failed to answer. It may be called again, and on nil.
+func (r *Reservation) Release() {
+	if r == nil || r.node == nil {
+		return
+	}
+	r.fleet.mu.Lock()
+	defer r.fleet.mu.Unlock()
+	r.node.pending--
+	r.node.pendingMB -= r.costMB
+	if r.warm {
+		r.node.pendingWarm[r.template]--
+	}
+	r.node = nil
+}
+
+func (n *node) freeMB() int64 { return n.report.FreeMemoryMb - n.pendingMB }
+
+type candidate struct {
+	*node
+	warm bool
+}
+
+// compare is negative if c is the better place.
+func (c candidate) compare(other candidate) int {
+	return cmp.Or(
+		cmp.Compare(c.wait(), other.wait()),
+		cmp.Compare(c.pressure(), other.pressure()),
+		cmp.Compare(c.perCPU(c.report.Sandboxes+c.pending), other.perCPU(other.report.Sandboxes+other.pending)),
+		cmp.Compare(c.report.Node, other.report.Node),
+	)
+}
+
+// wait is how long the user would wait, in restores.
+func (c candidate) wait() float64 {
+	if c.warm {
+		return 0
+	}
+	return 1 + c.perCPU(c.report.Starting+c.pending)
+}
+
+// pressure counts the resources that are nine tenths used. Finer measures are
+// too noisy to spread load by.
+func (c candidate) pressure() (count int) {
+	if c.freeMB()*10 < c.report.MemoryMb {
+		count++
+	}
+	if c.report.FreeCpuMillis*10 < c.report.CpuMillis {
+		count++
+	}
+	return count
+}
+
+func (c candidate) perCPU(n uint32) float64 {
+	return float64(n) * 1000 / float64(max(c.report.CpuMillis, 1))
+}

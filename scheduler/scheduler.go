@@ -1,0 +1,172 @@
+// Package scheduler keeps one region's record of sandboxes. Its leader places
+// them on nodes, expires them, and repairs the record after a crash.
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/region/directory"
+	"skerry.dev/skerry/region/federation"
+	"skerry.dev/skerry/region/gossip"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/portmux"
+	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/placement"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+const (
+	// DefaultNodeGrace is how long a quiet node's sandboxes are kept.
+	DefaultNodeGrace = 2 * time.Minute
+
+	// electionTimeout is short because a region's voters are close together.
+	electionTimeout = 400 * time.Millisecond
+	maxRequestBytes = 1 << 20
+)
+
+// Config describes one scheduler.
+type Config struct {
+	// Credentials give the scheduler its name and region.
+	Credentials *identity.Credentials
+	Dir         string
+	// Region lists this scheduler, with the address that it listens on, and its peers.
+	Region *directorypb.Region
+	// Federation lists the federation's voters. This scheduler may be one.
+	Federation []*directorypb.Member
+	// NodeGrace is DefaultNodeGrace if zero.
+	NodeGrace time.Duration
+	// SnapshotEntries is how many log entries lie between snapshots. Zero means 8192.
+	SnapshotEntries uint64
+	Logger          *slog.Logger
+}
+
+// A scheduler is what all of a region's schedulers have, leading or not.
+type scheduler struct {
+	cfg       Config
+	record    *state.Store
+	log       *replog.Log
+	fleet     *placement.Fleet
+	bus       *bus.Server
+	directory *directory.Cache
+
+	leader atomic.Pointer[leader] // nil unless this scheduler leads
+}
+
+// Run serves until ctx ends. Stopping a scheduler ends no sandbox.
+func Run(ctx context.Context, cfg Config) error {
+	cfg.NodeGrace = cmp.Or(cfg.NodeGrace, DefaultNodeGrace)
+	creds := cfg.Credentials
+	address, seeds, err := addresses(cfg)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
+		return err
+	}
+	port, err := net.Listen("tcp", address.String())
+	if err != nil {
+		return err
+	}
+	defer port.Close()
+	mux := portmux.New(port)
+
+	s := &scheduler{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now)}
+	s.log, err = replog.Open(replog.Config{
+		Dir: filepath.Join(cfg.Dir, "region"), Name: creds.Name, Voters: cfg.Region.Schedulers,
+		Mux: mux, Protocol: "skerry-region/1", TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}),
+		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
+	}, s.record)
+	if err != nil {
+		return err
+	}
+	defer s.log.Close()
+	if s.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), cfg.Federation, creds, cfg.Logger); err != nil {
+		return err
+	}
+	if s.bus, err = bus.Listen(address.Bus(), creds, cfg.Logger); err != nil {
+		return err
+	}
+	defer s.bus.Close()
+	member, err := gossip.Listen(gossip.Config{
+		Credentials: creds, Address: address.Gossip(), Seeds: seeds, OnReport: s.fleet.Observe, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	defer member.Close()
+
+	// Compressing messages this small costs more time than it saves.
+	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10))
+	routes := http.NewServeMux()
+	path, handler := schedulerpb.NewSchedulerHandler(s, options)
+	routes.Handle(path, identity.Allow(handler, identity.Gateway))
+	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead}
+
+	if slices.ContainsFunc(cfg.Federation, func(m *directorypb.Member) bool { return m.Name == creds.Name }) {
+		voter, err := federation.Open(replog.Config{
+			Dir: filepath.Join(cfg.Dir, "federation"), Name: creds.Name, Voters: cfg.Federation,
+			Mux: mux, Protocol: "skerry-federation/1", TLS: creds.TLS(identity.ID{Role: identity.Scheduler}),
+			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
+		})
+		if err != nil {
+			return err
+		}
+		defer voter.Close()
+		path, handler := directorypb.NewFederationHandler(voter, options)
+		routes.Handle(path, identity.Allow(handler, identity.Gateway, identity.Scheduler))
+		tasks = append(tasks, voter.Run)
+	}
+
+	server := identity.Server(routes)
+	calls := mux.Listen(portmux.HTTP, creds.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Scheduler}))
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { server.Close() })
+	for _, task := range tasks {
+		wg.Go(func() { task(ctx) })
+	}
+	cfg.Logger.Info("scheduler is listening", "address", address.String())
+	if err := server.Serve(calls); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// addresses returns where this scheduler listens, and where all of them gossip.
+func addresses(cfg Config) (self ports.Address, seeds map[string]ports.Address, err error) {
+	seeds = map[string]ports.Address{}
+	for _, member := range cfg.Region.Schedulers {
+		address, err := ports.Parse(member.Address)
+		if err != nil {
+			return self, nil, fmt.Errorf("scheduler %s: %w", member.Name, err)
+		}
+		seeds[member.Name] = address.Gossip()
+		if member.Name == cfg.Credentials.Name {
+			self = address
+		}
+	}
+	if self.Port == 0 {
+		return self, nil, fmt.Errorf("these credentials are for %s, which is not among the region's schedulers", cfg.Credentials.Name)
+	}
+	return self, seeds, nil
+}

@@ -1,0 +1,183 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+// This file implements schedulerpb.SchedulerHandler.
+
+func (s *scheduler) leading() (*leader, error) {
+	if l := s.leader.Load(); l != nil {
+		return l, nil
+	}
+	return nil, rpcError(replog.ErrNotLeader)
+}
+
+// fresh is leading, for reads: the record then has every acknowledged change.
+func (s *scheduler) fresh() (*leader, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	}
+	return l, rpcError(s.log.Verify())
+}
+
+// notFound has a message only if it is known why the sandbox ended. Another
+// tenant's sandbox looks like one that never was.
+func (s *scheduler) notFound(id string, mayKnow func(tenant string) bool) error {
+	if loss := s.record.Loss(id); loss != nil && mayKnow(loss.Tenant) {
+		return connect.NewError(connect.CodeNotFound, errors.New(loss.Reason))
+	}
+	return rpcError(state.ErrNotFound)
+}
+
+// owned returns a tenant's sandbox, for a call that is about to change it. The
+// commit then proves leadership; only a miss has to be verified here.
+func (s *scheduler) owned(ref *schedulerpb.Ref) (*leader, *state.Sandbox, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, nil, err
+	}
+	if sandbox := s.record.Get(ref.GetId()); sandbox != nil && sandbox.Tenant == ref.GetTenant() {
+		return l, sandbox, nil
+	}
+	if _, err := s.fresh(); err != nil {
+		return nil, nil, err
+	}
+	return nil, nil, s.notFound(ref.GetId(), func(tenant string) bool { return tenant == ref.GetTenant() })
+}
+
+func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*schedulerpb.StatusResponse, error) {
+	l := s.leader.Load()
+	if l == nil {
+		return &schedulerpb.StatusResponse{}, nil
+	}
+	status := &schedulerpb.StatusResponse{Leading: true, Term: l.term}
+	for _, node := range s.fleet.Nodes() {
+		if node.Reachable && len(node.Report.Templates) > 0 {
+			status.ReadyNodes++
+		}
+		if req.WithNodes {
+			status.Nodes = append(status.Nodes, &schedulerpb.NodeStatus{Report: node.Report, Reachable: node.Reachable})
+		}
+	}
+	return status, nil
+}
+
+func (s *scheduler) Create(ctx context.Context, req *schedulerpb.CreateRequest) (*schedulerpb.CreateResponse, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	}
+	reply, err := l.create(ctx, req)
+	return reply, rpcError(err)
+}
+
+func (s *scheduler) Confirm(ctx context.Context, req *schedulerpb.ConfirmRequest) (*schedulerpb.ConfirmResponse, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	}
+	batch := l.confirms.add(req.Ids)
+	select {
+	case <-batch.done:
+		return &schedulerpb.ConfirmResponse{}, rpcError(batch.err)
+	case <-l.ctx.Done():
+		return nil, rpcError(replog.ErrNotLeader)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *scheduler) Get(_ context.Context, ref *schedulerpb.Ref) (*state.Sandbox, error) {
+	if _, err := s.fresh(); err != nil {
+		return nil, err
+	}
+	_, sandbox, err := s.owned(ref)
+	return sandbox, err
+}
+
+func (s *scheduler) FindByKey(_ context.Context, req *schedulerpb.FindByKeyRequest) (*state.Sandbox, error) {
+	if _, err := s.fresh(); err != nil {
+		return nil, err
+	}
+	if sandbox := s.record.ByKey(req.Tenant, req.Key); sandbox != nil {
+		return sandbox, nil
+	}
+	return nil, rpcError(state.ErrNotFound)
+}
+
+func (s *scheduler) List(_ context.Context, req *schedulerpb.ListRequest) (*schedulerpb.ListResponse, error) {
+	l, err := s.fresh()
+	if err != nil {
+		return nil, err
+	}
+	if len(req.Confirming) > 0 {
+		l.confirms.add(req.Confirming)
+	}
+	return &schedulerpb.ListResponse{Sandboxes: s.record.List(req, l.confirms.has)}, nil
+}
+
+func (s *scheduler) SetTimeout(_ context.Context, req *schedulerpb.SetTimeoutRequest) (*state.Sandbox, error) {
+	l, sandbox, err := s.owned(req.Ref)
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err = l.setTimeout(sandbox.Id, req.TimeoutMs, req.OnlyExtend)
+	return sandbox, rpcError(err)
+}
+
+func (l *leader) setTimeout(id string, timeoutMs int64, onlyExtend bool) (*state.Sandbox, error) {
+	touched, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: &statepb.SetEnd{
+		Id: id, EndUnixMs: time.Now().UnixMilli() + timeoutMs, OnlyExtend: onlyExtend,
+	}}})
+	if err != nil {
+		return nil, err
+	}
+	return touched[0], nil
+}
+
+// Delete commits first: a sandbox that is stopped but still on record would
+// look like a crash. The node need not be reachable.
+func (s *scheduler) Delete(_ context.Context, ref *schedulerpb.Ref) (*schedulerpb.DeleteResponse, error) {
+	l, _, err := s.owned(ref)
+	if err != nil {
+		return nil, err
+	}
+	removed, err := l.remove(&statepb.Remove{Ids: []string{ref.Id}})
+	if err != nil {
+		return nil, rpcError(err)
+	} else if len(removed) == 0 {
+		return nil, rpcError(state.ErrNotFound)
+	}
+	l.stop(removed[0].Node, stopOf(removed[0]))
+	return &schedulerpb.DeleteResponse{}, nil
+}
+
+// Route is answered by any scheduler that knows the sandbox, so that running
+// sandboxes stay reachable without a majority. The node checks the epoch.
+func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.RouteResponse, error) {
+	sandbox := s.record.Get(req.Id)
+	// Until it is confirmed, a follower's idea of its node may be out of date.
+	if !sandbox.GetConfirmed() && s.leader.Load() == nil {
+		return nil, rpcError(replog.ErrNotLeader)
+	}
+	if sandbox == nil {
+		if _, err := s.fresh(); err != nil {
+			return nil, err
+		}
+		// The gateway has checked the sandbox's own token.
+		return nil, s.notFound(req.Id, func(string) bool { return true })
+	}
+	address := s.fleet.Node(sandbox.Node).Report.GetAddress()
+	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch}, nil
+}

@@ -1,0 +1,119 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/stored"
+)
+
+// Errors that an entry can result in. The record is then unchanged.
+var (
+	ErrNotFound = errors.New("no such sandbox")
+	ErrQuota    = errors.New("the tenant is at its quota")
+	// ErrConflict means that another entry got there first.
+	ErrConflict = errors.New("the sandbox was changed meanwhile")
+)
+
+// Apply implements raft.FSM. It returns an error, or the []*Sandbox that the
+// entry touched: as they now are, or as they were if it removed them.
+func (s *Store) Apply(log *raft.Log) any {
+	entry := &statepb.Entry{}
+	if err := stored.Decode(log.Data, entry, Format); err != nil {
+		// Skipping an entry would make this voter differ from the others for good.
+		panic(fmt.Sprintf("region log entry %d: %v", log.Index, err))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	touched, err := s.apply(entry)
+	if err != nil {
+		return err
+	}
+	return touched
+}
+
+func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
+	switch kind := entry.Kind.(type) {
+	case *statepb.Entry_Create:
+		return t.create(kind.Create)
+	case *statepb.Entry_Reassign:
+		return t.reassign(kind.Reassign)
+	case *statepb.Entry_Confirm:
+		return t.confirm(kind.Confirm), nil
+	case *statepb.Entry_SetEnd:
+		return t.setEnd(kind.SetEnd)
+	case *statepb.Entry_Remove:
+		return t.remove(kind.Remove), nil
+	default:
+		return nil, errors.New("unknown kind of entry")
+	}
+}
+
+func (t *tables) create(c *statepb.Create) ([]*Sandbox, error) {
+	s := c.Sandbox
+	if t.byID[s.Id] != nil || t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
+		return nil, ErrConflict
+	}
+	if c.MaxSandboxes > 0 && t.perTenant[s.Tenant] >= c.MaxSandboxes {
+		return nil, ErrQuota
+	}
+	t.add(s)
+	return []*Sandbox{s}, nil
+}
+
+func (t *tables) reassign(r *statepb.Reassign) ([]*Sandbox, error) {
+	old := t.byID[r.Id]
+	// A confirmed sandbox has a user's state, which another node would not have.
+	if old == nil || old.Confirmed || r.Epoch <= old.Epoch {
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Epoch, s.Node, s.Runtime = r.Epoch, r.Node, r.Runtime })}, nil
+}
+
+func (t *tables) confirm(c *statepb.Confirm) (confirmed []*Sandbox) {
+	for _, id := range c.Ids {
+		if old := t.unconfirmed[id]; old != nil {
+			confirmed = append(confirmed, t.update(old, func(s *Sandbox) { s.Confirmed = true }))
+		}
+	}
+	return confirmed
+}
+
+func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
+	old := t.byID[e.Id]
+	if old == nil {
+		return nil, ErrNotFound
+	}
+	if e.OnlyExtend && e.EndUnixMs <= old.EndUnixMs {
+		return []*Sandbox{old}, nil
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) { s.EndUnixMs = e.EndUnixMs })}, nil
+}
+
+func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
+	for _, id := range r.Ids {
+		s := t.byID[id]
+		if s == nil || r.OnlyEndedByUnixMs != 0 && s.EndUnixMs > r.OnlyEndedByUnixMs {
+			continue
+		}
+		t.drop(s)
+		if r.Reason != "" {
+			t.addLoss(&statepb.Loss{Id: id, Tenant: s.Tenant, Reason: r.Reason})
+		}
+		removed = append(removed, s)
+	}
+	return removed
+}
+
+// update replaces a sandbox with an edited copy, since readers may hold the old one.
+func (t *tables) update(old *Sandbox, edit func(*Sandbox)) *Sandbox {
+	updated := proto.CloneOf(old)
+	edit(updated)
+	t.drop(old)
+	t.add(updated)
+	return updated
+}

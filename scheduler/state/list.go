@@ -1,0 +1,47 @@
+package state
+
+import (
+	"math"
+
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// List returns one page of a tenant's sandboxes. Of the unconfirmed, it shows
+// only those that confirming vouches for.
+func (s *Store) List(req *schedulerpb.ListRequest, confirming func(id string) bool) []*Sandbox {
+	from := &Sandbox{Tenant: req.Tenant, StartedUnixMs: math.MaxInt64}
+	if req.After != nil {
+		from.StartedUnixMs, from.Id = req.After.StartedUnixMs, req.After.Id
+	} else if req.Ascending {
+		from.StartedUnixMs = math.MinInt64
+	}
+
+	var page []*Sandbox
+	visit := func(sandbox *Sandbox) bool {
+		if sandbox.Tenant != req.Tenant || len(page) >= int(req.Limit) {
+			return false
+		}
+		if schedulerpb.CompareStart(sandbox, from) != 0 && matches(sandbox, req) && (sandbox.Confirmed || confirming(sandbox.Id)) {
+			page = append(page, sandbox)
+		}
+		return true
+	}
+
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if req.Ascending {
+		s.byStart.AscendGreaterOrEqual(from, visit)
+	} else {
+		s.byStart.DescendLessOrEqual(from, visit)
+	}
+	return page
+}
+
+func matches(sandbox *Sandbox, req *schedulerpb.ListRequest) bool {
+	for key, want := range req.Metadata {
+		if got, ok := sandbox.Metadata[key]; !ok || got != want {
+			return false
+		}
+	}
+	return (req.TemplateId == "" || req.TemplateId == sandbox.TemplateId) && sandbox.StartedUnixMs >= req.StartedAfterUnixMs
+}

@@ -1,0 +1,192 @@
+// Package state is a region's record of its sandboxes: the state machine that
+// Raft replicates. It reads no clock and has no side effects.
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/google/btree"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+)
+
+// Format is the version of the log entries and snapshots that this build writes.
+const Format = 1
+
+// maxLosses is how many lost sandboxes are remembered, to say why they are gone.
+const maxLosses = 4096
+
+// A Sandbox is never modified once it is in a Store, nor may callers modify one.
+type Sandbox = schedulerpb.Sandbox
+
+// A Store holds the record. It is safe for concurrent use.
+type Store struct {
+	mu sync.RWMutex
+	tables
+}
+
+// tables are the sandboxes and their indexes. Only add and drop change them.
+type tables struct {
+	byID        map[string]*Sandbox
+	byStart     *btree.BTreeG[*Sandbox] // by tenant first
+	byEnd       *btree.BTreeG[*Sandbox]
+	byKey       map[tenantKey]*Sandbox
+	byNode      map[string]*holdings
+	unconfirmed map[string]*Sandbox
+	perTenant   map[string]uint32
+
+	losses   []*statepb.Loss // oldest first
+	lossByID map[string]*statepb.Loss
+}
+
+type tenantKey struct{ tenant, key string }
+
+type holdings struct {
+	sandboxes   map[string]*Sandbox
+	fingerprint uint64
+}
+
+// New returns an empty Store.
+func New() *Store { return &Store{tables: newTables()} }
+
+func newTables() tables {
+	const degree = 32
+	return tables{
+		byID: map[string]*Sandbox{},
+		byStart: btree.NewG(degree, func(a, b *Sandbox) bool {
+			if a.Tenant != b.Tenant {
+				return a.Tenant < b.Tenant
+			}
+			return schedulerpb.CompareStart(a, b) < 0
+		}),
+		byEnd: btree.NewG(degree, func(a, b *Sandbox) bool {
+			return cmp.Or(cmp.Compare(a.EndUnixMs, b.EndUnixMs), cmp.Compare(a.Id, b.Id)) < 0
+		}),
+		byKey:       map[tenantKey]*Sandbox{},
+		byNode:      map[string]*holdings{},
+		unconfirmed: map[string]*Sandbox{},
+		perTenant:   map[string]uint32{},
+		lossByID:    map[string]*statepb.Loss{},
+	}
+}
+
+func (t *tables) add(s *Sandbox) {
+	t.byID[s.Id] = s
+	t.byStart.ReplaceOrInsert(s)
+	t.byEnd.ReplaceOrInsert(s)
+	t.perTenant[s.Tenant]++
+	if key := s.Idempotency.GetKey(); key != "" {
+		t.byKey[tenantKey{s.Tenant, key}] = s
+	}
+	if !s.Confirmed {
+		t.unconfirmed[s.Id] = s
+	}
+	node := t.byNode[s.Node]
+	if node == nil {
+		node = &holdings{sandboxes: map[string]*Sandbox{}}
+		t.byNode[s.Node] = node
+	}
+	node.sandboxes[s.Id] = s
+	node.fingerprint += nodepb.Fingerprint(s.Id, s.Epoch)
+}
+
+func (t *tables) drop(s *Sandbox) {
+	delete(t.byID, s.Id)
+	t.byStart.Delete(s)
+	t.byEnd.Delete(s)
+	if t.perTenant[s.Tenant]--; t.perTenant[s.Tenant] == 0 {
+		delete(t.perTenant, s.Tenant)
+	}
+	delete(t.byKey, tenantKey{s.Tenant, s.Idempotency.GetKey()})
+	delete(t.unconfirmed, s.Id)
+	node := t.byNode[s.Node]
+	delete(node.sandboxes, s.Id)
+	node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
+	if len(node.sandboxes) == 0 {
+		delete(t.byNode, s.Node)
+	}
+}
+
+func (t *tables) addLoss(loss *statepb.Loss) {
+	t.losses = append(t.losses, loss)
+	t.lossByID[loss.Id] = loss
+	if oldest := t.losses[0]; len(t.losses) > maxLosses {
+		if t.lossByID[oldest.Id] == oldest {
+			delete(t.lossByID, oldest.Id)
+		}
+		t.losses = t.losses[1:]
+	}
+}
+
+// Get returns nil if there is no such sandbox.
+func (s *Store) Get(id string) *Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.byID[id]
+}
+
+// ByKey returns the tenant's sandbox with an idempotency key, or nil.
+func (s *Store) ByKey(tenant, key string) *Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.byKey[tenantKey{tenant, key}]
+}
+
+// Loss returns why a sandbox ended unasked, or nil if that is not known.
+func (s *Store) Loss(id string) *statepb.Loss {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.lossByID[id]
+}
+
+// Count returns how many sandboxes a tenant has.
+func (s *Store) Count(tenant string) uint32 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.perTenant[tenant]
+}
+
+// Unconfirmed returns the sandboxes that no client is known to have been given.
+func (s *Store) Unconfirmed() []*Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.unconfirmed))
+}
+
+// OnNode returns the sandboxes placed on a node.
+func (s *Store) OnNode(node string) []*Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if held := s.byNode[node]; held != nil {
+		return slices.Collect(maps.Values(held.sandboxes))
+	}
+	return nil
+}
+
+// Fingerprints returns, for each node with sandboxes, what its report should say.
+func (s *Store) Fingerprints() map[string]uint64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	sums := make(map[string]uint64, len(s.byNode))
+	for node, held := range s.byNode {
+		sums[node] = held.fingerprint
+	}
+	return sums
+}
+
+// Expired returns up to limit sandboxes whose end is no later than nowUnixMs.
+func (s *Store) Expired(nowUnixMs int64, limit int) []*Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var expired []*Sandbox
+	s.byEnd.AscendLessThan(&Sandbox{EndUnixMs: nowUnixMs + 1}, func(sandbox *Sandbox) bool {
+		expired = append(expired, sandbox)
+		return len(expired) < limit
+	})
+	return expired
+}
