@@ -52,7 +52,7 @@ func (w *watcher) start() (err error) {
 	}
 	w.ready, w.dirs = make(chan struct{}, 1), make(map[string]bool)
 	if w.recursive {
-		err = w.addTree(w.realRoot, func(string) {})
+		err = w.addTree(w.realRoot, func(string, fsnotify.Op) {})
 	} else {
 		err = w.notify.Add(w.realRoot)
 	}
@@ -143,7 +143,7 @@ func (w *watcher) handle(event fsnotify.Event) error {
 	case !w.recursive:
 	case event.Has(fsnotify.Create):
 		// What was put in a new directory before its watch began raised no event.
-		return w.addTree(event.Name, func(path string) { w.report(path, fsnotify.Create) })
+		return w.addTree(event.Name, w.report)
 	case event.Has(fsnotify.Rename | fsnotify.Remove):
 		w.removeTree(event.Name)
 	}
@@ -172,12 +172,16 @@ func (w *watcher) report(path string, op fsnotify.Op) {
 	}
 }
 
-// addTree watches the directories from top down, and tells found of each path
-// below top.
-func (w *watcher) addTree(top string, found func(path string)) error {
+// addTree watches the directories from top down, and tells found how each
+// path below top came to be.
+func (w *watcher) addTree(top string, found func(string, fsnotify.Op)) error {
 	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && path != top && !isTemp(path) {
-			found(path)
+			op := fsnotify.Create
+			if entry.Type().IsRegular() {
+				op |= fsnotify.Write
+			}
+			found(path, op)
 		}
 		if err == nil && entry.IsDir() {
 			if w.dirs[path] = true; len(w.dirs) > maxWatchedDirs {
