@@ -79,7 +79,11 @@ func (s *scheduler) Create(ctx context.Context, req *schedulerpb.CreateRequest) 
 		return nil, err
 	}
 	reply, err := l.create(ctx, req)
-	return reply, rpcError(err)
+	if err != nil {
+		return nil, rpcError(err)
+	}
+	reply.Route = s.routeTo(reply.Sandbox)
+	return reply, nil
 }
 
 func (s *scheduler) Confirm(ctx context.Context, req *schedulerpb.ConfirmRequest) (*schedulerpb.ConfirmResponse, error) {
@@ -178,6 +182,10 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 		// The gateway has checked the sandbox's own token.
 		return nil, s.notFound(req.Id, func(string) bool { return true })
 	}
+	return s.routeTo(sandbox), nil
+}
+
+func (s *scheduler) routeTo(sandbox *state.Sandbox) *schedulerpb.RouteResponse {
 	address := s.fleet.Node(sandbox.Node).Report.GetAddress()
-	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch}, nil
+	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch}
 }

@@ -82,12 +82,9 @@ func (g *Group) CreateParent() error {
 	return nil
 }
 
-// Dirs are the group's directories, which Reopen takes. A node stores them,
-// because it may be restarted from another cgroup than it first ran in.
+// Dirs are a group's directories.
 type Dirs struct {
-	CPU    string `json:"cpu"`
-	Memory string `json:"memory"`
-	PIDs   string `json:"pids"`
+	CPU, Memory, PIDs string
 }
 
 // Dirs returns where the group is.

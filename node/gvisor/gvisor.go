@@ -133,14 +133,17 @@ func (r *Runtime) Command(ctx context.Context, spec machine.Spec, program ...str
 
 func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string) *exec.Cmd {
 	flags := []string{
-		"--root", filepath.Join(spec.Dir, stateDir),
+		// runsc puts its socket in /run if the path to this is too long.
+		"--root", "/proc/self/cwd/" + stateDir,
 		"--panic-log", filepath.Join(spec.Dir, logFile),
 		"--ignore-cgroups", // the node sets the limits, in the same way for every runtime
 		"--host-settings=ignore",
+		"--restore-spec-validation=ignore", // paths differ between copies; the node compares shapes
 		"--allow-suid",           // for sudo
 		"--in-sandbox-cgroup=v2", // the daemon keeps each command's processes in a cgroup
 	}
 	cmd := exec.CommandContext(ctx, r.runsc, append(append(flags, args...), spec.ID)...)
+	cmd.Dir = spec.Dir
 	cmd.Env = []string{} // ours may hold secrets
 	// Signals for the node's terminal or process group must not reach sandboxes.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -35,12 +35,6 @@ const (
 // MetadataRegions is the metadata key that lists where a sandbox may be.
 const MetadataRegions = "skerry.regions"
 
-// The ports that SDKs name for a sandbox's services.
-const (
-	DaemonPort      = 49983
-	InterpreterPort = 49999
-)
-
 // The templates that ship.
 const (
 	TemplateBase        = "base"
@@ -59,12 +53,16 @@ type NewSandbox struct {
 	EnvVars    map[string]string `json:"envVars,omitempty"`
 
 	// Options that are recognised only so that asking for them is an error.
-	AutoPause    bool            `json:"autoPause,omitempty"`
-	AutoResume   json.RawMessage `json:"autoResume,omitempty"`
-	Network      json.RawMessage `json:"network,omitempty"`
-	MCP          json.RawMessage `json:"mcp,omitempty"`
-	IAM          json.RawMessage `json:"iam,omitempty"`
-	VolumeMounts json.RawMessage `json:"volumeMounts,omitempty"`
+	CPUCount   uint32 `json:"cpuCount,omitempty"`
+	MemoryMB   uint32 `json:"memoryMB,omitempty"`
+	AutoPause  bool   `json:"autoPause,omitempty"`
+	AutoResume struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume,omitzero"`
+	Network      map[string]json.RawMessage `json:"network,omitempty"`
+	MCP          map[string]json.RawMessage `json:"mcp,omitempty"`
+	IAM          map[string]json.RawMessage `json:"iam,omitempty"`
+	VolumeMounts []json.RawMessage          `json:"volumeMounts,omitempty"`
 }
 
 // Timeout is the body of a connect, and of a change of timeout.

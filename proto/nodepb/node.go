@@ -23,7 +23,6 @@ const (
 const (
 	HeaderSandbox = "Skerry-Sandbox"
 	HeaderEpoch   = "Skerry-Epoch"
-	HeaderPort    = "Skerry-Port"
 	// HeaderGone marks the node's own answer that it has no such sandbox.
 	HeaderGone = "Skerry-Gone"
 )

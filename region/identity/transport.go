@@ -28,8 +28,11 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 
 // Server returns an HTTP server for connections from Transport.
 func Server(handler http.Handler) *http.Server {
+	protocols := new(http.Protocols)
+	protocols.SetHTTP1(true)
 	return &http.Server{
 		Handler:           handler,
+		Protocols:         protocols,
 		ReadHeaderTimeout: 10 * time.Second,
 		// Longer than the client's, so that a request never meets a closing connection.
 		IdleTimeout: 2 * time.Minute,

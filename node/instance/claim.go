@@ -1,0 +1,101 @@
+package instance
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/stored"
+)
+
+const claimFile = "claim"
+
+// Claim makes the instance a user's sandbox, which a later agent will adopt.
+func (in *Instance) Claim(place *nodepb.Place, term uint64) error {
+	data, err := proto.Marshal(&nodepb.Claim{
+		Format: nodepb.Format, Place: place, Term: term, Shape: in.shape, NetworkSlot: uint32(in.slot.Index()),
+	})
+	if err != nil {
+		return err
+	}
+	// Not synced: what would lose this file would end the sandbox too.
+	return os.WriteFile(filepath.Join(in.dir(), claimFile), data, 0o600)
+}
+
+// A Survivor is a sandbox that an earlier agent left.
+type Survivor struct {
+	Claim *nodepb.Claim
+	// Instance is nil if the sandbox has ended since, and Cause then says why.
+	Instance *Instance
+	Cause    string
+}
+
+// Recover adopts the sandboxes of an earlier agent, and destroys all else that
+// it left: its pool, and whatever it was starting or tearing down.
+func (h *Host) Recover() ([]Survivor, error) {
+	entries, err := os.ReadDir(h.path(machinesDir))
+	if err != nil {
+		return nil, err
+	}
+	names := h.group.Children()
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	slices.Sort(names)
+
+	var survivors []Survivor
+	for _, name := range slices.Compact(names) {
+		in := h.newInstance(name)
+		claim, err := in.readClaim()
+		if err != nil {
+			return nil, err
+		} else if claim == nil {
+			in.Destroy()
+			continue
+		}
+		survivor, err := in.adopt(claim)
+		if err != nil {
+			return nil, fmt.Errorf("adopting sandbox %s: %w", claim.Place.GetSandboxId(), err)
+		}
+		survivors = append(survivors, survivor)
+	}
+	return survivors, nil
+}
+
+// readClaim returns nil if the instance was never acknowledged as a sandbox.
+func (in *Instance) readClaim() (*nodepb.Claim, error) {
+	claim := &nodepb.Claim{}
+	err := stored.Read(filepath.Join(in.dir(), claimFile), claim, nodepb.Format)
+	switch {
+	case err == nil:
+		return claim, nil
+	case claim.Format > nodepb.Format, errors.Is(err, os.ErrPermission):
+		return nil, err // it may well be a user's, so it is not ours to destroy
+	default:
+		return nil, nil // missing, or cut short by a crash
+	}
+}
+
+func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
+	in.shape, in.slot = claim.Shape, in.host.hub.AdoptSlot(int(claim.NetworkSlot))
+	m, err := in.host.cfg.Runtime.Adopt(in.spec())
+	// After a reboot the cgroup is gone, and another process may match the saved PID.
+	if errors.Is(err, machine.ErrGone) || len(in.PIDs()) == 0 {
+		cause := "it ended while its node's agent was down"
+		if in.group.OOMKilled() {
+			cause = in.Cause()
+		}
+		in.Destroy()
+		return Survivor{Claim: claim, Cause: cause}, nil
+	} else if err != nil {
+		return Survivor{}, err
+	}
+	in.attach(m)
+	return Survivor{Claim: claim, Instance: in}, nil
+}

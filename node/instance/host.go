@@ -1,0 +1,170 @@
+// Package instance puts a machine together with what it needs from the host: a
+// directory, a cgroup, a network slot and a connection to its guest daemon.
+//
+// Everything that a Host makes can be found again from its directory and its
+// cgroup, so nothing leaks when the agent dies.
+package instance
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/stored"
+)
+
+// Names in a host's directory.
+const (
+	lockFile     = "lock"
+	hostFile     = "host"
+	hubFile      = "hub.netns"
+	machinesDir  = "machines"
+	snapshotsDir = "snapshots"
+)
+
+// Config says what a Host runs.
+type Config struct {
+	Dir        string
+	Runtime    machine.Runtime
+	RootImage  string
+	GuestImage string
+	Logger     *slog.Logger
+}
+
+// A Host makes instances. It is safe for concurrent use.
+type Host struct {
+	cfg         Config
+	lock        *os.File
+	root, guest *os.File // held open, so that an upgrade cannot change them under a snapshot
+	group       *cgroup.Group
+	hub         *network.Hub
+	teardowns   sync.WaitGroup
+}
+
+// Open takes charge of a directory. Call Recover next.
+func Open(cfg Config) (_ *Host, err error) {
+	if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
+		return nil, err
+	}
+	h := &Host{cfg: cfg}
+	defer func() {
+		if err != nil {
+			h.Close()
+		}
+	}()
+	for _, dir := range []string{machinesDir, snapshotsDir} {
+		if err := os.MkdirAll(h.path(dir), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if h.lock, err = lock(cfg.Dir); err != nil {
+		return nil, err
+	}
+	if h.root, err = os.Open(cfg.RootImage); err != nil {
+		return nil, err
+	}
+	if h.guest, err = os.Open(cfg.GuestImage); err != nil {
+		return nil, err
+	}
+	if h.group, err = findGroup(cfg.Dir); err != nil {
+		return nil, err
+	}
+	dirs := h.group.Dirs()
+	err = stored.Write(h.path(hostFile), &nodepb.Host{Format: nodepb.Format, CpuCgroup: dirs.CPU, MemoryCgroup: dirs.Memory, PidsCgroup: dirs.PIDs})
+	if err != nil {
+		return nil, err
+	}
+	if err := h.group.CreateParent(); err != nil {
+		return nil, err
+	}
+	if h.hub, err = network.OpenHub(h.path(hubFile)); err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+func lock(dir string) (*os.File, error) {
+	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("another node is running in %s: %w", dir, err)
+	}
+	return f, nil
+}
+
+// findGroup returns the cgroup that the host in dir has, or should have.
+func findGroup(dir string) (*cgroup.Group, error) {
+	saved := &nodepb.Host{}
+	if err := stored.Read(filepath.Join(dir, hostFile), saved, nodepb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	// The name is checked, so that a copy of a directory cannot act on the original's sandboxes.
+	real, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("skerry-%.6x", sha256.Sum256([]byte(real)))
+	group, ok := cgroup.Reopen(cgroup.Dirs{CPU: saved.CpuCgroup, Memory: saved.MemoryCgroup, PIDs: saved.PidsCgroup})
+	if ok && filepath.Base(saved.PidsCgroup) == name {
+		return group, nil
+	}
+	return cgroup.Find(name)
+}
+
+func (h *Host) path(names ...string) string {
+	return filepath.Join(append([]string{h.cfg.Dir}, names...)...)
+}
+
+// MemoryLimit returns the limit of the cgroup that holds all instances, if it has one.
+func (h *Host) MemoryLimit() (bytes int64, ok bool) { return h.group.MemoryLimit() }
+
+// Close waits for teardowns, and lets go of the directory. Instances that were
+// not destroyed keep running.
+func (h *Host) Close() {
+	h.teardowns.Wait()
+	if h.hub != nil {
+		h.hub.Close()
+	}
+	for _, f := range []*os.File{h.guest, h.root, h.lock} {
+		if f != nil {
+			f.Close()
+		}
+	}
+}
+
+// Purge ends every sandbox of the node in dir, which must not be running, and
+// removes their files, cgroups and network. Snapshots of templates stay.
+func Purge(ctx context.Context, dir string) error {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(dir, hostFile)); errors.Is(err, os.ErrNotExist) {
+		return nil // no node has got far enough to leave anything
+	}
+	held, err := lock(dir)
+	if err != nil {
+		return err
+	}
+	defer held.Close()
+	group, err := findGroup(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(group.Destroy(ctx), netns.Unpin(filepath.Join(dir, hubFile)), os.RemoveAll(filepath.Join(dir, machinesDir)))
+}

@@ -1,0 +1,245 @@
+package instance
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/link"
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/ids"
+)
+
+const (
+	// runtimeMemoryMB is allowed on top of a template's memory, for the runtime itself.
+	runtimeMemoryMB = 64
+	// maxTasks bounds the host threads of one machine.
+	maxTasks = 8192
+
+	teardownTimeout = 30 * time.Second
+	maxGuestHeaders = 64 << 10
+)
+
+// An Instance is a running machine. It is safe for concurrent use.
+type Instance struct {
+	host    *Host
+	id      string
+	shape   *directorypb.Shape
+	group   *cgroup.Group
+	slot    *network.Slot   // nil until made
+	machine machine.Machine // nil until started
+
+	dialer    *link.Dialer
+	transport *http.Transport
+	control   guestpb.ControlClient
+	destroy   sync.Once
+}
+
+// Priority says who is waiting for a restore.
+type Priority bool
+
+// The priorities.
+const (
+	// ForUser restores as fast as possible.
+	ForUser Priority = false
+	// ForPool yields the CPU to running sandboxes, and also warms the copy up.
+	ForPool Priority = true
+)
+
+// Restore starts a copy of a snapshot, with the right time and randomness of its own.
+func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
+	return h.start(ctx, snapshot.Shape, func(in *Instance) error {
+		if priority == ForPool {
+			if err := in.group.SetIdle(true); err != nil {
+				return err
+			}
+		}
+		m, err := h.cfg.Runtime.Restore(ctx, in.spec(), snapshot.Dir)
+		if err != nil {
+			return err
+		}
+		in.attach(m)
+		seed := make([]byte, 32)
+		rand.Read(seed)
+		err = in.await(ctx, func(ctx context.Context) error {
+			_, err := in.control.Refresh(ctx, &guestpb.RefreshRequest{Seed: seed, Now: timestamppb.Now(), WarmUp: priority == ForPool})
+			return err
+		})
+		if err == nil && priority == ForPool {
+			err = in.group.SetIdle(false)
+		}
+		return err
+	})
+}
+
+// start makes what a machine needs, and undoes it all if launch fails.
+func (h *Host) start(ctx context.Context, shape *directorypb.Shape, launch func(*Instance) error) (_ *Instance, err error) {
+	in := h.newInstance(ids.Random())
+	in.shape = shape
+	defer func() {
+		if err != nil {
+			if in.group.OOMKilled() {
+				err = fmt.Errorf("%d MB is too little memory to start in: %w", shape.MemoryMb, err)
+			}
+			in.Destroy()
+		}
+	}()
+	if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
+		return nil, err
+	}
+	limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: int64(shape.MemoryMb+runtimeMemoryMB) << 20, Tasks: maxTasks}
+	if err := in.group.Create(limits); err != nil {
+		return nil, err
+	}
+	if in.slot, err = h.hub.NewSlot(); err != nil {
+		return nil, err
+	}
+	if err := launch(in); err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+func (h *Host) newInstance(id string) *Instance {
+	return &Instance{host: h, id: id, group: h.group.Child(id)}
+}
+
+func (in *Instance) dir() string { return in.host.path(machinesDir, in.id) }
+
+func (in *Instance) spec() machine.Spec {
+	held := func(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
+	return machine.Spec{
+		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot,
+		Shape: machine.Shape{
+			RootImage: held(in.host.root), GuestImage: held(in.host.guest),
+			CPUs: int(in.shape.Cpus), MemoryMB: int(in.shape.MemoryMb), DiskMB: int(in.shape.DiskMb),
+		},
+	}
+}
+
+func (in *Instance) attach(m machine.Machine) {
+	in.machine = m
+	in.dialer = link.NewDialer(func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
+	in.transport = &http.Transport{
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return in.dialer.DialContext(ctx) },
+		MaxIdleConnsPerHost:    4,
+		MaxResponseHeaderBytes: maxGuestHeaders,
+		ResponseHeaderTimeout:  10 * time.Minute,
+		DisableCompression:     true,
+	}
+	in.control = guestpb.NewControlClient(guestClient{in.transport}, "http://guest",
+		connect.WithReadMaxBytes(maxGuestHeaders), connect.WithAcceptCompression("gzip", nil, nil))
+}
+
+// guestClient is an http.Client that follows no redirects.
+type guestClient struct{ *http.Transport }
+
+func (c guestClient) Do(r *http.Request) (*http.Response, error) { return c.RoundTrip(r) }
+
+// await makes a control call, again until the daemon is there to answer it.
+func (in *Instance) await(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case <-in.Done():
+			cancel(fmt.Errorf("%w: %s", machine.ErrGone, in.machine.Console()))
+		case <-ctx.Done():
+		}
+	}()
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		err := call(ctx)
+		if err == nil || connect.IsWireError(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("the guest daemon did not answer: %w (%w)", context.Cause(ctx), err)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Init tells the guest whose sandbox it is.
+func (in *Instance) Init(ctx context.Context, req *guestpb.InitRequest) error {
+	return in.await(ctx, func(ctx context.Context) error {
+		_, err := in.control.Init(ctx, req)
+		return err
+	})
+}
+
+// Guest returns the transport to the guest daemon. Nothing that it returns is to be trusted.
+func (in *Instance) Guest() http.RoundTripper { return in.transport }
+
+// MemoryMB returns how much of the host's memory the instance uses now.
+func (in *Instance) MemoryMB() int64 {
+	bytes, _ := in.group.MemoryBytes() // zero once it is gone
+	return bytes >> 20
+}
+
+// PIDs returns the instance's host processes.
+func (in *Instance) PIDs() []int { return in.group.PIDs() }
+
+// Done is closed once the machine has ended.
+func (in *Instance) Done() <-chan struct{} { return in.machine.Done() }
+
+// Cause says, for its user, why the machine ended by itself. Call it before Destroy.
+func (in *Instance) Cause() string {
+	if in.group.OOMKilled() {
+		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.shape.MemoryMb)
+	}
+	in.host.cfg.Logger.Warn("a machine ended by itself", "machine", in.id, "console", in.machine.Console())
+	return "its kernel or its first process ended"
+}
+
+// Detach closes the connections to an instance that is to keep running.
+func (in *Instance) Detach() {
+	in.dialer.Close()
+	in.transport.CloseIdleConnections()
+}
+
+// Destroy ends the instance and cuts its connections. What it held on the host
+// is freed in the background.
+func (in *Instance) Destroy() {
+	in.destroy.Do(func() {
+		if in.machine != nil {
+			in.machine.Destroy()
+			in.Detach()
+		}
+		in.host.teardowns.Go(in.teardown)
+	})
+}
+
+func (in *Instance) teardown() {
+	ctx, cancel := context.WithTimeout(context.Background(), teardownTimeout)
+	defer cancel()
+	if in.machine != nil {
+		select {
+		case <-in.Done():
+		case <-ctx.Done():
+		}
+	}
+	err := in.group.Destroy(ctx)
+	if err == nil {
+		if in.slot != nil {
+			in.slot.Remove()
+		}
+		err = os.RemoveAll(in.dir())
+	}
+	if err != nil {
+		in.host.cfg.Logger.Error("tearing down a machine; the next start tries again", "machine", in.id, "error", err)
+	}
+}

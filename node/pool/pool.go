@@ -1,0 +1,228 @@
+// Package pool turns templates into instances. It snapshots each template once,
+// and keeps restored copies ready so that a create does not have to wait for one.
+// An instance that leaves the pool never comes back.
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+const (
+	restoreTimeout = 30 * time.Second
+	// After maxFailures restores in a row, the snapshot itself is suspected.
+	maxFailures = 3
+)
+
+// Config describes a Pool.
+type Config struct {
+	Host *instance.Host
+	// ReserveMB is the least that a sandbox counts for, up to its own limit.
+	ReserveMB int64
+	// Changed is called when Stock has changed. It must not block.
+	Changed func()
+	Logger  *slog.Logger
+}
+
+// A Pool is safe for concurrent use.
+type Pool struct {
+	cfg      Config
+	wake     chan struct{}
+	restores chan struct{} // a token for each restore that a user waits for
+
+	mu        sync.Mutex
+	shelves   map[string]*shelf
+	budgetMB  int64
+	waiting   int // users in Restore
+	lastTaken time.Time
+	untidy    bool // the disk may hold snapshots that no template needs
+}
+
+// A shelf is one template's part of the pool.
+type shelf struct {
+	template *directorypb.Template
+	snapshot *instance.Snapshot   // nil until it is made
+	warm     []*instance.Instance // oldest first
+	filling  int
+	failures int
+	retryAt  time.Time
+}
+
+// New returns an empty Pool. Run fills it.
+func New(cfg Config) *Pool {
+	// Restores are bound by CPU. More at once would make all of them late.
+	return &Pool{cfg: cfg, wake: make(chan struct{}, 1), restores: make(chan struct{}, runtime.NumCPU()+1)}
+}
+
+// SetTemplates replaces the catalogue.
+func (p *Pool) SetTemplates(templates []*directorypb.Template) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.shelves
+	p.shelves = map[string]*shelf{}
+	for _, template := range templates {
+		s := old[template.Id]
+		if s != nil && proto.Equal(s.template.Shape, template.Shape) {
+			delete(old, template.Id)
+		} else {
+			s, p.untidy = &shelf{}, true
+		}
+		s.template = template
+		p.shelves[template.Id] = s
+	}
+	for _, s := range old {
+		s.trim(0)
+		p.untidy = true
+	}
+	p.nudge()
+}
+
+// SetBudget says how much memory warm instances may take.
+func (p *Pool) SetBudget(mb int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if mb != p.budgetMB {
+		p.budgetMB = mb
+		p.nudge()
+	}
+}
+
+// Stock describes the templates that can be started now.
+func (p *Pool) Stock() map[string]*nodepb.Stock {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stock := make(map[string]*nodepb.Stock, len(p.shelves))
+	for id, s := range p.shelves {
+		if s.snapshot != nil {
+			stock[id] = &nodepb.Stock{Warm: uint32(len(s.warm)), CostMb: p.costMB(s)}
+		}
+	}
+	return stock
+}
+
+func (p *Pool) costMB(s *shelf) int64 {
+	return max(s.snapshot.MemoryMB, min(p.cfg.ReserveMB, int64(s.template.Shape.MemoryMb)))
+}
+
+// MemoryMB estimates what the warm instances really use.
+func (p *Pool) MemoryMB() (total int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.shelves {
+		if s.snapshot != nil {
+			total += int64(len(s.warm)) * s.snapshot.MemoryMB
+		}
+	}
+	return total
+}
+
+// Take returns a warm instance, or nil if there is none.
+func (p *Pool) Take(template string) *instance.Instance {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.shelves[template]
+	if s == nil {
+		return nil
+	}
+	s.dropDead()
+	if len(s.warm) == 0 {
+		return nil
+	}
+	in := s.warm[0]
+	s.warm = slices.Delete(s.warm, 0, 1)
+	p.lastTaken = time.Now()
+	p.nudge()
+	return in
+}
+
+// Restore makes an instance for a user who is waiting, ahead of any refill.
+func (p *Pool) Restore(ctx context.Context, template string) (*instance.Instance, error) {
+	p.addWaiting(1)
+	defer p.addWaiting(-1)
+	select {
+	case p.restores <- struct{}{}:
+		defer func() { <-p.restores }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+
+	p.mu.Lock()
+	s := p.shelves[template]
+	if s == nil || s.snapshot == nil {
+		p.mu.Unlock()
+		return nil, fmt.Errorf("template %s is being prepared again", template)
+	}
+	snapshot := s.snapshot
+	p.mu.Unlock()
+	return p.restore(ctx, s, snapshot, instance.ForUser)
+}
+
+func (p *Pool) addWaiting(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiting += n
+	p.nudge()
+}
+
+func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapshot, priority instance.Priority) (*instance.Instance, error) {
+	ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
+	defer cancel()
+	in, err := p.cfg.Host.Restore(ctx, snapshot, priority)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case err == nil:
+		s.failures = 0
+	case ctx.Err() == nil: // a busy host or a caller who left says nothing of the snapshot
+		p.cfg.Logger.Error("restoring a template", "template", s.template.Id, "error", err)
+		s.retryAt = time.Now().Add(time.Second)
+		if s.failures++; s.failures >= maxFailures && s.snapshot == snapshot {
+			s.trim(0)
+			s.snapshot, s.failures = nil, 0
+			err = errors.Join(err, snapshot.Discard())
+			p.cfg.Changed()
+		}
+	}
+	return in, err
+}
+
+func (p *Pool) nudge() {
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// trim destroys the warm instances beyond the first n.
+func (s *shelf) trim(n int) {
+	for len(s.warm) > n {
+		last := len(s.warm) - 1
+		s.warm[last].Destroy()
+		s.warm = slices.Delete(s.warm, last, last+1)
+	}
+}
+
+func (s *shelf) dropDead() {
+	s.warm = slices.DeleteFunc(s.warm, func(in *instance.Instance) bool {
+		select {
+		case <-in.Done():
+			in.Destroy()
+			return true
+		default:
+			return false
+		}
+	})
+}

@@ -1,0 +1,190 @@
+package pool
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"skerry.dev/skerry/node/instance"
+)
+
+const (
+	snapshotTimeout = 2 * time.Minute
+	snapshotRetry   = 10 * time.Second
+	// A pool that is at least half full waits for calm before it refills, so
+	// that a new sandbox's first call has the CPU to itself.
+	calm = 50 * time.Millisecond
+)
+
+// Run prepares templates and refills the pool until ctx ends, and then empties it.
+func (p *Pool) Run(ctx context.Context) {
+	var jobs sync.WaitGroup
+	r := &refiller{Pool: p, ctx: ctx, jobs: &jobs}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			jobs.Wait()
+			p.SetTemplates(nil)
+			return
+		case <-p.wake:
+		case <-timer.C:
+		}
+		timer.Reset(r.step())
+	}
+}
+
+type refiller struct {
+	*Pool
+	ctx  context.Context
+	jobs *sync.WaitGroup
+
+	// Guarded by Pool.mu.
+	preparing bool
+	filling   int
+}
+
+// step starts what can be started, and says when to look again.
+func (r *refiller) step() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	spareMB := r.shrink()
+	r.prepareNext(now)
+
+	// Refills leave most CPUs, and all of them while a user waits for a restore.
+	for r.waiting == 0 && r.filling < max(1, runtime.NumCPU()/4) {
+		s := r.emptiest(now, spareMB)
+		if s == nil {
+			break
+		}
+		if wait := calm - now.Sub(r.lastTaken); wait > 0 && s.fullness() >= 0.5 {
+			return wait
+		}
+		spareMB -= r.costMB(s)
+		s.filling++
+		r.filling++
+		snapshot := s.snapshot
+		r.jobs.Go(func() { r.fill(s, snapshot) })
+	}
+	return time.Second
+}
+
+// shrink brings the pool within its sizes and its budget, and returns what is
+// left of the budget.
+func (r *refiller) shrink() (spareMB int64) {
+	spareMB = r.budgetMB
+	for _, s := range r.shelves {
+		if s.snapshot != nil {
+			s.dropDead()
+			s.trim(int(s.template.PoolSize))
+			spareMB -= int64(len(s.warm)+s.filling) * r.costMB(s)
+		}
+	}
+	for _, s := range r.shelves {
+		for spareMB < 0 && len(s.warm) > 0 {
+			s.trim(len(s.warm) - 1)
+			spareMB += r.costMB(s)
+		}
+	}
+	return spareMB
+}
+
+func (s *shelf) fullness() float64 {
+	if s.template.PoolSize == 0 {
+		return 1
+	}
+	return float64(len(s.warm)+s.filling) / float64(s.template.PoolSize)
+}
+
+// emptiest returns the shelf most in need of an instance that fits, or nil.
+func (r *refiller) emptiest(now time.Time, spareMB int64) (found *shelf) {
+	for _, s := range r.shelves {
+		wanted := s.snapshot != nil && s.fullness() < 1 && now.After(s.retryAt) && r.costMB(s) <= spareMB
+		if wanted && (found == nil || s.fullness() < found.fullness()) {
+			found = s
+		}
+	}
+	return found
+}
+
+func (r *refiller) fill(s *shelf, snapshot *instance.Snapshot) {
+	in, err := r.restore(r.ctx, s, snapshot, instance.ForPool)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.nudge()
+	s.filling--
+	r.filling--
+	if err != nil {
+		return
+	}
+	if r.shelves[s.template.Id] != s || s.snapshot != snapshot {
+		in.Destroy() // the template changed meanwhile
+		return
+	}
+	s.warm = append(s.warm, in)
+	r.cfg.Changed()
+}
+
+// prepareNext starts on one template that lacks a snapshot. One at a time is
+// enough, and templates of the same shape then share theirs.
+func (r *refiller) prepareNext(now time.Time) {
+	if r.preparing {
+		return
+	}
+	if r.untidy {
+		r.untidy = false
+		keep := map[string]bool{}
+		for _, s := range r.shelves {
+			keep[r.cfg.Host.SnapshotName(s.template.Shape)] = true
+		}
+		r.background(func() {
+			if err := r.cfg.Host.PruneSnapshots(keep); err != nil {
+				r.cfg.Logger.Error("removing old snapshots", "error", err)
+			}
+		})
+		return
+	}
+	for _, s := range r.shelves {
+		if s.snapshot == nil && now.After(s.retryAt) {
+			r.background(func() { r.prepare(s) })
+			return
+		}
+	}
+}
+
+// background runs a job on the snapshots, with preparing set until it ends.
+func (r *refiller) background(job func()) {
+	r.preparing = true
+	r.jobs.Go(func() {
+		job()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.preparing = false
+		r.nudge()
+	})
+}
+
+func (r *refiller) prepare(s *shelf) {
+	r.mu.Lock()
+	template := s.template
+	r.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(r.ctx, snapshotTimeout)
+	defer cancel()
+	began := time.Now()
+	snapshot, err := r.cfg.Host.Snapshot(ctx, template.Shape)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		r.cfg.Logger.Error("preparing a template", "template", template.Id, "error", err)
+		s.retryAt = time.Now().Add(snapshotRetry)
+		return
+	}
+	r.cfg.Logger.Info("template is ready", "template", template.Id, "memory_mb", snapshot.MemoryMB, "took", time.Since(began))
+	s.snapshot = snapshot
+	r.cfg.Changed()
+}

@@ -1,0 +1,89 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/relay"
+)
+
+// maxRequests bounds the requests in flight to one sandbox.
+const maxRequests = 512
+
+// ServeHTTP carries a request from a gateway, which has checked its token, to a guest.
+func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	id := r.Header.Get(nodepb.HeaderSandbox)
+	if id == "" && r.URL.Path == nodepb.PingPath {
+		w.WriteHeader(http.StatusNoContent)
+		return
+	}
+	if api.ServicePort(r.URL.Path) == "" {
+		api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path).Write(w)
+		return
+	}
+	epoch, _ := strconv.ParseUint(r.Header.Get(nodepb.HeaderEpoch), 10, 64) // no sandbox has epoch 0
+	s := a.use(id, epoch, r.URL.Path != "/health")
+	if s == nil {
+		a.gone(w, id)
+		return
+	}
+	defer s.requests.Add(-1)
+	if s.requests.Add(1) > maxRequests {
+		api.Errorf(http.StatusTooManyRequests, "a sandbox takes at most %d requests at once; close some streams", maxRequests).Write(w)
+		return
+	}
+
+	resp, err := s.roundTrip(r.Context(), relay.Request(w, r, "http", "guest"))
+	switch {
+	case err == nil:
+		relay.Respond(w, resp)
+	case s.ctx.Err() != nil && a.ctx.Err() == nil:
+		a.gone(w, id)
+	default:
+		api.Errorf(http.StatusServiceUnavailable, "the sandbox's daemon did not answer: %v", err).Write(w)
+	}
+}
+
+// use returns the sandbox of that epoch, or nil. proof says that the request
+// shows that a client has the sandbox; anybody can ask for its health.
+func (a *agent) use(id string, epoch uint64, proof bool) *sandbox {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := a.sandboxes[id]
+	if s == nil || s.place.Epoch != epoch {
+		return nil
+	}
+	s.used = s.used || proof
+	return s
+}
+
+func (a *agent) gone(w http.ResponseWriter, id string) {
+	a.mu.Lock()
+	end, _ := a.ended.Peek(id)
+	a.mu.Unlock()
+	w.Header().Set(nodepb.HeaderGone, "true")
+	api.SandboxGone(id, end.reason).Write(w)
+}
+
+func (s *sandbox) roundTrip(ctx context.Context, req *http.Request) (*http.Response, error) {
+	select {
+	case <-s.running:
+	case <-s.ctx.Done():
+		return nil, s.ctx.Err()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if err := s.init(ctx); err != nil {
+		return nil, err
+	}
+	resp, err := s.instance.Guest().RoundTrip(req)
+	if err == nil && (resp.StatusCode < 200 || resp.StatusCode > 599) {
+		return nil, errors.Join(fmt.Errorf("it sent status %d", resp.StatusCode), resp.Body.Close())
+	}
+	return resp, err
+}
