@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -38,7 +37,7 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	resp, err := s.roundTrip(r.Context(), relay.Request(w, r, "http", "guest"))
+	resp, err := s.roundTrip(relay.Request(r.Context(), w, r, "http", "guest")) //nolint:bodyclose // Respond closes it
 	switch {
 	case err == nil:
 		relay.Respond(w, resp)
@@ -70,7 +69,8 @@ func (a *agent) gone(w http.ResponseWriter, id string) {
 	api.SandboxGone(id, end.reason).Write(w)
 }
 
-func (s *sandbox) roundTrip(ctx context.Context, req *http.Request) (*http.Response, error) {
+func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {
+	ctx := req.Context()
 	select {
 	case <-s.running:
 	case <-s.ctx.Done():

@@ -32,13 +32,22 @@ const (
 	PoolMiss   = "miss"
 )
 
-// MetadataRegions is the metadata key that lists where a sandbox may be.
-const MetadataRegions = "skerry.regions"
+// Metadata keys that carry options.
+const (
+	MetadataRegions = "skerry.regions" // the only regions where the sandbox may be
+	MetadataDurable = "skerry.durable"
+)
 
 // The templates that ship.
 const (
 	TemplateBase        = "base"
 	TemplateInterpreter = "code-interpreter-v1"
+)
+
+// The states of a sandbox.
+const (
+	StateRunning = "running"
+	StatePaused  = "paused"
 )
 
 // EnvdVersion is the version of E2B's daemon whose features ours has. SDKs

@@ -3,6 +3,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -33,7 +34,7 @@ var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 //
 // Its body can be read while w is written to, and closing it does nothing: if
 // it could not be sent, another can be made from r.
-func Request(w http.ResponseWriter, r *http.Request, scheme, host string) *http.Request {
+func Request(ctx context.Context, w http.ResponseWriter, r *http.Request, scheme, host string) *http.Request {
 	header := make(http.Header, len(r.Header)+3)
 	copyHeaders(header, r.Header, requestHeaders)
 	for name, values := range r.Header {
@@ -52,7 +53,7 @@ func Request(w http.ResponseWriter, r *http.Request, scheme, host string) *http.
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 		out.Body = io.NopCloser(r.Body)
 	}
-	return out.WithContext(r.Context())
+	return out.WithContext(ctx)
 }
 
 // Respond sends resp to w as it arrives, and closes it. If resp breaks off, so

@@ -1,0 +1,238 @@
+package gateway
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"connectrpc.com/connect"
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/gateway/regions"
+	"skerry.dev/skerry/geo"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+const (
+	maxCreates    = 4096
+	createTimeout = 2 * time.Minute
+
+	// Default timeouts of the two generations of the API, in seconds.
+	defaultTimeoutV1 = 15
+	defaultTimeoutV2 = 300
+)
+
+func (g *gateway) create(c echo.Context) error {
+	req, candidates, err := g.readCreate(c)
+	if err != nil {
+		return err
+	}
+	select {
+	case g.creates <- struct{}{}:
+		defer func() { <-g.creates }()
+	default:
+		return api.Errorf(http.StatusTooManyRequests, "this gateway has %d creates in flight; try again", maxCreates)
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), createTimeout)
+	defer cancel()
+
+	var failures refusals
+	if req.Idempotency != nil && len(candidates) > 1 {
+		candidates = findRepeat(ctx, req, candidates, &failures)
+	}
+	region, reply, err := createInFirst(ctx, req, candidates, &failures)
+	if err != nil {
+		return err
+	}
+	if err := c.Request().Context().Err(); err != nil {
+		return err // nobody is left to give it to, so it is not confirmed
+	}
+	g.routes.remember(reply.Sandbox.Id, reply.Route)
+	region.Confirm(reply.Sandbox.Id)
+
+	pool := api.PoolMiss
+	if reply.FromPool {
+		pool = api.PoolHit
+	}
+	c.Response().Header().Set(api.HeaderPool, pool)
+	return g.respond(c, http.StatusCreated, region, reply.Sandbox)
+}
+
+// readCreate returns a checked request, and the regions to try, in order.
+func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*regions.Region, error) {
+	var body api.NewSandbox
+	if err := readJSON(c, &body); err != nil {
+		return nil, nil, err
+	}
+	if err := checkNewSandbox(&body, g.directory.Current().Templates); err != nil {
+		return nil, nil, err
+	}
+	fallback := int64(defaultTimeoutV1)
+	if strings.HasPrefix(c.Path(), "/v2/") {
+		fallback = defaultTimeoutV2
+	}
+	timeout, err := timeoutMs(body.Timeout, fallback, 1)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := c.Request()
+	req := &schedulerpb.CreateRequest{
+		Tenant: tenantOf(c), TemplateId: body.TemplateID, TimeoutMs: timeout, Metadata: body.Metadata, Env: body.EnvVars,
+		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass,
+	}
+	if req.Idempotency, err = g.idempotency(r.Header.Get(api.HeaderIdempotencyKey), &body); err != nil {
+		return nil, nil, err
+	}
+	from, err := g.locator.locate(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	allowed, err := g.allowedRegions(body.Metadata)
+	return req, geo.Rank(from, allowed), err
+}
+
+func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {
+	if key == "" {
+		return nil, nil
+	}
+	if len(key) > maxIdempotencyKey || !utf8.ValidString(key) {
+		return nil, badRequest("%s must be at most %d bytes of UTF-8", api.HeaderIdempotencyKey, maxIdempotencyKey)
+	}
+	// Keyed, since the digest is stored and envVars may hold guessable secrets.
+	mac := hmac.New(sha256.New, g.cfg.Credentials.TokenKey)
+	err := json.NewEncoder(mac).Encode(body)
+	return &schedulerpb.Idempotency{Key: key, Digest: mac.Sum(nil)}, err
+}
+
+func (g *gateway) allowedRegions(metadata map[string]string) ([]*regions.Region, error) {
+	list, ok := metadata[api.MetadataRegions]
+	if !ok {
+		return g.regions.All(), nil
+	}
+	var allowed []*regions.Region
+	for name := range strings.SplitSeq(list, ",") {
+		region := g.regions.Get(strings.ToLower(strings.TrimSpace(name)))
+		if region == nil {
+			var known []string
+			for _, r := range g.regions.All() {
+				known = append(known, r.Name())
+			}
+			return nil, badRequest("%s names %.80q, which is not a region; the regions are %s", api.MetadataRegions, name, strings.Join(known, ", "))
+		}
+		if !slices.Contains(allowed, region) {
+			allowed = append(allowed, region)
+		}
+	}
+	return allowed, nil
+}
+
+// createInFirst tries the healthy regions in order, and then the others: one
+// that has just come back is better than a refusal.
+func createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked []*regions.Region, failures *refusals) (*regions.Region, *schedulerpb.CreateResponse, error) {
+	var healthy, unhealthy []*regions.Region
+	for _, region := range ranked {
+		if region.Healthy() {
+			healthy = append(healthy, region)
+		} else {
+			unhealthy = append(unhealthy, region)
+		}
+	}
+	for i, region := range append(healthy, unhealthy...) {
+		patience := regions.Hasty
+		last := i == len(ranked)-1
+		if last || i == len(healthy)-1 {
+			patience.Election = regions.Patient.Election
+		}
+		// Each region gets an ID of its own, so what a silent one makes later is nobody's.
+		req.Id, req.LastResort = ids.NewSandbox(region.Name()), last || i == len(healthy)-1
+		reply, err := regions.Call(ctx, region, patience, req, schedulerpb.SchedulerClient.Create)
+		switch code := connect.CodeOf(err); {
+		case err == nil:
+			return region, reply, nil
+		case code == connect.CodeFailedPrecondition:
+			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", reasonOf(err))
+		case code == connect.CodeAlreadyExists:
+			return nil, nil, api.Errorf(http.StatusConflict, "%s", reasonOf(err))
+		case errors.Is(ctx.Err(), context.Canceled):
+			return nil, nil, ctx.Err()
+		}
+		failures.add(region, err)
+	}
+	return nil, nil, failures.asError()
+}
+
+// findRepeat asks every candidate that may be up for the request's key. If one
+// has it, that is the only candidate left: the create there returns the first
+// sandbox. Those that do not answer are dropped, having cost their time once.
+func findRepeat(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*regions.Region, failures *refusals) []*regions.Region {
+	found, errs := make([]*schedulerpb.Sandbox, len(candidates)), make([]error, len(candidates))
+	find := &schedulerpb.FindByKeyRequest{Tenant: req.Tenant, Key: req.Idempotency.Key}
+	var wg sync.WaitGroup
+	for i, region := range candidates {
+		if region.Healthy() || region.Leader() != "" {
+			wg.Go(func() {
+				found[i], errs[i] = regions.Call(ctx, region, regions.Hasty, find, schedulerpb.SchedulerClient.FindByKey)
+			})
+		}
+	}
+	wg.Wait()
+
+	var holder, rest []*regions.Region
+	for i, region := range candidates {
+		switch {
+		case found[i].GetConfirmed() || found[i] != nil && slices.Contains(region.Confirming(), found[i].Id):
+			return candidates[i : i+1] // the one that a client was given
+		case found[i] != nil && holder == nil:
+			holder = candidates[i : i+1]
+		case errors.As(errs[i], new(regions.DownError)):
+			failures.add(region, errs[i])
+		default:
+			rest = append(rest, region)
+		}
+	}
+	if holder != nil {
+		return holder
+	}
+	return rest
+}
+
+// refusals are the reasons why regions did not take a sandbox.
+type refusals struct {
+	reasons []string
+	busy    bool // some region will have room soon
+}
+
+func (f *refusals) add(region *regions.Region, err error) {
+	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), reasonOf(err)))
+	f.busy = f.busy || connect.CodeOf(err) == connect.CodeResourceExhausted
+}
+
+func (f *refusals) asError() *api.Error {
+	if len(f.reasons) == 0 {
+		return api.Errorf(http.StatusServiceUnavailable, "no region has joined this deployment yet")
+	}
+	status := http.StatusServiceUnavailable
+	if f.busy {
+		status = http.StatusTooManyRequests
+	}
+	return api.Errorf(status, "no region can take the sandbox now; try again. %s", strings.Join(f.reasons, "; "))
+}
+
+// reasonOf returns an error's text without its RPC code.
+func reasonOf(err error) string {
+	if rpc := new(connect.Error); errors.As(err, &rpc) {
+		return rpc.Message()
+	}
+	return err.Error()
+}

@@ -1,0 +1,162 @@
+package gateway
+
+import (
+	"context"
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/gateway/regions"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// The most sandboxes on a page. Clients of the first generation do not page.
+const (
+	maxPageV1 = 1000
+	maxPageV2 = 100
+)
+
+// list merges a page from every region.
+func (g *gateway) list(c echo.Context) error {
+	req, limit, err := readList(c)
+	if err != nil {
+		return err
+	}
+	list := []api.Sandbox{}
+	if running, err := wantsRunning(c.QueryParams()["state"]); err != nil {
+		return err
+	} else if !running {
+		return c.JSON(http.StatusOK, list)
+	}
+	req.Limit = uint32(limit) + 1 // one more shows whether there is a next page
+
+	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
+	defer cancel()
+	all := g.regions.All()
+	pages, errs := make([]*schedulerpb.ListResponse, len(all)), make([]error, len(all))
+	var wg sync.WaitGroup
+	for i, region := range all {
+		req := proto.CloneOf(req)
+		req.Confirming = region.Confirming()
+		wg.Go(func() {
+			pages[i], errs[i] = regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.List)
+		})
+	}
+	wg.Wait()
+
+	var merged []*schedulerpb.Sandbox
+	var missing []string
+	var failures refusals
+	for i, region := range all {
+		if errs[i] != nil {
+			missing = append(missing, region.Name())
+			failures.add(region, errs[i])
+		}
+		merged = append(merged, pages[i].GetSandboxes()...)
+	}
+	if len(missing) > 0 && len(missing) == len(all) {
+		return api.Errorf(http.StatusServiceUnavailable, "no region is available; try again. %s", strings.Join(failures.reasons, "; "))
+	} else if len(missing) > 0 {
+		c.Response().Header().Set(api.HeaderMissingRegions, strings.Join(missing, ","))
+	}
+	slices.SortFunc(merged, schedulerpb.CompareStart)
+	if !req.Ascending {
+		slices.Reverse(merged)
+	}
+	if len(merged) > limit {
+		merged = merged[:limit]
+		token, err := proto.Marshal(&schedulerpb.Position{StartedUnixMs: merged[limit-1].StartedUnixMs, Id: merged[limit-1].Id})
+		if err != nil {
+			return err
+		}
+		c.Response().Header().Set(api.HeaderNextToken, base64.RawURLEncoding.EncodeToString(token))
+	}
+	for _, sandbox := range merged {
+		list = append(list, describe(sandbox))
+	}
+	return c.JSON(http.StatusOK, list)
+}
+
+func readList(c echo.Context) (req *schedulerpb.ListRequest, limit int, err error) {
+	req = &schedulerpb.ListRequest{Tenant: tenantOf(c), TemplateId: c.QueryParam("template")}
+	if !utf8.ValidString(req.TemplateId) {
+		return nil, 0, badRequest("template is not valid UTF-8")
+	}
+	limit = maxPageV1
+	if strings.HasPrefix(c.Path(), "/v2/") {
+		limit = maxPageV2
+	}
+	if text := c.QueryParam("limit"); text != "" {
+		most := limit
+		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > most {
+			return nil, 0, badRequest("limit must be from 1 to %d", most)
+		}
+	}
+	if text := c.QueryParam("nextToken"); text != "" {
+		req.After = &schedulerpb.Position{}
+		if token, err := base64.RawURLEncoding.DecodeString(text); err != nil || proto.Unmarshal(token, req.After) != nil || req.After.Id == "" {
+			return nil, 0, badRequest("nextToken is not one that %s gave", api.HeaderNextToken)
+		}
+	}
+	if text := c.QueryParam("startedAfter"); text != "" {
+		after, err := time.Parse(time.RFC3339, text)
+		if err != nil {
+			return nil, 0, badRequest("startedAfter must be an RFC 3339 time, such as 2026-01-31T12:00:00Z")
+		}
+		req.StartedAfterUnixMs = after.UnixMilli()
+	}
+	order := c.QueryParam("order")
+	if req.Ascending = order == "asc"; !req.Ascending && order != "desc" && order != "" {
+		return nil, 0, badRequest("order must be asc or desc")
+	}
+	req.Metadata, err = parseMetadataFilter(c.QueryParam("metadata"))
+	return req, limit, err
+}
+
+func wantsRunning(params []string) (running bool, err error) {
+	states := strings.Join(params, ",")
+	if states == "" {
+		return true, nil
+	}
+	for state := range strings.SplitSeq(states, ",") {
+		if state != api.StateRunning && state != api.StatePaused {
+			return false, badRequest("state must be %s or %s, not %.80q", api.StateRunning, api.StatePaused, state)
+		}
+		running = running || state == api.StateRunning
+	}
+	return running, nil
+}
+
+// parseMetadataFilter reads a query string whose keys and values SDKs have
+// escaped once more.
+func parseMetadataFilter(text string) (map[string]string, error) {
+	pairs, err := url.ParseQuery(text)
+	if err != nil {
+		return nil, badRequest("metadata must be a query string, such as user=ada&app=prod: %v", err)
+	}
+	unescape := func(s string) string {
+		if plain, err := url.PathUnescape(s); err == nil {
+			return plain
+		}
+		return s // written by hand, with a bare percent sign
+	}
+	filter := map[string]string{}
+	for key, values := range pairs {
+		key, value := unescape(key), unescape(values[0])
+		if !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return nil, badRequest("metadata is not valid UTF-8")
+		}
+		filter[key] = value
+	}
+	return filter, nil
+}
