@@ -29,10 +29,10 @@ var rootCapabilities = []string{
 
 // writeBundle makes spec.Dir an OCI bundle that runs args.
 //
-// Both filesystems are erofs images that gVisor reads itself, so there is no
-// gofer process and the sandbox can open no host file.
+// Both filesystems are erofs images that gVisor reads itself, so the sandbox
+// can open no host file.
 func writeBundle(spec machine.Spec, args []string) error {
-	root := filepath.Join(spec.Dir, "root") // required by the format, and unused
+	root := filepath.Join(spec.Dir, "root") // stays empty
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err
 	}
@@ -49,6 +49,8 @@ func writeBundle(spec machine.Spec, args []string) error {
 		},
 		Mounts: []specs.Mount{
 			{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
+			// runsc gives the writable layer its file only if it also starts a gofer.
+			{Destination: "/dev/.empty", Type: "bind", Source: root, Options: []string{"ro"}},
 			{Destination: "/dev/shm", Type: "tmpfs", Options: []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}},
 		},
 		Process: &specs.Process{

@@ -138,9 +138,11 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 		"--panic-log", filepath.Join(spec.Dir, logFile),
 		"--ignore-cgroups", // the node sets the limits, in the same way for every runtime
 		"--host-settings=ignore",
+		"--overlay2=root:dir=" + spec.Dir,
+		"--gofer-network-namespace=new",    // the default leaves a mount behind
 		"--restore-spec-validation=ignore", // paths differ between copies; the node compares shapes
-		"--allow-suid",           // for sudo
-		"--in-sandbox-cgroup=v2", // the daemon keeps each command's processes in a cgroup
+		"--allow-suid",                     // for sudo
+		"--in-sandbox-cgroup=v2",           // the daemon keeps each command's processes in a cgroup
 	}
 	cmd := exec.CommandContext(ctx, r.runsc, append(append(flags, args...), spec.ID)...)
 	cmd.Dir = spec.Dir
