@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"maps"
 	"net/http"
@@ -33,8 +32,6 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 	switch {
 	case errors.Is(err, directory.ErrUnreachable):
 		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
-	case connect.CodeOf(err) == connect.CodeNotFound:
-		return api.Errorf(http.StatusNotFound, "%s", reasonOf(err))
 	case connect.CodeOf(err) == connect.CodeFailedPrecondition:
 		return api.Errorf(http.StatusConflict, "%s", reasonOf(err))
 	}
@@ -67,7 +64,12 @@ func (g *gateway) createKey(c echo.Context) error {
 	}
 	random := make([]byte, 20)
 	rand.Read(random)
-	secret := "e2b_" + hex.EncodeToString(random) // some SDK versions insist on this form
+	secret := cmp.Or(body.Secret, api.FormatKey(random))
+	if !api.KeyPattern.MatchString(secret) {
+		return badRequest("key must be e2b_ and 40 random hex digits; leave it out to have one made")
+	} else if g.directory.Current().Keys[directorypb.HashKey(secret)] != nil {
+		return api.Errorf(http.StatusConflict, "that key exists already")
+	}
 	key := &directorypb.Key{
 		Id: ids.Random(), Tenant: cmp.Or(body.Tenant, api.DefaultTenant), Name: body.Name,
 		Sha256: directorypb.HashKey(secret), Hint: secret[len(secret)-4:], CreatedUnixMs: time.Now().UnixMilli(),
@@ -81,8 +83,13 @@ func (g *gateway) createKey(c echo.Context) error {
 }
 
 func (g *gateway) revokeKey(c echo.Context) error {
-	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_RevokeKeyId{RevokeKeyId: c.Param("id")}}); err != nil {
+	id := c.Param("id")
+	known := slices.ContainsFunc(listOf(g.directory.Current().Keys, describeKey), func(k api.Key) bool { return k.ID == id })
+	// Sent even if unknown here, since another gateway may have just made the key.
+	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_RevokeKeyId{RevokeKeyId: id}}); err != nil {
 		return err
+	} else if !known {
+		return api.Errorf(http.StatusNotFound, "no key has the ID %.80q; `skerry keys list` shows them", id)
 	}
 	return c.NoContent(http.StatusNoContent)
 }
@@ -116,6 +123,14 @@ func describeTemplate(t *directorypb.Template) api.Template {
 
 func (g *gateway) listTemplates(c echo.Context) error {
 	return c.JSON(http.StatusOK, listOf(g.directory.Current().Templates, describeTemplate))
+}
+
+func (g *gateway) getTemplate(c echo.Context) error {
+	template := g.directory.Current().Templates[c.Param("id")]
+	if template == nil {
+		return api.Errorf(http.StatusNotFound, "template %.80q was not found; `skerry templates list` shows them", c.Param("id"))
+	}
+	return c.JSON(http.StatusOK, describeTemplate(template))
 }
 
 func (g *gateway) putTemplate(c echo.Context) error {

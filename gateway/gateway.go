@@ -129,6 +129,7 @@ func (g *gateway) handler() http.Handler {
 	e.GET("/admin/tenants", g.listTenants, g.requireAdmin)
 	e.PUT("/admin/tenants/:id", g.putTenant, g.requireAdmin)
 	e.GET("/admin/templates", g.listTemplates, g.requireAdmin)
+	e.GET("/admin/templates/:id", g.getTemplate, g.requireAdmin)
 	e.PUT("/admin/templates/:id", g.putTemplate, g.requireAdmin)
 
 	// Calls into sandboxes bypass echo, so that nothing wraps or buffers them.

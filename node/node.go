@@ -82,6 +82,9 @@ type agent struct {
 // Run in the same directory adopts them.
 func Run(ctx context.Context, cfg Config) error {
 	cfg.ReserveMB = cmp.Or(cfg.ReserveMB, DefaultReserveMB)
+	if cfg.MemoryMB < 0 || cfg.ReserveMB < 0 {
+		return errors.New("a node's memory and reservation cannot be negative")
+	}
 	address, err := ports.Parse(cfg.Address)
 	if err != nil {
 		return err

@@ -27,6 +27,7 @@ func (l *leader) reconcile() {
 	// These add up ticks, so that a leader that was itself stalled or cut off
 	// does not hold that time against the nodes.
 	var quiet, differs map[string]time.Duration
+	incarnations := map[string]uint64{}
 	for l.sleep(tick) {
 		wasQuiet, differed := quiet, differs
 		quiet, differs = map[string]time.Duration{}, map[string]time.Duration{}
@@ -44,7 +45,9 @@ func (l *leader) reconcile() {
 			if node.Report.Fingerprint != recorded[name] {
 				differs[name] = differed[name] + tick
 			}
-			if differs[name] > differsLimit || node.Report.CatalogueVersion < l.directory.Current().Version {
+			restarted := incarnations[name] != node.Report.Incarnation
+			incarnations[name] = node.Report.Incarnation
+			if restarted || differs[name] > differsLimit || node.Report.CatalogueVersion < l.directory.Current().Version {
 				delete(differs, name)
 				syncs.TryGo(func() error {
 					l.busy.ifFree("node "+name, func() { l.sync(name) })
@@ -56,6 +59,7 @@ func (l *leader) reconcile() {
 			if elapsed > l.cfg.NodeGrace {
 				l.lose(l.record.OnNode(name), fmt.Sprintf("it was lost with node %s, which was unreachable for %s", name, l.cfg.NodeGrace))
 				l.fleet.Forget(name)
+				delete(incarnations, name)
 			}
 		}
 	}

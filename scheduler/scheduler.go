@@ -73,6 +73,9 @@ type scheduler struct {
 // Run serves until ctx ends. Stopping a scheduler ends no sandbox.
 func Run(ctx context.Context, cfg Config) error {
 	cfg.NodeGrace = cmp.Or(cfg.NodeGrace, DefaultNodeGrace)
+	if cfg.NodeGrace < placement.QuietAfter {
+		return fmt.Errorf("a node's grace period must be at least %s", placement.QuietAfter)
+	}
 	creds := cfg.Credentials
 	address, seeds, err := addresses(cfg)
 	if err != nil {

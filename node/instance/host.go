@@ -15,8 +15,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"skerry.dev/skerry/node/cgroup"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/netns"
@@ -27,7 +25,6 @@ import (
 
 // Names in a host's directory.
 const (
-	lockFile     = "lock"
 	hostFile     = "host"
 	hubFile      = "hub.netns"
 	machinesDir  = "machines"
@@ -69,7 +66,7 @@ func Open(cfg Config) (_ *Host, err error) {
 			return nil, err
 		}
 	}
-	if h.lock, err = lock(cfg.Dir); err != nil {
+	if h.lock, err = stored.Lock(cfg.Dir); err != nil {
 		return nil, err
 	}
 	if h.root, err = os.Open(cfg.RootImage); err != nil {
@@ -93,18 +90,6 @@ func Open(cfg Config) (_ *Host, err error) {
 		return nil, err
 	}
 	return h, nil
-}
-
-func lock(dir string) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		f.Close()
-		return nil, fmt.Errorf("another node is running in %s: %w", dir, err)
-	}
-	return f, nil
 }
 
 // findGroup returns the cgroup that the host in dir has, or should have.
@@ -157,7 +142,7 @@ func Purge(ctx context.Context, dir string) error {
 	if _, err := os.Stat(filepath.Join(dir, hostFile)); errors.Is(err, os.ErrNotExist) {
 		return nil // no node has got far enough to leave anything
 	}
-	held, err := lock(dir)
+	held, err := stored.Lock(dir)
 	if err != nil {
 		return err
 	}

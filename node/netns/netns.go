@@ -106,7 +106,7 @@ func Sysctl(name, value string) error {
 type End struct {
 	Namespace *Namespace
 	Name      string
-	Addr      netip.Prefix
+	Addr      netip.Prefix // optional
 }
 
 // Join connects two namespaces with a veth pair, addressed and up. The pair
@@ -133,14 +133,19 @@ func Join(a, b End, mtu int) error {
 	return nil
 }
 
-func (e End) configure() error {
-	link, err := netlink.LinkByName(e.Name)
+func (e End) configure() error { return Configure(e.Name, e.Addr) }
+
+// Configure sets a link of the calling thread's namespace up, with addr if it is valid.
+func Configure(name string, addr netip.Prefix) error {
+	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
 	}
-	addr := &net.IPNet{IP: e.Addr.Addr().AsSlice(), Mask: net.CIDRMask(e.Addr.Bits(), e.Addr.Addr().BitLen())}
-	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: addr}); err != nil {
-		return err
+	if addr.IsValid() {
+		ipNet := &net.IPNet{IP: addr.Addr().AsSlice(), Mask: net.CIDRMask(addr.Bits(), addr.Addr().BitLen())}
+		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet}); err != nil {
+			return err
+		}
 	}
 	return netlink.LinkSetUp(link)
 }

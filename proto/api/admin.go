@@ -1,6 +1,16 @@
 package api
 
-import "time"
+import (
+	"encoding/hex"
+	"regexp"
+	"time"
+)
+
+// KeyPattern is the form of an API key. Some SDK versions insist on it.
+var KeyPattern = regexp.MustCompile(`^e2b_[0-9a-f]{40}$`)
+
+// FormatKey makes an API key of the first 20 of some random bytes.
+func FormatKey(random []byte) string { return "e2b_" + hex.EncodeToString(random[:20]) }
 
 // DefaultTenant owns keys that are made without naming a tenant.
 const DefaultTenant = "default"
@@ -9,6 +19,8 @@ const DefaultTenant = "default"
 type NewKey struct {
 	Name   string `json:"name,omitempty"`
 	Tenant string `json:"tenant,omitempty"`
+	// Secret is made by the gateway unless it is given.
+	Secret string `json:"key,omitempty"`
 }
 
 // Key is an API key. Secret is given once, when the key is made.

@@ -14,6 +14,9 @@ import (
 // Format is the version of Directory and Change that this build writes.
 const Format = 1
 
+// MaxPoolSize bounds the warm sandboxes of one template on one node.
+const MaxPoolSize = 1000
+
 // HashKey returns what is stored in place of an API key. Keys are long and
 // random, so a fast hash is enough.
 func HashKey(secret string) string {
@@ -35,7 +38,9 @@ func (c *Change) Validate() error {
 		return ids.CheckRegion(kind.PutRegion.GetName())
 	case *Change_PutTemplate:
 		return kind.PutTemplate.Validate()
-	case *Change_Seed, *Change_RevokeKeyId:
+	case *Change_RevokeKeyId:
+		return ids.CheckName("key", kind.RevokeKeyId)
+	case *Change_Seed:
 		return nil
 	default:
 		return errors.New("unknown kind of change")
@@ -55,6 +60,6 @@ func (t *Template) Validate() error {
 		within("CPU count", t.GetShape().GetCpus(), 1, 256),
 		within("memory in MB", t.GetShape().GetMemoryMb(), 128, 1<<20),
 		within("disk in MB", t.GetShape().GetDiskMb(), 16, 1<<24),
-		within("pool size", t.GetPoolSize(), 0, 1000),
+		within("pool size", t.GetPoolSize(), 0, MaxPoolSize),
 	)
 }

@@ -89,11 +89,7 @@ func edit(d *directorypb.Directory, change *directorypb.Change) error {
 		}
 		d.Keys[key.Sha256] = key
 	case *directorypb.Change_RevokeKeyId:
-		before := len(d.Keys)
 		maps.DeleteFunc(d.Keys, func(_ string, key *directorypb.Key) bool { return key.Id == kind.RevokeKeyId })
-		if len(d.Keys) == before {
-			return connect.NewError(connect.CodeNotFound, fmt.Errorf("no key has the ID %.80q", kind.RevokeKeyId))
-		}
 	case *directorypb.Change_PutRegion:
 		d.Regions[kind.PutRegion.Name] = kind.PutRegion
 	case *directorypb.Change_PutTemplate:

@@ -65,15 +65,12 @@ func OpenAuthority(dir string) (*Authority, error) {
 
 // Issue writes fresh credentials for id to dir, where Load finds them.
 func (a *Authority) Issue(id ID, dir string) error {
-	if err := ids.CheckName(string(id.Role), id.Name); err != nil {
+	if err := id.Check(); err != nil {
 		return err
 	}
 	// From the name in dir to the name in the authority's own directory.
 	secrets := map[string]string{tokenKeyFile: tokenKeyFile, adminKeyFile: adminKeyFile}
 	if id.Role != Gateway {
-		if err := ids.CheckRegion(id.Region); err != nil {
-			return err
-		}
 		secrets = map[string]string{gossipKeyFile: id.Region + "." + gossipKeyFile}
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"skerry.dev/skerry/proto/ids"
 )
 
 // A Role is what a process may do.
@@ -29,6 +31,20 @@ type ID struct {
 	Role   Role
 	Region string // empty for a gateway
 	Name   string
+}
+
+// Check returns an error unless id can name a process.
+func (id ID) Check() error {
+	switch {
+	case id.Role == Gateway && id.Region != "":
+		return errors.New("a gateway belongs to no region")
+	case id.Role == Gateway:
+		return ids.CheckName(string(id.Role), id.Name)
+	case id.Role == Scheduler, id.Role == Node:
+		return errors.Join(ids.CheckName(string(id.Role), id.Name), ids.CheckRegion(id.Region))
+	default:
+		return fmt.Errorf("the role must be gateway, scheduler or node, not %.80q", id.Role)
+	}
 }
 
 // Matches reports whether id fits the pattern.
@@ -71,6 +87,9 @@ const (
 	tokenKeyFile    = "token.key"
 	adminKeyFile    = "admin.key"
 )
+
+// Dir is where a process keeps its credentials, given its own directory.
+func Dir(processDir string) string { return filepath.Join(processDir, "credentials") }
 
 // Credentials are one process's certificate, and the secrets of its role.
 type Credentials struct {

@@ -17,11 +17,12 @@ var (
 	requestHeaders = []string{
 		"Accept", "Accept-Encoding", "Authorization", "Content-Encoding", "Content-Type",
 		"Connect-Accept-Encoding", "Connect-Content-Encoding", "Connect-Protocol-Version", "Connect-Timeout-Ms",
-		"If-Modified-Since", "If-None-Match", "If-Range", "Keepalive-Ping-Interval", "Range",
+		"If-Modified-Since", "If-None-Match", "If-Range", "Keepalive-Ping-Interval", "Range", "Skerry-Output-Offset",
 	}
 	responseHeaders = []string{
 		"Accept-Ranges", "Allow", "Connect-Content-Encoding", "Content-Disposition", "Content-Encoding",
 		"Content-Length", "Content-Range", "Content-Type", "Etag", "Last-Modified", "Retry-After", "Vary",
+		"Skerry-Output-Offset",
 	}
 )
 
