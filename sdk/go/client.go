@@ -1,0 +1,102 @@
+// Package skerry is a Go client for a Skerry deployment.
+package skerry
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"skerry.dev/skerry/proto/api"
+)
+
+const maxReplyBytes = 64 << 20
+
+// A Client calls one gateway with one key. It is safe for concurrent use.
+// A refusal by the gateway is returned as an *api.Error.
+type Client struct {
+	url  string
+	key  string
+	http *http.Client
+}
+
+// New returns a client of the gateway at url. key is an API key, or the admin
+// key for the operator's calls.
+func New(url, key string) *Client {
+	return &Client{url: strings.TrimRight(url, "/"), key: key, http: &http.Client{
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 128, DisableCompression: true},
+		// A redirect would take the key to another host.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+// Close closes the connections that are kept for later calls.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// StatusOf returns the HTTP status of a refusal, or 0 for any other error.
+func StatusOf(err error) int {
+	if refusal := new(api.Error); errors.As(err, &refusal) {
+		return refusal.Code
+	}
+	return 0
+}
+
+// Regions returns the regions, nearest first.
+func (c *Client) Regions(ctx context.Context) ([]api.Region, error) {
+	return call[[]api.Region](ctx, c, http.MethodGet, "/regions", nil)
+}
+
+func call[Reply any](ctx context.Context, c *Client, method, path string, body any) (Reply, error) {
+	reply, _, err := callWith[Reply](ctx, c, method, path, http.Header{}, body)
+	return reply, err
+}
+
+// callWith makes a call to the control plane, and also returns the reply's headers.
+func callWith[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body any) (reply Reply, _ http.Header, err error) {
+	header.Set(api.HeaderAPIKey, c.key)
+	resp, err := c.send(ctx, method, path, header, body)
+	if err != nil {
+		return reply, nil, err
+	}
+	defer resp.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
+	if err == nil && resp.StatusCode != http.StatusNoContent {
+		err = json.Unmarshal(data, &reply)
+	}
+	if err != nil {
+		return reply, nil, fmt.Errorf("reading the reply to %s %s: %w", method, path, err)
+	}
+	return reply, resp.Header, nil
+}
+
+// send returns a response only if it is a success.
+func (c *Client) send(ctx context.Context, method, path string, header http.Header, body any) (*http.Response, error) {
+	var data []byte
+	if body != nil {
+		var err error
+		if data, err = json.Marshal(body); err != nil {
+			return nil, err
+		}
+		header.Set("Content-Type", "application/json")
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	req.Header = header
+	resp, err := c.http.Do(req)
+	if err != nil || resp.StatusCode < 300 {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	refusal := &api.Error{Message: resp.Status}
+	if data, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10)); err == nil {
+		_ = json.Unmarshal(data, refusal) // a proxy on the way may send anything
+	}
+	refusal.Code = resp.StatusCode
+	return nil, refusal
+}

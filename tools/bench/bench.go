@@ -1,0 +1,229 @@
+// Package bench measures a deployment through its gateway, against bare gVisor
+// on the same host in the same run. docs/benchmarks.md has the method.
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/bare"
+)
+
+// The measures.
+const (
+	bareColdStart = "bare cold start"
+	bareRestore   = "bare restore"
+	poolHit       = "create, pool hit"
+	lifecycle     = "create, first result, kill"
+	poolEmpty     = "create, pool empty"
+	trivialCell   = "trivial cell"
+	idleMemory    = "memory of an idle base sandbox"
+)
+
+const (
+	// rest lets the last sample's teardown finish before the next is timed.
+	rest         = 50 * time.Millisecond
+	roundTimeout = time.Minute
+)
+
+// Config describes a run.
+type Config struct {
+	Client, Admin *skerry.Client
+	Lab           *bare.Lab
+	Samples       int
+	Progress      io.Writer
+}
+
+// A Report is the result of a run.
+type Report struct {
+	Template string    `json:"template"`
+	Runtime  string    `json:"runtime"`
+	Measures []Measure `json:"measures"`
+	Targets  []Target  `json:"targets"`
+}
+
+// A Target compares a figure with its limit in this run.
+type Target struct {
+	Name  string  `json:"name"`
+	Rule  string  `json:"rule"`
+	Unit  string  `json:"unit"`
+	Value float64 `json:"value"`
+	Limit float64 `json:"limit"`
+	Met   bool    `json:"met"`
+}
+
+type run struct {
+	Config
+	template api.Template
+	snapshot *instance.Snapshot
+	runtime  string
+	samples  map[string][]time.Duration
+}
+
+// Run takes one sample of each measure in turn, so that all see the same noise.
+func Run(ctx context.Context, cfg Config) (*Report, error) {
+	r := &run{Config: cfg, samples: map[string][]time.Duration{}}
+	base, err := r.Admin.Template(ctx, api.TemplateBase)
+	if err != nil {
+		return nil, err
+	}
+	if r.template, err = r.Admin.Template(ctx, api.TemplateInterpreter); err != nil {
+		return nil, err
+	} else if r.template.PoolSize == 0 {
+		return nil, fmt.Errorf("template %s has no pool; give it one with `skerry templates set %[1]s --pool 4`", r.template.ID)
+	}
+	host, err := cfg.Lab.Host()
+	if err != nil {
+		return nil, err
+	}
+	if r.snapshot, err = host.Snapshot(ctx, shapeOf(r.template)); err != nil {
+		return nil, err
+	}
+	for i := range cfg.Samples {
+		if i%20 == 0 {
+			fmt.Fprintf(cfg.Progress, "sample %d of %d\n", i+1, cfg.Samples)
+		}
+		if err := r.round(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.cells(ctx); err != nil {
+		return nil, err
+	}
+	fmt.Fprintf(cfg.Progress, "measuring %d idle sandboxes\n", idleSandboxes)
+	memoryMB, err := idleMemoryMB(ctx, host, shapeOf(base))
+	if err != nil {
+		return nil, err
+	}
+	return r.report(memoryMB), nil
+}
+
+func shapeOf(t api.Template) *directorypb.Shape {
+	return &directorypb.Shape{Cpus: t.CPUCount, MemoryMb: t.MemoryMB, DiskMb: t.DiskSizeMB, PreloadInterpreter: t.PreloadInterpreter}
+}
+
+func (r *run) round(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	for _, step := range []func(context.Context) error{r.fromPool, r.pastPool, r.restoreBare, r.startBare} {
+		if err := r.awaitCalm(ctx); err != nil {
+			return err
+		}
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitCalm returns once the nearest healthy region's pools are full.
+func (r *run) awaitCalm(ctx context.Context) error {
+	for {
+		regions, err := r.Admin.Status(ctx)
+		if err != nil {
+			return fmt.Errorf("waiting for a healthy region with a full pool: %w", err)
+		}
+		time.Sleep(rest)
+		i := slices.IndexFunc(regions, func(region api.RegionStatus) bool { return region.Healthy })
+		if i >= 0 && !slices.ContainsFunc(regions[i].Nodes, func(node api.NodeStatus) bool {
+			return node.Reachable && node.Warm[r.template.ID] < r.template.PoolSize
+		}) {
+			return nil
+		}
+	}
+}
+
+func (r *run) add(name string, took time.Duration) { r.samples[name] = append(r.samples[name], took) }
+
+func (r *run) create(ctx context.Context, bypassPool bool) (*skerry.Sandbox, error) {
+	// If we are interrupted, the timeout cleans up.
+	return r.Client.Create(ctx, skerry.CreateOptions{Template: r.template.ID, Timeout: roundTimeout, BypassPool: bypassPool})
+}
+
+func cell(ctx context.Context, sandbox *skerry.Sandbox) error {
+	result, err := sandbox.RunCode(ctx, "1 + 1")
+	if err == nil && result.Value != "2" {
+		err = fmt.Errorf("1 + 1 gave %+v", result)
+	}
+	return err
+}
+
+func (r *run) fromPool(ctx context.Context) error {
+	began := time.Now()
+	sandbox, err := r.create(ctx, false)
+	if err != nil {
+		return err
+	}
+	r.add(poolHit, time.Since(began))
+	err = errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
+	r.add(lifecycle, time.Since(began))
+	r.runtime = sandbox.Runtime
+	if err == nil && !sandbox.FromPool {
+		err = errors.New("a create missed a full pool; is something else using this deployment?")
+	}
+	return err
+}
+
+func (r *run) pastPool(ctx context.Context) error {
+	began := time.Now()
+	sandbox, err := r.create(ctx, true)
+	if err != nil {
+		return err
+	}
+	r.add(poolEmpty, time.Since(began))
+	return errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
+}
+
+func (r *run) restoreBare(ctx context.Context) error {
+	took, err := r.Lab.Restore(ctx, r.snapshot)
+	r.add(bareRestore, took)
+	return err
+}
+
+func (r *run) startBare(ctx context.Context) error {
+	took, err := r.Lab.ColdStart(ctx)
+	r.add(bareColdStart, took)
+	return err
+}
+
+func (r *run) cells(ctx context.Context) error {
+	sandbox, err := r.create(ctx, false)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	err = r.awaitCalm(ctx)
+	for i := 0; i < r.Samples && err == nil; i++ {
+		began := time.Now()
+		err = cell(ctx, sandbox)
+		r.add(trivialCell, time.Since(began))
+	}
+	return errors.Join(err, sandbox.Kill(ctx))
+}
+
+func (r *run) report(memoryMB float64) *Report {
+	report := &Report{Template: r.template.ID, Runtime: r.runtime}
+	p50 := map[string]float64{}
+	for _, name := range []string{bareColdStart, bareRestore, poolHit, lifecycle, poolEmpty, trivialCell} {
+		measure := summarise(name, r.samples[name])
+		report.Measures, p50[name] = append(report.Measures, measure), measure.P50
+	}
+	target := func(name, rule, unit string, value, limit float64) {
+		report.Targets = append(report.Targets, Target{name, rule, unit, value, limit, value <= limit})
+	}
+	target(poolHit, "p50 <= 1/50 of a bare cold start", "ms", p50[poolHit], p50[bareColdStart]/50)
+	target(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
+	target(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
+	target(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)
+	target(idleMemory, "PSS <= 25 MB", "MB", memoryMB, 25)
+	return report
+}

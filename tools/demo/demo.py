@@ -1,0 +1,134 @@
+"""Starts three regions, uses the nearest through E2B's SDK, kills it, and uses the next.
+
+Usage: demo.py PATH_TO_SKERRY
+"""
+
+import base64
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from e2b_code_interpreter import Sandbox
+
+READY_SECONDS = 240
+IN_PARIS = {"Skerry-Location": "48.86,2.35"}
+PLOT = Path("demo.png")
+
+LOAD = """
+import numpy as np, pandas as pd
+days = pd.date_range("2026-01-01", periods=365)
+tide = 2.1 + np.sin(np.arange(365) * 2 * np.pi / 14.77) + np.random.normal(0, 0.1, 365)
+frame = pd.DataFrame({"metres": tide}, index=days)
+frame.shape
+"""
+DRAW = "frame.plot(title='High tide');"
+
+
+@contextlib.contextmanager
+def world(skerry: str) -> Iterator[Path]:
+    """Runs `skerry dev`, and points this process's SDK at it."""
+    with tempfile.TemporaryDirectory(prefix="skerry-demo-") as name:
+        folder = Path(name)
+        dev = subprocess.Popen(
+            [skerry, "dev", "--dir", name, "--listen", "127.0.0.1:0", "--pool", "2"]
+        )
+        try:
+            deadline = time.monotonic() + READY_SECONDS
+            while not (folder / "env").exists():
+                if dev.poll() is not None or time.monotonic() > deadline:
+                    sys.exit("skerry dev did not start")
+                time.sleep(0.1)
+            for variable in list(os.environ):
+                if variable.startswith("E2B_") or variable.lower().endswith("_proxy"):
+                    del os.environ[variable]
+            for line in (folder / "env").read_text().splitlines():
+                variable, _, value = line.removeprefix("export ").partition("=")
+                os.environ[variable] = value
+            yield folder
+        finally:
+            dev.terminate()
+            dev.wait(timeout=90)
+
+
+def get(path: str) -> tuple[Any, str]:
+    """Returns a reply's JSON, and the region that it names."""
+    headers = IN_PARIS | {"X-API-Key": os.environ["E2B_API_KEY"]}
+    request = urllib.request.Request(os.environ["E2B_API_URL"] + path, headers=headers)
+    with urllib.request.urlopen(request, timeout=30) as reply:
+        return json.load(reply), reply.headers.get("Skerry-Region", "")
+
+
+@contextlib.contextmanager
+def step(what: str) -> Iterator[None]:
+    print(f"\n{what}", flush=True)
+    began = time.perf_counter()
+    yield
+    print(f"  took {(time.perf_counter() - began) * 1000:.0f} ms", flush=True)
+
+
+def show_regions() -> list[str]:
+    regions, _ = get("/regions")
+    print("\nThe regions, as seen from Paris:")
+    for region in regions:
+        state = f"healthy, led by {region['leader']}" if region["healthy"] else "DOWN"
+        print(f"  {region['name']}  {region['distanceKm']:6.0f} km  {state}")
+    return [region["name"] for region in regions]
+
+
+def create(expected_region: str) -> Sandbox:
+    with step("Sandbox.create()"):
+        sandbox = Sandbox.create(api_headers=IN_PARIS)
+    _, region = get(f"/sandboxes/{sandbox.sandbox_id}")
+    print(f"  {sandbox.sandbox_id} runs in {region}")
+    if region != expected_region:
+        sys.exit(f"it should be in {expected_region}")
+    return sandbox
+
+
+def run(sandbox: Sandbox, what: str, code: str) -> Any:
+    with step(what):
+        execution = sandbox.run_code(code)
+    if execution.error or not execution.results:
+        sys.exit(f"the cell gave no result: {execution}")
+    return execution.results[0]
+
+
+def kill_region(folder: Path, region: str) -> None:
+    processes = json.loads((folder / "processes.json").read_text())
+    victims = [process for process in processes if process["region"] == region]
+    print(f"\nkill -9 {' '.join(process['name'] for process in victims)}")
+    for process in victims:
+        os.kill(process["pid"], signal.SIGKILL)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that the world is removed
+    with world(sys.argv[1]) as folder:
+        nearest, next_nearest, *_ = show_regions()
+        sandbox = create(nearest)
+        shape = run(sandbox, "One call loads a pandas frame", LOAD)
+        print(f"  its shape is {shape.text}")
+        plot = run(sandbox, "The next call plots it", DRAW)
+        PLOT.write_bytes(base64.b64decode(plot.png))
+        print(f"  saved as {PLOT}")
+
+        kill_region(folder, nearest)
+        sandbox = create(next_nearest)
+        answer = run(sandbox, "6 * 7", "6 * 7")
+        print(f"  is {answer.text}")
+        sandbox.kill()
+        show_regions()
+    print("\nDone. Every process and sandbox has been removed.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+package dev
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"gopkg.in/natefinch/lumberjack.v2"
+
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/netns"
+)
+
+const (
+	// stopTimeout is how long a process has between SIGTERM and SIGKILL.
+	stopTimeout   = 8 * time.Second
+	listenTimeout = 30 * time.Second
+	maxLogMB      = 16
+)
+
+// A process is a member that has been started.
+type process struct {
+	member
+	ns   *netns.Namespace
+	log  *lumberjack.Logger
+	cmd  *exec.Cmd
+	done chan struct{} // closed once it has ended
+}
+
+// start runs the member in its namespace. inherit becomes its descriptors from 3 up.
+func (p *process) start(program string, inherit ...*os.File) error {
+	cmd := exec.Command(program, p.args...)
+	cmd.Stderr, cmd.ExtraFiles = p.log, inherit
+	// Its own process group keeps a terminal's Ctrl-C from stopping things out of order.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	started, done := make(chan error, 1), make(chan struct{})
+	go func() {
+		defer close(done)
+		// Pdeathsig follows the thread that forks, so that thread also waits.
+		err := p.ns.Do(func() error {
+			if err := cmd.Start(); err != nil {
+				return err
+			}
+			started <- nil
+			_ = cmd.Wait() // its log says why it ended
+			return nil
+		})
+		if err != nil {
+			started <- err
+		}
+	}()
+	if err := <-started; err != nil {
+		return fmt.Errorf("starting %s: %w", p.Name, err)
+	}
+	p.cmd, p.done = cmd, done
+	return nil
+}
+
+// stop returns once the process has ended. It does nothing if it is not running.
+func (p *process) stop() {
+	if p.cmd == nil {
+		return
+	}
+	// These fail only if it has ended.
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	_ = p.cmd.Process.Signal(syscall.SIGCONT)
+	select {
+	case <-p.done:
+	case <-time.After(stopTimeout):
+		_ = p.cmd.Process.Kill()
+		<-p.done
+	}
+}
+
+func (p *process) failure() error {
+	return fmt.Errorf("%s has ended. The end of %s:\n%s", p.Name, p.log.Filename, machine.Tail(p.log.Filename))
+}
+
+// await returns once probe succeeds, or with an error if the process ends first.
+func (p *process) await(ctx context.Context, probe func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
+	defer cancel()
+	for {
+		err := probe(ctx)
+		select {
+		case <-p.done:
+			return p.failure()
+		case <-ctx.Done():
+			return fmt.Errorf("%s is not listening: %w", p.Name, err)
+		case <-time.After(20 * time.Millisecond):
+			if err == nil {
+				return nil
+			}
+		}
+	}
+}
+
+func (p *process) dial(ctx context.Context) error {
+	return p.ns.Do(func() error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}

@@ -1,0 +1,149 @@
+// Package launch takes a deployment whose processes have just been started to
+// the point where a client can use it: regions healthy, pools warm, and a key
+// in an env file.
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+const (
+	readyTimeout = 3 * time.Minute
+	pollInterval = 100 * time.Millisecond
+	// A pool that has not grown for stalled is taken to be out of memory.
+	stalled = 5 * time.Second
+)
+
+// A Deployment says what to wait for.
+type Deployment struct {
+	// Dir is where the env file goes.
+	Dir      string
+	Gateway  net.Addr
+	AdminKey string
+	Regions  int
+	Nodes    int // in each region
+	// Pool, if not nil, becomes the pool size of the stock templates.
+	Pool *uint32
+}
+
+// Finish waits until the deployment is ready, and then writes its env file.
+func (d Deployment) Finish(ctx context.Context) error {
+	admin := skerry.New(d.URL(), d.AdminKey)
+	defer admin.Close()
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+
+	var templates []api.Template
+	var key string
+	for _, step := range []func() error{
+		func() (err error) { templates, err = d.sizePools(ctx, admin); return err },
+		func() (err error) { key, err = d.apiKey(ctx, admin); return err },
+		func() error { _, err := d.missing(ctx, admin, templates); return err },
+	} {
+		if err := retry(ctx, step); err != nil {
+			return err
+		}
+	}
+	fewest, since := -1, time.Now()
+	err := retry(ctx, func() error {
+		missing, err := d.missing(ctx, admin, templates)
+		if fewest < 0 || missing < fewest {
+			fewest, since = missing, time.Now()
+		}
+		if err == nil && missing > 0 && time.Since(since) < stalled {
+			return errors.New("the pools are filling")
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return d.writeEnv(key)
+}
+
+// URL is where a client on this host reaches the gateway.
+func (d Deployment) URL() string {
+	host, port, _ := net.SplitHostPort(d.Gateway.String())
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, port)
+}
+
+// Ping returns nil if the gateway is serving.
+func (d Deployment) Ping(ctx context.Context) error {
+	admin := skerry.New(d.URL(), d.AdminKey)
+	defer admin.Close()
+	_, err := admin.Templates(ctx)
+	return err
+}
+
+func retry(ctx context.Context, step func() error) error {
+	var last error
+	for {
+		err := step()
+		if err == nil {
+			return nil
+		} else if ctx.Err() == nil || last == nil {
+			last = err
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return fmt.Errorf("not ready in time: %w", last)
+			}
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (d Deployment) sizePools(ctx context.Context, admin *skerry.Client) ([]api.Template, error) {
+	templates, err := admin.Templates(ctx)
+	if err != nil || d.Pool == nil {
+		return templates, err
+	}
+	for i, template := range templates {
+		stock := template.ID == api.TemplateBase || template.ID == api.TemplateInterpreter
+		if stock && template.PoolSize != *d.Pool {
+			template.PoolSize = *d.Pool
+			if templates[i], err = admin.PutTemplate(ctx, template); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return templates, nil
+}
+
+// missing returns how far the pools are from their sizes, or an error unless
+// every node can start every template.
+func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates []api.Template) (missing int, err error) {
+	regions, err := admin.Status(ctx)
+	if err != nil {
+		return 0, err
+	} else if len(regions) < d.Regions {
+		return 0, fmt.Errorf("%d of %d regions have joined", len(regions), d.Regions)
+	}
+	for _, region := range regions {
+		if !region.Healthy || len(region.Nodes) < d.Nodes {
+			return 0, fmt.Errorf("region %s has %d of %d nodes, and is not healthy yet: %s", region.Name, len(region.Nodes), d.Nodes, region.Problem)
+		}
+		for _, node := range region.Nodes {
+			for _, template := range templates {
+				warm, ok := node.Warm[template.ID]
+				if !ok {
+					return 0, fmt.Errorf("node %s has not prepared template %s", node.Name, template.ID)
+				}
+				missing += int(max(template.PoolSize, warm) - min(template.PoolSize, warm))
+			}
+		}
+	}
+	return missing, nil
+}

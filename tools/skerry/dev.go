@@ -1,0 +1,80 @@
+package main
+
+import (
+	"crypto/x509"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"skerry.dev/skerry/geo"
+	"skerry.dev/skerry/node"
+	"skerry.dev/skerry/scheduler"
+	"skerry.dev/skerry/tools/assets"
+	"skerry.dev/skerry/tools/dev"
+	"skerry.dev/skerry/tools/doctor"
+)
+
+func devCommand() *cobra.Command {
+	var cfg dev.Config
+	cmd := &cobra.Command{Use: "dev", Short: "Run a gateway and several regions on this host", Args: cobra.NoArgs,
+		Long: "Run a gateway and several regions on this host, each region in a network namespace of its own.\n" +
+			"DIR/env appears once it is ready. SIGTERM or Ctrl-C ends every process and sandbox."}
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Dir, "dir", "", "`DIR` for all state and logs")
+	flags.StringVar(&cfg.Listen, "listen", defaultListen, "the gateway's `HOST:PORT`")
+	flags.IntVar(&cfg.Regions, "regions", 3, "regions: sjc, fra, sin, and up to four more")
+	flags.IntVar(&cfg.Schedulers, "schedulers", 3, "schedulers in each region")
+	flags.IntVar(&cfg.Nodes, "nodes", 1, "nodes in each region")
+	pool := poolFlag(cmd)
+	locationFlags(cmd, &cfg.GeoIP, &cfg.TrustedProxies)
+	dns := flags.String("dns", "", "upstream resolver `HOST:PORT` (checked, but unused while sandboxes have no network)")
+	caBundle := flags.String("ca-bundle", "", "`FILE` of extra roots (checked, but unused while sandboxes have no network)")
+	schedulerArgs := passOn(flags, func(f *pflag.FlagSet) { schedulerFlags(f, &scheduler.Config{}) })
+	nodeArgs := passOn(flags, func(f *pflag.FlagSet) { nodeFlags(f, &node.Config{}) })
+	require(cmd, "dir")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		cfg.SchedulerArgs, cfg.NodeArgs, cfg.Out = schedulerArgs(), nodeArgs(), cmd.ErrOrStderr()
+		if cfg.Pool, err = pool(); err != nil {
+			return err
+		}
+		if err := checkDevInputs(cfg.GeoIP, *dns, *caBundle); err != nil {
+			return err
+		}
+		if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {
+			return err
+		}
+		return dev.Run(cmd.Context(), cfg)
+	}
+
+	restart := &cobra.Command{Use: "restart NAME...", Short: "Restart processes, dead or alive, named in DIR/processes.json", Args: cobra.MinimumNArgs(1)}
+	dir := restart.Flags().String("dir", "", "the `DIR` of a running skerry dev")
+	require(restart, "dir")
+	restart.RunE = func(cmd *cobra.Command, names []string) error { return dev.Restart(cmd.Context(), *dir, names) }
+	cmd.AddCommand(restart)
+	return cmd
+}
+
+// checkDevInputs finds a bad file or address before anything is started.
+func checkDevInputs(geoIP, dns, caBundle string) error {
+	if geoIP != "" {
+		if _, err := geo.OpenDatabase(geoIP); err != nil {
+			return err
+		}
+	}
+	if _, err := netip.ParseAddrPort(dns); dns != "" && err != nil {
+		return fmt.Errorf("--dns must be an address and a port, such as 192.0.2.1:53, not %.80q", dns)
+	}
+	if caBundle != "" {
+		roots, err := os.ReadFile(caBundle)
+		if err != nil {
+			return fmt.Errorf("--ca-bundle: %w", err)
+		} else if !x509.NewCertPool().AppendCertsFromPEM(roots) {
+			return fmt.Errorf("--ca-bundle: %s holds no PEM certificate", caBundle)
+		}
+	}
+	return nil
+}

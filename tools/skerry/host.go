@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/tools/assets"
+	"skerry.dev/skerry/tools/bare"
+	"skerry.dev/skerry/tools/bench"
+	"skerry.dev/skerry/tools/doctor"
+)
+
+// The commands in this file run sandboxes on this host.
+
+func doctorCommand() *cobra.Command {
+	type result struct {
+		OK       bool             `json:"ok"`
+		Findings []doctor.Finding `json:"checks"`
+	}
+	return report(&cobra.Command{Use: "doctor", Short: "Check that this host can run sandboxes"},
+		func(ctx context.Context, _ []string) (result, error) {
+			findings := doctor.Examine(ctx, assets.Find())
+			if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return !f.OK }) {
+				return result{false, findings}, errShown("this host cannot run sandboxes yet")
+			}
+			return result{true, findings}, nil
+		},
+		func(t *table, r result) {
+			for _, f := range r.Findings {
+				if f.OK {
+					t.row("ok", f.Check, f.Detail)
+				} else {
+					t.row("FAIL", f.Check, f.Detail)
+					t.row("", "", "fix: "+f.Fix)
+				}
+			}
+		})
+}
+
+func benchCommand() *cobra.Command {
+	const maxSamples = 10_000
+	cmd := &cobra.Command{Use: "bench", Short: "Measure a deployment on this host against bare gVisor"}
+	samples := cmd.Flags().Int("samples", 200, "samples of each measure")
+	return report(cmd, func(ctx context.Context, _ []string) (_ *bench.Report, err error) {
+		cfg := bench.Config{Samples: *samples, Progress: cmd.ErrOrStderr()}
+		if *samples < 1 || *samples > maxSamples {
+			return nil, fmt.Errorf("--samples must be from 1 to %d", maxSamples)
+		}
+		if cfg.Client, err = clientFromEnv("E2B_API_KEY"); err != nil {
+			return nil, err
+		}
+		if cfg.Admin, err = clientFromEnv("SKERRY_ADMIN_KEY"); err != nil {
+			return nil, err
+		}
+		if err := doctor.Preflight(ctx, assets.Find()); err != nil {
+			return nil, err
+		}
+		if cfg.Lab, err = bare.Open(assets.Find()); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, cfg.Lab.Close()) }()
+		return bench.Run(ctx, cfg)
+	}, func(t *table, r *bench.Report) {
+		ms := func(value float64) string { return fmt.Sprintf("%.2f", value) }
+		t.row(r.Template+" on "+r.Runtime+", in ms", "SAMPLES", "P50", "P95", "P99", "MAX")
+		for _, m := range r.Measures {
+			t.row(m.Name, m.Samples, ms(m.P50), ms(m.P95), ms(m.P99), ms(m.Max))
+		}
+		t.row()
+		t.row("TARGET", "RULE", "MEASURED", "LIMIT", "MET")
+		for _, x := range r.Targets {
+			t.row(x.Name, x.Rule, ms(x.Value)+" "+x.Unit, ms(x.Limit)+" "+x.Unit, x.Met)
+		}
+	})
+}
