@@ -23,6 +23,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/quietio"
 )
 
 // drainTimeout is how long a stopping gateway lets requests finish.
@@ -90,7 +91,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	cfg.Logger.Info("gateway is listening", "address", cfg.Listener.Addr().String())
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(cfg.Listener) }()
+	go func() { failed <- server.Serve(quietio.Listener(cfg.Listener)) }()
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

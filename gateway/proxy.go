@@ -50,6 +50,9 @@ func (g *gateway) proxy(w http.ResponseWriter, r *http.Request, t target) {
 	w.Header().Set("Content-Security-Policy", "sandbox")
 	err := g.checkCall(r, t)
 	if err == nil {
+		err = relay.Accept(w, r)
+	}
+	if err == nil {
 		err = g.forward(w, r, t.id)
 	}
 	if err != nil {

@@ -27,6 +27,7 @@ import (
 	"skerry.dev/skerry/region/gossip"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/quietio"
 	"skerry.dev/skerry/region/stored"
 )
 
@@ -135,7 +136,7 @@ func Run(ctx context.Context, cfg Config) error {
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway})
 	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", cfg.Runtime.Name())
-	if err := server.ServeTLS(port, "", ""); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.ServeTLS(quietio.Listener(port), "", ""); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/relay"
 )
@@ -37,6 +38,10 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
+	if err := relay.Accept(w, r); err != nil {
+		err.Write(w)
+		return
+	}
 	resp, err := s.roundTrip(relay.Request(r.Context(), w, r, "http", "guest")) //nolint:bodyclose // Respond closes it
 	switch {
 	case err == nil:
@@ -78,12 +83,22 @@ func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if err := s.init(ctx); err != nil {
-		return nil, err
+	if !s.identified.Load() {
+		id := &guestpb.Identity{SandboxId: s.place.SandboxId, TemplateId: s.place.TemplateId, Env: s.place.Env}
+		header, err := id.Header()
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set(guestpb.IdentityHeader, header)
 	}
 	resp, err := s.instance.Guest().RoundTrip(req)
-	if err == nil && (resp.StatusCode < 200 || resp.StatusCode > 599) {
+	switch {
+	case err != nil:
+		return nil, err
+	case resp.StatusCode < 200 || resp.StatusCode > 599:
 		return nil, errors.Join(fmt.Errorf("it sent status %d", resp.StatusCode), resp.Body.Close())
+	case resp.StatusCode < 300:
+		s.identified.Store(true)
 	}
-	return resp, err
+	return resp, nil
 }

@@ -3,18 +3,13 @@ package node
 import (
 	"context"
 	"sync/atomic"
-	"time"
 
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-const (
-	// maxEndings is how many ended sandboxes are remembered.
-	maxEndings  = 16384
-	initTimeout = 10 * time.Second
-)
+// maxEndings is how many ended sandboxes are remembered.
+const maxEndings = 16384
 
 // A sandbox is a placement that this node has accepted.
 type sandbox struct {
@@ -33,9 +28,8 @@ type sandbox struct {
 	countedMB int64 // the larger of reserveMB and its real use
 	used      bool  // a client has called it
 
-	initTurn    chan struct{} // holds a token while an Init is on its way
-	initialized atomic.Bool
-	requests    atomic.Int32
+	identified atomic.Bool // the guest has answered a request that carried its identity
+	requests   atomic.Int32
 }
 
 // An ending bars a sandbox's return under the same epoch or an earlier one.
@@ -48,7 +42,7 @@ type ending struct {
 func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbox {
 	s := &sandbox{
 		place: place, term: term, reserveMB: reserveMB, countedMB: reserveMB,
-		running: make(chan struct{}), initTurn: make(chan struct{}, 1),
+		running: make(chan struct{}),
 	}
 	s.ctx, s.cancel = context.WithCancel(a.ctx)
 	a.sandboxes[place.SandboxId] = s
@@ -142,10 +136,6 @@ func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 	a.mu.Unlock()
 	close(s.running)
 
-	// This overlaps with the create's way back to the client. If it fails, the
-	// first request tries again and reports the error.
-	_ = s.init(s.ctx)
-
 	select {
 	case <-in.Done():
 		if s.ctx.Err() == nil {
@@ -154,25 +144,4 @@ func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 	case <-s.ctx.Done():
 		in.Detach()
 	}
-}
-
-// init returns once the guest of a running sandbox has its identity and environment.
-func (s *sandbox) init(ctx context.Context) error {
-	if s.initialized.Load() {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, initTimeout)
-	defer cancel()
-	select {
-	case s.initTurn <- struct{}{}:
-		defer func() { <-s.initTurn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if s.initialized.Load() {
-		return nil
-	}
-	err := s.instance.Init(ctx, &guestpb.InitRequest{SandboxId: s.place.SandboxId, TemplateId: s.place.TemplateId, Env: s.place.Env})
-	s.initialized.Store(err == nil)
-	return err
 }

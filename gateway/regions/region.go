@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/relay"
 )
 
 const (
@@ -58,7 +59,7 @@ func (set *Set) newRegion(spec *directorypb.Region) *Region {
 	r.transports = []*http.Transport{calls, pings}
 	for _, member := range spec.Schedulers {
 		client := func(transport *http.Transport) schedulerpb.SchedulerClient {
-			return schedulerpb.NewSchedulerClient(&http.Client{Transport: transport}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
+			return schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
 		}
 		s, pinger := &scheduler{name: member.Name, client: client(calls)}, client(pings)
 		s.pulse = pulse.New(func(ctx context.Context) error { return r.ping(ctx, s, pinger) })

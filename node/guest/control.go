@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"runtime"
 	"runtime/debug"
 	"time"
@@ -30,6 +31,7 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 		}
 	}
 	rehearse(ctx, c.config)
+	_, _ = guestpb.ParseIdentity("") // builds its tables
 	// Each clone would get its own copy of our garbage. Emptying a sync.Pool
 	// takes two collections.
 	runtime.GC()
@@ -54,20 +56,38 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 		if err := c.interpreter.WarmUp(ctx); err != nil {
 			return nil, err
 		}
+		runtime.GC() // the first request then reuses pages that have been touched
 	}
 	return &guestpb.RefreshResponse{}, nil
 }
 
-func (c *control) Init(_ context.Context, req *guestpb.InitRequest) (*guestpb.InitResponse, error) {
+// identify takes in the identity that a request may carry, before next sees it.
+func (c *control) identify(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if header := r.Header.Get(guestpb.IdentityHeader); header != "" {
+			if err := c.setIdentity(header); err != nil {
+				http.Error(w, "the sandbox's identity: "+err.Error(), http.StatusInternalServerError)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (c *control) setIdentity(header string) error {
+	id, err := guestpb.ParseIdentity(header)
+	if err != nil {
+		return err
+	}
 	env := make(map[string]string)
-	maps.Copy(env, req.GetEnv())
+	maps.Copy(env, id.GetEnv())
 	env["E2B_SANDBOX"] = "true"
-	env["E2B_SANDBOX_ID"] = req.GetSandboxId()
-	env["E2B_TEMPLATE_ID"] = req.GetTemplateId()
+	env["E2B_SANDBOX_ID"] = id.GetSandboxId()
+	env["E2B_TEMPLATE_ID"] = id.GetTemplateId()
 	if err := command.CheckEnv(env); err != nil {
-		return nil, err
+		return err
 	}
 	c.commands.SetEnv(env)
 	c.interpreter.SetEnv(env)
-	return &guestpb.InitResponse{}, nil
+	return nil
 }

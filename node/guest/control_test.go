@@ -5,24 +5,26 @@ import (
 	"testing"
 	"time"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/proto/guestpb"
 )
 
-func TestInitSetsTheEnvironment(t *testing.T) {
+func TestIdentitySetsTheEnvironment(t *testing.T) {
 	d := newDaemon(t)
 	_, err := d.control.Prepare(d.ctx, &guestpb.PrepareRequest{})
 	d.check(err)
-	for range 2 {
-		_, err = d.control.Init(d.ctx, &guestpb.InitRequest{
-			SandboxId: "id", TemplateId: "base", Env: map[string]string{"A": "sandbox", "B": "sandbox"},
-		})
+	identify := func(id *guestpb.Identity) int {
+		header, err := id.Header()
 		d.check(err)
+		return d.http("GET", "/health", "", guestpb.IdentityHeader+": "+header).status
 	}
-	_, err = d.control.Init(d.ctx, &guestpb.InitRequest{Env: map[string]string{"A=": ""}})
-	d.wantCode(err, connect.CodeInvalidArgument)
+	for range 2 {
+		d.equal(identify(&guestpb.Identity{
+			SandboxId: "id", TemplateId: "base", Env: map[string]string{"A": "sandbox", "B": "sandbox"},
+		}), http.StatusNoContent)
+	}
+	d.equal(identify(&guestpb.Identity{Env: map[string]string{"A=": ""}}), http.StatusInternalServerError)
 
 	req := shell("echo $E2B_SANDBOX $E2B_SANDBOX_ID $E2B_TEMPLATE_ID $A $B $USER")
 	req.Process.Envs = map[string]string{"B": "command"}

@@ -56,8 +56,9 @@ func NewHandler(config Config) (http.Handler, error) {
 	for _, pattern := range []string{"/execute", "/contexts", "/contexts/"} {
 		mux.Handle(pattern, interpreter)
 	}
-	mux.Handle(guestpb.NewControlHandler(&control{config, commands, interpreter}, rpcOptions))
-	return mux, nil
+	control := &control{config, commands, interpreter}
+	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
+	return control.identify(mux), nil
 }
 
 // clientRoutes are those that E2B's clients expect of its daemon.

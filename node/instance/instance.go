@@ -21,6 +21,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/region/relay"
 )
 
 const (
@@ -140,14 +141,9 @@ func (in *Instance) attach(m machine.Machine) {
 		ResponseHeaderTimeout:  10 * time.Minute,
 		DisableCompression:     true,
 	}
-	in.control = guestpb.NewControlClient(guestClient{in.transport}, "http://guest",
+	in.control = guestpb.NewControlClient(relay.Client{Transport: in.transport}, "http://guest",
 		connect.WithReadMaxBytes(maxGuestHeaders), connect.WithAcceptCompression("gzip", nil, nil))
 }
-
-// guestClient is an http.Client that follows no redirects.
-type guestClient struct{ *http.Transport }
-
-func (c guestClient) Do(r *http.Request) (*http.Response, error) { return c.RoundTrip(r) }
 
 // await makes a control call, again until the daemon is there to answer it.
 func (in *Instance) await(ctx context.Context, call func(context.Context) error) error {
@@ -171,14 +167,6 @@ func (in *Instance) await(ctx context.Context, call func(context.Context) error)
 		case <-time.After(pause):
 		}
 	}
-}
-
-// Init tells the guest whose sandbox it is.
-func (in *Instance) Init(ctx context.Context, req *guestpb.InitRequest) error {
-	return in.await(ctx, func(ctx context.Context) error {
-		_, err := in.control.Init(ctx, req)
-		return err
-	})
 }
 
 // Guest returns the transport to the guest daemon. Nothing that it returns is to be trusted.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -74,10 +75,17 @@ func (p *Process) watch() {
 	})
 }
 
-// Destroy sends SIGKILL. It does nothing if the process has ended.
+// Destroy stops the process at once, and kills it a moment later: freeing its
+// memory takes milliseconds of CPU, which the reply to its user needs first.
+// It does nothing if the process has ended.
 func (p *Process) Destroy() {
+	p.signal(unix.SIGSTOP)
+	time.AfterFunc(5*time.Millisecond, func() { p.signal(unix.SIGKILL) })
+}
+
+func (p *Process) signal(signal unix.Signal) {
 	if raw, err := p.pidfd.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
 	}
 }
 

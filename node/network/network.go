@@ -18,13 +18,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/region/quietio"
 )
 
 const (
 	// MaxSlots is how many /30 networks fit in 10.192.0.0/16.
 	MaxSlots = 1 << 14
 
-	mtu = 1500
+	maxSpares = 4
+	mtu       = 1500
 )
 
 // ErrNoSlots means that every address is taken.
@@ -33,6 +35,8 @@ var ErrNoSlots = errors.New("all network slots are in use")
 // A Hub hands out slots. It is safe for concurrent use.
 type Hub struct {
 	ns *netns.Namespace
+
+	spares chan *Slot
 
 	mu    sync.Mutex
 	taken map[int]bool
@@ -49,7 +53,7 @@ func OpenHub(path string) (*Hub, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Hub{ns: ns, taken: map[int]bool{}}, nil
+	return &Hub{ns: ns, spares: make(chan *Slot, maxSpares), taken: map[int]bool{}}, nil
 }
 
 func newHub(path string) (*netns.Namespace, error) {
@@ -78,10 +82,40 @@ func newHub(path string) (*netns.Namespace, error) {
 }
 
 // Close lets go of the hub, and leaves its slots working.
-func (h *Hub) Close() error { return h.ns.Close() }
+func (h *Hub) Close() error {
+	for len(h.spares) > 0 {
+		(<-h.spares).Remove()
+	}
+	return h.ns.Close()
+}
 
-// NewSlot makes a namespace for one machine.
+// NewSlot returns a namespace for one machine.
 func (h *Hub) NewSlot() (*Slot, error) {
+	select {
+	case s := <-h.spares:
+		return s, nil
+	default:
+		return h.makeSlot()
+	}
+}
+
+// Restock makes slots ahead of NewSlot. It must follow every AdoptSlot, and not
+// overlap with itself or Close.
+func (h *Hub) Restock() error {
+	for len(h.spares) < maxSpares {
+		s, err := h.makeSlot()
+		if err != nil {
+			return err
+		}
+		h.spares <- s
+	}
+	return nil
+}
+
+// NeedsRestock reports whether Restock has work to do.
+func (h *Hub) NeedsRestock() bool { return len(h.spares) < maxSpares }
+
+func (h *Hub) makeSlot() (*Slot, error) {
 	index, err := h.take()
 	if err != nil {
 		return nil, err
@@ -164,7 +198,7 @@ func (s *Slot) linkName() string { return fmt.Sprintf("slot%d", s.index) }
 func (s *Slot) Dial(ctx context.Context, port uint16) (conn net.Conn, err error) {
 	// The node learns of a guest's death from its process, so keep-alives would
 	// only wake idle sandboxes.
-	dialer := net.Dialer{KeepAlive: -1}
+	dialer := quietio.Dialer{Dialer: net.Dialer{KeepAlive: -1}}
 	err = s.hub.ns.Do(func() error {
 		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.GuestAddr(), port).String())
 		return err

@@ -44,6 +44,7 @@ type refiller struct {
 	// Guarded by Pool.mu.
 	preparing bool
 	filling   int
+	restockAt time.Time
 }
 
 // step starts what can be started, and says when to look again.
@@ -68,6 +69,12 @@ func (r *refiller) step() time.Duration {
 		r.filling++
 		snapshot := s.snapshot
 		r.jobs.Go(func() { r.fill(s, snapshot) })
+	}
+	if hub := r.cfg.Host.Network(); r.waiting+r.filling == 0 && !r.preparing && now.After(r.restockAt) && hub.NeedsRestock() {
+		r.restockAt = now.Add(calm)
+		r.background(func() {
+			_ = hub.Restock() // the next restore meets the same error, and reports it
+		})
 	}
 	return time.Second
 }
@@ -155,7 +162,7 @@ func (r *refiller) prepareNext(now time.Time) {
 	}
 }
 
-// background runs a job on the snapshots, with preparing set until it ends.
+// background runs a job with preparing set until it ends.
 func (r *refiller) background(job func()) {
 	r.preparing = true
 	r.jobs.Go(func() {

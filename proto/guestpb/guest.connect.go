@@ -38,8 +38,6 @@ const (
 	ControlPrepareProcedure = "/skerry.guest.v1.Control/Prepare"
 	// ControlRefreshProcedure is the fully-qualified name of the Control's Refresh RPC.
 	ControlRefreshProcedure = "/skerry.guest.v1.Control/Refresh"
-	// ControlInitProcedure is the fully-qualified name of the Control's Init RPC.
-	ControlInitProcedure = "/skerry.guest.v1.Control/Init"
 )
 
 // ControlClient is a client for the skerry.guest.v1.Control service.
@@ -48,8 +46,6 @@ type ControlClient interface {
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Refresh returns once the clone has the right time and randomness of its own.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
-	// Init gives the sandbox its identity and its user's environment.
-	Init(context.Context, *InitRequest) (*InitResponse, error)
 }
 
 // NewControlClient constructs a client for the skerry.guest.v1.Control service. By default, it uses
@@ -75,12 +71,6 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(controlMethods.ByName("Refresh")),
 			connect.WithClientOptions(opts...),
 		),
-		init: connect.NewClient[InitRequest, InitResponse](
-			httpClient,
-			baseURL+ControlInitProcedure,
-			connect.WithSchema(controlMethods.ByName("Init")),
-			connect.WithClientOptions(opts...),
-		),
 	}
 }
 
@@ -88,7 +78,6 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 type controlClient struct {
 	prepare *connect.Client[PrepareRequest, PrepareResponse]
 	refresh *connect.Client[RefreshRequest, RefreshResponse]
-	init    *connect.Client[InitRequest, InitResponse]
 }
 
 // Prepare calls skerry.guest.v1.Control.Prepare.
@@ -109,23 +98,12 @@ func (c *controlClient) Refresh(ctx context.Context, req *RefreshRequest) (*Refr
 	return nil, err
 }
 
-// Init calls skerry.guest.v1.Control.Init.
-func (c *controlClient) Init(ctx context.Context, req *InitRequest) (*InitResponse, error) {
-	response, err := c.init.CallUnary(ctx, connect.NewRequest(req))
-	if response != nil {
-		return response.Msg, err
-	}
-	return nil, err
-}
-
 // ControlHandler is an implementation of the skerry.guest.v1.Control service.
 type ControlHandler interface {
 	// Prepare returns once the guest is in the state that clones should start from.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Refresh returns once the clone has the right time and randomness of its own.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
-	// Init gives the sandbox its identity and its user's environment.
-	Init(context.Context, *InitRequest) (*InitResponse, error)
 }
 
 // NewControlHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -147,20 +125,12 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(controlMethods.ByName("Refresh")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlInitHandler := connect.NewUnaryHandlerSimple(
-		ControlInitProcedure,
-		svc.Init,
-		connect.WithSchema(controlMethods.ByName("Init")),
-		connect.WithHandlerOptions(opts...),
-	)
 	return "/skerry.guest.v1.Control/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlPrepareProcedure:
 			controlPrepareHandler.ServeHTTP(w, r)
 		case ControlRefreshProcedure:
 			controlRefreshHandler.ServeHTTP(w, r)
-		case ControlInitProcedure:
-			controlInitHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -176,8 +146,4 @@ func (UnimplementedControlHandler) Prepare(context.Context, *PrepareRequest) (*P
 
 func (UnimplementedControlHandler) Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.Refresh is not implemented"))
-}
-
-func (UnimplementedControlHandler) Init(context.Context, *InitRequest) (*InitResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.Init is not implemented"))
 }

@@ -205,7 +205,10 @@ func (*RefreshResponse) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{3}
 }
 
-type InitRequest struct {
+// Identity tells a guest whose sandbox it is. It has no call of its own, which
+// would delay the first result: it rides on requests, in IdentityHeader, until
+// one of them has been answered.
+type Identity struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId  string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	TemplateId string                 `protobuf:"bytes,2,opt,name=template_id,json=templateId,proto3" json:"template_id,omitempty"`
@@ -215,20 +218,20 @@ type InitRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *InitRequest) Reset() {
-	*x = InitRequest{}
+func (x *Identity) Reset() {
+	*x = Identity{}
 	mi := &file_guestpb_guest_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *InitRequest) String() string {
+func (x *Identity) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*InitRequest) ProtoMessage() {}
+func (*Identity) ProtoMessage() {}
 
-func (x *InitRequest) ProtoReflect() protoreflect.Message {
+func (x *Identity) ProtoReflect() protoreflect.Message {
 	mi := &file_guestpb_guest_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -240,66 +243,30 @@ func (x *InitRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use InitRequest.ProtoReflect.Descriptor instead.
-func (*InitRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
+func (*Identity) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *InitRequest) GetSandboxId() string {
+func (x *Identity) GetSandboxId() string {
 	if x != nil {
 		return x.SandboxId
 	}
 	return ""
 }
 
-func (x *InitRequest) GetTemplateId() string {
+func (x *Identity) GetTemplateId() string {
 	if x != nil {
 		return x.TemplateId
 	}
 	return ""
 }
 
-func (x *InitRequest) GetEnv() map[string]string {
+func (x *Identity) GetEnv() map[string]string {
 	if x != nil {
 		return x.Env
 	}
 	return nil
-}
-
-type InitResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *InitResponse) Reset() {
-	*x = InitResponse{}
-	mi := &file_guestpb_guest_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *InitResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*InitResponse) ProtoMessage() {}
-
-func (x *InitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_guest_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use InitResponse.ProtoReflect.Descriptor instead.
-func (*InitResponse) Descriptor() ([]byte, []int) {
-	return file_guestpb_guest_proto_rawDescGZIP(), []int{5}
 }
 
 var File_guestpb_guest_proto protoreflect.FileDescriptor
@@ -314,21 +281,19 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x17\n" +
 	"\awarm_up\x18\x03 \x01(\bR\x06warmUp\"\x11\n" +
-	"\x0fRefreshResponse\"\xbe\x01\n" +
-	"\vInitRequest\x12\x1d\n" +
+	"\x0fRefreshResponse\"\xb8\x01\n" +
+	"\bIdentity\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1f\n" +
 	"\vtemplate_id\x18\x02 \x01(\tR\n" +
-	"templateId\x127\n" +
-	"\x03env\x18\x03 \x03(\v2%.skerry.guest.v1.InitRequest.EnvEntryR\x03env\x1a6\n" +
+	"templateId\x124\n" +
+	"\x03env\x18\x03 \x03(\v2\".skerry.guest.v1.Identity.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0e\n" +
-	"\fInitResponse2\xea\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xa5\x01\n" +
 	"\aControl\x12L\n" +
 	"\aPrepare\x12\x1f.skerry.guest.v1.PrepareRequest\x1a .skerry.guest.v1.PrepareResponse\x12L\n" +
-	"\aRefresh\x12\x1f.skerry.guest.v1.RefreshRequest\x1a .skerry.guest.v1.RefreshResponse\x12C\n" +
-	"\x04Init\x12\x1c.skerry.guest.v1.InitRequest\x1a\x1d.skerry.guest.v1.InitResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
+	"\aRefresh\x12\x1f.skerry.guest.v1.RefreshRequest\x1a .skerry.guest.v1.RefreshResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
 
 var (
 	file_guestpb_guest_proto_rawDescOnce sync.Once
@@ -342,28 +307,25 @@ func file_guestpb_guest_proto_rawDescGZIP() []byte {
 	return file_guestpb_guest_proto_rawDescData
 }
 
-var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_guestpb_guest_proto_goTypes = []any{
 	(*PrepareRequest)(nil),        // 0: skerry.guest.v1.PrepareRequest
 	(*PrepareResponse)(nil),       // 1: skerry.guest.v1.PrepareResponse
 	(*RefreshRequest)(nil),        // 2: skerry.guest.v1.RefreshRequest
 	(*RefreshResponse)(nil),       // 3: skerry.guest.v1.RefreshResponse
-	(*InitRequest)(nil),           // 4: skerry.guest.v1.InitRequest
-	(*InitResponse)(nil),          // 5: skerry.guest.v1.InitResponse
-	nil,                           // 6: skerry.guest.v1.InitRequest.EnvEntry
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*Identity)(nil),              // 4: skerry.guest.v1.Identity
+	nil,                           // 5: skerry.guest.v1.Identity.EnvEntry
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
 }
 var file_guestpb_guest_proto_depIdxs = []int32{
-	7, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
-	6, // 1: skerry.guest.v1.InitRequest.env:type_name -> skerry.guest.v1.InitRequest.EnvEntry
+	6, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
+	5, // 1: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
 	0, // 2: skerry.guest.v1.Control.Prepare:input_type -> skerry.guest.v1.PrepareRequest
 	2, // 3: skerry.guest.v1.Control.Refresh:input_type -> skerry.guest.v1.RefreshRequest
-	4, // 4: skerry.guest.v1.Control.Init:input_type -> skerry.guest.v1.InitRequest
-	1, // 5: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
-	3, // 6: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
-	5, // 7: skerry.guest.v1.Control.Init:output_type -> skerry.guest.v1.InitResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
+	1, // 4: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
+	3, // 5: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
+	4, // [4:6] is the sub-list for method output_type
+	2, // [2:4] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
 	2, // [2:2] is the sub-list for extension extendee
 	0, // [0:2] is the sub-list for field type_name
@@ -380,7 +342,7 @@ func file_guestpb_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_guestpb_guest_proto_rawDesc), len(file_guestpb_guest_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

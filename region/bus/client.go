@@ -3,6 +3,7 @@ package bus
 import (
 	"fmt"
 	"log/slog"
+	"net"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -11,6 +12,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/quietio"
 )
 
 const (
@@ -35,6 +37,7 @@ func Connect(servers []ports.Address, creds *identity.Credentials, handle Handle
 	for _, address := range servers {
 		conn, err := nats.Connect("tls://"+address.String(),
 			nats.Secure(creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region})),
+			nats.SetCustomDialer(&quietio.Dialer{Dialer: net.Dialer{Timeout: nats.DefaultTimeout}}),
 			nats.RetryOnFailedConnect(true),
 			nats.MaxReconnects(-1),
 			nats.IgnoreAuthErrorAbort(),

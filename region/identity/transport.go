@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"skerry.dev/skerry/region/quietio"
 )
 
 // dialTimeout bounds a TCP connect, and again the TLS handshake after it.
@@ -17,7 +19,7 @@ const dialTimeout = 3 * time.Second
 // streams, and one stalled stream cannot hold up another.
 func (c *Credentials) Transport(peer ID) *http.Transport {
 	return &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		DialContext:         (&quietio.Dialer{Dialer: net.Dialer{Timeout: dialTimeout}}).DialContext,
 		TLSClientConfig:     c.TLS(peer),
 		TLSHandshakeTimeout: dialTimeout,
 		MaxIdleConnsPerHost: 256,

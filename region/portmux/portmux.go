@@ -10,6 +10,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"skerry.dev/skerry/region/quietio"
 )
 
 const (
@@ -28,7 +30,7 @@ type Mux struct {
 
 // New returns a Mux that owns inner.
 func New(inner net.Listener) *Mux {
-	return &Mux{inner: inner, routes: map[string]*listener{}}
+	return &Mux{inner: quietio.Listener(inner), routes: map[string]*listener{}}
 }
 
 // Listen returns the connections for a protocol, after their handshake under
@@ -90,7 +92,16 @@ func (m *Mux) route(ctx context.Context, raw net.Conn) {
 func Dial(ctx context.Context, address, protocol string, config *tls.Config) (net.Conn, error) {
 	config = config.Clone()
 	config.NextProtos = []string{protocol}
-	return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	raw, err := new(quietio.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 type listener struct {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/quietio"
 )
 
 const maxReplyBytes = 64 << 20
@@ -28,7 +29,10 @@ type Client struct {
 // key for the operator's calls.
 func New(url, key string) *Client {
 	return &Client{url: strings.TrimRight(url, "/"), key: key, http: &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 128, DisableCompression: true},
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, DialContext: new(quietio.Dialer).DialContext,
+			MaxIdleConnsPerHost: 128, DisableCompression: true,
+		},
 		// A redirect would take the key to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

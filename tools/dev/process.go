@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -35,6 +36,9 @@ type process struct {
 func (p *process) start(program string, inherit ...*os.File) error {
 	cmd := exec.Command(program, p.args...)
 	cmd.Stderr, cmd.ExtraFiles = p.log, inherit
+	// All of a world's processes share this host. If each took every CPU, their
+	// idle threads would spin in each other's way.
+	cmd.Env = append([]string{fmt.Sprintf("GOMAXPROCS=%d", max(1, runtime.NumCPU()/2))}, os.Environ()...)
 	// Its own process group keeps a terminal's Ctrl-C from stopping things out of order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	started, done := make(chan error, 1), make(chan struct{})

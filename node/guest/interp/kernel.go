@@ -9,8 +9,11 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unicode/utf8"
+
+	"skerry.dev/skerry/region/quietio"
 )
 
 // The daemon and a kernel exchange lines over a socket. The kernel answers
@@ -60,6 +63,7 @@ type sink interface {
 type kernel struct {
 	process        Process
 	socket         *os.File
+	rawSocket      syscall.RawConn
 	messages       *bufio.Reader
 	outputs        [2]*outputPipe
 	env            map[string]string // the sandbox's variables that it has been given
@@ -157,7 +161,7 @@ func (k *kernel) send(message []byte) error {
 	if err := k.socket.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
 		return err
 	}
-	_, err := k.socket.Write(message)
+	_, err := quietio.Write(k.socket, k.rawSocket, message)
 	return err
 }
 
@@ -185,7 +189,7 @@ func (k *kernel) directOutput(out sink) {
 type messageReader struct{ *kernel }
 
 func (r messageReader) Read(p []byte) (int, error) {
-	n, err := r.socket.Read(p)
+	n, err := quietio.Read(r.rawSocket, p)
 	for _, pipe := range r.outputs {
 		pipe.drain()
 	}

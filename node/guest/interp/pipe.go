@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/region/quietio"
 )
 
 // descriptor is one of a kernel's two text streams.
@@ -81,7 +83,7 @@ func (p *outputPipe) forward(fd uintptr) (int, error) {
 	if p.buf == nil {
 		return 0, os.ErrClosed
 	}
-	n, err := unix.Read(int(fd), p.buf) // non-blocking, so never interrupted
+	n, err := quietio.ReadFD(fd, p.buf)
 	if n > 0 && p.out != nil {
 		p.out.text(p.from, p.buf[:n])
 	}

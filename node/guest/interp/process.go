@@ -57,6 +57,9 @@ func startKernel(config *Config, cwd string, env map[string]string) (_ *kernel, 
 		started:        make(chan struct{}),
 		exited:         make(chan struct{}),
 	}
+	if k.rawSocket, err = k.socket.SyscallConn(); err != nil {
+		return nil, err
+	}
 	k.messages = bufio.NewReader(messageReader{k})
 	log := new(startLog)
 	for _, from := range []descriptor{stdout, stderr} {

@@ -112,8 +112,11 @@ func (s *Service) Reseed(ctx context.Context) error {
 // WarmUp touches the memory that a first cell needs, leaving no trace. It does
 // nothing unless the default context is running and idle.
 func (s *Service) WarmUp(ctx context.Context) error {
-	if err := s.allSessions()[0].runIfIdle(ctx, rehearsal); err != nil {
-		return fmt.Errorf("warm up the interpreter: %w", err)
+	// One run does not reach all the pages that the allocators move on to.
+	for range 3 {
+		if err := s.allSessions()[0].runIfIdle(ctx, rehearsal); err != nil {
+			return fmt.Errorf("warm up the interpreter: %w", err)
+		}
 	}
 	return nil
 }

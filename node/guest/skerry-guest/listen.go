@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"slices"
+
+	"skerry.dev/skerry/region/quietio"
 )
 
 // listenForNode listens on TCP for connections from outside the sandbox.
@@ -14,7 +16,7 @@ func listenForNode(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return outsideListener{l}, nil
+	return quietio.Listener(outsideListener{l}), nil
 }
 
 // An outsideListener drops connections from the sandbox's own addresses. The

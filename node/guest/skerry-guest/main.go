@@ -58,6 +58,6 @@ func run() error {
 	}
 	// There are no timeouts: the only client is the node, which keeps idle
 	// connections ready, and link bounds how many there are.
-	server := &http.Server{Handler: handler, MaxHeaderBytes: 64 << 10}
+	server := &http.Server{Handler: handler, MaxHeaderBytes: guestpb.MaxHeaderBytes}
 	return server.Serve(link.NewListener(transports))
 }

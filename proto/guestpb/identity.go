@@ -1,0 +1,29 @@
+package guestpb
+
+import (
+	"encoding/base64"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// IdentityHeader carries an Identity from a node to its guest.
+const IdentityHeader = "Skerry-Identity"
+
+// MaxHeaderBytes is what a guest accepts: a client's headers, and an Identity.
+const MaxHeaderBytes = 256 << 10
+
+// Header returns the value of IdentityHeader.
+func (id *Identity) Header() (string, error) {
+	data, err := proto.Marshal(id)
+	return base64.StdEncoding.EncodeToString(data), err
+}
+
+// ParseIdentity undoes Identity.Header.
+func ParseIdentity(header string) (*Identity, error) {
+	data, err := base64.StdEncoding.DecodeString(header)
+	if err != nil {
+		return nil, err
+	}
+	id := &Identity{}
+	return id, proto.Unmarshal(data, id)
+}

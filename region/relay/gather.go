@@ -1,0 +1,39 @@
+package relay
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+)
+
+// maxGathered is the largest body that is read before it is passed on. With its
+// headers, it fits net/http's write buffer.
+const maxGathered = 3 << 10
+
+// Gather reads a small body of known length into memory. net/http then sends it
+// in one write with the headers, and the next process wakes once and not twice.
+func Gather(r *http.Request) error {
+	if r.ContentLength <= 0 || r.ContentLength > maxGathered {
+		return nil
+	}
+	defer r.Body.Close()
+	data := make([]byte, r.ContentLength)
+	if _, err := io.ReadFull(r.Body, data); err != nil {
+		return err
+	}
+	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+	r.Body, _ = r.GetBody()
+	return nil
+}
+
+// A Client makes RPCs between processes. It gathers small requests, and follows
+// no redirects.
+type Client struct{ Transport http.RoundTripper }
+
+// Do implements connect.HTTPClient.
+func (c Client) Do(r *http.Request) (*http.Response, error) {
+	if err := Gather(r); err != nil {
+		return nil, err
+	}
+	return c.Transport.RoundTrip(r)
+}
