@@ -61,23 +61,48 @@ func (r *Runtime) Version() string { return r.version }
 
 // Boot implements machine.Runtime.
 func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine, error) {
-	return r.start(ctx, spec, "run")
+	if err := r.create(ctx, spec, "run", "--detach"); err != nil {
+		return nil, err
+	}
+	return r.started(spec)
 }
 
-// Restore implements machine.Runtime.
-func (r *Runtime) Restore(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
-	return r.start(ctx, spec, "restore", "--image-path", dir)
+// Launch implements machine.Runtime.
+func (r *Runtime) Launch(ctx context.Context, spec machine.Spec) (machine.Shell, error) {
+	return shell{r, spec}, r.create(ctx, spec, "create")
 }
 
-func (r *Runtime) start(ctx context.Context, spec machine.Spec, args ...string) (machine.Machine, error) {
+type shell struct {
+	runtime *Runtime
+	spec    machine.Spec
+}
+
+func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
+	if err := s.runtime.run(ctx, s.spec, s.spec.Group.Start, "restore", "--detach", "--image-path", dir); err != nil {
+		return nil, err
+	}
+	return s.runtime.started(s.spec)
+}
+
+// RestoreInOneStep is what plain runsc does to restore, as a baseline.
+func (r *Runtime) RestoreInOneStep(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
+	if err := r.create(ctx, spec, "restore", "--detach", "--image-path", dir); err != nil {
+		return nil, err
+	}
+	return r.started(spec)
+}
+
+// create runs one of the commands that make a sandbox's processes.
+func (r *Runtime) create(ctx context.Context, spec machine.Spec, args ...string) error {
 	if err := writeBundle(spec, []string{guestpb.DaemonPath}); err != nil {
-		return nil, err
+		return err
 	}
+	return r.run(ctx, spec, spec.Group.Start, append(args, "--bundle", spec.Dir, "--pid-file", filepath.Join(spec.Dir, pidFile))...)
+}
+
+// started records the process of a sandbox that now runs, for Adopt.
+func (r *Runtime) started(spec machine.Spec) (machine.Machine, error) {
 	pidPath := filepath.Join(spec.Dir, pidFile)
-	args = append(args, "--detach", "--bundle", spec.Dir, "--pid-file", pidPath)
-	if err := r.run(ctx, spec, spec.Group.Start, args...); err != nil {
-		return nil, err
-	}
 	text, err := os.ReadFile(pidPath)
 	if err != nil {
 		return nil, err

@@ -118,9 +118,6 @@ func (h *Host) path(names ...string) string {
 // MemoryLimit returns the limit of the cgroup that holds all instances, if it has one.
 func (h *Host) MemoryLimit() (bytes int64, ok bool) { return h.group.MemoryLimit() }
 
-// Network returns the hub that gives instances their slots.
-func (h *Host) Network() *network.Hub { return h.hub }
-
 // Close waits for teardowns, and lets go of the directory. Instances that were
 // not destroyed keep running.
 func (h *Host) Close() {

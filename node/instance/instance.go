@@ -2,8 +2,6 @@ package instance
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,7 +10,6 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/node/cgroup"
 	"skerry.dev/skerry/node/link"
@@ -20,16 +17,10 @@ import (
 	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/region/relay"
 )
 
 const (
-	// runtimeMemoryMB is allowed on top of a template's memory, for the runtime itself.
-	runtimeMemoryMB = 64
-	// maxTasks bounds the host threads of one machine.
-	maxTasks = 8192
-
 	teardownTimeout = 30 * time.Second
 	maxGuestHeaders = 64 << 10
 )
@@ -47,71 +38,6 @@ type Instance struct {
 	transport *http.Transport
 	control   guestpb.ControlClient
 	destroy   sync.Once
-}
-
-// Priority says who is waiting for a restore.
-type Priority bool
-
-// The priorities.
-const (
-	// ForUser restores as fast as possible.
-	ForUser Priority = false
-	// ForPool yields the CPU to running sandboxes, and also warms the copy up.
-	ForPool Priority = true
-)
-
-// Restore starts a copy of a snapshot, with the right time and randomness of its own.
-func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
-	return h.start(ctx, snapshot.Shape, func(in *Instance) error {
-		if priority == ForPool {
-			if err := in.group.SetIdle(true); err != nil {
-				return err
-			}
-		}
-		m, err := h.cfg.Runtime.Restore(ctx, in.spec(), snapshot.Dir)
-		if err != nil {
-			return err
-		}
-		in.attach(m)
-		seed := make([]byte, 32)
-		rand.Read(seed)
-		err = in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control.Refresh(ctx, &guestpb.RefreshRequest{Seed: seed, Now: timestamppb.Now(), WarmUp: priority == ForPool})
-			return err
-		})
-		if err == nil && priority == ForPool {
-			err = in.group.SetIdle(false)
-		}
-		return err
-	})
-}
-
-// start makes what a machine needs, and undoes it all if launch fails.
-func (h *Host) start(ctx context.Context, shape *directorypb.Shape, launch func(*Instance) error) (_ *Instance, err error) {
-	in := h.newInstance(ids.Random())
-	in.shape = shape
-	defer func() {
-		if err != nil {
-			if in.group.OOMKilled() {
-				err = fmt.Errorf("%d MB is too little memory to start in: %w", shape.MemoryMb, err)
-			}
-			in.Destroy()
-		}
-	}()
-	if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
-		return nil, err
-	}
-	limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: int64(shape.MemoryMb+runtimeMemoryMB) << 20, Tasks: maxTasks}
-	if err := in.group.Create(limits); err != nil {
-		return nil, err
-	}
-	if in.slot, err = h.hub.NewSlot(); err != nil {
-		return nil, err
-	}
-	if err := launch(in); err != nil {
-		return nil, err
-	}
-	return in, nil
 }
 
 func (h *Host) newInstance(id string) *Instance {

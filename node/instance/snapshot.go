@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -59,17 +58,7 @@ func (h *Host) makeSnapshot(ctx context.Context, shape *directorypb.Shape, dir s
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return nil, err
 	}
-	in, err := h.start(ctx, shape, func(in *Instance) error {
-		m, err := h.cfg.Runtime.Boot(ctx, in.spec())
-		if err != nil {
-			return err
-		}
-		in.attach(m)
-		return in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control.Prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
-			return err
-		})
-	})
+	in, err := h.boot(ctx, shape)
 	if err != nil {
 		return nil, fmt.Errorf("booting: %w", err)
 	}

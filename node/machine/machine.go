@@ -16,7 +16,7 @@ var ErrGone = errors.New("the machine is not running")
 
 // A Runtime starts machines. They outlive the process that started them.
 //
-// When Boot or Restore fails, it may leave processes in the spec's Group and
+// When a call fails, or a Shell is never used, it may leave processes in the spec's Group and
 // files in its Dir. Removing those two removes everything.
 type Runtime interface {
 	// Name is what users see, such as "gvisor".
@@ -26,12 +26,20 @@ type Runtime interface {
 
 	// Boot starts a new kernel, with the guest daemon as its first process.
 	Boot(ctx context.Context, spec Spec) (Machine, error)
-	// Restore starts a copy of what Machine.Snapshot saved in dir, which must
-	// stay unchanged while the copy runs. The spec must have the same Shape.
-	Restore(ctx context.Context, spec Spec, dir string) (Machine, error)
+	// Launch does all of a restore that does not depend on the snapshot, so
+	// that it can be done ahead of need.
+	Launch(ctx context.Context, spec Spec) (Shell, error)
 	// Adopt finds the machine that an earlier process started with spec.
 	// It returns ErrGone if that machine has ended.
 	Adopt(spec Spec) (Machine, error)
+}
+
+// A Shell is a runtime's host processes, with no guest in them yet.
+type Shell interface {
+	// Restore turns the shell into a copy of what Machine.Snapshot saved in dir,
+	// which must have the same Shape, and stay unchanged while the copy runs.
+	// It is called at most once.
+	Restore(ctx context.Context, dir string) (Machine, error)
 }
 
 // A Machine is one running, isolated kernel. Its methods are safe for

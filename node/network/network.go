@@ -25,8 +25,7 @@ const (
 	// MaxSlots is how many /30 networks fit in 10.192.0.0/16.
 	MaxSlots = 1 << 14
 
-	maxSpares = 4
-	mtu       = 1500
+	mtu = 1500
 )
 
 // ErrNoSlots means that every address is taken.
@@ -35,8 +34,6 @@ var ErrNoSlots = errors.New("all network slots are in use")
 // A Hub hands out slots. It is safe for concurrent use.
 type Hub struct {
 	ns *netns.Namespace
-
-	spares chan *Slot
 
 	mu    sync.Mutex
 	taken map[int]bool
@@ -53,7 +50,7 @@ func OpenHub(path string) (*Hub, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Hub{ns: ns, spares: make(chan *Slot, maxSpares), taken: map[int]bool{}}, nil
+	return &Hub{ns: ns, taken: map[int]bool{}}, nil
 }
 
 func newHub(path string) (*netns.Namespace, error) {
@@ -82,40 +79,10 @@ func newHub(path string) (*netns.Namespace, error) {
 }
 
 // Close lets go of the hub, and leaves its slots working.
-func (h *Hub) Close() error {
-	for len(h.spares) > 0 {
-		(<-h.spares).Remove()
-	}
-	return h.ns.Close()
-}
+func (h *Hub) Close() error { return h.ns.Close() }
 
-// NewSlot returns a namespace for one machine.
+// NewSlot makes a namespace for one machine.
 func (h *Hub) NewSlot() (*Slot, error) {
-	select {
-	case s := <-h.spares:
-		return s, nil
-	default:
-		return h.makeSlot()
-	}
-}
-
-// Restock makes slots ahead of NewSlot. It must follow every AdoptSlot, and not
-// overlap with itself or Close.
-func (h *Hub) Restock() error {
-	for len(h.spares) < maxSpares {
-		s, err := h.makeSlot()
-		if err != nil {
-			return err
-		}
-		h.spares <- s
-	}
-	return nil
-}
-
-// NeedsRestock reports whether Restock has work to do.
-func (h *Hub) NeedsRestock() bool { return len(h.spares) < maxSpares }
-
-func (h *Hub) makeSlot() (*Slot, error) {
 	index, err := h.take()
 	if err != nil {
 		return nil, err

@@ -55,6 +55,7 @@ type shelf struct {
 	template *directorypb.Template
 	snapshot *instance.Snapshot   // nil until it is made
 	warm     []*instance.Instance // oldest first
+	shell    *instance.Shell      // nil, or launched ahead for the next user who misses the pool
 	filling  int
 	failures int
 	retryAt  time.Time
@@ -83,7 +84,7 @@ func (p *Pool) SetTemplates(templates []*directorypb.Template) {
 		p.shelves[template.Id] = s
 	}
 	for _, s := range old {
-		s.trim(0)
+		s.clear()
 		p.untidy = true
 	}
 	p.nudge()
@@ -164,8 +165,17 @@ func (p *Pool) Restore(ctx context.Context, template string) (*instance.Instance
 		p.mu.Unlock()
 		return nil, fmt.Errorf("template %s is being prepared again", template)
 	}
-	snapshot := s.snapshot
+	snapshot, shell := s.snapshot, s.shell
+	s.shell = nil
 	p.mu.Unlock()
+	if shell != nil {
+		ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
+		defer cancel()
+		if in, err := shell.Restore(ctx, snapshot, instance.ForUser); err == nil {
+			return in, nil
+		}
+		// The shell may have died while it waited.
+	}
 	return p.restore(ctx, s, snapshot, instance.ForUser)
 }
 
@@ -190,7 +200,7 @@ func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapsho
 		p.cfg.Logger.Error("restoring a template", "template", s.template.Id, "error", err)
 		s.retryAt = time.Now().Add(time.Second)
 		if s.failures++; s.failures >= maxFailures && s.snapshot == snapshot {
-			s.trim(0)
+			s.clear()
 			s.snapshot, s.failures = nil, 0
 			err = errors.Join(err, snapshot.Discard())
 			p.cfg.Changed()
@@ -203,6 +213,14 @@ func (p *Pool) nudge() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
+	}
+}
+
+func (s *shelf) clear() {
+	s.trim(0)
+	if s.shell != nil {
+		s.shell.Destroy()
+		s.shell = nil
 	}
 }
 

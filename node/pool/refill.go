@@ -44,7 +44,6 @@ type refiller struct {
 	// Guarded by Pool.mu.
 	preparing bool
 	filling   int
-	restockAt time.Time
 }
 
 // step starts what can be started, and says when to look again.
@@ -70,11 +69,12 @@ func (r *refiller) step() time.Duration {
 		snapshot := s.snapshot
 		r.jobs.Go(func() { r.fill(s, snapshot) })
 	}
-	if hub := r.cfg.Host.Network(); r.waiting+r.filling == 0 && !r.preparing && now.After(r.restockAt) && hub.NeedsRestock() {
-		r.restockAt = now.Add(calm)
-		r.background(func() {
-			_ = hub.Restock() // the next restore meets the same error, and reports it
-		})
+	for _, s := range r.shelves {
+		if r.waiting+r.filling == 0 && s.shell == nil && s.snapshot != nil && now.After(s.retryAt) && r.costMB(s) <= spareMB {
+			r.filling++
+			snapshot := s.snapshot
+			r.jobs.Go(func() { r.launch(s, snapshot) })
+		}
 	}
 	return time.Second
 }
@@ -135,6 +135,25 @@ func (r *refiller) fill(s *shelf, snapshot *instance.Snapshot) {
 	r.cfg.Changed()
 }
 
+// launch gives a shelf its shell.
+func (r *refiller) launch(s *shelf, snapshot *instance.Snapshot) {
+	ctx, cancel := context.WithTimeout(r.ctx, restoreTimeout)
+	defer cancel()
+	shell, err := r.cfg.Host.Launch(ctx, snapshot.Shape, instance.ForPool)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.nudge()
+	r.filling--
+	switch {
+	case err != nil: // a restore meets the same error, and reports it
+		s.retryAt = time.Now().Add(time.Second)
+	case r.shelves[s.template.Id] != s || s.snapshot != snapshot:
+		shell.Destroy()
+	default:
+		s.shell = shell
+	}
+}
+
 // prepareNext starts on one template that lacks a snapshot. One at a time is
 // enough, and templates of the same shape then share theirs.
 func (r *refiller) prepareNext(now time.Time) {
@@ -162,7 +181,7 @@ func (r *refiller) prepareNext(now time.Time) {
 	}
 }
 
-// background runs a job with preparing set until it ends.
+// background runs a job on the snapshots, with preparing set until it ends.
 func (r *refiller) background(job func()) {
 	r.preparing = true
 	r.jobs.Go(func() {

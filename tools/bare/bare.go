@@ -133,7 +133,7 @@ func (l *Lab) ColdStart(ctx context.Context) (time.Duration, error) {
 func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot) (time.Duration, error) {
 	return l.timed(snapshot.Shape, func(spec machine.Spec) (time.Duration, error) {
 		began := time.Now()
-		m, err := l.runtime.Restore(ctx, spec, snapshot.Dir)
+		m, err := l.runtime.RestoreInOneStep(ctx, spec, snapshot.Dir)
 		if err != nil {
 			return 0, err
 		}

@@ -29,8 +29,8 @@ const (
 )
 
 const (
-	// rest lets the last sample's teardown finish before the next is timed.
-	rest         = 50 * time.Millisecond
+	// rest lets the work that a sample leaves behind finish before the next is timed.
+	rest         = 100 * time.Millisecond
 	roundTimeout = time.Minute
 )
 

@@ -1,0 +1,144 @@
+package instance
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/ids"
+)
+
+const (
+	// runtimeMemoryMB is allowed on top of a template's memory, for the runtime itself.
+	runtimeMemoryMB = 64
+	// maxTasks bounds the host threads of one machine.
+	maxTasks = 8192
+)
+
+// Priority says who is waiting for a restore.
+type Priority bool
+
+// The priorities.
+const (
+	// ForUser restores as fast as possible.
+	ForUser Priority = false
+	// ForPool yields the CPU to running sandboxes, and also warms the copy up.
+	ForPool Priority = true
+)
+
+// A Shell is an instance that lacks only its snapshot. It is used once.
+type Shell struct {
+	in    *Instance
+	shell machine.Shell
+}
+
+// Launch makes a shell for snapshots of a shape.
+func (h *Host) Launch(ctx context.Context, shape *directorypb.Shape, priority Priority) (*Shell, error) {
+	in, err := h.allocate(ctx, shape)
+	if err != nil {
+		return nil, err
+	}
+	s := &Shell{in: in}
+	err = in.attempt(priority, func() (err error) {
+		s.shell, err = h.cfg.Runtime.Launch(ctx, in.spec())
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Destroy frees a shell that will not be used.
+func (s *Shell) Destroy() { s.in.Destroy() }
+
+// Restore starts a copy of a snapshot, with the right time and randomness of its own.
+func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
+	in := s.in
+	err := in.attempt(priority, func() error {
+		m, err := s.shell.Restore(ctx, snapshot.Dir)
+		if err != nil {
+			return err
+		}
+		in.attach(m)
+		seed := make([]byte, 32)
+		rand.Read(seed)
+		return in.await(ctx, func(ctx context.Context) error {
+			_, err := in.control.Refresh(ctx, &guestpb.RefreshRequest{Seed: seed, Now: timestamppb.Now(), WarmUp: priority == ForPool})
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+// Restore is Launch, and then Shell.Restore.
+func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
+	shell, err := h.Launch(ctx, snapshot.Shape, priority)
+	if err != nil {
+		return nil, err
+	}
+	return shell.Restore(ctx, snapshot, priority)
+}
+
+// boot starts a new kernel, and prepares it to be a template.
+func (h *Host) boot(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
+	in, err := h.allocate(ctx, shape)
+	if err != nil {
+		return nil, err
+	}
+	return in, in.attempt(ForUser, func() error {
+		m, err := h.cfg.Runtime.Boot(ctx, in.spec())
+		if err != nil {
+			return err
+		}
+		in.attach(m)
+		return in.await(ctx, func(ctx context.Context) error {
+			_, err := in.control.Prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
+			return err
+		})
+	})
+}
+
+// allocate makes what a machine needs from the host.
+func (h *Host) allocate(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
+	in := h.newInstance(ids.Random())
+	in.shape = shape
+	return in, in.attempt(ForUser, func() (err error) {
+		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
+			return err
+		}
+		limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: int64(shape.MemoryMb+runtimeMemoryMB) << 20, Tasks: maxTasks}
+		if err := in.group.Create(limits); err != nil {
+			return err
+		}
+		in.slot, err = h.hub.NewSlot()
+		return err
+	})
+}
+
+// attempt takes one step of a start, and destroys the instance if it fails.
+func (in *Instance) attempt(priority Priority, step func() error) (err error) {
+	if priority == ForUser {
+		err = step()
+	} else if err = in.group.SetIdle(true); err == nil {
+		err = errors.Join(step(), in.group.SetIdle(false))
+	}
+	if err != nil {
+		if in.group.OOMKilled() {
+			err = fmt.Errorf("%d MB is too little memory to start in: %w", in.shape.MemoryMb, err)
+		}
+		in.Destroy()
+	}
+	return err
+}
