@@ -182,7 +182,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 			warm[template] = stock.Warm
 		}
 		status.Nodes = append(status.Nodes, api.NodeStatus{
-			Name: r.Node, Reachable: node.Reachable, Runtime: r.Runtime, Sandboxes: r.Sandboxes, Warm: warm,
+			Name: r.Node, Reachable: node.Reachable, Runtime: r.Runtime, Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
 			MemoryMB: r.MemoryMb, FreeMemoryMB: r.FreeMemoryMb, CPUs: float64(r.CpuMillis) / 1000, FreeCPUs: float64(r.FreeCpuMillis) / 1000,
 		})
 	}

@@ -129,7 +129,7 @@ func (a *agent) report() *nodepb.Report {
 		MemoryMb: a.capacity.memoryMB, FreeMemoryMb: a.freeMB(),
 		CpuMillis: int64(runtime.NumCPU()) * 1000, FreeCpuMillis: a.capacity.freeCPUMillis,
 		Sandboxes: uint32(len(a.sandboxes)), Starting: a.starting, Fingerprint: a.fingerprint,
-		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(),
+		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(), Problems: a.pool.Problems(),
 	}
 }
 

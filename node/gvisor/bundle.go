@@ -44,7 +44,7 @@ func writeBundle(spec machine.Spec, args []string) error {
 			"dev.gvisor.spec.rootfs.type":   "erofs",
 			"dev.gvisor.spec.rootfs.source": spec.RootImage,
 			// Writes go to one unlinked file here, and so count as disk, not memory.
-			"dev.gvisor.spec.rootfs.overlay": "dir=" + spec.Dir,
+			"dev.gvisor.spec.rootfs.overlay": "dir=" + machineDir,
 			"dev.gvisor.spec.rootfs.options": fmt.Sprintf("size=%dm", spec.DiskMB),
 		},
 		Mounts: []specs.Mount{

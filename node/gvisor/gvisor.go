@@ -26,6 +26,10 @@ const (
 	processFile = "sentry.json"
 )
 
+// machineDir is how runsc is told of a machine's directory. The real path may be
+// too long for a socket, or hold a comma, which ends an option.
+const machineDir = "/proc/self/cwd"
+
 // recipe is part of Version. Raise it when a change to the flags or the bundle
 // would keep older snapshots from restoring.
 const recipe = 1
@@ -158,12 +162,11 @@ func (r *Runtime) Command(ctx context.Context, spec machine.Spec, program ...str
 
 func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string) *exec.Cmd {
 	flags := []string{
-		// runsc puts its socket in /run if the path to this is too long.
-		"--root", "/proc/self/cwd/" + stateDir,
+		"--root", machineDir + "/" + stateDir,
 		"--panic-log", filepath.Join(spec.Dir, logFile),
 		"--ignore-cgroups", // the node sets the limits, in the same way for every runtime
 		"--host-settings=ignore",
-		"--overlay2=root:dir=" + spec.Dir,
+		"--overlay2=root:dir=" + machineDir,
 		"--gofer-network-namespace=new",    // the default leaves a mount behind
 		"--restore-spec-validation=ignore", // paths differ between copies; the node compares shapes
 		"--allow-suid",                     // for sudo

@@ -59,6 +59,7 @@ type shelf struct {
 	filling  int
 	failures int
 	retryAt  time.Time
+	problem  string // why the snapshot could not be made
 }
 
 // New returns an empty Pool. Run fills it.
@@ -111,6 +112,19 @@ func (p *Pool) Stock() map[string]*nodepb.Stock {
 		}
 	}
 	return stock
+}
+
+// Problems says why templates could not be prepared.
+func (p *Pool) Problems() map[string]string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	problems := map[string]string{}
+	for id, s := range p.shelves {
+		if s.problem != "" {
+			problems[id] = s.problem
+		}
+	}
+	return problems
 }
 
 func (p *Pool) costMB(s *shelf) int64 {

@@ -2,7 +2,9 @@ package pool
 
 import (
 	"context"
+	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -208,9 +210,10 @@ func (r *refiller) prepare(s *shelf) {
 	if err != nil {
 		r.cfg.Logger.Error("preparing a template", "template", template.Id, "error", err)
 		s.retryAt = time.Now().Add(snapshotRetry)
+		s.problem = strings.ToValidUTF8(fmt.Sprintf("%.300s", err), "")
 		return
 	}
 	r.cfg.Logger.Info("template is ready", "template", template.Id, "memory_mb", snapshot.MemoryMB, "took", time.Since(began))
-	s.snapshot = snapshot
+	s.snapshot, s.problem = snapshot, ""
 	r.cfg.Changed()
 }

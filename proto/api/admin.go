@@ -68,4 +68,6 @@ type NodeStatus struct {
 	FreeCPUs     float64 `json:"freeCpus"`
 	// Warm counts pooled sandboxes, for each template that the node can start.
 	Warm map[string]uint32 `json:"warm"`
+	// Problems says why the node could not prepare other templates.
+	Problems map[string]string `json:"problems,omitempty"`
 }

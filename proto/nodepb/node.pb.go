@@ -564,7 +564,9 @@ type Report struct {
 	Fingerprint      uint64 `protobuf:"varint,12,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	CatalogueVersion uint64 `protobuf:"varint,13,opt,name=catalogue_version,json=catalogueVersion,proto3" json:"catalogue_version,omitempty"`
 	// Only templates that the node can start now.
-	Templates     map[string]*Stock `protobuf:"bytes,14,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Templates map[string]*Stock `protobuf:"bytes,14,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Why templates could not be prepared.
+	Problems      map[string]string `protobuf:"bytes,15,rep,name=problems,proto3" json:"problems,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -693,6 +695,13 @@ func (x *Report) GetCatalogueVersion() uint64 {
 func (x *Report) GetTemplates() map[string]*Stock {
 	if x != nil {
 		return x.Templates
+	}
+	return nil
+}
+
+func (x *Report) GetProblems() map[string]string {
+	if x != nil {
+		return x.Problems
 	}
 	return nil
 }
@@ -1075,7 +1084,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xbb\x04\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xba\x05\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1092,10 +1101,14 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bstarting\x18\v \x01(\rR\bstarting\x12 \n" +
 	"\vfingerprint\x18\f \x01(\x04R\vfingerprint\x12+\n" +
 	"\x11catalogue_version\x18\r \x01(\x04R\x10catalogueVersion\x12C\n" +
-	"\ttemplates\x18\x0e \x03(\v2%.skerry.node.v1.Report.TemplatesEntryR\ttemplates\x1aS\n" +
+	"\ttemplates\x18\x0e \x03(\v2%.skerry.node.v1.Report.TemplatesEntryR\ttemplates\x12@\n" +
+	"\bproblems\x18\x0f \x03(\v2$.skerry.node.v1.Report.ProblemsEntryR\bproblems\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\"4\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +
+	"\rProblemsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\x05Stock\x12\x12\n" +
 	"\x04warm\x18\x01 \x01(\rR\x04warm\x12\x17\n" +
 	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\xb5\x01\n" +
@@ -1144,7 +1157,7 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
 	(*Command)(nil),              // 1: skerry.node.v1.Command
@@ -1162,30 +1175,32 @@ var file_nodepb_node_proto_goTypes = []any{
 	nil,                          // 13: skerry.node.v1.Place.EnvEntry
 	nil,                          // 14: skerry.node.v1.Reply.CrashReasonsEntry
 	nil,                          // 15: skerry.node.v1.Report.TemplatesEntry
-	(*directorypb.Template)(nil), // 16: skerry.directory.v1.Template
-	(*directorypb.Shape)(nil),    // 17: skerry.directory.v1.Shape
+	nil,                          // 16: skerry.node.v1.Report.ProblemsEntry
+	(*directorypb.Template)(nil), // 17: skerry.directory.v1.Template
+	(*directorypb.Shape)(nil),    // 18: skerry.directory.v1.Shape
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	2,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
 	3,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
 	4,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
 	13, // 3: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	16, // 4: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	17, // 4: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
 	0,  // 5: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
 	7,  // 6: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
 	6,  // 7: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
 	14, // 8: skerry.node.v1.Reply.crash_reasons:type_name -> skerry.node.v1.Reply.CrashReasonsEntry
 	15, // 9: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	2,  // 10: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	17, // 11: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	17, // 12: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	4,  // 13: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	8,  // 14: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 10: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	2,  // 11: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	18, // 12: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	18, // 13: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	4,  // 14: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	8,  // 15: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -1204,7 +1219,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -21,6 +21,9 @@ const (
 	stalled = 5 * time.Second
 )
 
+// errBroken is what waiting will not mend.
+var errBroken = errors.New("cannot prepare")
+
 // A Deployment says what to wait for.
 type Deployment struct {
 	// Dir is where the env file goes.
@@ -89,8 +92,8 @@ func retry(ctx context.Context, step func() error) error {
 	var last error
 	for {
 		err := step()
-		if err == nil {
-			return nil
+		if err == nil || errors.Is(err, errBroken) {
+			return err
 		} else if ctx.Err() == nil || last == nil {
 			last = err
 		}
@@ -105,14 +108,15 @@ func retry(ctx context.Context, step func() error) error {
 	}
 }
 
+func isStock(t api.Template) bool { return t.ID == api.TemplateBase || t.ID == api.TemplateInterpreter }
+
 func (d Deployment) sizePools(ctx context.Context, admin *skerry.Client) ([]api.Template, error) {
 	templates, err := admin.Templates(ctx)
 	if err != nil || d.Pool == nil {
 		return templates, err
 	}
 	for i, template := range templates {
-		stock := template.ID == api.TemplateBase || template.ID == api.TemplateInterpreter
-		if stock && template.PoolSize != *d.Pool {
+		if isStock(template) && template.PoolSize != *d.Pool {
 			template.PoolSize = *d.Pool
 			if templates[i], err = admin.PutTemplate(ctx, template); err != nil {
 				return nil, err
@@ -132,17 +136,22 @@ func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates
 		return 0, fmt.Errorf("%d of %d regions have joined", len(regions), d.Regions)
 	}
 	for _, region := range regions {
-		if !region.Healthy || len(region.Nodes) < d.Nodes {
-			return 0, fmt.Errorf("region %s has %d of %d nodes, and is not healthy yet: %s", region.Name, len(region.Nodes), d.Nodes, region.Problem)
-		}
 		for _, node := range region.Nodes {
 			for _, template := range templates {
-				warm, ok := node.Warm[template.ID]
-				if !ok {
+				// An operator's own template that cannot start must not keep the rest down.
+				warm, prepared := node.Warm[template.ID]
+				switch {
+				case !prepared && isStock(template) && node.Problems[template.ID] != "":
+					return 0, fmt.Errorf("node %s %w template %s: %s; try `skerry doctor`", node.Name, errBroken, template.ID, node.Problems[template.ID])
+				case !prepared && node.Problems[template.ID] == "":
 					return 0, fmt.Errorf("node %s has not prepared template %s", node.Name, template.ID)
+				case prepared:
+					missing += int(max(template.PoolSize, warm) - min(template.PoolSize, warm))
 				}
-				missing += int(max(template.PoolSize, warm) - min(template.PoolSize, warm))
 			}
+		}
+		if !region.Healthy || len(region.Nodes) < d.Nodes {
+			return 0, fmt.Errorf("region %s has %d of %d nodes, and is not healthy yet: %s", region.Name, len(region.Nodes), d.Nodes, region.Problem)
 		}
 	}
 	return missing, nil

@@ -33,6 +33,9 @@ func statusCommand() *cobra.Command {
 					for _, template := range slices.Sorted(maps.Keys(n.Warm)) {
 						warm = append(warm, fmt.Sprintf("%s=%d", template, n.Warm[template]))
 					}
+					for _, template := range slices.Sorted(maps.Keys(n.Problems)) {
+						warm = append(warm, fmt.Sprintf("%s failed (%s)", template, n.Problems[template]))
+					}
 					t.row(n.Name, n.Reachable, n.Runtime, n.Sandboxes, fmt.Sprintf("%d of %d", n.FreeMemoryMB, n.MemoryMB),
 						fmt.Sprintf("%.1f of %.0f", n.FreeCPUs, n.CPUs), strings.Join(warm, " "))
 				}
