@@ -48,16 +48,11 @@ func (g *gateway) proxy(w http.ResponseWriter, r *http.Request, t target) {
 	// A guest chooses what it sends. A browser must not run it as our page.
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Security-Policy", "sandbox")
-	err := g.checkCall(r, t)
-	if err == nil {
-		err = relay.Accept(w, r)
-	}
-	if err == nil {
-		err = g.forward(w, r, t.id)
-	}
-	if err != nil {
+	if err := g.checkCall(r, t); err != nil {
 		err.Write(w)
+		return
 	}
+	relay.Serve(w, r, func() *api.Error { return g.forward(w, r, t.id) })
 }
 
 func (g *gateway) checkCall(r *http.Request, t target) *api.Error {
@@ -123,7 +118,7 @@ func (g *gateway) exchange(w http.ResponseWriter, r *http.Request, region *regio
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 
-	req := relay.Request(ctx, w, r, "https", route.Address)
+	req := relay.Request(ctx, r, "https", route.Address)
 	req.Header.Set(nodepb.HeaderSandbox, id)
 	req.Header.Set(nodepb.HeaderEpoch, strconv.FormatUint(route.Epoch, 10))
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // Respond closes it

@@ -22,34 +22,33 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNoContent)
 		return
 	}
+	relay.Serve(w, r, func() *api.Error { return a.forward(w, r, id) })
+}
+
+// forward returns nil once it has answered.
+func (a *agent) forward(w http.ResponseWriter, r *http.Request, id string) *api.Error {
 	if api.ServicePort(r.URL.Path) == "" {
-		api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path).Write(w)
-		return
+		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path)
 	}
 	epoch, _ := strconv.ParseUint(r.Header.Get(nodepb.HeaderEpoch), 10, 64) // no sandbox has epoch 0
 	s := a.use(id, epoch, r.URL.Path != "/health")
 	if s == nil {
-		a.gone(w, id)
-		return
+		return a.gone(w, id)
 	}
 	defer s.requests.Add(-1)
 	if s.requests.Add(1) > maxRequests {
-		api.Errorf(http.StatusTooManyRequests, "a sandbox takes at most %d requests at once; close some streams", maxRequests).Write(w)
-		return
+		return api.Errorf(http.StatusTooManyRequests, "a sandbox takes at most %d requests at once; close some streams", maxRequests)
 	}
 
-	if err := relay.Accept(w, r); err != nil {
-		err.Write(w)
-		return
-	}
-	resp, err := s.roundTrip(relay.Request(r.Context(), w, r, "http", "guest")) //nolint:bodyclose // Respond closes it
+	resp, err := s.roundTrip(relay.Request(r.Context(), r, "http", "guest")) //nolint:bodyclose // Respond closes it
 	switch {
 	case err == nil:
 		relay.Respond(w, resp)
+		return nil
 	case s.ctx.Err() != nil && a.ctx.Err() == nil:
-		a.gone(w, id)
+		return a.gone(w, id)
 	default:
-		api.Errorf(http.StatusServiceUnavailable, "the sandbox's daemon did not answer: %v", err).Write(w)
+		return api.Errorf(http.StatusServiceUnavailable, "the sandbox's daemon did not answer: %v", err)
 	}
 }
 
@@ -66,12 +65,12 @@ func (a *agent) use(id string, epoch uint64, proof bool) *sandbox {
 	return s
 }
 
-func (a *agent) gone(w http.ResponseWriter, id string) {
+func (a *agent) gone(w http.ResponseWriter, id string) *api.Error {
 	a.mu.Lock()
 	end, _ := a.ended.Peek(id)
 	a.mu.Unlock()
 	w.Header().Set(nodepb.HeaderGone, "true")
-	api.SandboxGone(id, end.reason).Write(w)
+	return api.SandboxGone(id, end.reason)
 }
 
 func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 )
 
 // Error is the body of every failure. Its message is meant for the user.
@@ -32,10 +33,13 @@ func (e *Error) Error() string { return e.Message }
 
 // Write sends e as a whole response.
 func (e *Error) Write(w http.ResponseWriter) {
+	body, _ := json.Marshal(e) // numbers and strings cannot fail
+	// With a length, the client has all of it even while its request goes on.
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.Header().Set("Content-Type", "application/json")
 	if e.Code == http.StatusTooManyRequests || e.Code == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
 	w.WriteHeader(e.Code)
-	_ = json.NewEncoder(w).Encode(e) // fails only if the client has left
+	_, _ = w.Write(body) // fails only if the client has left
 }

@@ -10,12 +10,11 @@ import (
 // headers, it fits net/http's write buffer.
 const maxGathered = 3 << 10
 
-// Gather reads a small body of known length into memory. net/http then sends it
-// in one write with the headers, and the next process wakes once and not twice.
-func Gather(r *http.Request) error {
-	if r.ContentLength <= 0 || r.ContentLength > maxGathered {
-		return nil
-	}
+func isSmall(r *http.Request) bool { return r.ContentLength > 0 && r.ContentLength <= maxGathered }
+
+// gather reads a small body into memory. net/http then sends it in one write
+// with the headers, and the next process wakes once and not twice.
+func gather(r *http.Request) error {
 	defer r.Body.Close()
 	data := make([]byte, r.ContentLength)
 	if _, err := io.ReadFull(r.Body, data); err != nil {
@@ -32,8 +31,10 @@ type Client struct{ Transport http.RoundTripper }
 
 // Do implements connect.HTTPClient.
 func (c Client) Do(r *http.Request) (*http.Response, error) {
-	if err := Gather(r); err != nil {
-		return nil, err
+	if isSmall(r) {
+		if err := gather(r); err != nil {
+			return nil, err
+		}
 	}
 	return c.Transport.RoundTrip(r)
 }

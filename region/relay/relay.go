@@ -9,9 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
-	"time"
-
-	"skerry.dev/skerry/proto/api"
 )
 
 // requestHeaders and responseHeaders are all that pass. Credentials do not reach
@@ -32,29 +29,12 @@ var (
 // fileMetadataPrefix starts the headers that label an uploaded file.
 const fileMetadataPrefix = "X-Metadata-"
 
-const gatherTimeout = time.Minute
-
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
-
-// Accept prepares a request that has arrived to be passed on.
-func Accept(w http.ResponseWriter, r *http.Request) *api.Error {
-	if r.ContentLength <= 0 || r.ContentLength > maxGathered {
-		return nil
-	}
-	conn := http.NewResponseController(w)
-	_ = conn.SetReadDeadline(time.Now().Add(gatherTimeout))
-	if err := Gather(r); err != nil {
-		return api.Errorf(http.StatusBadRequest, "reading the request body: %v", err)
-	}
-	_ = conn.SetReadDeadline(time.Time{}) // or it would cut a long answer short
-	return nil
-}
 
 // Request returns the request that passes r on to scheme://host.
 //
-// Its body can be read while w is written to, and closing it does nothing: if
-// it could not be sent, another can be made from r.
-func Request(ctx context.Context, w http.ResponseWriter, r *http.Request, scheme, host string) *http.Request {
+// Closing its body does nothing: if it could not be sent, another can be made from r.
+func Request(ctx context.Context, r *http.Request, scheme, host string) *http.Request {
 	header := make(http.Header, len(r.Header)+3)
 	copyHeaders(header, r.Header, requestHeaders)
 	for name, values := range r.Header {
@@ -72,7 +52,6 @@ func Request(ctx context.Context, w http.ResponseWriter, r *http.Request, scheme
 	if r.GetBody != nil { // gathered
 		out.Body, _ = r.GetBody()
 	} else if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 		out.Body = io.NopCloser(r.Body)
 	}
 	return out.WithContext(ctx)

@@ -1,0 +1,83 @@
+package relay
+
+import (
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+)
+
+const (
+	gatherTimeout = time.Minute
+	// drainTimeout is how long the rest of a request is read after its answer.
+	// Many clients send all of a body before they read, and would otherwise see
+	// a reset in place of a refusal.
+	drainTimeout = 30 * time.Second
+)
+
+// Serve looks after the body of r while pass passes it on. pass either answers,
+// or returns a refusal.
+func Serve(w http.ResponseWriter, r *http.Request, pass func() *api.Error) {
+	conn := http.NewResponseController(w)
+	var stream *streamedBody
+	switch {
+	case r.ContentLength == 0:
+	case isSmall(r):
+		_ = conn.SetReadDeadline(time.Now().Add(gatherTimeout))
+		if err := gather(r); err != nil {
+			api.Errorf(http.StatusBadRequest, "reading the request body: %v", err).Write(w)
+			return
+		}
+		_ = conn.SetReadDeadline(time.Time{}) // or it would cut a long answer short
+	default:
+		_ = conn.EnableFullDuplex() // HTTP/2 always is
+		stream = &streamedBody{ReadCloser: r.Body}
+		r.Body = stream
+	}
+	if refusal := pass(); refusal != nil {
+		refusal.Write(w)
+	}
+	if stream != nil {
+		stream.drain(conn)
+	}
+}
+
+// A streamedBody can be taken back from a transport, which may go on reading
+// after it has returned a response.
+type streamedBody struct {
+	io.ReadCloser
+	ended atomic.Bool
+
+	mu    sync.Mutex // held during a read
+	taken bool
+}
+
+func (b *streamedBody) Read(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.taken {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.ended.Store(true)
+	}
+	return n, err
+}
+
+func (b *streamedBody) drain(conn *http.ResponseController) {
+	if b.ended.Load() {
+		return
+	}
+	_ = conn.Flush()
+	_ = conn.SetReadDeadline(time.Now().Add(drainTimeout))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.taken = true
+	if _, err := io.Copy(io.Discard, b.ReadCloser); err != nil {
+		panic(http.ErrAbortHandler) // the rest must not be read as another request
+	}
+}
