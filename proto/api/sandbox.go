@@ -94,6 +94,10 @@ type Sandbox struct {
 	State       string            `json:"state"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 
+	// When a paused sandbox is deleted. The Python SDK needs both, even as null.
+	PausedRetentionSeconds *int64     `json:"pausedRetentionSeconds"`
+	ExpiresAt              *time.Time `json:"expiresAt"`
+
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
 }
