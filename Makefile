@@ -28,6 +28,9 @@ unit: build sdks
 e2e: build sdks
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
 
+bench: build
+	tools/bench/run.sh bin/skerry
+
 # Run after changing a .proto file; the output is committed.
 generate: host
 	@$(CACHED) tools/toolchain/protoc $(TOOLS)/protoc

@@ -1,0 +1,185 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"testing"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/region/gossip"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/identity/identitytest"
+	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/relay"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+// A region is three real schedulers on loopback. Its nodes speak real NATS and
+// gossip, but only keep a list of sandboxes, so that tests can make them misbehave.
+type region struct {
+	*testing.T
+	issue   identitytest.Issuer
+	members []*directorypb.Member
+	buses   []ports.Address
+	seeds   map[string]ports.Address
+	clients []schedulerpb.SchedulerClient
+	stops   []func()
+}
+
+func newRegion(t *testing.T) *region {
+	t.Parallel()
+	r := &region{T: t, issue: identitytest.NewIssuer(t), seeds: map[string]ports.Address{}}
+	transport := r.issue(identity.Gateway, "", "g").Transport(identity.ID{Role: identity.Scheduler})
+	t.Cleanup(transport.CloseIdleConnections)
+	for i := range 3 {
+		name, address := fmt.Sprint("s", i), identitytest.Address(t)
+		r.members = append(r.members, &directorypb.Member{Name: name, Address: address.String()})
+		r.buses, r.seeds[name] = append(r.buses, address.Bus()), address.Gossip()
+		r.clients = append(r.clients, schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+address.String()))
+	}
+	for _, member := range r.members {
+		cfg := Config{
+			Credentials: r.issue(identity.Scheduler, "sjc", member.Name), Dir: t.TempDir(), Logger: quiet,
+			Region: &directorypb.Region{Name: "sjc", Schedulers: r.members}, Federation: r.members,
+		}
+		r.stops = append(r.stops, r.background(func(ctx context.Context) {
+			if err := Run(ctx, cfg); err != nil {
+				t.Error(err)
+			}
+		}))
+	}
+	return r
+}
+
+// background runs fn until stop is called, or the test ends.
+func (r *region) background(fn func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	wg.Go(func() { fn(ctx) })
+	stop = func() { cancel(); wg.Wait() }
+	r.Cleanup(stop)
+	return stop
+}
+
+func (r *region) check(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *region) eventually(what string, ok func() bool) {
+	r.Helper()
+	for deadline := time.Now().Add(time.Minute); !ok(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.Fatalf("still waiting until %s", what)
+		}
+	}
+}
+
+// leader returns the index of a scheduler that leads and has heard from n nodes.
+func (r *region) leader(nodes int) (index int) {
+	r.Helper()
+	r.eventually("a leader is ready", func() bool {
+		index = (index + 1) % len(r.clients)
+		status, _ := r.clients[index].Status(r.Context(), &schedulerpb.StatusRequest{})
+		return status.GetLeading() && int(status.ReadyNodes) >= nodes
+	})
+	return index
+}
+
+// call repeats a call at each scheduler until the leader answers, as a gateway does.
+func call[Req, Reply any](r *region, method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error), req *Req) (reply *Reply, err error) {
+	r.Helper()
+	r.eventually("the leader answers", func() bool {
+		reply, err = method(r.clients[r.leader(0)], r.Context(), req)
+		return err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeAborted
+	})
+	return reply, err
+}
+
+type node struct {
+	name string
+
+	mu        sync.Mutex
+	held      map[string]uint64 // epochs
+	used      map[string]bool
+	onPlace   nodepb.Outcome // unspecified means that it is carried out in silence
+	catalogue uint64
+	sequence  uint64
+}
+
+func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
+	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, onPlace: onPlace}
+	creds := r.issue(identity.Node, "sjc", name)
+	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
+	r.check(err)
+	r.Cleanup(func() { member.Close() })
+	commands, err := bus.Connect(r.buses, creds, n.handle, quiet)
+	r.check(err)
+	r.Cleanup(commands.Close)
+	r.background(member.Run)
+	r.background(func(ctx context.Context) {
+		for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+			n.change(func() { member.Publish(n.report()) })
+		}
+	})
+	return n
+}
+
+func (n *node) change(fn func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	fn()
+}
+
+func (n *node) holds() (held map[string]uint64) {
+	n.change(func() { held = maps.Clone(n.held) })
+	return held
+}
+
+func (n *node) report() *nodepb.Report {
+	n.sequence++
+	report := &nodepb.Report{Node: n.name, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
+	if n.catalogue > 0 {
+		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
+	}
+	for id, epoch := range n.held {
+		report.Fingerprint += nodepb.Fingerprint(id, epoch)
+	}
+	return report
+}
+
+func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	reply := &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE}
+	switch place, stop := command.GetPlace(), command.GetStop(); {
+	case place != nil:
+		if reply.Outcome = n.onPlace; n.onPlace != nodepb.Outcome_OUTCOME_FULL {
+			n.held[place.SandboxId] = place.Epoch
+		}
+	case stop != nil && stop.OnlyIfUnused && n.used[stop.SandboxId]:
+		reply.Outcome = nodepb.Outcome_OUTCOME_IN_USE
+	case stop != nil:
+		delete(n.held, stop.SandboxId)
+	default:
+		n.catalogue = command.GetSync().CatalogueVersion
+		for id, epoch := range n.held {
+			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: epoch})
+		}
+	}
+	if reply.Report = n.report(); reply.Outcome != nodepb.Outcome_OUTCOME_UNSPECIFIED {
+		send(reply)
+	}
+}

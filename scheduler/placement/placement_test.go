@@ -1,0 +1,148 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+func report(name string, freeMB int64, warm uint32) *nodepb.Report {
+	return &nodepb.Report{
+		Node: name, MemoryMb: 10_000, FreeMemoryMb: freeMB, CpuMillis: 4000, FreeCpuMillis: 4000,
+		Templates: map[string]*nodepb.Stock{"t": {Warm: warm, CostMb: 100}},
+	}
+}
+
+func places(t *testing.T, f *Fleet, n int) (nodes []string) {
+	t.Helper()
+	for range n {
+		r, err := f.Reserve(Request{Template: "t"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		nodes = append(nodes, r.Node)
+	}
+	return nodes
+}
+
+func TestWarmComesFirstAndThenLoadIsSpread(t *testing.T) {
+	f := NewFleet(time.Now)
+	f.Observe(report("a", 9000, 0))
+	f.Observe(report("b", 9000, 2))
+	f.Observe(report("c", 9000, 0))
+	if got := fmt.Sprint(places(t, f, 9)); got != "[b b a c a c a b c]" {
+		t.Error(got)
+	}
+}
+
+func TestAnOldReportDoesNotReplaceANewOne(t *testing.T) {
+	f := NewFleet(time.Now)
+	older, newer, restarted := report("a", 9000, 0), report("a", 0, 0), report("a", 500, 0)
+	older.Sequence, newer.Sequence, restarted.Incarnation = 1, 2, 1
+	f.Observe(newer)
+	f.Observe(older)
+	if f.Node("a").Report != newer {
+		t.Error("the older report won")
+	}
+	if f.Observe(restarted); f.Node("a").Report != restarted {
+		t.Error("a restarted node was ignored")
+	}
+}
+
+func TestARefusalCountsItsCauses(t *testing.T) {
+	now := time.Unix(0, 0)
+	f := NewFleet(func() time.Time { return now })
+	f.Observe(report("quiet", 9000, 1))
+	now = now.Add(QuietAfter)
+	f.Observe(report("full", 99, 1))
+	f.Observe(report("refused", 9000, 1))
+	f.Observe(&nodepb.Report{Node: "new"})
+	_, err := f.Reserve(Request{Template: "t", Refused: map[string]bool{"refused": true}})
+	if got := fmt.Sprint(err); got != "no node can take the sandbox (1 full, 1 unreachable, 1 still preparing the template, 1 refused)" {
+		t.Error(got)
+	}
+}
+
+// A model is the naive account of one node.
+type model struct {
+	report  *nodepb.Report
+	heard   time.Time
+	suspect bool
+	held    []*Reservation
+	warm    map[*Reservation]bool
+}
+
+func (m *model) fits(now time.Time) bool {
+	return !m.suspect && now.Sub(m.heard) < QuietAfter && int64(len(m.held)+1)*100 <= m.report.FreeMemoryMb
+}
+
+func (m *model) hasWarm() bool { return int(m.report.Templates["t"].Warm) > len(m.warm) }
+
+// Whatever happens, a placement goes to a node with room, a warm one if there is
+// one, and is refused only if no node has room.
+func TestProperties(t *testing.T) {
+	for seed := range uint64(200) {
+		dice, now := rand.New(rand.NewPCG(seed, 0)), time.Unix(0, 0)
+		f, models := NewFleet(func() time.Time { return now }), map[string]*model{}
+		for step := range uint64(400) {
+			name := fmt.Sprint("n", dice.IntN(5))
+			m := models[name]
+			switch roll := dice.IntN(20); {
+			case roll < 4 || m == nil:
+				if m == nil {
+					m = &model{warm: map[*Reservation]bool{}}
+					models[name] = m
+				}
+				m.report, m.heard, m.suspect = report(name, dice.Int64N(1200), dice.Uint32N(3)), now, false
+				m.report.Sequence, m.report.Sandboxes, m.report.FreeCpuMillis = step+1, dice.Uint32N(50), dice.Int64N(4000)
+				f.Observe(m.report)
+			case roll < 5:
+				m.suspect = true
+				f.Suspect(name)
+			case roll < 7:
+				now = now.Add(time.Duration(dice.Int64N(int64(time.Second))))
+			case roll < 12 && len(m.held) > 0:
+				i := dice.IntN(len(m.held))
+				m.held[i].Release()
+				m.held[i].Release()
+				delete(m.warm, m.held[i])
+				m.held = slices.Delete(m.held, i, i+1)
+			default:
+				if err := checkReserve(f, models, now, name); err != nil {
+					t.Fatalf("seed %d, step %d: %v", seed, step, err)
+				}
+			}
+		}
+	}
+}
+
+func checkReserve(f *Fleet, models map[string]*model, now time.Time, refused string) error {
+	var anyFits, anyWarm bool
+	for name, m := range models {
+		fits := name != refused && m.fits(now)
+		anyFits, anyWarm = anyFits || fits, anyWarm || fits && m.hasWarm()
+	}
+	r, err := f.Reserve(Request{Template: "t", Refused: map[string]bool{refused: true}})
+	if err != nil {
+		if anyFits || !errors.As(err, new(*NoRoomError)) {
+			return fmt.Errorf("refused though a node has room: %w", err)
+		}
+		return nil
+	}
+	m := models[r.Node]
+	switch {
+	case r.Node == refused || !m.fits(now):
+		return fmt.Errorf("%s cannot take it", r.Node)
+	case anyWarm && !m.hasWarm():
+		return fmt.Errorf("%s has nothing warm, and another node has", r.Node)
+	case m.hasWarm():
+		m.warm[r] = true
+	}
+	m.held = append(m.held, r)
+	return nil
+}

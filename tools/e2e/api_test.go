@@ -1,0 +1,184 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+func TestAPI(t *testing.T) {
+	w := startWorld(t, "--regions=1")
+	w.run("bad input", testBadInput)
+	w.run("keys", testKeys)
+	w.run("tenants", testTenants)
+	w.run("tokens", testTokens)
+	w.run("timeouts", testTimeouts)
+}
+
+func testBadInput(w world) {
+	b := w.create(options{})
+	before := w.http("GET", "/sandboxes/"+b.SandboxID, "").body
+	const base = `{"templateID": "base"`
+	admin := "X-API-Key: " + w.env["SKERRY_ADMIN_KEY"]
+	for _, c := range []struct {
+		route, body, header string
+		status              int
+		cause               string
+	}{
+		{"POST /v2/sandboxes", `{"templateID": `, "", 400, "not valid JSON"},
+		{"POST /v2/sandboxes", `[]`, "", 400, "JSON object"},
+		{"POST /v2/sandboxes", ``, "", 400, "templateID is required"},
+		{"POST /v2/sandboxes", `{"templateID": "nope"}`, "", 404, `"nope"`},
+		{"POST /v2/sandboxes", "{\"templateID\": \"\xff\"}", "", 400, "UTF-8"},
+		{"POST /v2/sandboxes", base + `, "timeout": -1}`, "", 400, "timeout"},
+		{"POST /v2/sandboxes", base + `, "timeout": "60"}`, "", 400, "timeout"},
+		{"POST /v2/sandboxes", base + `, "timeout": 99999999999999999}`, "", 400, "timeout"},
+		{"POST /v2/sandboxes", base + `, "envVars": {"A=B": ""}}`, "", 400, "envVars"},
+		{"POST /v2/sandboxes", base + `, "metadata": {"a": 1}}`, "", 400, "metadata"},
+		{"POST /v2/sandboxes", base + `, "metadata": {"a": "` + strings.Repeat("x", 20000) + `"}}`, "", 400, "metadata is too large"},
+		{"POST /v2/sandboxes", base + `, "x": "` + strings.Repeat("x", 5<<20) + `"}`, "", 413, "too large"},
+		{"POST /v2/sandboxes", base + `, "metadata": {"skerry.regions": "mars"}}`, "", 400, "mars"},
+		{"POST /v2/sandboxes", base + `, "metadata": {"skerry.region": "sjc"}}`, "", 400, "reserved"},
+		{"POST /v2/sandboxes", base + `, "memoryMB": 4096}`, "", 400, "template"},
+		{"POST /v2/sandboxes", base + `, "volumeMounts": [{}]}`, "", 501, "volumes"},
+		{"POST /v2/sandboxes", base + `}`, "Skerry-Location: 91,0", 400, "off the globe"},
+		{"POST /v2/sandboxes", base + `}`, "Skerry-Location: NaN,0", 400, "Skerry-Location"},
+		{"POST /v2/sandboxes", base + `}`, "Skerry-Location: Paris", 400, "LAT,LON"},
+		{"POST /v2/sandboxes", base + `}`, "Idempotency-Key: " + strings.Repeat("k", 256), 400, "Idempotency-Key"},
+		{"POST /v2/sandboxes", base + `}`, "X-API-Key: ", 401, "no API key"},
+		{"POST /v2/sandboxes", base + `}`, "X-API-Key: e2b_0", 401, "wrong or revoked"},
+		{"POST /v2/sandboxes", base + `}`, admin, 401, "wrong or revoked"},
+		{"GET /v2/sandboxes?limit=0", "", "", 400, "limit"},
+		{"GET /v2/sandboxes?nextToken=x", "", "", 400, "nextToken"},
+		{"GET /v2/sandboxes?state=asleep", "", "", 400, "state"},
+		{"GET /sandboxes/nope", "", "", 404, "nope"},
+		{"GET /sandboxes/%ff%00", "", "", 404, "not found"},
+		{"DELETE /sandboxes/sjc" + strings.Repeat("a", 20), "", "", 404, "not found"},
+		{"POST /sandboxes/" + b.SandboxID + "/timeout", `{}`, "", 400, "timeout"},
+		{"GET /nowhere", "", "", 404, "no route"},
+		{"GET /files", "", "", 400, "E2b-Sandbox-Id"},
+		{"GET /admin/keys", "", "", 401, "admin key"},
+		{"POST /admin/keys", `{"tenant": "../x"}`, admin, 400, "tenant name"},
+		{"POST /admin/keys", `{"key": "password"}`, admin, 400, "hex"},
+		{"DELETE /admin/keys/%ff", "", admin, 400, "key name"},
+		{"DELETE /admin/keys/nope", "", admin, 404, "nope"},
+		{"PUT /admin/templates/base", `{"cpuCount": 0}`, admin, 400, "CPU count"},
+	} {
+		method, path, _ := strings.Cut(c.route, " ")
+		r := w.http(method, path, c.body, strings.FieldsFunc(c.header, func(rune) bool { return false })...)
+		var refusal api.Error
+		if json.Unmarshal([]byte(r.body), &refusal) != nil || r.status != c.status || refusal.Code != c.status || !strings.Contains(refusal.Message, c.cause) {
+			w.Errorf("%s %.80q %.40q: got %d %.300s, want %d about %q", c.route, c.body, c.header, r.status, r.body, c.status, c.cause)
+		}
+	}
+	w.equal(w.listed(), idsOf(b))
+	w.equal(w.http("GET", "/sandboxes/"+b.SandboxID, "").body, before)
+	w.awaitSandboxes("sjc", 1)
+}
+
+// newKey returns the world as the holder of a new key sees it.
+func (w world) newKey(flags ...string) (world, api.Key) {
+	var key api.Key
+	w.check(json.Unmarshal([]byte(w.skerry(append([]string{"keys", "create", "--json"}, flags...)...)), &key))
+	other := *w.deployment
+	other.client = skerry.New(w.url(), key.Secret)
+	return world{w.T, &other}, key
+}
+
+func testKeys(w world) {
+	holder, key := w.newKey("--name", "ci\x1b[2J")
+	b := holder.create(options{Env: map[string]string{"PASSWORD": "correct horse"}})
+	list := w.skerry("keys", "list")
+	w.contains(list, key.ID, `"ci\x1b[2J"`, key.Hint)
+	if strings.Contains(list+w.skerry("keys", "list", "--json"), key.Secret) {
+		w.Error("the list shows a secret")
+	}
+	w.check(filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, _ error) error {
+		if strings.Contains(path, "-node-") || !entry.Type().IsRegular() || entry.Name() == "env" {
+			return nil
+		}
+		data, _ := os.ReadFile(path) // a temporary file may be gone
+		for _, secret := range []string{key.Secret, w.env["E2B_API_KEY"], b.EnvdAccessToken, "correct horse"} {
+			if bytes.Contains(data, []byte(secret)) {
+				w.Errorf("%s holds %q", path, secret)
+			}
+		}
+		return nil
+	}))
+	w.check(b.Kill(w.Context()))
+
+	w.skerry("keys", "revoke", key.ID)
+	_, err := holder.tryCreate(options{})
+	w.refused(err, http.StatusUnauthorized, "revoked")
+}
+
+func testTenants(w world) {
+	w.skerry("tenants", "set", "guest", "--max-sandboxes=2")
+	guest, key := w.newKey("--tenant", "guest")
+	mine := w.create(options{IdempotencyKey: "same"})
+	first, second := guest.create(options{IdempotencyKey: "same"}), guest.create(options{})
+	w.equal(w.listed(), idsOf(mine))
+	w.equal(guest.listed(), idsOf(first, second))
+	for _, route := range []string{"GET ", "DELETE ", "POST /connect", "POST /timeout"} {
+		method, suffix, _ := strings.Cut(route, " ")
+		w.equal(w.http(method, "/sandboxes/"+mine.SandboxID+suffix, `{"timeout": 0}`, "X-API-Key: "+key.Secret).status, http.StatusNotFound)
+	}
+	w.equal(mine.sh("echo unharmed"), "unharmed")
+
+	_, err := guest.tryCreate(options{})
+	w.refused(err, http.StatusTooManyRequests, "limit of 2")
+	w.check(second.Kill(w.Context()))
+	guest.create(options{})
+}
+
+func testTokens(w world) {
+	b, other := w.create(options{}), w.create(options{})
+	call := func(method, path string, headers ...string) int {
+		return w.http(method, path, "", append(headers, "E2b-Sandbox-Id: "+b.SandboxID)...).status
+	}
+	const file = "/files?path=/etc/hostname"
+	w.equal(call("GET", file, "X-Access-Token: "+b.EnvdAccessToken), http.StatusOK)
+	w.equal(call("GET", file), http.StatusUnauthorized) // the API key is no token
+	w.equal(call("GET", file, "X-Access-Token: "+other.EnvdAccessToken), http.StatusUnauthorized)
+	w.equal(call("GET", file, "X-Access-Token: "+b.TrafficAccessToken), http.StatusUnauthorized)
+	w.equal(call("POST", "/execute", "E2B-Traffic-Access-Token: "+b.TrafficAccessToken), http.StatusUnauthorized)
+	w.equal(call("GET", "/contexts"), http.StatusForbidden)
+	w.equal(call("GET", "/contexts", "E2B-Traffic-Access-Token: "+b.TrafficAccessToken), http.StatusOK)
+	w.equal(call("GET", "/health"), http.StatusNoContent)
+	for _, path := range []string{"/skerry.guest.v1.Control/Refresh", "/contexts/../skerry.guest.v1.Control/Refresh"} {
+		w.equal(call("POST", path, "X-Access-Token: "+b.EnvdAccessToken), http.StatusNotFound)
+	}
+
+	w.check(b.Kill(w.Context()))
+	w.equal(call("GET", "/health"), http.StatusBadGateway)
+	w.equal(call("GET", file, "X-Access-Token: "+b.EnvdAccessToken), http.StatusBadGateway)
+	w.refused(b.Kill(w.Context()), http.StatusNotFound)
+}
+
+func testTimeouts(w world) {
+	extended, shortened := w.create(options{Timeout: 8 * time.Second}), w.create(options{Timeout: time.Hour})
+	w.check(extended.SetTimeout(w.Context(), time.Hour))
+	w.equal(w.http("POST", "/v2/sandboxes/"+extended.SandboxID+"/connect", `{"timeout": 1}`).status, http.StatusOK) // only extends
+	w.check(shortened.SetTimeout(w.Context(), time.Second))
+	expiring := w.create(options{Timeout: 8 * time.Second})
+	w.equal(expiring.EndAt.Sub(expiring.StartedAt) >= 8*time.Second, true)
+
+	// A call in flight fails; it does not end as if it were done.
+	if output, err := expiring.trySh("echo begun; sleep 600"); err == nil || output != "begun" {
+		w.Fatalf("a command in an expired sandbox gave %q, %v", output, err)
+	}
+	w.equal(time.Now().Before(expiring.EndAt), false)
+	w.equal(w.listed(), idsOf(extended))
+	w.awaitSandboxes("sjc", 1)
+}

@@ -1,0 +1,148 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/e2b/processpb"
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+type options = skerry.CreateOptions
+
+// A box is a sandbox, which is killed when its test ends.
+type box struct {
+	*skerry.Sandbox
+	w world
+}
+
+func (w world) tryCreate(opts options) (box, error) {
+	opts.Template = cmp.Or(opts.Template, api.TemplateBase)
+	ctx, cancel := context.WithTimeout(w.Context(), 2*patience)
+	defer cancel()
+	sandbox, err := w.client.Create(ctx, opts)
+	if err == nil {
+		w.Cleanup(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+			defer cancel()
+			_ = sandbox.Kill(ctx) // the test may have ended it, or its region
+		})
+	}
+	return box{sandbox, w}, err
+}
+
+func (w world) create(opts options) box {
+	w.Helper()
+	b, err := w.tryCreate(opts)
+	w.check(err)
+	return b
+}
+
+// listed returns the IDs of the tenant's sandboxes, sorted.
+func (w world) listed() []string {
+	w.Helper()
+	list, err := w.client.List(w.Context())
+	w.check(err)
+	var ids []string
+	for _, sandbox := range list {
+		ids = append(ids, sandbox.SandboxID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func idsOf(boxes ...box) (ids []string) {
+	for _, b := range boxes {
+		ids = append(ids, b.SandboxID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Do sends a request into the sandbox.
+func (b box) Do(r *http.Request) (*http.Response, error) {
+	r.Header.Set(api.HeaderSandboxID, b.SandboxID)
+	r.Header.Set(api.HeaderAccessToken, b.EnvdAccessToken)
+	return http.DefaultClient.Do(r)
+}
+
+func (b box) processes() processpb.ProcessClient { return processpb.NewProcessClient(b, b.w.url()) }
+
+func script(text string) *processpb.StartRequest {
+	return &processpb.StartRequest{Process: &processpb.Config{Cmd: "bash", Args: []string{"-c", text}}}
+}
+
+// trySh returns what a script wrote to either stream.
+func (b box) trySh(text string) (string, error) {
+	ctx, cancel := context.WithTimeout(b.w.Context(), patience)
+	defer cancel()
+	stream, err := b.processes().Start(ctx, script("exec 2>&1\n"+text))
+	if err != nil {
+		return "", err
+	}
+	defer stream.Close()
+	var output []byte
+	for stream.Receive() {
+		output = append(output, stream.Msg().GetEvent().GetData().GetStdout()...)
+	}
+	return strings.TrimSpace(string(output)), stream.Err()
+}
+
+func (b box) sh(text string) string {
+	b.w.Helper()
+	output, err := b.trySh(text)
+	b.w.check(err)
+	return output
+}
+
+func (b box) tryPython(code string) (skerry.Execution, error) {
+	ctx, cancel := context.WithTimeout(b.w.Context(), patience)
+	defer cancel()
+	return b.RunCode(ctx, code)
+}
+
+// python returns the value of a cell that has to succeed.
+func (b box) python(code string) string {
+	b.w.Helper()
+	result, err := b.tryPython(code)
+	b.w.check(err)
+	b.w.equal(result.Error, "")
+	return result.Value
+}
+
+type reply struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// http sends a request with the API key. Headers are "Name: value", and an empty
+// value removes one.
+func (w world) http(method, path, body string, headers ...string) reply {
+	w.Helper()
+	ctx, cancel := context.WithTimeout(w.Context(), patience)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, w.url()+path, strings.NewReader(body))
+	w.check(err)
+	req.Header.Set(api.HeaderAPIKey, w.env["E2B_API_KEY"])
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		if req.Header.Set(name, value); value == "" {
+			req.Header.Del(name)
+		}
+	}
+	resp, err := http.DefaultClient.Do(req)
+	w.check(err)
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	w.check(err)
+	return reply{resp.StatusCode, resp.Header, string(text)}
+}

@@ -1,0 +1,80 @@
+const assert = require('node:assert/strict')
+const { randomBytes } = require('node:crypto')
+const { test } = require('node:test')
+const e2b = require('e2b')
+const { Sandbox } = require('@e2b/code-interpreter')
+
+// Without these, the SDK would call public hosts.
+for (const name of ['E2B_API_URL', 'E2B_SANDBOX_URL']) {
+  assert.match(process.env[name] ?? '', /^http:\/\/127\.0\.0\.1:/, `${name} must point at a local Skerry`)
+}
+
+async function create(t) {
+  const sandbox = await Sandbox.create()
+  t.after(() => sandbox.kill())
+  return sandbox
+}
+
+test('lifecycle', async () => {
+  const metadata = { test: 'js', 'a b&c': '50% = é' }
+  const sandbox = await e2b.Sandbox.create({ metadata, envs: { A: 'b' }, headers: { 'Skerry-Location': '48.86,2.35' } })
+  assert.match(sandbox.sandboxId, /^fra/)
+  assert.deepEqual((await sandbox.getInfo()).metadata, metadata)
+  const found = await e2b.Sandbox.list({ query: { metadata } }).nextItems()
+  assert.deepEqual(found.map((item) => item.sandboxId), [sandbox.sandboxId])
+
+  const again = await e2b.Sandbox.connect(sandbox.sandboxId)
+  assert.equal((await again.commands.run('echo $A')).stdout, 'b\n')
+  await sandbox.setTimeout(900_000)
+  const info = await sandbox.getInfo()
+  assert.ok(info.endAt - info.startedAt >= 900_000)
+
+  await sandbox.kill()
+  assert.equal(await sandbox.isRunning(), false)
+  await assert.rejects(e2b.Sandbox.connect(sandbox.sandboxId), e2b.SandboxNotFoundError)
+  await assert.rejects(e2b.Sandbox.create({ apiKey: 'e2b_' + '0'.repeat(40) }), e2b.AuthenticationError)
+})
+
+test('commands and terminals', async (t) => {
+  const sandbox = await create(t)
+  await assert.rejects(sandbox.commands.run('echo oh >&2; exit 7'), { exitCode: 7, stderr: 'oh\n' })
+  await assert.rejects(sandbox.commands.run('sleep 600', { timeoutMs: 300 }), e2b.TimeoutError)
+  const lines = await sandbox.commands.run('seq 200000')
+  assert.equal(lines.stdout, Array.from({ length: 200000 }, (_, i) => `${i + 1}\n`).join(''))
+
+  let screen = ''
+  const terminal = await sandbox.pty.create({ cols: 100, rows: 30, onData: (data) => (screen += Buffer.from(data)) })
+  await sandbox.pty.sendInput(terminal.pid, Buffer.from('stty size; exit\n'))
+  await terminal.wait()
+  assert.match(screen, /30 100/)
+})
+
+test('files', async (t) => {
+  const sandbox = await create(t)
+  const data = randomBytes(5 << 20)
+  await sandbox.files.write('dir/a b&é', new Blob([data]))
+  assert.ok(data.equals(await sandbox.files.read('dir/a b&é', { format: 'bytes' })))
+  await sandbox.files.write([{ path: 'dir/x', data: 'x' }, { path: 'dir/y', data: '' }])
+  assert.deepEqual((await sandbox.files.list('dir')).map((f) => f.name), ['a b&é', 'x', 'y'])
+  await assert.rejects(sandbox.files.read('missing'), e2b.FileNotFoundError)
+
+  let seen
+  const event = new Promise((resolve) => (seen = resolve))
+  const watch = await sandbox.files.watchDir('dir', seen)
+  await sandbox.commands.run('touch dir/new')
+  assert.equal((await event).name, 'new')
+  await watch.stop()
+})
+
+test('code', async (t) => {
+  const sandbox = await create(t)
+  await sandbox.runCode('import pandas as pd; frame = pd.DataFrame({"y": [1, 4, 9]})')
+  assert.match((await sandbox.runCode('frame.plot();')).results[0].png, /^iVBORw0KGgo/)
+  assert.equal((await sandbox.runCode('print("✓🌊" * 50000)')).logs.stdout.join(''), '✓🌊'.repeat(50000) + '\n')
+  assert.equal((await sandbox.runCode('1 / 0')).error.name, 'ZeroDivisionError')
+  await assert.rejects(sandbox.runCode('import time; time.sleep(600)', { timeoutMs: 300 }), e2b.TimeoutError)
+  assert.equal((await sandbox.runCode('len(frame)')).text, '3')
+
+  const context = await sandbox.createCodeContext()
+  assert.equal((await sandbox.runCode('frame', { context })).error.name, 'NameError')
+})

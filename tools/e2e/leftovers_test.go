@@ -1,0 +1,71 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/stored"
+)
+
+// group returns the cgroup that holds a node's machines, or nil if there is none.
+func (w world) group(node string) *cgroup.Group {
+	host := &nodepb.Host{}
+	if stored.Read(filepath.Join(w.dir, node, "host"), host, nodepb.Format) != nil {
+		return nil
+	}
+	group, _ := cgroup.Reopen(cgroup.Dirs{CPU: host.CpuCgroup, Memory: host.MemoryCgroup, PIDs: host.PidsCgroup})
+	return group
+}
+
+// machines returns the names of a node's machine directories.
+func (w world) machines(node string) (names []string) {
+	entries, _ := os.ReadDir(filepath.Join(w.dir, node, "machines"))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// awaitMachines waits until a node has exactly n directories, cgroups and network links.
+func (w world) awaitMachines(node string, n int) {
+	w.Helper()
+	w.eventually(fmt.Sprintf("%s has %d machines, and nothing else", node, n), func() bool {
+		dirs := w.machines(node)
+		links := w.exec("nsenter", "--net="+filepath.Join(w.dir, node, "hub.netns"), "cat", "/proc/self/net/dev")
+		return len(dirs) == n && slices.Equal(dirs, w.group(node).Children()) && strings.Count(links, "slot") == n
+	})
+}
+
+func (w world) wantNothingLeft() {
+	entries, _ := os.ReadDir(w.dir)
+	for _, entry := range entries {
+		if name := entry.Name(); w.group(name) != nil || len(w.machines(name)) > 0 {
+			w.Errorf("%s left its cgroup or machines behind", name)
+		}
+	}
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		if args, _ := proc.CmdLine(); strings.Contains(strings.Join(args, " "), w.dir) {
+			w.Errorf("process %d is left: %.200q", proc.PID, args)
+		}
+	}
+	if mounts, _ := os.ReadFile("/proc/self/mounts"); strings.Contains(string(mounts), filepath.Dir(w.dir)) {
+		w.Errorf("a mount is left:\n%s", mounts)
+	}
+	for name, text := range w.logs() {
+		for _, alarm := range []string{"panic", "DATA RACE", w.env["E2B_API_KEY"], w.env["SKERRY_ADMIN_KEY"]} {
+			if i := strings.Index(text, alarm); alarm != "" && i >= 0 {
+				w.Errorf("%s has %.4000s", name, text[i:])
+			}
+		}
+	}
+}

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from e2b_code_interpreter import Sandbox
+
+
+def pytest_configure():
+    # Without these, the SDK would call public hosts.
+    for name in "E2B_API_URL", "E2B_SANDBOX_URL":
+        if not os.environ.get(name, "").startswith("http://127.0.0.1:"):
+            raise pytest.UsageError(f"{name} must point at a local Skerry; run `make e2e`")
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox.create() as created:
+        yield created

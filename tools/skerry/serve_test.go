@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/identity/identitytest"
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/launch"
+)
+
+// This puts all three roles, with real sandboxes, under the race detector.
+func TestConcurrentClients(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("sandboxes need root")
+	}
+	t.Setenv("SKERRY_LIB", "../../lib/skerry")
+	s := server{dir: t.TempDir(), listen: "127.0.0.1:0", internal: identitytest.Address(t).String(), region: "local", pool: new(uint32(2))}
+	ctx, stop := context.WithTimeout(t.Context(), 5*time.Minute)
+	var server sync.WaitGroup
+	server.Go(func() {
+		defer stop()
+		if err := errors.Join(s.run(ctx, io.Discard), instance.Purge(context.Background(), filepath.Join(s.dir, "node"))); err != nil {
+			t.Error(err)
+		}
+	})
+	defer server.Wait()
+	defer stop()
+
+	var env []string
+	for ; env == nil; time.Sleep(50 * time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatal("the server did not get ready")
+		}
+		text, _ := os.ReadFile(launch.EnvFile(s.dir))
+		env = regexp.MustCompile(`(?s)E2B_API_URL=(\S+).*E2B_API_KEY=(\S+)`).FindStringSubmatch(string(text))
+	}
+	client := skerry.New(env[1], env[2])
+	defer client.Close()
+
+	var users sync.WaitGroup
+	for range 4 {
+		users.Go(func() {
+			for range 4 {
+				sandbox, err := client.Create(ctx, skerry.CreateOptions{Template: api.TemplateInterpreter})
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				result, runErr := sandbox.RunCode(ctx, "import os; os.environ['E2B_SANDBOX_ID']")
+				_, listErr := client.List(ctx)
+				if err := errors.Join(runErr, listErr, sandbox.SetTimeout(ctx, time.Minute), sandbox.Kill(ctx)); err != nil || result.Value != sandbox.SandboxID {
+					t.Errorf("%s gave %+v, %v", sandbox.SandboxID, result, err)
+				}
+			}
+		})
+	}
+	users.Wait()
+}
