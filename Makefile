@@ -5,24 +5,32 @@ TOOLS  := .tools
 VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
-.PHONY: build demo test lint unit e2e bench generate clean host skerry guest gvisor image sdks
+.PHONY: build demo test test-firecracker lint unit e2e bench generate clean
+.PHONY: host qemu skerry guest gvisor kernel image sdks
 
-build: skerry guest gvisor image
+build: skerry guest gvisor kernel image
 
 demo: build sdks
 	$(VENV)/python tools/demo/demo.py bin/skerry
 
 test: lint unit e2e
+	@echo "The Firecracker suite was NOT run: see make test-firecracker in the README."
+
+# Needs FIRECRACKER_BIN and JAILER_BIN.
+test-firecracker:
+	@go run ./tools/kvmlab -check
+	@$(MAKE) --no-print-directory build sdks qemu
+	go run ./tools/kvmlab
 
 lint: sdks
 	@$(CACHED) tools/toolchain/lint $(TOOLS)/lint
-	go vet -tags e2e ./...
+	go vet -tags e2e,firecracker ./...
 	$(TOOLS)/lint/golangci-lint run
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 
-unit: build sdks
+unit: build sdks qemu
 	go test -race ./...
 
 e2e: build sdks
@@ -42,14 +50,20 @@ clean:
 host:
 	@deploy/host-packages.sh
 
+qemu: host
+	@deploy/host-packages.sh --qemu
+
 skerry: host
 	CGO_ENABLED=0 go build -trimpath -o bin/skerry ./tools/skerry
 
 guest: host
-	@deploy/guest-image.sh $(LIB)/guest.erofs
+	@deploy/guest-image.sh $(LIB)
 
 gvisor: host
 	@$(CACHED) deploy/gvisor $(LIB)/gvisor
+
+kernel: host
+	@$(CACHED) deploy/kernel $(LIB)/kernel
 
 image: host
 	@$(CACHED) deploy/image $(LIB)/image

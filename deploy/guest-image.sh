@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the guest daemon, and packs it as the image named by the argument.
-# It is apart from the templates' image so that either can change alone.
+# Builds the guest daemon, and packs it into the directory given: as guest.erofs
+# for gVisor, and as guest.cpio, an initramfs, for microVMs. These are apart from
+# the templates' image so that either can change alone.
 set -euo pipefail
 out=$(realpath -m "$1")
 cd "$(dirname "$0")/.."
@@ -10,11 +11,16 @@ trap 'rm -rf "$work"' EXIT
 mkdir -m 0755 "$work/root"
 CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o "$work/root/skerry-guest" ./node/guest/skerry-guest
 
-# The image is reproducible, and replaced only when it differs: nodes snapshot
-# their templates again when it changes.
+# Both are reproducible, and replaced only when they differ: nodes snapshot their
+# templates again when one changes.
+chmod 0755 "$work/root/skerry-guest"
+touch -d @0 "$work/root/skerry-guest"
 mkfs.erofs --quiet -E noinline_data -T 0 -U 00000000-0000-0000-0000-000000000000 --all-root \
 	"$work/guest.erofs" "$work/root"
-if ! cmp -s "$work/guest.erofs" "$out"; then
-	install -D -m 0644 "$work/guest.erofs" "$out.new"
-	mv "$out.new" "$out"
-fi
+echo skerry-guest | cpio --quiet -o -H newc -R 0:0 --reproducible -D "$work/root" >"$work/guest.cpio"
+for name in guest.erofs guest.cpio; do
+	if ! cmp -s "$work/$name" "$out/$name"; then
+		install -D -m 0644 "$work/$name" "$out/$name.new"
+		mv "$out/$name.new" "$out/$name"
+	fi
+done

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Installs what building and testing need on this host, if anything is missing.
+# Installs what building needs on this host, if anything is missing. With --qemu,
+# also what testing the microVMs' guest needs.
 set -euo pipefail
 
+PATH=$PATH:/usr/sbin:/sbin
 missing=()
 need() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
 need gcc command -v gcc
@@ -9,9 +11,14 @@ need libc6-dev test -e /usr/include/stdlib.h
 need mmdebstrap command -v mmdebstrap
 need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.gpg
 need erofs-utils command -v mkfs.erofs
+need e2fsprogs command -v mkfs.ext4
+need cpio command -v cpio
+need kmod command -v depmod
+need lz4 command -v lz4
 need python3-venv python3 -c 'import ensurepip'
 need python3-pip python3 -c 'import pip'
 need npm command -v npm
+[ "${1:-}" != --qemu ] || need qemu-system-x86 command -v qemu-system-x86_64
 
 if ! command -v go >/dev/null; then
 	echo "Go is missing: install Go 1.26 or later, and put it on PATH" >&2

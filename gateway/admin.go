@@ -95,7 +95,7 @@ func (g *gateway) revokeKey(c echo.Context) error {
 }
 
 func describeTenant(t *directorypb.Tenant) api.Tenant {
-	return api.Tenant{ID: t.Id, MaxSandboxes: t.MaxSandboxes}
+	return api.Tenant{ID: t.Id, MaxSandboxes: t.MaxSandboxes, MicroVMOnly: t.MicrovmOnly}
 }
 
 func (g *gateway) listTenants(c echo.Context) error {
@@ -107,7 +107,7 @@ func (g *gateway) putTenant(c echo.Context) error {
 	if err := readJSON(c, &body); err != nil {
 		return err
 	}
-	tenant := &directorypb.Tenant{Id: c.Param("id"), MaxSandboxes: body.MaxSandboxes}
+	tenant := &directorypb.Tenant{Id: c.Param("id"), MaxSandboxes: body.MaxSandboxes, MicrovmOnly: body.MicroVMOnly}
 	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: tenant}}); err != nil {
 		return err
 	}
@@ -182,7 +182,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 			warm[template] = stock.Warm
 		}
 		status.Nodes = append(status.Nodes, api.NodeStatus{
-			Name: r.Node, Reachable: node.Reachable, Runtime: r.Runtime, Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
+			Name: r.Node, Reachable: node.Reachable, Runtime: r.Platform.GetRuntime(), Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
 			MemoryMB: r.MemoryMb, FreeMemoryMB: r.FreeMemoryMb, CPUs: float64(r.CpuMillis) / 1000, FreeCPUs: float64(r.FreeCpuMillis) / 1000,
 		})
 	}

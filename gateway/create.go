@@ -20,6 +20,7 @@ import (
 	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 )
@@ -75,7 +76,11 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if err := readJSON(c, &body); err != nil {
 		return nil, nil, err
 	}
-	if err := checkNewSandbox(&body, g.directory.Current().Templates); err != nil {
+	shape, home, err := g.resolveTemplate(c, &body)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := checkNewSandbox(&body, shape); err != nil {
 		return nil, nil, err
 	}
 	fallback := int64(defaultTimeoutV1)
@@ -89,7 +94,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	r := c.Request()
 	req := &schedulerpb.CreateRequest{
 		Tenant: tenantOf(c), TemplateId: body.TemplateID, TimeoutMs: timeout, Metadata: body.Metadata, Env: body.EnvVars,
-		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass,
+		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass, FromSnapshot: home != nil,
 	}
 	if req.Idempotency, err = g.idempotency(r.Header.Get(api.HeaderIdempotencyKey), &body); err != nil {
 		return nil, nil, err
@@ -99,7 +104,39 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		return nil, nil, err
 	}
 	allowed, err := g.allowedRegions(body.Metadata)
-	return req, geo.Rank(from, allowed), err
+	if err != nil || home == nil {
+		return req, geo.Rank(from, allowed), err
+	} else if !slices.Contains(allowed, home) {
+		return nil, nil, badRequest("snapshot %s is in region %s, which %s leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
+	}
+	return req, []*regions.Region{home}, nil
+}
+
+// resolveTemplate returns the size of what a create names. For a snapshot it also
+// returns its region, and gives the body the snapshot's limit on regions.
+func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (shape *directorypb.Shape, home *regions.Region, err error) {
+	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
+	switch shape := g.directory.Current().Templates[body.TemplateID].GetShape(); {
+	case shape != nil:
+		return shape, nil, nil
+	case body.TemplateID == "":
+		return nil, nil, badRequest("templateID is required; %s", stock)
+	case g.regionOf(body.TemplateID) == nil:
+		return nil, nil, api.Errorf(http.StatusNotFound, "template %.80q was not found; %s", body.TemplateID, stock)
+	}
+	home, snapshot, err := g.findSnapshot(c, body.TemplateID)
+	if err != nil {
+		return nil, nil, err
+	}
+	if snapshot.Regions != "" {
+		if own, ok := body.Metadata[api.MetadataRegions]; ok && own != snapshot.Regions {
+			return nil, nil, badRequest("a sandbox inherits %s from its snapshot, which has %q", api.MetadataRegions, snapshot.Regions)
+		} else if body.Metadata == nil {
+			body.Metadata = map[string]string{}
+		}
+		body.Metadata[api.MetadataRegions] = snapshot.Regions
+	}
+	return &directorypb.Shape{Cpus: snapshot.Cpus, MemoryMb: snapshot.MemoryMb}, home, nil
 }
 
 func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {

@@ -92,15 +92,7 @@ func timeoutMs(seconds *int64, fallback, least int64) (int64, error) {
 }
 
 // checkNewSandbox checks all of a create's body but its timeout and regions.
-func checkNewSandbox(body *api.NewSandbox, templates map[string]*directorypb.Template) error {
-	if body.TemplateID == "" {
-		return badRequest("templateID is required; the stock templates are %s and %s", api.TemplateBase, api.TemplateInterpreter)
-	}
-	shape := templates[body.TemplateID].GetShape()
-	if shape == nil {
-		return api.Errorf(http.StatusNotFound, "template %.80q was not found; the stock templates are %s and %s",
-			body.TemplateID, api.TemplateBase, api.TemplateInterpreter)
-	}
+func checkNewSandbox(body *api.NewSandbox, shape *directorypb.Shape) error {
 	if body.CPUCount != 0 && body.CPUCount != shape.Cpus || body.MemoryMB != 0 && body.MemoryMB != shape.MemoryMb {
 		return badRequest("size belongs to the template, and %s has %d CPUs and %d MB; use a template of the size that you need",
 			body.TemplateID, shape.Cpus, shape.MemoryMb)

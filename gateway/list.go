@@ -2,13 +2,10 @@ package gateway
 
 import (
 	"context"
-	"encoding/base64"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -40,34 +37,17 @@ func (g *gateway) list(c echo.Context) error {
 	}
 	req.Limit = uint32(limit) + 1 // one more shows whether there is a next page
 
-	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
-	defer cancel()
-	all := g.regions.All()
-	pages, errs := make([]*schedulerpb.ListResponse, len(all)), make([]error, len(all))
-	var wg sync.WaitGroup
-	for i, region := range all {
+	pages, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListResponse, error) {
 		req := proto.CloneOf(req)
 		req.Confirming = region.Confirming()
-		wg.Go(func() {
-			pages[i], errs[i] = regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.List)
-		})
+		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.List)
+	})
+	if err != nil {
+		return err
 	}
-	wg.Wait()
-
 	var merged []*schedulerpb.Sandbox
-	var missing []string
-	var failures refusals
-	for i, region := range all {
-		if errs[i] != nil {
-			missing = append(missing, region.Name())
-			failures.add(region, errs[i])
-		}
-		merged = append(merged, pages[i].GetSandboxes()...)
-	}
-	if len(missing) > 0 && len(missing) == len(all) {
-		return api.Errorf(http.StatusServiceUnavailable, "no region is available; try again. %s", strings.Join(failures.reasons, "; "))
-	} else if len(missing) > 0 {
-		c.Response().Header().Set(api.HeaderMissingRegions, strings.Join(missing, ","))
+	for _, page := range pages {
+		merged = append(merged, page.Sandboxes...)
 	}
 	slices.SortFunc(merged, schedulerpb.CompareStart)
 	if !req.Ascending {
@@ -75,11 +55,7 @@ func (g *gateway) list(c echo.Context) error {
 	}
 	if len(merged) > limit {
 		merged = merged[:limit]
-		token, err := proto.Marshal(&schedulerpb.Position{StartedUnixMs: merged[limit-1].StartedUnixMs, Id: merged[limit-1].Id})
-		if err != nil {
-			return err
-		}
-		c.Response().Header().Set(api.HeaderNextToken, base64.RawURLEncoding.EncodeToString(token))
+		setNextToken(c, merged[limit-1].StartedUnixMs, merged[limit-1].Id)
 	}
 	for _, sandbox := range merged {
 		list = append(list, describe(sandbox))
@@ -96,17 +72,8 @@ func readList(c echo.Context) (req *schedulerpb.ListRequest, limit int, err erro
 	if strings.HasPrefix(c.Path(), "/v2/") {
 		limit = maxPageV2
 	}
-	if text := c.QueryParam("limit"); text != "" {
-		most := limit
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > most {
-			return nil, 0, badRequest("limit must be from 1 to %d", most)
-		}
-	}
-	if text := c.QueryParam("nextToken"); text != "" {
-		req.After = &schedulerpb.Position{}
-		if token, err := base64.RawURLEncoding.DecodeString(text); err != nil || proto.Unmarshal(token, req.After) != nil || req.After.Id == "" {
-			return nil, 0, badRequest("nextToken is not one that %s gave", api.HeaderNextToken)
-		}
+	if limit, req.After, err = readPage(c, limit); err != nil {
+		return nil, 0, err
 	}
 	if text := c.QueryParam("startedAfter"); text != "" {
 		after, err := time.Parse(time.RFC3339, text)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -28,25 +29,33 @@ func refOf(c echo.Context) *schedulerpb.Ref {
 	return &schedulerpb.Ref{Tenant: tenantOf(c), Id: c.Param("id")}
 }
 
-// callOwner makes a call about the sandbox in the request's path, and turns its
-// failure into an answer for the user.
-func callOwner[Req, Reply any](g *gateway, c echo.Context, req *Req,
-	method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error),
-) (*regions.Region, *Reply, error) {
-	id := c.Param("id")
+// A method is one of a scheduler's calls.
+type method[Req, Reply any] = func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error)
+
+// A subject is the sandbox or snapshot that a call is about.
+type subject struct {
+	kind, id string
+	timeout  time.Duration
+}
+
+// callOwner makes a call about the sandbox in the request's path.
+func callOwner[Req, Reply any](g *gateway, c echo.Context, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
+	return callAbout(g, c, subject{"sandbox", c.Param("id"), callTimeout}, req, call)
+}
+
+// callAbout calls a subject's region, and turns a failure to find either into an
+// answer for the user.
+func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
 	notFound := func(reason string) error {
-		if reason == "" {
-			reason = "it was killed, timed out, or never existed"
-		}
-		return api.Errorf(http.StatusNotFound, "sandbox %.80q was not found: %s", id, reason)
+		return api.Errorf(http.StatusNotFound, "%s %.80q was not found: %s", about.kind, about.id, cmp.Or(reason, "it is gone, or never existed"))
 	}
-	region := g.regionOf(id)
+	region := g.regionOf(about.id)
 	if region == nil {
 		return nil, nil, notFound("")
 	}
-	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
+	ctx, cancel := context.WithTimeout(c.Request().Context(), about.timeout)
 	defer cancel()
-	reply, err := regions.Call(ctx, region, regions.Patient, req, method)
+	reply, err := regions.Call(ctx, region, regions.Patient, req, call)
 	switch {
 	case connect.CodeOf(err) == connect.CodeNotFound:
 		return nil, nil, notFound(reasonOf(err))
@@ -57,7 +66,7 @@ func callOwner[Req, Reply any](g *gateway, c echo.Context, req *Req,
 }
 
 func regionUnavailable(region *regions.Region, err error) *api.Error {
-	return api.Errorf(http.StatusServiceUnavailable, "the sandbox's region, %s, is unavailable: %s; try again", region.Name(), reasonOf(err))
+	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), reasonOf(err))
 }
 
 func describe(s *schedulerpb.Sandbox) api.Sandbox {
@@ -115,18 +124,22 @@ func (g *gateway) changeTimeout(c echo.Context, fallback int64, onlyExtend bool)
 	return callOwner(g, c, req, schedulerpb.SchedulerClient.SetTimeout)
 }
 
-func (g *gateway) kill(c echo.Context) error {
+// deleteOnce makes a repeated delete succeed: a leader that fell may have
+// committed our own earlier attempt.
+func deleteOnce(call method[schedulerpb.Ref, schedulerpb.DeleteResponse]) method[schedulerpb.Ref, schedulerpb.DeleteResponse] {
 	maybeDone := false
-	_, _, err := callOwner(g, c, refOf(c), func(client schedulerpb.SchedulerClient, ctx context.Context, ref *schedulerpb.Ref) (*schedulerpb.DeleteResponse, error) {
-		reply, err := client.Delete(ctx, ref)
-		// A leader that fell may have committed our own earlier attempt.
+	return func(client schedulerpb.SchedulerClient, ctx context.Context, ref *schedulerpb.Ref) (*schedulerpb.DeleteResponse, error) {
+		reply, err := call(client, ctx, ref)
 		if connect.CodeOf(err) == connect.CodeNotFound && maybeDone {
 			return reply, nil
 		}
 		maybeDone = true
 		return reply, err
-	})
-	if err != nil {
+	}
+}
+
+func (g *gateway) kill(c echo.Context) error {
+	if _, _, err := callOwner(g, c, refOf(c), deleteOnce(schedulerpb.SchedulerClient.Delete)); err != nil {
 		return err
 	}
 	g.routes.forget(c.Param("id"))

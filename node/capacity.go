@@ -124,7 +124,7 @@ func (a *agent) report() *nodepb.Report {
 	defer a.mu.Unlock()
 	a.sequence++
 	return &nodepb.Report{
-		Node: a.cfg.Credentials.Name, Address: a.cfg.Address, Runtime: a.cfg.Runtime.Name(),
+		Node: a.cfg.Credentials.Name, Address: a.cfg.Address, Platform: a.platform,
 		Incarnation: a.incarnation, Sequence: a.sequence,
 		MemoryMb: a.capacity.memoryMB, FreeMemoryMb: a.freeMB(),
 		CpuMillis: int64(runtime.NumCPU()) * 1000, FreeCpuMillis: a.capacity.freeCPUMillis,

@@ -2,12 +2,17 @@ package node
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -44,6 +49,14 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		}
 	case *nodepb.Command_Stop:
 		reply(a.stop(kind.Stop, command.Term))
+	case *nodepb.Command_Capture:
+		if c, answer := a.capture(kind.Capture); answer != nil {
+			reply(answer)
+		} else {
+			go func() { reply(a.awaitCapture(kind.Capture.SnapshotId, c)) }()
+		}
+	case *nodepb.Command_Drop:
+		reply(a.drop(kind.Drop.SnapshotId))
 	case *nodepb.Command_Sync:
 		go func() {
 			a.saveCatalogue(kind.Sync)
@@ -73,6 +86,16 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 	}
 
 	stock := a.pool.Stock()[place.TemplateId]
+	var saved *instance.Snapshot
+	if place.FromSnapshot {
+		if saved = a.snapshots[place.TemplateId]; saved == nil {
+			return nil, outcome(nodepb.Outcome_OUTCOME_FAILED, "it does not hold snapshot %s", place.TemplateId)
+		}
+		stock, place.Env = &nodepb.Stock{CostMb: a.pool.CostMB(saved)}, overlay(saved.Env, place.Env)
+		if proto.Size(place) > guestpb.MaxIdentityBytes {
+			return nil, outcome(nodepb.Outcome_OUTCOME_FAILED, "envVars and those of the snapshot are too large together")
+		}
+	}
 	switch {
 	case a.closed:
 		return nil, outcome(nodepb.Outcome_OUTCOME_FAILED, "it is shutting down")
@@ -84,7 +107,7 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 		return nil, outcome(nodepb.Outcome_OUTCOME_FULL, "full: it has %d sandboxes", len(a.sandboxes))
 	}
 	var warm *instance.Instance
-	if !place.BypassPool {
+	if !place.BypassPool && saved == nil {
 		warm = a.pool.Take(place.TemplateId)
 	}
 	if warm == nil && int(a.starting) >= queuePerCPU*runtime.NumCPU() {
@@ -92,7 +115,7 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 	}
 	s := a.admit(place, term, stock.CostMb)
 	s.fromPool = warm != nil
-	a.work.Go(func() { a.start(s, term, warm) })
+	a.work.Go(func() { a.start(s, term, warm, saved) })
 	return s, nil
 }
 
@@ -154,6 +177,7 @@ func (a *agent) inventory() *nodepb.Reply {
 	for id, s := range a.sandboxes {
 		reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: s.place.Epoch})
 	}
+	reply.SnapshotIds = slices.Collect(maps.Keys(a.snapshots))
 	reply.CrashReasons = map[string]string{}
 	oldestFirst := a.ended.Keys()
 	for i := len(oldestFirst) - 1; i >= 0 && len(reply.CrashReasons) < maxCrashReasons; i-- {

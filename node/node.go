@@ -19,7 +19,6 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -45,9 +44,7 @@ type Config struct {
 	Address    string
 	Schedulers []*directorypb.Member
 
-	Runtime    machine.Runtime
-	RootImage  string
-	GuestImage string
+	Kit instance.Kit
 
 	// MemoryMB, if not zero, is used in place of the host's memory.
 	MemoryMB int64
@@ -61,15 +58,18 @@ type agent struct {
 	ctx         context.Context
 	host        *instance.Host
 	pool        *pool.Pool
+	platform    *nodepb.Platform
 	incarnation uint64
 	changed     chan struct{}  // asks for a report ahead of the next heartbeat
-	work        sync.WaitGroup // one for each sandbox; added to only under mu while !closed
+	work        sync.WaitGroup // one for each sandbox or job; added to only under mu while !closed
 
 	catalogueMu sync.Mutex // orders changes of the catalogue
 
 	mu          sync.Mutex
 	closed      bool
 	sandboxes   map[string]*sandbox
+	snapshots   map[string]*instance.Snapshot // of users' sandboxes
+	captures    map[string]*capture           // by snapshot ID
 	ended       *simplelru.LRU[string, ending]
 	starting    uint32
 	fingerprint uint64
@@ -94,9 +94,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	host, err := instance.Open(instance.Config{
-		Dir: cfg.Dir, Runtime: cfg.Runtime, RootImage: cfg.RootImage, GuestImage: cfg.GuestImage, Logger: cfg.Logger,
-	})
+	host, err := instance.Open(instance.Config{Kit: cfg.Kit, Dir: cfg.Dir, Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
@@ -135,7 +133,7 @@ func Run(ctx context.Context, cfg Config) error {
 	server := identity.Server(a)
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway})
 	context.AfterFunc(ctx, func() { server.Close() })
-	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", cfg.Runtime.Name())
+	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
 	if err := server.ServeTLS(quietio.Listener(port), "", ""); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
@@ -161,6 +159,7 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host) *agent {
 	a := &agent{
 		cfg: cfg, ctx: ctx, host: host, incarnation: uint64(time.Now().UnixNano()),
 		changed: make(chan struct{}, 1), sandboxes: map[string]*sandbox{},
+		platform: host.Platform(), snapshots: map[string]*instance.Snapshot{}, captures: map[string]*capture{},
 	}
 	a.ended, _ = simplelru.NewLRU[string, ending](maxEndings, nil) // fails only for a size below one
 	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
@@ -169,9 +168,12 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host) *agent {
 
 // recover picks up where an earlier agent left off.
 func (a *agent) recover() (*meter, error) {
-	survivors, err := a.host.Recover()
+	survivors, saved, err := a.host.Recover()
 	if err != nil {
 		return nil, err
+	}
+	for id, snapshot := range saved {
+		a.addSnapshot(id, snapshot)
 	}
 	for _, survivor := range survivors {
 		a.adopt(survivor)

@@ -77,9 +77,11 @@ func (a *agent) end(s *sandbox, reason string) {
 
 // start gives a new sandbox its instance, which is warm or else restored now,
 // and then looks after it.
-func (a *agent) start(s *sandbox, term uint64, in *instance.Instance) {
+func (a *agent) start(s *sandbox, term uint64, in *instance.Instance, saved *instance.Snapshot) {
 	var err error
-	if in == nil {
+	if saved != nil {
+		in, err = a.pool.RestoreSaved(s.ctx, saved)
+	} else if in == nil {
 		in, err = a.pool.Restore(s.ctx, s.place.TemplateId)
 	}
 	if err == nil {

@@ -33,11 +33,12 @@ const (
 // A creation is one call of Create.
 type creation struct {
 	*leader
-	req     *schedulerpb.CreateRequest
-	began   time.Time
-	shape   *directorypb.Shape
-	quota   uint32
-	sandbox *state.Sandbox // nil until it is on record
+	req      *schedulerpb.CreateRequest
+	began    time.Time
+	shape    *directorypb.Shape
+	tenant   *directorypb.Tenant
+	snapshot *state.Snapshot // nil for a template
+	sandbox  *state.Sandbox  // nil until it is on record
 
 	refused  map[string]bool
 	refusals []string
@@ -69,13 +70,19 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 	defer l.confirms.renew(id)
 
 	c := &creation{leader: l, req: req, began: time.Now(), sandbox: l.record.Get(id), refused: map[string]bool{}}
+	c.tenant = l.directory.Current().Tenants[req.Tenant]
+	if req.FromSnapshot {
+		c.snapshot = l.record.GetSnapshot(req.TemplateId)
+	}
 	switch {
 	case c.sandbox == nil && id != req.Id:
 		return nil, state.ErrConflict // removed just now; a repeat makes a new one
+	case c.sandbox != nil && (c.sandbox.Confirmed || l.confirms.has(id)):
+		return &schedulerpb.CreateResponse{Sandbox: c.sandbox}, l.log.Verify()
+	case req.FromSnapshot && c.snapshot.GetTenant() != req.Tenant:
+		return nil, connect.NewError(connect.CodeUnavailable, fmt.Errorf("snapshot %s has just been deleted", req.TemplateId))
 	case c.sandbox == nil:
 		return c.start(ctx)
-	case c.sandbox.Confirmed || l.confirms.has(id):
-		return &schedulerpb.CreateResponse{Sandbox: c.sandbox}, l.log.Verify()
 	}
 	reply, err := c.place(ctx, c.sandbox.Id, c.sandbox.Epoch, c.sandbox.Node, nil)
 	if err != nil {
@@ -88,14 +95,17 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 
 // start makes a sandbox that is not on record yet.
 func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, error) {
-	directory := c.directory.Current()
-	c.shape = directory.Templates[c.req.TemplateId].GetShape()
-	if c.shape == nil {
-		return nil, connect.NewError(connect.CodeUnavailable, fmt.Errorf("template %s has not reached this region yet", c.req.TemplateId))
+	c.shape = c.directory.Current().Templates[c.req.TemplateId].GetShape()
+	if s := c.snapshot; s != nil {
+		c.shape = &directorypb.Shape{Cpus: s.Cpus, MemoryMb: s.MemoryMb, DiskMb: s.DiskMb}
+	}
+	// Without its tenant's settings, a sandbox could go where it must not.
+	if c.shape == nil || c.tenant == nil {
+		return nil, connect.NewError(connect.CodeUnavailable,
+			fmt.Errorf("template %s or tenant %s has not reached this region yet", c.req.TemplateId, c.req.Tenant))
 	}
 	// The log decides. This check only saves a warm sandbox from being thrown away.
-	c.quota = directory.Tenants[c.req.Tenant].GetMaxSandboxes()
-	if c.quota > 0 && c.record.Count(c.req.Tenant) >= c.quota {
+	if quota := c.tenant.GetMaxSandboxes(); quota > 0 && c.record.Count(c.req.Tenant) >= quota {
 		return nil, c.quotaError()
 	}
 	reply, err := c.placeAnywhere(ctx)
@@ -145,6 +155,7 @@ func (c *creation) reserve(ctx context.Context) (*placement.Reservation, error) 
 	for {
 		reservation, err := c.fleet.Reserve(placement.Request{
 			Template: c.req.TemplateId, BypassPool: c.req.BypassPool, Refused: c.refused,
+			Snapshot: c.snapshot, MicroVMOnly: c.tenant.GetMicrovmOnly(),
 		})
 		var noRoom *placement.NoRoomError
 		worthWaiting := errors.As(err, &noRoom) && noRoom.Passing() && c.req.LastResort && time.Since(c.began) < nodeWait
@@ -167,7 +178,7 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
 		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency,
 	}
-	create := &statepb.Create{Sandbox: sandbox, MaxSandboxes: c.quota}
+	create := &statepb.Create{Sandbox: sandbox, MaxSandboxes: c.tenant.GetMaxSandboxes()}
 	return &statepb.Entry{Kind: &statepb.Entry_Create{Create: create}}, sandbox.Id, sandbox.Epoch
 }
 
@@ -175,7 +186,8 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 // nor an error if another placement should be tried.
 func (c *creation) place(ctx context.Context, id string, epoch uint64, node string, reservation *placement.Reservation) (*nodepb.Reply, error) {
 	command := &nodepb.Command{Kind: &nodepb.Command_Place{Place: &nodepb.Place{
-		SandboxId: id, Epoch: epoch, Tenant: c.req.Tenant, TemplateId: c.req.TemplateId, Env: c.req.Env, BypassPool: c.req.BypassPool,
+		SandboxId: id, Epoch: epoch, Tenant: c.req.Tenant, TemplateId: c.req.TemplateId, Env: c.req.Env,
+		BypassPool: c.req.BypassPool, FromSnapshot: c.req.FromSnapshot,
 	}}}
 	for timeout := commandTimeout; ; timeout = startingTimeout {
 		reply, err := c.send(node, command, timeout)
@@ -222,5 +234,5 @@ func (c *creation) noRoom(cause error) error {
 
 func (c *creation) quotaError() error {
 	return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
-		"tenant %s has its limit of %d sandboxes in region %s; kill one, or ask for a higher limit", c.req.Tenant, c.quota, c.cfg.Region.Name))
+		"tenant %s has its limit of %d sandboxes in region %s; kill one, or ask for a higher limit", c.req.Tenant, c.tenant.GetMaxSandboxes(), c.cfg.Region.Name))
 }

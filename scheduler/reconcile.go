@@ -75,6 +75,7 @@ func (l *leader) sync(node string) {
 			expected[sandbox.Id] = sandbox
 		}
 	}
+	expectedSnapshots := l.record.SnapshotsOnNode(node)
 	directory := l.directory.Current()
 	sync := &nodepb.Sync{CatalogueVersion: directory.Version, Templates: slices.Collect(maps.Values(directory.Templates))}
 	reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Sync{Sync: sync}}, startingTimeout)
@@ -88,6 +89,7 @@ func (l *leader) sync(node string) {
 			l.busy.ifFree(held.SandboxId, func() { l.stopIfOrphan(node, held) })
 		}
 	}
+	l.syncSnapshots(node, expectedSnapshots, reply.SnapshotIds)
 	byReason := map[string][]*state.Sandbox{}
 	for id, sandbox := range expected {
 		reason := cmp.Or(reply.CrashReasons[id], fmt.Sprintf("it is no longer on node %s, whose host may have restarted", node))

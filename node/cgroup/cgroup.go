@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"skerry.dev/skerry/node/osthread"
+	"skerry.dev/skerry/node/machine"
 )
 
 // cpuPeriod is the kernel's default, in microseconds.
@@ -118,8 +118,9 @@ func (g *Group) SetIdle(idle bool) error {
 	}
 }
 
-// Start starts cmd inside the group, so that it never runs outside.
-func (g *Group) Start(cmd *exec.Cmd) error {
+// Start starts cmd inside the group, so that it never runs outside. It implements
+// machine.Group.
+func (g *Group) Start(cmd *exec.Cmd, prepare func() error) error {
 	if g.v2 {
 		dir, err := os.Open(g.cpu)
 		if err != nil {
@@ -130,17 +131,20 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 			cmd.SysProcAttr = &unix.SysProcAttr{}
 		}
 		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
-		return cmd.Start()
+		return machine.Unconfined{}.Start(cmd, prepare)
 	}
 	// A child inherits the cgroups of the thread that forks it. A thread that
 	// moves itself ("0") also avoids a global lock that costs milliseconds.
-	return osthread.Disposable(func() error {
+	return machine.Unconfined{}.Start(cmd, func() error {
 		for _, dir := range g.dirs() {
 			if err := write(dir, "tasks", "0"); err != nil {
 				return err
 			}
 		}
-		return cmd.Start()
+		if prepare == nil {
+			return nil
+		}
+		return prepare()
 	})
 }
 

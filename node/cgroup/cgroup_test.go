@@ -40,7 +40,7 @@ func newGroup(t *testing.T, limits Limits) (parent, group *Group) {
 func start(t *testing.T, group *Group, script string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
 	cmd.Stderr = new(strings.Builder)
-	check(t, group.Start(cmd))
+	check(t, group.Start(cmd, nil))
 	return cmd
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"runtime"
 	"runtime/debug"
 	"time"
@@ -43,6 +44,15 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 	if now := req.GetNow(); now != nil && time.Since(now.AsTime()).Abs() > clockTolerance {
 		if err := c.config.Kernel.SetClock(now.AsTime()); err != nil {
 			return nil, fmt.Errorf("setting the clock: %w", err)
+		}
+	}
+	if text := req.GetAddress(); text != "" {
+		address, err := netip.ParsePrefix(text)
+		if err == nil {
+			err = c.config.Kernel.SetAddress(address)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("setting the address: %w", err)
 		}
 	}
 	// The kernel goes first, since the interpreter takes its seeds from there.

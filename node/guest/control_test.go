@@ -35,9 +35,9 @@ func TestIdentitySetsTheEnvironment(t *testing.T) {
 func TestRefreshStepsTheClockAndSeeds(t *testing.T) {
 	d := newDaemon(t)
 	now := timestamppb.New(time.Date(2200, 6, 1, 0, 0, 0, 0, time.UTC))
-	_, err := d.control.Refresh(d.ctx, &guestpb.RefreshRequest{Seed: []byte("abc"), Now: now, WarmUp: true})
+	_, err := d.control.Refresh(d.ctx, &guestpb.RefreshRequest{Seed: []byte("abc"), Now: now, WarmUp: true, Address: "10.0.0.2/30"})
 	d.check(err)
 	d.kernel.mu.Lock()
 	defer d.kernel.mu.Unlock()
-	d.equal(d.kernel.calls, "[clock 2200 seed abc]")
+	d.equal(d.kernel.calls, "[clock 2200 address 10.0.0.2/30 seed abc]")
 }

@@ -5,6 +5,7 @@ package guest
 import (
 	"math"
 	"net/http"
+	"net/netip"
 	"os/exec"
 	"time"
 
@@ -41,6 +42,7 @@ type Config struct {
 type Kernel interface {
 	SetClock(now time.Time) error
 	Reseed(seed []byte) error
+	SetAddress(netip.Prefix) error
 }
 
 // NewHandler returns all of the daemon's routes. It trusts its callers: the

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -47,6 +48,8 @@ type fakeKernel struct {
 
 func (k *fakeKernel) SetClock(now time.Time) error { return k.record(fmt.Sprint("clock ", now.Year())) }
 func (k *fakeKernel) Reseed(seed []byte) error     { return k.record("seed " + string(seed)) }
+
+func (k *fakeKernel) SetAddress(a netip.Prefix) error { return k.record("address " + a.String()) }
 
 func (k *fakeKernel) record(call string) error {
 	k.mu.Lock()

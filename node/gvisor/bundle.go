@@ -12,13 +12,6 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 )
 
-const (
-	maxOpenFiles = 65536
-	// maxProcesses binds each guest user but root. It is reached long before the
-	// limit on the host's tasks, which would end the whole sandbox.
-	maxProcesses = 1024
-)
-
 // rootCapabilities are held against gVisor's kernel, not the host's.
 var rootCapabilities = []string{
 	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER",
@@ -61,8 +54,8 @@ func writeBundle(spec machine.Spec, args []string) error {
 				Bounding: rootCapabilities, Effective: rootCapabilities, Permitted: rootCapabilities,
 			},
 			Rlimits: []specs.POSIXRlimit{
-				{Type: "RLIMIT_NOFILE", Soft: maxOpenFiles, Hard: maxOpenFiles},
-				{Type: "RLIMIT_NPROC", Soft: maxProcesses, Hard: maxProcesses},
+				{Type: "RLIMIT_NOFILE", Soft: guestpb.MaxOpenFiles, Hard: guestpb.MaxOpenFiles},
+				{Type: "RLIMIT_NPROC", Soft: guestpb.MaxProcesses, Hard: guestpb.MaxProcesses},
 			},
 		},
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{

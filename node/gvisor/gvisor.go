@@ -3,27 +3,26 @@ package gvisor
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/nodepb"
 )
 
 // Files in a machine's directory.
 const (
-	stateDir    = "runsc"
-	logFile     = "runsc.log"
-	pidFile     = "sentry.pid"
-	processFile = "sentry.json"
+	stateDir = "runsc"
+	logFile  = "runsc.log"
+	pidFile  = "sentry.pid"
 )
 
 // machineDir is how runsc is told of a machine's directory. The real path may be
@@ -57,11 +56,8 @@ func New(dir string) (*Runtime, error) {
 	}, nil
 }
 
-// Name implements machine.Runtime.
-func (r *Runtime) Name() string { return "gvisor" }
-
-// Version implements machine.Runtime.
-func (r *Runtime) Version() string { return r.version }
+// Info implements machine.Runtime.
+func (r *Runtime) Info() machine.Info { return machine.Info{Name: nodepb.GVisor, Version: r.version} }
 
 // Boot implements machine.Runtime.
 func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine, error) {
@@ -82,7 +78,7 @@ type shell struct {
 }
 
 func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
-	if err := s.runtime.run(ctx, s.spec, s.spec.Group.Start, "restore", "--detach", "--image-path", dir); err != nil {
+	if err := s.runtime.run(ctx, s.spec, s.spec.Group, "restore", "--detach", "--image-path", dir); err != nil {
 		return nil, err
 	}
 	return s.runtime.started(s.spec)
@@ -101,54 +97,25 @@ func (r *Runtime) create(ctx context.Context, spec machine.Spec, args ...string)
 	if err := writeBundle(spec, []string{guestpb.DaemonPath}); err != nil {
 		return err
 	}
-	return r.run(ctx, spec, spec.Group.Start, append(args, "--bundle", spec.Dir, "--pid-file", filepath.Join(spec.Dir, pidFile))...)
+	return r.run(ctx, spec, spec.Group, append(args, "--bundle", spec.Dir, "--pid-file", filepath.Join(spec.Dir, pidFile))...)
 }
 
 // started records the process of a sandbox that now runs, for Adopt.
 func (r *Runtime) started(spec machine.Spec) (machine.Machine, error) {
-	pidPath := filepath.Join(spec.Dir, pidFile)
-	text, err := os.ReadFile(pidPath)
-	if err != nil {
-		return nil, err
-	}
-	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", pidPath, err)
-	}
-	id, err := machine.IdentifyProcess(pid)
+	process, err := machine.OpenPIDFile(filepath.Join(spec.Dir, pidFile))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", err, console(spec))
 	}
-	if text, err = json.Marshal(id); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(filepath.Join(spec.Dir, processFile), text, 0o600); err != nil {
-		return nil, err
-	}
-	return r.open(spec, id)
+	return &sentry{process, r, spec}, process.Save(spec.Dir)
 }
 
 // Adopt implements machine.Runtime.
 func (r *Runtime) Adopt(spec machine.Spec) (machine.Machine, error) {
-	text, err := os.ReadFile(filepath.Join(spec.Dir, processFile))
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, machine.ErrGone
-	} else if err != nil {
-		return nil, err
-	}
-	var id machine.ProcessID
-	if err := json.Unmarshal(text, &id); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", processFile, err)
-	}
-	return r.open(spec, id)
-}
-
-func (r *Runtime) open(spec machine.Spec, id machine.ProcessID) (machine.Machine, error) {
-	process, err := machine.OpenProcess(id)
+	process, err := machine.AdoptProcess(spec.Dir)
 	if err != nil {
 		return nil, err
 	}
-	return &sentry{Process: process, runtime: r, spec: spec}, nil
+	return &sentry{process, r, spec}, nil
 }
 
 // Command returns a command that runs one program in a new sandbox, with no
@@ -181,11 +148,11 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 }
 
 // run runs a runsc command to its end.
-func (r *Runtime) run(ctx context.Context, spec machine.Spec, start func(*exec.Cmd) error, args ...string) error {
+func (r *Runtime) run(ctx context.Context, spec machine.Spec, group machine.Group, args ...string) error {
 	// The guest inherits runsc's standard streams, so they stay on /dev/null: a
 	// file would let it fill the host's disk. Errors come through --log.
 	cmd := r.command(ctx, spec, append([]string{"--log", filepath.Join(spec.Dir, logFile)}, args...)...)
-	err := start(cmd)
+	err := group.Start(cmd, nil)
 	if err == nil {
 		err = cmd.Wait()
 	}
@@ -209,6 +176,8 @@ func (s *sentry) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	return s.spec.Network.Dial(ctx, port)
 }
 
+func (s *sentry) Address() netip.Prefix { return netip.Prefix{} }
+
 func (s *sentry) Snapshot(ctx context.Context, dir string) error {
 	// Uncompressed, memory is a file of its own that restores read as needed.
 	return s.control(ctx, "checkpoint", "--image-path", dir, "--leave-running", "--compression=none")
@@ -221,5 +190,5 @@ func (s *sentry) Thaw(ctx context.Context) error { return s.control(ctx, "resume
 func (s *sentry) Console() string { return console(s.spec) }
 
 func (s *sentry) control(ctx context.Context, args ...string) error {
-	return s.runtime.run(ctx, s.spec, (*exec.Cmd).Start, args...)
+	return s.runtime.run(ctx, s.spec, machine.Unconfined{}, args...)
 }

@@ -11,8 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"skerry.dev/skerry/node/cgroup"
@@ -28,26 +30,35 @@ const (
 	hostFile     = "host"
 	hubFile      = "hub.netns"
 	machinesDir  = "machines"
-	snapshotsDir = "snapshots"
+	imagesDir    = "images"
+	snapshotsDir = "snapshots" // of templates
+	savedDir     = "saved"     // of users' sandboxes
 )
 
-// Config says what a Host runs.
-type Config struct {
-	Dir        string
+// A Kit is a runtime, and the images that it boots.
+type Kit struct {
 	Runtime    machine.Runtime
 	RootImage  string
 	GuestImage string
-	Logger     *slog.Logger
+}
+
+// Config says what a Host runs.
+type Config struct {
+	Kit
+	Dir    string
+	Logger *slog.Logger
 }
 
 // A Host makes instances. It is safe for concurrent use.
 type Host struct {
-	cfg         Config
-	lock        *os.File
-	root, guest *os.File // held open, so that an upgrade cannot change them under a snapshot
-	group       *cgroup.Group
-	hub         *network.Hub
-	teardowns   sync.WaitGroup
+	cfg       Config
+	lock      *os.File
+	images    *nodepb.Images // those that are installed
+	unlinked  map[string]*os.File
+	copying   sync.Mutex // held while an unlinked image is copied
+	group     *cgroup.Group
+	hub       *network.Hub
+	teardowns sync.WaitGroup
 }
 
 // Open takes charge of a directory. Call Recover next.
@@ -55,13 +66,13 @@ func Open(cfg Config) (_ *Host, err error) {
 	if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
-	h := &Host{cfg: cfg}
+	h := &Host{cfg: cfg, images: &nodepb.Images{}, unlinked: map[string]*os.File{}}
 	defer func() {
 		if err != nil {
 			h.Close()
 		}
 	}()
-	for _, dir := range []string{machinesDir, snapshotsDir} {
+	for _, dir := range []string{machinesDir, imagesDir, snapshotsDir, savedDir} {
 		if err := os.MkdirAll(h.path(dir), 0o700); err != nil {
 			return nil, err
 		}
@@ -69,10 +80,10 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.lock, err = stored.Lock(cfg.Dir); err != nil {
 		return nil, err
 	}
-	if h.root, err = os.Open(cfg.RootImage); err != nil {
+	if h.images.Root, err = h.openImage(cfg.RootImage); err != nil {
 		return nil, err
 	}
-	if h.guest, err = os.Open(cfg.GuestImage); err != nil {
+	if h.images.Guest, err = h.openImage(cfg.GuestImage); err != nil {
 		return nil, err
 	}
 	if h.group, err = findGroup(cfg.Dir); err != nil {
@@ -115,6 +126,23 @@ func (h *Host) path(names ...string) string {
 	return filepath.Join(append([]string{h.cfg.Dir}, names...)...)
 }
 
+// Platform is what this host's snapshots depend on.
+func (h *Host) Platform() *nodepb.Platform {
+	info := h.cfg.Runtime.Info()
+	return &nodepb.Platform{Runtime: info.Name, Version: info.Version, Cpu: machine.HostCPU()}
+}
+
+// prune removes the entries of a folder that are not named in keep.
+func (h *Host) prune(folder string, keep map[string]bool) error {
+	entries, err := os.ReadDir(h.path(folder))
+	for _, entry := range entries {
+		if !keep[entry.Name()] {
+			err = errors.Join(err, os.RemoveAll(h.path(folder, entry.Name())))
+		}
+	}
+	return err
+}
+
 // MemoryLimit returns the limit of the cgroup that holds all instances, if it has one.
 func (h *Host) MemoryLimit() (bytes int64, ok bool) { return h.group.MemoryLimit() }
 
@@ -125,7 +153,7 @@ func (h *Host) Close() {
 	if h.hub != nil {
 		h.hub.Close()
 	}
-	for _, f := range []*os.File{h.guest, h.root, h.lock} {
+	for _, f := range append(slices.Collect(maps.Values(h.unlinked)), h.lock) {
 		if f != nil {
 			f.Close()
 		}
@@ -133,7 +161,7 @@ func (h *Host) Close() {
 }
 
 // Purge ends every sandbox of the node in dir, which must not be running, and
-// removes their files, cgroups and network. Snapshots of templates stay.
+// removes their files, cgroups and network. Snapshots stay.
 func Purge(ctx context.Context, dir string) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {

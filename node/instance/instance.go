@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/relay"
 )
 
@@ -30,6 +31,7 @@ type Instance struct {
 	host    *Host
 	id      string
 	shape   *directorypb.Shape
+	images  *nodepb.Images
 	group   *cgroup.Group
 	slot    *network.Slot   // nil until made
 	machine machine.Machine // nil until started
@@ -37,6 +39,7 @@ type Instance struct {
 	dialer    *link.Dialer
 	transport *http.Transport
 	control   guestpb.ControlClient
+	saving    sync.Mutex
 	destroy   sync.Once
 }
 
@@ -47,11 +50,10 @@ func (h *Host) newInstance(id string) *Instance {
 func (in *Instance) dir() string { return in.host.path(machinesDir, in.id) }
 
 func (in *Instance) spec() machine.Spec {
-	held := func(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
 	return machine.Spec{
 		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot,
 		Shape: machine.Shape{
-			RootImage: held(in.host.root), GuestImage: held(in.host.guest),
+			RootImage: in.host.imagePath(in.images.GetRoot()), GuestImage: in.host.imagePath(in.images.GetGuest()),
 			CPUs: int(in.shape.Cpus), MemoryMB: int(in.shape.MemoryMb), DiskMB: int(in.shape.DiskMb),
 		},
 	}
@@ -107,6 +109,9 @@ func (in *Instance) MemoryMB() int64 {
 // PIDs returns the instance's host processes.
 func (in *Instance) PIDs() []int { return in.group.PIDs() }
 
+// Machine returns the runtime's handle.
+func (in *Instance) Machine() machine.Machine { return in.machine }
+
 // Done is closed once the machine has ended.
 func (in *Instance) Done() <-chan struct{} { return in.machine.Done() }
 
@@ -115,8 +120,11 @@ func (in *Instance) Cause() string {
 	if in.group.OOMKilled() {
 		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.shape.MemoryMb)
 	}
-	in.host.cfg.Logger.Warn("a machine ended by itself", "machine", in.id, "console", in.machine.Console())
-	return "its kernel or its first process ended"
+	cause := "its kernel or its first process ended"
+	if console := in.machine.Console(); console != "" {
+		cause += "; the end of its console:\n" + console
+	}
+	return cause
 }
 
 // Detach closes the connections to an instance that is to keep running.

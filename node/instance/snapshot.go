@@ -8,8 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/stored"
@@ -17,57 +16,56 @@ import (
 
 const manifestFile = "manifest"
 
-// A Snapshot is a booted template, saved once and restored for every sandbox.
-// It is a cache: a node can always make it again.
+// A Snapshot is a machine, saved once and restored for each copy.
 type Snapshot struct {
-	Dir   string
-	Shape *directorypb.Shape
-	// MemoryMB is what a copy uses before it has done anything.
-	MemoryMB int64
+	Dir string
+	*nodepb.Snapshot
 }
 
-// SnapshotName names all that a snapshot depends on, so that a change to any of
-// it leads to a new one.
+// SnapshotName names all that a template's snapshot depends on, so that a change
+// to any of it leads to a new one.
 func (h *Host) SnapshotName(shape *directorypb.Shape) string {
 	sum := sha256.New()
-	fmt.Fprintln(sum, h.cfg.Runtime.Name(), h.cfg.Runtime.Version(),
+	fmt.Fprintln(sum, h.Platform().Describe(), h.images.Root, h.images.Guest,
 		shape.Cpus, shape.MemoryMb, shape.DiskMb, shape.PreloadInterpreter)
-	for _, image := range []*os.File{h.root, h.guest} {
-		var stat unix.Stat_t
-		_ = unix.Fstat(int(image.Fd()), &stat) // cannot fail on an open file
-		fmt.Fprintln(sum, stat.Ino, stat.Size, stat.Mtim.Nano())
+	for _, path := range h.cfg.Runtime.Info().BootFiles {
+		name, _ := machine.DescribeFile(path) // if it is missing, the boot says so
+		fmt.Fprintln(sum, name)
 	}
 	return fmt.Sprintf("%.10x", sum.Sum(nil))
 }
 
-// Snapshot returns the snapshot of a shape, and makes it first if need be.
-// Calls for the same shape must not overlap.
+// Snapshot returns the snapshot of a booted template, and makes it first if need
+// be. It is only a cache. Calls for the same shape must not overlap.
 func (h *Host) Snapshot(ctx context.Context, shape *directorypb.Shape) (*Snapshot, error) {
 	dir := h.path(snapshotsDir, h.SnapshotName(shape))
-	manifest := &nodepb.Snapshot{}
-	if stored.Read(filepath.Join(dir, manifestFile), manifest, nodepb.Format) != nil {
-		var err error
-		if manifest, err = h.makeSnapshot(ctx, shape, dir); err != nil {
-			return nil, errors.Join(err, os.RemoveAll(dir))
-		}
+	if snapshot, err := readSnapshot(dir); err == nil {
+		return snapshot, nil
 	}
-	return &Snapshot{Dir: dir, Shape: shape, MemoryMB: manifest.MemoryMb}, nil
-}
-
-func (h *Host) makeSnapshot(ctx context.Context, shape *directorypb.Shape, dir string) (*nodepb.Snapshot, error) {
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-		return nil, err
-	}
-	in, err := h.boot(ctx, shape)
+	in, err := h.Boot(ctx, shape)
 	if err != nil {
 		return nil, fmt.Errorf("booting: %w", err)
 	}
 	defer in.Destroy()
 	in.transport.CloseIdleConnections()
+	return in.snapshot(ctx, dir, nil)
+}
 
-	manifest := &nodepb.Snapshot{
-		Format: nodepb.Format, Runtime: h.cfg.Runtime.Name(), RuntimeVersion: h.cfg.Runtime.Version(),
-		Shape: shape, MemoryMb: in.MemoryMB(),
+// snapshot replaces dir with a snapshot that survives a power cut, or with nothing.
+func (in *Instance) snapshot(ctx context.Context, dir string, env map[string]string) (_ *Snapshot, err error) {
+	in.saving.Lock()
+	defer in.saving.Unlock()
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}()
+	if err := errors.Join(ctx.Err(), os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return nil, err
+	}
+	manifest := &nodepb.Snapshot{Format: nodepb.Format, Platform: in.host.Platform(), Images: in.images, Shape: in.shape, Env: env}
+	if !in.host.cfg.Runtime.Info().SharesMemory {
+		manifest.MemoryMb = in.MemoryMB()
 	}
 	if err := in.machine.Snapshot(ctx, dir); err != nil {
 		return nil, err
@@ -76,37 +74,31 @@ func (h *Host) makeSnapshot(ctx context.Context, shape *directorypb.Shape, dir s
 		return nil, err
 	}
 	// Written last: a snapshot without it is incomplete.
-	return manifest, stored.Write(filepath.Join(dir, manifestFile), manifest)
+	if err := stored.Write(filepath.Join(dir, manifestFile), manifest); err != nil {
+		return nil, err
+	}
+	return &Snapshot{dir, manifest}, errors.Join(syncFile(dir), syncFile(filepath.Dir(dir)))
 }
 
 func syncFiles(dir string) error {
 	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
 	for _, entry := range entries {
-		f, err := os.Open(filepath.Join(dir, entry.Name()))
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(f.Sync(), f.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// PruneSnapshots removes the snapshots that are not named in keep. Running
-// copies are unharmed, since they hold their files open.
-func (h *Host) PruneSnapshots(keep map[string]bool) error {
-	entries, err := os.ReadDir(h.path(snapshotsDir))
-	for _, entry := range entries {
-		if !keep[entry.Name()] {
-			err = errors.Join(err, os.RemoveAll(h.path(snapshotsDir, entry.Name())))
-		}
+		err = errors.Join(err, syncFile(filepath.Join(dir, entry.Name())))
 	}
 	return err
 }
+
+func syncFile(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// PruneSnapshots removes the templates' snapshots that are not named in keep.
+// Running copies are unharmed, since they hold their files.
+func (h *Host) PruneSnapshots(keep map[string]bool) error { return h.prune(snapshotsDir, keep) }
 
 // Discard makes the next call of Host.Snapshot start afresh.
 func (s *Snapshot) Discard() error { return os.Remove(filepath.Join(s.Dir, manifestFile)) }

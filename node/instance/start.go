@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/node/cgroup"
@@ -14,6 +15,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
 )
 
 const (
@@ -40,9 +42,12 @@ type Shell struct {
 	shell machine.Shell
 }
 
-// Launch makes a shell for snapshots of a shape.
-func (h *Host) Launch(ctx context.Context, shape *directorypb.Shape, priority Priority) (*Shell, error) {
-	in, err := h.allocate(ctx, shape)
+// Launch makes a shell for a snapshot.
+func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, priority Priority) (*Shell, error) {
+	if here := h.Platform(); !proto.Equal(snapshot.Platform, here) {
+		return nil, fmt.Errorf("the snapshot needs %s, and this is %s", snapshot.Platform.Describe(), here.Describe())
+	}
+	in, err := h.allocate(ctx, snapshot.Shape, snapshot.Images)
 	if err != nil {
 		return nil, err
 	}
@@ -69,10 +74,14 @@ func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, priority Priori
 			return err
 		}
 		in.attach(m)
-		seed := make([]byte, 32)
-		rand.Read(seed)
+		req := &guestpb.RefreshRequest{Seed: make([]byte, 32), WarmUp: priority == ForPool}
+		rand.Read(req.Seed)
+		if address := m.Address(); address.IsValid() {
+			req.Address = address.String()
+		}
 		return in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control.Refresh(ctx, &guestpb.RefreshRequest{Seed: seed, Now: timestamppb.Now(), WarmUp: priority == ForPool})
+			req.Now = timestamppb.Now()
+			_, err := in.control.Refresh(ctx, req)
 			return err
 		})
 	})
@@ -84,16 +93,16 @@ func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, priority Priori
 
 // Restore is Launch, and then Shell.Restore.
 func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
-	shell, err := h.Launch(ctx, snapshot.Shape, priority)
+	shell, err := h.Launch(ctx, snapshot, priority)
 	if err != nil {
 		return nil, err
 	}
 	return shell.Restore(ctx, snapshot, priority)
 }
 
-// boot starts a new kernel, and prepares it to be a template.
-func (h *Host) boot(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
-	in, err := h.allocate(ctx, shape)
+// Boot starts a new kernel, and prepares it to be a template.
+func (h *Host) Boot(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
+	in, err := h.allocate(ctx, shape, h.images)
 	if err != nil {
 		return nil, err
 	}
@@ -111,9 +120,9 @@ func (h *Host) boot(ctx context.Context, shape *directorypb.Shape) (*Instance, e
 }
 
 // allocate makes what a machine needs from the host.
-func (h *Host) allocate(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
+func (h *Host) allocate(ctx context.Context, shape *directorypb.Shape, images *nodepb.Images) (*Instance, error) {
 	in := h.newInstance(ids.Random())
-	in.shape = shape
+	in.shape, in.images = shape, images
 	return in, in.attempt(ForUser, func() (err error) {
 		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
 			return err

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+
+	"skerry.dev/skerry/node/osthread"
 )
 
 // ErrGone means that a machine's processes have ended.
@@ -19,10 +21,7 @@ var ErrGone = errors.New("the machine is not running")
 // When a call fails, or a Shell is never used, it may leave processes in the spec's Group and
 // files in its Dir. Removing those two removes everything.
 type Runtime interface {
-	// Name is what users see, such as "gvisor".
-	Name() string
-	// Version differs between builds that cannot restore each other's snapshots.
-	Version() string
+	Info() Info
 
 	// Boot starts a new kernel, with the guest daemon as its first process.
 	Boot(ctx context.Context, spec Spec) (Machine, error)
@@ -32,6 +31,18 @@ type Runtime interface {
 	// Adopt finds the machine that an earlier process started with spec.
 	// It returns ErrGone if that machine has ended.
 	Adopt(spec Spec) (Machine, error)
+}
+
+// Info describes a runtime.
+type Info struct {
+	// Name is what users see, such as "gvisor".
+	Name string
+	// Version differs between builds that cannot restore each other's snapshots.
+	Version string
+	// SharesMemory says that copies of a snapshot pay only for what they change.
+	SharesMemory bool
+	// BootFiles are what a boot reads, beside the images.
+	BootFiles []string
 }
 
 // A Shell is a runtime's host processes, with no guest in them yet.
@@ -45,10 +56,13 @@ type Shell interface {
 // A Machine is one running, isolated kernel. Its methods are safe for
 // concurrent use.
 type Machine interface {
-	// Dial connects to a port in the guest.
+	// Dial connects to a port on which the guest listens for its node.
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
+	// Address is what the guest has to give its interface, or zero if the runtime has.
+	Address() netip.Prefix
 	// Snapshot saves memory and disk, consistent with each other, in the empty
 	// directory dir. The machine keeps running, but connections may be cut.
+	// Calls must not overlap, and the machine must not be frozen.
 	Snapshot(ctx context.Context, dir string) error
 	// Freeze stops all guest code until Thaw.
 	Freeze(ctx context.Context) error
@@ -66,7 +80,7 @@ type Machine interface {
 // Shape is what a snapshot fixes about a machine.
 type Shape struct {
 	RootImage  string // read-only erofs file, shared between machines
-	GuestImage string // erofs file that holds the guest daemon
+	GuestImage string // holds the guest daemon, in the runtime's format
 	CPUs       int
 	MemoryMB   int
 	DiskMB     int // size of the private writable layer
@@ -83,8 +97,25 @@ type Spec struct {
 
 // A Group confines the host processes of one machine.
 type Group interface {
-	// Start starts cmd inside the group.
-	Start(cmd *exec.Cmd) error
+	// Start starts cmd inside the group. prepare, if not nil, first runs on a
+	// thread that then forks cmd and ends.
+	Start(cmd *exec.Cmd, prepare func() error) error
+}
+
+// Unconfined is the Group of the calling process itself.
+type Unconfined struct{}
+
+// Start implements Group.
+func (Unconfined) Start(cmd *exec.Cmd, prepare func() error) error {
+	if prepare == nil {
+		return cmd.Start()
+	}
+	return osthread.Disposable(func() error {
+		if err := prepare(); err != nil {
+			return err
+		}
+		return cmd.Start()
+	})
 }
 
 // A Network is one machine's network namespace, seen from the host.
@@ -92,8 +123,12 @@ type Network interface {
 	// Path names the namespace for other processes. It is valid until the
 	// machine has started, and is empty for an adopted machine.
 	Path() string
-	// GuestAddr is the address of the one interface in the namespace.
-	GuestAddr() netip.Addr
+	// Number is unique among the host's namespaces, and valid when Path is.
+	Number() uint64
+	// GuestPrefix is the address of the one interface in the namespace.
+	GuestPrefix() netip.Prefix
+	// AddTap hands that interface's link to a tap device that uid may open.
+	AddTap(name string, uid int) error
 	// Dial opens a TCP connection to a port at that address.
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
 }

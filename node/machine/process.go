@@ -1,10 +1,14 @@
 package machine
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,44 +16,86 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ProcessID names a host process for good: a PID is reused, but not together
+// processFile, in a machine's directory, holds its processID.
+const processFile = "process.json"
+
+// processID names a host process for good: a PID is reused, but not together
 // with its start time.
-type ProcessID struct {
+type processID struct {
 	PID     int    `json:"pid"`
 	Started uint64 `json:"started"` // clock ticks since the host booted
 }
 
-// IdentifyProcess returns the lasting name of a running process.
-func IdentifyProcess(pid int) (ProcessID, error) {
+func identify(pid int) (processID, error) {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
-		return ProcessID{}, ErrGone
+		return processID{}, ErrGone
 	}
 	stat, err := proc.Stat()
 	if err != nil || stat.State == "Z" {
-		return ProcessID{}, ErrGone
+		return processID{}, ErrGone
 	}
-	return ProcessID{PID: pid, Started: stat.Starttime}, nil
+	return processID{PID: pid, Started: stat.Starttime}, nil
+}
+
+// OpenPIDFile opens the process that a runtime has just written to a file.
+func OpenPIDFile(path string) (*Process, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", path, err)
+	}
+	id, err := identify(pid)
+	if err != nil {
+		return nil, err
+	}
+	return open(id)
+}
+
+// Save records the process in a machine's directory, for AdoptProcess.
+func (p *Process) Save(dir string) error {
+	text, err := json.Marshal(p.id)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, processFile), text, 0o600)
+}
+
+// AdoptProcess opens the process that was saved in dir, or returns ErrGone.
+func AdoptProcess(dir string) (*Process, error) {
+	text, err := os.ReadFile(filepath.Join(dir, processFile))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	var id processID
+	if json.Unmarshal(text, &id) != nil {
+		return nil, ErrGone // only a crash of the host cuts the file short
+	}
+	return open(id)
 }
 
 // A Process is a handle on a machine's main host process, which need not be
 // our child. Watching it costs no thread and no polling.
 type Process struct {
+	id    processID
 	pidfd *os.File
 	done  chan struct{}
 }
 
-// OpenProcess returns ErrGone if the process has ended.
-func OpenProcess(id ProcessID) (*Process, error) {
+// open returns ErrGone if the process has ended.
+func open(id processID) (*Process, error) {
 	fd, err := unix.PidfdOpen(id.PID, unix.PIDFD_NONBLOCK)
 	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT) {
 		return nil, ErrGone
 	} else if err != nil {
 		return nil, fmt.Errorf("opening process %d: %w", id.PID, err)
 	}
-	p := &Process{pidfd: os.NewFile(uintptr(fd), "pidfd"), done: make(chan struct{})}
+	p := &Process{id: id, pidfd: os.NewFile(uintptr(fd), "pidfd"), done: make(chan struct{})}
 	// Checked after opening, so that the descriptor is known to be of this process.
-	if now, err := IdentifyProcess(id.PID); err != nil || now != id {
+	if now, err := identify(id.PID); err != nil || now != id {
 		p.pidfd.Close()
 		return nil, ErrGone
 	}
@@ -83,6 +129,30 @@ func (p *Process) Destroy() {
 	time.AfterFunc(5*time.Millisecond, func() { p.signal(unix.SIGKILL) })
 }
 
+// Stop returns once no thread of the process runs.
+func (p *Process) Stop(ctx context.Context) error {
+	p.signal(unix.SIGSTOP)
+	for {
+		threads, err := procfs.AllThreads(p.id.PID)
+		if err == nil && !slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
+			stat, err := thread.Stat()
+			return err == nil && stat.State != "T"
+		}) {
+			return nil
+		}
+		select {
+		case <-p.done:
+			return ErrGone
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
+// Continue undoes Stop.
+func (p *Process) Continue() { p.signal(unix.SIGCONT) }
+
 func (p *Process) signal(signal unix.Signal) {
 	if raw, err := p.pidfd.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
@@ -91,16 +161,3 @@ func (p *Process) signal(signal unix.Signal) {
 
 // Done is closed once the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
-
-// Tail returns the last lines of a log file as valid text, or "" if there are none.
-func Tail(path string) string {
-	const limit = 1024
-	f, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	_, _ = f.Seek(-limit, io.SeekEnd) // a shorter file is read from its start
-	text, _ := io.ReadAll(io.LimitReader(f, limit))
-	return strings.TrimSpace(strings.ToValidUTF8(string(text), ""))
-}

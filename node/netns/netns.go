@@ -83,6 +83,13 @@ func (ns *Namespace) Path() string {
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), ns.file.Fd())
 }
 
+// Number is unique among the namespaces that exist.
+func (ns *Namespace) Number() uint64 {
+	var stat unix.Stat_t
+	_ = unix.Fstat(int(ns.file.Fd()), &stat) // cannot fail on an open file
+	return stat.Ino
+}
+
 // Do runs fn inside the namespace. Sockets that fn opens and processes that it
 // starts stay there; goroutines that it starts do not.
 func (ns *Namespace) Do(fn func() error) error {

@@ -25,7 +25,8 @@ const (
 	// MaxSlots is how many /30 networks fit in 10.192.0.0/16.
 	MaxSlots = 1 << 14
 
-	mtu = 1500
+	mtu       = 1500
+	guestLink = "eth0"
 )
 
 // ErrNoSlots means that every address is taken.
@@ -129,7 +130,7 @@ type Slot struct {
 
 func (s *Slot) connect() error {
 	hubEnd := netns.End{Namespace: s.hub.ns, Name: s.linkName(), Addr: netip.PrefixFrom(s.addr(1), 30)}
-	guestEnd := netns.End{Namespace: s.ns, Name: "eth0", Addr: netip.PrefixFrom(s.GuestAddr(), 30)}
+	guestEnd := netns.End{Namespace: s.ns, Name: guestLink, Addr: s.GuestPrefix()}
 	err := netns.Join(hubEnd, guestEnd, mtu)
 	if errors.Is(err, unix.EEXIST) {
 		// The kernel is still clearing up after a machine of an earlier agent.
@@ -151,8 +152,40 @@ func (s *Slot) Path() string {
 	return s.ns.Path()
 }
 
-// GuestAddr is the address of the guest's end.
-func (s *Slot) GuestAddr() netip.Addr { return s.addr(2) }
+// Number is unique among the host's namespaces.
+func (s *Slot) Number() uint64 { return s.ns.Number() }
+
+// GuestPrefix is the address of the guest's end.
+func (s *Slot) GuestPrefix() netip.Prefix { return netip.PrefixFrom(s.addr(2), 30) }
+
+// AddTap bridges the guest's end to a tap device, and leaves its address to the
+// virtual machine that opens that.
+func (s *Slot) AddTap(name string, uid int) error {
+	err := s.ns.Do(func() error {
+		veth, err := netlink.LinkByName(guestLink)
+		if err != nil {
+			return err
+		}
+		addrs, err := netlink.AddrList(veth, netlink.FAMILY_V4)
+		for _, addr := range addrs {
+			err = errors.Join(err, netlink.AddrDel(veth, &addr))
+		}
+		bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+		tap := &netlink.Tuntap{
+			LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP,
+			Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR, Owner: uint32(uid), Group: uint32(uid),
+		}
+		bridge.Name, tap.Name = "bridge", name
+		if err := errors.Join(err, netlink.LinkAdd(bridge), netlink.LinkAdd(tap)); err != nil {
+			return err
+		}
+		return errors.Join(netlink.LinkSetMaster(veth, bridge), netlink.LinkSetMaster(tap, bridge), netlink.LinkSetUp(tap), netlink.LinkSetUp(bridge))
+	})
+	if err != nil {
+		return fmt.Errorf("making a tap device (are the kernel's tun and bridge modules missing?): %w", err)
+	}
+	return nil
+}
 
 func (s *Slot) addr(host int) netip.Addr {
 	n := s.index*4 + host
@@ -167,7 +200,7 @@ func (s *Slot) Dial(ctx context.Context, port uint16) (conn net.Conn, err error)
 	// only wake idle sandboxes.
 	dialer := quietio.Dialer{Dialer: net.Dialer{KeepAlive: -1}}
 	err = s.hub.ns.Do(func() error {
-		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.GuestAddr(), port).String())
+		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.addr(2), port).String())
 		return err
 	})
 	return conn, err

@@ -127,8 +127,11 @@ func (p *Pool) Problems() map[string]string {
 	return problems
 }
 
-func (p *Pool) costMB(s *shelf) int64 {
-	return max(s.snapshot.MemoryMB, min(p.cfg.ReserveMB, int64(s.template.Shape.MemoryMb)))
+func (p *Pool) costMB(s *shelf) int64 { return p.CostMB(s.snapshot) }
+
+// CostMB is what a new copy of a snapshot counts for.
+func (p *Pool) CostMB(snapshot *instance.Snapshot) int64 {
+	return max(snapshot.MemoryMb, min(p.cfg.ReserveMB, int64(snapshot.Shape.MemoryMb)))
 }
 
 // MemoryMB estimates what the warm instances really use.
@@ -137,7 +140,7 @@ func (p *Pool) MemoryMB() (total int64) {
 	defer p.mu.Unlock()
 	for _, s := range p.shelves {
 		if s.snapshot != nil {
-			total += int64(len(s.warm)) * s.snapshot.MemoryMB
+			total += int64(len(s.warm)) * s.snapshot.MemoryMb
 		}
 	}
 	return total
@@ -162,16 +165,40 @@ func (p *Pool) Take(template string) *instance.Instance {
 	return in
 }
 
-// Restore makes an instance for a user who is waiting, ahead of any refill.
-func (p *Pool) Restore(ctx context.Context, template string) (*instance.Instance, error) {
+// takeTurn waits until a user's restore may start, and holds refills back until done.
+func (p *Pool) takeTurn(ctx context.Context) (done func(), err error) {
 	p.addWaiting(1)
-	defer p.addWaiting(-1)
 	select {
 	case p.restores <- struct{}{}:
-		defer func() { <-p.restores }()
+		return func() {
+			<-p.restores
+			p.addWaiting(-1)
+		}, nil
 	case <-ctx.Done():
+		p.addWaiting(-1)
 		return nil, ctx.Err()
 	}
+}
+
+// RestoreSaved makes an instance of a user's snapshot, in turn with other restores.
+func (p *Pool) RestoreSaved(ctx context.Context, snapshot *instance.Snapshot) (*instance.Instance, error) {
+	done, err := p.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout) // it may be far larger than a template's
+	defer cancel()
+	return p.cfg.Host.Restore(ctx, snapshot, instance.ForUser)
+}
+
+// Restore makes an instance for a user who is waiting, ahead of any refill.
+func (p *Pool) Restore(ctx context.Context, template string) (*instance.Instance, error) {
+	done, err := p.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 
 	p.mu.Lock()
 	s := p.shelves[template]

@@ -141,7 +141,7 @@ func (r *refiller) fill(s *shelf, snapshot *instance.Snapshot) {
 func (r *refiller) launch(s *shelf, snapshot *instance.Snapshot) {
 	ctx, cancel := context.WithTimeout(r.ctx, restoreTimeout)
 	defer cancel()
-	shell, err := r.cfg.Host.Launch(ctx, snapshot.Shape, instance.ForPool)
+	shell, err := r.cfg.Host.Launch(ctx, snapshot, instance.ForPool)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.nudge()
@@ -213,7 +213,7 @@ func (r *refiller) prepare(s *shelf) {
 		s.problem = strings.ToValidUTF8(fmt.Sprintf("%.300s", err), "")
 		return
 	}
-	r.cfg.Logger.Info("template is ready", "template", template.Id, "memory_mb", snapshot.MemoryMB, "took", time.Since(began))
+	r.cfg.Logger.Info("template is ready", "template", template.Id, "memory_mb", snapshot.MemoryMb, "took", time.Since(began))
 	s.snapshot, s.problem = snapshot, ""
 	r.cfg.Changed()
 }

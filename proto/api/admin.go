@@ -37,6 +37,7 @@ type Key struct {
 type Tenant struct {
 	ID           string `json:"id"`
 	MaxSandboxes uint32 `json:"maxSandboxes"` // in each region; 0 means no limit
+	MicroVMOnly  bool   `json:"microVMOnly"`
 }
 
 // Template is the size and pool of a kind of sandbox.

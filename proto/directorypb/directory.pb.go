@@ -203,7 +203,9 @@ type Tenant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// In each region. Zero means no limit.
-	MaxSandboxes  uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
+	MaxSandboxes uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
+	// Its sandboxes run only in microVMs.
+	MicrovmOnly   bool `protobuf:"varint,3,opt,name=microvm_only,json=microvmOnly,proto3" json:"microvm_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +252,13 @@ func (x *Tenant) GetMaxSandboxes() uint32 {
 		return x.MaxSandboxes
 	}
 	return 0
+}
+
+func (x *Tenant) GetMicrovmOnly() bool {
+	if x != nil {
+		return x.MicrovmOnly
+	}
+	return false
 }
 
 type Key struct {
@@ -771,10 +780,11 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.RegionR\x05value:\x028\x01\x1a[\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.TemplateR\x05value:\x028\x01\"=\n" +
+	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.TemplateR\x05value:\x028\x01\"`\n" +
 	"\x06Tenant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
-	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\"\x95\x01\n" +
+	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12!\n" +
+	"\fmicrovm_only\x18\x03 \x01(\bR\vmicrovmOnly\"\x95\x01\n" +
 	"\x03Key\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +

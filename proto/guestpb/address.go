@@ -11,3 +11,26 @@ const (
 	// DaemonPath is the program that a guest runs as its first process.
 	DaemonPath = MountPoint + "/skerry-guest"
 )
+
+// Limits of a guest's processes, under every runtime.
+const (
+	MaxOpenFiles = 65536
+	// MaxProcesses binds each user but root. It is reached long before the limit
+	// on the host's tasks, which would end the whole sandbox.
+	MaxProcesses = 1024
+)
+
+// A virtual machine's daemon is its init. Its initramfs holds the daemon, and
+// kernel modules in /modules. Its first disk is the erofs image, and its second
+// an ext4 filesystem for what it writes.
+const (
+	// InitArgs are the kernel's arguments, whatever the hypervisor. A panic, as
+	// when init fails, ends the machine.
+	InitArgs = "console=ttyS0 quiet panic=-1 rdinit=/skerry-guest " + InitVariable + "=1"
+
+	// InitVariable tells the daemon that it has a machine to set up.
+	InitVariable = "SKERRY_INIT"
+	// AddressVariable, as a kernel argument, gives eth0 an address at which the
+	// daemon listens by TCP, for hypervisors without vsock.
+	AddressVariable = "SKERRY_ADDRESS"
+)

@@ -113,7 +113,9 @@ type RefreshRequest struct {
 	Now  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
 	// Touch the pages that a first request needs, leaving no visible trace.
 	// Set when the sandbox goes to the pool and nobody is waiting for it.
-	WarmUp        bool `protobuf:"varint,3,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
+	WarmUp bool `protobuf:"varint,3,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
+	// The address for eth0, with its prefix length. Empty if the runtime sets it.
+	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *RefreshRequest) GetWarmUp() bool {
 		return x.WarmUp
 	}
 	return false
+}
+
+func (x *RefreshRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 type RefreshResponse struct {
@@ -276,11 +285,12 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"A\n" +
 	"\x0ePrepareRequest\x12/\n" +
 	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\"\x11\n" +
-	"\x0fPrepareResponse\"k\n" +
+	"\x0fPrepareResponse\"\x85\x01\n" +
 	"\x0eRefreshRequest\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x17\n" +
-	"\awarm_up\x18\x03 \x01(\bR\x06warmUp\"\x11\n" +
+	"\awarm_up\x18\x03 \x01(\bR\x06warmUp\x12\x18\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\"\x11\n" +
 	"\x0fRefreshResponse\"\xb8\x01\n" +
 	"\bIdentity\x12\x1d\n" +
 	"\n" +

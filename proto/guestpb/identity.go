@@ -9,8 +9,12 @@ import (
 // IdentityHeader carries an Identity from a node to its guest.
 const IdentityHeader = "Skerry-Identity"
 
-// MaxHeaderBytes is what a guest accepts: a client's headers, and an Identity.
-const MaxHeaderBytes = 256 << 10
+const (
+	// MaxHeaderBytes is what a guest accepts: a client's headers, and an Identity.
+	MaxHeaderBytes = 256 << 10
+	// MaxIdentityBytes leaves room for the client's, and for base64.
+	MaxIdentityBytes = 128 << 10
+)
 
 // Header returns the value of IdentityHeader.
 func (id *Identity) Header() (string, error) {

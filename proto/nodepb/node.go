@@ -3,6 +3,7 @@
 package nodepb
 
 import (
+	"fmt"
 	"hash/fnv"
 	"strconv"
 	"time"
@@ -27,14 +28,26 @@ const (
 	HeaderGone = "Skerry-Gone"
 )
 
+// The runtimes.
+const (
+	Firecracker = "firecracker"
+	GVisor      = "gvisor"
+)
+
+// Describe is for messages to users.
+func (p *Platform) Describe() string {
+	return fmt.Sprintf("%s %s on %s", p.GetRuntime(), p.GetVersion(), p.GetCpu())
+}
+
 // PingPath is answered by a node itself, when a request names no sandbox.
 const PingPath = "/ping"
 
 // Subject is where a node takes its commands.
 func Subject(node string) string { return "skerry.v1.node." + node }
 
-// Fingerprint stands for one placed sandbox. A scheduler and a node compare the
-// sums of theirs, and exchange whole lists only when those differ.
+// Fingerprint stands for one placed sandbox, or with epoch 0 for a snapshot. A
+// scheduler and a node compare the sums of theirs, and exchange whole lists only
+// when those differ.
 func Fingerprint(sandboxID string, epoch uint64) uint64 {
 	h := fnv.New64a()
 	h.Write(strconv.AppendUint(nil, epoch, 10))

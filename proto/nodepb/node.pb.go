@@ -104,6 +104,8 @@ type Command struct {
 	//	*Command_Place
 	//	*Command_Stop
 	//	*Command_Sync
+	//	*Command_Capture
+	//	*Command_Drop
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -180,6 +182,24 @@ func (x *Command) GetSync() *Sync {
 	return nil
 }
 
+func (x *Command) GetCapture() *Capture {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Capture); ok {
+			return x.Capture
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDrop() *Drop {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Drop); ok {
+			return x.Drop
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -196,22 +216,36 @@ type Command_Sync struct {
 	Sync *Sync `protobuf:"bytes,4,opt,name=sync,proto3,oneof"`
 }
 
+type Command_Capture struct {
+	Capture *Capture `protobuf:"bytes,5,opt,name=capture,proto3,oneof"`
+}
+
+type Command_Drop struct {
+	Drop *Drop `protobuf:"bytes,6,opt,name=drop,proto3,oneof"`
+}
+
 func (*Command_Place) isCommand_Kind() {}
 
 func (*Command_Stop) isCommand_Kind() {}
 
 func (*Command_Sync) isCommand_Kind() {}
 
+func (*Command_Capture) isCommand_Kind() {}
+
+func (*Command_Drop) isCommand_Kind() {}
+
 // Place starts a sandbox. The node answers within PlaceWait; if the sandbox is
 // still starting by then, the scheduler repeats the command.
 type Place struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Tenant        string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	TemplateId    string                 `protobuf:"bytes,4,opt,name=template_id,json=templateId,proto3" json:"template_id,omitempty"`
-	Env           map[string]string      `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	BypassPool    bool                   `protobuf:"varint,6,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId  string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch      uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Tenant     string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	TemplateId string                 `protobuf:"bytes,4,opt,name=template_id,json=templateId,proto3" json:"template_id,omitempty"`
+	Env        map[string]string      `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	BypassPool bool                   `protobuf:"varint,6,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
+	// template_id names a snapshot that this node holds.
+	FromSnapshot  bool `protobuf:"varint,7,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -288,6 +322,13 @@ func (x *Place) GetBypassPool() bool {
 	return false
 }
 
+func (x *Place) GetFromSnapshot() bool {
+	if x != nil {
+		return x.FromSnapshot
+	}
+	return false
+}
+
 // Stop ends a sandbox of this epoch or an earlier one, and bars their return.
 type Stop struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -350,6 +391,174 @@ func (x *Stop) GetOnlyIfUnused() bool {
 	return false
 }
 
+// Capture snapshots a running sandbox. Like Place, it is repeated while the
+// answer is OUTCOME_STARTING.
+type Capture struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	SnapshotId    string                 `protobuf:"bytes,3,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Capture) Reset() {
+	*x = Capture{}
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Capture) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Capture) ProtoMessage() {}
+
+func (x *Capture) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Capture.ProtoReflect.Descriptor instead.
+func (*Capture) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Capture) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Capture) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Capture) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+// Drop removes a snapshot. Sandboxes that were started from it run on.
+type Drop struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotId    string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drop) Reset() {
+	*x = Drop{}
+	mi := &file_nodepb_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drop) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drop) ProtoMessage() {}
+
+func (x *Drop) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drop.ProtoReflect.Descriptor instead.
+func (*Drop) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Drop) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+// Platform is what a snapshot depends on. It restores only where all of it is equal.
+type Platform struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Runtime       string                 `protobuf:"bytes,1,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	Cpu           string                 `protobuf:"bytes,3,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Platform) Reset() {
+	*x = Platform{}
+	mi := &file_nodepb_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Platform) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Platform) ProtoMessage() {}
+
+func (x *Platform) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Platform.ProtoReflect.Descriptor instead.
+func (*Platform) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Platform) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Platform) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Platform) GetCpu() string {
+	if x != nil {
+		return x.Cpu
+	}
+	return ""
+}
+
 // Sync hands over the template catalogue, and asks for the node's inventory.
 type Sync struct {
 	state            protoimpl.MessageState  `protogen:"open.v1"`
@@ -361,7 +570,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +582,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +595,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -412,15 +621,18 @@ type Reply struct {
 	// For Place.
 	FromPool bool `protobuf:"varint,4,opt,name=from_pool,json=fromPool,proto3" json:"from_pool,omitempty"`
 	// For Sync: the sandboxes that run or are starting, and recent crashes.
-	Held          []*Held           `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
-	CrashReasons  map[string]string `protobuf:"bytes,6,rep,name=crash_reasons,json=crashReasons,proto3" json:"crash_reasons,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Held         []*Held           `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
+	CrashReasons map[string]string `protobuf:"bytes,6,rep,name=crash_reasons,json=crashReasons,proto3" json:"crash_reasons,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	SnapshotIds  []string          `protobuf:"bytes,7,rep,name=snapshot_ids,json=snapshotIds,proto3" json:"snapshot_ids,omitempty"`
+	// For Capture: what one sandbox from the snapshot takes from free_memory_mb.
+	CostMb        int64 `protobuf:"varint,8,opt,name=cost_mb,json=costMb,proto3" json:"cost_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +644,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +657,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -490,6 +702,20 @@ func (x *Reply) GetCrashReasons() map[string]string {
 	return nil
 }
 
+func (x *Reply) GetSnapshotIds() []string {
+	if x != nil {
+		return x.SnapshotIds
+	}
+	return nil
+}
+
+func (x *Reply) GetCostMb() int64 {
+	if x != nil {
+		return x.CostMb
+	}
+	return 0
+}
+
 type Held struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -500,7 +726,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +738,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +751,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Held) GetSandboxId() string {
@@ -547,8 +773,8 @@ type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Where gateways reach the node's sandboxes.
-	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	Runtime string `protobuf:"bytes,3,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Address  string    `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Platform *Platform `protobuf:"bytes,3,opt,name=platform,proto3" json:"platform,omitempty"`
 	// Chosen when the agent starts. Within one incarnation, sequence orders reports.
 	Incarnation uint64 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Sequence    uint64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -560,7 +786,7 @@ type Report struct {
 	FreeCpuMillis int64  `protobuf:"varint,9,opt,name=free_cpu_millis,json=freeCpuMillis,proto3" json:"free_cpu_millis,omitempty"`
 	Sandboxes     uint32 `protobuf:"varint,10,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Starting      uint32 `protobuf:"varint,11,opt,name=starting,proto3" json:"starting,omitempty"`
-	// The sum of Fingerprint over the sandboxes held.
+	// The sum of Fingerprint over the sandboxes and snapshots held.
 	Fingerprint      uint64 `protobuf:"varint,12,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	CatalogueVersion uint64 `protobuf:"varint,13,opt,name=catalogue_version,json=catalogueVersion,proto3" json:"catalogue_version,omitempty"`
 	// Only templates that the node can start now.
@@ -573,7 +799,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +811,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +824,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Report) GetNode() string {
@@ -615,11 +841,11 @@ func (x *Report) GetAddress() string {
 	return ""
 }
 
-func (x *Report) GetRuntime() string {
+func (x *Report) GetPlatform() *Platform {
 	if x != nil {
-		return x.Runtime
+		return x.Platform
 	}
-	return ""
+	return nil
 }
 
 func (x *Report) GetIncarnation() uint64 {
@@ -717,7 +943,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +955,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +968,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -768,13 +994,15 @@ type Claim struct {
 	Term          uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
 	Shape         *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
 	NetworkSlot   uint32                 `protobuf:"varint,5,opt,name=network_slot,json=networkSlot,proto3" json:"network_slot,omitempty"`
+	Runtime       string                 `protobuf:"bytes,6,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Images        *Images                `protobuf:"bytes,7,opt,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +1014,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +1027,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -837,6 +1065,20 @@ func (x *Claim) GetNetworkSlot() uint32 {
 	return 0
 }
 
+func (x *Claim) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Claim) GetImages() *Images {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
 // Host is stored once in a node's directory.
 type Host struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -851,7 +1093,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1105,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1118,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -907,22 +1149,24 @@ func (x *Host) GetPidsCgroup() string {
 	return ""
 }
 
-// Snapshot is stored beside the files of a template's snapshot.
+// Snapshot is stored beside the files of a snapshot.
 type Snapshot struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Format         uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Runtime        string                 `protobuf:"bytes,2,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	RuntimeVersion string                 `protobuf:"bytes,3,opt,name=runtime_version,json=runtimeVersion,proto3" json:"runtime_version,omitempty"`
-	Shape          *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Format   uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Platform *Platform              `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
+	Images   *Images                `protobuf:"bytes,3,opt,name=images,proto3" json:"images,omitempty"`
+	Shape    *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
 	// What a copy uses before it has done anything.
-	MemoryMb      int64 `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	MemoryMb int64 `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	// The variables of the sandbox that it was taken of.
+	Env           map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1178,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1191,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -957,18 +1201,18 @@ func (x *Snapshot) GetFormat() uint32 {
 	return 0
 }
 
-func (x *Snapshot) GetRuntime() string {
+func (x *Snapshot) GetPlatform() *Platform {
 	if x != nil {
-		return x.Runtime
+		return x.Platform
 	}
-	return ""
+	return nil
 }
 
-func (x *Snapshot) GetRuntimeVersion() string {
+func (x *Snapshot) GetImages() *Images {
 	if x != nil {
-		return x.RuntimeVersion
+		return x.Images
 	}
-	return ""
+	return nil
 }
 
 func (x *Snapshot) GetShape() *directorypb.Shape {
@@ -985,6 +1229,66 @@ func (x *Snapshot) GetMemoryMb() int64 {
 	return 0
 }
 
+func (x *Snapshot) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+// Images names files in a node's images folder.
+type Images struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Root          string                 `protobuf:"bytes,1,opt,name=root,proto3" json:"root,omitempty"`
+	Guest         string                 `protobuf:"bytes,2,opt,name=guest,proto3" json:"guest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Images) Reset() {
+	*x = Images{}
+	mi := &file_nodepb_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Images) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Images) ProtoMessage() {}
+
+func (x *Images) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Images.ProtoReflect.Descriptor instead.
+func (*Images) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Images) GetRoot() string {
+	if x != nil {
+		return x.Root
+	}
+	return ""
+}
+
+func (x *Images) GetGuest() string {
+	if x != nil {
+		return x.Guest
+	}
+	return ""
+}
+
 // Catalogue is stored by a node, so that it can fill its pool before it hears
 // from a scheduler.
 type Catalogue struct {
@@ -997,7 +1301,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1313,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1326,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -1043,13 +1347,15 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\"\xac\x01\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\"\x8d\x02\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
 	"\x04stop\x18\x03 \x01(\v2\x14.skerry.node.v1.StopH\x00R\x04stop\x12*\n" +
-	"\x04sync\x18\x04 \x01(\v2\x14.skerry.node.v1.SyncH\x00R\x04syncB\x06\n" +
-	"\x04kind\"\x80\x02\n" +
+	"\x04sync\x18\x04 \x01(\v2\x14.skerry.node.v1.SyncH\x00R\x04sync\x123\n" +
+	"\acapture\x18\x05 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x12*\n" +
+	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04dropB\x06\n" +
+	"\x04kind\"\xa5\x02\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -1059,7 +1365,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"templateId\x120\n" +
 	"\x03env\x18\x05 \x03(\v2\x1e.skerry.node.v1.Place.EnvEntryR\x03env\x12\x1f\n" +
 	"\vbypass_pool\x18\x06 \x01(\bR\n" +
-	"bypassPool\x1a6\n" +
+	"bypassPool\x12#\n" +
+	"\rfrom_snapshot\x18\a \x01(\bR\ffromSnapshot\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"a\n" +
@@ -1067,28 +1374,43 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"p\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"_\n" +
+	"\aCapture\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1f\n" +
+	"\vsnapshot_id\x18\x03 \x01(\tR\n" +
+	"snapshotId\"'\n" +
+	"\x04Drop\x12\x1f\n" +
+	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
+	"snapshotId\"P\n" +
+	"\bPlatform\x12\x18\n" +
+	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"p\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
-	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\"\xd8\x02\n" +
+	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\"\x94\x03\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
 	"\x06report\x18\x03 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1b\n" +
 	"\tfrom_pool\x18\x04 \x01(\bR\bfromPool\x12(\n" +
 	"\x04held\x18\x05 \x03(\v2\x14.skerry.node.v1.HeldR\x04held\x12L\n" +
-	"\rcrash_reasons\x18\x06 \x03(\v2'.skerry.node.v1.Reply.CrashReasonsEntryR\fcrashReasons\x1a?\n" +
+	"\rcrash_reasons\x18\x06 \x03(\v2'.skerry.node.v1.Reply.CrashReasonsEntryR\fcrashReasons\x12!\n" +
+	"\fsnapshot_ids\x18\a \x03(\tR\vsnapshotIds\x12\x17\n" +
+	"\acost_mb\x18\b \x01(\x03R\x06costMb\x1a?\n" +
 	"\x11CrashReasonsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xba\x05\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xd6\x05\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\aruntime\x18\x03 \x01(\tR\aruntime\x12 \n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
+	"\bplatform\x18\x03 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12 \n" +
 	"\vincarnation\x18\x04 \x01(\x04R\vincarnation\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12\x1b\n" +
 	"\tmemory_mb\x18\x06 \x01(\x03R\bmemoryMb\x12$\n" +
@@ -1111,26 +1433,35 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\x05Stock\x12\x12\n" +
 	"\x04warm\x18\x01 \x01(\rR\x04warm\x12\x17\n" +
-	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\xb5\x01\n" +
+	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\xff\x01\n" +
 	"\x05Claim\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12+\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceR\x05place\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x120\n" +
 	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12!\n" +
-	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\"\x83\x01\n" +
+	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\x12\x18\n" +
+	"\aruntime\x18\x06 \x01(\tR\aruntime\x12.\n" +
+	"\x06images\x18\a \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"\x83\x01\n" +
 	"\x04Host\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
 	"\n" +
 	"cpu_cgroup\x18\x02 \x01(\tR\tcpuCgroup\x12#\n" +
 	"\rmemory_cgroup\x18\x03 \x01(\tR\fmemoryCgroup\x12\x1f\n" +
 	"\vpids_cgroup\x18\x04 \x01(\tR\n" +
-	"pidsCgroup\"\xb4\x01\n" +
+	"pidsCgroup\"\xc4\x02\n" +
 	"\bSnapshot\x12\x16\n" +
-	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
-	"\aruntime\x18\x02 \x01(\tR\aruntime\x12'\n" +
-	"\x0fruntime_version\x18\x03 \x01(\tR\x0eruntimeVersion\x120\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
+	"\bplatform\x18\x02 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
+	"\x06images\x18\x03 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\x120\n" +
 	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
-	"\tmemory_mb\x18\x05 \x01(\x03R\bmemoryMb\"M\n" +
+	"\tmemory_mb\x18\x05 \x01(\x03R\bmemoryMb\x123\n" +
+	"\x03env\x18\x06 \x03(\v2!.skerry.node.v1.Snapshot.EnvEntryR\x03env\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\x06Images\x12\x12\n" +
+	"\x04root\x18\x01 \x01(\tR\x04root\x12\x14\n" +
+	"\x05guest\x18\x02 \x01(\tR\x05guest\"M\n" +
 	"\tCatalogue\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12(\n" +
 	"\x04sync\x18\x02 \x01(\v2\x14.skerry.node.v1.SyncR\x04sync*\xa9\x01\n" +
@@ -1157,50 +1488,62 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
 	(*Command)(nil),              // 1: skerry.node.v1.Command
 	(*Place)(nil),                // 2: skerry.node.v1.Place
 	(*Stop)(nil),                 // 3: skerry.node.v1.Stop
-	(*Sync)(nil),                 // 4: skerry.node.v1.Sync
-	(*Reply)(nil),                // 5: skerry.node.v1.Reply
-	(*Held)(nil),                 // 6: skerry.node.v1.Held
-	(*Report)(nil),               // 7: skerry.node.v1.Report
-	(*Stock)(nil),                // 8: skerry.node.v1.Stock
-	(*Claim)(nil),                // 9: skerry.node.v1.Claim
-	(*Host)(nil),                 // 10: skerry.node.v1.Host
-	(*Snapshot)(nil),             // 11: skerry.node.v1.Snapshot
-	(*Catalogue)(nil),            // 12: skerry.node.v1.Catalogue
-	nil,                          // 13: skerry.node.v1.Place.EnvEntry
-	nil,                          // 14: skerry.node.v1.Reply.CrashReasonsEntry
-	nil,                          // 15: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 16: skerry.node.v1.Report.ProblemsEntry
-	(*directorypb.Template)(nil), // 17: skerry.directory.v1.Template
-	(*directorypb.Shape)(nil),    // 18: skerry.directory.v1.Shape
+	(*Capture)(nil),              // 4: skerry.node.v1.Capture
+	(*Drop)(nil),                 // 5: skerry.node.v1.Drop
+	(*Platform)(nil),             // 6: skerry.node.v1.Platform
+	(*Sync)(nil),                 // 7: skerry.node.v1.Sync
+	(*Reply)(nil),                // 8: skerry.node.v1.Reply
+	(*Held)(nil),                 // 9: skerry.node.v1.Held
+	(*Report)(nil),               // 10: skerry.node.v1.Report
+	(*Stock)(nil),                // 11: skerry.node.v1.Stock
+	(*Claim)(nil),                // 12: skerry.node.v1.Claim
+	(*Host)(nil),                 // 13: skerry.node.v1.Host
+	(*Snapshot)(nil),             // 14: skerry.node.v1.Snapshot
+	(*Images)(nil),               // 15: skerry.node.v1.Images
+	(*Catalogue)(nil),            // 16: skerry.node.v1.Catalogue
+	nil,                          // 17: skerry.node.v1.Place.EnvEntry
+	nil,                          // 18: skerry.node.v1.Reply.CrashReasonsEntry
+	nil,                          // 19: skerry.node.v1.Report.TemplatesEntry
+	nil,                          // 20: skerry.node.v1.Report.ProblemsEntry
+	nil,                          // 21: skerry.node.v1.Snapshot.EnvEntry
+	(*directorypb.Template)(nil), // 22: skerry.directory.v1.Template
+	(*directorypb.Shape)(nil),    // 23: skerry.directory.v1.Shape
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	2,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
 	3,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	4,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	13, // 3: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	17, // 4: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	0,  // 5: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	7,  // 6: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	6,  // 7: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	14, // 8: skerry.node.v1.Reply.crash_reasons:type_name -> skerry.node.v1.Reply.CrashReasonsEntry
-	15, // 9: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	16, // 10: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	2,  // 11: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	18, // 12: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	18, // 13: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	4,  // 14: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	8,  // 15: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	7,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	4,  // 3: skerry.node.v1.Command.capture:type_name -> skerry.node.v1.Capture
+	5,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	17, // 5: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	22, // 6: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	0,  // 7: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	10, // 8: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	9,  // 9: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	18, // 10: skerry.node.v1.Reply.crash_reasons:type_name -> skerry.node.v1.Reply.CrashReasonsEntry
+	6,  // 11: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	19, // 12: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	20, // 13: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	2,  // 14: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	23, // 15: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	15, // 16: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	6,  // 17: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	15, // 18: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	23, // 19: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	21, // 20: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	7,  // 21: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	11, // 22: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -1212,6 +1555,8 @@ func file_nodepb_node_proto_init() {
 		(*Command_Place)(nil),
 		(*Command_Stop)(nil),
 		(*Command_Sync)(nil),
+		(*Command_Capture)(nil),
+		(*Command_Drop)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1219,7 +1564,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

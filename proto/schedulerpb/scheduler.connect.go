@@ -51,6 +51,16 @@ const (
 	SchedulerDeleteProcedure = "/skerry.scheduler.v1.Scheduler/Delete"
 	// SchedulerRouteProcedure is the fully-qualified name of the Scheduler's Route RPC.
 	SchedulerRouteProcedure = "/skerry.scheduler.v1.Scheduler/Route"
+	// SchedulerCreateSnapshotProcedure is the fully-qualified name of the Scheduler's CreateSnapshot
+	// RPC.
+	SchedulerCreateSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/CreateSnapshot"
+	// SchedulerGetSnapshotProcedure is the fully-qualified name of the Scheduler's GetSnapshot RPC.
+	SchedulerGetSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/GetSnapshot"
+	// SchedulerListSnapshotsProcedure is the fully-qualified name of the Scheduler's ListSnapshots RPC.
+	SchedulerListSnapshotsProcedure = "/skerry.scheduler.v1.Scheduler/ListSnapshots"
+	// SchedulerDeleteSnapshotProcedure is the fully-qualified name of the Scheduler's DeleteSnapshot
+	// RPC.
+	SchedulerDeleteSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/DeleteSnapshot"
 )
 
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
@@ -69,6 +79,12 @@ type SchedulerClient interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
+	// CreateSnapshot fails with FAILED_PRECONDITION if the tenant has too many, and
+	// UNAVAILABLE if the sandbox's node cannot take it.
+	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
+	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
+	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
+	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
 }
 
 // NewSchedulerClient constructs a client for the skerry.scheduler.v1.Scheduler service. By default,
@@ -136,20 +152,48 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("Route")),
 			connect.WithClientOptions(opts...),
 		),
+		createSnapshot: connect.NewClient[CreateSnapshotRequest, Snapshot](
+			httpClient,
+			baseURL+SchedulerCreateSnapshotProcedure,
+			connect.WithSchema(schedulerMethods.ByName("CreateSnapshot")),
+			connect.WithClientOptions(opts...),
+		),
+		getSnapshot: connect.NewClient[Ref, Snapshot](
+			httpClient,
+			baseURL+SchedulerGetSnapshotProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetSnapshot")),
+			connect.WithClientOptions(opts...),
+		),
+		listSnapshots: connect.NewClient[ListSnapshotsRequest, ListSnapshotsResponse](
+			httpClient,
+			baseURL+SchedulerListSnapshotsProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListSnapshots")),
+			connect.WithClientOptions(opts...),
+		),
+		deleteSnapshot: connect.NewClient[Ref, DeleteResponse](
+			httpClient,
+			baseURL+SchedulerDeleteSnapshotProcedure,
+			connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // schedulerClient implements SchedulerClient.
 type schedulerClient struct {
-	status     *connect.Client[StatusRequest, StatusResponse]
-	create     *connect.Client[CreateRequest, CreateResponse]
-	confirm    *connect.Client[ConfirmRequest, ConfirmResponse]
-	get        *connect.Client[Ref, Sandbox]
-	findByKey  *connect.Client[FindByKeyRequest, Sandbox]
-	list       *connect.Client[ListRequest, ListResponse]
-	setTimeout *connect.Client[SetTimeoutRequest, Sandbox]
-	delete     *connect.Client[Ref, DeleteResponse]
-	route      *connect.Client[RouteRequest, RouteResponse]
+	status         *connect.Client[StatusRequest, StatusResponse]
+	create         *connect.Client[CreateRequest, CreateResponse]
+	confirm        *connect.Client[ConfirmRequest, ConfirmResponse]
+	get            *connect.Client[Ref, Sandbox]
+	findByKey      *connect.Client[FindByKeyRequest, Sandbox]
+	list           *connect.Client[ListRequest, ListResponse]
+	setTimeout     *connect.Client[SetTimeoutRequest, Sandbox]
+	delete         *connect.Client[Ref, DeleteResponse]
+	route          *connect.Client[RouteRequest, RouteResponse]
+	createSnapshot *connect.Client[CreateSnapshotRequest, Snapshot]
+	getSnapshot    *connect.Client[Ref, Snapshot]
+	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
+	deleteSnapshot *connect.Client[Ref, DeleteResponse]
 }
 
 // Status calls skerry.scheduler.v1.Scheduler.Status.
@@ -233,6 +277,42 @@ func (c *schedulerClient) Route(ctx context.Context, req *RouteRequest) (*RouteR
 	return nil, err
 }
 
+// CreateSnapshot calls skerry.scheduler.v1.Scheduler.CreateSnapshot.
+func (c *schedulerClient) CreateSnapshot(ctx context.Context, req *CreateSnapshotRequest) (*Snapshot, error) {
+	response, err := c.createSnapshot.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetSnapshot calls skerry.scheduler.v1.Scheduler.GetSnapshot.
+func (c *schedulerClient) GetSnapshot(ctx context.Context, req *Ref) (*Snapshot, error) {
+	response, err := c.getSnapshot.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListSnapshots calls skerry.scheduler.v1.Scheduler.ListSnapshots.
+func (c *schedulerClient) ListSnapshots(ctx context.Context, req *ListSnapshotsRequest) (*ListSnapshotsResponse, error) {
+	response, err := c.listSnapshots.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DeleteSnapshot calls skerry.scheduler.v1.Scheduler.DeleteSnapshot.
+func (c *schedulerClient) DeleteSnapshot(ctx context.Context, req *Ref) (*DeleteResponse, error) {
+	response, err := c.deleteSnapshot.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -249,6 +329,12 @@ type SchedulerHandler interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
+	// CreateSnapshot fails with FAILED_PRECONDITION if the tenant has too many, and
+	// UNAVAILABLE if the sandbox's node cannot take it.
+	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
+	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
+	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
+	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
 }
 
 // NewSchedulerHandler builds an HTTP handler from the service implementation. It returns the path
@@ -312,6 +398,30 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("Route")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerCreateSnapshotHandler := connect.NewUnaryHandlerSimple(
+		SchedulerCreateSnapshotProcedure,
+		svc.CreateSnapshot,
+		connect.WithSchema(schedulerMethods.ByName("CreateSnapshot")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetSnapshotHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetSnapshotProcedure,
+		svc.GetSnapshot,
+		connect.WithSchema(schedulerMethods.ByName("GetSnapshot")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerListSnapshotsHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListSnapshotsProcedure,
+		svc.ListSnapshots,
+		connect.WithSchema(schedulerMethods.ByName("ListSnapshots")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerDeleteSnapshotHandler := connect.NewUnaryHandlerSimple(
+		SchedulerDeleteSnapshotProcedure,
+		svc.DeleteSnapshot,
+		connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.scheduler.v1.Scheduler/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case SchedulerStatusProcedure:
@@ -332,6 +442,14 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerDeleteHandler.ServeHTTP(w, r)
 		case SchedulerRouteProcedure:
 			schedulerRouteHandler.ServeHTTP(w, r)
+		case SchedulerCreateSnapshotProcedure:
+			schedulerCreateSnapshotHandler.ServeHTTP(w, r)
+		case SchedulerGetSnapshotProcedure:
+			schedulerGetSnapshotHandler.ServeHTTP(w, r)
+		case SchedulerListSnapshotsProcedure:
+			schedulerListSnapshotsHandler.ServeHTTP(w, r)
+		case SchedulerDeleteSnapshotProcedure:
+			schedulerDeleteSnapshotHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -375,4 +493,20 @@ func (UnimplementedSchedulerHandler) Delete(context.Context, *Ref) (*DeleteRespo
 
 func (UnimplementedSchedulerHandler) Route(context.Context, *RouteRequest) (*RouteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Route is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.CreateSnapshot is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetSnapshot(context.Context, *Ref) (*Snapshot, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetSnapshot is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ListSnapshots is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.DeleteSnapshot is not implemented"))
 }

@@ -174,6 +174,273 @@ func (x *Sandbox) GetIdempotency() *Idempotency {
 	return nil
 }
 
+// Snapshot is the region's record of a snapshot of a sandbox. It is stored.
+type Snapshot struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant    string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	SandboxId string                 `protobuf:"bytes,3,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	// The node that holds its files.
+	Node          string           `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
+	Platform      *nodepb.Platform `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
+	Cpus          uint32           `protobuf:"varint,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	MemoryMb      uint32           `protobuf:"varint,7,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	DiskMb        uint32           `protobuf:"varint,8,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	CostMb        int64            `protobuf:"varint,9,opt,name=cost_mb,json=costMb,proto3" json:"cost_mb,omitempty"`
+	CreatedUnixMs int64            `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// The sandbox's skerry.regions, which its copies inherit.
+	Regions       string `protobuf:"bytes,11,opt,name=regions,proto3" json:"regions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Snapshot) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Snapshot) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Snapshot) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Snapshot) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Snapshot) GetPlatform() *nodepb.Platform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
+func (x *Snapshot) GetCpus() uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Snapshot) GetMemoryMb() uint32 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
+}
+
+func (x *Snapshot) GetDiskMb() uint32 {
+	if x != nil {
+		return x.DiskMb
+	}
+	return 0
+}
+
+func (x *Snapshot) GetCostMb() int64 {
+	if x != nil {
+		return x.CostMb
+	}
+	return 0
+}
+
+func (x *Snapshot) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+func (x *Snapshot) GetRegions() string {
+	if x != nil {
+		return x.Regions
+	}
+	return ""
+}
+
+type CreateSnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox       *Ref                   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSnapshotRequest) Reset() {
+	*x = CreateSnapshotRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSnapshotRequest) ProtoMessage() {}
+
+func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CreateSnapshotRequest) GetSandbox() *Ref {
+	if x != nil {
+		return x.Sandbox
+	}
+	return nil
+}
+
+func (x *CreateSnapshotRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ListSnapshotsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSnapshotsRequest) Reset() {
+	*x = ListSnapshotsRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSnapshotsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSnapshotsRequest) ProtoMessage() {}
+
+func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
+func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListSnapshotsRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+type ListSnapshotsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Snapshots     []*Snapshot            `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSnapshotsResponse) Reset() {
+	*x = ListSnapshotsResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSnapshotsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSnapshotsResponse) ProtoMessage() {}
+
+func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
+func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
 type Idempotency struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -185,7 +452,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +464,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +477,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -237,7 +504,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -249,7 +516,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -262,7 +529,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Ref) GetTenant() string {
@@ -288,7 +555,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -300,7 +567,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -313,7 +580,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -337,7 +604,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +616,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +629,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -403,7 +670,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +682,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +695,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -457,14 +724,16 @@ type CreateRequest struct {
 	Idempotency *Idempotency      `protobuf:"bytes,7,opt,name=idempotency,proto3" json:"idempotency,omitempty"`
 	BypassPool  bool              `protobuf:"varint,8,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
 	// No other region can take it, so wait a little for a node that is restarting.
-	LastResort    bool `protobuf:"varint,9,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
+	LastResort bool `protobuf:"varint,9,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
+	// template_id names one of the tenant's snapshots.
+	FromSnapshot  bool `protobuf:"varint,10,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +745,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +758,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -555,6 +824,13 @@ func (x *CreateRequest) GetLastResort() bool {
 	return false
 }
 
+func (x *CreateRequest) GetFromSnapshot() bool {
+	if x != nil {
+		return x.FromSnapshot
+	}
+	return false
+}
+
 type CreateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its ID differs from the request's if the idempotency key was known.
@@ -568,7 +844,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +856,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -593,7 +869,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -626,7 +902,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +914,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +927,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -669,7 +945,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +957,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +970,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
 }
 
 type FindByKeyRequest struct {
@@ -707,7 +983,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +995,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +1008,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -760,7 +1036,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +1048,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +1061,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -820,7 +1096,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +1108,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +1121,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -913,7 +1189,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +1201,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1214,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -959,7 +1235,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1247,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1260,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -1016,7 +1292,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1304,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1317,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
 }
 
 type RouteRequest struct {
@@ -1053,7 +1329,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1341,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1354,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -1100,7 +1376,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1388,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1401,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -1173,7 +1449,28 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vidempotency\x18\x0e \x01(\v2 .skerry.scheduler.v1.IdempotencyR\vidempotency\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc0\x02\n" +
+	"\bSnapshot\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x03 \x01(\tR\tsandboxId\x12\x12\n" +
+	"\x04node\x18\x04 \x01(\tR\x04node\x124\n" +
+	"\bplatform\x18\x05 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12\x12\n" +
+	"\x04cpus\x18\x06 \x01(\rR\x04cpus\x12\x1b\n" +
+	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\x12\x17\n" +
+	"\adisk_mb\x18\b \x01(\rR\x06diskMb\x12\x17\n" +
+	"\acost_mb\x18\t \x01(\x03R\x06costMb\x12&\n" +
+	"\x0fcreated_unix_ms\x18\n" +
+	" \x01(\x03R\rcreatedUnixMs\x12\x18\n" +
+	"\aregions\x18\v \x01(\tR\aregions\"[\n" +
+	"\x15CreateSnapshotRequest\x122\n" +
+	"\asandbox\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\asandbox\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
+	"\x14ListSnapshotsRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"T\n" +
+	"\x15ListSnapshotsResponse\x12;\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x1d.skerry.scheduler.v1.SnapshotR\tsnapshots\"7\n" +
 	"\vIdempotency\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\"-\n" +
@@ -1192,7 +1489,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
-	"\treachable\x18\x02 \x01(\bR\treachable\"\xff\x03\n" +
+	"\treachable\x18\x02 \x01(\bR\treachable\"\xa4\x04\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -1206,7 +1503,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vbypass_pool\x18\b \x01(\bR\n" +
 	"bypassPool\x12\x1f\n" +
 	"\vlast_resort\x18\t \x01(\bR\n" +
-	"lastResort\x1a;\n" +
+	"lastResort\x12#\n" +
+	"\rfrom_snapshot\x18\n" +
+	" \x01(\bR\ffromSnapshot\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1255,7 +1554,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x04R\x05epoch2\xd2\x05\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch2\xb0\b\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -1266,7 +1565,11 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"SetTimeout\x12&.skerry.scheduler.v1.SetTimeoutRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12G\n" +
 	"\x06Delete\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12N\n" +
-	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponse\x12[\n" +
+	"\x0eCreateSnapshot\x12*.skerry.scheduler.v1.CreateSnapshotRequest\x1a\x1d.skerry.scheduler.v1.Snapshot\x12F\n" +
+	"\vGetSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a\x1d.skerry.scheduler.v1.Snapshot\x12f\n" +
+	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
+	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_scheduler_proto_rawDescOnce sync.Once
@@ -1280,69 +1583,85 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 	return file_schedulerpb_scheduler_proto_rawDescData
 }
 
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
-	(*Sandbox)(nil),           // 0: skerry.scheduler.v1.Sandbox
-	(*Idempotency)(nil),       // 1: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),               // 2: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),     // 3: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),    // 4: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),        // 5: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),     // 6: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),    // 7: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),    // 8: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),   // 9: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),  // 10: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),          // 11: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),       // 12: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),      // 13: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil), // 14: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),    // 15: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),      // 16: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),     // 17: skerry.scheduler.v1.RouteResponse
-	nil,                       // 18: skerry.scheduler.v1.Sandbox.MetadataEntry
-	nil,                       // 19: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                       // 20: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                       // 21: skerry.scheduler.v1.ListRequest.MetadataEntry
-	(*nodepb.Report)(nil),     // 22: skerry.node.v1.Report
+	(*Sandbox)(nil),               // 0: skerry.scheduler.v1.Sandbox
+	(*Snapshot)(nil),              // 1: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil), // 2: skerry.scheduler.v1.CreateSnapshotRequest
+	(*ListSnapshotsRequest)(nil),  // 3: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil), // 4: skerry.scheduler.v1.ListSnapshotsResponse
+	(*Idempotency)(nil),           // 5: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                   // 6: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),         // 7: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),        // 8: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),            // 9: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),         // 10: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),        // 11: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),        // 12: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),       // 13: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),      // 14: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),              // 15: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),           // 16: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),          // 17: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),     // 18: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),        // 19: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),          // 20: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),         // 21: skerry.scheduler.v1.RouteResponse
+	nil,                           // 22: skerry.scheduler.v1.Sandbox.MetadataEntry
+	nil,                           // 23: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                           // 24: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                           // 25: skerry.scheduler.v1.ListRequest.MetadataEntry
+	(*nodepb.Platform)(nil),       // 26: skerry.node.v1.Platform
+	(*nodepb.Report)(nil),         // 27: skerry.node.v1.Report
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	18, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	1,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	5,  // 2: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	22, // 3: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	19, // 4: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	20, // 5: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	1,  // 6: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	0,  // 7: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	17, // 8: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	21, // 9: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	11, // 10: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	0,  // 11: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	2,  // 12: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	3,  // 13: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	6,  // 14: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	8,  // 15: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	2,  // 16: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	10, // 17: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	12, // 18: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	14, // 19: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	2,  // 20: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	16, // 21: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	4,  // 22: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	7,  // 23: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	9,  // 24: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	0,  // 25: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	0,  // 26: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	13, // 27: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	0,  // 28: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	15, // 29: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	17, // 30: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	22, // [22:31] is the sub-list for method output_type
-	13, // [13:22] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	22, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	5,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	26, // 2: skerry.scheduler.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	6,  // 3: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	1,  // 4: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	9,  // 5: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	27, // 6: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	23, // 7: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	24, // 8: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	5,  // 9: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	0,  // 10: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	21, // 11: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	25, // 12: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	15, // 13: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	0,  // 14: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	6,  // 15: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	7,  // 16: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	10, // 17: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	12, // 18: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	6,  // 19: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	14, // 20: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	16, // 21: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	18, // 22: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	6,  // 23: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	20, // 24: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	2,  // 25: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	6,  // 26: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	3,  // 27: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	6,  // 28: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	8,  // 29: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	11, // 30: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	13, // 31: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	0,  // 32: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	0,  // 33: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	17, // 34: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	0,  // 35: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	19, // 36: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	21, // 37: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	1,  // 38: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	1,  // 39: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	4,  // 40: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	19, // 41: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	29, // [29:42] is the sub-list for method output_type
+	16, // [16:29] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -1356,7 +1675,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

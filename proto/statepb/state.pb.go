@@ -35,6 +35,8 @@ type Entry struct {
 	//	*Entry_Confirm
 	//	*Entry_SetEnd
 	//	*Entry_Remove
+	//	*Entry_AddSnapshot
+	//	*Entry_RemoveSnapshotId
 	Kind          isEntry_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -129,6 +131,24 @@ func (x *Entry) GetRemove() *Remove {
 	return nil
 }
 
+func (x *Entry) GetAddSnapshot() *schedulerpb.Snapshot {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_AddSnapshot); ok {
+			return x.AddSnapshot
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetRemoveSnapshotId() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_RemoveSnapshotId); ok {
+			return x.RemoveSnapshotId
+		}
+	}
+	return ""
+}
+
 type isEntry_Kind interface {
 	isEntry_Kind()
 }
@@ -153,6 +173,14 @@ type Entry_Remove struct {
 	Remove *Remove `protobuf:"bytes,6,opt,name=remove,proto3,oneof"`
 }
 
+type Entry_AddSnapshot struct {
+	AddSnapshot *schedulerpb.Snapshot `protobuf:"bytes,7,opt,name=add_snapshot,json=addSnapshot,proto3,oneof"`
+}
+
+type Entry_RemoveSnapshotId struct {
+	RemoveSnapshotId string `protobuf:"bytes,8,opt,name=remove_snapshot_id,json=removeSnapshotId,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -162,6 +190,10 @@ func (*Entry_Confirm) isEntry_Kind() {}
 func (*Entry_SetEnd) isEntry_Kind() {}
 
 func (*Entry_Remove) isEntry_Kind() {}
+
+func (*Entry_AddSnapshot) isEntry_Kind() {}
+
+func (*Entry_RemoveSnapshotId) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -451,13 +483,14 @@ func (x *Remove) GetReason() string {
 	return ""
 }
 
-// A snapshot is a SnapshotHeader, then that many Sandbox messages, then that
-// many Loss messages, each after its length as a varint.
+// A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss
+// and Snapshot messages, each after its length as a varint.
 type SnapshotHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Sandboxes     uint64                 `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Losses        uint64                 `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
+	Snapshots     uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +542,13 @@ func (x *SnapshotHeader) GetSandboxes() uint64 {
 func (x *SnapshotHeader) GetLosses() uint64 {
 	if x != nil {
 		return x.Losses
+	}
+	return 0
+}
+
+func (x *SnapshotHeader) GetSnapshots() uint64 {
+	if x != nil {
+		return x.Snapshots
 	}
 	return 0
 }
@@ -578,14 +618,16 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x1bschedulerpb/scheduler.proto\"\xb0\x02\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x1bschedulerpb/scheduler.proto\"\xa4\x03\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
 	"\breassign\x18\x03 \x01(\v2\x19.skerry.state.v1.ReassignH\x00R\breassign\x124\n" +
 	"\aconfirm\x18\x04 \x01(\v2\x18.skerry.state.v1.ConfirmH\x00R\aconfirm\x122\n" +
 	"\aset_end\x18\x05 \x01(\v2\x17.skerry.state.v1.SetEndH\x00R\x06setEnd\x121\n" +
-	"\x06remove\x18\x06 \x01(\v2\x17.skerry.state.v1.RemoveH\x00R\x06removeB\x06\n" +
+	"\x06remove\x18\x06 \x01(\v2\x17.skerry.state.v1.RemoveH\x00R\x06remove\x12B\n" +
+	"\fadd_snapshot\x18\a \x01(\v2\x1d.skerry.scheduler.v1.SnapshotH\x00R\vaddSnapshot\x12.\n" +
+	"\x12remove_snapshot_id\x18\b \x01(\tH\x00R\x10removeSnapshotIdB\x06\n" +
 	"\x04kind\"e\n" +
 	"\x06Create\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12#\n" +
@@ -605,11 +647,12 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06Remove\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x120\n" +
 	"\x15only_ended_by_unix_ms\x18\x02 \x01(\x03R\x11onlyEndedByUnixMs\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"^\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"|\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
-	"\x06losses\x18\x03 \x01(\x04R\x06losses\"F\n" +
+	"\x06losses\x18\x03 \x01(\x04R\x06losses\x12\x1c\n" +
+	"\tsnapshots\x18\x04 \x01(\x04R\tsnapshots\"F\n" +
 	"\x04Loss\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -629,15 +672,16 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 
 var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_statepb_state_proto_goTypes = []any{
-	(*Entry)(nil),               // 0: skerry.state.v1.Entry
-	(*Create)(nil),              // 1: skerry.state.v1.Create
-	(*Reassign)(nil),            // 2: skerry.state.v1.Reassign
-	(*Confirm)(nil),             // 3: skerry.state.v1.Confirm
-	(*SetEnd)(nil),              // 4: skerry.state.v1.SetEnd
-	(*Remove)(nil),              // 5: skerry.state.v1.Remove
-	(*SnapshotHeader)(nil),      // 6: skerry.state.v1.SnapshotHeader
-	(*Loss)(nil),                // 7: skerry.state.v1.Loss
-	(*schedulerpb.Sandbox)(nil), // 8: skerry.scheduler.v1.Sandbox
+	(*Entry)(nil),                // 0: skerry.state.v1.Entry
+	(*Create)(nil),               // 1: skerry.state.v1.Create
+	(*Reassign)(nil),             // 2: skerry.state.v1.Reassign
+	(*Confirm)(nil),              // 3: skerry.state.v1.Confirm
+	(*SetEnd)(nil),               // 4: skerry.state.v1.SetEnd
+	(*Remove)(nil),               // 5: skerry.state.v1.Remove
+	(*SnapshotHeader)(nil),       // 6: skerry.state.v1.SnapshotHeader
+	(*Loss)(nil),                 // 7: skerry.state.v1.Loss
+	(*schedulerpb.Snapshot)(nil), // 8: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Sandbox)(nil),  // 9: skerry.scheduler.v1.Sandbox
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1, // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
@@ -645,12 +689,13 @@ var file_statepb_state_proto_depIdxs = []int32{
 	3, // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
 	4, // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
 	5, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	8, // 5: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	8, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	9, // 6: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -664,6 +709,8 @@ func file_statepb_state_proto_init() {
 		(*Entry_Confirm)(nil),
 		(*Entry_SetEnd)(nil),
 		(*Entry_Remove)(nil),
+		(*Entry_AddSnapshot)(nil),
+		(*Entry_RemoveSnapshotId)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

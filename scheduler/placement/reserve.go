@@ -4,12 +4,20 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 )
 
 // A Request says what is to be placed.
 type Request struct {
 	Template   string
 	BypassPool bool
+	// Snapshot, if not nil, is restored in place of the template.
+	Snapshot    *schedulerpb.Snapshot
+	MicroVMOnly bool
 	// Refused holds the nodes that have turned this sandbox down.
 	Refused map[string]bool
 }
@@ -29,6 +37,9 @@ type Reservation struct {
 // A NoRoomError counts the nodes by why they were passed over.
 type NoRoomError struct {
 	Unreachable, NoTemplate, Full, Refused int
+	NoMicroVMs, Incompatible               int
+	// Needs is what the incompatible nodes are not.
+	Needs *nodepb.Platform
 }
 
 func (e *NoRoomError) Error() string {
@@ -42,6 +53,8 @@ func (e *NoRoomError) Error() string {
 	count(e.Unreachable, "unreachable")
 	count(e.NoTemplate, "still preparing the template")
 	count(e.Refused, "refused")
+	count(e.NoMicroVMs, "without microVMs, which this tenant needs")
+	count(e.Incompatible, "no longer "+e.Needs.Describe()+", which the snapshot needs")
 	if len(causes) == 0 {
 		return "no node has joined"
 	}
@@ -50,7 +63,7 @@ func (e *NoRoomError) Error() string {
 
 // Passing reports whether waiting a moment might help.
 func (e *NoRoomError) Passing() bool {
-	return e.Unreachable+e.NoTemplate > 0 || e.Full+e.Refused == 0
+	return e.Unreachable+e.NoTemplate > 0 || e.Full+e.Refused+e.NoMicroVMs+e.Incompatible == 0
 }
 
 // Reserve picks the best node, or returns a *NoRoomError.
@@ -58,11 +71,22 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var best candidate
-	var why NoRoomError
+	why := NoRoomError{Needs: req.Snapshot.GetPlatform()}
+	if req.Snapshot != nil && f.nodes[req.Snapshot.Node] == nil {
+		why.Unreachable++
+	}
 	now := f.now()
 	for name, n := range f.nodes {
 		stock := n.report.Templates[req.Template]
+		if req.Snapshot != nil {
+			stock = &nodepb.Stock{CostMb: req.Snapshot.CostMb}
+		}
 		switch {
+		case req.Snapshot != nil && req.Snapshot.Node != name: // it lacks the files
+		case req.Snapshot != nil && !proto.Equal(req.Snapshot.Platform, n.report.Platform):
+			why.Incompatible++
+		case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
+			why.NoMicroVMs++
 		case req.Refused[name]:
 			why.Refused++
 		case n.suspect || !n.reachable(now):
@@ -72,7 +96,7 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 		case n.freeMB() < stock.CostMb:
 			why.Full++
 		default:
-			c := candidate{n, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template]}
+			c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template]}
 			if best.node == nil || c.compare(best) < 0 {
 				best = c
 			}
@@ -82,9 +106,9 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 		return nil, &why
 	}
 	r := &Reservation{
-		Node: best.report.Node, Runtime: best.report.Runtime,
+		Node: best.report.Node, Runtime: best.report.Platform.GetRuntime(),
 		fleet: f, node: best.node, template: req.Template,
-		costMB: best.report.Templates[req.Template].CostMb, warm: best.warm,
+		costMB: best.costMB, warm: best.warm,
 	}
 	best.pending++
 	best.pendingMB += r.costMB
@@ -114,7 +138,8 @@ func (n *node) freeMB() int64 { return n.report.FreeMemoryMb - n.pendingMB }
 
 type candidate struct {
 	*node
-	warm bool
+	costMB int64
+	warm   bool
 }
 
 // compare is negative if c is the better place.

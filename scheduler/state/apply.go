@@ -48,6 +48,12 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		return t.setEnd(kind.SetEnd)
 	case *statepb.Entry_Remove:
 		return t.remove(kind.Remove), nil
+	case *statepb.Entry_AddSnapshot:
+		t.addSnapshot(kind.AddSnapshot)
+		return nil, nil
+	case *statepb.Entry_RemoveSnapshotId:
+		t.removeSnapshot(kind.RemoveSnapshotId)
+		return nil, nil
 	default:
 		return nil, errors.New("unknown kind of entry")
 	}

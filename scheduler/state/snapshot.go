@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/google/btree"
@@ -20,12 +21,13 @@ import (
 func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses)}, nil
+	return &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots)}, nil
 }
 
 type snapshot struct {
 	sandboxes *btree.BTreeG[*Sandbox]
 	losses    []*statepb.Loss
+	saved     map[string]*Snapshot
 }
 
 func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
@@ -37,10 +39,13 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 		}
 		return err == nil
 	}
-	write(&statepb.SnapshotHeader{Format: Format, Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses))})
+	write(&statepb.SnapshotHeader{Format: Format, Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved))})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
 	for _, loss := range s.losses {
 		write(loss)
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.saved)) {
+		write(s.saved[id])
 	}
 	if err != nil {
 		return err
@@ -84,6 +89,13 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 			return t, err
 		}
 		t.addLoss(loss)
+	}
+	for range header.Snapshots {
+		saved := &Snapshot{}
+		if err := protodelim.UnmarshalFrom(r, saved); err != nil {
+			return t, err
+		}
+		t.addSnapshot(saved)
 	}
 	return t, nil
 }

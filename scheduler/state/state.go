@@ -24,6 +24,9 @@ const maxLosses = 4096
 // A Sandbox is never modified once it is in a Store, nor may callers modify one.
 type Sandbox = schedulerpb.Sandbox
 
+// A Snapshot, of a sandbox, is never modified either.
+type Snapshot = schedulerpb.Snapshot
+
 // A Store holds the record. It is safe for concurrent use.
 type Store struct {
 	mu sync.RWMutex
@@ -40,6 +43,8 @@ type tables struct {
 	unconfirmed map[string]*Sandbox
 	perTenant   map[string]uint32
 
+	snapshots map[string]*Snapshot
+
 	losses   []*statepb.Loss // oldest first
 	lossByID map[string]*statepb.Loss
 }
@@ -48,6 +53,7 @@ type tenantKey struct{ tenant, key string }
 
 type holdings struct {
 	sandboxes   map[string]*Sandbox
+	snapshots   map[string]*Snapshot
 	fingerprint uint64
 }
 
@@ -71,6 +77,7 @@ func newTables() tables {
 		byNode:      map[string]*holdings{},
 		unconfirmed: map[string]*Sandbox{},
 		perTenant:   map[string]uint32{},
+		snapshots:   map[string]*Snapshot{},
 		lossByID:    map[string]*statepb.Loss{},
 	}
 }
@@ -86,13 +93,10 @@ func (t *tables) add(s *Sandbox) {
 	if !s.Confirmed {
 		t.unconfirmed[s.Id] = s
 	}
-	node := t.byNode[s.Node]
-	if node == nil {
-		node = &holdings{sandboxes: map[string]*Sandbox{}}
-		t.byNode[s.Node] = node
-	}
-	node.sandboxes[s.Id] = s
-	node.fingerprint += nodepb.Fingerprint(s.Id, s.Epoch)
+	t.onNode(s.Node, func(node *holdings) {
+		node.sandboxes[s.Id] = s
+		node.fingerprint += nodepb.Fingerprint(s.Id, s.Epoch)
+	})
 }
 
 func (t *tables) drop(s *Sandbox) {
@@ -104,11 +108,21 @@ func (t *tables) drop(s *Sandbox) {
 	}
 	delete(t.byKey, tenantKey{s.Tenant, s.Idempotency.GetKey()})
 	delete(t.unconfirmed, s.Id)
-	node := t.byNode[s.Node]
-	delete(node.sandboxes, s.Id)
-	node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
-	if len(node.sandboxes) == 0 {
-		delete(t.byNode, s.Node)
+	t.onNode(s.Node, func(node *holdings) {
+		delete(node.sandboxes, s.Id)
+		node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
+	})
+}
+
+// onNode changes a node's holdings, which are kept only while there are any.
+func (t *tables) onNode(name string, change func(*holdings)) {
+	node := t.byNode[name]
+	if node == nil {
+		node = &holdings{sandboxes: map[string]*Sandbox{}, snapshots: map[string]*Snapshot{}}
+		t.byNode[name] = node
+	}
+	if change(node); len(node.sandboxes)+len(node.snapshots) == 0 {
+		delete(t.byNode, name)
 	}
 }
 
@@ -168,7 +182,7 @@ func (s *Store) OnNode(node string) []*Sandbox {
 	return nil
 }
 
-// Fingerprints returns, for each node with sandboxes, what its report should say.
+// Fingerprints returns, for each node that holds anything, what its report should say.
 func (s *Store) Fingerprints() map[string]uint64 {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

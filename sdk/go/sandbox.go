@@ -102,6 +102,17 @@ func (s *Sandbox) SetTimeout(ctx context.Context, timeout time.Duration) error {
 	return err
 }
 
+// Snapshot saves the sandbox, which keeps running. The ID serves as a template.
+func (s *Sandbox) Snapshot(ctx context.Context) (api.Snapshot, error) {
+	return call[api.Snapshot](ctx, s.client, http.MethodPost, "/sandboxes/"+s.SandboxID+"/snapshots", api.NewSnapshot{})
+}
+
+// DeleteSnapshot deletes a snapshot. Sandboxes that were started from it run on.
+func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
+	_, err := call[struct{}](ctx, c, http.MethodDelete, "/templates/"+url.PathEscape(id), nil)
+	return err
+}
+
 // An Execution is what a cell produced.
 type Execution struct {
 	Stdout, Stderr string

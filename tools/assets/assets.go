@@ -27,3 +27,15 @@ func (d Dir) RootImage() string { return filepath.Join(string(d), "image", "root
 
 // GuestImage holds the guest daemon.
 func (d Dir) GuestImage() string { return filepath.Join(string(d), "guest.erofs") }
+
+// GuestInitramfs holds the guest daemon for microVMs.
+func (d Dir) GuestInitramfs() string { return filepath.Join(string(d), "guest.cpio") }
+
+// Kernel is the microVMs' stock kernel.
+func (d Dir) Kernel() string { return filepath.Join(string(d), "kernel", "vmlinux") }
+
+// Modules holds that kernel's drivers.
+func (d Dir) Modules() string { return filepath.Join(string(d), "kernel", "modules.cpio") }
+
+// LabModules holds the drivers with which that kernel can run microVMs itself.
+func (d Dir) LabModules() string { return filepath.Join(string(d), "kernel", "host.cpio") }

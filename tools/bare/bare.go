@@ -3,44 +3,37 @@
 package bare
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 
-	"skerry.dev/skerry/node/gvisor"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/netns"
 	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/ids"
-	"skerry.dev/skerry/tools/assets"
 )
 
 // A Lab is a temporary directory and network. It is not safe for concurrent use.
 type Lab struct {
-	lib     assets.Dir
-	dir     string
-	runtime *gvisor.Runtime
-	hub     *network.Hub
-	host    *instance.Host // nil until it is needed
+	kit  instance.Kit
+	dir  string
+	hub  *network.Hub
+	host *instance.Host // nil until it is needed
 }
 
-// Open makes a Lab.
-func Open(lib assets.Dir) (_ *Lab, err error) {
-	l := &Lab{lib: lib}
-	if l.runtime, err = gvisor.New(lib.GVisor()); err != nil {
+// Open makes a Lab in dir, which Close removes. Whatever an earlier Lab left
+// there goes first.
+func Open(kit instance.Kit, dir string) (_ *Lab, err error) {
+	l := &Lab{kit: kit}
+	if l.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	if l.dir, err = os.MkdirTemp("", "skerry-bare-"); err != nil {
+	if err := errors.Join(l.Close(), os.Mkdir(l.dir, 0o700)); err != nil {
 		return nil, err
 	}
 	pin := filepath.Join(l.dir, "hub")
@@ -72,17 +65,10 @@ func (l *Lab) hostDir() string { return filepath.Join(l.dir, "node") }
 // Host returns a host that makes instances exactly as a node does.
 func (l *Lab) Host() (host *instance.Host, err error) {
 	if l.host == nil {
-		l.host, err = instance.Open(instance.Config{
-			Dir: l.hostDir(), Runtime: l.runtime, RootImage: l.lib.RootImage(), GuestImage: l.lib.GuestImage(), Logger: slog.Default(),
-		})
+		l.host, err = instance.Open(instance.Config{Kit: l.kit, Dir: l.hostDir(), Logger: slog.Default()})
 	}
 	return l.host, err
 }
-
-// unconfined starts processes in our own cgroup.
-type unconfined struct{}
-
-func (unconfined) Start(cmd *exec.Cmd) error { return cmd.Start() }
 
 // timed gives fn a directory and a network, made before its clock starts.
 func (l *Lab) timed(shape *directorypb.Shape, fn func(machine.Spec) (time.Duration, error)) (time.Duration, error) {
@@ -91,8 +77,8 @@ func (l *Lab) timed(shape *directorypb.Shape, fn func(machine.Spec) (time.Durati
 		return 0, err
 	}
 	defer slot.Remove()
-	spec := machine.Spec{ID: ids.Random(), Group: unconfined{}, Network: slot, Shape: machine.Shape{
-		RootImage: l.lib.RootImage(), GuestImage: l.lib.GuestImage(),
+	spec := machine.Spec{ID: ids.Random(), Group: machine.Unconfined{}, Network: slot, Shape: machine.Shape{
+		RootImage: l.kit.RootImage, GuestImage: l.kit.GuestImage,
 		CPUs: int(shape.Cpus), MemoryMB: int(shape.MemoryMb), DiskMB: int(shape.DiskMb),
 	}}
 	spec.Dir = filepath.Join(l.dir, spec.ID)
@@ -101,50 +87,4 @@ func (l *Lab) timed(shape *directorypb.Shape, fn func(machine.Spec) (time.Durati
 	}
 	took, err := fn(spec)
 	return took, errors.Join(err, os.RemoveAll(spec.Dir))
-}
-
-// ColdStart returns the time from starting runsc to plain Python's first output.
-func (l *Lab) ColdStart(ctx context.Context) (time.Duration, error) {
-	return l.timed(&directorypb.Shape{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, func(spec machine.Spec) (time.Duration, error) {
-		cmd, err := l.runtime.Command(ctx, spec, "python3", "-c", "print(1, flush=True)")
-		if err != nil {
-			return 0, err
-		}
-		var stderr bytes.Buffer
-		cmd.Stderr = &stderr
-		stdout, err := cmd.StdoutPipe()
-		if err != nil {
-			return 0, err
-		}
-		began := time.Now()
-		if err := cmd.Start(); err != nil {
-			return 0, err
-		}
-		line, _ := bufio.NewReader(stdout).ReadString('\n') // judged below
-		took := time.Since(began)
-		if err := cmd.Wait(); err != nil || line != "1\n" {
-			return 0, fmt.Errorf("runsc printed %q and ended with %w: %.1000s", line, errors.Join(err, ctx.Err()), stderr.String())
-		}
-		return took, nil
-	})
-}
-
-// Restore returns the time from starting runsc until the copy accepts a connection.
-func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot) (time.Duration, error) {
-	return l.timed(snapshot.Shape, func(spec machine.Spec) (time.Duration, error) {
-		began := time.Now()
-		m, err := l.runtime.RestoreInOneStep(ctx, spec, snapshot.Dir)
-		if err != nil {
-			return 0, err
-		}
-		defer func() {
-			m.Destroy()
-			<-m.Done()
-		}()
-		conn, err := m.Dial(ctx, guestpb.Port)
-		if err != nil {
-			return 0, err
-		}
-		return time.Since(began), conn.Close()
-	})
 }

@@ -1,5 +1,5 @@
-// Package bench measures a deployment through its gateway, against bare gVisor
-// on the same host in the same run. docs/benchmarks.md has the method.
+// Package bench measures a deployment through its gateway, against its bare
+// runtime on the same host in the same run. docs/benchmarks.md has the method.
 package bench
 
 import (
@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/bare"
 )
@@ -31,7 +32,7 @@ const (
 const (
 	// rest lets the work that a sample leaves behind finish before the next is timed.
 	rest         = 100 * time.Millisecond
-	roundTimeout = time.Minute
+	roundTimeout = 5 * time.Minute
 )
 
 // Config describes a run.
@@ -39,6 +40,7 @@ type Config struct {
 	Client, Admin *skerry.Client
 	Lab           *bare.Lab
 	Samples       int
+	Idle          int // sandboxes over which memory is measured
 	Progress      io.Writer
 }
 
@@ -98,12 +100,38 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	if err := r.cells(ctx); err != nil {
 		return nil, err
 	}
-	fmt.Fprintf(cfg.Progress, "measuring %d idle sandboxes\n", idleSandboxes)
-	memoryMB, err := idleMemoryMB(ctx, host, shapeOf(base))
+	fmt.Fprintf(cfg.Progress, "measuring %d idle sandboxes\n", cfg.Idle)
+	memory, err := idleFootprint(ctx, host, shapeOf(base), cfg.Idle)
 	if err != nil {
 		return nil, err
 	}
-	return r.report(memoryMB), nil
+	return r.report(memory), nil
+}
+
+// Runtime returns the runtime of the nodes that a run will use.
+func Runtime(ctx context.Context, admin *skerry.Client) (string, error) {
+	regions, err := admin.Status(ctx)
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, node := range nearestNodes(regions) {
+		names = append(names, node.Runtime)
+	}
+	if names = slices.Compact(names); len(names) != 1 {
+		return "", fmt.Errorf("the nearest healthy region has to have one runtime, and has %q", names)
+	}
+	return names[0], nil
+}
+
+// nearestNodes returns the reachable nodes of the nearest healthy region.
+func nearestNodes(regions []api.RegionStatus) []api.NodeStatus {
+	for _, region := range regions {
+		if region.Healthy {
+			return slices.DeleteFunc(region.Nodes, func(node api.NodeStatus) bool { return !node.Reachable })
+		}
+	}
+	return nil
 }
 
 func shapeOf(t api.Template) *directorypb.Shape {
@@ -132,10 +160,8 @@ func (r *run) awaitCalm(ctx context.Context) error {
 			return fmt.Errorf("waiting for a healthy region with a full pool: %w", err)
 		}
 		time.Sleep(rest)
-		i := slices.IndexFunc(regions, func(region api.RegionStatus) bool { return region.Healthy })
-		if i >= 0 && !slices.ContainsFunc(regions[i].Nodes, func(node api.NodeStatus) bool {
-			return node.Reachable && node.Warm[r.template.ID] < r.template.PoolSize
-		}) {
+		filling := func(node api.NodeStatus) bool { return node.Warm[r.template.ID] < r.template.PoolSize }
+		if nodes := nearestNodes(regions); len(nodes) > 0 && !slices.ContainsFunc(nodes, filling) {
 			return nil
 		}
 	}
@@ -210,7 +236,7 @@ func (r *run) cells(ctx context.Context) error {
 	return errors.Join(err, sandbox.Kill(ctx))
 }
 
-func (r *run) report(memoryMB float64) *Report {
+func (r *run) report(memory footprint) *Report {
 	report := &Report{Template: r.template.ID, Runtime: r.runtime}
 	p50 := map[string]float64{}
 	for _, name := range []string{bareColdStart, bareRestore, poolHit, lifecycle, poolEmpty, trivialCell} {
@@ -224,6 +250,10 @@ func (r *run) report(memoryMB float64) *Report {
 	target(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
 	target(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
 	target(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)
-	target(idleMemory, "PSS <= 25 MB", "MB", memoryMB, 25)
+	target(idleMemory, "PSS <= 25 MB", "MB", memory.pssMB, 25)
+	if r.runtime == nodepb.Firecracker {
+		target(poolEmpty, "p50 <= 15 ms", "ms", p50[poolEmpty], 15)
+		target(idleMemory, "private <= 5 MB", "MB", memory.privateMB, 5)
+	}
 	return report
 }

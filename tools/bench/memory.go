@@ -14,41 +14,37 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 )
 
-const (
-	// idleSandboxes share the pages of the runtime and the image, as on a node.
-	idleSandboxes = 50
-	settle        = 3 * time.Second
-)
+const settle = 3 * time.Second
 
-// idleMemoryMB returns the mean PSS of idle sandboxes, over all their host processes.
-func idleMemoryMB(ctx context.Context, host *instance.Host, shape *directorypb.Shape) (float64, error) {
+// A footprint is the memory of one sandbox's host processes.
+type footprint struct{ pssMB, privateMB float64 }
+
+// idleFootprint returns the mean of n idle sandboxes, which share what they would on a node.
+func idleFootprint(ctx context.Context, host *instance.Host, shape *directorypb.Shape, n int) (mean footprint, _ error) {
 	snapshot, err := host.Snapshot(ctx, shape)
 	if err != nil {
-		return 0, err
+		return mean, err
 	}
 	var instances []*instance.Instance
-	for range idleSandboxes {
+	for range n {
 		in, err := host.Restore(ctx, snapshot, instance.ForPool)
 		if err != nil {
-			return 0, err
+			return mean, err
 		}
 		defer in.Destroy()
 		instances = append(instances, in)
 	}
 	time.Sleep(settle)
-	var total uint64
 	for _, in := range instances {
-		bytes, err := pss(in.PIDs())
-		if err != nil {
-			return 0, err
+		if err := mean.add(in.PIDs(), 1/float64(n)); err != nil {
+			return mean, err
 		}
-		total += bytes
 	}
-	return float64(total) / idleSandboxes / (1 << 20), nil
+	return mean, nil
 }
 
-// pss counts each address space once, though several processes may share it.
-func pss(pids []int) (bytes uint64, err error) {
+// add counts each address space once, though several processes may share it.
+func (f *footprint) add(pids []int, weight float64) error {
 	const kcmpVM = 1
 	var counted []int
 	for _, pid := range pids {
@@ -65,9 +61,10 @@ func pss(pids []int) (bytes uint64, err error) {
 			rollup, err = proc.ProcSMapsRollup()
 		}
 		if err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, unix.ESRCH) {
-			return 0, err
+			return err
 		}
-		bytes += rollup.Pss
+		f.pssMB += weight * float64(rollup.Pss) / (1 << 20)
+		f.privateMB += weight * float64(rollup.PrivateClean+rollup.PrivateDirty) / (1 << 20)
 	}
-	return bytes, nil
+	return nil
 }

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/tools/assets"
+	"skerry.dev/skerry/tools/runtimes"
 )
 
 // A Finding is the result of one check.
@@ -44,12 +46,17 @@ var quickChecks = []check{
 	{name: "network", run: network, later: true, fix: "allow network namespaces, and run `modprobe veth`"},
 }
 
-var sandboxCheck = check{name: "sandbox", run: sandbox, later: true,
-	fix: "gVisor needs seccomp, ptrace and mount; lift any security profile that denies them to this process"}
-
-// Examine runs every check, the last of which runs Python in a sandbox.
-func Examine(ctx context.Context, lib assets.Dir) []Finding {
-	return run(ctx, lib, append(quickChecks[:len(quickChecks):len(quickChecks)], sandboxCheck))
+// Examine runs every check, the last of which runs Python in a sandbox. dir is
+// where it may keep files meanwhile.
+func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir string) []Finding {
+	trial := &trial{cfg: cfg, dir: dir}
+	return run(ctx, lib, append(slices.Clone(quickChecks),
+		check{name: "Firecracker", run: trial.binaries, fix: "put both on PATH, or name them with --firecracker-bin and --jailer-bin"},
+		check{name: "runtime", run: trial.choose, later: true,
+			fix: "use a host with working KVM, and a directory that is mounted without nodev and noexec; or use --runtime gvisor"},
+		check{name: "sandbox", run: trial.sandbox, later: true,
+			fix: "lift any security profile that denies this process seccomp, ptrace or mount"},
+	))
 }
 
 // Preflight runs the quick checks, and returns what a node could not start with.

@@ -6,24 +6,28 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/firecracker"
 	"skerry.dev/skerry/node/gvisor"
 	"skerry.dev/skerry/node/netns"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/bare"
+	"skerry.dev/skerry/tools/runtimes"
 )
 
-const probeTimeout = 30 * time.Second
+const sandboxTimeout = 30 * time.Second
 
 func installedRuntime(_ context.Context, lib assets.Dir) (string, error) {
 	runtime, err := gvisor.New(lib.GVisor())
 	if err != nil {
 		return "", err
 	}
-	return runtime.Version(), nil
+	return runtime.Info().Version, nil
 }
 
 func images(_ context.Context, lib assets.Dir) (string, error) {
@@ -65,14 +69,37 @@ func network(context.Context, assets.Dir) (string, error) {
 	return "namespaces and veth", netns.Join(netns.End{Namespace: ns, Name: "a"}, netns.End{Namespace: ns, Name: "b"}, 1500)
 }
 
-func sandbox(ctx context.Context, lib assets.Dir) (_ string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+// A trial takes a runtime from its binaries to a running sandbox.
+type trial struct {
+	cfg    runtimes.Config
+	dir    string
+	choice runtimes.Choice
+}
+
+func (t *trial) binaries(ctx context.Context, _ assets.Dir) (string, error) {
+	found, err := firecracker.FindBinaries(ctx, t.cfg.Firecracker, t.cfg.Jailer)
+	if err != nil && t.cfg.Name != nodepb.Firecracker {
+		return "optional: " + err.Error(), nil
+	}
+	return fmt.Sprintf("%s at %s", found.Release, found.Firecracker), err
+}
+
+func (t *trial) choose(ctx context.Context, lib assets.Dir) (_ string, err error) {
+	t.cfg.Fresh = true
+	if t.choice, err = runtimes.Choose(ctx, lib, t.cfg, t.dir); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s, since %s", t.choice.Runtime.Info().Name, t.choice.Reason), nil
+}
+
+func (t *trial) sandbox(ctx context.Context, _ assets.Dir) (_ string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, sandboxTimeout+t.cfg.ProbeTimeout)
 	defer cancel()
-	lab, err := bare.Open(lib)
+	lab, err := bare.Open(t.choice.Kit, filepath.Join(t.dir, "sandbox"))
 	if err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, lab.Close()) }()
 	took, err := lab.ColdStart(ctx)
-	return fmt.Sprintf("ran Python under gVisor in %d ms", took.Milliseconds()), err
+	return fmt.Sprintf("booted and ran Python in %d ms", took.Milliseconds()), err
 }

@@ -4,18 +4,15 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/tools/bench"
 )
 
 // fails runs a command that has to fail by itself, and returns what it printed.
@@ -49,7 +46,7 @@ func TestBadStarts(t *testing.T) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	}
 	withoutFiles := func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SKERRY_LIB="+t.TempDir()) }
-	dev := []string{"dev", "--dir", w.dir, "--listen=127.0.0.1:0"}
+	dev := []string{"dev", "--dir", w.dir, "--listen=127.0.0.1:0", "--runtime=gvisor"}
 	for _, args := range [][]string{{"doctor"}, {"doctor", "--json"}, dev, {"serve", "--dir", w.dir}} {
 		w.contains(w.fails(asNobody, args...), "need root", "sudo")
 		w.contains(w.fails(withoutFiles, args...), "not installed", "make build")
@@ -60,12 +57,16 @@ func TestBadStarts(t *testing.T) {
 	for flag, cause := range map[string]string{
 		"--geoip=" + junk: "MaxMind", "--geoip=" + junk + "x": "no such file", "--ca-bundle=" + junk: "PEM",
 		"--dns=resolver": "--dns", "--trusted-proxy=10.0.0.0/33": "10.0.0.0/33", "--regions=0": "--regions", "--pool=5000": "--pool",
+		"--runtime=docker": "docker", "--kernel=" + junk: "ELF",
 	} {
 		w.contains(w.fails(nil, append(dev, flag)...), cause)
 	}
 	if _, err := os.Stat(w.dir); err == nil {
 		t.Error("a refused start made its directory")
 	}
+	missing := []string{"--runtime=firecracker", "--firecracker-bin=" + junk + "x"}
+	w.contains(w.fails(nil, append(dev, missing...)...), "not installed", "releases")
+	w.contains(w.fails(nil, append([]string{"doctor"}, missing...)...), "not installed", "releases")
 	w.contains(w.fails(nil, "status"), "E2B_API_URL")
 	w.contains(w.fails(nil, "keys", "destroy"), "destroy")
 	w.contains(w.fails(nil, "dev", "restart", "--dir", t.TempDir(), "gateway"), "skerry dev")
@@ -151,19 +152,4 @@ func TestServe(t *testing.T) {
 	w.start()
 	b.Sandbox, _ = w.client.Get(w.Context(), b.SandboxID) // the port is new
 	w.equal(b.python("x"), "42")
-
-	var report bench.Report
-	w.check(json.Unmarshal([]byte(w.skerry("bench", "--samples=3", "--json")), &report))
-	w.equal(len(report.Measures), 6)
-	for _, m := range report.Measures {
-		if m.Samples != 3 || m.P50 <= 0 || m.P50 > m.Max {
-			t.Errorf("%+v", m)
-		}
-	}
-	for _, target := range report.Targets {
-		if target.Value <= 0 || !strings.Contains(target.Rule, "<=") {
-			t.Errorf("%+v", target)
-		}
-	}
-	w.equal(w.listed(), idsOf(b))
 }

@@ -61,7 +61,7 @@ func testNoNetwork(w world) {
 	w.equal(a.python(fmt.Sprintf(`
 import ipaddress, socket, subprocess
 hub = str(ipaddress.ip_address(subprocess.getoutput("hostname -I").strip()) - 1)
-subprocess.getoutput(f"sudo ip route add default via {hub}")
+subprocess.run(f"sudo ip route add default via {hub}", shell=True, check=True)
 reached = []
 for target in [(%q, 8000), (%[1]q, 49900), (hub, 8000), ("10.191.0.11", 8000), ("10.191.0.11", 7000)]:
     with socket.socket() as s:

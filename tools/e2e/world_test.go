@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/nodepb"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/dev"
 )
@@ -28,7 +30,12 @@ const (
 )
 
 // patience bounds every wait. It is no measure of speed.
-const patience = 90 * time.Second
+var patience = 90 * time.Second
+
+var runtime = cmp.Or(os.Getenv("SKERRY_TEST_RUNTIME"), nodepb.GVisor)
+
+// probeFlag allows for a microVM under emulation.
+const probeFlag = "--probe-timeout=4m"
 
 var repo, _ = filepath.Abs("../..")
 
@@ -42,6 +49,16 @@ func TestMain(m *testing.M) {
 			os.Unsetenv(name)
 		}
 	}
+	if runtime == nodepb.Firecracker {
+		patience = 10 * time.Minute
+	}
+	// Probes are remembered here.
+	cache, err := os.MkdirTemp("", "skerry-e2e-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(cache)
+	os.Setenv("XDG_CACHE_HOME", cache)
 	m.Run()
 }
 
@@ -72,7 +89,7 @@ func startDeployment(t *testing.T, command string, flags ...string) world {
 	}
 	// Spaces, commas and a length that no socket's path may have.
 	dir := filepath.Join(t.TempDir(), "a world, "+strings.Repeat("x", 80))
-	w := world{t, &deployment{dir: dir, args: append([]string{command, "--dir", dir}, flags...)}}
+	w := world{t, &deployment{dir: dir, args: append([]string{command, "--dir", dir, "--runtime=" + runtime, probeFlag}, flags...)}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			w.showLogs()

@@ -75,9 +75,9 @@ func keysCommand() *cobra.Command {
 
 func tenantsCommand() *cobra.Command {
 	show := func(t *table, tenants []api.Tenant) {
-		t.row("TENANT", "MAX SANDBOXES")
+		t.row("TENANT", "MAX SANDBOXES", "MICROVM ONLY")
 		for _, tenant := range tenants {
-			t.row(tenant.ID, tenant.MaxSandboxes)
+			t.row(tenant.ID, tenant.MaxSandboxes, tenant.MicroVMOnly)
 		}
 	}
 	list := adminReport(&cobra.Command{Use: "list", Short: "List tenants"},
@@ -85,15 +85,26 @@ func tenantsCommand() *cobra.Command {
 			return admin.Tenants(ctx)
 		}, show)
 
-	var quota uint32
-	set := adminReport(&cobra.Command{Use: "set ID", Short: "Make a tenant, or change its quota", Args: cobra.ExactArgs(1)},
-		func(ctx context.Context, admin *skerry.Client, args []string) (api.Tenant, error) {
-			return admin.PutTenant(ctx, api.Tenant{ID: args[0], MaxSandboxes: quota})
-		},
-		func(t *table, tenant api.Tenant) { show(t, []api.Tenant{tenant}) })
-	set.Flags().Uint32Var(&quota, "max-sandboxes", 0, "in each region; 0 means no limit")
-	require(set, "max-sandboxes")
-	return parent("tenants", "List tenants and set their quotas", list, set)
+	set := &cobra.Command{Use: "set ID", Short: "Make a tenant, or change its settings", Args: cobra.ExactArgs(1)}
+	quota := set.Flags().Uint32("max-sandboxes", 0, "in each region; 0 means no limit")
+	microVMOnly := set.Flags().Bool("microvm-only", false, "start its sandboxes only under Firecracker")
+	adminReport(set, func(ctx context.Context, admin *skerry.Client, args []string) (api.Tenant, error) {
+		tenant := api.Tenant{ID: args[0]}
+		tenants, err := admin.Tenants(ctx)
+		if err != nil {
+			return tenant, err
+		} else if i := slices.IndexFunc(tenants, func(t api.Tenant) bool { return t.ID == tenant.ID }); i >= 0 {
+			tenant = tenants[i]
+		}
+		if set.Flags().Changed("max-sandboxes") {
+			tenant.MaxSandboxes = *quota
+		}
+		if set.Flags().Changed("microvm-only") {
+			tenant.MicroVMOnly = *microVMOnly
+		}
+		return admin.PutTenant(ctx, tenant)
+	}, func(t *table, tenant api.Tenant) { show(t, []api.Tenant{tenant}) })
+	return parent("tenants", "List tenants and change their settings", list, set)
 }
 
 func templatesCommand() *cobra.Command {

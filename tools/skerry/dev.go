@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -10,11 +11,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"skerry.dev/skerry/geo"
-	"skerry.dev/skerry/node"
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/dev"
 	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/runtimes"
 )
 
 func devCommand() *cobra.Command {
@@ -33,7 +34,8 @@ func devCommand() *cobra.Command {
 	dns := flags.String("dns", "", "upstream resolver `HOST:PORT` (checked, but unused while sandboxes have no network)")
 	caBundle := flags.String("ca-bundle", "", "`FILE` of extra roots (checked, but unused while sandboxes have no network)")
 	schedulerArgs := passOn(flags, func(f *pflag.FlagSet) { schedulerFlags(f, &scheduler.Config{}) })
-	nodeArgs := passOn(flags, func(f *pflag.FlagSet) { nodeFlags(f, &node.Config{}) })
+	var node nodeConfig
+	nodeArgs := passOn(flags, func(f *pflag.FlagSet) { nodeFlags(f, &node) })
 	require(cmd, "dir")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -41,12 +43,18 @@ func devCommand() *cobra.Command {
 		if cfg.Pool, err = pool(); err != nil {
 			return err
 		}
-		if err := checkDevInputs(cfg.GeoIP, *dns, *caBundle); err != nil {
+		if err := errors.Join(node.runtime.Check(), checkDevInputs(cfg.GeoIP, *dns, *caBundle)); err != nil {
 			return err
 		}
 		if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {
 			return err
 		}
+		// The nodes then find the answer remembered.
+		choice, err := runtimes.Choose(cmd.Context(), assets.Find(), node.runtime, cfg.Dir)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cfg.Out, "Sandboxes run under %s, since %s\n", choice.Runtime.Info().Name, choice.Reason)
 		return dev.Run(cmd.Context(), cfg)
 	}
 

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -12,18 +15,35 @@ import (
 	"skerry.dev/skerry/tools/bare"
 	"skerry.dev/skerry/tools/bench"
 	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/runtimes"
 )
 
 // The commands in this file run sandboxes on this host.
+
+// scratchDir is not in /tmp, which is often memory, and closed to a jail's devices.
+func scratchDir() (string, error) {
+	return os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "skerry-")
+}
 
 func doctorCommand() *cobra.Command {
 	type result struct {
 		OK       bool             `json:"ok"`
 		Findings []doctor.Finding `json:"checks"`
 	}
-	return report(&cobra.Command{Use: "doctor", Short: "Check that this host can run sandboxes"},
+	cmd := &cobra.Command{Use: "doctor", Short: "Check that this host can run sandboxes"}
+	var runtime runtimes.Config
+	runtimeFlags(cmd.Flags(), &runtime)
+	return report(cmd,
 		func(ctx context.Context, _ []string) (result, error) {
-			findings := doctor.Examine(ctx, assets.Find())
+			if err := runtime.Check(); err != nil {
+				return result{}, err
+			}
+			dir, err := scratchDir()
+			if err != nil {
+				return result{}, err
+			}
+			defer os.Remove(dir)
+			findings := doctor.Examine(ctx, assets.Find(), runtime, dir)
 			if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return !f.OK }) {
 				return result{false, findings}, errShown("this host cannot run sandboxes yet")
 			}
@@ -43,12 +63,16 @@ func doctorCommand() *cobra.Command {
 
 func benchCommand() *cobra.Command {
 	const maxSamples = 10_000
-	cmd := &cobra.Command{Use: "bench", Short: "Measure a deployment on this host against bare gVisor"}
+	cmd := &cobra.Command{Use: "bench", Short: "Measure a deployment on this host against its bare runtime"}
 	samples := cmd.Flags().Int("samples", 200, "samples of each measure")
+	idle := cmd.Flags().Int("idle", 50, "idle sandboxes over which memory is measured")
+	var runtime runtimes.Config
+	runtimeFlags(cmd.Flags(), &runtime)
+	cobra.CheckErr(cmd.Flags().MarkHidden("runtime")) // it is the deployment's
 	return report(cmd, func(ctx context.Context, _ []string) (_ *bench.Report, err error) {
-		cfg := bench.Config{Samples: *samples, Progress: cmd.ErrOrStderr()}
-		if *samples < 1 || *samples > maxSamples {
-			return nil, fmt.Errorf("--samples must be from 1 to %d", maxSamples)
+		cfg := bench.Config{Samples: *samples, Idle: *idle, Progress: cmd.ErrOrStderr()}
+		if min(*samples, *idle) < 1 || max(*samples, *idle) > maxSamples {
+			return nil, fmt.Errorf("--samples and --idle must be from 1 to %d", maxSamples)
 		}
 		if cfg.Client, err = clientFromEnv("E2B_API_KEY"); err != nil {
 			return nil, err
@@ -59,7 +83,19 @@ func benchCommand() *cobra.Command {
 		if err := doctor.Preflight(ctx, assets.Find()); err != nil {
 			return nil, err
 		}
-		if cfg.Lab, err = bare.Open(assets.Find()); err != nil {
+		if runtime.Name, err = bench.Runtime(ctx, cfg.Admin); err != nil {
+			return nil, err
+		}
+		dir, err := scratchDir()
+		if err != nil {
+			return nil, err
+		}
+		defer os.Remove(dir)
+		choice, err := runtimes.Choose(ctx, assets.Find(), runtime, dir)
+		if err != nil {
+			return nil, err
+		}
+		if cfg.Lab, err = bare.Open(choice.Kit, filepath.Join(dir, "lab")); err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, cfg.Lab.Close()) }()

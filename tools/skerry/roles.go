@@ -15,13 +15,13 @@ import (
 	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/node"
-	"skerry.dev/skerry/node/gvisor"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/runtimes"
 )
 
 const defaultListen = "127.0.0.1:3000"
@@ -107,7 +107,7 @@ func schedulerCommand() *cobra.Command {
 }
 
 func nodeCommand() *cobra.Command {
-	var cfg node.Config
+	var cfg nodeConfig
 	cmd := roleCommand(identity.Node, "Run a node, which runs sandboxes",
 		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) error {
 			cfg.Dir, cfg.Credentials, cfg.Logger = dir, creds, logger
@@ -131,12 +131,15 @@ func nodeCommand() *cobra.Command {
 	return cmd
 }
 
-// runNode runs a node with the runtime and images that are installed.
-func runNode(ctx context.Context, cfg node.Config) (err error) {
-	lib := assets.Find()
-	cfg.RootImage, cfg.GuestImage = lib.RootImage(), lib.GuestImage()
-	if cfg.Runtime, err = gvisor.New(lib.GVisor()); err != nil {
+// runNode chooses a runtime, and runs a node with it.
+func runNode(ctx context.Context, cfg nodeConfig) error {
+	choice, err := runtimes.Choose(ctx, assets.Find(), cfg.runtime, cfg.Dir)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	return node.Run(ctx, cfg)
+	cfg.Logger.Info("chose a runtime", "runtime", choice.Runtime.Info().Name, "why", choice.Reason)
+	cfg.Kit = choice.Kit
+	return node.Run(ctx, cfg.Config)
 }

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"skerry.dev/skerry/gateway"
-	"skerry.dev/skerry/node"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/region/identity"
@@ -30,7 +29,7 @@ type server struct {
 
 	gateway   gateway.Config
 	scheduler scheduler.Config
-	node      node.Config
+	node      nodeConfig
 }
 
 func serveCommand() *cobra.Command {
@@ -52,7 +51,7 @@ func serveCommand() *cobra.Command {
 		if s.pool, err = pool(); err != nil {
 			return err
 		}
-		if err := errors.Join(ids.CheckRegion(s.region), doctor.Preflight(cmd.Context(), assets.Find())); err != nil {
+		if err := errors.Join(ids.CheckRegion(s.region), s.node.runtime.Check(), doctor.Preflight(cmd.Context(), assets.Find())); err != nil {
 			return err
 		}
 		return s.run(cmd.Context(), cmd.ErrOrStderr())

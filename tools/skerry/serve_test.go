@@ -16,6 +16,7 @@ import (
 	"skerry.dev/skerry/region/identity/identitytest"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/launch"
+	"skerry.dev/skerry/tools/runtimes"
 )
 
 // This puts all three roles, with real sandboxes, under the race detector.
@@ -25,6 +26,7 @@ func TestConcurrentClients(t *testing.T) {
 	}
 	t.Setenv("SKERRY_LIB", "../../lib/skerry")
 	s := server{dir: t.TempDir(), listen: "127.0.0.1:0", internal: identitytest.Address(t).String(), region: "local", pool: new(uint32(2))}
+	s.node.runtime = runtimes.Defaults()
 	ctx, stop := context.WithTimeout(t.Context(), 5*time.Minute)
 	var server sync.WaitGroup
 	server.Go(func() {

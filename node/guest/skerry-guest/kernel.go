@@ -2,14 +2,17 @@ package main
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/guest/boot"
 )
 
-// kernel is the sandbox's real kernel. gVisor refuses both requests and needs
-// neither: its clock and its random numbers are the host's.
+// kernel is the sandbox's real kernel. gVisor refuses a new time or seed, and
+// needs neither: its clock and its random numbers are the host's.
 type kernel struct{}
 
 func (kernel) SetClock(now time.Time) error {
@@ -19,6 +22,8 @@ func (kernel) SetClock(now time.Time) error {
 	}
 	return nil
 }
+
+func (kernel) SetAddress(address netip.Prefix) error { return boot.SetAddress(address) }
 
 func (kernel) Reseed(seed []byte) error {
 	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)

@@ -2,14 +2,54 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"net/netip"
+	"os"
 	"slices"
 
+	"github.com/mdlayher/vsock"
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/guest/boot"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/region/quietio"
 )
 
-// listenForNode listens on TCP for connections from outside the sandbox.
-func listenForNode(address string) (net.Listener, error) {
+// listenForNode listens for connections from outside the sandbox.
+func listenForNode(isVM bool) (net.Listener, error) {
+	if !isVM {
+		return listenTCP(fmt.Sprintf(":%d", guestpb.Port))
+	}
+	text := os.Getenv(guestpb.AddressVariable)
+	if text == "" {
+		l, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, guestpb.Port, nil)
+		return hostListener{l}, err
+	}
+	address, err := netip.ParsePrefix(text)
+	if err == nil {
+		err = boot.SetAddress(address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return listenTCP(fmt.Sprintf(":%d", guestpb.Port))
+}
+
+// A hostListener drops vsock connections that are not from the host.
+type hostListener struct{ net.Listener }
+
+func (l hostListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil || conn.RemoteAddr().(*vsock.Addr).ContextID == vsock.Host {
+			return conn, err
+		}
+		conn.Close()
+	}
+}
+
+func listenTCP(address string) (net.Listener, error) {
 	config := net.ListenConfig{KeepAlive: -1} // probes would wake an idle sandbox
 	config.SetMultipathTCP(false)
 	l, err := config.Listen(context.Background(), "tcp4", address)

@@ -4,7 +4,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"log"
 	"net/http"
 	"os"
@@ -15,6 +14,7 @@ import (
 
 	"skerry.dev/skerry/node/guest"
 	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/guest/boot"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/node/link"
 	"skerry.dev/skerry/proto/guestpb"
@@ -40,6 +40,12 @@ func run() error {
 	signal.Notify(make(chan os.Signal, 1),
 		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGPIPE, syscall.SIGTERM)
 
+	isVM := os.Getenv(guestpb.InitVariable) != ""
+	if isVM {
+		if err := boot.Run(); err != nil {
+			return err
+		}
+	}
 	cgroups, err := spawn.MountCgroups("/sys/fs/cgroup")
 	if err != nil {
 		return err
@@ -52,7 +58,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	transports, err := listenForNode(fmt.Sprintf(":%d", guestpb.Port))
+	transports, err := listenForNode(isVM)
 	if err != nil {
 		return err
 	}

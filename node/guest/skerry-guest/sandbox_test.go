@@ -33,10 +33,6 @@ type sandbox struct {
 	process processpb.ProcessClient
 }
 
-type noGroup struct{}
-
-func (noGroup) Start(cmd *exec.Cmd) error { return cmd.Start() }
-
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -44,7 +40,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func boot(t *testing.T) *sandbox {
+func startSandbox(t *testing.T) *sandbox {
 	if os.Geteuid() != 0 {
 		t.Skip("a sandbox needs root")
 	}
@@ -55,7 +51,7 @@ func boot(t *testing.T) *sandbox {
 		t.Skipf("run make build first: %v", err)
 	}
 	dir := t.TempDir()
-	if out, err := exec.Command(repo+"/deploy/guest-image.sh", dir+"/guest.erofs").CombinedOutput(); err != nil {
+	if out, err := exec.Command(repo+"/deploy/guest-image.sh", dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 
@@ -71,7 +67,7 @@ func boot(t *testing.T) *sandbox {
 			RootImage: repo + "/lib/skerry/image/rootfs.erofs", GuestImage: dir + "/guest.erofs",
 			CPUs: 2, MemoryMB: 512, DiskMB: diskMB,
 		},
-		ID: "guesttest", Dir: t.TempDir(), Group: noGroup{}, Network: slot,
+		ID: "guesttest", Dir: t.TempDir(), Group: machine.Unconfined{}, Network: slot,
 	})
 	check(t, err)
 	t.Cleanup(func() {
@@ -132,7 +128,7 @@ func (s *sandbox) awaitSleepers(t *testing.T, count string) {
 }
 
 func TestInSandbox(t *testing.T) {
-	s := boot(t)
+	s := startSandbox(t)
 	const escapers = "setsid sleep 90 & (sleep 90 &); sudo setsid -f sleep 90; sleep 90"
 
 	t.Run("a kill ends all that a command started", func(t *testing.T) {

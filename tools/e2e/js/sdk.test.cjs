@@ -2,12 +2,7 @@ const assert = require('node:assert/strict')
 const { randomBytes } = require('node:crypto')
 const { test } = require('node:test')
 const e2b = require('e2b')
-const { Sandbox } = require('@e2b/code-interpreter')
-
-// Without these, the SDK would call public hosts.
-for (const name of ['E2B_API_URL', 'E2B_SANDBOX_URL']) {
-  assert.match(process.env[name] ?? '', /^http:\/\/127\.0\.0\.1:/, `${name} must point at a local Skerry`)
-}
+const { Sandbox } = require('./local.cjs')
 
 async function create(t) {
   const sandbox = await Sandbox.create()

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Takes the microVMs' kernel from Debian's cloud package, into the directory given:
+#
+#   vmlinux       the kernel, as an ELF file
+#   modules.cpio  the drivers that a guest needs, for its initramfs
+#   host.cpio     those that it needs as well to run microVMs itself, in the KVM lab
+set -euo pipefail
+out=$(realpath -m "$1")
+suite=bookworm # Linux 6.1, which Firecracker supports as a guest
+# virtio_pci is for QEMU, under which tests boot the same guest.
+guest_modules="virtio_mmio virtio_pci virtio_blk virtio_net virtio-rng vmw_vsock_virtio_transport erofs overlay ext4"
+host_modules="kvm-amd tun veth bridge"
+
+work=$(mktemp -d)
+trap 'rm -rf --one-file-system "$work"' EXIT
+chmod 0755 "$work"
+mmdebstrap --quiet --mode=root --variant=extract --include=linux-image-cloud-amd64 "$suite" "$work/root"
+version=$(ls "$work/root/lib/modules")
+mkdir -p "$out"
+
+# A bzImage's header says where its compressed ELF file is. The last 4 bytes are its size.
+image=$work/root/boot/vmlinuz-$version
+field() { od -An -tu"$2" -j"$1" -N"$2" "$image" | tr -d ' '; }
+start=$((($(field 497 1) + 1) * 512 + $(field 584 4)))
+dd if="$image" iflag=skip_bytes,count_bytes skip="$start" count=$(($(field 588 4) - 4)) status=none | lz4 -dq >"$out/vmlinux"
+
+# The guest's init loads /modules in the order of their names.
+depmod -b "$work/root" "$version"
+count=100
+pack() {
+	mkdir -p "$work/$1/modules"
+	for file in $(modprobe -C /dev/null -d "$work/root" -S "$version" --show-depends -a $2 | awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
+		cp "$file" "$work/$1/modules/$((count++))-$(basename "$file")"
+	done
+	(cd "$work/$1" && find modules | LC_ALL=C sort | cpio --quiet -o -H newc -R 0:0) >"$out/$1.cpio"
+}
+pack modules "$guest_modules"
+pack host "$host_modules"
+
+cp "$work/root/usr/share/doc/linux-image-$version/copyright" "$out/LICENSE"
+echo "$version" >"$out/VERSION"

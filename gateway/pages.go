@@ -1,0 +1,70 @@
+package gateway
+
+import (
+	"context"
+	"encoding/base64"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/labstack/echo/v4"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/gateway/regions"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// askAll returns the answers of the regions that give one, and names the others
+// in a header. It fails only if none does.
+func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regions.Region) (Reply, error)) (answers []Reply, _ error) {
+	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
+	defer cancel()
+	all := g.regions.All()
+	replies, errs := make([]Reply, len(all)), make([]error, len(all))
+	var wg sync.WaitGroup
+	for i, region := range all {
+		wg.Go(func() { replies[i], errs[i] = ask(ctx, region) })
+	}
+	wg.Wait()
+
+	var missing []string
+	var failures refusals
+	for i, region := range all {
+		if errs[i] == nil {
+			answers = append(answers, replies[i])
+		} else {
+			missing = append(missing, region.Name())
+			failures.add(region, errs[i])
+		}
+	}
+	if len(missing) > 0 && len(answers) == 0 {
+		return nil, api.Errorf(http.StatusServiceUnavailable, "no region is available; try again. %s", strings.Join(failures.reasons, "; "))
+	} else if len(missing) > 0 {
+		c.Response().Header().Set(api.HeaderMissingRegions, strings.Join(missing, ","))
+	}
+	return answers, nil
+}
+
+// readPage returns the size of the page that is asked for, and where the last one ended.
+func readPage(c echo.Context, most int) (limit int, after *schedulerpb.Position, err error) {
+	limit = most
+	if text := c.QueryParam("limit"); text != "" {
+		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > most {
+			return 0, nil, badRequest("limit must be from 1 to %d", most)
+		}
+	}
+	if text := c.QueryParam("nextToken"); text != "" {
+		after = &schedulerpb.Position{}
+		if token, err := base64.RawURLEncoding.DecodeString(text); err != nil || proto.Unmarshal(token, after) != nil || after.Id == "" {
+			return 0, nil, badRequest("nextToken is not one that %s gave", api.HeaderNextToken)
+		}
+	}
+	return limit, after, nil
+}
+
+func setNextToken(c echo.Context, unixMs int64, id string) {
+	token, _ := proto.Marshal(&schedulerpb.Position{StartedUnixMs: unixMs, Id: id}) // our IDs are valid text
+	c.Response().Header().Set(api.HeaderNextToken, base64.RawURLEncoding.EncodeToString(token))
+}

@@ -1,0 +1,125 @@
+// Package boot does an init's work in a virtual machine: it loads drivers,
+// assembles the root filesystem and moves into it.
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+const (
+	imageDisk    = "/dev/vda"
+	writableDisk = "/dev/vdb"
+	diskWait     = 10 * time.Second
+)
+
+// Run is called once, in the initramfs.
+func Run() error {
+	for _, step := range []func() error{loadModules, assembleRoot, enterRoot, configure} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// loadModules does nothing for a kernel whose drivers are built in.
+func loadModules() error {
+	paths, _ := filepath.Glob("/modules/*") // the pattern is valid
+	for _, path := range paths {
+		image, err := os.ReadFile(path)
+		if err == nil {
+			err = unix.InitModule(image, "")
+		}
+		// ENODEV is from an accelerator that this CPU lacks.
+		if err != nil && !errors.Is(err, unix.ENODEV) && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("loading %s: %w", path, err)
+		}
+	}
+	return os.RemoveAll("/modules")
+}
+
+type mount struct {
+	source, target, kind string
+	flags                uintptr
+	options              string
+}
+
+func mountAll(mounts ...mount) error {
+	for _, m := range mounts {
+		if err := os.MkdirAll(m.target, 0o755); err != nil {
+			return err
+		}
+		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("mounting %s on %s: %w", m.source, m.target, err)
+		}
+	}
+	return nil
+}
+
+func assembleRoot() error {
+	if err := mountAll(mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""}); err != nil {
+		return err
+	}
+	// If it never comes, mounting says so.
+	for began := time.Now(); unix.Access(writableDisk, unix.F_OK) != nil && time.Since(began) < diskWait; {
+		time.Sleep(time.Millisecond)
+	}
+	err := mountAll(
+		mount{imageDisk, "/image", "erofs", unix.MS_RDONLY, ""},
+		// The disk is a sparse file, so its inode tables read as zeros already.
+		mount{writableDisk, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable"},
+	)
+	if err == nil {
+		err = errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o700))
+	}
+	if err != nil {
+		return err
+	}
+	// Without redirect_dir, a directory of the image could not be renamed.
+	return mountAll(mount{"overlay", "/root", "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"})
+}
+
+func enterRoot() error {
+	if err := errors.Join(os.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
+		return fmt.Errorf("entering the root: %w", err)
+	}
+	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	return mountAll(
+		mount{"proc", "/proc", "proc", inert, ""},
+		mount{"sysfs", "/sys", "sysfs", inert, ""},
+		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
+		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
+		mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
+	)
+}
+
+func configure() error {
+	return errors.Join(
+		os.Symlink("/proc/self/fd", "/dev/fd"),
+		os.Symlink("/proc/self/fd/0", "/dev/stdin"),
+		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
+		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
+		unix.Sethostname([]byte("sandbox")),
+		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: guestpb.MaxOpenFiles, Max: guestpb.MaxOpenFiles}),
+		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: guestpb.MaxProcesses, Max: guestpb.MaxProcesses}),
+		withLink("lo", func(l link) error { return l.setUp(true) }),
+		quietIPv6(),
+	)
+}
+
+// quietIPv6 keeps eth0 from probing for routers, which would wake an idle
+// sandbox, and from having a link-local address that all clones share.
+func quietIPv6() error {
+	if err := os.WriteFile("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", []byte("1"), 0); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}

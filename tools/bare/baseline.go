@@ -1,0 +1,112 @@
+package bare
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"skerry.dev/skerry/node/gvisor"
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/tools/shell"
+)
+
+var plainPython = []string{"python3", "-c", "print(1, flush=True)"}
+
+// ColdStart returns the time from starting the runtime to plain Python's output.
+func (l *Lab) ColdStart(ctx context.Context) (time.Duration, error) {
+	return l.timed(&directorypb.Shape{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, func(spec machine.Spec) (time.Duration, error) {
+		if runtime, ok := l.kit.Runtime.(*gvisor.Runtime); ok {
+			return runDirectly(ctx, runtime, spec)
+		}
+		return runAfterBoot(ctx, l.kit.Runtime, spec)
+	})
+}
+
+// runDirectly makes Python the sandbox's only process.
+func runDirectly(ctx context.Context, runtime *gvisor.Runtime, spec machine.Spec) (time.Duration, error) {
+	cmd, err := runtime.Command(ctx, spec, plainPython...)
+	if err != nil {
+		return 0, err
+	}
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	line, _ := bufio.NewReader(stdout).ReadString('\n') // judged below
+	took := time.Since(began)
+	return took, checkOutput(line, errors.Join(cmd.Wait(), ctx.Err()), stderr.String())
+}
+
+// runAfterBoot is for a machine that needs an init to reach its root filesystem.
+func runAfterBoot(ctx context.Context, runtime machine.Runtime, spec machine.Spec) (time.Duration, error) {
+	began := time.Now()
+	m, err := runtime.Boot(ctx, spec)
+	if err != nil {
+		return 0, err
+	}
+	defer end(m)
+	client, disconnect, err := shell.Connect(ctx, func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
+	if err != nil {
+		return 0, fmt.Errorf("%w: %s", err, m.Console())
+	}
+	defer disconnect()
+	var output bytes.Buffer
+	err = shell.Run(ctx, client, &output, plainPython[0], plainPython[1:]...)
+	return time.Since(began), checkOutput(output.String(), err, "")
+}
+
+func checkOutput(output string, err error, log string) error {
+	if err != nil || output != "1\n" {
+		return errors.Join(fmt.Errorf("plain Python printed %.1000q %.1000s", output, log), err)
+	}
+	return nil
+}
+
+// Restore returns the time from starting the runtime until the copy accepts a connection.
+func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot) (time.Duration, error) {
+	return l.timed(snapshot.Shape, func(spec machine.Spec) (time.Duration, error) {
+		began := time.Now()
+		m, err := l.restore(ctx, spec, snapshot.Dir)
+		if err != nil {
+			return 0, err
+		}
+		defer end(m)
+		// A microVM turns connections away until it has dealt with the reset of its vsock.
+		for ; ; time.Sleep(100 * time.Microsecond) {
+			if conn, err := m.Dial(ctx, guestpb.Port); err == nil {
+				return time.Since(began), conn.Close()
+			} else if ctx.Err() != nil {
+				return 0, err
+			}
+		}
+	})
+}
+
+func (l *Lab) restore(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
+	if runtime, ok := l.kit.Runtime.(*gvisor.Runtime); ok {
+		return runtime.RestoreInOneStep(ctx, spec, dir)
+	}
+	launched, err := l.kit.Runtime.Launch(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return launched.Restore(ctx, dir)
+}
+
+func end(m machine.Machine) {
+	m.Destroy()
+	<-m.Done()
+}

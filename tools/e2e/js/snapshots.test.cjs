@@ -1,0 +1,39 @@
+const assert = require('node:assert/strict')
+const { test } = require('node:test')
+const { Sandbox } = require('./local.cjs')
+
+// The waits allow for a microVM under emulation.
+const slow = { timeoutMs: 600_000, requestTimeoutMs: 600_000 }
+
+test('a variable outlasts a snapshot, and two clones diverge', async (t) => {
+  const create = async (template, options) => {
+    const sandbox = await Sandbox.create(template, { ...slow, ...options })
+    t.after(() => sandbox.kill())
+    return sandbox
+  }
+  const value = async (sandbox, code) => (await sandbox.runCode(code, slow)).text
+
+  const parent = await create('code-interpreter-v1', { envs: { A: 'parent', B: 'parent' } })
+  await value(parent, 'import os, random, numpy, pandas; frame = pandas.DataFrame({"y": [1, 4, 9]})')
+  await parent.files.write('file', 'before')
+  const { snapshotId } = await parent.createSnapshot(slow)
+  assert.equal(await value(parent, 'frame.y *= 0; int(frame.y.sum())'), '0')
+  await parent.kill()
+
+  const a = await create(snapshotId, { envs: { B: 'a' } })
+  const b = await create(snapshotId)
+  await a.files.write('file', 'a')
+  assert.equal(await value(a, 'frame.y += 1; int(frame.y.sum())'), '17')
+  assert.equal(await value(b, 'int(frame.y.sum())'), '14')
+  assert.deepEqual([await a.files.read('file'), await b.files.read('file')], ['a', 'before'])
+  assert.equal((await a.commands.run('echo $A $B $E2B_SANDBOX_ID', slow)).stdout, `parent a ${a.sandboxId}\n`)
+  assert.equal(await value(b, 'os.environ["E2B_SANDBOX_ID"]'), b.sandboxId)
+  for (const code of ['random.random()', 'numpy.random.rand()', 'os.urandom(8).hex()']) {
+    assert.notEqual(await value(a, code), await value(b, code))
+  }
+
+  assert.deepEqual((await Sandbox.listSnapshots().nextItems()).map((s) => s.snapshotId), [snapshotId])
+  assert.equal(await Sandbox.deleteSnapshot(snapshotId), true)
+  assert.equal(await Sandbox.deleteSnapshot(snapshotId), false)
+  assert.equal(await value(b, 'len(frame)'), '3')
+})

@@ -1,0 +1,210 @@
+//go:build firecracker
+
+package runtimes
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+func init() {
+	ownTests = func(s suite) {
+		s.run("jail", testJail)
+		s.run("devices", testDevices)
+		s.run("clones share memory", testSharedMemory)
+		s.run("a snapshot holds what changed", testOnlyChanges)
+		s.run("an agent that ends during a snapshot", testBrokenSnapshot)
+		s.run("a crash comes with its console", testCrash)
+	}
+}
+
+// proc returns the path of a file of the VM's one process.
+func (g guest) proc(name string) string {
+	g.s.equal(len(g.PIDs()), 1)
+	return fmt.Sprintf("/proc/%d/%s", g.PIDs()[0], name)
+}
+
+func (s suite) read(path string) string {
+	text, err := os.ReadFile(path)
+	s.check(err)
+	return string(text)
+}
+
+func testJail(s suite) {
+	seen := map[string]bool{"0": true}
+	for _, kind := range []string{"net", "pid", "mnt"} {
+		own, _ := os.Readlink("/proc/self/ns/" + kind)
+		seen[own] = true
+	}
+	for _, g := range []guest{s.start(), s.start()} {
+		threads, _ := filepath.Glob(g.proc("task/*/status"))
+		filtered := 0
+		for _, thread := range threads {
+			if status := s.read(thread); !strings.Contains(status, "Name:\tkvm-") { // the host kernel's own workers
+				s.contains(status, "Seccomp:\t2")
+				s.contains(status, "CapEff:\t0000000000000000")
+				filtered++
+			}
+		}
+		s.equal(filtered >= 3, true)
+
+		_, uid, _ := strings.Cut(s.read(g.proc("status")), "Uid:\t")
+		own := []string{strings.Fields(uid)[0], s.read(g.proc("cgroup"))}
+		for _, kind := range []string{"net", "pid", "mnt"} {
+			name, err := os.Readlink(g.proc("ns/" + kind))
+			s.check(err)
+			own = append(own, name)
+		}
+		for _, value := range own {
+			if seen[value] {
+				s.Errorf("%s is shared", value)
+			}
+			seen[value] = true
+		}
+		s.contains(s.read(g.proc("net/dev")), "tap0")
+		if _, err := os.Stat(g.proc("root/etc")); err == nil {
+			s.Error("it sees the host's root")
+		}
+		if f, err := os.OpenFile(g.proc("root/image"), os.O_WRONLY, 0); err == nil {
+			f.Close()
+			s.Error("the shared image can be written")
+		}
+	}
+}
+
+// api calls the VM's own socket.
+func (g guest) api(method, path, body string) []byte {
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", g.proc("root/api.sock"))
+	}}
+	req, err := http.NewRequestWithContext(g.s.ctx(), method, "http://vm"+path, strings.NewReader(body))
+	g.s.check(err)
+	resp, err := transport.RoundTrip(req)
+	g.s.check(err)
+	defer resp.Body.Close()
+	reply, err := io.ReadAll(resp.Body)
+	g.s.check(err)
+	g.s.equal(resp.StatusCode < 300, true)
+	return reply
+}
+
+func testDevices(s suite) {
+	g := s.start()
+	type limiter struct{ Bandwidth, Ops struct{ Size int } }
+	var config struct {
+		Drives []struct {
+			Limit limiter `json:"rate_limiter"`
+		}
+		Interfaces []struct {
+			In  limiter `json:"rx_rate_limiter"`
+			Out limiter `json:"tx_rate_limiter"`
+		} `json:"network-interfaces"`
+	}
+	s.check(json.Unmarshal(g.api("GET", "/vm/config", ""), &config))
+	s.equal(config, "{[{{{41943040} {2000}}} {{{41943040} {2000}}}] [{{{12500000} {10000}} {{12500000} {10000}}}]}")
+	s.equal(g.sh("cut -c1-10 /sys/class/misc/hw_random/rng_current; sudo head -c 16 /dev/hwrng | wc -c"), "virtio_rng\n16")
+}
+
+func testSharedMemory(s suite) {
+	var privateMB float64
+	clones := []guest{s.start(), s.start(), s.start(), s.start()}
+	for _, g := range clones {
+		proc, err := procfs.NewProc(g.PIDs()[0])
+		s.check(err)
+		rollup, err := proc.ProcSMapsRollup()
+		s.check(err)
+		privateMB += float64(rollup.PrivateClean+rollup.PrivateDirty) / (1 << 20) / float64(len(clones))
+		template, _ := os.Stat(filepath.Join(s.template.Dir, "memory.0"))
+		mapped, _ := os.Stat(g.proc("root/memory"))
+		s.equal(os.SameFile(template, mapped), true)
+	}
+	if s.Logf("%.1f MB are private to each", privateMB); privateMB > 24 {
+		s.Error("they do not share")
+	}
+}
+
+// ownMB returns the disk that a snapshot takes beyond the one before it.
+func (s suite) ownMB(snapshot *instance.Snapshot, name string) int64 {
+	var stat syscall.Stat_t
+	s.check(syscall.Stat(filepath.Join(snapshot.Dir, name), &stat))
+	return stat.Blocks * 512 >> 20
+}
+
+func testOnlyChanges(s suite) {
+	s.Logf("the template: %d MB of memory, %d MB of disk", s.ownMB(s.template, "memory.0"), s.ownMB(s.template, "disk.0"))
+	s.equal(s.ownMB(s.template, "disk.0") < 2, true) // all that a create copies
+	g := s.start()
+	g.sh("yes | head -c 32M >large; sync")
+	first := g.save()
+	g.sh("echo small >small; sync")
+	second := g.save()
+	sizes := []int64{s.ownMB(first, "memory.1"), s.ownMB(first, "disk.1"), s.ownMB(second, "memory.2"), s.ownMB(second, "disk.2")}
+	if s.Log("MB of memory and disk, twice:", sizes); sizes[0] < 32 || sizes[0] > 80 || sizes[1] != 32 || sizes[2] > 16 || sizes[3] != 0 {
+		s.Error("those are not the changes")
+	}
+}
+
+func testBrokenSnapshot(s suite) {
+	g := s.start()
+	g.claim("paused")
+	g.sh("echo kept >/dev/shm/file")
+	// What an agent does first.
+	machines, _ := filepath.Glob(filepath.Join(s.cfg.Dir, "machines", "*", "claim"))
+	for _, claim := range machines {
+		s.check(os.WriteFile(filepath.Join(filepath.Dir(claim), "unsure"), nil, 0o600))
+	}
+	g.api("PATCH", "/vm", `{"state": "Paused"}`)
+
+	survivors, _ := s.restartAgent(g)
+	s.equal(len(survivors), 1)
+	g = guest{survivors[0].Instance, s}
+	s.Cleanup(g.Destroy)
+	s.equal(g.sh("cat /dev/shm/file"), "kept")
+	s.equal(s.restore(g.save()).sh("cat /dev/shm/file"), "kept")
+}
+
+func testCrash(s suite) {
+	g := s.start()
+	ctx, cancel := context.WithCancel(s.ctx())
+	defer cancel()
+	go g.stream(ctx, io.Discard, `sudo sh -c 'seq 3000 >/dev/console; echo c >/proc/sysrq-trigger'`) //nolint:errcheck // it cannot return
+	s.await("the VM ends", g.Done())
+	s.contains(g.Cause(), "Kernel panic")
+	s.equal(len(g.Cause()) < 4<<10, true)
+}
+
+func TestTheProbe(t *testing.T) {
+	s := suite{T: t}
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	choose := func(name string, timeout time.Duration) string {
+		cfg := Defaults()
+		cfg.Name, cfg.ProbeTimeout = name, timeout
+		choice, err := Choose(t.Context(), lib, cfg, t.TempDir())
+		if err != nil {
+			return err.Error()
+		}
+		return choice.Runtime.Info().Name + ": " + choice.Reason
+	}
+	s.contains(choose(Auto, time.Millisecond), "gvisor: microVMs do not work on this host: a probe guest did not boot within 1ms")
+	s.contains(choose(Auto, time.Millisecond), "within 1ms (found on")
+	s.equal(choose(nodepb.Firecracker, time.Millisecond), "microVMs do not work on this host: a probe guest did not boot within 1ms")
+	s.equal(strings.HasSuffix(choose(Auto, patience), "booted a probe guest"), true)
+	again := choose(Auto, patience)
+	s.contains(again, "firecracker: Firecracker 1.")
+	s.contains(again, "booted a probe guest on")
+}

@@ -1,0 +1,228 @@
+package runtimes
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/netip"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+// ownTests are those that only one runtime has. A build tag adds them.
+var ownTests = func(suite) {}
+
+func TestRuntime(t *testing.T) {
+	s := newSuite(t)
+	s.run("contents", testContents)
+	s.run("clones", testClones)
+	s.run("network", testNetwork)
+	s.run("limits", testLimits)
+	s.run("clones of a running sandbox diverge", testDivergence)
+	s.run("memory and disk agree", testConsistency)
+	s.run("streams survive snapshots", testStreams)
+	s.run("a chain of snapshots", testChain)
+	s.run("another platform", testOtherPlatform)
+	s.run("freeze", testFreeze)
+	s.run("adoption", testAdoption)
+	ownTests(s)
+}
+
+func testContents(s suite) {
+	g := s.start()
+	s.equal(g.sh("cat /proc/1/comm; hostname; id -un; sudo id -un; pwd"), "skerry-guest\nsandbox\nuser\nroot\n/home/user")
+	s.equal(g.sh(`for tool in python3 pip node git curl ps; do command -v $tool >/dev/null || echo no $tool; done`), "")
+	s.equal(g.sh("cat <(echo pipe); script -qc tty /dev/null | cut -c1-8"), "pipe\n/dev/pts")
+
+	// A deadline ends all that a command started.
+	ctx, cancel := context.WithTimeout(s.Context(), 3*time.Second)
+	defer cancel()
+	if err := g.stream(ctx, io.Discard, "setsid sleep 600 & sleep 600"); err == nil {
+		s.Fatal("sleep ended by itself")
+	}
+	g.sh("while pgrep -x sleep; do :; done")
+}
+
+func testClones(s suite) {
+	time.Sleep(3 * time.Second) // the template's clock is now behind
+	seen := map[string]bool{}
+	for range 2 {
+		before := time.Now()
+		g := s.start()
+		values := strings.Fields(g.sh(`date +%s; od -An -N16 -tx8 /dev/urandom; echo $SRANDOM; hostname -I
+			ls /etc/mark 2>/dev/null; sudo touch /etc/mark`))
+		s.equal(len(values), 5)
+		if now, _ := strconv.ParseInt(values[0], 10, 64); now < before.Unix()-1 || now > time.Now().Unix()+1 {
+			s.Errorf("the clock is %v off", time.Until(time.Unix(now, 0)))
+		}
+		for _, value := range values[1:] {
+			if seen[value] {
+				s.Errorf("%s came twice", value)
+			}
+			seen[value] = true
+		}
+	}
+}
+
+func testNetwork(s suite) {
+	g, neighbour := s.start(), s.start()
+	hub, other := netip.MustParseAddr(g.sh("hostname -I")).Prev(), neighbour.sh("hostname -I")
+	// A refusal shows that the link works. Both addresses are in this test's namespaces.
+	s.contains(g.sh(fmt.Sprintf(": </dev/tcp/%s/9 || true", hub)), "refused")
+	s.equal(g.sh(fmt.Sprintf("sudo ip route add default via %s; timeout 2 bash -c ': </dev/tcp/%s/9'; echo $?", hub, other)), "124")
+}
+
+func testLimits(s suite) {
+	g := s.start()
+	s.contains(g.sh("head -c 80M /dev/zero >fill; rm fill"), "No space left")
+	s.equal(g.sh("head -c 30M /dev/zero >fits && echo fits; ulimit -u"), "fits\n1024")
+
+	// A kernel of the guest's own ends the process. gVisor's is ended with it.
+	var output strings.Builder
+	if err := g.stream(s.ctx(), &output, "dd if=/dev/zero of=/dev/null bs=600M count=1 iflag=fullblock || echo stopped"); err == nil {
+		s.contains(output.String(), "stopped")
+		s.equal(g.sh("echo answers"), "answers")
+	} else {
+		s.await("the sandbox ends", g.Done())
+		s.contains(g.Cause(), "ran out of memory")
+	}
+}
+
+func testDivergence(s suite) {
+	parent := s.start()
+	parent.python("import random; x = [41]")
+	parent.sh("echo before >file; setsid sleep 600 >/dev/null 2>&1 &")
+	snapshot := parent.save()
+	parent.python("x.append('parent')")
+	parent.sh("echo parent >>file")
+
+	a, b := s.restore(snapshot), s.restore(snapshot)
+	s.remove(snapshot) // its copies do not need it
+	a.python("x.append('a')")
+	a.sh("echo a >>file; pkill sleep")
+	s.equal(a.python("x")+b.python("x")+parent.python("x"), "[41, 'a'][41][41, 'parent']")
+	s.equal(a.sh("cat file")+", "+b.sh("cat file; pgrep -c sleep"), "before\na, before\n1")
+	if a.python("random.random()") == b.python("random.random()") {
+		s.Error("the clones share their randomness")
+	}
+}
+
+// Each write goes to the disk itself, and is checked later against a count in memory.
+func testConsistency(s suite) {
+	g := s.start()
+	g.sh(`cat >writer <<-'END'
+		n=0
+		until [ -e stop ]; do
+			n=$((n + 1))
+			printf '%4095d\n' $n | dd of=log bs=4096 seek=$((n - 1)) conv=notrunc,fsync status=none
+		done
+		echo $n >count
+	END
+	setsid bash writer >/dev/null 2>&1 &
+	until [ -s log ]; do sleep 0.1; done`)
+	clone := s.restore(g.save())
+	g.Destroy()
+	s.equal(clone.sh(`touch stop; until [ -s count ]; do sleep 0.1; done
+		sync; echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null 2>&1
+		tr -d ' ' <log | cmp - <(seq $(cat count)) && echo whole`), "whole")
+}
+
+func testStreams(s suite) {
+	g := s.start()
+	output, feed := io.Pipe()
+	ctx := s.ctx()
+	go func() { feed.CloseWithError(g.stream(ctx, feed, "seq 1500000")) }()
+	n := 0
+	lines := bufio.NewScanner(output)
+	for lines.Scan() {
+		if n++; lines.Text() != strconv.Itoa(n) {
+			s.Fatalf("line %d is %q", n, lines.Text())
+		} else if n%400_000 == 1 {
+			g.save()
+		}
+	}
+	s.check(lines.Err())
+	s.equal(n, 1500000)
+}
+
+// Snapshots outlast those before them, and those of a clone its origin.
+func testChain(s suite) {
+	g := s.start()
+	var last *instance.Snapshot
+	for i := range 20 {
+		g.sh(fmt.Sprintf("echo %d | tee -a /dev/shm/memory >>disk; sync", i+1))
+		next := g.save()
+		if last != nil {
+			s.remove(last)
+		}
+		if last = next; i == 9 {
+			g.Destroy()
+			g = s.restore(last)
+		}
+	}
+	s.equal(s.restore(last).sh(`echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null 2>&1
+		cmp disk <(seq 20) && cmp /dev/shm/memory disk && echo whole`), "whole")
+}
+
+func testOtherPlatform(s suite) {
+	foreign := &instance.Snapshot{Dir: s.template.Dir, Snapshot: proto.CloneOf(s.template.Snapshot)}
+	foreign.Platform.Cpu = "another-cpu"
+	_, err := s.host.Restore(s.ctx(), foreign, instance.ForUser)
+	s.contains(fmt.Sprint(err), "another-cpu")
+}
+
+func testFreeze(s suite) {
+	g := s.start()
+	g.sh("setsid bash -c 'while :; do echo $EPOCHSECONDS; sleep 0.1; done' >ticks 2>&1 & until [ -s ticks ]; do sleep 0.1; done")
+	s.check(g.Machine().Freeze(s.ctx()))
+	frozen := time.Now().Unix()
+	time.Sleep(5 * time.Second)
+	s.check(g.Machine().Thaw(s.ctx()))
+
+	g.Guest().(interface{ CloseIdleConnections() }).CloseIdleConnections() // new ones have to work too
+	s.equal(g.sh(fmt.Sprintf(`until [ $(tail -1 ticks) -ge %d ]; do sleep 0.1; done; grep -c '%d\|%d' ticks; true`, frozen+4, frozen+2, frozen+3)), "0")
+}
+
+func (g guest) claim(id string) { g.s.check(g.Claim(&nodepb.Place{SandboxId: id, Epoch: 1}, 1)) }
+
+func (g guest) kill() {
+	for _, pid := range g.PIDs() {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // one may take the others with it
+	}
+	g.s.await("the machine ends", g.Done())
+}
+
+func testAdoption(s suite) {
+	kept, crashed, pooled := s.start(), s.start(), s.start()
+	kept.claim("kept")
+	crashed.claim("crashed")
+	kept.sh("echo before >/dev/shm/file")
+	earlier := kept.save()
+	crashed.kill()
+
+	survivors, saved := s.restartAgent(kept, crashed, pooled)
+	s.await("the unclaimed machine ends", pooled.Done())
+	s.equal(len(survivors), 2)
+	s.equal(len(saved), 1)
+	for _, survivor := range survivors {
+		s.equal(survivor.Instance != nil, survivor.Claim.Place.SandboxId == "kept")
+		if survivor.Instance != nil {
+			s.Cleanup(survivor.Instance.Destroy)
+			kept = guest{survivor.Instance, s}
+		}
+	}
+	kept.sh("echo after >>/dev/shm/file")
+	s.equal(s.restore(kept.save()).sh("cat /dev/shm/file"), "before\nafter")
+	s.equal(s.restore(earlier).sh("cat /dev/shm/file"), "before")
+	kept.kill()
+	s.contains(kept.Cause(), "ended")
+}

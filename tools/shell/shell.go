@@ -1,0 +1,63 @@
+// Package shell runs scripts through a guest daemon that is reached directly,
+// with no gateway or node between.
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"skerry.dev/skerry/node/link"
+	"skerry.dev/skerry/proto/e2b/processpb"
+)
+
+// URL stands for the guest in requests.
+const URL = "http://guest"
+
+// Connect returns a client of the daemon that dial reaches, once that answers.
+func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error)) (client *http.Client, disconnect func(), err error) {
+	dialer := link.NewDialer(dial)
+	client = &http.Client{Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx) },
+	}}
+	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
+		_, err := processpb.NewProcessClient(client, URL).List(attempt, &processpb.ListRequest{})
+		cancel()
+		if err == nil {
+			return client, func() { dialer.Close() }, nil
+		} else if ctx.Err() != nil {
+			dialer.Close()
+			return nil, nil, fmt.Errorf("the guest daemon did not answer: %w (%w)", context.Cause(ctx), err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Run runs a command, and writes both its streams to out. An exit code other
+// than 0 is an error.
+func Run(ctx context.Context, client *http.Client, out io.Writer, command string, args ...string) error {
+	stream, err := processpb.NewProcessClient(client, URL).Start(ctx, &processpb.StartRequest{Process: &processpb.Config{Cmd: command, Args: args}})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	var end *processpb.Event_End
+	for stream.Receive() {
+		event := stream.Msg().GetEvent()
+		if _, err := out.Write(append(event.GetData().GetStdout(), event.GetData().GetStderr()...)); err != nil {
+			return err
+		}
+		end = event.GetEnd()
+	}
+	if stream.Err() != nil || end == nil {
+		return errors.Join(errors.New("the command was cut off"), stream.Err())
+	} else if end.ExitCode != 0 {
+		return fmt.Errorf("exit code %d", end.ExitCode)
+	}
+	return nil
+}
