@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/gossip"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/identity/identitytest"
@@ -58,7 +60,16 @@ func newRegion(t *testing.T) *region {
 			}
 		}))
 	}
+	r.addTenant()
 	return r
+}
+
+func (r *region) addTenant() {
+	cache, err := directory.Open(filepath.Join(r.TempDir(), "directory"), r.members, r.issue(identity.Gateway, "", "g"), quiet)
+	r.check(err)
+	r.eventually("the tenant is added", func() bool {
+		return cache.Apply(r.Context(), &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: &directorypb.Tenant{Id: "t"}}}) == nil
+	})
 }
 
 // background runs fn until stop is called, or the test ends.

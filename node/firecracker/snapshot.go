@@ -110,8 +110,10 @@ func (v *vm) Snapshot(ctx context.Context, dir string) error {
 	if err := os.WriteFile(v.path(unsureFile), nil, 0o600); err != nil {
 		return err
 	}
-	if err := v.capture(ctx, kind, diskCopy); err != nil {
+	if err = v.capture(ctx, kind, diskCopy); err != nil {
 		v.rescue()
+	}
+	if v.vsock.cut(); err != nil {
 		return v.explain(err)
 	}
 

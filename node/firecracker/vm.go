@@ -3,11 +3,9 @@ package firecracker
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"path/filepath"
-	"strings"
 
 	"skerry.dev/skerry/node/machine"
 )
@@ -18,12 +16,13 @@ type vm struct {
 	spec    machine.Spec
 	jail    jail
 	api     *api
+	vsock   *vsock
 	console *console
 }
 
 func newVM(spec machine.Spec, process *machine.Process, console *console) *vm {
 	j := jail(filepath.Join(spec.Dir, jailLink))
-	return &vm{Process: process, spec: spec, jail: j, api: newAPI(j), console: console}
+	return &vm{Process: process, spec: spec, jail: j, api: newAPI(j), vsock: &vsock{jail: j, open: map[net.Conn]bool{}}, console: console}
 }
 
 // explain adds the console to an error.
@@ -50,39 +49,7 @@ func (v *vm) abandon(err error) error {
 	return v.explain(err)
 }
 
-// Dial connects by vsock.
-func (v *vm) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	conn, err := v.jail.dial(ctx, vsockSocket)
-	if err != nil {
-		return nil, err
-	}
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	err = greet(conn, port)
-	if !stop() {
-		err = ctx.Err()
-	}
-	if err != nil {
-		conn.Close()
-		return nil, fmt.Errorf("vsock port %d: %w", port, err)
-	}
-	return conn, nil
-}
-
-// greet reads a byte at a time, since what follows the line is the guest's.
-func greet(conn net.Conn, port uint16) error {
-	if _, err := fmt.Fprintf(conn, "CONNECT %d\n", port); err != nil {
-		return err
-	}
-	var line [32]byte
-	for n := range line {
-		if _, err := io.ReadFull(conn, line[n:n+1]); err != nil {
-			return err
-		} else if line[n] == '\n' && strings.HasPrefix(string(line[:]), "OK ") {
-			return nil
-		}
-	}
-	return fmt.Errorf("it answered %q", line)
-}
+func (v *vm) Dial(ctx context.Context, port uint16) (net.Conn, error) { return v.vsock.dial(ctx, port) }
 
 func (v *vm) Address() netip.Prefix { return v.spec.Network.GuestPrefix() }
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -22,6 +23,7 @@ import (
 )
 
 const (
+	guestURL        = "http://guest"
 	teardownTimeout = 30 * time.Second
 	maxGuestHeaders = 64 << 10
 )
@@ -39,6 +41,7 @@ type Instance struct {
 	dialer    *link.Dialer
 	transport *http.Transport
 	control   guestpb.ControlClient
+	snapshots atomic.Uint64 // counts their starts and their ends
 	saving    sync.Mutex
 	destroy   sync.Once
 }
@@ -63,14 +66,27 @@ func (in *Instance) attach(m machine.Machine) {
 	in.machine = m
 	in.dialer = link.NewDialer(func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
 	in.transport = &http.Transport{
-		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return in.dialer.DialContext(ctx) },
+		DialContext:            in.openStream,
 		MaxIdleConnsPerHost:    4,
 		MaxResponseHeaderBytes: maxGuestHeaders,
 		ResponseHeaderTimeout:  10 * time.Minute,
 		DisableCompression:     true,
 	}
-	in.control = guestpb.NewControlClient(relay.Client{Transport: in.transport}, "http://guest",
+	in.control = guestpb.NewControlClient(relay.Client{Transport: in.transport}, guestURL,
 		connect.WithReadMaxBytes(maxGuestHeaders), connect.WithAcceptCompression("gzip", nil, nil))
+}
+
+// openStream tries again if a snapshot may have cut the opening short. Once it
+// is open, a stream resumes by itself.
+func (in *Instance) openStream(ctx context.Context, _, _ string) (net.Conn, error) {
+	for {
+		before := in.snapshots.Load()
+		conn, err := in.dialer.DialContext(ctx)
+		if err == nil || ctx.Err() != nil || before%2 == 0 && in.snapshots.Load() == before {
+			return conn, err
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
 }
 
 // await makes a control call, again until the daemon is there to answer it.
@@ -95,6 +111,18 @@ func (in *Instance) await(ctx context.Context, call func(context.Context) error)
 		case <-time.After(pause):
 		}
 	}
+}
+
+func (in *Instance) ping(ctx context.Context) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, guestURL+"/health", nil)
+	if err != nil {
+		return err
+	}
+	resp, err := in.transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
 }
 
 // Guest returns the transport to the guest daemon. Nothing that it returns is to be trusted.

@@ -67,7 +67,10 @@ func (in *Instance) snapshot(ctx context.Context, dir string, env map[string]str
 	if !in.host.cfg.Runtime.Info().SharesMemory {
 		manifest.MemoryMb = in.MemoryMB()
 	}
-	if err := in.machine.Snapshot(ctx, dir); err != nil {
+	in.snapshots.Add(1)
+	err = in.machine.Snapshot(ctx, dir)
+	in.snapshots.Add(1)
+	if err != nil {
 		return nil, err
 	}
 	if err := syncFiles(dir); err != nil {

@@ -80,6 +80,10 @@ func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, priority Priori
 			req.Address = address.String()
 		}
 		return in.await(ctx, func(ctx context.Context) error {
+			// A copy is slow to answer at first, and its clock would be behind by that much.
+			if err := in.ping(ctx); err != nil {
+				return err
+			}
 			req.Now = timestamppb.Now()
 			_, err := in.control.Refresh(ctx, req)
 			return err

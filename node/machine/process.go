@@ -14,10 +14,20 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/region/stored"
 )
 
-// processFile, in a machine's directory, holds its processID.
-const processFile = "process.json"
+// processFile, in a machine's directory, holds a savedProcess.
+const (
+	processFile   = "process.json"
+	processFormat = 1
+)
+
+type savedProcess struct {
+	Format uint32 `json:"format"`
+	processID
+}
 
 // processID names a host process for good: a PID is reused, but not together
 // with its start time.
@@ -57,7 +67,7 @@ func OpenPIDFile(path string) (*Process, error) {
 
 // Save records the process in a machine's directory, for AdoptProcess.
 func (p *Process) Save(dir string) error {
-	text, err := json.Marshal(p.id)
+	text, err := json.Marshal(savedProcess{processFormat, p.id})
 	if err != nil {
 		return err
 	}
@@ -70,11 +80,13 @@ func AdoptProcess(dir string) (*Process, error) {
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	var id processID
-	if json.Unmarshal(text, &id) != nil {
+	var saved savedProcess
+	if json.Unmarshal(text, &saved) != nil {
 		return nil, ErrGone // only a crash of the host cuts the file short
+	} else if err := stored.CheckFormat(saved.Format, processFormat); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", processFile, err)
 	}
-	return open(id)
+	return open(saved.processID)
 }
 
 // A Process is a handle on a machine's main host process, which need not be

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	restoreTimeout = 30 * time.Second
+	restoreTimeout = time.Minute
 	// After maxFailures restores in a row, the snapshot itself is suspected.
 	maxFailures = 3
 )

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	snapshotTimeout = 2 * time.Minute
+	// snapshotTimeout allows for a microVM that loads pandas under nested virtualisation.
+	snapshotTimeout = 10 * time.Minute
 	snapshotRetry   = 10 * time.Second
 	// A pool that is at least half full waits for calm before it refills, so
 	// that a new sandbox's first call has the CPU to itself.

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 )
 
 func report(name string, freeMB int64, warm uint32) *nodepb.Report {
@@ -65,6 +67,38 @@ func TestARefusalCountsItsCauses(t *testing.T) {
 	_, err := f.Reserve(Request{Template: "t", Refused: map[string]bool{"refused": true}})
 	if got := fmt.Sprint(err); got != "no node can take the sandbox (1 full, 1 unreachable, 1 still preparing the template, 1 refused)" {
 		t.Error(got)
+	}
+}
+
+func TestSnapshotsAndMicroVMsGoOnlyWhereTheyCan(t *testing.T) {
+	f := NewFleet(time.Now)
+	vm := &nodepb.Platform{Runtime: nodepb.Firecracker, Version: "1", Cpu: "x"}
+	for name, platform := range map[string]*nodepb.Platform{"a": {Runtime: nodepb.GVisor}, "b": vm, "c": vm} {
+		r := report(name, 9000, 0)
+		r.Platform = platform
+		f.Observe(r)
+	}
+	on := func(node, runtime, version, cpu string) *schedulerpb.Snapshot {
+		return &schedulerpb.Snapshot{Node: node, CostMb: 100, Platform: &nodepb.Platform{Runtime: runtime, Version: version, Cpu: cpu}}
+	}
+	for want, req := range map[string]Request{
+		"node a":                          {Template: "t"},
+		"node b":                          {Template: "t", MicroVMOnly: true},
+		"node c":                          {Snapshot: on("c", nodepb.Firecracker, "1", "x")},
+		"1 no longer firecracker 0 on x":  {Snapshot: on("c", nodepb.Firecracker, "0", "x")},
+		"1 no longer firecracker 1 on y":  {Snapshot: on("c", nodepb.Firecracker, "1", "y")},
+		"1 no longer gvisor 1 on x":       {Snapshot: on("c", nodepb.GVisor, "1", "x")},
+		"1 unreachable":                   {Snapshot: on("gone", nodepb.Firecracker, "1", "x")},
+		"1 without microVMs, which this ": {Snapshot: on("a", nodepb.GVisor, "", ""), MicroVMOnly: true},
+	} {
+		r, err := f.Reserve(req)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = "node " + r.Node
+		}
+		if r.Release(); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
 

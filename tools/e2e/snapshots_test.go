@@ -18,7 +18,7 @@ import (
 
 // TestWholePath is the one end-to-end test that runs under both runtimes.
 func TestWholePath(t *testing.T) {
-	w := startWorld(t, "--regions=1")
+	w := startWorld(t, "--regions=1", "--schedulers=1")
 	w.run("the SDK, a snapshot and two clones", func(w world) { w.javascript("js/snapshots.test.cjs") })
 
 	w.run("a restarted node adopts", func(w world) {

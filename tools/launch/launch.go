@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	readyTimeout = 3 * time.Minute
+	// readyTimeout is for a very slow host. A broken one is found out sooner.
+	readyTimeout = 15 * time.Minute
 	pollInterval = 100 * time.Millisecond
 	// A pool that has not grown for stalled is taken to be out of memory.
 	stalled = 5 * time.Second

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,11 +34,14 @@ func init() {
 	}
 }
 
-// proc returns the path of a file of the VM's one process.
-func (g guest) proc(name string) string {
-	g.s.equal(len(g.PIDs()), 1)
-	return fmt.Sprintf("/proc/%d/%s", g.PIDs()[0], name)
+// pid returns the VM's one process. Its cgroup may also hold threads of the host's kernel.
+func (g guest) pid() int {
+	pids := slices.DeleteFunc(g.PIDs(), func(pid int) bool { return g.s.read(fmt.Sprintf("/proc/%d/cmdline", pid)) == "" })
+	g.s.equal(len(pids), 1)
+	return pids[0]
 }
+
+func (g guest) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", g.pid(), name) }
 
 func (s suite) read(path string) string {
 	text, err := os.ReadFile(path)
@@ -89,8 +93,9 @@ func testJail(s suite) {
 
 // api calls the VM's own socket.
 func (g guest) api(method, path, body string) []byte {
+	socket := g.proc("root/api.sock")
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", g.proc("root/api.sock"))
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}}
 	req, err := http.NewRequestWithContext(g.s.ctx(), method, "http://vm"+path, strings.NewReader(body))
 	g.s.check(err)
@@ -124,7 +129,7 @@ func testSharedMemory(s suite) {
 	var privateMB float64
 	clones := []guest{s.start(), s.start(), s.start(), s.start()}
 	for _, g := range clones {
-		proc, err := procfs.NewProc(g.PIDs()[0])
+		proc, err := procfs.NewProc(g.pid())
 		s.check(err)
 		rollup, err := proc.ProcSMapsRollup()
 		s.check(err)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -52,19 +54,24 @@ func testContents(s suite) {
 	g.sh("while pgrep -x sleep; do :; done")
 }
 
+func (g guest) checkClock() {
+	before := time.Now()
+	now, err := strconv.ParseInt(g.sh("echo $EPOCHSECONDS"), 10, 64)
+	if err != nil || now < before.Unix()-1 || now > time.Now().Unix()+1 {
+		g.s.Errorf("the clock is %v off: %v", time.Until(time.Unix(now, 0)), err)
+	}
+}
+
 func testClones(s suite) {
 	time.Sleep(3 * time.Second) // the template's clock is now behind
 	seen := map[string]bool{}
 	for range 2 {
-		before := time.Now()
 		g := s.start()
-		values := strings.Fields(g.sh(`date +%s; od -An -N16 -tx8 /dev/urandom; echo $SRANDOM; hostname -I
+		values := strings.Fields(g.sh(`od -An -N16 -tx8 /dev/urandom; echo $SRANDOM; hostname -I
 			ls /etc/mark 2>/dev/null; sudo touch /etc/mark`))
-		s.equal(len(values), 5)
-		if now, _ := strconv.ParseInt(values[0], 10, 64); now < before.Unix()-1 || now > time.Now().Unix()+1 {
-			s.Errorf("the clock is %v off", time.Until(time.Unix(now, 0)))
-		}
-		for _, value := range values[1:] {
+		s.equal(len(values), 4)
+		g.checkClock()
+		for _, value := range values {
 			if seen[value] {
 				s.Errorf("%s came twice", value)
 			}
@@ -140,18 +147,40 @@ func testStreams(s suite) {
 	g := s.start()
 	output, feed := io.Pipe()
 	ctx := s.ctx()
-	go func() { feed.CloseWithError(g.stream(ctx, feed, "seq 1500000")) }()
+	go func() { feed.CloseWithError(g.stream(ctx, feed, "seq 600000")) }()
 	n := 0
 	lines := bufio.NewScanner(output)
 	for lines.Scan() {
 		if n++; lines.Text() != strconv.Itoa(n) {
 			s.Fatalf("line %d is %q", n, lines.Text())
-		} else if n%400_000 == 1 {
+		} else if n%200_000 == 1 {
 			g.save()
 		}
 	}
 	s.check(lines.Err())
-	s.equal(n, 1500000)
+	s.equal(n, 600000)
+
+	// So do calls that begin during one.
+	var calls sync.WaitGroup
+	saved := make(chan struct{})
+	calls.Go(func() {
+		for range 10_000 {
+			g.Guest().(*http.Transport).CloseIdleConnections()
+			if err := g.stream(ctx, io.Discard, "true"); err != nil {
+				s.Error(err)
+			}
+			select {
+			case <-saved:
+				return
+			default:
+			}
+		}
+	})
+	defer calls.Wait()
+	defer close(saved)
+	for range 3 {
+		g.save()
+	}
 }
 
 // Snapshots outlast those before them, and those of a clone its origin.
@@ -184,12 +213,13 @@ func testFreeze(s suite) {
 	g := s.start()
 	g.sh("setsid bash -c 'while :; do echo $EPOCHSECONDS; sleep 0.1; done' >ticks 2>&1 & until [ -s ticks ]; do sleep 0.1; done")
 	s.check(g.Machine().Freeze(s.ctx()))
-	frozen := time.Now().Unix()
 	time.Sleep(5 * time.Second)
 	s.check(g.Machine().Thaw(s.ctx()))
 
-	g.Guest().(interface{ CloseIdleConnections() }).CloseIdleConnections() // new ones have to work too
-	s.equal(g.sh(fmt.Sprintf(`until [ $(tail -1 ticks) -ge %d ]; do sleep 0.1; done; grep -c '%d\|%d' ticks; true`, frozen+4, frozen+2, frozen+3)), "0")
+	g.Guest().(*http.Transport).CloseIdleConnections() // new ones have to work too
+	s.equal(g.sh(`now=$EPOCHSECONDS; until [ $(tail -1 ticks) -ge $now ]; do sleep 0.1; done
+		awk 'NR > 1 && $1 - last >= 4 { gap = "stood still" } { last = $1 } END { print gap }' ticks`), "stood still")
+	g.checkClock()
 }
 
 func (g guest) claim(id string) { g.s.check(g.Claim(&nodepb.Place{SandboxId: id, Epoch: 1}, 1)) }

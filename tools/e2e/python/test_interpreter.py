@@ -48,6 +48,15 @@ def test_contexts(sandbox):
     assert sandbox.run_code("x").text == "default"
 
 
+def test_a_clone_has_the_variables(sandbox):
+    sandbox.run_code("x = 21")
+    snapshot = sandbox.create_snapshot()
+    assert [s.snapshot_id for s in sandbox.list_snapshots().next_items()] == [snapshot.snapshot_id]
+    with Sandbox.create(snapshot.snapshot_id) as clone:
+        assert Sandbox.delete_snapshot(snapshot.snapshot_id)
+        assert clone.run_code("x * 2").text == "42"
+
+
 def test_a_killed_sandbox_is_no_success(sandbox):
     with pytest.raises(Exception, match="(?i)sandbox"):
         sandbox.run_code(

@@ -69,7 +69,8 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 
 	m := &Machine{console: filepath.Join(cfg.Dir, "console"), done: make(chan struct{})}
 	args := []string{
-		"-machine", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "2",
+		// One CPU: with two, the emulated SVM is slower, and at times hangs.
+		"-machine", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
 		"-m", strconv.Itoa(cfg.MemoryMB), "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-kernel", cfg.Lib.Kernel(), "-initrd", initrd,
 		// Mitigations cost much under emulation, and this kernel guards nothing.
