@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"maps"
 	"net/http"
@@ -84,6 +85,11 @@ func (g *gateway) createKey(c echo.Context) error {
 
 func (g *gateway) revokeKey(c echo.Context) error {
 	id := c.Param("id")
+	if key := g.directory.Current().Keys[id]; key != nil { // named by its hash
+		id = key.Id
+	} else if len(id) == 2*sha256.Size {
+		return api.Errorf(http.StatusNotFound, "there is no such key; it may have been revoked already")
+	}
 	known := slices.ContainsFunc(listOf(g.directory.Current().Keys, describeKey), func(k api.Key) bool { return k.ID == id })
 	// Sent even if unknown here, since another gateway may have just made the key.
 	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_RevokeKeyId{RevokeKeyId: id}}); err != nil {

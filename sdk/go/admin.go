@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
 )
 
 // The calls in this file need the admin key.
@@ -25,8 +26,11 @@ func (c *Client) Keys(ctx context.Context) ([]api.Key, error) {
 	return call[[]api.Key](ctx, c, http.MethodGet, "/admin/keys", nil)
 }
 
-// RevokeKey revokes the API key with that ID.
+// RevokeKey revokes the API key with that ID, or that secret.
 func (c *Client) RevokeKey(ctx context.Context, id string) error {
+	if api.KeyPattern.MatchString(id) {
+		id = directorypb.HashKey(id) // paths end up in logs
+	}
 	_, err := call[struct{}](ctx, c, http.MethodDelete, "/admin/keys/"+url.PathEscape(id), nil)
 	return err
 }

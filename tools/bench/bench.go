@@ -39,6 +39,7 @@ const (
 type Config struct {
 	Client, Admin *skerry.Client
 	Lab           *bare.Lab
+	Template      string
 	Samples       int
 	Idle          int // sandboxes over which memory is measured
 	Progress      io.Writer
@@ -77,7 +78,7 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.template, err = r.Admin.Template(ctx, api.TemplateInterpreter); err != nil {
+	if r.template, err = r.Admin.Template(ctx, cfg.Template); err != nil {
 		return nil, err
 	} else if r.template.PoolSize == 0 {
 		return nil, fmt.Errorf("template %s has no pool; give it one with `skerry templates set %[1]s --pool 4`", r.template.ID)

@@ -121,6 +121,11 @@ func testKeys(w world) {
 	w.skerry("keys", "revoke", key.ID)
 	_, err := holder.tryCreate(options{})
 	w.refused(err, http.StatusUnauthorized, "revoked")
+
+	holder, leaked := w.newKey()
+	w.skerry("keys", "revoke", leaked.Secret)
+	_, err = holder.tryCreate(options{})
+	w.refused(err, http.StatusUnauthorized, "revoked")
 }
 
 func testTenants(w world) {

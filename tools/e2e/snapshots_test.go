@@ -47,7 +47,7 @@ func TestWholePath(t *testing.T) {
 
 	w.run("bench", func(w world) {
 		var report bench.Report
-		w.check(json.Unmarshal([]byte(w.skerry("bench", "--samples=1", "--idle=20", "--json", probeFlag)), &report))
+		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--json", probeFlag)), &report))
 		w.equal(report.Runtime, runtime)
 		w.equal(len(report.Measures), 6)
 		for _, target := range report.Targets {

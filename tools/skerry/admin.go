@@ -65,7 +65,7 @@ func keysCommand() *cobra.Command {
 			}
 		})
 
-	revoke := adminReport(&cobra.Command{Use: "revoke ID", Short: "Revoke an API key; its sandboxes keep running", Args: cobra.ExactArgs(1)},
+	revoke := adminReport(&cobra.Command{Use: "revoke ID|KEY", Short: "Revoke an API key; its sandboxes keep running", Args: cobra.ExactArgs(1)},
 		func(ctx context.Context, admin *skerry.Client, args []string) (map[string]string, error) {
 			return map[string]string{"revoked": args[0]}, admin.RevokeKey(ctx, args[0])
 		},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/bare"
 	"skerry.dev/skerry/tools/bench"
@@ -65,12 +66,13 @@ func benchCommand() *cobra.Command {
 	const maxSamples = 10_000
 	cmd := &cobra.Command{Use: "bench", Short: "Measure a deployment on this host against its bare runtime"}
 	samples := cmd.Flags().Int("samples", 200, "samples of each measure")
+	template := cmd.Flags().String("template", api.TemplateInterpreter, "the template whose times are measured")
 	idle := cmd.Flags().Int("idle", 50, "idle sandboxes over which memory is measured")
 	var runtime runtimes.Config
 	runtimeFlags(cmd.Flags(), &runtime)
 	cobra.CheckErr(cmd.Flags().MarkHidden("runtime")) // it is the deployment's
 	return report(cmd, func(ctx context.Context, _ []string) (_ *bench.Report, err error) {
-		cfg := bench.Config{Samples: *samples, Idle: *idle, Progress: cmd.ErrOrStderr()}
+		cfg := bench.Config{Template: *template, Samples: *samples, Idle: *idle, Progress: cmd.ErrOrStderr()}
 		if min(*samples, *idle) < 1 || max(*samples, *idle) > maxSamples {
 			return nil, fmt.Errorf("--samples and --idle must be from 1 to %d", maxSamples)
 		}
