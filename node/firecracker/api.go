@@ -32,7 +32,8 @@ const (
 )
 
 const (
-	bootArgs = guestpb.InitArgs + " reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+	// A huge page would cost a clone 2 MB for its first byte.
+	bootArgs = guestpb.InitArgs + " transparent_hugepage=madvise reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
 	// All guests have these, since each is alone on its link and on its socket.
 	guestMAC = "06:00:00:00:00:02"
 	guestCID = 3

@@ -53,6 +53,11 @@ func (r *Runtime) launch(ctx context.Context, spec machine.Spec, shared map[stri
 	if err != nil {
 		return nil, err
 	}
+	// The VM inherits this from our process. Without it, each of its threads'
+	// stacks may take a 2 MB page. A clone's memory is a file, which gets none anyway.
+	if err := unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0); err != nil {
+		return nil, os.NewSyscallError("prctl", err)
+	}
 	output, console, err := newConsole(spec.Dir)
 	if err != nil {
 		return nil, err
