@@ -182,6 +182,9 @@ func (in *Instance) teardown() {
 		case <-ctx.Done():
 		}
 	}
+	// A snapshot that was under way fails now, and must be done with the directory.
+	in.saving.Lock()
+	defer in.saving.Unlock()
 	err := in.group.Destroy(ctx)
 	if err == nil {
 		if in.slot != nil {

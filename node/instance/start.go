@@ -21,6 +21,8 @@ import (
 const (
 	// runtimeMemoryMB is allowed on top of a template's memory, for the runtime itself.
 	runtimeMemoryMB = 64
+	// pageTableShare is allowed too: one part in this many of that memory.
+	pageTableShare = 64
 	// maxTasks bounds the host threads of one machine.
 	maxTasks = 8192
 )
@@ -131,7 +133,8 @@ func (h *Host) allocate(ctx context.Context, shape *directorypb.Shape, images *n
 		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
 			return err
 		}
-		limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: int64(shape.MemoryMb+runtimeMemoryMB) << 20, Tasks: maxTasks}
+		memoryMB := int64(shape.MemoryMb + shape.MemoryMb/pageTableShare + runtimeMemoryMB)
+		limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: memoryMB << 20, Tasks: maxTasks}
 		if err := in.group.Create(limits); err != nil {
 			return err
 		}

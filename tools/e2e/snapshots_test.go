@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
@@ -118,6 +120,20 @@ func TestSnapshots(t *testing.T) {
 		w.refused(err, http.StatusBadRequest, "inherits")
 		_, err = w.tryCreate(options{Template: other, Metadata: map[string]string{api.MetadataRegions: "fra"}})
 		w.refused(err, http.StatusBadRequest, "leaves out")
+	})
+
+	w.run("a kill during one leaves nothing", func(w world) {
+		doomed := w.create(options{})
+		doomed.sh("head -c 300M /dev/zero >/dev/shm/large")
+		var snapshot api.Snapshot
+		var taking sync.WaitGroup
+		taking.Go(func() { snapshot, _ = doomed.Snapshot(w.Context()) }) // either may win
+		time.Sleep(50 * time.Millisecond)
+		w.check(doomed.Kill(w.Context()))
+		if taking.Wait(); snapshot.SnapshotID != "" {
+			w.check(w.client.DeleteSnapshot(w.Context(), snapshot.SnapshotID))
+		}
+		w.eventually("only the three are on disk", func() bool { return len(files("")) == 3 })
 	})
 
 	w.run("outlast their region's processes, and are repaired", func(w world) {
