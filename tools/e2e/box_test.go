@@ -13,6 +13,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
+	"skerry.dev/skerry/proto/nodepb"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
@@ -29,6 +30,12 @@ func (w world) tryCreate(opts options) (box, error) {
 	ctx, cancel := context.WithTimeout(w.Context(), 2*patience)
 	defer cancel()
 	sandbox, err := w.client.Create(ctx, opts)
+	// The lab's one emulated CPU can keep a scheduler quiet for as long as a
+	// gateway waits. An SDK would try again too.
+	for runtime == nodepb.Firecracker && err != nil && strings.Contains(err.Error(), "silent") {
+		time.Sleep(time.Second)
+		sandbox, err = w.client.Create(ctx, opts) // ctx bounds this loop
+	}
 	if err == nil {
 		w.Cleanup(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
