@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/google/renameio/v2"
 
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
@@ -63,15 +62,7 @@ func (r *Runtime) memoryOf(dir string) (string, error) {
 		if _, err := os.Stat(path); err == nil {
 			return nil, nil
 		}
-		f, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o444))
-		if err != nil {
-			return nil, err
-		}
-		defer f.Cleanup() //nolint:errcheck // does nothing after success
-		if err := sparse.Merge(f.File, stack); err != nil {
-			return nil, err
-		}
-		return nil, f.CloseAtomicallyReplace()
+		return nil, sparse.MergeToFile(path, stack)
 	})
 	return path, err
 }

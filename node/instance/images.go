@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/google/renameio/v2"
-
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
 	"skerry.dev/skerry/proto/nodepb"
@@ -48,14 +46,7 @@ func (h *Host) keepImages(images *nodepb.Images) error {
 		} else if h.unlinked[name] == nil {
 			return errors.New("its image has been replaced by an upgrade since it started")
 		}
-		f, err := renameio.NewPendingFile(h.path(imagesDir, name), renameio.WithTempDir(h.path(imagesDir)), renameio.WithStaticPermissions(0o444))
-		if err != nil {
-			return err
-		}
-		if err = sparse.Merge(f.File, []string{h.imagePath(name)}); err == nil {
-			err = f.CloseAtomicallyReplace()
-		}
-		if err := errors.Join(err, f.Cleanup()); err != nil {
+		if err := sparse.MergeToFile(h.path(imagesDir, name), []string{h.imagePath(name)}); err != nil {
 			return err
 		}
 	}

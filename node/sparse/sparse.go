@@ -8,7 +8,9 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -67,6 +69,18 @@ func Merge(out *os.File, layers []string) error {
 		}
 	}
 	return nil
+}
+
+// MergeToFile makes path a read-only file of the merged layers, whole or not at all.
+func MergeToFile(path string, layers []string) error {
+	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o444))
+	if err != nil {
+		return err
+	}
+	if err = Merge(f.File, layers); err == nil {
+		err = f.CloseAtomicallyReplace()
+	}
+	return errors.Join(err, f.Cleanup())
 }
 
 // Thin turns whole, a full copy, into a layer over those given: it punches out

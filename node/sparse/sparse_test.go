@@ -52,7 +52,7 @@ func TestLayersHoldWhatChangedAndNoMore(t *testing.T) {
 			check(t, Thin(layer, layers))
 			layers, saved = append(layers, layer.Name()), now
 			check(t, extents(layer, func(start, end int64) error { held += end - start; return nil }))
-			check(t, Merge(create("merged"), layers))
+			check(t, MergeToFile(filepath.Join(dir, "merged"), layers))
 			if merged, _ := os.ReadFile(filepath.Join(dir, "merged")); !bytes.Equal(merged, now) || held != changed {
 				t.Fatalf("seed %d, round %d: %d bytes changed, the layer holds %d, merged equal: %v", seed, round, changed, held, bytes.Equal(merged, now))
 			}
