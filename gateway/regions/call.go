@@ -111,7 +111,8 @@ func (r *Region) awaitLeader(ctx context.Context, began, giveUp time.Time, pause
 		now := time.Now()
 		r.mu.Lock()
 		leader := r.leader(failed)
-		possible := r.majority(func(s *scheduler) bool { return !s.failed.After(began) })
+		// An older failure proves nothing: that scheduler may have come back since.
+		possible := r.majority(func(s *scheduler) bool { return s.failed.Before(failed) })
 		answering := r.majority(heardSince(now.Add(-silence * 3 / 4)))
 		r.mu.Unlock()
 		switch {

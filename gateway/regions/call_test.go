@@ -25,6 +25,8 @@ const (
 	leading
 	dead
 	silent
+	// greeting is following, on a connection that is slow to open.
+	greeting
 )
 
 // A script says how a scheduler is at some time after the call began.
@@ -55,6 +57,8 @@ func (f *fakeScheduler) reach(ctx context.Context) error {
 	case silent:
 		<-ctx.Done()
 		return ctx.Err()
+	case greeting:
+		time.Sleep(20 * time.Millisecond)
 	}
 	return nil
 }
@@ -74,7 +78,7 @@ func (f *fakeScheduler) Get(ctx context.Context, _ *schedulerpb.Ref) (*scheduler
 	}
 	select {
 	case <-time.After(f.callTime):
-		return &schedulerpb.Sandbox{}, nil
+		return &schedulerpb.Sandbox{}, f.reach(ctx)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -96,6 +100,7 @@ func TestCall(t *testing.T) {
 		"so is an election":                {[3]script{always(dead), then(following, 2000*ms, leading), always(following)}, 0, nil, 2100 * ms},
 		"also after a silent leader":       {[3]script{always(silent), then(following, 1500*ms, leading), always(following)}, 0, nil, 1600 * ms},
 		"a new leader ends the wait":       {[3]script{always(silent), then(following, 150*ms, leading), always(following)}, 0, nil, 400 * ms},
+		"one dies as another returns":      {[3]script{then(leading, 150*ms, dead), then(dead, 140*ms, greeting), then(following, 500*ms, leading)}, 150 * ms, nil, 800 * ms},
 		"an election has a bound":          {[3]script{always(following), always(following), always(following)}, 0, errNoLeader, 3100 * ms},
 	} {
 		t.Run(name, func(t *testing.T) {
