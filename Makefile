@@ -6,7 +6,7 @@ VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
 .PHONY: build demo test test-firecracker lint unit e2e bench generate clean
-.PHONY: host qemu skerry guest gvisor kernel image sdks
+.PHONY: host qemu skerry guest gvisor kernel image sdks seaweedfs
 
 build: skerry guest gvisor kernel image
 
@@ -30,10 +30,10 @@ lint: sdks
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 
-unit: build sdks qemu
+unit: build sdks qemu seaweedfs
 	go test -race ./...
 
-e2e: build sdks
+e2e: build sdks seaweedfs
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
 
 bench: build
@@ -70,3 +70,8 @@ image: host
 
 sdks: host
 	@$(CACHED) tools/toolchain/sdks $(TOOLS)/sdks
+
+# Debian has no SeaweedFS. The tests also take a `weed` from PATH.
+seaweedfs:
+	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/seaweedfs $(TOOLS)/seaweedfs; \
+	elif ! command -v weed >/dev/null; then echo "The S3 tests will NOT be run: install micromamba, or SeaweedFS."; fi

@@ -86,15 +86,11 @@ func MergeToFile(path string, layers []string) error {
 // Thin turns whole, a full copy, into a layer over those given: it punches out
 // each block that they already have. whole must have data wherever they do.
 func Thin(whole *os.File, layers []string) error {
-	var below []*os.File
-	for _, path := range layers {
-		layer, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer layer.Close()
-		below = append(below, layer)
+	below, err := Open(layers)
+	if err != nil {
+		return err
 	}
+	defer below.Close()
 	const window = 256 * blockSize
 	have, had := make([]byte, window), make([]byte, window)
 	return extents(whole, func(start, end int64) error {
@@ -103,7 +99,7 @@ func Thin(whole *os.File, layers []string) error {
 			if _, err := whole.ReadAt(have[:n], start); err != nil {
 				return err
 			}
-			if err := readStack(below, had[:n], start); err != nil {
+			if err := below.Read(had[:n], start); err != nil {
 				return err
 			}
 			if err := punchEqual(whole, have[:n], had[:n], start); err != nil {
@@ -112,29 +108,6 @@ func Thin(whole *os.File, layers []string) error {
 		}
 		return nil
 	})
-}
-
-// readStack fills p with what the layers hold at offset.
-func readStack(layers []*os.File, p []byte, offset int64) error {
-	clear(p)
-	limit := offset + int64(len(p))
-	for _, layer := range layers {
-		for end := offset; end < limit; {
-			start, err := layer.Seek(end, unix.SEEK_DATA)
-			if errors.Is(err, unix.ENXIO) || err == nil && start >= limit {
-				break
-			} else if err != nil {
-				return err
-			}
-			if end, err = layer.Seek(start, unix.SEEK_HOLE); err != nil {
-				return err
-			}
-			if _, err := layer.ReadAt(p[start-offset:min(end, limit)-offset], start); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func punchEqual(f *os.File, have, had []byte, offset int64) error {

@@ -1,0 +1,164 @@
+package bucket
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/logging"
+)
+
+const (
+	// answerTimeout bounds one attempt's wait for a response, and requestTimeout
+	// all of a request with its retries.
+	answerTimeout  = 10 * time.Second
+	requestTimeout = 2 * time.Minute
+)
+
+// An s3Bucket is the part of a real bucket under one prefix.
+type s3Bucket struct {
+	client       *s3.Client
+	name, prefix string
+}
+
+// openS3 finds credentials as AWS's own tools do.
+func openS3(ctx context.Context, location string) (Bucket, error) {
+	const form = "an S3 store is s3://BUCKET/PREFIX, with the optional parameters endpoint and region"
+	u, err := url.Parse(location)
+	if err != nil || u.Host == "" {
+		return nil, errors.New(form)
+	} else if u.User != nil {
+		return nil, errors.New("give S3 credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in the URL")
+	}
+	query := u.Query()
+	for name := range query {
+		if name != "endpoint" && name != "region" {
+			return nil, fmt.Errorf("%s, not %.40q", form, name)
+		}
+	}
+	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+		t.MaxIdleConnsPerHost, t.ResponseHeaderTimeout = 64, answerTimeout
+	})
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
+	}
+	b := &s3Bucket{name: u.Host, prefix: strings.TrimLeft(strings.TrimRight(u.Path, "/")+"/", "/")}
+	b.client = s3.NewFromConfig(cfg, func(o *s3.Options) {
+		o.Region = cmp.Or(query.Get("region"), o.Region, "us-east-1")
+		if endpoint := query.Get("endpoint"); endpoint != "" {
+			o.BaseEndpoint, o.UsePathStyle = &endpoint, true
+		}
+		// Objects carry their own checksums, and not every service knows AWS's.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})
+	return b, nil
+}
+
+func (b *s3Bucket) String() string { return "s3://" + b.name + "/" + b.prefix }
+
+func (b *s3Bucket) Remote() bool { return true }
+
+func (b *s3Bucket) key(name string) *string { return new(b.prefix + name) }
+
+// request bounds a call, and makes a missing object fs.ErrNotExist.
+func request[In, Out any](ctx context.Context, call func(context.Context, *In, ...func(*s3.Options)) (*Out, error), in *In) (*Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	out, err := call(ctx, in)
+	return out, notExist(err)
+}
+
+func notExist(err error) error {
+	// A missing bucket is a 404 too, and must not look like an empty one.
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok &&
+		response.HTTPStatusCode() == http.StatusNotFound && !strings.Contains(err.Error(), "NoSuchBucket") {
+		return fs.ErrNotExist
+	}
+	return err
+}
+
+func (b *s3Bucket) Put(ctx context.Context, name string, data []byte) error {
+	_, err := request(ctx, b.client.PutObject, &s3.PutObjectInput{Bucket: &b.name, Key: b.key(name), Body: bytes.NewReader(data)})
+	return err
+}
+
+func (b *s3Bucket) Get(ctx context.Context, name string, limit int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	out, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name)})
+	if err != nil {
+		return nil, notExist(err)
+	}
+	defer out.Body.Close()
+	return readAll(out.Body, aws.ToInt64(out.ContentLength), limit)
+}
+
+func (b *s3Bucket) Stat(ctx context.Context, name string) (time.Time, error) {
+	out, err := request(ctx, b.client.HeadObject, &s3.HeadObjectInput{Bucket: &b.name, Key: b.key(name)})
+	if err != nil {
+		return time.Time{}, err
+	}
+	return aws.ToTime(out.LastModified), nil
+}
+
+func (b *s3Bucket) Move(ctx context.Context, from, to string) error {
+	source := url.URL{Path: b.name + "/" + *b.key(from)}
+	_, err := request(ctx, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())})
+	if err != nil {
+		// Services differ in what they say of a missing source.
+		if _, missing := b.Stat(ctx, from); errors.Is(missing, fs.ErrNotExist) {
+			return missing
+		}
+		return err
+	}
+	return b.Delete(ctx, from)
+}
+
+func (b *s3Bucket) Delete(ctx context.Context, name string) error {
+	_, err := request(ctx, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(name)})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (b *s3Bucket) List(ctx context.Context, prefix string, visit func(string) error) error {
+	for in := (&s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(prefix)}); ; {
+		page, err := request(ctx, b.client.ListObjectsV2, in)
+		if err != nil {
+			return err
+		}
+		for _, object := range page.Contents {
+			// Some services show folders as objects.
+			if name := strings.TrimPrefix(aws.ToString(object.Key), b.prefix); !strings.HasSuffix(name, "/") {
+				if err := visit(name); err != nil {
+					return err
+				}
+			}
+		}
+		if !aws.ToBool(page.IsTruncated) {
+			return nil
+		}
+		in.ContinuationToken = page.NextContinuationToken
+	}
+}
+
+// An object is durable once it is acknowledged, and there are neither folders
+// nor parts of objects.
+
+func (b *s3Bucket) Sync(context.Context, string) error        { return nil }
+func (b *s3Bucket) Prune(string)                              {}
+func (b *s3Bucket) Tidy(context.Context, time.Duration) error { return nil }

@@ -1,0 +1,132 @@
+// Package s3test runs a real S3 service, SeaweedFS, on loopback for a test.
+package s3test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+const (
+	accessKey, secretKey = "tester", "not-a-secret"
+	bucket               = "skerry"
+	patience             = 2 * time.Minute
+)
+
+// A Service has one empty bucket.
+type Service struct {
+	t        *testing.T
+	args     []string
+	endpoint string
+	cmd      *exec.Cmd // nil while it is stopped
+}
+
+// Start starts a service that ends with the test, and sets the test's AWS
+// variables to its credentials.
+func Start(t *testing.T) *Service {
+	_, source, _, _ := runtime.Caller(0)
+	program, err := exec.LookPath(filepath.Join(filepath.Dir(source), "../../../../.tools/seaweedfs/bin/weed"))
+	if err != nil {
+		if program, err = exec.LookPath("weed"); err != nil {
+			t.Skip("SeaweedFS is not installed; run `make seaweedfs`")
+		}
+	}
+	for name, value := range map[string]string{
+		"AWS_ACCESS_KEY_ID": accessKey, "AWS_SECRET_ACCESS_KEY": secretKey, "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "AWS_PROFILE": "", "AWS_SESSION_TOKEN": "",
+	} {
+		t.Setenv(name, value)
+	}
+
+	s := &Service{t: t, args: []string{
+		program, "server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
+		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=0",
+		"-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
+	}}
+	flags := []string{"s3.port", "s3.port.grpc"}
+	for _, part := range []string{"master", "volume", "filer"} {
+		flags = append(flags, part+".port", part+".port.grpc")
+	}
+	ports := freePorts(t, len(flags))
+	for i, flag := range flags {
+		s.args = append(s.args, fmt.Sprintf("-%s=%d", flag, ports[i]))
+	}
+	s.endpoint = fmt.Sprintf("http://127.0.0.1:%d", ports[0])
+	t.Cleanup(func() {
+		s.Stop()
+		for i, flag := range flags { // no option moves these sockets
+			if part, ok := strings.CutSuffix(flag, ".port.grpc"); ok {
+				os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, ports[i]))
+			}
+		}
+	})
+	s.Restart()
+	return s
+}
+
+func freePorts(t *testing.T, n int) (ports []int) {
+	for range n {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer l.Close()
+		ports = append(ports, l.Addr().(*net.TCPAddr).Port)
+	}
+	return ports
+}
+
+// URL names a store under a prefix of the bucket.
+func (s *Service) URL(prefix string) string {
+	return "s3://" + bucket + "/" + prefix + "?endpoint=" + s.endpoint
+}
+
+// Restart starts a stopped service, and returns once it takes objects.
+func (s *Service) Restart() {
+	log, err := os.Create(filepath.Join(s.t.TempDir(), "log"))
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	defer log.Close()
+	cmd := exec.Command(s.args[0], s.args[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = filepath.Dir(log.Name()), log, log
+	cmd.Env = []string{"HOME=" + cmd.Dir, "AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + secretKey}
+	if err := cmd.Start(); err != nil {
+		s.t.Fatal(err)
+	}
+	s.cmd = cmd
+
+	client := s3.New(s3.Options{
+		BaseEndpoint: &s.endpoint, UsePathStyle: true, Region: "us-east-1", RetryMaxAttempts: 1,
+		Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, ""),
+	})
+	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
+		_, _ = client.CreateBucket(s.t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)}) // the put shows whether it is there
+		_, err := client.PutObject(s.t.Context(), &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: strings.NewReader("yes")})
+		if err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			text, _ := os.ReadFile(log.Name())
+			s.t.Fatalf("SeaweedFS did not start: %v\n%s", err, text[max(0, len(text)-4000):])
+		}
+	}
+}
+
+// Stop kills the service. Its objects stay.
+func (s *Service) Stop() {
+	if s.cmd != nil {
+		_ = s.cmd.Process.Signal(syscall.SIGKILL) // it may have ended
+		_ = s.cmd.Wait()
+		s.cmd = nil
+	}
+}
