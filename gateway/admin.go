@@ -189,6 +189,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 		}
 		status.Nodes = append(status.Nodes, api.NodeStatus{
 			Name: r.Node, Reachable: node.Reachable, Runtime: r.Platform.GetRuntime(), Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
+			Refused: r.StoreProblem, Frozen: r.Frozen, AgentPeakMB: r.AgentPeakMb,
 			MemoryMB: r.MemoryMb, FreeMemoryMB: r.FreeMemoryMb, CPUs: float64(r.CpuMillis) / 1000, FreeCPUs: float64(r.FreeCpuMillis) / 1000,
 		})
 	}

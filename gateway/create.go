@@ -62,11 +62,7 @@ func (g *gateway) create(c echo.Context) error {
 	g.routes.remember(reply.Sandbox.Id, reply.Route)
 	region.Confirm(reply.Sandbox.Id)
 
-	pool := api.PoolMiss
-	if reply.FromPool {
-		pool = api.PoolHit
-	}
-	c.Response().Header().Set(api.HeaderPool, pool)
+	showPool(c, reply.FromPool)
 	return g.respond(c, http.StatusCreated, region, reply.Sandbox)
 }
 
@@ -96,6 +92,9 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		Tenant: tenantOf(c), TemplateId: body.TemplateID, TimeoutMs: timeout, Metadata: body.Metadata, Env: body.EnvVars,
 		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass, FromSnapshot: home != nil,
 	}
+	if req.Lifecycle, err = readLifecycle(&body, timeout); err != nil {
+		return nil, nil, err
+	}
 	if req.Idempotency, err = g.idempotency(r.Header.Get(api.HeaderIdempotencyKey), &body); err != nil {
 		return nil, nil, err
 	}
@@ -113,7 +112,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 }
 
 // resolveTemplate returns the size of what a create names. For a snapshot it also
-// returns its region, and gives the body the snapshot's limit on regions.
+// returns its region, and gives the body the snapshot's ID and limit on regions.
 func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (shape *directorypb.Shape, home *regions.Region, err error) {
 	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
 	switch shape := g.directory.Current().Templates[body.TemplateID].GetShape(); {
@@ -121,13 +120,15 @@ func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (shape *
 		return shape, nil, nil
 	case body.TemplateID == "":
 		return nil, nil, badRequest("templateID is required; %s", stock)
-	case g.regionOf(body.TemplateID) == nil:
-		return nil, nil, api.Errorf(http.StatusNotFound, "template %.80q was not found; %s", body.TemplateID, stock)
 	}
-	home, snapshot, err := g.findSnapshot(c, body.TemplateID)
+	home, snapshot, err := g.findSnapshot(c, "template or snapshot", body.TemplateID)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == http.StatusNotFound {
+		refusal.Message += "; " + stock
+	}
 	if err != nil {
 		return nil, nil, err
 	}
+	body.TemplateID = snapshot.Id // a name may move on
 	if snapshot.Regions != "" {
 		if own, ok := body.Metadata[api.MetadataRegions]; ok && own != snapshot.Regions {
 			return nil, nil, badRequest("a sandbox inherits %s from its snapshot, which has %q", api.MetadataRegions, snapshot.Regions)
@@ -136,7 +137,7 @@ func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (shape *
 		}
 		body.Metadata[api.MetadataRegions] = snapshot.Regions
 	}
-	return &directorypb.Shape{Cpus: snapshot.Cpus, MemoryMb: snapshot.MemoryMb}, home, nil
+	return snapshot.Saved.GetShape(), home, nil
 }
 
 func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {

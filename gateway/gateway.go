@@ -117,12 +117,18 @@ func (g *gateway) handler() http.Handler {
 	e.GET("/sandboxes/:id", g.get, g.requireKey)
 	e.DELETE("/sandboxes/:id", g.kill, g.requireKey)
 	e.POST("/sandboxes/:id/timeout", g.setTimeout, g.requireKey)
+	e.POST("/sandboxes/:id/pause", g.pause, g.requireKey)
+	e.POST("/sandboxes/:id/resume", g.resume, g.requireKey)
+	e.PUT("/sandboxes/:id/paused-retention", g.setRetention, g.requireKey)
+	e.POST("/sandboxes/:id/fork", g.fork, g.requireKey)
+	e.POST("/sandboxes/:id/rollback", g.rollback, g.requireKey)
+	e.GET("/sandboxes/:id/diff", g.diff, g.requireKey)
 	e.POST("/sandboxes/:id/snapshots", g.createSnapshot, g.requireKey)
 	e.GET("/snapshots", g.listSnapshots, g.requireKey)
 	e.DELETE("/templates/:id", g.deleteSnapshot, g.requireKey)
 	e.GET("/regions", g.listRegions, g.requireKey)
 	// To these, an SDK would take 404 to mean that the sandbox is gone.
-	for _, route := range []string{"pause", "resume", "fork", "network", "metrics", "logs", "checkpoint", "migrate"} {
+	for _, route := range []string{"network", "metrics", "logs", "checkpoint", "migrate"} {
 		e.Any("/sandboxes/:id/"+route, func(echo.Context) error { return unsupported("the " + route + " route") }, g.requireKey)
 	}
 

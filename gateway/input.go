@@ -125,8 +125,6 @@ func checkSize(field string, entries map[string]string, maxKeys, maxBytes int) e
 // checkSupported refuses options that a user would wrongly rely on.
 func checkSupported(body *api.NewSandbox) error {
 	switch {
-	case body.AutoPause || body.AutoResume.Enabled:
-		return unsupported("pausing (autoPause, autoResume)")
 	case len(body.Network) > 0:
 		return unsupported("the network option: a sandbox can reach nothing")
 	case body.MCP != nil:

@@ -30,11 +30,6 @@ func (g *gateway) list(c echo.Context) error {
 		return err
 	}
 	list := []api.Sandbox{}
-	if running, err := wantsRunning(c.QueryParams()["state"]); err != nil {
-		return err
-	} else if !running {
-		return c.JSON(http.StatusOK, list)
-	}
 	req.Limit = uint32(limit) + 1 // one more shows whether there is a next page
 
 	pages, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListResponse, error) {
@@ -86,22 +81,28 @@ func readList(c echo.Context) (req *schedulerpb.ListRequest, limit int, err erro
 	if req.Ascending = order == "asc"; !req.Ascending && order != "desc" && order != "" {
 		return nil, 0, badRequest("order must be asc or desc")
 	}
+	if req.SkipRunning, req.SkipPaused, err = skippedStates(c.QueryParams()["state"]); err != nil {
+		return nil, 0, err
+	}
+	if c.QueryParam("state") == "" && !strings.HasPrefix(c.Path(), "/v2/") {
+		req.SkipPaused = true // clients of the first generation take all that is listed to run
+	}
 	req.Metadata, err = parseMetadataFilter(c.QueryParam("metadata"))
 	return req, limit, err
 }
 
-func wantsRunning(params []string) (running bool, err error) {
-	states := strings.Join(params, ",")
-	if states == "" {
-		return true, nil
+func skippedStates(params []string) (running, paused bool, err error) {
+	text := strings.Join(params, ",")
+	if text == "" {
+		return false, false, nil
 	}
-	for state := range strings.SplitSeq(states, ",") {
+	states := strings.Split(text, ",")
+	for _, state := range states {
 		if state != api.StateRunning && state != api.StatePaused {
-			return false, badRequest("state must be %s or %s, not %.80q", api.StateRunning, api.StatePaused, state)
+			return false, false, badRequest("state must be %s or %s, not %.80q", api.StateRunning, api.StatePaused, state)
 		}
-		running = running || state == api.StateRunning
 	}
-	return running, nil
+	return !slices.Contains(states, api.StateRunning), !slices.Contains(states, api.StatePaused), nil
 }
 
 // parseMetadataFilter reads a query string whose keys and values SDKs have

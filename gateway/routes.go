@@ -42,7 +42,14 @@ func newRoutes(creds *identity.Credentials) *routes {
 	return &routes{creds, sandboxes, nodes}
 }
 
-func (rs *routes) remember(id string, r *route) { rs.sandboxes.Add(id, r) }
+// remember keeps only a route that leads somewhere.
+func (rs *routes) remember(id string, r *route) {
+	if r.GetPaused() {
+		rs.forget(id)
+	} else {
+		rs.sandboxes.Add(id, r)
+	}
+}
 
 func (rs *routes) forget(id string) { rs.sandboxes.Remove(id) }
 

@@ -16,8 +16,13 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
-// callTimeout bounds a call to a region that answers pings and yet not the call.
-const callTimeout = 30 * time.Second
+const (
+	// callTimeout bounds a call to a region that answers pings and yet not the call.
+	callTimeout = 30 * time.Second
+	// slowTimeout is for a call that moves a sandbox's memory. It is longer than a
+	// node allows itself, so that the node's reason arrives.
+	slowTimeout = 6 * time.Minute
+)
 
 // regionOf returns the region that holds a sandbox, or nil if the ID names none.
 func (g *gateway) regionOf(id string) *regions.Region {
@@ -43,8 +48,20 @@ func callOwner[Req, Reply any](g *gateway, c echo.Context, req *Req, call method
 	return callAbout(g, c, subject{"sandbox", c.Param("id"), callTimeout}, req, call)
 }
 
-// callAbout calls a subject's region, and turns a failure to find either into an
-// answer for the user.
+// callSlowly is callOwner, with slowTimeout.
+func callSlowly[Req, Reply any](g *gateway, c echo.Context, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
+	return callAbout(g, c, subject{"sandbox", c.Param("id"), slowTimeout}, req, call)
+}
+
+// refusalStatus holds the codes whose messages are meant for the user.
+var refusalStatus = map[connect.Code]int{
+	connect.CodeUnavailable:        http.StatusServiceUnavailable,
+	connect.CodeResourceExhausted:  http.StatusTooManyRequests,
+	connect.CodeFailedPrecondition: http.StatusTooManyRequests,
+	connect.CodeAlreadyExists:      http.StatusConflict,
+}
+
+// callAbout calls a subject's region, and turns a refusal into an answer for the user.
 func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
 	notFound := func(reason string) error {
 		return api.Errorf(http.StatusNotFound, "%s %.80q was not found: %s", about.kind, about.id, cmp.Or(reason, "it is gone, or never existed"))
@@ -61,6 +78,8 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 		return nil, nil, notFound(reasonOf(err))
 	case errors.As(err, new(regions.DownError)), errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, regionUnavailable(region, err)
+	case err != nil && refusalStatus[connect.CodeOf(err)] != 0:
+		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", reasonOf(err))
 	}
 	return region, reply, err
 }
@@ -71,20 +90,39 @@ func regionUnavailable(region *regions.Region, err error) *api.Error {
 
 func describe(s *schedulerpb.Sandbox) api.Sandbox {
 	region, _ := ids.BirthRegion(s.Id)
-	return api.Sandbox{
+	d := api.Sandbox{
 		SandboxID: s.Id, TemplateID: s.TemplateId, Alias: s.TemplateId, ClientID: region, EnvdVersion: api.EnvdVersion,
 		StartedAt: time.UnixMilli(s.StartedUnixMs).UTC(), EndAt: time.UnixMilli(s.EndUnixMs).UTC(),
 		CPUCount: s.Cpus, MemoryMB: s.MemoryMb, DiskSizeMB: s.DiskMb, State: api.StateRunning, Metadata: s.Metadata,
+		Lifecycle: api.Lifecycle{OnTimeout: api.OnTimeoutKill, AutoResume: s.Lifecycle.GetWakeOnTraffic()},
 	}
+	if s.Lifecycle.GetPauseOnTimeout() {
+		d.Lifecycle.OnTimeout = api.OnTimeoutPause
+	}
+	if retention := s.Lifecycle.GetRetentionMs(); retention != 0 {
+		d.PausedRetentionSeconds = new(retention / 1000)
+	}
+	if s.Paused() {
+		d.State, d.PauseMode = api.StatePaused, modeOf(s.Saved)
+	}
+	if s.ExpiresUnixMs != 0 {
+		d.ExpiresAt = new(time.UnixMilli(s.ExpiresUnixMs).UTC())
+	}
+	return d
+}
+
+// withTokens describes a sandbox to its owner.
+func (g *gateway) withTokens(s *schedulerpb.Sandbox) *api.Sandbox {
+	d := describe(s)
+	d.EnvdAccessToken, d.TrafficAccessToken = g.token(accessToken, s.Id), g.token(trafficToken, s.Id)
+	return &d
 }
 
 // respond gives a sandbox, with its tokens, to its owner.
 func (g *gateway) respond(c echo.Context, status int, region *regions.Region, s *schedulerpb.Sandbox) error {
 	c.Response().Header().Set(api.HeaderRegion, region.Name())
 	c.Response().Header().Set(api.HeaderRuntime, s.Runtime)
-	body := describe(s)
-	body.EnvdAccessToken, body.TrafficAccessToken = g.token(accessToken, s.Id), g.token(trafficToken, s.Id)
-	return c.JSON(status, body)
+	return c.JSON(status, g.withTokens(s))
 }
 
 func (g *gateway) get(c echo.Context) error {
@@ -95,43 +133,31 @@ func (g *gateway) get(c echo.Context) error {
 	return g.respond(c, http.StatusOK, region, sandbox)
 }
 
-func (g *gateway) connect(c echo.Context) error {
-	region, sandbox, err := g.changeTimeout(c, defaultTimeoutV2, true)
+func (g *gateway) setTimeout(c echo.Context) error {
+	const required = -1
+	var body api.Timeout
+	if err := readJSON(c, &body); err != nil {
+		return err
+	}
+	timeout, err := timeoutMs(body.Timeout, required, 0)
 	if err != nil {
 		return err
 	}
-	return g.respond(c, http.StatusOK, region, sandbox)
-}
-
-func (g *gateway) setTimeout(c echo.Context) error {
-	const required = -1
-	if _, _, err := g.changeTimeout(c, required, false); err != nil {
+	req := &schedulerpb.SetTimeoutRequest{Ref: refOf(c), TimeoutMs: timeout}
+	if _, _, err := callOwner(g, c, req, schedulerpb.SchedulerClient.SetTimeout); err != nil {
 		return err
 	}
 	return c.NoContent(http.StatusNoContent)
 }
 
-func (g *gateway) changeTimeout(c echo.Context, fallback int64, onlyExtend bool) (*regions.Region, *schedulerpb.Sandbox, error) {
-	var body api.Timeout
-	if err := readJSON(c, &body); err != nil {
-		return nil, nil, err
-	}
-	timeout, err := timeoutMs(body.Timeout, fallback, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	req := &schedulerpb.SetTimeoutRequest{Ref: refOf(c), TimeoutMs: timeout, OnlyExtend: onlyExtend}
-	return callOwner(g, c, req, schedulerpb.SchedulerClient.SetTimeout)
-}
-
-// deleteOnce makes a repeated delete succeed: a leader that fell may have
-// committed our own earlier attempt.
-func deleteOnce(call method[schedulerpb.Ref, schedulerpb.DeleteResponse]) method[schedulerpb.Ref, schedulerpb.DeleteResponse] {
+// once makes a repeat succeed that is refused with that code, as done already: a
+// leader that fell may have committed our own earlier attempt. There is then no reply.
+func once[Req, Reply any](done connect.Code, call method[Req, Reply]) method[Req, Reply] {
 	maybeDone := false
-	return func(client schedulerpb.SchedulerClient, ctx context.Context, ref *schedulerpb.Ref) (*schedulerpb.DeleteResponse, error) {
-		reply, err := call(client, ctx, ref)
-		if connect.CodeOf(err) == connect.CodeNotFound && maybeDone {
-			return reply, nil
+	return func(client schedulerpb.SchedulerClient, ctx context.Context, req *Req) (*Reply, error) {
+		reply, err := call(client, ctx, req)
+		if err != nil && connect.CodeOf(err) == done && maybeDone {
+			return nil, nil
 		}
 		maybeDone = true
 		return reply, err
@@ -139,7 +165,7 @@ func deleteOnce(call method[schedulerpb.Ref, schedulerpb.DeleteResponse]) method
 }
 
 func (g *gateway) kill(c echo.Context) error {
-	if _, _, err := callOwner(g, c, refOf(c), deleteOnce(schedulerpb.SchedulerClient.Delete)); err != nil {
+	if _, _, err := callOwner(g, c, refOf(c), once(connect.CodeNotFound, schedulerpb.SchedulerClient.Delete)); err != nil {
 		return err
 	}
 	g.routes.forget(c.Param("id"))

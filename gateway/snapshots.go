@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,53 +19,100 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
-// snapshotTimeout is longer than a node allows itself, so that its reason arrives.
-const snapshotTimeout = 6 * time.Minute
+var snapshotName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$`)
 
 func describeSnapshot(s *schedulerpb.Snapshot) api.Snapshot {
-	return api.Snapshot{
+	platform := s.Saved.GetNeeds().GetPlatform()
+	d := api.Snapshot{
 		SnapshotID: s.Id, Names: []string{}, SandboxID: s.SandboxId, CreatedAt: time.UnixMilli(s.CreatedUnixMs).UTC(),
-		Runtime: s.Platform.GetRuntime(), RuntimeVersion: s.Platform.GetVersion(), CPU: s.Platform.GetCpu(),
+		Mode: modeOf(s.Saved), Runtime: platform.GetRuntime(), RuntimeVersion: platform.GetVersion(), CPU: platform.GetCpu(),
 	}
+	if s.Name != "" {
+		d.Names = append(d.Names, s.Name)
+	}
+	return d
+}
+
+func newestFirst(a, b *schedulerpb.Snapshot) int {
+	return cmp.Or(cmp.Compare(b.CreatedUnixMs, a.CreatedUnixMs), strings.Compare(b.Id, a.Id))
 }
 
 func (g *gateway) createSnapshot(c echo.Context) error {
 	var body api.NewSnapshot
-	if err := readJSON(c, &body); err != nil {
+	switch err := readJSON(c, &body); {
+	case err != nil:
 		return err
-	} else if body.Name != "" {
-		return unsupported("names for snapshots; use the ID")
+	case body.Name != "" && (!snapshotName.MatchString(body.Name) || g.regionOf(body.Name) != nil):
+		return badRequest("a snapshot's name is 1 to 128 letters, digits and ._:- that start with a letter or digit, and do not look like an ID")
+	case g.directory.Current().Templates[body.Name] != nil:
+		return api.Errorf(http.StatusConflict, "%s is the name of a template; choose another", body.Name)
 	}
 	// A snapshot's ID names its region, as a sandbox's does.
 	region, _ := ids.BirthRegion(c.Param("id"))
-	req := &schedulerpb.CreateSnapshotRequest{Sandbox: refOf(c), Id: ids.NewSandbox(region)}
-	_, snapshot, err := callAbout(g, c, subject{"sandbox", c.Param("id"), snapshotTimeout}, req, schedulerpb.SchedulerClient.CreateSnapshot)
-	switch connect.CodeOf(err) {
-	case connect.CodeFailedPrecondition:
-		return api.Errorf(http.StatusConflict, "%s", reasonOf(err))
-	case connect.CodeUnavailable:
-		return api.Errorf(http.StatusServiceUnavailable, "%s", reasonOf(err))
-	}
+	req := &schedulerpb.CreateSnapshotRequest{Sandbox: refOf(c), Id: ids.NewSandbox(region), Name: body.Name, DiskOnly: diskOnly(body.Memory)}
+	_, snapshot, err := callSlowly(g, c, req, schedulerpb.SchedulerClient.CreateSnapshot)
 	if err != nil {
 		return err
 	}
+	showStoredBytes(c, snapshot.Saved)
 	return c.JSON(http.StatusCreated, describeSnapshot(snapshot))
 }
 
 func (g *gateway) deleteSnapshot(c echo.Context) error {
-	id := c.Param("id")
-	if g.directory.Current().Templates[id] != nil {
-		return api.Errorf(http.StatusForbidden, "template %s belongs to the operator", id)
+	idOrName, err := url.PathUnescape(c.Param("id"))
+	if err != nil {
+		idOrName = c.Param("id")
 	}
-	if _, _, err := callAbout(g, c, subject{"snapshot", id, callTimeout}, refOf(c), deleteOnce(schedulerpb.SchedulerClient.DeleteSnapshot)); err != nil {
+	if g.directory.Current().Templates[idOrName] != nil {
+		return api.Errorf(http.StatusForbidden, "template %s belongs to the operator", idOrName)
+	}
+	found, err := g.findSnapshots(c, "snapshot", idOrName)
+	if err != nil {
 		return err
+	}
+	for _, s := range found {
+		ref := &schedulerpb.Ref{Tenant: tenantOf(c), Id: s.Id}
+		if _, _, err := callAbout(g, c, subject{"snapshot", s.Id, callTimeout}, ref, once(connect.CodeNotFound, schedulerpb.SchedulerClient.DeleteSnapshot)); err != nil {
+			return err
+		}
 	}
 	return c.NoContent(http.StatusNoContent)
 }
 
-// findSnapshot returns the snapshot that a create names as its template.
-func (g *gateway) findSnapshot(c echo.Context, id string) (*regions.Region, *schedulerpb.Snapshot, error) {
-	return callAbout(g, c, subject{"template or snapshot", id, callTimeout}, &schedulerpb.Ref{Tenant: tenantOf(c), Id: id}, schedulerpb.SchedulerClient.GetSnapshot)
+// findSnapshot returns the snapshot with an ID, or the newest with a name. kind is
+// for the error.
+func (g *gateway) findSnapshot(c echo.Context, kind, idOrName string) (*regions.Region, *schedulerpb.Snapshot, error) {
+	found, err := g.findSnapshots(c, kind, idOrName)
+	if err != nil {
+		return nil, nil, err
+	}
+	return g.regionOf(found[0].Id), found[0], nil
+}
+
+// findSnapshots returns at least one, newest first. Each region can have one of a name.
+func (g *gateway) findSnapshots(c echo.Context, kind, idOrName string) ([]*schedulerpb.Snapshot, error) {
+	ref := &schedulerpb.Ref{Tenant: tenantOf(c), Id: idOrName}
+	if g.regionOf(idOrName) != nil || !snapshotName.MatchString(idOrName) {
+		_, snapshot, err := callAbout(g, c, subject{kind, idOrName, callTimeout}, ref, schedulerpb.SchedulerClient.GetSnapshot)
+		return []*schedulerpb.Snapshot{snapshot}, err
+	}
+	found, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.Snapshot, error) {
+		snapshot, err := regions.Call(ctx, region, regions.Hasty, ref, schedulerpb.SchedulerClient.GetSnapshot)
+		if connect.CodeOf(err) == connect.CodeNotFound {
+			return nil, nil
+		}
+		return snapshot, err
+	})
+	found = slices.DeleteFunc(found, func(s *schedulerpb.Snapshot) bool { return s == nil })
+	slices.SortFunc(found, newestFirst)
+	switch missing := c.Response().Header().Get(api.HeaderMissingRegions); {
+	case err != nil || len(found) > 0:
+		return found, err
+	case missing != "":
+		return nil, api.Errorf(http.StatusNotFound, "%s %q was not found, though it may be in a region that is unavailable: %s", kind, idOrName, missing)
+	default:
+		return nil, api.Errorf(http.StatusNotFound, "%s %q was not found", kind, idOrName)
+	}
 }
 
 // listSnapshots pages here, since a tenant has few.
@@ -78,19 +127,23 @@ func (g *gateway) listSnapshots(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	newestFirst := func(a, b *schedulerpb.Snapshot) int {
-		return cmp.Or(cmp.Compare(b.CreatedUnixMs, a.CreatedUnixMs), strings.Compare(b.Id, a.Id))
-	}
 	var found []*schedulerpb.Snapshot
 	for _, page := range pages {
-		for _, s := range page.Snapshots {
-			wanted := cmp.Or(c.QueryParam("sandboxID"), s.SandboxId) == s.SandboxId && cmp.Or(c.QueryParam("name"), s.Id) == s.Id
-			if wanted && (after == nil || newestFirst(s, &schedulerpb.Snapshot{CreatedUnixMs: after.StartedUnixMs, Id: after.Id}) > 0) {
-				found = append(found, s)
-			}
-		}
+		found = append(found, page.Snapshots...)
 	}
 	slices.SortFunc(found, newestFirst)
+	taken := map[string]bool{}
+	for _, s := range found {
+		if taken[s.Name] { // by a newer one in another region
+			s.Name = ""
+		}
+		taken[s.Name] = true
+	}
+	sandbox, name := c.QueryParam("sandboxID"), c.QueryParam("name")
+	found = slices.DeleteFunc(found, func(s *schedulerpb.Snapshot) bool {
+		return sandbox != "" && sandbox != s.SandboxId || name != "" && name != s.Name && name != s.Id ||
+			after != nil && newestFirst(s, &schedulerpb.Snapshot{CreatedUnixMs: after.StartedUnixMs, Id: after.Id}) <= 0
+	})
 	if len(found) > limit {
 		found = found[:limit]
 		setNextToken(c, found[limit-1].CreatedUnixMs, found[limit-1].Id)

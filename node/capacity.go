@@ -26,6 +26,7 @@ type capacity struct {
 	memoryMB      int64 // if the host ran nothing else
 	usableMB      int64 // given what else it runs
 	freeCPUMillis int64
+	agentPeakMB   int64
 }
 
 // A meter measures the host.
@@ -35,7 +36,7 @@ type meter struct {
 	idle, total float64 // CPU seconds at the last reading
 }
 
-// read is told how much of the host's used memory is sandboxes', warm ones included.
+// read is told how much of the host's used memory is sandboxes', warm and frozen ones included.
 func (m *meter) read(sandboxMB int64) (capacity, error) {
 	fs, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -56,6 +57,11 @@ func (m *meter) read(sandboxMB int64) (capacity, error) {
 	}
 	c := capacity{memoryMB: totalMB - totalMB/freeShare}
 	c.usableMB = min(c.memoryMB, sandboxMB+availableMB-totalMB/freeShare)
+
+	if self, err := fs.Self(); err == nil {
+		status, _ := self.NewStatus() // it is only for show
+		c.agentPeakMB = int64(status.VmHWM >> 20)
+	}
 
 	cpu := stat.CPUTotal
 	idle := cpu.Idle + cpu.Iowait
@@ -84,9 +90,9 @@ func (a *agent) sample(m *meter) error {
 			use[s] = 0
 		}
 	}
+	sandboxMB := a.frozenMB + a.pool.MemoryMB()
 	a.mu.Unlock()
 
-	sandboxMB := a.pool.MemoryMB()
 	for s := range use {
 		use[s] = s.instance.MemoryMB()
 		sandboxMB += use[s]
@@ -101,7 +107,7 @@ func (a *agent) sample(m *meter) error {
 	a.capacity = capacity
 	var growthMB int64
 	for s, realMB := range use {
-		if a.sandboxes[s.place.SandboxId] == s {
+		if a.holds(s) {
 			growthMB += max(realMB, s.reserveMB) - s.countedMB
 			s.countedMB = max(realMB, s.reserveMB)
 		}
@@ -110,10 +116,12 @@ func (a *agent) sample(m *meter) error {
 	return nil
 }
 
-// addUsed books memory, and leaves the pool what remains. The caller holds mu.
+// addUsed books memory, and leaves what remains to the pool and then to the frozen.
+// The caller holds mu.
 func (a *agent) addUsed(mb int64) {
 	a.usedMB += mb
 	a.pool.SetBudget(a.freeMB())
+	a.trimFrozen()
 }
 
 // freeMB is what new sandboxes may take. The caller holds mu.
@@ -123,6 +131,7 @@ func (a *agent) report() *nodepb.Report {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.sequence++
+	versions, images := a.host.Kept()
 	return &nodepb.Report{
 		Node: a.cfg.Credentials.Name, Address: a.cfg.Address, Platform: a.platform,
 		Incarnation: a.incarnation, Sequence: a.sequence,
@@ -130,6 +139,8 @@ func (a *agent) report() *nodepb.Report {
 		CpuMillis: int64(runtime.NumCPU()) * 1000, FreeCpuMillis: a.capacity.freeCPUMillis,
 		Sandboxes: uint32(len(a.sandboxes)), Starting: a.starting, Fingerprint: a.fingerprint,
 		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(), Problems: a.pool.Problems(),
+		StoreId: a.storeID, StoreProblem: a.storeProblem, Versions: versions, Images: images,
+		ReserveMb: a.cfg.ReserveMB, Frozen: uint32(len(a.frozen)), AgentPeakMb: a.capacity.agentPeakMB,
 	}
 }
 

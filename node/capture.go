@@ -2,123 +2,197 @@ package node
 
 import (
 	"context"
-	"maps"
+	"errors"
+	"io/fs"
 	"time"
 
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-const (
-	captureTimeout = 5 * time.Minute
-	// maxSnapshots bounds the reply to a Sync.
-	maxSnapshots = 8192
-	// failureKept lets a scheduler that asks again hear why a capture failed.
-	failureKept = 5 * time.Second
-)
+// forkKept is how long a fork's capture is held if no Drop comes.
+const forkKept = 2 * jobTimeout
 
-// A capture is a snapshot that is being taken.
+var markKinds = map[nodepb.Capture_Purpose]guestpb.MarkRequest_Kind{
+	nodepb.Capture_PURPOSE_SNAPSHOT: guestpb.MarkRequest_KIND_SNAPSHOT,
+	nodepb.Capture_PURPOSE_PAUSE:    guestpb.MarkRequest_KIND_PAUSE,
+	nodepb.Capture_PURPOSE_FORK:     guestpb.MarkRequest_KIND_FORK,
+}
+
+// A capture is one snapshot of a user's sandbox, on its way.
 type capture struct {
-	done chan struct{} // closed once err is set
-	err  error
+	*agent
+	sandbox *sandbox
+	ref     *nodepb.StoredRef
+	opts    instance.SaveOptions
 }
 
-// capture returns the work on a snapshot, new or from an earlier delivery, or
-// else the answer.
-func (a *agent) capture(req *nodepb.Capture) (*capture, *nodepb.Reply) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	id, s := req.SnapshotId, a.sandboxes[req.SandboxId]
+func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*nodepb.Reply, error) {
+	ref := &nodepb.StoredRef{Tenant: req.Tenant, Id: id}
+	s := a.use(copyID{req.SandboxId, req.Epoch}, true)
+	if s == nil || s.await(ctx) != nil {
+		return a.captureOfMissing(ctx, ref, req)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ctx, cancel)()
+
+	c := &capture{agent: a, sandbox: s, ref: ref, opts: instance.SaveOptions{
+		SnapshotOptions: machine.SnapshotOptions{DiskOnly: req.DiskOnly, Freeze: req.Purpose == nodepb.Capture_PURPOSE_PAUSE},
+		Mark:            &guestpb.MarkRequest{Name: id, Kind: markKinds[req.Purpose]},
+		RequireHealthy:  req.RequireHealthy, Env: s.place.Env,
+	}}
+	take := c.snapshot
+	switch req.Purpose {
+	case nodepb.Capture_PURPOSE_PAUSE:
+		take = c.pause
+	case nodepb.Capture_PURPOSE_FORK:
+		take = c.fork
+	}
+	saved, err := take(ctx)
 	switch {
-	case a.snapshots[id] != nil:
-		return nil, a.captured(id)
-	case a.captures[id] != nil:
-		return a.captures[id], nil
-	case a.closed || ids.CheckName("snapshot", id) != nil:
-		return nil, outcome(nodepb.Outcome_OUTCOME_FAILED, "it is shutting down, or the ID is bad")
-	case s == nil || s.instance == nil || s.place.Epoch != req.Epoch:
-		return nil, stale()
-	case len(a.snapshots)+len(a.captures) >= maxSnapshots:
-		return nil, outcome(nodepb.Outcome_OUTCOME_FULL, "it holds its limit of %d snapshots", maxSnapshots)
+	case err == nil:
+		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Saved: saved}, nil
+	case a.ctx.Err() != nil:
+		return nil, errShuttingDown
+	case s.ctx.Err() != nil:
+		return a.endedReply(idOf(s.place)), nil
 	}
-	c := &capture{done: make(chan struct{})}
-	a.captures[id], s.used = c, true
-	a.work.Go(func() {
-		ctx, cancel := context.WithTimeout(s.ctx, captureTimeout)
-		defer cancel()
-		snapshot, err := s.instance.Save(ctx, id, s.place.Env)
-		a.mu.Lock()
-		if c.err = err; err == nil {
-			a.addSnapshot(id, snapshot)
-		}
-		a.mu.Unlock()
-		close(c.done)
-		if err != nil {
-			a.cfg.Logger.Error("taking a snapshot", "sandbox", req.SandboxId, "error", err)
-			a.sleep(failureKept)
-		}
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.captures, id)
-	})
-	return c, nil
+	a.cfg.Logger.Error("taking a snapshot", "sandbox", req.SandboxId, "error", err)
+	return nil, err
 }
 
-func (a *agent) awaitCapture(id string, c *capture) *nodepb.Reply {
-	select {
-	case <-time.After(nodepb.PlaceWait):
-		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_STARTING}
-	case <-c.done:
+// captureOfMissing answers for a sandbox that is not here. It may be that it was
+// paused, and the scheduler has not heard.
+func (a *agent) captureOfMissing(ctx context.Context, ref *nodepb.StoredRef, req *nodepb.Capture) (*nodepb.Reply, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	} else if req.Purpose != nodepb.Capture_PURPOSE_PAUSE {
+		return a.endedReply(copyID{req.SandboxId, req.Epoch}), nil
 	}
-	if c.err != nil {
-		return outcome(nodepb.Outcome_OUTCOME_FAILED, "%v", c.err)
+	manifest, err := a.archive.Manifest(ctx, ref)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return a.endedReply(copyID{req.SandboxId, req.Epoch}), nil
+	case err != nil: // to fail would be to say that it runs on
+		return outcome(nodepb.Outcome_OUTCOME_BUSY, "%v", err), nil
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.captured(id)
+	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Saved: a.describe(ref.Id, manifest.Snapshot)}, nil
 }
 
-// captured answers for a snapshot that has been taken. The caller holds mu.
-func (a *agent) captured(id string) *nodepb.Reply {
-	snapshot := a.snapshots[id]
-	if snapshot == nil {
-		return outcome(nodepb.Outcome_OUTCOME_FAILED, "the snapshot was removed meanwhile")
-	}
-	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, CostMb: a.pool.CostMB(snapshot)}
+func (a *agent) endedReply(id copyID) *nodepb.Reply {
+	return outcome(nodepb.Outcome_OUTCOME_STALE, "%s", a.endOf(id).reason)
 }
 
-// addSnapshot puts a snapshot in the table. The caller holds mu, or is alone.
-func (a *agent) addSnapshot(id string, snapshot *instance.Snapshot) {
-	a.snapshots[id] = snapshot
-	a.fingerprint += nodepb.Fingerprint(id, 0)
+func (a *agent) describe(id string, s *nodepb.Snapshot) *nodepb.Saved {
+	return &nodepb.Saved{
+		Id: id, Needs: &nodepb.Needs{Platform: s.GetPlatform(), Images: s.GetImages()}, Shape: s.GetShape(),
+		MemoryMb: s.GetMemoryMb(), DiskOnly: s.GetDiskOnly(), Node: a.cfg.Credentials.Name,
+	}
 }
 
-func (a *agent) drop(id string) *nodepb.Reply {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	snapshot := a.snapshots[id]
-	if snapshot == nil || a.closed {
-		return done()
-	}
-	// Moved aside at once, since a repeated Capture may use the same ID.
-	remove, err := snapshot.Retire()
+// fork leaves the store alone, unless a child has to go to another node.
+func (c *capture) fork(ctx context.Context) (*nodepb.Saved, error) {
+	held, err := c.archive.Capture(ctx, c.ref.Id, c.sandbox.instance, c.opts, nil)
 	if err != nil {
-		return outcome(nodepb.Outcome_OUTCOME_FAILED, "%v", err)
+		return nil, err
 	}
-	delete(a.snapshots, id)
-	a.fingerprint -= nodepb.Fingerprint(id, 0)
-	a.work.Go(func() {
-		if err := remove(); err != nil {
-			a.cfg.Logger.Error("removing a snapshot; the next start tries again", "snapshot", id, "error", err)
-		}
-	})
-	return done()
+	expiry := time.AfterFunc(forkKept, func() { c.drop(c.ref.Id) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forks[c.ref.Id] = func() {
+		expiry.Stop()
+		held.Release()
+	}
+	return c.describe(c.ref.Id, held.Snapshot.Snapshot), nil
 }
 
-func overlay(base, over map[string]string) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, base)
-	maps.Copy(all, over)
-	return all
+func (a *agent) isFork(id string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.forks[id] != nil
+}
+
+func (a *agent) uploadFork(ctx context.Context, ref *nodepb.StoredRef) error {
+	held, err := a.archive.Get(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	_, err = a.archive.Upload(ctx, ref, held.Snapshot)
+	return err
+}
+
+func (a *agent) drop(snapshotIDs ...string) {
+	for _, id := range snapshotIDs {
+		a.mu.Lock()
+		release := a.forks[id]
+		delete(a.forks, id)
+		a.mu.Unlock()
+		if a.archive.Drop(id); release != nil {
+			release()
+		}
+	}
+}
+
+func (c *capture) snapshot(ctx context.Context) (*nodepb.Saved, error) { return c.store(ctx, nil) }
+
+// store takes the snapshot and uploads it. It calls before only once nothing is
+// known to stand in the way.
+func (c *capture) store(ctx context.Context, before func()) (*nodepb.Saved, error) {
+	select {
+	case c.storing <- struct{}{}:
+		defer func() { <-c.storing }()
+	case <-ctx.Done():
+		return nil, errors.New("too many snapshots are ahead of it")
+	}
+	if err := c.archive.Check(ctx); err != nil {
+		return nil, err
+	}
+	held, err := c.archive.Capture(ctx, c.ref.Id, c.sandbox.instance, c.opts, before)
+	if err != nil {
+		return nil, err
+	}
+	defer held.Release()
+	saved := c.describe(c.ref.Id, held.Snapshot.Snapshot)
+	if saved.AddedBytes, err = c.archive.Upload(ctx, c.ref, held.Snapshot); err != nil {
+		c.archive.Drop(c.ref.Id)
+		if c.opts.Freeze {
+			c.release(c.sandbox, c.sandbox.instance)
+		}
+	}
+	return saved, err
+}
+
+// pause keeps the sandbox frozen from its snapshot on, so that it does nothing
+// that the store lacks.
+func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
+	s, in := c.sandbox, c.sandbox.instance
+	reopen := func() {}
+	saved, err := c.store(ctx, func() { reopen = s.calls.Close(ctx, in.Flush) })
+	if err == nil {
+		if err = in.Disclaim(); err != nil {
+			c.release(s, in)
+		}
+	}
+	if err != nil {
+		reopen()
+		return nil, err
+	}
+
+	memoryMB := max(in.MemoryMB(), 1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.holds(s) {
+		return nil, errors.New("it ended meanwhile")
+	}
+	c.dismiss(s, ending{paused: true})
+	if in.Detach(); saved.DiskOnly {
+		in.Destroy()
+	} else {
+		c.freeze(s, memoryMB)
+	}
+	return saved, nil
 }

@@ -13,11 +13,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/directorypb"
@@ -30,10 +32,20 @@ import (
 	"skerry.dev/skerry/region/stored"
 )
 
-// DefaultReserveMB is the least that a sandbox counts for.
-const DefaultReserveMB = 32
+// Defaults of a Config.
+const (
+	DefaultReserveMB = 32
+	DefaultCacheMB   = 10 << 10
+	DefaultFrozenFor = 5 * time.Minute
+)
 
-const catalogueFile = "catalogue"
+// Names in a node's directory, beside its host's.
+const (
+	catalogueFile  = "catalogue"
+	membershipFile = "membership"
+	cacheDir       = "cache"
+	storeDir       = "store"
+)
 
 // Config describes one node.
 type Config struct {
@@ -50,7 +62,17 @@ type Config struct {
 	MemoryMB int64
 	// ReserveMB is DefaultReserveMB if zero. No sandbox reserves more than its limit.
 	ReserveMB int64
-	Logger    *slog.Logger
+
+	// Store is the region's: a directory or an s3:// URL. If empty, it is in Dir.
+	Store string
+	// StoreKey, if not empty, encrypts it.
+	StoreKey []byte
+	// CacheMB bounds the snapshots that are kept on this node's disk as well.
+	CacheMB int64
+	// FrozenFor is how long a paused sandbox stays in memory.
+	FrozenFor time.Duration
+
+	Logger *slog.Logger
 }
 
 type agent struct {
@@ -58,33 +80,39 @@ type agent struct {
 	ctx         context.Context
 	host        *instance.Host
 	pool        *pool.Pool
+	archive     *archive.Archive
 	platform    *nodepb.Platform
 	incarnation uint64
 	changed     chan struct{}  // asks for a report ahead of the next heartbeat
 	work        sync.WaitGroup // one for each sandbox or job; added to only under mu while !closed
 
-	catalogueMu sync.Mutex // orders changes of the catalogue
+	catalogueMu sync.Mutex    // orders changes of the catalogue
+	pruned      sync.Once     // of what an upgrade has left
+	storing     chan struct{} // a token for each snapshot on its way to the store
 
-	mu          sync.Mutex
-	closed      bool
-	sandboxes   map[string]*sandbox
-	snapshots   map[string]*instance.Snapshot // of users' sandboxes
-	captures    map[string]*capture           // by snapshot ID
-	ended       *simplelru.LRU[string, ending]
-	starting    uint32
-	fingerprint uint64
-	usedMB      int64 // the sum of the sandboxes' countedMB
-	capacity    capacity
-	catalogue   uint64 // its version
-	sequence    uint64 // of the last report
+	mu                    sync.Mutex
+	closed                bool
+	sandboxes             map[copyID]*sandbox
+	frozen                map[copyID]*frozen
+	jobs                  map[string]*job
+	forks                 map[string]func() // lets go of a fork's capture, by its ID
+	ended                 *simplelru.LRU[copyID, ending]
+	starting              uint32
+	fingerprint           uint64
+	usedMB                int64 // the sum of the sandboxes' countedMB
+	frozenMB              int64 // the sum of their memoryMB
+	capacity              capacity
+	catalogue             uint64 // its version
+	sequence              uint64 // of the last report
+	storeID, storeProblem string
 }
 
 // Run serves until ctx ends. Sandboxes keep running after that, and the next
 // Run in the same directory adopts them.
 func Run(ctx context.Context, cfg Config) error {
 	cfg.ReserveMB = cmp.Or(cfg.ReserveMB, DefaultReserveMB)
-	if cfg.MemoryMB < 0 || cfg.ReserveMB < 0 {
-		return errors.New("a node's memory and reservation cannot be negative")
+	if cfg.MemoryMB < 0 || cfg.ReserveMB < 0 || cfg.CacheMB < 0 || cfg.FrozenFor < 0 {
+		return errors.New("a node's memory, reservation, cache and time frozen cannot be negative")
 	}
 	address, err := ports.Parse(cfg.Address)
 	if err != nil {
@@ -99,6 +127,14 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer host.Close()
+	archive, err := archive.Open(ctx, archive.Config{
+		Host: host, Location: cmp.Or(cfg.Store, filepath.Join(cfg.Dir, storeDir)), Key: cfg.StoreKey,
+		CacheDir: filepath.Join(cfg.Dir, cacheDir), CacheMB: cfg.CacheMB, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
 	port, err := net.Listen("tcp", cfg.Address)
 	if err != nil {
 		return err
@@ -114,7 +150,7 @@ func Run(ctx context.Context, cfg Config) error {
 	defer tasks.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a := newAgent(ctx, cfg, host)
+	a := newAgent(ctx, cfg, host, archive)
 	defer func() { cancel(); a.close() }()
 	meter, err := a.recover()
 	if err != nil {
@@ -155,25 +191,25 @@ func schedulerAddresses(schedulers []*directorypb.Member) (buses []ports.Address
 	return buses, seeds, nil
 }
 
-func newAgent(ctx context.Context, cfg Config, host *instance.Host) *agent {
+func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *archive.Archive) *agent {
 	a := &agent{
-		cfg: cfg, ctx: ctx, host: host, incarnation: uint64(time.Now().UnixNano()),
-		changed: make(chan struct{}, 1), sandboxes: map[string]*sandbox{},
-		platform: host.Platform(), snapshots: map[string]*instance.Snapshot{}, captures: map[string]*capture{},
+		cfg: cfg, ctx: ctx, host: host, archive: archive, platform: host.Platform(), incarnation: uint64(time.Now().UnixNano()),
+		changed: make(chan struct{}, 1), storing: make(chan struct{}, 2*runtime.NumCPU()+2),
+		sandboxes: map[copyID]*sandbox{}, frozen: map[copyID]*frozen{}, jobs: map[string]*job{}, forks: map[string]func(){},
 	}
-	a.ended, _ = simplelru.NewLRU[string, ending](maxEndings, nil) // fails only for a size below one
+	a.ended, _ = simplelru.NewLRU[copyID, ending](maxEndings, nil) // fails only for a size below one
 	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
 	return a
 }
 
 // recover picks up where an earlier agent left off.
 func (a *agent) recover() (*meter, error) {
-	survivors, saved, err := a.host.Recover()
-	if err != nil {
+	if err := a.recallMembership(); err != nil {
 		return nil, err
 	}
-	for id, snapshot := range saved {
-		a.addSnapshot(id, snapshot)
+	survivors, err := a.host.Recover()
+	if err != nil {
+		return nil, err
 	}
 	for _, survivor := range survivors {
 		a.adopt(survivor)
@@ -194,4 +230,18 @@ func (a *agent) close() {
 	a.closed = true
 	a.mu.Unlock()
 	a.work.Wait()
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, s := range a.sandboxes {
+		if s.instance != nil {
+			s.instance.Detach()
+		}
+	}
+	for id := range a.frozen {
+		a.evict(id)
+	}
+	for _, release := range a.forks {
+		release()
+	}
 }

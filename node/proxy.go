@@ -1,19 +1,27 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 
+	"skerry.dev/skerry/node/calls"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/e2b/filesystempb"
+	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/relay"
 )
 
-// maxRequests bounds the requests in flight to one sandbox.
-const maxRequests = 512
+// callKinds holds the routes whose calls are not ordinary.
+var callKinds = map[string]calls.Kind{
+	processpb.ProcessStartProcedure:          calls.Output,
+	processpb.ProcessConnectProcedure:        calls.Output,
+	filesystempb.FilesystemWatchDirProcedure: calls.Endless,
+}
 
 // ServeHTTP carries a request from a gateway, which has checked its token, to a guest.
 func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -26,62 +34,85 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // forward returns nil once it has answered.
-func (a *agent) forward(w http.ResponseWriter, r *http.Request, id string) *api.Error {
-	if api.ServicePort(r.URL.Path) == "" {
+func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string) *api.Error {
+	if api.ServicePort(r.URL.Path) == "" && r.URL.Path != guestpb.DiffPath {
 		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path)
 	}
 	epoch, _ := strconv.ParseUint(r.Header.Get(nodepb.HeaderEpoch), 10, 64) // no sandbox has epoch 0
-	s := a.use(id, epoch, r.URL.Path != "/health")
+	id := copyID{sandboxID, epoch}
+	s := a.use(id, r.URL.Path != "/health")
 	if s == nil {
 		return a.gone(w, id)
 	}
-	defer s.requests.Add(-1)
-	if s.requests.Add(1) > maxRequests {
-		return api.Errorf(http.StatusTooManyRequests, "a sandbox takes at most %d requests at once; close some streams", maxRequests)
+	call, err := s.calls.Enter(r.Context(), s.ctx, callKinds[r.URL.Path])
+	if err == nil {
+		defer call.Leave()
+		err = s.await(r.Context())
+	}
+	switch {
+	case errors.Is(err, calls.ErrTooMany):
+		return api.Errorf(http.StatusTooManyRequests, "a sandbox takes at most %d requests at once; close some streams", calls.Max)
+	case err != nil && s.ctx.Err() != nil && a.ctx.Err() == nil:
+		return a.gone(w, id)
+	case err != nil:
+		return api.Errorf(http.StatusServiceUnavailable, "the sandbox's node is restarting; try again")
 	}
 
 	resp, err := s.roundTrip(relay.Request(r.Context(), r, "http", "guest")) //nolint:bodyclose // Respond closes it
 	switch {
 	case err == nil:
+		resp.Body = call.Answered(resp.Body)
 		relay.Respond(w, resp)
 		return nil
-	case s.ctx.Err() != nil && a.ctx.Err() == nil:
-		return a.gone(w, id)
-	default:
+	case s.ctx.Err() == nil || a.ctx.Err() != nil:
 		return api.Errorf(http.StatusServiceUnavailable, "the sandbox's daemon did not answer: %v", err)
+	case a.endOf(id).paused:
+		return api.Errorf(http.StatusBadGateway, "the sandbox was paused during the call, which may have taken effect")
+	default:
+		return api.SandboxGone(sandboxID, a.endOf(id).reason)
 	}
 }
 
-// use returns the sandbox of that epoch, or nil. proof says that the request
-// shows that a client has the sandbox; anybody can ask for its health.
-func (a *agent) use(id string, epoch uint64, proof bool) *sandbox {
+// use returns a sandbox, or nil. proof says that the request shows that a client
+// has the sandbox; anybody can ask for its health.
+func (a *agent) use(id copyID, proof bool) *sandbox {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s := a.sandboxes[id]
-	if s == nil || s.place.Epoch != epoch {
-		return nil
+	if s != nil {
+		s.used = s.used || proof
 	}
-	s.used = s.used || proof
 	return s
 }
 
-func (a *agent) gone(w http.ResponseWriter, id string) *api.Error {
+func (a *agent) endOf(id copyID) ending {
 	a.mu.Lock()
+	defer a.mu.Unlock()
 	end, _ := a.ended.Peek(id)
-	a.mu.Unlock()
-	w.Header().Set(nodepb.HeaderGone, "true")
-	return api.SandboxGone(id, end.reason)
+	return end
 }
 
-func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {
-	ctx := req.Context()
+// gone answers a call that has not been passed to a guest.
+func (a *agent) gone(w http.ResponseWriter, id copyID) *api.Error {
+	end := a.endOf(id)
+	w.Header().Set(nodepb.HeaderGone, nodepb.GoneEnded)
+	if end.paused {
+		w.Header().Set(nodepb.HeaderGone, nodepb.GonePaused)
+	}
+	return api.SandboxGone(id.sandbox, end.reason)
+}
+
+// await returns nil once the sandbox has its instance.
+func (s *sandbox) await(ctx context.Context) error {
 	select {
 	case <-s.running:
 	case <-s.ctx.Done():
-		return nil, s.ctx.Err()
 	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
+	return errors.Join(s.ctx.Err(), ctx.Err())
+}
+
+func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {
 	if !s.identified.Load() {
 		id := &guestpb.Identity{SandboxId: s.place.SandboxId, TemplateId: s.place.TemplateId, Env: s.place.Env}
 		header, err := id.Header()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"skerry.dev/skerry/node/calls"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
 )
@@ -11,8 +12,17 @@ import (
 // maxEndings is how many ended sandboxes are remembered.
 const maxEndings = 16384
 
+// A copyID names one placement of a sandbox. During a rollback there are two.
+type copyID struct {
+	sandbox string
+	epoch   uint64
+}
+
+func idOf(place *nodepb.Place) copyID { return copyID{place.GetSandboxId(), place.GetEpoch()} }
+
 // A sandbox is a placement that this node has accepted.
 type sandbox struct {
+	// place.Env and fromPool are final once running is closed.
 	place    *nodepb.Place
 	fromPool bool
 	// ctx ends when the sandbox is taken out of the agent's table, or the agent stops.
@@ -29,13 +39,13 @@ type sandbox struct {
 	used      bool  // a client has called it
 
 	identified atomic.Bool // the guest has answered a request that carried its identity
-	requests   atomic.Int32
+	calls      calls.Gate
 }
 
-// An ending bars a sandbox's return under the same epoch or an earlier one.
+// An ending bars a copy's return.
 type ending struct {
-	epoch  uint64
 	reason string // empty if it was asked to end
+	paused bool
 }
 
 // admit adds a sandbox to the table. The caller holds mu.
@@ -45,45 +55,47 @@ func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbo
 		running: make(chan struct{}),
 	}
 	s.ctx, s.cancel = context.WithCancel(a.ctx)
-	a.sandboxes[place.SandboxId] = s
+	a.sandboxes[idOf(place)] = s
 	a.starting++
 	a.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
 	a.addUsed(s.countedMB)
 	return s
 }
 
-// end takes a sandbox out of the table, after which it can neither run nor be
-// reached. It does nothing the second time. The caller holds mu.
-func (a *agent) end(s *sandbox, reason string) {
-	id := s.place.SandboxId
-	if a.sandboxes[id] != s {
-		return
-	}
-	delete(a.sandboxes, id)
-	a.ended.Add(id, ending{s.place.Epoch, reason})
-	a.fingerprint -= nodepb.Fingerprint(id, s.place.Epoch)
+// holds reports whether a sandbox is in the table. The caller holds mu.
+func (a *agent) holds(s *sandbox) bool { return a.sandboxes[idOf(s.place)] == s }
+
+// dismiss takes a sandbox out of the table, after which it cannot be reached. The
+// caller holds mu.
+func (a *agent) dismiss(s *sandbox, why ending) {
+	delete(a.sandboxes, idOf(s.place))
+	a.ended.Add(idOf(s.place), why)
+	a.fingerprint -= nodepb.Fingerprint(s.place.SandboxId, s.place.Epoch)
 	a.addUsed(-s.countedMB)
 	s.cancel()
+}
+
+// end dismisses and destroys a sandbox. It does nothing the second time. The
+// caller holds mu.
+func (a *agent) end(s *sandbox, reason string) {
+	if !a.holds(s) {
+		return
+	}
+	a.dismiss(s, ending{reason: reason})
 	if s.instance != nil {
 		s.instance.Destroy()
 	} else {
 		a.starting--
 	}
 	if reason != "" {
-		a.cfg.Logger.Warn("a sandbox ended by itself", "sandbox", id, "reason", reason)
+		a.cfg.Logger.Warn("a sandbox ended by itself", "sandbox", s.place.SandboxId, "reason", reason)
 		a.reportSoon()
 	}
 }
 
-// start gives a new sandbox its instance, which is warm or else restored now,
-// and then looks after it.
-func (a *agent) start(s *sandbox, term uint64, in *instance.Instance, saved *instance.Snapshot) {
-	var err error
-	if saved != nil {
-		in, err = a.pool.RestoreSaved(s.ctx, saved)
-	} else if in == nil {
-		in, err = a.pool.Restore(s.ctx, s.place.TemplateId)
-	}
+// start gives a new sandbox its instance, and then looks after it.
+func (a *agent) start(s *sandbox, term uint64, ready *instance.Instance) {
+	in, err := a.obtain(s, ready)
 	if err == nil {
 		if err = in.Claim(s.place, term); err != nil {
 			in.Destroy()
@@ -107,28 +119,30 @@ func (a *agent) adopt(survivor instance.Survivor) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	claim := survivor.Claim
-	// A machine that was still dying may have been replaced under a higher epoch.
-	if other := a.sandboxes[claim.Place.SandboxId]; other != nil && other.place.Epoch > claim.Place.Epoch {
-		if survivor.Instance != nil {
-			survivor.Instance.Destroy()
-		}
-		return
-	} else if other != nil {
-		a.end(other, "")
-	}
 	s := a.admit(claim.Place, claim.Term, min(a.cfg.ReserveMB, int64(claim.Shape.MemoryMb)))
 	if survivor.Instance == nil {
 		a.end(s, survivor.Cause)
 		return
 	}
 	a.cfg.Logger.Info("adopted a sandbox", "sandbox", claim.Place.SandboxId)
-	a.work.Go(func() { a.supervise(s, survivor.Instance) })
+	a.work.Go(func() {
+		if survivor.Instance.Held() { // the last agent ended during a snapshot
+			a.release(s, survivor.Instance)
+		}
+		a.supervise(s, survivor.Instance)
+	})
 }
 
-// supervise returns when the sandbox has ended or the agent stops.
+func (a *agent) release(s *sandbox, in *instance.Instance) {
+	if err := in.Release(s.ctx); err != nil && s.ctx.Err() == nil {
+		a.cfg.Logger.Error("letting a sandbox go on after a snapshot", "sandbox", s.place.SandboxId, "error", err)
+	}
+}
+
+// supervise returns when the sandbox has ended or been paused, or the agent stops.
 func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 	a.mu.Lock()
-	if a.sandboxes[s.place.SandboxId] != s {
+	if !a.holds(s) {
 		a.mu.Unlock()
 		in.Destroy() // stopped while it was starting
 		return
@@ -144,6 +158,5 @@ func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 			a.fail(s, in.Cause())
 		}
 	case <-s.ctx.Done():
-		in.Detach()
 	}
 }

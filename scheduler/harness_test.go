@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -128,6 +129,9 @@ type node struct {
 	onPlace   nodepb.Outcome // unspecified means that it is carried out in silence
 	catalogue uint64
 	sequence  uint64
+	storeID   string
+	// onJob answers the jobs other than a Join. It is called with mu held.
+	onJob func(*nodepb.Job) *nodepb.Reply
 }
 
 func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
@@ -161,7 +165,7 @@ func (n *node) holds() (held map[string]uint64) {
 
 func (n *node) report() *nodepb.Report {
 	n.sequence++
-	report := &nodepb.Report{Node: n.name, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
+	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
 	}
@@ -182,9 +186,13 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		}
 	case stop != nil && stop.OnlyIfUnused && n.used[stop.SandboxId]:
 		reply.Outcome = nodepb.Outcome_OUTCOME_IN_USE
-	case stop != nil:
+	case stop != nil && n.held[stop.SandboxId] == stop.Epoch:
 		delete(n.held, stop.SandboxId)
-	default:
+	case command.GetJob().GetJoin() != nil:
+		n.storeID = cmp.Or(command.GetJob().GetJoin().StoreId, command.GetJob().GetJoin().NewId)
+	case command.GetJob() != nil && n.onJob != nil:
+		reply = n.onJob(command.GetJob())
+	case command.GetSync() != nil:
 		n.catalogue = command.GetSync().CatalogueVersion
 		for id, epoch := range n.held {
 			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: epoch})

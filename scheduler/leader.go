@@ -3,7 +3,10 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -29,21 +32,24 @@ type leader struct {
 	*scheduler
 	term uint64
 	// ctx ends with the term.
-	ctx context.Context
-	// busy holds the sandboxes that a create or a repair is working on, so that
-	// neither mistakes the other's half-done work for damage.
+	ctx   context.Context
+	began time.Time
+	// busy holds the sandboxes that a call or a repair is working on, so that
+	// neither mistakes the other's half-done work for damage. A kill does not wait for it.
 	busy     keyedLock
 	confirms *confirms
+	garbage  *garbage
+	epochs   atomic.Uint32 // that it has handed out
 }
 
 // lead does the leader's work in each term that this scheduler wins.
 func (s *scheduler) lead(ctx context.Context) {
 	s.log.Lead(ctx, func(ctx context.Context, term uint64) {
-		l := &leader{scheduler: s, term: term, ctx: ctx, confirms: newConfirms()}
+		l := &leader{scheduler: s, term: term, ctx: ctx, began: time.Now(), confirms: newConfirms(), garbage: newGarbage()}
 		s.cfg.Logger.Info("leading the region", "term", term)
 		s.leader.Store(l)
 		var wg sync.WaitGroup
-		for _, task := range []func(){l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register} {
+		for _, task := range []func(){l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage} {
 			wg.Go(task)
 		}
 		<-ctx.Done()
@@ -75,7 +81,20 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 }
 
 func (l *leader) remove(r *statepb.Remove) ([]*state.Sandbox, error) {
-	return l.commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: r}})
+	removed, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: r}})
+	if slices.ContainsFunc(removed, func(s *state.Sandbox) bool { return s.Saved != nil || s.Pausing != nil }) {
+		l.garbage.notice()
+	}
+	return removed, err
+}
+
+// update commits an entry about one sandbox, and returns that as it now is.
+func (l *leader) update(entry *statepb.Entry) (*state.Sandbox, error) {
+	touched, err := l.commit(entry)
+	if err != nil {
+		return nil, err
+	}
+	return touched[0], nil
 }
 
 // send gives a node a command, and takes in the report that comes back.
@@ -96,14 +115,47 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 	return reply, nil
 }
 
+// work asks a node until it has done a job. After an error, it may yet do it.
+func (l *leader) work(ctx context.Context, node string, job *nodepb.Job) (*nodepb.Reply, error) {
+	for ctx.Err() == nil {
+		reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Job{Job: job}}, startingTimeout)
+		switch {
+		case errors.Is(err, replog.ErrNotLeader):
+			return nil, err
+		case err != nil:
+			return nil, unavailable("node %s did not answer; try again", node)
+		case reply.Outcome == nodepb.Outcome_OUTCOME_BUSY:
+			return nil, unavailable("node %s: %s; try again", node, reply.Detail)
+		case reply.Outcome != nodepb.Outcome_OUTCOME_STARTING:
+			return reply, nil
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// complete is work, for a job that has to succeed.
+func (l *leader) complete(ctx context.Context, node string, job *nodepb.Job) (*nodepb.Reply, error) {
+	reply, err := l.work(ctx, node, job)
+	if err == nil && reply.Outcome != nodepb.Outcome_OUTCOME_DONE {
+		return nil, unavailable("node %s: %s", node, reply.Detail)
+	}
+	return reply, err
+}
+
 // stop ends a sandbox on its node, if that can be done now, and returns the
 // outcome. Otherwise reconcile ends it when the node is back.
 func (l *leader) stop(node string, stop *nodepb.Stop) nodepb.Outcome {
-	if known := l.fleet.Node(node); known.Report != nil && !known.Reachable {
+	if l.isUnreachable(node) {
 		return nodepb.Outcome_OUTCOME_UNSPECIFIED
 	}
 	reply, _ := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Stop{Stop: stop}}, commandTimeout)
 	return reply.GetOutcome()
+}
+
+// isUnreachable is false of a node that a scheduler which has just started has not heard yet.
+func (l *leader) isUnreachable(node string) bool {
+	known := l.fleet.Node(node)
+	return known.Report != nil && !known.Reachable
 }
 
 func stopOf(s *state.Sandbox) *nodepb.Stop { return &nodepb.Stop{SandboxId: s.Id, Epoch: s.Epoch} }
@@ -124,6 +176,14 @@ func (l *leader) register() {
 	}
 }
 
+func unavailable(format string, args ...any) error {
+	return connect.NewError(connect.CodeUnavailable, fmt.Errorf(format, args...))
+}
+
+func conflict(format string, args ...any) error {
+	return connect.NewError(connect.CodeAlreadyExists, fmt.Errorf(format, args...))
+}
+
 // rpcError gives an error of the log or the record the code that gateways act on.
 func rpcError(err error) error {
 	switch {
@@ -131,6 +191,8 @@ func rpcError(err error) error {
 		return connect.NewError(connect.CodeAborted, err)
 	case errors.Is(err, state.ErrNotFound):
 		return connect.NewError(connect.CodeNotFound, nil)
+	case errors.Is(err, state.ErrPaused):
+		return conflict("the sandbox is paused; connect to it first, which resumes it")
 	default:
 		return err
 	}

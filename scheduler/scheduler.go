@@ -53,6 +53,8 @@ type Config struct {
 	Federation []*directorypb.Member
 	// NodeGrace is DefaultNodeGrace if zero.
 	NodeGrace time.Duration
+	// PausedRetention, if not zero, is the longest that a sandbox stays paused.
+	PausedRetention time.Duration
 	// SnapshotEntries is how many log entries lie between snapshots. Zero means 8192.
 	SnapshotEntries uint64
 	Logger          *slog.Logger
@@ -75,6 +77,9 @@ func Run(ctx context.Context, cfg Config) error {
 	cfg.NodeGrace = cmp.Or(cfg.NodeGrace, DefaultNodeGrace)
 	if cfg.NodeGrace < placement.QuietAfter {
 		return fmt.Errorf("a node's grace period must be at least %s", placement.QuietAfter)
+	}
+	if cfg.PausedRetention != 0 && cfg.PausedRetention < time.Second {
+		return errors.New("the retention of paused sandboxes must be 0, for no limit, or at least 1s")
 	}
 	creds := cfg.Credentials
 	address, seeds, err := addresses(cfg)

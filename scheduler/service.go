@@ -13,7 +13,7 @@ import (
 	"skerry.dev/skerry/scheduler/state"
 )
 
-// This file implements schedulerpb.SchedulerHandler.
+// The scheduler implements schedulerpb.SchedulerHandler. Its longer calls have files of their own.
 
 func (s *scheduler) leading() (*leader, error) {
 	if l := s.leader.Load(); l != nil {
@@ -33,8 +33,8 @@ func (s *scheduler) fresh() (*leader, error) {
 
 // notFound has a message only if it is known why the sandbox ended. Another
 // tenant's sandbox looks like one that never was.
-func (s *scheduler) notFound(id string, mayKnow func(tenant string) bool) error {
-	if loss := s.record.Loss(id); loss != nil && mayKnow(loss.Tenant) {
+func (s *scheduler) notFound(id, tenant string) error {
+	if loss := s.record.Loss(id); loss != nil && loss.Tenant == tenant {
 		return connect.NewError(connect.CodeNotFound, errors.New(loss.Reason))
 	}
 	return rpcError(state.ErrNotFound)
@@ -53,7 +53,7 @@ func (s *scheduler) owned(ref *schedulerpb.Ref) (*leader, *state.Sandbox, error)
 	if _, err := s.fresh(); err != nil {
 		return nil, nil, err
 	}
-	return nil, nil, s.notFound(ref.GetId(), func(tenant string) bool { return tenant == ref.GetTenant() })
+	return nil, nil, s.notFound(ref.GetId(), ref.GetTenant())
 }
 
 func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*schedulerpb.StatusResponse, error) {
@@ -63,7 +63,7 @@ func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*
 	}
 	status := &schedulerpb.StatusResponse{Leading: true, Term: l.term}
 	for _, node := range s.fleet.Nodes() {
-		if node.Reachable && len(node.Report.Templates) > 0 {
+		if s.isMember(node) && len(node.Report.Templates) > 0 {
 			status.ReadyNodes++
 		}
 		if req.WithNodes {
@@ -136,18 +136,14 @@ func (s *scheduler) SetTimeout(_ context.Context, req *schedulerpb.SetTimeoutReq
 	if err != nil {
 		return nil, err
 	}
-	sandbox, err = l.setTimeout(sandbox.Id, req.TimeoutMs, req.OnlyExtend)
+	sandbox, err = l.setTimeout(sandbox.Id, req.TimeoutMs, false)
 	return sandbox, rpcError(err)
 }
 
 func (l *leader) setTimeout(id string, timeoutMs int64, onlyExtend bool) (*state.Sandbox, error) {
-	touched, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: &statepb.SetEnd{
+	return l.update(&statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: &statepb.SetEnd{
 		Id: id, EndUnixMs: time.Now().UnixMilli() + timeoutMs, OnlyExtend: onlyExtend,
 	}}})
-	if err != nil {
-		return nil, err
-	}
-	return touched[0], nil
 }
 
 // Delete commits first: a sandbox that is stopped but still on record would
@@ -171,8 +167,8 @@ func (s *scheduler) Delete(_ context.Context, ref *schedulerpb.Ref) (*schedulerp
 // sandboxes stay reachable without a majority. The node checks the epoch.
 func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.RouteResponse, error) {
 	sandbox := s.record.Get(req.Id)
-	// Until it is confirmed, a follower's idea of its node may be out of date.
-	if !sandbox.GetConfirmed() && s.leader.Load() == nil {
+	// Unless it is confirmed and has a node, a follower's idea may be out of date.
+	if (!sandbox.GetConfirmed() || sandbox.Paused()) && s.leader.Load() == nil {
 		return nil, rpcError(replog.ErrNotLeader)
 	}
 	if sandbox == nil {
@@ -180,12 +176,15 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 			return nil, err
 		}
 		// The gateway has checked the sandbox's own token.
-		return nil, s.notFound(req.Id, func(string) bool { return true })
+		return nil, s.notFound(req.Id, s.record.Loss(req.Id).GetTenant())
 	}
 	return s.routeTo(sandbox), nil
 }
 
 func (s *scheduler) routeTo(sandbox *state.Sandbox) *schedulerpb.RouteResponse {
+	if sandbox.Paused() {
+		return &schedulerpb.RouteResponse{Paused: true, WakeOnTraffic: sandbox.WakesOnTraffic()}
+	}
 	address := s.fleet.Node(sandbox.Node).Report.GetAddress()
 	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch}
 }

@@ -17,15 +17,17 @@ const (
 	sendWait = 20 * time.Millisecond
 )
 
-// Confirm tells the region that a client is being given a sandbox.
+// Confirm tells the region that a client is being given sandboxes.
 //
 // It returns as the message leaves, without waiting for the answer. So the
 // client pays no round trip, and yet a gateway that dies right after replying
 // has not abandoned the sandbox. Until the region has committed it, the message
 // is repeated in the background.
-func (r *Region) Confirm(id string) {
+func (r *Region) Confirm(ids ...string) {
 	r.mu.Lock()
-	r.confirming[id]++
+	for _, id := range ids {
+		r.confirming[id]++
+	}
 	r.mu.Unlock()
 
 	sent := make(chan struct{}, 1)
@@ -37,7 +39,7 @@ func (r *Region) Confirm(id string) {
 			case sent <- struct{}{}:
 			default:
 			}
-		}}), id)
+		}}), ids)
 	})
 	timer := time.NewTimer(sendWait)
 	defer timer.Stop()
@@ -47,16 +49,18 @@ func (r *Region) Confirm(id string) {
 	}
 }
 
-func (r *Region) confirm(ctx context.Context, id string) {
+func (r *Region) confirm(ctx context.Context, ids []string) {
 	defer func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.confirming[id]--; r.confirming[id] == 0 {
-			delete(r.confirming, id)
+		for _, id := range ids {
+			if r.confirming[id]--; r.confirming[id] == 0 {
+				delete(r.confirming, id)
+			}
 		}
 	}()
 	for {
-		_, err := Call(ctx, r, Patient, &schedulerpb.ConfirmRequest{Ids: []string{id}}, schedulerpb.SchedulerClient.Confirm)
+		_, err := Call(ctx, r, Patient, &schedulerpb.ConfirmRequest{Ids: ids}, schedulerpb.SchedulerClient.Confirm)
 		if err == nil {
 			return
 		}
@@ -66,7 +70,7 @@ func (r *Region) confirm(ctx context.Context, id string) {
 		case <-time.After(confirmRetry):
 			continue
 		}
-		r.logger.Warn("could not confirm a sandbox; it is kept only if it has been used", "sandbox", id, "error", err)
+		r.logger.Warn("could not confirm sandboxes; each is kept only if it has been used", "sandboxes", ids, "error", err)
 		return
 	}
 }

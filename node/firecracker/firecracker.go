@@ -9,16 +9,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sync/singleflight"
 
 	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/sparse"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-// recipe is part of the version. Raise it when a change to devices or their
-// paths would keep older snapshots from restoring.
+// recipe is part of the version. A change to devices or their paths that would keep
+// older snapshots from restoring has to raise it, and Kept then has to return a
+// runtime that follows the old one.
 const recipe = 1
 
 // Config says where the parts are.
@@ -51,8 +54,27 @@ func (r *Runtime) Info() machine.Info {
 		// A patch release keeps the snapshot format. KVM's state may differ between kernels.
 		Version:      fmt.Sprintf("%s+%d/linux-%s", series(r.cfg.Release), recipe, series(machine.HostKernel())),
 		SharesMemory: true,
+		OwnClock:     true,
+		Programs:     map[string]string{"firecracker": r.cfg.Firecracker, "jailer": r.cfg.Jailer},
 		BootFiles:    slices.DeleteFunc([]string{r.cfg.Kernel, r.cfg.Modules}, func(path string) bool { return path == "" }),
 	}
+}
+
+// Kept implements machine.Runtime.
+func (r *Runtime) Kept(dir string) (_ machine.Runtime, err error) {
+	cfg := r.cfg
+	cfg.Binaries, err = FindBinaries(context.Background(), filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer"))
+	return &Runtime{cfg: cfg}, err
+}
+
+// Files implements machine.Runtime.
+func (r *Runtime) Files(dir string) (map[string][]string, error) {
+	files := map[string][]string{layerPath("", diskFile, 0): layers(dir, diskFile)}
+	if memory := layers(dir, memoryFile); len(memory) > 0 {
+		files[layerPath("", memoryFile, 0)], files[stateFile] = memory, []string{filepath.Join(dir, stateFile)}
+	}
+	_, err := os.Stat(layerPath(dir, diskFile, 0))
+	return files, err
 }
 
 // Boot implements machine.Runtime.
@@ -63,7 +85,12 @@ func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine,
 	}
 	err = errors.Join(
 		v.jail.create(initrdFile, func(f *os.File) error { return Initramfs(f, r.cfg.Modules, spec.GuestImage) }),
-		v.jail.create(diskFile, func(f *os.File) error { return FormatDisk(ctx, f, spec.DiskMB) }),
+		v.jail.create(diskFile, func(f *os.File) error {
+			if spec.Disk != "" {
+				return sparse.Merge(f, layers(spec.Disk, diskFile))
+			}
+			return FormatDisk(ctx, f, spec.DiskMB)
+		}),
 	)
 	if err == nil {
 		err = v.api.boot(ctx, spec.Shape)
@@ -86,6 +113,7 @@ func (r *Runtime) Adopt(spec machine.Spec) (machine.Machine, error) {
 	v := newVM(spec, process, openConsole(spec.Dir))
 	if !v.layersIntact() {
 		// The last agent ended during a snapshot, and may have left the guest paused.
+		v.Continue()
 		v.rescue()
 	}
 	return v, nil

@@ -83,8 +83,45 @@ func (v *vm) rebase(snapshot string) error {
 	return errors.Join(linkLayers(base, memoryFile, layers(snapshot, memoryFile)), linkLayers(base, diskFile, layers(snapshot, diskFile)))
 }
 
-// Snapshot adds a layer of memory and one of disk to those of the last snapshot.
-func (v *vm) Snapshot(ctx context.Context, dir string) error {
+func (v *vm) Snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) error {
+	save := v.addLayers
+	if opts.DiskOnly {
+		save = v.saveDisk
+	}
+	err := save(ctx, dir, opts.Freeze)
+	if err != nil && opts.Freeze {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rescueTimeout)
+		defer cancel()
+		err = errors.Join(err, v.Thaw(ctx))
+	}
+	return err
+}
+
+// saveDisk needs no pause, since the guest is holding its disk still.
+func (v *vm) saveDisk(ctx context.Context, dir string, freeze bool) error {
+	if freeze {
+		if err := v.Freeze(ctx); err != nil {
+			return err
+		}
+	}
+	diskCopy, err := os.Create(layerPath(dir, diskFile, 0))
+	if err != nil {
+		return err
+	}
+	return errors.Join(v.copyDisk(diskCopy), diskCopy.Close())
+}
+
+func (v *vm) copyDisk(to *os.File) error {
+	disk, err := v.jail.open(diskFile)
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	return sparse.Overlay(to, disk)
+}
+
+// addLayers adds a layer of memory and one of disk to those of the last snapshot.
+func (v *vm) addLayers(ctx context.Context, dir string, freeze bool) error {
 	kind := models.SnapshotCreateParamsSnapshotTypeDiff
 	if !v.layersIntact() {
 		kind = models.SnapshotCreateParamsSnapshotTypeFull
@@ -101,14 +138,16 @@ func (v *vm) Snapshot(ctx context.Context, dir string) error {
 	if err := os.WriteFile(v.path(unsureFile), nil, 0o600); err != nil {
 		return err
 	}
-	if err = v.capture(ctx, kind, diskCopy); err != nil {
+	if err = v.capture(ctx, kind, diskCopy); err == nil && !freeze {
+		err = v.api.setState(ctx, models.VMStateResumed)
+	}
+	if err != nil {
 		v.rescue()
 	}
 	if v.vsock.cut(); err != nil {
 		return v.explain(err)
 	}
 
-	// The guest runs again.
 	memoryBelow, diskBelow := layers(v.path(baseDir), memoryFile), layers(v.path(baseDir), diskFile)
 	err = errors.Join(v.jail.take(newState, filepath.Join(dir, stateFile)), v.jail.take(newMemory, memory), sparse.Thin(diskCopy, diskBelow))
 	if err == nil {
@@ -123,7 +162,7 @@ func (v *vm) Snapshot(ctx context.Context, dir string) error {
 	return os.Remove(v.path(unsureFile))
 }
 
-// capture saves memory and disk within one pause.
+// capture pauses the guest, and saves its memory and disk.
 func (v *vm) capture(ctx context.Context, kind string, diskCopy *os.File) error {
 	v.discardOutput() // Firecracker would add to a file that is there
 	if err := v.api.setState(ctx, models.VMStatePaused); err != nil {
@@ -133,15 +172,7 @@ func (v *vm) capture(ctx context.Context, kind string, diskCopy *os.File) error 
 	if err := v.api.save(ctx, kind, newState, newMemory); err != nil {
 		return err
 	}
-	disk, err := v.jail.open(diskFile)
-	if err != nil {
-		return err
-	}
-	defer disk.Close()
-	if err := sparse.Overlay(diskCopy, disk); err != nil {
-		return err
-	}
-	return v.api.setState(ctx, models.VMStateResumed)
+	return v.copyDisk(diskCopy)
 }
 
 // rescue gets the guest running after a snapshot that broke off. If it cannot,

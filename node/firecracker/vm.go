@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"path/filepath"
 
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+
 	"skerry.dev/skerry/node/machine"
 )
 
@@ -58,9 +60,14 @@ func (v *vm) Address() netip.Prefix { return v.spec.Network.GuestPrefix() }
 // keeps time this way.
 func (v *vm) Freeze(ctx context.Context) error { return v.Stop(ctx) }
 
-func (v *vm) Thaw(context.Context) error {
+// Thaw also resumes the vCPUs, which a snapshot may have left paused.
+func (v *vm) Thaw(ctx context.Context) error {
 	v.Continue()
-	return nil
+	state, err := v.api.state(ctx)
+	if err == nil && state == models.InstanceInfoStatePaused {
+		err = v.api.setState(ctx, models.VMStateResumed)
+	}
+	return v.explain(err)
 }
 
 func (v *vm) Console() string { return v.console.lastWords() }

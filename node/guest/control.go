@@ -32,6 +32,7 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 		}
 	}
 	rehearse(ctx, c.config)
+	c.config.Changes.StartHere(ctx)
 	_, _ = guestpb.ParseIdentity("") // builds its tables
 	// Each clone would get its own copy of our garbage. Emptying a sync.Pool
 	// takes two collections.
@@ -55,6 +56,15 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 			return nil, fmt.Errorf("setting the address: %w", err)
 		}
 	}
+	if mark := req.GetMark(); mark != "" {
+		c.commands.Rewind(mark)
+		if !req.GetResumed() {
+			c.config.Changes.StartFrom(mark)
+		}
+	}
+	if len(req.GetSeed()) == 0 {
+		return &guestpb.RefreshResponse{}, nil
+	}
 	// The kernel goes first, since the interpreter takes its seeds from there.
 	if err := c.config.Kernel.Reseed(req.GetSeed()); err != nil {
 		return nil, fmt.Errorf("seeding the kernel: %w", err)
@@ -69,6 +79,21 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 		runtime.GC() // the first request then reuses pages that have been touched
 	}
 	return &guestpb.RefreshResponse{}, nil
+}
+
+func (c *control) Mark(ctx context.Context, req *guestpb.MarkRequest) (*guestpb.MarkResponse, error) {
+	c.config.Changes.Mark(ctx, req.GetName(), req.GetKind())
+	c.commands.Mark(req.GetName())
+	return &guestpb.MarkResponse{}, nil
+}
+
+func (c *control) Flush(context.Context, *guestpb.FlushRequest) (*guestpb.FlushResponse, error) {
+	c.commands.Flush()
+	return &guestpb.FlushResponse{}, nil
+}
+
+func (c *control) HoldDisk(_ context.Context, req *guestpb.HoldDiskRequest) (*guestpb.HoldDiskResponse, error) {
+	return &guestpb.HoldDiskResponse{}, c.config.Kernel.HoldDisk(!req.GetRelease())
 }
 
 // identify takes in the identity that a request may carry, before next sees it.

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/guest/changes"
 	"skerry.dev/skerry/node/guest/command"
 	"skerry.dev/skerry/node/guest/files"
 	"skerry.dev/skerry/node/guest/interp"
@@ -35,14 +36,17 @@ type Config struct {
 	Accounts *account.Database
 	Spawner  *spawn.Spawner
 	Kernel   Kernel
+	Changes  *changes.Tracker
 }
 
-// Kernel is the state that a restored snapshot must not keep. A kernel that
-// takes it from the host may do nothing.
+// Kernel is what snapshots need of a guest's kernel. One that leaves a matter to
+// the host may do nothing.
 type Kernel interface {
 	SetClock(now time.Time) error
 	Reseed(seed []byte) error
 	SetAddress(netip.Prefix) error
+	// HoldDisk writes out what is cached and blocks writers, or lets them go on.
+	HoldDisk(hold bool) error
 }
 
 // NewHandler returns all of the daemon's routes. It trusts its callers: the
@@ -58,6 +62,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	for _, pattern := range []string{"/execute", "/contexts", "/contexts/"} {
 		mux.Handle(pattern, interpreter)
 	}
+	mux.Handle("GET "+guestpb.DiffPath, config.Changes)
 	control := &control{config, commands, interpreter}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
 	return control.identify(mux), nil

@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/guest/changes"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
@@ -51,6 +52,8 @@ func (k *fakeKernel) Reseed(seed []byte) error     { return k.record("seed " + s
 
 func (k *fakeKernel) SetAddress(a netip.Prefix) error { return k.record("address " + a.String()) }
 
+func (k *fakeKernel) HoldDisk(hold bool) error { return k.record(fmt.Sprint("hold ", hold)) }
+
 func (k *fakeKernel) record(call string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -71,7 +74,11 @@ func newDaemon(t *testing.T) *daemon {
 		"user:x:%[1]d:%[1]d::%[3]s:/bin/sh\nother:x:%[2]d:%[2]d::%[3]s:/bin/sh\n", userID, otherID, d.home), 0o644))
 	d.check(os.WriteFile(d.etc+"/group", fmt.Appendf(nil, "user:x:%d:\nstaff:x:%d:nobody,user\n", userID, staffID), 0o644))
 
-	handler, err := NewHandler(Config{Accounts: account.NewDatabase(d.etc), Spawner: spawner, Kernel: d.kernel})
+	home, err := os.Open(d.home)
+	d.check(err)
+	t.Cleanup(func() { home.Close() })
+	tracker := changes.New(int(home.Fd()), int(home.Fd()))
+	handler, err := NewHandler(Config{Accounts: account.NewDatabase(d.etc), Spawner: spawner, Kernel: d.kernel, Changes: tracker})
 	d.check(err)
 	d.server = httptest.NewServer(handler)
 	client := d.server.Client()

@@ -42,6 +42,7 @@ func writeBundle(spec machine.Spec, args []string) error {
 		},
 		Mounts: []specs.Mount{
 			{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
+			{Destination: guestpb.ImageMountPoint, Type: "erofs", Source: spec.RootImage, Options: []string{"ro", "nosuid", "noexec"}},
 			// runsc gives the writable layer its file only if it also starts a gofer.
 			{Destination: "/dev/.empty", Type: "bind", Source: root, Options: []string{"ro"}},
 			{Destination: "/dev/shm", Type: "tmpfs", Options: []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}},

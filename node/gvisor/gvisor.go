@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,45 +21,70 @@ const (
 	stateDir = "runsc"
 	logFile  = "runsc.log"
 	pidFile  = "sentry.pid"
+	diskLink = "disk" // to the snapshot that it boots from
 )
 
 // machineDir is how runsc is told of a machine's directory. The real path may be
 // too long for a socket, or hold a comma, which ends an option.
 const machineDir = "/proc/self/cwd"
 
-// recipe is part of Version. Raise it when a change to the flags or the bundle
-// would keep older snapshots from restoring.
+// recipe is part of Version. A change to the flags or the bundle that would keep
+// older snapshots from restoring has to raise it, and Kept then has to return a
+// runtime that follows the old one.
 const recipe = 1
 
 // Runtime implements machine.Runtime.
 type Runtime struct {
-	runsc   string
-	version string
+	runsc    string
+	version  string
+	programs map[string]string
 }
 
 // New returns the runtime that is installed in dir.
 func New(dir string) (*Runtime, error) {
-	for _, name := range []string{"runsc", "gvisor-bin/gvisor_sentry"} {
-		if _, err := exec.LookPath(filepath.Join(dir, name)); err != nil {
+	r := &Runtime{runsc: filepath.Join(dir, "runsc"), programs: map[string]string{}}
+	for _, name := range []string{
+		"VERSION", "runsc", "gvisor-bin/gvisor_sentry",
+		"gvisor-bin/gvisor-sentry-prewarmer", "gvisor-bin/runsc-fd-parking", "gvisor-bin/gvisor-proc-umounter",
+	} {
+		r.programs[name] = filepath.Join(dir, name)
+		if _, err := os.Stat(r.programs[name]); err != nil {
 			return nil, fmt.Errorf("gVisor is not installed: %w", err)
 		}
 	}
-	version, err := os.ReadFile(filepath.Join(dir, "VERSION"))
-	if err != nil {
-		return nil, fmt.Errorf("gVisor is not installed: %w", err)
+	version, err := os.ReadFile(r.programs["VERSION"])
+	r.version = fmt.Sprintf("%s+%d", strings.TrimSpace(string(version)), recipe)
+	return r, err
+}
+
+// Kept implements machine.Runtime.
+func (r *Runtime) Kept(dir string) (machine.Runtime, error) { return New(dir) }
+
+// Files implements machine.Runtime.
+func (r *Runtime) Files(dir string) (map[string][]string, error) {
+	entries, err := os.ReadDir(dir)
+	files := map[string][]string{}
+	for _, entry := range entries {
+		files[entry.Name()] = []string{filepath.Join(dir, entry.Name())}
 	}
-	return &Runtime{
-		runsc:   filepath.Join(dir, "runsc"),
-		version: fmt.Sprintf("%s+%d", strings.TrimSpace(string(version)), recipe),
-	}, nil
+	return files, err
 }
 
 // Info implements machine.Runtime.
-func (r *Runtime) Info() machine.Info { return machine.Info{Name: nodepb.GVisor, Version: r.version} }
+func (r *Runtime) Info() machine.Info {
+	return machine.Info{Name: nodepb.GVisor, Version: r.version, DiskVersion: r.version, Programs: r.programs}
+}
 
 // Boot implements machine.Runtime.
 func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine, error) {
-	if err := r.create(ctx, spec, "run", "--detach"); err != nil {
+	args := []string{"run", "--detach"}
+	if spec.Disk != "" {
+		if err := os.Symlink(spec.Disk, filepath.Join(spec.Dir, diskLink)); err != nil {
+			return nil, err
+		}
+		args = append(args, "--fs-restore-image-path", machineDir+"/"+diskLink+"/")
+	}
+	if err := r.create(ctx, spec, args...); err != nil {
 		return nil, err
 	}
 	return r.started(spec)
@@ -163,32 +186,3 @@ func (r *Runtime) run(ctx context.Context, spec machine.Spec, group machine.Grou
 }
 
 func console(spec machine.Spec) string { return machine.Tail(filepath.Join(spec.Dir, logFile)) }
-
-// A sentry is gVisor's kernel for one sandbox. It is the first process of a PID
-// namespace, so its end is the end of all the others.
-type sentry struct {
-	*machine.Process
-	runtime *Runtime
-	spec    machine.Spec
-}
-
-func (s *sentry) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	return s.spec.Network.Dial(ctx, port)
-}
-
-func (s *sentry) Address() netip.Prefix { return netip.Prefix{} }
-
-func (s *sentry) Snapshot(ctx context.Context, dir string) error {
-	// Uncompressed, memory is a file of its own that restores read as needed.
-	return s.control(ctx, "checkpoint", "--image-path", dir, "--leave-running", "--compression=none")
-}
-
-func (s *sentry) Freeze(ctx context.Context) error { return s.control(ctx, "pause") }
-
-func (s *sentry) Thaw(ctx context.Context) error { return s.control(ctx, "resume") }
-
-func (s *sentry) Console() string { return console(s.spec) }
-
-func (s *sentry) control(ctx context.Context, args ...string) error {
-	return s.runtime.run(ctx, s.spec, machine.Unconfined{}, args...)
-}

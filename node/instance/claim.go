@@ -20,7 +20,7 @@ const claimFile = "claim"
 func (in *Instance) Claim(place *nodepb.Place, term uint64) error {
 	data, err := proto.Marshal(&nodepb.Claim{
 		Format: nodepb.Format, Place: place, Term: term, Shape: in.shape, NetworkSlot: uint32(in.slot.Index()),
-		Runtime: in.host.cfg.Runtime.Info().Name, Images: in.images,
+		Platform: in.platform, Images: in.images,
 	})
 	if err != nil {
 		return err
@@ -28,6 +28,9 @@ func (in *Instance) Claim(place *nodepb.Place, term uint64) error {
 	// Not synced: what would lose this file would end the sandbox too.
 	return os.WriteFile(filepath.Join(in.dir(), claimFile), data, 0o600)
 }
+
+// Disclaim undoes Claim, so that a later agent will destroy the instance.
+func (in *Instance) Disclaim() error { return os.Remove(filepath.Join(in.dir(), claimFile)) }
 
 // A Survivor is a sandbox that an earlier agent left.
 type Survivor struct {
@@ -37,27 +40,12 @@ type Survivor struct {
 	Cause    string
 }
 
-// Recover adopts the sandboxes and users' snapshots of an earlier agent, and
-// destroys all else that it left: its pool, and whatever it was starting or
-// tearing down.
-func (h *Host) Recover() (survivors []Survivor, saved map[string]*Snapshot, err error) {
-	if survivors, err = h.recoverMachines(); err != nil {
-		return nil, nil, err
+// Recover adopts the sandboxes of an earlier agent, and destroys all else that it
+// left: its pool, its frozen sandboxes, and whatever it was starting or tearing down.
+func (h *Host) Recover() ([]Survivor, error) {
+	if err := h.keepRuntime(); err != nil {
+		return nil, err
 	}
-	if saved, err = h.loadSaved(); err != nil {
-		return nil, nil, err
-	}
-	var used []*nodepb.Images
-	for _, survivor := range survivors {
-		used = append(used, survivor.Claim.Images)
-	}
-	for _, snapshot := range saved {
-		used = append(used, snapshot.Images)
-	}
-	return survivors, saved, h.pruneImages(used)
-}
-
-func (h *Host) recoverMachines() ([]Survivor, error) {
 	entries, err := os.ReadDir(h.path(machinesDir))
 	if err != nil {
 		return nil, err
@@ -83,6 +71,7 @@ func (h *Host) recoverMachines() ([]Survivor, error) {
 			return nil, fmt.Errorf("adopting sandbox %s: %w", claim.Place.GetSandboxId(), err)
 		}
 		survivors = append(survivors, survivor)
+		h.kept.inUse = append(h.kept.inUse, &nodepb.Needs{Platform: claim.Platform, Images: claim.Images})
 	}
 	return survivors, nil
 }
@@ -102,11 +91,12 @@ func (in *Instance) readClaim() (*nodepb.Claim, error) {
 }
 
 func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
-	if now := in.host.cfg.Runtime.Info().Name; claim.Runtime != now && len(in.PIDs()) > 0 {
-		return Survivor{}, fmt.Errorf("it runs under %s, not %s; keep --runtime %[1]s, or end it with `skerry node purge`", claim.Runtime, now)
+	if now := in.host.cfg.Runtime.Info().Name; claim.Platform.GetRuntime() != now && len(in.PIDs()) > 0 {
+		return Survivor{}, fmt.Errorf("it runs under %s, not %s; keep --runtime %[1]s, or end it with `skerry node purge`", claim.Platform.GetRuntime(), now)
 	}
 	in.shape, in.images, in.slot = claim.Shape, claim.Images, in.host.hub.AdoptSlot(int(claim.NetworkSlot))
-	m, err := in.host.cfg.Runtime.Adopt(in.spec())
+	in.platform, in.runtime = claim.Platform, in.host.runtimeOf(claim.Platform.GetVersion())
+	m, err := in.runtime.Adopt(in.spec())
 	// After a reboot the cgroup is gone, and another process may match the saved PID.
 	if errors.Is(err, machine.ErrGone) || len(in.PIDs()) == 0 {
 		cause := "it ended while its node's agent was down"

@@ -32,7 +32,7 @@ const (
 	machinesDir  = "machines"
 	imagesDir    = "images"
 	snapshotsDir = "snapshots" // of templates
-	savedDir     = "saved"     // of users' sandboxes
+	runtimesDir  = "runtimes"
 )
 
 // A Kit is a runtime, and the images that it boots.
@@ -56,6 +56,7 @@ type Host struct {
 	images    *nodepb.Images // those that are installed
 	unlinked  map[string]*os.File
 	copying   sync.Mutex // held while an unlinked image is copied
+	kept      kept
 	group     *cgroup.Group
 	hub       *network.Hub
 	teardowns sync.WaitGroup
@@ -72,7 +73,7 @@ func Open(cfg Config) (_ *Host, err error) {
 			h.Close()
 		}
 	}()
-	for _, dir := range []string{machinesDir, imagesDir, snapshotsDir, savedDir} {
+	for _, dir := range []string{machinesDir, imagesDir, snapshotsDir, runtimesDir} {
 		if err := os.MkdirAll(h.path(dir), 0o700); err != nil {
 			return nil, err
 		}
@@ -84,6 +85,9 @@ func Open(cfg Config) (_ *Host, err error) {
 		return nil, err
 	}
 	if h.images.Guest, err = h.openImage(cfg.GuestImage); err != nil {
+		return nil, err
+	}
+	if err := h.findKept(); err != nil {
 		return nil, err
 	}
 	if h.group, err = findGroup(cfg.Dir); err != nil {
@@ -126,9 +130,11 @@ func (h *Host) path(names ...string) string {
 	return filepath.Join(append([]string{h.cfg.Dir}, names...)...)
 }
 
-// Platform is what this host's snapshots depend on.
-func (h *Host) Platform() *nodepb.Platform {
-	info := h.cfg.Runtime.Info()
+// Platform is what runs this host's new machines.
+func (h *Host) Platform() *nodepb.Platform { return platformOf(h.cfg.Runtime) }
+
+func platformOf(runtime machine.Runtime) *nodepb.Platform {
+	info := runtime.Info()
 	return &nodepb.Platform{Runtime: info.Name, Version: info.Version, Cpu: machine.HostCPU()}
 }
 
@@ -161,7 +167,7 @@ func (h *Host) Close() {
 }
 
 // Purge ends every sandbox of the node in dir, which must not be running, and
-// removes their files, cgroups and network. Snapshots stay.
+// removes their files, cgroups and network. Templates stay.
 func Purge(ctx context.Context, dir string) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {

@@ -1,11 +1,12 @@
 package instance
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
-	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
 	"skerry.dev/skerry/proto/nodepb"
 )
@@ -15,9 +16,29 @@ import (
 // its own folder. From another filesystem it holds them open instead, and copies
 // them only once a user's snapshot needs that.
 
+// namedBytes is how much of an image its name depends on, beside its size. That
+// is all of the daemon's. A root image starts with an ID that is new for each build.
+const namedBytes = 16 << 20
+
+// nameImage returns a name that is the same on every host.
+func nameImage(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, io.LimitReader(f, namedBytes)); err != nil {
+		return "", err
+	}
+	size, err := f.Seek(0, io.SeekEnd)
+	fmt.Fprint(sum, size)
+	return fmt.Sprintf("%.10x", sum.Sum(nil)), err
+}
+
 // openImage returns the name of an installed image.
 func (h *Host) openImage(path string) (string, error) {
-	name, err := machine.DescribeFile(path)
+	name, err := nameImage(path)
 	if err != nil {
 		return "", err
 	}
@@ -51,13 +72,4 @@ func (h *Host) keepImages(images *nodepb.Images) error {
 		}
 	}
 	return nil
-}
-
-// pruneImages removes all but the installed images and those given.
-func (h *Host) pruneImages(used []*nodepb.Images) error {
-	keep := map[string]bool{}
-	for _, images := range append(used, h.images) {
-		keep[images.GetRoot()], keep[images.GetGuest()] = true, true
-	}
-	return h.prune(imagesDir, keep)
 }

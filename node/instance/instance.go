@@ -3,44 +3,33 @@ package instance
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"skerry.dev/skerry/node/cgroup"
-	"skerry.dev/skerry/node/link"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/relay"
 )
 
-const (
-	guestURL        = "http://guest"
-	teardownTimeout = 30 * time.Second
-	maxGuestHeaders = 64 << 10
-)
+const teardownTimeout = 30 * time.Second
 
 // An Instance is a running machine. It is safe for concurrent use.
 type Instance struct {
-	host    *Host
-	id      string
-	shape   *directorypb.Shape
-	images  *nodepb.Images
-	group   *cgroup.Group
-	slot    *network.Slot   // nil until made
-	machine machine.Machine // nil until started
+	host     *Host
+	id       string
+	shape    *directorypb.Shape
+	images   *nodepb.Images
+	platform *nodepb.Platform
+	runtime  machine.Runtime
+	group    *cgroup.Group
+	slot     *network.Slot   // nil until made
+	machine  machine.Machine // nil until started
 
-	dialer    *link.Dialer
-	transport *http.Transport
-	control   guestpb.ControlClient
+	guest     atomic.Pointer[guestClient]
 	snapshots atomic.Uint64 // counts their starts and their ends
 	saving    sync.Mutex
 	destroy   sync.Once
@@ -64,69 +53,8 @@ func (in *Instance) spec() machine.Spec {
 
 func (in *Instance) attach(m machine.Machine) {
 	in.machine = m
-	in.dialer = link.NewDialer(func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
-	in.transport = &http.Transport{
-		DialContext:            in.openStream,
-		MaxIdleConnsPerHost:    4,
-		MaxResponseHeaderBytes: maxGuestHeaders,
-		ResponseHeaderTimeout:  10 * time.Minute,
-		DisableCompression:     true,
-	}
-	in.control = guestpb.NewControlClient(relay.Client{Transport: in.transport}, guestURL,
-		connect.WithReadMaxBytes(maxGuestHeaders), connect.WithAcceptCompression("gzip", nil, nil))
+	in.connect()
 }
-
-// openStream tries again if a snapshot may have cut the opening short. Once it
-// is open, a stream resumes by itself.
-func (in *Instance) openStream(ctx context.Context, _, _ string) (net.Conn, error) {
-	for {
-		before := in.snapshots.Load()
-		conn, err := in.dialer.DialContext(ctx)
-		if err == nil || ctx.Err() != nil || before%2 == 0 && in.snapshots.Load() == before {
-			return conn, err
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-// await makes a control call, again until the daemon is there to answer it.
-func (in *Instance) await(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	go func() {
-		select {
-		case <-in.Done():
-			cancel(fmt.Errorf("%w: %s", machine.ErrGone, in.machine.Console()))
-		case <-ctx.Done():
-		}
-	}()
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		err := call(ctx)
-		if err == nil || connect.IsWireError(err) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("the guest daemon did not answer: %w (%w)", context.Cause(ctx), err)
-		case <-time.After(pause):
-		}
-	}
-}
-
-func (in *Instance) ping(ctx context.Context) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, guestURL+"/health", nil)
-	if err != nil {
-		return err
-	}
-	resp, err := in.transport.RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	return resp.Body.Close()
-}
-
-// Guest returns the transport to the guest daemon. Nothing that it returns is to be trusted.
-func (in *Instance) Guest() http.RoundTripper { return in.transport }
 
 // MemoryMB returns how much of the host's memory the instance uses now.
 func (in *Instance) MemoryMB() int64 {
@@ -153,12 +81,6 @@ func (in *Instance) Cause() string {
 		cause += "; the end of its console:\n" + console
 	}
 	return cause
-}
-
-// Detach closes the connections to an instance that is to keep running.
-func (in *Instance) Detach() {
-	in.dialer.Close()
-	in.transport.CloseIdleConnections()
 }
 
 // Destroy ends the instance and cuts its connections. What it held on the host

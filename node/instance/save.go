@@ -6,67 +6,150 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
-	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
 )
 
-// spareDiskMB is left for running sandboxes by a snapshot.
-const spareDiskMB = 1024
+const (
+	// heldFile, in a machine's directory, exists while a snapshot may be holding
+	// the machine or its disk still.
+	heldFile = "held"
 
-// Save snapshots a user's sandbox, which keeps running. env is recorded for its copies.
-func (in *Instance) Save(ctx context.Context, id string, env map[string]string) (*Snapshot, error) {
-	h := in.host
-	var fs unix.Statfs_t
-	if err := unix.Statfs(h.cfg.Dir, &fs); err != nil {
-		return nil, err
-	} else if free := int64(fs.Bavail) * fs.Bsize >> 20; free < in.MemoryMB()+spareDiskMB {
-		return nil, fmt.Errorf("its node has only %d MB of free disk", free)
-	}
-	if err := h.keepImages(in.images); err != nil {
-		return nil, err
-	}
-	return in.snapshot(ctx, h.path(savedDir, id), env)
+	// guestTimeout is how long a guest can keep a snapshot or a thaw waiting.
+	guestTimeout = 10 * time.Second
+	// holdTimeout allows for writing out all that the guest has cached.
+	holdTimeout = time.Minute
+)
+
+// SaveOptions describe a snapshot of a user's sandbox.
+type SaveOptions struct {
+	machine.SnapshotOptions
+	// Mark is how the guest is to remember the moment.
+	Mark *guestpb.MarkRequest
+	// RequireHealthy fails the snapshot if the guest's daemon does not answer.
+	RequireHealthy bool
+	// Env is recorded for the copies.
+	Env map[string]string
 }
 
-// loadSaved returns users' snapshots by ID, and removes those that were cut short.
-func (h *Host) loadSaved() (map[string]*Snapshot, error) {
-	entries, err := os.ReadDir(h.path(savedDir))
+// Save snapshots a user's sandbox into the empty directory dir, without waiting
+// for the host's disk. After an error the sandbox runs on.
+func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *nodepb.Snapshot, err error) {
+	in.saving.Lock()
+	defer in.saving.Unlock()
+	if in.Held() {
+		return nil, errors.New("it is being paused")
+	} else if err := errors.Join(ctx.Err(), in.host.keepImages(in.images)); err != nil {
+		return nil, err
+	} else if err := in.mark(ctx, opts); err != nil {
+		return nil, err
+	}
+	if opts.Freeze || opts.DiskOnly {
+		if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
+			return nil, err
+		}
+		defer func() {
+			if err != nil || !opts.Freeze {
+				err = errors.Join(err, in.Release(ctx))
+			}
+		}()
+	}
+	if opts.DiskOnly {
+		if err := in.holdDisk(ctx, &guestpb.HoldDiskRequest{}); err != nil {
+			return nil, fmt.Errorf("the guest did not write out its files: %w", err)
+		}
+	}
+	snapshot, err := in.snapshot(ctx, dir, opts.SnapshotOptions)
 	if err != nil {
 		return nil, err
 	}
-	saved := map[string]*Snapshot{}
-	for _, entry := range entries {
-		s, err := readSnapshot(h.path(savedDir, entry.Name()))
-		if errors.Is(err, os.ErrNotExist) {
-			err = os.RemoveAll(h.path(savedDir, entry.Name()))
-		} else {
-			saved[entry.Name()] = s
-		}
-		if err != nil {
-			return nil, err
-		}
+	snapshot.Env = opts.Env
+	if !opts.DiskOnly {
+		snapshot.Mark = opts.Mark.GetName()
 	}
-	return saved, nil
+	return snapshot, nil
 }
 
-func readSnapshot(dir string) (*Snapshot, error) {
-	s := &Snapshot{Dir: dir, Snapshot: &nodepb.Snapshot{}}
-	return s, stored.Read(filepath.Join(dir, manifestFile), s.Snapshot, nodepb.Format)
+// mark fails only if the guest has to answer. Otherwise a guest that does not
+// spoils its own diffs, and no more.
+func (in *Instance) mark(ctx context.Context, opts SaveOptions) error {
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	if opts.RequireHealthy {
+		if err := in.await(ctx, in.ping); err != nil {
+			return err
+		}
+	}
+	if opts.Mark != nil {
+		_ = in.await(ctx, func(ctx context.Context) error {
+			_, err := in.control().Mark(ctx, opts.Mark)
+			return err
+		})
+	}
+	return nil
 }
 
-// Retire takes a snapshot out of use, and returns what frees its files, which
-// is slow. Copies of it keep running.
-func (s *Snapshot) Retire() (remove func() error, err error) {
-	if err := s.Discard(); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
+func (in *Instance) holdDisk(ctx context.Context, req *guestpb.HoldDiskRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
+	defer cancel()
+	return in.await(ctx, func(ctx context.Context) error {
+		_, err := in.control().HoldDisk(ctx, req)
+		return err
+	})
+}
+
+// snapshot describes what it has had the machine save.
+func (in *Instance) snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) (*nodepb.Snapshot, error) {
+	s := &nodepb.Snapshot{Format: nodepb.Format, Platform: in.platform, Images: in.images, Shape: in.shape, DiskOnly: opts.DiskOnly}
+	if info := in.runtime.Info(); opts.DiskOnly {
+		s.Platform, s.Images = &nodepb.Platform{Runtime: info.Name, Version: info.DiskVersion}, &nodepb.Images{Root: in.images.Root}
+	} else if !info.SharesMemory {
+		s.MemoryMb = in.MemoryMB()
 	}
-	aside := s.Dir + "." + ids.Random()
-	if err := os.Rename(s.Dir, aside); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
+	in.snapshots.Add(1)
+	defer in.snapshots.Add(1)
+	return s, in.machine.Snapshot(ctx, dir, opts)
+}
+
+func (in *Instance) heldPath() string { return filepath.Join(in.dir(), heldFile) }
+
+// Held reports whether a snapshot has left the instance frozen, or may have.
+func (in *Instance) Held() bool {
+	_, err := os.Stat(in.heldPath())
+	return err == nil
+}
+
+// Release lets a sandbox go on after a snapshot that held it, with its calls as
+// they were. It carries on if ctx has ended.
+func (in *Instance) Release(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx)
+	if err := in.thaw(ctx); err != nil {
+		in.machine.Destroy() // a sandbox that is lost says so, and one that is frozen hangs
+		return err
 	}
-	return func() error { return os.RemoveAll(aside) }, nil
+	return errors.Join(in.holdDisk(ctx, &guestpb.HoldDiskRequest{Release: true}), os.Remove(in.heldPath()))
+}
+
+// Resume lets a sandbox go on that was saved whole, frozen and then detached.
+func (in *Instance) Resume(ctx context.Context) error {
+	in.connect()
+	if err := in.thaw(ctx); err != nil {
+		return err
+	}
+	return os.Remove(in.heldPath())
+}
+
+func (in *Instance) thaw(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	if err := in.machine.Thaw(ctx); err != nil {
+		return err
+	}
+	// This also ends the calls that were cut. A guest that does not answer is no
+	// worse off than it was before.
+	_ = in.refresh(ctx, &guestpb.RefreshRequest{})
+	return nil
 }

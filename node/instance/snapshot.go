@@ -22,65 +22,60 @@ type Snapshot struct {
 	*nodepb.Snapshot
 }
 
+// Needs is what a host must have to restore it.
+func (s *Snapshot) Needs() *nodepb.Needs {
+	return &nodepb.Needs{Platform: s.Platform, Images: s.Images}
+}
+
+// Files names a snapshot's files, each with its sparse layers.
+func (h *Host) Files(s *Snapshot) (map[string][]string, error) {
+	files, err := h.runtimeOf(s.Platform.GetVersion()).Files(s.Dir)
+	delete(files, manifestFile)
+	return files, err
+}
+
 // SnapshotName names all that a template's snapshot depends on, so that a change
 // to any of it leads to a new one.
 func (h *Host) SnapshotName(shape *directorypb.Shape) string {
 	sum := sha256.New()
-	fmt.Fprintln(sum, h.Platform().Describe(), h.images.Root, h.images.Guest,
+	fmt.Fprintln(sum, h.Platform().Describe(), h.images.Root, h.images.Guest, machine.DescribeFiles(h.cfg.Runtime.Info().BootFiles),
 		shape.Cpus, shape.MemoryMb, shape.DiskMb, shape.PreloadInterpreter)
-	for _, path := range h.cfg.Runtime.Info().BootFiles {
-		name, _ := machine.DescribeFile(path) // if it is missing, the boot says so
-		fmt.Fprintln(sum, name)
-	}
 	return fmt.Sprintf("%.10x", sum.Sum(nil))
 }
 
-// Snapshot returns the snapshot of a booted template, and makes it first if need
-// be. It is only a cache. Calls for the same shape must not overlap.
+// FindSnapshot returns the snapshot of a booted template, if that has been made.
+func (h *Host) FindSnapshot(shape *directorypb.Shape) (*Snapshot, error) {
+	s := &Snapshot{Dir: h.path(snapshotsDir, h.SnapshotName(shape)), Snapshot: &nodepb.Snapshot{}}
+	return s, stored.Read(filepath.Join(s.Dir, manifestFile), s.Snapshot, nodepb.Format)
+}
+
+// Snapshot is FindSnapshot, but makes it first if need be. It is only a cache.
+// Calls for the same shape must not overlap.
 func (h *Host) Snapshot(ctx context.Context, shape *directorypb.Shape) (*Snapshot, error) {
-	dir := h.path(snapshotsDir, h.SnapshotName(shape))
-	if snapshot, err := readSnapshot(dir); err == nil {
-		return snapshot, nil
+	s, err := h.FindSnapshot(shape)
+	if err == nil {
+		return s, nil
 	}
 	in, err := h.Boot(ctx, shape)
 	if err != nil {
 		return nil, fmt.Errorf("booting: %w", err)
 	}
 	defer in.Destroy()
-	in.transport.CloseIdleConnections()
-	return in.snapshot(ctx, dir, nil)
-}
+	in.guest.Load().transport.CloseIdleConnections()
 
-// snapshot replaces dir with a snapshot that survives a power cut, or with nothing.
-func (in *Instance) snapshot(ctx context.Context, dir string, env map[string]string) (_ *Snapshot, err error) {
-	in.saving.Lock()
-	defer in.saving.Unlock()
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, os.RemoveAll(dir))
-		}
-	}()
-	if err := errors.Join(ctx.Err(), os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-		return nil, err
+	if err = errors.Join(os.RemoveAll(s.Dir), os.Mkdir(s.Dir, 0o700)); err == nil {
+		s.Snapshot, err = in.snapshot(ctx, s.Dir, machine.SnapshotOptions{})
 	}
-	manifest := &nodepb.Snapshot{Format: nodepb.Format, Platform: in.host.Platform(), Images: in.images, Shape: in.shape, Env: env}
-	if !in.host.cfg.Runtime.Info().SharesMemory {
-		manifest.MemoryMb = in.MemoryMB()
+	if err == nil {
+		err = syncFiles(s.Dir)
 	}
-	in.snapshots.Add(1)
-	err = in.machine.Snapshot(ctx, dir)
-	in.snapshots.Add(1)
+	if err == nil { // written last: a snapshot without it is incomplete
+		err = stored.Write(filepath.Join(s.Dir, manifestFile), s.Snapshot)
+	}
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, os.RemoveAll(s.Dir))
 	}
-	if err := syncFiles(dir); err != nil {
-		return nil, err
-	}
-	// Written last: a snapshot without it is incomplete.
-	if err := stored.Write(filepath.Join(dir, manifestFile), manifest); err != nil {
-		return nil, err
-	}
-	return &Snapshot{dir, manifest}, errors.Join(syncFile(dir), syncFile(filepath.Dir(dir)))
+	return s, nil
 }
 
 func syncFiles(dir string) error {

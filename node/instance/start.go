@@ -8,7 +8,6 @@ import (
 	"os"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/node/cgroup"
 	"skerry.dev/skerry/node/machine"
@@ -27,15 +26,17 @@ const (
 	maxTasks = 8192
 )
 
-// Priority says who is waiting for a restore.
-type Priority bool
+// A Purpose says what a copy is for.
+type Purpose int
 
-// The priorities.
+// The purposes.
 const (
 	// ForUser restores as fast as possible.
-	ForUser Priority = false
+	ForUser Purpose = iota
 	// ForPool yields the CPU to running sandboxes, and also warms the copy up.
-	ForPool Priority = true
+	ForPool
+	// ForResume is ForUser, for a sandbox that goes on from its own snapshot.
+	ForResume
 )
 
 // A Shell is an instance that lacks only its snapshot. It is used once.
@@ -45,17 +46,18 @@ type Shell struct {
 }
 
 // Launch makes a shell for a snapshot.
-func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, priority Priority) (*Shell, error) {
-	if here := h.Platform(); !proto.Equal(snapshot.Platform, here) {
-		return nil, fmt.Errorf("the snapshot needs %s, and this is %s", snapshot.Platform.Describe(), here.Describe())
+func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Shell, error) {
+	runtime, err := h.runtimeFor(snapshot)
+	if err != nil {
+		return nil, err
 	}
-	in, err := h.allocate(ctx, snapshot.Shape, snapshot.Images)
+	in, err := h.allocate(ctx, runtime, snapshot.Shape, snapshot.Images)
 	if err != nil {
 		return nil, err
 	}
 	s := &Shell{in: in}
-	err = in.attempt(priority, func() (err error) {
-		s.shell, err = h.cfg.Runtime.Launch(ctx, in.spec())
+	err = in.attempt(purpose, func() (err error) {
+		s.shell, err = runtime.Launch(ctx, in.spec())
 		return err
 	})
 	if err != nil {
@@ -64,32 +66,25 @@ func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, priority Priority
 	return s, nil
 }
 
+// Fits reports whether the shell can restore a snapshot.
+func (s *Shell) Fits(snapshot *Snapshot) bool {
+	return !snapshot.DiskOnly && proto.Equal(s.in.platform, snapshot.Platform) &&
+		proto.Equal(s.in.images, snapshot.Images) && proto.Equal(s.in.shape, snapshot.Shape)
+}
+
 // Destroy frees a shell that will not be used.
 func (s *Shell) Destroy() { s.in.Destroy() }
 
 // Restore starts a copy of a snapshot, with the right time and randomness of its own.
-func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
+func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
 	in := s.in
-	err := in.attempt(priority, func() error {
+	err := in.attempt(purpose, func() error {
 		m, err := s.shell.Restore(ctx, snapshot.Dir)
 		if err != nil {
 			return err
 		}
 		in.attach(m)
-		req := &guestpb.RefreshRequest{Seed: make([]byte, 32), WarmUp: priority == ForPool}
-		rand.Read(req.Seed)
-		if address := m.Address(); address.IsValid() {
-			req.Address = address.String()
-		}
-		return in.await(ctx, func(ctx context.Context) error {
-			// A copy is slow to answer at first, and its clock would be behind by that much.
-			if err := in.ping(ctx); err != nil {
-				return err
-			}
-			req.Now = timestamppb.Now()
-			_, err := in.control.Refresh(ctx, req)
-			return err
-		})
+		return in.individualise(ctx, &guestpb.RefreshRequest{WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume})
 	})
 	if err != nil {
 		return nil, err
@@ -97,38 +92,72 @@ func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, priority Priori
 	return in, nil
 }
 
-// Restore is Launch, and then Shell.Restore.
-func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, priority Priority) (*Instance, error) {
-	shell, err := h.Launch(ctx, snapshot, priority)
+// individualise gives a guest what it must not share with another.
+func (in *Instance) individualise(ctx context.Context, req *guestpb.RefreshRequest) error {
+	req.Seed = make([]byte, 32)
+	rand.Read(req.Seed)
+	if address := in.machine.Address(); address.IsValid() {
+		req.Address = address.String()
+	}
+	return in.refresh(ctx, req)
+}
+
+// Restore is Launch and then Shell.Restore, or for a snapshot of a disk, a boot.
+func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
+	if snapshot.DiskOnly {
+		return h.bootDisk(ctx, snapshot)
+	}
+	shell, err := h.Launch(ctx, snapshot, purpose)
 	if err != nil {
 		return nil, err
 	}
-	return shell.Restore(ctx, snapshot, priority)
+	return shell.Restore(ctx, snapshot, purpose)
 }
 
 // Boot starts a new kernel, and prepares it to be a template.
 func (h *Host) Boot(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
-	in, err := h.allocate(ctx, shape, h.images)
+	in, err := h.allocate(ctx, h.cfg.Runtime, shape, h.images)
 	if err != nil {
 		return nil, err
 	}
-	return in, in.attempt(ForUser, func() error {
-		m, err := h.cfg.Runtime.Boot(ctx, in.spec())
-		if err != nil {
-			return err
-		}
-		in.attach(m)
+	return in, in.boot(ctx, "", func() error {
 		return in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control.Prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
+			_, err := in.control().Prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
 			return err
 		})
 	})
 }
 
+// bootDisk starts a new kernel, with the installed daemon, on a snapshot of a disk.
+func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot) (*Instance, error) {
+	runtime, err := h.runtimeFor(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	in, err := h.allocate(ctx, runtime, snapshot.Shape, &nodepb.Images{Root: snapshot.Images.GetRoot(), Guest: h.images.Guest})
+	if err != nil {
+		return nil, err
+	}
+	return in, in.boot(ctx, snapshot.Dir, func() error { return in.individualise(ctx, &guestpb.RefreshRequest{}) })
+}
+
+func (in *Instance) boot(ctx context.Context, disk string, greet func() error) error {
+	return in.attempt(ForUser, func() error {
+		spec := in.spec()
+		spec.Disk = disk
+		m, err := in.runtime.Boot(ctx, spec)
+		if err != nil {
+			return err
+		}
+		in.attach(m)
+		return greet()
+	})
+}
+
 // allocate makes what a machine needs from the host.
-func (h *Host) allocate(ctx context.Context, shape *directorypb.Shape, images *nodepb.Images) (*Instance, error) {
+func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *directorypb.Shape, images *nodepb.Images) (*Instance, error) {
 	in := h.newInstance(ids.Random())
-	in.shape, in.images = shape, images
+	in.runtime, in.platform, in.shape, in.images = runtime, platformOf(runtime), shape, images
 	return in, in.attempt(ForUser, func() (err error) {
 		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
 			return err
@@ -144,8 +173,8 @@ func (h *Host) allocate(ctx context.Context, shape *directorypb.Shape, images *n
 }
 
 // attempt takes one step of a start, and destroys the instance if it fails.
-func (in *Instance) attempt(priority Priority, step func() error) (err error) {
-	if priority == ForUser {
+func (in *Instance) attempt(purpose Purpose, step func() error) (err error) {
+	if purpose != ForPool {
 		err = step()
 	} else if err = in.group.SetIdle(true); err == nil {
 		err = errors.Join(step(), in.group.SetIdle(false))

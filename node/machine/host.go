@@ -39,11 +39,14 @@ var HostCPU = sync.OnceValue(func() string {
 
 var instructionSet = regexp.MustCompile(`^(s?sse|avx|amx|bmi|fma|f16c|adx|v?aes|v?pclmul|sha|gfni|xsave|rdrand|rdseed|movbe|popcnt|pku|rtm)`)
 
-// DescribeFile returns a name that changes with a file's contents, without reading them.
-func DescribeFile(path string) (string, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
+// DescribeFiles returns a name that changes with the files' contents, without
+// reading them. A missing file is left for its reader to report.
+func DescribeFiles(paths []string) string {
+	sum := sha256.New()
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			fmt.Fprintln(sum, info.Name(), info.Size(), info.ModTime().UnixNano())
+		}
 	}
-	return fmt.Sprintf("%.10x", sha256.Sum256(fmt.Appendln(nil, info.Name(), info.Size(), info.ModTime().UnixNano()))), nil
+	return fmt.Sprintf("%.10x", sum.Sum(nil))
 }

@@ -31,6 +31,13 @@ type Runtime interface {
 	// Adopt finds the machine that an earlier process started with spec.
 	// It returns ErrGone if that machine has ended.
 	Adopt(spec Spec) (Machine, error)
+
+	// Files names the files of the snapshot in dir, each with its sparse layers. A
+	// directory of these, each merged into one, restores alike.
+	Files(dir string) (map[string][]string, error)
+	// Kept returns this kind of runtime with the programs in dir, which are named
+	// as in the Info of some release.
+	Kept(dir string) (Runtime, error)
 }
 
 // Info describes a runtime.
@@ -39,8 +46,14 @@ type Info struct {
 	Name string
 	// Version differs between builds that cannot restore each other's snapshots.
 	Version string
+	// DiskVersion is the same for snapshots of the disk alone. It may be empty.
+	DiskVersion string
+	// Programs are the paths of all that makes this version, by relative names.
+	Programs map[string]string
 	// SharesMemory says that copies of a snapshot pay only for what they change.
 	SharesMemory bool
+	// OwnClock says that a guest's clock has to be set after it has stood still.
+	OwnClock bool
 	// BootFiles are what a boot reads, beside the images.
 	BootFiles []string
 }
@@ -48,7 +61,8 @@ type Info struct {
 // A Shell is a runtime's host processes, with no guest in them yet.
 type Shell interface {
 	// Restore turns the shell into a copy of what Machine.Snapshot saved in dir,
-	// which must have the same Shape, and stay unchanged while the copy runs.
+	// which must have the same Shape. Its files may be removed afterwards, and
+	// must not be changed.
 	// It is called at most once.
 	Restore(ctx context.Context, dir string) (Machine, error)
 }
@@ -62,9 +76,10 @@ type Machine interface {
 	Address() netip.Prefix
 	// Snapshot saves memory and disk, consistent with each other, in the empty
 	// directory dir. The machine keeps running, but connections may be cut.
-	// Calls must not overlap, and the machine must not be frozen.
-	Snapshot(ctx context.Context, dir string) error
-	// Freeze stops all guest code until Thaw.
+	// Calls must not overlap, and the machine must not be frozen. After an error
+	// it runs, or has ended.
+	Snapshot(ctx context.Context, dir string, opts SnapshotOptions) error
+	// Freeze stops all guest code until Thaw, which does nothing to a machine that runs.
 	Freeze(ctx context.Context) error
 	Thaw(ctx context.Context) error
 
@@ -75,6 +90,14 @@ type Machine interface {
 	// Console returns the end of what the machine logged, to explain a crash.
 	// The guest may have written it.
 	Console() string
+}
+
+// SnapshotOptions vary a snapshot.
+type SnapshotOptions struct {
+	// DiskOnly saves what a Spec's Disk takes. The guest has to be holding its disk.
+	DiskOnly bool
+	// Freeze leaves the machine frozen, having done nothing that the snapshot lacks.
+	Freeze bool
 }
 
 // Shape is what a snapshot fixes about a machine.
@@ -93,6 +116,8 @@ type Spec struct {
 	Dir     string // exists, and belongs to this machine alone
 	Group   Group
 	Network Network
+	// Disk, if not empty, is a snapshot of a disk for Boot to start from.
+	Disk string
 }
 
 // A Group confines the host processes of one machine.

@@ -127,11 +127,8 @@ func (p *Pool) Problems() map[string]string {
 	return problems
 }
 
-func (p *Pool) costMB(s *shelf) int64 { return p.CostMB(s.snapshot) }
-
-// CostMB is what a new copy of a snapshot counts for.
-func (p *Pool) CostMB(snapshot *instance.Snapshot) int64 {
-	return max(snapshot.MemoryMb, min(p.cfg.ReserveMB, int64(snapshot.Shape.MemoryMb)))
+func (p *Pool) costMB(s *shelf) int64 {
+	return nodepb.CostMB(s.snapshot.MemoryMb, s.snapshot.Shape, p.cfg.ReserveMB)
 }
 
 // MemoryMB estimates what the warm instances really use.
@@ -181,7 +178,7 @@ func (p *Pool) takeTurn(ctx context.Context) (done func(), err error) {
 }
 
 // RestoreSaved makes an instance of a user's snapshot, in turn with other restores.
-func (p *Pool) RestoreSaved(ctx context.Context, snapshot *instance.Snapshot) (*instance.Instance, error) {
+func (p *Pool) RestoreSaved(ctx context.Context, snapshot *instance.Snapshot, purpose instance.Purpose) (*instance.Instance, error) {
 	done, err := p.takeTurn(ctx)
 	if err != nil {
 		return nil, err
@@ -189,7 +186,26 @@ func (p *Pool) RestoreSaved(ctx context.Context, snapshot *instance.Snapshot) (*
 	defer done()
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout) // it may be far larger than a template's
 	defer cancel()
-	return p.cfg.Host.Restore(ctx, snapshot, instance.ForUser)
+	if shell := p.takeShell(snapshot); shell != nil {
+		if in, err := shell.Restore(ctx, snapshot, purpose); err == nil {
+			return in, nil
+		}
+	}
+	return p.cfg.Host.Restore(ctx, snapshot, purpose)
+}
+
+// takeShell returns a template's shell that fits a snapshot, or nil. It may have
+// died while it waited.
+func (p *Pool) takeShell(snapshot *instance.Snapshot) *instance.Shell {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.shelves {
+		if shell := s.shell; shell != nil && shell.Fits(snapshot) {
+			s.shell = nil
+			return shell
+		}
+	}
+	return nil
 }
 
 // Restore makes an instance for a user who is waiting, ahead of any refill.
@@ -227,10 +243,10 @@ func (p *Pool) addWaiting(n int) {
 	p.nudge()
 }
 
-func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapshot, priority instance.Priority) (*instance.Instance, error) {
+func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapshot, purpose instance.Purpose) (*instance.Instance, error) {
 	ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
 	defer cancel()
-	in, err := p.cfg.Host.Restore(ctx, snapshot, priority)
+	in, err := p.cfg.Host.Restore(ctx, snapshot, purpose)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

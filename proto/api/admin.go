@@ -71,4 +71,10 @@ type NodeStatus struct {
 	Warm map[string]uint32 `json:"warm"`
 	// Problems says why the node could not prepare other templates.
 	Problems map[string]string `json:"problems,omitempty"`
+	// Refused says why the node has not been let in.
+	Refused string `json:"refused,omitempty"`
+	// Frozen counts the paused sandboxes that it could resume at once.
+	Frozen uint32 `json:"frozen"`
+	// AgentPeakMB is the most memory that the agent's own process has had.
+	AgentPeakMB int64 `json:"agentPeakMB"`
 }

@@ -19,8 +19,12 @@ const (
 	HeaderLocation = "Skerry-Location"
 	HeaderRegion   = "Skerry-Region"
 	HeaderRuntime  = "Skerry-Runtime"
-	// HeaderPool is PoolBypass in a create, and PoolHit or PoolMiss in its answer.
+	// HeaderPool is PoolBypass in a create or a resume, and PoolHit or PoolMiss in its answer.
 	HeaderPool = "Skerry-Pool"
+	// HeaderStoredBytes is what a pause or a snapshot added to the store.
+	HeaderStoredBytes = "Skerry-Stored-Bytes"
+	// HeaderOutputOffset asks for a command's output from there on, and says where it starts.
+	HeaderOutputOffset = "Skerry-Output-Offset"
 	// HeaderMissingRegions lists the regions whose sandboxes a list lacks.
 	HeaderMissingRegions = "Skerry-Missing-Regions"
 )
@@ -61,20 +65,23 @@ type NewSandbox struct {
 	Metadata   map[string]string `json:"metadata,omitempty"`
 	EnvVars    map[string]string `json:"envVars,omitempty"`
 
-	// Options that are recognised only so that asking for them is an error.
-	CPUCount   uint32 `json:"cpuCount,omitempty"`
-	MemoryMB   uint32 `json:"memoryMB,omitempty"`
-	AutoPause  bool   `json:"autoPause,omitempty"`
-	AutoResume struct {
+	AutoPause       bool  `json:"autoPause,omitempty"`
+	AutoPauseMemory *bool `json:"autoPauseMemory,omitempty"`
+	AutoResume      struct {
 		Enabled bool `json:"enabled"`
 	} `json:"autoResume,omitzero"`
+	Retention
+
+	// Options that are recognised only so that asking for them is an error.
+	CPUCount     uint32                     `json:"cpuCount,omitempty"`
+	MemoryMB     uint32                     `json:"memoryMB,omitempty"`
 	Network      map[string]json.RawMessage `json:"network,omitempty"`
 	MCP          map[string]json.RawMessage `json:"mcp,omitempty"`
 	IAM          map[string]json.RawMessage `json:"iam,omitempty"`
 	VolumeMounts []json.RawMessage          `json:"volumeMounts,omitempty"`
 }
 
-// Timeout is the body of a connect, and of a change of timeout.
+// Timeout is the body of a change of timeout.
 type Timeout struct {
 	Timeout *int64 `json:"timeout,omitempty"` // seconds from now
 }
@@ -97,6 +104,10 @@ type Sandbox struct {
 	// When a paused sandbox is deleted. The Python SDK needs both, even as null.
 	PausedRetentionSeconds *int64     `json:"pausedRetentionSeconds"`
 	ExpiresAt              *time.Time `json:"expiresAt"`
+
+	Lifecycle Lifecycle `json:"lifecycle"`
+	// PauseMode is set while it is paused.
+	PauseMode string `json:"pauseMode,omitempty"`
 
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`

@@ -10,6 +10,14 @@ const (
 
 	// DaemonPath is the program that a guest runs as its first process.
 	DaemonPath = MountPoint + "/skerry-guest"
+
+	// ImageMountPoint is where a runtime that assembles the root itself shows the
+	// image under it.
+	ImageMountPoint = "/dev/.image"
+
+	// DiffPath lists the files that have changed since the mark in the parameter
+	// "since", at or under "path". Gateways reach it, and clients do not.
+	DiffPath = "/skerry/diff"
 )
 
 // Limits of a guest's processes, under every runtime.

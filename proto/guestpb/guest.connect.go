@@ -38,6 +38,12 @@ const (
 	ControlPrepareProcedure = "/skerry.guest.v1.Control/Prepare"
 	// ControlRefreshProcedure is the fully-qualified name of the Control's Refresh RPC.
 	ControlRefreshProcedure = "/skerry.guest.v1.Control/Refresh"
+	// ControlMarkProcedure is the fully-qualified name of the Control's Mark RPC.
+	ControlMarkProcedure = "/skerry.guest.v1.Control/Mark"
+	// ControlFlushProcedure is the fully-qualified name of the Control's Flush RPC.
+	ControlFlushProcedure = "/skerry.guest.v1.Control/Flush"
+	// ControlHoldDiskProcedure is the fully-qualified name of the Control's HoldDisk RPC.
+	ControlHoldDiskProcedure = "/skerry.guest.v1.Control/HoldDisk"
 )
 
 // ControlClient is a client for the skerry.guest.v1.Control service.
@@ -46,6 +52,12 @@ type ControlClient interface {
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Refresh returns once the clone has the right time and randomness of its own.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
+	// Mark notes which files there are, and how much output clients have been sent.
+	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
+	// Flush makes the streams of commands send what there is, and end.
+	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
+	// HoldDisk makes the disk whole without the memory, and keeps it so until it is released.
+	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
 }
 
 // NewControlClient constructs a client for the skerry.guest.v1.Control service. By default, it uses
@@ -71,13 +83,34 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(controlMethods.ByName("Refresh")),
 			connect.WithClientOptions(opts...),
 		),
+		mark: connect.NewClient[MarkRequest, MarkResponse](
+			httpClient,
+			baseURL+ControlMarkProcedure,
+			connect.WithSchema(controlMethods.ByName("Mark")),
+			connect.WithClientOptions(opts...),
+		),
+		flush: connect.NewClient[FlushRequest, FlushResponse](
+			httpClient,
+			baseURL+ControlFlushProcedure,
+			connect.WithSchema(controlMethods.ByName("Flush")),
+			connect.WithClientOptions(opts...),
+		),
+		holdDisk: connect.NewClient[HoldDiskRequest, HoldDiskResponse](
+			httpClient,
+			baseURL+ControlHoldDiskProcedure,
+			connect.WithSchema(controlMethods.ByName("HoldDisk")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // controlClient implements ControlClient.
 type controlClient struct {
-	prepare *connect.Client[PrepareRequest, PrepareResponse]
-	refresh *connect.Client[RefreshRequest, RefreshResponse]
+	prepare  *connect.Client[PrepareRequest, PrepareResponse]
+	refresh  *connect.Client[RefreshRequest, RefreshResponse]
+	mark     *connect.Client[MarkRequest, MarkResponse]
+	flush    *connect.Client[FlushRequest, FlushResponse]
+	holdDisk *connect.Client[HoldDiskRequest, HoldDiskResponse]
 }
 
 // Prepare calls skerry.guest.v1.Control.Prepare.
@@ -98,12 +131,45 @@ func (c *controlClient) Refresh(ctx context.Context, req *RefreshRequest) (*Refr
 	return nil, err
 }
 
+// Mark calls skerry.guest.v1.Control.Mark.
+func (c *controlClient) Mark(ctx context.Context, req *MarkRequest) (*MarkResponse, error) {
+	response, err := c.mark.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Flush calls skerry.guest.v1.Control.Flush.
+func (c *controlClient) Flush(ctx context.Context, req *FlushRequest) (*FlushResponse, error) {
+	response, err := c.flush.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// HoldDisk calls skerry.guest.v1.Control.HoldDisk.
+func (c *controlClient) HoldDisk(ctx context.Context, req *HoldDiskRequest) (*HoldDiskResponse, error) {
+	response, err := c.holdDisk.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ControlHandler is an implementation of the skerry.guest.v1.Control service.
 type ControlHandler interface {
 	// Prepare returns once the guest is in the state that clones should start from.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Refresh returns once the clone has the right time and randomness of its own.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
+	// Mark notes which files there are, and how much output clients have been sent.
+	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
+	// Flush makes the streams of commands send what there is, and end.
+	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
+	// HoldDisk makes the disk whole without the memory, and keeps it so until it is released.
+	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
 }
 
 // NewControlHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -125,12 +191,36 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(controlMethods.ByName("Refresh")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlMarkHandler := connect.NewUnaryHandlerSimple(
+		ControlMarkProcedure,
+		svc.Mark,
+		connect.WithSchema(controlMethods.ByName("Mark")),
+		connect.WithHandlerOptions(opts...),
+	)
+	controlFlushHandler := connect.NewUnaryHandlerSimple(
+		ControlFlushProcedure,
+		svc.Flush,
+		connect.WithSchema(controlMethods.ByName("Flush")),
+		connect.WithHandlerOptions(opts...),
+	)
+	controlHoldDiskHandler := connect.NewUnaryHandlerSimple(
+		ControlHoldDiskProcedure,
+		svc.HoldDisk,
+		connect.WithSchema(controlMethods.ByName("HoldDisk")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.guest.v1.Control/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlPrepareProcedure:
 			controlPrepareHandler.ServeHTTP(w, r)
 		case ControlRefreshProcedure:
 			controlRefreshHandler.ServeHTTP(w, r)
+		case ControlMarkProcedure:
+			controlMarkHandler.ServeHTTP(w, r)
+		case ControlFlushProcedure:
+			controlFlushHandler.ServeHTTP(w, r)
+		case ControlHoldDiskProcedure:
+			controlHoldDiskHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -146,4 +236,16 @@ func (UnimplementedControlHandler) Prepare(context.Context, *PrepareRequest) (*P
 
 func (UnimplementedControlHandler) Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.Refresh is not implemented"))
+}
+
+func (UnimplementedControlHandler) Mark(context.Context, *MarkRequest) (*MarkResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.Mark is not implemented"))
+}
+
+func (UnimplementedControlHandler) Flush(context.Context, *FlushRequest) (*FlushResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.Flush is not implemented"))
+}
+
+func (UnimplementedControlHandler) HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.HoldDisk is not implemented"))
 }

@@ -25,6 +25,56 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type MarkRequest_Kind int32
+
+const (
+	MarkRequest_KIND_SNAPSHOT MarkRequest_Kind = 0
+	// Of these two kinds, only the latest is kept.
+	MarkRequest_KIND_PAUSE MarkRequest_Kind = 1
+	MarkRequest_KIND_FORK  MarkRequest_Kind = 2
+)
+
+// Enum value maps for MarkRequest_Kind.
+var (
+	MarkRequest_Kind_name = map[int32]string{
+		0: "KIND_SNAPSHOT",
+		1: "KIND_PAUSE",
+		2: "KIND_FORK",
+	}
+	MarkRequest_Kind_value = map[string]int32{
+		"KIND_SNAPSHOT": 0,
+		"KIND_PAUSE":    1,
+		"KIND_FORK":     2,
+	}
+)
+
+func (x MarkRequest_Kind) Enum() *MarkRequest_Kind {
+	p := new(MarkRequest_Kind)
+	*p = x
+	return p
+}
+
+func (x MarkRequest_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MarkRequest_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_guestpb_guest_proto_enumTypes[0].Descriptor()
+}
+
+func (MarkRequest_Kind) Type() protoreflect.EnumType {
+	return &file_guestpb_guest_proto_enumTypes[0]
+}
+
+func (x MarkRequest_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MarkRequest_Kind.Descriptor instead.
+func (MarkRequest_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{4, 0}
+}
+
 type PrepareRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Start the default Python context, with the data libraries imported.
@@ -108,14 +158,18 @@ func (*PrepareResponse) Descriptor() ([]byte, []int) {
 
 type RefreshRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Entropy from the host, different for each restore.
+	// Entropy from the host, different for each restore. Empty after a thaw.
 	Seed []byte                 `protobuf:"bytes,1,opt,name=seed,proto3" json:"seed,omitempty"`
 	Now  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
 	// Touch the pages that a first request needs, leaving no visible trace.
 	// Set when the sandbox goes to the pool and nobody is waiting for it.
 	WarmUp bool `protobuf:"varint,3,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
 	// The address for eth0, with its prefix length. Empty if the runtime sets it.
-	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	// The mark that this is a copy of, if any.
+	Mark string `protobuf:"bytes,5,opt,name=mark,proto3" json:"mark,omitempty"`
+	// It is the same sandbox as before, and not one that starts from the mark.
+	Resumed       bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +232,20 @@ func (x *RefreshRequest) GetAddress() string {
 	return ""
 }
 
+func (x *RefreshRequest) GetMark() string {
+	if x != nil {
+		return x.Mark
+	}
+	return ""
+}
+
+func (x *RefreshRequest) GetResumed() bool {
+	if x != nil {
+		return x.Resumed
+	}
+	return false
+}
+
 type RefreshResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -214,6 +282,246 @@ func (*RefreshResponse) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{3}
 }
 
+type MarkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Kind          MarkRequest_Kind       `protobuf:"varint,2,opt,name=kind,proto3,enum=skerry.guest.v1.MarkRequest_Kind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkRequest) Reset() {
+	*x = MarkRequest{}
+	mi := &file_guestpb_guest_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkRequest) ProtoMessage() {}
+
+func (x *MarkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkRequest.ProtoReflect.Descriptor instead.
+func (*MarkRequest) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *MarkRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MarkRequest) GetKind() MarkRequest_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return MarkRequest_KIND_SNAPSHOT
+}
+
+type MarkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkResponse) Reset() {
+	*x = MarkResponse{}
+	mi := &file_guestpb_guest_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkResponse) ProtoMessage() {}
+
+func (x *MarkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkResponse.ProtoReflect.Descriptor instead.
+func (*MarkResponse) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{5}
+}
+
+type FlushRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlushRequest) Reset() {
+	*x = FlushRequest{}
+	mi := &file_guestpb_guest_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlushRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlushRequest) ProtoMessage() {}
+
+func (x *FlushRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlushRequest.ProtoReflect.Descriptor instead.
+func (*FlushRequest) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{6}
+}
+
+type FlushResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlushResponse) Reset() {
+	*x = FlushResponse{}
+	mi := &file_guestpb_guest_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlushResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlushResponse) ProtoMessage() {}
+
+func (x *FlushResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlushResponse.ProtoReflect.Descriptor instead.
+func (*FlushResponse) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{7}
+}
+
+type HoldDiskRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Release       bool                   `protobuf:"varint,1,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldDiskRequest) Reset() {
+	*x = HoldDiskRequest{}
+	mi := &file_guestpb_guest_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldDiskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldDiskRequest) ProtoMessage() {}
+
+func (x *HoldDiskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldDiskRequest.ProtoReflect.Descriptor instead.
+func (*HoldDiskRequest) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *HoldDiskRequest) GetRelease() bool {
+	if x != nil {
+		return x.Release
+	}
+	return false
+}
+
+type HoldDiskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldDiskResponse) Reset() {
+	*x = HoldDiskResponse{}
+	mi := &file_guestpb_guest_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldDiskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldDiskResponse) ProtoMessage() {}
+
+func (x *HoldDiskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldDiskResponse.ProtoReflect.Descriptor instead.
+func (*HoldDiskResponse) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{9}
+}
+
 // Identity tells a guest whose sandbox it is. It has no call of its own, which
 // would delay the first result: it rides on requests, in IdentityHeader, until
 // one of them has been answered.
@@ -229,7 +537,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_guestpb_guest_proto_msgTypes[4]
+	mi := &file_guestpb_guest_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +549,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_guest_proto_msgTypes[4]
+	mi := &file_guestpb_guest_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +562,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_guestpb_guest_proto_rawDescGZIP(), []int{4}
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Identity) GetSandboxId() string {
@@ -285,13 +593,29 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"A\n" +
 	"\x0ePrepareRequest\x12/\n" +
 	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\"\x11\n" +
-	"\x0fPrepareResponse\"\x85\x01\n" +
+	"\x0fPrepareResponse\"\xb3\x01\n" +
 	"\x0eRefreshRequest\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x17\n" +
 	"\awarm_up\x18\x03 \x01(\bR\x06warmUp\x12\x18\n" +
-	"\aaddress\x18\x04 \x01(\tR\aaddress\"\x11\n" +
-	"\x0fRefreshResponse\"\xb8\x01\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x12\n" +
+	"\x04mark\x18\x05 \x01(\tR\x04mark\x12\x18\n" +
+	"\aresumed\x18\x06 \x01(\bR\aresumed\"\x11\n" +
+	"\x0fRefreshResponse\"\x92\x01\n" +
+	"\vMarkRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
+	"\x04kind\x18\x02 \x01(\x0e2!.skerry.guest.v1.MarkRequest.KindR\x04kind\"8\n" +
+	"\x04Kind\x12\x11\n" +
+	"\rKIND_SNAPSHOT\x10\x00\x12\x0e\n" +
+	"\n" +
+	"KIND_PAUSE\x10\x01\x12\r\n" +
+	"\tKIND_FORK\x10\x02\"\x0e\n" +
+	"\fMarkResponse\"\x0e\n" +
+	"\fFlushRequest\"\x0f\n" +
+	"\rFlushResponse\"+\n" +
+	"\x0fHoldDiskRequest\x12\x18\n" +
+	"\arelease\x18\x01 \x01(\bR\arelease\"\x12\n" +
+	"\x10HoldDiskResponse\"\xb8\x01\n" +
 	"\bIdentity\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1f\n" +
@@ -300,10 +624,13 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\".skerry.guest.v1.Identity.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xa5\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x83\x03\n" +
 	"\aControl\x12L\n" +
 	"\aPrepare\x12\x1f.skerry.guest.v1.PrepareRequest\x1a .skerry.guest.v1.PrepareResponse\x12L\n" +
-	"\aRefresh\x12\x1f.skerry.guest.v1.RefreshRequest\x1a .skerry.guest.v1.RefreshResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
+	"\aRefresh\x12\x1f.skerry.guest.v1.RefreshRequest\x1a .skerry.guest.v1.RefreshResponse\x12C\n" +
+	"\x04Mark\x12\x1c.skerry.guest.v1.MarkRequest\x1a\x1d.skerry.guest.v1.MarkResponse\x12F\n" +
+	"\x05Flush\x12\x1d.skerry.guest.v1.FlushRequest\x1a\x1e.skerry.guest.v1.FlushResponse\x12O\n" +
+	"\bHoldDisk\x12 .skerry.guest.v1.HoldDiskRequest\x1a!.skerry.guest.v1.HoldDiskResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
 
 var (
 	file_guestpb_guest_proto_rawDescOnce sync.Once
@@ -317,28 +644,43 @@ func file_guestpb_guest_proto_rawDescGZIP() []byte {
 	return file_guestpb_guest_proto_rawDescData
 }
 
-var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_guestpb_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_guestpb_guest_proto_goTypes = []any{
-	(*PrepareRequest)(nil),        // 0: skerry.guest.v1.PrepareRequest
-	(*PrepareResponse)(nil),       // 1: skerry.guest.v1.PrepareResponse
-	(*RefreshRequest)(nil),        // 2: skerry.guest.v1.RefreshRequest
-	(*RefreshResponse)(nil),       // 3: skerry.guest.v1.RefreshResponse
-	(*Identity)(nil),              // 4: skerry.guest.v1.Identity
-	nil,                           // 5: skerry.guest.v1.Identity.EnvEntry
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(MarkRequest_Kind)(0),         // 0: skerry.guest.v1.MarkRequest.Kind
+	(*PrepareRequest)(nil),        // 1: skerry.guest.v1.PrepareRequest
+	(*PrepareResponse)(nil),       // 2: skerry.guest.v1.PrepareResponse
+	(*RefreshRequest)(nil),        // 3: skerry.guest.v1.RefreshRequest
+	(*RefreshResponse)(nil),       // 4: skerry.guest.v1.RefreshResponse
+	(*MarkRequest)(nil),           // 5: skerry.guest.v1.MarkRequest
+	(*MarkResponse)(nil),          // 6: skerry.guest.v1.MarkResponse
+	(*FlushRequest)(nil),          // 7: skerry.guest.v1.FlushRequest
+	(*FlushResponse)(nil),         // 8: skerry.guest.v1.FlushResponse
+	(*HoldDiskRequest)(nil),       // 9: skerry.guest.v1.HoldDiskRequest
+	(*HoldDiskResponse)(nil),      // 10: skerry.guest.v1.HoldDiskResponse
+	(*Identity)(nil),              // 11: skerry.guest.v1.Identity
+	nil,                           // 12: skerry.guest.v1.Identity.EnvEntry
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
 }
 var file_guestpb_guest_proto_depIdxs = []int32{
-	6, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
-	5, // 1: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
-	0, // 2: skerry.guest.v1.Control.Prepare:input_type -> skerry.guest.v1.PrepareRequest
-	2, // 3: skerry.guest.v1.Control.Refresh:input_type -> skerry.guest.v1.RefreshRequest
-	1, // 4: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
-	3, // 5: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	13, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
+	0,  // 1: skerry.guest.v1.MarkRequest.kind:type_name -> skerry.guest.v1.MarkRequest.Kind
+	12, // 2: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
+	1,  // 3: skerry.guest.v1.Control.Prepare:input_type -> skerry.guest.v1.PrepareRequest
+	3,  // 4: skerry.guest.v1.Control.Refresh:input_type -> skerry.guest.v1.RefreshRequest
+	5,  // 5: skerry.guest.v1.Control.Mark:input_type -> skerry.guest.v1.MarkRequest
+	7,  // 6: skerry.guest.v1.Control.Flush:input_type -> skerry.guest.v1.FlushRequest
+	9,  // 7: skerry.guest.v1.Control.HoldDisk:input_type -> skerry.guest.v1.HoldDiskRequest
+	2,  // 8: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
+	4,  // 9: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
+	6,  // 10: skerry.guest.v1.Control.Mark:output_type -> skerry.guest.v1.MarkResponse
+	8,  // 11: skerry.guest.v1.Control.Flush:output_type -> skerry.guest.v1.FlushResponse
+	10, // 12: skerry.guest.v1.Control.HoldDisk:output_type -> skerry.guest.v1.HoldDiskResponse
+	8,  // [8:13] is the sub-list for method output_type
+	3,  // [3:8] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_guestpb_guest_proto_init() }
@@ -351,13 +693,14 @@ func file_guestpb_guest_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_guestpb_guest_proto_rawDesc), len(file_guestpb_guest_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   6,
+			NumEnums:      1,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_guestpb_guest_proto_goTypes,
 		DependencyIndexes: file_guestpb_guest_proto_depIdxs,
+		EnumInfos:         file_guestpb_guest_proto_enumTypes,
 		MessageInfos:      file_guestpb_guest_proto_msgTypes,
 	}.Build()
 	File_guestpb_guest_proto = out.File

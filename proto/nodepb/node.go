@@ -5,15 +5,19 @@ package nodepb
 import (
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"skerry.dev/skerry/proto/directorypb"
 )
 
 const (
 	// Format is the version of the messages that a node of this build stores.
 	Format = 1
 
-	// PlaceWait is the longest that a node holds back its answer to a Place.
+	// PlaceWait is the longest that a node holds back its answer to a Place or a Job.
 	PlaceWait = 200 * time.Millisecond
 
 	// ReportInterval is how often a node gossips its Report.
@@ -24,8 +28,15 @@ const (
 const (
 	HeaderSandbox = "Skerry-Sandbox"
 	HeaderEpoch   = "Skerry-Epoch"
-	// HeaderGone marks the node's own answer that it has no such sandbox.
+	// HeaderGone marks the node's own answer that it has no such sandbox. The
+	// request has then not been acted on.
 	HeaderGone = "Skerry-Gone"
+)
+
+// Values of HeaderGone.
+const (
+	GoneEnded  = "ended"
+	GonePaused = "paused"
 )
 
 // The runtimes.
@@ -39,15 +50,38 @@ func (p *Platform) Describe() string {
 	return fmt.Sprintf("%s %s on %s", p.GetRuntime(), p.GetVersion(), p.GetCpu())
 }
 
+// Describe is for messages to users.
+func (n *Needs) Describe() string {
+	p := n.GetPlatform()
+	parts := []string{p.GetRuntime(), p.GetVersion()}
+	if p.GetCpu() != "" {
+		parts = append(parts, "on", p.Cpu)
+	}
+	parts = append(parts, "with the images", n.GetImages().GetRoot(), n.GetImages().GetGuest())
+	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+}
+
+// MetBy reports whether a node has all that is needed.
+func (n *Needs) MetBy(r *Report) bool {
+	among := func(want string, has ...string) bool { return want == "" || slices.Contains(has, want) }
+	p, images := n.GetPlatform(), n.GetImages()
+	return among(p.GetRuntime(), r.Platform.GetRuntime()) && among(p.GetCpu(), r.Platform.GetCpu()) &&
+		among(p.GetVersion(), r.Versions...) && among(images.GetRoot(), r.Images...) && among(images.GetGuest(), r.Images...)
+}
+
+// CostMB is what a new copy of a snapshot takes from a node's free memory.
+func CostMB(memoryMB int64, shape *directorypb.Shape, reserveMB int64) int64 {
+	return max(memoryMB, min(reserveMB, int64(shape.GetMemoryMb())))
+}
+
 // PingPath is answered by a node itself, when a request names no sandbox.
 const PingPath = "/ping"
 
 // Subject is where a node takes its commands.
 func Subject(node string) string { return "skerry.v1.node." + node }
 
-// Fingerprint stands for one placed sandbox, or with epoch 0 for a snapshot. A
-// scheduler and a node compare the sums of theirs, and exchange whole lists only
-// when those differ.
+// Fingerprint stands for one placed sandbox. A scheduler and a node compare the
+// sums of theirs, and exchange whole lists only when those differ.
 func Fingerprint(sandboxID string, epoch uint64) uint64 {
 	h := fnv.New64a()
 	h.Write(strconv.AppendUint(nil, epoch, 10))

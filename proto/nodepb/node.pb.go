@@ -32,9 +32,9 @@ const (
 	Outcome_OUTCOME_STARTING    Outcome = 2
 	// No memory for it.
 	Outcome_OUTCOME_FULL Outcome = 3
-	// Too many sandboxes are waiting to start.
+	// Too much is waiting. Of a job, it says nothing about an earlier delivery.
 	Outcome_OUTCOME_BUSY Outcome = 4
-	// The epoch or the term has been superseded.
+	// The copy has ended, or the term has been superseded.
 	Outcome_OUTCOME_STALE Outcome = 5
 	// Spared, as only_if_unused asks.
 	Outcome_OUTCOME_IN_USE Outcome = 6
@@ -92,6 +92,58 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 	return file_nodepb_node_proto_rawDescGZIP(), []int{0}
 }
 
+type Capture_Purpose int32
+
+const (
+	// It goes to the store, and the sandbox runs on.
+	Capture_PURPOSE_SNAPSHOT Capture_Purpose = 0
+	// It goes to the store, and the sandbox is frozen for good, unless that fails.
+	Capture_PURPOSE_PAUSE Capture_Purpose = 1
+	// It stays on the node, until a Drop.
+	Capture_PURPOSE_FORK Capture_Purpose = 2
+)
+
+// Enum value maps for Capture_Purpose.
+var (
+	Capture_Purpose_name = map[int32]string{
+		0: "PURPOSE_SNAPSHOT",
+		1: "PURPOSE_PAUSE",
+		2: "PURPOSE_FORK",
+	}
+	Capture_Purpose_value = map[string]int32{
+		"PURPOSE_SNAPSHOT": 0,
+		"PURPOSE_PAUSE":    1,
+		"PURPOSE_FORK":     2,
+	}
+)
+
+func (x Capture_Purpose) Enum() *Capture_Purpose {
+	p := new(Capture_Purpose)
+	*p = x
+	return p
+}
+
+func (x Capture_Purpose) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Capture_Purpose) Descriptor() protoreflect.EnumDescriptor {
+	return file_nodepb_node_proto_enumTypes[1].Descriptor()
+}
+
+func (Capture_Purpose) Type() protoreflect.EnumType {
+	return &file_nodepb_node_proto_enumTypes[1]
+}
+
+func (x Capture_Purpose) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Capture_Purpose.Descriptor instead.
+func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4, 0}
+}
+
 // Command is a NATS request from the leading scheduler. Every command may be
 // repeated, and a node admits commands in the order that they were sent.
 type Command struct {
@@ -104,7 +156,7 @@ type Command struct {
 	//	*Command_Place
 	//	*Command_Stop
 	//	*Command_Sync
-	//	*Command_Capture
+	//	*Command_Job
 	//	*Command_Drop
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -182,10 +234,10 @@ func (x *Command) GetSync() *Sync {
 	return nil
 }
 
-func (x *Command) GetCapture() *Capture {
+func (x *Command) GetJob() *Job {
 	if x != nil {
-		if x, ok := x.Kind.(*Command_Capture); ok {
-			return x.Capture
+		if x, ok := x.Kind.(*Command_Job); ok {
+			return x.Job
 		}
 	}
 	return nil
@@ -216,8 +268,8 @@ type Command_Sync struct {
 	Sync *Sync `protobuf:"bytes,4,opt,name=sync,proto3,oneof"`
 }
 
-type Command_Capture struct {
-	Capture *Capture `protobuf:"bytes,5,opt,name=capture,proto3,oneof"`
+type Command_Job struct {
+	Job *Job `protobuf:"bytes,5,opt,name=job,proto3,oneof"`
 }
 
 type Command_Drop struct {
@@ -230,11 +282,12 @@ func (*Command_Stop) isCommand_Kind() {}
 
 func (*Command_Sync) isCommand_Kind() {}
 
-func (*Command_Capture) isCommand_Kind() {}
+func (*Command_Job) isCommand_Kind() {}
 
 func (*Command_Drop) isCommand_Kind() {}
 
-// Place starts a sandbox. The node answers within PlaceWait; if the sandbox is
+// Place starts a copy of a sandbox. An ID and an epoch name one copy, and a node
+// may hold several of one sandbox. It answers within PlaceWait; if the copy is
 // still starting by then, the scheduler repeats the command.
 type Place struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -243,9 +296,14 @@ type Place struct {
 	Tenant     string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	TemplateId string                 `protobuf:"bytes,4,opt,name=template_id,json=templateId,proto3" json:"template_id,omitempty"`
 	Env        map[string]string      `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	BypassPool bool                   `protobuf:"varint,6,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
-	// template_id names a snapshot that this node holds.
-	FromSnapshot  bool `protobuf:"varint,7,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
+	// Use neither a warm sandbox nor a frozen one.
+	BypassPool bool `protobuf:"varint,6,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
+	// If set, is restored in place of the template.
+	From *Saved `protobuf:"bytes,7,opt,name=from,proto3" json:"from,omitempty"`
+	// If not zero, from is the sandbox's own pause, of the copy with this epoch.
+	PausedEpoch uint64 `protobuf:"varint,8,opt,name=paused_epoch,json=pausedEpoch,proto3" json:"paused_epoch,omitempty"`
+	// Keep only the files of from.
+	Reboot        bool `protobuf:"varint,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,14 +380,28 @@ func (x *Place) GetBypassPool() bool {
 	return false
 }
 
-func (x *Place) GetFromSnapshot() bool {
+func (x *Place) GetFrom() *Saved {
 	if x != nil {
-		return x.FromSnapshot
+		return x.From
+	}
+	return nil
+}
+
+func (x *Place) GetPausedEpoch() uint64 {
+	if x != nil {
+		return x.PausedEpoch
+	}
+	return 0
+}
+
+func (x *Place) GetReboot() bool {
+	if x != nil {
+		return x.Reboot
 	}
 	return false
 }
 
-// Stop ends a sandbox of this epoch or an earlier one, and bars their return.
+// Stop ends one copy, running or frozen, and bars its return.
 type Stop struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -391,20 +463,165 @@ func (x *Stop) GetOnlyIfUnused() bool {
 	return false
 }
 
-// Capture snapshots a running sandbox. Like Place, it is repeated while the
-// answer is OUTCOME_STARTING.
-type Capture struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	SnapshotId    string                 `protobuf:"bytes,3,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+// Job is slow work. Like Place, it is repeated while the answer is
+// OUTCOME_STARTING. A repeat with the same ID gets the first one's result.
+type Job struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Job_Capture
+	//	*Job_Upload
+	//	*Job_Join
+	//	*Job_ListAfter
+	//	*Job_Collect
+	Kind          isJob_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *Job) Reset() {
+	*x = Job{}
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Job) ProtoMessage() {}
+
+func (x *Job) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Job.ProtoReflect.Descriptor instead.
+func (*Job) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Job) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Job) GetKind() isJob_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Job) GetCapture() *Capture {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Capture); ok {
+			return x.Capture
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetUpload() *StoredRef {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Upload); ok {
+			return x.Upload
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetJoin() *Join {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Join); ok {
+			return x.Join
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetListAfter() *StoredRef {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_ListAfter); ok {
+			return x.ListAfter
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetCollect() *Collect {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Collect); ok {
+			return x.Collect
+		}
+	}
+	return nil
+}
+
+type isJob_Kind interface {
+	isJob_Kind()
+}
+
+type Job_Capture struct {
+	Capture *Capture `protobuf:"bytes,2,opt,name=capture,proto3,oneof"`
+}
+
+type Job_Upload struct {
+	// Puts a fork's capture in the store.
+	Upload *StoredRef `protobuf:"bytes,3,opt,name=upload,proto3,oneof"`
+}
+
+type Job_Join struct {
+	Join *Join `protobuf:"bytes,4,opt,name=join,proto3,oneof"`
+}
+
+type Job_ListAfter struct {
+	// Lists the store's snapshots, whole or not, after this one.
+	ListAfter *StoredRef `protobuf:"bytes,5,opt,name=list_after,json=listAfter,proto3,oneof"`
+}
+
+type Job_Collect struct {
+	Collect *Collect `protobuf:"bytes,6,opt,name=collect,proto3,oneof"`
+}
+
+func (*Job_Capture) isJob_Kind() {}
+
+func (*Job_Upload) isJob_Kind() {}
+
+func (*Job_Join) isJob_Kind() {}
+
+func (*Job_ListAfter) isJob_Kind() {}
+
+func (*Job_Collect) isJob_Kind() {}
+
+// Capture saves a running sandbox. The job's ID becomes the snapshot's.
+type Capture struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch     uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Tenant    string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Purpose   Capture_Purpose        `protobuf:"varint,4,opt,name=purpose,proto3,enum=skerry.node.v1.Capture_Purpose" json:"purpose,omitempty"`
+	DiskOnly  bool                   `protobuf:"varint,5,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
+	// Fail if the guest's daemon does not answer.
+	RequireHealthy bool `protobuf:"varint,6,opt,name=require_healthy,json=requireHealthy,proto3" json:"require_healthy,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +633,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +646,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -446,24 +663,45 @@ func (x *Capture) GetEpoch() uint64 {
 	return 0
 }
 
-func (x *Capture) GetSnapshotId() string {
+func (x *Capture) GetTenant() string {
 	if x != nil {
-		return x.SnapshotId
+		return x.Tenant
 	}
 	return ""
 }
 
-// Drop removes a snapshot. Sandboxes that were started from it run on.
+func (x *Capture) GetPurpose() Capture_Purpose {
+	if x != nil {
+		return x.Purpose
+	}
+	return Capture_PURPOSE_SNAPSHOT
+}
+
+func (x *Capture) GetDiskOnly() bool {
+	if x != nil {
+		return x.DiskOnly
+	}
+	return false
+}
+
+func (x *Capture) GetRequireHealthy() bool {
+	if x != nil {
+		return x.RequireHealthy
+	}
+	return false
+}
+
+// Drop frees a node's own copies of snapshots. Sandboxes from them run on.
 type Drop struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	SnapshotId    string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	SnapshotIds   []string               `protobuf:"bytes,1,rep,name=snapshot_ids,json=snapshotIds,proto3" json:"snapshot_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +713,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,17 +726,320 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Drop) GetSnapshotId() string {
+func (x *Drop) GetSnapshotIds() []string {
 	if x != nil {
-		return x.SnapshotId
+		return x.SnapshotIds
+	}
+	return nil
+}
+
+// Join has a node prove that it can use the region's store.
+type Join struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if the region has none yet.
+	StoreId string `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	// If not empty, and the region's is not there, the node's store becomes the
+	// region's under this ID.
+	NewId         string `protobuf:"bytes,2,opt,name=new_id,json=newId,proto3" json:"new_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Join) Reset() {
+	*x = Join{}
+	mi := &file_nodepb_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Join) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Join) ProtoMessage() {}
+
+func (x *Join) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Join.ProtoReflect.Descriptor instead.
+func (*Join) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Join) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
 	}
 	return ""
 }
 
-// Platform is what a snapshot depends on. It restores only where all of it is equal.
+func (x *Join) GetNewId() string {
+	if x != nil {
+		return x.NewId
+	}
+	return ""
+}
+
+// StoredRef names a snapshot in the store.
+type StoredRef struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredRef) Reset() {
+	*x = StoredRef{}
+	mi := &file_nodepb_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredRef) ProtoMessage() {}
+
+func (x *StoredRef) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
+func (*StoredRef) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *StoredRef) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *StoredRef) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// Collect deletes snapshots from the store, and then the chunks that no other has.
+type Collect struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Discard       []*StoredRef           `protobuf:"bytes,1,rep,name=discard,proto3" json:"discard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Collect) Reset() {
+	*x = Collect{}
+	mi := &file_nodepb_node_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Collect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Collect) ProtoMessage() {}
+
+func (x *Collect) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Collect.ProtoReflect.Descriptor instead.
+func (*Collect) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Collect) GetDiscard() []*StoredRef {
+	if x != nil {
+		return x.Discard
+	}
+	return nil
+}
+
+// Saved is what a scheduler knows of a snapshot. It is stored.
+type Saved struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Needs *Needs                 `protobuf:"bytes,2,opt,name=needs,proto3" json:"needs,omitempty"`
+	Shape *directorypb.Shape     `protobuf:"bytes,3,opt,name=shape,proto3" json:"shape,omitempty"`
+	// What a copy uses before it has done anything.
+	MemoryMb int64 `protobuf:"varint,4,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	DiskOnly bool  `protobuf:"varint,5,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
+	// The node that took it, and may still have it at hand.
+	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
+	// What it added to the store.
+	AddedBytes    int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Saved) Reset() {
+	*x = Saved{}
+	mi := &file_nodepb_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Saved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Saved) ProtoMessage() {}
+
+func (x *Saved) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Saved.ProtoReflect.Descriptor instead.
+func (*Saved) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Saved) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Saved) GetNeeds() *Needs {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *Saved) GetShape() *directorypb.Shape {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *Saved) GetMemoryMb() int64 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
+}
+
+func (x *Saved) GetDiskOnly() bool {
+	if x != nil {
+		return x.DiskOnly
+	}
+	return false
+}
+
+func (x *Saved) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Saved) GetAddedBytes() int64 {
+	if x != nil {
+		return x.AddedBytes
+	}
+	return 0
+}
+
+// Needs is what a node must have to restore a snapshot. Empty fields mean any.
+type Needs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Platform      *Platform              `protobuf:"bytes,1,opt,name=platform,proto3" json:"platform,omitempty"`
+	Images        *Images                `protobuf:"bytes,2,opt,name=images,proto3" json:"images,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Needs) Reset() {
+	*x = Needs{}
+	mi := &file_nodepb_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Needs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Needs) ProtoMessage() {}
+
+func (x *Needs) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Needs.ProtoReflect.Descriptor instead.
+func (*Needs) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Needs) GetPlatform() *Platform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
+func (x *Needs) GetImages() *Images {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+// Platform is what runs a machine.
 type Platform struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Runtime       string                 `protobuf:"bytes,1,opt,name=runtime,proto3" json:"runtime,omitempty"`
@@ -510,7 +1051,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +1063,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +1076,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -564,13 +1105,17 @@ type Sync struct {
 	state            protoimpl.MessageState  `protogen:"open.v1"`
 	CatalogueVersion uint64                  `protobuf:"varint,1,opt,name=catalogue_version,json=catalogueVersion,proto3" json:"catalogue_version,omitempty"`
 	Templates        []*directorypb.Template `protobuf:"bytes,2,rep,name=templates,proto3" json:"templates,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// If needs_known, needs covers every snapshot of the region, and the node may
+	// remove the old runtimes and images that are not in it.
+	NeedsKnown    bool     `protobuf:"varint,3,opt,name=needs_known,json=needsKnown,proto3" json:"needs_known,omitempty"`
+	Needs         []*Needs `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +1127,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +1140,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -612,6 +1157,20 @@ func (x *Sync) GetTemplates() []*directorypb.Template {
 	return nil
 }
 
+func (x *Sync) GetNeedsKnown() bool {
+	if x != nil {
+		return x.NeedsKnown
+	}
+	return false
+}
+
+func (x *Sync) GetNeeds() []*Needs {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
 type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=skerry.node.v1.Outcome" json:"outcome,omitempty"`
@@ -621,18 +1180,21 @@ type Reply struct {
 	// For Place.
 	FromPool bool `protobuf:"varint,4,opt,name=from_pool,json=fromPool,proto3" json:"from_pool,omitempty"`
 	// For Sync: the sandboxes that run or are starting, and recent crashes.
-	Held         []*Held           `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
-	CrashReasons map[string]string `protobuf:"bytes,6,rep,name=crash_reasons,json=crashReasons,proto3" json:"crash_reasons,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	SnapshotIds  []string          `protobuf:"bytes,7,rep,name=snapshot_ids,json=snapshotIds,proto3" json:"snapshot_ids,omitempty"`
-	// For Capture: what one sandbox from the snapshot takes from free_memory_mb.
-	CostMb        int64 `protobuf:"varint,8,opt,name=cost_mb,json=costMb,proto3" json:"cost_mb,omitempty"`
+	Held    []*Held `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
+	Crashes []*Held `protobuf:"bytes,6,rep,name=crashes,proto3" json:"crashes,omitempty"`
+	// For Capture.
+	Saved *Saved `protobuf:"bytes,7,opt,name=saved,proto3" json:"saved,omitempty"`
+	// For a listing of the store.
+	Stored []*StoredRef `protobuf:"bytes,8,rep,name=stored,proto3" json:"stored,omitempty"`
+	// A listing has another page, or a Collect has to be followed by another.
+	More          bool `protobuf:"varint,9,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +1206,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +1219,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -695,38 +1257,46 @@ func (x *Reply) GetHeld() []*Held {
 	return nil
 }
 
-func (x *Reply) GetCrashReasons() map[string]string {
+func (x *Reply) GetCrashes() []*Held {
 	if x != nil {
-		return x.CrashReasons
+		return x.Crashes
 	}
 	return nil
 }
 
-func (x *Reply) GetSnapshotIds() []string {
+func (x *Reply) GetSaved() *Saved {
 	if x != nil {
-		return x.SnapshotIds
+		return x.Saved
 	}
 	return nil
 }
 
-func (x *Reply) GetCostMb() int64 {
+func (x *Reply) GetStored() []*StoredRef {
 	if x != nil {
-		return x.CostMb
+		return x.Stored
 	}
-	return 0
+	return nil
+}
+
+func (x *Reply) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
 }
 
 type Held struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	CrashReason   string                 `protobuf:"bytes,3,opt,name=crash_reason,json=crashReason,proto3" json:"crash_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +1308,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +1321,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Held) GetSandboxId() string {
@@ -766,6 +1336,13 @@ func (x *Held) GetEpoch() uint64 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *Held) GetCrashReason() string {
+	if x != nil {
+		return x.CrashReason
+	}
+	return ""
 }
 
 // Report is a node's capacity. It travels by gossip, and is only a hint.
@@ -786,20 +1363,32 @@ type Report struct {
 	FreeCpuMillis int64  `protobuf:"varint,9,opt,name=free_cpu_millis,json=freeCpuMillis,proto3" json:"free_cpu_millis,omitempty"`
 	Sandboxes     uint32 `protobuf:"varint,10,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Starting      uint32 `protobuf:"varint,11,opt,name=starting,proto3" json:"starting,omitempty"`
-	// The sum of Fingerprint over the sandboxes and snapshots held.
+	// The sum of Fingerprint over the sandboxes that run or are starting.
 	Fingerprint      uint64 `protobuf:"varint,12,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	CatalogueVersion uint64 `protobuf:"varint,13,opt,name=catalogue_version,json=catalogueVersion,proto3" json:"catalogue_version,omitempty"`
 	// Only templates that the node can start now.
 	Templates map[string]*Stock `protobuf:"bytes,14,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Why templates could not be prepared.
-	Problems      map[string]string `protobuf:"bytes,15,rep,name=problems,proto3" json:"problems,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Problems map[string]string `protobuf:"bytes,15,rep,name=problems,proto3" json:"problems,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The store that the node has joined, or else why it has not.
+	StoreId      string `protobuf:"bytes,16,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	StoreProblem string `protobuf:"bytes,17,opt,name=store_problem,json=storeProblem,proto3" json:"store_problem,omitempty"`
+	// The versions of its runtime, and the images, that it can restore with.
+	Versions []string `protobuf:"bytes,18,rep,name=versions,proto3" json:"versions,omitempty"`
+	Images   []string `protobuf:"bytes,19,rep,name=images,proto3" json:"images,omitempty"`
+	// The least that a sandbox takes from free_memory_mb, up to its own limit.
+	ReserveMb int64 `protobuf:"varint,20,opt,name=reserve_mb,json=reserveMb,proto3" json:"reserve_mb,omitempty"`
+	// Paused sandboxes that it could resume at once. They count as free memory.
+	Frozen uint32 `protobuf:"varint,21,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	// The most memory that the agent's own process has had.
+	AgentPeakMb   int64 `protobuf:"varint,22,opt,name=agent_peak_mb,json=agentPeakMb,proto3" json:"agent_peak_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1400,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1413,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Report) GetNode() string {
@@ -932,6 +1521,55 @@ func (x *Report) GetProblems() map[string]string {
 	return nil
 }
 
+func (x *Report) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+func (x *Report) GetStoreProblem() string {
+	if x != nil {
+		return x.StoreProblem
+	}
+	return ""
+}
+
+func (x *Report) GetVersions() []string {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+func (x *Report) GetImages() []string {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *Report) GetReserveMb() int64 {
+	if x != nil {
+		return x.ReserveMb
+	}
+	return 0
+}
+
+func (x *Report) GetFrozen() uint32 {
+	if x != nil {
+		return x.Frozen
+	}
+	return 0
+}
+
+func (x *Report) GetAgentPeakMb() int64 {
+	if x != nil {
+		return x.AgentPeakMb
+	}
+	return 0
+}
+
 type Stock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Warm  uint32                 `protobuf:"varint,1,opt,name=warm,proto3" json:"warm,omitempty"`
@@ -943,7 +1581,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1593,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1606,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -994,7 +1632,7 @@ type Claim struct {
 	Term          uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
 	Shape         *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
 	NetworkSlot   uint32                 `protobuf:"varint,5,opt,name=network_slot,json=networkSlot,proto3" json:"network_slot,omitempty"`
-	Runtime       string                 `protobuf:"bytes,6,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Platform      *Platform              `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
 	Images        *Images                `protobuf:"bytes,7,opt,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1002,7 +1640,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1652,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1665,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -1065,11 +1703,11 @@ func (x *Claim) GetNetworkSlot() uint32 {
 	return 0
 }
 
-func (x *Claim) GetRuntime() string {
+func (x *Claim) GetPlatform() *Platform {
 	if x != nil {
-		return x.Runtime
+		return x.Platform
 	}
-	return ""
+	return nil
 }
 
 func (x *Claim) GetImages() *Images {
@@ -1093,7 +1731,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1743,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1756,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -1149,7 +1787,61 @@ func (x *Host) GetPidsCgroup() string {
 	return ""
 }
 
-// Snapshot is stored beside the files of a snapshot.
+// Membership is stored by a node once it has joined its region's store, so that
+// it can restart while that is unreachable.
+type Membership struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	StoreId       string                 `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Membership) Reset() {
+	*x = Membership{}
+	mi := &file_nodepb_node_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Membership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Membership) ProtoMessage() {}
+
+func (x *Membership) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Membership.ProtoReflect.Descriptor instead.
+func (*Membership) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Membership) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Membership) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+// Snapshot describes the files of a snapshot. It is stored with them.
 type Snapshot struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Format   uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -1159,14 +1851,17 @@ type Snapshot struct {
 	// What a copy uses before it has done anything.
 	MemoryMb int64 `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// The variables of the sandbox that it was taken of.
-	Env           map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Env      map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	DiskOnly bool              `protobuf:"varint,7,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
+	// The name under which the guest knows this moment.
+	Mark          string `protobuf:"bytes,8,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1873,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1886,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -1236,7 +1931,21 @@ func (x *Snapshot) GetEnv() map[string]string {
 	return nil
 }
 
-// Images names files in a node's images folder.
+func (x *Snapshot) GetDiskOnly() bool {
+	if x != nil {
+		return x.DiskOnly
+	}
+	return false
+}
+
+func (x *Snapshot) GetMark() string {
+	if x != nil {
+		return x.Mark
+	}
+	return ""
+}
+
+// Images names files by their contents, and so alike on every node.
 type Images struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Root          string                 `protobuf:"bytes,1,opt,name=root,proto3" json:"root,omitempty"`
@@ -1247,7 +1956,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1968,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1981,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Images) GetRoot() string {
@@ -1301,7 +2010,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +2022,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +2035,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -1347,15 +2056,15 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\"\x8d\x02\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\"\x81\x02\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
 	"\x04stop\x18\x03 \x01(\v2\x14.skerry.node.v1.StopH\x00R\x04stop\x12*\n" +
-	"\x04sync\x18\x04 \x01(\v2\x14.skerry.node.v1.SyncH\x00R\x04sync\x123\n" +
-	"\acapture\x18\x05 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x12*\n" +
+	"\x04sync\x18\x04 \x01(\v2\x14.skerry.node.v1.SyncH\x00R\x04sync\x12'\n" +
+	"\x03job\x18\x05 \x01(\v2\x13.skerry.node.v1.JobH\x00R\x03job\x12*\n" +
 	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04dropB\x06\n" +
-	"\x04kind\"\xa5\x02\n" +
+	"\x04kind\"\xe6\x02\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -1365,8 +2074,10 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"templateId\x120\n" +
 	"\x03env\x18\x05 \x03(\v2\x1e.skerry.node.v1.Place.EnvEntryR\x03env\x12\x1f\n" +
 	"\vbypass_pool\x18\x06 \x01(\bR\n" +
-	"bypassPool\x12#\n" +
-	"\rfrom_snapshot\x18\a \x01(\bR\ffromSnapshot\x1a6\n" +
+	"bypassPool\x12)\n" +
+	"\x04from\x18\a \x01(\v2\x15.skerry.node.v1.SavedR\x04from\x12!\n" +
+	"\fpaused_epoch\x18\b \x01(\x04R\vpausedEpoch\x12\x16\n" +
+	"\x06reboot\x18\t \x01(\bR\x06reboot\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"a\n" +
@@ -1374,39 +2085,75 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"_\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xa4\x02\n" +
+	"\x03Job\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
+	"\acapture\x18\x02 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x123\n" +
+	"\x06upload\x18\x03 \x01(\v2\x19.skerry.node.v1.StoredRefH\x00R\x06upload\x12*\n" +
+	"\x04join\x18\x04 \x01(\v2\x14.skerry.node.v1.JoinH\x00R\x04join\x12:\n" +
+	"\n" +
+	"list_after\x18\x05 \x01(\v2\x19.skerry.node.v1.StoredRefH\x00R\tlistAfter\x123\n" +
+	"\acollect\x18\x06 \x01(\v2\x17.skerry.node.v1.CollectH\x00R\acollectB\x06\n" +
+	"\x04kind\"\x9d\x02\n" +
 	"\aCapture\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1f\n" +
-	"\vsnapshot_id\x18\x03 \x01(\tR\n" +
-	"snapshotId\"'\n" +
-	"\x04Drop\x12\x1f\n" +
-	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
-	"snapshotId\"P\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06tenant\x18\x03 \x01(\tR\x06tenant\x129\n" +
+	"\apurpose\x18\x04 \x01(\x0e2\x1f.skerry.node.v1.Capture.PurposeR\apurpose\x12\x1b\n" +
+	"\tdisk_only\x18\x05 \x01(\bR\bdiskOnly\x12'\n" +
+	"\x0frequire_healthy\x18\x06 \x01(\bR\x0erequireHealthy\"D\n" +
+	"\aPurpose\x12\x14\n" +
+	"\x10PURPOSE_SNAPSHOT\x10\x00\x12\x11\n" +
+	"\rPURPOSE_PAUSE\x10\x01\x12\x10\n" +
+	"\fPURPOSE_FORK\x10\x02\")\n" +
+	"\x04Drop\x12!\n" +
+	"\fsnapshot_ids\x18\x01 \x03(\tR\vsnapshotIds\"8\n" +
+	"\x04Join\x12\x19\n" +
+	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12\x15\n" +
+	"\x06new_id\x18\x02 \x01(\tR\x05newId\"3\n" +
+	"\tStoredRef\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
+	"\aCollect\x123\n" +
+	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\xe5\x01\n" +
+	"\x05Saved\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
+	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x120\n" +
+	"\x05shape\x18\x03 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
+	"\tmemory_mb\x18\x04 \x01(\x03R\bmemoryMb\x12\x1b\n" +
+	"\tdisk_only\x18\x05 \x01(\bR\bdiskOnly\x12\x12\n" +
+	"\x04node\x18\x06 \x01(\tR\x04node\x12\x1f\n" +
+	"\vadded_bytes\x18\a \x01(\x03R\n" +
+	"addedBytes\"m\n" +
+	"\x05Needs\x124\n" +
+	"\bplatform\x18\x01 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
+	"\x06images\x18\x02 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"P\n" +
 	"\bPlatform\x12\x18\n" +
 	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"p\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\xbe\x01\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
-	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\"\x94\x03\n" +
+	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\x12\x1f\n" +
+	"\vneeds_known\x18\x03 \x01(\bR\n" +
+	"needsKnown\x12+\n" +
+	"\x05needs\x18\x04 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\"\xed\x02\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
 	"\x06report\x18\x03 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1b\n" +
 	"\tfrom_pool\x18\x04 \x01(\bR\bfromPool\x12(\n" +
-	"\x04held\x18\x05 \x03(\v2\x14.skerry.node.v1.HeldR\x04held\x12L\n" +
-	"\rcrash_reasons\x18\x06 \x03(\v2'.skerry.node.v1.Reply.CrashReasonsEntryR\fcrashReasons\x12!\n" +
-	"\fsnapshot_ids\x18\a \x03(\tR\vsnapshotIds\x12\x17\n" +
-	"\acost_mb\x18\b \x01(\x03R\x06costMb\x1a?\n" +
-	"\x11CrashReasonsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
+	"\x04held\x18\x05 \x03(\v2\x14.skerry.node.v1.HeldR\x04held\x12.\n" +
+	"\acrashes\x18\x06 \x03(\v2\x14.skerry.node.v1.HeldR\acrashes\x12+\n" +
+	"\x05saved\x18\a \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x121\n" +
+	"\x06stored\x18\b \x03(\v2\x19.skerry.node.v1.StoredRefR\x06stored\x12\x12\n" +
+	"\x04more\x18\t \x01(\bR\x04more\"^\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xd6\x05\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
+	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\"\xa5\a\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -1424,7 +2171,15 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\vfingerprint\x18\f \x01(\x04R\vfingerprint\x12+\n" +
 	"\x11catalogue_version\x18\r \x01(\x04R\x10catalogueVersion\x12C\n" +
 	"\ttemplates\x18\x0e \x03(\v2%.skerry.node.v1.Report.TemplatesEntryR\ttemplates\x12@\n" +
-	"\bproblems\x18\x0f \x03(\v2$.skerry.node.v1.Report.ProblemsEntryR\bproblems\x1aS\n" +
+	"\bproblems\x18\x0f \x03(\v2$.skerry.node.v1.Report.ProblemsEntryR\bproblems\x12\x19\n" +
+	"\bstore_id\x18\x10 \x01(\tR\astoreId\x12#\n" +
+	"\rstore_problem\x18\x11 \x01(\tR\fstoreProblem\x12\x1a\n" +
+	"\bversions\x18\x12 \x03(\tR\bversions\x12\x16\n" +
+	"\x06images\x18\x13 \x03(\tR\x06images\x12\x1d\n" +
+	"\n" +
+	"reserve_mb\x18\x14 \x01(\x03R\treserveMb\x12\x16\n" +
+	"\x06frozen\x18\x15 \x01(\rR\x06frozen\x12\"\n" +
+	"\ragent_peak_mb\x18\x16 \x01(\x03R\vagentPeakMb\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +
@@ -1433,14 +2188,14 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\x05Stock\x12\x12\n" +
 	"\x04warm\x18\x01 \x01(\rR\x04warm\x12\x17\n" +
-	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\xff\x01\n" +
+	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\x9b\x02\n" +
 	"\x05Claim\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12+\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceR\x05place\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x120\n" +
 	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12!\n" +
-	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\x12\x18\n" +
-	"\aruntime\x18\x06 \x01(\tR\aruntime\x12.\n" +
+	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\x124\n" +
+	"\bplatform\x18\x06 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
 	"\x06images\x18\a \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"\x83\x01\n" +
 	"\x04Host\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
@@ -1448,14 +2203,20 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"cpu_cgroup\x18\x02 \x01(\tR\tcpuCgroup\x12#\n" +
 	"\rmemory_cgroup\x18\x03 \x01(\tR\fmemoryCgroup\x12\x1f\n" +
 	"\vpids_cgroup\x18\x04 \x01(\tR\n" +
-	"pidsCgroup\"\xc4\x02\n" +
+	"pidsCgroup\"?\n" +
+	"\n" +
+	"Membership\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x19\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\xf5\x02\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\bplatform\x18\x02 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
 	"\x06images\x18\x03 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\x120\n" +
 	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
 	"\tmemory_mb\x18\x05 \x01(\x03R\bmemoryMb\x123\n" +
-	"\x03env\x18\x06 \x03(\v2!.skerry.node.v1.Snapshot.EnvEntryR\x03env\x1a6\n" +
+	"\x03env\x18\x06 \x03(\v2!.skerry.node.v1.Snapshot.EnvEntryR\x03env\x12\x1b\n" +
+	"\tdisk_only\x18\a \x01(\bR\bdiskOnly\x12\x12\n" +
+	"\x04mark\x18\b \x01(\tR\x04mark\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -1487,63 +2248,86 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 	return file_nodepb_node_proto_rawDescData
 }
 
-var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
-	(*Command)(nil),              // 1: skerry.node.v1.Command
-	(*Place)(nil),                // 2: skerry.node.v1.Place
-	(*Stop)(nil),                 // 3: skerry.node.v1.Stop
-	(*Capture)(nil),              // 4: skerry.node.v1.Capture
-	(*Drop)(nil),                 // 5: skerry.node.v1.Drop
-	(*Platform)(nil),             // 6: skerry.node.v1.Platform
-	(*Sync)(nil),                 // 7: skerry.node.v1.Sync
-	(*Reply)(nil),                // 8: skerry.node.v1.Reply
-	(*Held)(nil),                 // 9: skerry.node.v1.Held
-	(*Report)(nil),               // 10: skerry.node.v1.Report
-	(*Stock)(nil),                // 11: skerry.node.v1.Stock
-	(*Claim)(nil),                // 12: skerry.node.v1.Claim
-	(*Host)(nil),                 // 13: skerry.node.v1.Host
-	(*Snapshot)(nil),             // 14: skerry.node.v1.Snapshot
-	(*Images)(nil),               // 15: skerry.node.v1.Images
-	(*Catalogue)(nil),            // 16: skerry.node.v1.Catalogue
-	nil,                          // 17: skerry.node.v1.Place.EnvEntry
-	nil,                          // 18: skerry.node.v1.Reply.CrashReasonsEntry
-	nil,                          // 19: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 20: skerry.node.v1.Report.ProblemsEntry
-	nil,                          // 21: skerry.node.v1.Snapshot.EnvEntry
-	(*directorypb.Template)(nil), // 22: skerry.directory.v1.Template
-	(*directorypb.Shape)(nil),    // 23: skerry.directory.v1.Shape
+	(Capture_Purpose)(0),         // 1: skerry.node.v1.Capture.Purpose
+	(*Command)(nil),              // 2: skerry.node.v1.Command
+	(*Place)(nil),                // 3: skerry.node.v1.Place
+	(*Stop)(nil),                 // 4: skerry.node.v1.Stop
+	(*Job)(nil),                  // 5: skerry.node.v1.Job
+	(*Capture)(nil),              // 6: skerry.node.v1.Capture
+	(*Drop)(nil),                 // 7: skerry.node.v1.Drop
+	(*Join)(nil),                 // 8: skerry.node.v1.Join
+	(*StoredRef)(nil),            // 9: skerry.node.v1.StoredRef
+	(*Collect)(nil),              // 10: skerry.node.v1.Collect
+	(*Saved)(nil),                // 11: skerry.node.v1.Saved
+	(*Needs)(nil),                // 12: skerry.node.v1.Needs
+	(*Platform)(nil),             // 13: skerry.node.v1.Platform
+	(*Sync)(nil),                 // 14: skerry.node.v1.Sync
+	(*Reply)(nil),                // 15: skerry.node.v1.Reply
+	(*Held)(nil),                 // 16: skerry.node.v1.Held
+	(*Report)(nil),               // 17: skerry.node.v1.Report
+	(*Stock)(nil),                // 18: skerry.node.v1.Stock
+	(*Claim)(nil),                // 19: skerry.node.v1.Claim
+	(*Host)(nil),                 // 20: skerry.node.v1.Host
+	(*Membership)(nil),           // 21: skerry.node.v1.Membership
+	(*Snapshot)(nil),             // 22: skerry.node.v1.Snapshot
+	(*Images)(nil),               // 23: skerry.node.v1.Images
+	(*Catalogue)(nil),            // 24: skerry.node.v1.Catalogue
+	nil,                          // 25: skerry.node.v1.Place.EnvEntry
+	nil,                          // 26: skerry.node.v1.Report.TemplatesEntry
+	nil,                          // 27: skerry.node.v1.Report.ProblemsEntry
+	nil,                          // 28: skerry.node.v1.Snapshot.EnvEntry
+	(*directorypb.Shape)(nil),    // 29: skerry.directory.v1.Shape
+	(*directorypb.Template)(nil), // 30: skerry.directory.v1.Template
 }
 var file_nodepb_node_proto_depIdxs = []int32{
-	2,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	3,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	7,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	4,  // 3: skerry.node.v1.Command.capture:type_name -> skerry.node.v1.Capture
-	5,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	17, // 5: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	22, // 6: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	0,  // 7: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	10, // 8: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	9,  // 9: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	18, // 10: skerry.node.v1.Reply.crash_reasons:type_name -> skerry.node.v1.Reply.CrashReasonsEntry
-	6,  // 11: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	19, // 12: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	20, // 13: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	2,  // 14: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	23, // 15: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	15, // 16: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	6,  // 17: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	15, // 18: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	23, // 19: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	21, // 20: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	7,  // 21: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	11, // 22: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	3,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
+	4,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	14, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	5,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	7,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	25, // 5: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	11, // 6: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	6,  // 7: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	9,  // 8: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	8,  // 9: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	9,  // 10: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	10, // 11: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	1,  // 12: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	9,  // 13: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	12, // 14: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	29, // 15: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	13, // 16: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	23, // 17: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	30, // 18: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	12, // 19: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	0,  // 20: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	17, // 21: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	16, // 22: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	16, // 23: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	11, // 24: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	9,  // 25: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	13, // 26: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	26, // 27: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	27, // 28: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	3,  // 29: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	29, // 30: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	13, // 31: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	23, // 32: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	13, // 33: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	23, // 34: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	29, // 35: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	28, // 36: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	14, // 37: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	18, // 38: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -1555,16 +2339,23 @@ func file_nodepb_node_proto_init() {
 		(*Command_Place)(nil),
 		(*Command_Stop)(nil),
 		(*Command_Sync)(nil),
-		(*Command_Capture)(nil),
+		(*Command_Job)(nil),
 		(*Command_Drop)(nil),
+	}
+	file_nodepb_node_proto_msgTypes[3].OneofWrappers = []any{
+		(*Job_Capture)(nil),
+		(*Job_Upload)(nil),
+		(*Job_Join)(nil),
+		(*Job_ListAfter)(nil),
+		(*Job_Collect)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   21,
+			NumEnums:      2,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

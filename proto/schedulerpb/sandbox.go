@@ -8,3 +8,15 @@ import "cmp"
 func CompareStart(a, b *Sandbox) int {
 	return cmp.Or(cmp.Compare(a.StartedUnixMs, b.StartedUnixMs), cmp.Compare(a.Id, b.Id))
 }
+
+// Paused reports whether the sandbox is safe in the store, and runs nowhere.
+func (s *Sandbox) Paused() bool { return s.GetPausedUnixMs() != 0 }
+
+// Running reports whether the sandbox is neither paused nor being paused.
+func (s *Sandbox) Running() bool { return s != nil && !s.Paused() && s.Pausing == nil }
+
+// WakesOnTraffic reports whether a call may resume the paused sandbox. One
+// without its memory would come back without what the call was meant for.
+func (s *Sandbox) WakesOnTraffic() bool {
+	return s.GetLifecycle().GetWakeOnTraffic() && !s.Saved.GetDiskOnly()
+}

@@ -51,6 +51,16 @@ const (
 	SchedulerDeleteProcedure = "/skerry.scheduler.v1.Scheduler/Delete"
 	// SchedulerRouteProcedure is the fully-qualified name of the Scheduler's Route RPC.
 	SchedulerRouteProcedure = "/skerry.scheduler.v1.Scheduler/Route"
+	// SchedulerPauseProcedure is the fully-qualified name of the Scheduler's Pause RPC.
+	SchedulerPauseProcedure = "/skerry.scheduler.v1.Scheduler/Pause"
+	// SchedulerResumeProcedure is the fully-qualified name of the Scheduler's Resume RPC.
+	SchedulerResumeProcedure = "/skerry.scheduler.v1.Scheduler/Resume"
+	// SchedulerSetRetentionProcedure is the fully-qualified name of the Scheduler's SetRetention RPC.
+	SchedulerSetRetentionProcedure = "/skerry.scheduler.v1.Scheduler/SetRetention"
+	// SchedulerForkProcedure is the fully-qualified name of the Scheduler's Fork RPC.
+	SchedulerForkProcedure = "/skerry.scheduler.v1.Scheduler/Fork"
+	// SchedulerRollbackProcedure is the fully-qualified name of the Scheduler's Rollback RPC.
+	SchedulerRollbackProcedure = "/skerry.scheduler.v1.Scheduler/Rollback"
 	// SchedulerCreateSnapshotProcedure is the fully-qualified name of the Scheduler's CreateSnapshot
 	// RPC.
 	SchedulerCreateSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/CreateSnapshot"
@@ -66,9 +76,6 @@ const (
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
 type SchedulerClient interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
-	// Create fails with UNAVAILABLE if no node has room, RESOURCE_EXHAUSTED if the
-	// nodes are busy, FAILED_PRECONDITION if the tenant is at its quota, and
-	// ALREADY_EXISTS if the idempotency key belongs to another request.
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
 	// Confirm says that clients have been told of these sandboxes. One that is
 	// neither confirmed nor used is removed within seconds.
@@ -79,9 +86,16 @@ type SchedulerClient interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
-	// CreateSnapshot fails with FAILED_PRECONDITION if the tenant has too many, and
-	// UNAVAILABLE if the sandbox's node cannot take it.
+	// Pause returns once the sandbox is safe in the store.
+	Pause(context.Context, *PauseRequest) (*Sandbox, error)
+	// Resume extends a running sandbox's life, and brings a paused one back.
+	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
+	SetRetention(context.Context, *SetRetentionRequest) (*Sandbox, error)
+	// Fork's children have to be confirmed, like any new sandbox.
+	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
+	Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error)
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
+	// GetSnapshot also takes a name.
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
@@ -152,6 +166,36 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("Route")),
 			connect.WithClientOptions(opts...),
 		),
+		pause: connect.NewClient[PauseRequest, Sandbox](
+			httpClient,
+			baseURL+SchedulerPauseProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Pause")),
+			connect.WithClientOptions(opts...),
+		),
+		resume: connect.NewClient[ResumeRequest, ResumeResponse](
+			httpClient,
+			baseURL+SchedulerResumeProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Resume")),
+			connect.WithClientOptions(opts...),
+		),
+		setRetention: connect.NewClient[SetRetentionRequest, Sandbox](
+			httpClient,
+			baseURL+SchedulerSetRetentionProcedure,
+			connect.WithSchema(schedulerMethods.ByName("SetRetention")),
+			connect.WithClientOptions(opts...),
+		),
+		fork: connect.NewClient[ForkRequest, ForkResponse](
+			httpClient,
+			baseURL+SchedulerForkProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Fork")),
+			connect.WithClientOptions(opts...),
+		),
+		rollback: connect.NewClient[RollbackRequest, ResumeResponse](
+			httpClient,
+			baseURL+SchedulerRollbackProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Rollback")),
+			connect.WithClientOptions(opts...),
+		),
 		createSnapshot: connect.NewClient[CreateSnapshotRequest, Snapshot](
 			httpClient,
 			baseURL+SchedulerCreateSnapshotProcedure,
@@ -190,6 +234,11 @@ type schedulerClient struct {
 	setTimeout     *connect.Client[SetTimeoutRequest, Sandbox]
 	delete         *connect.Client[Ref, DeleteResponse]
 	route          *connect.Client[RouteRequest, RouteResponse]
+	pause          *connect.Client[PauseRequest, Sandbox]
+	resume         *connect.Client[ResumeRequest, ResumeResponse]
+	setRetention   *connect.Client[SetRetentionRequest, Sandbox]
+	fork           *connect.Client[ForkRequest, ForkResponse]
+	rollback       *connect.Client[RollbackRequest, ResumeResponse]
 	createSnapshot *connect.Client[CreateSnapshotRequest, Snapshot]
 	getSnapshot    *connect.Client[Ref, Snapshot]
 	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
@@ -277,6 +326,51 @@ func (c *schedulerClient) Route(ctx context.Context, req *RouteRequest) (*RouteR
 	return nil, err
 }
 
+// Pause calls skerry.scheduler.v1.Scheduler.Pause.
+func (c *schedulerClient) Pause(ctx context.Context, req *PauseRequest) (*Sandbox, error) {
+	response, err := c.pause.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Resume calls skerry.scheduler.v1.Scheduler.Resume.
+func (c *schedulerClient) Resume(ctx context.Context, req *ResumeRequest) (*ResumeResponse, error) {
+	response, err := c.resume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetRetention calls skerry.scheduler.v1.Scheduler.SetRetention.
+func (c *schedulerClient) SetRetention(ctx context.Context, req *SetRetentionRequest) (*Sandbox, error) {
+	response, err := c.setRetention.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Fork calls skerry.scheduler.v1.Scheduler.Fork.
+func (c *schedulerClient) Fork(ctx context.Context, req *ForkRequest) (*ForkResponse, error) {
+	response, err := c.fork.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Rollback calls skerry.scheduler.v1.Scheduler.Rollback.
+func (c *schedulerClient) Rollback(ctx context.Context, req *RollbackRequest) (*ResumeResponse, error) {
+	response, err := c.rollback.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // CreateSnapshot calls skerry.scheduler.v1.Scheduler.CreateSnapshot.
 func (c *schedulerClient) CreateSnapshot(ctx context.Context, req *CreateSnapshotRequest) (*Snapshot, error) {
 	response, err := c.createSnapshot.CallUnary(ctx, connect.NewRequest(req))
@@ -316,9 +410,6 @@ func (c *schedulerClient) DeleteSnapshot(ctx context.Context, req *Ref) (*Delete
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
-	// Create fails with UNAVAILABLE if no node has room, RESOURCE_EXHAUSTED if the
-	// nodes are busy, FAILED_PRECONDITION if the tenant is at its quota, and
-	// ALREADY_EXISTS if the idempotency key belongs to another request.
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
 	// Confirm says that clients have been told of these sandboxes. One that is
 	// neither confirmed nor used is removed within seconds.
@@ -329,9 +420,16 @@ type SchedulerHandler interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
-	// CreateSnapshot fails with FAILED_PRECONDITION if the tenant has too many, and
-	// UNAVAILABLE if the sandbox's node cannot take it.
+	// Pause returns once the sandbox is safe in the store.
+	Pause(context.Context, *PauseRequest) (*Sandbox, error)
+	// Resume extends a running sandbox's life, and brings a paused one back.
+	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
+	SetRetention(context.Context, *SetRetentionRequest) (*Sandbox, error)
+	// Fork's children have to be confirmed, like any new sandbox.
+	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
+	Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error)
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
+	// GetSnapshot also takes a name.
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
@@ -398,6 +496,36 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("Route")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerPauseHandler := connect.NewUnaryHandlerSimple(
+		SchedulerPauseProcedure,
+		svc.Pause,
+		connect.WithSchema(schedulerMethods.ByName("Pause")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerResumeHandler := connect.NewUnaryHandlerSimple(
+		SchedulerResumeProcedure,
+		svc.Resume,
+		connect.WithSchema(schedulerMethods.ByName("Resume")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerSetRetentionHandler := connect.NewUnaryHandlerSimple(
+		SchedulerSetRetentionProcedure,
+		svc.SetRetention,
+		connect.WithSchema(schedulerMethods.ByName("SetRetention")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerForkHandler := connect.NewUnaryHandlerSimple(
+		SchedulerForkProcedure,
+		svc.Fork,
+		connect.WithSchema(schedulerMethods.ByName("Fork")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerRollbackHandler := connect.NewUnaryHandlerSimple(
+		SchedulerRollbackProcedure,
+		svc.Rollback,
+		connect.WithSchema(schedulerMethods.ByName("Rollback")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerCreateSnapshotHandler := connect.NewUnaryHandlerSimple(
 		SchedulerCreateSnapshotProcedure,
 		svc.CreateSnapshot,
@@ -442,6 +570,16 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerDeleteHandler.ServeHTTP(w, r)
 		case SchedulerRouteProcedure:
 			schedulerRouteHandler.ServeHTTP(w, r)
+		case SchedulerPauseProcedure:
+			schedulerPauseHandler.ServeHTTP(w, r)
+		case SchedulerResumeProcedure:
+			schedulerResumeHandler.ServeHTTP(w, r)
+		case SchedulerSetRetentionProcedure:
+			schedulerSetRetentionHandler.ServeHTTP(w, r)
+		case SchedulerForkProcedure:
+			schedulerForkHandler.ServeHTTP(w, r)
+		case SchedulerRollbackProcedure:
+			schedulerRollbackHandler.ServeHTTP(w, r)
 		case SchedulerCreateSnapshotProcedure:
 			schedulerCreateSnapshotHandler.ServeHTTP(w, r)
 		case SchedulerGetSnapshotProcedure:
@@ -493,6 +631,26 @@ func (UnimplementedSchedulerHandler) Delete(context.Context, *Ref) (*DeleteRespo
 
 func (UnimplementedSchedulerHandler) Route(context.Context, *RouteRequest) (*RouteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Route is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Pause(context.Context, *PauseRequest) (*Sandbox, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Pause is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Resume(context.Context, *ResumeRequest) (*ResumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Resume is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) SetRetention(context.Context, *SetRetentionRequest) (*Sandbox, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.SetRetention is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Fork(context.Context, *ForkRequest) (*ForkResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Fork is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Rollback is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error) {

@@ -30,7 +30,8 @@ type Sandbox struct {
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// Rises each time that the sandbox is given to a node.
-	Epoch         uint64            `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// While it is paused, where it last ran.
 	Node          string            `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
 	Runtime       string            `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	TemplateId    string            `protobuf:"bytes,6,opt,name=template_id,json=templateId,proto3" json:"template_id,omitempty"`
@@ -42,6 +43,15 @@ type Sandbox struct {
 	Metadata      map[string]string `protobuf:"bytes,12,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Confirmed     bool              `protobuf:"varint,13,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	Idempotency   *Idempotency      `protobuf:"bytes,14,opt,name=idempotency,proto3" json:"idempotency,omitempty"`
+	Lifecycle     *Lifecycle        `protobuf:"bytes,15,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
+	// Set from before its node is told to pause it, until the outcome is known.
+	Pausing *nodepb.Job `protobuf:"bytes,16,opt,name=pausing,proto3" json:"pausing,omitempty"`
+	// Not zero while it is paused.
+	PausedUnixMs int64 `protobuf:"varint,17,opt,name=paused_unix_ms,json=pausedUnixMs,proto3" json:"paused_unix_ms,omitempty"`
+	// Its last pause. That is kept while it runs, so that the next adds little.
+	Saved *nodepb.Saved `protobuf:"bytes,18,opt,name=saved,proto3" json:"saved,omitempty"`
+	// When it is deleted, if it is paused. Zero means never.
+	ExpiresUnixMs int64 `protobuf:"varint,19,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,29 +184,139 @@ func (x *Sandbox) GetIdempotency() *Idempotency {
 	return nil
 }
 
-// Snapshot is the region's record of a snapshot of a sandbox. It is stored.
+func (x *Sandbox) GetLifecycle() *Lifecycle {
+	if x != nil {
+		return x.Lifecycle
+	}
+	return nil
+}
+
+func (x *Sandbox) GetPausing() *nodepb.Job {
+	if x != nil {
+		return x.Pausing
+	}
+	return nil
+}
+
+func (x *Sandbox) GetPausedUnixMs() int64 {
+	if x != nil {
+		return x.PausedUnixMs
+	}
+	return 0
+}
+
+func (x *Sandbox) GetSaved() *nodepb.Saved {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+func (x *Sandbox) GetExpiresUnixMs() int64 {
+	if x != nil {
+		return x.ExpiresUnixMs
+	}
+	return 0
+}
+
+type Lifecycle struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	PauseOnTimeout bool                   `protobuf:"varint,1,opt,name=pause_on_timeout,json=pauseOnTimeout,proto3" json:"pause_on_timeout,omitempty"`
+	// That pause keeps only its files.
+	DiskOnly      bool `protobuf:"varint,2,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
+	WakeOnTraffic bool `protobuf:"varint,3,opt,name=wake_on_traffic,json=wakeOnTraffic,proto3" json:"wake_on_traffic,omitempty"`
+	// The timeout that it was created with.
+	TimeoutMs int64 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// How long its user wants it kept while paused. Zero means for ever.
+	RetentionMs   int64 `protobuf:"varint,5,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lifecycle) Reset() {
+	*x = Lifecycle{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lifecycle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lifecycle) ProtoMessage() {}
+
+func (x *Lifecycle) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
+func (*Lifecycle) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Lifecycle) GetPauseOnTimeout() bool {
+	if x != nil {
+		return x.PauseOnTimeout
+	}
+	return false
+}
+
+func (x *Lifecycle) GetDiskOnly() bool {
+	if x != nil {
+		return x.DiskOnly
+	}
+	return false
+}
+
+func (x *Lifecycle) GetWakeOnTraffic() bool {
+	if x != nil {
+		return x.WakeOnTraffic
+	}
+	return false
+}
+
+func (x *Lifecycle) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *Lifecycle) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+// Snapshot is the region's record of a snapshot that a user asked for. It is stored.
 type Snapshot struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant    string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	SandboxId string                 `protobuf:"bytes,3,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	// The node that holds its files.
-	Node          string           `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
-	Platform      *nodepb.Platform `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
-	Cpus          uint32           `protobuf:"varint,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	MemoryMb      uint32           `protobuf:"varint,7,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
-	DiskMb        uint32           `protobuf:"varint,8,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
-	CostMb        int64            `protobuf:"varint,9,opt,name=cost_mb,json=costMb,proto3" json:"cost_mb,omitempty"`
-	CreatedUnixMs int64            `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// Empty once a later snapshot has taken it.
+	Name          string        `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Saved         *nodepb.Saved `protobuf:"bytes,5,opt,name=saved,proto3" json:"saved,omitempty"`
+	CreatedUnixMs int64         `protobuf:"varint,6,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	// The sandbox's skerry.regions, which its copies inherit.
-	Regions       string `protobuf:"bytes,11,opt,name=regions,proto3" json:"regions,omitempty"`
+	Regions       string `protobuf:"bytes,7,opt,name=regions,proto3" json:"regions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +328,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +341,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Snapshot) GetId() string {
@@ -245,46 +365,18 @@ func (x *Snapshot) GetSandboxId() string {
 	return ""
 }
 
-func (x *Snapshot) GetNode() string {
+func (x *Snapshot) GetName() string {
 	if x != nil {
-		return x.Node
+		return x.Name
 	}
 	return ""
 }
 
-func (x *Snapshot) GetPlatform() *nodepb.Platform {
+func (x *Snapshot) GetSaved() *nodepb.Saved {
 	if x != nil {
-		return x.Platform
+		return x.Saved
 	}
 	return nil
-}
-
-func (x *Snapshot) GetCpus() uint32 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *Snapshot) GetMemoryMb() uint32 {
-	if x != nil {
-		return x.MemoryMb
-	}
-	return 0
-}
-
-func (x *Snapshot) GetDiskMb() uint32 {
-	if x != nil {
-		return x.DiskMb
-	}
-	return 0
-}
-
-func (x *Snapshot) GetCostMb() int64 {
-	if x != nil {
-		return x.CostMb
-	}
-	return 0
 }
 
 func (x *Snapshot) GetCreatedUnixMs() int64 {
@@ -305,13 +397,15 @@ type CreateSnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox       *Ref                   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	DiskOnly      bool                   `protobuf:"varint,4,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +417,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +430,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CreateSnapshotRequest) GetSandbox() *Ref {
@@ -353,6 +447,437 @@ func (x *CreateSnapshotRequest) GetId() string {
 	return ""
 }
 
+func (x *CreateSnapshotRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateSnapshotRequest) GetDiskOnly() bool {
+	if x != nil {
+		return x.DiskOnly
+	}
+	return false
+}
+
+type PauseRequest struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Ref            *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	DiskOnly       bool                   `protobuf:"varint,2,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
+	RequireHealthy bool                   `protobuf:"varint,3,opt,name=require_healthy,json=requireHealthy,proto3" json:"require_healthy,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PauseRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *PauseRequest) GetDiskOnly() bool {
+	if x != nil {
+		return x.DiskOnly
+	}
+	return false
+}
+
+func (x *PauseRequest) GetRequireHealthy() bool {
+	if x != nil {
+		return x.RequireHealthy
+	}
+	return false
+}
+
+type ResumeRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Ref       *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	TimeoutMs int64                  `protobuf:"varint,2,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// Keep only its files.
+	Reboot     bool `protobuf:"varint,3,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	BypassPool bool `protobuf:"varint,4,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
+	// A call with the sandbox's own token has come. The ref has no tenant, and
+	// the timeout is the sandbox's own.
+	ForTraffic    bool `protobuf:"varint,5,opt,name=for_traffic,json=forTraffic,proto3" json:"for_traffic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeRequest) Reset() {
+	*x = ResumeRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeRequest) ProtoMessage() {}
+
+func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
+func (*ResumeRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ResumeRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *ResumeRequest) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ResumeRequest) GetReboot() bool {
+	if x != nil {
+		return x.Reboot
+	}
+	return false
+}
+
+func (x *ResumeRequest) GetBypassPool() bool {
+	if x != nil {
+		return x.BypassPool
+	}
+	return false
+}
+
+func (x *ResumeRequest) GetForTraffic() bool {
+	if x != nil {
+		return x.ForTraffic
+	}
+	return false
+}
+
+type ResumeResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox *Sandbox               `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// It was not running.
+	Resumed bool `protobuf:"varint,2,opt,name=resumed,proto3" json:"resumed,omitempty"`
+	// It was still frozen on its node.
+	Thawed        bool           `protobuf:"varint,3,opt,name=thawed,proto3" json:"thawed,omitempty"`
+	Route         *RouteResponse `protobuf:"bytes,4,opt,name=route,proto3" json:"route,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeResponse) Reset() {
+	*x = ResumeResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeResponse) ProtoMessage() {}
+
+func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
+func (*ResumeResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ResumeResponse) GetSandbox() *Sandbox {
+	if x != nil {
+		return x.Sandbox
+	}
+	return nil
+}
+
+func (x *ResumeResponse) GetResumed() bool {
+	if x != nil {
+		return x.Resumed
+	}
+	return false
+}
+
+func (x *ResumeResponse) GetThawed() bool {
+	if x != nil {
+		return x.Thawed
+	}
+	return false
+}
+
+func (x *ResumeResponse) GetRoute() *RouteResponse {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+type SetRetentionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	RetentionMs   int64                  `protobuf:"varint,2,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRetentionRequest) Reset() {
+	*x = SetRetentionRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRetentionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRetentionRequest) ProtoMessage() {}
+
+func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRetentionRequest.ProtoReflect.Descriptor instead.
+func (*SetRetentionRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SetRetentionRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *SetRetentionRequest) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+type ForkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	TimeoutMs     int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkRequest) Reset() {
+	*x = ForkRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkRequest) ProtoMessage() {}
+
+func (x *ForkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
+func (*ForkRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ForkRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *ForkRequest) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ForkRequest) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+type ForkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Children      []*ForkResponse_Child  `protobuf:"bytes,1,rep,name=children,proto3" json:"children,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkResponse) Reset() {
+	*x = ForkResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkResponse) ProtoMessage() {}
+
+func (x *ForkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
+func (*ForkResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ForkResponse) GetChildren() []*ForkResponse_Child {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+type RollbackRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	SnapshotId    string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RollbackRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *RollbackRequest) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
 type ListSnapshotsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
@@ -362,7 +887,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +899,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +912,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListSnapshotsRequest) GetTenant() string {
@@ -406,7 +931,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +943,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +956,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -452,7 +977,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -464,7 +989,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -477,7 +1002,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -504,7 +1029,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +1041,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +1054,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Ref) GetTenant() string {
@@ -555,7 +1080,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +1092,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +1105,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -604,7 +1129,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +1141,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +1154,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -670,7 +1195,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +1207,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +1220,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -726,14 +1251,15 @@ type CreateRequest struct {
 	// No other region can take it, so wait a little for a node that is restarting.
 	LastResort bool `protobuf:"varint,9,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	// template_id names one of the tenant's snapshots.
-	FromSnapshot  bool `protobuf:"varint,10,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
+	FromSnapshot  bool       `protobuf:"varint,10,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
+	Lifecycle     *Lifecycle `protobuf:"bytes,11,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +1271,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +1284,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -831,6 +1357,13 @@ func (x *CreateRequest) GetFromSnapshot() bool {
 	return false
 }
 
+func (x *CreateRequest) GetLifecycle() *Lifecycle {
+	if x != nil {
+		return x.Lifecycle
+	}
+	return nil
+}
+
 type CreateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its ID differs from the request's if the idempotency key was known.
@@ -844,7 +1377,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1389,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1402,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -902,7 +1435,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1447,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1460,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -945,7 +1478,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1490,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1503,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
 }
 
 type FindByKeyRequest struct {
@@ -983,7 +1516,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1528,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1541,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -1036,7 +1569,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1581,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1594,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -1090,13 +1623,15 @@ type ListRequest struct {
 	Limit uint32    `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Sandboxes that the gateway has handed out and is still confirming.
 	Confirming    []string `protobuf:"bytes,8,rep,name=confirming,proto3" json:"confirming,omitempty"`
+	SkipRunning   bool     `protobuf:"varint,9,opt,name=skip_running,json=skipRunning,proto3" json:"skip_running,omitempty"`
+	SkipPaused    bool     `protobuf:"varint,10,opt,name=skip_paused,json=skipPaused,proto3" json:"skip_paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1643,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1656,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -1180,6 +1715,20 @@ func (x *ListRequest) GetConfirming() []string {
 	return nil
 }
 
+func (x *ListRequest) GetSkipRunning() bool {
+	if x != nil {
+		return x.SkipRunning
+	}
+	return false
+}
+
+func (x *ListRequest) GetSkipPaused() bool {
+	if x != nil {
+		return x.SkipPaused
+	}
+	return false
+}
+
 type ListResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sandboxes     []*Sandbox             `protobuf:"bytes,1,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
@@ -1189,7 +1738,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1750,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1763,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -1228,14 +1777,13 @@ type SetTimeoutRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
 	TimeoutMs     int64                  `protobuf:"varint,2,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	OnlyExtend    bool                   `protobuf:"varint,3,opt,name=only_extend,json=onlyExtend,proto3" json:"only_extend,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1795,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1808,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -1277,13 +1825,6 @@ func (x *SetTimeoutRequest) GetTimeoutMs() int64 {
 	return 0
 }
 
-func (x *SetTimeoutRequest) GetOnlyExtend() bool {
-	if x != nil {
-		return x.OnlyExtend
-	}
-	return false
-}
-
 type DeleteResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1292,7 +1833,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1845,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1858,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
 }
 
 type RouteRequest struct {
@@ -1329,7 +1870,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1341,7 +1882,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1354,7 +1895,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -1368,15 +1909,18 @@ type RouteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Empty if this scheduler has not heard from the node.
-	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	Epoch         uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Epoch   uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// If it is paused, there is no route.
+	Paused        bool `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
+	WakeOnTraffic bool `protobuf:"varint,5,opt,name=wake_on_traffic,json=wakeOnTraffic,proto3" json:"wake_on_traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1932,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1945,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -1425,11 +1969,86 @@ func (x *RouteResponse) GetEpoch() uint64 {
 	return 0
 }
 
+func (x *RouteResponse) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *RouteResponse) GetWakeOnTraffic() bool {
+	if x != nil {
+		return x.WakeOnTraffic
+	}
+	return false
+}
+
+type ForkResponse_Child struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If this is not set, code and error say why.
+	Created       *CreateResponse `protobuf:"bytes,1,opt,name=created,proto3" json:"created,omitempty"`
+	Code          uint32          `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
+	Error         string          `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkResponse_Child) Reset() {
+	*x = ForkResponse_Child{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkResponse_Child) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkResponse_Child) ProtoMessage() {}
+
+func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkResponse_Child.ProtoReflect.Descriptor instead.
+func (*ForkResponse_Child) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
+}
+
+func (x *ForkResponse_Child) GetCreated() *CreateResponse {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *ForkResponse_Child) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *ForkResponse_Child) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x11nodepb/node.proto\"\x8f\x04\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x11nodepb/node.proto\"\xf7\x05\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -1446,27 +2065,72 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vend_unix_ms\x18\v \x01(\x03R\tendUnixMs\x12F\n" +
 	"\bmetadata\x18\f \x03(\v2*.skerry.scheduler.v1.Sandbox.MetadataEntryR\bmetadata\x12\x1c\n" +
 	"\tconfirmed\x18\r \x01(\bR\tconfirmed\x12B\n" +
-	"\vidempotency\x18\x0e \x01(\v2 .skerry.scheduler.v1.IdempotencyR\vidempotency\x1a;\n" +
+	"\vidempotency\x18\x0e \x01(\v2 .skerry.scheduler.v1.IdempotencyR\vidempotency\x12<\n" +
+	"\tlifecycle\x18\x0f \x01(\v2\x1e.skerry.scheduler.v1.LifecycleR\tlifecycle\x12-\n" +
+	"\apausing\x18\x10 \x01(\v2\x13.skerry.node.v1.JobR\apausing\x12$\n" +
+	"\x0epaused_unix_ms\x18\x11 \x01(\x03R\fpausedUnixMs\x12+\n" +
+	"\x05saved\x18\x12 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12&\n" +
+	"\x0fexpires_unix_ms\x18\x13 \x01(\x03R\rexpiresUnixMs\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc0\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
+	"\tLifecycle\x12(\n" +
+	"\x10pause_on_timeout\x18\x01 \x01(\bR\x0epauseOnTimeout\x12\x1b\n" +
+	"\tdisk_only\x18\x02 \x01(\bR\bdiskOnly\x12&\n" +
+	"\x0fwake_on_traffic\x18\x03 \x01(\bR\rwakeOnTraffic\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\x12!\n" +
+	"\fretention_ms\x18\x05 \x01(\x03R\vretentionMs\"\xd4\x01\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x03 \x01(\tR\tsandboxId\x12\x12\n" +
-	"\x04node\x18\x04 \x01(\tR\x04node\x124\n" +
-	"\bplatform\x18\x05 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12\x12\n" +
-	"\x04cpus\x18\x06 \x01(\rR\x04cpus\x12\x1b\n" +
-	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\x12\x17\n" +
-	"\adisk_mb\x18\b \x01(\rR\x06diskMb\x12\x17\n" +
-	"\acost_mb\x18\t \x01(\x03R\x06costMb\x12&\n" +
-	"\x0fcreated_unix_ms\x18\n" +
-	" \x01(\x03R\rcreatedUnixMs\x12\x18\n" +
-	"\aregions\x18\v \x01(\tR\aregions\"[\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12+\n" +
+	"\x05saved\x18\x05 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12&\n" +
+	"\x0fcreated_unix_ms\x18\x06 \x01(\x03R\rcreatedUnixMs\x12\x18\n" +
+	"\aregions\x18\a \x01(\tR\aregions\"\x8c\x01\n" +
 	"\x15CreateSnapshotRequest\x122\n" +
 	"\asandbox\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\asandbox\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1b\n" +
+	"\tdisk_only\x18\x04 \x01(\bR\bdiskOnly\"\x80\x01\n" +
+	"\fPauseRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1b\n" +
+	"\tdisk_only\x18\x02 \x01(\bR\bdiskOnly\x12'\n" +
+	"\x0frequire_healthy\x18\x03 \x01(\bR\x0erequireHealthy\"\xb4\x01\n" +
+	"\rResumeRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\x12\x16\n" +
+	"\x06reboot\x18\x03 \x01(\bR\x06reboot\x12\x1f\n" +
+	"\vbypass_pool\x18\x04 \x01(\bR\n" +
+	"bypassPool\x12\x1f\n" +
+	"\vfor_traffic\x18\x05 \x01(\bR\n" +
+	"forTraffic\"\xb4\x01\n" +
+	"\x0eResumeResponse\x126\n" +
+	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12\x18\n" +
+	"\aresumed\x18\x02 \x01(\bR\aresumed\x12\x16\n" +
+	"\x06thawed\x18\x03 \x01(\bR\x06thawed\x128\n" +
+	"\x05route\x18\x04 \x01(\v2\".skerry.scheduler.v1.RouteResponseR\x05route\"d\n" +
+	"\x13SetRetentionRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12!\n" +
+	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\"n\n" +
+	"\vForkRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\"\xc5\x01\n" +
+	"\fForkResponse\x12C\n" +
+	"\bchildren\x18\x01 \x03(\v2'.skerry.scheduler.v1.ForkResponse.ChildR\bchildren\x1ap\n" +
+	"\x05Child\x12=\n" +
+	"\acreated\x18\x01 \x01(\v2#.skerry.scheduler.v1.CreateResponseR\acreated\x12\x12\n" +
+	"\x04code\x18\x02 \x01(\rR\x04code\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"^\n" +
+	"\x0fRollbackRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
+	"snapshotId\".\n" +
 	"\x14ListSnapshotsRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"T\n" +
 	"\x15ListSnapshotsResponse\x12;\n" +
@@ -1489,7 +2153,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
-	"\treachable\x18\x02 \x01(\bR\treachable\"\xa4\x04\n" +
+	"\treachable\x18\x02 \x01(\bR\treachable\"\xe2\x04\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -1505,7 +2169,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vlast_resort\x18\t \x01(\bR\n" +
 	"lastResort\x12#\n" +
 	"\rfrom_snapshot\x18\n" +
-	" \x01(\bR\ffromSnapshot\x1a;\n" +
+	" \x01(\bR\ffromSnapshot\x12<\n" +
+	"\tlifecycle\x18\v \x01(\v2\x1e.skerry.scheduler.v1.LifecycleR\tlifecycle\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1524,7 +2189,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tR\x03key\"B\n" +
 	"\bPosition\x12&\n" +
 	"\x0fstarted_unix_ms\x18\x01 \x01(\x03R\rstartedUnixMs\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\x8b\x03\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xcf\x03\n" +
 	"\vListRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12J\n" +
 	"\bmetadata\x18\x02 \x03(\v2..skerry.scheduler.v1.ListRequest.MetadataEntryR\bmetadata\x12\x1f\n" +
@@ -1536,25 +2201,29 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05limit\x18\a \x01(\rR\x05limit\x12\x1e\n" +
 	"\n" +
 	"confirming\x18\b \x03(\tR\n" +
-	"confirming\x1a;\n" +
+	"confirming\x12!\n" +
+	"\fskip_running\x18\t \x01(\bR\vskipRunning\x12\x1f\n" +
+	"\vskip_paused\x18\n" +
+	" \x01(\bR\n" +
+	"skipPaused\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"J\n" +
 	"\fListResponse\x12:\n" +
-	"\tsandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\tsandboxes\"\x7f\n" +
+	"\tsandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\tsandboxes\"^\n" +
 	"\x11SetTimeoutRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\x12\x1f\n" +
-	"\vonly_extend\x18\x03 \x01(\bR\n" +
-	"onlyExtend\"\x10\n" +
+	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"S\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x93\x01\n" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x04R\x05epoch2\xb0\b\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06paused\x18\x04 \x01(\bR\x06paused\x12&\n" +
+	"\x0fwake_on_traffic\x18\x05 \x01(\bR\rwakeOnTraffic2\xc9\v\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -1565,7 +2234,12 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"SetTimeout\x12&.skerry.scheduler.v1.SetTimeoutRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12G\n" +
 	"\x06Delete\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12N\n" +
-	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponse\x12[\n" +
+	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponse\x12H\n" +
+	"\x05Pause\x12!.skerry.scheduler.v1.PauseRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12Q\n" +
+	"\x06Resume\x12\".skerry.scheduler.v1.ResumeRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12V\n" +
+	"\fSetRetention\x12(.skerry.scheduler.v1.SetRetentionRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12K\n" +
+	"\x04Fork\x12 .skerry.scheduler.v1.ForkRequest\x1a!.skerry.scheduler.v1.ForkResponse\x12U\n" +
+	"\bRollback\x12$.skerry.scheduler.v1.RollbackRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12[\n" +
 	"\x0eCreateSnapshot\x12*.skerry.scheduler.v1.CreateSnapshotRequest\x1a\x1d.skerry.scheduler.v1.Snapshot\x12F\n" +
 	"\vGetSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a\x1d.skerry.scheduler.v1.Snapshot\x12f\n" +
 	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
@@ -1583,85 +2257,118 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 	return file_schedulerpb_scheduler_proto_rawDescData
 }
 
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*Sandbox)(nil),               // 0: skerry.scheduler.v1.Sandbox
-	(*Snapshot)(nil),              // 1: skerry.scheduler.v1.Snapshot
-	(*CreateSnapshotRequest)(nil), // 2: skerry.scheduler.v1.CreateSnapshotRequest
-	(*ListSnapshotsRequest)(nil),  // 3: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil), // 4: skerry.scheduler.v1.ListSnapshotsResponse
-	(*Idempotency)(nil),           // 5: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                   // 6: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),         // 7: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),        // 8: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),            // 9: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),         // 10: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),        // 11: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),        // 12: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),       // 13: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),      // 14: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),              // 15: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),           // 16: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),          // 17: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),     // 18: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),        // 19: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),          // 20: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),         // 21: skerry.scheduler.v1.RouteResponse
-	nil,                           // 22: skerry.scheduler.v1.Sandbox.MetadataEntry
-	nil,                           // 23: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                           // 24: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                           // 25: skerry.scheduler.v1.ListRequest.MetadataEntry
-	(*nodepb.Platform)(nil),       // 26: skerry.node.v1.Platform
-	(*nodepb.Report)(nil),         // 27: skerry.node.v1.Report
+	(*Lifecycle)(nil),             // 1: skerry.scheduler.v1.Lifecycle
+	(*Snapshot)(nil),              // 2: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil), // 3: skerry.scheduler.v1.CreateSnapshotRequest
+	(*PauseRequest)(nil),          // 4: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),         // 5: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),        // 6: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),   // 7: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),           // 8: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),          // 9: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),       // 10: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),  // 11: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil), // 12: skerry.scheduler.v1.ListSnapshotsResponse
+	(*Idempotency)(nil),           // 13: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                   // 14: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),         // 15: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),        // 16: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),            // 17: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),         // 18: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),        // 19: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),        // 20: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),       // 21: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),      // 22: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),              // 23: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),           // 24: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),          // 25: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),     // 26: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),        // 27: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),          // 28: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),         // 29: skerry.scheduler.v1.RouteResponse
+	nil,                           // 30: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),    // 31: skerry.scheduler.v1.ForkResponse.Child
+	nil,                           // 32: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                           // 33: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                           // 34: skerry.scheduler.v1.ListRequest.MetadataEntry
+	(*nodepb.Job)(nil),            // 35: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),          // 36: skerry.node.v1.Saved
+	(*nodepb.Report)(nil),         // 37: skerry.node.v1.Report
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	22, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	5,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	26, // 2: skerry.scheduler.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	6,  // 3: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	1,  // 4: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	9,  // 5: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	27, // 6: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	23, // 7: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	24, // 8: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	5,  // 9: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	0,  // 10: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	21, // 11: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	25, // 12: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	15, // 13: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	0,  // 14: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	6,  // 15: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	7,  // 16: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	10, // 17: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	12, // 18: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	6,  // 19: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	14, // 20: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	16, // 21: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	18, // 22: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	6,  // 23: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	20, // 24: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	2,  // 25: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	6,  // 26: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	3,  // 27: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	6,  // 28: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	8,  // 29: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	11, // 30: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	13, // 31: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	0,  // 32: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	0,  // 33: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	17, // 34: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	0,  // 35: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	19, // 36: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	21, // 37: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	1,  // 38: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	1,  // 39: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	4,  // 40: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	19, // 41: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	29, // [29:42] is the sub-list for method output_type
-	16, // [16:29] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	30, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	13, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	1,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	35, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	36, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	36, // 5: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	14, // 6: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	14, // 7: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	14, // 8: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	0,  // 9: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	29, // 10: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	14, // 11: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	14, // 12: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	31, // 13: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	14, // 14: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,  // 15: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	17, // 16: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	37, // 17: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	32, // 18: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	33, // 19: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	13, // 20: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	1,  // 21: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	0,  // 22: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	29, // 23: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	34, // 24: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	23, // 25: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	0,  // 26: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	14, // 27: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	19, // 28: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	15, // 29: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	18, // 30: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	20, // 31: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	14, // 32: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	22, // 33: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	24, // 34: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	26, // 35: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	14, // 36: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	28, // 37: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	4,  // 38: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	5,  // 39: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	7,  // 40: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	8,  // 41: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	10, // 42: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	3,  // 43: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	14, // 44: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	11, // 45: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	14, // 46: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	16, // 47: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	19, // 48: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	21, // 49: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	0,  // 50: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	0,  // 51: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	25, // 52: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	0,  // 53: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	27, // 54: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	29, // 55: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	0,  // 56: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	6,  // 57: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	0,  // 58: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	9,  // 59: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	6,  // 60: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,  // 61: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	2,  // 62: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	12, // 63: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	27, // 64: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	47, // [47:65] is the sub-list for method output_type
+	29, // [29:47] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -1675,7 +2382,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	nodepb "skerry.dev/skerry/proto/nodepb"
 	schedulerpb "skerry.dev/skerry/proto/schedulerpb"
 	sync "sync"
 	unsafe "unsafe"
@@ -37,6 +38,11 @@ type Entry struct {
 	//	*Entry_Remove
 	//	*Entry_AddSnapshot
 	//	*Entry_RemoveSnapshotId
+	//	*Entry_BeginPause
+	//	*Entry_EndPause
+	//	*Entry_Run
+	//	*Entry_SetRetention
+	//	*Entry_SetStoreId
 	Kind          isEntry_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -149,6 +155,51 @@ func (x *Entry) GetRemoveSnapshotId() string {
 	return ""
 }
 
+func (x *Entry) GetBeginPause() *BeginPause {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_BeginPause); ok {
+			return x.BeginPause
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetEndPause() *EndPause {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_EndPause); ok {
+			return x.EndPause
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetRun() *Run {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Run); ok {
+			return x.Run
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetSetRetention() *SetRetention {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_SetRetention); ok {
+			return x.SetRetention
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetSetStoreId() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_SetStoreId); ok {
+			return x.SetStoreId
+		}
+	}
+	return ""
+}
+
 type isEntry_Kind interface {
 	isEntry_Kind()
 }
@@ -181,6 +232,27 @@ type Entry_RemoveSnapshotId struct {
 	RemoveSnapshotId string `protobuf:"bytes,8,opt,name=remove_snapshot_id,json=removeSnapshotId,proto3,oneof"`
 }
 
+type Entry_BeginPause struct {
+	BeginPause *BeginPause `protobuf:"bytes,9,opt,name=begin_pause,json=beginPause,proto3,oneof"`
+}
+
+type Entry_EndPause struct {
+	EndPause *EndPause `protobuf:"bytes,10,opt,name=end_pause,json=endPause,proto3,oneof"`
+}
+
+type Entry_Run struct {
+	Run *Run `protobuf:"bytes,11,opt,name=run,proto3,oneof"`
+}
+
+type Entry_SetRetention struct {
+	SetRetention *SetRetention `protobuf:"bytes,12,opt,name=set_retention,json=setRetention,proto3,oneof"`
+}
+
+type Entry_SetStoreId struct {
+	// Fails if the region holds anything.
+	SetStoreId string `protobuf:"bytes,13,opt,name=set_store_id,json=setStoreId,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -194,6 +266,16 @@ func (*Entry_Remove) isEntry_Kind() {}
 func (*Entry_AddSnapshot) isEntry_Kind() {}
 
 func (*Entry_RemoveSnapshotId) isEntry_Kind() {}
+
+func (*Entry_BeginPause) isEntry_Kind() {}
+
+func (*Entry_EndPause) isEntry_Kind() {}
+
+func (*Entry_Run) isEntry_Kind() {}
+
+func (*Entry_SetRetention) isEntry_Kind() {}
+
+func (*Entry_SetStoreId) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -421,20 +503,335 @@ func (x *SetEnd) GetOnlyExtend() bool {
 	return false
 }
 
+// BeginPause is written first, so that any later leader can finish the pause.
+type BeginPause struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Job   *nodepb.Job            `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// If set, it fails if the sandbox's end has been moved past this time.
+	OnlyEndedByUnixMs int64 `protobuf:"varint,3,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *BeginPause) Reset() {
+	*x = BeginPause{}
+	mi := &file_statepb_state_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginPause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginPause) ProtoMessage() {}
+
+func (x *BeginPause) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginPause.ProtoReflect.Descriptor instead.
+func (*BeginPause) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *BeginPause) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *BeginPause) GetJob() *nodepb.Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *BeginPause) GetOnlyEndedByUnixMs() int64 {
+	if x != nil {
+		return x.OnlyEndedByUnixMs
+	}
+	return 0
+}
+
+type EndPause struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	JobId string                 `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// If this is not set the pause has failed, and the sandbox runs on.
+	Saved     *nodepb.Saved `protobuf:"bytes,3,opt,name=saved,proto3" json:"saved,omitempty"`
+	NowUnixMs int64         `protobuf:"varint,4,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
+	// The operator's limit on being paused. Zero means none.
+	MaxRetentionMs int64 `protobuf:"varint,5,opt,name=max_retention_ms,json=maxRetentionMs,proto3" json:"max_retention_ms,omitempty"`
+	// After a failure, it is not due to end before this.
+	RetryUnixMs   int64 `protobuf:"varint,6,opt,name=retry_unix_ms,json=retryUnixMs,proto3" json:"retry_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndPause) Reset() {
+	*x = EndPause{}
+	mi := &file_statepb_state_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndPause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndPause) ProtoMessage() {}
+
+func (x *EndPause) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndPause.ProtoReflect.Descriptor instead.
+func (*EndPause) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *EndPause) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *EndPause) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *EndPause) GetSaved() *nodepb.Saved {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+func (x *EndPause) GetNowUnixMs() int64 {
+	if x != nil {
+		return x.NowUnixMs
+	}
+	return 0
+}
+
+func (x *EndPause) GetMaxRetentionMs() int64 {
+	if x != nil {
+		return x.MaxRetentionMs
+	}
+	return 0
+}
+
+func (x *EndPause) GetRetryUnixMs() int64 {
+	if x != nil {
+		return x.RetryUnixMs
+	}
+	return 0
+}
+
+// Run makes a copy that has started the sandbox, after a resume or a rollback.
+type Run struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	OldEpoch uint64                 `protobuf:"varint,2,opt,name=old_epoch,json=oldEpoch,proto3" json:"old_epoch,omitempty"`
+	Epoch    uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Node     string                 `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
+	Runtime  string                 `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// What the copy was restored from.
+	From *nodepb.Saved `protobuf:"bytes,6,opt,name=from,proto3" json:"from,omitempty"`
+	// These count only if it was paused.
+	EndUnixMs     int64  `protobuf:"varint,7,opt,name=end_unix_ms,json=endUnixMs,proto3" json:"end_unix_ms,omitempty"`
+	MaxSandboxes  uint32 `protobuf:"varint,8,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Run) Reset() {
+	*x = Run{}
+	mi := &file_statepb_state_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Run) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Run) ProtoMessage() {}
+
+func (x *Run) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Run.ProtoReflect.Descriptor instead.
+func (*Run) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Run) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Run) GetOldEpoch() uint64 {
+	if x != nil {
+		return x.OldEpoch
+	}
+	return 0
+}
+
+func (x *Run) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Run) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Run) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Run) GetFrom() *nodepb.Saved {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *Run) GetEndUnixMs() int64 {
+	if x != nil {
+		return x.EndUnixMs
+	}
+	return 0
+}
+
+func (x *Run) GetMaxSandboxes() uint32 {
+	if x != nil {
+		return x.MaxSandboxes
+	}
+	return 0
+}
+
+type SetRetention struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Id             string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	RetentionMs    int64                  `protobuf:"varint,2,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	MaxRetentionMs int64                  `protobuf:"varint,3,opt,name=max_retention_ms,json=maxRetentionMs,proto3" json:"max_retention_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *SetRetention) Reset() {
+	*x = SetRetention{}
+	mi := &file_statepb_state_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRetention) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRetention) ProtoMessage() {}
+
+func (x *SetRetention) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRetention.ProtoReflect.Descriptor instead.
+func (*SetRetention) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SetRetention) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SetRetention) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+func (x *SetRetention) GetMaxRetentionMs() int64 {
+	if x != nil {
+		return x.MaxRetentionMs
+	}
+	return 0
+}
+
 type Remove struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ids   []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
-	// If set, spares those whose end has been moved past this time.
+	// If set, spares those that are no longer due by this time.
 	OnlyEndedByUnixMs int64 `protobuf:"varint,2,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
 	// If set, is remembered as the answer to why the sandboxes are gone.
-	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// If set, has an epoch for each ID. Those with another, or paused, are spared.
+	OnlyEpochs    []uint64 `protobuf:"varint,4,rep,packed,name=only_epochs,json=onlyEpochs,proto3" json:"only_epochs,omitempty"`
+	SparePausing  bool     `protobuf:"varint,5,opt,name=spare_pausing,json=sparePausing,proto3" json:"spare_pausing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_statepb_state_proto_msgTypes[5]
+	mi := &file_statepb_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +843,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[5]
+	mi := &file_statepb_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +856,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{5}
+	return file_statepb_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Remove) GetIds() []string {
@@ -483,6 +880,20 @@ func (x *Remove) GetReason() string {
 	return ""
 }
 
+func (x *Remove) GetOnlyEpochs() []uint64 {
+	if x != nil {
+		return x.OnlyEpochs
+	}
+	return nil
+}
+
+func (x *Remove) GetSparePausing() bool {
+	if x != nil {
+		return x.SparePausing
+	}
+	return false
+}
+
 // A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss
 // and Snapshot messages, each after its length as a varint.
 type SnapshotHeader struct {
@@ -491,13 +902,14 @@ type SnapshotHeader struct {
 	Sandboxes     uint64                 `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Losses        uint64                 `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
 	Snapshots     uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	StoreId       string                 `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_statepb_state_proto_msgTypes[6]
+	mi := &file_statepb_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +921,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[6]
+	mi := &file_statepb_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +934,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{6}
+	return file_statepb_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -553,6 +965,13 @@ func (x *SnapshotHeader) GetSnapshots() uint64 {
 	return 0
 }
 
+func (x *SnapshotHeader) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
 // Loss remembers a sandbox that ended without being asked to.
 type Loss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -565,7 +984,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_statepb_state_proto_msgTypes[7]
+	mi := &file_statepb_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +996,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[7]
+	mi := &file_statepb_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +1009,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{7}
+	return file_statepb_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Loss) GetId() string {
@@ -618,7 +1037,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x1bschedulerpb/scheduler.proto\"\xa4\x03\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\"\xb2\x05\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -627,7 +1046,15 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\aset_end\x18\x05 \x01(\v2\x17.skerry.state.v1.SetEndH\x00R\x06setEnd\x121\n" +
 	"\x06remove\x18\x06 \x01(\v2\x17.skerry.state.v1.RemoveH\x00R\x06remove\x12B\n" +
 	"\fadd_snapshot\x18\a \x01(\v2\x1d.skerry.scheduler.v1.SnapshotH\x00R\vaddSnapshot\x12.\n" +
-	"\x12remove_snapshot_id\x18\b \x01(\tH\x00R\x10removeSnapshotIdB\x06\n" +
+	"\x12remove_snapshot_id\x18\b \x01(\tH\x00R\x10removeSnapshotId\x12>\n" +
+	"\vbegin_pause\x18\t \x01(\v2\x1b.skerry.state.v1.BeginPauseH\x00R\n" +
+	"beginPause\x128\n" +
+	"\tend_pause\x18\n" +
+	" \x01(\v2\x19.skerry.state.v1.EndPauseH\x00R\bendPause\x12(\n" +
+	"\x03run\x18\v \x01(\v2\x14.skerry.state.v1.RunH\x00R\x03run\x12D\n" +
+	"\rset_retention\x18\f \x01(\v2\x1d.skerry.state.v1.SetRetentionH\x00R\fsetRetention\x12\"\n" +
+	"\fset_store_id\x18\r \x01(\tH\x00R\n" +
+	"setStoreIdB\x06\n" +
 	"\x04kind\"e\n" +
 	"\x06Create\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12#\n" +
@@ -643,16 +1070,45 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\vend_unix_ms\x18\x02 \x01(\x03R\tendUnixMs\x12\x1f\n" +
 	"\vonly_extend\x18\x03 \x01(\bR\n" +
-	"onlyExtend\"d\n" +
+	"onlyExtend\"u\n" +
+	"\n" +
+	"BeginPause\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
+	"\x03job\x18\x02 \x01(\v2\x13.skerry.node.v1.JobR\x03job\x120\n" +
+	"\x15only_ended_by_unix_ms\x18\x03 \x01(\x03R\x11onlyEndedByUnixMs\"\xcc\x01\n" +
+	"\bEndPause\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12+\n" +
+	"\x05saved\x18\x03 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12\x1e\n" +
+	"\vnow_unix_ms\x18\x04 \x01(\x03R\tnowUnixMs\x12(\n" +
+	"\x10max_retention_ms\x18\x05 \x01(\x03R\x0emaxRetentionMs\x12\"\n" +
+	"\rretry_unix_ms\x18\x06 \x01(\x03R\vretryUnixMs\"\xe6\x01\n" +
+	"\x03Run\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\told_epoch\x18\x02 \x01(\x04R\boldEpoch\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x12\n" +
+	"\x04node\x18\x04 \x01(\tR\x04node\x12\x18\n" +
+	"\aruntime\x18\x05 \x01(\tR\aruntime\x12)\n" +
+	"\x04from\x18\x06 \x01(\v2\x15.skerry.node.v1.SavedR\x04from\x12\x1e\n" +
+	"\vend_unix_ms\x18\a \x01(\x03R\tendUnixMs\x12#\n" +
+	"\rmax_sandboxes\x18\b \x01(\rR\fmaxSandboxes\"k\n" +
+	"\fSetRetention\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
+	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\x12(\n" +
+	"\x10max_retention_ms\x18\x03 \x01(\x03R\x0emaxRetentionMs\"\xaa\x01\n" +
 	"\x06Remove\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x120\n" +
 	"\x15only_ended_by_unix_ms\x18\x02 \x01(\x03R\x11onlyEndedByUnixMs\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"|\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
+	"onlyEpochs\x12#\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\x97\x01\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
 	"\x06losses\x18\x03 \x01(\x04R\x06losses\x12\x1c\n" +
-	"\tsnapshots\x18\x04 \x01(\x04R\tsnapshots\"F\n" +
+	"\tsnapshots\x18\x04 \x01(\x04R\tsnapshots\x12\x19\n" +
+	"\bstore_id\x18\x05 \x01(\tR\astoreId\"F\n" +
 	"\x04Loss\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -670,32 +1126,45 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 	return file_statepb_state_proto_rawDescData
 }
 
-var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_statepb_state_proto_goTypes = []any{
 	(*Entry)(nil),                // 0: skerry.state.v1.Entry
 	(*Create)(nil),               // 1: skerry.state.v1.Create
 	(*Reassign)(nil),             // 2: skerry.state.v1.Reassign
 	(*Confirm)(nil),              // 3: skerry.state.v1.Confirm
 	(*SetEnd)(nil),               // 4: skerry.state.v1.SetEnd
-	(*Remove)(nil),               // 5: skerry.state.v1.Remove
-	(*SnapshotHeader)(nil),       // 6: skerry.state.v1.SnapshotHeader
-	(*Loss)(nil),                 // 7: skerry.state.v1.Loss
-	(*schedulerpb.Snapshot)(nil), // 8: skerry.scheduler.v1.Snapshot
-	(*schedulerpb.Sandbox)(nil),  // 9: skerry.scheduler.v1.Sandbox
+	(*BeginPause)(nil),           // 5: skerry.state.v1.BeginPause
+	(*EndPause)(nil),             // 6: skerry.state.v1.EndPause
+	(*Run)(nil),                  // 7: skerry.state.v1.Run
+	(*SetRetention)(nil),         // 8: skerry.state.v1.SetRetention
+	(*Remove)(nil),               // 9: skerry.state.v1.Remove
+	(*SnapshotHeader)(nil),       // 10: skerry.state.v1.SnapshotHeader
+	(*Loss)(nil),                 // 11: skerry.state.v1.Loss
+	(*schedulerpb.Snapshot)(nil), // 12: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Sandbox)(nil),  // 13: skerry.scheduler.v1.Sandbox
+	(*nodepb.Job)(nil),           // 14: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),         // 15: skerry.node.v1.Saved
 }
 var file_statepb_state_proto_depIdxs = []int32{
-	1, // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
-	2, // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
-	3, // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
-	4, // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
-	5, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	8, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
-	9, // 6: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
+	2,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
+	3,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
+	4,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
+	9,  // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
+	12, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	5,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
+	6,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
+	7,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
+	8,  // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
+	13, // 10: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	14, // 11: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	15, // 12: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	15, // 13: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -711,6 +1180,11 @@ func file_statepb_state_proto_init() {
 		(*Entry_Remove)(nil),
 		(*Entry_AddSnapshot)(nil),
 		(*Entry_RemoveSnapshotId)(nil),
+		(*Entry_BeginPause)(nil),
+		(*Entry_EndPause)(nil),
+		(*Entry_Run)(nil),
+		(*Entry_SetRetention)(nil),
+		(*Entry_SetStoreId)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -718,7 +1192,7 @@ func file_statepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statepb_state_proto_rawDesc), len(file_statepb_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,6 +25,8 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     90 * time.Second,
 		DisableCompression:  true,
+		// As good as for ever: callers watch for a silent peer themselves.
+		ExpectContinueTimeout: time.Hour,
 	}
 }
 

@@ -6,14 +6,14 @@ import (
 	"net/http"
 )
 
-// maxGathered is the largest body that is read before it is passed on. With its
-// headers, it fits net/http's write buffer.
-const maxGathered = 3 << 10
+// maxGathered is the largest body that is read before it is passed on.
+const maxGathered = 64 << 10
 
 func isSmall(r *http.Request) bool { return r.ContentLength > 0 && r.ContentLength <= maxGathered }
 
-// gather reads a small body into memory. net/http then sends it in one write
-// with the headers, and the next process wakes once and not twice.
+// gather reads a small body into memory, so that it can be sent again. net/http
+// also sends the start of it with the headers, and the next process wakes once
+// and not twice.
 func gather(r *http.Request) error {
 	defer r.Body.Close()
 	data := make([]byte, r.ContentLength)

@@ -45,6 +45,8 @@ func Request(ctx context.Context, r *http.Request, scheme, host string) *http.Re
 	header["User-Agent"] = nil // or net/http adds its own
 	out := &http.Request{
 		Method:        r.Method,
+		ProtoMajor:    1,
+		ProtoMinor:    1, // or net/http ignores Expect
 		URL:           &url.URL{Scheme: scheme, Host: host, Path: r.URL.Path, RawQuery: r.URL.RawQuery},
 		Header:        header,
 		ContentLength: r.ContentLength,

@@ -37,7 +37,12 @@ func Serve(w http.ResponseWriter, r *http.Request, pass func() *api.Error) {
 		stream = &streamedBody{ReadCloser: r.Body}
 		r.Body = stream
 	}
-	if refusal := pass(); refusal != nil {
+	refusal := pass()
+	if refusal != nil && stream != nil && !stream.begun.Load() && r.Header.Get("Expect") != "" {
+		w.Header().Set("Connection", "close") // or the client sends its body after all
+		stream = nil
+	}
+	if refusal != nil {
 		refusal.Write(w)
 	}
 	if stream != nil {
@@ -45,11 +50,25 @@ func Serve(w http.ResponseWriter, r *http.Request, pass func() *api.Error) {
 	}
 }
 
+// AskFirst makes a streamed body wait until the next process wants it. If that
+// refuses, the request is still Repeatable. It costs a round trip.
+func AskFirst(out *http.Request) {
+	if out.Body != nil && (out.ContentLength < 0 || out.ContentLength > maxGathered) {
+		out.Header.Set("Expect", "100-continue")
+	}
+}
+
+// Repeatable reports whether another Request can be made from r, which is being served.
+func Repeatable(r *http.Request) bool {
+	stream, streamed := r.Body.(*streamedBody)
+	return !streamed || !stream.begun.Load()
+}
+
 // A streamedBody can be taken back from a transport, which may go on reading
 // after it has returned a response.
 type streamedBody struct {
 	io.ReadCloser
-	ended atomic.Bool
+	begun, ended atomic.Bool
 
 	mu    sync.Mutex // held during a read
 	taken bool
@@ -61,6 +80,7 @@ func (b *streamedBody) Read(p []byte) (int, error) {
 	if b.taken {
 		return 0, http.ErrBodyReadAfterClose
 	}
+	b.begun.Store(true)
 	n, err := b.ReadCloser.Read(p)
 	if err != nil {
 		b.ended.Store(true)

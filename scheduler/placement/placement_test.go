@@ -10,12 +10,11 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/proto/schedulerpb"
 )
 
 func report(name string, freeMB int64, warm uint32) *nodepb.Report {
 	return &nodepb.Report{
-		Node: name, MemoryMb: 10_000, FreeMemoryMb: freeMB, CpuMillis: 4000, FreeCpuMillis: 4000,
+		Node: name, StoreId: "s", MemoryMb: 10_000, FreeMemoryMb: freeMB, CpuMillis: 4000, FreeCpuMillis: 4000,
 		Templates: map[string]*nodepb.Stock{"t": {Warm: warm, CostMb: 100}},
 	}
 }
@@ -23,7 +22,7 @@ func report(name string, freeMB int64, warm uint32) *nodepb.Report {
 func places(t *testing.T, f *Fleet, n int) (nodes []string) {
 	t.Helper()
 	for range n {
-		r, err := f.Reserve(Request{Template: "t"})
+		r, err := f.Reserve(Request{StoreID: "s", Template: "t"})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -63,9 +62,11 @@ func TestARefusalCountsItsCauses(t *testing.T) {
 	now = now.Add(QuietAfter)
 	f.Observe(report("full", 99, 1))
 	f.Observe(report("refused", 9000, 1))
-	f.Observe(&nodepb.Report{Node: "new"})
-	_, err := f.Reserve(Request{Template: "t", Refused: map[string]bool{"refused": true}})
-	if got := fmt.Sprint(err); got != "no node can take the sandbox (1 full, 1 unreachable, 1 still preparing the template, 1 refused)" {
+	f.Observe(&nodepb.Report{Node: "new", StoreId: "s"})
+	f.Observe(&nodepb.Report{Node: "joining", StoreId: "old"})
+	f.Observe(&nodepb.Report{Node: "apart", StoreProblem: "no store"})
+	_, err := f.Reserve(Request{StoreID: "s", Template: "t", Refused: map[string]bool{"refused": true}})
+	if got := fmt.Sprint(err); got != "no node can take the sandbox (1 full, 1 unreachable, 1 still preparing the template, 1 refused, 1 still joining, 1 not let in: no store)" {
 		t.Error(got)
 	}
 }
@@ -75,22 +76,33 @@ func TestSnapshotsAndMicroVMsGoOnlyWhereTheyCan(t *testing.T) {
 	vm := &nodepb.Platform{Runtime: nodepb.Firecracker, Version: "1", Cpu: "x"}
 	for name, platform := range map[string]*nodepb.Platform{"a": {Runtime: nodepb.GVisor}, "b": vm, "c": vm} {
 		r := report(name, 9000, 0)
-		r.Platform = platform
+		r.Platform, r.Versions, r.Images = platform, []string{"1"}, []string{"root"}
+		if name == "c" {
+			r.Versions, r.Images = []string{"old", "1"}, []string{"root", "old root"}
+		}
 		f.Observe(r)
 	}
-	on := func(node, runtime, version, cpu string) *schedulerpb.Snapshot {
-		return &schedulerpb.Snapshot{Node: node, CostMb: 100, Platform: &nodepb.Platform{Runtime: runtime, Version: version, Cpu: cpu}}
+	from := func(node, runtime, version, cpu, root string) *nodepb.Saved {
+		platform := &nodepb.Platform{Runtime: runtime, Version: version, Cpu: cpu}
+		return &nodepb.Saved{Node: node, MemoryMb: 100, Needs: &nodepb.Needs{Platform: platform, Images: &nodepb.Images{Root: root}}}
 	}
-	for want, req := range map[string]Request{
-		"node a":                          {Template: "t"},
-		"node b":                          {Template: "t", MicroVMOnly: true},
-		"node c":                          {Snapshot: on("c", nodepb.Firecracker, "1", "x")},
-		"1 no longer firecracker 0 on x":  {Snapshot: on("c", nodepb.Firecracker, "0", "x")},
-		"1 no longer firecracker 1 on y":  {Snapshot: on("c", nodepb.Firecracker, "1", "y")},
-		"1 no longer gvisor 1 on x":       {Snapshot: on("c", nodepb.GVisor, "1", "x")},
-		"1 unreachable":                   {Snapshot: on("gone", nodepb.Firecracker, "1", "x")},
-		"1 without microVMs, which this ": {Snapshot: on("a", nodepb.GVisor, "", ""), MicroVMOnly: true},
+	for _, c := range []struct {
+		want string
+		Request
+	}{
+		{"node a", Request{Template: "t"}},
+		{"node b", Request{Template: "t", MicroVMOnly: true}},
+		{"node c", Request{From: from("c", nodepb.Firecracker, "1", "x", "root")}},
+		{"node b", Request{From: from("gone", nodepb.Firecracker, "1", "x", "root")}},
+		{"node b", Request{From: from("c", nodepb.Firecracker, "", "", "root"), Refused: map[string]bool{"c": true}}},
+		{"node c", Request{From: from("b", nodepb.Firecracker, "old", "x", "root")}},
+		{"node c", Request{From: from("b", nodepb.Firecracker, "1", "x", "old root")}},
+		{"3 without firecracker 0 on x with the images root,", Request{From: from("c", nodepb.Firecracker, "0", "x", "root")}},
+		{"3 without firecracker 1 on y", Request{From: from("c", nodepb.Firecracker, "1", "y", "root")}},
+		{"1 without microVMs, which this ", Request{From: from("a", nodepb.GVisor, "", "", ""), MicroVMOnly: true}},
 	} {
+		req, want := c.Request, c.want
+		req.StoreID = "s"
 		r, err := f.Reserve(req)
 		got := fmt.Sprint(err)
 		if err == nil {
@@ -161,7 +173,7 @@ func checkReserve(f *Fleet, models map[string]*model, now time.Time, refused str
 		fits := name != refused && m.fits(now)
 		anyFits, anyWarm = anyFits || fits, anyWarm || fits && m.hasWarm()
 	}
-	r, err := f.Reserve(Request{Template: "t", Refused: map[string]bool{refused: true}})
+	r, err := f.Reserve(Request{StoreID: "s", Template: "t", Refused: map[string]bool{refused: true}})
 	if err != nil {
 		if anyFits || !errors.As(err, new(*NoRoomError)) {
 			return fmt.Errorf("refused though a node has room: %w", err)

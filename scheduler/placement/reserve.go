@@ -5,18 +5,17 @@ import (
 	"fmt"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/proto/schedulerpb"
 )
 
 // A Request says what is to be placed.
 type Request struct {
 	Template   string
 	BypassPool bool
-	// Snapshot, if not nil, is restored in place of the template.
-	Snapshot    *schedulerpb.Snapshot
+	// From, if not nil, is restored in place of the template.
+	From *nodepb.Saved
+	// StoreID is the region's, which a node must have joined.
+	StoreID     string
 	MicroVMOnly bool
 	// Refused holds the nodes that have turned this sandbox down.
 	Refused map[string]bool
@@ -39,7 +38,10 @@ type NoRoomError struct {
 	Unreachable, NoTemplate, Full, Refused int
 	NoMicroVMs, Incompatible               int
 	// Needs is what the incompatible nodes are not.
-	Needs *nodepb.Platform
+	Needs *nodepb.Needs
+	// Joining and NoStore count those that are not let in yet, or have been refused.
+	Joining, NoStore int
+	StoreProblem     string // of one of those
 }
 
 func (e *NoRoomError) Error() string {
@@ -54,7 +56,9 @@ func (e *NoRoomError) Error() string {
 	count(e.NoTemplate, "still preparing the template")
 	count(e.Refused, "refused")
 	count(e.NoMicroVMs, "without microVMs, which this tenant needs")
-	count(e.Incompatible, "no longer "+e.Needs.Describe()+", which the snapshot needs")
+	count(e.Incompatible, "without "+e.Needs.Describe()+", which the snapshot needs")
+	count(e.Joining, "still joining")
+	count(e.NoStore, "not let in: "+e.StoreProblem)
 	if len(causes) == 0 {
 		return "no node has joined"
 	}
@@ -63,7 +67,7 @@ func (e *NoRoomError) Error() string {
 
 // Passing reports whether waiting a moment might help.
 func (e *NoRoomError) Passing() bool {
-	return e.Unreachable+e.NoTemplate > 0 || e.Full+e.Refused+e.NoMicroVMs+e.Incompatible == 0
+	return e.Unreachable+e.NoTemplate+e.Joining > 0 || e.Full+e.Refused+e.NoMicroVMs+e.Incompatible+e.NoStore == 0
 }
 
 // Reserve picks the best node, or returns a *NoRoomError.
@@ -71,19 +75,14 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var best candidate
-	why := NoRoomError{Needs: req.Snapshot.GetPlatform()}
-	if req.Snapshot != nil && f.nodes[req.Snapshot.Node] == nil {
-		why.Unreachable++
-	}
-	now := f.now()
+	why, now := NoRoomError{Needs: req.From.GetNeeds()}, f.now()
 	for name, n := range f.nodes {
 		stock := n.report.Templates[req.Template]
-		if req.Snapshot != nil {
-			stock = &nodepb.Stock{CostMb: req.Snapshot.CostMb}
+		if req.From != nil {
+			stock = &nodepb.Stock{CostMb: nodepb.CostMB(req.From.MemoryMb, req.From.Shape, n.report.ReserveMb)}
 		}
 		switch {
-		case req.Snapshot != nil && req.Snapshot.Node != name: // it lacks the files
-		case req.Snapshot != nil && !proto.Equal(req.Snapshot.Platform, n.report.Platform):
+		case req.From != nil && !req.From.Needs.MetBy(n.report):
 			why.Incompatible++
 		case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
 			why.NoMicroVMs++
@@ -91,12 +90,16 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 			why.Refused++
 		case n.suspect || !n.reachable(now):
 			why.Unreachable++
+		case n.report.StoreProblem != "":
+			why.NoStore, why.StoreProblem = why.NoStore+1, n.report.StoreProblem
+		case req.StoreID == "" || n.report.StoreId != req.StoreID:
+			why.Joining++
 		case stock == nil:
 			why.NoTemplate++
 		case n.freeMB() < stock.CostMb:
 			why.Full++
 		default:
-			c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template]}
+			c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode()}
 			if best.node == nil || c.compare(best) < 0 {
 				best = c
 			}
@@ -140,6 +143,8 @@ type candidate struct {
 	*node
 	costMB int64
 	warm   bool
+	// home says that it took the snapshot, and likely need not fetch it.
+	home bool
 }
 
 // compare is negative if c is the better place.
@@ -154,7 +159,7 @@ func (c candidate) compare(other candidate) int {
 
 // wait is how long the user would wait, in restores.
 func (c candidate) wait() float64 {
-	if c.warm {
+	if c.warm || c.home {
 		return 0
 	}
 	return 1 + c.perCPU(c.report.Starting+c.pending)

@@ -15,6 +15,7 @@ import (
 var (
 	ErrNotFound = errors.New("no such sandbox")
 	ErrQuota    = errors.New("the tenant is at its quota")
+	ErrPaused   = errors.New("the sandbox is paused")
 	// ErrConflict means that another entry got there first.
 	ErrConflict = errors.New("the sandbox was changed meanwhile")
 )
@@ -54,6 +55,16 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 	case *statepb.Entry_RemoveSnapshotId:
 		t.removeSnapshot(kind.RemoveSnapshotId)
 		return nil, nil
+	case *statepb.Entry_BeginPause:
+		return t.beginPause(kind.BeginPause)
+	case *statepb.Entry_EndPause:
+		return t.endPause(kind.EndPause)
+	case *statepb.Entry_Run:
+		return t.run(kind.Run)
+	case *statepb.Entry_SetRetention:
+		return t.setRetention(kind.SetRetention)
+	case *statepb.Entry_SetStoreId:
+		return nil, t.setStoreID(kind.SetStoreId)
 	default:
 		return nil, errors.New("unknown kind of entry")
 	}
@@ -93,6 +104,8 @@ func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
 	old := t.byID[e.Id]
 	if old == nil {
 		return nil, ErrNotFound
+	} else if !old.Running() {
+		return nil, ErrPaused
 	}
 	if e.OnlyExtend && e.EndUnixMs <= old.EndUnixMs {
 		return []*Sandbox{old}, nil
@@ -101,9 +114,12 @@ func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
 }
 
 func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
-	for _, id := range r.Ids {
+	for i, id := range r.Ids {
 		s := t.byID[id]
-		if s == nil || r.OnlyEndedByUnixMs != 0 && s.EndUnixMs > r.OnlyEndedByUnixMs {
+		switch {
+		case s == nil, r.OnlyEndedByUnixMs != 0 && due(s) > r.OnlyEndedByUnixMs, r.SparePausing && s.Pausing != nil:
+			continue
+		case i < len(r.OnlyEpochs) && (s.Epoch != r.OnlyEpochs[i] || s.Paused()):
 			continue
 		}
 		t.drop(s)

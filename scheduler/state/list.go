@@ -38,6 +38,9 @@ func (s *Store) List(req *schedulerpb.ListRequest, confirming func(id string) bo
 }
 
 func matches(sandbox *Sandbox, req *schedulerpb.ListRequest) bool {
+	if sandbox.Paused() && req.SkipPaused || !sandbox.Paused() && req.SkipRunning {
+		return false
+	}
 	for key, want := range req.Metadata {
 		if got, ok := sandbox.Metadata[key]; !ok || got != want {
 			return false

@@ -1,38 +1,88 @@
 package state
 
 import (
-	"maps"
-	"slices"
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/nodepb"
 )
 
 // This file is about snapshots of sandboxes; snapshot.go is about those of the log.
 
+func (t *tables) use(delta int, savedIDs ...string) {
+	for _, id := range savedIDs {
+		if id == "" {
+			continue
+		}
+		if t.uses[id] += delta; t.uses[id] == 0 {
+			delete(t.uses, id)
+		}
+	}
+}
+
+// addSnapshot takes the name from whichever snapshot has it.
 func (t *tables) addSnapshot(s *Snapshot) {
 	t.removeSnapshot(s.Id)
 	t.snapshots[s.Id] = s
-	t.onNode(s.Node, func(node *holdings) {
-		node.snapshots[s.Id] = s
-		node.fingerprint += nodepb.Fingerprint(s.Id, 0)
-	})
+	t.use(1, s.Saved.GetId())
+	if s.Name == "" {
+		return
+	}
+	if old := t.byName[tenantKey{s.Tenant, s.Name}]; old != nil {
+		nameless := proto.CloneOf(old)
+		nameless.Name = ""
+		t.snapshots[old.Id] = nameless
+	}
+	t.byName[tenantKey{s.Tenant, s.Name}] = s
 }
 
 func (t *tables) removeSnapshot(id string) {
 	if s := t.snapshots[id]; s != nil {
 		delete(t.snapshots, id)
-		t.onNode(s.Node, func(node *holdings) {
-			delete(node.snapshots, id)
-			node.fingerprint -= nodepb.Fingerprint(id, 0)
-		})
+		delete(t.byName, tenantKey{s.Tenant, s.Name})
+		t.use(-1, s.Saved.GetId())
 	}
 }
 
-// GetSnapshot returns nil if there is no such snapshot.
-func (s *Store) GetSnapshot(id string) *Snapshot {
+func (t *tables) isEmpty() bool { return len(t.byID)+len(t.snapshots) == 0 }
+
+func (t *tables) setStoreID(id string) error {
+	if !t.isEmpty() {
+		return ErrConflict
+	}
+	t.storeID = id
+	return nil
+}
+
+// IsEmpty reports whether the region has no sandbox and no snapshot.
+func (s *Store) IsEmpty() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.snapshots[id]
+	return s.isEmpty()
+}
+
+// StoreID names the region's store of snapshots. It is empty until a node has joined.
+func (s *Store) StoreID() string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.storeID
+}
+
+// Uses reports whether anything on record needs a snapshot of the store, which
+// may not be whole yet.
+func (s *Store) Uses(savedID string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.uses[savedID] > 0
+}
+
+// GetSnapshot returns a tenant's snapshot with that ID or name, or nil.
+func (s *Store) GetSnapshot(tenant, idOrName string) *Snapshot {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if snapshot := s.snapshots[idOrName]; snapshot != nil && snapshot.Tenant == tenant {
+		return snapshot
+	}
+	return s.byName[tenantKey{tenant, idOrName}]
 }
 
 // Snapshots returns a tenant's, in no order.
@@ -47,12 +97,24 @@ func (s *Store) Snapshots(tenant string) (found []*Snapshot) {
 	return found
 }
 
-// SnapshotsOnNode returns those whose files a node should have.
-func (s *Store) SnapshotsOnNode(node string) []*Snapshot {
+// Needs returns all that the snapshots and the paused sandboxes need of a node.
+func (s *Store) Needs() (all []*nodepb.Needs) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if held := s.byNode[node]; held != nil {
-		return slices.Collect(maps.Values(held.snapshots))
+	seen := map[[3]string]bool{}
+	add := func(needs *nodepb.Needs) {
+		key := [3]string{needs.GetPlatform().GetVersion(), needs.GetImages().GetRoot(), needs.GetImages().GetGuest()}
+		if needs != nil && !seen[key] {
+			all, seen[key] = append(all, needs), true
+		}
 	}
-	return nil
+	for _, snapshot := range s.snapshots {
+		add(snapshot.Saved.GetNeeds())
+	}
+	for _, sandbox := range s.byID {
+		if sandbox.Paused() {
+			add(sandbox.Saved.GetNeeds())
+		}
+	}
+	return all
 }

@@ -21,13 +21,14 @@ import (
 func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots)}, nil
+	return &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID}, nil
 }
 
 type snapshot struct {
 	sandboxes *btree.BTreeG[*Sandbox]
 	losses    []*statepb.Loss
 	saved     map[string]*Snapshot
+	storeID   string
 }
 
 func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
@@ -39,7 +40,10 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 		}
 		return err == nil
 	}
-	write(&statepb.SnapshotHeader{Format: Format, Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved))})
+	write(&statepb.SnapshotHeader{
+		Format: Format, StoreId: s.storeID,
+		Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved)),
+	})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
 	for _, loss := range s.losses {
 		write(loss)
@@ -76,6 +80,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 	if err := stored.CheckFormat(header.Format, Format); err != nil {
 		return t, err
 	}
+	t.storeID = header.StoreId
 	for range header.Sandboxes {
 		sandbox := &Sandbox{}
 		if err := protodelim.UnmarshalFrom(r, sandbox); err != nil {

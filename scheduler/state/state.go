@@ -5,6 +5,7 @@ package state
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 
@@ -17,6 +18,8 @@ import (
 
 // Format is the version of the log entries and snapshots that this build writes.
 const Format = 1
+
+const never = math.MaxInt64
 
 // maxLosses is how many lost sandboxes are remembered, to say why they are gone.
 const maxLosses = 4096
@@ -37,13 +40,18 @@ type Store struct {
 type tables struct {
 	byID        map[string]*Sandbox
 	byStart     *btree.BTreeG[*Sandbox] // by tenant first
-	byEnd       *btree.BTreeG[*Sandbox]
+	byEnd       *btree.BTreeG[*Sandbox] // by due, if they ever are
 	byKey       map[tenantKey]*Sandbox
-	byNode      map[string]*holdings
+	byNode      map[string]*holdings // not the paused
+	pausing     map[string]*Sandbox
 	unconfirmed map[string]*Sandbox
-	perTenant   map[string]uint32
+	perTenant   map[string]uint32 // not the paused
 
 	snapshots map[string]*Snapshot
+	byName    map[tenantKey]*Snapshot
+	// uses counts what refers to each snapshot in the store.
+	uses    map[string]int
+	storeID string
 
 	losses   []*statepb.Loss // oldest first
 	lossByID map[string]*statepb.Loss
@@ -53,7 +61,6 @@ type tenantKey struct{ tenant, key string }
 
 type holdings struct {
 	sandboxes   map[string]*Sandbox
-	snapshots   map[string]*Snapshot
 	fingerprint uint64
 }
 
@@ -71,58 +78,79 @@ func newTables() tables {
 			return schedulerpb.CompareStart(a, b) < 0
 		}),
 		byEnd: btree.NewG(degree, func(a, b *Sandbox) bool {
-			return cmp.Or(cmp.Compare(a.EndUnixMs, b.EndUnixMs), cmp.Compare(a.Id, b.Id)) < 0
+			return cmp.Or(cmp.Compare(due(a), due(b)), cmp.Compare(a.Id, b.Id)) < 0
 		}),
 		byKey:       map[tenantKey]*Sandbox{},
 		byNode:      map[string]*holdings{},
 		unconfirmed: map[string]*Sandbox{},
 		perTenant:   map[string]uint32{},
 		snapshots:   map[string]*Snapshot{},
+		pausing:     map[string]*Sandbox{},
+		byName:      map[tenantKey]*Snapshot{},
+		uses:        map[string]int{},
 		lossByID:    map[string]*statepb.Loss{},
+	}
+}
+
+// due returns when a sandbox's time is up, in Unix milliseconds, or never.
+func due(s *Sandbox) int64 {
+	switch {
+	case s.Running():
+		return s.EndUnixMs
+	case s.Paused() && s.ExpiresUnixMs != 0:
+		return s.ExpiresUnixMs
+	default:
+		return never
 	}
 }
 
 func (t *tables) add(s *Sandbox) {
 	t.byID[s.Id] = s
 	t.byStart.ReplaceOrInsert(s)
-	t.byEnd.ReplaceOrInsert(s)
-	t.perTenant[s.Tenant]++
+	if due(s) != never {
+		t.byEnd.ReplaceOrInsert(s)
+	}
 	if key := s.Idempotency.GetKey(); key != "" {
 		t.byKey[tenantKey{s.Tenant, key}] = s
 	}
 	if !s.Confirmed {
 		t.unconfirmed[s.Id] = s
 	}
-	t.onNode(s.Node, func(node *holdings) {
-		node.sandboxes[s.Id] = s
-		node.fingerprint += nodepb.Fingerprint(s.Id, s.Epoch)
-	})
+	if s.Pausing != nil {
+		t.pausing[s.Id] = s
+	}
+	t.use(1, s.Saved.GetId(), s.Pausing.GetId())
+	if s.Paused() {
+		return
+	}
+	t.perTenant[s.Tenant]++
+	node := t.byNode[s.Node]
+	if node == nil {
+		node = &holdings{sandboxes: map[string]*Sandbox{}}
+		t.byNode[s.Node] = node
+	}
+	node.sandboxes[s.Id] = s
+	node.fingerprint += nodepb.Fingerprint(s.Id, s.Epoch)
 }
 
 func (t *tables) drop(s *Sandbox) {
 	delete(t.byID, s.Id)
 	t.byStart.Delete(s)
 	t.byEnd.Delete(s)
+	delete(t.byKey, tenantKey{s.Tenant, s.Idempotency.GetKey()})
+	delete(t.unconfirmed, s.Id)
+	delete(t.pausing, s.Id)
+	t.use(-1, s.Saved.GetId(), s.Pausing.GetId())
+	if s.Paused() {
+		return
+	}
 	if t.perTenant[s.Tenant]--; t.perTenant[s.Tenant] == 0 {
 		delete(t.perTenant, s.Tenant)
 	}
-	delete(t.byKey, tenantKey{s.Tenant, s.Idempotency.GetKey()})
-	delete(t.unconfirmed, s.Id)
-	t.onNode(s.Node, func(node *holdings) {
-		delete(node.sandboxes, s.Id)
-		node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
-	})
-}
-
-// onNode changes a node's holdings, which are kept only while there are any.
-func (t *tables) onNode(name string, change func(*holdings)) {
-	node := t.byNode[name]
-	if node == nil {
-		node = &holdings{sandboxes: map[string]*Sandbox{}, snapshots: map[string]*Snapshot{}}
-		t.byNode[name] = node
-	}
-	if change(node); len(node.sandboxes)+len(node.snapshots) == 0 {
-		delete(t.byNode, name)
+	node := t.byNode[s.Node]
+	node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
+	if delete(node.sandboxes, s.Id); len(node.sandboxes) == 0 {
+		delete(t.byNode, s.Node)
 	}
 }
 
@@ -158,7 +186,7 @@ func (s *Store) Loss(id string) *statepb.Loss {
 	return s.lossByID[id]
 }
 
-// Count returns how many sandboxes a tenant has.
+// Count returns how many sandboxes a tenant has that are not paused.
 func (s *Store) Count(tenant string) uint32 {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -170,6 +198,13 @@ func (s *Store) Unconfirmed() []*Sandbox {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.Collect(maps.Values(s.unconfirmed))
+}
+
+// Pausing returns the sandboxes whose pause has begun and not ended.
+func (s *Store) Pausing() []*Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.pausing))
 }
 
 // OnNode returns the sandboxes placed on a node.
@@ -193,7 +228,7 @@ func (s *Store) Fingerprints() map[string]uint64 {
 	return sums
 }
 
-// Expired returns up to limit sandboxes whose end is no later than nowUnixMs.
+// Expired returns up to limit sandboxes whose timeout, or time as paused, is up.
 func (s *Store) Expired(nowUnixMs int64, limit int) []*Sandbox {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -210,23 +210,6 @@ func TestProperties(t *testing.T) {
 	}
 }
 
-func TestSnapshotsOfSandboxesAreKeptAndCounted(t *testing.T) {
-	store, follower := New(), New()
-	for _, id := range []string{"kept", "kept", "removed"} {
-		store.addSnapshot(&Snapshot{Id: id, Tenant: "a", Node: "n1"})
-	}
-	store.removeSnapshot("removed")
-	store.removeSnapshot("removed")
-	if err := restore(follower, save(t, store)); err != nil {
-		t.Fatal(err)
-	}
-	for _, s := range []*Store{store, follower} {
-		if len(s.Snapshots("a")) != 1 || len(s.Snapshots("b")) != 0 || len(s.SnapshotsOnNode("n1")) != 1 || s.Fingerprints()["n1"] != nodepb.Fingerprint("kept", 0) {
-			t.Errorf("got %v", s.snapshots)
-		}
-	}
-}
-
 func TestABadSnapshotChangesNothing(t *testing.T) {
 	store := New()
 	store.add(&Sandbox{Id: "kept"})

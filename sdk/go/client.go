@@ -77,7 +77,6 @@ func callWith[Reply any](ctx context.Context, c *Client, method, path string, he
 	return reply, resp.Header, nil
 }
 
-// send returns a response only if it is a success.
 func (c *Client) send(ctx context.Context, method, path string, header http.Header, body any) (*http.Response, error) {
 	var data []byte
 	if body != nil {
@@ -92,6 +91,11 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 		return nil, err
 	}
 	req.Header = header
+	return c.do(req)
+}
+
+// do returns a response only if it is a success.
+func (c *Client) do(req *http.Request) (*http.Response, error) {
 	resp, err := c.http.Do(req)
 	if err != nil || resp.StatusCode < 300 {
 		return resp, err

@@ -2,13 +2,8 @@ package skerry
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"skerry.dev/skerry/proto/api"
@@ -27,14 +22,16 @@ type CreateOptions struct {
 	IdempotencyKey string
 	// BypassPool restores a new sandbox even if a warm one is ready.
 	BypassPool bool
+	// AutoPause pauses the sandbox at its timeout, and AutoResume wakes it for a call.
+	AutoPause, AutoResume bool
 }
 
-// A Sandbox is a handle on a running sandbox.
+// A Sandbox is a handle on a sandbox.
 type Sandbox struct {
 	api.Sandbox
 	Region  string
 	Runtime string
-	// FromPool says that Create was given a warm sandbox.
+	// FromPool says that Create was given a warm sandbox, or Connect a frozen one.
 	FromPool bool
 
 	client *Client
@@ -42,10 +39,8 @@ type Sandbox struct {
 
 // Create starts a sandbox in the nearest region that can take it.
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
-	body := api.NewSandbox{TemplateID: opts.Template, Metadata: opts.Metadata, EnvVars: opts.Env}
-	if opts.Timeout != 0 {
-		body.Timeout = new(int64(opts.Timeout / time.Second))
-	}
+	body := api.NewSandbox{TemplateID: opts.Template, Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
+	body.AutoPause, body.AutoResume.Enabled = opts.AutoPause, opts.AutoResume
 	header := http.Header{}
 	if opts.Location != "" {
 		header.Set(api.HeaderLocation, opts.Location)
@@ -59,7 +54,15 @@ func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, erro
 	return c.sandbox(callWith[api.Sandbox](ctx, c, http.MethodPost, "/v2/sandboxes", header, body))
 }
 
-// Get returns a running sandbox.
+// seconds leaves out a time of zero.
+func seconds(d time.Duration) *int64 {
+	if d == 0 {
+		return nil
+	}
+	return new(int64(d / time.Second))
+}
+
+// Get returns a sandbox, running or paused.
 func (c *Client) Get(ctx context.Context, id string) (*Sandbox, error) {
 	return c.sandbox(callWith[api.Sandbox](ctx, c, http.MethodGet, "/sandboxes/"+url.PathEscape(id), http.Header{}, nil))
 }
@@ -91,72 +94,13 @@ func (c *Client) List(ctx context.Context) ([]api.Sandbox, error) {
 
 // Kill ends the sandbox.
 func (s *Sandbox) Kill(ctx context.Context) error {
-	_, err := call[struct{}](ctx, s.client, http.MethodDelete, "/sandboxes/"+s.SandboxID, nil)
+	_, err := call[struct{}](ctx, s.client, http.MethodDelete, s.path(""), nil)
 	return err
 }
 
 // SetTimeout makes the sandbox end that long from now, in whole seconds.
 func (s *Sandbox) SetTimeout(ctx context.Context, timeout time.Duration) error {
 	body := api.Timeout{Timeout: new(int64(timeout / time.Second))}
-	_, err := call[struct{}](ctx, s.client, http.MethodPost, "/sandboxes/"+s.SandboxID+"/timeout", body)
+	_, err := call[struct{}](ctx, s.client, http.MethodPost, s.path("/timeout"), body)
 	return err
-}
-
-// Snapshot saves the sandbox, which keeps running. The ID serves as a template.
-func (s *Sandbox) Snapshot(ctx context.Context) (api.Snapshot, error) {
-	return call[api.Snapshot](ctx, s.client, http.MethodPost, "/sandboxes/"+s.SandboxID+"/snapshots", api.NewSnapshot{})
-}
-
-// DeleteSnapshot deletes a snapshot. Sandboxes that were started from it run on.
-func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
-	_, err := call[struct{}](ctx, c, http.MethodDelete, "/templates/"+url.PathEscape(id), nil)
-	return err
-}
-
-// An Execution is what a cell produced.
-type Execution struct {
-	Stdout, Stderr string
-	// Value is the text of the cell's last expression, if it has one.
-	Value string
-	// Error is "Name: message" if the cell raised an exception.
-	Error string
-}
-
-// RunCode runs a Python cell in the sandbox's default context.
-func (s *Sandbox) RunCode(ctx context.Context, code string) (Execution, error) {
-	header := http.Header{}
-	header.Set(api.HeaderSandboxID, s.SandboxID)
-	header.Set(api.HeaderSandboxPort, api.InterpreterPort)
-	header.Set(api.HeaderAccessToken, s.EnvdAccessToken)
-	resp, err := s.client.send(ctx, http.MethodPost, "/execute", header, map[string]string{"code": code})
-	if err != nil {
-		return Execution{}, err
-	}
-	defer resp.Body.Close()
-
-	var result Execution
-	var stdout, stderr strings.Builder
-	lines := json.NewDecoder(http.MaxBytesReader(nil, resp.Body, maxReplyBytes))
-	for {
-		var line struct {
-			Type, Text, Name, Value string
-			Main                    bool `json:"is_main_result"`
-		}
-		err := lines.Decode(&line)
-		switch {
-		case errors.Is(err, io.EOF):
-			result.Stdout, result.Stderr = stdout.String(), stderr.String()
-			return result, nil
-		case err != nil:
-			return Execution{}, fmt.Errorf("reading the cell's output: %w", err)
-		case line.Type == "stdout":
-			stdout.WriteString(line.Text)
-		case line.Type == "stderr":
-			stderr.WriteString(line.Text)
-		case line.Type == "result" && line.Main:
-			result.Value = line.Text
-		case line.Type == "error":
-			result.Error = line.Name + ": " + line.Value
-		}
-	}
 }

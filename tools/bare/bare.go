@@ -70,21 +70,24 @@ func (l *Lab) Host() (host *instance.Host, err error) {
 	return l.host, err
 }
 
-// timed gives fn a directory and a network, made before its clock starts.
-func (l *Lab) timed(shape *directorypb.Shape, fn func(machine.Spec) (time.Duration, error)) (time.Duration, error) {
-	slot, err := l.hub.NewSlot()
-	if err != nil {
-		return 0, err
+// timed gives fn a directory and a network for each of n machines, made before its clock starts.
+func (l *Lab) timed(shape *directorypb.Shape, n int, fn func([]machine.Spec) (time.Duration, error)) (_ time.Duration, err error) {
+	specs := make([]machine.Spec, n)
+	for i := range specs {
+		slot, slotErr := l.hub.NewSlot()
+		if slotErr != nil {
+			return 0, slotErr
+		}
+		defer slot.Remove()
+		id := ids.Random()
+		specs[i] = machine.Spec{ID: id, Dir: filepath.Join(l.dir, id), Group: machine.Unconfined{}, Network: slot, Shape: machine.Shape{
+			RootImage: l.kit.RootImage, GuestImage: l.kit.GuestImage,
+			CPUs: int(shape.Cpus), MemoryMB: int(shape.MemoryMb), DiskMB: int(shape.DiskMb),
+		}}
+		if err := os.Mkdir(specs[i].Dir, 0o700); err != nil {
+			return 0, err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(specs[i].Dir)) }()
 	}
-	defer slot.Remove()
-	spec := machine.Spec{ID: ids.Random(), Group: machine.Unconfined{}, Network: slot, Shape: machine.Shape{
-		RootImage: l.kit.RootImage, GuestImage: l.kit.GuestImage,
-		CPUs: int(shape.Cpus), MemoryMB: int(shape.MemoryMb), DiskMB: int(shape.DiskMb),
-	}}
-	spec.Dir = filepath.Join(l.dir, spec.ID)
-	if err := os.Mkdir(spec.Dir, 0o700); err != nil {
-		return 0, err
-	}
-	took, err := fn(spec)
-	return took, errors.Join(err, os.RemoveAll(spec.Dir))
+	return fn(specs)
 }

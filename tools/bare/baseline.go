@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"skerry.dev/skerry/node/gvisor"
 	"skerry.dev/skerry/node/instance"
@@ -21,11 +24,11 @@ var plainPython = []string{"python3", "-c", "print(1, flush=True)"}
 
 // ColdStart returns the time from starting the runtime to plain Python's output.
 func (l *Lab) ColdStart(ctx context.Context) (time.Duration, error) {
-	return l.timed(&directorypb.Shape{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, func(spec machine.Spec) (time.Duration, error) {
+	return l.timed(&directorypb.Shape{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, 1, func(specs []machine.Spec) (time.Duration, error) {
 		if runtime, ok := l.kit.Runtime.(*gvisor.Runtime); ok {
-			return runDirectly(ctx, runtime, spec)
+			return runDirectly(ctx, runtime, specs[0])
 		}
-		return runAfterBoot(ctx, l.kit.Runtime, spec)
+		return runAfterBoot(ctx, l.kit.Runtime, specs[0])
 	})
 }
 
@@ -75,24 +78,53 @@ func checkOutput(output string, err error, log string) error {
 	return nil
 }
 
-// Restore returns the time from starting the runtime until the copy accepts a connection.
-func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot) (time.Duration, error) {
-	return l.timed(snapshot.Shape, func(spec machine.Spec) (time.Duration, error) {
+// Restore starts n copies side by side, and returns the time from starting the
+// runtime until each has accepted a connection.
+func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int) (time.Duration, error) {
+	return l.timed(snapshot.Shape, n, func(specs []machine.Spec) (time.Duration, error) {
+		machines := make([]machine.Machine, n)
+		var group errgroup.Group
 		began := time.Now()
-		m, err := l.restore(ctx, spec, snapshot.Dir)
-		if err != nil {
-			return 0, err
+		for i, spec := range specs {
+			group.Go(func() (err error) {
+				if machines[i], err = l.restore(ctx, spec, snapshot.Dir); err != nil {
+					return err
+				}
+				return awaitConnection(ctx, machines[i])
+			})
 		}
-		defer end(m)
-		// A microVM turns connections away until it has dealt with the reset of its vsock.
-		for ; ; time.Sleep(100 * time.Microsecond) {
-			if conn, err := m.Dial(ctx, guestpb.Port); err == nil {
-				return time.Since(began), conn.Close()
-			} else if ctx.Err() != nil {
-				return 0, err
+		err := group.Wait()
+		took := time.Since(began)
+		for _, m := range machines {
+			if m != nil {
+				end(m)
 			}
 		}
+		return took, err
 	})
+}
+
+// A microVM turns connections away until it has dealt with the reset of its vsock.
+func awaitConnection(ctx context.Context, m machine.Machine) error {
+	for ; ; time.Sleep(100 * time.Microsecond) {
+		if conn, err := m.Dial(ctx, guestpb.Port); err == nil {
+			return conn.Close()
+		} else if ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// Checkpoint returns how long the runtime takes to snapshot a running copy of
+// template. The caller removes the snapshot's directory.
+func (l *Lab) Checkpoint(ctx context.Context, in *instance.Instance, template *instance.Snapshot) (*instance.Snapshot, time.Duration, error) {
+	dir, err := os.MkdirTemp(l.dir, "checkpoint-")
+	if err != nil {
+		return nil, 0, err
+	}
+	began := time.Now()
+	err = in.Machine().Snapshot(ctx, dir, machine.SnapshotOptions{})
+	return &instance.Snapshot{Dir: dir, Snapshot: template.Snapshot}, time.Since(began), err
 }
 
 func (l *Lab) restore(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {

@@ -42,7 +42,10 @@ type Config struct {
 	Template      string
 	Samples       int
 	Idle          int // sandboxes over which memory is measured
-	Progress      io.Writer
+	// Forks and pauses get StateSamples each, with each of InUseMB.
+	StateSamples int
+	InUseMB      []int
+	Progress     io.Writer
 }
 
 // A Report is the result of a run.
@@ -61,6 +64,20 @@ type Target struct {
 	Value float64 `json:"value"`
 	Limit float64 `json:"limit"`
 	Met   bool    `json:"met"`
+}
+
+// addMeasures returns the median of each.
+func (r *Report) addMeasures(samples map[string][]time.Duration, suffix string, names ...string) map[string]float64 {
+	p50 := map[string]float64{}
+	for _, name := range names {
+		measure := summarise(name+suffix, samples[name])
+		r.Measures, p50[name] = append(r.Measures, measure), measure.P50
+	}
+	return p50
+}
+
+func (r *Report) addTarget(name, rule, unit string, value, limit float64) {
+	r.Targets = append(r.Targets, Target{name, rule, unit, value, limit, value <= limit})
 }
 
 type run struct {
@@ -106,7 +123,14 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.report(memory), nil
+	report := r.report(memory)
+	for _, mb := range cfg.InUseMB {
+		fmt.Fprintf(cfg.Progress, "forking and pausing with %d MB in use\n", mb)
+		if err := r.measureState(ctx, host, mb, report); err != nil {
+			return nil, fmt.Errorf("with %d MB in use: %w", mb, err)
+		}
+	}
+	return report, nil
 }
 
 // Runtime returns the runtime of the nodes that a run will use.
@@ -210,7 +234,7 @@ func (r *run) pastPool(ctx context.Context) error {
 }
 
 func (r *run) restoreBare(ctx context.Context) error {
-	took, err := r.Lab.Restore(ctx, r.snapshot)
+	took, err := r.Lab.Restore(ctx, r.snapshot, 1)
 	r.add(bareRestore, took)
 	return err
 }
@@ -239,14 +263,8 @@ func (r *run) cells(ctx context.Context) error {
 
 func (r *run) report(memory footprint) *Report {
 	report := &Report{Template: r.template.ID, Runtime: r.runtime}
-	p50 := map[string]float64{}
-	for _, name := range []string{bareColdStart, bareRestore, poolHit, lifecycle, poolEmpty, trivialCell} {
-		measure := summarise(name, r.samples[name])
-		report.Measures, p50[name] = append(report.Measures, measure), measure.P50
-	}
-	target := func(name, rule, unit string, value, limit float64) {
-		report.Targets = append(report.Targets, Target{name, rule, unit, value, limit, value <= limit})
-	}
+	p50 := report.addMeasures(r.samples, "", bareColdStart, bareRestore, poolHit, lifecycle, poolEmpty, trivialCell)
+	target := report.addTarget
 	target(poolHit, "p50 <= 1/50 of a bare cold start", "ms", p50[poolHit], p50[bareColdStart]/50)
 	target(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
 	target(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)

@@ -82,7 +82,7 @@ func plan(cfg Config) []member {
 			all = append(all, m)
 		}
 		for _, m := range members(identity.Node, region.name, regionAddr(i), 8000, cfg.Nodes) {
-			m.args = append([]string{peers, "--listen=" + m.address}, cfg.NodeArgs...)
+			m.args = append([]string{peers, "--listen=" + m.address, "--store=" + filepath.Join(cfg.Dir, region.name+"-store")}, cfg.NodeArgs...)
 			all = append(all, m)
 		}
 	}

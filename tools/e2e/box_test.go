@@ -5,6 +5,7 @@ package e2e
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -29,21 +30,33 @@ func (w world) tryCreate(opts options) (box, error) {
 	opts.Template = cmp.Or(opts.Template, api.TemplateBase)
 	ctx, cancel := context.WithTimeout(w.Context(), 2*patience)
 	defer cancel()
-	sandbox, err := w.client.Create(ctx, opts)
-	// The lab's one emulated CPU can keep a scheduler quiet for as long as a
-	// gateway waits. An SDK would try again too.
-	for runtime == nodepb.Firecracker && err != nil && strings.Contains(err.Error(), "silent") {
-		time.Sleep(time.Second)
-		sandbox, err = w.client.Create(ctx, opts) // ctx bounds this loop
-	}
+	sandbox, err := patiently(func() (*skerry.Sandbox, error) { return w.client.Create(ctx, opts) })
 	if err == nil {
-		w.Cleanup(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-			defer cancel()
-			_ = sandbox.Kill(ctx) // the test may have ended it, or its region
-		})
+		w.atEnd(sandbox.Kill)
 	}
 	return box{sandbox, w}, err
+}
+
+// patiently repeats a call in the lab, whose one emulated CPU can keep a scheduler
+// or a node quiet for as long as it is waited for. An SDK would try again too.
+func patiently[Reply any](call func() (Reply, error)) (Reply, error) {
+	for tries := 0; ; tries++ {
+		reply, err := call()
+		quiet := err != nil && (strings.Contains(err.Error(), "silent") || strings.Contains(err.Error(), "did not answer"))
+		if runtime != nodepb.Firecracker || !quiet || tries == 100 {
+			return reply, err
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+// atEnd removes something when the test ends.
+func (w world) atEnd(remove func(context.Context) error) {
+	w.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		_ = remove(ctx) // the test may have ended it, or its region
+	})
 }
 
 func (w world) create(opts options) box {
@@ -123,6 +136,63 @@ func (b box) python(code string) string {
 	b.w.check(err)
 	b.w.equal(result.Error, "")
 	return result.Value
+}
+
+func (b box) tryPause() error {
+	_, err := patiently(func() (int64, error) { return b.Pause(b.w.Context(), skerry.PauseOptions{}) })
+	return err
+}
+
+func (b box) pause() {
+	b.w.Helper()
+	b.w.check(b.tryPause())
+}
+
+func (b box) tryResume(opts skerry.ConnectOptions) (box, error) {
+	sandbox, err := patiently(func() (*skerry.Sandbox, error) { return b.w.client.Connect(b.w.Context(), b.SandboxID, opts) })
+	return box{sandbox, b.w}, err
+}
+
+func (b box) resume() box {
+	b.w.Helper()
+	resumed, err := b.tryResume(skerry.ConnectOptions{})
+	b.w.check(err)
+	return resumed
+}
+
+// state is "gone" once the sandbox has been removed.
+func (b box) state() string {
+	b.w.Helper()
+	sandbox, err := b.w.client.Get(b.w.Context(), b.SandboxID)
+	if skerry.StatusOf(err) == http.StatusNotFound {
+		return "gone"
+	}
+	b.w.check(err)
+	return sandbox.State
+}
+
+// tryFork returns the children that started, and the errors of the others.
+func (b box) tryFork(n int) (children []box, errs []error) {
+	b.w.Helper()
+	outcomes, err := b.Fork(b.w.Context(), n, time.Hour)
+	b.w.check(err)
+	b.w.equal(len(outcomes), n)
+	for _, child := range outcomes {
+		if child.Err != nil {
+			errs = append(errs, child.Err)
+			continue
+		}
+		b.w.atEnd(child.Kill)
+		children = append(children, box{child.Sandbox, b.w})
+	}
+	return children, errs
+}
+
+func (b box) fork(n int) []box {
+	b.w.Helper()
+	children, errs := b.tryFork(n)
+	b.w.check(errors.Join(errs...))
+	return children
 }
 
 type reply struct {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -57,7 +58,7 @@ func TestBadStarts(t *testing.T) {
 	for flag, cause := range map[string]string{
 		"--geoip=" + junk: "MaxMind", "--geoip=" + junk + "x": "no such file", "--ca-bundle=" + junk: "PEM",
 		"--dns=resolver": "--dns", "--trusted-proxy=10.0.0.0/33": "10.0.0.0/33", "--regions=0": "--regions", "--pool=5000": "--pool",
-		"--runtime=docker": "docker", "--kernel=" + junk: "ELF",
+		"--runtime=docker": "docker", "--kernel=" + junk: "ELF", "--store-key-file=" + junk: "32 bytes",
 	} {
 		w.contains(w.fails(nil, append(dev, flag)...), cause)
 	}
@@ -99,6 +100,9 @@ func TestDevStartsAgain(t *testing.T) {
 	_, key := w.newKey()
 	w.template("large", "--memory-mb=4096")
 	w.create(options{}).sh("true")
+	paused := w.create(options{})
+	paused.remember("1M")
+	paused.pause()
 	firstKey := w.env["E2B_API_KEY"]
 	w.stop()
 	w.wantNothingLeft()
@@ -106,7 +110,9 @@ func TestDevStartsAgain(t *testing.T) {
 
 	w.start()
 	w.equal(w.env["E2B_API_KEY"], firstKey)
-	w.equal(w.http("GET", "/v2/sandboxes", "", "X-API-Key: "+key.Secret).body, "[]\n")
+	w.equal(w.http("GET", "/v2/sandboxes?metadata=a=b", "", "X-API-Key: "+key.Secret).body, "[]\n")
+	w.reach(paused).resume().recall()
+	w.eventually("only that one is left", func() bool { return slices.Equal(w.listed(), idsOf(paused)) })
 	b := w.create(options{Template: "large"})
 	w.equal(b.MemoryMB, 4096)
 
@@ -150,6 +156,5 @@ func TestServe(t *testing.T) {
 	w.stop()
 	w.contains(w.fails(nil, append(w.args, "--region=other")...), "--region local")
 	w.start()
-	b.Sandbox, _ = w.client.Get(w.Context(), b.SandboxID) // the port is new
-	w.equal(b.python("x"), "42")
+	w.equal(w.reach(b).python("x"), "42")
 }

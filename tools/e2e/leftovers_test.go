@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,6 +43,41 @@ func (w world) awaitMachines(node string, n int) {
 		dirs := w.machines(node)
 		links := w.exec("nsenter", "--net="+filepath.Join(w.dir, node, "hub.netns"), "cat", "/proc/self/net/dev")
 		return len(dirs) == n && slices.Equal(dirs, w.group(node).Children()) && strings.Count(links, "slot") == n
+	})
+}
+
+func (w world) storeDir(region string) string { return filepath.Join(w.dir, region+"-store") }
+
+func filesUnder(dir string) (paths []string) {
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			paths = append(paths, path)
+		}
+		return nil // files come and go meanwhile
+	})
+	return paths
+}
+
+// stored returns the files in one folder of a region's store.
+func (w world) stored(region, folder string) []string {
+	return filesUnder(filepath.Join(w.storeDir(region), folder))
+}
+
+// awaitNothingSaved waits until a region holds no sandbox, and no byte of a snapshot.
+func (w world) awaitNothingSaved(region string) {
+	w.Helper()
+	w.awaitSandboxes(region, 0)
+	w.eventually("the store and the caches are empty", func() bool {
+		left := slices.DeleteFunc(w.stored(region, ""), func(path string) bool {
+			// A node that is killed leaves these for an hour.
+			return filepath.Base(path) == "identity" || filepath.Base(filepath.Dir(path)) == "tmp"
+		})
+		for _, node := range w.region(region).Nodes {
+			if left = append(left, filesUnder(filepath.Join(w.dir, node.Name, "cache"))...); node.Frozen > 0 {
+				return false
+			}
+		}
+		return len(left) == 0
 	})
 }
 

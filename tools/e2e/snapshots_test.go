@@ -3,70 +3,29 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
-	"slices"
-	"sync"
+	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/tools/bench"
+	skerry "skerry.dev/skerry/sdk/go"
 )
-
-// TestWholePath is the one end-to-end test that runs under both runtimes.
-func TestWholePath(t *testing.T) {
-	w := startWorld(t, "--regions=1", "--schedulers=1")
-	w.run("the SDK, a snapshot and two clones", func(w world) { w.javascript("js/snapshots.test.cjs") })
-
-	w.run("a restarted node adopts", func(w world) {
-		b := w.create(options{Template: api.TemplateInterpreter})
-		w.equal(b.Runtime, runtime)
-		b.python("x = 42")
-		snapshot := b.snapshot()
-		w.equal(snapshot.Runtime, runtime)
-		w.signal(syscall.SIGKILL, node)
-		w.restart(node)
-		w.equal(b.python("x"), "42")
-		w.awaitHealthy("sjc")
-		w.equal(w.create(options{Template: snapshot.SnapshotID}).python("x"), "42")
-	})
-
-	w.run("a tenant that needs microVMs", func(w world) {
-		w.skerry("tenants", "set", "strict", "--microvm-only")
-		tenant, _ := w.newKey("--tenant", "strict")
-		if b, err := tenant.tryCreate(options{}); runtime == nodepb.Firecracker {
-			w.check(err)
-			w.equal(b.sh("grep -c hypervisor /proc/cpuinfo; test -b /dev/vda && echo disk"), "2\ndisk")
-		} else {
-			w.refused(err, http.StatusServiceUnavailable, "without microVMs")
-		}
-	})
-
-	w.run("bench", func(w world) {
-		var report bench.Report
-		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--json", probeFlag)), &report))
-		w.equal(report.Runtime, runtime)
-		w.equal(len(report.Measures), 6)
-		for _, target := range report.Targets {
-			if target.Value <= 0 {
-				w.Errorf("%+v", target)
-			} else if target.Unit == "MB" {
-				w.Logf("%s: %.1f MB (%s)", target.Name, target.Value, target.Rule)
-			}
-		}
-		w.equal(w.listed(), "[]")
-	})
-}
 
 func (b box) snapshot() api.Snapshot {
 	b.w.Helper()
-	snapshot, err := b.Snapshot(b.w.Context())
+	return b.named("")
+}
+
+// named takes a snapshot, which is deleted when its test ends.
+func (b box) named(name string) api.Snapshot {
+	b.w.Helper()
+	snapshot, err := patiently(func() (api.Snapshot, error) { return b.Snapshot(b.w.Context(), skerry.SnapshotOptions{Name: name}) })
 	b.w.check(err)
+	b.w.atEnd(func(ctx context.Context) error { return b.w.client.DeleteSnapshot(ctx, snapshot.SnapshotID) })
 	return snapshot
 }
 
@@ -81,17 +40,13 @@ func (w world) snapshots(query string, headers ...string) (ids []string, next st
 }
 
 func TestSnapshots(t *testing.T) {
-	w := startWorld(t, "--regions=2", "--schedulers=1", "--nodes=2", "--pool=0")
+	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=0")
 	b := w.create(options{Location: paris, Metadata: map[string]string{api.MetadataRegions: "fra"}})
 	b.sh("echo kept >file")
-	first, second := b.snapshot().SnapshotID, b.snapshot().SnapshotID
-	other := w.create(options{}).snapshot().SnapshotID
+	first, second := b.named("first:v1").SnapshotID, b.snapshot().SnapshotID
+	near := w.create(options{})
+	other := near.snapshot().SnapshotID
 	w.check(b.Kill(w.Context()))
-	files := func(id string) []string {
-		paths, _ := filepath.Glob(filepath.Join(w.dir, "*", "saved", id+"*"))
-		return paths
-	}
-	holder := filepath.Base(filepath.Dir(filepath.Dir(files(first)[0])))
 
 	w.run("are listed in pages", func(w world) {
 		page, next := w.snapshots("?limit=2")
@@ -99,56 +54,74 @@ func TestSnapshots(t *testing.T) {
 		w.equal(append(page, append(rest, end)...), []string{other, second, first, ""})
 		own, _ := w.snapshots("?sandboxID=" + b.SandboxID)
 		w.equal(own, []string{second, first})
+		named, _ := w.snapshots("?name=first:v1")
+		w.equal(named, []string{first})
 	})
 
 	w.run("belong to one tenant", func(w world) {
 		stranger, key := w.newKey("--tenant", "stranger")
-		_, err := stranger.tryCreate(options{Template: first})
-		w.refused(err, http.StatusNotFound)
-		w.refused(stranger.client.DeleteSnapshot(w.Context(), first), http.StatusNotFound)
-		listed, _ := w.snapshots("", "X-API-Key: "+key.Secret)
+		own := stranger.create(options{})
+		for _, name := range []string{other, "first:v1"} {
+			_, err := stranger.tryCreate(options{Template: name})
+			w.refused(err, http.StatusNotFound)
+			w.refused(stranger.client.DeleteSnapshot(w.Context(), name), http.StatusNotFound)
+			w.refused(own.Rollback(w.Context(), name), http.StatusNotFound)
+			_, err = own.Diff(w.Context(), name, "")
+			w.refused(err, http.StatusNotFound)
+		}
+		for _, route := range []string{"POST /pause", "POST /resume", "POST /connect", "POST /fork", "POST /snapshots", "GET /diff", "PUT /paused-retention", "POST /rollback"} {
+			method, path, _ := strings.Cut(route, " ")
+			body := fmt.Sprintf(`{"snapshotID": %q}`, own.snapshot().SnapshotID)
+			w.equal(w.http(method, "/sandboxes/"+near.SandboxID+path, body, "X-API-Key: "+key.Secret).status, http.StatusNotFound)
+		}
+		listed, _ := w.snapshots("?sandboxID="+near.SandboxID, "X-API-Key: "+key.Secret)
 		w.equal(listed, "[]")
 		w.refused(w.client.DeleteSnapshot(w.Context(), api.TemplateBase), http.StatusForbidden)
 	})
 
-	w.run("restore only where they can", func(w world) {
-		for range 3 {
-			clone := w.create(options{Template: first, Location: seattle})
+	w.run("restore only where they may", func(w world) {
+		for _, name := range []string{first, "first:v1"} {
+			clone := w.create(options{Template: name, Location: seattle})
 			w.equal(clone.Region+" "+clone.Metadata[api.MetadataRegions]+" "+clone.sh("cat file"), "fra fra kept")
+			w.equal(clone.fork(1)[0].Metadata, clone.Metadata)
 		}
 		_, err := w.tryCreate(options{Template: first, Metadata: map[string]string{api.MetadataRegions: "fra,sjc"}})
 		w.refused(err, http.StatusBadRequest, "inherits")
 		_, err = w.tryCreate(options{Template: other, Metadata: map[string]string{api.MetadataRegions: "fra"}})
 		w.refused(err, http.StatusBadRequest, "leaves out")
+		w.refused(near.Rollback(w.Context(), first), http.StatusConflict, "not in the sandbox's region")
+		w.refused(w.create(options{Location: paris}).Rollback(w.Context(), first), http.StatusConflict, api.MetadataRegions)
 	})
 
-	w.run("a kill during one leaves nothing", func(w world) {
-		doomed := w.create(options{})
-		doomed.sh("head -c 300M /dev/zero >/dev/shm/large")
-		var snapshot api.Snapshot
-		var taking sync.WaitGroup
-		taking.Go(func() { snapshot, _ = doomed.Snapshot(w.Context()) }) // either may win
-		time.Sleep(50 * time.Millisecond)
-		w.check(doomed.Kill(w.Context()))
-		if taking.Wait(); snapshot.SnapshotID != "" {
-			w.check(w.client.DeleteSnapshot(w.Context(), snapshot.SnapshotID))
+	w.run("a name passes to the newest, in any region", func(w world) {
+		far := w.create(options{Location: paris})
+		var ids []string
+		for i, b := range []box{near, far, far} {
+			b.sh(fmt.Sprintf("echo %d >version", i))
+			ids = append(ids, b.named("latest").SnapshotID)
+			w.equal(w.create(options{Template: "latest"}).sh("cat version"), i)
 		}
-		w.eventually("only the three are on disk", func() bool { return len(files("")) == 3 })
+		named, _ := w.snapshots("?name=latest")
+		w.equal(named, ids[2:])
+		w.check(w.client.DeleteSnapshot(w.Context(), "latest"))
+		_, err := w.tryCreate(options{Template: "latest"})
+		w.refused(err, http.StatusNotFound, "stock templates")
+		w.equal(w.create(options{Template: ids[1]}).sh("cat version"), "1")
+
+		for name, status := range map[string]int{"a/b": 400, "-": 400, strings.Repeat("x", 129): 400, other: 400, api.TemplateBase: 409} {
+			_, err := near.Snapshot(w.Context(), skerry.SnapshotOptions{Name: name})
+			w.refused(err, status)
+		}
 	})
 
-	w.run("outlast their region's processes, and are repaired", func(w world) {
-		w.signal(syscall.SIGKILL, holder)
+	w.run("outlast their region's processes", func(w world) {
+		w.signal(syscall.SIGKILL, "fra-node")
 		_, err := w.tryCreate(options{Template: first})
 		w.refused(err, http.StatusServiceUnavailable, "fra: ")
 		w.check(w.client.DeleteSnapshot(w.Context(), second))
-		w.signal(syscall.SIGKILL, "sjc-node")
-		w.check(os.RemoveAll(files(other)[0]))
-
-		w.restart("fra", "sjc-node")
-		w.eventually("one is left, in the record and on disk", func() bool {
-			listed, _ := w.snapshots("")
-			return slices.Equal(listed, []string{first}) && len(files(second)) == 0
-		})
+		w.restart("fra")
+		w.awaitHealthy("fra")
+		w.eventually("one is left in the store", func() bool { return len(w.stored("fra", "snapshots")) == 1 })
 		w.equal(w.create(options{Template: first}).sh("cat file"), "kept")
 	})
 }

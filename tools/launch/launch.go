@@ -138,6 +138,9 @@ func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates
 	}
 	for _, region := range regions {
 		for _, node := range region.Nodes {
+			if node.Refused != "" {
+				return 0, fmt.Errorf("%w node %s, which is refused: %s", errBroken, node.Name, node.Refused)
+			}
 			for _, template := range templates {
 				// An operator's own template that cannot start must not keep the rest down.
 				warm, prepared := node.Warm[template.ID]

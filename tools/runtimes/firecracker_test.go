@@ -175,7 +175,7 @@ func testBrokenSnapshot(s suite) {
 	}
 	g.api("PATCH", "/vm", `{"state": "Paused"}`)
 
-	survivors, _ := s.restartAgent(g)
+	survivors := s.restartAgent(g)
 	s.equal(len(survivors), 1)
 	g = guest{survivors[0].Instance, s}
 	s.Cleanup(g.Destroy)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
@@ -16,7 +15,9 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/tools/assets"
@@ -140,7 +141,7 @@ func (s suite) start() guest {
 }
 
 // restartAgent leaves the host as an agent that dies would, and returns what the next one finds.
-func (s suite) restartAgent(running ...guest) (survivors []instance.Survivor, saved map[string]*instance.Snapshot) {
+func (s suite) restartAgent(running ...guest) []instance.Survivor {
 	for _, g := range running {
 		g.Detach()
 	}
@@ -148,9 +149,9 @@ func (s suite) restartAgent(running ...guest) (survivors []instance.Survivor, sa
 	var err error
 	s.host, err = instance.Open(s.cfg)
 	s.check(err)
-	survivors, saved, err = s.host.Recover()
+	survivors, err := s.host.Recover()
 	s.check(err)
-	return survivors, saved
+	return survivors
 }
 
 func (g guest) client() *http.Client { return &http.Client{Transport: g.Guest()} }
@@ -169,38 +170,28 @@ func (g guest) sh(script string) string {
 }
 
 // python returns the value of a cell that has to succeed.
-func (g guest) python(code string) (value string) {
+func (g guest) python(code string) string {
 	g.s.Helper()
-	body, _ := json.Marshal(map[string]string{"code": code})
-	req, err := http.NewRequestWithContext(g.s.ctx(), "POST", shell.URL+"/execute", bytes.NewReader(body))
+	value, err := shell.Evaluate(g.s.ctx(), g.client(), code)
 	g.s.check(err)
-	resp, err := g.client().Do(req)
-	g.s.check(err)
-	defer resp.Body.Close()
-	for lines := json.NewDecoder(resp.Body); ; {
-		var line struct{ Type, Text, Traceback string }
-		g.s.check(lines.Decode(&line))
-		switch line.Type {
-		case "error":
-			g.s.Fatal(line.Traceback)
-		case "result":
-			value = line.Text
-		case "end_of_execution":
-			return value
-		}
-	}
+	return value
 }
 
 func (g guest) save() *instance.Snapshot {
 	g.s.Helper()
-	snapshot, err := g.Save(g.s.ctx(), ids.Random(), nil)
+	return g.saveWith(machine.SnapshotOptions{})
+}
+
+func (g guest) saveWith(opts machine.SnapshotOptions) *instance.Snapshot {
+	g.s.Helper()
+	snapshot, err := g.trySave(g.s.TempDir(), opts)
 	g.s.check(err)
-	g.s.Cleanup(func() { g.s.remove(snapshot) })
 	return snapshot
 }
 
-func (s suite) remove(snapshot *instance.Snapshot) {
-	remove, err := snapshot.Retire()
-	s.check(err)
-	s.check(remove())
+func (g guest) trySave(dir string, opts machine.SnapshotOptions) (*instance.Snapshot, error) {
+	saved, err := g.Save(g.s.ctx(), dir, instance.SaveOptions{SnapshotOptions: opts, Mark: &guestpb.MarkRequest{Name: ids.Random()}})
+	return &instance.Snapshot{Dir: dir, Snapshot: saved}, err
 }
+
+func (s suite) remove(snapshot *instance.Snapshot) { s.check(os.RemoveAll(snapshot.Dir)) }

@@ -87,10 +87,7 @@ func describeHost(kit instance.Kit, cfg Config, dir string) string {
 	var fs unix.Statfs_t
 	_ = unix.Statfs(dir, &fs) // the probe meets the same error
 	fmt.Fprintln(sum, machine.HostKernel(), machine.HostCPU(), info.Version, cfg.ProbeTimeout, fs.Flags&(unix.ST_NODEV|unix.ST_NOEXEC))
-	for _, path := range info.BootFiles {
-		name, _ := machine.DescribeFile(path)
-		fmt.Fprintln(sum, name)
-	}
+	fmt.Fprintln(sum, machine.DescribeFiles(info.BootFiles))
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 

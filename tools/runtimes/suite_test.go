@@ -35,6 +35,12 @@ func TestRuntime(t *testing.T) {
 	s.run("a chain of snapshots", testChain)
 	s.run("another platform", testOtherPlatform)
 	s.run("freeze", testFreeze)
+	s.run("a pause", testPause)
+	s.run("through the store", testThroughStore)
+	s.run("the disk alone", testDiskOnly)
+	s.run("a snapshot that does not fit", testFullDisk)
+	s.run("an agent that ends during a pause", testBrokenPause)
+	s.run("diffs", testDiffs)
 	s.run("adoption", testAdoption)
 	ownTests(s)
 }
@@ -211,14 +217,13 @@ func testOtherPlatform(s suite) {
 
 func testFreeze(s suite) {
 	g := s.start()
-	g.sh("setsid bash -c 'while :; do echo $EPOCHSECONDS; sleep 0.1; done' >ticks 2>&1 & until [ -s ticks ]; do sleep 0.1; done")
+	g.sh(tick)
 	s.check(g.Machine().Freeze(s.ctx()))
 	time.Sleep(5 * time.Second)
 	s.check(g.Machine().Thaw(s.ctx()))
 
 	g.Guest().(*http.Transport).CloseIdleConnections() // new ones have to work too
-	s.equal(g.sh(`now=$EPOCHSECONDS; until [ $(tail -1 ticks) -ge $now ]; do sleep 0.1; done
-		awk 'NR > 1 && $1 - last >= 4 { gap = "stood still" } { last = $1 } END { print gap }' ticks`), "stood still")
+	s.equal(g.sh(longestGap), "stood still")
 	g.checkClock()
 }
 
@@ -239,10 +244,9 @@ func testAdoption(s suite) {
 	earlier := kept.save()
 	crashed.kill()
 
-	survivors, saved := s.restartAgent(kept, crashed, pooled)
+	survivors := s.restartAgent(kept, crashed, pooled)
 	s.await("the unclaimed machine ends", pooled.Done())
 	s.equal(len(survivors), 2)
-	s.equal(len(saved), 1)
 	for _, survivor := range survivors {
 		s.equal(survivor.Instance != nil, survivor.Claim.Place.SandboxId == "kept")
 		if survivor.Instance != nil {

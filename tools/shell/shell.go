@@ -3,7 +3,9 @@
 package shell
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -60,4 +62,31 @@ func Run(ctx context.Context, client *http.Client, out io.Writer, command string
 		return fmt.Errorf("exit code %d", end.ExitCode)
 	}
 	return nil
+}
+
+// Evaluate returns the value of a Python cell, or its exception as an error.
+func Evaluate(ctx context.Context, client *http.Client, code string) (value string, _ error) {
+	body, _ := json.Marshal(map[string]string{"code": code}) // strings cannot fail
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, URL+"/execute", bytes.NewReader(body))
+	if err != nil {
+		return "", err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	for lines := json.NewDecoder(resp.Body); ; {
+		var line struct{ Type, Text, Traceback string }
+		switch err := lines.Decode(&line); {
+		case err != nil:
+			return "", err
+		case line.Type == "error":
+			return "", errors.New(line.Traceback)
+		case line.Type == "result":
+			value = line.Text
+		case line.Type == "end_of_execution":
+			return value, nil
+		}
+	}
 }

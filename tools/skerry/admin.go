@@ -26,7 +26,7 @@ func statusCommand() *cobra.Command {
 				t.row(r.Name, r.Healthy, r.Leader, r.Problem)
 			}
 			t.row()
-			t.row("NODE", "REACHABLE", "RUNTIME", "SANDBOXES", "FREE MB", "FREE CPUS", "WARM")
+			t.row("NODE", "REACHABLE", "RUNTIME", "SANDBOXES", "FROZEN", "FREE MB", "FREE CPUS", "WARM")
 			for _, r := range regions {
 				for _, n := range r.Nodes {
 					var warm []string
@@ -36,7 +36,10 @@ func statusCommand() *cobra.Command {
 					for _, template := range slices.Sorted(maps.Keys(n.Problems)) {
 						warm = append(warm, fmt.Sprintf("%s failed (%s)", template, n.Problems[template]))
 					}
-					t.row(n.Name, n.Reachable, n.Runtime, n.Sandboxes, fmt.Sprintf("%d of %d", n.FreeMemoryMB, n.MemoryMB),
+					if n.Refused != "" {
+						warm = []string{"refused (" + n.Refused + ")"}
+					}
+					t.row(n.Name, n.Reachable, n.Runtime, n.Sandboxes, n.Frozen, fmt.Sprintf("%d of %d", n.FreeMemoryMB, n.MemoryMB),
 						fmt.Sprintf("%.1f of %.0f", n.FreeCPUs, n.CPUs), strings.Join(warm, " "))
 				}
 			}

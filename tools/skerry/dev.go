@@ -43,7 +43,7 @@ func devCommand() *cobra.Command {
 		if cfg.Pool, err = pool(); err != nil {
 			return err
 		}
-		if err := errors.Join(node.runtime.Check(), checkDevInputs(cfg.GeoIP, *dns, *caBundle)); err != nil {
+		if err := errors.Join(node.check(), checkDevInputs(cfg.GeoIP, *dns, *caBundle)); err != nil {
 			return err
 		}
 		if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {

@@ -111,11 +111,15 @@ func nodeCommand() *cobra.Command {
 	cmd := roleCommand(identity.Node, "Run a node, which runs sandboxes",
 		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) error {
 			cfg.Dir, cfg.Credentials, cfg.Logger = dir, creds, logger
+			if err := cfg.check(); err != nil {
+				return err
+			}
 			return runNode(ctx, cfg)
 		})
 	cmd.Flags().StringVar(&cfg.Address, "listen", "", "`HOST:PORT` at which gateways and schedulers reach this node")
 	cmd.Flags().Var((*membersFlag)(&cfg.Schedulers), "schedulers", "the region's schedulers")
 	nodeFlags(cmd.Flags(), &cfg)
+	storeFlag(cmd.Flags(), &cfg)
 	require(cmd, "listen", "schedulers")
 
 	purge := &cobra.Command{Use: "purge", Short: "End the sandboxes of a stopped node, and remove what they hold", Args: cobra.NoArgs}

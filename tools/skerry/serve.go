@@ -47,11 +47,12 @@ func serveCommand() *cobra.Command {
 	locationFlags(cmd, &s.gateway.GeoIP, &s.gateway.TrustedProxies)
 	schedulerFlags(flags, &s.scheduler)
 	nodeFlags(flags, &s.node)
+	storeFlag(flags, &s.node)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if s.pool, err = pool(); err != nil {
 			return err
 		}
-		if err := errors.Join(ids.CheckRegion(s.region), s.node.runtime.Check(), doctor.Preflight(cmd.Context(), assets.Find())); err != nil {
+		if err := errors.Join(ids.CheckRegion(s.region), s.node.check(), doctor.Preflight(cmd.Context(), assets.Find())); err != nil {
 			return err
 		}
 		return s.run(cmd.Context(), cmd.ErrOrStderr())

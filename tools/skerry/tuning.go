@@ -1,9 +1,14 @@
 package main
 
 import (
+	"bytes"
+	"fmt"
+	"os"
+
 	"github.com/spf13/pflag"
 
 	"skerry.dev/skerry/node"
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/runtimes"
 )
@@ -12,13 +17,15 @@ import (
 
 func schedulerFlags(flags *pflag.FlagSet, cfg *scheduler.Config) {
 	flags.DurationVar(&cfg.NodeGrace, "node-grace", scheduler.DefaultNodeGrace, "how long a quiet node's sandboxes are kept")
+	flags.DurationVar(&cfg.PausedRetention, "paused-retention", 0, "delete a sandbox that stays paused this long (0: never)")
 	flags.Uint64Var(&cfg.SnapshotEntries, "snapshot-entries", 8192, "Raft log entries between snapshots")
 }
 
 // nodeConfig is a node's, before its runtime is chosen.
 type nodeConfig struct {
 	node.Config
-	runtime runtimes.Config
+	runtime      runtimes.Config
+	storeKeyFile string
 }
 
 func runtimeFlags(flags *pflag.FlagSet, cfg *runtimes.Config) {
@@ -34,6 +41,27 @@ func nodeFlags(flags *pflag.FlagSet, cfg *nodeConfig) {
 	runtimeFlags(flags, &cfg.runtime)
 	flags.Int64Var(&cfg.MemoryMB, "node-memory-mb", 0, "memory that a node may count on, if less than its host's")
 	flags.Int64Var(&cfg.ReserveMB, "reserve-mb", node.DefaultReserveMB, "the least memory that a sandbox counts for, up to its limit")
+	flags.StringVar(&cfg.storeKeyFile, "store-key-file", "", "`FILE` with a secret of at least 32 bytes that encrypts the store")
+	flags.Int64Var(&cfg.CacheMB, "cache-mb", node.DefaultCacheMB, "disk for a node's own copies of snapshots")
+	flags.DurationVar(&cfg.FrozenFor, "frozen-for", node.DefaultFrozenFor, "how long a paused sandbox stays in its node's memory")
+}
+
+// storeFlag is apart, since dev gives each region a store of its own.
+func storeFlag(flags *pflag.FlagSet, cfg *nodeConfig) {
+	flags.StringVar(&cfg.Store, "store", "", "the region's snapshots: a `DIR` that its nodes share, or s3://BUCKET/PREFIX (default: in the node's DIR)")
+}
+
+// check finds a bad flag before anything is started, and reads the store's key.
+func (cfg *nodeConfig) check() error {
+	if cfg.storeKeyFile != "" {
+		key, err := os.ReadFile(cfg.storeKeyFile)
+		if err != nil {
+			return fmt.Errorf("--store-key-file: %w", err)
+		} else if cfg.StoreKey = bytes.TrimSpace(key); len(cfg.StoreKey) < store.MinKeyBytes {
+			return fmt.Errorf("--store-key-file needs at least %d bytes; make one with `openssl rand -hex 32`", store.MinKeyBytes)
+		}
+	}
+	return cfg.runtime.Check()
 }
 
 // passOn adds flags to a command, and returns a function that repeats those

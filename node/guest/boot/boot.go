@@ -20,14 +20,42 @@ const (
 	diskWait     = 10 * time.Second
 )
 
+// Layers are descriptors of the filesystems under the root, which has no path to them.
+type Layers struct {
+	Image int
+	// Disk is -1 where the host keeps what is written.
+	Disk int
+}
+
 // Run is called once, in the initramfs.
-func Run() error {
-	for _, step := range []func() error{loadModules, assembleRoot, enterRoot, configure} {
+func Run() (layers Layers, err error) {
+	openLayers := func() (err error) {
+		if layers.Image, err = OpenDirectory("/image"); err == nil {
+			layers.Disk, err = OpenDirectory("/disk")
+		}
+		return err
+	}
+	for _, step := range []func() error{loadModules, assembleRoot, openLayers, enterRoot, configure} {
 		if err := step(); err != nil {
-			return err
+			return layers, err
 		}
 	}
-	return nil
+	return layers, nil
+}
+
+// FindLayers takes the place of Run where the runtime has assembled the root.
+func FindLayers() (Layers, error) {
+	image, err := OpenDirectory(guestpb.ImageMountPoint)
+	return Layers{Image: image, Disk: -1}, err
+}
+
+// OpenDirectory returns a descriptor that commands do not inherit.
+func OpenDirectory(path string) (int, error) {
+	fd, err := unix.Open(path, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return fd, nil
 }
 
 // loadModules does nothing for a kernel whose drivers are built in.

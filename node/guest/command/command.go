@@ -175,7 +175,7 @@ func (c *command) supervise(deadline time.Time, onExit func()) {
 
 	stopTimer := func() bool { return true }
 	if !deadline.IsZero() {
-		stopTimer = time.AfterFunc(time.Until(deadline), c.process.KillTree).Stop
+		stopTimer = afterRunning(time.Until(deadline), c.process.KillTree)
 	}
 	status := c.process.Wait()
 	timedOut := !stopTimer()

@@ -1,14 +1,22 @@
 package command
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
+
+// errFlushed follows the last byte, in the stream itself. A cut connection could
+// cost a client what it had received and not yet read.
+var errFlushed = connect.NewError(connect.CodeUnavailable,
+	errors.New("the sandbox is being paused; connect to the command again for the rest of its output"))
 
 // follow sends the events of a command to one client, and detaches r.
 func follow(ctx context.Context, pid uint32, r *reader, pingEvery time.Duration, send func(*processpb.Event) error) (err error) {
@@ -26,8 +34,12 @@ func follow(ctx context.Context, pid uint32, r *reader, pingEvery time.Duration,
 		if result != nil {
 			return send(endEvent(result, r.missed))
 		}
+		if r.flushed() {
+			return errFlushed
+		}
 		if len(output.data) > 0 {
-			if err := send(dataEvent(output)); err != nil {
+			// A failed flush shows only in the context.
+			if err := cmp.Or(send(dataEvent(output)), ctx.Err()); err != nil {
 				return err
 			}
 			r.advance(output)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"time"
 
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
@@ -15,6 +16,9 @@ const (
 	// chunkOverhead is charged for each chunk, so that tiny writes that
 	// alternate between stdout and stderr cannot outgrow maxLogSize.
 	chunkOverhead = 64
+	// awaitClient is how long a command whose log is full waits, after a pause,
+	// for its client to come back.
+	awaitClient = 10 * time.Second
 )
 
 // A source is where a piece of output came from.
@@ -46,6 +50,16 @@ type outputLog struct {
 	delivered  uint64               // the furthest that any reader has come
 	result     *processpb.Event_End // nil until the output is complete
 	collected  bool                 // some reader has delivered result
+	// awaited is the place of a client that a pause has sent away, or nil.
+	awaited *reader
+	marked  progress
+}
+
+// progress is how much clients had been sent at some moment.
+type progress struct {
+	mark      string
+	delivered uint64
+	collected bool
 }
 
 func newOutputLog() *outputLog {
@@ -112,6 +126,9 @@ type reader struct {
 	offset uint64
 	missed uint64        // bytes that were wanted, but already dropped
 	ready  chan struct{} // receives when next may have something new
+	// A reader that is being flushed goes no further than last.
+	flushing bool
+	last     uint64
 }
 
 // attach returns a reader at the first byte that no client has been sent. If
@@ -140,7 +157,47 @@ func (l *outputLog) addReader(wanted uint64) *reader {
 	r := &reader{log: l, offset: max(wanted, l.start), ready: make(chan struct{}, 1)}
 	r.missed = r.offset - wanted
 	l.readers = append(l.readers, r)
+	l.removeReader(l.awaited)
 	return r
+}
+
+// removeReader does nothing if r has been removed, or is nil. The caller holds mu.
+func (l *outputLog) removeReader(r *reader) {
+	l.readers = slices.DeleteFunc(l.readers, func(other *reader) bool { return other == r })
+	if l.awaited == r {
+		l.awaited = nil
+	}
+	l.room.Broadcast()
+}
+
+// flush makes the readers end at what there is now.
+func (l *outputLog) flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, r := range l.readers {
+		if !r.flushing {
+			r.flushing, r.last = true, l.end
+		}
+	}
+	l.wakeReaders()
+}
+
+func (l *outputLog) mark(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.marked = progress{name, l.delivered, l.collected}
+}
+
+// rewind is for a copy of the sandbox that was made at a mark. Whatever its
+// readers have sent since then has reached nobody who will ask this copy.
+func (l *outputLog) rewind(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.marked.mark == name {
+		l.delivered, l.collected = l.marked.delivered, l.marked.collected
+		l.readers = slices.DeleteFunc(l.readers, func(r *reader) bool { return r != l.awaited })
+		l.room.Broadcast()
+	}
 }
 
 // next returns the output at the reader's place, or after all output the
@@ -151,9 +208,18 @@ func (r *reader) next() (chunk, *processpb.Event_End) {
 	defer l.mu.Unlock()
 	if r.offset == l.end {
 		return chunk{}, l.result
+	} else if r.offset < l.start { // rewind has let go of it
+		return chunk{}, nil
 	}
 	c := l.chunks[sort.Search(len(l.chunks), func(i int) bool { return l.chunks[i].end() > r.offset })]
 	return chunk{source: c.source, offset: r.offset, data: c.data[r.offset-c.offset:]}, nil
+}
+
+// flushed reports whether the reader has sent all that it was to, before a pause.
+func (r *reader) flushed() bool {
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	return r.flushing && r.offset >= r.last
 }
 
 // advance records that c, which came from next, was sent.
@@ -161,17 +227,27 @@ func (r *reader) advance(c chunk) {
 	l := r.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r.offset = c.end()
-	l.delivered = max(l.delivered, r.offset)
+	if r.offset = c.end(); slices.Contains(l.readers, r) {
+		l.delivered = max(l.delivered, r.offset)
+	}
 	l.room.Broadcast()
 }
 
-// detach removes the reader, which may have sent the result.
+// detach removes the reader, which may have sent the result. If a pause has sent
+// it away, its place is kept for a while, so that no output is dropped.
 func (r *reader) detach(collected bool) {
 	l := r.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.readers = slices.DeleteFunc(l.readers, func(other *reader) bool { return other == r })
-	l.collected = l.collected || collected
-	l.room.Broadcast()
+	l.collected = l.collected || collected && slices.Contains(l.readers, r)
+	if !r.flushing || collected || l.awaited != nil {
+		l.removeReader(r)
+		return
+	}
+	l.awaited = r
+	afterRunning(awaitClient, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.removeReader(r)
+	})
 }

@@ -84,6 +84,19 @@ func (r *registry) list() []*command {
 	return slices.Clone(r.running)
 }
 
+// logs returns those of all commands, running or not.
+func (r *registry) logs() (logs []*outputLog) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.running {
+		logs = append(logs, c.log)
+	}
+	for _, rec := range r.finished {
+		logs = append(logs, rec.log)
+	}
+	return logs
+}
+
 func (r *registry) findRunning(sel *processpb.Selector) (*command, error) {
 	for _, c := range r.list() {
 		if c.matches(sel) {

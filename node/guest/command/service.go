@@ -15,14 +15,11 @@ import (
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/keepalive"
 	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
 const (
-	// offsetHeader asks Connect for output from an offset on, and in the
-	// response says where the output does start.
-	offsetHeader = "Skerry-Output-Offset"
-
 	maxTagSize = 256
 	// killWait is how long a kill's reply waits for the process to be gone.
 	killWait = 2 * time.Second
@@ -45,6 +42,28 @@ func NewService(spawner *spawn.Spawner, accounts *account.Database) *Service {
 
 // SetEnv sets the variables that later commands get. It keeps env.
 func (s *Service) SetEnv(env map[string]string) { s.env.Store(&env) }
+
+// Flush makes every stream send the output that there is, and end with an error.
+// The commands go on.
+func (s *Service) Flush() {
+	for _, log := range s.commands.logs() {
+		log.flush()
+	}
+}
+
+// Mark notes how much output clients have been sent, ahead of a snapshot.
+func (s *Service) Mark(name string) {
+	for _, log := range s.commands.logs() {
+		log.mark(name)
+	}
+}
+
+// Rewind makes a copy of that snapshot deliver output from the mark on.
+func (s *Service) Rewind(name string) {
+	for _, log := range s.commands.logs() {
+		log.rewind(name)
+	}
+}
 
 // Start runs a command and follows it. The command outlives a disconnect, but
 // not the call's deadline.
@@ -94,16 +113,16 @@ func (s *Service) Connect(ctx context.Context, req *processpb.ConnectRequest, st
 	}
 	r, err := attachAsAsked(rec.log, header)
 	if err != nil {
-		return invalid("bad %s: %w", offsetHeader, err)
+		return invalid("bad %s: %w", api.HeaderOutputOffset, err)
 	}
-	stream.ResponseHeader().Set(offsetHeader, strconv.FormatUint(r.offset, 10))
+	stream.ResponseHeader().Set(api.HeaderOutputOffset, strconv.FormatUint(r.offset, 10))
 	return follow(ctx, rec.pid, r, pingEvery, func(e *processpb.Event) error {
 		return stream.Send(&processpb.ConnectResponse{Event: e})
 	})
 }
 
 func attachAsAsked(log *outputLog, header http.Header) (*reader, error) {
-	value := header.Get(offsetHeader)
+	value := header.Get(api.HeaderOutputOffset)
 	if value == "" {
 		return log.attach(), nil
 	}

@@ -13,7 +13,28 @@ import (
 
 // kernel is the sandbox's real kernel. gVisor refuses a new time or seed, and
 // needs neither: its clock and its random numbers are the host's.
-type kernel struct{}
+type kernel struct {
+	disk int // a descriptor, or -1
+}
+
+// Requests of ioctl.
+const (
+	freezeFilesystem = 0xc0045877
+	thawFilesystem   = 0xc0045878
+)
+
+func (k kernel) HoldDisk(hold bool) error {
+	request, already := uint(thawFilesystem), unix.EINVAL
+	if hold {
+		request, already = freezeFilesystem, unix.EBUSY
+	}
+	if k.disk < 0 {
+		return nil
+	} else if err := unix.IoctlSetInt(k.disk, request, 0); !errors.Is(err, already) {
+		return err
+	}
+	return nil
+}
 
 func (kernel) SetClock(now time.Time) error {
 	spec := unix.NsecToTimespec(now.UnixNano())

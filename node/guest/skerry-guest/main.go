@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/node/guest"
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/boot"
+	"skerry.dev/skerry/node/guest/changes"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/node/link"
 	"skerry.dev/skerry/proto/guestpb"
@@ -41,10 +42,17 @@ func run() error {
 		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGPIPE, syscall.SIGTERM)
 
 	isVM := os.Getenv(guestpb.InitVariable) != ""
+	setUp := boot.FindLayers
 	if isVM {
-		if err := boot.Run(); err != nil {
-			return err
-		}
+		setUp = boot.Run
+	}
+	layers, err := setUp()
+	if err != nil {
+		return err
+	}
+	root, err := boot.OpenDirectory("/")
+	if err != nil {
+		return err
 	}
 	cgroups, err := spawn.MountCgroups("/sys/fs/cgroup")
 	if err != nil {
@@ -53,7 +61,8 @@ func run() error {
 	handler, err := guest.NewHandler(guest.Config{
 		Accounts: account.NewDatabase("/etc"),
 		Spawner:  spawn.New(cgroups),
-		Kernel:   kernel{},
+		Kernel:   kernel{disk: layers.Disk},
+		Changes:  changes.New(root, layers.Image),
 	})
 	if err != nil {
 		return err

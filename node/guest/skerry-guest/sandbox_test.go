@@ -188,7 +188,7 @@ func TestInSandbox(t *testing.T) {
 	t.Run("output survives a snapshot", func(t *testing.T) {
 		const script = "seq 1500000" // more than all buffers hold
 		_, wait := s.start(t.Context(), t, script)
-		check(t, s.machine.Snapshot(t.Context(), t.TempDir()))
+		check(t, s.machine.Snapshot(t.Context(), t.TempDir(), machine.SnapshotOptions{}))
 		got, err := wait()
 		check(t, err)
 		if want := s.run(t, script); got != want || !strings.HasSuffix(got, "\n1500000") {

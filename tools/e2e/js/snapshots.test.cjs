@@ -37,3 +37,31 @@ test('a variable outlasts a snapshot, and two clones diverge', async (t) => {
   assert.equal(await Sandbox.deleteSnapshot(snapshotId), false)
   assert.equal(await value(b, 'len(frame)'), '3')
 })
+
+test('a fork, and a pause of each kind', async (t) => {
+  const parent = await Sandbox.create('base', slow)
+  t.after(() => parent.kill())
+  const sh = async (sandbox, script) => (await sandbox.commands.run(script, slow)).stdout.trim()
+  await sh(parent, 'echo memory >/dev/shm/file; echo disk >file')
+
+  const children = await parent.fork({ count: 2, ...slow })
+  for (const child of children) {
+    t.after(() => child.kill())
+    assert.equal(await sh(child, 'echo $(cat /dev/shm/file file) $E2B_SANDBOX_ID'), `memory disk ${child.sandboxId}`)
+  }
+
+  const job = await parent.commands.run('until [ -e go ]; do sleep 0.2; done; echo after', { background: true, timeoutMs: 0 })
+  const cut = assert.rejects(job.wait(), /being paused/)
+  assert.equal(await parent.pause(slow), true)
+  await cut
+  assert.equal(await parent.pause(slow), false)
+  assert.equal(await parent.isRunning(), false)
+  assert.equal((await parent.getInfo()).state, 'paused')
+  await parent.connect(slow)
+  await sh(parent, 'touch go')
+  assert.equal((await (await parent.commands.connect(job.pid, slow)).wait()).stdout, 'after\n')
+
+  await parent.pause({ keepMemory: false, ...slow })
+  await parent.connect(slow)
+  assert.equal(await sh(parent, 'ls /dev/shm; cat file'), 'disk')
+})

@@ -1,0 +1,168 @@
+// Package archive moves users' snapshots between a node's machines, its cache and
+// its region's store.
+package archive
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"skerry.dev/skerry/node/cache"
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/node/store/bucket"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+const (
+	// spareDiskBytes are left for running sandboxes.
+	spareDiskBytes = 1 << 30
+	checkTimeout   = 10 * time.Second
+	maxTemplates   = 32
+)
+
+// Config describes an Archive.
+type Config struct {
+	Host *instance.Host
+	// Location and Key are the store's.
+	Location string
+	Key      []byte
+	CacheDir string
+	CacheMB  int64
+	Logger   *slog.Logger
+}
+
+// An Archive is safe for concurrent use.
+type Archive struct {
+	Store *store.Store
+	host  *instance.Host
+	cache *cache.Cache
+
+	reading   sync.Mutex                         // held while a template is read
+	templates *lru.Cache[string, store.Template] // by the names of their snapshots
+}
+
+// Open does not reach for the store yet.
+func Open(ctx context.Context, cfg Config) (*Archive, error) {
+	b, err := bucket.Open(ctx, cfg.Location)
+	if err != nil {
+		return nil, err
+	}
+	a := &Archive{host: cfg.Host}
+	a.templates, _ = lru.New[string, store.Template](maxTemplates) // fails only for a size below one
+	if a.Store, err = store.New(b, cfg.Key); err != nil {
+		return nil, err
+	}
+	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, SpareBytes: spareDiskBytes, Logger: cfg.Logger})
+	return a, err
+}
+
+// Close empties the cache.
+func (a *Archive) Close() { a.cache.Close() }
+
+// Drop removes a snapshot from the cache.
+func (a *Archive) Drop(id string) { a.cache.Drop(id) }
+
+// Bounded returns when ctx ends even if work has not, as on a network filesystem
+// whose server has gone.
+func Bounded[Result any](ctx context.Context, work func() (Result, error)) (Result, error) {
+	type outcome struct {
+		result Result
+		err    error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		result, err := work()
+		done <- outcome{result, err}
+	}()
+	select {
+	case o := <-done:
+		return o.result, o.err
+	case <-ctx.Done():
+	}
+	select {
+	case o := <-done: // its own error says more
+		return o.result, o.err
+	case <-time.After(time.Second):
+		return *new(Result), errors.Join(errors.New("the store did not answer"), ctx.Err())
+	}
+}
+
+// Check returns nil if the store answers.
+func (a *Archive) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	_, err := Bounded(ctx, func() (any, error) { return nil, a.Store.Check(ctx) })
+	return err
+}
+
+// Capture snapshots an instance into the cache. before, if not nil, is called once
+// it is known that there is room.
+func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance, opts instance.SaveOptions, before func()) (*cache.Held, error) {
+	a.cache.Drop(id) // what a pause that failed has left
+	return a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
+		if err := a.cache.MakeRoom(in.MemoryMB() << 20); err != nil {
+			return nil, err
+		}
+		if before != nil {
+			before()
+		}
+		return in.Save(ctx, dir, opts)
+	})
+}
+
+// Upload puts a snapshot in the store, and returns how many bytes that added.
+func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot) (int64, error) {
+	files, err := a.host.Files(snapshot)
+	if err != nil {
+		return 0, err
+	}
+	template := a.template(snapshot.Shape)
+	return Bounded(ctx, func() (int64, error) { return a.Store.Put(ctx, ref, snapshot.Snapshot, files, template) })
+}
+
+// template returns nil if there is no template of that shape, which costs only room.
+func (a *Archive) template(shape *directorypb.Shape) store.Template {
+	a.reading.Lock()
+	defer a.reading.Unlock()
+	name := a.host.SnapshotName(shape)
+	if template, ok := a.templates.Get(name); ok {
+		return template
+	}
+	snapshot, err := a.host.FindSnapshot(shape)
+	if err != nil {
+		return nil
+	}
+	files, err := a.host.Files(snapshot)
+	if err != nil {
+		return nil
+	}
+	template, err := store.ReadTemplate(files)
+	if err == nil {
+		a.templates.Add(name, template)
+	}
+	return template
+}
+
+// Manifest looks a snapshot up in the store.
+func (a *Archive) Manifest(ctx context.Context, ref *nodepb.StoredRef) (store.Manifest, error) {
+	return Bounded(ctx, func() (store.Manifest, error) { return a.Store.Manifest(ctx, ref) })
+}
+
+// Get returns a snapshot from the cache, or else by way of that from the store.
+func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, error) {
+	return a.cache.Get(ctx, ref.Id, func(dir string) (*nodepb.Snapshot, error) {
+		manifest, err := a.Manifest(ctx, ref)
+		if err != nil {
+			return nil, err
+		} else if err := a.cache.MakeRoom(manifest.Bytes()); err != nil {
+			return nil, err
+		}
+		return Bounded(ctx, func() (*nodepb.Snapshot, error) { return manifest.Snapshot, a.Store.Fetch(ctx, manifest, dir) })
+	})
+}

@@ -1,0 +1,246 @@
+// Package cache keeps users' snapshots on a node's disk, ready to restore. The
+// store has the ones that count, so nothing here is synced, and a restart empties it.
+package cache
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+// A Config describes a Cache.
+type Config struct {
+	Dir string
+	// LimitBytes is passed only by snapshots that are in use.
+	LimitBytes int64
+	// SpareBytes of the disk are left for running sandboxes.
+	SpareBytes int64
+	Logger     *slog.Logger
+}
+
+// A Cache is safe for concurrent use.
+type Cache struct {
+	cfg      Config
+	removals sync.WaitGroup
+
+	mu      sync.Mutex
+	entries map[string]*entry
+	idle    list.List // of the entries that nobody holds, least lately used first
+	bytes   int64
+}
+
+type entry struct {
+	id       string
+	snapshot instance.Snapshot
+	filled   chan struct{} // closed once files or err is set
+	files    map[string]stamp
+	err      error
+
+	// Guarded by Cache.mu.
+	holders int
+	bytes   int64
+	place   *list.Element // in idle, or nil
+}
+
+// A stamp changes when a file is written to.
+type stamp struct{ size, modified int64 }
+
+// Open returns an empty Cache.
+func Open(cfg Config) (*Cache, error) {
+	c := &Cache{cfg: cfg, entries: map[string]*entry{}}
+	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	old, err := os.ReadDir(cfg.Dir)
+	for _, file := range old {
+		c.removals.Go(func() { c.remove(filepath.Join(cfg.Dir, file.Name())) })
+	}
+	return c, err
+}
+
+// Close empties the cache. Nothing may be held, or used afterwards.
+func (c *Cache) Close() {
+	c.removals.Wait()
+	c.remove(c.cfg.Dir)
+}
+
+func (c *Cache) remove(dir string) {
+	if err := os.RemoveAll(dir); err != nil {
+		c.cfg.Logger.Error("removing a cached snapshot; the next start tries again", "error", err)
+	}
+}
+
+// A Held snapshot stays on the disk until it is released.
+type Held struct {
+	*instance.Snapshot
+	// Release may be called again.
+	Release func()
+}
+
+// A Fill writes a snapshot's files into an empty directory, and describes them.
+type Fill func(dir string) (*nodepb.Snapshot, error)
+
+// Get returns a snapshot. If it is not here, one caller fills it while the others wait.
+func (c *Cache) Get(ctx context.Context, id string, fill Fill) (*Held, error) {
+	if err := ids.CheckName("snapshot", id); err != nil {
+		return nil, err
+	}
+	for ctx.Err() == nil {
+		e, isNew := c.hold(id)
+		held := &Held{&e.snapshot, sync.OnceFunc(func() { c.release(e) })}
+		if isNew {
+			c.fill(e, fill)
+		}
+		select {
+		case <-e.filled:
+			if e.err == nil && (isNew || e.untouched()) {
+				return held, nil
+			}
+			c.drop(e)
+		case <-ctx.Done():
+		}
+		held.Release()
+		// Whoever filled it may have given up for reasons of their own.
+		if ctx.Err() == nil && e.err != nil && (isNew || !errors.Is(e.err, context.Canceled)) {
+			return nil, e.err
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func (c *Cache) hold(id string) (e *entry, isNew bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e = c.entries[id]; e == nil {
+		e, isNew = &entry{id: id, filled: make(chan struct{})}, true
+		e.snapshot.Dir = filepath.Join(c.cfg.Dir, id+"-"+ids.Random())
+		c.entries[id] = e
+	}
+	c.wake(e)
+	e.holders++
+	return e, isNew
+}
+
+// wake takes an entry off the idle list. The caller holds mu.
+func (c *Cache) wake(e *entry) {
+	if e.place != nil {
+		c.idle.Remove(e.place)
+		e.place = nil
+	}
+}
+
+func (c *Cache) fill(e *entry, fill Fill) {
+	defer close(e.filled)
+	if e.err = os.Mkdir(e.snapshot.Dir, 0o700); e.err == nil {
+		e.snapshot.Snapshot, e.err = fill(e.snapshot.Dir)
+	}
+	if e.err != nil {
+		c.drop(e)
+		return
+	}
+	e.files, _ = measure(e.snapshot.Dir)
+}
+
+func measure(dir string) (files map[string]stamp, bytes int64) {
+	files = map[string]stamp{}
+	entries, _ := os.ReadDir(dir) // a file that is missed makes it look touched
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			files[entry.Name()] = stamp{info.Size(), info.ModTime().UnixNano()}
+			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
+		}
+	}
+	return files, bytes
+}
+
+// untouched reports whether nothing has written to or removed the files. A
+// restore may add some of its own.
+func (e *entry) untouched() bool {
+	now, _ := measure(e.snapshot.Dir)
+	maps.DeleteFunc(now, func(name string, _ stamp) bool { return e.files[name] == stamp{} })
+	return maps.Equal(now, e.files)
+}
+
+func (c *Cache) release(e *entry) {
+	_, bytes := measure(e.snapshot.Dir)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.bytes, e.bytes = c.bytes+bytes-e.bytes, bytes
+	if e.holders--; e.holders == 0 && c.entries[e.id] == e {
+		e.place = c.idle.PushBack(e)
+	} else if e.holders == 0 {
+		c.forget(e)
+	}
+	for c.bytes > c.cfg.LimitBytes && c.idle.Len() > 0 {
+		c.forget(c.idle.Front().Value.(*entry))
+	}
+}
+
+// forget lets nobody else have an entry, and frees it once nobody does. The caller holds mu.
+func (c *Cache) forget(e *entry) {
+	if c.entries[e.id] == e {
+		delete(c.entries, e.id)
+	}
+	if c.wake(e); e.holders == 0 {
+		c.bytes, e.bytes = c.bytes-e.bytes, 0
+		c.removals.Go(func() { c.remove(e.snapshot.Dir) })
+	}
+}
+
+func (c *Cache) drop(e *entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forget(e)
+}
+
+// Drop removes a snapshot, as soon as nobody holds it.
+func (c *Cache) Drop(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[id]; e != nil {
+		c.forget(e)
+	}
+}
+
+// MakeRoom removes snapshots until the disk can take that many bytes more.
+func (c *Cache) MakeRoom(bytes int64) error {
+	for {
+		var fs unix.Statfs_t
+		if err := unix.Statfs(c.cfg.Dir, &fs); err != nil {
+			return err
+		}
+		free := int64(fs.Bavail) * fs.Bsize
+		if free >= bytes+c.cfg.SpareBytes {
+			return nil
+		}
+		dir := c.forgetOldest()
+		if dir == "" {
+			return fmt.Errorf("the node's disk is full: %d MB are free, and %d are needed", free>>20, (bytes+c.cfg.SpareBytes)>>20)
+		}
+		c.remove(dir) // and so wait for it
+	}
+}
+
+func (c *Cache) forgetOldest() (dir string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle.Len() == 0 {
+		return ""
+	}
+	e := c.idle.Front().Value.(*entry)
+	c.forget(e)
+	return e.snapshot.Dir
+}

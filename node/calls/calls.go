@@ -1,0 +1,181 @@
+// Package calls keeps count of the calls in flight to one sandbox, and brings them
+// to rest ahead of a pause.
+package calls
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+)
+
+// Max bounds the calls to one sandbox, in flight or waiting.
+const Max = 512
+
+const (
+	// grace is how long an ordinary call has to finish.
+	grace = time.Second
+	// flushTimeout is how long a guest has to end its commands' streams.
+	flushTimeout = 10 * time.Second
+	// maxRest is more than a guest has yet to send after a flush: what is on the
+	// link, and all of a command's log.
+	maxRest = 4 << 20
+)
+
+// ErrTooMany means that the sandbox has Max calls.
+var ErrTooMany = errors.New("too many calls")
+
+// A Kind says what a pause does about a call.
+type Kind int
+
+// The kinds.
+const (
+	// Ordinary is given a moment to finish.
+	Ordinary Kind = iota
+	// Output, of a command, is received to its last byte, however slow the client.
+	Output
+	// Endless is not waited for.
+	Endless
+)
+
+// A Gate lets calls through to a sandbox. The zero value is open.
+type Gate struct {
+	mu       sync.Mutex
+	reopened chan struct{} // nil while it is open
+	waiting  int
+	calls    map[*Call]struct{}
+}
+
+// A Call has passed a Gate. Once it has a response, it is that response's body.
+type Call struct {
+	gate *Gate
+	kind Kind
+
+	// Guarded by Gate.mu.
+	body     io.ReadCloser
+	draining bool
+	received bool // all that the guest will send is in this process
+
+	reading sync.Mutex
+	rest    io.Reader // what drain has read; nil until then
+}
+
+// Enter waits while the gate is closed, until ctx or gone ends. Call Leave afterwards.
+func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.calls)+g.waiting >= Max {
+		return nil, ErrTooMany
+	}
+	for reopened := g.reopened; reopened != nil; reopened = g.reopened {
+		g.waiting++
+		g.mu.Unlock()
+		select {
+		case <-reopened:
+		case <-ctx.Done():
+		case <-gone.Done():
+		}
+		g.mu.Lock()
+		g.waiting--
+		if err := errors.Join(ctx.Err(), gone.Err()); err != nil {
+			return nil, err
+		}
+	}
+	c := &Call{gate: g, kind: kind}
+	if g.calls == nil {
+		g.calls = map[*Call]struct{}{}
+	}
+	g.calls[c] = struct{}{}
+	return c, nil
+}
+
+// Leave ends the call.
+func (c *Call) Leave() {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	delete(c.gate.calls, c)
+}
+
+// Answered takes the body of the guest's response, and returns what to read instead.
+func (c *Call) Answered(body io.ReadCloser) io.ReadCloser {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	c.body = body
+	return c
+}
+
+func (c *Call) Read(p []byte) (int, error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if c.rest != nil {
+		return c.rest.Read(p)
+	}
+	return c.body.Read(p)
+}
+
+// Close implements io.Closer.
+func (c *Call) Close() error { return c.body.Close() }
+
+// drain reads the rest of the response into memory.
+func (c *Call) drain() {
+	c.reading.Lock()
+	rest, err := io.ReadAll(io.LimitReader(c.body, maxRest))
+	// The body then repeats its end or its error, or goes on if it was too long.
+	c.rest = io.MultiReader(bytes.NewReader(rest), c.body)
+	if err != nil {
+		c.rest = io.MultiReader(bytes.NewReader(rest), brokenReader{err})
+	}
+	c.reading.Unlock()
+
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	c.received = true
+}
+
+type brokenReader struct{ err error }
+
+func (b brokenReader) Read([]byte) (int, error) { return 0, b.err }
+
+// Close makes new calls wait, and returns once those in flight have had their
+// chance. flush asks the guest to end the streams of its commands.
+func (g *Gate) Close(ctx context.Context, flush func(context.Context) error) (reopen func()) {
+	reopened := make(chan struct{})
+	g.mu.Lock()
+	g.reopened = reopened
+	g.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+	defer cancel()
+	for began, pause := time.Now(), time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
+		ordinary, output := g.drain()
+		if !output && (!ordinary || time.Since(began) > grace) {
+			break
+		} else if output {
+			_ = flush(ctx) // repeated anyway, for calls that had not reached the guest
+		}
+		time.Sleep(pause)
+	}
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.reopened = nil
+		close(reopened)
+	}
+}
+
+// drain starts to drain the output that has begun, and reports which kinds of
+// call are still at the guest.
+func (g *Gate) drain() (ordinary, output bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c := range g.calls {
+		if c.kind == Output && c.body != nil && !c.draining {
+			c.draining = true
+			go c.drain()
+		}
+		ordinary, output = ordinary || c.kind == Ordinary, output || c.kind == Output && !c.received
+	}
+	return ordinary, output
+}

@@ -1,0 +1,113 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/node/archive"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+const (
+	jobTimeout = 5 * time.Minute
+	// collectTimeout is longer, since no user waits.
+	collectTimeout = 30 * time.Minute
+	// jobKept is how long a repeat gets a finished job's result.
+	jobKept = time.Minute
+	maxJobs = 16384
+	// listPage keeps a listing within one message.
+	listPage = 4096
+)
+
+var errShuttingDown = errors.New("it is shutting down")
+
+// A job is slow work for a scheduler.
+type job struct {
+	done  chan struct{} // closed once reply is set
+	reply *nodepb.Reply
+}
+
+func refusedJob(reply *nodepb.Reply) *job {
+	j := &job{make(chan struct{}), reply}
+	close(j.done)
+	return j
+}
+
+// startJob returns the job, new or from an earlier delivery.
+func (a *agent) startJob(req *nodepb.Job) *job {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch j := a.jobs[req.Id]; {
+	case j != nil:
+		return j
+	case a.closed:
+		return refusedJob(outcome(nodepb.Outcome_OUTCOME_BUSY, "%v", errShuttingDown))
+	case len(a.jobs) >= maxJobs:
+		return refusedJob(outcome(nodepb.Outcome_OUTCOME_BUSY, "busy: it has had %d jobs in the last minute", maxJobs))
+	}
+	j := &job{done: make(chan struct{})}
+	a.jobs[req.Id] = j
+	a.work.Go(func() {
+		j.reply = a.do(req)
+		close(j.done)
+		time.AfterFunc(jobKept, func() {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			delete(a.jobs, req.Id)
+		})
+	})
+	return j
+}
+
+func (j *job) await() *nodepb.Reply {
+	timer := time.NewTimer(nodepb.PlaceWait)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_STARTING}
+	case <-j.done:
+		return proto.CloneOf(j.reply) // each answer gets a report of its own
+	}
+}
+
+func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
+	timeout := jobTimeout
+	if req.GetCollect() != nil {
+		timeout = collectTimeout
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, timeout)
+	defer cancel()
+
+	var reply *nodepb.Reply
+	var err error
+	switch kind := req.Kind.(type) {
+	case *nodepb.Job_Capture:
+		reply, err = a.capture(ctx, req.Id, kind.Capture)
+	case *nodepb.Job_Upload:
+		reply, err = done(), a.uploadFork(ctx, kind.Upload)
+	case *nodepb.Job_Join:
+		reply, err = done(), a.join(ctx, kind.Join)
+	case *nodepb.Job_ListAfter:
+		reply, err = archive.Bounded(ctx, func() (*nodepb.Reply, error) {
+			page, more, err := a.archive.Store.List(ctx, kind.ListAfter, listPage)
+			return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Stored: page, More: more}, err
+		})
+	case *nodepb.Job_Collect:
+		reply, err = archive.Bounded(ctx, func() (*nodepb.Reply, error) {
+			if err := a.archive.Store.Discard(ctx, kind.Collect.Discard); err != nil {
+				return nil, err
+			}
+			waiting, err := a.archive.Store.Collect(ctx)
+			return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, More: waiting}, err
+		})
+	default:
+		err = errors.New("this node does not know the job; upgrade it")
+	}
+	if err != nil {
+		return failed(err)
+	}
+	return reply
+}

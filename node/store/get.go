@@ -1,0 +1,128 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/storepb"
+)
+
+// A Manifest describes a whole snapshot in the store.
+type Manifest struct {
+	*storepb.Manifest
+	tenant string
+}
+
+// Bytes is how much disk its files take.
+func (m Manifest) Bytes() (total int64) {
+	for _, file := range m.Files {
+		for _, chunk := range file.Chunks {
+			total += int64(chunk.Length)
+		}
+	}
+	return total
+}
+
+// Manifest returns fs.ErrNotExist if the store is there, and lacks the snapshot.
+func (s *Store) Manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, error) {
+	m, err := s.manifest(ctx, ref)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = s.present(ctx); err == nil {
+			err = fmt.Errorf("snapshot %s: %w", ref.Id, fs.ErrNotExist)
+		}
+	}
+	return m, s.explain(err)
+}
+
+func (s *Store) manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, error) {
+	m := Manifest{&storepb.Manifest{}, ref.GetTenant()}
+	if err := checkRef(ref); err != nil {
+		return m, err
+	} else if err := s.readMessage(ctx, snapshotsPrefix+refPath(ref), m.Manifest); err != nil {
+		return m, err
+	}
+	for _, file := range m.Files {
+		valid := filepath.IsLocal(file.Name) && filepath.Base(file.Name) == file.Name
+		for _, c := range file.Chunks {
+			valid = valid && len(c.Hash) == sha256.Size && c.Offset >= 0 && c.Offset <= file.Size-int64(c.Length)
+		}
+		if !valid {
+			return m, fmt.Errorf("the manifest of snapshot %s is %w at the file %.80q", ref.Id, ErrCorrupt, file.Name)
+		}
+	}
+	return m, nil
+}
+
+// Fetch writes a snapshot's files into the empty directory dir, read-only. It
+// checks every chunk.
+func (s *Store) Fetch(ctx context.Context, m Manifest, dir string) error {
+	for _, file := range m.Files {
+		f, err := os.OpenFile(filepath.Join(dir, file.Name), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o400)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Chmod(0o444), f.Truncate(file.Size), s.fill(ctx, m.tenant, file, f), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) fill(ctx context.Context, tenant string, file *storepb.File, f *os.File) (err error) {
+	crew := s.newCrew(ctx)
+	for _, chunk := range file.Chunks {
+		if err = crew.do(func(ctx context.Context) error { return s.fetchChunk(ctx, tenant, chunk, f) }); err != nil {
+			break
+		}
+	}
+	return crew.finish(err)
+}
+
+func (s *Store) fetchChunk(ctx context.Context, tenant string, chunk *storepb.Chunk, f *os.File) error {
+	name := chunkName(tenant, chunk)
+	object, err := s.findChunk(ctx, name)
+	if err != nil {
+		return s.explain(err)
+	}
+	scratch := chunkBuffers.Get().(*chunkBuffer)
+	defer chunkBuffers.Put(scratch)
+	data, err := s.codec.decode(name, object, scratch[:])
+	if err != nil {
+		return s.explain(err)
+	}
+	if !bytes.Equal(s.codec.hash(ownerOf(tenant, chunk), sha256.Sum256(data)), chunk.Hash) {
+		return s.explain(fmt.Errorf("%s is %w: its contents do not match its name", name, ErrCorrupt))
+	}
+	_, err = f.WriteAt(data, chunk.Offset)
+	return err
+}
+
+// findChunk also looks in the trash, where a collector may have put a chunk just
+// as a new snapshot came to need it. It may be moved again while we look.
+func (s *Store) findChunk(ctx context.Context, name string) ([]byte, error) {
+	for attempt := range 4 {
+		if attempt > 0 {
+			batches, err := s.batches(ctx)
+			if err != nil {
+				return nil, err
+			}
+			s.lastBatches.Store(&batches)
+		}
+		for _, prefix := range append([]string{""}, *s.lastBatches.Load()...) {
+			if object, err := s.bucket.Get(ctx, prefix+name, maxChunkBytes+objectOverhead); !errors.Is(err, fs.ErrNotExist) {
+				return object, err
+			}
+		}
+	}
+	if err := s.present(ctx); err != nil {
+		return nil, err
+	}
+	return nil, fmt.Errorf("a snapshot is %w: %s is missing", ErrCorrupt, name)
+}

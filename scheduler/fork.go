@@ -1,0 +1,97 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/replog"
+)
+
+// Fork captures once, and creates the children side by side. A repeat makes new
+// ones, and those of the first try are never confirmed.
+func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*schedulerpb.ForkResponse, error) {
+	l, _, err := s.owned(req.Ref)
+	if err != nil {
+		return nil, err
+	} else if req.Count < 1 || req.Count > api.MaxForks {
+		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the count is out of range"))
+	}
+	source, err := l.save(ctx, req.Ref.Id, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_FORK})
+	if err != nil {
+		return nil, rpcError(err)
+	}
+	defer source.unpin()
+	prepare := func(string) error { return nil }
+	if source.fresh {
+		defer func() { go l.drop(source.Node, source.Id) }()
+		prepare = l.uploaderOf(ctx, source)
+	}
+
+	parent := source.sandbox
+	creations, children := make([]*creation, req.Count), make([]*schedulerpb.ForkResponse_Child, req.Count)
+	for i := range creations {
+		c := l.newCreation(&schedulerpb.CreateRequest{
+			Id: ids.NewSandbox(s.cfg.Region.Name), Tenant: parent.Tenant, TemplateId: parent.TemplateId, TimeoutMs: req.TimeoutMs,
+			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
+		}, source.Saved)
+		c.prepare, c.patient, creations[i] = prepare, true, c
+		// Held until the last has started, or the first would seem abandoned by then.
+		l.busy.tryLock(c.req.Id)
+		defer l.busy.unlock(c.req.Id)
+		defer l.confirms.renew(c.req.Id)
+	}
+	errs := make([]error, req.Count)
+	forEach(creations, func(i int, c *creation) { _, errs[i] = c.start(ctx) })
+	forEach(creations, func(i int, c *creation) {
+		if errs[i] == nil {
+			errs[i] = c.renewTimeout()
+		}
+		children[i] = s.describeChild(c, errs[i])
+	})
+	if errors.Is(errors.Join(errs...), replog.ErrNotLeader) {
+		return nil, rpcError(replog.ErrNotLeader)
+	}
+	return &schedulerpb.ForkResponse{Children: children}, nil
+}
+
+func forEach(creations []*creation, fn func(int, *creation)) {
+	var wg sync.WaitGroup
+	for i, c := range creations {
+		wg.Go(func() { fn(i, c) })
+	}
+	wg.Wait()
+}
+
+// uploaderOf returns a function that puts a fork's capture in the store, when a
+// child first has to go to another node.
+func (l *leader) uploaderOf(ctx context.Context, source *source) func(node string) error {
+	upload := sync.OnceValue(func() error {
+		ref := &nodepb.StoredRef{Tenant: source.sandbox.Tenant, Id: source.Id}
+		_, err := l.complete(ctx, source.Node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_Upload{Upload: ref}})
+		return err
+	})
+	return func(node string) error {
+		if node == source.Node {
+			return nil
+		}
+		source.stored.Store(true)
+		return upload()
+	}
+}
+
+func (s *scheduler) describeChild(c *creation, err error) *schedulerpb.ForkResponse_Child {
+	if err == nil {
+		return &schedulerpb.ForkResponse_Child{Created: &schedulerpb.CreateResponse{Sandbox: c.sandbox, Route: s.routeTo(c.sandbox)}}
+	} else if rpc, ok := errors.AsType[*connect.Error](err); ok {
+		return &schedulerpb.ForkResponse_Child{Code: uint32(rpc.Code()), Error: rpc.Message()}
+	}
+	return &schedulerpb.ForkResponse_Child{Code: uint32(connect.CodeUnavailable), Error: err.Error()}
+}

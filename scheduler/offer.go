@@ -1,0 +1,123 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/placement"
+)
+
+const (
+	maxPlacements = 8
+	// nodeWait is how long a sandbox that can go nowhere else waits for a node to come back.
+	nodeWait = 2 * time.Second
+	// startingTimeout replaces commandTimeout once a node has taken the sandbox:
+	// by then, moving on would throw away its place in the node's queue.
+	startingTimeout = 3 * time.Second
+)
+
+// An offer takes one sandbox from node to node until one starts it.
+type offer struct {
+	*leader
+	place  *nodepb.Place // all but the ID and the epoch
+	tenant *directorypb.Tenant
+	// lastResort says that no other region can take it.
+	lastResort bool
+	// patient says that passing over a slow node would cost more than waiting for it.
+	patient bool
+
+	refused  map[string]bool
+	refusals []string
+	nodeBusy bool
+}
+
+func (l *leader) newOffer(place *nodepb.Place) *offer {
+	return &offer{leader: l, place: place, tenant: l.directory.Current().Tenants[place.Tenant], lastResort: true, refused: map[string]bool{}}
+}
+
+// checkTenant is ahead of the log, which decides. It saves starting a sandbox in vain.
+func (o *offer) checkTenant() error {
+	if o.tenant == nil { // without its settings, a sandbox could go where it must not
+		return unavailable("tenant %s has not reached this region yet", o.place.Tenant)
+	} else if quota := o.tenant.MaxSandboxes; quota > 0 && o.record.Count(o.place.Tenant) >= quota {
+		return o.quotaError()
+	}
+	return nil
+}
+
+func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
+	for began := time.Now(); ; {
+		reservation, err := o.fleet.Reserve(placement.Request{
+			Template: o.place.TemplateId, BypassPool: o.place.BypassPool, From: o.place.From,
+			StoreID: o.record.StoreID(), Refused: o.refused, MicroVMOnly: o.tenant.GetMicrovmOnly(),
+		})
+		noRoom, _ := errors.AsType[*placement.NoRoomError](err)
+		if noRoom == nil {
+			return reservation, err
+		} else if !noRoom.Passing() || !o.lastResort || time.Since(began) > nodeWait || ctx.Err() != nil || !o.sleep(50*time.Millisecond) {
+			return nil, o.noRoom(err)
+		}
+	}
+}
+
+// ask asks one node until the sandbox runs there. It returns neither a reply nor
+// an error if another placement should be tried. A copy that is left behind is an
+// orphan for reconcile.
+func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, reservation *placement.Reservation) (*nodepb.Reply, error) {
+	place := proto.CloneOf(o.place)
+	place.SandboxId, place.Epoch = id, epoch
+	command, timeout := &nodepb.Command{Kind: &nodepb.Command_Place{Place: place}}, commandTimeout
+	if o.patient {
+		timeout = startingTimeout
+	}
+	for ; ; timeout = startingTimeout {
+		reply, err := o.send(node, command, timeout)
+		reservation.Release()
+		if errors.Is(err, replog.ErrNotLeader) {
+			return nil, err
+		} else if err != nil {
+			o.refusals = append(o.refusals, node+" did not answer")
+			return nil, nil
+		}
+		switch reply.Outcome {
+		case nodepb.Outcome_OUTCOME_DONE:
+			return reply, nil
+		case nodepb.Outcome_OUTCOME_STARTING:
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+		case nodepb.Outcome_OUTCOME_STALE: // the same node may take a higher epoch
+			return nil, nil
+		default:
+			o.refused[node] = true
+			o.nodeBusy = o.nodeBusy || reply.Outcome == nodepb.Outcome_OUTCOME_BUSY
+			o.refusals = append(o.refusals, node+": "+reply.Detail)
+			return nil, nil
+		}
+	}
+}
+
+func (o *offer) noRoom(cause error) error {
+	code := connect.CodeUnavailable
+	if o.nodeBusy {
+		code = connect.CodeResourceExhausted
+	}
+	return connect.NewError(code, errors.New(strings.Join(append([]string{cause.Error()}, o.refusals...), ", ")))
+}
+
+func (o *offer) gaveUp() error { return o.noRoom(fmt.Errorf("%d placements failed", maxPlacements)) }
+
+func (o *offer) quotaError() error {
+	return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
+		"tenant %s has its limit of %d running sandboxes in region %s; kill or pause one, or ask for a higher limit",
+		o.place.Tenant, o.tenant.GetMaxSandboxes(), o.cfg.Region.Name))
+}

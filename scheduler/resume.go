@@ -1,0 +1,147 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+// minOwnTimeout is the least time that a sandbox gets when it comes back and no
+// timeout is named.
+const minOwnTimeout = 5 * time.Minute
+
+func ownTimeoutMs(sandbox *state.Sandbox) int64 {
+	return max(sandbox.Lifecycle.GetTimeoutMs(), minOwnTimeout.Milliseconds())
+}
+
+func (s *scheduler) Resume(ctx context.Context, req *schedulerpb.ResumeRequest) (*schedulerpb.ResumeResponse, error) {
+	if req.ForTraffic && req.Ref != nil { // the gateway has checked the sandbox's own token
+		req.Ref.Tenant = s.record.Get(req.Ref.Id).GetTenant()
+	}
+	l, sandbox, err := s.owned(req.Ref)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := l.resume(ctx, sandbox, req)
+	return s.withRoute(reply, err)
+}
+
+func (s *scheduler) withRoute(reply *schedulerpb.ResumeResponse, err error) (*schedulerpb.ResumeResponse, error) {
+	if err != nil {
+		return nil, rpcError(err)
+	}
+	reply.Route = s.routeTo(reply.Sandbox)
+	return reply, nil
+}
+
+func (l *leader) resume(ctx context.Context, sandbox *state.Sandbox, req *schedulerpb.ResumeRequest) (*schedulerpb.ResumeResponse, error) {
+	extend := func() (*schedulerpb.ResumeResponse, error) {
+		sandbox, err := l.setTimeout(req.Ref.Id, req.TimeoutMs, true)
+		return &schedulerpb.ResumeResponse{Sandbox: sandbox}, err
+	}
+	if sandbox.Running() { // need not wait behind a snapshot
+		if reply, err := extend(); !errors.Is(err, state.ErrPaused) {
+			return reply, err
+		}
+	}
+	sandbox, err := l.acquire(ctx, sandbox.Id)
+	if err != nil {
+		return nil, err
+	}
+	defer l.busy.unlock(sandbox.Id)
+	timeoutMs := req.TimeoutMs
+	switch {
+	case sandbox.Running():
+		return extend()
+	case req.ForTraffic && !sandbox.WakesOnTraffic():
+		return nil, state.ErrPaused
+	case req.ForTraffic:
+		timeoutMs = ownTimeoutMs(sandbox)
+	}
+	place := &nodepb.Place{From: sandbox.Saved, PausedEpoch: sandbox.Epoch, Reboot: req.Reboot, BypassPool: req.BypassPool}
+	return l.replace(ctx, sandbox, place, timeoutMs)
+}
+
+// Rollback leaves the sandbox as it is until its replacement has started.
+func (s *scheduler) Rollback(ctx context.Context, req *schedulerpb.RollbackRequest) (*schedulerpb.ResumeResponse, error) {
+	l, _, err := s.owned(req.Ref)
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err := l.acquire(ctx, req.Ref.Id)
+	if err != nil {
+		return nil, rpcError(err)
+	}
+	defer l.busy.unlock(sandbox.Id)
+	snapshot := s.record.GetSnapshot(sandbox.Tenant, req.SnapshotId)
+	unpin, ok := l.pinStored(snapshot.GetSaved())
+	if !ok {
+		return nil, conflict("snapshot %s is not in the sandbox's region, %s", req.SnapshotId, s.cfg.Region.Name)
+	}
+	defer unpin()
+	switch {
+	case snapshot.Regions != "" && snapshot.Regions != sandbox.Metadata[api.MetadataRegions]:
+		return nil, conflict("the snapshot has %s %q, and can replace only a sandbox that has the same", api.MetadataRegions, snapshot.Regions)
+	case sandbox.Running() && l.isUnreachable(sandbox.Node): // it could not be stopped
+		return nil, unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
+	}
+	return s.withRoute(l.replace(ctx, sandbox, &nodepb.Place{From: snapshot.Saved}, ownTimeoutMs(sandbox)))
+}
+
+// newEpoch returns one that no leader has used, not even for a placement that failed.
+func (l *leader) newEpoch(above uint64) uint64 {
+	return max(above+1, l.term<<32|uint64(l.epochs.Add(1)))
+}
+
+// replace starts a new copy of a sandbox, makes that the sandbox, and stops the
+// old one. timeoutMs counts if it was paused. The caller holds it in busy.
+func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.Place, timeoutMs int64) (*schedulerpb.ResumeResponse, error) {
+	place.Tenant, place.TemplateId = old.Tenant, old.TemplateId
+	o := l.newOffer(place)
+	if err := o.checkTenant(); err != nil && (old.Paused() || o.tenant == nil) {
+		return nil, err
+	}
+	for range maxPlacements {
+		reservation, err := o.reserve(ctx)
+		if err != nil {
+			return nil, err
+		}
+		run := &statepb.Run{
+			Id: old.Id, OldEpoch: old.Epoch, Epoch: l.newEpoch(old.Epoch), Node: reservation.Node, Runtime: reservation.Runtime,
+			From: place.From, MaxSandboxes: o.tenant.GetMaxSandboxes(),
+		}
+		reply, err := o.ask(ctx, run.Id, run.Epoch, run.Node, reservation)
+		if l.record.Get(old.Id) == nil && reply == nil {
+			return nil, state.ErrNotFound
+		} else if err != nil {
+			return nil, err
+		} else if reply == nil {
+			continue
+		}
+
+		run.EndUnixMs = time.Now().UnixMilli() + timeoutMs
+		sandbox, err := l.update(&statepb.Entry{Kind: &statepb.Entry_Run{Run: run}})
+		switch {
+		case errors.Is(err, state.ErrQuota):
+			l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
+			return nil, o.quotaError()
+		case errors.Is(err, state.ErrNotFound):
+			l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
+			return nil, err
+		case err != nil: // it may have been committed
+			return nil, err
+		case old.Running():
+			l.stop(old.Node, stopOf(old))
+		case !reply.FromPool: // this only frees memory, if it is still frozen there
+			go l.stop(old.Node, stopOf(old))
+		}
+		return &schedulerpb.ResumeResponse{Sandbox: sandbox, Resumed: old.Paused(), Thawed: reply.FromPool}, nil
+	}
+	return nil, o.gaveUp()
+}

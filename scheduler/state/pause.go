@@ -1,0 +1,88 @@
+package state
+
+import (
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+)
+
+// A sandbox is running, pausing or paused:
+//
+//	running --BeginPause--> pausing --EndPause--> paused --Run--> running
+//	                        pausing --EndPause, failed----------> running
+//
+// There is no state for resuming. No call reaches a new copy until Run has named
+// it, so one that is never named is only an orphan.
+
+func (t *tables) beginPause(b *statepb.BeginPause) ([]*Sandbox, error) {
+	old := t.byID[b.Id]
+	switch {
+	case old == nil:
+		return nil, ErrNotFound
+	case !old.Running():
+		return nil, ErrPaused
+	case b.OnlyEndedByUnixMs != 0 && old.EndUnixMs > b.OnlyEndedByUnixMs:
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Pausing, s.Confirmed = b.Job, true })}, nil
+}
+
+func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
+	old := t.byID[e.Id]
+	if old == nil {
+		return nil, ErrNotFound
+	} else if old.Pausing == nil || old.Pausing.Id != e.JobId {
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		if s.Pausing = nil; e.Saved == nil {
+			s.EndUnixMs = max(s.EndUnixMs, e.RetryUnixMs)
+			return
+		}
+		s.Saved, s.PausedUnixMs, s.EndUnixMs = e.Saved, e.NowUnixMs, e.NowUnixMs
+		setExpiry(s, e.MaxRetentionMs)
+	})}, nil
+}
+
+// setExpiry applies the shorter of the user's retention and the operator's.
+func setExpiry(s *Sandbox, maxRetentionMs int64) {
+	s.ExpiresUnixMs = 0
+	for _, retention := range []int64{s.Lifecycle.GetRetentionMs(), maxRetentionMs} {
+		if end := s.PausedUnixMs + retention; s.Paused() && retention != 0 && (s.ExpiresUnixMs == 0 || end < s.ExpiresUnixMs) {
+			s.ExpiresUnixMs = end
+		}
+	}
+}
+
+func (t *tables) setRetention(r *statepb.SetRetention) ([]*Sandbox, error) {
+	old := t.byID[r.Id]
+	if old == nil {
+		return nil, ErrNotFound
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		if s.Lifecycle == nil {
+			s.Lifecycle = &schedulerpb.Lifecycle{}
+		}
+		s.Lifecycle.RetentionMs = r.RetentionMs
+		setExpiry(s, r.MaxRetentionMs)
+	})}, nil
+}
+
+func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
+	old := t.byID[r.Id]
+	switch {
+	case old == nil:
+		return nil, ErrNotFound
+	case old.Pausing != nil || old.Epoch != r.OldEpoch || r.Epoch <= old.Epoch:
+		return nil, ErrConflict
+	case old.Paused() && r.MaxSandboxes > 0 && t.perTenant[old.Tenant] >= r.MaxSandboxes:
+		return nil, ErrQuota
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		if s.Paused() {
+			s.PausedUnixMs, s.ExpiresUnixMs, s.EndUnixMs = 0, 0, r.EndUnixMs
+		}
+		shape := r.From.GetShape()
+		s.Cpus, s.MemoryMb, s.DiskMb = shape.GetCpus(), shape.GetMemoryMb(), shape.GetDiskMb()
+		s.Epoch, s.Node, s.Runtime, s.Confirmed = r.Epoch, r.Node, r.Runtime, true
+	})}, nil
+}

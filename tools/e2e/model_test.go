@@ -1,0 +1,144 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+// A life is the model of one sandbox: its state, and a value in its memory.
+type life struct{ state, value string }
+
+type step struct{ call, value string }
+
+type result struct {
+	status int
+	value  string
+}
+
+// allowed returns the sandbox after a call, and whether that may have had this result.
+func allowed(l life, in step, out result) (ok bool, next life) {
+	running, gone := l.state == api.StateRunning, l.state == "gone"
+	switch {
+	case in.call == "write" && out.status != http.StatusOK, in.call == "read" && out.status != http.StatusOK:
+		return !running && out.status == http.StatusBadGateway, l
+	case gone && in.call != "write" && in.call != "read":
+		return out.status == http.StatusNotFound, l
+	}
+	switch in.call {
+	case "write":
+		return running, life{l.state, in.value}
+	case "read":
+		return running && out.value == l.value, l
+	case "get":
+		return out.value == l.state, l
+	case "fork":
+		return out.status == http.StatusOK && out.value == l.value, l
+	case "pause":
+		return running && out.status == http.StatusNoContent || !running && out.status == http.StatusConflict, life{api.StatePaused, l.value}
+	case "thaw", "restore":
+		return running && out.status == http.StatusOK || !running && out.status == http.StatusCreated, life{api.StateRunning, l.value}
+	default:
+		return out.status == http.StatusNoContent, life{"gone", ""}
+	}
+}
+
+func (b box) take(in step) result {
+	w, path := b.w, "/sandboxes/"+b.SandboxID
+	file := func(b box, method, body string) result {
+		r := w.http(method, "/files?path=/dev/shm/value", body, "Content-Type: application/octet-stream",
+			api.HeaderSandboxID+": "+b.SandboxID, api.HeaderAccessToken+": "+b.EnvdAccessToken)
+		return result{r.status, r.body}
+	}
+	switch in.call {
+	case "write":
+		return file(b, "POST", in.value)
+	case "read":
+		return file(b, "GET", "")
+	case "get":
+		if state := b.state(); state != "gone" {
+			return result{http.StatusOK, state}
+		}
+		return result{status: http.StatusNotFound}
+	case "fork":
+		children, err := b.Fork(w.Context(), 1, time.Minute)
+		if err == nil {
+			err = children[0].Err
+		}
+		if err != nil {
+			return result{skerry.StatusOf(err), err.Error()}
+		}
+		defer func() { w.check(children[0].Kill(w.Context())) }()
+		return file(box{children[0].Sandbox, w}, "GET", "")
+	}
+	request := map[string][]string{
+		"pause": {"POST", "/pause"}, "kill": {"DELETE", ""},
+		"thaw": {"POST", "/connect"}, "restore": {"POST", "/connect", api.HeaderPool + ": " + api.PoolBypass},
+	}[in.call]
+	r := w.http(request[0], path+request[1], "", request[2:]...)
+	return result{r.status, fmt.Sprintf("%.200s", r.body)}
+}
+
+// Four clients make random calls about one sandbox at once. There has to be an order
+// of those calls in which a sandbox that did one thing at a time would answer alike.
+// SKERRY_TEST_SEEDS runs more histories.
+func testRandomCalls(w world) {
+	calls := strings.Fields("write write write read read get fork pause pause pause thaw thaw restore restore")
+	model := porcupine.Model{
+		Init: func() any { return life{api.StateRunning, "first"} },
+		Step: func(state, in, out any) (bool, any) { return allowed(state.(life), in.(step), out.(result)) },
+	}
+	seeds, err := strconv.ParseUint(cmp.Or(os.Getenv("SKERRY_TEST_SEEDS"), "4"), 10, 16)
+	w.check(err)
+	for seed := range seeds {
+		b := w.create(options{})
+		b.take(step{"write", "first"})
+		var mu sync.Mutex
+		var history []porcupine.Operation
+		began := time.Now()
+		record := func(client int, in step) {
+			op := porcupine.Operation{ClientId: client, Input: in, Call: int64(time.Since(began))}
+			op.Output, op.Return = b.take(in), int64(time.Since(began))
+			mu.Lock()
+			defer mu.Unlock()
+			history = append(history, op)
+		}
+		var clients sync.WaitGroup
+		for client := range 4 {
+			clients.Go(func() {
+				dice := rand.New(rand.NewPCG(seed, uint64(client)))
+				for i := range 12 {
+					if in := (step{calls[dice.IntN(len(calls))], fmt.Sprint(client, "-", i)}); seed%2 == 1 && client == 0 && i == 8 {
+						record(client, step{call: "kill"})
+					} else {
+						record(client, in)
+					}
+				}
+			})
+		}
+		clients.Wait()
+		for _, call := range []string{"get", "restore", "read", "kill"} {
+			record(0, step{call: call})
+		}
+		if porcupine.CheckOperationsTimeout(model, history, patience) != porcupine.Ok {
+			for _, op := range history {
+				w.Logf("%d %12v to %12v: %v gave %v", op.ClientId, time.Duration(op.Call), time.Duration(op.Return), op.Input, op.Output)
+			}
+			w.Fatalf("seed %d: no order explains these", seed)
+		}
+	}
+	w.awaitNothingSaved("sjc")
+}
