@@ -1,4 +1,4 @@
-"""Starts three regions, uses the nearest through E2B's SDK, kills it, and uses the next.
+"""Starts three regions, uses and forks a sandbox in the nearest, kills it, and uses the next.
 
 Usage: demo.py PATH_TO_SKERRY
 """
@@ -31,6 +31,7 @@ frame = pd.DataFrame({"metres": tide}, index=days)
 frame.shape
 """
 DRAW = "frame.plot(title='High tide');"
+SPREAD = "round(float(frame.metres.std()), 2)"
 
 
 @contextlib.contextmanager
@@ -102,6 +103,28 @@ def run(sandbox: Sandbox, what: str, code: str) -> Any:
     return execution.results[0]
 
 
+def try_in_forks(parent: Sandbox) -> None:
+    windows = 3, 7, 30
+    with step(f"Fork it {len(windows)} ways, each to smooth the frame its own way"):
+        children = parent.fork(count=len(windows))
+    for days, child in zip(windows, children, strict=True):
+        if isinstance(child, Exception):
+            sys.exit(f"a fork failed: {child}")
+        with child:
+            spread = child.run_code(f"frame = frame.rolling({days}).mean(); {SPREAD}").text
+            print(f"  {child.sandbox_id}: over {days:2} days, the spread is {spread} m")
+    print(f"  in the parent it is still {parent.run_code(SPREAD).text} m")
+
+
+def pause_and_resume(sandbox: Sandbox) -> None:
+    with step("Pause it, into the region's store"):
+        sandbox.pause()
+    with step("Resume it"):
+        sandbox.connect()
+    spread = run(sandbox, "The frame is still there", SPREAD)
+    print(f"  its spread is {spread.text} m")
+
+
 def kill_region(folder: Path, region: str) -> None:
     processes = json.loads((folder / "processes.json").read_text())
     victims = [process for process in processes if process["region"] == region]
@@ -120,6 +143,8 @@ def main() -> None:
         plot = run(sandbox, "The next call plots it", DRAW)
         PLOT.write_bytes(base64.b64decode(plot.png))
         print(f"  saved as {PLOT}")
+        try_in_forks(sandbox)
+        pause_and_resume(sandbox)
 
         kill_region(folder, nearest)
         sandbox = create(next_nearest)
