@@ -189,7 +189,7 @@ func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
 		return nil, errors.New("it ended meanwhile")
 	}
 	c.dismiss(s, ending{paused: true})
-	if in.Detach(); saved.DiskOnly {
+	if in.Park(s.calls.AtGuest()); saved.DiskOnly {
 		in.Destroy()
 	} else {
 		c.freeze(s, memoryMB)

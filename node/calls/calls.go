@@ -165,6 +165,18 @@ func (g *Gate) Close(ctx context.Context, flush func(context.Context) error) (re
 	}
 }
 
+// AtGuest reports whether any call has more to come from the guest.
+func (g *Gate) AtGuest() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c := range g.calls {
+		if !c.received {
+			return true
+		}
+	}
+	return false
+}
+
 // drain starts to drain the output that has begun, and reports which kinds of
 // call are still at the guest.
 func (g *Gate) drain() (ordinary, output bool) {

@@ -30,6 +30,7 @@ type Instance struct {
 	machine  machine.Machine // nil until started
 
 	guest     atomic.Pointer[guestClient]
+	detached  bool          // by Park
 	snapshots atomic.Uint64 // counts their starts and their ends
 	saving    sync.Mutex
 	destroy   sync.Once

@@ -103,15 +103,17 @@ func (in *Instance) holdDisk(ctx context.Context, req *guestpb.HoldDiskRequest) 
 
 // snapshot describes what it has had the machine save.
 func (in *Instance) snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) (*nodepb.Snapshot, error) {
+	in.snapshots.Add(1)
+	err := in.machine.Snapshot(ctx, dir, opts)
+	in.snapshots.Add(1)
+
 	s := &nodepb.Snapshot{Format: nodepb.Format, Platform: in.platform, Images: in.images, Shape: in.shape, DiskOnly: opts.DiskOnly}
 	if info := in.runtime.Info(); opts.DiskOnly {
 		s.Platform, s.Images = &nodepb.Platform{Runtime: info.Name, Version: info.DiskVersion}, &nodepb.Images{Root: in.images.Root}
 	} else if !info.SharesMemory {
-		s.MemoryMb = in.MemoryMB()
+		s.MemoryMb = in.MemoryMB() // only now has a young copy loaded all of its own
 	}
-	in.snapshots.Add(1)
-	defer in.snapshots.Add(1)
-	return s, in.machine.Snapshot(ctx, dir, opts)
+	return s, err
 }
 
 func (in *Instance) heldPath() string { return filepath.Join(in.dir(), heldFile) }
@@ -133,10 +135,23 @@ func (in *Instance) Release(ctx context.Context) error {
 	return errors.Join(in.holdDisk(ctx, &guestpb.HoldDiskRequest{Release: true}), os.Remove(in.heldPath()))
 }
 
-// Resume lets a sandbox go on that was saved whole, frozen and then detached.
+// Park lets a frozen sandbox wait for Resume. If cut is set, calls in flight are cut.
+func (in *Instance) Park(cut bool) {
+	// A connection that is kept saves the first call a handshake. A microVM's have
+	// been cut by the snapshot, and would keep dialling it.
+	if in.detached = cut || in.runtime.Info().OwnClock; in.detached {
+		in.Detach()
+	}
+}
+
+// Resume lets a sandbox go on that was saved whole, and parked.
 func (in *Instance) Resume(ctx context.Context) error {
-	in.connect()
-	if err := in.thaw(ctx); err != nil {
+	thaw := in.machine.Thaw
+	if in.detached {
+		in.connect()
+		thaw = in.thaw
+	}
+	if err := thaw(ctx); err != nil {
 		return err
 	}
 	return os.Remove(in.heldPath())

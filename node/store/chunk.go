@@ -3,7 +3,9 @@ package store
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"hash/crc32"
+	"math/bits"
 	"sync"
 
 	"skerry.dev/skerry/node/sparse"
@@ -11,16 +13,26 @@ import (
 
 // A chunk ends after a page that is chosen by its contents, not by its offset.
 // gVisor packs memory densely, so one more page shifts all that follow it; their
-// chunks are then still the same. Changing these numbers would break nothing, but
+// chunks are then still the same. Changing these rules would break nothing, but
 // new snapshots would share little with old ones.
 const (
 	pageBytes     = 4096
-	minChunkBytes = 8 * pageBytes
 	maxChunkBytes = 64 * pageBytes
-	// One page in cutEvery can end a chunk.
-	cutEvery = 16
 
 	readAhead = 16 * maxChunkBytes
+)
+
+// A cutRule lets one page in every few end a chunk, once that has some length.
+type cutRule struct {
+	every    uint32
+	minBytes int
+}
+
+// Programs change their objects a word here and a word there, and their data in
+// runs. Small chunks store less of the first, and large ones fewer of the second.
+var (
+	cutObjects = cutRule{every: 5, minBytes: 4 * pageBytes}
+	cutData    = cutRule{every: 24, minBytes: 8 * pageBytes}
 )
 
 var zeroPage [pageBytes]byte
@@ -65,13 +77,29 @@ func split(layers []string, visit func(offset int64, data []byte) error) (size i
 // chunkLength measures the chunk at the start of data.
 func chunkLength(data []byte) int {
 	end := min(len(data), maxChunkBytes)
-	for n := minChunkBytes; n < end; n += pageBytes {
-		page := data[n-pageBytes : n]
-		if bytes.Equal(page, zeroPage[:]) || crc32.Checksum(page, castagnoli)%cutEvery == 0 {
+	for n := pageBytes; n < end; n += pageBytes {
+		page, rule := data[n-pageBytes:n], cutData
+		if holdsPointers(page) {
+			rule = cutObjects
+		}
+		if n >= rule.minBytes && (bytes.Equal(page, zeroPage[:]) || crc32.Checksum(page, castagnoli)%rule.every == 0) {
 			return n
 		}
 	}
 	return end
+}
+
+// holdsPointers guesses from a sample of a page's words.
+func holdsPointers(page []byte) bool {
+	found := 0
+	for i := 0; i < pageBytes; i += 7 * 8 {
+		// An address, of a program or of the kernel, has 40 to 47 significant bits.
+		word := int64(binary.LittleEndian.Uint64(page[i:]))
+		if length := bits.Len64(uint64(word ^ word>>63)); length >= 40 && length <= 47 {
+			found++
+		}
+	}
+	return found >= 4
 }
 
 // A Template knows the chunks of a template's snapshot. Those are no tenant's

@@ -20,14 +20,14 @@ var testKey = []byte(strings.Repeat("k", MinKeyBytes))
 
 // A bench is one node's view of a store.
 type bench struct {
-	*testing.T
+	testing.TB
 	*Store
 	raw bucket.Bucket
 }
 
-func found(t *testing.T, location string, key []byte) bench {
+func found(t testing.TB, location string, key []byte) bench {
 	raw, err := bucket.Open(t.Context(), location)
-	b := bench{T: t, raw: raw}
+	b := bench{TB: t, raw: raw}
 	b.check(err)
 	b.Store, err = New(raw, key)
 	b.check(err)
@@ -40,7 +40,7 @@ func (b bench) another(before func(op, name string) error) bench {
 	s, err := New(hooked{b.raw, before}, b.codec.key)
 	b.check(err)
 	s.Expect("region")
-	return bench{b.T, s, b.raw}
+	return bench{b.TB, s, b.raw}
 }
 
 type hooked struct {

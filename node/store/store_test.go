@@ -225,7 +225,7 @@ func testEncrypted(b bench) {
 	data := noise(1, mb)
 	b.put("a/one", data)
 	b.check(b.verify("a/one", data))
-	plain := found(b.T, b.TempDir(), nil)
+	plain := found(b.TB, b.TempDir(), nil)
 	plain.put("a/one", data)
 
 	reveals := func(b bench) (secrets int) {
@@ -273,6 +273,6 @@ func TestBadLocations(t *testing.T) {
 		"gs://bucket": "not gs://", "s3://": "s3://BUCKET", "s3://me:secret@bucket": "not in the URL", "s3://bucket?endpiont=x": "endpiont",
 	} {
 		_, err := bucket.Open(t.Context(), location)
-		bench{T: t}.fails(err, want)
+		bench{TB: t}.fails(err, want)
 	}
 }

@@ -79,8 +79,8 @@ func checkOutput(output string, err error, log string) error {
 }
 
 // Restore starts n copies side by side, and returns the time from starting the
-// runtime until each has accepted a connection.
-func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int) (time.Duration, error) {
+// runtime until ready has returned for each.
+func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
 	return l.timed(snapshot.Shape, n, func(specs []machine.Spec) (time.Duration, error) {
 		machines := make([]machine.Machine, n)
 		var group errgroup.Group
@@ -90,7 +90,7 @@ func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int) (
 				if machines[i], err = l.restore(ctx, spec, snapshot.Dir); err != nil {
 					return err
 				}
-				return awaitConnection(ctx, machines[i])
+				return ready(ctx, machines[i])
 			})
 		}
 		err := group.Wait()
@@ -104,8 +104,21 @@ func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int) (
 	})
 }
 
-// A microVM turns connections away until it has dealt with the reset of its vsock.
-func awaitConnection(ctx context.Context, m machine.Machine) error {
+// Answers returns once a copy has run a trivial cell.
+func Answers(ctx context.Context, m machine.Machine) error {
+	if err := Accepts(ctx, m); err != nil {
+		return err
+	}
+	client, disconnect := shell.NewClient(func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
+	defer disconnect()
+	_, err := shell.Evaluate(ctx, client, "1 + 1")
+	return err
+}
+
+// Accepts returns once a copy has accepted a connection. gVisor does that before
+// it has run any of the guest's code, or loaded its memory.
+func Accepts(ctx context.Context, m machine.Machine) error {
+	// A microVM turns connections away until it has dealt with the reset of its vsock.
 	for ; ; time.Sleep(100 * time.Microsecond) {
 		if conn, err := m.Dial(ctx, guestpb.Port); err == nil {
 			return conn.Close()

@@ -234,7 +234,7 @@ func (r *run) pastPool(ctx context.Context) error {
 }
 
 func (r *run) restoreBare(ctx context.Context) error {
-	took, err := r.Lab.Restore(ctx, r.snapshot, 1)
+	took, err := r.Lab.Restore(ctx, r.snapshot, 1, bare.Accepts)
 	r.add(bareRestore, took)
 	return err
 }

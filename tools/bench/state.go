@@ -13,17 +13,19 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
 	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/bare"
 	"skerry.dev/skerry/tools/shell"
 )
 
 // The measures of forks and pauses, beside bareRestore.
 const (
 	bareCheckpoint = "bare checkpoint"
-	bareFork       = "bare checkpoint, 5 restores at once"
-	forkFive       = "fork(5), until all have answered"
+	bareResult     = "bare restore, first result"
+	bareFork       = "bare checkpoint, 5 restores, first results"
+	forkFive       = "fork(5), first results"
 	pause          = "pause"
 	resumeFrozen   = "resume while frozen, first result"
-	resumeStored   = "resume from the store, cache warm"
+	resumeStored   = "resume from the cache, first result"
 	secondPause    = "bytes stored by a second pause"
 	agentMemory    = "the node agent's own memory"
 )
@@ -75,14 +77,13 @@ func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int
 	}
 
 	suffix := fmt.Sprintf(" (%d MB)", inUseMB)
-	p50 := report.addMeasures(s.samples, suffix, bareCheckpoint, bareRestore, bareFork, forkFive, pause, resumeFrozen, resumeStored)
-	report.addTarget(forkFive+suffix, "p50 <= 1.1 x bare, restores at once", "ms", p50[forkFive], 1.1*p50[bareFork])
-	report.addTarget(forkFive+suffix, "p50 <= 1.1 x bare, restores in turn", "ms", p50[forkFive], 1.1*(p50[bareCheckpoint]+children*p50[bareRestore]))
+	p50 := report.addMeasures(s.samples, suffix, bareCheckpoint, bareRestore, bareResult, bareFork, forkFive, pause, resumeFrozen, resumeStored)
+	report.addTarget(forkFive+suffix, "p50 <= 1.1 x the same, bare", "ms", p50[forkFive], 1.1*p50[bareFork])
 	if r.runtime == nodepb.Firecracker {
 		report.addTarget(forkFive+suffix, "p50 <= 40 ms", "ms", p50[forkFive], 40)
 	}
 	report.addTarget(resumeFrozen+suffix, "p50 <= 10 ms", "ms", p50[resumeFrozen], 10)
-	report.addTarget(resumeStored+suffix, "p50 <= 1.5 x a bare restore", "ms", p50[resumeStored], 1.5*p50[bareRestore])
+	report.addTarget(resumeStored+suffix, "p50 <= 1.5 x the same, bare", "ms", p50[resumeStored], 1.5*p50[bareResult])
 	if inUseMB >= 100 {
 		report.addTarget(secondPause+suffix, "<= 10% of the first, after 1 MB changed", "MB", float64(second)/(1<<20), float64(first)/(10<<20))
 	}
@@ -114,7 +115,7 @@ func (s *stateRun) pauseTwice(ctx context.Context) (first, second int64, err err
 			return 0, 0, err
 		} else if _, err := s.resume(ctx, true); err != nil {
 			return 0, 0, err
-		} else if err := runCell(ctx, s.sandbox, "if data: data[len(data) // 2][:] = os.urandom(1 << 20)"); err != nil {
+		} else if err := runCell(ctx, s.sandbox, `if data: open("/dev/urandom", "rb", 0).readinto(data[len(data) // 2])`); err != nil {
 			return 0, 0, err
 		}
 	}
@@ -153,17 +154,19 @@ func (s *stateRun) forkBare(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(snapshot.Dir)
-	all, err := s.Lab.Restore(ctx, snapshot, children)
-	if err == nil {
-		err = s.awaitQuiet(ctx)
-	}
-	if err != nil {
+	s.add(bareCheckpoint, checkpoint)
+	all, err := s.Lab.Restore(ctx, snapshot, children, bare.Answers)
+	s.add(bareFork, checkpoint+all)
+	if err = errors.Join(err, s.awaitQuiet(ctx)); err != nil {
 		return err
 	}
-	one, err := s.Lab.Restore(ctx, snapshot, 1)
-	s.add(bareCheckpoint, checkpoint)
-	s.add(bareFork, checkpoint+all)
-	s.add(bareRestore, one)
+	accepted, err := s.Lab.Restore(ctx, snapshot, 1, bare.Accepts)
+	s.add(bareRestore, accepted)
+	if err = errors.Join(err, s.awaitQuiet(ctx)); err != nil {
+		return err
+	}
+	answered, err := s.Lab.Restore(ctx, snapshot, 1, bare.Answers)
+	s.add(bareResult, answered)
 	return err
 }
 
@@ -224,6 +227,7 @@ func (s *stateRun) resumeStored(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	err = cell(ctx, resumed)
 	s.add(resumeStored, time.Since(began))
-	return cell(ctx, resumed)
+	return err
 }

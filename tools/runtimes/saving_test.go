@@ -40,7 +40,7 @@ func testPause(s suite) {
 	g.sh("until [ -e started ]; do sleep 0.1; done")
 
 	snapshot := g.saveWith(machine.SnapshotOptions{Freeze: true})
-	g.Detach()
+	g.Park(true)
 	<-ctx.Done()
 	s.check(g.Resume(s.ctx()))
 	s.equal(g.sh("pgrep -cf '^sleep 600'; "+longestGap), "1\nstood still")

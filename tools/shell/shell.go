@@ -20,20 +20,25 @@ import (
 // URL stands for the guest in requests.
 const URL = "http://guest"
 
-// Connect returns a client of the daemon that dial reaches, once that answers.
-func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error)) (client *http.Client, disconnect func(), err error) {
+// NewClient returns a client of the daemon that dial reaches.
+func NewClient(dial func(context.Context) (net.Conn, error)) (client *http.Client, disconnect func()) {
 	dialer := link.NewDialer(dial)
-	client = &http.Client{Transport: &http.Transport{
+	return &http.Client{Transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx) },
-	}}
+	}}, func() { dialer.Close() }
+}
+
+// Connect is NewClient, but returns once the daemon answers.
+func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error)) (client *http.Client, disconnect func(), err error) {
+	client, disconnect = NewClient(dial)
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		_, err := processpb.NewProcessClient(client, URL).List(attempt, &processpb.ListRequest{})
 		cancel()
 		if err == nil {
-			return client, func() { dialer.Close() }, nil
+			return client, disconnect, nil
 		} else if ctx.Err() != nil {
-			dialer.Close()
+			disconnect()
 			return nil, nil, fmt.Errorf("the guest daemon did not answer: %w (%w)", context.Cause(ctx), err)
 		}
 		time.Sleep(pause)
