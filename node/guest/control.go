@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -15,8 +16,12 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 )
 
-// clockTolerance allows for the time that a Refresh spends on its way here.
-const clockTolerance = 50 * time.Millisecond
+const (
+	// clockTolerance allows for the time that a Refresh spends on its way here.
+	clockTolerance = 50 * time.Millisecond
+	// holdLimit lets processes go on if their Refresh overtook their Mark.
+	holdLimit = time.Minute
+)
 
 // control implements guestpb.ControlHandler.
 type control struct {
@@ -42,35 +47,24 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 }
 
 func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*guestpb.RefreshResponse, error) {
-	if now := req.GetNow(); now != nil && time.Since(now.AsTime()).Abs() > clockTolerance {
-		if err := c.config.Kernel.SetClock(now.AsTime()); err != nil {
-			return nil, fmt.Errorf("setting the clock: %w", err)
-		}
-	}
-	if text := req.GetAddress(); text != "" {
-		address, err := netip.ParsePrefix(text)
-		if err == nil {
-			err = c.config.Kernel.SetAddress(address)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("setting the address: %w", err)
-		}
-	}
 	if mark := req.GetMark(); mark != "" {
 		c.commands.Rewind(mark)
 		if !req.GetResumed() {
 			c.config.Changes.StartFrom(mark)
 		}
 	}
-	if len(req.GetSeed()) == 0 {
-		return &guestpb.RefreshResponse{}, nil
-	}
 	// The kernel goes first, since the interpreter takes its seeds from there.
-	if err := c.config.Kernel.Reseed(req.GetSeed()); err != nil {
-		return nil, fmt.Errorf("seeding the kernel: %w", err)
-	}
-	if err := c.interpreter.Reseed(ctx); err != nil {
+	if err := errors.Join(c.refreshKernel(req), c.config.Kernel.HoldDisk(false), c.config.Spawner.Release()); err != nil {
 		return nil, err
+	}
+	switch {
+	case len(req.GetSeed()) == 0:
+	case req.GetMark() != "": // a user's interpreter may be stopped or busy, and must not fail the restore
+		c.interpreter.ReseedSoon()
+	default:
+		if err := c.interpreter.Reseed(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if req.GetWarmUp() {
 		if err := c.interpreter.WarmUp(ctx); err != nil {
@@ -81,10 +75,37 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 	return &guestpb.RefreshResponse{}, nil
 }
 
+func (c *control) refreshKernel(req *guestpb.RefreshRequest) error {
+	if now := req.GetNow(); now != nil && time.Since(now.AsTime()).Abs() > clockTolerance {
+		if err := c.config.Kernel.SetClock(now.AsTime()); err != nil {
+			return fmt.Errorf("setting the clock: %w", err)
+		}
+	}
+	if text := req.GetAddress(); text != "" {
+		address, err := netip.ParsePrefix(text)
+		if err == nil {
+			err = c.config.Kernel.SetAddress(address)
+		}
+		if err != nil {
+			return fmt.Errorf("setting the address: %w", err)
+		}
+	}
+	if seed := req.GetSeed(); len(seed) > 0 {
+		if err := c.config.Kernel.Reseed(seed); err != nil {
+			return fmt.Errorf("seeding the kernel: %w", err)
+		}
+	}
+	return nil
+}
+
 func (c *control) Mark(ctx context.Context, req *guestpb.MarkRequest) (*guestpb.MarkResponse, error) {
+	var err error
+	if req.GetHoldProcesses() && ctx.Err() == nil {
+		err = c.config.Spawner.Hold(holdLimit)
+	}
 	c.config.Changes.Mark(ctx, req.GetName(), req.GetKind())
 	c.commands.Mark(req.GetName())
-	return &guestpb.MarkResponse{}, nil
+	return &guestpb.MarkResponse{}, err
 }
 
 func (c *control) Flush(context.Context, *guestpb.FlushRequest) (*guestpb.FlushResponse, error) {
@@ -92,8 +113,11 @@ func (c *control) Flush(context.Context, *guestpb.FlushRequest) (*guestpb.FlushR
 	return &guestpb.FlushResponse{}, nil
 }
 
-func (c *control) HoldDisk(_ context.Context, req *guestpb.HoldDiskRequest) (*guestpb.HoldDiskResponse, error) {
-	return &guestpb.HoldDiskResponse{}, c.config.Kernel.HoldDisk(!req.GetRelease())
+func (c *control) HoldDisk(ctx context.Context, _ *guestpb.HoldDiskRequest) (*guestpb.HoldDiskResponse, error) {
+	if err := ctx.Err(); err != nil { // the Refresh may have come already
+		return nil, err
+	}
+	return &guestpb.HoldDiskResponse{}, c.config.Kernel.HoldDisk(true)
 }
 
 // identify takes in the identity that a request may carry, before next sees it.

@@ -40,7 +40,7 @@ func TestRefreshStepsTheClockAndSeeds(t *testing.T) {
 	d.check(err)
 	d.kernel.mu.Lock()
 	defer d.kernel.mu.Unlock()
-	d.equal(d.kernel.calls, "[clock 2200 address 10.0.0.2/30 seed abc]")
+	d.equal(d.kernel.calls, "[clock 2200 address 10.0.0.2/30 seed abc hold false]")
 }
 
 func TestAFlushEndsStreamsAndLosesNothing(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 const (
 	// heldFile, in a machine's directory, exists while a snapshot may be holding
-	// the machine or its disk still.
+	// the machine, its processes or its disk still.
 	heldFile = "held"
 
 	// guestTimeout is how long a guest can keep a snapshot or a thaw waiting.
@@ -44,10 +44,10 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 		return nil, errors.New("it is being paused")
 	} else if err := errors.Join(ctx.Err(), in.host.keepImages(in.images)); err != nil {
 		return nil, err
-	} else if err := in.mark(ctx, opts); err != nil {
-		return nil, err
 	}
-	if opts.Freeze || opts.DiskOnly {
+	// Under gVisor a copy has the right time and randomness from its first instruction.
+	holdProcesses := in.runtime.Info().OwnClock && !opts.DiskOnly
+	if opts.Freeze || opts.DiskOnly || holdProcesses {
 		if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
 			return nil, err
 		}
@@ -57,8 +57,11 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 			}
 		}()
 	}
+	if err := in.mark(ctx, opts, holdProcesses); err != nil {
+		return nil, err
+	}
 	if opts.DiskOnly {
-		if err := in.holdDisk(ctx, &guestpb.HoldDiskRequest{}); err != nil {
+		if err := in.holdDisk(ctx); err != nil {
 			return nil, fmt.Errorf("the guest did not write out its files: %w", err)
 		}
 	}
@@ -75,7 +78,7 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 
 // mark fails only if the guest has to answer. Otherwise a guest that does not
 // spoils its own diffs, and no more.
-func (in *Instance) mark(ctx context.Context, opts SaveOptions) error {
+func (in *Instance) mark(ctx context.Context, opts SaveOptions, holdProcesses bool) error {
 	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 	defer cancel()
 	if opts.RequireHealthy {
@@ -85,18 +88,18 @@ func (in *Instance) mark(ctx context.Context, opts SaveOptions) error {
 	}
 	if opts.Mark != nil {
 		_ = in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control().Mark(ctx, opts.Mark)
+			_, err := in.control().Mark(ctx, &guestpb.MarkRequest{Name: opts.Mark.Name, Kind: opts.Mark.Kind, HoldProcesses: holdProcesses})
 			return err
 		})
 	}
 	return nil
 }
 
-func (in *Instance) holdDisk(ctx context.Context, req *guestpb.HoldDiskRequest) error {
+func (in *Instance) holdDisk(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
 	defer cancel()
 	return in.await(ctx, func(ctx context.Context) error {
-		_, err := in.control().HoldDisk(ctx, req)
+		_, err := in.control().HoldDisk(ctx, &guestpb.HoldDiskRequest{})
 		return err
 	})
 }
@@ -118,7 +121,7 @@ func (in *Instance) snapshot(ctx context.Context, dir string, opts machine.Snaps
 
 func (in *Instance) heldPath() string { return filepath.Join(in.dir(), heldFile) }
 
-// Held reports whether a snapshot has left the instance frozen, or may have.
+// Held reports whether a snapshot has left the instance standing still, or may have.
 func (in *Instance) Held() bool {
 	_, err := os.Stat(in.heldPath())
 	return err == nil
@@ -132,7 +135,7 @@ func (in *Instance) Release(ctx context.Context) error {
 		in.machine.Destroy() // a sandbox that is lost says so, and one that is frozen hangs
 		return err
 	}
-	return errors.Join(in.holdDisk(ctx, &guestpb.HoldDiskRequest{Release: true}), os.Remove(in.heldPath()))
+	return os.Remove(in.heldPath())
 }
 
 // Park lets a frozen sandbox wait for Resume. If cut is set, calls in flight are cut.
@@ -163,8 +166,18 @@ func (in *Instance) thaw(ctx context.Context) error {
 	if err := in.machine.Thaw(ctx); err != nil {
 		return err
 	}
-	// This also ends the calls that were cut. A guest that does not answer is no
-	// worse off than it was before.
-	_ = in.refresh(ctx, &guestpb.RefreshRequest{})
+	// This lets go of what the guest holds, and ends the calls that were cut. A
+	// guest that is slow to answer is not waited for, and not given up on either.
+	refreshed := make(chan struct{})
+	go func() {
+		defer close(refreshed)
+		ctx, cancel := context.WithTimeout(context.Background(), holdTimeout)
+		defer cancel()
+		_ = in.refresh(ctx, &guestpb.RefreshRequest{})
+	}()
+	select {
+	case <-refreshed:
+	case <-ctx.Done():
+	}
 	return nil
 }

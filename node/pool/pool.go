@@ -22,6 +22,8 @@ import (
 
 const (
 	restoreTimeout = time.Minute
+	// maxTurn keeps a copy whose guest does not answer from holding up the others.
+	maxTurn = 10 * time.Second
 	// After maxFailures restores in a row, the snapshot itself is suspected.
 	maxFailures = 3
 )
@@ -167,9 +169,14 @@ func (p *Pool) takeTurn(ctx context.Context) (done func(), err error) {
 	p.addWaiting(1)
 	select {
 	case p.restores <- struct{}{}:
-		return func() {
+		end := sync.OnceFunc(func() {
 			<-p.restores
 			p.addWaiting(-1)
+		})
+		overdue := time.AfterFunc(maxTurn, end)
+		return func() {
+			overdue.Stop()
+			end()
 		}, nil
 	case <-ctx.Done():
 		p.addWaiting(-1)

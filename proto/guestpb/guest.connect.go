@@ -51,12 +51,13 @@ type ControlClient interface {
 	// Prepare returns once the guest is in the state that clones should start from.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Refresh returns once the clone has the right time and randomness of its own.
+	// It lets go of whatever was held.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
 	// Mark notes which files there are, and how much output clients have been sent.
 	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
 	// Flush makes the streams of commands send what there is, and end.
 	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
-	// HoldDisk makes the disk whole without the memory, and keeps it so until it is released.
+	// HoldDisk makes the disk whole without the memory, and keeps it so until Refresh.
 	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
 }
 
@@ -163,12 +164,13 @@ type ControlHandler interface {
 	// Prepare returns once the guest is in the state that clones should start from.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Refresh returns once the clone has the right time and randomness of its own.
+	// It lets go of whatever was held.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
 	// Mark notes which files there are, and how much output clients have been sent.
 	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
 	// Flush makes the streams of commands send what there is, and end.
 	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
-	// HoldDisk makes the disk whole without the memory, and keeps it so until it is released.
+	// HoldDisk makes the disk whole without the memory, and keeps it so until Refresh.
 	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
 }
 

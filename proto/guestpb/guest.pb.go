@@ -283,9 +283,12 @@ func (*RefreshResponse) Descriptor() ([]byte, []int) {
 }
 
 type MarkRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Kind          MarkRequest_Kind       `protobuf:"varint,2,opt,name=kind,proto3,enum=skerry.guest.v1.MarkRequest_Kind" json:"kind,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Kind  MarkRequest_Kind       `protobuf:"varint,2,opt,name=kind,proto3,enum=skerry.guest.v1.MarkRequest_Kind" json:"kind,omitempty"`
+	// Stop users' processes until Refresh, so that in a copy none of them sees the
+	// old time or the old randomness.
+	HoldProcesses bool `protobuf:"varint,3,opt,name=hold_processes,json=holdProcesses,proto3" json:"hold_processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +335,13 @@ func (x *MarkRequest) GetKind() MarkRequest_Kind {
 		return x.Kind
 	}
 	return MarkRequest_KIND_SNAPSHOT
+}
+
+func (x *MarkRequest) GetHoldProcesses() bool {
+	if x != nil {
+		return x.HoldProcesses
+	}
+	return false
 }
 
 type MarkResponse struct {
@@ -444,7 +454,6 @@ func (*FlushResponse) Descriptor() ([]byte, []int) {
 
 type HoldDiskRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Release       bool                   `protobuf:"varint,1,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,13 +486,6 @@ func (x *HoldDiskRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use HoldDiskRequest.ProtoReflect.Descriptor instead.
 func (*HoldDiskRequest) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *HoldDiskRequest) GetRelease() bool {
-	if x != nil {
-		return x.Release
-	}
-	return false
 }
 
 type HoldDiskResponse struct {
@@ -601,10 +603,11 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04mark\x18\x05 \x01(\tR\x04mark\x12\x18\n" +
 	"\aresumed\x18\x06 \x01(\bR\aresumed\"\x11\n" +
-	"\x0fRefreshResponse\"\x92\x01\n" +
+	"\x0fRefreshResponse\"\xb9\x01\n" +
 	"\vMarkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
-	"\x04kind\x18\x02 \x01(\x0e2!.skerry.guest.v1.MarkRequest.KindR\x04kind\"8\n" +
+	"\x04kind\x18\x02 \x01(\x0e2!.skerry.guest.v1.MarkRequest.KindR\x04kind\x12%\n" +
+	"\x0ehold_processes\x18\x03 \x01(\bR\rholdProcesses\"8\n" +
 	"\x04Kind\x12\x11\n" +
 	"\rKIND_SNAPSHOT\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -612,9 +615,8 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\tKIND_FORK\x10\x02\"\x0e\n" +
 	"\fMarkResponse\"\x0e\n" +
 	"\fFlushRequest\"\x0f\n" +
-	"\rFlushResponse\"+\n" +
-	"\x0fHoldDiskRequest\x12\x18\n" +
-	"\arelease\x18\x01 \x01(\bR\arelease\"\x12\n" +
+	"\rFlushResponse\"\x11\n" +
+	"\x0fHoldDiskRequest\"\x12\n" +
 	"\x10HoldDiskResponse\"\xb8\x01\n" +
 	"\bIdentity\x12\x1d\n" +
 	"\n" +

@@ -28,6 +28,7 @@ func TestNode(t *testing.T) {
 	w.run("stuck deletes", testStuckDeletes)
 	w.run("crashed sandbox", testCrashedSandbox)
 	w.run("quiet, then lost", testQuietNode)
+	w.run("the largest fork", testLargestFork)
 	w.run("burst", testBurst)
 }
 
@@ -192,4 +193,15 @@ func testBurst(w world) {
 	}
 	w.equal(hits >= 10, true)
 	w.equal(w.listed(), idsOf(boxes...))
+}
+
+func testLargestFork(w world) {
+	w.awaitHealthy("sjc")
+	parent := w.create(options{})
+	parent.sh("echo kept >/dev/shm/file")
+	for _, child := range parent.fork(api.MaxForks) {
+		w.equal(child.sh("echo $E2B_SANDBOX_ID $(</dev/shm/file)"), child.SandboxID+" kept")
+	}
+	w.equal(len(w.listed()), api.MaxForks+1)
+	w.equal(w.stored("sjc", "chunks"), "[]") // on one node, it needs no store
 }

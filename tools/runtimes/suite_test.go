@@ -36,6 +36,8 @@ func TestRuntime(t *testing.T) {
 	s.run("another platform", testOtherPlatform)
 	s.run("freeze", testFreeze)
 	s.run("a pause", testPause)
+	s.run("a process that was running", testRunningProcess)
+	s.run("an interpreter that is stopped", testStoppedInterpreter)
 	s.run("through the store", testThroughStore)
 	s.run("the disk alone", testDiskOnly)
 	s.run("a snapshot that does not fit", testFullDisk)

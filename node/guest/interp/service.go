@@ -109,6 +109,15 @@ func (s *Service) Reseed(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
+// ReseedSoon is Reseed without the wait. It still comes before any later cell.
+func (s *Service) ReseedSoon() {
+	for _, session := range s.allSessions() {
+		session.needsReseed.Store(true)
+		// If this fails the kernel has ended, and the next cell says so.
+		go func() { _ = session.runIfIdle(context.Background(), request{}) }()
+	}
+}
+
 // WarmUp touches the memory that a first cell needs, leaving no trace. It does
 // nothing unless the default context is running and idle.
 func (s *Service) WarmUp(ctx context.Context) error {

@@ -37,6 +37,21 @@ func MountCgroups(dir string) (*Cgroups, error) {
 	return &Cgroups{dir: fd}, nil
 }
 
+// freeze stops all the processes, or lets them go on.
+func (c *Cgroups) freeze(frozen bool) error {
+	fd, err := unix.Openat(c.dir, "cgroup.freeze", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("opening cgroup.freeze: %w", err)
+	}
+	defer unix.Close(fd)
+	value := "0"
+	if frozen {
+		value = "1"
+	}
+	_, err = unix.Write(fd, []byte(value))
+	return err
+}
+
 // A cgroup holds one process and its descendants. Names are never reused. The
 // zero value stands for no cgroup.
 type cgroup struct {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // A Spawner waits for every child of this program, orphans included. So a
@@ -23,13 +24,16 @@ type Spawner struct {
 
 	mu        sync.Mutex // held from fork until the child is in running
 	running   map[int]*Process
-	lingering []cgroup // of processes that have exited, while their jobs go on
+	lingering []cgroup    // of processes that have exited, while their jobs go on
+	held      *time.Timer // nil unless all processes are stopped
+	released  sync.Cond
 }
 
 // New returns a Spawner that lives as long as the program. With nil cgroups,
 // which is for tests, KillTree reaches only a process group.
 func New(cgroups *Cgroups) *Spawner {
 	s := &Spawner{cgroups: cgroups, running: make(map[int]*Process)}
+	s.released.L = &s.mu
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
 	go func() {
@@ -71,6 +75,9 @@ func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for s.held != nil { // a child that stopped before its exec would stop us too
+		s.released.Wait()
+	}
 	if err := cmd.Start(); err != nil {
 		s.lingering = append(s.lingering, p.cgroup)
 		s.removeEmptyCgroups()
@@ -79,6 +86,34 @@ func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
 	p.PID = cmd.Process.Pid
 	s.running[p.PID] = p
 	return p, nil
+}
+
+// Hold stops every process, and makes new ones wait, until Release or the limit.
+func (s *Spawner) Hold(limit time.Duration) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held != nil || s.cgroups == nil {
+		return nil
+	} else if err := s.cgroups.freeze(true); err != nil {
+		return err
+	}
+	s.held = time.AfterFunc(limit, func() { _ = s.Release() }) // the node tries too
+	return nil
+}
+
+// Release undoes Hold, if there is one.
+func (s *Spawner) Release() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held == nil {
+		return nil
+	} else if err := s.cgroups.freeze(false); err != nil {
+		return err
+	}
+	s.held.Stop()
+	s.held = nil
+	s.released.Broadcast()
+	return nil
 }
 
 func (s *Spawner) reap() {
