@@ -102,7 +102,7 @@ func (s *scan) directory(name string, stat *unix.Stat_t, earlier *directory) (_ 
 		switch ctime, was := earlier.pristine[e.name]; {
 		case !ok || stat.Dev != s.device:
 			d.written[e.name] = unlisted
-		case was && ctime == stat.Ctim.Nano() || s.isPristine(child, &stat):
+		case was && ctime == stat.Ctim.Nano() || earlier.written[e.name] == nil && s.isPristine(child, &stat):
 			d.pristine[e.name] = stat.Ctim.Nano()
 		default:
 			if d.written[e.name], err = s.directory(child, &stat, earlier.written[e.name]); err != nil {
