@@ -70,6 +70,7 @@ func TestTheNextLeaderFinishesAPauseAndSparesItsUpload(t *testing.T) {
 	n := r.addNode("n", accepts)
 	store := n.withStore(nodepb.Outcome_OUTCOME_STARTING)
 	r.create("s")
+	r.confirm("s")
 	leader := r.leader(1)
 	r.background(func(ctx context.Context) {
 		_, _ = r.clients[leader].Pause(ctx, &schedulerpb.PauseRequest{Ref: theSandbox})
@@ -97,6 +98,7 @@ func TestAPauseThatFailsLeavesTheSandboxRunning(t *testing.T) {
 	n := r.addNode("n", accepts)
 	store := n.withStore(nodepb.Outcome_OUTCOME_FAILED)
 	r.create("s")
+	r.confirm("s")
 	_, err := call(r, client.Pause, &schedulerpb.PauseRequest{Ref: theSandbox})
 	if !strings.Contains(fmt.Sprint(err), "keeps running. Node n: the disk is full") || !r.sandbox().Running() {
 		t.Errorf("got %v, %v", err, r.sandbox())
@@ -109,6 +111,7 @@ func TestAResumePassesOverASilentNodeAndLeavesOneCopy(t *testing.T) {
 	a := r.addNode("a", accepts)
 	a.withStore(accepts)
 	r.create("s")
+	r.confirm("s")
 	b := r.addNode("b", accepts)
 	r.leader(2)
 	_, err := call(r, client.Pause, &schedulerpb.PauseRequest{Ref: theSandbox})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
@@ -90,8 +91,12 @@ func (s *scheduler) CreateSnapshot(ctx context.Context, req *schedulerpb.CreateS
 	if source.DiskOnly != req.DiskOnly {
 		return nil, conflict("a paused sandbox can be saved only as it was paused, with or without its memory; connect to it first")
 	}
+	saved := proto.CloneOf(source.Saved)
+	if !source.fresh {
+		saved.AddedBytes = 0 // it shares the pause's
+	}
 	snapshot := &state.Snapshot{
-		Id: req.Id, Tenant: sandbox.Tenant, SandboxId: sandbox.Id, Name: req.Name, Saved: source.Saved,
+		Id: req.Id, Tenant: sandbox.Tenant, SandboxId: sandbox.Id, Name: req.Name, Saved: saved,
 		CreatedUnixMs: time.Now().UnixMilli(), Regions: sandbox.Metadata[api.MetadataRegions],
 	}
 	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: snapshot}})

@@ -84,6 +84,9 @@ func (s *Store) condemn(ctx context.Context) (spared bool, err error) {
 	if seal.Uploads, err = s.uploads(ctx); err == nil {
 		_, err = s.writeMessage(ctx, batch+sealName, seal)
 	}
+	if errors.Is(err, fs.ErrNotExist) { // another collector has emptied it
+		return true, nil
+	}
 	return anySpared.Load(), err
 }
 
@@ -180,8 +183,10 @@ func (s *Store) stateOf(ctx context.Context, batch string) (batchState, error) {
 	seal := &storepb.Seal{}
 	err := s.readMessage(ctx, batch+sealName, seal)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) {
+		// A remote move is a copy and a delete. If we put the chunk back between the
+		// two, the delete would take the only one.
 		began, _, _ := strings.Cut(strings.TrimPrefix(batch, trashPrefix), "-")
-		if seconds, _ := strconv.ParseInt(began, 10, 64); time.Since(time.Unix(seconds, 0)) > abandonedAfter {
+		if seconds, _ := strconv.ParseInt(began, 10, 64); !s.bucket.Remote() || time.Since(time.Unix(seconds, 0)) > abandonedAfter {
 			return batchAbandoned, nil
 		}
 		return batchOpen, nil

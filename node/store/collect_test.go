@@ -75,9 +75,8 @@ func testBrokenCollector(b bench) {
 		b.check(b.raw.Move(b.Context(), name, trashPrefix+"1-"+rest))
 	}
 	b.discard("a/kept")
-	if !b.collect() || b.collect() {
-		b.Error("they should go in the second round")
-	}
+	b.collect() // puts them back
+	b.collect()
 	b.wantEmpty()
 }
 
@@ -115,6 +114,7 @@ func testGarbageAtRandom(b bench) {
 	users.Wait()
 	done.Store(true)
 	collectors.Wait()
+	b.collect() // may put back a batch that lost its seal
 	b.collect()
 	b.wantEmpty()
 }

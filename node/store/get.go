@@ -107,7 +107,7 @@ func (s *Store) fetchChunk(ctx context.Context, tenant string, chunk *storepb.Ch
 // findChunk also looks in the trash, where a collector may have put a chunk just
 // as a new snapshot came to need it. It may be moved again while we look.
 func (s *Store) findChunk(ctx context.Context, name string) ([]byte, error) {
-	for attempt := range 4 {
+	for attempt := range 10 {
 		if attempt > 0 {
 			batches, err := s.batches(ctx)
 			if err != nil {

@@ -104,15 +104,18 @@ func (s *Store) Join(ctx context.Context, id string) error {
 	return s.explain(s.bucket.Delete(ctx, probe))
 }
 
-// Found makes this the store with that ID, unless it has snapshots. Those would
-// be another region's, and be collected as garbage.
+// Found makes this the store with that ID. It has to be new, or the one that is
+// expected and without snapshots: another region's would be collected as garbage.
 func (s *Store) Found(ctx context.Context, id string) error {
 	refs, err := s.list(ctx)
-	if err == nil && len(refs) > 0 {
-		err = fmt.Errorf("%w: it has the snapshots of another region or deployment; give each an empty one of its own", ErrForeign)
-	}
 	if err != nil {
 		return s.explain(err)
+	}
+	_, err = s.bucket.Stat(ctx, identityName)
+	if isNew := errors.Is(err, fs.ErrNotExist); err != nil && !isNew {
+		return s.explain(err)
+	} else if len(refs) > 0 || !isNew && s.present(ctx) != nil {
+		return s.explain(fmt.Errorf("%w: it is, or was, that of another region or deployment; give each an empty one of its own", ErrForeign))
 	}
 	data, err := proto.Marshal(&storepb.Identity{Format: Format, Id: id, KeyCheck: s.codec.keyCheck()})
 	if err == nil {

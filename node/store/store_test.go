@@ -189,8 +189,12 @@ func testJoining(b bench) {
 	b.fails(keyed.Join(ctx, "region"), "without encryption")
 	b.fails(b.another(func(string, string) error { return syscall.EROFS }).Join(ctx, "region"), "read-only")
 
+	stranger, err := New(b.raw, nil)
+	b.check(err)
+	b.fails(stranger.Found(ctx, "other"), "that of another region")
+	b.check(b.Found(ctx, "region")) // as when its region did not hear of the first time
 	b.put("a/one", noise(1, 100))
-	b.fails(b.Found(ctx, "other"), "snapshots of another region")
+	b.fails(b.Found(ctx, "other"), "that of another region")
 
 	b.check(b.raw.Delete(ctx, identityName))
 	_, err = b.tryPut("a/two", nil)

@@ -160,12 +160,12 @@ func (b box) resume() box {
 	return resumed
 }
 
-// state is "gone" once the sandbox has been removed.
+// state is gone once the sandbox has been removed.
 func (b box) state() string {
 	b.w.Helper()
 	sandbox, err := b.w.client.Get(b.w.Context(), b.SandboxID)
 	if skerry.StatusOf(err) == http.StatusNotFound {
-		return "gone"
+		return gone
 	}
 	b.w.check(err)
 	return sandbox.State

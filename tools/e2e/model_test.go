@@ -29,30 +29,45 @@ type result struct {
 	value  string
 }
 
-// allowed returns the sandbox after a call, and whether that may have had this result.
-func allowed(l life, in step, out result) (ok bool, next life) {
-	running, gone := l.state == api.StateRunning, l.state == "gone"
-	switch {
-	case in.call == "write" && out.status != http.StatusOK, in.call == "read" && out.status != http.StatusOK:
-		return !running && out.status == http.StatusBadGateway, l
-	case gone && in.call != "write" && in.call != "read":
-		return out.status == http.StatusNotFound, l
+// A sandbox that has been killed is off the record a moment before it has stopped.
+const dying, gone = "dying", "gone"
+
+// after returns what a sandbox can be after a call that had this result: nothing,
+// if it cannot have had it.
+func after(l life, in step, out result) []any {
+	only := func(possible bool, next life) []any {
+		if !possible {
+			return nil
+		}
+		return []any{next}
 	}
-	switch in.call {
-	case "write":
-		return running, life{l.state, in.value}
-	case "read":
-		return running && out.value == l.value, l
-	case "get":
-		return out.value == l.state, l
-	case "fork":
-		return out.status == http.StatusOK && out.value == l.value, l
-	case "pause":
-		return running && out.status == http.StatusNoContent || !running && out.status == http.StatusConflict, life{api.StatePaused, l.value}
-	case "thaw", "restore":
-		return running && out.status == http.StatusOK || !running && out.status == http.StatusCreated, life{api.StateRunning, l.value}
+	running, answers := l.state == api.StateRunning, l.state == api.StateRunning || l.state == dying
+	switch ok, turnedAway := out.status == http.StatusOK, strings.Contains(out.value, "it is paused"); {
+	case in.call == "write" && ok:
+		return only(answers, life{l.state, in.value})
+	case in.call == "read" && ok:
+		return only(answers && out.value == l.value, l)
+	case (in.call == "read" || in.call == "write") && turnedAway:
+		return only(l.state == api.StatePaused, l)
+	case in.call == "read" || in.call == "write": // it was cut, before or after it took effect
+		cut := out.status == http.StatusBadGateway && (!running || strings.Contains(out.value, "paused during"))
+		return append(only(cut, l), only(cut && answers && in.call == "write", life{l.state, in.value})...)
+	case in.call == "stop":
+		return only(l.state == dying || l.state == gone, life{state: gone})
+	case l.state == dying || l.state == gone:
+		return only(out.status == http.StatusNotFound, l)
+	case in.call == "get":
+		return only(out.value == l.state, l)
+	case in.call == "fork":
+		return only(ok && out.value == l.value, l)
+	case in.call == "pause":
+		return only(running && out.status == http.StatusNoContent || !running && out.status == http.StatusConflict, life{api.StatePaused, l.value})
+	case in.call == "kill" && running:
+		return only(out.status == http.StatusNoContent, life{dying, l.value})
+	case in.call == "kill":
+		return only(out.status == http.StatusNoContent, life{state: gone})
 	default:
-		return out.status == http.StatusNoContent, life{"gone", ""}
+		return only(running && ok || !running && out.status == http.StatusCreated, life{api.StateRunning, l.value})
 	}
 }
 
@@ -69,7 +84,7 @@ func (b box) take(in step) result {
 	case "read":
 		return file(b, "GET", "")
 	case "get":
-		if state := b.state(); state != "gone" {
+		if state := b.state(); state != gone {
 			return result{http.StatusOK, state}
 		}
 		return result{status: http.StatusNotFound}
@@ -97,10 +112,10 @@ func (b box) take(in step) result {
 // SKERRY_TEST_SEEDS runs more histories.
 func testRandomCalls(w world) {
 	calls := strings.Fields("write write write read read get fork pause pause pause thaw thaw restore restore")
-	model := porcupine.Model{
-		Init: func() any { return life{api.StateRunning, "first"} },
-		Step: func(state, in, out any) (bool, any) { return allowed(state.(life), in.(step), out.(result)) },
-	}
+	model := (&porcupine.NondeterministicModel{
+		Init: func() []any { return []any{life{api.StateRunning, "first"}} },
+		Step: func(state, in, out any) []any { return after(state.(life), in.(step), out.(result)) },
+	}).ToModel()
 	seeds, err := strconv.ParseUint(cmp.Or(os.Getenv("SKERRY_TEST_SEEDS"), "4"), 10, 16)
 	w.check(err)
 	for seed := range seeds {
@@ -114,7 +129,10 @@ func testRandomCalls(w world) {
 			op.Output, op.Return = b.take(in), int64(time.Since(began))
 			mu.Lock()
 			defer mu.Unlock()
-			history = append(history, op)
+			if history = append(history, op); in.call == "kill" {
+				op.Input = step{call: "stop"} // by the time that it returns
+				history = append(history, op)
+			}
 		}
 		var clients sync.WaitGroup
 		for client := range 4 {

@@ -21,6 +21,8 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
+const startSleep = "setsid sleep 600 >/dev/null 2>&1 & until pgrep sleep; do :; done"
+
 // TestState is about pauses, forks and rollbacks, in a region of two nodes.
 func TestState(t *testing.T) {
 	w := startWorld(t, "--regions=1", "--nodes=2", "--pool=0", "--node-memory-mb=1500", "--node-grace=5s", "--frozen-for=1h")
@@ -52,7 +54,7 @@ func TestState(t *testing.T) {
 func testPause(w world) {
 	b := w.create(options{Template: api.TemplateInterpreter, Env: map[string]string{"A": "set"}})
 	b.python("x = 42")
-	b.sh("echo kept >file; setsid sleep 600 >/dev/null 2>&1 &")
+	b.sh("echo kept >file; " + startSleep)
 	for _, bypass := range []bool{false, true} {
 		b.pause()
 		w.equal(b.state(), api.StatePaused)
@@ -95,7 +97,7 @@ func testFilesOnly(w world) {
 	b := w.create(options{Template: api.TemplateInterpreter, Env: map[string]string{"A": "set"}, AutoResume: true})
 	dirty := func() {
 		b.python("x = 42")
-		b.sh("echo line >>file; setsid sleep 600 >/dev/null 2>&1 &")
+		b.sh("echo line >>file; " + startSleep)
 	}
 	const look = "echo $A; wc -l <file; pgrep -c sleep"
 
@@ -121,10 +123,11 @@ func testFilesOnly(w world) {
 }
 
 func testAutoPause(w world) {
-	sleeper := w.create(options{Timeout: 2 * time.Second, AutoPause: true})
-	waker := w.create(options{Timeout: 2 * time.Second, AutoPause: true, AutoResume: true})
+	sleeper := w.create(options{Timeout: time.Second, AutoPause: true})
+	waker := w.create(options{AutoPause: true, AutoResume: true})
 	w.equal(waker.Lifecycle, "{pause true}")
 	waker.sh("echo kept >/dev/shm/file")
+	w.check(waker.SetTimeout(w.Context(), time.Second))
 	w.eventually("both are paused", func() bool { return sleeper.state()+waker.state() == "pausedpaused" })
 
 	_, err := sleeper.tryPython("1")
@@ -158,7 +161,7 @@ func testAutoPause(w world) {
 }
 
 func testRetention(w world) {
-	kept, dropped := w.create(options{Timeout: 3 * time.Second}), w.create(options{})
+	dropped, kept := w.create(options{}), w.create(options{Timeout: 3 * time.Second})
 	kept.pause()
 	retain := func(b box, seconds string) {
 		w.equal(w.http("PUT", "/sandboxes/"+b.SandboxID+"/paused-retention", `{"pausedRetentionSeconds": `+seconds+"}").status, http.StatusNoContent)
@@ -168,7 +171,7 @@ func testRetention(w world) {
 	retain(kept, "null")
 	retain(dropped, "3")
 	dropped.pause()
-	w.eventually("one is deleted", func() bool { return dropped.state() == "gone" })
+	w.eventually("one is deleted", func() bool { return dropped.state() == gone })
 	w.contains(w.http("GET", "/sandboxes/"+dropped.SandboxID, "").body, "retention")
 	w.equal(kept.resume().sh("echo here"), "here")
 }

@@ -78,7 +78,7 @@ func testCorruptChunk(w world) {
 	w.awaitSandboxes("sjc", 1)
 
 	good, err := os.ReadFile(victim)
-	w.check(errors.Join(err, os.WriteFile(victim, slices.Concat(good[:100], []byte("rot"), good[103:]), 0o600)))
+	w.check(errors.Join(err, os.WriteFile(victim, slices.Concat(good[:4], []byte("rot"), good[7:]), 0o600)))
 	_, err = w.tryCreate(options{Template: later})
 	w.refused(err, http.StatusServiceUnavailable, filepath.Base(victim)+" is corrupt")
 	w.refused(b.Rollback(w.Context(), later), http.StatusServiceUnavailable, "is corrupt")
