@@ -48,7 +48,7 @@ func TestWholePath(t *testing.T) {
 
 	w.run("bench", func(w world) {
 		var report bench.Report
-		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--state-samples=1", "--in-use-mb=0", "--json", probeFlag)), &report))
+		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--in-use-mb=0", "--json", probeFlag)), &report))
 		w.equal(report.Runtime, runtime)
 		w.equal(len(report.Measures), 14)
 		for _, target := range report.Targets {

@@ -51,7 +51,7 @@ func Start(t *testing.T) *Service {
 	s := &Service{t: t, args: []string{
 		program, "server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
 		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=0",
-		"-master.electionTimeout=300ms", "-master.heartbeatInterval=100ms", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
+		"-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
 	}}
 	flags := []string{"s3.port", "s3.port.grpc"}
 	for _, part := range []string{"master", "volume", "filer"} {
