@@ -25,6 +25,7 @@ const startSleep = "setsid sleep 600 >/dev/null 2>&1 & until pgrep sleep; do :; 
 
 // TestState is about pauses, forks and rollbacks, in a region of two nodes.
 func TestState(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1", "--nodes=2", "--pool=0", "--node-memory-mb=1500", "--node-grace=5s", "--frozen-for=1h")
 	for _, test := range []struct {
 		name string
