@@ -88,7 +88,7 @@ func (a *agent) endedReply(id copyID) *nodepb.Reply {
 
 func (a *agent) describe(id string, s *nodepb.Snapshot) *nodepb.Saved {
 	return &nodepb.Saved{
-		Id: id, Needs: &nodepb.Needs{Platform: s.GetPlatform(), Images: s.GetImages()}, Shape: s.GetShape(),
+		Id: id, Needs: s.Needs(), Shape: s.GetShape(),
 		MemoryMb: s.GetMemoryMb(), DiskOnly: s.GetDiskOnly(), Node: a.cfg.Credentials.Name,
 	}
 }

@@ -3,8 +3,10 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"skerry.dev/skerry/node/archive"
@@ -71,5 +73,5 @@ func (a *agent) setMembership(storeID string, refusal error) {
 	if a.storeProblem == "" {
 		a.cfg.Logger.Error("this node is refused, and gets no sandboxes until it can use its region's store", "error", refusal)
 	}
-	a.storeID, a.storeProblem = "", outcome(nodepb.Outcome_OUTCOME_FAILED, "%.600s", refusal).Detail
+	a.storeID, a.storeProblem = "", strings.ToValidUTF8(fmt.Sprintf("%.600s", refusal), "")
 }

@@ -29,7 +29,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 		return nil, rpcError(err)
 	}
 	defer source.unpin()
-	prepare := func(string) error { return nil }
+	var prepare func(node string) error
 	if source.fresh {
 		defer func() { go l.drop(source.Node, source.Id) }()
 		prepare = l.uploaderOf(ctx, source)

@@ -22,11 +22,6 @@ type Snapshot struct {
 	*nodepb.Snapshot
 }
 
-// Needs is what a host must have to restore it.
-func (s *Snapshot) Needs() *nodepb.Needs {
-	return &nodepb.Needs{Platform: s.Platform, Images: s.Images}
-}
-
 // Files names a snapshot's files, each with its sparse layers.
 func (h *Host) Files(s *Snapshot) (map[string][]string, error) {
 	files, err := h.runtimeOf(s.Platform.GetVersion()).Files(s.Dir)
@@ -81,17 +76,9 @@ func (h *Host) Snapshot(ctx context.Context, shape *directorypb.Shape) (*Snapsho
 func syncFiles(dir string) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		err = errors.Join(err, syncFile(filepath.Join(dir, entry.Name())))
+		err = errors.Join(err, stored.Sync(filepath.Join(dir, entry.Name())))
 	}
 	return err
-}
-
-func syncFile(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }
 
 // PruneSnapshots removes the templates' snapshots that are not named in keep.

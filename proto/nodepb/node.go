@@ -61,6 +61,9 @@ func (n *Needs) Describe() string {
 	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
 }
 
+// Needs is what a node must have to restore the snapshot.
+func (s *Snapshot) Needs() *Needs { return &Needs{Platform: s.GetPlatform(), Images: s.GetImages()} }
+
 // MetBy reports whether a node has all that is needed.
 func (n *Needs) MetBy(r *Report) bool {
 	among := func(want string, has ...string) bool { return want == "" || slices.Contains(has, want) }

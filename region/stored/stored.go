@@ -2,6 +2,7 @@
 package stored
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -23,6 +24,15 @@ func Write(path string, m Message) error {
 		return err
 	}
 	return renameio.WriteFile(path, data, 0o600)
+}
+
+// Sync makes a file, or the entries of a directory, outlast a power cut.
+func Sync(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
 }
 
 // Read fills m from the file at path. A missing file gives os.ErrNotExist.

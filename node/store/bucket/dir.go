@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/region/stored"
 )
 
 // tempFolder holds objects while they are written.
@@ -50,15 +51,7 @@ func makeFolder(path string) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncFolder(filepath.Dir(path))
-}
-
-func syncFolder(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return stored.Sync(filepath.Dir(path))
 }
 
 func (d dir) Put(ctx context.Context, name string, data []byte) error {
@@ -87,7 +80,7 @@ func writeSynced(path string, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-func (d dir) Sync(_ context.Context, prefix string) error { return syncFolder(d.path(prefix)) }
+func (d dir) Sync(_ context.Context, prefix string) error { return stored.Sync(d.path(prefix)) }
 
 func (d dir) Get(ctx context.Context, name string, limit int64) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
