@@ -24,6 +24,14 @@ func HashKey(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
+// SecretKey is where Directory.Secrets has a tenant's secret.
+func SecretKey(tenant, name string) string { return tenant + "/" + name }
+
+// Secret returns a tenant's secret of that name, or nil.
+func (d *Directory) Secret(tenant, name string) *Secret {
+	return d.GetSecrets()[SecretKey(tenant, name)]
+}
+
 // Validate checks a change on its own, before it enters the log.
 func (c *Change) Validate() error {
 	switch kind := c.GetKind().(type) {
@@ -40,6 +48,14 @@ func (c *Change) Validate() error {
 		return kind.PutTemplate.Validate()
 	case *Change_RevokeKeyId:
 		return ids.CheckName("key", kind.RevokeKeyId)
+	case *Change_KillKeyId:
+		return ids.CheckName("key", kind.KillKeyId)
+	case *Change_AddSecret:
+		return ids.CheckName("tenant", kind.AddSecret.GetTenant())
+	case *Change_UpdateSecret:
+		return ids.CheckName("tenant", kind.UpdateSecret.GetSecret().GetTenant())
+	case *Change_RemoveSecret:
+		return ids.CheckName("tenant", kind.RemoveSecret.GetTenant())
 	case *Change_Seed:
 		return nil
 	default:

@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	networkpb "skerry.dev/skerry/proto/networkpb"
 	sync "sync"
 	unsafe "unsafe"
 )
@@ -120,9 +121,14 @@ type Directory struct {
 	Version uint64             `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	Tenants map[string]*Tenant `protobuf:"bytes,3,rep,name=tenants,proto3" json:"tenants,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// By the SHA-256 of the secret, in hex.
-	Keys          map[string]*Key      `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Regions       map[string]*Region   `protobuf:"bytes,5,rep,name=regions,proto3" json:"regions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Templates     map[string]*Template `protobuf:"bytes,6,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Keys      map[string]*Key      `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Regions   map[string]*Region   `protobuf:"bytes,5,rep,name=regions,proto3" json:"regions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Templates map[string]*Template `protobuf:"bytes,6,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// By SecretKey.
+	Secrets map[string]*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The latest keys that were revoked with their sandboxes, oldest first. Every
+	// region ends those, whenever it hears.
+	KilledKeyIds  []string `protobuf:"bytes,8,rep,name=killed_key_ids,json=killedKeyIds,proto3" json:"killed_key_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,13 +205,35 @@ func (x *Directory) GetTemplates() map[string]*Template {
 	return nil
 }
 
+func (x *Directory) GetSecrets() map[string]*Secret {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Directory) GetKilledKeyIds() []string {
+	if x != nil {
+		return x.KilledKeyIds
+	}
+	return nil
+}
+
 type Tenant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// In each region. Zero means no limit.
 	MaxSandboxes uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
 	// Its sandboxes run only in microVMs.
-	MicrovmOnly   bool `protobuf:"varint,3,opt,name=microvm_only,json=microvmOnly,proto3" json:"microvm_only,omitempty"`
+	MicrovmOnly bool `protobuf:"varint,3,opt,name=microvm_only,json=microvmOnly,proto3" json:"microvm_only,omitempty"`
+	// These three are for each region too, and zero means no limit.
+	MaxCpus        uint32 `protobuf:"varint,4,opt,name=max_cpus,json=maxCpus,proto3" json:"max_cpus,omitempty"`
+	MaxMemoryMb    uint64 `protobuf:"varint,5,opt,name=max_memory_mb,json=maxMemoryMb,proto3" json:"max_memory_mb,omitempty"`
+	MaxStoredBytes uint64 `protobuf:"varint,6,opt,name=max_stored_bytes,json=maxStoredBytes,proto3" json:"max_stored_bytes,omitempty"`
+	// At each gateway. Zero means no limit.
+	RequestsPerSecond uint32 `protobuf:"varint,7,opt,name=requests_per_second,json=requestsPerSecond,proto3" json:"requests_per_second,omitempty"`
+	// Its sandboxes reach only what this allows as well.
+	EgressCeiling *networkpb.Lists `protobuf:"bytes,8,opt,name=egress_ceiling,json=egressCeiling,proto3" json:"egress_ceiling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +289,142 @@ func (x *Tenant) GetMicrovmOnly() bool {
 	return false
 }
 
+func (x *Tenant) GetMaxCpus() uint32 {
+	if x != nil {
+		return x.MaxCpus
+	}
+	return 0
+}
+
+func (x *Tenant) GetMaxMemoryMb() uint64 {
+	if x != nil {
+		return x.MaxMemoryMb
+	}
+	return 0
+}
+
+func (x *Tenant) GetMaxStoredBytes() uint64 {
+	if x != nil {
+		return x.MaxStoredBytes
+	}
+	return 0
+}
+
+func (x *Tenant) GetRequestsPerSecond() uint32 {
+	if x != nil {
+		return x.RequestsPerSecond
+	}
+	return 0
+}
+
+func (x *Tenant) GetEgressCeiling() *networkpb.Lists {
+	if x != nil {
+		return x.EgressCeiling
+	}
+	return nil
+}
+
+type Secret struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Only nodes can open it.
+	Sealed        []byte            `protobuf:"bytes,4,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Version       uint64            `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
+	Metadata      map[string]string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	CreatedUnixMs int64             `protobuf:"varint,7,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	UpdatedUnixMs int64             `protobuf:"varint,8,opt,name=updated_unix_ms,json=updatedUnixMs,proto3" json:"updated_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Secret) Reset() {
+	*x = Secret{}
+	mi := &file_directorypb_directory_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Secret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Secret) ProtoMessage() {}
+
+func (x *Secret) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Secret.ProtoReflect.Descriptor instead.
+func (*Secret) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Secret) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Secret) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Secret) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Secret) GetSealed() []byte {
+	if x != nil {
+		return x.Sealed
+	}
+	return nil
+}
+
+func (x *Secret) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Secret) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+func (x *Secret) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+func (x *Secret) GetUpdatedUnixMs() int64 {
+	if x != nil {
+		return x.UpdatedUnixMs
+	}
+	return 0
+}
+
 type Key struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -270,13 +434,15 @@ type Key struct {
 	// The last characters of the secret, to tell keys apart.
 	Hint          string `protobuf:"bytes,5,opt,name=hint,proto3" json:"hint,omitempty"`
 	CreatedUnixMs int64  `protobuf:"varint,6,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// It may also manage its tenant's keys, and read its usage and audit log.
+	Admin         bool `protobuf:"varint,7,opt,name=admin,proto3" json:"admin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +454,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +467,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Key) GetId() string {
@@ -346,6 +512,13 @@ func (x *Key) GetCreatedUnixMs() int64 {
 	return 0
 }
 
+func (x *Key) GetAdmin() bool {
+	if x != nil {
+		return x.Admin
+	}
+	return false
+}
+
 type Region struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -358,7 +531,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -370,7 +543,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -383,7 +556,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Region) GetName() string {
@@ -424,7 +597,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +609,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +622,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Member) GetName() string {
@@ -478,7 +651,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +663,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +676,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Template) GetId() string {
@@ -540,7 +713,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +725,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +738,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Shape) GetCpus() uint32 {
@@ -608,6 +781,10 @@ type Change struct {
 	//	*Change_RevokeKeyId
 	//	*Change_PutRegion
 	//	*Change_PutTemplate
+	//	*Change_KillKeyId
+	//	*Change_AddSecret
+	//	*Change_UpdateSecret
+	//	*Change_RemoveSecret
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -615,7 +792,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +804,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +817,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -711,6 +888,42 @@ func (x *Change) GetPutTemplate() *Template {
 	return nil
 }
 
+func (x *Change) GetKillKeyId() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_KillKeyId); ok {
+			return x.KillKeyId
+		}
+	}
+	return ""
+}
+
+func (x *Change) GetAddSecret() *Secret {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_AddSecret); ok {
+			return x.AddSecret
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetUpdateSecret() *UpdateSecret {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_UpdateSecret); ok {
+			return x.UpdateSecret
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRemoveSecret() *Secret {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_RemoveSecret); ok {
+			return x.RemoveSecret
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -741,6 +954,25 @@ type Change_PutTemplate struct {
 	PutTemplate *Template `protobuf:"bytes,7,opt,name=put_template,json=putTemplate,proto3,oneof"`
 }
 
+type Change_KillKeyId struct {
+	// Revokes a key, and has its sandboxes ended.
+	KillKeyId string `protobuf:"bytes,8,opt,name=kill_key_id,json=killKeyId,proto3,oneof"`
+}
+
+type Change_AddSecret struct {
+	// Fails if another secret has the name.
+	AddSecret *Secret `protobuf:"bytes,9,opt,name=add_secret,json=addSecret,proto3,oneof"`
+}
+
+type Change_UpdateSecret struct {
+	UpdateSecret *UpdateSecret `protobuf:"bytes,10,opt,name=update_secret,json=updateSecret,proto3,oneof"`
+}
+
+type Change_RemoveSecret struct {
+	// Goes by tenant, name and ID.
+	RemoveSecret *Secret `protobuf:"bytes,11,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -753,22 +985,85 @@ func (*Change_PutRegion) isChange_Kind() {}
 
 func (*Change_PutTemplate) isChange_Kind() {}
 
+func (*Change_KillKeyId) isChange_Kind() {}
+
+func (*Change_AddSecret) isChange_Kind() {}
+
+func (*Change_UpdateSecret) isChange_Kind() {}
+
+func (*Change_RemoveSecret) isChange_Kind() {}
+
+type UpdateSecret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its tenant, name and ID say which. Its version and creation are ignored.
+	Secret        *Secret `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
+	KeepMetadata  bool    `protobuf:"varint,2,opt,name=keep_metadata,json=keepMetadata,proto3" json:"keep_metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateSecret) Reset() {
+	*x = UpdateSecret{}
+	mi := &file_directorypb_directory_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateSecret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateSecret) ProtoMessage() {}
+
+func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
+func (*UpdateSecret) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UpdateSecret) GetSecret() *Secret {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+func (x *UpdateSecret) GetKeepMetadata() bool {
+	if x != nil {
+		return x.KeepMetadata
+	}
+	return false
+}
+
 var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\"(\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x17networkpb/network.proto\"(\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xb8\x05\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xfe\x06\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
 	"\atenants\x18\x03 \x03(\v2+.skerry.directory.v1.Directory.TenantsEntryR\atenants\x12<\n" +
 	"\x04keys\x18\x04 \x03(\v2(.skerry.directory.v1.Directory.KeysEntryR\x04keys\x12E\n" +
 	"\aregions\x18\x05 \x03(\v2+.skerry.directory.v1.Directory.RegionsEntryR\aregions\x12K\n" +
-	"\ttemplates\x18\x06 \x03(\v2-.skerry.directory.v1.Directory.TemplatesEntryR\ttemplates\x1aW\n" +
+	"\ttemplates\x18\x06 \x03(\v2-.skerry.directory.v1.Directory.TemplatesEntryR\ttemplates\x12E\n" +
+	"\asecrets\x18\a \x03(\v2+.skerry.directory.v1.Directory.SecretsEntryR\asecrets\x12$\n" +
+	"\x0ekilled_key_ids\x18\b \x03(\tR\fkilledKeyIds\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -780,18 +1075,39 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.RegionR\x05value:\x028\x01\x1a[\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.TemplateR\x05value:\x028\x01\"`\n" +
+	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.TemplateR\x05value:\x028\x01\x1aW\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.SecretR\x05value:\x028\x01\"\xba\x02\n" +
 	"\x06Tenant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12!\n" +
-	"\fmicrovm_only\x18\x03 \x01(\bR\vmicrovmOnly\"\x95\x01\n" +
+	"\fmicrovm_only\x18\x03 \x01(\bR\vmicrovmOnly\x12\x19\n" +
+	"\bmax_cpus\x18\x04 \x01(\rR\amaxCpus\x12\"\n" +
+	"\rmax_memory_mb\x18\x05 \x01(\x04R\vmaxMemoryMb\x12(\n" +
+	"\x10max_stored_bytes\x18\x06 \x01(\x04R\x0emaxStoredBytes\x12.\n" +
+	"\x13requests_per_second\x18\a \x01(\rR\x11requestsPerSecond\x12?\n" +
+	"\x0eegress_ceiling\x18\b \x01(\v2\x18.skerry.network.v1.ListsR\regressCeiling\"\xca\x02\n" +
+	"\x06Secret\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06sealed\x18\x04 \x01(\fR\x06sealed\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\x04R\aversion\x12E\n" +
+	"\bmetadata\x18\x06 \x03(\v2).skerry.directory.v1.Secret.MetadataEntryR\bmetadata\x12&\n" +
+	"\x0fcreated_unix_ms\x18\a \x01(\x03R\rcreatedUnixMs\x12&\n" +
+	"\x0fupdated_unix_ms\x18\b \x01(\x03R\rupdatedUnixMs\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x01\n" +
 	"\x03Key\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
 	"\x06sha256\x18\x04 \x01(\tR\x06sha256\x12\x12\n" +
 	"\x04hint\x18\x05 \x01(\tR\x04hint\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x06 \x01(\x03R\rcreatedUnixMs\"\x93\x01\n" +
+	"\x0fcreated_unix_ms\x18\x06 \x01(\x03R\rcreatedUnixMs\x12\x14\n" +
+	"\x05admin\x18\a \x01(\bR\x05admin\"\x93\x01\n" +
 	"\x06Region\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\blatitude\x18\x02 \x01(\x01R\blatitude\x12\x1c\n" +
@@ -810,7 +1126,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\rR\bmemoryMb\x12\x17\n" +
 	"\adisk_mb\x18\x03 \x01(\rR\x06diskMb\x12/\n" +
-	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\"\xf9\x02\n" +
+	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\"\xe7\x04\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -820,8 +1136,17 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\rrevoke_key_id\x18\x05 \x01(\tH\x00R\vrevokeKeyId\x12<\n" +
 	"\n" +
 	"put_region\x18\x06 \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\tputRegion\x12B\n" +
-	"\fput_template\x18\a \x01(\v2\x1d.skerry.directory.v1.TemplateH\x00R\vputTemplateB\x06\n" +
-	"\x04kind2\xa2\x01\n" +
+	"\fput_template\x18\a \x01(\v2\x1d.skerry.directory.v1.TemplateH\x00R\vputTemplate\x12 \n" +
+	"\vkill_key_id\x18\b \x01(\tH\x00R\tkillKeyId\x12<\n" +
+	"\n" +
+	"add_secret\x18\t \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\taddSecret\x12H\n" +
+	"\rupdate_secret\x18\n" +
+	" \x01(\v2!.skerry.directory.v1.UpdateSecretH\x00R\fupdateSecret\x12B\n" +
+	"\rremove_secret\x18\v \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\fremoveSecretB\x06\n" +
+	"\x04kind\"h\n" +
+	"\fUpdateSecret\x123\n" +
+	"\x06secret\x18\x01 \x01(\v2\x1b.skerry.directory.v1.SecretR\x06secret\x12#\n" +
+	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata2\xa2\x01\n" +
 	"\n" +
 	"Federation\x12N\n" +
 	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
@@ -839,49 +1164,62 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 	return file_directorypb_directory_proto_rawDescData
 }
 
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_directorypb_directory_proto_goTypes = []any{
-	(*WatchRequest)(nil),  // 0: skerry.directory.v1.WatchRequest
-	(*WatchResponse)(nil), // 1: skerry.directory.v1.WatchResponse
-	(*Directory)(nil),     // 2: skerry.directory.v1.Directory
-	(*Tenant)(nil),        // 3: skerry.directory.v1.Tenant
-	(*Key)(nil),           // 4: skerry.directory.v1.Key
-	(*Region)(nil),        // 5: skerry.directory.v1.Region
-	(*Member)(nil),        // 6: skerry.directory.v1.Member
-	(*Template)(nil),      // 7: skerry.directory.v1.Template
-	(*Shape)(nil),         // 8: skerry.directory.v1.Shape
-	(*Change)(nil),        // 9: skerry.directory.v1.Change
-	nil,                   // 10: skerry.directory.v1.Directory.TenantsEntry
-	nil,                   // 11: skerry.directory.v1.Directory.KeysEntry
-	nil,                   // 12: skerry.directory.v1.Directory.RegionsEntry
-	nil,                   // 13: skerry.directory.v1.Directory.TemplatesEntry
+	(*WatchRequest)(nil),    // 0: skerry.directory.v1.WatchRequest
+	(*WatchResponse)(nil),   // 1: skerry.directory.v1.WatchResponse
+	(*Directory)(nil),       // 2: skerry.directory.v1.Directory
+	(*Tenant)(nil),          // 3: skerry.directory.v1.Tenant
+	(*Secret)(nil),          // 4: skerry.directory.v1.Secret
+	(*Key)(nil),             // 5: skerry.directory.v1.Key
+	(*Region)(nil),          // 6: skerry.directory.v1.Region
+	(*Member)(nil),          // 7: skerry.directory.v1.Member
+	(*Template)(nil),        // 8: skerry.directory.v1.Template
+	(*Shape)(nil),           // 9: skerry.directory.v1.Shape
+	(*Change)(nil),          // 10: skerry.directory.v1.Change
+	(*UpdateSecret)(nil),    // 11: skerry.directory.v1.UpdateSecret
+	nil,                     // 12: skerry.directory.v1.Directory.TenantsEntry
+	nil,                     // 13: skerry.directory.v1.Directory.KeysEntry
+	nil,                     // 14: skerry.directory.v1.Directory.RegionsEntry
+	nil,                     // 15: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                     // 16: skerry.directory.v1.Directory.SecretsEntry
+	nil,                     // 17: skerry.directory.v1.Secret.MetadataEntry
+	(*networkpb.Lists)(nil), // 18: skerry.network.v1.Lists
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
 	2,  // 0: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	10, // 1: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	11, // 2: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	12, // 3: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	13, // 4: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	6,  // 5: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	8,  // 6: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	2,  // 7: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	3,  // 8: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	4,  // 9: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	5,  // 10: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	7,  // 11: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	3,  // 12: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	4,  // 13: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	5,  // 14: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	7,  // 15: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	0,  // 16: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	9,  // 17: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 18: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	2,  // 19: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	18, // [18:20] is the sub-list for method output_type
-	16, // [16:18] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	12, // 1: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	13, // 2: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	14, // 3: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	15, // 4: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	16, // 5: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	18, // 6: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	17, // 7: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	7,  // 8: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	9,  // 9: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
+	2,  // 10: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	3,  // 11: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	5,  // 12: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	6,  // 13: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	8,  // 14: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	4,  // 15: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	11, // 16: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	4,  // 17: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	4,  // 18: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	3,  // 19: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	5,  // 20: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	6,  // 21: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	8,  // 22: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	4,  // 23: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	0,  // 24: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	10, // 25: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 26: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	2,  // 27: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -889,13 +1227,17 @@ func file_directorypb_directory_proto_init() {
 	if File_directorypb_directory_proto != nil {
 		return
 	}
-	file_directorypb_directory_proto_msgTypes[9].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[10].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
 		(*Change_RevokeKeyId)(nil),
 		(*Change_PutRegion)(nil),
 		(*Change_PutTemplate)(nil),
+		(*Change_KillKeyId)(nil),
+		(*Change_AddSecret)(nil),
+		(*Change_UpdateSecret)(nil),
+		(*Change_RemoveSecret)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -903,7 +1245,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

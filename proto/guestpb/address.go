@@ -1,6 +1,11 @@
 // Package guestpb is the contract between a node and the daemon in a sandbox.
 package guestpb
 
+import "net/netip"
+
+// Addresses holds every address that a node gives a guest.
+var Addresses = netip.MustParsePrefix("10.192.0.0/16")
+
 const (
 	// Port is the one port on which the daemon listens for its node.
 	Port = 49900
@@ -18,15 +23,29 @@ const (
 	// DiffPath lists the files that have changed since the mark in the parameter
 	// "since", at or under "path". Gateways reach it, and clients do not.
 	DiffPath = "/skerry/diff"
+
+	// TunnelPath turns its connection into one to the guest's own TCP port in the
+	// parameter "port". With "localhost", a server on loopback is reached too. Gateways
+	// reach it, and clients do not.
+	TunnelPath = "/skerry/tunnel"
+
+	// Resolver is the guest's name server. Its node answers for any address.
+	Resolver = "169.254.0.53"
 )
 
 // Limits of a guest's processes, under every runtime.
 const (
 	MaxOpenFiles = 65536
-	// MaxProcesses binds each user but root. It is reached long before the limit
-	// on the host's tasks, which would end the whole sandbox.
-	MaxProcesses = 1024
+	// MaxProcesses binds the processes and threads of all commands and interpreters
+	// together. It is reached long before the limit on the host's tasks, which would
+	// end the whole sandbox.
+	MaxProcesses = 2048
 )
+
+// ProcessLimit is MaxProcesses for a sandbox with that much memory. Under gVisor each
+// process takes most of a megabyte, which its end does not give back. One command can
+// have half, so that the next can still start.
+func ProcessLimit(memoryMB uint32) uint32 { return min(max(memoryMB, 256), MaxProcesses) }
 
 // A virtual machine's daemon is its init. Its initramfs holds the daemon, and
 // kernel modules in /modules. Its first disk is the erofs image, and its second

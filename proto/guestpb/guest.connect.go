@@ -44,6 +44,8 @@ const (
 	ControlFlushProcedure = "/skerry.guest.v1.Control/Flush"
 	// ControlHoldDiskProcedure is the fully-qualified name of the Control's HoldDisk RPC.
 	ControlHoldDiskProcedure = "/skerry.guest.v1.Control/HoldDisk"
+	// ControlFreeMemoryProcedure is the fully-qualified name of the Control's FreeMemory RPC.
+	ControlFreeMemoryProcedure = "/skerry.guest.v1.Control/FreeMemory"
 )
 
 // ControlClient is a client for the skerry.guest.v1.Control service.
@@ -59,6 +61,9 @@ type ControlClient interface {
 	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
 	// HoldDisk makes the disk whole without the memory, and keeps it so until Refresh.
 	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
+	// FreeMemory kills the largest process, for a kernel that does not do so itself.
+	// It returns once that has ended. Unlike the others, a repeat kills another.
+	FreeMemory(context.Context, *FreeMemoryRequest) (*FreeMemoryResponse, error)
 }
 
 // NewControlClient constructs a client for the skerry.guest.v1.Control service. By default, it uses
@@ -102,16 +107,23 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(controlMethods.ByName("HoldDisk")),
 			connect.WithClientOptions(opts...),
 		),
+		freeMemory: connect.NewClient[FreeMemoryRequest, FreeMemoryResponse](
+			httpClient,
+			baseURL+ControlFreeMemoryProcedure,
+			connect.WithSchema(controlMethods.ByName("FreeMemory")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // controlClient implements ControlClient.
 type controlClient struct {
-	prepare  *connect.Client[PrepareRequest, PrepareResponse]
-	refresh  *connect.Client[RefreshRequest, RefreshResponse]
-	mark     *connect.Client[MarkRequest, MarkResponse]
-	flush    *connect.Client[FlushRequest, FlushResponse]
-	holdDisk *connect.Client[HoldDiskRequest, HoldDiskResponse]
+	prepare    *connect.Client[PrepareRequest, PrepareResponse]
+	refresh    *connect.Client[RefreshRequest, RefreshResponse]
+	mark       *connect.Client[MarkRequest, MarkResponse]
+	flush      *connect.Client[FlushRequest, FlushResponse]
+	holdDisk   *connect.Client[HoldDiskRequest, HoldDiskResponse]
+	freeMemory *connect.Client[FreeMemoryRequest, FreeMemoryResponse]
 }
 
 // Prepare calls skerry.guest.v1.Control.Prepare.
@@ -159,6 +171,15 @@ func (c *controlClient) HoldDisk(ctx context.Context, req *HoldDiskRequest) (*Ho
 	return nil, err
 }
 
+// FreeMemory calls skerry.guest.v1.Control.FreeMemory.
+func (c *controlClient) FreeMemory(ctx context.Context, req *FreeMemoryRequest) (*FreeMemoryResponse, error) {
+	response, err := c.freeMemory.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ControlHandler is an implementation of the skerry.guest.v1.Control service.
 type ControlHandler interface {
 	// Prepare returns once the guest is in the state that clones should start from.
@@ -172,6 +193,9 @@ type ControlHandler interface {
 	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
 	// HoldDisk makes the disk whole without the memory, and keeps it so until Refresh.
 	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
+	// FreeMemory kills the largest process, for a kernel that does not do so itself.
+	// It returns once that has ended. Unlike the others, a repeat kills another.
+	FreeMemory(context.Context, *FreeMemoryRequest) (*FreeMemoryResponse, error)
 }
 
 // NewControlHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -211,6 +235,12 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(controlMethods.ByName("HoldDisk")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlFreeMemoryHandler := connect.NewUnaryHandlerSimple(
+		ControlFreeMemoryProcedure,
+		svc.FreeMemory,
+		connect.WithSchema(controlMethods.ByName("FreeMemory")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.guest.v1.Control/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlPrepareProcedure:
@@ -223,6 +253,8 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 			controlFlushHandler.ServeHTTP(w, r)
 		case ControlHoldDiskProcedure:
 			controlHoldDiskHandler.ServeHTTP(w, r)
+		case ControlFreeMemoryProcedure:
+			controlFreeMemoryHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -250,4 +282,8 @@ func (UnimplementedControlHandler) Flush(context.Context, *FlushRequest) (*Flush
 
 func (UnimplementedControlHandler) HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.HoldDisk is not implemented"))
+}
+
+func (UnimplementedControlHandler) FreeMemory(context.Context, *FreeMemoryRequest) (*FreeMemoryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.FreeMemory is not implemented"))
 }

@@ -79,8 +79,12 @@ type PrepareRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Start the default Python context, with the data libraries imported.
 	PreloadInterpreter bool `protobuf:"varint,1,opt,name=preload_interpreter,json=preloadInterpreter,proto3" json:"preload_interpreter,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Certificates for its tools to trust beside the image's, as PEM.
+	Roots []byte `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
+	// The template's, by which processes are limited.
+	MemoryMb      uint32 `protobuf:"varint,3,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrepareRequest) Reset() {
@@ -118,6 +122,20 @@ func (x *PrepareRequest) GetPreloadInterpreter() bool {
 		return x.PreloadInterpreter
 	}
 	return false
+}
+
+func (x *PrepareRequest) GetRoots() []byte {
+	if x != nil {
+		return x.Roots
+	}
+	return nil
+}
+
+func (x *PrepareRequest) GetMemoryMb() uint32 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
 }
 
 type PrepareResponse struct {
@@ -164,12 +182,15 @@ type RefreshRequest struct {
 	// Touch the pages that a first request needs, leaving no visible trace.
 	// Set when the sandbox goes to the pool and nobody is waiting for it.
 	WarmUp bool `protobuf:"varint,3,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
-	// The address for eth0, with its prefix length. Empty if the runtime sets it.
+	// The address for eth0, with its prefix length. The first address of that
+	// network is the gateway. Empty if the runtime sets both.
 	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// The mark that this is a copy of, if any.
 	Mark string `protobuf:"bytes,5,opt,name=mark,proto3" json:"mark,omitempty"`
 	// It is the same sandbox as before, and not one that starts from the mark.
-	Resumed       bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
+	Resumed bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
+	// As in PrepareRequest, after a boot from a disk. Otherwise zero.
+	MemoryMb      uint32 `protobuf:"varint,7,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +265,13 @@ func (x *RefreshRequest) GetResumed() bool {
 		return x.Resumed
 	}
 	return false
+}
+
+func (x *RefreshRequest) GetMemoryMb() uint32 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
 }
 
 type RefreshResponse struct {
@@ -524,6 +552,78 @@ func (*HoldDiskResponse) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{9}
 }
 
+type FreeMemoryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FreeMemoryRequest) Reset() {
+	*x = FreeMemoryRequest{}
+	mi := &file_guestpb_guest_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FreeMemoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FreeMemoryRequest) ProtoMessage() {}
+
+func (x *FreeMemoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FreeMemoryRequest.ProtoReflect.Descriptor instead.
+func (*FreeMemoryRequest) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{10}
+}
+
+type FreeMemoryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FreeMemoryResponse) Reset() {
+	*x = FreeMemoryResponse{}
+	mi := &file_guestpb_guest_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FreeMemoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FreeMemoryResponse) ProtoMessage() {}
+
+func (x *FreeMemoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FreeMemoryResponse.ProtoReflect.Descriptor instead.
+func (*FreeMemoryResponse) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{11}
+}
+
 // Identity tells a guest whose sandbox it is. It has no call of its own, which
 // would delay the first result: it rides on requests, in IdentityHeader, until
 // one of them has been answered.
@@ -539,7 +639,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_guestpb_guest_proto_msgTypes[10]
+	mi := &file_guestpb_guest_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +651,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_guest_proto_msgTypes[10]
+	mi := &file_guestpb_guest_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +664,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_guestpb_guest_proto_rawDescGZIP(), []int{10}
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Identity) GetSandboxId() string {
@@ -592,17 +692,20 @@ var File_guestpb_guest_proto protoreflect.FileDescriptor
 
 const file_guestpb_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"A\n" +
+	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"t\n" +
 	"\x0ePrepareRequest\x12/\n" +
-	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\"\x11\n" +
-	"\x0fPrepareResponse\"\xb3\x01\n" +
+	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\x12\x14\n" +
+	"\x05roots\x18\x02 \x01(\fR\x05roots\x12\x1b\n" +
+	"\tmemory_mb\x18\x03 \x01(\rR\bmemoryMb\"\x11\n" +
+	"\x0fPrepareResponse\"\xd0\x01\n" +
 	"\x0eRefreshRequest\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x17\n" +
 	"\awarm_up\x18\x03 \x01(\bR\x06warmUp\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04mark\x18\x05 \x01(\tR\x04mark\x12\x18\n" +
-	"\aresumed\x18\x06 \x01(\bR\aresumed\"\x11\n" +
+	"\aresumed\x18\x06 \x01(\bR\aresumed\x12\x1b\n" +
+	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\"\x11\n" +
 	"\x0fRefreshResponse\"\xb9\x01\n" +
 	"\vMarkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
@@ -617,7 +720,9 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\fFlushRequest\"\x0f\n" +
 	"\rFlushResponse\"\x11\n" +
 	"\x0fHoldDiskRequest\"\x12\n" +
-	"\x10HoldDiskResponse\"\xb8\x01\n" +
+	"\x10HoldDiskResponse\"\x13\n" +
+	"\x11FreeMemoryRequest\"\x14\n" +
+	"\x12FreeMemoryResponse\"\xb8\x01\n" +
 	"\bIdentity\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1f\n" +
@@ -626,13 +731,15 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\".skerry.guest.v1.Identity.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x83\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xda\x03\n" +
 	"\aControl\x12L\n" +
 	"\aPrepare\x12\x1f.skerry.guest.v1.PrepareRequest\x1a .skerry.guest.v1.PrepareResponse\x12L\n" +
 	"\aRefresh\x12\x1f.skerry.guest.v1.RefreshRequest\x1a .skerry.guest.v1.RefreshResponse\x12C\n" +
 	"\x04Mark\x12\x1c.skerry.guest.v1.MarkRequest\x1a\x1d.skerry.guest.v1.MarkResponse\x12F\n" +
 	"\x05Flush\x12\x1d.skerry.guest.v1.FlushRequest\x1a\x1e.skerry.guest.v1.FlushResponse\x12O\n" +
-	"\bHoldDisk\x12 .skerry.guest.v1.HoldDiskRequest\x1a!.skerry.guest.v1.HoldDiskResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
+	"\bHoldDisk\x12 .skerry.guest.v1.HoldDiskRequest\x1a!.skerry.guest.v1.HoldDiskResponse\x12U\n" +
+	"\n" +
+	"FreeMemory\x12\".skerry.guest.v1.FreeMemoryRequest\x1a#.skerry.guest.v1.FreeMemoryResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
 
 var (
 	file_guestpb_guest_proto_rawDescOnce sync.Once
@@ -647,7 +754,7 @@ func file_guestpb_guest_proto_rawDescGZIP() []byte {
 }
 
 var file_guestpb_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_guestpb_guest_proto_goTypes = []any{
 	(MarkRequest_Kind)(0),         // 0: skerry.guest.v1.MarkRequest.Kind
 	(*PrepareRequest)(nil),        // 1: skerry.guest.v1.PrepareRequest
@@ -660,26 +767,30 @@ var file_guestpb_guest_proto_goTypes = []any{
 	(*FlushResponse)(nil),         // 8: skerry.guest.v1.FlushResponse
 	(*HoldDiskRequest)(nil),       // 9: skerry.guest.v1.HoldDiskRequest
 	(*HoldDiskResponse)(nil),      // 10: skerry.guest.v1.HoldDiskResponse
-	(*Identity)(nil),              // 11: skerry.guest.v1.Identity
-	nil,                           // 12: skerry.guest.v1.Identity.EnvEntry
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*FreeMemoryRequest)(nil),     // 11: skerry.guest.v1.FreeMemoryRequest
+	(*FreeMemoryResponse)(nil),    // 12: skerry.guest.v1.FreeMemoryResponse
+	(*Identity)(nil),              // 13: skerry.guest.v1.Identity
+	nil,                           // 14: skerry.guest.v1.Identity.EnvEntry
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_guestpb_guest_proto_depIdxs = []int32{
-	13, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
+	15, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
 	0,  // 1: skerry.guest.v1.MarkRequest.kind:type_name -> skerry.guest.v1.MarkRequest.Kind
-	12, // 2: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
+	14, // 2: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
 	1,  // 3: skerry.guest.v1.Control.Prepare:input_type -> skerry.guest.v1.PrepareRequest
 	3,  // 4: skerry.guest.v1.Control.Refresh:input_type -> skerry.guest.v1.RefreshRequest
 	5,  // 5: skerry.guest.v1.Control.Mark:input_type -> skerry.guest.v1.MarkRequest
 	7,  // 6: skerry.guest.v1.Control.Flush:input_type -> skerry.guest.v1.FlushRequest
 	9,  // 7: skerry.guest.v1.Control.HoldDisk:input_type -> skerry.guest.v1.HoldDiskRequest
-	2,  // 8: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
-	4,  // 9: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
-	6,  // 10: skerry.guest.v1.Control.Mark:output_type -> skerry.guest.v1.MarkResponse
-	8,  // 11: skerry.guest.v1.Control.Flush:output_type -> skerry.guest.v1.FlushResponse
-	10, // 12: skerry.guest.v1.Control.HoldDisk:output_type -> skerry.guest.v1.HoldDiskResponse
-	8,  // [8:13] is the sub-list for method output_type
-	3,  // [3:8] is the sub-list for method input_type
+	11, // 8: skerry.guest.v1.Control.FreeMemory:input_type -> skerry.guest.v1.FreeMemoryRequest
+	2,  // 9: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
+	4,  // 10: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
+	6,  // 11: skerry.guest.v1.Control.Mark:output_type -> skerry.guest.v1.MarkResponse
+	8,  // 12: skerry.guest.v1.Control.Flush:output_type -> skerry.guest.v1.FlushResponse
+	10, // 13: skerry.guest.v1.Control.HoldDisk:output_type -> skerry.guest.v1.HoldDiskResponse
+	12, // 14: skerry.guest.v1.Control.FreeMemory:output_type -> skerry.guest.v1.FreeMemoryResponse
+	9,  // [9:15] is the sub-list for method output_type
+	3,  // [3:9] is the sub-list for method input_type
 	3,  // [3:3] is the sub-list for extension type_name
 	3,  // [3:3] is the sub-list for extension extendee
 	0,  // [0:3] is the sub-list for field type_name
@@ -696,7 +807,7 @@ func file_guestpb_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_guestpb_guest_proto_rawDesc), len(file_guestpb_guest_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -13,6 +13,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	directorypb "skerry.dev/skerry/proto/directorypb"
+	networkpb "skerry.dev/skerry/proto/networkpb"
 	sync "sync"
 	unsafe "unsafe"
 )
@@ -141,7 +142,7 @@ func (x Capture_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Purpose.Descriptor instead.
 func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6, 0}
 }
 
 // Command is a NATS request from the leading scheduler. Every command may be
@@ -158,6 +159,8 @@ type Command struct {
 	//	*Command_Sync
 	//	*Command_Job
 	//	*Command_Drop
+	//	*Command_Grant
+	//	*Command_ReadLog
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -252,6 +255,24 @@ func (x *Command) GetDrop() *Drop {
 	return nil
 }
 
+func (x *Command) GetGrant() *Grant {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Grant); ok {
+			return x.Grant
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReadLog() *ReadLog {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ReadLog); ok {
+			return x.ReadLog
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -276,6 +297,14 @@ type Command_Drop struct {
 	Drop *Drop `protobuf:"bytes,6,opt,name=drop,proto3,oneof"`
 }
 
+type Command_Grant struct {
+	Grant *Grant `protobuf:"bytes,7,opt,name=grant,proto3,oneof"`
+}
+
+type Command_ReadLog struct {
+	ReadLog *ReadLog `protobuf:"bytes,8,opt,name=read_log,json=readLog,proto3,oneof"`
+}
+
 func (*Command_Place) isCommand_Kind() {}
 
 func (*Command_Stop) isCommand_Kind() {}
@@ -285,6 +314,10 @@ func (*Command_Sync) isCommand_Kind() {}
 func (*Command_Job) isCommand_Kind() {}
 
 func (*Command_Drop) isCommand_Kind() {}
+
+func (*Command_Grant) isCommand_Kind() {}
+
+func (*Command_ReadLog) isCommand_Kind() {}
 
 // Place starts a copy of a sandbox. An ID and an epoch name one copy, and a node
 // may hold several of one sandbox. It answers within PlaceWait; if the copy is
@@ -303,7 +336,12 @@ type Place struct {
 	// If not zero, from is the sandbox's own pause, of the copy with this epoch.
 	PausedEpoch uint64 `protobuf:"varint,8,opt,name=paused_epoch,json=pausedEpoch,proto3" json:"paused_epoch,omitempty"`
 	// Keep only the files of from.
-	Reboot        bool `protobuf:"varint,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	Reboot bool `protobuf:"varint,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// Set only for a template, in which no user's code runs yet. Other copies have
+	// no network until the record names them, and a Grant follows.
+	Permit *networkpb.Permit `protobuf:"bytes,10,opt,name=permit,proto3" json:"permit,omitempty"`
+	// For a rollback, the epoch of the copy that this one is to replace.
+	ReplacesEpoch uint64 `protobuf:"varint,11,opt,name=replaces_epoch,json=replacesEpoch,proto3" json:"replaces_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +439,144 @@ func (x *Place) GetReboot() bool {
 	return false
 }
 
+func (x *Place) GetPermit() *networkpb.Permit {
+	if x != nil {
+		return x.Permit
+	}
+	return nil
+}
+
+func (x *Place) GetReplacesEpoch() uint64 {
+	if x != nil {
+		return x.ReplacesEpoch
+	}
+	return 0
+}
+
+// Grant opens a copy's network, or changes it. By the answer, the connections that
+// the permit does not allow have been cut.
+type Grant struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Permit        *networkpb.Permit      `protobuf:"bytes,3,opt,name=permit,proto3" json:"permit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_nodepb_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Grant) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Grant) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Grant) GetPermit() *networkpb.Permit {
+	if x != nil {
+		return x.Permit
+	}
+	return nil
+}
+
+// ReadLog asks for the egress log of a copy that runs or has lately ended.
+type ReadLog struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch     uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// If set, the log is read from this pause instead.
+	Pause         *StoredRef `protobuf:"bytes,3,opt,name=pause,proto3" json:"pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadLog) Reset() {
+	*x = ReadLog{}
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadLog) ProtoMessage() {}
+
+func (x *ReadLog) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadLog.ProtoReflect.Descriptor instead.
+func (*ReadLog) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ReadLog) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *ReadLog) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *ReadLog) GetPause() *StoredRef {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
 // Stop ends one copy, running or frozen, and bars its return.
 type Stop struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -414,7 +590,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +602,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +615,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Stop) GetSandboxId() string {
@@ -482,7 +658,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +670,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +683,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Job) GetId() string {
@@ -621,7 +797,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +809,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +822,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -701,7 +877,7 @@ type Drop struct {
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +889,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +902,7 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Drop) GetSnapshotIds() []string {
@@ -750,7 +926,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +938,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +951,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Join) GetStoreId() string {
@@ -803,7 +979,7 @@ type StoredRef struct {
 
 func (x *StoredRef) Reset() {
 	*x = StoredRef{}
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +991,7 @@ func (x *StoredRef) String() string {
 func (*StoredRef) ProtoMessage() {}
 
 func (x *StoredRef) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +1004,7 @@ func (x *StoredRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
 func (*StoredRef) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StoredRef) GetTenant() string {
@@ -855,7 +1031,7 @@ type Collect struct {
 
 func (x *Collect) Reset() {
 	*x = Collect{}
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1043,7 @@ func (x *Collect) String() string {
 func (*Collect) ProtoMessage() {}
 
 func (x *Collect) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1056,7 @@ func (x *Collect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collect.ProtoReflect.Descriptor instead.
 func (*Collect) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Collect) GetDiscard() []*StoredRef {
@@ -902,14 +1078,17 @@ type Saved struct {
 	// The node that took it, and may still have it at hand.
 	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	// What it added to the store.
-	AddedBytes    int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	AddedBytes int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	// All that it does not share with its template, before compression. Unlike
+	// added_bytes, this does not depend on what else the store holds.
+	OwnBytes      int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1100,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1113,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Saved) GetId() string {
@@ -986,6 +1165,13 @@ func (x *Saved) GetAddedBytes() int64 {
 	return 0
 }
 
+func (x *Saved) GetOwnBytes() int64 {
+	if x != nil {
+		return x.OwnBytes
+	}
+	return 0
+}
+
 // Needs is what a node must have to restore a snapshot. Empty fields mean any.
 type Needs struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -997,7 +1183,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1195,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1208,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Needs) GetPlatform() *Platform {
@@ -1051,7 +1237,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1249,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1262,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -1107,15 +1293,17 @@ type Sync struct {
 	Templates        []*directorypb.Template `protobuf:"bytes,2,rep,name=templates,proto3" json:"templates,omitempty"`
 	// If needs_known, needs covers every snapshot of the region, and the node may
 	// remove the old runtimes and images that are not in it.
-	NeedsKnown    bool     `protobuf:"varint,3,opt,name=needs_known,json=needsKnown,proto3" json:"needs_known,omitempty"`
-	Needs         []*Needs `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NeedsKnown bool     `protobuf:"varint,3,opt,name=needs_known,json=needsKnown,proto3" json:"needs_known,omitempty"`
+	Needs      []*Needs `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
+	// The hosts of every region's schedulers, which sandboxes must not reach.
+	SchedulerHosts []string `protobuf:"bytes,5,rep,name=scheduler_hosts,json=schedulerHosts,proto3" json:"scheduler_hosts,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1315,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1328,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -1171,6 +1359,13 @@ func (x *Sync) GetNeeds() []*Needs {
 	return nil
 }
 
+func (x *Sync) GetSchedulerHosts() []string {
+	if x != nil {
+		return x.SchedulerHosts
+	}
+	return nil
+}
+
 type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=skerry.node.v1.Outcome" json:"outcome,omitempty"`
@@ -1187,14 +1382,16 @@ type Reply struct {
 	// For a listing of the store.
 	Stored []*StoredRef `protobuf:"bytes,8,rep,name=stored,proto3" json:"stored,omitempty"`
 	// A listing has another page, or a Collect has to be followed by another.
-	More          bool `protobuf:"varint,9,opt,name=more,proto3" json:"more,omitempty"`
+	More bool `protobuf:"varint,9,opt,name=more,proto3" json:"more,omitempty"`
+	// For ReadLog.
+	Log           *networkpb.Log `protobuf:"bytes,10,opt,name=log,proto3" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1403,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1416,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -1285,18 +1482,27 @@ func (x *Reply) GetMore() bool {
 	return false
 }
 
+func (x *Reply) GetLog() *networkpb.Log {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
 type Held struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	CrashReason   string                 `protobuf:"bytes,3,opt,name=crash_reason,json=crashReason,proto3" json:"crash_reason,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId   string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch       uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	CrashReason string                 `protobuf:"bytes,3,opt,name=crash_reason,json=crashReason,proto3" json:"crash_reason,omitempty"`
+	// Zero if no scheduler has given this agent a permit for it.
+	PermitDigest  uint64 `protobuf:"varint,4,opt,name=permit_digest,json=permitDigest,proto3" json:"permit_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1514,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1527,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Held) GetSandboxId() string {
@@ -1343,6 +1549,13 @@ func (x *Held) GetCrashReason() string {
 		return x.CrashReason
 	}
 	return ""
+}
+
+func (x *Held) GetPermitDigest() uint64 {
+	if x != nil {
+		return x.PermitDigest
+	}
+	return 0
 }
 
 // Report is a node's capacity. It travels by gossip, and is only a hint.
@@ -1388,7 +1601,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1613,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1626,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Report) GetNode() string {
@@ -1581,7 +1794,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1806,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1819,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -1640,7 +1853,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1652,7 +1865,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1665,7 +1878,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -1717,6 +1930,59 @@ func (x *Claim) GetImages() *Images {
 	return nil
 }
 
+// Granted is stored beside a Claim, and replaces the permit in that.
+type Granted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Granted) Reset() {
+	*x = Granted{}
+	mi := &file_nodepb_node_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Granted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Granted) ProtoMessage() {}
+
+func (x *Granted) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Granted.ProtoReflect.Descriptor instead.
+func (*Granted) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Granted) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Granted) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
 // Host is stored once in a node's directory.
 type Host struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1731,7 +1997,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +2009,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +2022,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -1799,7 +2065,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +2077,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +2090,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -1854,14 +2120,16 @@ type Snapshot struct {
 	Env      map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	DiskOnly bool              `protobuf:"varint,7,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
 	// The name under which the guest knows this moment.
-	Mark          string `protobuf:"bytes,8,opt,name=mark,proto3" json:"mark,omitempty"`
+	Mark string `protobuf:"bytes,8,opt,name=mark,proto3" json:"mark,omitempty"`
+	// Only a pause has one.
+	EgressLog     *networkpb.Log `protobuf:"bytes,9,opt,name=egress_log,json=egressLog,proto3" json:"egress_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2141,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +2154,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -1945,6 +2213,13 @@ func (x *Snapshot) GetMark() string {
 	return ""
 }
 
+func (x *Snapshot) GetEgressLog() *networkpb.Log {
+	if x != nil {
+		return x.EgressLog
+	}
+	return nil
+}
+
 // Images names files by their contents, and so alike on every node.
 type Images struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1956,7 +2231,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1968,7 +2243,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1981,7 +2256,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Images) GetRoot() string {
@@ -2010,7 +2285,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2297,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2310,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -2056,15 +2331,17 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\"\x81\x02\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\"\xe6\x02\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
 	"\x04stop\x18\x03 \x01(\v2\x14.skerry.node.v1.StopH\x00R\x04stop\x12*\n" +
 	"\x04sync\x18\x04 \x01(\v2\x14.skerry.node.v1.SyncH\x00R\x04sync\x12'\n" +
 	"\x03job\x18\x05 \x01(\v2\x13.skerry.node.v1.JobH\x00R\x03job\x12*\n" +
-	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04dropB\x06\n" +
-	"\x04kind\"\xe6\x02\n" +
+	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04drop\x12-\n" +
+	"\x05grant\x18\a \x01(\v2\x15.skerry.node.v1.GrantH\x00R\x05grant\x124\n" +
+	"\bread_log\x18\b \x01(\v2\x17.skerry.node.v1.ReadLogH\x00R\areadLogB\x06\n" +
+	"\x04kind\"\xc0\x03\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -2077,10 +2354,23 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"bypassPool\x12)\n" +
 	"\x04from\x18\a \x01(\v2\x15.skerry.node.v1.SavedR\x04from\x12!\n" +
 	"\fpaused_epoch\x18\b \x01(\x04R\vpausedEpoch\x12\x16\n" +
-	"\x06reboot\x18\t \x01(\bR\x06reboot\x1a6\n" +
+	"\x06reboot\x18\t \x01(\bR\x06reboot\x121\n" +
+	"\x06permit\x18\n" +
+	" \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\x12%\n" +
+	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
+	"\x05Grant\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x121\n" +
+	"\x06permit\x18\x03 \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\"o\n" +
+	"\aReadLog\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12/\n" +
+	"\x05pause\x18\x03 \x01(\v2\x19.skerry.node.v1.StoredRefR\x05pause\"a\n" +
 	"\x04Stop\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -2116,7 +2406,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
 	"\aCollect\x123\n" +
-	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\xe5\x01\n" +
+	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x82\x02\n" +
 	"\x05Saved\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x120\n" +
@@ -2125,20 +2415,22 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\tdisk_only\x18\x05 \x01(\bR\bdiskOnly\x12\x12\n" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x12\x1f\n" +
 	"\vadded_bytes\x18\a \x01(\x03R\n" +
-	"addedBytes\"m\n" +
+	"addedBytes\x12\x1b\n" +
+	"\town_bytes\x18\b \x01(\x03R\bownBytes\"m\n" +
 	"\x05Needs\x124\n" +
 	"\bplatform\x18\x01 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
 	"\x06images\x18\x02 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"P\n" +
 	"\bPlatform\x12\x18\n" +
 	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\xbe\x01\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\xe7\x01\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\x12\x1f\n" +
 	"\vneeds_known\x18\x03 \x01(\bR\n" +
 	"needsKnown\x12+\n" +
-	"\x05needs\x18\x04 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\"\xed\x02\n" +
+	"\x05needs\x18\x04 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\x12'\n" +
+	"\x0fscheduler_hosts\x18\x05 \x03(\tR\x0eschedulerHosts\"\x97\x03\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -2148,12 +2440,15 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\acrashes\x18\x06 \x03(\v2\x14.skerry.node.v1.HeldR\acrashes\x12+\n" +
 	"\x05saved\x18\a \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x121\n" +
 	"\x06stored\x18\b \x03(\v2\x19.skerry.node.v1.StoredRefR\x06stored\x12\x12\n" +
-	"\x04more\x18\t \x01(\bR\x04more\"^\n" +
+	"\x04more\x18\t \x01(\bR\x04more\x12(\n" +
+	"\x03log\x18\n" +
+	" \x01(\v2\x16.skerry.network.v1.LogR\x03log\"\x83\x01\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
-	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\"\xa5\a\n" +
+	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
+	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\xa5\a\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -2196,7 +2491,10 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12!\n" +
 	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\x124\n" +
 	"\bplatform\x18\x06 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
-	"\x06images\x18\a \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"\x83\x01\n" +
+	"\x06images\x18\a \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"N\n" +
+	"\aGranted\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12+\n" +
+	"\x05grant\x18\x02 \x01(\v2\x15.skerry.node.v1.GrantR\x05grant\"\x83\x01\n" +
 	"\x04Host\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
 	"\n" +
@@ -2207,7 +2505,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"Membership\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x19\n" +
-	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\xf5\x02\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\xac\x03\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\bplatform\x18\x02 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
@@ -2216,7 +2514,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\tmemory_mb\x18\x05 \x01(\x03R\bmemoryMb\x123\n" +
 	"\x03env\x18\x06 \x03(\v2!.skerry.node.v1.Snapshot.EnvEntryR\x03env\x12\x1b\n" +
 	"\tdisk_only\x18\a \x01(\bR\bdiskOnly\x12\x12\n" +
-	"\x04mark\x18\b \x01(\tR\x04mark\x1a6\n" +
+	"\x04mark\x18\b \x01(\tR\x04mark\x125\n" +
+	"\n" +
+	"egress_log\x18\t \x01(\v2\x16.skerry.network.v1.LogR\tegressLog\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -2249,85 +2549,98 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
 	(Capture_Purpose)(0),         // 1: skerry.node.v1.Capture.Purpose
 	(*Command)(nil),              // 2: skerry.node.v1.Command
 	(*Place)(nil),                // 3: skerry.node.v1.Place
-	(*Stop)(nil),                 // 4: skerry.node.v1.Stop
-	(*Job)(nil),                  // 5: skerry.node.v1.Job
-	(*Capture)(nil),              // 6: skerry.node.v1.Capture
-	(*Drop)(nil),                 // 7: skerry.node.v1.Drop
-	(*Join)(nil),                 // 8: skerry.node.v1.Join
-	(*StoredRef)(nil),            // 9: skerry.node.v1.StoredRef
-	(*Collect)(nil),              // 10: skerry.node.v1.Collect
-	(*Saved)(nil),                // 11: skerry.node.v1.Saved
-	(*Needs)(nil),                // 12: skerry.node.v1.Needs
-	(*Platform)(nil),             // 13: skerry.node.v1.Platform
-	(*Sync)(nil),                 // 14: skerry.node.v1.Sync
-	(*Reply)(nil),                // 15: skerry.node.v1.Reply
-	(*Held)(nil),                 // 16: skerry.node.v1.Held
-	(*Report)(nil),               // 17: skerry.node.v1.Report
-	(*Stock)(nil),                // 18: skerry.node.v1.Stock
-	(*Claim)(nil),                // 19: skerry.node.v1.Claim
-	(*Host)(nil),                 // 20: skerry.node.v1.Host
-	(*Membership)(nil),           // 21: skerry.node.v1.Membership
-	(*Snapshot)(nil),             // 22: skerry.node.v1.Snapshot
-	(*Images)(nil),               // 23: skerry.node.v1.Images
-	(*Catalogue)(nil),            // 24: skerry.node.v1.Catalogue
-	nil,                          // 25: skerry.node.v1.Place.EnvEntry
-	nil,                          // 26: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 27: skerry.node.v1.Report.ProblemsEntry
-	nil,                          // 28: skerry.node.v1.Snapshot.EnvEntry
-	(*directorypb.Shape)(nil),    // 29: skerry.directory.v1.Shape
-	(*directorypb.Template)(nil), // 30: skerry.directory.v1.Template
+	(*Grant)(nil),                // 4: skerry.node.v1.Grant
+	(*ReadLog)(nil),              // 5: skerry.node.v1.ReadLog
+	(*Stop)(nil),                 // 6: skerry.node.v1.Stop
+	(*Job)(nil),                  // 7: skerry.node.v1.Job
+	(*Capture)(nil),              // 8: skerry.node.v1.Capture
+	(*Drop)(nil),                 // 9: skerry.node.v1.Drop
+	(*Join)(nil),                 // 10: skerry.node.v1.Join
+	(*StoredRef)(nil),            // 11: skerry.node.v1.StoredRef
+	(*Collect)(nil),              // 12: skerry.node.v1.Collect
+	(*Saved)(nil),                // 13: skerry.node.v1.Saved
+	(*Needs)(nil),                // 14: skerry.node.v1.Needs
+	(*Platform)(nil),             // 15: skerry.node.v1.Platform
+	(*Sync)(nil),                 // 16: skerry.node.v1.Sync
+	(*Reply)(nil),                // 17: skerry.node.v1.Reply
+	(*Held)(nil),                 // 18: skerry.node.v1.Held
+	(*Report)(nil),               // 19: skerry.node.v1.Report
+	(*Stock)(nil),                // 20: skerry.node.v1.Stock
+	(*Claim)(nil),                // 21: skerry.node.v1.Claim
+	(*Granted)(nil),              // 22: skerry.node.v1.Granted
+	(*Host)(nil),                 // 23: skerry.node.v1.Host
+	(*Membership)(nil),           // 24: skerry.node.v1.Membership
+	(*Snapshot)(nil),             // 25: skerry.node.v1.Snapshot
+	(*Images)(nil),               // 26: skerry.node.v1.Images
+	(*Catalogue)(nil),            // 27: skerry.node.v1.Catalogue
+	nil,                          // 28: skerry.node.v1.Place.EnvEntry
+	nil,                          // 29: skerry.node.v1.Report.TemplatesEntry
+	nil,                          // 30: skerry.node.v1.Report.ProblemsEntry
+	nil,                          // 31: skerry.node.v1.Snapshot.EnvEntry
+	(*networkpb.Permit)(nil),     // 32: skerry.network.v1.Permit
+	(*directorypb.Shape)(nil),    // 33: skerry.directory.v1.Shape
+	(*directorypb.Template)(nil), // 34: skerry.directory.v1.Template
+	(*networkpb.Log)(nil),        // 35: skerry.network.v1.Log
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	3,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	4,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	14, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	5,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
-	7,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	25, // 5: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	11, // 6: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	6,  // 7: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	9,  // 8: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	8,  // 9: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	9,  // 10: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	10, // 11: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	1,  // 12: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	9,  // 13: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	12, // 14: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	29, // 15: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
-	13, // 16: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	23, // 17: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	30, // 18: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	12, // 19: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	0,  // 20: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	17, // 21: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	16, // 22: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	16, // 23: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
-	11, // 24: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	9,  // 25: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	13, // 26: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	26, // 27: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	27, // 28: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	3,  // 29: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	29, // 30: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	13, // 31: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	23, // 32: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	13, // 33: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	23, // 34: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	29, // 35: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	28, // 36: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	14, // 37: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	18, // 38: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	6,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	16, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	7,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	9,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	4,  // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
+	5,  // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
+	28, // 7: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	13, // 8: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	32, // 9: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
+	32, // 10: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
+	11, // 11: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	8,  // 12: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	11, // 13: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	10, // 14: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	11, // 15: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	12, // 16: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	1,  // 17: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	11, // 18: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	14, // 19: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	33, // 20: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	15, // 21: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	26, // 22: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	34, // 23: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	14, // 24: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	0,  // 25: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	19, // 26: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	18, // 27: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	18, // 28: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	13, // 29: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	11, // 30: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	35, // 31: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	15, // 32: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	29, // 33: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	30, // 34: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	3,  // 35: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	33, // 36: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	15, // 37: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	26, // 38: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	4,  // 39: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	15, // 40: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	26, // 41: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	33, // 42: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	31, // 43: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	35, // 44: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	16, // 45: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	20, // 46: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -2341,8 +2654,10 @@ func file_nodepb_node_proto_init() {
 		(*Command_Sync)(nil),
 		(*Command_Job)(nil),
 		(*Command_Drop)(nil),
+		(*Command_Grant)(nil),
+		(*Command_ReadLog)(nil),
 	}
-	file_nodepb_node_proto_msgTypes[3].OneofWrappers = []any{
+	file_nodepb_node_proto_msgTypes[5].OneofWrappers = []any{
 		(*Job_Capture)(nil),
 		(*Job_Upload)(nil),
 		(*Job_Join)(nil),
@@ -2355,7 +2670,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,6 +10,7 @@ import (
 	context "context"
 	errors "errors"
 	http "net/http"
+	networkpb "skerry.dev/skerry/proto/networkpb"
 	strings "strings"
 )
 
@@ -71,6 +72,16 @@ const (
 	// SchedulerDeleteSnapshotProcedure is the fully-qualified name of the Scheduler's DeleteSnapshot
 	// RPC.
 	SchedulerDeleteSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/DeleteSnapshot"
+	// SchedulerSetEgressProcedure is the fully-qualified name of the Scheduler's SetEgress RPC.
+	SchedulerSetEgressProcedure = "/skerry.scheduler.v1.Scheduler/SetEgress"
+	// SchedulerGetEgressLogProcedure is the fully-qualified name of the Scheduler's GetEgressLog RPC.
+	SchedulerGetEgressLogProcedure = "/skerry.scheduler.v1.Scheduler/GetEgressLog"
+	// SchedulerCatchUpProcedure is the fully-qualified name of the Scheduler's CatchUp RPC.
+	SchedulerCatchUpProcedure = "/skerry.scheduler.v1.Scheduler/CatchUp"
+	// SchedulerGetUsageProcedure is the fully-qualified name of the Scheduler's GetUsage RPC.
+	SchedulerGetUsageProcedure = "/skerry.scheduler.v1.Scheduler/GetUsage"
+	// SchedulerListIDsProcedure is the fully-qualified name of the Scheduler's ListIDs RPC.
+	SchedulerListIDsProcedure = "/skerry.scheduler.v1.Scheduler/ListIDs"
 )
 
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
@@ -99,6 +110,16 @@ type SchedulerClient interface {
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
+	// SetEgress returns once the sandbox's node enforces it.
+	SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error)
+	// GetEgressLog also answers for a sandbox that has lately been removed.
+	GetEgressLog(context.Context, *Ref) (*networkpb.Log, error)
+	// CatchUp returns once a change of the directory has taken effect on a tenant's
+	// sandboxes. Without the call, that takes a moment longer.
+	CatchUp(context.Context, *CatchUpRequest) (*CatchUpResponse, error)
+	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
+	// ListIDs gives all of the region's, unless there are too many.
+	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
 }
 
 // NewSchedulerClient constructs a client for the skerry.scheduler.v1.Scheduler service. By default,
@@ -220,6 +241,36 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
 			connect.WithClientOptions(opts...),
 		),
+		setEgress: connect.NewClient[SetEgressRequest, Sandbox](
+			httpClient,
+			baseURL+SchedulerSetEgressProcedure,
+			connect.WithSchema(schedulerMethods.ByName("SetEgress")),
+			connect.WithClientOptions(opts...),
+		),
+		getEgressLog: connect.NewClient[Ref, networkpb.Log](
+			httpClient,
+			baseURL+SchedulerGetEgressLogProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetEgressLog")),
+			connect.WithClientOptions(opts...),
+		),
+		catchUp: connect.NewClient[CatchUpRequest, CatchUpResponse](
+			httpClient,
+			baseURL+SchedulerCatchUpProcedure,
+			connect.WithSchema(schedulerMethods.ByName("CatchUp")),
+			connect.WithClientOptions(opts...),
+		),
+		getUsage: connect.NewClient[UsageRequest, UsageResponse](
+			httpClient,
+			baseURL+SchedulerGetUsageProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetUsage")),
+			connect.WithClientOptions(opts...),
+		),
+		listIDs: connect.NewClient[ListIDsRequest, ListIDsResponse](
+			httpClient,
+			baseURL+SchedulerListIDsProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListIDs")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -243,6 +294,11 @@ type schedulerClient struct {
 	getSnapshot    *connect.Client[Ref, Snapshot]
 	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
 	deleteSnapshot *connect.Client[Ref, DeleteResponse]
+	setEgress      *connect.Client[SetEgressRequest, Sandbox]
+	getEgressLog   *connect.Client[Ref, networkpb.Log]
+	catchUp        *connect.Client[CatchUpRequest, CatchUpResponse]
+	getUsage       *connect.Client[UsageRequest, UsageResponse]
+	listIDs        *connect.Client[ListIDsRequest, ListIDsResponse]
 }
 
 // Status calls skerry.scheduler.v1.Scheduler.Status.
@@ -407,6 +463,51 @@ func (c *schedulerClient) DeleteSnapshot(ctx context.Context, req *Ref) (*Delete
 	return nil, err
 }
 
+// SetEgress calls skerry.scheduler.v1.Scheduler.SetEgress.
+func (c *schedulerClient) SetEgress(ctx context.Context, req *SetEgressRequest) (*Sandbox, error) {
+	response, err := c.setEgress.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetEgressLog calls skerry.scheduler.v1.Scheduler.GetEgressLog.
+func (c *schedulerClient) GetEgressLog(ctx context.Context, req *Ref) (*networkpb.Log, error) {
+	response, err := c.getEgressLog.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CatchUp calls skerry.scheduler.v1.Scheduler.CatchUp.
+func (c *schedulerClient) CatchUp(ctx context.Context, req *CatchUpRequest) (*CatchUpResponse, error) {
+	response, err := c.catchUp.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetUsage calls skerry.scheduler.v1.Scheduler.GetUsage.
+func (c *schedulerClient) GetUsage(ctx context.Context, req *UsageRequest) (*UsageResponse, error) {
+	response, err := c.getUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListIDs calls skerry.scheduler.v1.Scheduler.ListIDs.
+func (c *schedulerClient) ListIDs(ctx context.Context, req *ListIDsRequest) (*ListIDsResponse, error) {
+	response, err := c.listIDs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -433,6 +534,16 @@ type SchedulerHandler interface {
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
+	// SetEgress returns once the sandbox's node enforces it.
+	SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error)
+	// GetEgressLog also answers for a sandbox that has lately been removed.
+	GetEgressLog(context.Context, *Ref) (*networkpb.Log, error)
+	// CatchUp returns once a change of the directory has taken effect on a tenant's
+	// sandboxes. Without the call, that takes a moment longer.
+	CatchUp(context.Context, *CatchUpRequest) (*CatchUpResponse, error)
+	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
+	// ListIDs gives all of the region's, unless there are too many.
+	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
 }
 
 // NewSchedulerHandler builds an HTTP handler from the service implementation. It returns the path
@@ -550,6 +661,36 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerSetEgressHandler := connect.NewUnaryHandlerSimple(
+		SchedulerSetEgressProcedure,
+		svc.SetEgress,
+		connect.WithSchema(schedulerMethods.ByName("SetEgress")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetEgressLogHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetEgressLogProcedure,
+		svc.GetEgressLog,
+		connect.WithSchema(schedulerMethods.ByName("GetEgressLog")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerCatchUpHandler := connect.NewUnaryHandlerSimple(
+		SchedulerCatchUpProcedure,
+		svc.CatchUp,
+		connect.WithSchema(schedulerMethods.ByName("CatchUp")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetUsageHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetUsageProcedure,
+		svc.GetUsage,
+		connect.WithSchema(schedulerMethods.ByName("GetUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerListIDsHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListIDsProcedure,
+		svc.ListIDs,
+		connect.WithSchema(schedulerMethods.ByName("ListIDs")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.scheduler.v1.Scheduler/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case SchedulerStatusProcedure:
@@ -588,6 +729,16 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerListSnapshotsHandler.ServeHTTP(w, r)
 		case SchedulerDeleteSnapshotProcedure:
 			schedulerDeleteSnapshotHandler.ServeHTTP(w, r)
+		case SchedulerSetEgressProcedure:
+			schedulerSetEgressHandler.ServeHTTP(w, r)
+		case SchedulerGetEgressLogProcedure:
+			schedulerGetEgressLogHandler.ServeHTTP(w, r)
+		case SchedulerCatchUpProcedure:
+			schedulerCatchUpHandler.ServeHTTP(w, r)
+		case SchedulerGetUsageProcedure:
+			schedulerGetUsageHandler.ServeHTTP(w, r)
+		case SchedulerListIDsProcedure:
+			schedulerListIDsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -667,4 +818,24 @@ func (UnimplementedSchedulerHandler) ListSnapshots(context.Context, *ListSnapsho
 
 func (UnimplementedSchedulerHandler) DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.DeleteSnapshot is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.SetEgress is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetEgressLog(context.Context, *Ref) (*networkpb.Log, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetEgressLog is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) CatchUp(context.Context, *CatchUpRequest) (*CatchUpResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.CatchUp is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetUsage(context.Context, *UsageRequest) (*UsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetUsage is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ListIDs is not implemented"))
 }

@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	sync "sync"
 	unsafe "unsafe"
@@ -51,7 +52,10 @@ type Sandbox struct {
 	// Its last pause. That is kept while it runs, so that the next adds little.
 	Saved *nodepb.Saved `protobuf:"bytes,18,opt,name=saved,proto3" json:"saved,omitempty"`
 	// When it is deleted, if it is paused. Zero means never.
-	ExpiresUnixMs int64 `protobuf:"varint,19,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
+	ExpiresUnixMs int64              `protobuf:"varint,19,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
+	Network       *networkpb.Network `protobuf:"bytes,20,opt,name=network,proto3" json:"network,omitempty"`
+	// The API key that made it.
+	KeyId         string `protobuf:"bytes,21,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +221,20 @@ func (x *Sandbox) GetExpiresUnixMs() int64 {
 		return x.ExpiresUnixMs
 	}
 	return 0
+}
+
+func (x *Sandbox) GetNetwork() *networkpb.Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *Sandbox) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
 }
 
 type Lifecycle struct {
@@ -528,8 +546,8 @@ type ResumeRequest struct {
 	// Keep only its files.
 	Reboot     bool `protobuf:"varint,3,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	BypassPool bool `protobuf:"varint,4,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
-	// A call with the sandbox's own token has come. The ref has no tenant, and
-	// the timeout is the sandbox's own.
+	// A call has come, with the sandbox's own token or to a public port. The ref
+	// has no tenant, and the timeout is the sandbox's own.
 	ForTraffic    bool `protobuf:"varint,5,opt,name=for_traffic,json=forTraffic,proto3" json:"for_traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -727,6 +745,7 @@ type ForkRequest struct {
 	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
 	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	TimeoutMs     int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	KeyId         string                 `protobuf:"bytes,4,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -780,6 +799,13 @@ func (x *ForkRequest) GetTimeoutMs() int64 {
 		return x.TimeoutMs
 	}
 	return 0
+}
+
+func (x *ForkRequest) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
 }
 
 type ForkResponse struct {
@@ -1251,10 +1277,14 @@ type CreateRequest struct {
 	// No other region can take it, so wait a little for a node that is restarting.
 	LastResort bool `protobuf:"varint,9,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	// template_id names one of the tenant's snapshots.
-	FromSnapshot  bool       `protobuf:"varint,10,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
-	Lifecycle     *Lifecycle `protobuf:"bytes,11,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FromSnapshot bool               `protobuf:"varint,10,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
+	Lifecycle    *Lifecycle         `protobuf:"bytes,11,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
+	Network      *networkpb.Network `protobuf:"bytes,12,opt,name=network,proto3" json:"network,omitempty"`
+	KeyId        string             `protobuf:"bytes,13,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	// The gateway's. A region that has an older one waits a moment for it.
+	DirectoryVersion uint64 `protobuf:"varint,14,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
@@ -1362,6 +1392,27 @@ func (x *CreateRequest) GetLifecycle() *Lifecycle {
 		return x.Lifecycle
 	}
 	return nil
+}
+
+func (x *CreateRequest) GetNetwork() *networkpb.Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
+}
+
+func (x *CreateRequest) GetDirectoryVersion() uint64 {
+	if x != nil {
+		return x.DirectoryVersion
+	}
+	return 0
 }
 
 type CreateResponse struct {
@@ -1912,8 +1963,9 @@ type RouteResponse struct {
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	Epoch   uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// If it is paused, there is no route.
-	Paused        bool `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
-	WakeOnTraffic bool `protobuf:"varint,5,opt,name=wake_on_traffic,json=wakeOnTraffic,proto3" json:"wake_on_traffic,omitempty"`
+	Paused        bool               `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
+	WakeOnTraffic bool               `protobuf:"varint,5,opt,name=wake_on_traffic,json=wakeOnTraffic,proto3" json:"wake_on_traffic,omitempty"`
+	Ingress       *networkpb.Ingress `protobuf:"bytes,6,opt,name=ingress,proto3" json:"ingress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1983,6 +2035,496 @@ func (x *RouteResponse) GetWakeOnTraffic() bool {
 	return false
 }
 
+func (x *RouteResponse) GetIngress() *networkpb.Ingress {
+	if x != nil {
+		return x.Ingress
+	}
+	return nil
+}
+
+type SetEgressRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ref    *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Egress *networkpb.Egress      `protobuf:"bytes,2,opt,name=egress,proto3" json:"egress,omitempty"`
+	// As in CreateRequest.
+	DirectoryVersion uint64 `protobuf:"varint,3,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *SetEgressRequest) Reset() {
+	*x = SetEgressRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetEgressRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetEgressRequest) ProtoMessage() {}
+
+func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
+func (*SetEgressRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *SetEgressRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *SetEgressRequest) GetEgress() *networkpb.Egress {
+	if x != nil {
+		return x.Egress
+	}
+	return nil
+}
+
+func (x *SetEgressRequest) GetDirectoryVersion() uint64 {
+	if x != nil {
+		return x.DirectoryVersion
+	}
+	return 0
+}
+
+type CatchUpRequest struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Tenant           string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	DirectoryVersion uint64                 `protobuf:"varint,2,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *CatchUpRequest) Reset() {
+	*x = CatchUpRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatchUpRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatchUpRequest) ProtoMessage() {}
+
+func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
+func (*CatchUpRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *CatchUpRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *CatchUpRequest) GetDirectoryVersion() uint64 {
+	if x != nil {
+		return x.DirectoryVersion
+	}
+	return 0
+}
+
+type CatchUpResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CatchUpResponse) Reset() {
+	*x = CatchUpResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatchUpResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatchUpResponse) ProtoMessage() {}
+
+func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
+func (*CatchUpResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
+}
+
+type UsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for all.
+	Tenant        string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageRequest) Reset() {
+	*x = UsageRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageRequest) ProtoMessage() {}
+
+func (x *UsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
+func (*UsageRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *UsageRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+type UsageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenants       []*Usage               `protobuf:"bytes,1,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageResponse) Reset() {
+	*x = UsageResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageResponse) ProtoMessage() {}
+
+func (x *UsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
+func (*UsageResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *UsageResponse) GetTenants() []*Usage {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+// Usage is one tenant's, in one region.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meter *Meter                 `protobuf:"bytes,1,opt,name=meter,proto3" json:"meter,omitempty"`
+	// What counts against its quotas now.
+	Sandboxes     uint32 `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Cpus          uint64 `protobuf:"varint,3,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	MemoryMb      uint64 `protobuf:"varint,4,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	StoredBytes   uint64 `protobuf:"varint,5,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Usage) GetMeter() *Meter {
+	if x != nil {
+		return x.Meter
+	}
+	return nil
+}
+
+func (x *Usage) GetSandboxes() uint32 {
+	if x != nil {
+		return x.Sandboxes
+	}
+	return 0
+}
+
+func (x *Usage) GetCpus() uint64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Usage) GetMemoryMb() uint64 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
+}
+
+func (x *Usage) GetStoredBytes() uint64 {
+	if x != nil {
+		return x.StoredBytes
+	}
+	return 0
+}
+
+// Meter adds up the sizes of a tenant's sandboxes over the time that they have
+// run. It is stored.
+type Meter struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	CpuSeconds    float64                `protobuf:"fixed64,2,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	GibSeconds    float64                `protobuf:"fixed64,3,opt,name=gib_seconds,json=gibSeconds,proto3" json:"gib_seconds,omitempty"`
+	AsOfUnixMs    int64                  `protobuf:"varint,4,opt,name=as_of_unix_ms,json=asOfUnixMs,proto3" json:"as_of_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meter) Reset() {
+	*x = Meter{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meter) ProtoMessage() {}
+
+func (x *Meter) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meter.ProtoReflect.Descriptor instead.
+func (*Meter) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Meter) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Meter) GetCpuSeconds() float64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
+func (x *Meter) GetGibSeconds() float64 {
+	if x != nil {
+		return x.GibSeconds
+	}
+	return 0
+}
+
+func (x *Meter) GetAsOfUnixMs() int64 {
+	if x != nil {
+		return x.AsOfUnixMs
+	}
+	return 0
+}
+
+type ListIDsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Limit         uint32                 `protobuf:"varint,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIDsRequest) Reset() {
+	*x = ListIDsRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIDsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIDsRequest) ProtoMessage() {}
+
+func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
+func (*ListIDsRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *ListIDsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ListIDsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ids   []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	// If set, there are no IDs.
+	TooMany       bool `protobuf:"varint,2,opt,name=too_many,json=tooMany,proto3" json:"too_many,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIDsResponse) Reset() {
+	*x = ListIDsResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIDsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIDsResponse) ProtoMessage() {}
+
+func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
+func (*ListIDsResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ListIDsResponse) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *ListIDsResponse) GetTooMany() bool {
+	if x != nil {
+		return x.TooMany
+	}
+	return false
+}
+
 type ForkResponse_Child struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If this is not set, code and error say why.
@@ -1995,7 +2537,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2549,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2590,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x11nodepb/node.proto\"\xf7\x05\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\"\xc4\x06\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -2070,7 +2612,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\apausing\x18\x10 \x01(\v2\x13.skerry.node.v1.JobR\apausing\x12$\n" +
 	"\x0epaused_unix_ms\x18\x11 \x01(\x03R\fpausedUnixMs\x12+\n" +
 	"\x05saved\x18\x12 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12&\n" +
-	"\x0fexpires_unix_ms\x18\x13 \x01(\x03R\rexpiresUnixMs\x1a;\n" +
+	"\x0fexpires_unix_ms\x18\x13 \x01(\x03R\rexpiresUnixMs\x124\n" +
+	"\anetwork\x18\x14 \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12\x15\n" +
+	"\x06key_id\x18\x15 \x01(\tR\x05keyId\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
@@ -2115,12 +2659,13 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05route\x18\x04 \x01(\v2\".skerry.scheduler.v1.RouteResponseR\x05route\"d\n" +
 	"\x13SetRetentionRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12!\n" +
-	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\"n\n" +
+	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\"\x85\x01\n" +
 	"\vForkRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\"\xc5\x01\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x15\n" +
+	"\x06key_id\x18\x04 \x01(\tR\x05keyId\"\xc5\x01\n" +
 	"\fForkResponse\x12C\n" +
 	"\bchildren\x18\x01 \x03(\v2'.skerry.scheduler.v1.ForkResponse.ChildR\bchildren\x1ap\n" +
 	"\x05Child\x12=\n" +
@@ -2153,7 +2698,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
-	"\treachable\x18\x02 \x01(\bR\treachable\"\xe2\x04\n" +
+	"\treachable\x18\x02 \x01(\bR\treachable\"\xdc\x05\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -2170,7 +2715,10 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"lastResort\x12#\n" +
 	"\rfrom_snapshot\x18\n" +
 	" \x01(\bR\ffromSnapshot\x12<\n" +
-	"\tlifecycle\x18\v \x01(\v2\x1e.skerry.scheduler.v1.LifecycleR\tlifecycle\x1a;\n" +
+	"\tlifecycle\x18\v \x01(\v2\x1e.skerry.scheduler.v1.LifecycleR\tlifecycle\x124\n" +
+	"\anetwork\x18\f \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12\x15\n" +
+	"\x06key_id\x18\r \x01(\tR\x05keyId\x12+\n" +
+	"\x11directory_version\x18\x0e \x01(\x04R\x10directoryVersion\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -2217,13 +2765,45 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x93\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xc9\x01\n" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06paused\x18\x04 \x01(\bR\x06paused\x12&\n" +
-	"\x0fwake_on_traffic\x18\x05 \x01(\bR\rwakeOnTraffic2\xc9\v\n" +
+	"\x0fwake_on_traffic\x18\x05 \x01(\bR\rwakeOnTraffic\x124\n" +
+	"\aingress\x18\x06 \x01(\v2\x1a.skerry.network.v1.IngressR\aingress\"\x9e\x01\n" +
+	"\x10SetEgressRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x121\n" +
+	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\x12+\n" +
+	"\x11directory_version\x18\x03 \x01(\x04R\x10directoryVersion\"U\n" +
+	"\x0eCatchUpRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12+\n" +
+	"\x11directory_version\x18\x02 \x01(\x04R\x10directoryVersion\"\x11\n" +
+	"\x0fCatchUpResponse\"&\n" +
+	"\fUsageRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"E\n" +
+	"\rUsageResponse\x124\n" +
+	"\atenants\x18\x01 \x03(\v2\x1a.skerry.scheduler.v1.UsageR\atenants\"\xab\x01\n" +
+	"\x05Usage\x120\n" +
+	"\x05meter\x18\x01 \x01(\v2\x1a.skerry.scheduler.v1.MeterR\x05meter\x12\x1c\n" +
+	"\tsandboxes\x18\x02 \x01(\rR\tsandboxes\x12\x12\n" +
+	"\x04cpus\x18\x03 \x01(\x04R\x04cpus\x12\x1b\n" +
+	"\tmemory_mb\x18\x04 \x01(\x04R\bmemoryMb\x12!\n" +
+	"\fstored_bytes\x18\x05 \x01(\x04R\vstoredBytes\"\x84\x01\n" +
+	"\x05Meter\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1f\n" +
+	"\vcpu_seconds\x18\x02 \x01(\x01R\n" +
+	"cpuSeconds\x12\x1f\n" +
+	"\vgib_seconds\x18\x03 \x01(\x01R\n" +
+	"gibSeconds\x12!\n" +
+	"\ras_of_unix_ms\x18\x04 \x01(\x03R\n" +
+	"asOfUnixMs\"&\n" +
+	"\x0eListIDsRequest\x12\x14\n" +
+	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
+	"\x0fListIDsResponse\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany2\xdc\x0e\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -2243,7 +2823,12 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0eCreateSnapshot\x12*.skerry.scheduler.v1.CreateSnapshotRequest\x1a\x1d.skerry.scheduler.v1.Snapshot\x12F\n" +
 	"\vGetSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a\x1d.skerry.scheduler.v1.Snapshot\x12f\n" +
 	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
-	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12P\n" +
+	"\tSetEgress\x12%.skerry.scheduler.v1.SetEgressRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12@\n" +
+	"\fGetEgressLog\x12\x18.skerry.scheduler.v1.Ref\x1a\x16.skerry.network.v1.Log\x12T\n" +
+	"\aCatchUp\x12#.skerry.scheduler.v1.CatchUpRequest\x1a$.skerry.scheduler.v1.CatchUpResponse\x12Q\n" +
+	"\bGetUsage\x12!.skerry.scheduler.v1.UsageRequest\x1a\".skerry.scheduler.v1.UsageResponse\x12T\n" +
+	"\aListIDs\x12#.skerry.scheduler.v1.ListIDsRequest\x1a$.skerry.scheduler.v1.ListIDsResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_scheduler_proto_rawDescOnce sync.Once
@@ -2257,7 +2842,7 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 	return file_schedulerpb_scheduler_proto_rawDescData
 }
 
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*Sandbox)(nil),               // 0: skerry.scheduler.v1.Sandbox
 	(*Lifecycle)(nil),             // 1: skerry.scheduler.v1.Lifecycle
@@ -2289,86 +2874,116 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*DeleteResponse)(nil),        // 27: skerry.scheduler.v1.DeleteResponse
 	(*RouteRequest)(nil),          // 28: skerry.scheduler.v1.RouteRequest
 	(*RouteResponse)(nil),         // 29: skerry.scheduler.v1.RouteResponse
-	nil,                           // 30: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),    // 31: skerry.scheduler.v1.ForkResponse.Child
-	nil,                           // 32: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                           // 33: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                           // 34: skerry.scheduler.v1.ListRequest.MetadataEntry
-	(*nodepb.Job)(nil),            // 35: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),          // 36: skerry.node.v1.Saved
-	(*nodepb.Report)(nil),         // 37: skerry.node.v1.Report
+	(*SetEgressRequest)(nil),      // 30: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),        // 31: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),       // 32: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),          // 33: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),         // 34: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                 // 35: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                 // 36: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),        // 37: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),       // 38: skerry.scheduler.v1.ListIDsResponse
+	nil,                           // 39: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),    // 40: skerry.scheduler.v1.ForkResponse.Child
+	nil,                           // 41: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                           // 42: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                           // 43: skerry.scheduler.v1.ListRequest.MetadataEntry
+	(*nodepb.Job)(nil),            // 44: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),          // 45: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),     // 46: skerry.network.v1.Network
+	(*nodepb.Report)(nil),         // 47: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),     // 48: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),      // 49: skerry.network.v1.Egress
+	(*networkpb.Log)(nil),         // 50: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	30, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	39, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
 	13, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
 	1,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	35, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	36, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	36, // 5: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	14, // 6: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	14, // 7: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	14, // 8: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	0,  // 9: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	29, // 10: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	14, // 11: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	14, // 12: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	31, // 13: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	14, // 14: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,  // 15: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	17, // 16: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	37, // 17: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	32, // 18: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	33, // 19: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	13, // 20: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	1,  // 21: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	0,  // 22: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	29, // 23: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	34, // 24: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	23, // 25: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	0,  // 26: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	14, // 27: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	19, // 28: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	15, // 29: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	18, // 30: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	20, // 31: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	14, // 32: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	22, // 33: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	24, // 34: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	26, // 35: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	14, // 36: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	28, // 37: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	4,  // 38: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	5,  // 39: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	7,  // 40: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	8,  // 41: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	10, // 42: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	3,  // 43: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	14, // 44: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	11, // 45: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	14, // 46: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	16, // 47: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	19, // 48: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	21, // 49: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	0,  // 50: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	0,  // 51: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	25, // 52: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	0,  // 53: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	27, // 54: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	29, // 55: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	0,  // 56: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	6,  // 57: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	0,  // 58: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	9,  // 59: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	6,  // 60: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,  // 61: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	2,  // 62: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	12, // 63: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	27, // 64: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	47, // [47:65] is the sub-list for method output_type
-	29, // [29:47] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	44, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	45, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	46, // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	45, // 6: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	14, // 7: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	14, // 8: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	14, // 9: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	0,  // 10: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	29, // 11: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	14, // 12: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	14, // 13: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	40, // 14: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	14, // 15: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,  // 16: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	17, // 17: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	47, // 18: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	41, // 19: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	42, // 20: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	13, // 21: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	1,  // 22: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	46, // 23: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	0,  // 24: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	29, // 25: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	43, // 26: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	23, // 27: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	0,  // 28: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	14, // 29: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	48, // 30: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	14, // 31: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	49, // 32: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	35, // 33: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	36, // 34: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	19, // 35: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	15, // 36: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	18, // 37: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	20, // 38: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	14, // 39: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	22, // 40: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	24, // 41: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	26, // 42: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	14, // 43: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	28, // 44: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	4,  // 45: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	5,  // 46: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	7,  // 47: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	8,  // 48: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	10, // 49: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	3,  // 50: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	14, // 51: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	11, // 52: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	14, // 53: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	30, // 54: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	14, // 55: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	31, // 56: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	33, // 57: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	37, // 58: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	16, // 59: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	19, // 60: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	21, // 61: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	0,  // 62: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	0,  // 63: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	25, // 64: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	0,  // 65: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	27, // 66: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	29, // 67: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	0,  // 68: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	6,  // 69: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	0,  // 70: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	9,  // 71: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	6,  // 72: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,  // 73: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	2,  // 74: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	12, // 75: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	27, // 76: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	0,  // 77: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	50, // 78: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	32, // 79: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	34, // 80: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	38, // 81: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	59, // [59:82] is the sub-list for method output_type
+	36, // [36:59] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -2382,7 +2997,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

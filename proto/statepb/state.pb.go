@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	schedulerpb "skerry.dev/skerry/proto/schedulerpb"
 	sync "sync"
@@ -43,7 +44,10 @@ type Entry struct {
 	//	*Entry_Run
 	//	*Entry_SetRetention
 	//	*Entry_SetStoreId
-	Kind          isEntry_Kind `protobuf_oneof:"kind"`
+	//	*Entry_SetEgress
+	Kind isEntry_Kind `protobuf_oneof:"kind"`
+	// The leader's clock, by which usage is metered.
+	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,6 +204,22 @@ func (x *Entry) GetSetStoreId() string {
 	return ""
 }
 
+func (x *Entry) GetSetEgress() *SetEgress {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_SetEgress); ok {
+			return x.SetEgress
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetNowUnixMs() int64 {
+	if x != nil {
+		return x.NowUnixMs
+	}
+	return 0
+}
+
 type isEntry_Kind interface {
 	isEntry_Kind()
 }
@@ -253,6 +273,10 @@ type Entry_SetStoreId struct {
 	SetStoreId string `protobuf:"bytes,13,opt,name=set_store_id,json=setStoreId,proto3,oneof"`
 }
 
+type Entry_SetEgress struct {
+	SetEgress *SetEgress `protobuf:"bytes,15,opt,name=set_egress,json=setEgress,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -277,11 +301,15 @@ func (*Entry_SetRetention) isEntry_Kind() {}
 
 func (*Entry_SetStoreId) isEntry_Kind() {}
 
+func (*Entry_SetEgress) isEntry_Kind() {}
+
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *schedulerpb.Sandbox   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	// The tenant's quota at the time. Zero means none.
+	// The tenant's quotas at the time. Zero means none.
 	MaxSandboxes  uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
+	MaxCpus       uint32 `protobuf:"varint,3,opt,name=max_cpus,json=maxCpus,proto3" json:"max_cpus,omitempty"`
+	MaxMemoryMb   uint64 `protobuf:"varint,4,opt,name=max_memory_mb,json=maxMemoryMb,proto3" json:"max_memory_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +358,72 @@ func (x *Create) GetMaxSandboxes() uint32 {
 	return 0
 }
 
+func (x *Create) GetMaxCpus() uint32 {
+	if x != nil {
+		return x.MaxCpus
+	}
+	return 0
+}
+
+func (x *Create) GetMaxMemoryMb() uint64 {
+	if x != nil {
+		return x.MaxMemoryMb
+	}
+	return 0
+}
+
+type SetEgress struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Egress        *networkpb.Egress      `protobuf:"bytes,2,opt,name=egress,proto3" json:"egress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetEgress) Reset() {
+	*x = SetEgress{}
+	mi := &file_statepb_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetEgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetEgress) ProtoMessage() {}
+
+func (x *SetEgress) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetEgress.ProtoReflect.Descriptor instead.
+func (*SetEgress) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SetEgress) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SetEgress) GetEgress() *networkpb.Egress {
+	if x != nil {
+		return x.Egress
+	}
+	return nil
+}
+
 // Reassign gives a sandbox that has not started to a node, under a higher epoch.
 type Reassign struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -343,7 +437,7 @@ type Reassign struct {
 
 func (x *Reassign) Reset() {
 	*x = Reassign{}
-	mi := &file_statepb_state_proto_msgTypes[2]
+	mi := &file_statepb_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +449,7 @@ func (x *Reassign) String() string {
 func (*Reassign) ProtoMessage() {}
 
 func (x *Reassign) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[2]
+	mi := &file_statepb_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +462,7 @@ func (x *Reassign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reassign.ProtoReflect.Descriptor instead.
 func (*Reassign) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{2}
+	return file_statepb_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Reassign) GetId() string {
@@ -408,7 +502,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_statepb_state_proto_msgTypes[3]
+	mi := &file_statepb_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +514,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[3]
+	mi := &file_statepb_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +527,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{3}
+	return file_statepb_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Confirm) GetIds() []string {
@@ -454,7 +548,7 @@ type SetEnd struct {
 
 func (x *SetEnd) Reset() {
 	*x = SetEnd{}
-	mi := &file_statepb_state_proto_msgTypes[4]
+	mi := &file_statepb_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +560,7 @@ func (x *SetEnd) String() string {
 func (*SetEnd) ProtoMessage() {}
 
 func (x *SetEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[4]
+	mi := &file_statepb_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +573,7 @@ func (x *SetEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEnd.ProtoReflect.Descriptor instead.
 func (*SetEnd) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{4}
+	return file_statepb_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SetEnd) GetId() string {
@@ -516,7 +610,7 @@ type BeginPause struct {
 
 func (x *BeginPause) Reset() {
 	*x = BeginPause{}
-	mi := &file_statepb_state_proto_msgTypes[5]
+	mi := &file_statepb_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -528,7 +622,7 @@ func (x *BeginPause) String() string {
 func (*BeginPause) ProtoMessage() {}
 
 func (x *BeginPause) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[5]
+	mi := &file_statepb_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -541,7 +635,7 @@ func (x *BeginPause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginPause.ProtoReflect.Descriptor instead.
 func (*BeginPause) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{5}
+	return file_statepb_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BeginPause) GetId() string {
@@ -582,7 +676,7 @@ type EndPause struct {
 
 func (x *EndPause) Reset() {
 	*x = EndPause{}
-	mi := &file_statepb_state_proto_msgTypes[6]
+	mi := &file_statepb_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +688,7 @@ func (x *EndPause) String() string {
 func (*EndPause) ProtoMessage() {}
 
 func (x *EndPause) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[6]
+	mi := &file_statepb_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +701,7 @@ func (x *EndPause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndPause.ProtoReflect.Descriptor instead.
 func (*EndPause) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{6}
+	return file_statepb_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EndPause) GetId() string {
@@ -662,16 +756,19 @@ type Run struct {
 	Runtime  string                 `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	// What the copy was restored from.
 	From *nodepb.Saved `protobuf:"bytes,6,opt,name=from,proto3" json:"from,omitempty"`
-	// These count only if it was paused.
-	EndUnixMs     int64  `protobuf:"varint,7,opt,name=end_unix_ms,json=endUnixMs,proto3" json:"end_unix_ms,omitempty"`
+	// This counts only if it was paused.
+	EndUnixMs int64 `protobuf:"varint,7,opt,name=end_unix_ms,json=endUnixMs,proto3" json:"end_unix_ms,omitempty"`
+	// As in Create.
 	MaxSandboxes  uint32 `protobuf:"varint,8,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
+	MaxCpus       uint32 `protobuf:"varint,9,opt,name=max_cpus,json=maxCpus,proto3" json:"max_cpus,omitempty"`
+	MaxMemoryMb   uint64 `protobuf:"varint,10,opt,name=max_memory_mb,json=maxMemoryMb,proto3" json:"max_memory_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_statepb_state_proto_msgTypes[7]
+	mi := &file_statepb_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +780,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[7]
+	mi := &file_statepb_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +793,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{7}
+	return file_statepb_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Run) GetId() string {
@@ -755,6 +852,20 @@ func (x *Run) GetMaxSandboxes() uint32 {
 	return 0
 }
 
+func (x *Run) GetMaxCpus() uint32 {
+	if x != nil {
+		return x.MaxCpus
+	}
+	return 0
+}
+
+func (x *Run) GetMaxMemoryMb() uint64 {
+	if x != nil {
+		return x.MaxMemoryMb
+	}
+	return 0
+}
+
 type SetRetention struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Id             string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -766,7 +877,7 @@ type SetRetention struct {
 
 func (x *SetRetention) Reset() {
 	*x = SetRetention{}
-	mi := &file_statepb_state_proto_msgTypes[8]
+	mi := &file_statepb_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +889,7 @@ func (x *SetRetention) String() string {
 func (*SetRetention) ProtoMessage() {}
 
 func (x *SetRetention) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[8]
+	mi := &file_statepb_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +902,7 @@ func (x *SetRetention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetention.ProtoReflect.Descriptor instead.
 func (*SetRetention) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{8}
+	return file_statepb_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SetRetention) GetId() string {
@@ -831,7 +942,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_statepb_state_proto_msgTypes[9]
+	mi := &file_statepb_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +954,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[9]
+	mi := &file_statepb_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +967,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{9}
+	return file_statepb_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Remove) GetIds() []string {
@@ -894,8 +1005,8 @@ func (x *Remove) GetSparePausing() bool {
 	return false
 }
 
-// A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss
-// and Snapshot messages, each after its length as a varint.
+// A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
+// Snapshot and Meter messages, each after its length as a varint.
 type SnapshotHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -903,13 +1014,14 @@ type SnapshotHeader struct {
 	Losses        uint64                 `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
 	Snapshots     uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
 	StoreId       string                 `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	Meters        uint64                 `protobuf:"varint,6,opt,name=meters,proto3" json:"meters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_statepb_state_proto_msgTypes[10]
+	mi := &file_statepb_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1033,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[10]
+	mi := &file_statepb_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1046,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{10}
+	return file_statepb_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -972,6 +1084,13 @@ func (x *SnapshotHeader) GetStoreId() string {
 	return ""
 }
 
+func (x *SnapshotHeader) GetMeters() uint64 {
+	if x != nil {
+		return x.Meters
+	}
+	return 0
+}
+
 // Loss remembers a sandbox that ended without being asked to.
 type Loss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -984,7 +1103,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_statepb_state_proto_msgTypes[11]
+	mi := &file_statepb_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -996,7 +1115,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[11]
+	mi := &file_statepb_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1009,7 +1128,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{11}
+	return file_statepb_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Loss) GetId() string {
@@ -1037,7 +1156,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\"\xb2\x05\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\"\x8f\x06\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -1054,11 +1173,19 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x03run\x18\v \x01(\v2\x14.skerry.state.v1.RunH\x00R\x03run\x12D\n" +
 	"\rset_retention\x18\f \x01(\v2\x1d.skerry.state.v1.SetRetentionH\x00R\fsetRetention\x12\"\n" +
 	"\fset_store_id\x18\r \x01(\tH\x00R\n" +
-	"setStoreIdB\x06\n" +
-	"\x04kind\"e\n" +
+	"setStoreId\x12;\n" +
+	"\n" +
+	"set_egress\x18\x0f \x01(\v2\x1a.skerry.state.v1.SetEgressH\x00R\tsetEgress\x12\x1e\n" +
+	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
+	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12#\n" +
-	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\"^\n" +
+	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12\x19\n" +
+	"\bmax_cpus\x18\x03 \x01(\rR\amaxCpus\x12\"\n" +
+	"\rmax_memory_mb\x18\x04 \x01(\x04R\vmaxMemoryMb\"N\n" +
+	"\tSetEgress\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
+	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\"^\n" +
 	"\bReassign\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
@@ -1082,7 +1209,7 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x05saved\x18\x03 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x04 \x01(\x03R\tnowUnixMs\x12(\n" +
 	"\x10max_retention_ms\x18\x05 \x01(\x03R\x0emaxRetentionMs\x12\"\n" +
-	"\rretry_unix_ms\x18\x06 \x01(\x03R\vretryUnixMs\"\xe6\x01\n" +
+	"\rretry_unix_ms\x18\x06 \x01(\x03R\vretryUnixMs\"\xa5\x02\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\told_epoch\x18\x02 \x01(\x04R\boldEpoch\x12\x14\n" +
@@ -1091,7 +1218,10 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\aruntime\x18\x05 \x01(\tR\aruntime\x12)\n" +
 	"\x04from\x18\x06 \x01(\v2\x15.skerry.node.v1.SavedR\x04from\x12\x1e\n" +
 	"\vend_unix_ms\x18\a \x01(\x03R\tendUnixMs\x12#\n" +
-	"\rmax_sandboxes\x18\b \x01(\rR\fmaxSandboxes\"k\n" +
+	"\rmax_sandboxes\x18\b \x01(\rR\fmaxSandboxes\x12\x19\n" +
+	"\bmax_cpus\x18\t \x01(\rR\amaxCpus\x12\"\n" +
+	"\rmax_memory_mb\x18\n" +
+	" \x01(\x04R\vmaxMemoryMb\"k\n" +
 	"\fSetRetention\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
 	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\x12(\n" +
@@ -1102,13 +1232,14 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
 	"onlyEpochs\x12#\n" +
-	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\x97\x01\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xaf\x01\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
 	"\x06losses\x18\x03 \x01(\x04R\x06losses\x12\x1c\n" +
 	"\tsnapshots\x18\x04 \x01(\x04R\tsnapshots\x12\x19\n" +
-	"\bstore_id\x18\x05 \x01(\tR\astoreId\"F\n" +
+	"\bstore_id\x18\x05 \x01(\tR\astoreId\x12\x16\n" +
+	"\x06meters\x18\x06 \x01(\x04R\x06meters\"F\n" +
 	"\x04Loss\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -1126,45 +1257,49 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 	return file_statepb_state_proto_rawDescData
 }
 
-var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_statepb_state_proto_goTypes = []any{
 	(*Entry)(nil),                // 0: skerry.state.v1.Entry
 	(*Create)(nil),               // 1: skerry.state.v1.Create
-	(*Reassign)(nil),             // 2: skerry.state.v1.Reassign
-	(*Confirm)(nil),              // 3: skerry.state.v1.Confirm
-	(*SetEnd)(nil),               // 4: skerry.state.v1.SetEnd
-	(*BeginPause)(nil),           // 5: skerry.state.v1.BeginPause
-	(*EndPause)(nil),             // 6: skerry.state.v1.EndPause
-	(*Run)(nil),                  // 7: skerry.state.v1.Run
-	(*SetRetention)(nil),         // 8: skerry.state.v1.SetRetention
-	(*Remove)(nil),               // 9: skerry.state.v1.Remove
-	(*SnapshotHeader)(nil),       // 10: skerry.state.v1.SnapshotHeader
-	(*Loss)(nil),                 // 11: skerry.state.v1.Loss
-	(*schedulerpb.Snapshot)(nil), // 12: skerry.scheduler.v1.Snapshot
-	(*schedulerpb.Sandbox)(nil),  // 13: skerry.scheduler.v1.Sandbox
-	(*nodepb.Job)(nil),           // 14: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),         // 15: skerry.node.v1.Saved
+	(*SetEgress)(nil),            // 2: skerry.state.v1.SetEgress
+	(*Reassign)(nil),             // 3: skerry.state.v1.Reassign
+	(*Confirm)(nil),              // 4: skerry.state.v1.Confirm
+	(*SetEnd)(nil),               // 5: skerry.state.v1.SetEnd
+	(*BeginPause)(nil),           // 6: skerry.state.v1.BeginPause
+	(*EndPause)(nil),             // 7: skerry.state.v1.EndPause
+	(*Run)(nil),                  // 8: skerry.state.v1.Run
+	(*SetRetention)(nil),         // 9: skerry.state.v1.SetRetention
+	(*Remove)(nil),               // 10: skerry.state.v1.Remove
+	(*SnapshotHeader)(nil),       // 11: skerry.state.v1.SnapshotHeader
+	(*Loss)(nil),                 // 12: skerry.state.v1.Loss
+	(*schedulerpb.Snapshot)(nil), // 13: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Sandbox)(nil),  // 14: skerry.scheduler.v1.Sandbox
+	(*networkpb.Egress)(nil),     // 15: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),           // 16: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),         // 17: skerry.node.v1.Saved
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
-	2,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
-	3,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
-	4,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
-	9,  // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	12, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
-	5,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
-	6,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
-	7,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
-	8,  // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
-	13, // 10: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	14, // 11: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	15, // 12: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	15, // 13: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	3,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
+	4,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
+	5,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
+	10, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
+	13, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	6,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
+	7,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
+	8,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
+	9,  // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
+	2,  // 10: skerry.state.v1.Entry.set_egress:type_name -> skerry.state.v1.SetEgress
+	14, // 11: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	15, // 12: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	16, // 13: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	17, // 14: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	17, // 15: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -1185,6 +1320,7 @@ func file_statepb_state_proto_init() {
 		(*Entry_Run)(nil),
 		(*Entry_SetRetention)(nil),
 		(*Entry_SetStoreId)(nil),
+		(*Entry_SetEgress)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1192,7 +1328,7 @@ func file_statepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statepb_state_proto_rawDesc), len(file_statepb_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

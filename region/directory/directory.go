@@ -22,21 +22,22 @@ import (
 )
 
 const (
-	// WatchWait is how long the federation holds a Watch with no news.
-	WatchWait = 2 * time.Second
+	// WatchWait is how long the federation holds a Watch with no news. It is short,
+	// so that a revoked key is heard of in seconds even if two voters are silent.
+	WatchWait = time.Second
 
 	// callTimeout is how long a voter may be silent before the next is tried.
 	callTimeout = WatchWait + time.Second
 	// applyTimeout covers an election.
 	applyTimeout = 10 * time.Second
 	retryPause   = 100 * time.Millisecond
-	maxBytes     = 16 << 20
+	maxBytes     = 32 << 20
 )
 
 // ErrUnreachable means that no leader of the federation answered in time. The
 // change may or may not have been made.
 var ErrUnreachable = errors.New("the federation has no reachable leader; " +
-	"keys and templates cannot change until a majority of its voters is back")
+	"keys, secrets and templates cannot change until a majority of its voters is back")
 
 // A Cache follows the directory. It is safe for concurrent use.
 type Cache struct {
@@ -78,6 +79,21 @@ func (c *Cache) Changed() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.changed
+}
+
+// Await returns nil once Current has at least that version.
+func (c *Cache) Await(ctx context.Context, version uint64) error {
+	for {
+		changed := c.Changed()
+		if c.Current().Version >= version {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Run follows the federation until ctx ends.

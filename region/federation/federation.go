@@ -1,6 +1,6 @@
 // Package federation is the Raft group, spread over regions, that holds the
-// directory: tenants, keys, regions and templates. Its voters run inside
-// schedulers. Package directory is its client.
+// directory: tenants, keys, secrets, regions and templates. Its voters run
+// inside schedulers. Package directory is its client.
 package federation
 
 import (

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"slices"
 	"sync"
 
 	"connectrpc.com/connect"
@@ -17,9 +18,12 @@ import (
 
 // Every process holds the whole directory, so it has to stay small.
 const (
-	maxKeys      = 10_000
-	maxTenants   = 10_000
-	maxTemplates = 100
+	maxKeys        = 10_000
+	maxTenants     = 10_000
+	maxTemplates   = 100
+	maxTenantBytes = 4 << 20
+	// A region that is cut off for more revocations than this misses the oldest.
+	maxKilledKeys = 4096
 )
 
 // state is the federation's Raft state machine. Each change makes a new
@@ -62,6 +66,9 @@ func (s *state) Apply(entry *raft.Log) any {
 		Keys:      clone(current.Keys),
 		Regions:   clone(current.Regions),
 		Templates: clone(current.Templates),
+		Secrets:   clone(current.Secrets),
+
+		KilledKeyIds: current.KilledKeyIds,
 	}
 	if err := edit(next, change); err != nil {
 		return err
@@ -69,6 +76,10 @@ func (s *state) Apply(entry *raft.Log) any {
 	if len(next.Keys) > maxKeys || len(next.Tenants) > maxTenants || len(next.Templates) > maxTemplates {
 		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
 			"a deployment holds at most %d keys, %d tenants and %d templates", maxKeys, maxTenants, maxTemplates))
+	}
+	if change.GetPutTenant() != nil && proto.Size(&directorypb.Directory{Tenants: next.Tenants}) > maxTenantBytes {
+		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
+			"all tenants' ceilings together hold at most %d MiB; use wildcards or ranges", maxTenantBytes>>20))
 	}
 	s.set(next)
 	return next
@@ -89,7 +100,17 @@ func edit(d *directorypb.Directory, change *directorypb.Change) error {
 		}
 		d.Keys[key.Sha256] = key
 	case *directorypb.Change_RevokeKeyId:
-		maps.DeleteFunc(d.Keys, func(_ string, key *directorypb.Key) bool { return key.Id == kind.RevokeKeyId })
+		revoke(d, kind.RevokeKeyId)
+	case *directorypb.Change_KillKeyId:
+		if revoke(d, kind.KillKeyId); !slices.Contains(d.KilledKeyIds, kind.KillKeyId) {
+			d.KilledKeyIds = slices.Concat(d.KilledKeyIds[max(0, len(d.KilledKeyIds)+1-maxKilledKeys):], []string{kind.KillKeyId})
+		}
+	case *directorypb.Change_AddSecret:
+		return addSecret(d, kind.AddSecret)
+	case *directorypb.Change_UpdateSecret:
+		return updateSecret(d, kind.UpdateSecret)
+	case *directorypb.Change_RemoveSecret:
+		removeSecret(d, kind.RemoveSecret)
 	case *directorypb.Change_PutRegion:
 		d.Regions[kind.PutRegion.Name] = kind.PutRegion
 	case *directorypb.Change_PutTemplate:
@@ -98,6 +119,10 @@ func edit(d *directorypb.Directory, change *directorypb.Change) error {
 		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))
 	}
 	return nil
+}
+
+func revoke(d *directorypb.Directory, id string) {
+	maps.DeleteFunc(d.Keys, func(_ string, key *directorypb.Key) bool { return key.Id == id })
 }
 
 // clone is maps.Clone, but never returns nil.

@@ -49,6 +49,7 @@ type Member struct {
 
 	mu         sync.Mutex
 	schedulers map[string]*recipient // those thought to be alive
+	hosts      map[string]string     // of all such members, by name
 }
 
 type recipient struct {
@@ -62,7 +63,7 @@ func Listen(cfg Config) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{cfg: cfg, schedulers: map[string]*recipient{}}
+	m := &Member{cfg: cfg, schedulers: map[string]*recipient{}, hosts: map[string]string{}}
 	conf := memberlist.DefaultLANConfig()
 	conf.Name = cfg.Credentials.Name
 	conf.BindAddr, conf.BindPort = ip.String(), cfg.Address.Port
@@ -131,6 +132,13 @@ func (m *Member) Publish(report *nodepb.Report) {
 	}
 }
 
+// Hosts returns the addresses of the members that are thought to be alive.
+func (m *Member) Hosts() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.hosts))
+}
+
 // Close stops the member.
 func (m *Member) Close() error { return m.list.Shutdown() }
 
@@ -146,9 +154,10 @@ func (d delegate) NotifyMsg(data []byte) {
 }
 
 func (d delegate) NotifyJoin(node *memberlist.Node) {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	d.m.hosts[node.Name] = node.Addr.String()
 	if identity.Role(node.Meta) == identity.Scheduler {
-		d.m.mu.Lock()
-		defer d.m.mu.Unlock()
 		d.m.schedulers[node.Name] = &recipient{node: *node}
 	}
 }
@@ -159,6 +168,7 @@ func (d delegate) NotifyLeave(node *memberlist.Node) {
 	d.m.mu.Lock()
 	defer d.m.mu.Unlock()
 	delete(d.m.schedulers, node.Name)
+	delete(d.m.hosts, node.Name)
 }
 
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }

@@ -43,24 +43,32 @@ func OpenAuthority(dir string) (*Authority, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	path := filepath.Join(dir, authorityKeyFile)
+	pair, err := openRoot(filepath.Join(dir, authorityKeyFile), "Skerry", 0)
+	if err != nil {
+		return nil, err
+	}
+	return &Authority{dir, pair}, nil
+}
+
+// openRoot reads a root certificate and its key, and makes them first if need be.
+func openRoot(path, name string, intermediates int) (pair tls.Certificate, err error) {
 	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
 		template := &x509.Certificate{
-			Subject:               pkix.Name{CommonName: "Skerry " + ids.Random()},
+			Subject:               pkix.Name{CommonName: name + " " + ids.Random()},
 			IsCA:                  true,
 			BasicConstraintsValid: true,
-			MaxPathLenZero:        true,
+			MaxPathLen:            intermediates,
+			MaxPathLenZero:        intermediates == 0,
 			KeyUsage:              x509.KeyUsageCertSign,
 		}
 		if err := writeCertificate(path, template, authorityLifetime, nil); err != nil {
-			return nil, err
+			return pair, err
 		}
 	}
-	pair, err := tls.LoadX509KeyPair(path, path)
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", path, err)
+	if pair, err = tls.LoadX509KeyPair(path, path); err != nil {
+		return pair, fmt.Errorf("reading %s: %w", path, err)
 	}
-	return &Authority{dir, pair}, nil
+	return pair, nil
 }
 
 // Issue writes fresh credentials for id to dir, where Load finds them.
@@ -84,6 +92,9 @@ func (a *Authority) Issue(id ID, dir string) error {
 		if err := writePEM(filepath.Join(dir, name), &pem.Block{Type: secretBlock, Bytes: secret}); err != nil {
 			return err
 		}
+	}
+	if err := a.issueWorkloadKeys(id, dir); err != nil {
+		return err
 	}
 	if err := writePEM(filepath.Join(dir, authorityFile), &pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Leaf.Raw}); err != nil {
 		return err

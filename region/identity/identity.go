@@ -4,6 +4,7 @@
 package identity
 
 import (
+	"crypto/hpke"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -12,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/go-jose/go-jose/v4"
 
 	"skerry.dev/skerry/proto/ids"
 )
@@ -98,6 +101,13 @@ type Credentials struct {
 	TokenKey  []byte // gateways: derives each sandbox's tokens
 	AdminKey  string // gateways: what operators present
 
+	// These are nil in credentials that were issued without them.
+	WorkloadKey  *jose.JSONWebKey // of identity tokens: private for nodes, public for gateways
+	EgressIssuer *tls.Certificate // nodes: signs the certificates of the hosts that rules name
+	EgressRoot   []byte           // nodes: its root, as PEM
+	sealTo       hpke.PublicKey
+	unsealWith   hpke.PrivateKey
+
 	certificate tls.Certificate
 	roots       *x509.CertPool
 }
@@ -129,6 +139,9 @@ func load(dir string) (*Credentials, error) {
 		return nil, err
 	}
 	if c.ID, err = c.verify(c.certificate.Leaf); err != nil {
+		return nil, err
+	}
+	if err := c.loadWorkloadKeys(dir); err != nil {
 		return nil, err
 	}
 	if c.Role != Gateway {
