@@ -96,6 +96,7 @@ func (a *agent) sample(m *meter) error {
 	for s := range use {
 		use[s] = s.instance.MemoryMB()
 		sandboxMB += use[s]
+		a.keepLog(s)
 	}
 	capacity, err := m.read(sandboxMB)
 	if err != nil {

@@ -79,7 +79,9 @@ func (a *agent) captureOfMissing(ctx context.Context, ref *nodepb.StoredRef, req
 	case err != nil: // to fail would be to say that it runs on
 		return outcome(nodepb.Outcome_OUTCOME_BUSY, "%v", err), nil
 	}
-	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Saved: a.describe(ref.Id, manifest.Snapshot)}, nil
+	saved := a.describe(ref.Id, manifest.Snapshot)
+	saved.OwnBytes = manifest.OwnBytes()
+	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Saved: saved}, nil
 }
 
 func (a *agent) endedReply(id copyID) *nodepb.Reply {
@@ -157,7 +159,8 @@ func (c *capture) store(ctx context.Context, before func()) (*nodepb.Saved, erro
 	}
 	defer held.Release()
 	saved := c.describe(c.ref.Id, held.Snapshot.Snapshot)
-	if saved.AddedBytes, err = c.archive.Upload(ctx, c.ref, held.Snapshot); err != nil {
+	sizes, err := c.archive.Upload(ctx, c.ref, held.Snapshot)
+	if saved.AddedBytes, saved.OwnBytes = sizes.Added, sizes.Own; err != nil {
 		c.archive.Drop(c.ref.Id)
 		if c.opts.Freeze {
 			c.release(c.sandbox, c.sandbox.instance)

@@ -43,6 +43,10 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case *nodepb.Command_Drop:
 		a.drop(kind.Drop.SnapshotIds...)
 		reply(done())
+	case *nodepb.Command_Grant:
+		go func() { reply(a.grant(kind.Grant)) }()
+	case *nodepb.Command_ReadLog:
+		go func() { reply(a.readLog(kind.ReadLog)) }()
 	case *nodepb.Command_Sync:
 		go func() {
 			a.saveCatalogue(kind.Sync)
@@ -79,8 +83,8 @@ func (a *agent) inventory() *nodepb.Reply {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	reply := done()
-	for id := range a.sandboxes {
-		reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch})
+	for id, s := range a.sandboxes {
+		reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch, PermitDigest: s.permitDigest.Load()})
 	}
 	oldestFirst := a.ended.Keys()
 	for i := len(oldestFirst) - 1; i >= 0 && len(reply.Crashes) < maxCrashes; i-- {
@@ -123,7 +127,7 @@ func (a *agent) useCatalogue(sync *nodepb.Sync) bool {
 	if sync.GetCatalogueVersion() <= a.catalogue || a.closed {
 		return false
 	}
-	a.catalogue = sync.CatalogueVersion
+	a.catalogue, a.schedulerHosts = sync.CatalogueVersion, sync.SchedulerHosts
 	a.pool.SetTemplates(sync.Templates)
 	return true
 }

@@ -20,9 +20,11 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"skerry.dev/skerry/node/archive"
+	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/bus"
 	"skerry.dev/skerry/region/gossip"
@@ -57,6 +59,8 @@ type Config struct {
 	Schedulers []*directorypb.Member
 
 	Kit instance.Kit
+	// Egress needs no Credentials of its own.
+	Egress egress.Config
 
 	// MemoryMB, if not zero, is used in place of the host's memory.
 	MemoryMB int64
@@ -97,6 +101,8 @@ type agent struct {
 	jobs                  map[string]*job
 	forks                 map[string]func() // lets go of a fork's capture, by its ID
 	ended                 *simplelru.LRU[copyID, ending]
+	endedLogs             *simplelru.LRU[copyID, *networkpb.Log]
+	schedulerHosts        []string // of every region
 	starting              uint32
 	fingerprint           uint64
 	usedMB                int64 // the sum of the sandboxes' countedMB
@@ -122,7 +128,8 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	host, err := instance.Open(instance.Config{Kit: cfg.Kit, Dir: cfg.Dir, Logger: cfg.Logger})
+	cfg.Egress.Credentials = cfg.Credentials
+	host, err := instance.Open(instance.Config{Kit: cfg.Kit, Dir: cfg.Dir, Egress: cfg.Egress, Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
@@ -156,6 +163,9 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
+	peers := &controlPlane{agent: a, member: member}
+	peers.update()
+	host.Egress().Serve()
 	commands, err := bus.Connect(buses, cfg.Credentials, a.handle, cfg.Logger)
 	if err != nil {
 		return err
@@ -163,6 +173,7 @@ func Run(ctx context.Context, cfg Config) error {
 	defer commands.Close()
 	tasks.Go(func() { member.Run(ctx) })
 	tasks.Go(func() { a.pool.Run(ctx) })
+	tasks.Go(peers.follow)
 	tasks.Go(func() { a.measure(meter) })
 	tasks.Go(func() { a.publish(member) })
 
@@ -198,6 +209,7 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *arc
 		sandboxes: map[copyID]*sandbox{}, frozen: map[copyID]*frozen{}, jobs: map[string]*job{}, forks: map[string]func(){},
 	}
 	a.ended, _ = simplelru.NewLRU[copyID, ending](maxEndings, nil) // fails only for a size below one
+	a.endedLogs, _ = simplelru.NewLRU[copyID, *networkpb.Log](maxEndedLogs, nil)
 	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
 	return a
 }
@@ -235,6 +247,8 @@ func (a *agent) close() {
 	defer a.mu.Unlock()
 	for _, s := range a.sandboxes {
 		if s.instance != nil {
+			s.instance.Outlet().Shut()
+			a.keepLog(s)
 			s.instance.Detach()
 		}
 	}

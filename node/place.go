@@ -122,6 +122,10 @@ func (a *agent) restoreStored(ctx context.Context, place *nodepb.Place) (*instan
 	in, err := a.pool.RestoreSaved(ctx, held.Snapshot, purpose)
 	if err != nil && ctx.Err() == nil && !a.isFork(place.From.Id) {
 		a.archive.Drop(place.From.Id) // the next try reads the store, and checks it
+	} else if err == nil && place.PausedEpoch != 0 {
+		in.Outlet().Journal.Continue(held.EgressLog)
+	} else if err == nil {
+		in.Outlet().Journal.Continue(a.logOfReplaced(place))
 	}
 	return in, err
 }
@@ -135,7 +139,10 @@ func (a *agent) reboot(ctx context.Context, in *instance.Instance) (*instance.In
 		return nil, err
 	}
 	defer disk.Release()
-	return a.pool.RestoreSaved(ctx, disk.Snapshot, instance.ForUser)
+	if in, err = a.pool.RestoreSaved(ctx, disk.Snapshot, instance.ForUser); err == nil {
+		in.Outlet().Journal.Continue(disk.EgressLog)
+	}
+	return in, err
 }
 
 // barred returns a refusal if the placement has already ended here. The caller holds mu.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -21,6 +22,7 @@ var callKinds = map[string]calls.Kind{
 	processpb.ProcessStartProcedure:          calls.Output,
 	processpb.ProcessConnectProcedure:        calls.Output,
 	filesystempb.FilesystemWatchDirProcedure: calls.Endless,
+	guestpb.TunnelPath:                       calls.Tunnel,
 }
 
 // ServeHTTP carries a request from a gateway, which has checked its token, to a guest.
@@ -35,7 +37,8 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // forward returns nil once it has answered.
 func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string) *api.Error {
-	if api.ServicePort(r.URL.Path) == "" && r.URL.Path != guestpb.DiffPath {
+	isTunnel := r.URL.Path == guestpb.TunnelPath
+	if api.ServicePort(r.URL.Path) == "" && r.URL.Path != guestpb.DiffPath && !isTunnel {
 		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path)
 	}
 	epoch, _ := strconv.ParseUint(r.Header.Get(nodepb.HeaderEpoch), 10, 64) // no sandbox has epoch 0
@@ -50,6 +53,8 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 		err = s.await(r.Context())
 	}
 	switch {
+	case errors.Is(err, calls.ErrTooMany) && isTunnel:
+		return api.Errorf(http.StatusTooManyRequests, "a sandbox's ports take at most %d connections at once", calls.MaxTunnels)
 	case errors.Is(err, calls.ErrTooMany):
 		return api.Errorf(http.StatusTooManyRequests, "a sandbox takes at most %d requests at once; close some streams", calls.Max)
 	case err != nil && s.ctx.Err() != nil && a.ctx.Err() == nil:
@@ -58,8 +63,15 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 		return api.Errorf(http.StatusServiceUnavailable, "the sandbox's node is restarting; try again")
 	}
 
-	resp, err := s.roundTrip(relay.Request(r.Context(), r, "http", "guest")) //nolint:bodyclose // Respond closes it
+	req := relay.Request(r.Context(), r, "http", "guest")
+	if isTunnel {
+		relay.AskForTunnel(req)
+	}
+	resp, err := s.roundTrip(req) //nolint:bodyclose // Respond closes it
 	switch {
+	case err == nil && relay.IsTunnel(req, resp):
+		relay.Tunnel(w, resp.Body.(io.ReadWriteCloser))
+		return nil
 	case err == nil:
 		resp.Body = call.Answered(resp.Body)
 		relay.Respond(w, resp)
@@ -125,6 +137,7 @@ func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case relay.IsTunnel(req, resp):
 	case resp.StatusCode < 200 || resp.StatusCode > 599:
 		return nil, errors.Join(fmt.Errorf("it sent status %d", resp.StatusCode), resp.Body.Close())
 	case resp.StatusCode < 300:

@@ -2,10 +2,13 @@ package node
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"skerry.dev/skerry/node/calls"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -40,12 +43,17 @@ type sandbox struct {
 
 	identified atomic.Bool // the guest has answered a request that carried its identity
 	calls      calls.Gate
+
+	permitMu     sync.Mutex
+	permit       *networkpb.Permit // the latest that it has had
+	permitDigest atomic.Uint64     // zero until this agent has been given one for it
 }
 
 // An ending bars a copy's return.
 type ending struct {
 	reason string // empty if it was asked to end
 	paused bool
+	logged bool // its egress log was not empty
 }
 
 // admit adds a sandbox to the table. The caller holds mu.
@@ -69,9 +77,12 @@ func (a *agent) holds(s *sandbox) bool { return a.sandboxes[idOf(s.place)] == s 
 // caller holds mu.
 func (a *agent) dismiss(s *sandbox, why ending) {
 	delete(a.sandboxes, idOf(s.place))
+	why.logged = a.keepEndedLog(s)
 	a.ended.Add(idOf(s.place), why)
 	a.fingerprint -= nodepb.Fingerprint(s.place.SandboxId, s.place.Epoch)
 	a.addUsed(-s.countedMB)
+	s.permitMu.Lock() // a permit that is on its way must not outlast this
+	defer s.permitMu.Unlock()
 	s.cancel()
 }
 
@@ -97,7 +108,10 @@ func (a *agent) end(s *sandbox, reason string) {
 func (a *agent) start(s *sandbox, term uint64, ready *instance.Instance) {
 	in, err := a.obtain(s, ready)
 	if err == nil {
-		if err = in.Claim(s.place, term); err != nil {
+		if err = in.Claim(s.place, term); err == nil && s.place.Permit != nil {
+			err = s.openAsPlaced(in)
+		}
+		if err != nil {
 			in.Destroy()
 		}
 	}
@@ -125,6 +139,9 @@ func (a *agent) adopt(survivor instance.Survivor) {
 		return
 	}
 	a.cfg.Logger.Info("adopted a sandbox", "sandbox", claim.Place.SandboxId)
+	if s.permit = survivor.Permit; s.permit != nil {
+		time.AfterFunc(adoptedWait, func() { a.openUnlessGranted(s, survivor.Instance) })
+	}
 	a.work.Go(func() {
 		if survivor.Instance.Held() { // the last agent ended during a snapshot
 			a.release(s, survivor.Instance)
@@ -152,6 +169,7 @@ func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 	a.mu.Unlock()
 	close(s.running)
 
+	in.WatchMemory(s.ctx)
 	select {
 	case <-in.Done():
 		if s.ctx.Err() == nil {

@@ -116,14 +116,14 @@ func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance,
 	})
 }
 
-// Upload puts a snapshot in the store, and returns how many bytes that added.
-func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot) (int64, error) {
+// Upload puts a snapshot in the store.
+func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot) (store.Sizes, error) {
 	files, err := a.host.Files(snapshot)
 	if err != nil {
-		return 0, err
+		return store.Sizes{}, err
 	}
 	template := a.template(snapshot.Shape)
-	return Bounded(ctx, func() (int64, error) { return a.Store.Put(ctx, ref, snapshot.Snapshot, files, template) })
+	return Bounded(ctx, func() (store.Sizes, error) { return a.Store.Put(ctx, ref, snapshot.Snapshot, files, template) })
 }
 
 // template returns nil if there is no template of that shape, which costs only room.

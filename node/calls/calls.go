@@ -14,6 +14,10 @@ import (
 // Max bounds the calls to one sandbox, in flight or waiting.
 const Max = 512
 
+// MaxTunnels bounds the connections to its own ports. They are counted apart, so
+// that strangers cannot keep its owner out.
+const MaxTunnels = 256
+
 const (
 	// grace is how long an ordinary call has to finish.
 	grace = time.Second
@@ -24,7 +28,7 @@ const (
 	maxRest = 4 << 20
 )
 
-// ErrTooMany means that the sandbox has Max calls.
+// ErrTooMany means that the sandbox has Max calls, or MaxTunnels.
 var ErrTooMany = errors.New("too many calls")
 
 // A Kind says what a pause does about a call.
@@ -38,13 +42,15 @@ const (
 	Output
 	// Endless is not waited for.
 	Endless
+	// Tunnel is Endless, and counts against MaxTunnels.
+	Tunnel
 )
 
 // A Gate lets calls through to a sandbox. The zero value is open.
 type Gate struct {
 	mu       sync.Mutex
 	reopened chan struct{} // nil while it is open
-	waiting  int
+	counts   map[bool]int  // in flight or waiting, by whether they are tunnels
 	calls    map[*Call]struct{}
 }
 
@@ -66,11 +72,14 @@ type Call struct {
 func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if len(g.calls)+g.waiting >= Max {
+	isTunnel := kind == Tunnel
+	if n := g.counts[isTunnel]; n >= Max || isTunnel && n >= MaxTunnels {
 		return nil, ErrTooMany
+	} else if g.calls == nil {
+		g.calls, g.counts = map[*Call]struct{}{}, map[bool]int{}
 	}
+	g.counts[isTunnel]++
 	for reopened := g.reopened; reopened != nil; reopened = g.reopened {
-		g.waiting++
 		g.mu.Unlock()
 		select {
 		case <-reopened:
@@ -78,15 +87,12 @@ func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
 		case <-gone.Done():
 		}
 		g.mu.Lock()
-		g.waiting--
 		if err := errors.Join(ctx.Err(), gone.Err()); err != nil {
+			g.counts[isTunnel]--
 			return nil, err
 		}
 	}
 	c := &Call{gate: g, kind: kind}
-	if g.calls == nil {
-		g.calls = map[*Call]struct{}{}
-	}
 	g.calls[c] = struct{}{}
 	return c, nil
 }
@@ -96,6 +102,7 @@ func (c *Call) Leave() {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	delete(c.gate.calls, c)
+	c.gate.counts[c.kind == Tunnel]--
 }
 
 // Answered takes the body of the guest's response, and returns what to read instead.

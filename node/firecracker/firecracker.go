@@ -55,6 +55,7 @@ func (r *Runtime) Info() machine.Info {
 		Version:      fmt.Sprintf("%s+%d/linux-%s", series(r.cfg.Release), recipe, series(machine.HostKernel())),
 		SharesMemory: true,
 		OwnClock:     true,
+		OwnMemory:    true,
 		Programs:     map[string]string{"firecracker": r.cfg.Firecracker, "jailer": r.cfg.Jailer},
 		BootFiles:    slices.DeleteFunc([]string{r.cfg.Kernel, r.cfg.Modules}, func(path string) bool { return path == "" }),
 	}

@@ -31,6 +31,11 @@ type control struct {
 }
 
 func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*guestpb.PrepareResponse, error) {
+	if err := c.config.Kernel.Trust(req.GetRoots()); err != nil {
+		return nil, fmt.Errorf("installing the resolver and the roots: %w", err)
+	} else if err := c.config.Spawner.LimitFor(req.GetMemoryMb()); err != nil {
+		return nil, err
+	}
 	if req.GetPreloadInterpreter() {
 		if err := c.interpreter.Preload(ctx); err != nil {
 			return nil, err
@@ -53,8 +58,9 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 			c.config.Changes.StartFrom(mark)
 		}
 	}
+	spawner := c.config.Spawner
 	// The kernel goes first, since the interpreter takes its seeds from there.
-	if err := errors.Join(c.refreshKernel(req), c.config.Kernel.HoldDisk(false), c.config.Spawner.Release()); err != nil {
+	if err := errors.Join(c.refreshKernel(req), c.config.Kernel.HoldDisk(false), spawner.LimitFor(req.GetMemoryMb()), spawner.Release()); err != nil {
 		return nil, err
 	}
 	switch {
@@ -85,6 +91,9 @@ func (c *control) refreshKernel(req *guestpb.RefreshRequest) error {
 		address, err := netip.ParsePrefix(text)
 		if err == nil {
 			err = c.config.Kernel.SetAddress(address)
+		}
+		if err == nil && req.GetMark() != "" {
+			c.config.Kernel.ResetConnections()
 		}
 		if err != nil {
 			return fmt.Errorf("setting the address: %w", err)
@@ -118,6 +127,10 @@ func (c *control) HoldDisk(ctx context.Context, _ *guestpb.HoldDiskRequest) (*gu
 		return nil, err
 	}
 	return &guestpb.HoldDiskResponse{}, c.config.Kernel.HoldDisk(true)
+}
+
+func (c *control) FreeMemory(ctx context.Context, _ *guestpb.FreeMemoryRequest) (*guestpb.FreeMemoryResponse, error) {
+	return &guestpb.FreeMemoryResponse{}, c.config.Spawner.KillLargest(ctx)
 }
 
 // identify takes in the identity that a request may carry, before next sees it.

@@ -45,6 +45,10 @@ type Kernel interface {
 	SetClock(now time.Time) error
 	Reseed(seed []byte) error
 	SetAddress(netip.Prefix) error
+	// ResetConnections ends those to the outside, which a copy cannot carry on.
+	ResetConnections()
+	// Trust installs the node's resolver, and more root certificates.
+	Trust(roots []byte) error
 	// HoldDisk writes out what is cached and blocks writers, or lets them go on.
 	HoldDisk(hold bool) error
 }
@@ -63,6 +67,7 @@ func NewHandler(config Config) (http.Handler, error) {
 		mux.Handle(pattern, interpreter)
 	}
 	mux.Handle("GET "+guestpb.DiffPath, config.Changes)
+	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
 	control := &control{config, commands, interpreter}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
 	return control.identify(mux), nil

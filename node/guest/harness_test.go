@@ -50,6 +50,8 @@ type fakeKernel struct {
 func (k *fakeKernel) SetClock(now time.Time) error { return k.record(fmt.Sprint("clock ", now.Year())) }
 func (k *fakeKernel) Reseed(seed []byte) error     { return k.record("seed " + string(seed)) }
 
+func (k *fakeKernel) Trust([]byte) error              { return nil }
+func (k *fakeKernel) ResetConnections()               {}
 func (k *fakeKernel) SetAddress(a netip.Prefix) error { return k.record("address " + a.String()) }
 
 func (k *fakeKernel) HoldDisk(hold bool) error { return k.record(fmt.Sprint("hold ", hold)) }

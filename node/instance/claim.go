@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -38,6 +39,8 @@ type Survivor struct {
 	// Instance is nil if the sandbox has ended since, and Cause then says why.
 	Instance *Instance
 	Cause    string
+	// Permit is the last that it had, or nil. Its outlet is shut all the same.
+	Permit *networkpb.Permit
 }
 
 // Recover adopts the sandboxes of an earlier agent, and destroys all else that it
@@ -94,7 +97,8 @@ func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
 	if now := in.host.cfg.Runtime.Info().Name; claim.Platform.GetRuntime() != now && len(in.PIDs()) > 0 {
 		return Survivor{}, fmt.Errorf("it runs under %s, not %s; keep --runtime %[1]s, or end it with `skerry node purge`", claim.Platform.GetRuntime(), now)
 	}
-	in.shape, in.images, in.slot = claim.Shape, claim.Images, in.host.hub.AdoptSlot(int(claim.NetworkSlot))
+	in.shape, in.images = claim.Shape, claim.Images
+	in.setSlot(in.host.hub.AdoptSlot(int(claim.NetworkSlot)))
 	in.platform, in.runtime = claim.Platform, in.host.runtimeOf(claim.Platform.GetVersion())
 	m, err := in.runtime.Adopt(in.spec())
 	// After a reboot the cgroup is gone, and another process may match the saved PID.
@@ -109,5 +113,6 @@ func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
 		return Survivor{}, err
 	}
 	in.attach(m)
-	return Survivor{Claim: claim, Instance: in}, nil
+	in.recallLog()
+	return Survivor{Claim: claim, Instance: in, Permit: in.recallPermit(claim.Place)}, nil
 }

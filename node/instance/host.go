@@ -1,5 +1,5 @@
 // Package instance puts a machine together with what it needs from the host: a
-// directory, a cgroup, a network slot and a connection to its guest daemon.
+// directory, a cgroup, a network slot, a way out and a connection to its guest daemon.
 //
 // Everything that a Host makes can be found again from its directory and its
 // cgroup, so nothing leaks when the agent dies.
@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/netns"
 	"skerry.dev/skerry/node/network"
@@ -46,6 +47,7 @@ type Kit struct {
 type Config struct {
 	Kit
 	Dir    string
+	Egress egress.Config
 	Logger *slog.Logger
 }
 
@@ -59,10 +61,11 @@ type Host struct {
 	kept      kept
 	group     *cgroup.Group
 	hub       *network.Hub
+	egress    *egress.Proxy
 	teardowns sync.WaitGroup
 }
 
-// Open takes charge of a directory. Call Recover next.
+// Open takes charge of a directory. Call Recover next, and then Egress().Serve.
 func Open(cfg Config) (_ *Host, err error) {
 	if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
@@ -104,8 +107,14 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.hub, err = network.OpenHub(h.path(hubFile)); err != nil {
 		return nil, err
 	}
+	if h.egress, err = egress.Open(h.hub, cfg.Egress, cfg.Logger); err != nil {
+		return nil, err
+	}
 	return h, nil
 }
+
+// Egress returns the instances' way out.
+func (h *Host) Egress() *egress.Proxy { return h.egress }
 
 // findGroup returns the cgroup that the host in dir has, or should have.
 func findGroup(dir string) (*cgroup.Group, error) {
@@ -156,6 +165,9 @@ func (h *Host) MemoryLimit() (bytes int64, ok bool) { return h.group.MemoryLimit
 // not destroyed keep running.
 func (h *Host) Close() {
 	h.teardowns.Wait()
+	if h.egress != nil {
+		h.egress.Close()
+	}
 	if h.hub != nil {
 		h.hub.Close()
 	}

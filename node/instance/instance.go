@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/directorypb"
@@ -27,12 +28,14 @@ type Instance struct {
 	runtime  machine.Runtime
 	group    *cgroup.Group
 	slot     *network.Slot   // nil until made
+	outlet   *egress.Outlet  // made with slot
 	machine  machine.Machine // nil until started
 
 	guest     atomic.Pointer[guestClient]
 	detached  bool          // by Park
 	snapshots atomic.Uint64 // counts their starts and their ends
 	saving    sync.Mutex
+	starved   atomic.Bool // WatchMemory has ended it
 	destroy   sync.Once
 }
 
@@ -66,6 +69,16 @@ func (in *Instance) MemoryMB() int64 {
 // PIDs returns the instance's host processes.
 func (in *Instance) PIDs() []int { return in.group.PIDs() }
 
+// Outlet returns the instance's way out, which is shut at first.
+func (in *Instance) Outlet() *egress.Outlet { return in.outlet }
+
+// Network returns the instance's link.
+func (in *Instance) Network() machine.Network { return in.slot }
+
+func (in *Instance) setSlot(slot *network.Slot) {
+	in.slot, in.outlet = slot, in.host.egress.NewOutlet(slot.GuestPrefix().Addr())
+}
+
 // Machine returns the runtime's handle.
 func (in *Instance) Machine() machine.Machine { return in.machine }
 
@@ -74,7 +87,7 @@ func (in *Instance) Done() <-chan struct{} { return in.machine.Done() }
 
 // Cause says, for its user, why the machine ended by itself. Call it before Destroy.
 func (in *Instance) Cause() string {
-	if in.group.OOMKilled() {
+	if in.starved.Load() || in.group.OOMKilled() {
 		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.shape.MemoryMb)
 	}
 	cause := "its kernel or its first process ended"
@@ -88,6 +101,9 @@ func (in *Instance) Cause() string {
 // is freed in the background.
 func (in *Instance) Destroy() {
 	in.destroy.Do(func() {
+		if in.outlet != nil {
+			in.outlet.Remove()
+		}
 		if in.machine != nil {
 			in.machine.Destroy()
 			in.Detach()

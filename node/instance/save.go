@@ -69,7 +69,9 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 	if err != nil {
 		return nil, err
 	}
-	snapshot.Env = opts.Env
+	if snapshot.Env = opts.Env; opts.Freeze {
+		snapshot.EgressLog = in.outlet.Journal.Log()
+	}
 	if !opts.DiskOnly {
 		snapshot.Mark = opts.Mark.GetName()
 	}
@@ -138,8 +140,10 @@ func (in *Instance) Release(ctx context.Context) error {
 	return os.Remove(in.heldPath())
 }
 
-// Park lets a frozen sandbox wait for Resume. If cut is set, calls in flight are cut.
+// Park lets a frozen sandbox wait for Resume, with its outlet shut. If cut is set,
+// calls in flight are cut.
 func (in *Instance) Park(cut bool) {
+	in.outlet.Shut()
 	// A connection that is kept saves the first call a handshake. A microVM's have
 	// been cut by the snapshot, and would keep dialling it.
 	if in.detached = cut || in.runtime.Info().OwnClock; in.detached {

@@ -35,6 +35,7 @@ func (h *Host) SnapshotName(shape *directorypb.Shape) string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, h.Platform().Describe(), h.images.Root, h.images.Guest, machine.DescribeFiles(h.cfg.Runtime.Info().BootFiles),
 		shape.Cpus, shape.MemoryMb, shape.DiskMb, shape.PreloadInterpreter)
+	sum.Write(h.egress.GuestRoots())
 	return fmt.Sprintf("%.10x", sum.Sum(nil))
 }
 

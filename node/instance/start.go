@@ -17,14 +17,8 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-const (
-	// runtimeMemoryMB is allowed on top of a template's memory, for the runtime itself.
-	runtimeMemoryMB = 64
-	// pageTableShare is allowed too: one part in this many of that memory.
-	pageTableShare = 64
-	// maxTasks bounds the host threads of one machine.
-	maxTasks = 8192
-)
+// maxTasks bounds the host threads of one machine.
+const maxTasks = 8192
 
 // A Purpose says what a copy is for.
 type Purpose int
@@ -122,7 +116,9 @@ func (h *Host) Boot(ctx context.Context, shape *directorypb.Shape) (*Instance, e
 	}
 	return in, in.boot(ctx, "", func() error {
 		return in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control().Prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
+			_, err := in.control().Prepare(ctx, &guestpb.PrepareRequest{
+				PreloadInterpreter: shape.PreloadInterpreter, Roots: h.egress.GuestRoots(), MemoryMb: shape.MemoryMb,
+			})
 			return err
 		})
 	})
@@ -138,7 +134,9 @@ func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot) (*Instance, err
 	if err != nil {
 		return nil, err
 	}
-	return in, in.boot(ctx, snapshot.Dir, func() error { return in.individualise(ctx, &guestpb.RefreshRequest{}) })
+	return in, in.boot(ctx, snapshot.Dir, func() error {
+		return in.individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Shape.GetMemoryMb()})
+	})
 }
 
 func (in *Instance) boot(ctx context.Context, disk string, greet func() error) error {
@@ -158,16 +156,18 @@ func (in *Instance) boot(ctx context.Context, disk string, greet func() error) e
 func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *directorypb.Shape, images *nodepb.Images) (*Instance, error) {
 	in := h.newInstance(ids.Random())
 	in.runtime, in.platform, in.shape, in.images = runtime, platformOf(runtime), shape, images
-	return in, in.attempt(ForUser, func() (err error) {
+	return in, in.attempt(ForUser, func() error {
 		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
 			return err
 		}
-		memoryMB := int64(shape.MemoryMb + shape.MemoryMb/pageTableShare + runtimeMemoryMB)
-		limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: memoryMB << 20, Tasks: maxTasks}
+		limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: in.hardLimitMB() << 20, Tasks: maxTasks}
 		if err := in.group.Create(limits); err != nil {
 			return err
 		}
-		in.slot, err = h.hub.NewSlot()
+		slot, err := h.hub.NewSlot()
+		if err == nil {
+			in.setSlot(slot)
+		}
 		return err
 	})
 }

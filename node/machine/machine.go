@@ -54,6 +54,8 @@ type Info struct {
 	SharesMemory bool
 	// OwnClock says that a guest's clock has to be set after it has stood still.
 	OwnClock bool
+	// OwnMemory says that a guest has a fixed amount, and kills a process when that is used up.
+	OwnMemory bool
 	// BootFiles are what a boot reads, beside the images.
 	BootFiles []string
 }

@@ -83,6 +83,9 @@ func (ns *Namespace) Path() string {
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), ns.file.Fd())
 }
 
+// FD is valid while the namespace is open.
+func (ns *Namespace) FD() int { return int(ns.file.Fd()) }
+
 // Number is unique among the namespaces that exist.
 func (ns *Namespace) Number() uint64 {
 	var stat unix.Stat_t
@@ -114,6 +117,7 @@ type End struct {
 	Namespace *Namespace
 	Name      string
 	Addr      netip.Prefix // optional
+	Gateway   netip.Addr   // optional
 }
 
 // Join connects two namespaces with a veth pair, addressed and up. The pair
@@ -140,7 +144,12 @@ func Join(a, b End, mtu int) error {
 	return nil
 }
 
-func (e End) configure() error { return Configure(e.Name, e.Addr) }
+func (e End) configure() error {
+	if err := Configure(e.Name, e.Addr); err != nil || !e.Gateway.IsValid() {
+		return err
+	}
+	return netlink.RouteAdd(&netlink.Route{Gw: e.Gateway.AsSlice()})
+}
 
 // Configure sets a link of the calling thread's namespace up, with addr if it is valid.
 func Configure(name string, addr netip.Prefix) error {

@@ -1,8 +1,9 @@
 // Package network gives each sandbox a network namespace of its own.
 //
 // Each has one veth, whose other end is in the node's hub: a namespace with no
-// other interface, no forwarding and no listener. The node dials guests from
-// inside the hub, and a guest can reach nothing.
+// other interface and no forwarding. The node dials guests from inside the hub,
+// and takes their traffic there (see Intercept). So no packet of a guest's ever
+// leaves, and without the node's process a guest reaches nothing.
 package network
 
 import (
@@ -18,11 +19,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/region/quietio"
 )
 
 const (
-	// MaxSlots is how many /30 networks fit in 10.192.0.0/16.
+	// MaxSlots is how many /30 networks fit in guestpb.Addresses.
 	MaxSlots = 1 << 14
 
 	mtu       = 1500
@@ -64,7 +66,7 @@ func newHub(path string) (*netns.Namespace, error) {
 		return errors.Join(
 			netns.Sysctl("ipv4/ip_forward", "0"),
 			netns.Sysctl("ipv4/conf/default/forwarding", "0"),
-			// A guest cannot answer in a neighbour's name.
+			// A guest is known by its address, so it must not be able to use another.
 			netns.Sysctl("ipv4/conf/all/rp_filter", "1"),
 			netns.Sysctl("ipv4/conf/default/rp_filter", "1"),
 		)
@@ -130,7 +132,7 @@ type Slot struct {
 
 func (s *Slot) connect() error {
 	hubEnd := netns.End{Namespace: s.hub.ns, Name: s.linkName(), Addr: netip.PrefixFrom(s.addr(1), 30)}
-	guestEnd := netns.End{Namespace: s.ns, Name: guestLink, Addr: s.GuestPrefix()}
+	guestEnd := netns.End{Namespace: s.ns, Name: guestLink, Addr: s.GuestPrefix(), Gateway: s.addr(1)}
 	err := netns.Join(hubEnd, guestEnd, mtu)
 	if errors.Is(err, unix.EEXIST) {
 		// The kernel is still clearing up after a machine of an earlier agent.
@@ -188,8 +190,8 @@ func (s *Slot) AddTap(name string, uid int) error {
 }
 
 func (s *Slot) addr(host int) netip.Addr {
-	n := s.index*4 + host
-	return netip.AddrFrom4([4]byte{10, 192, byte(n >> 8), byte(n)})
+	n, base := s.index*4+host, guestpb.Addresses.Addr().As4()
+	return netip.AddrFrom4([4]byte{base[0], base[1], byte(n >> 8), byte(n)})
 }
 
 func (s *Slot) linkName() string { return fmt.Sprintf("slot%d", s.index) }

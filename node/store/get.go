@@ -30,6 +30,18 @@ func (m Manifest) Bytes() (total int64) {
 	return total
 }
 
+// OwnBytes is how much of that is not its template's.
+func (m Manifest) OwnBytes() (total int64) {
+	for _, file := range m.Files {
+		for _, chunk := range file.Chunks {
+			if !chunk.Shared {
+				total += int64(chunk.Length)
+			}
+		}
+	}
+	return total
+}
+
 // Manifest returns fs.ErrNotExist if the store is there, and lacks the snapshot.
 func (s *Store) Manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, error) {
 	m, err := s.manifest(ctx, ref)

@@ -101,7 +101,8 @@ func (b bench) files(data []byte) Files {
 }
 
 func (b bench) tryPut(name string, data []byte) (int64, error) {
-	return b.Put(b.Context(), ref(name), &nodepb.Snapshot{Env: map[string]string{"TOKEN": "hunter2"}}, b.files(data), nil)
+	sizes, err := b.Put(b.Context(), ref(name), &nodepb.Snapshot{Env: map[string]string{"TOKEN": "hunter2"}}, b.files(data), nil)
+	return sizes.Added, err
 }
 
 func (b bench) put(name string, data []byte) int64 {

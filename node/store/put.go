@@ -25,20 +25,25 @@ type upload struct {
 	added   int64
 }
 
-// Put stores a snapshot, and returns how many bytes that added. Once it has
-// returned nil, the snapshot outlasts a power cut. After an error, what it wrote
-// stays until it is discarded. template may be nil.
-func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, template Template) (added int64, err error) {
+// Sizes are those of a stored snapshot, in bytes.
+type Sizes struct {
+	Added int64 // to the store
+	Own   int64 // as in Manifest.OwnBytes
+}
+
+// Put stores a snapshot. Once it has returned nil, the snapshot outlasts a power cut.
+// After an error, what it wrote stays until it is discarded. template may be nil.
+func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, template Template) (_ Sizes, err error) {
 	defer func() { err = s.explain(err) }()
 	if err := errors.Join(checkRef(ref), s.present(ctx)); err != nil {
-		return 0, err
+		return Sizes{}, err
 	}
 	// From here until the manifest is written, collectors wait for us.
 	manifestName, marker := snapshotsPrefix+refPath(ref), uploadsPrefix+refPath(ref)
 	if err := s.bucket.Delete(ctx, manifestName); err != nil { // of an attempt that crashed
-		return 0, err
+		return Sizes{}, err
 	} else if err := s.bucket.Put(ctx, marker, nil); err != nil {
-		return 0, err
+		return Sizes{}, err
 	}
 
 	u := &upload{Store: s, tenant: ref.Tenant, template: template, seen: map[digest]bool{}, folders: map[string]bool{}}
@@ -46,21 +51,21 @@ func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		file, err := u.putFile(ctx, name, files[name])
 		if err != nil {
-			return 0, err
+			return Sizes{}, err
 		}
 		manifest.Files = append(manifest.Files, file)
 	}
 	for folder := range u.folders {
 		if err := s.bucket.Sync(ctx, folder); err != nil {
-			return 0, err
+			return Sizes{}, err
 		}
 	}
 	size, err := s.writeMessage(ctx, manifestName, manifest)
 	if err != nil {
-		return 0, err
+		return Sizes{}, err
 	}
 	_ = s.bucket.Delete(ctx, marker) // or a collector does
-	return u.added + int64(size), s.present(ctx)
+	return Sizes{u.added + int64(size), Manifest{Manifest: manifest}.OwnBytes()}, s.present(ctx)
 }
 
 func (u *upload) putFile(ctx context.Context, name string, layers []string) (*storepb.File, error) {

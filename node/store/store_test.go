@@ -109,9 +109,9 @@ func testSharing(b bench) {
 	b.check(err)
 	own := slices.Concat(base, noise(4, pageBytes))
 	for i, name := range []string{"a/third", "b/third"} {
-		added, err := b.Put(b.Context(), ref(name), nil, b.files(own), template)
-		if b.check(err); (added < mb) != (i == 1) {
-			b.Errorf("%s added %d bytes", name, added)
+		sizes, err := b.Put(b.Context(), ref(name), nil, b.files(own), template)
+		if b.check(err); (sizes.Added < mb) != (i == 1) || sizes.Own < pageBytes || sizes.Own > maxChunkBytes+pageBytes {
+			b.Errorf("%s has the sizes %+v", name, sizes)
 		}
 	}
 	b.discard("a/first", "a/third")

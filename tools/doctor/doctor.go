@@ -43,7 +43,7 @@ var quickChecks = []check{
 	{name: "images", run: images, fix: buildFix},
 	{name: "cgroups", run: cgroups, later: true,
 		fix: "mount cgroups, v1 or v2, writable, with the cpu, memory and pids controllers; in a container, add --privileged --cgroupns=host"},
-	{name: "network", run: network, later: true, fix: "allow network namespaces, and run `modprobe veth`"},
+	{name: "network", run: networking, later: true, fix: "allow network namespaces, and run `modprobe -a veth nf_tables nft_tproxy nft_limit`"},
 }
 
 // Examine runs every check, the last of which runs Python in a sandbox. dir is

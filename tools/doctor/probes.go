@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/node/firecracker"
 	"skerry.dev/skerry/node/gvisor"
 	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/tools/assets"
@@ -60,13 +61,16 @@ func cgroups(ctx context.Context, _ assets.Dir) (_ string, err error) {
 	return fmt.Sprintf("v%d", group.Version()), group.Child("probe").Create(cgroup.Limits{CPUs: 1, MemoryBytes: 1 << 30, Tasks: 1})
 }
 
-func network(context.Context, assets.Dir) (string, error) {
+func networking(context.Context, assets.Dir) (string, error) {
 	ns, err := netns.New()
 	if err != nil {
 		return "", err
 	}
 	defer ns.Close()
-	return "namespaces and veth", netns.Join(netns.End{Namespace: ns, Name: "a"}, netns.End{Namespace: ns, Name: "b"}, 1500)
+	if err := netns.Join(netns.End{Namespace: ns, Name: "a"}, netns.End{Namespace: ns, Name: "b"}, 1500); err != nil {
+		return "", err
+	}
+	return "namespaces, veth and nftables", network.CheckIntercept(ns)
 }
 
 // A trial takes a runtime from its binaries to a running sandbox.

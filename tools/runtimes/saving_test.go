@@ -110,8 +110,9 @@ func (s suite) throughStore(shelf *store.Store, snapshot *instance.Snapshot) (_ 
 	files, err = s.host.Files(snapshot)
 	s.check(err)
 	ref := &nodepb.StoredRef{Tenant: "t", Id: fmt.Sprint(time.Now().UnixNano())}
-	added, err = shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, template)
+	sizes, err := shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, template)
 	s.check(err)
+	added = sizes.Added
 	s.remove(snapshot)
 
 	manifest, err := shelf.Manifest(s.ctx(), ref)

@@ -88,25 +88,35 @@ func testClones(s suite) {
 	}
 }
 
+// Without a permit, and without a node that serves, a guest reaches nothing. Every
+// address here is in this test's namespaces.
 func testNetwork(s suite) {
 	g, neighbour := s.start(), s.start()
-	hub, other := netip.MustParseAddr(g.sh("hostname -I")).Prev(), neighbour.sh("hostname -I")
-	// A refusal shows that the link works. Both addresses are in this test's namespaces.
-	s.contains(g.sh(fmt.Sprintf(": </dev/tcp/%s/9 || true", hub)), "refused")
-	s.equal(g.sh(fmt.Sprintf("sudo ip route add default via %s; timeout 2 bash -c ': </dev/tcp/%s/9'; echo $?", hub, other)), "124")
+	other := neighbour.sh(`setsid python3 -m http.server 8000 >/dev/null 2>&1 &
+		until curl -so /dev/null localhost:8000; do sleep 0.1; done; hostname -I`)
+	s.contains(g.sh("ip route show default"), "via "+netip.MustParseAddr(g.sh("hostname -I")).Prev().String())
+	s.equal(g.sh(fmt.Sprintf("curl -sm 2 %s:8000; echo $?", other)), "28")
 }
 
 func testLimits(s suite) {
 	g := s.start()
-	s.contains(g.sh("head -c 80M /dev/zero >fill; rm fill"), "No space left")
-	s.equal(g.sh("head -c 30M /dev/zero >fits && echo fits; ulimit -u"), "fits\n1024")
+	go g.WatchMemory(s.ctx())
 
-	// A kernel of the guest's own ends the process. gVisor's is ended with it.
-	var output strings.Builder
-	if err := g.stream(s.ctx(), &output, "dd if=/dev/zero of=/dev/null bs=600M count=1 iflag=fullblock || echo stopped"); err == nil {
-		s.contains(output.String(), "stopped")
-		s.equal(g.sh("echo answers"), "answers")
-	} else {
+	fails := func(script, cause string) {
+		s.Helper()
+		s.contains(fmt.Sprint(g.stream(s.ctx(), io.Discard, script)), cause)
+		s.equal(g.sh("echo answers; pgrep -c bystander"), "answers\n1")
+	}
+	g.sh("cp /bin/sleep bystander; setsid ./bystander 3600 >/dev/null 2>&1 & until pgrep bystander; do :; done")
+	fails("head -c 80M /dev/zero >fill", "disk is full")
+	s.equal(g.python("6 * 7"), "42")
+	s.equal(g.sh("rm fill; head -c 30M /dev/zero >fits && echo fits"), "fits")
+	fails(`perl -e 'push @all, "x" x 1e7 for 1..300'`, "ran out of memory")
+	// These stay, and root is bound too.
+	fails(`sudo perl -e 'close STDOUT; close STDERR; for (1..3000) { my $child = fork // exit 1; exec "sleep", 3600 unless $child }'`, "ran out of processes")
+
+	// gVisor cannot stop a process inside one system call, and is ended with it.
+	if err := g.stream(s.ctx(), io.Discard, "dd if=/dev/zero of=/dev/null bs=3G count=1 iflag=fullblock || true"); err != nil {
 		s.await("the sandbox ends", g.Done())
 		s.contains(g.Cause(), "ran out of memory")
 	}

@@ -64,7 +64,7 @@ func Run(ctx context.Context, client *http.Client, out io.Writer, command string
 	if stream.Err() != nil || end == nil {
 		return errors.Join(errors.New("the command was cut off"), stream.Err())
 	} else if end.ExitCode != 0 {
-		return fmt.Errorf("exit code %d", end.ExitCode)
+		return fmt.Errorf("exit code %d: %s", end.ExitCode, end.GetError())
 	}
 	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"skerry.dev/skerry/node/guest/trust"
 )
 
 // Default is the user of a request that names none.
@@ -30,14 +32,14 @@ type User struct {
 
 // Environ returns the variables that each of the user's processes starts with.
 func (u User) Environ() []string {
-	return []string{
-		"PATH=" + defaultPath,
-		"HOME=" + u.Home,
-		"USER=" + u.Name,
-		"LOGNAME=" + u.Name,
-		"SHELL=" + u.Shell,
+	return append(trust.Environ(),
+		"PATH="+defaultPath,
+		"HOME="+u.Home,
+		"USER="+u.Name,
+		"LOGNAME="+u.Name,
+		"SHELL="+u.Shell,
 		"LANG=C.UTF-8",
-	}
+	)
 }
 
 // Resolve makes path absolute. Relative paths, "~" and "~/..." lie in the

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// SetAddress replaces eth0's address. Setting the link down first makes the
-// kernel forget the routes and neighbours of the snapshot's network.
+// SetAddress replaces eth0's address and gateway. Setting the link down first
+// makes the kernel forget the routes and neighbours of the snapshot's network.
 func SetAddress(address netip.Prefix) error {
 	return withLink("eth0", func(l link) error {
 		return errors.Join(
@@ -18,6 +19,7 @@ func SetAddress(address netip.Prefix) error {
 			l.setIPv4(unix.SIOCSIFADDR, address.Addr().AsSlice()),
 			l.setIPv4(unix.SIOCSIFNETMASK, net.CIDRMask(address.Bits(), 32)),
 			l.setUp(true),
+			l.addDefaultRoute(address.Masked().Addr().Next()),
 		)
 	})
 }
@@ -60,4 +62,19 @@ func (l link) setIPv4(what uint, value []byte) error {
 		return err
 	}
 	return unix.IoctlIfreq(l.socket, what, l.request)
+}
+
+func (l link) addDefaultRoute(gateway netip.Addr) error {
+	route := struct { // struct rtentry
+		_                   uintptr
+		to, gateway, toMask unix.RawSockaddrInet4
+		flags               uint16
+		_                   [62]byte
+	}{flags: unix.RTF_UP | unix.RTF_GATEWAY}
+	route.to.Family, route.toMask.Family = unix.AF_INET, unix.AF_INET
+	route.gateway = unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: gateway.As4()}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.socket), unix.SIOCADDRT, uintptr(unsafe.Pointer(&route))); errno != 0 && errno != unix.EEXIST {
+		return errno
+	}
+	return nil
 }

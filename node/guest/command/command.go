@@ -189,10 +189,10 @@ func (c *command) supervise(deadline time.Time, onExit func()) {
 		_ = o.file.SetReadDeadline(time.Now().Add(exitGrace))
 	}
 	collecting.Wait()
-	c.log.finish(resultOf(status, timedOut))
+	c.log.finish(resultOf(status, timedOut, c.process.Shortage()))
 }
 
-func resultOf(status syscall.WaitStatus, timedOut bool) *processpb.Event_End {
+func resultOf(status syscall.WaitStatus, timedOut bool, shortage string) *processpb.Event_End {
 	end := &processpb.Event_End{ExitCode: int32(status.ExitStatus()), Exited: status.Exited()}
 	if status.Exited() {
 		end.Status = fmt.Sprintf("exit status %d", status.ExitStatus())
@@ -202,6 +202,8 @@ func resultOf(status syscall.WaitStatus, timedOut bool) *processpb.Event_End {
 	switch {
 	case timedOut && !status.Exited():
 		end.Error = new("the command was killed at its deadline")
+	case shortage != "":
+		end.Error = new(end.Status + "; " + shortage)
 	case end.ExitCode != 0:
 		end.Error = new(end.Status)
 	}

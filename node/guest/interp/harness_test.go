@@ -30,6 +30,8 @@ func (p hostProcess) Wait() syscall.WaitStatus {
 	return p.cmd.ProcessState.Sys().(syscall.WaitStatus)
 }
 
+func (hostProcess) Shortage() string { return "" }
+
 func (p hostProcess) KillTree() { _ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
 
 // fixture is a Service behind a real HTTP server, running real kernels.

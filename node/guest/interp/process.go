@@ -136,7 +136,11 @@ func (k *kernel) awaitGreeting(log *startLog) {
 
 // reap frees all that the kernel holds, once it has ended.
 func (k *kernel) reap() {
-	k.setCause(describeExit(k.process.Wait()))
+	cause := describeExit(k.process.Wait())
+	if shortage := k.process.Shortage(); shortage != "" {
+		cause += "; " + shortage
+	}
+	k.setCause(cause)
 	k.process.KillTree()
 	k.socket.Close()
 	for _, pipe := range k.outputs {
@@ -146,14 +150,10 @@ func (k *kernel) reap() {
 }
 
 func describeExit(status syscall.WaitStatus) string {
-	switch {
-	case !status.Signaled():
+	if !status.Signaled() {
 		return fmt.Sprintf("the interpreter exited with status %d", status.ExitStatus())
-	case status.Signal() == syscall.SIGKILL:
-		return "the interpreter was killed by SIGKILL, possibly for lack of memory"
-	default:
-		return fmt.Sprintf("the interpreter was killed by %s (%v)", unix.SignalName(status.Signal()), status.Signal())
 	}
+	return fmt.Sprintf("the interpreter was killed by %s (%v)", unix.SignalName(status.Signal()), status.Signal())
 }
 
 // abandon makes sure that a kernel whose socket failed with err has ended.

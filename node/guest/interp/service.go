@@ -31,6 +31,8 @@ const (
 type Process interface {
 	// Wait blocks until the process has ended. It is called once.
 	Wait() syscall.WaitStatus
+	// Shortage says, after Wait, what the sandbox ran out of meanwhile, if anything.
+	Shortage() string
 	// KillTree kills the process and all that it started. It may be called
 	// more than once, and just after Wait has returned.
 	KillTree()

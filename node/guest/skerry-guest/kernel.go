@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/guest/boot"
+	"skerry.dev/skerry/node/guest/trust"
 )
 
 // kernel is the sandbox's real kernel. gVisor refuses a new time or seed, and
@@ -45,6 +46,10 @@ func (kernel) SetClock(now time.Time) error {
 }
 
 func (kernel) SetAddress(address netip.Prefix) error { return boot.SetAddress(address) }
+
+func (kernel) ResetConnections() { _ = boot.ResetConnections() } // otherwise they time out
+
+func (kernel) Trust(roots []byte) error { return trust.Install("/", roots) }
 
 func (kernel) Reseed(seed []byte) error {
 	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)

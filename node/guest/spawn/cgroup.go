@@ -1,20 +1,25 @@
 package spawn
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/guestpb"
 )
 
 // Cgroups is the cgroup under which each process gets its own.
 type Cgroups struct {
-	dir  int // a descriptor, which still works if user code mounts over the path
-	last atomic.Uint64
+	dir   int // a descriptor, which still works if user code mounts over the path
+	last  atomic.Uint64
+	limit atomic.Uint32 // on processes
 }
 
 // MountCgroups mounts the cgroup v2 hierarchy on dir, unless it is there
@@ -34,22 +39,36 @@ func MountCgroups(dir string) (*Cgroups, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", parent, err)
 	}
-	return &Cgroups{dir: fd}, nil
+	c := &Cgroups{dir: fd}
+	err = errors.Join(writeAt(fd, "../cgroup.subtree_control", "+pids"), writeAt(fd, "cgroup.subtree_control", "+pids"), c.setLimit(guestpb.MaxProcesses))
+	// All of them together then weigh no more than the daemon, where the kernel can tell.
+	_ = writeAt(fd, "../cgroup.subtree_control", "+cpu")
+	return c, err
+}
+
+func (c *Cgroups) setLimit(processes uint32) error {
+	c.limit.Store(processes)
+	return writeAt(c.dir, "pids.max", strconv.Itoa(int(processes)))
+}
+
+func writeAt(dir int, name, value string) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(fd)
+		_, err = unix.Write(fd, []byte(value))
+	}
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", name, err)
+	}
+	return nil
 }
 
 // freeze stops all the processes, or lets them go on.
 func (c *Cgroups) freeze(frozen bool) error {
-	fd, err := unix.Openat(c.dir, "cgroup.freeze", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("opening cgroup.freeze: %w", err)
-	}
-	defer unix.Close(fd)
-	value := "0"
 	if frozen {
-		value = "1"
+		return writeAt(c.dir, "cgroup.freeze", "1")
 	}
-	_, err = unix.Write(fd, []byte(value))
-	return err
+	return writeAt(c.dir, "cgroup.freeze", "0")
 }
 
 // A cgroup holds one process and its descendants. Names are never reused. The
@@ -65,7 +84,10 @@ func (c *Cgroups) create() (cgroup, int, error) {
 	if err := unix.Mkdirat(g.parent, g.name, 0o755); err != nil {
 		return g, -1, err
 	}
-	fd, err := unix.Openat(g.parent, g.name, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := -1, writeAt(g.parent, g.name+"/pids.max", strconv.Itoa(int(c.limit.Load()/2)))
+	if err == nil {
+		fd, err = unix.Openat(g.parent, g.name, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	}
 	if err != nil {
 		g.remove()
 	}
@@ -73,15 +95,36 @@ func (c *Cgroups) create() (cgroup, int, error) {
 }
 
 func (g cgroup) kill() {
+	if g.name != "" {
+		_ = writeAt(g.parent, g.name+"/cgroup.kill", "1") // it may have been empty, and removed
+	}
+}
+
+// read returns nothing if the cgroup has been removed.
+func (g cgroup) read(file string) []byte {
 	if g.name == "" {
-		return
+		return nil
 	}
-	fd, err := unix.Openat(g.parent, g.name+"/cgroup.kill", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(g.parent, g.name+"/"+file, unix.O_CLOEXEC, 0)
 	if err != nil {
-		return // it was empty, and has been removed
+		return nil
 	}
-	defer unix.Close(fd)
-	_, _ = unix.Write(fd, []byte("1"))
+	f := os.NewFile(uintptr(fd), file)
+	defer f.Close()
+	text, _ := io.ReadAll(f)
+	return text
+}
+
+// refusedFork reports whether the cgroup has met a limit on processes.
+func (g cgroup) refusedFork() bool { return counter(g.read("pids.events"), "max") > 0 }
+
+func (g cgroup) processes() (pids []int) {
+	for field := range bytes.FieldsSeq(g.read("cgroup.procs")) {
+		if pid, err := strconv.Atoi(string(field)); err == nil && pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // remove reports false if the cgroup still has processes.

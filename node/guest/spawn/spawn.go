@@ -6,6 +6,7 @@
 package spawn
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -20,7 +22,9 @@ import (
 // A Spawner waits for every child of this program, orphans included. So a
 // program has at most one, and starts no process in any other way.
 type Spawner struct {
-	cgroups *Cgroups
+	cgroups     *Cgroups
+	kernelKills bool          // for memory
+	killed      atomic.Uint64 // by KillLargest
 
 	mu        sync.Mutex // held from fork until the child is in running
 	running   map[int]*Process
@@ -34,6 +38,9 @@ type Spawner struct {
 func New(cgroups *Cgroups) *Spawner {
 	s := &Spawner{cgroups: cgroups, running: make(map[int]*Process)}
 	s.released.L = &s.mu
+	if text, _ := os.ReadFile("/proc/vmstat"); cgroups != nil {
+		s.kernelKills = bytes.Contains(text, []byte("oom_kill "))
+	}
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
 	go func() {
@@ -51,7 +58,12 @@ type Process struct {
 	spawner *Spawner
 	cgroup  cgroup
 	exited  chan struct{}
-	status  syscall.WaitStatus // valid once exited is closed
+	// memoryKills is the spawner's count at the start.
+	memoryKills uint64
+
+	// These are valid once exited is closed.
+	status   syscall.WaitStatus
+	shortage string
 }
 
 // Start starts cmd, whose standard streams must be files or nil. The caller
@@ -63,7 +75,7 @@ func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
 	attr := cmd.SysProcAttr
 	attr.Setsid, attr.Setpgid = true, false // a new session is a new group too
 
-	p := &Process{spawner: s, exited: make(chan struct{})}
+	p := &Process{spawner: s, exited: make(chan struct{}), memoryKills: s.memoryKills()}
 	if s.cgroups != nil {
 		group, fd, err := s.cgroups.create()
 		if err != nil {
@@ -136,7 +148,9 @@ func (s *Spawner) reapOne() bool {
 	if p := s.running[pid]; p != nil {
 		delete(s.running, pid)
 		s.lingering = append(s.lingering, p.cgroup)
-		p.status = status
+		if p.status = status; status != 0 {
+			p.shortage = s.shortageOf(p)
+		}
 		close(p.exited)
 	}
 	return true
@@ -153,6 +167,10 @@ func (p *Process) Wait() syscall.WaitStatus {
 	<-p.exited
 	return p.status
 }
+
+// Shortage says, once Wait has returned a failure, what the sandbox ran out of while
+// the process ran. It is empty if nothing did.
+func (p *Process) Shortage() string { return p.shortage }
 
 // Signal signals the process's group, unless the process has exited.
 func (p *Process) Signal(sig syscall.Signal) {

@@ -1,0 +1,267 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"skerry.dev/skerry/node/egress/policy"
+	"skerry.dev/skerry/node/egress/sniff"
+)
+
+// How long the guest has to speak first. After that, it may be waiting for the server.
+const (
+	briefWait = 50 * time.Millisecond
+	webWait   = time.Second
+	// A connection that would be refused has longer, since a name may change that. If
+	// none can, it may still be told why.
+	namedWait  = 5 * time.Second
+	excuseWait = 500 * time.Millisecond
+)
+
+var errRefused = errors.New("refused")
+
+// A flow is one TCP connection of a guest's.
+type flow struct {
+	*Outlet
+	guest  *net.TCPConn
+	stream *sniff.Stream
+	to     netip.AddrPort
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	route *route // nil until it is allowed; guarded by Outlet.mu
+}
+
+// accept takes a connection that the guest has made to an address.
+func (o *Outlet) accept(conn *net.TCPConn, to netip.AddrPort) {
+	f := &flow{Outlet: o, guest: conn, stream: sniff.New(conn), to: netip.AddrPortFrom(to.Addr().Unmap(), to.Port())}
+	if !o.begin() {
+		o.note(string(sniff.Opaque), policy.Destination{Addr: f.to.Addr()}, to.Port(), tooBusy, nil)
+		reset(conn)
+		return
+	}
+	// Whatever goes wrong, our own death too, must not look like the server's last word.
+	_ = conn.SetLinger(0)
+	f.ctx, f.cancel = context.WithCancel(o.proxy.ctx)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.flows == nil {
+		o.flows = map[*flow]struct{}{}
+	}
+	o.flows[f] = struct{}{}
+	o.proxy.working.Go(func() {
+		f.run()
+		f.cut()
+		o.end()
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		delete(o.flows, f)
+	})
+}
+
+// cut ends the flow, with a reset unless finish has been called.
+func (f *flow) cut() {
+	f.guest.Close()
+	f.cancel()
+}
+
+// finish lets what has been written reach the guest.
+func (f *flow) finish() { _ = f.guest.SetLinger(-1) }
+
+func (f *flow) run() {
+	g := f.await(f.ctx)
+	if g == nil {
+		return
+	} else if f.to.Port() == dnsPort {
+		f.serveDNS(f.ctx, f.guest)
+		f.finish()
+		return
+	}
+	opened := make(chan sniff.Opening, 1)
+	go func() { opened <- f.stream.Open() }()
+	wait := func(d time.Duration) (opening sniff.Opening, ok bool) {
+		select {
+		case opening = <-opened:
+			return opening, true
+		case <-time.After(d):
+			return opening, false
+		}
+	}
+
+	patience, more := briefWait, excuseWait
+	if isWeb(f.to.Port()) {
+		patience, more = webWait, namedWait
+	} else if g.HasDomains() {
+		more = namedWait
+	}
+	opening, ok := wait(patience)
+	if !ok {
+		r := f.decide(sniff.Opening{Protocol: sniff.Opaque, Silent: true})
+		if r.open() {
+			f.carryUnnamed(r, opened)
+			return
+		} else if opening, ok = wait(more); !ok {
+			f.refuse(r)
+			return
+		}
+	}
+	f.carry(f.decide(opening))
+}
+
+// decide plans a route, and makes it the flow's if it is open.
+func (f *flow) decide(opening sniff.Opening) *route {
+	for {
+		g, _ := f.current()
+		if g == nil || f.ctx.Err() != nil {
+			return &route{opening: opening, destinations: []policy.Destination{{Addr: f.to.Addr()}}}
+		}
+		if r := f.plan(f.ctx, g, f.to, opening); !r.open() || f.adopt(r) {
+			return r
+		}
+	}
+}
+
+// adopt fails if the grant has changed since the route was planned.
+func (f *flow) adopt(r *route) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.grant != r.grant {
+		return false
+	}
+	f.route = r
+	return true
+}
+
+func (f *flow) carry(r *route) {
+	switch {
+	case !r.open():
+		f.refuse(r)
+	case r.underRule:
+		f.serveUnderRule(r)
+	case f.isForHTTPProxy(r):
+		f.serveByHTTPProxy(r)
+	default:
+		if server := f.connect(r); server != nil {
+			f.relay(r, server)
+		}
+	}
+}
+
+// connect returns nil once it has told the guest of a failure.
+func (f *flow) connect(r *route) *server {
+	conn, d, err := f.dial(f.ctx, r)
+	if err != nil {
+		f.fail(r, err)
+		return nil
+	}
+	f.note(string(r.opening.Protocol), d, r.port, r.verdict, nil)
+	return f.startServer(conn)
+}
+
+// carryUnnamed lets the server speak first. What the guest says then is judged
+// before it is sent, and if it leads elsewhere, the flow starts again.
+func (f *flow) carryUnnamed(unnamed *route, opened <-chan sniff.Opening) {
+	server := f.connect(unnamed)
+	if server == nil {
+		return
+	}
+	opening := <-opened // nothing, if the flow ends
+	if opening.Silent || opening.Protocol == sniff.Opaque && !isWeb(unnamed.port) {
+		f.relay(unnamed, server)
+		return
+	}
+	r := f.decide(opening)
+	sameAddress := func(a, b policy.Destination) bool { return a.Addr == b.Addr && (a.Addr.IsValid() || a.Name == b.Name) }
+	if !r.open() || r.underRule || f.isForHTTPProxy(r) || !slices.EqualFunc(r.destinations, unnamed.destinations, sameAddress) {
+		server.withdraw()
+		f.carry(r)
+		return
+	}
+	f.note(string(opening.Protocol), r.destinations[0], r.port, r.verdict, nil)
+	f.relay(r, server)
+}
+
+// checkNext judges a further request on a plain HTTP connection.
+func (f *flow) checkNext(name string) error {
+	for {
+		f.mu.Lock()
+		g, old := f.grant, f.route
+		f.mu.Unlock()
+		if g == nil {
+			return errRefused
+		} else if name == old.opening.Name {
+			return nil
+		}
+		r := *old
+		r.grant, r.opening.Name, r.destinations = g, name, nil
+		for _, d := range old.destinations {
+			d = f.claimed(name, d.Addr)
+			if r.destinations, r.verdict = append(r.destinations, d), g.Check(d); !r.verdict.Allowed {
+				f.note(string(sniff.HTTP), d, r.port, r.verdict, nil)
+				return errRefused
+			}
+		}
+		if f.adopt(&r) {
+			f.note(string(sniff.HTTP), r.destinations[0], r.port, r.verdict, nil)
+			return nil
+		}
+	}
+}
+
+// fail is refuse, for a route that is allowed.
+func (f *flow) fail(r *route, problem error) {
+	failed := *r
+	failed.problem = problem
+	f.refuse(&failed)
+}
+
+// refuse tells the guest as much as its protocol can carry. The log has the rest.
+func (f *flow) refuse(r *route) {
+	if r.grant == nil {
+		return
+	}
+	d := r.destinations[0]
+	f.note(string(r.opening.Protocol), d, r.port, r.verdict, r.problem)
+	var answer []byte
+	switch r.opening.Protocol {
+	case sniff.TLS:
+		const accessDenied, internalError = 49, 80
+		if answer = []byte{21, 3, 3, 0, 2, 2, accessDenied}; r.verdict.Allowed { // a fatal alert
+			answer[6] = internalError
+		}
+	case sniff.HTTP:
+		status, text := explain(d, r.verdict, r.problem)
+		answer = fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
+			status, http.StatusText(status), len(text)+1, text)
+	default:
+		return
+	}
+	if _, err := f.guest.Write(answer); err == nil && f.guest.CloseWrite() == nil {
+		f.drain()
+	}
+}
+
+// explain is for the guest's HTTP client.
+func explain(d policy.Destination, v policy.Verdict, problem error) (status int, text string) {
+	host := d.Name
+	if host == "" {
+		host = d.Addr.String()
+	}
+	if !v.Allowed {
+		return http.StatusForbidden, fmt.Sprintf("Skerry refused this sandbox's request to %s. The rule: %s", host, v.Rule)
+	}
+	return http.StatusBadGateway, fmt.Sprintf("Skerry could not pass this sandbox's request to %s: %v", host, problem)
+}
+
+func reset(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	conn.Close()
+}

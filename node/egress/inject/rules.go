@@ -1,0 +1,85 @@
+// Package inject adds credentials to a sandbox's HTTPS requests, on the host.
+package inject
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+
+	"skerry.dev/skerry/proto/networkpb"
+	"skerry.dev/skerry/region/identity"
+)
+
+// A Subject is the sandbox that rules act for.
+type Subject struct{ SandboxID, Tenant, TemplateID string }
+
+// Rules are those of one permit. They are safe for concurrent use.
+type Rules struct {
+	creds   *identity.Credentials
+	subject Subject
+	permit  *networkpb.Permit
+
+	mu     sync.Mutex
+	tokens map[string]token
+}
+
+// NewRules opens nothing yet. A value is in the clear only while a request needs it.
+func NewRules(creds *identity.Credentials, subject Subject, permit *networkpb.Permit) *Rules {
+	return &Rules{creds: creds, subject: subject, permit: permit}
+}
+
+// For returns a name's own rule, or else that of its longest wildcard, or nil.
+func (r *Rules) For(name string) (found *networkpb.Rule) {
+	for _, rule := range r.permit.GetNetwork().GetEgress().GetRules() {
+		suffix, wildcard := strings.CutPrefix(rule.Host, "*")
+		if rule.Host == name {
+			return rule
+		} else if wildcard && strings.HasSuffix(name, suffix) && len(rule.Host) > len(found.GetHost()) {
+			found = rule
+		}
+	}
+	return found
+}
+
+// Headers returns what to set in a request to a name. Its errors hold no value.
+func (r *Rules) Headers(name string) (http.Header, error) {
+	headers, rule := http.Header{}, r.For(name)
+	for _, header := range rule.GetHeaders() {
+		var value string
+		var err error
+		if sealed := header.GetSealed(); sealed != nil {
+			value, err = r.creds.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), sealed)
+		} else {
+			value, err = networkpb.Fill(header.GetTemplate(), r.valueOf)
+		}
+		if value = strings.TrimSpace(value); err != nil {
+			return nil, fmt.Errorf("header %s: %w", header.Name, err)
+		} else if !httpguts.ValidHeaderFieldValue(value) {
+			return nil, fmt.Errorf("header %s: its secret has a line break or another control character", header.Name)
+		}
+		headers.Set(header.Name, value)
+	}
+	return headers, nil
+}
+
+func (r *Rules) valueOf(p networkpb.Placeholder) (string, error) {
+	if p.IsToken {
+		return r.token(p.Name)
+	}
+	sealed := r.permit.Secrets[p.Name]
+	if sealed == nil {
+		return "", fmt.Errorf("secret %q has been deleted; make it again, or change the rule", p.Name)
+	}
+	return r.creds.Unseal(networkpb.SecretUse(r.subject.Tenant, p.Name), sealed)
+}
+
+// ProxyPassword is that of the sandbox's own proxy.
+func (r *Rules) ProxyPassword(proxy *networkpb.Proxy) (string, error) {
+	if len(proxy.SealedPassword) == 0 {
+		return "", nil
+	}
+	return r.creds.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), proxy.SealedPassword)
+}

@@ -1,0 +1,95 @@
+// Package journal keeps a sandbox's egress log.
+package journal
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/networkpb"
+)
+
+// MaxContacts bounds the allowed, and apart from those the refused, so that a scan
+// cannot crowd out what was really reached.
+const MaxContacts = 400
+
+// maxProblemBytes keeps the fullest log within one message.
+const maxProblemBytes = 200
+
+// A Journal is safe for concurrent use. The zero value is empty.
+type Journal struct {
+	mu       sync.Mutex
+	contacts []*networkpb.Contact
+	byKey    map[key]*networkpb.Contact
+	allowed  int
+	dropped  uint64
+	changed  bool
+}
+
+type key struct {
+	protocol, host, rule, coveredBy string
+	port                            uint32
+}
+
+func keyOf(c *networkpb.Contact) key {
+	k := key{c.Protocol, c.Name, c.Rule, c.CoveredBy, c.Port}
+	if c.Name == "" {
+		k.host = c.Address
+	}
+	return k
+}
+
+// Note counts one attempt, now. It keeps c.
+func (j *Journal) Note(c *networkpb.Contact) {
+	now := time.Now().UnixMilli()
+	c.Count, c.FirstUnixMs, c.LastUnixMs = 1, now, now
+	c.Problem = strings.ToValidUTF8(c.Problem[:min(len(c.Problem), maxProblemBytes)], "?") // a server may have written it
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.add(c)
+}
+
+func (j *Journal) add(c *networkpb.Contact) {
+	j.changed = true
+	switch old := j.byKey[keyOf(c)]; {
+	case old != nil:
+		old.Count, old.Address, old.Problem, old.LastUnixMs = old.Count+c.Count, c.Address, c.Problem, c.LastUnixMs
+	case c.Allowed && j.allowed >= MaxContacts, !c.Allowed && len(j.contacts)-j.allowed >= MaxContacts:
+		j.dropped += c.Count
+	default:
+		if j.byKey == nil {
+			j.byKey = map[key]*networkpb.Contact{}
+		}
+		if j.contacts, j.byKey[keyOf(c)] = append(j.contacts, c), c; c.Allowed {
+			j.allowed++
+		}
+	}
+}
+
+// Continue takes in the log of an earlier copy of the sandbox, which may be nil.
+func (j *Journal) Continue(log *networkpb.Log) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.dropped += log.GetDropped()
+	for _, c := range log.GetContacts() {
+		j.add(proto.CloneOf(c))
+	}
+}
+
+// Log returns a copy.
+func (j *Journal) Log() *networkpb.Log {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return proto.CloneOf(&networkpb.Log{Format: networkpb.Format, Contacts: j.contacts, Dropped: j.dropped})
+}
+
+// TakeChanged reports whether anything has been noted since it was last called.
+func (j *Journal) TakeChanged() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	changed := j.changed
+	j.changed = false
+	return changed
+}

@@ -1,0 +1,87 @@
+package boot
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+// Of the kernel's sock_diag interface.
+const (
+	socketIDOffset = 4 // in an answer
+	socketIDBytes  = 48
+	// openStates are all but those of a listener, and of a connection that has ended.
+	openStates = 0xfff &^ (1<<unix.BPF_TCP_LISTEN | 1<<unix.BPF_TCP_TIME_WAIT | 1<<unix.BPF_TCP_CLOSE)
+)
+
+// ResetConnections ends every TCP connection to the outside. A copy has those of
+// its source, from an address that it no longer has, so nothing that it sent on
+// them would ever be answered.
+func ResetConnections() error {
+	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	// An IPv6 socket, as Java opens them, can have an IPv4 connection.
+	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
+		ids, listErr := listConnections(socket, family)
+		for _, id := range ids {
+			if leavesGuest(family, id) {
+				err = errors.Join(err, requestDiag(socket, unix.SOCK_DESTROY, 0, family, id))
+			}
+		}
+		err = errors.Join(err, listErr)
+	}
+	return err
+}
+
+// leavesGuest reads a struct inet_diag_sockid.
+func leavesGuest(family byte, id []byte) bool {
+	address := func(field []byte) netip.Addr {
+		if family == unix.AF_INET {
+			return netip.AddrFrom4([4]byte(field))
+		}
+		return netip.AddrFrom16([16]byte(field)).Unmap()
+	}
+	from, to := address(id[4:]), address(id[20:])
+	return guestpb.Addresses.Contains(from) && !to.IsLoopback()
+}
+
+func requestDiag(socket int, kind, flags uint16, family byte, id []byte) error {
+	order := binary.NativeEndian
+	message := order.AppendUint32(nil, unix.SizeofNlMsghdr+8+socketIDBytes)
+	message = order.AppendUint16(order.AppendUint16(message, kind), unix.NLM_F_REQUEST|flags)
+	message = append(order.AppendUint64(message, 0), family, unix.IPPROTO_TCP, 0, 0)
+	message = append(order.AppendUint32(message, openStates), id...)
+	return unix.Sendto(socket, message, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
+}
+
+func listConnections(socket int, family byte) (ids [][]byte, _ error) {
+	if err := requestDiag(socket, unix.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, family, make([]byte, socketIDBytes)); err != nil {
+		return nil, err
+	}
+	for {
+		buffer := make([]byte, 8<<10)
+		n, _, err := unix.Recvfrom(socket, buffer, unix.MSG_DONTWAIT) // the kernel answers as we read
+		if err != nil {
+			return ids, err
+		}
+		messages, err := syscall.ParseNetlinkMessage(buffer[:n])
+		if err != nil {
+			return ids, err
+		}
+		for _, m := range messages {
+			if m.Header.Type == unix.NLMSG_DONE {
+				return ids, nil
+			} else if m.Header.Type == unix.SOCK_DIAG_BY_FAMILY && len(m.Data) >= socketIDOffset+socketIDBytes {
+				ids = append(ids, m.Data[socketIDOffset:][:socketIDBytes])
+			}
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package spawn
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+// counter finds a number in lines of "name number".
+func counter(text []byte, name string) uint64 {
+	for line := range bytes.Lines(text) {
+		if value, ok := bytes.CutPrefix(line, []byte(name+" ")); ok {
+			n, _ := strconv.ParseUint(string(bytes.TrimSpace(value)), 10, 64)
+			return n
+		}
+	}
+	return 0
+}
+
+// LimitFor limits processes to what that much memory can hold. Zero changes nothing.
+func (s *Spawner) LimitFor(memoryMB uint32) error {
+	if memoryMB == 0 || s.cgroups == nil {
+		return nil
+	}
+	return s.cgroups.setLimit(guestpb.ProcessLimit(memoryMB))
+}
+
+// memoryKills counts the processes that have been killed for memory, by us or by the kernel.
+func (s *Spawner) memoryKills() uint64 {
+	if !s.kernelKills {
+		return s.killed.Load()
+	}
+	text, _ := os.ReadFile("/proc/vmstat")
+	return s.killed.Load() + counter(text, "oom_kill")
+}
+
+// shortageOf says what the sandbox ran out of during the life of a process that has just failed.
+func (s *Spawner) shortageOf(p *Process) string {
+	switch {
+	case s.memoryKills() > p.memoryKills:
+		return "the sandbox ran out of memory, and its largest process was killed"
+	case p.cgroup.refusedFork():
+		limit := s.cgroups.limit.Load()
+		return fmt.Sprintf("the sandbox ran out of processes: it allows %d with their threads, and %d for each command", limit, limit/2)
+	case s.cgroups != nil && diskIsFull():
+		return "the sandbox's disk is full"
+	}
+	return ""
+}
+
+func diskIsFull() bool {
+	const lastBytes = 256 << 10 // a filesystem may keep these from any one write
+	var disk syscall.Statfs_t
+	return syscall.Statfs("/", &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < lastBytes
+}
+
+// A hog is the processes of one command.
+type hog struct {
+	cgroup       cgroup
+	processes    int
+	pages        uint64 // of them all
+	largest      int
+	largestPages uint64
+}
+
+// swarm is how many processes of a command are measured. More are taken to be alike.
+const swarm = 64
+
+func measure(g cgroup) hog {
+	pids := g.processes()
+	h, sample := hog{cgroup: g, processes: len(pids)}, pids[:min(len(pids), swarm)]
+	for _, pid := range sample {
+		pages := residentPages(pid)
+		if h.pages += pages; pages > h.largestPages {
+			h.largest, h.largestPages = pid, pages
+		}
+	}
+	h.pages = h.pages * uint64(len(pids)) / uint64(max(len(sample), 1))
+	return h
+}
+
+// KillLargest kills the largest process of the command that uses the most memory, and
+// waits until that has ended. Of a swarm of small ones, it kills all.
+func (s *Spawner) KillLargest(ctx context.Context) error {
+	s.mu.Lock()
+	groups := slices.Clone(s.lingering)
+	for _, p := range s.running {
+		groups = append(groups, p.cgroup)
+	}
+	s.mu.Unlock()
+	var worst hog
+	for _, g := range groups {
+		if h := measure(g); h.pages > worst.pages {
+			worst = h
+		}
+	}
+	if worst.largest == 0 {
+		return errors.New("no process is left to kill")
+	}
+	s.killed.Add(1)
+	if worst.processes > swarm && worst.largestPages < worst.pages/8 {
+		worst.cgroup.kill()
+	} else {
+		_ = syscall.Kill(worst.largest, syscall.SIGKILL) // it may have just ended
+	}
+	for residentPages(worst.largest) > 0 && ctx.Err() == nil {
+		time.Sleep(time.Millisecond)
+	}
+	return ctx.Err()
+}
+
+func residentPages(pid int) uint64 {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/statm")
+	if fields := bytes.Fields(text); len(fields) > 1 {
+		pages, _ := strconv.ParseUint(string(fields[1]), 10, 64)
+		return pages
+	}
+	return 0
+}
