@@ -34,6 +34,7 @@ func (l *leader) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Saved)
 	})}
 	if c.lastResort = req.LastResort; from == nil {
 		c.shape = l.directory.Current().Templates[req.TemplateId].GetShape()
+		c.place.Permit = l.permit(req.Tenant, req.Network)
 	}
 	return c
 }
@@ -41,6 +42,7 @@ func (l *leader) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Saved)
 // create returns once the sandbox is on record and running. It may be repeated,
 // also at a later leader, and then finishes what was begun.
 func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*schedulerpb.CreateResponse, error) {
+	l.awaitDirectory(ctx, req.DirectoryVersion)
 	id := req.Id
 	if key := req.Idempotency.GetKey(); key != "" {
 		name := req.Tenant + "/" + key
@@ -94,7 +96,11 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, error) {
 	if c.shape == nil {
 		return nil, unavailable("template %s has not reached this region yet", c.req.TemplateId)
-	} else if err := c.checkTenant(); err != nil {
+	} else if err := c.checkTenant(c.req.Id, c.shape); err != nil {
+		return nil, err
+	}
+	// At its timeout it is paused whatever the quota, since its state must not be lost.
+	if err := c.checkStored(c.req.Tenant); err != nil && c.req.Lifecycle.GetPauseOnTimeout() {
 		return nil, err
 	}
 	reply, err := c.placeAnywhere(ctx)
@@ -130,7 +136,7 @@ func (c *creation) placeAnywhere(ctx context.Context) (*schedulerpb.CreateRespon
 		reply, placeErr := c.ask(ctx, id, epoch, reservation.Node, reservation)
 		if err := <-committed; errors.Is(err, state.ErrQuota) {
 			c.stop(reservation.Node, &nodepb.Stop{SandboxId: id, Epoch: epoch})
-			return nil, c.quotaError()
+			return nil, c.explainQuota(c.req.Tenant, err)
 		} else if err != nil {
 			return nil, err
 		}
@@ -155,13 +161,17 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 		Id: c.req.Id, Tenant: c.req.Tenant, Epoch: 1, Node: r.Node, Runtime: r.Runtime,
 		TemplateId: c.req.TemplateId, Cpus: c.shape.Cpus, MemoryMb: c.shape.MemoryMb, DiskMb: c.shape.DiskMb,
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
-		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle,
+		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle, Network: c.req.Network, KeyId: c.req.KeyId,
 	}
-	create := &statepb.Create{Sandbox: sandbox, MaxSandboxes: c.tenant.GetMaxSandboxes()}
+	create := &statepb.Create{Sandbox: sandbox, MaxSandboxes: c.tenant.GetMaxSandboxes(), MaxCpus: c.tenant.GetMaxCpus(), MaxMemoryMb: c.tenant.GetMaxMemoryMb()}
 	return &statepb.Entry{Kind: &statepb.Entry_Create{Create: create}}, sandbox.Id, sandbox.Epoch
 }
 
 func (c *creation) finish(reply *nodepb.Reply) (*schedulerpb.CreateResponse, error) {
+	// A sync for a later directory may have come before the node had the sandbox.
+	if sent := c.place.Permit; sent == nil || sent.DirectoryVersion != c.directory.Current().Version {
+		c.grantSoon(c.sandbox.Id)
+	}
 	err := c.renewTimeout()
 	return &schedulerpb.CreateResponse{Sandbox: c.sandbox, FromPool: reply.FromPool}, err
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -35,12 +36,13 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 		prepare = l.uploaderOf(ctx, source)
 	}
 
-	parent := source.sandbox
+	parent := cmp.Or(s.record.Get(req.Ref.Id), source.sandbox) // its policy may have changed during the capture
 	creations, children := make([]*creation, req.Count), make([]*schedulerpb.ForkResponse_Child, req.Count)
 	for i := range creations {
 		c := l.newCreation(&schedulerpb.CreateRequest{
 			Id: ids.NewSandbox(s.cfg.Region.Name), Tenant: parent.Tenant, TemplateId: parent.TemplateId, TimeoutMs: req.TimeoutMs,
 			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
+			Network: parent.Network, KeyId: req.KeyId,
 		}, source.Saved)
 		c.prepare, c.patient, creations[i] = prepare, true, c
 		// Held until the last has started, or the first would seem abandoned by then.

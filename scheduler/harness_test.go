@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/bus"
@@ -126,6 +127,8 @@ type node struct {
 	mu        sync.Mutex
 	held      map[string]uint64 // epochs
 	used      map[string]bool
+	permits   map[uint64]*networkpb.Permit // by epoch
+	placed    []uint64
 	onPlace   nodepb.Outcome // unspecified means that it is carried out in silence
 	catalogue uint64
 	sequence  uint64
@@ -135,7 +138,7 @@ type node struct {
 }
 
 func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
-	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, onPlace: onPlace}
+	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, permits: map[uint64]*networkpb.Permit{}, onPlace: onPlace}
 	creds := r.issue(identity.Node, "sjc", name)
 	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
 	r.check(err)
@@ -181,6 +184,9 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	reply := &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE}
 	switch place, stop := command.GetPlace(), command.GetStop(); {
 	case place != nil:
+		if n.placed = append(n.placed, place.Epoch); place.Permit != nil {
+			n.permits[place.Epoch] = place.Permit
+		}
 		if reply.Outcome = n.onPlace; n.onPlace != nodepb.Outcome_OUTCOME_FULL {
 			n.held[place.SandboxId] = place.Epoch
 		}
@@ -192,10 +198,12 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		n.storeID = cmp.Or(command.GetJob().GetJoin().StoreId, command.GetJob().GetJoin().NewId)
 	case command.GetJob() != nil && n.onJob != nil:
 		reply = n.onJob(command.GetJob())
+	case command.GetGrant() != nil:
+		n.permits[command.GetGrant().Epoch] = command.GetGrant().Permit
 	case command.GetSync() != nil:
 		n.catalogue = command.GetSync().CatalogueVersion
 		for id, epoch := range n.held {
-			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: epoch})
+			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: epoch, PermitDigest: n.permits[epoch].GetDigest()})
 		}
 	}
 	if reply.Report = n.report(); reply.Outcome != nodepb.Outcome_OUTCOME_UNSPECIFIED {

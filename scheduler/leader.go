@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/directorypb"
@@ -39,17 +40,22 @@ type leader struct {
 	busy     keyedLock
 	confirms *confirms
 	garbage  *garbage
+	synced   synced
+	removed  *lru.Cache[string, removal]
 	epochs   atomic.Uint32 // that it has handed out
+	// awaitedInVain is a version of the directory that has not come.
+	awaitedInVain atomic.Uint64
 }
 
 // lead does the leader's work in each term that this scheduler wins.
 func (s *scheduler) lead(ctx context.Context) {
 	s.log.Lead(ctx, func(ctx context.Context, term uint64) {
 		l := &leader{scheduler: s, term: term, ctx: ctx, began: time.Now(), confirms: newConfirms(), garbage: newGarbage()}
+		l.removed, _ = lru.New[string, removal](maxRemoved) // fails only for a size below one
 		s.cfg.Logger.Info("leading the region", "term", term)
 		s.leader.Store(l)
 		var wg sync.WaitGroup
-		for _, task := range []func(){l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage} {
+		for _, task := range []func(){l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage, l.watchRevoked} {
 			wg.Go(task)
 		}
 		<-ctx.Done()
@@ -74,7 +80,7 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 	if l.ctx.Err() != nil {
 		return nil, replog.ErrNotLeader
 	}
-	entry.Format = state.Format
+	entry.Format, entry.NowUnixMs = state.Format, time.Now().UnixMilli()
 	result, err := l.log.Apply(entry)
 	touched, _ := result.([]*state.Sandbox)
 	return touched, err
@@ -84,6 +90,9 @@ func (l *leader) remove(r *statepb.Remove) ([]*state.Sandbox, error) {
 	removed, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: r}})
 	if slices.ContainsFunc(removed, func(s *state.Sandbox) bool { return s.Saved != nil || s.Pausing != nil }) {
 		l.garbage.notice()
+	}
+	for _, s := range removed {
+		l.removed.Add(s.Id, removal{s.Tenant, s.Node, s.Epoch})
 	}
 	return removed, err
 }

@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/placement"
+	"skerry.dev/skerry/scheduler/state"
 )
 
 const (
@@ -45,13 +46,11 @@ func (l *leader) newOffer(place *nodepb.Place) *offer {
 }
 
 // checkTenant is ahead of the log, which decides. It saves starting a sandbox in vain.
-func (o *offer) checkTenant() error {
+func (o *offer) checkTenant(id string, shape *directorypb.Shape) error {
 	if o.tenant == nil { // without its settings, a sandbox could go where it must not
 		return unavailable("tenant %s has not reached this region yet", o.place.Tenant)
-	} else if quota := o.tenant.MaxSandboxes; quota > 0 && o.record.Count(o.place.Tenant) >= quota {
-		return o.quotaError()
 	}
-	return nil
+	return o.explainQuota(o.place.Tenant, o.record.CheckQuota(o.place.Tenant, quotaOf(o.tenant), id, state.ShareOf(shape.GetCpus(), shape.GetMemoryMb())))
 }
 
 func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
@@ -115,9 +114,3 @@ func (o *offer) noRoom(cause error) error {
 }
 
 func (o *offer) gaveUp() error { return o.noRoom(fmt.Errorf("%d placements failed", maxPlacements)) }
-
-func (o *offer) quotaError() error {
-	return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
-		"tenant %s has its limit of %d running sandboxes in region %s; kill or pause one, or ask for a higher limit",
-		o.place.Tenant, o.tenant.GetMaxSandboxes(), o.cfg.Region.Name))
-}

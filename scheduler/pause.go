@@ -39,7 +39,9 @@ func (s *scheduler) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*
 	case sandbox.Pausing == nil && l.isUnreachable(sandbox.Node):
 		err = unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
 	case sandbox.Pausing == nil:
-		sandbox, err = l.beginPause(sandbox, &nodepb.Capture{DiskOnly: req.DiskOnly, RequireHealthy: req.RequireHealthy}, 0)
+		if err = s.checkStored(sandbox.Tenant); err == nil {
+			sandbox, err = l.beginPause(sandbox, &nodepb.Capture{DiskOnly: req.DiskOnly, RequireHealthy: req.RequireHealthy}, 0)
+		}
 	}
 	if err == nil {
 		sandbox, err = l.finishPause(ctx, sandbox)

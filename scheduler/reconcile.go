@@ -1,9 +1,7 @@
 package scheduler
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -27,7 +25,7 @@ func (l *leader) reconcile() {
 	// These add up ticks, so that a leader that was itself stalled or cut off
 	// does not hold that time against the nodes.
 	var quiet, differs map[string]time.Duration
-	incarnations, asked := map[string]uint64{}, map[string]time.Time{}
+	asked := map[string]time.Time{}
 	for l.sleep(tick) {
 		wasQuiet, differed := quiet, differs
 		quiet, differs = map[string]time.Duration{}, map[string]time.Duration{}
@@ -52,12 +50,10 @@ func (l *leader) reconcile() {
 			if node.Report.Fingerprint != recorded[name] {
 				differs[name] = differed[name] + tick
 			}
-			restarted := incarnations[name] != node.Report.Incarnation
-			incarnations[name] = node.Report.Incarnation
-			if restarted || differs[name] > differsLimit || node.Report.CatalogueVersion < l.directory.Current().Version {
+			if differs[name] > differsLimit || l.isBehind(node.Report) {
 				delete(differs, name)
 				syncs.TryGo(func() error {
-					l.busy.ifFree("node "+name, func() { l.sync(name) })
+					l.busy.ifFree(syncKey(name), func() { _ = l.sync(name) })
 					return nil
 				})
 			}
@@ -66,56 +62,10 @@ func (l *leader) reconcile() {
 			if elapsed > l.cfg.NodeGrace {
 				l.lose(l.record.OnNode(name), fmt.Sprintf("it was lost with node %s, which was unreachable for %s", name, l.cfg.NodeGrace), false)
 				l.fleet.Forget(name)
-				delete(incarnations, name)
+				l.synced.forget(name)
 				delete(asked, name)
 			}
 		}
-	}
-}
-
-// sync gives a node the templates, and compares its inventory with the record.
-func (l *leader) sync(node string) {
-	// A confirmed sandbox was running before the inventory was asked for, so
-	// its absence from that is no race.
-	type copyID struct {
-		sandbox string
-		epoch   uint64
-	}
-	expected, pausing := map[copyID]*state.Sandbox{}, false
-	for _, sandbox := range l.record.OnNode(node) {
-		if pausing = pausing || sandbox.Pausing != nil; sandbox.Confirmed && sandbox.Running() {
-			expected[copyID{sandbox.Id, sandbox.Epoch}] = sandbox
-		}
-	}
-	directory := l.directory.Current()
-	sync := &nodepb.Sync{CatalogueVersion: directory.Version, Templates: slices.Collect(maps.Values(directory.Templates))}
-	// Only a node that has been upgraded has more than one runtime and two images.
-	if report := l.fleet.Node(node).Report; len(report.GetVersions())+len(report.GetImages()) > 3 && !pausing {
-		sync.Needs = l.record.Needs()
-		sync.NeedsKnown = l.log.Verify() == nil
-	}
-	reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Sync{Sync: sync}}, startingTimeout)
-	if err != nil || reply.Outcome != nodepb.Outcome_OUTCOME_DONE {
-		return // the difference remains, and brings us back
-	}
-
-	for _, held := range reply.Held {
-		delete(expected, copyID{held.SandboxId, held.Epoch})
-		if l.fleet.Node(node).Reachable {
-			l.busy.ifFree(held.SandboxId, func() { l.stopIfOrphan(node, held) })
-		}
-	}
-	crashes := map[copyID]string{}
-	for _, crash := range reply.Crashes {
-		crashes[copyID{crash.SandboxId, crash.Epoch}] = crash.CrashReason
-	}
-	byReason := map[string][]*state.Sandbox{}
-	for id, sandbox := range expected {
-		reason := cmp.Or(crashes[id], missingFrom(node))
-		byReason[reason] = append(byReason[reason], sandbox)
-	}
-	for reason, sandboxes := range byReason {
-		l.lose(sandboxes, reason, true)
 	}
 }
 
@@ -124,7 +74,7 @@ func missingFrom(node string) string {
 }
 
 func (l *leader) stopIfOrphan(node string, held *nodepb.Held) {
-	if sandbox := l.record.Get(held.SandboxId); sandbox == nil || sandbox.Node != node || sandbox.Epoch != held.Epoch {
+	if !isCopyOf(l.record.Get(held.SandboxId), node, held) {
 		l.stop(node, &nodepb.Stop{SandboxId: held.SandboxId, Epoch: held.Epoch})
 	}
 }

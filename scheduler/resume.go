@@ -9,6 +9,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -21,7 +22,7 @@ func ownTimeoutMs(sandbox *state.Sandbox) int64 {
 }
 
 func (s *scheduler) Resume(ctx context.Context, req *schedulerpb.ResumeRequest) (*schedulerpb.ResumeResponse, error) {
-	if req.ForTraffic && req.Ref != nil { // the gateway has checked the sandbox's own token
+	if req.ForTraffic && req.Ref != nil { // the gateway has checked that the caller may reach it
 		req.Ref.Tenant = s.record.Get(req.Ref.Id).GetTenant()
 	}
 	l, sandbox, err := s.owned(req.Ref)
@@ -91,7 +92,7 @@ func (s *scheduler) Rollback(ctx context.Context, req *schedulerpb.RollbackReque
 	case sandbox.Running() && l.isUnreachable(sandbox.Node): // it could not be stopped
 		return nil, unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
 	}
-	return s.withRoute(l.replace(ctx, sandbox, &nodepb.Place{From: snapshot.Saved}, ownTimeoutMs(sandbox)))
+	return s.withRoute(l.replace(ctx, sandbox, &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: sandbox.Epoch}, ownTimeoutMs(sandbox)))
 }
 
 // newEpoch returns one that no leader has used, not even for a placement that failed.
@@ -104,7 +105,7 @@ func (l *leader) newEpoch(above uint64) uint64 {
 func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.Place, timeoutMs int64) (*schedulerpb.ResumeResponse, error) {
 	place.Tenant, place.TemplateId = old.Tenant, old.TemplateId
 	o := l.newOffer(place)
-	if err := o.checkTenant(); err != nil && (old.Paused() || o.tenant == nil) {
+	if err := o.checkTenant(old.Id, place.From.GetShape()); err != nil {
 		return nil, err
 	}
 	for range maxPlacements {
@@ -114,7 +115,7 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 		}
 		run := &statepb.Run{
 			Id: old.Id, OldEpoch: old.Epoch, Epoch: l.newEpoch(old.Epoch), Node: reservation.Node, Runtime: reservation.Runtime,
-			From: place.From, MaxSandboxes: o.tenant.GetMaxSandboxes(),
+			From: place.From, MaxSandboxes: o.tenant.GetMaxSandboxes(), MaxCpus: o.tenant.GetMaxCpus(), MaxMemoryMb: o.tenant.GetMaxMemoryMb(),
 		}
 		reply, err := o.ask(ctx, run.Id, run.Epoch, run.Node, reservation)
 		if l.record.Get(old.Id) == nil && reply == nil {
@@ -126,22 +127,33 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 		}
 
 		run.EndUnixMs = time.Now().UnixMilli() + timeoutMs
-		sandbox, err := l.update(&statepb.Entry{Kind: &statepb.Entry_Run{Run: run}})
-		switch {
-		case errors.Is(err, state.ErrQuota):
-			l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
-			return nil, o.quotaError()
-		case errors.Is(err, state.ErrNotFound):
-			l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
-			return nil, err
-		case err != nil: // it may have been committed
-			return nil, err
-		case old.Running():
-			l.stop(old.Node, stopOf(old))
-		case !reply.FromPool: // this only frees memory, if it is still frozen there
-			go l.stop(old.Node, stopOf(old))
+		sandbox, err := l.switchCopies(old, run, reply.FromPool)
+		if err != nil {
+			return nil, l.explainQuota(old.Tenant, err)
 		}
 		return &schedulerpb.ResumeResponse{Sandbox: sandbox, Resumed: old.Paused(), Thawed: reply.FromPool}, nil
 	}
 	return nil, o.gaveUp()
+}
+
+// switchCopies names a copy that has started. That gets its network once the old one has ended.
+func (l *leader) switchCopies(old *state.Sandbox, run *statepb.Run, thawed bool) (*state.Sandbox, error) {
+	if l.busy.lock(l.ctx, openingKey(run.Id)) != nil {
+		return nil, replog.ErrNotLeader
+	}
+	defer l.busy.unlock(openingKey(run.Id))
+	sandbox, err := l.update(&statepb.Entry{Kind: &statepb.Entry_Run{Run: run}})
+	switch {
+	case errors.Is(err, state.ErrQuota), errors.Is(err, state.ErrNotFound):
+		l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
+		return nil, err
+	case err != nil: // it may have been committed
+		return nil, err
+	case old.Running():
+		l.stop(old.Node, stopOf(old))
+	case !thawed: // this only frees memory, if it is still frozen there
+		go l.stop(old.Node, stopOf(old))
+	}
+	l.grantSoon(run.Id)
+	return sandbox, nil
 }

@@ -175,7 +175,7 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 		if _, err := s.fresh(); err != nil {
 			return nil, err
 		}
-		// The gateway has checked the sandbox's own token.
+		// The gateway gives the reason only to a holder of the sandbox's own token.
 		return nil, s.notFound(req.Id, s.record.Loss(req.Id).GetTenant())
 	}
 	return s.routeTo(sandbox), nil
@@ -183,8 +183,8 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 
 func (s *scheduler) routeTo(sandbox *state.Sandbox) *schedulerpb.RouteResponse {
 	if sandbox.Paused() {
-		return &schedulerpb.RouteResponse{Paused: true, WakeOnTraffic: sandbox.WakesOnTraffic()}
+		return &schedulerpb.RouteResponse{Paused: true, WakeOnTraffic: sandbox.WakesOnTraffic(), Ingress: sandbox.Network.GetIngress()}
 	}
 	address := s.fleet.Node(sandbox.Node).Report.GetAddress()
-	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch}
+	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch, Ingress: sandbox.Network.GetIngress()}
 }

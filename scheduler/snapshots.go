@@ -82,6 +82,8 @@ func (s *scheduler) CreateSnapshot(ctx context.Context, req *schedulerpb.CreateS
 	} else if len(s.record.Snapshots(sandbox.Tenant)) >= maxSnapshots {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
 			"tenant %s has its limit of %d snapshots in region %s; delete one", sandbox.Tenant, maxSnapshots, s.cfg.Region.Name))
+	} else if err := s.checkStored(sandbox.Tenant); err != nil {
+		return nil, err
 	}
 	source, err := l.save(ctx, sandbox.Id, &nodepb.Capture{DiskOnly: req.DiskOnly})
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -38,6 +39,7 @@ func (s *Store) Apply(log *raft.Log) any {
 }
 
 func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
+	t.nowUnixMs = entry.NowUnixMs
 	switch kind := entry.Kind.(type) {
 	case *statepb.Entry_Create:
 		return t.create(kind.Create)
@@ -63,6 +65,8 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		return t.run(kind.Run)
 	case *statepb.Entry_SetRetention:
 		return t.setRetention(kind.SetRetention)
+	case *statepb.Entry_SetEgress:
+		return t.setEgress(kind.SetEgress)
 	case *statepb.Entry_SetStoreId:
 		return nil, t.setStoreID(kind.SetStoreId)
 	default:
@@ -75,8 +79,8 @@ func (t *tables) create(c *statepb.Create) ([]*Sandbox, error) {
 	if t.byID[s.Id] != nil || t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
 		return nil, ErrConflict
 	}
-	if c.MaxSandboxes > 0 && t.perTenant[s.Tenant] >= c.MaxSandboxes {
-		return nil, ErrQuota
+	if err := t.checkQuota(s.Tenant, Share{uint64(c.MaxSandboxes), uint64(c.MaxCpus), c.MaxMemoryMb}, Share{}, held(s)); err != nil {
+		return nil, err
 	}
 	t.add(s)
 	return []*Sandbox{s}, nil
@@ -111,6 +115,19 @@ func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
 		return []*Sandbox{old}, nil
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) { s.EndUnixMs = e.EndUnixMs })}, nil
+}
+
+func (t *tables) setEgress(e *statepb.SetEgress) ([]*Sandbox, error) {
+	old := t.byID[e.Id]
+	if old == nil {
+		return nil, ErrNotFound
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		if s.Network == nil {
+			s.Network = &networkpb.Network{}
+		}
+		s.Network.Version, s.Network.Egress = s.Network.Version+1, e.Egress
+	})}, nil
 }
 
 func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {

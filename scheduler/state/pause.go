@@ -74,14 +74,15 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 		return nil, ErrNotFound
 	case old.Pausing != nil || old.Epoch != r.OldEpoch || r.Epoch <= old.Epoch:
 		return nil, ErrConflict
-	case old.Paused() && r.MaxSandboxes > 0 && t.perTenant[old.Tenant] >= r.MaxSandboxes:
-		return nil, ErrQuota
+	}
+	shape, quota := r.From.GetShape(), Share{uint64(r.MaxSandboxes), uint64(r.MaxCpus), r.MaxMemoryMb}
+	if err := t.checkQuota(old.Tenant, quota, held(old), ShareOf(shape.GetCpus(), shape.GetMemoryMb())); err != nil {
+		return nil, err
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
 		if s.Paused() {
 			s.PausedUnixMs, s.ExpiresUnixMs, s.EndUnixMs = 0, 0, r.EndUnixMs
 		}
-		shape := r.From.GetShape()
 		s.Cpus, s.MemoryMb, s.DiskMb = shape.GetCpus(), shape.GetMemoryMb(), shape.GetDiskMb()
 		s.Epoch, s.Node, s.Runtime, s.Confirmed = r.Epoch, r.Node, r.Runtime, true
 	})}, nil

@@ -33,7 +33,7 @@ func removal(r *statepb.Remove) *statepb.Entry {
 
 // summary shows the sandbox s as each index has it.
 func summary(store *Store) string {
-	text := fmt.Sprintf("%d counted", store.Count("t")-1)
+	text := fmt.Sprintf("%d counted", running(store, "t")-1)
 	for _, node := range nodes {
 		if len(store.OnNode(node)) > 0 {
 			text += ", on " + node

@@ -24,6 +24,7 @@ func (t *tables) addSnapshot(s *Snapshot) {
 	t.removeSnapshot(s.Id)
 	t.snapshots[s.Id] = s
 	t.use(1, s.Saved.GetId())
+	t.account(s.Tenant).store(s.Saved, 1)
 	if s.Name == "" {
 		return
 	}
@@ -40,6 +41,7 @@ func (t *tables) removeSnapshot(id string) {
 		delete(t.snapshots, id)
 		delete(t.byName, tenantKey{s.Tenant, s.Name})
 		t.use(-1, s.Saved.GetId())
+		t.account(s.Tenant).store(s.Saved, -1)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -21,13 +22,18 @@ import (
 func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID}, nil
+	taken := &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID}
+	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
+		taken.meters = append(taken.meters, s.accounts[tenant].meter(tenant, 0))
+	}
+	return taken, nil
 }
 
 type snapshot struct {
 	sandboxes *btree.BTreeG[*Sandbox]
 	losses    []*statepb.Loss
 	saved     map[string]*Snapshot
+	meters    []*schedulerpb.Meter
 	storeID   string
 }
 
@@ -41,7 +47,7 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 		return err == nil
 	}
 	write(&statepb.SnapshotHeader{
-		Format: Format, StoreId: s.storeID,
+		Format: Format, StoreId: s.storeID, Meters: uint64(len(s.meters)),
 		Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved)),
 	})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
@@ -50,6 +56,9 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.saved)) {
 		write(s.saved[id])
+	}
+	for _, meter := range s.meters {
+		write(meter)
 	}
 	if err != nil {
 		return err
@@ -101,6 +110,13 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 			return t, err
 		}
 		t.addSnapshot(saved)
+	}
+	for range header.Meters {
+		meter := &schedulerpb.Meter{}
+		if err := protodelim.UnmarshalFrom(r, meter); err != nil {
+			return t, err
+		}
+		t.account(meter.Tenant).setMeter(meter)
 	}
 	return t, nil
 }

@@ -45,7 +45,9 @@ type tables struct {
 	byNode      map[string]*holdings // not the paused
 	pausing     map[string]*Sandbox
 	unconfirmed map[string]*Sandbox
-	perTenant   map[string]uint32 // not the paused
+	perKey      map[string]int // by API key
+	accounts    map[string]*account
+	nowUnixMs   int64 // of the entry that is being applied
 
 	snapshots map[string]*Snapshot
 	byName    map[tenantKey]*Snapshot
@@ -83,7 +85,8 @@ func newTables() tables {
 		byKey:       map[tenantKey]*Sandbox{},
 		byNode:      map[string]*holdings{},
 		unconfirmed: map[string]*Sandbox{},
-		perTenant:   map[string]uint32{},
+		perKey:      map[string]int{},
+		accounts:    map[string]*account{},
 		snapshots:   map[string]*Snapshot{},
 		pausing:     map[string]*Sandbox{},
 		byName:      map[tenantKey]*Snapshot{},
@@ -120,10 +123,10 @@ func (t *tables) add(s *Sandbox) {
 		t.pausing[s.Id] = s
 	}
 	t.use(1, s.Saved.GetId(), s.Pausing.GetId())
-	if s.Paused() {
+	t.perKey[s.KeyId]++
+	if t.book(s, 1); s.Paused() {
 		return
 	}
-	t.perTenant[s.Tenant]++
 	node := t.byNode[s.Node]
 	if node == nil {
 		node = &holdings{sandboxes: map[string]*Sandbox{}}
@@ -141,11 +144,11 @@ func (t *tables) drop(s *Sandbox) {
 	delete(t.unconfirmed, s.Id)
 	delete(t.pausing, s.Id)
 	t.use(-1, s.Saved.GetId(), s.Pausing.GetId())
-	if s.Paused() {
-		return
+	if t.perKey[s.KeyId]--; t.perKey[s.KeyId] == 0 {
+		delete(t.perKey, s.KeyId)
 	}
-	if t.perTenant[s.Tenant]--; t.perTenant[s.Tenant] == 0 {
-		delete(t.perTenant, s.Tenant)
+	if t.book(s, -1); s.Paused() {
+		return
 	}
 	node := t.byNode[s.Node]
 	node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
@@ -186,11 +189,14 @@ func (s *Store) Loss(id string) *statepb.Loss {
 	return s.lossByID[id]
 }
 
-// Count returns how many sandboxes a tenant has that are not paused.
-func (s *Store) Count(tenant string) uint32 {
+// IDs returns those of all sandboxes, or false if there are more than limit.
+func (s *Store) IDs(limit int) ([]string, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.perTenant[tenant]
+	if len(s.byID) > limit {
+		return nil, false
+	}
+	return slices.Collect(maps.Keys(s.byID)), true
 }
 
 // Unconfirmed returns the sandboxes that no client is known to have been given.

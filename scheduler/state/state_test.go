@@ -126,8 +126,8 @@ func (m model) compare(store *Store) (err error) {
 		return errors.New("the fingerprints differ")
 	}
 	for _, tenant := range tenants {
-		if want := len(m.where(func(s *Sandbox) bool { return s.Tenant == tenant })); int(store.Count(tenant)) != want {
-			return fmt.Errorf("tenant %s has %d, want %d", tenant, store.Count(tenant), want)
+		if want := len(m.where(func(s *Sandbox) bool { return s.Tenant == tenant })); int(running(store, tenant)) != want {
+			return fmt.Errorf("tenant %s has %d, want %d", tenant, running(store, tenant), want)
 		}
 		want := m.where(func(s *Sandbox) bool { return s.Tenant == tenant && s.Confirmed && s.Metadata["k"] == "a" })
 		same("oldest first", listInPages(store, tenant, true), want)
