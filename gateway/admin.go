@@ -1,10 +1,7 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"maps"
 	"net/http"
@@ -19,10 +16,11 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/directory"
 )
+
+const spreadTimeout = 4 * time.Second
 
 // change commits a change to the directory.
 func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
@@ -39,6 +37,17 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 	return err
 }
 
+// spread waits a moment for every region to act on a change that concerns a tenant's
+// sandboxes. One that does not answer acts on it when it is back.
+func (g *gateway) spread(c echo.Context, tenant string) {
+	req := &schedulerpb.CatchUpRequest{Tenant: tenant, DirectoryVersion: g.directory.Current().Version}
+	_, _ = askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.CatchUpResponse, error) {
+		ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+		defer cancel()
+		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.CatchUp)
+	})
+}
+
 // listOf describes a map's values, in the order of its keys.
 func listOf[V, D any](values map[string]V, describe func(V) D) []D {
 	list := make([]D, 0, len(values))
@@ -46,78 +55,6 @@ func listOf[V, D any](values map[string]V, describe func(V) D) []D {
 		list = append(list, describe(values[key]))
 	}
 	return list
-}
-
-func describeKey(k *directorypb.Key) api.Key {
-	return api.Key{ID: k.Id, Name: k.Name, Tenant: k.Tenant, Hint: k.Hint, CreatedAt: time.UnixMilli(k.CreatedUnixMs).UTC()}
-}
-
-func (g *gateway) listKeys(c echo.Context) error {
-	keys := listOf(g.directory.Current().Keys, describeKey)
-	slices.SortStableFunc(keys, func(a, b api.Key) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return c.JSON(http.StatusOK, keys)
-}
-
-func (g *gateway) createKey(c echo.Context) error {
-	var body api.NewKey
-	if err := readJSON(c, &body); err != nil {
-		return err
-	}
-	random := make([]byte, 20)
-	rand.Read(random)
-	secret := cmp.Or(body.Secret, api.FormatKey(random))
-	if !api.KeyPattern.MatchString(secret) {
-		return badRequest("key must be e2b_ and 40 random hex digits; leave it out to have one made")
-	} else if g.directory.Current().Keys[directorypb.HashKey(secret)] != nil {
-		return api.Errorf(http.StatusConflict, "that key exists already")
-	}
-	key := &directorypb.Key{
-		Id: ids.Random(), Tenant: cmp.Or(body.Tenant, api.DefaultTenant), Name: body.Name,
-		Sha256: directorypb.HashKey(secret), Hint: secret[len(secret)-4:], CreatedUnixMs: time.Now().UnixMilli(),
-	}
-	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutKey{PutKey: key}}); err != nil {
-		return err
-	}
-	reply := describeKey(key)
-	reply.Secret = secret
-	return c.JSON(http.StatusCreated, reply)
-}
-
-func (g *gateway) revokeKey(c echo.Context) error {
-	id := c.Param("id")
-	if key := g.directory.Current().Keys[id]; key != nil { // named by its hash
-		id = key.Id
-	} else if len(id) == 2*sha256.Size {
-		return api.Errorf(http.StatusNotFound, "there is no such key; it may have been revoked already")
-	}
-	known := slices.ContainsFunc(listOf(g.directory.Current().Keys, describeKey), func(k api.Key) bool { return k.ID == id })
-	// Sent even if unknown here, since another gateway may have just made the key.
-	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_RevokeKeyId{RevokeKeyId: id}}); err != nil {
-		return err
-	} else if !known {
-		return api.Errorf(http.StatusNotFound, "no key has the ID %.80q; `skerry keys list` shows them", id)
-	}
-	return c.NoContent(http.StatusNoContent)
-}
-
-func describeTenant(t *directorypb.Tenant) api.Tenant {
-	return api.Tenant{ID: t.Id, MaxSandboxes: t.MaxSandboxes, MicroVMOnly: t.MicrovmOnly}
-}
-
-func (g *gateway) listTenants(c echo.Context) error {
-	return c.JSON(http.StatusOK, listOf(g.directory.Current().Tenants, describeTenant))
-}
-
-func (g *gateway) putTenant(c echo.Context) error {
-	var body api.Tenant
-	if err := readJSON(c, &body); err != nil {
-		return err
-	}
-	tenant := &directorypb.Tenant{Id: c.Param("id"), MaxSandboxes: body.MaxSandboxes, MicrovmOnly: body.MicroVMOnly}
-	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: tenant}}); err != nil {
-		return err
-	}
-	return c.JSON(http.StatusOK, describeTenant(tenant))
 }
 
 func describeTemplate(t *directorypb.Template) api.Template {

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -62,6 +61,7 @@ func (g *gateway) create(c echo.Context) error {
 	g.routes.remember(reply.Sandbox.Id, reply.Route)
 	region.Confirm(reply.Sandbox.Id)
 
+	auditOf(c).Target, auditOf(c).Created = req.TemplateId, []string{reply.Sandbox.Id}
 	showPool(c, reply.FromPool)
 	return g.respond(c, http.StatusCreated, region, reply.Sandbox)
 }
@@ -91,6 +91,10 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	req := &schedulerpb.CreateRequest{
 		Tenant: tenantOf(c), TemplateId: body.TemplateID, TimeoutMs: timeout, Metadata: body.Metadata, Env: body.EnvVars,
 		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass, FromSnapshot: home != nil,
+		KeyId: callerOf(c).keyID, DirectoryVersion: g.directory.Current().Version,
+	}
+	if req.Network, err = g.readNetwork(req.Tenant, &body); err != nil {
+		return nil, nil, err
 	}
 	if req.Lifecycle, err = readLifecycle(&body, timeout); err != nil {
 		return nil, nil, err
@@ -214,17 +218,13 @@ func createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked [
 // has it, that is the only candidate left: the create there returns the first
 // sandbox. Those that do not answer are dropped, having cost their time once.
 func findRepeat(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*regions.Region, failures *refusals) []*regions.Region {
-	found, errs := make([]*schedulerpb.Sandbox, len(candidates)), make([]error, len(candidates))
 	find := &schedulerpb.FindByKeyRequest{Tenant: req.Tenant, Key: req.Idempotency.Key}
-	var wg sync.WaitGroup
-	for i, region := range candidates {
-		if region.Healthy() || region.Leader() != "" {
-			wg.Go(func() {
-				found[i], errs[i] = regions.Call(ctx, region, regions.Hasty, find, schedulerpb.SchedulerClient.FindByKey)
-			})
+	found, errs := askEach(ctx, candidates, func(ctx context.Context, region *regions.Region) (*schedulerpb.Sandbox, error) {
+		if !region.Healthy() && region.Leader() == "" {
+			return nil, nil
 		}
-	}
-	wg.Wait()
+		return regions.Call(ctx, region, regions.Hasty, find, schedulerpb.SchedulerClient.FindByKey)
+	})
 
 	var holder, rest []*regions.Region
 	for i, region := range candidates {

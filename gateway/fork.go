@@ -29,7 +29,8 @@ func (g *gateway) fork(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	region, reply, err := callSlowly(g, c, &schedulerpb.ForkRequest{Ref: refOf(c), Count: uint32(count), TimeoutMs: timeout}, schedulerpb.SchedulerClient.Fork)
+	req := &schedulerpb.ForkRequest{Ref: refOf(c), Count: uint32(count), TimeoutMs: timeout, KeyId: callerOf(c).keyID}
+	region, reply, err := callSlowly(g, c, req, schedulerpb.SchedulerClient.Fork)
 	if err != nil {
 		return err
 	} else if err := c.Request().Context().Err(); err != nil {
@@ -48,7 +49,7 @@ func (g *gateway) fork(c echo.Context) error {
 		outcomes[i].Sandbox, started = g.withTokens(sandbox), append(started, sandbox.Id)
 		c.Response().Header().Set(api.HeaderRuntime, sandbox.Runtime)
 	}
-	if len(started) > 0 {
+	if auditOf(c).Created = started; len(started) > 0 {
 		region.Confirm(started...)
 	}
 	c.Response().Header().Set(api.HeaderRegion, region.Name())

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 
 	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/relay"
@@ -39,29 +41,47 @@ type goneError struct {
 
 func (e *goneError) Error() string { return e.answer.Message }
 
-// forward returns nil once it has answered. A call is tried again only if it
-// certainly did not reach a guest.
+// A call is a request on its way to a guest.
+type call struct {
+	*http.Request
+	id string
+	// take is given the response, which it has to close.
+	take func(req *http.Request, resp *http.Response, node *nodeClient, conn net.Conn)
+}
+
+// forward returns nil once it has answered.
 func (g *gateway) forward(w http.ResponseWriter, r *http.Request, id string) *api.Error {
-	ctx, region := r.Context(), g.regionOf(id)
+	return g.deliver(call{r, id, func(_ *http.Request, resp *http.Response, _ *nodeClient, _ net.Conn) { relay.Respond(w, resp) }})
+}
+
+// findRoute is for a sandbox whose ID names a region.
+func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error) {
+	region := g.regionOf(id)
 	route, err := g.routes.find(ctx, region, id)
 	if connect.CodeOf(err) == connect.CodeNotFound {
-		return api.SandboxGone(id, reasonOf(err))
+		return nil, api.SandboxGone(id, reasonOf(err))
 	} else if err != nil {
-		return regionUnavailable(region, err)
+		return nil, regionUnavailable(region, err)
 	}
-	for range maxMoves {
-		var refusal *api.Error
-		if route.Paused {
-			route, refusal = g.wake(r, region, id, route)
+	return route, nil
+}
+
+// deliver returns nil once the call has taken a response. It is tried again only if
+// it certainly did not reach a guest.
+func (g *gateway) deliver(c call) *api.Error {
+	region := g.regionOf(c.id)
+	route, refusal := g.findRoute(c.Context(), c.id)
+	for moves := 0; route != nil; moves++ {
+		if moves == maxMoves {
+			return api.Errorf(http.StatusServiceUnavailable, "the sandbox keeps being paused or rolled back; try again")
+		} else if route.Paused {
+			route, refusal = g.wake(c.Request, region, c.id, route)
 		}
 		if refusal == nil {
-			route, refusal = g.tryCopy(w, r, region, id, route)
-		}
-		if route == nil {
-			return refusal
+			route, refusal = g.tryCopy(c, region, route)
 		}
 	}
-	return api.Errorf(http.StatusServiceUnavailable, "the sandbox keeps being paused or rolled back; try again")
+	return refusal
 }
 
 // wake resumes a paused sandbox for a call, if that is wanted.
@@ -89,12 +109,12 @@ func (g *gateway) wake(r *http.Request, region *regions.Region, id string, pause
 
 // tryCopy keeps trying one copy of a sandbox. It returns a route if the sandbox
 // turns out to be another by now, or paused.
-func (g *gateway) tryCopy(w http.ResponseWriter, r *http.Request, region *regions.Region, id string, to *route) (*route, *api.Error) {
-	ctx := r.Context()
+func (g *gateway) tryCopy(c call, region *regions.Region, to *route) (*route, *api.Error) {
+	ctx, id := c.Context(), c.id
 	var giveUp time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, nodeRetry) {
 		began := time.Now()
-		sent, err := g.exchange(w, r, region, id, to)
+		sent, err := g.exchange(c, region, to)
 		if err == nil {
 			return nil, nil
 		}
@@ -109,7 +129,7 @@ func (g *gateway) tryCopy(w http.ResponseWriter, r *http.Request, region *region
 		case connect.CodeOf(askErr) == connect.CodeNotFound:
 			g.routes.forget(id)
 			return nil, api.SandboxGone(id, reasonOf(askErr))
-		case sent || !relay.Repeatable(r):
+		case sent || !relay.Repeatable(c.Request):
 			return nil, api.Errorf(http.StatusServiceUnavailable,
 				"the connection to the sandbox's node, %s, was lost (%v); the call may have taken effect", to.Node, err)
 		case askErr == nil && (fresh.Paused || fresh.Epoch != to.Epoch):
@@ -128,36 +148,39 @@ func (g *gateway) tryCopy(w http.ResponseWriter, r *http.Request, region *region
 	}
 }
 
-// exchange makes one attempt. After an error, nothing has been written to w.
-func (g *gateway) exchange(w http.ResponseWriter, r *http.Request, region *regions.Region, id string, route *route) (sent bool, err error) {
+// exchange makes one attempt. After an error, the call has taken nothing.
+func (g *gateway) exchange(c call, region *regions.Region, route *route) (sent bool, err error) {
 	if route.Address == "" {
 		return false, errors.New("its address is not known")
 	}
 	node := g.routes.node(region.Name(), route)
-	ctx, stop := node.pulse.Watch(r.Context(), nodeWait, nil)
+	ctx, stop := node.pulse.Watch(c.Context(), nodeWait, nil)
 	defer stop()
-	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	var conn atomic.Pointer[net.Conn]
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }})
 
-	req := relay.Request(ctx, r, "https", route.Address)
-	relay.AskFirst(req)
-	req.Header.Set(nodepb.HeaderSandbox, id)
+	req := relay.Request(ctx, c.Request, "https", route.Address)
+	isTunnel := c.URL.Path == guestpb.TunnelPath
+	if relay.AskFirst(req); isTunnel {
+		relay.AskForTunnel(req)
+	}
+	req.Header.Set(nodepb.HeaderSandbox, c.id)
 	req.Header.Set(nodepb.HeaderEpoch, strconv.FormatUint(route.Epoch, 10))
-	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // Respond closes it
+	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // take closes it
 	if err != nil {
 		if cause := context.Cause(ctx); cause != nil {
 			err = cause
 		}
-		return connected.Load(), err
+		return conn.Load() != nil && !isTunnel, err // opening a tunnel changes nothing
 	}
 	if why := resp.Header.Get(nodepb.HeaderGone); why != "" {
 		defer resp.Body.Close()
-		gone := &goneError{answer: api.SandboxGone(id, ""), paused: why == nodepb.GonePaused}
+		gone := &goneError{answer: api.SandboxGone(c.id, ""), paused: why == nodepb.GonePaused}
 		if body, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10)); err == nil {
 			_ = json.Unmarshal(body, gone.answer) // it may have a reason
 		}
 		return false, gone
 	}
-	relay.Respond(w, resp)
+	c.take(req, resp, node, *conn.Load())
 	return true, nil
 }

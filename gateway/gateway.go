@@ -1,11 +1,11 @@
 // Package gateway is the public endpoint. It authenticates clients, chooses a
 // region for each new sandbox, and streams calls to the nodes that run them.
-// It keeps no state of its own, so any number can run side by side.
+// It keeps no state but its audit log, so any number can run side by side.
 package gateway
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -15,11 +15,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/labstack/echo/v4"
+	"golang.org/x/time/rate"
 
+	"skerry.dev/skerry/gateway/audit"
 	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/geo"
-	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/identity"
@@ -32,11 +32,14 @@ const drainTimeout = 2 * time.Second
 // Config describes one gateway.
 type Config struct {
 	Credentials *identity.Credentials
-	// Dir holds the cached directory.
+	// Dir holds the cached directory, and the audit log.
 	Dir string
 	// Listener is closed when Run returns.
 	Listener   net.Listener
 	Federation []*directorypb.Member
+	// PublicURL is where others reach the deployment, with no slash at its end. It is
+	// the issuer of identity tokens. If empty, it is the listener's address.
+	PublicURL string
 	// Position stands in for clients that cannot be located.
 	Position geo.Point
 	// GeoIP is the path of a City database, or empty.
@@ -53,6 +56,30 @@ type gateway struct {
 	locator   *locator
 	routes    *routes
 	creates   chan struct{} // a token for each create in flight
+	tunnels   *http.Transport
+	searcher  searcher
+	rates     rates
+	audit     *audit.Log
+	refusals  *rate.Limiter // of those that are audited
+}
+
+func newGateway(cfg Config) *gateway {
+	g := &gateway{
+		cfg: cfg, routes: newRoutes(cfg.Credentials), creates: make(chan struct{}, maxCreates),
+		searcher: searcher{waiting: make(chan struct{}, maxSearches)}, rates: rates{buckets: map[string]*rate.Limiter{}},
+		refusals: rate.NewLimiter(refusalsPerSecond, 10*refusalsPerSecond),
+	}
+	g.tunnels = g.newTunnels()
+	return g
+}
+
+// LocalURL is where a client on this host reaches a gateway that listens at an address.
+func LocalURL(address net.Addr) string {
+	host, port, _ := net.SplitHostPort(address.String())
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, port)
 }
 
 // Run serves until ctx ends.
@@ -61,8 +88,14 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return err
 	}
-	g := &gateway{cfg: cfg, routes: newRoutes(cfg.Credentials), creates: make(chan struct{}, maxCreates)}
+	cfg.PublicURL = cmp.Or(cfg.PublicURL, LocalURL(cfg.Listener.Addr()))
+	g := newGateway(cfg)
 	defer g.routes.close()
+	defer g.tunnels.CloseIdleConnections()
+	if g.audit, err = audit.Open(filepath.Join(cfg.Dir, "audit")); err != nil {
+		return err
+	}
+	defer g.audit.Close()
 	if g.locator, err = newLocator(cfg); err != nil {
 		return err
 	}
@@ -102,86 +135,4 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		server.Close()
 	}
 	return err
-}
-
-func (g *gateway) handler() http.Handler {
-	e := echo.New()
-	e.HTTPErrorHandler = g.writeError
-	e.GET("/healthz", g.healthz)
-
-	for _, generation := range []string{"", "/v2"} {
-		e.POST(generation+"/sandboxes", g.create, g.requireKey)
-		e.GET(generation+"/sandboxes", g.list, g.requireKey)
-		e.POST(generation+"/sandboxes/:id/connect", g.connect, g.requireKey)
-	}
-	e.GET("/sandboxes/:id", g.get, g.requireKey)
-	e.DELETE("/sandboxes/:id", g.kill, g.requireKey)
-	e.POST("/sandboxes/:id/timeout", g.setTimeout, g.requireKey)
-	e.POST("/sandboxes/:id/pause", g.pause, g.requireKey)
-	e.POST("/sandboxes/:id/resume", g.resume, g.requireKey)
-	e.PUT("/sandboxes/:id/paused-retention", g.setRetention, g.requireKey)
-	e.POST("/sandboxes/:id/fork", g.fork, g.requireKey)
-	e.POST("/sandboxes/:id/rollback", g.rollback, g.requireKey)
-	e.GET("/sandboxes/:id/diff", g.diff, g.requireKey)
-	e.POST("/sandboxes/:id/snapshots", g.createSnapshot, g.requireKey)
-	e.GET("/snapshots", g.listSnapshots, g.requireKey)
-	e.DELETE("/templates/:id", g.deleteSnapshot, g.requireKey)
-	e.GET("/regions", g.listRegions, g.requireKey)
-	// To these, an SDK would take 404 to mean that the sandbox is gone.
-	for _, route := range []string{"network", "metrics", "logs", "checkpoint", "migrate"} {
-		e.Any("/sandboxes/:id/"+route, func(echo.Context) error { return unsupported("the " + route + " route") }, g.requireKey)
-	}
-
-	e.GET("/admin/status", g.status, g.requireAdmin)
-	e.GET("/admin/keys", g.listKeys, g.requireAdmin)
-	e.POST("/admin/keys", g.createKey, g.requireAdmin)
-	e.DELETE("/admin/keys/:id", g.revokeKey, g.requireAdmin)
-	e.GET("/admin/tenants", g.listTenants, g.requireAdmin)
-	e.PUT("/admin/tenants/:id", g.putTenant, g.requireAdmin)
-	e.GET("/admin/templates", g.listTemplates, g.requireAdmin)
-	e.GET("/admin/templates/:id", g.getTemplate, g.requireAdmin)
-	e.PUT("/admin/templates/:id", g.putTemplate, g.requireAdmin)
-
-	// Calls into sandboxes bypass echo, so that nothing wraps or buffers them.
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if target, ok := targetOf(r); ok {
-			g.proxy(w, r, target)
-		} else {
-			e.ServeHTTP(w, r)
-		}
-	})
-}
-
-var errNoDirectory = api.Errorf(http.StatusServiceUnavailable,
-	"this gateway has not reached the federation yet; check that its schedulers are running")
-
-func (g *gateway) healthz(c echo.Context) error {
-	if g.directory.Current().Version == 0 {
-		return errNoDirectory
-	}
-	return c.String(http.StatusOK, "ok\n")
-}
-
-func unsupported(what string) *api.Error {
-	return api.Errorf(http.StatusNotImplemented, "this release of Skerry does not support %s", what)
-}
-
-// writeError shows an *api.Error to the user, and logs anything else.
-func (g *gateway) writeError(err error, c echo.Context) {
-	var visible *api.Error
-	var routing *echo.HTTPError
-	r := c.Request()
-	switch {
-	case c.Response().Committed:
-		return
-	case errors.As(err, &visible):
-	case errors.As(err, &routing):
-		visible = api.Errorf(routing.Code, "there is no route %s %.100q", r.Method, r.URL.Path)
-	case r.Context().Err() != nil:
-		panic(http.ErrAbortHandler) // the client has left
-	default:
-		g.cfg.Logger.Error("request failed", "method", r.Method, "route", c.Path(), "error", err)
-		visible = api.Errorf(http.StatusInternalServerError, "internal error; the gateway's log has the cause")
-	}
-	visible.Write(c.Response())
 }

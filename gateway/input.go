@@ -34,7 +34,12 @@ func badRequest(format string, args ...any) *api.Error {
 }
 
 // readJSON fills v from the request's body. An empty body leaves v as it is.
-func readJSON(c echo.Context, v any) error {
+func readJSON(c echo.Context, v any) error { return readJSONWith(c, v, json.Unmarshal) }
+
+// readStrictJSON refuses fields that v lacks.
+func readStrictJSON(c echo.Context, v any) error { return readJSONWith(c, v, api.UnmarshalStrictly) }
+
+func readJSONWith(c echo.Context, v any, unmarshal func([]byte, any) error) error {
 	tooLarge := func() error {
 		return api.Errorf(http.StatusRequestEntityTooLarge, "the request body is too large: the limit is %d bytes", maxBodyBytes)
 	}
@@ -58,13 +63,15 @@ func readJSON(c echo.Context, v any) error {
 	}
 
 	var wrongType *json.UnmarshalTypeError
-	switch err := json.Unmarshal(body, v); {
+	switch err := unmarshal(body, v); {
 	case !utf8.Valid(body):
 		return badRequest("the request body is not valid UTF-8")
 	case errors.As(err, &wrongType) && wrongType.Field == "":
 		return badRequest("the request body must be a JSON object")
 	case errors.As(err, &wrongType):
 		return badRequest("field %.80q of the JSON body cannot hold a %.80s", wrongType.Field, wrongType.Value)
+	case errors.Is(err, api.ErrUnknownField):
+		return badRequest("%.200v", err)
 	case err != nil:
 		return badRequest("the request body is not valid JSON: %v", err)
 	}
@@ -79,6 +86,9 @@ func discardBody(r *http.Request) {
 		_, _ = io.CopyN(io.Discard, r.Body, patience)
 	}
 }
+
+// isOff reads an option that is on if it is left out.
+func isOff(option *bool) bool { return option != nil && !*option }
 
 // timeoutMs checks a timeout in seconds, which is fallback if it is absent.
 func timeoutMs(seconds *int64, fallback, least int64) (int64, error) {
@@ -125,12 +135,8 @@ func checkSize(field string, entries map[string]string, maxKeys, maxBytes int) e
 // checkSupported refuses options that a user would wrongly rely on.
 func checkSupported(body *api.NewSandbox) error {
 	switch {
-	case len(body.Network) > 0:
-		return unsupported("the network option: a sandbox can reach nothing")
 	case body.MCP != nil:
 		return unsupported("the mcp option")
-	case len(body.IAM) > 0:
-		return unsupported("the iam option")
 	case len(body.VolumeMounts) > 0:
 		return unsupported("volumes")
 	}

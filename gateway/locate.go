@@ -50,16 +50,19 @@ func (l *locator) locate(r *http.Request) (geo.Point, error) {
 	if l.database == nil {
 		return l.fallback, nil
 	}
-	clientIP := l.forwardedFor
-	if r.Header.Get(echo.HeaderXForwardedFor) == "" {
-		clientIP = l.realIP
-	}
-	if addr, err := netip.ParseAddr(clientIP(r)); err == nil {
+	if addr, err := netip.ParseAddr(l.clientIP(r)); err == nil {
 		if point, ok := l.database.Locate(addr); ok {
 			return point, nil
 		}
 	}
 	return l.fallback, nil
+}
+
+func (l *locator) clientIP(r *http.Request) string {
+	if r.Header.Get(echo.HeaderXForwardedFor) == "" {
+		return l.realIP(r)
+	}
+	return l.forwardedFor(r)
 }
 
 func describeRegion(r *regions.Region, from geo.Point) api.Region {

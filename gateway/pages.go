@@ -16,19 +16,24 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
-// askAll returns the answers of the regions that give one, and names the others
-// in a header. It fails only if none does.
-func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regions.Region) (Reply, error)) (answers []Reply, _ error) {
-	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
-	defer cancel()
-	all := g.regions.All()
+// askEach asks regions side by side.
+func askEach[Reply any](ctx context.Context, all []*regions.Region, ask func(context.Context, *regions.Region) (Reply, error)) ([]Reply, []error) {
 	replies, errs := make([]Reply, len(all)), make([]error, len(all))
 	var wg sync.WaitGroup
 	for i, region := range all {
 		wg.Go(func() { replies[i], errs[i] = ask(ctx, region) })
 	}
 	wg.Wait()
+	return replies, errs
+}
 
+// askAll returns the answers of the regions that give one, and names the others
+// in a header. It fails only if none does.
+func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regions.Region) (Reply, error)) (answers []Reply, _ error) {
+	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
+	defer cancel()
+	all := g.regions.All()
+	replies, errs := askEach(ctx, all, ask)
 	var missing []string
 	var failures refusals
 	for i, region := range all {
@@ -39,10 +44,11 @@ func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *re
 			failures.add(region, errs[i])
 		}
 	}
+	if len(missing) > 0 {
+		c.Response().Header().Set(api.HeaderMissingRegions, strings.Join(missing, ","))
+	}
 	if len(missing) > 0 && len(answers) == 0 {
 		return nil, api.Errorf(http.StatusServiceUnavailable, "no region is available; try again. %s", strings.Join(failures.reasons, "; "))
-	} else if len(missing) > 0 {
-		c.Response().Header().Set(api.HeaderMissingRegions, strings.Join(missing, ","))
 	}
 	return answers, nil
 }

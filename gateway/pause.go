@@ -16,9 +16,6 @@ import (
 // maxRetentionSeconds is a hundred years.
 const maxRetentionSeconds = 100 * 366 * 24 * 3600
 
-// diskOnly reads a memory option, which is true if it is left out.
-func diskOnly(memory *bool) bool { return memory != nil && !*memory }
-
 func modeOf(saved *nodepb.Saved) string {
 	if saved.GetDiskOnly() {
 		return api.ModeFilesystem
@@ -50,7 +47,7 @@ func retentionMs(body api.Retention) (int64, error) {
 // readLifecycle checks a create's options about pausing.
 func readLifecycle(body *api.NewSandbox, timeoutMs int64) (lifecycle *schedulerpb.Lifecycle, err error) {
 	lifecycle = &schedulerpb.Lifecycle{
-		PauseOnTimeout: body.AutoPause, DiskOnly: diskOnly(body.AutoPauseMemory), WakeOnTraffic: body.AutoResume.Enabled, TimeoutMs: timeoutMs,
+		PauseOnTimeout: body.AutoPause, DiskOnly: isOff(body.AutoPauseMemory), WakeOnTraffic: body.AutoResume.Enabled, TimeoutMs: timeoutMs,
 	}
 	if lifecycle.DiskOnly && !lifecycle.PauseOnTimeout {
 		return nil, badRequest("autoPauseMemory: false needs autoPause")
@@ -66,7 +63,7 @@ func (g *gateway) pause(c echo.Context) error {
 	if err := readJSON(c, &body); err != nil {
 		return err
 	}
-	req := &schedulerpb.PauseRequest{Ref: refOf(c), DiskOnly: diskOnly(body.Memory), RequireHealthy: body.RequireHealthyGuest}
+	req := &schedulerpb.PauseRequest{Ref: refOf(c), DiskOnly: isOff(body.Memory), RequireHealthy: body.RequireHealthyGuest}
 	_, sandbox, err := callSlowly(g, c, req, once(connect.CodeAlreadyExists, schedulerpb.SchedulerClient.Pause))
 	if err != nil {
 		return err
@@ -110,7 +107,7 @@ func (g *gateway) callResume(c echo.Context, defaultTimeout int64) (*regions.Reg
 		return nil, nil, err
 	}
 	region, reply, err := callSlowly(g, c, &schedulerpb.ResumeRequest{
-		Ref: refOf(c), TimeoutMs: timeout, Reboot: diskOnly(body.Memory), BypassPool: c.Request().Header.Get(api.HeaderPool) == api.PoolBypass,
+		Ref: refOf(c), TimeoutMs: timeout, Reboot: isOff(body.Memory), BypassPool: c.Request().Header.Get(api.HeaderPool) == api.PoolBypass,
 	}, schedulerpb.SchedulerClient.Resume)
 	if err != nil {
 		return nil, nil, err

@@ -1,8 +1,10 @@
 package gateway
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
+	"strings"
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/region/relay"
@@ -16,7 +18,7 @@ type target struct{ id, port string }
 
 // targetOf returns false for a request to the control plane.
 func targetOf(r *http.Request) (target, bool) {
-	if match := sandboxHost.FindStringSubmatch(r.Host); match != nil {
+	if match := sandboxHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil {
 		return target{match[2], match[1]}, true
 	}
 	t := target{r.Header.Get(api.HeaderSandboxID), r.Header.Get(api.HeaderSandboxPort)}
@@ -35,28 +37,45 @@ func distrust(w http.ResponseWriter) {
 
 // proxy carries a call into a sandbox.
 func (g *gateway) proxy(w http.ResponseWriter, r *http.Request, t target) {
-	distrust(w)
-	if err := g.checkCall(r, t); err != nil {
-		err.Write(w)
+	if !t.isService() {
+		g.servePort(w, r, t)
 		return
 	}
-	relay.Serve(w, r, func() *api.Error { return g.forward(w, r, t.id) })
+	distrust(w)
+	if isSigned(r) {
+		g.serveSigned(w, r, t.id)
+	} else if err := cmp.Or(checkRoute(r), g.checkID(t.id), g.checkTokens(r, t.id)); err != nil {
+		err.Write(w)
+	} else {
+		relay.Serve(w, r, func() *api.Error { return g.forOwnerOnly(r, t.id, g.forward(w, r, t.id)) })
+	}
 }
 
-func (g *gateway) checkCall(r *http.Request, t target) *api.Error {
-	switch {
-	case !t.isService():
-		return unsupported("reaching a sandbox's own ports")
-	case api.ServicePort(r.URL.Path) == "":
+func checkRoute(r *http.Request) *api.Error {
+	if api.ServicePort(r.URL.Path) == "" {
 		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path)
-	case r.URL.Path == "/files" && r.Header.Get(api.HeaderAccessToken) == "" && r.URL.Query().Has("signature"):
-		return unsupported("signed URLs")
-	case t.id == "":
+	}
+	return nil
+}
+
+func (g *gateway) checkID(id string) *api.Error {
+	switch {
+	case id == "":
 		return badRequest("name the sandbox in the %s header", api.HeaderSandboxID)
 	case g.directory.Current().Version == 0:
 		return errNoDirectory
-	case g.regionOf(t.id) == nil:
+	case g.regionOf(id) == nil:
 		return api.SandboxGone("", "")
 	}
-	return g.checkTokens(r, t.id)
+	return nil
+}
+
+// forOwnerOnly takes the reason why a sandbox has ended, which may quote its console,
+// out of an answer to a caller who has neither of its tokens.
+func (g *gateway) forOwnerOnly(r *http.Request, id string, refusal *api.Error) *api.Error {
+	if refusal == nil || refusal.SandboxID == "" || strings.HasSuffix(refusal.Message, pausedReason) ||
+		same(r.Header.Get(api.HeaderAccessToken), g.token(accessToken, id)) || same(r.Header.Get(api.HeaderTrafficToken), g.token(trafficToken, id)) {
+		return refusal
+	}
+	return api.SandboxGone(id, "")
 }

@@ -49,11 +49,12 @@ func (g *gateway) createSnapshot(c echo.Context) error {
 	}
 	// A snapshot's ID names its region, as a sandbox's does.
 	region, _ := ids.BirthRegion(c.Param("id"))
-	req := &schedulerpb.CreateSnapshotRequest{Sandbox: refOf(c), Id: ids.NewSandbox(region), Name: body.Name, DiskOnly: diskOnly(body.Memory)}
+	req := &schedulerpb.CreateSnapshotRequest{Sandbox: refOf(c), Id: ids.NewSandbox(region), Name: body.Name, DiskOnly: isOff(body.Memory)}
 	_, snapshot, err := callSlowly(g, c, req, schedulerpb.SchedulerClient.CreateSnapshot)
 	if err != nil {
 		return err
 	}
+	auditOf(c).Created = []string{snapshot.Id}
 	showStoredBytes(c, snapshot.Saved)
 	return c.JSON(http.StatusCreated, describeSnapshot(snapshot))
 }

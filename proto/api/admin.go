@@ -15,10 +15,20 @@ func FormatKey(random []byte) string { return "e2b_" + hex.EncodeToString(random
 // DefaultTenant owns keys that are made without naming a tenant.
 const DefaultTenant = "default"
 
+// The scopes of a key. Neither reaches beyond its tenant.
+const (
+	ScopeUser = "user"
+	// ScopeAdmin also manages the tenant's keys, and reads its usage and audit log.
+	ScopeAdmin = "admin"
+	// ScopeOperator is the deployment's own admin key, in the audit log.
+	ScopeOperator = "operator"
+)
+
 // NewKey is the body of POST /admin/keys.
 type NewKey struct {
 	Name   string `json:"name,omitempty"`
 	Tenant string `json:"tenant,omitempty"`
+	Scope  string `json:"scope,omitempty"` // ScopeUser if empty
 	// Secret is made by the gateway unless it is given.
 	Secret string `json:"key,omitempty"`
 }
@@ -28,16 +38,63 @@ type Key struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
 	Tenant    string    `json:"tenant"`
+	Scope     string    `json:"scope"`
 	Hint      string    `json:"hint"`
 	CreatedAt time.Time `json:"createdAt"`
 	Secret    string    `json:"key,omitempty"`
 }
 
-// Tenant owns keys and sandboxes.
+// Tenant owns keys, secrets and sandboxes. A limit of 0 means none.
 type Tenant struct {
-	ID           string `json:"id"`
-	MaxSandboxes uint32 `json:"maxSandboxes"` // in each region; 0 means no limit
-	MicroVMOnly  bool   `json:"microVMOnly"`
+	ID          string `json:"id"`
+	MicroVMOnly bool   `json:"microVMOnly"`
+
+	// In each region.
+	MaxSandboxes   uint32 `json:"maxSandboxes"`
+	MaxCPUs        uint32 `json:"maxCpus"`
+	MaxMemoryMB    uint64 `json:"maxMemoryMB"`
+	MaxStoredBytes uint64 `json:"maxStoredBytes"`
+	// At each gateway.
+	RequestsPerSecond uint32 `json:"requestsPerSecond"`
+
+	// The ceiling on what its sandboxes may reach.
+	AllowOut []string `json:"allowOut,omitempty"`
+	DenyOut  []string `json:"denyOut,omitempty"`
+}
+
+// Usage is one tenant's in one region, and an entry of GET /admin/usage.
+type Usage struct {
+	Tenant string `json:"tenant"`
+	Region string `json:"region"`
+
+	// The sizes of its sandboxes, times how long they have run. These only grow.
+	CPUSeconds float64 `json:"cpuSeconds"`
+	GiBSeconds float64 `json:"gibSeconds"`
+
+	// What counts against its quotas now.
+	Sandboxes   uint32 `json:"sandboxes"`
+	CPUs        uint64 `json:"cpus"`
+	MemoryMB    uint64 `json:"memoryMB"`
+	StoredBytes uint64 `json:"storedBytes"`
+}
+
+// AuditFormat is the version of AuditEvent.
+const AuditFormat = 1
+
+// An AuditEvent is a line of a gateway's audit log.
+type AuditEvent struct {
+	Format int       `json:"format"`
+	Time   time.Time `json:"time"`
+	// Tenant is the key's, or the one that the operator acted on.
+	Tenant string `json:"tenant,omitempty"`
+	KeyID  string `json:"keyID,omitempty"`
+	Scope  string `json:"scope,omitempty"` // empty if the key was refused
+	Client string `json:"client"`
+	// Action is the method and the route, such as "DELETE /sandboxes/:id".
+	Action  string   `json:"action"`
+	Target  string   `json:"target,omitempty"`
+	Created []string `json:"created,omitempty"`
+	Status  int      `json:"status"`
 }
 
 // Template is the size and pool of a kind of sandbox.

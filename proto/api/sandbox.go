@@ -25,7 +25,7 @@ const (
 	HeaderStoredBytes = "Skerry-Stored-Bytes"
 	// HeaderOutputOffset asks for a command's output from there on, and says where it starts.
 	HeaderOutputOffset = "Skerry-Output-Offset"
-	// HeaderMissingRegions lists the regions whose sandboxes a list lacks.
+	// HeaderMissingRegions lists the regions that an answer lacks, or that a change has yet to reach.
 	HeaderMissingRegions = "Skerry-Missing-Regions"
 )
 
@@ -72,12 +72,16 @@ type NewSandbox struct {
 	} `json:"autoResume,omitzero"`
 	Retention
 
+	AllowInternetAccess *bool `json:"allow_internet_access,omitempty"` // true if nil
+	// InternetAsInReplies is the same option, spelt as Sandbox has it. Either turns it off.
+	InternetAsInReplies *bool   `json:"allowInternetAccess,omitempty"`
+	Network             Network `json:"network,omitzero"`
+	IAM                 IAM     `json:"iam,omitzero"`
+
 	// Options that are recognised only so that asking for them is an error.
 	CPUCount     uint32                     `json:"cpuCount,omitempty"`
 	MemoryMB     uint32                     `json:"memoryMB,omitempty"`
-	Network      map[string]json.RawMessage `json:"network,omitempty"`
 	MCP          map[string]json.RawMessage `json:"mcp,omitempty"`
-	IAM          map[string]json.RawMessage `json:"iam,omitempty"`
 	VolumeMounts []json.RawMessage          `json:"volumeMounts,omitempty"`
 }
 
@@ -108,6 +112,10 @@ type Sandbox struct {
 	Lifecycle Lifecycle `json:"lifecycle"`
 	// PauseMode is set while it is paused.
 	PauseMode string `json:"pauseMode,omitempty"`
+
+	// Lists leave these out too.
+	AllowInternetAccess *bool    `json:"allowInternetAccess,omitempty"`
+	Network             *Network `json:"network,omitempty"`
 
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`

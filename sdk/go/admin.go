@@ -4,12 +4,14 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 )
 
-// The calls in this file need the admin key.
+// The calls in this file need the operator's admin key. Those about keys, usage and
+// the audit log, and Tenants, also take a tenant's key of the admin scope.
 
 // Status describes every region and node.
 func (c *Client) Status(ctx context.Context) ([]api.RegionStatus, error) {
@@ -26,12 +28,19 @@ func (c *Client) Keys(ctx context.Context) ([]api.Key, error) {
 	return call[[]api.Key](ctx, c, http.MethodGet, "/admin/keys", nil)
 }
 
-// RevokeKey revokes the API key with that ID, or that secret.
-func (c *Client) RevokeKey(ctx context.Context, id string) error {
+// RevokeKey revokes the API key with that ID, or that secret. Its sandboxes run on.
+func (c *Client) RevokeKey(ctx context.Context, id string) error { return c.revokeKey(ctx, id, "") }
+
+// RevokeKeyAndKill is RevokeKey, and also kills the sandboxes that the key has made.
+func (c *Client) RevokeKeyAndKill(ctx context.Context, id string) error {
+	return c.revokeKey(ctx, id, "?killSandboxes=true")
+}
+
+func (c *Client) revokeKey(ctx context.Context, id, query string) error {
 	if api.KeyPattern.MatchString(id) {
 		id = directorypb.HashKey(id) // paths end up in logs
 	}
-	_, err := call[struct{}](ctx, c, http.MethodDelete, "/admin/keys/"+url.PathEscape(id), nil)
+	_, err := call[struct{}](ctx, c, http.MethodDelete, "/admin/keys/"+url.PathEscape(id)+query, nil)
 	return err
 }
 
@@ -43,6 +52,19 @@ func (c *Client) Tenants(ctx context.Context) ([]api.Tenant, error) {
 // PutTenant makes or replaces a tenant.
 func (c *Client) PutTenant(ctx context.Context, tenant api.Tenant) (api.Tenant, error) {
 	return call[api.Tenant](ctx, c, http.MethodPut, "/admin/tenants/"+url.PathEscape(tenant.ID), tenant)
+}
+
+// Usage returns a tenant's in each region, or for "" every tenant's. It also names the
+// regions that did not answer.
+func (c *Client) Usage(ctx context.Context, tenant string) (_ []api.Usage, missingRegions string, _ error) {
+	usage, header, err := callWith[[]api.Usage](ctx, c, http.MethodGet, "/admin/usage?tenant="+url.QueryEscape(tenant), http.Header{}, nil)
+	return usage, header.Get(api.HeaderMissingRegions), err
+}
+
+// Audit returns this gateway's latest events, oldest first, of a tenant or for "" of all.
+func (c *Client) Audit(ctx context.Context, tenant string, limit int) ([]api.AuditEvent, error) {
+	query := url.Values{"tenant": {tenant}, "limit": {strconv.Itoa(limit)}}
+	return call[[]api.AuditEvent](ctx, c, http.MethodGet, "/admin/audit?"+query.Encode(), nil)
 }
 
 // Templates lists the templates.

@@ -24,6 +24,10 @@ type CreateOptions struct {
 	BypassPool bool
 	// AutoPause pauses the sandbox at its timeout, and AutoResume wakes it for a call.
 	AutoPause, AutoResume bool
+	// Offline denies all that Network does not allow.
+	Offline bool
+	Network api.Network
+	IAM     api.IAM
 }
 
 // A Sandbox is a handle on a sandbox.
@@ -41,6 +45,9 @@ type Sandbox struct {
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
 	body := api.NewSandbox{TemplateID: opts.Template, Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
 	body.AutoPause, body.AutoResume.Enabled = opts.AutoPause, opts.AutoResume
+	if body.Network, body.IAM = opts.Network, opts.IAM; opts.Offline {
+		body.AllowInternetAccess = new(false)
+	}
 	header := http.Header{}
 	if opts.Location != "" {
 		header.Set(api.HeaderLocation, opts.Location)

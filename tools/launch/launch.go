@@ -10,6 +10,7 @@ import (
 	"net"
 	"time"
 
+	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 )
@@ -73,13 +74,7 @@ func (d Deployment) Finish(ctx context.Context) error {
 }
 
 // URL is where a client on this host reaches the gateway.
-func (d Deployment) URL() string {
-	host, port, _ := net.SplitHostPort(d.Gateway.String())
-	if net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	return "http://" + net.JoinHostPort(host, port)
-}
+func (d Deployment) URL() string { return gateway.LocalURL(d.Gateway) }
 
 // Ping returns nil if the gateway is serving.
 func (d Deployment) Ping(ctx context.Context) error {

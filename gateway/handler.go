@@ -1,0 +1,116 @@
+package gateway
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/proto/api"
+)
+
+// Routes lists those of the control plane, as "METHOD PATH".
+func Routes() (routes []string) {
+	for _, route := range new(gateway).controlPlane().Routes() {
+		routes = append(routes, route.Method+" "+route.Path)
+	}
+	return routes
+}
+
+func (g *gateway) controlPlane() *echo.Echo {
+	e := echo.New()
+	e.HTTPErrorHandler = g.writeError
+	e.GET("/healthz", g.healthz)
+	e.GET(discoveryPath, g.discovery)
+	e.GET(keysPath, g.workloadKeys)
+
+	for _, generation := range []string{"", "/v2"} {
+		e.POST(generation+"/sandboxes", g.create, g.requireKey)
+		e.GET(generation+"/sandboxes", g.list, g.requireKey)
+		e.POST(generation+"/sandboxes/:id/connect", g.connect, g.requireKey)
+	}
+	e.GET("/sandboxes/:id", g.get, g.requireKey)
+	e.DELETE("/sandboxes/:id", g.kill, g.requireKey)
+	e.POST("/sandboxes/:id/timeout", g.setTimeout, g.requireKey)
+	e.POST("/sandboxes/:id/pause", g.pause, g.requireKey)
+	e.POST("/sandboxes/:id/resume", g.resume, g.requireKey)
+	e.PUT("/sandboxes/:id/paused-retention", g.setRetention, g.requireKey)
+	e.POST("/sandboxes/:id/fork", g.fork, g.requireKey)
+	e.POST("/sandboxes/:id/rollback", g.rollback, g.requireKey)
+	e.GET("/sandboxes/:id/diff", g.diff, g.requireKey)
+	e.POST("/sandboxes/:id/snapshots", g.createSnapshot, g.requireKey)
+	e.GET("/snapshots", g.listSnapshots, g.requireKey)
+	e.DELETE("/templates/:id", g.deleteSnapshot, g.requireKey)
+	e.PUT("/sandboxes/:id/network", g.setNetwork, g.requireKey)
+	e.GET("/sandboxes/:id/egress", g.egressLog, g.requireKey)
+	e.POST("/secrets", g.createSecret, g.requireKey)
+	e.GET("/secrets", g.listSecrets, g.requireKey)
+	e.GET("/secrets/:id", g.getSecret, g.requireKey)
+	e.POST("/secrets/:id", g.updateSecret, g.requireKey)
+	e.DELETE("/secrets/:id", g.deleteSecret, g.requireKey)
+	e.GET("/regions", g.listRegions, g.requireKey)
+	// To these, an SDK would take 404 to mean that the sandbox is gone.
+	for _, route := range []string{"metrics", "logs", "checkpoint", "migrate"} {
+		e.Any("/sandboxes/:id/"+route, func(echo.Context) error { return unsupported("the " + route + " route") }, g.requireKey)
+	}
+
+	e.GET("/admin/keys", g.listKeys, g.requireAdmin)
+	e.POST("/admin/keys", g.createKey, g.requireAdmin)
+	e.DELETE("/admin/keys/:id", g.revokeKey, g.requireAdmin)
+	e.GET("/admin/tenants", g.listTenants, g.requireAdmin)
+	e.GET("/admin/usage", g.usage, g.requireAdmin)
+	e.GET("/admin/audit", g.readAudit, g.requireAdmin)
+
+	e.GET("/admin/status", g.status, g.requireOperator)
+	e.PUT("/admin/tenants/:id", g.putTenant, g.requireOperator)
+	e.GET("/admin/templates", g.listTemplates, g.requireOperator)
+	e.GET("/admin/templates/:id", g.getTemplate, g.requireOperator)
+	e.PUT("/admin/templates/:id", g.putTemplate, g.requireOperator)
+	return e
+}
+
+func (g *gateway) handler() http.Handler {
+	e := g.controlPlane()
+	// Calls into sandboxes bypass echo, so that nothing wraps or buffers them.
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if target, ok := targetOf(r); ok {
+			g.proxy(w, r, target)
+		} else {
+			e.ServeHTTP(w, r)
+		}
+	})
+}
+
+var errNoDirectory = api.Errorf(http.StatusServiceUnavailable,
+	"this gateway has not reached the federation yet; check that its schedulers are running")
+
+func (g *gateway) healthz(c echo.Context) error {
+	if g.directory.Current().Version == 0 {
+		return errNoDirectory
+	}
+	return c.String(http.StatusOK, "ok\n")
+}
+
+func unsupported(what string) *api.Error {
+	return api.Errorf(http.StatusNotImplemented, "this release of Skerry does not support %s", what)
+}
+
+// writeError shows an *api.Error to the user, and logs anything else.
+func (g *gateway) writeError(err error, c echo.Context) {
+	var visible *api.Error
+	var routing *echo.HTTPError
+	r := c.Request()
+	switch {
+	case c.Response().Committed:
+		return
+	case errors.As(err, &visible):
+	case errors.As(err, &routing):
+		visible = api.Errorf(routing.Code, "there is no route %s %.100q", r.Method, r.URL.Path)
+	case r.Context().Err() != nil:
+		panic(http.ErrAbortHandler) // the client has left
+	default:
+		g.cfg.Logger.Error("request failed", "method", r.Method, "route", c.Path(), "error", err)
+		visible = api.Errorf(http.StatusInternalServerError, "internal error; the gateway's log has the cause")
+	}
+	visible.Write(c.Response())
+}

@@ -1,0 +1,81 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/gateway/regions"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/networkpb"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+func describeTenant(t *directorypb.Tenant) api.Tenant {
+	return api.Tenant{
+		ID: t.Id, MicroVMOnly: t.MicrovmOnly, MaxSandboxes: t.MaxSandboxes, MaxCPUs: t.MaxCpus, MaxMemoryMB: t.MaxMemoryMb,
+		MaxStoredBytes: t.MaxStoredBytes, RequestsPerSecond: t.RequestsPerSecond,
+		AllowOut: t.EgressCeiling.GetAllow(), DenyOut: t.EgressCeiling.GetDeny(),
+	}
+}
+
+func (g *gateway) listTenants(c echo.Context) error {
+	own := tenantOf(c)
+	return c.JSON(http.StatusOK, slices.DeleteFunc(listOf(g.directory.Current().Tenants, describeTenant), func(t api.Tenant) bool {
+		return own != "" && t.ID != own
+	}))
+}
+
+func (g *gateway) putTenant(c echo.Context) error {
+	var body api.Tenant
+	if err := readJSON(c, &body); err != nil {
+		return err
+	}
+	ceiling, err := networkpb.NewLists(body.AllowOut, body.DenyOut)
+	if err != nil {
+		return badRequest("%v", err)
+	}
+	tenant := &directorypb.Tenant{
+		Id: c.Param("id"), MicrovmOnly: body.MicroVMOnly, MaxSandboxes: body.MaxSandboxes, MaxCpus: body.MaxCPUs, MaxMemoryMb: body.MaxMemoryMB,
+		MaxStoredBytes: body.MaxStoredBytes, RequestsPerSecond: body.RequestsPerSecond, EgressCeiling: ceiling,
+	}
+	old := g.directory.Current().Tenants[tenant.Id]
+	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: tenant}}); err != nil {
+		return err
+	}
+	if auditOf(c).Tenant = tenant.Id; old != nil && !proto.Equal(old, tenant) {
+		g.spread(c, tenant.Id)
+	}
+	return c.JSON(http.StatusOK, describeTenant(tenant))
+}
+
+func (g *gateway) usage(c echo.Context) error {
+	tenant, err := tenantInView(c, c.QueryParam("tenant"))
+	if err != nil {
+		return err
+	} else if !utf8.ValidString(tenant) {
+		return badRequest("tenant is not valid UTF-8")
+	}
+	byRegion, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (rows []api.Usage, _ error) {
+		reply, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.UsageRequest{Tenant: tenant}, schedulerpb.SchedulerClient.GetUsage)
+		for _, u := range reply.GetTenants() {
+			rows = append(rows, api.Usage{
+				Tenant: u.Meter.GetTenant(), Region: region.Name(), CPUSeconds: u.Meter.GetCpuSeconds(), GiBSeconds: u.Meter.GetGibSeconds(),
+				Sandboxes: u.Sandboxes, CPUs: u.Cpus, MemoryMB: u.MemoryMb, StoredBytes: u.StoredBytes,
+			})
+		}
+		return rows, err
+	})
+	if err != nil {
+		return err
+	}
+	rows := append([]api.Usage{}, slices.Concat(byRegion...)...)
+	slices.SortStableFunc(rows, func(a, b api.Usage) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	return c.JSON(http.StatusOK, rows)
+}
