@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/netns"
@@ -20,6 +21,9 @@ import (
 
 // A Lab is a temporary directory and network. It is not safe for concurrent use.
 type Lab struct {
+	// Egress is the way out of Host's instances. Set it before that is first called.
+	Egress egress.Config
+
 	kit  instance.Kit
 	dir  string
 	hub  *network.Hub
@@ -65,7 +69,7 @@ func (l *Lab) hostDir() string { return filepath.Join(l.dir, "node") }
 // Host returns a host that makes instances exactly as a node does.
 func (l *Lab) Host() (host *instance.Host, err error) {
 	if l.host == nil {
-		l.host, err = instance.Open(instance.Config{Kit: l.kit, Dir: l.hostDir(), Logger: slog.Default()})
+		l.host, err = instance.Open(instance.Config{Kit: l.kit, Dir: l.hostDir(), Egress: l.Egress, Logger: slog.Default()})
 	}
 	return l.host, err
 }

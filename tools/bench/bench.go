@@ -23,6 +23,7 @@ const (
 	bareColdStart = "bare cold start"
 	bareRestore   = "bare restore"
 	poolHit       = "create, pool hit"
+	withPolicy    = "create, pool hit, with a policy"
 	lifecycle     = "create, first result, kill"
 	poolEmpty     = "create, pool empty"
 	trivialCell   = "trivial cell"
@@ -45,6 +46,7 @@ type Config struct {
 	// Forks and pauses get StateSamples each, with each of InUseMB.
 	StateSamples int
 	InUseMB      []int
+	DownloadMB   int
 	Progress     io.Writer
 }
 
@@ -100,6 +102,12 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	} else if r.template.PoolSize == 0 {
 		return nil, fmt.Errorf("template %s has no pool; give it one with `skerry templates set %[1]s --pool 4`", r.template.ID)
 	}
+	site, err := openSite()
+	if err != nil {
+		return nil, err
+	}
+	defer site.close()
+	cfg.Lab.Egress.Uplink = site.wayOut()
 	host, err := cfg.Lab.Host()
 	if err != nil {
 		return nil, err
@@ -124,6 +132,10 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 		return nil, err
 	}
 	report := r.report(memory)
+	fmt.Fprintf(cfg.Progress, "downloading %d MB\n", cfg.DownloadMB)
+	if err := r.measureDownloads(ctx, host, report); err != nil {
+		return nil, err
+	}
 	for _, mb := range cfg.InUseMB {
 		fmt.Fprintf(cfg.Progress, "forking and pausing with %d MB in use\n", mb)
 		if err := r.measureState(ctx, host, mb, report); err != nil {
@@ -166,7 +178,7 @@ func shapeOf(t api.Template) *directorypb.Shape {
 func (r *run) round(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	for _, step := range []func(context.Context) error{r.fromPool, r.pastPool, r.restoreBare, r.startBare} {
+	for _, step := range []func(context.Context) error{r.fromPool, r.withPolicy, r.pastPool, r.restoreBare, r.startBare} {
 		if err := r.awaitCalm(ctx); err != nil {
 			return err
 		}
@@ -223,6 +235,22 @@ func (r *run) fromPool(ctx context.Context) error {
 	return err
 }
 
+// withPolicy has an allowlist, a rule whose value has to be sealed, and an identity token.
+func (r *run) withPolicy(ctx context.Context) error {
+	opts := skerry.CreateOptions{Template: r.template.ID, Timeout: roundTimeout}
+	opts.IAM.Tokens = map[string]api.IAMToken{"cloud": {Audience: "sts.test", TokenType: api.TokenJWTSVID}}
+	opts.Network.AllowOut, opts.Network.Rules = allowlist(), map[string][]api.Rule{
+		siteName: {{Transform: api.Transform{Headers: map[string]string{"X-Key": "literal", "Authorization": "${e2b.identity.tokens.cloud}"}}}},
+	}
+	began := time.Now()
+	sandbox, err := r.Client.Create(ctx, opts)
+	if err != nil {
+		return err
+	}
+	r.add(withPolicy, time.Since(began))
+	return errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
+}
+
 func (r *run) pastPool(ctx context.Context) error {
 	began := time.Now()
 	sandbox, err := r.create(ctx, true)
@@ -263,9 +291,10 @@ func (r *run) cells(ctx context.Context) error {
 
 func (r *run) report(memory footprint) *Report {
 	report := &Report{Template: r.template.ID, Runtime: r.runtime}
-	p50 := report.addMeasures(r.samples, "", bareColdStart, bareRestore, poolHit, lifecycle, poolEmpty, trivialCell)
+	p50 := report.addMeasures(r.samples, "", bareColdStart, bareRestore, poolHit, withPolicy, lifecycle, poolEmpty, trivialCell)
 	target := report.addTarget
 	target(poolHit, "p50 <= 1/50 of a bare cold start", "ms", p50[poolHit], p50[bareColdStart]/50)
+	target(withPolicy, "p50 <= that without one + 1 ms", "ms", p50[withPolicy], p50[poolHit]+1)
 	target(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
 	target(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
 	target(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)

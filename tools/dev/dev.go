@@ -47,8 +47,8 @@ type Config struct {
 	Pool           *uint32
 	GeoIP          string
 	TrustedProxies []netip.Prefix
-	// SchedulerArgs and NodeArgs are added to those roles' flags.
-	SchedulerArgs, NodeArgs []string
+	// These are added to the roles' flags.
+	GatewayArgs, SchedulerArgs, NodeArgs []string
 	// Out is told of progress.
 	Out io.Writer
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -74,7 +75,10 @@ func plan(cfg Config) []member {
 	for _, proxy := range cfg.TrustedProxies {
 		gateway.args = append(gateway.args, "--trusted-proxy="+proxy.String())
 	}
+	gateway.args = append(gateway.args, cfg.GatewayArgs...)
 	all := []member{gateway}
+	// Our main thread never leaves the namespace that we were started in.
+	outside := fmt.Sprintf("--egress-netns=/proc/%d/ns/net", os.Getpid())
 	for i, region := range regions {
 		peers := "--schedulers=" + list(schedulers[i])
 		for _, m := range schedulers[i] {
@@ -82,7 +86,7 @@ func plan(cfg Config) []member {
 			all = append(all, m)
 		}
 		for _, m := range members(identity.Node, region.name, regionAddr(i), 8000, cfg.Nodes) {
-			m.args = append([]string{peers, "--listen=" + m.address, "--store=" + filepath.Join(cfg.Dir, region.name+"-store")}, cfg.NodeArgs...)
+			m.args = append([]string{peers, outside, "--listen=" + m.address, "--store=" + filepath.Join(cfg.Dir, region.name+"-store")}, cfg.NodeArgs...)
 			all = append(all, m)
 		}
 	}

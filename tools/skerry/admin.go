@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -46,70 +45,6 @@ func statusCommand() *cobra.Command {
 		})
 }
 
-func keysCommand() *cobra.Command {
-	var newKey api.NewKey
-	create := adminReport(&cobra.Command{Use: "create [NAME]", Short: "Make an API key and print it, this once", Args: cobra.MaximumNArgs(1)},
-		func(ctx context.Context, admin *skerry.Client, args []string) (api.Key, error) {
-			if len(args) > 0 {
-				newKey.Name = args[0]
-			}
-			return admin.CreateKey(ctx, newKey)
-		},
-		func(t *table, key api.Key) { t.row(key.Secret) })
-	create.Flags().StringVar(&newKey.Name, "name", "", "what the key is for")
-	create.Flags().StringVar(&newKey.Tenant, "tenant", api.DefaultTenant, "whose key it is; a new tenant is made")
-
-	list := adminReport(&cobra.Command{Use: "list", Short: "List API keys"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Key, error) { return admin.Keys(ctx) },
-		func(t *table, keys []api.Key) {
-			t.row("ID", "TENANT", "NAME", "ENDS IN", "CREATED")
-			for _, k := range keys {
-				t.row(k.ID, k.Tenant, k.Name, k.Hint, k.CreatedAt.Format(time.RFC3339))
-			}
-		})
-
-	revoke := adminReport(&cobra.Command{Use: "revoke ID|KEY", Short: "Revoke an API key; its sandboxes keep running", Args: cobra.ExactArgs(1)},
-		func(ctx context.Context, admin *skerry.Client, args []string) (map[string]string, error) {
-			return map[string]string{"revoked": args[0]}, admin.RevokeKey(ctx, args[0])
-		},
-		func(t *table, result map[string]string) { t.row("revoked " + result["revoked"]) })
-	return parent("keys", "Create, list and revoke API keys", create, list, revoke)
-}
-
-func tenantsCommand() *cobra.Command {
-	show := func(t *table, tenants []api.Tenant) {
-		t.row("TENANT", "MAX SANDBOXES", "MICROVM ONLY")
-		for _, tenant := range tenants {
-			t.row(tenant.ID, tenant.MaxSandboxes, tenant.MicroVMOnly)
-		}
-	}
-	list := adminReport(&cobra.Command{Use: "list", Short: "List tenants"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Tenant, error) {
-			return admin.Tenants(ctx)
-		}, show)
-
-	set := &cobra.Command{Use: "set ID", Short: "Make a tenant, or change its settings", Args: cobra.ExactArgs(1)}
-	quota := set.Flags().Uint32("max-sandboxes", 0, "in each region; 0 means no limit")
-	microVMOnly := set.Flags().Bool("microvm-only", false, "start its sandboxes only under Firecracker")
-	adminReport(set, func(ctx context.Context, admin *skerry.Client, args []string) (api.Tenant, error) {
-		tenant := api.Tenant{ID: args[0]}
-		tenants, err := admin.Tenants(ctx)
-		if err != nil {
-			return tenant, err
-		} else if i := slices.IndexFunc(tenants, func(t api.Tenant) bool { return t.ID == tenant.ID }); i >= 0 {
-			tenant = tenants[i]
-		}
-		if set.Flags().Changed("max-sandboxes") {
-			tenant.MaxSandboxes = *quota
-		}
-		if set.Flags().Changed("microvm-only") {
-			tenant.MicroVMOnly = *microVMOnly
-		}
-		return admin.PutTenant(ctx, tenant)
-	}, func(t *table, tenant api.Tenant) { show(t, []api.Tenant{tenant}) })
-	return parent("tenants", "List tenants and change their settings", list, set)
-}
-
 func templatesCommand() *cobra.Command {
 	show := func(t *table, templates []api.Template) {
 		t.row("TEMPLATE", "CPUS", "MEMORY MB", "DISK MB", "POOL", "PRELOAD")
@@ -138,15 +73,10 @@ func templatesCommand() *cobra.Command {
 		if err != nil {
 			return template, err
 		}
-		change := func(flag string, field, value *uint32) {
-			if flags.Changed(flag) {
-				*field = *value
-			}
-		}
-		change("cpus", &template.CPUCount, cpus)
-		change("memory-mb", &template.MemoryMB, memory)
-		change("disk-mb", &template.DiskSizeMB, disk)
-		change("pool", &template.PoolSize, pool)
+		ifGiven(flags, "cpus", &template.CPUCount, *cpus)
+		ifGiven(flags, "memory-mb", &template.MemoryMB, *memory)
+		ifGiven(flags, "disk-mb", &template.DiskSizeMB, *disk)
+		ifGiven(flags, "pool", &template.PoolSize, *pool)
 		return admin.PutTemplate(ctx, template)
 	}, func(t *table, template api.Template) { show(t, []api.Template{template}) })
 	return parent("templates", "List templates and set their sizes and pools", list, set)

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/netip"
-	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -31,19 +28,22 @@ func devCommand() *cobra.Command {
 	flags.IntVar(&cfg.Nodes, "nodes", 1, "nodes in each region")
 	pool := poolFlag(cmd)
 	locationFlags(cmd, &cfg.GeoIP, &cfg.TrustedProxies)
-	dns := flags.String("dns", "", "upstream resolver `HOST:PORT` (checked, but unused while sandboxes have no network)")
-	caBundle := flags.String("ca-bundle", "", "`FILE` of extra roots (checked, but unused while sandboxes have no network)")
+	gatewayArgs := passOn(flags, func(f *pflag.FlagSet) { publicURLFlag(f, new(string)) })
 	schedulerArgs := passOn(flags, func(f *pflag.FlagSet) { schedulerFlags(f, &scheduler.Config{}) })
 	var node nodeConfig
 	nodeArgs := passOn(flags, func(f *pflag.FlagSet) { nodeFlags(f, &node) })
+	flags.Lookup("ca-bundle").Usage += " (default: this host's)"
 	require(cmd, "dir")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		cfg.SchedulerArgs, cfg.NodeArgs, cfg.Out = schedulerArgs(), nodeArgs(), cmd.ErrOrStderr()
+		cfg.GatewayArgs, cfg.SchedulerArgs, cfg.NodeArgs, cfg.Out = gatewayArgs(), schedulerArgs(), nodeArgs(), cmd.ErrOrStderr()
+		if !flags.Changed("ca-bundle") {
+			cfg.NodeArgs = append(cfg.NodeArgs, "--ca-bundle="+hostBundle())
+		}
 		if cfg.Pool, err = pool(); err != nil {
 			return err
 		}
-		if err := errors.Join(node.check(), checkDevInputs(cfg.GeoIP, *dns, *caBundle)); err != nil {
+		if err := errors.Join(node.check(), checkGeoIP(cfg.GeoIP)); err != nil {
 			return err
 		}
 		if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {
@@ -66,23 +66,10 @@ func devCommand() *cobra.Command {
 	return cmd
 }
 
-// checkDevInputs finds a bad file or address before anything is started.
-func checkDevInputs(geoIP, dns, caBundle string) error {
-	if geoIP != "" {
-		if _, err := geo.OpenDatabase(geoIP); err != nil {
-			return err
-		}
+// checkGeoIP finds a bad file before anything is started.
+func checkGeoIP(path string) (err error) {
+	if path != "" {
+		_, err = geo.OpenDatabase(path)
 	}
-	if _, err := netip.ParseAddrPort(dns); dns != "" && err != nil {
-		return fmt.Errorf("--dns must be an address and a port, such as 192.0.2.1:53, not %.80q", dns)
-	}
-	if caBundle != "" {
-		roots, err := os.ReadFile(caBundle)
-		if err != nil {
-			return fmt.Errorf("--ca-bundle: %w", err)
-		} else if !x509.NewCertPool().AppendCertsFromPEM(roots) {
-			return fmt.Errorf("--ca-bundle: %s holds no PEM certificate", caBundle)
-		}
-	}
-	return nil
+	return err
 }

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"net/url"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
@@ -16,6 +19,13 @@ import (
 func require(cmd *cobra.Command, flags ...string) {
 	for _, flag := range flags {
 		cobra.CheckErr(cmd.MarkFlagRequired(flag))
+	}
+}
+
+// ifGiven sets a field to a flag's value, unless that flag was left out.
+func ifGiven[T any](flags *pflag.FlagSet, name string, field *T, value T) {
+	if flags.Changed(name) {
+		*field = value
 	}
 }
 
@@ -56,7 +66,7 @@ func (f *membersFlag) Set(text string) error {
 type prefixesFlag []netip.Prefix
 
 func (f *prefixesFlag) Type() string   { return "CIDR" }
-func (f *prefixesFlag) String() string { return "" }
+func (f *prefixesFlag) String() string { return joined(*f) }
 
 func (f *prefixesFlag) Set(text string) error {
 	for item := range strings.SplitSeq(text, ",") {
@@ -68,9 +78,53 @@ func (f *prefixesFlag) Set(text string) error {
 		if err != nil {
 			return fmt.Errorf("%.80q is not a range such as 10.0.0.0/8, or an address", item)
 		}
-		*f = append(*f, prefix)
+		*f = append(*f, prefix.Masked())
 	}
 	return nil
+}
+
+func joined[T fmt.Stringer](items []T) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+// resolversFlag is a list of ADDRESS:PORT.
+type resolversFlag []netip.AddrPort
+
+func (f *resolversFlag) Type() string   { return "HOST:PORT" }
+func (f *resolversFlag) String() string { return joined(*f) }
+
+func (f *resolversFlag) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		server, err := netip.ParseAddrPort(strings.Replace(strings.TrimSpace(item), "localhost:", "127.0.0.1:", 1))
+		if err != nil {
+			return fmt.Errorf("%.80q is not an address and a port, such as 192.0.2.1:53", item)
+		}
+		*f = append(*f, server)
+	}
+	return nil
+}
+
+// urlFlag is an HTTP or HTTPS URL, with no slash at its end.
+type urlFlag string
+
+func (f *urlFlag) Type() string   { return "URL" }
+func (f *urlFlag) String() string { return string(*f) }
+
+func (f *urlFlag) Set(text string) error {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(text, "?#") {
+		return errors.New("it must be like https://api.example.com")
+	}
+	*f = urlFlag(strings.TrimRight(text, "/"))
+	return nil
+}
+
+func publicURLFlag(flags *pflag.FlagSet, value *string) {
+	flags.Var((*urlFlag)(value), "public-url", "where others reach the gateways, and so the issuer of identity tokens (default: the listening address)")
 }
 
 // locationFlags say how a gateway locates clients.

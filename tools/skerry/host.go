@@ -70,13 +70,17 @@ func benchCommand() *cobra.Command {
 	idle := cmd.Flags().Int("idle", 50, "idle sandboxes over which memory is measured")
 	stateSamples := cmd.Flags().Int("state-samples", 5, "samples of each measure of forks and pauses, if --samples is not less")
 	inUse := cmd.Flags().IntSlice("in-use-mb", []int{0, 100, 1024}, "the memory that a sandbox holds for those; a fork needs seven times as much")
+	download := cmd.Flags().Int("download-mb", 256, "the size of the download whose speed is measured")
 	var runtime runtimes.Config
 	runtimeFlags(cmd.Flags(), &runtime)
 	cobra.CheckErr(cmd.Flags().MarkHidden("runtime")) // it is the deployment's
 	return report(cmd, func(ctx context.Context, _ []string) (_ *bench.Report, err error) {
-		cfg := bench.Config{Template: *template, Samples: *samples, Idle: *idle, StateSamples: min(*stateSamples, *samples), InUseMB: *inUse, Progress: cmd.ErrOrStderr()}
-		if min(*samples, *idle, *stateSamples) < 1 || max(*samples, *idle, *stateSamples) > maxSamples {
-			return nil, fmt.Errorf("--samples, --state-samples and --idle must be from 1 to %d", maxSamples)
+		cfg := bench.Config{
+			Template: *template, Samples: *samples, Idle: *idle, StateSamples: min(*stateSamples, *samples), InUseMB: *inUse,
+			DownloadMB: *download, Progress: cmd.ErrOrStderr(),
+		}
+		if min(*samples, *idle, *stateSamples, *download) < 1 || max(*samples, *idle, *stateSamples, *download) > maxSamples {
+			return nil, fmt.Errorf("--samples, --state-samples, --idle and --download-mb must be from 1 to %d", maxSamples)
 		} else if slices.ContainsFunc(*inUse, func(mb int) bool { return mb < 0 }) {
 			return nil, errors.New("--in-use-mb cannot be negative")
 		}

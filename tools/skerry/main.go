@@ -36,8 +36,9 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("run", "Run:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
-	group("operate", "Operate:", doctorCommand(), statusCommand(), keysCommand(), tenantsCommand(), templatesCommand(),
-		credentialsCommand(), benchCommand())
+	group("use", "Use:", sandboxCommand())
+	group("operate", "Operate:", doctorCommand(), statusCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
+		templatesCommand(), credentialsCommand(), benchCommand())
 	return root
 }
 

@@ -57,15 +57,20 @@ func (e errShown) Error() string { return string(e) }
 
 // adminReport is report, for a command that calls the admin API.
 func adminReport[T any](cmd *cobra.Command, run func(ctx context.Context, admin *skerry.Client, args []string) (T, error), show func(*table, T)) *cobra.Command {
+	return clientReport(cmd, "SKERRY_ADMIN_KEY", run, show)
+}
+
+// clientReport is report, for a command that calls the gateway with the key in a variable.
+func clientReport[T any](cmd *cobra.Command, keyVariable string, run func(context.Context, *skerry.Client, []string) (T, error), show func(*table, T)) *cobra.Command {
 	return report(cmd, func(ctx context.Context, args []string) (result T, err error) {
-		admin, err := clientFromEnv("SKERRY_ADMIN_KEY")
+		client, err := clientFromEnv(keyVariable)
 		if err != nil {
 			return result, err
 		}
-		defer admin.Close()
+		defer client.Close()
 		ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 		defer cancel()
-		return run(ctx, admin, args)
+		return run(ctx, client, args)
 	}, show)
 }
 

@@ -68,6 +68,7 @@ func gatewayCommand() *cobra.Command {
 	cmd.Flags().StringVar(&address, "listen", defaultListen, "`HOST:PORT` for clients, or fd:N for an inherited socket")
 	cmd.Flags().Var((*membersFlag)(&cfg.Federation), "federation", "the federation's voters")
 	cmd.Flags().Var((*pointFlag)(&cfg.Position), "position", "where clients that cannot be located are taken to be")
+	publicURLFlag(cmd.Flags(), &cfg.PublicURL)
 	locationFlags(cmd, &cfg.GeoIP, &cfg.TrustedProxies)
 	require(cmd, "federation", "position")
 	return cmd
@@ -120,6 +121,7 @@ func nodeCommand() *cobra.Command {
 	cmd.Flags().Var((*membersFlag)(&cfg.Schedulers), "schedulers", "the region's schedulers")
 	nodeFlags(cmd.Flags(), &cfg)
 	storeFlag(cmd.Flags(), &cfg)
+	cmd.Flags().StringVar(&cfg.Egress.Uplink.Namespace, "egress-netns", "", "`PATH` of the network namespace that sandboxes go out from (default: the node's own)")
 	require(cmd, "listen", "schedulers")
 
 	purge := &cobra.Command{Use: "purge", Short: "End the sandboxes of a stopped node, and remove what they hold", Args: cobra.NoArgs}

@@ -44,6 +44,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&s.region, "region", "local", "the region's `NAME`, which cannot change later")
 	flags.Var((*pointFlag)(&s.gateway.Position), "position", "where the region is")
 	pool := poolFlag(cmd)
+	publicURLFlag(flags, &s.gateway.PublicURL)
 	locationFlags(cmd, &s.gateway.GeoIP, &s.gateway.TrustedProxies)
 	schedulerFlags(flags, &s.scheduler)
 	nodeFlags(flags, &s.node)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 
@@ -26,6 +27,7 @@ type nodeConfig struct {
 	node.Config
 	runtime      runtimes.Config
 	storeKeyFile string
+	egress       egressInputs
 }
 
 func runtimeFlags(flags *pflag.FlagSet, cfg *runtimes.Config) {
@@ -39,6 +41,7 @@ func runtimeFlags(flags *pflag.FlagSet, cfg *runtimes.Config) {
 
 func nodeFlags(flags *pflag.FlagSet, cfg *nodeConfig) {
 	runtimeFlags(flags, &cfg.runtime)
+	egressFlags(flags, &cfg.Egress, &cfg.egress)
 	flags.Int64Var(&cfg.MemoryMB, "node-memory-mb", 0, "memory that a node may count on, if less than its host's")
 	flags.Int64Var(&cfg.ReserveMB, "reserve-mb", node.DefaultReserveMB, "the least memory that a sandbox counts for, up to its limit")
 	flags.StringVar(&cfg.storeKeyFile, "store-key-file", "", "`FILE` with a secret of at least 32 bytes that encrypts the store")
@@ -51,7 +54,7 @@ func storeFlag(flags *pflag.FlagSet, cfg *nodeConfig) {
 	flags.StringVar(&cfg.Store, "store", "", "the region's snapshots: a `DIR` that its nodes share, or s3://BUCKET/PREFIX (default: in the node's DIR)")
 }
 
-// check finds a bad flag before anything is started, and reads the store's key.
+// check finds a bad flag before anything is started, and reads the files that flags name.
 func (cfg *nodeConfig) check() error {
 	if cfg.storeKeyFile != "" {
 		key, err := os.ReadFile(cfg.storeKeyFile)
@@ -61,7 +64,7 @@ func (cfg *nodeConfig) check() error {
 			return fmt.Errorf("--store-key-file needs at least %d bytes; make one with `openssl rand -hex 32`", store.MinKeyBytes)
 		}
 	}
-	return cfg.runtime.Check()
+	return errors.Join(cfg.egress.read(&cfg.Egress), cfg.runtime.Check())
 }
 
 // passOn adds flags to a command, and returns a function that repeats those
