@@ -22,6 +22,11 @@ func TestAPI(t *testing.T) {
 	w.run("bad input", testBadInput)
 	w.run("keys", testKeys)
 	w.run("tenants", testTenants)
+	w.run("every route keeps tenants apart", testEveryRoute)
+	w.run("a tenant's admin", testTenantAdmin)
+	w.run("quotas", testTenantQuotas)
+	w.run("a request rate", testRate)
+	w.run("usage and audit", testUsageAndAudit)
 	w.run("tokens", testTokens)
 	w.run("timeouts", testTimeouts)
 }
@@ -31,6 +36,10 @@ func testBadInput(w world) {
 	before := w.http("GET", "/sandboxes/"+b.SandboxID, "").body
 	const base = `{"templateID": "base"`
 	admin := "X-API-Key: " + w.env["SKERRY_ADMIN_KEY"]
+	network := "PUT /sandboxes/" + b.SandboxID + "/network"
+	rule := func(header string) string {
+		return `{"rules": {"a.test": [{"transform": {"headers": {` + header + `}}}]}}`
+	}
 	for _, c := range []struct {
 		route, body, header string
 		status              int
@@ -68,7 +77,32 @@ func testBadInput(w world) {
 		{"POST /sandboxes/" + b.SandboxID + "/timeout", `{}`, "", 400, "timeout"},
 		{"GET /nowhere", "", "", 404, "no route"},
 		{"GET /files", "", "", 400, "E2b-Sandbox-Id"},
-		{"GET /admin/keys", "", "", 401, "admin key"},
+		{"POST /v2/sandboxes", base + `, "network": {"deny_out": ["0.0.0.0/0"]}}`, "", 400, `no option "deny_out"`},
+		{"POST /v2/sandboxes", base + `, "network": {"denyOut": "0.0.0.0/0"}}`, "", 400, "denyOut"},
+		{"POST /v2/sandboxes", base + `, "network": {"allowOut": ["https://a.test"]}}`, "", 400, "no scheme"},
+		{"POST /v2/sandboxes", base + `, "network": {"dnsServers": ["192.0.2.1"]}}`, "", 501, "dnsServers"},
+		{"POST /v2/sandboxes", base + `, "network": {"httpsPorts": [49983]}}`, "", 400, "httpsPorts"},
+		{"POST /v2/sandboxes", base + `, "network": {"maskRequestHost": "a\r\nb"}}`, "", 400, "maskRequestHost"},
+		{"POST /v2/sandboxes", base + `, "iam": {"tokens": {"a": {"audience": "b", "tokenType": "SAML"}}}}`, "", 400, "JWT-SVID"},
+		{network, `{"denyOut": ["1.2.3.999"]}`, "", 400, "1.2.3.999"},
+		{network, `{"allowPublicTraffic": false}`, "", 400, "allowPublicTraffic"},
+		{network, `{"egressProxy": {"address": "proxy.test"}}`, "", 400, "HOST:PORT"},
+		{network, `{"rules": {"*": []}}`, "", 400, "not a domain"},
+		{network, `{"rules": {"a.test": [], "A.test": []}}`, "", 400, "twice"},
+		{network, rule(`"Host": "b.test"`), "", 400, "not a header"},
+		{network, rule(`"A": "b\nC: d"`), "", 400, "control character"},
+		{network, rule(`"A": "[redacted]"`), "", 400, "send its value again"},
+		{network, rule(`"A": "${e2b.secret.a}"`), "", 400, "a placeholder is"},
+		{network, rule(`"A": "${e2b.secrets.a}"`), "", 400, "does not exist"},
+		{network, rule(`"A": "${e2b.identity.tokens.a}"`), "", 400, "iam"},
+		{"POST /secrets", `{"name": "a/b", "value": "c"}`, "", 400, "name"},
+		{"POST /secrets", `{"name": "a"}`, "", 400, "value"},
+		{"POST /secrets/nope", `{"value": "c"}`, "", 404, "nope"},
+		{"GET /files?signature=x&signature_expiration=soon", "", "", 400, "Unix time"},
+		{"GET /files?signature=x&path=" + strings.Repeat("p", 2000), "", "", 400, "49983-ID.DOMAIN"},
+		{"GET /admin/keys", "", "", 403, "admin key"},
+		{"POST /admin/keys", `{"scope": "root"}`, admin, 400, "scope"},
+		{"PUT /admin/tenants/a", `{"allowOut": ["a b"]}`, admin, 400, "allowOut"},
 		{"POST /admin/keys", `{"tenant": "../x"}`, admin, 400, "tenant name"},
 		{"POST /admin/keys", `{"key": "password"}`, admin, 400, "hex"},
 		{"DELETE /admin/keys/%ff", "", admin, 400, "key name"},

@@ -24,6 +24,7 @@ func TestFailover(t *testing.T) {
 	w.run("dead region", testDeadRegion)
 	w.run("stalled region", testStalledRegion)
 	w.run("cut-off region", testCutOffRegion)
+	w.run("a revoked key", testRevocation)
 	w.run("region without a node", testRegionWithoutNode)
 	w.run("no federation", testNoFederation)
 	w.run("no region", testNoRegion)

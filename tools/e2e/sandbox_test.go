@@ -25,7 +25,6 @@ func TestSandboxes(t *testing.T) {
 	w := startWorld(t, "--regions=1", "--schedulers=1", "--pool=2")
 	w.template("small", "--cpus=1", "--memory-mb=256", "--disk-mb=64")
 	w.run("isolation", testIsolation)
-	w.run("no network", testNoNetwork)
 	w.run("clones differ", testClonesDiffer)
 	w.run("large environment", testLargeEnvironment)
 	w.run("CPU limit", testCPULimit)
@@ -50,25 +49,6 @@ func testIsolation(w world) {
 	for range 4 { // more than the pool holds
 		w.equal(w.create(options{}).sh(look), "/usr/bin/git\n0")
 	}
-}
-
-func testNoNetwork(w world) {
-	a, b := w.create(options{}), w.create(options{})
-	b.sh("setsid python3 -m http.server 8000 >/dev/null 2>&1 &")
-	w.eventually("the neighbour serves", func() bool { return b.sh("curl -so /dev/null -w '%{http_code}' localhost:8000") == "200" })
-	neighbour := b.sh("hostname -I")
-	// Even with a route of its own making. All of these are in this test's namespaces.
-	w.equal(a.python(fmt.Sprintf(`
-import ipaddress, socket, subprocess
-hub = str(ipaddress.ip_address(subprocess.getoutput("hostname -I").strip()) - 1)
-subprocess.run(f"sudo ip route add default via {hub}", shell=True, check=True)
-reached = []
-for target in [(%q, 8000), (%[1]q, 49900), (hub, 8000), ("10.191.0.11", 8000), ("10.191.0.11", 7000)]:
-    with socket.socket() as s:
-        s.settimeout(0.5)
-        if s.connect_ex(target) == 0:
-            reached.append(target)
-reached`, neighbour)), "[]")
 }
 
 func testClonesDiffer(w world) {
@@ -132,15 +112,22 @@ func testCPULimit(w world) {
 func testMemoryLimit(w world) {
 	hog, neighbour := w.create(options{Template: "small"}), w.create(options{Template: "small"})
 	w.equal(hog.python("fits = b'x' * (100 << 20); len(fits) >> 20"), "100")
-	if result, err := hog.tryPython("too_much = b'x' * (1 << 30)"); err == nil {
-		w.Fatalf("1 GiB fitted in 256 MB: %+v", result)
+	result, err := hog.tryPython("too_much = [b'x' * (10 << 20) for _ in range(200)]")
+	w.check(err)
+	w.contains(result.Error, "ran out of memory")
+	w.equal(hog.python("6 * 7"), "42")
+
+	// Under gVisor, a process cannot be stopped inside one system call.
+	if _, err := hog.trySh("dd if=/dev/zero of=/dev/null bs=2G count=1"); err == nil {
+		w.Fatal("2 GiB fitted in 256 MB")
 	}
 	w.eventually("the cause is known", func() bool {
 		_, err := w.client.Get(w.Context(), hog.SandboxID)
 		return err != nil && strings.Contains(err.Error(), "ran out of memory")
 	})
-	_, err := hog.tryPython("1")
+	_, err = hog.tryPython("1")
 	w.refused(err, http.StatusBadGateway, "ran out of memory", "256 MB")
+	w.lacks(w.http("GET", "/health", "", "E2b-Sandbox-Id: "+hog.SandboxID).body, "memory") // only for its owner
 	w.equal(neighbour.sh("echo unharmed"), "unharmed")
 }
 
@@ -157,6 +144,10 @@ except RuntimeError:
     pass
 release.set()
 500 < started <= 1024`), "True")
+
+	bomb, neighbour := w.create(options{Template: "small"}), w.create(options{Template: "small"})
+	bomb.sh(`sudo bash -c 'b() { b | b & }; b' >/dev/null 2>&1; until grep -qv ' 0$' /sys/fs/cgroup/skerry/*/pids.events 2>/dev/null; do :; done`)
+	w.equal(bomb.sh("echo answers")+", "+neighbour.sh("echo unharmed"), "answers, unharmed")
 }
 
 // upload returns the status, or 0 if the connection broke.

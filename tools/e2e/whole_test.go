@@ -13,7 +13,7 @@ import (
 	"skerry.dev/skerry/tools/bench"
 )
 
-// TestWholePath is the one end-to-end test that runs under both runtimes.
+// TestWholePath runs under both runtimes.
 func TestWholePath(t *testing.T) {
 	w := startWorld(t, "--regions=1", "--schedulers=1")
 	w.run("the SDK: snapshots, forks and pauses", func(w world) { w.javascript("js/snapshots.test.cjs") })
@@ -48,9 +48,9 @@ func TestWholePath(t *testing.T) {
 
 	w.run("bench", func(w world) {
 		var report bench.Report
-		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--in-use-mb=0", "--json", probeFlag)), &report))
+		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--in-use-mb=0", "--download-mb=4", "--json", probeFlag)), &report))
 		w.equal(report.Runtime, runtime)
-		w.equal(len(report.Measures), 14)
+		w.equal(len(report.Measures), 18)
 		for _, target := range report.Targets {
 			if target.Value <= 0 {
 				w.Errorf("%+v", target)

@@ -42,6 +42,9 @@ var repo, _ = filepath.Abs("../..")
 var program = filepath.Join(repo, "bin", "skerry")
 
 func TestMain(m *testing.M) {
+	if err := isolate(); err != nil {
+		panic(err)
+	}
 	// Nothing here may reach another deployment, or go through a proxy.
 	for _, pair := range os.Environ() {
 		name, _, _ := strings.Cut(pair, "=")

@@ -26,7 +26,7 @@ import (
 // A suite is some of one package's tests.
 type suite struct{ dir, pattern string }
 
-var suites = []suite{{"node/cgroup", "."}, {"tools/runtimes", "."}, {"tools/e2e", "^TestWholePath$"}}
+var suites = []suite{{"node/cgroup", "."}, {"tools/runtimes", "."}, {"tools/e2e", "^Test(WholePath|Network)$"}}
 
 func main() {
 	onlyCheck := flag.Bool("check", false, "only check that the binaries are named, and of a release that works")
@@ -84,7 +84,7 @@ func run(ctx context.Context, onlyCheck bool, only string) error {
 
 	results := &tally{out: os.Stdout}
 	for _, s := range suites {
-		args := []string{"-test.v", "-test.timeout=60m", "-test.run=" + cmp.Or(only, s.pattern)}
+		args := []string{"-test.v", "-test.timeout=90m", "-test.run=" + cmp.Or(only, s.pattern)}
 		err = errors.Join(err, place.run(ctx, results, s.dir, filepath.Join(programs, filepath.Base(s.dir)), args))
 	}
 	fmt.Printf("kvmlab: Firecracker %s: %s\n", binaries.Release, results)
