@@ -66,6 +66,10 @@ func (in *Instance) WatchMemory(ctx context.Context) {
 func (in *Instance) freeMemory(ctx context.Context, deadline time.Time) {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
+	go func() {
+		in.sleep(ctx, overLimitFor) // a call would outwait the machine's end
+		cancel()
+	}()
 	_, _ = in.control().FreeMemory(ctx, &guestpb.FreeMemoryRequest{}) // it is the memory that tells
 	for least, until := in.MemoryMB(), time.Now().Add(settling); in.sleep(ctx, minWatchInterval); {
 		switch used := in.MemoryMB(); {
