@@ -53,6 +53,12 @@ func (rs *routes) remember(id string, r *route) {
 
 func (rs *routes) forget(id string) { rs.sandboxes.Remove(id) }
 
+// recent returns the IDs of the last n sandboxes to be used, oldest first.
+func (rs *routes) recent(n int) []string {
+	ids := rs.sandboxes.Keys()
+	return ids[max(0, len(ids)-n):]
+}
+
 func (rs *routes) close() { rs.nodes.Purge() }
 
 // find returns the remembered route, or else asks the region.

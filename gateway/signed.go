@@ -115,22 +115,22 @@ func (g *gateway) search(ctx context.Context, s signature) (string, *api.Error) 
 	default:
 		return "", api.Errorf(http.StatusTooManyRequests, "too many signed URLs that name no sandbox; try again, or %s", useHost)
 	}
-	find := func(ids []string) string {
+	find := func(list func() []string) string {
 		g.searcher.hashing.Lock()
 		defer g.searcher.hashing.Unlock()
-		for _, id := range slices.Backward(ids) {
+		for _, id := range slices.Backward(list()) {
 			if g.signs(id, s) && g.regionOf(id) != nil {
 				return id
 			}
 		}
 		return ""
 	}
-	began, recent := time.Now(), g.routes.sandboxes.Keys()
-	if id := find(recent[max(0, len(recent)-maxSearched):]); id != "" {
+	began := time.Now()
+	if id := find(func() []string { return g.routes.recent(maxSearched) }); id != "" {
 		return id, nil
 	}
 	all, gaps := g.listIDs(ctx, began)
-	if id := find(all); id != "" {
+	if id := find(func() []string { return all }); id != "" {
 		return id, nil
 	} else if len(gaps) > 0 {
 		return "", badRequest("the URL names no sandbox, and not all could be searched (%s); %s", strings.Join(gaps, "; "), useHost)

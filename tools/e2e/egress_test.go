@@ -232,6 +232,11 @@ func testOtherProtocols(w online) {
 		sender.sh(fmt.Sprintf("echo hello >/dev/udp/%s/%d", evilAddr, udpPort))
 		w.eventually("the datagram is logged", func() bool { return strings.Contains(sender.egress(), "refused: only TCP and DNS") })
 	}
+	w.equal(neighbour.sh(fmt.Sprintf(`echo 0 9999 | sudo tee /proc/sys/net/ipv4/ping_group_range >/dev/null 2>&1; python3 -c '
+import select, socket
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)
+s.sendto(bytes([8, 0, 0, 0, 0, 0, 0, 1]), ("%s", 0))
+print(select.select([s], [], [], 0.5)[0])'`, evilAddr)), "[]")
 	// With its neighbour's address, it would have its neighbour's policy.
 	forged := neighbour.sh("hostname -I")
 	w.equal(b.sh(fmt.Sprintf(`sudo ip address add %s/32 dev eth0 && python3 -c '
@@ -414,7 +419,6 @@ func testRestartingNode(w online) {
 }
 
 func TestUpstreamProxy(t *testing.T) {
-	t.Parallel()
 	n := newInternet(t)
 	n.serveProxies()
 	proxy := fmt.Sprintf("--upstream-proxy=http://%s@proxy.test:%d", proxyLogin, httpProxyPort)
@@ -436,6 +440,11 @@ func TestUpstreamProxy(t *testing.T) {
 	seen = n.take()
 	w.contains(seen, "proxy CONNECT allowed.test:443", "proxy GET http://allowed.test", "proxy CONNECT allowed.test:2222")
 	w.lacks(seen, "dns allowed", "other")
+
+	w.stop()
+	w.args = append(w.args, fmt.Sprintf("--upstream-proxy=socks5://%s@%s:%d", proxyLogin, proxyAddr, socksPort))
+	w.start()
+	w.contains(w.create(options{}).get("http://other.test")+n.take(), "other.test at", "socks other.test:80")
 	for name, text := range w.logs() {
 		w.lacks(name+text, "open-sesame")
 	}

@@ -69,15 +69,11 @@ type internet struct {
 	seen []string
 }
 
-// internetTurn is held by the test that has the internet's addresses.
-var internetTurn sync.Mutex
-
+// newInternet is for one test at a time, since it takes the same addresses.
 func newInternet(t *testing.T) *internet {
 	if os.Getenv(isolatedVariable) == "" {
 		t.Skip("network namespaces need root")
 	}
-	internetTurn.Lock()
-	t.Cleanup(internetTurn.Unlock)
 	n := &internet{t: t, dir: t.TempDir(), routes: http.NewServeMux()}
 	n.connect()
 	n.root = n.certificate("", nil)

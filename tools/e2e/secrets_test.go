@@ -90,7 +90,13 @@ func testSecretsAndTools(w online) {
 		w.equal(b.get(version+" -N https://api.test/events | (read -r first; echo $first; curl -s other.test/next; grep data)"), "data: first\ndata: second")
 	}
 	w.equal(b.sh(`python3 -c 'import urllib.request as r; print(r.urlopen("https://api.test/python").status)'`), "200")
-	w.contains(w.net.take(), "/python Bearer "+value)
+	w.equal(b.sh(`python3 -c 'import socket, ssl
+for s in ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test"), socket.create_connection(("api.test", 80)):
+    s.sendall(b"GET /socket HTTP/1.1\r\nHost: api.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+    s.recv(999)
+    s.sendall(b"\x81\x02hi")
+    print(s.recv(99)[2:])'`), "b'hi'\nb'hi'")
+	w.contains(w.net.take(), "/python Bearer "+value, "/socket Bearer "+value)
 	if runtime != nodepb.Firecracker { // these take many minutes under emulation
 		w.equal(b.sh(`node -e 'fetch("https://api.test/node").then(r => console.log(r.status))'`), "200")
 		w.equal(b.sh("pip install -qi https://mirror.test/simple tiny && python3 -c 'import tiny'"), "from pip")
@@ -138,6 +144,14 @@ func testOwnProxy(w online) {
 	seen := w.net.take()
 	w.contains(seen, "socks api.test:443", "socks "+otherAddr+":80", "https api.test/ added")
 	w.lacks(seen, evilAddr)
+
+	egress.EgressProxy.Address, egress.EgressProxy.TLS = fmt.Sprint("proxy.test:", socksPort+1), &api.EgressProxyTLS{Enabled: true}
+	b.setNetwork(egress)
+	w.contains(b.get(otherAddr), otherAddr+" at")
+	egress.EgressProxy.TLS.ServerName = "forged.test"
+	b.setNetwork(egress)
+	w.contains(b.get(otherAddr), "egressProxy", "certificate")
+	w.net.take()
 
 	for address, cause := range map[string]string{"proxy.test:9": "refused", "private.test:1080": "private range", hostAddr + ":1080": "the host itself"} {
 		b.setNetwork(api.Egress{EgressProxy: &api.EgressProxy{Address: address}})

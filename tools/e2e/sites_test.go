@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -81,6 +82,13 @@ func (n *internet) addSites() {
 	n.routes.HandleFunc("/redirect", func(w http.ResponseWriter, r *http.Request) {
 		http.Redirect(w, r, "https://other.test/landed", http.StatusFound)
 	})
+	n.routes.HandleFunc("/socket", func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 101 Yes\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			_, _ = io.Copy(conn, conn)
+		}
+	})
 	// The stream goes on only once the client has acted on its first event.
 	next := make(chan struct{})
 	n.routes.HandleFunc("/next", func(http.ResponseWriter, *http.Request) { next <- struct{}{} })
@@ -99,7 +107,7 @@ func (n *internet) addSites() {
 // The ports of serveProxies, and what they take.
 const (
 	httpProxyPort = 3128
-	socksPort     = 1080
+	socksPort     = 1080 // and with TLS, the next
 	proxyLogin    = "ada:open-sesame"
 )
 
@@ -145,7 +153,7 @@ func (n *internet) serveProxies() {
 			join(conn, bytes.NewReader(head), req.URL.Hostname()+":80", "")
 		}
 	})
-	n.serveTCP(socksPort, func(conn net.Conn) {
+	socks := func(conn net.Conn) {
 		read := func(length int) []byte {
 			data := make([]byte, length)
 			_, _ = io.ReadFull(conn, data)
@@ -169,5 +177,7 @@ func (n *internet) serveProxies() {
 		address := fmt.Sprintf("%s:%d", host, binary.BigEndian.Uint16(read(2)))
 		n.record("socks %s", address)
 		join(conn, conn, address, "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00")
-	})
+	}
+	n.serveTCP(socksPort, socks)
+	n.serveTCP(socksPort+1, func(conn net.Conn) { socks(tls.Server(conn, n.tlsConfig())) })
 }

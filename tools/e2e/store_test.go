@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -43,7 +44,7 @@ func (b box) recall() {
 
 func testDeadNode(w world) {
 	w.awaitNothingSaved("sjc")
-	b := w.create(options{})
+	b := w.create(allowOnly("allowed.test"))
 	b.remember("8M")
 	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
 		home := w.busyNode()
@@ -54,12 +55,14 @@ func testDeadNode(w world) {
 			w.eventually("only the last pause is stored", func() bool { return len(w.stored("sjc", "snapshots")) == 1 })
 		}
 		b.resume().recall()
+		b.sh(fmt.Sprintf("getent hosts after-%d.test", signal))
 		w.restart(home)
 		w.eventually("both nodes are back", func() bool { return len(w.region("sjc").Nodes) == 2 })
 		if w.busyNode() == home {
 			w.Error("it did not move")
 		}
 	}
+	w.contains(b.egress(), "after-19.test@:0 refused: not in allowOut", "after-9.test@:0 refused") // its policy and its log came along
 	w.check(b.Kill(w.Context()))
 	w.awaitNothingSaved("sjc")
 }
