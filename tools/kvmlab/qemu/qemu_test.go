@@ -26,7 +26,7 @@ func TestTheGuestBootsAndServes(t *testing.T) {
 	for _, c := range [][2]string{
 		{"cat /proc/1/comm; hostname; id -un; sudo id -un", "skerry-guest\nsandbox\nuser\nroot"},
 		{"date +%Y", "2100"},
-		{"ulimit -n; ulimit -u", "65536\n1024"},
+		{"ulimit -n; ulimit -u", "65536\n2048"},
 		{"cat <(echo pipe); script -qc tty /dev/null | cut -c1-8", "pipe\n/dev/pts"},
 		{"sudo mv /etc/apt /etc/moved; ls -d /etc/moved/apt.conf.d", "/etc/moved/apt.conf.d"},
 		{"head -c 40M /dev/zero 2>&1 >/tmp/fill | grep -o 'No space'; rm /tmp/fill", "No space"},

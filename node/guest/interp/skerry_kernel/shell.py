@@ -2,6 +2,7 @@
 
 import re
 import sys
+import tempfile
 import warnings
 from contextlib import suppress
 from types import CodeType
@@ -207,6 +208,18 @@ class Shell(InteractiveShell):
     def system(self, cmd: str) -> None:
         """Runs a `!` line on the kernel's own stdout and stderr, which keeps them apart."""
         self.user_ns["_exit_code"] = scripts.run("bash", self.var_expand(cmd, depth=1))
+
+    def init_ipython_dir(self, ipython_dir: str | None) -> None:
+        # A full disk must not keep away the cell that would free it.
+        try:
+            super().init_ipython_dir(ipython_dir)
+            super().init_profile_dir(None)
+        except OSError:
+            super().init_ipython_dir(tempfile.mkdtemp(prefix="ipython-", dir="/dev/shm"))
+            super().init_profile_dir(None)
+
+    def init_profile_dir(self, profile_dir: object) -> None:
+        """Does nothing: init_ipython_dir has made the profile."""
 
     def init_user_ns(self) -> None:
         super().init_user_ns()
