@@ -12,6 +12,7 @@ import (
 
 	"skerry.dev/skerry/node/egress/policy"
 	"skerry.dev/skerry/node/egress/sniff"
+	"skerry.dev/skerry/node/network"
 )
 
 // How long the guest has to speak first. After that, it may be waiting for the server.
@@ -45,6 +46,9 @@ func (o *Outlet) accept(conn *net.TCPConn, to netip.AddrPort) {
 		o.note(string(sniff.Opaque), policy.Destination{Addr: f.to.Addr()}, to.Port(), tooBusy, nil)
 		reset(conn)
 		return
+	}
+	if o.busy.Load() <= wideBusy {
+		network.Widen(conn)
 	}
 	// Whatever goes wrong, our own death too, must not look like the server's last word.
 	_ = conn.SetLinger(0)

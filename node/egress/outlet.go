@@ -24,6 +24,8 @@ const (
 	maxNodeBusy = 32768
 	// Once half of the node's are taken, a sandbox gets no more than fairBusy.
 	fairBusy = 32
+	// A connection that starts as one of so few gets a large buffer.
+	wideBusy = 8
 
 	// permitWait is how long traffic waits for a copy that has just started to be named.
 	permitWait = 15 * time.Second

@@ -32,6 +32,7 @@ const (
 
 	// streamBuffer bounds the kernel's memory for one connection, each way.
 	streamBuffer   = 512 << 10
+	wideBuffer     = 4 << 20
 	datagramBuffer = 4 << 20
 )
 
@@ -67,6 +68,16 @@ func (h *Hub) Intercept() (streams *net.TCPListener, datagrams *Datagrams, err e
 		return nil, nil, fmt.Errorf("taking sandboxes' traffic (are the kernel's nf_tables, nft_tproxy and nft_limit modules missing?): %w", err)
 	}
 	return streams, datagrams, nil
+}
+
+// Widen lets more be on its way to a guest on one of Intercept's connections. With the
+// usual buffer, a download stalls each time that the node has to wait for a CPU.
+func Widen(conn *net.TCPConn) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // it works without
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, wideBuffer/2)
+		})
+	}
 }
 
 // CheckIntercept returns nil if Intercept works on this host. It takes over the namespace.
