@@ -74,3 +74,22 @@ func setNextToken(c echo.Context, unixMs int64, id string) {
 	token, _ := proto.Marshal(&schedulerpb.Position{StartedUnixMs: unixMs, Id: id}) // our IDs are valid text
 	c.Response().Header().Set(api.HeaderNextToken, base64.RawURLEncoding.EncodeToString(token))
 }
+
+// A paged item has a place in a list that is ordered by time.
+type paged interface {
+	GetCreatedUnixMs() int64
+	GetId() string
+}
+
+// writePage answers with the first limit of items, and says where the rest begin.
+func writePage[Item paged, Reply any](c echo.Context, items []Item, limit int, describe func(Item) Reply) error {
+	if len(items) > limit {
+		items = items[:limit]
+		setNextToken(c, items[limit-1].GetCreatedUnixMs(), items[limit-1].GetId())
+	}
+	list := []Reply{}
+	for _, item := range items {
+		list = append(list, describe(item))
+	}
+	return c.JSON(http.StatusOK, list)
+}

@@ -169,13 +169,5 @@ func (g *gateway) listSecrets(c echo.Context) error {
 	secrets := slices.DeleteFunc(g.secretsOf(c), func(s *directorypb.Secret) bool {
 		return after != nil && oldestFirst(s, &directorypb.Secret{CreatedUnixMs: after.StartedUnixMs, Id: after.Id}) <= 0
 	})
-	if len(secrets) > limit {
-		secrets = secrets[:limit]
-		setNextToken(c, secrets[limit-1].CreatedUnixMs, secrets[limit-1].Id)
-	}
-	list := []api.Secret{}
-	for _, s := range secrets {
-		list = append(list, describeSecret(s))
-	}
-	return c.JSON(http.StatusOK, list)
+	return writePage(c, secrets, limit, describeSecret)
 }

@@ -145,13 +145,5 @@ func (g *gateway) listSnapshots(c echo.Context) error {
 		return sandbox != "" && sandbox != s.SandboxId || name != "" && name != s.Name && name != s.Id ||
 			after != nil && newestFirst(s, &schedulerpb.Snapshot{CreatedUnixMs: after.StartedUnixMs, Id: after.Id}) <= 0
 	})
-	if len(found) > limit {
-		found = found[:limit]
-		setNextToken(c, found[limit-1].CreatedUnixMs, found[limit-1].Id)
-	}
-	list := []api.Snapshot{}
-	for _, s := range found {
-		list = append(list, describeSnapshot(s))
-	}
-	return c.JSON(http.StatusOK, list)
+	return writePage(c, found, limit, describeSnapshot)
 }
