@@ -24,6 +24,8 @@ const (
 	// all of a request with its retries.
 	answerTimeout  = 10 * time.Second
 	requestTimeout = 2 * time.Minute
+
+	copyAttempts = 8
 )
 
 // An s3Bucket is the part of a real bucket under one prefix.
@@ -114,17 +116,22 @@ func (b *s3Bucket) Stat(ctx context.Context, name string) (time.Time, error) {
 	return aws.ToTime(out.LastModified), nil
 }
 
-func (b *s3Bucket) Move(ctx context.Context, from, to string) error {
+func (b *s3Bucket) Move(ctx context.Context, from, to string) (err error) {
 	source := url.URL{Path: b.name + "/" + *b.key(from)}
-	_, err := request(ctx, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())})
-	if err != nil {
-		// Services differ in what they say of a missing source.
+	for range copyAttempts {
+		_, err = request(ctx, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())})
+		if err == nil {
+			return b.Delete(ctx, from)
+		}
+		// Services differ in what they say of a missing source. If it is there now, it
+		// may have been written again since.
 		if _, missing := b.Stat(ctx, from); errors.Is(missing, fs.ErrNotExist) {
 			return missing
+		} else if missing != nil {
+			break
 		}
-		return err
 	}
-	return b.Delete(ctx, from)
+	return err
 }
 
 func (b *s3Bucket) Delete(ctx context.Context, name string) error {
