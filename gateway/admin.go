@@ -12,12 +12,12 @@ import (
 	"connectrpc.com/connect"
 	"github.com/labstack/echo/v4"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/directory"
+	"skerry.dev/skerry/region/regions"
 )
 
 const spreadTimeout = 4 * time.Second

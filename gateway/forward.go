@@ -15,11 +15,11 @@ import (
 
 	"connectrpc.com/connect"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/relay"
 )
 

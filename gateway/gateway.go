@@ -18,12 +18,12 @@ import (
 	"golang.org/x/time/rate"
 
 	"skerry.dev/skerry/gateway/audit"
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/quietio"
+	"skerry.dev/skerry/region/regions"
 )
 
 // drainTimeout is how long a stopping gateway lets requests finish.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/labstack/echo/v4"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/regions"
 )
 
 // A locator says where a request comes from.

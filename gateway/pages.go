@@ -11,9 +11,9 @@ import (
 	"github.com/labstack/echo/v4"
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
 )
 
 // askEach asks regions side by side.

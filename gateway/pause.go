@@ -7,10 +7,10 @@ import (
 	"connectrpc.com/connect"
 	"github.com/labstack/echo/v4"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
 )
 
 // maxRetentionSeconds is a hundred years.

@@ -6,11 +6,11 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"skerry.dev/skerry/gateway/pulse"
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/pulse"
+	"skerry.dev/skerry/region/regions"
 )
 
 const (

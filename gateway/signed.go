@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/relay"
 )
 

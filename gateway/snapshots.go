@@ -13,10 +13,10 @@ import (
 	"connectrpc.com/connect"
 	"github.com/labstack/echo/v4"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
 )
 
 var snapshotName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$`)

@@ -10,11 +10,11 @@ import (
 	"github.com/labstack/echo/v4"
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/gateway/regions"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
 )
 
 func describeTenant(t *directorypb.Tenant) api.Tenant {

@@ -14,9 +14,9 @@ func TestRolesMeetOnlyThroughProtoAndRegion(t *testing.T) {
 	allowed := map[string][]string{
 		"proto":     {},
 		"geo":       {},
-		"region":    {"proto"},
+		"region":    {"proto", "geo"},
 		"gateway":   {"proto", "region", "geo"},
-		"scheduler": {"proto", "region"},
+		"scheduler": {"proto", "region", "geo"},
 		"node":      {"proto", "region"},
 		"sdk":       {"proto", "region"},
 		"tools":     {"proto", "region", "geo", "gateway", "scheduler", "node", "sdk"},

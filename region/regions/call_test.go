@@ -11,9 +11,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"skerry.dev/skerry/gateway/pulse"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/pulse"
 )
 
 // These tests run on a simulated clock, so their times are exact, not measured.

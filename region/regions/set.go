@@ -1,4 +1,4 @@
-// Package regions is a gateway's side of its conversation with regions: which
+// Package regions is how gateways, and other regions, talk to regions: which
 // there are, whether they are healthy, and who leads them.
 package regions
 

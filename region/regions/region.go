@@ -9,11 +9,11 @@ import (
 
 	"connectrpc.com/connect"
 
-	"skerry.dev/skerry/gateway/pulse"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/relay"
 )
 
@@ -23,7 +23,7 @@ const (
 	probeFresh = 2*probeInterval + 200*time.Millisecond
 )
 
-// A Region is a gateway's connection to one region's schedulers. It is safe for
+// A Region is a connection to one region's schedulers. It is safe for
 // concurrent use.
 type Region struct {
 	spec       *directorypb.Region
