@@ -48,6 +48,8 @@ type Key struct {
 type Tenant struct {
 	ID          string `json:"id"`
 	MicroVMOnly bool   `json:"microVMOnly"`
+	// Regions, if not empty, are the only ones where its sandboxes and their checkpoints may be.
+	Regions []string `json:"regions,omitempty"`
 
 	// In each region.
 	MaxSandboxes   uint32 `json:"maxSandboxes"`
@@ -110,9 +112,26 @@ type Template struct {
 // RegionStatus is one entry of GET /admin/status.
 type RegionStatus struct {
 	Region
-	Problem string       `json:"problem,omitempty"`
-	Nodes   []NodeStatus `json:"nodes"`
+	// Position is as in the Skerry-Location header.
+	Position string       `json:"position"`
+	Problem  string       `json:"problem,omitempty"`
+	Nodes    []NodeStatus `json:"nodes"`
+
+	// Leased says that its durable sandboxes may run.
+	Leased   bool `json:"leased"`
+	Draining bool `json:"draining"`
+	// Forced names the regions that it takes to be down on an operator's word.
+	Forced []string `json:"forced,omitempty"`
+	// Sandboxes counts its own, also the paused, and Replicas those that it is the standby for.
+	Sandboxes uint32 `json:"sandboxes"`
+	Durable   uint32 `json:"durable"`
+	Replicas  uint32 `json:"replicas"`
+	// Stuck says, for some sandboxes, why they have not been moved or restored.
+	Stuck map[string]string `json:"stuck,omitempty"`
 }
+
+// MaxStuck bounds RegionStatus.Stuck.
+const MaxStuck = 20
 
 // NodeStatus is what a region's leader last heard from a node.
 type NodeStatus struct {
@@ -129,7 +148,10 @@ type NodeStatus struct {
 	// Problems says why the node could not prepare other templates.
 	Problems map[string]string `json:"problems,omitempty"`
 	// Refused says why the node has not been let in.
-	Refused string `json:"refused,omitempty"`
+	Refused  string `json:"refused,omitempty"`
+	Draining bool   `json:"draining"`
+	// Assigned counts the sandboxes that a drain has yet to move.
+	Assigned uint32 `json:"assigned"`
 	// Frozen counts the paused sandboxes that it could resume at once.
 	Frozen uint32 `json:"frozen"`
 	// AgentPeakMB is the most memory that the agent's own process has had.

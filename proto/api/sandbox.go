@@ -113,6 +113,9 @@ type Sandbox struct {
 	// PauseMode is set while it is paused.
 	PauseMode string `json:"pauseMode,omitempty"`
 
+	// Durability is set if it is durable.
+	Durability *Durability `json:"durability,omitempty"`
+
 	// Lists leave these out too.
 	AllowInternetAccess *bool    `json:"allowInternetAccess,omitempty"`
 	Network             *Network `json:"network,omitempty"`

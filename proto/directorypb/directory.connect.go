@@ -37,6 +37,12 @@ const (
 	FederationWatchProcedure = "/skerry.directory.v1.Federation/Watch"
 	// FederationApplyProcedure is the fully-qualified name of the Federation's Apply RPC.
 	FederationApplyProcedure = "/skerry.directory.v1.Federation/Apply"
+	// FederationRenewProcedure is the fully-qualified name of the Federation's Renew RPC.
+	FederationRenewProcedure = "/skerry.directory.v1.Federation/Renew"
+	// FederationRetitleProcedure is the fully-qualified name of the Federation's Retitle RPC.
+	FederationRetitleProcedure = "/skerry.directory.v1.Federation/Retitle"
+	// FederationGetTitlesProcedure is the fully-qualified name of the Federation's GetTitles RPC.
+	FederationGetTitlesProcedure = "/skerry.directory.v1.Federation/GetTitles"
 )
 
 // FederationClient is a client for the skerry.directory.v1.Federation service.
@@ -46,6 +52,13 @@ type FederationClient interface {
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
 	// Apply commits a change and returns the result. A change may be repeated.
 	Apply(context.Context, *Change) (*Directory, error)
+	// Renew grants a lease, which counts from when the request was sent.
+	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
+	// Retitle returns the title as it now is, changed or not. If there is none, its
+	// serial is zero.
+	Retitle(context.Context, *TitleChange) (*Title, error)
+	// GetTitles leaves out those that do not exist. It is up to date.
+	GetTitles(context.Context, *GetTitlesRequest) (*GetTitlesResponse, error)
 }
 
 // NewFederationClient constructs a client for the skerry.directory.v1.Federation service. By
@@ -71,13 +84,34 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(federationMethods.ByName("Apply")),
 			connect.WithClientOptions(opts...),
 		),
+		renew: connect.NewClient[RenewRequest, RenewResponse](
+			httpClient,
+			baseURL+FederationRenewProcedure,
+			connect.WithSchema(federationMethods.ByName("Renew")),
+			connect.WithClientOptions(opts...),
+		),
+		retitle: connect.NewClient[TitleChange, Title](
+			httpClient,
+			baseURL+FederationRetitleProcedure,
+			connect.WithSchema(federationMethods.ByName("Retitle")),
+			connect.WithClientOptions(opts...),
+		),
+		getTitles: connect.NewClient[GetTitlesRequest, GetTitlesResponse](
+			httpClient,
+			baseURL+FederationGetTitlesProcedure,
+			connect.WithSchema(federationMethods.ByName("GetTitles")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // federationClient implements FederationClient.
 type federationClient struct {
-	watch *connect.Client[WatchRequest, WatchResponse]
-	apply *connect.Client[Change, Directory]
+	watch     *connect.Client[WatchRequest, WatchResponse]
+	apply     *connect.Client[Change, Directory]
+	renew     *connect.Client[RenewRequest, RenewResponse]
+	retitle   *connect.Client[TitleChange, Title]
+	getTitles *connect.Client[GetTitlesRequest, GetTitlesResponse]
 }
 
 // Watch calls skerry.directory.v1.Federation.Watch.
@@ -98,6 +132,33 @@ func (c *federationClient) Apply(ctx context.Context, req *Change) (*Directory, 
 	return nil, err
 }
 
+// Renew calls skerry.directory.v1.Federation.Renew.
+func (c *federationClient) Renew(ctx context.Context, req *RenewRequest) (*RenewResponse, error) {
+	response, err := c.renew.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Retitle calls skerry.directory.v1.Federation.Retitle.
+func (c *federationClient) Retitle(ctx context.Context, req *TitleChange) (*Title, error) {
+	response, err := c.retitle.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetTitles calls skerry.directory.v1.Federation.GetTitles.
+func (c *federationClient) GetTitles(ctx context.Context, req *GetTitlesRequest) (*GetTitlesResponse, error) {
+	response, err := c.getTitles.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // FederationHandler is an implementation of the skerry.directory.v1.Federation service.
 type FederationHandler interface {
 	// Watch returns the directory once it is newer than the caller's, or nothing
@@ -105,6 +166,13 @@ type FederationHandler interface {
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
 	// Apply commits a change and returns the result. A change may be repeated.
 	Apply(context.Context, *Change) (*Directory, error)
+	// Renew grants a lease, which counts from when the request was sent.
+	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
+	// Retitle returns the title as it now is, changed or not. If there is none, its
+	// serial is zero.
+	Retitle(context.Context, *TitleChange) (*Title, error)
+	// GetTitles leaves out those that do not exist. It is up to date.
+	GetTitles(context.Context, *GetTitlesRequest) (*GetTitlesResponse, error)
 }
 
 // NewFederationHandler builds an HTTP handler from the service implementation. It returns the path
@@ -126,12 +194,36 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(federationMethods.ByName("Apply")),
 		connect.WithHandlerOptions(opts...),
 	)
+	federationRenewHandler := connect.NewUnaryHandlerSimple(
+		FederationRenewProcedure,
+		svc.Renew,
+		connect.WithSchema(federationMethods.ByName("Renew")),
+		connect.WithHandlerOptions(opts...),
+	)
+	federationRetitleHandler := connect.NewUnaryHandlerSimple(
+		FederationRetitleProcedure,
+		svc.Retitle,
+		connect.WithSchema(federationMethods.ByName("Retitle")),
+		connect.WithHandlerOptions(opts...),
+	)
+	federationGetTitlesHandler := connect.NewUnaryHandlerSimple(
+		FederationGetTitlesProcedure,
+		svc.GetTitles,
+		connect.WithSchema(federationMethods.ByName("GetTitles")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.directory.v1.Federation/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case FederationWatchProcedure:
 			federationWatchHandler.ServeHTTP(w, r)
 		case FederationApplyProcedure:
 			federationApplyHandler.ServeHTTP(w, r)
+		case FederationRenewProcedure:
+			federationRenewHandler.ServeHTTP(w, r)
+		case FederationRetitleProcedure:
+			federationRetitleHandler.ServeHTTP(w, r)
+		case FederationGetTitlesProcedure:
+			federationGetTitlesHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -147,4 +239,16 @@ func (UnimplementedFederationHandler) Watch(context.Context, *WatchRequest) (*Wa
 
 func (UnimplementedFederationHandler) Apply(context.Context, *Change) (*Directory, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Apply is not implemented"))
+}
+
+func (UnimplementedFederationHandler) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Renew is not implemented"))
+}
+
+func (UnimplementedFederationHandler) Retitle(context.Context, *TitleChange) (*Title, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Retitle is not implemented"))
+}
+
+func (UnimplementedFederationHandler) GetTitles(context.Context, *GetTitlesRequest) (*GetTitlesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.GetTitles is not implemented"))
 }

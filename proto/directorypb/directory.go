@@ -6,8 +6,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 )
 
@@ -30,6 +32,16 @@ func SecretKey(tenant, name string) string { return tenant + "/" + name }
 // Secret returns a tenant's secret of that name, or nil.
 func (d *Directory) Secret(tenant, name string) *Secret {
 	return d.GetSecrets()[SecretKey(tenant, name)]
+}
+
+// FailsOver reports whether a lost region's durable sandboxes move without an operator.
+func (d *Directory) FailsOver() bool { return len(d.GetRegions()) >= 3 }
+
+// Allows reports whether a sandbox of the tenant's with that metadata, and its
+// checkpoints, may be in a region.
+func (t *Tenant) Allows(metadata map[string]string, region string) bool {
+	own, limited := api.RegionsOf(metadata)
+	return (!limited || slices.Contains(own, region)) && (len(t.GetRegions()) == 0 || slices.Contains(t.Regions, region))
 }
 
 // Validate checks a change on its own, before it enters the log.
@@ -56,6 +68,8 @@ func (c *Change) Validate() error {
 		return ids.CheckName("tenant", kind.UpdateSecret.GetSecret().GetTenant())
 	case *Change_RemoveSecret:
 		return ids.CheckName("tenant", kind.RemoveSecret.GetTenant())
+	case *Change_Seize:
+		return ids.CheckRegion(kind.Seize.GetFrom())
 	case *Change_Seed:
 		return nil
 	default:

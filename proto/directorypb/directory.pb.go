@@ -24,6 +24,434 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type RenewRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{0}
+}
+
+type RenewResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Generation    uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewResponse) Reset() {
+	*x = RenewResponse{}
+	mi := &file_directorypb_directory_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewResponse) ProtoMessage() {}
+
+func (x *RenewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
+func (*RenewResponse) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RenewResponse) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+type GetTitlesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTitlesRequest) Reset() {
+	*x = GetTitlesRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTitlesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTitlesRequest) ProtoMessage() {}
+
+func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTitlesRequest.ProtoReflect.Descriptor instead.
+func (*GetTitlesRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GetTitlesRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type GetTitlesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Titles        map[string]*Title      `protobuf:"bytes,1,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTitlesResponse) Reset() {
+	*x = GetTitlesResponse{}
+	mi := &file_directorypb_directory_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTitlesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTitlesResponse) ProtoMessage() {}
+
+func (x *GetTitlesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTitlesResponse.ProtoReflect.Descriptor instead.
+func (*GetTitlesResponse) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetTitlesResponse) GetTitles() map[string]*Title {
+	if x != nil {
+		return x.Titles
+	}
+	return nil
+}
+
+// Title says whose a sandbox is. Only one that is durable, or has been moved, has one.
+type Title struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The one region that may take it if the owner's lease lapses. It may be empty.
+	Standby string `protobuf:"bytes,2,opt,name=standby,proto3" json:"standby,omitempty"`
+	// The owner's, when the title last changed.
+	Generation uint64 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Rises with every change.
+	Serial        uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Title) Reset() {
+	*x = Title{}
+	mi := &file_directorypb_directory_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Title) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Title) ProtoMessage() {}
+
+func (x *Title) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Title.ProtoReflect.Descriptor instead.
+func (*Title) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Title) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Title) GetStandby() string {
+	if x != nil {
+		return x.Standby
+	}
+	return ""
+}
+
+func (x *Title) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Title) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+// TitleChange is made by the owner, or by the standby to take the sandbox.
+type TitleChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The federation fills this in.
+	Caller string `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The title's, as the owner knows it. Zero makes a new title.
+	Serial uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	// Empty to end the title.
+	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Standby       string `protobuf:"bytes,5,opt,name=standby,proto3" json:"standby,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TitleChange) Reset() {
+	*x = TitleChange{}
+	mi := &file_directorypb_directory_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TitleChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TitleChange) ProtoMessage() {}
+
+func (x *TitleChange) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TitleChange.ProtoReflect.Descriptor instead.
+func (*TitleChange) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *TitleChange) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TitleChange) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *TitleChange) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *TitleChange) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *TitleChange) GetStandby() string {
+	if x != nil {
+		return x.Standby
+	}
+	return ""
+}
+
+// Standing is what the federation knows of a region's lease.
+type Standing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Rises when the lease has lapsed, and the region's sandboxes may be taken.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Its lease has lapsed, and it has not asked for another.
+	Down          bool `protobuf:"varint,2,opt,name=down,proto3" json:"down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_directorypb_directory_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Standing) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Standing) GetDown() bool {
+	if x != nil {
+		return x.Down
+	}
+	return false
+}
+
+// Seize is an operator's decision, which a standby files once it can.
+type Seize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          string                 `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	By            string                 `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seize) Reset() {
+	*x = Seize{}
+	mi := &file_directorypb_directory_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seize) ProtoMessage() {}
+
+func (x *Seize) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seize.ProtoReflect.Descriptor instead.
+func (*Seize) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Seize) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Seize) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
 type WatchRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -33,7 +461,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[0]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45,7 +473,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[0]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -58,7 +486,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchRequest) GetVersion() uint64 {
@@ -77,7 +505,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[1]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -89,7 +517,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[1]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -102,7 +530,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{1}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchResponse) GetDirectory() *Directory {
@@ -128,14 +556,18 @@ type Directory struct {
 	Secrets map[string]*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The latest keys that were revoked with their sandboxes, oldest first. Every
 	// region ends those, whenever it hears.
-	KilledKeyIds  []string `protobuf:"bytes,8,rep,name=killed_key_ids,json=killedKeyIds,proto3" json:"killed_key_ids,omitempty"`
+	KilledKeyIds []string `protobuf:"bytes,8,rep,name=killed_key_ids,json=killedKeyIds,proto3" json:"killed_key_ids,omitempty"`
+	// By region.
+	Standings map[string]*Standing `protobuf:"bytes,9,rep,name=standings,proto3" json:"standings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// By sandbox. Only Raft's snapshots have these.
+	Titles        map[string]*Title `protobuf:"bytes,10,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_directorypb_directory_proto_msgTypes[2]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -147,7 +579,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[2]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -160,7 +592,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{2}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Directory) GetFormat() uint32 {
@@ -219,6 +651,20 @@ func (x *Directory) GetKilledKeyIds() []string {
 	return nil
 }
 
+func (x *Directory) GetStandings() map[string]*Standing {
+	if x != nil {
+		return x.Standings
+	}
+	return nil
+}
+
+func (x *Directory) GetTitles() map[string]*Title {
+	if x != nil {
+		return x.Titles
+	}
+	return nil
+}
+
 type Tenant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -234,13 +680,15 @@ type Tenant struct {
 	RequestsPerSecond uint32 `protobuf:"varint,7,opt,name=requests_per_second,json=requestsPerSecond,proto3" json:"requests_per_second,omitempty"`
 	// Its sandboxes reach only what this allows as well.
 	EgressCeiling *networkpb.Lists `protobuf:"bytes,8,opt,name=egress_ceiling,json=egressCeiling,proto3" json:"egress_ceiling,omitempty"`
+	// If not empty, the only regions where its sandboxes and their checkpoints may be.
+	Regions       []string `protobuf:"bytes,9,rep,name=regions,proto3" json:"regions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tenant) Reset() {
 	*x = Tenant{}
-	mi := &file_directorypb_directory_proto_msgTypes[3]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -252,7 +700,7 @@ func (x *Tenant) String() string {
 func (*Tenant) ProtoMessage() {}
 
 func (x *Tenant) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[3]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -265,7 +713,7 @@ func (x *Tenant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tenant.ProtoReflect.Descriptor instead.
 func (*Tenant) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Tenant) GetId() string {
@@ -324,6 +772,13 @@ func (x *Tenant) GetEgressCeiling() *networkpb.Lists {
 	return nil
 }
 
+func (x *Tenant) GetRegions() []string {
+	if x != nil {
+		return x.Regions
+	}
+	return nil
+}
+
 type Secret struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -341,7 +796,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +808,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +821,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Secret) GetId() string {
@@ -442,7 +897,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +909,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +922,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Key) GetId() string {
@@ -531,7 +986,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +998,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +1011,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Region) GetName() string {
@@ -597,7 +1052,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +1064,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +1077,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Member) GetName() string {
@@ -651,7 +1106,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +1118,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +1131,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Template) GetId() string {
@@ -713,7 +1168,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +1180,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +1193,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Shape) GetCpus() uint32 {
@@ -785,6 +1240,10 @@ type Change struct {
 	//	*Change_AddSecret
 	//	*Change_UpdateSecret
 	//	*Change_RemoveSecret
+	//	*Change_Seize
+	//	*Change_LapseRegion
+	//	*Change_ReturnRegion
+	//	*Change_Retitle
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -792,7 +1251,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +1263,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +1276,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -924,6 +1383,42 @@ func (x *Change) GetRemoveSecret() *Secret {
 	return nil
 }
 
+func (x *Change) GetSeize() *Seize {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Seize); ok {
+			return x.Seize
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetLapseRegion() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_LapseRegion); ok {
+			return x.LapseRegion
+		}
+	}
+	return ""
+}
+
+func (x *Change) GetReturnRegion() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ReturnRegion); ok {
+			return x.ReturnRegion
+		}
+	}
+	return ""
+}
+
+func (x *Change) GetRetitle() *TitleChange {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Retitle); ok {
+			return x.Retitle
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -973,6 +1468,23 @@ type Change_RemoveSecret struct {
 	RemoveSecret *Secret `protobuf:"bytes,11,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
 }
 
+type Change_Seize struct {
+	Seize *Seize `protobuf:"bytes,12,opt,name=seize,proto3,oneof"`
+}
+
+type Change_LapseRegion struct {
+	// Only the federation's leader makes these three.
+	LapseRegion string `protobuf:"bytes,13,opt,name=lapse_region,json=lapseRegion,proto3,oneof"`
+}
+
+type Change_ReturnRegion struct {
+	ReturnRegion string `protobuf:"bytes,14,opt,name=return_region,json=returnRegion,proto3,oneof"`
+}
+
+type Change_Retitle struct {
+	Retitle *TitleChange `protobuf:"bytes,15,opt,name=retitle,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -993,6 +1505,14 @@ func (*Change_UpdateSecret) isChange_Kind() {}
 
 func (*Change_RemoveSecret) isChange_Kind() {}
 
+func (*Change_Seize) isChange_Kind() {}
+
+func (*Change_LapseRegion) isChange_Kind() {}
+
+func (*Change_ReturnRegion) isChange_Kind() {}
+
+func (*Change_Retitle) isChange_Kind() {}
+
 type UpdateSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its tenant, name and ID say which. Its version and creation are ignored.
@@ -1004,7 +1524,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1536,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1549,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -1050,11 +1570,44 @@ var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x17networkpb/network.proto\"(\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x17networkpb/network.proto\"\x0e\n" +
+	"\fRenewRequest\"/\n" +
+	"\rRenewResponse\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\"$\n" +
+	"\x10GetTitlesRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"\xb6\x01\n" +
+	"\x11GetTitlesResponse\x12J\n" +
+	"\x06titles\x18\x01 \x03(\v22.skerry.directory.v1.GetTitlesResponse.TitlesEntryR\x06titles\x1aU\n" +
+	"\vTitlesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\"o\n" +
+	"\x05Title\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x18\n" +
+	"\astandby\x18\x02 \x01(\tR\astandby\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\x04R\n" +
+	"generation\x12\x16\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"}\n" +
+	"\vTitleChange\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x16\n" +
+	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
+	"\astandby\x18\x05 \x01(\tR\astandby\">\n" +
+	"\bStanding\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12\x12\n" +
+	"\x04down\x18\x02 \x01(\bR\x04down\"+\n" +
+	"\x05Seize\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
+	"\x02by\x18\x02 \x01(\tR\x02by\"(\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xfe\x06\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xc3\t\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -1063,7 +1616,10 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\aregions\x18\x05 \x03(\v2+.skerry.directory.v1.Directory.RegionsEntryR\aregions\x12K\n" +
 	"\ttemplates\x18\x06 \x03(\v2-.skerry.directory.v1.Directory.TemplatesEntryR\ttemplates\x12E\n" +
 	"\asecrets\x18\a \x03(\v2+.skerry.directory.v1.Directory.SecretsEntryR\asecrets\x12$\n" +
-	"\x0ekilled_key_ids\x18\b \x03(\tR\fkilledKeyIds\x1aW\n" +
+	"\x0ekilled_key_ids\x18\b \x03(\tR\fkilledKeyIds\x12K\n" +
+	"\tstandings\x18\t \x03(\v2-.skerry.directory.v1.Directory.StandingsEntryR\tstandings\x12B\n" +
+	"\x06titles\x18\n" +
+	" \x03(\v2*.skerry.directory.v1.Directory.TitlesEntryR\x06titles\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -1078,7 +1634,13 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.TemplateR\x05value:\x028\x01\x1aW\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.SecretR\x05value:\x028\x01\"\xba\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.SecretR\x05value:\x028\x01\x1a[\n" +
+	"\x0eStandingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
+	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.StandingR\x05value:\x028\x01\x1aU\n" +
+	"\vTitlesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\"\xd4\x02\n" +
 	"\x06Tenant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12!\n" +
@@ -1087,7 +1649,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\rmax_memory_mb\x18\x05 \x01(\x04R\vmaxMemoryMb\x12(\n" +
 	"\x10max_stored_bytes\x18\x06 \x01(\x04R\x0emaxStoredBytes\x12.\n" +
 	"\x13requests_per_second\x18\a \x01(\rR\x11requestsPerSecond\x12?\n" +
-	"\x0eegress_ceiling\x18\b \x01(\v2\x18.skerry.network.v1.ListsR\regressCeiling\"\xca\x02\n" +
+	"\x0eegress_ceiling\x18\b \x01(\v2\x18.skerry.network.v1.ListsR\regressCeiling\x12\x18\n" +
+	"\aregions\x18\t \x03(\tR\aregions\"\xca\x02\n" +
 	"\x06Secret\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -1126,7 +1689,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\rR\bmemoryMb\x12\x17\n" +
 	"\adisk_mb\x18\x03 \x01(\rR\x06diskMb\x12/\n" +
-	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\"\xe7\x04\n" +
+	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\"\xa5\x06\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -1142,15 +1705,22 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"add_secret\x18\t \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\taddSecret\x12H\n" +
 	"\rupdate_secret\x18\n" +
 	" \x01(\v2!.skerry.directory.v1.UpdateSecretH\x00R\fupdateSecret\x12B\n" +
-	"\rremove_secret\x18\v \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\fremoveSecretB\x06\n" +
+	"\rremove_secret\x18\v \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\fremoveSecret\x122\n" +
+	"\x05seize\x18\f \x01(\v2\x1a.skerry.directory.v1.SeizeH\x00R\x05seize\x12#\n" +
+	"\flapse_region\x18\r \x01(\tH\x00R\vlapseRegion\x12%\n" +
+	"\rreturn_region\x18\x0e \x01(\tH\x00R\freturnRegion\x12<\n" +
+	"\aretitle\x18\x0f \x01(\v2 .skerry.directory.v1.TitleChangeH\x00R\aretitleB\x06\n" +
 	"\x04kind\"h\n" +
 	"\fUpdateSecret\x123\n" +
 	"\x06secret\x18\x01 \x01(\v2\x1b.skerry.directory.v1.SecretR\x06secret\x12#\n" +
-	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata2\xa2\x01\n" +
+	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata2\x97\x03\n" +
 	"\n" +
 	"Federation\x12N\n" +
 	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
-	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.DirectoryB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
+	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.Directory\x12N\n" +
+	"\x05Renew\x12!.skerry.directory.v1.RenewRequest\x1a\".skerry.directory.v1.RenewResponse\x12G\n" +
+	"\aRetitle\x12 .skerry.directory.v1.TitleChange\x1a\x1a.skerry.directory.v1.Title\x12Z\n" +
+	"\tGetTitles\x12%.skerry.directory.v1.GetTitlesRequest\x1a&.skerry.directory.v1.GetTitlesResponseB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
 
 var (
 	file_directorypb_directory_proto_rawDescOnce sync.Once
@@ -1164,62 +1734,87 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 	return file_directorypb_directory_proto_rawDescData
 }
 
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_directorypb_directory_proto_goTypes = []any{
-	(*WatchRequest)(nil),    // 0: skerry.directory.v1.WatchRequest
-	(*WatchResponse)(nil),   // 1: skerry.directory.v1.WatchResponse
-	(*Directory)(nil),       // 2: skerry.directory.v1.Directory
-	(*Tenant)(nil),          // 3: skerry.directory.v1.Tenant
-	(*Secret)(nil),          // 4: skerry.directory.v1.Secret
-	(*Key)(nil),             // 5: skerry.directory.v1.Key
-	(*Region)(nil),          // 6: skerry.directory.v1.Region
-	(*Member)(nil),          // 7: skerry.directory.v1.Member
-	(*Template)(nil),        // 8: skerry.directory.v1.Template
-	(*Shape)(nil),           // 9: skerry.directory.v1.Shape
-	(*Change)(nil),          // 10: skerry.directory.v1.Change
-	(*UpdateSecret)(nil),    // 11: skerry.directory.v1.UpdateSecret
-	nil,                     // 12: skerry.directory.v1.Directory.TenantsEntry
-	nil,                     // 13: skerry.directory.v1.Directory.KeysEntry
-	nil,                     // 14: skerry.directory.v1.Directory.RegionsEntry
-	nil,                     // 15: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                     // 16: skerry.directory.v1.Directory.SecretsEntry
-	nil,                     // 17: skerry.directory.v1.Secret.MetadataEntry
-	(*networkpb.Lists)(nil), // 18: skerry.network.v1.Lists
+	(*RenewRequest)(nil),      // 0: skerry.directory.v1.RenewRequest
+	(*RenewResponse)(nil),     // 1: skerry.directory.v1.RenewResponse
+	(*GetTitlesRequest)(nil),  // 2: skerry.directory.v1.GetTitlesRequest
+	(*GetTitlesResponse)(nil), // 3: skerry.directory.v1.GetTitlesResponse
+	(*Title)(nil),             // 4: skerry.directory.v1.Title
+	(*TitleChange)(nil),       // 5: skerry.directory.v1.TitleChange
+	(*Standing)(nil),          // 6: skerry.directory.v1.Standing
+	(*Seize)(nil),             // 7: skerry.directory.v1.Seize
+	(*WatchRequest)(nil),      // 8: skerry.directory.v1.WatchRequest
+	(*WatchResponse)(nil),     // 9: skerry.directory.v1.WatchResponse
+	(*Directory)(nil),         // 10: skerry.directory.v1.Directory
+	(*Tenant)(nil),            // 11: skerry.directory.v1.Tenant
+	(*Secret)(nil),            // 12: skerry.directory.v1.Secret
+	(*Key)(nil),               // 13: skerry.directory.v1.Key
+	(*Region)(nil),            // 14: skerry.directory.v1.Region
+	(*Member)(nil),            // 15: skerry.directory.v1.Member
+	(*Template)(nil),          // 16: skerry.directory.v1.Template
+	(*Shape)(nil),             // 17: skerry.directory.v1.Shape
+	(*Change)(nil),            // 18: skerry.directory.v1.Change
+	(*UpdateSecret)(nil),      // 19: skerry.directory.v1.UpdateSecret
+	nil,                       // 20: skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	nil,                       // 21: skerry.directory.v1.Directory.TenantsEntry
+	nil,                       // 22: skerry.directory.v1.Directory.KeysEntry
+	nil,                       // 23: skerry.directory.v1.Directory.RegionsEntry
+	nil,                       // 24: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                       // 25: skerry.directory.v1.Directory.SecretsEntry
+	nil,                       // 26: skerry.directory.v1.Directory.StandingsEntry
+	nil,                       // 27: skerry.directory.v1.Directory.TitlesEntry
+	nil,                       // 28: skerry.directory.v1.Secret.MetadataEntry
+	(*networkpb.Lists)(nil),   // 29: skerry.network.v1.Lists
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	2,  // 0: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	12, // 1: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	13, // 2: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	14, // 3: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	15, // 4: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	16, // 5: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	18, // 6: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	17, // 7: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	7,  // 8: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	9,  // 9: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	2,  // 10: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	3,  // 11: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	5,  // 12: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	6,  // 13: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	8,  // 14: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	4,  // 15: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	11, // 16: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	4,  // 17: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	4,  // 18: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	3,  // 19: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	5,  // 20: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	6,  // 21: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	8,  // 22: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	4,  // 23: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	0,  // 24: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	10, // 25: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 26: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	2,  // 27: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	26, // [26:28] is the sub-list for method output_type
-	24, // [24:26] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	20, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	10, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
+	21, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	22, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	23, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	24, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	25, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	26, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
+	27, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
+	29, // 9: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	28, // 10: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	15, // 11: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	17, // 12: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
+	10, // 13: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	11, // 14: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	13, // 15: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	14, // 16: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	16, // 17: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	12, // 18: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	19, // 19: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	12, // 20: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	7,  // 21: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
+	5,  // 22: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
+	12, // 23: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	4,  // 24: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	11, // 25: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	13, // 26: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	14, // 27: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	16, // 28: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	12, // 29: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	6,  // 30: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
+	4,  // 31: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	8,  // 32: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	18, // 33: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	0,  // 34: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	5,  // 35: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
+	2,  // 36: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	9,  // 37: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	10, // 38: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	1,  // 39: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	4,  // 40: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
+	3,  // 41: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	37, // [37:42] is the sub-list for method output_type
+	32, // [32:37] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -1227,7 +1822,7 @@ func file_directorypb_directory_proto_init() {
 	if File_directorypb_directory_proto != nil {
 		return
 	}
-	file_directorypb_directory_proto_msgTypes[10].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[18].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -1238,6 +1833,10 @@ func file_directorypb_directory_proto_init() {
 		(*Change_AddSecret)(nil),
 		(*Change_UpdateSecret)(nil),
 		(*Change_RemoveSecret)(nil),
+		(*Change_Seize)(nil),
+		(*Change_LapseRegion)(nil),
+		(*Change_ReturnRegion)(nil),
+		(*Change_Retitle)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1245,7 +1844,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

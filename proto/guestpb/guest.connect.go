@@ -46,6 +46,8 @@ const (
 	ControlHoldDiskProcedure = "/skerry.guest.v1.Control/HoldDisk"
 	// ControlFreeMemoryProcedure is the fully-qualified name of the Control's FreeMemory RPC.
 	ControlFreeMemoryProcedure = "/skerry.guest.v1.Control/FreeMemory"
+	// ControlActivityProcedure is the fully-qualified name of the Control's Activity RPC.
+	ControlActivityProcedure = "/skerry.guest.v1.Control/Activity"
 )
 
 // ControlClient is a client for the skerry.guest.v1.Control service.
@@ -64,6 +66,8 @@ type ControlClient interface {
 	// FreeMemory kills the largest process, for a kernel that does not do so itself.
 	// It returns once that has ended. Unlike the others, a repeat kills another.
 	FreeMemory(context.Context, *FreeMemoryRequest) (*FreeMemoryResponse, error)
+	// Activity is for a runtime that cannot tell users' processes from its kernel's.
+	Activity(context.Context, *ActivityRequest) (*ActivityResponse, error)
 }
 
 // NewControlClient constructs a client for the skerry.guest.v1.Control service. By default, it uses
@@ -113,6 +117,12 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(controlMethods.ByName("FreeMemory")),
 			connect.WithClientOptions(opts...),
 		),
+		activity: connect.NewClient[ActivityRequest, ActivityResponse](
+			httpClient,
+			baseURL+ControlActivityProcedure,
+			connect.WithSchema(controlMethods.ByName("Activity")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -124,6 +134,7 @@ type controlClient struct {
 	flush      *connect.Client[FlushRequest, FlushResponse]
 	holdDisk   *connect.Client[HoldDiskRequest, HoldDiskResponse]
 	freeMemory *connect.Client[FreeMemoryRequest, FreeMemoryResponse]
+	activity   *connect.Client[ActivityRequest, ActivityResponse]
 }
 
 // Prepare calls skerry.guest.v1.Control.Prepare.
@@ -180,6 +191,15 @@ func (c *controlClient) FreeMemory(ctx context.Context, req *FreeMemoryRequest) 
 	return nil, err
 }
 
+// Activity calls skerry.guest.v1.Control.Activity.
+func (c *controlClient) Activity(ctx context.Context, req *ActivityRequest) (*ActivityResponse, error) {
+	response, err := c.activity.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ControlHandler is an implementation of the skerry.guest.v1.Control service.
 type ControlHandler interface {
 	// Prepare returns once the guest is in the state that clones should start from.
@@ -196,6 +216,8 @@ type ControlHandler interface {
 	// FreeMemory kills the largest process, for a kernel that does not do so itself.
 	// It returns once that has ended. Unlike the others, a repeat kills another.
 	FreeMemory(context.Context, *FreeMemoryRequest) (*FreeMemoryResponse, error)
+	// Activity is for a runtime that cannot tell users' processes from its kernel's.
+	Activity(context.Context, *ActivityRequest) (*ActivityResponse, error)
 }
 
 // NewControlHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -241,6 +263,12 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(controlMethods.ByName("FreeMemory")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlActivityHandler := connect.NewUnaryHandlerSimple(
+		ControlActivityProcedure,
+		svc.Activity,
+		connect.WithSchema(controlMethods.ByName("Activity")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.guest.v1.Control/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlPrepareProcedure:
@@ -255,6 +283,8 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 			controlHoldDiskHandler.ServeHTTP(w, r)
 		case ControlFreeMemoryProcedure:
 			controlFreeMemoryHandler.ServeHTTP(w, r)
+		case ControlActivityProcedure:
+			controlActivityHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -286,4 +316,8 @@ func (UnimplementedControlHandler) HoldDisk(context.Context, *HoldDiskRequest) (
 
 func (UnimplementedControlHandler) FreeMemory(context.Context, *FreeMemoryRequest) (*FreeMemoryResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.FreeMemory is not implemented"))
+}
+
+func (UnimplementedControlHandler) Activity(context.Context, *ActivityRequest) (*ActivityResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Control.Activity is not implemented"))
 }

@@ -624,6 +624,87 @@ func (*FreeMemoryResponse) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{11}
 }
 
+type ActivityRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActivityRequest) Reset() {
+	*x = ActivityRequest{}
+	mi := &file_guestpb_guest_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActivityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActivityRequest) ProtoMessage() {}
+
+func (x *ActivityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActivityRequest.ProtoReflect.Descriptor instead.
+func (*ActivityRequest) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{12}
+}
+
+type ActivityResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The CPU time of all commands and interpreters so far.
+	Microseconds  uint64 `protobuf:"varint,1,opt,name=microseconds,proto3" json:"microseconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActivityResponse) Reset() {
+	*x = ActivityResponse{}
+	mi := &file_guestpb_guest_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActivityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActivityResponse) ProtoMessage() {}
+
+func (x *ActivityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_guest_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActivityResponse.ProtoReflect.Descriptor instead.
+func (*ActivityResponse) Descriptor() ([]byte, []int) {
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ActivityResponse) GetMicroseconds() uint64 {
+	if x != nil {
+		return x.Microseconds
+	}
+	return 0
+}
+
 // Identity tells a guest whose sandbox it is. It has no call of its own, which
 // would delay the first result: it rides on requests, in IdentityHeader, until
 // one of them has been answered.
@@ -639,7 +720,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_guestpb_guest_proto_msgTypes[12]
+	mi := &file_guestpb_guest_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +732,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_guest_proto_msgTypes[12]
+	mi := &file_guestpb_guest_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +745,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_guestpb_guest_proto_rawDescGZIP(), []int{12}
+	return file_guestpb_guest_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Identity) GetSandboxId() string {
@@ -722,7 +803,10 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x0fHoldDiskRequest\"\x12\n" +
 	"\x10HoldDiskResponse\"\x13\n" +
 	"\x11FreeMemoryRequest\"\x14\n" +
-	"\x12FreeMemoryResponse\"\xb8\x01\n" +
+	"\x12FreeMemoryResponse\"\x11\n" +
+	"\x0fActivityRequest\"6\n" +
+	"\x10ActivityResponse\x12\"\n" +
+	"\fmicroseconds\x18\x01 \x01(\x04R\fmicroseconds\"\xb8\x01\n" +
 	"\bIdentity\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1f\n" +
@@ -731,7 +815,7 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\".skerry.guest.v1.Identity.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xda\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xab\x04\n" +
 	"\aControl\x12L\n" +
 	"\aPrepare\x12\x1f.skerry.guest.v1.PrepareRequest\x1a .skerry.guest.v1.PrepareResponse\x12L\n" +
 	"\aRefresh\x12\x1f.skerry.guest.v1.RefreshRequest\x1a .skerry.guest.v1.RefreshResponse\x12C\n" +
@@ -739,7 +823,8 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x05Flush\x12\x1d.skerry.guest.v1.FlushRequest\x1a\x1e.skerry.guest.v1.FlushResponse\x12O\n" +
 	"\bHoldDisk\x12 .skerry.guest.v1.HoldDiskRequest\x1a!.skerry.guest.v1.HoldDiskResponse\x12U\n" +
 	"\n" +
-	"FreeMemory\x12\".skerry.guest.v1.FreeMemoryRequest\x1a#.skerry.guest.v1.FreeMemoryResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
+	"FreeMemory\x12\".skerry.guest.v1.FreeMemoryRequest\x1a#.skerry.guest.v1.FreeMemoryResponse\x12O\n" +
+	"\bActivity\x12 .skerry.guest.v1.ActivityRequest\x1a!.skerry.guest.v1.ActivityResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
 
 var (
 	file_guestpb_guest_proto_rawDescOnce sync.Once
@@ -754,7 +839,7 @@ func file_guestpb_guest_proto_rawDescGZIP() []byte {
 }
 
 var file_guestpb_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_guestpb_guest_proto_goTypes = []any{
 	(MarkRequest_Kind)(0),         // 0: skerry.guest.v1.MarkRequest.Kind
 	(*PrepareRequest)(nil),        // 1: skerry.guest.v1.PrepareRequest
@@ -769,28 +854,32 @@ var file_guestpb_guest_proto_goTypes = []any{
 	(*HoldDiskResponse)(nil),      // 10: skerry.guest.v1.HoldDiskResponse
 	(*FreeMemoryRequest)(nil),     // 11: skerry.guest.v1.FreeMemoryRequest
 	(*FreeMemoryResponse)(nil),    // 12: skerry.guest.v1.FreeMemoryResponse
-	(*Identity)(nil),              // 13: skerry.guest.v1.Identity
-	nil,                           // 14: skerry.guest.v1.Identity.EnvEntry
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*ActivityRequest)(nil),       // 13: skerry.guest.v1.ActivityRequest
+	(*ActivityResponse)(nil),      // 14: skerry.guest.v1.ActivityResponse
+	(*Identity)(nil),              // 15: skerry.guest.v1.Identity
+	nil,                           // 16: skerry.guest.v1.Identity.EnvEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
 }
 var file_guestpb_guest_proto_depIdxs = []int32{
-	15, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
+	17, // 0: skerry.guest.v1.RefreshRequest.now:type_name -> google.protobuf.Timestamp
 	0,  // 1: skerry.guest.v1.MarkRequest.kind:type_name -> skerry.guest.v1.MarkRequest.Kind
-	14, // 2: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
+	16, // 2: skerry.guest.v1.Identity.env:type_name -> skerry.guest.v1.Identity.EnvEntry
 	1,  // 3: skerry.guest.v1.Control.Prepare:input_type -> skerry.guest.v1.PrepareRequest
 	3,  // 4: skerry.guest.v1.Control.Refresh:input_type -> skerry.guest.v1.RefreshRequest
 	5,  // 5: skerry.guest.v1.Control.Mark:input_type -> skerry.guest.v1.MarkRequest
 	7,  // 6: skerry.guest.v1.Control.Flush:input_type -> skerry.guest.v1.FlushRequest
 	9,  // 7: skerry.guest.v1.Control.HoldDisk:input_type -> skerry.guest.v1.HoldDiskRequest
 	11, // 8: skerry.guest.v1.Control.FreeMemory:input_type -> skerry.guest.v1.FreeMemoryRequest
-	2,  // 9: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
-	4,  // 10: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
-	6,  // 11: skerry.guest.v1.Control.Mark:output_type -> skerry.guest.v1.MarkResponse
-	8,  // 12: skerry.guest.v1.Control.Flush:output_type -> skerry.guest.v1.FlushResponse
-	10, // 13: skerry.guest.v1.Control.HoldDisk:output_type -> skerry.guest.v1.HoldDiskResponse
-	12, // 14: skerry.guest.v1.Control.FreeMemory:output_type -> skerry.guest.v1.FreeMemoryResponse
-	9,  // [9:15] is the sub-list for method output_type
-	3,  // [3:9] is the sub-list for method input_type
+	13, // 9: skerry.guest.v1.Control.Activity:input_type -> skerry.guest.v1.ActivityRequest
+	2,  // 10: skerry.guest.v1.Control.Prepare:output_type -> skerry.guest.v1.PrepareResponse
+	4,  // 11: skerry.guest.v1.Control.Refresh:output_type -> skerry.guest.v1.RefreshResponse
+	6,  // 12: skerry.guest.v1.Control.Mark:output_type -> skerry.guest.v1.MarkResponse
+	8,  // 13: skerry.guest.v1.Control.Flush:output_type -> skerry.guest.v1.FlushResponse
+	10, // 14: skerry.guest.v1.Control.HoldDisk:output_type -> skerry.guest.v1.HoldDiskResponse
+	12, // 15: skerry.guest.v1.Control.FreeMemory:output_type -> skerry.guest.v1.FreeMemoryResponse
+	14, // 16: skerry.guest.v1.Control.Activity:output_type -> skerry.guest.v1.ActivityResponse
+	10, // [10:17] is the sub-list for method output_type
+	3,  // [3:10] is the sub-list for method input_type
 	3,  // [3:3] is the sub-list for extension type_name
 	3,  // [3:3] is the sub-list for extension extendee
 	0,  // [0:3] is the sub-list for field type_name
@@ -807,7 +896,7 @@ func file_guestpb_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_guestpb_guest_proto_rawDesc), len(file_guestpb_guest_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -37,6 +37,8 @@ const (
 const (
 	GoneEnded  = "ended"
 	GonePaused = "paused"
+	// GoneFenced is for a durable copy without a lease.
+	GoneFenced = "fenced"
 )
 
 // The runtimes.
@@ -79,6 +81,13 @@ func CostMB(memoryMB int64, shape *directorypb.Shape, reserveMB int64) int64 {
 
 // PingPath is answered by a node itself, when a request names no sandbox.
 const PingPath = "/ping"
+
+// Where a node of another region takes up an Offer, whose ticket is in HeaderTicket.
+const (
+	ParcelPath   = "/parcel"
+	ChunksPath   = "/chunks"
+	HeaderTicket = "Skerry-Ticket"
+)
 
 // Subject is where a node takes its commands.
 func Subject(node string) string { return "skerry.v1.node." + node }

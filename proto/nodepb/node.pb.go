@@ -93,6 +93,54 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 	return file_nodepb_node_proto_rawDescGZIP(), []int{0}
 }
 
+type Fault_Kind int32
+
+const (
+	// The process stands still.
+	Fault_KIND_STALL Fault_Kind = 0
+	// It runs on, and neither calls nor answers beyond its region.
+	Fault_KIND_CUT Fault_Kind = 1
+)
+
+// Enum value maps for Fault_Kind.
+var (
+	Fault_Kind_name = map[int32]string{
+		0: "KIND_STALL",
+		1: "KIND_CUT",
+	}
+	Fault_Kind_value = map[string]int32{
+		"KIND_STALL": 0,
+		"KIND_CUT":   1,
+	}
+)
+
+func (x Fault_Kind) Enum() *Fault_Kind {
+	p := new(Fault_Kind)
+	*p = x
+	return p
+}
+
+func (x Fault_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Fault_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_nodepb_node_proto_enumTypes[1].Descriptor()
+}
+
+func (Fault_Kind) Type() protoreflect.EnumType {
+	return &file_nodepb_node_proto_enumTypes[1]
+}
+
+func (x Fault_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Fault_Kind.Descriptor instead.
+func (Fault_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4, 0}
+}
+
 type Capture_Purpose int32
 
 const (
@@ -102,6 +150,8 @@ const (
 	Capture_PURPOSE_PAUSE Capture_Purpose = 1
 	// It stays on the node, until a Drop.
 	Capture_PURPOSE_FORK Capture_Purpose = 2
+	// It goes to the store only, and the sandbox runs on.
+	Capture_PURPOSE_CHECKPOINT Capture_Purpose = 3
 )
 
 // Enum value maps for Capture_Purpose.
@@ -110,11 +160,13 @@ var (
 		0: "PURPOSE_SNAPSHOT",
 		1: "PURPOSE_PAUSE",
 		2: "PURPOSE_FORK",
+		3: "PURPOSE_CHECKPOINT",
 	}
 	Capture_Purpose_value = map[string]int32{
-		"PURPOSE_SNAPSHOT": 0,
-		"PURPOSE_PAUSE":    1,
-		"PURPOSE_FORK":     2,
+		"PURPOSE_SNAPSHOT":   0,
+		"PURPOSE_PAUSE":      1,
+		"PURPOSE_FORK":       2,
+		"PURPOSE_CHECKPOINT": 3,
 	}
 )
 
@@ -129,11 +181,11 @@ func (x Capture_Purpose) String() string {
 }
 
 func (Capture_Purpose) Descriptor() protoreflect.EnumDescriptor {
-	return file_nodepb_node_proto_enumTypes[1].Descriptor()
+	return file_nodepb_node_proto_enumTypes[2].Descriptor()
 }
 
 func (Capture_Purpose) Type() protoreflect.EnumType {
-	return &file_nodepb_node_proto_enumTypes[1]
+	return &file_nodepb_node_proto_enumTypes[2]
 }
 
 func (x Capture_Purpose) Number() protoreflect.EnumNumber {
@@ -142,7 +194,7 @@ func (x Capture_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Purpose.Descriptor instead.
 func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12, 0}
 }
 
 // Command is a NATS request from the leading scheduler. Every command may be
@@ -161,6 +213,9 @@ type Command struct {
 	//	*Command_Drop
 	//	*Command_Grant
 	//	*Command_ReadLog
+	//	*Command_Lease
+	//	*Command_Offer
+	//	*Command_Fault
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -273,6 +328,33 @@ func (x *Command) GetReadLog() *ReadLog {
 	return nil
 }
 
+func (x *Command) GetLease() *Lease {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Lease); ok {
+			return x.Lease
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetOffer() *Offer {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Offer); ok {
+			return x.Offer
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetFault() *Fault {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Fault); ok {
+			return x.Fault
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -305,6 +387,18 @@ type Command_ReadLog struct {
 	ReadLog *ReadLog `protobuf:"bytes,8,opt,name=read_log,json=readLog,proto3,oneof"`
 }
 
+type Command_Lease struct {
+	Lease *Lease `protobuf:"bytes,9,opt,name=lease,proto3,oneof"`
+}
+
+type Command_Offer struct {
+	Offer *Offer `protobuf:"bytes,10,opt,name=offer,proto3,oneof"`
+}
+
+type Command_Fault struct {
+	Fault *Fault `protobuf:"bytes,11,opt,name=fault,proto3,oneof"`
+}
+
 func (*Command_Place) isCommand_Kind() {}
 
 func (*Command_Stop) isCommand_Kind() {}
@@ -318,6 +412,258 @@ func (*Command_Drop) isCommand_Kind() {}
 func (*Command_Grant) isCommand_Kind() {}
 
 func (*Command_ReadLog) isCommand_Kind() {}
+
+func (*Command_Lease) isCommand_Kind() {}
+
+func (*Command_Offer) isCommand_Kind() {}
+
+func (*Command_Fault) isCommand_Kind() {}
+
+// Lease lets durable copies act until a time on the node's own clock. An empty one
+// only asks for that clock.
+type Lease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The agent's, whose clock this is.
+	Incarnation   uint64  `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	UntilMs       int64   `protobuf:"varint,2,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
+	Copies        []*Held `protobuf:"bytes,3,rep,name=copies,proto3" json:"copies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_nodepb_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Lease) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Lease) GetUntilMs() int64 {
+	if x != nil {
+		return x.UntilMs
+	}
+	return 0
+}
+
+func (x *Lease) GetCopies() []*Held {
+	if x != nil {
+		return x.Copies
+	}
+	return nil
+}
+
+// Offer lets a node of another region read one snapshot, for some minutes.
+type Offer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Region        string                 `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
+	Ticket        string                 `protobuf:"bytes,3,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer) Reset() {
+	*x = Offer{}
+	mi := &file_nodepb_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer) ProtoMessage() {}
+
+func (x *Offer) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer.ProtoReflect.Descriptor instead.
+func (*Offer) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Offer) GetRef() *StoredRef {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *Offer) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Offer) GetTicket() string {
+	if x != nil {
+		return x.Ticket
+	}
+	return ""
+}
+
+// Source is where an Offer can be taken up.
+type Source struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	Ticket        string                 `protobuf:"bytes,4,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Source) Reset() {
+	*x = Source{}
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Source) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Source) ProtoMessage() {}
+
+func (x *Source) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Source.ProtoReflect.Descriptor instead.
+func (*Source) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Source) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Source) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Source) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Source) GetTicket() string {
+	if x != nil {
+		return x.Ticket
+	}
+	return ""
+}
+
+// Fault is a drill's. It ends by itself.
+type Fault struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          Fault_Kind             `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.node.v1.Fault_Kind" json:"kind,omitempty"`
+	DurationMs    int64                  `protobuf:"varint,2,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fault) Reset() {
+	*x = Fault{}
+	mi := &file_nodepb_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fault) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fault) ProtoMessage() {}
+
+func (x *Fault) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fault.ProtoReflect.Descriptor instead.
+func (*Fault) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Fault) GetKind() Fault_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Fault_KIND_STALL
+}
+
+func (x *Fault) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
 
 // Place starts a copy of a sandbox. An ID and an epoch name one copy, and a node
 // may hold several of one sandbox. It answers within PlaceWait; if the copy is
@@ -342,13 +688,15 @@ type Place struct {
 	Permit *networkpb.Permit `protobuf:"bytes,10,opt,name=permit,proto3" json:"permit,omitempty"`
 	// For a rollback, the epoch of the copy that this one is to replace.
 	ReplacesEpoch uint64 `protobuf:"varint,11,opt,name=replaces_epoch,json=replacesEpoch,proto3" json:"replaces_epoch,omitempty"`
+	// The copy acts only under a Lease.
+	Durable       bool `protobuf:"varint,12,opt,name=durable,proto3" json:"durable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_nodepb_node_proto_msgTypes[1]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -360,7 +708,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[1]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -373,7 +721,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{1}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Place) GetSandboxId() string {
@@ -453,6 +801,13 @@ func (x *Place) GetReplacesEpoch() uint64 {
 	return 0
 }
 
+func (x *Place) GetDurable() bool {
+	if x != nil {
+		return x.Durable
+	}
+	return false
+}
+
 // Grant opens a copy's network, or changes it. By the answer, the connections that
 // the permit does not allow have been cut.
 type Grant struct {
@@ -466,7 +821,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +833,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +846,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Grant) GetSandboxId() string {
@@ -528,7 +883,7 @@ type ReadLog struct {
 
 func (x *ReadLog) Reset() {
 	*x = ReadLog{}
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +895,7 @@ func (x *ReadLog) String() string {
 func (*ReadLog) ProtoMessage() {}
 
 func (x *ReadLog) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +908,7 @@ func (x *ReadLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLog.ProtoReflect.Descriptor instead.
 func (*ReadLog) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReadLog) GetSandboxId() string {
@@ -590,7 +945,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +957,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +970,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stop) GetSandboxId() string {
@@ -651,6 +1006,8 @@ type Job struct {
 	//	*Job_Join
 	//	*Job_ListAfter
 	//	*Job_Collect
+	//	*Job_Receive
+	//	*Job_Unpack
 	Kind          isJob_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -658,7 +1015,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +1027,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +1040,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Job) GetId() string {
@@ -745,6 +1102,24 @@ func (x *Job) GetCollect() *Collect {
 	return nil
 }
 
+func (x *Job) GetReceive() *Receive {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Receive); ok {
+			return x.Receive
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetUnpack() *Unpack {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Unpack); ok {
+			return x.Unpack
+		}
+	}
+	return nil
+}
+
 type isJob_Kind interface {
 	isJob_Kind()
 }
@@ -771,6 +1146,14 @@ type Job_Collect struct {
 	Collect *Collect `protobuf:"bytes,6,opt,name=collect,proto3,oneof"`
 }
 
+type Job_Receive struct {
+	Receive *Receive `protobuf:"bytes,7,opt,name=receive,proto3,oneof"`
+}
+
+type Job_Unpack struct {
+	Unpack *Unpack `protobuf:"bytes,8,opt,name=unpack,proto3,oneof"`
+}
+
 func (*Job_Capture) isJob_Kind() {}
 
 func (*Job_Upload) isJob_Kind() {}
@@ -780,6 +1163,126 @@ func (*Job_Join) isJob_Kind() {}
 func (*Job_ListAfter) isJob_Kind() {}
 
 func (*Job_Collect) isJob_Kind() {}
+
+func (*Job_Receive) isJob_Kind() {}
+
+func (*Job_Unpack) isJob_Kind() {}
+
+// Receive copies a snapshot from another region. The job's ID becomes the copy's.
+type Receive struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Source *Source                `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	// As in Capture.
+	TrustChunks   bool `protobuf:"varint,3,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Receive) Reset() {
+	*x = Receive{}
+	mi := &file_nodepb_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Receive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Receive) ProtoMessage() {}
+
+func (x *Receive) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Receive.ProtoReflect.Descriptor instead.
+func (*Receive) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Receive) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Receive) GetSource() *Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Receive) GetTrustChunks() bool {
+	if x != nil {
+		return x.TrustChunks
+	}
+	return false
+}
+
+// Unpack makes a snapshot ready to restore on a node.
+type Unpack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// If not empty, an earlier snapshot of the sandbox that was unpacked there.
+	BaseId        string `protobuf:"bytes,2,opt,name=base_id,json=baseId,proto3" json:"base_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unpack) Reset() {
+	*x = Unpack{}
+	mi := &file_nodepb_node_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unpack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unpack) ProtoMessage() {}
+
+func (x *Unpack) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unpack.ProtoReflect.Descriptor instead.
+func (*Unpack) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Unpack) GetRef() *StoredRef {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *Unpack) GetBaseId() string {
+	if x != nil {
+		return x.BaseId
+	}
+	return ""
+}
 
 // Capture saves a running sandbox. The job's ID becomes the snapshot's.
 type Capture struct {
@@ -791,13 +1294,19 @@ type Capture struct {
 	DiskOnly  bool                   `protobuf:"varint,5,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
 	// Fail if the guest's daemon does not answer.
 	RequireHealthy bool `protobuf:"varint,6,opt,name=require_healthy,json=requireHealthy,proto3" json:"require_healthy,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// If not empty, and the sandbox has not run since this checkpoint, nothing is saved.
+	UnlessSameAs string `protobuf:"bytes,7,opt,name=unless_same_as,json=unlessSameAs,proto3" json:"unless_same_as,omitempty"`
+	// Do not read the chunks that the store has, to see whether they are spoilt.
+	TrustChunks bool `protobuf:"varint,8,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
+	// For a pause: the sandbox is only being moved, so brief commands are waited for.
+	Moving        bool `protobuf:"varint,9,opt,name=moving,proto3" json:"moving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +1318,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +1331,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -867,6 +1376,27 @@ func (x *Capture) GetRequireHealthy() bool {
 	return false
 }
 
+func (x *Capture) GetUnlessSameAs() string {
+	if x != nil {
+		return x.UnlessSameAs
+	}
+	return ""
+}
+
+func (x *Capture) GetTrustChunks() bool {
+	if x != nil {
+		return x.TrustChunks
+	}
+	return false
+}
+
+func (x *Capture) GetMoving() bool {
+	if x != nil {
+		return x.Moving
+	}
+	return false
+}
+
 // Drop frees a node's own copies of snapshots. Sandboxes from them run on.
 type Drop struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -877,7 +1407,7 @@ type Drop struct {
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1419,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1432,7 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Drop) GetSnapshotIds() []string {
@@ -926,7 +1456,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1468,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1481,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Join) GetStoreId() string {
@@ -979,7 +1509,7 @@ type StoredRef struct {
 
 func (x *StoredRef) Reset() {
 	*x = StoredRef{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1521,7 @@ func (x *StoredRef) String() string {
 func (*StoredRef) ProtoMessage() {}
 
 func (x *StoredRef) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1534,7 @@ func (x *StoredRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
 func (*StoredRef) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StoredRef) GetTenant() string {
@@ -1031,7 +1561,7 @@ type Collect struct {
 
 func (x *Collect) Reset() {
 	*x = Collect{}
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1573,7 @@ func (x *Collect) String() string {
 func (*Collect) ProtoMessage() {}
 
 func (x *Collect) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1586,7 @@ func (x *Collect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collect.ProtoReflect.Descriptor instead.
 func (*Collect) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Collect) GetDiscard() []*StoredRef {
@@ -1088,7 +1618,7 @@ type Saved struct {
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1630,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1643,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Saved) GetId() string {
@@ -1183,7 +1713,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1725,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1738,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Needs) GetPlatform() *Platform {
@@ -1237,7 +1767,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1779,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1792,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -1303,7 +1833,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1845,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1858,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -1377,21 +1907,23 @@ type Reply struct {
 	// For Sync: the sandboxes that run or are starting, and recent crashes.
 	Held    []*Held `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
 	Crashes []*Held `protobuf:"bytes,6,rep,name=crashes,proto3" json:"crashes,omitempty"`
-	// For Capture.
+	// For Capture and Receive.
 	Saved *Saved `protobuf:"bytes,7,opt,name=saved,proto3" json:"saved,omitempty"`
 	// For a listing of the store.
 	Stored []*StoredRef `protobuf:"bytes,8,rep,name=stored,proto3" json:"stored,omitempty"`
 	// A listing has another page, or a Collect has to be followed by another.
 	More bool `protobuf:"varint,9,opt,name=more,proto3" json:"more,omitempty"`
 	// For ReadLog.
-	Log           *networkpb.Log `protobuf:"bytes,10,opt,name=log,proto3" json:"log,omitempty"`
+	Log *networkpb.Log `protobuf:"bytes,10,opt,name=log,proto3" json:"log,omitempty"`
+	// For Lease.
+	ClockMs       int64 `protobuf:"varint,11,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1935,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1948,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -1489,6 +2021,13 @@ func (x *Reply) GetLog() *networkpb.Log {
 	return nil
 }
 
+func (x *Reply) GetClockMs() int64 {
+	if x != nil {
+		return x.ClockMs
+	}
+	return 0
+}
+
 type Held struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId   string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -1502,7 +2041,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +2053,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +2066,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Held) GetSandboxId() string {
@@ -1601,7 +2140,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +2152,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +2165,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Report) GetNode() string {
@@ -1794,7 +2333,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +2345,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +2358,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -1853,7 +2392,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2404,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2417,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -1941,7 +2480,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2492,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2505,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Granted) GetFormat() uint32 {
@@ -1997,7 +2536,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2548,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2561,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -2065,7 +2604,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2616,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2629,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -2121,7 +2660,7 @@ type Snapshot struct {
 	DiskOnly bool              `protobuf:"varint,7,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
 	// The name under which the guest knows this moment.
 	Mark string `protobuf:"bytes,8,opt,name=mark,proto3" json:"mark,omitempty"`
-	// Only a pause has one.
+	// Only a pause or a checkpoint has one.
 	EgressLog     *networkpb.Log `protobuf:"bytes,9,opt,name=egress_log,json=egressLog,proto3" json:"egress_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2129,7 +2668,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2680,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2693,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -2231,7 +2770,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2782,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2795,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Images) GetRoot() string {
@@ -2285,7 +2824,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2297,7 +2836,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2310,7 +2849,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -2331,7 +2870,7 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\"\xe6\x02\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\"\xf3\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -2340,8 +2879,33 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x03job\x18\x05 \x01(\v2\x13.skerry.node.v1.JobH\x00R\x03job\x12*\n" +
 	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04drop\x12-\n" +
 	"\x05grant\x18\a \x01(\v2\x15.skerry.node.v1.GrantH\x00R\x05grant\x124\n" +
-	"\bread_log\x18\b \x01(\v2\x17.skerry.node.v1.ReadLogH\x00R\areadLogB\x06\n" +
-	"\x04kind\"\xc0\x03\n" +
+	"\bread_log\x18\b \x01(\v2\x17.skerry.node.v1.ReadLogH\x00R\areadLog\x12-\n" +
+	"\x05lease\x18\t \x01(\v2\x15.skerry.node.v1.LeaseH\x00R\x05lease\x12-\n" +
+	"\x05offer\x18\n" +
+	" \x01(\v2\x15.skerry.node.v1.OfferH\x00R\x05offer\x12-\n" +
+	"\x05fault\x18\v \x01(\v2\x15.skerry.node.v1.FaultH\x00R\x05faultB\x06\n" +
+	"\x04kind\"r\n" +
+	"\x05Lease\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x19\n" +
+	"\buntil_ms\x18\x02 \x01(\x03R\auntilMs\x12,\n" +
+	"\x06copies\x18\x03 \x03(\v2\x14.skerry.node.v1.HeldR\x06copies\"d\n" +
+	"\x05Offer\x12+\n" +
+	"\x03ref\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x03ref\x12\x16\n" +
+	"\x06region\x18\x02 \x01(\tR\x06region\x12\x16\n" +
+	"\x06ticket\x18\x03 \x01(\tR\x06ticket\"f\n" +
+	"\x06Source\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\tR\x06region\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x16\n" +
+	"\x06ticket\x18\x04 \x01(\tR\x06ticket\"~\n" +
+	"\x05Fault\x12.\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1a.skerry.node.v1.Fault.KindR\x04kind\x12\x1f\n" +
+	"\vduration_ms\x18\x02 \x01(\x03R\n" +
+	"durationMs\"$\n" +
+	"\x04Kind\x12\x0e\n" +
+	"\n" +
+	"KIND_STALL\x10\x00\x12\f\n" +
+	"\bKIND_CUT\x10\x01\"\xda\x03\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -2357,7 +2921,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06reboot\x18\t \x01(\bR\x06reboot\x121\n" +
 	"\x06permit\x18\n" +
 	" \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\x12%\n" +
-	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x1a6\n" +
+	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x12\x18\n" +
+	"\adurable\x18\f \x01(\bR\adurable\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
@@ -2375,7 +2940,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xa4\x02\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\x8b\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
 	"\acapture\x18\x02 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x123\n" +
@@ -2383,8 +2948,17 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04join\x18\x04 \x01(\v2\x14.skerry.node.v1.JoinH\x00R\x04join\x12:\n" +
 	"\n" +
 	"list_after\x18\x05 \x01(\v2\x19.skerry.node.v1.StoredRefH\x00R\tlistAfter\x123\n" +
-	"\acollect\x18\x06 \x01(\v2\x17.skerry.node.v1.CollectH\x00R\acollectB\x06\n" +
-	"\x04kind\"\x9d\x02\n" +
+	"\acollect\x18\x06 \x01(\v2\x17.skerry.node.v1.CollectH\x00R\acollect\x123\n" +
+	"\areceive\x18\a \x01(\v2\x17.skerry.node.v1.ReceiveH\x00R\areceive\x120\n" +
+	"\x06unpack\x18\b \x01(\v2\x16.skerry.node.v1.UnpackH\x00R\x06unpackB\x06\n" +
+	"\x04kind\"t\n" +
+	"\aReceive\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12.\n" +
+	"\x06source\x18\x02 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\x12!\n" +
+	"\ftrust_chunks\x18\x03 \x01(\bR\vtrustChunks\"N\n" +
+	"\x06Unpack\x12+\n" +
+	"\x03ref\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x03ref\x12\x17\n" +
+	"\abase_id\x18\x02 \x01(\tR\x06baseId\"\x96\x03\n" +
 	"\aCapture\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -2392,11 +2966,15 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06tenant\x18\x03 \x01(\tR\x06tenant\x129\n" +
 	"\apurpose\x18\x04 \x01(\x0e2\x1f.skerry.node.v1.Capture.PurposeR\apurpose\x12\x1b\n" +
 	"\tdisk_only\x18\x05 \x01(\bR\bdiskOnly\x12'\n" +
-	"\x0frequire_healthy\x18\x06 \x01(\bR\x0erequireHealthy\"D\n" +
+	"\x0frequire_healthy\x18\x06 \x01(\bR\x0erequireHealthy\x12$\n" +
+	"\x0eunless_same_as\x18\a \x01(\tR\funlessSameAs\x12!\n" +
+	"\ftrust_chunks\x18\b \x01(\bR\vtrustChunks\x12\x16\n" +
+	"\x06moving\x18\t \x01(\bR\x06moving\"\\\n" +
 	"\aPurpose\x12\x14\n" +
 	"\x10PURPOSE_SNAPSHOT\x10\x00\x12\x11\n" +
 	"\rPURPOSE_PAUSE\x10\x01\x12\x10\n" +
-	"\fPURPOSE_FORK\x10\x02\")\n" +
+	"\fPURPOSE_FORK\x10\x02\x12\x16\n" +
+	"\x12PURPOSE_CHECKPOINT\x10\x03\")\n" +
 	"\x04Drop\x12!\n" +
 	"\fsnapshot_ids\x18\x01 \x03(\tR\vsnapshotIds\"8\n" +
 	"\x04Join\x12\x19\n" +
@@ -2430,7 +3008,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\vneeds_known\x18\x03 \x01(\bR\n" +
 	"needsKnown\x12+\n" +
 	"\x05needs\x18\x04 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\x12'\n" +
-	"\x0fscheduler_hosts\x18\x05 \x03(\tR\x0eschedulerHosts\"\x97\x03\n" +
+	"\x0fscheduler_hosts\x18\x05 \x03(\tR\x0eschedulerHosts\"\xb2\x03\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -2442,7 +3020,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06stored\x18\b \x03(\v2\x19.skerry.node.v1.StoredRefR\x06stored\x12\x12\n" +
 	"\x04more\x18\t \x01(\bR\x04more\x12(\n" +
 	"\x03log\x18\n" +
-	" \x01(\v2\x16.skerry.network.v1.LogR\x03log\"\x83\x01\n" +
+	" \x01(\v2\x16.skerry.network.v1.LogR\x03log\x12\x19\n" +
+	"\bclock_ms\x18\v \x01(\x03R\aclockMs\"\x83\x01\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -2548,99 +3127,116 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 	return file_nodepb_node_proto_rawDescData
 }
 
-var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
-	(Capture_Purpose)(0),         // 1: skerry.node.v1.Capture.Purpose
-	(*Command)(nil),              // 2: skerry.node.v1.Command
-	(*Place)(nil),                // 3: skerry.node.v1.Place
-	(*Grant)(nil),                // 4: skerry.node.v1.Grant
-	(*ReadLog)(nil),              // 5: skerry.node.v1.ReadLog
-	(*Stop)(nil),                 // 6: skerry.node.v1.Stop
-	(*Job)(nil),                  // 7: skerry.node.v1.Job
-	(*Capture)(nil),              // 8: skerry.node.v1.Capture
-	(*Drop)(nil),                 // 9: skerry.node.v1.Drop
-	(*Join)(nil),                 // 10: skerry.node.v1.Join
-	(*StoredRef)(nil),            // 11: skerry.node.v1.StoredRef
-	(*Collect)(nil),              // 12: skerry.node.v1.Collect
-	(*Saved)(nil),                // 13: skerry.node.v1.Saved
-	(*Needs)(nil),                // 14: skerry.node.v1.Needs
-	(*Platform)(nil),             // 15: skerry.node.v1.Platform
-	(*Sync)(nil),                 // 16: skerry.node.v1.Sync
-	(*Reply)(nil),                // 17: skerry.node.v1.Reply
-	(*Held)(nil),                 // 18: skerry.node.v1.Held
-	(*Report)(nil),               // 19: skerry.node.v1.Report
-	(*Stock)(nil),                // 20: skerry.node.v1.Stock
-	(*Claim)(nil),                // 21: skerry.node.v1.Claim
-	(*Granted)(nil),              // 22: skerry.node.v1.Granted
-	(*Host)(nil),                 // 23: skerry.node.v1.Host
-	(*Membership)(nil),           // 24: skerry.node.v1.Membership
-	(*Snapshot)(nil),             // 25: skerry.node.v1.Snapshot
-	(*Images)(nil),               // 26: skerry.node.v1.Images
-	(*Catalogue)(nil),            // 27: skerry.node.v1.Catalogue
-	nil,                          // 28: skerry.node.v1.Place.EnvEntry
-	nil,                          // 29: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 30: skerry.node.v1.Report.ProblemsEntry
-	nil,                          // 31: skerry.node.v1.Snapshot.EnvEntry
-	(*networkpb.Permit)(nil),     // 32: skerry.network.v1.Permit
-	(*directorypb.Shape)(nil),    // 33: skerry.directory.v1.Shape
-	(*directorypb.Template)(nil), // 34: skerry.directory.v1.Template
-	(*networkpb.Log)(nil),        // 35: skerry.network.v1.Log
+	(Fault_Kind)(0),              // 1: skerry.node.v1.Fault.Kind
+	(Capture_Purpose)(0),         // 2: skerry.node.v1.Capture.Purpose
+	(*Command)(nil),              // 3: skerry.node.v1.Command
+	(*Lease)(nil),                // 4: skerry.node.v1.Lease
+	(*Offer)(nil),                // 5: skerry.node.v1.Offer
+	(*Source)(nil),               // 6: skerry.node.v1.Source
+	(*Fault)(nil),                // 7: skerry.node.v1.Fault
+	(*Place)(nil),                // 8: skerry.node.v1.Place
+	(*Grant)(nil),                // 9: skerry.node.v1.Grant
+	(*ReadLog)(nil),              // 10: skerry.node.v1.ReadLog
+	(*Stop)(nil),                 // 11: skerry.node.v1.Stop
+	(*Job)(nil),                  // 12: skerry.node.v1.Job
+	(*Receive)(nil),              // 13: skerry.node.v1.Receive
+	(*Unpack)(nil),               // 14: skerry.node.v1.Unpack
+	(*Capture)(nil),              // 15: skerry.node.v1.Capture
+	(*Drop)(nil),                 // 16: skerry.node.v1.Drop
+	(*Join)(nil),                 // 17: skerry.node.v1.Join
+	(*StoredRef)(nil),            // 18: skerry.node.v1.StoredRef
+	(*Collect)(nil),              // 19: skerry.node.v1.Collect
+	(*Saved)(nil),                // 20: skerry.node.v1.Saved
+	(*Needs)(nil),                // 21: skerry.node.v1.Needs
+	(*Platform)(nil),             // 22: skerry.node.v1.Platform
+	(*Sync)(nil),                 // 23: skerry.node.v1.Sync
+	(*Reply)(nil),                // 24: skerry.node.v1.Reply
+	(*Held)(nil),                 // 25: skerry.node.v1.Held
+	(*Report)(nil),               // 26: skerry.node.v1.Report
+	(*Stock)(nil),                // 27: skerry.node.v1.Stock
+	(*Claim)(nil),                // 28: skerry.node.v1.Claim
+	(*Granted)(nil),              // 29: skerry.node.v1.Granted
+	(*Host)(nil),                 // 30: skerry.node.v1.Host
+	(*Membership)(nil),           // 31: skerry.node.v1.Membership
+	(*Snapshot)(nil),             // 32: skerry.node.v1.Snapshot
+	(*Images)(nil),               // 33: skerry.node.v1.Images
+	(*Catalogue)(nil),            // 34: skerry.node.v1.Catalogue
+	nil,                          // 35: skerry.node.v1.Place.EnvEntry
+	nil,                          // 36: skerry.node.v1.Report.TemplatesEntry
+	nil,                          // 37: skerry.node.v1.Report.ProblemsEntry
+	nil,                          // 38: skerry.node.v1.Snapshot.EnvEntry
+	(*networkpb.Permit)(nil),     // 39: skerry.network.v1.Permit
+	(*directorypb.Shape)(nil),    // 40: skerry.directory.v1.Shape
+	(*directorypb.Template)(nil), // 41: skerry.directory.v1.Template
+	(*networkpb.Log)(nil),        // 42: skerry.network.v1.Log
 }
 var file_nodepb_node_proto_depIdxs = []int32{
-	3,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	6,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	16, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	7,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
-	9,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	4,  // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
-	5,  // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
-	28, // 7: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	13, // 8: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	32, // 9: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
-	32, // 10: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
-	11, // 11: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
-	8,  // 12: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	11, // 13: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	10, // 14: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	11, // 15: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	12, // 16: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	1,  // 17: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	11, // 18: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	14, // 19: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	33, // 20: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
-	15, // 21: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	26, // 22: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	34, // 23: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	14, // 24: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	0,  // 25: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	19, // 26: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	18, // 27: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	18, // 28: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
-	13, // 29: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	11, // 30: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	35, // 31: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	15, // 32: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	29, // 33: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	30, // 34: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	3,  // 35: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	33, // 36: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	15, // 37: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	26, // 38: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	4,  // 39: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
-	15, // 40: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	26, // 41: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	33, // 42: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	31, // 43: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	35, // 44: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	16, // 45: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	20, // 46: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	8,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
+	11, // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	23, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	12, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	16, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	9,  // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
+	10, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
+	4,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
+	5,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
+	7,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
+	25, // 10: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Held
+	18, // 11: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
+	1,  // 12: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
+	35, // 13: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	20, // 14: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	39, // 15: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
+	39, // 16: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
+	18, // 17: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	15, // 18: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	18, // 19: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	17, // 20: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	18, // 21: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	19, // 22: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	13, // 23: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
+	14, // 24: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
+	6,  // 25: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	18, // 26: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,  // 27: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	18, // 28: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	21, // 29: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	40, // 30: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	22, // 31: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	33, // 32: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	41, // 33: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	21, // 34: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	0,  // 35: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	26, // 36: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	25, // 37: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	25, // 38: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	20, // 39: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	18, // 40: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	42, // 41: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	22, // 42: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	36, // 43: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	37, // 44: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	8,  // 45: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	40, // 46: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	22, // 47: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	33, // 48: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	9,  // 49: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	22, // 50: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	33, // 51: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	40, // 52: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	38, // 53: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	42, // 54: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	23, // 55: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	27, // 56: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -2656,21 +3252,26 @@ func file_nodepb_node_proto_init() {
 		(*Command_Drop)(nil),
 		(*Command_Grant)(nil),
 		(*Command_ReadLog)(nil),
+		(*Command_Lease)(nil),
+		(*Command_Offer)(nil),
+		(*Command_Fault)(nil),
 	}
-	file_nodepb_node_proto_msgTypes[5].OneofWrappers = []any{
+	file_nodepb_node_proto_msgTypes[9].OneofWrappers = []any{
 		(*Job_Capture)(nil),
 		(*Job_Upload)(nil),
 		(*Job_Join)(nil),
 		(*Job_ListAfter)(nil),
 		(*Job_Collect)(nil),
+		(*Job_Receive)(nil),
+		(*Job_Unpack)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   30,
+			NumEnums:      3,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

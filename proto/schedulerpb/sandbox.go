@@ -1,7 +1,21 @@
 // Package schedulerpb is what gateways ask of a region.
 package schedulerpb
 
-import "cmp"
+import (
+	"cmp"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/ids"
+)
+
+// After these codes, a gateway asks the regions where the sandbox is.
+const (
+	// CodeElsewhere means that the region does not answer for the sandbox now, and has done nothing.
+	CodeElsewhere = connect.CodeOutOfRange
+	// CodeInDoubt means that it has made the change, which another region may yet overrule.
+	CodeInDoubt = connect.CodeDataLoss
+)
 
 // CompareStart is the order of lists: by start, and then by ID. It is the same
 // in every region, so that a gateway can merge their pages.
@@ -19,4 +33,21 @@ func (s *Sandbox) Running() bool { return s != nil && !s.Paused() && s.Pausing =
 // without its memory would come back without what the call was meant for.
 func (s *Sandbox) WakesOnTraffic() bool {
 	return s.GetLifecycle().GetWakeOnTraffic() && !s.Saved.GetDiskOnly()
+}
+
+// Asleep reports whether the sandbox is paused as its user sees it.
+func (s *Sandbox) Asleep() bool { return s.Paused() && !s.InTransit }
+
+// Durable reports whether the sandbox is checkpointed, and acts only under a lease.
+func (s *Sandbox) Durable() bool { return s.GetDurability() != nil }
+
+// Home returns the region that the sandbox is in.
+func (s *Sandbox) Home() string {
+	born, _ := ids.BirthRegion(s.GetId())
+	return cmp.Or(s.GetRegion(), born)
+}
+
+// Bare returns what can be said of a checkpoint outside its own region's store.
+func (c *Checkpoint) Bare() *Checkpoint {
+	return &Checkpoint{Id: c.GetId(), TakenUnixMs: c.GetTakenUnixMs(), Epoch: c.GetEpoch()}
 }

@@ -11,6 +11,7 @@ import (
 	errors "errors"
 	http "net/http"
 	networkpb "skerry.dev/skerry/proto/networkpb"
+	nodepb "skerry.dev/skerry/proto/nodepb"
 	strings "strings"
 )
 
@@ -82,6 +83,24 @@ const (
 	SchedulerGetUsageProcedure = "/skerry.scheduler.v1.Scheduler/GetUsage"
 	// SchedulerListIDsProcedure is the fully-qualified name of the Scheduler's ListIDs RPC.
 	SchedulerListIDsProcedure = "/skerry.scheduler.v1.Scheduler/ListIDs"
+	// SchedulerCheckpointProcedure is the fully-qualified name of the Scheduler's Checkpoint RPC.
+	SchedulerCheckpointProcedure = "/skerry.scheduler.v1.Scheduler/Checkpoint"
+	// SchedulerMigrateProcedure is the fully-qualified name of the Scheduler's Migrate RPC.
+	SchedulerMigrateProcedure = "/skerry.scheduler.v1.Scheduler/Migrate"
+	// SchedulerLocateProcedure is the fully-qualified name of the Scheduler's Locate RPC.
+	SchedulerLocateProcedure = "/skerry.scheduler.v1.Scheduler/Locate"
+	// SchedulerSetDrainProcedure is the fully-qualified name of the Scheduler's SetDrain RPC.
+	SchedulerSetDrainProcedure = "/skerry.scheduler.v1.Scheduler/SetDrain"
+	// SchedulerForceFailoverProcedure is the fully-qualified name of the Scheduler's ForceFailover RPC.
+	SchedulerForceFailoverProcedure = "/skerry.scheduler.v1.Scheduler/ForceFailover"
+	// SchedulerInjectFaultProcedure is the fully-qualified name of the Scheduler's InjectFault RPC.
+	SchedulerInjectFaultProcedure = "/skerry.scheduler.v1.Scheduler/InjectFault"
+	// SchedulerReceiveProcedure is the fully-qualified name of the Scheduler's Receive RPC.
+	SchedulerReceiveProcedure = "/skerry.scheduler.v1.Scheduler/Receive"
+	// SchedulerHoldProcedure is the fully-qualified name of the Scheduler's Hold RPC.
+	SchedulerHoldProcedure = "/skerry.scheduler.v1.Scheduler/Hold"
+	// SchedulerReviewProcedure is the fully-qualified name of the Scheduler's Review RPC.
+	SchedulerReviewProcedure = "/skerry.scheduler.v1.Scheduler/Review"
 )
 
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
@@ -120,6 +139,24 @@ type SchedulerClient interface {
 	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
 	// ListIDs gives all of the region's, unless there are too many.
 	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
+	// Checkpoint returns once the standby holds the sandbox as it is now.
+	Checkpoint(context.Context, *Ref) (*Sandbox, error)
+	// Migrate returns once the sandbox is the other region's.
+	Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error)
+	// Locate waits a moment for a sandbox that is on its way here.
+	Locate(context.Context, *RouteRequest) (*Whereabouts, error)
+	SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error)
+	// ForceFailover takes the operator's word that regions are down.
+	ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error)
+	// InjectFault is answered by any scheduler. Only the leader reaches nodes.
+	InjectFault(context.Context, *InjectFaultRequest) (*InjectFaultResponse, error)
+	// Receive copies a snapshot into this region's store, and keeps it for a Hold.
+	Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error)
+	// Hold stores a replica. Without a checkpoint, it keeps the one that it has.
+	Hold(context.Context, *Replica) (*HoldResponse, error)
+	// Review says that a replica's title has changed. If the sandbox is now this
+	// region's, it is returned.
+	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
 }
 
 // NewSchedulerClient constructs a client for the skerry.scheduler.v1.Scheduler service. By default,
@@ -271,6 +308,60 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("ListIDs")),
 			connect.WithClientOptions(opts...),
 		),
+		checkpoint: connect.NewClient[Ref, Sandbox](
+			httpClient,
+			baseURL+SchedulerCheckpointProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Checkpoint")),
+			connect.WithClientOptions(opts...),
+		),
+		migrate: connect.NewClient[MigrateRequest, ResumeResponse](
+			httpClient,
+			baseURL+SchedulerMigrateProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Migrate")),
+			connect.WithClientOptions(opts...),
+		),
+		locate: connect.NewClient[RouteRequest, Whereabouts](
+			httpClient,
+			baseURL+SchedulerLocateProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Locate")),
+			connect.WithClientOptions(opts...),
+		),
+		setDrain: connect.NewClient[SetDrainRequest, SetDrainResponse](
+			httpClient,
+			baseURL+SchedulerSetDrainProcedure,
+			connect.WithSchema(schedulerMethods.ByName("SetDrain")),
+			connect.WithClientOptions(opts...),
+		),
+		forceFailover: connect.NewClient[ForceFailoverRequest, ForceFailoverResponse](
+			httpClient,
+			baseURL+SchedulerForceFailoverProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ForceFailover")),
+			connect.WithClientOptions(opts...),
+		),
+		injectFault: connect.NewClient[InjectFaultRequest, InjectFaultResponse](
+			httpClient,
+			baseURL+SchedulerInjectFaultProcedure,
+			connect.WithSchema(schedulerMethods.ByName("InjectFault")),
+			connect.WithClientOptions(opts...),
+		),
+		receive: connect.NewClient[ReceiveRequest, nodepb.Saved](
+			httpClient,
+			baseURL+SchedulerReceiveProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Receive")),
+			connect.WithClientOptions(opts...),
+		),
+		hold: connect.NewClient[Replica, HoldResponse](
+			httpClient,
+			baseURL+SchedulerHoldProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Hold")),
+			connect.WithClientOptions(opts...),
+		),
+		review: connect.NewClient[RouteRequest, ResumeResponse](
+			httpClient,
+			baseURL+SchedulerReviewProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Review")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -299,6 +390,15 @@ type schedulerClient struct {
 	catchUp        *connect.Client[CatchUpRequest, CatchUpResponse]
 	getUsage       *connect.Client[UsageRequest, UsageResponse]
 	listIDs        *connect.Client[ListIDsRequest, ListIDsResponse]
+	checkpoint     *connect.Client[Ref, Sandbox]
+	migrate        *connect.Client[MigrateRequest, ResumeResponse]
+	locate         *connect.Client[RouteRequest, Whereabouts]
+	setDrain       *connect.Client[SetDrainRequest, SetDrainResponse]
+	forceFailover  *connect.Client[ForceFailoverRequest, ForceFailoverResponse]
+	injectFault    *connect.Client[InjectFaultRequest, InjectFaultResponse]
+	receive        *connect.Client[ReceiveRequest, nodepb.Saved]
+	hold           *connect.Client[Replica, HoldResponse]
+	review         *connect.Client[RouteRequest, ResumeResponse]
 }
 
 // Status calls skerry.scheduler.v1.Scheduler.Status.
@@ -508,6 +608,87 @@ func (c *schedulerClient) ListIDs(ctx context.Context, req *ListIDsRequest) (*Li
 	return nil, err
 }
 
+// Checkpoint calls skerry.scheduler.v1.Scheduler.Checkpoint.
+func (c *schedulerClient) Checkpoint(ctx context.Context, req *Ref) (*Sandbox, error) {
+	response, err := c.checkpoint.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Migrate calls skerry.scheduler.v1.Scheduler.Migrate.
+func (c *schedulerClient) Migrate(ctx context.Context, req *MigrateRequest) (*ResumeResponse, error) {
+	response, err := c.migrate.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Locate calls skerry.scheduler.v1.Scheduler.Locate.
+func (c *schedulerClient) Locate(ctx context.Context, req *RouteRequest) (*Whereabouts, error) {
+	response, err := c.locate.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetDrain calls skerry.scheduler.v1.Scheduler.SetDrain.
+func (c *schedulerClient) SetDrain(ctx context.Context, req *SetDrainRequest) (*SetDrainResponse, error) {
+	response, err := c.setDrain.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ForceFailover calls skerry.scheduler.v1.Scheduler.ForceFailover.
+func (c *schedulerClient) ForceFailover(ctx context.Context, req *ForceFailoverRequest) (*ForceFailoverResponse, error) {
+	response, err := c.forceFailover.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// InjectFault calls skerry.scheduler.v1.Scheduler.InjectFault.
+func (c *schedulerClient) InjectFault(ctx context.Context, req *InjectFaultRequest) (*InjectFaultResponse, error) {
+	response, err := c.injectFault.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Receive calls skerry.scheduler.v1.Scheduler.Receive.
+func (c *schedulerClient) Receive(ctx context.Context, req *ReceiveRequest) (*nodepb.Saved, error) {
+	response, err := c.receive.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Hold calls skerry.scheduler.v1.Scheduler.Hold.
+func (c *schedulerClient) Hold(ctx context.Context, req *Replica) (*HoldResponse, error) {
+	response, err := c.hold.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Review calls skerry.scheduler.v1.Scheduler.Review.
+func (c *schedulerClient) Review(ctx context.Context, req *RouteRequest) (*ResumeResponse, error) {
+	response, err := c.review.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -544,6 +725,24 @@ type SchedulerHandler interface {
 	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
 	// ListIDs gives all of the region's, unless there are too many.
 	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
+	// Checkpoint returns once the standby holds the sandbox as it is now.
+	Checkpoint(context.Context, *Ref) (*Sandbox, error)
+	// Migrate returns once the sandbox is the other region's.
+	Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error)
+	// Locate waits a moment for a sandbox that is on its way here.
+	Locate(context.Context, *RouteRequest) (*Whereabouts, error)
+	SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error)
+	// ForceFailover takes the operator's word that regions are down.
+	ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error)
+	// InjectFault is answered by any scheduler. Only the leader reaches nodes.
+	InjectFault(context.Context, *InjectFaultRequest) (*InjectFaultResponse, error)
+	// Receive copies a snapshot into this region's store, and keeps it for a Hold.
+	Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error)
+	// Hold stores a replica. Without a checkpoint, it keeps the one that it has.
+	Hold(context.Context, *Replica) (*HoldResponse, error)
+	// Review says that a replica's title has changed. If the sandbox is now this
+	// region's, it is returned.
+	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
 }
 
 // NewSchedulerHandler builds an HTTP handler from the service implementation. It returns the path
@@ -691,6 +890,60 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("ListIDs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerCheckpointHandler := connect.NewUnaryHandlerSimple(
+		SchedulerCheckpointProcedure,
+		svc.Checkpoint,
+		connect.WithSchema(schedulerMethods.ByName("Checkpoint")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerMigrateHandler := connect.NewUnaryHandlerSimple(
+		SchedulerMigrateProcedure,
+		svc.Migrate,
+		connect.WithSchema(schedulerMethods.ByName("Migrate")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerLocateHandler := connect.NewUnaryHandlerSimple(
+		SchedulerLocateProcedure,
+		svc.Locate,
+		connect.WithSchema(schedulerMethods.ByName("Locate")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerSetDrainHandler := connect.NewUnaryHandlerSimple(
+		SchedulerSetDrainProcedure,
+		svc.SetDrain,
+		connect.WithSchema(schedulerMethods.ByName("SetDrain")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerForceFailoverHandler := connect.NewUnaryHandlerSimple(
+		SchedulerForceFailoverProcedure,
+		svc.ForceFailover,
+		connect.WithSchema(schedulerMethods.ByName("ForceFailover")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerInjectFaultHandler := connect.NewUnaryHandlerSimple(
+		SchedulerInjectFaultProcedure,
+		svc.InjectFault,
+		connect.WithSchema(schedulerMethods.ByName("InjectFault")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerReceiveHandler := connect.NewUnaryHandlerSimple(
+		SchedulerReceiveProcedure,
+		svc.Receive,
+		connect.WithSchema(schedulerMethods.ByName("Receive")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerHoldHandler := connect.NewUnaryHandlerSimple(
+		SchedulerHoldProcedure,
+		svc.Hold,
+		connect.WithSchema(schedulerMethods.ByName("Hold")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerReviewHandler := connect.NewUnaryHandlerSimple(
+		SchedulerReviewProcedure,
+		svc.Review,
+		connect.WithSchema(schedulerMethods.ByName("Review")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.scheduler.v1.Scheduler/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case SchedulerStatusProcedure:
@@ -739,6 +992,24 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerGetUsageHandler.ServeHTTP(w, r)
 		case SchedulerListIDsProcedure:
 			schedulerListIDsHandler.ServeHTTP(w, r)
+		case SchedulerCheckpointProcedure:
+			schedulerCheckpointHandler.ServeHTTP(w, r)
+		case SchedulerMigrateProcedure:
+			schedulerMigrateHandler.ServeHTTP(w, r)
+		case SchedulerLocateProcedure:
+			schedulerLocateHandler.ServeHTTP(w, r)
+		case SchedulerSetDrainProcedure:
+			schedulerSetDrainHandler.ServeHTTP(w, r)
+		case SchedulerForceFailoverProcedure:
+			schedulerForceFailoverHandler.ServeHTTP(w, r)
+		case SchedulerInjectFaultProcedure:
+			schedulerInjectFaultHandler.ServeHTTP(w, r)
+		case SchedulerReceiveProcedure:
+			schedulerReceiveHandler.ServeHTTP(w, r)
+		case SchedulerHoldProcedure:
+			schedulerHoldHandler.ServeHTTP(w, r)
+		case SchedulerReviewProcedure:
+			schedulerReviewHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -838,4 +1109,40 @@ func (UnimplementedSchedulerHandler) GetUsage(context.Context, *UsageRequest) (*
 
 func (UnimplementedSchedulerHandler) ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ListIDs is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Checkpoint(context.Context, *Ref) (*Sandbox, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Checkpoint is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Migrate is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Locate(context.Context, *RouteRequest) (*Whereabouts, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Locate is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.SetDrain is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ForceFailover is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) InjectFault(context.Context, *InjectFaultRequest) (*InjectFaultResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.InjectFault is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Receive is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Hold(context.Context, *Replica) (*HoldResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Hold is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Review(context.Context, *RouteRequest) (*ResumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Review is not implemented"))
 }

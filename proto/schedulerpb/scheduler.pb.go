@@ -25,6 +25,116 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Event_Kind int32
+
+const (
+	Event_KIND_MOVED       Event_Kind = 0
+	Event_KIND_REGION_LOST Event_Kind = 1
+	Event_KIND_NODE_LOST   Event_Kind = 2
+	Event_KIND_CRASHED     Event_Kind = 3
+)
+
+// Enum value maps for Event_Kind.
+var (
+	Event_Kind_name = map[int32]string{
+		0: "KIND_MOVED",
+		1: "KIND_REGION_LOST",
+		2: "KIND_NODE_LOST",
+		3: "KIND_CRASHED",
+	}
+	Event_Kind_value = map[string]int32{
+		"KIND_MOVED":       0,
+		"KIND_REGION_LOST": 1,
+		"KIND_NODE_LOST":   2,
+		"KIND_CRASHED":     3,
+	}
+)
+
+func (x Event_Kind) Enum() *Event_Kind {
+	p := new(Event_Kind)
+	*p = x
+	return p
+}
+
+func (x Event_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Event_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_schedulerpb_scheduler_proto_enumTypes[0].Descriptor()
+}
+
+func (Event_Kind) Type() protoreflect.EnumType {
+	return &file_schedulerpb_scheduler_proto_enumTypes[0]
+}
+
+func (x Event_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Event_Kind.Descriptor instead.
+func (Event_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4, 0}
+}
+
+type Whereabouts_State int32
+
+const (
+	Whereabouts_STATE_UNKNOWN Whereabouts_State = 0
+	// This region answers for it, if only to say that it has ended.
+	Whereabouts_STATE_HERE Whereabouts_State = 1
+	// It may soon.
+	Whereabouts_STATE_COMING Whereabouts_State = 2
+	// It would, but something has to be mended or decided first.
+	Whereabouts_STATE_STUCK Whereabouts_State = 3
+	Whereabouts_STATE_LEFT  Whereabouts_State = 4
+)
+
+// Enum value maps for Whereabouts_State.
+var (
+	Whereabouts_State_name = map[int32]string{
+		0: "STATE_UNKNOWN",
+		1: "STATE_HERE",
+		2: "STATE_COMING",
+		3: "STATE_STUCK",
+		4: "STATE_LEFT",
+	}
+	Whereabouts_State_value = map[string]int32{
+		"STATE_UNKNOWN": 0,
+		"STATE_HERE":    1,
+		"STATE_COMING":  2,
+		"STATE_STUCK":   3,
+		"STATE_LEFT":    4,
+	}
+)
+
+func (x Whereabouts_State) Enum() *Whereabouts_State {
+	p := new(Whereabouts_State)
+	*p = x
+	return p
+}
+
+func (x Whereabouts_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Whereabouts_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_schedulerpb_scheduler_proto_enumTypes[1].Descriptor()
+}
+
+func (Whereabouts_State) Type() protoreflect.EnumType {
+	return &file_schedulerpb_scheduler_proto_enumTypes[1]
+}
+
+func (x Whereabouts_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Whereabouts_State.Descriptor instead.
+func (Whereabouts_State) EnumDescriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
+}
+
 // Sandbox is the region's record of a sandbox. It is stored.
 type Sandbox struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -55,7 +165,19 @@ type Sandbox struct {
 	ExpiresUnixMs int64              `protobuf:"varint,19,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
 	Network       *networkpb.Network `protobuf:"bytes,20,opt,name=network,proto3" json:"network,omitempty"`
 	// The API key that made it.
-	KeyId         string `protobuf:"bytes,21,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	KeyId string `protobuf:"bytes,21,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	// Set only if it is durable.
+	Durability *Durability `protobuf:"bytes,22,opt,name=durability,proto3" json:"durability,omitempty"`
+	// Set once it has a title in the federation.
+	Custody *Custody `protobuf:"bytes,23,opt,name=custody,proto3" json:"custody,omitempty"`
+	// Rises with each change that a standby has to hear of.
+	Revision uint64 `protobuf:"varint,24,opt,name=revision,proto3" json:"revision,omitempty"`
+	// It is being paused, or is paused, only to go on elsewhere. To its user it runs.
+	InTransit bool `protobuf:"varint,25,opt,name=in_transit,json=inTransit,proto3" json:"in_transit,omitempty"`
+	// Where it is, if it has ever changed regions.
+	Region string `protobuf:"bytes,26,opt,name=region,proto3" json:"region,omitempty"`
+	// The latest, oldest first.
+	Events        []*Event `protobuf:"bytes,27,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -237,6 +359,1031 @@ func (x *Sandbox) GetKeyId() string {
 	return ""
 }
 
+func (x *Sandbox) GetDurability() *Durability {
+	if x != nil {
+		return x.Durability
+	}
+	return nil
+}
+
+func (x *Sandbox) GetCustody() *Custody {
+	if x != nil {
+		return x.Custody
+	}
+	return nil
+}
+
+func (x *Sandbox) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Sandbox) GetInTransit() bool {
+	if x != nil {
+		return x.InTransit
+	}
+	return false
+}
+
+func (x *Sandbox) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Sandbox) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+type Durability struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	IntervalMs int64                  `protobuf:"varint,1,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
+	// The latest in this region's store.
+	Last *Checkpoint `protobuf:"bytes,2,opt,name=last,proto3" json:"last,omitempty"`
+	// The latest that the standby holds, without its saved.
+	Safe *Checkpoint `protobuf:"bytes,3,opt,name=safe,proto3" json:"safe,omitempty"`
+	// The sandbox's revision that the standby holds.
+	SecuredRevision uint64 `protobuf:"varint,4,opt,name=secured_revision,json=securedRevision,proto3" json:"secured_revision,omitempty"`
+	// These two are not stored. The leader adds them to its answers.
+	// The sandbox was found not to have run since last.
+	Unchanged bool `protobuf:"varint,5,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
+	// Why it has no standby, or the standby is behind.
+	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Durability) Reset() {
+	*x = Durability{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Durability) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Durability) ProtoMessage() {}
+
+func (x *Durability) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Durability.ProtoReflect.Descriptor instead.
+func (*Durability) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Durability) GetIntervalMs() int64 {
+	if x != nil {
+		return x.IntervalMs
+	}
+	return 0
+}
+
+func (x *Durability) GetLast() *Checkpoint {
+	if x != nil {
+		return x.Last
+	}
+	return nil
+}
+
+func (x *Durability) GetSafe() *Checkpoint {
+	if x != nil {
+		return x.Safe
+	}
+	return nil
+}
+
+func (x *Durability) GetSecuredRevision() uint64 {
+	if x != nil {
+		return x.SecuredRevision
+	}
+	return 0
+}
+
+func (x *Durability) GetUnchanged() bool {
+	if x != nil {
+		return x.Unchanged
+	}
+	return false
+}
+
+func (x *Durability) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// Checkpoint is a state that a durable sandbox can come back from. A pause is one
+// too, and so is what it was resumed or rolled back from.
+type Checkpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The same in every region, unlike the ID in saved.
+	Id          string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	TakenUnixMs int64  `protobuf:"varint,2,opt,name=taken_unix_ms,json=takenUnixMs,proto3" json:"taken_unix_ms,omitempty"`
+	// Of the copy that was in this state.
+	Epoch         uint64        `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Saved         *nodepb.Saved `protobuf:"bytes,4,opt,name=saved,proto3" json:"saved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Checkpoint) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Checkpoint) GetTakenUnixMs() int64 {
+	if x != nil {
+		return x.TakenUnixMs
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetSaved() *nodepb.Saved {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+// Custody is a region's knowledge of a sandbox's title.
+type Custody struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Serial     uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Generation uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	Standby    string                 `protobuf:"bytes,3,opt,name=standby,proto3" json:"standby,omitempty"`
+	// The title may be about to name another standby. Nothing is acknowledged meanwhile.
+	Unsettled bool `protobuf:"varint,4,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// The title may be about to name another owner. Nothing may change meanwhile.
+	Leaving       bool `protobuf:"varint,5,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Custody) Reset() {
+	*x = Custody{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Custody) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Custody) ProtoMessage() {}
+
+func (x *Custody) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Custody.ProtoReflect.Descriptor instead.
+func (*Custody) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Custody) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Custody) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Custody) GetStandby() string {
+	if x != nil {
+		return x.Standby
+	}
+	return ""
+}
+
+func (x *Custody) GetUnsettled() bool {
+	if x != nil {
+		return x.Unsettled
+	}
+	return false
+}
+
+func (x *Custody) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
+// Event is a move or a recovery.
+type Event struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Kind   Event_Kind             `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.scheduler.v1.Event_Kind" json:"kind,omitempty"`
+	UnixMs int64                  `protobuf:"varint,2,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
+	// A region or a node.
+	From string `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
+	// The region that it went on in.
+	Region string `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
+	// What it came back from, without its saved. A move has none.
+	Checkpoint    *Checkpoint `protobuf:"bytes,5,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Detail        string      `protobuf:"bytes,6,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event) Reset() {
+	*x = Event{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event) ProtoMessage() {}
+
+func (x *Event) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event.ProtoReflect.Descriptor instead.
+func (*Event) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Event) GetKind() Event_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Event_KIND_MOVED
+}
+
+func (x *Event) GetUnixMs() int64 {
+	if x != nil {
+		return x.UnixMs
+	}
+	return 0
+}
+
+func (x *Event) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Event) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Event) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Event) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+// Replica is a sandbox of another region's, as it would be taken over. It is stored.
+type Replica struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its pause and its checkpoints are left out.
+	Sandbox *Sandbox `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Owner   string   `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Its saved is in this region's store.
+	Checkpoint    *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replica) Reset() {
+	*x = Replica{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replica) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replica) ProtoMessage() {}
+
+func (x *Replica) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replica.ProtoReflect.Descriptor instead.
+func (*Replica) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Replica) GetSandbox() *Sandbox {
+	if x != nil {
+		return x.Sandbox
+	}
+	return nil
+}
+
+func (x *Replica) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Replica) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+type HoldResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldResponse) Reset() {
+	*x = HoldResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldResponse) ProtoMessage() {}
+
+func (x *HoldResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldResponse.ProtoReflect.Descriptor instead.
+func (*HoldResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+}
+
+type ReceiveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only its ID, tenant, size and metadata count.
+	Sandbox     *Sandbox       `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Saved       *nodepb.Saved  `protobuf:"bytes,2,opt,name=saved,proto3" json:"saved,omitempty"`
+	Source      *nodepb.Source `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	TrustChunks bool           `protobuf:"varint,4,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
+	// The sandbox is about to run here.
+	ToRun bool `protobuf:"varint,5,opt,name=to_run,json=toRun,proto3" json:"to_run,omitempty"`
+	// An earlier answer for the same move, or nothing.
+	Base *nodepb.Saved `protobuf:"bytes,6,opt,name=base,proto3" json:"base,omitempty"`
+	// It stays where it is, or is forced to move, so quotas do not count.
+	IgnoreQuota   bool `protobuf:"varint,7,opt,name=ignore_quota,json=ignoreQuota,proto3" json:"ignore_quota,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveRequest) Reset() {
+	*x = ReceiveRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveRequest) ProtoMessage() {}
+
+func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
+func (*ReceiveRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ReceiveRequest) GetSandbox() *Sandbox {
+	if x != nil {
+		return x.Sandbox
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetSaved() *nodepb.Saved {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetSource() *nodepb.Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetTrustChunks() bool {
+	if x != nil {
+		return x.TrustChunks
+	}
+	return false
+}
+
+func (x *ReceiveRequest) GetToRun() bool {
+	if x != nil {
+		return x.ToRun
+	}
+	return false
+}
+
+func (x *ReceiveRequest) GetBase() *nodepb.Saved {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetIgnoreQuota() bool {
+	if x != nil {
+		return x.IgnoreQuota
+	}
+	return false
+}
+
+type MigrateRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Region        string                 `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MigrateRequest) Reset() {
+	*x = MigrateRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MigrateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MigrateRequest) ProtoMessage() {}
+
+func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MigrateRequest.ProtoReflect.Descriptor instead.
+func (*MigrateRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *MigrateRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *MigrateRequest) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+// Whereabouts is what one region knows of a sandbox.
+type Whereabouts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	State         Whereabouts_State      `protobuf:"varint,1,opt,name=state,proto3,enum=skerry.scheduler.v1.Whereabouts_State" json:"state,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Whereabouts) Reset() {
+	*x = Whereabouts{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Whereabouts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Whereabouts) ProtoMessage() {}
+
+func (x *Whereabouts) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Whereabouts.ProtoReflect.Descriptor instead.
+func (*Whereabouts) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Whereabouts) GetState() Whereabouts_State {
+	if x != nil {
+		return x.State
+	}
+	return Whereabouts_STATE_UNKNOWN
+}
+
+func (x *Whereabouts) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type SetDrainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the whole region.
+	Node  string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Drain bool   `protobuf:"varint,2,opt,name=drain,proto3" json:"drain,omitempty"`
+	// If not zero, a region's drain ends by itself.
+	DurationMs    int64 `protobuf:"varint,3,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetDrainRequest) Reset() {
+	*x = SetDrainRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetDrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetDrainRequest) ProtoMessage() {}
+
+func (x *SetDrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetDrainRequest.ProtoReflect.Descriptor instead.
+func (*SetDrainRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SetDrainRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *SetDrainRequest) GetDrain() bool {
+	if x != nil {
+		return x.Drain
+	}
+	return false
+}
+
+func (x *SetDrainRequest) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
+
+type SetDrainResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetDrainResponse) Reset() {
+	*x = SetDrainResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetDrainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetDrainResponse) ProtoMessage() {}
+
+func (x *SetDrainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetDrainResponse.ProtoReflect.Descriptor instead.
+func (*SetDrainResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
+}
+
+// Orders are what an operator has told a region. They are stored.
+type Orders struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Draining      bool                   `protobuf:"varint,1,opt,name=draining,proto3" json:"draining,omitempty"`
+	DrainingNodes []string               `protobuf:"bytes,2,rep,name=draining_nodes,json=drainingNodes,proto3" json:"draining_nodes,omitempty"`
+	// Regions that are to be taken as down, until the federation has heard of that.
+	Forced []string `protobuf:"bytes,3,rep,name=forced,proto3" json:"forced,omitempty"`
+	// If not zero, when draining ends.
+	DrainingUntilUnixMs int64 `protobuf:"varint,4,opt,name=draining_until_unix_ms,json=drainingUntilUnixMs,proto3" json:"draining_until_unix_ms,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *Orders) Reset() {
+	*x = Orders{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Orders) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Orders) ProtoMessage() {}
+
+func (x *Orders) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Orders.ProtoReflect.Descriptor instead.
+func (*Orders) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Orders) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *Orders) GetDrainingNodes() []string {
+	if x != nil {
+		return x.DrainingNodes
+	}
+	return nil
+}
+
+func (x *Orders) GetForced() []string {
+	if x != nil {
+		return x.Forced
+	}
+	return nil
+}
+
+func (x *Orders) GetDrainingUntilUnixMs() int64 {
+	if x != nil {
+		return x.DrainingUntilUnixMs
+	}
+	return 0
+}
+
+type ForceFailoverRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Regions       []string               `protobuf:"bytes,1,rep,name=regions,proto3" json:"regions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForceFailoverRequest) Reset() {
+	*x = ForceFailoverRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForceFailoverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForceFailoverRequest) ProtoMessage() {}
+
+func (x *ForceFailoverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForceFailoverRequest.ProtoReflect.Descriptor instead.
+func (*ForceFailoverRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ForceFailoverRequest) GetRegions() []string {
+	if x != nil {
+		return x.Regions
+	}
+	return nil
+}
+
+type ForceFailoverResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Taken         uint32                 `protobuf:"varint,1,opt,name=taken,proto3" json:"taken,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForceFailoverResponse) Reset() {
+	*x = ForceFailoverResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForceFailoverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForceFailoverResponse) ProtoMessage() {}
+
+func (x *ForceFailoverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForceFailoverResponse.ProtoReflect.Descriptor instead.
+func (*ForceFailoverResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ForceFailoverResponse) GetTaken() uint32 {
+	if x != nil {
+		return x.Taken
+	}
+	return 0
+}
+
+type InjectFaultRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fault *nodepb.Fault          `protobuf:"bytes,1,opt,name=fault,proto3" json:"fault,omitempty"`
+	// The scheduler that is called suffers it too.
+	Self          bool     `protobuf:"varint,2,opt,name=self,proto3" json:"self,omitempty"`
+	Nodes         []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InjectFaultRequest) Reset() {
+	*x = InjectFaultRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InjectFaultRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InjectFaultRequest) ProtoMessage() {}
+
+func (x *InjectFaultRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InjectFaultRequest.ProtoReflect.Descriptor instead.
+func (*InjectFaultRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *InjectFaultRequest) GetFault() *nodepb.Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
+func (x *InjectFaultRequest) GetSelf() bool {
+	if x != nil {
+		return x.Self
+	}
+	return false
+}
+
+func (x *InjectFaultRequest) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+type InjectFaultResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InjectFaultResponse) Reset() {
+	*x = InjectFaultResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InjectFaultResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InjectFaultResponse) ProtoMessage() {}
+
+func (x *InjectFaultResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InjectFaultResponse.ProtoReflect.Descriptor instead.
+func (*InjectFaultResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
+}
+
 type Lifecycle struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	PauseOnTimeout bool                   `protobuf:"varint,1,opt,name=pause_on_timeout,json=pauseOnTimeout,proto3" json:"pause_on_timeout,omitempty"`
@@ -253,7 +1400,7 @@ type Lifecycle struct {
 
 func (x *Lifecycle) Reset() {
 	*x = Lifecycle{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +1412,7 @@ func (x *Lifecycle) String() string {
 func (*Lifecycle) ProtoMessage() {}
 
 func (x *Lifecycle) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +1425,7 @@ func (x *Lifecycle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
 func (*Lifecycle) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Lifecycle) GetPauseOnTimeout() bool {
@@ -334,7 +1481,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -346,7 +1493,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -359,7 +1506,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Snapshot) GetId() string {
@@ -412,18 +1559,19 @@ func (x *Snapshot) GetRegions() string {
 }
 
 type CreateSnapshotRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sandbox       *Ref                   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	DiskOnly      bool                   `protobuf:"varint,4,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox *Ref                   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// The region puts its own name before one that has none.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	DiskOnly      bool   `protobuf:"varint,4,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +1583,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +1596,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateSnapshotRequest) GetSandbox() *Ref {
@@ -490,7 +1638,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +1650,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +1663,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PauseRequest) GetRef() *Ref {
@@ -555,7 +1703,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +1715,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +1728,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResumeRequest) GetRef() *Ref {
@@ -632,7 +1780,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +1792,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +1805,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResumeResponse) GetSandbox() *Sandbox {
@@ -698,7 +1846,7 @@ type SetRetentionRequest struct {
 
 func (x *SetRetentionRequest) Reset() {
 	*x = SetRetentionRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +1858,7 @@ func (x *SetRetentionRequest) String() string {
 func (*SetRetentionRequest) ProtoMessage() {}
 
 func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +1871,7 @@ func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetentionRequest.ProtoReflect.Descriptor instead.
 func (*SetRetentionRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SetRetentionRequest) GetRef() *Ref {
@@ -752,7 +1900,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +1912,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +1925,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ForkRequest) GetRef() *Ref {
@@ -817,7 +1965,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1977,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1990,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ForkResponse) GetChildren() []*ForkResponse_Child {
@@ -862,7 +2010,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +2022,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +2035,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RollbackRequest) GetRef() *Ref {
@@ -913,7 +2061,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +2073,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +2086,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListSnapshotsRequest) GetTenant() string {
@@ -957,7 +2105,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +2117,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +2130,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1003,7 +2151,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +2163,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +2176,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -1055,7 +2203,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +2215,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +2228,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Ref) GetTenant() string {
@@ -1106,7 +2254,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1118,7 +2266,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +2279,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -1147,15 +2295,24 @@ type StatusResponse struct {
 	Leading bool   `protobuf:"varint,1,opt,name=leading,proto3" json:"leading,omitempty"`
 	Term    uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
 	// Nodes that are reachable and can start some template.
-	ReadyNodes    uint32        `protobuf:"varint,3,opt,name=ready_nodes,json=readyNodes,proto3" json:"ready_nodes,omitempty"`
-	Nodes         []*NodeStatus `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	ReadyNodes uint32        `protobuf:"varint,3,opt,name=ready_nodes,json=readyNodes,proto3" json:"ready_nodes,omitempty"`
+	Nodes      []*NodeStatus `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Orders     *Orders       `protobuf:"bytes,5,opt,name=orders,proto3" json:"orders,omitempty"`
+	// Whether its durable sandboxes may act.
+	Leased bool `protobuf:"varint,6,opt,name=leased,proto3" json:"leased,omitempty"`
+	// These come with the nodes.
+	Sandboxes uint32 `protobuf:"varint,7,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Durable   uint32 `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
+	Replicas  uint32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// Why some sandboxes that should move or be restored have not, by their IDs.
+	Stuck         map[string]string `protobuf:"bytes,10,rep,name=stuck,proto3" json:"stuck,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +2324,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +2337,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -1211,17 +2368,61 @@ func (x *StatusResponse) GetNodes() []*NodeStatus {
 	return nil
 }
 
+func (x *StatusResponse) GetOrders() *Orders {
+	if x != nil {
+		return x.Orders
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetLeased() bool {
+	if x != nil {
+		return x.Leased
+	}
+	return false
+}
+
+func (x *StatusResponse) GetSandboxes() uint32 {
+	if x != nil {
+		return x.Sandboxes
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetDurable() uint32 {
+	if x != nil {
+		return x.Durable
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetStuck() map[string]string {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
 type NodeStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Report        *nodepb.Report         `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
-	Reachable     bool                   `protobuf:"varint,2,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Report    *nodepb.Report         `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	Reachable bool                   `protobuf:"varint,2,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	// Sandboxes that the record has there, or on their way from there.
+	Assigned      uint32 `protobuf:"varint,3,opt,name=assigned,proto3" json:"assigned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +2434,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +2447,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -1261,6 +2462,13 @@ func (x *NodeStatus) GetReachable() bool {
 		return x.Reachable
 	}
 	return false
+}
+
+func (x *NodeStatus) GetAssigned() uint32 {
+	if x != nil {
+		return x.Assigned
+	}
+	return 0
 }
 
 type CreateRequest struct {
@@ -1283,13 +2491,15 @@ type CreateRequest struct {
 	KeyId        string             `protobuf:"bytes,13,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// The gateway's. A region that has an older one waits a moment for it.
 	DirectoryVersion uint64 `protobuf:"varint,14,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Zero unless it is durable.
+	CheckpointIntervalMs int64 `protobuf:"varint,15,opt,name=checkpoint_interval_ms,json=checkpointIntervalMs,proto3" json:"checkpoint_interval_ms,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +2511,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +2524,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -1415,6 +2625,13 @@ func (x *CreateRequest) GetDirectoryVersion() uint64 {
 	return 0
 }
 
+func (x *CreateRequest) GetCheckpointIntervalMs() int64 {
+	if x != nil {
+		return x.CheckpointIntervalMs
+	}
+	return 0
+}
+
 type CreateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its ID differs from the request's if the idempotency key was known.
@@ -1428,7 +2645,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +2657,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +2670,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -1486,7 +2703,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +2715,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +2728,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -1529,7 +2746,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +2758,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +2771,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
 }
 
 type FindByKeyRequest struct {
@@ -1567,7 +2784,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +2796,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +2809,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -1620,7 +2837,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +2849,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +2862,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -1682,7 +2899,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +2911,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +2924,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -1781,15 +2998,17 @@ func (x *ListRequest) GetSkipPaused() bool {
 }
 
 type ListResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sandboxes     []*Sandbox             `protobuf:"bytes,1,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Sandboxes []*Sandbox             `protobuf:"bytes,1,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	// Some are left out, since they may be another region's by now.
+	Partial       bool `protobuf:"varint,2,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +3020,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +3033,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -1822,6 +3041,13 @@ func (x *ListResponse) GetSandboxes() []*Sandbox {
 		return x.Sandboxes
 	}
 	return nil
+}
+
+func (x *ListResponse) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
 }
 
 type SetTimeoutRequest struct {
@@ -1834,7 +3060,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +3072,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +3085,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -1884,7 +3110,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +3122,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +3135,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
 }
 
 type RouteRequest struct {
@@ -1921,7 +3147,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +3159,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +3172,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -1966,13 +3192,15 @@ type RouteResponse struct {
 	Paused        bool               `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
 	WakeOnTraffic bool               `protobuf:"varint,5,opt,name=wake_on_traffic,json=wakeOnTraffic,proto3" json:"wake_on_traffic,omitempty"`
 	Ingress       *networkpb.Ingress `protobuf:"bytes,6,opt,name=ingress,proto3" json:"ingress,omitempty"`
+	Region        string             `protobuf:"bytes,7,opt,name=region,proto3" json:"region,omitempty"`
+	Durable       bool               `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +3212,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +3225,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -2042,6 +3270,20 @@ func (x *RouteResponse) GetIngress() *networkpb.Ingress {
 	return nil
 }
 
+func (x *RouteResponse) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *RouteResponse) GetDurable() bool {
+	if x != nil {
+		return x.Durable
+	}
+	return false
+}
+
 type SetEgressRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ref    *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -2054,7 +3296,7 @@ type SetEgressRequest struct {
 
 func (x *SetEgressRequest) Reset() {
 	*x = SetEgressRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2066,7 +3308,7 @@ func (x *SetEgressRequest) String() string {
 func (*SetEgressRequest) ProtoMessage() {}
 
 func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2079,7 +3321,7 @@ func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
 func (*SetEgressRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SetEgressRequest) GetRef() *Ref {
@@ -2113,7 +3355,7 @@ type CatchUpRequest struct {
 
 func (x *CatchUpRequest) Reset() {
 	*x = CatchUpRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +3367,7 @@ func (x *CatchUpRequest) String() string {
 func (*CatchUpRequest) ProtoMessage() {}
 
 func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +3380,7 @@ func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
 func (*CatchUpRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CatchUpRequest) GetTenant() string {
@@ -2163,7 +3405,7 @@ type CatchUpResponse struct {
 
 func (x *CatchUpResponse) Reset() {
 	*x = CatchUpResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +3417,7 @@ func (x *CatchUpResponse) String() string {
 func (*CatchUpResponse) ProtoMessage() {}
 
 func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +3430,7 @@ func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
 func (*CatchUpResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
 }
 
 type UsageRequest struct {
@@ -2201,7 +3443,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +3455,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +3468,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *UsageRequest) GetTenant() string {
@@ -2245,7 +3487,7 @@ type UsageResponse struct {
 
 func (x *UsageResponse) Reset() {
 	*x = UsageResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +3499,7 @@ func (x *UsageResponse) String() string {
 func (*UsageResponse) ProtoMessage() {}
 
 func (x *UsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +3512,7 @@ func (x *UsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
 func (*UsageResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UsageResponse) GetTenants() []*Usage {
@@ -2295,7 +3537,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +3549,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +3562,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Usage) GetMeter() *Meter {
@@ -2372,7 +3614,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +3626,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +3639,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Meter) GetTenant() string {
@@ -2437,7 +3679,7 @@ type ListIDsRequest struct {
 
 func (x *ListIDsRequest) Reset() {
 	*x = ListIDsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +3691,7 @@ func (x *ListIDsRequest) String() string {
 func (*ListIDsRequest) ProtoMessage() {}
 
 func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +3704,7 @@ func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListIDsRequest) GetLimit() uint32 {
@@ -2483,7 +3725,7 @@ type ListIDsResponse struct {
 
 func (x *ListIDsResponse) Reset() {
 	*x = ListIDsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +3737,7 @@ func (x *ListIDsResponse) String() string {
 func (*ListIDsResponse) ProtoMessage() {}
 
 func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +3750,7 @@ func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListIDsResponse) GetIds() []string {
@@ -2537,7 +3779,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +3791,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +3804,7 @@ func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse_Child.ProtoReflect.Descriptor instead.
 func (*ForkResponse_Child) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *ForkResponse_Child) GetCreated() *CreateResponse {
@@ -2590,7 +3832,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\"\xc4\x06\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\"\xc4\b\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -2614,10 +3856,106 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05saved\x18\x12 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12&\n" +
 	"\x0fexpires_unix_ms\x18\x13 \x01(\x03R\rexpiresUnixMs\x124\n" +
 	"\anetwork\x18\x14 \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12\x15\n" +
-	"\x06key_id\x18\x15 \x01(\tR\x05keyId\x1a;\n" +
+	"\x06key_id\x18\x15 \x01(\tR\x05keyId\x12?\n" +
+	"\n" +
+	"durability\x18\x16 \x01(\v2\x1f.skerry.scheduler.v1.DurabilityR\n" +
+	"durability\x126\n" +
+	"\acustody\x18\x17 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x1a\n" +
+	"\brevision\x18\x18 \x01(\x04R\brevision\x12\x1d\n" +
+	"\n" +
+	"in_transit\x18\x19 \x01(\bR\tinTransit\x12\x16\n" +
+	"\x06region\x18\x1a \x01(\tR\x06region\x122\n" +
+	"\x06events\x18\x1b \x03(\v2\x1a.skerry.scheduler.v1.EventR\x06events\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x01\n" +
+	"\n" +
+	"Durability\x12\x1f\n" +
+	"\vinterval_ms\x18\x01 \x01(\x03R\n" +
+	"intervalMs\x123\n" +
+	"\x04last\x18\x02 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\x04last\x123\n" +
+	"\x04safe\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\x04safe\x12)\n" +
+	"\x10secured_revision\x18\x04 \x01(\x04R\x0fsecuredRevision\x12\x1c\n" +
+	"\tunchanged\x18\x05 \x01(\bR\tunchanged\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"\x83\x01\n" +
+	"\n" +
+	"Checkpoint\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
+	"\rtaken_unix_ms\x18\x02 \x01(\x03R\vtakenUnixMs\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12+\n" +
+	"\x05saved\x18\x04 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\"\x93\x01\n" +
+	"\aCustody\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x12\x18\n" +
+	"\astandby\x18\x03 \x01(\tR\astandby\x12\x1c\n" +
+	"\tunsettled\x18\x04 \x01(\bR\tunsettled\x12\x18\n" +
+	"\aleaving\x18\x05 \x01(\bR\aleaving\"\xae\x02\n" +
+	"\x05Event\x123\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1f.skerry.scheduler.v1.Event.KindR\x04kind\x12\x17\n" +
+	"\aunix_ms\x18\x02 \x01(\x03R\x06unixMs\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\tR\x04from\x12\x16\n" +
+	"\x06region\x18\x04 \x01(\tR\x06region\x12?\n" +
+	"\n" +
+	"checkpoint\x18\x05 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
+	"checkpoint\x12\x16\n" +
+	"\x06detail\x18\x06 \x01(\tR\x06detail\"R\n" +
+	"\x04Kind\x12\x0e\n" +
+	"\n" +
+	"KIND_MOVED\x10\x00\x12\x14\n" +
+	"\x10KIND_REGION_LOST\x10\x01\x12\x12\n" +
+	"\x0eKIND_NODE_LOST\x10\x02\x12\x10\n" +
+	"\fKIND_CRASHED\x10\x03\"\x98\x01\n" +
+	"\aReplica\x126\n" +
+	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12?\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
+	"checkpoint\"\x0e\n" +
+	"\fHoldResponse\"\xad\x02\n" +
+	"\x0eReceiveRequest\x126\n" +
+	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12+\n" +
+	"\x05saved\x18\x02 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12.\n" +
+	"\x06source\x18\x03 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\x12!\n" +
+	"\ftrust_chunks\x18\x04 \x01(\bR\vtrustChunks\x12\x15\n" +
+	"\x06to_run\x18\x05 \x01(\bR\x05toRun\x12)\n" +
+	"\x04base\x18\x06 \x01(\v2\x15.skerry.node.v1.SavedR\x04base\x12!\n" +
+	"\fignore_quota\x18\a \x01(\bR\vignoreQuota\"T\n" +
+	"\x0eMigrateRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x16\n" +
+	"\x06region\x18\x02 \x01(\tR\x06region\"\xc2\x01\n" +
+	"\vWhereabouts\x12<\n" +
+	"\x05state\x18\x01 \x01(\x0e2&.skerry.scheduler.v1.Whereabouts.StateR\x05state\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"]\n" +
+	"\x05State\x12\x11\n" +
+	"\rSTATE_UNKNOWN\x10\x00\x12\x0e\n" +
+	"\n" +
+	"STATE_HERE\x10\x01\x12\x10\n" +
+	"\fSTATE_COMING\x10\x02\x12\x0f\n" +
+	"\vSTATE_STUCK\x10\x03\x12\x0e\n" +
+	"\n" +
+	"STATE_LEFT\x10\x04\"\\\n" +
+	"\x0fSetDrainRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05drain\x18\x02 \x01(\bR\x05drain\x12\x1f\n" +
+	"\vduration_ms\x18\x03 \x01(\x03R\n" +
+	"durationMs\"\x12\n" +
+	"\x10SetDrainResponse\"\x98\x01\n" +
+	"\x06Orders\x12\x1a\n" +
+	"\bdraining\x18\x01 \x01(\bR\bdraining\x12%\n" +
+	"\x0edraining_nodes\x18\x02 \x03(\tR\rdrainingNodes\x12\x16\n" +
+	"\x06forced\x18\x03 \x03(\tR\x06forced\x123\n" +
+	"\x16draining_until_unix_ms\x18\x04 \x01(\x03R\x13drainingUntilUnixMs\"0\n" +
+	"\x14ForceFailoverRequest\x12\x18\n" +
+	"\aregions\x18\x01 \x03(\tR\aregions\"-\n" +
+	"\x15ForceFailoverResponse\x12\x14\n" +
+	"\x05taken\x18\x01 \x01(\rR\x05taken\"k\n" +
+	"\x12InjectFaultRequest\x12+\n" +
+	"\x05fault\x18\x01 \x01(\v2\x15.skerry.node.v1.FaultR\x05fault\x12\x12\n" +
+	"\x04self\x18\x02 \x01(\bR\x04self\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\"\x15\n" +
+	"\x13InjectFaultResponse\"\xbc\x01\n" +
 	"\tLifecycle\x12(\n" +
 	"\x10pause_on_timeout\x18\x01 \x01(\bR\x0epauseOnTimeout\x12\x1b\n" +
 	"\tdisk_only\x18\x02 \x01(\bR\bdiskOnly\x12&\n" +
@@ -2688,17 +4026,29 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
-	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\x96\x01\n" +
+	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xb7\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1f\n" +
 	"\vready_nodes\x18\x03 \x01(\rR\n" +
 	"readyNodes\x125\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x1f.skerry.scheduler.v1.NodeStatusR\x05nodes\"Z\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x1f.skerry.scheduler.v1.NodeStatusR\x05nodes\x123\n" +
+	"\x06orders\x18\x05 \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\x12\x16\n" +
+	"\x06leased\x18\x06 \x01(\bR\x06leased\x12\x1c\n" +
+	"\tsandboxes\x18\a \x01(\rR\tsandboxes\x12\x18\n" +
+	"\adurable\x18\b \x01(\rR\adurable\x12\x1a\n" +
+	"\breplicas\x18\t \x01(\rR\breplicas\x12D\n" +
+	"\x05stuck\x18\n" +
+	" \x03(\v2..skerry.scheduler.v1.StatusResponse.StuckEntryR\x05stuck\x1a8\n" +
+	"\n" +
+	"StuckEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"v\n" +
 	"\n" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
-	"\treachable\x18\x02 \x01(\bR\treachable\"\xdc\x05\n" +
+	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\x92\x06\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -2718,7 +4068,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\tlifecycle\x18\v \x01(\v2\x1e.skerry.scheduler.v1.LifecycleR\tlifecycle\x124\n" +
 	"\anetwork\x18\f \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12\x15\n" +
 	"\x06key_id\x18\r \x01(\tR\x05keyId\x12+\n" +
-	"\x11directory_version\x18\x0e \x01(\x04R\x10directoryVersion\x1a;\n" +
+	"\x11directory_version\x18\x0e \x01(\x04R\x10directoryVersion\x124\n" +
+	"\x16checkpoint_interval_ms\x18\x0f \x01(\x03R\x14checkpointIntervalMs\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -2756,23 +4107,26 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"skipPaused\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"J\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
 	"\fListResponse\x12:\n" +
-	"\tsandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\tsandboxes\"^\n" +
+	"\tsandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\tsandboxes\x12\x18\n" +
+	"\apartial\x18\x02 \x01(\bR\apartial\"^\n" +
 	"\x11SetTimeoutRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1d\n" +
 	"\n" +
 	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xc9\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xfb\x01\n" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06paused\x18\x04 \x01(\bR\x06paused\x12&\n" +
 	"\x0fwake_on_traffic\x18\x05 \x01(\bR\rwakeOnTraffic\x124\n" +
-	"\aingress\x18\x06 \x01(\v2\x1a.skerry.network.v1.IngressR\aingress\"\x9e\x01\n" +
+	"\aingress\x18\x06 \x01(\v2\x1a.skerry.network.v1.IngressR\aingress\x12\x16\n" +
+	"\x06region\x18\a \x01(\tR\x06region\x12\x18\n" +
+	"\adurable\x18\b \x01(\bR\adurable\"\x9e\x01\n" +
 	"\x10SetEgressRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x121\n" +
 	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\x12+\n" +
@@ -2803,7 +4157,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
 	"\x0fListIDsResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
-	"\btoo_many\x18\x02 \x01(\bR\atooMany2\xdc\x0e\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany2\xcb\x14\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -2828,7 +4182,17 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\fGetEgressLog\x12\x18.skerry.scheduler.v1.Ref\x1a\x16.skerry.network.v1.Log\x12T\n" +
 	"\aCatchUp\x12#.skerry.scheduler.v1.CatchUpRequest\x1a$.skerry.scheduler.v1.CatchUpResponse\x12Q\n" +
 	"\bGetUsage\x12!.skerry.scheduler.v1.UsageRequest\x1a\".skerry.scheduler.v1.UsageResponse\x12T\n" +
-	"\aListIDs\x12#.skerry.scheduler.v1.ListIDsRequest\x1a$.skerry.scheduler.v1.ListIDsResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\aListIDs\x12#.skerry.scheduler.v1.ListIDsRequest\x1a$.skerry.scheduler.v1.ListIDsResponse\x12D\n" +
+	"\n" +
+	"Checkpoint\x12\x18.skerry.scheduler.v1.Ref\x1a\x1c.skerry.scheduler.v1.Sandbox\x12S\n" +
+	"\aMigrate\x12#.skerry.scheduler.v1.MigrateRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12M\n" +
+	"\x06Locate\x12!.skerry.scheduler.v1.RouteRequest\x1a .skerry.scheduler.v1.Whereabouts\x12W\n" +
+	"\bSetDrain\x12$.skerry.scheduler.v1.SetDrainRequest\x1a%.skerry.scheduler.v1.SetDrainResponse\x12f\n" +
+	"\rForceFailover\x12).skerry.scheduler.v1.ForceFailoverRequest\x1a*.skerry.scheduler.v1.ForceFailoverResponse\x12`\n" +
+	"\vInjectFault\x12'.skerry.scheduler.v1.InjectFaultRequest\x1a(.skerry.scheduler.v1.InjectFaultResponse\x12E\n" +
+	"\aReceive\x12#.skerry.scheduler.v1.ReceiveRequest\x1a\x15.skerry.node.v1.Saved\x12G\n" +
+	"\x04Hold\x12\x1c.skerry.scheduler.v1.Replica\x1a!.skerry.scheduler.v1.HoldResponse\x12P\n" +
+	"\x06Review\x12!.skerry.scheduler.v1.RouteRequest\x1a#.skerry.scheduler.v1.ResumeResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_scheduler_proto_rawDescOnce sync.Once
@@ -2842,148 +4206,207 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 	return file_schedulerpb_scheduler_proto_rawDescData
 }
 
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
-	(*Sandbox)(nil),               // 0: skerry.scheduler.v1.Sandbox
-	(*Lifecycle)(nil),             // 1: skerry.scheduler.v1.Lifecycle
-	(*Snapshot)(nil),              // 2: skerry.scheduler.v1.Snapshot
-	(*CreateSnapshotRequest)(nil), // 3: skerry.scheduler.v1.CreateSnapshotRequest
-	(*PauseRequest)(nil),          // 4: skerry.scheduler.v1.PauseRequest
-	(*ResumeRequest)(nil),         // 5: skerry.scheduler.v1.ResumeRequest
-	(*ResumeResponse)(nil),        // 6: skerry.scheduler.v1.ResumeResponse
-	(*SetRetentionRequest)(nil),   // 7: skerry.scheduler.v1.SetRetentionRequest
-	(*ForkRequest)(nil),           // 8: skerry.scheduler.v1.ForkRequest
-	(*ForkResponse)(nil),          // 9: skerry.scheduler.v1.ForkResponse
-	(*RollbackRequest)(nil),       // 10: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),  // 11: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil), // 12: skerry.scheduler.v1.ListSnapshotsResponse
-	(*Idempotency)(nil),           // 13: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                   // 14: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),         // 15: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),        // 16: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),            // 17: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),         // 18: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),        // 19: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),        // 20: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),       // 21: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),      // 22: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),              // 23: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),           // 24: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),          // 25: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),     // 26: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),        // 27: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),          // 28: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),         // 29: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),      // 30: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),        // 31: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),       // 32: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),          // 33: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),         // 34: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                 // 35: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                 // 36: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),        // 37: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),       // 38: skerry.scheduler.v1.ListIDsResponse
-	nil,                           // 39: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),    // 40: skerry.scheduler.v1.ForkResponse.Child
-	nil,                           // 41: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                           // 42: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                           // 43: skerry.scheduler.v1.ListRequest.MetadataEntry
-	(*nodepb.Job)(nil),            // 44: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),          // 45: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),     // 46: skerry.network.v1.Network
-	(*nodepb.Report)(nil),         // 47: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),     // 48: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),      // 49: skerry.network.v1.Egress
-	(*networkpb.Log)(nil),         // 50: skerry.network.v1.Log
+	(Event_Kind)(0),               // 0: skerry.scheduler.v1.Event.Kind
+	(Whereabouts_State)(0),        // 1: skerry.scheduler.v1.Whereabouts.State
+	(*Sandbox)(nil),               // 2: skerry.scheduler.v1.Sandbox
+	(*Durability)(nil),            // 3: skerry.scheduler.v1.Durability
+	(*Checkpoint)(nil),            // 4: skerry.scheduler.v1.Checkpoint
+	(*Custody)(nil),               // 5: skerry.scheduler.v1.Custody
+	(*Event)(nil),                 // 6: skerry.scheduler.v1.Event
+	(*Replica)(nil),               // 7: skerry.scheduler.v1.Replica
+	(*HoldResponse)(nil),          // 8: skerry.scheduler.v1.HoldResponse
+	(*ReceiveRequest)(nil),        // 9: skerry.scheduler.v1.ReceiveRequest
+	(*MigrateRequest)(nil),        // 10: skerry.scheduler.v1.MigrateRequest
+	(*Whereabouts)(nil),           // 11: skerry.scheduler.v1.Whereabouts
+	(*SetDrainRequest)(nil),       // 12: skerry.scheduler.v1.SetDrainRequest
+	(*SetDrainResponse)(nil),      // 13: skerry.scheduler.v1.SetDrainResponse
+	(*Orders)(nil),                // 14: skerry.scheduler.v1.Orders
+	(*ForceFailoverRequest)(nil),  // 15: skerry.scheduler.v1.ForceFailoverRequest
+	(*ForceFailoverResponse)(nil), // 16: skerry.scheduler.v1.ForceFailoverResponse
+	(*InjectFaultRequest)(nil),    // 17: skerry.scheduler.v1.InjectFaultRequest
+	(*InjectFaultResponse)(nil),   // 18: skerry.scheduler.v1.InjectFaultResponse
+	(*Lifecycle)(nil),             // 19: skerry.scheduler.v1.Lifecycle
+	(*Snapshot)(nil),              // 20: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil), // 21: skerry.scheduler.v1.CreateSnapshotRequest
+	(*PauseRequest)(nil),          // 22: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),         // 23: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),        // 24: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),   // 25: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),           // 26: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),          // 27: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),       // 28: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),  // 29: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil), // 30: skerry.scheduler.v1.ListSnapshotsResponse
+	(*Idempotency)(nil),           // 31: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                   // 32: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),         // 33: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),        // 34: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),            // 35: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),         // 36: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),        // 37: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),        // 38: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),       // 39: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),      // 40: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),              // 41: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),           // 42: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),          // 43: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),     // 44: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),        // 45: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),          // 46: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),         // 47: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),      // 48: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),        // 49: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),       // 50: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),          // 51: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),         // 52: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                 // 53: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                 // 54: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),        // 55: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),       // 56: skerry.scheduler.v1.ListIDsResponse
+	nil,                           // 57: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),    // 58: skerry.scheduler.v1.ForkResponse.Child
+	nil,                           // 59: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                           // 60: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                           // 61: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                           // 62: skerry.scheduler.v1.ListRequest.MetadataEntry
+	(*nodepb.Job)(nil),            // 63: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),          // 64: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),     // 65: skerry.network.v1.Network
+	(*nodepb.Source)(nil),         // 66: skerry.node.v1.Source
+	(*nodepb.Fault)(nil),          // 67: skerry.node.v1.Fault
+	(*nodepb.Report)(nil),         // 68: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),     // 69: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),      // 70: skerry.network.v1.Egress
+	(*networkpb.Log)(nil),         // 71: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	39, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	13, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	1,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	44, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	45, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	46, // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
-	45, // 6: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	14, // 7: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	14, // 8: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	14, // 9: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	0,  // 10: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	29, // 11: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	14, // 12: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	14, // 13: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	40, // 14: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	14, // 15: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,  // 16: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	17, // 17: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	47, // 18: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	41, // 19: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	42, // 20: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	13, // 21: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	1,  // 22: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	46, // 23: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	0,  // 24: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	29, // 25: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	43, // 26: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	23, // 27: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	0,  // 28: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	14, // 29: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	48, // 30: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	14, // 31: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	49, // 32: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	35, // 33: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	36, // 34: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	19, // 35: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	15, // 36: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	18, // 37: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	20, // 38: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	14, // 39: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	22, // 40: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	24, // 41: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	26, // 42: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	14, // 43: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	28, // 44: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	4,  // 45: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	5,  // 46: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	7,  // 47: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	8,  // 48: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	10, // 49: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	3,  // 50: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	14, // 51: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	11, // 52: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	14, // 53: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	30, // 54: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	14, // 55: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	31, // 56: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	33, // 57: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	37, // 58: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	16, // 59: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	19, // 60: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	21, // 61: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	0,  // 62: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	0,  // 63: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	25, // 64: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	0,  // 65: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	27, // 66: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	29, // 67: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	0,  // 68: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	6,  // 69: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	0,  // 70: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	9,  // 71: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	6,  // 72: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,  // 73: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	2,  // 74: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	12, // 75: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	27, // 76: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	0,  // 77: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	50, // 78: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	32, // 79: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	34, // 80: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	38, // 81: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	59, // [59:82] is the sub-list for method output_type
-	36, // [36:59] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	57, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	31, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	19, // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	63, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	64, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	65, // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	3,  // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
+	5,  // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
+	6,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
+	4,  // 9: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
+	4,  // 10: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
+	64, // 11: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	0,  // 12: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
+	4,  // 13: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	2,  // 14: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	4,  // 15: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	2,  // 16: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	64, // 17: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	66, // 18: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	64, // 19: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	32, // 20: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	1,  // 21: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
+	67, // 22: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	64, // 23: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	32, // 24: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	32, // 25: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	32, // 26: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,  // 27: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	47, // 28: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	32, // 29: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	32, // 30: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	58, // 31: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	32, // 32: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	20, // 33: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	35, // 34: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	14, // 35: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
+	59, // 36: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	68, // 37: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	60, // 38: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	61, // 39: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	31, // 40: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	19, // 41: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	65, // 42: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	2,  // 43: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	47, // 44: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	62, // 45: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	41, // 46: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	2,  // 47: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	32, // 48: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	69, // 49: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	32, // 50: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	70, // 51: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	53, // 52: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	54, // 53: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	37, // 54: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	33, // 55: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	36, // 56: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	38, // 57: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	32, // 58: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	40, // 59: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	42, // 60: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	44, // 61: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	32, // 62: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	46, // 63: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	22, // 64: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	23, // 65: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	25, // 66: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	26, // 67: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	28, // 68: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	21, // 69: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	32, // 70: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	29, // 71: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	32, // 72: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	48, // 73: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	32, // 74: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	49, // 75: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	51, // 76: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	55, // 77: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	32, // 78: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	10, // 79: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	46, // 80: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	12, // 81: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	15, // 82: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	17, // 83: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	9,  // 84: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	7,  // 85: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	46, // 86: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	34, // 87: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	37, // 88: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	39, // 89: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	2,  // 90: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	2,  // 91: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	43, // 92: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	2,  // 93: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	45, // 94: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	47, // 95: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	2,  // 96: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 97: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,  // 98: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	27, // 99: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	24, // 100: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	20, // 101: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	20, // 102: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	30, // 103: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	45, // 104: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	2,  // 105: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	71, // 106: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	50, // 107: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	52, // 108: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	56, // 109: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	2,  // 110: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 111: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	11, // 112: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	13, // 113: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	16, // 114: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	18, // 115: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	64, // 116: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	8,  // 117: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	24, // 118: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	87, // [87:119] is the sub-list for method output_type
+	55, // [55:87] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -2996,13 +4419,14 @@ func file_schedulerpb_scheduler_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   44,
+			NumEnums:      2,
+			NumMessages:   61,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_schedulerpb_scheduler_proto_goTypes,
 		DependencyIndexes: file_schedulerpb_scheduler_proto_depIdxs,
+		EnumInfos:         file_schedulerpb_scheduler_proto_enumTypes,
 		MessageInfos:      file_schedulerpb_scheduler_proto_msgTypes,
 	}.Build()
 	File_schedulerpb_scheduler_proto = out.File

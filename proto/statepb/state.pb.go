@@ -45,6 +45,14 @@ type Entry struct {
 	//	*Entry_SetRetention
 	//	*Entry_SetStoreId
 	//	*Entry_SetEgress
+	//	*Entry_SetCustody
+	//	*Entry_Checkpointed
+	//	*Entry_Strand
+	//	*Entry_Depart
+	//	*Entry_PutReplica
+	//	*Entry_DropReplica
+	//	*Entry_Adopt
+	//	*Entry_SetOrders
 	Kind isEntry_Kind `protobuf_oneof:"kind"`
 	// The leader's clock, by which usage is metered.
 	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
@@ -213,6 +221,78 @@ func (x *Entry) GetSetEgress() *SetEgress {
 	return nil
 }
 
+func (x *Entry) GetSetCustody() *SetCustody {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_SetCustody); ok {
+			return x.SetCustody
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetCheckpointed() *Checkpointed {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Checkpointed); ok {
+			return x.Checkpointed
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetStrand() *Strand {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Strand); ok {
+			return x.Strand
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetDepart() *Depart {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Depart); ok {
+			return x.Depart
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetPutReplica() *schedulerpb.Replica {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_PutReplica); ok {
+			return x.PutReplica
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetDropReplica() *DropReplica {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_DropReplica); ok {
+			return x.DropReplica
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetAdopt() *Adopt {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Adopt); ok {
+			return x.Adopt
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetSetOrders() *schedulerpb.Orders {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_SetOrders); ok {
+			return x.SetOrders
+		}
+	}
+	return nil
+}
+
 func (x *Entry) GetNowUnixMs() int64 {
 	if x != nil {
 		return x.NowUnixMs
@@ -277,6 +357,38 @@ type Entry_SetEgress struct {
 	SetEgress *SetEgress `protobuf:"bytes,15,opt,name=set_egress,json=setEgress,proto3,oneof"`
 }
 
+type Entry_SetCustody struct {
+	SetCustody *SetCustody `protobuf:"bytes,16,opt,name=set_custody,json=setCustody,proto3,oneof"`
+}
+
+type Entry_Checkpointed struct {
+	Checkpointed *Checkpointed `protobuf:"bytes,17,opt,name=checkpointed,proto3,oneof"`
+}
+
+type Entry_Strand struct {
+	Strand *Strand `protobuf:"bytes,18,opt,name=strand,proto3,oneof"`
+}
+
+type Entry_Depart struct {
+	Depart *Depart `protobuf:"bytes,19,opt,name=depart,proto3,oneof"`
+}
+
+type Entry_PutReplica struct {
+	PutReplica *schedulerpb.Replica `protobuf:"bytes,20,opt,name=put_replica,json=putReplica,proto3,oneof"`
+}
+
+type Entry_DropReplica struct {
+	DropReplica *DropReplica `protobuf:"bytes,21,opt,name=drop_replica,json=dropReplica,proto3,oneof"`
+}
+
+type Entry_Adopt struct {
+	Adopt *Adopt `protobuf:"bytes,22,opt,name=adopt,proto3,oneof"`
+}
+
+type Entry_SetOrders struct {
+	SetOrders *schedulerpb.Orders `protobuf:"bytes,23,opt,name=set_orders,json=setOrders,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -302,6 +414,22 @@ func (*Entry_SetRetention) isEntry_Kind() {}
 func (*Entry_SetStoreId) isEntry_Kind() {}
 
 func (*Entry_SetEgress) isEntry_Kind() {}
+
+func (*Entry_SetCustody) isEntry_Kind() {}
+
+func (*Entry_Checkpointed) isEntry_Kind() {}
+
+func (*Entry_Strand) isEntry_Kind() {}
+
+func (*Entry_Depart) isEntry_Kind() {}
+
+func (*Entry_PutReplica) isEntry_Kind() {}
+
+func (*Entry_DropReplica) isEntry_Kind() {}
+
+func (*Entry_Adopt) isEntry_Kind() {}
+
+func (*Entry_SetOrders) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -604,8 +732,10 @@ type BeginPause struct {
 	Job   *nodepb.Job            `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
 	// If set, it fails if the sandbox's end has been moved past this time.
 	OnlyEndedByUnixMs int64 `protobuf:"varint,3,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The sandbox is to go on elsewhere.
+	Transit       bool `protobuf:"varint,4,opt,name=transit,proto3" json:"transit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BeginPause) Reset() {
@@ -657,6 +787,13 @@ func (x *BeginPause) GetOnlyEndedByUnixMs() int64 {
 		return x.OnlyEndedByUnixMs
 	}
 	return 0
+}
+
+func (x *BeginPause) GetTransit() bool {
+	if x != nil {
+		return x.Transit
+	}
+	return false
 }
 
 type EndPause struct {
@@ -866,6 +1003,482 @@ func (x *Run) GetMaxMemoryMb() uint64 {
 	return 0
 }
 
+// SetCustody fails if the record has a later serial.
+type SetCustody struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Custody *schedulerpb.Custody   `protobuf:"bytes,2,opt,name=custody,proto3" json:"custody,omitempty"`
+	// If not zero, the standby now holds this revision.
+	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// If set, it also holds this in place of the one that it had.
+	Checkpoint    *schedulerpb.Checkpoint `protobuf:"bytes,4,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetCustody) Reset() {
+	*x = SetCustody{}
+	mi := &file_statepb_state_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetCustody) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetCustody) ProtoMessage() {}
+
+func (x *SetCustody) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetCustody.ProtoReflect.Descriptor instead.
+func (*SetCustody) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SetCustody) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SetCustody) GetCustody() *schedulerpb.Custody {
+	if x != nil {
+		return x.Custody
+	}
+	return nil
+}
+
+func (x *SetCustody) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *SetCustody) GetCheckpoint() *schedulerpb.Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+// Checkpointed fails unless the checkpoint is of the copy that runs.
+type Checkpointed struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Id            string                  `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Checkpoint    *schedulerpb.Checkpoint `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpointed) Reset() {
+	*x = Checkpointed{}
+	mi := &file_statepb_state_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpointed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpointed) ProtoMessage() {}
+
+func (x *Checkpointed) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpointed.ProtoReflect.Descriptor instead.
+func (*Checkpointed) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Checkpointed) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Checkpointed) GetCheckpoint() *schedulerpb.Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+// Strand gives up on a durable sandbox's copy. It is then in transit, from its last checkpoint.
+type Strand struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Event         *schedulerpb.Event     `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Strand) Reset() {
+	*x = Strand{}
+	mi := &file_statepb_state_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Strand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Strand) ProtoMessage() {}
+
+func (x *Strand) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Strand.ProtoReflect.Descriptor instead.
+func (*Strand) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Strand) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Strand) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Strand) GetEvent() *schedulerpb.Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+// Depart removes a sandbox, or the trace of one that had ended here, whose title is
+// not this region's. It spares one with a later serial.
+type Depart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The title's. Zero means that there is none, and then known_serial has to be the record's.
+	Serial        uint64 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	KnownSerial   uint64 `protobuf:"varint,3,opt,name=known_serial,json=knownSerial,proto3" json:"known_serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Depart) Reset() {
+	*x = Depart{}
+	mi := &file_statepb_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Depart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Depart) ProtoMessage() {}
+
+func (x *Depart) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Depart.ProtoReflect.Descriptor instead.
+func (*Depart) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Depart) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Depart) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Depart) GetKnownSerial() uint64 {
+	if x != nil {
+		return x.KnownSerial
+	}
+	return 0
+}
+
+// DropReplica spares one with another serial.
+type DropReplica struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Serial uint64                 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The sandbox has ended, which is remembered for a while.
+	Ended         bool `protobuf:"varint,3,opt,name=ended,proto3" json:"ended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropReplica) Reset() {
+	*x = DropReplica{}
+	mi := &file_statepb_state_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropReplica) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropReplica) ProtoMessage() {}
+
+func (x *DropReplica) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropReplica.ProtoReflect.Descriptor instead.
+func (*DropReplica) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DropReplica) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DropReplica) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *DropReplica) GetEnded() bool {
+	if x != nil {
+		return x.Ended
+	}
+	return false
+}
+
+// Adopt makes a replica a sandbox of this region's.
+type Adopt struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Custody *schedulerpb.Custody   `protobuf:"bytes,2,opt,name=custody,proto3" json:"custody,omitempty"`
+	Epoch   uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Region  string                 `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
+	// It was handed over, and has lost nothing.
+	Planned       bool `protobuf:"varint,5,opt,name=planned,proto3" json:"planned,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Adopt) Reset() {
+	*x = Adopt{}
+	mi := &file_statepb_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Adopt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Adopt) ProtoMessage() {}
+
+func (x *Adopt) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
+func (*Adopt) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Adopt) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Adopt) GetCustody() *schedulerpb.Custody {
+	if x != nil {
+		return x.Custody
+	}
+	return nil
+}
+
+func (x *Adopt) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Adopt) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Adopt) GetPlanned() bool {
+	if x != nil {
+		return x.Planned
+	}
+	return false
+}
+
+// Trace stands for a sandbox that is off the record, for as long as it has a title.
+// So the region that an ID names never denies a sandbox that lives elsewhere.
+type Trace struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Serial uint64                 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	// Unless it has left, it was removed here, and its title has yet to be ended.
+	Left bool `protobuf:"varint,4,opt,name=left,proto3" json:"left,omitempty"`
+	// No other region can have taken it.
+	Certain       bool   `protobuf:"varint,5,opt,name=certain,proto3" json:"certain,omitempty"`
+	Standby       string `protobuf:"bytes,6,opt,name=standby,proto3" json:"standby,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trace) Reset() {
+	*x = Trace{}
+	mi := &file_statepb_state_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trace) ProtoMessage() {}
+
+func (x *Trace) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trace.ProtoReflect.Descriptor instead.
+func (*Trace) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Trace) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Trace) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Trace) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Trace) GetLeft() bool {
+	if x != nil {
+		return x.Left
+	}
+	return false
+}
+
+func (x *Trace) GetCertain() bool {
+	if x != nil {
+		return x.Certain
+	}
+	return false
+}
+
+func (x *Trace) GetStandby() string {
+	if x != nil {
+		return x.Standby
+	}
+	return ""
+}
+
 type SetRetention struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Id             string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -877,7 +1490,7 @@ type SetRetention struct {
 
 func (x *SetRetention) Reset() {
 	*x = SetRetention{}
-	mi := &file_statepb_state_proto_msgTypes[9]
+	mi := &file_statepb_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1502,7 @@ func (x *SetRetention) String() string {
 func (*SetRetention) ProtoMessage() {}
 
 func (x *SetRetention) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[9]
+	mi := &file_statepb_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1515,7 @@ func (x *SetRetention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetention.ProtoReflect.Descriptor instead.
 func (*SetRetention) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{9}
+	return file_statepb_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SetRetention) GetId() string {
@@ -942,7 +1555,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_statepb_state_proto_msgTypes[10]
+	mi := &file_statepb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1567,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[10]
+	mi := &file_statepb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1580,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{10}
+	return file_statepb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Remove) GetIds() []string {
@@ -1006,7 +1619,7 @@ func (x *Remove) GetSparePausing() bool {
 }
 
 // A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
-// Snapshot and Meter messages, each after its length as a varint.
+// Snapshot, Meter, Replica and Trace messages, each after its length as a varint.
 type SnapshotHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -1015,13 +1628,16 @@ type SnapshotHeader struct {
 	Snapshots     uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
 	StoreId       string                 `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	Meters        uint64                 `protobuf:"varint,6,opt,name=meters,proto3" json:"meters,omitempty"`
+	Replicas      uint64                 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Traces        uint64                 `protobuf:"varint,8,opt,name=traces,proto3" json:"traces,omitempty"`
+	Orders        *schedulerpb.Orders    `protobuf:"bytes,9,opt,name=orders,proto3" json:"orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_statepb_state_proto_msgTypes[11]
+	mi := &file_statepb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1033,7 +1649,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[11]
+	mi := &file_statepb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1046,7 +1662,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{11}
+	return file_statepb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -1091,7 +1707,28 @@ func (x *SnapshotHeader) GetMeters() uint64 {
 	return 0
 }
 
-// Loss remembers a sandbox that ended without being asked to.
+func (x *SnapshotHeader) GetReplicas() uint64 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *SnapshotHeader) GetTraces() uint64 {
+	if x != nil {
+		return x.Traces
+	}
+	return 0
+}
+
+func (x *SnapshotHeader) GetOrders() *schedulerpb.Orders {
+	if x != nil {
+		return x.Orders
+	}
+	return nil
+}
+
+// Loss remembers a sandbox that ended without being asked to, or that had a title.
 type Loss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1103,7 +1740,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_statepb_state_proto_msgTypes[12]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1752,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[12]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1128,7 +1765,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{12}
+	return file_statepb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Loss) GetId() string {
@@ -1156,7 +1793,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\"\x8f\x06\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\"\xec\t\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -1175,7 +1812,18 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\fset_store_id\x18\r \x01(\tH\x00R\n" +
 	"setStoreId\x12;\n" +
 	"\n" +
-	"set_egress\x18\x0f \x01(\v2\x1a.skerry.state.v1.SetEgressH\x00R\tsetEgress\x12\x1e\n" +
+	"set_egress\x18\x0f \x01(\v2\x1a.skerry.state.v1.SetEgressH\x00R\tsetEgress\x12>\n" +
+	"\vset_custody\x18\x10 \x01(\v2\x1b.skerry.state.v1.SetCustodyH\x00R\n" +
+	"setCustody\x12C\n" +
+	"\fcheckpointed\x18\x11 \x01(\v2\x1d.skerry.state.v1.CheckpointedH\x00R\fcheckpointed\x121\n" +
+	"\x06strand\x18\x12 \x01(\v2\x17.skerry.state.v1.StrandH\x00R\x06strand\x121\n" +
+	"\x06depart\x18\x13 \x01(\v2\x17.skerry.state.v1.DepartH\x00R\x06depart\x12?\n" +
+	"\vput_replica\x18\x14 \x01(\v2\x1c.skerry.scheduler.v1.ReplicaH\x00R\n" +
+	"putReplica\x12A\n" +
+	"\fdrop_replica\x18\x15 \x01(\v2\x1c.skerry.state.v1.DropReplicaH\x00R\vdropReplica\x12.\n" +
+	"\x05adopt\x18\x16 \x01(\v2\x16.skerry.state.v1.AdoptH\x00R\x05adopt\x12<\n" +
+	"\n" +
+	"set_orders\x18\x17 \x01(\v2\x1b.skerry.scheduler.v1.OrdersH\x00R\tsetOrders\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
 	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
@@ -1197,12 +1845,13 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\vend_unix_ms\x18\x02 \x01(\x03R\tendUnixMs\x12\x1f\n" +
 	"\vonly_extend\x18\x03 \x01(\bR\n" +
-	"onlyExtend\"u\n" +
+	"onlyExtend\"\x8f\x01\n" +
 	"\n" +
 	"BeginPause\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x03job\x18\x02 \x01(\v2\x13.skerry.node.v1.JobR\x03job\x120\n" +
-	"\x15only_ended_by_unix_ms\x18\x03 \x01(\x03R\x11onlyEndedByUnixMs\"\xcc\x01\n" +
+	"\x15only_ended_by_unix_ms\x18\x03 \x01(\x03R\x11onlyEndedByUnixMs\x12\x18\n" +
+	"\atransit\x18\x04 \x01(\bR\atransit\"\xcc\x01\n" +
 	"\bEndPause\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12+\n" +
@@ -1221,7 +1870,45 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\rmax_sandboxes\x18\b \x01(\rR\fmaxSandboxes\x12\x19\n" +
 	"\bmax_cpus\x18\t \x01(\rR\amaxCpus\x12\"\n" +
 	"\rmax_memory_mb\x18\n" +
-	" \x01(\x04R\vmaxMemoryMb\"k\n" +
+	" \x01(\x04R\vmaxMemoryMb\"\xb1\x01\n" +
+	"\n" +
+	"SetCustody\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
+	"\acustody\x18\x02 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12?\n" +
+	"\n" +
+	"checkpoint\x18\x04 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
+	"checkpoint\"_\n" +
+	"\fCheckpointed\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12?\n" +
+	"\n" +
+	"checkpoint\x18\x02 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
+	"checkpoint\"`\n" +
+	"\x06Strand\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x120\n" +
+	"\x05event\x18\x03 \x01(\v2\x1a.skerry.scheduler.v1.EventR\x05event\"S\n" +
+	"\x06Depart\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12!\n" +
+	"\fknown_serial\x18\x03 \x01(\x04R\vknownSerial\"K\n" +
+	"\vDropReplica\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05ended\x18\x03 \x01(\bR\x05ended\"\x97\x01\n" +
+	"\x05Adopt\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
+	"\acustody\x18\x02 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06region\x18\x04 \x01(\tR\x06region\x12\x18\n" +
+	"\aplanned\x18\x05 \x01(\bR\aplanned\"\x8f\x01\n" +
+	"\x05Trace\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
+	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12\x12\n" +
+	"\x04left\x18\x04 \x01(\bR\x04left\x12\x18\n" +
+	"\acertain\x18\x05 \x01(\bR\acertain\x12\x18\n" +
+	"\astandby\x18\x06 \x01(\tR\astandby\"k\n" +
 	"\fSetRetention\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
 	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\x12(\n" +
@@ -1232,14 +1919,17 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
 	"onlyEpochs\x12#\n" +
-	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xaf\x01\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\x98\x02\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
 	"\x06losses\x18\x03 \x01(\x04R\x06losses\x12\x1c\n" +
 	"\tsnapshots\x18\x04 \x01(\x04R\tsnapshots\x12\x19\n" +
 	"\bstore_id\x18\x05 \x01(\tR\astoreId\x12\x16\n" +
-	"\x06meters\x18\x06 \x01(\x04R\x06meters\"F\n" +
+	"\x06meters\x18\x06 \x01(\x04R\x06meters\x12\x1a\n" +
+	"\breplicas\x18\a \x01(\x04R\breplicas\x12\x16\n" +
+	"\x06traces\x18\b \x01(\x04R\x06traces\x123\n" +
+	"\x06orders\x18\t \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\"F\n" +
 	"\x04Loss\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -1257,49 +1947,75 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 	return file_statepb_state_proto_rawDescData
 }
 
-var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_statepb_state_proto_goTypes = []any{
-	(*Entry)(nil),                // 0: skerry.state.v1.Entry
-	(*Create)(nil),               // 1: skerry.state.v1.Create
-	(*SetEgress)(nil),            // 2: skerry.state.v1.SetEgress
-	(*Reassign)(nil),             // 3: skerry.state.v1.Reassign
-	(*Confirm)(nil),              // 4: skerry.state.v1.Confirm
-	(*SetEnd)(nil),               // 5: skerry.state.v1.SetEnd
-	(*BeginPause)(nil),           // 6: skerry.state.v1.BeginPause
-	(*EndPause)(nil),             // 7: skerry.state.v1.EndPause
-	(*Run)(nil),                  // 8: skerry.state.v1.Run
-	(*SetRetention)(nil),         // 9: skerry.state.v1.SetRetention
-	(*Remove)(nil),               // 10: skerry.state.v1.Remove
-	(*SnapshotHeader)(nil),       // 11: skerry.state.v1.SnapshotHeader
-	(*Loss)(nil),                 // 12: skerry.state.v1.Loss
-	(*schedulerpb.Snapshot)(nil), // 13: skerry.scheduler.v1.Snapshot
-	(*schedulerpb.Sandbox)(nil),  // 14: skerry.scheduler.v1.Sandbox
-	(*networkpb.Egress)(nil),     // 15: skerry.network.v1.Egress
-	(*nodepb.Job)(nil),           // 16: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),         // 17: skerry.node.v1.Saved
+	(*Entry)(nil),                  // 0: skerry.state.v1.Entry
+	(*Create)(nil),                 // 1: skerry.state.v1.Create
+	(*SetEgress)(nil),              // 2: skerry.state.v1.SetEgress
+	(*Reassign)(nil),               // 3: skerry.state.v1.Reassign
+	(*Confirm)(nil),                // 4: skerry.state.v1.Confirm
+	(*SetEnd)(nil),                 // 5: skerry.state.v1.SetEnd
+	(*BeginPause)(nil),             // 6: skerry.state.v1.BeginPause
+	(*EndPause)(nil),               // 7: skerry.state.v1.EndPause
+	(*Run)(nil),                    // 8: skerry.state.v1.Run
+	(*SetCustody)(nil),             // 9: skerry.state.v1.SetCustody
+	(*Checkpointed)(nil),           // 10: skerry.state.v1.Checkpointed
+	(*Strand)(nil),                 // 11: skerry.state.v1.Strand
+	(*Depart)(nil),                 // 12: skerry.state.v1.Depart
+	(*DropReplica)(nil),            // 13: skerry.state.v1.DropReplica
+	(*Adopt)(nil),                  // 14: skerry.state.v1.Adopt
+	(*Trace)(nil),                  // 15: skerry.state.v1.Trace
+	(*SetRetention)(nil),           // 16: skerry.state.v1.SetRetention
+	(*Remove)(nil),                 // 17: skerry.state.v1.Remove
+	(*SnapshotHeader)(nil),         // 18: skerry.state.v1.SnapshotHeader
+	(*Loss)(nil),                   // 19: skerry.state.v1.Loss
+	(*schedulerpb.Snapshot)(nil),   // 20: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Replica)(nil),    // 21: skerry.scheduler.v1.Replica
+	(*schedulerpb.Orders)(nil),     // 22: skerry.scheduler.v1.Orders
+	(*schedulerpb.Sandbox)(nil),    // 23: skerry.scheduler.v1.Sandbox
+	(*networkpb.Egress)(nil),       // 24: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),             // 25: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),           // 26: skerry.node.v1.Saved
+	(*schedulerpb.Custody)(nil),    // 27: skerry.scheduler.v1.Custody
+	(*schedulerpb.Checkpoint)(nil), // 28: skerry.scheduler.v1.Checkpoint
+	(*schedulerpb.Event)(nil),      // 29: skerry.scheduler.v1.Event
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
 	3,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
 	4,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
 	5,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
-	10, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	13, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	17, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
+	20, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
 	6,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
 	7,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
 	8,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
-	9,  // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
+	16, // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
 	2,  // 10: skerry.state.v1.Entry.set_egress:type_name -> skerry.state.v1.SetEgress
-	14, // 11: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	15, // 12: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
-	16, // 13: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	17, // 14: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	17, // 15: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	9,  // 11: skerry.state.v1.Entry.set_custody:type_name -> skerry.state.v1.SetCustody
+	10, // 12: skerry.state.v1.Entry.checkpointed:type_name -> skerry.state.v1.Checkpointed
+	11, // 13: skerry.state.v1.Entry.strand:type_name -> skerry.state.v1.Strand
+	12, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
+	21, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
+	13, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
+	14, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
+	22, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
+	23, // 19: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	24, // 20: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	25, // 21: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	26, // 22: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	26, // 23: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	27, // 24: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
+	28, // 25: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	28, // 26: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	29, // 27: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
+	27, // 28: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
+	22, // 29: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -1321,6 +2037,14 @@ func file_statepb_state_proto_init() {
 		(*Entry_SetRetention)(nil),
 		(*Entry_SetStoreId)(nil),
 		(*Entry_SetEgress)(nil),
+		(*Entry_SetCustody)(nil),
+		(*Entry_Checkpointed)(nil),
+		(*Entry_Strand)(nil),
+		(*Entry_Depart)(nil),
+		(*Entry_PutReplica)(nil),
+		(*Entry_DropReplica)(nil),
+		(*Entry_Adopt)(nil),
+		(*Entry_SetOrders)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1328,7 +2052,7 @@ func file_statepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statepb_state_proto_rawDesc), len(file_statepb_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -332,6 +332,106 @@ func (x *Seal) GetUploads() []*nodepb.StoredRef {
 	return nil
 }
 
+// Parcel describes a snapshot to a node of another region.
+type Parcel struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Manifest *Manifest              `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// As in Identity. Objects travel as they are stored, so both need the same key.
+	KeyCheck      []byte `protobuf:"bytes,2,opt,name=key_check,json=keyCheck,proto3" json:"key_check,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parcel) Reset() {
+	*x = Parcel{}
+	mi := &file_storepb_store_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parcel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parcel) ProtoMessage() {}
+
+func (x *Parcel) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parcel.ProtoReflect.Descriptor instead.
+func (*Parcel) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Parcel) GetManifest() *Manifest {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
+func (x *Parcel) GetKeyCheck() []byte {
+	if x != nil {
+		return x.KeyCheck
+	}
+	return nil
+}
+
+// Wanted asks for chunks by their places in a manifest, counted through its files.
+// Each comes after its length, as 4 bytes with the highest first.
+type Wanted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Chunks        []uint32               `protobuf:"varint,1,rep,packed,name=chunks,proto3" json:"chunks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wanted) Reset() {
+	*x = Wanted{}
+	mi := &file_storepb_store_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wanted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wanted) ProtoMessage() {}
+
+func (x *Wanted) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wanted.ProtoReflect.Descriptor instead.
+func (*Wanted) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Wanted) GetChunks() []uint32 {
+	if x != nil {
+		return x.Chunks
+	}
+	return nil
+}
+
 var File_storepb_store_proto protoreflect.FileDescriptor
 
 const file_storepb_store_proto_rawDesc = "" +
@@ -356,7 +456,12 @@ const file_storepb_store_proto_rawDesc = "" +
 	"\x06shared\x18\x04 \x01(\bR\x06shared\"S\n" +
 	"\x04Seal\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x123\n" +
-	"\auploads\x18\x02 \x03(\v2\x19.skerry.node.v1.StoredRefR\auploadsB!Z\x1fskerry.dev/skerry/proto/storepbb\x06proto3"
+	"\auploads\x18\x02 \x03(\v2\x19.skerry.node.v1.StoredRefR\auploads\"\\\n" +
+	"\x06Parcel\x125\n" +
+	"\bmanifest\x18\x01 \x01(\v2\x19.skerry.store.v1.ManifestR\bmanifest\x12\x1b\n" +
+	"\tkey_check\x18\x02 \x01(\fR\bkeyCheck\" \n" +
+	"\x06Wanted\x12\x16\n" +
+	"\x06chunks\x18\x01 \x03(\rR\x06chunksB!Z\x1fskerry.dev/skerry/proto/storepbb\x06proto3"
 
 var (
 	file_storepb_store_proto_rawDescOnce sync.Once
@@ -370,26 +475,29 @@ func file_storepb_store_proto_rawDescGZIP() []byte {
 	return file_storepb_store_proto_rawDescData
 }
 
-var file_storepb_store_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_storepb_store_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_storepb_store_proto_goTypes = []any{
 	(*Identity)(nil),         // 0: skerry.store.v1.Identity
 	(*Manifest)(nil),         // 1: skerry.store.v1.Manifest
 	(*File)(nil),             // 2: skerry.store.v1.File
 	(*Chunk)(nil),            // 3: skerry.store.v1.Chunk
 	(*Seal)(nil),             // 4: skerry.store.v1.Seal
-	(*nodepb.Snapshot)(nil),  // 5: skerry.node.v1.Snapshot
-	(*nodepb.StoredRef)(nil), // 6: skerry.node.v1.StoredRef
+	(*Parcel)(nil),           // 5: skerry.store.v1.Parcel
+	(*Wanted)(nil),           // 6: skerry.store.v1.Wanted
+	(*nodepb.Snapshot)(nil),  // 7: skerry.node.v1.Snapshot
+	(*nodepb.StoredRef)(nil), // 8: skerry.node.v1.StoredRef
 }
 var file_storepb_store_proto_depIdxs = []int32{
-	5, // 0: skerry.store.v1.Manifest.snapshot:type_name -> skerry.node.v1.Snapshot
+	7, // 0: skerry.store.v1.Manifest.snapshot:type_name -> skerry.node.v1.Snapshot
 	2, // 1: skerry.store.v1.Manifest.files:type_name -> skerry.store.v1.File
 	3, // 2: skerry.store.v1.File.chunks:type_name -> skerry.store.v1.Chunk
-	6, // 3: skerry.store.v1.Seal.uploads:type_name -> skerry.node.v1.StoredRef
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	8, // 3: skerry.store.v1.Seal.uploads:type_name -> skerry.node.v1.StoredRef
+	1, // 4: skerry.store.v1.Parcel.manifest:type_name -> skerry.store.v1.Manifest
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_storepb_store_proto_init() }
@@ -403,7 +511,7 @@ func file_storepb_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_storepb_store_proto_rawDesc), len(file_storepb_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,11 +1,13 @@
 // Package federation is the Raft group, spread over regions, that holds the
-// directory: tenants, keys, secrets, regions and templates. Its voters run
+// directory: tenants, keys, secrets, regions and templates. It also grants regions
+// their leases, and says whose each durable or moved sandbox is. Its voters run
 // inside schedulers. Package directory is its client.
 package federation
 
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -32,12 +34,13 @@ var errNotLeader = connect.NewError(connect.CodeUnavailable, errors.New("this vo
 type Voter struct {
 	log     *replog.Log
 	state   *state
-	serving atomic.Bool
+	logger  *slog.Logger
+	grantor atomic.Pointer[grantor] // nil unless this voter leads
 }
 
 // Open starts a voter.
 func Open(cfg replog.Config) (*Voter, error) {
-	v := &Voter{state: newState()}
+	v := &Voter{state: newState(), logger: cfg.Logger}
 	var err error
 	v.log, err = replog.Open(cfg, v.state)
 	return v, err
@@ -51,9 +54,10 @@ func (v *Voter) Run(ctx context.Context) {
 				return // the next leader does it
 			}
 		}
-		v.serving.Store(true)
-		<-ctx.Done()
-		v.serving.Store(false)
+		g := newGrantor()
+		v.grantor.Store(g)
+		v.watchLeases(ctx, g)
+		v.grantor.Store(nil)
 	})
 }
 
@@ -77,7 +81,7 @@ func seed() *directorypb.Change {
 func (v *Voter) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, directory.WatchWait)
 	defer cancel()
-	for v.serving.Load() {
+	for v.grantor.Load() != nil {
 		current, changed := v.state.get()
 		if current.Version > req.Version {
 			return &directorypb.WatchResponse{Directory: current}, nil
@@ -99,23 +103,39 @@ func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directo
 	if err := change.Validate(); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	if !v.serving.Load() {
-		return nil, errNotLeader
+	return commit[*directorypb.Directory](v, change)
+}
+
+func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ error) {
+	if v.grantor.Load() == nil {
+		return none, errNotLeader
 	}
 	change.Format = directorypb.Format
 	result, err := v.log.Apply(change)
 	if errors.Is(err, replog.ErrNotLeader) {
-		return nil, errNotLeader
+		return none, errNotLeader
 	} else if err != nil {
-		return nil, err
+		return none, err
 	}
-	return result.(*directorypb.Directory), nil
+	return result.(Result), nil
 }
 
-// mayApply lets gateways act for operators, and schedulers describe their own region.
+// mayApply lets gateways act for operators, and schedulers for their own region.
 func mayApply(caller identity.ID, change *directorypb.Change) bool {
-	if region := change.GetPutRegion(); region != nil {
-		return caller.Role == identity.Scheduler && caller.Region == region.Name
+	switch kind := change.Kind.(type) {
+	case *directorypb.Change_PutRegion:
+		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
+	case *directorypb.Change_Seize:
+		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
+	default:
+		return caller.Role == identity.Gateway
 	}
-	return caller.Role == identity.Gateway
+}
+
+// callingRegion refuses all but schedulers.
+func callingRegion(ctx context.Context) (string, error) {
+	if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
+		return caller.Region, nil
+	}
+	return "", connect.NewError(connect.CodePermissionDenied, errors.New("only schedulers may ask this"))
 }

@@ -32,10 +32,11 @@ type state struct {
 	mu      sync.Mutex
 	current *directorypb.Directory
 	changed chan struct{} // closed when current is replaced
+	titles  map[string]*directorypb.Title
 }
 
 func newState() *state {
-	return &state{current: &directorypb.Directory{Format: directorypb.Format}, changed: make(chan struct{})}
+	return &state{current: &directorypb.Directory{Format: directorypb.Format}, changed: make(chan struct{}), titles: map[string]*directorypb.Title{}}
 }
 
 func (s *state) get() (*directorypb.Directory, <-chan struct{}) {
@@ -51,12 +52,15 @@ func (s *state) set(d *directorypb.Directory) {
 	s.current, s.changed = d, make(chan struct{})
 }
 
-// Apply returns the new Directory, or an error that leaves the old one.
+// Apply returns the new Directory or Title, or an error that leaves the old one.
 func (s *state) Apply(entry *raft.Log) any {
 	change := &directorypb.Change{}
 	if err := stored.Decode(entry.Data, change, directorypb.Format); err != nil {
 		// Skipping an entry would make this voter differ from the others for good.
 		panic(fmt.Sprintf("federation log entry %d: %v", entry.Index, err))
+	}
+	if retitle := change.GetRetitle(); retitle != nil {
+		return s.retitle(retitle, entry.Index)
 	}
 	current, _ := s.get()
 	next := &directorypb.Directory{
@@ -67,6 +71,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		Regions:   clone(current.Regions),
 		Templates: clone(current.Templates),
 		Secrets:   clone(current.Secrets),
+		Standings: clone(current.Standings),
 
 		KilledKeyIds: current.KilledKeyIds,
 	}
@@ -80,6 +85,9 @@ func (s *state) Apply(entry *raft.Log) any {
 	if change.GetPutTenant() != nil && proto.Size(&directorypb.Directory{Tenants: next.Tenants}) > maxTenantBytes {
 		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
 			"all tenants' ceilings together hold at most %d MiB; use wildcards or ranges", maxTenantBytes>>20))
+	}
+	if seize := change.GetSeize(); seize != nil {
+		s.seize(seize, next)
 	}
 	s.set(next)
 	return next
@@ -113,6 +121,13 @@ func edit(d *directorypb.Directory, change *directorypb.Change) error {
 		removeSecret(d, kind.RemoveSecret)
 	case *directorypb.Change_PutRegion:
 		d.Regions[kind.PutRegion.Name] = kind.PutRegion
+	case *directorypb.Change_LapseRegion:
+		lapse(d, kind.LapseRegion)
+	case *directorypb.Change_ReturnRegion:
+		d.Standings[kind.ReturnRegion] = &directorypb.Standing{Generation: d.Standings[kind.ReturnRegion].GetGeneration()}
+	case *directorypb.Change_Seize: // its next lease then makes the region look at its titles
+		old := d.Standings[kind.Seize.From]
+		d.Standings[kind.Seize.From] = &directorypb.Standing{Generation: old.GetGeneration() + 1, Down: old.GetDown()}
 	case *directorypb.Change_PutTemplate:
 		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
 	default:
@@ -133,8 +148,11 @@ func clone[V any](m map[string]V) map[string]V {
 }
 
 func (s *state) Snapshot() (raft.FSMSnapshot, error) {
-	current, _ := s.get()
-	return snapshot{current}, nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	whole := proto.CloneOf(s.current)
+	whole.Titles = maps.Clone(s.titles)
+	return snapshot{whole}, nil
 }
 
 func (s *state) Restore(r io.ReadCloser) error {
@@ -146,6 +164,9 @@ func (s *state) Restore(r io.ReadCloser) error {
 	if err := stored.Decode(data, d, directorypb.Format); err != nil {
 		return fmt.Errorf("reading the federation's snapshot: %w", err)
 	}
+	s.mu.Lock()
+	s.titles, d.Titles = clone(d.Titles), nil
+	s.mu.Unlock()
 	s.set(d)
 	return nil
 }

@@ -159,6 +159,15 @@ func (l *Log) Verify() error {
 	return nil
 }
 
+// Prove is Verify for what must hold even if this process has been stalled. Verify
+// may then count an answer from before the stall; Prove commits an empty entry.
+func (l *Log) Prove() error {
+	if err := l.raft.Barrier(enqueueTimeout).Error(); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotLeader, err)
+	}
+	return nil
+}
+
 // Lead calls lead each time that this voter has become the leader and applied
 // all earlier entries. The context ends with the term, and lead must then
 // return. Lead itself returns once ctx ends.
