@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/lease"
 )
 
 // forkKept is how long a fork's capture is held if no Drop comes.
@@ -19,30 +20,36 @@ var markKinds = map[nodepb.Capture_Purpose]guestpb.MarkRequest_Kind{
 	nodepb.Capture_PURPOSE_SNAPSHOT: guestpb.MarkRequest_KIND_SNAPSHOT,
 	nodepb.Capture_PURPOSE_PAUSE:    guestpb.MarkRequest_KIND_PAUSE,
 	nodepb.Capture_PURPOSE_FORK:     guestpb.MarkRequest_KIND_FORK,
+	// Only the latest is ever restored, as with pauses.
+	nodepb.Capture_PURPOSE_CHECKPOINT: guestpb.MarkRequest_KIND_PAUSE,
 }
 
 // A capture is one snapshot of a user's sandbox, on its way.
 type capture struct {
 	*agent
 	sandbox *sandbox
+	req     *nodepb.Capture
 	ref     *nodepb.StoredRef
 	opts    instance.SaveOptions
 }
 
 func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*nodepb.Reply, error) {
 	ref := &nodepb.StoredRef{Tenant: req.Tenant, Id: id}
-	s := a.use(copyID{req.SandboxId, req.Epoch}, true)
+	isCheckpoint := req.Purpose == nodepb.Capture_PURPOSE_CHECKPOINT
+	s := a.use(copyID{req.SandboxId, req.Epoch}, !isCheckpoint)
 	if s == nil || s.await(ctx) != nil {
 		return a.captureOfMissing(ctx, ref, req)
+	} else if s.awaitLease(ctx) != nil {
+		return nil, lease.ErrLapsed
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
 
-	c := &capture{agent: a, sandbox: s, ref: ref, opts: instance.SaveOptions{
+	c := &capture{agent: a, sandbox: s, req: req, ref: ref, opts: instance.SaveOptions{
 		SnapshotOptions: machine.SnapshotOptions{DiskOnly: req.DiskOnly, Freeze: req.Purpose == nodepb.Capture_PURPOSE_PAUSE},
 		Mark:            &guestpb.MarkRequest{Name: id, Kind: markKinds[req.Purpose]},
-		RequireHealthy:  req.RequireHealthy, Env: s.place.Env,
+		RequireHealthy:  req.RequireHealthy, Env: s.place.Env, KeepLog: isCheckpoint,
 	}}
 	take := c.snapshot
 	switch req.Purpose {
@@ -50,6 +57,8 @@ func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*n
 		take = c.pause
 	case nodepb.Capture_PURPOSE_FORK:
 		take = c.fork
+	case nodepb.Capture_PURPOSE_CHECKPOINT:
+		take = c.checkpoint
 	}
 	saved, err := take(ctx)
 	switch {
@@ -123,7 +132,7 @@ func (a *agent) uploadFork(ctx context.Context, ref *nodepb.StoredRef) error {
 		return err
 	}
 	defer held.Release()
-	_, err = a.archive.Upload(ctx, ref, held.Snapshot)
+	_, err = a.archive.Upload(ctx, ref, held.Snapshot, false)
 	return err
 }
 
@@ -139,11 +148,11 @@ func (a *agent) drop(snapshotIDs ...string) {
 	}
 }
 
-func (c *capture) snapshot(ctx context.Context) (*nodepb.Saved, error) { return c.store(ctx, nil) }
+func (c *capture) snapshot(ctx context.Context) (*nodepb.Saved, error) { return c.store(ctx, nil, nil) }
 
 // store takes the snapshot and uploads it. It calls before only once nothing is
-// known to stand in the way.
-func (c *capture) store(ctx context.Context, before func()) (*nodepb.Saved, error) {
+// known to stand in the way, and taken ahead of the upload. Either may be nil.
+func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Saved, error) {
 	select {
 	case c.storing <- struct{}{}:
 		defer func() { <-c.storing }()
@@ -158,8 +167,11 @@ func (c *capture) store(ctx context.Context, before func()) (*nodepb.Saved, erro
 		return nil, err
 	}
 	defer held.Release()
+	if taken != nil {
+		taken()
+	}
 	saved := c.describe(c.ref.Id, held.Snapshot.Snapshot)
-	sizes, err := c.archive.Upload(ctx, c.ref, held.Snapshot)
+	sizes, err := c.archive.Upload(ctx, c.ref, held.Snapshot, c.req.TrustChunks)
 	if saved.AddedBytes, saved.OwnBytes = sizes.Added, sizes.Own; err != nil {
 		c.archive.Drop(c.ref.Id)
 		if c.opts.Freeze {
@@ -174,7 +186,7 @@ func (c *capture) store(ctx context.Context, before func()) (*nodepb.Saved, erro
 func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
 	s, in := c.sandbox, c.sandbox.instance
 	reopen := func() {}
-	saved, err := c.store(ctx, func() { reopen = s.calls.Close(ctx, in.Flush) })
+	saved, err := c.store(ctx, func() { reopen = s.calls.Close(ctx, in.Flush, c.req.Moving) }, nil)
 	if err == nil {
 		if err = in.Disclaim(); err != nil {
 			c.release(s, in)

@@ -45,6 +45,16 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		reply(done())
 	case *nodepb.Command_Grant:
 		go func() { reply(a.grant(kind.Grant)) }()
+	case *nodepb.Command_Lease:
+		go func() { reply(a.extend(kind.Lease)) }()
+	case *nodepb.Command_Offer:
+		reply(a.offer(kind.Offer))
+	case *nodepb.Command_Fault:
+		if err := a.fault.Inject(kind.Fault, a.cfg.Logger); err != nil {
+			reply(failed(err))
+		} else {
+			reply(done())
+		}
 	case *nodepb.Command_ReadLog:
 		go func() { reply(a.readLog(kind.ReadLog)) }()
 	case *nodepb.Command_Sync:

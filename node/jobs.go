@@ -88,6 +88,10 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 		reply, err = a.capture(ctx, req.Id, kind.Capture)
 	case *nodepb.Job_Upload:
 		reply, err = done(), a.uploadFork(ctx, kind.Upload)
+	case *nodepb.Job_Receive:
+		reply, err = a.receive(ctx, req.Id, kind.Receive)
+	case *nodepb.Job_Unpack:
+		reply, err = done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
 	case *nodepb.Job_Join:
 		reply, err = done(), a.join(ctx, kind.Join)
 	case *nodepb.Job_ListAfter:

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"skerry.dev/skerry/node/archive"
@@ -27,6 +28,7 @@ import (
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/gossip"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
@@ -90,9 +92,14 @@ type agent struct {
 	changed     chan struct{}  // asks for a report ahead of the next heartbeat
 	work        sync.WaitGroup // one for each sandbox or job; added to only under mu while !closed
 
-	catalogueMu sync.Mutex    // orders changes of the catalogue
-	pruned      sync.Once     // of what an upgrade has left
-	storing     chan struct{} // a token for each snapshot on its way to the store
+	catalogueMu sync.Mutex                // orders changes of the catalogue
+	pruned      sync.Once                 // of what an upgrade has left
+	storing     chan struct{}             // a token for each snapshot on its way to the store
+	receiving   chan struct{}             // the same, from other regions
+	fenceMu     sync.Mutex                // orders what the kernel is told of leases
+	offers      *lru.Cache[string, offer] // by ticket
+	peers       *lru.Cache[identity.ID, *http.Transport]
+	fault       fault.Switch
 
 	mu                    sync.Mutex
 	closed                bool
@@ -177,8 +184,8 @@ func Run(ctx context.Context, cfg Config) error {
 	tasks.Go(func() { a.measure(meter) })
 	tasks.Go(func() { a.publish(member) })
 
-	server := identity.Server(a)
-	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway})
+	server := identity.Server(a.fault.Guard(a))
+	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
 	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
 	if err := server.ServeTLS(quietio.Listener(port), "", ""); !errors.Is(err, http.ErrServerClosed) {
@@ -205,11 +212,13 @@ func schedulerAddresses(schedulers []*directorypb.Member) (buses []ports.Address
 func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *archive.Archive) *agent {
 	a := &agent{
 		cfg: cfg, ctx: ctx, host: host, archive: archive, platform: host.Platform(), incarnation: uint64(time.Now().UnixNano()),
-		changed: make(chan struct{}, 1), storing: make(chan struct{}, 2*runtime.NumCPU()+2),
+		changed: make(chan struct{}, 1), storing: make(chan struct{}, 2*runtime.NumCPU()+2), receiving: make(chan struct{}, 4*runtime.NumCPU()+4),
 		sandboxes: map[copyID]*sandbox{}, frozen: map[copyID]*frozen{}, jobs: map[string]*job{}, forks: map[string]func(){},
 	}
 	a.ended, _ = simplelru.NewLRU[copyID, ending](maxEndings, nil) // fails only for a size below one
 	a.endedLogs, _ = simplelru.NewLRU[copyID, *networkpb.Log](maxEndedLogs, nil)
+	a.offers, _ = lru.New[string, offer](maxOffers)
+	a.peers, _ = lru.NewWithEvict(maxPeers, func(_ identity.ID, t *http.Transport) { t.CloseIdleConnections() })
 	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
 	return a
 }
@@ -242,6 +251,7 @@ func (a *agent) close() {
 	a.closed = true
 	a.mu.Unlock()
 	a.work.Wait()
+	a.peers.Purge()
 
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -14,6 +14,8 @@ import (
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/relay"
 )
 
@@ -27,6 +29,10 @@ var callKinds = map[string]calls.Kind{
 
 // ServeHTTP carries a request from a gateway, which has checked its token, to a guest.
 func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if peer, err := identity.Peer(r.TLS); err != nil || peer.Role != identity.Gateway {
+		a.servePeer(w, r, peer)
+		return
+	}
 	id := r.Header.Get(nodepb.HeaderSandbox)
 	if id == "" && r.URL.Path == nodepb.PingPath {
 		w.WriteHeader(http.StatusNoContent)
@@ -63,7 +69,14 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 		return api.Errorf(http.StatusServiceUnavailable, "the sandbox's node is restarting; try again")
 	}
 
-	req := relay.Request(r.Context(), r, "http", "guest")
+	if s.awaitLease(r.Context()) != nil {
+		w.Header().Set(nodepb.HeaderGone, nodepb.GoneFenced)
+		return api.Errorf(http.StatusServiceUnavailable, "%v", lease.ErrLapsed)
+	}
+	ctx, cancel := s.whileLeased(r.Context())
+	defer cancel()
+
+	req := relay.Request(ctx, r, "http", "guest")
 	if isTunnel {
 		relay.AskForTunnel(req)
 	}
@@ -76,10 +89,14 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 		resp.Body = call.Answered(resp.Body)
 		relay.Respond(w, resp)
 		return nil
+	case !s.lease.Valid():
+		return api.Errorf(http.StatusServiceUnavailable, "the sandbox lost its lease during the call, which may have taken effect")
 	case s.ctx.Err() == nil || a.ctx.Err() != nil:
 		return api.Errorf(http.StatusServiceUnavailable, "the sandbox's daemon did not answer: %v", err)
 	case a.endOf(id).paused:
 		return api.Errorf(http.StatusBadGateway, "the sandbox was paused during the call, which may have taken effect")
+	case s.lease != nil && a.endOf(id).reason != "":
+		return api.Errorf(http.StatusServiceUnavailable, "the sandbox ended during the call, and may come back from a checkpoint: %s", a.endOf(id).reason)
 	default:
 		return api.SandboxGone(sandboxID, a.endOf(id).reason)
 	}
@@ -142,6 +159,9 @@ func (s *sandbox) roundTrip(req *http.Request) (*http.Response, error) {
 		return nil, errors.Join(fmt.Errorf("it sent status %d", resp.StatusCode), resp.Body.Close())
 	case resp.StatusCode < 300:
 		s.identified.Store(true)
+	}
+	if err := s.fenceAnswer(req.Context(), resp); err != nil {
+		return nil, errors.Join(err, resp.Body.Close())
 	}
 	return resp, nil
 }

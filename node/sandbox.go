@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/lease"
 )
 
 // maxEndings is how many ended sandboxes are remembered.
@@ -33,6 +34,7 @@ type sandbox struct {
 	cancel context.CancelFunc
 	// running is closed once instance is set.
 	running chan struct{}
+	lease   *lease.Lease // nil unless it is durable
 
 	// Guarded by agent.mu.
 	instance  *instance.Instance
@@ -43,6 +45,7 @@ type sandbox struct {
 
 	identified atomic.Bool // the guest has answered a request that carried its identity
 	calls      calls.Gate
+	stillness  atomic.Pointer[stillness]
 
 	permitMu     sync.Mutex
 	permit       *networkpb.Permit // the latest that it has had
@@ -62,7 +65,9 @@ func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbo
 		place: place, term: term, reserveMB: reserveMB, countedMB: reserveMB,
 		running: make(chan struct{}),
 	}
-	s.ctx, s.cancel = context.WithCancel(a.ctx)
+	if s.ctx, s.cancel = context.WithCancel(a.ctx); place.Durable {
+		s.lease = new(lease.Lease)
+	}
 	a.sandboxes[idOf(place)] = s
 	a.starting++
 	a.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
@@ -108,6 +113,7 @@ func (a *agent) end(s *sandbox, reason string) {
 func (a *agent) start(s *sandbox, term uint64, ready *instance.Instance) {
 	in, err := a.obtain(s, ready)
 	if err == nil {
+		in.Outlet().Bind(s.lease)
 		if err = in.Claim(s.place, term); err == nil && s.place.Permit != nil {
 			err = s.openAsPlaced(in)
 		}
@@ -138,12 +144,13 @@ func (a *agent) adopt(survivor instance.Survivor) {
 		a.end(s, survivor.Cause)
 		return
 	}
+	survivor.Instance.Outlet().Bind(s.lease)
 	a.cfg.Logger.Info("adopted a sandbox", "sandbox", claim.Place.SandboxId)
 	if s.permit = survivor.Permit; s.permit != nil {
 		time.AfterFunc(adoptedWait, func() { a.openUnlessGranted(s, survivor.Instance) })
 	}
 	a.work.Go(func() {
-		if survivor.Instance.Held() { // the last agent ended during a snapshot
+		if survivor.Instance.Held() { // the last agent ended during a snapshot, or without a lease
 			a.release(s, survivor.Instance)
 		}
 		a.supervise(s, survivor.Instance)
@@ -166,6 +173,12 @@ func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 	}
 	s.instance = in
 	a.starting--
+	if s.lease != nil && !a.closed {
+		a.work.Go(func() {
+			a.fence()
+			a.freezeWhenUnleased(s)
+		})
+	}
 	a.mu.Unlock()
 	close(s.running)
 

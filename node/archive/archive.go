@@ -5,6 +5,7 @@ package archive
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"sync"
 	"time"
@@ -116,14 +117,14 @@ func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance,
 	})
 }
 
-// Upload puts a snapshot in the store.
-func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot) (store.Sizes, error) {
+// Upload puts a snapshot in the store. trustChunks is as in store.PutOptions.
+func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot, trustChunks bool) (store.Sizes, error) {
 	files, err := a.host.Files(snapshot)
 	if err != nil {
 		return store.Sizes{}, err
 	}
-	template := a.template(snapshot.Shape)
-	return Bounded(ctx, func() (store.Sizes, error) { return a.Store.Put(ctx, ref, snapshot.Snapshot, files, template) })
+	opts := store.PutOptions{Template: a.template(snapshot.Shape), TrustChunks: trustChunks}
+	return Bounded(ctx, func() (store.Sizes, error) { return a.Store.Put(ctx, ref, snapshot.Snapshot, files, opts) })
 }
 
 // template returns nil if there is no template of that shape, which costs only room.
@@ -156,6 +157,27 @@ func (a *Archive) Manifest(ctx context.Context, ref *nodepb.StoredRef) (store.Ma
 
 // Get returns a snapshot from the cache, or else by way of that from the store.
 func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, error) {
+	return a.get(ctx, ref, store.Base{})
+}
+
+// Unpack brings a snapshot into the cache. That is quicker if the cache has an earlier
+// one of the same sandbox; baseID may be empty.
+func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID string) error {
+	var base store.Base
+	if held, err := a.cache.Get(ctx, baseID, func(string) (*nodepb.Snapshot, error) { return nil, fs.ErrNotExist }); err == nil {
+		defer held.Release()
+		if manifest, err := a.Manifest(ctx, &nodepb.StoredRef{Tenant: ref.Tenant, Id: baseID}); err == nil {
+			base = store.Base{Manifest: manifest, Dir: held.Dir}
+		}
+	}
+	held, err := a.get(ctx, ref, base)
+	if err == nil {
+		held.Release()
+	}
+	return err
+}
+
+func (a *Archive) get(ctx context.Context, ref *nodepb.StoredRef, base store.Base) (*cache.Held, error) {
 	return a.cache.Get(ctx, ref.Id, func(dir string) (*nodepb.Snapshot, error) {
 		manifest, err := a.Manifest(ctx, ref)
 		if err != nil {
@@ -163,6 +185,6 @@ func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, 
 		} else if err := a.cache.MakeRoom(manifest.Bytes()); err != nil {
 			return nil, err
 		}
-		return Bounded(ctx, func() (*nodepb.Snapshot, error) { return manifest.Snapshot, a.Store.Fetch(ctx, manifest, dir) })
+		return Bounded(ctx, func() (*nodepb.Snapshot, error) { return manifest.Snapshot, a.Store.Fetch(ctx, manifest, dir, base) })
 	})
 }

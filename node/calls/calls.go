@@ -52,12 +52,14 @@ type Gate struct {
 	reopened chan struct{} // nil while it is open
 	counts   map[bool]int  // in flight or waiting, by whether they are tunnels
 	calls    map[*Call]struct{}
+	passed   uint64
 }
 
 // A Call has passed a Gate. Once it has a response, it is that response's body.
 type Call struct {
-	gate *Gate
-	kind Kind
+	gate  *Gate
+	kind  Kind
+	began time.Time
 
 	// Guarded by Gate.mu.
 	body     io.ReadCloser
@@ -92,9 +94,17 @@ func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
 			return nil, err
 		}
 	}
-	c := &Call{gate: g, kind: kind}
+	c := &Call{gate: g, kind: kind, began: time.Now()}
+	g.passed++
 	g.calls[c] = struct{}{}
 	return c, nil
+}
+
+// Passed counts all calls so far, and reports whether each has ended.
+func (g *Gate) Passed() (count uint64, atRest bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.passed, len(g.calls) == 0
 }
 
 // Leave ends the call.
@@ -146,8 +156,9 @@ type brokenReader struct{ err error }
 func (b brokenReader) Read([]byte) (int, error) { return 0, b.err }
 
 // Close makes new calls wait, and returns once those in flight have had their
-// chance. flush asks the guest to end the streams of its commands.
-func (g *Gate) Close(ctx context.Context, flush func(context.Context) error) (reopen func()) {
+// chance. flush asks the guest to end the streams of its commands. If patient is set,
+// the commands that have only just begun get a chance to end first.
+func (g *Gate) Close(ctx context.Context, flush func(context.Context) error, patient bool) (reopen func()) {
 	reopened := make(chan struct{})
 	g.mu.Lock()
 	g.reopened = reopened
@@ -155,7 +166,11 @@ func (g *Gate) Close(ctx context.Context, flush func(context.Context) error) (re
 
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
-	for began, pause := time.Now(), time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
+	began := time.Now()
+	for patient && ctx.Err() == nil && g.hasYoungOutput() {
+		time.Sleep(2 * time.Millisecond)
+	}
+	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
 		ordinary, output := g.drain()
 		if !output && (!ordinary || time.Since(began) > grace) {
 			break
@@ -170,6 +185,17 @@ func (g *Gate) Close(ctx context.Context, flush func(context.Context) error) (re
 		g.reopened = nil
 		close(reopened)
 	}
+}
+
+func (g *Gate) hasYoungOutput() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c := range g.calls {
+		if c.kind == Output && time.Since(c.began) < grace {
+			return true
+		}
+	}
+	return false
 }
 
 // AtGuest reports whether any call has more to come from the guest.

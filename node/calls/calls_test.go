@@ -20,7 +20,7 @@ func TestWhatAPauseWaitsFor(t *testing.T) {
 				t.Fatal(err)
 			}
 			began := time.Now()
-			g.Close(t.Context(), func(context.Context) error { return nil })
+			g.Close(t.Context(), func(context.Context) error { return nil }, false)
 			if took := time.Since(began); took < want || took > want+50*time.Millisecond {
 				t.Errorf("a call of kind %d held it for %v", kind, took)
 			}
@@ -38,7 +38,7 @@ func TestOutputIsKeptForAClientThatIsNotReading(t *testing.T) {
 		g.Close(t.Context(), func(context.Context) error {
 			_, _ = io.WriteString(guest, sent)
 			return guest.Close()
-		})
+		}, false)
 		if got, err := io.ReadAll(body); string(got) != sent || err != nil || time.Since(began) > grace {
 			t.Errorf("got %d of %d bytes after %v: %v", len(got), len(sent), time.Since(began), err)
 		}
@@ -72,13 +72,13 @@ func TestCallsWaitForTheOutcomeOfAPause(t *testing.T) {
 				}
 			}
 		}
-		reopen := g.Close(t.Context(), nil)
+		reopen := g.Close(t.Context(), nil, false)
 		enter(Max + 1)
 		want(1, ErrTooMany)
 		reopen()
 		want(Max, nil)
 
-		g.Close(t.Context(), nil)
+		g.Close(t.Context(), nil, false)
 		enter(3)
 		paused()
 		want(3, context.Canceled)

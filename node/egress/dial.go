@@ -24,7 +24,7 @@ func (o *Outlet) dial(ctx context.Context, r *route) (conn net.Conn, d policy.De
 		if r.grant.via != nil {
 			conn, err = o.dialThrough(ctx, r.grant, d, r.port)
 		} else {
-			conn, err = o.dialFromHost(ctx, d, r.port)
+			conn, err = o.dialLeased(ctx, func(ctx context.Context) (net.Conn, error) { return o.dialFromHost(ctx, d, r.port) })
 		}
 		if err == nil || ctx.Err() != nil {
 			break

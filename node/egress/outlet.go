@@ -16,6 +16,7 @@ import (
 	"skerry.dev/skerry/node/egress/journal"
 	"skerry.dev/skerry/node/egress/policy"
 	"skerry.dev/skerry/proto/networkpb"
+	"skerry.dev/skerry/region/lease"
 )
 
 const (
@@ -43,6 +44,7 @@ type Outlet struct {
 	names   names
 	lookups *rate.Limiter
 	busy    atomic.Int64
+	lease   atomic.Pointer[lease.Lease] // nil unless the sandbox is durable
 
 	mu      sync.Mutex
 	grant   *grant        // nil while shut
@@ -110,17 +112,22 @@ func (o *Outlet) Shut() {
 	}
 }
 
-// await returns the grant, or nil if none comes in time.
+// await returns the grant, or nil if that or the lease does not come in time.
 func (o *Outlet) await(ctx context.Context) *grant {
 	g, granted := o.current()
-	if g == nil {
-		select {
-		case <-granted:
-			g, _ = o.current()
-		case <-ctx.Done():
-		case <-time.After(permitWait):
-		}
+	if g != nil && o.lease.Load().Valid() {
+		return g
 	}
+	ctx, cancel := context.WithTimeout(ctx, permitWait)
+	defer cancel()
+	select {
+	case <-granted:
+	case <-ctx.Done():
+	}
+	if o.lease.Load().Await(ctx) != nil {
+		return nil
+	}
+	g, _ = o.current()
 	return g
 }
 

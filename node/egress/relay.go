@@ -47,7 +47,7 @@ func (f *flow) startServer(conn net.Conn) *server {
 }
 
 func (s *server) setLinger(seconds int) {
-	if tcp, ok := s.conn.(*net.TCPConn); ok {
+	if tcp, ok := unleased(s.conn).(*net.TCPConn); ok {
 		_ = tcp.SetLinger(seconds)
 	}
 }
@@ -55,7 +55,7 @@ func (s *server) setLinger(seconds int) {
 // send copies inside the kernel, between two TCP sockets.
 func (s *server) send() error {
 	for {
-		n, err := s.flow.guest.ReadFrom(s.conn)
+		n, err := s.flow.guest.ReadFrom(unleased(s.conn))
 		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}

@@ -63,8 +63,10 @@ func (f *flow) isForHTTPProxy(r *route) bool {
 
 func (f *flow) serveByHTTPProxy(r *route) {
 	f.serveRequests(r, "http", &http.Transport{
-		Proxy:       http.ProxyURL(f.proxy.uplink.Proxy),
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return f.proxy.uplink.DialProxy(ctx) },
+		Proxy: http.ProxyURL(f.proxy.uplink.Proxy),
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return f.dialLeased(ctx, f.proxy.uplink.DialProxy)
+		},
 	}, nil)
 }
 

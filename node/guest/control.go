@@ -133,6 +133,11 @@ func (c *control) FreeMemory(ctx context.Context, _ *guestpb.FreeMemoryRequest) 
 	return &guestpb.FreeMemoryResponse{}, c.config.Spawner.KillLargest(ctx)
 }
 
+func (c *control) Activity(context.Context, *guestpb.ActivityRequest) (*guestpb.ActivityResponse, error) {
+	used, err := c.config.Spawner.CPUTime()
+	return &guestpb.ActivityResponse{Microseconds: uint64(used.Microseconds())}, err
+}
+
 // identify takes in the identity that a request may carry, before next sees it.
 func (c *control) identify(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

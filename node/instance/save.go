@@ -33,6 +33,8 @@ type SaveOptions struct {
 	RequireHealthy bool
 	// Env is recorded for the copies.
 	Env map[string]string
+	// KeepLog records the egress log, as Freeze does.
+	KeepLog bool
 }
 
 // Save snapshots a user's sandbox into the empty directory dir, without waiting
@@ -69,7 +71,7 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 	if err != nil {
 		return nil, err
 	}
-	if snapshot.Env = opts.Env; opts.Freeze {
+	if snapshot.Env = opts.Env; opts.Freeze || opts.KeepLog {
 		snapshot.EgressLog = in.outlet.Journal.Log()
 	}
 	if !opts.DiskOnly {

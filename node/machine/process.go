@@ -115,6 +115,9 @@ func open(id processID) (*Process, error) {
 	return p, nil
 }
 
+// PID is of use only until Done.
+func (p *Process) PID() int { return p.id.PID }
+
 func (p *Process) watch() {
 	defer close(p.done)
 	defer p.pidfd.Close()

@@ -120,6 +120,7 @@ func routeLocally() error {
 // divert replaces the hub's rules, in one step, with these:
 //
 //	chain prerouting { policy drop
+//		the rule of addFence
 //		tcp flags & (syn|ack) == syn update @tcp { iif limit rate over … } drop
 //		udp                          update @udp { iif limit rate over … } drop
 //		tcp tproxy to :tcpPort mark set localMark accept
@@ -131,13 +132,14 @@ func divert(hub *netns.Namespace) error {
 	if err != nil {
 		return err
 	}
-	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "skerry"})
+	table := conn.AddTable(newTable())
 	conn.DelTable(table) // which fails unless there is one
 	conn.AddTable(table)
 	chain := conn.AddChain(&nftables.Chain{
 		Table: table, Name: "prerouting", Type: nftables.ChainTypeFilter,
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityMangle, Policy: new(nftables.ChainPolicyDrop),
 	})
+	err = addFence(conn, chain)
 	add := func(protocol byte, verdict expr.VerdictKind, steps ...expr.Any) {
 		exprs := []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Register: 1, Data: []byte{protocol}}}
 		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: append(append(exprs, steps...), &expr.Verdict{Kind: verdict})})

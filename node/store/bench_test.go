@@ -17,7 +17,7 @@ func BenchmarkPut(b *testing.B) {
 				if !again {
 					name = fmt.Sprint(i, "/one")
 				}
-				_, err := s.Put(b.Context(), ref(name), nil, files, nil)
+				_, err := s.Put(b.Context(), ref(name), nil, files, PutOptions{})
 				s.check(err)
 			}
 		})

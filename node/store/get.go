@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/storepb"
 )
@@ -60,36 +62,77 @@ func (s *Store) manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, 
 	} else if err := s.readMessage(ctx, snapshotsPrefix+refPath(ref), m.Manifest); err != nil {
 		return m, err
 	}
+	return m, m.check(ref.Id)
+}
+
+func (m Manifest) check(id string) error {
 	for _, file := range m.Files {
 		valid := filepath.IsLocal(file.Name) && filepath.Base(file.Name) == file.Name
 		for _, c := range file.Chunks {
 			valid = valid && len(c.Hash) == sha256.Size && c.Offset >= 0 && c.Offset <= file.Size-int64(c.Length)
 		}
 		if !valid {
-			return m, fmt.Errorf("the manifest of snapshot %s is %w at the file %.80q", ref.Id, ErrCorrupt, file.Name)
+			return fmt.Errorf("the manifest of snapshot %s is %w at the file %.80q", id, ErrCorrupt, file.Name)
 		}
 	}
-	return m, nil
+	return nil
 }
 
-// Fetch writes a snapshot's files into the empty directory dir, read-only. It
-// checks every chunk.
-func (s *Store) Fetch(ctx context.Context, m Manifest, dir string) error {
+// A Base is a snapshot that has been fetched already. The zero value has nothing.
+type Base struct {
+	Manifest Manifest
+	Dir      string
+}
+
+// Fetch writes a snapshot's files into the empty directory dir, read-only. What base
+// has is copied from there, and every other chunk is checked.
+func (s *Store) Fetch(ctx context.Context, m Manifest, dir string, base Base) error {
 	for _, file := range m.Files {
 		f, err := os.OpenFile(filepath.Join(dir, file.Name), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o400)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(f.Chmod(0o444), f.Truncate(file.Size), s.fill(ctx, m.tenant, file, f), f.Close()); err != nil {
+		if err := errors.Join(f.Chmod(0o444), f.Truncate(file.Size), s.fill(ctx, m.tenant, base.copyTo(f, file), f), f.Close()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Store) fill(ctx context.Context, tenant string, file *storepb.File, f *os.File) (err error) {
-	crew := s.newCrew(ctx)
+// copyTo returns the chunks of a file that it has not copied.
+func (b Base) copyTo(f *os.File, file *storepb.File) (rest []*storepb.Chunk) {
+	offsets := map[string]int64{}
+	for _, old := range b.Manifest.GetFiles() {
+		for _, chunk := range old.Chunks {
+			if old.Name == file.Name {
+				offsets[string(chunk.Hash)] = chunk.Offset
+			}
+		}
+	}
+	if len(offsets) == 0 {
+		return file.Chunks
+	}
+	source, err := os.Open(filepath.Join(b.Dir, file.Name))
+	if err != nil {
+		return file.Chunks
+	}
+	defer source.Close()
 	for _, chunk := range file.Chunks {
+		from, ok := offsets[string(chunk.Hash)]
+		if to := chunk.Offset; ok {
+			n, _ := unix.CopyFileRange(int(source.Fd()), &from, int(f.Fd()), &to, int(chunk.Length), 0)
+			ok = n == int(chunk.Length)
+		}
+		if !ok {
+			rest = append(rest, chunk)
+		}
+	}
+	return rest
+}
+
+func (s *Store) fill(ctx context.Context, tenant string, chunks []*storepb.Chunk, f *os.File) (err error) {
+	crew := s.newCrew(ctx)
+	for _, chunk := range chunks {
 		if err = crew.do(func(ctx context.Context) error { return s.fetchChunk(ctx, tenant, chunk, f) }); err != nil {
 			break
 		}
@@ -98,22 +141,28 @@ func (s *Store) fill(ctx context.Context, tenant string, file *storepb.File, f *
 }
 
 func (s *Store) fetchChunk(ctx context.Context, tenant string, chunk *storepb.Chunk, f *os.File) error {
-	name := chunkName(tenant, chunk)
-	object, err := s.findChunk(ctx, name)
+	object, err := s.findChunk(ctx, chunkName(tenant, chunk))
 	if err != nil {
 		return s.explain(err)
 	}
 	scratch := chunkBuffers.Get().(*chunkBuffer)
 	defer chunkBuffers.Put(scratch)
-	data, err := s.codec.decode(name, object, scratch[:])
+	data, err := s.openChunk(tenant, chunk, object, scratch)
 	if err != nil {
 		return s.explain(err)
 	}
-	if !bytes.Equal(s.codec.hash(ownerOf(tenant, chunk), sha256.Sum256(data)), chunk.Hash) {
-		return s.explain(fmt.Errorf("%s is %w: its contents do not match its name", name, ErrCorrupt))
-	}
 	_, err = f.WriteAt(data, chunk.Offset)
 	return err
+}
+
+// openChunk overwrites object, and returns its contents if they are the chunk's.
+func (s *Store) openChunk(tenant string, chunk *storepb.Chunk, object []byte, scratch *chunkBuffer) ([]byte, error) {
+	name := chunkName(tenant, chunk)
+	data, err := s.codec.decode(name, object, scratch[:])
+	if err == nil && !bytes.Equal(s.codec.hash(ownerOf(tenant, chunk), sha256.Sum256(data)), chunk.Hash) {
+		return nil, fmt.Errorf("%s is %w: its contents do not match its name", name, ErrCorrupt)
+	}
+	return data, err
 }
 
 // findChunk also looks in the trash, where a collector may have put a chunk just

@@ -101,7 +101,7 @@ func (b bench) files(data []byte) Files {
 }
 
 func (b bench) tryPut(name string, data []byte) (int64, error) {
-	sizes, err := b.Put(b.Context(), ref(name), &nodepb.Snapshot{Env: map[string]string{"TOKEN": "hunter2"}}, b.files(data), nil)
+	sizes, err := b.Put(b.Context(), ref(name), &nodepb.Snapshot{Env: map[string]string{"TOKEN": "hunter2"}}, b.files(data), PutOptions{})
 	return sizes.Added, err
 }
 
@@ -119,7 +119,7 @@ func (b bench) verify(name string, want []byte) error {
 	}
 	dir := b.TempDir()
 	defer os.RemoveAll(dir)
-	if err := b.Fetch(b.Context(), m, dir); err != nil {
+	if err := b.Fetch(b.Context(), m, dir, Base{}); err != nil {
 		return err
 	}
 	if got, _ := os.ReadFile(filepath.Join(dir, "memory")); !bytes.Equal(got, want) {

@@ -13,16 +13,23 @@ import (
 	"skerry.dev/skerry/proto/storepb"
 )
 
-// An upload is one call of Put.
+// An upload is one snapshot on its way into the store.
 type upload struct {
 	*Store
-	tenant   string
-	template Template
+	PutOptions
+	tenant string
 
 	mu      sync.Mutex
-	seen    map[digest]bool
+	seen    map[string]bool
 	folders map[string]bool // of its chunks, new or not
 	added   int64
+}
+
+// PutOptions may be left out.
+type PutOptions struct {
+	Template Template
+	// TrustChunks relies on the chunks that are there without reading them.
+	TrustChunks bool
 }
 
 // Sizes are those of a stored snapshot, in bytes.
@@ -32,8 +39,23 @@ type Sizes struct {
 }
 
 // Put stores a snapshot. Once it has returned nil, the snapshot outlasts a power cut.
-// After an error, what it wrote stays until it is discarded. template may be nil.
-func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, template Template) (_ Sizes, err error) {
+// After an error, what it wrote stays until it is discarded.
+func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, opts PutOptions) (Sizes, error) {
+	manifest := &storepb.Manifest{Format: Format, Snapshot: snapshot}
+	return s.write(ctx, ref, manifest, opts, func(u *upload) error {
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			file, err := u.putFile(ctx, name, files[name])
+			if err != nil {
+				return err
+			}
+			manifest.Files = append(manifest.Files, file)
+		}
+		return nil
+	})
+}
+
+// write stores a manifest, once putChunks has stored all that it names.
+func (s *Store) write(ctx context.Context, ref *nodepb.StoredRef, manifest *storepb.Manifest, opts PutOptions, putChunks func(*upload) error) (_ Sizes, err error) {
 	defer func() { err = s.explain(err) }()
 	if err := errors.Join(checkRef(ref), s.present(ctx)); err != nil {
 		return Sizes{}, err
@@ -46,14 +68,9 @@ func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb
 		return Sizes{}, err
 	}
 
-	u := &upload{Store: s, tenant: ref.Tenant, template: template, seen: map[digest]bool{}, folders: map[string]bool{}}
-	manifest := &storepb.Manifest{Format: Format, Snapshot: snapshot}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		file, err := u.putFile(ctx, name, files[name])
-		if err != nil {
-			return Sizes{}, err
-		}
-		manifest.Files = append(manifest.Files, file)
+	u := &upload{Store: s, PutOptions: opts, tenant: ref.Tenant, seen: map[string]bool{}, folders: map[string]bool{}}
+	if err := putChunks(u); err != nil {
+		return Sizes{}, err
 	}
 	for folder := range u.folders {
 		if err := s.bucket.Sync(ctx, folder); err != nil {
@@ -87,42 +104,43 @@ func (u *upload) putFile(ctx context.Context, name string, layers []string) (*st
 // putChunk fills in the rest of chunk.
 func (u *upload) putChunk(ctx context.Context, chunk *storepb.Chunk, data []byte) error {
 	contents := sha256.Sum256(data)
-	_, chunk.Shared = u.template[contents]
+	_, chunk.Shared = u.Template[contents]
 	chunk.Hash = u.codec.hash(ownerOf(u.tenant, chunk), contents)
 	name := chunkName(u.tenant, chunk)
-
-	u.mu.Lock()
-	repeated := u.seen[contents]
-	u.seen[contents], u.folders[folderOf(name)] = true, true
-	u.mu.Unlock()
-	if repeated {
-		return nil
-	}
-	if there, err := u.hasChunk(ctx, name); there || err != nil {
+	if lacks, err := u.lacks(ctx, name); !lacks {
 		return err
 	}
 	scratch := chunkBuffers.Get().(*chunkBuffer)
-	object := u.codec.encode(name, data, scratch[:])
-	if err := u.bucket.Put(ctx, name, object); err != nil {
+	if err := u.putObject(ctx, name, u.codec.encode(name, data, scratch[:])); err != nil {
 		return err // a request that was cut short may still be reading scratch
 	}
 	chunkBuffers.Put(scratch)
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.added += int64(len(object))
 	return nil
 }
 
-// hasChunk reports whether a new snapshot can rely on a chunk. A disk may have
-// spoilt it, and is cheap to read. A service answers for its objects itself.
-func (s *Store) hasChunk(ctx context.Context, name string) (bool, error) {
-	if !s.bucket.Remote() {
-		object, err := s.bucket.Get(ctx, name, maxChunkBytes+objectOverhead)
-		return err == nil && intact(object), nil
-	}
-	_, err := s.bucket.Stat(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
+func (u *upload) putObject(ctx context.Context, name string, object []byte) error {
+	u.mu.Lock()
+	u.added += int64(len(object))
+	u.mu.Unlock()
+	return u.bucket.Put(ctx, name, object)
+}
+
+// lacks reports, once for each name, that a chunk has to be written. A disk may have
+// spoilt one, and is cheap to read. A service answers for its objects itself.
+func (u *upload) lacks(ctx context.Context, name string) (bool, error) {
+	u.mu.Lock()
+	repeated := u.seen[name]
+	u.seen[name], u.folders[folderOf(name)] = true, true
+	u.mu.Unlock()
+	if repeated {
 		return false, nil
+	} else if !u.bucket.Remote() && !u.TrustChunks {
+		object, err := u.bucket.Get(ctx, name, maxChunkBytes+objectOverhead)
+		return err != nil || !intact(object), nil
 	}
-	return err == nil, err
+	_, err := u.bucket.Stat(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return false, err
 }

@@ -87,7 +87,7 @@ func TestLayersAreStoredAsOneFile(t *testing.T) {
 		b.check(f.Close())
 		layers = append(layers, f.Name())
 	}
-	_, err := b.Put(t.Context(), ref("a/one"), nil, Files{"memory": layers}, nil)
+	_, err := b.Put(t.Context(), ref("a/one"), nil, Files{"memory": layers}, PutOptions{})
 	b.check(err)
 	b.check(b.verify("a/one", want))
 }
@@ -109,7 +109,7 @@ func testSharing(b bench) {
 	b.check(err)
 	own := slices.Concat(base, noise(4, pageBytes))
 	for i, name := range []string{"a/third", "b/third"} {
-		sizes, err := b.Put(b.Context(), ref(name), nil, b.files(own), template)
+		sizes, err := b.Put(b.Context(), ref(name), nil, b.files(own), PutOptions{Template: template})
 		if b.check(err); (sizes.Added < mb) != (i == 1) || sizes.Own < pageBytes || sizes.Own > maxChunkBytes+pageBytes {
 			b.Errorf("%s has the sizes %+v", name, sizes)
 		}

@@ -110,7 +110,7 @@ func (s suite) throughStore(shelf *store.Store, snapshot *instance.Snapshot) (_ 
 	files, err = s.host.Files(snapshot)
 	s.check(err)
 	ref := &nodepb.StoredRef{Tenant: "t", Id: fmt.Sprint(time.Now().UnixNano())}
-	sizes, err := shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, template)
+	sizes, err := shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, store.PutOptions{Template: template})
 	s.check(err)
 	added = sizes.Added
 	s.remove(snapshot)
@@ -118,7 +118,7 @@ func (s suite) throughStore(shelf *store.Store, snapshot *instance.Snapshot) (_ 
 	manifest, err := shelf.Manifest(s.ctx(), ref)
 	s.check(err)
 	fetched := &instance.Snapshot{Dir: s.TempDir(), Snapshot: manifest.Snapshot}
-	s.check(shelf.Fetch(s.ctx(), manifest, fetched.Dir))
+	s.check(shelf.Fetch(s.ctx(), manifest, fetched.Dir, store.Base{}))
 	return fetched, added
 }
 

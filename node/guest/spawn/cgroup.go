@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,6 +70,18 @@ func (c *Cgroups) freeze(frozen bool) error {
 		return writeAt(c.dir, "cgroup.freeze", "1")
 	}
 	return writeAt(c.dir, "cgroup.freeze", "0")
+}
+
+// CPUTime returns what all processes have used so far.
+func (s *Spawner) CPUTime() (time.Duration, error) {
+	if s.cgroups == nil {
+		return 0, errors.New("there are no cgroups to measure")
+	}
+	stat := cgroup{parent: s.cgroups.dir, name: "."}.read("cpu.stat")
+	if len(stat) == 0 {
+		return 0, errors.New("cpu.stat cannot be read")
+	}
+	return time.Duration(counter(stat, "usage_usec")) * time.Microsecond, nil
 }
 
 // A cgroup holds one process and its descendants. Names are never reused. The

@@ -1,0 +1,46 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+// A snapshot wakes every process, so what a sandbox has done since one can be measured
+// only from a moment after it. A process may have done something in that moment. So a
+// sandbox that has gone quiet gets one more checkpoint, and those after it are skipped.
+
+// stirring is how long processes take to go back to sleep after a snapshot.
+const stirring = 150 * time.Millisecond
+
+// A stillness is what a sandbox had done just after a checkpoint.
+type stillness struct {
+	checkpoint string
+	calls      uint64
+	activity   uint64
+	// wasStill says that it had not run since the checkpoint before.
+	wasStill bool
+}
+
+// checkpoint returns neither a snapshot nor an error if there is nothing new to save.
+func (c *capture) checkpoint(ctx context.Context) (*nodepb.Saved, error) {
+	s := c.sandbox
+	// Counted before the snapshot, so that no call can fall in between.
+	calls, atRest := s.calls.Passed()
+	activity, err := s.instance.Activity(ctx)
+	last := s.stillness.Swap(nil)
+	still := err == nil && atRest && last != nil && last.calls == calls && last.activity == activity
+	if still && last.wasStill && last.checkpoint == c.req.UnlessSameAs {
+		s.stillness.Store(last)
+		return nil, nil
+	}
+	defer c.archive.Drop(c.ref.Id) // it is restored only once this copy is gone
+	return c.store(ctx, nil, func() {
+		time.AfterFunc(stirring, func() {
+			if activity, err := s.instance.Activity(s.ctx); err == nil && atRest {
+				s.stillness.Store(&stillness{c.ref.Id, calls, activity, still})
+			}
+		})
+	})
+}

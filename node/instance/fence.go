@@ -1,0 +1,64 @@
+package instance
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+// Fence lets each of these instances send for so much longer. See network.Hub.Fence.
+func (h *Host) Fence(remaining map[*Instance]time.Duration) error {
+	byAddress := make(map[netip.Addr]time.Duration, len(remaining))
+	for in, d := range remaining {
+		byAddress[in.slot.GuestPrefix().Addr()] = d
+	}
+	return h.hub.Fence(byAddress)
+}
+
+// StandStill freezes the instance until wait returns. If that is with an error, it
+// stays frozen, for Destroy or for a later agent. One that is being paused is left alone.
+func (in *Instance) StandStill(ctx context.Context, wait func() error) error {
+	in.saving.Lock()
+	defer in.saving.Unlock()
+	if in.Held() {
+		return nil
+	} else if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
+		return err
+	}
+	freezing, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	err := in.machine.Freeze(freezing)
+	if wait() != nil {
+		return nil
+	}
+	return errors.Join(err, in.Release(ctx))
+}
+
+// Activity returns a number that changes whenever users' code runs.
+func (in *Instance) Activity(ctx context.Context) (uint64, error) {
+	if in.runtime.Info().OwnClock { // its kernel's timers run on the same threads
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		reply, err := in.control().Activity(ctx, &guestpb.ActivityRequest{})
+		return reply.GetMicroseconds(), err
+	}
+	kernel, ok := in.machine.(interface{ PID() int })
+	if !ok {
+		return 0, errors.New("the runtime does not name its kernel's process")
+	}
+	var nanoseconds uint64
+	for _, pid := range in.PIDs() {
+		const processClock = 2 // as in clock_getcpuclockid
+		var used unix.Timespec
+		if pid != kernel.PID() && unix.ClockGettime(int32(^pid<<3|processClock), &used) == nil {
+			nanoseconds += uint64(used.Nano())
+		}
+	}
+	return nanoseconds, nil
+}

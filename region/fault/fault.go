@@ -1,0 +1,90 @@
+// Package fault lets a drill trouble a process of a live deployment. Each fault ends
+// by itself, whatever becomes of the drill.
+package fault
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/lease"
+)
+
+// Delay lets the order reach all that it is for, and their answers get back.
+const Delay = 500 * time.Millisecond
+
+// A Switch is one process's. The zero value has no fault.
+type Switch struct {
+	cutUntil atomic.Int64
+}
+
+// Inject starts a fault after Delay.
+func (s *Switch) Inject(f *nodepb.Fault, logger *slog.Logger) error {
+	duration := time.Duration(f.GetDurationMs()) * time.Millisecond
+	if f.GetDurationMs() < 1000 || f.DurationMs > api.MaxFaultSeconds*1000 {
+		return fmt.Errorf("a fault lasts from 1 to %d seconds", api.MaxFaultSeconds)
+	}
+	logger.Warn("a drill injects a fault", "kind", f.Kind.String(), "duration", duration)
+	time.AfterFunc(Delay, func() {
+		if f.Kind == nodepb.Fault_KIND_CUT {
+			s.cutUntil.Store(int64(lease.Now().Add(duration)))
+		} else if err := stall(duration); err != nil {
+			logger.Error("the drill's fault was not injected", "error", err)
+		}
+	})
+	return nil
+}
+
+func (s *Switch) remaining() time.Duration { return lease.Time(s.cutUntil.Load()).Sub(lease.Now()) }
+
+// IsCut reports whether the process must not call beyond its region.
+func (s *Switch) IsCut() bool { return s.remaining() > 0 }
+
+// Guard keeps requests waiting while the process is cut off, and then drops them.
+func (s *Switch) Guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if remaining := s.remaining(); remaining > 0 {
+			ctx, cancel := context.WithTimeout(r.Context(), remaining)
+			defer cancel()
+			<-ctx.Done()
+			panic(http.ErrAbortHandler)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// sigevent is the kernel's, of 64 bytes.
+type sigevent struct {
+	value          uint64
+	signal, notify int32 // zero sends the signal to the process
+	_              [48]byte
+}
+
+// stall stops this process, once the kernel has been told when to continue it. The
+// timer repeats, in case it fires before the stop.
+func stall(duration time.Duration) error {
+	var timer int32
+	event := sigevent{signal: int32(unix.SIGCONT)}
+	if _, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer))); errno != 0 {
+		return errno
+	}
+	defer unix.Syscall(unix.SYS_TIMER_DELETE, uintptr(timer), 0, 0) //nolint:errcheck // it exists
+	when := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(duration)), Interval: unix.Timespec{Sec: 1}}
+	if _, _, errno := unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&when)), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	// Other threads take a moment to stop, and this one must not delete the timer before.
+	ended := time.After(duration)
+	err := unix.Kill(os.Getpid(), unix.SIGSTOP)
+	<-ended
+	return err
+}
