@@ -109,15 +109,20 @@ func (g *gateway) status(c echo.Context) error {
 
 func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) api.RegionStatus {
 	reply, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
-	status := api.RegionStatus{Region: describeRegion(region, from), Nodes: []api.NodeStatus{}}
+	status := api.RegionStatus{Region: describeRegion(region, from), Position: region.Position().String(), Nodes: []api.NodeStatus{}}
 	switch {
 	case err != nil:
 		status.Problem = reasonOf(err)
 	case !reply.Leading:
 		status.Problem = "it has no leader"
+	case reply.Orders.GetDraining():
+		status.Problem = "it is draining"
 	case reply.ReadyNodes == 0:
 		status.Problem = "no node is ready"
 	}
+	orders := reply.GetOrders()
+	status.Leased, status.Draining, status.Forced, status.Stuck = reply.GetLeased(), orders.GetDraining(), orders.GetForced(), reply.GetStuck()
+	status.Sandboxes, status.Durable, status.Replicas = reply.GetSandboxes(), reply.GetDurable(), reply.GetReplicas()
 	for _, node := range reply.GetNodes() {
 		r := node.Report
 		warm := map[string]uint32{}
@@ -127,6 +132,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 		status.Nodes = append(status.Nodes, api.NodeStatus{
 			Name: r.Node, Reachable: node.Reachable, Runtime: r.Platform.GetRuntime(), Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
 			Refused: r.StoreProblem, Frozen: r.Frozen, AgentPeakMB: r.AgentPeakMb,
+			Draining: slices.Contains(orders.GetDrainingNodes(), r.Node), Assigned: node.Assigned,
 			MemoryMB: r.MemoryMb, FreeMemoryMB: r.FreeMemoryMb, CPUs: float64(r.CpuMillis) / 1000, FreeCPUs: float64(r.FreeCpuMillis) / 1000,
 		})
 	}

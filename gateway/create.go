@@ -51,7 +51,7 @@ func (g *gateway) create(c echo.Context) error {
 	if req.Idempotency != nil && len(candidates) > 1 {
 		candidates = findRepeat(ctx, req, candidates, &failures)
 	}
-	region, reply, err := createInFirst(ctx, req, candidates, &failures)
+	region, reply, err := g.createInFirst(ctx, req, candidates, &failures)
 	if err != nil {
 		return err
 	}
@@ -93,6 +93,10 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass, FromSnapshot: home != nil,
 		KeyId: callerOf(c).keyID, DirectoryVersion: g.directory.Current().Version,
 	}
+	interval, err := api.CheckpointInterval(body.Metadata)
+	if req.CheckpointIntervalMs = interval.Milliseconds(); err != nil {
+		return nil, nil, badRequest("%v", err)
+	}
 	if req.Network, err = g.readNetwork(req.Tenant, &body); err != nil {
 		return nil, nil, err
 	}
@@ -106,11 +110,11 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if err != nil {
 		return nil, nil, err
 	}
-	allowed, err := g.allowedRegions(body.Metadata)
+	allowed, err := g.allowedRegions(req.Tenant, body.Metadata)
 	if err != nil || home == nil {
 		return req, geo.Rank(from, allowed), err
 	} else if !slices.Contains(allowed, home) {
-		return nil, nil, badRequest("snapshot %s is in region %s, which %s leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
+		return nil, nil, badRequest("snapshot %s is in region %s, which %s or the tenant's regions leave out", body.TemplateID, home.Name(), api.MetadataRegions)
 	}
 	return req, []*regions.Region{home}, nil
 }
@@ -157,31 +161,36 @@ func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Id
 	return &schedulerpb.Idempotency{Key: key, Digest: mac.Sum(nil)}, err
 }
 
-func (g *gateway) allowedRegions(metadata map[string]string) ([]*regions.Region, error) {
-	list, ok := metadata[api.MetadataRegions]
-	if !ok {
-		return g.regions.All(), nil
+// findRegion takes a name as a user wrote it. field is for the error.
+func (g *gateway) findRegion(field, name string) (*regions.Region, error) {
+	if region := g.regions.Get(api.RegionName(name)); region != nil {
+		return region, nil
 	}
-	var allowed []*regions.Region
-	for name := range strings.SplitSeq(list, ",") {
-		region := g.regions.Get(strings.ToLower(strings.TrimSpace(name)))
-		if region == nil {
-			var known []string
-			for _, r := range g.regions.All() {
-				known = append(known, r.Name())
-			}
-			return nil, badRequest("%s names %.80q, which is not a region; the regions are %s", api.MetadataRegions, name, strings.Join(known, ", "))
+	var known []string
+	for _, r := range g.regions.All() {
+		known = append(known, r.Name())
+	}
+	return nil, badRequest("%s names %.80q, which is not a region; the regions are %s", field, name, strings.Join(known, ", "))
+}
+
+func (g *gateway) allowedRegions(tenantID string, metadata map[string]string) ([]*regions.Region, error) {
+	names, _ := api.RegionsOf(metadata)
+	for _, name := range names {
+		if _, err := g.findRegion(api.MetadataRegions, name); err != nil {
+			return nil, err
 		}
-		if !slices.Contains(allowed, region) {
-			allowed = append(allowed, region)
-		}
+	}
+	tenant := g.directory.Current().Tenants[tenantID]
+	allowed := slices.DeleteFunc(slices.Clone(g.regions.All()), func(r *regions.Region) bool { return !tenant.Allows(metadata, r.Name()) })
+	if len(allowed) == 0 && len(tenant.GetRegions()) > 0 {
+		return nil, badRequest("tenant %s may use only %s, and %s leaves none of those", tenantID, strings.Join(tenant.Regions, ", "), api.MetadataRegions)
 	}
 	return allowed, nil
 }
 
 // createInFirst tries the healthy regions in order, and then the others: one
 // that has just come back is better than a refusal.
-func createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked []*regions.Region, failures *refusals) (*regions.Region, *schedulerpb.CreateResponse, error) {
+func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked []*regions.Region, failures *refusals) (*regions.Region, *schedulerpb.CreateResponse, error) {
 	var healthy, unhealthy []*regions.Region
 	for _, region := range ranked {
 		if region.Healthy() {
@@ -202,6 +211,8 @@ func createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked [
 		switch code := connect.CodeOf(err); {
 		case err == nil:
 			return region, reply, nil
+		case req.CheckpointIntervalMs != 0 && errors.As(err, new(regions.DownError)):
+			go g.disown(req.Tenant, req.Id)
 		case code == connect.CodeFailedPrecondition:
 			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", reasonOf(err))
 		case code == connect.CodeAlreadyExists:
@@ -214,13 +225,21 @@ func createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked [
 	return nil, nil, failures.asError()
 }
 
+// disown kills a durable sandbox that a silent region may have made. If it got as far as
+// a standby, that would bring it back, not knowing that no client has it.
+func (g *gateway) disown(tenant, id string) {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	_, _, _ = callHolder(ctx, g, id, &schedulerpb.Ref{Tenant: tenant, Id: id}, schedulerpb.SchedulerClient.Delete) // or its timeout does
+}
+
 // findRepeat asks every candidate that may be up for the request's key. If one
 // has it, that is the only candidate left: the create there returns the first
 // sandbox. Those that do not answer are dropped, having cost their time once.
 func findRepeat(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*regions.Region, failures *refusals) []*regions.Region {
 	find := &schedulerpb.FindByKeyRequest{Tenant: req.Tenant, Key: req.Idempotency.Key}
 	found, errs := askEach(ctx, candidates, func(ctx context.Context, region *regions.Region) (*schedulerpb.Sandbox, error) {
-		if !region.Healthy() && region.Leader() == "" {
+		if region.Absent() {
 			return nil, nil
 		}
 		return regions.Call(ctx, region, regions.Hasty, find, schedulerpb.SchedulerClient.FindByKey)

@@ -84,7 +84,7 @@ func (g *gateway) diff(c echo.Context) error {
 	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)
 	if err != nil {
 		return err
-	} else if sandbox.Paused() && !sandbox.WakesOnTraffic() {
+	} else if sandbox.Asleep() && !sandbox.WakesOnTraffic() {
 		return api.Errorf(http.StatusConflict, "%s", pausedReason)
 	}
 	if since != "" && since != api.SinceFork {

@@ -27,6 +27,8 @@ const (
 	// nodeWait is how long a call waits for a node that is restarting or quiet.
 	nodeWait  = 4 * time.Second
 	nodeRetry = 100 * time.Millisecond
+	// A node that has answered within stillThere is taken to be there.
+	stillThere = 250 * time.Millisecond
 	// maxMoves bounds how often one call follows its sandbox to another copy.
 	maxMoves = 8
 
@@ -36,7 +38,7 @@ const (
 // A goneError is a node's answer that it has no such copy, and has passed nothing on.
 type goneError struct {
 	answer *api.Error
-	paused bool
+	why    string // a value of nodepb.HeaderGone
 }
 
 func (e *goneError) Error() string { return e.answer.Message }
@@ -56,8 +58,10 @@ func (g *gateway) forward(w http.ResponseWriter, r *http.Request, id string) *ap
 
 // findRoute is for a sandbox whose ID names a region.
 func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error) {
-	region := g.regionOf(id)
-	route, err := g.routes.find(ctx, region, id)
+	if route, ok := g.routes.sandboxes.Get(id); ok {
+		return route, nil
+	}
+	route, region, err := g.askRoute(ctx, id)
 	if connect.CodeOf(err) == connect.CodeNotFound {
 		return nil, api.SandboxGone(id, reasonOf(err))
 	} else if err != nil {
@@ -69,23 +73,22 @@ func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error)
 // deliver returns nil once the call has taken a response. It is tried again only if
 // it certainly did not reach a guest.
 func (g *gateway) deliver(c call) *api.Error {
-	region := g.regionOf(c.id)
 	route, refusal := g.findRoute(c.Context(), c.id)
 	for moves := 0; route != nil; moves++ {
 		if moves == maxMoves {
-			return api.Errorf(http.StatusServiceUnavailable, "the sandbox keeps being paused or rolled back; try again")
+			return api.Errorf(http.StatusServiceUnavailable, "the sandbox keeps being paused, moved or rolled back; try again")
 		} else if route.Paused {
-			route, refusal = g.wake(c.Request, region, c.id, route)
+			route, refusal = g.wake(c.Request, c.id, route)
 		}
 		if refusal == nil {
-			route, refusal = g.tryCopy(c, region, route)
+			route, refusal = g.tryCopy(c, route)
 		}
 	}
 	return refusal
 }
 
 // wake resumes a paused sandbox for a call, if that is wanted.
-func (g *gateway) wake(r *http.Request, region *regions.Region, id string, paused *route) (*route, *api.Error) {
+func (g *gateway) wake(r *http.Request, id string, paused *route) (*route, *api.Error) {
 	// Anybody can ask for its health, and SDKs do so to learn whether it runs.
 	if !paused.WakeOnTraffic || r.URL.Path == "/health" {
 		return nil, api.SandboxGone(id, pausedReason)
@@ -93,7 +96,7 @@ func (g *gateway) wake(r *http.Request, region *regions.Region, id string, pause
 	ctx, cancel := context.WithTimeout(r.Context(), slowTimeout)
 	defer cancel()
 	req := &schedulerpb.ResumeRequest{Ref: &schedulerpb.Ref{Id: id}, ForTraffic: true}
-	reply, err := regions.Call(ctx, region, regions.Patient, req, schedulerpb.SchedulerClient.Resume)
+	region, reply, err := callHolder(ctx, g, id, req, schedulerpb.SchedulerClient.Resume)
 	switch code := connect.CodeOf(err); {
 	case err == nil:
 		g.routes.remember(id, reply.Route)
@@ -109,12 +112,15 @@ func (g *gateway) wake(r *http.Request, region *regions.Region, id string, pause
 
 // tryCopy keeps trying one copy of a sandbox. It returns a route if the sandbox
 // turns out to be another by now, or paused.
-func (g *gateway) tryCopy(c call, region *regions.Region, to *route) (*route, *api.Error) {
-	ctx, id := c.Context(), c.id
+func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
+	ctx, id, patience := c.Context(), c.id, nodeWait
+	if to.Durable { // it is about to be restored
+		patience = moveWait
+	}
 	var giveUp time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, nodeRetry) {
 		began := time.Now()
-		sent, err := g.exchange(c, region, to)
+		sent, err := g.exchange(c, to)
 		if err == nil {
 			return nil, nil
 		}
@@ -122,38 +128,75 @@ func (g *gateway) tryCopy(c call, region *regions.Region, to *route) (*route, *a
 		if gone != nil {
 			began = time.Now() // the call may have waited there for the whole of a pause
 		}
-		giveUp = cmp.Or(giveUp, began.Add(nodeWait))
-		// The region may know better. If it cannot say, the old route is all we have.
-		fresh, askErr := g.routes.ask(ctx, region, regions.Hasty, id)
+		giveUp = cmp.Or(giveUp, began.Add(patience))
+		mayRepeat := !sent && relay.Repeatable(c.Request)
+		// The regions may know better. If they cannot say, the old route is all we have.
+		fresh, askErr := g.askAgain(ctx, id, to, mayRepeat)
 		switch {
 		case connect.CodeOf(askErr) == connect.CodeNotFound:
 			g.routes.forget(id)
 			return nil, api.SandboxGone(id, reasonOf(askErr))
-		case sent || !relay.Repeatable(c.Request):
+		case !mayRepeat:
 			return nil, api.Errorf(http.StatusServiceUnavailable,
 				"the connection to the sandbox's node, %s, was lost (%v); the call may have taken effect", to.Node, err)
-		case askErr == nil && (fresh.Paused || fresh.Epoch != to.Epoch):
+		case askErr == nil && (fresh.Paused || fresh.Epoch != to.Epoch || fresh.Region != to.Region):
 			return fresh, nil
-		case gone != nil && !gone.paused:
+		case errors.As(askErr, new(unlocatedError)) && (to.Durable || gone != nil):
+			return nil, regionUnavailable(nil, askErr)
+		case gone != nil && gone.why == nodepb.GoneEnded && !to.Durable:
 			return nil, gone.answer
-		case gone != nil && time.Now().After(giveUp):
+		case time.Now().Before(giveUp) && ctx.Err() == nil:
+			to = cmp.Or(fresh, to) // its address may be new
+		case gone != nil && gone.why == nodepb.GonePaused:
 			return nil, api.SandboxGone(id, pausedReason)
-		case time.Now().After(giveUp) || ctx.Err() != nil:
+		case gone != nil:
+			return nil, api.Errorf(http.StatusServiceUnavailable, "the sandbox has not been restored yet; try again. Node %s: %s", to.Node, gone.answer.Message)
+		default:
 			return nil, api.Errorf(http.StatusServiceUnavailable,
 				"the sandbox's node, %s, is unreachable; the sandbox is kept for a while, so try again", to.Node)
-		case askErr == nil:
-			to = fresh // its address may be new
 		}
 		time.Sleep(pause) // for a node to come back, or the region to hear of a pause
 	}
 }
 
+// askAgain asks the region of a route that has failed. It looks further only for a call
+// that can still follow the sandbox.
+func (g *gateway) askAgain(ctx context.Context, id string, old *route, follow bool) (*route, error) {
+	region := g.regions.Get(old.Region)
+	if region == nil || follow && old.Durable {
+		fresh, _, err := g.askRoute(ctx, id)
+		return fresh, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	fresh, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Route)
+	switch code := connect.CodeOf(err); {
+	case err == nil:
+		g.routes.remember(id, fresh)
+	case code == connect.CodeNotFound && region == g.regionOf(id):
+	case !follow:
+		g.routes.forget(id)
+		return nil, errors.New("the call cannot follow it")
+	case !errors.As(err, new(regions.DownError)) || g.survey(ctx, id).holder != nil:
+		fresh, _, err = g.askRoute(ctx, id)
+	}
+	return fresh, err
+}
+
 // exchange makes one attempt. After an error, the call has taken nothing.
-func (g *gateway) exchange(c call, region *regions.Region, route *route) (sent bool, err error) {
+func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	if route.Address == "" {
 		return false, errors.New("its address is not known")
 	}
-	node := g.routes.node(region.Name(), route)
+	node := g.routes.node(route)
+	// A call that is written to a dead connection cannot be repeated where the sandbox comes back.
+	if route.Durable && time.Since(time.Unix(0, node.answered.Load())) > stillThere {
+		ctx, cancel := context.WithTimeout(c.Context(), regions.Patient.Silence)
+		defer cancel()
+		if err := node.pulse.Check(ctx); err != nil {
+			return false, err
+		}
+	}
 	ctx, stop := node.pulse.Watch(c.Context(), nodeWait, nil)
 	defer stop()
 	var conn atomic.Pointer[net.Conn]
@@ -173,9 +216,10 @@ func (g *gateway) exchange(c call, region *regions.Region, route *route) (sent b
 		}
 		return conn.Load() != nil && !isTunnel, err // opening a tunnel changes nothing
 	}
+	node.answered.Store(time.Now().UnixNano())
 	if why := resp.Header.Get(nodepb.HeaderGone); why != "" {
 		defer resp.Body.Close()
-		gone := &goneError{answer: api.SandboxGone(c.id, ""), paused: why == nodepb.GonePaused}
+		gone := &goneError{answer: api.SandboxGone(c.id, ""), why: why}
 		if body, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10)); err == nil {
 			_ = json.Unmarshal(body, gone.answer) // it may have a reason
 		}

@@ -21,6 +21,7 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/directory"
+	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/quietio"
 	"skerry.dev/skerry/region/regions"
@@ -46,7 +47,9 @@ type Config struct {
 	GeoIP string
 	// TrustedProxies are the peers whose forwarding headers are believed.
 	TrustedProxies []netip.Prefix
-	Logger         *slog.Logger
+	// DevDir, if not empty, is that of the `skerry dev` which drills can ask for real faults.
+	DevDir string
+	Logger *slog.Logger
 }
 
 type gateway struct {
@@ -60,6 +63,7 @@ type gateway struct {
 	searcher  searcher
 	rates     rates
 	audit     *audit.Log
+	fault     fault.Switch
 	refusals  *rate.Limiter // of those that are audited
 }
 

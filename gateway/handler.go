@@ -39,6 +39,9 @@ func (g *gateway) controlPlane() *echo.Echo {
 	e.POST("/sandboxes/:id/rollback", g.rollback, g.requireKey)
 	e.GET("/sandboxes/:id/diff", g.diff, g.requireKey)
 	e.POST("/sandboxes/:id/snapshots", g.createSnapshot, g.requireKey)
+	e.POST("/sandboxes/:id/checkpoint", g.checkpoint, g.requireKey)
+	e.POST("/sandboxes/:id/migrate", g.migrate, g.requireKey)
+	e.GET("/sandboxes/:id/events", g.events, g.requireKey)
 	e.GET("/snapshots", g.listSnapshots, g.requireKey)
 	e.DELETE("/templates/:id", g.deleteSnapshot, g.requireKey)
 	e.PUT("/sandboxes/:id/network", g.setNetwork, g.requireKey)
@@ -50,7 +53,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	e.DELETE("/secrets/:id", g.deleteSecret, g.requireKey)
 	e.GET("/regions", g.listRegions, g.requireKey)
 	// To these, an SDK would take 404 to mean that the sandbox is gone.
-	for _, route := range []string{"metrics", "logs", "checkpoint", "migrate"} {
+	for _, route := range []string{"metrics", "logs"} {
 		e.Any("/sandboxes/:id/"+route, func(echo.Context) error { return unsupported("the " + route + " route") }, g.requireKey)
 	}
 
@@ -63,6 +66,12 @@ func (g *gateway) controlPlane() *echo.Echo {
 
 	e.GET("/admin/status", g.status, g.requireOperator)
 	e.PUT("/admin/tenants/:id", g.putTenant, g.requireOperator)
+	for _, method := range []string{http.MethodPut, http.MethodDelete} {
+		e.Add(method, "/admin/regions/:id/drain", g.drainRegion, g.requireOperator)
+		e.Add(method, "/admin/nodes/:id/drain", g.drainNode, g.requireOperator)
+	}
+	e.POST("/admin/failover", g.failOver, g.requireOperator)
+	e.POST("/admin/faults", g.injectFault, g.requireOperator)
 	e.GET("/admin/templates", g.listTemplates, g.requireOperator)
 	e.GET("/admin/templates/:id", g.getTemplate, g.requireOperator)
 	e.PUT("/admin/templates/:id", g.putTemplate, g.requireOperator)

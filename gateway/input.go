@@ -141,9 +141,7 @@ func checkSupported(body *api.NewSandbox) error {
 		return unsupported("volumes")
 	}
 	for key := range body.Metadata {
-		if key == api.MetadataDurable {
-			return unsupported("durable sandboxes")
-		} else if strings.HasPrefix(key, "skerry.") && key != api.MetadataRegions {
+		if strings.HasPrefix(key, "skerry.") && key != api.MetadataRegions && key != api.MetadataDurable {
 			// A misspelt skerry.regions must not put data in the wrong country.
 			return badRequest("metadata key %.80q is not an option; keys that start with \"skerry.\" are reserved", key)
 		}

@@ -1,11 +1,13 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -32,19 +34,31 @@ func (g *gateway) list(c echo.Context) error {
 	list := []api.Sandbox{}
 	req.Limit = uint32(limit) + 1 // one more shows whether there is a next page
 
+	var partial sync.Map
 	pages, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListResponse, error) {
 		req := proto.CloneOf(req)
 		req.Confirming = region.Confirming()
-		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.List)
+		page, err := regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.List)
+		if page.GetPartial() {
+			partial.Store(region.Name(), true)
+		}
+		return page, err
 	})
 	if err != nil {
 		return err
+	}
+	for name := range partial.Range {
+		addMissing(c, name.(string))
 	}
 	var merged []*schedulerpb.Sandbox
 	for _, page := range pages {
 		merged = append(merged, page.Sandboxes...)
 	}
-	slices.SortFunc(merged, schedulerpb.CompareStart)
+	// One that is moving may be in two regions' pages.
+	slices.SortFunc(merged, func(a, b *schedulerpb.Sandbox) int {
+		return cmp.Or(schedulerpb.CompareStart(a, b), cmp.Compare(b.Custody.GetSerial(), a.Custody.GetSerial()))
+	})
+	merged = slices.CompactFunc(merged, func(a, b *schedulerpb.Sandbox) bool { return a.Id == b.Id })
 	if !req.Ascending {
 		slices.Reverse(merged)
 	}

@@ -34,23 +34,24 @@ func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *re
 	defer cancel()
 	all := g.regions.All()
 	replies, errs := askEach(ctx, all, ask)
-	var missing []string
 	var failures refusals
 	for i, region := range all {
 		if errs[i] == nil {
 			answers = append(answers, replies[i])
 		} else {
-			missing = append(missing, region.Name())
+			addMissing(c, region.Name())
 			failures.add(region, errs[i])
 		}
 	}
-	if len(missing) > 0 {
-		c.Response().Header().Set(api.HeaderMissingRegions, strings.Join(missing, ","))
-	}
-	if len(missing) > 0 && len(answers) == 0 {
+	if len(failures.reasons) > 0 && len(answers) == 0 {
 		return nil, api.Errorf(http.StatusServiceUnavailable, "no region is available; try again. %s", strings.Join(failures.reasons, "; "))
 	}
 	return answers, nil
+}
+
+func addMissing(c echo.Context, region string) {
+	header := c.Response().Header()
+	header.Set(api.HeaderMissingRegions, strings.TrimPrefix(header.Get(api.HeaderMissingRegions)+","+region, ","))
 }
 
 // readPage returns the size of the page that is asked for, and where the last one ended.

@@ -3,9 +3,11 @@ package gateway
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
@@ -25,6 +27,7 @@ type route = schedulerpb.RouteResponse
 type routes struct {
 	creds     *identity.Credentials
 	sandboxes *lru.Cache[string, *route]
+	holders   *lru.Cache[string, string] // the regions of those that have left their first
 	nodes     *lru.Cache[nodeKey, *nodeClient]
 }
 
@@ -33,18 +36,29 @@ type nodeKey struct{ region, name, address string }
 type nodeClient struct {
 	transport *http.Transport
 	pulse     *pulse.Monitor
+	answered  atomic.Int64 // when it last did, in Unix nanoseconds
 }
 
 func newRoutes(creds *identity.Credentials) *routes {
 	// These fail only for a size below one.
 	sandboxes, _ := lru.New[string, *route](maxRoutes)
 	nodes, _ := lru.NewWithEvict(maxNodes, func(_ nodeKey, n *nodeClient) { n.transport.CloseIdleConnections() })
-	return &routes{creds, sandboxes, nodes}
+	holders, _ := lru.New[string, string](maxRoutes)
+	return &routes{creds, sandboxes, holders, nodes}
+}
+
+// setHolder takes "" for the region that the ID names.
+func (rs *routes) setHolder(id, region string) {
+	if born, _ := ids.BirthRegion(id); region == born || region == "" {
+		rs.holders.Remove(id)
+	} else {
+		rs.holders.Add(id, region)
+	}
 }
 
 // remember keeps only a route that leads somewhere.
 func (rs *routes) remember(id string, r *route) {
-	if r.GetPaused() {
+	if rs.setHolder(id, r.GetRegion()); r == nil || r.Paused {
 		rs.forget(id)
 	} else {
 		rs.sandboxes.Add(id, r)
@@ -61,32 +75,25 @@ func (rs *routes) recent(n int) []string {
 
 func (rs *routes) close() { rs.nodes.Purge() }
 
-// find returns the remembered route, or else asks the region.
-func (rs *routes) find(ctx context.Context, region *regions.Region, id string) (*route, error) {
-	if r, ok := rs.sandboxes.Get(id); ok {
-		return r, nil
-	}
-	return rs.ask(ctx, region, regions.Patient, id)
-}
-
-func (rs *routes) ask(ctx context.Context, region *regions.Region, patience regions.Patience, id string) (*route, error) {
+// askRoute finds a sandbox wherever it is, and waits for one that is on its way.
+func (g *gateway) askRoute(ctx context.Context, id string) (*route, *regions.Region, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	r, err := regions.Call(ctx, region, patience, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Route)
+	region, r, err := callHolder(ctx, g, id, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Route)
 	if err == nil {
-		rs.remember(id, r)
+		g.routes.remember(id, r)
 	}
-	return r, err
+	return r, region, err
 }
 
-func (rs *routes) node(region string, r *route) *nodeClient {
-	key := nodeKey{region, r.Node, r.Address}
+func (rs *routes) node(r *route) *nodeClient {
+	key := nodeKey{r.Region, r.Node, r.Address}
 	if n, ok := rs.nodes.Get(key); ok {
 		return n
 	}
 	// Addresses come from gossip. The certificate is what proves the node.
-	transport := rs.creds.Transport(identity.ID{Role: identity.Node, Region: region, Name: r.Node})
-	n := &nodeClient{transport, pulse.New(func(ctx context.Context) error {
+	transport := rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})
+	n := &nodeClient{transport: transport, pulse: pulse.New(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+key.address+nodepb.PingPath, nil)
 		if err != nil {
 			return err

@@ -24,7 +24,7 @@ const (
 	slowTimeout = 6 * time.Minute
 )
 
-// regionOf returns the region that holds a sandbox, or nil if the ID names none.
+// regionOf returns the region that an ID names, or nil. A sandbox may have left it.
 func (g *gateway) regionOf(id string) *regions.Region {
 	name, _ := ids.BirthRegion(id)
 	return g.regions.Get(name)
@@ -72,11 +72,17 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), about.timeout)
 	defer cancel()
-	reply, err := regions.Call(ctx, region, regions.Patient, req, call)
+	var reply *Reply
+	var err error
+	if about.kind == "sandbox" {
+		region, reply, err = callHolder(ctx, g, about.id, req, call)
+	} else {
+		reply, err = regions.Call(ctx, region, regions.Patient, req, call)
+	}
 	switch {
 	case connect.CodeOf(err) == connect.CodeNotFound:
 		return nil, nil, notFound(reasonOf(err))
-	case errors.As(err, new(regions.DownError)), errors.Is(err, context.DeadlineExceeded):
+	case errors.As(err, new(regions.DownError)), errors.As(err, new(unlocatedError)), errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, regionUnavailable(region, err)
 	case err != nil && refusalStatus[connect.CodeOf(err)] != 0:
 		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", reasonOf(err))
@@ -85,13 +91,15 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 }
 
 func regionUnavailable(region *regions.Region, err error) *api.Error {
+	if errors.As(err, new(unlocatedError)) {
+		return api.Errorf(http.StatusServiceUnavailable, "%v; try again", err)
+	}
 	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), reasonOf(err))
 }
 
 func describe(s *schedulerpb.Sandbox) api.Sandbox {
-	region, _ := ids.BirthRegion(s.Id)
 	d := api.Sandbox{
-		SandboxID: s.Id, TemplateID: s.TemplateId, Alias: s.TemplateId, ClientID: region, EnvdVersion: api.EnvdVersion,
+		SandboxID: s.Id, TemplateID: s.TemplateId, Alias: s.TemplateId, ClientID: s.Home(), EnvdVersion: api.EnvdVersion,
 		StartedAt: time.UnixMilli(s.StartedUnixMs).UTC(), EndAt: time.UnixMilli(s.EndUnixMs).UTC(),
 		CPUCount: s.Cpus, MemoryMB: s.MemoryMb, DiskSizeMB: s.DiskMb, State: api.StateRunning, Metadata: s.Metadata,
 		Lifecycle: api.Lifecycle{OnTimeout: api.OnTimeoutKill, AutoResume: s.Lifecycle.GetWakeOnTraffic()},
@@ -102,7 +110,7 @@ func describe(s *schedulerpb.Sandbox) api.Sandbox {
 	if retention := s.Lifecycle.GetRetentionMs(); retention != 0 {
 		d.PausedRetentionSeconds = new(retention / 1000)
 	}
-	if s.Paused() {
+	if d.Durability = describeDurability(s); s.Asleep() {
 		d.State, d.PauseMode = api.StatePaused, modeOf(s.Saved)
 	}
 	if s.ExpiresUnixMs != 0 {
@@ -160,7 +168,7 @@ func once[Req, Reply any](done connect.Code, call method[Req, Reply]) method[Req
 		if err != nil && connect.CodeOf(err) == done && maybeDone {
 			return nil, nil
 		}
-		maybeDone = true
+		maybeDone = maybeDone || connect.CodeOf(err) != schedulerpb.CodeElsewhere
 		return reply, err
 	}
 }

@@ -47,9 +47,8 @@ func (g *gateway) createSnapshot(c echo.Context) error {
 	case g.directory.Current().Templates[body.Name] != nil:
 		return api.Errorf(http.StatusConflict, "%s is the name of a template; choose another", body.Name)
 	}
-	// A snapshot's ID names its region, as a sandbox's does.
-	region, _ := ids.BirthRegion(c.Param("id"))
-	req := &schedulerpb.CreateSnapshotRequest{Sandbox: refOf(c), Id: ids.NewSandbox(region), Name: body.Name, DiskOnly: isOff(body.Memory)}
+	// A snapshot's ID names its region, which completes it.
+	req := &schedulerpb.CreateSnapshotRequest{Sandbox: refOf(c), Id: ids.Random(), Name: body.Name, DiskOnly: isOff(body.Memory)}
 	_, snapshot, err := callSlowly(g, c, req, schedulerpb.SchedulerClient.CreateSnapshot)
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 
 func describeTenant(t *directorypb.Tenant) api.Tenant {
 	return api.Tenant{
-		ID: t.Id, MicroVMOnly: t.MicrovmOnly, MaxSandboxes: t.MaxSandboxes, MaxCPUs: t.MaxCpus, MaxMemoryMB: t.MaxMemoryMb,
+		ID: t.Id, Regions: t.Regions, MicroVMOnly: t.MicrovmOnly, MaxSandboxes: t.MaxSandboxes, MaxCPUs: t.MaxCpus, MaxMemoryMB: t.MaxMemoryMb,
 		MaxStoredBytes: t.MaxStoredBytes, RequestsPerSecond: t.RequestsPerSecond,
 		AllowOut: t.EgressCeiling.GetAllow(), DenyOut: t.EgressCeiling.GetDeny(),
 	}
@@ -44,6 +44,14 @@ func (g *gateway) putTenant(c echo.Context) error {
 	tenant := &directorypb.Tenant{
 		Id: c.Param("id"), MicrovmOnly: body.MicroVMOnly, MaxSandboxes: body.MaxSandboxes, MaxCpus: body.MaxCPUs, MaxMemoryMb: body.MaxMemoryMB,
 		MaxStoredBytes: body.MaxStoredBytes, RequestsPerSecond: body.RequestsPerSecond, EgressCeiling: ceiling,
+	}
+	for _, name := range body.Regions {
+		region, err := g.findRegion("regions", name)
+		if err != nil {
+			return err
+		} else if !slices.Contains(tenant.Regions, region.Name()) {
+			tenant.Regions = append(tenant.Regions, region.Name())
+		}
 	}
 	old := g.directory.Current().Tenants[tenant.Id]
 	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: tenant}}); err != nil {

@@ -30,7 +30,7 @@ type creation struct {
 // newCreation restores from, or if that is nil, the request's template.
 func (l *leader) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Saved) *creation {
 	c := &creation{req: req, shape: from.GetShape(), offer: l.newOffer(&nodepb.Place{
-		Tenant: req.Tenant, TemplateId: req.TemplateId, Env: req.Env, BypassPool: req.BypassPool, From: from,
+		Tenant: req.Tenant, TemplateId: req.TemplateId, Env: req.Env, BypassPool: req.BypassPool, From: from, Durable: req.CheckpointIntervalMs != 0,
 	})}
 	if c.lastResort = req.LastResort; from == nil {
 		c.shape = l.directory.Current().Templates[req.TemplateId].GetShape()
@@ -87,7 +87,7 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 	if err != nil {
 		return nil, err
 	} else if reply != nil {
-		return c.finish(reply)
+		return c.finish(ctx, reply)
 	}
 	return c.placeAnywhere(ctx)
 }
@@ -97,6 +97,8 @@ func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, erro
 	if c.shape == nil {
 		return nil, unavailable("template %s has not reached this region yet", c.req.TemplateId)
 	} else if err := c.checkTenant(c.req.Id, c.shape); err != nil {
+		return nil, err
+	} else if err := c.checkRegion(ctx); err != nil {
 		return nil, err
 	}
 	// At its timeout it is paused whatever the quota, since its state must not be lost.
@@ -109,6 +111,19 @@ func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, erro
 		_, _ = c.remove(&statepb.Remove{Ids: []string{c.sandbox.Id}})
 	}
 	return reply, err
+}
+
+// checkRegion lets a draining region start what no other can. It is moved afterwards.
+func (c *creation) checkRegion(ctx context.Context) error {
+	switch {
+	case !c.tenant.Allows(c.req.Metadata, c.cfg.Region.Name):
+		return unavailable("the tenant's regions do not include it")
+	case c.record.Orders().Draining && c.place.From == nil:
+		return unavailable("it is draining")
+	case c.place.Durable:
+		return c.awaitTenure(ctx)
+	}
+	return nil
 }
 
 // placeAnywhere offers the sandbox to one node after another, each time under
@@ -144,7 +159,7 @@ func (c *creation) placeAnywhere(ctx context.Context) (*schedulerpb.CreateRespon
 		if placeErr != nil {
 			return nil, placeErr
 		} else if reply != nil {
-			return c.finish(reply)
+			return c.finish(ctx, reply)
 		}
 	}
 	return nil, c.gaveUp()
@@ -163,23 +178,35 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
 		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle, Network: c.req.Network, KeyId: c.req.KeyId,
 	}
+	if c.place.Durable {
+		sandbox.Durability = &schedulerpb.Durability{IntervalMs: c.req.CheckpointIntervalMs}
+	}
 	create := &statepb.Create{Sandbox: sandbox, MaxSandboxes: c.tenant.GetMaxSandboxes(), MaxCpus: c.tenant.GetMaxCpus(), MaxMemoryMb: c.tenant.GetMaxMemoryMb()}
 	return &statepb.Entry{Kind: &statepb.Entry_Create{Create: create}}, sandbox.Id, sandbox.Epoch
 }
 
-func (c *creation) finish(reply *nodepb.Reply) (*schedulerpb.CreateResponse, error) {
+func (c *creation) finish(ctx context.Context, reply *nodepb.Reply) (*schedulerpb.CreateResponse, error) {
 	// A sync for a later directory may have come before the node had the sandbox.
 	if sent := c.place.Permit; sent == nil || sent.DirectoryVersion != c.directory.Current().Version {
 		c.grantSoon(c.sandbox.Id)
 	}
-	err := c.renewTimeout()
+	if c.place.Durable {
+		if err := c.protect(ctx, c.sandbox.Id); err != nil {
+			return nil, err
+		}
+	}
+	err := c.renewTimeout(ctx)
 	return &schedulerpb.CreateResponse{Sandbox: c.sandbox, FromPool: reply.FromPool}, err
 }
 
 // renewTimeout gives the sandbox its whole timeout, if much of that has passed.
-func (c *creation) renewTimeout() (err error) {
-	if time.Since(time.UnixMilli(c.sandbox.EndUnixMs-c.req.TimeoutMs)) > slowStart {
-		c.sandbox, err = c.setTimeout(c.sandbox.Id, c.req.TimeoutMs, true)
+func (c *creation) renewTimeout(ctx context.Context) (err error) {
+	sandbox := c.sandbox
+	if time.Since(time.UnixMilli(sandbox.EndUnixMs-c.req.TimeoutMs)) > slowStart {
+		sandbox, err = c.setTimeout(sandbox.Id, c.req.TimeoutMs, true)
+	}
+	if sandbox, err = c.acknowledge(ctx, sandbox, err); err == nil {
+		c.sandbox = sandbox
 	}
 	return err
 }

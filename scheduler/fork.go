@@ -42,7 +42,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 		c := l.newCreation(&schedulerpb.CreateRequest{
 			Id: ids.NewSandbox(s.cfg.Region.Name), Tenant: parent.Tenant, TemplateId: parent.TemplateId, TimeoutMs: req.TimeoutMs,
 			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
-			Network: parent.Network, KeyId: req.KeyId,
+			Network: parent.Network, KeyId: req.KeyId, CheckpointIntervalMs: parent.Durability.GetIntervalMs(),
 		}, source.Saved)
 		c.prepare, c.patient, creations[i] = prepare, true, c
 		// Held until the last has started, or the first would seem abandoned by then.
@@ -54,7 +54,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 	forEach(creations, func(i int, c *creation) { _, errs[i] = c.start(ctx) })
 	forEach(creations, func(i int, c *creation) {
 		if errs[i] == nil {
-			errs[i] = c.renewTimeout()
+			errs[i] = c.renewTimeout(ctx)
 		}
 		children[i] = s.describeChild(c, errs[i])
 	})

@@ -15,7 +15,10 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -45,6 +48,14 @@ type leader struct {
 	epochs   atomic.Uint32 // that it has handed out
 	// awaitedInVain is a version of the directory that has not come.
 	awaitedInVain atomic.Uint64
+
+	peers    *regions.Set // the other regions
+	tenure   tenure
+	loans    memos[loan]   // by node
+	cares    memos[care]   // by sandbox
+	received memos[func()] // lets go of a snapshot from another region, by its ID
+	// nudge has what is due for durable sandboxes done ahead of the next tick.
+	nudge chan struct{}
 }
 
 // lead does the leader's work in each term that this scheduler wins.
@@ -52,10 +63,15 @@ func (s *scheduler) lead(ctx context.Context) {
 	s.log.Lead(ctx, func(ctx context.Context, term uint64) {
 		l := &leader{scheduler: s, term: term, ctx: ctx, began: time.Now(), confirms: newConfirms(), garbage: newGarbage()}
 		l.removed, _ = lru.New[string, removal](maxRemoved) // fails only for a size below one
+		l.peers, l.nudge = regions.NewSet(s.otherRegions, s.cfg.Credentials, s.cfg.Logger), make(chan struct{}, 1)
+		l.tenure.began = lease.Now()
 		s.cfg.Logger.Info("leading the region", "term", term)
 		s.leader.Store(l)
 		var wg sync.WaitGroup
-		for _, task := range []func(){l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage, l.watchRevoked} {
+		for _, task := range []func(){
+			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage, l.watchRevoked,
+			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce,
+		} {
 			wg.Go(task)
 		}
 		<-ctx.Done()
@@ -88,7 +104,7 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 
 func (l *leader) remove(r *statepb.Remove) ([]*state.Sandbox, error) {
 	removed, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: r}})
-	if slices.ContainsFunc(removed, func(s *state.Sandbox) bool { return s.Saved != nil || s.Pausing != nil }) {
+	if slices.ContainsFunc(removed, func(s *state.Sandbox) bool { return s.Saved != nil || s.Pausing != nil || s.Durable() }) {
 		l.garbage.notice()
 	}
 	for _, s := range removed {
@@ -193,6 +209,10 @@ func conflict(format string, args ...any) error {
 	return connect.NewError(connect.CodeAlreadyExists, fmt.Errorf(format, args...))
 }
 
+func elsewhere(format string, args ...any) error {
+	return connect.NewError(schedulerpb.CodeElsewhere, fmt.Errorf(format, args...))
+}
+
 // rpcError gives an error of the log or the record the code that gateways act on.
 func rpcError(err error) error {
 	switch {
@@ -200,6 +220,8 @@ func rpcError(err error) error {
 		return connect.NewError(connect.CodeAborted, err)
 	case errors.Is(err, state.ErrNotFound):
 		return connect.NewError(connect.CodeNotFound, nil)
+	case errors.Is(err, state.ErrMoving):
+		return elsewhere("%v", err)
 	case errors.Is(err, state.ErrPaused):
 		return conflict("the sandbox is paused; connect to it first, which resumes it")
 	default:

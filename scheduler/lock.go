@@ -3,6 +3,8 @@ package scheduler
 import (
 	"context"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // A keyedLock is one lock for each string. The zero value is ready to use.
@@ -61,3 +63,27 @@ func (k *keyedLock) isHeld(key string) bool {
 	_, ok := k.held[key]
 	return ok
 }
+
+// chores run in the background, a bounded number at a time, each with a key of busy.
+type chores struct {
+	errgroup.Group
+	busy *keyedLock
+}
+
+func (l *leader) newChores(limit int) *chores {
+	c := &chores{busy: &l.busy}
+	c.SetLimit(limit)
+	return c
+}
+
+// try does nothing if the key is held, or too many are under way.
+func (c *chores) try(key string, chore func()) {
+	if !c.busy.isHeld(key) {
+		c.TryGo(func() error {
+			c.busy.ifFree(key, chore)
+			return nil
+		})
+	}
+}
+
+func (c *chores) finish() { _ = c.Wait() }

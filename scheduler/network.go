@@ -6,6 +6,8 @@ import (
 	"errors"
 	"math/rand/v2"
 
+	"connectrpc.com/connect"
+
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -93,7 +95,7 @@ func (s *scheduler) SetEgress(ctx context.Context, req *schedulerpb.SetEgressReq
 	if err == nil {
 		err = l.grant(sandbox.Id)
 	}
-	return sandbox, rpcError(err)
+	return l.acknowledge(ctx, sandbox, err)
 }
 
 // A removal is where a sandbox was when it was taken off the record.
@@ -105,7 +107,9 @@ type removal struct {
 func (s *scheduler) GetEgressLog(_ context.Context, ref *schedulerpb.Ref) (*networkpb.Log, error) {
 	l, sandbox, missing := s.owned(ref)
 	read, node := &nodepb.ReadLog{SandboxId: ref.GetId(), Epoch: sandbox.GetEpoch()}, sandbox.GetNode()
-	if missing != nil {
+	if connect.CodeOf(missing) == schedulerpb.CodeElsewhere || s.record.Trace(ref.GetId()).GetLeft() {
+		return nil, missing
+	} else if missing != nil {
 		if l = s.leader.Load(); l == nil {
 			return nil, missing
 		}

@@ -34,7 +34,8 @@ type offer struct {
 	// lastResort says that no other region can take it.
 	lastResort bool
 	// patient says that passing over a slow node would cost more than waiting for it.
-	patient bool
+	patient  bool
+	draining []string
 
 	refused  map[string]bool
 	refusals []string
@@ -42,7 +43,10 @@ type offer struct {
 }
 
 func (l *leader) newOffer(place *nodepb.Place) *offer {
-	return &offer{leader: l, place: place, tenant: l.directory.Current().Tenants[place.Tenant], lastResort: true, refused: map[string]bool{}}
+	return &offer{
+		leader: l, place: place, tenant: l.directory.Current().Tenants[place.Tenant], lastResort: true,
+		draining: l.record.Orders().DrainingNodes, refused: map[string]bool{},
+	}
 }
 
 // checkTenant is ahead of the log, which decides. It saves starting a sandbox in vain.
@@ -57,7 +61,7 @@ func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 	for began := time.Now(); ; {
 		reservation, err := o.fleet.Reserve(placement.Request{
 			Template: o.place.TemplateId, BypassPool: o.place.BypassPool, From: o.place.From,
-			StoreID: o.record.StoreID(), Refused: o.refused, MicroVMOnly: o.tenant.GetMicrovmOnly(),
+			StoreID: o.record.StoreID(), Refused: o.refused, Draining: o.draining, MicroVMOnly: o.tenant.GetMicrovmOnly(),
 		})
 		noRoom, _ := errors.AsType[*placement.NoRoomError](err)
 		if noRoom == nil {
@@ -66,6 +70,23 @@ func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 			return nil, o.noRoom(err)
 		}
 	}
+}
+
+// findNode returns one that could restore a snapshot now, or "".
+func (l *leader) findNode(tenant string, from *nodepb.Saved) string {
+	node, _ := l.newOffer(&nodepb.Place{Tenant: tenant, From: from}).probe()
+	return node
+}
+
+// probe is reserve, with no wait and nothing to release.
+func (o *offer) probe() (node string, _ error) {
+	o.lastResort = false
+	reservation, err := o.reserve(o.ctx)
+	if err != nil {
+		return "", err
+	}
+	reservation.Release()
+	return reservation.Node, nil
 }
 
 // ask asks one node until the sandbox runs there. It returns neither a reply nor

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -34,8 +32,10 @@ func (s *scheduler) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*
 	switch {
 	case sandbox == nil:
 		err = state.ErrNotFound
-	case sandbox.Paused():
-		err = cmp.Or(s.log.Verify(), conflict("the sandbox is paused already"))
+	case sandbox.InTransit:
+		err = state.ErrMoving
+	case sandbox.Paused(): // perhaps by an earlier attempt of this call
+		err = cmp.Or(s.log.Verify(), l.secure(ctx, sandbox.Id, forChange), conflict("the sandbox is paused already"))
 	case sandbox.Pausing == nil && l.isUnreachable(sandbox.Node):
 		err = unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
 	case sandbox.Pausing == nil:
@@ -46,7 +46,7 @@ func (s *scheduler) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*
 	if err == nil {
 		sandbox, err = l.finishPause(ctx, sandbox)
 	}
-	return sandbox, rpcError(err)
+	return l.acknowledge(ctx, sandbox, err)
 }
 
 // captureJob completes a Capture.
@@ -59,7 +59,7 @@ func captureJob(sandbox *state.Sandbox, capture *nodepb.Capture) *nodepb.Job {
 // beginPause is called with the sandbox held in busy, as is finishPause.
 func (l *leader) beginPause(sandbox *state.Sandbox, capture *nodepb.Capture, onlyEndedByUnixMs int64) (*state.Sandbox, error) {
 	capture.Purpose = nodepb.Capture_PURPOSE_PAUSE
-	begin := &statepb.BeginPause{Id: sandbox.Id, Job: captureJob(sandbox, capture), OnlyEndedByUnixMs: onlyEndedByUnixMs}
+	begin := &statepb.BeginPause{Id: sandbox.Id, Job: captureJob(sandbox, capture), OnlyEndedByUnixMs: onlyEndedByUnixMs, Transit: capture.Moving}
 	return l.update(&statepb.Entry{Kind: &statepb.Entry_BeginPause{BeginPause: begin}})
 }
 
@@ -71,6 +71,9 @@ func (l *leader) finishPause(ctx context.Context, sandbox *state.Sandbox) (*stat
 		return nil, err
 	} else if reply.Outcome == nodepb.Outcome_OUTCOME_STALE {
 		l.lose([]*state.Sandbox{sandbox}, cmp.Or(reply.Detail, missingFrom(sandbox.Node)), false)
+		if l.record.Get(sandbox.Id).Durable() {
+			return nil, unavailable("the sandbox ended before it was paused, and comes back from its last checkpoint")
+		}
 		return nil, cmp.Or(l.log.Verify(), l.notFound(sandbox.Id, sandbox.Tenant))
 	}
 	now := time.Now()
@@ -78,7 +81,7 @@ func (l *leader) finishPause(ctx context.Context, sandbox *state.Sandbox) (*stat
 		Id: sandbox.Id, JobId: sandbox.Pausing.Id, Saved: reply.Saved, NowUnixMs: now.UnixMilli(),
 		MaxRetentionMs: l.cfg.PausedRetention.Milliseconds(), RetryUnixMs: now.Add(pauseRetry).UnixMilli(),
 	}}})
-	if sandbox.Saved != nil || reply.Saved == nil {
+	if sandbox.Saved != nil || sandbox.Durable() || reply.Saved == nil {
 		l.garbage.notice()
 	}
 	if err == nil && reply.Saved == nil {
@@ -102,24 +105,22 @@ func (l *leader) acquire(ctx context.Context, id string) (*state.Sandbox, error)
 	if sandbox == nil || sandbox.Pausing != nil {
 		l.busy.unlock(id)
 		return nil, cmp.Or(err, state.ErrNotFound)
+	} else if sandbox.InTransit || sandbox.Custody.GetLeaving() {
+		l.busy.unlock(id)
+		return nil, state.ErrMoving
 	}
 	return sandbox, nil
 }
 
 // settlePauses finishes the pauses that nobody is waiting for.
 func (l *leader) settlePauses() {
-	var group errgroup.Group
-	group.SetLimit(maxCommands)
-	defer func() { _ = group.Wait() }()
+	pauses := l.newChores(maxCommands)
+	defer pauses.finish()
 	for l.sleep(tick) {
 		for _, sandbox := range l.record.Pausing() {
-			if l.busy.isHeld(sandbox.Id) || !l.fleet.Node(sandbox.Node).Reachable {
-				continue
+			if l.fleet.Node(sandbox.Node).Reachable {
+				pauses.try(sandbox.Id, func() { l.settle(sandbox.Id) })
 			}
-			group.TryGo(func() error {
-				l.busy.ifFree(sandbox.Id, func() { l.settle(sandbox.Id) })
-				return nil
-			})
 		}
 	}
 }
@@ -134,7 +135,7 @@ func (l *leader) settle(id string) {
 	}
 }
 
-func (s *scheduler) SetRetention(_ context.Context, req *schedulerpb.SetRetentionRequest) (*state.Sandbox, error) {
+func (s *scheduler) SetRetention(ctx context.Context, req *schedulerpb.SetRetentionRequest) (*state.Sandbox, error) {
 	l, sandbox, err := s.owned(req.Ref)
 	if err != nil {
 		return nil, err
@@ -142,5 +143,5 @@ func (s *scheduler) SetRetention(_ context.Context, req *schedulerpb.SetRetentio
 	sandbox, err = l.update(&statepb.Entry{Kind: &statepb.Entry_SetRetention{SetRetention: &statepb.SetRetention{
 		Id: sandbox.Id, RetentionMs: req.RetentionMs, MaxRetentionMs: s.cfg.PausedRetention.Milliseconds(),
 	}}})
-	return sandbox, rpcError(err)
+	return l.acknowledge(ctx, sandbox, err)
 }

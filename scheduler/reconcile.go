@@ -60,7 +60,8 @@ func (l *leader) reconcile() {
 		}
 		for name, elapsed := range quiet {
 			if elapsed > l.cfg.NodeGrace {
-				l.lose(l.record.OnNode(name), fmt.Sprintf("it was lost with node %s, which was unreachable for %s", name, l.cfg.NodeGrace), false)
+				// A durable one goes by its lease.
+				l.lose(slices.DeleteFunc(l.record.OnNode(name), hasCheckpoint), fmt.Sprintf("it was lost with node %s, which was unreachable for %s", name, l.cfg.NodeGrace), false)
 				l.fleet.Forget(name)
 				l.synced.forget(name)
 				delete(asked, name)
@@ -80,8 +81,10 @@ func (l *leader) stopIfOrphan(node string, held *nodepb.Held) {
 }
 
 // lose takes sandboxes off the record, and keeps the reason for their users. It
-// spares those that have been paused or replaced since they were read.
+// spares those that have been paused or replaced since they were read, and brings
+// durable ones back. Their copies have to be known to have ended.
 func (l *leader) lose(sandboxes []*state.Sandbox, reason string, sparePausing bool) {
+	sandboxes = slices.DeleteFunc(sandboxes, func(s *state.Sandbox) bool { return l.revive(s, reason, sparePausing) })
 	for chunk := range slices.Chunk(sandboxes, maxBatch) {
 		remove := &statepb.Remove{Reason: reason, SparePausing: sparePausing}
 		for _, sandbox := range chunk {

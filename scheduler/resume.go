@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"skerry.dev/skerry/proto/api"
@@ -30,14 +31,16 @@ func (s *scheduler) Resume(ctx context.Context, req *schedulerpb.ResumeRequest) 
 		return nil, err
 	}
 	reply, err := l.resume(ctx, sandbox, req)
-	return s.withRoute(reply, err)
+	return l.acknowledgeRun(ctx, reply, err)
 }
 
-func (s *scheduler) withRoute(reply *schedulerpb.ResumeResponse, err error) (*schedulerpb.ResumeResponse, error) {
+// acknowledgeRun is acknowledge, for an answer that has a route.
+func (l *leader) acknowledgeRun(ctx context.Context, reply *schedulerpb.ResumeResponse, err error) (*schedulerpb.ResumeResponse, error) {
+	sandbox, err := l.acknowledge(ctx, reply.GetSandbox(), err)
 	if err != nil {
-		return nil, rpcError(err)
+		return nil, err
 	}
-	reply.Route = s.routeTo(reply.Sandbox)
+	reply.Sandbox, reply.Route = sandbox, l.routeTo(sandbox)
 	return reply, nil
 }
 
@@ -92,19 +95,29 @@ func (s *scheduler) Rollback(ctx context.Context, req *schedulerpb.RollbackReque
 	case sandbox.Running() && l.isUnreachable(sandbox.Node): // it could not be stopped
 		return nil, unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
 	}
-	return s.withRoute(l.replace(ctx, sandbox, &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: sandbox.Epoch}, ownTimeoutMs(sandbox)))
+	reply, err := l.replace(ctx, sandbox, &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: sandbox.Epoch}, ownTimeoutMs(sandbox))
+	return l.acknowledgeRun(ctx, reply, err)
 }
 
 // newEpoch returns one that no leader has used, not even for a placement that failed.
 func (l *leader) newEpoch(above uint64) uint64 {
-	return max(above+1, l.term<<32|uint64(l.epochs.Add(1)))
+	if epoch := l.term<<32 | uint64(l.epochs.Add(1)); epoch > above {
+		return epoch
+	}
+	return above + 1 + rand.Uint64N(1<<28) // it has come from a region that has had more terms
 }
 
 // replace starts a new copy of a sandbox, makes that the sandbox, and stops the
 // old one. timeoutMs counts if it was paused. The caller holds it in busy.
 func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.Place, timeoutMs int64) (*schedulerpb.ResumeResponse, error) {
-	place.Tenant, place.TemplateId = old.Tenant, old.TemplateId
+	place.Tenant, place.TemplateId, place.Durable = old.Tenant, old.TemplateId, old.Durable()
 	o := l.newOffer(place)
+	if old.InTransit { // it was running, and must not be lost to a limit or a drain
+		o.tenant = withoutQuotas(o.tenant)
+		if l.findNode(old.Tenant, place.From) == "" {
+			o.draining = nil
+		}
+	}
 	if err := o.checkTenant(old.Id, place.From.GetShape()); err != nil {
 		return nil, err
 	}
@@ -142,18 +155,26 @@ func (l *leader) switchCopies(old *state.Sandbox, run *statepb.Run, thawed bool)
 		return nil, replog.ErrNotLeader
 	}
 	defer l.busy.unlock(openingKey(run.Id))
+	// The old copy's lease would overlap the new one's. If we fail after this, the
+	// sandbox comes back from its checkpoint.
+	if old.Durable() && old.Running() && l.stop(old.Node, stopOf(old)) != nodepb.Outcome_OUTCOME_DONE {
+		l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
+		return nil, unavailable("the sandbox's node, %s, did not answer; try again", old.Node)
+	}
 	sandbox, err := l.update(&statepb.Entry{Kind: &statepb.Entry_Run{Run: run}})
 	switch {
-	case errors.Is(err, state.ErrQuota), errors.Is(err, state.ErrNotFound):
+	case errors.Is(err, state.ErrQuota), errors.Is(err, state.ErrNotFound), errors.Is(err, state.ErrMoving):
 		l.stop(run.Node, &nodepb.Stop{SandboxId: run.Id, Epoch: run.Epoch})
 		return nil, err
 	case err != nil: // it may have been committed
 		return nil, err
 	case old.Running():
 		l.stop(old.Node, stopOf(old))
-	case !thawed: // this only frees memory, if it is still frozen there
+	case !thawed && old.Node != "": // this only frees memory, if it is still frozen there
 		go l.stop(old.Node, stopOf(old))
 	}
-	l.grantSoon(run.Id)
+	if l.grantSoon(run.Id); sandbox.Durable() {
+		l.lendNow(sandbox.Node)
+	}
 	return sandbox, nil
 }

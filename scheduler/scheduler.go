@@ -23,6 +23,7 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/bus"
 	"skerry.dev/skerry/region/directory"
+	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/federation"
 	"skerry.dev/skerry/region/gossip"
 	"skerry.dev/skerry/region/identity"
@@ -68,6 +69,7 @@ type scheduler struct {
 	fleet     *placement.Fleet
 	bus       *bus.Server
 	directory *directory.Cache
+	fault     fault.Switch
 
 	leader atomic.Pointer[leader] // nil unless this scheduler leads
 }
@@ -124,8 +126,8 @@ func Run(ctx context.Context, cfg Config) error {
 	// Compressing messages this small costs more time than it saves.
 	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10))
 	routes := http.NewServeMux()
-	path, handler := schedulerpb.NewSchedulerHandler(s, options)
-	routes.Handle(path, identity.Allow(handler, identity.Gateway))
+	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(connect.UnaryInterceptorFunc(s.intercept)))
+	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
 	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead}
 
 	if slices.ContainsFunc(cfg.Federation, func(m *directorypb.Member) bool { return m.Name == creds.Name }) {

@@ -3,12 +3,14 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -34,15 +36,27 @@ func (s *scheduler) fresh() (*leader, error) {
 // notFound has a message only if it is known why the sandbox ended. Another
 // tenant's sandbox looks like one that never was.
 func (s *scheduler) notFound(id, tenant string) error {
-	if loss := s.record.Loss(id); loss != nil && loss.Tenant == tenant {
+	if loss := s.record.Loss(id); loss.GetReason() != "" && loss.Tenant == tenant {
 		return connect.NewError(connect.CodeNotFound, errors.New(loss.Reason))
 	}
 	return rpcError(state.ErrNotFound)
 }
 
-// owned returns a tenant's sandbox, for a call that is about to change it. The
-// commit then proves leadership; only a miss has to be verified here.
+// owned returns a tenant's sandbox, for a call that is about to change it.
 func (s *scheduler) owned(ref *schedulerpb.Ref) (*leader, *state.Sandbox, error) {
+	l, sandbox, err := s.recorded(ref)
+	if err == nil {
+		err = l.checkSettled(sandbox)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return l, sandbox, nil
+}
+
+// recorded is owned, also for a sandbox that is on its way or may be another region's.
+// The caller's commit proves leadership; only a miss has to be verified here.
+func (s *scheduler) recorded(ref *schedulerpb.Ref) (*leader, *state.Sandbox, error) {
 	l, err := s.leading()
 	if err != nil {
 		return nil, nil, err
@@ -61,14 +75,17 @@ func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*
 	if l == nil {
 		return &schedulerpb.StatusResponse{}, nil
 	}
-	status := &schedulerpb.StatusResponse{Leading: true, Term: l.term}
+	status := &schedulerpb.StatusResponse{Leading: true, Term: l.term, Orders: s.record.Orders(), Leased: lease.Now() < l.regionLease()}
 	for _, node := range s.fleet.Nodes() {
-		if s.isMember(node) && len(node.Report.Templates) > 0 {
+		if s.isMember(node) && len(node.Report.Templates) > 0 && !slices.Contains(status.Orders.DrainingNodes, node.Report.Node) {
 			status.ReadyNodes++
 		}
 		if req.WithNodes {
 			status.Nodes = append(status.Nodes, &schedulerpb.NodeStatus{Report: node.Report, Reachable: node.Reachable})
 		}
+	}
+	if req.WithNodes {
+		l.addProgress(status)
 	}
 	return status, nil
 }
@@ -106,8 +123,11 @@ func (s *scheduler) Get(_ context.Context, ref *schedulerpb.Ref) (*state.Sandbox
 	if _, err := s.fresh(); err != nil {
 		return nil, err
 	}
-	_, sandbox, err := s.owned(ref)
-	return sandbox, err
+	l, sandbox, err := s.recorded(ref)
+	if err != nil {
+		return nil, err
+	}
+	return l.present(sandbox), l.checkHeld(sandbox)
 }
 
 func (s *scheduler) FindByKey(_ context.Context, req *schedulerpb.FindByKeyRequest) (*state.Sandbox, error) {
@@ -128,16 +148,28 @@ func (s *scheduler) List(_ context.Context, req *schedulerpb.ListRequest) (*sche
 	if len(req.Confirming) > 0 {
 		l.confirms.add(req.Confirming)
 	}
-	return &schedulerpb.ListResponse{Sandboxes: s.record.List(req, l.confirms.has)}, nil
+	reply := &schedulerpb.ListResponse{}
+	reply.Sandboxes = s.record.List(req, func(sandbox *state.Sandbox) bool {
+		if !sandbox.Confirmed && !l.confirms.has(sandbox.Id) {
+			return false
+		}
+		leased := l.isLeased(sandbox)
+		reply.Partial = reply.Partial || !leased
+		return leased
+	})
+	for i, sandbox := range reply.Sandboxes {
+		reply.Sandboxes[i] = l.present(sandbox)
+	}
+	return reply, nil
 }
 
-func (s *scheduler) SetTimeout(_ context.Context, req *schedulerpb.SetTimeoutRequest) (*state.Sandbox, error) {
+func (s *scheduler) SetTimeout(ctx context.Context, req *schedulerpb.SetTimeoutRequest) (*state.Sandbox, error) {
 	l, sandbox, err := s.owned(req.Ref)
 	if err != nil {
 		return nil, err
 	}
 	sandbox, err = l.setTimeout(sandbox.Id, req.TimeoutMs, false)
-	return sandbox, rpcError(err)
+	return l.acknowledge(ctx, sandbox, err)
 }
 
 func (l *leader) setTimeout(id string, timeoutMs int64, onlyExtend bool) (*state.Sandbox, error) {
@@ -148,8 +180,8 @@ func (l *leader) setTimeout(id string, timeoutMs int64, onlyExtend bool) (*state
 
 // Delete commits first: a sandbox that is stopped but still on record would
 // look like a crash. The node need not be reachable.
-func (s *scheduler) Delete(_ context.Context, ref *schedulerpb.Ref) (*schedulerpb.DeleteResponse, error) {
-	l, _, err := s.owned(ref)
+func (s *scheduler) Delete(ctx context.Context, ref *schedulerpb.Ref) (*schedulerpb.DeleteResponse, error) {
+	l, _, err := s.recorded(ref)
 	if err != nil {
 		return nil, err
 	}
@@ -160,7 +192,7 @@ func (s *scheduler) Delete(_ context.Context, ref *schedulerpb.Ref) (*schedulerp
 		return nil, rpcError(state.ErrNotFound)
 	}
 	l.stop(removed[0].Node, stopOf(removed[0]))
-	return &schedulerpb.DeleteResponse{}, nil
+	return &schedulerpb.DeleteResponse{}, l.checkEnded(ctx, ref.Id, schedulerpb.CodeInDoubt)
 }
 
 // Route is answered by any scheduler that knows the sandbox, so that running
@@ -168,7 +200,8 @@ func (s *scheduler) Delete(_ context.Context, ref *schedulerpb.Ref) (*schedulerp
 func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.RouteResponse, error) {
 	sandbox := s.record.Get(req.Id)
 	// Unless it is confirmed and has a node, a follower's idea may be out of date.
-	if (!sandbox.GetConfirmed() || sandbox.Paused()) && s.leader.Load() == nil {
+	l := s.leader.Load()
+	if (!sandbox.GetConfirmed() || sandbox.Paused() || sandbox.Durable()) && l == nil {
 		return nil, rpcError(replog.ErrNotLeader)
 	}
 	if sandbox == nil {
@@ -177,14 +210,20 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 		}
 		// The gateway gives the reason only to a holder of the sandbox's own token.
 		return nil, s.notFound(req.Id, s.record.Loss(req.Id).GetTenant())
+	} else if l != nil {
+		if err := l.checkSettled(sandbox); err != nil {
+			return nil, err
+		}
 	}
 	return s.routeTo(sandbox), nil
 }
 
 func (s *scheduler) routeTo(sandbox *state.Sandbox) *schedulerpb.RouteResponse {
+	route := &schedulerpb.RouteResponse{Region: s.cfg.Region.Name, Durable: sandbox.Durable(), Ingress: sandbox.Network.GetIngress()}
 	if sandbox.Paused() {
-		return &schedulerpb.RouteResponse{Paused: true, WakeOnTraffic: sandbox.WakesOnTraffic(), Ingress: sandbox.Network.GetIngress()}
+		route.Paused, route.WakeOnTraffic = true, sandbox.WakesOnTraffic()
+	} else {
+		route.Node, route.Address, route.Epoch = sandbox.Node, s.fleet.Node(sandbox.Node).Report.GetAddress(), sandbox.Epoch
 	}
-	address := s.fleet.Node(sandbox.Node).Report.GetAddress()
-	return &schedulerpb.RouteResponse{Node: sandbox.Node, Address: address, Epoch: sandbox.Epoch, Ingress: sandbox.Network.GetIngress()}
+	return route
 }

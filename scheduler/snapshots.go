@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
@@ -36,6 +37,12 @@ func (l *leader) save(ctx context.Context, id string, capture *nodepb.Capture) (
 		return nil, err
 	}
 	defer l.busy.unlock(id)
+	return l.saveHeld(ctx, sandbox, capture)
+}
+
+// saveHeld is save, for a caller that holds the sandbox in busy. The source has no
+// Saved if the capture was skipped.
+func (l *leader) saveHeld(ctx context.Context, sandbox *state.Sandbox, capture *nodepb.Capture) (*source, error) {
 	s := &source{Saved: sandbox.Saved, sandbox: sandbox, fresh: !sandbox.Paused()}
 	if sandbox.Paused() {
 		var ok bool
@@ -55,9 +62,13 @@ func (l *leader) save(ctx context.Context, id string, capture *nodepb.Capture) (
 	}
 	reply, err := l.work(ctx, sandbox.Node, job)
 	switch {
-	case err == nil && reply.Saved != nil:
-		s.Saved = reply.Saved
+	case err == nil && reply.Outcome == nodepb.Outcome_OUTCOME_DONE:
+		if s.Saved = reply.Saved; s.Saved == nil {
+			s.stored.Store(false)
+		}
 		return s, nil
+	case err == nil && reply.Outcome == nodepb.Outcome_OUTCOME_STALE && sandbox.Durable() && l.record.Get(sandbox.Id) != nil:
+		err = unavailable("the sandbox has just ended, and comes back from its last checkpoint")
 	case err == nil && reply.Outcome == nodepb.Outcome_OUTCOME_STALE:
 		err = state.ErrNotFound
 	case err == nil:
@@ -70,6 +81,9 @@ func (l *leader) save(ctx context.Context, id string, capture *nodepb.Capture) (
 }
 
 func (s *scheduler) CreateSnapshot(ctx context.Context, req *schedulerpb.CreateSnapshotRequest) (*state.Snapshot, error) {
+	if _, whole := ids.BirthRegion(req.Id); !whole {
+		req.Id = s.cfg.Region.Name + req.Id
+	}
 	l, sandbox, err := s.owned(req.Sandbox)
 	if err != nil {
 		return nil, err

@@ -88,6 +88,14 @@ func quotaOf(t *directorypb.Tenant) state.Share {
 	return state.Share{Sandboxes: uint64(t.GetMaxSandboxes()), CPUs: uint64(t.GetMaxCpus()), MemoryMB: t.GetMaxMemoryMb()}
 }
 
+// withoutQuotas keeps what says where a tenant's sandboxes may go. It takes nil.
+func withoutQuotas(t *directorypb.Tenant) *directorypb.Tenant {
+	if t == nil {
+		return nil
+	}
+	return &directorypb.Tenant{Id: t.Id, MicrovmOnly: t.MicrovmOnly, Regions: t.Regions}
+}
+
 // explainQuota makes a refusal of a state.QuotaError, and returns any other error as it is.
 func (s *scheduler) explainQuota(tenant string, err error) error {
 	if !errors.Is(err, state.ErrQuota) {

@@ -44,6 +44,9 @@ func (m *Monitor) Ping() {
 	}()
 }
 
+// Check pings the peer, and waits for its answer.
+func (m *Monitor) Check(ctx context.Context) error { return m.ping(ctx) }
+
 // Watch returns a context that ends with ErrSilent once the peer has answered
 // no ping for limit. A call that ends within an eighth of that costs no ping.
 //

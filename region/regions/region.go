@@ -36,6 +36,8 @@ type Region struct {
 	mu         sync.Mutex // also guards the schedulers' state
 	health     health
 	confirming map[string]int
+	led        *schedulerpb.StatusResponse // the latest of a leader's
+	ledAsked   time.Time
 }
 
 type scheduler struct {
@@ -91,6 +93,25 @@ func (r *Region) Leader() string {
 	return ""
 }
 
+// Status returns the latest that a leader has given, or nil, and when that was asked for.
+func (r *Region) Status() (*schedulerpb.StatusResponse, time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.led, r.ledAsked
+}
+
+// Absent reports whether a call would most likely only wait for the region to be found down.
+func (r *Region) Absent() bool { return !r.Healthy() && r.Leader() == "" }
+
+// Schedulers returns a client of each, by its name.
+func (r *Region) Schedulers() map[string]schedulerpb.SchedulerClient {
+	clients := map[string]schedulerpb.SchedulerClient{}
+	for _, s := range r.schedulers {
+		clients[s.name] = s.client
+	}
+	return clients
+}
+
 func (r *Region) ping(ctx context.Context, s *scheduler, client schedulerpb.SchedulerClient) error {
 	sent := time.Now()
 	status, err := client.Status(ctx, &schedulerpb.StatusRequest{})
@@ -100,6 +121,9 @@ func (r *Region) ping(ctx context.Context, s *scheduler, client schedulerpb.Sche
 		s.failed = sent
 	} else {
 		s.heard, s.failed = time.Now(), time.Time{}
+	}
+	if status.GetLeading() {
+		r.led, r.ledAsked = status, sent
 	}
 	return err
 }
@@ -141,6 +165,8 @@ func (r *Region) judge(now time.Time) {
 	r.changeHealth(func(h *health) {
 		fresh := now.Add(-probeFresh)
 		switch leader := r.leader(fresh); {
+		case leader != nil && leader.status.Orders.GetDraining():
+			h.probeFailed(now, 1)
 		case leader != nil && leader.status.ReadyNodes > 0:
 			h.probeSucceeded(now)
 		case leader != nil || r.majority(heardSince(fresh)):

@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"skerry.dev/skerry/proto/nodepb"
@@ -19,6 +20,8 @@ type Request struct {
 	MicroVMOnly bool
 	// Refused holds the nodes that have turned this sandbox down.
 	Refused map[string]bool
+	// Draining nodes take nothing.
+	Draining []string
 }
 
 // A Reservation counts against a node's capacity until it is released.
@@ -36,7 +39,7 @@ type Reservation struct {
 // A NoRoomError counts the nodes by why they were passed over.
 type NoRoomError struct {
 	Unreachable, NoTemplate, Full, Refused int
-	NoMicroVMs, Incompatible               int
+	NoMicroVMs, Incompatible, Draining     int
 	// Needs is what the incompatible nodes are not.
 	Needs *nodepb.Needs
 	// Joining and NoStore count those that are not let in yet, or have been refused.
@@ -52,6 +55,7 @@ func (e *NoRoomError) Error() string {
 		}
 	}
 	count(e.Full, "full")
+	count(e.Draining, "draining")
 	count(e.Unreachable, "unreachable")
 	count(e.NoTemplate, "still preparing the template")
 	count(e.Refused, "refused")
@@ -67,7 +71,7 @@ func (e *NoRoomError) Error() string {
 
 // Passing reports whether waiting a moment might help.
 func (e *NoRoomError) Passing() bool {
-	return e.Unreachable+e.NoTemplate+e.Joining > 0 || e.Full+e.Refused+e.NoMicroVMs+e.Incompatible+e.NoStore == 0
+	return e.Unreachable+e.NoTemplate+e.Joining > 0 || e.Full+e.Refused+e.Draining+e.NoMicroVMs+e.Incompatible+e.NoStore == 0
 }
 
 // Reserve picks the best node, or returns a *NoRoomError.
@@ -86,6 +90,8 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 			why.Incompatible++
 		case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
 			why.NoMicroVMs++
+		case slices.Contains(req.Draining, name):
+			why.Draining++
 		case req.Refused[name]:
 			why.Refused++
 		case n.suspect || !n.reachable(now):

@@ -19,6 +19,8 @@ var (
 	ErrPaused   = errors.New("the sandbox is paused")
 	// ErrConflict means that another entry got there first.
 	ErrConflict = errors.New("the sandbox was changed meanwhile")
+	// ErrMoving means that the change could be left behind.
+	ErrMoving = errors.New("the sandbox is being moved")
 )
 
 // Apply implements raft.FSM. It returns an error, or the []*Sandbox that the
@@ -69,6 +71,24 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		return t.setEgress(kind.SetEgress)
 	case *statepb.Entry_SetStoreId:
 		return nil, t.setStoreID(kind.SetStoreId)
+	case *statepb.Entry_SetCustody:
+		return t.setCustody(kind.SetCustody)
+	case *statepb.Entry_Checkpointed:
+		return t.checkpointed(kind.Checkpointed)
+	case *statepb.Entry_Strand:
+		return t.strand(kind.Strand)
+	case *statepb.Entry_Depart:
+		return t.depart(kind.Depart), nil
+	case *statepb.Entry_PutReplica:
+		return nil, t.putReplica(kind.PutReplica)
+	case *statepb.Entry_DropReplica:
+		t.dropReplica(kind.DropReplica)
+		return nil, nil
+	case *statepb.Entry_Adopt:
+		return t.adopt(kind.Adopt)
+	case *statepb.Entry_SetOrders:
+		t.orders = kind.SetOrders
+		return nil, nil
 	default:
 		return nil, errors.New("unknown kind of entry")
 	}
@@ -76,7 +96,7 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 
 func (t *tables) create(c *statepb.Create) ([]*Sandbox, error) {
 	s := c.Sandbox
-	if t.byID[s.Id] != nil || t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
+	if t.byID[s.Id] != nil || t.traces[s.Id] != nil || t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
 		return nil, ErrConflict
 	}
 	if err := t.checkQuota(s.Tenant, Share{uint64(c.MaxSandboxes), uint64(c.MaxCpus), c.MaxMemoryMb}, Share{}, held(s)); err != nil {
@@ -98,16 +118,16 @@ func (t *tables) reassign(r *statepb.Reassign) ([]*Sandbox, error) {
 func (t *tables) confirm(c *statepb.Confirm) (confirmed []*Sandbox) {
 	for _, id := range c.Ids {
 		if old := t.unconfirmed[id]; old != nil {
-			confirmed = append(confirmed, t.update(old, func(s *Sandbox) { s.Confirmed = true }))
+			confirmed = append(confirmed, t.annotate(old, func(s *Sandbox) { s.Confirmed = true }))
 		}
 	}
 	return confirmed
 }
 
 func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
-	old := t.byID[e.Id]
-	if old == nil {
-		return nil, ErrNotFound
+	old, err := t.staying(e.Id)
+	if err != nil {
+		return nil, err
 	} else if !old.Running() {
 		return nil, ErrPaused
 	}
@@ -118,9 +138,9 @@ func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
 }
 
 func (t *tables) setEgress(e *statepb.SetEgress) ([]*Sandbox, error) {
-	old := t.byID[e.Id]
-	if old == nil {
-		return nil, ErrNotFound
+	old, err := t.staying(e.Id)
+	if err != nil {
+		return nil, err
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
 		if s.Network == nil {
@@ -140,7 +160,15 @@ func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
 			continue
 		}
 		t.drop(s)
-		if r.Reason != "" {
+		// A durable sandbox may have a title that the record has not heard of.
+		titled := s.Custody != nil || s.Durable()
+		if titled {
+			t.traces[id] = &statepb.Trace{
+				Id: id, Tenant: s.Tenant, Serial: s.Custody.GetSerial(), Standby: s.Custody.GetStandby(),
+				Certain: !s.Custody.GetLeaving() && !s.Custody.GetUnsettled() && s.Custody.GetStandby() == "",
+			}
+		}
+		if r.Reason != "" || titled {
 			t.addLoss(&statepb.Loss{Id: id, Tenant: s.Tenant, Reason: r.Reason})
 		}
 		removed = append(removed, s)
@@ -148,8 +176,28 @@ func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
 	return removed
 }
 
-// update replaces a sandbox with an edited copy, since readers may hold the old one.
+// staying returns a sandbox that a user may change.
+func (t *tables) staying(id string) (*Sandbox, error) {
+	switch s := t.byID[id]; {
+	case s == nil:
+		return nil, ErrNotFound
+	case s.InTransit, s.Custody.GetLeaving():
+		return nil, ErrMoving
+	default:
+		return s, nil
+	}
+}
+
+// update is annotate, for a change that a standby has to hear of.
 func (t *tables) update(old *Sandbox, edit func(*Sandbox)) *Sandbox {
+	return t.annotate(old, func(s *Sandbox) {
+		edit(s)
+		s.Revision++
+	})
+}
+
+// annotate replaces a sandbox with an edited copy, since readers may hold the old one.
+func (t *tables) annotate(old *Sandbox, edit func(*Sandbox)) *Sandbox {
 	updated := proto.CloneOf(old)
 	edit(updated)
 	t.drop(old)

@@ -6,9 +6,9 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
-// List returns one page of a tenant's sandboxes. Of the unconfirmed, it shows
-// only those that confirming vouches for.
-func (s *Store) List(req *schedulerpb.ListRequest, confirming func(id string) bool) []*Sandbox {
+// List returns one page of a tenant's sandboxes. It leaves out those that show refuses,
+// which must not call the Store.
+func (s *Store) List(req *schedulerpb.ListRequest, show func(*Sandbox) bool) []*Sandbox {
 	from := &Sandbox{Tenant: req.Tenant, StartedUnixMs: math.MaxInt64}
 	if req.After != nil {
 		from.StartedUnixMs, from.Id = req.After.StartedUnixMs, req.After.Id
@@ -21,7 +21,7 @@ func (s *Store) List(req *schedulerpb.ListRequest, confirming func(id string) bo
 		if sandbox.Tenant != req.Tenant || len(page) >= int(req.Limit) {
 			return false
 		}
-		if schedulerpb.CompareStart(sandbox, from) != 0 && matches(sandbox, req) && (sandbox.Confirmed || confirming(sandbox.Id)) {
+		if schedulerpb.CompareStart(sandbox, from) != 0 && matches(sandbox, req) && show(sandbox) {
 			page = append(page, sandbox)
 		}
 		return true
@@ -38,7 +38,7 @@ func (s *Store) List(req *schedulerpb.ListRequest, confirming func(id string) bo
 }
 
 func matches(sandbox *Sandbox, req *schedulerpb.ListRequest) bool {
-	if sandbox.Paused() && req.SkipPaused || !sandbox.Paused() && req.SkipRunning {
+	if sandbox.Asleep() && req.SkipPaused || !sandbox.Asleep() && req.SkipRunning {
 		return false
 	}
 	for key, want := range req.Metadata {

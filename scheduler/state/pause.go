@@ -12,6 +12,9 @@ import (
 //
 // There is no state for resuming. No call reaches a new copy until Run has named
 // it, so one that is never named is only an orphan.
+//
+// A move goes the same way with InTransit set, and a Strand goes straight to paused
+// with it set. Any leader then runs the sandbox again, wherever it can.
 
 func (t *tables) beginPause(b *statepb.BeginPause) ([]*Sandbox, error) {
 	old := t.byID[b.Id]
@@ -23,7 +26,7 @@ func (t *tables) beginPause(b *statepb.BeginPause) ([]*Sandbox, error) {
 	case b.OnlyEndedByUnixMs != 0 && old.EndUnixMs > b.OnlyEndedByUnixMs:
 		return nil, ErrConflict
 	}
-	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Pausing, s.Confirmed = b.Job, true })}, nil
+	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Pausing, s.Confirmed, s.InTransit = b.Job, true, b.Transit })}, nil
 }
 
 func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
@@ -35,11 +38,14 @@ func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
 		if s.Pausing = nil; e.Saved == nil {
-			s.EndUnixMs = max(s.EndUnixMs, e.RetryUnixMs)
+			s.EndUnixMs, s.InTransit = max(s.EndUnixMs, e.RetryUnixMs), false
 			return
 		}
-		s.Saved, s.PausedUnixMs, s.EndUnixMs = e.Saved, e.NowUnixMs, e.NowUnixMs
-		setExpiry(s, e.MaxRetentionMs)
+		s.Saved, s.PausedUnixMs = e.Saved, e.NowUnixMs
+		if setLast(s, e.Saved.Id, e.NowUnixMs, e.Saved); !s.InTransit {
+			s.EndUnixMs = e.NowUnixMs
+			setExpiry(s, e.MaxRetentionMs)
+		}
 	})}, nil
 }
 
@@ -54,9 +60,9 @@ func setExpiry(s *Sandbox, maxRetentionMs int64) {
 }
 
 func (t *tables) setRetention(r *statepb.SetRetention) ([]*Sandbox, error) {
-	old := t.byID[r.Id]
-	if old == nil {
-		return nil, ErrNotFound
+	old, err := t.staying(r.Id)
+	if err != nil {
+		return nil, err
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
 		if s.Lifecycle == nil {
@@ -72,6 +78,8 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 	switch {
 	case old == nil:
 		return nil, ErrNotFound
+	case old.Custody.GetLeaving():
+		return nil, ErrMoving
 	case old.Pausing != nil || old.Epoch != r.OldEpoch || r.Epoch <= old.Epoch:
 		return nil, ErrConflict
 	}
@@ -80,10 +88,16 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 		return nil, err
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
-		if s.Paused() {
-			s.PausedUnixMs, s.ExpiresUnixMs, s.EndUnixMs = 0, 0, r.EndUnixMs
+		if s.Asleep() {
+			s.EndUnixMs = r.EndUnixMs
 		}
+		s.PausedUnixMs, s.ExpiresUnixMs, s.InTransit = 0, 0, false
 		s.Cpus, s.MemoryMb, s.DiskMb = shape.GetCpus(), shape.GetMemoryMb(), shape.GetDiskMb()
 		s.Epoch, s.Node, s.Runtime, s.Confirmed = r.Epoch, r.Node, r.Runtime, true
+		if last := s.Durability.GetLast(); last != nil && last.Saved.GetId() == r.From.GetId() {
+			setLast(s, last.Id, last.TakenUnixMs, r.From)
+		} else { // or a failover would undo the rollback
+			setLast(s, r.From.GetId(), t.nowUnixMs, r.From)
+		}
 	})}, nil
 }

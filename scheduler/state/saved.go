@@ -8,6 +8,11 @@ import (
 
 // This file is about snapshots of sandboxes; snapshot.go is about those of the log.
 
+// savedBy returns the IDs of what a sandbox needs in the store. Some may be empty.
+func savedBy(s *Sandbox) []string {
+	return []string{s.Saved.GetId(), s.Pausing.GetId(), s.Durability.GetLast().GetSaved().GetId()}
+}
+
 func (t *tables) use(delta int, savedIDs ...string) {
 	for _, id := range savedIDs {
 		if id == "" {
@@ -45,7 +50,7 @@ func (t *tables) removeSnapshot(id string) {
 	}
 }
 
-func (t *tables) isEmpty() bool { return len(t.byID)+len(t.snapshots) == 0 }
+func (t *tables) isEmpty() bool { return len(t.byID)+len(t.snapshots)+len(t.replicas) == 0 }
 
 func (t *tables) setStoreID(id string) error {
 	if !t.isEmpty() {
@@ -55,7 +60,7 @@ func (t *tables) setStoreID(id string) error {
 	return nil
 }
 
-// IsEmpty reports whether the region has no sandbox and no snapshot.
+// IsEmpty reports whether the region has no sandbox, snapshot or replica.
 func (s *Store) IsEmpty() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -99,7 +104,7 @@ func (s *Store) Snapshots(tenant string) (found []*Snapshot) {
 	return found
 }
 
-// Needs returns all that the snapshots and the paused sandboxes need of a node.
+// Needs returns all that the snapshots, pauses and checkpoints need of a node.
 func (s *Store) Needs() (all []*nodepb.Needs) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -117,6 +122,10 @@ func (s *Store) Needs() (all []*nodepb.Needs) {
 		if sandbox.Paused() {
 			add(sandbox.Saved.GetNeeds())
 		}
+		add(sandbox.Durability.GetLast().GetSaved().GetNeeds())
+	}
+	for _, replica := range s.replicas {
+		add(replica.Checkpoint.Saved.GetNeeds())
 	}
 	return all
 }

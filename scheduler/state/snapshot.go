@@ -2,6 +2,7 @@ package state
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -22,7 +23,10 @@ import (
 func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	taken := &snapshot{sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID}
+	taken := &snapshot{
+		sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID,
+		replicas: maps.Clone(s.replicas), traces: maps.Clone(s.traces), orders: s.orders,
+	}
 	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
 		taken.meters = append(taken.meters, s.accounts[tenant].meter(tenant, 0))
 	}
@@ -34,6 +38,9 @@ type snapshot struct {
 	losses    []*statepb.Loss
 	saved     map[string]*Snapshot
 	meters    []*schedulerpb.Meter
+	replicas  map[string]*Replica
+	traces    map[string]*statepb.Trace
+	orders    *schedulerpb.Orders
 	storeID   string
 }
 
@@ -49,6 +56,7 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 	write(&statepb.SnapshotHeader{
 		Format: Format, StoreId: s.storeID, Meters: uint64(len(s.meters)),
 		Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved)),
+		Replicas: uint64(len(s.replicas)), Traces: uint64(len(s.traces)), Orders: s.orders,
 	})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
 	for _, loss := range s.losses {
@@ -59,6 +67,12 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 	}
 	for _, meter := range s.meters {
 		write(meter)
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.replicas)) {
+		write(s.replicas[id])
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.traces)) {
+		write(s.traces[id])
 	}
 	if err != nil {
 		return err
@@ -89,34 +103,31 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 	if err := stored.CheckFormat(header.Format, Format); err != nil {
 		return t, err
 	}
-	t.storeID = header.StoreId
-	for range header.Sandboxes {
-		sandbox := &Sandbox{}
-		if err := protodelim.UnmarshalFrom(r, sandbox); err != nil {
-			return t, err
+	t.storeID, t.orders = header.StoreId, cmp.Or(header.Orders, t.orders)
+	err := cmp.Or(
+		readEach(r, header.Sandboxes, t.add),
+		readEach(r, header.Losses, t.addLoss),
+		readEach(r, header.Snapshots, t.addSnapshot),
+		readEach(r, header.Meters, func(m *schedulerpb.Meter) { t.account(m.Tenant).setMeter(m) }),
+		readEach(r, header.Replicas, func(replica *Replica) {
+			if replica.Sandbox != nil && replica.Checkpoint != nil { // else an earlier read has failed
+				t.addReplica(replica)
+			}
+		}),
+		readEach(r, header.Traces, func(trace *statepb.Trace) { t.traces[trace.Id] = trace }))
+	return t, err
+}
+
+func readEach[M any, P interface {
+	*M
+	proto.Message
+}](r *bufio.Reader, count uint64, add func(P)) error {
+	for range count {
+		m := P(new(M))
+		if err := protodelim.UnmarshalFrom(r, m); err != nil {
+			return err
 		}
-		t.add(sandbox)
+		add(m)
 	}
-	for range header.Losses {
-		loss := &statepb.Loss{}
-		if err := protodelim.UnmarshalFrom(r, loss); err != nil {
-			return t, err
-		}
-		t.addLoss(loss)
-	}
-	for range header.Snapshots {
-		saved := &Snapshot{}
-		if err := protodelim.UnmarshalFrom(r, saved); err != nil {
-			return t, err
-		}
-		t.addSnapshot(saved)
-	}
-	for range header.Meters {
-		meter := &schedulerpb.Meter{}
-		if err := protodelim.UnmarshalFrom(r, meter); err != nil {
-			return t, err
-		}
-		t.account(meter.Tenant).setMeter(meter)
-	}
-	return t, nil
+	return nil
 }

@@ -45,7 +45,8 @@ type tables struct {
 	byNode      map[string]*holdings // not the paused
 	pausing     map[string]*Sandbox
 	unconfirmed map[string]*Sandbox
-	perKey      map[string]int // by API key
+	tended      map[string]*Sandbox // the durable, and those in transit or leaving
+	perKey      map[string]int      // by API key
 	accounts    map[string]*account
 	nowUnixMs   int64 // of the entry that is being applied
 
@@ -54,6 +55,10 @@ type tables struct {
 	// uses counts what refers to each snapshot in the store.
 	uses    map[string]int
 	storeID string
+
+	replicas map[string]*Replica
+	traces   map[string]*statepb.Trace
+	orders   *schedulerpb.Orders
 
 	losses   []*statepb.Loss // oldest first
 	lossByID map[string]*statepb.Loss
@@ -85,6 +90,10 @@ func newTables() tables {
 		byKey:       map[tenantKey]*Sandbox{},
 		byNode:      map[string]*holdings{},
 		unconfirmed: map[string]*Sandbox{},
+		tended:      map[string]*Sandbox{},
+		replicas:    map[string]*Replica{},
+		traces:      map[string]*statepb.Trace{},
+		orders:      &schedulerpb.Orders{},
 		perKey:      map[string]int{},
 		accounts:    map[string]*account{},
 		snapshots:   map[string]*Snapshot{},
@@ -98,6 +107,8 @@ func newTables() tables {
 // due returns when a sandbox's time is up, in Unix milliseconds, or never.
 func due(s *Sandbox) int64 {
 	switch {
+	case s.InTransit, s.Custody.GetLeaving():
+		return never
 	case s.Running():
 		return s.EndUnixMs
 	case s.Paused() && s.ExpiresUnixMs != 0:
@@ -122,7 +133,10 @@ func (t *tables) add(s *Sandbox) {
 	if s.Pausing != nil {
 		t.pausing[s.Id] = s
 	}
-	t.use(1, s.Saved.GetId(), s.Pausing.GetId())
+	if s.Durable() || s.InTransit || s.Custody.GetLeaving() {
+		t.tended[s.Id] = s
+	}
+	t.use(1, savedBy(s)...)
 	t.perKey[s.KeyId]++
 	if t.book(s, 1); s.Paused() {
 		return
@@ -143,7 +157,8 @@ func (t *tables) drop(s *Sandbox) {
 	delete(t.byKey, tenantKey{s.Tenant, s.Idempotency.GetKey()})
 	delete(t.unconfirmed, s.Id)
 	delete(t.pausing, s.Id)
-	t.use(-1, s.Saved.GetId(), s.Pausing.GetId())
+	delete(t.tended, s.Id)
+	t.use(-1, savedBy(s)...)
 	if t.perKey[s.KeyId]--; t.perKey[s.KeyId] == 0 {
 		delete(t.perKey, s.KeyId)
 	}

@@ -140,7 +140,7 @@ func (m model) compare(store *Store) (err error) {
 func listInPages(store *Store, tenant string, ascending bool) (all []*Sandbox) {
 	req := &schedulerpb.ListRequest{Tenant: tenant, Ascending: ascending, Limit: 2, Metadata: map[string]string{"k": "a"}}
 	for range 100 {
-		page := store.List(req, func(string) bool { return false })
+		page := store.List(req, func(s *Sandbox) bool { return s.Confirmed })
 		if all = append(all, page...); len(page) < 2 {
 			break
 		}

@@ -1,0 +1,144 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+// maxMoves is low, since moves that share a CPU pause their sandboxes for longer.
+const maxMoves = 4
+
+// changeOrders commits an edit of the operator's orders.
+func (l *leader) changeOrders(ctx context.Context, edit func(*schedulerpb.Orders)) error {
+	const key = "the orders"
+	if err := l.busy.lock(ctx, key); err != nil {
+		return err
+	}
+	defer l.busy.unlock(key)
+	orders := proto.CloneOf(l.record.Orders())
+	edit(orders)
+	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_SetOrders{SetOrders: orders}})
+	return rpcError(err)
+}
+
+func (s *scheduler) SetDrain(ctx context.Context, req *schedulerpb.SetDrainRequest) (*schedulerpb.SetDrainResponse, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	} else if req.Node != "" && s.fleet.Node(req.Node).Report == nil && !slices.Contains(s.record.Orders().DrainingNodes, req.Node) {
+		return nil, connect.NewError(connect.CodeNotFound, nil)
+	}
+	return &schedulerpb.SetDrainResponse{}, l.changeOrders(ctx, func(o *schedulerpb.Orders) {
+		switch {
+		case req.Node != "":
+			if o.DrainingNodes = slices.DeleteFunc(o.DrainingNodes, func(node string) bool { return node == req.Node }); req.Drain {
+				o.DrainingNodes = append(o.DrainingNodes, req.Node)
+			}
+		case req.DurationMs == 0:
+			o.Draining, o.DrainingUntilUnixMs = req.Drain, 0
+		case !o.Draining || o.DrainingUntilUnixMs != 0: // a drill does not end an operator's drain
+			o.Draining, o.DrainingUntilUnixMs = req.Drain, time.Now().UnixMilli()+req.DurationMs
+		}
+	})
+}
+
+// evacuate moves the sandboxes that a drain, or their tenant's list of regions, sends away.
+func (l *leader) evacuate() {
+	moves := l.newChores(maxMoves)
+	defer moves.finish()
+	for l.sleep(tick) {
+		if until := l.record.Orders().DrainingUntilUnixMs; until != 0 && time.Now().UnixMilli() > until {
+			_ = l.changeOrders(l.ctx, func(o *schedulerpb.Orders) { // or the next leader does
+				if o.DrainingUntilUnixMs == until {
+					o.Draining, o.DrainingUntilUnixMs = false, 0
+				}
+			})
+		}
+		for _, s := range l.evacuees() {
+			if s.Confirmed && s.Pausing == nil && l.checkSettled(s) == nil && l.cares.get(s.Id).moving.isOver() {
+				moves.try(s.Id, func() {
+					err := l.moveOut(s.Id)
+					l.cares.edit(s.Id, func(c *care) { c.moving = setbackOf(err) })
+				})
+			}
+		}
+	}
+}
+
+func (l *leader) evacuees() (all []*state.Sandbox) {
+	orders := l.record.Orders()
+	if orders.Draining {
+		return l.record.All()
+	}
+	for _, node := range orders.DrainingNodes {
+		all = append(all, l.record.OnNode(node)...)
+	}
+	for id, tenant := range l.directory.Current().Tenants {
+		if !tenant.Allows(nil, l.cfg.Region.Name) {
+			all = append(all, l.record.OfTenant(id)...)
+		}
+	}
+	return all
+}
+
+// moveOut is called with the sandbox held in busy.
+func (l *leader) moveOut(id string) error {
+	s, orders := l.record.Get(id), l.record.Orders()
+	if s == nil || s.Pausing != nil || l.checkSettled(s) != nil || !l.isSentAway(s) {
+		return nil
+	}
+	var regions []string
+	isOpen := func(node string) bool { return !slices.Contains(orders.DrainingNodes, node) }
+	if !orders.Draining && l.allows(s, l.cfg.Region.Name) && slices.ContainsFunc(l.members(), isOpen) {
+		regions = []string{""}
+	}
+	if l.mayAskFederation() {
+		regions = append(regions, l.destinations(s)...)
+	}
+	switch {
+	case len(regions) > 0:
+	case len(l.otherAllowed(s)) == 0:
+		return errors.New("it may be in no other region")
+	case !l.mayAskFederation():
+		return errNoTitles
+	default:
+		return errors.New("every other region that it may be in is down or draining")
+	}
+	_, err := l.move(s, regions, true)
+	return err
+}
+
+// addProgress adds what an operator watches during a drain or a failover.
+func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
+	assigned := map[string]uint32{}
+	status.Stuck, status.Replicas = map[string]string{}, uint32(len(l.record.Replicas()))
+	for _, s := range l.record.All() {
+		if status.Sandboxes++; s.Durable() {
+			status.Durable++
+		}
+		if !s.Asleep() {
+			assigned[s.Node]++
+		}
+		if problem := l.cares.get(s.Id).moving.problem; problem != "" && len(status.Stuck) < api.MaxStuck && (s.InTransit || l.isSentAway(s)) {
+			status.Stuck[s.Id] = problem
+		}
+	}
+	for _, node := range status.Nodes {
+		node.Assigned = assigned[node.Report.Node]
+	}
+}
+
+func (l *leader) isSentAway(s *state.Sandbox) bool {
+	orders := l.record.Orders()
+	return orders.Draining || !l.allows(s, l.cfg.Region.Name) || !s.Paused() && slices.Contains(orders.DrainingNodes, s.Node)
+}

@@ -1,0 +1,61 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/identity"
+)
+
+// forPeers holds what other regions may call. Status is for gateways too.
+var forPeers = map[string]bool{
+	schedulerpb.SchedulerReceiveProcedure: true,
+	schedulerpb.SchedulerHoldProcedure:    true,
+	schedulerpb.SchedulerReviewProcedure:  true,
+}
+
+// intercept checks the caller's role, and sees to it that no call denies a sandbox
+// which lives on elsewhere, at whatever point it has missed it.
+func (s *scheduler) intercept(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
+		procedure, isPeer := req.Spec().Procedure, identity.Caller(ctx).Role == identity.Scheduler
+		if isPeer != forPeers[procedure] && procedure != schedulerpb.SchedulerStatusProcedure {
+			return nil, connect.NewError(connect.CodePermissionDenied, errors.New("this role may not make that call"))
+		}
+		reply, err := next(ctx, req)
+		if connect.CodeOf(err) != connect.CodeNotFound {
+			return reply, err
+		}
+		// A call into a sandbox has no tenant.
+		ref := refIn(req.Any())
+		if trace := s.record.Trace(ref.GetId()); trace == nil || ref.Tenant != "" && ref.Tenant != trace.Tenant {
+			return nil, err
+		}
+		l, doubt := s.leading()
+		if doubt == nil {
+			doubt = l.checkEnded(ctx, ref.Id, schedulerpb.CodeElsewhere)
+		}
+		if doubt != nil {
+			return nil, doubt
+		}
+		return nil, err
+	}
+}
+
+// refIn returns the sandbox that a request is about, or nil.
+func refIn(req any) *schedulerpb.Ref {
+	switch req := req.(type) {
+	case *schedulerpb.Ref:
+		return req
+	case *schedulerpb.RouteRequest:
+		return &schedulerpb.Ref{Id: req.Id}
+	case *schedulerpb.CreateSnapshotRequest:
+		return req.Sandbox
+	case interface{ GetRef() *schedulerpb.Ref }:
+		return req.GetRef()
+	}
+	return nil
+}

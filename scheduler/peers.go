@@ -1,0 +1,113 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/geo"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+// peerPatience outlasts another region's election, and little more: there may be a next.
+var peerPatience = regions.Patience{Silence: 2 * time.Second, Election: 3 * time.Second}
+
+func (s *scheduler) otherRegions() *directorypb.Directory {
+	others := maps.Clone(s.directory.Current().Regions)
+	delete(others, s.cfg.Region.Name)
+	return &directorypb.Directory{Regions: others}
+}
+
+// callPeer calls another region. Its error is fit for a user, and keeps the code only of a quota.
+func callPeer[Req, Reply any](ctx context.Context, l *leader, region string, req *Req,
+	method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error),
+) (*Reply, error) {
+	peer := l.peers.Get(region)
+	if peer == nil || l.fault.IsCut() {
+		return nil, unavailable("region %s cannot be reached", region)
+	}
+	reply, err := regions.Call(ctx, peer, peerPatience, req, method)
+	if connect.CodeOf(err) == connect.CodeFailedPrecondition {
+		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(reasonOf(err)))
+	} else if err != nil {
+		return nil, unavailable("region %s: %s", region, reasonOf(err))
+	}
+	return reply, nil
+}
+
+func reasonOf(err error) string {
+	if rpc, ok := errors.AsType[*connect.Error](err); ok {
+		return rpc.Message()
+	}
+	return err.Error()
+}
+
+// notify has a region, if there is one, look at a sandbox's title. Its audit would too.
+func (l *leader) notify(region, id string) {
+	if region != "" {
+		go callPeer(l.ctx, l, region, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Review) //nolint:errcheck // see above
+	}
+}
+
+// allows is false while the tenant's own list is not known.
+func (s *scheduler) allows(sandbox *state.Sandbox, region string) bool {
+	tenant := s.directory.Current().Tenants[sandbox.Tenant]
+	return tenant != nil && tenant.Allows(sandbox.Metadata, region)
+}
+
+// otherAllowed returns the other regions that a sandbox may be in, nearest first.
+func (l *leader) otherAllowed(s *state.Sandbox) []*regions.Region {
+	here := geo.Point{Lat: l.cfg.Region.Latitude, Lon: l.cfg.Region.Longitude}
+	return slices.DeleteFunc(geo.Rank(here, l.peers.All()), func(r *regions.Region) bool { return !l.allows(s, r.Name()) })
+}
+
+// destinations returns those of otherAllowed that are worth trying, best first. The
+// standby keeps its place through a bad moment, since a new one needs all copied again.
+func (l *leader) destinations(s *state.Sandbox) []string {
+	var good, doubtful []string
+	for _, r := range l.otherAllowed(s) {
+		status, _ := r.Status()
+		switch name, isStandby := r.Name(), r.Name() == s.Custody.GetStandby(); {
+		case l.standing(name).GetDown(), slices.Contains(l.record.Orders().Forced, name):
+		case status.GetOrders().GetDraining():
+			if isStandby {
+				doubtful = append(doubtful, name)
+			}
+		case r.Healthy(), isStandby:
+			good = append(good, name)
+		default:
+			doubtful = append(doubtful, name)
+		}
+	}
+	return append(good, doubtful...)
+}
+
+// copyTo has a region fetch a snapshot that is pinned here, and returns what it is there.
+func (l *leader) copyTo(ctx context.Context, region string, req *schedulerpb.ReceiveRequest) (*nodepb.Saved, error) {
+	members := l.members()
+	if len(members) == 0 {
+		return nil, unavailable("no node of region %s can read its store", l.cfg.Region.Name)
+	}
+	node := req.Saved.Node
+	if !slices.Contains(members, node) || !l.loans.get(node).failing.IsZero() {
+		node = members[rand.IntN(len(members))]
+	}
+	offer := &nodepb.Offer{Ref: &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: req.Saved.Id}, Region: region, Ticket: ids.Random()}
+	reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Offer{Offer: offer}}, startingTimeout)
+	if err != nil {
+		return nil, unavailable("node %s did not answer; try again", node)
+	}
+	req.Source = &nodepb.Source{Region: l.cfg.Region.Name, Node: node, Address: reply.Report.GetAddress(), Ticket: offer.Ticket}
+	req.Sandbox = &state.Sandbox{Id: req.Sandbox.Id, Tenant: req.Sandbox.Tenant, Metadata: req.Sandbox.Metadata}
+	return callPeer(ctx, l, region, req, schedulerpb.SchedulerClient.Receive)
+}

@@ -1,0 +1,235 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+// This file is the side of a standby, and of a region that a sandbox moves to.
+
+// receivedKept is how long a snapshot from another region waits for its Hold.
+const receivedKept = 2 * time.Minute
+
+func (s *scheduler) Receive(ctx context.Context, req *schedulerpb.ReceiveRequest) (*nodepb.Saved, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	}
+	node, err := l.admitSandbox(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	// An ID of our own, since one that has been garbage must never come back.
+	ref := &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: ids.Random()}
+	l.keepReceived(ref.Id)
+	receive := &nodepb.Receive{Tenant: ref.Tenant, Source: req.Source, TrustChunks: req.TrustChunks}
+	reply, err := l.complete(ctx, node, &nodepb.Job{Id: ref.Id, Kind: &nodepb.Job_Receive{Receive: receive}})
+	if err == nil && req.ToRun {
+		err = l.unpack(ctx, node, ref, req.Base.GetId())
+	}
+	if l.releaseReceived(req.Base.GetId()); err != nil {
+		l.releaseReceived(ref.Id)
+		return nil, rpcError(err)
+	}
+	time.AfterFunc(receivedKept, func() { l.releaseReceived(ref.Id) })
+	return reply.Saved, nil
+}
+
+// admitSandbox returns a node that could run another region's sandbox.
+func (l *leader) admitSandbox(ctx context.Context, req *schedulerpb.ReceiveRequest) (node string, _ error) {
+	switch {
+	case req.Sandbox == nil || req.Saved == nil || req.Source.GetRegion() != identity.Caller(ctx).Region:
+		return "", conflict("the request is not whole, or not the caller's own")
+	case !l.allows(req.Sandbox, l.cfg.Region.Name):
+		return "", unavailable("the sandbox may not be there")
+	case l.record.Orders().Draining && (req.ToRun || l.record.Replica(req.Sandbox.Id) == nil):
+		return "", unavailable("it is draining")
+	}
+	from := proto.CloneOf(req.Saved)
+	from.Node = req.Base.GetNode()
+	o := l.newOffer(&nodepb.Place{Tenant: req.Sandbox.Tenant, From: from})
+	var overQuota error
+	if !req.IgnoreQuota && req.ToRun {
+		overQuota = o.checkTenant(req.Sandbox.Id, from.Shape)
+	} else if !req.IgnoreQuota {
+		overQuota = l.checkStored(req.Sandbox.Tenant)
+	}
+	node, err := o.probe()
+	return node, cmp.Or(overQuota, err)
+}
+
+func (l *leader) unpack(ctx context.Context, node string, ref *nodepb.StoredRef, baseID string) error {
+	_, err := l.complete(ctx, node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_Unpack{Unpack: &nodepb.Unpack{Ref: ref, BaseId: baseID}}})
+	return err
+}
+
+func (l *leader) keepReceived(id string) {
+	l.garbage.pin(id)
+	l.received.edit(id, func(release *func()) {
+		*release = func() {
+			l.garbage.unpin(id)
+			l.garbage.notice() // it, or what it has replaced
+		}
+	})
+}
+
+func (l *leader) releaseReceived(id string) {
+	if release, ok := l.received.take(id); ok {
+		release()
+	}
+}
+
+func (s *scheduler) Hold(ctx context.Context, replica *state.Replica) (*schedulerpb.HoldResponse, error) {
+	l, err := s.leading()
+	switch {
+	case err != nil:
+		return nil, err
+	case replica.Sandbox.GetCustody() == nil || replica.Owner != identity.Caller(ctx).Region:
+		return nil, conflict("the replica is not whole, or not the caller's own")
+	case !l.allows(replica.Sandbox, l.cfg.Region.Name):
+		return nil, unavailable("the sandbox may not be there")
+	}
+	if replica.Checkpoint != nil {
+		saved := replica.Checkpoint.Saved
+		release, ok := l.received.take(saved.GetId())
+		if !ok { // a repeat, or it was an earlier leader that received it
+			if release, ok = l.pinStored(saved); !ok {
+				return nil, unavailable("it has not kept the checkpoint; try again")
+			}
+		}
+		defer release()
+	}
+	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_PutReplica{PutReplica: replica}})
+	if errors.Is(err, state.ErrOutdated) || errors.Is(err, state.ErrNoCheckpoint) {
+		return nil, conflict("%v", err)
+	}
+	return &schedulerpb.HoldResponse{}, rpcError(err)
+}
+
+// Review also waits until a sandbox that was handed over runs here, and has a standby.
+func (s *scheduler) Review(ctx context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.ResumeResponse, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	}
+	err = l.busy.lock(ctx, titleKey(req.Id))
+	if err == nil {
+		err = l.review(req.Id)
+		l.busy.unlock(titleKey(req.Id))
+	}
+	if err != nil || s.record.Get(req.Id) == nil {
+		return &schedulerpb.ResumeResponse{}, rpcError(err)
+	} else if err := l.busy.lock(ctx, req.Id); err != nil {
+		return nil, err
+	}
+	l.carryOn(req.Id)
+	l.busy.unlock(req.Id)
+	sandbox := s.record.Get(req.Id)
+	if sandbox == nil {
+		return &schedulerpb.ResumeResponse{}, nil
+	}
+	return l.acknowledgeRun(ctx, &schedulerpb.ResumeResponse{Sandbox: sandbox}, nil)
+}
+
+// watchReplicas takes over the sandboxes of regions whose leases have lapsed.
+func (l *leader) watchReplicas() {
+	reviews := l.newChores(maxCommands)
+	defer reviews.finish()
+	for audited := time.Now(); ; {
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-l.directory.Changed():
+		case <-time.After(time.Second):
+		}
+		if !l.mayAskFederation() {
+			continue
+		}
+		var titles map[string]*directorypb.Title
+		replicas := l.record.Replicas()
+		if time.Since(audited) > auditEvery {
+			audited, titles = time.Now(), l.titlesOf(replicas)
+		}
+		for _, r := range replicas {
+			if id := r.Sandbox.Id; l.mayTake(r) || r.Sandbox.Custody.Leaving || titles != nil && titles[id].GetStandby() != l.cfg.Region.Name {
+				// Waits for a turn, since a whole region's may be due at once.
+				reviews.Go(func() error {
+					l.busy.ifFree(titleKey(id), func() { _ = l.review(id) })
+					return nil
+				})
+			}
+		}
+	}
+}
+
+// titlesOf returns nil if the federation cannot say.
+func (l *leader) titlesOf(replicas []*state.Replica) map[string]*directorypb.Title {
+	var ids []string
+	for _, r := range replicas {
+		ids = append(ids, r.Sandbox.Id)
+	}
+	titles, _ := l.directory.Titles(l.ctx, ids)
+	return titles
+}
+
+// mayTake leaves a sandbox that could not run here to its owner, which may yet return.
+func (l *leader) mayTake(r *state.Replica) bool {
+	return l.standing(r.Owner).GetDown() && l.directory.Current().FailsOver() && l.allows(r.Sandbox, l.cfg.Region.Name) &&
+		(r.Sandbox.Asleep() || l.findNode(r.Sandbox.Tenant, r.Checkpoint.Saved) != "")
+}
+
+// review adopts or drops a replica, as its title says. The caller holds titleKey.
+func (l *leader) review(id string) (err error) {
+	r, me := l.record.Replica(id), l.cfg.Region.Name
+	if r == nil {
+		return nil
+	} else if !l.mayAskFederation() {
+		return errNoTitles
+	}
+	var title *directorypb.Title
+	taking := l.mayTake(r)
+	if taking {
+		// With a serial, it cannot be taken for a new title.
+		title, err = l.retitle(l.ctx, &directorypb.TitleChange{Id: id, Serial: state.SerialOf(r), Owner: me})
+	} else {
+		var titles map[string]*directorypb.Title
+		titles, err = l.directory.Titles(l.ctx, []string{id})
+		title = titles[id]
+	}
+	switch serial := title.GetSerial(); {
+	case err != nil:
+		return errNoTitles
+	case serial != 0 && serial <= state.SerialOf(r): // the change that it was sent for may yet be made
+		return nil
+	case title.GetOwner() == me:
+		return l.adopt(r, custodyOf(title), r.Sandbox.Custody.Leaving && !taking)
+	case title.GetStandby() == me:
+		return nil
+	default:
+		defer l.garbage.notice()
+		_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_DropReplica{DropReplica: &statepb.DropReplica{Id: id, Serial: state.SerialOf(r), Ended: serial == 0}}})
+		return err
+	}
+}
+
+func (l *leader) adopt(r *state.Replica, custody *schedulerpb.Custody, planned bool) error {
+	adopt := &statepb.Adopt{Id: r.Sandbox.Id, Custody: custody, Epoch: l.newEpoch(r.Sandbox.Epoch), Region: l.cfg.Region.Name, Planned: planned}
+	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: adopt}})
+	if err == nil && !planned {
+		l.cfg.Logger.Warn("taking over a sandbox", "sandbox", adopt.Id, "from", r.Owner, "checkpoint", r.Checkpoint.Id)
+	}
+	l.nudgeTending()
+	return err
+}

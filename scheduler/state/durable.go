@@ -1,0 +1,136 @@
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+)
+
+// maxEvents is how many a sandbox keeps.
+const maxEvents = 16
+
+// setLast does nothing to an ordinary sandbox.
+func setLast(s *Sandbox, id string, takenUnixMs int64, saved *nodepb.Saved) {
+	if s.Durable() {
+		s.Durability.Last = &schedulerpb.Checkpoint{Id: id, TakenUnixMs: takenUnixMs, Epoch: s.Epoch, Saved: saved}
+	}
+}
+
+func (t *tables) addEvent(s *Sandbox, event *schedulerpb.Event) {
+	event.UnixMs, event.Region = t.nowUnixMs, s.Home()
+	s.Events = append(s.Events[max(0, len(s.Events)+1-maxEvents):], event)
+}
+
+func (t *tables) checkpointed(c *statepb.Checkpointed) ([]*Sandbox, error) {
+	old := t.byID[c.Id]
+	if old == nil {
+		return nil, ErrNotFound
+	} else if !old.Durable() || !old.Running() || old.Epoch != c.Checkpoint.GetEpoch() {
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Durability.Last, s.Saved = c.Checkpoint, nil })}, nil
+}
+
+func (t *tables) strand(e *statepb.Strand) ([]*Sandbox, error) {
+	old := t.byID[e.Id]
+	if old == nil || old.Epoch != e.Epoch || old.Paused() || old.Durability.GetLast() == nil {
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		s.Pausing, s.Saved, s.PausedUnixMs, s.InTransit = nil, s.Durability.Last.Saved, t.nowUnixMs, true
+		e.Event.Checkpoint = s.Durability.Last.Bare()
+		t.addEvent(s, e.Event)
+	})}, nil
+}
+
+func (t *tables) setCustody(e *statepb.SetCustody) ([]*Sandbox, error) {
+	old := t.byID[e.Id]
+	if old == nil {
+		return nil, ErrNotFound
+	} else if old.Custody.GetSerial() > e.Custody.GetSerial() {
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.annotate(old, func(s *Sandbox) {
+		if d := s.Durability; d != nil {
+			if e.Custody.GetStandby() != old.Custody.GetStandby() {
+				d.Safe, d.SecuredRevision = nil, 0
+			} else if old.Custody.GetLeaving() { // the standby may take it to be on its way still
+				d.SecuredRevision = 0
+			}
+			d.Safe, d.SecuredRevision = cmp.Or(e.Checkpoint, d.Safe), max(e.Revision, d.SecuredRevision)
+		}
+		s.Custody = e.Custody
+	})}, nil
+}
+
+// depart returns the sandbox, if it has removed one.
+func (t *tables) depart(d *statepb.Depart) []*Sandbox {
+	isOutdated := func(serial uint64) bool { return serial < d.Serial || d.Serial == 0 && serial == d.KnownSerial }
+	if trace := t.traces[d.Id]; trace != nil && isOutdated(trace.Serial) {
+		t.leave(d.Id, trace.Tenant, d.Serial)
+	}
+	s := t.byID[d.Id]
+	if s == nil || !isOutdated(s.Custody.GetSerial()) {
+		return nil
+	}
+	t.drop(s)
+	t.leave(s.Id, s.Tenant, d.Serial)
+	return []*Sandbox{s}
+}
+
+func (t *tables) leave(id, tenant string, serial uint64) {
+	if serial == 0 { // it has ended, here or in a region that took it
+		if delete(t.traces, id); t.lossByID[id] == nil {
+			t.addLoss(&statepb.Loss{Id: id, Tenant: tenant})
+		}
+		return
+	}
+	t.traces[id] = &statepb.Trace{Id: id, Tenant: tenant, Serial: serial, Left: true}
+	t.forgetLoss(id)
+}
+
+func (t *tables) forgetLoss(id string) {
+	if t.lossByID[id] != nil {
+		delete(t.lossByID, id)
+		t.losses = slices.DeleteFunc(t.losses, func(loss *statepb.Loss) bool { return loss.Id == id })
+	}
+}
+
+// Tended returns the sandboxes that are durable, in transit or leaving.
+func (s *Store) Tended() []*Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.tended))
+}
+
+// All returns every sandbox.
+func (s *Store) All() []*Sandbox {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.byID))
+}
+
+// Trace returns nil unless a sandbox is off the record, and may still have a title.
+func (s *Store) Trace(id string) *statepb.Trace {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.traces[id]
+}
+
+// Traces returns all of them.
+func (s *Store) Traces() []*statepb.Trace {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.traces))
+}
+
+// Orders returns the operator's. They must not be modified.
+func (s *Store) Orders() *schedulerpb.Orders {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.orders
+}
