@@ -11,6 +11,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // controlSocket is where a running world takes orders. Only its owner can connect.
@@ -40,11 +42,17 @@ func (w *world) serveControl() (*http.Server, error) {
 		return nil, err
 	}
 	routes := http.NewServeMux()
-	routes.HandleFunc("POST /restart", func(out http.ResponseWriter, r *http.Request) {
-		if err := w.restart(r.Context(), r.URL.Query()["name"]); err != nil {
-			http.Error(out, err.Error(), http.StatusConflict)
-		}
-	})
+	handle := func(path string, do func(context.Context, url.Values) error) {
+		routes.HandleFunc("POST "+path, func(out http.ResponseWriter, r *http.Request) {
+			if err := do(r.Context(), r.URL.Query()); err != nil {
+				http.Error(out, err.Error(), http.StatusConflict)
+			}
+		})
+	}
+	handle("/restart", func(ctx context.Context, q url.Values) error { return w.restart(ctx, q["name"]) })
+	handle("/kill", w.limited(func(q url.Values) error { return w.kill(q["name"]) }))
+	handle("/cut", w.limited(func(q url.Values) error { return w.network.cut(q.Get("region"), Cut(q.Get("cut"))) }))
+	handle("/heal", func(ctx context.Context, _ url.Values) error { return w.heal(ctx) })
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
 	go server.Serve(listener) //nolint:errcheck // ends when the server is closed
 	return server, nil
@@ -52,6 +60,28 @@ func (w *world) serveControl() (*http.Server, error) {
 
 // Restart restarts processes, dead or alive, of the world that runs in dir.
 func Restart(ctx context.Context, dir string, names []string) error {
+	return order(ctx, dir, "/restart", url.Values{"name": names})
+}
+
+// Kill kills processes, until Heal or for as long as limit.
+func Kill(ctx context.Context, dir string, names []string, limit time.Duration) error {
+	return order(ctx, dir, "/kill", url.Values{"name": names, "limit": {limit.String()}})
+}
+
+// Partition drops a region's packets, until Heal or for as long as limit.
+func Partition(ctx context.Context, dir, region string, cut Cut, limit time.Duration) error {
+	return order(ctx, dir, "/cut", url.Values{"region": {region}, "cut": {string(cut)}, "limit": {limit.String()}})
+}
+
+// Heal undoes every Kill and Partition.
+func Heal(ctx context.Context, dir string) error { return order(ctx, dir, "/heal", nil) }
+
+// Runs reports whether this user can give orders to a world in dir.
+func Runs(dir string) bool {
+	return atSocket(dir, func(path string) error { return unix.Access(path, unix.W_OK) }) == nil
+}
+
+func order(ctx context.Context, dir, path string, query url.Values) error {
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 		err = atSocket(dir, func(path string) error {
 			conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
@@ -62,7 +92,7 @@ func Restart(ctx context.Context, dir string, names []string) error {
 		}
 		return conn, nil
 	}}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://dev/restart?"+url.Values{"name": names}.Encode(), nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://dev"+path+"?"+query.Encode(), nil)
 	if err != nil {
 		return err
 	}

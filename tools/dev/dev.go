@@ -65,9 +65,12 @@ type world struct {
 	cfg        Config
 	program    string
 	deployment launch.Deployment
+	network    network
 
 	mu        sync.Mutex // held while processes start or stop
 	processes []*process
+	killed    []string    // by an order, and not healed yet
+	undo      *time.Timer // nil unless there is a fault
 }
 
 // Run runs a world until ctx ends, and then removes all of it but its directory.
@@ -153,7 +156,7 @@ func writeJSON(path string, v any) error {
 }
 
 func newWorld(cfg Config, network network) (_ *world, err error) {
-	w := &world{cfg: cfg, deployment: launch.Deployment{Dir: cfg.Dir, Regions: cfg.Regions, Nodes: cfg.Nodes, Pool: cfg.Pool}}
+	w := &world{cfg: cfg, network: network, deployment: launch.Deployment{Dir: cfg.Dir, Regions: cfg.Regions, Nodes: cfg.Nodes, Pool: cfg.Pool}}
 	if w.program, err = os.Executable(); err != nil {
 		return nil, err
 	}
@@ -249,6 +252,7 @@ func (w *world) remove() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	errs := []error{launch.RemoveEnv(w.cfg.Dir)}
+	w.forgetFaults()
 	// The gateway goes first, since it drains through the others.
 	stopAll(w.processes[:1])
 	stopAll(w.processes[1:])
@@ -264,18 +268,26 @@ func (w *world) remove() error {
 	return errors.Join(append(errs, os.RemoveAll(filepath.Join(w.cfg.Dir, processesFile)))...)
 }
 
+// named is called with mu held.
+func (w *world) named(names []string) (chosen []*process, _ error) {
+	for _, name := range names {
+		i := slices.IndexFunc(w.processes, func(p *process) bool { return p.Name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("no process is named %.80q; %s lists them", name, filepath.Join(w.cfg.Dir, processesFile))
+		} else if !slices.Contains(chosen, w.processes[i]) {
+			chosen = append(chosen, w.processes[i])
+		}
+	}
+	return chosen, nil
+}
+
 // restart stops the named processes if they run, and returns once they listen again.
 func (w *world) restart(ctx context.Context, names []string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var chosen []*process
-	for _, name := range names {
-		i := slices.IndexFunc(w.processes, func(p *process) bool { return p.Name == name })
-		if i < 0 {
-			return fmt.Errorf("no process is named %.80q; %s lists them", name, filepath.Join(w.cfg.Dir, processesFile))
-		} else if !slices.Contains(chosen, w.processes[i]) {
-			chosen = append(chosen, w.processes[i])
-		}
+	chosen, err := w.named(names)
+	if err != nil {
+		return err
 	}
 	stopAll(chosen)
 	if err := w.start(chosen); err != nil {

@@ -71,7 +71,7 @@ func plan(cfg Config) []member {
 	federation := "--federation=" + list(federationVoters(schedulers))
 
 	gateway := member{ID: identity.ID{Role: identity.Gateway, Name: gatewayName}}
-	gateway.args = []string{federation, "--listen=" + gatewayListener, "--position=" + places[0].position.String(), "--geoip=" + cfg.GeoIP}
+	gateway.args = []string{federation, "--listen=" + gatewayListener, "--position=" + places[0].position.String(), "--geoip=" + cfg.GeoIP, "--dev-dir=" + cfg.Dir}
 	for _, proxy := range cfg.TrustedProxies {
 		gateway.args = append(gateway.args, "--trusted-proxy="+proxy.String())
 	}

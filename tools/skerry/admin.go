@@ -20,9 +20,14 @@ func statusCommand() *cobra.Command {
 			return admin.Status(ctx)
 		},
 		func(t *table, regions []api.RegionStatus) {
-			t.row("REGION", "HEALTHY", "LEADER", "PROBLEM")
+			stuck := map[string]string{}
+			defer showStuck(t, stuck)
+			t.row("REGION", "HEALTHY", "LEADER", "LEASED", "SANDBOXES", "DURABLE", "STANDBY FOR", "PROBLEM")
 			for _, r := range regions {
-				t.row(r.Name, r.Healthy, r.Leader, r.Problem)
+				if maps.Copy(stuck, r.Stuck); len(r.Forced) > 0 {
+					r.Problem = strings.TrimPrefix(r.Problem+"; it has taken over by force from "+strings.Join(r.Forced, ", "), "; ")
+				}
+				t.row(r.Name, r.Healthy, r.Leader, r.Leased, r.Sandboxes, r.Durable, r.Replicas, r.Problem)
 			}
 			t.row()
 			t.row("NODE", "REACHABLE", "RUNTIME", "SANDBOXES", "FROZEN", "FREE MB", "FREE CPUS", "WARM")
@@ -35,7 +40,9 @@ func statusCommand() *cobra.Command {
 					for _, template := range slices.Sorted(maps.Keys(n.Problems)) {
 						warm = append(warm, fmt.Sprintf("%s failed (%s)", template, n.Problems[template]))
 					}
-					if n.Refused != "" {
+					if n.Draining {
+						warm = []string{"draining"}
+					} else if n.Refused != "" {
 						warm = []string{"refused (" + n.Refused + ")"}
 					}
 					t.row(n.Name, n.Reachable, n.Runtime, n.Sandboxes, n.Frozen, fmt.Sprintf("%d of %d", n.FreeMemoryMB, n.MemoryMB),

@@ -37,7 +37,7 @@ func rootCommand() *cobra.Command {
 	}
 	group("run", "Run:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
 	group("use", "Use:", sandboxCommand())
-	group("operate", "Operate:", doctorCommand(), statusCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
+	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
 		templatesCommand(), credentialsCommand(), benchCommand())
 	return root
 }

@@ -68,6 +68,8 @@ func gatewayCommand() *cobra.Command {
 	cmd.Flags().StringVar(&address, "listen", defaultListen, "`HOST:PORT` for clients, or fd:N for an inherited socket")
 	cmd.Flags().Var((*membersFlag)(&cfg.Federation), "federation", "the federation's voters")
 	cmd.Flags().Var((*pointFlag)(&cfg.Position), "position", "where clients that cannot be located are taken to be")
+	cmd.Flags().StringVar(&cfg.DevDir, "dev-dir", "", "set by skerry dev, so that drills find it")
+	cmd.Flags().Lookup("dev-dir").Hidden = true
 	publicURLFlag(cmd.Flags(), &cfg.PublicURL)
 	locationFlags(cmd, &cfg.GeoIP, &cfg.TrustedProxies)
 	require(cmd, "federation", "position")
@@ -133,7 +135,7 @@ func nodeCommand() *cobra.Command {
 		}
 		return instance.Purge(cmd.Context(), *dir)
 	}
-	cmd.AddCommand(purge)
+	cmd.AddCommand(append(drainableNode.commands(), purge)...)
 	return cmd
 }
 

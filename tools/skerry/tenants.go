@@ -51,10 +51,10 @@ func keysCommand() *cobra.Command {
 }
 
 func showTenants(t *table, tenants []api.Tenant) {
-	t.row("TENANT", "MAX SANDBOXES", "CPUS", "MEMORY MB", "STORED BYTES", "REQUESTS/S", "MICROVM ONLY", "ALLOW OUT", "DENY OUT")
+	t.row("TENANT", "MAX SANDBOXES", "CPUS", "MEMORY MB", "STORED BYTES", "REQUESTS/S", "MICROVM ONLY", "REGIONS", "ALLOW OUT", "DENY OUT")
 	for _, x := range tenants {
 		t.row(x.ID, x.MaxSandboxes, x.MaxCPUs, x.MaxMemoryMB, x.MaxStoredBytes, x.RequestsPerSecond, x.MicroVMOnly,
-			strings.Join(x.AllowOut, ","), strings.Join(x.DenyOut, ","))
+			strings.Join(x.Regions, ","), strings.Join(x.AllowOut, ","), strings.Join(x.DenyOut, ","))
 	}
 }
 
@@ -73,6 +73,7 @@ func tenantsCommand() *cobra.Command {
 	flags.Uint64Var(&given.MaxStoredBytes, "max-stored-bytes", 0, "snapshots and paused sandboxes, in each region")
 	flags.Uint32Var(&given.RequestsPerSecond, "requests-per-second", 0, "requests with its keys, at each gateway")
 	flags.BoolVar(&given.MicroVMOnly, "microvm-only", false, "start its sandboxes only under Firecracker")
+	flags.StringSliceVar(&given.Regions, "regions", nil, "the only regions for its sandboxes and their checkpoints; empty clears it")
 	flags.StringSliceVar(&given.AllowOut, "allow-out", nil, "a ceiling for its sandboxes, as allowOut; empty clears it")
 	flags.StringSliceVar(&given.DenyOut, "deny-out", nil, "the same, as denyOut")
 	adminReport(set, func(ctx context.Context, admin *skerry.Client, args []string) (api.Tenant, error) {
@@ -89,6 +90,7 @@ func tenantsCommand() *cobra.Command {
 		ifGiven(flags, "max-stored-bytes", &tenant.MaxStoredBytes, given.MaxStoredBytes)
 		ifGiven(flags, "requests-per-second", &tenant.RequestsPerSecond, given.RequestsPerSecond)
 		ifGiven(flags, "microvm-only", &tenant.MicroVMOnly, given.MicroVMOnly)
+		ifGiven(flags, "regions", &tenant.Regions, given.Regions)
 		ifGiven(flags, "allow-out", &tenant.AllowOut, given.AllowOut)
 		ifGiven(flags, "deny-out", &tenant.DenyOut, given.DenyOut)
 		return admin.PutTenant(ctx, tenant)

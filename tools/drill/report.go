@@ -1,0 +1,164 @@
+package drill
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+)
+
+// ReportFormat is the version of Report.
+const ReportFormat = 1
+
+// copyAllowance is how long a checkpoint may take to reach its standby.
+const copyAllowance = 5 * time.Second
+
+// A Report is what a drill has found. Its times are seconds since it began.
+type Report struct {
+	Format int `json:"format"`
+	Plan
+	Began  time.Time `json:"began"`
+	Passed bool      `json:"passed"`
+	Checks []Check   `json:"checks"`
+
+	// These two are of the durable canary that fared worst.
+	TimeToRecoverSeconds float64 `json:"timeToRecoverSeconds"`
+	WorkLostSeconds      float64 `json:"workLostSeconds"`
+	// Requests are to the durable canaries.
+	Requests       int `json:"requests"`
+	FailedRequests int `json:"failedRequests"`
+	Creates        int `json:"creates"`
+	FailedCreates  int `json:"failedCreates"`
+
+	FaultAt  float64   `json:"faultAt"`
+	HealAt   float64   `json:"healAt"`
+	Timeline []Moment  `json:"timeline"`
+	Canaries []Outcome `json:"canaries"`
+	Calls    []Call    `json:"calls"`
+}
+
+// A Moment is an entry of the timeline.
+type Moment struct {
+	Seconds float64 `json:"seconds"`
+	What    string  `json:"what"`
+}
+
+// A Check is one condition for passing.
+type Check struct {
+	What   string `json:"what"`
+	Passed bool   `json:"passed"`
+}
+
+// An Outcome is what one canary went through.
+type Outcome struct {
+	Name      string `json:"name"`
+	SandboxID string `json:"sandboxID"`
+	Durable   bool   `json:"durable"`
+	// Region is where it was at the end.
+	Region string `json:"region"`
+	// OutageSeconds is its longest time without an answer, from the fault on.
+	OutageSeconds float64 `json:"outageSeconds"`
+	// WorkLostSeconds is from the first call that it forgot to the last.
+	WorkLostSeconds float64     `json:"workLostSeconds"`
+	CallsLost       int         `json:"callsLost"`
+	Requests        int         `json:"requests"`
+	FailedRequests  int         `json:"failedRequests"`
+	Events          []api.Event `json:"events"`
+
+	// lowest is the count that it went back to, or MaxInt.
+	lowest int
+	// jumped says that its count has risen by more than the calls that were made.
+	jumped bool
+}
+
+func round(seconds float64) float64 { return math.Round(seconds*1000) / 1000 }
+
+// measure reads one canary's calls, which are in order.
+func measure(calls []Call, faultAt, endAt float64) Outcome {
+	o, unanswered := Outcome{Requests: len(calls), lowest: math.MaxInt}, 0
+	var kept []Call // the answers that it has not forgotten
+	quietSince := faultAt
+	for _, call := range calls {
+		if call.Error != "" {
+			o.FailedRequests, unanswered = o.FailedRequests+1, unanswered+1
+			continue
+		}
+		if len(kept) > 0 {
+			o.jumped = o.jumped || call.Count > kept[len(kept)-1].Count+unanswered+1
+		}
+		if i := slices.IndexFunc(kept, func(c Call) bool { return c.Count >= call.Count }); i >= 0 {
+			o.CallsLost, o.lowest = o.CallsLost+len(kept)-i, min(o.lowest, call.Count-1)
+			o.WorkLostSeconds = round(o.WorkLostSeconds + kept[len(kept)-1].Ended - kept[i].Began)
+			kept = kept[:i]
+		}
+		kept, unanswered = append(kept, call), 0
+		o.OutageSeconds, quietSince = max(o.OutageSeconds, call.Ended-quietSince), max(call.Ended, faultAt)
+	}
+	if unanswered > 0 {
+		o.OutageSeconds = max(o.OutageSeconds, endAt-quietSince)
+	}
+	o.OutageSeconds = round(o.OutageSeconds)
+	return o
+}
+
+// callsOf returns a canary's, or the creates.
+func callsOf(all []Call, name string) []Call {
+	return slices.DeleteFunc(slices.Clone(all), func(c Call) bool { return c.Canary != name })
+}
+
+func (r *run) report(ctx context.Context, whole bool) Report {
+	report := Report{Format: ReportFormat, Plan: r.plan, Began: r.began.UTC(), FaultAt: r.faultAt, HealAt: r.healAt, Timeline: r.timeline, Calls: r.calls}
+	for _, call := range callsOf(r.calls, creates) {
+		if report.Creates++; call.Error != "" {
+			report.FailedCreates++
+		}
+	}
+	keptCheckpoints, ranOnce, ordinaryLost := true, true, 0
+	for _, c := range r.canaries {
+		o := measure(callsOf(r.calls, c.name), r.faultAt, r.now())
+		o.Name, o.SandboxID, o.Durable = c.name, c.sandbox.SandboxID, c.durable
+		if now, err := r.Client.Get(ctx, o.SandboxID); err == nil {
+			o.Region = now.Region
+			o.Events, _ = now.Events(ctx) // they are only for show
+		}
+		report.Canaries, ranOnce = append(report.Canaries, o), ranOnce && !o.jumped
+		if !c.durable {
+			ordinaryLost = o.CallsLost
+			continue
+		}
+		keptCheckpoints = keptCheckpoints && o.lowest >= c.safe
+		report.TimeToRecoverSeconds, report.WorkLostSeconds = max(report.TimeToRecoverSeconds, o.OutageSeconds), max(report.WorkLostSeconds, o.WorkLostSeconds)
+		report.Requests, report.FailedRequests = report.Requests+o.Requests, report.FailedRequests+o.FailedRequests
+	}
+
+	report.Passed = true
+	check := func(passed bool, format string, args ...any) {
+		report.Checks, report.Passed = append(report.Checks, Check{fmt.Sprintf(format, args...), passed}), report.Passed && passed
+	}
+	// With one gateway, nothing can be reached while that is gone.
+	if r.Name != api.FaultGatewayLoss || r.Spare != nil {
+		check(report.TimeToRecoverSeconds <= r.Within.Seconds(), "every durable canary answers again within %s", r.Within)
+	}
+	if r.Name != api.FaultGatewayLoss {
+		check(report.FailedCreates == 0, "no create fails")
+	}
+	switch r.Name {
+	case api.FaultLeaderLoss, api.FaultEvacuate:
+		check(report.FailedRequests == 0, "no call to a durable canary fails")
+		fallthrough
+	case api.FaultGatewayLoss:
+		check(report.WorkLostSeconds == 0, "no work is lost")
+	default:
+		check(report.WorkLostSeconds <= (r.Interval+copyAllowance).Seconds(), "the work lost is at most the interval of %s, and %s to copy", r.Interval, copyAllowance)
+		check(keptCheckpoints, "nothing from before an acknowledged checkpoint is lost")
+	}
+	if r.Name == api.FaultEvacuate {
+		check(!slices.ContainsFunc(report.Canaries, func(o Outcome) bool { return o.Region == r.plan.Region }), "every canary has left %s", r.plan.Region)
+	}
+	check(ranOnce, "no call is made twice, and no stale copy answers")
+	check(whole && ordinaryLost == 0, "after the heal the region is healthy, and the ordinary canary has all its state")
+	return report
+}

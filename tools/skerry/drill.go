@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/drill"
+)
+
+func drillCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "drill NAME", Short: "Rehearse a failure under load, and report how it went", Args: cobra.ExactArgs(1), ValidArgs: drill.Names,
+		Long: "Put canary sandboxes under load, apply a fault, heal it, and report. The drills are\n" + strings.Join(drill.Names, ", ") + ".\n" +
+			"Under skerry dev, processes are killed and packets dropped. Otherwise the fault goes through the admin\n" +
+			"API, after you have confirmed it, and every sandbox in its way suffers it too."}
+	var cfg drill.Config
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Region, "region", "", "the region that suffers it (default: the nearest)")
+	flags.StringVar(&cfg.Node, "node", "", "for node-loss (default: the region's busiest)")
+	flags.IntVar(&cfg.Canaries, "canaries", 3, "durable canaries")
+	flags.DurationVar(&cfg.Interval, "interval", 10*time.Second, "between their checkpoints")
+	flags.DurationVar(&cfg.Limit, "limit", 30*time.Second, "when the fault undoes itself, even if this command is killed")
+	flags.DurationVar(&cfg.Within, "within", 20*time.Second, "the longest time to recover that passes")
+	flags.BoolVar(&cfg.Live, "live", false, "use the admin API even under skerry dev")
+	var spare urlFlag
+	flags.Var(&spare, "spare-gateway", "another gateway, which the load uses while the first does not answer")
+	dryRun := flags.Bool("dry-run", false, "say what would be done, and do nothing")
+	yes := flags.Bool("yes", false, "do not ask for confirmation")
+	html := flags.String("html", "", "also write the report to `FILE`, as one page with a chart")
+
+	return adminReport(cmd, func(ctx context.Context, admin *skerry.Client, args []string) (_ any, err error) {
+		cfg.Name, cfg.Admin, cfg.Progress = args[0], admin, cmd.ErrOrStderr()
+		if cfg.Limit < time.Second || cfg.Limit > api.MaxFaultSeconds*time.Second {
+			return nil, errors.New("--limit must be from 1s to 10m")
+		}
+		plan, err := drill.Prepare(ctx, cfg)
+		if err != nil || *dryRun {
+			return plan, err
+		} else if cfg.Client, err = clientFromEnv("E2B_API_KEY"); err != nil {
+			return nil, err
+		} else if spare != "" {
+			cfg.Spare = skerry.New(string(spare), os.Getenv("E2B_API_KEY"))
+		}
+		if plan.Live && !*yes {
+			if err := confirm(cmd, plan); err != nil {
+				return nil, err
+			}
+		}
+		return runDrill(cmd.Context(), cfg, plan, *html)
+	}, func(t *table, result any) {
+		if report, ok := result.(drill.Report); ok {
+			showDrill(t, report)
+		} else {
+			fmt.Fprint(t, describePlan(result.(drill.Plan)))
+		}
+	})
+}
+
+func runDrill(ctx context.Context, cfg drill.Config, plan drill.Plan, htmlPath string) (drill.Report, error) {
+	if htmlPath != "" { // found out before the fault, and not after it
+		f, err := os.OpenFile(htmlPath, os.O_CREATE|os.O_WRONLY, 0o644)
+		if err != nil {
+			return drill.Report{}, fmt.Errorf("--html: %w", err)
+		}
+		f.Close()
+	}
+	report, err := drill.Run(ctx, cfg, plan)
+	if err != nil {
+		return report, err
+	}
+	var page bytes.Buffer
+	if htmlPath != "" {
+		if err := errors.Join(report.WriteHTML(&page), os.WriteFile(htmlPath, page.Bytes(), 0o644)); err != nil {
+			return report, errShown("--html: " + err.Error())
+		}
+	}
+	if !report.Passed {
+		return report, errShown("the drill has failed")
+	}
+	return report, nil
+}
+
+func describePlan(p drill.Plan) string {
+	text := fmt.Sprintf("The drill %s will %s, for up to %g s.\n", p.Drill, p.Fault, p.LimitSeconds)
+	switch p.Drill {
+	case api.FaultRegionLoss, api.FaultRegionPartition, api.FaultNodeLoss:
+		text += fmt.Sprintf("%d sandboxes are in its way. Ordinary ones cannot be reached meanwhile, and durable ones (%d in %s)\n"+
+			"go back to their last checkpoints.\n", p.Sandboxes, p.Durable, p.Region)
+	case api.FaultEvacuate:
+		text += fmt.Sprintf("%d sandboxes will be moved.\n", p.Sandboxes)
+	}
+	return text
+}
+
+func confirm(cmd *cobra.Command, plan drill.Plan) error {
+	fmt.Fprintf(cmd.ErrOrStderr(), "%sThis deployment is live. To go ahead, type %s: ", describePlan(plan), plan.Drill)
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.TrimSpace(answer)
+	}()
+	select {
+	case answer := <-answers:
+		if answer == plan.Drill {
+			return nil
+		}
+	case <-cmd.Context().Done():
+	}
+	return errors.New("the drill was not confirmed, and nothing was done; a script can pass --yes")
+}
+
+func showDrill(t *table, r drill.Report) {
+	seconds := func(s float64) string { return fmt.Sprintf("%.1f s", s) }
+	verdict := map[bool]string{true: "PASS", false: "FAIL"}
+	t.row("AT", "TIMELINE")
+	for _, m := range r.Timeline {
+		t.row(seconds(m.Seconds), m.What)
+	}
+	t.row()
+	t.row("CANARY", "SANDBOX", "ENDED IN", "OUTAGE", "WORK LOST", "FAILED REQUESTS")
+	for _, c := range r.Canaries {
+		t.row(c.Name, c.SandboxID, c.Region, seconds(c.OutageSeconds), seconds(c.WorkLostSeconds), fmt.Sprintf("%d of %d", c.FailedRequests, c.Requests))
+	}
+	t.row()
+	t.row("Time to recover", seconds(r.TimeToRecoverSeconds))
+	t.row("Work lost", seconds(r.WorkLostSeconds))
+	t.row("Failed requests", fmt.Sprintf("%d of %d", r.FailedRequests, r.Requests))
+	t.row("Failed creates", fmt.Sprintf("%d of %d", r.FailedCreates, r.Creates))
+	t.row()
+	for _, check := range r.Checks {
+		t.row(verdict[check.Passed], check.What)
+	}
+	t.row()
+	t.row(fmt.Sprintf("%s: %s in %s", verdict[r.Passed], r.Drill, r.Region))
+}
