@@ -121,14 +121,14 @@ func (g *gateway) locate(ctx context.Context, id string, asked *regions.Region, 
 	// One round can miss a sandbox that passes from a later answer to an earlier one, and
 	// one that was expected may be with a region that is electing a leader.
 	var lastHope time.Time
-	for began, rounds := time.Now(), 1; ; rounds++ {
+	for began, hopeless := time.Now(), 0; ; {
 		s := g.survey(ctx, id)
 		if s.holder != nil {
 			return s.holder, nil
-		} else if s.hopeful {
-			lastHope = time.Now()
+		} else if hopeless++; s.hopeful {
+			lastHope, hopeless = time.Now(), 0
 		}
-		isHopeless := rounds > 1 && (len(s.silent) == 0 || time.Since(lastHope) > regions.Hasty.Election) && !s.hopeful
+		isHopeless := hopeless > 1 && (len(s.silent) == 0 || time.Since(lastHope) > regions.Hasty.Election)
 		if !isHopeless && time.Since(began) < moveWait && ctx.Err() == nil {
 			time.Sleep(locatePause)
 			continue
