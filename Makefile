@@ -5,7 +5,7 @@ TOOLS  := .tools
 VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
-.PHONY: build demo test test-firecracker lint unit e2e bench generate clean
+.PHONY: build demo test test-firecracker soak lint unit e2e bench generate clean
 .PHONY: host qemu skerry guest gvisor kernel image sdks seaweedfs
 
 build: skerry guest gvisor kernel image
@@ -24,7 +24,7 @@ test-firecracker:
 
 lint: sdks
 	@$(CACHED) tools/toolchain/lint $(TOOLS)/lint
-	go vet -tags e2e,firecracker ./...
+	go vet -tags e2e,firecracker,soak ./...
 	$(TOOLS)/lint/golangci-lint run
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
@@ -35,6 +35,10 @@ unit: build sdks qemu seaweedfs
 
 e2e: build sdks seaweedfs
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
+
+# FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
+soak: build
+	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
 bench: build
 	tools/bench/run.sh bin/skerry
