@@ -168,7 +168,9 @@ func once[Req, Reply any](done connect.Code, call method[Req, Reply]) method[Req
 		if err != nil && connect.CodeOf(err) == done && maybeDone {
 			return nil, nil
 		}
-		maybeDone = maybeDone || connect.CodeOf(err) != schedulerpb.CodeElsewhere
+		// After these two it may go on to another region, having done nothing.
+		code := connect.CodeOf(err)
+		maybeDone = maybeDone || code != schedulerpb.CodeElsewhere && code != connect.CodeNotFound
 		return reply, err
 	}
 }

@@ -39,7 +39,7 @@ func TestS3(t *testing.T) {
 func testStore(t *testing.T, location func(*testing.T) string) {
 	for name, test := range map[string]func(bench){
 		"sizes": testSizes, "sharing": testSharing, "damage": testDamage, "a failed upload": testFailedUpload,
-		"joining": testJoining, "pages": testPages,
+		"joining": testJoining, "pages": testPages, "sending": testSending,
 		"garbage": testGarbage, "garbage beside an upload": testGarbageBesideUpload, "a collector that ends": testBrokenCollector,
 		"garbage beside everything": testGarbageAtRandom,
 	} {

@@ -191,8 +191,9 @@ func (t *tables) staying(id string) (*Sandbox, error) {
 // update is annotate, for a change that a standby has to hear of.
 func (t *tables) update(old *Sandbox, edit func(*Sandbox)) *Sandbox {
 	return t.annotate(old, func(s *Sandbox) {
-		edit(s)
-		s.Revision++
+		if edit(s); s.Durable() {
+			s.Revision++
+		}
 	})
 }
 

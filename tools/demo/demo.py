@@ -1,4 +1,4 @@
-"""Starts three regions, uses and forks a sandbox in the nearest, kills it, and uses the next.
+"""Starts three regions, uses and forks a sandbox in the nearest, kills that, and goes on.
 
 Usage: demo.py PATH_TO_SKERRY
 """
@@ -60,10 +60,11 @@ def world(skerry: str) -> Iterator[Path]:
             dev.wait(timeout=90)
 
 
-def get(path: str) -> tuple[Any, str]:
+def call(path: str, method: str = "GET") -> tuple[Any, str]:
     """Returns a reply's JSON, and the region that it names."""
     headers = IN_PARIS | {"X-API-Key": os.environ["E2B_API_KEY"]}
-    request = urllib.request.Request(os.environ["E2B_API_URL"] + path, headers=headers)
+    url = os.environ["E2B_API_URL"] + path
+    request = urllib.request.Request(url, headers=headers, method=method)
     with urllib.request.urlopen(request, timeout=30) as reply:
         return json.load(reply), reply.headers.get("Skerry-Region", "")
 
@@ -77,7 +78,7 @@ def step(what: str) -> Iterator[None]:
 
 
 def show_regions() -> list[str]:
-    regions, _ = get("/regions")
+    regions, _ = call("/regions")
     print("\nThe regions, as seen from Paris:")
     for region in regions:
         state = f"healthy, led by {region['leader']}" if region["healthy"] else "DOWN"
@@ -85,14 +86,15 @@ def show_regions() -> list[str]:
     return [region["name"] for region in regions]
 
 
-def create(expected_region: str) -> Sandbox:
-    with step("Sandbox.create()"):
-        sandbox = Sandbox.create(api_headers=IN_PARIS)
-    _, region = get(f"/sandboxes/{sandbox.sandbox_id}")
+def show_place(sandbox: Sandbox, expected_region: str) -> None:
+    info, region = call(f"/sandboxes/{sandbox.sandbox_id}")
     print(f"  {sandbox.sandbox_id} runs in {region}")
+    if restored := info["durability"].get("restoredFrom"):
+        print(f"  it came back from checkpoint {restored['id']} of {restored['takenAt']}")
+    else:
+        print(f"  its standby is {info['durability']['standby']}")
     if region != expected_region:
         sys.exit(f"it should be in {expected_region}")
-    return sandbox
 
 
 def run(sandbox: Sandbox, what: str, code: str) -> Any:
@@ -137,7 +139,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that the world is removed
     with world(sys.argv[1]) as folder:
         nearest, next_nearest, *_ = show_regions()
-        sandbox = create(nearest)
+        with step("Create a durable sandbox, and copy its first checkpoint to another region"):
+            sandbox = Sandbox.create(metadata={"skerry.durable": "10s"}, api_headers=IN_PARIS)
+        show_place(sandbox, nearest)
         shape = run(sandbox, "One call loads a pandas frame", LOAD)
         print(f"  its shape is {shape.text}")
         plot = run(sandbox, "The next call plots it", DRAW)
@@ -146,12 +150,18 @@ def main() -> None:
         try_in_forks(sandbox)
         pause_and_resume(sandbox)
 
+        before = run(sandbox, "Set a variable", "secret = np.random.randint(10**9); secret")
+        print(f"  secret is {before.text}")
+        with step("Checkpoint it, in both regions"):
+            call(f"/sandboxes/{sandbox.sandbox_id}/checkpoint", "POST")
         kill_region(folder, nearest)
-        sandbox = create(next_nearest)
-        answer = run(sandbox, "6 * 7", "6 * 7")
-        print(f"  is {answer.text}")
+        time.sleep(0.3)  # or the call would be in flight, and would fail
+        after = run(sandbox, "Ask the same sandbox for that variable", "secret")
+        show_place(sandbox, next_nearest)
+        print(f"  secret is {after.text}")
+        if after.text != before.text:
+            sys.exit("it should be the same")
         sandbox.kill()
-        show_regions()
     print("\nDone. Every process and sandbox has been removed.")
 
 

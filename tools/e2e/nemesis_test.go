@@ -41,6 +41,7 @@ func (s *soak) breach(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.broken = append(s.broken, time.Now().Format(time.StampMilli)+": "+fmt.Sprintf(format, args...))
+	s.Log(s.broken[len(s.broken)-1])
 }
 
 func (s *soak) afterwards(check func()) {
@@ -254,6 +255,7 @@ var leaseBlows = []blow{
 }
 
 func TestFaults(t *testing.T) {
+	t.Parallel()
 	const seed = 1
 	for _, broken := range runSoak(t, seed, append(leaseBlows, randomBlows(rand.New(rand.NewPCG(seed, 0)), 2)...)) {
 		t.Error(broken)

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"skerry.dev/skerry/tools/drill"
 )
 
 var (
@@ -54,5 +56,14 @@ func TestSoakWithoutFencing(t *testing.T) {
 	broken := strings.Join(runSoak(t, 1, leaseBlows), "\n")
 	if t.Logf("as it should, the soak has found:\n%.2000s", broken); !strings.Contains(broken, "two copies") {
 		t.Error("the witness did not see two copies")
+	}
+}
+
+func TestSoakEveryDrill(t *testing.T) {
+	w := startWorld(t, "--nodes=2")
+	spare := w.addGateway()
+	for _, name := range drill.Names {
+		w.run(name, func(w world) { w.drill(name) })
+		w.run(name+", live", func(w world) { w.drill(name, "--live", "--yes", "--limit=15s", "--spare-gateway", spare) })
 	}
 }

@@ -1,0 +1,45 @@
+package drill
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// callsFrom makes one call a second, with these answers. x is a failure.
+func callsFrom(answers string) (calls []Call) {
+	for i, answer := range strings.Fields(answers) {
+		call := Call{Canary: "c", Began: float64(i), Ended: float64(i) + 0.5}
+		if call.Count, _ = strconv.Atoi(answer); answer == "x" {
+			call.Error = "<script>"
+		}
+		calls = append(calls, call)
+	}
+	return calls
+}
+
+func TestMeasure(t *testing.T) {
+	for answers, want := range map[string]string{
+		"1 2 3 4 5":       "outage 1, lost 0 calls in 0, failed 0, jumped false",
+		"1 2 3 x x 5 6":   "outage 3, lost 0 calls in 0, failed 2, jumped false", // one was made, though it failed
+		"1 2 3 x 2 3":     "outage 2, lost 2 calls in 1.5, failed 1, jumped false",
+		"1 2 3 x 6":       "outage 2, lost 0 calls in 0, failed 1, jumped true",
+		"1 2 3 2 4":       "outage 1, lost 2 calls in 1.5, failed 0, jumped true", // the stale copy answers
+		"1 2 3 x x x x x": "outage 7.5, lost 0 calls in 0, failed 5, jumped false",
+	} {
+		o := measure(callsFrom(answers), 2.5, 10)
+		got := fmt.Sprintf("outage %g, lost %d calls in %g, failed %d, jumped %v", o.OutageSeconds, o.CallsLost, o.WorkLostSeconds, o.FailedRequests, o.jumped)
+		if got != want {
+			t.Errorf("%s: got %s, want %s", answers, got, want)
+		}
+	}
+}
+
+func TestThePageKeepsTextAsText(t *testing.T) {
+	var page strings.Builder
+	report := Report{Plan: Plan{Fault: "<script>"}, Canaries: []Outcome{{Name: "c"}}, Calls: callsFrom("1 x 2")}
+	if err := report.WriteHTML(&page); err != nil || strings.Contains(page.String(), "<script") || strings.Count(page.String(), "<circle") != 3 {
+		t.Errorf("%v: %s", err, &page)
+	}
+}
