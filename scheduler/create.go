@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"skerry.dev/skerry/proto/directorypb"
@@ -25,6 +26,9 @@ type creation struct {
 	sandbox *state.Sandbox // nil until it is on record
 	// prepare, if not nil, is called before a node is asked.
 	prepare func(node string) error
+	// siblings is set for a fork's children. The first goes to the standby ahead of the
+	// others, which then find its chunks there.
+	siblings *sync.Once
 }
 
 // newCreation restores from, or if that is nil, the request's template.
@@ -191,12 +195,37 @@ func (c *creation) finish(ctx context.Context, reply *nodepb.Reply) (*schedulerp
 		c.grantSoon(c.sandbox.Id)
 	}
 	if c.place.Durable {
-		if err := c.protect(ctx, c.sandbox.Id); err != nil {
+		if err := c.protect(ctx); err != nil {
 			return nil, err
 		}
 	}
 	err := c.renewTimeout(ctx)
 	return &schedulerpb.CreateResponse{Sandbox: c.sandbox, FromPool: reply.FromPool}, err
+}
+
+// protect gives a durable sandbox its title, its lease, its first checkpoint and its standby.
+func (c *creation) protect(ctx context.Context) (err error) {
+	id := c.sandbox.Id
+	if !c.tenure.get().alone {
+		if err := c.withTitle(ctx, id, func(s *state.Sandbox) error { return c.claim(ctx, s) }); err != nil {
+			return err
+		}
+	}
+	s := c.record.Get(id)
+	if !s.Running() {
+		return state.ErrConflict
+	} else if err := c.awaitTenure(ctx); err != nil {
+		return err
+	}
+	if c.lendNow(s.Node); c.siblings == nil {
+		err = c.checkpoint(ctx, s, false)
+	} else if err = c.commitCheckpoint(s, c.place.From, time.Now()); err == nil {
+		c.siblings.Do(func() { _ = c.secure(ctx, id, forChange) }) // it is tried again below
+	}
+	if err != nil {
+		return err
+	}
+	return c.secure(ctx, id, forChange)
 }
 
 // renewTimeout gives the sandbox its whole timeout, if much of that has passed.

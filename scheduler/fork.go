@@ -38,13 +38,14 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 
 	parent := cmp.Or(s.record.Get(req.Ref.Id), source.sandbox) // its policy may have changed during the capture
 	creations, children := make([]*creation, req.Count), make([]*schedulerpb.ForkResponse_Child, req.Count)
+	siblings := new(sync.Once)
 	for i := range creations {
 		c := l.newCreation(&schedulerpb.CreateRequest{
 			Id: ids.NewSandbox(s.cfg.Region.Name), Tenant: parent.Tenant, TemplateId: parent.TemplateId, TimeoutMs: req.TimeoutMs,
 			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
 			Network: parent.Network, KeyId: req.KeyId, CheckpointIntervalMs: parent.Durability.GetIntervalMs(),
 		}, source.Saved)
-		c.prepare, c.patient, creations[i] = prepare, true, c
+		c.prepare, c.patient, c.siblings, creations[i] = prepare, true, siblings, c
 		// Held until the last has started, or the first would seem abandoned by then.
 		l.busy.tryLock(c.req.Id)
 		defer l.busy.unlock(c.req.Id)
@@ -73,7 +74,7 @@ func forEach(creations []*creation, fn func(int, *creation)) {
 }
 
 // uploaderOf returns a function that puts a fork's capture in the store, when a
-// child first has to go to another node.
+// child first has to go to another node. For durable ones it is their first checkpoint.
 func (l *leader) uploaderOf(ctx context.Context, source *source) func(node string) error {
 	upload := sync.OnceValue(func() error {
 		ref := &nodepb.StoredRef{Tenant: source.sandbox.Tenant, Id: source.Id}
@@ -81,7 +82,7 @@ func (l *leader) uploaderOf(ctx context.Context, source *source) func(node strin
 		return err
 	})
 	return func(node string) error {
-		if node == source.Node {
+		if node == source.Node && !source.sandbox.Durable() {
 			return nil
 		}
 		source.stored.Store(true)

@@ -39,7 +39,9 @@ func (l *leader) reconcile() {
 				quiet[name] = wasQuiet[name] + tick
 				continue
 			}
-			delete(quiet, name)
+			if delete(quiet, name); wasQuiet[name] > 0 {
+				l.garbage.notice() // it may finish uploads that were given up on
+			}
 			if !l.isMember(node) && time.Since(asked[name]) > admitRetry {
 				asked[name] = time.Now()
 				syncs.TryGo(func() error {

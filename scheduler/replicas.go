@@ -20,7 +20,7 @@ import (
 // This file is the side of a standby, and of a region that a sandbox moves to.
 
 // receivedKept is how long a snapshot from another region waits for its Hold.
-const receivedKept = 2 * time.Minute
+const receivedKept = 30 * time.Second
 
 func (s *scheduler) Receive(ctx context.Context, req *schedulerpb.ReceiveRequest) (*nodepb.Saved, error) {
 	l, err := s.leading()

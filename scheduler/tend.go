@@ -109,11 +109,8 @@ func (l *leader) checkpoint(ctx context.Context, s *state.Sandbox, maySkip bool)
 		defer source.unpin()
 	}
 	if err == nil && source.Saved != nil {
-		checkpoint := &schedulerpb.Checkpoint{Id: source.Id, TakenUnixMs: began.UnixMilli(), Epoch: s.Epoch, Saved: source.Saved}
-		if err = l.checkHeld(s); err == nil {
-			_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: &statepb.Checkpointed{Id: s.Id, Checkpoint: checkpoint}}})
-			l.garbage.notice()
-		}
+		err = l.commitCheckpoint(s, source.Saved, began)
+		l.garbage.notice()
 	}
 	l.cares.edit(s.Id, func(c *care) {
 		if c.saving, c.unchanged = setbackOf(err), err == nil && source.Saved == nil; err == nil {
@@ -123,29 +120,17 @@ func (l *leader) checkpoint(ctx context.Context, s *state.Sandbox, maySkip bool)
 	return err
 }
 
-func (l *leader) isVerifying(id string) bool {
-	return l.cares.get(id).checkpoints%verifyEvery == verifyEvery-1
+func (l *leader) commitCheckpoint(s *state.Sandbox, saved *nodepb.Saved, taken time.Time) error {
+	if err := l.checkHeld(s); err != nil {
+		return err
+	}
+	checkpoint := &schedulerpb.Checkpoint{Id: saved.Id, TakenUnixMs: taken.UnixMilli(), Epoch: s.Epoch, Saved: saved}
+	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: &statepb.Checkpointed{Id: s.Id, Checkpoint: checkpoint}}})
+	return err
 }
 
-// protect gives a new durable sandbox its title, its lease and its first checkpoint.
-// The caller holds it in busy.
-func (l *leader) protect(ctx context.Context, id string) error {
-	if !l.tenure.get().alone {
-		if err := l.withTitle(ctx, id, func(s *state.Sandbox) error { return l.claim(ctx, s) }); err != nil {
-			return err
-		}
-	}
-	s := l.record.Get(id)
-	if !s.Running() {
-		return state.ErrConflict
-	} else if err := l.awaitTenure(ctx); err != nil {
-		return err
-	}
-	l.lendNow(s.Node)
-	if err := l.checkpoint(ctx, s, false); err != nil {
-		return err
-	}
-	return l.secure(ctx, id, forChange)
+func (l *leader) isVerifying(id string) bool {
+	return l.cares.get(id).checkpoints%verifyEvery == verifyEvery-1
 }
 
 func (s *scheduler) Checkpoint(ctx context.Context, ref *schedulerpb.Ref) (*state.Sandbox, error) {

@@ -155,7 +155,6 @@ def main() -> None:
         with step("Checkpoint it, in both regions"):
             call(f"/sandboxes/{sandbox.sandbox_id}/checkpoint", "POST")
         kill_region(folder, nearest)
-        time.sleep(0.3)  # or the call would be in flight, and would fail
         after = run(sandbox, "Ask the same sandbox for that variable", "secret")
         show_place(sandbox, next_nearest)
         print(f"  secret is {after.text}")

@@ -63,15 +63,20 @@ func (w world) stored(region, folder string) []string {
 	return filesUnder(filepath.Join(w.storeDir(region), folder))
 }
 
+// inStore returns the files of a region's store that an empty one would not have.
+func (w world) inStore(region string) []string {
+	return slices.DeleteFunc(w.stored(region, ""), func(path string) bool {
+		// A node that is killed leaves these for an hour.
+		return filepath.Base(path) == "identity" || filepath.Base(filepath.Dir(path)) == "tmp"
+	})
+}
+
 // awaitNothingSaved waits until a region holds no sandbox, and no byte of a snapshot.
 func (w world) awaitNothingSaved(region string) {
 	w.Helper()
 	w.awaitSandboxes(region, 0)
 	w.eventually("the store and the caches are empty", func() bool {
-		left := slices.DeleteFunc(w.stored(region, ""), func(path string) bool {
-			// A node that is killed leaves these for an hour.
-			return filepath.Base(path) == "identity" || filepath.Base(filepath.Dir(path)) == "tmp"
-		})
+		left := w.inStore(region)
 		for _, node := range w.region(region).Nodes {
 			if left = append(left, filesUnder(filepath.Join(w.dir, node.Name, "cache"))...); node.Frozen > 0 {
 				return false

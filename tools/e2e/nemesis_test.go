@@ -245,7 +245,8 @@ func (w world) awaitNothingKept() {
 	})
 	for _, region := range w.awaitWhole() {
 		w.awaitSandboxes(region.Name, 0)
-		w.awaitNothingSaved(region.Name)
+		// A node that was away keeps what it has cached until that is the oldest.
+		w.eventually("the store of "+region.Name+" is empty", func() bool { return len(w.inStore(region.Name)) == 0 })
 	}
 }
 
