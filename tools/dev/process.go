@@ -14,6 +14,7 @@ import (
 
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/region/identity"
 )
 
 const (
@@ -37,8 +38,10 @@ func (p *process) start(program string, inherit ...*os.File) error {
 	cmd := exec.Command(program, p.args...)
 	cmd.Stderr, cmd.ExtraFiles = p.log, inherit
 	// All of a world's processes share this host. If each took every CPU, their
-	// idle threads would spin in each other's way.
-	cmd.Env = append([]string{fmt.Sprintf("GOMAXPROCS=%d", max(1, runtime.NumCPU()/2))}, os.Environ()...)
+	// idle threads would spin in each other's way. Nodes need them all for snapshots.
+	if p.Role != identity.Node {
+		cmd.Env = append([]string{fmt.Sprintf("GOMAXPROCS=%d", max(1, runtime.NumCPU()/2))}, os.Environ()...)
+	}
 	// Its own process group keeps a terminal's Ctrl-C from stopping things out of order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	started, done := make(chan error, 1), make(chan struct{})
