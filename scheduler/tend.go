@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -15,6 +16,8 @@ import (
 const (
 	// retryPause is how long a sandbox is left alone after something has failed for it.
 	retryPause = 2 * time.Second
+	// restoresFirst is how long, after a takeover, new standbys wait for restores to be done.
+	restoresFirst = 15 * time.Second
 	// One checkpoint in verifyEvery reads the chunks that it shares with earlier ones.
 	verifyEvery = 16
 )
@@ -66,7 +69,9 @@ func (l *leader) tend() {
 		case <-time.After(tick):
 		}
 		cares := l.cares.keep(func(id string) bool { return l.record.Get(id) != nil })
-		for _, s := range l.record.Tended() {
+		tended := l.record.Tended()
+		restoring := slices.ContainsFunc(tended, isBeingRestored)
+		for _, s := range tended {
 			switch care := cares[s.Id]; {
 			case l.needsClaim(s):
 				claims.try(titleKey(s.Id), func() { l.reclaim(s.Id) })
@@ -76,6 +81,7 @@ func (l *leader) tend() {
 					starts.try(s.Id, func() { l.carryOn(s.Id) })
 				}
 			case !s.Confirmed && !hasCheckpoint(s): // its create does that
+			case restoring && s.Custody.GetStandby() == "" && len(s.Events) > 0: // the rest come back first
 			case isCheckpointDue(s, care) && !l.busy.isHeld(s.Id) && !l.busy.isHeld(copyKey(s.Id)):
 				saves.try(s.Id, func() { l.checkpointIfDue(s.Id) })
 			case care.securing.isOver() && l.needsSecuring(s):
@@ -83,6 +89,11 @@ func (l *leader) tend() {
 			}
 		}
 	}
+}
+
+func isBeingRestored(s *state.Sandbox) bool {
+	return s.InTransit && s.Paused() && len(s.Events) > 0 && s.Events[len(s.Events)-1].Checkpoint != nil &&
+		time.Since(time.UnixMilli(s.Events[len(s.Events)-1].UnixMs)) < restoresFirst
 }
 
 func isCheckpointDue(s *state.Sandbox, c care) bool {
