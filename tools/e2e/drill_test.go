@@ -65,7 +65,6 @@ func TestDrills(t *testing.T) {
 		w.check(err)
 		w.check(cmd.Start())
 		for lines := bufio.NewScanner(progress); lines.Scan() && !strings.Contains(lines.Text(), "fault: "); {
-			w.Log(lines.Text())
 		}
 		w.check(cmd.Process.Signal(syscall.SIGKILL))
 		_ = cmd.Wait()

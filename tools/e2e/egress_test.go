@@ -53,6 +53,7 @@ func TestNetwork(t *testing.T) {
 	w.run("secrets break no tool", testSecretsAndTools)
 	w.run("secrets stay outside", testSecretsStayOutside)
 	w.run("a sandbox's own proxy", testOwnProxy)
+	w.run("a durable sandbox", testLeasedNetwork)
 	w.run("ports", testPorts)
 	w.run("private ports", testPrivatePorts)
 	w.run("the SDK", testNetworkSDK)
@@ -284,6 +285,17 @@ func testChange(w online) {
 	w.equal(b.poke(), "reset reset reset")
 	b.setNetwork(api.Egress{})
 	w.contains(b.get("evil.test"), evilAddr)
+}
+
+// Its connections go through its lease, and outlast its checkpoints.
+func testLeasedNetwork(w online) {
+	b := w.create(durable(seattle))
+	b.sh(holdOpen + "allowed.test evil.test")
+	b.checkpoint()
+	w.equal(b.poke(), "open open")
+	w.contains(b.get("https://allowed.test"), sharedAddr)
+	b.setNetwork(api.Egress{AllowOut: []string{"allowed.test"}})
+	w.equal(b.poke(), "open reset")
 }
 
 // wantOnlyAllowed checks that a sandbox has the policy allowOnly("allowed.test").

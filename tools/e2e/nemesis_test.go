@@ -17,8 +17,6 @@ import (
 	"skerry.dev/skerry/tools/dev"
 )
 
-var locations = map[string]string{"sjc": seattle, "fra": paris, "sin": jakarta}
-
 func choose[T any](dice *rand.Rand, from ...T) T { return from[dice.IntN(len(from))] }
 
 // A soak is random clients under random faults. Its seed fixes the faults and their
