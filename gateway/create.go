@@ -161,33 +161,6 @@ func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Id
 	return &schedulerpb.Idempotency{Key: key, Digest: mac.Sum(nil)}, err
 }
 
-// findRegion takes a name as a user wrote it. field is for the error.
-func (g *gateway) findRegion(field, name string) (*regions.Region, error) {
-	if region := g.regions.Get(api.RegionName(name)); region != nil {
-		return region, nil
-	}
-	var known []string
-	for _, r := range g.regions.All() {
-		known = append(known, r.Name())
-	}
-	return nil, badRequest("%s names %.80q, which is not a region; the regions are %s", field, name, strings.Join(known, ", "))
-}
-
-func (g *gateway) allowedRegions(tenantID string, metadata map[string]string) ([]*regions.Region, error) {
-	names, _ := api.RegionsOf(metadata)
-	for _, name := range names {
-		if _, err := g.findRegion(api.MetadataRegions, name); err != nil {
-			return nil, err
-		}
-	}
-	tenant := g.directory.Current().Tenants[tenantID]
-	allowed := slices.DeleteFunc(slices.Clone(g.regions.All()), func(r *regions.Region) bool { return !tenant.Allows(metadata, r.Name()) })
-	if len(allowed) == 0 && len(tenant.GetRegions()) > 0 {
-		return nil, badRequest("tenant %s may use only %s, and %s leaves none of those", tenantID, strings.Join(tenant.Regions, ", "), api.MetadataRegions)
-	}
-	return allowed, nil
-}
-
 // createInFirst tries the healthy regions in order, and then the others: one
 // that has just come back is better than a refusal.
 func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked []*regions.Region, failures *refusals) (*regions.Region, *schedulerpb.CreateResponse, error) {
@@ -223,14 +196,6 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 		failures.add(region, err)
 	}
 	return nil, nil, failures.asError()
-}
-
-// disown kills a durable sandbox that a silent region may have made. If it got as far as
-// a standby, that would bring it back, not knowing that no client has it.
-func (g *gateway) disown(tenant, id string) {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
-	_, _, _ = callHolder(ctx, g, id, &schedulerpb.Ref{Tenant: tenant, Id: id}, schedulerpb.SchedulerClient.Delete) // or its timeout does
 }
 
 // findRepeat asks every candidate that may be up for the request's key. If one

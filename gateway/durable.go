@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -88,4 +89,12 @@ func (g *gateway) events(c echo.Context) error {
 		})
 	}
 	return c.JSON(http.StatusOK, events)
+}
+
+// disown kills a durable sandbox that a silent region may have made. If it got as far as
+// a standby, that would bring it back, not knowing that no client has it.
+func (g *gateway) disown(tenant, id string) {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	_, _, _ = callHolder(ctx, g, id, &schedulerpb.Ref{Tenant: tenant, Id: id}, schedulerpb.SchedulerClient.Delete) // or its timeout does
 }

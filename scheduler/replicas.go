@@ -19,8 +19,11 @@ import (
 
 // This file is the side of a standby, and of a region that a sandbox moves to.
 
-// receivedKept is how long a snapshot from another region waits for its Hold.
-const receivedKept = 30 * time.Second
+const (
+	// receivedKept is how long a snapshot from another region waits for its Hold.
+	receivedKept = 30 * time.Second
+	reviewWait   = 5 * time.Second
+)
 
 func (s *scheduler) Receive(ctx context.Context, req *schedulerpb.ReceiveRequest) (*nodepb.Saved, error) {
 	l, err := s.leading()
@@ -131,8 +134,12 @@ func (s *scheduler) Review(ctx context.Context, req *schedulerpb.RouteRequest) (
 	}
 	if err != nil || s.record.Get(req.Id) == nil {
 		return &schedulerpb.ResumeResponse{}, rpcError(err)
-	} else if err := l.busy.lock(ctx, req.Id); err != nil {
-		return nil, err
+	}
+	// If it has come straight back, the move that sent it away holds this, and waits for our caller.
+	wait, cancel := context.WithTimeout(ctx, reviewWait)
+	defer cancel()
+	if l.busy.lock(wait, req.Id) != nil {
+		return &schedulerpb.ResumeResponse{}, nil
 	}
 	l.carryOn(req.Id)
 	l.busy.unlock(req.Id)

@@ -26,7 +26,7 @@ func (h *Host) Fence(remaining map[*Instance]time.Duration) error {
 func (in *Instance) StandStill(ctx context.Context, wait func() error) error {
 	in.saving.Lock()
 	defer in.saving.Unlock()
-	if in.Held() {
+	if in.Held() || ctx.Err() != nil { // by now it may be a later copy's
 		return nil
 	} else if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
 		return err
