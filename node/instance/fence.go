@@ -43,7 +43,7 @@ func (in *Instance) StandStill(ctx context.Context, wait func() error) error {
 // Activity returns a number that changes whenever users' code runs.
 func (in *Instance) Activity(ctx context.Context) (uint64, error) {
 	if in.runtime.Info().OwnClock { // its kernel's timers run on the same threads
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 		defer cancel()
 		reply, err := in.control().Activity(ctx, &guestpb.ActivityRequest{})
 		return reply.GetMicroseconds(), err

@@ -80,6 +80,7 @@ func TestDurable(t *testing.T) {
 	t.Parallel()
 	w := startWorld(t, "--schedulers=1", "--nodes=2", "--pool=0")
 	w.run("residency", testResidency)
+	w.run("only a sandbox that has run is saved", testIdleCheckpoints)
 	w.run("a lost region", testLostRegion)
 	w.run("a lost node, and a crash", testLostNode)
 	w.run("moves", testMoves)

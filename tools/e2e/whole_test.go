@@ -5,10 +5,8 @@ package e2e
 import (
 	"encoding/json"
 	"net/http"
-	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
@@ -36,26 +34,6 @@ func TestWholePath(t *testing.T) {
 		w.awaitHealthy("sjc")
 		w.equal(paused.resume().python("x"), "42")
 	})
-
-	w.run("a durable sandbox", func(w world) {
-		b := w.create(durable(seattle))
-		b.sh("echo saved >file")
-		b.checkpoint()
-		b.sh("echo unsaved >file; (while sleep 0.2; do date +%s >>ticks; done) >/dev/null 2>&1 &")
-		// Without its lease it stands still, and loses nothing if that returns.
-		w.signal(syscall.SIGSTOP, "sjc-scheduler")
-		w.eventually("it is frozen", func() bool { return strings.Contains(w.logs()[node+".log"], "is frozen") })
-		time.Sleep(4 * time.Second)
-		w.signal(syscall.SIGCONT, "sjc-scheduler")
-		w.equal(b.awaitAnswer("cat file; "+stoodStill), "unsaved\n1")
-
-		group := w.group(node)
-		for _, name := range group.Children() {
-			w.check(group.Child(name).Destroy(w.Context()))
-		}
-		w.equal(b.awaitAnswer("cat file"), "saved")
-	})
-	w.run("only a sandbox that has run is saved", testIdleCheckpoints)
 
 	w.run("a tenant that needs microVMs", func(w world) {
 		w.skerry("tenants", "set", "strict", "--microvm-only")

@@ -3,6 +3,7 @@ package runtimes
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -35,6 +36,7 @@ func TestRuntime(t *testing.T) {
 	s.run("a chain of snapshots", testChain)
 	s.run("another platform", testOtherPlatform)
 	s.run("freeze", testFreeze)
+	s.run("without a lease", testStandingStill)
 	s.run("a pause", testPause)
 	s.run("a process that was running", testRunningProcess)
 	s.run("an interpreter that is stopped", testStoppedInterpreter)
@@ -235,6 +237,32 @@ func testFreeze(s suite) {
 	s.check(g.Machine().Thaw(s.ctx()))
 
 	g.Guest().(*http.Transport).CloseIdleConnections() // new ones have to work too
+	s.equal(g.sh(longestGap), "stood still")
+	g.checkClock()
+}
+
+func testStandingStill(s suite) {
+	g := s.start()
+	hasRun := func() bool {
+		before, err := g.Activity(s.ctx())
+		time.Sleep(time.Second)
+		after, laterErr := g.Activity(s.ctx())
+		s.check(errors.Join(err, laterErr))
+		return after != before
+	}
+	g.sh("true")
+	for tries := 0; hasRun(); tries++ {
+		if tries == 20 {
+			s.Fatal("an idle sandbox seems to run")
+		}
+	}
+	g.sh(tick)
+	s.equal(hasRun(), true)
+
+	s.check(g.StandStill(s.ctx(), func() error {
+		time.Sleep(5 * time.Second)
+		return nil
+	}))
 	s.equal(g.sh(longestGap), "stood still")
 	g.checkClock()
 }
