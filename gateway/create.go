@@ -114,7 +114,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if err != nil || home == nil {
 		return req, geo.Rank(from, allowed), err
 	} else if !slices.Contains(allowed, home) {
-		return nil, nil, badRequest("snapshot %s is in region %s, which %s or the tenant's regions leave out", body.TemplateID, home.Name(), api.MetadataRegions)
+		return nil, nil, badRequest("snapshot %s is in region %s, which %s or the tenant's list leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
 	}
 	return req, []*regions.Region{home}, nil
 }

@@ -69,11 +69,15 @@ type internet struct {
 	seen []string
 }
 
-// newInternet is for one test at a time, since it takes the same addresses.
+// oneInternet is held by the test that has one, since each takes the same addresses.
+var oneInternet sync.Mutex
+
 func newInternet(t *testing.T) *internet {
 	if os.Getenv(isolatedVariable) == "" {
 		t.Skip("network namespaces need root")
 	}
+	oneInternet.Lock()
+	t.Cleanup(oneInternet.Unlock)
 	n := &internet{t: t, dir: t.TempDir(), routes: http.NewServeMux()}
 	n.connect()
 	n.root = n.certificate("", nil)

@@ -105,7 +105,7 @@ func testFilesOnly(w world) {
 	dirty()
 	added, err := b.Pause(w.Context(), skerry.PauseOptions{FilesOnly: true})
 	w.check(err)
-	w.equal(added < 100_000, true)
+	w.equal(added < 1<<20, true) // most of it is the bundle of roots, which the store may have already
 	_, err = b.tryPython("1")
 	w.refused(err, http.StatusBadGateway, "paused") // traffic does not wake it without its memory
 	w.equal(b.resume().sh(look)+" "+b.python("'x' in dir()"), "set\n1\n0 False")
