@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/relay"
 )
@@ -197,9 +198,18 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 			return false, err
 		}
 	}
-	ctx, stop := node.pulse.Watch(c.Context(), nodeWait, nil)
+	watched, stop := node.pulse.Watch(c.Context(), nodeWait, nil)
 	defer stop()
+	ctx, cancel := context.WithCancelCause(c.Context())
+	defer cancel(nil)
 	var conn atomic.Pointer[net.Conn]
+	defer context.AfterFunc(watched, func() {
+		// Or the kernel would deliver the call once a partition heals, after later ones.
+		if got := conn.Load(); got != nil && errors.Is(context.Cause(watched), pulse.ErrSilent) {
+			relay.Abandon(*got)
+		}
+		cancel(context.Cause(watched))
+	})()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }})
 
 	req := relay.Request(ctx, c.Request, "https", route.Address)

@@ -54,6 +54,9 @@ func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {
 	}
 }
 
+// Abandon makes a connection's close throw away what has not reached its peer yet.
+func Abandon(conn net.Conn) { setLinger(conn, 0) }
+
 func beneath(conn net.Conn) net.Conn {
 	if secure, ok := conn.(*tls.Conn); ok {
 		return secure.NetConn()

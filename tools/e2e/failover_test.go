@@ -84,6 +84,9 @@ func testCutOffRegion(w world) {
 	b := w.create(options{Location: jakarta})
 	b.sh("echo kept >file")
 	w.setLink("sin", netlink.LinkSetDown)
+	if _, err := b.trySh("echo late >file"); err == nil { // it must not arrive once the link is back
+		w.Error("a call got through")
+	}
 	first := w.create(options{Location: jakarta, IdempotencyKey: "during the cut"})
 	w.equal(first.Region, "fra")
 	_, err := b.tryPython("1")
@@ -91,6 +94,11 @@ func testCutOffRegion(w world) {
 
 	w.setLink("sin", netlink.LinkSetUp)
 	w.awaitHealthy("sin")
+	w.eventually("no closed connection to a node is still sending", func() bool {
+		const finWait = ":1F40 04 " // to port 8000
+		sockets, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/tcp", w.processes("gateway")[0].PID))
+		return err == nil && !strings.Contains(string(sockets), finWait)
+	})
 	w.equal(b.sh("cat file"), "kept")
 	w.equal(w.create(options{Location: jakarta, IdempotencyKey: "during the cut"}).SandboxID, first.SandboxID)
 	w.awaitSandboxes("sin", 1)
