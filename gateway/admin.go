@@ -32,7 +32,7 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 	case errors.Is(err, directory.ErrUnreachable):
 		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
 	case connect.CodeOf(err) == connect.CodeFailedPrecondition:
-		return api.Errorf(http.StatusConflict, "%s", reasonOf(err))
+		return api.Errorf(http.StatusConflict, "%s", regions.ReasonOf(err))
 	}
 	return err
 }
@@ -112,7 +112,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 	status := api.RegionStatus{Region: describeRegion(region, from), Position: region.Position().String(), Nodes: []api.NodeStatus{}}
 	switch {
 	case err != nil:
-		status.Problem = reasonOf(err)
+		status.Problem = regions.ReasonOf(err)
 	case !reply.Leading:
 		status.Problem = "it has no leader"
 	case reply.Orders.GetDraining():

@@ -187,9 +187,9 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 		case req.CheckpointIntervalMs != 0 && errors.As(err, new(regions.DownError)):
 			go g.disown(req.Tenant, req.Id)
 		case code == connect.CodeFailedPrecondition:
-			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", reasonOf(err))
+			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", regions.ReasonOf(err))
 		case code == connect.CodeAlreadyExists:
-			return nil, nil, api.Errorf(http.StatusConflict, "%s", reasonOf(err))
+			return nil, nil, api.Errorf(http.StatusConflict, "%s", regions.ReasonOf(err))
 		case errors.Is(ctx.Err(), context.Canceled):
 			return nil, nil, ctx.Err()
 		}
@@ -236,7 +236,7 @@ type refusals struct {
 }
 
 func (f *refusals) add(region *regions.Region, err error) {
-	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), reasonOf(err)))
+	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), regions.ReasonOf(err)))
 	f.busy = f.busy || connect.CodeOf(err) == connect.CodeResourceExhausted
 }
 
@@ -249,12 +249,4 @@ func (f *refusals) asError() *api.Error {
 		status = http.StatusTooManyRequests
 	}
 	return api.Errorf(status, "no region can take the sandbox now; try again. %s", strings.Join(f.reasons, "; "))
-}
-
-// reasonOf returns an error's text without its RPC code.
-func reasonOf(err error) string {
-	if rpc := new(connect.Error); errors.As(err, &rpc) {
-		return rpc.Message()
-	}
-	return err.Error()
 }

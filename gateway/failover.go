@@ -24,9 +24,9 @@ func order[Req, Reply any](ctx context.Context, region *regions.Region, req *Req
 	defer cancel()
 	reply, err := regions.Call(ctx, region, regions.Patient, req, call)
 	if connect.CodeOf(err) == connect.CodeAlreadyExists {
-		return nil, api.Errorf(http.StatusConflict, "%s", reasonOf(err))
+		return nil, api.Errorf(http.StatusConflict, "%s", regions.ReasonOf(err))
 	} else if err != nil {
-		return nil, api.Errorf(http.StatusServiceUnavailable, "region %s: %s; try again", region.Name(), reasonOf(err))
+		return nil, api.Errorf(http.StatusServiceUnavailable, "region %s: %s; try again", region.Name(), regions.ReasonOf(err))
 	}
 	return reply, nil
 }

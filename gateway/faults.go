@@ -94,7 +94,7 @@ func spreadFault(ctx context.Context, region *regions.Region, fault *nodepb.Faul
 	for _, name := range schedulers {
 		orders.Go(func() error {
 			if _, err := region.Schedulers()[name].InjectFault(ctx, &schedulerpb.InjectFaultRequest{Fault: fault, Self: true}); err != nil {
-				return api.Errorf(http.StatusServiceUnavailable, "scheduler %s did not take the fault, though others may have: %s", name, reasonOf(err))
+				return api.Errorf(http.StatusServiceUnavailable, "scheduler %s did not take the fault, though others may have: %s", name, regions.ReasonOf(err))
 			}
 			return nil
 		})

@@ -64,7 +64,7 @@ func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error)
 	}
 	route, region, err := g.askRoute(ctx, id)
 	if connect.CodeOf(err) == connect.CodeNotFound {
-		return nil, api.SandboxGone(id, reasonOf(err))
+		return nil, api.SandboxGone(id, regions.ReasonOf(err))
 	} else if err != nil {
 		return nil, regionUnavailable(region, err)
 	}
@@ -103,9 +103,9 @@ func (g *gateway) wake(r *http.Request, id string, paused *route) (*route, *api.
 		g.routes.remember(id, reply.Route)
 		return reply.Route, nil
 	case code == connect.CodeNotFound, code == connect.CodeAlreadyExists:
-		return nil, api.SandboxGone(id, reasonOf(err))
+		return nil, api.SandboxGone(id, regions.ReasonOf(err))
 	case refusalStatus[code] != 0:
-		return nil, api.Errorf(refusalStatus[code], "the sandbox is paused, and could not be woken: %s", reasonOf(err))
+		return nil, api.Errorf(refusalStatus[code], "the sandbox is paused, and could not be woken: %s", regions.ReasonOf(err))
 	default:
 		return nil, regionUnavailable(region, err)
 	}
@@ -136,7 +136,7 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 		switch {
 		case connect.CodeOf(askErr) == connect.CodeNotFound:
 			g.routes.forget(id)
-			return nil, api.SandboxGone(id, reasonOf(askErr))
+			return nil, api.SandboxGone(id, regions.ReasonOf(askErr))
 		case !mayRepeat:
 			return nil, api.Errorf(http.StatusServiceUnavailable,
 				"the connection to the sandbox's node, %s, was lost (%v); the call may have taken effect", to.Node, err)

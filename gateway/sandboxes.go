@@ -81,11 +81,11 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 	}
 	switch {
 	case connect.CodeOf(err) == connect.CodeNotFound:
-		return nil, nil, notFound(reasonOf(err))
+		return nil, nil, notFound(regions.ReasonOf(err))
 	case errors.As(err, new(regions.DownError)), errors.As(err, new(unlocatedError)), errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, regionUnavailable(region, err)
 	case err != nil && refusalStatus[connect.CodeOf(err)] != 0:
-		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", reasonOf(err))
+		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", regions.ReasonOf(err))
 	}
 	return region, reply, err
 }
@@ -94,7 +94,7 @@ func regionUnavailable(region *regions.Region, err error) *api.Error {
 	if errors.As(err, new(unlocatedError)) {
 		return api.Errorf(http.StatusServiceUnavailable, "%v; try again", err)
 	}
-	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), reasonOf(err))
+	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), regions.ReasonOf(err))
 }
 
 func describe(s *schedulerpb.Sandbox) api.Sandbox {

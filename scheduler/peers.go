@@ -38,18 +38,11 @@ func callPeer[Req, Reply any](ctx context.Context, l *leader, region string, req
 	}
 	reply, err := regions.Call(ctx, peer, peerPatience, req, method)
 	if connect.CodeOf(err) == connect.CodeFailedPrecondition {
-		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(reasonOf(err)))
+		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(regions.ReasonOf(err)))
 	} else if err != nil {
-		return nil, unavailable("region %s: %s", region, reasonOf(err))
+		return nil, unavailable("region %s: %s", region, regions.ReasonOf(err))
 	}
 	return reply, nil
-}
-
-func reasonOf(err error) string {
-	if rpc, ok := errors.AsType[*connect.Error](err); ok {
-		return rpc.Message()
-	}
-	return err.Error()
 }
 
 // notify has a region, if there is one, look at a sandbox's title. Its audit would too.

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/scheduler/state"
@@ -18,9 +16,8 @@ const differsLimit = nodepb.ReportInterval + tick
 
 // reconcile makes the record and the nodes agree again, whatever crashed.
 func (l *leader) reconcile() {
-	var syncs errgroup.Group
-	syncs.SetLimit(maxCommands)
-	defer func() { _ = syncs.Wait() }()
+	syncs := l.newChores(maxCommands)
+	defer syncs.finish()
 
 	// These add up ticks, so that a leader that was itself stalled or cut off
 	// does not hold that time against the nodes.
@@ -44,20 +41,14 @@ func (l *leader) reconcile() {
 			}
 			if !l.isMember(node) && time.Since(asked[name]) > admitRetry {
 				asked[name] = time.Now()
-				syncs.TryGo(func() error {
-					l.busy.ifFree("joining "+name, func() { l.admit(name) })
-					return nil
-				})
+				syncs.try("joining "+name, func() { l.admit(name) })
 			}
 			if node.Report.Fingerprint != recorded[name] {
 				differs[name] = differed[name] + tick
 			}
 			if differs[name] > differsLimit || l.isBehind(node.Report) {
 				delete(differs, name)
-				syncs.TryGo(func() error {
-					l.busy.ifFree(syncKey(name), func() { _ = l.sync(name) })
-					return nil
-				})
+				syncs.try(syncKey(name), func() { _ = l.sync(name) })
 			}
 		}
 		for name, elapsed := range quiet {

@@ -11,6 +11,7 @@ import (
 
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -126,7 +127,7 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 		case ctx.Err() != nil, errors.Is(err, replog.ErrNotLeader), errors.Is(err, state.ErrConflict), errors.Is(err, state.ErrNotFound), errors.Is(err, state.ErrMoving):
 			return err
 		}
-		problems = append(problems, reasonOf(err))
+		problems = append(problems, regions.ReasonOf(err))
 	}
 	alone := len(l.otherAllowed(s)) == 0
 	if len(problems) == 0 && !alone {

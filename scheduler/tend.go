@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -43,7 +44,7 @@ func setbackOf(err error) setback {
 	if err == nil {
 		return setback{}
 	}
-	return setback{reasonOf(err), time.Now().Add(retryPause)}
+	return setback{regions.ReasonOf(err), time.Now().Add(retryPause)}
 }
 
 func (l *leader) nudgeTending() {
