@@ -52,10 +52,9 @@ func (g *gateway) controlPlane() *echo.Echo {
 	e.POST("/secrets/:id", g.updateSecret, g.requireKey)
 	e.DELETE("/secrets/:id", g.deleteSecret, g.requireKey)
 	e.GET("/regions", g.listRegions, g.requireKey)
-	// To these, an SDK would take 404 to mean that the sandbox is gone.
-	for _, route := range []string{"metrics", "logs"} {
-		e.Any("/sandboxes/:id/"+route, func(echo.Context) error { return unsupported("the " + route + " route") }, g.requireKey)
-	}
+	g.routeObservation(e)
+	g.routeVolumes(e)
+	g.routeMCP(e)
 
 	e.GET("/admin/keys", g.listKeys, g.requireAdmin)
 	e.POST("/admin/keys", g.createKey, g.requireAdmin)
