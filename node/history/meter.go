@@ -1,0 +1,152 @@
+package history
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"math"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+const (
+	sampleInterval = 5 * time.Second
+	// idleShare of one CPU is more than a kernel takes while its processes sleep.
+	idleShare  = 0.01
+	askTimeout = time.Second
+)
+
+// Size is a sandbox's limits, in bytes.
+type Size struct {
+	CPUs         uint32
+	Memory, Disk int64
+}
+
+// A Machine is a running copy of a sandbox.
+type Machine interface {
+	PIDs() []int
+	MemoryMB() int64
+	Guest() http.RoundTripper
+	// Held reports whether its guest may be unable to answer.
+	Held() bool
+}
+
+// A Subject is what Measure needs.
+type Subject struct {
+	Machine
+	Size
+	// OwnMemory says that the host cannot tell which of the machine's memory is in use.
+	OwnMemory bool
+	// Calls counts clients' calls so far.
+	Calls func() uint64
+}
+
+type sample struct {
+	unix   int64
+	cpuPct float64
+	guestpb.Usage
+}
+
+// A meter holds what was so at the last sample.
+type meter struct {
+	Subject
+	at    time.Time
+	cpu   map[int]time.Duration // by host process
+	calls uint64
+	usage guestpb.Usage
+	// stale says that usage may have changed since the guest gave it.
+	stale bool
+}
+
+// Measure samples a copy until ctx ends. It returns at once, and does nothing on the
+// caller's time.
+func (h *History) Measure(ctx context.Context, subject Subject) {
+	m := &meter{Subject: subject, stale: true}
+	begin := sync.OnceFunc(func() { m.cpuShare() })
+	take := func() {
+		if s := m.take(ctx); ctx.Err() == nil {
+			h.add(s)
+		}
+	}
+	first := sync.OnceFunc(func() {
+		begin()
+		time.Sleep(time.Until(m.at.Add(sampleInterval / 50))) // a share of less time means little
+		take()
+	})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.size, h.measure = subject.Size, first
+
+	go func() {
+		begin()
+		ticker := time.NewTicker(sampleInterval)
+		defer ticker.Stop()
+		for next := first; ; next = take {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+				next()
+			}
+		}
+	}()
+}
+
+func (m *meter) take(ctx context.Context) sample {
+	share, calls := m.cpuShare(), m.Calls()
+	// An idle guest is asked once more, for what it did last, and then left to sleep.
+	busy := share > idleShare || calls != m.calls
+	if m.calls = calls; busy || m.stale {
+		m.stale = m.Held() || m.ask(ctx) != nil || busy
+	}
+	s := sample{unix: m.at.Unix(), cpuPct: math.Round(min(1, share/float64(m.CPUs))*1e4) / 100, Usage: m.usage}
+	if !m.OwnMemory {
+		s.Memory = m.MemoryMB() << 20
+	}
+	s.Memory, s.Cache, s.Disk = within(s.Memory, m.Memory), within(s.Cache, m.Memory), within(s.Disk, m.Disk)
+	return s
+}
+
+func within(n, most int64) int64 { return max(0, min(n, most)) }
+
+// cpuShare returns how many CPUs the machine has kept busy since the last call. It adds
+// up processes, since cgroup v1 may count no time where it sets limits.
+func (m *meter) cpuShare() float64 {
+	var used time.Duration
+	now, cpu := time.Now(), make(map[int]time.Duration, len(m.cpu))
+	for _, pid := range m.PIDs() {
+		const processClock = 2 // as in clock_getcpuclockid
+		var clock unix.Timespec
+		if unix.ClockGettime(int32(^pid<<3|processClock), &clock) == nil {
+			cpu[pid] = time.Duration(clock.Nano())
+			used += max(0, cpu[pid]-m.cpu[pid])
+		}
+	}
+	share := used.Seconds() / now.Sub(m.at).Seconds()
+	m.at, m.cpu = now, cpu
+	return share
+}
+
+func (m *meter) ask(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://guest"+guestpb.UsagePath, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := m.Guest().RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, 1<<10))
+	if err != nil || resp.StatusCode == http.StatusNotFound { // an older daemon will never say
+		return err
+	}
+	return json.Unmarshal(body, &m.usage)
+}
