@@ -51,9 +51,10 @@ type leader struct {
 
 	peers    *regions.Set // the other regions
 	tenure   tenure
-	loans    memos[loan]   // by node
-	cares    memos[care]   // by sandbox
-	received memos[func()] // lets go of a snapshot from another region, by its ID
+	loans    memos[loan]      // by node
+	cares    memos[care]      // by sandbox
+	received memos[func()]    // lets go of a snapshot from another region, by its ID
+	images   memos[imageMemo] // by ID
 	// nudge has what is due for durable sandboxes done ahead of the next tick.
 	nudge chan struct{}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -58,10 +57,14 @@ func (s *scheduler) allows(sandbox *state.Sandbox, region string) bool {
 	return tenant != nil && tenant.Allows(sandbox.Metadata, region)
 }
 
-// otherAllowed returns the other regions that a sandbox may be in, nearest first.
+// nearestOthers returns the other regions, nearest first.
+func (l *leader) nearestOthers() []*regions.Region {
+	return geo.Rank(geo.Point{Lat: l.cfg.Region.Latitude, Lon: l.cfg.Region.Longitude}, l.peers.All())
+}
+
+// otherAllowed returns those of nearestOthers that a sandbox may be in.
 func (l *leader) otherAllowed(s *state.Sandbox) []*regions.Region {
-	here := geo.Point{Lat: l.cfg.Region.Latitude, Lon: l.cfg.Region.Longitude}
-	return slices.DeleteFunc(geo.Rank(here, l.peers.All()), func(r *regions.Region) bool { return !l.allows(s, r.Name()) })
+	return slices.DeleteFunc(l.nearestOthers(), func(r *regions.Region) bool { return !l.allows(s, r.Name()) })
 }
 
 // destinations returns those of otherAllowed that are worth trying, best first. The
@@ -86,21 +89,24 @@ func (l *leader) destinations(s *state.Sandbox) []string {
 }
 
 // copyTo has a region fetch a snapshot that is pinned here, and returns what it is there.
-func (l *leader) copyTo(ctx context.Context, region string, req *schedulerpb.ReceiveRequest) (*nodepb.Saved, error) {
-	members := l.members()
-	if len(members) == 0 {
-		return nil, unavailable("no node of region %s can read its store", l.cfg.Region.Name)
+func (l *leader) copyTo(ctx context.Context, region string, req *schedulerpb.ReceiveRequest) (_ *nodepb.Saved, err error) {
+	if req.Source, err = l.offerStored(req.Saved.Node, &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: req.Saved.Id}, region); err != nil {
+		return nil, err
 	}
-	node := req.Saved.Node
-	if !slices.Contains(members, node) || !l.loans.get(node).failing.IsZero() {
-		node = members[rand.IntN(len(members))]
+	req.Sandbox = &state.Sandbox{Id: req.Sandbox.Id, Tenant: req.Sandbox.Tenant, Metadata: req.Sandbox.Metadata}
+	return callPeer(ctx, l, region, req, schedulerpb.SchedulerClient.Receive)
+}
+
+// offerStored has a node, if it can the one named, let another region read from the store.
+func (l *leader) offerStored(preferred string, ref *nodepb.StoredRef, region string) (*nodepb.Source, error) {
+	node, err := l.storeReader(preferred)
+	if err != nil {
+		return nil, err
 	}
-	offer := &nodepb.Offer{Ref: &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: req.Saved.Id}, Region: region, Ticket: ids.Random()}
+	offer := &nodepb.Offer{Ref: ref, Region: region, Ticket: ids.Random()}
 	reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Offer{Offer: offer}}, startingTimeout)
 	if err != nil {
 		return nil, unavailable("node %s did not answer; try again", node)
 	}
-	req.Source = &nodepb.Source{Region: l.cfg.Region.Name, Node: node, Address: reply.Report.GetAddress(), Ticket: offer.Ticket}
-	req.Sandbox = &state.Sandbox{Id: req.Sandbox.Id, Tenant: req.Sandbox.Tenant, Metadata: req.Sandbox.Metadata}
-	return callPeer(ctx, l, region, req, schedulerpb.SchedulerClient.Receive)
+	return &nodepb.Source{Region: l.cfg.Region.Name, Node: node, Address: reply.Report.GetAddress(), Ticket: offer.Ticket}, nil
 }

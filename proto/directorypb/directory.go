@@ -26,12 +26,12 @@ func HashKey(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// SecretKey is where Directory.Secrets has a tenant's secret.
-func SecretKey(tenant, name string) string { return tenant + "/" + name }
+// OwnKey is where the directory has a tenant's secret or template.
+func OwnKey(tenant, name string) string { return tenant + "/" + name }
 
 // Secret returns a tenant's secret of that name, or nil.
 func (d *Directory) Secret(tenant, name string) *Secret {
-	return d.GetSecrets()[SecretKey(tenant, name)]
+	return d.GetSecrets()[OwnKey(tenant, name)]
 }
 
 // FailsOver reports whether a lost region's durable sandboxes move without an operator.
@@ -70,7 +70,9 @@ func (c *Change) Validate() error {
 		return ids.CheckName("tenant", kind.RemoveSecret.GetTenant())
 	case *Change_Seize:
 		return ids.CheckRegion(kind.Seize.GetFrom())
-	case *Change_Seed:
+	case *Change_Template:
+		return kind.Template.validate()
+	case *Change_Seed, *Change_Barrier:
 		return nil
 	default:
 		return errors.New("unknown kind of change")

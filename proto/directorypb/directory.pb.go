@@ -24,6 +24,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Build_State int32
+
+const (
+	// For its recipe.
+	Build_STATE_WAITING  Build_State = 0
+	Build_STATE_BUILDING Build_State = 1
+	Build_STATE_READY    Build_State = 2
+	Build_STATE_FAILED   Build_State = 3
+	// It was ready, and its image is no longer kept.
+	Build_STATE_RETIRED Build_State = 4
+)
+
+// Enum value maps for Build_State.
+var (
+	Build_State_name = map[int32]string{
+		0: "STATE_WAITING",
+		1: "STATE_BUILDING",
+		2: "STATE_READY",
+		3: "STATE_FAILED",
+		4: "STATE_RETIRED",
+	}
+	Build_State_value = map[string]int32{
+		"STATE_WAITING":  0,
+		"STATE_BUILDING": 1,
+		"STATE_READY":    2,
+		"STATE_FAILED":   3,
+		"STATE_RETIRED":  4,
+	}
+)
+
+func (x Build_State) Enum() *Build_State {
+	p := new(Build_State)
+	*p = x
+	return p
+}
+
+func (x Build_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Build_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_directorypb_directory_proto_enumTypes[0].Descriptor()
+}
+
+func (Build_State) Type() protoreflect.EnumType {
+	return &file_directorypb_directory_proto_enumTypes[0]
+}
+
+func (x Build_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Build_State.Descriptor instead.
+func (Build_State) EnumDescriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{21, 0}
+}
+
 type RenewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -552,7 +609,7 @@ type Directory struct {
 	Keys      map[string]*Key      `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Regions   map[string]*Region   `protobuf:"bytes,5,rep,name=regions,proto3" json:"regions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Templates map[string]*Template `protobuf:"bytes,6,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By SecretKey.
+	// By OwnKey.
 	Secrets map[string]*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The latest keys that were revoked with their sandboxes, oldest first. Every
 	// region ends those, whenever it hears.
@@ -560,7 +617,9 @@ type Directory struct {
 	// By region.
 	Standings map[string]*Standing `protobuf:"bytes,9,rep,name=standings,proto3" json:"standings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// By sandbox. Only Raft's snapshots have these.
-	Titles        map[string]*Title `protobuf:"bytes,10,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Titles map[string]*Title `protobuf:"bytes,10,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// By OwnKey.
+	OwnTemplates  map[string]*OwnTemplate `protobuf:"bytes,11,rep,name=own_templates,json=ownTemplates,proto3" json:"own_templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -661,6 +720,13 @@ func (x *Directory) GetStandings() map[string]*Standing {
 func (x *Directory) GetTitles() map[string]*Title {
 	if x != nil {
 		return x.Titles
+	}
+	return nil
+}
+
+func (x *Directory) GetOwnTemplates() map[string]*OwnTemplate {
+	if x != nil {
+		return x.OwnTemplates
 	}
 	return nil
 }
@@ -1094,6 +1160,7 @@ func (x *Member) GetAddress() string {
 	return ""
 }
 
+// Template is the operator's, and every tenant can use it.
 type Template struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1162,8 +1229,10 @@ type Shape struct {
 	MemoryMb           uint32                 `protobuf:"varint,2,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	DiskMb             uint32                 `protobuf:"varint,3,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	PreloadInterpreter bool                   `protobuf:"varint,4,opt,name=preload_interpreter,json=preloadInterpreter,proto3" json:"preload_interpreter,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Not set for the root image that is installed on each node.
+	Image         *Image `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Shape) Reset() {
@@ -1224,6 +1293,631 @@ func (x *Shape) GetPreloadInterpreter() bool {
 	return false
 }
 
+func (x *Shape) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+// Image is a root filesystem that a build has made. It is in the regions' stores.
+type Image struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_directorypb_directory_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Image) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Image) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// OwnTemplate is one that a tenant has built.
+type OwnTemplate struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	CreatedUnixMs int64                  `protobuf:"varint,3,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	UpdatedUnixMs int64                  `protobuf:"varint,4,opt,name=updated_unix_ms,json=updatedUnixMs,proto3" json:"updated_unix_ms,omitempty"`
+	// Of all that there have been.
+	BuildCount uint32 `protobuf:"varint,5,opt,name=build_count,json=buildCount,proto3" json:"build_count,omitempty"`
+	// Oldest first.
+	Builds        []*Build        `protobuf:"bytes,6,rep,name=builds,proto3" json:"builds,omitempty"`
+	Tags          map[string]*Tag `protobuf:"bytes,7,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OwnTemplate) Reset() {
+	*x = OwnTemplate{}
+	mi := &file_directorypb_directory_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OwnTemplate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OwnTemplate) ProtoMessage() {}
+
+func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OwnTemplate.ProtoReflect.Descriptor instead.
+func (*OwnTemplate) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *OwnTemplate) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *OwnTemplate) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OwnTemplate) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+func (x *OwnTemplate) GetUpdatedUnixMs() int64 {
+	if x != nil {
+		return x.UpdatedUnixMs
+	}
+	return 0
+}
+
+func (x *OwnTemplate) GetBuildCount() uint32 {
+	if x != nil {
+		return x.BuildCount
+	}
+	return 0
+}
+
+func (x *OwnTemplate) GetBuilds() []*Build {
+	if x != nil {
+		return x.Builds
+	}
+	return nil
+}
+
+func (x *OwnTemplate) GetTags() map[string]*Tag {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+type Tag struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BuildId       string                 `protobuf:"bytes,1,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	CreatedUnixMs int64                  `protobuf:"varint,2,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tag) Reset() {
+	*x = Tag{}
+	mi := &file_directorypb_directory_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tag) ProtoMessage() {}
+
+func (x *Tag) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tag.ProtoReflect.Descriptor instead.
+func (*Tag) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Tag) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *Tag) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+type Build struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	State Build_State            `protobuf:"varint,2,opt,name=state,proto3,enum=skerry.directory.v1.Build_State" json:"state,omitempty"`
+	Shape *Shape                 `protobuf:"bytes,3,opt,name=shape,proto3" json:"shape,omitempty"`
+	// Warm sandboxes on each node, while it has the default tag.
+	PoolSize uint32 `protobuf:"varint,4,opt,name=pool_size,json=poolSize,proto3" json:"pool_size,omitempty"`
+	// Those that it gets once it is ready.
+	Tags []string `protobuf:"bytes,5,rep,name=tags,proto3" json:"tags,omitempty"`
+	// Where it runs, and where its log is.
+	Region         string `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
+	Node           string `protobuf:"bytes,7,opt,name=node,proto3" json:"node,omitempty"`
+	CreatedUnixMs  int64  `protobuf:"varint,8,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	FinishedUnixMs int64  `protobuf:"varint,9,opt,name=finished_unix_ms,json=finishedUnixMs,proto3" json:"finished_unix_ms,omitempty"`
+	// The image that it starts from, while it is building.
+	Base          *Image   `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
+	Outcome       *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Build) Reset() {
+	*x = Build{}
+	mi := &file_directorypb_directory_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Build) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Build) ProtoMessage() {}
+
+func (x *Build) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Build.ProtoReflect.Descriptor instead.
+func (*Build) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Build) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Build) GetState() Build_State {
+	if x != nil {
+		return x.State
+	}
+	return Build_STATE_WAITING
+}
+
+func (x *Build) GetShape() *Shape {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *Build) GetPoolSize() uint32 {
+	if x != nil {
+		return x.PoolSize
+	}
+	return 0
+}
+
+func (x *Build) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Build) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Build) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Build) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+func (x *Build) GetFinishedUnixMs() int64 {
+	if x != nil {
+		return x.FinishedUnixMs
+	}
+	return 0
+}
+
+func (x *Build) GetBase() *Image {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
+func (x *Build) GetOutcome() *Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
+// Outcome is how a build has ended.
+type Outcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty after a success.
+	Failure string `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
+	// "base", a step's number from 1, or "finalize".
+	FailedStep    string `protobuf:"bytes,2,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
+	ImageBytes    int64  `protobuf:"varint,3,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcome) Reset() {
+	*x = Outcome{}
+	mi := &file_directorypb_directory_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcome) ProtoMessage() {}
+
+func (x *Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
+func (*Outcome) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Outcome) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *Outcome) GetFailedStep() string {
+	if x != nil {
+		return x.FailedStep
+	}
+	return ""
+}
+
+func (x *Outcome) GetImageBytes() int64 {
+	if x != nil {
+		return x.ImageBytes
+	}
+	return 0
+}
+
+// TemplateChange changes one OwnTemplate.
+type TemplateChange struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Tenant    string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	NowUnixMs int64                  `protobuf:"varint,3,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
+	// What start, finish and tag are about.
+	BuildId string `protobuf:"bytes,4,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*TemplateChange_Add
+	//	*TemplateChange_Start
+	//	*TemplateChange_Finish
+	//	*TemplateChange_Tag
+	//	*TemplateChange_Untag
+	//	*TemplateChange_RemoveCreatedUnixMs
+	Kind          isTemplateChange_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TemplateChange) Reset() {
+	*x = TemplateChange{}
+	mi := &file_directorypb_directory_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TemplateChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TemplateChange) ProtoMessage() {}
+
+func (x *TemplateChange) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TemplateChange.ProtoReflect.Descriptor instead.
+func (*TemplateChange) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *TemplateChange) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *TemplateChange) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TemplateChange) GetNowUnixMs() int64 {
+	if x != nil {
+		return x.NowUnixMs
+	}
+	return 0
+}
+
+func (x *TemplateChange) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *TemplateChange) GetKind() isTemplateChange_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *TemplateChange) GetAdd() *Build {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Add); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
+func (x *TemplateChange) GetStart() *Build {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Start); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *TemplateChange) GetFinish() *Outcome {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Finish); ok {
+			return x.Finish
+		}
+	}
+	return nil
+}
+
+func (x *TemplateChange) GetTag() *Tags {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Tag); ok {
+			return x.Tag
+		}
+	}
+	return nil
+}
+
+func (x *TemplateChange) GetUntag() *Tags {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Untag); ok {
+			return x.Untag
+		}
+	}
+	return nil
+}
+
+func (x *TemplateChange) GetRemoveCreatedUnixMs() int64 {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_RemoveCreatedUnixMs); ok {
+			return x.RemoveCreatedUnixMs
+		}
+	}
+	return 0
+}
+
+type isTemplateChange_Kind interface {
+	isTemplateChange_Kind()
+}
+
+type TemplateChange_Add struct {
+	// Makes the template if it is new.
+	Add *Build `protobuf:"bytes,5,opt,name=add,proto3,oneof"`
+}
+
+type TemplateChange_Start struct {
+	// Only its shape and its base count.
+	Start *Build `protobuf:"bytes,6,opt,name=start,proto3,oneof"`
+}
+
+type TemplateChange_Finish struct {
+	Finish *Outcome `protobuf:"bytes,7,opt,name=finish,proto3,oneof"`
+}
+
+type TemplateChange_Tag struct {
+	Tag *Tags `protobuf:"bytes,8,opt,name=tag,proto3,oneof"`
+}
+
+type TemplateChange_Untag struct {
+	Untag *Tags `protobuf:"bytes,9,opt,name=untag,proto3,oneof"`
+}
+
+type TemplateChange_RemoveCreatedUnixMs struct {
+	// Removes the template, if this is when it was made.
+	RemoveCreatedUnixMs int64 `protobuf:"varint,10,opt,name=remove_created_unix_ms,json=removeCreatedUnixMs,proto3,oneof"`
+}
+
+func (*TemplateChange_Add) isTemplateChange_Kind() {}
+
+func (*TemplateChange_Start) isTemplateChange_Kind() {}
+
+func (*TemplateChange_Finish) isTemplateChange_Kind() {}
+
+func (*TemplateChange_Tag) isTemplateChange_Kind() {}
+
+func (*TemplateChange_Untag) isTemplateChange_Kind() {}
+
+func (*TemplateChange_RemoveCreatedUnixMs) isTemplateChange_Kind() {}
+
+type Tags struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tags          []string               `protobuf:"bytes,1,rep,name=tags,proto3" json:"tags,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tags) Reset() {
+	*x = Tags{}
+	mi := &file_directorypb_directory_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tags) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tags) ProtoMessage() {}
+
+func (x *Tags) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tags.ProtoReflect.Descriptor instead.
+func (*Tags) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Tags) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
 // Change is stored in the federation's Raft log.
 type Change struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1244,6 +1938,8 @@ type Change struct {
 	//	*Change_LapseRegion
 	//	*Change_ReturnRegion
 	//	*Change_Retitle
+	//	*Change_Template
+	//	*Change_Barrier
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1251,7 +1947,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1959,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1972,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -1419,6 +2115,24 @@ func (x *Change) GetRetitle() *TitleChange {
 	return nil
 }
 
+func (x *Change) GetTemplate() *TemplateChange {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Template); ok {
+			return x.Template
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetBarrier() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Barrier); ok {
+			return x.Barrier
+		}
+	}
+	return false
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -1485,6 +2199,15 @@ type Change_Retitle struct {
 	Retitle *TitleChange `protobuf:"bytes,15,opt,name=retitle,proto3,oneof"`
 }
 
+type Change_Template struct {
+	Template *TemplateChange `protobuf:"bytes,16,opt,name=template,proto3,oneof"`
+}
+
+type Change_Barrier struct {
+	// Changes nothing. Its result is a directory that is known to be up to date.
+	Barrier bool `protobuf:"varint,17,opt,name=barrier,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -1513,6 +2236,10 @@ func (*Change_ReturnRegion) isChange_Kind() {}
 
 func (*Change_Retitle) isChange_Kind() {}
 
+func (*Change_Template) isChange_Kind() {}
+
+func (*Change_Barrier) isChange_Kind() {}
+
 type UpdateSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its tenant, name and ID say which. Its version and creation are ignored.
@@ -1524,7 +2251,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +2263,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +2276,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -1607,7 +2334,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xc3\t\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xfd\n" +
+	"\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -1619,7 +2347,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x0ekilled_key_ids\x18\b \x03(\tR\fkilledKeyIds\x12K\n" +
 	"\tstandings\x18\t \x03(\v2-.skerry.directory.v1.Directory.StandingsEntryR\tstandings\x12B\n" +
 	"\x06titles\x18\n" +
-	" \x03(\v2*.skerry.directory.v1.Directory.TitlesEntryR\x06titles\x1aW\n" +
+	" \x03(\v2*.skerry.directory.v1.Directory.TitlesEntryR\x06titles\x12U\n" +
+	"\rown_templates\x18\v \x03(\v20.skerry.directory.v1.Directory.OwnTemplatesEntryR\fownTemplates\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -1640,7 +2369,10 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.StandingR\x05value:\x028\x01\x1aU\n" +
 	"\vTitlesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\"\xd4\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\x1aa\n" +
+	"\x11OwnTemplatesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
+	"\x05value\x18\x02 \x01(\v2 .skerry.directory.v1.OwnTemplateR\x05value:\x028\x01\"\xd4\x02\n" +
 	"\x06Tenant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12!\n" +
@@ -1684,12 +2416,71 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\bTemplate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x05shape\x18\x02 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
-	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\x82\x01\n" +
+	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xb4\x01\n" +
 	"\x05Shape\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\rR\bmemoryMb\x12\x17\n" +
 	"\adisk_mb\x18\x03 \x01(\rR\x06diskMb\x12/\n" +
-	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\"\xa5\x06\n" +
+	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\x120\n" +
+	"\x05image\x18\x05 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\"/\n" +
+	"\x05Image\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xf1\x02\n" +
+	"\vOwnTemplate\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
+	"\x0fcreated_unix_ms\x18\x03 \x01(\x03R\rcreatedUnixMs\x12&\n" +
+	"\x0fupdated_unix_ms\x18\x04 \x01(\x03R\rupdatedUnixMs\x12\x1f\n" +
+	"\vbuild_count\x18\x05 \x01(\rR\n" +
+	"buildCount\x122\n" +
+	"\x06builds\x18\x06 \x03(\v2\x1a.skerry.directory.v1.BuildR\x06builds\x12>\n" +
+	"\x04tags\x18\a \x03(\v2*.skerry.directory.v1.OwnTemplate.TagsEntryR\x04tags\x1aQ\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
+	"\x05value\x18\x02 \x01(\v2\x18.skerry.directory.v1.TagR\x05value:\x028\x01\"H\n" +
+	"\x03Tag\x12\x19\n" +
+	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12&\n" +
+	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\xfe\x03\n" +
+	"\x05Build\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
+	"\x05state\x18\x02 \x01(\x0e2 .skerry.directory.v1.Build.StateR\x05state\x120\n" +
+	"\x05shape\x18\x03 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
+	"\tpool_size\x18\x04 \x01(\rR\bpoolSize\x12\x12\n" +
+	"\x04tags\x18\x05 \x03(\tR\x04tags\x12\x16\n" +
+	"\x06region\x18\x06 \x01(\tR\x06region\x12\x12\n" +
+	"\x04node\x18\a \x01(\tR\x04node\x12&\n" +
+	"\x0fcreated_unix_ms\x18\b \x01(\x03R\rcreatedUnixMs\x12(\n" +
+	"\x10finished_unix_ms\x18\t \x01(\x03R\x0efinishedUnixMs\x12.\n" +
+	"\x04base\x18\n" +
+	" \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x126\n" +
+	"\aoutcome\x18\v \x01(\v2\x1c.skerry.directory.v1.OutcomeR\aoutcome\"d\n" +
+	"\x05State\x12\x11\n" +
+	"\rSTATE_WAITING\x10\x00\x12\x12\n" +
+	"\x0eSTATE_BUILDING\x10\x01\x12\x0f\n" +
+	"\vSTATE_READY\x10\x02\x12\x10\n" +
+	"\fSTATE_FAILED\x10\x03\x12\x11\n" +
+	"\rSTATE_RETIRED\x10\x04\"e\n" +
+	"\aOutcome\x12\x18\n" +
+	"\afailure\x18\x01 \x01(\tR\afailure\x12\x1f\n" +
+	"\vfailed_step\x18\x02 \x01(\tR\n" +
+	"failedStep\x12\x1f\n" +
+	"\vimage_bytes\x18\x03 \x01(\x03R\n" +
+	"imageBytes\"\xb4\x03\n" +
+	"\x0eTemplateChange\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
+	"\vnow_unix_ms\x18\x03 \x01(\x03R\tnowUnixMs\x12\x19\n" +
+	"\bbuild_id\x18\x04 \x01(\tR\abuildId\x12.\n" +
+	"\x03add\x18\x05 \x01(\v2\x1a.skerry.directory.v1.BuildH\x00R\x03add\x122\n" +
+	"\x05start\x18\x06 \x01(\v2\x1a.skerry.directory.v1.BuildH\x00R\x05start\x126\n" +
+	"\x06finish\x18\a \x01(\v2\x1c.skerry.directory.v1.OutcomeH\x00R\x06finish\x12-\n" +
+	"\x03tag\x18\b \x01(\v2\x19.skerry.directory.v1.TagsH\x00R\x03tag\x121\n" +
+	"\x05untag\x18\t \x01(\v2\x19.skerry.directory.v1.TagsH\x00R\x05untag\x125\n" +
+	"\x16remove_created_unix_ms\x18\n" +
+	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
+	"\x04kind\"\x1a\n" +
+	"\x04Tags\x12\x12\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\x84\a\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -1709,7 +2500,9 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05seize\x18\f \x01(\v2\x1a.skerry.directory.v1.SeizeH\x00R\x05seize\x12#\n" +
 	"\flapse_region\x18\r \x01(\tH\x00R\vlapseRegion\x12%\n" +
 	"\rreturn_region\x18\x0e \x01(\tH\x00R\freturnRegion\x12<\n" +
-	"\aretitle\x18\x0f \x01(\v2 .skerry.directory.v1.TitleChangeH\x00R\aretitleB\x06\n" +
+	"\aretitle\x18\x0f \x01(\v2 .skerry.directory.v1.TitleChangeH\x00R\aretitle\x12A\n" +
+	"\btemplate\x18\x10 \x01(\v2#.skerry.directory.v1.TemplateChangeH\x00R\btemplate\x12\x1a\n" +
+	"\abarrier\x18\x11 \x01(\bH\x00R\abarrierB\x06\n" +
 	"\x04kind\"h\n" +
 	"\fUpdateSecret\x123\n" +
 	"\x06secret\x18\x01 \x01(\v2\x1b.skerry.directory.v1.SecretR\x06secret\x12#\n" +
@@ -1734,87 +2527,114 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 	return file_directorypb_directory_proto_rawDescData
 }
 
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_directorypb_directory_proto_goTypes = []any{
-	(*RenewRequest)(nil),      // 0: skerry.directory.v1.RenewRequest
-	(*RenewResponse)(nil),     // 1: skerry.directory.v1.RenewResponse
-	(*GetTitlesRequest)(nil),  // 2: skerry.directory.v1.GetTitlesRequest
-	(*GetTitlesResponse)(nil), // 3: skerry.directory.v1.GetTitlesResponse
-	(*Title)(nil),             // 4: skerry.directory.v1.Title
-	(*TitleChange)(nil),       // 5: skerry.directory.v1.TitleChange
-	(*Standing)(nil),          // 6: skerry.directory.v1.Standing
-	(*Seize)(nil),             // 7: skerry.directory.v1.Seize
-	(*WatchRequest)(nil),      // 8: skerry.directory.v1.WatchRequest
-	(*WatchResponse)(nil),     // 9: skerry.directory.v1.WatchResponse
-	(*Directory)(nil),         // 10: skerry.directory.v1.Directory
-	(*Tenant)(nil),            // 11: skerry.directory.v1.Tenant
-	(*Secret)(nil),            // 12: skerry.directory.v1.Secret
-	(*Key)(nil),               // 13: skerry.directory.v1.Key
-	(*Region)(nil),            // 14: skerry.directory.v1.Region
-	(*Member)(nil),            // 15: skerry.directory.v1.Member
-	(*Template)(nil),          // 16: skerry.directory.v1.Template
-	(*Shape)(nil),             // 17: skerry.directory.v1.Shape
-	(*Change)(nil),            // 18: skerry.directory.v1.Change
-	(*UpdateSecret)(nil),      // 19: skerry.directory.v1.UpdateSecret
-	nil,                       // 20: skerry.directory.v1.GetTitlesResponse.TitlesEntry
-	nil,                       // 21: skerry.directory.v1.Directory.TenantsEntry
-	nil,                       // 22: skerry.directory.v1.Directory.KeysEntry
-	nil,                       // 23: skerry.directory.v1.Directory.RegionsEntry
-	nil,                       // 24: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                       // 25: skerry.directory.v1.Directory.SecretsEntry
-	nil,                       // 26: skerry.directory.v1.Directory.StandingsEntry
-	nil,                       // 27: skerry.directory.v1.Directory.TitlesEntry
-	nil,                       // 28: skerry.directory.v1.Secret.MetadataEntry
-	(*networkpb.Lists)(nil),   // 29: skerry.network.v1.Lists
+	(Build_State)(0),          // 0: skerry.directory.v1.Build.State
+	(*RenewRequest)(nil),      // 1: skerry.directory.v1.RenewRequest
+	(*RenewResponse)(nil),     // 2: skerry.directory.v1.RenewResponse
+	(*GetTitlesRequest)(nil),  // 3: skerry.directory.v1.GetTitlesRequest
+	(*GetTitlesResponse)(nil), // 4: skerry.directory.v1.GetTitlesResponse
+	(*Title)(nil),             // 5: skerry.directory.v1.Title
+	(*TitleChange)(nil),       // 6: skerry.directory.v1.TitleChange
+	(*Standing)(nil),          // 7: skerry.directory.v1.Standing
+	(*Seize)(nil),             // 8: skerry.directory.v1.Seize
+	(*WatchRequest)(nil),      // 9: skerry.directory.v1.WatchRequest
+	(*WatchResponse)(nil),     // 10: skerry.directory.v1.WatchResponse
+	(*Directory)(nil),         // 11: skerry.directory.v1.Directory
+	(*Tenant)(nil),            // 12: skerry.directory.v1.Tenant
+	(*Secret)(nil),            // 13: skerry.directory.v1.Secret
+	(*Key)(nil),               // 14: skerry.directory.v1.Key
+	(*Region)(nil),            // 15: skerry.directory.v1.Region
+	(*Member)(nil),            // 16: skerry.directory.v1.Member
+	(*Template)(nil),          // 17: skerry.directory.v1.Template
+	(*Shape)(nil),             // 18: skerry.directory.v1.Shape
+	(*Image)(nil),             // 19: skerry.directory.v1.Image
+	(*OwnTemplate)(nil),       // 20: skerry.directory.v1.OwnTemplate
+	(*Tag)(nil),               // 21: skerry.directory.v1.Tag
+	(*Build)(nil),             // 22: skerry.directory.v1.Build
+	(*Outcome)(nil),           // 23: skerry.directory.v1.Outcome
+	(*TemplateChange)(nil),    // 24: skerry.directory.v1.TemplateChange
+	(*Tags)(nil),              // 25: skerry.directory.v1.Tags
+	(*Change)(nil),            // 26: skerry.directory.v1.Change
+	(*UpdateSecret)(nil),      // 27: skerry.directory.v1.UpdateSecret
+	nil,                       // 28: skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	nil,                       // 29: skerry.directory.v1.Directory.TenantsEntry
+	nil,                       // 30: skerry.directory.v1.Directory.KeysEntry
+	nil,                       // 31: skerry.directory.v1.Directory.RegionsEntry
+	nil,                       // 32: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                       // 33: skerry.directory.v1.Directory.SecretsEntry
+	nil,                       // 34: skerry.directory.v1.Directory.StandingsEntry
+	nil,                       // 35: skerry.directory.v1.Directory.TitlesEntry
+	nil,                       // 36: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                       // 37: skerry.directory.v1.Secret.MetadataEntry
+	nil,                       // 38: skerry.directory.v1.OwnTemplate.TagsEntry
+	(*networkpb.Lists)(nil),   // 39: skerry.network.v1.Lists
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	20, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
-	10, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	21, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	22, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	23, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	24, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	25, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	26, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
-	27, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
-	29, // 9: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	28, // 10: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	15, // 11: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	17, // 12: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	10, // 13: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	11, // 14: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	13, // 15: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	14, // 16: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	16, // 17: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	12, // 18: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	19, // 19: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	12, // 20: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	7,  // 21: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
-	5,  // 22: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
-	12, // 23: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	4,  // 24: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	11, // 25: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	13, // 26: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	14, // 27: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	16, // 28: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	12, // 29: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	6,  // 30: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
-	4,  // 31: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	8,  // 32: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	18, // 33: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	0,  // 34: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	5,  // 35: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
-	2,  // 36: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
-	9,  // 37: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	10, // 38: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	1,  // 39: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	4,  // 40: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
-	3,  // 41: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
-	37, // [37:42] is the sub-list for method output_type
-	32, // [32:37] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	28, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	11, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
+	29, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	30, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	31, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	32, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	33, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	34, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
+	35, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
+	36, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	39, // 10: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	37, // 11: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	16, // 12: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	18, // 13: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
+	19, // 14: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
+	22, // 15: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	38, // 16: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,  // 17: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	18, // 18: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
+	19, // 19: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	23, // 20: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	22, // 21: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	22, // 22: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	23, // 23: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	25, // 24: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	25, // 25: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	11, // 26: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	12, // 27: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	14, // 28: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	15, // 29: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	17, // 30: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	13, // 31: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	27, // 32: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	13, // 33: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	8,  // 34: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
+	6,  // 35: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
+	24, // 36: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	13, // 37: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	5,  // 38: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	12, // 39: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	14, // 40: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	15, // 41: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	17, // 42: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	13, // 43: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	7,  // 44: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
+	5,  // 45: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	20, // 46: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	21, // 47: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	9,  // 48: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	26, // 49: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 50: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	6,  // 51: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
+	3,  // 52: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	10, // 53: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	11, // 54: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	2,  // 55: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	5,  // 56: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
+	4,  // 57: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	53, // [53:58] is the sub-list for method output_type
+	48, // [48:53] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -1822,7 +2642,15 @@ func file_directorypb_directory_proto_init() {
 	if File_directorypb_directory_proto != nil {
 		return
 	}
-	file_directorypb_directory_proto_msgTypes[18].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[23].OneofWrappers = []any{
+		(*TemplateChange_Add)(nil),
+		(*TemplateChange_Start)(nil),
+		(*TemplateChange_Finish)(nil),
+		(*TemplateChange_Tag)(nil),
+		(*TemplateChange_Untag)(nil),
+		(*TemplateChange_RemoveCreatedUnixMs)(nil),
+	}
+	file_directorypb_directory_proto_msgTypes[25].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -1837,19 +2665,22 @@ func file_directorypb_directory_proto_init() {
 		(*Change_LapseRegion)(nil),
 		(*Change_ReturnRegion)(nil),
 		(*Change_Retitle)(nil),
+		(*Change_Template)(nil),
+		(*Change_Barrier)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   29,
+			NumEnums:      1,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_directorypb_directory_proto_goTypes,
 		DependencyIndexes: file_directorypb_directory_proto_depIdxs,
+		EnumInfos:         file_directorypb_directory_proto_enumTypes,
 		MessageInfos:      file_directorypb_directory_proto_msgTypes,
 	}.Build()
 	File_directorypb_directory_proto = out.File

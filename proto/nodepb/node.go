@@ -3,6 +3,7 @@
 package nodepb
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -87,6 +88,8 @@ const (
 	ParcelPath   = "/parcel"
 	ChunksPath   = "/chunks"
 	HeaderTicket = "Skerry-Ticket"
+	// ImageQuery asks for the image of the snapshot on offer.
+	ImageQuery = "image"
 )
 
 // Subject is where a node takes its commands.
@@ -99,4 +102,12 @@ func Fingerprint(sandboxID string, epoch uint64) uint64 {
 	h.Write(strconv.AppendUint(nil, epoch, 10))
 	h.Write([]byte("/" + sandboxID))
 	return h.Sum64()
+}
+
+// Shelf names what a node's pool and its Report have the place's template under.
+func (p *Place) Shelf() string { return cmp.Or(p.GetBuilt().GetTemplate().GetId(), p.GetTemplateId()) }
+
+// RefOf returns where the store has an image.
+func RefOf(image *directorypb.Image) *StoredRef {
+	return &StoredRef{Tenant: image.GetTenant(), Id: image.GetId()}
 }

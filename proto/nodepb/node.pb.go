@@ -138,7 +138,7 @@ func (x Fault_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Fault_Kind.Descriptor instead.
 func (Fault_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type Capture_Purpose int32
@@ -194,7 +194,7 @@ func (x Capture_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Purpose.Descriptor instead.
 func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15, 0}
 }
 
 // Command is a NATS request from the leading scheduler. Every command may be
@@ -216,6 +216,7 @@ type Command struct {
 	//	*Command_Lease
 	//	*Command_Offer
 	//	*Command_Fault
+	//	*Command_RunBuild
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -355,6 +356,15 @@ func (x *Command) GetFault() *Fault {
 	return nil
 }
 
+func (x *Command) GetRunBuild() *RunBuild {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RunBuild); ok {
+			return x.RunBuild
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -399,6 +409,10 @@ type Command_Fault struct {
 	Fault *Fault `protobuf:"bytes,11,opt,name=fault,proto3,oneof"`
 }
 
+type Command_RunBuild struct {
+	RunBuild *RunBuild `protobuf:"bytes,12,opt,name=run_build,json=runBuild,proto3,oneof"`
+}
+
 func (*Command_Place) isCommand_Kind() {}
 
 func (*Command_Stop) isCommand_Kind() {}
@@ -419,6 +433,134 @@ func (*Command_Offer) isCommand_Kind() {}
 
 func (*Command_Fault) isCommand_Kind() {}
 
+func (*Command_RunBuild) isCommand_Kind() {}
+
+// RunBuild starts a build whose recipe a gateway has brought. Like Place, it is
+// repeated while the answer is OUTCOME_STARTING. A build that is no longer asked
+// about is given up.
+type RunBuild struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Built         *Built                 `protobuf:"bytes,1,opt,name=built,proto3" json:"built,omitempty"`
+	Base          *directorypb.Image     `protobuf:"bytes,2,opt,name=base,proto3" json:"base,omitempty"`
+	Cancel        bool                   `protobuf:"varint,3,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunBuild) Reset() {
+	*x = RunBuild{}
+	mi := &file_nodepb_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunBuild) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunBuild) ProtoMessage() {}
+
+func (x *RunBuild) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunBuild.ProtoReflect.Descriptor instead.
+func (*RunBuild) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RunBuild) GetBuilt() *Built {
+	if x != nil {
+		return x.Built
+	}
+	return nil
+}
+
+func (x *RunBuild) GetBase() *directorypb.Image {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
+func (x *RunBuild) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
+// Built is a build of a tenant's template, as a node needs it to make copies.
+type Built struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its ID is the build's.
+	Template *directorypb.Template `protobuf:"bytes,1,opt,name=template,proto3" json:"template,omitempty"`
+	Tenant   string                `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// For its steps and its start command.
+	Permit        *networkpb.Permit `protobuf:"bytes,3,opt,name=permit,proto3" json:"permit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Built) Reset() {
+	*x = Built{}
+	mi := &file_nodepb_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Built) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Built) ProtoMessage() {}
+
+func (x *Built) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Built.ProtoReflect.Descriptor instead.
+func (*Built) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Built) GetTemplate() *directorypb.Template {
+	if x != nil {
+		return x.Template
+	}
+	return nil
+}
+
+func (x *Built) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Built) GetPermit() *networkpb.Permit {
+	if x != nil {
+		return x.Permit
+	}
+	return nil
+}
+
 // Lease lets durable copies act until a time on the node's own clock. An empty one
 // only asks for that clock.
 type Lease struct {
@@ -433,7 +575,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_nodepb_node_proto_msgTypes[1]
+	mi := &file_nodepb_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +587,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[1]
+	mi := &file_nodepb_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +600,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{1}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Lease) GetIncarnation() uint64 {
@@ -482,7 +624,8 @@ func (x *Lease) GetCopies() []*Held {
 	return nil
 }
 
-// Offer lets a node of another region read one snapshot, for some minutes.
+// Offer lets a node of another region read one snapshot and its image, or one
+// image, for some minutes.
 type Offer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ref           *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -494,7 +637,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +649,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +662,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Offer) GetRef() *StoredRef {
@@ -556,7 +699,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +711,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +724,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Source) GetRegion() string {
@@ -623,7 +766,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -635,7 +778,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -648,7 +791,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fault) GetKind() Fault_Kind {
@@ -689,14 +832,16 @@ type Place struct {
 	// For a rollback, the epoch of the copy that this one is to replace.
 	ReplacesEpoch uint64 `protobuf:"varint,11,opt,name=replaces_epoch,json=replacesEpoch,proto3" json:"replaces_epoch,omitempty"`
 	// The copy acts only under a Lease.
-	Durable       bool `protobuf:"varint,12,opt,name=durable,proto3" json:"durable,omitempty"`
+	Durable bool `protobuf:"varint,12,opt,name=durable,proto3" json:"durable,omitempty"`
+	// Set if the template is a tenant's own. A node prepares it first if need be.
+	Built         *Built `protobuf:"bytes,13,opt,name=built,proto3" json:"built,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +853,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +866,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Place) GetSandboxId() string {
@@ -808,6 +953,13 @@ func (x *Place) GetDurable() bool {
 	return false
 }
 
+func (x *Place) GetBuilt() *Built {
+	if x != nil {
+		return x.Built
+	}
+	return nil
+}
+
 // Grant opens a copy's network, or changes it. By the answer, the connections that
 // the permit does not allow have been cut.
 type Grant struct {
@@ -821,7 +973,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +985,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +998,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Grant) GetSandboxId() string {
@@ -883,7 +1035,7 @@ type ReadLog struct {
 
 func (x *ReadLog) Reset() {
 	*x = ReadLog{}
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1047,7 @@ func (x *ReadLog) String() string {
 func (*ReadLog) ProtoMessage() {}
 
 func (x *ReadLog) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1060,7 @@ func (x *ReadLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLog.ProtoReflect.Descriptor instead.
 func (*ReadLog) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReadLog) GetSandboxId() string {
@@ -945,7 +1097,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1109,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1122,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Stop) GetSandboxId() string {
@@ -1008,6 +1160,7 @@ type Job struct {
 	//	*Job_Collect
 	//	*Job_Receive
 	//	*Job_Unpack
+	//	*Job_FetchImage
 	Kind          isJob_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1015,7 +1168,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1180,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1193,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Job) GetId() string {
@@ -1120,6 +1273,15 @@ func (x *Job) GetUnpack() *Unpack {
 	return nil
 }
 
+func (x *Job) GetFetchImage() *FetchImage {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_FetchImage); ok {
+			return x.FetchImage
+		}
+	}
+	return nil
+}
+
 type isJob_Kind interface {
 	isJob_Kind()
 }
@@ -1154,6 +1316,10 @@ type Job_Unpack struct {
 	Unpack *Unpack `protobuf:"bytes,8,opt,name=unpack,proto3,oneof"`
 }
 
+type Job_FetchImage struct {
+	FetchImage *FetchImage `protobuf:"bytes,9,opt,name=fetch_image,json=fetchImage,proto3,oneof"`
+}
+
 func (*Job_Capture) isJob_Kind() {}
 
 func (*Job_Upload) isJob_Kind() {}
@@ -1168,6 +1334,62 @@ func (*Job_Receive) isJob_Kind() {}
 
 func (*Job_Unpack) isJob_Kind() {}
 
+func (*Job_FetchImage) isJob_Kind() {}
+
+// FetchImage is done if the store has an image, or it can be copied from source.
+type FetchImage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image *directorypb.Image     `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// It may be left out.
+	Source        *Source `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchImage) Reset() {
+	*x = FetchImage{}
+	mi := &file_nodepb_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchImage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchImage) ProtoMessage() {}
+
+func (x *FetchImage) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchImage.ProtoReflect.Descriptor instead.
+func (*FetchImage) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *FetchImage) GetImage() *directorypb.Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *FetchImage) GetSource() *Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
 // Receive copies a snapshot from another region. The job's ID becomes the copy's.
 type Receive struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1181,7 +1403,7 @@ type Receive struct {
 
 func (x *Receive) Reset() {
 	*x = Receive{}
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1415,7 @@ func (x *Receive) String() string {
 func (*Receive) ProtoMessage() {}
 
 func (x *Receive) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1428,7 @@ func (x *Receive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receive.ProtoReflect.Descriptor instead.
 func (*Receive) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Receive) GetTenant() string {
@@ -1242,7 +1464,7 @@ type Unpack struct {
 
 func (x *Unpack) Reset() {
 	*x = Unpack{}
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1476,7 @@ func (x *Unpack) String() string {
 func (*Unpack) ProtoMessage() {}
 
 func (x *Unpack) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1489,7 @@ func (x *Unpack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpack.ProtoReflect.Descriptor instead.
 func (*Unpack) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Unpack) GetRef() *StoredRef {
@@ -1306,7 +1528,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1540,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1553,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -1407,7 +1629,7 @@ type Drop struct {
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1419,7 +1641,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1432,7 +1654,7 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Drop) GetSnapshotIds() []string {
@@ -1456,7 +1678,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1690,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1703,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Join) GetStoreId() string {
@@ -1509,7 +1731,7 @@ type StoredRef struct {
 
 func (x *StoredRef) Reset() {
 	*x = StoredRef{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1743,7 @@ func (x *StoredRef) String() string {
 func (*StoredRef) ProtoMessage() {}
 
 func (x *StoredRef) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1756,7 @@ func (x *StoredRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
 func (*StoredRef) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StoredRef) GetTenant() string {
@@ -1561,7 +1783,7 @@ type Collect struct {
 
 func (x *Collect) Reset() {
 	*x = Collect{}
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1795,7 @@ func (x *Collect) String() string {
 func (*Collect) ProtoMessage() {}
 
 func (x *Collect) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1808,7 @@ func (x *Collect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collect.ProtoReflect.Descriptor instead.
 func (*Collect) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Collect) GetDiscard() []*StoredRef {
@@ -1618,7 +1840,7 @@ type Saved struct {
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1852,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1865,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Saved) GetId() string {
@@ -1713,7 +1935,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1725,7 +1947,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1738,7 +1960,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Needs) GetPlatform() *Platform {
@@ -1767,7 +1989,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +2001,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +2014,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -1827,13 +2049,15 @@ type Sync struct {
 	Needs      []*Needs `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
 	// The hosts of every region's schedulers, which sandboxes must not reach.
 	SchedulerHosts []string `protobuf:"bytes,5,rep,name=scheduler_hosts,json=schedulerHosts,proto3" json:"scheduler_hosts,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Those that have a pool.
+	Built         []*Built `protobuf:"bytes,6,rep,name=built,proto3" json:"built,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1845,7 +2069,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1858,7 +2082,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -1896,6 +2120,13 @@ func (x *Sync) GetSchedulerHosts() []string {
 	return nil
 }
 
+func (x *Sync) GetBuilt() []*Built {
+	if x != nil {
+		return x.Built
+	}
+	return nil
+}
+
 type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=skerry.node.v1.Outcome" json:"outcome,omitempty"`
@@ -1916,14 +2147,16 @@ type Reply struct {
 	// For ReadLog.
 	Log *networkpb.Log `protobuf:"bytes,10,opt,name=log,proto3" json:"log,omitempty"`
 	// For Lease.
-	ClockMs       int64 `protobuf:"varint,11,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
+	ClockMs int64 `protobuf:"varint,11,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
+	// For RunBuild.
+	Build         *directorypb.Outcome `protobuf:"bytes,12,opt,name=build,proto3" json:"build,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2168,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2181,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -2028,6 +2261,13 @@ func (x *Reply) GetClockMs() int64 {
 	return 0
 }
 
+func (x *Reply) GetBuild() *directorypb.Outcome {
+	if x != nil {
+		return x.Build
+	}
+	return nil
+}
+
 type Held struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId   string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -2041,7 +2281,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2293,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2306,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Held) GetSandboxId() string {
@@ -2140,7 +2380,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2392,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2405,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Report) GetNode() string {
@@ -2333,7 +2573,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2585,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2598,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -2392,7 +2632,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2404,7 +2644,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2417,7 +2657,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -2480,7 +2720,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2732,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2745,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Granted) GetFormat() uint32 {
@@ -2536,7 +2776,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2788,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2801,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -2604,7 +2844,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2616,7 +2856,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2629,7 +2869,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -2668,7 +2908,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2680,7 +2920,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2693,7 +2933,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -2761,16 +3001,17 @@ func (x *Snapshot) GetEgressLog() *networkpb.Log {
 
 // Images names files by their contents, and so alike on every node.
 type Images struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Root          string                 `protobuf:"bytes,1,opt,name=root,proto3" json:"root,omitempty"`
-	Guest         string                 `protobuf:"bytes,2,opt,name=guest,proto3" json:"guest,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if the shape names the image, which any node can then fetch.
+	Root          string `protobuf:"bytes,1,opt,name=root,proto3" json:"root,omitempty"`
+	Guest         string `protobuf:"bytes,2,opt,name=guest,proto3" json:"guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2782,7 +3023,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2795,7 +3036,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Images) GetRoot() string {
@@ -2824,7 +3065,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2836,7 +3077,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2849,7 +3090,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -2870,7 +3111,7 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\"\xf3\x03\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\"\xac\x04\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -2883,8 +3124,17 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05lease\x18\t \x01(\v2\x15.skerry.node.v1.LeaseH\x00R\x05lease\x12-\n" +
 	"\x05offer\x18\n" +
 	" \x01(\v2\x15.skerry.node.v1.OfferH\x00R\x05offer\x12-\n" +
-	"\x05fault\x18\v \x01(\v2\x15.skerry.node.v1.FaultH\x00R\x05faultB\x06\n" +
-	"\x04kind\"r\n" +
+	"\x05fault\x18\v \x01(\v2\x15.skerry.node.v1.FaultH\x00R\x05fault\x127\n" +
+	"\trun_build\x18\f \x01(\v2\x18.skerry.node.v1.RunBuildH\x00R\brunBuildB\x06\n" +
+	"\x04kind\"\x7f\n" +
+	"\bRunBuild\x12+\n" +
+	"\x05built\x18\x01 \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x12.\n" +
+	"\x04base\x18\x02 \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x12\x16\n" +
+	"\x06cancel\x18\x03 \x01(\bR\x06cancel\"\x8d\x01\n" +
+	"\x05Built\x129\n" +
+	"\btemplate\x18\x01 \x01(\v2\x1d.skerry.directory.v1.TemplateR\btemplate\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x121\n" +
+	"\x06permit\x18\x03 \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\"r\n" +
 	"\x05Lease\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x19\n" +
 	"\buntil_ms\x18\x02 \x01(\x03R\auntilMs\x12,\n" +
@@ -2905,7 +3155,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_STALL\x10\x00\x12\f\n" +
-	"\bKIND_CUT\x10\x01\"\xda\x03\n" +
+	"\bKIND_CUT\x10\x01\"\x87\x04\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -2922,7 +3172,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06permit\x18\n" +
 	" \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\x12%\n" +
 	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x12\x18\n" +
-	"\adurable\x18\f \x01(\bR\adurable\x1a6\n" +
+	"\adurable\x18\f \x01(\bR\adurable\x12+\n" +
+	"\x05built\x18\r \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
@@ -2940,7 +3191,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\x8b\x03\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xca\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
 	"\acapture\x18\x02 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x123\n" +
@@ -2950,8 +3201,14 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"list_after\x18\x05 \x01(\v2\x19.skerry.node.v1.StoredRefH\x00R\tlistAfter\x123\n" +
 	"\acollect\x18\x06 \x01(\v2\x17.skerry.node.v1.CollectH\x00R\acollect\x123\n" +
 	"\areceive\x18\a \x01(\v2\x17.skerry.node.v1.ReceiveH\x00R\areceive\x120\n" +
-	"\x06unpack\x18\b \x01(\v2\x16.skerry.node.v1.UnpackH\x00R\x06unpackB\x06\n" +
-	"\x04kind\"t\n" +
+	"\x06unpack\x18\b \x01(\v2\x16.skerry.node.v1.UnpackH\x00R\x06unpack\x12=\n" +
+	"\vfetch_image\x18\t \x01(\v2\x1a.skerry.node.v1.FetchImageH\x00R\n" +
+	"fetchImageB\x06\n" +
+	"\x04kind\"n\n" +
+	"\n" +
+	"FetchImage\x120\n" +
+	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12.\n" +
+	"\x06source\x18\x02 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\"t\n" +
 	"\aReceive\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12.\n" +
 	"\x06source\x18\x02 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\x12!\n" +
@@ -3001,14 +3258,15 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bPlatform\x12\x18\n" +
 	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\xe7\x01\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\x94\x02\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\x12\x1f\n" +
 	"\vneeds_known\x18\x03 \x01(\bR\n" +
 	"needsKnown\x12+\n" +
 	"\x05needs\x18\x04 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\x12'\n" +
-	"\x0fscheduler_hosts\x18\x05 \x03(\tR\x0eschedulerHosts\"\xb2\x03\n" +
+	"\x0fscheduler_hosts\x18\x05 \x03(\tR\x0eschedulerHosts\x12+\n" +
+	"\x05built\x18\x06 \x03(\v2\x15.skerry.node.v1.BuiltR\x05built\"\xe6\x03\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -3021,7 +3279,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04more\x18\t \x01(\bR\x04more\x12(\n" +
 	"\x03log\x18\n" +
 	" \x01(\v2\x16.skerry.network.v1.LogR\x03log\x12\x19\n" +
-	"\bclock_ms\x18\v \x01(\x03R\aclockMs\"\x83\x01\n" +
+	"\bclock_ms\x18\v \x01(\x03R\aclockMs\x122\n" +
+	"\x05build\x18\f \x01(\v2\x1c.skerry.directory.v1.OutcomeR\x05build\"\x83\x01\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -3128,115 +3387,131 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
 	(Fault_Kind)(0),              // 1: skerry.node.v1.Fault.Kind
 	(Capture_Purpose)(0),         // 2: skerry.node.v1.Capture.Purpose
 	(*Command)(nil),              // 3: skerry.node.v1.Command
-	(*Lease)(nil),                // 4: skerry.node.v1.Lease
-	(*Offer)(nil),                // 5: skerry.node.v1.Offer
-	(*Source)(nil),               // 6: skerry.node.v1.Source
-	(*Fault)(nil),                // 7: skerry.node.v1.Fault
-	(*Place)(nil),                // 8: skerry.node.v1.Place
-	(*Grant)(nil),                // 9: skerry.node.v1.Grant
-	(*ReadLog)(nil),              // 10: skerry.node.v1.ReadLog
-	(*Stop)(nil),                 // 11: skerry.node.v1.Stop
-	(*Job)(nil),                  // 12: skerry.node.v1.Job
-	(*Receive)(nil),              // 13: skerry.node.v1.Receive
-	(*Unpack)(nil),               // 14: skerry.node.v1.Unpack
-	(*Capture)(nil),              // 15: skerry.node.v1.Capture
-	(*Drop)(nil),                 // 16: skerry.node.v1.Drop
-	(*Join)(nil),                 // 17: skerry.node.v1.Join
-	(*StoredRef)(nil),            // 18: skerry.node.v1.StoredRef
-	(*Collect)(nil),              // 19: skerry.node.v1.Collect
-	(*Saved)(nil),                // 20: skerry.node.v1.Saved
-	(*Needs)(nil),                // 21: skerry.node.v1.Needs
-	(*Platform)(nil),             // 22: skerry.node.v1.Platform
-	(*Sync)(nil),                 // 23: skerry.node.v1.Sync
-	(*Reply)(nil),                // 24: skerry.node.v1.Reply
-	(*Held)(nil),                 // 25: skerry.node.v1.Held
-	(*Report)(nil),               // 26: skerry.node.v1.Report
-	(*Stock)(nil),                // 27: skerry.node.v1.Stock
-	(*Claim)(nil),                // 28: skerry.node.v1.Claim
-	(*Granted)(nil),              // 29: skerry.node.v1.Granted
-	(*Host)(nil),                 // 30: skerry.node.v1.Host
-	(*Membership)(nil),           // 31: skerry.node.v1.Membership
-	(*Snapshot)(nil),             // 32: skerry.node.v1.Snapshot
-	(*Images)(nil),               // 33: skerry.node.v1.Images
-	(*Catalogue)(nil),            // 34: skerry.node.v1.Catalogue
-	nil,                          // 35: skerry.node.v1.Place.EnvEntry
-	nil,                          // 36: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 37: skerry.node.v1.Report.ProblemsEntry
-	nil,                          // 38: skerry.node.v1.Snapshot.EnvEntry
-	(*networkpb.Permit)(nil),     // 39: skerry.network.v1.Permit
-	(*directorypb.Shape)(nil),    // 40: skerry.directory.v1.Shape
-	(*directorypb.Template)(nil), // 41: skerry.directory.v1.Template
-	(*networkpb.Log)(nil),        // 42: skerry.network.v1.Log
+	(*RunBuild)(nil),             // 4: skerry.node.v1.RunBuild
+	(*Built)(nil),                // 5: skerry.node.v1.Built
+	(*Lease)(nil),                // 6: skerry.node.v1.Lease
+	(*Offer)(nil),                // 7: skerry.node.v1.Offer
+	(*Source)(nil),               // 8: skerry.node.v1.Source
+	(*Fault)(nil),                // 9: skerry.node.v1.Fault
+	(*Place)(nil),                // 10: skerry.node.v1.Place
+	(*Grant)(nil),                // 11: skerry.node.v1.Grant
+	(*ReadLog)(nil),              // 12: skerry.node.v1.ReadLog
+	(*Stop)(nil),                 // 13: skerry.node.v1.Stop
+	(*Job)(nil),                  // 14: skerry.node.v1.Job
+	(*FetchImage)(nil),           // 15: skerry.node.v1.FetchImage
+	(*Receive)(nil),              // 16: skerry.node.v1.Receive
+	(*Unpack)(nil),               // 17: skerry.node.v1.Unpack
+	(*Capture)(nil),              // 18: skerry.node.v1.Capture
+	(*Drop)(nil),                 // 19: skerry.node.v1.Drop
+	(*Join)(nil),                 // 20: skerry.node.v1.Join
+	(*StoredRef)(nil),            // 21: skerry.node.v1.StoredRef
+	(*Collect)(nil),              // 22: skerry.node.v1.Collect
+	(*Saved)(nil),                // 23: skerry.node.v1.Saved
+	(*Needs)(nil),                // 24: skerry.node.v1.Needs
+	(*Platform)(nil),             // 25: skerry.node.v1.Platform
+	(*Sync)(nil),                 // 26: skerry.node.v1.Sync
+	(*Reply)(nil),                // 27: skerry.node.v1.Reply
+	(*Held)(nil),                 // 28: skerry.node.v1.Held
+	(*Report)(nil),               // 29: skerry.node.v1.Report
+	(*Stock)(nil),                // 30: skerry.node.v1.Stock
+	(*Claim)(nil),                // 31: skerry.node.v1.Claim
+	(*Granted)(nil),              // 32: skerry.node.v1.Granted
+	(*Host)(nil),                 // 33: skerry.node.v1.Host
+	(*Membership)(nil),           // 34: skerry.node.v1.Membership
+	(*Snapshot)(nil),             // 35: skerry.node.v1.Snapshot
+	(*Images)(nil),               // 36: skerry.node.v1.Images
+	(*Catalogue)(nil),            // 37: skerry.node.v1.Catalogue
+	nil,                          // 38: skerry.node.v1.Place.EnvEntry
+	nil,                          // 39: skerry.node.v1.Report.TemplatesEntry
+	nil,                          // 40: skerry.node.v1.Report.ProblemsEntry
+	nil,                          // 41: skerry.node.v1.Snapshot.EnvEntry
+	(*directorypb.Image)(nil),    // 42: skerry.directory.v1.Image
+	(*directorypb.Template)(nil), // 43: skerry.directory.v1.Template
+	(*networkpb.Permit)(nil),     // 44: skerry.network.v1.Permit
+	(*directorypb.Shape)(nil),    // 45: skerry.directory.v1.Shape
+	(*networkpb.Log)(nil),        // 46: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),  // 47: skerry.directory.v1.Outcome
 }
 var file_nodepb_node_proto_depIdxs = []int32{
-	8,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	11, // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	23, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	12, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
-	16, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	9,  // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
-	10, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
-	4,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
-	5,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
-	7,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
-	25, // 10: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Held
-	18, // 11: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
-	1,  // 12: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
-	35, // 13: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	20, // 14: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	39, // 15: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
-	39, // 16: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
-	18, // 17: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
-	15, // 18: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	18, // 19: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	17, // 20: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	18, // 21: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	19, // 22: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	13, // 23: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
-	14, // 24: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
-	6,  // 25: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
-	18, // 26: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
-	2,  // 27: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	18, // 28: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	21, // 29: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	40, // 30: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
-	22, // 31: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	33, // 32: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	41, // 33: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	21, // 34: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	0,  // 35: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	26, // 36: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	25, // 37: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	25, // 38: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
-	20, // 39: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	18, // 40: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	42, // 41: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	22, // 42: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	36, // 43: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	37, // 44: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	8,  // 45: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	40, // 46: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	22, // 47: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	33, // 48: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	9,  // 49: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
-	22, // 50: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	33, // 51: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	40, // 52: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	38, // 53: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	42, // 54: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	23, // 55: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	27, // 56: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	10, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
+	13, // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	26, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	14, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	19, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	11, // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
+	12, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
+	6,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
+	7,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
+	9,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
+	4,  // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
+	5,  // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
+	42, // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
+	43, // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
+	44, // 14: skerry.node.v1.Built.permit:type_name -> skerry.network.v1.Permit
+	28, // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Held
+	21, // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
+	1,  // 17: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
+	38, // 18: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	23, // 19: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	44, // 20: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
+	5,  // 21: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
+	44, // 22: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
+	21, // 23: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	18, // 24: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	21, // 25: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	20, // 26: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	21, // 27: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	22, // 28: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	16, // 29: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
+	17, // 30: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
+	15, // 31: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
+	42, // 32: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	8,  // 33: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
+	8,  // 34: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	21, // 35: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,  // 36: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	21, // 37: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	24, // 38: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	45, // 39: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	25, // 40: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	36, // 41: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	43, // 42: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	24, // 43: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	5,  // 44: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
+	0,  // 45: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	29, // 46: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	28, // 47: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	28, // 48: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	23, // 49: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	21, // 50: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	46, // 51: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	47, // 52: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	25, // 53: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	39, // 54: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	40, // 55: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	10, // 56: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	45, // 57: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	25, // 58: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	36, // 59: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	11, // 60: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	25, // 61: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	36, // 62: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	45, // 63: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	41, // 64: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	46, // 65: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	26, // 66: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	30, // 67: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -3255,8 +3530,9 @@ func file_nodepb_node_proto_init() {
 		(*Command_Lease)(nil),
 		(*Command_Offer)(nil),
 		(*Command_Fault)(nil),
+		(*Command_RunBuild)(nil),
 	}
-	file_nodepb_node_proto_msgTypes[9].OneofWrappers = []any{
+	file_nodepb_node_proto_msgTypes[11].OneofWrappers = []any{
 		(*Job_Capture)(nil),
 		(*Job_Upload)(nil),
 		(*Job_Join)(nil),
@@ -3264,6 +3540,7 @@ func file_nodepb_node_proto_init() {
 		(*Job_Collect)(nil),
 		(*Job_Receive)(nil),
 		(*Job_Unpack)(nil),
+		(*Job_FetchImage)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3271,7 +3548,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   36,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

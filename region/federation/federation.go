@@ -97,7 +97,7 @@ func (v *Voter) Watch(ctx context.Context, req *directorypb.WatchRequest) (*dire
 
 // Apply implements directorypb.FederationHandler.
 func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
-	if !mayApply(identity.Caller(ctx), change) {
+	if !v.mayApply(identity.Caller(ctx), change) {
 		return nil, connect.NewError(connect.CodePermissionDenied, errors.New("this role may not make that change"))
 	}
 	if err := change.Validate(); err != nil {
@@ -121,12 +121,19 @@ func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ er
 }
 
 // mayApply lets gateways act for operators, and schedulers for their own region.
-func mayApply(caller identity.ID, change *directorypb.Change) bool {
+func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	switch kind := change.Kind.(type) {
 	case *directorypb.Change_PutRegion:
 		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
 	case *directorypb.Change_Seize:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
+	case *directorypb.Change_Barrier:
+		return caller.Role == identity.Scheduler
+	case *directorypb.Change_Template:
+		current, _ := v.state.get()
+		c := kind.Template
+		build := current.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
+		return caller.Role == identity.Gateway || c.GetFinish() != nil && (build == nil || build.Region == caller.Region)
 	default:
 		return caller.Role == identity.Gateway
 	}

@@ -18,7 +18,7 @@ const (
 	maxSecretBytes       = 8 << 20
 )
 
-func keyOf(s *directorypb.Secret) string { return directorypb.SecretKey(s.Tenant, s.Name) }
+func keyOf(s *directorypb.Secret) string { return directorypb.OwnKey(s.Tenant, s.Name) }
 
 func addSecret(d *directorypb.Directory, s *directorypb.Secret) error {
 	switch old := d.Secrets[keyOf(s)]; {

@@ -73,6 +73,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		Secrets:   clone(current.Secrets),
 		Standings: clone(current.Standings),
 
+		OwnTemplates: current.OwnTemplates,
 		KilledKeyIds: current.KilledKeyIds,
 	}
 	if err := edit(next, change); err != nil {
@@ -130,6 +131,9 @@ func edit(d *directorypb.Directory, change *directorypb.Change) error {
 		d.Standings[kind.Seize.From] = &directorypb.Standing{Generation: old.GetGeneration() + 1, Down: old.GetDown()}
 	case *directorypb.Change_PutTemplate:
 		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
+	case *directorypb.Change_Template:
+		return changeTemplate(d, kind.Template)
+	case *directorypb.Change_Barrier:
 	default:
 		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))
 	}

@@ -74,7 +74,7 @@ func TestWhoMayChangeWhat(t *testing.T) {
 		{Role: identity.Scheduler, Region: "fra"}: "false false",
 		{Role: identity.Node, Region: "sjc"}:      "false false",
 	} {
-		if got := fmt.Sprint(mayApply(caller, putTemplate("t")), mayApply(caller, sjc)); got != want {
+		if got := fmt.Sprint((&Voter{state: newState()}).mayApply(caller, putTemplate("t")), (&Voter{state: newState()}).mayApply(caller, sjc)); got != want {
 			t.Errorf("%s: got %s, want %s", caller, got, want)
 		}
 	}

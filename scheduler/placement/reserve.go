@@ -13,6 +13,8 @@ import (
 type Request struct {
 	Template   string
 	BypassPool bool
+	// Built, if not nil, describes a template that any node can prepare.
+	Built *nodepb.Built
 	// From, if not nil, is restored in place of the template.
 	From *nodepb.Saved
 	// StoreID is the region's, which a node must have joined.
@@ -82,8 +84,11 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	why, now := NoRoomError{Needs: req.From.GetNeeds()}, f.now()
 	for name, n := range f.nodes {
 		stock := n.report.Templates[req.Template]
+		unprepared := stock == nil && req.Built != nil
 		if req.From != nil {
 			stock = &nodepb.Stock{CostMb: nodepb.CostMB(req.From.MemoryMb, req.From.Shape, n.report.ReserveMb)}
+		} else if unprepared {
+			stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetShape(), n.report.ReserveMb)}
 		}
 		switch {
 		case req.From != nil && !req.From.Needs.MetBy(n.report):
@@ -105,7 +110,7 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 		case n.freeMB() < stock.CostMb:
 			why.Full++
 		default:
-			c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode()}
+			c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode(), unprepared}
 			if best.node == nil || c.compare(best) < 0 {
 				best = c
 			}
@@ -151,7 +156,12 @@ type candidate struct {
 	warm   bool
 	// home says that it took the snapshot, and likely need not fetch it.
 	home bool
+	// unprepared says that it would have to fetch and boot the template first.
+	unprepared bool
 }
+
+// preparing is about what that takes, in restores.
+const preparing = 20
 
 // compare is negative if c is the better place.
 func (c candidate) compare(other candidate) int {
@@ -168,7 +178,11 @@ func (c candidate) wait() float64 {
 	if c.warm || c.home {
 		return 0
 	}
-	return 1 + c.perCPU(c.report.Starting+c.pending)
+	wait := 1 + c.perCPU(c.report.Starting+c.pending)
+	if c.unprepared {
+		wait += preparing
+	}
+	return wait
 }
 
 // pressure counts the resources that are nine tenths used. Finer measures are

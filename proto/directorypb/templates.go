@@ -1,0 +1,79 @@
+package directorypb
+
+import (
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+
+	"skerry.dev/skerry/proto/ids"
+)
+
+// DefaultTag is the one that a template's name alone stands for.
+const DefaultTag = "default"
+
+// OwnTemplate returns a tenant's template of that name, or nil.
+func (d *Directory) OwnTemplate(tenant, name string) *OwnTemplate {
+	return d.GetOwnTemplates()[OwnKey(tenant, name)]
+}
+
+// Builds yields every build that is in a state, with its template.
+func (d *Directory) Builds(state Build_State) iter.Seq2[*OwnTemplate, *Build] {
+	return func(yield func(*OwnTemplate, *Build) bool) {
+		for _, t := range d.GetOwnTemplates() {
+			for _, b := range t.Builds {
+				if b.State == state && !yield(t, b) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Build returns nil if the template has none with that ID.
+func (t *OwnTemplate) Build(id string) *Build {
+	for _, b := range t.GetBuilds() {
+		if b.Id == id {
+			return b
+		}
+	}
+	return nil
+}
+
+// Tagged returns the build that has a tag, or that ID, if it is ready. Otherwise it returns nil.
+func (t *OwnTemplate) Tagged(tagOrID string) *Build {
+	if tag := t.GetTags()[tagOrID]; tag != nil {
+		tagOrID = tag.BuildId
+	}
+	if b := t.Build(tagOrID); b.GetState() == Build_STATE_READY {
+		return b
+	}
+	return nil
+}
+
+// TagsOf returns those of a build, in order. It never returns nil.
+func (t *OwnTemplate) TagsOf(b *Build) []string {
+	names := []string{}
+	for name, tag := range t.Tags {
+		if tag.BuildId == b.Id {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// ImageOf names the image that a build makes.
+func ImageOf(tenant, buildID string) *Image { return &Image{Tenant: tenant, Id: imagePrefix + buildID} }
+
+const imagePrefix = "image-"
+
+// IsImageID tells an image from a snapshot, among the IDs in a store.
+func IsImageID(id string) bool { return strings.HasPrefix(id, imagePrefix) }
+
+func (c *TemplateChange) validate() error {
+	if add := c.GetAdd(); add != nil {
+		return errors.Join(ids.CheckName("tenant", c.Tenant), (&Template{Id: add.Id, Shape: add.Shape, PoolSize: add.PoolSize}).Validate())
+	}
+	return ids.CheckName("tenant", c.GetTenant())
+}

@@ -1,0 +1,195 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/identity"
+)
+
+// A region's store has the image of every build that its tenant may use there, and of
+// every sandbox and snapshot on its record. So deleting a template harms none of those.
+
+const (
+	// imageRetry is how often a region tries again to fetch what it lacks.
+	imageRetry = 5 * time.Second
+	// imageWait is how long a create that could go to another region waits for its image.
+	imageWait = 500 * time.Millisecond
+	// maxImageFetches leaves the link between regions to checkpoints.
+	maxImageFetches = 2
+)
+
+var errStillFetching = errors.New("it is on its way")
+
+// An imageMemo is what a leader knows of an image in its region's store.
+type imageMemo struct {
+	present bool
+	attempt *imageAttempt // the last, or nil
+}
+
+// An imageAttempt looks for an image, and fetches it if need be.
+type imageAttempt struct {
+	done chan struct{} // closed once err is set
+	err  error
+}
+
+// listedImages returns, by their IDs, those that the directory wants this region to have.
+// whole leaves out those that are still being built.
+func (l *leader) listedImages(whole bool) map[string]*directorypb.Image {
+	directory, images := l.directory.Current(), map[string]*directorypb.Image{}
+	add := func(image *directorypb.Image) {
+		if image != nil && directory.Tenants[image.Tenant].Allows(nil, l.cfg.Region.Name) {
+			images[image.Id] = image
+		}
+	}
+	for _, b := range directory.Builds(directorypb.Build_STATE_READY) {
+		add(b.Shape.GetImage())
+	}
+	for _, b := range directory.Builds(directorypb.Build_STATE_BUILDING) {
+		if add(b.Base); !whole {
+			add(b.Shape.GetImage())
+		}
+	}
+	return images
+}
+
+// gatherImages fetches what other regions have built, ahead of the first create.
+func (l *leader) gatherImages() {
+	fetches := l.newChores(maxImageFetches)
+	defer fetches.finish()
+	var listed map[string]*directorypb.Image
+	for l.ctx.Err() == nil {
+		changed, before, wait := l.directory.Changed(), listed, imageRetry
+		listed = l.listedImages(false)
+		for id := range before {
+			if listed[id] == nil {
+				l.garbage.notice()
+			}
+		}
+		for id, image := range l.listedImages(true) {
+			if !l.images.get(id).present {
+				wait = tick
+				fetches.try("fetching "+id, func() {
+					if err := l.awaitImage(l.ctx, image); err != nil && l.ctx.Err() == nil {
+						l.cfg.Logger.Warn("fetching a template's image; it is tried again", "image", id, "error", err)
+						l.sleep(imageRetry)
+					}
+				})
+			}
+		}
+		select {
+		case <-l.ctx.Done():
+		case <-changed:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// holdImage returns once the store has a new sandbox's image, and keeps it there until release.
+func (c *creation) holdImage(ctx context.Context) (release func(), _ error) {
+	image := c.shape.GetImage()
+	release = c.pinImage(image)
+	if !c.lastResort && image != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, imageWait)
+		defer cancel()
+	}
+	if err := c.awaitImage(ctx, image); err != nil {
+		release()
+		return nil, unavailable("template %s has not reached this region yet: %v", c.req.TemplateId, err)
+	}
+	return release, nil
+}
+
+// pinImage takes nil too.
+func (l *leader) pinImage(image *directorypb.Image) (unpin func()) {
+	if image == nil {
+		return func() {}
+	}
+	l.garbage.pin(image.Id)
+	return func() { l.garbage.unpin(image.Id) }
+}
+
+// awaitImage returns nil once the store has an image, or if there is none. A fetch
+// outlasts ctx.
+func (l *leader) awaitImage(ctx context.Context, image *directorypb.Image) error {
+	if image == nil {
+		return nil
+	}
+	var attempt *imageAttempt
+	l.images.edit(image.Id, func(m *imageMemo) {
+		if !m.present && m.attempt == nil {
+			m.attempt = &imageAttempt{done: make(chan struct{})}
+			go l.attemptImage(image, m.attempt)
+		}
+		attempt = m.attempt
+	})
+	if attempt == nil {
+		return nil
+	}
+	select {
+	case <-attempt.done:
+		return attempt.err
+	case <-ctx.Done():
+		return errStillFetching
+	}
+}
+
+func (l *leader) attemptImage(image *directorypb.Image, attempt *imageAttempt) {
+	defer l.pinImage(image)()
+	attempt.err = l.fetchImage(image, nil)
+	for _, region := range l.nearestOthers() {
+		if attempt.err == nil {
+			break
+		} else if region.Absent() {
+			continue
+		} else if source, err := callPeer(l.ctx, l, region.Name(), image, offerImage); err == nil {
+			attempt.err = l.fetchImage(image, source)
+		}
+	}
+	l.images.edit(image.Id, func(m *imageMemo) { *m = imageMemo{present: attempt.err == nil} })
+	close(attempt.done)
+}
+
+// fetchImage only looks, if source is nil.
+func (l *leader) fetchImage(image *directorypb.Image, source *nodepb.Source) error {
+	node, err := l.storeReader("")
+	if err == nil {
+		_, err = l.complete(l.ctx, node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_FetchImage{FetchImage: &nodepb.FetchImage{Image: image, Source: source}}})
+	}
+	return err
+}
+
+// storeReader returns a node that can read the store: the one named, if it can.
+func (l *leader) storeReader(preferred string) (string, error) {
+	members := l.members()
+	if len(members) == 0 {
+		return "", unavailable("no node of region %s can read its store", l.cfg.Region.Name)
+	} else if slices.Contains(members, preferred) && l.loans.get(preferred).failing.IsZero() {
+		return preferred, nil
+	}
+	return members[rand.IntN(len(members))], nil
+}
+
+func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*nodepb.Source, error) {
+	l, err := s.leading()
+	if err != nil {
+		return nil, err
+	}
+	region := identity.Caller(ctx).Region
+	if tenant := l.directory.Current().Tenants[image.Tenant]; tenant == nil || !tenant.Allows(nil, region) || !directorypb.IsImageID(image.Id) {
+		return nil, unavailable("the image may not be there")
+	} else if err := l.fetchImage(image, nil); err != nil {
+		return nil, err
+	}
+	return l.offerStored("", nodepb.RefOf(image), region)
+}
+
+var offerImage func(schedulerpb.SchedulerClient, context.Context, *directorypb.Image) (*nodepb.Source, error)
