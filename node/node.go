@@ -22,6 +22,7 @@ import (
 
 	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/egress"
+	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/directorypb"
@@ -100,6 +101,7 @@ type agent struct {
 	offers      *lru.Cache[string, offer] // by ticket
 	peers       *lru.Cache[identity.ID, *http.Transport]
 	fault       fault.Switch
+	histories   history.Shelf
 
 	mu                    sync.Mutex
 	closed                bool

@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/node/guest/files"
 	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/node/guest/usage"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -67,6 +68,7 @@ func NewHandler(config Config) (http.Handler, error) {
 		mux.Handle(pattern, interpreter)
 	}
 	mux.Handle("GET "+guestpb.DiffPath, config.Changes)
+	mux.HandleFunc("GET "+guestpb.UsagePath, usage.Serve)
 	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
 	control := &control{config, commands, interpreter}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
