@@ -1,4 +1,3 @@
-// Package skerry is a Go client for a Skerry deployment.
 package skerry
 
 import (
@@ -15,20 +14,34 @@ import (
 	"skerry.dev/skerry/region/quietio"
 )
 
+// maxReplyBytes is the default of WithMaxReplyBytes.
 const maxReplyBytes = 64 << 20
 
 // A Client calls one gateway with one key. It is safe for concurrent use.
-// A refusal by the gateway is returned as an *api.Error.
+// A refusal by the gateway or a sandbox is returned as an *api.Error.
 type Client struct {
-	url  string
-	key  string
-	http *http.Client
+	url      string
+	key      string
+	http     *http.Client
+	maxReply int
 }
+
+// An Option changes a Client that is being made.
+type Option func(*Client)
+
+// WithTransport sends all requests through a transport of the caller's.
+func WithTransport(transport http.RoundTripper) Option {
+	return func(c *Client) { c.http.Transport = transport }
+}
+
+// WithMaxReplyBytes bounds what is held in memory of one reply, one result of a cell,
+// or all that RunCell or ReadFile gathers. The default is 64 MiB. Streams have no bound.
+func WithMaxReplyBytes(n int) Option { return func(c *Client) { c.maxReply = n } }
 
 // New returns a client of the gateway at url. key is an API key, or the admin
 // key for the operator's calls.
-func New(url, key string) *Client {
-	return &Client{url: strings.TrimRight(url, "/"), key: key, http: &http.Client{
+func New(url, key string, options ...Option) *Client {
+	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, http: &http.Client{
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, DialContext: new(quietio.Dialer).DialContext,
 			MaxIdleConnsPerHost: 128, DisableCompression: true,
@@ -36,6 +49,10 @@ func New(url, key string) *Client {
 		// A redirect would take the key to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
+	for _, option := range options {
+		option(c)
+	}
+	return c
 }
 
 // Close closes the connections that are kept for later calls.
@@ -62,13 +79,18 @@ func call[Reply any](ctx context.Context, c *Client, method, path string, body a
 // callWith makes a call to the control plane, and also returns the reply's headers.
 func callWith[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body any) (reply Reply, _ http.Header, err error) {
 	header.Set(api.HeaderAPIKey, c.key)
+	return exchange[Reply](ctx, c, method, path, header, body)
+}
+
+// exchange sends JSON and reads JSON, with no credentials but those in header.
+func exchange[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body any) (reply Reply, _ http.Header, err error) {
 	resp, err := c.send(ctx, method, path, header, body)
 	if err != nil {
 		return reply, nil, err
 	}
 	defer resp.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
-	if err == nil && resp.StatusCode != http.StatusNoContent {
+	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(c.maxReply)))
+	if _, unwanted := any(reply).(struct{}); err == nil && !unwanted && resp.StatusCode != http.StatusNoContent {
 		err = json.Unmarshal(data, &reply)
 	}
 	if err != nil {

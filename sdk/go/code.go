@@ -1,61 +1,184 @@
 package skerry
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
+	"math"
 	"net/http"
 	"strings"
 
 	"skerry.dev/skerry/proto/api"
 )
 
-// An Execution is what a cell produced.
+// A Cell is code to run in a context, which keeps its variables for later cells.
+type Cell struct {
+	Code string `json:"code"`
+	// Language chooses that language's default context. With neither this nor ContextID, it is Python.
+	Language  string `json:"language,omitempty"`
+	ContextID string `json:"context_id,omitempty"`
+	// Env lasts for this cell.
+	Env map[string]string `json:"env_vars,omitempty"`
+}
+
+// A Result is a value or a figure that a cell has shown, in each form that it has.
+type Result struct {
+	// Main marks the value of the cell's last expression.
+	Main bool `json:"is_main_result"`
+
+	Text       string `json:"text,omitempty"`
+	HTML       string `json:"html,omitempty"`
+	Markdown   string `json:"markdown,omitempty"`
+	LaTeX      string `json:"latex,omitempty"`
+	SVG        string `json:"svg,omitempty"`
+	JavaScript string `json:"javascript,omitempty"`
+
+	PNG  []byte `json:"png,omitempty"`
+	JPEG []byte `json:"jpeg,omitempty"`
+	PDF  []byte `json:"pdf,omitempty"`
+
+	JSON json.RawMessage `json:"json,omitempty"`
+	// Data holds a table's columns, and Chart what a figure plots.
+	Data  json.RawMessage `json:"data,omitempty"`
+	Chart json.RawMessage `json:"chart,omitempty"`
+	// Extra has the other forms, by MIME type.
+	Extra map[string]json.RawMessage `json:"extra,omitempty"`
+}
+
+// An Exception is what ended a cell early.
+type Exception struct {
+	Name      string `json:"name"`
+	Value     string `json:"value"`
+	Traceback string `json:"traceback"`
+}
+
+// Output is one piece of what a cell produces. One of its fields is set.
+type Output struct {
+	Stdout, Stderr string
+	Result         *Result
+	Exception      *Exception
+	// Skipped is the size of a piece that was over the limit of WithMaxReplyBytes.
+	Skipped int
+}
+
+// An Execution is all that a cell produced.
 type Execution struct {
 	Stdout, Stderr string
 	// Value is the text of the cell's last expression, if it has one.
 	Value string
+	// Results has that value, and all that the cell showed, in order.
+	Results []Result
 	// Error is "Name: message" if the cell raised an exception.
-	Error string
+	Error     string
+	Exception *Exception
 }
 
 // RunCode runs a Python cell in the sandbox's default context.
 func (s *Sandbox) RunCode(ctx context.Context, code string) (Execution, error) {
-	header := http.Header{}
-	header.Set(api.HeaderSandboxID, s.SandboxID)
-	header.Set(api.HeaderSandboxPort, api.InterpreterPort)
-	header.Set(api.HeaderAccessToken, s.EnvdAccessToken)
-	resp, err := s.client.send(ctx, http.MethodPost, "/execute", header, map[string]string{"code": code})
-	if err != nil {
+	return s.RunCell(ctx, Cell{Code: code})
+}
+
+// RunCell runs a cell, and gathers its output. The end of ctx interrupts it.
+func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
+	var all Execution
+	var stdout, stderr strings.Builder
+	err := s.execute(ctx, cell, int64(s.client.maxReply), func(out Output) bool {
+		stdout.WriteString(out.Stdout)
+		stderr.WriteString(out.Stderr)
+		if r := out.Result; r != nil {
+			if all.Results = append(all.Results, *r); r.Main {
+				all.Value = r.Text
+			}
+		} else if e := out.Exception; e != nil {
+			all.Exception, all.Error = e, e.Name+": "+e.Value
+		}
+		return true
+	})
+	if _, tooMuch := errors.AsType[*http.MaxBytesError](err); tooMuch {
+		return Execution{}, fmt.Errorf("the cell's output is over %d bytes; read it with StreamCell", s.client.maxReply)
+	} else if err != nil {
 		return Execution{}, err
 	}
-	defer resp.Body.Close()
+	all.Stdout, all.Stderr = stdout.String(), stderr.String()
+	return all, nil
+}
 
-	var result Execution
-	var stdout, stderr strings.Builder
-	lines := json.NewDecoder(http.MaxBytesReader(nil, resp.Body, maxReplyBytes))
-	for {
-		var line struct {
-			Type, Text, Name, Value string
-			Main                    bool `json:"is_main_result"`
-		}
-		err := lines.Decode(&line)
-		switch {
-		case errors.Is(err, io.EOF):
-			result.Stdout, result.Stderr = stdout.String(), stderr.String()
-			return result, nil
-		case err != nil:
-			return Execution{}, fmt.Errorf("reading the cell's output: %w", err)
-		case line.Type == "stdout":
-			stdout.WriteString(line.Text)
-		case line.Type == "stderr":
-			stderr.WriteString(line.Text)
-		case line.Type == "result" && line.Main:
-			result.Value = line.Text
-		case line.Type == "error":
-			result.Error = line.Name + ": " + line.Value
+// StreamCell runs a cell, each time that it is ranged over, and yields its output as that comes.
+// An error ends it. Leaving the loop early, or the end of ctx, interrupts the cell.
+func (s *Sandbox) StreamCell(ctx context.Context, cell Cell) iter.Seq2[Output, error] {
+	return func(yield func(Output, error) bool) {
+		if err := s.execute(ctx, cell, math.MaxInt64, func(out Output) bool { return yield(out, nil) }); err != nil {
+			yield(Output{}, err)
 		}
 	}
+}
+
+// execute reads at most maxBytes of output, and stops with no error if take returns false.
+func (s *Sandbox) execute(ctx context.Context, cell Cell, maxBytes int64, take func(Output) bool) error {
+	resp, err := s.client.send(ctx, http.MethodPost, "/execute", s.header(api.InterpreterPort), cell)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	for lines := bufio.NewReader(http.MaxBytesReader(nil, resp.Body, maxBytes)); ; {
+		line, size, err := readLine(lines, s.client.maxReply)
+		out, kind := Output{Skipped: size}, "skipped"
+		if err == nil && line != nil {
+			out, kind, err = parseOutput(line)
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			return errors.New("the cell's output ended early")
+		case err != nil:
+			return fmt.Errorf("reading the cell's output: %w", err)
+		case kind == "end_of_execution":
+			_, _ = lines.Peek(1) // the end of the body, so that the connection is kept
+			return nil
+		case out != Output{} && !take(out):
+			return nil
+		}
+	}
+}
+
+// readLine returns no line, but its size, if that is over the limit.
+func readLine(r *bufio.Reader, limit int) (line []byte, size int, _ error) {
+	for {
+		part, err := r.ReadSlice('\n')
+		if size += len(part); size <= limit {
+			line = append(line, part...)
+		} else {
+			line = nil
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return line, size, err
+		}
+	}
+}
+
+func parseOutput(line []byte) (_ Output, kind string, _ error) {
+	var piece struct {
+		Type string
+		Result
+		Exception
+	}
+	// A cell's objects choose their own forms, and one of the wrong type must not spoil the rest.
+	if err := json.Unmarshal(line, &piece); err != nil && piece.Type != "result" {
+		return Output{}, "", err
+	}
+	var out Output
+	switch piece.Type {
+	case "stdout":
+		out.Stdout = piece.Text
+	case "stderr":
+		out.Stderr = piece.Text
+	case "result":
+		out.Result = &piece.Result
+	case "error":
+		out.Exception = &piece.Exception
+	}
+	return out, piece.Type, nil
 }

@@ -4,167 +4,182 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
+	"slices"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"connectrpc.com/connect"
 
-	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
-const (
-	// maxReattaches is how often in a row Wait tries again without getting anywhere.
-	maxReattaches = 8
-	reattachPause = 50 * time.Millisecond
-)
+// maxInputBytes is the most input in one message.
+const maxInputBytes = 1 << 20
 
-// ErrOutputDropped means that a command wrote more than its sandbox keeps while no
-// client was attached. What was kept has been delivered.
-var ErrOutputDropped = errors.New("some of the command's output was dropped")
+// CommandOptions describe a command. All but Args may be left out.
+type CommandOptions struct {
+	// Args are the program, which is looked for in PATH, and its arguments. No shell reads them.
+	Args []string
+	Env  map[string]string
+	// Dir is the working directory, by default the user's home.
+	Dir string
+	// Timeout is when it is killed, with all that it started, whether or not a client is attached.
+	Timeout time.Duration
+	// Stdin keeps its input open for Send. Otherwise that is empty.
+	Stdin bool
+	// Terminal runs it on one. All its output is then written as stdout.
+	Terminal *TerminalSize
+	// Tag is a name that Commands shows. No two running commands have the same.
+	Tag string
+}
 
-// A Command is a process in a sandbox, and how much of its output has been
-// received. It is not safe for concurrent use.
+// TerminalSize is in characters. For zeros it is 80 by 24.
+type TerminalSize struct{ Columns, Rows int }
+
+func (t *TerminalSize) proto() *processpb.Terminal {
+	if t == nil {
+		return nil
+	}
+	return &processpb.Terminal{Size: &processpb.Terminal_Size{Cols: uint32(t.Columns), Rows: uint32(t.Rows)}}
+}
+
+// Bash returns the Args that run a script in a login shell.
+func Bash(script string) []string { return []string{"/bin/bash", "-l", "-c", script} }
+
+// A Command is a process in a sandbox, and how much of its output has been received.
+// Wait, Detach and Exit are for one goroutine; the other methods may be called beside them.
 type Command struct {
 	PID uint32
 
-	client  processpb.ProcessClient
+	client   processpb.ProcessClient
+	terminal bool
+
 	events  func() (*processpb.Event, error) // nil while detached
 	detach  func()
 	offset  uint64
 	dropped uint64
+	exit    Exit
 }
 
-// intoSandbox is a connect.HTTPClient.
-type intoSandbox struct{ *Sandbox }
-
-func (s intoSandbox) Do(r *http.Request) (*http.Response, error) {
-	r.Header.Set(api.HeaderSandboxID, s.SandboxID)
-	r.Header.Set(api.HeaderSandboxPort, api.DaemonPort)
-	r.Header.Set(api.HeaderAccessToken, s.EnvdAccessToken)
-	return s.client.do(r)
+func (s *Sandbox) processes() processpb.ProcessClient {
+	return daemonClient(s, processpb.NewProcessClient)
 }
 
 // Start runs a bash script. It has no deadline: ctx bounds only the start.
 func (s *Sandbox) Start(ctx context.Context, script string) (*Command, error) {
-	c := &Command{client: processpb.NewProcessClient(intoSandbox{s}, s.client.url, connect.WithReadMaxBytes(maxReplyBytes))}
-	req := &processpb.StartRequest{Process: &processpb.Config{Cmd: "/bin/bash", Args: []string{"-l", "-c", script}}, Stdin: new(false)}
+	return s.StartCommand(ctx, CommandOptions{Args: Bash(script)})
+}
+
+// StartCommand starts a command; ctx bounds only that. Call Wait or Detach next, since
+// a command waits for an attached client to take its output.
+func (s *Sandbox) StartCommand(ctx context.Context, opts CommandOptions) (*Command, error) {
+	if len(opts.Args) == 0 {
+		return nil, errors.New("the command has no Args; the first names the program")
+	} else if i := slices.IndexFunc(opts.Args, func(arg string) bool { return !utf8.ValidString(arg) }); i >= 0 {
+		return nil, fmt.Errorf("the argument %.80q is not UTF-8; pass it in a file or on stdin", opts.Args[i])
+	}
+	req := &processpb.StartRequest{
+		Process: &processpb.Config{Cmd: opts.Args[0], Args: opts.Args[1:], Envs: opts.Env, Cwd: unlessEmpty(opts.Dir)},
+		Pty:     opts.Terminal.proto(), Stdin: &opts.Stdin, Tag: unlessEmpty(opts.Tag),
+	}
+	c := &Command{client: s.processes(), terminal: opts.Terminal != nil}
 	_, err := attach(ctx, c, func(ctx context.Context) (*connect.ServerStreamForClient[processpb.StartResponse], error) {
+		ctx, call := connect.NewClientContext(ctx)
+		if opts.Timeout > 0 { // the sandbox keeps this time, and so leaves out a pause
+			call.RequestHeader().Set("Connect-Timeout-Ms", strconv.FormatInt(max(opts.Timeout.Milliseconds(), 1), 10))
+		}
 		return c.client.Start(ctx, req)
 	}, (*processpb.StartResponse).GetEvent)
-	return c, err
-}
-
-// attach opens a stream that outlasts ctx, and returns its headers once it has begun.
-func attach[Response any](ctx context.Context, c *Command,
-	open func(context.Context) (*connect.ServerStreamForClient[Response], error), event func(*Response) *processpb.Event,
-) (http.Header, error) {
-	streamCtx, cancel := context.WithCancel(context.Background())
-	defer context.AfterFunc(ctx, cancel)()
-	stream, err := open(streamCtx)
 	if err != nil {
-		cancel()
 		return nil, err
 	}
-	c.detach = cancel
-	c.events = func() (*processpb.Event, error) {
-		if !stream.Receive() {
-			return nil, errors.Join(errors.New("the command's stream ended early"), stream.Err(), stream.Close())
-		}
-		return event(stream.Msg()), nil
+	return c, nil
+}
+
+func unlessEmpty(text string) *string {
+	if text == "" {
+		return nil
 	}
-	start, err := c.events()
-	if err != nil {
-		c.Detach()
+	return &text
+}
+
+// AttachOptions may be left out.
+type AttachOptions struct {
+	// Terminal says that the command is on one, which Send has to know.
+	Terminal bool
+}
+
+// Attach finds a command that runs or has lately finished. Its output goes on from
+// the first byte that no client has been sent. As after a start, call Wait or Detach next.
+func (s *Sandbox) Attach(ctx context.Context, pid uint32, opts AttachOptions) (*Command, error) {
+	c := &Command{PID: pid, client: s.processes(), terminal: opts.Terminal}
+	var err error
+	if c.offset, err = c.connect(ctx, ""); err != nil {
 		return nil, err
 	}
-	c.PID = start.GetStart().GetPid()
-	return stream.ResponseHeader(), nil
+	return c, nil
 }
 
-// Detach closes the connection. The command goes on, and so can Wait.
-func (c *Command) Detach() {
-	if c.events != nil {
-		c.detach()
-		c.events = nil
-	}
+// CommandInfo describes a running command.
+type CommandInfo struct {
+	PID  uint32
+	Args []string
+	Tag  string
 }
 
-func (c *Command) reattach(ctx context.Context) error {
-	req := &processpb.ConnectRequest{Process: &processpb.Selector{By: &processpb.Selector_Pid{Pid: c.PID}}}
-	header, err := attach(ctx, c, func(ctx context.Context) (*connect.ServerStreamForClient[processpb.ConnectResponse], error) {
-		ctx, call := connect.NewClientContext(ctx)
-		call.RequestHeader().Set(api.HeaderOutputOffset, strconv.FormatUint(c.offset, 10))
-		return c.client.Connect(ctx, req)
-	}, (*processpb.ConnectResponse).GetEvent)
-	if from, _ := strconv.ParseUint(header.Get(api.HeaderOutputOffset), 10, 64); from > c.offset {
-		c.offset, c.dropped = from, c.dropped+from-c.offset
+// Commands lists those that are running, oldest first.
+func (s *Sandbox) Commands(ctx context.Context) ([]CommandInfo, error) {
+	reply, err := s.processes().List(ctx, &processpb.ListRequest{})
+	var list []CommandInfo
+	for _, p := range reply.GetProcesses() {
+		list = append(list, CommandInfo{PID: p.Pid, Args: append([]string{p.Config.GetCmd()}, p.Config.GetArgs()...), Tag: p.GetTag()})
 	}
-	return err
+	return list, plain(ctx, err)
 }
 
-// Wait writes the command's output, each byte once, and returns its exit code. It
-// reattaches when the connection breaks. After any other error, such as that the
-// sandbox is paused, it can be called again, and goes on where it was.
-func (c *Command) Wait(ctx context.Context, stdout, stderr io.Writer) (exitCode int, err error) {
-	defer c.Detach()
-	for failures := 0; ; failures++ {
-		before := c.offset
-		var end *processpb.Event_End
-		if err = nil; c.events == nil {
-			err = c.reattach(ctx)
-		}
-		if err == nil {
-			failures = 0
-			end, err = c.receive(ctx, stdout, stderr)
-		}
-		c.Detach()
-		switch {
-		case end != nil && c.dropped > 0:
-			return int(end.ExitCode), fmt.Errorf("%w: %d bytes", ErrOutputDropped, c.dropped)
-		case end != nil:
-			return int(end.ExitCode), nil
-		case ctx.Err() != nil:
-			return 0, ctx.Err()
-		case !worthReattaching(err) || failures >= maxReattaches:
-			return 0, err
-		case c.offset == before:
-			time.Sleep(reattachPause << min(failures, 4))
-		}
-	}
+func (c *Command) selector() *processpb.Selector {
+	return &processpb.Selector{By: &processpb.Selector_Pid{Pid: c.PID}}
 }
 
-type writeError struct{ error }
-
-func (e writeError) Unwrap() error { return e.error }
-
-func worthReattaching(err error) bool {
-	if status := StatusOf(err); status != 0 {
-		return status == http.StatusServiceUnavailable
+// Send returns once the command's stdin or terminal has taken the data. The error's status
+// is 404 if the command has ended, and 400 if its stdin is closed.
+func (c *Command) Send(ctx context.Context, data []byte) error {
+	for part := range slices.Chunk(data, maxInputBytes) {
+		input := &processpb.Input{To: &processpb.Input_Stdin{Stdin: part}}
+		if c.terminal {
+			input.To = &processpb.Input_Pty{Pty: part}
+		}
+		if _, err := c.client.SendInput(ctx, &processpb.SendInputRequest{Process: c.selector(), Input: input}); err != nil {
+			return plain(ctx, err)
+		}
 	}
-	refused := connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
-	return !refused && !errors.As(err, new(writeError))
+	return nil
 }
 
-func (c *Command) receive(ctx context.Context, stdout, stderr io.Writer) (*processpb.Event_End, error) {
-	defer context.AfterFunc(ctx, c.detach)()
-	for {
-		event, err := c.events()
-		if err != nil || event.GetEnd() != nil {
-			return event.GetEnd(), err
-		}
-		to, data := stdout, event.GetData().GetStdout()
-		if len(data) == 0 {
-			to, data = stderr, event.GetData().GetStderr()
-		}
-		if len(data) == 0 {
-			continue
-		}
-		n, err := to.Write(data)
-		if c.offset += uint64(n); err != nil {
-			return nil, writeError{err}
-		}
-	}
+// CloseStdin ends the command's input. On a terminal, send Ctrl-D instead.
+func (c *Command) CloseStdin(ctx context.Context) error {
+	_, err := c.client.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: c.selector()})
+	return plain(ctx, err)
+}
+
+// Resize changes the size of the command's terminal.
+func (c *Command) Resize(ctx context.Context, size TerminalSize) error {
+	_, err := c.client.Update(ctx, &processpb.UpdateRequest{Process: c.selector(), Pty: size.proto()})
+	return plain(ctx, err)
+}
+
+// Terminate sends SIGTERM to the command's process group.
+func (c *Command) Terminate(ctx context.Context) error {
+	return c.signal(ctx, processpb.Signal_SIGNAL_SIGTERM)
+}
+
+// Kill ends the command, and all that it started.
+func (c *Command) Kill(ctx context.Context) error {
+	return c.signal(ctx, processpb.Signal_SIGNAL_SIGKILL)
+}
+
+func (c *Command) signal(ctx context.Context, signal processpb.Signal) error {
+	_, err := c.client.SendSignal(ctx, &processpb.SendSignalRequest{Process: c.selector(), Signal: signal})
+	return plain(ctx, err)
 }

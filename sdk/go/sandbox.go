@@ -1,16 +1,19 @@
 package skerry
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 
 	"skerry.dev/skerry/proto/api"
 )
 
-// CreateOptions describe a new sandbox. All but Template may be left out.
+// CreateOptions describe a new sandbox. All may be left out.
 type CreateOptions struct {
+	// Template is a template or a snapshot, by default api.TemplateInterpreter.
 	Template string
 	// Timeout is how long the sandbox lives, in whole seconds.
 	Timeout  time.Duration
@@ -30,7 +33,7 @@ type CreateOptions struct {
 	IAM     api.IAM
 }
 
-// A Sandbox is a handle on a sandbox.
+// A Sandbox is a handle on a sandbox. It is safe for concurrent use.
 type Sandbox struct {
 	api.Sandbox
 	Region  string
@@ -39,11 +42,12 @@ type Sandbox struct {
 	FromPool bool
 
 	client *Client
+	user   string
 }
 
 // Create starts a sandbox in the nearest region that can take it.
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
-	body := api.NewSandbox{TemplateID: opts.Template, Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
+	body := api.NewSandbox{TemplateID: cmp.Or(opts.Template, api.TemplateInterpreter), Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
 	body.AutoPause, body.AutoResume.Enabled = opts.AutoPause, opts.AutoResume
 	if body.Network, body.IAM = opts.Network, opts.IAM; opts.Offline {
 		body.AllowInternetAccess = new(false)
@@ -84,21 +88,6 @@ func (c *Client) sandbox(info api.Sandbox, header http.Header, err error) (*Sand
 	}, nil
 }
 
-// List returns the tenant's sandboxes in the regions that answer, newest first.
-func (c *Client) List(ctx context.Context) ([]api.Sandbox, error) {
-	var all []api.Sandbox
-	for token := ""; ; {
-		page, header, err := callWith[[]api.Sandbox](ctx, c, http.MethodGet, "/v2/sandboxes?nextToken="+url.QueryEscape(token), http.Header{}, nil)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, page...)
-		if token = header.Get(api.HeaderNextToken); token == "" {
-			return all, nil
-		}
-	}
-}
-
 // Kill ends the sandbox.
 func (s *Sandbox) Kill(ctx context.Context) error {
 	_, err := call[struct{}](ctx, s.client, http.MethodDelete, s.path(""), nil)
@@ -110,4 +99,58 @@ func (s *Sandbox) SetTimeout(ctx context.Context, timeout time.Duration) error {
 	body := api.Timeout{Timeout: new(int64(timeout / time.Second))}
 	_, err := call[struct{}](ctx, s.client, http.MethodPost, s.path("/timeout"), body)
 	return err
+}
+
+// KeepAlive sees to it that a running sandbox has most of lease left to live, from a third
+// of lease from now until stop is called. It never shortens a life. So a sandbox with that
+// timeout lasts as long as it is needed, and ends by itself if this process dies.
+func (s *Sandbox) KeepAlive(lease time.Duration) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for pause := lease / 3; sleep(ctx, pause) == nil; {
+			attempt, cancel := context.WithTimeout(ctx, lease/3)
+			err := s.extend(attempt, lease)
+			cancel()
+			if pause = lease / 3; StatusOf(err) == http.StatusNotFound {
+				return
+			} else if err != nil {
+				pause = lease / 20
+			}
+		}
+	})
+	return func() { cancel(); renewing.Wait() }
+}
+
+// extend leaves a paused sandbox alone, which Connect would resume.
+func (s *Sandbox) extend(ctx context.Context, lease time.Duration) error {
+	now, err := s.client.Get(ctx, s.SandboxID)
+	if err == nil && now.State == api.StateRunning {
+		_, err = s.client.Connect(ctx, s.SandboxID, ConnectOptions{Timeout: lease})
+	}
+	return err
+}
+
+// Use returns a sandbox that can take calls, and has at least lease to live. Unlike Connect
+// it resumes none, and so never puts an end to one that was paused to be kept: for that the
+// status is 409, unless calls wake it.
+func (c *Client) Use(ctx context.Context, id string, lease time.Duration) (*Sandbox, error) {
+	s, err := c.Get(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.State == api.StateRunning:
+		return c.Connect(ctx, id, ConnectOptions{Timeout: lease})
+	case s.Lifecycle.AutoResume:
+		return s, nil
+	}
+	return nil, api.Errorf(http.StatusConflict, "sandbox %s is paused; resume it first, as with `skerry sandbox resume %[1]s`", id)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
 }
