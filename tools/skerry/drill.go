@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/drill"
+	"skerry.dev/skerry/tools/endpoints"
 )
 
 func drillCommand() *cobra.Command {
@@ -45,10 +46,12 @@ func drillCommand() *cobra.Command {
 		plan, err := drill.Prepare(ctx, cfg)
 		if err != nil || *dryRun {
 			return plan, err
-		} else if cfg.Client, err = clientFromEnv("E2B_API_KEY"); err != nil {
+		}
+		url, key, err := keyFor(cmd, endpoints.APIKeyVariable)
+		if err != nil {
 			return nil, err
-		} else if spare != "" {
-			cfg.Spare = skerry.New(string(spare), os.Getenv("E2B_API_KEY"))
+		} else if cfg.Client = skerry.New(url, key); spare != "" {
+			cfg.Spare = skerry.New(string(spare), key)
 		}
 		if plan.Live && !*yes {
 			if err := confirm(cmd, plan); err != nil {

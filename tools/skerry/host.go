@@ -74,6 +74,7 @@ func benchCommand() *cobra.Command {
 	var runtime runtimes.Config
 	runtimeFlags(cmd.Flags(), &runtime)
 	cobra.CheckErr(cmd.Flags().MarkHidden("runtime")) // it is the deployment's
+	addEndpointFlag(cmd)
 	return report(cmd, func(ctx context.Context, _ []string) (_ *bench.Report, err error) {
 		cfg := bench.Config{
 			Template: *template, Samples: *samples, Idle: *idle, StateSamples: min(*stateSamples, *samples), InUseMB: *inUse,
@@ -84,10 +85,10 @@ func benchCommand() *cobra.Command {
 		} else if slices.ContainsFunc(*inUse, func(mb int) bool { return mb < 0 }) {
 			return nil, errors.New("--in-use-mb cannot be negative")
 		}
-		if cfg.Client, err = clientFromEnv("E2B_API_KEY"); err != nil {
+		if cfg.Client, err = clientFor(cmd, "E2B_API_KEY"); err != nil {
 			return nil, err
 		}
-		if cfg.Admin, err = clientFromEnv("SKERRY_ADMIN_KEY"); err != nil {
+		if cfg.Admin, err = clientFor(cmd, "SKERRY_ADMIN_KEY"); err != nil {
 			return nil, err
 		}
 		if err := doctor.Preflight(ctx, assets.Find()); err != nil {

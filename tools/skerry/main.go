@@ -36,9 +36,9 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("run", "Run:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
-	group("use", "Use:", sandboxCommand())
+	group("use", "Use:", sandboxCommand(), templatesCommand(), endpointCommand())
 	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
-		templatesCommand(), credentialsCommand(), benchCommand())
+		credentialsCommand(), benchCommand())
 	return root
 }
 

@@ -5,19 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-
-	skerry "skerry.dev/skerry/sdk/go"
 )
-
-const adminTimeout = time.Minute
 
 // report gives cmd a --json flag, and makes it show what run returns. A result
 // that comes with errShown is shown too, and then fails the command.
@@ -33,10 +29,7 @@ func report[T any](cmd *cobra.Command, run func(ctx context.Context, args []stri
 		}
 		var writeErr error
 		if *asJSON {
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			encoder.SetEscapeHTML(false)
-			writeErr = encoder.Encode(result)
+			writeErr = writeJSON(cmd.OutOrStdout(), result, "  ")
 		} else {
 			t := &table{tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)}
 			show(t, result)
@@ -50,38 +43,27 @@ func report[T any](cmd *cobra.Command, run func(ctx context.Context, args []stri
 	return cmd
 }
 
+// writeJSON also escapes the control characters that JSON lets pass, since terminals obey them.
+func writeJSON(out io.Writer, value any, indent string) error {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", indent)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(out, highControls.ReplaceAllStringFunc(text.String(), func(control string) string {
+		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
+	}))
+	return err
+}
+
+var highControls = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
+
 // errShown is a failure that the command's output explains.
 type errShown string
 
 func (e errShown) Error() string { return string(e) }
-
-// adminReport is report, for a command that calls the admin API.
-func adminReport[T any](cmd *cobra.Command, run func(ctx context.Context, admin *skerry.Client, args []string) (T, error), show func(*table, T)) *cobra.Command {
-	return clientReport(cmd, "SKERRY_ADMIN_KEY", run, show)
-}
-
-// clientReport is report, for a command that calls the gateway with the key in a variable.
-func clientReport[T any](cmd *cobra.Command, keyVariable string, run func(context.Context, *skerry.Client, []string) (T, error), show func(*table, T)) *cobra.Command {
-	return report(cmd, func(ctx context.Context, args []string) (result T, err error) {
-		client, err := clientFromEnv(keyVariable)
-		if err != nil {
-			return result, err
-		}
-		defer client.Close()
-		ctx, cancel := context.WithTimeout(ctx, adminTimeout)
-		defer cancel()
-		return run(ctx, client, args)
-	}, show)
-}
-
-func clientFromEnv(keyVariable string) (*skerry.Client, error) {
-	for _, name := range []string{"E2B_API_URL", keyVariable} {
-		if os.Getenv(name) == "" {
-			return nil, fmt.Errorf("%s is not set; run `. DIR/env`, with the DIR of skerry dev or skerry serve", name)
-		}
-	}
-	return skerry.New(os.Getenv("E2B_API_URL"), os.Getenv(keyVariable)), nil
-}
 
 type table struct{ *tabwriter.Writer }
 
@@ -90,9 +72,22 @@ func (t *table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
 		texts[i] = fmt.Sprint(cell)
-		if strings.ContainsFunc(texts[i], func(r rune) bool { return !unicode.IsPrint(r) }) {
+		if !utf8.ValidString(texts[i]) || strings.ContainsFunc(texts[i], func(r rune) bool { return !unicode.IsPrint(r) }) {
 			texts[i] = strconv.Quote(texts[i])
 		}
 	}
 	_, _ = io.WriteString(t, strings.Join(texts, "\t")+"\n") // Flush reports it
+}
+
+// printable escapes what could steer a terminal, but for line breaks and tabs.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text { // bytes that are not UTF-8 become U+FFFD
+		if unicode.IsPrint(r) || r == '\n' || r == '\t' {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
 }

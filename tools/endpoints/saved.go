@@ -1,0 +1,139 @@
+package endpoints
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+)
+
+const formatVersion = 1
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// Saved is the user's file of endpoints.
+type Saved struct {
+	Version int `json:"version"`
+	// Current names the one in use, or is empty.
+	Current   string     `json:"current,omitempty"`
+	Endpoints []Endpoint `json:"endpoints"`
+}
+
+func filePath() (string, error) {
+	dir, err := os.UserConfigDir()
+	return filepath.Join(dir, "skerry", "endpoints.json"), err
+}
+
+// Load takes a missing file for an empty one.
+func Load() (*Saved, error) {
+	path, err := filePath()
+	if err != nil { // a user with no home has saved nothing
+		return &Saved{Version: formatVersion}, nil
+	}
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &Saved{Version: formatVersion}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	saved := new(Saved)
+	switch err := json.Unmarshal(text, saved); {
+	case saved.Version > formatVersion:
+		return nil, fmt.Errorf("%s has version %d, and this skerry knows %d; upgrade it", path, saved.Version, formatVersion)
+	case err != nil:
+		return nil, fmt.Errorf("%s is damaged (%w); mend or remove it", path, err)
+	case saved.Version != formatVersion:
+		return nil, fmt.Errorf("%s has no version; mend or remove it", path)
+	}
+	return saved, nil
+}
+
+// Update saves what change leaves, unless that fails. Processes take turns.
+func Update(change func(*Saved) error) (*Saved, error) {
+	path, err := filePath()
+	if err != nil {
+		return nil, err
+	} else if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, fmt.Errorf("locking %s: %w", dir.Name(), err)
+	}
+	saved, err := Load()
+	if err != nil {
+		return nil, err
+	} else if err := change(saved); err != nil {
+		return nil, err
+	}
+	text, _ := json.MarshalIndent(saved, "", "  ") // strings cannot fail
+	return saved, renameio.WriteFile(path, append(text, '\n'), 0o600, renameio.WithStaticPermissions(0o600))
+}
+
+func (s *Saved) index(name string) int {
+	return slices.IndexFunc(s.Endpoints, func(e Endpoint) bool { return e.Name == name })
+}
+
+// Find returns the endpoint of that name.
+func (s *Saved) Find(name string) (Endpoint, error) {
+	i := s.index(name)
+	if i < 0 {
+		return Endpoint{}, fmt.Errorf("no endpoint is saved as %.80q; see `skerry endpoint list`", name)
+	}
+	return s.Endpoints[i], nil
+}
+
+// Add puts the first endpoint in use.
+func (s *Saved) Add(e Endpoint, replace bool) error {
+	switch i := s.index(e.Name); {
+	case !namePattern.MatchString(e.Name):
+		return fmt.Errorf("%.80q cannot name an endpoint; use up to 63 letters, digits, dots, dashes and underscores", e.Name)
+	case e.APIKey == "" && e.AdminKey == "":
+		return errors.New("an endpoint needs an API key or an admin key; an operator makes one with `skerry keys create`")
+	case strings.ContainsFunc(e.APIKey+e.AdminKey, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return errors.New("a key has only printable ASCII, and no spaces; copy it again")
+	case i >= 0 && !replace:
+		return fmt.Errorf("an endpoint is saved as %s already; choose another name, or pass --replace", e.Name)
+	case i >= 0:
+		s.Endpoints[i] = e
+	default:
+		if s.Endpoints = append(s.Endpoints, e); len(s.Endpoints) == 1 {
+			s.Current = e.Name
+		}
+	}
+	return nil
+}
+
+// Use makes an endpoint the current one.
+func (s *Saved) Use(name string) error {
+	_, err := s.Find(name)
+	if err == nil {
+		s.Current = name
+	}
+	return err
+}
+
+// Remove leaves none in use if it removes the current one: commands must not
+// move on to another deployment by themselves.
+func (s *Saved) Remove(name string) error {
+	if _, err := s.Find(name); err != nil {
+		return err
+	} else if s.Current == name {
+		s.Current = ""
+	}
+	i := s.index(name)
+	s.Endpoints = slices.Delete(s.Endpoints, i, i+1)
+	return nil
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/endpoints"
+)
+
+// completionTimeout is how long a shell may stand still.
+const completionTimeout = 3 * time.Second
+
+func completeEndpoints(*cobra.Command, []string, string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	if saved, err := endpoints.Load(); err == nil {
+		for _, e := range saved.Endpoints {
+			names = append(names, cobra.CompletionWithDesc(e.Name, e.URL))
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeSandboxes completes the first argument. state may be empty.
+func completeSandboxes(state string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return sandboxesLike(cmd, state, prefix, ""), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// completeManySandboxes completes every argument, with those that are not named yet.
+func completeManySandboxes(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return slices.DeleteFunc(sandboxesLike(cmd, "", prefix, ""), func(c cobra.Completion) bool {
+		id, _, _ := strings.Cut(c, "\t")
+		return slices.Contains(args, id)
+	}), cobra.ShellCompDirectiveNoFileComp
+}
+
+// sandboxesLike returns the IDs that have the prefix, with the suffix. A failure gives fewer.
+func sandboxesLike(cmd *cobra.Command, state, prefix, suffix string) (found []cobra.Completion) {
+	client, err := clientFor(cmd, endpoints.APIKeyVariable)
+	if err != nil {
+		return nil
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	for s, err := range client.Sandboxes(ctx, skerry.ListOptions{State: state}) {
+		if err == nil && strings.HasPrefix(s.SandboxID, prefix) {
+			found = append(found, cobra.CompletionWithDesc(s.SandboxID+suffix, printable(s.TemplateID+", "+s.State)))
+		}
+	}
+	return found
+}
