@@ -53,6 +53,8 @@ const (
 	SchedulerDeleteProcedure = "/skerry.scheduler.v1.Scheduler/Delete"
 	// SchedulerRouteProcedure is the fully-qualified name of the Scheduler's Route RPC.
 	SchedulerRouteProcedure = "/skerry.scheduler.v1.Scheduler/Route"
+	// SchedulerLastRouteProcedure is the fully-qualified name of the Scheduler's LastRoute RPC.
+	SchedulerLastRouteProcedure = "/skerry.scheduler.v1.Scheduler/LastRoute"
 	// SchedulerPauseProcedure is the fully-qualified name of the Scheduler's Pause RPC.
 	SchedulerPauseProcedure = "/skerry.scheduler.v1.Scheduler/Pause"
 	// SchedulerResumeProcedure is the fully-qualified name of the Scheduler's Resume RPC.
@@ -116,6 +118,9 @@ type SchedulerClient interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
+	// LastRoute names the node where a sandbox runs, or last ran if it is paused or has
+	// lately been removed. Only one that runs has an epoch.
+	LastRoute(context.Context, *Ref) (*RouteResponse, error)
 	// Pause returns once the sandbox is safe in the store.
 	Pause(context.Context, *PauseRequest) (*Sandbox, error)
 	// Resume extends a running sandbox's life, and brings a paused one back.
@@ -222,6 +227,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			httpClient,
 			baseURL+SchedulerRouteProcedure,
 			connect.WithSchema(schedulerMethods.ByName("Route")),
+			connect.WithClientOptions(opts...),
+		),
+		lastRoute: connect.NewClient[Ref, RouteResponse](
+			httpClient,
+			baseURL+SchedulerLastRouteProcedure,
+			connect.WithSchema(schedulerMethods.ByName("LastRoute")),
 			connect.WithClientOptions(opts...),
 		),
 		pause: connect.NewClient[PauseRequest, Sandbox](
@@ -376,6 +387,7 @@ type schedulerClient struct {
 	setTimeout     *connect.Client[SetTimeoutRequest, Sandbox]
 	delete         *connect.Client[Ref, DeleteResponse]
 	route          *connect.Client[RouteRequest, RouteResponse]
+	lastRoute      *connect.Client[Ref, RouteResponse]
 	pause          *connect.Client[PauseRequest, Sandbox]
 	resume         *connect.Client[ResumeRequest, ResumeResponse]
 	setRetention   *connect.Client[SetRetentionRequest, Sandbox]
@@ -476,6 +488,15 @@ func (c *schedulerClient) Delete(ctx context.Context, req *Ref) (*DeleteResponse
 // Route calls skerry.scheduler.v1.Scheduler.Route.
 func (c *schedulerClient) Route(ctx context.Context, req *RouteRequest) (*RouteResponse, error) {
 	response, err := c.route.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// LastRoute calls skerry.scheduler.v1.Scheduler.LastRoute.
+func (c *schedulerClient) LastRoute(ctx context.Context, req *Ref) (*RouteResponse, error) {
+	response, err := c.lastRoute.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -702,6 +723,9 @@ type SchedulerHandler interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
+	// LastRoute names the node where a sandbox runs, or last ran if it is paused or has
+	// lately been removed. Only one that runs has an epoch.
+	LastRoute(context.Context, *Ref) (*RouteResponse, error)
 	// Pause returns once the sandbox is safe in the store.
 	Pause(context.Context, *PauseRequest) (*Sandbox, error)
 	// Resume extends a running sandbox's life, and brings a paused one back.
@@ -804,6 +828,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		SchedulerRouteProcedure,
 		svc.Route,
 		connect.WithSchema(schedulerMethods.ByName("Route")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerLastRouteHandler := connect.NewUnaryHandlerSimple(
+		SchedulerLastRouteProcedure,
+		svc.LastRoute,
+		connect.WithSchema(schedulerMethods.ByName("LastRoute")),
 		connect.WithHandlerOptions(opts...),
 	)
 	schedulerPauseHandler := connect.NewUnaryHandlerSimple(
@@ -964,6 +994,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerDeleteHandler.ServeHTTP(w, r)
 		case SchedulerRouteProcedure:
 			schedulerRouteHandler.ServeHTTP(w, r)
+		case SchedulerLastRouteProcedure:
+			schedulerLastRouteHandler.ServeHTTP(w, r)
 		case SchedulerPauseProcedure:
 			schedulerPauseHandler.ServeHTTP(w, r)
 		case SchedulerResumeProcedure:
@@ -1053,6 +1085,10 @@ func (UnimplementedSchedulerHandler) Delete(context.Context, *Ref) (*DeleteRespo
 
 func (UnimplementedSchedulerHandler) Route(context.Context, *RouteRequest) (*RouteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Route is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) LastRoute(context.Context, *Ref) (*RouteResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.LastRoute is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) Pause(context.Context, *PauseRequest) (*Sandbox, error) {

@@ -4157,7 +4157,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
 	"\x0fListIDsResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
-	"\btoo_many\x18\x02 \x01(\bR\atooMany2\xcb\x14\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany2\x96\x15\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -4168,7 +4168,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"SetTimeout\x12&.skerry.scheduler.v1.SetTimeoutRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12G\n" +
 	"\x06Delete\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12N\n" +
-	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponse\x12H\n" +
+	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponse\x12I\n" +
+	"\tLastRoute\x12\x18.skerry.scheduler.v1.Ref\x1a\".skerry.scheduler.v1.RouteResponse\x12H\n" +
 	"\x05Pause\x12!.skerry.scheduler.v1.PauseRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12Q\n" +
 	"\x06Resume\x12\".skerry.scheduler.v1.ResumeRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12V\n" +
 	"\fSetRetention\x12(.skerry.scheduler.v1.SetRetentionRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12K\n" +
@@ -4347,63 +4348,65 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	44, // 61: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
 	32, // 62: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
 	46, // 63: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	22, // 64: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	23, // 65: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	25, // 66: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	26, // 67: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	28, // 68: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	21, // 69: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	32, // 70: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	29, // 71: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	32, // 72: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	48, // 73: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	32, // 74: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	49, // 75: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	51, // 76: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	55, // 77: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	32, // 78: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	10, // 79: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	46, // 80: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	12, // 81: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	15, // 82: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	17, // 83: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	9,  // 84: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	7,  // 85: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	46, // 86: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	34, // 87: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	37, // 88: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	39, // 89: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	2,  // 90: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	2,  // 91: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	43, // 92: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	2,  // 93: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	45, // 94: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	47, // 95: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	2,  // 96: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 97: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,  // 98: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	27, // 99: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	24, // 100: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	20, // 101: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	20, // 102: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	30, // 103: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	45, // 104: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	2,  // 105: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	71, // 106: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	50, // 107: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	52, // 108: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	56, // 109: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	2,  // 110: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 111: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	11, // 112: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	13, // 113: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	16, // 114: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	18, // 115: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	64, // 116: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	8,  // 117: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	24, // 118: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	87, // [87:119] is the sub-list for method output_type
-	55, // [55:87] is the sub-list for method input_type
+	32, // 64: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	22, // 65: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	23, // 66: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	25, // 67: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	26, // 68: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	28, // 69: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	21, // 70: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	32, // 71: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	29, // 72: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	32, // 73: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	48, // 74: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	32, // 75: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	49, // 76: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	51, // 77: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	55, // 78: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	32, // 79: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	10, // 80: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	46, // 81: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	12, // 82: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	15, // 83: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	17, // 84: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	9,  // 85: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	7,  // 86: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	46, // 87: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	34, // 88: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	37, // 89: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	39, // 90: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	2,  // 91: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	2,  // 92: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	43, // 93: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	2,  // 94: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	45, // 95: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	47, // 96: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	47, // 97: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	2,  // 98: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 99: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,  // 100: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	27, // 101: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	24, // 102: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	20, // 103: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	20, // 104: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	30, // 105: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	45, // 106: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	2,  // 107: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	71, // 108: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	50, // 109: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	52, // 110: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	56, // 111: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	2,  // 112: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 113: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	11, // 114: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	13, // 115: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	16, // 116: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	18, // 117: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	64, // 118: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	8,  // 119: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	24, // 120: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	88, // [88:121] is the sub-list for method output_type
+	55, // [55:88] is the sub-list for method input_type
 	55, // [55:55] is the sub-list for extension type_name
 	55, // [55:55] is the sub-list for extension extendee
 	0,  // [0:55] is the sub-list for field type_name
