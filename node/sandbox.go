@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/calls"
+	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/lease"
@@ -45,6 +47,7 @@ type sandbox struct {
 
 	identified atomic.Bool // the guest has answered a request that carried its identity
 	calls      calls.Gate
+	history    *history.History
 	stillness  atomic.Pointer[stillness]
 
 	permitMu     sync.Mutex
@@ -63,7 +66,7 @@ type ending struct {
 func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbox {
 	s := &sandbox{
 		place: place, term: term, reserveMB: reserveMB, countedMB: reserveMB,
-		running: make(chan struct{}),
+		running: make(chan struct{}), history: a.histories.Open(place.SandboxId),
 	}
 	if s.ctx, s.cancel = context.WithCancel(a.ctx); place.Durable {
 		s.lease = new(lease.Lease)
@@ -82,6 +85,7 @@ func (a *agent) holds(s *sandbox) bool { return a.sandboxes[idOf(s.place)] == s 
 // caller holds mu.
 func (a *agent) dismiss(s *sandbox, why ending) {
 	delete(a.sandboxes, idOf(s.place))
+	a.closeHistory(s, why)
 	why.logged = a.keepEndedLog(s)
 	a.ended.Add(idOf(s.place), why)
 	a.fingerprint -= nodepb.Fingerprint(s.place.SandboxId, s.place.Epoch)
@@ -125,6 +129,7 @@ func (a *agent) start(s *sandbox, term uint64, ready *instance.Instance) {
 		a.fail(s, "it could not be started: "+err.Error())
 		return
 	}
+	a.logLife(s, api.LevelInfo, beginningOf(s.place))
 	a.supervise(s, in)
 }
 
@@ -145,6 +150,7 @@ func (a *agent) adopt(survivor instance.Survivor) {
 		return
 	}
 	survivor.Instance.Outlet().Bind(s.lease)
+	a.logLife(s, api.LevelWarn, "the node's agent restarted; earlier entries and metrics are lost")
 	a.cfg.Logger.Info("adopted a sandbox", "sandbox", claim.Place.SandboxId)
 	if s.permit = survivor.Permit; s.permit != nil {
 		time.AfterFunc(adoptedWait, func() { a.openUnlessGranted(s, survivor.Instance) })
@@ -173,6 +179,7 @@ func (a *agent) supervise(s *sandbox, in *instance.Instance) {
 	}
 	s.instance = in
 	a.starting--
+	s.measure()
 	if s.lease != nil && !a.closed {
 		a.work.Go(func() {
 			a.fence()
