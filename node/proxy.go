@@ -37,6 +37,9 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if id == "" && r.URL.Path == nodepb.PingPath {
 		w.WriteHeader(http.StatusNoContent)
 		return
+	} else if read := historyReaders[r.URL.Path]; read != nil {
+		a.serveHistory(w, id, read)
+		return
 	}
 	relay.Serve(w, r, func() *api.Error { return a.forward(w, r, id) })
 }
@@ -87,6 +90,7 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 		return nil
 	case err == nil:
 		resp.Body = call.Answered(resp.Body)
+		resp.Body = s.history.Watch(r.URL.Path, resp)
 		relay.Respond(w, resp)
 		return nil
 	case !s.lease.Valid():

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"math/rand/v2"
 
-	"connectrpc.com/connect"
-
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -20,7 +18,7 @@ import (
 // record names is given one. A permit follows from the record and the directory, so
 // any leader can tell whether a node has the right one.
 
-// maxRemoved is how many removed sandboxes a leader can still find the egress logs of.
+// maxRemoved is how many removed sandboxes a leader can still find the logs and metrics of.
 const maxRemoved = 16384
 
 // permit returns nil if the tenant's ceiling is not known.
@@ -107,14 +105,9 @@ type removal struct {
 func (s *scheduler) GetEgressLog(_ context.Context, ref *schedulerpb.Ref) (*networkpb.Log, error) {
 	l, sandbox, missing := s.owned(ref)
 	read, node := &nodepb.ReadLog{SandboxId: ref.GetId(), Epoch: sandbox.GetEpoch()}, sandbox.GetNode()
-	if connect.CodeOf(missing) == schedulerpb.CodeElsewhere || s.record.Trace(ref.GetId()).GetLeft() {
-		return nil, missing
-	} else if missing != nil {
-		if l = s.leader.Load(); l == nil {
-			return nil, missing
-		}
-		was, ok := l.removed.Get(ref.GetId())
-		if !ok || was.tenant != ref.GetTenant() {
+	if missing != nil {
+		was, ok := s.lastSeen(ref, missing)
+		if l = s.leader.Load(); !ok || l == nil {
 			return nil, missing
 		}
 		read.Epoch, node = was.epoch, was.node

@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
+	"skerry.dev/skerry/proto/guestpb"
 )
 
 const (
@@ -89,6 +90,7 @@ func (s *Service) Start(ctx context.Context, req *processpb.StartRequest, stream
 		return err
 	}
 
+	stream.ResponseHeader().Set(guestpb.ProgramHeader, programOf(req.GetProcess()))
 	r := c.log.attach()
 	deadline, _ := ctx.Deadline()
 	go func() {

@@ -1,0 +1,24 @@
+package command
+
+import (
+	"path"
+	"regexp"
+	"slices"
+
+	"skerry.dev/skerry/proto/e2b/processpb"
+)
+
+// firstWord matches a script that starts with a program, and not with an assignment,
+// a quote or a substitution.
+var firstWord = regexp.MustCompile(`^\s*([\w./+-]+)(?:[\s;|&]|$)`)
+
+// programOf names a command for the sandbox's log. Its arguments may hold secrets.
+func programOf(config *processpb.Config) string {
+	program, args := path.Base(config.GetCmd()), config.GetArgs()
+	if i := slices.Index(args, "-c"); (program == "bash" || program == "sh") && i >= 0 && i+1 < len(args) {
+		if match := firstWord.FindStringSubmatch(args[i+1]); match != nil {
+			program = path.Base(match[1])
+		}
+	}
+	return program[:min(len(program), 64)]
+}
