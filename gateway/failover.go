@@ -83,7 +83,7 @@ func (g *gateway) findNode(c echo.Context, name string) (*regions.Region, error)
 // failOver has the regions that answer take over from some that do not.
 func (g *gateway) failOver(c echo.Context) error {
 	var body api.Failover
-	if err := readStrictJSON(c, &body); err != nil {
+	if err := readJSON(c, &body); err != nil {
 		return err
 	} else if !body.Force {
 		return badRequest("a failover by hand needs force: if a region that it names is in fact running, its sandboxes will run twice")

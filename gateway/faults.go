@@ -19,7 +19,7 @@ import (
 // them keeps its time limit itself.
 func (g *gateway) injectFault(c echo.Context) error {
 	var body api.Fault
-	if err := readStrictJSON(c, &body); err != nil {
+	if err := readJSON(c, &body); err != nil {
 		return err
 	} else if body.Seconds < 1 || body.Seconds > api.MaxFaultSeconds {
 		return badRequest("seconds must be from 1 to %d: after that long, the fault undoes itself", api.MaxFaultSeconds)

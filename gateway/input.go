@@ -7,6 +7,8 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"reflect"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -33,13 +35,9 @@ func badRequest(format string, args ...any) *api.Error {
 	return api.Errorf(http.StatusBadRequest, format, args...)
 }
 
-// readJSON fills v from the request's body. An empty body leaves v as it is.
-func readJSON(c echo.Context, v any) error { return readJSONWith(c, v, json.Unmarshal) }
-
-// readStrictJSON refuses fields that v lacks.
-func readStrictJSON(c echo.Context, v any) error { return readJSONWith(c, v, api.UnmarshalStrictly) }
-
-func readJSONWith(c echo.Context, v any, unmarshal func([]byte, any) error) error {
+// readJSON fills v from the request's body, and refuses options that v lacks. An empty
+// body leaves v as it is.
+func readJSON(c echo.Context, v any) error {
 	tooLarge := func() error {
 		return api.Errorf(http.StatusRequestEntityTooLarge, "the request body is too large: the limit is %d bytes", maxBodyBytes)
 	}
@@ -63,17 +61,24 @@ func readJSONWith(c echo.Context, v any, unmarshal func([]byte, any) error) erro
 	}
 
 	var wrongType *json.UnmarshalTypeError
-	switch err := unmarshal(body, v); {
+	switch err := json.Unmarshal(body, v); {
 	case !utf8.Valid(body):
 		return badRequest("the request body is not valid UTF-8")
 	case errors.As(err, &wrongType) && wrongType.Field == "":
 		return badRequest("the request body must be a JSON object")
 	case errors.As(err, &wrongType):
 		return badRequest("field %.80q of the JSON body cannot hold a %.80s", wrongType.Field, wrongType.Value)
-	case errors.Is(err, api.ErrUnknownField):
-		return badRequest("%.200v", err)
 	case err != nil:
 		return badRequest("the request body is not valid JSON: %v", err)
+	}
+	var members any
+	if err := json.Unmarshal(body, &members); err != nil {
+		return badRequest("the request body is not valid JSON: %v", err) // a number too large, where v has no field
+	}
+	for _, name := range slices.Sorted(slices.Values(unknownFields(members, reflect.TypeOf(v), ""))) {
+		if err := refuseOption(r, "field", name); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -134,10 +139,7 @@ func checkSize(field string, entries map[string]string, maxKeys, maxBytes int) e
 
 // checkSupported refuses options that a user would wrongly rely on.
 func checkSupported(body *api.NewSandbox) error {
-	switch {
-	case body.MCP != nil:
-		return unsupported("the mcp option")
-	case len(body.VolumeMounts) > 0:
+	if len(body.VolumeMounts) > 0 {
 		return unsupported("volumes")
 	}
 	for key := range body.Metadata {

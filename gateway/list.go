@@ -135,7 +135,9 @@ func parseMetadataFilter(text string) (map[string]string, error) {
 	filter := map[string]string{}
 	for key, values := range pairs {
 		key, value := unescape(key), unescape(values[0])
-		if !utf8.ValidString(key) || !utf8.ValidString(value) {
+		if len(values) > 1 {
+			return nil, badRequest("metadata names the key %.80q more than once", key)
+		} else if !utf8.ValidString(key) || !utf8.ValidString(value) {
 			return nil, badRequest("metadata is not valid UTF-8")
 		}
 		filter[key] = value

@@ -38,7 +38,7 @@ func describeNetwork(n *networkpb.Network) *api.Network {
 
 func (g *gateway) setNetwork(c echo.Context) error {
 	var body api.NetworkUpdate
-	if err := readStrictJSON(c, &body); err != nil {
+	if err := readJSON(c, &body); err != nil {
 		return err
 	}
 	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)

@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
+	"path"
 	"regexp"
 	"strings"
 
@@ -13,6 +15,9 @@ import (
 // sandboxHost matches PORT-ID.DOMAIN, which SDKs use when they have no sandbox URL.
 var sandboxHost = regexp.MustCompile(`^([0-9]{1,5})-([a-z][a-z0-9]{20,35})\.`)
 
+// daemonRoute matches what E2B's daemon and interpreter have, or may come to have.
+var daemonRoute = regexp.MustCompile(`^/(envs$|metrics$|init$|files/|contexts/|process\.Process/|filesystem\.Filesystem/)`)
+
 // A target is a port of a sandbox. Either part may be missing.
 type target struct{ id, port string }
 
@@ -22,7 +27,7 @@ func targetOf(r *http.Request) (target, bool) {
 		return target{match[2], match[1]}, true
 	}
 	t := target{r.Header.Get(api.HeaderSandboxID), r.Header.Get(api.HeaderSandboxPort)}
-	return t, api.ServicePort(r.URL.Path) != "" || t.id != "" && t.port != "" && !t.isService()
+	return t, api.ServicePort(r.URL.Path) != "" || t.id != "" && (!t.isService() || daemonRoute.MatchString(r.URL.Path))
 }
 
 func (t target) isService() bool {
@@ -52,10 +57,14 @@ func (g *gateway) proxy(w http.ResponseWriter, r *http.Request, t target) {
 }
 
 func checkRoute(r *http.Request) *api.Error {
-	if api.ServicePort(r.URL.Path) == "" {
-		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", r.URL.Path)
+	switch route := r.URL.Path; {
+	case api.ServicePort(route) != "":
+		return nil
+	case daemonRoute.MatchString(route) && route == path.Clean(route):
+		return unsupported(fmt.Sprintf("the route %.100q of a sandbox", route))
+	default:
+		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", route)
 	}
-	return nil
 }
 
 func (g *gateway) checkID(id string) *api.Error {

@@ -159,6 +159,30 @@ func (g *gateway) setTimeout(c echo.Context) error {
 	return c.NoContent(http.StatusNoContent)
 }
 
+// refresh only ever extends a sandbox's life, and unlike connect does not resume it.
+func (g *gateway) refresh(c echo.Context) error {
+	var body api.Refresh
+	if err := readJSON(c, &body); err != nil {
+		return err
+	}
+	duration, err := timeoutMs(body.Duration, defaultTimeoutV1, 0)
+	if err != nil {
+		return badRequest("duration must be given in seconds, from 0 to %d", maxTimeoutSeconds)
+	}
+	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)
+	if err != nil {
+		return err
+	} else if sandbox.Asleep() {
+		return api.Errorf(http.StatusConflict, "%s", pausedReason)
+	} else if sandbox.EndUnixMs < time.Now().UnixMilli()+duration {
+		req := &schedulerpb.SetTimeoutRequest{Ref: refOf(c), TimeoutMs: duration}
+		if _, _, err := callOwner(g, c, req, schedulerpb.SchedulerClient.SetTimeout); err != nil {
+			return err
+		}
+	}
+	return c.NoContent(http.StatusNoContent)
+}
+
 // once makes a repeat succeed that is refused with that code, as done already: a
 // leader that fell may have committed our own earlier attempt. There is then no reply.
 func once[Req, Reply any](done connect.Code, call method[Req, Reply]) method[Req, Reply] {

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -146,7 +147,13 @@ func (g *gateway) getSecret(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.JSON(http.StatusOK, describeSecret(s))
+	described := describeSecret(s)
+	if include, err := strconv.ParseBool(cmp.Or(c.QueryParam("includePlaceholder"), "true")); err != nil {
+		return badRequest("includePlaceholder must be true or false")
+	} else if !include {
+		described.Placeholder = ""
+	}
+	return c.JSON(http.StatusOK, described)
 }
 
 func (g *gateway) deleteSecret(c echo.Context) error {

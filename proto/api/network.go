@@ -1,30 +1,6 @@
 package api
 
-import (
-	"bytes"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"strings"
-	"time"
-)
-
-// ErrUnknownField is from UnmarshalStrictly.
-var ErrUnknownField = errors.New("the network has no option")
-
-// UnmarshalStrictly is json.Unmarshal, for a network: a misspelt denyOut must not leave it open.
-func UnmarshalStrictly(data []byte, v any) error {
-	if !json.Valid(data) {
-		return json.Unmarshal(data, v) // for its error
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(v)
-	if field, unknown := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); unknown {
-		return fmt.Errorf("%w %s", ErrUnknownField, field)
-	}
-	return err
-}
+import "time"
 
 // Redacted stands in replies for a header's value that has no placeholder.
 const Redacted = "[redacted]"
@@ -47,12 +23,6 @@ type Network struct {
 	ExposeLocalhostPorts *bool    `json:"exposeLocalhostPorts,omitempty"` // true if nil
 	MaskRequestHost      string   `json:"maskRequestHost,omitempty"`
 	HTTPSPorts           []uint32 `json:"httpsPorts,omitempty"`
-}
-
-// UnmarshalJSON is strict, also inside a body that is not.
-func (n *Network) UnmarshalJSON(data []byte) error {
-	type plain Network
-	return UnmarshalStrictly(data, (*plain)(n))
 }
 
 // NetworkUpdate is the body of PUT /sandboxes/{id}/network. What it leaves out is cleared.

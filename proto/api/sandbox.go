@@ -25,6 +25,8 @@ const (
 	HeaderStoredBytes = "Skerry-Stored-Bytes"
 	// HeaderOutputOffset asks for a command's output from there on, and says where it starts.
 	HeaderOutputOffset = "Skerry-Output-Offset"
+	// HeaderIgnore lists options that a request can do without, if this release lacks them.
+	HeaderIgnore = "Skerry-Ignore"
 	// HeaderMissingRegions lists the regions that an answer lacks, or that a change has yet to reach.
 	HeaderMissingRegions = "Skerry-Missing-Regions"
 )
@@ -78,16 +80,25 @@ type NewSandbox struct {
 	Network             Network `json:"network,omitzero"`
 	IAM                 IAM     `json:"iam,omitzero"`
 
+	// Secure is from older clients. Calls into a sandbox need its token, whatever it is.
+	Secure *bool `json:"secure,omitempty"`
+	// MCP is for the SDK that sends it to act on.
+	MCP map[string]json.RawMessage `json:"mcp,omitempty"`
+
 	// Options that are recognised only so that asking for them is an error.
-	CPUCount     uint32                     `json:"cpuCount,omitempty"`
-	MemoryMB     uint32                     `json:"memoryMB,omitempty"`
-	MCP          map[string]json.RawMessage `json:"mcp,omitempty"`
-	VolumeMounts []json.RawMessage          `json:"volumeMounts,omitempty"`
+	CPUCount     uint32            `json:"cpuCount,omitempty"`
+	MemoryMB     uint32            `json:"memoryMB,omitempty"`
+	VolumeMounts []json.RawMessage `json:"volumeMounts,omitempty"`
 }
 
 // Timeout is the body of a change of timeout.
 type Timeout struct {
 	Timeout *int64 `json:"timeout,omitempty"` // seconds from now
+}
+
+// Refresh is the body of POST /sandboxes/{id}/refreshes.
+type Refresh struct {
+	Duration *int64 `json:"duration,omitempty"` // seconds from now
 }
 
 // Sandbox answers create, connect, get and list. Lists leave out the tokens.

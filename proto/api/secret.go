@@ -21,6 +21,6 @@ type Secret struct {
 	CreatedAt      time.Time         `json:"createdAt"`
 	UpdatedAt      time.Time         `json:"updatedAt"`
 	// Placeholder stands for it in a rule's header.
-	Placeholder           string `json:"placeholder"`
+	Placeholder           string `json:"placeholder,omitempty"`
 	RandomizedPlaceholder bool   `json:"randomizedPlaceholder"`
 }

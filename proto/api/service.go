@@ -1,8 +1,14 @@
 package api
 
 import (
-	"path"
-	"strings"
+	"maps"
+	"regexp"
+	"slices"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"skerry.dev/skerry/proto/e2b/filesystempb"
+	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
 // The ports that SDKs name for a sandbox's services.
@@ -11,18 +17,32 @@ const (
 	InterpreterPort = "49999"
 )
 
-// ServicePort returns the port of the sandbox service that has a route, or ""
-// if none does. No other route of a guest is open to clients.
-func ServicePort(route string) string {
-	switch {
-	case route != path.Clean(route):
-		return ""
-	case route == "/health", route == "/files",
-		strings.HasPrefix(route, "/process.Process/"), strings.HasPrefix(route, "/filesystem.Filesystem/"):
-		return DaemonPort
-	case route == "/execute", route == "/contexts", strings.HasPrefix(route, "/contexts/"):
-		return InterpreterPort
-	default:
-		return ""
+var servicePorts = func() map[string]string {
+	ports := map[string]string{
+		"/health": DaemonPort, "/files": DaemonPort,
+		"/execute": InterpreterPort, "/contexts": InterpreterPort, "/contexts/:id": InterpreterPort, "/contexts/:id/restart": InterpreterPort,
 	}
+	for _, file := range []protoreflect.FileDescriptor{processpb.File_e2b_processpb_process_proto, filesystempb.File_e2b_filesystempb_filesystem_proto} {
+		service := file.Services().Get(0)
+		for i := range service.Methods().Len() {
+			ports["/"+string(service.FullName())+"/"+string(service.Methods().Get(i).Name())] = DaemonPort
+		}
+	}
+	return ports
+}()
+
+// contextID matches any but the names that would lead out of /contexts.
+var contextID = regexp.MustCompile(`^/contexts/[^/.][^/]*`)
+
+// ServiceRoutes lists the paths of a sandbox's services. No other route of a guest is
+// open to clients.
+func ServiceRoutes() []string { return slices.Sorted(maps.Keys(servicePorts)) }
+
+// ServicePort returns the port of the sandbox service that has a route, or ""
+// if none does.
+func ServicePort(route string) string {
+	if port, ok := servicePorts[route]; ok {
+		return port
+	}
+	return servicePorts[contextID.ReplaceAllLiteralString(route, "/contexts/:id")]
 }

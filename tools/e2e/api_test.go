@@ -36,7 +36,8 @@ func testBadInput(w world) {
 	before := w.http("GET", "/sandboxes/"+b.SandboxID, "").body
 	const base = `{"templateID": "base"`
 	admin := "X-API-Key: " + w.env["SKERRY_ADMIN_KEY"]
-	network := "PUT /sandboxes/" + b.SandboxID + "/network"
+	own := "/sandboxes/" + b.SandboxID
+	network := "PUT " + own + "/network"
 	rule := func(header string) string {
 		return `{"rules": {"a.test": [{"transform": {"headers": {` + header + `}}}]}}`
 	}
@@ -75,9 +76,29 @@ func testBadInput(w world) {
 		{"GET /sandboxes/%ff%00", "", "", 404, "not found"},
 		{"DELETE /sandboxes/sjc" + strings.Repeat("a", 20), "", "", 404, "not found"},
 		{"POST /sandboxes/" + b.SandboxID + "/timeout", `{}`, "", 400, "timeout"},
+		{"POST /v2/sandboxes", base + `, "gpu": 1}`, "", 501, `field "gpu"`},
+		{"POST /v2/sandboxes", base + `, "gpu": 1, "fast": false, "timeout": -1}`, "Skerry-Ignore: tpu, gpu", 400, "timeout"},
+		{"POST /v2/sandboxes", base + `, "allow_internet": false}`, "", 501, "allow_internet"},
+		{"POST /v2/sandboxes", base + `, "mcp": {}}`, "", 501, "mcp option"},
+		{"POST /v2/sandboxes", `{"templateID": "mcp-gateway", "mcp": {}}`, "Publisher: e2b", 501, "mcp option"},
+		{"POST " + own + "/connect", `{"later": true}`, "", 501, "later"},
+		{"POST " + own + "/pause", `{"later": true}`, "", 501, "later"},
+		{"POST " + own + "/fork", `{"later": true}`, "", 501, "later"},
+		{"POST " + own + "/fork", "", "Idempotency-Key: a", 501, "Idempotency-Key"},
+		{"POST " + own + "/refreshes", `{"duration": -1}`, "", 400, "duration"},
+		{"GET " + own + "/metrics?start=2&end=1", "", "", 400, "before"},
+		{"GET " + own + "/metrics?start=1800000000000", "", "", 400, "seconds"},
+		{"GET /v2" + own + "/logs?level=loud", "", "", 400, "level"},
+		{"GET /sandboxes/metrics", "", "", 400, "sandbox_ids"},
+		{"GET /v2/sandboxes?owner=ada", "", "", 501, `parameter "owner"`},
+		{"GET /v2/sandboxes?metadata=a%3D1%26a%3D2", "", "", 400, "more than once"},
+		{"GET /unstable" + own + "/record", "", "", 501, "route"},
+		{"GET /teams", "", "", 501, "route"},
+		{"GET /envs", "", "E2b-Sandbox-Id: " + b.SandboxID, 501, "route"},
+		{"PUT /admin/tenants/a", `{"maxSandbox": 1}`, admin, 400, "maxSandbox"},
 		{"GET /nowhere", "", "", 404, "no route"},
 		{"GET /files", "", "", 400, "E2b-Sandbox-Id"},
-		{"POST /v2/sandboxes", base + `, "network": {"deny_out": ["0.0.0.0/0"]}}`, "", 400, `no option "deny_out"`},
+		{"POST /v2/sandboxes", base + `, "network": {"deny_out": ["0.0.0.0/0"]}}`, "", 501, `"network.deny_out"`},
 		{"POST /v2/sandboxes", base + `, "network": {"denyOut": "0.0.0.0/0"}}`, "", 400, "denyOut"},
 		{"POST /v2/sandboxes", base + `, "network": {"allowOut": ["https://a.test"]}}`, "", 400, "no scheme"},
 		{"POST /v2/sandboxes", base + `, "network": {"dnsServers": ["192.0.2.1"]}}`, "", 501, "dnsServers"},
@@ -85,7 +106,7 @@ func testBadInput(w world) {
 		{"POST /v2/sandboxes", base + `, "network": {"maskRequestHost": "a\r\nb"}}`, "", 400, "maskRequestHost"},
 		{"POST /v2/sandboxes", base + `, "iam": {"tokens": {"a": {"audience": "b", "tokenType": "SAML"}}}}`, "", 400, "JWT-SVID"},
 		{network, `{"denyOut": ["1.2.3.999"]}`, "", 400, "1.2.3.999"},
-		{network, `{"allowPublicTraffic": false}`, "", 400, "allowPublicTraffic"},
+		{network, `{"allowPublicTraffic": false}`, "", 501, "allowPublicTraffic"},
 		{network, `{"egressProxy": {"address": "proxy.test"}}`, "", 400, "HOST:PORT"},
 		{network, `{"rules": {"*": []}}`, "", 400, "not a domain"},
 		{network, `{"rules": {"a.test": [], "A.test": []}}`, "", 400, "twice"},

@@ -1,0 +1,28 @@
+package api
+
+import (
+	"cmp"
+	"reflect"
+	"strings"
+)
+
+// A Field is a member of the JSON object that a struct is.
+type Field struct {
+	Name string
+	Type reflect.Type
+	// Optional says that it is left out when it is empty.
+	Optional bool
+}
+
+// FieldsOf lists those of a struct type, and of the structs that it embeds.
+func FieldsOf(t reflect.Type) (fields []Field) {
+	for f := range t.Fields() {
+		switch name, options, _ := strings.Cut(f.Tag.Get("json"), ","); {
+		case f.Anonymous && name == "" && f.Type.Kind() == reflect.Struct:
+			fields = append(fields, FieldsOf(f.Type)...)
+		case f.IsExported() && name != "-":
+			fields = append(fields, Field{cmp.Or(name, f.Name), f.Type, strings.Contains(options, "omit")})
+		}
+	}
+	return fields
+}
