@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from e2b_code_interpreter import Sandbox
+from e2b_code_interpreter.code_interpreter_sync import Sandbox
 
 READY_SECONDS = 240
 IN_PARIS = {"Skerry-Location": "48.86,2.35"}

@@ -1,0 +1,32 @@
+"""Turns Skerry's options into those of the official create."""
+
+from collections.abc import Iterable, Mapping
+
+import e2b
+
+
+def metadata_with(
+    metadata: Mapping[str, str] | None, regions: Iterable[str] | None, durable: str | None
+) -> dict[str, str]:
+    merged = dict(metadata or {})
+    if regions is not None:
+        merged["skerry.regions"] = ",".join(_listed(regions))
+    if durable is not None:
+        merged["skerry.durable"] = str(durable)
+    return merged
+
+
+def network_with(
+    network: e2b.SandboxNetworkOpts | None, egress: bool | Iterable[str]
+) -> e2b.SandboxNetworkOpts | None:
+    if egress is True:
+        return network
+    if network and "allow_out" in network:
+        raise e2b.InvalidArgumentException('give egress or network["allow_out"], not both')
+    if egress is False:
+        return network
+    return {**(network or {}), "allow_out": _listed(egress)}
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
