@@ -37,7 +37,7 @@ func (l *leader) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Saved)
 		Tenant: req.Tenant, TemplateId: req.TemplateId, Env: req.Env, BypassPool: req.BypassPool, From: from, Durable: req.CheckpointIntervalMs != 0,
 	})}
 	if c.lastResort = req.LastResort; from == nil {
-		c.shape = l.directory.Current().Templates[req.TemplateId].GetShape()
+		c.shape = l.useTemplate(c.place, req.BuildId)
 		c.place.Permit = l.permit(req.Tenant, req.Network)
 	}
 	return c
@@ -109,6 +109,11 @@ func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, erro
 	if err := c.checkStored(c.req.Tenant); err != nil && c.req.Lifecycle.GetPauseOnTimeout() {
 		return nil, err
 	}
+	release, err := c.holdImage(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	reply, err := c.placeAnywhere(ctx)
 	if err != nil && c.sandbox != nil && ctx.Err() == nil {
 		// Frees the quota now. If it fails, reapAbandoned gets there in seconds.
@@ -178,7 +183,7 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 	now := time.Now().UnixMilli()
 	sandbox := &state.Sandbox{
 		Id: c.req.Id, Tenant: c.req.Tenant, Epoch: 1, Node: r.Node, Runtime: r.Runtime,
-		TemplateId: c.req.TemplateId, Cpus: c.shape.Cpus, MemoryMb: c.shape.MemoryMb, DiskMb: c.shape.DiskMb,
+		TemplateId: c.req.TemplateId, Cpus: c.shape.Cpus, MemoryMb: c.shape.MemoryMb, DiskMb: c.shape.DiskMb, Image: c.shape.GetImage().GetId(),
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
 		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle, Network: c.req.Network, KeyId: c.req.KeyId,
 	}

@@ -60,7 +60,7 @@ func (o *offer) checkTenant(id string, shape *directorypb.Shape) error {
 func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 	for began := time.Now(); ; {
 		reservation, err := o.fleet.Reserve(placement.Request{
-			Template: o.place.TemplateId, BypassPool: o.place.BypassPool, From: o.place.From,
+			Template: o.place.Shelf(), Built: o.place.Built, BypassPool: o.place.BypassPool, From: o.place.From,
 			StoreID: o.record.StoreID(), Refused: o.refused, Draining: o.draining, MicroVMOnly: o.tenant.GetMicrovmOnly(),
 		})
 		noRoom, _ := errors.AsType[*placement.NoRoomError](err)

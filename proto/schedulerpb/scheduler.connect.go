@@ -10,6 +10,7 @@ import (
 	context "context"
 	errors "errors"
 	http "net/http"
+	directorypb "skerry.dev/skerry/proto/directorypb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	strings "strings"
@@ -103,6 +104,8 @@ const (
 	SchedulerHoldProcedure = "/skerry.scheduler.v1.Scheduler/Hold"
 	// SchedulerReviewProcedure is the fully-qualified name of the Scheduler's Review RPC.
 	SchedulerReviewProcedure = "/skerry.scheduler.v1.Scheduler/Review"
+	// SchedulerOfferImageProcedure is the fully-qualified name of the Scheduler's OfferImage RPC.
+	SchedulerOfferImageProcedure = "/skerry.scheduler.v1.Scheduler/OfferImage"
 )
 
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
@@ -162,6 +165,8 @@ type SchedulerClient interface {
 	// Review says that a replica's title has changed. If the sandbox is now this
 	// region's, it is returned.
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
+	// OfferImage lets the caller's region copy a template's image.
+	OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error)
 }
 
 // NewSchedulerClient constructs a client for the skerry.scheduler.v1.Scheduler service. By default,
@@ -373,6 +378,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("Review")),
 			connect.WithClientOptions(opts...),
 		),
+		offerImage: connect.NewClient[directorypb.Image, nodepb.Source](
+			httpClient,
+			baseURL+SchedulerOfferImageProcedure,
+			connect.WithSchema(schedulerMethods.ByName("OfferImage")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -411,6 +422,7 @@ type schedulerClient struct {
 	receive        *connect.Client[ReceiveRequest, nodepb.Saved]
 	hold           *connect.Client[Replica, HoldResponse]
 	review         *connect.Client[RouteRequest, ResumeResponse]
+	offerImage     *connect.Client[directorypb.Image, nodepb.Source]
 }
 
 // Status calls skerry.scheduler.v1.Scheduler.Status.
@@ -710,6 +722,15 @@ func (c *schedulerClient) Review(ctx context.Context, req *RouteRequest) (*Resum
 	return nil, err
 }
 
+// OfferImage calls skerry.scheduler.v1.Scheduler.OfferImage.
+func (c *schedulerClient) OfferImage(ctx context.Context, req *directorypb.Image) (*nodepb.Source, error) {
+	response, err := c.offerImage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -767,6 +788,8 @@ type SchedulerHandler interface {
 	// Review says that a replica's title has changed. If the sandbox is now this
 	// region's, it is returned.
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
+	// OfferImage lets the caller's region copy a template's image.
+	OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error)
 }
 
 // NewSchedulerHandler builds an HTTP handler from the service implementation. It returns the path
@@ -974,6 +997,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("Review")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerOfferImageHandler := connect.NewUnaryHandlerSimple(
+		SchedulerOfferImageProcedure,
+		svc.OfferImage,
+		connect.WithSchema(schedulerMethods.ByName("OfferImage")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.scheduler.v1.Scheduler/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case SchedulerStatusProcedure:
@@ -1042,6 +1071,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerHoldHandler.ServeHTTP(w, r)
 		case SchedulerReviewProcedure:
 			schedulerReviewHandler.ServeHTTP(w, r)
+		case SchedulerOfferImageProcedure:
+			schedulerOfferImageHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -1181,4 +1212,8 @@ func (UnimplementedSchedulerHandler) Hold(context.Context, *Replica) (*HoldRespo
 
 func (UnimplementedSchedulerHandler) Review(context.Context, *RouteRequest) (*ResumeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Review is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.OfferImage is not implemented"))
 }

@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	directorypb "skerry.dev/skerry/proto/directorypb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	sync "sync"
@@ -177,7 +178,9 @@ type Sandbox struct {
 	// Where it is, if it has ever changed regions.
 	Region string `protobuf:"bytes,26,opt,name=region,proto3" json:"region,omitempty"`
 	// The latest, oldest first.
-	Events        []*Event `protobuf:"bytes,27,rep,name=events,proto3" json:"events,omitempty"`
+	Events []*Event `protobuf:"bytes,27,rep,name=events,proto3" json:"events,omitempty"`
+	// The ID of its root image in the store, if a build has made that.
+	Image         string `protobuf:"bytes,28,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +402,13 @@ func (x *Sandbox) GetEvents() []*Event {
 		return x.Events
 	}
 	return nil
+}
+
+func (x *Sandbox) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
 }
 
 type Durability struct {
@@ -2493,8 +2503,10 @@ type CreateRequest struct {
 	DirectoryVersion uint64 `protobuf:"varint,14,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
 	// Zero unless it is durable.
 	CheckpointIntervalMs int64 `protobuf:"varint,15,opt,name=checkpoint_interval_ms,json=checkpointIntervalMs,proto3" json:"checkpoint_interval_ms,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Set if template_id names one of the tenant's own templates.
+	BuildId       string `protobuf:"bytes,16,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
@@ -2630,6 +2642,13 @@ func (x *CreateRequest) GetCheckpointIntervalMs() int64 {
 		return x.CheckpointIntervalMs
 	}
 	return 0
+}
+
+func (x *CreateRequest) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
 }
 
 type CreateResponse struct {
@@ -3832,7 +3851,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\"\xc4\b\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\"\xda\b\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -3865,7 +3884,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"in_transit\x18\x19 \x01(\bR\tinTransit\x12\x16\n" +
 	"\x06region\x18\x1a \x01(\tR\x06region\x122\n" +
-	"\x06events\x18\x1b \x03(\v2\x1a.skerry.scheduler.v1.EventR\x06events\x1a;\n" +
+	"\x06events\x18\x1b \x03(\v2\x1a.skerry.scheduler.v1.EventR\x06events\x12\x14\n" +
+	"\x05image\x18\x1c \x01(\tR\x05image\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x01\n" +
@@ -4048,7 +4068,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
-	"\bassigned\x18\x03 \x01(\rR\bassigned\"\x92\x06\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xad\x06\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -4069,7 +4089,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\anetwork\x18\f \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12\x15\n" +
 	"\x06key_id\x18\r \x01(\tR\x05keyId\x12+\n" +
 	"\x11directory_version\x18\x0e \x01(\x04R\x10directoryVersion\x124\n" +
-	"\x16checkpoint_interval_ms\x18\x0f \x01(\x03R\x14checkpointIntervalMs\x1a;\n" +
+	"\x16checkpoint_interval_ms\x18\x0f \x01(\x03R\x14checkpointIntervalMs\x12\x19\n" +
+	"\bbuild_id\x18\x10 \x01(\tR\abuildId\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -4157,7 +4178,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
 	"\x0fListIDsResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
-	"\btoo_many\x18\x02 \x01(\bR\atooMany2\x96\x15\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany2\xd8\x15\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -4193,7 +4214,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vInjectFault\x12'.skerry.scheduler.v1.InjectFaultRequest\x1a(.skerry.scheduler.v1.InjectFaultResponse\x12E\n" +
 	"\aReceive\x12#.skerry.scheduler.v1.ReceiveRequest\x1a\x15.skerry.node.v1.Saved\x12G\n" +
 	"\x04Hold\x12\x1c.skerry.scheduler.v1.Replica\x1a!.skerry.scheduler.v1.HoldResponse\x12P\n" +
-	"\x06Review\x12!.skerry.scheduler.v1.RouteRequest\x1a#.skerry.scheduler.v1.ResumeResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\x06Review\x12!.skerry.scheduler.v1.RouteRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12@\n" +
+	"\n" +
+	"OfferImage\x12\x1a.skerry.directory.v1.Image\x1a\x16.skerry.node.v1.SourceB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_scheduler_proto_rawDescOnce sync.Once
@@ -4281,7 +4304,8 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*nodepb.Report)(nil),         // 68: skerry.node.v1.Report
 	(*networkpb.Ingress)(nil),     // 69: skerry.network.v1.Ingress
 	(*networkpb.Egress)(nil),      // 70: skerry.network.v1.Egress
-	(*networkpb.Log)(nil),         // 71: skerry.network.v1.Log
+	(*directorypb.Image)(nil),     // 71: skerry.directory.v1.Image
+	(*networkpb.Log)(nil),         // 72: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	57, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
@@ -4372,41 +4396,43 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	9,  // 85: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
 	7,  // 86: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
 	46, // 87: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	34, // 88: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	37, // 89: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	39, // 90: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	2,  // 91: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	2,  // 92: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	43, // 93: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	2,  // 94: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	45, // 95: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	47, // 96: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	47, // 97: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	2,  // 98: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 99: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,  // 100: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	27, // 101: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	24, // 102: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	20, // 103: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	20, // 104: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	30, // 105: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	45, // 106: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	2,  // 107: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	71, // 108: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	50, // 109: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	52, // 110: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	56, // 111: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	2,  // 112: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 113: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	11, // 114: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	13, // 115: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	16, // 116: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	18, // 117: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	64, // 118: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	8,  // 119: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	24, // 120: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	88, // [88:121] is the sub-list for method output_type
-	55, // [55:88] is the sub-list for method input_type
+	71, // 88: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	34, // 89: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	37, // 90: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	39, // 91: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	2,  // 92: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	2,  // 93: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	43, // 94: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	2,  // 95: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	45, // 96: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	47, // 97: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	47, // 98: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	2,  // 99: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 100: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,  // 101: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	27, // 102: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	24, // 103: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	20, // 104: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	20, // 105: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	30, // 106: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	45, // 107: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	2,  // 108: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	72, // 109: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	50, // 110: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	52, // 111: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	56, // 112: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	2,  // 113: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 114: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	11, // 115: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	13, // 116: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	16, // 117: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	18, // 118: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	64, // 119: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	8,  // 120: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	24, // 121: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	66, // 122: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	89, // [89:123] is the sub-list for method output_type
+	55, // [55:89] is the sub-list for method input_type
 	55, // [55:55] is the sub-list for extension type_name
 	55, // [55:55] is the sub-list for extension extendee
 	0,  // [0:55] is the sub-list for field type_name

@@ -93,6 +93,7 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 		}
 		s.PausedUnixMs, s.ExpiresUnixMs, s.InTransit = 0, 0, false
 		s.Cpus, s.MemoryMb, s.DiskMb = shape.GetCpus(), shape.GetMemoryMb(), shape.GetDiskMb()
+		s.Image = shape.GetImage().GetId()
 		s.Epoch, s.Node, s.Runtime, s.Confirmed = r.Epoch, r.Node, r.Runtime, true
 		if last := s.Durability.GetLast(); last != nil && last.Saved.GetId() == r.From.GetId() {
 			setLast(s, last.Id, last.TakenUnixMs, r.From)
