@@ -48,8 +48,12 @@ func describe(config *processpb.Config, user account.User, sandboxEnv map[string
 	if err := CheckEnv(config.GetEnvs()); err != nil {
 		return nil, err
 	}
+	program, err := orPlainShell(config.GetCmd())
+	if err != nil {
+		return nil, err
+	}
 	cmd := &exec.Cmd{
-		Args: append([]string{config.GetCmd()}, config.GetArgs()...),
+		Args: append([]string{program}, config.GetArgs()...),
 		Dir:  user.Resolve(config.GetCwd()),
 		Env:  user.Environ(),
 		SysProcAttr: &syscall.SysProcAttr{
@@ -67,9 +71,21 @@ func describe(config *processpb.Config, user account.User, sandboxEnv map[string
 			cmd.Env = append(cmd.Env, name+"="+value) // the last of a name counts
 		}
 	}
-	var err error
-	cmd.Path, err = lookPath(config.GetCmd(), cmd.Env)
+	cmd.Path, err = lookPath(program, cmd.Env)
 	return cmd, err
+}
+
+// orPlainShell lets the SDKs, which run everything with bash, use an image that lacks it.
+func orPlainShell(program string) (string, error) {
+	if program != "/bin/bash" {
+		return program, nil
+	}
+	for _, shell := range []string{program, "/bin/sh"} {
+		if _, err := os.Stat(shell); err == nil {
+			return shell, nil
+		}
+	}
+	return "", invalid("the template's image has neither /bin/bash nor /bin/sh")
 }
 
 // CheckEnv returns an invalid_argument error if env cannot be an environment.

@@ -8,16 +8,16 @@ import (
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
-// firstWord matches a script that starts with a program, and not with an assignment,
-// a quote or a substitution.
-var firstWord = regexp.MustCompile(`^\s*([\w./+-]+)(?:[\s;|&]|$)`)
+// firstWord matches a script that starts with a program, and not with an assignment
+// or a substitution.
+var firstWord = regexp.MustCompile(`^\s*(?:([\w./+-]+)|'([\w./+-]+)')(?:[\s;|&]|$)`)
 
 // programOf names a command for the sandbox's log. Its arguments may hold secrets.
 func programOf(config *processpb.Config) string {
 	program, args := path.Base(config.GetCmd()), config.GetArgs()
 	if i := slices.Index(args, "-c"); (program == "bash" || program == "sh") && i >= 0 && i+1 < len(args) {
 		if match := firstWord.FindStringSubmatch(args[i+1]); match != nil {
-			program = path.Base(match[1])
+			program = path.Base(match[1] + match[2])
 		}
 	}
 	return program[:min(len(program), 64)]
