@@ -72,7 +72,7 @@ func TestSnapshots(t *testing.T) {
 		for _, route := range []string{"POST /pause", "POST /resume", "POST /connect", "POST /fork", "POST /snapshots", "GET /diff", "PUT /paused-retention", "POST /rollback"} {
 			method, path, _ := strings.Cut(route, " ")
 			body := fmt.Sprintf(`{"snapshotID": %q}`, own.snapshot().SnapshotID)
-			w.equal(w.http(method, "/sandboxes/"+near.SandboxID+path, body, "X-API-Key: "+key.Secret).status, http.StatusNotFound)
+			w.equal(w.http(method, "/sandboxes/"+near.SandboxID+path, body, "X-API-Key: "+key.Secret, "Skerry-Ignore: snapshotID").status, http.StatusNotFound)
 		}
 		listed, _ := w.snapshots("?sandboxID="+near.SandboxID, "X-API-Key: "+key.Secret)
 		w.equal(listed, "[]")
