@@ -1,0 +1,151 @@
+package volume
+
+import (
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/volumepb"
+)
+
+// Whatever loses its last name becomes an orphan in the same transaction, and only the
+// sweep frees orphans. So a crash leaks nothing, and a whole tree goes at once.
+
+const (
+	// linger lets another sandbox finish reading a file that has just been replaced.
+	linger = 10 * time.Second
+	// keptFor bounds the wait for a sandbox that never releases a file.
+	keptFor = 24 * time.Hour
+	// sweepBatch bounds one transaction.
+	sweepBatch = 1024
+)
+
+// orphan records an inode without names. keeper is the sandbox that has it open, or empty.
+func (t *tree) orphan(n *inode, keeper string) {
+	t.put(t.orphans, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli(), SandboxId: keeper})
+	t.added++
+	t.orphaned = true
+}
+
+// unorphan is for an inode that is about to be named, or freed.
+func (t *tree) unorphan(number uint64) {
+	t.note(t.orphans.Delete(key(number)))
+	t.added--
+}
+
+// findOrphans returns up to limit of those that match.
+func (v *volume) findOrphans(limit int, match func(uint64, *volumepb.Orphan) bool) (found []uint64, _ error) {
+	err := v.view(func(t *tree) error {
+		cursor, orphan := t.orphans.Cursor(), &volumepb.Orphan{}
+		for k, data := cursor.First(); k != nil && len(found) < limit; k, data = cursor.Next() {
+			if err := proto.Unmarshal(data, orphan); err != nil {
+				return err
+			} else if number := binary.BigEndian.Uint64(k); match(number, orphan) {
+				found = append(found, number)
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
+// release lets go of one file that is kept for a sandbox, or with 0, of all.
+func (v *volume) release(sandboxID string, only uint64) error {
+	kept, err := v.findOrphans(maxEntries, func(number uint64, o *volumepb.Orphan) bool {
+		return sandboxID != "" && o.SandboxId == sandboxID && (only == 0 || only == number)
+	})
+	if len(kept) == 0 {
+		return err
+	}
+	return v.update(func(t *tree) error {
+		for _, number := range kept {
+			t.put(t.orphans, number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli()})
+		}
+		t.orphaned = true
+		return nil
+	})
+}
+
+// sweep frees some of the orphans that nothing needs and are at least that old. It
+// reports whether there were any.
+func (v *volume) sweep(age time.Duration) (bool, error) {
+	due, err := v.findOrphans(sweepBatch, func(number uint64, o *volumepb.Orphan) bool {
+		since := time.Since(time.UnixMilli(o.SinceUnixMs))
+		return !v.uploads[number] && (o.SandboxId == "" && (age == 0 || since >= age) || since >= keptFor)
+	})
+	if len(due) == 0 {
+		return false, err
+	}
+	return true, v.update(func(t *tree) error {
+		budget := sweepBatch
+		for _, number := range due {
+			children, err := t.children(number, nil, budget+1)
+			if err != nil {
+				return err
+			}
+			for _, c := range children[:min(len(children), budget)] {
+				n, err := t.load(c.Number) // an earlier one may have been a link to it
+				if err != nil {
+					return err
+				}
+				if t.unlink(number, c.name, n, ""); n.Links == 0 { // it has lingered with its directory
+					t.put(t.orphans, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().Add(-linger).UnixMilli()})
+				}
+			}
+			if budget -= len(children); budget < 0 {
+				return nil
+			} else if err := v.removeData(number); err != nil {
+				return err
+			}
+			t.unorphan(number)
+			t.note(t.inodes.Delete(key(number)))
+		}
+		return nil
+	})
+}
+
+func (v *volume) removeData(number uint64) error {
+	info, err := os.Stat(v.dataPath(number))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	} else if err := os.Remove(v.dataPath(number)); err != nil {
+		return err
+	}
+	v.data -= rounded(info.Size())
+	return nil
+}
+
+// sweepAll takes mu, and lets others have it between batches.
+func (v *volume) sweepAll(age time.Duration) (err error) {
+	for more := true; more && err == nil; {
+		err = v.locked(func() (err error) {
+			more, err = v.sweep(age)
+			return err
+		})
+	}
+	return err
+}
+
+func (v *volume) sweepSoon() {
+	if v.sweeper != nil {
+		return
+	}
+	v.sweeper = time.AfterFunc(linger, func() {
+		failure := v.sweepAll(linger)
+		_ = v.locked(func() error { // fails only once it is closed
+			young, _ := v.findOrphans(1, func(number uint64, o *volumepb.Orphan) bool { return o.SandboxId == "" && !v.uploads[number] })
+			if v.sweeper = nil; failure != nil {
+				v.logger.Error("freeing a volume's deleted files", "error", failure)
+			} else if len(young) > 0 {
+				v.sweepSoon()
+			}
+			return nil
+		})
+	})
+}

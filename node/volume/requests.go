@@ -1,0 +1,129 @@
+package volume
+
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+
+	"skerry.dev/skerry/proto/volumepb"
+)
+
+// listPage keeps a listing within one message.
+const listPage = 1024
+
+// Do answers a guest's request, of which nothing is trusted but the sandbox's ID.
+func (h *Home) Do(volumeID string, req *volumepb.Request) *volumepb.Reply {
+	reply := &volumepb.Reply{}
+	if err := h.use(volumeID, func(v *volume) error { return v.do(req, reply) }); err != nil {
+		errno := errnoOf(err)
+		if errno == syscall.EIO {
+			h.logger.Error("serving a volume", "volume", volumeID, "error", err)
+		}
+		return &volumepb.Reply{Errno: uint32(errno)}
+	}
+	return reply
+}
+
+// errnoOf hides what went wrong on the host, which would mean something else to a guest.
+func errnoOf(err error) syscall.Errno {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if _, onHost := errors.AsType[*fs.PathError](err); !ok || onHost && errno != syscall.ENOSPC {
+		return syscall.EIO
+	}
+	return errno
+}
+
+// do takes mu.
+func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
+	switch req.Kind.(type) {
+	case *volumepb.Request_Sync:
+		return v.sync(req.Inode)
+	case *volumepb.Request_Usage:
+		if err := v.sweepAll(0); err != nil {
+			return err
+		}
+	}
+	return v.locked(func() (err error) {
+		switch kind := req.Kind.(type) {
+		case *volumepb.Request_Stat:
+			reply.Attributes, err = v.stat(req)
+		case *volumepb.Request_List:
+			var page []child
+			page, err = v.list(req.Inode, req.Name, listPage)
+			for _, c := range page {
+				reply.Entries = append(reply.Entries, &volumepb.Entry{Name: c.name, Inode: c.Number, Mode: c.Mode})
+			}
+		case *volumepb.Request_Read:
+			var n *inode
+			if n, err = v.load(req.Inode); err == nil {
+				reply.Data, err = v.read(n, kind.Read)
+			}
+		case *volumepb.Request_Usage:
+			reply.UsedBytes, reply.LimitBytes = v.used(), v.limit
+		case *volumepb.Request_Release:
+			err = v.release(req.SandboxId, req.Inode)
+		default:
+			reply.Attributes, err = v.applyOnce(req)
+		}
+		if err != nil {
+			return err
+		}
+		return v.complete(reply.Attributes)
+	})
+}
+
+func (v *volume) stat(req *volumepb.Request) (*inode, error) {
+	if len(req.Name) == 0 {
+		return v.load(req.Inode)
+	}
+	n, err := v.find(req.Inode, req.Name)
+	if n == nil && err == nil {
+		err = syscall.ENOENT
+	}
+	return n, err
+}
+
+func (v *volume) applyOnce(req *volumepb.Request) (*inode, error) {
+	sender := senderOf(req)
+	switch last, known := v.receipts.last(sender); {
+	case !known || req.Sequence > last.Sequence:
+	case req.Sequence < last.Sequence:
+		return nil, syscall.ESTALE
+	case last.Errno != 0:
+		return nil, syscall.Errno(last.Errno)
+	case last.Inode == 0:
+		return nil, nil
+	default:
+		return v.load(last.Inode)
+	}
+	n, err := v.apply(req)
+	r := receipt{Sender: sender, Sequence: req.Sequence, Inode: n.GetNumber()}
+	if err != nil {
+		r.Errno = uint64(errnoOf(err))
+	}
+	v.receipts.keep(r)
+	return n, err
+}
+
+func (v *volume) apply(req *volumepb.Request) (*inode, error) {
+	n, err := v.load(req.Inode)
+	if err != nil {
+		return nil, err
+	}
+	switch kind := req.Kind.(type) {
+	case *volumepb.Request_Change:
+		return n, v.change(n, kind.Change)
+	case *volumepb.Request_Write:
+		return nil, v.write(n, kind.Write)
+	case *volumepb.Request_Make:
+		return v.make(req.Inode, req.Name, kind.Make)
+	case *volumepb.Request_Link:
+		return v.link(req.Inode, req.Name, kind.Link)
+	case *volumepb.Request_Remove:
+		return v.remove(req, kind.Remove.Directory)
+	case *volumepb.Request_Rename:
+		return v.rename(req, kind.Rename)
+	default:
+		return nil, syscall.ENOSYS
+	}
+}

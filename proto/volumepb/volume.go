@@ -1,0 +1,66 @@
+// Package volumepb is what schedulers, nodes and guests say and store about volumes.
+package volumepb
+
+import (
+	"bufio"
+	"encoding/binary"
+	"net"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// Format is the version of a volume's directory that this build writes.
+	Format = 1
+
+	// Root is the inode of a volume's top directory.
+	Root = 1
+
+	// MaxData bounds one read or write, MaxOpen a request's open inodes, and
+	// MaxMessage any message.
+	MaxData    = 256 << 10
+	MaxOpen    = 16 << 10
+	MaxMessage = 2 * MaxData
+	// MaxName and MaxPath are Linux's.
+	MaxName = 255
+	MaxPath = 4095
+)
+
+const (
+	// StartPath has a guest's daemon start its mounter. Only the node reaches it.
+	StartPath = "/skerry/mounter"
+	// Port is where the mounter listens for its node. No connection takes one so low by chance.
+	Port = 749
+
+	// HeaderVolume names the volume of a call to its home. Without it, no call is about one.
+	HeaderVolume = "Skerry-Volume"
+	// HomeWait is how long a node tries another for one Request.
+	HomeWait = 5 * time.Second
+)
+
+// A Conn carries messages between a node and a mounter.
+type Conn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+// NewConn takes over conn.
+func NewConn(conn net.Conn) *Conn { return &Conn{conn, bufio.NewReader(conn)} }
+
+// Send makes a single write, since each wakes the other end.
+func (c *Conn) Send(m proto.Message) error {
+	size := proto.Size(m)
+	frame := binary.AppendUvarint(make([]byte, 0, binary.MaxVarintLen32+size), uint64(size))
+	frame, err := proto.MarshalOptions{}.MarshalAppend(frame, m)
+	if err == nil {
+		_, err = c.Write(frame)
+	}
+	return err
+}
+
+// Receive refuses a message of more than MaxMessage bytes.
+func (c *Conn) Receive(m proto.Message) error {
+	return protodelim.UnmarshalOptions{MaxSize: MaxMessage}.UnmarshalFrom(c.reader, m)
+}
