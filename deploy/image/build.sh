@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the root filesystem of the stock templates, from Debian and wheels,
+# Builds the root filesystem of the stock templates, from Debian, wheels and npm,
 # as rootfs.erofs in the directory given. Needs root.
 set -euo pipefail
 out=$(realpath -m "$1")
@@ -19,6 +19,12 @@ python3 -m pip download --quiet --dest "$work/wheels" --requirement requirements
 	--platform "manylinux_2_28_$(uname -m)" --platform "manylinux2014_$(uname -m)"
 cp requirements.txt "$work/wheels/"
 
+# TypeScript cells need the first, whose version tools/toolchain/typescript repeats.
+# The second runs .ts files.
+echo "image: downloading npm packages"
+npm install --global --prefix "$work/npm" --no-audit --no-fund --ignore-scripts --loglevel=error \
+	typescript@5.9.3 tsx@4.23.16
+
 echo "image: installing Debian $suite (about two minutes)"
 mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
 	--dpkgopt='force-unsafe-io' \
@@ -28,6 +34,7 @@ mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
 	--dpkgopt='path-include=/usr/share/doc/*/copyright' \
 	--customize-hook="cp -r --no-preserve=all files/. \"\$1\"" \
 	--customize-hook="cp -r '$work/wheels' \"\$1/tmp/wheels\"" \
+	--customize-hook="cp -r '$work/npm/.' \"\$1/usr/local\"" \
 	--customize-hook="env -i /usr/sbin/chroot \"\$1\" /bin/sh <customize.sh" \
 	"$suite" "$work/root"
 # mmdebstrap copies these two from the host.

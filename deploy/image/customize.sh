@@ -13,6 +13,10 @@ useradd --create-home --uid 1000 --shell /bin/bash user
 chmod 0440 /etc/sudoers.d/user
 chmod 0755 /home/user
 
+# Like pip, `npm install --global` then needs no sudo.
+echo 'prefix=/home/user/.local' >/home/user/.npmrc
+chown user:user /home/user/.npmrc
+
 # Building the font cache takes seconds; the first plot should not pay for it.
 setpriv --reuid=user --regid=user --init-groups env HOME=/home/user python3 -c 'import matplotlib.pyplot'
 
