@@ -6,11 +6,36 @@ out=$(realpath -m "$1")
 cd "$(dirname "$0")"
 export GOTOOLCHAIN="go$(awk '$1 == "go" { print $2 }' go.mod)" CGO_ENABLED=0
 
-mkdir -p "$out/gvisor-bin"
-go build -trimpath -o "$out/runsc" gvisor.dev/gvisor/runsc
-go build -trimpath -o "$out/gvisor-bin/gvisor_sentry" gvisor.dev/gvisor/runsc/cmd/sentry
-
+go mod download gvisor.dev/gvisor
 src=$(go list -m -f '{{.Dir}}' gvisor.dev/gvisor)
+version=$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)
+
+# Volumes need three changes to gVisor's FUSE client. None alters what a snapshot
+# holds, so the version stays.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp go.mod go.sum "$work"
+go mod vendor -o "$work/vendor"
+fuse=$work/vendor/gvisor.dev/gvisor/pkg/sentry/fsimpl/fuse
+amend() { # FILE METHOD SED-COMMAND
+	sed -i.old "/^func (.*) $2(/,/^}/ { $3 }" "$fuse/$1"
+	if cmp -s "$fuse/$1" "$fuse/$1.old"; then
+		echo "gVisor's $2 in $1 has changed; see whether it still needs amending" >&2
+		exit 1
+	fi
+}
+# Files can be mapped.
+cp fuse_mmap.go.txt "$fuse/mmap.go"
+amend regular_file.go ConfigureMMap 's/return linuxerr.ENOSYS/return fd.mapCopy(ctx, opts)/'
+# An fsync waits for its answer.
+amend file.go Sync 's/fs.conn.CallAsync(ctx, req)/if res, err := fs.conn.Call(ctx, req); err != nil { return err } else if err := res.Error(); !linuxerr.Equals(linuxerr.ENOSYS, err) { return err }/'
+# A lookup that a snapshot interrupts does not make a directory look deleted.
+amend inode.go Valid '/conn.Call(/,/}/ s/return false/return linuxerr.Equals(linuxerr.ERESTARTSYS, err)/'
+
+mkdir -p "$out/gvisor-bin"
+go build -C "$work" -trimpath -o "$out/runsc" gvisor.dev/gvisor/runsc
+go build -C "$work" -trimpath -o "$out/gvisor-bin/gvisor_sentry" gvisor.dev/gvisor/runsc/cmd/sentry
+
 helper() {
 	gcc -O2 -static -nostdlib -ffreestanding -fno-builtin -fno-stack-protector \
 		-o "$out/gvisor-bin/$1" "$src/runsc/$2"/*.c
@@ -20,4 +45,4 @@ helper runsc-fd-parking fdparking
 helper gvisor-proc-umounter procumounter
 
 install -m 0644 "$src/LICENSE" "$out/LICENSE"
-go list -m -f '{{.Version}}' gvisor.dev/gvisor >"$out/VERSION"
+echo "$version" >"$out/VERSION"

@@ -8,8 +8,8 @@ set -euo pipefail
 out=$(realpath -m "$1")
 suite=bookworm # Linux 6.1, which Firecracker supports as a guest
 # virtio_pci is for QEMU, under which tests boot the same guest. With tcp_diag, a
-# copy can reset the connections of its source.
-guest_modules="virtio_mmio virtio_pci virtio_blk virtio_net virtio-rng vmw_vsock_virtio_transport erofs overlay ext4 tcp_diag"
+# copy can reset the connections of its source. fuse is for volumes.
+guest_modules="virtio_mmio virtio_pci virtio_blk virtio_net virtio-rng vmw_vsock_virtio_transport erofs overlay ext4 tcp_diag fuse"
 host_modules="kvm-amd tun veth bridge nf_tables nft_tproxy nft_limit"
 
 work=$(mktemp -d)

@@ -18,22 +18,24 @@ import (
 
 // listenForNode listens for connections from outside the sandbox.
 func listenForNode(isVM bool) (net.Listener, error) {
-	if !isVM {
-		return listenTCP(fmt.Sprintf(":%d", guestpb.Port))
+	if text := os.Getenv(guestpb.AddressVariable); isVM && text != "" {
+		address, err := netip.ParsePrefix(text)
+		if err == nil {
+			err = boot.SetAddress(address)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
-	text := os.Getenv(guestpb.AddressVariable)
-	if text == "" {
-		l, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, guestpb.Port, nil)
+	return listen(isVM, guestpb.Port)
+}
+
+func listen(isVM bool, port uint32) (net.Listener, error) {
+	if isVM && os.Getenv(guestpb.AddressVariable) == "" {
+		l, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, port, nil)
 		return hostListener{l}, err
 	}
-	address, err := netip.ParsePrefix(text)
-	if err == nil {
-		err = boot.SetAddress(address)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return listenTCP(fmt.Sprintf(":%d", guestpb.Port))
+	return listenTCP(fmt.Sprintf(":%d", port))
 }
 
 // A hostListener drops vsock connections that are not from the host.

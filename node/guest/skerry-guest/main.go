@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -16,14 +17,21 @@ import (
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/boot"
 	"skerry.dev/skerry/node/guest/changes"
+	"skerry.dev/skerry/node/guest/mounter"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/node/link"
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/volumepb"
 )
 
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("skerry-guest: ")
+	if os.Args[0] == mounter.Name {
+		runtime.GOMAXPROCS(1)
+		mounter.Run(func() (net.Listener, error) { return listen(os.Getenv(guestpb.InitVariable) != "", volumepb.Port) })
+		return
+	}
 	log.Fatal(run())
 }
 
@@ -67,12 +75,15 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	routes := http.NewServeMux()
+	routes.Handle("/", handler)
+	routes.HandleFunc("POST "+volumepb.StartPath, mounter.Start)
 	transports, err := listenForNode(isVM)
 	if err != nil {
 		return err
 	}
 	// There are no timeouts: the only client is the node, which keeps idle
 	// connections ready, and link bounds how many there are.
-	server := &http.Server{Handler: handler, MaxHeaderBytes: guestpb.MaxHeaderBytes}
+	server := &http.Server{Handler: routes, MaxHeaderBytes: guestpb.MaxHeaderBytes}
 	return server.Serve(link.NewListener(transports))
 }

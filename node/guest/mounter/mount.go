@@ -1,0 +1,90 @@
+package mounter
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/volumepb"
+)
+
+// bufferBytes holds the largest request or reply, with its headers.
+const bufferBytes = volumepb.MaxData + 4096
+
+// A mount takes one request at a time from the kernel. It reads the device itself,
+// since a fuse.Server cannot be held back from that.
+type mount struct {
+	volumeID, path string
+	device         *os.File
+	lane           *lane
+	ended          atomic.Bool
+}
+
+func newMount(spec *volumepb.Mount, gate *sync.RWMutex) (*mount, error) {
+	if errors.Is(unix.Statfs(spec.Path, new(unix.Statfs_t)), unix.ENOTCONN) { // an earlier mounter was killed
+		_ = unix.Unmount(spec.Path, unix.MNT_DETACH)
+	}
+	if err := os.MkdirAll(spec.Path, 0o755); err != nil {
+		return nil, err
+	}
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening /dev/fuse: %w", err)
+	}
+	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions,max_read=%d", fd, volumepb.MaxData)
+	if err := unix.Mount(spec.Name, spec.Path, "fuse", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	m := &mount{volumeID: spec.VolumeId, path: spec.Path, device: os.NewFile(uintptr(fd), "/dev/fuse"), lane: newLane()}
+	go m.serve(gate)
+	return m, nil
+}
+
+// remove fails whatever still uses the mount.
+func (m *mount) remove() {
+	m.lane.end()
+	m.device.Close()
+	_ = unix.Unmount(m.path, unix.MNT_DETACH) // a user may have done so
+}
+
+func (m *mount) serve(gate *sync.RWMutex) {
+	defer m.ended.Store(true)
+	server := fuse.NewProtocolServer(newFilesystem(m.lane), &fuse.MountOptions{
+		MaxWrite: volumepb.MaxData, DisabledCapabilities: fuse.CAP_READDIRPLUS | fuse.CAP_PASSTHROUGH, Logger: log.New(io.Discard, "", 0),
+	})
+	in, out := make([]byte, bufferBytes), make([]byte, bufferBytes)
+	device, err := m.device.SyscallConn()
+	for size := 0; err == nil; {
+		// Read holds up a Close, so the gate is only tried in there.
+		var held bool
+		var readErr error
+		err = device.Read(func(fd uintptr) bool {
+			if held = !gate.TryRLock(); held {
+				return true
+			} else if size, readErr = unix.Read(int(fd), in); readErr != nil {
+				gate.RUnlock()
+			}
+			return !errors.Is(readErr, unix.EAGAIN)
+		})
+		switch {
+		case err != nil, errors.Is(readErr, unix.EINTR), errors.Is(readErr, unix.ENOENT): // the request was withdrawn
+		case held:
+			gate.RLock()
+			gate.RUnlock() //nolint:staticcheck // it only waits
+		case readErr != nil:
+			return
+		default:
+			if n, _ := server.HandleRequest([][]byte{in[:size]}, [][]byte{out}); n > 0 {
+				_, _ = m.device.Write(out[:n]) // fails if its process has been killed
+			}
+			gate.RUnlock()
+		}
+	}
+}
