@@ -146,10 +146,18 @@ func describe(at string, n *inode) api.VolumeEntry {
 	return e
 }
 
+// exclusively does work under mu.
+func (c *call) exclusively(work func() error) error {
+	if c.r.Method == http.MethodGet {
+		return c.locked(work)
+	}
+	return c.changing(contentAPI, work)
+}
+
 // answer describes the inode that work returns. It takes mu for that.
 func (c *call) answer(status int, work func() (*inode, error)) error {
 	var n *inode
-	err := c.locked(func() (err error) {
+	err := c.exclusively(func() (err error) {
 		if n, err = work(); err != nil {
 			return err
 		}
@@ -192,7 +200,7 @@ func (c *call) delete() error {
 	if c.path == "/" {
 		return badRequest("a volume's top directory cannot be removed; delete the volume, or what is in it")
 	}
-	err := c.locked(func() error {
+	err := c.exclusively(func() error {
 		at, err := c.existing(c.path, walk{})
 		if err != nil {
 			return err

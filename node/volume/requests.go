@@ -19,7 +19,7 @@ func (h *Home) Do(volumeID string, req *volumepb.Request) *volumepb.Reply {
 		if errno == syscall.EIO {
 			h.logger.Error("serving a volume", "volume", volumeID, "error", err)
 		}
-		return &volumepb.Reply{Errno: uint32(errno)}
+		return &volumepb.Reply{Errno: uint32(errno), Leased: reply.Leased}
 	}
 	return reply
 }
@@ -35,6 +35,13 @@ func errnoOf(err error) syscall.Errno {
 
 // do takes mu.
 func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
+	sender := senderOf(req)
+	answer := func(err error) error {
+		if reply.Leased = v.lend(sender); err != nil {
+			return err
+		}
+		return v.complete(reply.Attributes)
+	}
 	switch req.Kind.(type) {
 	case *volumepb.Request_Sync:
 		return v.sync(req.Inode)
@@ -42,34 +49,38 @@ func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 		if err := v.sweepAll(0); err != nil {
 			return err
 		}
+	case *volumepb.Request_Stat, *volumepb.Request_List, *volumepb.Request_Read, *volumepb.Request_Release:
+	default:
+		return v.changing(sender, func() (err error) {
+			reply.Attributes, err = v.applyOnce(sender, req)
+			return answer(err)
+		})
 	}
-	return v.locked(func() (err error) {
-		switch kind := req.Kind.(type) {
-		case *volumepb.Request_Stat:
-			reply.Attributes, err = v.stat(req)
-		case *volumepb.Request_List:
-			var page []child
-			page, err = v.list(req.Inode, req.Name, listPage)
-			for _, c := range page {
-				reply.Entries = append(reply.Entries, &volumepb.Entry{Name: c.name, Inode: c.Number, Mode: c.Mode})
-			}
-		case *volumepb.Request_Read:
-			var n *inode
-			if n, err = v.load(req.Inode); err == nil {
-				reply.Data, err = v.read(n, kind.Read)
-			}
-		case *volumepb.Request_Usage:
-			reply.UsedBytes, reply.LimitBytes = v.used(), v.limit
-		case *volumepb.Request_Release:
-			err = v.release(req.SandboxId, req.Inode)
-		default:
-			reply.Attributes, err = v.applyOnce(req)
+	return v.locked(func() error { return answer(v.inspect(req, reply)) })
+}
+
+// inspect is for the requests that change nothing which has a name.
+func (v *volume) inspect(req *volumepb.Request, reply *volumepb.Reply) (err error) {
+	switch kind := req.Kind.(type) {
+	case *volumepb.Request_Stat:
+		reply.Attributes, err = v.stat(req)
+	case *volumepb.Request_List:
+		var page []child
+		page, err = v.list(req.Inode, req.Name, listPage)
+		for _, c := range page {
+			reply.Entries = append(reply.Entries, &volumepb.Entry{Name: c.name, Inode: c.Number, Mode: c.Mode})
 		}
-		if err != nil {
-			return err
+	case *volumepb.Request_Read:
+		var n *inode
+		if n, err = v.load(req.Inode); err == nil {
+			reply.Data, err = v.read(n, kind.Read)
 		}
-		return v.complete(reply.Attributes)
-	})
+	case *volumepb.Request_Usage:
+		reply.UsedBytes, reply.LimitBytes = v.used(), v.limit
+	case *volumepb.Request_Release:
+		err = v.release(req.SandboxId, req.Inode)
+	}
+	return err
 }
 
 func (v *volume) stat(req *volumepb.Request) (*inode, error) {
@@ -83,8 +94,7 @@ func (v *volume) stat(req *volumepb.Request) (*inode, error) {
 	return n, err
 }
 
-func (v *volume) applyOnce(req *volumepb.Request) (*inode, error) {
-	sender := senderOf(req)
+func (v *volume) applyOnce(sender uint64, req *volumepb.Request) (*inode, error) {
 	switch last, known := v.receipts.last(sender); {
 	case !known || req.Sequence > last.Sequence:
 	case req.Sequence < last.Sequence:

@@ -45,7 +45,7 @@ func (c *call) download() error {
 // upload fills an orphan, which gets the name only once it is whole and on disk.
 func (c *call) upload() error {
 	var n *inode
-	err := c.locked(func() error {
+	err := c.exclusively(func() error {
 		_, spec, err := c.target()
 		if err != nil {
 			return err

@@ -42,14 +42,15 @@ type volume struct {
 	logger *slog.Logger
 	calls  chan struct{}
 
-	mu       sync.Mutex
-	closed   error // why, once it is
-	db       *bbolt.DB
-	receipts *receipts
-	entries  int64 // names and orphans
-	data     int64 // the sizes of the files, each rounded up
-	uploads  map[uint64]bool
-	sweeper  *time.Timer // nil unless a sweep is due
+	mu              sync.Mutex
+	closed          error // why, once it is
+	db              *bbolt.DB
+	receipts        *receipts
+	entries         int64 // names and orphans
+	data            int64 // the sizes of the files, each rounded up
+	uploads         map[uint64]bool
+	leases, changes latest
+	sweeper         *time.Timer // nil unless a sweep is due
 }
 
 func open(dir string, logger *slog.Logger) (_ *volume, err error) {

@@ -36,6 +36,8 @@ const (
 
 	// HeaderVolume names the volume of a call to its home. Without it, no call is about one.
 	HeaderVolume = "Skerry-Volume"
+	// Lease is how long a mount may cache what a Reply that is leased says.
+	Lease = 250 * time.Millisecond
 	// HomeWait is how long a node tries another for one Request.
 	HomeWait = 5 * time.Second
 )

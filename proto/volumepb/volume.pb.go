@@ -1161,9 +1161,11 @@ type Reply struct {
 	Attributes *Inode `protobuf:"bytes,2,opt,name=attributes,proto3" json:"attributes,omitempty"`
 	Data       []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// A listing has ended when there are none.
-	Entries       []*Entry `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
-	UsedBytes     int64    `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
-	LimitBytes    int64    `protobuf:"varint,6,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	Entries    []*Entry `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
+	UsedBytes  int64    `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	LimitBytes int64    `protobuf:"varint,6,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	// For the length of a Lease from the request, no other session's change is acknowledged.
+	Leased        bool `protobuf:"varint,7,opt,name=leased,proto3" json:"leased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1238,6 +1240,13 @@ func (x *Reply) GetLimitBytes() int64 {
 		return x.LimitBytes
 	}
 	return 0
+}
+
+func (x *Reply) GetLeased() bool {
+	if x != nil {
+		return x.Leased
+	}
+	return false
 }
 
 type Entry struct {
@@ -1626,7 +1635,7 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x05Write\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
-	"\x06append\x18\x03 \x01(\bR\x06append\"\xdd\x01\n" +
+	"\x06append\x18\x03 \x01(\bR\x06append\"\xf5\x01\n" +
 	"\x05Reply\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x127\n" +
 	"\n" +
@@ -1637,7 +1646,8 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\n" +
 	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\x12\x1f\n" +
 	"\vlimit_bytes\x18\x06 \x01(\x03R\n" +
-	"limitBytes\"E\n" +
+	"limitBytes\x12\x16\n" +
+	"\x06leased\x18\a \x01(\bR\x06leased\"E\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x12\n" +

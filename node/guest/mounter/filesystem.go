@@ -21,10 +21,11 @@ type (
 var nothing = &volumepb.Nothing{}
 
 // A filesystem turns the kernel's requests into the home's. Node IDs are the volume's
-// inodes, and no answer may be cached.
+// inodes. The kernel may cache names, but not attributes: gVisor would not notice that
+// its own change has changed a directory's.
 type filesystem struct {
 	fuse.RawFileSystem // refuses the rest
-	lane               *lane
+	home               *cache
 
 	open       map[uint64]int  // how often each inode is
 	kept       map[uint64]bool // those of them that have no name
@@ -34,14 +35,14 @@ type filesystem struct {
 
 func newFilesystem(l *lane) *filesystem {
 	return &filesystem{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), lane: l,
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), home: newCache(l),
 		open: map[uint64]int{}, kept: map[uint64]bool{}, listings: map[uint64][]*volumepb.Entry{},
 	}
 }
 
 // describe sends a request whose reply has attributes.
 func (f *filesystem) describe(req *request, out *fuse.Attr) fuse.Status {
-	reply, status := f.lane.do(req)
+	reply, status := f.home.do(req)
 	if n := reply.Attributes; n != nil {
 		*out = fuse.Attr{
 			Ino: n.Number, Mode: n.Mode, Nlink: n.Links, Owner: fuse.Owner{Uid: n.Uid, Gid: n.Gid},
@@ -55,6 +56,7 @@ func (f *filesystem) describe(req *request, out *fuse.Attr) fuse.Status {
 func (f *filesystem) entry(req *request, out *fuse.EntryOut) fuse.Status {
 	status := f.describe(req, &out.Attr)
 	out.NodeId = out.Ino
+	out.SetEntryTimeout(f.home.left())
 	return status
 }
 
@@ -67,7 +69,7 @@ func (f *filesystem) GetAttr(_ cancel, in *fuse.GetAttrIn, out *fuse.AttrOut) fu
 }
 
 func (f *filesystem) Readlink(_ cancel, in *fuse.InHeader) ([]byte, fuse.Status) {
-	reply, status := f.lane.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Stat{Stat: nothing}})
+	reply, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Stat{Stat: nothing}})
 	return reply.Attributes.GetTarget(), status
 }
 
@@ -134,7 +136,7 @@ func (f *filesystem) Link(_ cancel, in *fuse.LinkIn, name string, out *fuse.Entr
 func (f *filesystem) displace(req *request) fuse.Status {
 	req.Open = slices.Collect(maps.Keys(f.open))
 	req.Open = req.Open[:min(len(req.Open), volumepb.MaxOpen)]
-	reply, status := f.lane.do(req)
+	reply, status := f.home.do(req)
 	if reply.Attributes != nil {
 		f.kept[reply.Attributes.Number] = true
 	}
@@ -177,24 +179,24 @@ func (f *filesystem) Release(_ cancel, in *fuse.ReleaseIn) {
 	}
 	if delete(f.open, in.NodeId); f.kept[in.NodeId] {
 		delete(f.kept, in.NodeId)
-		f.lane.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}}) // or it goes with the sandbox
+		f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}}) // or it goes with the sandbox
 	}
 }
 
 func (f *filesystem) Read(_ cancel, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
-	reply, status := f.lane.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Read{Read: &volumepb.Read{Offset: int64(in.Offset), Length: in.Size}}})
+	reply, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Read{Read: &volumepb.Read{Offset: int64(in.Offset), Length: in.Size}}})
 	return fuse.ReadResultData(reply.Data), status
 }
 
 func (f *filesystem) Write(_ cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	// What Linux writes back from a mapping has the flags of any of the file's descriptors.
 	write := &volumepb.Write{Offset: int64(in.Offset), Data: data, Append: in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0}
-	_, status := f.lane.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Write{Write: write}})
+	_, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Write{Write: write}})
 	return uint32(len(data)), status
 }
 
 func (f *filesystem) Fsync(_ cancel, in *fuse.FsyncIn) fuse.Status {
-	_, status := f.lane.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Sync{Sync: nothing}})
+	_, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Sync{Sync: nothing}})
 	return status
 }
 
@@ -217,7 +219,7 @@ func (f *filesystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) 
 		if len(listing) > 2 {
 			req.Name = listing[len(listing)-1].Name
 		}
-		reply, status := f.lane.do(req)
+		reply, status := f.home.do(req)
 		if !status.Ok() {
 			return status
 		} else if len(reply.Entries) == 0 {
@@ -238,7 +240,7 @@ func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) { delete(f.listings, in.Fh) 
 
 func (f *filesystem) StatFs(_ cancel, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	const block = 4096
-	reply, status := f.lane.do(&request{Kind: &volumepb.Request_Usage{Usage: nothing}})
+	reply, status := f.home.do(&request{Kind: &volumepb.Request_Usage{Usage: nothing}})
 	total, free := uint64(reply.LimitBytes/block), uint64(max(reply.LimitBytes-reply.UsedBytes, 0)/block)
 	*out = fuse.StatfsOut{Blocks: total, Bfree: free, Bavail: free, Files: total, Ffree: free, Bsize: block, Frsize: block, NameLen: volumepb.MaxName}
 	return status
