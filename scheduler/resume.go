@@ -173,6 +173,9 @@ func (l *leader) switchCopies(old *state.Sandbox, run *statepb.Run, thawed bool)
 	case !thawed && old.Node != "": // this only frees memory, if it is still frozen there
 		go l.stop(old.Node, stopOf(old))
 	}
+	if old.Saved != nil && old.Saved.Id != run.From.GetId() {
+		l.garbage.notice()
+	}
 	if l.grantSoon(run.Id); sandbox.Durable() {
 		l.lendNow(sandbox.Node)
 	}

@@ -95,6 +95,9 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 		s.Cpus, s.MemoryMb, s.DiskMb = shape.GetCpus(), shape.GetMemoryMb(), shape.GetDiskMb()
 		s.Image = shape.GetImage().GetId()
 		s.Epoch, s.Node, s.Runtime, s.Confirmed = r.Epoch, r.Node, r.Runtime, true
+		if r.From != nil {
+			s.Saved = r.From // after a rollback, that is what its next pause is most like
+		}
 		if last := s.Durability.GetLast(); last != nil && last.Saved.GetId() == r.From.GetId() {
 			setLast(s, last.Id, last.TakenUnixMs, r.From)
 		} else { // or a failover would undo the rollback

@@ -124,3 +124,13 @@ func TestSnapshotsShareWhatIsStoredAndPassOnTheirNames(t *testing.T) {
 		}
 	}
 }
+
+func TestARollbackKeepsItsSnapshotInPlaceOfTheLastPause(t *testing.T) {
+	store := New()
+	store.add(&Sandbox{Id: "s", Tenant: "t", Node: "n1", Epoch: 1, Saved: &nodepb.Saved{Id: "paused"}})
+	rollback := run(1, 2, 0)
+	rollback.GetRun().From = &nodepb.Saved{Id: "adopted"}
+	if _, err := store.apply(rollback); err != nil || store.Uses("paused") || !store.Uses("adopted") {
+		t.Fatal(err, store.Uses("paused"), store.Uses("adopted"))
+	}
+}
