@@ -1,14 +1,16 @@
 import asyncio
 import hashlib
 import os
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import e2b
 import pytest
-from conftest import Tenant
+from conftest import Tenant, eventually
 
 from skerry import AsyncSandbox, CellError, Change, Sandbox
 
@@ -102,6 +104,24 @@ def test_cells(box: Sandbox, tmp_path: Path) -> None:
     paths = plot.save_plots(tmp_path / "new") + plot.save_plots(tmp_path / "new")
     assert [path.name for path in paths] == ["plot-1.png", "plot-2.png"]
     assert paths[0].read_bytes().startswith(b"\x89PNG")
+
+
+def test_interrupt_kills_command(box: Sandbox) -> None:
+    def press_ctrl_c(_: str) -> None:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    async def cancelled() -> None:
+        same, started = await AsyncSandbox.connect(box.id), asyncio.Queue[str]()
+        task = asyncio.create_task(same.run_command("echo; sleep 600", on_stdout=started.put))
+        await asyncio.wait_for(started.get(), 90)
+        task.cancel()
+        await task
+
+    with pytest.raises(KeyboardInterrupt):
+        box.run_command("sleep 0.2; echo; sleep 600", on_stdout=press_ctrl_c)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancelled())
+    eventually(lambda: not box.commands.list())
 
 
 def test_files(box: Sandbox, tmp_path: Path) -> None:

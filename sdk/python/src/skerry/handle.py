@@ -4,6 +4,8 @@ Over the blocking SDK nothing that they await ever suspends, so Sandbox runs
 them to their end without an event loop.
 """
 
+import asyncio
+import contextlib
 import inspect
 import os
 import uuid
@@ -22,6 +24,8 @@ from . import lifetime, options, records
 from .client import Client, succeeded
 from .download import replacing
 from .execution import Execution
+
+_KILL_SECONDS = 5
 
 T = TypeVar("T")
 Official = TypeVar("Official", bound=E2BSandbox | AsyncE2BSandbox)
@@ -99,6 +103,12 @@ class Handle(ABC, Generic[Official]):
     @abstractmethod
     async def _see_through(self, work: Callable[[], None]) -> None:
         """Does blocking work, and lets no cancellation cut it short."""
+
+    @abstractmethod
+    async def _wait_for(
+        self, job: Any, on_stdout: OnOutput | None, on_stderr: OnOutput | None
+    ) -> CommandResult:
+        """Waits for a command. One SDK takes the callbacks here, and the other at its start."""
 
     @property
     def e2b(self) -> Official:
@@ -256,9 +266,12 @@ class Handle(ABC, Generic[Official]):
         """Runs a shell command, with no time limit unless one is given.
 
         If it fails, this raises CommandExitException, which has its output and exit code.
+        Ctrl-C or a cancellation kills it.
         """
-        result = self.e2b.commands.run(
+        commands: Any = self.e2b.commands
+        starting = commands.run(
             command,
+            background=True,
             cwd=cwd,
             user=user,
             envs=dict(envs or {}),
@@ -266,7 +279,13 @@ class Handle(ABC, Generic[Official]):
             on_stdout=on_stdout,
             on_stderr=on_stderr,
         )
-        return await _settled(result)
+        job = await _settled(starting)
+        try:
+            return await self._wait_for(job, on_stdout, on_stderr)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            with contextlib.suppress(Exception):
+                await _settled(commands.kill(job.pid, request_timeout=_KILL_SECONDS))
+            raise
 
     async def _upload(self, local: str | os.PathLike[str], remote: str = "") -> str:
         """Streams a file in, and returns its path there.

@@ -1,11 +1,15 @@
 """The two faces of a Handle."""
 
 import asyncio
+import contextvars
 import functools
+import threading
 from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 import httpx
+from e2b import CommandResult
 from e2b.api import client_async, client_sync
 from e2b.sandbox_async.commands.command import Commands as AsyncCommands
 from e2b.sandbox_async.filesystem.filesystem import Filesystem as AsyncFilesystem
@@ -15,7 +19,7 @@ from e2b_code_interpreter.code_interpreter_async import AsyncSandbox as AsyncE2B
 from e2b_code_interpreter.code_interpreter_sync import Sandbox as E2BSandbox
 
 from .client import Client
-from .handle import Handle
+from .handle import Handle, OnOutput
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -106,6 +110,21 @@ class Sandbox(_Blocking):
     async def _see_through(self, work: Callable[[], None]) -> None:
         work()
 
+    async def _wait_for(
+        self, job: Any, on_stdout: OnOutput | None, on_stderr: OnOutput | None
+    ) -> CommandResult:
+        # The SDK's reads are deaf to Ctrl-C, for as long as the command is silent.
+        result: Future[CommandResult] = Future()
+
+        def wait() -> None:
+            try:
+                result.set_result(job.wait(on_stdout=on_stdout, on_stderr=on_stderr))
+            except BaseException as error:  # noqa: BLE001 (raised in the caller's thread)
+                result.set_exception(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(wait,), daemon=True).start()
+        return result.result()
+
 
 class AsyncSandbox(_Async):
     """A sandbox for asyncio, which starts when it is awaited or entered."""
@@ -184,3 +203,8 @@ class AsyncSandbox(_Async):
         if cancelled:
             raise cancelled from done.exception()
         done.result()
+
+    async def _wait_for(
+        self, job: Any, on_stdout: OnOutput | None, on_stderr: OnOutput | None
+    ) -> CommandResult:
+        return cast(CommandResult, await job.wait())
