@@ -19,7 +19,6 @@ const (
 // A History is safe for concurrent use.
 type History struct {
 	mu      sync.Mutex
-	size    Size
 	samples []sample
 	entries []entry
 	// measure, if not nil, sees to it that the copy that runs has been measured.
@@ -92,8 +91,8 @@ func (h *History) Metrics() []api.Metric {
 	metrics := make([]api.Metric, len(h.samples))
 	for i, s := range h.samples {
 		metrics[i] = api.Metric{
-			Timestamp: time.Unix(s.unix, 0).UTC(), TimestampUnix: s.unix, CPUCount: h.size.CPUs, CPUUsedPct: s.cpuPct,
-			MemUsed: s.Memory, MemTotal: h.size.Memory, MemCache: s.Cache, DiskUsed: s.Disk, DiskTotal: h.size.Disk,
+			Timestamp: time.Unix(s.unix, 0).UTC(), TimestampUnix: s.unix, CPUCount: s.size.CPUs, CPUUsedPct: s.cpuPct,
+			MemUsed: s.Memory, MemTotal: s.size.Memory, MemCache: s.Cache, DiskUsed: s.Disk, DiskTotal: s.size.Disk,
 		}
 	}
 	return metrics

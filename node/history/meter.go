@@ -49,6 +49,7 @@ type Subject struct {
 type sample struct {
 	unix   int64
 	cpuPct float64
+	size   Size // a rollback may change it
 	guestpb.Usage
 }
 
@@ -80,7 +81,7 @@ func (h *History) Measure(ctx context.Context, subject Subject) {
 	})
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.size, h.measure = subject.Size, first
+	h.measure = first
 
 	go func() {
 		begin()
@@ -104,7 +105,7 @@ func (m *meter) take(ctx context.Context) sample {
 	if m.calls = calls; busy || m.stale {
 		m.stale = m.Held() || m.ask(ctx) != nil || busy
 	}
-	s := sample{unix: m.at.Unix(), cpuPct: math.Round(min(1, share/float64(m.CPUs))*1e4) / 100, Usage: m.usage}
+	s := sample{unix: m.at.Unix(), cpuPct: math.Round(min(1, share/float64(m.CPUs))*1e4) / 100, size: m.Size, Usage: m.usage}
 	if !m.OwnMemory {
 		s.Memory = m.MemoryMB() << 20
 	}
