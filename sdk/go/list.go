@@ -3,6 +3,7 @@ package skerry
 import (
 	"context"
 	"iter"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -42,12 +43,13 @@ func (o ListOptions) query() url.Values {
 	if o.PageSize != 0 {
 		query.Set("limit", strconv.Itoa(o.PageSize))
 	}
-	for name := range query {
-		if query.Get(name) == "" {
-			query.Del(name)
-		}
-	}
 	return query
+}
+
+// withQuery leaves out the parameters that are empty.
+func withQuery(path string, query url.Values) string {
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return query.Get(name) == "" })
+	return path + "?" + query.Encode()
 }
 
 // A Page is a part of a list.
@@ -87,7 +89,7 @@ func (c *Client) Snapshots(ctx context.Context, sandboxID string) iter.Seq2[api.
 }
 
 func getPage[Item any](ctx context.Context, c *Client, path string, query url.Values) (Page[Item], error) {
-	items, header, err := callWith[[]Item](ctx, c, http.MethodGet, path+"?"+query.Encode(), http.Header{}, nil)
+	items, header, err := callWith[[]Item](ctx, c, http.MethodGet, withQuery(path, query), http.Header{}, nil)
 	missing := strings.FieldsFunc(header.Get(api.HeaderMissingRegions), func(r rune) bool { return r == ',' })
 	return Page[Item]{Items: items, NextToken: header.Get(api.HeaderNextToken), MissingRegions: missing}, err
 }

@@ -89,8 +89,11 @@ func (c *Client) sandbox(info api.Sandbox, header http.Header, err error) (*Sand
 }
 
 // Kill ends the sandbox.
-func (s *Sandbox) Kill(ctx context.Context) error {
-	_, err := call[struct{}](ctx, s.client, http.MethodDelete, s.path(""), nil)
+func (s *Sandbox) Kill(ctx context.Context) error { return s.client.Kill(ctx, s.SandboxID) }
+
+// Kill ends a sandbox, running or paused.
+func (c *Client) Kill(ctx context.Context, id string) error {
+	_, err := call[struct{}](ctx, c, http.MethodDelete, "/sandboxes/"+url.PathEscape(id), nil)
 	return err
 }
 

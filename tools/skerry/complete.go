@@ -53,7 +53,7 @@ func sandboxesLike(cmd *cobra.Command, state, prefix, suffix string) (found []co
 	defer cancel()
 	for s, err := range client.Sandboxes(ctx, skerry.ListOptions{State: state}) {
 		if err == nil && strings.HasPrefix(s.SandboxID, prefix) {
-			found = append(found, cobra.CompletionWithDesc(s.SandboxID+suffix, printable(s.TemplateID+", "+s.State)))
+			found = append(found, cobra.CompletionWithDesc(s.SandboxID+suffix, oneLine(s.TemplateID+", "+s.State)))
 		}
 	}
 	return found

@@ -3,7 +3,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -12,15 +14,35 @@ import (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	go func() { stop(interrupted((<-signals).(syscall.Signal))) }()
 	// A reader of our output that goes away must not cut a clean-up short.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	err := rootCommand().ExecuteContext(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "skerry:", err)
+	if code, ok := errors.AsType[exitCode](err); ok {
+		os.Exit(int(code))
+	} else if err != nil {
+		complain(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+// interrupted is why a command's context has ended.
+type interrupted syscall.Signal
+
+func (i interrupted) Error() string        { return syscall.Signal(i).String() + " signal received" }
+func (i interrupted) Is(target error) bool { return target == context.Canceled }
+
+// exitCode ends the process, with nothing more to say.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+
+// complain shows a problem, which may quote a guest.
+func complain(out io.Writer, problem any) {
+	fmt.Fprintln(out, "skerry:", printable(fmt.Sprint(problem)))
 }
 
 func rootCommand() *cobra.Command {
@@ -35,8 +57,8 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("run", "Run:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
-	group("use", "Use:", sandboxCommand(), templatesCommand(), endpointCommand())
+	group("run", "Serve:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
+	group("use", "Use:", runCommand(), sandboxCommand(), templatesCommand(), endpointCommand())
 	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
 		credentialsCommand(), benchCommand())
 	return root

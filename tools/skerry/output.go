@@ -67,16 +67,21 @@ func (e errShown) Error() string { return string(e) }
 
 type table struct{ *tabwriter.Writer }
 
-// row writes one line. Text that could steer a terminal, or the columns, is quoted.
+// row writes one line.
 func (t *table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		texts[i] = fmt.Sprint(cell)
-		if !utf8.ValidString(texts[i]) || strings.ContainsFunc(texts[i], func(r rune) bool { return !unicode.IsPrint(r) }) {
-			texts[i] = strconv.Quote(texts[i])
-		}
+		texts[i] = oneLine(fmt.Sprint(cell))
 	}
 	_, _ = io.WriteString(t, strings.Join(texts, "\t")+"\n") // Flush reports it
+}
+
+// oneLine quotes text that could steer a terminal, or the columns.
+func oneLine(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
 }
 
 // printable escapes what could steer a terminal, but for line breaks and tabs.

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,104 +13,170 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/progress"
 )
 
+// lease is the life of a new or resumed sandbox, and what one in use is kept at.
+const lease = 5 * time.Minute
+
 func sandboxCommand() *cobra.Command {
-	egress := &cobra.Command{Use: "egress ID", Short: "Show what a sandbox has contacted, and what it was refused", Args: cobra.ExactArgs(1)}
-	suggest := egress.Flags().Bool("suggest", false, "print the network option that would have let all of it through")
-	clientReport(egress, "E2B_API_KEY",
-		func(ctx context.Context, client *skerry.Client, args []string) (any, error) {
-			log, err := client.EgressLog(ctx, args[0])
-			if log.Dropped > 0 {
-				fmt.Fprintf(egress.ErrOrStderr(), "The log is full, and lacks %d attempts.\n", log.Dropped)
-			}
-			if !*suggest {
-				return log, err
-			} else if refused := onlyRefused(log); len(refused) > 0 {
-				fmt.Fprintf(egress.ErrOrStderr(), "Check these before you allow them, since they were refused: %s\n", strings.Join(refused, ", "))
-			}
-			return log.Suggested, err
-		},
-		func(t *table, result any) {
-			if log, ok := result.(api.EgressLog); ok {
-				showEgress(t, log)
-			} else {
-				_ = json.NewEncoder(t).Encode(result) // Flush reports it
-			}
-		})
-	return parent("sandbox", "Look at a sandbox, checkpoint it or move it", append(durableCommands(), egress)...)
-}
-
-func durableCommands() []*cobra.Command {
-	// change shows the sandbox as a slow call leaves it.
-	change := func(cmd *cobra.Command, doing string, call func(*skerry.Sandbox, context.Context, []string) (*skerry.Sandbox, error)) *cobra.Command {
-		return clientReport(cmd, "E2B_API_KEY", func(ctx context.Context, client *skerry.Client, args []string) (api.Sandbox, error) {
-			sandbox, err := client.Get(ctx, args[0])
-			if err == nil {
-				fmt.Fprintf(cmd.ErrOrStderr(), "%s %s, which is in %s\n", doing, sandbox.SandboxID, sandbox.Region)
-				sandbox, err = call(sandbox, cmd.Context(), args) // the gateway bounds it
-			}
-			if err != nil {
-				return api.Sandbox{}, err
-			}
-			sandbox.EnvdAccessToken, sandbox.TrafficAccessToken = "", ""
-			return sandbox.Sandbox, nil
-		}, func(t *table, s api.Sandbox) {
-			d := cmp.Or(s.Durability, &api.Durability{})
-			t.row("SANDBOX", "REGION", "STANDBY", "CHECKPOINT", "NOTE")
-			t.row(s.SandboxID, s.ClientID, d.Standby, cmp.Or(d.Checkpoint, &api.Checkpoint{}).ID, d.Note)
-		})
-	}
-	return []*cobra.Command{
-		change(&cobra.Command{Use: "checkpoint ID", Short: "Checkpoint a durable sandbox, in its region and its standby", Args: cobra.ExactArgs(1)}, "Saving",
-			func(s *skerry.Sandbox, ctx context.Context, _ []string) (*skerry.Sandbox, error) {
-				return s.Checkpoint(ctx)
-			}),
-		change(&cobra.Command{Use: "migrate ID REGION", Short: "Move a sandbox to another region, with all its state", Args: cobra.ExactArgs(2)}, "Moving",
-			func(s *skerry.Sandbox, ctx context.Context, args []string) (*skerry.Sandbox, error) {
-				return s.Migrate(ctx, args[1])
-			}),
-		clientReport(&cobra.Command{Use: "events ID", Short: "Show a sandbox's moves and recoveries", Args: cobra.ExactArgs(1)}, "E2B_API_KEY",
-			func(ctx context.Context, client *skerry.Client, args []string) ([]api.Event, error) {
-				sandbox, err := client.Get(ctx, args[0])
-				if err != nil {
-					return nil, err
-				}
-				return sandbox.Events(ctx)
-			}, showEvents),
-	}
-}
-
-func showEvents(t *table, events []api.Event) {
-	t.row("TIME", "EVENT", "FROM", "REGION", "BACK TO", "DETAIL")
-	for _, e := range events {
-		back := ""
-		if c := e.Checkpoint; c != nil {
-			back = c.ID + " of " + c.TakenAt.Format(time.RFC3339)
+	commands := append(durableCommands(), createCommand(), listCommand(), execCommand(), shellCommand(), copyCommand(),
+		logsCommand(), metricsCommand(), forkCommand(), pauseCommand(), resumeCommand(), killCommand(), egressCommand())
+	for _, cmd := range commands {
+		if cmd.ValidArgsFunction == nil && strings.Contains(cmd.Use, "ID") {
+			cmd.ValidArgsFunction = completeSandboxes("")
 		}
-		t.row(e.Time.Format(time.RFC3339), e.Type, e.From, e.Region, back, e.Detail)
 	}
+	return parent("sandbox", "Create sandboxes, and work in them", commands...)
 }
 
-// onlyRefused returns the suggested entries that the sandbox never reached.
-func onlyRefused(log api.EgressLog) []string {
-	return slices.DeleteFunc(slices.Clone(log.Suggested.AllowOut), func(entry string) bool {
-		return slices.ContainsFunc(log.Contacts, func(c api.Contact) bool { return c.Allowed && (c.Name == entry || c.Address == entry) })
+// waitReport is slowReport, for work that prints nothing until it is done.
+func waitReport[T any](cmd *cobra.Command, doing string, run func(context.Context, *skerry.Client, []string) (T, error), show func(*table, T)) *cobra.Command {
+	return slowReport(cmd, func(ctx context.Context, client *skerry.Client, args []string) (T, error) {
+		defer progress.Start(cmd.ErrOrStderr(), doing).Stop()
+		return run(ctx, client, args)
+	}, show)
+}
+
+// withoutTokens keeps them out of terminals and logs.
+func withoutTokens(s *skerry.Sandbox, err error) (api.Sandbox, error) {
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	shown := s.Sandbox
+	shown.EnvdAccessToken, shown.TrafficAccessToken = "", ""
+	return shown, nil
+}
+
+func showID(t *table, s api.Sandbox) { t.row(s.SandboxID) }
+
+func createCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "create", Short: "Start a sandbox, and print its ID"}
+	options := createFlags(cmd)
+	timeout := timeoutFlag(cmd, "how long it lives")
+	autoPause := cmd.Flags().Bool("auto-pause", false, "pause it at its timeout, and wake it for the next call")
+	return waitReport(cmd, "Starting", func(ctx context.Context, client *skerry.Client, _ []string) (api.Sandbox, error) {
+		opts := options()
+		opts.Timeout, opts.AutoPause, opts.AutoResume = *timeout, *autoPause, *autoPause
+		return withoutTokens(client.Create(ctx, opts))
+	}, showID)
+}
+
+func listCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List sandboxes, newest first"}
+	filter := skerry.ListOptions{Metadata: map[string]string{}}
+	cmd.Flags().StringVar(&filter.State, "state", "", "only those that are running, or paused")
+	cmd.Flags().StringVarP(&filter.Template, "template", "t", "", "only those of this template")
+	cmd.Flags().VarP(pairsFlag(filter.Metadata), "metadata", "m", "only those that have this entry (repeatable)")
+	limit := cmd.Flags().Uint("limit", 0, "at most this many (default: all)")
+	return clientReport(cmd, endpoints.APIKeyVariable, func(ctx context.Context, client *skerry.Client, _ []string) ([]api.Sandbox, error) {
+		return listSandboxes(ctx, client, filter, int(*limit))
+	}, func(t *table, list []api.Sandbox) {
+		t.row("SANDBOX", "TEMPLATE", "REGION", "STATE", "STARTED", "ENDS", "METADATA")
+		for _, s := range list {
+			var metadata []string
+			for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
+				metadata = append(metadata, key+"="+s.Metadata[key])
+			}
+			ends := ""
+			if s.State == api.StateRunning {
+				ends = s.EndAt.Format(time.RFC3339)
+			} else if s.ExpiresAt != nil {
+				ends = s.ExpiresAt.Format(time.RFC3339)
+			}
+			t.row(s.SandboxID, s.TemplateID, s.ClientID, s.State, s.StartedAt.Format(time.RFC3339), ends, strings.Join(metadata, ","))
+		}
 	})
 }
 
-func showEgress(t *table, log api.EgressLog) {
-	t.row("LAST", "PROTOCOL", "HOST", "PORT", "TIMES", "OUTCOME", "RULE")
-	for _, c := range log.Contacts {
-		outcome, port := "allowed", ""
-		if !c.Allowed {
-			outcome = "refused"
-		} else if c.Problem != "" {
-			outcome = "failed: " + c.Problem
+func listSandboxes(ctx context.Context, client *skerry.Client, filter skerry.ListOptions, limit int) (list []api.Sandbox, incomplete error) {
+	for list = []api.Sandbox{}; ; {
+		page, err := client.ListPage(ctx, filter)
+		if err != nil {
+			return nil, err
+		} else if len(page.MissingRegions) > 0 {
+			incomplete = errShown("these regions did not answer, and are left out: " + strings.Join(page.MissingRegions, ","))
 		}
-		if c.Port != 0 {
-			port = fmt.Sprint(c.Port)
+		if list = append(list, page.Items...); limit > 0 && len(list) >= limit {
+			return list[:limit], incomplete
+		} else if filter.NextToken = page.NextToken; page.NextToken == "" {
+			return list, incomplete
 		}
-		t.row(c.Last.Format(time.RFC3339), c.Protocol, cmp.Or(c.Name, c.Address), port, c.Count, outcome, c.Rule)
 	}
+}
+
+func forkCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "fork ID", Short: "Copy a sandbox with its memory, and print the copies' IDs", Args: cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes(api.StateRunning)}
+	count := cmd.Flags().IntP("count", "n", 1, "how many copies")
+	timeout := timeoutFlag(cmd, "how long each lives")
+	return waitReport(cmd, "Forking", func(ctx context.Context, client *skerry.Client, args []string) ([]api.Sandbox, error) {
+		sandbox, err := client.Get(ctx, args[0])
+		if err != nil {
+			return nil, err
+		}
+		children, err := sandbox.Fork(ctx, *count, *timeout)
+		started := []api.Sandbox{}
+		for i, child := range children {
+			if shown, failure := withoutTokens(child.Sandbox, child.Err); failure == nil {
+				started = append(started, shown)
+			} else {
+				err = errShown(fmt.Sprintf("%d of %d copies did not start: %v", i+1-len(started), len(children), failure))
+			}
+		}
+		return started, err
+	}, func(t *table, children []api.Sandbox) {
+		for _, child := range children {
+			showID(t, child)
+		}
+	})
+}
+
+func pauseCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "pause ID", Short: "Save a sandbox and stop it, until it is resumed", Args: cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes(api.StateRunning)}
+	var opts skerry.PauseOptions
+	cmd.Flags().BoolVar(&opts.FilesOnly, "files-only", false, "drop its memory and processes")
+	return waitReport(cmd, "Pausing", func(ctx context.Context, client *skerry.Client, args []string) (api.Sandbox, error) {
+		sandbox, err := client.Get(ctx, args[0])
+		if err == nil {
+			_, err = sandbox.Pause(ctx, opts)
+		}
+		if err != nil {
+			return api.Sandbox{}, err
+		}
+		return withoutTokens(client.Get(ctx, args[0]))
+	}, showID)
+}
+
+func resumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume ID", Short: "Resume a paused sandbox, or lengthen the life of a running one", Args: cobra.ExactArgs(1)}
+	timeout := timeoutFlag(cmd, "the least that it lives from now")
+	return waitReport(cmd, "Resuming", func(ctx context.Context, client *skerry.Client, args []string) (api.Sandbox, error) {
+		return withoutTokens(client.Connect(ctx, args[0], skerry.ConnectOptions{Timeout: *timeout}))
+	}, showID)
+}
+
+func killCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "kill ID...", Short: "End sandboxes, running or paused", Args: cobra.MinimumNArgs(1), ValidArgsFunction: completeManySandboxes}
+	return waitReport(cmd, "Killing", func(ctx context.Context, client *skerry.Client, ids []string) ([]string, error) {
+		killed := []string{}
+		var errs []error
+		for _, id := range ids {
+			if err := client.Kill(ctx, id); err == nil {
+				killed = append(killed, id)
+			} else if errs = append(errs, err); ctx.Err() != nil {
+				break
+			}
+		}
+		if errs != nil {
+			return killed, errShown(errors.Join(errs...).Error())
+		}
+		return killed, nil
+	}, func(t *table, killed []string) {
+		for _, id := range killed {
+			t.row(id)
+		}
+	})
 }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/terminal"
+)
+
+func execCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "exec [flags] ID PROGRAM [ARG...]", Short: "Run a program in a sandbox", Args: cobra.MinimumNArgs(2),
+		Long: "Run a program in a sandbox, with this command's stdin, output and exit code. Its arguments arrive\n" +
+			"as they are: for pipes and variables, run `bash -c SCRIPT`. Ctrl-C kills it.",
+		Example: "  skerry sandbox exec $id pip install scikit-learn"}
+	return programReport(cmd, func(ctx context.Context, sandbox *skerry.Sandbox, opts skerry.CommandOptions, stdio skerry.Stdio) (skerry.Exit, error) {
+		if opts.Args == nil {
+			return skerry.Exit{}, errors.New("name a program after the sandbox's ID")
+		}
+		return sandbox.Exec(ctx, opts, stdio)
+	})
+}
+
+func shellCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "shell [flags] ID [PROGRAM [ARG...]]", Short: "Open a terminal in a sandbox", Args: cobra.MinimumNArgs(1),
+		Long: "Run a shell, or a program, on a terminal in a sandbox, and return its exit code.\n" +
+			"If stdin is not a terminal, or with --json, it gets pipes instead."}
+	return programReport(cmd, func(ctx context.Context, sandbox *skerry.Sandbox, opts skerry.CommandOptions, stdio skerry.Stdio) (skerry.Exit, error) {
+		if opts.Args == nil {
+			opts.Args = []string{"/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"}
+		}
+		if !terminal.Present() || stdio.Out != os.Stdout {
+			return sandbox.Exec(ctx, opts, stdio)
+		}
+		return terminal.Run(ctx, sandbox, opts)
+	})
+}
+
+// programReport is processReport, for arguments that name a sandbox and perhaps a program.
+func programReport(cmd *cobra.Command, run func(context.Context, *skerry.Sandbox, skerry.CommandOptions, skerry.Stdio) (skerry.Exit, error)) *cobra.Command {
+	opts := skerry.CommandOptions{Env: map[string]string{}}
+	cmd.Flags().VarP(envFlag(opts.Env), "env", "e", envUsage)
+	cmd.Flags().StringVarP(&opts.Dir, "workdir", "w", "", "the working `DIR` (default: the user's home)")
+	deadlineFlag(cmd, &opts.Timeout)
+	user := userFlag(cmd)
+	cmd.ValidArgsFunction = completeSandboxes(api.StateRunning)
+	return processReport(cmd, func(ctx context.Context, client *skerry.Client, args []string, stdio skerry.Stdio) (outcome, error) {
+		program := args[1:]
+		if len(program) > 0 && program[0] == "--" {
+			program = program[1:]
+		}
+		if len(program) > 0 && strings.HasPrefix(program[0], "-") {
+			return outcome{}, fmt.Errorf("%.80q is not a program; flags go before the sandbox's ID", program[0])
+		} else if len(program) > 0 {
+			// The profile adds to PATH, and no shell reads the arguments.
+			opts.Args = append([]string{"/bin/sh", "-l", "-c", `exec "$@"`, "sh"}, program...)
+		}
+		sandbox, release, err := borrow(ctx, client, args[0])
+		if err != nil {
+			return outcome{}, err
+		}
+		defer release()
+		exit, err := run(ctx, sandbox.As(*user), opts, stdio)
+		return outcomeOf(sandbox, exit), err
+	})
+}
+
+func userFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().StringP("user", "u", "", "act as this `USER` of the sandbox, such as root")
+}

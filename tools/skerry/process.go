@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/clip"
+	"skerry.dev/skerry/tools/endpoints"
+)
+
+// Exit codes, as timeout(1), docker and shells have them.
+const (
+	exitTimedOut = 124
+	exitFailed   = 125 // it is not the process that has failed
+	exitSignal   = 128 // plus the signal's number
+)
+
+// maxCaptured is how much of each stream --json shows.
+const maxCaptured = 16 << 20
+
+// An outcome is how a process in a sandbox has ended.
+type outcome struct {
+	SandboxID string `json:"sandboxID"`
+	ExitCode  int    `json:"exitCode"`
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	// Truncated says that one of the two has a marker in place of its middle.
+	Truncated bool     `json:"truncated,omitempty"`
+	Problem   string   `json:"problem,omitempty"`
+	Images    []string `json:"images,omitempty"`
+}
+
+func outcomeOf(sandbox *skerry.Sandbox, exit skerry.Exit) outcome {
+	o := outcome{SandboxID: sandbox.SandboxID, ExitCode: exit.Code, Problem: exit.Problem}
+	if exit.TimedOut {
+		o.ExitCode = exitTimedOut
+	} else if exit.Code < 0 || exit.Code > 255 {
+		o.ExitCode = exitSignal
+		for signal := syscall.SIGHUP; signal < 64; signal++ {
+			if signal.String() == exit.Signal {
+				o.ExitCode += int(signal)
+			}
+		}
+	}
+	return o
+}
+
+// processReport makes cmd stand for a process in a sandbox: it has that one's streams and
+// exit code, and takes no flags after its first argument. With --json it prints the outcome instead.
+func processReport(cmd *cobra.Command, run func(context.Context, *skerry.Client, []string, skerry.Stdio) (outcome, error)) *cobra.Command {
+	cmd.Flags().SetInterspersed(false)
+	asJSON := cmd.Flags().Bool("json", false, "print the output and the exit code at the end, as JSON")
+	stdio := skerry.Stdio{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
+	call := withClient(cmd, endpoints.APIKeyVariable, func(ctx context.Context, client *skerry.Client, args []string) (outcome, error) {
+		return run(ctx, client, args, stdio)
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		stdout, stderr := clip.New(maxCaptured), clip.New(maxCaptured)
+		if *asJSON {
+			stdio.Out, stdio.Err = stdout, stderr
+		}
+		o, err := call(cmd.Context(), args)
+		if err == nil && *asJSON {
+			o.Stdout, o.Stderr, o.Truncated = stdout.String(), stderr.String(), stdout.Cut() || stderr.Cut()
+			err = writeJSON(cmd.OutOrStdout(), o, "  ")
+		} else {
+			for _, image := range o.Images {
+				fmt.Fprintln(cmd.ErrOrStderr(), "Saved", image)
+			}
+			if o.Problem != "" {
+				complain(cmd.ErrOrStderr(), o.Problem)
+			}
+		}
+		signal, signalled := errors.AsType[interrupted](context.Cause(cmd.Context()))
+		switch {
+		case err == nil:
+			return exitCode(o.ExitCode)
+		case signalled:
+			return exitSignal + exitCode(signal)
+		case errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)): // as under `| head`
+			return exitSignal + exitCode(syscall.SIGPIPE)
+		}
+		complain(cmd.ErrOrStderr(), err)
+		return exitCode(exitFailed)
+	}
+	return cmd
+}
+
+func deadlineFlag(cmd *cobra.Command, timeout *time.Duration) {
+	cmd.Flags().Var((*lifeFlag)(timeout), "timeout", "kill it after this long, with exit code 124 (default: never)")
+	cmd.Flags().Lookup("timeout").DefValue = "0"
+}
