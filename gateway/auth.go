@@ -56,7 +56,12 @@ func (g *gateway) identify(c echo.Context) error {
 	case key == nil:
 		return api.Errorf(http.StatusUnauthorized, "the API key is wrong or revoked; an operator makes one with `skerry keys create`")
 	}
-	perSecond := directory.Tenants[key.Tenant].GetRequestsPerSecond()
+	return g.admit(c, key)
+}
+
+// admit makes a key's holder the caller.
+func (g *gateway) admit(c echo.Context, key *directorypb.Key) error {
+	perSecond := g.directory.Current().Tenants[key.Tenant].GetRequestsPerSecond()
 	who := caller{tenant: key.Tenant, keyID: key.Id, scope: scopeOf(key), throttled: !g.rates.allow(key.Tenant, perSecond)}
 	if c.Set(callerKey, who); who.throttled {
 		return api.Errorf(http.StatusTooManyRequests, "tenant %s is over its limit of %d requests a second; slow down, or ask for a higher limit", key.Tenant, perSecond)
