@@ -42,6 +42,7 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		go func() { reply(j.await()) }()
 	case *nodepb.Command_Drop:
 		a.drop(kind.Drop.SnapshotIds...)
+		a.pool.DropImages(kind.Drop.SnapshotIds)
 		reply(done())
 	case *nodepb.Command_Grant:
 		go func() { reply(a.grant(kind.Grant)) }()
@@ -49,6 +50,8 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		go func() { reply(a.extend(kind.Lease)) }()
 	case *nodepb.Command_Offer:
 		reply(a.offer(kind.Offer))
+	case *nodepb.Command_RunBuild:
+		go func() { reply(a.builder.Run(kind.RunBuild)) }()
 	case *nodepb.Command_Fault:
 		if err := a.fault.Inject(kind.Fault, a.cfg.Logger); err != nil {
 			reply(failed(err))
@@ -138,6 +141,6 @@ func (a *agent) useCatalogue(sync *nodepb.Sync) bool {
 		return false
 	}
 	a.catalogue, a.schedulerHosts = sync.CatalogueVersion, sync.SchedulerHosts
-	a.pool.SetTemplates(sync.Templates)
+	a.pool.SetTemplates(sync.Templates, sync.Built)
 	return true
 }

@@ -90,6 +90,8 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 		reply, err = done(), a.uploadFork(ctx, kind.Upload)
 	case *nodepb.Job_Receive:
 		reply, err = a.receive(ctx, req.Id, kind.Receive)
+	case *nodepb.Job_FetchImage:
+		reply, err = done(), a.fetchImage(ctx, kind.FetchImage.Image, kind.FetchImage.Source, "")
 	case *nodepb.Job_Unpack:
 		reply, err = done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
 	case *nodepb.Job_Join:

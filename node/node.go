@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,10 +22,12 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"skerry.dev/skerry/node/archive"
+	"skerry.dev/skerry/node/build"
 	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pool"
+	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -50,6 +53,7 @@ const (
 	membershipFile = "membership"
 	cacheDir       = "cache"
 	storeDir       = "store"
+	buildsDir      = "builds"
 )
 
 // Config describes one node.
@@ -88,6 +92,7 @@ type agent struct {
 	host        *instance.Host
 	pool        *pool.Pool
 	archive     *archive.Archive
+	builder     *build.Builder
 	platform    *nodepb.Platform
 	incarnation uint64
 	changed     chan struct{}  // asks for a report ahead of the next heartbeat
@@ -168,6 +173,13 @@ func Run(ctx context.Context, cfg Config) error {
 	defer cancel()
 	a := newAgent(ctx, cfg, host, archive)
 	defer func() { cancel(); a.close() }()
+	a.builder, err = build.Open(build.Config{
+		Host: host, Archive: archive, Pool: a.pool, Dir: filepath.Join(cfg.Dir, buildsDir), CacheMB: cfg.CacheMB, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	defer a.builder.Close()
 	meter, err := a.recover()
 	if err != nil {
 		return err
@@ -186,7 +198,7 @@ func Run(ctx context.Context, cfg Config) error {
 	tasks.Go(func() { a.measure(meter) })
 	tasks.Go(func() { a.publish(member) })
 
-	server := identity.Server(a.fault.Guard(a))
+	server := identity.Server(a.fault.Guard(a.handler()))
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
 	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
@@ -194,6 +206,18 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	return nil
+}
+
+// handler takes what is not about a sandbox ahead of the agent's own.
+func (a *agent) handler() http.Handler {
+	builds := identity.Allow(a.builder, identity.Gateway)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, buildpb.Prefix) && r.Header.Get(nodepb.HeaderSandbox) == "" {
+			builds.ServeHTTP(w, r)
+		} else {
+			a.ServeHTTP(w, r)
+		}
+	})
 }
 
 func schedulerAddresses(schedulers []*directorypb.Member) (buses []ports.Address, seeds map[string]ports.Address, err error) {

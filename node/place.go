@@ -3,6 +3,8 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"maps"
 	"runtime"
 	"time"
@@ -42,7 +44,7 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 	if place.From != nil {
 		ready = a.takeFrozen(place)
 	} else if !place.BypassPool {
-		ready = a.pool.Take(place.TemplateId)
+		ready = a.pool.Take(place.Shelf())
 	}
 	if ready == nil && int(a.starting) >= queuePerCPU*runtime.NumCPU() {
 		return nil, outcome(nodepb.Outcome_OUTCOME_BUSY, "busy: %d sandboxes are waiting to start", a.starting)
@@ -55,9 +57,11 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 
 // judge returns what a new sandbox would count for, or a refusal. The caller holds mu.
 func (a *agent) judge(place *nodepb.Place) (costMB int64, refusal *nodepb.Reply) {
-	stock := a.pool.Stock()[place.TemplateId]
+	stock := a.pool.Stock()[place.Shelf()]
 	if from := place.From; from != nil {
 		stock = &nodepb.Stock{CostMb: nodepb.CostMB(from.MemoryMb, from.Shape, a.cfg.ReserveMB)}
+	} else if stock == nil && place.Built != nil {
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, place.Built.Template.GetShape(), a.cfg.ReserveMB)}
 	}
 	switch barred := a.barred(place); {
 	case barred != nil:
@@ -80,7 +84,7 @@ func (a *agent) obtain(s *sandbox, ready *instance.Instance) (in *instance.Insta
 	if s.place.From == nil && ready != nil {
 		return ready, nil
 	} else if s.place.From == nil {
-		return a.pool.Restore(s.ctx, s.place.TemplateId)
+		return a.restoreTemplate(s.ctx, s.place)
 	}
 
 	ctx, cancel := context.WithTimeout(s.ctx, jobTimeout)
@@ -100,6 +104,15 @@ func (a *agent) obtain(s *sandbox, ready *instance.Instance) (in *instance.Insta
 		return a.reboot(ctx, in)
 	}
 	return in, err
+}
+
+func (a *agent) restoreTemplate(ctx context.Context, place *nodepb.Place) (*instance.Instance, error) {
+	if place.Built != nil {
+		if err := a.pool.Prepare(ctx, place.Built, io.Discard); err != nil {
+			return nil, fmt.Errorf("preparing the template: %w", err)
+		}
+	}
+	return a.pool.Restore(ctx, place.Shelf())
 }
 
 // restoreStored also gives place the snapshot's variables.

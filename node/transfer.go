@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/storepb"
 	"skerry.dev/skerry/region/identity"
@@ -51,6 +53,9 @@ func (a *agent) servePeer(w http.ResponseWriter, r *http.Request, peer identity.
 	_, _ = conn.SetReadDeadline(o.ends), conn.SetWriteDeadline(o.ends)
 	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may have ended
 	manifest, err := a.archive.Manifest(ctx, o.Ref)
+	if err == nil && r.URL.Query().Has(nodepb.ImageQuery) {
+		manifest, err = a.archive.Manifest(ctx, nodepb.RefOf(manifest.Snapshot.GetShape().GetImage()))
+	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
@@ -88,23 +93,49 @@ func (a *agent) receive(ctx context.Context, id string, req *nodepb.Receive) (*n
 	case <-ctx.Done():
 		return nil, errors.New("too many snapshots are ahead of it")
 	}
-	parcel := &storepb.Parcel{}
-	body, err := a.askPeer(ctx, req.Source, nodepb.ParcelPath, &storepb.Wanted{})
+	snapshot, sizes, err := a.copyFrom(ctx, req.Source, "", &nodepb.StoredRef{Tenant: req.Tenant, Id: id}, req.TrustChunks)
 	if err != nil {
 		return nil, err
-	} else if err := errors.Join(readMessage(body, parcel), body.Close()); err != nil {
-		return nil, err
 	}
-	ref := &nodepb.StoredRef{Tenant: req.Tenant, Id: id}
+	// The region lacks it if its template has been deleted, or has only just been built.
+	if image := snapshot.GetShape().GetImage(); image != nil && image.Tenant != req.Tenant {
+		return nil, errors.New("the snapshot's image is another tenant's")
+	} else if err := a.fetchImage(ctx, image, req.Source, "?"+nodepb.ImageQuery); err != nil {
+		return nil, fmt.Errorf("copying the template's image: %w", err)
+	}
+	reply := done()
+	reply.Saved = a.describe(id, snapshot)
+	reply.Saved.AddedBytes, reply.Saved.OwnBytes = sizes.Added, sizes.Own
+	return reply, nil
+}
+
+// fetchImage returns nil once the store has an image, or if there is none. source may be nil.
+func (a *agent) fetchImage(ctx context.Context, image *directorypb.Image, source *nodepb.Source, query string) error {
+	if image == nil {
+		return nil
+	}
+	_, err := a.archive.Manifest(ctx, nodepb.RefOf(image))
+	if errors.Is(err, fs.ErrNotExist) && source != nil {
+		_, _, err = a.copyFrom(ctx, source, query, nodepb.RefOf(image), false)
+	}
+	return err
+}
+
+// copyFrom stores what is on offer as ref.
+func (a *agent) copyFrom(ctx context.Context, source *nodepb.Source, query string, ref *nodepb.StoredRef, trustChunks bool) (*nodepb.Snapshot, store.Sizes, error) {
+	parcel := &storepb.Parcel{}
+	body, err := a.askPeer(ctx, source, nodepb.ParcelPath+query, &storepb.Wanted{})
+	if err != nil {
+		return nil, store.Sizes{}, err
+	} else if err := errors.Join(readMessage(body, parcel), body.Close()); err != nil {
+		return nil, store.Sizes{}, err
+	}
 	sizes, err := archive.Bounded(ctx, func() (store.Sizes, error) {
-		return a.archive.Store.Receive(ctx, ref, parcel, store.PutOptions{TrustChunks: req.TrustChunks}, func(wanted *storepb.Wanted) (io.ReadCloser, error) {
-			return a.askPeer(ctx, req.Source, nodepb.ChunksPath, wanted)
+		return a.archive.Store.Receive(ctx, ref, parcel, store.PutOptions{TrustChunks: trustChunks}, func(wanted *storepb.Wanted) (io.ReadCloser, error) {
+			return a.askPeer(ctx, source, nodepb.ChunksPath+query, wanted)
 		})
 	})
-	reply := done()
-	reply.Saved = a.describe(id, parcel.Manifest.GetSnapshot())
-	reply.Saved.AddedBytes, reply.Saved.OwnBytes = sizes.Added, sizes.Own
-	return reply, err
+	return parcel.Manifest.GetSnapshot(), sizes, err
 }
 
 // askPeer returns a body that fails once its sender has gone silent.

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// spareDiskBytes are left for running sandboxes.
-	spareDiskBytes = 1 << 30
+	// SpareDiskBytes are left for running sandboxes.
+	SpareDiskBytes = 1 << 30
 	checkTimeout   = 10 * time.Second
 	maxTemplates   = 32
 )
@@ -59,7 +59,8 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	if a.Store, err = store.New(b, cfg.Key); err != nil {
 		return nil, err
 	}
-	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, SpareBytes: spareDiskBytes, Logger: cfg.Logger})
+	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, SpareBytes: SpareDiskBytes, Logger: cfg.Logger})
+	a.host.SetImageSource(a.image)
 	return a, err
 }
 
@@ -128,7 +129,11 @@ func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *i
 }
 
 // template returns nil if there is no template of that shape, which costs only room.
+// A tenant's own template is its secret, and shares no chunks with others.
 func (a *Archive) template(shape *directorypb.Shape) store.Template {
+	if shape.GetImage() != nil {
+		return nil
+	}
 	a.reading.Lock()
 	defer a.reading.Unlock()
 	name := a.host.SnapshotName(shape)

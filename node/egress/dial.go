@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"strconv"
 	"time"
@@ -70,14 +71,24 @@ func (o *Outlet) dialThrough(ctx context.Context, g *grant, d policy.Destination
 
 // dialOwnProxy is bound by the operator's limits, though not by the sandbox's lists.
 func (o *Outlet) dialOwnProxy(ctx context.Context, g *grant) (net.Conn, error) {
-	host, portText, _ := net.SplitHostPort(g.via.Address) // the gateway has checked it
+	conn, err := o.dialWithinLimits(ctx, g.Policy, g.via.Address)
+	if err != nil || !g.via.Tls {
+		return conn, err
+	}
+	host, _, _ := net.SplitHostPort(g.via.Address)
+	return o.secureOwnProxy(ctx, conn, g.via, host)
+}
+
+// dialWithinLimits connects to a HOST:PORT that a tenant has named, if the operator allows that.
+func (o *Outlet) dialWithinLimits(ctx context.Context, p *policy.Policy, address string) (net.Conn, error) {
+	host, portText, _ := net.SplitHostPort(address) // a bad one leads nowhere
 	port, _ := strconv.ParseUint(portText, 10, 16)
 	r := &route{grant: &grant{}, port: uint16(port)}
 	if addr, err := netip.ParseAddr(host); err == nil {
 		r.destinations = []policy.Destination{{Addr: addr}}
-		r.verdict = g.CheckForOperator(r.destinations[0])
-	} else if r.verdict = g.CheckForOperator(policy.Destination{Name: host, Resolved: true}); r.verdict.Allowed {
-		o.follow(ctx, r, host, g.CheckForOperator)
+		r.verdict = p.CheckForOperator(r.destinations[0])
+	} else if r.verdict = p.CheckForOperator(policy.Destination{Name: host, Resolved: true}); r.verdict.Allowed {
+		o.follow(ctx, r, host, p.CheckForOperator)
 	}
 	if !r.verdict.Allowed {
 		return nil, errors.New("refused by " + r.verdict.Rule)
@@ -85,10 +96,23 @@ func (o *Outlet) dialOwnProxy(ctx context.Context, g *grant) (net.Conn, error) {
 		return nil, r.problem
 	}
 	conn, _, err := o.dial(ctx, r)
-	if err != nil || !g.via.Tls {
-		return conn, err
+	return conn, err
+}
+
+// Transport is for requests that the node makes on a tenant's word. It reaches only
+// what that tenant's sandboxes could.
+func (p *Proxy) Transport(permit *networkpb.Permit) (*http.Transport, error) {
+	limits, err := policy.New(p.guard, permit)
+	if err != nil {
+		return nil, err
 	}
-	return o.secureOwnProxy(ctx, conn, g.via, host)
+	o := p.newOutlet(netip.Addr{})
+	return &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			return o.dialWithinLimits(ctx, limits, address)
+		},
+		TLSClientConfig: &tls.Config{RootCAs: p.roots()}, TLSHandshakeTimeout: handshakeTimeout, ResponseHeaderTimeout: time.Minute,
+	}, nil
 }
 
 func (o *Outlet) secureOwnProxy(ctx context.Context, conn net.Conn, via *networkpb.Proxy, host string) (net.Conn, error) {

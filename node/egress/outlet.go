@@ -61,11 +61,15 @@ type grant struct {
 
 // NewOutlet serves the machine that has an address.
 func (p *Proxy) NewOutlet(guest netip.Addr) *Outlet {
-	o := &Outlet{proxy: p, guest: guest, lookups: rate.NewLimiter(lookupsPerSecond, lookupBurst), granted: make(chan struct{})}
+	o := p.newOutlet(guest)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.outlets[guest] = o
 	return o
+}
+
+func (p *Proxy) newOutlet(guest netip.Addr) *Outlet {
+	return &Outlet{proxy: p, guest: guest, lookups: rate.NewLimiter(lookupsPerSecond, lookupBurst), granted: make(chan struct{})}
 }
 
 // Remove is called before the address goes to another machine.

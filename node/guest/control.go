@@ -48,6 +48,9 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 	// takes two collections.
 	runtime.GC()
 	debug.FreeOSMemory()
+	if req.GetHoldProcesses() {
+		return &guestpb.PrepareResponse{}, c.config.Spawner.Hold(holdLimit)
+	}
 	return &guestpb.PrepareResponse{}, nil
 }
 
@@ -92,7 +95,7 @@ func (c *control) refreshKernel(req *guestpb.RefreshRequest) error {
 		if err == nil {
 			err = c.config.Kernel.SetAddress(address)
 		}
-		if err == nil && req.GetMark() != "" {
+		if err == nil && (req.GetMark() != "" || req.GetStarted()) {
 			c.config.Kernel.ResetConnections()
 		}
 		if err != nil {

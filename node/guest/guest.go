@@ -17,7 +17,9 @@ import (
 	"skerry.dev/skerry/node/guest/files"
 	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/node/guest/steps"
 	"skerry.dev/skerry/node/guest/usage"
+	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -70,6 +72,8 @@ func NewHandler(config Config) (http.Handler, error) {
 	mux.Handle("GET "+guestpb.DiffPath, config.Changes)
 	mux.HandleFunc("GET "+guestpb.UsagePath, usage.Serve)
 	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
+	mux.Handle("POST "+buildpb.ActionPath, steps.Service{Accounts: config.Accounts, Spawner: config.Spawner})
+	mux.Handle("POST "+buildpb.LayerPath, &steps.Layers{Root: "/"})
 	control := &control{config, commands, interpreter}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
 	return control.identify(mux), nil
@@ -89,7 +93,7 @@ func clientRoutes(commands *command.Service, filesystem *files.Service) *http.Se
 }
 
 func newInterpreter(config Config) (*interp.Service, error) {
-	user, err := config.Accounts.Lookup(account.Default)
+	user, err := config.Accounts.Lookup("")
 	if err != nil {
 		return nil, err
 	}

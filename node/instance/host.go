@@ -59,6 +59,7 @@ type Host struct {
 	unlinked  map[string]*os.File
 	copying   sync.Mutex // held while an unlinked image is copied
 	kept      kept
+	built     ImageSource
 	group     *cgroup.Group
 	hub       *network.Hub
 	egress    *egress.Proxy

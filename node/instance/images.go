@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"os"
 
 	"skerry.dev/skerry/node/sparse"
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -62,7 +64,7 @@ func (h *Host) keepImages(images *nodepb.Images) error {
 	h.copying.Lock()
 	defer h.copying.Unlock()
 	for _, name := range []string{images.Root, images.Guest} {
-		if _, err := os.Stat(h.path(imagesDir, name)); err == nil {
+		if _, err := os.Stat(h.path(imagesDir, name)); err == nil || name == "" {
 			continue
 		} else if h.unlinked[name] == nil {
 			return errors.New("its image has been replaced by an upgrade since it started")
@@ -73,3 +75,36 @@ func (h *Host) keepImages(images *nodepb.Images) error {
 	}
 	return nil
 }
+
+// A RootImage stays at its path until it is released.
+type RootImage struct {
+	Path    string
+	Release func()
+}
+
+// An ImageSource fetches an image that a build has made.
+type ImageSource func(context.Context, *directorypb.Image) (RootImage, error)
+
+// SetImageSource is called before any instance is made.
+func (h *Host) SetImageSource(source ImageSource) { h.built = source }
+
+// RootImage returns a built image, or for nil, the installed one.
+func (h *Host) RootImage(ctx context.Context, image *directorypb.Image) (RootImage, error) {
+	if image == nil {
+		return RootImage{h.imagePath(h.images.Root), func() {}}, nil
+	} else if h.built == nil {
+		return RootImage{}, errors.New("this host has no store to fetch a template's image from")
+	}
+	return h.built(ctx, image)
+}
+
+// imagesFor returns the installed images that a new machine uses.
+func (h *Host) imagesFor(shape *directorypb.Shape) *nodepb.Images {
+	if shape.Image != nil {
+		return &nodepb.Images{Guest: h.images.Guest}
+	}
+	return h.images
+}
+
+// InstalledRoot names the installed root image by its contents.
+func (h *Host) InstalledRoot() string { return h.images.Root }

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -24,6 +25,7 @@ type Instance struct {
 	id       string
 	shape    *directorypb.Shape
 	images   *nodepb.Images
+	root     RootImage // not set for the installed one, nor once adopted
 	platform *nodepb.Platform
 	runtime  machine.Runtime
 	group    *cgroup.Group
@@ -49,7 +51,7 @@ func (in *Instance) spec() machine.Spec {
 	return machine.Spec{
 		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot,
 		Shape: machine.Shape{
-			RootImage: in.host.imagePath(in.images.GetRoot()), GuestImage: in.host.imagePath(in.images.GetGuest()),
+			RootImage: cmp.Or(in.root.Path, in.host.imagePath(in.images.GetRoot())), GuestImage: in.host.imagePath(in.images.GetGuest()),
 			CPUs: int(in.shape.Cpus), MemoryMB: int(in.shape.MemoryMb), DiskMB: int(in.shape.DiskMb),
 		},
 	}
@@ -124,6 +126,9 @@ func (in *Instance) teardown() {
 	// A snapshot that was under way fails now, and must be done with the directory.
 	in.saving.Lock()
 	defer in.saving.Unlock()
+	if in.root.Release != nil {
+		defer in.root.Release()
+	}
 	err := in.group.Destroy(ctx)
 	if err == nil {
 		if in.slot != nil {

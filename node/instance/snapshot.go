@@ -35,6 +35,7 @@ func (h *Host) SnapshotName(shape *directorypb.Shape) string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, h.Platform().Describe(), h.images.Root, h.images.Guest, machine.DescribeFiles(h.cfg.Runtime.Info().BootFiles),
 		shape.Cpus, shape.MemoryMb, shape.DiskMb, shape.PreloadInterpreter)
+	fmt.Fprint(sum, shape.Image.GetId())
 	sum.Write(h.egress.GuestRoots())
 	return fmt.Sprintf("%.10x", sum.Sum(nil))
 }
@@ -48,6 +49,10 @@ func (h *Host) FindSnapshot(shape *directorypb.Shape) (*Snapshot, error) {
 // Snapshot is FindSnapshot, but makes it first if need be. It is only a cache.
 // Calls for the same shape must not overlap.
 func (h *Host) Snapshot(ctx context.Context, shape *directorypb.Shape) (*Snapshot, error) {
+	return h.snapshotAfter(ctx, shape, func(*Instance) error { return nil })
+}
+
+func (h *Host) snapshotAfter(ctx context.Context, shape *directorypb.Shape, start func(*Instance) error) (*Snapshot, error) {
 	s, err := h.FindSnapshot(shape)
 	if err == nil {
 		return s, nil
@@ -57,6 +62,9 @@ func (h *Host) Snapshot(ctx context.Context, shape *directorypb.Shape) (*Snapsho
 		return nil, fmt.Errorf("booting: %w", err)
 	}
 	defer in.Destroy()
+	if err := start(in); err != nil {
+		return nil, err
+	}
 	in.guest.Load().transport.CloseIdleConnections()
 
 	if err = errors.Join(os.RemoveAll(s.Dir), os.Mkdir(s.Dir, 0o700)); err == nil {

@@ -78,7 +78,9 @@ func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose
 			return err
 		}
 		in.attach(m)
-		return in.individualise(ctx, &guestpb.RefreshRequest{WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume})
+		return in.individualise(ctx, &guestpb.RefreshRequest{
+			WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume, Started: snapshot.Shape.GetImage() != nil,
+		})
 	})
 	if err != nil {
 		return nil, err
@@ -110,17 +112,20 @@ func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose)
 
 // Boot starts a new kernel, and prepares it to be a template.
 func (h *Host) Boot(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
-	in, err := h.allocate(ctx, h.cfg.Runtime, shape, h.images)
+	in, err := h.allocate(ctx, h.cfg.Runtime, shape, h.imagesFor(shape))
 	if err != nil {
 		return nil, err
 	}
 	return in, in.boot(ctx, "", func() error {
-		return in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control().Prepare(ctx, &guestpb.PrepareRequest{
-				PreloadInterpreter: shape.PreloadInterpreter, Roots: h.egress.GuestRoots(), MemoryMb: shape.MemoryMb,
-			})
-			return err
-		})
+		return in.prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
+	})
+}
+
+func (in *Instance) prepare(ctx context.Context, req *guestpb.PrepareRequest) error {
+	req.Roots, req.MemoryMb = in.host.egress.GuestRoots(), in.shape.MemoryMb
+	return in.await(ctx, func(ctx context.Context) error {
+		_, err := in.control().Prepare(ctx, req)
+		return err
 	})
 }
 
@@ -156,7 +161,12 @@ func (in *Instance) boot(ctx context.Context, disk string, greet func() error) e
 func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *directorypb.Shape, images *nodepb.Images) (*Instance, error) {
 	in := h.newInstance(ids.Random())
 	in.runtime, in.platform, in.shape, in.images = runtime, platformOf(runtime), shape, images
-	return in, in.attempt(ForUser, func() error {
+	return in, in.attempt(ForUser, func() (err error) {
+		if shape.Image != nil {
+			if in.root, err = h.RootImage(ctx, shape.Image); err != nil {
+				return fmt.Errorf("fetching the template's image: %w", err)
+			}
+		}
 		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
 			return err
 		}

@@ -62,35 +62,62 @@ type shelf struct {
 	failures int
 	retryAt  time.Time
 	problem  string // why the snapshot could not be made
+
+	// These are for a tenant's own template.
+	built   *nodepb.Built
+	wanted  *request // nil unless somebody waits for the snapshot
+	usedAt  time.Time
+	setback time.Duration // between attempts at the snapshot
 }
 
 // New returns an empty Pool. Run fills it.
 func New(cfg Config) *Pool {
 	// Restores are bound by CPU. More at once would make all of them late.
-	return &Pool{cfg: cfg, wake: make(chan struct{}, 1), restores: make(chan struct{}, runtime.NumCPU()+1)}
+	return &Pool{cfg: cfg, shelves: map[string]*shelf{}, wake: make(chan struct{}, 1), restores: make(chan struct{}, runtime.NumCPU()+1)}
 }
 
-// SetTemplates replaces the catalogue.
-func (p *Pool) SetTemplates(templates []*directorypb.Template) {
+// SetTemplates replaces the catalogue. Tenants' templates that it leaves out stay
+// prepared for as long as they are used.
+func (p *Pool) SetTemplates(templates []*directorypb.Template, pooled []*nodepb.Built) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	old := p.shelves
-	p.shelves = map[string]*shelf{}
+	listed := map[string]bool{}
 	for _, template := range templates {
-		s := old[template.Id]
-		if s != nil && proto.Equal(s.template.Shape, template.Shape) {
-			delete(old, template.Id)
-		} else {
-			s, p.untidy = &shelf{}, true
-		}
-		s.template = template
-		p.shelves[template.Id] = s
+		p.shelfFor(template).template, listed[template.Id] = template, true
 	}
-	for _, s := range old {
-		s.clear()
-		p.untidy = true
+	for _, built := range pooled {
+		s := p.shelfFor(built.Template)
+		s.template, s.built, listed[built.Template.Id] = built.Template, built, true
+	}
+	for id, s := range p.shelves {
+		if !listed[id] && s.built == nil {
+			p.remove(s)
+		} else if !listed[id] {
+			s.template = &directorypb.Template{Id: id, Shape: s.template.Shape}
+		}
 	}
 	p.nudge()
+}
+
+// shelfFor makes a new one unless the template has one of that shape. The caller holds mu.
+func (p *Pool) shelfFor(template *directorypb.Template) *shelf {
+	s := p.shelves[template.Id]
+	if s != nil && proto.Equal(s.template.Shape, template.Shape) {
+		return s
+	} else if s != nil {
+		p.remove(s)
+	}
+	s, p.untidy = &shelf{template: template}, true
+	p.shelves[template.Id] = s
+	return s
+}
+
+// remove takes a shelf away. The caller holds mu.
+func (p *Pool) remove(s *shelf) {
+	s.clear()
+	s.answer(errWithdrawn)
+	delete(p.shelves, s.template.Id)
+	p.untidy = true
 }
 
 // SetBudget says how much memory warm instances may take.
@@ -159,7 +186,7 @@ func (p *Pool) Take(template string) *instance.Instance {
 	}
 	in := s.warm[0]
 	s.warm = slices.Delete(s.warm, 0, 1)
-	p.lastTaken = time.Now()
+	p.lastTaken, s.usedAt = time.Now(), time.Now()
 	p.nudge()
 	return in
 }

@@ -2,9 +2,7 @@ package pool
 
 import (
 	"context"
-	"fmt"
 	"runtime"
-	"strings"
 	"sync"
 	"time"
 
@@ -12,9 +10,6 @@ import (
 )
 
 const (
-	// snapshotTimeout allows for a microVM that loads pandas under nested virtualisation.
-	snapshotTimeout = 10 * time.Minute
-	snapshotRetry   = 10 * time.Second
 	// A pool that is at least half full waits for calm before it refills, so
 	// that a new sandbox's first call has the CPU to itself.
 	calm = 50 * time.Millisecond
@@ -23,14 +18,18 @@ const (
 // Run prepares templates and refills the pool until ctx ends, and then empties it.
 func (p *Pool) Run(ctx context.Context) {
 	var jobs sync.WaitGroup
-	r := &refiller{Pool: p, ctx: ctx, jobs: &jobs}
+	r := &refiller{Pool: p, ctx: ctx, jobs: &jobs, preparing: map[string]bool{}}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			jobs.Wait()
-			p.SetTemplates(nil)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			for _, s := range p.shelves {
+				p.remove(s)
+			}
 			return
 		case <-p.wake:
 		case <-timer.C:
@@ -45,7 +44,8 @@ type refiller struct {
 	jobs *sync.WaitGroup
 
 	// Guarded by Pool.mu.
-	preparing bool
+	preparing map[string]bool // by the snapshot's name; true if it is a tenant's
+	pruning   bool
 	filling   int
 }
 
@@ -54,6 +54,7 @@ func (r *refiller) step() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
+	r.forgetUnused(now)
 	spareMB := r.shrink()
 	r.prepareNext(now)
 
@@ -155,66 +156,4 @@ func (r *refiller) launch(s *shelf, snapshot *instance.Snapshot) {
 	default:
 		s.shell = shell
 	}
-}
-
-// prepareNext starts on one template that lacks a snapshot. One at a time is
-// enough, and templates of the same shape then share theirs.
-func (r *refiller) prepareNext(now time.Time) {
-	if r.preparing {
-		return
-	}
-	if r.untidy {
-		r.untidy = false
-		keep := map[string]bool{}
-		for _, s := range r.shelves {
-			keep[r.cfg.Host.SnapshotName(s.template.Shape)] = true
-		}
-		r.background(func() {
-			if err := r.cfg.Host.PruneSnapshots(keep); err != nil {
-				r.cfg.Logger.Error("removing old snapshots", "error", err)
-			}
-		})
-		return
-	}
-	for _, s := range r.shelves {
-		if s.snapshot == nil && now.After(s.retryAt) {
-			r.background(func() { r.prepare(s) })
-			return
-		}
-	}
-}
-
-// background runs a job on the snapshots, with preparing set until it ends.
-func (r *refiller) background(job func()) {
-	r.preparing = true
-	r.jobs.Go(func() {
-		job()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.preparing = false
-		r.nudge()
-	})
-}
-
-func (r *refiller) prepare(s *shelf) {
-	r.mu.Lock()
-	template := s.template
-	r.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(r.ctx, snapshotTimeout)
-	defer cancel()
-	began := time.Now()
-	snapshot, err := r.cfg.Host.Snapshot(ctx, template.Shape)
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err != nil {
-		r.cfg.Logger.Error("preparing a template", "template", template.Id, "error", err)
-		s.retryAt = time.Now().Add(snapshotRetry)
-		s.problem = strings.ToValidUTF8(fmt.Sprintf("%.300s", err), "")
-		return
-	}
-	r.cfg.Logger.Info("template is ready", "template", template.Id, "memory_mb", snapshot.MemoryMb, "took", time.Since(began))
-	s.snapshot, s.problem = snapshot, ""
-	r.cfg.Changed()
 }

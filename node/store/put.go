@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/storepb"
 )
@@ -62,9 +63,13 @@ func (s *Store) write(ctx context.Context, ref *nodepb.StoredRef, manifest *stor
 	}
 	// From here until the manifest is written, collectors wait for us.
 	manifestName, marker := snapshotsPrefix+refPath(ref), uploadsPrefix+refPath(ref)
-	if err := s.bucket.Delete(ctx, manifestName); err != nil { // of an attempt that crashed
-		return Sizes{}, err
-	} else if err := s.bucket.Put(ctx, marker, nil); err != nil {
+	// An attempt that crashed may have left one. An image's is right whoever wrote it, and may be in use.
+	if !directorypb.IsImageID(ref.Id) {
+		if err := s.bucket.Delete(ctx, manifestName); err != nil {
+			return Sizes{}, err
+		}
+	}
+	if err := s.bucket.Put(ctx, marker, nil); err != nil {
 		return Sizes{}, err
 	}
 

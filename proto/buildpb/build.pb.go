@@ -502,7 +502,7 @@ func (x *Copy) GetMode() string {
 	return ""
 }
 
-// Log is a part of a build's, and as it is stored, one line with a length before it.
+// Log is a part of a build's. The node stores all of it once the build has ended.
 type Log struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`

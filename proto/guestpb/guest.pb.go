@@ -82,7 +82,9 @@ type PrepareRequest struct {
 	// Certificates for its tools to trust beside the image's, as PEM.
 	Roots []byte `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
 	// The template's, by which processes are limited.
-	MemoryMb      uint32 `protobuf:"varint,3,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	MemoryMb uint32 `protobuf:"varint,3,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	// As in MarkRequest, for a template's start command.
+	HoldProcesses bool `protobuf:"varint,4,opt,name=hold_processes,json=holdProcesses,proto3" json:"hold_processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +140,13 @@ func (x *PrepareRequest) GetMemoryMb() uint32 {
 	return 0
 }
 
+func (x *PrepareRequest) GetHoldProcesses() bool {
+	if x != nil {
+		return x.HoldProcesses
+	}
+	return false
+}
+
 type PrepareResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -190,7 +199,9 @@ type RefreshRequest struct {
 	// It is the same sandbox as before, and not one that starts from the mark.
 	Resumed bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
 	// As in PrepareRequest, after a boot from a disk. Otherwise zero.
-	MemoryMb      uint32 `protobuf:"varint,7,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	MemoryMb uint32 `protobuf:"varint,7,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	// It is a copy of a template that may have run a start command.
+	Started       bool `protobuf:"varint,8,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +283,13 @@ func (x *RefreshRequest) GetMemoryMb() uint32 {
 		return x.MemoryMb
 	}
 	return 0
+}
+
+func (x *RefreshRequest) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
 }
 
 type RefreshResponse struct {
@@ -773,12 +791,13 @@ var File_guestpb_guest_proto protoreflect.FileDescriptor
 
 const file_guestpb_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"t\n" +
+	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n" +
 	"\x0ePrepareRequest\x12/\n" +
 	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\x12\x14\n" +
 	"\x05roots\x18\x02 \x01(\fR\x05roots\x12\x1b\n" +
-	"\tmemory_mb\x18\x03 \x01(\rR\bmemoryMb\"\x11\n" +
-	"\x0fPrepareResponse\"\xd0\x01\n" +
+	"\tmemory_mb\x18\x03 \x01(\rR\bmemoryMb\x12%\n" +
+	"\x0ehold_processes\x18\x04 \x01(\bR\rholdProcesses\"\x11\n" +
+	"\x0fPrepareResponse\"\xea\x01\n" +
 	"\x0eRefreshRequest\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x17\n" +
@@ -786,7 +805,8 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04mark\x18\x05 \x01(\tR\x04mark\x12\x18\n" +
 	"\aresumed\x18\x06 \x01(\bR\aresumed\x12\x1b\n" +
-	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\"\x11\n" +
+	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\x12\x18\n" +
+	"\astarted\x18\b \x01(\bR\astarted\"\x11\n" +
 	"\x0fRefreshResponse\"\xb9\x01\n" +
 	"\vMarkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +

@@ -2,6 +2,7 @@
 package account
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -13,38 +14,49 @@ import (
 	"sync"
 
 	"skerry.dev/skerry/node/guest/trust"
+	"skerry.dev/skerry/proto/buildpb"
 )
 
-// Default is the user of a request that names none.
+// Default is the user of a request that names none, unless the template has another.
 const Default = "user"
 
-const (
-	defaultPath  = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	maxTableSize = 4 << 20
-)
+// DefaultPath is where programs are looked for, unless the template says otherwise.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// MaxTableSize bounds the files passwd and group.
+const MaxTableSize = 4 << 20
+
+const passwdColumns, groupColumns = 7, 4
 
 // A User is an entry of passwd, with the groups that it belongs to.
 type User struct {
 	Name, Home, Shell string
 	UID, GID          uint32
 	Groups            []uint32
+
+	template *buildpb.Settings // may be nil
 }
 
 // Environ returns the variables that each of the user's processes starts with.
 func (u User) Environ() []string {
-	return append(trust.Environ(),
-		"PATH="+defaultPath,
+	env := append(trust.Environ(),
+		"PATH="+DefaultPath,
 		"HOME="+u.Home,
 		"USER="+u.Name,
 		"LOGNAME="+u.Name,
 		"SHELL="+u.Shell,
 		"LANG=C.UTF-8",
 	)
+	for name, value := range u.template.GetEnv() {
+		env = append(env, name+"="+value) // the last of a name counts
+	}
+	return env
 }
 
 // Resolve makes path absolute. Relative paths, "~" and "~/..." lie in the
-// user's home.
+// user's home. No path at all means the template's directory, if it has one.
 func (u User) Resolve(path string) string {
+	path = cmp.Or(path, u.template.GetWorkdir())
 	if path == "~" || strings.HasPrefix(path, "~/") {
 		return filepath.Join(u.Home, path[1:])
 	}
@@ -57,39 +69,58 @@ func (u User) Resolve(path string) string {
 // A Database answers from the files passwd and group. Unlike os/user it reads
 // them again only when they change, since system calls are dear in a sandbox.
 type Database struct {
+	template *buildpb.Settings // may be nil
+
 	mu            sync.Mutex
 	passwd, group table
 }
 
-// NewDatabase returns the database whose files are in dir, usually /etc.
+// NewDatabase returns the database whose files are in dir, usually /etc. The
+// template's settings are there too. A user may have spoilt those, and then goes without.
 func NewDatabase(dir string) *Database {
+	text, _ := os.ReadFile(filepath.Join(dir, strings.TrimPrefix(buildpb.SettingsFile, "/etc")))
+	var template *buildpb.Settings
+	if text != nil {
+		template, _ = buildpb.ParseSettings(text)
+	}
 	return &Database{
-		passwd: table{path: filepath.Join(dir, "passwd"), columns: 7},
-		group:  table{path: filepath.Join(dir, "group"), columns: 4},
+		template: template,
+		passwd:   table{path: filepath.Join(dir, "passwd"), columns: passwdColumns},
+		group:    table{path: filepath.Join(dir, "group"), columns: groupColumns},
 	}
 }
 
-// Lookup finds a user by name; the empty name means Default.
+// Lookup finds a user by name or number. The empty name means the template's user.
 func (d *Database) Lookup(name string) (User, error) {
-	if name == "" {
-		name = Default
-	}
+	name = cmp.Or(name, d.template.GetUser(), Default)
 	users, groups := d.load()
 	for _, row := range users {
 		uid, uidOK := parseID(row[2])
 		gid, gidOK := parseID(row[3])
-		if row[0] != name || !uidOK || !gidOK {
+		if row[0] != name && row[2] != name || !uidOK || !gidOK {
 			continue
 		}
-		u := User{Name: name, UID: uid, GID: gid, Home: row[5], Shell: row[6], Groups: []uint32{gid}}
+		u := User{Name: row[0], UID: uid, GID: gid, Home: row[5], Shell: row[6], Groups: []uint32{gid}, template: d.template}
 		for _, row := range groups {
-			if id, ok := parseID(row[2]); ok && id != gid && slices.Contains(strings.Split(row[3], ","), name) {
+			if id, ok := parseID(row[2]); ok && id != gid && slices.Contains(strings.Split(row[3], ","), u.Name) {
 				u.Groups = append(u.Groups, id)
 			}
 		}
 		return u, nil
 	}
 	return User{}, fmt.Errorf("user %q does not exist in this sandbox; add it with useradd or name another", name)
+}
+
+// LookupGroup finds a group by its name. A number stands for itself.
+func (d *Database) LookupGroup(name string) (uint32, error) {
+	_, groups := d.load()
+	if i := indexOf(groups, 0, name); i >= 0 {
+		name = groups[i][2]
+	}
+	if gid, ok := parseID(name); ok {
+		return gid, nil
+	}
+	return 0, fmt.Errorf("group %q does not exist in this sandbox", name)
 }
 
 // FromHeader finds the user that a request names in its Basic authorization.
@@ -119,12 +150,14 @@ func (n Names) Group(gid uint32) string { return nameOf(n.groups, gid) }
 
 func nameOf(rows [][]string, id uint32) string {
 	number := strconv.FormatUint(uint64(id), 10)
-	for _, row := range rows {
-		if row[2] == number {
-			return row[0]
-		}
+	if i := indexOf(rows, 2, number); i >= 0 {
+		return rows[i][0]
 	}
 	return number
+}
+
+func indexOf(rows [][]string, column int, value string) int {
+	return slices.IndexFunc(rows, func(row []string) bool { return row[column] == value })
 }
 
 func parseID(s string) (uint32, bool) {
@@ -150,7 +183,7 @@ type table struct {
 // good ones, which leaves a way to repair the sandbox.
 func (t *table) load() [][]string {
 	info, err := os.Stat(t.path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxTableSize {
+	if err != nil || !info.Mode().IsRegular() || info.Size() > MaxTableSize {
 		return t.rows
 	}
 	if v := t.version; v != nil && os.SameFile(v, info) && v.Size() == info.Size() && v.ModTime().Equal(info.ModTime()) {
@@ -160,11 +193,15 @@ func (t *table) load() [][]string {
 	if err != nil {
 		return t.rows
 	}
-	t.version, t.rows = info, nil
+	t.version, t.rows = info, parseRows(text, t.columns)
+	return t.rows
+}
+
+func parseRows(text []byte, columns int) (rows [][]string) {
 	for line := range strings.SplitSeq(strings.ToValidUTF8(string(text), "?"), "\n") {
-		if row := strings.Split(line, ":"); len(row) == t.columns {
-			t.rows = append(t.rows, row)
+		if row := strings.Split(line, ":"); len(row) == columns {
+			rows = append(rows, row)
 		}
 	}
-	return t.rows
+	return rows
 }

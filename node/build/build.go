@@ -1,0 +1,221 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/rootfs"
+	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+// stepsDiskMB is the least disk that steps have, however little the template's sandboxes do.
+const stepsDiskMB = maxBytes >> 20
+
+// A build is one run of a recipe.
+type build struct {
+	*Builder
+	id      string
+	recipe  *buildpb.Recipe
+	log     *log
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	unasked *time.Timer
+	done    chan struct{} // closed once outcome is set
+	outcome *directorypb.Outcome
+
+	orderMu sync.Mutex
+	order   *nodepb.RunBuild   // the leader's latest
+	sandbox *instance.Instance // nil until a step is not in the cache
+
+	tree *rootfs.Tree
+	// lineage names what the tree holds, for the cache.
+	lineage string
+	// image is the path of one that holds just what the tree does, or empty.
+	image    string
+	settings *buildpb.Settings
+	args     map[string]string // variables that only steps see
+	forced   bool
+	cleanups []func()
+}
+
+// setOrder also passes a change of the tenant's ceiling on to the sandbox.
+func (j *build) setOrder(order *nodepb.RunBuild) (isFirst bool) {
+	j.orderMu.Lock()
+	defer j.orderMu.Unlock()
+	old := j.order
+	if j.order = order; j.sandbox != nil && order.Built.Permit.GetDigest() != old.Built.Permit.GetDigest() {
+		_ = j.sandbox.OpenFor(order.Built) // after an error it is shut
+	}
+	return old == nil
+}
+
+func (j *build) currentOrder() *nodepb.RunBuild {
+	j.orderMu.Lock()
+	defer j.orderMu.Unlock()
+	return j.order
+}
+
+func (j *build) run() error {
+	defer func() {
+		for _, cleanup := range slices.Backward(j.cleanups) {
+			cleanup()
+		}
+		j.tree, j.cleanups = nil, nil
+	}()
+	began, built := time.Now(), j.currentOrder().Built
+	// A template that differs from its base only in size has the same image.
+	if image := built.Template.Shape.GetImage(); proto.Equal(image, directorypb.ImageOf(built.Tenant, j.id)) {
+		if err := j.makeImage(image); err != nil {
+			j.cfg.Pool.DropImages([]string{image.Id})
+			j.cfg.Archive.Drop(image.Id)
+			return err
+		}
+	} else if err := j.prepare(); err != nil {
+		return err
+	}
+	j.log.note(levelInfo, "Build finished in %s", time.Since(began).Round(100*time.Millisecond))
+	return nil
+}
+
+func (j *build) makeImage(image *directorypb.Image) error {
+	j.log.enter(buildpb.PhaseBase)
+	if err := j.loadBase(); err != nil {
+		return err
+	}
+	for i, step := range j.recipe.Steps {
+		j.log.enter(strconv.Itoa(i + 1))
+		if err := j.take(step, fmt.Sprintf("[%d/%d]", i+1, len(j.recipe.Steps))); err != nil {
+			return err
+		}
+	}
+	j.log.enter(buildpb.PhaseFinalize)
+	j.endSandbox()
+	if err := j.writeSettings(); err != nil {
+		return err
+	} else if !j.tree.Exists("/bin/bash") && !j.tree.Exists("/bin/sh") {
+		j.log.note(levelWarn, "The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
+	}
+	root, err := j.writeImage(image.Id)
+	if err != nil {
+		return err
+	} else if err := j.prepare(); err != nil {
+		return err
+	}
+	j.log.note(levelInfo, "Storing the image")
+	sizes, err := j.cfg.Archive.UploadImage(j.ctx, image, root)
+	j.outcome.ImageBytes = sizes.Own
+	return err
+}
+
+func (j *build) prepare() error {
+	j.log.enter(buildpb.PhaseFinalize)
+	if j.log.note(levelInfo, "Starting the template"); j.settings.GetStartCommand() != "" {
+		j.log.note(levelInfo, "Running the start command: %s", j.settings.StartCommand)
+	}
+	return j.cfg.Pool.Prepare(j.ctx, j.currentOrder().Built, j.log)
+}
+
+func (j *build) writeImage(id string) (instance.RootImage, error) {
+	image := j.tree.Layout()
+	if image.Size() > maxBytes {
+		return instance.RootImage{}, fmt.Errorf("the image is too large: %w", errTooLarge)
+	}
+	j.log.note(levelInfo, "Writing an image of %d MB", image.Size()>>20)
+	root, err := j.cfg.Archive.WriteImage(j.ctx, id, image)
+	if err == nil {
+		j.cleanups = append(j.cleanups, root.Release)
+	}
+	return root, err
+}
+
+func (j *build) writeSettings() error {
+	if j.recipe.StartCommand != "" { // the base's ready command was for another
+		j.settings.StartCommand, j.settings.ReadyCommand = j.recipe.StartCommand, ""
+	}
+	if j.recipe.ReadyCommand != "" {
+		j.settings.ReadyCommand = j.recipe.ReadyCommand
+	}
+	text, err := protojson.MarshalOptions{Multiline: true}.Marshal(j.settings)
+	if err != nil {
+		return err
+	} else if len(text) > buildpb.MaxSettingsBytes {
+		return fmt.Errorf("the template's variables and commands have more than %d KiB", buildpb.MaxSettingsBytes>>10)
+	}
+	public := rootfs.Attributes{Permissions: 0o644}
+	if err := j.tree.WriteFile(buildpb.SettingsFile, text, public); err != nil || j.settings.Env["PATH"] == "" {
+		return err
+	}
+	return j.tree.WriteFile("/etc/profile.d/00-skerry-path.sh", []byte(restorePath(j.settings.Env)+"\n"), public)
+}
+
+// restorePath is for a login shell, since most images' /etc/profile sets PATH anew.
+func restorePath(env map[string]string) string {
+	if env["PATH"] == "" {
+		return ""
+	}
+	return fmt.Sprintf(`case ":$PATH:" in *:%s:*) ;; *) PATH=%[1]s:$PATH ;; esac; `, "'"+strings.ReplaceAll(env["PATH"], "'", `'\''`)+"'")
+}
+
+// variables are those that a step sees. As in a Dockerfile, ENV wins over ARG.
+func (j *build) variables() map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, j.args)
+	maps.Copy(all, j.settings.Env)
+	return all
+}
+
+// boot returns the sandbox that holds what the tree does.
+func (j *build) boot() (*instance.Instance, error) {
+	if j.sandbox != nil {
+		return j.sandbox, nil
+	}
+	if j.image == "" {
+		id := ids.Random()
+		j.cleanups = append(j.cleanups, func() { j.cfg.Archive.Drop(id) })
+		root, err := j.writeImage(id)
+		if err != nil {
+			return nil, err
+		}
+		j.image = root.Path
+	}
+	shape := j.currentOrder().Built.Template.Shape
+	in, err := j.cfg.Host.BootForSteps(j.ctx, &directorypb.Shape{Cpus: shape.Cpus, MemoryMb: shape.MemoryMb, DiskMb: max(shape.DiskMb, stepsDiskMB)}, j.image)
+	if err != nil {
+		return nil, fmt.Errorf("booting the image: %w", err)
+	}
+	j.cleanups = append(j.cleanups, j.endSandbox)
+	go in.WatchMemory(j.ctx)
+	j.orderMu.Lock()
+	defer j.orderMu.Unlock()
+	j.sandbox = in
+	return in, in.OpenFor(j.order.Built)
+}
+
+func (j *build) endSandbox() {
+	j.orderMu.Lock()
+	defer j.orderMu.Unlock()
+	if j.sandbox != nil {
+		j.sandbox.Destroy()
+		j.sandbox = nil
+	}
+}
+
+// apply lays a blob over the tree, and keeps it open for as long as that is used.
+func (j *build) apply(layer *blob) error {
+	j.cleanups, j.image = append(j.cleanups, layer.Close), ""
+	return errors.Join(j.ctx.Err(), j.tree.Apply(layer.SectionReader))
+}

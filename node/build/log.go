@@ -1,0 +1,145 @@
+package build
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/region/stored"
+)
+
+const (
+	maxLineBytes = 4 << 10
+	// maxOutputBytes bounds what a build's commands add to its log, with lineBytes for each line.
+	maxOutputBytes = 4 << 20
+	lineBytes      = 128
+	// tailLines of the output that is over the limit are kept for the end of the step.
+	tailLines = 50
+	maxLogs   = 1000
+)
+
+const levelInfo, levelWarn, levelError = "info", "warn", "error"
+
+// atLevel leaves out the lines that matter less.
+func atLevel(lines []*buildpb.Line, level string) []*buildpb.Line {
+	rank := func(level string) int { return slices.Index(buildpb.Levels, level) }
+	return slices.DeleteFunc(slices.Clone(lines), func(line *buildpb.Line) bool { return rank(line.Level) < rank(level) })
+}
+
+// A log only grows, so that readers can go by an offset. As an io.Writer it takes
+// commands' output. It is safe for concurrent use.
+type log struct {
+	mu          sync.Mutex
+	lines, tail []*buildpb.Line
+	step        string
+	partial     []byte // of a line of output
+	outputBytes int
+}
+
+func (l *log) all() []*buildpb.Line {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clip(l.lines)
+}
+
+func (l *log) currentStep() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.step
+}
+
+// enter says what later lines belong to.
+func (l *log) enter(step string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flush()
+	l.step = step
+}
+
+func (l *log) note(level, format string, args ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flush()
+	l.lines = append(l.lines, l.line(level, fmt.Sprintf(format, args...)))
+}
+
+func (l *log) line(level, text string) *buildpb.Line {
+	return &buildpb.Line{UnixMs: time.Now().UnixMilli(), Level: level, Step: l.step, Text: strings.ToValidUTF8(text[:min(len(text), maxLineBytes)], "?")}
+}
+
+func (l *log) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for rest := p; len(rest) > 0; {
+		end := bytes.IndexAny(rest, "\r\n") // a progress bar goes back to the start of its line
+		if room := maxLineBytes - len(l.partial); end < 0 || end > room {
+			n := min(len(rest), room)
+			if l.partial, rest = append(l.partial, rest[:n]...), rest[n:]; len(rest) == 0 {
+				break
+			}
+		} else {
+			l.partial, rest = append(l.partial, rest[:end]...), rest[end+1:]
+		}
+		l.endLine()
+	}
+	return len(p), nil
+}
+
+func (l *log) endLine() {
+	if len(l.partial) == 0 {
+		return
+	}
+	line := l.line(levelInfo, string(l.partial))
+	l.partial = l.partial[:0]
+	if l.outputBytes += lineBytes + len(line.Text); l.outputBytes <= maxOutputBytes {
+		l.lines = append(l.lines, line)
+	} else {
+		l.tail = append(l.tail[max(0, len(l.tail)+1-tailLines):], line)
+	}
+}
+
+// flush adds the output that has been held back. The caller holds mu.
+func (l *log) flush() {
+	if l.endLine(); len(l.tail) > 0 {
+		l.lines = append(append(l.lines, l.line(levelWarn, "The log is full, so only the end of this step's output follows")), l.tail...)
+		l.tail = nil
+	}
+}
+
+// logs holds those of the builds that have ended last.
+type logs struct{ dir string }
+
+func (s logs) keep(id string, l *log) error {
+	if err := stored.Write(filepath.Join(s.dir, id), &buildpb.Log{Format: buildpb.Format, Lines: l.all()}); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(s.dir)
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, old := range files[min(maxLogs, len(files)):] {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, old.Name())))
+	}
+	return err
+}
+
+// read returns no lines for a log that is not there.
+func (s logs) read(id string) ([]*buildpb.Line, error) {
+	log := &buildpb.Log{}
+	if err := stored.Read(filepath.Join(s.dir, id), log, buildpb.Format); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return log.Lines, nil
+}

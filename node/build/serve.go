@@ -1,0 +1,111 @@
+package build
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/proto/ids"
+)
+
+const (
+	maxRecipeBytes = 1 << 20
+	// uploadSilence is how long a client may send nothing.
+	uploadSilence = time.Minute
+)
+
+// ServeHTTP answers a gateway, which has checked the tenant's right to ask.
+func (b *Builder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var refusal *api.Error
+	if name, ok := strings.CutPrefix(r.URL.Path, buildpb.FilesPath); ok {
+		refusal = b.serveFiles(w, r, name)
+	} else if id, ok := strings.CutPrefix(r.URL.Path, buildpb.RecipePath); ok && ids.CheckName("build", id) == nil {
+		refusal = b.takeRecipe(r, id)
+	} else if id, ok := strings.CutPrefix(r.URL.Path, buildpb.LogPath); ok && ids.CheckName("build", id) == nil {
+		refusal = b.serveLog(w, r, id)
+	} else {
+		refusal = api.Errorf(http.StatusNotFound, "this node has no route %.100q; upgrade it", r.URL.Path)
+	}
+	if refusal != nil {
+		refusal.Write(w)
+	}
+}
+
+func uploadKey(tenant, hash string) string { return "upload " + tenant + "/" + hash }
+
+func (b *Builder) serveFiles(w http.ResponseWriter, r *http.Request, name string) *api.Error {
+	tenant, hash, _ := strings.Cut(name, "/")
+	if r.Method != http.MethodPut {
+		if files := b.blobs.get(r.Context(), uploadKey(tenant, hash)); files != nil {
+			files.Close()
+			return nil
+		}
+		return api.Errorf(http.StatusNotFound, "no such files have been uploaded")
+	}
+	select {
+	case b.uploads <- struct{}{}:
+		defer func() { <-b.uploads }()
+	default:
+		return api.Errorf(http.StatusTooManyRequests, "the node takes %d uploads at once; try again", maxUploads)
+	}
+	conn := http.NewResponseController(w)
+	files, err := b.blobs.unpack(r.Context(), uploadKey(tenant, hash), watched{r.Body, conn.SetReadDeadline})
+	switch _ = conn.SetReadDeadline(time.Time{}); {
+	case errors.Is(err, errTooLarge):
+		return api.Errorf(http.StatusRequestEntityTooLarge, "%v", err)
+	case errors.As(err, new(diskError)):
+		return api.Errorf(http.StatusInsufficientStorage, "%v", err)
+	case err != nil:
+		return api.Errorf(http.StatusBadRequest, "reading the upload: %v", err)
+	}
+	files.Close()
+	return nil
+}
+
+// watched fails a read once the other end has gone silent.
+type watched struct {
+	io.Reader
+	setDeadline func(time.Time) error
+}
+
+func (w watched) Read(p []byte) (int, error) {
+	_ = w.setDeadline(time.Now().Add(uploadSilence)) // the read fails too
+	return w.Reader.Read(p)
+}
+
+func (b *Builder) takeRecipe(r *http.Request, id string) *api.Error {
+	recipe := &buildpb.Recipe{}
+	if data, err := io.ReadAll(io.LimitReader(r.Body, maxRecipeBytes)); err != nil || proto.Unmarshal(data, recipe) != nil {
+		return api.Errorf(http.StatusServiceUnavailable, "the recipe did not arrive whole; try again")
+	} else if err := b.accept(id, recipe); err != nil {
+		return api.Errorf(http.StatusTooManyRequests, "the node is busy: %v; try again", err)
+	}
+	return nil
+}
+
+func (b *Builder) serveLog(w http.ResponseWriter, r *http.Request, id string) *api.Error {
+	b.mu.Lock()
+	j := b.builds[id]
+	b.mu.Unlock()
+	var lines []*buildpb.Line
+	var err error
+	if j != nil {
+		lines = j.log.all()
+	} else if lines, err = b.logs.read(id); err != nil {
+		return api.Errorf(http.StatusServiceUnavailable, "reading the build's log: %v", err)
+	}
+	offset, _ := strconv.Atoi(r.FormValue("offset"))
+	limit, _ := strconv.Atoi(r.FormValue("limit"))
+	lines = atLevel(lines, r.FormValue("level"))
+	lines = lines[min(max(offset, 0), len(lines)):]
+	data, _ := proto.Marshal(&buildpb.Log{Format: buildpb.Format, Lines: lines[:min(max(limit, 0), len(lines))]}) // the text is valid
+	_, _ = w.Write(data)
+	return nil
+}

@@ -1,0 +1,127 @@
+package build
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/buildpb"
+)
+
+// take takes one step. label starts its line in the log.
+func (j *build) take(step *buildpb.Step, label string) error {
+	j.forced = j.forced || step.Force
+	step, err := expand(step, j.variables())
+	if err != nil {
+		return err
+	}
+	action := &buildpb.Action{User: j.settings.User, Workdir: j.settings.Workdir}
+	shown := fmt.Sprintf("%s %s %s", label, step.Type, step.Arg(0))
+	switch step.Type {
+	case buildpb.StepEnv, buildpb.StepArg:
+		j.log.note(levelInfo, "%s %s %s", label, step.Type, strings.Join(j.setVariables(step), " "))
+		return j.checkVariables()
+	case buildpb.StepRun:
+		action.User, action.Env = cmp.Or(step.Arg(1), action.User), j.variables()
+		action.Kind = &buildpb.Action_Run{Run: restorePath(action.Env) + step.Arg(0)}
+	case buildpb.StepCopy:
+		action.Kind = &buildpb.Action_Copy{Copy: &buildpb.Copy{Source: step.Arg(0), Destination: step.Arg(1), Owner: step.Arg(2), Mode: step.Arg(3)}}
+		shown += " " + step.Arg(1)
+	case buildpb.StepWorkdir:
+		if dir := step.Arg(0); path.IsAbs(dir) || dir == "~" || strings.HasPrefix(dir, "~/") {
+			j.settings.Workdir = dir
+		} else {
+			j.settings.Workdir = cmp.Or(j.settings.Workdir, "~") + "/" + dir
+		}
+		action.Workdir, action.Kind = j.settings.Workdir, &buildpb.Action_MakeWorkdir{MakeWorkdir: true}
+	case buildpb.StepUser:
+		user, group, _ := strings.Cut(step.Arg(0), ":")
+		if j.settings.User = user; group != "" && group != user {
+			j.log.note(levelWarn, "USER takes no group: %s keeps its own", user)
+		}
+		action.User, action.Kind = user, &buildpb.Action_MakeUser{MakeUser: true}
+	default:
+		return errors.New("this node does not know the step; upgrade it")
+	}
+
+	err = j.act(action, step.FilesHash, shown)
+	if err != nil && step.Type == buildpb.StepRun {
+		return fmt.Errorf("failed to run command '%.500s': %w", step.Arg(0), err)
+	} else if err != nil {
+		return fmt.Errorf("%s %.200s: %w", step.Type, step.Arg(0), err)
+	}
+	return nil
+}
+
+// setVariables returns their names. Their values may be secrets.
+func (j *build) setVariables(step *buildpb.Step) (names []string) {
+	variables := j.settings.Env
+	if step.Type == buildpb.StepArg {
+		variables = j.args
+	}
+	for i := 0; i+1 < len(step.Args); i += 2 {
+		variables[step.Args[i]], names = step.Args[i+1], append(names, step.Args[i])
+	}
+	return names
+}
+
+// checkVariables stops a value that doubles with each step.
+func (j *build) checkVariables() error {
+	if proto.Size(&buildpb.Action{Env: j.variables()}) > buildpb.MaxSettingsBytes {
+		return fmt.Errorf("the variables have more than %d KiB together", buildpb.MaxSettingsBytes>>10)
+	}
+	return nil
+}
+
+// act takes a step's changes from the cache, or else from the sandbox.
+func (j *build) act(action *buildpb.Action, filesHash, shown string) error {
+	text, _ := proto.MarshalOptions{Deterministic: true}.Marshal(action) // it has been through protobuf before
+	key := fmt.Sprintf("step %s/%x", j.recipe.Tenant, sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.lineage, filesHash, text)))
+	var layer *blob
+	if j.sandbox == nil && !j.forced {
+		layer = j.blobs.get(j.ctx, key)
+	}
+	if layer != nil {
+		j.log.note(levelInfo, "CACHED %s", shown)
+	} else {
+		j.log.note(levelInfo, "%s", shown)
+		var err error
+		if layer, err = j.actInSandbox(action, filesHash, key); err != nil {
+			return err
+		}
+	}
+	j.lineage = layer.id
+	return j.apply(layer)
+}
+
+func (j *build) actInSandbox(action *buildpb.Action, filesHash, key string) (*blob, error) {
+	var files io.Reader
+	if action.GetCopy() != nil {
+		upload, err := j.upload(filesHash)
+		if err != nil {
+			return nil, err
+		}
+		defer upload.Close()
+		files = upload
+	}
+	in, err := j.boot()
+	if err != nil {
+		return nil, err
+	} else if err := in.Act(j.ctx, action, files, j.log); err != nil {
+		return nil, err
+	}
+	return j.blobs.put(j.ctx, key, func(w io.Writer) error { return in.Layer(j.ctx, w) })
+}
+
+func (j *build) upload(hash string) (*blob, error) {
+	if files := j.blobs.get(j.ctx, uploadKey(j.recipe.Tenant, hash)); files != nil {
+		return files, nil
+	}
+	return nil, errors.New("its files have not been uploaded, or the node has had to drop them since; build again")
+}

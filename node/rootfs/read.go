@@ -1,0 +1,106 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+
+	erofs "github.com/erofs/go-erofs"
+	"golang.org/x/sys/unix"
+)
+
+// Read returns the tree of an image that Skerry has made. No other may be given to it.
+func Read(image io.ReaderAt) (*Tree, error) {
+	files, err := erofs.Open(image)
+	if err != nil {
+		return nil, err
+	}
+	r := &reader{Tree: New(), image: image, files: files, linked: map[int64]*inode{}}
+	info, err := fs.Stat(files, ".")
+	if err == nil {
+		r.root, err = r.read(".", info)
+	}
+	return r.Tree, err
+}
+
+// ReadFile returns one file of such an image.
+func ReadFile(image io.ReaderAt, name string) ([]byte, error) {
+	files, err := erofs.Open(image)
+	if err != nil {
+		return nil, err
+	}
+	return fs.ReadFile(files, path.Join(".", name))
+}
+
+type reader struct {
+	*Tree
+	image  io.ReaderAt
+	files  fs.FS
+	linked map[int64]*inode
+}
+
+var specialBits = map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX}
+
+// read returns nil for what a Tree cannot hold.
+func (r *reader) read(name string, info fs.FileInfo) (n *inode, err error) {
+	stat := info.Sys().(*erofs.Stat)
+	if n = r.linked[stat.Ino]; n != nil {
+		return n, nil
+	}
+	n = &inode{mode: uint32(info.Mode().Perm()), uid: stat.UID, gid: stat.GID, modified: info.ModTime()}
+	for bit, value := range specialBits {
+		if stat.Mode&bit != 0 {
+			n.mode |= value
+		}
+	}
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		n.mode, n.children = n.mode|unix.S_IFDIR, map[string]*inode{}
+		return n, r.readDirectory(name, n)
+	case fs.ModeSymlink:
+		n.mode |= unix.S_IFLNK
+		n.target, err = r.files.(interface{ ReadLink(string) (string, error) }).ReadLink(name)
+	case fs.ModeNamedPipe:
+		n.mode |= unix.S_IFIFO
+	case 0:
+		n.mode |= unix.S_IFREG
+		n.data, err = r.dataOf(info)
+	default:
+		return nil, nil
+	}
+	if stat.Nlink > 1 {
+		r.linked[stat.Ino] = n
+	}
+	return n, err
+}
+
+func (r *reader) dataOf(info fs.FileInfo) (*io.SectionReader, error) {
+	ranges := append(info.(interface{ DataRange() []erofs.DataRange }).DataRange(), erofs.DataRange{})
+	if ranges[0].Size != info.Size() || ranges[0].Offset < 0 {
+		return nil, errors.New("its data is not in one piece")
+	}
+	return io.NewSectionReader(r.image, ranges[0].Offset, ranges[0].Size), nil
+}
+
+func (r *reader) readDirectory(name string, dir *inode) error {
+	entries, err := fs.ReadDir(r.files, name)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		var child *inode
+		info, err := entry.Info()
+		if err == nil {
+			child, err = r.read(path.Join(name, entry.Name()), info)
+		}
+		if err == nil && child != nil {
+			err = r.link(dir, entry.Name(), child)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", entry.Name(), err)
+		}
+	}
+	return nil
+}
