@@ -73,7 +73,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		return nil, nil, err
 	}
 	shape, home, err := g.resolveTemplate(c, &body)
-	if err != nil {
+	if err := checkMCP(c.Request(), &body, err); err != nil {
 		return nil, nil, err
 	}
 	if err := checkNewSandbox(&body, shape); err != nil {

@@ -20,6 +20,7 @@ func Routes() (routes []string) {
 func (g *gateway) controlPlane() *echo.Echo {
 	e := echo.New()
 	e.HTTPErrorHandler = g.writeError
+	routeContract(e)
 	e.GET("/healthz", g.healthz)
 	e.GET(discoveryPath, g.discovery)
 	e.GET(keysPath, g.workloadKeys)
@@ -32,6 +33,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	e.GET("/sandboxes/:id", g.get, g.requireKey)
 	e.DELETE("/sandboxes/:id", g.kill, g.requireKey)
 	e.POST("/sandboxes/:id/timeout", g.setTimeout, g.requireKey)
+	e.POST("/sandboxes/:id/refreshes", g.refresh, g.requireKey)
 	e.POST("/sandboxes/:id/pause", g.pause, g.requireKey)
 	e.POST("/sandboxes/:id/resume", g.resume, g.requireKey)
 	e.PUT("/sandboxes/:id/paused-retention", g.setRetention, g.requireKey)

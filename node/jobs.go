@@ -94,6 +94,8 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 		reply, err = done(), a.fetchImage(ctx, kind.FetchImage.Image, kind.FetchImage.Source, "")
 	case *nodepb.Job_Unpack:
 		reply, err = done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
+	case *nodepb.Job_Volume:
+		reply, err = done(), a.volumes.Obey(kind.Volume)
 	case *nodepb.Job_Join:
 		reply, err = done(), a.join(ctx, kind.Join)
 	case *nodepb.Job_ListAfter:

@@ -14,7 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,8 +25,9 @@ import (
 	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/mounts"
 	"skerry.dev/skerry/node/pool"
-	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/node/volume"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -54,6 +54,7 @@ const (
 	cacheDir       = "cache"
 	storeDir       = "store"
 	buildsDir      = "builds"
+	volumesDir     = "volumes"
 )
 
 // Config describes one node.
@@ -93,6 +94,7 @@ type agent struct {
 	pool        *pool.Pool
 	archive     *archive.Archive
 	builder     *build.Builder
+	volumes     *mounts.Homes
 	platform    *nodepb.Platform
 	incarnation uint64
 	changed     chan struct{}  // asks for a report ahead of the next heartbeat
@@ -198,7 +200,7 @@ func Run(ctx context.Context, cfg Config) error {
 	tasks.Go(func() { a.measure(meter) })
 	tasks.Go(func() { a.publish(member) })
 
-	server := identity.Server(a.fault.Guard(a.handler()))
+	server := identity.Server(a.fault.Guard(a.builder.Route(a.volumes.Route(a))))
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
 	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
@@ -206,18 +208,6 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	return nil
-}
-
-// handler takes what is not about a sandbox ahead of the agent's own.
-func (a *agent) handler() http.Handler {
-	builds := identity.Allow(a.builder, identity.Gateway)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, buildpb.Prefix) && r.Header.Get(nodepb.HeaderSandbox) == "" {
-			builds.ServeHTTP(w, r)
-		} else {
-			a.ServeHTTP(w, r)
-		}
-	})
 }
 
 func schedulerAddresses(schedulers []*directorypb.Member) (buses []ports.Address, seeds map[string]ports.Address, err error) {
@@ -243,6 +233,7 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *arc
 	}
 	a.ended, _ = simplelru.NewLRU[copyID, ending](maxEndings, nil) // fails only for a size below one
 	a.endedLogs, _ = simplelru.NewLRU[copyID, *networkpb.Log](maxEndedLogs, nil)
+	a.volumes = mounts.NewHomes(volume.NewHome(filepath.Join(cfg.Dir, volumesDir), cfg.Logger), cfg.Credentials)
 	a.offers, _ = lru.New[string, offer](maxOffers)
 	a.peers, _ = lru.NewWithEvict(maxPeers, func(_ identity.ID, t *http.Transport) { t.CloseIdleConnections() })
 	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
@@ -278,6 +269,7 @@ func (a *agent) close() {
 	a.mu.Unlock()
 	a.work.Wait()
 	a.peers.Purge()
+	a.volumes.Close()
 
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -71,7 +71,9 @@ func (g *garbage) unpin(id string) {
 func (l *leader) pinStored(saved *nodepb.Saved) (unpin func(), ok bool) {
 	id := saved.GetId()
 	l.garbage.pin(id)
+	unpinImage := l.pinImage(saved.GetShape().GetImage())
 	unpin = func() {
+		unpinImage()
 		if l.garbage.unpin(id); saved != nil && !l.record.Uses(id) {
 			l.garbage.notice()
 		}
@@ -144,7 +146,7 @@ func (l *leader) collect(collector string, members []string) (again bool, err er
 		if more = page.More && len(page.Stored) > 0; more {
 			after = page.Stored[len(page.Stored)-1]
 		}
-		discard = append(discard, slices.DeleteFunc(page.Stored, l.isNeeded)...)
+		discard = append(discard, l.spareImages(slices.DeleteFunc(page.Stored, l.isNeeded))...)
 		again = len(discard) > maxDiscards
 	}
 	discard = discard[:min(len(discard), maxDiscards)]

@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/scheduler/state"
 )
 
 // A region's store has the image of every build that its tenant may use there, and of
@@ -30,14 +31,18 @@ var errStillFetching = errors.New("it is on its way")
 
 // An imageMemo is what a leader knows of an image in its region's store.
 type imageMemo struct {
-	present bool
-	attempt *imageAttempt // the last, or nil
+	storeID string        // of the store that it was found in, or empty
+	attempt *imageAttempt // nil unless one is under way
 }
 
 // An imageAttempt looks for an image, and fetches it if need be.
 type imageAttempt struct {
 	done chan struct{} // closed once err is set
 	err  error
+}
+
+func (l *leader) hasImage(m imageMemo) bool {
+	return m.storeID != "" && m.storeID == l.record.StoreID()
 }
 
 // listedImages returns, by their IDs, those that the directory wants this region to have.
@@ -74,7 +79,7 @@ func (l *leader) gatherImages() {
 			}
 		}
 		for id, image := range l.listedImages(true) {
-			if !l.images.get(id).present {
+			if !l.hasImage(l.images.get(id)) {
 				wait = tick
 				fetches.try("fetching "+id, func() {
 					if err := l.awaitImage(l.ctx, image); err != nil && l.ctx.Err() == nil {
@@ -125,7 +130,7 @@ func (l *leader) awaitImage(ctx context.Context, image *directorypb.Image) error
 	}
 	var attempt *imageAttempt
 	l.images.edit(image.Id, func(m *imageMemo) {
-		if !m.present && m.attempt == nil {
+		if !l.hasImage(*m) && m.attempt == nil {
 			m.attempt = &imageAttempt{done: make(chan struct{})}
 			go l.attemptImage(image, m.attempt)
 		}
@@ -144,17 +149,21 @@ func (l *leader) awaitImage(ctx context.Context, image *directorypb.Image) error
 
 func (l *leader) attemptImage(image *directorypb.Image, attempt *imageAttempt) {
 	defer l.pinImage(image)()
+	found := imageMemo{storeID: l.record.StoreID()}
 	attempt.err = l.fetchImage(image, nil)
 	for _, region := range l.nearestOthers() {
 		if attempt.err == nil {
 			break
 		} else if region.Absent() {
 			continue
-		} else if source, err := callPeer(l.ctx, l, region.Name(), image, offerImage); err == nil {
+		} else if source, err := callPeer(l.ctx, l, region.Name(), image, schedulerpb.SchedulerClient.OfferImage); err == nil {
 			attempt.err = l.fetchImage(image, source)
 		}
 	}
-	l.images.edit(image.Id, func(m *imageMemo) { *m = imageMemo{present: attempt.err == nil} })
+	if attempt.err != nil {
+		found.storeID = ""
+	}
+	l.images.edit(image.Id, func(m *imageMemo) { *m = found })
 	close(attempt.done)
 }
 
@@ -192,4 +201,40 @@ func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*
 	return l.offerStored("", nodepb.RefOf(image), region)
 }
 
-var offerImage func(schedulerpb.SchedulerClient, context.Context, *directorypb.Image) (*nodepb.Source, error)
+// spareImages takes the images that are needed out of what is to be discarded.
+func (l *leader) spareImages(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
+	isImage := func(ref *nodepb.StoredRef) bool { return directorypb.IsImageID(ref.Id) }
+	spare := func() {
+		l.garbage.mu.Lock() // as in isNeeded
+		defer l.garbage.mu.Unlock()
+		listed, used := l.listedImages(false), l.record.Images()
+		discard = slices.DeleteFunc(discard, func(ref *nodepb.StoredRef) bool {
+			return isImage(ref) && (listed[ref.Id] != nil || used[ref.Id] || l.garbage.pinned[ref.Id] > 0)
+		})
+	}
+	if !slices.ContainsFunc(discard, isImage) {
+		return discard
+	} else if spare(); !slices.ContainsFunc(discard, isImage) {
+		return discard
+	}
+	// A directory that is behind may not know of a build whose only image this is.
+	if l.change(l.ctx, &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}) != nil {
+		return slices.DeleteFunc(discard, isImage)
+	}
+	spare()
+	for _, ref := range discard {
+		l.images.take(ref.Id)
+	}
+	return discard
+}
+
+// holdsLastImage reports whether a sandbox's end may leave its image unused.
+func (l *leader) holdsLastImage(s *state.Sandbox) bool {
+	if s.Image == "" {
+		return false
+	}
+	builds := l.directory.Current().OwnTemplate(s.Tenant, s.TemplateId).GetBuilds()
+	return !slices.ContainsFunc(builds, func(b *directorypb.Build) bool {
+		return b.State == directorypb.Build_STATE_READY && b.Shape.GetImage().GetId() == s.Image
+	})
+}

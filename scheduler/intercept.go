@@ -12,9 +12,10 @@ import (
 
 // forPeers holds what other regions may call. Status is for gateways too.
 var forPeers = map[string]bool{
-	schedulerpb.SchedulerReceiveProcedure: true,
-	schedulerpb.SchedulerHoldProcedure:    true,
-	schedulerpb.SchedulerReviewProcedure:  true,
+	schedulerpb.SchedulerReceiveProcedure:    true,
+	schedulerpb.SchedulerHoldProcedure:       true,
+	schedulerpb.SchedulerReviewProcedure:     true,
+	schedulerpb.SchedulerOfferImageProcedure: true,
 }
 
 // intercept checks the caller's role, and sees to it that no call denies a sandbox

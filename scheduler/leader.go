@@ -72,6 +72,7 @@ func (s *scheduler) lead(ctx context.Context) {
 		for _, task := range []func(){
 			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage, l.watchRevoked,
 			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce,
+			l.watchBuilds, l.gatherImages,
 		} {
 			wg.Go(task)
 		}
@@ -105,7 +106,9 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 
 func (l *leader) remove(r *statepb.Remove) ([]*state.Sandbox, error) {
 	removed, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: r}})
-	if slices.ContainsFunc(removed, func(s *state.Sandbox) bool { return s.Saved != nil || s.Pausing != nil || s.Durable() }) {
+	if slices.ContainsFunc(removed, func(s *state.Sandbox) bool {
+		return s.Saved != nil || s.Pausing != nil || s.Durable() || l.holdsLastImage(s)
+	}) {
 		l.garbage.notice()
 	}
 	for _, s := range removed {

@@ -36,7 +36,7 @@ func (s *scheduler) Receive(ctx context.Context, req *schedulerpb.ReceiveRequest
 	}
 	// An ID of our own, since one that has been garbage must never come back.
 	ref := &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: ids.Random()}
-	l.keepReceived(ref.Id)
+	l.keepReceived(ref.Id, req.Saved.Shape.GetImage())
 	receive := &nodepb.Receive{Tenant: ref.Tenant, Source: req.Source, TrustChunks: req.TrustChunks}
 	reply, err := l.complete(ctx, node, &nodepb.Job{Id: ref.Id, Kind: &nodepb.Job_Receive{Receive: receive}})
 	if err == nil && req.ToRun {
@@ -78,10 +78,12 @@ func (l *leader) unpack(ctx context.Context, node string, ref *nodepb.StoredRef,
 	return err
 }
 
-func (l *leader) keepReceived(id string) {
+func (l *leader) keepReceived(id string, image *directorypb.Image) {
 	l.garbage.pin(id)
+	unpinImage := l.pinImage(image)
 	l.received.edit(id, func(release *func()) {
 		*release = func() {
+			unpinImage()
 			l.garbage.unpin(id)
 			l.garbage.notice() // it, or what it has replaced
 		}

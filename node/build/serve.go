@@ -13,6 +13,8 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/identity"
 )
 
 const (
@@ -21,8 +23,20 @@ const (
 	uploadSilence = time.Minute
 )
 
-// ServeHTTP answers a gateway, which has checked the tenant's right to ask.
-func (b *Builder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// Route passes on to next what is not about builds.
+func (b *Builder) Route(next http.Handler) http.Handler {
+	own := identity.Allow(http.HandlerFunc(b.serve), identity.Gateway)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, buildpb.Prefix) && r.Header.Get(nodepb.HeaderSandbox) == "" {
+			own.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// serve answers a gateway, which has checked the tenant's right to ask.
+func (b *Builder) serve(w http.ResponseWriter, r *http.Request) {
 	var refusal *api.Error
 	if name, ok := strings.CutPrefix(r.URL.Path, buildpb.FilesPath); ok {
 		refusal = b.serveFiles(w, r, name)

@@ -14,6 +14,7 @@ import (
 	reflect "reflect"
 	directorypb "skerry.dev/skerry/proto/directorypb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
+	volumepb "skerry.dev/skerry/proto/volumepb"
 	sync "sync"
 	unsafe "unsafe"
 )
@@ -834,7 +835,9 @@ type Place struct {
 	// The copy acts only under a Lease.
 	Durable bool `protobuf:"varint,12,opt,name=durable,proto3" json:"durable,omitempty"`
 	// Set if the template is a tenant's own. A node prepares it first if need be.
-	Built         *Built `protobuf:"bytes,13,opt,name=built,proto3" json:"built,omitempty"`
+	Built *Built `protobuf:"bytes,13,opt,name=built,proto3" json:"built,omitempty"`
+	// Not set if it has none, and from can hold none.
+	Volumes       *volumepb.Mounts `protobuf:"bytes,14,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -956,6 +959,13 @@ func (x *Place) GetDurable() bool {
 func (x *Place) GetBuilt() *Built {
 	if x != nil {
 		return x.Built
+	}
+	return nil
+}
+
+func (x *Place) GetVolumes() *volumepb.Mounts {
+	if x != nil {
+		return x.Volumes
 	}
 	return nil
 }
@@ -1161,6 +1171,7 @@ type Job struct {
 	//	*Job_Receive
 	//	*Job_Unpack
 	//	*Job_FetchImage
+	//	*Job_Volume
 	Kind          isJob_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1282,6 +1293,15 @@ func (x *Job) GetFetchImage() *FetchImage {
 	return nil
 }
 
+func (x *Job) GetVolume() *volumepb.Order {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Volume); ok {
+			return x.Volume
+		}
+	}
+	return nil
+}
+
 type isJob_Kind interface {
 	isJob_Kind()
 }
@@ -1320,6 +1340,10 @@ type Job_FetchImage struct {
 	FetchImage *FetchImage `protobuf:"bytes,9,opt,name=fetch_image,json=fetchImage,proto3,oneof"`
 }
 
+type Job_Volume struct {
+	Volume *volumepb.Order `protobuf:"bytes,10,opt,name=volume,proto3,oneof"`
+}
+
 func (*Job_Capture) isJob_Kind() {}
 
 func (*Job_Upload) isJob_Kind() {}
@@ -1335,6 +1359,8 @@ func (*Job_Receive) isJob_Kind() {}
 func (*Job_Unpack) isJob_Kind() {}
 
 func (*Job_FetchImage) isJob_Kind() {}
+
+func (*Job_Volume) isJob_Kind() {}
 
 // FetchImage is done if the store has an image, or it can be copied from source.
 type FetchImage struct {
@@ -3111,7 +3137,7 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\"\xac\x04\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xac\x04\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -3155,7 +3181,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_STALL\x10\x00\x12\f\n" +
-	"\bKIND_CUT\x10\x01\"\x87\x04\n" +
+	"\bKIND_CUT\x10\x01\"\xbb\x04\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -3173,7 +3199,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	" \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\x12%\n" +
 	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x12\x18\n" +
 	"\adurable\x18\f \x01(\bR\adurable\x12+\n" +
-	"\x05built\x18\r \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x1a6\n" +
+	"\x05built\x18\r \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x122\n" +
+	"\avolumes\x18\x0e \x01(\v2\x18.skerry.volume.v1.MountsR\avolumes\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
@@ -3191,7 +3218,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xca\x03\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xfd\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
 	"\acapture\x18\x02 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x123\n" +
@@ -3203,7 +3230,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\areceive\x18\a \x01(\v2\x17.skerry.node.v1.ReceiveH\x00R\areceive\x120\n" +
 	"\x06unpack\x18\b \x01(\v2\x16.skerry.node.v1.UnpackH\x00R\x06unpack\x12=\n" +
 	"\vfetch_image\x18\t \x01(\v2\x1a.skerry.node.v1.FetchImageH\x00R\n" +
-	"fetchImageB\x06\n" +
+	"fetchImage\x121\n" +
+	"\x06volume\x18\n" +
+	" \x01(\v2\x17.skerry.volume.v1.OrderH\x00R\x06volumeB\x06\n" +
 	"\x04kind\"n\n" +
 	"\n" +
 	"FetchImage\x120\n" +
@@ -3434,9 +3463,11 @@ var file_nodepb_node_proto_goTypes = []any{
 	(*directorypb.Image)(nil),    // 42: skerry.directory.v1.Image
 	(*directorypb.Template)(nil), // 43: skerry.directory.v1.Template
 	(*networkpb.Permit)(nil),     // 44: skerry.network.v1.Permit
-	(*directorypb.Shape)(nil),    // 45: skerry.directory.v1.Shape
-	(*networkpb.Log)(nil),        // 46: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),  // 47: skerry.directory.v1.Outcome
+	(*volumepb.Mounts)(nil),      // 45: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),       // 46: skerry.volume.v1.Order
+	(*directorypb.Shape)(nil),    // 47: skerry.directory.v1.Shape
+	(*networkpb.Log)(nil),        // 48: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),  // 49: skerry.directory.v1.Outcome
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	10, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
@@ -3461,57 +3492,59 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	23, // 19: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
 	44, // 20: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
 	5,  // 21: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
-	44, // 22: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
-	21, // 23: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
-	18, // 24: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	21, // 25: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	20, // 26: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	21, // 27: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	22, // 28: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	16, // 29: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
-	17, // 30: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
-	15, // 31: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
-	42, // 32: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
-	8,  // 33: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
-	8,  // 34: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
-	21, // 35: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
-	2,  // 36: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	21, // 37: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	24, // 38: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	45, // 39: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
-	25, // 40: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	36, // 41: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	43, // 42: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	24, // 43: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	5,  // 44: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	0,  // 45: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	29, // 46: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	28, // 47: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	28, // 48: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
-	23, // 49: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	21, // 50: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	46, // 51: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	47, // 52: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	25, // 53: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	39, // 54: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	40, // 55: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	10, // 56: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	45, // 57: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	25, // 58: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	36, // 59: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	11, // 60: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
-	25, // 61: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	36, // 62: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	45, // 63: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	41, // 64: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	46, // 65: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	26, // 66: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	30, // 67: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	68, // [68:68] is the sub-list for method output_type
-	68, // [68:68] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	45, // 22: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
+	44, // 23: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
+	21, // 24: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	18, // 25: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	21, // 26: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	20, // 27: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	21, // 28: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	22, // 29: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	16, // 30: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
+	17, // 31: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
+	15, // 32: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
+	46, // 33: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
+	42, // 34: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	8,  // 35: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
+	8,  // 36: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	21, // 37: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,  // 38: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	21, // 39: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	24, // 40: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	47, // 41: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	25, // 42: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	36, // 43: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	43, // 44: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	24, // 45: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	5,  // 46: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
+	0,  // 47: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	29, // 48: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	28, // 49: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	28, // 50: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	23, // 51: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	21, // 52: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	48, // 53: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	49, // 54: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	25, // 55: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	39, // 56: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	40, // 57: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	10, // 58: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	47, // 59: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	25, // 60: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	36, // 61: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	11, // 62: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	25, // 63: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	36, // 64: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	47, // 65: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	41, // 66: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	48, // 67: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	26, // 68: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	30, // 69: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -3541,6 +3574,7 @@ func file_nodepb_node_proto_init() {
 		(*Job_Receive)(nil),
 		(*Job_Unpack)(nil),
 		(*Job_FetchImage)(nil),
+		(*Job_Volume)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -49,7 +49,7 @@ func testEveryRoute(w world) {
 	stranger, userKey := w.newKey("--tenant=stranger")
 	_, adminKey := w.newKey("--tenant=stranger", "--scope=admin")
 	own := stranger.create(options{})
-	public := []string{"GET /healthz", "GET /.well-known/openid-configuration", "GET /.well-known/jwks.json"}
+	public := []string{"GET /healthz", "GET /openapi.json", "GET /.well-known/openid-configuration", "GET /.well-known/jwks.json"}
 	walked := 0
 	// Lists go first: the stranger's own audit log will have the names that it tries.
 	isList := func(route string) bool { return strings.HasPrefix(route, "GET ") && !strings.Contains(route, ":id") }
@@ -63,7 +63,7 @@ func testEveryRoute(w world) {
 		w.equal(fmt.Sprint(route, w.http(method, strings.Replace(pattern, ":id", b.SandboxID, 1), "", "X-API-Key: ").status), fmt.Sprint(route, 401))
 		for _, key := range []api.Key{userKey, adminKey} {
 			ask := func(id, query, body string) reply {
-				return w.http(method, strings.Replace(pattern, ":id", id, 1)+query, body, "X-API-Key: "+key.Secret)
+				return w.http(method, strings.Replace(pattern, ":id", id, 1)+query, body, "X-API-Key: "+key.Secret, "Skerry-Ignore: *")
 			}
 			if isList(route) {
 				shown := ask("", "", "").body
