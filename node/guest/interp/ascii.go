@@ -17,17 +17,31 @@ func appendASCIIString(dst, text []byte) []byte {
 			dst = append(dst, '\\', 'n')
 		case ' ' <= r && r <= '~':
 			dst = append(dst, byte(r))
-		case r <= 0xffff:
-			dst = appendEscape(dst, r)
 		default:
-			high, low := utf16.EncodeRune(r)
-			dst = appendEscape(appendEscape(dst, high), low)
+			dst = appendEscape(dst, r)
 		}
 	}
 	return append(dst, '"')
 }
 
+// escapeNonASCII returns the same JSON in ASCII.
+func escapeNonASCII(json []byte) []byte {
+	dst := make([]byte, 0, len(json))
+	for _, r := range string(json) {
+		if r < utf8.RuneSelf {
+			dst = append(dst, byte(r))
+		} else {
+			dst = appendEscape(dst, r)
+		}
+	}
+	return dst
+}
+
 func appendEscape(dst []byte, r rune) []byte {
+	if r > 0xffff {
+		high, low := utf16.EncodeRune(r)
+		return appendEscape(appendEscape(dst, high), low)
+	}
 	const hex = "0123456789abcdef"
 	return append(dst, '\\', 'u', hex[r>>12&15], hex[r>>8&15], hex[r>>4&15], hex[r&15])
 }

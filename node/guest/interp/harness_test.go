@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -40,6 +41,8 @@ type fixture struct {
 	*Service
 	server *httptest.Server
 	home   string
+	// language is that of start, and of all that use it. Nil means none is named.
+	language any
 }
 
 func newFixture(t testing.TB, adjust ...func(*Config)) *fixture {
@@ -73,6 +76,28 @@ func newFixture(t testing.TB, adjust ...func(*Config)) *fixture {
 		f.server.Close()
 	})
 	return f
+}
+
+// newFixtureFor returns a fixture whose cells are in language.
+func newFixtureFor(t *testing.T, language string, adjust ...func(*Config)) *fixture {
+	t.Helper()
+	t.Parallel()
+	f := newFixture(t, append(adjust, func(c *Config) { c.Env = append(c.Env, "PATH="+os.Getenv("PATH")) })...)
+	f.language = language
+	return f
+}
+
+// toolchain returns the folder that `make languages` installs name in.
+func toolchain(t *testing.T, name string) string {
+	t.Helper()
+	dir, err := filepath.Abs("../../../.tools/" + name)
+	if err == nil {
+		_, err = os.Stat(dir)
+	}
+	if err != nil {
+		t.Skipf("%s is not installed (run make languages): %v", name, err)
+	}
+	return dir
 }
 
 type object = map[string]any
@@ -111,7 +136,12 @@ func (f *fixture) call(method, path string, body any, status int) []byte {
 // start returns once the cell has been accepted.
 func (f *fixture) start(code string) *reply {
 	f.Helper()
-	return f.send("POST", "/execute", object{"code": code, "context_id": nil, "language": nil, "env_vars": nil})
+	return f.send("POST", "/execute", object{"code": code, "context_id": nil, "language": f.language, "env_vars": nil})
+}
+
+func (f *fixture) runWithEnv(code string, env object) execution {
+	f.Helper()
+	return f.send("POST", "/execute", object{"code": code, "language": f.language, "env_vars": env}).finish()
 }
 
 func (f *fixture) run(code string) execution {
@@ -127,6 +157,14 @@ func (f *fixture) expect(code, value string) execution {
 		f.Fatalf("%.200s\ngot %+v\nwant the value %q", code, got, value)
 	}
 	return got
+}
+
+// expectOutput runs a cell that must succeed and print just that.
+func (f *fixture) expectOutput(code, stdout string) {
+	f.Helper()
+	if got := f.run(code); got.err.Name != "" || got.stdout != stdout || got.stderr != "" {
+		f.Fatalf("%.200s\ngot %.500v\nwant the output %.200q", code, fmt.Sprintf("%+v", got), stdout)
+	}
 }
 
 // expectError runs a cell that must fail with the given name, and a value that mentions detail.
@@ -158,7 +196,14 @@ func (f *fixture) eventually(what string, holds func() bool) {
 // touch creates a file in the default context's directory.
 func (f *fixture) touch(name string) {
 	f.Helper()
-	f.must(os.WriteFile(filepath.Join(f.home, name), nil, 0o644))
+	f.write(name, "")
+}
+
+func (f *fixture) write(name, text string) {
+	f.Helper()
+	path := filepath.Join(f.home, name)
+	f.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	f.must(os.WriteFile(path, []byte(text), 0o755))
 }
 
 func (f *fixture) exists(name string) bool {

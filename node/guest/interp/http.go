@@ -1,7 +1,7 @@
 package interp
 
 import (
-	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -74,7 +74,15 @@ func (b *executeBody) check() error {
 			return refuse(http.StatusBadRequest, "env_vars: %v", err)
 		}
 	}
-	return checkLanguage(b.Language)
+	return nil
+}
+
+// sessionFor returns the context that a cell is to run in.
+func (s *Service) sessionFor(body *executeBody) (*session, error) {
+	if body.ContextID != "" {
+		return s.findSession(body.ContextID)
+	}
+	return s.defaultSession(body.Language)
 }
 
 func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
@@ -85,9 +93,14 @@ func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
 	if err := body.check(); err != nil {
 		return err
 	}
-	session, err := s.findSession(cmp.Or(body.ContextID, defaultContextID))
+	session, err := s.sessionFor(&body)
 	if err != nil {
 		return err
+	}
+	if check := session.language.checkEnv; check != nil {
+		if err := check(body.EnvVars); err != nil {
+			return refuse(http.StatusBadRequest, "env_vars: %v", err)
+		}
 	}
 	// The place is taken before the response begins, so cells run in the order
 	// in which their clients saw them accepted.
@@ -103,7 +116,7 @@ func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer session.queue.leave()
 	if failure := session.run(ctx, request{Cell: &cell{Code: *body.Code, Env: body.EnvVars}}, out); failure != nil {
-		out.fail(failure)
+		out.line(failure.line())
 	}
 	return nil
 }
@@ -115,7 +128,7 @@ type contextBody struct {
 }
 
 func describeContext(session *session) contextBody {
-	return contextBody{ID: session.id, Language: "python", Cwd: session.cwd}
+	return contextBody{ID: session.id, Language: session.language.name, Cwd: session.cwd}
 }
 
 func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
@@ -123,14 +136,15 @@ func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	if err := checkLanguage(body.Language); err != nil {
+	lang, err := s.findLanguage(body.Language)
+	if err != nil {
 		return err
 	}
 	cwd, err := resolveCwd(body.Cwd, s.config.User.Home)
 	if err != nil {
 		return err
 	}
-	session, err := s.addSession(cwd)
+	session, err := s.addSession(strings.ToLower(rand.Text()), lang, cwd)
 	if err != nil {
 		return err
 	}
@@ -146,7 +160,7 @@ func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Service) listContexts(w http.ResponseWriter, _ *http.Request) error {
-	var list []contextBody // never empty: the default context is always there
+	var list []contextBody // never empty: Python's default context is always there
 	for _, session := range s.allSessions() {
 		list = append(list, describeContext(session))
 	}
@@ -169,19 +183,6 @@ func (s *Service) restartContext(_ http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return session.restart(r.Context())
-}
-
-func checkLanguage(language string) error {
-	switch strings.ToLower(language) {
-	case "", "python":
-		return nil
-	case "bash":
-		return refuse(http.StatusBadRequest, "language bash is not supported; start a python cell with %%%%bash, or run a command")
-	case "javascript", "js", "typescript", "ts", "r", "java":
-		return refuse(http.StatusBadRequest, "language %s is not supported; use python, or run the program as a command", language)
-	default:
-		return refuse(http.StatusBadRequest, "unknown language %.100q; use python", language)
-	}
 }
 
 // resolveCwd returns the absolute path of an existing directory.

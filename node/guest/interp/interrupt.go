@@ -1,9 +1,11 @@
 package interp
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,17 +16,13 @@ import (
 // grace period, before its kernel is killed.
 const interruptAttempts = 5
 
-// interruptWhenDone interrupts the running cell if ctx ends before stop is called.
-//
-// An interrupt cannot reach a later cell. No signal is sent after stop returns,
-// and each is aimed at the thread that reads requests, which therefore handles
-// it before it sees the next one. Nor is one lost by arriving before its cell
-// begins: the kernel then finds the word "interrupt" behind the request.
-func (k *kernel) interruptWhenDone(ctx context.Context) (stop func()) {
+// interruptWhenDone calls interrupt, with attempts counted from 0, if ctx ends
+// before stop is called. No call is made or under way once stop has returned.
+func (k *kernel) interruptWhenDone(ctx context.Context, interrupt func(attempt int)) (stop func()) {
 	finished, quiet := make(chan struct{}), make(chan struct{})
 	cancel := context.AfterFunc(ctx, func() {
 		defer close(quiet)
-		k.interruptUntil(finished)
+		k.interruptUntil(finished, interrupt)
 	})
 	return func() {
 		if !cancel() {
@@ -34,16 +32,9 @@ func (k *kernel) interruptWhenDone(ctx context.Context) (stop func()) {
 	}
 }
 
-func (k *kernel) interruptUntil(finished <-chan struct{}) {
-	// Errors here mean that the kernel has ended, which its reader reports.
-	_ = k.send([]byte("interrupt\n"))
+func (k *kernel) interruptUntil(finished <-chan struct{}, interrupt func(attempt int)) {
 	for attempt := 0; attempt < interruptAttempts && k.alive(); attempt++ {
-		_ = unix.Tgkill(k.pid, k.pid, unix.SIGINT)
-		if attempt > 0 {
-			// The cell may be in os.system, which ignores SIGINT until its child
-			// ends. This comes second because it also stops earlier cells' jobs.
-			interruptFollowers(k.pid)
-		}
+		interrupt(attempt)
 		select {
 		case <-finished:
 			return
@@ -53,17 +44,77 @@ func (k *kernel) interruptUntil(finished <-chan struct{}) {
 	k.kill(fmt.Sprintf("a cell ignored its interrupt for %v, so the interpreter was killed", k.interruptGrace))
 }
 
+// interruptOnceBegun is interruptWhenDone for a kernel that would miss an
+// interrupt ahead of its cell. The first is held back until begin is called.
+func (k *kernel) interruptOnceBegun(ctx context.Context, interrupt func(attempt int)) (begin, stop func()) {
+	begun, begin := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	stopAttempts := k.interruptWhenDone(ctx, func(attempt int) {
+		if attempt == 0 {
+			select {
+			case <-begun.Done():
+			case <-ended:
+			case <-time.After(k.interruptGrace):
+			}
+		}
+		if begun.Err() != nil {
+			interrupt(attempt)
+		}
+	})
+	return begin, func() {
+		close(ended)
+		stopAttempts()
+	}
+}
+
 // interruptFollowers sends SIGINT to a process group, but for its leader. A
 // signal to the whole group could be handled late, by another of the leader's threads.
 func interruptFollowers(leader int) {
-	entries, _ := os.ReadDir("/proc") // on an error, use what was read
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == leader {
-			continue
-		}
-		if group, err := unix.Getpgid(pid); err == nil && group == leader {
+	for _, pid := range listProcesses() {
+		if group, err := unix.Getpgid(pid); err == nil && group == leader && pid != leader {
 			_ = unix.Kill(pid, unix.SIGINT) // it may have ended meanwhile
 		}
 	}
+}
+
+// interruptNewChildren signals what parent has started since the processes in
+// before were listed, which spares earlier cells' jobs. From the third attempt
+// on it kills them, so that a stubborn program does not cost the context its state.
+func interruptNewChildren(parent int, before []int, attempt int) {
+	signal := unix.SIGINT
+	if attempt >= 2 {
+		signal = unix.SIGKILL
+	}
+	children := make(map[int][]int)
+	for _, pid := range listProcesses() {
+		if !slices.Contains(before, pid) {
+			of := parentOf(pid)
+			children[of] = append(children[of], pid)
+		}
+	}
+	for queue := []int{parent}; len(queue) > 0; queue = queue[1:] {
+		for _, pid := range children[queue[0]] {
+			_ = unix.Kill(pid, signal) // it may have ended meanwhile
+			queue = append(queue, pid)
+		}
+		delete(children, queue[0])
+	}
+}
+
+func listProcesses() (pids []int) {
+	entries, _ := os.ReadDir("/proc") // on an error, use what was read
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// parentOf returns 0 for a process that has ended.
+func parentOf(pid int) (parent int) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	var state string
+	_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent)
+	return parent
 }

@@ -207,7 +207,9 @@ func TestStuckInterpreter(t *testing.T) {
 // interruptAfter goes around HTTP, whose delays would blur the moment.
 func (f *fixture) interruptAfter(delay time.Duration, code string) {
 	f.Helper()
-	session := f.allSessions()[0]
+	name, _ := f.language.(string)
+	session, err := f.defaultSession(name)
+	f.must(err)
 	f.must(session.queue.enter(f.Context()))
 	defer session.queue.leave()
 	ctx, cancel := context.WithTimeout(f.Context(), delay)

@@ -1,34 +1,11 @@
 package interp
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
+	"io"
 	"sync/atomic"
-	"syscall"
 	"time"
-	"unicode/utf8"
-
-	"skerry.dev/skerry/region/quietio"
-)
-
-// The daemon and a kernel exchange lines over a socket. The kernel answers
-// each request, a JSON object, with any number of
-//
-//	line JSON    pass this to the client
-//	show JSON    the same, then reply "shown"
-//
-// and one "done". It starts by saying "done PID". The daemon may send
-// "interrupt" after a request; see interrupt.go. Stdout and stderr are plain
-// pipes, which the daemon empties before it acts on a message.
-const (
-	maxMessageBytes = 32 << 20 // matches MAX_MESSAGE_BYTES in channel.py
-	// sendTimeout bounds the wait for a kernel to read what it is sent.
-	sendTimeout = 30 * time.Second
 )
 
 // request is work for a kernel, done in the order of the fields.
@@ -44,6 +21,7 @@ type cell struct {
 	Env  map[string]string `json:"env,omitempty"` // for this cell only
 	// Rehearsal keeps the cell out of the history and the execution count.
 	Rehearsal bool `json:"rehearsal,omitempty"`
+	Count     int  `json:"count,omitempty"` // set by kernel.count
 }
 
 // rehearsal takes the paths of a typical first cell, and changes nothing.
@@ -58,15 +36,25 @@ type sink interface {
 	line(json []byte)
 }
 
-// kernel is one Python process. Only one goroutine at a time may call exchange
-// and catchUpEnv.
+// driver speaks the protocol of one kind of kernel. After an error from either
+// method, the kernel is ended.
+type driver interface {
+	// greet waits until the kernel is ready, and sets its pid.
+	greet(log sink) error
+	// exchange sends req and passes the answer to out, interrupting the kernel
+	// if ctx ends.
+	exchange(ctx context.Context, req request, out sink) error
+}
+
+// kernel is the process that runs a context's cells. Only one goroutine at a
+// time may call exchange and catchUpEnv.
 type kernel struct {
 	process        Process
-	socket         *os.File
-	rawSocket      syscall.RawConn
-	messages       *bufio.Reader
+	driver         driver
+	links          []io.Closer // the driver's; closing them makes it return
 	outputs        [2]*outputPipe
 	env            map[string]string // the sandbox's variables that it has been given
+	cells          int
 	interruptGrace time.Duration
 
 	started  chan struct{} // closed once pid or startErr is set
@@ -77,92 +65,23 @@ type kernel struct {
 	exited chan struct{}          // closed once it is reaped and its output read
 }
 
-// exchange sends req and passes the answer to out, interrupting the kernel if
-// ctx ends. It reports whether the kernel lived to finish.
+// exchange has the driver carry out req. It reports whether the kernel lived to finish.
 func (k *kernel) exchange(ctx context.Context, req request, out sink) bool {
 	k.directOutput(out)
 	defer k.directOutput(nil)
 
-	message, err := json.Marshal(req)
-	if err == nil {
-		err = k.send(append(message, '\n'))
-	}
-	if err == nil {
-		stop := k.interruptWhenDone(ctx)
-		_, err = k.relay(out)
-		stop()
-	}
+	err := k.driver.exchange(ctx, req, out)
 	if err != nil {
 		k.abandon(err)
 	}
 	return err == nil
 }
 
-var errProtocol = errors.New("the interpreter sent a malformed message")
-
-// relay passes messages to out until "done", and returns what follows that word.
-func (k *kernel) relay(out sink) (string, error) {
-	for {
-		message, err := k.receive()
-		if err != nil {
-			return "", err
-		}
-		kind, body, _ := bytes.Cut(message, []byte(" "))
-		switch string(kind) {
-		case "done":
-			return string(body), nil
-		case "line", "show":
-			if !isASCIIObject(body) {
-				return "", errProtocol
-			}
-			out.line(body)
-			if string(kind) == "show" {
-				if err := k.send([]byte("shown\n")); err != nil {
-					return "", err
-				}
-			}
-		default:
-			return "", errProtocol
-		}
-	}
-}
-
-func isASCIIObject(data []byte) bool {
-	for _, b := range data {
-		if b >= utf8.RuneSelf {
-			return false
-		}
-	}
-	return bytes.HasPrefix(data, []byte("{")) && json.Valid(data)
-}
-
-// receive returns the next message, which is valid until the next call.
-func (k *kernel) receive() ([]byte, error) {
-	var long []byte
-	for {
-		part, err := k.messages.ReadSlice('\n')
-		if len(long)+len(part) > maxMessageBytes {
-			return nil, fmt.Errorf("%w of over %d MiB", errProtocol, maxMessageBytes>>20)
-		}
-		switch {
-		case errors.Is(err, bufio.ErrBufferFull):
-			long = append(long, part...)
-		case err != nil:
-			return nil, err
-		case long == nil:
-			return part[:len(part)-1], nil
-		default:
-			return append(long, part[:len(part)-1]...), nil
-		}
-	}
-}
-
-func (k *kernel) send(message []byte) error {
-	if err := k.socket.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
-		return err
-	}
-	_, err := quietio.Write(k.socket, k.rawSocket, message)
-	return err
+// count gives a cell its execution count, for kernels that keep none.
+func (k *kernel) count(c *cell, out sink) {
+	k.cells++
+	c.Count = k.cells
+	out.line(fmt.Appendf(nil, `{"type":"number_of_executions","execution_count":%d}`, c.Count))
 }
 
 // catchUpEnv returns those of the sandbox's variables that the kernel has yet
@@ -184,14 +103,9 @@ func (k *kernel) directOutput(out sink) {
 	}
 }
 
-// messageReader reads a kernel's socket, and then delivers the output that was
-// written before those messages.
-type messageReader struct{ *kernel }
-
-func (r messageReader) Read(p []byte) (int, error) {
-	n, err := quietio.Read(r.rawSocket, p)
-	for _, pipe := range r.outputs {
+// drainOutput delivers all that the kernel has written so far.
+func (k *kernel) drainOutput() {
+	for _, pipe := range k.outputs {
 		pipe.drain()
 	}
-	return n, err
 }

@@ -1,13 +1,11 @@
 package interp
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"os/exec"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -20,101 +18,37 @@ const (
 	exitTimeout  = 5 * time.Second
 )
 
-// startKernel starts Python, without waiting for it to be ready.
-func startKernel(config *Config, cwd string, env map[string]string) (_ *kernel, err error) {
-	var ours, theirs []*os.File
-	defer func() {
-		closeFiles(theirs)
-		if err != nil {
-			closeFiles(ours)
-		}
-	}()
-	for _, open := range []func() ([2]int, error){openPipe, openPipe, openSocketPair} {
-		fds, err := open()
-		if err != nil {
-			return nil, err
-		}
-		// Only our end is non-blocking, which puts it on Go's poller.
-		err = unix.SetNonblock(fds[0], true)
-		ours = append(ours, os.NewFile(uintptr(fds[0]), "kernel"))
-		theirs = append(theirs, os.NewFile(uintptr(fds[1]), "kernel"))
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, open := range []func() (*os.File, error){sourceArchive, openNull} {
-		file, err := open()
-		if err != nil {
-			return nil, err
-		}
-		theirs = append(theirs, file)
-	}
-
+// startKernel starts a kernel, without waiting for it to be ready.
+func startKernel(config *Config, lang *language, cwd string, env map[string]string) (_ *kernel, err error) {
 	k := &kernel{
-		socket:         ours[2],
 		env:            env,
 		interruptGrace: config.InterruptGrace,
 		started:        make(chan struct{}),
 		exited:         make(chan struct{}),
 	}
-	if k.rawSocket, err = k.socket.SyscallConn(); err != nil {
+	l := newLaunch(config, k, cwd)
+	defer func() {
+		closeAll(l.theirs)
+		if err != nil {
+			k.release()
+		}
+	}()
+	if k.driver, err = lang.prepare(l); err != nil {
 		return nil, err
 	}
-	k.messages = bufio.NewReader(messageReader{k})
 	log := new(startLog)
-	for _, from := range []descriptor{stdout, stderr} {
-		if k.outputs[from], err = newOutputPipe(ours[from], from, log); err != nil {
-			return nil, err
-		}
+	if err := l.connectOutput(log); err != nil {
+		return nil, err
 	}
-	cmd := pythonCommand(config, cwd, env)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.Stdin = theirs[0], theirs[1], theirs[2:4], theirs[4]
-	if k.process, err = config.Start(cmd); err != nil {
+	if k.process, err = config.Start(l.cmd); err != nil {
 		return nil, err
 	}
 	go k.reap()
-	go k.awaitGreeting(log)
+	go k.awaitGreeting(lang, log)
 	return k, nil
 }
 
-func pythonCommand(config *Config, cwd string, env map[string]string) *exec.Cmd {
-	// -P keeps cwd off the import path while the kernel loads, and -u leaves
-	// C's stdio unbuffered.
-	cmd := exec.Command(config.Python, "-P", "-u", "-c", bootstrap)
-	cmd.Dir = cwd
-	user := config.User
-	cmd.Env = append(cmd.Env, config.Env...)
-	cmd.Env = append(cmd.Env, "HOME="+user.Home, "USER="+user.Name, "LOGNAME="+user.Name)
-	for name, value := range env {
-		cmd.Env = append(cmd.Env, name+"="+value)
-	}
-	cmd.Env = cmd.Environ() // drops all but the last value of each name
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if int(user.UID) != os.Getuid() {
-		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
-	}
-	return cmd
-}
-
-func openPipe() (fds [2]int, err error) {
-	err = unix.Pipe2(fds[:], unix.O_CLOEXEC)
-	return fds, os.NewSyscallError("pipe2", err)
-}
-
-func openSocketPair() ([2]int, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	return fds, os.NewSyscallError("socketpair", err)
-}
-
-func openNull() (*os.File, error) { return os.Open(os.DevNull) }
-
-func closeFiles(files []*os.File) {
-	for _, file := range files {
-		file.Close()
-	}
-}
-
-func (k *kernel) awaitGreeting(log *startLog) {
+func (k *kernel) awaitGreeting(lang *language, log *startLog) {
 	defer close(k.started)
 	defer k.directOutput(nil)
 	timeout := time.AfterFunc(startTimeout, func() {
@@ -122,15 +56,9 @@ func (k *kernel) awaitGreeting(log *startLog) {
 	})
 	defer timeout.Stop()
 
-	greeting, err := k.relay(log)
-	if err == nil {
-		if k.pid, err = strconv.Atoi(greeting); err != nil || k.pid <= 0 {
-			err = errProtocol
-		}
-	}
-	if err != nil {
+	if err := k.driver.greet(log); err != nil {
 		k.abandon(err)
-		k.startErr = fmt.Errorf("cannot start Python: %s%s", k.causeOfDeath(), log)
+		k.startErr = fmt.Errorf("cannot start %s: %s%s", lang.title, k.causeOfDeath(), log)
 	}
 }
 
@@ -142,11 +70,23 @@ func (k *kernel) reap() {
 	}
 	k.setCause(cause)
 	k.process.KillTree()
-	k.socket.Close()
-	for _, pipe := range k.outputs {
-		pipe.close()
-	}
+	k.release()
 	close(k.exited)
+}
+
+func (k *kernel) release() {
+	closeAll(k.links)
+	for _, pipe := range k.outputs {
+		if pipe != nil {
+			pipe.close()
+		}
+	}
+}
+
+func closeAll(closers []io.Closer) {
+	for _, closer := range closers {
+		closer.Close()
+	}
 }
 
 func describeExit(status syscall.WaitStatus) string {
@@ -156,10 +96,10 @@ func describeExit(status syscall.WaitStatus) string {
 	return fmt.Sprintf("the interpreter was killed by %s (%v)", unix.SignalName(status.Signal()), status.Signal())
 }
 
-// abandon makes sure that a kernel whose socket failed with err has ended.
+// abandon makes sure that a kernel whose driver failed with err has ended.
 func (k *kernel) abandon(err error) {
 	switch {
-	case errors.Is(err, errProtocol):
+	case errors.Is(err, errProtocol), errors.Is(err, errAskedToExit):
 		k.kill(err.Error())
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		k.kill("the interpreter stopped responding and was killed")
@@ -174,7 +114,7 @@ func (k *kernel) abandon(err error) {
 func (k *kernel) kill(cause string) {
 	if k.setCause(cause) {
 		k.process.KillTree()
-		k.socket.Close() // frees the reader even if the process lingers
+		closeAll(k.links) // frees the reader even if the process lingers
 	}
 }
 

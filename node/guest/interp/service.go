@@ -1,15 +1,14 @@
 // Package interp serves E2B's code interpreter API inside a sandbox.
 //
 // Each context is a session: a queue of cells in front of a kernel, which is a
-// Python process running IPython's shell. The goroutine of the request whose
-// turn it is talks to the kernel itself, so a cell is never handed between
-// goroutines, and an idle context has no timers.
+// process that runs one language, and is spoken to by that language's driver.
+// The goroutine of the request whose turn it is talks to the kernel itself, so
+// a cell is never handed between goroutines, and an idle context has no timers.
 package interp
 
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,10 +21,7 @@ import (
 	"time"
 )
 
-const (
-	defaultContextID = "default-python"
-	maxContexts      = 32
-)
+const maxContexts = 32
 
 // Process is a started kernel. The caller's reaper owns it.
 type Process interface {
@@ -52,7 +48,7 @@ type Config struct {
 	User  User
 	// Env is the base environment, as NAME=value.
 	Env []string
-	// Python is the interpreter's path. Empty means /usr/bin/python3.
+	// Python is the interpreter's path. Empty means the one on PATH.
 	Python string
 	// InterruptGrace is how long an interrupted cell may go on before its
 	// kernel is killed. Zero means 5 seconds.
@@ -65,21 +61,20 @@ type Service struct {
 	mux    *http.ServeMux
 
 	mu       sync.Mutex
-	sessions []*session        // oldest first; the first is the default context
+	sessions []*session        // oldest first; the first is Python's default context
 	env      map[string]string // the sandbox's variables; replaced, never changed
 }
 
-// New returns a Service with only the default context, which is not started.
+// New returns a Service with only Python's default context, which is not started.
 func New(config Config) *Service {
-	config.Python = cmp.Or(config.Python, "/usr/bin/python3")
 	config.InterruptGrace = cmp.Or(config.InterruptGrace, 5*time.Second)
 	s := &Service{config: config}
 	s.mux = s.routes()
-	s.sessions = []*session{s.newSession(defaultContextID, config.User.Home)}
+	s.sessions = []*session{s.newSession(python.defaultContextID(), python, config.User.Home)}
 	return s
 }
 
-// Preload starts the default context and loads the data libraries into it,
+// Preload starts Python's default context and loads the data libraries into it,
 // ahead of a template's snapshot.
 func (s *Service) Preload(ctx context.Context) error {
 	session := s.allSessions()[0]
@@ -121,7 +116,7 @@ func (s *Service) ReseedSoon() {
 }
 
 // WarmUp touches the memory that a first cell needs, leaving no trace. It does
-// nothing unless the default context is running and idle.
+// nothing unless Python's default context is running and idle.
 func (s *Service) WarmUp(ctx context.Context) error {
 	// One run does not reach all the pages that the allocators move on to.
 	for range 3 {
@@ -170,8 +165,8 @@ func (s *Service) sandboxEnv() map[string]string {
 	return s.env
 }
 
-func (s *Service) newSession(id, cwd string) *session {
-	return &session{id: id, cwd: cwd, config: &s.config, sandboxEnv: s.sandboxEnv}
+func (s *Service) newSession(id string, lang *language, cwd string) *session {
+	return &session{id: id, language: lang, cwd: cwd, config: &s.config, sandboxEnv: s.sandboxEnv}
 }
 
 func (s *Service) allSessions() []*session {
@@ -183,31 +178,53 @@ func (s *Service) allSessions() []*session {
 func (s *Service) findSession(id string) (*session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, session := range s.sessions {
-		if session.id == id {
-			return session, nil
-		}
+	if session := s.sessionByID(id); session != nil {
+		return session, nil
 	}
 	return nil, refuse(http.StatusNotFound, "context %.100q was not found; GET /contexts lists those that exist", id)
 }
 
-func (s *Service) addSession(cwd string) (*session, error) {
+// sessionByID returns nil if there is none. The caller holds mu.
+func (s *Service) sessionByID(id string) *session {
+	for _, session := range s.sessions {
+		if session.id == id {
+			return session
+		}
+	}
+	return nil
+}
+
+// defaultSession returns the default context of the language so named, which
+// is added on first use.
+func (s *Service) defaultSession(name string) (*session, error) {
+	lang, err := s.findLanguage(name)
+	if err != nil {
+		return nil, err
+	}
+	return s.addSession(lang.defaultContextID(), lang, s.config.User.Home)
+}
+
+// addSession adds a context, unless there is one with that ID.
+func (s *Service) addSession(id string, lang *language, cwd string) (*session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if session := s.sessionByID(id); session != nil {
+		return session, nil
+	}
 	if len(s.sessions) >= maxContexts {
 		return nil, refuse(http.StatusTooManyRequests, "a sandbox can have %d contexts; delete one first", maxContexts)
 	}
-	session := s.newSession(strings.ToLower(rand.Text()), cwd)
+	session := s.newSession(id, lang, cwd)
 	s.sessions = append(s.sessions, session)
 	return session, nil
 }
 
-// removeSession ends a context. A fresh default context takes the old one's place.
+// removeSession ends a context. Python's default one is replaced by a fresh one.
 func (s *Service) removeSession(session *session) {
 	s.mu.Lock()
 	switch i := slices.Index(s.sessions, session); {
 	case i == 0:
-		s.sessions[0] = s.newSession(session.id, session.cwd)
+		s.sessions[0] = s.newSession(session.id, session.language, session.cwd)
 	case i > 0:
 		s.sessions = slices.Delete(s.sessions, i, i+1)
 	}

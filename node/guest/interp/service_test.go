@@ -32,7 +32,7 @@ func TestContexts(t *testing.T) {
 	f := newFixture(t)
 	dir := filepath.Join(f.home, "project")
 	f.must(os.Mkdir(dir, 0o755))
-	first := contextBody{ID: defaultContextID, Language: "python", Cwd: f.home}
+	first := contextBody{ID: "default-python", Language: "python", Cwd: f.home}
 	second := f.createContext(object{"cwd": "project", "language": "python"})
 	if got := f.listContexts(); second.Cwd != dir || !slices.Equal(got, []contextBody{first, second}) {
 		t.Fatalf("contexts: %+v", got)
@@ -109,8 +109,8 @@ func TestMissingPython(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	f := newFixture(t)
-	for range maxContexts - 1 {
-		_, err := f.addSession(f.home)
+	for i := range maxContexts - 1 {
+		_, err := f.addSession(fmt.Sprint(i), python, f.home)
 		f.must(err)
 	}
 	for _, c := range []struct {
@@ -124,8 +124,8 @@ func TestBadRequests(t *testing.T) {
 		{"POST /execute", `{"code":"` + strings.Repeat("x", maxRequestBytes) + `"}`, 413, "16 MiB"},
 		{"POST /execute", `{"code":"1","context_id":"a","language":"python"}`, 400, "not both"},
 		{"POST /execute", `{"code":"1","context_id":"a"}`, 404, "not found"},
-		{"POST /execute", `{"code":"1","language":"js"}`, 400, "not supported"},
-		{"POST /execute", `{"code":"1","language":"bash"}`, 400, " %%bash"},
+		{"POST /execute", `{"code":"1","language":"js"}`, 429, "32 contexts"},
+		{"POST /execute", `{"code":"1","language":"cobol"}`, 400, "python, javascript, typescript, bash"},
 		{"POST /execute", `{"code":"1","env_vars":{"A=B":""}}`, 400, "valid name"},
 		{"POST /execute", `{"code":"1","env_vars":{"A":"\u0000"}}`, 400, "NUL"},
 		{"POST /contexts", `{"language":"cobol"}`, 400, "unknown language"},

@@ -8,13 +8,15 @@ import (
 	"sync/atomic"
 )
 
-// failure is why a cell did not run to its end, for a reason other than a
-// Python exception. Clients get it as an error line.
+// failure is why a cell did not run to its end, for a reason other than an
+// error in its code. Clients get it as an error line.
 type failure struct {
 	name, value string
 }
 
 func (f *failure) Error() string { return f.name + ": " + f.value }
+
+func (f *failure) line() []byte { return errorLine(f.name, f.value, f.Error()+"\n") }
 
 func stateLost(cause, consequence string) *failure {
 	return &failure{"StateLost", fmt.Sprintf("%s; the context's variables and imports are gone, and %s", cause, consequence)}
@@ -23,6 +25,7 @@ func stateLost(cause, consequence string) *failure {
 // session is what the API calls a context. It outlives its kernels.
 type session struct {
 	id, cwd     string
+	language    *language
 	config      *Config
 	sandboxEnv  func() map[string]string
 	queue       queue
@@ -111,9 +114,9 @@ func (s *session) currentKernel() (*kernel, error) {
 		return nil, s.closed
 	}
 	if s.kernel == nil {
-		k, err := startKernel(s.config, s.cwd, s.sandboxEnv())
+		k, err := startKernel(s.config, s.language, s.cwd, s.sandboxEnv())
 		if err != nil {
-			return nil, fmt.Errorf("cannot start Python in %s: %w", s.cwd, err)
+			return nil, fmt.Errorf("cannot start %s in %s: %w", s.language.title, s.cwd, err)
 		}
 		s.kernel = k
 	}

@@ -83,13 +83,6 @@ func (s *stream) line(json []byte) {
 	s.added()
 }
 
-func (s *stream) fail(f *failure) {
-	line := appendASCIIString([]byte(`{"type":"error","name":`), []byte(f.name))
-	line = appendASCIIString(append(line, `,"value":`...), []byte(f.value))
-	line = appendASCIIString(append(line, `,"traceback":`...), []byte(f.Error()+"\n"))
-	s.line(append(line, '}'))
-}
-
 func (s *stream) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,4 +1,4 @@
 """The Python side of a context: IPython's shell, driven by the guest daemon.
 
-kernel.go, in the folder above, describes the protocol.
+channel.go, in the folder above, describes the protocol.
 """

@@ -7,7 +7,7 @@ import threading
 from json import loads
 from typing import Any
 
-# Matches maxMessageBytes in kernel.go.
+# Matches maxMessageBytes in channel.go.
 MAX_MESSAGE_BYTES = 32 << 20
 
 _CHUNK_BYTES = 64 << 10

@@ -24,6 +24,8 @@ _FIELDS = {
     "application/pdf": "pdf",
     "application/json": "json",
     "application/javascript": "javascript",
+    "e2b/chart": "chart",
+    "e2b/data": "data",
 }
 
 _KERNEL_DIR = os.path.dirname(__file__)

@@ -12,7 +12,8 @@ from .shell import Shell
 
 
 def preload(shell: Shell) -> None:
-    with shell.builtin_trap:  # libraries look for get_ipython() as they load
+    # Libraries look for get_ipython() as they load. A custom image may lack them.
+    with shell.builtin_trap, suppress(ModuleNotFoundError):
         import_module("numpy.random")
         _use_libraries(shell)
     _stop_blas_threads()

@@ -1,5 +1,6 @@
 """IPython's shell, with its results and errors sent to the daemon."""
 
+import os
 import re
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets.config import Config
 
-from . import scripts
+from . import extras, scripts
 from .channel import Channel
 from .interrupts import Interrupts
 from .lines import result_line
@@ -123,6 +124,7 @@ class Shell(InteractiveShell):
         shell.channel = channel
         shell.interrupts = interrupts
         scripts.register_magics(shell)
+        extras.register_formatters(shell)
         shell.set_hook("show_in_pager", _print_page)
         warnings.filterwarnings("ignore", "To exit: use", module="IPython")
         return shell
@@ -207,7 +209,8 @@ class Shell(InteractiveShell):
 
     def system(self, cmd: str) -> None:
         """Runs a `!` line on the kernel's own stdout and stderr, which keeps them apart."""
-        self.user_ns["_exit_code"] = scripts.run("bash", self.var_expand(cmd, depth=1))
+        program = "bash" if os.path.exists("/bin/bash") else "sh"
+        self.user_ns["_exit_code"] = scripts.run(program, self.var_expand(cmd, depth=1))
 
     def init_ipython_dir(self, ipython_dir: str | None) -> None:
         # A full disk must not keep away the cell that would free it.

@@ -1,0 +1,190 @@
+package interp
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// bashSetup is the first thing that the shell reads from its channel, which is
+// its stdin. The shell is an interactive one, since only that kind can give up a
+// command, from any depth, and live on. SIGINT makes it do so.
+//
+// Its prompts go nowhere: stdout and stderr are kept for cells on descriptors
+// 252 and 254, and the cell's text is on 253.
+const bashSetup = `exec 252>&1 253<&3 254>&2 3<&- >/dev/null 2>&1
+unset HISTFILE TMOUT
+set +o history -o errtrace
+shopt -s extglob
+PATH=$HOME/.local/bin:$PATH
+trap '' INT
+trap 'builtin kill -INT $$' 64
+trap '{ __skerry_failed__ $? "$_"; } 2>/dev/null' ERR
+__skerry_failed__() {
+	if [[ $- == *e* && $BASHPID == "$$" ]]; then
+		__skerry_status__=$1
+		builtin set +e
+		builtin kill -INT $$
+	fi
+}
+__skerry_begin__() {
+	__skerry_status__=
+	builtin trap - INT
+	builtin echo "done" >&0
+}
+__skerry_end__() {
+	builtin local status=$?
+	builtin trap '' INT
+	builtin set +e
+	if [[ ${__skerry_status__+running} ]]; then builtin echo "done ${__skerry_status__:-$status}" >&0; fi
+	builtin unset __skerry_status__
+}
+echo "done $$" >&0
+`
+
+const (
+	// bashInterrupt has the shell send itself SIGINT once its foreground command
+	// has ended. It would disregard one that came while a command survived it.
+	bashInterrupt = unix.Signal(64)
+	// bashEnd says "done STATUS", once for each cell. It is a line of its own,
+	// which is read however the cell's line has ended.
+	bashEnd = "\n__skerry_end__\n"
+)
+
+// bashDriver drives a plain bash, by sending it commands.
+type bashDriver struct {
+	*channel
+	script *os.File // holds the cell, as the shell reads its stdin a byte at a time
+}
+
+func prepareBash(l *launch) (driver, error) {
+	if err := l.run("install bash", "bash", "--norc", "--noprofile", "--noediting", "+H", "+m", "-i"); err != nil {
+		return nil, err
+	}
+	c, theirs, err := l.openChannel()
+	if err != nil {
+		return nil, err
+	}
+	script, err := memoryFile()
+	if err != nil {
+		return nil, err
+	}
+	l.kernel.links = append(l.kernel.links, script)
+	l.cmd.Stdin = theirs
+	l.pass(script)
+	return bashDriver{c, script}, nil
+}
+
+func (d bashDriver) greet(log sink) error {
+	if err := d.send([]byte(bashSetup)); err != nil {
+		return err
+	}
+	return d.channel.greet(log)
+}
+
+func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
+	var commands []byte
+	for name, value := range req.SetEnv {
+		if canSetInBash(name) {
+			commands = fmt.Appendf(commands, "builtin export %s=%s\n", name, quoteForBash(value))
+		}
+	}
+	if req.Reseed {
+		commands = fmt.Appendf(commands, "RANDOM=%d\n", freshSeed())
+	}
+	if req.Cell == nil {
+		return d.send(commands)
+	}
+
+	d.kernel.count(req.Cell, out)
+	if err := d.writeScript(req.Cell.Code); err != nil {
+		return err
+	}
+	commands = append(commands, "__skerry_begin__; "...)
+	for name, value := range req.Cell.Env {
+		commands = fmt.Appendf(commands, "%s=%s ", name, quoteForBash(value))
+	}
+	commands = append(commands, `\. /proc/self/fd/253 </dev/null >&252 2>&254 252>&- 254>&-`+bashEnd...)
+	status, err := d.run(ctx, commands, out)
+	if err == nil && status != "0" {
+		out.line(errorLine("ExitStatus", status, "ExitStatus: the cell ended with status "+status+"\n"))
+	}
+	return err
+}
+
+// writeScript makes the cell one command. An interactive shell would otherwise
+// go on to the next line after an error such as ${name:?}.
+func (d bashDriver) writeScript(code string) error {
+	if err := d.script.Truncate(0); err != nil {
+		return err
+	}
+	for line := range strings.Lines(code) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' { // braces may not be empty
+			_, err := d.script.WriteAt([]byte("{ "+code+"\n\n}\n"), 0)
+			return err
+		}
+	}
+	return nil
+}
+
+// run sends a cell's commands, and returns its exit status.
+func (d bashDriver) run(ctx context.Context, commands []byte, out sink) (string, error) {
+	before := listProcesses()
+	begin, stop := d.kernel.interruptOnceBegun(ctx, func(attempt int) {
+		// Errors here mean that the kernel has ended, which its reader reports.
+		_ = unix.Kill(d.kernel.pid, bashInterrupt)
+		interruptNewChildren(d.kernel.pid, before, attempt)
+		// A late interrupt may hit the first bashEnd. It cannot get past this one.
+		_ = d.send([]byte(bashEnd))
+	})
+	defer stop()
+	if err := d.send(commands); err != nil {
+		return "", err
+	}
+	if _, err := d.relay(out); err != nil {
+		return "", err
+	}
+	begin()
+	return d.relay(out)
+}
+
+// freshSeed returns 31 random bits. Those of math/rand are the same in every clone.
+func freshSeed() uint32 {
+	var seed [4]byte
+	rand.Read(seed[:])
+	return binary.BigEndian.Uint32(seed[:]) >> 1
+}
+
+func checkBashEnv(env map[string]string) error {
+	for name := range env {
+		if !canSetInBash(name) {
+			return fmt.Errorf("bash cannot set a variable named %.100q", name)
+		}
+	}
+	return nil
+}
+
+func canSetInBash(name string) bool {
+	const digits, letters = "0123456789", "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+	readOnly := []string{"BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"}
+	return strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+digits) == "" && !slices.Contains(readOnly, name)
+}
+
+// quoteForBash returns text as one word of printable ASCII.
+func quoteForBash(text string) []byte {
+	word := []byte("$'")
+	for _, b := range []byte(text) {
+		if b < ' ' || b > '~' || b == '\'' || b == '\\' {
+			word = fmt.Appendf(word, `\x%02x`, b)
+		} else {
+			word = append(word, b)
+		}
+	}
+	return append(word, '\'')
+}

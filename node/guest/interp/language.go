@@ -1,0 +1,59 @@
+package interp
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// language is a kind of kernel.
+type language struct {
+	name    string // in the API
+	aliases []string
+	title   string // in messages
+	// prepare completes the kernel's command.
+	prepare func(*launch) (driver, error)
+	// checkEnv, if set, refuses variables that a cell cannot be given.
+	checkEnv func(map[string]string) error
+}
+
+var (
+	python     = &language{name: "python", aliases: []string{"", "py"}, title: "Python", prepare: preparePython}
+	javascript = &language{name: "javascript", aliases: []string{"js"}, title: "JavaScript", prepare: prepareNode("js")}
+	typescript = &language{name: "typescript", aliases: []string{"ts"}, title: "TypeScript", prepare: prepareNode("ts")}
+	bash       = &language{name: "bash", title: "Bash", prepare: prepareBash, checkEnv: checkBashEnv}
+
+	builtInLanguages = []*language{python, javascript, typescript, bash}
+)
+
+func (l *language) defaultContextID() string { return "default-" + l.name }
+
+func languageNamed(languages []*language, name string) *language {
+	for _, l := range languages {
+		if l.name == name || slices.Contains(l.aliases, name) {
+			return l
+		}
+	}
+	return nil
+}
+
+// findLanguage looks for Jupyter kernels each time that it needs them, since one
+// may have been installed a moment ago.
+func (s *Service) findLanguage(name string) (*language, error) {
+	name = strings.ToLower(name)
+	if l := languageNamed(builtInLanguages, name); l != nil {
+		return l, nil
+	}
+	installed, broken := jupyterLanguages(s.config.environment(s.sandboxEnv()))
+	if l := languageNamed(installed, name); l != nil {
+		return l, nil
+	} else if err := broken[name]; err != nil {
+		return nil, refuse(http.StatusBadRequest, "the Jupyter kernel %s cannot be used: %v", name, err)
+	}
+	var names []string
+	for _, l := range slices.Concat(builtInLanguages, installed) {
+		names = append(names, l.name)
+	}
+	return nil, refuse(http.StatusBadRequest, "unknown language %.100q; this sandbox has %s. To add one, install its Jupyter kernel",
+		name, strings.Join(names, ", "))
+}

@@ -1,0 +1,71 @@
+package interp
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// maxErrorBytes is repeated in lines.py and lines.js.
+const maxErrorBytes = 256 << 10
+
+func errorLine(name, value, traceback string) []byte {
+	line := appendASCIIString([]byte(`{"type":"error","name":`), clip(name))
+	line = appendASCIIString(append(line, `,"value":`...), clip(value))
+	line = appendASCIIString(append(line, `,"traceback":`...), clip(traceback))
+	return append(line, '}')
+}
+
+func clip(text string) []byte {
+	if len(text) <= maxErrorBytes {
+		return []byte(text)
+	}
+	const half = maxErrorBytes / 2
+	middle := utf8.RuneCountInString(text[half : len(text)-half])
+	return fmt.Appendf(nil, "%s\n[%d characters left out]\n%s", text[:half], middle, text[len(text)-half:])
+}
+
+// resultField returns the field that a result has for a MIME type, if any. It
+// matches _FIELDS in lines.py.
+func resultField(mime string) string {
+	switch mime {
+	case "text/plain":
+		return "text"
+	case "image/svg+xml":
+		return "svg"
+	case "text/html", "text/markdown", "text/latex", "image/png", "image/jpeg",
+		"application/pdf", "application/json", "application/javascript", "e2b/chart", "e2b/data":
+		return mime[strings.IndexByte(mime, '/')+1:]
+	}
+	return ""
+}
+
+// resultLine describes a value, given its representations by MIME type.
+func resultLine(bundle map[string]json.RawMessage, isMain bool) ([]byte, error) {
+	result := map[string]any{"type": "result", "is_main_result": isMain}
+	extra := make(map[string]json.RawMessage)
+	for mime, value := range bundle {
+		var text string
+		switch field := resultField(mime); {
+		case field == "":
+			extra[mime] = value
+			result["extra"] = extra
+		case field == "text" && json.Unmarshal(value, &text) == nil:
+			result[field] = unquote(text)
+		case (field == "png" || field == "jpeg" || field == "pdf") && json.Unmarshal(value, &text) == nil:
+			result[field] = strings.ReplaceAll(text, "\n", "") // some kernels wrap their base64
+		default:
+			result[field] = value
+		}
+	}
+	line, err := json.Marshal(result)
+	return escapeNonASCII(line), err
+}
+
+func unquote(text string) string {
+	if n := len(text); n >= 2 && text[0] == text[n-1] && (text[0] == '"' || text[0] == '\'') {
+		return text[1 : n-1]
+	}
+	return text
+}
