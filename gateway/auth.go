@@ -62,7 +62,7 @@ func (g *gateway) identify(c echo.Context) error {
 // admit makes a key's holder the caller.
 func (g *gateway) admit(c echo.Context, key *directorypb.Key) error {
 	perSecond := g.directory.Current().Tenants[key.Tenant].GetRequestsPerSecond()
-	who := caller{tenant: key.Tenant, keyID: key.Id, scope: scopeOf(key), throttled: !g.rates.allow(key.Tenant, perSecond)}
+	who := caller{tenant: key.Tenant, keyID: key.Id, scope: scopeOf(key), throttled: !isDerived(c.Request()) && !g.rates.allow(key.Tenant, perSecond)}
 	if c.Set(callerKey, who); who.throttled {
 		return api.Errorf(http.StatusTooManyRequests, "tenant %s is over its limit of %d requests a second; slow down, or ask for a higher limit", key.Tenant, perSecond)
 	}

@@ -49,6 +49,8 @@ type Config struct {
 	TrustedProxies []netip.Prefix
 	// DevDir, if not empty, is that of the `skerry dev` which drills can ask for real faults.
 	DevDir string
+	// MCP, if not nil, serves /mcp.
+	MCP    MCPHandler
 	Logger *slog.Logger
 }
 
@@ -60,6 +62,7 @@ type gateway struct {
 	routes    *routes
 	creates   chan struct{} // a token for each create in flight
 	tunnels   *http.Transport
+	self      *selfLink
 	searcher  searcher
 	rates     rates
 	audit     *audit.Log
@@ -120,8 +123,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	<-g.regions.Probed()
 
+	handler := g.handler()
+	g.self = startSelfLink(handler)
+	defer g.self.stop()
 	server := &http.Server{
-		Handler:           g.handler(),
+		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       10 * time.Minute, // longer than the SDKs keep a connection
 		MaxHeaderBytes:    64 << 10,

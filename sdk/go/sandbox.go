@@ -112,7 +112,7 @@ func (s *Sandbox) KeepAlive(lease time.Duration) (stop func()) {
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
 		for pause := lease / 3; sleep(ctx, pause) == nil; {
-			attempt, cancel := context.WithTimeout(ctx, lease/3)
+			attempt, cancel := context.WithTimeout(ctx, lease/2)
 			err := s.extend(attempt, lease)
 			cancel()
 			if pause = lease / 3; StatusOf(err) == http.StatusNotFound {

@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("run", "Serve:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
-	group("use", "Use:", runCommand(), sandboxCommand(), templatesCommand(), endpointCommand())
+	group("use", "Use:", runCommand(), sandboxCommand(), mcpCommand(), templatesCommand(), endpointCommand())
 	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
 		credentialsCommand(), benchCommand())
 	return root

@@ -21,6 +21,7 @@ import (
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/mcptools"
 	"skerry.dev/skerry/tools/runtimes"
 )
 
@@ -59,7 +60,7 @@ func gatewayCommand() *cobra.Command {
 	var address string
 	cmd := roleCommand(identity.Gateway, "Run a gateway, the public endpoint",
 		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) (err error) {
-			cfg.Dir, cfg.Credentials, cfg.Logger = dir, creds, logger
+			cfg.Dir, cfg.Credentials, cfg.Logger, cfg.MCP = dir, creds, logger, mcptools.NewHandler().Serve
 			if cfg.Listener, err = listen(address); err != nil {
 				return err
 			}

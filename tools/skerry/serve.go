@@ -20,6 +20,7 @@ import (
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
 	"skerry.dev/skerry/tools/launch"
+	"skerry.dev/skerry/tools/mcptools"
 )
 
 // A server is all three roles in one process, as one region.
@@ -126,6 +127,7 @@ func (s *server) configure() error {
 
 	g, sc, n := &s.gateway, &s.scheduler, &s.node
 	g.Dir, g.Credentials, g.Logger, g.Federation = dirOf(identity.Gateway), issue(gatewayID), newLogger(gatewayID.Name), voters
+	g.MCP = mcptools.NewHandler().Serve
 	sc.Dir, sc.Credentials, sc.Logger, sc.Federation = dirOf(identity.Scheduler), issue(schedulerID), newLogger(schedulerID.Name), voters
 	sc.Region = &directorypb.Region{Name: s.region, Latitude: g.Position.Lat, Longitude: g.Position.Lon, Schedulers: voters}
 	n.Dir, n.Credentials, n.Logger, n.Schedulers = dirOf(identity.Node), issue(nodeID), newLogger(nodeID.Name), voters

@@ -1,0 +1,96 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/proto/api"
+)
+
+// peerHeader carries a client's address over a selfLink, and means nothing elsewhere.
+const peerHeader = "Skerry-Peer"
+
+// A selfLink lets the gateway call its own routes for a client, in memory. So those calls
+// meet the same checks as any other. It is a net.Listener.
+type selfLink struct {
+	server    http.Server
+	transport http.Transport
+	conns     chan net.Conn
+	closed    chan struct{}
+	closing   sync.Once
+}
+
+type derivedKey struct{}
+
+// isDerived says that a request is part of another, which has been counted against its tenant's rate.
+func isDerived(r *http.Request) bool { return r.Context().Value(derivedKey{}) != nil }
+
+// startSelfLink serves handler until stop is called.
+func startSelfLink(handler http.Handler) *selfLink {
+	l := &selfLink{conns: make(chan net.Conn), closed: make(chan struct{})}
+	l.transport = http.Transport{DialContext: l.dial, DisableCompression: true, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute}
+	l.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.WithContext(context.WithValue(r.Context(), derivedKey{}, true))
+		r.RemoteAddr = r.Header.Get(peerHeader)
+		handler.ServeHTTP(w, r)
+	})
+	go func() { _ = l.server.Serve(l) }() // it fails only once it is closed
+	return l
+}
+
+func (l *selfLink) stop() {
+	l.server.Close()
+	l.transport.CloseIdleConnections()
+}
+
+func (l *selfLink) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	ours, theirs := net.Pipe()
+	select {
+	case l.conns <- theirs:
+		return ours, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (l *selfLink) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *selfLink) Close() error {
+	l.closing.Do(func() { close(l.closed) })
+	return nil
+}
+
+func (l *selfLink) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "self"} }
+
+// as returns a transport whose requests come from where client did.
+func (l *selfLink) as(client *http.Request) http.RoundTripper { return onBehalf{l, client} }
+
+type onBehalf struct {
+	link   *selfLink
+	client *http.Request
+}
+
+func (b onBehalf) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set(peerHeader, b.client.RemoteAddr)
+	for _, name := range []string{api.HeaderLocation, echo.HeaderXForwardedFor, echo.HeaderXRealIP} {
+		for _, value := range b.client.Header.Values(name) {
+			r.Header.Add(name, value)
+		}
+	}
+	return b.link.transport.RoundTrip(r)
+}

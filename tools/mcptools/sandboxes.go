@@ -1,0 +1,98 @@
+package mcptools
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+// maxListed bounds the answer of list_sandboxes.
+const maxListed = 200
+
+func addSandboxTools(server *mcp.Server) {
+	additive := &mcp.ToolAnnotations{DestructiveHint: new(false)}
+	addTool(server, &mcp.Tool{Name: "create_sandbox", Title: "Create a sandbox", Annotations: additive,
+		Description: "Start another sandbox, and return its sandbox_id. You need this only to keep work apart from your default sandbox."}, createSandbox)
+	addTool(server, &mcp.Tool{Name: "fork_sandbox", Title: "Fork a sandbox", Annotations: additive,
+		Description: "Copy a sandbox with its variables, files and running processes, and return the copies' sandbox_ids. " +
+			"Use it to try several things from the same state, or before a risky step. The original is unchanged."}, within(forkSandbox))
+	addTool(server, &mcp.Tool{Name: "list_sandboxes", Title: "List sandboxes", Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
+		Description: "List your running sandboxes, oldest first."}, listSandboxes)
+	addTool(server, &mcp.Tool{Name: "kill_sandbox", Title: "Kill a sandbox", Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
+		Description: "End a sandbox for good, with its variables and files. If it is your default one, the next call starts another."}, killSandbox)
+}
+
+type createInput struct {
+	Template string `json:"template,omitempty" jsonschema:"a template or a snapshot, if you have been told of one"`
+}
+
+func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) error {
+	opts := c.create
+	opts.Template = cmp.Or(in.Template, opts.Template)
+	sandbox, err := c.start(ctx, opts)
+	if err != nil {
+		return err
+	}
+	return a.data(map[string]string{"sandbox_id": sandbox.SandboxID, "region": sandbox.Region, "ends_once_unused_for": c.idle().String()})
+}
+
+type forkInput struct {
+	Count int `json:"count,omitempty" jsonschema:"how many copies: 1 by default"`
+	inSandbox
+}
+
+func forkSandbox(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in forkInput, a *answer) error {
+	children, err := sandbox.Fork(ctx, cmp.Or(in.Count, 1), c.idle())
+	if err != nil {
+		return err
+	}
+	ids := []string{}
+	for i, child := range children {
+		if child.Err != nil {
+			err = fmt.Errorf("%d of %d copies did not start: %w", i+1-len(ids), len(children), child.Err)
+			continue
+		}
+		c.remember(child.Sandbox)
+		ids = append(ids, child.SandboxID)
+	}
+	return errors.Join(a.data(map[string]any{"sandbox_ids": ids, "forked_from": sandbox.SandboxID, "ends_once_unused_for": c.idle().String()}), err)
+}
+
+type listedSandbox struct {
+	ID       string    `json:"sandbox_id"`
+	Template string    `json:"template"`
+	Region   string    `json:"region"`
+	Started  time.Time `json:"started"`
+}
+
+func listSandboxes(ctx context.Context, c *caller, _ struct{}, a *answer) error {
+	running, err := c.running(ctx)
+	if err != nil {
+		return err
+	}
+	list := []listedSandbox{}
+	for _, s := range running[:min(len(running), maxListed)] {
+		list = append(list, listedSandbox{s.SandboxID, s.TemplateID, s.ClientID, s.StartedAt})
+	}
+	return a.data(map[string]any{"sandboxes": list, "total": len(running)})
+}
+
+type killInput struct {
+	SandboxID string `json:"sandbox_id"`
+}
+
+func killSandbox(ctx context.Context, c *caller, in killInput, a *answer) error {
+	if in.SandboxID == "" {
+		return errors.New("sandbox_id is empty; list_sandboxes shows yours")
+	} else if err := c.client.Kill(ctx, in.SandboxID); err != nil {
+		return err
+	}
+	a.text("It has ended.")
+	return nil
+}

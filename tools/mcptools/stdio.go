@@ -1,0 +1,66 @@
+package mcptools
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+// ServeStdio serves one client until that leaves or ctx ends, and then kills the sandboxes that
+// it has made. Until then they stay. create.Timeout is how long they outlive a crash.
+func ServeStdio(ctx context.Context, url, key string, create skerry.CreateOptions) error {
+	if err := checkIdle(create.Timeout); err != nil {
+		return err
+	}
+	client := skerry.New(url, key, skerry.WithMaxReplyBytes(maxMessageBytes))
+	defer client.Close()
+	s := &session{client: client, label: digest(rand.Text()), create: create, defaults: newDefaults(), made: new(sync.Map)}
+
+	serving, stop := context.WithCancel(ctx)
+	var holding sync.WaitGroup
+	holding.Go(func() { s.hold(serving) })
+	err := newServer().Run(withCaller(serving, &caller{session: s, left: serving}), &mcp.StdioTransport{MaxLineLength: maxMessageBytes})
+	stop()
+	if holding.Wait(); ctx.Err() != nil {
+		err = nil
+	}
+	if !s.hasMadeAny() {
+		return err
+	} else if endErr := s.end(ctx); endErr != nil {
+		return errors.Join(err, fmt.Errorf("some sandboxes could not be killed, and will end by themselves within %s: %w", s.idle(), endErr))
+	}
+	return err
+}
+
+func (s *session) hasMadeAny() bool {
+	for range s.made.Range {
+		return true
+	}
+	return false
+}
+
+// hold keeps the session's sandboxes from expiring, until ctx ends.
+func (s *session) hold(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(s.idle() / 5):
+		}
+		if s.hasMadeAny() {
+			round, cancel := context.WithTimeout(ctx, s.idle()/2)
+			_ = s.forEach(round, func(id string) error { // the next round may work
+				_, err := s.client.Use(round, id, s.idle())
+				return err
+			})
+			cancel()
+		}
+	}
+}
