@@ -11,5 +11,6 @@ from skerry import Sandbox
 
 with Sandbox(egress=False) as box:
     agent = create_deep_agent("anthropic:claude-sonnet-5-6", backend=E2BSandbox(sandbox=box.e2b))
-    state = agent.invoke({"messages": "What is the sum of the primes below a million?"})
+    question = "What is the sum of the primes below a million?"
+    state = agent.invoke({"messages": [{"role": "user", "content": question}]})
     print(state["messages"][-1].text)
