@@ -61,6 +61,42 @@ test('files', async (t) => {
   await watch.stop()
 })
 
+test('lists, git, metrics and logs', async (t) => {
+  const metadata = { test: 'js pages' }
+  const made = []
+  for (let i = 0; i < 3; i++) {
+    made.push(await e2b.Sandbox.create({ metadata }))
+    t.after(() => made[i].kill())
+  }
+  const ids = made.map((sandbox) => sandbox.sandboxId)
+  async function pages(query, opts) {
+    const found = []
+    for (const list = e2b.Sandbox.list({ query: { metadata, ...query }, ...opts }); list.hasNext && found.length < 9; ) {
+      found.push((await list.nextItems()).map((item) => item.sandboxId))
+    }
+    return found
+  }
+  await made[1].pause()
+  assert.deepEqual(await pages({}, { limit: 2, order: 'asc' }), [ids.slice(0, 2), [ids[2]]])
+  assert.deepEqual(await pages({ state: ['running'], template: 'base' }), [[ids[2], ids[0]]])
+
+  const { git, files } = made[0]
+  await git.init('repo', { initialBranch: 'main' })
+  await files.write('repo/a', 'b')
+  await git.add('repo')
+  await git.commit('repo', 'first', { authorName: 'A', authorEmail: 'a@example.test' })
+  await git.clone('/home/user/repo', { path: 'copy' })
+  assert.equal((await git.branches('copy')).currentBranch, 'main')
+  assert.equal(await files.read('copy/a'), 'b')
+
+  const [metric] = await made[0].getMetrics()
+  assert.deepEqual([metric.cpuCount, metric.memTotal, metric.memUsed > 0], [2, 2 ** 31, true])
+  assert.deepEqual(await made[0].getMetrics({ start: new Date(Date.now() + 3600_000) }), [])
+  const { api } = new e2b.ApiClient(new e2b.ConnectionConfig())
+  const { data } = await api.GET('/v2/sandboxes/{sandboxID}/logs', { params: { path: { sandboxID: ids[1] }, query: { direction: 'backward' } } })
+  assert.match(data.logs[0].message, /paused/)
+})
+
 test('code', async (t) => {
   const sandbox = await create(t)
   await sandbox.runCode('import pandas as pd; frame = pd.DataFrame({"y": [1, 4, 9]})')
@@ -72,4 +108,7 @@ test('code', async (t) => {
 
   const context = await sandbox.createCodeContext()
   assert.equal((await sandbox.runCode('frame', { context })).error.name, 'NameError')
+  await sandbox.restartCodeContext(context)
+  await sandbox.removeCodeContext(context)
+  assert.ok((await sandbox.listCodeContexts()).every(({ id }) => id !== context.id))
 })
