@@ -72,11 +72,11 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if err := readJSON(c, &body); err != nil {
 		return nil, nil, err
 	}
-	shape, home, err := g.resolveTemplate(c, &body)
+	source, err := g.resolveTemplate(c, &body)
 	if err := checkMCP(c.Request(), &body, err); err != nil {
 		return nil, nil, err
 	}
-	if err := checkNewSandbox(&body, shape); err != nil {
+	if err := checkNewSandbox(&body, source.shape); err != nil {
 		return nil, nil, err
 	}
 	fallback := int64(defaultTimeoutV1)
@@ -90,7 +90,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	r := c.Request()
 	req := &schedulerpb.CreateRequest{
 		Tenant: tenantOf(c), TemplateId: body.TemplateID, TimeoutMs: timeout, Metadata: body.Metadata, Env: body.EnvVars,
-		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass, FromSnapshot: home != nil,
+		BypassPool: r.Header.Get(api.HeaderPool) == api.PoolBypass, FromSnapshot: source.home != nil, BuildId: source.buildID,
 		KeyId: callerOf(c).keyID, DirectoryVersion: g.directory.Current().Version,
 	}
 	interval, err := api.CheckpointInterval(body.Metadata)
@@ -111,6 +111,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		return nil, nil, err
 	}
 	allowed, err := g.allowedRegions(req.Tenant, body.Metadata)
+	home := source.home
 	if err != nil || home == nil {
 		return req, geo.Rank(from, allowed), err
 	} else if !slices.Contains(allowed, home) {
@@ -119,33 +120,43 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	return req, []*regions.Region{home}, nil
 }
 
-// resolveTemplate returns the size of what a create names. For a snapshot it also
-// returns its region, and gives the body the snapshot's ID and limit on regions.
-func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (shape *directorypb.Shape, home *regions.Region, err error) {
+// A source is what a new sandbox is a copy of.
+type source struct {
+	shape   *directorypb.Shape
+	buildID string          // of a tenant's own template
+	home    *regions.Region // of a snapshot
+}
+
+// resolveTemplate gives the body a template's plain name, or a snapshot's ID and its
+// limit on regions.
+func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (source, error) {
 	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
-	switch shape := g.directory.Current().Templates[body.TemplateID].GetShape(); {
-	case shape != nil:
-		return shape, nil, nil
-	case body.TemplateID == "":
-		return nil, nil, badRequest("templateID is required; %s", stock)
+	if body.TemplateID == "" {
+		return source{}, badRequest("templateID is required; %s", stock)
+	} else if t, tag, err := g.findTemplate(c, body.TemplateID); err == nil {
+		b, err := t.ready(tag)
+		if body.TemplateID = t.Name; err != nil || t.isOperators() {
+			return source{shape: b.GetShape()}, err
+		}
+		return source{shape: b.Shape, buildID: b.Id}, nil
 	}
 	home, snapshot, err := g.findSnapshot(c, "template or snapshot", body.TemplateID)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == http.StatusNotFound {
 		refusal.Message += "; " + stock
 	}
 	if err != nil {
-		return nil, nil, err
+		return source{}, err
 	}
 	body.TemplateID = snapshot.Id // a name may move on
 	if snapshot.Regions != "" {
 		if own, ok := body.Metadata[api.MetadataRegions]; ok && own != snapshot.Regions {
-			return nil, nil, badRequest("a sandbox inherits %s from its snapshot, which has %q", api.MetadataRegions, snapshot.Regions)
+			return source{}, badRequest("a sandbox inherits %s from its snapshot, which has %q", api.MetadataRegions, snapshot.Regions)
 		} else if body.Metadata == nil {
 			body.Metadata = map[string]string{}
 		}
 		body.Metadata[api.MetadataRegions] = snapshot.Regions
 	}
-	return snapshot.Saved.GetShape(), home, nil
+	return source{shape: snapshot.Saved.GetShape(), home: home}, nil
 }
 
 func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"net/http"
@@ -82,8 +83,17 @@ type paged interface {
 	GetId() string
 }
 
-// writePage answers with the first limit of items, and says where the rest begin.
-func writePage[Item paged, Reply any](c echo.Context, items []Item, limit int, describe func(Item) Reply) error {
+// A position is where a page has ended.
+type position struct{ *schedulerpb.Position }
+
+func (p position) GetCreatedUnixMs() int64 { return p.StartedUnixMs }
+
+func newestFirst[A, B paged](a A, b B) int {
+	return cmp.Or(cmp.Compare(b.GetCreatedUnixMs(), a.GetCreatedUnixMs()), strings.Compare(b.GetId(), a.GetId()))
+}
+
+// pageOf describes the first limit of items, and says in a header where the rest begin.
+func pageOf[Item paged, Reply any](c echo.Context, items []Item, limit int, describe func(Item) Reply) []Reply {
 	if len(items) > limit {
 		items = items[:limit]
 		setNextToken(c, items[limit-1].GetCreatedUnixMs(), items[limit-1].GetId())
@@ -92,5 +102,10 @@ func writePage[Item paged, Reply any](c echo.Context, items []Item, limit int, d
 	for _, item := range items {
 		list = append(list, describe(item))
 	}
-	return c.JSON(http.StatusOK, list)
+	return list
+}
+
+// writePage answers with pageOf.
+func writePage[Item paged, Reply any](c echo.Context, items []Item, limit int, describe func(Item) Reply) error {
+	return c.JSON(http.StatusOK, pageOf(c, items, limit, describe))
 }

@@ -1,13 +1,10 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -33,10 +30,6 @@ func describeSnapshot(s *schedulerpb.Snapshot) api.Snapshot {
 	return d
 }
 
-func newestFirst(a, b *schedulerpb.Snapshot) int {
-	return cmp.Or(cmp.Compare(b.CreatedUnixMs, a.CreatedUnixMs), strings.Compare(b.Id, a.Id))
-}
-
 func (g *gateway) createSnapshot(c echo.Context) error {
 	var body api.NewSnapshot
 	switch err := readJSON(c, &body); {
@@ -44,7 +37,8 @@ func (g *gateway) createSnapshot(c echo.Context) error {
 		return err
 	case body.Name != "" && (!snapshotName.MatchString(body.Name) || g.regionOf(body.Name) != nil):
 		return badRequest("a snapshot's name is 1 to 128 letters, digits and ._:- that start with a letter or digit, and do not look like an ID")
-	case g.directory.Current().Templates[body.Name] != nil:
+	}
+	if _, _, err := g.findTemplate(c, body.Name); err == nil {
 		return api.Errorf(http.StatusConflict, "%s is the name of a template; choose another", body.Name)
 	}
 	// A snapshot's ID names its region, which completes it.
@@ -59,14 +53,7 @@ func (g *gateway) createSnapshot(c echo.Context) error {
 }
 
 func (g *gateway) deleteSnapshot(c echo.Context) error {
-	idOrName, err := url.PathUnescape(c.Param("id"))
-	if err != nil {
-		idOrName = c.Param("id")
-	}
-	if g.directory.Current().Templates[idOrName] != nil {
-		return api.Errorf(http.StatusForbidden, "template %s belongs to the operator", idOrName)
-	}
-	found, err := g.findSnapshots(c, "snapshot", idOrName)
+	found, err := g.findSnapshots(c, "template or snapshot", pathID(c))
 	if err != nil {
 		return err
 	}
@@ -142,7 +129,7 @@ func (g *gateway) listSnapshots(c echo.Context) error {
 	sandbox, name := c.QueryParam("sandboxID"), c.QueryParam("name")
 	found = slices.DeleteFunc(found, func(s *schedulerpb.Snapshot) bool {
 		return sandbox != "" && sandbox != s.SandboxId || name != "" && name != s.Name && name != s.Id ||
-			after != nil && newestFirst(s, &schedulerpb.Snapshot{CreatedUnixMs: after.StartedUnixMs, Id: after.Id}) <= 0
+			after != nil && newestFirst(s, position{after}) <= 0
 	})
 	return writePage(c, found, limit, describeSnapshot)
 }

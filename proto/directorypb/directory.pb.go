@@ -1515,8 +1515,10 @@ type Build struct {
 	CreatedUnixMs  int64  `protobuf:"varint,8,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	FinishedUnixMs int64  `protobuf:"varint,9,opt,name=finished_unix_ms,json=finishedUnixMs,proto3" json:"finished_unix_ms,omitempty"`
 	// The image that it starts from, while it is building.
-	Base          *Image   `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
-	Outcome       *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Base    *Image   `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// The node's.
+	Address       string `protobuf:"bytes,12,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1626,6 +1628,13 @@ func (x *Build) GetOutcome() *Outcome {
 		return x.Outcome
 	}
 	return nil
+}
+
+func (x *Build) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 // Outcome is how a build has ended.
@@ -2440,7 +2449,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x18.skerry.directory.v1.TagR\x05value:\x028\x01\"H\n" +
 	"\x03Tag\x12\x19\n" +
 	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\xfe\x03\n" +
+	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\x98\x04\n" +
 	"\x05Build\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x05state\x18\x02 \x01(\x0e2 .skerry.directory.v1.Build.StateR\x05state\x120\n" +
@@ -2453,7 +2462,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x10finished_unix_ms\x18\t \x01(\x03R\x0efinishedUnixMs\x12.\n" +
 	"\x04base\x18\n" +
 	" \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x126\n" +
-	"\aoutcome\x18\v \x01(\v2\x1c.skerry.directory.v1.OutcomeR\aoutcome\"d\n" +
+	"\aoutcome\x18\v \x01(\v2\x1c.skerry.directory.v1.OutcomeR\aoutcome\x12\x18\n" +
+	"\aaddress\x18\f \x01(\tR\aaddress\"d\n" +
 	"\x05State\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x00\x12\x12\n" +
 	"\x0eSTATE_BUILDING\x10\x01\x12\x0f\n" +

@@ -12,6 +12,13 @@ import (
 // DefaultTag is the one that a template's name alone stands for.
 const DefaultTag = "default"
 
+// The size of a template that is not given one.
+const (
+	DefaultCPUs     = 2
+	DefaultMemoryMB = 2048
+	DefaultDiskMB   = 8192
+)
+
 // OwnTemplate returns a tenant's template of that name, or nil.
 func (d *Directory) OwnTemplate(tenant, name string) *OwnTemplate {
 	return d.GetOwnTemplates()[OwnKey(tenant, name)]

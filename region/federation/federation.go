@@ -68,7 +68,8 @@ func seed() *directorypb.Change {
 	templates := map[string]*directorypb.Template{}
 	for _, id := range []string{api.TemplateBase, api.TemplateInterpreter} {
 		templates[id] = &directorypb.Template{Id: id, PoolSize: DefaultPoolSize, Shape: &directorypb.Shape{
-			Cpus: 2, MemoryMb: 2048, DiskMb: 8192, PreloadInterpreter: id == api.TemplateInterpreter,
+			Cpus: directorypb.DefaultCPUs, MemoryMb: directorypb.DefaultMemoryMB, DiskMb: directorypb.DefaultDiskMB,
+			PreloadInterpreter: id == api.TemplateInterpreter,
 		}}
 	}
 	return &directorypb.Change{

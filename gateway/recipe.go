@@ -1,0 +1,130 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/labstack/echo/v4"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/proto/directorypb"
+)
+
+const maxSteps = 256
+
+// stockImages are E2B's own, which its SDKs start from by default. Ours stand in for them.
+var stockImages = map[string]string{"e2bdev/base": api.TemplateBase, "e2bdev/code-interpreter": api.TemplateInterpreter}
+
+func (g *gateway) startBuild(c echo.Context) error {
+	var body api.Recipe
+	t, b, err := g.findBuild(c)
+	if err != nil {
+		return err
+	} else if err := readJSON(c, &body); err != nil {
+		return err
+	} else if b.State == directorypb.Build_STATE_BUILDING { // a repeat
+		return c.NoContent(http.StatusAccepted)
+	} else if b.State != directorypb.Build_STATE_WAITING {
+		return api.Errorf(http.StatusConflict, "the build has ended; request another")
+	}
+	recipe, start, err := g.readRecipe(c, &body, b)
+	if err != nil {
+		// Or its template would be shown as waiting for hours. The refusal matters more than this.
+		failure := &directorypb.Outcome{Failure: strings.ToValidUTF8(err.Error(), "?")}
+		_ = g.changeTemplate(c, t.Name, &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Finish{Finish: failure}})
+		return err
+	}
+	data, err := proto.Marshal(recipe)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
+	defer cancel()
+	if _, err := g.askBuilder(ctx, b, http.MethodPut, buildpb.RecipePath+b.Id, bytes.NewReader(data)); err != nil {
+		return err
+	} else if err := g.changeTemplate(c, t.Name, &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}}); err != nil {
+		return err
+	}
+	return c.NoContent(http.StatusAccepted)
+}
+
+// readRecipe returns what the node is to know, and what the directory is.
+func (g *gateway) readRecipe(c echo.Context, body *api.Recipe, b *directorypb.Build) (*buildpb.Recipe, *directorypb.Build, error) {
+	recipe := &buildpb.Recipe{Tenant: tenantOf(c), StartCommand: body.StartCmd, ReadyCommand: body.ReadyCmd}
+	start := &directorypb.Build{Shape: proto.CloneOf(b.Shape)}
+	start.Shape.Image = directorypb.ImageOf(recipe.Tenant, b.Id)
+	if len(body.Steps) > maxSteps {
+		return nil, nil, badRequest("a build has at most %d steps", maxSteps)
+	} else if strings.Contains(body.StartCmd+body.ReadyCmd, "\x00") {
+		return nil, nil, badRequest("startCmd and readyCmd cannot hold a NUL")
+	}
+	for i, s := range body.Steps {
+		step := &buildpb.Step{Type: strings.ToUpper(s.Type), Args: s.Args, FilesHash: s.FilesHash, Force: s.Force || body.Force, Quoted: s.Quoted}
+		if err := step.Validate(); err != nil {
+			return nil, nil, badRequest("step %d: %v", i+1, err)
+		}
+		recipe.Steps = append(recipe.Steps, step)
+	}
+
+	baseName, err := readSource(body, recipe)
+	if err != nil || baseName == "" {
+		return recipe, start, err
+	}
+	t, tag, err := g.findTemplate(c, baseName)
+	if err != nil {
+		return nil, nil, err
+	}
+	base, err := t.ready(tag)
+	if err != nil {
+		return nil, nil, err
+	}
+	start.Base, start.Shape.PreloadInterpreter = base.Shape.Image, base.Shape.PreloadInterpreter
+	if len(body.Steps) == 0 && body.StartCmd+body.ReadyCmd == "" {
+		start.Shape.Image = start.Base
+	}
+	return recipe, start, nil
+}
+
+// readSource returns the template that a build starts from, or else tells recipe its image.
+func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ error) {
+	sources := slices.DeleteFunc([]string{body.FromImage, body.FromTemplate, body.FromArchive}, func(s string) bool { return s == "" })
+	if len(sources) != 1 {
+		return "", badRequest("a build starts from exactly one of fromImage, fromTemplate and fromArchive")
+	}
+	template = cmp.Or(body.FromTemplate, stockImages[strings.TrimSuffix(body.FromImage, ":latest")])
+	if named, ok := strings.CutPrefix(body.FromImage, api.TemplateImagePrefix); ok {
+		template = cmp.Or(named, body.FromImage)
+	}
+	switch {
+	case template != "":
+		return template, nil
+	case body.FromArchive != "":
+		if recipe.Archive = body.FromArchive; buildpb.CheckHash(recipe.Archive) != nil {
+			return "", badRequest("fromArchive must be the hash of an upload")
+		}
+		return "", nil
+	}
+	if _, err := name.ParseReference(body.FromImage); err != nil {
+		return "", badRequest("fromImage %.200q is not a reference such as python:3.13 or HOST/NAME@sha256:DIGEST", body.FromImage)
+	}
+	switch r := body.FromImageRegistry; {
+	case r == nil:
+	case r.Type == "registry":
+		recipe.Username, recipe.Password = r.Username, r.Password
+	case r.Type == "gcp":
+		recipe.Username, recipe.Password = "_json_key", r.ServiceAccountJSON
+	case r.Type == "aws":
+		return "", unsupported("AWS keys for a registry; give the username AWS, and the password from `aws ecr get-login-password`")
+	default:
+		return "", badRequest("fromImageRegistry.type must be registry or gcp")
+	}
+	recipe.Image = body.FromImage
+	return "", nil
+}
