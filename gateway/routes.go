@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/regions"
@@ -29,6 +30,7 @@ type routes struct {
 	sandboxes *lru.Cache[string, *route]
 	holders   *lru.Cache[string, string] // the regions of those that have left their first
 	nodes     *lru.Cache[nodeKey, *nodeClient]
+	volumes   *lru.Cache[string, *volumepb.Volume]
 }
 
 type nodeKey struct{ region, name, address string }
@@ -44,7 +46,8 @@ func newRoutes(creds *identity.Credentials) *routes {
 	sandboxes, _ := lru.New[string, *route](maxRoutes)
 	nodes, _ := lru.NewWithEvict(maxNodes, func(_ nodeKey, n *nodeClient) { n.transport.CloseIdleConnections() })
 	holders, _ := lru.New[string, string](maxRoutes)
-	return &routes{creds, sandboxes, holders, nodes}
+	volumes, _ := lru.New[string, *volumepb.Volume](maxRoutes)
+	return &routes{creds, sandboxes, holders, nodes, volumes}
 }
 
 // setHolder takes "" for the region that the ID names.

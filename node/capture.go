@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"time"
 
+	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/guestpb"
@@ -104,9 +105,21 @@ func (a *agent) describe(id string, s *nodepb.Snapshot) *nodepb.Saved {
 	}
 }
 
+// take is archive.Capture, with no operation on a volume under way.
+func (c *capture) take(ctx context.Context, before func()) (*cache.Held, error) {
+	release := func() {}
+	defer func() { release() }()
+	return c.archive.Capture(ctx, c.ref.Id, c.sandbox.instance, c.opts, func() {
+		if before != nil {
+			before()
+		}
+		release = c.sandbox.mounts.Hold(ctx)
+	})
+}
+
 // fork leaves the store alone, unless a child has to go to another node.
 func (c *capture) fork(ctx context.Context) (*nodepb.Saved, error) {
-	held, err := c.archive.Capture(ctx, c.ref.Id, c.sandbox.instance, c.opts, nil)
+	held, err := c.take(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +175,7 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 	if err := c.archive.Check(ctx); err != nil {
 		return nil, err
 	}
-	held, err := c.archive.Capture(ctx, c.ref.Id, c.sandbox.instance, c.opts, before)
+	held, err := c.take(ctx, before)
 	if err != nil {
 		return nil, err
 	}

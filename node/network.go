@@ -57,6 +57,7 @@ func (s *sandbox) open(in *instance.Instance, permit *networkpb.Permit) error {
 		return nil // its instance may be a later copy's by now
 	}
 	s.permit = permit
+	s.namedOnce.Do(func() { close(s.named) })
 	return in.Outlet().Permit(subjectOf(s.place), permit)
 }
 

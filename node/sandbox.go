@@ -9,6 +9,7 @@ import (
 	"skerry.dev/skerry/node/calls"
 	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/mounts"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -37,6 +38,11 @@ type sandbox struct {
 	// running is closed once instance is set.
 	running chan struct{}
 	lease   *lease.Lease // nil unless it is durable
+	// mounts is final by then too, and is nil unless the place has volumes.
+	mounts *mounts.Sandbox
+	// named is closed by the first permit, which comes once the record names this copy.
+	named     chan struct{}
+	namedOnce sync.Once
 
 	// Guarded by agent.mu.
 	instance  *instance.Instance
@@ -66,7 +72,7 @@ type ending struct {
 func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbox {
 	s := &sandbox{
 		place: place, term: term, reserveMB: reserveMB, countedMB: reserveMB,
-		running: make(chan struct{}), history: a.histories.Open(place.SandboxId),
+		running: make(chan struct{}), named: make(chan struct{}), history: a.histories.Open(place.SandboxId),
 	}
 	if s.ctx, s.cancel = context.WithCancel(a.ctx); place.Durable {
 		s.lease = new(lease.Lease)
@@ -102,6 +108,7 @@ func (a *agent) end(s *sandbox, reason string) {
 		return
 	}
 	a.dismiss(s, ending{reason: reason})
+	a.unmount(s)
 	if s.instance != nil {
 		s.instance.Destroy()
 	} else {
@@ -120,6 +127,9 @@ func (a *agent) start(s *sandbox, term uint64, ready *instance.Instance) {
 		in.Outlet().Bind(s.lease)
 		if err = in.Claim(s.place, term); err == nil && s.place.Permit != nil {
 			err = s.openAsPlaced(in)
+		}
+		if err == nil {
+			err = a.mount(s, in, s.place.PausedEpoch == 0 && s.place.ReplacesEpoch == 0)
 		}
 		if err != nil {
 			in.Destroy()
@@ -159,6 +169,7 @@ func (a *agent) adopt(survivor instance.Survivor) {
 		if survivor.Instance.Held() { // the last agent ended during a snapshot, or without a lease
 			a.release(s, survivor.Instance)
 		}
+		_ = a.mount(s, survivor.Instance, false) // only a new sandbox fails
 		a.supervise(s, survivor.Instance)
 	})
 }

@@ -35,6 +35,7 @@ type creation struct {
 func (l *leader) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Saved) *creation {
 	c := &creation{req: req, shape: from.GetShape(), offer: l.newOffer(&nodepb.Place{
 		Tenant: req.Tenant, TemplateId: req.TemplateId, Env: req.Env, BypassPool: req.BypassPool, From: from, Durable: req.CheckpointIntervalMs != 0,
+		Volumes: l.mountsFor(req.Mounts, req.FromSnapshot && l.record.GetSnapshot(req.Tenant, req.TemplateId).GetMounted()),
 	})}
 	if c.lastResort = req.LastResort; from == nil {
 		c.shape = l.useTemplate(c.place, req.BuildId)
@@ -103,6 +104,8 @@ func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, erro
 	} else if err := c.checkTenant(c.req.Id, c.shape); err != nil {
 		return nil, err
 	} else if err := c.checkRegion(ctx); err != nil {
+		return nil, err
+	} else if err := c.checkMounts(); err != nil {
 		return nil, err
 	}
 	// At its timeout it is paused whatever the quota, since its state must not be lost.
@@ -186,6 +189,7 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 		TemplateId: c.req.TemplateId, Cpus: c.shape.Cpus, MemoryMb: c.shape.MemoryMb, DiskMb: c.shape.DiskMb, Image: c.shape.GetImage().GetId(),
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
 		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle, Network: c.req.Network, KeyId: c.req.KeyId,
+		Mounts: c.req.Mounts,
 	}
 	if c.place.Durable {
 		sandbox.Durability = &schedulerpb.Durability{IntervalMs: c.req.CheckpointIntervalMs}

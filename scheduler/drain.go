@@ -107,6 +107,8 @@ func (l *leader) moveOut(id string) error {
 	}
 	switch {
 	case len(regions) > 0:
+	case len(s.Mounts) > 0:
+		return errVolumesStay
 	case len(l.otherAllowed(s)) == 0:
 		return errors.New("it may be in no other region")
 	case !l.mayAskFederation():

@@ -43,7 +43,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 		c := l.newCreation(&schedulerpb.CreateRequest{
 			Id: ids.NewSandbox(s.cfg.Region.Name), Tenant: parent.Tenant, TemplateId: parent.TemplateId, TimeoutMs: req.TimeoutMs,
 			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
-			Network: parent.Network, KeyId: req.KeyId, CheckpointIntervalMs: parent.Durability.GetIntervalMs(),
+			Network: parent.Network, KeyId: req.KeyId, CheckpointIntervalMs: parent.Durability.GetIntervalMs(), Mounts: parent.Mounts,
 		}, source.Saved)
 		c.prepare, c.patient, c.siblings, creations[i] = prepare, true, siblings, c
 		// Held until the last has started, or the first would seem abandoned by then.

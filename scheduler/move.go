@@ -28,6 +28,8 @@ func (s *scheduler) Migrate(ctx context.Context, req *schedulerpb.MigrateRequest
 		return nil, err
 	case req.Region == s.cfg.Region.Name: // perhaps by an earlier attempt of this call
 		return l.acknowledgeRun(ctx, &schedulerpb.ResumeResponse{Sandbox: sandbox}, s.log.Verify())
+	case len(sandbox.Mounts) > 0:
+		return nil, conflict("the sandbox cannot migrate: %v", errVolumesStay)
 	case !l.allows(sandbox, req.Region):
 		return nil, conflict("the sandbox may not be in region %s: see its skerry.regions, and its tenant's regions", req.Region)
 	case !l.mayAskFederation():

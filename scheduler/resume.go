@@ -95,7 +95,8 @@ func (s *scheduler) Rollback(ctx context.Context, req *schedulerpb.RollbackReque
 	case sandbox.Running() && l.isUnreachable(sandbox.Node): // it could not be stopped
 		return nil, unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
 	}
-	reply, err := l.replace(ctx, sandbox, &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: sandbox.Epoch}, ownTimeoutMs(sandbox))
+	place := &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: sandbox.Epoch, Volumes: l.mountsFor(nil, snapshot.Mounted)}
+	reply, err := l.replace(ctx, sandbox, place, ownTimeoutMs(sandbox))
 	return l.acknowledgeRun(ctx, reply, err)
 }
 
@@ -111,6 +112,7 @@ func (l *leader) newEpoch(above uint64) uint64 {
 // old one. timeoutMs counts if it was paused. The caller holds it in busy.
 func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.Place, timeoutMs int64) (*schedulerpb.ResumeResponse, error) {
 	place.Tenant, place.TemplateId, place.Durable = old.Tenant, old.TemplateId, old.Durable()
+	place.Volumes = l.mountsFor(old.Mounts, place.Volumes != nil)
 	o := l.newOffer(place)
 	if old.InTransit { // it was running, and must not be lost to a limit or a drain
 		o.tenant = withoutQuotas(o.tenant)

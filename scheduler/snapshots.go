@@ -113,7 +113,7 @@ func (s *scheduler) CreateSnapshot(ctx context.Context, req *schedulerpb.CreateS
 	}
 	snapshot := &state.Snapshot{
 		Id: req.Id, Tenant: sandbox.Tenant, SandboxId: sandbox.Id, Name: req.Name, Saved: saved,
-		CreatedUnixMs: time.Now().UnixMilli(), Regions: sandbox.Metadata[api.MetadataRegions],
+		CreatedUnixMs: time.Now().UnixMilli(), Regions: sandbox.Metadata[api.MetadataRegions], Mounted: len(sandbox.Mounts) > 0,
 	}
 	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: snapshot}})
 	return snapshot, rpcError(err)

@@ -13,6 +13,7 @@ import (
 	directorypb "skerry.dev/skerry/proto/directorypb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
+	volumepb "skerry.dev/skerry/proto/volumepb"
 	strings "strings"
 )
 
@@ -76,6 +77,14 @@ const (
 	// SchedulerDeleteSnapshotProcedure is the fully-qualified name of the Scheduler's DeleteSnapshot
 	// RPC.
 	SchedulerDeleteSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/DeleteSnapshot"
+	// SchedulerCreateVolumeProcedure is the fully-qualified name of the Scheduler's CreateVolume RPC.
+	SchedulerCreateVolumeProcedure = "/skerry.scheduler.v1.Scheduler/CreateVolume"
+	// SchedulerGetVolumeProcedure is the fully-qualified name of the Scheduler's GetVolume RPC.
+	SchedulerGetVolumeProcedure = "/skerry.scheduler.v1.Scheduler/GetVolume"
+	// SchedulerListVolumesProcedure is the fully-qualified name of the Scheduler's ListVolumes RPC.
+	SchedulerListVolumesProcedure = "/skerry.scheduler.v1.Scheduler/ListVolumes"
+	// SchedulerDeleteVolumeProcedure is the fully-qualified name of the Scheduler's DeleteVolume RPC.
+	SchedulerDeleteVolumeProcedure = "/skerry.scheduler.v1.Scheduler/DeleteVolume"
 	// SchedulerSetEgressProcedure is the fully-qualified name of the Scheduler's SetEgress RPC.
 	SchedulerSetEgressProcedure = "/skerry.scheduler.v1.Scheduler/SetEgress"
 	// SchedulerGetEgressLogProcedure is the fully-qualified name of the Scheduler's GetEgressLog RPC.
@@ -137,6 +146,12 @@ type SchedulerClient interface {
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
+	// CreateVolume returns once a node has made it.
+	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
+	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
+	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
+	// DeleteVolume does not wait for a node that is unreachable.
+	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
 	// SetEgress returns once the sandbox's node enforces it.
 	SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error)
 	// GetEgressLog also answers for a sandbox that has lately been removed.
@@ -294,6 +309,30 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
 			connect.WithClientOptions(opts...),
 		),
+		createVolume: connect.NewClient[CreateVolumeRequest, volumepb.Volume](
+			httpClient,
+			baseURL+SchedulerCreateVolumeProcedure,
+			connect.WithSchema(schedulerMethods.ByName("CreateVolume")),
+			connect.WithClientOptions(opts...),
+		),
+		getVolume: connect.NewClient[Ref, volumepb.Volume](
+			httpClient,
+			baseURL+SchedulerGetVolumeProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetVolume")),
+			connect.WithClientOptions(opts...),
+		),
+		listVolumes: connect.NewClient[ListVolumesRequest, ListVolumesResponse](
+			httpClient,
+			baseURL+SchedulerListVolumesProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListVolumes")),
+			connect.WithClientOptions(opts...),
+		),
+		deleteVolume: connect.NewClient[Ref, DeleteResponse](
+			httpClient,
+			baseURL+SchedulerDeleteVolumeProcedure,
+			connect.WithSchema(schedulerMethods.ByName("DeleteVolume")),
+			connect.WithClientOptions(opts...),
+		),
 		setEgress: connect.NewClient[SetEgressRequest, Sandbox](
 			httpClient,
 			baseURL+SchedulerSetEgressProcedure,
@@ -408,6 +447,10 @@ type schedulerClient struct {
 	getSnapshot    *connect.Client[Ref, Snapshot]
 	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
 	deleteSnapshot *connect.Client[Ref, DeleteResponse]
+	createVolume   *connect.Client[CreateVolumeRequest, volumepb.Volume]
+	getVolume      *connect.Client[Ref, volumepb.Volume]
+	listVolumes    *connect.Client[ListVolumesRequest, ListVolumesResponse]
+	deleteVolume   *connect.Client[Ref, DeleteResponse]
 	setEgress      *connect.Client[SetEgressRequest, Sandbox]
 	getEgressLog   *connect.Client[Ref, networkpb.Log]
 	catchUp        *connect.Client[CatchUpRequest, CatchUpResponse]
@@ -596,6 +639,42 @@ func (c *schedulerClient) DeleteSnapshot(ctx context.Context, req *Ref) (*Delete
 	return nil, err
 }
 
+// CreateVolume calls skerry.scheduler.v1.Scheduler.CreateVolume.
+func (c *schedulerClient) CreateVolume(ctx context.Context, req *CreateVolumeRequest) (*volumepb.Volume, error) {
+	response, err := c.createVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetVolume calls skerry.scheduler.v1.Scheduler.GetVolume.
+func (c *schedulerClient) GetVolume(ctx context.Context, req *Ref) (*volumepb.Volume, error) {
+	response, err := c.getVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListVolumes calls skerry.scheduler.v1.Scheduler.ListVolumes.
+func (c *schedulerClient) ListVolumes(ctx context.Context, req *ListVolumesRequest) (*ListVolumesResponse, error) {
+	response, err := c.listVolumes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DeleteVolume calls skerry.scheduler.v1.Scheduler.DeleteVolume.
+func (c *schedulerClient) DeleteVolume(ctx context.Context, req *Ref) (*DeleteResponse, error) {
+	response, err := c.deleteVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SetEgress calls skerry.scheduler.v1.Scheduler.SetEgress.
 func (c *schedulerClient) SetEgress(ctx context.Context, req *SetEgressRequest) (*Sandbox, error) {
 	response, err := c.setEgress.CallUnary(ctx, connect.NewRequest(req))
@@ -760,6 +839,12 @@ type SchedulerHandler interface {
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
+	// CreateVolume returns once a node has made it.
+	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
+	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
+	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
+	// DeleteVolume does not wait for a node that is unreachable.
+	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
 	// SetEgress returns once the sandbox's node enforces it.
 	SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error)
 	// GetEgressLog also answers for a sandbox that has lately been removed.
@@ -913,6 +998,30 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerCreateVolumeHandler := connect.NewUnaryHandlerSimple(
+		SchedulerCreateVolumeProcedure,
+		svc.CreateVolume,
+		connect.WithSchema(schedulerMethods.ByName("CreateVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetVolumeHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetVolumeProcedure,
+		svc.GetVolume,
+		connect.WithSchema(schedulerMethods.ByName("GetVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerListVolumesHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListVolumesProcedure,
+		svc.ListVolumes,
+		connect.WithSchema(schedulerMethods.ByName("ListVolumes")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerDeleteVolumeHandler := connect.NewUnaryHandlerSimple(
+		SchedulerDeleteVolumeProcedure,
+		svc.DeleteVolume,
+		connect.WithSchema(schedulerMethods.ByName("DeleteVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerSetEgressHandler := connect.NewUnaryHandlerSimple(
 		SchedulerSetEgressProcedure,
 		svc.SetEgress,
@@ -1043,6 +1152,14 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerListSnapshotsHandler.ServeHTTP(w, r)
 		case SchedulerDeleteSnapshotProcedure:
 			schedulerDeleteSnapshotHandler.ServeHTTP(w, r)
+		case SchedulerCreateVolumeProcedure:
+			schedulerCreateVolumeHandler.ServeHTTP(w, r)
+		case SchedulerGetVolumeProcedure:
+			schedulerGetVolumeHandler.ServeHTTP(w, r)
+		case SchedulerListVolumesProcedure:
+			schedulerListVolumesHandler.ServeHTTP(w, r)
+		case SchedulerDeleteVolumeProcedure:
+			schedulerDeleteVolumeHandler.ServeHTTP(w, r)
 		case SchedulerSetEgressProcedure:
 			schedulerSetEgressHandler.ServeHTTP(w, r)
 		case SchedulerGetEgressLogProcedure:
@@ -1156,6 +1273,22 @@ func (UnimplementedSchedulerHandler) ListSnapshots(context.Context, *ListSnapsho
 
 func (UnimplementedSchedulerHandler) DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.DeleteSnapshot is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.CreateVolume is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetVolume(context.Context, *Ref) (*volumepb.Volume, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetVolume is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ListVolumes is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) DeleteVolume(context.Context, *Ref) (*DeleteResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.DeleteVolume is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error) {

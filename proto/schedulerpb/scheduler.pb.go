@@ -15,6 +15,7 @@ import (
 	directorypb "skerry.dev/skerry/proto/directorypb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
+	volumepb "skerry.dev/skerry/proto/volumepb"
 	sync "sync"
 	unsafe "unsafe"
 )
@@ -180,7 +181,8 @@ type Sandbox struct {
 	// The latest, oldest first.
 	Events []*Event `protobuf:"bytes,27,rep,name=events,proto3" json:"events,omitempty"`
 	// The ID of its root image in the store, if a build has made that.
-	Image         string `protobuf:"bytes,28,opt,name=image,proto3" json:"image,omitempty"`
+	Image         string            `protobuf:"bytes,28,opt,name=image,proto3" json:"image,omitempty"`
+	Mounts        []*volumepb.Mount `protobuf:"bytes,29,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -409,6 +411,13 @@ func (x *Sandbox) GetImage() string {
 		return x.Image
 	}
 	return ""
+}
+
+func (x *Sandbox) GetMounts() []*volumepb.Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
 }
 
 type Durability struct {
@@ -1484,7 +1493,9 @@ type Snapshot struct {
 	Saved         *nodepb.Saved `protobuf:"bytes,5,opt,name=saved,proto3" json:"saved,omitempty"`
 	CreatedUnixMs int64         `protobuf:"varint,6,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	// The sandbox's skerry.regions, which its copies inherit.
-	Regions       string `protobuf:"bytes,7,opt,name=regions,proto3" json:"regions,omitempty"`
+	Regions string `protobuf:"bytes,7,opt,name=regions,proto3" json:"regions,omitempty"`
+	// The sandbox had volumes mounted, which its copies do not inherit.
+	Mounted       bool `protobuf:"varint,8,opt,name=mounted,proto3" json:"mounted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1566,6 +1577,13 @@ func (x *Snapshot) GetRegions() string {
 		return x.Regions
 	}
 	return ""
+}
+
+func (x *Snapshot) GetMounted() bool {
+	if x != nil {
+		return x.Mounted
+	}
+	return false
 }
 
 type CreateSnapshotRequest struct {
@@ -2150,6 +2168,157 @@ func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
 	return nil
 }
 
+type CreateVolumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only its ID, tenant, name and limit count. A limit of zero means the default.
+	Volume *volumepb.Volume `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	// As in CreateRequest.
+	DirectoryVersion uint64 `protobuf:"varint,2,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *CreateVolumeRequest) Reset() {
+	*x = CreateVolumeRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateVolumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateVolumeRequest) ProtoMessage() {}
+
+func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateVolumeRequest.ProtoReflect.Descriptor instead.
+func (*CreateVolumeRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *CreateVolumeRequest) GetVolume() *volumepb.Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *CreateVolumeRequest) GetDirectoryVersion() uint64 {
+	if x != nil {
+		return x.DirectoryVersion
+	}
+	return 0
+}
+
+type ListVolumesRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// Empty for all.
+	Names         []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVolumesRequest) Reset() {
+	*x = ListVolumesRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVolumesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVolumesRequest) ProtoMessage() {}
+
+func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
+func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ListVolumesRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *ListVolumesRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+type ListVolumesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Volumes       []*volumepb.Volume     `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVolumesResponse) Reset() {
+	*x = ListVolumesResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVolumesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVolumesResponse) ProtoMessage() {}
+
+func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
+func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ListVolumesResponse) GetVolumes() []*volumepb.Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 type Idempotency struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2161,7 +2330,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2173,7 +2342,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2186,7 +2355,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -2213,7 +2382,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2225,7 +2394,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2238,7 +2407,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Ref) GetTenant() string {
@@ -2264,7 +2433,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2445,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2458,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -2322,7 +2491,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2334,7 +2503,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2347,7 +2516,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -2432,7 +2601,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2613,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2626,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -2504,14 +2673,15 @@ type CreateRequest struct {
 	// Zero unless it is durable.
 	CheckpointIntervalMs int64 `protobuf:"varint,15,opt,name=checkpoint_interval_ms,json=checkpointIntervalMs,proto3" json:"checkpoint_interval_ms,omitempty"`
 	// Set if template_id names one of the tenant's own templates.
-	BuildId       string `protobuf:"bytes,16,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	BuildId       string            `protobuf:"bytes,16,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	Mounts        []*volumepb.Mount `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2523,7 +2693,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2536,7 +2706,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -2651,6 +2821,13 @@ func (x *CreateRequest) GetBuildId() string {
 	return ""
 }
 
+func (x *CreateRequest) GetMounts() []*volumepb.Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
 type CreateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its ID differs from the request's if the idempotency key was known.
@@ -2664,7 +2841,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +2853,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +2866,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -2722,7 +2899,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2911,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2747,7 +2924,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -2765,7 +2942,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2777,7 +2954,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2790,7 +2967,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
 }
 
 type FindByKeyRequest struct {
@@ -2803,7 +2980,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2815,7 +2992,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2828,7 +3005,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -2856,7 +3033,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2868,7 +3045,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2881,7 +3058,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -2918,7 +3095,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2930,7 +3107,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2943,7 +3120,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -3027,7 +3204,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3039,7 +3216,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3052,7 +3229,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -3079,7 +3256,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3268,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3281,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -3129,7 +3306,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3141,7 +3318,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3154,7 +3331,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
 }
 
 type RouteRequest struct {
@@ -3166,7 +3343,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3178,7 +3355,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3191,7 +3368,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -3219,7 +3396,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3231,7 +3408,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3244,7 +3421,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -3315,7 +3492,7 @@ type SetEgressRequest struct {
 
 func (x *SetEgressRequest) Reset() {
 	*x = SetEgressRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3327,7 +3504,7 @@ func (x *SetEgressRequest) String() string {
 func (*SetEgressRequest) ProtoMessage() {}
 
 func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3340,7 +3517,7 @@ func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
 func (*SetEgressRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SetEgressRequest) GetRef() *Ref {
@@ -3374,7 +3551,7 @@ type CatchUpRequest struct {
 
 func (x *CatchUpRequest) Reset() {
 	*x = CatchUpRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3386,7 +3563,7 @@ func (x *CatchUpRequest) String() string {
 func (*CatchUpRequest) ProtoMessage() {}
 
 func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3399,7 +3576,7 @@ func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
 func (*CatchUpRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CatchUpRequest) GetTenant() string {
@@ -3424,7 +3601,7 @@ type CatchUpResponse struct {
 
 func (x *CatchUpResponse) Reset() {
 	*x = CatchUpResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3436,7 +3613,7 @@ func (x *CatchUpResponse) String() string {
 func (*CatchUpResponse) ProtoMessage() {}
 
 func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3449,7 +3626,7 @@ func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
 func (*CatchUpResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
 }
 
 type UsageRequest struct {
@@ -3462,7 +3639,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3474,7 +3651,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3487,7 +3664,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UsageRequest) GetTenant() string {
@@ -3506,7 +3683,7 @@ type UsageResponse struct {
 
 func (x *UsageResponse) Reset() {
 	*x = UsageResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3518,7 +3695,7 @@ func (x *UsageResponse) String() string {
 func (*UsageResponse) ProtoMessage() {}
 
 func (x *UsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3531,7 +3708,7 @@ func (x *UsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
 func (*UsageResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *UsageResponse) GetTenants() []*Usage {
@@ -3556,7 +3733,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3568,7 +3745,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3581,7 +3758,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Usage) GetMeter() *Meter {
@@ -3633,7 +3810,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3645,7 +3822,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3658,7 +3835,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Meter) GetTenant() string {
@@ -3698,7 +3875,7 @@ type ListIDsRequest struct {
 
 func (x *ListIDsRequest) Reset() {
 	*x = ListIDsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3710,7 +3887,7 @@ func (x *ListIDsRequest) String() string {
 func (*ListIDsRequest) ProtoMessage() {}
 
 func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3723,7 +3900,7 @@ func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListIDsRequest) GetLimit() uint32 {
@@ -3744,7 +3921,7 @@ type ListIDsResponse struct {
 
 func (x *ListIDsResponse) Reset() {
 	*x = ListIDsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3756,7 +3933,7 @@ func (x *ListIDsResponse) String() string {
 func (*ListIDsResponse) ProtoMessage() {}
 
 func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3769,7 +3946,7 @@ func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListIDsResponse) GetIds() []string {
@@ -3798,7 +3975,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3810,7 +3987,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3851,7 +4028,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\"\xda\b\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\x8b\t\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -3885,7 +4062,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"in_transit\x18\x19 \x01(\bR\tinTransit\x12\x16\n" +
 	"\x06region\x18\x1a \x01(\tR\x06region\x122\n" +
 	"\x06events\x18\x1b \x03(\v2\x1a.skerry.scheduler.v1.EventR\x06events\x12\x14\n" +
-	"\x05image\x18\x1c \x01(\tR\x05image\x1a;\n" +
+	"\x05image\x18\x1c \x01(\tR\x05image\x12/\n" +
+	"\x06mounts\x18\x1d \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x01\n" +
@@ -3982,7 +4160,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0fwake_on_traffic\x18\x03 \x01(\bR\rwakeOnTraffic\x12\x1d\n" +
 	"\n" +
 	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\x12!\n" +
-	"\fretention_ms\x18\x05 \x01(\x03R\vretentionMs\"\xd4\x01\n" +
+	"\fretention_ms\x18\x05 \x01(\x03R\vretentionMs\"\xee\x01\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1d\n" +
@@ -3991,7 +4169,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12+\n" +
 	"\x05saved\x18\x05 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12&\n" +
 	"\x0fcreated_unix_ms\x18\x06 \x01(\x03R\rcreatedUnixMs\x12\x18\n" +
-	"\aregions\x18\a \x01(\tR\aregions\"\x8c\x01\n" +
+	"\aregions\x18\a \x01(\tR\aregions\x12\x18\n" +
+	"\amounted\x18\b \x01(\bR\amounted\"\x8c\x01\n" +
 	"\x15CreateSnapshotRequest\x122\n" +
 	"\asandbox\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\asandbox\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -4037,7 +4216,15 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x14ListSnapshotsRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"T\n" +
 	"\x15ListSnapshotsResponse\x12;\n" +
-	"\tsnapshots\x18\x01 \x03(\v2\x1d.skerry.scheduler.v1.SnapshotR\tsnapshots\"7\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x1d.skerry.scheduler.v1.SnapshotR\tsnapshots\"t\n" +
+	"\x13CreateVolumeRequest\x120\n" +
+	"\x06volume\x18\x01 \x01(\v2\x18.skerry.volume.v1.VolumeR\x06volume\x12+\n" +
+	"\x11directory_version\x18\x02 \x01(\x04R\x10directoryVersion\"B\n" +
+	"\x12ListVolumesRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\"I\n" +
+	"\x13ListVolumesResponse\x122\n" +
+	"\avolumes\x18\x01 \x03(\v2\x18.skerry.volume.v1.VolumeR\avolumes\"7\n" +
 	"\vIdempotency\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\"-\n" +
@@ -4068,7 +4255,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
-	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xad\x06\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xde\x06\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -4090,7 +4277,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06key_id\x18\r \x01(\tR\x05keyId\x12+\n" +
 	"\x11directory_version\x18\x0e \x01(\x04R\x10directoryVersion\x124\n" +
 	"\x16checkpoint_interval_ms\x18\x0f \x01(\x03R\x14checkpointIntervalMs\x12\x19\n" +
-	"\bbuild_id\x18\x10 \x01(\tR\abuildId\x1a;\n" +
+	"\bbuild_id\x18\x10 \x01(\tR\abuildId\x12/\n" +
+	"\x06mounts\x18\x11 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -4178,7 +4366,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
 	"\x0fListIDsResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
-	"\btoo_many\x18\x02 \x01(\bR\atooMany2\xd8\x15\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany2\x9e\x18\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -4199,7 +4387,11 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0eCreateSnapshot\x12*.skerry.scheduler.v1.CreateSnapshotRequest\x1a\x1d.skerry.scheduler.v1.Snapshot\x12F\n" +
 	"\vGetSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a\x1d.skerry.scheduler.v1.Snapshot\x12f\n" +
 	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
-	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12P\n" +
+	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12R\n" +
+	"\fCreateVolume\x12(.skerry.scheduler.v1.CreateVolumeRequest\x1a\x18.skerry.volume.v1.Volume\x12?\n" +
+	"\tGetVolume\x12\x18.skerry.scheduler.v1.Ref\x1a\x18.skerry.volume.v1.Volume\x12`\n" +
+	"\vListVolumes\x12'.skerry.scheduler.v1.ListVolumesRequest\x1a(.skerry.scheduler.v1.ListVolumesResponse\x12M\n" +
+	"\fDeleteVolume\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12P\n" +
 	"\tSetEgress\x12%.skerry.scheduler.v1.SetEgressRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12@\n" +
 	"\fGetEgressLog\x12\x18.skerry.scheduler.v1.Ref\x1a\x16.skerry.network.v1.Log\x12T\n" +
 	"\aCatchUp\x12#.skerry.scheduler.v1.CatchUpRequest\x1a$.skerry.scheduler.v1.CatchUpResponse\x12Q\n" +
@@ -4231,7 +4423,7 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 }
 
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(Event_Kind)(0),               // 0: skerry.scheduler.v1.Event.Kind
 	(Whereabouts_State)(0),        // 1: skerry.scheduler.v1.Whereabouts.State
@@ -4264,178 +4456,195 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*RollbackRequest)(nil),       // 28: skerry.scheduler.v1.RollbackRequest
 	(*ListSnapshotsRequest)(nil),  // 29: skerry.scheduler.v1.ListSnapshotsRequest
 	(*ListSnapshotsResponse)(nil), // 30: skerry.scheduler.v1.ListSnapshotsResponse
-	(*Idempotency)(nil),           // 31: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                   // 32: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),         // 33: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),        // 34: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),            // 35: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),         // 36: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),        // 37: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),        // 38: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),       // 39: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),      // 40: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),              // 41: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),           // 42: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),          // 43: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),     // 44: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),        // 45: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),          // 46: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),         // 47: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),      // 48: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),        // 49: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),       // 50: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),          // 51: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),         // 52: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                 // 53: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                 // 54: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),        // 55: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),       // 56: skerry.scheduler.v1.ListIDsResponse
-	nil,                           // 57: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),    // 58: skerry.scheduler.v1.ForkResponse.Child
-	nil,                           // 59: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                           // 60: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                           // 61: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                           // 62: skerry.scheduler.v1.ListRequest.MetadataEntry
-	(*nodepb.Job)(nil),            // 63: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),          // 64: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),     // 65: skerry.network.v1.Network
-	(*nodepb.Source)(nil),         // 66: skerry.node.v1.Source
-	(*nodepb.Fault)(nil),          // 67: skerry.node.v1.Fault
-	(*nodepb.Report)(nil),         // 68: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),     // 69: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),      // 70: skerry.network.v1.Egress
-	(*directorypb.Image)(nil),     // 71: skerry.directory.v1.Image
-	(*networkpb.Log)(nil),         // 72: skerry.network.v1.Log
+	(*CreateVolumeRequest)(nil),   // 31: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),    // 32: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),   // 33: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),           // 34: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                   // 35: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),         // 36: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),        // 37: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),            // 38: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),         // 39: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),        // 40: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),        // 41: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),       // 42: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),      // 43: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),              // 44: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),           // 45: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),          // 46: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),     // 47: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),        // 48: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),          // 49: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),         // 50: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),      // 51: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),        // 52: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),       // 53: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),          // 54: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),         // 55: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                 // 56: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                 // 57: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),        // 58: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),       // 59: skerry.scheduler.v1.ListIDsResponse
+	nil,                           // 60: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),    // 61: skerry.scheduler.v1.ForkResponse.Child
+	nil,                           // 62: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                           // 63: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                           // 64: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                           // 65: skerry.scheduler.v1.ListRequest.MetadataEntry
+	(*nodepb.Job)(nil),            // 66: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),          // 67: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),     // 68: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),        // 69: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),         // 70: skerry.node.v1.Source
+	(*nodepb.Fault)(nil),          // 71: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),       // 72: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),         // 73: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),     // 74: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),      // 75: skerry.network.v1.Egress
+	(*directorypb.Image)(nil),     // 76: skerry.directory.v1.Image
+	(*networkpb.Log)(nil),         // 77: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	57, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	31, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	60, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	34, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
 	19, // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	63, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	64, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	65, // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	66, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	67, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	68, // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
 	3,  // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
 	5,  // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
 	6,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
-	4,  // 9: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
-	4,  // 10: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
-	64, // 11: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
-	0,  // 12: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
-	4,  // 13: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	2,  // 14: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	4,  // 15: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	2,  // 16: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	64, // 17: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	66, // 18: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	64, // 19: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	32, // 20: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	1,  // 21: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
-	67, // 22: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	64, // 23: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	32, // 24: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	32, // 25: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	32, // 26: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,  // 27: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	47, // 28: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	32, // 29: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	32, // 30: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	58, // 31: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	32, // 32: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	20, // 33: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	35, // 34: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	14, // 35: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
-	59, // 36: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	68, // 37: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	60, // 38: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	61, // 39: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	31, // 40: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	19, // 41: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	65, // 42: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	2,  // 43: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	47, // 44: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	62, // 45: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	41, // 46: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	2,  // 47: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	32, // 48: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	69, // 49: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	32, // 50: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	70, // 51: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	53, // 52: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	54, // 53: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	37, // 54: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	33, // 55: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	36, // 56: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	38, // 57: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	32, // 58: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	40, // 59: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	42, // 60: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	44, // 61: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	32, // 62: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	46, // 63: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	32, // 64: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
-	22, // 65: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	23, // 66: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	25, // 67: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	26, // 68: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	28, // 69: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	21, // 70: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	32, // 71: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	29, // 72: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	32, // 73: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	48, // 74: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	32, // 75: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	49, // 76: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	51, // 77: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	55, // 78: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	32, // 79: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	10, // 80: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	46, // 81: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	12, // 82: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	15, // 83: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	17, // 84: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	9,  // 85: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	7,  // 86: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	46, // 87: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	71, // 88: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	34, // 89: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	37, // 90: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	39, // 91: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	2,  // 92: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	2,  // 93: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	43, // 94: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	2,  // 95: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	45, // 96: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	47, // 97: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	47, // 98: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	2,  // 99: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 100: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,  // 101: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	27, // 102: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	24, // 103: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	20, // 104: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	20, // 105: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	30, // 106: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	45, // 107: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	2,  // 108: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	72, // 109: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	50, // 110: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	52, // 111: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	56, // 112: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	2,  // 113: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 114: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	11, // 115: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	13, // 116: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	16, // 117: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	18, // 118: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	64, // 119: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	8,  // 120: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	24, // 121: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	66, // 122: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	89, // [89:123] is the sub-list for method output_type
-	55, // [55:89] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	69, // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
+	4,  // 10: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
+	4,  // 11: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
+	67, // 12: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	0,  // 13: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
+	4,  // 14: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	2,  // 15: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	4,  // 16: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	2,  // 17: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	67, // 18: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	70, // 19: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	67, // 20: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	35, // 21: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	1,  // 22: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
+	71, // 23: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	67, // 24: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	35, // 25: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	35, // 26: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	35, // 27: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,  // 28: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	50, // 29: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	35, // 30: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	35, // 31: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	61, // 32: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	35, // 33: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	20, // 34: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	72, // 35: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	72, // 36: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	38, // 37: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	14, // 38: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
+	62, // 39: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	73, // 40: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	63, // 41: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	64, // 42: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	34, // 43: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	19, // 44: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	68, // 45: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	69, // 46: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	2,  // 47: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	50, // 48: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	65, // 49: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	44, // 50: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	2,  // 51: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	35, // 52: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	74, // 53: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	35, // 54: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	75, // 55: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	56, // 56: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	57, // 57: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	40, // 58: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	36, // 59: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	39, // 60: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	41, // 61: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	35, // 62: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	43, // 63: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	45, // 64: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	47, // 65: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	35, // 66: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	49, // 67: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	35, // 68: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	22, // 69: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	23, // 70: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	25, // 71: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	26, // 72: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	28, // 73: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	21, // 74: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	35, // 75: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	29, // 76: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	35, // 77: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	31, // 78: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	35, // 79: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	32, // 80: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	35, // 81: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	51, // 82: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	35, // 83: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	52, // 84: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	54, // 85: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	58, // 86: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	35, // 87: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	10, // 88: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	49, // 89: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	12, // 90: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	15, // 91: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	17, // 92: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	9,  // 93: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	7,  // 94: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	49, // 95: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	76, // 96: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	37, // 97: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	40, // 98: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	42, // 99: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	2,  // 100: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	2,  // 101: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	46, // 102: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	2,  // 103: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	48, // 104: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	50, // 105: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	50, // 106: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	2,  // 107: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 108: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,  // 109: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	27, // 110: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	24, // 111: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	20, // 112: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	20, // 113: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	30, // 114: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	48, // 115: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	72, // 116: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	72, // 117: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	33, // 118: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	48, // 119: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	2,  // 120: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	77, // 121: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	53, // 122: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	55, // 123: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	59, // 124: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	2,  // 125: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	24, // 126: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	11, // 127: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	13, // 128: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	16, // 129: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	18, // 130: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	67, // 131: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	8,  // 132: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	24, // 133: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	70, // 134: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	97, // [97:135] is the sub-list for method output_type
+	59, // [59:97] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -4449,7 +4658,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   61,
+			NumMessages:   64,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

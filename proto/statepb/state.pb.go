@@ -15,6 +15,7 @@ import (
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	schedulerpb "skerry.dev/skerry/proto/schedulerpb"
+	volumepb "skerry.dev/skerry/proto/volumepb"
 	sync "sync"
 	unsafe "unsafe"
 )
@@ -53,6 +54,8 @@ type Entry struct {
 	//	*Entry_DropReplica
 	//	*Entry_Adopt
 	//	*Entry_SetOrders
+	//	*Entry_PutVolume
+	//	*Entry_DropVolumeId
 	Kind isEntry_Kind `protobuf_oneof:"kind"`
 	// The leader's clock, by which usage is metered.
 	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
@@ -293,6 +296,24 @@ func (x *Entry) GetSetOrders() *schedulerpb.Orders {
 	return nil
 }
 
+func (x *Entry) GetPutVolume() *volumepb.Volume {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_PutVolume); ok {
+			return x.PutVolume
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetDropVolumeId() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_DropVolumeId); ok {
+			return x.DropVolumeId
+		}
+	}
+	return ""
+}
+
 func (x *Entry) GetNowUnixMs() int64 {
 	if x != nil {
 		return x.NowUnixMs
@@ -389,6 +410,15 @@ type Entry_SetOrders struct {
 	SetOrders *schedulerpb.Orders `protobuf:"bytes,23,opt,name=set_orders,json=setOrders,proto3,oneof"`
 }
 
+type Entry_PutVolume struct {
+	// Fails if it is live, and another that is has its name.
+	PutVolume *volumepb.Volume `protobuf:"bytes,24,opt,name=put_volume,json=putVolume,proto3,oneof"`
+}
+
+type Entry_DropVolumeId struct {
+	DropVolumeId string `protobuf:"bytes,25,opt,name=drop_volume_id,json=dropVolumeId,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -430,6 +460,10 @@ func (*Entry_DropReplica) isEntry_Kind() {}
 func (*Entry_Adopt) isEntry_Kind() {}
 
 func (*Entry_SetOrders) isEntry_Kind() {}
+
+func (*Entry_PutVolume) isEntry_Kind() {}
+
+func (*Entry_DropVolumeId) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1619,7 +1653,7 @@ func (x *Remove) GetSparePausing() bool {
 }
 
 // A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
-// Snapshot, Meter, Replica and Trace messages, each after its length as a varint.
+// Snapshot, Meter, Replica, Trace and Volume messages, each after its length as a varint.
 type SnapshotHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -1631,6 +1665,7 @@ type SnapshotHeader struct {
 	Replicas      uint64                 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	Traces        uint64                 `protobuf:"varint,8,opt,name=traces,proto3" json:"traces,omitempty"`
 	Orders        *schedulerpb.Orders    `protobuf:"bytes,9,opt,name=orders,proto3" json:"orders,omitempty"`
+	Volumes       uint64                 `protobuf:"varint,10,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1728,6 +1763,13 @@ func (x *SnapshotHeader) GetOrders() *schedulerpb.Orders {
 	return nil
 }
 
+func (x *SnapshotHeader) GetVolumes() uint64 {
+	if x != nil {
+		return x.Volumes
+	}
+	return 0
+}
+
 // Loss remembers a sandbox that ended without being asked to, or that had a title.
 type Loss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1793,7 +1835,8 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\"\xec\t\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xcf\n" +
+	"\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -1823,7 +1866,10 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\fdrop_replica\x18\x15 \x01(\v2\x1c.skerry.state.v1.DropReplicaH\x00R\vdropReplica\x12.\n" +
 	"\x05adopt\x18\x16 \x01(\v2\x16.skerry.state.v1.AdoptH\x00R\x05adopt\x12<\n" +
 	"\n" +
-	"set_orders\x18\x17 \x01(\v2\x1b.skerry.scheduler.v1.OrdersH\x00R\tsetOrders\x12\x1e\n" +
+	"set_orders\x18\x17 \x01(\v2\x1b.skerry.scheduler.v1.OrdersH\x00R\tsetOrders\x129\n" +
+	"\n" +
+	"put_volume\x18\x18 \x01(\v2\x18.skerry.volume.v1.VolumeH\x00R\tputVolume\x12&\n" +
+	"\x0edrop_volume_id\x18\x19 \x01(\tH\x00R\fdropVolumeId\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
 	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
@@ -1919,7 +1965,7 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
 	"onlyEpochs\x12#\n" +
-	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\x98\x02\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xb2\x02\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
@@ -1929,7 +1975,9 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06meters\x18\x06 \x01(\x04R\x06meters\x12\x1a\n" +
 	"\breplicas\x18\a \x01(\x04R\breplicas\x12\x16\n" +
 	"\x06traces\x18\b \x01(\x04R\x06traces\x123\n" +
-	"\x06orders\x18\t \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\"F\n" +
+	"\x06orders\x18\t \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\x12\x18\n" +
+	"\avolumes\x18\n" +
+	" \x01(\x04R\avolumes\"F\n" +
 	"\x04Loss\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -1972,13 +2020,14 @@ var file_statepb_state_proto_goTypes = []any{
 	(*schedulerpb.Snapshot)(nil),   // 20: skerry.scheduler.v1.Snapshot
 	(*schedulerpb.Replica)(nil),    // 21: skerry.scheduler.v1.Replica
 	(*schedulerpb.Orders)(nil),     // 22: skerry.scheduler.v1.Orders
-	(*schedulerpb.Sandbox)(nil),    // 23: skerry.scheduler.v1.Sandbox
-	(*networkpb.Egress)(nil),       // 24: skerry.network.v1.Egress
-	(*nodepb.Job)(nil),             // 25: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),           // 26: skerry.node.v1.Saved
-	(*schedulerpb.Custody)(nil),    // 27: skerry.scheduler.v1.Custody
-	(*schedulerpb.Checkpoint)(nil), // 28: skerry.scheduler.v1.Checkpoint
-	(*schedulerpb.Event)(nil),      // 29: skerry.scheduler.v1.Event
+	(*volumepb.Volume)(nil),        // 23: skerry.volume.v1.Volume
+	(*schedulerpb.Sandbox)(nil),    // 24: skerry.scheduler.v1.Sandbox
+	(*networkpb.Egress)(nil),       // 25: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),             // 26: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),           // 27: skerry.node.v1.Saved
+	(*schedulerpb.Custody)(nil),    // 28: skerry.scheduler.v1.Custody
+	(*schedulerpb.Checkpoint)(nil), // 29: skerry.scheduler.v1.Checkpoint
+	(*schedulerpb.Event)(nil),      // 30: skerry.scheduler.v1.Event
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
@@ -2000,22 +2049,23 @@ var file_statepb_state_proto_depIdxs = []int32{
 	13, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
 	14, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
 	22, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
-	23, // 19: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	24, // 20: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
-	25, // 21: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	26, // 22: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	26, // 23: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	27, // 24: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
-	28, // 25: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	28, // 26: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	29, // 27: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
-	27, // 28: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
-	22, // 29: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	23, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
+	24, // 20: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	25, // 21: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	26, // 22: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	27, // 23: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	27, // 24: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	28, // 25: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
+	29, // 26: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	29, // 27: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	30, // 28: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
+	28, // 29: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
+	22, // 30: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -2045,6 +2095,8 @@ func file_statepb_state_proto_init() {
 		(*Entry_DropReplica)(nil),
 		(*Entry_Adopt)(nil),
 		(*Entry_SetOrders)(nil),
+		(*Entry_PutVolume)(nil),
+		(*Entry_DropVolumeId)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

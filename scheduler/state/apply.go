@@ -89,6 +89,11 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 	case *statepb.Entry_SetOrders:
 		t.orders = kind.SetOrders
 		return nil, nil
+	case *statepb.Entry_PutVolume:
+		return nil, t.putVolume(kind.PutVolume)
+	case *statepb.Entry_DropVolumeId:
+		t.dropVolume(kind.DropVolumeId)
+		return nil, nil
 	default:
 		return nil, errors.New("unknown kind of entry")
 	}

@@ -25,7 +25,7 @@ func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 	defer s.mu.Unlock()
 	taken := &snapshot{
 		sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID,
-		replicas: maps.Clone(s.replicas), traces: maps.Clone(s.traces), orders: s.orders,
+		replicas: maps.Clone(s.replicas), traces: maps.Clone(s.traces), orders: s.orders, volumes: maps.Clone(s.volumes),
 	}
 	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
 		taken.meters = append(taken.meters, s.accounts[tenant].meter(tenant, 0))
@@ -40,6 +40,7 @@ type snapshot struct {
 	meters    []*schedulerpb.Meter
 	replicas  map[string]*Replica
 	traces    map[string]*statepb.Trace
+	volumes   map[string]*Volume
 	orders    *schedulerpb.Orders
 	storeID   string
 }
@@ -56,7 +57,7 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 	write(&statepb.SnapshotHeader{
 		Format: Format, StoreId: s.storeID, Meters: uint64(len(s.meters)),
 		Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved)),
-		Replicas: uint64(len(s.replicas)), Traces: uint64(len(s.traces)), Orders: s.orders,
+		Replicas: uint64(len(s.replicas)), Traces: uint64(len(s.traces)), Orders: s.orders, Volumes: uint64(len(s.volumes)),
 	})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
 	for _, loss := range s.losses {
@@ -73,6 +74,9 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.traces)) {
 		write(s.traces[id])
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.volumes)) {
+		write(s.volumes[id])
 	}
 	if err != nil {
 		return err
@@ -114,7 +118,8 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 				t.addReplica(replica)
 			}
 		}),
-		readEach(r, header.Traces, func(trace *statepb.Trace) { t.traces[trace.Id] = trace }))
+		readEach(r, header.Traces, func(trace *statepb.Trace) { t.traces[trace.Id] = trace }),
+		readEach(r, header.Volumes, func(v *Volume) { _ = t.putVolume(v) })) // their names differed when they were written
 	return t, err
 }
 

@@ -60,6 +60,9 @@ type tables struct {
 	traces   map[string]*statepb.Trace
 	orders   *schedulerpb.Orders
 
+	volumes     map[string]*Volume
+	volumeNames map[tenantKey]*Volume // of the live
+
 	losses   []*statepb.Loss // oldest first
 	lossByID map[string]*statepb.Loss
 }
@@ -100,6 +103,8 @@ func newTables() tables {
 		pausing:     map[string]*Sandbox{},
 		byName:      map[tenantKey]*Snapshot{},
 		uses:        map[string]int{},
+		volumes:     map[string]*Volume{},
+		volumeNames: map[tenantKey]*Volume{},
 		lossByID:    map[string]*statepb.Loss{},
 	}
 }

@@ -1,0 +1,104 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/region/relay"
+)
+
+// volumeToken names the key that it was given to. A volume can outlive any number of
+// keys, so the token ends with that one.
+func (g *gateway) volumeToken(volumeID, keyID string) string {
+	return keyID + "." + g.token("volume/v1", volumeID+"/"+keyID)
+}
+
+// requireVolumeToken lets in a volume's token, as the key that it was given to.
+func (g *gateway) requireVolumeToken(next echo.HandlerFunc) echo.HandlerFunc {
+	return g.audited(func(c echo.Context) error {
+		token, _ := strings.CutPrefix(c.Request().Header.Get(echo.HeaderAuthorization), "Bearer ")
+		keyID, _, _ := strings.Cut(token, ".")
+		directory := g.directory.Current()
+		if !same(token, g.volumeToken(c.Param("id"), keyID)) {
+			return api.Errorf(http.StatusUnauthorized, "send this volume's token as \"Authorization: Bearer TOKEN\"; GET /volumes/{id} gives one")
+		} else if directory.Version == 0 {
+			return errNoDirectory
+		}
+		for _, key := range directory.Keys {
+			if key.Id != keyID {
+				continue
+			} else if err := g.admit(c, key); err != nil {
+				return err
+			}
+			return next(c)
+		}
+		return api.Errorf(http.StatusUnauthorized, "the API key that this token was given to has been revoked; connect to the volume with another")
+	})
+}
+
+// volumeContent streams a call to the volume's home, which answers it.
+func (g *gateway) volumeContent(c echo.Context) error {
+	relay.Serve(c.Response(), c.Request(), func() *api.Error {
+		err := g.reachHome(c)
+		if refusal, ok := errors.AsType[*api.Error](err); ok || err == nil {
+			return refusal
+		}
+		return api.Errorf(http.StatusServiceUnavailable, "the volume could not be found: %v; try again", err)
+	})
+	return nil
+}
+
+// reachHome tries again only if the call has certainly not arrived. A home that is
+// known needs no scheduler, since a volume never moves.
+func (g *gateway) reachHome(c echo.Context) (err error) {
+	id := c.Param("id")
+	v, known := g.routes.volumes.Get(id)
+	if !known {
+		if v, err = g.askVolume(c); err != nil {
+			return err
+		}
+		g.routes.volumes.Add(id, v)
+	}
+	for giveUp := time.Now().Add(nodeWait); ; time.Sleep(nodeRetry) {
+		sent, err := g.callHome(c, v)
+		if err == nil {
+			return nil
+		} else if sent && c.Request().Method != http.MethodGet || !relay.Repeatable(c.Request()) {
+			return api.Errorf(http.StatusServiceUnavailable, "the connection to the volume's node, %s, was lost (%v); the call may have taken effect", v.Node, err)
+		} else if time.Now().After(giveUp) || c.Request().Context().Err() != nil {
+			g.routes.volumes.Remove(id) // its address may be new
+			return api.Errorf(http.StatusServiceUnavailable, "the volume's node, %s, is unreachable; try again", v.Node)
+		}
+	}
+}
+
+func (g *gateway) callHome(c echo.Context, v *volumepb.Volume) (sent bool, _ error) {
+	region, _ := ids.BirthRegion(v.Id)
+	node := g.routes.node(&route{Region: region, Node: v.Node, Address: v.Address})
+	ctx, stop := node.pulse.Watch(c.Request().Context(), nodeWait, nil)
+	defer stop()
+	var conn atomic.Pointer[net.Conn]
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }})
+	req := relay.Request(ctx, c.Request(), "https", v.Address)
+	relay.AskFirst(req)
+	req.Header.Del(echo.HeaderAuthorization)
+	req.Header.Set(volumepb.HeaderVolume, v.Id)
+	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // Respond closes it
+	if err != nil {
+		return conn.Load() != nil, cmp.Or(context.Cause(ctx), err)
+	}
+	relay.Respond(c.Response(), resp)
+	return true, nil
+}
