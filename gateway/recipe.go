@@ -30,7 +30,7 @@ func (g *gateway) startBuild(c echo.Context) error {
 	} else if err := readJSON(c, &body); err != nil {
 		return err
 	} else if b.State == directorypb.Build_STATE_BUILDING { // a repeat
-		return c.NoContent(http.StatusAccepted)
+		return c.JSON(http.StatusAccepted, struct{}{})
 	} else if b.State != directorypb.Build_STATE_WAITING {
 		return api.Errorf(http.StatusConflict, "the build has ended; request another")
 	}
@@ -52,7 +52,7 @@ func (g *gateway) startBuild(c echo.Context) error {
 	} else if err := g.changeTemplate(c, t.Name, &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}}); err != nil {
 		return err
 	}
-	return c.NoContent(http.StatusAccepted)
+	return c.JSON(http.StatusAccepted, struct{}{})
 }
 
 // readRecipe returns what the node is to know, and what the directory is.

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/proto/buildpb"
 )
 
@@ -50,6 +51,10 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		return errors.New("this node does not know the step; upgrade it")
 	}
 
+	if action.GetMakeUser() && account.Has(treeRoot{j.tree}, action.User) || action.GetMakeWorkdir() && j.tree.Exists(action.Workdir+"/") {
+		j.log.note(levelInfo, "%s", shown)
+		return nil
+	}
 	err = j.act(action, step.FilesHash, shown)
 	if err != nil && step.Type == buildpb.StepRun {
 		return fmt.Errorf("failed to run command '%.500s': %w", step.Arg(0), err)

@@ -29,7 +29,7 @@ func init() {
 			Query: []Param{text("tenant", fromLink), text("build", fromLink), integer("expires", fromLink), text("signature", fromLink)},
 			Body:  raw("application/octet-stream"), Replies: Replies{200: nil},
 		},
-		Operation{Route: "POST /v2/templates/:id/builds/:build", Summary: "Start a build", Body: api.Recipe{}, Replies: Replies{202: nil}},
+		Operation{Route: "POST /v2/templates/:id/builds/:build", Summary: "Start a build", Body: api.Recipe{}, Replies: Replies{202: raw("application/json")}},
 		Operation{
 			Route: "GET /templates/:id/builds/:build/status", Summary: "Get a build's status, and a page of its log",
 			Query:   []Param{integer("logsOffset", "How many entries to skip."), paging[0], text("level", "The least of debug, info, warn and error to give.")},

@@ -25,12 +25,18 @@ type Root interface {
 	Mkdir(name string, uid, gid uint32) error
 }
 
+// Has reports whether there is a user of that name or number.
+func Has(root Root, name string) bool {
+	passwd := &textTable{root: root, path: "/etc/passwd"}
+	return passwd.read(passwdColumns) == nil && (passwd.has(0, name) || passwd.has(2, name))
+}
+
 // Add makes a user with a group and a home, unless there is one of that name or number.
 func Add(root Root, name string) error {
 	passwd, group := &textTable{root: root, path: "/etc/passwd"}, &textTable{root: root, path: "/etc/group"}
 	if err := errors.Join(passwd.read(passwdColumns), group.read(groupColumns)); err != nil {
 		return err
-	} else if passwd.has(0, name) || passwd.has(2, name) {
+	} else if Has(root, name) {
 		return nil
 	}
 	id, numbered := parseID(name)

@@ -44,5 +44,5 @@ func templatesCommand() *cobra.Command {
 		ifGiven(flags, "pool", &template.PoolSize, *pool)
 		return admin.PutTemplate(ctx, template)
 	}, func(t *table, template api.Template) { show(t, []api.Template{template}) })
-	return parent("templates", "List templates and set their sizes and pools", list, set)
+	return parent("templates", "Set the sizes and pools of the templates that all tenants share", list, set)
 }
