@@ -257,6 +257,9 @@ func testCopy(w world) {
 	w.equal(b.sh("new/tool"), "ran")
 	w.equal(w.invoke("piped", "sandbox", "cp", "-", remote+"\xff"), invocation{})
 	w.equal(w.skerry("sandbox", "cp", remote+"\xff", "-"), "piped")
+	log := w.putFile(here, "log", "kept, ")
+	w.exec("sh", "-c", `"$0" sandbox cp "$1" /dev/stdout >>"$2"`, program, remote+"\xff", log)
+	w.equal(w.fileText(log), "kept, piped")
 	w.skerry("sandbox", "cp", remote+"new/.", back)
 	w.contains(w.fileText(back, "tool"), "echo ran")
 

@@ -78,8 +78,22 @@ func Update(change func(*Saved) error) (*Saved, error) {
 	} else if err := change(saved); err != nil {
 		return nil, err
 	}
-	text, _ := json.MarshalIndent(saved, "", "  ") // strings cannot fail
-	return saved, renameio.WriteFile(path, append(text, '\n'), 0o600, renameio.WithStaticPermissions(0o600))
+	return saved, saved.write(path)
+}
+
+// write does without renameio.WriteFile, which would keep a mode that has been loosened.
+func (s *Saved) write(path string) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }() // nothing is left after a success
+	encoder := json.NewEncoder(file)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(s); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
 }
 
 func (s *Saved) index(name string) int {

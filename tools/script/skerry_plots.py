@@ -33,7 +33,7 @@ class FigureManager(FigureManagerBase):
 
 
 class FigureCanvas(FigureCanvasAgg):
-    manager_class = FigureManager  # type: ignore[assignment]
+    manager_class = FigureManager
     collected = False
 
     def print_figure(self, filename: Any, *args: Any, **kwargs: Any) -> Any:

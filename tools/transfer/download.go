@@ -57,16 +57,25 @@ func destination(local, name string, isTree bool) (string, error) {
 		return local, nil
 	case err != nil:
 		return "", err
+	case isTree && !info.IsDir():
+		return "", fmt.Errorf("%s is a file, and the source is a directory; name another destination", local)
+	case isStdout(info): // which may be a file that the shell is appending to
+		return "-", nil
 	case info.Mode().IsRegular():
 		return filepath.EvalSymlinks(local)
 	case !info.IsDir() || name == "":
 		return local, nil
 	}
-	inside := filepath.Join(local, name)
+	inside := strings.TrimSuffix(local, "/") + "/" + name // not cleaned, so that it cannot become "-"
 	if info, err := os.Lstat(inside); err == nil && info.Mode().Type() == fs.ModeSymlink {
 		return "", fmt.Errorf("%s is a symbolic link; remove it, or name it as the destination", inside)
 	}
 	return inside, nil
+}
+
+func isStdout(info fs.FileInfo) bool {
+	stdout, err := os.Stdout.Stat()
+	return err == nil && os.SameFile(info, stdout)
 }
 
 // save gives a new file that mode, less the umask. One that exists keeps its own.
