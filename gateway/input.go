@@ -139,9 +139,6 @@ func checkSize(field string, entries map[string]string, maxKeys, maxBytes int) e
 
 // checkSupported refuses options that a user would wrongly rely on.
 func checkSupported(body *api.NewSandbox) error {
-	if len(body.VolumeMounts) > 0 {
-		return unsupported("volumes")
-	}
 	for key := range body.Metadata {
 		if strings.HasPrefix(key, "skerry.") && key != api.MetadataRegions && key != api.MetadataDurable {
 			// A misspelt skerry.regions must not put data in the wrong country.

@@ -102,7 +102,7 @@ func describe(s *schedulerpb.Sandbox) api.Sandbox {
 		SandboxID: s.Id, TemplateID: s.TemplateId, Alias: s.TemplateId, ClientID: s.Home(), EnvdVersion: api.EnvdVersion,
 		StartedAt: time.UnixMilli(s.StartedUnixMs).UTC(), EndAt: time.UnixMilli(s.EndUnixMs).UTC(),
 		CPUCount: s.Cpus, MemoryMB: s.MemoryMb, DiskSizeMB: s.DiskMb, State: api.StateRunning, Metadata: s.Metadata,
-		Lifecycle: api.Lifecycle{OnTimeout: api.OnTimeoutKill, AutoResume: s.Lifecycle.GetWakeOnTraffic()},
+		Lifecycle: api.Lifecycle{OnTimeout: api.OnTimeoutKill, AutoResume: s.Lifecycle.GetWakeOnTraffic()}, VolumeMounts: describeMounts(s.Mounts),
 	}
 	if s.Lifecycle.GetPauseOnTimeout() {
 		d.Lifecycle.OnTimeout = api.OnTimeoutPause

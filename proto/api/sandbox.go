@@ -80,15 +80,16 @@ type NewSandbox struct {
 	Network             Network `json:"network,omitzero"`
 	IAM                 IAM     `json:"iam,omitzero"`
 
+	VolumeMounts []VolumeMount `json:"volumeMounts,omitempty"`
+
 	// Secure is from older clients. Calls into a sandbox need its token, whatever it is.
 	Secure *bool `json:"secure,omitempty"`
 	// MCP is for the SDK that sends it to act on.
 	MCP map[string]json.RawMessage `json:"mcp,omitempty"`
 
 	// Options that are recognised only so that asking for them is an error.
-	CPUCount     uint32            `json:"cpuCount,omitempty"`
-	MemoryMB     uint32            `json:"memoryMB,omitempty"`
-	VolumeMounts []json.RawMessage `json:"volumeMounts,omitempty"`
+	CPUCount uint32 `json:"cpuCount,omitempty"`
+	MemoryMB uint32 `json:"memoryMB,omitempty"`
 }
 
 // Timeout is the body of a change of timeout.
@@ -123,6 +124,8 @@ type Sandbox struct {
 	Lifecycle Lifecycle `json:"lifecycle"`
 	// PauseMode is set while it is paused.
 	PauseMode string `json:"pauseMode,omitempty"`
+
+	VolumeMounts []VolumeMount `json:"volumeMounts,omitempty"`
 
 	// Durability is set if it is durable.
 	Durability *Durability `json:"durability,omitempty"`
