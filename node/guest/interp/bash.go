@@ -17,7 +17,8 @@ import (
 // command, from any depth, and live on. SIGINT makes it do so.
 //
 // Its prompts go nowhere: stdout and stderr are kept for cells on descriptors
-// 252 and 254, and the cell's text is on 253.
+// 252 and 254, and the cell's text is on 253. It reports the beginning and the
+// end of a cell, by its count, as "done begin COUNT" and "done end COUNT STATUS".
 const bashSetup = `exec 252>&1 253<&3 254>&2 3<&- >/dev/null 2>&1
 unset HISTFILE TMOUT
 set +o history -o errtrace
@@ -34,28 +35,23 @@ __skerry_failed__() {
 	fi
 }
 __skerry_begin__() {
-	__skerry_status__=
 	builtin trap - INT
-	builtin echo "done" >&0
+	builtin echo "done begin $1" >&0
 }
 __skerry_end__() {
 	builtin local status=$?
 	builtin trap '' INT
 	builtin set +e
-	if [[ ${__skerry_status__+running} ]]; then builtin echo "done ${__skerry_status__:-$status}" >&0; fi
+	builtin echo "done end $1 ${__skerry_status__:-$status}" >&0
 	builtin unset __skerry_status__
 }
+readonly -f __skerry_failed__ __skerry_begin__ __skerry_end__
 echo "done $$" >&0
 `
 
-const (
-	// bashInterrupt has the shell send itself SIGINT once its foreground command
-	// has ended. It would disregard one that came while a command survived it.
-	bashInterrupt = unix.Signal(64)
-	// bashEnd says "done STATUS", once for each cell. It is a line of its own,
-	// which is read however the cell's line has ended.
-	bashEnd = "\n__skerry_end__\n"
-)
+// bashInterrupt has the shell send itself SIGINT once its foreground command has
+// ended. It would disregard one that came while a command survived it.
+const bashInterrupt = unix.Signal(64)
 
 // bashDriver drives a plain bash, by sending it commands.
 type bashDriver struct {
@@ -106,12 +102,12 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 	if err := d.writeScript(req.Cell.Code); err != nil {
 		return err
 	}
-	commands = append(commands, "__skerry_begin__; "...)
+	commands = fmt.Appendf(commands, "__skerry_begin__ %d; ", req.Cell.Count)
 	for name, value := range req.Cell.Env {
 		commands = fmt.Appendf(commands, "%s=%s ", name, quoteForBash(value))
 	}
-	commands = append(commands, `\. /proc/self/fd/253 </dev/null >&252 2>&254 252>&- 254>&-`+bashEnd...)
-	status, err := d.run(ctx, commands, out)
+	commands = append(commands, `\. /proc/self/fd/253 </dev/null >&252 2>&254 252>&- 254>&-`...)
+	status, err := d.run(ctx, req.Cell.Count, commands, out)
 	if err == nil && status != "0" {
 		out.line(errorLine("ExitStatus", status, "ExitStatus: the cell ended with status "+status+"\n"))
 	}
@@ -134,24 +130,29 @@ func (d bashDriver) writeScript(code string) error {
 }
 
 // run sends a cell's commands, and returns its exit status.
-func (d bashDriver) run(ctx context.Context, commands []byte, out sink) (string, error) {
+func (d bashDriver) run(ctx context.Context, count int, commands []byte, out sink) (string, error) {
+	// This is a line of its own, which is read however the cell's line has ended.
+	end := fmt.Appendf(nil, "\n__skerry_end__ %d\n", count)
 	before := listProcesses()
 	begin, stop := d.kernel.interruptOnceBegun(ctx, func(attempt int) {
 		// Errors here mean that the kernel has ended, which its reader reports.
 		_ = unix.Kill(d.kernel.pid, bashInterrupt)
 		interruptNewChildren(d.kernel.pid, before, attempt)
-		// A late interrupt may hit the first bashEnd. It cannot get past this one.
-		_ = d.send([]byte(bashEnd))
+		// A late interrupt may hit the first end. It cannot get past this one.
+		_ = d.send(end)
 	})
 	defer stop()
-	if err := d.send(commands); err != nil {
+	if err := d.send(append(commands, end...)); err != nil {
 		return "", err
 	}
-	if _, err := d.relay(out); err != nil {
-		return "", err
+	for { // past the spare ends of an interrupted cell
+		report, err := d.relay(out)
+		if status, ended := strings.CutPrefix(report, fmt.Sprintf("end %d ", count)); ended || err != nil {
+			return status, err
+		} else if report == fmt.Sprint("begin ", count) {
+			begin()
+		}
 	}
-	begin()
-	return d.relay(out)
 }
 
 // freshSeed returns 31 random bits. Those of math/rand are the same in every clone.

@@ -11,6 +11,7 @@ import (
 // dialect is code for what Jupyter's protocol has no message for. Any part may
 // be missing, but the three for variables go together.
 type dialect struct {
+	setup           string
 	setEnv, saveEnv func(map[string]string) string
 	restoreEnv      string // undoes all since saveEnv, to the variables that it named
 	reseed          string
@@ -24,6 +25,8 @@ func dialectOf(language string) dialect {
 	switch language {
 	case "r":
 		return dialect{
+			// R would exit at an interrupt that came just before or after a cell.
+			setup: `options(interrupt = function() invokeRestart("resume"))`,
 			setEnv: func(env map[string]string) string {
 				names, values := quoteEnv(env)
 				return fmt.Sprintf("base::do.call(base::Sys.setenv, base::structure(base::list(%s), names = base::c(%s)))", values, names)

@@ -3,17 +3,23 @@ package interp
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/guest/interp/jupyter"
 )
+
+// jupyterLeadIn is how long a kernel is given to get from its own code into a
+// cell's. Many take an interrupt badly there.
+const jupyterLeadIn = 250 * time.Millisecond
 
 var errAskedToExit = errors.New("the interpreter was told to exit")
 
@@ -105,7 +111,10 @@ func writeConnectionFile(l *launch, client *jupyter.Client) (string, error) {
 
 func (d *jupyterDriver) greet(sink) error {
 	d.kernel.pid = d.launch.cmd.Process.Pid
-	return d.client.Connect()
+	if err := d.client.Connect(); err != nil || d.dialect.setup == "" {
+		return err
+	}
+	return d.runSilently(context.Background(), []string{d.dialect.setup})
 }
 
 func (d *jupyterDriver) exchange(ctx context.Context, req request, out sink) error {
@@ -149,10 +158,13 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 	d.seeded = d.seeded || d.dialect.seeding != "" && strings.Contains(c.Code, d.dialect.seeding)
 	begin, stop := d.kernel.interruptOnceBegun(ctx, d.interrupt)
 	defer stop()
+	var leadIn *time.Timer
 
 	var failed []byte // a cell has at most one error, which comes last
 	reply, err := d.client.Execute(c.Code, false, func(m *jupyter.Message) {
-		begin()
+		if leadIn == nil {
+			leadIn = time.AfterFunc(jupyterLeadIn, begin)
+		}
 		d.kernel.drainOutput()
 		if line := relayJupyter(m, out); failed == nil {
 			failed = line
@@ -167,7 +179,10 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 		case "ask_exit":
 			return errAskedToExit
 		case "page": // help
-			relayJupyter(&jupyter.Message{Type: "display_data", Data: payload.Data}, out)
+			var text string
+			if json.Unmarshal(payload.Data["text/plain"], &text) == nil {
+				out.text(stdout, []byte(plain(text)+"\n"))
+			}
 		}
 	}
 	if failed == nil && reply.Status != "ok" {
@@ -214,9 +229,12 @@ func relayJupyter(m *jupyter.Message, out sink) []byte {
 	return nil
 }
 
+// plain removes a terminal's colours. An idle sandbox should not hold the compiled pattern.
+func plain(text string) string {
+	return regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]").ReplaceAllString(text, "")
+}
+
 func jupyterErrorLine(m *jupyter.Message) []byte {
-	colours := regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]")
-	plain := func(text string) string { return colours.ReplaceAllString(text, "") }
 	name := cmp.Or(plain(m.ErrorName), "Error")
 	if strings.HasPrefix(m.Status, "abort") {
 		name = "Interrupted"

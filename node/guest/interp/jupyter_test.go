@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestR(t *testing.T) {
@@ -41,6 +42,12 @@ func TestR(t *testing.T) {
 
 	for _, code := range []string{"Sys.sleep(600)", "for (i in 1:1e12) i"} {
 		f.abandon("cat('begun\\n')\n" + code + "\nx <- 0")
+		f.expectOutput("cat(x)", "21")
+	}
+
+	// The interrupt comes before its cell, and around its end.
+	for i := range 4 {
+		f.interruptAfter(time.Millisecond, fmt.Sprintf("Sys.sleep(%v)", (jupyterLeadIn-time.Duration(i)*8*time.Millisecond).Seconds()))
 		f.expectOutput("cat(x)", "21")
 	}
 

@@ -72,5 +72,5 @@ func TestMissingPartsAreNamed(t *testing.T) {
 		}
 		c.Python = wrapper
 	})
-	f.expectError("1", "InterpreterUnavailable", "-m pip install ipython")
+	f.expectError("1", "InterpreterUnavailable", "-m pip install --upgrade ipython")
 }

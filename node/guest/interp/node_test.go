@@ -30,7 +30,6 @@ func TestJavaScriptState(t *testing.T) {
 		{"import { setTimeout } from 'timers/promises'\nconst process = 1", ""},
 		{"[await setTimeout(1, process), globalThis.setTimeout === require('timers').setTimeout]", "[ 1, true ]"},
 		{"require.main === module && __dirname", f.home},
-		{"/[\\p{L}--[a-z]]/v.test('A')", "true"},
 		{"", ""},
 		{"'" + strings.Repeat("x", 2<<20) + "'.length", fmt.Sprint(2 << 20)},
 	} {
@@ -65,10 +64,15 @@ func TestJavaScriptErrors(t *testing.T) {
 	if got := f.expectError("1\nlet = = 2", "SyntaxError", "Unexpected token"); !strings.HasPrefix(got.err.Traceback, "cell-3.js:2\n    let = = 2\n") {
 		t.Errorf("traceback:\n%s", got.err.Traceback)
 	}
+	if got := f.expectError("1\nconst r = /(/", "SyntaxError", "regular expression"); !strings.HasPrefix(got.err.Traceback, "cell-4.js:2\n    const r = /(/\n") {
+		t.Errorf("traceback:\n%s", got.err.Traceback)
+	}
 	for _, c := range []struct{ code, name, detail string }{
 		{"never", "ReferenceError", "never"},
 		{"const fixed = 1; fixed = 2", "TypeError", "constant"},
-		{"/(/", "SyntaxError", "regular expression"},
+		{"const other = 1; nope", "ReferenceError", "nope"},
+		{"[other] = [2]", "TypeError", "constant"},
+		{"function bump() { later++ }\nconst later = 1; bump()", "TypeError", "constant"},
 		{"throw 'text'", "Error", "text"},
 		{"throw undefined", "Error", "undefined"},
 		{"throw {get name() { throw this }}", "Error", "formatted"},

@@ -22,8 +22,8 @@ sys.path[:] = filter(None, sys.path)
 if sys.version_info < (3, 11):
     sys.exit("%s is Python %d.%d; install Python 3.11 or later, and IPython" % (sys.executable, *sys.version_info[:2]))
 import fcntl, importlib.util, os
-if not importlib.util.find_spec("IPython"):
-    sys.exit("IPython is not installed; run: %s -m pip install ipython" % sys.executable)
+if not importlib.util.find_spec("IPython") or __import__("IPython").version_info < (8, 12):
+    sys.exit("IPython 8.12 or later is not installed; run: %s -m pip install --upgrade ipython" % sys.executable)
 sys.path.insert(0, "/proc/self/fd/%d" % fcntl.fcntl(4, fcntl.F_DUPFD_CLOEXEC, 200))
 os.close(4)
 import skerry_kernel

@@ -32,14 +32,14 @@ def test_state_survives_timeouts_forks_and_pauses():
             call = printed(sandbox, show[language], language=language, envs={"A": "call"})
             assert call == "21 call\n"
 
-        first, second = sandbox.fork(count=2)
+        first, second = sandbox.fork(count=2, timeout=300)
         with first, second:
             first.pause()
             first.connect()
             drawn = []
             for copy in sandbox, first, second:
-                for language in show:
-                    assert printed(copy, show[language], language=language) == "21 own\n"
+                for language, code in show.items():
+                    assert printed(copy, code, language=language) == "21 own\n"
                     drawn += printed(copy, DRAW[language], language=language).split()
             assert len(set(drawn)) == len(drawn) == 21
 

@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-_MAX_CELLS = 50_000
+_MAX_CELLS = 20_000
 
 
 class _TooLarge(Exception):
@@ -16,7 +16,7 @@ class _TooLarge(Exception):
 def describe_frame(frame: Any, max_chars: int) -> dict[str, object] | None:
     """Returns None for a large frame, since a part could be taken for the whole."""
     rows, columns = frame.shape
-    if max(rows, 50) * columns > _MAX_CELLS:  # a column costs as much as many cells
+    if max(rows, 20) * columns > _MAX_CELLS:  # a column costs as much as many cells
         return None
     converter = _Converter(max_chars)
     data: dict[str, object] = {}

@@ -33,12 +33,19 @@ exports.Cell = class Cell {
 
   // compile returns a function whose promise holds the last value, in an array.
   compile(scope) {
-    const { directive, hoisted, body, declared, awaitsValue } = this.#translate()
+    const { directive, hoisted, body, declared, assigned, awaitsValue } = this.#translate()
     this.awaitsValue = awaitsValue
     const shadows = scope.declare(declared)
+    scope.expectAssignments(assigned)
     const names = [...shadows.keys()].join()
     const text = `(async function (${RUNTIME}, ${names}) { ${directive} ${RUNTIME}.watch(() => ({${names}})); ${hoisted}\n${body}\n})`
-    const run = runInThisContext(text, { filename: this.#name, lineOffset: -1, displayErrors: false })
+    let run
+    try {
+      run = runInThisContext(text, { filename: this.#name, lineOffset: -1 })
+    } catch (error) {
+      // The stack begins with the place, and quotes the rewritten line.
+      throw this.#syntaxError(error.message, { line: /:(\d+)/.exec(error.stack)[1], column: 0 })
+    }
     return async () => {
       const last = await run(this.#runtime(scope), ...shadows.values())
       this.#completed = true
@@ -58,11 +65,13 @@ exports.Cell = class Cell {
       if (this.#isTypeScript) ({ code, originalLine: this.#originalLine } = require('./typescript.js').transpile(code))
       return rewrite(code, { resetVars: this.#isTypeScript })
     } catch (error) {
-      if (!error.loc) throw error
-      const refusal = new SyntaxError(error.message.replace(/ \(\d+:\d+\)$/, ''))
-      refusal.stack = `SyntaxError: ${refusal.message}\n    at ${this.#name}:${error.loc.line}:${error.loc.column + 1}`
-      throw refusal
+      throw error.loc ? this.#syntaxError(error.message.replace(/ \(\d+:\d+\)$/, ''), error.loc) : error
     }
+  }
+
+  #syntaxError(message, { line, column }) {
+    const stack = `SyntaxError: ${message}\n    at ${this.#name}:${line}:${column + 1}`
+    return Object.defineProperty(new SyntaxError(message), 'stack', { value: stack })
   }
 
   // #runtime returns what rewritten code calls.

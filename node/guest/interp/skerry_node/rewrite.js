@@ -61,15 +61,26 @@ function namesIn(pattern) {
   return (properties ?? elements ?? [value ?? left ?? argument]).flatMap(namesIn)
 }
 
+// assignedIn adds the names that node assigns to, in whichever scope.
+function assignedIn(node, names = new Set()) {
+  if (/^(Assignment|Update)Expression$|^For(In|Of)Statement$/.test(node.type)) {
+    for (const name of namesIn(node.left ?? node.argument)) names.add(name)
+  }
+  for (const child of childrenOf(node)) assignedIn(child, names)
+  return names
+}
+
 class Rewriter {
   declared = new Set()
   #imports = ''
   #functions = ''
   #code
+  #assigned
   #resetVars
 
-  constructor(code, resetVars) {
+  constructor(code, assigned, resetVars) {
     this.#code = code
+    this.#assigned = assigned
     this.#resetVars = resetVars
   }
 
@@ -161,7 +172,7 @@ class Rewriter {
     this.declared.add(name)
     let text = this.#render(node, true)
     // Inside a named expression the name cannot change, as in `f = memoize(f)`.
-    if (new RegExp(`(?<![\\w$.])${name.replaceAll('$', '\\$')}\\s*=[^=>]`).test(this.#code)) {
+    if (this.#assigned.has(name)) {
       text = text.slice(0, start - node.start) + text.slice(end - node.start)
     }
     const assign = `${RUNTIME}${node.start}`
@@ -191,19 +202,23 @@ class Rewriter {
 }
 
 // rewrite returns the body, with what has to run before it and the names that it
-// declares. With resetVars, `var x` forgets an earlier x, as TypeScript's enums need.
+// declares and assigns. With resetVars, `var x` forgets an earlier x, as
+// TypeScript's enums need.
 function rewrite(code, { resetVars }) {
-  const statements = Parser.parse(code, OPTIONS).body
+  const program = Parser.parse(code, OPTIONS)
+  const statements = program.body
+  const assigned = assignedIn(program)
   const isInert = (node) => node.type === 'EmptyStatement' || (node.type === 'ExportNamedDeclaration' && !node.declaration)
   const final = statements.findLast((node) => !isInert(node))
   const last = final?.type === 'ExpressionStatement' ? final : undefined
-  const rewriter = new Rewriter(code, resetVars)
+  const rewriter = new Rewriter(code, assigned, resetVars)
   const body = rewriter.program(statements, last)
   return {
     body,
     directive: statements.some((node) => node.directive === 'use strict') ? '"use strict";' : '',
     hoisted: rewriter.hoisted,
     declared: rewriter.declared,
+    assigned,
     awaitsValue: last?.expression.type !== 'AssignmentExpression',
   }
 }

@@ -11,6 +11,8 @@ const { defineProperty, hasOwn } = Object
 exports.Scope = class {
   #builtIn = new Set(Object.getOwnPropertyNames(globalThis))
   #shadows = new Map(Object.entries(commonJS()))
+  #assigned = new Set()
+  #unguarded = new Set() // constants
   #readShadows = null
   #added = [] // by the running cell
 
@@ -22,6 +24,7 @@ exports.Scope = class {
         this.#shadows.set(name, globalThis[name])
         continue
       }
+      this.#unguarded.delete(name)
       if (!hasOwn(globalThis, name)) this.#added.push(name)
       defineProperty(globalThis, name, { value: globalThis[name], writable: true, enumerable: true, configurable: true })
     }
@@ -31,7 +34,21 @@ exports.Scope = class {
   // seal makes constants of names, until they are declared again.
   seal(names) {
     for (const name of names) {
-      if (this.#shadows.has(name)) continue
+      if (!this.#shadows.has(name)) this.#unguarded.add(name)
+    }
+    this.#guard(names.filter((name) => this.#assigned.has(name)))
+  }
+
+  expectAssignments(names) {
+    for (const name of names) this.#assigned.add(name)
+    this.#guard(names)
+  }
+
+  // A guarded constant is ten times slower to read, so only those that some cell
+  // may assign to are guarded.
+  #guard(names) {
+    for (const name of names) {
+      if (!this.#unguarded.delete(name)) continue
       const value = globalThis[name]
       defineProperty(globalThis, name, {
         get: () => value,
