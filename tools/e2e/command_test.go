@@ -121,7 +121,9 @@ func testExec(w world) {
 	w.equal(w.invoke("", "sandbox", "exec", id, "sh", "-c", "kill -TERM $$").code, 143)
 	w.equal(w.invoke("", "sandbox", "exec", id, "no-such-program").code, 127)
 	w.equal(w.invoke("", "sandbox", "exec", "--timeout=1s", id, "sleep", "600").code, 124)
-	w.equal(w.invoke("", "sandbox", "exec", "sjcaaaaaaaaaaaaaaaaaaaa", "true").code, 125)
+	missing := w.invoke("", "sandbox", "exec", "--json", "sjcaaaaaaaaaaaaaaaaaaaa", "true")
+	w.equal(missing.code, 125)
+	w.contains(missing.stdout, `"exitCode": 125`, "was not found")
 	var outcome map[string]any
 	w.check(json.Unmarshal([]byte(w.invoke("", "sandbox", "exec", "--json", id, "sh", "-c", "echo out; exit 2").stdout), &outcome))
 	w.equal(outcome, map[string]any{"sandboxID": id, "exitCode": 2, "stdout": "out\n", "stderr": ""})
@@ -291,6 +293,7 @@ func testLifecycleCommands(w world) {
 	completions := w.skerry("__complete", "sandbox", "exec", "fra")
 	w.contains(completions, id+"\t")
 	w.lacks(completions, child)
+	w.contains(w.skerry("__complete", "run", "--template", ""), "base\n")
 	sandbox("resume", child)
 	w.equal(sandbox("exec", child, "cat", "file"), "a\n")
 	w.contains(sandbox("metrics", id), "% of 2")

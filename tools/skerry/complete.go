@@ -42,19 +42,34 @@ func completeManySandboxes(cmd *cobra.Command, args []string, prefix string) ([]
 	}), cobra.ShellCompDirectiveNoFileComp
 }
 
-// sandboxesLike returns the IDs that have the prefix, with the suffix. A failure gives fewer.
+// sandboxesLike returns the IDs that have the prefix, with the suffix.
 func sandboxesLike(cmd *cobra.Command, state, prefix, suffix string) (found []cobra.Completion) {
-	client, err := clientFor(cmd, endpoints.APIKeyVariable)
-	if err != nil {
-		return nil
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-	defer cancel()
-	for s, err := range client.Sandboxes(ctx, skerry.ListOptions{State: state}) {
-		if err == nil && strings.HasPrefix(s.SandboxID, prefix) {
-			found = append(found, cobra.CompletionWithDesc(s.SandboxID+suffix, oneLine(s.TemplateID+", "+s.State)))
+	askBriefly(cmd, func(ctx context.Context, client *skerry.Client) {
+		for s, err := range client.Sandboxes(ctx, skerry.ListOptions{State: state}) {
+			if err == nil && strings.HasPrefix(s.SandboxID, prefix) {
+				found = append(found, cobra.CompletionWithDesc(s.SandboxID+suffix, oneLine(s.TemplateID+", "+s.State)))
+			}
 		}
-	}
+	})
 	return found
+}
+
+func completeTemplates(cmd *cobra.Command, _ []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	askBriefly(cmd, func(ctx context.Context, client *skerry.Client) {
+		templates, _ := client.UsableTemplates(ctx)
+		for _, template := range templates {
+			names = append(names, template.Aliases...)
+		}
+	})
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// askBriefly is for completions, where a failure only gives fewer.
+func askBriefly(cmd *cobra.Command, ask func(context.Context, *skerry.Client)) {
+	if client, err := clientFor(cmd, endpoints.APIKeyVariable); err == nil {
+		defer client.Close()
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		ask(ctx, client)
+	}
 }

@@ -25,6 +25,7 @@ func createFlags(cmd *cobra.Command) func() skerry.CreateOptions {
 	opts := skerry.CreateOptions{Env: map[string]string{}, Metadata: map[string]string{}}
 	flags := cmd.Flags()
 	flags.StringVarP(&opts.Template, "template", "t", api.TemplateInterpreter, "the template or snapshot to start from")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("template", completeTemplates))
 	flags.VarP(envFlag(opts.Env), "env", "e", envUsage)
 	flags.VarP(pairsFlag(opts.Metadata), "metadata", "m", "a label (repeatable)")
 	flags.BoolVar(&opts.Offline, "offline", false, "let it reach nothing")

@@ -58,9 +58,9 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("run", "Serve:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
-	group("use", "Use:", runCommand(), sandboxCommand(), mcpCommand(), templatesCommand(), endpointCommand())
+	group("use", "Use:", runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand())
 	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
-		credentialsCommand(), benchCommand())
+		templatesCommand(), credentialsCommand(), benchCommand())
 	return root
 }
 

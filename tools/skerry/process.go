@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,30 +68,32 @@ func processReport(cmd *cobra.Command, run func(context.Context, *skerry.Client,
 			stdio.Out, stdio.Err = stdout, stderr
 		}
 		o, err := call(cmd.Context(), args)
-		if err == nil && *asJSON {
+		if err != nil {
+			o.ExitCode, o.Problem = failureOf(cmd.Context(), err)
+		}
+		if *asJSON {
 			o.Stdout, o.Stderr, o.Truncated = stdout.String(), stderr.String(), stdout.Cut() || stderr.Cut()
-			err = writeJSON(cmd.OutOrStdout(), o, "  ")
-		} else {
-			for _, image := range o.Images {
-				fmt.Fprintln(cmd.ErrOrStderr(), "Saved", image)
-			}
-			if o.Problem != "" {
-				complain(cmd.ErrOrStderr(), o.Problem)
-			}
+			return cmp.Or(writeJSON(cmd.OutOrStdout(), o, "  "), error(exitCode(o.ExitCode)))
 		}
-		signal, signalled := errors.AsType[interrupted](context.Cause(cmd.Context()))
-		switch {
-		case err == nil:
-			return exitCode(o.ExitCode)
-		case signalled:
-			return exitSignal + exitCode(signal)
-		case errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)): // as under `| head`
-			return exitSignal + exitCode(syscall.SIGPIPE)
+		for _, image := range o.Images {
+			fmt.Fprintln(cmd.ErrOrStderr(), "Saved", image)
 		}
-		complain(cmd.ErrOrStderr(), err)
-		return exitCode(exitFailed)
+		if o.Problem != "" {
+			complain(cmd.ErrOrStderr(), o.Problem)
+		}
+		return exitCode(o.ExitCode)
 	}
 	return cmd
+}
+
+// failureOf says nothing about what the user has done themselves.
+func failureOf(ctx context.Context, err error) (code int, problem string) {
+	if signal, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
+		return exitSignal + int(signal), ""
+	} else if errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)) { // as under `| head`
+		return exitSignal + int(syscall.SIGPIPE), ""
+	}
+	return exitFailed, err.Error()
 }
 
 func deadlineFlag(cmd *cobra.Command, timeout *time.Duration) {

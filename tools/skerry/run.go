@@ -47,11 +47,10 @@ func runCommand() *cobra.Command {
 		command := installed.Command
 		command.Args, command.Timeout = append(command.Args, args[1:]...), timeout
 		exit, err := sandbox.Exec(ctx, command, stdio)
-		if err != nil {
-			return outcome{}, err
-		}
 		o := outcomeOf(sandbox, exit)
-		if o.Images, err = installed.SaveImages(ctx, *imageDir); err != nil {
+		if err != nil {
+			return o, err
+		} else if o.Images, err = installed.SaveImages(ctx, *imageDir); err != nil {
 			return o, fmt.Errorf("the script ended with exit code %d, but its images could not all be saved: %w", o.ExitCode, err)
 		}
 		return o, nil

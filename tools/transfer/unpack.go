@@ -19,6 +19,7 @@ const (
 	stagePrefix = ".skerry-download-"
 	// maxPadding is how much may follow the end of an archive.
 	maxPadding = 1 << 20
+	maxEntries = 1_000_000
 )
 
 // unpack merges a hostile archive into the destination, if it is read to its end without an error.
@@ -57,12 +58,14 @@ func (j *job) unpack(stream io.Reader) (err error) {
 }
 
 func (j *job) extractAll(stage *os.Root, stream io.Reader) error {
-	for archive := tar.NewReader(stream); ; {
+	for archive, entries := tar.NewReader(stream), 0; ; entries++ {
 		header, err := archive.Next()
 		if err == io.EOF {
 			break
 		} else if err != nil {
 			return err
+		} else if entries > maxEntries {
+			return fmt.Errorf("the directory has more than %d entries; pack it into one file in the sandbox, and copy that", maxEntries)
 		} else if !filepath.IsLocal(header.Name) {
 			return fmt.Errorf("the sandbox sent %.200q, which lies outside the directory", header.Name)
 		} else if err := j.extract(stage, path.Clean(header.Name), header, archive); err != nil {
