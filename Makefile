@@ -6,7 +6,7 @@ VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
 .PHONY: build demo test test-firecracker soak lint unit e2e bench generate clean
-.PHONY: host qemu skerry guest gvisor kernel image sdks seaweedfs
+.PHONY: host qemu skerry guest gvisor kernel image sdks frameworks mcp languages seaweedfs
 
 build: skerry guest gvisor kernel image
 
@@ -30,10 +30,10 @@ lint: sdks
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 
-unit: build sdks qemu seaweedfs
+unit: build sdks languages qemu seaweedfs
 	go test -race ./...
 
-e2e: build sdks seaweedfs
+e2e: build sdks frameworks mcp seaweedfs
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
@@ -74,6 +74,18 @@ image: host
 
 sdks: host
 	@$(CACHED) tools/toolchain/sdks $(TOOLS)/sdks
+
+frameworks: host
+	@$(CACHED) tools/toolchain/frameworks $(TOOLS)/frameworks
+
+mcp: host
+	@$(CACHED) tools/toolchain/mcp $(TOOLS)/mcp
+
+# What the interpreter's tests run besides Python, Node.js and Bash.
+languages: host
+	@$(CACHED) tools/toolchain/typescript $(TOOLS)/typescript
+	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/r $(TOOLS)/r; \
+	else echo "The tests of Jupyter kernels will NOT be run: install micromamba."; fi
 
 # Debian has no SeaweedFS. The tests also take a `weed` from PATH.
 seaweedfs:

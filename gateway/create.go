@@ -37,6 +37,8 @@ func (g *gateway) create(c echo.Context) error {
 	req, candidates, err := g.readCreate(c)
 	if err != nil {
 		return err
+	} else if candidates, err = g.nearVolumes(c, req, candidates); err != nil {
+		return err
 	}
 	select {
 	case g.creates <- struct{}{}:
@@ -98,6 +100,9 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		return nil, nil, badRequest("%v", err)
 	}
 	if req.Network, err = g.readNetwork(req.Tenant, &body); err != nil {
+		return nil, nil, err
+	}
+	if req.Mounts, err = readMounts(body.VolumeMounts); err != nil {
 		return nil, nil, err
 	}
 	if req.Lifecycle, err = readLifecycle(&body, timeout); err != nil {

@@ -71,7 +71,7 @@ func (s *scheduler) lead(ctx context.Context) {
 		var wg sync.WaitGroup
 		for _, task := range []func(){
 			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage, l.watchRevoked,
-			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce,
+			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.eraseVolumes,
 			l.watchBuilds, l.gatherImages,
 		} {
 			wg.Go(task)

@@ -54,7 +54,7 @@ func (l *leader) notify(region, id string) {
 // allows is false while the tenant's own list is not known.
 func (s *scheduler) allows(sandbox *state.Sandbox, region string) bool {
 	tenant := s.directory.Current().Tenants[sandbox.Tenant]
-	return tenant != nil && tenant.Allows(sandbox.Metadata, region)
+	return tenant != nil && tenant.Allows(sandbox.Metadata, region) && (len(sandbox.Mounts) == 0 || region == s.cfg.Region.Name)
 }
 
 // nearestOthers returns the other regions, nearest first.

@@ -59,10 +59,15 @@ func (t *Tracker) newScan(ctx context.Context) (*scan, error) {
 	return &scan{ctx: ctx, root: t.root, image: t.image, device: root.Dev, buffer: make([]byte, 16<<10)}, err
 }
 
-// lstat reports false for a path that has gone, or is too long to name.
+// lstat reports false for a path that has gone, or is too long to name. It does not
+// ask a volume that is mounted there, which a snapshot holds still.
 func lstat(dir int, name string) (stat unix.Stat_t, ok bool) {
-	err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-	return stat, err == nil
+	var x unix.Statx_t
+	err := unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS, &x)
+	return unix.Stat_t{
+		Dev: unix.Mkdev(x.Dev_major, x.Dev_minor), Ino: x.Ino, Mode: uint32(x.Mode),
+		Ctim: unix.Timespec{Sec: x.Ctime.Sec, Nsec: int64(x.Ctime.Nsec)},
+	}, err == nil
 }
 
 // isPristine reports whether a file or directory is as in the image.
