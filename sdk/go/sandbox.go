@@ -31,6 +31,7 @@ type CreateOptions struct {
 	Offline bool
 	Network api.Network
 	IAM     api.IAM
+	Volumes []api.VolumeMount
 }
 
 // A Sandbox is a handle on a sandbox. It is safe for concurrent use.
@@ -48,7 +49,7 @@ type Sandbox struct {
 // Create starts a sandbox in the nearest region that can take it.
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
 	body := api.NewSandbox{TemplateID: cmp.Or(opts.Template, api.TemplateInterpreter), Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
-	body.AutoPause, body.AutoResume.Enabled = opts.AutoPause, opts.AutoResume
+	body.AutoPause, body.AutoResume.Enabled, body.VolumeMounts = opts.AutoPause, opts.AutoResume, opts.Volumes
 	if body.Network, body.IAM = opts.Network, opts.IAM; opts.Offline {
 		body.AllowInternetAccess = new(false)
 	}

@@ -28,6 +28,7 @@ func createFlags(cmd *cobra.Command) func() skerry.CreateOptions {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("template", completeTemplates))
 	flags.VarP(envFlag(opts.Env), "env", "e", envUsage)
 	flags.VarP(pairsFlag(opts.Metadata), "metadata", "m", "a label (repeatable)")
+	flags.Var((*mountsFlag)(&opts.Volumes), "volume", "mount a volume (repeatable)")
 	flags.BoolVar(&opts.Offline, "offline", false, "let it reach nothing")
 	flags.StringSliceVar(&opts.Network.AllowOut, "allow-out", nil, "let it reach only these domains and ranges")
 	flags.StringVar(&opts.Location, "location", "", "choose the region nearest to `LAT,LON`")
