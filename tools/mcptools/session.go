@@ -51,7 +51,8 @@ type session struct {
 	create skerry.CreateOptions
 	// defaults has default sandboxes' IDs by their idempotency keys. It is only a hint.
 	defaults *lru.Cache[string, string]
-	// made, if not nil, has the IDs of all that it has made: one process serves it from start to end.
+	// made, if one process serves it from start to end, has all that it has made, by ID. That
+	// is more exact than the label, which goes by a fork's parent and not by who asked for it.
 	made *sync.Map
 }
 
@@ -81,23 +82,35 @@ func (s *session) start(ctx context.Context, opts skerry.CreateOptions) (*skerry
 
 func (s *session) remember(sandbox *skerry.Sandbox) {
 	if s.made != nil {
-		s.made.Store(sandbox.SandboxID, true)
+		s.made.Store(sandbox.SandboxID, sandbox.Sandbox)
 	}
 }
 
-// running lists the session's sandboxes. One that a user has paused is theirs to keep.
+// running lists the session's sandboxes, oldest first. One that a user has paused is theirs to keep.
 func (s *session) running(ctx context.Context) (list []api.Sandbox, _ error) {
+	if s.made != nil {
+		return s.runningOfMade(ctx), nil
+	}
 	for sandbox, err := range s.client.Sandboxes(ctx, skerry.ListOptions{Metadata: map[string]string{labelKey: s.label}, State: api.StateRunning, OldestFirst: true}) {
 		if err != nil {
 			return nil, err
-		} else if s.made != nil {
-			if _, ours := s.made.Load(sandbox.SandboxID); !ours {
-				continue
-			}
 		}
 		list = append(list, sandbox)
 	}
 	return list, nil
+}
+
+// runningOfMade takes one that cannot be asked about to be running.
+func (s *session) runningOfMade(ctx context.Context) (list []api.Sandbox) {
+	for id, sandbox := range s.made.Range {
+		if now, err := s.client.Get(ctx, id.(string)); skerry.StatusOf(err) == http.StatusNotFound {
+			s.made.Delete(id)
+		} else if err != nil || now.State == api.StateRunning {
+			list = append(list, sandbox.(api.Sandbox))
+		}
+	}
+	slices.SortFunc(list, func(a, b api.Sandbox) int { return a.StartedAt.Compare(b.StartedAt) })
+	return list
 }
 
 // forEach does something to all running sandboxes. It is no error that one has ended meanwhile.

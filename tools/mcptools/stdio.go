@@ -31,19 +31,10 @@ func ServeStdio(ctx context.Context, url, key string, create skerry.CreateOption
 	if holding.Wait(); ctx.Err() != nil {
 		err = nil
 	}
-	if !s.hasMadeAny() {
-		return err
-	} else if endErr := s.end(ctx); endErr != nil {
+	if endErr := s.end(ctx); endErr != nil {
 		return errors.Join(err, fmt.Errorf("some sandboxes could not be killed, and will end by themselves within %s: %w", s.idle(), endErr))
 	}
 	return err
-}
-
-func (s *session) hasMadeAny() bool {
-	for range s.made.Range {
-		return true
-	}
-	return false
 }
 
 // hold keeps the session's sandboxes from expiring, until ctx ends.
@@ -54,13 +45,11 @@ func (s *session) hold(ctx context.Context) {
 			return
 		case <-time.After(s.idle() / 5):
 		}
-		if s.hasMadeAny() {
-			round, cancel := context.WithTimeout(ctx, s.idle()/2)
-			_ = s.forEach(round, func(id string) error { // the next round may work
-				_, err := s.client.Use(round, id, s.idle())
-				return err
-			})
-			cancel()
-		}
+		round, cancel := context.WithTimeout(ctx, s.idle()/2)
+		_ = s.forEach(round, func(id string) error { // the next round may work
+			_, err := s.client.Use(round, id, s.idle())
+			return err
+		})
+		cancel()
 	}
 }

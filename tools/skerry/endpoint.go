@@ -87,7 +87,8 @@ func readEndpoint(ctx context.Context, prompts io.Writer, args []string) (e endp
 	}
 	if err := (*urlFlag)(&e.URL).Set(e.URL); err != nil {
 		return e, fmt.Errorf("the URL: %w", err)
-	} else if e.Name = args[0]; len(args) > 1 {
+	}
+	if e.Name = args[0]; len(args) > 1 {
 		e.APIKey, e.AdminKey, err = readKeys(ctx, prompts)
 	}
 	return e, err

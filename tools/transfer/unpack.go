@@ -75,7 +75,7 @@ func (j *job) extractAll(stage *os.Root, stream io.Reader) error {
 	// Only the stream's end says whether tar has read everything.
 	if _, err := io.CopyN(io.Discard, stream, maxPadding); err == nil {
 		return errors.New("the sandbox sent more after the end of its archive")
-	} else if err != io.EOF {
+	} else if err != io.EOF { //nolint:errorlint // a wrapped one is a cut connection
 		return err
 	}
 	return nil

@@ -107,6 +107,7 @@ async def use_every_tool(client: Client) -> list[str]:
     assert "1 results left out" in text_of(await call(client, "run_code", code="'x' * 9_000_000"))
     raised = await failure(client, "run_code", code="print('before'); 1 / 0")
     assert "before" in raised and "ZeroDivisionError" in raised
+    assert await value(client, "const y: number = 6; y * 7", language="typescript") == "42"
     assert "cobol" in await failure(client, "run_code", code="1", language="cobol")
     assert "code" in await failure(client, "run_code")
 
@@ -173,10 +174,15 @@ async def test_http_across_gateways() -> None:
 
 
 async def test_stdio() -> None:
-    async with over_stdio() as client:
-        ids = await use_every_tool(client)
-        await cancel_calls(client)
-    assert not any([await exists(sandbox) for sandbox in ids])
+    async with over_http() as other:
+        borrowed = await default_id(other)
+        async with over_stdio() as client:
+            ids = await use_every_tool(client)
+            await cancel_calls(client)
+            forked = await call(client, "fork_sandbox", sandbox_id=borrowed)
+            ids += forked.structured_content["sandbox_ids"]
+        assert not any([await exists(sandbox) for sandbox in ids])
+        assert await exists(borrowed)
 
 
 async def test_sessions_and_tenants_are_apart() -> None:
