@@ -198,20 +198,8 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 			return false, err
 		}
 	}
-	watched, stop := node.pulse.Watch(c.Context(), nodeWait, nil)
+	ctx, conn, stop := node.watch(c.Context())
 	defer stop()
-	ctx, cancel := context.WithCancelCause(c.Context())
-	defer cancel(nil)
-	var conn atomic.Pointer[net.Conn]
-	defer context.AfterFunc(watched, func() {
-		// Or the kernel would deliver the call once a partition heals, after later ones.
-		if got := conn.Load(); got != nil && errors.Is(context.Cause(watched), pulse.ErrSilent) {
-			relay.Abandon(*got)
-		}
-		cancel(context.Cause(watched))
-	})()
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }})
-
 	req := relay.Request(ctx, c.Request, "https", route.Address)
 	isTunnel := c.URL.Path == guestpb.TunnelPath
 	if relay.AskFirst(req); isTunnel {
@@ -237,4 +225,25 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	}
 	c.take(req, resp, node, *conn.Load())
 	return true, nil
+}
+
+// watch returns the context of one request, which ends if the node falls silent, and
+// where its connection is noted once it has one.
+func (n *nodeClient) watch(parent context.Context) (_ context.Context, conn *atomic.Pointer[net.Conn], stop func()) {
+	watched, stopWatching := n.pulse.Watch(parent, nodeWait, nil)
+	ctx, cancel := context.WithCancelCause(parent)
+	conn = new(atomic.Pointer[net.Conn])
+	stopAbandoning := context.AfterFunc(watched, func() {
+		// Or the kernel would deliver the call once a partition heals, after later ones.
+		if got := conn.Load(); got != nil && errors.Is(context.Cause(watched), pulse.ErrSilent) {
+			relay.Abandon(*got)
+		}
+		cancel(context.Cause(watched))
+	})
+	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }}
+	return httptrace.WithClientTrace(ctx, trace), conn, func() {
+		stopAbandoning()
+		cancel(nil)
+		stopWatching()
+	}
 }

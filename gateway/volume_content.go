@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"net/http"
-	"net/http/httptrace"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -87,10 +84,8 @@ func (g *gateway) reachHome(c echo.Context) (err error) {
 func (g *gateway) callHome(c echo.Context, v *volumepb.Volume) (sent bool, _ error) {
 	region, _ := ids.BirthRegion(v.Id)
 	node := g.routes.node(&route{Region: region, Node: v.Node, Address: v.Address})
-	ctx, stop := node.pulse.Watch(c.Request().Context(), nodeWait, nil)
+	ctx, conn, stop := node.watch(c.Request().Context())
 	defer stop()
-	var conn atomic.Pointer[net.Conn]
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }})
 	req := relay.Request(ctx, c.Request(), "https", v.Address)
 	relay.AskFirst(req)
 	req.Header.Del(echo.HeaderAuthorization)

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/tools/shell"
 )
 
@@ -22,9 +23,15 @@ func TestTheGuestBootsAndServes(t *testing.T) {
 	if _, err := guestpb.NewControlClient(m.Client, shell.URL).Refresh(t.Context(), &guestpb.RefreshRequest{Seed: []byte("seed"), Now: future}); err != nil {
 		t.Fatal(err)
 	}
+	resp, err := m.Client.Post(shell.URL+volumepb.StartPath, "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	resp.Body.Close()
 
 	for _, c := range [][2]string{
 		{"cat /proc/1/comm; hostname; id -un; sudo id -un", "skerry-guest\nsandbox\nuser\nroot"},
+		{"pgrep -cf ^skerry-mounter; sudo stat -c %F /dev/fuse", "1\ncharacter special file"},
 		{"date +%Y", "2100"},
 		{"ulimit -n; ulimit -u", "65536\n2048"},
 		{"cat <(echo pipe); script -qc tty /dev/null | cut -c1-8", "pipe\n/dev/pts"},
