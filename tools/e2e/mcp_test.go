@@ -10,12 +10,18 @@ import (
 	"strings"
 
 	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
 )
 
 func testOfficialMCPClient(w world) {
 	_, key := w.newKey("--tenant=agent")
 	_, strangers := w.newKey("--tenant=other-agent")
-	w.Log(w.exec("env", "SKERRY="+program, "MCP_KEY="+key.Secret, "STRANGERS_KEY="+strangers.Secret, "OTHER_GATEWAY="+w.addGateway(),
+	other := w.addGateway()
+	w.eventually("the other gateway knows the keys", func() bool {
+		_, err := skerry.New(other, strangers.Secret).Regions(w.Context())
+		return err == nil
+	})
+	w.Log(w.exec("env", "SKERRY="+program, "MCP_KEY="+key.Secret, "STRANGERS_KEY="+strangers.Secret, "OTHER_GATEWAY="+other,
 		filepath.Join(repo, ".tools", "mcp", "venv", "bin", "python"), "-B", "-m", "pytest", "-q", "agent"))
 }
 
