@@ -6,7 +6,7 @@ VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
 .PHONY: build demo test test-firecracker soak lint unit e2e bench generate clean
-.PHONY: host qemu skerry guest gvisor kernel image sdks frameworks mcp languages seaweedfs
+.PHONY: host qemu skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs
 
 build: skerry guest gvisor kernel image
 
@@ -33,7 +33,7 @@ lint: sdks
 unit: build sdks languages qemu seaweedfs
 	go test -race ./...
 
-e2e: build sdks frameworks mcp seaweedfs
+e2e: build sdks frameworks mcp registry seaweedfs
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
@@ -80,6 +80,9 @@ frameworks: host
 
 mcp: host
 	@$(CACHED) tools/toolchain/mcp $(TOOLS)/mcp
+
+registry: host
+	@$(CACHED) tools/toolchain/registry $(TOOLS)/registry
 
 # What the interpreter's tests run besides Python, Node.js and Bash.
 languages: host

@@ -45,41 +45,35 @@ func (l *leader) hasImage(m imageMemo) bool {
 	return m.storeID != "" && m.storeID == l.record.StoreID()
 }
 
-// listedImages returns, by their IDs, those that the directory wants this region to have.
-// whole leaves out those that are still being built.
-func (l *leader) listedImages(whole bool) map[string]*directorypb.Image {
-	directory, images := l.directory.Current(), map[string]*directorypb.Image{}
-	add := func(image *directorypb.Image) {
-		if image != nil && directory.Tenants[image.Tenant].Allows(nil, l.cfg.Region.Name) {
-			images[image.Id] = image
+// listedImages returns, by their IDs, all that the directory names. A region keeps those
+// even if their tenant may no longer use it, as it may have the only copy.
+func (l *leader) listedImages() map[string]bool {
+	directory, listed := l.directory.Current(), map[string]bool{}
+	for _, state := range []directorypb.Build_State{directorypb.Build_STATE_READY, directorypb.Build_STATE_BUILDING} {
+		for _, b := range directory.Builds(state) {
+			listed[b.Shape.GetImage().GetId()], listed[b.Base.GetId()] = true, true
 		}
 	}
-	for _, b := range directory.Builds(directorypb.Build_STATE_READY) {
-		add(b.Shape.GetImage())
-	}
-	for _, b := range directory.Builds(directorypb.Build_STATE_BUILDING) {
-		if add(b.Base); !whole {
-			add(b.Shape.GetImage())
-		}
-	}
-	return images
+	delete(listed, "")
+	return listed
 }
 
 // gatherImages fetches what other regions have built, ahead of the first create.
 func (l *leader) gatherImages() {
 	fetches := l.newChores(maxImageFetches)
 	defer fetches.finish()
-	var listed map[string]*directorypb.Image
+	var listed map[string]bool
 	for l.ctx.Err() == nil {
-		changed, before, wait := l.directory.Changed(), listed, imageRetry
-		listed = l.listedImages(false)
+		changed, directory, before, wait := l.directory.Changed(), l.directory.Current(), listed, imageRetry
+		listed = l.listedImages()
 		for id := range before {
-			if listed[id] == nil {
+			if !listed[id] {
 				l.garbage.notice()
 			}
 		}
-		for id, image := range l.listedImages(true) {
-			if !l.hasImage(l.images.get(id)) {
+		for t, b := range directory.Builds(directorypb.Build_STATE_READY) {
+			image := b.Shape.GetImage()
+			if id := image.GetId(); id != "" && directory.Tenants[t.Tenant].Allows(nil, l.cfg.Region.Name) && !l.hasImage(l.images.get(id)) {
 				wait = tick
 				fetches.try("fetching "+id, func() {
 					if err := l.awaitImage(l.ctx, image); err != nil && l.ctx.Err() == nil {
@@ -207,9 +201,9 @@ func (l *leader) spareImages(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
 	spare := func() {
 		l.garbage.mu.Lock() // as in isNeeded
 		defer l.garbage.mu.Unlock()
-		listed, used := l.listedImages(false), l.record.Images()
+		listed, used := l.listedImages(), l.record.Images()
 		discard = slices.DeleteFunc(discard, func(ref *nodepb.StoredRef) bool {
-			return isImage(ref) && (listed[ref.Id] != nil || used[ref.Id] || l.garbage.pinned[ref.Id] > 0)
+			return isImage(ref) && (listed[ref.Id] || used[ref.Id] || l.garbage.pinned[ref.Id] > 0)
 		})
 	}
 	if !slices.ContainsFunc(discard, isImage) {

@@ -101,10 +101,12 @@ func script(text string) *processpb.StartRequest {
 }
 
 // trySh returns what a script wrote to either stream.
-func (b box) trySh(text string) (string, error) {
+func (b box) trySh(text string) (string, error) { return b.tryStart(script("exec 2>&1\n" + text)) }
+
+func (b box) tryStart(req *processpb.StartRequest) (string, error) {
 	ctx, cancel := context.WithTimeout(b.w.Context(), patience)
 	defer cancel()
-	stream, err := b.processes().Start(ctx, script("exec 2>&1\n"+text))
+	stream, err := b.processes().Start(ctx, req)
 	if err != nil {
 		return "", err
 	}

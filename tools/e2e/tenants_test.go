@@ -34,12 +34,17 @@ func testEveryRoute(w world) {
 	w.check(err)
 	ended := owner.create(options{})
 	w.check(ended.Kill(w.Context()))
+	build, err := owner.client.StartBuild(w.Context(), skerry.TemplateBuild{
+		NewBuild: api.NewBuild{Name: "victims-template"}, Recipe: api.Recipe{FromTemplate: api.TemplateBase},
+	})
+	w.check(err)
+	w.check(owner.client.FollowBuild(w.Context(), build.TemplateID, build.BuildID, nil))
 	theirs := []string{
-		b.SandboxID, ended.SandboxID, snapshot.SnapshotID, "victims-snapshot", secret.SecretID, secret.Name,
+		build.TemplateID, b.SandboxID, ended.SandboxID, snapshot.SnapshotID, "victims-snapshot", secret.SecretID, secret.Name,
 		ownerKey.ID, directorypb.HashKey(ownerKey.Secret), "victim",
 	}
 	everything := func() (text string) {
-		for _, path := range []string{"/sandboxes/" + b.SandboxID, "/v2/sandboxes", "/snapshots", "/secrets", "/admin/keys", "/admin/tenants"} {
+		for _, path := range []string{"/sandboxes/" + b.SandboxID, "/v2/sandboxes", "/snapshots", "/secrets", "/templates", "/admin/keys", "/admin/tenants"} {
 			text += w.http("GET", path, "", "X-API-Key: "+ownerKey.Secret).body
 		}
 		return text
