@@ -4,6 +4,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
@@ -16,7 +17,9 @@ var firstWord = regexp.MustCompile(`^\s*(?:([\w./+-]+)|'([\w./+-]+)')(?:[\s;|&]|
 func programOf(config *processpb.Config) string {
 	program, args := path.Base(config.GetCmd()), config.GetArgs()
 	if i := slices.Index(args, "-c"); (program == "bash" || program == "sh") && i >= 0 && i+1 < len(args) {
-		if match := firstWord.FindStringSubmatch(args[i+1]); match != nil {
+		if strings.HasSuffix(args[i+1], `exec "$@"`) && i+3 < len(args) { // the shell only starts it
+			program = path.Base(args[i+3])
+		} else if match := firstWord.FindStringSubmatch(args[i+1]); match != nil {
 			program = path.Base(match[1] + match[2])
 		}
 	}
