@@ -143,3 +143,21 @@ def test_lives_while_held(tenant: Tenant, monkeypatch: pytest.MonkeyPatch) -> No
         eventually(lambda: not renewed(box.id))
 
         assert box.fork()[0].info().ends_at - start > timedelta(hours=23)
+
+
+def test_renewals_outlast_refusals(
+    tenant: Tenant, serve: Serve, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
+    monkeypatch.setattr(lifetime, "RENEWAL_SECONDS", 0.1)
+    refusals = [(409, "being paused"), (500, "broken")]
+
+    def gateway(request: httpx.Request) -> httpx.Response:
+        if refusals and request.url.path.endswith("/timeout"):
+            code, message = refusals.pop(0)
+            return httpx.Response(code, json={"code": code, "message": message})
+        return forward(request)
+
+    with Sandbox(url=serve(gateway)) as box:
+        first = box.info().ends_at
+        eventually(lambda: not refusals and box.info().ends_at > first)
+    assert "broken" in caplog.text and "being paused" not in caplog.text

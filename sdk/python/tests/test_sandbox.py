@@ -12,7 +12,7 @@ import e2b
 import pytest
 from conftest import Tenant, eventually
 
-from skerry import AsyncSandbox, CellError, Change, Sandbox
+from skerry import AsyncSandbox, CellError, Change, Client, Sandbox
 
 FIRST_EXAMPLE = """
 from skerry import Sandbox
@@ -104,6 +104,30 @@ def test_cells(box: Sandbox, tmp_path: Path) -> None:
     paths = plot.save_plots(tmp_path / "new") + plot.save_plots(tmp_path / "new")
     assert [path.name for path in paths] == ["plot-1.png", "plot-2.png"]
     assert paths[0].read_bytes().startswith(b"\x89PNG")
+
+
+def test_languages(tenant: Tenant) -> None:
+    with Sandbox(language="bash") as box:
+        box.run_code("x=21").check()
+        [child] = box.fork()
+        assert child.run_code("echo $((x * 2))").stdout == "42\n"
+        assert child.run_code("6 * 7", language="python").text == "42"
+        with pytest.raises(CellError):
+            child.run_code("false").check()
+
+
+def test_volumes(tenant: Tenant) -> None:
+    client = Client()
+    volume = client.Volume.create("data")
+    volume.write_file("/a", "kept")
+    with Sandbox(volumes={"/mnt/data": "data"}) as box:
+        box.run_command("cp /mnt/data/a /mnt/data/b")
+
+    async def read() -> str:
+        return await (await client.AsyncVolume.connect(volume.volume_id)).read_file("/b")
+
+    assert asyncio.run(read()) == "kept"
+    client.Volume.destroy(volume.volume_id)
 
 
 def test_interrupt_kills_command(box: Sandbox) -> None:

@@ -103,7 +103,8 @@ def _renew(client: Client, sandbox_id: str, stop: threading.Event) -> None:
         except e2b.NotFoundException:
             return
         except Exception as error:  # noqa: BLE001 (there is time for more attempts)
-            _log.warning("could not extend the life of sandbox %s: %s", sandbox_id, error)
+            if getattr(error, "status_code", None) != httpx.codes.CONFLICT:  # it is being paused
+                _log.warning("could not extend the life of sandbox %s: %s", sandbox_id, error)
 
 
 def _describe(client: Client, sandbox_id: str) -> httpx.Response:
