@@ -13,7 +13,7 @@ import (
 	"skerry.dev/skerry/proto/volumepb"
 )
 
-// download sends the file as it goes on to be, even if it is replaced meanwhile.
+// download holds the data open, so a file that is replaced meanwhile still arrives whole.
 func (c *call) download() error {
 	var at spot
 	var f *os.File
