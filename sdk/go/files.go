@@ -61,10 +61,20 @@ func (s *Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
 }
 
 // Upload gives a file all of content, or leaves it as it was. It makes missing directories.
+// After an error, a Read that is under way is not waited for.
 func (s *Sandbox) Upload(ctx context.Context, path string, content io.Reader) error {
-	if _, ok := content.(io.Closer); ok {
-		content = io.NopCloser(content) // it stays the caller's
-	}
+	// net/http would wait for that Read, even after the end of ctx.
+	body, feed := io.Pipe()
+	defer body.Close()
+	defer context.AfterFunc(ctx, func() { feed.CloseWithError(context.Cause(ctx)) })()
+	go func() {
+		_, err := io.Copy(feed, content)
+		feed.CloseWithError(err)
+	}()
+	return s.upload(ctx, path, body)
+}
+
+func (s *Sandbox) upload(ctx context.Context, path string, content io.Reader) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.client.url+filesPath(path), content)
 	if err != nil {
 		return err
@@ -81,7 +91,7 @@ func (s *Sandbox) Upload(ctx context.Context, path string, content io.Reader) er
 
 // WriteFile is Upload, for bytes.
 func (s *Sandbox) WriteFile(ctx context.Context, path string, data []byte) error {
-	return s.Upload(ctx, path, bytes.NewReader(data))
+	return s.upload(ctx, path, bytes.NewReader(data))
 }
 
 func filesPath(path string) string { return "/files?path=" + url.QueryEscape(path) }

@@ -105,7 +105,11 @@ sys.exit(3)`)
 	w.equal(got.code, 125)
 	w.contains(got.stderr, ".py")
 
-	cmd, _ := w.begin("run", w.putFile(dir, "wait.sh", "echo began; sleep 600"))
+	cmd, stdout := w.begin("run", w.putFile(dir, "endless.sh", "yes"))
+	w.eventually("it is stuck on its output", func() bool {
+		unread, err := unix.IoctlGetInt(int(stdout.(*os.File).Fd()), unix.TIOCINQ)
+		return err == nil && unread > 24<<10
+	})
 	w.check(cmd.Process.Signal(syscall.SIGINT))
 	w.equal(w.exitCode(cmd), 130)
 	w.equal(w.listed(), []string{})
@@ -231,8 +235,9 @@ func testShell(w world) {
 	w.check(err)
 	c = w.openConsole("sandbox", "cp", fifo, b.SandboxID+":")
 	c.enter("", "Copying: 2.0 kB")
+	c.enter("\x03", "") // while its source is silent
+	c.wantEnd(1)
 	w.check(slow.Close())
-	c.wantEnd(0)
 
 	c = open()
 	w.check(b.Kill(w.Context()))

@@ -29,7 +29,7 @@ func copyCommand() *cobra.Command {
 		direction := transfer.Upload
 		if (fromID == "") == (toID == "") {
 			return transfer.Summary{}, errors.New("exactly one of the two has to be ID:PATH, with an ID that `skerry sandbox list` shows")
-		} else if asJSON, _ := cmd.Flags().GetBool("json"); asJSON && args[1] == "-" {
+		} else if wantsJSON(cmd) && args[1] == "-" {
 			return transfer.Summary{}, errors.New("--json and the file cannot both go to stdout; name a destination")
 		} else if fromID != "" {
 			direction = transfer.Download

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -35,7 +34,7 @@ func shellCommand() *cobra.Command {
 		if opts.Args == nil {
 			opts.Args = []string{"/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"}
 		}
-		if !terminal.Present() || stdio.Out != os.Stdout {
+		if wantsJSON(cmd) || !terminal.Present() {
 			return sandbox.Exec(ctx, opts, stdio)
 		}
 		return terminal.Run(ctx, sandbox, opts)

@@ -43,6 +43,11 @@ func report[T any](cmd *cobra.Command, run func(ctx context.Context, args []stri
 	return cmd
 }
 
+func wantsJSON(cmd *cobra.Command) bool {
+	asJSON, _ := cmd.Flags().GetBool("json") // false for a command without the flag
+	return asJSON
+}
+
 // writeJSON also escapes the control characters that JSON lets pass, since terminals obey them.
 func writeJSON(out io.Writer, value any, indent string) error {
 	var text strings.Builder

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -58,7 +60,7 @@ func outcomeOf(sandbox *skerry.Sandbox, exit skerry.Exit) outcome {
 func processReport(cmd *cobra.Command, run func(context.Context, *skerry.Client, []string, skerry.Stdio) (outcome, error)) *cobra.Command {
 	cmd.Flags().SetInterspersed(false)
 	asJSON := cmd.Flags().Bool("json", false, "print the output and the exit code at the end, as JSON")
-	stdio := skerry.Stdio{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
+	stdio := skerry.Stdio{In: os.Stdin}
 	call := withClient(cmd, endpoints.APIKeyVariable, func(ctx context.Context, client *skerry.Client, args []string) (outcome, error) {
 		return run(ctx, client, args, stdio)
 	})
@@ -66,6 +68,8 @@ func processReport(cmd *cobra.Command, run func(context.Context, *skerry.Client,
 		stdout, stderr := clip.New(maxCaptured), clip.New(maxCaptured)
 		if *asJSON {
 			stdio.Out, stdio.Err = stdout, stderr
+		} else {
+			stdio.Out, stdio.Err = interruptible{cmd.Context(), os.Stdout}, interruptible{cmd.Context(), os.Stderr}
 		}
 		o, err := call(cmd.Context(), args)
 		if err != nil {
@@ -84,6 +88,28 @@ func processReport(cmd *cobra.Command, run func(context.Context, *skerry.Client,
 		return exitCode(o.ExitCode)
 	}
 	return cmd
+}
+
+// interruptible is for output whose reader may stop reading, which must not hold up a clean-up.
+type interruptible struct {
+	ctx context.Context
+	out io.Writer
+}
+
+func (w interruptible) Write(p []byte) (int, error) {
+	var n int
+	done, own := make(chan error, 1), slices.Clone(p)
+	go func() {
+		var err error
+		n, err = w.out.Write(own)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return n, err
+	case <-w.ctx.Done():
+		return 0, w.ctx.Err()
+	}
 }
 
 // failureOf says nothing about what the user has done themselves.
