@@ -59,7 +59,7 @@ func (g *gateway) findBuild(c echo.Context) (template, *directorypb.Build, error
 		if b := t.Build(id); err == nil && b != nil {
 			return t, b, nil
 		} else if uuid.Validate(id) != nil || g.directory.Await(ctx, version+1) != nil {
-			return t, nil, cmp.Or(err, error(api.Errorf(http.StatusNotFound, "template %s has no build %.80q", t.Name, id)))
+			return t, nil, cmp.Or(err, error(api.Errorf(http.StatusNotFound, "template %s has no build %.80q", t.GetName(), id)))
 		}
 	}
 }

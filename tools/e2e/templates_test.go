@@ -95,8 +95,9 @@ func testRegistries(w world, image string) {
 	log := w.build("small", "--image", image, "--username", registryUser)
 	b := w.create(options{Template: "small"})
 	w.equal(b.login("echo $(whoami) $PWD $FROM_IMAGE $(tool) $(cat /kept /gone 2>/dev/null) $(stat -c %a /tmp)"), "user /home/user yes tool new 1777")
-	_, err = b.tryPython("1")
-	w.contains(err.Error(), "python3")
+	cell, err := b.tryPython("1")
+	w.check(err)
+	w.contains(fmt.Sprint(cell.Error), "python3")
 	for name, text := range w.logs() {
 		w.lacks(name+text+log, registryPassword)
 	}
