@@ -19,7 +19,7 @@ test: lint unit e2e
 # Needs FIRECRACKER_BIN and JAILER_BIN.
 test-firecracker:
 	@go run ./tools/kvmlab -check
-	@$(MAKE) --no-print-directory build sdks qemu
+	@$(MAKE) --no-print-directory build sdks registry qemu
 	go run ./tools/kvmlab
 
 lint: sdks

@@ -26,7 +26,7 @@ import (
 // A suite is some of one package's tests.
 type suite struct{ dir, pattern string }
 
-var suites = []suite{{"node/cgroup", "."}, {"tools/runtimes", "."}, {"tools/e2e", "^Test(WholePath|Network)$"}}
+var suites = []suite{{"node/cgroup", "."}, {"tools/runtimes", "."}, {"tools/e2e", "^Test(WholePath|Network|InMicroVMs)$"}}
 
 func main() {
 	onlyCheck := flag.Bool("check", false, "only check that the binaries are named, and of a release that works")

@@ -59,7 +59,7 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 		cp "$3" "$1/firecracker"
 		cp "$4" "$1/jailer"
 		cp -rLp --parents bin lib/skerry/image lib/skerry/kernel lib/skerry/gvisor lib/skerry/guest.* \
-			.tools/sdks/node_modules tools/e2e/js tools/runtimes node/cgroup "$1"
+			.tools/sdks/node_modules .tools/registry/busybox tools/e2e/js tools/runtimes node/cgroup "$1"
 		mkfs.erofs --quiet -E noinline_data "$2" "$1"`,
 		"sh", filepath.Dir(programs), payload, l.binaries.Firecracker, l.binaries.Jailer)
 	if output, err := pack.CombinedOutput(); err != nil {

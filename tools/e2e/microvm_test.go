@@ -1,0 +1,60 @@
+//go:build e2e && firecracker
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+// TestInMicroVMs has what depends on the guest's kernel, out of tests that are too long for the lab.
+func TestInMicroVMs(t *testing.T) {
+	w := startWorld(t, "--regions=1", "--schedulers=1", "--pool=0")
+	w.run("a built template", func(w world) {
+		w.build("small", "--archive", w.saved(w.smallImage()), "--memory-mb=256")
+		w.build("site", "--memory-mb=256", w.dockerfile("FROM template/small", "WORKDIR /srv", "COPY Dockerfile .",
+			"RUN mv /image/bin /srv/bin && rm /kept && echo built >note && ln note twin",
+			"CMD httpd -f -p 8080", "HEALTHCHECK CMD wget -qO /dev/null localhost:8080/note"))
+		const look = "echo $(wget -qO- localhost:8080/note) $(ls . bin) $(stat -c %h twin) $(ls /kept /image 2>/dev/null)"
+		b := w.create(options{Template: "site"})
+		w.equal(b.login(look), "built .: Dockerfile bin note twin bin: tool 2 /image:")
+		w.equal(b.fork(1)[0].login(look), b.login(look))
+	})
+
+	w.run("a volume", func(w world) {
+		v := w.volume("shared", 0)
+		v.write("given", "one")
+		b := w.create(mounting(v))
+		w.equal(b.sh("cd /mnt/shared; cat given; cp /bin/echo program; ./program two >made"), "one")
+		w.equal(v.read("made"), "two")
+		b.fork(1)[0].sh("echo three >/mnt/shared/forked")
+		b.pause()
+		b, err := b.tryResume(skerry.ConnectOptions{BypassPool: true})
+		w.check(err)
+		w.equal(b.sh("cat /mnt/shared/forked"), "three")
+	})
+
+	w.run("Bash and JavaScript, and metrics", func(w world) {
+		b := w.create(options{Template: api.TemplateBase})
+		cell := func(b box, language, code string) string {
+			result, err := b.RunCell(w.Context(), skerry.Cell{Code: code, Language: language})
+			w.check(err)
+			w.equal(result.Error, "")
+			return result.Stdout
+		}
+		cell(b, "bash", "x=21")
+		cell(b, "js", "const x = 21; crypto.randomUUID()")
+		child := b.fork(1)[0]
+		w.equal(cell(child, "bash", "echo $((x * 2))")+cell(child, "js", "console.log(x * 2)"), "42\n42\n")
+		const random = "console.log(crypto.randomUUID())"
+		w.lacks(cell(b, "js", random), cell(child, "js", random))
+		w.eventually("it has metrics", func() bool {
+			samples, err := w.client.Metrics(w.Context(), b.SandboxID, time.Time{}, time.Time{})
+			w.check(err)
+			return len(samples) > 0 && samples[len(samples)-1].MemUsed > 0 && samples[len(samples)-1].DiskTotal > 0
+		})
+	})
+}
