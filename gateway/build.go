@@ -67,7 +67,7 @@ func (g *gateway) requestBuild(c echo.Context) error {
 // checkNewName keeps a template from hiding another, or a snapshot.
 func (g *gateway) checkNewName(c echo.Context, name string) error {
 	switch {
-	case !secretName.MatchString(name) || g.regionOf(name) != nil || slices.Contains(reservedNames, name):
+	case !plainName.MatchString(name) || g.regionOf(name) != nil || slices.Contains(reservedNames, name):
 		return badRequest("a template's name is 1 to 128 letters, digits and ._- that do not start with a dot or a hyphen, "+
 			"do not look like an ID, and are not %s", strings.Join(reservedNames, " or "))
 	case g.directory.Current().Templates[name] != nil:

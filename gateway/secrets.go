@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -26,7 +25,8 @@ const (
 	secretIDPrefix         = "sec_"
 )
 
-var secretName = regexp.MustCompile(`^[a-z0-9_][a-z0-9._-]{0,127}$`)
+// plainName is that of a secret, a template or a tag.
+var plainName = regexp.MustCompile(`^[a-z0-9_][a-z0-9._-]{0,127}$`)
 
 func describeSecret(s *directorypb.Secret) api.Secret {
 	d := api.Secret{
@@ -55,7 +55,7 @@ func oldestFirst(a, b *directorypb.Secret) int {
 
 // findSecret returns the one that the path names, by its ID or its name.
 func (g *gateway) findSecret(c echo.Context) (*directorypb.Secret, error) {
-	idOrName, _ := url.PathUnescape(c.Param("id"))
+	idOrName := pathID(c)
 	for _, s := range g.secretsOf(c) {
 		if s.Id == idOrName || s.Name == strings.ToLower(idOrName) {
 			return s, nil
@@ -104,7 +104,7 @@ func (g *gateway) createSecret(c echo.Context) error {
 		return err
 	}
 	name := strings.ToLower(body.Name)
-	if !secretName.MatchString(name) || strings.HasPrefix(name, secretIDPrefix) {
+	if !plainName.MatchString(name) || strings.HasPrefix(name, secretIDPrefix) {
 		return badRequest("a secret's name is 1 to 128 letters, digits and ._- that do not start with %s, a dot or a hyphen", secretIDPrefix)
 	}
 	s, err := g.sealSecret(c, name, body)

@@ -22,7 +22,7 @@ func readTags(given []string) (tags []string, _ error) {
 	}
 	for _, tag := range given {
 		// A build's ID can stand where a tag does.
-		if tag = strings.ToLower(tag); !secretName.MatchString(tag) || uuid.Validate(tag) == nil && strings.Contains(tag, "-") {
+		if tag = strings.ToLower(tag); !plainName.MatchString(tag) || uuid.Validate(tag) == nil && strings.Contains(tag, "-") {
 			return nil, badRequest("the tag %.80q must be 1 to 128 letters, digits and ._- that do not start with a dot or a hyphen, and not a UUID", tag)
 		}
 		tags = append(tags, tag)

@@ -165,7 +165,7 @@ func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, 
 	return a.get(ctx, ref, store.Base{})
 }
 
-// Unpack brings a snapshot into the cache. That is quicker if the cache has an earlier
+// Unpack brings a snapshot and its image into the cache. That is quicker if the cache has an earlier
 // one of the same sandbox; baseID may be empty.
 func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID string) error {
 	var base store.Base
@@ -176,8 +176,13 @@ func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID stri
 		}
 	}
 	held, err := a.get(ctx, ref, base)
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	root, err := a.host.RootImage(ctx, held.Shape.GetImage())
 	if err == nil {
-		held.Release()
+		root.Release()
 	}
 	return err
 }

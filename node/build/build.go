@@ -2,7 +2,6 @@ package build
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,8 +21,12 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-// stepsDiskMB is the least disk that steps have, however little the template's sandboxes do.
-const stepsDiskMB = maxBytes >> 20
+const (
+	// stepsDiskMB is the least disk that steps have, however little the template's sandboxes do.
+	stepsDiskMB = maxBytes >> 20
+	// maxLayerBytes bounds what one build keeps on the disk. An archive counts twice.
+	maxLayerBytes = 3 * maxBytes
+)
 
 // A build is one run of a recipe.
 type build struct {
@@ -45,11 +48,12 @@ type build struct {
 	// lineage names what the tree holds, for the cache.
 	lineage string
 	// image is the path of one that holds just what the tree does, or empty.
-	image    string
-	settings *buildpb.Settings
-	args     map[string]string // variables that only steps see
-	forced   bool
-	cleanups []func()
+	image      string
+	settings   *buildpb.Settings
+	args       map[string]string // variables that only steps see
+	forced     bool
+	layerBytes int64
+	cleanups   []func()
 }
 
 // setOrder also passes a change of the tenant's ceiling on to the sandbox.
@@ -217,5 +221,8 @@ func (j *build) endSandbox() {
 // apply lays a blob over the tree, and keeps it open for as long as that is used.
 func (j *build) apply(layer *blob) error {
 	j.cleanups, j.image = append(j.cleanups, layer.Close), ""
-	return errors.Join(j.ctx.Err(), j.tree.Apply(layer.SectionReader))
+	if j.layerBytes += layer.Size(); j.layerBytes > maxLayerBytes {
+		return fmt.Errorf("its layers and steps have more than %d GiB together", maxLayerBytes>>30)
+	}
+	return j.tree.Apply(j.ctx, layer.SectionReader)
 }

@@ -32,6 +32,8 @@ const (
 	unaskedFor   = 2 * time.Minute
 	buildTimeout = 2 * time.Hour
 	maxUploads   = 32
+	// minCacheMB is for uploads, which wait in the cache for their build.
+	minCacheMB = 1 << 10
 )
 
 // Config describes a Builder.
@@ -68,7 +70,7 @@ func Open(cfg Config) (_ *Builder, err error) {
 	}
 	if err := os.MkdirAll(b.logs.dir, 0o700); err != nil {
 		return nil, err
-	} else if b.blobs, err = openBlobs(filepath.Join(cfg.Dir, "cache"), cfg.CacheMB, cfg.Logger); err != nil {
+	} else if b.blobs, err = openBlobs(filepath.Join(cfg.Dir, "cache"), max(cfg.CacheMB, minCacheMB), cfg.Logger); err != nil {
 		return nil, err
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())

@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"archive/tar"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,10 +20,10 @@ const opaqueMarker = buildpb.WhiteoutPrefix + buildpb.WhiteoutPrefix + ".opq"
 
 // Apply lays an uncompressed OCI layer over the tree. Devices and extended attributes
 // are left out, since gVisor cannot mount an image with those.
-func (t *Tree) Apply(layer *io.SectionReader) error {
+func (t *Tree) Apply(ctx context.Context, layer *io.SectionReader) error {
 	t.layer++
 	stream := io.NewSectionReader(layer, 0, layer.Size())
-	for entries := tar.NewReader(stream); ; {
+	for entries := tar.NewReader(stream); ctx.Err() == nil; {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -34,6 +35,7 @@ func (t *Tree) Apply(layer *io.SectionReader) error {
 			return err
 		}
 	}
+	return context.Cause(ctx)
 }
 
 func (t *Tree) add(h *tar.Header, data *io.SectionReader) error {

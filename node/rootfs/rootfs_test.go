@@ -84,8 +84,8 @@ func TestLayers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			tree := New()
-			check(t, tree.Apply(layer(t, strings.Fields(c.lower)...)))
-			err := tree.Apply(layer(t, strings.Fields(c.upper)...))
+			check(t, tree.Apply(t.Context(), layer(t, strings.Fields(c.lower)...)))
+			err := tree.Apply(t.Context(), layer(t, strings.Fields(c.upper)...))
 			if got := strings.Join(list(tree.root, ""), " "); err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %q, %v; want %q", got, err, c.want)
 			}
@@ -95,7 +95,7 @@ func TestLayers(t *testing.T) {
 
 func TestALayerThatIsCutShortIsRefused(t *testing.T) {
 	whole := layer(t, "a="+strings.Repeat("x", 5000))
-	if err := New().Apply(io.NewSectionReader(whole, 0, 3000)); err == nil {
+	if err := New().Apply(t.Context(), io.NewSectionReader(whole, 0, 3000)); err == nil {
 		t.Error("it was taken")
 	}
 }
@@ -107,7 +107,7 @@ func TestAnImageHoldsItsTree(t *testing.T) {
 		entries = append(entries, fmt.Sprintf("many/%s%d=>big", strings.Repeat("n", i%200), i))
 	}
 	tree := New()
-	check(t, tree.Apply(layer(t, entries...)))
+	check(t, tree.Apply(t.Context(), layer(t, entries...)))
 	var written bytes.Buffer
 	image := tree.Layout()
 	check(t, image.Write(t.Context(), &written))
