@@ -18,6 +18,7 @@ import (
 )
 
 func TestAPI(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1")
 	w.run("bad input", testBadInput)
 	w.run("keys", testKeys)

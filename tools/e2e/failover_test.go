@@ -20,6 +20,7 @@ import (
 )
 
 func TestFailover(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t)
 	w.run("dead region", testDeadRegion)
 	w.run("stalled region", testStalledRegion)
@@ -130,6 +131,7 @@ func testNoRegion(w world) {
 }
 
 func TestFullRegion(t *testing.T) {
+	t.Parallel()
 	// A fifth is kept free, which leaves each node room for two.
 	w := startWorld(t, "--regions=2", "--schedulers=1", "--nodes=2", "--node-memory-mb=1500", "--reserve-mb=512")
 	var mu sync.Mutex
@@ -165,6 +167,7 @@ func TestFullRegion(t *testing.T) {
 }
 
 func TestSchedulers(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1", "--snapshot-entries=16", "--pool=4")
 	kept := w.create(options{Template: api.TemplateInterpreter, Metadata: map[string]string{"kept": "yes"}})
 	kept.python("x = 42")

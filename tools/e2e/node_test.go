@@ -22,6 +22,7 @@ const node = "sjc-node-1"
 const idleMachines = 4
 
 func TestNode(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1", "--schedulers=1", "--node-grace=15s")
 	w.run("adoption", testAdoption)
 	w.run("orphans", testOrphans)

@@ -18,6 +18,7 @@ import (
 )
 
 func TestRouting(t *testing.T) {
+	t.Parallel()
 	geoIP := filepath.Join(t.TempDir(), "city.mmdb")
 	geotest.Write(t, geoIP, "GeoLite2-City", map[string]*geo.Point{"203.0.113.0/24": {Lat: 52.5, Lon: 13.4}, "198.51.100.0/24": nil})
 	w := startWorld(t, "--geoip", geoIP, "--trusted-proxy", "127.0.0.1/32")

@@ -170,10 +170,11 @@ func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byt
 func testFullDisk(w world) {
 	b := w.create(options{Template: "small"})
 	w.equal(b.upload("kept", strings.NewReader("old")), http.StatusOK)
+	before := b.sh("ls -A")
 	for range 3 {
 		w.equal(b.upload("kept", noise(200<<20)), http.StatusInsufficientStorage)
 	}
-	w.equal(b.sh("cat kept; echo; ls -A | grep -vc '^.bash\\|^.profile\\|^.cache\\|^.config'"), "old\n1")
+	w.equal(b.sh("cat kept; echo; ls -A"), "old\n"+before)
 	w.contains(b.sh("head -c 100M /dev/zero >/tmp/fill"), "No space left")
 	w.equal(b.sh("rm /tmp/fill; echo room >again; cat again"), "room")
 }

@@ -12,7 +12,7 @@ import (
 var sdks = filepath.Join(repo, ".tools", "sdks")
 
 func TestOfficialSDKs(t *testing.T) {
-	t.Parallel() // with TestState: most of its time is spent outwaiting timeouts
+	t.Parallel()
 	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=3")
 	w.template("small", "--disk-mb=16")
 	var waiting sync.WaitGroup

@@ -40,6 +40,7 @@ func (w world) snapshots(query string, headers ...string) (ids []string, next st
 }
 
 func TestSnapshots(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=0")
 	b := w.create(options{Location: paris, Metadata: map[string]string{api.MetadataRegions: "fra"}})
 	b.sh("echo kept >file")
