@@ -35,7 +35,9 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		action.Kind = &buildpb.Action_Copy{Copy: &buildpb.Copy{Source: step.Arg(0), Destination: step.Arg(1), Owner: step.Arg(2), Mode: step.Arg(3)}}
 		shown += " " + step.Arg(1)
 	case buildpb.StepWorkdir:
-		if dir := step.Arg(0); path.IsAbs(dir) || dir == "~" || strings.HasPrefix(dir, "~/") {
+		if dir := step.Arg(0); dir == "~" {
+			j.settings.Workdir = ""
+		} else if path.IsAbs(dir) || strings.HasPrefix(dir, "~/") {
 			j.settings.Workdir = dir
 		} else {
 			j.settings.Workdir = cmp.Or(j.settings.Workdir, "~") + "/" + dir
@@ -51,7 +53,7 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		return errors.New("this node does not know the step; upgrade it")
 	}
 
-	if action.GetMakeUser() && account.Has(treeRoot{j.tree}, action.User) || action.GetMakeWorkdir() && j.tree.Exists(action.Workdir+"/") {
+	if j.isDone(action) {
 		j.log.note(levelInfo, "%s", shown)
 		return nil
 	}
@@ -62,6 +64,14 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		return fmt.Errorf("%s %.200s: %w", step.Type, step.Arg(0), err)
 	}
 	return nil
+}
+
+// isDone saves a look at every file, for the steps that each Dockerfile starts and ends with.
+func (j *build) isDone(action *buildpb.Action) bool {
+	if action.GetMakeUser() {
+		return account.Has(treeRoot{j.tree}, action.User)
+	}
+	return action.GetMakeWorkdir() && (action.Workdir == "" || j.tree.Exists(action.Workdir+"/"))
 }
 
 // setVariables returns their names. Their values may be secrets.
