@@ -41,6 +41,23 @@ func TestWarmComesFirstAndThenLoadIsSpread(t *testing.T) {
 	}
 }
 
+func TestATenantsTemplateGoesWhereItIsPreparedUntilThatIsFull(t *testing.T) {
+	f := NewFleet(time.Now)
+	f.Observe(&nodepb.Report{Node: "a", StoreId: "s", MemoryMb: 10_000, FreeMemoryMb: 9000, CpuMillis: 4000, FreeCpuMillis: 4000})
+	f.Observe(report("b", 250, 0))
+	var nodes []string
+	for range 3 {
+		r, err := f.Reserve(Request{StoreID: "s", Template: "t", Built: &nodepb.Built{}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		nodes = append(nodes, r.Node)
+	}
+	if got := fmt.Sprint(nodes); got != "[b b a]" {
+		t.Error(got)
+	}
+}
+
 func TestAnOldReportDoesNotReplaceANewOne(t *testing.T) {
 	f := NewFleet(time.Now)
 	older, newer, restarted := report("a", 9000, 0), report("a", 0, 0), report("a", 500, 0)

@@ -213,16 +213,16 @@ func testFailedBuilds(w world) {
 	w.buildFails([]string{"small", "--from=small", "--pool=33"}, "at most 32 sandboxes")
 	w.equal(w.create(options{Template: "small"}).login("cat /kept"), "new")
 
-	endless := func() (ended chan error) {
+	slow := func(then string) (ended chan error) {
 		build, err := w.client.StartBuild(w.Context(), skerry.TemplateBuild{
-			NewBuild: api.NewBuild{Name: "endless"},
-			Recipe:   api.Recipe{FromTemplate: "small", Steps: []api.Step{{Type: "RUN", Args: []string{"echo running; sleep 1000"}}}},
+			NewBuild: api.NewBuild{Name: "slow"},
+			Recipe:   api.Recipe{FromTemplate: "small", Steps: []api.Step{{Type: "RUN", Args: []string{"echo running; " + then}}}},
 		})
 		w.check(err)
 		running := make(chan struct{})
 		ended = make(chan error, 1)
 		go func() {
-			ended <- w.client.FollowBuild(w.Context(), "endless", build.BuildID, func(line api.BuildLogLine) {
+			ended <- w.client.FollowBuild(w.Context(), "slow", build.BuildID, func(line api.BuildLogLine) {
 				if line.Message == "running" {
 					close(running)
 				}
@@ -235,15 +235,22 @@ func testFailedBuilds(w world) {
 		}
 		return ended
 	}
-	ended := endless()
-	w.check(w.client.DeleteTemplate(w.Context(), "endless"))
+	ended := slow("sleep 1000")
+	w.check(w.client.DeleteTemplate(w.Context(), "slow"))
 	w.refused(<-ended, http.StatusNotFound)
 	w.eventually("its step has been ended", func() bool {
 		logs, _ := filepath.Glob(filepath.Join(w.dir, "sjc-node-1", "builds", "logs", "*"))
 		return slices.ContainsFunc(logs, func(file string) bool { return strings.Contains(w.fileText(file), "the template was deleted") })
 	})
 
-	ended = endless()
+	// The next leader sees it through.
+	ended = slow("sleep 1; echo whole >note")
+	w.signal(syscall.SIGKILL, "sjc-scheduler")
+	w.restart("sjc-scheduler")
+	w.check(<-ended)
+	w.equal(w.create(options{Template: "slow"}).login("cat note"), "whole")
+
+	ended = slow("sleep 1000")
 	w.signal(syscall.SIGKILL, "sjc-node")
 	w.restart("sjc-node")
 	w.contains((<-ended).Error(), "restarted during the build")
