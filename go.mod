@@ -34,7 +34,7 @@ require (
 	github.com/maxmind/mmdbwriter v1.2.0
 	github.com/mdlayher/vsock v1.4.0
 	github.com/miekg/dns v1.1.73
-	github.com/moby/buildkit v0.17.3
+	github.com/moby/buildkit v0.17.3 // the newest would raise go-openapi under the Firecracker SDK
 	github.com/moby/patternmatcher v0.6.1
 	github.com/modelcontextprotocol/go-sdk v1.8.0
 	github.com/nats-io/nats-server/v2 v2.15.3
