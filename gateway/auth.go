@@ -82,7 +82,7 @@ func (g *gateway) requireKey(next echo.HandlerFunc) echo.HandlerFunc {
 // requireAdmin lets in the operator, and a tenant's keys of the admin scope.
 func (g *gateway) requireAdmin(next echo.HandlerFunc) echo.HandlerFunc {
 	return g.audited(func(c echo.Context) error {
-		if same(c.Request().Header.Get(api.HeaderAPIKey), g.cfg.Credentials.AdminKey) {
+		if g.cfg.Credentials.IsAdminKey(c.Request().Header.Get(api.HeaderAPIKey)) {
 			if c.Set(callerKey, caller{scope: api.ScopeOperator}); g.directory.Current().Version == 0 {
 				return errNoDirectory
 			}

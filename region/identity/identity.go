@@ -5,6 +5,7 @@ package identity
 
 import (
 	"crypto/hpke"
+	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -110,6 +111,11 @@ type Credentials struct {
 
 	certificate tls.Certificate
 	roots       *x509.CertPool
+}
+
+// IsAdminKey reports whether a gateway has been shown the operator's key.
+func (c *Credentials) IsAdminKey(key string) bool {
+	return c.AdminKey != "" && subtle.ConstantTimeCompare([]byte(key), []byte(c.AdminKey)) == 1
 }
 
 // Load reads the credentials that Authority.Issue wrote to dir, which must be

@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/node"
 	"skerry.dev/skerry/node/instance"
@@ -21,11 +17,8 @@ import (
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
-	"skerry.dev/skerry/tools/mcptools"
 	"skerry.dev/skerry/tools/runtimes"
 )
-
-const defaultListen = "127.0.0.1:3000"
 
 func newLogger(process string) *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, nil)).With("process", process)
@@ -53,43 +46,6 @@ func roleCommand(role identity.Role, short string, run func(ctx context.Context,
 		return run(cmd.Context(), *dir, creds, logger)
 	}
 	return cmd
-}
-
-func gatewayCommand() *cobra.Command {
-	var cfg gateway.Config
-	var address string
-	cmd := roleCommand(identity.Gateway, "Run a gateway, the public endpoint",
-		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) (err error) {
-			cfg.Dir, cfg.Credentials, cfg.Logger, cfg.MCP = dir, creds, logger, mcptools.NewHandler().Serve
-			if cfg.Listener, err = listen(address); err != nil {
-				return err
-			}
-			return gateway.Run(ctx, cfg)
-		})
-	cmd.Flags().StringVar(&address, "listen", defaultListen, "`HOST:PORT` for clients, or fd:N for an inherited socket")
-	cmd.Flags().Var((*membersFlag)(&cfg.Federation), "federation", "the federation's voters")
-	cmd.Flags().Var((*pointFlag)(&cfg.Position), "position", "where clients that cannot be located are taken to be")
-	cmd.Flags().StringVar(&cfg.DevDir, "dev-dir", "", "set by skerry dev, so that drills find it")
-	cmd.Flags().Lookup("dev-dir").Hidden = true
-	publicURLFlag(cmd.Flags(), &cfg.PublicURL)
-	locationFlags(cmd, &cfg.GeoIP, &cfg.TrustedProxies)
-	require(cmd, "federation", "position")
-	return cmd
-}
-
-func listen(address string) (listener net.Listener, err error) {
-	text, inherited := strings.CutPrefix(address, "fd:")
-	if fd, notNumber := strconv.ParseUint(text, 10, 16); inherited && notNumber == nil {
-		socket := os.NewFile(uintptr(fd), address)
-		defer socket.Close()
-		listener, err = net.FileListener(socket)
-	} else {
-		listener, err = net.Listen("tcp", address)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("--listen: %w", err)
-	}
-	return listener, nil
 }
 
 func schedulerCommand() *cobra.Command {

@@ -20,15 +20,14 @@ import (
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
 	"skerry.dev/skerry/tools/launch"
-	"skerry.dev/skerry/tools/mcptools"
 )
 
 // A server is all three roles in one process, as one region.
 type server struct {
-	dir, listen, internal, region string
+	dir, internal, region string
 	pool                          *uint32
 
-	gateway   gateway.Config
+	gateway   gatewayConfig
 	scheduler scheduler.Config
 	node      nodeConfig
 }
@@ -40,13 +39,11 @@ func serveCommand() *cobra.Command {
 			"Sandboxes outlive it, and the next start adopts them; `skerry node purge --dir DIR/node` ends them."}
 	flags := cmd.Flags()
 	flags.StringVar(&s.dir, "dir", "/var/lib/skerry", "`DIR` for all state")
-	flags.StringVar(&s.listen, "listen", defaultListen, "`HOST:PORT` for clients")
 	flags.StringVar(&s.internal, "internal", "127.0.0.1:7400", "`HOST:PORT`, the first of six ports that the roles use among themselves")
 	flags.StringVar(&s.region, "region", "local", "the region's `NAME`, which cannot change later")
 	flags.Var((*pointFlag)(&s.gateway.Position), "position", "where the region is")
 	pool := poolFlag(cmd)
-	publicURLFlag(flags, &s.gateway.PublicURL)
-	locationFlags(cmd, &s.gateway.GeoIP, &s.gateway.TrustedProxies)
+	gatewayFlags(cmd, &s.gateway)
 	schedulerFlags(flags, &s.scheduler)
 	nodeFlags(flags, &s.node)
 	storeFlag(flags, &s.node)
@@ -72,7 +69,7 @@ func (s *server) run(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, launch.RemoveEnv(s.dir)) }()
-	if s.gateway.Listener, err = listen(s.listen); err != nil {
+	if err := s.gateway.open(); err != nil {
 		return err
 	}
 	deployment := launch.Deployment{
@@ -86,7 +83,7 @@ func (s *server) run(ctx context.Context, out io.Writer) (err error) {
 	group.Go(func() error { return runNode(region, s.node) })
 	group.Go(func() error {
 		defer stopRegion()
-		return gateway.Run(ctx, s.gateway)
+		return gateway.Run(ctx, s.gateway.Config)
 	})
 	group.Go(func() error {
 		if err := deployment.Finish(ctx); ctx.Err() != nil {
@@ -127,7 +124,6 @@ func (s *server) configure() error {
 
 	g, sc, n := &s.gateway, &s.scheduler, &s.node
 	g.Dir, g.Credentials, g.Logger, g.Federation = dirOf(identity.Gateway), issue(gatewayID), newLogger(gatewayID.Name), voters
-	g.MCP = mcptools.NewHandler().Serve
 	sc.Dir, sc.Credentials, sc.Logger, sc.Federation = dirOf(identity.Scheduler), issue(schedulerID), newLogger(schedulerID.Name), voters
 	sc.Region = &directorypb.Region{Name: s.region, Latitude: g.Position.Lat, Longitude: g.Position.Lon, Schedulers: voters}
 	n.Dir, n.Credentials, n.Logger, n.Schedulers = dirOf(identity.Node), issue(nodeID), newLogger(nodeID.Name), voters
