@@ -48,10 +48,12 @@ func TestMain(m *testing.M) {
 	// Nothing here may reach another deployment, or go through a proxy.
 	for _, pair := range os.Environ() {
 		name, _, _ := strings.Cut(pair, "=")
-		if strings.HasPrefix(name, "E2B_") || strings.HasSuffix(strings.ToLower(name), "_proxy") {
+		isSetting := strings.HasPrefix(name, "SKERRY_") && !strings.HasPrefix(name, "SKERRY_TEST_") && name != "SKERRY_LIB" && name != "SKERRY_BUILD_CACHE"
+		if isSetting || strings.HasPrefix(name, "E2B_") || strings.HasSuffix(strings.ToLower(name), "_proxy") {
 			os.Unsetenv(name)
 		}
 	}
+	os.Setenv("SKERRY_CONFIG", os.DevNull)
 	if runtime == nodepb.Firecracker {
 		patience = 10 * time.Minute
 	}

@@ -56,6 +56,14 @@ func storeFlag(flags *pflag.FlagSet, cfg *nodeConfig) {
 
 // check finds a bad flag before anything is started, and reads the files that flags name.
 func (cfg *nodeConfig) check() error {
+	for _, amount := range []struct {
+		flag  string
+		value int64
+	}{{"node-memory-mb", cfg.MemoryMB}, {"reserve-mb", cfg.ReserveMB}, {"cache-mb", cfg.CacheMB}, {"frozen-for", int64(cfg.FrozenFor)}} {
+		if amount.value < 0 {
+			return fmt.Errorf("--%s cannot be negative", amount.flag)
+		}
+	}
 	if cfg.storeKeyFile != "" {
 		key, err := os.ReadFile(cfg.storeKeyFile)
 		if err != nil {
