@@ -29,6 +29,8 @@ type creation struct {
 	// siblings is set for a fork's children. The first goes to the standby ahead of the
 	// others, which then find its chunks there.
 	siblings *sync.Once
+	// ancestors is set for a fork's children too.
+	ancestors []string
 }
 
 // newCreation restores from, or if that is nil, the request's template.
@@ -189,7 +191,7 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 		TemplateId: c.req.TemplateId, Cpus: c.shape.Cpus, MemoryMb: c.shape.MemoryMb, DiskMb: c.shape.DiskMb, Image: c.shape.GetImage().GetId(),
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
 		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle, Network: c.req.Network, KeyId: c.req.KeyId,
-		Mounts: c.req.Mounts,
+		Mounts: c.req.Mounts, Ancestors: c.ancestors,
 	}
 	if c.place.Durable {
 		sandbox.Durability = &schedulerpb.Durability{IntervalMs: c.req.CheckpointIntervalMs}

@@ -45,7 +45,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
 			Network: parent.Network, KeyId: req.KeyId, CheckpointIntervalMs: parent.Durability.GetIntervalMs(), Mounts: parent.Mounts,
 		}, source.Saved)
-		c.prepare, c.patient, c.siblings, creations[i] = prepare, true, siblings, c
+		c.prepare, c.patient, c.siblings, c.ancestors, creations[i] = prepare, true, siblings, parent.Lineage(), c
 		// Held until the last has started, or the first would seem abandoned by then.
 		l.busy.tryLock(c.req.Id)
 		defer l.busy.unlock(c.req.Id)

@@ -95,6 +95,10 @@ const (
 	SchedulerGetUsageProcedure = "/skerry.scheduler.v1.Scheduler/GetUsage"
 	// SchedulerListIDsProcedure is the fully-qualified name of the Scheduler's ListIDs RPC.
 	SchedulerListIDsProcedure = "/skerry.scheduler.v1.Scheduler/ListIDs"
+	// SchedulerSearchProcedure is the fully-qualified name of the Scheduler's Search RPC.
+	SchedulerSearchProcedure = "/skerry.scheduler.v1.Scheduler/Search"
+	// SchedulerCensusProcedure is the fully-qualified name of the Scheduler's Census RPC.
+	SchedulerCensusProcedure = "/skerry.scheduler.v1.Scheduler/Census"
 	// SchedulerCheckpointProcedure is the fully-qualified name of the Scheduler's Checkpoint RPC.
 	SchedulerCheckpointProcedure = "/skerry.scheduler.v1.Scheduler/Checkpoint"
 	// SchedulerMigrateProcedure is the fully-qualified name of the Scheduler's Migrate RPC.
@@ -162,6 +166,10 @@ type SchedulerClient interface {
 	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
 	// ListIDs gives all of the region's, unless there are too many.
 	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
+	// Search is List for people: newest first, and of any number of tenants.
+	Search(context.Context, *SearchRequest) (*ListResponse, error)
+	// Census counts sandboxes. It may be a moment out of date.
+	Census(context.Context, *CensusRequest) (*CensusResponse, error)
 	// Checkpoint returns once the standby holds the sandbox as it is now.
 	Checkpoint(context.Context, *Ref) (*Sandbox, error)
 	// Migrate returns once the sandbox is the other region's.
@@ -363,6 +371,18 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("ListIDs")),
 			connect.WithClientOptions(opts...),
 		),
+		search: connect.NewClient[SearchRequest, ListResponse](
+			httpClient,
+			baseURL+SchedulerSearchProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Search")),
+			connect.WithClientOptions(opts...),
+		),
+		census: connect.NewClient[CensusRequest, CensusResponse](
+			httpClient,
+			baseURL+SchedulerCensusProcedure,
+			connect.WithSchema(schedulerMethods.ByName("Census")),
+			connect.WithClientOptions(opts...),
+		),
 		checkpoint: connect.NewClient[Ref, Sandbox](
 			httpClient,
 			baseURL+SchedulerCheckpointProcedure,
@@ -456,6 +476,8 @@ type schedulerClient struct {
 	catchUp        *connect.Client[CatchUpRequest, CatchUpResponse]
 	getUsage       *connect.Client[UsageRequest, UsageResponse]
 	listIDs        *connect.Client[ListIDsRequest, ListIDsResponse]
+	search         *connect.Client[SearchRequest, ListResponse]
+	census         *connect.Client[CensusRequest, CensusResponse]
 	checkpoint     *connect.Client[Ref, Sandbox]
 	migrate        *connect.Client[MigrateRequest, ResumeResponse]
 	locate         *connect.Client[RouteRequest, Whereabouts]
@@ -720,6 +742,24 @@ func (c *schedulerClient) ListIDs(ctx context.Context, req *ListIDsRequest) (*Li
 	return nil, err
 }
 
+// Search calls skerry.scheduler.v1.Scheduler.Search.
+func (c *schedulerClient) Search(ctx context.Context, req *SearchRequest) (*ListResponse, error) {
+	response, err := c.search.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Census calls skerry.scheduler.v1.Scheduler.Census.
+func (c *schedulerClient) Census(ctx context.Context, req *CensusRequest) (*CensusResponse, error) {
+	response, err := c.census.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Checkpoint calls skerry.scheduler.v1.Scheduler.Checkpoint.
 func (c *schedulerClient) Checkpoint(ctx context.Context, req *Ref) (*Sandbox, error) {
 	response, err := c.checkpoint.CallUnary(ctx, connect.NewRequest(req))
@@ -855,6 +895,10 @@ type SchedulerHandler interface {
 	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
 	// ListIDs gives all of the region's, unless there are too many.
 	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
+	// Search is List for people: newest first, and of any number of tenants.
+	Search(context.Context, *SearchRequest) (*ListResponse, error)
+	// Census counts sandboxes. It may be a moment out of date.
+	Census(context.Context, *CensusRequest) (*CensusResponse, error)
 	// Checkpoint returns once the standby holds the sandbox as it is now.
 	Checkpoint(context.Context, *Ref) (*Sandbox, error)
 	// Migrate returns once the sandbox is the other region's.
@@ -1052,6 +1096,18 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("ListIDs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerSearchHandler := connect.NewUnaryHandlerSimple(
+		SchedulerSearchProcedure,
+		svc.Search,
+		connect.WithSchema(schedulerMethods.ByName("Search")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerCensusHandler := connect.NewUnaryHandlerSimple(
+		SchedulerCensusProcedure,
+		svc.Census,
+		connect.WithSchema(schedulerMethods.ByName("Census")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerCheckpointHandler := connect.NewUnaryHandlerSimple(
 		SchedulerCheckpointProcedure,
 		svc.Checkpoint,
@@ -1170,6 +1226,10 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerGetUsageHandler.ServeHTTP(w, r)
 		case SchedulerListIDsProcedure:
 			schedulerListIDsHandler.ServeHTTP(w, r)
+		case SchedulerSearchProcedure:
+			schedulerSearchHandler.ServeHTTP(w, r)
+		case SchedulerCensusProcedure:
+			schedulerCensusHandler.ServeHTTP(w, r)
 		case SchedulerCheckpointProcedure:
 			schedulerCheckpointHandler.ServeHTTP(w, r)
 		case SchedulerMigrateProcedure:
@@ -1309,6 +1369,14 @@ func (UnimplementedSchedulerHandler) GetUsage(context.Context, *UsageRequest) (*
 
 func (UnimplementedSchedulerHandler) ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ListIDs is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Search(context.Context, *SearchRequest) (*ListResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Search is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) Census(context.Context, *CensusRequest) (*CensusResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Census is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) Checkpoint(context.Context, *Ref) (*Sandbox, error) {

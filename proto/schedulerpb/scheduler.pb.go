@@ -181,8 +181,11 @@ type Sandbox struct {
 	// The latest, oldest first.
 	Events []*Event `protobuf:"bytes,27,rep,name=events,proto3" json:"events,omitempty"`
 	// The ID of its root image in the store, if a build has made that.
-	Image         string            `protobuf:"bytes,28,opt,name=image,proto3" json:"image,omitempty"`
-	Mounts        []*volumepb.Mount `protobuf:"bytes,29,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	Image  string            `protobuf:"bytes,28,opt,name=image,proto3" json:"image,omitempty"`
+	Mounts []*volumepb.Mount `protobuf:"bytes,29,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// The sandboxes that it descends from by forks, its parent last. Of a long line,
+	// only the first and the latest are kept.
+	Ancestors     []string `protobuf:"bytes,30,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +419,13 @@ func (x *Sandbox) GetImage() string {
 func (x *Sandbox) GetMounts() []*volumepb.Mount {
 	if x != nil {
 		return x.Mounts
+	}
+	return nil
+}
+
+func (x *Sandbox) GetAncestors() []string {
+	if x != nil {
+		return x.Ancestors
 	}
 	return nil
 }
@@ -3963,6 +3973,250 @@ func (x *ListIDsResponse) GetTooMany() bool {
 	return false
 }
 
+type SearchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for all.
+	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// Part of an ID, a tenant, a template or a KEY=VALUE of metadata, in any letter case.
+	Text        string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	SkipRunning bool   `protobuf:"varint,3,opt,name=skip_running,json=skipRunning,proto3" json:"skip_running,omitempty"`
+	SkipPaused  bool   `protobuf:"varint,4,opt,name=skip_paused,json=skipPaused,proto3" json:"skip_paused,omitempty"`
+	OnlyDurable bool   `protobuf:"varint,5,opt,name=only_durable,json=onlyDurable,proto3" json:"only_durable,omitempty"`
+	// If set, only this sandbox and those whose first ancestor it is.
+	Founder string `protobuf:"bytes,6,opt,name=founder,proto3" json:"founder,omitempty"`
+	// Exclusive.
+	After         *Position `protobuf:"bytes,7,opt,name=after,proto3" json:"after,omitempty"`
+	Limit         uint32    `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchRequest) Reset() {
+	*x = SearchRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchRequest) ProtoMessage() {}
+
+func (x *SearchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
+func (*SearchRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *SearchRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetSkipRunning() bool {
+	if x != nil {
+		return x.SkipRunning
+	}
+	return false
+}
+
+func (x *SearchRequest) GetSkipPaused() bool {
+	if x != nil {
+		return x.SkipPaused
+	}
+	return false
+}
+
+func (x *SearchRequest) GetOnlyDurable() bool {
+	if x != nil {
+		return x.OnlyDurable
+	}
+	return false
+}
+
+func (x *SearchRequest) GetFounder() string {
+	if x != nil {
+		return x.Founder
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetAfter() *Position {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *SearchRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type CensusRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for all.
+	Tenant        string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CensusRequest) Reset() {
+	*x = CensusRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CensusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CensusRequest) ProtoMessage() {}
+
+func (x *CensusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CensusRequest.ProtoReflect.Descriptor instead.
+func (*CensusRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *CensusRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+type CensusResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Running uint32                 `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
+	Paused  uint32                 `protobuf:"varint,2,opt,name=paused,proto3" json:"paused,omitempty"`
+	Durable uint32                 `protobuf:"varint,3,opt,name=durable,proto3" json:"durable,omitempty"`
+	// Counts the durable ones that another region holds a checkpoint of, by that region.
+	Standbys map[string]uint32 `protobuf:"bytes,4,rep,name=standbys,proto3" json:"standbys,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The sizes of those that run.
+	Cpus     uint64 `protobuf:"varint,5,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	MemoryMb uint64 `protobuf:"varint,6,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	// It has the nodes only if no tenant was named.
+	Status        *StatusResponse `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CensusResponse) Reset() {
+	*x = CensusResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CensusResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CensusResponse) ProtoMessage() {}
+
+func (x *CensusResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CensusResponse.ProtoReflect.Descriptor instead.
+func (*CensusResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *CensusResponse) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *CensusResponse) GetPaused() uint32 {
+	if x != nil {
+		return x.Paused
+	}
+	return 0
+}
+
+func (x *CensusResponse) GetDurable() uint32 {
+	if x != nil {
+		return x.Durable
+	}
+	return 0
+}
+
+func (x *CensusResponse) GetStandbys() map[string]uint32 {
+	if x != nil {
+		return x.Standbys
+	}
+	return nil
+}
+
+func (x *CensusResponse) GetCpus() uint64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *CensusResponse) GetMemoryMb() uint64 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
+}
+
+func (x *CensusResponse) GetStatus() *StatusResponse {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
 type ForkResponse_Child struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If this is not set, code and error say why.
@@ -3975,7 +4229,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3987,7 +4241,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4028,7 +4282,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\x8b\t\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xa9\t\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -4063,7 +4317,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06region\x18\x1a \x01(\tR\x06region\x122\n" +
 	"\x06events\x18\x1b \x03(\v2\x1a.skerry.scheduler.v1.EventR\x06events\x12\x14\n" +
 	"\x05image\x18\x1c \x01(\tR\x05image\x12/\n" +
-	"\x06mounts\x18\x1d \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x1a;\n" +
+	"\x06mounts\x18\x1d \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x1c\n" +
+	"\tancestors\x18\x1e \x03(\tR\tancestors\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x01\n" +
@@ -4366,7 +4621,30 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
 	"\x0fListIDsResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
-	"\btoo_many\x18\x02 \x01(\bR\atooMany2\x9e\x18\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany\"\x87\x02\n" +
+	"\rSearchRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12!\n" +
+	"\fskip_running\x18\x03 \x01(\bR\vskipRunning\x12\x1f\n" +
+	"\vskip_paused\x18\x04 \x01(\bR\n" +
+	"skipPaused\x12!\n" +
+	"\fonly_durable\x18\x05 \x01(\bR\vonlyDurable\x12\x18\n" +
+	"\afounder\x18\x06 \x01(\tR\afounder\x123\n" +
+	"\x05after\x18\a \x01(\v2\x1d.skerry.scheduler.v1.PositionR\x05after\x12\x14\n" +
+	"\x05limit\x18\b \x01(\rR\x05limit\"'\n" +
+	"\rCensusRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"\xd6\x02\n" +
+	"\x0eCensusResponse\x12\x18\n" +
+	"\arunning\x18\x01 \x01(\rR\arunning\x12\x16\n" +
+	"\x06paused\x18\x02 \x01(\rR\x06paused\x12\x18\n" +
+	"\adurable\x18\x03 \x01(\rR\adurable\x12M\n" +
+	"\bstandbys\x18\x04 \x03(\v21.skerry.scheduler.v1.CensusResponse.StandbysEntryR\bstandbys\x12\x12\n" +
+	"\x04cpus\x18\x05 \x01(\x04R\x04cpus\x12\x1b\n" +
+	"\tmemory_mb\x18\x06 \x01(\x04R\bmemoryMb\x12;\n" +
+	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
+	"\rStandbysEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xc2\x19\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -4396,7 +4674,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\fGetEgressLog\x12\x18.skerry.scheduler.v1.Ref\x1a\x16.skerry.network.v1.Log\x12T\n" +
 	"\aCatchUp\x12#.skerry.scheduler.v1.CatchUpRequest\x1a$.skerry.scheduler.v1.CatchUpResponse\x12Q\n" +
 	"\bGetUsage\x12!.skerry.scheduler.v1.UsageRequest\x1a\".skerry.scheduler.v1.UsageResponse\x12T\n" +
-	"\aListIDs\x12#.skerry.scheduler.v1.ListIDsRequest\x1a$.skerry.scheduler.v1.ListIDsResponse\x12D\n" +
+	"\aListIDs\x12#.skerry.scheduler.v1.ListIDsRequest\x1a$.skerry.scheduler.v1.ListIDsResponse\x12O\n" +
+	"\x06Search\x12\".skerry.scheduler.v1.SearchRequest\x1a!.skerry.scheduler.v1.ListResponse\x12Q\n" +
+	"\x06Census\x12\".skerry.scheduler.v1.CensusRequest\x1a#.skerry.scheduler.v1.CensusResponse\x12D\n" +
 	"\n" +
 	"Checkpoint\x12\x18.skerry.scheduler.v1.Ref\x1a\x1c.skerry.scheduler.v1.Sandbox\x12S\n" +
 	"\aMigrate\x12#.skerry.scheduler.v1.MigrateRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12M\n" +
@@ -4423,7 +4703,7 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 }
 
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(Event_Kind)(0),               // 0: skerry.scheduler.v1.Event.Kind
 	(Whereabouts_State)(0),        // 1: skerry.scheduler.v1.Whereabouts.State
@@ -4485,166 +4765,177 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*Meter)(nil),                 // 57: skerry.scheduler.v1.Meter
 	(*ListIDsRequest)(nil),        // 58: skerry.scheduler.v1.ListIDsRequest
 	(*ListIDsResponse)(nil),       // 59: skerry.scheduler.v1.ListIDsResponse
-	nil,                           // 60: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),    // 61: skerry.scheduler.v1.ForkResponse.Child
-	nil,                           // 62: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                           // 63: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                           // 64: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                           // 65: skerry.scheduler.v1.ListRequest.MetadataEntry
-	(*nodepb.Job)(nil),            // 66: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),          // 67: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),     // 68: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),        // 69: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),         // 70: skerry.node.v1.Source
-	(*nodepb.Fault)(nil),          // 71: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),       // 72: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),         // 73: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),     // 74: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),      // 75: skerry.network.v1.Egress
-	(*directorypb.Image)(nil),     // 76: skerry.directory.v1.Image
-	(*networkpb.Log)(nil),         // 77: skerry.network.v1.Log
+	(*SearchRequest)(nil),         // 60: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),         // 61: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),        // 62: skerry.scheduler.v1.CensusResponse
+	nil,                           // 63: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),    // 64: skerry.scheduler.v1.ForkResponse.Child
+	nil,                           // 65: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                           // 66: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                           // 67: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                           // 68: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                           // 69: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*nodepb.Job)(nil),            // 70: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),          // 71: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),     // 72: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),        // 73: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),         // 74: skerry.node.v1.Source
+	(*nodepb.Fault)(nil),          // 75: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),       // 76: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),         // 77: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),     // 78: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),      // 79: skerry.network.v1.Egress
+	(*directorypb.Image)(nil),     // 80: skerry.directory.v1.Image
+	(*networkpb.Log)(nil),         // 81: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	60, // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	34, // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	19, // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	66, // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	67, // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	68, // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
-	3,  // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
-	5,  // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
-	6,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
-	69, // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
-	4,  // 10: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
-	4,  // 11: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
-	67, // 12: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
-	0,  // 13: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
-	4,  // 14: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	2,  // 15: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	4,  // 16: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	2,  // 17: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	67, // 18: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	70, // 19: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	67, // 20: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	35, // 21: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	1,  // 22: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
-	71, // 23: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	67, // 24: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	35, // 25: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	35, // 26: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	35, // 27: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,  // 28: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	50, // 29: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	35, // 30: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	35, // 31: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	61, // 32: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	35, // 33: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	20, // 34: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	72, // 35: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
-	72, // 36: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
-	38, // 37: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	14, // 38: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
-	62, // 39: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	73, // 40: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	63, // 41: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	64, // 42: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	34, // 43: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	19, // 44: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	68, // 45: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	69, // 46: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
-	2,  // 47: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	50, // 48: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	65, // 49: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	44, // 50: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	2,  // 51: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	35, // 52: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	74, // 53: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	35, // 54: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	75, // 55: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	56, // 56: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	57, // 57: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	40, // 58: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	36, // 59: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	39, // 60: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	41, // 61: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	35, // 62: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	43, // 63: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	45, // 64: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	47, // 65: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	35, // 66: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	49, // 67: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	35, // 68: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
-	22, // 69: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	23, // 70: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	25, // 71: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	26, // 72: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	28, // 73: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	21, // 74: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	35, // 75: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	29, // 76: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	35, // 77: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	31, // 78: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
-	35, // 79: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	32, // 80: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	35, // 81: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	51, // 82: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	35, // 83: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	52, // 84: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	54, // 85: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	58, // 86: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	35, // 87: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	10, // 88: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	49, // 89: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	12, // 90: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	15, // 91: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	17, // 92: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	9,  // 93: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	7,  // 94: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	49, // 95: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	76, // 96: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	37, // 97: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	40, // 98: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	42, // 99: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	2,  // 100: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	2,  // 101: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	46, // 102: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	2,  // 103: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	48, // 104: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	50, // 105: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	50, // 106: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	2,  // 107: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 108: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,  // 109: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	27, // 110: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	24, // 111: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	20, // 112: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	20, // 113: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	30, // 114: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	48, // 115: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	72, // 116: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	72, // 117: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	33, // 118: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	48, // 119: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	2,  // 120: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	77, // 121: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	53, // 122: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	55, // 123: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	59, // 124: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	2,  // 125: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	24, // 126: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	11, // 127: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	13, // 128: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	16, // 129: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	18, // 130: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	67, // 131: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	8,  // 132: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	24, // 133: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	70, // 134: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	97, // [97:135] is the sub-list for method output_type
-	59, // [59:97] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	63,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	34,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	19,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	70,  // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	71,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	72,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	3,   // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
+	5,   // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
+	6,   // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
+	73,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
+	4,   // 10: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
+	4,   // 11: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
+	71,  // 12: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	0,   // 13: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
+	4,   // 14: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	2,   // 15: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	4,   // 16: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	2,   // 17: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	71,  // 18: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	74,  // 19: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	71,  // 20: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	35,  // 21: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	1,   // 22: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
+	75,  // 23: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	71,  // 24: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	35,  // 25: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	35,  // 26: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	35,  // 27: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,   // 28: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	50,  // 29: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	35,  // 30: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	35,  // 31: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	64,  // 32: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	35,  // 33: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	20,  // 34: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	76,  // 35: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	76,  // 36: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	38,  // 37: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	14,  // 38: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
+	65,  // 39: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	77,  // 40: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	66,  // 41: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	67,  // 42: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	34,  // 43: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	19,  // 44: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	72,  // 45: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	73,  // 46: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	2,   // 47: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	50,  // 48: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	68,  // 49: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	44,  // 50: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	2,   // 51: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	35,  // 52: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	78,  // 53: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	35,  // 54: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	79,  // 55: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	56,  // 56: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	57,  // 57: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	44,  // 58: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
+	69,  // 59: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
+	37,  // 60: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
+	40,  // 61: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	36,  // 62: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	39,  // 63: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	41,  // 64: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	35,  // 65: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	43,  // 66: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	45,  // 67: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	47,  // 68: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	35,  // 69: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	49,  // 70: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	35,  // 71: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	22,  // 72: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	23,  // 73: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	25,  // 74: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	26,  // 75: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	28,  // 76: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	21,  // 77: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	35,  // 78: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	29,  // 79: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	35,  // 80: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	31,  // 81: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	35,  // 82: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	32,  // 83: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	35,  // 84: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	51,  // 85: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	35,  // 86: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	52,  // 87: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	54,  // 88: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	58,  // 89: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	60,  // 90: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	61,  // 91: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	35,  // 92: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	10,  // 93: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	49,  // 94: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	12,  // 95: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	15,  // 96: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	17,  // 97: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	9,   // 98: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	7,   // 99: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	49,  // 100: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	80,  // 101: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	37,  // 102: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	40,  // 103: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	42,  // 104: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	2,   // 105: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	2,   // 106: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	46,  // 107: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	2,   // 108: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	48,  // 109: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	50,  // 110: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	50,  // 111: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	2,   // 112: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	24,  // 113: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,   // 114: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	27,  // 115: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	24,  // 116: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	20,  // 117: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	20,  // 118: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	30,  // 119: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	48,  // 120: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	76,  // 121: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	76,  // 122: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	33,  // 123: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	48,  // 124: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	2,   // 125: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	81,  // 126: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	53,  // 127: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	55,  // 128: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	59,  // 129: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	46,  // 130: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	62,  // 131: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	2,   // 132: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	24,  // 133: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	11,  // 134: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	13,  // 135: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	16,  // 136: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	18,  // 137: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	71,  // 138: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	8,   // 139: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	24,  // 140: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	74,  // 141: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	102, // [102:142] is the sub-list for method output_type
+	62,  // [62:102] is the sub-list for method input_type
+	62,  // [62:62] is the sub-list for extension type_name
+	62,  // [62:62] is the sub-list for extension extendee
+	0,   // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -4658,7 +4949,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   64,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
