@@ -1,0 +1,111 @@
+package api
+
+import "time"
+
+// What the console's page reads. It may change with the page, in any release.
+
+// An Overview is the deployment as one key may see it.
+type Overview struct {
+	Scope string `json:"scope"`
+	// Tenant is empty for the operator.
+	Tenant string `json:"tenant,omitempty"`
+	// Now is by the gateway's clock, which may differ from a browser's.
+	Now     time.Time        `json:"now"`
+	Regions []RegionOverview `json:"regions"`
+}
+
+// A RegionOverview counts only what the key may see.
+type RegionOverview struct {
+	Name      string  `json:"name"`
+	Latitude  float64 `json:"latitude"`
+	Longitude float64 `json:"longitude"`
+	Healthy   bool    `json:"healthy"`
+	Problem   string  `json:"problem,omitempty"`
+
+	// Answered says that the rest is known.
+	Answered    bool    `json:"answered"`
+	RoundTripMs float64 `json:"roundTripMs"`
+	Running     uint32  `json:"running"`
+	Paused      uint32  `json:"paused"`
+	Durable     uint32  `json:"durable"`
+	// Standbys counts the durable sandboxes that each other region holds a checkpoint of.
+	Standbys map[string]uint32 `json:"standbys,omitempty"`
+	// For the operator, memory is what reachable nodes have and use. For a tenant it is
+	// its quota, if it has one and the key may know it, and its running sandboxes' sizes.
+	MemoryMB     int64 `json:"memoryMB"`
+	UsedMemoryMB int64 `json:"usedMemoryMB"`
+
+	// Only for the operator.
+	Leader string         `json:"leader,omitempty"`
+	Nodes  []NodeOverview `json:"nodes,omitempty"`
+}
+
+// A NodeOverview is the gist of a NodeStatus.
+type NodeOverview struct {
+	Name         string `json:"name"`
+	Runtime      string `json:"runtime"`
+	Problem      string `json:"problem,omitempty"`
+	Sandboxes    uint32 `json:"sandboxes"`
+	Warm         uint32 `json:"warm"`
+	MemoryMB     int64  `json:"memoryMB"`
+	UsedMemoryMB int64  `json:"usedMemoryMB"`
+}
+
+// Trends are what one gateway has seen lately.
+type Trends struct {
+	StepSeconds int `json:"stepSeconds"`
+	// Regions has the points of each, oldest first.
+	Regions map[string][]TrendPoint `json:"regions"`
+}
+
+// A TrendPoint covers the step that ends at its time.
+type TrendPoint struct {
+	Unix int64 `json:"unix"`
+	// Answered says that the next three are known. They are as in RegionOverview.
+	Answered     bool    `json:"answered"`
+	Running      uint32  `json:"running"`
+	UsedMemoryMB int64   `json:"usedMemoryMB"`
+	RoundTripMs  float64 `json:"roundTripMs"`
+
+	// Creates counts those that succeeded. Their times are within 3%.
+	Creates     uint32  `json:"creates"`
+	CreateP50Ms float64 `json:"createP50Ms"`
+	CreateP95Ms float64 `json:"createP95Ms"`
+}
+
+// A ShownSandbox never has tokens.
+type ShownSandbox struct {
+	Sandbox
+	Tenant  string `json:"tenant"`
+	Runtime string `json:"runtime"`
+	// Node is only for the operator.
+	Node string `json:"node,omitempty"`
+	// Ancestors are the sandboxes that it descends from by forks, its parent last.
+	Ancestors []string `json:"ancestors,omitempty"`
+}
+
+// A SandboxPage has the newest first.
+type SandboxPage struct {
+	Sandboxes []ShownSandbox `json:"sandboxes"`
+	NextToken string         `json:"nextToken,omitempty"`
+	// MissingRegions may have more.
+	MissingRegions []string `json:"missingRegions,omitempty"`
+}
+
+// The WebSocket subprotocols that open a terminal. A page cannot set other headers,
+// so the second is followed by the key.
+const (
+	TerminalProtocol  = "skerry.terminal.v1"
+	TerminalKeyPrefix = "skerry.key."
+)
+
+// A TerminalSize is a text message to a terminal. Binary ones are its input.
+type TerminalSize struct {
+	Columns uint16 `json:"columns"`
+	Rows    uint16 `json:"rows"`
+}
+
+// A TerminalEnd is the one text message from a terminal. Binary ones are its output.
+type TerminalEnd struct {
+	Reason string `json:"reason"`
+}
