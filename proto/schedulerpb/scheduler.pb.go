@@ -1166,8 +1166,13 @@ type Orders struct {
 	Forced []string `protobuf:"bytes,3,rep,name=forced,proto3" json:"forced,omitempty"`
 	// If not zero, when draining ends.
 	DrainingUntilUnixMs int64 `protobuf:"varint,4,opt,name=draining_until_unix_ms,json=drainingUntilUnixMs,proto3" json:"draining_until_unix_ms,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The record has gone back in time. The region serves nothing, and destroys nothing,
+	// until an operator has seen what that costs.
+	Held bool `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
+	// Is added to Raft's terms, which start again in a log that has been made anew.
+	TermBase      uint64 `protobuf:"varint,6,opt,name=term_base,json=termBase,proto3" json:"term_base,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orders) Reset() {
@@ -1224,6 +1229,20 @@ func (x *Orders) GetForced() []string {
 func (x *Orders) GetDrainingUntilUnixMs() int64 {
 	if x != nil {
 		return x.DrainingUntilUnixMs
+	}
+	return 0
+}
+
+func (x *Orders) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Orders) GetTermBase() uint64 {
+	if x != nil {
+		return x.TermBase
 	}
 	return 0
 }
@@ -2494,9 +2513,12 @@ type StatusResponse struct {
 	Durable   uint32 `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
 	Replicas  uint32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	// Why some sandboxes that should move or be restored have not, by their IDs.
-	Stuck         map[string]string `protobuf:"bytes,10,rep,name=stuck,proto3" json:"stuck,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Stuck map[string]string `protobuf:"bytes,10,rep,name=stuck,proto3" json:"stuck,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A scheduler that does not lead gives these too.
+	Release         string `protobuf:"bytes,30,opt,name=release,proto3" json:"release,omitempty"`
+	LeadsFederation bool   `protobuf:"varint,31,opt,name=leads_federation,json=leadsFederation,proto3" json:"leads_federation,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -2597,6 +2619,20 @@ func (x *StatusResponse) GetStuck() map[string]string {
 		return x.Stuck
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetLeadsFederation() bool {
+	if x != nil {
+		return x.LeadsFederation
+	}
+	return false
 }
 
 type NodeStatus struct {
@@ -3400,8 +3436,10 @@ type RouteResponse struct {
 	Ingress       *networkpb.Ingress `protobuf:"bytes,6,opt,name=ingress,proto3" json:"ingress,omitempty"`
 	Region        string             `protobuf:"bytes,7,opt,name=region,proto3" json:"region,omitempty"`
 	Durable       bool               `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The node's agent has stopped on purpose, and is worth waiting for.
+	NodeRestarting bool `protobuf:"varint,9,opt,name=node_restarting,json=nodeRestarting,proto3" json:"node_restarting,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *RouteResponse) Reset() {
@@ -3486,6 +3524,13 @@ func (x *RouteResponse) GetRegion() string {
 func (x *RouteResponse) GetDurable() bool {
 	if x != nil {
 		return x.Durable
+	}
+	return false
+}
+
+func (x *RouteResponse) GetNodeRestarting() bool {
+	if x != nil {
+		return x.NodeRestarting
 	}
 	return false
 }
@@ -4394,12 +4439,14 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05drain\x18\x02 \x01(\bR\x05drain\x12\x1f\n" +
 	"\vduration_ms\x18\x03 \x01(\x03R\n" +
 	"durationMs\"\x12\n" +
-	"\x10SetDrainResponse\"\x98\x01\n" +
+	"\x10SetDrainResponse\"\xc9\x01\n" +
 	"\x06Orders\x12\x1a\n" +
 	"\bdraining\x18\x01 \x01(\bR\bdraining\x12%\n" +
 	"\x0edraining_nodes\x18\x02 \x03(\tR\rdrainingNodes\x12\x16\n" +
 	"\x06forced\x18\x03 \x03(\tR\x06forced\x123\n" +
-	"\x16draining_until_unix_ms\x18\x04 \x01(\x03R\x13drainingUntilUnixMs\"0\n" +
+	"\x16draining_until_unix_ms\x18\x04 \x01(\x03R\x13drainingUntilUnixMs\x12\x12\n" +
+	"\x04held\x18\x05 \x01(\bR\x04held\x12\x1b\n" +
+	"\tterm_base\x18\x06 \x01(\x04R\btermBase\"0\n" +
 	"\x14ForceFailoverRequest\x12\x18\n" +
 	"\aregions\x18\x01 \x03(\tR\aregions\"-\n" +
 	"\x15ForceFailoverResponse\x12\x14\n" +
@@ -4488,7 +4535,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
-	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xb7\x03\n" +
+	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xfc\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1f\n" +
@@ -4501,7 +4548,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\adurable\x18\b \x01(\rR\adurable\x12\x1a\n" +
 	"\breplicas\x18\t \x01(\rR\breplicas\x12D\n" +
 	"\x05stuck\x18\n" +
-	" \x03(\v2..skerry.scheduler.v1.StatusResponse.StuckEntryR\x05stuck\x1a8\n" +
+	" \x03(\v2..skerry.scheduler.v1.StatusResponse.StuckEntryR\x05stuck\x12\x18\n" +
+	"\arelease\x18\x1e \x01(\tR\arelease\x12)\n" +
+	"\x10leads_federation\x18\x1f \x01(\bR\x0fleadsFederation\x1a8\n" +
 	"\n" +
 	"StuckEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -4581,7 +4630,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xfb\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xa4\x02\n" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -4590,7 +4639,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0fwake_on_traffic\x18\x05 \x01(\bR\rwakeOnTraffic\x124\n" +
 	"\aingress\x18\x06 \x01(\v2\x1a.skerry.network.v1.IngressR\aingress\x12\x16\n" +
 	"\x06region\x18\a \x01(\tR\x06region\x12\x18\n" +
-	"\adurable\x18\b \x01(\bR\adurable\"\x9e\x01\n" +
+	"\adurable\x18\b \x01(\bR\adurable\x12'\n" +
+	"\x0fnode_restarting\x18\t \x01(\bR\x0enodeRestarting\"\x9e\x01\n" +
 	"\x10SetEgressRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x121\n" +
 	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\x12+\n" +
