@@ -1,0 +1,92 @@
+package front
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"golang.org/x/net/http2"
+)
+
+var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
+
+// holding keeps requests for /hold under way until released.
+func holding(release chan struct{}) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/upgrade" {
+			upgrade(w, r)
+			return
+		} else if r.URL.Path == "/hold" {
+			say(w, "held, ")
+			select {
+			case <-release:
+			case <-r.Context().Done():
+			}
+		}
+		hello(w, r)
+	}
+}
+
+// admits reports whether a new connection is served.
+func (s *site) admits() bool {
+	client := s.newClient()
+	defer client.CloseIdleConnections()
+	resp, err := client.Post(s.url("/"), "", nil)
+	if err == nil {
+		resp.Body.Close()
+	}
+	return err == nil
+}
+
+func TestIdleConnectionsMakeRoomAndBusyOnesDoNot(t *testing.T) {
+	each(t, func(t *testing.T, p protocol) {
+		release := make(chan struct{})
+		s := start(t, p, Config{Limits: Limits{Connections: 2, Header: 2 * patience}}, holding(release))
+		first, idle := s.stream("/hold"), s.dialTCP()
+		s.client = s.newClient()
+		second := s.stream("/hold")
+		s.wantClosed(idle)
+		s.equal(s.admits(), false)
+		close(release)
+		s.equal(s.rest(first)+s.rest(second), "held, helloheld, hello")
+		s.eventually("there is room again", s.admits)
+	})
+}
+
+func TestOneClientCannotTakeAllConnections(t *testing.T) {
+	t.Parallel()
+	limits := Limits{ClientConnections: 2, Header: 2 * patience}
+	s := start(t, plain, Config{Limits: limits}, hello)
+	first, _ := s.dialTCP(), s.dialTCP()
+	s.equal(s.admits(), false)
+
+	other, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).Dial("tcp", s.address)
+	s.check(err)
+	defer other.Close()
+	fmt.Fprint(other, "GET / HTTP/1.0\r\n\r\n")
+	s.equal(strings.HasSuffix(s.rest(other), "hello"), true)
+	first.Close()
+	s.eventually("it has room again", s.admits)
+
+	s = start(t, plain, Config{Limits: limits, Proxies: loopback}, hello)
+	s.dialTCP()
+	s.dialTCP()
+	s.equal(s.admits(), true)
+}
+
+func TestStreamsAreLimited(t *testing.T) {
+	t.Parallel()
+	s := start(t, h2, Config{Limits: Limits{Streams: 2}}, holding(nil))
+	_, frames := s.dialH2(1<<16, true)
+	frame, err := frames.ReadFrame()
+	s.check(err)
+	most, _ := frame.(*http2.SettingsFrame).Value(http2.SettingMaxConcurrentStreams)
+	s.equal(most, uint32(2))
+	for range 3 {
+		s.stream("/hold")
+	}
+	s.equal(s.dials.Load(), int32(2))
+}
