@@ -12,23 +12,21 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 
 	"skerry.dev/skerry/gateway/audit"
+	"skerry.dev/skerry/gateway/certs"
+	"skerry.dev/skerry/gateway/front"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/quietio"
 	"skerry.dev/skerry/region/regions"
 )
-
-// drainTimeout is how long a stopping gateway lets requests finish.
-const drainTimeout = 2 * time.Second
 
 // Config describes one gateway.
 type Config struct {
@@ -41,6 +39,15 @@ type Config struct {
 	// PublicURL is where others reach the deployment, with no slash at its end. It is
 	// the issuer of identity tokens. If empty, it is the listener's address.
 	PublicURL string
+	// SandboxDomain, if not empty, is the only one under which sandboxes' own ports have
+	// names, and has nothing else. It is in lower case, and may end in a port.
+	SandboxDomain string
+	// Certificates, if not nil, turn on TLS and HTTP/2.
+	Certificates certs.Source
+	Limits       front.Limits
+	Drain        front.Drain
+	// Link, if not nil, leads to this gateway once it serves.
+	Link *Link
 	// Position stands in for clients that cannot be located.
 	Position geo.Point
 	// GeoIP is the path of a City database, or empty.
@@ -68,13 +75,15 @@ type gateway struct {
 	audit     *audit.Log
 	fault     fault.Switch
 	refusals  *rate.Limiter // of those that are audited
+	hosts     hosts
+	draining  <-chan struct{} // closed once it is stopping; a stream with no end of its own ends then
 }
 
 func newGateway(cfg Config) *gateway {
 	g := &gateway{
 		cfg: cfg, routes: newRoutes(cfg.Credentials), creates: make(chan struct{}, maxCreates),
 		searcher: searcher{waiting: make(chan struct{}, maxSearches)}, rates: rates{buckets: map[string]*rate.Limiter{}},
-		refusals: rate.NewLimiter(refusalsPerSecond, 10*refusalsPerSecond),
+		hosts: newHosts(cfg), refusals: rate.NewLimiter(refusalsPerSecond, 10*refusalsPerSecond),
 	}
 	g.tunnels = g.newTunnels()
 	return g
@@ -89,14 +98,23 @@ func LocalURL(address net.Addr) string {
 	return "http://" + net.JoinHostPort(host, port)
 }
 
+// OwnURL is the PublicURL of a gateway that has been given none.
+func (cfg *Config) OwnURL() string {
+	if cfg.Certificates != nil {
+		return "https" + strings.TrimPrefix(LocalURL(cfg.Listener.Addr()), "http")
+	}
+	return LocalURL(cfg.Listener.Addr())
+}
+
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg Config) (err error) {
 	defer cfg.Listener.Close()
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return err
 	}
-	cfg.PublicURL = cmp.Or(cfg.PublicURL, LocalURL(cfg.Listener.Addr()))
+	cfg.PublicURL = cmp.Or(cfg.PublicURL, cfg.OwnURL())
 	g := newGateway(cfg)
+	g.draining = ctx.Done()
 	defer g.routes.close()
 	defer g.tunnels.CloseIdleConnections()
 	if g.audit, err = audit.Open(filepath.Join(cfg.Dir, "audit")); err != nil {
@@ -126,23 +144,15 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	handler := g.handler()
 	g.self = startSelfLink(handler)
 	defer g.self.stop()
-	server := &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       10 * time.Minute, // longer than the SDKs keep a connection
-		MaxHeaderBytes:    64 << 10,
+	cfg.Link.join(g.self)
+	serving := front.Config{
+		Handler: handler, Limits: cfg.Limits, Drain: cfg.Drain, Proxies: cfg.TrustedProxies,
+		IsDialogue: isDialogue, Logger: cfg.Logger,
 	}
-	cfg.Logger.Info("gateway is listening", "address", cfg.Listener.Addr().String())
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(quietio.Listener(cfg.Listener)) }()
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
+	if cfg.Certificates != nil {
+		serving.TLS = cfg.Certificates.TLSConfig()
+		tasks.Go(func() { cfg.Certificates.Run(background) })
 	}
-	drain, cancelDrain := context.WithTimeout(background, drainTimeout)
-	defer cancelDrain()
-	if server.Shutdown(drain) != nil {
-		server.Close()
-	}
-	return err
+	cfg.Logger.Info("gateway is listening", "address", cfg.Listener.Addr().String(), "tls", serving.TLS != nil)
+	return front.Serve(ctx, cfg.Listener, serving)
 }

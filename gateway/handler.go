@@ -22,6 +22,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	e.HTTPErrorHandler = g.writeError
 	routeContract(e)
 	e.GET("/healthz", g.healthz)
+	e.GET("/readyz", g.readyz)
 	e.GET(discoveryPath, g.discovery)
 	e.GET(keysPath, g.workloadKeys)
 
@@ -83,22 +84,14 @@ func (g *gateway) handler() http.Handler {
 	e := g.controlPlane()
 	// Calls into sandboxes bypass echo, so that nothing wraps or buffers them.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if target, ok := targetOf(r); ok {
+		if refusal := g.hosts.check(r); refusal != nil {
+			refusal.Write(w)
+		} else if target, ok := targetOf(r); ok {
 			g.proxy(w, r, target)
 		} else {
 			e.ServeHTTP(w, r)
 		}
 	})
-}
-
-var errNoDirectory = api.Errorf(http.StatusServiceUnavailable,
-	"this gateway has not reached the federation yet; check that its schedulers are running")
-
-func (g *gateway) healthz(c echo.Context) error {
-	if g.directory.Current().Version == 0 {
-		return errNoDirectory
-	}
-	return c.String(http.StatusOK, "ok\n")
 }
 
 func unsupported(what string) *api.Error {

@@ -34,6 +34,13 @@ func (t target) isService() bool {
 	return t.port == "" || t.port == api.DaemonPort || t.port == api.InterpreterPort
 }
 
+// isDialogue reports whether a request's body may be quiet for any time: it is a process's
+// input, or for a server in the sandbox to judge.
+func isDialogue(r *http.Request) bool {
+	t, ok := targetOf(r)
+	return ok && (!t.isService() || r.URL.Path == "/process.Process/StreamInput")
+}
+
 // distrust keeps a browser from running what a guest sends as a page of ours.
 func distrust(w http.ResponseWriter) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -123,6 +123,7 @@ func describe(s *schedulerpb.Sandbox) api.Sandbox {
 func (g *gateway) withTokens(s *schedulerpb.Sandbox) *api.Sandbox {
 	d := describe(s)
 	d.EnvdAccessToken, d.TrafficAccessToken = g.token(accessToken, s.Id), g.token(trafficToken, s.Id)
+	d.Domain = g.cfg.SandboxDomain
 	d.AllowInternetAccess, d.Network = new(!s.Network.GetEgress().GetOffline()), describeNetwork(s.Network)
 	return &d
 }

@@ -2,9 +2,11 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -75,6 +77,29 @@ func (l *selfLink) Close() error {
 }
 
 func (l *selfLink) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "self"} }
+
+// A Link lets the process that runs a gateway call it, with no need of its names or
+// certificates. It is an http.RoundTripper, for URLs that start with LinkURL.
+type Link struct{ self atomic.Pointer[selfLink] }
+
+// LinkURL stands for the gateway at the end of a Link.
+const LinkURL = "http://gateway"
+
+func (l *Link) join(self *selfLink) {
+	if l != nil {
+		l.self.Store(self)
+	}
+}
+
+// RoundTrip implements http.RoundTripper.
+func (l *Link) RoundTrip(r *http.Request) (*http.Response, error) {
+	if self := l.self.Load(); self != nil {
+		return self.as(&http.Request{RemoteAddr: "127.0.0.1:0"}).RoundTrip(r)
+	} else if r.Body != nil {
+		r.Body.Close()
+	}
+	return nil, errors.New("the gateway is not serving yet")
+}
 
 // as returns a transport whose requests come from where client did.
 func (l *selfLink) as(client *http.Request) http.RoundTripper { return onBehalf{l, client} }

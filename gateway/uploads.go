@@ -59,7 +59,7 @@ func (g *gateway) getUploadLink(c echo.Context) error {
 	query := url.Values{"tenant": {t.Tenant}, "build": {b.Id}, "expires": {strconv.FormatInt(time.Now().Add(uploadTimeout).Unix(), 10)}}
 	query.Set("signature", g.signUpload(t.Name, hash, query))
 	origin := g.cfg.PublicURL
-	if origin == LocalURL(g.cfg.Listener.Addr()) { // the operator has given none
+	if origin == g.cfg.OwnURL() { // the operator has given none
 		origin = c.Scheme() + "://" + c.Request().Host
 	}
 	return c.JSON(http.StatusCreated, api.FileUpload{Present: err == nil, URL: fmt.Sprintf("%s/templates/%s/files/%s?%s", origin, t.Name, hash, query.Encode())})

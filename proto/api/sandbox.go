@@ -130,6 +130,9 @@ type Sandbox struct {
 	// Durability is set if it is durable.
 	Durability *Durability `json:"durability,omitempty"`
 
+	// Domain is DOMAIN in the names PORT-ID.DOMAIN, if sandboxes have one of their own.
+	Domain string `json:"domain,omitempty"`
+
 	// Lists leave these out too.
 	AllowInternetAccess *bool    `json:"allowInternetAccess,omitempty"`
 	Network             *Network `json:"network,omitempty"`

@@ -12,6 +12,10 @@ func init() {
 	tenant, done := text("tenant", "The one tenant to show."), Replies{204: nil}
 	area("Administration", "Keys, tenants, and the state of the deployment.",
 		Operation{Route: "GET /healthz", Summary: "Succeed once the gateway has a directory", Auth: public, Replies: Replies{200: raw("text/plain")}},
+		Operation{
+			Route: "GET /readyz", Summary: "Succeed while clients should be sent to this gateway", Auth: public,
+			Query: []Param{integer("regions", "Also fail unless it finds this many regions healthy.")}, Replies: Replies{200: raw("text/plain")},
+		},
 		Operation{Route: "GET " + Path, Summary: "Give this document", Auth: public, Replies: Replies{200: object{}}},
 
 		Operation{Route: "GET /admin/keys", Summary: "List API keys", Auth: admin, Replies: Replies{200: []api.Key{}}},

@@ -3,12 +3,15 @@ package skerry
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/region/quietio"
@@ -17,12 +20,16 @@ import (
 // maxReplyBytes is the default of WithMaxReplyBytes.
 const maxReplyBytes = 64 << 20
 
+// silence is how long a gateway may leave a handshake or a ping unanswered.
+const silence = 30 * time.Second
+
 // A Client calls one gateway with one key. It is safe for concurrent use.
 // A refusal by the gateway or a sandbox is returned as an *api.Error.
 type Client struct {
 	url      string
 	key      string
 	http     *http.Client
+	own      *http.Transport
 	maxReply int
 }
 
@@ -34,6 +41,12 @@ func WithTransport(transport http.RoundTripper) Option {
 	return func(c *Client) { c.http.Transport = transport }
 }
 
+// WithRootCAs trusts these authorities, in place of the system's and $SSL_CERT_FILE. It
+// does not change a transport of the caller's.
+func WithRootCAs(roots *x509.CertPool) Option {
+	return func(c *Client) { c.own.TLSClientConfig = &tls.Config{RootCAs: roots} }
+}
+
 // WithMaxReplyBytes bounds what is held in memory of one reply, one result of a cell,
 // or all that RunCell or ReadFile gathers. The default is 64 MiB. Streams have no bound.
 func WithMaxReplyBytes(n int) Option { return func(c *Client) { c.maxReply = n } }
@@ -41,11 +54,14 @@ func WithMaxReplyBytes(n int) Option { return func(c *Client) { c.maxReply = n }
 // New returns a client of the gateway at url. key is an API key, or the admin
 // key for the operator's calls.
 func New(url, key string, options ...Option) *Client {
-	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, http: &http.Client{
-		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment, DialContext: new(quietio.Dialer).DialContext,
-			MaxIdleConnsPerHost: 128, DisableCompression: true,
-		},
+	own := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: new(quietio.Dialer).DialContext,
+		MaxIdleConnsPerHost: 128, DisableCompression: true, ForceAttemptHTTP2: true, TLSHandshakeTimeout: silence,
+		// All calls share a connection, so one that leads nowhere has to be found out.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: silence, PingTimeout: silence},
+	}
+	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, own: own, http: &http.Client{
+		Transport: own,
 		// A redirect would take the key to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -64,6 +80,12 @@ func StatusOf(err error) int {
 		return refusal.Code
 	}
 	return 0
+}
+
+// Ready returns nil while the gateway wants clients. It needs no key.
+func (c *Client) Ready(ctx context.Context) error {
+	_, _, err := exchange[struct{}](ctx, c, http.MethodGet, "/readyz", http.Header{}, nil)
+	return err
 }
 
 // Regions returns the regions, nearest first.
@@ -119,7 +141,9 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 // do returns a response only if it is a success.
 func (c *Client) do(req *http.Request) (*http.Response, error) {
 	resp, err := c.http.Do(req)
-	if err != nil || resp.StatusCode < 300 {
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
+		return nil, fmt.Errorf("%w; if the gateway has a private CA, name its certificate in $SSL_CERT_FILE", err)
+	} else if err != nil || resp.StatusCode < 300 {
 		return resp, err
 	}
 	defer resp.Body.Close()

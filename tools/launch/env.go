@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -59,12 +60,16 @@ func (d Deployment) apiKey(ctx context.Context, admin *skerry.Client) (string, e
 
 func (d Deployment) writeEnv(apiKey string) error {
 	_, port, _ := net.SplitHostPort(d.Gateway.String())
+	domain := "localhost:" + port
+	if d.Secure != nil {
+		domain = cmp.Or(d.Secure.Domain, domain)
+	}
 	var text []byte
 	for _, pair := range [][2]string{
 		{"E2B_API_URL", d.URL()},
 		{"E2B_SANDBOX_URL", d.URL()},
 		{"E2B_VOLUME_API_URL", d.URL()},
-		{"E2B_DOMAIN", "localhost:" + port},
+		{"E2B_DOMAIN", domain},
 		{"E2B_API_KEY", apiKey},
 		{"SKERRY_ADMIN_KEY", d.AdminKey},
 	} {

@@ -36,12 +36,32 @@ type Deployment struct {
 	Nodes    int // in each region
 	// Pool, if not nil, becomes the pool size of the stock templates.
 	Pool *uint32
+	// Secure, if not nil, is for a gateway that speaks TLS.
+	Secure *Secure
+}
+
+// Secure says how clients know a gateway that speaks TLS. This host need not know it so.
+type Secure struct {
+	URL, Domain string
+	Link        *gateway.Link
+}
+
+func (d Deployment) admin() *skerry.Client {
+	if d.Secure != nil {
+		return skerry.New(gateway.LinkURL, d.AdminKey, skerry.WithTransport(d.Secure.Link))
+	}
+	return skerry.New(d.URL(), d.AdminKey)
 }
 
 // Finish waits until the deployment is ready, and then writes its env file.
 func (d Deployment) Finish(ctx context.Context) error {
-	admin := skerry.New(d.URL(), d.AdminKey)
+	admin := d.admin()
 	defer admin.Close()
+	if d.Secure != nil { // a certificate may take any time, and the log says why
+		if err := retry(ctx, func() error { return admin.Ready(ctx) }); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 
@@ -74,11 +94,16 @@ func (d Deployment) Finish(ctx context.Context) error {
 }
 
 // URL is where a client on this host reaches the gateway.
-func (d Deployment) URL() string { return gateway.LocalURL(d.Gateway) }
+func (d Deployment) URL() string {
+	if d.Secure != nil {
+		return d.Secure.URL
+	}
+	return gateway.LocalURL(d.Gateway)
+}
 
 // Ping returns nil if the gateway is serving.
 func (d Deployment) Ping(ctx context.Context) error {
-	admin := skerry.New(d.URL(), d.AdminKey)
+	admin := d.admin()
 	defer admin.Close()
 	_, err := admin.Templates(ctx)
 	return err
