@@ -87,6 +87,8 @@ const AuditFormat = 1
 type AuditEvent struct {
 	Format int       `json:"format"`
 	Time   time.Time `json:"time"`
+	// RequestID is as in the processes' logs. A client may have chosen it.
+	RequestID string `json:"requestID,omitempty"`
 	// Tenant is the key's, or the one that the operator acted on.
 	Tenant string `json:"tenant,omitempty"`
 	KeyID  string `json:"keyID,omitempty"`

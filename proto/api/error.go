@@ -31,8 +31,22 @@ func SandboxGone(id, reason string) *Error {
 
 func (e *Error) Error() string { return e.Message }
 
+// A RefusalNoter is a ResponseWriter that wants to know of an Error that is written to
+// it, or to a writer that wraps it. A status alone could be a guest's.
+type RefusalNoter interface{ NoteRefusal(*Error) }
+
+func (e *Error) tell(w http.ResponseWriter) {
+	switch w := w.(type) {
+	case RefusalNoter:
+		w.NoteRefusal(e)
+	case interface{ Unwrap() http.ResponseWriter }:
+		e.tell(w.Unwrap())
+	}
+}
+
 // Write sends e as a whole response.
 func (e *Error) Write(w http.ResponseWriter) {
+	e.tell(w)
 	body, _ := json.Marshal(e) // numbers and strings cannot fail
 	// With a length, the client has all of it even while its request goes on.
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -40,9 +41,15 @@ func ServiceRoutes() []string { return slices.Sorted(maps.Keys(servicePorts)) }
 
 // ServicePort returns the port of the sandbox service that has a route, or ""
 // if none does.
-func ServicePort(route string) string {
-	if port, ok := servicePorts[route]; ok {
-		return port
+func ServicePort(route string) string { return servicePorts[ServiceRoute(route)] }
+
+// ServiceRoute returns the one of ServiceRoutes that a path matches, or "".
+func ServiceRoute(path string) string {
+	if strings.HasPrefix(path, "/contexts/") {
+		path = contextID.ReplaceAllLiteralString(path, "/contexts/:id")
 	}
-	return servicePorts[contextID.ReplaceAllLiteralString(route, "/contexts/:id")]
+	if _, ok := servicePorts[path]; !ok {
+		return ""
+	}
+	return path
 }

@@ -8,13 +8,15 @@ import (
 	"strings"
 )
 
-// randomLength characters of base32 carry 100 bits.
-const randomLength = 20
+const (
+	// randomLength characters of base32 carry 100 bits.
+	randomLength    = 20
+	maxRegionLength = 16
+)
 
 var (
-	regionPattern  = regexp.MustCompile(`^[a-z][a-z0-9]{0,15}$`)
-	namePattern    = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
-	sandboxPattern = regexp.MustCompile(`^[a-z][a-z0-9]{0,15}[a-z2-7]{20}$`)
+	regionPattern = regexp.MustCompile(`^[a-z][a-z0-9]{0,15}$`)
+	namePattern   = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
 )
 
 // Random returns a string of lower-case letters and digits that will not repeat.
@@ -24,9 +26,25 @@ func Random() string { return strings.ToLower(rand.Text()[:randomLength]) }
 // so that any gateway finds the sandbox without shared state.
 func NewSandbox(region string) string { return region + Random() }
 
+// IsSandbox reports whether id has the form of a sandbox's. Every request asks, so it is
+// no regular expression.
+func IsSandbox(id string) bool {
+	region := len(id) - randomLength
+	if region < 1 || region > maxRegionLength {
+		return false
+	}
+	for i, c := range []byte(id) {
+		isLetter, isDigit := 'a' <= c && c <= 'z', '0' <= c && c <= '9'
+		if !isLetter && (!isDigit || i == 0 || i >= region && (c < '2' || c > '7')) {
+			return false
+		}
+	}
+	return true
+}
+
 // BirthRegion returns the region that a sandbox ID names, or false if id is not one.
 func BirthRegion(id string) (string, bool) {
-	if !sandboxPattern.MatchString(id) {
+	if !IsSandbox(id) {
 		return "", false
 	}
 	return id[:len(id)-randomLength], true
