@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 const (
@@ -36,6 +37,8 @@ type Config struct {
 	CacheDir string
 	CacheMB  int64
 	Logger   *slog.Logger
+	// Telemetry is told of what the store is asked.
+	Telemetry telemetry.Outputs
 }
 
 // An Archive is safe for concurrent use.
@@ -56,7 +59,7 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	}
 	a := &Archive{host: cfg.Host}
 	a.templates, _ = lru.New[string, store.Template](maxTemplates) // fails only for a size below one
-	if a.Store, err = store.New(b, cfg.Key); err != nil {
+	if a.Store, err = store.New(bucket.Measure(b, cfg.Telemetry), cfg.Key); err != nil {
 		return nil, err
 	}
 	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, SpareBytes: SpareDiskBytes, Logger: cfg.Logger})

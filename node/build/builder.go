@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"skerry.dev/skerry/node/archive"
@@ -23,6 +24,7 @@ import (
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 const (
@@ -58,6 +60,8 @@ type Builder struct {
 	uploads chan struct{}
 	work    sync.WaitGroup // added to only under mu while ctx lasts
 
+	ready, failed atomic.Uint64 // builds that have ended so
+
 	mu     sync.Mutex
 	builds map[string]*build
 }
@@ -84,6 +88,14 @@ func (b *Builder) Close() {
 	b.mu.Unlock()
 	b.work.Wait()
 	b.blobs.cache.Close()
+}
+
+// Measure gives the builder's metrics.
+func (b *Builder) Measure(s telemetry.Scrape) {
+	const name, help = "skerry_builds_total", "Builds of templates that have ended."
+	s.Counter(name, help, float64(b.ready.Load()), "outcome", "ready")
+	s.Counter(name, help, float64(b.failed.Load()), "outcome", "failed")
+	s.Gauge("skerry_builds_running", "Builds that have their turn.", float64(len(b.turns)))
 }
 
 // accept takes a recipe, unless it is a repeat.
@@ -151,6 +163,9 @@ func (j *build) runInTurn() {
 	if err != nil {
 		j.outcome.Failure, j.outcome.FailedStep = strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "?"), j.log.currentStep()
 		j.log.note(levelError, "Build failed: %v", err)
+		j.failed.Add(1)
+	} else {
+		j.ready.Add(1)
 	}
 	if err := j.logs.keep(j.id, j.log); err != nil {
 		j.cfg.Logger.Error("storing a build's log", "build", j.id, "error", err)

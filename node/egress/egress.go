@@ -54,6 +54,7 @@ type Proxy struct {
 	controlPlane atomic.Pointer[map[netip.Addr]bool]
 	busy         atomic.Int64 // the sum of the outlets'
 	maxBusy      int64
+	tally        tally
 
 	mu      sync.RWMutex
 	outlets map[netip.Addr]*Outlet

@@ -172,5 +172,6 @@ func (o *Outlet) note(protocol string, d policy.Destination, port uint16, v poli
 	if problem != nil {
 		c.Problem = problem.Error()
 	}
+	o.proxy.tally.count(v, problem)
 	o.Journal.Note(c)
 }

@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 // Patience is how long a call waits for a region that is in trouble.
@@ -47,8 +48,10 @@ func Call[Req, Reply any](ctx context.Context, r *Region, patience Patience, req
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		s, began := r.likelyLeader(), time.Now()
 		callCtx, stop := s.pulse.Watch(ctx, patience.Silence, func() error { return r.checkOn(s) })
+		callCtx, step := telemetry.Call(callCtx, "call scheduler", s.name)
 		reply, err := method(s.client, callCtx, req)
 		stop()
+		step.End(err)
 		if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeAborted && !outOfTime(err) {
 			return reply, err
 		}

@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 const (
@@ -61,7 +62,7 @@ func (set *Set) newRegion(spec *directorypb.Region) *Region {
 	r.transports = []*http.Transport{calls, pings}
 	for _, member := range spec.Schedulers {
 		client := func(transport *http.Transport) schedulerpb.SchedulerClient {
-			return schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
+			return schedulerpb.NewSchedulerClient(relay.Client{Transport: telemetry.Transport{Pool: transport}}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
 		}
 		s, pinger := &scheduler{name: member.Name, client: client(calls)}, client(pings)
 		s.pulse = pulse.New(func(ctx context.Context) error { return r.ping(ctx, s, pinger) })
