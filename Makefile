@@ -1,14 +1,32 @@
 # Slow things (gVisor, the image, linters, SDKs) are built once for each version
 # of their recipe, and kept in the user's cache. See deploy/cached.sh.
-LIB    := lib/skerry
 TOOLS  := .tools
 VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
-.PHONY: build demo test test-firecracker soak lint unit e2e bench generate clean
-.PHONY: host qemu skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs
+PREFIX  := /usr/local
+VERSION := $(shell deploy/package/version.sh)
+LDFLAGS := -s -w
+NATIVE  := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+ARCH    := $(NATIVE)
+
+# What is built for another ARCH is kept apart.
+CROSS := $(filter-out $(NATIVE),$(ARCH))
+BUILT := $(if $(CROSS),$(TOOLS)/$(CROSS),.)
+LIB   := $(BUILT)/lib/skerry
+
+.PHONY: build dist install demo test test-firecracker soak lint unit e2e bench generate clean
+.PHONY: host qemu chromium console-tools xterm parts seed wheel skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs
 
 build: skerry guest gvisor kernel image
+
+# Neither has the image or the guest kernel, which `skerry setup` prepares.
+dist: parts wheel
+	@deploy/package/dist.sh $(BUILT) $(ARCH) $(VERSION) dist
+
+install: parts
+	deploy/package/install.sh $(BUILT) "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
+	@echo "Installed. To run sandboxes on this host, next run: skerry setup"
 
 demo: build sdks
 	$(VENV)/python tools/demo/demo.py bin/skerry
@@ -33,7 +51,7 @@ lint: sdks
 unit: build sdks languages qemu seaweedfs
 	go test -race ./...
 
-e2e: build sdks frameworks mcp registry seaweedfs
+e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
@@ -49,22 +67,44 @@ generate: host
 	cd proto && PATH="$(abspath $(TOOLS))/protoc:$$PATH" buf generate
 
 clean:
-	rm -rf bin lib $(TOOLS)
+	rm -rf bin lib dist gateway/console/static/xterm $(TOOLS)
 
 host:
-	@deploy/host-packages.sh
+	@deploy/host-packages.sh $(if $(CROSS),--cross $(CROSS))
 
 qemu: host
 	@deploy/host-packages.sh --qemu
 
-skerry: host
-	CGO_ENABLED=0 go build -trimpath -o bin/skerry ./tools/skerry
+chromium: host
+	@deploy/host-packages.sh --chromium
+
+parts: skerry guest gvisor seed
+
+GO_BUILD = go build -trimpath -ldflags '$(LDFLAGS) -X skerry.dev/skerry/proto/release.stamp=$(VERSION)'
+
+# Packages for any ARCH need this host's command too, which writes the completions.
+skerry: xterm
+	CGO_ENABLED=0 $(GO_BUILD) -o bin/skerry ./tools/skerry
+	$(if $(CROSS),CGO_ENABLED=0 GOARCH=$(CROSS) $(GO_BUILD) -o $(BUILT)/bin/skerry ./tools/skerry)
+
+# The console embeds this.
+xterm: host
+	@$(CACHED) deploy/xterm $(TOOLS)/xterm
+	@mkdir -p gateway/console/static/xterm && cp $(TOOLS)/xterm/* gateway/console/static/xterm/
 
 guest: host
-	@deploy/guest-image.sh $(LIB)
+	@GOARCH=$(ARCH) deploy/guest-image.sh $(LIB)
 
 gvisor: host
-	@$(CACHED) deploy/gvisor $(LIB)/gvisor
+	@$(CACHED) deploy/gvisor $(LIB)/gvisor $(CROSS)
+
+seed: host
+	@$(CACHED) deploy/seed $(LIB)/seed $(CROSS)
+
+wheel: host
+	@$(CACHED) tools/toolchain/wheel $(TOOLS)/wheel
+	@rm -f dist/*.whl
+	@cd sdk/python && ../../$(TOOLS)/wheel/bin/hatchling build -t wheel -d ../../dist >/dev/null
 
 kernel: host
 	@$(CACHED) deploy/kernel $(LIB)/kernel
@@ -77,6 +117,9 @@ sdks: host
 
 frameworks: host
 	@$(CACHED) tools/toolchain/frameworks $(TOOLS)/frameworks
+
+console-tools: host
+	@$(CACHED) tools/toolchain/console $(TOOLS)/console
 
 mcp: host
 	@$(CACHED) tools/toolchain/mcp $(TOOLS)/mcp

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Usage: cached.sh SOURCE DEST
+# Usage: cached.sh SOURCE DEST [ARCH]
 #
 # Runs SOURCE/build.sh once for each distinct content of the folder SOURCE,
-# keeps the result in the user's cache, and points the link DEST at it.
+# keeps the result in the user's cache, and points the link DEST at it. ARCH is
+# passed on, and is only for another architecture than this host's.
 set -euo pipefail
-source=$1 dest=$2
+source=$1 dest=$2 arch=${3:-}
 cache=${SKERRY_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/skerry}
 
-name=$(basename "$source")
+name=$(basename "$source")${arch:+-$arch}
 hash=$(cd "$source" && find . -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum | cut -c1-16)
 built=$cache/$name-$hash
 
@@ -18,7 +19,7 @@ flock 9
 if [ ! -e "$built/.done" ]; then
 	echo "$name: building; later runs reuse it from $cache"
 	rm -rf "$built"
-	"$source/build.sh" "$built" 9>&-
+	"$source/build.sh" "$built" ${arch:+"$arch"} 9>&-
 	touch "$built/.done"
 	echo "$name: built in ${SECONDS}s"
 fi

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the guest daemon, and packs it into the directory given: as guest.erofs
 # for gVisor, and as guest.cpio, an initramfs, for microVMs. These are apart from
-# the templates' image so that either can change alone.
+# the templates' image so that either can change alone. It heeds GOARCH.
 set -euo pipefail
 out=$(realpath -m "$1")
 cd "$(dirname "$0")/.."

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what building needs on this host, if anything is missing. With --qemu,
-# also what testing the microVMs' guest needs.
+# also what testing the microVMs' guest needs; with --chromium, what testing the console
+# needs; with --cross ARCH, a compiler for that.
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin:/sbin
@@ -12,6 +13,7 @@ need mmdebstrap command -v mmdebstrap
 need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.gpg
 need erofs-utils command -v mkfs.erofs
 need e2fsprogs command -v mkfs.ext4
+need dpkg command -v dpkg-deb
 need cpio command -v cpio
 need kmod command -v depmod
 need lz4 command -v lz4
@@ -19,6 +21,15 @@ need python3-venv python3 -c 'import ensurepip'
 need python3-pip python3 -c 'import pip'
 need npm command -v npm
 [ "${1:-}" != --qemu ] || need qemu-system-x86 command -v qemu-system-x86_64
+case $* in
+--chromium)
+	need chromium command -v chromium
+	need fonts-dejavu-core test -e /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
+	;;
+"--cross arm64") need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc ;;
+"--cross amd64") need gcc-x86-64-linux-gnu command -v x86_64-linux-gnu-gcc ;;
+--cross*) echo "ARCH must be amd64 or arm64" >&2 && exit 1 ;;
+esac
 
 if ! command -v go >/dev/null; then
 	echo "Go is missing: install Go 1.26 or later, and put it on PATH" >&2

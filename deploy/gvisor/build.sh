@@ -1,17 +1,24 @@
 #!/usr/bin/env bash
-# Builds runsc, and the helpers that it expects beside it, into the directory
-# given. The version is the one that go.mod in this folder pins.
+# Usage: build.sh DIR [ARCH]
+#
+# Builds runsc, and the helpers that it expects beside it, into DIR.
+# The version is the one that go.mod in this folder pins.
 set -euo pipefail
 out=$(realpath -m "$1")
 cd "$(dirname "$0")"
 export GOTOOLCHAIN="go$(awk '$1 == "go" { print $2 }' go.mod)" CGO_ENABLED=0
+case ${2:-} in
+"") cc=gcc ;;
+amd64) export GOARCH=$2 && cc=x86_64-linux-gnu-gcc ;;
+arm64) export GOARCH=$2 && cc=aarch64-linux-gnu-gcc ;;
+esac
 
 go mod download gvisor.dev/gvisor
 src=$(go list -m -f '{{.Dir}}' gvisor.dev/gvisor)
 version=$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)
 
 # Volumes need three changes to gVisor's FUSE client. None alters what a snapshot
-# holds, so the version stays.
+# holds, so the version stays. NOTICE lists them for those who get the binaries.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp go.mod go.sum "$work"
@@ -37,12 +44,12 @@ go build -C "$work" -trimpath -o "$out/runsc" gvisor.dev/gvisor/runsc
 go build -C "$work" -trimpath -o "$out/gvisor-bin/gvisor_sentry" gvisor.dev/gvisor/runsc/cmd/sentry
 
 helper() {
-	gcc -O2 -static -nostdlib -ffreestanding -fno-builtin -fno-stack-protector \
+	"$cc" -O2 -static -nostdlib -ffreestanding -fno-builtin -fno-stack-protector \
 		-o "$out/gvisor-bin/$1" "$src/runsc/$2"/*.c
 }
 helper gvisor-sentry-prewarmer prewarmer
 helper runsc-fd-parking fdparking
 helper gvisor-proc-umounter procumounter
 
-install -m 0644 "$src/LICENSE" "$out/LICENSE"
+install -m 0644 "$src/LICENSE" NOTICE "$out"
 echo "$version" >"$out/VERSION"

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Builds the root filesystem of the stock templates, from Debian, wheels and npm,
-# as rootfs.erofs in the directory given. Needs root.
+# as rootfs.erofs in the directory given. Needs root. `skerry setup` runs this too.
+#
+# DEBIAN_MIRROR and DEBIAN_SECURITY_MIRROR may be set, and pip's and npm's variables.
 set -euo pipefail
 out=$(realpath -m "$1")
 cd "$(dirname "$0")"
@@ -36,7 +38,8 @@ mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
 	--customize-hook="cp -r '$work/wheels' \"\$1/tmp/wheels\"" \
 	--customize-hook="cp -r '$work/npm/.' \"\$1/usr/local\"" \
 	--customize-hook="env -i /usr/sbin/chroot \"\$1\" /bin/sh <customize.sh" \
-	"$suite" "$work/root"
+	"$suite" "$work/root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} \
+	${DEBIAN_SECURITY_MIRROR:+"deb $DEBIAN_SECURITY_MIRROR $suite-security main"}
 # mmdebstrap copies these two from the host.
 cp files/etc/hostname "$work/root/etc/hostname"
 : >"$work/root/etc/resolv.conf"

@@ -4,6 +4,8 @@
 #   vmlinux       the kernel, as an ELF file
 #   modules.cpio  the drivers that a guest needs, for its initramfs
 #   host.cpio     those that it needs as well to run microVMs itself, in the KVM lab
+#
+# `skerry setup` runs this too. DEBIAN_MIRROR and DEBIAN_SECURITY_MIRROR may be set.
 set -euo pipefail
 out=$(realpath -m "$1")
 suite=bookworm # Linux 6.1, which Firecracker supports as a guest
@@ -15,7 +17,8 @@ host_modules="kvm-amd tun veth bridge nf_tables nft_tproxy nft_limit"
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
 chmod 0755 "$work"
-mmdebstrap --quiet --mode=root --variant=extract --include=linux-image-cloud-amd64 "$suite" "$work/root"
+mmdebstrap --quiet --mode=root --variant=extract --include=linux-image-cloud-amd64 "$suite" "$work/root" \
+	${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} ${DEBIAN_SECURITY_MIRROR:+"deb $DEBIAN_SECURITY_MIRROR $suite-security main"}
 version=$(ls "$work/root/lib/modules")
 mkdir -p "$out"
 

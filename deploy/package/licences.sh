@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Prints the licences and notices of all that is built into Skerry's programs.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+shopt -s nullglob nocaseglob
+
+echo "Skerry's programs contain xterm.js and these Go modules. For gVisor and Debian, see the NOTICE files in lib/skerry."
+printf '\n\n======== xterm.js\n\n%s\n' "$(<.tools/xterm/LICENSE.txt)"
+{
+	echo "std $(go env GOVERSION GOROOT | paste -sd' ')"
+	CGO_ENABLED=0 go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}} {{.Dir}}{{end}}{{end}}' \
+		./tools/skerry ./node/guest/skerry-guest
+} | LC_ALL=C sort -u | while read -r module version dir; do
+	printf '\n\n======== %s %s\n\n' "$module" "$version"
+	for file in "$dir"/{licen[cs]e,copying,notice}*; do
+		[ ! -f "$file" ] || printf '%s\n' "$(<"$file")"
+	done
+done
