@@ -42,7 +42,7 @@ func FindBinaries(ctx context.Context, firecracker, jailer string) (b Binaries, 
 	default:
 		return b, nil
 	}
-	return Binaries{}, fmt.Errorf("%w; get firecracker and jailer from %s", err, ReleasesURL)
+	return Binaries{}, fmt.Errorf("%w; run `skerry setup --download-firecracker`, or get firecracker and jailer from %s", err, ReleasesURL)
 }
 
 func findBinary(ctx context.Context, product, name string) (path, release string, err error) {
@@ -69,7 +69,7 @@ func findBinary(ctx context.Context, product, name string) (path, release string
 func CheckKernel(path string) error {
 	kernel, err := elf.Open(path)
 	if err != nil {
-		return fmt.Errorf("the guest kernel %s has to be an uncompressed ELF file, as `make build` makes: %w", path, err)
+		return fmt.Errorf("the guest kernel %s has to be an uncompressed ELF file, as `skerry setup` makes: %w", path, err)
 	}
 	return kernel.Close()
 }

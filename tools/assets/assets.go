@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 )
 
-// A Dir holds gVisor and the images.
+// A Dir holds gVisor and the guest daemon. In a checkout it also has the parts that make has built.
 type Dir string
 
 // Find returns $SKERRY_LIB, or else lib/skerry beside the command's own folder.
@@ -23,7 +23,7 @@ func Find() Dir {
 func (d Dir) GVisor() string { return filepath.Join(string(d), "gvisor") }
 
 // RootImage is the root filesystem of the stock templates.
-func (d Dir) RootImage() string { return filepath.Join(string(d), "image", "rootfs.erofs") }
+func (d Dir) RootImage() string { return d.File(Image, RootImageFile) }
 
 // GuestImage holds the guest daemon.
 func (d Dir) GuestImage() string { return filepath.Join(string(d), "guest.erofs") }
@@ -32,10 +32,16 @@ func (d Dir) GuestImage() string { return filepath.Join(string(d), "guest.erofs"
 func (d Dir) GuestInitramfs() string { return filepath.Join(string(d), "guest.cpio") }
 
 // Kernel is the microVMs' stock kernel.
-func (d Dir) Kernel() string { return filepath.Join(string(d), "kernel", "vmlinux") }
+func (d Dir) Kernel() string { return d.File(Kernel, KernelFile) }
 
 // Modules holds that kernel's drivers.
-func (d Dir) Modules() string { return filepath.Join(string(d), "kernel", "modules.cpio") }
+func (d Dir) Modules() string { return d.File(Kernel, ModulesFile) }
 
 // LabModules holds the drivers with which that kernel can run microVMs itself.
-func (d Dir) LabModules() string { return filepath.Join(string(d), "kernel", "host.cpio") }
+func (d Dir) LabModules() string { return d.File(Kernel, "host.cpio") }
+
+// Seed is the small Debian in which `skerry setup` follows the recipes.
+func (d Dir) Seed() string { return filepath.Join(string(d), "seed", "seed.tar.gz") }
+
+// Recipes has a folder for each part that is built, and one for the builder.
+func (d Dir) Recipes() string { return filepath.Join(string(d), "recipes") }

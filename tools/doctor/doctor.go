@@ -34,13 +34,17 @@ type check struct {
 	later bool
 }
 
-const buildFix = "run `make build` as root in the checkout, or set SKERRY_LIB to the lib/skerry that it made"
+const (
+	installFix = "install Skerry's package or the whole of its tarball, or set SKERRY_LIB to its lib/skerry; in a checkout, run `make build`"
+	setupFix   = "run `skerry setup` as root, or with no internet `skerry setup --bundle FILE`; in a checkout, run `make build`"
+)
 
 var quickChecks = []check{
 	{name: "privileges", run: privileges, fix: "run as root, with sudo; in a container, add --privileged"},
 	{name: "kernel", run: kernel, fix: "boot Linux 5.10 or later"},
-	{name: "gVisor", run: installedRuntime, fix: buildFix},
-	{name: "images", run: images, fix: buildFix},
+	{name: "gVisor", run: installedRuntime, fix: installFix},
+	{name: "guest daemon", run: guestImage, fix: installFix},
+	{name: "root image", run: rootImage, fix: setupFix},
 	{name: "cgroups", run: cgroups, later: true,
 		fix: "mount cgroups, v1 or v2, writable, with the cpu, memory and pids controllers; in a container, add --privileged --cgroupns=host"},
 	{name: "network", run: networking, later: true, fix: "allow network namespaces, and run `modprobe -a veth nf_tables nft_tproxy nft_limit`"},
@@ -51,7 +55,7 @@ var quickChecks = []check{
 func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir string) []Finding {
 	trial := &trial{cfg: cfg, dir: dir}
 	return run(ctx, lib, append(slices.Clone(quickChecks),
-		check{name: "Firecracker", run: trial.binaries, fix: "put both on PATH, or name them with --firecracker-bin and --jailer-bin"},
+		check{name: "Firecracker", run: trial.binaries, fix: "run `skerry setup --download-firecracker`, or name both with --firecracker-bin and --jailer-bin"},
 		check{name: "runtime", run: trial.choose, later: true,
 			fix: "use a host with working KVM, and a directory that is mounted without nodev and noexec; or use --runtime gvisor"},
 		check{name: "sandbox", run: trial.sandbox, later: true,

@@ -31,8 +31,12 @@ func installedRuntime(_ context.Context, lib assets.Dir) (string, error) {
 	return runtime.Info().Version, nil
 }
 
-func images(_ context.Context, lib assets.Dir) (string, error) {
-	return "in " + string(lib), errors.Join(checkErofs(lib.RootImage()), checkErofs(lib.GuestImage()))
+func guestImage(_ context.Context, lib assets.Dir) (string, error) {
+	return lib.GuestImage(), checkErofs(lib.GuestImage())
+}
+
+func rootImage(_ context.Context, lib assets.Dir) (string, error) {
+	return lib.RootImage(), checkErofs(lib.RootImage())
 }
 
 func checkErofs(path string) error {

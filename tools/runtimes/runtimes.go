@@ -38,9 +38,12 @@ type Config struct {
 
 // Defaults returns the Config of an operator who says nothing.
 func Defaults() Config {
+	program := func(variable, name string) string {
+		return cmp.Or(os.Getenv(variable), assets.Find().Optional(assets.Firecracker, name), name)
+	}
 	return Config{
 		Name: Auto, ProbeTimeout: 10 * time.Second,
-		Firecracker: cmp.Or(os.Getenv(FirecrackerVariable), "firecracker"), Jailer: cmp.Or(os.Getenv(JailerVariable), "jailer"),
+		Firecracker: program(FirecrackerVariable, assets.FirecrackerFile), Jailer: program(JailerVariable, assets.JailerFile),
 	}
 }
 
