@@ -26,6 +26,7 @@ import (
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 // Config describes one gateway.
@@ -57,8 +58,9 @@ type Config struct {
 	// DevDir, if not empty, is that of the `skerry dev` which drills can ask for real faults.
 	DevDir string
 	// MCP, if not nil, serves /mcp.
-	MCP    MCPHandler
-	Logger *slog.Logger
+	MCP       MCPHandler
+	Logger    *slog.Logger
+	Telemetry telemetry.Outputs
 }
 
 type gateway struct {
@@ -66,6 +68,7 @@ type gateway struct {
 	directory *directory.Cache
 	regions   *regions.Set
 	locator   *locator
+	measures  *instruments
 	routes    *routes
 	creates   chan struct{} // a token for each create in flight
 	tunnels   *http.Transport
@@ -141,7 +144,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	<-g.regions.Probed()
 
-	handler := g.handler()
+	g.measures = g.instrument(cfg.Telemetry)
+	handler := g.measures.observe(g.handler(), g.locator.clientIP)
 	g.self = startSelfLink(handler)
 	defer g.self.stop()
 	cfg.Link.join(g.self)

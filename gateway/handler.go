@@ -7,6 +7,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 // Routes lists those of the control plane, as "METHOD PATH".
@@ -20,6 +21,7 @@ func Routes() (routes []string) {
 func (g *gateway) controlPlane() *echo.Echo {
 	e := echo.New()
 	e.HTTPErrorHandler = g.writeError
+	e.Use(nameRoute)
 	routeContract(e)
 	e.GET("/healthz", g.healthz)
 	e.GET("/readyz", g.readyz)
@@ -82,11 +84,12 @@ func (g *gateway) controlPlane() *echo.Echo {
 
 func (g *gateway) handler() http.Handler {
 	e := g.controlPlane()
-	// Calls into sandboxes bypass echo, so that nothing wraps or buffers them.
+	// Calls into sandboxes bypass echo, so that nothing buffers them.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if refusal := g.hosts.check(r); refusal != nil {
 			refusal.Write(w)
 		} else if target, ok := targetOf(r); ok {
+			nameTarget(r, target)
 			g.proxy(w, r, target)
 		} else {
 			e.ServeHTTP(w, r)
@@ -112,8 +115,8 @@ func (g *gateway) writeError(err error, c echo.Context) {
 	case r.Context().Err() != nil:
 		panic(http.ErrAbortHandler) // the client has left
 	default:
-		g.cfg.Logger.Error("request failed", "method", r.Method, "route", c.Path(), "error", err)
-		visible = api.Errorf(http.StatusInternalServerError, "internal error; the gateway's log has the cause")
+		g.cfg.Logger.Error("request failed", "request_id", telemetry.RequestID(r.Context()), "method", r.Method, "route", c.Path(), "error", err)
+		visible = api.Errorf(http.StatusInternalServerError, "internal error; the gateway's log has the cause, under request %s", telemetry.RequestID(r.Context()))
 	}
 	visible.Write(c.Response())
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 // peerHeader carries a client's address over a selfLink, and means nothing elsewhere.
@@ -112,6 +113,7 @@ type onBehalf struct {
 func (b onBehalf) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	r.Header.Set(peerHeader, b.client.RemoteAddr)
+	telemetry.Stamp(r.WithContext(b.client.Context())) // the two share their header
 	for _, name := range []string{api.HeaderLocation, echo.HeaderXForwardedFor, echo.HeaderXRealIP} {
 		for _, value := range b.client.Header.Values(name) {
 			r.Header.Add(name, value)
