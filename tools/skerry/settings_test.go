@@ -236,7 +236,9 @@ func TestCheckReportsEveryProblemWithItsLine(t *testing.T) {
 	file := onHost(t, text)
 	problems := checkConfig(t).Problems
 	for i, line := range lines {
-		at := slices.IndexFunc(problems, func(p settings.Problem) bool { return p.File == file && p.Line == i+1 && strings.Contains(p.Message, line[1]) })
+		at := slices.IndexFunc(problems, func(p settings.Problem) bool {
+			return p.File == file && p.Line == i+1 && strings.Contains(p.Message, line[1])
+		})
 		if line[1] != "" && at < 0 {
 			t.Errorf("nothing says %q of line %d, %s", line[1], i+1, line[0])
 		} else if line[1] != "" {
