@@ -75,6 +75,7 @@ func plan(cfg Config) []member {
 	for _, proxy := range cfg.TrustedProxies {
 		gateway.args = append(gateway.args, "--trusted-proxy="+proxy.String())
 	}
+	gateway.args = append(gateway.args, "--drain-timeout=2s") // well within stopTimeout
 	gateway.args = append(gateway.args, cfg.GatewayArgs...)
 	all := []member{gateway}
 	// Our main thread never leaves the namespace that we were started in.
