@@ -18,8 +18,12 @@ version: 1
 
 gateway:
   # Where clients come. The default is loopback only.
-  #listen: 0.0.0.0:3000
-  #public-url: https://api.example.com
+  #listen: 0.0.0.0:443
+  #domain: example.com
+
+  # A certificate for *.example.com, which is reloaded when it changes.
+  #tls-cert: /etc/skerry/tls/chain.pem
+  #tls-key: /etc/skerry/tls/key.pem
 
   # Load balancers, whose forwarding headers are believed.
   #trusted-proxy: [10.0.0.0/24, 10.0.1.7]

@@ -151,7 +151,7 @@ func rehearse(ctx context.Context, command string, values []settings.Value) erro
 		}
 	}
 	if runs("gateway") {
-		errs = append(errs, checkGeoIP(gateway.GeoIP))
+		errs = append(errs, gateway.check())
 	}
 	if runs("node") {
 		errs = append(errs, node.check(), checkStore(ctx, node.Store))

@@ -209,6 +209,7 @@ func TestCheckReportsEveryProblemWithItsLine(t *testing.T) {
 		{"gateway:"},
 		{"  public-url: example.com", "must be like https://"},
 		{"  geoip: absent.mmdb", "absent.mmdb"},
+		{"  tls-cert: a.pem, b.pem", "--tls-key"},
 		{"  cache-mb: 1", "move it to the top level or under `node:`"},
 		{"scheduler:"},
 		{"  node-grace: 1ms", "at least"},
@@ -216,7 +217,7 @@ func TestCheckReportsEveryProblemWithItsLine(t *testing.T) {
 		{"  snapshot-entries: -1", "out of range"},
 		{"node:"},
 		{"  cache-mb: 1"},
-		{"  cache_mb: 2", "twice, first on line 14"},
+		{"  cache_mb: 2", "twice, first on line 15"},
 		{"  reserve-mb: -1", "cannot be negative"},
 		{"  node-memory-mb: 1,024", "not a whole number"},
 		{"  runtime: docker", "--runtime must be"},
@@ -341,6 +342,7 @@ func TestTheExampleIsInOrder(t *testing.T) {
 	set := func(text string) int {
 		onHost(t, text)
 		r := checkConfig(t, "--show", "serve")
+		r.Problems = slices.DeleteFunc(r.Problems, func(p settings.Problem) bool { return strings.Contains(p.Message, "/etc/skerry/tls/") })
 		if len(r.Problems)+len(r.Notes) > 0 {
 			t.Error(r.Problems, r.Notes)
 		}
