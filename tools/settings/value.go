@@ -42,11 +42,11 @@ func split(flag *pflag.Flag, text string) []string {
 }
 
 // arguments turns what people write into what they would have given the flag.
-// An empty value gives none, and so stands for the default.
+// An empty value that the flag could not take gives none, and so stands for the default.
 func arguments(flag *pflag.Flag, texts []string) (args []string, err error) {
 	kind := flag.Value.Type()
 	for _, text := range texts {
-		if text = strings.TrimSpace(text); text == "" {
+		if text = strings.TrimSpace(text); text == "" && kind != "string" {
 			continue
 		} else if strings.ContainsRune(text, utf8.RuneError) {
 			return nil, errors.New("it is not UTF-8; save the file as that")

@@ -146,7 +146,7 @@ func rehearse(ctx context.Context, command string, values []settings.Value) erro
 	for _, v := range values {
 		if cmd.Flags().Lookup(v.Name) != nil {
 			errs = append(errs, v.Apply(cmd.Flags()))
-		} else if err := checkOwnFlag(v.Name, v.Args[0]); err != nil {
+		} else if err := checkOwnFlag(v.Name, v.Args[0]); err != nil && v.Args[0] != "" {
 			errs = append(errs, fmt.Errorf("--%s: %w", v.Name, err))
 		}
 	}

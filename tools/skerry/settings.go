@@ -115,7 +115,7 @@ func subcommand(root *cobra.Command, name string) *cobra.Command {
 
 func schemaOf(root *cobra.Command) *settings.Schema {
 	schema := &settings.Schema{Prefix: "SKERRY_", Foreign: []string{
-		configVariable, "SKERRY_LIB", "SKERRY_URL", "SKERRY_API_KEY", endpoints.AdminKeyVariable, endpoints.NameVariable, registryPassword,
+		configVariable, "SKERRY_LIB", "SKERRY_ASSETS", "SKERRY_URL", "SKERRY_API_KEY", endpoints.AdminKeyVariable, endpoints.NameVariable, registryPassword,
 	}}
 	for _, name := range sections {
 		section := settings.Section{Name: name}
@@ -167,7 +167,7 @@ func lookIn(command, name string) []string {
 func (c hostConfig) valuesFor(command string) (values []settings.Value) {
 	for _, flag := range c.schema.Flags(command) {
 		value, ok := c.Find(flag.Name, lookIn(command, flag.Name)...)
-		if !ok || len(value.Args) == 0 {
+		if !ok || len(value.Args) == 0 || value.Name == "dir" && value.Args[0] == "" {
 			continue
 		} else if value.Name == "dir" && value.Section == settings.Top && command != "serve" {
 			value.Args = []string{filepath.Join(value.Args[0], command)}

@@ -23,6 +23,7 @@ func onHost(t *testing.T, text string, environment ...string) string {
 			t.Setenv(name, "")
 		}
 	}
+	t.Setenv("SKERRY_ASSETS", t.TempDir()) // what setup has downloaded changes some defaults
 	for _, pair := range environment {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
@@ -97,10 +98,11 @@ node:
   probe-timeout: 2s
   egress-allow: [10.2.0.0/16]
   egress-deny: []
+  jailer-bin: ""
 `, "SKERRY_NODE_MEMORY_MB=3", "SKERRY_FROZEN_FOR=3s", "SKERRY_NODE_FROZEN_FOR=4s", "SKERRY_NODE_PROBE_TIMEOUT=4s", "FIRECRACKER_BIN=/of/its/variable")
 	for _, command := range []string{"node", "serve"} {
 		wantFlags(t, command+" --probe-timeout=5s", "reserve-mb=1", "cache-mb=2", "node-memory-mb=3", "frozen-for=4s", "probe-timeout=5s",
-			"egress-allow=10.2.0.0/16", "egress-deny=", "firecracker-bin=/of/its/variable")
+			"egress-allow=10.2.0.0/16", "egress-deny=", "jailer-bin=", "firecracker-bin=/of/its/variable")
 		wantFlags(t, command+" --egress-allow=10.5.0.0/16", "egress-allow=10.5.0.0/16")
 	}
 	wantFlags(t, "doctor", "probe-timeout=4s")
