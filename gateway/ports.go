@@ -126,7 +126,7 @@ func (g *gateway) rewriteForPort(p *httputil.ProxyRequest, to port) {
 		header.Del(ours)
 	}
 	// A server in the sandbox may have its own use for these two, so only our values are held back.
-	if key := header.Get(api.HeaderAPIKey); g.directory.Current().Keys[directorypb.HashKey(key)] != nil || same(key, g.cfg.Credentials.AdminKey) {
+	if key := header.Get(api.HeaderAPIKey); g.directory.Current().Keys[directorypb.HashKey(key)] != nil || g.cfg.Credentials.IsAdminKey(key) {
 		header.Del(api.HeaderAPIKey)
 	}
 	if same(header.Get(api.HeaderAccessToken), g.token(accessToken, to.id)) {

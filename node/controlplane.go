@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"skerry.dev/skerry/region/bus"
 	"skerry.dev/skerry/region/gossip"
 )
 
@@ -15,7 +16,8 @@ const controlPlaneEvery = 5 * time.Second
 // A controlPlane finds the addresses of Skerry's own processes.
 type controlPlane struct {
 	*agent
-	member *gossip.Member
+	member   *gossip.Member
+	commands *bus.Client
 	// resolved keeps a name's addresses while it does not resolve.
 	resolved map[string][]netip.Addr
 }

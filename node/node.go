@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -63,7 +62,8 @@ type Config struct {
 	Credentials *identity.Credentials
 	Dir         string
 	// Address is where the node listens, and where gateways reach it.
-	Address    string
+	Address string
+	// Schedulers are those of the region that it knows of at its start.
 	Schedulers []*directorypb.Member
 
 	Kit instance.Kit
@@ -118,7 +118,8 @@ type agent struct {
 	forks                 map[string]func() // lets go of a fork's capture, by its ID
 	ended                 *simplelru.LRU[copyID, ending]
 	endedLogs             *simplelru.LRU[copyID, *networkpb.Log]
-	schedulerHosts        []string // of every region
+	schedulerHosts        []string              // of every region
+	schedulers            []*directorypb.Member // of its own, as the leader last said
 	starting              uint32
 	fingerprint           uint64
 	usedMB                int64 // the sum of the sandboxes' countedMB
@@ -140,8 +141,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	buses, seeds, err := schedulerAddresses(cfg.Schedulers)
-	if err != nil {
+	if err := checkSchedulers(cfg.Schedulers); err != nil {
 		return err
 	}
 	cfg.Egress.Credentials = cfg.Credentials
@@ -163,7 +163,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer port.Close()
-	member, err := gossip.Listen(gossip.Config{Credentials: cfg.Credentials, Address: address.Gossip(), Seeds: seeds, Logger: cfg.Logger})
+	member, err := gossip.Listen(gossip.Config{Credentials: cfg.Credentials, Address: address.Gossip(), Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
@@ -189,18 +189,17 @@ func Run(ctx context.Context, cfg Config) error {
 	peers := &controlPlane{agent: a, member: member}
 	peers.update()
 	host.Egress().Serve()
-	commands, err := bus.Connect(buses, cfg.Credentials, a.handle, cfg.Logger)
-	if err != nil {
+	if peers.commands, err = bus.Connect(peers.findSchedulers(), cfg.Credentials, a.handle, cfg.Logger); err != nil {
 		return err
 	}
-	defer commands.Close()
+	tasks.Go(peers.followSchedulers)
 	tasks.Go(func() { member.Run(ctx) })
 	tasks.Go(func() { a.pool.Run(ctx) })
 	tasks.Go(peers.follow)
 	tasks.Go(func() { a.measure(meter) })
 	tasks.Go(func() { a.publish(member) })
 
-	server := identity.Server(a.fault.Guard(a.builder.Route(a.volumes.Route(a))))
+	server := cfg.Credentials.Server(a.fault.Guard(a.builder.Route(a.volumes.Route(a))))
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
 	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
@@ -208,21 +207,6 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	return nil
-}
-
-func schedulerAddresses(schedulers []*directorypb.Member) (buses []ports.Address, seeds map[string]ports.Address, err error) {
-	if len(schedulers) == 0 {
-		return nil, nil, errors.New("no schedulers are configured")
-	}
-	seeds = map[string]ports.Address{}
-	for _, member := range schedulers {
-		address, err := ports.Parse(member.Address)
-		if err != nil {
-			return nil, nil, fmt.Errorf("scheduler %s: %w", member.Name, err)
-		}
-		buses, seeds[member.Name] = append(buses, address.Bus()), address.Gossip()
-	}
-	return buses, seeds, nil
 }
 
 func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *archive.Archive) *agent {

@@ -11,9 +11,7 @@ import (
 
 	"connectrpc.com/connect"
 	lru "github.com/hashicorp/golang-lru/v2"
-	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
@@ -70,7 +68,7 @@ func (s *scheduler) lead(ctx context.Context) {
 		s.leader.Store(l)
 		var wg sync.WaitGroup
 		for _, task := range []func(){
-			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.settlePauses, l.collectGarbage, l.watchRevoked,
+			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.steer, l.settlePauses, l.collectGarbage, l.watchRevoked,
 			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.eraseVolumes,
 			l.watchBuilds, l.gatherImages,
 		} {
@@ -188,22 +186,6 @@ func (l *leader) isUnreachable(node string) bool {
 }
 
 func stopOf(s *state.Sandbox) *nodepb.Stop { return &nodepb.Stop{SandboxId: s.Id, Epoch: s.Epoch} }
-
-// register keeps this region's entry in the directory true, which is how
-// gateways learn of it.
-func (l *leader) register() {
-	for {
-		if !proto.Equal(l.directory.Current().Regions[l.cfg.Region.Name], l.cfg.Region) {
-			change := &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: l.cfg.Region}}
-			if err := l.directory.Apply(l.ctx, change); err != nil && l.ctx.Err() == nil {
-				l.cfg.Logger.Warn("registering the region", "error", err)
-			}
-		}
-		if !l.sleep(time.Second) {
-			return
-		}
-	}
-}
 
 func unavailable(format string, args ...any) error {
 	return connect.NewError(connect.CodeUnavailable, fmt.Errorf(format, args...))

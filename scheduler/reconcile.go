@@ -7,6 +7,7 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -52,15 +53,25 @@ func (l *leader) reconcile() {
 			}
 		}
 		for name, elapsed := range quiet {
-			if elapsed > l.cfg.NodeGrace {
+			if cause := l.giveUpOn(name, elapsed); cause != "" {
 				// A durable one goes by its lease.
-				l.lose(slices.DeleteFunc(l.record.OnNode(name), hasCheckpoint), fmt.Sprintf("it was lost with node %s, which was unreachable for %s", name, l.cfg.NodeGrace), false)
+				l.lose(slices.DeleteFunc(l.record.OnNode(name), hasCheckpoint), fmt.Sprintf("it was lost with node %s, which %s", name, cause), false)
 				l.fleet.Forget(name)
 				l.synced.forget(name)
 				delete(asked, name)
 			}
 		}
 	}
+}
+
+// giveUpOn returns why a quiet node is waited for no longer, or "".
+func (l *leader) giveUpOn(node string, quiet time.Duration) string {
+	if l.directory.Current().Removed(string(identity.Node), l.cfg.Region.Name, node) {
+		return "has been removed"
+	} else if quiet > l.cfg.NodeGrace {
+		return fmt.Sprintf("was unreachable for %s", l.cfg.NodeGrace)
+	}
+	return ""
 }
 
 func missingFrom(node string) string {

@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,15 +19,16 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/bus"
 	"skerry.dev/skerry/region/directory"
+	"skerry.dev/skerry/region/enrol"
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/federation"
 	"skerry.dev/skerry/region/gossip"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/portmux"
-	"skerry.dev/skerry/region/ports"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
@@ -48,10 +48,13 @@ type Config struct {
 	// Credentials give the scheduler its name and region.
 	Credentials *identity.Credentials
 	Dir         string
-	// Region lists this scheduler, with the address that it listens on, and its peers.
+	// Region has its name and position. Without a Place, it also lists this scheduler, with
+	// the address that it listens on, and its peers.
 	Region *directorypb.Region
-	// Federation lists the federation's voters. This scheduler may be one.
+	// Federation lists the federation's voters, if there is no Place. This scheduler may be one.
 	Federation []*directorypb.Member
+	// Place is set for a scheduler that init or join has made. It finds the others by itself.
+	Place *joinpb.Place
 	// NodeGrace is DefaultNodeGrace if zero.
 	NodeGrace time.Duration
 	// PausedRetention, if not zero, is the longest that a sandbox stays paused.
@@ -69,6 +72,7 @@ type scheduler struct {
 	fleet     *placement.Fleet
 	bus       *bus.Server
 	directory *directory.Cache
+	voter     *federation.Voter // nil if it can never be one
 	fault     fault.Switch
 
 	leader atomic.Pointer[leader] // nil unless this scheduler leads
@@ -84,10 +88,11 @@ func Run(ctx context.Context, cfg Config) error {
 		return errors.New("the retention of paused sandboxes must be 0, for no limit, or at least 1s")
 	}
 	creds := cfg.Credentials
-	address, seeds, err := addresses(cfg)
+	start, err := startOf(cfg)
 	if err != nil {
 		return err
 	}
+	address := start.address
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return err
 	}
@@ -99,24 +104,24 @@ func Run(ctx context.Context, cfg Config) error {
 	mux := portmux.New(port)
 
 	s := &scheduler{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now)}
+	if s.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), start.seeds, creds, cfg.Logger); err != nil {
+		return err
+	}
 	s.log, err = replog.Open(replog.Config{
-		Dir: filepath.Join(cfg.Dir, "region"), Name: creds.Name, Voters: cfg.Region.Schedulers,
-		Mux: mux, Protocol: "skerry-region/1", TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}),
+		Dir: filepath.Join(cfg.Dir, "region"), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
+		Mux: mux, Protocol: "skerry-region/1", TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
 		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
 	}, s.record)
 	if err != nil {
 		return err
 	}
 	defer s.log.Close()
-	if s.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), cfg.Federation, creds, cfg.Logger); err != nil {
-		return err
-	}
 	if s.bus, err = bus.Listen(address.Bus(), creds, cfg.Logger); err != nil {
 		return err
 	}
 	defer s.bus.Close()
 	member, err := gossip.Listen(gossip.Config{
-		Credentials: creds, Address: address.Gossip(), Seeds: seeds, OnReport: s.fleet.Observe, Logger: cfg.Logger,
+		Credentials: creds, Address: address.Gossip(), Seeds: s.gossipSeeds(), OnReport: s.fleet.Observe, Logger: cfg.Logger,
 	})
 	if err != nil {
 		return err
@@ -128,24 +133,27 @@ func Run(ctx context.Context, cfg Config) error {
 	routes := http.NewServeMux()
 	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(connect.UnaryInterceptorFunc(s.intercept)))
 	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
-	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead}
+	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead, func(ctx context.Context) { s.belong(ctx, member) }}
 
-	if slices.ContainsFunc(cfg.Federation, func(m *directorypb.Member) bool { return m.Name == creds.Name }) {
-		voter, err := federation.Open(replog.Config{
-			Dir: filepath.Join(cfg.Dir, "federation"), Name: creds.Name, Voters: cfg.Federation,
-			Mux: mux, Protocol: "skerry-federation/1", TLS: creds.TLS(identity.ID{Role: identity.Scheduler}),
+	if cfg.Place != nil || directorypb.Find(cfg.Federation, creds.Name) != nil {
+		s.voter, err = federation.Open(replog.Config{
+			Dir: filepath.Join(cfg.Dir, "federation"), Name: creds.Name, Address: address.String(), Voters: start.federation, Lookup: s.addressOfVoter,
+			Mux: mux, Protocol: "skerry-federation/1", TLS: s.federationTLS(), Track: creds.Track,
 			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
 		})
 		if err != nil {
 			return err
 		}
-		defer voter.Close()
-		path, handler := directorypb.NewFederationHandler(voter, options)
+		defer s.voter.Close()
+		path, handler := directorypb.NewFederationHandler(s.voter, options)
 		routes.Handle(path, identity.Allow(handler, identity.Gateway, identity.Scheduler))
-		tasks = append(tasks, voter.Run)
+		tasks = append(tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
+	}
+	if cfg.Place != nil {
+		tasks = append(tasks, enrol.OpenDoor(mux, creds, s.voter, s.directory.Current).Run)
 	}
 
-	server := identity.Server(routes)
+	server := creds.Server(routes)
 	calls := mux.Listen(portmux.HTTP, creds.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Scheduler}))
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -160,23 +168,4 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	return nil
-}
-
-// addresses returns where this scheduler listens, and where all of them gossip.
-func addresses(cfg Config) (self ports.Address, seeds map[string]ports.Address, err error) {
-	seeds = map[string]ports.Address{}
-	for _, member := range cfg.Region.Schedulers {
-		address, err := ports.Parse(member.Address)
-		if err != nil {
-			return self, nil, fmt.Errorf("scheduler %s: %w", member.Name, err)
-		}
-		seeds[member.Name] = address.Gossip()
-		if member.Name == cfg.Credentials.Name {
-			self = address
-		}
-	}
-	if self.Port == 0 {
-		return self, nil, fmt.Errorf("these credentials are for %s, which is not among the region's schedulers", cfg.Credentials.Name)
-	}
-	return self, seeds, nil
 }

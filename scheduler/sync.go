@@ -80,7 +80,7 @@ func (l *leader) sync(node string) error {
 	l.synced.set(node, syncMark{l.fleet.Node(node).Report.GetIncarnation(), directory.Version})
 	sync := &nodepb.Sync{
 		CatalogueVersion: directory.Version, Templates: slices.Collect(maps.Values(directory.Templates)), SchedulerHosts: schedulerHosts(directory),
-		Built: l.pooled(directory, l.fleet.Node(node).Report),
+		Built: l.pooled(directory, l.fleet.Node(node).Report), Schedulers: directory.Regions[l.cfg.Region.Name].GetSchedulers(), LockedOut: directory.LockedOut(),
 	}
 	// Only a node that has been upgraded has more than one runtime and two images.
 	if report := l.fleet.Node(node).Report; len(report.GetVersions())+len(report.GetImages()) > 3 && !pausing {

@@ -10,6 +10,7 @@ import (
 	context "context"
 	errors "errors"
 	http "net/http"
+	joinpb "skerry.dev/skerry/proto/joinpb"
 	strings "strings"
 )
 
@@ -37,6 +38,8 @@ const (
 	FederationWatchProcedure = "/skerry.directory.v1.Federation/Watch"
 	// FederationApplyProcedure is the fully-qualified name of the Federation's Apply RPC.
 	FederationApplyProcedure = "/skerry.directory.v1.Federation/Apply"
+	// FederationGetRegistryProcedure is the fully-qualified name of the Federation's GetRegistry RPC.
+	FederationGetRegistryProcedure = "/skerry.directory.v1.Federation/GetRegistry"
 	// FederationRenewProcedure is the fully-qualified name of the Federation's Renew RPC.
 	FederationRenewProcedure = "/skerry.directory.v1.Federation/Renew"
 	// FederationRetitleProcedure is the fully-qualified name of the Federation's Retitle RPC.
@@ -52,6 +55,8 @@ type FederationClient interface {
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
 	// Apply commits a change and returns the result. A change may be repeated.
 	Apply(context.Context, *Change) (*Directory, error)
+	// GetRegistry is for gateways. It leaves out the authority's key.
+	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
 	// Renew grants a lease, which counts from when the request was sent.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Retitle returns the title as it now is, changed or not. If there is none, its
@@ -84,6 +89,12 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(federationMethods.ByName("Apply")),
 			connect.WithClientOptions(opts...),
 		),
+		getRegistry: connect.NewClient[GetRegistryRequest, joinpb.Registry](
+			httpClient,
+			baseURL+FederationGetRegistryProcedure,
+			connect.WithSchema(federationMethods.ByName("GetRegistry")),
+			connect.WithClientOptions(opts...),
+		),
 		renew: connect.NewClient[RenewRequest, RenewResponse](
 			httpClient,
 			baseURL+FederationRenewProcedure,
@@ -107,11 +118,12 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 
 // federationClient implements FederationClient.
 type federationClient struct {
-	watch     *connect.Client[WatchRequest, WatchResponse]
-	apply     *connect.Client[Change, Directory]
-	renew     *connect.Client[RenewRequest, RenewResponse]
-	retitle   *connect.Client[TitleChange, Title]
-	getTitles *connect.Client[GetTitlesRequest, GetTitlesResponse]
+	watch       *connect.Client[WatchRequest, WatchResponse]
+	apply       *connect.Client[Change, Directory]
+	getRegistry *connect.Client[GetRegistryRequest, joinpb.Registry]
+	renew       *connect.Client[RenewRequest, RenewResponse]
+	retitle     *connect.Client[TitleChange, Title]
+	getTitles   *connect.Client[GetTitlesRequest, GetTitlesResponse]
 }
 
 // Watch calls skerry.directory.v1.Federation.Watch.
@@ -126,6 +138,15 @@ func (c *federationClient) Watch(ctx context.Context, req *WatchRequest) (*Watch
 // Apply calls skerry.directory.v1.Federation.Apply.
 func (c *federationClient) Apply(ctx context.Context, req *Change) (*Directory, error) {
 	response, err := c.apply.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetRegistry calls skerry.directory.v1.Federation.GetRegistry.
+func (c *federationClient) GetRegistry(ctx context.Context, req *GetRegistryRequest) (*joinpb.Registry, error) {
+	response, err := c.getRegistry.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -166,6 +187,8 @@ type FederationHandler interface {
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
 	// Apply commits a change and returns the result. A change may be repeated.
 	Apply(context.Context, *Change) (*Directory, error)
+	// GetRegistry is for gateways. It leaves out the authority's key.
+	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
 	// Renew grants a lease, which counts from when the request was sent.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Retitle returns the title as it now is, changed or not. If there is none, its
@@ -194,6 +217,12 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(federationMethods.ByName("Apply")),
 		connect.WithHandlerOptions(opts...),
 	)
+	federationGetRegistryHandler := connect.NewUnaryHandlerSimple(
+		FederationGetRegistryProcedure,
+		svc.GetRegistry,
+		connect.WithSchema(federationMethods.ByName("GetRegistry")),
+		connect.WithHandlerOptions(opts...),
+	)
 	federationRenewHandler := connect.NewUnaryHandlerSimple(
 		FederationRenewProcedure,
 		svc.Renew,
@@ -218,6 +247,8 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 			federationWatchHandler.ServeHTTP(w, r)
 		case FederationApplyProcedure:
 			federationApplyHandler.ServeHTTP(w, r)
+		case FederationGetRegistryProcedure:
+			federationGetRegistryHandler.ServeHTTP(w, r)
 		case FederationRenewProcedure:
 			federationRenewHandler.ServeHTTP(w, r)
 		case FederationRetitleProcedure:
@@ -239,6 +270,10 @@ func (UnimplementedFederationHandler) Watch(context.Context, *WatchRequest) (*Wa
 
 func (UnimplementedFederationHandler) Apply(context.Context, *Change) (*Directory, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Apply is not implemented"))
+}
+
+func (UnimplementedFederationHandler) GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.GetRegistry is not implemented"))
 }
 
 func (UnimplementedFederationHandler) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {

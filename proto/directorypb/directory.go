@@ -56,6 +56,14 @@ func (c *Change) Validate() error {
 		return ids.CheckName("tenant", kind.PutKey.GetTenant())
 	case *Change_PutRegion:
 		return ids.CheckRegion(kind.PutRegion.GetName())
+	case *Change_ReserveRegion:
+		errs := []error{ids.CheckRegion(kind.ReserveRegion.GetName())}
+		for _, tenant := range kind.ReserveRegion.GetTenants() {
+			errs = append(errs, ids.CheckName("tenant", tenant))
+		}
+		return errors.Join(errs...)
+	case *Change_Enlist:
+		return ids.CheckName("scheduler", kind.Enlist.GetScheduler().GetName())
 	case *Change_PutTemplate:
 		return kind.PutTemplate.Validate()
 	case *Change_RevokeKeyId:
@@ -72,7 +80,7 @@ func (c *Change) Validate() error {
 		return ids.CheckRegion(kind.Seize.GetFrom())
 	case *Change_Template:
 		return kind.Template.validate()
-	case *Change_Seed, *Change_Barrier:
+	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Remove, *Change_Invite, *Change_RevokeInvitation:
 		return nil
 	default:
 		return errors.New("unknown kind of change")

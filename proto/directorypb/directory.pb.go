@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	joinpb "skerry.dev/skerry/proto/joinpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	sync "sync"
 	unsafe "unsafe"
@@ -78,7 +79,43 @@ func (x Build_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Build_State.Descriptor instead.
 func (Build_State) EnumDescriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{21, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{26, 0}
+}
+
+type GetRegistryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRegistryRequest) Reset() {
+	*x = GetRegistryRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRegistryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRegistryRequest) ProtoMessage() {}
+
+func (x *GetRegistryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRegistryRequest.ProtoReflect.Descriptor instead.
+func (*GetRegistryRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{0}
 }
 
 type RenewRequest struct {
@@ -89,7 +126,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[0]
+	mi := &file_directorypb_directory_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -101,7 +138,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[0]
+	mi := &file_directorypb_directory_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -114,7 +151,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{1}
 }
 
 type RenewResponse struct {
@@ -126,7 +163,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[1]
+	mi := &file_directorypb_directory_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -138,7 +175,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[1]
+	mi := &file_directorypb_directory_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -151,7 +188,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{1}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RenewResponse) GetGeneration() uint64 {
@@ -170,7 +207,7 @@ type GetTitlesRequest struct {
 
 func (x *GetTitlesRequest) Reset() {
 	*x = GetTitlesRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[2]
+	mi := &file_directorypb_directory_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -182,7 +219,7 @@ func (x *GetTitlesRequest) String() string {
 func (*GetTitlesRequest) ProtoMessage() {}
 
 func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[2]
+	mi := &file_directorypb_directory_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -195,7 +232,7 @@ func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTitlesRequest.ProtoReflect.Descriptor instead.
 func (*GetTitlesRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{2}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetTitlesRequest) GetIds() []string {
@@ -214,7 +251,7 @@ type GetTitlesResponse struct {
 
 func (x *GetTitlesResponse) Reset() {
 	*x = GetTitlesResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[3]
+	mi := &file_directorypb_directory_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +263,7 @@ func (x *GetTitlesResponse) String() string {
 func (*GetTitlesResponse) ProtoMessage() {}
 
 func (x *GetTitlesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[3]
+	mi := &file_directorypb_directory_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +276,7 @@ func (x *GetTitlesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTitlesResponse.ProtoReflect.Descriptor instead.
 func (*GetTitlesResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetTitlesResponse) GetTitles() map[string]*Title {
@@ -265,7 +302,7 @@ type Title struct {
 
 func (x *Title) Reset() {
 	*x = Title{}
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +314,7 @@ func (x *Title) String() string {
 func (*Title) ProtoMessage() {}
 
 func (x *Title) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +327,7 @@ func (x *Title) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Title.ProtoReflect.Descriptor instead.
 func (*Title) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Title) GetOwner() string {
@@ -338,7 +375,7 @@ type TitleChange struct {
 
 func (x *TitleChange) Reset() {
 	*x = TitleChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +387,7 @@ func (x *TitleChange) String() string {
 func (*TitleChange) ProtoMessage() {}
 
 func (x *TitleChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +400,7 @@ func (x *TitleChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TitleChange.ProtoReflect.Descriptor instead.
 func (*TitleChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TitleChange) GetId() string {
@@ -414,7 +451,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +463,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +476,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Standing) GetGeneration() uint64 {
@@ -467,7 +504,7 @@ type Seize struct {
 
 func (x *Seize) Reset() {
 	*x = Seize{}
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +516,7 @@ func (x *Seize) String() string {
 func (*Seize) ProtoMessage() {}
 
 func (x *Seize) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +529,7 @@ func (x *Seize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seize.ProtoReflect.Descriptor instead.
 func (*Seize) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Seize) GetFrom() string {
@@ -518,7 +555,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +567,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +580,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchRequest) GetVersion() uint64 {
@@ -562,7 +599,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +611,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +624,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchResponse) GetDirectory() *Directory {
@@ -619,14 +656,23 @@ type Directory struct {
 	// By sandbox. Only Raft's snapshots have these.
 	Titles map[string]*Title `protobuf:"bytes,10,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// By OwnKey.
-	OwnTemplates  map[string]*OwnTemplate `protobuf:"bytes,11,rep,name=own_templates,json=ownTemplates,proto3" json:"own_templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	OwnTemplates map[string]*OwnTemplate `protobuf:"bytes,11,rep,name=own_templates,json=ownTemplates,proto3" json:"own_templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The schedulers in the federation's Raft group, as its leader last said.
+	Voters []*Member `protobuf:"bytes,12,rep,name=voters,proto3" json:"voters,omitempty"`
+	// By MemberKey.
+	Removals map[string]*Removal `protobuf:"bytes,13,rep,name=removals,proto3" json:"removals,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only Raft's snapshots have this. It is not set if credentials are issued by hand.
+	Registry *joinpb.Registry `protobuf:"bytes,14,opt,name=registry,proto3" json:"registry,omitempty"`
+	// The federation has gone back in time, and grants no lease and changes no title
+	// until an operator has finished that.
+	Held          bool `protobuf:"varint,30,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +684,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +697,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Directory) GetFormat() uint32 {
@@ -731,6 +777,123 @@ func (x *Directory) GetOwnTemplates() map[string]*OwnTemplate {
 	return nil
 }
 
+func (x *Directory) GetVoters() []*Member {
+	if x != nil {
+		return x.Voters
+	}
+	return nil
+}
+
+func (x *Directory) GetRemovals() map[string]*Removal {
+	if x != nil {
+		return x.Removals
+	}
+	return nil
+}
+
+func (x *Directory) GetRegistry() *joinpb.Registry {
+	if x != nil {
+		return x.Registry
+	}
+	return nil
+}
+
+func (x *Directory) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+// Removal is of one member, or of a region with all of its members. A scheduler is
+// locked out only once it has left its Raft groups, which may need its vote for that.
+type Removal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for a region, like the name.
+	Role   string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
+	Region string `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
+	Name   string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	UnixMs int64  `protobuf:"varint,4,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
+	// When its certificate has expired, and it can be forgotten. Zero means never.
+	ForgetUnixMs int64 `protobuf:"varint,5,opt,name=forget_unix_ms,json=forgetUnixMs,proto3" json:"forget_unix_ms,omitempty"`
+	// Lock it out at once.
+	Force         bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Removal) Reset() {
+	*x = Removal{}
+	mi := &file_directorypb_directory_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Removal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Removal) ProtoMessage() {}
+
+func (x *Removal) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Removal.ProtoReflect.Descriptor instead.
+func (*Removal) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Removal) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Removal) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Removal) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Removal) GetUnixMs() int64 {
+	if x != nil {
+		return x.UnixMs
+	}
+	return 0
+}
+
+func (x *Removal) GetForgetUnixMs() int64 {
+	if x != nil {
+		return x.ForgetUnixMs
+	}
+	return 0
+}
+
+func (x *Removal) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
 type Tenant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -754,7 +917,7 @@ type Tenant struct {
 
 func (x *Tenant) Reset() {
 	*x = Tenant{}
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -766,7 +929,7 @@ func (x *Tenant) String() string {
 func (*Tenant) ProtoMessage() {}
 
 func (x *Tenant) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -779,7 +942,7 @@ func (x *Tenant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tenant.ProtoReflect.Descriptor instead.
 func (*Tenant) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Tenant) GetId() string {
@@ -862,7 +1025,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_directorypb_directory_proto_msgTypes[12]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +1037,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[12]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +1050,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Secret) GetId() string {
@@ -963,7 +1126,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_directorypb_directory_proto_msgTypes[13]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1138,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[13]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1151,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Key) GetId() string {
@@ -1041,18 +1204,24 @@ func (x *Key) GetAdmin() bool {
 }
 
 type Region struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Latitude      float64                `protobuf:"fixed64,2,opt,name=latitude,proto3" json:"latitude,omitempty"`
-	Longitude     float64                `protobuf:"fixed64,3,opt,name=longitude,proto3" json:"longitude,omitempty"`
-	Schedulers    []*Member              `protobuf:"bytes,4,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Latitude   float64                `protobuf:"fixed64,2,opt,name=latitude,proto3" json:"latitude,omitempty"`
+	Longitude  float64                `protobuf:"fixed64,3,opt,name=longitude,proto3" json:"longitude,omitempty"`
+	Schedulers []*Member              `protobuf:"bytes,4,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
+	// If not empty, the only tenants that it serves.
+	Tenants []string `protobuf:"bytes,5,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	// The scheduler that is to start its Raft group, until that has had a leader.
+	Founder string `protobuf:"bytes,6,opt,name=founder,proto3" json:"founder,omitempty"`
+	// Tenants that it no longer serves, and that may still have something there.
+	Leaving       []string `protobuf:"bytes,7,rep,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_directorypb_directory_proto_msgTypes[14]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1233,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[14]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1246,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Region) GetName() string {
@@ -1108,17 +1277,190 @@ func (x *Region) GetSchedulers() []*Member {
 	return nil
 }
 
-type Member struct {
+func (x *Region) GetTenants() []string {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+func (x *Region) GetFounder() string {
+	if x != nil {
+		return x.Founder
+	}
+	return ""
+}
+
+func (x *Region) GetLeaving() []string {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
+// Enlist adds a scheduler to its region, or changes its address.
+type Enlist struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
+	Scheduler     *Member                `protobuf:"bytes,2,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Enlist) Reset() {
+	*x = Enlist{}
+	mi := &file_directorypb_directory_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Enlist) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Enlist) ProtoMessage() {}
+
+func (x *Enlist) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Enlist.ProtoReflect.Descriptor instead.
+func (*Enlist) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Enlist) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Enlist) GetScheduler() *Member {
+	if x != nil {
+		return x.Scheduler
+	}
+	return nil
+}
+
+// Settle is what a region's leader says: that there is one, and who has left its Raft group.
+type Settle struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
+	Left          []string               `protobuf:"bytes,2,rep,name=left,proto3" json:"left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Settle) Reset() {
+	*x = Settle{}
+	mi := &file_directorypb_directory_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Settle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Settle) ProtoMessage() {}
+
+func (x *Settle) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Settle.ProtoReflect.Descriptor instead.
+func (*Settle) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Settle) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Settle) GetLeft() []string {
+	if x != nil {
+		return x.Left
+	}
+	return nil
+}
+
+type Members struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Members) Reset() {
+	*x = Members{}
+	mi := &file_directorypb_directory_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Members) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Members) ProtoMessage() {}
+
+func (x *Members) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Members.ProtoReflect.Descriptor instead.
+func (*Members) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Members) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type Member struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// Set only among the federation's voters.
+	Region        string `protobuf:"bytes,3,opt,name=region,proto3" json:"region,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_directorypb_directory_proto_msgTypes[15]
+	mi := &file_directorypb_directory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1472,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[15]
+	mi := &file_directorypb_directory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1485,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Member) GetName() string {
@@ -1156,6 +1498,13 @@ func (x *Member) GetName() string {
 func (x *Member) GetAddress() string {
 	if x != nil {
 		return x.Address
+	}
+	return ""
+}
+
+func (x *Member) GetRegion() string {
+	if x != nil {
+		return x.Region
 	}
 	return ""
 }
@@ -1173,7 +1522,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_directorypb_directory_proto_msgTypes[16]
+	mi := &file_directorypb_directory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1534,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[16]
+	mi := &file_directorypb_directory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1547,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Template) GetId() string {
@@ -1237,7 +1586,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_directorypb_directory_proto_msgTypes[17]
+	mi := &file_directorypb_directory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1598,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[17]
+	mi := &file_directorypb_directory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1611,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Shape) GetCpus() uint32 {
@@ -1311,7 +1660,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1672,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1685,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Image) GetTenant() string {
@@ -1371,7 +1720,7 @@ type OwnTemplate struct {
 
 func (x *OwnTemplate) Reset() {
 	*x = OwnTemplate{}
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1732,7 @@ func (x *OwnTemplate) String() string {
 func (*OwnTemplate) ProtoMessage() {}
 
 func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1745,7 @@ func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnTemplate.ProtoReflect.Descriptor instead.
 func (*OwnTemplate) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *OwnTemplate) GetTenant() string {
@@ -1458,7 +1807,7 @@ type Tag struct {
 
 func (x *Tag) Reset() {
 	*x = Tag{}
-	mi := &file_directorypb_directory_proto_msgTypes[20]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1819,7 @@ func (x *Tag) String() string {
 func (*Tag) ProtoMessage() {}
 
 func (x *Tag) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[20]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1832,7 @@ func (x *Tag) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tag.ProtoReflect.Descriptor instead.
 func (*Tag) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Tag) GetBuildId() string {
@@ -1525,7 +1874,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_directorypb_directory_proto_msgTypes[21]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +1886,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[21]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +1899,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Build) GetId() string {
@@ -1651,7 +2000,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_directorypb_directory_proto_msgTypes[22]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +2012,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[22]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +2025,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Outcome) GetFailure() string {
@@ -1723,7 +2072,7 @@ type TemplateChange struct {
 
 func (x *TemplateChange) Reset() {
 	*x = TemplateChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[23]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +2084,7 @@ func (x *TemplateChange) String() string {
 func (*TemplateChange) ProtoMessage() {}
 
 func (x *TemplateChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[23]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +2097,7 @@ func (x *TemplateChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateChange.ProtoReflect.Descriptor instead.
 func (*TemplateChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TemplateChange) GetTenant() string {
@@ -1892,7 +2241,7 @@ type Tags struct {
 
 func (x *Tags) Reset() {
 	*x = Tags{}
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1904,7 +2253,7 @@ func (x *Tags) String() string {
 func (*Tags) ProtoMessage() {}
 
 func (x *Tags) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1917,7 +2266,7 @@ func (x *Tags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tags.ProtoReflect.Descriptor instead.
 func (*Tags) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Tags) GetTags() []string {
@@ -1949,6 +2298,18 @@ type Change struct {
 	//	*Change_Retitle
 	//	*Change_Template
 	//	*Change_Barrier
+	//	*Change_ReserveRegion
+	//	*Change_Enlist
+	//	*Change_Settle
+	//	*Change_Remove
+	//	*Change_Invite
+	//	*Change_RevokeInvitation
+	//	*Change_Found
+	//	*Change_Admit
+	//	*Change_SetVoters
+	//	*Change_Vacate
+	//	*Change_Restore
+	//	*Change_Reissue
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1956,7 +2317,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1968,7 +2329,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1981,7 +2342,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -2142,6 +2503,114 @@ func (x *Change) GetBarrier() bool {
 	return false
 }
 
+func (x *Change) GetReserveRegion() *Region {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ReserveRegion); ok {
+			return x.ReserveRegion
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetEnlist() *Enlist {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Enlist); ok {
+			return x.Enlist
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetSettle() *Settle {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Settle); ok {
+			return x.Settle
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRemove() *Removal {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Remove); ok {
+			return x.Remove
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetInvite() *joinpb.Invitation {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Invite); ok {
+			return x.Invite
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRevokeInvitation() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_RevokeInvitation); ok {
+			return x.RevokeInvitation
+		}
+	}
+	return ""
+}
+
+func (x *Change) GetFound() *joinpb.Registry {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Found); ok {
+			return x.Found
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetAdmit() *joinpb.Admission {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Admit); ok {
+			return x.Admit
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetSetVoters() *Members {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_SetVoters); ok {
+			return x.SetVoters
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetVacate() *Region {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Vacate); ok {
+			return x.Vacate
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRestore() *Restore {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Restore); ok {
+			return x.Restore
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetReissue() *Reissue {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Reissue); ok {
+			return x.Reissue
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -2165,6 +2634,7 @@ type Change_RevokeKeyId struct {
 }
 
 type Change_PutRegion struct {
+	// Sets its position, and adds its schedulers or changes their addresses.
 	PutRegion *Region `protobuf:"bytes,6,opt,name=put_region,json=putRegion,proto3,oneof"`
 }
 
@@ -2217,6 +2687,57 @@ type Change_Barrier struct {
 	Barrier bool `protobuf:"varint,17,opt,name=barrier,proto3,oneof"`
 }
 
+type Change_ReserveRegion struct {
+	// Only its name and its tenants count.
+	ReserveRegion *Region `protobuf:"bytes,18,opt,name=reserve_region,json=reserveRegion,proto3,oneof"`
+}
+
+type Change_Enlist struct {
+	Enlist *Enlist `protobuf:"bytes,19,opt,name=enlist,proto3,oneof"`
+}
+
+type Change_Settle struct {
+	Settle *Settle `protobuf:"bytes,20,opt,name=settle,proto3,oneof"`
+}
+
+type Change_Remove struct {
+	Remove *Removal `protobuf:"bytes,21,opt,name=remove,proto3,oneof"`
+}
+
+type Change_Invite struct {
+	Invite *joinpb.Invitation `protobuf:"bytes,22,opt,name=invite,proto3,oneof"`
+}
+
+type Change_RevokeInvitation struct {
+	RevokeInvitation string `protobuf:"bytes,23,opt,name=revoke_invitation,json=revokeInvitation,proto3,oneof"`
+}
+
+type Change_Found struct {
+	// Only the federation's leader makes these three. The first is ignored once there is a registry.
+	Found *joinpb.Registry `protobuf:"bytes,24,opt,name=found,proto3,oneof"`
+}
+
+type Change_Admit struct {
+	Admit *joinpb.Admission `protobuf:"bytes,25,opt,name=admit,proto3,oneof"`
+}
+
+type Change_SetVoters struct {
+	SetVoters *Members `protobuf:"bytes,26,opt,name=set_voters,json=setVoters,proto3,oneof"`
+}
+
+type Change_Vacate struct {
+	// Takes its leaving off the region's. Only that region's leader makes it.
+	Vacate *Region `protobuf:"bytes,27,opt,name=vacate,proto3,oneof"`
+}
+
+type Change_Restore struct {
+	Restore *Restore `protobuf:"bytes,30,opt,name=restore,proto3,oneof"`
+}
+
+type Change_Reissue struct {
+	Reissue *Reissue `protobuf:"bytes,31,opt,name=reissue,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -2249,6 +2770,30 @@ func (*Change_Template) isChange_Kind() {}
 
 func (*Change_Barrier) isChange_Kind() {}
 
+func (*Change_ReserveRegion) isChange_Kind() {}
+
+func (*Change_Enlist) isChange_Kind() {}
+
+func (*Change_Settle) isChange_Kind() {}
+
+func (*Change_Remove) isChange_Kind() {}
+
+func (*Change_Invite) isChange_Kind() {}
+
+func (*Change_RevokeInvitation) isChange_Kind() {}
+
+func (*Change_Found) isChange_Kind() {}
+
+func (*Change_Admit) isChange_Kind() {}
+
+func (*Change_SetVoters) isChange_Kind() {}
+
+func (*Change_Vacate) isChange_Kind() {}
+
+func (*Change_Restore) isChange_Kind() {}
+
+func (*Change_Reissue) isChange_Kind() {}
+
 type UpdateSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its tenant, name and ID say which. Its version and creation are ignored.
@@ -2260,7 +2805,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2817,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2830,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -2302,11 +2847,121 @@ func (x *UpdateSecret) GetKeepMetadata() bool {
 	return false
 }
 
+// Restore takes tenants, keys, secrets and templates from a backup.
+type Restore struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Directory *Directory             `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	// Also take the keys that have been revoked since.
+	RevokedKeys   bool `protobuf:"varint,2,opt,name=revoked_keys,json=revokedKeys,proto3" json:"revoked_keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restore) Reset() {
+	*x = Restore{}
+	mi := &file_directorypb_directory_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restore) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restore) ProtoMessage() {}
+
+func (x *Restore) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restore.ProtoReflect.Descriptor instead.
+func (*Restore) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Restore) GetDirectory() *Directory {
+	if x != nil {
+		return x.Directory
+	}
+	return nil
+}
+
+func (x *Restore) GetRevokedKeys() bool {
+	if x != nil {
+		return x.RevokedKeys
+	}
+	return false
+}
+
+// Reissue mends titles after a restore.
+type Reissue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By sandbox. Each has the serial of the one that it replaces, and one with no owner ends that.
+	Titles map[string]*Title `protobuf:"bytes,1,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Ends the hold.
+	Release       bool `protobuf:"varint,2,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reissue) Reset() {
+	*x = Reissue{}
+	mi := &file_directorypb_directory_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reissue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reissue) ProtoMessage() {}
+
+func (x *Reissue) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
+func (*Reissue) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Reissue) GetTitles() map[string]*Title {
+	if x != nil {
+		return x.Titles
+	}
+	return nil
+}
+
+func (x *Reissue) GetRelease() bool {
+	if x != nil {
+		return x.Release
+	}
+	return false
+}
+
 var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x17networkpb/network.proto\"\x0e\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\"\x14\n" +
+	"\x12GetRegistryRequest\"\x0e\n" +
 	"\fRenewRequest\"/\n" +
 	"\rRenewResponse\x12\x1e\n" +
 	"\n" +
@@ -2343,8 +2998,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xfd\n" +
-	"\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xa1\r\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -2357,7 +3011,11 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\tstandings\x18\t \x03(\v2-.skerry.directory.v1.Directory.StandingsEntryR\tstandings\x12B\n" +
 	"\x06titles\x18\n" +
 	" \x03(\v2*.skerry.directory.v1.Directory.TitlesEntryR\x06titles\x12U\n" +
-	"\rown_templates\x18\v \x03(\v20.skerry.directory.v1.Directory.OwnTemplatesEntryR\fownTemplates\x1aW\n" +
+	"\rown_templates\x18\v \x03(\v20.skerry.directory.v1.Directory.OwnTemplatesEntryR\fownTemplates\x123\n" +
+	"\x06voters\x18\f \x03(\v2\x1b.skerry.directory.v1.MemberR\x06voters\x12H\n" +
+	"\bremovals\x18\r \x03(\v2,.skerry.directory.v1.Directory.RemovalsEntryR\bremovals\x124\n" +
+	"\bregistry\x18\x0e \x01(\v2\x18.skerry.join.v1.RegistryR\bregistry\x12\x12\n" +
+	"\x04held\x18\x1e \x01(\bR\x04held\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -2381,7 +3039,17 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\x1aa\n" +
 	"\x11OwnTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
-	"\x05value\x18\x02 \x01(\v2 .skerry.directory.v1.OwnTemplateR\x05value:\x028\x01\"\xd4\x02\n" +
+	"\x05value\x18\x02 \x01(\v2 .skerry.directory.v1.OwnTemplateR\x05value:\x028\x01\x1aY\n" +
+	"\rRemovalsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.skerry.directory.v1.RemovalR\x05value:\x028\x01\"\x9e\x01\n" +
+	"\aRemoval\x12\x12\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x12\x16\n" +
+	"\x06region\x18\x02 \x01(\tR\x06region\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x17\n" +
+	"\aunix_ms\x18\x04 \x01(\x03R\x06unixMs\x12$\n" +
+	"\x0eforget_unix_ms\x18\x05 \x01(\x03R\fforgetUnixMs\x12\x14\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\"\xd4\x02\n" +
 	"\x06Tenant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12!\n" +
@@ -2411,17 +3079,29 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x06sha256\x18\x04 \x01(\tR\x06sha256\x12\x12\n" +
 	"\x04hint\x18\x05 \x01(\tR\x04hint\x12&\n" +
 	"\x0fcreated_unix_ms\x18\x06 \x01(\x03R\rcreatedUnixMs\x12\x14\n" +
-	"\x05admin\x18\a \x01(\bR\x05admin\"\x93\x01\n" +
+	"\x05admin\x18\a \x01(\bR\x05admin\"\xe1\x01\n" +
 	"\x06Region\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\blatitude\x18\x02 \x01(\x01R\blatitude\x12\x1c\n" +
 	"\tlongitude\x18\x03 \x01(\x01R\tlongitude\x12;\n" +
 	"\n" +
 	"schedulers\x18\x04 \x03(\v2\x1b.skerry.directory.v1.MemberR\n" +
-	"schedulers\"6\n" +
+	"schedulers\x12\x18\n" +
+	"\atenants\x18\x05 \x03(\tR\atenants\x12\x18\n" +
+	"\afounder\x18\x06 \x01(\tR\afounder\x12\x18\n" +
+	"\aleaving\x18\a \x03(\tR\aleaving\"[\n" +
+	"\x06Enlist\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\tR\x06region\x129\n" +
+	"\tscheduler\x18\x02 \x01(\v2\x1b.skerry.directory.v1.MemberR\tscheduler\"4\n" +
+	"\x06Settle\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\tR\x06region\x12\x12\n" +
+	"\x04left\x18\x02 \x03(\tR\x04left\"@\n" +
+	"\aMembers\x125\n" +
+	"\amembers\x18\x01 \x03(\v2\x1b.skerry.directory.v1.MemberR\amembers\"N\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"i\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
+	"\x06region\x18\x03 \x01(\tR\x06region\"i\n" +
 	"\bTemplate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x05shape\x18\x02 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
@@ -2490,7 +3170,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\x84\a\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xa4\f\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -2512,15 +3192,38 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\rreturn_region\x18\x0e \x01(\tH\x00R\freturnRegion\x12<\n" +
 	"\aretitle\x18\x0f \x01(\v2 .skerry.directory.v1.TitleChangeH\x00R\aretitle\x12A\n" +
 	"\btemplate\x18\x10 \x01(\v2#.skerry.directory.v1.TemplateChangeH\x00R\btemplate\x12\x1a\n" +
-	"\abarrier\x18\x11 \x01(\bH\x00R\abarrierB\x06\n" +
+	"\abarrier\x18\x11 \x01(\bH\x00R\abarrier\x12D\n" +
+	"\x0ereserve_region\x18\x12 \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\rreserveRegion\x125\n" +
+	"\x06enlist\x18\x13 \x01(\v2\x1b.skerry.directory.v1.EnlistH\x00R\x06enlist\x125\n" +
+	"\x06settle\x18\x14 \x01(\v2\x1b.skerry.directory.v1.SettleH\x00R\x06settle\x126\n" +
+	"\x06remove\x18\x15 \x01(\v2\x1c.skerry.directory.v1.RemovalH\x00R\x06remove\x124\n" +
+	"\x06invite\x18\x16 \x01(\v2\x1a.skerry.join.v1.InvitationH\x00R\x06invite\x12-\n" +
+	"\x11revoke_invitation\x18\x17 \x01(\tH\x00R\x10revokeInvitation\x120\n" +
+	"\x05found\x18\x18 \x01(\v2\x18.skerry.join.v1.RegistryH\x00R\x05found\x121\n" +
+	"\x05admit\x18\x19 \x01(\v2\x19.skerry.join.v1.AdmissionH\x00R\x05admit\x12=\n" +
+	"\n" +
+	"set_voters\x18\x1a \x01(\v2\x1c.skerry.directory.v1.MembersH\x00R\tsetVoters\x125\n" +
+	"\x06vacate\x18\x1b \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\x06vacate\x128\n" +
+	"\arestore\x18\x1e \x01(\v2\x1c.skerry.directory.v1.RestoreH\x00R\arestore\x128\n" +
+	"\areissue\x18\x1f \x01(\v2\x1c.skerry.directory.v1.ReissueH\x00R\areissueB\x06\n" +
 	"\x04kind\"h\n" +
 	"\fUpdateSecret\x123\n" +
 	"\x06secret\x18\x01 \x01(\v2\x1b.skerry.directory.v1.SecretR\x06secret\x12#\n" +
-	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata2\x97\x03\n" +
+	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata\"j\n" +
+	"\aRestore\x12<\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x12!\n" +
+	"\frevoked_keys\x18\x02 \x01(\bR\vrevokedKeys\"\xbc\x01\n" +
+	"\aReissue\x12@\n" +
+	"\x06titles\x18\x01 \x03(\v2(.skerry.directory.v1.Reissue.TitlesEntryR\x06titles\x12\x18\n" +
+	"\arelease\x18\x02 \x01(\bR\arelease\x1aU\n" +
+	"\vTitlesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x012\xe9\x03\n" +
 	"\n" +
 	"Federation\x12N\n" +
 	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
-	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.Directory\x12N\n" +
+	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.Directory\x12P\n" +
+	"\vGetRegistry\x12'.skerry.directory.v1.GetRegistryRequest\x1a\x18.skerry.join.v1.Registry\x12N\n" +
 	"\x05Renew\x12!.skerry.directory.v1.RenewRequest\x1a\".skerry.directory.v1.RenewResponse\x12G\n" +
 	"\aRetitle\x12 .skerry.directory.v1.TitleChange\x1a\x1a.skerry.directory.v1.Title\x12Z\n" +
 	"\tGetTitles\x12%.skerry.directory.v1.GetTitlesRequest\x1a&.skerry.directory.v1.GetTitlesResponseB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
@@ -2538,113 +3241,147 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_directorypb_directory_proto_goTypes = []any{
-	(Build_State)(0),          // 0: skerry.directory.v1.Build.State
-	(*RenewRequest)(nil),      // 1: skerry.directory.v1.RenewRequest
-	(*RenewResponse)(nil),     // 2: skerry.directory.v1.RenewResponse
-	(*GetTitlesRequest)(nil),  // 3: skerry.directory.v1.GetTitlesRequest
-	(*GetTitlesResponse)(nil), // 4: skerry.directory.v1.GetTitlesResponse
-	(*Title)(nil),             // 5: skerry.directory.v1.Title
-	(*TitleChange)(nil),       // 6: skerry.directory.v1.TitleChange
-	(*Standing)(nil),          // 7: skerry.directory.v1.Standing
-	(*Seize)(nil),             // 8: skerry.directory.v1.Seize
-	(*WatchRequest)(nil),      // 9: skerry.directory.v1.WatchRequest
-	(*WatchResponse)(nil),     // 10: skerry.directory.v1.WatchResponse
-	(*Directory)(nil),         // 11: skerry.directory.v1.Directory
-	(*Tenant)(nil),            // 12: skerry.directory.v1.Tenant
-	(*Secret)(nil),            // 13: skerry.directory.v1.Secret
-	(*Key)(nil),               // 14: skerry.directory.v1.Key
-	(*Region)(nil),            // 15: skerry.directory.v1.Region
-	(*Member)(nil),            // 16: skerry.directory.v1.Member
-	(*Template)(nil),          // 17: skerry.directory.v1.Template
-	(*Shape)(nil),             // 18: skerry.directory.v1.Shape
-	(*Image)(nil),             // 19: skerry.directory.v1.Image
-	(*OwnTemplate)(nil),       // 20: skerry.directory.v1.OwnTemplate
-	(*Tag)(nil),               // 21: skerry.directory.v1.Tag
-	(*Build)(nil),             // 22: skerry.directory.v1.Build
-	(*Outcome)(nil),           // 23: skerry.directory.v1.Outcome
-	(*TemplateChange)(nil),    // 24: skerry.directory.v1.TemplateChange
-	(*Tags)(nil),              // 25: skerry.directory.v1.Tags
-	(*Change)(nil),            // 26: skerry.directory.v1.Change
-	(*UpdateSecret)(nil),      // 27: skerry.directory.v1.UpdateSecret
-	nil,                       // 28: skerry.directory.v1.GetTitlesResponse.TitlesEntry
-	nil,                       // 29: skerry.directory.v1.Directory.TenantsEntry
-	nil,                       // 30: skerry.directory.v1.Directory.KeysEntry
-	nil,                       // 31: skerry.directory.v1.Directory.RegionsEntry
-	nil,                       // 32: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                       // 33: skerry.directory.v1.Directory.SecretsEntry
-	nil,                       // 34: skerry.directory.v1.Directory.StandingsEntry
-	nil,                       // 35: skerry.directory.v1.Directory.TitlesEntry
-	nil,                       // 36: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                       // 37: skerry.directory.v1.Secret.MetadataEntry
-	nil,                       // 38: skerry.directory.v1.OwnTemplate.TagsEntry
-	(*networkpb.Lists)(nil),   // 39: skerry.network.v1.Lists
+	(Build_State)(0),           // 0: skerry.directory.v1.Build.State
+	(*GetRegistryRequest)(nil), // 1: skerry.directory.v1.GetRegistryRequest
+	(*RenewRequest)(nil),       // 2: skerry.directory.v1.RenewRequest
+	(*RenewResponse)(nil),      // 3: skerry.directory.v1.RenewResponse
+	(*GetTitlesRequest)(nil),   // 4: skerry.directory.v1.GetTitlesRequest
+	(*GetTitlesResponse)(nil),  // 5: skerry.directory.v1.GetTitlesResponse
+	(*Title)(nil),              // 6: skerry.directory.v1.Title
+	(*TitleChange)(nil),        // 7: skerry.directory.v1.TitleChange
+	(*Standing)(nil),           // 8: skerry.directory.v1.Standing
+	(*Seize)(nil),              // 9: skerry.directory.v1.Seize
+	(*WatchRequest)(nil),       // 10: skerry.directory.v1.WatchRequest
+	(*WatchResponse)(nil),      // 11: skerry.directory.v1.WatchResponse
+	(*Directory)(nil),          // 12: skerry.directory.v1.Directory
+	(*Removal)(nil),            // 13: skerry.directory.v1.Removal
+	(*Tenant)(nil),             // 14: skerry.directory.v1.Tenant
+	(*Secret)(nil),             // 15: skerry.directory.v1.Secret
+	(*Key)(nil),                // 16: skerry.directory.v1.Key
+	(*Region)(nil),             // 17: skerry.directory.v1.Region
+	(*Enlist)(nil),             // 18: skerry.directory.v1.Enlist
+	(*Settle)(nil),             // 19: skerry.directory.v1.Settle
+	(*Members)(nil),            // 20: skerry.directory.v1.Members
+	(*Member)(nil),             // 21: skerry.directory.v1.Member
+	(*Template)(nil),           // 22: skerry.directory.v1.Template
+	(*Shape)(nil),              // 23: skerry.directory.v1.Shape
+	(*Image)(nil),              // 24: skerry.directory.v1.Image
+	(*OwnTemplate)(nil),        // 25: skerry.directory.v1.OwnTemplate
+	(*Tag)(nil),                // 26: skerry.directory.v1.Tag
+	(*Build)(nil),              // 27: skerry.directory.v1.Build
+	(*Outcome)(nil),            // 28: skerry.directory.v1.Outcome
+	(*TemplateChange)(nil),     // 29: skerry.directory.v1.TemplateChange
+	(*Tags)(nil),               // 30: skerry.directory.v1.Tags
+	(*Change)(nil),             // 31: skerry.directory.v1.Change
+	(*UpdateSecret)(nil),       // 32: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),            // 33: skerry.directory.v1.Restore
+	(*Reissue)(nil),            // 34: skerry.directory.v1.Reissue
+	nil,                        // 35: skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	nil,                        // 36: skerry.directory.v1.Directory.TenantsEntry
+	nil,                        // 37: skerry.directory.v1.Directory.KeysEntry
+	nil,                        // 38: skerry.directory.v1.Directory.RegionsEntry
+	nil,                        // 39: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                        // 40: skerry.directory.v1.Directory.SecretsEntry
+	nil,                        // 41: skerry.directory.v1.Directory.StandingsEntry
+	nil,                        // 42: skerry.directory.v1.Directory.TitlesEntry
+	nil,                        // 43: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                        // 44: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                        // 45: skerry.directory.v1.Secret.MetadataEntry
+	nil,                        // 46: skerry.directory.v1.OwnTemplate.TagsEntry
+	nil,                        // 47: skerry.directory.v1.Reissue.TitlesEntry
+	(*joinpb.Registry)(nil),    // 48: skerry.join.v1.Registry
+	(*networkpb.Lists)(nil),    // 49: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),  // 50: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),   // 51: skerry.join.v1.Admission
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	28, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
-	11, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	29, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	30, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	31, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	32, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	33, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	34, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
-	35, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
-	36, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
-	39, // 10: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	37, // 11: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	16, // 12: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	18, // 13: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	19, // 14: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
-	22, // 15: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	38, // 16: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
-	0,  // 17: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	18, // 18: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
-	19, // 19: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	23, // 20: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	22, // 21: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	22, // 22: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	23, // 23: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	25, // 24: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	25, // 25: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	11, // 26: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	12, // 27: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	14, // 28: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	15, // 29: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	17, // 30: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	13, // 31: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	27, // 32: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	13, // 33: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	8,  // 34: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
-	6,  // 35: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
-	24, // 36: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	13, // 37: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	5,  // 38: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	12, // 39: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	14, // 40: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	15, // 41: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	17, // 42: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	13, // 43: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	7,  // 44: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
-	5,  // 45: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	20, // 46: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	21, // 47: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	9,  // 48: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	26, // 49: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 50: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	6,  // 51: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
-	3,  // 52: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
-	10, // 53: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	11, // 54: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	2,  // 55: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	5,  // 56: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
-	4,  // 57: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
-	53, // [53:58] is the sub-list for method output_type
-	48, // [48:53] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	35, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	12, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
+	36, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	37, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	38, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	39, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	40, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	41, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
+	42, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
+	43, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	21, // 10: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
+	44, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	48, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	49, // 13: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	45, // 14: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	21, // 15: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	21, // 16: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
+	21, // 17: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
+	23, // 18: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
+	24, // 19: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
+	27, // 20: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	46, // 21: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,  // 22: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	23, // 23: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
+	24, // 24: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	28, // 25: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	27, // 26: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	27, // 27: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	28, // 28: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	30, // 29: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	30, // 30: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	12, // 31: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	14, // 32: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	16, // 33: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	17, // 34: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	22, // 35: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	15, // 36: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	32, // 37: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	15, // 38: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 39: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
+	7,  // 40: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
+	29, // 41: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	17, // 42: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	18, // 43: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
+	19, // 44: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	13, // 45: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	50, // 46: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	48, // 47: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	51, // 48: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	20, // 49: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	17, // 50: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	33, // 51: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	34, // 52: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	15, // 53: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	12, // 54: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	47, // 55: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
+	6,  // 56: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	14, // 57: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	16, // 58: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	17, // 59: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	22, // 60: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	15, // 61: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 62: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
+	6,  // 63: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	25, // 64: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	13, // 65: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	26, // 66: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 67: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	10, // 68: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	31, // 69: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 70: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 71: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 72: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
+	4,  // 73: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	11, // 74: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 75: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	48, // 76: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 77: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 78: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
+	5,  // 79: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	74, // [74:80] is the sub-list for method output_type
+	68, // [68:74] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -2652,7 +3389,7 @@ func file_directorypb_directory_proto_init() {
 	if File_directorypb_directory_proto != nil {
 		return
 	}
-	file_directorypb_directory_proto_msgTypes[23].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[28].OneofWrappers = []any{
 		(*TemplateChange_Add)(nil),
 		(*TemplateChange_Start)(nil),
 		(*TemplateChange_Finish)(nil),
@@ -2660,7 +3397,7 @@ func file_directorypb_directory_proto_init() {
 		(*TemplateChange_Untag)(nil),
 		(*TemplateChange_RemoveCreatedUnixMs)(nil),
 	}
-	file_directorypb_directory_proto_msgTypes[25].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[30].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -2677,6 +3414,18 @@ func file_directorypb_directory_proto_init() {
 		(*Change_Retitle)(nil),
 		(*Change_Template)(nil),
 		(*Change_Barrier)(nil),
+		(*Change_ReserveRegion)(nil),
+		(*Change_Enlist)(nil),
+		(*Change_Settle)(nil),
+		(*Change_Remove)(nil),
+		(*Change_Invite)(nil),
+		(*Change_RevokeInvitation)(nil),
+		(*Change_Found)(nil),
+		(*Change_Admit)(nil),
+		(*Change_SetVoters)(nil),
+		(*Change_Vacate)(nil),
+		(*Change_Restore)(nil),
+		(*Change_Reissue)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2684,7 +3433,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   38,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -218,7 +218,10 @@ type Command struct {
 	//	*Command_Offer
 	//	*Command_Fault
 	//	*Command_RunBuild
-	Kind          isCommand_Kind `protobuf_oneof:"kind"`
+	Kind isCommand_Kind `protobuf_oneof:"kind"`
+	// The client's request that this is for, if any, and its W3C trace context.
+	RequestId     string `protobuf:"bytes,30,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Traceparent   string `protobuf:"bytes,31,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -364,6 +367,20 @@ func (x *Command) GetRunBuild() *RunBuild {
 		}
 	}
 	return nil
+}
+
+func (x *Command) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *Command) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
 }
 
 type isCommand_Kind interface {
@@ -2076,7 +2093,11 @@ type Sync struct {
 	// The hosts of every region's schedulers, which sandboxes must not reach.
 	SchedulerHosts []string `protobuf:"bytes,5,rep,name=scheduler_hosts,json=schedulerHosts,proto3" json:"scheduler_hosts,omitempty"`
 	// Those that have a pool.
-	Built         []*Built `protobuf:"bytes,6,rep,name=built,proto3" json:"built,omitempty"`
+	Built []*Built `protobuf:"bytes,6,rep,name=built,proto3" json:"built,omitempty"`
+	// Those of the node's own region.
+	Schedulers []*directorypb.Member `protobuf:"bytes,7,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
+	// As Directory.LockedOut gives them.
+	LockedOut     []string `protobuf:"bytes,8,rep,name=locked_out,json=lockedOut,proto3" json:"locked_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2149,6 +2170,20 @@ func (x *Sync) GetSchedulerHosts() []string {
 func (x *Sync) GetBuilt() []*Built {
 	if x != nil {
 		return x.Built
+	}
+	return nil
+}
+
+func (x *Sync) GetSchedulers() []*directorypb.Member {
+	if x != nil {
+		return x.Schedulers
+	}
+	return nil
+}
+
+func (x *Sync) GetLockedOut() []string {
+	if x != nil {
+		return x.LockedOut
 	}
 	return nil
 }
@@ -2399,7 +2434,15 @@ type Report struct {
 	// Paused sandboxes that it could resume at once. They count as free memory.
 	Frozen uint32 `protobuf:"varint,21,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	// The most memory that the agent's own process has had.
-	AgentPeakMb   int64 `protobuf:"varint,22,opt,name=agent_peak_mb,json=agentPeakMb,proto3" json:"agent_peak_mb,omitempty"`
+	AgentPeakMb int64 `protobuf:"varint,22,opt,name=agent_peak_mb,json=agentPeakMb,proto3" json:"agent_peak_mb,omitempty"`
+	// The agent has been told to stop, and is expected back within RestartWait. What it
+	// answers with OUTCOME_BUSY meanwhile is for its successor, or for another node.
+	Stopping bool `protobuf:"varint,23,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	// Skerry's version on the node.
+	Release string `protobuf:"bytes,30,opt,name=release,proto3" json:"release,omitempty"`
+	// Of the file system under its directory.
+	DiskMb        int64 `protobuf:"varint,31,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	FreeDiskMb    int64 `protobuf:"varint,32,opt,name=free_disk_mb,json=freeDiskMb,proto3" json:"free_disk_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2584,6 +2627,34 @@ func (x *Report) GetFrozen() uint32 {
 func (x *Report) GetAgentPeakMb() int64 {
 	if x != nil {
 		return x.AgentPeakMb
+	}
+	return 0
+}
+
+func (x *Report) GetStopping() bool {
+	if x != nil {
+		return x.Stopping
+	}
+	return false
+}
+
+func (x *Report) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
+func (x *Report) GetDiskMb() int64 {
+	if x != nil {
+		return x.DiskMb
+	}
+	return 0
+}
+
+func (x *Report) GetFreeDiskMb() int64 {
+	if x != nil {
+		return x.FreeDiskMb
 	}
 	return 0
 }
@@ -3137,7 +3208,7 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xac\x04\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xed\x04\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -3151,7 +3222,10 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05offer\x18\n" +
 	" \x01(\v2\x15.skerry.node.v1.OfferH\x00R\x05offer\x12-\n" +
 	"\x05fault\x18\v \x01(\v2\x15.skerry.node.v1.FaultH\x00R\x05fault\x127\n" +
-	"\trun_build\x18\f \x01(\v2\x18.skerry.node.v1.RunBuildH\x00R\brunBuildB\x06\n" +
+	"\trun_build\x18\f \x01(\v2\x18.skerry.node.v1.RunBuildH\x00R\brunBuild\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x1e \x01(\tR\trequestId\x12 \n" +
+	"\vtraceparent\x18\x1f \x01(\tR\vtraceparentB\x06\n" +
 	"\x04kind\"\x7f\n" +
 	"\bRunBuild\x12+\n" +
 	"\x05built\x18\x01 \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x12.\n" +
@@ -3287,7 +3361,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bPlatform\x12\x18\n" +
 	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\x94\x02\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\xf0\x02\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\x12\x1f\n" +
@@ -3295,7 +3369,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"needsKnown\x12+\n" +
 	"\x05needs\x18\x04 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\x12'\n" +
 	"\x0fscheduler_hosts\x18\x05 \x03(\tR\x0eschedulerHosts\x12+\n" +
-	"\x05built\x18\x06 \x03(\v2\x15.skerry.node.v1.BuiltR\x05built\"\xe6\x03\n" +
+	"\x05built\x18\x06 \x03(\v2\x15.skerry.node.v1.BuiltR\x05built\x12;\n" +
+	"\n" +
+	"schedulers\x18\a \x03(\v2\x1b.skerry.directory.v1.MemberR\n" +
+	"schedulers\x12\x1d\n" +
+	"\n" +
+	"locked_out\x18\b \x03(\tR\tlockedOut\"\xe6\x03\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -3315,7 +3394,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\xa5\a\n" +
+	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\x96\b\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -3341,7 +3420,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"reserve_mb\x18\x14 \x01(\x03R\treserveMb\x12\x16\n" +
 	"\x06frozen\x18\x15 \x01(\rR\x06frozen\x12\"\n" +
-	"\ragent_peak_mb\x18\x16 \x01(\x03R\vagentPeakMb\x1aS\n" +
+	"\ragent_peak_mb\x18\x16 \x01(\x03R\vagentPeakMb\x12\x1a\n" +
+	"\bstopping\x18\x17 \x01(\bR\bstopping\x12\x18\n" +
+	"\arelease\x18\x1e \x01(\tR\arelease\x12\x17\n" +
+	"\adisk_mb\x18\x1f \x01(\x03R\x06diskMb\x12 \n" +
+	"\ffree_disk_mb\x18  \x01(\x03R\n" +
+	"freeDiskMb\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +
@@ -3466,8 +3550,9 @@ var file_nodepb_node_proto_goTypes = []any{
 	(*volumepb.Mounts)(nil),      // 45: skerry.volume.v1.Mounts
 	(*volumepb.Order)(nil),       // 46: skerry.volume.v1.Order
 	(*directorypb.Shape)(nil),    // 47: skerry.directory.v1.Shape
-	(*networkpb.Log)(nil),        // 48: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),  // 49: skerry.directory.v1.Outcome
+	(*directorypb.Member)(nil),   // 48: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),        // 49: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),  // 50: skerry.directory.v1.Outcome
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	10, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
@@ -3517,34 +3602,35 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	43, // 44: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
 	24, // 45: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
 	5,  // 46: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	0,  // 47: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	29, // 48: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	28, // 49: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	28, // 50: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
-	23, // 51: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	21, // 52: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	48, // 53: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	49, // 54: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	25, // 55: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	39, // 56: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	40, // 57: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	10, // 58: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	47, // 59: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	25, // 60: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	36, // 61: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	11, // 62: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
-	25, // 63: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	36, // 64: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	47, // 65: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	41, // 66: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	48, // 67: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	26, // 68: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	30, // 69: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	48, // 47: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
+	0,  // 48: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	29, // 49: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	28, // 50: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	28, // 51: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	23, // 52: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	21, // 53: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	49, // 54: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	50, // 55: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	25, // 56: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	39, // 57: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	40, // 58: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	10, // 59: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	47, // 60: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	25, // 61: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	36, // 62: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	11, // 63: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	25, // 64: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	36, // 65: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	47, // 66: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	41, // 67: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	49, // 68: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	26, // 69: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	30, // 70: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	71, // [71:71] is the sub-list for method output_type
+	71, // [71:71] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }

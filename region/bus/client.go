@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,39 +26,67 @@ const (
 // not block, and calls reply once, then or later.
 type Handler func(command *nodepb.Command, reply func(*nodepb.Reply))
 
-// A Client is a node's end of the bus.
+// A Client is a node's end of the bus. It is not safe for concurrent use.
 type Client struct {
-	conns []*nats.Conn
+	creds  *identity.Credentials
+	handle Handler
+	logger *slog.Logger
+	conns  map[ports.Address]*nats.Conn
 }
 
 // Connect takes commands from the servers at the given addresses, whenever
 // they are up, until Close.
 func Connect(servers []ports.Address, creds *identity.Credentials, handle Handler, logger *slog.Logger) (*Client, error) {
-	c := &Client{}
-	for _, address := range servers {
-		conn, err := nats.Connect("tls://"+address.String(),
-			nats.Secure(creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region})),
-			nats.SetCustomDialer(&quietio.Dialer{Dialer: net.Dialer{Timeout: nats.DefaultTimeout}}),
-			nats.RetryOnFailedConnect(true),
-			nats.MaxReconnects(-1),
-			nats.IgnoreAuthErrorAbort(),
-			nats.ReconnectWait(reconnectWait),
-			nats.ReconnectJitter(reconnectWait/2, reconnectWait/2),
-			nats.ReconnectBufSize(-1), // a late reply is of no use
-			nats.PingInterval(pingInterval),
-			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-				logger.Warn("bus error", "server", address, "error", err)
-			}))
-		if err == nil {
-			c.conns = append(c.conns, conn)
-			err = subscribe(conn, creds.Name, handle)
-		}
-		if err != nil {
-			c.Close()
-			return nil, fmt.Errorf("connecting to NATS at %s: %w", address, err)
-		}
+	c := &Client{creds, handle, logger, map[ports.Address]*nats.Conn{}}
+	if err := c.SetServers(servers); err != nil {
+		c.Close()
+		return nil, err
 	}
 	return c, nil
+}
+
+// SetServers connects to those that are new, and leaves those that are not listed. It
+// also leaves one whose scheduler has been locked out.
+func (c *Client) SetServers(servers []ports.Address) error {
+	for address, conn := range c.conns {
+		state, _ := conn.TLSConnectionState() // empty while it is not connected
+		if peer, err := identity.Peer(&state); !slices.Contains(servers, address) || err == nil && c.creds.IsLockedOut(peer) {
+			conn.Close()
+			delete(c.conns, address)
+		}
+	}
+	for _, address := range servers {
+		if c.conns[address] == nil {
+			if err := c.connect(address); err != nil {
+				return fmt.Errorf("connecting to NATS at %s: %w", address, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Client) connect(address ports.Address) error {
+	conn, err := nats.Connect("tls://"+address.String(),
+		nats.Secure(c.creds.TLS(identity.ID{Role: identity.Scheduler, Region: c.creds.Region})),
+		nats.SetCustomDialer(&quietio.Dialer{Dialer: net.Dialer{Timeout: nats.DefaultTimeout}}),
+		nats.RetryOnFailedConnect(true),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(reconnectWait),
+		nats.ReconnectJitter(reconnectWait/2, reconnectWait/2),
+		nats.ReconnectBufSize(-1), // a late reply is of no use
+		nats.PingInterval(pingInterval),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			c.logger.Warn("bus error", "server", address, "error", err)
+		}))
+	if err != nil {
+		return err
+	} else if err := subscribe(conn, c.creds.Name, c.handle); err != nil {
+		conn.Close()
+		return err
+	}
+	c.conns[address] = conn
+	return nil
 }
 
 func subscribe(conn *nats.Conn, node string, handle Handler) error {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -34,6 +35,7 @@ var ErrNotConnected = errors.New("it is not connected")
 type Server struct {
 	nats *server.Server
 	conn *nats.Conn
+	stop chan struct{}
 }
 
 // Listen starts a server for the nodes of the credentials' region.
@@ -56,7 +58,7 @@ func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Log
 	log := &natsLogger{logger: logger, fatal: make(chan error, 1)}
 	ns.SetLogger(log, false, false)
 	ns.Start()
-	s := &Server{nats: ns}
+	s := &Server{nats: ns, stop: make(chan struct{})}
 	select {
 	case err = <-log.fatal:
 	default:
@@ -66,7 +68,27 @@ func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Log
 		ns.Shutdown()
 		return nil, fmt.Errorf("starting NATS: %w", err)
 	}
+	go s.cutRemoved(creds)
 	return s, nil
+}
+
+// cutRemoved disconnects each node that is locked out, until Close.
+func (s *Server) cutRemoved(creds *identity.Credentials) {
+	for {
+		changed := creds.LockoutChanged()
+		if all, err := s.nats.Connz(&server.ConnzOptions{Username: true, Limit: math.MaxInt32}); err == nil {
+			for _, conn := range all.Conns {
+				if creds.IsLockedOut(identity.ID{Role: identity.Node, Region: creds.Region, Name: conn.AuthorizedUser}) && conn.AuthorizedUser != "" {
+					_ = s.nats.DisconnectClientByID(conn.Cid) // it may have left
+				}
+			}
+		}
+		select {
+		case <-changed:
+		case <-s.stop:
+			return
+		}
+	}
 }
 
 // Send gives a node a command and waits for its reply. After any error but
@@ -88,6 +110,7 @@ func (s *Server) Send(ctx context.Context, node string, command *nodepb.Command)
 
 // Close stops the server.
 func (s *Server) Close() {
+	close(s.stop)
 	s.conn.Close()
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
@@ -104,6 +127,7 @@ func (authenticator) Check(client server.ClientAuthentication) bool {
 	if err != nil {
 		return false
 	}
+	client.GetOpts().Username = peer.Name // which Connz gives
 	client.RegisterUser(&server.User{Username: peer.Name, Permissions: &server.Permissions{
 		Subscribe: &server.SubjectPermission{Allow: []string{nodepb.Subject(peer.Name)}},
 		Publish:   &server.SubjectPermission{Allow: []string{}},

@@ -14,9 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/stored"
 )
@@ -43,30 +42,30 @@ var ErrUnreachable = errors.New("the federation has no reachable leader; " +
 type Cache struct {
 	path   string
 	logger *slog.Logger
+	creds  *identity.Credentials
 	client *http.Client
-	voters []directorypb.FederationClient
-	leader atomic.Int64 // index of the voter to ask first
+	seeds  []*directorypb.Member
+	roster atomic.Pointer[roster]
+	leader atomic.Pointer[voter] // the one to ask first
 
 	current atomic.Pointer[directorypb.Directory]
 	mu      sync.Mutex    // orders installs
 	changed chan struct{} // closed when current is replaced
 }
 
-// Open loads the copy at path, if there is one. Run keeps it fresh.
-func Open(path string, voters []*directorypb.Member, creds *identity.Credentials, logger *slog.Logger) (*Cache, error) {
-	if len(voters) == 0 {
+// Open loads the copy at path, if there is one. Run keeps it fresh. The seeds are asked
+// until a directory names the voters. The credentials follow its list of removed members.
+func Open(path string, seeds []*directorypb.Member, creds *identity.Credentials, logger *slog.Logger) (*Cache, error) {
+	if len(seeds) == 0 {
 		return nil, errors.New("no federation voters are configured")
 	}
-	c := &Cache{path: path, logger: logger, changed: make(chan struct{})}
+	c := &Cache{path: path, logger: logger, creds: creds, seeds: seeds, changed: make(chan struct{})}
 	c.client = &http.Client{Transport: creds.Transport(identity.ID{Role: identity.Scheduler})}
-	for _, voter := range voters {
-		c.voters = append(c.voters, directorypb.NewFederationClient(c.client, "https://"+voter.Address, connect.WithReadMaxBytes(maxBytes)))
-	}
 	saved := &directorypb.Directory{}
 	if err := stored.Read(path, saved, directorypb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%w (it is only a cache, and can be deleted)", err)
 	}
-	c.current.Store(saved)
+	c.use(saved)
 	return c, nil
 }
 
@@ -125,23 +124,16 @@ func (c *Cache) Apply(ctx context.Context, change *directorypb.Change) error {
 	})
 }
 
-// askLeader tries voters in turn until one gives an answer, or ctx ends.
-func (c *Cache) askLeader(ctx context.Context, call func(context.Context, directorypb.FederationClient) error) error {
-	first := int(c.leader.Load())
-	for tries := 0; ctx.Err() == nil; tries++ {
-		i := (first + tries) % len(c.voters)
-		if tries > 0 && i == first {
-			pause(ctx, retryPause)
-		}
-		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		err := call(callCtx, c.voters[i])
-		cancel()
-		if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
-			c.leader.Store(int64(i))
-			return err
-		}
-	}
-	return ErrUnreachable
+// Registry returns the members and the invitations, for a gateway. Its format is zero
+// if credentials are issued by hand.
+func (c *Cache) Registry(ctx context.Context) (registry *joinpb.Registry, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
+	defer cancel()
+	err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
+		registry, err = voter.GetRegistry(ctx, &directorypb.GetRegistryRequest{})
+		return err
+	})
+	return registry, err
 }
 
 func (c *Cache) install(d *directorypb.Directory) {
@@ -154,9 +146,15 @@ func (c *Cache) install(d *directorypb.Directory) {
 	if err := stored.Write(c.path, d); err != nil {
 		c.logger.Error("saving the directory", "error", err)
 	}
-	c.current.Store(d)
+	c.use(d)
 	close(c.changed)
 	c.changed = make(chan struct{})
+}
+
+func (c *Cache) use(d *directorypb.Directory) {
+	c.creds.LockOut(d.LockedOut())
+	c.roster.Store(c.newRoster(d))
+	c.current.Store(d)
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -14,19 +14,20 @@ const maxAsked = 4096
 // Renew asks for the caller's region's lease, and returns its generation. It asks all
 // voters at once, since a lease is too short to wait for one that is silent.
 func (c *Cache) Renew(ctx context.Context) (generation uint64, _ error) {
-	replies := make(chan *directorypb.RenewResponse, len(c.voters))
-	for i, voter := range c.voters {
+	voters := c.roster.Load().voters
+	replies := make(chan *directorypb.RenewResponse, len(voters))
+	for _, voter := range voters {
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout+WatchWait)
 			defer cancel()
 			reply, err := voter.Renew(ctx, &directorypb.RenewRequest{})
 			if err == nil {
-				c.leader.Store(int64(i))
+				c.leader.Store(voter)
 			}
 			replies <- reply
 		}()
 	}
-	for range c.voters {
+	for range voters {
 		if reply := <-replies; reply != nil {
 			return reply.Generation, nil
 		}

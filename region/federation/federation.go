@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/replog"
@@ -30,35 +33,53 @@ const (
 
 var errNotLeader = connect.NewError(connect.CodeUnavailable, errors.New("this voter does not lead the federation"))
 
-// A Voter is one member of the group. It implements directorypb.FederationHandler.
+// A Voter is one member of the group, or a scheduler that is ready to be added. It implements directorypb.FederationHandler.
 type Voter struct {
 	log     *replog.Log
 	state   *state
 	logger  *slog.Logger
+	name    string
 	grantor atomic.Pointer[grantor] // nil unless this voter leads
 }
 
 // Open starts a voter.
 func Open(cfg replog.Config) (*Voter, error) {
-	v := &Voter{state: newState(), logger: cfg.Logger}
+	v := &Voter{state: newState(), logger: cfg.Logger, name: cfg.Name}
 	var err error
 	v.log, err = replog.Open(cfg, v.state)
 	return v, err
 }
 
-// Run serves whenever this voter leads, until ctx ends.
-func (v *Voter) Run(ctx context.Context) {
+// Run serves whenever this voter leads, until ctx ends. If founding is not nil and the
+// federation has no registry, it becomes that.
+func (v *Voter) Run(ctx context.Context, founding *joinpb.Registry) {
 	v.log.Lead(ctx, func(ctx context.Context, _ uint64) {
+		if founding != nil && !v.HasRegistry() {
+			if _, err := v.log.Apply(&directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_Found{Found: founding}}); err != nil {
+				return // its next term does it
+			}
+		}
 		if current, _ := v.state.get(); len(current.Templates) == 0 {
 			if _, err := v.log.Apply(seed()); err != nil {
 				return // the next leader does it
 			}
 		}
+		var steering sync.WaitGroup
+		defer steering.Wait()
+		steering.Go(func() { v.steer(ctx) })
 		g := newGrantor()
 		v.grantor.Store(g)
 		v.watchLeases(ctx, g)
 		v.grantor.Store(nil)
 	})
+}
+
+// HasRegistry reports whether members can join with tokens, as far as this voter knows.
+func (v *Voter) HasRegistry() bool { return v.state.getRegistry() != nil }
+
+// IsVoter reports whether this scheduler is in the group now, as far as it knows.
+func (v *Voter) IsVoter() bool {
+	return slices.ContainsFunc(v.log.Peers(), func(p replog.Peer) bool { return p.Name == v.name })
 }
 
 // Close stops the voter.
@@ -126,6 +147,10 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	switch kind := change.Kind.(type) {
 	case *directorypb.Change_PutRegion:
 		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
+	case *directorypb.Change_Enlist:
+		return caller == identity.ID{Role: identity.Scheduler, Region: kind.Enlist.GetRegion(), Name: kind.Enlist.GetScheduler().GetName()}
+	case *directorypb.Change_Settle:
+		return caller.Role == identity.Scheduler && caller.Region == kind.Settle.GetRegion()
 	case *directorypb.Change_Seize:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
 	case *directorypb.Change_Barrier:

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/region/stored"
 )
 
@@ -33,6 +34,8 @@ type state struct {
 	current *directorypb.Directory
 	changed chan struct{} // closed when current is replaced
 	titles  map[string]*directorypb.Title
+	// registry is replaced by each change too. It is nil if credentials are issued by hand.
+	registry *joinpb.Registry
 }
 
 func newState() *state {
@@ -52,7 +55,7 @@ func (s *state) set(d *directorypb.Directory) {
 	s.current, s.changed = d, make(chan struct{})
 }
 
-// Apply returns the new Directory or Title, or an error that leaves the old one.
+// Apply returns the new Directory, a Title or those admitted, or else an error that changes nothing.
 func (s *state) Apply(entry *raft.Log) any {
 	change := &directorypb.Change{}
 	if err := stored.Decode(entry.Data, change, directorypb.Format); err != nil {
@@ -63,6 +66,9 @@ func (s *state) Apply(entry *raft.Log) any {
 		return s.retitle(retitle, entry.Index)
 	}
 	current, _ := s.get()
+	if result := s.register(current, change); result != nil {
+		return result
+	}
 	next := &directorypb.Directory{
 		Format:    directorypb.Format,
 		Version:   entry.Index,
@@ -75,8 +81,11 @@ func (s *state) Apply(entry *raft.Log) any {
 
 		OwnTemplates: current.OwnTemplates,
 		KilledKeyIds: current.KilledKeyIds,
+		Voters:       current.Voters,
+		Removals:     current.Removals,
+		Held:         current.Held,
 	}
-	if err := edit(next, change); err != nil {
+	if err := s.edit(next, change); err != nil {
 		return err
 	}
 	if len(next.Keys) > maxKeys || len(next.Tenants) > maxTenants || len(next.Templates) > maxTemplates {
@@ -94,7 +103,7 @@ func (s *state) Apply(entry *raft.Log) any {
 	return next
 }
 
-func edit(d *directorypb.Directory, change *directorypb.Change) error {
+func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error {
 	switch kind := change.Kind.(type) {
 	case *directorypb.Change_Seed:
 		if len(d.Templates) == 0 {
@@ -121,7 +130,17 @@ func edit(d *directorypb.Directory, change *directorypb.Change) error {
 	case *directorypb.Change_RemoveSecret:
 		removeSecret(d, kind.RemoveSecret)
 	case *directorypb.Change_PutRegion:
-		d.Regions[kind.PutRegion.Name] = kind.PutRegion
+		return s.putRegion(d, kind.PutRegion)
+	case *directorypb.Change_Enlist:
+		return s.enlist(d, kind.Enlist.Region, kind.Enlist.Scheduler)
+	case *directorypb.Change_Settle:
+		return settle(d, kind.Settle)
+	case *directorypb.Change_Remove:
+		return s.remove(d, kind.Remove)
+	case *directorypb.Change_SetVoters:
+		d.Voters = kind.SetVoters.Members
+	case *directorypb.Change_ReserveRegion:
+		return editRegion(d, kind.ReserveRegion.Name, func(r *directorypb.Region) { r.Tenants = kind.ReserveRegion.Tenants })
 	case *directorypb.Change_LapseRegion:
 		lapse(d, kind.LapseRegion)
 	case *directorypb.Change_ReturnRegion:
@@ -155,7 +174,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	whole := proto.CloneOf(s.current)
-	whole.Titles = maps.Clone(s.titles)
+	whole.Titles, whole.Registry = maps.Clone(s.titles), s.registry
 	return snapshot{whole}, nil
 }
 
@@ -170,6 +189,7 @@ func (s *state) Restore(r io.ReadCloser) error {
 	}
 	s.mu.Lock()
 	s.titles, d.Titles = clone(d.Titles), nil
+	s.registry, d.Registry = d.Registry, nil
 	s.mu.Unlock()
 	s.set(d)
 	return nil

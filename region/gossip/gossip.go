@@ -8,6 +8,7 @@ package gossip
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -35,7 +36,7 @@ const (
 type Config struct {
 	Credentials *identity.Credentials
 	Address     ports.Address
-	// Seeds are the gossip addresses of the region's schedulers, by name.
+	// Seeds are the gossip addresses of the region's schedulers, by name, until SetSeeds.
 	Seeds map[string]ports.Address
 	// OnReport, if set, is called for each report that arrives. It must not block.
 	OnReport func(*nodepb.Report)
@@ -48,6 +49,7 @@ type Member struct {
 	list *memberlist.Memberlist
 
 	mu         sync.Mutex
+	seeds      map[string]ports.Address
 	schedulers map[string]*recipient // those thought to be alive
 	hosts      map[string]string     // of all such members, by name
 }
@@ -63,7 +65,7 @@ func Listen(cfg Config) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{cfg: cfg, schedulers: map[string]*recipient{}, hosts: map[string]string{}}
+	m := &Member{cfg: cfg, seeds: cfg.Seeds, schedulers: map[string]*recipient{}, hosts: map[string]string{}}
 	conf := memberlist.DefaultLANConfig()
 	conf.Name = cfg.Credentials.Name
 	conf.BindAddr, conf.BindPort = ip.String(), cfg.Address.Port
@@ -73,7 +75,7 @@ func Listen(cfg Config) (*Member, error) {
 	conf.TCPTimeout = 2 * time.Second
 	conf.DeadNodeReclaimTime = time.Second // a member may come back at a new address
 	conf.EnableCompression = false         // costs more than it saves on messages this small
-	conf.Delegate, conf.Events = delegate{m}, delegate{m}
+	conf.Delegate, conf.Events, conf.Alive = delegate{m}, delegate{m}, delegate{m}
 	conf.LogOutput = logWriter{cfg.Logger}
 	if m.list, err = memberlist.Create(conf); err != nil {
 		return nil, fmt.Errorf("starting gossip: %w", err)
@@ -85,23 +87,73 @@ func Listen(cfg Config) (*Member, error) {
 // alone gives up on a member that has been away for long.
 func (m *Member) Run(ctx context.Context) {
 	var wg sync.WaitGroup
-	for name, address := range m.cfg.Seeds {
-		wg.Go(func() {
-			// Join once in any case: a restarted member is remembered, but knows nobody.
-			for joined := name == m.cfg.Credentials.Name; ; {
-				if !joined || !m.knows(name) {
-					_, err := m.list.Join([]string{address.String()})
-					joined = err == nil
-				}
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(rejoinInterval):
-				}
-			}
-		})
+	defer wg.Wait()
+	type seed struct {
+		name    string
+		address ports.Address
 	}
-	wg.Wait()
+	for following := map[seed]context.CancelFunc{}; ; {
+		m.mu.Lock()
+		seeds := m.seeds
+		m.mu.Unlock()
+		for s, stop := range following {
+			if seeds[s.name] != s.address {
+				stop()
+				delete(following, s)
+			}
+		}
+		for name, address := range seeds {
+			if s := (seed{name, address}); following[s] == nil && name != m.cfg.Credentials.Name {
+				ctx, stop := context.WithCancel(ctx)
+				following[s] = stop
+				wg.Go(func() { m.stayJoined(ctx, name, address) })
+			}
+		}
+		if !sleep(ctx) {
+			return
+		}
+	}
+}
+
+func (m *Member) stayJoined(ctx context.Context, name string, address ports.Address) {
+	// Join once in any case: a restarted member is remembered, but knows nobody.
+	for joined, more := false, true; more; more = sleep(ctx) {
+		if !joined || !m.knows(name) {
+			_, err := m.list.Join([]string{address.String()})
+			joined = err == nil
+		}
+	}
+}
+
+func sleep(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(rejoinInterval):
+		return true
+	}
+}
+
+// SetSeeds replaces the seeds. It keeps the map.
+func (m *Member) SetSeeds(seeds map[string]ports.Address) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.seeds = seeds
+}
+
+// Schedulers returns the main addresses of those that are thought to be alive, by name.
+func (m *Member) Schedulers() map[string]ports.Address {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	found := map[string]ports.Address{}
+	for name, r := range m.schedulers {
+		found[name] = ports.Address{Host: r.node.Addr.String(), Port: int(r.node.Port)}.FromGossip()
+	}
+	return found
+}
+
+func (m *Member) isLockedOut(role identity.Role, name string) bool {
+	return m.cfg.Credentials.IsLockedOut(identity.ID{Role: role, Region: m.cfg.Credentials.Region, Name: name})
 }
 
 func (m *Member) knows(scheduler string) bool {
@@ -121,7 +173,9 @@ func (m *Member) Publish(report *nodepb.Report) {
 	recipients := slices.Collect(maps.Values(m.schedulers))
 	m.mu.Unlock()
 	for _, r := range recipients {
-		if len(data) <= maxDatagram {
+		if m.isLockedOut(identity.Scheduler, r.node.Name) {
+			continue
+		} else if len(data) <= maxDatagram {
 			_ = m.list.SendBestEffort(&r.node, data)
 		} else if r.sending.TryLock() {
 			go func() {
@@ -148,7 +202,7 @@ func (d delegate) NodeMeta(int) []byte { return []byte(d.m.cfg.Credentials.Role)
 
 func (d delegate) NotifyMsg(data []byte) {
 	report := &nodepb.Report{}
-	if d.m.cfg.OnReport != nil && proto.Unmarshal(data, report) == nil {
+	if d.m.cfg.OnReport != nil && proto.Unmarshal(data, report) == nil && !d.m.isLockedOut(identity.Node, report.Node) {
 		d.m.cfg.OnReport(report)
 	}
 }
@@ -160,6 +214,14 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	if identity.Role(node.Meta) == identity.Scheduler {
 		d.m.schedulers[node.Name] = &recipient{node: *node}
 	}
+}
+
+// NotifyAlive keeps a removed member from coming back once it has been missed.
+func (d delegate) NotifyAlive(node *memberlist.Node) error {
+	if node.Name != d.m.cfg.Credentials.Name && d.m.isLockedOut(identity.Role(node.Meta), node.Name) {
+		return errors.New("it has been removed")
+	}
+	return nil
 }
 
 func (d delegate) NotifyUpdate(node *memberlist.Node) { d.NotifyJoin(node) }

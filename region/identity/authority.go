@@ -1,110 +1,126 @@
 package identity
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
+	"crypto/hkdf"
 	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
+	"crypto/sha256"
 	"encoding/hex"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"path/filepath"
+	"maps"
 	"time"
-
-	"github.com/google/renameio/v2"
-
-	"skerry.dev/skerry/proto/ids"
 )
 
 const (
-	authorityLifetime   = 20 * 365 * 24 * time.Hour
-	certificateLifetime = 5 * 365 * 24 * time.Hour
+	// handLifetime is long, since nothing renews a certificate that is issued by hand.
+	handLifetime = 5 * 365 * 24 * time.Hour
 
 	authorityKeyFile = "authority.pem"
-
-	secretLength = 32
-	// secretBlock is the PEM type of a secret's file, and carries its format version.
-	secretBlock = "SKERRY SECRET V1"
 )
 
 // An Authority issues the credentials of one deployment.
 type Authority struct {
-	dir  string
-	pair tls.Certificate
+	*Signer
+	// SignerPEM and Vault are all that its directory holds.
+	SignerPEM []byte
+	Vault     Vault
 }
 
-// OpenAuthority opens the authority in dir, and makes it first if need be.
+// A Vault holds the secrets that roles share, and the authority's certificate without its key.
+type Vault Files
+
+// OpenAuthority opens the authority in dir, and first makes whatever it lacks.
 func OpenAuthority(dir string) (*Authority, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	pair, err := openRoot(filepath.Join(dir, authorityKeyFile), "Skerry", 0)
+	files, err := readFiles(dir)
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{dir, pair}, nil
-}
-
-// openRoot reads a root certificate and its key, and makes them first if need be.
-func openRoot(path, name string, intermediates int) (pair tls.Certificate, err error) {
-	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
-		template := &x509.Certificate{
-			Subject:               pkix.Name{CommonName: name + " " + ids.Random()},
-			IsCA:                  true,
-			BasicConstraintsValid: true,
-			MaxPathLen:            intermediates,
-			MaxPathLenZero:        intermediates == 0,
-			KeyUsage:              x509.KeyUsageCertSign,
-		}
-		if err := writeCertificate(path, template, authorityLifetime, nil); err != nil {
-			return pair, err
+	made := Files{}
+	for name, create := range map[string]func() ([]byte, error){
+		authorityKeyFile:  func() ([]byte, error) { return newRoot("Skerry", 0) },
+		egressRootKeyFile: func() ([]byte, error) { return newRoot("Skerry sandbox egress", 1) },
+		workloadKeyFile:   newWorkloadKey, tokenKeyFile: newSecret, adminKeyFile: newSecret, sealKeyFile: newSecret,
+	} {
+		if files[name] == nil {
+			if made[name], err = create(); err != nil {
+				return nil, err
+			}
 		}
 	}
-	if pair, err = tls.LoadX509KeyPair(path, path); err != nil {
-		return pair, fmt.Errorf("reading %s: %w", path, err)
+	if len(made) > 0 {
+		if err := made.Write(dir); err != nil {
+			return nil, err
+		}
 	}
-	return pair, nil
+	maps.Copy(files, made)
+	a := &Authority{SignerPEM: files[authorityKeyFile], Vault: Vault(files)}
+	if a.Signer, err = ParseSigner(a.SignerPEM); err != nil {
+		return nil, fmt.Errorf("reading %s in %s: %w", authorityKeyFile, dir, err)
+	}
+	delete(files, authorityKeyFile)
+	files[authorityFile] = encodePEM("CERTIFICATE", a.pair.Leaf.Raw)
+	return a, nil
 }
 
-// Issue writes fresh credentials for id to dir, where Load finds them.
-func (a *Authority) Issue(id ID, dir string) error {
-	if err := id.Check(); err != nil {
-		return err
+// RestoreAuthority writes the parts of an authority to dir, and opens it.
+func RestoreAuthority(dir string, signerPEM []byte, vault Vault) (*Authority, error) {
+	files := Files{authorityKeyFile: signerPEM}
+	maps.Copy(files, vault)
+	if err := files.Write(dir); err != nil {
+		return nil, err
 	}
-	// From the name in dir to the name in the authority's own directory.
-	secrets := map[string]string{tokenKeyFile: tokenKeyFile, adminKeyFile: adminKeyFile}
-	if id.Role != Gateway {
-		secrets = map[string]string{gossipKeyFile: id.Region + "." + gossipKeyFile}
+	return OpenAuthority(dir)
+}
+
+func newSecret() ([]byte, error) {
+	secret := make([]byte, secretLength)
+	rand.Read(secret)
+	return encodePEM(secretBlock, secret), nil
+}
+
+// For returns the secrets of a role. A gateway gets only a hash of the admin key.
+func (v Vault) For(role Role, region string) (Files, error) {
+	files := Files{authorityFile: v[authorityFile]}
+	admin, err := Files(v).secret(adminKeyFile)
+	if err != nil {
+		return nil, err
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	for name, source := range secrets {
-		secret, err := a.secret(source)
+	if role == Gateway {
+		files[tokenKeyFile], files[adminHashFile] = v[tokenKeyFile], encodePEM(secretBlock, hashAdminKey(adminKey(admin)))
+	} else if files[gossipKeyFile] = v[region+"."+gossipKeyFile]; files[gossipKeyFile] == nil {
+		// Derived, so that a new region changes nothing in the vault.
+		key, err := hkdf.Key(sha256.New, admin, nil, "gossip/"+region, secretLength)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := writePEM(filepath.Join(dir, name), &pem.Block{Type: secretBlock, Bytes: secret}); err != nil {
-			return err
-		}
+		files[gossipKeyFile] = encodePEM(secretBlock, key)
 	}
-	if err := a.issueWorkloadKeys(id, dir); err != nil {
+	return files, v.addWorkloadKeys(role, files)
+}
+
+// Grant returns whole credentials for id.
+func (a *Authority) Grant(id ID, lifetime time.Duration) (Files, error) {
+	key, err := NewKey()
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := a.Sign(id, key.Public(), lifetime)
+	files, vaultErr := a.Vault.For(id.Role, id.Region)
+	if err := errors.Join(err, vaultErr); err != nil {
+		return nil, err
+	}
+	return files, files.AddCertificate(certificate, key)
+}
+
+// Issue writes credentials for id to dir, for a deployment that is put together by hand.
+func (a *Authority) Issue(id ID, dir string) error {
+	files, err := a.Grant(id, handLifetime)
+	if err != nil {
 		return err
+	} else if id.Role == Gateway {
+		files[adminKeyFile] = a.Vault[adminKeyFile]
 	}
-	if err := writePEM(filepath.Join(dir, authorityFile), &pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Leaf.Raw}); err != nil {
-		return err
-	}
-	return writeCertificate(filepath.Join(dir, certificateFile), &x509.Certificate{
-		Subject:     pkix.Name{CommonName: id.Name},
-		URIs:        []*url.URL{id.uri()},
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
-	}, certificateLifetime, &a.pair)
+	return files.Write(dir)
 }
 
 // Credentials issues credentials for id to dir, and loads them.
@@ -117,63 +133,13 @@ func (a *Authority) Credentials(id ID, dir string) (*Credentials, error) {
 
 // AdminKey returns the key that opens the gateways' admin routes.
 func (a *Authority) AdminKey() (string, error) {
-	secret, err := a.secret(adminKeyFile)
+	secret, err := Files(a.Vault).secret(adminKeyFile)
 	return adminKey(secret), err
 }
 
 func adminKey(secret []byte) string { return "skerry_admin_" + hex.EncodeToString(secret) }
 
-// secret returns one of the deployment's secrets, made on first use.
-func (a *Authority) secret(name string) ([]byte, error) {
-	path := filepath.Join(a.dir, name)
-	secret, err := readSecret(path)
-	if !errors.Is(err, os.ErrNotExist) {
-		return secret, err
-	}
-	secret = make([]byte, secretLength)
-	rand.Read(secret)
-	return secret, writePEM(path, &pem.Block{Type: secretBlock, Bytes: secret})
-}
-
-func readSecret(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	block, _ := pem.Decode(text)
-	if block == nil || block.Type != secretBlock || len(block.Bytes) != secretLength {
-		return nil, fmt.Errorf("%s is not a %s of %d bytes", path, secretBlock, secretLength)
-	}
-	return block.Bytes, nil
-}
-
-// writeCertificate makes a key, and writes it with a certificate that issuer
-// has signed, or the key itself if issuer is nil.
-func writeCertificate(path string, template *x509.Certificate, lifetime time.Duration, issuer *tls.Certificate) error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return err
-	}
-	if issuer == nil {
-		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	template.NotBefore = time.Now().Add(-time.Hour) // for hosts whose clocks are behind
-	template.NotAfter = time.Now().Add(lifetime)
-	certDER, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, key.Public(), issuer.PrivateKey)
-	if err != nil {
-		return err
-	}
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return err
-	}
-	return writePEM(path, &pem.Block{Type: "CERTIFICATE", Bytes: certDER}, &pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
-}
-
-func writePEM(path string, blocks ...*pem.Block) error {
-	var text []byte
-	for _, block := range blocks {
-		text = append(text, pem.EncodeToMemory(block)...)
-	}
-	return renameio.WriteFile(path, text, 0o600)
+func hashAdminKey(key string) []byte {
+	sum := sha256.Sum256([]byte(key))
+	return sum[:]
 }

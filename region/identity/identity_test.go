@@ -17,14 +17,14 @@ func TestBothEndsCheckRoles(t *testing.T) {
 	server := httptest.NewUnstartedServer(Allow(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, Caller(r.Context()).Name)
 	}), Gateway))
-	server.TLS = issue(Node, "sjc", "n1").TLS(ID{Role: Gateway}, ID{Role: Scheduler, Region: "sjc"})
+	server.Listener = tls.NewListener(server.Listener, issue(Node, "sjc", "n1").TLS(ID{Role: Gateway}, ID{Role: Scheduler, Region: "sjc"}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.StartTLS()
+	server.Start()
 	defer server.Close()
 
 	gateway, n1 := issue(Gateway, "", "g1"), ID{Role: Node, Region: "sjc", Name: "n1"}
-	trusting := func(certificates []tls.Certificate) *http.Transport {
-		return &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: certificates}}
+	trusting := func(config *tls.Config) *http.Transport {
+		return &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, GetClientCertificate: config.GetClientCertificate}}
 	}
 	const refused = "no connection"
 	for name, c := range map[string]struct {
@@ -35,12 +35,12 @@ func TestBothEndsCheckRoles(t *testing.T) {
 		"a role for another service":   {issue(Scheduler, "sjc", "s1").Transport(n1), "this role may not call this service\n"},
 		"another region":               {issue(Scheduler, "fra", "s1").Transport(n1), refused},
 		"another role":                 {issue(Node, "sjc", "n2").Transport(n1), refused},
-		"another deployment":           {trusting(stranger(Gateway, "", "g1").TLS().Certificates), refused},
-		"no certificate":               {trusting(nil), refused},
+		"another deployment":           {trusting(stranger(Gateway, "", "g1").TLS()), refused},
+		"no certificate":               {trusting(&tls.Config{}), refused},
 		"a server with the wrong name": {gateway.Transport(ID{Role: Node, Name: "n2"}), refused},
 	} {
 		got := refused
-		if resp, err := (&http.Client{Transport: c.transport}).Get(server.URL); err == nil {
+		if resp, err := (&http.Client{Transport: c.transport}).Get("https://" + server.Listener.Addr().String()); err == nil {
 			body, _ := io.ReadAll(resp.Body)
 			resp.Body.Close()
 			got = string(body)

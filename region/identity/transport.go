@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"slices"
@@ -18,10 +19,23 @@ const dialTimeout = 3 * time.Second
 // A connection for each call in flight costs fewer wake-ups than HTTP/2's
 // streams, and one stalled stream cannot hold up another.
 func (c *Credentials) Transport(peer ID) *http.Transport {
+	config := c.TLS(peer)
 	return &http.Transport{
-		DialContext:         (&quietio.Dialer{Dialer: net.Dialer{Timeout: dialTimeout}}).DialContext,
-		TLSClientConfig:     c.TLS(peer),
-		TLSHandshakeTimeout: dialTimeout,
+		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			raw, err := (&quietio.Dialer{Dialer: net.Dialer{Timeout: dialTimeout}}).DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			conn := tls.Client(raw, config)
+			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+			defer cancel()
+			if err := conn.HandshakeContext(ctx); err != nil {
+				raw.Close()
+				return nil, err
+			}
+			c.Track(conn)
+			return conn, nil
+		},
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     90 * time.Second,
 		DisableCompression:  true,
@@ -31,7 +45,7 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 }
 
 // Server returns an HTTP server for connections from Transport.
-func Server(handler http.Handler) *http.Server {
+func (c *Credentials) Server(handler http.Handler) *http.Server {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(true)
 	return &http.Server{
@@ -40,6 +54,12 @@ func Server(handler http.Handler) *http.Server {
 		ReadHeaderTimeout: 10 * time.Second,
 		// Longer than the client's, so that a request never meets a closing connection.
 		IdleTimeout: 2 * time.Minute,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if conn, ok := conn.(*tls.Conn); ok {
+				c.Track(conn)
+			}
+			return ctx
+		},
 	}
 }
 

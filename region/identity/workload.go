@@ -4,17 +4,15 @@ import (
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
-	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/base64"
-	"encoding/pem"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
+	"time"
 
 	"github.com/go-jose/go-jose/v4"
+
+	"skerry.dev/skerry/proto/ids"
 )
 
 // This file has the keys with which nodes act for sandboxes: they open secrets,
@@ -33,113 +31,79 @@ const (
 	workloadKeyBits = 2048 // RS256 is the one algorithm that every cloud takes
 )
 
-// issueWorkloadKeys gives a node the private keys, and a gateway the public ones.
-func (a *Authority) issueWorkloadKeys(id ID, dir string) error {
-	if id.Role == Scheduler {
-		return nil
-	}
-	seed, err := a.secret(sealKeyFile)
+func newWorkloadKey() ([]byte, error) {
+	key, err := rsa.GenerateKey(rand.Reader, workloadKeyBits)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	signer, err := a.workloadKey()
-	if err != nil {
-		return err
-	}
-	if id.Role == Gateway {
-		opener, err := sealKEM.DeriveKeyPair(seed)
+	return encodePEM("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key)), nil
+}
+
+// addWorkloadKeys gives a node the private keys, and a gateway the public ones.
+func (v Vault) addWorkloadKeys(role Role, to Files) error {
+	switch role {
+	case Gateway:
+		opener, err := parseKey(Files(v), sealKeyFile, sealKEM.DeriveKeyPair)
+		signer, signerErr := parseKey(Files(v), workloadKeyFile, x509.ParsePKCS1PrivateKey)
+		if err := errors.Join(err, signerErr); err != nil {
+			return err
+		}
+		to[sealPublicFile] = encodePEM(secretBlock, opener.PublicKey().Bytes())
+		to[workloadPublicFile] = encodePEM("RSA PUBLIC KEY", x509.MarshalPKCS1PublicKey(&signer.PublicKey))
+	case Node:
+		root, err := ParseSigner(v[egressRootKeyFile])
+		key, keyErr := NewKey()
+		if err := errors.Join(err, keyErr); err != nil {
+			return err
+		}
+		issuer, err := root.sign(&x509.Certificate{
+			Subject: pkix.Name{CommonName: "Skerry node " + ids.Random()}, KeyUsage: x509.KeyUsageCertSign,
+			IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		}, key.Public(), time.Until(root.pair.Leaf.NotAfter))
 		if err != nil {
 			return err
 		}
-		return errors.Join(
-			writePEM(filepath.Join(dir, sealPublicFile), &pem.Block{Type: secretBlock, Bytes: opener.PublicKey().Bytes()}),
-			writePEM(filepath.Join(dir, workloadPublicFile), &pem.Block{Type: "RSA PUBLIC KEY", Bytes: x509.MarshalPKCS1PublicKey(&signer.PublicKey)}))
-	}
-	root, err := openRoot(filepath.Join(a.dir, egressRootKeyFile), "Skerry sandbox egress", 1)
-	if err != nil {
+		to[sealKeyFile], to[workloadKeyFile], to[egressRootFile] = v[sealKeyFile], v[workloadKeyFile], encodePEM("CERTIFICATE", root.pair.Leaf.Raw)
+		to[egressIssuerFile], err = encodePair(issuer, key)
 		return err
 	}
-	issuer := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Skerry node " + id.Name}, KeyUsage: x509.KeyUsageCertSign,
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
-	}
-	return errors.Join(
-		writePEM(filepath.Join(dir, egressRootFile), &pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}),
-		writeCertificate(filepath.Join(dir, egressIssuerFile), issuer, certificateLifetime, &root),
-		writeRSA(filepath.Join(dir, workloadKeyFile), signer),
-		writePEM(filepath.Join(dir, sealKeyFile), &pem.Block{Type: secretBlock, Bytes: seed}))
-}
-
-// workloadKey returns the key that signs identity tokens, made on first use.
-func (a *Authority) workloadKey() (*rsa.PrivateKey, error) {
-	path := filepath.Join(a.dir, workloadKeyFile)
-	key, err := readKey(path, x509.ParsePKCS1PrivateKey)
-	if !errors.Is(err, os.ErrNotExist) {
-		return key, err
-	}
-	if key, err = rsa.GenerateKey(rand.Reader, workloadKeyBits); err != nil {
-		return nil, err
-	}
-	return key, writeRSA(path, key)
-}
-
-func writeRSA(path string, key *rsa.PrivateKey) error {
-	return writePEM(path, &pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})
-}
-
-func readKey[Key any](path string, parse func([]byte) (Key, error)) (key Key, _ error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return key, err
-	}
-	block, _ := pem.Decode(text)
-	if block == nil {
-		return key, fmt.Errorf("%s is not PEM", path)
-	} else if key, err = parse(block.Bytes); err != nil {
-		return key, fmt.Errorf("reading %s: %w", path, err)
-	}
-	return key, nil
+	return nil
 }
 
 // loadWorkloadKeys leaves the keys nil in credentials that were issued without them.
-func (c *Credentials) loadWorkloadKeys(dir string) (err error) {
-	switch c.Role {
-	case Gateway:
-		err = c.loadPublicKeys(dir)
-	case Node:
-		err = c.loadPrivateKeys(dir)
+func (c *Credentials) loadWorkloadKeys(files Files) error {
+	switch {
+	case c.Role == Gateway && files[sealPublicFile] != nil:
+		return c.loadPublicKeys(files)
+	case c.Role == Node && files[sealKeyFile] != nil:
+		return c.loadPrivateKeys(files)
 	}
-	if errors.Is(err, os.ErrNotExist) && c.sealTo == nil && c.unsealWith == nil {
-		return nil
-	}
-	return err
+	return nil
 }
 
-func (c *Credentials) loadPublicKeys(dir string) (err error) {
-	if c.sealTo, err = readKey(filepath.Join(dir, sealPublicFile), sealKEM.NewPublicKey); err != nil {
+func (c *Credentials) loadPublicKeys(files Files) (err error) {
+	if c.sealTo, err = parseKey(files, sealPublicFile, sealKEM.NewPublicKey); err != nil {
 		return err
 	}
-	key, err := readKey(filepath.Join(dir, workloadPublicFile), x509.ParsePKCS1PublicKey)
+	key, err := parseKey(files, workloadPublicFile, x509.ParsePKCS1PublicKey)
 	if err == nil {
 		c.WorkloadKey, err = webKey(key)
 	}
 	return err
 }
 
-func (c *Credentials) loadPrivateKeys(dir string) (err error) {
-	if c.unsealWith, err = readKey(filepath.Join(dir, sealKeyFile), sealKEM.DeriveKeyPair); err != nil {
+func (c *Credentials) loadPrivateKeys(files Files) (err error) {
+	if c.unsealWith, err = parseKey(files, sealKeyFile, sealKEM.DeriveKeyPair); err != nil {
 		return err
 	}
-	path := filepath.Join(dir, egressIssuerFile)
-	issuer, err := tls.LoadX509KeyPair(path, path)
-	if err != nil {
+	if c.EgressIssuer, err = files.pair(egressIssuerFile); err != nil {
 		return err
 	}
-	c.EgressIssuer = &issuer
-	if c.EgressRoot, err = os.ReadFile(filepath.Join(dir, egressRootFile)); err != nil {
+	if _, err := parseKey(files, egressRootFile, x509.ParseCertificate); err != nil {
 		return err
 	}
-	key, err := readKey(filepath.Join(dir, workloadKeyFile), x509.ParsePKCS1PrivateKey)
+	c.EgressRoot = files[egressRootFile]
+	key, err := parseKey(files, workloadKeyFile, x509.ParsePKCS1PrivateKey)
 	if err == nil {
 		c.WorkloadKey, err = webKey(key)
 	}

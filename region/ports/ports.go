@@ -36,4 +36,7 @@ func (a Address) Bus() Address { return Address{a.Host, a.Port + 1} }
 // Gossip is where a scheduler or node serves memberlist, by TCP and UDP.
 func (a Address) Gossip() Address { return Address{a.Host, a.Port + 2} }
 
+// FromGossip undoes Gossip.
+func (a Address) FromGossip() Address { return Address{a.Host, a.Port - 2} }
+
 func (a Address) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(a.Port)) }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -34,14 +33,19 @@ const (
 // Config describes one voter.
 type Config struct {
 	Dir string
-	// Name is this voter's, among Voters.
-	Name string
+	// Name is this voter's. Address may be left out if it is among Voters.
+	Name, Address string
 	// Voters found the group on its first start. Later, only their addresses are read.
+	// With none, this one waits for a leader to add it, or for Found.
 	Voters []*directorypb.Member
+	// Lookup, if set, returns the address of one that is not among Voters, or "".
+	Lookup func(name string) string
 	// Mux and Protocol are where the other voters connect. TLS says who may.
 	Mux      *portmux.Mux
 	Protocol string
 	TLS      *tls.Config
+	// Track, if set, is given each connection.
+	Track func(*tls.Conn)
 	// Timeout is how long followers go without a leader before they elect one.
 	Timeout time.Duration
 	// SnapshotEntries is how many entries the log gains between snapshots.
@@ -55,19 +59,16 @@ type Log struct {
 	raft      *raft.Raft
 	store     *raftboltdb.BoltStore
 	transport *raft.NetworkTransport
+	self      raft.Server
+	addresses *addressBook
+	probes    *streams
 }
 
 // Open starts a voter, and restores fsm from its disk.
 func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
-	addresses := addressBook{}
-	var founders raft.Configuration
-	for _, voter := range cfg.Voters {
-		id, address := raft.ServerID(voter.Name), raft.ServerAddress(voter.Address)
-		addresses[id] = address
-		founders.Servers = append(founders.Servers, raft.Server{ID: id, Address: address})
-	}
-	self, ok := addresses[raft.ServerID(cfg.Name)]
-	if !ok {
+	if founder := directorypb.Find(cfg.Voters, cfg.Name); founder != nil {
+		cfg.Address = founder.Address
+	} else if len(cfg.Voters) > 0 || cfg.Address == "" {
 		return nil, fmt.Errorf("%s is not among the voters", cfg.Name)
 	}
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
@@ -75,7 +76,8 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	}
 	conf := raftConfig(cfg)
 
-	l := &Log{}
+	l := &Log{self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
+	l.addresses = &addressBook{fixed: append([]*directorypb.Member{{Name: cfg.Name, Address: cfg.Address}}, cfg.Voters...), lookup: cfg.Lookup}
 	l.store, err = raftboltdb.New(raftboltdb.Options{
 		Path:        filepath.Join(cfg.Dir, "log.db"),
 		BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
@@ -84,8 +86,8 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 		return nil, fmt.Errorf("opening the log in %s (is another process using it?): %w", cfg.Dir, err)
 	}
 	l.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:                &streams{cfg.Mux.Listen(cfg.Protocol, cfg.TLS), advertised(self), cfg.Protocol, cfg.TLS},
-		ServerAddressProvider: addresses,
+		Stream:                newStreams(cfg, cfg.Protocol),
+		ServerAddressProvider: l.addresses,
 		MaxPool:               3,
 		Timeout:               networkTimeout,
 		Logger:                conf.Logger,
@@ -104,14 +106,22 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// Every founder writes the same first entry, so they may start in any order.
-	err = raft.BootstrapCluster(conf, entries, l.store, snapshots, l.transport, founders)
-	if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-		return nil, err
+	if len(cfg.Voters) > 0 {
+		var founders raft.Configuration
+		for _, voter := range cfg.Voters {
+			founders.Servers = append(founders.Servers, raft.Server{ID: raft.ServerID(voter.Name), Address: raft.ServerAddress(voter.Address)})
+		}
+		// Every founder writes the same first entry, so they may start in any order.
+		err = raft.BootstrapCluster(conf, entries, l.store, snapshots, l.transport, founders)
+		if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+			return nil, err
+		}
 	}
 	if l.raft, err = raft.NewRaft(conf, fsm, entries, l.store, snapshots, l.transport); err != nil {
 		return nil, fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err)
 	}
+	l.probes = newStreams(cfg, cfg.Protocol+"/index")
+	go l.answerProbes()
 	return l, nil
 }
 
@@ -123,6 +133,7 @@ func raftConfig(cfg Config) *raft.Config {
 	conf.CommitTimeout = cfg.Timeout / 2
 	conf.MaxAppendEntries = 512
 	conf.BatchApplyCh = true
+	conf.ShutdownOnRemove = false           // it may be added again
 	conf.SnapshotInterval = 2 * time.Second // how often the threshold is checked
 	if cfg.SnapshotEntries > 0 {
 		conf.SnapshotThreshold, conf.TrailingLogs = cfg.SnapshotEntries, cfg.SnapshotEntries
@@ -201,35 +212,5 @@ func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint
 
 // Close stops the voter.
 func (l *Log) Close() error {
-	return errors.Join(l.raft.Shutdown().Error(), l.transport.Close(), l.store.Close())
+	return errors.Join(l.raft.Shutdown().Error(), l.probes.Close(), l.transport.Close(), l.store.Close())
 }
-
-// addressBook lets a voter's address change between runs.
-type addressBook map[raft.ServerID]raft.ServerAddress
-
-func (b addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
-	if address, ok := b[id]; ok {
-		return address, nil
-	}
-	return "", fmt.Errorf("no address is configured for voter %s", id)
-}
-
-type streams struct {
-	net.Listener
-	addr     net.Addr
-	protocol string
-	tls      *tls.Config
-}
-
-func (s *streams) Addr() net.Addr { return s.addr }
-
-func (s *streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	return portmux.Dial(ctx, string(address), s.protocol, s.tls)
-}
-
-type advertised string
-
-func (a advertised) Network() string { return "tcp" }
-func (a advertised) String() string  { return string(a) }

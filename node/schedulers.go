@@ -1,0 +1,65 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/ports"
+)
+
+// schedulersEvery is short, since a newcomer may lead as soon as it has a vote.
+const schedulersEvery = 250 * time.Millisecond
+
+func checkSchedulers(schedulers []*directorypb.Member) error {
+	if len(schedulers) == 0 {
+		return errors.New("no schedulers are configured")
+	}
+	for _, member := range schedulers {
+		if _, err := ports.Parse(member.Address); err != nil {
+			return fmt.Errorf("scheduler %s: %w", member.Name, err)
+		}
+	}
+	return nil
+}
+
+// followSchedulers keeps the node connected to all of its region's until the agent stops.
+func (c *controlPlane) followSchedulers() {
+	defer c.commands.Close()
+	for c.sleep(schedulersEvery) {
+		if err := c.commands.SetServers(c.findSchedulers()); err != nil {
+			c.cfg.Logger.Warn("following the schedulers", "error", err)
+		}
+	}
+}
+
+// findSchedulers tells gossip of the schedulers, and returns their buses. Gossip knows
+// of a leader that has joined while this node was away, and so has not told it anything.
+func (c *controlPlane) findSchedulers() (buses []ports.Address) {
+	c.mu.Lock()
+	told := c.schedulers
+	c.mu.Unlock()
+	alive, all := c.member.Schedulers(), map[string]ports.Address{}
+	for _, m := range slices.Concat(told, c.cfg.Schedulers) {
+		// Of two addresses, the node's own setting counts unless the other is seen to work.
+		if address, err := ports.Parse(m.Address); err == nil && (all[m.Name].Port == 0 || all[m.Name] != alive[m.Name]) {
+			all[m.Name] = address
+		}
+	}
+	for name, address := range alive {
+		if all[name].Port == 0 {
+			all[name] = address
+		}
+	}
+	seeds := map[string]ports.Address{}
+	for name, address := range all {
+		if !c.cfg.Credentials.IsLockedOut(identity.ID{Role: identity.Scheduler, Region: c.cfg.Credentials.Region, Name: name}) {
+			buses, seeds[name] = append(buses, address.Bus()), address.Gossip()
+		}
+	}
+	c.member.SetSeeds(seeds)
+	return buses
+}

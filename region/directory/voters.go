@@ -1,0 +1,79 @@
+package directory
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/directorypb"
+)
+
+// sparesAfter is how long the voters are tried alone. A spare may be silent, and waiting
+// for it must not hold up finding the winner of an ordinary election.
+const sparesAfter = 6 * time.Second
+
+type voter struct {
+	directorypb.FederationClient
+	address string
+}
+
+// A roster is whom to ask. The spares are all other schedulers, since the voters may
+// have changed while this process was away.
+type roster struct{ voters, spares []*voter }
+
+func (c *Cache) newRoster(d *directorypb.Directory) *roster {
+	r, known := &roster{}, map[string]*voter{}
+	if old := c.roster.Load(); old != nil {
+		for _, v := range slices.Concat(old.voters, old.spares) {
+			known[v.address] = v
+		}
+	}
+	all := slices.Concat(c.seeds, d.Voters)
+	for _, region := range d.Regions {
+		all = append(all, region.Schedulers...)
+	}
+	listed := map[string]bool{}
+	add := func(to *[]*voter, address string) {
+		if known[address] == nil {
+			known[address] = &voter{directorypb.NewFederationClient(c.client, "https://"+address, connect.WithReadMaxBytes(maxBytes)), address}
+		}
+		if !listed[address] {
+			listed[address], *to = true, append(*to, known[address])
+		}
+	}
+	for i, m := range all {
+		// A seed may have a voter's new address.
+		if directorypb.Find(d.Voters, m.Name) != nil || len(d.Voters) == 0 && i < len(c.seeds) {
+			add(&r.voters, m.Address)
+		}
+	}
+	for _, m := range all {
+		add(&r.spares, m.Address)
+	}
+	return r
+}
+
+// askLeader tries voters in turn until one gives an answer, or ctx ends.
+func (c *Cache) askLeader(ctx context.Context, call func(context.Context, directorypb.FederationClient) error) error {
+	for round, began := 0, time.Now(); ctx.Err() == nil; round++ {
+		r := c.roster.Load()
+		first := max(0, slices.Index(r.voters, c.leader.Load()))
+		voters := slices.Concat(r.voters[first:], r.voters[:first])
+		if len(r.spares) > 0 && time.Since(began) > sparesAfter {
+			voters = append(voters, r.spares[round%len(r.spares)])
+		}
+		for _, v := range voters {
+			callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+			err := call(callCtx, v)
+			cancel()
+			if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+				c.leader.Store(v)
+				return err
+			}
+		}
+		pause(ctx, retryPause)
+	}
+	return ErrUnreachable
+}

@@ -1,0 +1,160 @@
+package identity
+
+import (
+	"crypto/ecdsa"
+	"crypto/hpke"
+	"crypto/rand"
+	"crypto/subtle"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+)
+
+// Files in a credentials directory.
+const (
+	authorityFile   = "ca.pem"
+	certificateFile = "identity.pem" // with its private key
+	gossipKeyFile   = "gossip.key"
+	tokenKeyFile    = "token.key"
+	adminKeyFile    = "admin.key"
+	adminHashFile   = "admin.sha256"
+)
+
+// Dir is where a process keeps its credentials, given its own directory.
+func Dir(processDir string) string { return filepath.Join(processDir, "credentials") }
+
+// Credentials are one process's certificate, and the secrets of its role. They are
+// safe for concurrent use.
+type Credentials struct {
+	ID
+	GossipKey []byte // schedulers and nodes: encrypts their region's gossip
+	TokenKey  []byte // gateways: derives each sandbox's tokens
+	AdminKey  string // only gateways whose credentials were issued by hand; see IsAdminKey
+	adminHash []byte
+
+	// These are nil in credentials that were issued without them.
+	WorkloadKey  *jose.JSONWebKey // of identity tokens: private for nodes, public for gateways
+	EgressIssuer *tls.Certificate // nodes: signs the certificates of the hosts that rules name
+	EgressRoot   []byte           // nodes: its root, as PEM
+	sealTo       hpke.PublicKey
+	unsealWith   hpke.PrivateKey
+
+	dir         string
+	certificate atomic.Pointer[tls.Certificate]
+	root        *x509.Certificate
+	lockout     lockout
+}
+
+// Load reads the credentials in dir, which must be for the given role. Their
+// certificate may have expired.
+func Load(dir string, role Role) (*Credentials, error) {
+	c := &Credentials{dir: dir}
+	if err := c.load(); err != nil {
+		return nil, fmt.Errorf("loading credentials from %s: %w", dir, err)
+	}
+	if c.Role != role {
+		return nil, fmt.Errorf("the credentials in %s are a %s's, not a %s's", dir, c.Role, role)
+	}
+	return c, nil
+}
+
+func (c *Credentials) load() error {
+	files, err := readFiles(c.dir)
+	if err != nil {
+		return err
+	}
+	if c.root, err = parseKey(files, authorityFile, x509.ParseCertificate); err != nil {
+		return err
+	}
+	pair, err := files.pair(certificateFile)
+	if err != nil {
+		return err
+	}
+	if c.ID, err = verify(pair.Leaf, c.root, pair.Leaf.NotAfter); err != nil {
+		return err
+	}
+	c.certificate.Store(pair)
+	if err := c.loadWorkloadKeys(files); err != nil {
+		return err
+	}
+	if c.Role != Gateway {
+		c.GossipKey, err = files.secret(gossipKeyFile)
+		return err
+	}
+	if c.TokenKey, err = files.secret(tokenKeyFile); err != nil {
+		return err
+	} else if files[adminKeyFile] == nil {
+		c.adminHash, err = files.secret(adminHashFile)
+		return err
+	}
+	admin, err := files.secret(adminKeyFile)
+	c.AdminKey, c.adminHash = adminKey(admin), hashAdminKey(adminKey(admin))
+	return err
+}
+
+// IsAdminKey reports whether a gateway has been shown the operator's key.
+func (c *Credentials) IsAdminKey(key string) bool {
+	return subtle.ConstantTimeCompare(hashAdminKey(key), c.adminHash) == 1
+}
+
+// Certificate returns the present one, without its key.
+func (c *Credentials) Certificate() []byte { return c.certificate.Load().Leaf.Raw }
+
+// Expires is when the present certificate does.
+func (c *Credentials) Expires() time.Time { return c.certificate.Load().Leaf.NotAfter }
+
+// RenewalDue is a third of the way to Expires, which leaves time to mend what fails.
+func (c *Credentials) RenewalDue() time.Time {
+	issued := c.certificate.Load().Leaf.NotBefore.Add(backdating)
+	return issued.Add(c.Expires().Sub(issued) / 3)
+}
+
+// A Renewal asks for a certificate for a new key, on the strength of the old one.
+type Renewal struct{ Certificate, PublicKey, Signature []byte }
+
+// Renew replaces the key and the certificate, on disk and for new connections. ask
+// returns the new certificate.
+func (c *Credentials) Renew(ask func(Renewal) ([]byte, error)) error {
+	old := c.certificate.Load()
+	oldKey, ok := old.PrivateKey.(*ecdsa.PrivateKey)
+	if !ok {
+		return errors.New("only an ECDSA key can be renewed")
+	}
+	key, err := NewKey()
+	if err != nil {
+		return err
+	}
+	r := Renewal{Certificate: old.Leaf.Raw}
+	if r.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
+		return err
+	}
+	if r.Signature, err = ecdsa.SignASN1(rand.Reader, oldKey, renewalDigest(r.PublicKey)); err != nil {
+		return err
+	}
+	certificate, err := ask(r)
+	if err != nil {
+		return err
+	}
+	files := Files{}
+	if err := files.AddCertificate(certificate, key); err != nil {
+		return err
+	}
+	pair, err := files.pair(certificateFile)
+	if err != nil {
+		return err
+	}
+	if id, err := verify(pair.Leaf, c.root, time.Now()); err != nil {
+		return fmt.Errorf("the new certificate is of no use; check this host's clock: %w", err)
+	} else if id != c.ID {
+		return fmt.Errorf("the new certificate is for %s", id)
+	}
+	// It is used even if the disk is full: the one that is saved can be renewed again.
+	c.certificate.Store(pair)
+	return files.Write(c.dir)
+}
