@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -81,11 +80,8 @@ type scheduler struct {
 // Run serves until ctx ends. Stopping a scheduler ends no sandbox.
 func Run(ctx context.Context, cfg Config) error {
 	cfg.NodeGrace = cmp.Or(cfg.NodeGrace, DefaultNodeGrace)
-	if cfg.NodeGrace < placement.QuietAfter {
-		return fmt.Errorf("a node's grace period must be at least %s", placement.QuietAfter)
-	}
-	if cfg.PausedRetention != 0 && cfg.PausedRetention < time.Second {
-		return errors.New("the retention of paused sandboxes must be 0, for no limit, or at least 1s")
+	if err := cfg.Check(); err != nil {
+		return err
 	}
 	creds := cfg.Credentials
 	start, err := startOf(cfg)

@@ -62,6 +62,8 @@ func (c *Change) Validate() error {
 			errs = append(errs, ids.CheckName("tenant", tenant))
 		}
 		return errors.Join(errs...)
+	case *Change_AddDrill:
+		return kind.AddDrill.Validate()
 	case *Change_Enlist:
 		return ids.CheckName("scheduler", kind.Enlist.GetScheduler().GetName())
 	case *Change_PutTemplate:

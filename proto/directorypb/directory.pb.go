@@ -665,7 +665,9 @@ type Directory struct {
 	Registry *joinpb.Registry `protobuf:"bytes,14,opt,name=registry,proto3" json:"registry,omitempty"`
 	// The federation has gone back in time, and grants no lease and changes no title
 	// until an operator has finished that.
-	Held          bool `protobuf:"varint,30,opt,name=held,proto3" json:"held,omitempty"`
+	Held bool `protobuf:"varint,30,opt,name=held,proto3" json:"held,omitempty"`
+	// Oldest first.
+	Drills        []*Drill `protobuf:"bytes,40,rep,name=drills,proto3" json:"drills,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -803,6 +805,13 @@ func (x *Directory) GetHeld() bool {
 		return x.Held
 	}
 	return false
+}
+
+func (x *Directory) GetDrills() []*Drill {
+	if x != nil {
+		return x.Drills
+	}
+	return nil
 }
 
 // Removal is of one member, or of a region with all of its members. A scheduler is
@@ -2310,6 +2319,7 @@ type Change struct {
 	//	*Change_Vacate
 	//	*Change_Restore
 	//	*Change_Reissue
+	//	*Change_AddDrill
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2611,6 +2621,15 @@ func (x *Change) GetReissue() *Reissue {
 	return nil
 }
 
+func (x *Change) GetAddDrill() *Drill {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_AddDrill); ok {
+			return x.AddDrill
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -2738,6 +2757,10 @@ type Change_Reissue struct {
 	Reissue *Reissue `protobuf:"bytes,31,opt,name=reissue,proto3,oneof"`
 }
 
+type Change_AddDrill struct {
+	AddDrill *Drill `protobuf:"bytes,40,opt,name=add_drill,json=addDrill,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -2793,6 +2816,8 @@ func (*Change_Vacate) isChange_Kind() {}
 func (*Change_Restore) isChange_Kind() {}
 
 func (*Change_Reissue) isChange_Kind() {}
+
+func (*Change_AddDrill) isChange_Kind() {}
 
 type UpdateSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2960,7 +2985,7 @@ var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\"\x14\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\"\x14\n" +
 	"\x12GetRegistryRequest\"\x0e\n" +
 	"\fRenewRequest\"/\n" +
 	"\rRenewResponse\x12\x1e\n" +
@@ -2998,7 +3023,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xa1\r\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xd5\r\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -3015,7 +3040,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x06voters\x18\f \x03(\v2\x1b.skerry.directory.v1.MemberR\x06voters\x12H\n" +
 	"\bremovals\x18\r \x03(\v2,.skerry.directory.v1.Directory.RemovalsEntryR\bremovals\x124\n" +
 	"\bregistry\x18\x0e \x01(\v2\x18.skerry.join.v1.RegistryR\bregistry\x12\x12\n" +
-	"\x04held\x18\x1e \x01(\bR\x04held\x1aW\n" +
+	"\x04held\x18\x1e \x01(\bR\x04held\x122\n" +
+	"\x06drills\x18( \x03(\v2\x1a.skerry.directory.v1.DrillR\x06drills\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -3170,7 +3196,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xa4\f\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xdf\f\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -3205,7 +3231,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"set_voters\x18\x1a \x01(\v2\x1c.skerry.directory.v1.MembersH\x00R\tsetVoters\x125\n" +
 	"\x06vacate\x18\x1b \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\x06vacate\x128\n" +
 	"\arestore\x18\x1e \x01(\v2\x1c.skerry.directory.v1.RestoreH\x00R\arestore\x128\n" +
-	"\areissue\x18\x1f \x01(\v2\x1c.skerry.directory.v1.ReissueH\x00R\areissueB\x06\n" +
+	"\areissue\x18\x1f \x01(\v2\x1c.skerry.directory.v1.ReissueH\x00R\areissue\x129\n" +
+	"\tadd_drill\x18( \x01(\v2\x1a.skerry.directory.v1.DrillH\x00R\baddDrillB\x06\n" +
 	"\x04kind\"h\n" +
 	"\fUpdateSecret\x123\n" +
 	"\x06secret\x18\x01 \x01(\v2\x1b.skerry.directory.v1.SecretR\x06secret\x12#\n" +
@@ -3292,9 +3319,10 @@ var file_directorypb_directory_proto_goTypes = []any{
 	nil,                        // 46: skerry.directory.v1.OwnTemplate.TagsEntry
 	nil,                        // 47: skerry.directory.v1.Reissue.TitlesEntry
 	(*joinpb.Registry)(nil),    // 48: skerry.join.v1.Registry
-	(*networkpb.Lists)(nil),    // 49: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),  // 50: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),   // 51: skerry.join.v1.Admission
+	(*Drill)(nil),              // 49: skerry.directory.v1.Drill
+	(*networkpb.Lists)(nil),    // 50: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),  // 51: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),   // 52: skerry.join.v1.Admission
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
 	35, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
@@ -3310,78 +3338,80 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	21, // 10: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
 	44, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
 	48, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	49, // 13: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	45, // 14: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	21, // 15: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	21, // 16: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
-	21, // 17: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
-	23, // 18: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	24, // 19: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
-	27, // 20: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	46, // 21: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
-	0,  // 22: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	23, // 23: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
-	24, // 24: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	28, // 25: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	27, // 26: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	27, // 27: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	28, // 28: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	30, // 29: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	30, // 30: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	12, // 31: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	14, // 32: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	16, // 33: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	17, // 34: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	22, // 35: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	15, // 36: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	32, // 37: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	15, // 38: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 39: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
-	7,  // 40: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
-	29, // 41: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	17, // 42: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	18, // 43: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
-	19, // 44: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	13, // 45: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	50, // 46: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	48, // 47: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	51, // 48: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	20, // 49: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	17, // 50: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	33, // 51: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	34, // 52: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	15, // 53: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	12, // 54: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	47, // 55: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
-	6,  // 56: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	14, // 57: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	16, // 58: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	17, // 59: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	22, // 60: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	15, // 61: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 62: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
-	6,  // 63: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	25, // 64: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	13, // 65: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	26, // 66: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 67: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	10, // 68: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	31, // 69: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 70: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 71: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 72: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
-	4,  // 73: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
-	11, // 74: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 75: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	48, // 76: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 77: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 78: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
-	5,  // 79: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
-	74, // [74:80] is the sub-list for method output_type
-	68, // [68:74] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	49, // 13: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	50, // 14: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	45, // 15: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	21, // 16: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	21, // 17: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
+	21, // 18: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
+	23, // 19: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
+	24, // 20: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
+	27, // 21: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	46, // 22: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,  // 23: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	23, // 24: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
+	24, // 25: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	28, // 26: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	27, // 27: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	27, // 28: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	28, // 29: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	30, // 30: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	30, // 31: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	12, // 32: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	14, // 33: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	16, // 34: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	17, // 35: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	22, // 36: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	15, // 37: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	32, // 38: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	15, // 39: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 40: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
+	7,  // 41: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
+	29, // 42: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	17, // 43: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	18, // 44: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
+	19, // 45: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	13, // 46: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	51, // 47: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	48, // 48: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	52, // 49: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	20, // 50: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	17, // 51: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	33, // 52: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	34, // 53: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	49, // 54: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	15, // 55: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	12, // 56: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	47, // 57: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
+	6,  // 58: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	14, // 59: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	16, // 60: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	17, // 61: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	22, // 62: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	15, // 63: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 64: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
+	6,  // 65: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	25, // 66: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	13, // 67: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	26, // 68: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 69: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	10, // 70: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	31, // 71: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 72: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 73: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 74: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
+	4,  // 75: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	11, // 76: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 77: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	48, // 78: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 79: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 80: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
+	5,  // 81: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	76, // [76:82] is the sub-list for method output_type
+	70, // [70:76] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -3389,6 +3419,7 @@ func file_directorypb_directory_proto_init() {
 	if File_directorypb_directory_proto != nil {
 		return
 	}
+	file_directorypb_drills_proto_init()
 	file_directorypb_directory_proto_msgTypes[28].OneofWrappers = []any{
 		(*TemplateChange_Add)(nil),
 		(*TemplateChange_Start)(nil),
@@ -3426,6 +3457,7 @@ func file_directorypb_directory_proto_init() {
 		(*Change_Vacate)(nil),
 		(*Change_Restore)(nil),
 		(*Change_Reissue)(nil),
+		(*Change_AddDrill)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -84,6 +84,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		Voters:       current.Voters,
 		Removals:     current.Removals,
 		Held:         current.Held,
+		Drills:       current.Drills,
 	}
 	if err := s.edit(next, change); err != nil {
 		return err
@@ -152,6 +153,8 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
 	case *directorypb.Change_Template:
 		return changeTemplate(d, kind.Template)
+	case *directorypb.Change_AddDrill:
+		d.Drills = directorypb.WithDrill(d.Drills, kind.AddDrill)
 	case *directorypb.Change_Barrier:
 	default:
 		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))

@@ -60,8 +60,8 @@ func rootCommand() *cobra.Command {
 	group("run", "Serve:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
 	group("use", "Use:", runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand())
 	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
-		templatesCommand(), credentialsCommand(), benchCommand())
-	return root
+		templatesCommand(), credentialsCommand(), configCommand(), benchCommand())
+	return configurable(root)
 }
 
 // parent returns a command that only holds others. Unlike cobra's default, it

@@ -25,7 +25,7 @@ import (
 // A server is all three roles in one process, as one region.
 type server struct {
 	dir, internal, region string
-	pool                          *uint32
+	pool                  *uint32
 
 	gateway   gatewayConfig
 	scheduler scheduler.Config
@@ -74,6 +74,7 @@ func (s *server) run(ctx context.Context, out io.Writer) (err error) {
 	}
 	deployment := launch.Deployment{
 		Dir: s.dir, Gateway: s.gateway.Listener.Addr(), AdminKey: s.gateway.Credentials.AdminKey, Regions: 1, Nodes: 1, Pool: s.pool,
+		Secure: s.gateway.secure(),
 	}
 
 	group, ctx := errgroup.WithContext(ctx)

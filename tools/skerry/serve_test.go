@@ -25,7 +25,7 @@ func TestConcurrentClients(t *testing.T) {
 		t.Skip("sandboxes need root")
 	}
 	t.Setenv("SKERRY_LIB", "../../lib/skerry")
-	s := server{dir: t.TempDir(), listen: "127.0.0.1:0", internal: identitytest.Address(t).String(), region: "local", pool: new(uint32(2))}
+	s := server{dir: t.TempDir(), gateway: gatewayConfig{listen: "127.0.0.1:0"}, internal: identitytest.Address(t).String(), region: "local", pool: new(uint32(2))}
 	s.node.runtime = runtimes.Defaults()
 	ctx, stop := context.WithTimeout(t.Context(), 5*time.Minute)
 	var server sync.WaitGroup
