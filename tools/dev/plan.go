@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"skerry.dev/skerry/geo"
@@ -92,7 +93,8 @@ func plan(cfg Config) []member {
 		}
 	}
 	for i, m := range all {
-		all[i].args = append([]string{string(m.Role), "--dir=" + m.dir(cfg.Dir)}, m.args...)
+		// The host's settings are those of another deployment.
+		all[i].args = slices.Concat([]string{string(m.Role), "--dir=" + m.dir(cfg.Dir)}, m.args, []string{"--flags-only"})
 	}
 	return all
 }
