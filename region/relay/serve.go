@@ -16,6 +16,9 @@ const (
 	// Many clients send all of a body before they read, and would otherwise see
 	// a reset in place of a refusal.
 	drainTimeout = 30 * time.Second
+	// A client of HTTP/2 may stop sending instead, and wait for the answer's end.
+	// It is taken to have done so after drainQuiet.
+	drainQuiet = 500 * time.Millisecond
 )
 
 // Serve looks after the body of r while pass passes it on. pass either answers,
@@ -45,7 +48,9 @@ func Serve(w http.ResponseWriter, r *http.Request, pass func() *api.Error) {
 	if refusal != nil {
 		refusal.Write(w)
 	}
-	if stream != nil {
+	if stream != nil && r.ProtoMajor > 1 {
+		stream.drainWhileItFlows(conn)
+	} else if stream != nil {
 		stream.drain(conn)
 	}
 }
@@ -99,5 +104,25 @@ func (b *streamedBody) drain(conn *http.ResponseController) {
 	b.taken = true
 	if _, err := io.Copy(io.Discard, b.ReadCloser); err != nil {
 		panic(http.ErrAbortHandler) // the rest must not be read as another request
+	}
+}
+
+// drainWhileItFlows is for HTTP/2, which can refuse the rest of a request after a whole answer.
+func (b *streamedBody) drainWhileItFlows(conn *http.ResponseController) {
+	if b.ended.Load() {
+		return
+	}
+	_ = conn.Flush()
+	_ = conn.SetReadDeadline(time.Now().Add(drainQuiet))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.taken = true
+	buffer := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buffer)
+	for giveUp := time.Now().Add(drainTimeout); time.Now().Before(giveUp); {
+		if _, err := b.ReadCloser.Read(buffer[:]); err != nil {
+			return
+		}
+		_ = conn.SetReadDeadline(time.Now().Add(drainQuiet))
 	}
 }
