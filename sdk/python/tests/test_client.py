@@ -33,6 +33,10 @@ def test_e2b_variables(monkeypatch: pytest.MonkeyPatch) -> None:
         assert box.e2b.get_host(80) == f"80-{box.id}.ports.example"
 
 
+def test_ports_are_beside_the_api() -> None:
+    assert Client("https://api.skerry.test:8443", "key").config().domain == "skerry.test:8443"
+
+
 def test_variables_of_another_deployment(
     tenant: Tenant, serve: Serve, monkeypatch: pytest.MonkeyPatch
 ) -> None:

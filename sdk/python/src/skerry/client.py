@@ -82,7 +82,7 @@ def _domain(url: str) -> str:
     parts = urlsplit(url)
     if parts.hostname in ("127.0.0.1", "::1"):
         return f"localhost:{parts.port}" if parts.port else "localhost"
-    return parts.netloc
+    return parts.netloc.removeprefix("api.")
 
 
 def _with_content_at(url: str, volume: type[_Volume]) -> type[_Volume]:
