@@ -49,7 +49,8 @@ func (l *leader) useTemplate(place *nodepb.Place, buildID string) *directorypb.S
 func (l *leader) pooled(directory *directorypb.Directory, node *nodepb.Report) (pooled []*nodepb.Built) {
 	for _, t := range directory.OwnTemplates {
 		b, tenant := t.Tagged(directorypb.DefaultTag), directory.Tenants[t.Tenant]
-		if b.GetPoolSize() == 0 || !tenant.Allows(nil, l.cfg.Region.Name) || tenant.GetMicrovmOnly() && node.GetPlatform().GetRuntime() != nodepb.Firecracker {
+		if b.GetPoolSize() == 0 || !directory.Allows(t.Tenant, nil, l.cfg.Region.Name) ||
+			tenant.GetMicrovmOnly() && node.GetPlatform().GetRuntime() != nodepb.Firecracker {
 			continue
 		}
 		if built := l.built(t, b); built != nil {

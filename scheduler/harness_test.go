@@ -3,7 +3,6 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -32,38 +31,51 @@ var quiet = slog.New(slog.DiscardHandler)
 // gossip, but only keep a list of sandboxes, so that tests can make them misbehave.
 type region struct {
 	*testing.T
+	name    string
 	issue   identitytest.Issuer
 	members []*directorypb.Member
 	buses   []ports.Address
 	seeds   map[string]ports.Address
 	clients []schedulerpb.SchedulerClient
+	dirs    []string
 	stops   []func()
 }
 
 func newRegion(t *testing.T) *region {
 	t.Parallel()
-	r := &region{T: t, issue: identitytest.NewIssuer(t), seeds: map[string]ports.Address{}}
+	r := planRegion(t, identitytest.NewIssuer(t), "sjc", "s0", "s1", "s2")
+	r.start(r.members)
+	r.addTenant()
+	return r
+}
+
+// planRegion gives a region's schedulers their addresses.
+func planRegion(t *testing.T, issue identitytest.Issuer, name string, schedulers ...string) *region {
+	r := &region{T: t, name: name, issue: issue, seeds: map[string]ports.Address{}}
 	transport := r.issue(identity.Gateway, "", "g").Transport(identity.ID{Role: identity.Scheduler})
 	t.Cleanup(transport.CloseIdleConnections)
-	for i := range 3 {
-		name, address := fmt.Sprint("s", i), identitytest.Address(t)
+	for _, name := range schedulers {
+		address := identitytest.Address(t)
 		r.members = append(r.members, &directorypb.Member{Name: name, Address: address.String()})
 		r.buses, r.seeds[name] = append(r.buses, address.Bus()), address.Gossip()
 		r.clients = append(r.clients, schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+address.String()))
 	}
+	return r
+}
+
+func (r *region) start(voters []*directorypb.Member) {
 	for _, member := range r.members {
 		cfg := Config{
-			Credentials: r.issue(identity.Scheduler, "sjc", member.Name), Dir: t.TempDir(), Logger: quiet,
-			Region: &directorypb.Region{Name: "sjc", Schedulers: r.members}, Federation: r.members,
+			Credentials: r.issue(identity.Scheduler, r.name, member.Name), Dir: r.TempDir(), Logger: quiet,
+			Region: &directorypb.Region{Name: r.name, Schedulers: r.members}, Federation: voters,
 		}
+		r.dirs = append(r.dirs, cfg.Dir)
 		r.stops = append(r.stops, r.background(func(ctx context.Context) {
 			if err := Run(ctx, cfg); err != nil {
-				t.Error(err)
+				r.Error(err)
 			}
 		}))
 	}
-	r.addTenant()
-	return r
 }
 
 func (r *region) addTenant() {
@@ -139,7 +151,7 @@ type node struct {
 
 func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
 	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, permits: map[uint64]*networkpb.Permit{}, onPlace: onPlace}
-	creds := r.issue(identity.Node, "sjc", name)
+	creds := r.issue(identity.Node, r.name, name)
 	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
 	r.check(err)
 	r.Cleanup(func() { member.Close() })

@@ -73,7 +73,7 @@ func (l *leader) gatherImages() {
 		}
 		for t, b := range directory.Builds(directorypb.Build_STATE_READY) {
 			image := b.Shape.GetImage()
-			if id := image.GetId(); id != "" && directory.Tenants[t.Tenant].Allows(nil, l.cfg.Region.Name) && !l.hasImage(l.images.get(id)) {
+			if id := image.GetId(); id != "" && directory.Allows(t.Tenant, nil, l.cfg.Region.Name) && !l.hasImage(l.images.get(id)) {
 				wait = tick
 				fetches.try("fetching "+id, func() {
 					if err := l.awaitImage(l.ctx, image); err != nil && l.ctx.Err() == nil {
@@ -148,9 +148,9 @@ func (l *leader) attemptImage(image *directorypb.Image, attempt *imageAttempt) {
 	for _, region := range l.nearestOthers() {
 		if attempt.err == nil {
 			break
-		} else if region.Absent() {
+		} else if region.Absent() || !l.mayHold(region.Name(), image.Tenant) {
 			continue
-		} else if source, err := callPeer(l.ctx, l, region.Name(), image, schedulerpb.SchedulerClient.OfferImage); err == nil {
+		} else if source, err := callPeer(l.ctx, l, region.Name(), image, schedulerpb.SchedulerClient.OfferImage); err == nil && source.Ticket != "" {
 			attempt.err = l.fetchImage(image, source)
 		}
 	}
@@ -186,11 +186,16 @@ func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*
 	if err != nil {
 		return nil, err
 	}
-	region := identity.Caller(ctx).Region
-	if tenant := l.directory.Current().Tenants[image.Tenant]; tenant == nil || !tenant.Allows(nil, region) || !directorypb.IsImageID(image.Id) {
+	region, directory := identity.Caller(ctx).Region, l.directory.Current()
+	// A region that the tenant is leaving learns that the image is safe here, and gets no ticket.
+	isLeaving := slices.Contains(directory.Regions[region].GetLeaving(), image.Tenant)
+	mayHave := directory.Tenants[image.Tenant] != nil && l.mayHold(region, image.Tenant) && directory.Allows(image.Tenant, nil, region)
+	if !mayHave && !isLeaving || !directorypb.IsImageID(image.Id) {
 		return nil, unavailable("the image may not be there")
 	} else if err := l.fetchImage(image, nil); err != nil {
 		return nil, err
+	} else if isLeaving {
+		return &nodepb.Source{}, nil
 	}
 	return l.offerStored("", nodepb.RefOf(image), region)
 }

@@ -45,7 +45,7 @@ func (l *leader) whereabouts(id string) (_ schedulerpb.Whereabouts_State, reason
 		return stuck, noLease
 	case sandbox != nil:
 		return coming, cmp.Or(l.cares.get(id).moving.problem, "it is being moved or restored")
-	case replica != nil && (isCutOff || !l.directory.Current().FailsOver() && !replica.Sandbox.Custody.Leaving):
+	case replica != nil && (isCutOff || !l.directory.Current().FailsOverFrom(replica.Owner) && !replica.Sandbox.Custody.Leaving):
 		return stuck, fmt.Sprintf("it holds a checkpoint, but cannot take over from %s until an operator runs `skerry region failover --force`", replica.Owner)
 	case replica != nil:
 		return coming, fmt.Sprintf("it takes over once the lease of %s has lapsed, if it has room", replica.Owner)

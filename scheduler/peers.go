@@ -53,8 +53,15 @@ func (l *leader) notify(region, id string) {
 
 // allows is false while the tenant's own list is not known.
 func (s *scheduler) allows(sandbox *state.Sandbox, region string) bool {
-	tenant := s.directory.Current().Tenants[sandbox.Tenant]
-	return tenant != nil && tenant.Allows(sandbox.Metadata, region) && (len(sandbox.Mounts) == 0 || region == s.cfg.Region.Name)
+	directory := s.directory.Current()
+	return directory.Tenants[sandbox.Tenant] != nil && directory.Allows(sandbox.Tenant, sandbox.Metadata, region) &&
+		(len(sandbox.Mounts) == 0 || region == s.cfg.Region.Name)
+}
+
+// mayHold is false of a region that this one does not know.
+func (s *scheduler) mayHold(region, tenant string) bool {
+	listed := s.directory.Current().Regions[region]
+	return listed != nil && listed.MayHold(tenant)
 }
 
 // nearestOthers returns the other regions, nearest first.

@@ -195,7 +195,7 @@ func (l *leader) titlesOf(replicas []*state.Replica) map[string]*directorypb.Tit
 
 // mayTake leaves a sandbox that could not run here to its owner, which may yet return.
 func (l *leader) mayTake(r *state.Replica) bool {
-	return l.standing(r.Owner).GetDown() && l.directory.Current().FailsOver() && l.allows(r.Sandbox, l.cfg.Region.Name) &&
+	return l.standing(r.Owner).GetDown() && l.directory.Current().FailsOverFrom(r.Owner) && l.allows(r.Sandbox, l.cfg.Region.Name) &&
 		(r.Sandbox.Asleep() || l.findNode(r.Sandbox.Tenant, r.Checkpoint.Saved) != "")
 }
 

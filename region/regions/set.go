@@ -78,10 +78,16 @@ func (set *Set) Run(ctx context.Context) {
 	}
 }
 
+// isSame goes by what a Region uses, so that a reservation costs it neither its health nor its connections.
+func isSame(a, b *directorypb.Region) bool {
+	return a.Latitude == b.Latitude && a.Longitude == b.Longitude &&
+		slices.EqualFunc(a.Schedulers, b.Schedulers, func(x, y *directorypb.Member) bool { return proto.Equal(x, y) })
+}
+
 func (set *Set) follow(specs map[string]*directorypb.Region) {
 	var regions []*Region
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
-		if r := set.Get(name); r != nil && proto.Equal(r.spec, specs[name]) {
+		if r := set.Get(name); r != nil && isSame(r.spec, specs[name]) {
 			regions = append(regions, r)
 		} else if len(specs[name].Schedulers) > 0 {
 			regions = append(regions, set.newRegion(specs[name]))
