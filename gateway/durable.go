@@ -64,7 +64,7 @@ func (g *gateway) migrate(c echo.Context) error {
 	} else if body.Region == "" {
 		return badRequest("region is required: where the sandbox is to go")
 	}
-	to, err := g.findRegion("region", body.Region)
+	to, err := g.findRegionOf(tenantOf(c), "region", body.Region)
 	if err != nil {
 		return err
 	}

@@ -116,7 +116,13 @@ func (g *gateway) failOver(c echo.Context) error {
 		return api.Errorf(http.StatusServiceUnavailable, "no region answers, so there is none to take over")
 	}
 	replies, errs := askEach(ctx, left, func(ctx context.Context, region *regions.Region) (*schedulerpb.ForceFailoverResponse, error) {
-		return order(ctx, region, &schedulerpb.ForceFailoverRequest{Regions: reply.Lost}, schedulerpb.SchedulerClient.ForceFailover)
+		// A reserved region stands in for none that it does not know.
+		listed := g.directory.Current().Regions
+		lost := slices.DeleteFunc(slices.Clone(reply.Lost), func(name string) bool { return !listed[region.Name()].Sees(listed[name]) })
+		if len(lost) == 0 {
+			return &schedulerpb.ForceFailoverResponse{}, nil
+		}
+		return order(ctx, region, &schedulerpb.ForceFailoverRequest{Regions: lost}, schedulerpb.SchedulerClient.ForceFailover)
 	})
 	for i, region := range left {
 		if errs[i] != nil {

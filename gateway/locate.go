@@ -76,7 +76,7 @@ func (g *gateway) listRegions(c echo.Context) error {
 		return err
 	}
 	list := []api.Region{}
-	for _, r := range geo.Rank(from, g.regions.All()) {
+	for _, r := range geo.Rank(from, g.regionsServing(tenantOf(c))) {
 		list = append(list, describeRegion(r, from))
 	}
 	return c.JSON(http.StatusOK, list)

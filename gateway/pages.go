@@ -28,12 +28,17 @@ func askEach[Reply any](ctx context.Context, all []*regions.Region, ask func(con
 	return replies, errs
 }
 
-// askAll returns the answers of the regions that give one, and names the others
+// askAll returns the answers of the caller's regions that give one, and names the others
 // in a header. It fails only if none does.
-func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regions.Region) (Reply, error)) (answers []Reply, _ error) {
+func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regions.Region) (Reply, error)) ([]Reply, error) {
+	return askAbout(g, c, tenantOf(c), ask)
+}
+
+// askAbout is askAll, for the regions of a tenant that need not be the caller.
+func askAbout[Reply any](g *gateway, c echo.Context, tenant string, ask func(context.Context, *regions.Region) (Reply, error)) (answers []Reply, _ error) {
 	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
 	defer cancel()
-	all := g.regions.All()
+	all := g.regionsOf(tenant)
 	replies, errs := askEach(ctx, all, ask)
 	var failures refusals
 	for i, region := range all {

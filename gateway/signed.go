@@ -156,9 +156,9 @@ func (g *gateway) listIDs(ctx context.Context, since time.Time) (ids, gaps []str
 	})
 	for i, reply := range replies {
 		if s.ids = append(s.ids, reply.GetIds()...); reply == nil {
-			s.gaps = append(s.gaps, "region "+all[i].Name()+" is unavailable")
+			s.gaps = append(s.gaps, "region "+g.publicName(all[i])+" is unavailable")
 		} else if reply.TooMany {
-			s.gaps = append(s.gaps, "region "+all[i].Name()+" has more than "+strconv.Itoa(maxSearched))
+			s.gaps = append(s.gaps, "region "+g.publicName(all[i])+" has more than "+strconv.Itoa(maxSearched))
 		}
 	}
 	return s.ids, s.gaps

@@ -53,6 +53,9 @@ func (g *gateway) putTenant(c echo.Context) error {
 			tenant.Regions = append(tenant.Regions, region.Name())
 		}
 	}
+	if isStranded(tenant, g.directory.Current().Regions) {
+		return badRequest("every region in regions is reserved for other tenants; first add %s with `skerry region reserve`", tenant.Id)
+	}
 	old := g.directory.Current().Tenants[tenant.Id]
 	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: tenant}}); err != nil {
 		return err
@@ -70,7 +73,7 @@ func (g *gateway) usage(c echo.Context) error {
 	} else if !utf8.ValidString(tenant) {
 		return badRequest("tenant is not valid UTF-8")
 	}
-	byRegion, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (rows []api.Usage, _ error) {
+	byRegion, err := askAbout(g, c, tenant, func(ctx context.Context, region *regions.Region) (rows []api.Usage, _ error) {
 		reply, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.UsageRequest{Tenant: tenant}, schedulerpb.SchedulerClient.GetUsage)
 		for _, u := range reply.GetTenants() {
 			rows = append(rows, api.Usage{

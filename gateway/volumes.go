@@ -109,7 +109,7 @@ func (g *gateway) regionsForVolume(c echo.Context, named string) ([]*regions.Reg
 		from, err := g.locator.locate(c.Request())
 		return geo.Rank(from, allowed), err
 	}
-	region, err := g.findRegion("region", named)
+	region, err := g.findRegionOf(tenantOf(c), "region", named)
 	if err == nil && !slices.Contains(allowed, region) {
 		err = badRequest("tenant %s may not use region %s", tenantOf(c), region.Name())
 	}
@@ -128,7 +128,7 @@ func listVolumesOf(c echo.Context, names ...string) func(context.Context, *regio
 func (g *gateway) findVolumes(c echo.Context, names ...string) (found []*volumepb.Volume, doubt error) {
 	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
 	defer cancel()
-	all, tenant := g.regions.All(), g.directory.Current().Tenants[tenantOf(c)]
+	all, tenant := g.regionsOf(tenantOf(c)), g.directory.Current().Tenants[tenantOf(c)]
 	pages, errs := askEach(ctx, all, listVolumesOf(c, names...))
 	for i, region := range all {
 		if found = append(found, pages[i].GetVolumes()...); errs[i] != nil && tenant.Allows(nil, region.Name()) {

@@ -129,5 +129,5 @@ func regionCommand() *cobra.Command {
 			t.row(region, result.Taken[region], strings.Join(result.Lost, ","))
 		}
 	})
-	return parent("region", "Drain a region, or fail over from one", append(drainableRegion.commands(), failover)...)
+	return parent("region", "Drain or reserve a region, or fail over from one", slices.Concat(drainableRegion.commands(), reservationCommands(), []*cobra.Command{failover})...)
 }

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/proto/api"
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+// reserved is how a reservation stands.
+type reserved struct {
+	api.Reservation
+	Stuck map[string]string `json:"stuck,omitempty"`
+}
+
+func showReservations(t *table, all []api.Reservation) {
+	t.row("REGION", "RESERVED FOR", "LEAVING", "VOTERS")
+	for _, r := range all {
+		t.row(r.Region, strings.Join(r.Tenants, ","), strings.Join(r.Leaving, ","), strings.Join(r.Voters, ","))
+	}
+}
+
+func reservationCommands() []*cobra.Command {
+	reserve := &cobra.Command{Use: "reserve NAME --tenants A,B", Short: "Have a region serve only some tenants", Args: cobra.ExactArgs(1),
+		Long: "Have a region serve only these tenants, in place of any that it was reserved for.\n" +
+			"It takes nothing new from the others. Their sandboxes are moved away with all their state, as by a drain, and\n" +
+			"nothing is deleted. What cannot move stays and is listed, and their snapshots there cannot be cloned."}
+	tenants := reserve.Flags().StringSlice("tenants", nil, "all the tenants that it is to serve")
+	detach := reserve.Flags().Bool("detach", false, "do not wait for the others to leave")
+	timeout := reserve.Flags().Duration("timeout", time.Hour, "how long to wait")
+	require(reserve, "tenants")
+	adminReport(reserve, func(ctx context.Context, admin *skerry.Client, args []string) (reserved, error) {
+		for i, tenant := range *tenants {
+			(*tenants)[i] = strings.TrimSpace(tenant)
+		}
+		reservation, err := admin.ReserveRegion(ctx, args[0], *tenants...)
+		if err != nil || *detach {
+			return reserved{Reservation: reservation}, err
+		}
+		ctx, cancel := context.WithTimeout(reserve.Context(), *timeout)
+		defer cancel()
+		return watchLeaving(ctx, admin, reservation, reserve.ErrOrStderr())
+	}, func(t *table, r reserved) {
+		showReservations(t, []api.Reservation{r.Reservation})
+		showStuck(t, r.Stuck)
+	})
+
+	release := adminReport(&cobra.Command{Use: "release NAME", Short: "Open a reserved region to all tenants", Args: cobra.ExactArgs(1),
+		Long: "Open a reserved region to all tenants. Its schedulers then get the whole directory, and may become the\n" +
+			"federation's voters, so release only a region whose hosts are yours."},
+		func(ctx context.Context, admin *skerry.Client, args []string) (map[string]string, error) {
+			return map[string]string{"released": api.RegionName(args[0])}, admin.ReleaseRegion(ctx, args[0])
+		}, func(t *table, result map[string]string) { t.row(result["released"] + " serves all tenants.") })
+
+	list := adminReport(&cobra.Command{Use: "reservations", Short: "List the reserved regions, and who has yet to leave them"},
+		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Reservation, error) {
+			return admin.Reservations(ctx)
+		}, showReservations)
+	return []*cobra.Command{reserve, release, list}
+}
+
+// watchLeaving tells out of the other tenants' progress, until they have left or get no further.
+func watchLeaving(ctx context.Context, admin *skerry.Client, start api.Reservation, out io.Writer) (reserved, error) {
+	result, progress, changed := reserved{Reservation: start}, "", time.Now()
+	for ; ctx.Err() == nil; time.Sleep(progressEvery) {
+		all, err := admin.Reservations(ctx)
+		statuses, _ := admin.Status(ctx) // the next may work
+		i := slices.IndexFunc(all, func(r api.Reservation) bool { return r.Region == start.Region })
+		j := slices.IndexFunc(statuses, func(s api.RegionStatus) bool { return s.Name == start.Region })
+		if err != nil || i < 0 || j < 0 { // another gateway may not have heard yet
+			continue
+		} else if result = (reserved{Reservation: all[i]}); len(result.Leaving) == 0 {
+			return result, nil
+		}
+		status := statuses[j]
+		if now := fmt.Sprintf("%s: %d tenants have yet to leave; it has %d sandboxes in all", start.Region, len(result.Leaving), status.Sandboxes); now != progress {
+			progress, changed = now, time.Now()
+			fmt.Fprintln(out, progress)
+		}
+		if result.Stuck = status.Stuck; status.Leader == "" {
+			result.Stuck = map[string]string{start.Region: status.Problem}
+		}
+		if len(result.Stuck) > 0 && time.Since(changed) > stuckFor {
+			return result, errShown("the region is reserved, but other tenants still have something there; that is kept, and `skerry status` shows it")
+		}
+	}
+	return result, errShown("no longer waiting; the region is reserved, and `skerry region reservations` shows who has yet to leave")
+}
