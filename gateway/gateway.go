@@ -47,6 +47,8 @@ type Config struct {
 	Certificates certs.Source
 	Limits       front.Limits
 	Drain        front.Drain
+	// Balancers are the peers that speak the PROXY protocol.
+	Balancers []netip.Prefix
 	// Link, if not nil, leads to this gateway once it serves.
 	Link *Link
 	// Position stands in for clients that cannot be located.
@@ -150,7 +152,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	defer g.self.stop()
 	cfg.Link.join(g.self)
 	serving := front.Config{
-		Handler: handler, Limits: cfg.Limits, Drain: cfg.Drain, Proxies: cfg.TrustedProxies,
+		Handler: handler, Limits: cfg.Limits, Drain: cfg.Drain, Proxies: cfg.TrustedProxies, Balancers: cfg.Balancers,
 		IsDialogue: isDialogue, Logger: cfg.Logger,
 	}
 	if cfg.Certificates != nil {

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/pires/go-proxyproto"
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
@@ -82,7 +83,9 @@ func (l *listener) wrap(socket net.Conn) *conn {
 	remote, _ := tcp.RemoteAddr().(*net.TCPAddr)
 	peer := remote.AddrPort().Addr().Unmap().WithZone("")
 	holdsPeer := func(p netip.Prefix) bool { return p.Contains(peer) }
-	if !slices.ContainsFunc(l.cfg.Proxies, holdsPeer) {
+	if slices.ContainsFunc(l.cfg.Balancers, holdsPeer) {
+		c.Conn = proxyproto.NewConn(c.Conn, proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(l.cfg.Limits.Header))
+	} else if !slices.ContainsFunc(l.cfg.Proxies, holdsPeer) {
 		c.client, _ = peer.Prefix(min(peer.BitLen(), 64))
 	}
 	return c

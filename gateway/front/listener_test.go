@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pires/go-proxyproto"
 	"golang.org/x/net/http2"
 )
 
@@ -89,4 +90,21 @@ func TestStreamsAreLimited(t *testing.T) {
 		s.stream("/hold")
 	}
 	s.equal(s.dials.Load(), int32(2))
+}
+
+func TestProxyProtocolIsBelievedOnlyFromBalancers(t *testing.T) {
+	t.Parallel()
+	const request = "GET / HTTP/1.0\r\n\r\n"
+	peer := func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "from ", r.RemoteAddr) }
+	behind, direct := start(t, plain, Config{Balancers: loopback, Limits: Limits{Header: bound}}, peer), start(t, plain, Config{}, peer)
+	silent := behind.dialTCP() // it holds up no other
+	for _, version := range []byte{1, 2} {
+		client := &net.TCPAddr{IP: net.IPv4(192, 0, 2, 7), Port: 4000}
+		header, err := proxyproto.HeaderProxyFromAddrs(version, client, silent.RemoteAddr()).Format()
+		behind.check(err)
+		behind.equal(strings.HasSuffix(behind.rest(behind.dial(string(header)+request)), "from 192.0.2.7:4000"), true)
+		direct.equal(strings.Contains(direct.wantClosed(direct.dial(string(header)+request)), "from"), false)
+	}
+	behind.equal(strings.Contains(behind.wantClosed(behind.dial(request)), "from"), false)
+	behind.wantClosed(silent)
 }

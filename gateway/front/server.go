@@ -78,6 +78,8 @@ type Config struct {
 	Drain  Drain
 	// Proxies speak for many clients, so ClientConnections is not for them.
 	Proxies []netip.Prefix
+	// Balancers are such proxies, and start each connection with a header of the PROXY protocol.
+	Balancers []netip.Prefix
 	// IsDialogue, if not nil, says whether a body of no stated length may pause for any time.
 	IsDialogue func(*http.Request) bool
 	Logger     *slog.Logger

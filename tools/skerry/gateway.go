@@ -43,6 +43,7 @@ func gatewayFlags(cmd *cobra.Command, cfg *gatewayConfig) {
 	flags := cmd.Flags()
 	flags.Var((*domainFlag)(&cfg.domain), "domain", "clients' E2B_DOMAIN: the API is at api.DOMAIN, and sandboxes' ports at PORT-ID.DOMAIN")
 	flags.Var((*domainFlag)(&cfg.SandboxDomain), "sandbox-domain", "another domain for sandboxes' ports, which keeps their pages apart from the API")
+	flags.Var((*prefixesFlag)(&cfg.Balancers), "proxy-protocol", "balancers that start each connection with a PROXY header (repeatable)")
 	tlsFlags(flags, &cfg.tls)
 	drainFlags(flags, &cfg.Drain)
 	limitFlags(flags, &cfg.Limits)
