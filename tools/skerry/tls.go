@@ -14,24 +14,28 @@ import (
 // tlsConfig says where a gateway's certificates come from.
 type tlsConfig struct {
 	certs, keys []string
+	acme        acmeConfig
 }
 
 func tlsFlags(flags *pflag.FlagSet, cfg *tlsConfig) {
 	flags.StringArrayVar(&cfg.certs, "tls-cert", nil, "`FILE` with a certificate and its chain in PEM, reloaded when it changes (repeatable)")
 	flags.StringArrayVar(&cfg.keys, "tls-key", nil, "`FILE` with its key, one for each --tls-cert")
+	acmeFlags(flags, &cfg.acme)
 }
 
-func (cfg *tlsConfig) check(publicNames) error {
-	if len(cfg.certs)+len(cfg.keys) == 0 {
-		return nil
+func (cfg *tlsConfig) check(names publicNames) error {
+	if len(cfg.certs) > 0 && cfg.acme.isOn() {
+		return errors.New("--acme-email: give either this or --tls-cert")
 	}
 	_, err := cfg.openFiles(slog.New(slog.DiscardHandler))
-	return err
+	return errors.Join(err, cfg.acme.check(names))
 }
 
 // open returns nil for plain HTTP.
 func (cfg *tlsConfig) open(names publicNames, g gateway.Config) (certs.Source, error) {
-	if len(cfg.certs) == 0 {
+	if cfg.acme.isOn() {
+		return cfg.acme.open(names, g)
+	} else if len(cfg.certs) == 0 {
 		return nil, nil
 	}
 	files, err := cfg.openFiles(g.Logger)
