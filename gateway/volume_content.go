@@ -47,6 +47,7 @@ func (g *gateway) requireVolumeToken(next echo.HandlerFunc) echo.HandlerFunc {
 
 // volumeContent streams a call to the volume's home, which answers it.
 func (g *gateway) volumeContent(c echo.Context) error {
+	distrust(c.Response())
 	relay.Serve(c.Response(), c.Request(), func() *api.Error {
 		err := g.reachHome(c)
 		if refusal, ok := errors.AsType[*api.Error](err); ok || err == nil {

@@ -99,10 +99,13 @@ const (
 	TerminalKeyPrefix = "skerry.key."
 )
 
-// A TerminalSize is a text message to a terminal. Binary ones are its input.
-type TerminalSize struct {
-	Columns uint16 `json:"columns"`
-	Rows    uint16 `json:"rows"`
+// A TerminalControl is a text message to a terminal. Binary ones are its input.
+type TerminalControl struct {
+	// If not zero, these are its new size.
+	Columns uint16 `json:"columns,omitempty"`
+	Rows    uint16 `json:"rows,omitempty"`
+	// Drawn counts more bytes of output that the page is done with. Output waits for that.
+	Drawn uint32 `json:"drawn,omitempty"`
 }
 
 // A TerminalEnd is the one text message from a terminal. Binary ones are its output.

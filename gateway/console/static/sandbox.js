@@ -1,0 +1,115 @@
+// One sandbox: what it is, and a tab for each thing that is known of it.
+
+import * as api from "./api.js";
+import { h, patch } from "./dom.js";
+import { showForks } from "./forks.js";
+import { duration, mebibytes, plural, sentence } from "./format.js";
+import { showEgress, showEvents, showMetrics } from "./history.js";
+import { follow, Shared, turns } from "./live.js";
+import { link, sandboxLink } from "./route.js";
+import { stateBadge } from "./sandboxes.js";
+import { terminalPanel } from "./terminal.js";
+import { badge, loaded, muted, notice, theirs, when } from "./widgets.js";
+
+/**
+ * What a tab is given.
+ * @typedef {object} Tab
+ * @property {HTMLElement} root
+ * @property {AbortSignal} signal
+ * @property {api.Sandbox} sandbox
+ * @property {Shared<import("./live.js").Live<API.Sandbox>>} record
+ */
+
+/** @param {import("./route.js").View} view */
+export function showSandbox({ root, signal, path: [, tenant, id], query, overview }) {
+  const sandbox = new api.Sandbox(tenant, id);
+  /** @type {Tab["record"]} */
+  const record = new Shared({});
+  const [state, facts, panel] = [h("span"), h("div"), h("div")];
+  const nav = h("nav", { class: "tabs", "aria-label": "About this sandbox" });
+  // It stays on the page, so that its shell outlasts a look at another tab.
+  const terminal = terminalPanel({ signal, sandbox, record }, !overview.value.tenant);
+  root.append(
+    h("a", { class: "back", href: link(["sandboxes"]) }, "← Sandboxes"),
+    h("div", { class: "title" }, h("h1", { class: "id" }, theirs(id)), state),
+    facts,
+    nav,
+    panel,
+    terminal,
+  );
+
+  follow(signal, sandbox.describe, (live) => {
+    const { data, error } = live;
+    if (error?.status === 404) {
+      patch(state, badge("idle", data ? "Ended" : "Not found"));
+      const reason = theirs(sentence(error.message.replace(/^.*? was not found: /, "")));
+      patch(facts, notice("idle", data ? "This sandbox has ended. " : "There is no such sandbox. ", reason), data && describe(data, true));
+    } else {
+      patch(state, error?.status === 503 ? badge("warn", "Unreachable") : data && stateBadge(data));
+      patch(facts, loaded(live, describe));
+    }
+    record.set(live);
+  });
+
+  /** @type {[name: string, label: string, show?: (tab: Tab) => void][]} */
+  const tabs = [
+    ["", "Metrics", showMetrics],
+    ["egress", "Egress", showEgress],
+    ["events", "Events", showEvents],
+    ["forks", "Forks", showForks],
+    ["terminal", "Terminal"],
+  ];
+  const nextTurn = turns(signal);
+  query.watch(signal, (params) => {
+    const [current, , show] = tabs.find(([name]) => name === params.get("tab")) ?? tabs[0];
+    patch(
+      nav,
+      tabs.map(([name, label]) =>
+        h("a", { href: sandboxLink({ tenant, sandboxID: id }, name), "aria-current": name === current && "page" }, label),
+      ),
+    );
+    const tab = { root: h("div"), signal: nextTurn(), sandbox, record };
+    panel.replaceChildren(tab.root);
+    [panel.hidden, terminal.hidden] = [!show, Boolean(show)];
+    show?.(tab);
+  });
+}
+
+/** @param {API.Sandbox} s */
+function describe(s, hasEnded = false) {
+  /** @type {([string, import("./dom.js").Children] | false)[]} */
+  const facts = [
+    ["Region", [s.clientID, s.node && muted(" on ", theirs(s.node))]],
+    ["Tenant", theirs(s.tenant)],
+    ["Template", theirs(s.templateID)],
+    ["Runtime", s.runtime],
+    ["Size", `${plural(s.cpuCount, "CPU")}, ${mebibytes(s.memoryMB)}, ${mebibytes(s.diskSizeMB)} disk`],
+    ["Started", when(s.startedAt)],
+    !hasEnded && s.state === "running" && [s.lifecycle.onTimeout === "pause" ? "Pauses" : "Ends", when(s.endAt)],
+    !hasEnded && s.state === "paused" && ["Deleted", s.expiresAt ? when(s.expiresAt) : "Never"],
+    !hasEnded && ["Durability", s.durability ? durability(s.durability) : muted("Ends with its node")],
+  ];
+  const metadata = Object.entries(s.metadata ?? {});
+  return h(
+    "section",
+    { class: "card facts", "aria-label": "Details" },
+    h(
+      "dl",
+      {},
+      facts.map((fact) => fact && h("div", {}, h("dt", {}, fact[0]), h("dd", {}, fact[1]))),
+    ),
+    metadata.length > 0 &&
+      h(
+        "div",
+        { class: "metadata" },
+        metadata.map(([key, value]) => h("span", { class: "tag" }, theirs(key), "=", theirs(value))),
+      ),
+  );
+}
+
+/** @param {API.Durability} durability */
+const durability = ({ standby, intervalSeconds, checkpoint, note }) => [
+  `Every ${duration(intervalSeconds)}${standby ? `, to ${standby}` : ""}`,
+  checkpoint && muted(" · last ", when(checkpoint.takenAt)),
+  note && h("p", { class: "problem warn" }, theirs(sentence(note))),
+];

@@ -1,0 +1,103 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/regions"
+)
+
+const (
+	maxSearchPage  = 500
+	maxSearchBytes = 256
+)
+
+// show leaves out the tokens: with those, the operator could enter a sandbox past the audit log.
+func show(s *schedulerpb.Sandbox, who caller) api.ShownSandbox {
+	shown := api.ShownSandbox{Sandbox: describe(s), Tenant: s.Tenant, Runtime: s.Runtime, Ancestors: s.Ancestors}
+	if who.scope == api.ScopeOperator && !s.Paused() {
+		shown.Node = s.Node
+	}
+	return shown
+}
+
+func (g *gateway) showSandbox(c echo.Context) error {
+	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, show(sandbox, callerOf(c)))
+}
+
+// searchSandboxes merges a page from every region that has a leader.
+func (g *gateway) searchSandboxes(c echo.Context) error {
+	req, limit, err := readSearch(c)
+	if err != nil {
+		return err
+	}
+	// A tenant may still have sandboxes where it can make no more, so all are asked.
+	asked, inView := g.regions.All(), g.regionsInView(tenantOf(c))
+	if name := api.RegionName(c.QueryParam("region")); name != "" {
+		if !isAmong(inView, name) {
+			return badRequest("there is no region %.80q for this key", name)
+		}
+		asked = slices.DeleteFunc(slices.Clone(asked), func(r *regions.Region) bool { return r.Name() != name })
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), spreadTimeout)
+	defer cancel()
+	pages, _ := askEach(ctx, asked, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListResponse, error) {
+		if leader := region.Schedulers()[region.Leader()]; leader != nil {
+			return leader.Search(ctx, req)
+		}
+		return nil, nil
+	})
+
+	reply := api.SandboxPage{Sandboxes: []api.ShownSandbox{}}
+	var merged []*schedulerpb.Sandbox
+	for i, page := range pages {
+		if merged = append(merged, page.GetSandboxes()...); (page == nil || page.Partial) && slices.Contains(inView, asked[i]) {
+			reply.MissingRegions = append(reply.MissingRegions, asked[i].Name())
+		}
+	}
+	// One that is moving may be in two regions' pages.
+	slices.SortFunc(merged, func(a, b *schedulerpb.Sandbox) int {
+		return cmp.Or(schedulerpb.CompareStart(b, a), cmp.Compare(b.Custody.GetSerial(), a.Custody.GetSerial()))
+	})
+	merged = slices.CompactFunc(merged, func(a, b *schedulerpb.Sandbox) bool { return a.Id == b.Id })
+	if len(merged) > limit {
+		merged = merged[:limit]
+		setNextToken(c, merged[limit-1].StartedUnixMs, merged[limit-1].Id)
+		reply.NextToken = c.Response().Header().Get(api.HeaderNextToken)
+	}
+	for _, sandbox := range merged {
+		reply.Sandboxes = append(reply.Sandboxes, show(sandbox, callerOf(c)))
+	}
+	return c.JSON(http.StatusOK, reply)
+}
+
+func readSearch(c echo.Context) (req *schedulerpb.SearchRequest, limit int, err error) {
+	req = &schedulerpb.SearchRequest{Text: c.QueryParam("search"), Founder: c.QueryParam("founder"), OnlyDurable: c.QueryParam("durable") == "true"}
+	if req.Tenant, err = tenantInView(c, c.QueryParam("tenant")); err != nil {
+		return nil, 0, err
+	}
+	for _, text := range []string{req.Text, req.Founder, req.Tenant} {
+		if len(text) > maxSearchBytes || !utf8.ValidString(text) {
+			return nil, 0, badRequest("search, founder and tenant must be UTF-8, of at most %d bytes", maxSearchBytes)
+		}
+	}
+	if !slices.Contains([]string{"", "true", "false"}, c.QueryParam("durable")) {
+		return nil, 0, badRequest("durable must be true or false")
+	} else if req.SkipRunning, req.SkipPaused, err = skippedStates(c.QueryParams()["state"]); err != nil {
+		return nil, 0, err
+	}
+	limit, req.After, err = readPage(c, maxSearchPage)
+	req.Limit = uint32(limit) + 1 // one more shows whether there is a next page
+	return req, limit, err
+}
