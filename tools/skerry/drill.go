@@ -80,6 +80,12 @@ func runDrill(ctx context.Context, cfg drill.Config, plan drill.Plan, htmlPath s
 	if err != nil {
 		return report, err
 	}
+	// The drill's outcome does not depend on this.
+	if kept, err := cfg.Admin.AddDrill(ctx, report.Summary()); err != nil {
+		fmt.Fprintf(cfg.Progress, "The report was not uploaded, so the console will not show it: %v\n", err)
+	} else {
+		fmt.Fprintf(cfg.Progress, "The report is in the console, at /console#/drills/%s\n", kept.ID)
+	}
 	var page bytes.Buffer
 	if htmlPath != "" {
 		if err := errors.Join(report.WriteHTML(&page), os.WriteFile(htmlPath, page.Bytes(), 0o644)); err != nil {
