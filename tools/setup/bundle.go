@@ -25,7 +25,7 @@ const (
 	bundleFormat     = 1
 	manifestName     = "manifest.json"
 	maxManifestBytes = 1 << 20
-	maxBundledBytes  = 1 << 40
+	maxBundledBytes  = 1 << 50
 )
 
 type manifest struct {
