@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/tools/assets"
 )
 
 func require(cmd *cobra.Command, flags ...string) {
@@ -129,7 +130,8 @@ func publicURLFlag(flags *pflag.FlagSet, value *string) {
 
 // locationFlags say how a gateway locates clients.
 func locationFlags(cmd *cobra.Command, geoIP *string, trusted *[]netip.Prefix) {
-	cmd.Flags().StringVar(geoIP, "geoip", "", "MaxMind-format City database `FILE`, reloaded when it changes")
+	cmd.Flags().StringVar(geoIP, "geoip", assets.Find().Optional(assets.GeoIP, assets.GeoIPFile),
+		"MaxMind-format City database `FILE`, reloaded when it changes; by default, any that skerry setup has downloaded")
 	cmd.Flags().Var((*prefixesFlag)(trusted), "trusted-proxy", "peers whose forwarding headers are believed (repeatable)")
 }
 
