@@ -91,6 +91,10 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.images.Guest, err = h.openImage(cfg.GuestImage); err != nil {
 		return nil, err
 	}
+	// Every upgrade replaces the daemon under running sandboxes, and it is small.
+	if err := h.keepImages(&nodepb.Images{Guest: h.images.Guest}); err != nil {
+		return nil, err
+	}
 	if err := h.findKept(); err != nil {
 		return nil, err
 	}
