@@ -6,7 +6,7 @@
 # build into /out/RECIPE. The host's certificate authorities are in /host-ca.pem, if it has any.
 set -euo pipefail
 cd "$(dirname "$0")"
-export PATH=/usr/sbin:/usr/bin HOME=/root LC_ALL=C.UTF-8
+export PATH=/usr/sbin:/usr/bin HOME=/root
 umask 022
 
 mount -t proc proc /proc
@@ -14,6 +14,7 @@ mount -t tmpfs -o mode=0755 dev /dev
 for device in null:3 zero:5 full:7 random:8 urandom:9; do
 	mknod -m 0666 "/dev/${device%:*}" c 1 "${device#*:}"
 done
+mkdir /dev/shm /dev/pts
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
@@ -36,6 +37,7 @@ for deb in /var/cache/apt/archives/*.deb; do
 	dpkg-deb --fsys-tarfile "$deb" | tar --extract --keep-directory-symlink -C /
 done
 ln -sf mawk /usr/bin/awk
+export LC_ALL=C.UTF-8
 [ -e "$SSL_CERT_FILE" ] || cat /usr/share/ca-certificates/mozilla/*.crt >"$SSL_CERT_FILE"
 
 for recipe; do

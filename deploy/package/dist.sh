@@ -28,10 +28,8 @@ make_deb() {
 	./install.sh "$built" /usr "$root/usr"
 	mv "$root/usr/share/doc/skerry/LICENSE" "$root/usr/share/doc/skerry/copyright"
 	install -D -t "$root/DEBIAN" debian/{postinst,prerm,postrm}
-	if [ -e ../skerry.yaml ]; then
 	install -D -m 0644 ../skerry.yaml "$root/etc/skerry/skerry.yaml"
 	echo /etc/skerry/skerry.yaml >"$root/DEBIAN/conffiles"
-	fi
 	(cd "$root" && find usr -type f -print0 | LC_ALL=C sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 	sed "s/@VERSION@/$deb_version/; s/@ARCH@/$arch/; s/@SIZE@/$(du -sk --apparent-size "$root/usr" | cut -f1)/" debian/control >"$root/DEBIAN/control"
 	dpkg-deb --root-owner-group -Zgzip -z3 --build "$root" "$work/$deb" >/dev/null

@@ -47,4 +47,4 @@ bin/skerry completion zsh | put 0644 "share/zsh/$([ "$prefix" = /usr ] && echo v
 put_folder docs share/doc/skerry
 put 0644 share/doc/skerry/LICENSE <LICENSE
 deploy/package/licences.sh | put 0644 share/doc/skerry/THIRD-PARTY
-if [ -e deploy/skerry.yaml ]; then put 0644 share/skerry/skerry.yaml <deploy/skerry.yaml; fi
+put 0644 share/skerry/skerry.yaml <deploy/skerry.yaml
