@@ -48,10 +48,10 @@ lint: sdks
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 
-unit: build sdks languages qemu seaweedfs
+unit: build seed sdks languages qemu seaweedfs
 	go test -race ./...
 
-e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
+e2e: build dist sdks frameworks mcp registry seaweedfs console-tools chromium
 	go test -tags e2e -count=1 -timeout 20m ./tools/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
