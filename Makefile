@@ -40,13 +40,15 @@ test-firecracker:
 	@$(MAKE) --no-print-directory build sdks registry qemu
 	go run ./tools/kvmlab
 
-lint: sdks
+lint: sdks console-tools
 	@$(CACHED) tools/toolchain/lint $(TOOLS)/lint
 	go vet -tags e2e,firecracker,soak ./...
 	$(TOOLS)/lint/golangci-lint run
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
+	$(TOOLS)/console/node_modules/.bin/tsc --project gateway/console
+	$(TOOLS)/console/node_modules/.bin/biome ci --error-on-warnings
 
 unit: build seed sdks languages qemu seaweedfs
 	go test -race ./...
