@@ -11,6 +11,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regions"
 )
@@ -36,6 +37,15 @@ func (g *gateway) holderOf(id string) *regions.Region {
 	return cmp.Or(g.regions.Get(name), g.regionOf(id))
 }
 
+// standIn returns a region to start from if the one that an ID names has been removed, or else nil.
+func (g *gateway) standIn(id string) *regions.Region {
+	name, ok := ids.BirthRegion(id)
+	if all := g.regions.All(); ok && len(all) > 0 && g.directory.Current().Removed("", name, "") {
+		return all[0]
+	}
+	return nil
+}
+
 // callHolder makes a call at the region that has a sandbox, whose ID names a region.
 func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
 	region, located := g.holderOf(id), false
@@ -59,6 +69,7 @@ func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req 
 			g.routes.setHolder(id, "")
 			region = g.regionOf(id)
 			continue
+		case code == connect.CodeNotFound && !located && g.standIn(id) != nil:
 		default:
 			return region, nil, err
 		}

@@ -37,6 +37,7 @@ import (
 	"skerry.dev/skerry/region/ports"
 	"skerry.dev/skerry/region/quietio"
 	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 // Defaults of a Config.
@@ -84,7 +85,8 @@ type Config struct {
 	// FrozenFor is how long a paused sandbox stays in memory.
 	FrozenFor time.Duration
 
-	Logger *slog.Logger
+	Logger    *slog.Logger
+	Telemetry telemetry.Outputs
 }
 
 type agent struct {
@@ -111,7 +113,7 @@ type agent struct {
 	histories   history.Shelf
 
 	mu                    sync.Mutex
-	closed                bool
+	closed, stopping      bool
 	sandboxes             map[copyID]*sandbox
 	frozen                map[copyID]*frozen
 	jobs                  map[string]*job

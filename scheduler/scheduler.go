@@ -29,6 +29,7 @@ import (
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/portmux"
 	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -61,6 +62,7 @@ type Config struct {
 	// SnapshotEntries is how many log entries lie between snapshots. Zero means 8192.
 	SnapshotEntries uint64
 	Logger          *slog.Logger
+	Telemetry       telemetry.Outputs
 }
 
 // A scheduler is what all of a region's schedulers have, leading or not.
@@ -73,6 +75,7 @@ type scheduler struct {
 	directory *directory.Cache
 	voter     *federation.Voter // nil if it can never be one
 	fault     fault.Switch
+	failed    chan error // takes the first reason to stop
 
 	leader atomic.Pointer[leader] // nil unless this scheduler leads
 }

@@ -1186,6 +1186,122 @@ func (x *Admission) GetMembers() []*Enrolled {
 	return nil
 }
 
+type HoldingsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the whole region.
+	Node          string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldingsRequest) Reset() {
+	*x = HoldingsRequest{}
+	mi := &file_joinpb_join_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldingsRequest) ProtoMessage() {}
+
+func (x *HoldingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_joinpb_join_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldingsRequest.ProtoReflect.Descriptor instead.
+func (*HoldingsRequest) Descriptor() ([]byte, []int) {
+	return file_joinpb_join_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *HoldingsRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+// Holdings are what would be lost with a node, or with a region.
+type Holdings struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Sandboxes uint32                 `protobuf:"varint,1,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Volumes   uint32                 `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	// Paused sandboxes and snapshots. They count for a node only if it is the last to reach the store.
+	Stored uint32 `protobuf:"varint,3,opt,name=stored,proto3" json:"stored,omitempty"`
+	// It may be given new sandboxes.
+	Open          bool `protobuf:"varint,4,opt,name=open,proto3" json:"open,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holdings) Reset() {
+	*x = Holdings{}
+	mi := &file_joinpb_join_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holdings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holdings) ProtoMessage() {}
+
+func (x *Holdings) ProtoReflect() protoreflect.Message {
+	mi := &file_joinpb_join_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holdings.ProtoReflect.Descriptor instead.
+func (*Holdings) Descriptor() ([]byte, []int) {
+	return file_joinpb_join_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Holdings) GetSandboxes() uint32 {
+	if x != nil {
+		return x.Sandboxes
+	}
+	return 0
+}
+
+func (x *Holdings) GetVolumes() uint32 {
+	if x != nil {
+		return x.Volumes
+	}
+	return 0
+}
+
+func (x *Holdings) GetStored() uint32 {
+	if x != nil {
+		return x.Stored
+	}
+	return 0
+}
+
+func (x *Holdings) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
 var File_joinpb_join_proto protoreflect.FileDescriptor
 
 const file_joinpb_join_proto_rawDesc = "" +
@@ -1296,7 +1412,14 @@ const file_joinpb_join_proto_rawDesc = "" +
 	"invitation\x18\x01 \x01(\tR\n" +
 	"invitation\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x02 \x01(\x03R\tnowUnixMs\x122\n" +
-	"\amembers\x18\x03 \x03(\v2\x18.skerry.join.v1.EnrolledR\amembers2\xd5\x01\n" +
+	"\amembers\x18\x03 \x03(\v2\x18.skerry.join.v1.EnrolledR\amembers\"%\n" +
+	"\x0fHoldingsRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"n\n" +
+	"\bHoldings\x12\x1c\n" +
+	"\tsandboxes\x18\x01 \x01(\rR\tsandboxes\x12\x18\n" +
+	"\avolumes\x18\x02 \x01(\rR\avolumes\x12\x16\n" +
+	"\x06stored\x18\x03 \x01(\rR\x06stored\x12\x12\n" +
+	"\x04open\x18\x04 \x01(\bR\x04open2\xd5\x01\n" +
 	"\x04Door\x12A\n" +
 	"\x04Join\x12\x1b.skerry.join.v1.JoinRequest\x1a\x1c.skerry.join.v1.JoinResponse\x12D\n" +
 	"\x05Renew\x12\x1c.skerry.join.v1.RenewRequest\x1a\x1d.skerry.join.v1.RenewResponse\x12D\n" +
@@ -1314,32 +1437,34 @@ func file_joinpb_join_proto_rawDescGZIP() []byte {
 	return file_joinpb_join_proto_rawDescData
 }
 
-var file_joinpb_join_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_joinpb_join_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_joinpb_join_proto_goTypes = []any{
-	(*Token)(nil),         // 0: skerry.join.v1.Token
-	(*JoinRequest)(nil),   // 1: skerry.join.v1.JoinRequest
-	(*Applicant)(nil),     // 2: skerry.join.v1.Applicant
-	(*JoinResponse)(nil),  // 3: skerry.join.v1.JoinResponse
-	(*Admitted)(nil),      // 4: skerry.join.v1.Admitted
-	(*RenewRequest)(nil),  // 5: skerry.join.v1.RenewRequest
-	(*RenewResponse)(nil), // 6: skerry.join.v1.RenewResponse
-	(*CheckRequest)(nil),  // 7: skerry.join.v1.CheckRequest
-	(*CheckResponse)(nil), // 8: skerry.join.v1.CheckResponse
-	(*Seed)(nil),          // 9: skerry.join.v1.Seed
-	(*Site)(nil),          // 10: skerry.join.v1.Site
-	(*Place)(nil),         // 11: skerry.join.v1.Place
-	(*Files)(nil),         // 12: skerry.join.v1.Files
-	(*Secrets)(nil),       // 13: skerry.join.v1.Secrets
-	(*Registry)(nil),      // 14: skerry.join.v1.Registry
-	(*Enrolled)(nil),      // 15: skerry.join.v1.Enrolled
-	(*Invitation)(nil),    // 16: skerry.join.v1.Invitation
-	(*Admission)(nil),     // 17: skerry.join.v1.Admission
-	nil,                   // 18: skerry.join.v1.Files.FilesEntry
-	nil,                   // 19: skerry.join.v1.Secrets.RolesEntry
-	nil,                   // 20: skerry.join.v1.Registry.MembersEntry
-	nil,                   // 21: skerry.join.v1.Registry.InvitationsEntry
-	nil,                   // 22: skerry.join.v1.Registry.SitesEntry
-	nil,                   // 23: skerry.join.v1.Registry.NumbersEntry
+	(*Token)(nil),           // 0: skerry.join.v1.Token
+	(*JoinRequest)(nil),     // 1: skerry.join.v1.JoinRequest
+	(*Applicant)(nil),       // 2: skerry.join.v1.Applicant
+	(*JoinResponse)(nil),    // 3: skerry.join.v1.JoinResponse
+	(*Admitted)(nil),        // 4: skerry.join.v1.Admitted
+	(*RenewRequest)(nil),    // 5: skerry.join.v1.RenewRequest
+	(*RenewResponse)(nil),   // 6: skerry.join.v1.RenewResponse
+	(*CheckRequest)(nil),    // 7: skerry.join.v1.CheckRequest
+	(*CheckResponse)(nil),   // 8: skerry.join.v1.CheckResponse
+	(*Seed)(nil),            // 9: skerry.join.v1.Seed
+	(*Site)(nil),            // 10: skerry.join.v1.Site
+	(*Place)(nil),           // 11: skerry.join.v1.Place
+	(*Files)(nil),           // 12: skerry.join.v1.Files
+	(*Secrets)(nil),         // 13: skerry.join.v1.Secrets
+	(*Registry)(nil),        // 14: skerry.join.v1.Registry
+	(*Enrolled)(nil),        // 15: skerry.join.v1.Enrolled
+	(*Invitation)(nil),      // 16: skerry.join.v1.Invitation
+	(*Admission)(nil),       // 17: skerry.join.v1.Admission
+	(*HoldingsRequest)(nil), // 18: skerry.join.v1.HoldingsRequest
+	(*Holdings)(nil),        // 19: skerry.join.v1.Holdings
+	nil,                     // 20: skerry.join.v1.Files.FilesEntry
+	nil,                     // 21: skerry.join.v1.Secrets.RolesEntry
+	nil,                     // 22: skerry.join.v1.Registry.MembersEntry
+	nil,                     // 23: skerry.join.v1.Registry.InvitationsEntry
+	nil,                     // 24: skerry.join.v1.Registry.SitesEntry
+	nil,                     // 25: skerry.join.v1.Registry.NumbersEntry
 }
 var file_joinpb_join_proto_depIdxs = []int32{
 	2,  // 0: skerry.join.v1.JoinRequest.applicants:type_name -> skerry.join.v1.Applicant
@@ -1347,12 +1472,12 @@ var file_joinpb_join_proto_depIdxs = []int32{
 	9,  // 2: skerry.join.v1.Admitted.seeds:type_name -> skerry.join.v1.Seed
 	9,  // 3: skerry.join.v1.CheckResponse.seeds:type_name -> skerry.join.v1.Seed
 	9,  // 4: skerry.join.v1.Place.seeds:type_name -> skerry.join.v1.Seed
-	18, // 5: skerry.join.v1.Files.files:type_name -> skerry.join.v1.Files.FilesEntry
-	19, // 6: skerry.join.v1.Secrets.roles:type_name -> skerry.join.v1.Secrets.RolesEntry
-	20, // 7: skerry.join.v1.Registry.members:type_name -> skerry.join.v1.Registry.MembersEntry
-	21, // 8: skerry.join.v1.Registry.invitations:type_name -> skerry.join.v1.Registry.InvitationsEntry
-	22, // 9: skerry.join.v1.Registry.sites:type_name -> skerry.join.v1.Registry.SitesEntry
-	23, // 10: skerry.join.v1.Registry.numbers:type_name -> skerry.join.v1.Registry.NumbersEntry
+	20, // 5: skerry.join.v1.Files.files:type_name -> skerry.join.v1.Files.FilesEntry
+	21, // 6: skerry.join.v1.Secrets.roles:type_name -> skerry.join.v1.Secrets.RolesEntry
+	22, // 7: skerry.join.v1.Registry.members:type_name -> skerry.join.v1.Registry.MembersEntry
+	23, // 8: skerry.join.v1.Registry.invitations:type_name -> skerry.join.v1.Registry.InvitationsEntry
+	24, // 9: skerry.join.v1.Registry.sites:type_name -> skerry.join.v1.Registry.SitesEntry
+	25, // 10: skerry.join.v1.Registry.numbers:type_name -> skerry.join.v1.Registry.NumbersEntry
 	10, // 11: skerry.join.v1.Invitation.site:type_name -> skerry.join.v1.Site
 	15, // 12: skerry.join.v1.Admission.members:type_name -> skerry.join.v1.Enrolled
 	12, // 13: skerry.join.v1.Secrets.RolesEntry.value:type_name -> skerry.join.v1.Files
@@ -1383,7 +1508,7 @@ func file_joinpb_join_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_joinpb_join_proto_rawDesc), len(file_joinpb_join_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

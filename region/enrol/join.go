@@ -1,6 +1,7 @@
 package enrol
 
 import (
+	"bytes"
 	"context"
 	"crypto/ecdsa"
 	"crypto/x509"
@@ -23,6 +24,11 @@ func (h Host) Join(ctx context.Context, token *joinpb.Token, first ports.Address
 	proof, err := derive(token.Secret, forProof)
 	if err != nil {
 		return nil, err
+	}
+	for _, role := range Roles {
+		if old, err := identity.Load(identity.Dir(h.Dir(role)), role); err == nil && !bytes.Equal(old.Fingerprint(), token.Authority) {
+			return nil, fmt.Errorf("%s belongs to another deployment, as after a first `skerry serve`; use another directory, or move that one away", h)
+		}
 	}
 	req := &joinpb.JoinRequest{Proof: proof}
 	var keys []*ecdsa.PrivateKey

@@ -98,7 +98,7 @@ func addressOf(role identity.Role, first ports.Address) string {
 // leaves what is nil as it is.
 func (h Host) Move(first *ports.Address, position *geo.Point) error {
 	places, err := h.Places()
-	if err != nil {
+	if err != nil || first == nil && position == nil {
 		return err
 	}
 	for role, place := range places {

@@ -51,7 +51,10 @@ type Config struct {
 	// SnapshotEntries is how many entries the log gains between snapshots.
 	// Zero means 8192.
 	SnapshotEntries uint64
-	Logger          *slog.Logger
+	// OnHalt, if not nil, is told when the voter meets what it cannot read. It then
+	// applies nothing more, and has to be closed.
+	OnHalt func(error)
+	Logger *slog.Logger
 }
 
 // A Log is one voter's copy of the log.

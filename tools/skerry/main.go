@@ -59,8 +59,9 @@ func rootCommand() *cobra.Command {
 	}
 	group("run", "Serve:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
 	group("use", "Use:", runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand())
-	group("operate", "Operate:", doctorCommand(), statusCommand(), regionCommand(), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
-		templatesCommand(), credentialsCommand(), configCommand(), benchCommand())
+	group("deploy", "Deploy:", setupCommand(), doctorCommand(), initCommand(), tokenCommand(), joinCommand(), memberCommand(), configCommand(), credentialsCommand(), versionCommand())
+	group("operate", "Operate:", statusCommand(), withRemoval(regionCommand()), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
+		templatesCommand(), benchCommand())
 	return configurable(root)
 }
 

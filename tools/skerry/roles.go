@@ -1,91 +1,185 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/node"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/region/enrol"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/monitor"
 	"skerry.dev/skerry/tools/runtimes"
 )
 
-func newLogger(process string) *slog.Logger {
-	return slog.New(slog.NewTextHandler(os.Stderr, nil)).With("process", process)
+// A member is one role of this process, with what init or join has given it.
+type member struct {
+	dir   string
+	creds *identity.Credentials
+	// place is nil if the credentials were issued by hand.
+	place     *joinpb.Place
+	logger    *slog.Logger
+	telemetry telemetry.Outputs
 }
 
-// roleCommand returns a command that loads a role's credentials, and then runs it.
-func roleCommand(role identity.Role, short string, run func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) error) *cobra.Command {
+func openMember(dir string, role identity.Role, watch *monitor.Monitor) (m member, err error) {
+	m.dir = dir
+	if m.creds, err = identity.Load(identity.Dir(dir), role); errors.Is(err, os.ErrNotExist) {
+		return m, fmt.Errorf("%s holds no %s; run `skerry init` on a deployment's first host, and `skerry join` on the others", dir, role)
+	} else if err != nil {
+		return m, err
+	} else if m.place, err = enrol.ReadPlace(dir); err != nil {
+		return m, err
+	} else if m.place == nil && time.Now().After(m.creds.Expires()) {
+		return m, fmt.Errorf("the certificate in %s has expired; issue another with `skerry credentials issue`", dir)
+	}
+	m.logger, m.telemetry = watch.Role(m.creds)
+	return m, nil
+}
+
+// run keeps the member's certificate fresh while it serves, and stops it if it is removed.
+func (m member) run(ctx context.Context, serve func(context.Context) error) error {
+	if m.place == nil {
+		return serve(ctx)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	kept := make(chan error, 1)
+	go func() {
+		defer stop()
+		kept <- enrol.Keep(ctx, m.dir, m.place, m.creds, m.logger)
+	}()
+	err := serve(ctx)
+	stop()
+	if removed := <-kept; removed != nil && m.creds.Role == identity.Node {
+		return fmt.Errorf("%s: %w; end its sandboxes with `skerry node purge --dir %s`", m.creds.Name, removed, m.dir)
+	} else if removed != nil {
+		return fmt.Errorf("%s: %w", m.creds.Name, removed)
+	}
+	return err
+}
+
+// checkFlags refuses the flags that name other members, unless the credentials were issued by hand and need them.
+func (m member) checkFlags(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if given := cmd.Flags().Changed(name); m.place == nil && !given {
+			return fmt.Errorf("--%s is required, since the credentials in %s were issued by hand", name, m.dir)
+		} else if m.place != nil && given {
+			return fmt.Errorf("--%s is only for credentials that were issued by hand; %s finds the other members by itself", name, m.creds.Name)
+		}
+	}
+	return nil
+}
+
+func (m member) position() geo.Point {
+	return geo.Point{Lat: m.place.GetLatitude(), Lon: m.place.GetLongitude()}
+}
+
+// memberCommandFor returns a command that loads a role's credentials, and then runs it.
+func memberCommandFor(role identity.Role, short string, run func(context.Context, *cobra.Command, member) error) *cobra.Command {
 	cmd := &cobra.Command{Use: string(role), Short: short, Args: cobra.NoArgs}
-	dir := cmd.Flags().String("dir", "", "`DIR` for this process's state, with its credentials in it")
-	require(cmd, "dir")
+	dir := cmd.Flags().String("dir", enrol.Host(hostDir).Dir(role), "`DIR` for this process's state, with its credentials in it")
+	var watching monitor.Config
+	monitorFlags(cmd.Flags(), &watching)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if role == identity.Node {
 			if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {
 				return err
 			}
 		}
-		creds, err := identity.Load(identity.Dir(*dir), role)
-		if errors.Is(err, os.ErrNotExist) {
-			return fmt.Errorf("%w; make them with `skerry credentials issue`", err)
-		} else if err != nil {
+		watch, err := openMonitor(watching)
+		if err != nil {
 			return err
 		}
-		logger := newLogger(creds.Name)
-		slog.SetDefault(logger)
-		return run(cmd.Context(), *dir, creds, logger)
+		defer watch.Close()
+		m, err := openMember(*dir, role, watch)
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), cmd, m)
 	}
 	return cmd
+}
+
+func roleCommand(role identity.Role, short string, run func(context.Context, string, *identity.Credentials, *slog.Logger) error) *cobra.Command {
+	return memberCommandFor(role, short, func(ctx context.Context, _ *cobra.Command, m member) error { return run(ctx, m.dir, m.creds, m.logger) })
+}
+
+// configureGateway leaves a position that has been given.
+func (m member) configureGateway(cfg *gateway.Config, hasPosition bool) {
+	cfg.Dir, cfg.Credentials, cfg.Logger, cfg.Telemetry = m.dir, m.creds, m.logger, m.telemetry
+	if m.place != nil {
+		cfg.Federation = enrol.Seeds(m.place)
+	}
+	if !hasPosition {
+		cfg.Position = m.position()
+	}
+}
+
+func (m member) runScheduler(ctx context.Context, cfg scheduler.Config, position geo.Point, peers []*directorypb.Member) error {
+	cfg.Dir, cfg.Credentials, cfg.Logger, cfg.Telemetry, cfg.Place = m.dir, m.creds, m.logger, m.telemetry, m.place
+	cfg.Region = &directorypb.Region{Name: m.creds.Region, Latitude: position.Lat, Longitude: position.Lon, Schedulers: peers}
+	return m.run(ctx, func(ctx context.Context) error { return scheduler.Run(ctx, cfg) })
 }
 
 func schedulerCommand() *cobra.Command {
 	var cfg scheduler.Config
 	var position geo.Point
 	var peers []*directorypb.Member
-	cmd := roleCommand(identity.Scheduler, "Run one of a region's schedulers",
-		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) error {
-			cfg.Dir, cfg.Credentials, cfg.Logger = dir, creds, logger
-			cfg.Region = &directorypb.Region{Name: creds.Region, Latitude: position.Lat, Longitude: position.Lon, Schedulers: peers}
-			return scheduler.Run(ctx, cfg)
-		})
-	cmd.Flags().Var((*membersFlag)(&peers), "schedulers", "the region's schedulers, this one among them")
-	cmd.Flags().Var((*membersFlag)(&cfg.Federation), "federation", "the federation's voters")
+	cmd := memberCommandFor(identity.Scheduler, "Run one of a region's schedulers", func(ctx context.Context, cmd *cobra.Command, m member) error {
+		switch err := m.checkFlags(cmd, "schedulers", "federation"); {
+		case err != nil:
+			return err
+		case m.place == nil:
+			if err := m.checkFlags(cmd, "position"); err != nil {
+				return err
+			}
+		case cmd.Flags().Changed("position"):
+			m.place.Relocate = true
+		default:
+			position = m.position()
+		}
+		return m.runScheduler(ctx, cfg, position, peers)
+	})
+	cmd.Flags().Var((*membersFlag)(&peers), "schedulers", "the region's schedulers, this one among them, for credentials that were issued by hand")
+	cmd.Flags().Var((*membersFlag)(&cfg.Federation), "federation", "the federation's voters, for credentials that were issued by hand")
 	cmd.Flags().Var((*pointFlag)(&position), "position", "where the region is")
 	schedulerFlags(cmd.Flags(), &cfg)
-	require(cmd, "schedulers", "federation", "position")
 	return cmd
 }
 
 func nodeCommand() *cobra.Command {
 	var cfg nodeConfig
-	cmd := roleCommand(identity.Node, "Run a node, which runs sandboxes",
-		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) error {
-			cfg.Dir, cfg.Credentials, cfg.Logger = dir, creds, logger
-			if err := cfg.check(); err != nil {
-				return err
-			}
-			return runNode(ctx, cfg)
-		})
-	cmd.Flags().StringVar(&cfg.Address, "listen", "", "`HOST:PORT` at which gateways and schedulers reach this node")
-	cmd.Flags().Var((*membersFlag)(&cfg.Schedulers), "schedulers", "the region's schedulers")
+	cmd := memberCommandFor(identity.Node, "Run a node, which runs sandboxes", func(ctx context.Context, cmd *cobra.Command, m member) error {
+		if m.place == nil && cfg.Address == "" {
+			return m.checkFlags(cmd, "listen", "schedulers")
+		} else if err := errors.Join(m.checkFlags(cmd, "schedulers"), cfg.check()); err != nil {
+			return err
+		}
+		return m.runNode(ctx, cfg)
+	})
+	cmd.Flags().StringVar(&cfg.Address, "listen", "", "`HOST:PORT` at which gateways and schedulers reach this node (default: as it has joined)")
+	cmd.Flags().Var((*membersFlag)(&cfg.Schedulers), "schedulers", "the region's schedulers, for credentials that were issued by hand")
 	nodeFlags(cmd.Flags(), &cfg)
 	storeFlag(cmd.Flags(), &cfg)
 	cmd.Flags().StringVar(&cfg.Egress.Uplink.Namespace, "egress-netns", "", "`PATH` of the network namespace that sandboxes go out from (default: the node's own)")
-	require(cmd, "listen", "schedulers")
 
 	purge := &cobra.Command{Use: "purge", Short: "End the sandboxes of a stopped node, and remove what they hold", Args: cobra.NoArgs}
-	dir := purge.Flags().String("dir", "", "the node's `DIR`")
-	require(purge, "dir")
+	dir := purge.Flags().String("dir", enrol.Host(hostDir).Dir(identity.Node), "the node's `DIR`")
 	purge.RunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := identity.Load(identity.Dir(*dir), identity.Node); err != nil {
 			return fmt.Errorf("%s is not a node's directory: %w", *dir, err)
@@ -97,7 +191,11 @@ func nodeCommand() *cobra.Command {
 }
 
 // runNode chooses a runtime, and runs a node with it.
-func runNode(ctx context.Context, cfg nodeConfig) error {
+func (m member) runNode(ctx context.Context, cfg nodeConfig) error {
+	cfg.Dir, cfg.Credentials, cfg.Logger, cfg.Telemetry = m.dir, m.creds, m.logger, m.telemetry
+	if m.place != nil {
+		cfg.Address, cfg.Schedulers = cmp.Or(cfg.Address, m.place.Address), enrol.Seeds(m.place)
+	}
 	choice, err := runtimes.Choose(ctx, assets.Find(), cfg.runtime, cfg.Dir)
 	if ctx.Err() != nil {
 		return nil
@@ -106,5 +204,5 @@ func runNode(ctx context.Context, cfg nodeConfig) error {
 	}
 	cfg.Logger.Info("chose a runtime", "runtime", choice.Runtime.Info().Name, "why", choice.Reason)
 	cfg.Kit = choice.Kit
-	return node.Run(ctx, cfg.Config)
+	return m.run(ctx, func(ctx context.Context) error { return node.Run(ctx, cfg.Config) })
 }

@@ -1,18 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
+	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"skerry.dev/skerry/gateway"
-	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/region/enrol"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
 	"skerry.dev/skerry/region/stored"
@@ -20,13 +23,25 @@ import (
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/doctor"
 	"skerry.dev/skerry/tools/launch"
+	"skerry.dev/skerry/tools/monitor"
 )
 
-// A server is all three roles in one process, as one region.
-type server struct {
-	dir, internal, region string
-	pool                  *uint32
+const (
+	defaultRegion = "local"
+	announceRetry = 10 * time.Second
+)
 
+var defaultInternal = ports.Address{Host: "127.0.0.1", Port: enrol.DefaultPort}
+
+// A server is all of a host's roles in one process.
+type server struct {
+	dir string
+	// These three are left as the directory has them, if they are empty.
+	internal, region string
+	position         *geo.Point
+	pool             *uint32
+
+	monitor   monitor.Config
 	gateway   gatewayConfig
 	scheduler scheduler.Config
 	node      nodeConfig
@@ -34,24 +49,32 @@ type server struct {
 
 func serveCommand() *cobra.Command {
 	var s server
-	cmd := &cobra.Command{Use: "serve", Short: "Run a gateway, a scheduler and a node as one region", Args: cobra.NoArgs,
-		Long: "Run a gateway, a scheduler and a node in one process, as one region. DIR/env appears once it is ready.\n" +
+	var position geo.Point
+	cmd := &cobra.Command{Use: "serve", Short: "Run all of this host's roles in one process", Args: cobra.NoArgs,
+		Long: "Run the roles that `skerry init` or `skerry join` has given DIR. An empty DIR becomes a deployment of its own,\n" +
+			"with a gateway, a scheduler and a node, and DIR/env appears once that is ready.\n" +
 			"Sandboxes outlive it, and the next start adopts them; `skerry node purge --dir DIR/node` ends them."}
 	flags := cmd.Flags()
-	flags.StringVar(&s.dir, "dir", "/var/lib/skerry", "`DIR` for all state")
-	flags.StringVar(&s.internal, "internal", "127.0.0.1:7400", "`HOST:PORT`, the first of six ports that the roles use among themselves")
-	flags.StringVar(&s.region, "region", "local", "the region's `NAME`, which cannot change later")
-	flags.Var((*pointFlag)(&s.gateway.Position), "position", "where the region is")
+	flags.StringVar(&s.dir, "dir", hostDir, "`DIR` for all state")
+	flags.StringVar(&s.internal, "internal", "", "`HOST:PORT`, the first of six ports for the other members ("+defaultInternal.String()+" at first, then as last set)")
+	flags.StringVar(&s.region, "region", "", "the region's `NAME`, which cannot change later (default: "+defaultRegion+")")
+	flags.Var((*pointFlag)(&position), "position", "where the region is")
 	pool := poolFlag(cmd)
+	monitorFlags(flags, &s.monitor)
 	gatewayFlags(cmd, &s.gateway)
 	schedulerFlags(flags, &s.scheduler)
 	nodeFlags(flags, &s.node)
 	storeFlag(flags, &s.node)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		ifGiven(flags, "position", &s.position, &position)
 		if s.pool, err = pool(); err != nil {
 			return err
 		}
-		if err := errors.Join(ids.CheckRegion(s.region), s.node.check(), doctor.Preflight(cmd.Context(), assets.Find())); err != nil {
+		errs := []error{ids.CheckRegion(cmp.Or(s.region, defaultRegion))}
+		if places, _ := enrol.Host(s.dir).Places(); len(places) == 0 || places[identity.Node] != nil { // run reports the error
+			errs = append(errs, s.node.check(), doctor.Preflight(cmd.Context(), assets.Find()))
+		}
+		if err := errors.Join(errs...); err != nil {
 			return err
 		}
 		return s.run(cmd.Context(), cmd.ErrOrStderr())
@@ -60,74 +83,156 @@ func serveCommand() *cobra.Command {
 }
 
 func (s *server) run(ctx context.Context, out io.Writer) (err error) {
+	watch, err := openMonitor(s.monitor)
+	if err != nil {
+		return err
+	}
+	defer watch.Close()
 	lock, err := stored.Lock(s.dir)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := errors.Join(launch.RemoveEnv(s.dir), s.configure()); err != nil {
+	if err := launch.RemoveEnv(s.dir); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, launch.RemoveEnv(s.dir)) }()
-	if err := s.gateway.open(); err != nil {
+	members, err := s.openMembers(watch)
+	if err != nil {
 		return err
 	}
-	deployment := launch.Deployment{
-		Dir: s.dir, Gateway: s.gateway.Listener.Addr(), AdminKey: s.gateway.Credentials.AdminKey, Regions: 1, Nodes: 1, Pool: s.pool,
-		Secure: s.gateway.secure(),
-	}
 
-	group, ctx := errgroup.WithContext(ctx)
-	// The region stops after the gateway, which drains through it.
-	region, stopRegion := context.WithCancel(context.WithoutCancel(ctx))
-	group.Go(func() error { return scheduler.Run(region, s.scheduler) })
-	group.Go(func() error { return runNode(region, s.node) })
-	group.Go(func() error {
-		defer stopRegion()
-		return gateway.Run(ctx, s.gateway.Config)
-	})
-	group.Go(func() error {
-		if err := deployment.Finish(ctx); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
+	// Each role stops after those that drain through it.
+	var roles []func(context.Context) error
+	if m, ok := members[identity.Gateway]; ok {
+		m.configureGateway(&s.gateway.Config, false)
+		if err := s.gateway.open(); err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "Ready at %s. To point an SDK at it:\n  . %s\n", deployment.URL(), launch.EnvFile(s.dir))
-		return nil
-	})
+		roles = append(roles, func(ctx context.Context) error {
+			return m.run(ctx, func(ctx context.Context) error { return gateway.Run(ctx, s.gateway.Config) })
+		})
+	}
+	if m, ok := members[identity.Node]; ok {
+		roles = append(roles, func(ctx context.Context) error { return m.runNode(ctx, s.node) })
+	}
+	if m, ok := members[identity.Scheduler]; ok {
+		roles = append(roles, func(ctx context.Context) error { return m.runScheduler(ctx, s.scheduler, m.position(), nil) })
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return runInOrder(ctx, roles, out) })
+	if len(members) == len(enrol.Roles) && enrol.Host(s.dir).HasAuthority() {
+		group.Go(func() error { return s.announce(ctx, members, out) })
+	}
 	return group.Wait()
 }
 
-// configure gives the roles their directories, credentials and addresses.
-func (s *server) configure() error {
-	address, err := ports.Parse(s.internal)
+// runInOrder stops the roles one after another, once ctx ends or one fails. One that has
+// been removed from the deployment only says so, unless it is the last.
+func runInOrder(ctx context.Context, roles []func(context.Context) error, out io.Writer) error {
+	ctx, fail := context.WithCancel(ctx)
+	defer fail()
+	errs, stops := make([]error, len(roles)), make([]func(), len(roles))
+	var running sync.WaitGroup
+	for i, run := range roles {
+		own, stop := context.WithCancel(context.WithoutCancel(ctx))
+		done := make(chan struct{})
+		stops[i] = func() { stop(); <-done }
+		running.Go(func() {
+			defer close(done)
+			if errs[i] = run(own); errors.Is(errs[i], enrol.ErrRemoved) {
+				complain(out, errs[i])
+				errs[i] = nil
+			} else {
+				fail()
+			}
+		})
+	}
+	allRemoved := make(chan struct{})
+	go func() { running.Wait(); close(allRemoved) }()
+	select {
+	case <-ctx.Done():
+	case <-allRemoved:
+	}
+	if ctx.Err() == nil {
+		return enrol.ErrRemoved
+	}
+	for _, stop := range stops {
+		stop()
+	}
+	return errors.Join(errs...)
+}
+
+// openMembers founds a deployment in a directory that has joined none.
+func (s *server) openMembers(watch *monitor.Monitor) (map[identity.Role]member, error) {
+	host := enrol.Host(s.dir)
+	var internal *ports.Address
+	if s.internal != "" {
+		address, err := ports.Parse(s.internal)
+		if err != nil {
+			return nil, fmt.Errorf("--internal: %w", err)
+		}
+		internal = &address
+	}
+	places, err := host.Places()
 	if err != nil {
-		return fmt.Errorf("--internal: %w", err)
+		return nil, err
 	}
-	dirOf := func(role identity.Role) string { return filepath.Join(s.dir, string(role)) }
-	if old, err := identity.Load(identity.Dir(dirOf(identity.Scheduler)), identity.Scheduler); err == nil && old.Region != s.region {
-		return fmt.Errorf("%s holds region %s; use --region %[2]s, or another --dir", s.dir, old.Region)
+	if len(places) == 0 || places[identity.Scheduler] == nil && host.HasAuthority() {
+		region := cmp.Or(s.region, defaultRegion)
+		if old, err := identity.Load(identity.Dir(host.Dir(identity.Scheduler)), identity.Scheduler); err == nil {
+			region = cmp.Or(s.region, old.Region)
+		}
+		_, err = host.Found(enrol.Founding{Region: region, Address: defaultInternal, Roles: enrol.Roles})
 	}
-	authority, err := identity.OpenAuthority(filepath.Join(s.dir, "authority"))
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range []identity.Role{identity.Scheduler, identity.Node} {
+		if old, err := identity.Load(identity.Dir(host.Dir(role)), role); err == nil && s.region != "" && old.Region != s.region {
+			return nil, fmt.Errorf("%s holds region %s; use --region %[2]s, or another --dir", s.dir, old.Region)
+		}
+	}
+	if err := host.Move(internal, s.position); err != nil {
+		return nil, err
+	}
+	members := map[identity.Role]member{}
+	if places, err = host.Places(); err != nil {
+		return nil, err
+	}
+	for role := range places {
+		if members[role], err = openMember(host.Dir(role), role, watch); err != nil {
+			return nil, err
+		}
+	}
+	return members, nil
+}
+
+// announce writes the env file once this host is ready. If it is all that there is, it stops the server otherwise.
+func (s *server) announce(ctx context.Context, members map[identity.Role]member, out io.Writer) error {
+	authority, err := identity.OpenAuthority(enrol.Host(s.dir).AuthorityDir())
 	if err != nil {
 		return err
 	}
-	var errs []error
-	issue := func(id identity.ID) *identity.Credentials {
-		creds, err := authority.Credentials(id, identity.Dir(dirOf(id.Role)))
-		errs = append(errs, err)
-		return creds
+	deployment := launch.Deployment{Dir: s.dir, Gateway: s.gateway.Listener.Addr(), Regions: 1, Nodes: 1, Pool: s.pool, Secure: s.gateway.secure()}
+	if deployment.AdminKey, err = authority.AdminKey(); err != nil {
+		return err
 	}
-	schedulerID := identity.ID{Role: identity.Scheduler, Region: s.region, Name: s.region + "-scheduler-1"}
-	nodeID := identity.ID{Role: identity.Node, Region: s.region, Name: s.region + "-node-1"}
-	gatewayID := identity.ID{Role: identity.Gateway, Name: "gateway"}
-	voters := []*directorypb.Member{{Name: schedulerID.Name, Address: address.String()}}
-
-	g, sc, n := &s.gateway, &s.scheduler, &s.node
-	g.Dir, g.Credentials, g.Logger, g.Federation = dirOf(identity.Gateway), issue(gatewayID), newLogger(gatewayID.Name), voters
-	sc.Dir, sc.Credentials, sc.Logger, sc.Federation = dirOf(identity.Scheduler), issue(schedulerID), newLogger(schedulerID.Name), voters
-	sc.Region = &directorypb.Region{Name: s.region, Latitude: g.Position.Lat, Longitude: g.Position.Lon, Schedulers: voters}
-	n.Dir, n.Credentials, n.Logger, n.Schedulers = dirOf(identity.Node), issue(nodeID), newLogger(nodeID.Name), voters
-	n.Address = ports.Address{Host: address.Host, Port: address.Port + ports.Span}.String()
-	return errors.Join(errs...)
+	for {
+		err := deployment.Finish(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err == nil:
+			fmt.Fprintf(out, "Ready at %s. To point an SDK at it:\n  . %s\n", deployment.URL(), launch.EnvFile(s.dir))
+			return nil
+		case len(members[identity.Scheduler].place.Seeds) <= 1:
+			return err
+		}
+		complain(out, err)
+		select {
+		case <-ctx.Done():
+		case <-time.After(announceRetry):
+		}
+	}
 }
