@@ -59,6 +59,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	g.routeTemplates(e)
 	g.routeObservation(e)
 	g.routeVolumes(e)
+	g.routeReservations(e)
 	g.routeMCP(e)
 
 	e.GET("/admin/keys", g.listKeys, g.requireAdmin)

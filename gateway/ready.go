@@ -41,7 +41,7 @@ func (g *gateway) readyz(c echo.Context) error {
 	}
 	var healthy uint64
 	for _, region := range g.regions.All() {
-		if region.Healthy() {
+		if region.Healthy() && !g.isReserved(region) {
 			healthy++
 		}
 	}

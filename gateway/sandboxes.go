@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -67,7 +68,7 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 		return api.Errorf(http.StatusNotFound, "%s %.80q was not found: %s", about.kind, about.id, cmp.Or(reason, "it is gone, or never existed"))
 	}
 	region := g.regionOf(about.id)
-	if region == nil {
+	if region == nil || about.kind != "sandbox" && !slices.Contains(g.regionsOf(tenantOf(c)), region) { // only a sandbox can have left it
 		return nil, nil, notFound("")
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), about.timeout)
@@ -80,11 +81,13 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 		reply, err = regions.Call(ctx, region, regions.Patient, req, call)
 	}
 	switch {
+	case err == nil:
+		err = g.checkClaims(ctx, region, about.id, reply)
 	case connect.CodeOf(err) == connect.CodeNotFound:
 		return nil, nil, notFound(regions.ReasonOf(err))
 	case errors.As(err, new(regions.DownError)), errors.As(err, new(unlocatedError)), errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, regionUnavailable(region, err)
-	case err != nil && refusalStatus[connect.CodeOf(err)] != 0:
+	case refusalStatus[connect.CodeOf(err)] != 0:
 		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", regions.ReasonOf(err))
 	}
 	return region, reply, err
