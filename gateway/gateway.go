@@ -81,6 +81,7 @@ type gateway struct {
 	fault     fault.Switch
 	refusals  *rate.Limiter // of those that are audited
 	hosts     hosts
+	console   consoleState
 	draining  <-chan struct{} // closed once it is stopping; a stream with no end of its own ends then
 }
 
@@ -150,6 +151,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	handler := g.measures.observe(g.handler(), g.locator.clientIP)
 	g.self = startSelfLink(handler)
 	defer g.self.stop()
+	defer g.startConsole(ctx)()
 	cfg.Link.join(g.self)
 	serving := front.Config{
 		Handler: handler, Limits: cfg.Limits, Drain: cfg.Drain, Proxies: cfg.TrustedProxies, Balancers: cfg.Balancers,

@@ -61,6 +61,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	g.routeVolumes(e)
 	g.routeReservations(e)
 	g.routeMCP(e)
+	g.routeConsole(e)
 
 	e.GET("/admin/keys", g.listKeys, g.requireAdmin)
 	e.POST("/admin/keys", g.createKey, g.requireAdmin)
