@@ -28,7 +28,10 @@ const (
 // regionOf returns the region that an ID names, or nil. A sandbox may have left it.
 func (g *gateway) regionOf(id string) *regions.Region {
 	name, _ := ids.BirthRegion(id)
-	return g.regions.Get(name)
+	if region := g.regions.Get(name); region != nil {
+		return region
+	}
+	return g.standIn(id)
 }
 
 func refOf(c echo.Context) *schedulerpb.Ref {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"skerry.dev/skerry/gateway"
@@ -34,6 +35,8 @@ type Deployment struct {
 	AdminKey string
 	Regions  int
 	Nodes    int // in each region
+	// Only, if not empty, is the one node to wait for, with its region.
+	Only string
 	// Pool, if not nil, becomes the pool size of the stock templates.
 	Pool *uint32
 	// Secure, if not nil, is for a gateway that speaks TLS.
@@ -151,6 +154,14 @@ func (d Deployment) sizePools(ctx context.Context, admin *skerry.Client) ([]api.
 // every node can start every template.
 func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates []api.Template) (missing int, err error) {
 	regions, err := admin.Status(ctx)
+	if d.Only != "" {
+		for i := range regions {
+			regions[i].Nodes = slices.DeleteFunc(regions[i].Nodes, func(n api.NodeStatus) bool { return n.Name != d.Only })
+		}
+		if own := slices.IndexFunc(regions, func(r api.RegionStatus) bool { return len(r.Nodes) > 0 }); own >= 0 {
+			regions = regions[own : own+1]
+		}
+	}
 	if err != nil {
 		return 0, err
 	} else if len(regions) < d.Regions {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"strconv"
@@ -116,14 +115,15 @@ func (cfg *gatewayConfig) secure() *launch.Secure {
 
 func gatewayCommand() *cobra.Command {
 	var cfg gatewayConfig
-	cmd := roleCommand(identity.Gateway, "Run a gateway, the public endpoint",
-		func(ctx context.Context, dir string, creds *identity.Credentials, logger *slog.Logger) error {
-			cfg.Dir, cfg.Credentials, cfg.Logger = dir, creds, logger
-			if err := cfg.open(); err != nil {
-				return err
-			}
-			return gateway.Run(ctx, cfg.Config)
-		})
+	cmd := memberCommandFor(identity.Gateway, "Run a gateway, the public endpoint", func(ctx context.Context, cmd *cobra.Command, m member) error {
+		m.configureGateway(&cfg.Config, cmd.Flags().Changed("position"))
+		if err := m.checkFlags(cmd, "federation"); err != nil {
+			return err
+		} else if err := cfg.open(); err != nil {
+			return err
+		}
+		return m.run(ctx, func(ctx context.Context) error { return gateway.Run(ctx, cfg.Config) })
+	})
 	gatewayFlags(cmd, &cfg)
 	cmd.Flags().Var((*membersFlag)(&cfg.Federation), "federation", "the federation's voters, for credentials that were issued by hand")
 	cmd.Flags().Var((*pointFlag)(&cfg.Position), "position", "where clients that cannot be located are taken to be")
