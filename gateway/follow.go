@@ -94,26 +94,21 @@ type survey struct {
 func (g *gateway) survey(ctx context.Context, id string) (s survey) {
 	type answer struct {
 		region *regions.Region
+		name   string
 		*schedulerpb.Whereabouts
 	}
-	all := g.regions.All()
+	all, mayHave := g.regions.All(), g.claimOf(ctx, id)
 	answers := make(chan answer, len(all))
 	for _, region := range all {
 		go func() {
-			var where *schedulerpb.Whereabouts
-			if !region.Absent() {
-				// Not cancelled with the call, which would cost the connection.
-				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spreadTimeout)
-				defer cancel()
-				where, _ = regions.Call(ctx, region, regions.Hasty, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Locate)
-			}
-			answers <- answer{region, where}
+			where, name := g.whereIs(ctx, id, region, mayHave)
+			answers <- answer{region, name, where}
 		}()
 	}
 	for range all {
 		switch a := <-answers; {
 		case a.Whereabouts == nil:
-			s.silent = append(s.silent, a.region.Name())
+			s.silent = append(s.silent, a.name)
 		case a.State == schedulerpb.Whereabouts_STATE_HERE:
 			return survey{holder: a.region}
 		case a.Reason != "":

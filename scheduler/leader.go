@@ -55,6 +55,8 @@ type leader struct {
 	images   memos[imageMemo] // by ID
 	// nudge has what is due for durable sandboxes done ahead of the next tick.
 	nudge chan struct{}
+
+	departures departures
 }
 
 // lead does the leader's work in each term that this scheduler wins.
@@ -70,7 +72,7 @@ func (s *scheduler) lead(ctx context.Context) {
 		for _, task := range []func(){
 			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.steer, l.settlePauses, l.collectGarbage, l.watchRevoked,
 			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.eraseVolumes,
-			l.watchBuilds, l.gatherImages,
+			l.watchBuilds, l.gatherImages, l.vacate,
 		} {
 			wg.Go(task)
 		}

@@ -130,7 +130,7 @@ func Run(ctx context.Context, cfg Config) error {
 	// Compressing messages this small costs more time than it saves.
 	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10))
 	routes := http.NewServeMux()
-	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(connect.UnaryInterceptorFunc(s.intercept)))
+	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(connect.UnaryInterceptorFunc(s.intercept), connect.UnaryInterceptorFunc(s.screen)))
 	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
 	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead, func(ctx context.Context) { s.belong(ctx, member) }}
 
@@ -144,7 +144,7 @@ func Run(ctx context.Context, cfg Config) error {
 			return err
 		}
 		defer s.voter.Close()
-		path, handler := directorypb.NewFederationHandler(s.voter, options)
+		path, handler := directorypb.NewFederationHandler(s.voter.Handler(), options)
 		routes.Handle(path, identity.Allow(handler, identity.Gateway, identity.Scheduler))
 		tasks = append(tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
 	}

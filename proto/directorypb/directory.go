@@ -34,9 +34,6 @@ func (d *Directory) Secret(tenant, name string) *Secret {
 	return d.GetSecrets()[OwnKey(tenant, name)]
 }
 
-// FailsOver reports whether a lost region's durable sandboxes move without an operator.
-func (d *Directory) FailsOver() bool { return len(d.GetRegions()) >= 3 }
-
 // Allows reports whether a sandbox of the tenant's with that metadata, and its
 // checkpoints, may be in a region.
 func (t *Tenant) Allows(metadata map[string]string, region string) bool {
@@ -82,7 +79,7 @@ func (c *Change) Validate() error {
 		return ids.CheckRegion(kind.Seize.GetFrom())
 	case *Change_Template:
 		return kind.Template.validate()
-	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Remove, *Change_Invite, *Change_RevokeInvitation:
+	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Vacate, *Change_Remove, *Change_Invite, *Change_RevokeInvitation:
 		return nil
 	default:
 		return errors.New("unknown kind of change")

@@ -151,6 +151,8 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 		return caller == identity.ID{Role: identity.Scheduler, Region: kind.Enlist.GetRegion(), Name: kind.Enlist.GetScheduler().GetName()}
 	case *directorypb.Change_Settle:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Settle.GetRegion()
+	case *directorypb.Change_Vacate:
+		return caller.Role == identity.Scheduler && caller.Region == kind.Vacate.GetName()
 	case *directorypb.Change_Seize:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
 	case *directorypb.Change_Barrier:

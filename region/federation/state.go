@@ -141,7 +141,9 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_SetVoters:
 		d.Voters = kind.SetVoters.Members
 	case *directorypb.Change_ReserveRegion:
-		return editRegion(d, kind.ReserveRegion.Name, func(r *directorypb.Region) { r.Tenants = kind.ReserveRegion.Tenants })
+		return reserve(d, kind.ReserveRegion)
+	case *directorypb.Change_Vacate:
+		return vacate(d, kind.Vacate)
 	case *directorypb.Change_LapseRegion:
 		lapse(d, kind.LapseRegion)
 	case *directorypb.Change_ReturnRegion:

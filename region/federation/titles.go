@@ -27,11 +27,9 @@ func (v *Voter) Retitle(ctx context.Context, change *directorypb.TitleChange) (_
 	return commit[*directorypb.Title](v, &directorypb.Change{Kind: &directorypb.Change_Retitle{Retitle: change}})
 }
 
-// GetTitles implements directorypb.FederationHandler.
-func (v *Voter) GetTitles(ctx context.Context, req *directorypb.GetTitlesRequest) (*directorypb.GetTitlesResponse, error) {
-	if _, err := callingRegion(ctx); err != nil {
-		return nil, err
-	} else if v.grantor.Load() == nil || v.log.Prove() != nil {
+// GetTitles implements directorypb.FederationHandler. Gateways may ask too.
+func (v *Voter) GetTitles(_ context.Context, req *directorypb.GetTitlesRequest) (*directorypb.GetTitlesResponse, error) {
+	if v.grantor.Load() == nil || v.log.Prove() != nil {
 		return nil, errNotLeader
 	}
 	v.state.mu.Lock()
@@ -87,7 +85,7 @@ func (s *state) seize(seize *directorypb.Seize, next *directorypb.Directory) {
 // Of two, the one with more voters would always win, whichever was cut off.
 func lapse(d *directorypb.Directory, region string) {
 	standing := &directorypb.Standing{Generation: d.Standings[region].GetGeneration(), Down: true}
-	if d.FailsOver() {
+	if d.FailsOverFrom(region) {
 		standing.Generation++
 	}
 	d.Standings[region] = standing
