@@ -11,6 +11,7 @@ import (
 	errors "errors"
 	http "net/http"
 	directorypb "skerry.dev/skerry/proto/directorypb"
+	joinpb "skerry.dev/skerry/proto/joinpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	volumepb "skerry.dev/skerry/proto/volumepb"
@@ -81,6 +82,8 @@ const (
 	SchedulerCreateVolumeProcedure = "/skerry.scheduler.v1.Scheduler/CreateVolume"
 	// SchedulerGetVolumeProcedure is the fully-qualified name of the Scheduler's GetVolume RPC.
 	SchedulerGetVolumeProcedure = "/skerry.scheduler.v1.Scheduler/GetVolume"
+	// SchedulerGetHoldingsProcedure is the fully-qualified name of the Scheduler's GetHoldings RPC.
+	SchedulerGetHoldingsProcedure = "/skerry.scheduler.v1.Scheduler/GetHoldings"
 	// SchedulerListVolumesProcedure is the fully-qualified name of the Scheduler's ListVolumes RPC.
 	SchedulerListVolumesProcedure = "/skerry.scheduler.v1.Scheduler/ListVolumes"
 	// SchedulerDeleteVolumeProcedure is the fully-qualified name of the Scheduler's DeleteVolume RPC.
@@ -153,6 +156,7 @@ type SchedulerClient interface {
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
+	GetHoldings(context.Context, *joinpb.HoldingsRequest) (*joinpb.Holdings, error)
 	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
 	// DeleteVolume does not wait for a node that is unreachable.
 	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
@@ -329,6 +333,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("GetVolume")),
 			connect.WithClientOptions(opts...),
 		),
+		getHoldings: connect.NewClient[joinpb.HoldingsRequest, joinpb.Holdings](
+			httpClient,
+			baseURL+SchedulerGetHoldingsProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetHoldings")),
+			connect.WithClientOptions(opts...),
+		),
 		listVolumes: connect.NewClient[ListVolumesRequest, ListVolumesResponse](
 			httpClient,
 			baseURL+SchedulerListVolumesProcedure,
@@ -469,6 +479,7 @@ type schedulerClient struct {
 	deleteSnapshot *connect.Client[Ref, DeleteResponse]
 	createVolume   *connect.Client[CreateVolumeRequest, volumepb.Volume]
 	getVolume      *connect.Client[Ref, volumepb.Volume]
+	getHoldings    *connect.Client[joinpb.HoldingsRequest, joinpb.Holdings]
 	listVolumes    *connect.Client[ListVolumesRequest, ListVolumesResponse]
 	deleteVolume   *connect.Client[Ref, DeleteResponse]
 	setEgress      *connect.Client[SetEgressRequest, Sandbox]
@@ -679,6 +690,15 @@ func (c *schedulerClient) GetVolume(ctx context.Context, req *Ref) (*volumepb.Vo
 	return nil, err
 }
 
+// GetHoldings calls skerry.scheduler.v1.Scheduler.GetHoldings.
+func (c *schedulerClient) GetHoldings(ctx context.Context, req *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
+	response, err := c.getHoldings.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListVolumes calls skerry.scheduler.v1.Scheduler.ListVolumes.
 func (c *schedulerClient) ListVolumes(ctx context.Context, req *ListVolumesRequest) (*ListVolumesResponse, error) {
 	response, err := c.listVolumes.CallUnary(ctx, connect.NewRequest(req))
@@ -882,6 +902,7 @@ type SchedulerHandler interface {
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
+	GetHoldings(context.Context, *joinpb.HoldingsRequest) (*joinpb.Holdings, error)
 	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
 	// DeleteVolume does not wait for a node that is unreachable.
 	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
@@ -1054,6 +1075,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("GetVolume")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerGetHoldingsHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetHoldingsProcedure,
+		svc.GetHoldings,
+		connect.WithSchema(schedulerMethods.ByName("GetHoldings")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerListVolumesHandler := connect.NewUnaryHandlerSimple(
 		SchedulerListVolumesProcedure,
 		svc.ListVolumes,
@@ -1212,6 +1239,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerCreateVolumeHandler.ServeHTTP(w, r)
 		case SchedulerGetVolumeProcedure:
 			schedulerGetVolumeHandler.ServeHTTP(w, r)
+		case SchedulerGetHoldingsProcedure:
+			schedulerGetHoldingsHandler.ServeHTTP(w, r)
 		case SchedulerListVolumesProcedure:
 			schedulerListVolumesHandler.ServeHTTP(w, r)
 		case SchedulerDeleteVolumeProcedure:
@@ -1341,6 +1370,10 @@ func (UnimplementedSchedulerHandler) CreateVolume(context.Context, *CreateVolume
 
 func (UnimplementedSchedulerHandler) GetVolume(context.Context, *Ref) (*volumepb.Volume, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetVolume is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetHoldings(context.Context, *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetHoldings is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error) {

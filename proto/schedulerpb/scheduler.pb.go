@@ -13,6 +13,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	directorypb "skerry.dev/skerry/proto/directorypb"
+	joinpb "skerry.dev/skerry/proto/joinpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	volumepb "skerry.dev/skerry/proto/volumepb"
@@ -4327,7 +4328,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xa9\t\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xa9\t\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -4694,7 +4695,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xc2\x19\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\x8c\x1a\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -4717,7 +4718,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
 	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12R\n" +
 	"\fCreateVolume\x12(.skerry.scheduler.v1.CreateVolumeRequest\x1a\x18.skerry.volume.v1.Volume\x12?\n" +
-	"\tGetVolume\x12\x18.skerry.scheduler.v1.Ref\x1a\x18.skerry.volume.v1.Volume\x12`\n" +
+	"\tGetVolume\x12\x18.skerry.scheduler.v1.Ref\x1a\x18.skerry.volume.v1.Volume\x12H\n" +
+	"\vGetHoldings\x12\x1f.skerry.join.v1.HoldingsRequest\x1a\x18.skerry.join.v1.Holdings\x12`\n" +
 	"\vListVolumes\x12'.skerry.scheduler.v1.ListVolumesRequest\x1a(.skerry.scheduler.v1.ListVolumesResponse\x12M\n" +
 	"\fDeleteVolume\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12P\n" +
 	"\tSetEgress\x12%.skerry.scheduler.v1.SetEgressRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12@\n" +
@@ -4755,88 +4757,90 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
-	(Event_Kind)(0),               // 0: skerry.scheduler.v1.Event.Kind
-	(Whereabouts_State)(0),        // 1: skerry.scheduler.v1.Whereabouts.State
-	(*Sandbox)(nil),               // 2: skerry.scheduler.v1.Sandbox
-	(*Durability)(nil),            // 3: skerry.scheduler.v1.Durability
-	(*Checkpoint)(nil),            // 4: skerry.scheduler.v1.Checkpoint
-	(*Custody)(nil),               // 5: skerry.scheduler.v1.Custody
-	(*Event)(nil),                 // 6: skerry.scheduler.v1.Event
-	(*Replica)(nil),               // 7: skerry.scheduler.v1.Replica
-	(*HoldResponse)(nil),          // 8: skerry.scheduler.v1.HoldResponse
-	(*ReceiveRequest)(nil),        // 9: skerry.scheduler.v1.ReceiveRequest
-	(*MigrateRequest)(nil),        // 10: skerry.scheduler.v1.MigrateRequest
-	(*Whereabouts)(nil),           // 11: skerry.scheduler.v1.Whereabouts
-	(*SetDrainRequest)(nil),       // 12: skerry.scheduler.v1.SetDrainRequest
-	(*SetDrainResponse)(nil),      // 13: skerry.scheduler.v1.SetDrainResponse
-	(*Orders)(nil),                // 14: skerry.scheduler.v1.Orders
-	(*ForceFailoverRequest)(nil),  // 15: skerry.scheduler.v1.ForceFailoverRequest
-	(*ForceFailoverResponse)(nil), // 16: skerry.scheduler.v1.ForceFailoverResponse
-	(*InjectFaultRequest)(nil),    // 17: skerry.scheduler.v1.InjectFaultRequest
-	(*InjectFaultResponse)(nil),   // 18: skerry.scheduler.v1.InjectFaultResponse
-	(*Lifecycle)(nil),             // 19: skerry.scheduler.v1.Lifecycle
-	(*Snapshot)(nil),              // 20: skerry.scheduler.v1.Snapshot
-	(*CreateSnapshotRequest)(nil), // 21: skerry.scheduler.v1.CreateSnapshotRequest
-	(*PauseRequest)(nil),          // 22: skerry.scheduler.v1.PauseRequest
-	(*ResumeRequest)(nil),         // 23: skerry.scheduler.v1.ResumeRequest
-	(*ResumeResponse)(nil),        // 24: skerry.scheduler.v1.ResumeResponse
-	(*SetRetentionRequest)(nil),   // 25: skerry.scheduler.v1.SetRetentionRequest
-	(*ForkRequest)(nil),           // 26: skerry.scheduler.v1.ForkRequest
-	(*ForkResponse)(nil),          // 27: skerry.scheduler.v1.ForkResponse
-	(*RollbackRequest)(nil),       // 28: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),  // 29: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil), // 30: skerry.scheduler.v1.ListSnapshotsResponse
-	(*CreateVolumeRequest)(nil),   // 31: skerry.scheduler.v1.CreateVolumeRequest
-	(*ListVolumesRequest)(nil),    // 32: skerry.scheduler.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),   // 33: skerry.scheduler.v1.ListVolumesResponse
-	(*Idempotency)(nil),           // 34: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                   // 35: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),         // 36: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),        // 37: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),            // 38: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),         // 39: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),        // 40: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),        // 41: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),       // 42: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),      // 43: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),              // 44: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),           // 45: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),          // 46: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),     // 47: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),        // 48: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),          // 49: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),         // 50: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),      // 51: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),        // 52: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),       // 53: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),          // 54: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),         // 55: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                 // 56: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                 // 57: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),        // 58: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),       // 59: skerry.scheduler.v1.ListIDsResponse
-	(*SearchRequest)(nil),         // 60: skerry.scheduler.v1.SearchRequest
-	(*CensusRequest)(nil),         // 61: skerry.scheduler.v1.CensusRequest
-	(*CensusResponse)(nil),        // 62: skerry.scheduler.v1.CensusResponse
-	nil,                           // 63: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),    // 64: skerry.scheduler.v1.ForkResponse.Child
-	nil,                           // 65: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                           // 66: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                           // 67: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                           // 68: skerry.scheduler.v1.ListRequest.MetadataEntry
-	nil,                           // 69: skerry.scheduler.v1.CensusResponse.StandbysEntry
-	(*nodepb.Job)(nil),            // 70: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),          // 71: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),     // 72: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),        // 73: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),         // 74: skerry.node.v1.Source
-	(*nodepb.Fault)(nil),          // 75: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),       // 76: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),         // 77: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),     // 78: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),      // 79: skerry.network.v1.Egress
-	(*directorypb.Image)(nil),     // 80: skerry.directory.v1.Image
-	(*networkpb.Log)(nil),         // 81: skerry.network.v1.Log
+	(Event_Kind)(0),                // 0: skerry.scheduler.v1.Event.Kind
+	(Whereabouts_State)(0),         // 1: skerry.scheduler.v1.Whereabouts.State
+	(*Sandbox)(nil),                // 2: skerry.scheduler.v1.Sandbox
+	(*Durability)(nil),             // 3: skerry.scheduler.v1.Durability
+	(*Checkpoint)(nil),             // 4: skerry.scheduler.v1.Checkpoint
+	(*Custody)(nil),                // 5: skerry.scheduler.v1.Custody
+	(*Event)(nil),                  // 6: skerry.scheduler.v1.Event
+	(*Replica)(nil),                // 7: skerry.scheduler.v1.Replica
+	(*HoldResponse)(nil),           // 8: skerry.scheduler.v1.HoldResponse
+	(*ReceiveRequest)(nil),         // 9: skerry.scheduler.v1.ReceiveRequest
+	(*MigrateRequest)(nil),         // 10: skerry.scheduler.v1.MigrateRequest
+	(*Whereabouts)(nil),            // 11: skerry.scheduler.v1.Whereabouts
+	(*SetDrainRequest)(nil),        // 12: skerry.scheduler.v1.SetDrainRequest
+	(*SetDrainResponse)(nil),       // 13: skerry.scheduler.v1.SetDrainResponse
+	(*Orders)(nil),                 // 14: skerry.scheduler.v1.Orders
+	(*ForceFailoverRequest)(nil),   // 15: skerry.scheduler.v1.ForceFailoverRequest
+	(*ForceFailoverResponse)(nil),  // 16: skerry.scheduler.v1.ForceFailoverResponse
+	(*InjectFaultRequest)(nil),     // 17: skerry.scheduler.v1.InjectFaultRequest
+	(*InjectFaultResponse)(nil),    // 18: skerry.scheduler.v1.InjectFaultResponse
+	(*Lifecycle)(nil),              // 19: skerry.scheduler.v1.Lifecycle
+	(*Snapshot)(nil),               // 20: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil),  // 21: skerry.scheduler.v1.CreateSnapshotRequest
+	(*PauseRequest)(nil),           // 22: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),          // 23: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),         // 24: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),    // 25: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),            // 26: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),           // 27: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),        // 28: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),   // 29: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),  // 30: skerry.scheduler.v1.ListSnapshotsResponse
+	(*CreateVolumeRequest)(nil),    // 31: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),     // 32: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),    // 33: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),            // 34: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                    // 35: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),          // 36: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),         // 37: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),             // 38: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),          // 39: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),         // 40: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),         // 41: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),        // 42: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),       // 43: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),               // 44: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),            // 45: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),           // 46: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),      // 47: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),         // 48: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),           // 49: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),          // 50: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),       // 51: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),         // 52: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),        // 53: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),           // 54: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),          // 55: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                  // 56: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                  // 57: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),         // 58: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),        // 59: skerry.scheduler.v1.ListIDsResponse
+	(*SearchRequest)(nil),          // 60: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),          // 61: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),         // 62: skerry.scheduler.v1.CensusResponse
+	nil,                            // 63: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),     // 64: skerry.scheduler.v1.ForkResponse.Child
+	nil,                            // 65: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                            // 66: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                            // 67: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                            // 68: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                            // 69: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*nodepb.Job)(nil),             // 70: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),           // 71: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),      // 72: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),         // 73: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),          // 74: skerry.node.v1.Source
+	(*nodepb.Fault)(nil),           // 75: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),        // 76: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),          // 77: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),      // 78: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),       // 79: skerry.network.v1.Egress
+	(*joinpb.HoldingsRequest)(nil), // 80: skerry.join.v1.HoldingsRequest
+	(*directorypb.Image)(nil),      // 81: skerry.directory.v1.Image
+	(*joinpb.Holdings)(nil),        // 82: skerry.join.v1.Holdings
+	(*networkpb.Log)(nil),          // 83: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	63,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
@@ -4922,67 +4926,69 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	35,  // 80: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
 	31,  // 81: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
 	35,  // 82: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	32,  // 83: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	35,  // 84: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	51,  // 85: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	35,  // 86: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	52,  // 87: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	54,  // 88: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	58,  // 89: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	60,  // 90: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
-	61,  // 91: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
-	35,  // 92: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	10,  // 93: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	49,  // 94: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	12,  // 95: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	15,  // 96: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	17,  // 97: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	9,   // 98: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	7,   // 99: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	49,  // 100: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	80,  // 101: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	37,  // 102: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	40,  // 103: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	42,  // 104: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	2,   // 105: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	2,   // 106: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	46,  // 107: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	2,   // 108: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	48,  // 109: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	50,  // 110: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	50,  // 111: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	2,   // 112: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	24,  // 113: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,   // 114: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	27,  // 115: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	24,  // 116: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	20,  // 117: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	20,  // 118: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	30,  // 119: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	48,  // 120: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	76,  // 121: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	76,  // 122: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	33,  // 123: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	48,  // 124: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	2,   // 125: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	81,  // 126: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	53,  // 127: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	55,  // 128: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	59,  // 129: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	46,  // 130: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
-	62,  // 131: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
-	2,   // 132: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	24,  // 133: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	11,  // 134: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	13,  // 135: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	16,  // 136: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	18,  // 137: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	71,  // 138: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	8,   // 139: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	24,  // 140: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	74,  // 141: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	102, // [102:142] is the sub-list for method output_type
-	62,  // [62:102] is the sub-list for method input_type
+	80,  // 83: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.HoldingsRequest
+	32,  // 84: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	35,  // 85: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	51,  // 86: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	35,  // 87: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	52,  // 88: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	54,  // 89: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	58,  // 90: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	60,  // 91: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	61,  // 92: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	35,  // 93: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	10,  // 94: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	49,  // 95: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	12,  // 96: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	15,  // 97: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	17,  // 98: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	9,   // 99: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	7,   // 100: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	49,  // 101: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	81,  // 102: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	37,  // 103: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	40,  // 104: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	42,  // 105: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	2,   // 106: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	2,   // 107: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	46,  // 108: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	2,   // 109: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	48,  // 110: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	50,  // 111: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	50,  // 112: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	2,   // 113: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	24,  // 114: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	2,   // 115: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	27,  // 116: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	24,  // 117: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	20,  // 118: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	20,  // 119: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	30,  // 120: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	48,  // 121: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	76,  // 122: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	76,  // 123: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	82,  // 124: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.Holdings
+	33,  // 125: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	48,  // 126: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	2,   // 127: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	83,  // 128: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	53,  // 129: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	55,  // 130: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	59,  // 131: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	46,  // 132: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	62,  // 133: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	2,   // 134: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	24,  // 135: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	11,  // 136: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	13,  // 137: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	16,  // 138: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	18,  // 139: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	71,  // 140: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	8,   // 141: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	24,  // 142: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	74,  // 143: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	103, // [103:144] is the sub-list for method output_type
+	62,  // [62:103] is the sub-list for method input_type
 	62,  // [62:62] is the sub-list for extension type_name
 	62,  // [62:62] is the sub-list for extension extendee
 	0,   // [0:62] is the sub-list for field type_name
