@@ -20,9 +20,6 @@ const censusTimeout = 2 * time.Second
 
 // regionsInView returns those that a tenant may use, or for "" all.
 func (g *gateway) regionsInView(tenant string) []*regions.Region {
-	if tenant == "" {
-		return g.regions.All()
-	}
 	allowed, _ := g.allowedRegions(tenant, nil) // it fails if there are none
 	return allowed
 }

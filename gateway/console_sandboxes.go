@@ -42,13 +42,13 @@ func (g *gateway) searchSandboxes(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	// A tenant may still have sandboxes where it can make no more, so all are asked.
-	asked, inView := g.regions.All(), g.regionsInView(tenantOf(c))
+	// A tenant may still have sandboxes where it can make no more.
+	asked, inView := g.regionsOf(tenantOf(c)), g.regionsInView(tenantOf(c))
 	if name := api.RegionName(c.QueryParam("region")); name != "" {
 		if !isAmong(inView, name) {
 			return badRequest("there is no region %.80q for this key", name)
 		}
-		asked = slices.DeleteFunc(slices.Clone(asked), func(r *regions.Region) bool { return r.Name() != name })
+		asked = slices.DeleteFunc(asked, func(r *regions.Region) bool { return r.Name() != name })
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), spreadTimeout)
 	defer cancel()

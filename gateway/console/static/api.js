@@ -1,7 +1,10 @@
 // Calls the gateway. The key stays in this tab's storage, and is never in a cookie or a URL.
 
 const STORED_KEY = "skerry.key";
-const TIMEOUT_MS = 15_000;
+// A call about a sandbox waits while that is moving. The overview waits for nothing, so it
+// soon shows that the gateway is gone.
+const TIMEOUT_MS = 35_000;
+const OVERVIEW_TIMEOUT_MS = 5000;
 
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
@@ -40,13 +43,13 @@ export function queryString(query) {
  * @param {Query} query
  * @returns {Promise<Reply>}
  */
-async function get(path, query = {}, key = storedKey()) {
+async function get(path, query = {}, key = storedKey(), timeoutMs = TIMEOUT_MS) {
   let response;
   try {
     response = await fetch(path + queryString(query), {
       headers: { "X-API-Key": key },
       redirect: "error", // it would take the key along
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs),
     });
     if (response.ok) return await response.json();
   } catch {
@@ -58,7 +61,7 @@ async function get(path, query = {}, key = storedKey()) {
 }
 
 /** @type {(key?: string) => Promise<API.Overview>} */
-export const overview = (key) => get("/console/api/overview", {}, key);
+export const overview = (key) => get("/console/api/overview", {}, key, OVERVIEW_TIMEOUT_MS);
 
 /** @type {(minutes: number) => Promise<API.Trends>} */
 export const trends = (minutes) => get("/console/api/trends", { minutes });

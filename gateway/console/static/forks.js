@@ -55,7 +55,7 @@ function tree(page, founder, current) {
   if (parents.size === 0) {
     return [
       missingNotice(page),
-      empty("No forks", "Copies made with ", h("code", {}, "skerry fork"), " or an SDK appear here, under their parent."),
+      empty("No forks", "Copies made with ", h("code", {}, "skerry sandbox fork"), " or an SDK appear here, under their parent."),
     ];
   }
   const isWhole = !page.nextToken && !page.missingRegions;

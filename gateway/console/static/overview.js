@@ -131,14 +131,16 @@ function trendCharts(signal, forTenant) {
     const show = ({ data, error }) => {
       const regions = Object.entries(data?.regions ?? {});
       const empty = data ? "None in this period" : error ? "Not available" : "Loading…";
+      // A gateway that has just started has less than the period to show.
       const to = now() / 1000;
+      const from = Math.max(to - 60 * minutes, Math.min(to - 60, ...regions.map(([, points]) => points[0]?.unix ?? to)));
       for (const [chart, read] of charts) {
         const series = regions.map(([name, points], i) => ({
           name,
           colour: seriesColour(i),
           points: points.map((p) => /** @type {import("./chart.js").Point} */ ([p.unix, read(p)])),
         }));
-        chart.show({ series, from: to - 60 * minutes, to, empty });
+        chart.show({ series, from, to, empty });
       }
     };
     follow(nextTurn(), () => api.trends(minutes), show, 5000);

@@ -93,7 +93,7 @@ function nothing(page, chosen, starts) {
   if (page.missingRegions) return empty("Nothing to show", "The list is filled in as soon as the regions answer.");
   if (starts.length > 0) return empty("This page is empty now", "Its sandboxes have ended.");
   if (Object.values(chosen).some(Boolean)) return empty("No sandbox matches", h("a", { href: link(["sandboxes"]) }, "Clear the filters"));
-  return empty("No sandboxes yet", "Start one with ", h("code", {}, "skerry create"), " or an SDK, and it appears here.");
+  return empty("No sandboxes yet", "Start one with ", h("code", {}, "skerry sandbox create"), " or an SDK, and it appears here.");
 }
 
 /**

@@ -49,7 +49,7 @@ export function terminalPanel({ signal, sandbox, record }, isOperator) {
       "It was built without xterm.js, which ",
       h("code", {}, "make build"),
       " brings in. Meanwhile, use ",
-      h("code", {}, "skerry shell"),
+      h("code", {}, "skerry sandbox shell"),
       ".",
     ];
     patch(
@@ -145,6 +145,7 @@ class Shell {
       fontSize: 13,
       lineHeight: 1.2,
       scrollback: 5000,
+      minimumContrastRatio: 4.5,
       theme: { background: backgroundColor, foreground: color },
       linkHandler: { activate() {} }, // what a sandbox prints must not lead anywhere
     });

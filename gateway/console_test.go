@@ -1,0 +1,51 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/gateway/trends"
+	"skerry.dev/skerry/proto/api"
+)
+
+func TestKeepsHistoryForTheTenantsWhoLookedLast(t *testing.T) {
+	var vs views
+	now := time.Now()
+	for i := range maxViews + 1 {
+		now = now.Add(time.Second)
+		vs.watch("steady", now, nil)
+		vs.watch(fmt.Sprint("t", i), now, nil)
+	}
+	if kept := vs.current(now); len(kept) != maxViews+1 || kept["steady"] == nil || kept["t0"] != nil {
+		t.Errorf("got %v, want the whole and the latest %d", kept, maxViews)
+	}
+	if kept := vs.current(now.Add(trends.Span + time.Second)); len(kept) != 1 || kept[""] == nil {
+		t.Errorf("an hour later, got %v, want only the whole", kept)
+	}
+}
+
+func TestOneTenantCannotTakeAllTerminals(t *testing.T) {
+	var ts terminals
+	open := func(holder string) error {
+		terminal := &openTerminal{holder: holder}
+		terminal.cancel = func(error) { go ts.remove(terminal) }
+		return ts.add(terminal)
+	}
+	for range maxTerminals {
+		if err := open("greedy"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if refusal, _ := errors.AsType[*api.Error](open("greedy")); refusal == nil || refusal.Code != http.StatusTooManyRequests {
+		t.Errorf("one more: got %v", refusal)
+	}
+	if err := open("other"); err != nil {
+		t.Errorf("another tenant's: %v", err)
+	}
+	if ts.closeAll(); len(ts.open) > 0 || open("other") == nil {
+		t.Errorf("after closing, %d are open, or another was let in", len(ts.open))
+	}
+}

@@ -1,0 +1,16 @@
+package schedulerpb
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestALongLineKeepsItsFounderAndItsLatest(t *testing.T) {
+	s := &Sandbox{Id: "0"}
+	for i := 1; i <= 100; i++ {
+		s = &Sandbox{Id: fmt.Sprint(i), Ancestors: s.Lineage()}
+	}
+	if line := s.Ancestors; len(line) != maxAncestors || s.Founder() != "0" || line[1] != "85" || line[maxAncestors-1] != "99" {
+		t.Errorf("got %v", line)
+	}
+}
