@@ -115,10 +115,6 @@ func memberCommandFor(role identity.Role, short string, run func(context.Context
 	return cmd
 }
 
-func roleCommand(role identity.Role, short string, run func(context.Context, string, *identity.Credentials, *slog.Logger) error) *cobra.Command {
-	return memberCommandFor(role, short, func(ctx context.Context, _ *cobra.Command, m member) error { return run(ctx, m.dir, m.creds, m.logger) })
-}
-
 // configureGateway leaves a position that has been given.
 func (m member) configureGateway(cfg *gateway.Config, hasPosition bool) {
 	cfg.Dir, cfg.Credentials, cfg.Logger, cfg.Telemetry = m.dir, m.creds, m.logger, m.telemetry

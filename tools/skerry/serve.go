@@ -214,7 +214,10 @@ func (s *server) announce(ctx context.Context, members map[identity.Role]member,
 	if err != nil {
 		return err
 	}
-	deployment := launch.Deployment{Dir: s.dir, Gateway: s.gateway.Listener.Addr(), Regions: 1, Nodes: 1, Pool: s.pool, Secure: s.gateway.secure()}
+	deployment := launch.Deployment{
+		Dir: s.dir, Gateway: s.gateway.Listener.Addr(), Secure: s.gateway.secure(),
+		Regions: 1, Nodes: 1, Only: members[identity.Node].creds.Name, Pool: s.pool,
+	}
 	if deployment.AdminKey, err = authority.AdminKey(); err != nil {
 		return err
 	}
