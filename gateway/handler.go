@@ -59,6 +59,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	g.routeTemplates(e)
 	g.routeObservation(e)
 	g.routeVolumes(e)
+	g.routeMembers(e)
 	g.routeReservations(e)
 	g.routeMCP(e)
 	g.routeConsole(e)
