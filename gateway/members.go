@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -97,6 +98,23 @@ func (g *gateway) findMembers(c echo.Context) (roll, error) {
 		return cmp.Or(cmp.Compare(a.Region, b.Region), cmp.Compare(b.Role, a.Role), cmp.Compare(a.Name, b.Name))
 	})
 	return result, nil
+}
+
+// absentMembers says who has joined and is not at work, or has yet to leave.
+func (g *gateway) absentMembers(c echo.Context) (absent []string) {
+	roll, err := g.findMembers(c)
+	if err != nil {
+		return []string{"the federation does not say who its members are"}
+	}
+	for _, m := range roll.members {
+		switch {
+		case m.State == api.MemberLeaving:
+			absent = append(absent, fmt.Sprintf("scheduler %s has not left its Raft groups", m.Name))
+		case m.State != api.MemberRemoved && m.Role != string(identity.Gateway) && m.Address == "":
+			absent = append(absent, fmt.Sprintf("%s %s has joined, and is not heard from; start it, or run `skerry member remove %[2]s`", m.Role, m.Name))
+		}
+	}
+	return absent
 }
 
 func (g *gateway) listMembers(c echo.Context) error {

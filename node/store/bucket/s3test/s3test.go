@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,23 +30,37 @@ type Service struct {
 	cmd      *exec.Cmd // nil while it is stopped
 }
 
-// Start starts a service that ends with the test, and sets the test's AWS
-// variables to its credentials.
+// Variables are those with which a client uses a service, and nothing else of AWS's.
+var Variables = map[string]string{
+	"AWS_ACCESS_KEY_ID": accessKey, "AWS_SECRET_ACCESS_KEY": secretKey, "AWS_EC2_METADATA_DISABLED": "true",
+	"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "AWS_PROFILE": "", "AWS_SESSION_TOKEN": "",
+}
+
+// Start starts a service that ends with the test, and sets the test's Variables.
 func Start(t *testing.T) *Service {
-	_, source, _, _ := runtime.Caller(0)
-	program, err := exec.LookPath(filepath.Join(filepath.Dir(source), "../../../../.tools/seaweedfs/bin/weed"))
-	if err != nil {
-		if program, err = exec.LookPath("weed"); err != nil {
-			t.Skip("SeaweedFS is not installed; run `make seaweedfs`")
-		}
-	}
-	for name, value := range map[string]string{
-		"AWS_ACCESS_KEY_ID": accessKey, "AWS_SECRET_ACCESS_KEY": secretKey, "AWS_EC2_METADATA_DISABLED": "true",
-		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "AWS_PROFILE": "", "AWS_SESSION_TOKEN": "",
-	} {
+	for name, value := range Variables {
 		t.Setenv(name, value)
 	}
+	return StartBeside(t)
+}
 
+// findProgram looks in the checkout that the test runs in, and then on PATH.
+func findProgram() (string, error) {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if program, err := exec.LookPath(filepath.Join(dir, ".tools/seaweedfs/bin/weed")); err == nil {
+			return program, nil
+		}
+	}
+	return exec.LookPath("weed")
+}
+
+// StartBeside is Start for a parallel test, which has to pass the Variables on itself.
+func StartBeside(t *testing.T) *Service {
+	program, err := findProgram()
+	if err != nil {
+		t.Skip("SeaweedFS is not installed; run `make seaweedfs`")
+	}
 	s := &Service{t: t, args: []string{
 		program, "server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
 		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=0",
@@ -91,6 +104,32 @@ func (s *Service) URL(prefix string) string {
 	return "s3://" + bucket + "/" + prefix + "?endpoint=" + s.endpoint
 }
 
+// Address is its HOST:PORT.
+func (s *Service) Address() string { return strings.TrimPrefix(s.endpoint, "http://") }
+
+// AddBucket makes another.
+func (s *Service) AddBucket(name string) {
+	if _, err := s.client().CreateBucket(s.t.Context(), &s3.CreateBucketInput{Bucket: &name}); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+// Count returns how many objects of a bucket have a prefix, up to 1,000.
+func (s *Service) Count(bucket, prefix string) int {
+	list, err := s.client().ListObjectsV2(s.t.Context(), &s3.ListObjectsV2Input{Bucket: &bucket, Prefix: &prefix})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return len(list.Contents)
+}
+
+func (s *Service) client() *s3.Client {
+	return s3.New(s3.Options{
+		BaseEndpoint: &s.endpoint, UsePathStyle: true, Region: "us-east-1", RetryMaxAttempts: 1,
+		Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, ""),
+	})
+}
+
 // Restart starts a stopped service, and returns once it takes objects.
 func (s *Service) Restart() {
 	log, err := os.Create(filepath.Join(s.t.TempDir(), "log"))
@@ -106,10 +145,7 @@ func (s *Service) Restart() {
 	}
 	s.cmd = cmd
 
-	client := s3.New(s3.Options{
-		BaseEndpoint: &s.endpoint, UsePathStyle: true, Region: "us-east-1", RetryMaxAttempts: 1,
-		Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, ""),
-	})
+	client := s.client()
 	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 		_, _ = client.CreateBucket(s.t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)}) // the put shows whether it is there
 		_, err := client.PutObject(s.t.Context(), &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: strings.NewReader("yes")})
