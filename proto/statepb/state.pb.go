@@ -56,6 +56,7 @@ type Entry struct {
 	//	*Entry_SetOrders
 	//	*Entry_PutVolume
 	//	*Entry_DropVolumeId
+	//	*Entry_Amend
 	Kind isEntry_Kind `protobuf_oneof:"kind"`
 	// The leader's clock, by which usage is metered.
 	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
@@ -314,6 +315,15 @@ func (x *Entry) GetDropVolumeId() string {
 	return ""
 }
 
+func (x *Entry) GetAmend() *Amend {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Amend); ok {
+			return x.Amend
+		}
+	}
+	return nil
+}
+
 func (x *Entry) GetNowUnixMs() int64 {
 	if x != nil {
 		return x.NowUnixMs
@@ -419,6 +429,10 @@ type Entry_DropVolumeId struct {
 	DropVolumeId string `protobuf:"bytes,25,opt,name=drop_volume_id,json=dropVolumeId,proto3,oneof"`
 }
 
+type Entry_Amend struct {
+	Amend *Amend `protobuf:"bytes,26,opt,name=amend,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -464,6 +478,8 @@ func (*Entry_SetOrders) isEntry_Kind() {}
 func (*Entry_PutVolume) isEntry_Kind() {}
 
 func (*Entry_DropVolumeId) isEntry_Kind() {}
+
+func (*Entry_Amend) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1652,6 +1668,127 @@ func (x *Remove) GetSparePausing() bool {
 	return false
 }
 
+// Amend changes the record by decree, while that is held after a restore. What it
+// puts replaces whatever has the same ID.
+type Amend struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	PutSandboxes []*schedulerpb.Sandbox `protobuf:"bytes,1,rep,name=put_sandboxes,json=putSandboxes,proto3" json:"put_sandboxes,omitempty"`
+	// They leave no trace but those in put_traces.
+	DropSandboxes   []*Loss                 `protobuf:"bytes,2,rep,name=drop_sandboxes,json=dropSandboxes,proto3" json:"drop_sandboxes,omitempty"`
+	PutSnapshots    []*schedulerpb.Snapshot `protobuf:"bytes,3,rep,name=put_snapshots,json=putSnapshots,proto3" json:"put_snapshots,omitempty"`
+	DropSnapshotIds []string                `protobuf:"bytes,4,rep,name=drop_snapshot_ids,json=dropSnapshotIds,proto3" json:"drop_snapshot_ids,omitempty"`
+	PutReplicas     []*schedulerpb.Replica  `protobuf:"bytes,5,rep,name=put_replicas,json=putReplicas,proto3" json:"put_replicas,omitempty"`
+	DropReplicaIds  []string                `protobuf:"bytes,6,rep,name=drop_replica_ids,json=dropReplicaIds,proto3" json:"drop_replica_ids,omitempty"`
+	PutTraces       []*Trace                `protobuf:"bytes,7,rep,name=put_traces,json=putTraces,proto3" json:"put_traces,omitempty"`
+	PutVolumes      []*volumepb.Volume      `protobuf:"bytes,8,rep,name=put_volumes,json=putVolumes,proto3" json:"put_volumes,omitempty"`
+	// These are added to the tenants' own.
+	AddMeters []*schedulerpb.Meter `protobuf:"bytes,9,rep,name=add_meters,json=addMeters,proto3" json:"add_meters,omitempty"`
+	// If not empty, becomes the store's.
+	StoreId       string `protobuf:"bytes,10,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Amend) Reset() {
+	*x = Amend{}
+	mi := &file_statepb_state_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Amend) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Amend) ProtoMessage() {}
+
+func (x *Amend) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Amend.ProtoReflect.Descriptor instead.
+func (*Amend) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Amend) GetPutSandboxes() []*schedulerpb.Sandbox {
+	if x != nil {
+		return x.PutSandboxes
+	}
+	return nil
+}
+
+func (x *Amend) GetDropSandboxes() []*Loss {
+	if x != nil {
+		return x.DropSandboxes
+	}
+	return nil
+}
+
+func (x *Amend) GetPutSnapshots() []*schedulerpb.Snapshot {
+	if x != nil {
+		return x.PutSnapshots
+	}
+	return nil
+}
+
+func (x *Amend) GetDropSnapshotIds() []string {
+	if x != nil {
+		return x.DropSnapshotIds
+	}
+	return nil
+}
+
+func (x *Amend) GetPutReplicas() []*schedulerpb.Replica {
+	if x != nil {
+		return x.PutReplicas
+	}
+	return nil
+}
+
+func (x *Amend) GetDropReplicaIds() []string {
+	if x != nil {
+		return x.DropReplicaIds
+	}
+	return nil
+}
+
+func (x *Amend) GetPutTraces() []*Trace {
+	if x != nil {
+		return x.PutTraces
+	}
+	return nil
+}
+
+func (x *Amend) GetPutVolumes() []*volumepb.Volume {
+	if x != nil {
+		return x.PutVolumes
+	}
+	return nil
+}
+
+func (x *Amend) GetAddMeters() []*schedulerpb.Meter {
+	if x != nil {
+		return x.AddMeters
+	}
+	return nil
+}
+
+func (x *Amend) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
 // A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
 // Snapshot, Meter, Replica, Trace and Volume messages, each after its length as a varint.
 type SnapshotHeader struct {
@@ -1672,7 +1809,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_statepb_state_proto_msgTypes[18]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1821,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[18]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1834,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{18}
+	return file_statepb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -1782,7 +1919,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_statepb_state_proto_msgTypes[19]
+	mi := &file_statepb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +1931,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[19]
+	mi := &file_statepb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +1944,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{19}
+	return file_statepb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Loss) GetId() string {
@@ -1835,7 +1972,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xcf\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xff\n" +
 	"\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
@@ -1869,7 +2006,8 @@ const file_statepb_state_proto_rawDesc = "" +
 	"set_orders\x18\x17 \x01(\v2\x1b.skerry.scheduler.v1.OrdersH\x00R\tsetOrders\x129\n" +
 	"\n" +
 	"put_volume\x18\x18 \x01(\v2\x18.skerry.volume.v1.VolumeH\x00R\tputVolume\x12&\n" +
-	"\x0edrop_volume_id\x18\x19 \x01(\tH\x00R\fdropVolumeId\x12\x1e\n" +
+	"\x0edrop_volume_id\x18\x19 \x01(\tH\x00R\fdropVolumeId\x12.\n" +
+	"\x05amend\x18\x1a \x01(\v2\x16.skerry.state.v1.AmendH\x00R\x05amend\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
 	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
@@ -1965,7 +2103,22 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
 	"onlyEpochs\x12#\n" +
-	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xb2\x02\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xab\x04\n" +
+	"\x05Amend\x12A\n" +
+	"\rput_sandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\fputSandboxes\x12<\n" +
+	"\x0edrop_sandboxes\x18\x02 \x03(\v2\x15.skerry.state.v1.LossR\rdropSandboxes\x12B\n" +
+	"\rput_snapshots\x18\x03 \x03(\v2\x1d.skerry.scheduler.v1.SnapshotR\fputSnapshots\x12*\n" +
+	"\x11drop_snapshot_ids\x18\x04 \x03(\tR\x0fdropSnapshotIds\x12?\n" +
+	"\fput_replicas\x18\x05 \x03(\v2\x1c.skerry.scheduler.v1.ReplicaR\vputReplicas\x12(\n" +
+	"\x10drop_replica_ids\x18\x06 \x03(\tR\x0edropReplicaIds\x125\n" +
+	"\n" +
+	"put_traces\x18\a \x03(\v2\x16.skerry.state.v1.TraceR\tputTraces\x129\n" +
+	"\vput_volumes\x18\b \x03(\v2\x18.skerry.volume.v1.VolumeR\n" +
+	"putVolumes\x129\n" +
+	"\n" +
+	"add_meters\x18\t \x03(\v2\x1a.skerry.scheduler.v1.MeterR\taddMeters\x12\x19\n" +
+	"\bstore_id\x18\n" +
+	" \x01(\tR\astoreId\"\xb2\x02\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
@@ -1995,7 +2148,7 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 	return file_statepb_state_proto_rawDescData
 }
 
-var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_statepb_state_proto_goTypes = []any{
 	(*Entry)(nil),                  // 0: skerry.state.v1.Entry
 	(*Create)(nil),                 // 1: skerry.state.v1.Create
@@ -2015,19 +2168,21 @@ var file_statepb_state_proto_goTypes = []any{
 	(*Trace)(nil),                  // 15: skerry.state.v1.Trace
 	(*SetRetention)(nil),           // 16: skerry.state.v1.SetRetention
 	(*Remove)(nil),                 // 17: skerry.state.v1.Remove
-	(*SnapshotHeader)(nil),         // 18: skerry.state.v1.SnapshotHeader
-	(*Loss)(nil),                   // 19: skerry.state.v1.Loss
-	(*schedulerpb.Snapshot)(nil),   // 20: skerry.scheduler.v1.Snapshot
-	(*schedulerpb.Replica)(nil),    // 21: skerry.scheduler.v1.Replica
-	(*schedulerpb.Orders)(nil),     // 22: skerry.scheduler.v1.Orders
-	(*volumepb.Volume)(nil),        // 23: skerry.volume.v1.Volume
-	(*schedulerpb.Sandbox)(nil),    // 24: skerry.scheduler.v1.Sandbox
-	(*networkpb.Egress)(nil),       // 25: skerry.network.v1.Egress
-	(*nodepb.Job)(nil),             // 26: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),           // 27: skerry.node.v1.Saved
-	(*schedulerpb.Custody)(nil),    // 28: skerry.scheduler.v1.Custody
-	(*schedulerpb.Checkpoint)(nil), // 29: skerry.scheduler.v1.Checkpoint
-	(*schedulerpb.Event)(nil),      // 30: skerry.scheduler.v1.Event
+	(*Amend)(nil),                  // 18: skerry.state.v1.Amend
+	(*SnapshotHeader)(nil),         // 19: skerry.state.v1.SnapshotHeader
+	(*Loss)(nil),                   // 20: skerry.state.v1.Loss
+	(*schedulerpb.Snapshot)(nil),   // 21: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Replica)(nil),    // 22: skerry.scheduler.v1.Replica
+	(*schedulerpb.Orders)(nil),     // 23: skerry.scheduler.v1.Orders
+	(*volumepb.Volume)(nil),        // 24: skerry.volume.v1.Volume
+	(*schedulerpb.Sandbox)(nil),    // 25: skerry.scheduler.v1.Sandbox
+	(*networkpb.Egress)(nil),       // 26: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),             // 27: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),           // 28: skerry.node.v1.Saved
+	(*schedulerpb.Custody)(nil),    // 29: skerry.scheduler.v1.Custody
+	(*schedulerpb.Checkpoint)(nil), // 30: skerry.scheduler.v1.Checkpoint
+	(*schedulerpb.Event)(nil),      // 31: skerry.scheduler.v1.Event
+	(*schedulerpb.Meter)(nil),      // 32: skerry.scheduler.v1.Meter
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
@@ -2035,7 +2190,7 @@ var file_statepb_state_proto_depIdxs = []int32{
 	4,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
 	5,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
 	17, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	20, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	21, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
 	6,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
 	7,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
 	8,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
@@ -2045,27 +2200,35 @@ var file_statepb_state_proto_depIdxs = []int32{
 	10, // 12: skerry.state.v1.Entry.checkpointed:type_name -> skerry.state.v1.Checkpointed
 	11, // 13: skerry.state.v1.Entry.strand:type_name -> skerry.state.v1.Strand
 	12, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
-	21, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
+	22, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
 	13, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
 	14, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
-	22, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
-	23, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
-	24, // 20: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	25, // 21: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
-	26, // 22: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	27, // 23: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	27, // 24: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	28, // 25: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
-	29, // 26: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	29, // 27: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	30, // 28: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
-	28, // 29: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
-	22, // 30: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	23, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
+	24, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
+	18, // 20: skerry.state.v1.Entry.amend:type_name -> skerry.state.v1.Amend
+	25, // 21: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	26, // 22: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	27, // 23: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	28, // 24: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	28, // 25: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	29, // 26: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
+	30, // 27: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	30, // 28: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	31, // 29: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
+	29, // 30: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
+	25, // 31: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	20, // 32: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
+	21, // 33: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	22, // 34: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
+	15, // 35: skerry.state.v1.Amend.put_traces:type_name -> skerry.state.v1.Trace
+	24, // 36: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
+	32, // 37: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
+	23, // 38: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -2097,6 +2260,7 @@ func file_statepb_state_proto_init() {
 		(*Entry_SetOrders)(nil),
 		(*Entry_PutVolume)(nil),
 		(*Entry_DropVolumeId)(nil),
+		(*Entry_Amend)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2104,7 +2268,7 @@ func file_statepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statepb_state_proto_rawDesc), len(file_statepb_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,171 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/backuppb"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/scheduler/state"
+)
+
+// This file ends a hold. The nodes, the store and the titles are as they are now, so the
+// record gives way to them wherever that saves something.
+
+// soonDue is how near its end a sandbox has to be, by the old record, to get its timeout anew.
+const soonDue = time.Minute
+
+func (b *backups) Settle(ctx context.Context, req *backuppb.SettleRequest) (*backuppb.SettleResponse, error) {
+	b.amending.Lock()
+	defer b.amending.Unlock()
+	l, err := b.fresh()
+	if err != nil || !l.record.Orders().Held { // a repeat
+		return &backuppb.SettleResponse{}, err
+	}
+	v, err := l.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	a := settlementOf(l.record, l.cfg.Credentials.Region, v, req, time.Now())
+	reply := &backuppb.SettleResponse{Effects: a.effects, Doubts: v.doubts}
+	if req.DryRun {
+		return reply, nil
+	} else if err := l.amend(a.amends); err != nil {
+		return nil, err
+	}
+	for _, e := range a.effects {
+		l.cfg.Logger.Warn("finishing a restore", "action", e.Action, "kind", e.Kind, "name", e.Name, "why", e.Why)
+	}
+	_, err = l.setHeld(ctx, false)
+	return reply, err
+}
+
+type settlement struct {
+	amendment
+	*survey
+	region string
+	now    time.Time
+	kept   map[string]foundCopy // by sandbox
+	needed map[string]bool      // in the store
+}
+
+func settlementOf(record *state.Store, region string, v *survey, req *backuppb.SettleRequest, now time.Time) amendment {
+	m := &settlement{survey: v, region: region, now: now, kept: map[string]foundCopy{}, needed: map[string]bool{}}
+	for _, s := range record.All() {
+		m.settleSandbox(s, req.Titles[s.Id])
+	}
+	for _, s := range record.AllSnapshots() {
+		if m.needed[s.Saved.GetId()] = true; !v.has(s.Saved) {
+			m.effects.Add(backuppb.Effect_ACTION_GONE, "snapshot", s.Id, "the store no longer has it")
+			m.add(&statepb.Amend{DropSnapshotIds: []string{s.Id}})
+		}
+	}
+	for _, r := range record.Replicas() {
+		if m.needed[r.Checkpoint.Saved.GetId()] = true; !v.has(r.Checkpoint.Saved) {
+			m.add(&statepb.Amend{DropReplicaIds: []string{r.Sandbox.Id}})
+		}
+	}
+	// The region that an ID names must never deny a sandbox that lives elsewhere.
+	for id, title := range req.Titles {
+		if born, _ := ids.BirthRegion(id); born == region && title.Owner != region && record.Get(id) == nil && record.Trace(id) == nil {
+			m.add(&statepb.Amend{PutTraces: []*statepb.Trace{{Id: id, Tenant: req.Tenants[id], Serial: title.Serial, Left: true}}})
+		}
+	}
+
+	// The rest is left to reconcile and collectGarbage.
+	for id, copies := range v.copies {
+		for _, c := range copies {
+			if c != m.kept[id] {
+				m.effects.Add(backuppb.Effect_ACTION_DESTROYED, "sandbox", id, fmt.Sprintf("node %s has a copy that is not on record", c.node))
+			}
+		}
+	}
+	for id, ref := range v.stored {
+		if !m.needed[id] && !directorypb.IsImageID(id) {
+			m.effects.Add(backuppb.Effect_ACTION_DESTROYED, "stored state", ref.Tenant+"/"+id, "it is a pause, snapshot or checkpoint that is not on record")
+		}
+	}
+	for _, volume := range record.Volumes(func(v *state.Volume) bool { return v.Live }) {
+		if !v.answered[volume.Node] {
+			m.effects.Add(backuppb.Effect_ACTION_NOTED, "volume", volume.Tenant+"/"+volume.Name, fmt.Sprintf("its files are on node %s, which did not answer", volume.Node))
+		}
+	}
+	return m.amendment
+}
+
+func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title) {
+	switch {
+	case title != nil && title.Owner != m.region:
+		m.effects.Add(backuppb.Effect_ACTION_NOTED, "sandbox", old.Id, "it is region "+title.Owner+"'s now")
+		m.add(&statepb.Amend{
+			DropSandboxes: []*statepb.Loss{{Id: old.Id}},
+			PutTraces:     []*statepb.Trace{{Id: old.Id, Tenant: old.Tenant, Serial: title.Serial, Left: true}},
+		})
+		return
+	case title == nil && old.Custody.GetSerial() != 0:
+		m.drop(old, nil, "it has ended since")
+		return
+	}
+
+	s := proto.CloneOf(old)
+	found, runs := m.copyOf(s)
+	if runs && found.epoch > s.Epoch { // it has been resumed or moved since
+		s.Epoch, s.Node, s.Pausing, s.PausedUnixMs, s.ExpiresUnixMs, s.InTransit = found.epoch, found.node, nil, 0, 0, false
+	}
+	if !m.has(s.Saved) {
+		s.Saved = nil
+	}
+	if d := s.Durability; d != nil {
+		// The standby is sent all of it again.
+		if d.Safe, d.SecuredRevision = nil, 0; !m.has(d.Last.GetSaved()) {
+			d.Last = nil
+		}
+	}
+	switch {
+	case s.Paused() && s.Saved == nil:
+		m.drop(s, title, "the store no longer has its pause")
+		return
+	case s.Asleep() && s.ExpiresUnixMs != 0 && s.ExpiresUnixMs < m.now.UnixMilli():
+		m.drop(s, title, "it has been paused for longer than its retention")
+		return
+	case runs:
+		m.kept[s.Id], s.Confirmed = found, true
+	case s.Paused(), s.Pausing != nil && m.stored[s.Pausing.Id] != nil:
+	case hasCheckpoint(s):
+		taken := time.UnixMilli(s.Durability.Last.TakenUnixMs).UTC().Format(time.RFC3339)
+		m.effects.Add(backuppb.Effect_ACTION_REVERTS, "sandbox", s.Id, "it goes on from its checkpoint of "+taken)
+	case m.answered[s.Node]:
+		m.drop(s, title, "it was running, and is no longer on node "+s.Node)
+		return
+	default:
+		m.effects.Add(backuppb.Effect_ACTION_GONE, "sandbox", s.Id, fmt.Sprintf("it was running on node %s, and is lost unless that returns with it", s.Node))
+	}
+
+	if !s.Asleep() && s.EndUnixMs < m.now.Add(soonDue).UnixMilli() { // its user may have extended it since
+		s.EndUnixMs = m.now.UnixMilli() + ownTimeoutMs(s)
+	}
+	if title != nil {
+		// It is claimed again, which also outdates whatever its standby holds.
+		s.Custody = custodyOf(title)
+		s.Custody.Unsettled, s.Custody.Leaving = s.Durable(), old.Custody.GetLeaving()
+	}
+	m.needed[s.Saved.GetId()], m.needed[s.Pausing.GetId()], m.needed[s.Durability.GetLast().GetSaved().GetId()] = true, true, true
+	if !proto.Equal(s, old) {
+		m.add(&statepb.Amend{PutSandboxes: []*state.Sandbox{s}})
+	}
+}
+
+// drop leaves a trace if there is a title, so that the leader ends that.
+func (m *settlement) drop(s *state.Sandbox, title *directorypb.Title, why string) {
+	m.effects.Add(backuppb.Effect_ACTION_GONE, "sandbox", s.Id, why)
+	amend := &statepb.Amend{DropSandboxes: []*statepb.Loss{{Id: s.Id, Tenant: s.Tenant, Reason: "it was lost when its region was restored: " + why}}}
+	if title != nil {
+		amend.PutTraces = []*statepb.Trace{{Id: s.Id, Tenant: s.Tenant, Serial: title.Serial, Standby: title.Standby}}
+	}
+	m.add(amend)
+}

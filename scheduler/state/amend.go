@@ -1,0 +1,106 @@
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/proto/statepb"
+)
+
+// amend fails unless the record is held, since it checks nothing that other entries do.
+func (t *tables) amend(a *statepb.Amend) error {
+	if !t.orders.Held {
+		return ErrConflict
+	}
+	t.storeID = cmp.Or(a.StoreId, t.storeID)
+	for _, loss := range a.DropSandboxes {
+		if s := t.byID[loss.Id]; s != nil {
+			if t.drop(s); loss.Reason != "" {
+				t.addLoss(loss)
+			}
+		}
+	}
+	for _, s := range a.PutSandboxes {
+		if old := t.byID[s.Id]; old != nil {
+			t.drop(old)
+		}
+		if t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
+			s.Idempotency = nil
+		}
+		t.add(s)
+		t.forgetLoss(s.Id)
+	}
+	for _, id := range a.DropSnapshotIds {
+		t.removeSnapshot(id)
+	}
+	for _, s := range a.PutSnapshots {
+		if t.byName[tenantKey{s.Tenant, s.Name}] != nil {
+			s.Name = "" // a later one has taken it
+		}
+		t.addSnapshot(s)
+	}
+	for _, id := range a.DropReplicaIds {
+		t.removeReplica(id)
+	}
+	for _, r := range a.PutReplicas {
+		t.removeReplica(r.Sandbox.Id)
+		t.addReplica(r)
+	}
+	for _, trace := range a.PutTraces {
+		if t.traces[trace.Id] = trace; trace.Left {
+			t.forgetLoss(trace.Id)
+		}
+	}
+	for _, v := range a.PutVolumes {
+		_ = t.putVolume(v) // a later one keeps the name
+	}
+	for _, m := range a.AddMeters {
+		account := t.account(m.Tenant)
+		account.cpuSeconds, account.gibSeconds = account.cpuSeconds+m.CpuSeconds, account.gibSeconds+m.GibSeconds
+	}
+	return nil
+}
+
+// AllSnapshots returns every tenant's, in no order.
+func (s *Store) AllSnapshots() []*Snapshot {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.snapshots))
+}
+
+// Counts returns how many things of each kind the record has.
+func (s *Store) Counts() map[string]uint64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return map[string]uint64{
+		"sandboxes": uint64(len(s.byID)), "snapshots": uint64(len(s.snapshots)),
+		"replicas": uint64(len(s.replicas)), "volumes": uint64(len(s.volumeNames)),
+	}
+}
+
+// NextTermBase is above every term that the region has had, known or not, since it has had
+// less than one a second. It leaves a term within the 32 bits that an epoch has for it.
+func NextTermBase(orders *schedulerpb.Orders, now time.Time) uint64 {
+	seconds := now.Sub(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)) / time.Second
+	return max(orders.TermBase+1, uint64(max(0, seconds)))
+}
+
+// Rewind makes a record that has gone back in time harmless, and holds it. It is for
+// one that no Raft is using.
+func (s *Store) Rewind(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// What was forced then may have been undone since.
+	s.orders = &schedulerpb.Orders{Held: true, TermBase: NextTermBase(s.orders, now), DrainingNodes: s.orders.DrainingNodes}
+	for id, v := range s.volumes {
+		if !v.Live { // it would be erased, and may only have been new
+			delete(s.volumes, id)
+		}
+	}
+	for _, a := range s.accounts {
+		a.asOfUnixMs = 0 // or its running sandboxes would be charged for all the time since
+	}
+}
