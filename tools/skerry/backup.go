@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/backup"
+	"skerry.dev/skerry/region/stored"
+	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/endpoints"
+)
+
+func backupCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "backup FILE", Short: "Save the state of the federation and of every region", Args: cobra.ExactArgs(1),
+		Long: "Save the state of the federation and of every region in one file, which is encrypted under the admin key.\n" +
+			"It does not hold the regions' stores (see `skerry store copy`), volumes' files, or the memory of sandboxes that run."}
+	partial := cmd.Flags().Bool("partial", false, "leave out the regions that are down")
+	overwrite := cmd.Flags().Bool("overwrite", false, "replace FILE if it is not a backup")
+	report(cmd, withClient(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, admin *skerry.Client, args []string) (api.Backup, error) {
+		key, err := adminKeyFor(cmd)
+		if err == nil && !*overwrite {
+			err = checkReplaceable(args[0])
+		}
+		if err != nil {
+			return api.Backup{}, err
+		}
+		return saveBackup(ctx, admin, key, args[0], *partial)
+	}), showBackup)
+
+	inspect := &cobra.Command{Use: "inspect FILE", Aliases: []string{"verify"}, Short: "Check all of a backup, and say what it holds", Args: cobra.ExactArgs(1),
+		Long: "Check all of a backup, and say what it holds. It needs the admin key, and no gateway."}
+	addEndpointFlag(inspect)
+	cmd.AddCommand(report(inspect, func(_ context.Context, args []string) (api.Backup, error) {
+		key, err := adminKeyFor(inspect)
+		if err != nil {
+			return api.Backup{}, err
+		}
+		file, err := os.Open(args[0])
+		if err != nil {
+			return api.Backup{}, err
+		}
+		defer file.Close()
+		return backup.Read(file, key, nil)
+	}, showBackup))
+	return cmd
+}
+
+// adminKeyFor also works where there is no gateway to go with the key.
+func adminKeyFor(cmd *cobra.Command) (string, error) {
+	_, key, err := keyFor(cmd, endpoints.AdminKeyVariable)
+	if err == nil {
+		return key, nil
+	} else if cmd.Flags().Changed(endpointFlag) {
+		return "", err
+	} else if key = strings.TrimSpace(os.Getenv(endpoints.AdminKeyVariable)); key == "" {
+		return "", fmt.Errorf("set %s to the admin key of the deployment that the backup is of", endpoints.AdminKeyVariable)
+	}
+	return key, nil
+}
+
+// checkReplaceable lets a backup take the place of an earlier one, and of nothing else.
+func checkReplaceable(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
+		return nil //nolint:nilerr // writing it says what is wrong
+	} else if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		if info.Mode().IsRegular() && backup.Is(file) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s exists, and is not a backup; choose another name, or pass --overwrite", path)
+}
+
+// saveBackup leaves the file as it was unless the new one is whole.
+func saveBackup(ctx context.Context, admin *skerry.Client, key, path string, partial bool) (api.Backup, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return api.Backup{}, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return api.Backup{}, err
+	}
+	defer file.Cleanup() //nolint:errcheck // what is left is encrypted, and hidden
+	body, err := admin.Backup(ctx, partial)
+	if err != nil {
+		return api.Backup{}, err
+	}
+	defer body.Close()
+	if _, err := io.Copy(file, body); err != nil {
+		return api.Backup{}, fmt.Errorf("saving the backup: %w", err)
+	} else if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return api.Backup{}, err
+	}
+	summary, err := backup.Read(file, key, nil)
+	if err != nil {
+		return summary, err
+	} else if err := file.CloseAtomicallyReplace(); err != nil {
+		return summary, err
+	}
+	return summary, stored.Sync(filepath.Dir(path))
+}
+
+func showBackup(t *table, b api.Backup) {
+	t.row(fmt.Sprintf("The backup of %s is whole.", b.TakenAt.Format(time.RFC3339)))
+	t.row("PART", "FROM", "BYTES", "HOLDS")
+	for _, part := range b.Parts {
+		var counts []string
+		for _, kind := range slices.Sorted(maps.Keys(part.Counts)) {
+			counts = append(counts, fmt.Sprintf("%s=%d", kind, part.Counts[kind]))
+		}
+		t.row(groupName(part.Region), part.Source, part.Bytes, strings.Join(counts, " "))
+	}
+	for _, region := range slices.Sorted(maps.Keys(b.Missing)) {
+		t.row(groupName(region), "", 0, "LEFT OUT: "+b.Missing[region])
+	}
+}
+
+func groupName(region string) string {
+	if region == backup.Federation {
+		return "federation"
+	}
+	return "region " + region
+}

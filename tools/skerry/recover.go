@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"skerry.dev/skerry/tools/rebuild"
+)
+
+// These two commands work on the directory of a scheduler that is stopped.
+
+const cacheUsage = "the `FILE` named directory of a gateway or scheduler that is left, so that what was revoked or removed stays so"
+
+// stoppedRestore is the flags of `restore --dir`.
+type stoppedRestore struct {
+	rebuild.Restore
+	address string
+	roles   []string
+}
+
+func (s *stoppedRestore) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&s.Dir, "dir", "", "restore into this `DIR` of a stopped scheduler or its host, or of a new host")
+	flags.StringVar(&s.address, "address", "", "`HOST[:PORT]` at which other members reach a new host (default: as the first host's was)")
+	flags.StringSliceVar(&s.roles, "roles", nil, "the `ROLES` of a new host (default: gateway,scheduler,node)")
+	flags.StringArrayVar(&s.Caches, "cache", nil, cacheUsage)
+	flags.BoolVar(&s.Force, "force", false, "go on even if other schedulers still run the federation or the region")
+}
+
+func (r *restorer) offline(path string) (_ *rebuild.Plan, err error) {
+	s := &r.stopped
+	switch {
+	case s.Dir == "":
+		return nil, errors.New("--dir needs a directory")
+	case len(r.Regions) > 1:
+		return nil, errors.New("a scheduler is in one region, so --dir takes one --region")
+	case len(r.Regions) == 1:
+		s.Region = r.Regions[0]
+	}
+	if r.cmd.Flags().Changed("address") {
+		address, err := parseOwnAddress(s.address)
+		if s.Address = &address; err != nil {
+			return nil, err
+		}
+	}
+	if s.roles != nil {
+		if s.Roles, err = parseRoles("roles", s.roles); err != nil {
+			return nil, err
+		}
+	}
+	if s.AdminKey, err = adminKeyFor(r.cmd); err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	s.File, s.Federation = file, r.Federation
+	return r.rebuild(s.Plan)
+}
+
+func recoverCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "recover", Short: "Carry a region or the federation on from one scheduler, after most are lost",
+		Long: "Make a stopped scheduler the only voter of each Raft group that has lost its majority for good. Its old logs are kept.\n" +
+			"Then start it, run `skerry restore finish`, remove the dead with `skerry member remove`, and join new schedulers."}
+	c, flags := newConsent(cmd), cmd.Flags()
+	var r rebuild.Recovery
+	flags.StringVar(&r.Dir, "dir", hostDir, "the `DIR` of the scheduler, or of its host")
+	flags.BoolVar(&r.Region, "region", false, "recover its region (default: whichever has lost its majority)")
+	flags.BoolVar(&r.Federation, "federation", false, "recover the federation")
+	flags.StringArrayVar(&r.Caches, "cache", nil, cacheUsage)
+	flags.BoolVar(&r.Force, "force", false, "recover what is named even if most of its voters answer")
+	return report(cmd, func(context.Context, []string) (*rebuild.Plan, error) { return c.rebuild(r.Plan) },
+		func(t *table, plan *rebuild.Plan) { showRebuilt(t, plan, c.dryRun) })
+}
+
+func (c *consent) rebuild(makePlan func() (*rebuild.Plan, error)) (*rebuild.Plan, error) {
+	plan, err := makePlan()
+	if err != nil {
+		return nil, err
+	}
+	defer plan.Close()
+	if c.dryRun {
+		return plan, nil
+	} else if err := c.ask(func(t *table) { showPlan(t, plan) }, "nothing was done"); err != nil {
+		return nil, err
+	}
+	return plan, plan.Commit()
+}
+
+func showPlan(t *table, plan *rebuild.Plan) {
+	if len(plan.NewMembers) > 0 {
+		t.row("This host becomes " + strings.Join(plan.NewMembers, ", ") + ". No other may run under those names.")
+	}
+	for _, g := range plan.Groups {
+		if t.row(plan.Scheduler + " becomes the only voter of " + g.Name + "."); len(g.Others) > 0 {
+			t.row("  Make sure that these are down, and not only cut off: " + strings.Join(g.Others, ", ") + ". What only they know is lost.")
+		}
+	}
+	if len(plan.Effects) > 0 {
+		showEffects(t, plan.Effects)
+	}
+}
+
+func showRebuilt(t *table, plan *rebuild.Plan, dryRun bool) {
+	if dryRun {
+		showPlan(t, plan)
+		t.row("Nothing has been changed.")
+		return
+	}
+	for _, g := range plan.Groups {
+		if g.Kept != "" {
+			t.row("The old log of " + g.Name + " is kept in " + g.Kept + ".")
+		}
+	}
+	t.row("Start " + plan.Scheduler + ", with a gateway and the nodes. Then run `skerry restore finish`.")
+}
