@@ -52,7 +52,7 @@ func (s *scheduler) SetDrain(ctx context.Context, req *schedulerpb.SetDrainReque
 	})
 }
 
-// evacuate moves the sandboxes that a drain, or their tenant's list of regions, sends away.
+// evacuate moves the sandboxes that a drain, a reservation or their tenant's list of regions sends away.
 func (l *leader) evacuate() {
 	moves := l.newChores(maxMoves)
 	defer moves.finish()
@@ -83,8 +83,9 @@ func (l *leader) evacuees() (all []*state.Sandbox) {
 	for _, node := range orders.DrainingNodes {
 		all = append(all, l.record.OnNode(node)...)
 	}
-	for id, tenant := range l.directory.Current().Tenants {
-		if !tenant.Allows(nil, l.cfg.Region.Name) {
+	directory := l.directory.Current()
+	for id := range directory.Tenants {
+		if !directory.Allows(id, nil, l.cfg.Region.Name) {
 			all = append(all, l.record.OfTenant(id)...)
 		}
 	}
@@ -135,6 +136,7 @@ func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
 			status.Stuck[s.Id] = problem
 		}
 	}
+	l.addRemains(status)
 	for _, node := range status.Nodes {
 		node.Assigned = assigned[node.Report.Node]
 	}
