@@ -13,8 +13,17 @@ version: 1
 #region: fra
 #position: 50.04,8.56
 
+# Where other hosts' members reach this one: the first of six ports.
+#internal: 10.0.0.1:7400
+
 # Warm sandboxes of each stock template, on each node.
 #pool: 4
+
+# The log, and where Prometheus reads. Roles that run as processes of their own each need
+# a metrics-listen, in their sections.
+#log-format: json
+#log-level: info
+#metrics-listen: 127.0.0.1:9400
 
 gateway:
   # Where clients come. The default is loopback only.
@@ -24,6 +33,7 @@ gateway:
   # A certificate for *.example.com, which is reloaded when it changes.
   #tls-cert: /etc/skerry/tls/chain.pem
   #tls-key: /etc/skerry/tls/key.pem
+  # In place of those two, acme-email and acme-dns-server get one; see docs/configuration.md.
 
   # Load balancers, whose forwarding headers are believed.
   #trusted-proxy: [10.0.0.0/24, 10.0.1.7]

@@ -97,19 +97,17 @@ func NewSet(schema *Schema, environment []string) *Set {
 		}
 	}
 	var known []string // without the prefix
-	read := func(section string, flag *pflag.Flag, variable string) {
-		if text, ok := unread[variable]; ok {
-			s.add(section, flag, split(flag, text), Source{Variable: variable})
-		}
-		delete(unread, variable)
-	}
 	for _, section := range append([]Section{{Top, schema.Flags(Top)}}, schema.Sections...) {
 		for _, flag := range section.Flags {
 			variable := schema.Variable(section.Name, flag.Name)
 			known = append(known, strings.TrimPrefix(variable, schema.Prefix))
-			if read(section.Name, flag, variable); section.Name == Top {
-				read(Top, flag, ownVariable(flag))
+			if text, ok := unread[variable]; ok {
+				s.add(section.Name, flag, split(flag, text), Source{Variable: variable})
+			} else if own := ownVariable(flag); section.Name == Top && unread[own] != "" {
+				// The command reads that one itself, by its own rules. It only has to go over the file.
+				s.add(Top, flag, nil, Source{Variable: own})
 			}
+			delete(unread, variable)
 		}
 	}
 	// Others set variables with our prefix too, as Kubernetes does for a service

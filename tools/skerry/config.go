@@ -14,6 +14,8 @@ import (
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/region/enrol"
+	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/settings"
@@ -115,8 +117,11 @@ func (c hostConfig) effective(command string, values []settings.Value) (all []ef
 	for _, flag := range c.schema.Flags(command) {
 		flag = flags.Lookup(flag.Name)
 		e := effective{command, flag.Name, settings.Current(flag), "default"}
+		if v, ok := c.Find(flag.Name, lookIn(command, flag.Name)...); ok { // it may have left the default
+			e.Source = v.Source.String()
+		}
 		if i := slices.IndexFunc(values, func(v settings.Value) bool { return v.Name == flag.Name }); i >= 0 {
-			e.Value, e.Source = values[i].String(), values[i].Source.String()
+			e.Value = values[i].String()
 			if values[i].Apply(flags) == nil { // then show how the flag has understood it
 				e.Value = cmp.Or(settings.Current(flag), e.Value)
 			}
@@ -157,7 +162,42 @@ func rehearse(ctx context.Context, command string, values []settings.Value) erro
 		errs = append(errs, node.check(), checkStore(ctx, node.Store))
 	}
 	_, err := pool()
-	return errors.Join(append(errs, scheduler.Check(), err)...)
+	return errors.Join(append(errs, scheduler.Check(), err, checkMembership(command, values))...)
+}
+
+// checkMembership compares the settings with what a directory has joined as. One that
+// has not joined yet, or cannot be read, is left to the start.
+func checkMembership(command string, values []settings.Value) error {
+	cmd := subcommand(rootCommand(), command)
+	for _, v := range values {
+		_ = v.Apply(cmd.Flags()) // it has been tried
+	}
+	dir := cmd.Flags().Lookup("dir").Value.String()
+	if command == "serve" {
+		return checkRegionOf(enrol.Host(dir), cmd.Flags().Lookup("region").Value.String())
+	}
+	creds, loadErr := identity.Load(identity.Dir(dir), identity.Role(command))
+	place, placeErr := enrol.ReadPlace(dir)
+	if loadErr != nil || placeErr != nil {
+		return nil
+	}
+	m, errs := member{dir: dir, creds: creds, place: place}, []error(nil)
+	for _, name := range []string{"schedulers", "federation"} {
+		// What hand-issued credentials need may yet come as flags.
+		if cmd.Flags().Changed(name) && command != "gateway" {
+			errs = append(errs, m.checkFlags(cmd, name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func checkRegionOf(host enrol.Host, region string) error {
+	for _, role := range []identity.Role{identity.Scheduler, identity.Node} {
+		if old, err := identity.Load(identity.Dir(host.Dir(role)), role); err == nil && region != "" && old.Region != region {
+			return fmt.Errorf("%s holds region %s; use --region %[2]s, or another --dir", host, old.Region)
+		}
+	}
+	return nil
 }
 
 // checkOwnFlag is for the flags that a command adds to those of its roles.

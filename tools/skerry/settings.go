@@ -195,6 +195,9 @@ func (c hostConfig) unusedByServe() (notes []settings.Problem) {
 func (c hostConfig) apply(cmd *cobra.Command, section, only string) (applied []settings.Value, _ error) {
 	problems, notes := c.Problems, c.Notes
 	for _, value := range c.valuesFor(section) {
+		if value.Name == "internal" && cmd.Name() != section {
+			value.Name = "address" // which is what init and join call it
+		}
 		if flag := cmd.Flags().Lookup(value.Name); flag == nil || flag.Changed || only != "" && value.Name != only {
 			continue
 		} else if problem, ok := errors.AsType[settings.Problem](value.Apply(cmd.Flags())); ok {

@@ -3,6 +3,8 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,7 +21,7 @@ import (
 // onHost makes text the default file of a host that has no other settings, and returns its path.
 func onHost(t *testing.T, text string, environment ...string) string {
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "SKERRY_") || strings.HasSuffix(name, "_BIN") {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "SKERRY_") || strings.HasPrefix(name, "OTEL_") || strings.HasSuffix(name, "_BIN") {
 			t.Setenv(name, "")
 		}
 	}
@@ -70,6 +72,9 @@ func wantFlags(t *testing.T, line string, pairs ...string) {
 
 func checkConfig(t *testing.T, args ...string) (r configReport) {
 	t.Helper()
+	if os.Getenv("SKERRY_DIR") == "" { // this host's own may hold a deployment
+		t.Setenv("SKERRY_DIR", "/nonexistent/skerry")
+	}
 	var out bytes.Buffer
 	root := rootCommand()
 	root.SetOut(&out)
@@ -91,6 +96,7 @@ probe-timeout: 1s
 egress-allow: 10.1.0.0/16
 egress-deny: 10.1.0.0/16
 firecracker-bin: /of/the/file
+otlp-endpoint: http://127.0.0.1:1
 node:
   cache-mb: 2
   node-memory-mb: 2
@@ -99,10 +105,11 @@ node:
   egress-allow: [10.2.0.0/16]
   egress-deny: []
   jailer-bin: ""
-`, "SKERRY_NODE_MEMORY_MB=3", "SKERRY_FROZEN_FOR=3s", "SKERRY_NODE_FROZEN_FOR=4s", "SKERRY_NODE_PROBE_TIMEOUT=4s", "FIRECRACKER_BIN=/of/its/variable")
+`, "SKERRY_NODE_MEMORY_MB=3", "SKERRY_FROZEN_FOR=3s", "SKERRY_NODE_FROZEN_FOR=4s", "SKERRY_NODE_PROBE_TIMEOUT=4s",
+		"FIRECRACKER_BIN=/of/its/variable", "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:2")
 	for _, command := range []string{"node", "serve"} {
 		wantFlags(t, command+" --probe-timeout=5s", "reserve-mb=1", "cache-mb=2", "node-memory-mb=3", "frozen-for=4s", "probe-timeout=5s",
-			"egress-allow=10.2.0.0/16", "egress-deny=", "jailer-bin=", "firecracker-bin=/of/its/variable")
+			"egress-allow=10.2.0.0/16", "egress-deny=", "jailer-bin=", "firecracker-bin=/of/its/variable", "otlp-endpoint=")
 		wantFlags(t, command+" --egress-allow=10.5.0.0/16", "egress-allow=10.5.0.0/16")
 	}
 	wantFlags(t, "doctor", "probe-timeout=4s")
@@ -120,6 +127,25 @@ func TestDirAndListenMeanWhatEachRoleNeeds(t *testing.T) {
 	wantFlags(t, "node", "dir="+filepath.Join(filepath.Dir(file), "fast"), "listen=127.0.0.1:3")
 	if _, said, _ := prepared(t, "serve"); !strings.Contains(said, ":5: `skerry serve` does not use node.listen") || !strings.Contains(said, "node.dir") {
 		t.Errorf("serve said %q", said)
+	}
+}
+
+func TestInitAndCheckAgreeWithServe(t *testing.T) {
+	dir := t.TempDir()
+	onHost(t, "dir: "+dir+"\nregion: FRA\ninternal: 127.0.0.1:7500\nposition: 1,2\n")
+	wantFlags(t, "join", "dir="+dir, "address=127.0.0.1:7500")
+	wantFlags(t, "node purge", "dir="+dir+"/node")
+	root := rootCommand()
+	root.SetOut(io.Discard)
+	root.SetArgs([]string{"init"})
+	if err := root.ExecuteContext(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+
+	onHost(t, "region: sin\nnode:\n  schedulers: a=127.0.0.1:7000\n", "SKERRY_DIR="+dir)
+	problems := fmt.Sprint(checkConfig(t).Problems)
+	if !strings.Contains(problems, ":1: "+dir+" holds region fra") || !strings.Contains(problems, ":3: --schedulers is only for") {
+		t.Error(problems)
 	}
 }
 
@@ -348,13 +374,14 @@ func TestTheExampleIsInOrder(t *testing.T) {
 		if len(r.Problems)+len(r.Notes) > 0 {
 			t.Error(r.Problems, r.Notes)
 		}
-		return len(slices.DeleteFunc(r.Settings, func(s effective) bool { return s.Source == "default" }))
+		return len(slices.DeleteFunc(r.Settings, func(s effective) bool { return !strings.HasPrefix(s.Source, defaultConfig) }))
 	}
 	disabled := regexp.MustCompile(`(?m)^( *)#([a-z])`)
 	if n := set(string(example)); n != 0 {
 		t.Errorf("as it is installed, it changes %d settings", n)
 	}
-	if got, want := set(disabled.ReplaceAllString(string(example), "$1$2")), len(disabled.FindAll(example, -1)); got != want {
+	// All but dir, which checkConfig overrides.
+	if got, want := set(disabled.ReplaceAllString(string(example), "$1$2")), len(disabled.FindAll(example, -1))-1; got != want {
 		t.Errorf("%d of its %d lines have an effect", got, want)
 	}
 }
