@@ -28,8 +28,7 @@ type screened struct{ *Voter }
 const nobody = "-"
 
 // reservationOf returns the caller's region, or nil if it may see everything.
-func (s screened) reservationOf(ctx context.Context, d *directorypb.Directory) *directorypb.Region {
-	caller := identity.Caller(ctx)
+func (s *state) reservationOf(caller identity.ID, d *directorypb.Directory) *directorypb.Region {
 	region := d.GetRegions()[caller.Region]
 	switch {
 	case caller.Role == identity.Gateway:
@@ -37,7 +36,7 @@ func (s screened) reservationOf(ctx context.Context, d *directorypb.Directory) *
 	case d.Removed("", caller.Region, ""):
 		region = &directorypb.Region{Name: caller.Region, Tenants: []string{nobody}}
 	case region == nil: // its first scheduler has joined, and has yet to enlist
-		region = &directorypb.Region{Name: caller.Region, Tenants: s.state.getRegistry().GetSites()[caller.Region].GetTenants()}
+		region = &directorypb.Region{Name: caller.Region, Tenants: s.getRegistry().GetSites()[caller.Region].GetTenants()}
 	}
 	if !region.IsReserved() {
 		return nil
@@ -62,7 +61,7 @@ func (s screened) Apply(ctx context.Context, change *directorypb.Change) (*direc
 	if err := checkBuildPlace(d, template); err != nil {
 		return nil, err
 	}
-	switch region, seize := s.reservationOf(ctx, d), change.GetSeize(); {
+	switch region, seize := s.state.reservationOf(identity.Caller(ctx), d), change.GetSeize(); {
 	case region == nil:
 	case template != nil && !region.MayHold(template.Tenant):
 		return nil, errNotItsOwn
@@ -93,7 +92,7 @@ func (s screened) Retitle(ctx context.Context, change *directorypb.TitleChange) 
 	}
 	d, _ := s.state.get()
 	born, _ := ids.BirthRegion(change.Id)
-	if region := s.reservationOf(ctx, d); region != nil && change.Serial == 0 && change.Owner != "" && born != region.Name {
+	if region := s.state.reservationOf(identity.Caller(ctx), d); region != nil && change.Serial == 0 && change.Owner != "" && born != region.Name {
 		return nil, errNotItsOwn
 	}
 	return s.Voter.Retitle(ctx, change)
@@ -113,7 +112,7 @@ func (s *state) shareTitle(a, b string) bool {
 
 // shown takes nil too.
 func (s screened) shown(ctx context.Context, d *directorypb.Directory) *directorypb.Directory {
-	if region := s.reservationOf(ctx, d); d != nil && region != nil {
+	if region := s.state.reservationOf(identity.Caller(ctx), d); d != nil && region != nil {
 		return viewOf(d, region)
 	}
 	return d
