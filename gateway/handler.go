@@ -62,6 +62,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	g.routeMembers(e)
 	g.routeReservations(e)
 	g.routeMCP(e)
+	g.routeBackups(e)
 	g.routeConsole(e)
 
 	e.GET("/admin/keys", g.listKeys, g.requireAdmin)

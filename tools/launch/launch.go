@@ -168,6 +168,9 @@ func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates
 		return 0, fmt.Errorf("%d of %d regions have joined", len(regions), d.Regions)
 	}
 	for _, region := range regions {
+		if region.Problem == api.ProblemHeld { // the operator needs the env file to end that
+			continue
+		}
 		for _, node := range region.Nodes {
 			if node.Refused != "" {
 				return 0, fmt.Errorf("%w node %s, which is refused: %s", errBroken, node.Name, node.Refused)
