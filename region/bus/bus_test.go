@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/identity/identitytest"
@@ -89,4 +90,36 @@ func TestANodeCanOnlyAnswerItsOwnCommands(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestANodeThatIsLockedOutGetsNoMoreCommands(t *testing.T) {
+	issue, address := identitytest.NewIssuer(t), identitytest.Address(t)
+	creds := issue(identity.Scheduler, "sjc", "s1")
+	server, err := Listen(address, creds, quiet)
+	check(t, err)
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	await := func(node string, want error) {
+		t.Helper()
+		for err := errors.ErrUnsupported; !errors.Is(err, want); time.Sleep(10 * time.Millisecond) {
+			check(t, ctx.Err())
+			brief, cancel := context.WithTimeout(ctx, time.Second) // one may be under way as it is cut
+			_, err = server.Send(brief, node, &nodepb.Command{})
+			cancel()
+		}
+	}
+	for _, name := range []string{"stays", "goes"} {
+		client, err := Connect([]ports.Address{address}, issue(identity.Node, "sjc", name), func(_ *nodepb.Command, reply func(*nodepb.Reply)) { reply(&nodepb.Reply{}) }, quiet)
+		check(t, err)
+		defer client.Close()
+		await(name, nil)
+	}
+	creds.LockOut([]string{directorypb.MemberKey("node", "sjc", "goes")})
+	await("goes", ErrNotConnected)
+	time.Sleep(3 * reconnectWait)
+	if _, err := server.Send(ctx, "goes", &nodepb.Command{}); !errors.Is(err, ErrNotConnected) {
+		t.Errorf("it has come back: %v", err)
+	}
+	await("stays", nil)
 }
