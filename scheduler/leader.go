@@ -61,7 +61,7 @@ type leader struct {
 
 // lead does the leader's work in each term that this scheduler wins.
 func (s *scheduler) lead(ctx context.Context) {
-	s.log.Lead(ctx, func(ctx context.Context, term uint64) {
+	s.log.Lead(ctx, s.eachReign(func(ctx context.Context, term uint64) {
 		l := &leader{scheduler: s, term: term, ctx: ctx, began: time.Now(), confirms: newConfirms(), garbage: newGarbage()}
 		l.removed, _ = lru.New[string, removal](maxRemoved) // fails only for a size below one
 		l.peers, l.nudge = regions.NewSet(s.otherRegions, s.cfg.Credentials, s.cfg.Logger), make(chan struct{}, 1)
@@ -69,18 +69,18 @@ func (s *scheduler) lead(ctx context.Context) {
 		s.cfg.Logger.Info("leading the region", "term", term)
 		s.leader.Store(l)
 		var wg sync.WaitGroup
-		for _, task := range []func(){
+		for _, task := range l.unlessHeld([]func(){
 			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.steer, l.settlePauses, l.collectGarbage, l.watchRevoked,
 			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.eraseVolumes,
 			l.watchBuilds, l.gatherImages, l.vacate,
-		} {
+		}) {
 			wg.Go(task)
 		}
 		<-ctx.Done()
 		s.leader.Store(nil)
 		wg.Wait()
 		s.cfg.Logger.Info("no longer leading the region", "term", term)
-	})
+	}))
 }
 
 // sleep reports whether the term lasted for d more.

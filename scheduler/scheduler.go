@@ -82,6 +82,10 @@ type scheduler struct {
 
 // Run serves until ctx ends. Stopping a scheduler ends no sandbox.
 func Run(ctx context.Context, cfg Config) error {
+	return acrossEras(ctx, func(ctx context.Context, stop func(error)) error { return run(ctx, cfg, stop) })
+}
+
+func run(ctx context.Context, cfg Config, stop func(error)) error {
 	cfg.NodeGrace = cmp.Or(cfg.NodeGrace, DefaultNodeGrace)
 	if err := cfg.Check(); err != nil {
 		return err
@@ -107,8 +111,9 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	s.log, err = replog.Open(replog.Config{
-		Dir: filepath.Join(cfg.Dir, "region"), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
-		Mux: mux, Protocol: "skerry-region/1", TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
+		Dir: RegionGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
+		Mux: mux, Protocol: RegionGroup.Protocol, TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
+		OpenTLS: creds.OpenTLS(), Superseded: stop,
 		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
 	}, s.record)
 	if err != nil {
@@ -130,14 +135,17 @@ func Run(ctx context.Context, cfg Config) error {
 	// Compressing messages this small costs more time than it saves.
 	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10))
 	routes := http.NewServeMux()
-	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(connect.UnaryInterceptorFunc(s.intercept), connect.UnaryInterceptorFunc(s.screen)))
+	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(
+		connect.UnaryInterceptorFunc(s.refuseWhileHeld), connect.UnaryInterceptorFunc(s.intercept), connect.UnaryInterceptorFunc(s.screen)))
 	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
+	s.serveBackups(routes)
 	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead, func(ctx context.Context) { s.belong(ctx, member) }}
 
 	if cfg.Place != nil || directorypb.Find(cfg.Federation, creds.Name) != nil {
 		s.voter, err = federation.Open(replog.Config{
-			Dir: filepath.Join(cfg.Dir, "federation"), Name: creds.Name, Address: address.String(), Voters: start.federation, Lookup: s.addressOfVoter,
-			Mux: mux, Protocol: "skerry-federation/1", TLS: s.federationTLS(), Track: creds.Track,
+			Dir: FederationGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.federation, Lookup: s.addressOfVoter,
+			Mux: mux, Protocol: FederationGroup.Protocol, TLS: s.federationTLS(), Track: creds.Track,
+			OpenTLS: creds.OpenTLS(), Superseded: stop,
 			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
 		})
 		if err != nil {

@@ -86,7 +86,7 @@ func answer[Req, Reply any](ctx context.Context, d *Door, config *tls.Config, re
 	defer context.AfterFunc(ctx, cancel)()
 	reply, err = knock(passing, config, addresses, http.Header{passedOn: {"1"}}, req, others)
 	if errors.Is(err, errNoAnswer) {
-		return nil, connect.NewError(connect.CodeUnavailable, errors.New("it cannot reach the federation's leader"))
+		return nil, connect.NewError(connect.CodeUnavailable, errors.New("the federation does not answer it"))
 	} else if err != nil {
 		return nil, connect.NewError(connect.CodeOf(err), cause(err))
 	}

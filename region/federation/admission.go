@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
 )
+
+const saveEvery = 3 * time.Second
 
 // GetRegistry implements directorypb.FederationHandler.
 func (v *Voter) GetRegistry(ctx context.Context, _ *directorypb.GetRegistryRequest) (*joinpb.Registry, error) {
@@ -116,6 +119,20 @@ func sign(r *joinpb.Registry, m *joinpb.Enrolled, key *ecdsa.PublicKey) ([]byte,
 		return nil, err
 	}
 	return signer.Sign(identity.ID{Role: identity.Role(m.Role), Region: m.Region, Name: m.Name}, key, time.Duration(r.CertificateSeconds)*time.Second)
+}
+
+// saveMembers sees to it that Certify knows them after a restart, with no leader.
+func (v *Voter) saveMembers(ctx context.Context) {
+	for saved := v.state.getRegistry(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(saveEvery):
+		}
+		if now := v.state.getRegistry(); now != saved && (maps.Equal(now.GetMembers(), saved.GetMembers()) || v.log.SaveState() == nil) {
+			saved = now
+		}
+	}
 }
 
 // Certify renews a member's certificate. Any voter can, even without a majority:

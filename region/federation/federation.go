@@ -53,6 +53,9 @@ func Open(cfg replog.Config) (*Voter, error) {
 // Run serves whenever this voter leads, until ctx ends. If founding is not nil and the
 // federation has no registry, it becomes that.
 func (v *Voter) Run(ctx context.Context, founding *joinpb.Registry) {
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	saving.Go(func() { v.saveMembers(ctx) })
 	v.log.Lead(ctx, func(ctx context.Context, _ uint64) {
 		if founding != nil && !v.HasRegistry() {
 			if _, err := v.log.Apply(&directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_Found{Found: founding}}); err != nil {
@@ -167,9 +170,11 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	}
 }
 
-// callingRegion refuses all but schedulers.
-func callingRegion(ctx context.Context) (string, error) {
-	if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
+// callingRegion refuses all but schedulers, and those too while the federation is held.
+func (v *Voter) callingRegion(ctx context.Context) (string, error) {
+	if v.state.isHeld() {
+		return "", errHeld
+	} else if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
 		return caller.Region, nil
 	}
 	return "", connect.NewError(connect.CodePermissionDenied, errors.New("only schedulers may ask this"))

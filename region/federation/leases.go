@@ -42,7 +42,7 @@ func (g *grantor) lock(region string) *grants {
 
 // Renew implements directorypb.FederationHandler.
 func (v *Voter) Renew(ctx context.Context, _ *directorypb.RenewRequest) (*directorypb.RenewResponse, error) {
-	region, err := callingRegion(ctx)
+	region, err := v.callingRegion(ctx)
 	g := v.grantor.Load()
 	if err != nil {
 		return nil, err
@@ -71,6 +71,9 @@ func (v *Voter) watchLeases(ctx context.Context, g *grantor) {
 		case <-time.After(leaseTick):
 		}
 		current, _ := v.state.get()
+		if current.Held {
+			continue
+		}
 		for region := range current.Regions {
 			v.age(g, region)
 		}

@@ -157,7 +157,14 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		return changeTemplate(d, kind.Template)
 	case *directorypb.Change_AddDrill:
 		d.Drills = directorypb.WithDrill(d.Drills, kind.AddDrill)
+	case *directorypb.Change_Restore:
+		restore(d, kind.Restore)
+	case *directorypb.Change_Reissue:
+		s.reissue(d, kind.Reissue)
 	case *directorypb.Change_Barrier:
+		if d.Held { // or regions would take newer templates' images for garbage
+			return errHeld
+		}
 	default:
 		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))
 	}

@@ -19,7 +19,7 @@ const maxTitles = 2_000_000
 
 // Retitle implements directorypb.FederationHandler.
 func (v *Voter) Retitle(ctx context.Context, change *directorypb.TitleChange) (_ *directorypb.Title, err error) {
-	if change.Caller, err = callingRegion(ctx); err != nil {
+	if change.Caller, err = v.callingRegion(ctx); err != nil {
 		return nil, err
 	} else if _, ok := ids.BirthRegion(change.Id); !ok {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("that is no sandbox's ID"))
@@ -29,7 +29,9 @@ func (v *Voter) Retitle(ctx context.Context, change *directorypb.TitleChange) (_
 
 // GetTitles implements directorypb.FederationHandler. Gateways may ask too.
 func (v *Voter) GetTitles(_ context.Context, req *directorypb.GetTitlesRequest) (*directorypb.GetTitlesResponse, error) {
-	if v.grantor.Load() == nil || v.log.Prove() != nil {
+	if v.state.isHeld() {
+		return nil, errHeld
+	} else if v.grantor.Load() == nil || v.log.Prove() != nil {
 		return nil, errNotLeader
 	}
 	v.state.mu.Lock()

@@ -56,7 +56,7 @@ func membersOf(d *directorypb.Directory, peers []replog.Peer) (members []*direct
 // wanted leaves an operator's own choice of voters alone, but for those who are removed.
 // Otherwise old voters keep their seats until the chosen ones have taken theirs.
 func wanted(d *directorypb.Directory, peers []replog.Peer, choose bool) (want []*directorypb.Member) {
-	if choose {
+	if choose && !d.Held {
 		want = chooseVoters(d)
 	}
 	votes := func(name string) bool {

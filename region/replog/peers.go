@@ -40,6 +40,9 @@ func (l *Log) Peers() (peers []Peer) {
 
 // Found starts a group of this voter alone, unless it has been in one.
 func (l *Log) Found() error {
+	if !l.era.mayFound() {
+		return nil
+	}
 	err := l.raft.BootstrapCluster(raft.Configuration{Servers: []raft.Server{l.self}}).Error()
 	if errors.Is(err, raft.ErrCantBootstrap) {
 		return nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -46,6 +47,10 @@ type Config struct {
 	TLS      *tls.Config
 	// Track, if set, is given each connection.
 	Track func(*tls.Conn)
+	// OpenTLS is for telling the log's era, also to a voter that has been locked out.
+	OpenTLS *tls.Config
+	// Superseded, if set, is given ErrSuperseded once the log has to be closed and opened again.
+	Superseded func(error)
 	// Timeout is how long followers go without a leader before they elect one.
 	Timeout time.Duration
 	// SnapshotEntries is how many entries the log gains between snapshots.
@@ -65,6 +70,8 @@ type Log struct {
 	self      raft.Server
 	addresses *addressBook
 	probes    *streams
+	era       *era
+	eras      net.Listener
 }
 
 // Open starts a voter, and restores fsm from its disk.
@@ -80,6 +87,9 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	conf := raftConfig(cfg)
 
 	l := &Log{self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
+	if l.era, err = openEra(cfg, cfg.Superseded); err != nil {
+		return nil, err
+	}
 	l.addresses = &addressBook{fixed: append([]*directorypb.Member{{Name: cfg.Name, Address: cfg.Address}}, cfg.Voters...), lookup: cfg.Lookup}
 	l.store, err = raftboltdb.New(raftboltdb.Options{
 		Path:        filepath.Join(cfg.Dir, "log.db"),
@@ -89,7 +99,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 		return nil, fmt.Errorf("opening the log in %s (is another process using it?): %w", cfg.Dir, err)
 	}
 	l.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:                newStreams(cfg, cfg.Protocol),
+		Stream:                newStreams(cfg, cfg.Protocol, l.era),
 		ServerAddressProvider: l.addresses,
 		MaxPool:               3,
 		Timeout:               networkTimeout,
@@ -109,7 +119,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(cfg.Voters) > 0 {
+	if len(cfg.Voters) > 0 && l.era.mayFound() {
 		var founders raft.Configuration
 		for _, voter := range cfg.Voters {
 			founders.Servers = append(founders.Servers, raft.Server{ID: raft.ServerID(voter.Name), Address: raft.ServerAddress(voter.Address)})
@@ -123,8 +133,11 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if l.raft, err = raft.NewRaft(conf, fsm, entries, l.store, snapshots, l.transport); err != nil {
 		return nil, fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err)
 	}
-	l.probes = newStreams(cfg, cfg.Protocol+"/index")
+	l.probes = newStreams(cfg, cfg.Protocol+"/index", l.era)
 	go l.answerProbes()
+	l.eras = cfg.Mux.Listen(cfg.Protocol+eraSuffix, cfg.OpenTLS)
+	go l.era.tell(l.eras)
+	l.era.start(l.raft.LastIndex() == 0, l.Peers())
 	return l, nil
 }
 
@@ -205,7 +218,7 @@ func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint
 			go func() {
 				defer close(done)
 				term := l.raft.CurrentTerm()
-				if l.raft.Barrier(0).Error() == nil {
+				if l.era.mayLead() && l.raft.Barrier(0).Error() == nil {
 					lead(termCtx, term)
 				}
 			}()
@@ -213,7 +226,12 @@ func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint
 	}
 }
 
+// SaveState has the next start begin with the state as it now is. Otherwise that applies
+// nothing until a leader has said what is committed.
+func (l *Log) SaveState() error { return l.raft.Snapshot().Error() }
+
 // Close stops the voter.
 func (l *Log) Close() error {
-	return errors.Join(l.raft.Shutdown().Error(), l.probes.Close(), l.transport.Close(), l.store.Close())
+	l.era.close()
+	return errors.Join(l.raft.Shutdown().Error(), l.probes.Close(), l.eras.Close(), l.transport.Close(), l.store.Close())
 }

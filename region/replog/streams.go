@@ -37,20 +37,37 @@ type streams struct {
 	address, protocol string
 	tls               *tls.Config
 	track             func(*tls.Conn)
+	era               *era
 }
 
-func newStreams(cfg Config, protocol string) *streams {
-	return &streams{cfg.Mux.Listen(protocol, cfg.TLS), cfg.Address, protocol, cfg.TLS, cfg.Track}
+func newStreams(cfg Config, protocol string, era *era) *streams {
+	return &streams{cfg.Mux.Listen(protocol, cfg.TLS), cfg.Address, protocol, cfg.TLS, cfg.Track, era}
 }
 
 func (s *streams) Addr() net.Addr { return advertised(s.address) }
 
-func (s *streams) Accept() (net.Conn, error) { return s.tracked(s.Listener.Accept()) }
+func (s *streams) Accept() (net.Conn, error) {
+	for {
+		conn, err := s.Listener.Accept()
+		if err != nil || s.era.admits(conn) {
+			return s.tracked(conn, err)
+		}
+		conn.Close()
+	}
+}
 
 func (s *streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return s.tracked(portmux.Dial(ctx, string(address), s.protocol, s.tls))
+	config, err := s.era.dialing(s.tls)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := portmux.Dial(ctx, string(address), s.protocol, config)
+	if err == nil {
+		s.era.askSoon(string(address))
+	}
+	return s.tracked(conn, err)
 }
 
 func (s *streams) tracked(conn net.Conn, err error) (net.Conn, error) {

@@ -61,7 +61,7 @@ func rootCommand() *cobra.Command {
 	group("use", "Use:", runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand())
 	group("deploy", "Deploy:", setupCommand(), doctorCommand(), initCommand(), tokenCommand(), joinCommand(), memberCommand(), configCommand(), credentialsCommand(), versionCommand())
 	group("operate", "Operate:", statusCommand(), withRemoval(regionCommand()), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
-		templatesCommand(), benchCommand())
+		templatesCommand(), backupCommand(), restoreCommand(), recoverCommand(), storeCommand(), benchCommand())
 	return configurable(root)
 }
 
