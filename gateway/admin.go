@@ -101,10 +101,34 @@ func (g *gateway) status(c echo.Context) error {
 	statuses := make([]api.RegionStatus, len(ranked))
 	var wg sync.WaitGroup
 	for i, region := range ranked {
-		wg.Go(func() { statuses[i] = regionStatus(ctx, region, from) })
+		wg.Go(func() {
+			statuses[i] = regionStatus(ctx, region, from)
+			statuses[i].Schedulers = g.describeSchedulers(region)
+		})
 	}
 	wg.Wait()
 	return c.JSON(http.StatusOK, statuses)
+}
+
+// describeSchedulers goes by the latest probes, so a silent scheduler holds up no status.
+func (g *gateway) describeSchedulers(region *regions.Region) (all []api.SchedulerStatus) {
+	voters, leader := g.directory.Current().Voters, region.Leader()
+	for _, probe := range region.Probes() {
+		state := func(leads bool) string {
+			if probe.Status == nil {
+				return api.StateUnreachable
+			} else if leads {
+				return api.StateLeader
+			}
+			return api.StateFollower
+		}
+		s := api.SchedulerStatus{Name: probe.Name, Address: probe.Address, State: state(probe.Name == leader), Release: probe.Status.GetRelease()}
+		if directorypb.Find(voters, probe.Name).GetRegion() == region.Name() {
+			s.Federation = state(probe.Status.GetLeadsFederation())
+		}
+		all = append(all, s)
+	}
+	return all
 }
 
 func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) api.RegionStatus {
@@ -131,7 +155,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 		}
 		status.Nodes = append(status.Nodes, api.NodeStatus{
 			Name: r.Node, Reachable: node.Reachable, Runtime: r.Platform.GetRuntime(), Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
-			Refused: r.StoreProblem, Frozen: r.Frozen, AgentPeakMB: r.AgentPeakMb,
+			Refused: r.StoreProblem, Frozen: r.Frozen, AgentPeakMB: r.AgentPeakMb, Release: r.Release, DiskMB: r.DiskMb, FreeDiskMB: r.FreeDiskMb,
 			Draining: slices.Contains(orders.GetDrainingNodes(), r.Node), Assigned: node.Assigned,
 			MemoryMB: r.MemoryMb, FreeMemoryMB: r.FreeMemoryMb, CPUs: float64(r.CpuMillis) / 1000, FreeCPUs: float64(r.FreeCpuMillis) / 1000,
 		})

@@ -118,6 +118,8 @@ type RegionStatus struct {
 	Position string       `json:"position"`
 	Problem  string       `json:"problem,omitempty"`
 	Nodes    []NodeStatus `json:"nodes"`
+	// Schedulers are as this gateway finds them, also while the region has no leader.
+	Schedulers []SchedulerStatus `json:"schedulers"`
 
 	// Leased says that its durable sandboxes may run.
 	Leased   bool `json:"leased"`
@@ -134,6 +136,23 @@ type RegionStatus struct {
 
 // MaxStuck bounds RegionStatus.Stuck.
 const MaxStuck = 20
+
+// What a scheduler is in its region, and in the federation.
+const (
+	StateLeader      = "leader"
+	StateFollower    = "follower"
+	StateUnreachable = "unreachable"
+)
+
+// SchedulerStatus is what a gateway last heard from a scheduler.
+type SchedulerStatus struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	State   string `json:"state"`
+	// Federation is its state among the federation's voters, or empty if it is not one.
+	Federation string `json:"federation,omitempty"`
+	Release    string `json:"release,omitempty"`
+}
 
 // NodeStatus is what a region's leader last heard from a node.
 type NodeStatus struct {
@@ -158,4 +177,8 @@ type NodeStatus struct {
 	Frozen uint32 `json:"frozen"`
 	// AgentPeakMB is the most memory that the agent's own process has had.
 	AgentPeakMB int64 `json:"agentPeakMB"`
+	// These are empty for a node of a release that does not say.
+	Release    string `json:"release,omitempty"`
+	DiskMB     int64  `json:"diskMB,omitempty"`
+	FreeDiskMB int64  `json:"freeDiskMB,omitempty"`
 }
