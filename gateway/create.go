@@ -33,7 +33,9 @@ const (
 	defaultTimeoutV2 = 300
 )
 
-func (g *gateway) create(c echo.Context) error {
+func (g *gateway) create(c echo.Context) (err error) {
+	tally := createTally{began: time.Now()}
+	defer func() { g.measures.countCreate(c.Request().Context(), &tally, err) }()
 	req, candidates, err := g.readCreate(c)
 	if err != nil {
 		return err
@@ -44,6 +46,7 @@ func (g *gateway) create(c echo.Context) error {
 	case g.creates <- struct{}{}:
 		defer func() { <-g.creates }()
 	default:
+		tally.noRoom = true
 		return api.Errorf(http.StatusTooManyRequests, "this gateway has %d creates in flight; try again", maxCreates)
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), createTimeout)
@@ -55,6 +58,7 @@ func (g *gateway) create(c echo.Context) error {
 	}
 	region, reply, err := g.createInFirst(ctx, req, candidates, &failures)
 	if err != nil {
+		tally.noRoom = failures.busy
 		return err
 	}
 	if err := c.Request().Context().Err(); err != nil {
@@ -65,6 +69,7 @@ func (g *gateway) create(c echo.Context) error {
 
 	auditOf(c).Target, auditOf(c).Created = req.TemplateId, []string{reply.Sandbox.Id}
 	showPool(c, reply.FromPool)
+	tally.nearest, tally.region, tally.reply = candidates[0], region, reply
 	return g.respond(c, http.StatusCreated, region, reply.Sandbox)
 }
 

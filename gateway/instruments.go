@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/telemetry"
 )
@@ -52,6 +53,13 @@ func (g *gateway) instrument(out telemetry.Outputs) *instruments {
 				in.creates.WithLabelValues(created, region.Name(), pool)
 			}
 			measureRegion(s, region)
+		}
+		if g.cfg.Certificates != nil {
+			var expiry float64
+			if ends, err := g.cfg.Certificates.Expiry(); err == nil {
+				expiry = float64(ends.Unix())
+			}
+			s.Gauge("skerry_public_certificate_expiry_timestamp_seconds", "When the first of the certificates that clients see runs out, or 0 while one is missing.", expiry)
 		}
 		s.Gauge("skerry_creates_in_flight", "Creates that are under way.", float64(len(g.creates)))
 	})
@@ -145,11 +153,9 @@ func (t nodeTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 // A createTally is what one create has come to.
 type createTally struct {
 	began time.Time
-	// nearest is the region that it was meant for, and is nil if it did not get that far.
-	nearest *regions.Region
-	// region is nil unless it has succeeded.
-	region *regions.Region
-	pool   string
+	// These are nil unless it has succeeded. nearest is the region that it was meant for.
+	nearest, region *regions.Region
+	reply           *schedulerpb.CreateResponse
 	// noRoom says that it was refused for want of a region, or of room at this gateway.
 	noRoom bool
 }
@@ -158,10 +164,16 @@ func (in *instruments) countCreate(ctx context.Context, t *createTally, err erro
 	refusal, _ := errors.AsType[*api.Error](err)
 	switch {
 	case t.region != nil:
-		in.creates.WithLabelValues(created, t.region.Name(), t.pool).Inc()
-		in.createSeconds.WithLabelValues(t.region.Name(), t.pool).Observe(time.Since(t.began).Seconds())
+		pool := api.PoolMiss
+		if t.reply.FromPool {
+			pool = api.PoolHit
+		}
+		telemetry.Note(ctx, "sandbox", t.reply.Sandbox.Id)
+		in.creates.WithLabelValues(created, t.region.Name(), pool).Inc()
+		in.createSeconds.WithLabelValues(t.region.Name(), pool).Observe(time.Since(t.began).Seconds())
 		telemetry.Note(ctx, "region", t.region.Name())
-		telemetry.Note(ctx, "pool", t.pool)
+		telemetry.Note(ctx, "node", t.reply.Route.GetNode())
+		telemetry.Note(ctx, "pool", pool)
 		if t.nearest != t.region {
 			in.failovers.WithLabelValues(t.nearest.Name()).Inc()
 			telemetry.Note(ctx, "passed_over", t.nearest.Name())

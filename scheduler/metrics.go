@@ -47,8 +47,17 @@ func (m metrics) countCommitted(entry *statepb.Entry) {
 	}
 }
 
-// giveMetrics is the leader's part of a scrape. So each region is described once.
-func (l *leader) giveMetrics(s telemetry.Scrape) {
+// giveMetrics is for a scrape.
+func (s *scheduler) giveMetrics(scrape telemetry.Scrape) {
+	s.log.Measure(scrape, regionGroup)
+	s.voter.Measure(scrape, federationGroup)
+	if l := s.leader.Load(); l != nil {
+		l.measureRegion(scrape)
+	}
+}
+
+// measureRegion is the leader's alone, so that each region is described once.
+func (l *leader) measureRegion(s telemetry.Scrape) {
 	orders := l.record.Orders()
 	s.Flag("skerry_region_draining", "Whether an operator drains the region.", orders.Draining)
 	s.Gauge("skerry_region_lease_seconds", "What is left of the region's lease. Without one, durable sandboxes are frozen.", max(0, l.regionLease().Sub(lease.Now())).Seconds())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -174,7 +175,7 @@ func (r *Request) describe(attrs []slog.Attr, o Outcome) []slog.Attr {
 func (r *Request) endSpan(attrs []slog.Attr, o Outcome) {
 	described := make([]attribute.KeyValue, len(attrs))
 	for i, attr := range attrs {
-		described[i] = attribute.String("skerry."+attr.Key, attr.Value.String())
+		described[i] = attribute.String("skerry."+attr.Key, strings.ToValidUTF8(attr.Value.String(), "?"))
 	}
 	r.span.SetName(r.Route)
 	r.span.SetAttributes(described...)

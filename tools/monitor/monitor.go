@@ -78,6 +78,7 @@ func (m *Monitor) Role(creds *identity.Credentials) (*slog.Logger, telemetry.Out
 	out := telemetry.Outputs{Metrics: prometheus.WrapRegistererWith(labels, m.newRegistry())}
 	out.OnScrape(func(s telemetry.Scrape) {
 		s.Gauge("skerry_build_info", "Always 1.", 1, "release", release.Version(), "go", runtime.Version())
+		s.Gauge("skerry_certificate_expiry_timestamp_seconds", "When the certificate that the process shows to the others runs out.", float64(creds.Expires().Unix()))
 	})
 	if m.traces != nil {
 		out.Tracer = m.traces.tracer(creds.ID, out)

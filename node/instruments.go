@@ -1,0 +1,128 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/region/telemetry"
+)
+
+// observeCommands accounts for each command, from its arrival until its reply has left.
+func observeCommands(requests *telemetry.Requests, next bus.Handler) bus.Handler {
+	return func(command *nodepb.Command, send func(*nodepb.Reply)) {
+		route, sandbox := describeCommand(command)
+		r := requests.Begin(context.Background(), telemetry.KindCommand, route, telemetry.Origin{RequestID: command.RequestId, Traceparent: command.Traceparent})
+		telemetry.Note(r, "sandbox", sandbox)
+		next(command, func(reply *nodepb.Reply) {
+			send(reply)
+			if place := command.GetPlace(); place != nil && reply.Outcome == nodepb.Outcome_OUTCOME_DONE {
+				telemetry.Note(r, "template", place.TemplateId)
+				telemetry.Note(r, "pool", poolOf(reply))
+			}
+			r.End(outcomeOf(reply))
+		})
+	}
+}
+
+func poolOf(reply *nodepb.Reply) string {
+	if reply.FromPool {
+		return api.PoolHit
+	}
+	return api.PoolMiss
+}
+
+// describeCommand takes names from the schema, so a new kind needs nothing here.
+func describeCommand(command *nodepb.Command) (route, sandbox string) {
+	m := command.ProtoReflect()
+	switch kind := command.Kind.(type) {
+	case *nodepb.Command_Place:
+		return "place", kind.Place.GetSandboxId()
+	case *nodepb.Command_Job:
+		if capture := kind.Job.GetCapture(); capture != nil {
+			return cmp.Or(captureRoutes[capture.Purpose], telemetry.OtherRoute), capture.SandboxId
+		}
+		m = kind.Job.ProtoReflect()
+	}
+	field := m.WhichOneof(m.Descriptor().Oneofs().ByName("kind"))
+	if field == nil {
+		return telemetry.OtherRoute, ""
+	} else if field.Message() != nil {
+		if about, ok := m.Get(field).Message().Interface().(interface{ GetSandboxId() string }); ok {
+			sandbox = about.GetSandboxId()
+		}
+	}
+	return string(field.Name()), sandbox
+}
+
+var (
+	captureRoutes = labelsOf[nodepb.Capture_Purpose](nodepb.Capture_Purpose_name)
+	outcomeCodes  = labelsOf[nodepb.Outcome](nodepb.Outcome_name)
+)
+
+// labelsOf turns the likes of OUTCOME_IN_USE into in_use.
+func labelsOf[Enum ~int32](names map[int32]string) map[Enum]string {
+	labels := map[Enum]string{}
+	for value, name := range names {
+		_, labels[Enum(value)], _ = strings.Cut(strings.ToLower(name), "_")
+	}
+	return labels
+}
+
+func outcomeOf(reply *nodepb.Reply) telemetry.Outcome {
+	o := telemetry.Outcome{Code: outcomeCodes[reply.Outcome], Problem: reply.Detail, Level: slog.LevelInfo}
+	switch reply.Outcome {
+	case nodepb.Outcome_OUTCOME_STARTING: // it is asked again
+		o.Level = slog.LevelDebug
+	case nodepb.Outcome_OUTCOME_FAILED:
+		o.Failed, o.Level = true, slog.LevelWarn
+	default:
+		o.Failed = reply.Outcome != nodepb.Outcome_OUTCOME_DONE
+	}
+	return o
+}
+
+// observeCalls accounts for what gateways and other nodes ask, but for pings.
+func observeCalls(requests *telemetry.Requests, next http.Handler) http.Handler {
+	noted := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		telemetry.Note(r.Context(), "sandbox", r.Header.Get(nodepb.HeaderSandbox))
+		next.ServeHTTP(w, r)
+	})
+	// The gateway's line says all that there is to say of a call that goes well.
+	routine := func(*telemetry.Exchange) slog.Level { return slog.LevelDebug }
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		kind, route := telemetry.KindSandbox, telemetry.ServiceRouteOf(r)
+		switch {
+		case route != telemetry.OtherRoute:
+		case r.URL.Path == nodepb.PingPath:
+			next.ServeHTTP(w, r)
+			return
+		case r.URL.Path == guestpb.TunnelPath:
+			kind, route = telemetry.KindPort, "tunnel"
+		default:
+			kind, route = telemetry.KindCall, topicOf(r)
+		}
+		requests.Serve(w, r, kind, route, telemetry.OriginIn(r.Header), noted, routine)
+	})
+}
+
+// topicOf names a request that is for no guest.
+func topicOf(r *http.Request) string {
+	switch path := r.URL.Path; {
+	case r.Header.Get(volumepb.HeaderVolume) != "":
+		return "volume"
+	case strings.HasPrefix(path, buildpb.Prefix):
+		return "build"
+	case historyReaders[path] != nil, path == guestpb.DiffPath, path == nodepb.ParcelPath, path == nodepb.ChunksPath:
+		return path
+	}
+	return telemetry.OtherRoute
+}

@@ -1,0 +1,13 @@
+package federation
+
+import "skerry.dev/skerry/region/telemetry"
+
+// Leads reports whether this voter serves as the federation's leader. v may be nil.
+func (v *Voter) Leads() bool { return v != nil && v.grantor.Load() != nil }
+
+// Measure gives nothing for a scheduler that is not in the group. v may be nil.
+func (v *Voter) Measure(s telemetry.Scrape, group string) {
+	if v != nil && v.IsVoter() {
+		v.log.Measure(s, group)
+	}
+}
