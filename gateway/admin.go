@@ -41,7 +41,7 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 // sandboxes. One that does not answer acts on it when it is back.
 func (g *gateway) spread(c echo.Context, tenant string) {
 	req := &schedulerpb.CatchUpRequest{Tenant: tenant, DirectoryVersion: g.directory.Current().Version}
-	_, _ = askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.CatchUpResponse, error) {
+	_, _ = askAbout(g, c, tenant, func(ctx context.Context, region *regions.Region) (*schedulerpb.CatchUpResponse, error) {
 		ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
 		defer cancel()
 		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.CatchUp)

@@ -120,12 +120,16 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if err != nil {
 		return nil, nil, err
 	}
+	// A snapshot's list may name a region that has since been removed, or reserved.
+	if err := g.checkRegionNames(req.Tenant, body.Metadata); err != nil && !source.limited {
+		return nil, nil, err
+	}
 	allowed, err := g.allowedRegions(req.Tenant, body.Metadata)
 	home := source.home
 	if err != nil || home == nil {
 		return req, geo.Rank(from, allowed), err
 	} else if !slices.Contains(allowed, home) {
-		return nil, nil, badRequest("snapshot %s is in region %s, which %s or the tenant's list leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
+		return nil, nil, badRequest("snapshot %s is in region %s, which %s, the tenant's list or a reservation leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
 	}
 	return req, []*regions.Region{home}, nil
 }
@@ -135,6 +139,7 @@ type source struct {
 	shape   *directorypb.Shape
 	buildID string          // of a tenant's own template
 	home    *regions.Region // of a snapshot
+	limited bool            // it passes on its regions
 }
 
 // resolveTemplate gives the body a template's plain name, or a snapshot's ID and its
@@ -166,7 +171,7 @@ func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (source,
 		}
 		body.Metadata[api.MetadataRegions] = snapshot.Regions
 	}
-	return source{shape: snapshot.Saved.GetShape(), home: home}, nil
+	return source{shape: snapshot.Saved.GetShape(), home: home, limited: snapshot.Regions != ""}, nil
 }
 
 func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {
@@ -204,7 +209,7 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 		reply, err := regions.Call(ctx, region, patience, req, schedulerpb.SchedulerClient.Create)
 		switch code := connect.CodeOf(err); {
 		case err == nil:
-			return region, reply, nil
+			return region, reply, g.checkClaims(ctx, region, req.Id, reply)
 		case req.CheckpointIntervalMs != 0 && errors.As(err, new(regions.DownError)):
 			go g.disown(req.Tenant, req.Id)
 		case code == connect.CodeFailedPrecondition:
