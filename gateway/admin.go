@@ -107,6 +107,11 @@ func (g *gateway) status(c echo.Context) error {
 		})
 	}
 	wg.Wait()
+	for i := range statuses {
+		if statuses[i].Problem == "" && g.directory.Current().Held {
+			statuses[i].Problem = api.ProblemHeld
+		}
+	}
 	return c.JSON(http.StatusOK, statuses)
 }
 
@@ -139,6 +144,8 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 		status.Problem = regions.ReasonOf(err)
 	case !reply.Leading:
 		status.Problem = "it has no leader"
+	case reply.Orders.GetHeld():
+		status.Problem = api.ProblemHeld
 	case reply.Orders.GetDraining():
 		status.Problem = "it is draining"
 	case reply.ReadyNodes == 0:
