@@ -75,3 +75,12 @@ func (l *leader) sendFor(ctx context.Context, node string, command *nodepb.Comma
 	step.End(err)
 	return reply, err
 }
+
+// stopFor is stop, as a part of the request that ctx belongs to.
+func (l *leader) stopFor(ctx context.Context, node string, stop *nodepb.Stop) nodepb.Outcome {
+	if l.isUnreachable(node) {
+		return nodepb.Outcome_OUTCOME_UNSPECIFIED
+	}
+	reply, _ := l.sendFor(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Stop{Stop: stop}}, commandTimeout)
+	return reply.GetOutcome()
+}
