@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -27,6 +29,10 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	reply := func(r *nodepb.Reply) {
 		r.Report = a.report()
 		send(r)
+	}
+	if err := checkKnown(command); err != nil {
+		reply(outcome(nodepb.Outcome_OUTCOME_FAILED, "this node is older than the command: %v", err))
+		return
 	}
 	switch kind := command.Kind.(type) {
 	case *nodepb.Command_Place:
@@ -69,6 +75,17 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	default:
 		reply(outcome(nodepb.Outcome_OUTCOME_FAILED, "this node does not know the command; upgrade it"))
 	}
+}
+
+// checkKnown refuses a command that could do harm if a part of it went unheeded. The others
+// keep sandboxes going, and have to get through from a scheduler that has been upgraded.
+func checkKnown(command *nodepb.Command) error {
+	for _, m := range []proto.Message{command.GetPlace(), command.GetJob(), command.GetGrant(), command.GetStop(), command.GetRunBuild(), command.GetOffer()} {
+		if err := stored.CheckKnown(m); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *agent) stop(stop *nodepb.Stop, term uint64) *nodepb.Reply {
@@ -140,7 +157,8 @@ func (a *agent) useCatalogue(sync *nodepb.Sync) bool {
 	if sync.GetCatalogueVersion() <= a.catalogue || a.closed {
 		return false
 	}
-	a.catalogue, a.schedulerHosts = sync.CatalogueVersion, sync.SchedulerHosts
+	a.catalogue, a.schedulerHosts, a.schedulers = sync.CatalogueVersion, sync.SchedulerHosts, sync.Schedulers
+	a.cfg.Credentials.LockOut(sync.LockedOut)
 	a.pool.SetTemplates(sync.Templates, sync.Built)
 	return true
 }

@@ -5,9 +5,11 @@ import (
 	"errors"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/stored"
 )
 
 // forPeers holds what other regions may call. Status is for gateways too.
@@ -18,13 +20,16 @@ var forPeers = map[string]bool{
 	schedulerpb.SchedulerOfferImageProcedure: true,
 }
 
-// intercept checks the caller's role, and sees to it that no call denies a sandbox
+// intercept checks the caller's role and release, and sees to it that no call denies a sandbox
 // which lives on elsewhere, at whatever point it has missed it.
 func (s *scheduler) intercept(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
 		procedure, isPeer := req.Spec().Procedure, identity.Caller(ctx).Role == identity.Scheduler
 		if isPeer != forPeers[procedure] && procedure != schedulerpb.SchedulerStatusProcedure {
 			return nil, connect.NewError(connect.CodePermissionDenied, errors.New("this role may not make that call"))
+		}
+		if err := stored.CheckKnown(req.Any().(proto.Message)); err != nil { // or an option would go unheeded
+			return nil, unavailable("scheduler %s is older than the request: %v", s.cfg.Credentials.Name, err)
 		}
 		reply, err := next(ctx, req)
 		if connect.CodeOf(err) != connect.CodeNotFound {

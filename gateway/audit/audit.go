@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"gopkg.in/natefinch/lumberjack.v2"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/stored"
 )
 
 const (
@@ -67,8 +69,11 @@ func (l *Log) Read(tenant string, limit int) ([]api.AuditEvent, error) {
 		}
 		lines := bufio.NewScanner(f)
 		for lines.Scan() {
-			// A full disk may have cut a line short.
-			if event := (api.AuditEvent{}); json.Unmarshal(lines.Bytes(), &event) == nil && (tenant == "" || event.Tenant == tenant) {
+			var event api.AuditEvent
+			err := json.Unmarshal(lines.Bytes(), &event) // a full disk may have cut a line short
+			if event.Format > api.AuditFormat {
+				return nil, errors.Join(fmt.Errorf("a line of %s: %w", f.Name(), stored.CheckFormat(uint32(event.Format), api.AuditFormat)), f.Close())
+			} else if err == nil && (tenant == "" || event.Tenant == tenant) {
 				events = append(events[max(0, len(events)+1-limit):], event)
 			}
 		}

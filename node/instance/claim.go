@@ -82,15 +82,19 @@ func (h *Host) Recover() ([]Survivor, error) {
 // readClaim returns nil if the instance was never acknowledged as a sandbox.
 func (in *Instance) readClaim() (*nodepb.Claim, error) {
 	claim := &nodepb.Claim{}
-	err := stored.Read(filepath.Join(in.dir(), claimFile), claim, nodepb.Format)
-	switch {
-	case err == nil:
-		return claim, nil
-	case claim.Format > nodepb.Format, errors.Is(err, os.ErrPermission):
-		return nil, err // it may well be a user's, so it is not ours to destroy
-	default:
+	read := func(file string, m stored.Message, newest uint32) error {
+		return stored.ReadWhole(filepath.Join(in.dir(), file), m, newest)
+	}
+	err := read(claimFile, claim, nodepb.Format)
+	for _, err := range []error{err, read(grantFile, &nodepb.Granted{}, nodepb.Format), read(logFile, &networkpb.Log{}, networkpb.Format)} {
+		if errors.Is(err, stored.ErrLater) || errors.Is(err, os.ErrPermission) {
+			return nil, err // it may well be a user's, so it is not ours to destroy
+		}
+	}
+	if err != nil {
 		return nil, nil // missing, or cut short by a crash
 	}
+	return claim, nil
 }
 
 func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {

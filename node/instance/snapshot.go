@@ -42,7 +42,11 @@ func (h *Host) SnapshotName(shape *directorypb.Shape) string {
 
 // FindSnapshot returns the snapshot of a booted template, if that has been made.
 func (h *Host) FindSnapshot(shape *directorypb.Shape) (*Snapshot, error) {
-	s := &Snapshot{Dir: h.path(snapshotsDir, h.SnapshotName(shape)), Snapshot: &nodepb.Snapshot{}}
+	return readSnapshot(h.path(snapshotsDir, h.SnapshotName(shape)))
+}
+
+func readSnapshot(dir string) (*Snapshot, error) {
+	s := &Snapshot{Dir: dir, Snapshot: &nodepb.Snapshot{}}
 	return s, stored.Read(filepath.Join(s.Dir, manifestFile), s.Snapshot, nodepb.Format)
 }
 
@@ -56,6 +60,8 @@ func (h *Host) snapshotAfter(ctx context.Context, shape *directorypb.Shape, star
 	s, err := h.FindSnapshot(shape)
 	if err == nil {
 		return s, nil
+	} else if errors.Is(err, stored.ErrLater) {
+		return nil, err
 	}
 	in, err := h.Boot(ctx, shape)
 	if err != nil {

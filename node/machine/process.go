@@ -84,7 +84,7 @@ func AdoptProcess(dir string) (*Process, error) {
 	if json.Unmarshal(text, &saved) != nil {
 		return nil, ErrGone // only a crash of the host cuts the file short
 	} else if err := stored.CheckFormat(saved.Format, processFormat); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", processFile, err)
+		return nil, fmt.Errorf("reading %s: %w", filepath.Join(dir, processFile), err)
 	}
 	return open(saved.processID)
 }

@@ -10,6 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
+// ErrLater is the cause of an error about what a later release has written.
+var ErrLater = errors.New("run a later release")
+
 // A Message carries the version of its own format.
 type Message interface {
 	proto.Message
@@ -49,7 +52,8 @@ func Read(path string, m Message, newest uint32) error {
 
 // Decode fills m from data, if its format is no later than newest.
 func Decode(data []byte, m Message, newest uint32) error {
-	if err := proto.Unmarshal(data, m); err != nil {
+	// The version comes first, so it has been read even if the rest has changed its meaning.
+	if err := proto.Unmarshal(data, m); err != nil && m.GetFormat() <= newest {
 		return err
 	}
 	return CheckFormat(m.GetFormat(), newest)
@@ -61,7 +65,7 @@ func CheckFormat(format, newest uint32) error {
 	case format == 0:
 		return fmt.Errorf("it has no format version, so it is damaged or not Skerry's")
 	case format > newest:
-		return fmt.Errorf("it has format %d, and this release reads up to %d: run a later release", format, newest)
+		return fmt.Errorf("it has format %d, and this release reads up to %d: %w", format, newest, ErrLater)
 	}
 	return nil
 }

@@ -2,13 +2,13 @@ package state
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/region/stored"
 )
 
@@ -27,9 +27,8 @@ var (
 // entry touched: as they now are, or as they were if it removed them.
 func (s *Store) Apply(log *raft.Log) any {
 	entry := &statepb.Entry{}
-	if err := stored.Decode(log.Data, entry, Format); err != nil {
-		// Skipping an entry would make this voter differ from the others for good.
-		panic(fmt.Sprintf("region log entry %d: %v", log.Index, err))
+	if err := stored.DecodeWhole(log.Data, entry, Format); err != nil {
+		return replog.Unreadable{Err: err}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,6 +93,8 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 	case *statepb.Entry_DropVolumeId:
 		t.dropVolume(kind.DropVolumeId)
 		return nil, nil
+	case *statepb.Entry_Amend:
+		return nil, t.amend(kind.Amend)
 	default:
 		return nil, errors.New("unknown kind of entry")
 	}

@@ -104,7 +104,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 	if err := protodelim.UnmarshalFrom(r, header); err != nil {
 		return t, err
 	}
-	if err := stored.CheckFormat(header.Format, Format); err != nil {
+	if err := cmp.Or(stored.CheckFormat(header.Format, Format), stored.CheckKnown(header)); err != nil {
 		return t, err
 	}
 	t.storeID, t.orders = header.StoreId, cmp.Or(header.Orders, t.orders)
@@ -130,6 +130,8 @@ func readEach[M any, P interface {
 	for range count {
 		m := P(new(M))
 		if err := protodelim.UnmarshalFrom(r, m); err != nil {
+			return err
+		} else if err := stored.CheckKnown(m); err != nil {
 			return err
 		}
 		add(m)
