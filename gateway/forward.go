@@ -19,13 +19,14 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/farewell"
 	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/relay"
 )
 
 const (
-	// nodeWait is how long a call waits for a node that is restarting or quiet.
+	// nodeWait is how long a call waits for a node that is quiet. One that is restarting gets moveWait.
 	nodeWait  = 4 * time.Second
 	nodeRetry = 100 * time.Millisecond
 	// A node that has answered within stillThere is taken to be there.
@@ -118,7 +119,7 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 	if to.Durable { // it is about to be restored
 		patience = moveWait
 	}
-	var giveUp time.Time
+	var waitBegan time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, nodeRetry) {
 		began := time.Now()
 		sent, err := g.exchange(c, to)
@@ -129,10 +130,13 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 		if gone != nil {
 			began = time.Now() // the call may have waited there for the whole of a pause
 		}
-		giveUp = cmp.Or(giveUp, began.Add(patience))
+		waitBegan = cmp.Or(waitBegan, began)
 		mayRepeat := !sent && relay.Repeatable(c.Request)
 		// The regions may know better. If they cannot say, the old route is all we have.
 		fresh, askErr := g.askAgain(ctx, id, to, mayRepeat)
+		if fresh.GetNodeRestarting() || errors.Is(err, farewell.ErrStopping) {
+			patience = moveWait
+		}
 		switch {
 		case connect.CodeOf(askErr) == connect.CodeNotFound:
 			g.routes.forget(id)
@@ -146,7 +150,7 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 			return nil, regionUnavailable(nil, askErr)
 		case gone != nil && gone.why == nodepb.GoneEnded && !to.Durable:
 			return nil, gone.answer
-		case time.Now().Before(giveUp) && ctx.Err() == nil:
+		case time.Since(waitBegan) < patience && ctx.Err() == nil:
 			to = cmp.Or(fresh, to) // its address may be new
 		case gone != nil && gone.why == nodepb.GonePaused:
 			return nil, api.SandboxGone(id, pausedReason)
@@ -208,7 +212,9 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	req.Header.Set(nodepb.HeaderSandbox, c.id)
 	req.Header.Set(nodepb.HeaderEpoch, strconv.FormatUint(route.Epoch, 10))
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // take closes it
-	if err != nil {
+	if errors.Is(err, farewell.ErrStopping) {
+		return false, err
+	} else if err != nil {
 		if cause := context.Cause(ctx); cause != nil {
 			err = cause
 		}

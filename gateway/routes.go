@@ -11,6 +11,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/region/farewell"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/regions"
@@ -36,7 +37,7 @@ type routes struct {
 type nodeKey struct{ region, name, address string }
 
 type nodeClient struct {
-	transport *http.Transport
+	transport farewell.Transport
 	pulse     *pulse.Monitor
 	answered  atomic.Int64 // when it last did, in Unix nanoseconds
 }
@@ -95,7 +96,7 @@ func (rs *routes) node(r *route) *nodeClient {
 		return n
 	}
 	// Addresses come from gossip. The certificate is what proves the node.
-	transport := rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})
+	transport := farewell.Transport{Transport: rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})}
 	n := &nodeClient{transport: transport, pulse: pulse.New(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+key.address+nodepb.PingPath, nil)
 		if err != nil {

@@ -141,7 +141,7 @@ func (a *agent) report() *nodepb.Report {
 		Sandboxes: uint32(len(a.sandboxes)), Starting: a.starting, Fingerprint: a.fingerprint,
 		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(), Problems: a.pool.Problems(),
 		StoreId: a.storeID, StoreProblem: a.storeProblem, Versions: versions, Images: images,
-		ReserveMb: a.cfg.ReserveMB, Frozen: uint32(len(a.frozen)), AgentPeakMb: a.capacity.agentPeakMB,
+		ReserveMb: a.cfg.ReserveMB, Frozen: uint32(len(a.frozen)), AgentPeakMb: a.capacity.agentPeakMB, Stopping: a.stopping,
 	}
 }
 

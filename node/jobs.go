@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -18,6 +19,8 @@ const (
 	// jobKept is how long a repeat gets a finished job's result.
 	jobKept = time.Minute
 	maxJobs = 16384
+	// askedEvery is more than a scheduler takes to ask about a job again, even a new leader.
+	askedEvery = 2 * time.Second
 	// listPage keeps a listing within one message.
 	listPage = 4096
 )
@@ -28,10 +31,19 @@ var errShuttingDown = errors.New("it is shutting down")
 type job struct {
 	done  chan struct{} // closed once reply is set
 	reply *nodepb.Reply
+	// forUser says that it is worth finishing before a restart.
+	forUser bool
+	// asked is when a scheduler last did, in Unix nanoseconds, or zero once it has the result.
+	asked atomic.Int64
+}
+
+// isAwaited reports whether a user would see it cut short, or its result lost.
+func (j *job) isAwaited() bool {
+	return j.forUser && time.Since(time.Unix(0, j.asked.Load())) < askedEvery
 }
 
 func refusedJob(reply *nodepb.Reply) *job {
-	j := &job{make(chan struct{}), reply}
+	j := &job{done: make(chan struct{}), reply: reply}
 	close(j.done)
 	return j
 }
@@ -43,12 +55,13 @@ func (a *agent) startJob(req *nodepb.Job) *job {
 	switch j := a.jobs[req.Id]; {
 	case j != nil:
 		return j
-	case a.closed:
-		return refusedJob(outcome(nodepb.Outcome_OUTCOME_BUSY, "%v", errShuttingDown))
+	case a.turnsAway(req.GetUpload().GetId()):
+		return refusedJob(shuttingDown())
 	case len(a.jobs) >= maxJobs:
 		return refusedJob(outcome(nodepb.Outcome_OUTCOME_BUSY, "busy: it has had %d jobs in the last minute", maxJobs))
 	}
-	j := &job{done: make(chan struct{})}
+	j := &job{done: make(chan struct{}), forUser: req.GetCollect() == nil && req.GetListAfter() == nil && req.GetFetchImage() == nil}
+	j.asked.Store(time.Now().UnixNano())
 	a.jobs[req.Id] = j
 	a.work.Go(func() {
 		j.reply = a.do(req)
@@ -65,10 +78,12 @@ func (a *agent) startJob(req *nodepb.Job) *job {
 func (j *job) await() *nodepb.Reply {
 	timer := time.NewTimer(nodepb.PlaceWait)
 	defer timer.Stop()
+	j.asked.Store(time.Now().UnixNano())
 	select {
 	case <-timer.C:
 		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_STARTING}
 	case <-j.done:
+		j.asked.Store(0)
 		return proto.CloneOf(j.reply) // each answer gets a report of its own
 	}
 }
@@ -114,8 +129,11 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 	default:
 		err = errors.New("this node does not know the job; upgrade it")
 	}
-	if err != nil {
-		return failed(err)
+	switch {
+	case err == nil:
+		return reply
+	case a.ctx.Err() != nil: // the next agent is asked again
+		return shuttingDown()
 	}
-	return reply
+	return failed(err)
 }

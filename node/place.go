@@ -66,8 +66,8 @@ func (a *agent) judge(place *nodepb.Place) (costMB int64, refusal *nodepb.Reply)
 	switch barred := a.barred(place); {
 	case barred != nil:
 		return 0, barred
-	case a.closed:
-		return 0, failed(errShuttingDown)
+	case a.turnsAway(place.From.GetId()):
+		return 0, shuttingDown()
 	case stock == nil:
 		return 0, outcome(nodepb.Outcome_OUTCOME_FAILED, "template %s is not ready", place.TemplateId)
 	case stock.CostMb > a.freeMB():
@@ -181,10 +181,10 @@ func (a *agent) awaitStart(s *sandbox) *nodepb.Reply {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if refusal := a.barred(s.place); refusal != nil {
+	if refusal := a.barred(s.place); a.ctx.Err() != nil && s.instance == nil {
+		return shuttingDown()
+	} else if refusal != nil {
 		return refusal
-	} else if s.instance == nil {
-		return failed(errShuttingDown)
 	}
 	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, FromPool: s.fromPool}
 }

@@ -112,8 +112,12 @@ func (l *leader) lend(node string) bool {
 func hasCheckpoint(s *state.Sandbox) bool { return s.Durability.GetLast() != nil }
 
 // rescue strands the durable sandboxes of a node whose leases have lapsed. One that has
-// nowhere to go is left, and loses nothing if the node returns.
+// nowhere to go is left, and loses nothing if the node returns. So are those of a node
+// that is restarting.
 func (l *leader) rescue(node string) {
+	if l.fleet.Node(node).Restarting {
+		return
+	}
 	if failing := l.loans.get(node).failing; lease.Now() < l.lapseOf(node) || failing.IsZero() || time.Since(failing) < minSilence {
 		return
 	}

@@ -66,7 +66,7 @@ func (l *leader) sendPermit(sandbox *state.Sandbox) error {
 	if l.isUnreachable(sandbox.Node) {
 		return silent
 	}
-	reply, err := l.send(sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_Grant{Grant: grant}}, startingTimeout)
+	reply, err := l.sendThroughRestart(l.ctx, sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_Grant{Grant: grant}})
 	switch {
 	case errors.Is(err, replog.ErrNotLeader):
 		return err

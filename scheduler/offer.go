@@ -19,7 +19,8 @@ import (
 
 const (
 	maxPlacements = 8
-	// nodeWait is how long a sandbox that can go nowhere else waits for a node to come back.
+	// nodeWait is how long a sandbox that can go nowhere else waits for a node to come back,
+	// unless that is known to be restarting.
 	nodeWait = 2 * time.Second
 	// startingTimeout replaces commandTimeout once a node has taken the sandbox:
 	// by then, moving on would throw away its place in the node's queue.
@@ -40,6 +41,8 @@ type offer struct {
 	refused  map[string]bool
 	refusals []string
 	nodeBusy bool
+	// turnedAway says that a node which is stopping has done so.
+	turnedAway bool
 }
 
 func (l *leader) newOffer(place *nodepb.Place) *offer {
@@ -62,12 +65,20 @@ func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 		reservation, err := o.fleet.Reserve(placement.Request{
 			Template: o.place.Shelf(), Built: o.place.Built, BypassPool: o.place.BypassPool, From: o.place.From,
 			StoreID: o.record.StoreID(), Refused: o.refused, Draining: o.draining, MicroVMOnly: o.tenant.GetMicrovmOnly(),
+			TryHome: o.patient && !o.turnedAway,
 		})
 		noRoom, _ := errors.AsType[*placement.NoRoomError](err)
 		if noRoom == nil {
 			return reservation, err
-		} else if !noRoom.Passing() || !o.lastResort || time.Since(began) > nodeWait || ctx.Err() != nil || !o.sleep(50*time.Millisecond) {
+		}
+		patience := nodeWait
+		if noRoom.Soon {
+			patience = nodepb.RestartWait
+		}
+		if !noRoom.Passing() || !o.lastResort || time.Since(began) > patience || ctx.Err() != nil {
 			return nil, o.noRoom(err)
+		} else if !o.sleep(restartPoll) {
+			return nil, replog.ErrNotLeader // the next one waits on
 		}
 	}
 }
@@ -106,6 +117,9 @@ func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, r
 			return nil, err
 		} else if err != nil {
 			o.refusals = append(o.refusals, node+" did not answer")
+			return nil, nil
+		} else if isTurnedAway(reply) { // no refusal, since its successor may be asked
+			o.turnedAway = true
 			return nil, nil
 		}
 		switch reply.Outcome {

@@ -223,7 +223,8 @@ func (s *scheduler) routeTo(sandbox *state.Sandbox) *schedulerpb.RouteResponse {
 	if sandbox.Paused() {
 		route.Paused, route.WakeOnTraffic = true, sandbox.WakesOnTraffic()
 	} else {
-		route.Node, route.Address, route.Epoch = sandbox.Node, s.fleet.Node(sandbox.Node).Report.GetAddress(), sandbox.Epoch
+		node := s.fleet.Node(sandbox.Node)
+		route.Node, route.Address, route.Epoch, route.NodeRestarting = sandbox.Node, node.Report.GetAddress(), sandbox.Epoch, node.Restarting
 	}
 	return route
 }

@@ -23,6 +23,9 @@ const (
 
 	// ReportInterval is how often a node gossips its Report.
 	ReportInterval = 500 * time.Millisecond
+
+	// RestartWait is how long a node that has said that it is stopping is waited for.
+	RestartWait = 30 * time.Second
 )
 
 // Headers of a request that a gateway forwards to a node, and of the answer.

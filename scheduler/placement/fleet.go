@@ -18,7 +18,8 @@ const QuietAfter = 6 * nodepb.ReportInterval
 // A Fleet is one scheduler's view of its region's nodes. It is safe for
 // concurrent use.
 type Fleet struct {
-	now func() time.Time
+	now   func() time.Time
+	began time.Time
 
 	mu    sync.Mutex
 	nodes map[string]*node
@@ -29,6 +30,10 @@ type node struct {
 	heard  time.Time
 	// suspect is set when a command goes unanswered, until the next report.
 	suspect bool
+	// started is when its present agent was first heard.
+	started time.Time
+	// excused is until when its silence is put down to a restart.
+	excused time.Time
 
 	// Placements that report may not include yet.
 	pending     uint32
@@ -38,22 +43,29 @@ type node struct {
 
 // NewFleet returns a Fleet that tells the time by now.
 func NewFleet(now func() time.Time) *Fleet {
-	return &Fleet{now: now, nodes: map[string]*node{}}
+	return &Fleet{now: now, began: now(), nodes: map[string]*node{}}
 }
 
 // Observe takes in a report, from gossip or from a reply, and keeps it.
 func (f *Fleet) Observe(report *nodepb.Report) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	n := f.nodes[report.Node]
+	n, now := f.nodes[report.Node], f.now()
 	if n == nil {
-		n = &node{report: report, pendingWarm: map[string]uint32{}}
+		n = &node{report: report, started: now, pendingWarm: map[string]uint32{}}
 		f.nodes[report.Node] = n
+	}
+	if report.Incarnation != n.report.Incarnation {
+		if n.started = now; now.Before(n.excused) {
+			n.excused = now.Add(QuietAfter) // commands that missed the old agent may still be timing out
+		}
 	}
 	if report.Incarnation != n.report.Incarnation || report.Sequence > n.report.Sequence {
 		n.report = report
 	}
-	n.heard, n.suspect = f.now(), false
+	if n.heard, n.suspect = now, false; n.report.Stopping {
+		n.excused = now.Add(nodepb.RestartWait)
+	}
 }
 
 // Suspect keeps placements away from a node until it is heard again.
@@ -74,10 +86,21 @@ func (f *Fleet) Forget(name string) {
 
 func (n *node) reachable(now time.Time) bool { return now.Sub(n.heard) < QuietAfter }
 
+func (n *node) describe(now time.Time) Node {
+	return Node{Report: n.report, Reachable: n.reachable(now), Restarting: now.Before(n.excused)}
+}
+
+// isSettling reports whether an agent is so new that it may be about to have a template.
+func (n *node) isSettling(now time.Time, template string) bool {
+	return now.Sub(n.started) < nodepb.RestartWait && n.report.Problems[template] == ""
+}
+
 // A Node is what is known of one node.
 type Node struct {
 	Report    *nodepb.Report // nil if it has never been heard
 	Reachable bool
+	// Restarting says that it has stopped on purpose, lately enough to be waited for, or is only just back.
+	Restarting bool
 }
 
 // Node returns what is known of one node.
@@ -85,7 +108,7 @@ func (f *Fleet) Node(name string) Node {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if n := f.nodes[name]; n != nil {
-		return Node{n.report, n.reachable(f.now())}
+		return n.describe(f.now())
 	}
 	return Node{}
 }
@@ -95,7 +118,7 @@ func (f *Fleet) Nodes() []Node {
 	f.mu.Lock()
 	nodes, now := make([]Node, 0, len(f.nodes)), f.now()
 	for _, n := range f.nodes {
-		nodes = append(nodes, Node{n.report, n.reachable(now)})
+		nodes = append(nodes, n.describe(now))
 	}
 	f.mu.Unlock()
 	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Report.Node, b.Report.Node) })

@@ -24,6 +24,9 @@ type Request struct {
 	Refused map[string]bool
 	// Draining nodes take nothing.
 	Draining []string
+	// TryHome lets the node that took From be chosen even if it is stopping. It may
+	// hold the only copy, and then takes the sandbox.
+	TryHome bool
 }
 
 // A Reservation counts against a node's capacity until it is released.
@@ -47,6 +50,9 @@ type NoRoomError struct {
 	// Joining and NoStore count those that are not let in yet, or have been refused.
 	Joining, NoStore int
 	StoreProblem     string // of one of those
+	Restarting       int
+	// Soon says that a node is restarting or has just started, or that this scheduler has.
+	Soon bool
 }
 
 func (e *NoRoomError) Error() string {
@@ -59,6 +65,7 @@ func (e *NoRoomError) Error() string {
 	count(e.Full, "full")
 	count(e.Draining, "draining")
 	count(e.Unreachable, "unreachable")
+	count(e.Restarting, "restarting")
 	count(e.NoTemplate, "still preparing the template")
 	count(e.Refused, "refused")
 	count(e.NoMicroVMs, "without microVMs, which this tenant needs")
@@ -73,7 +80,7 @@ func (e *NoRoomError) Error() string {
 
 // Passing reports whether waiting a moment might help.
 func (e *NoRoomError) Passing() bool {
-	return e.Unreachable+e.NoTemplate+e.Joining > 0 || e.Full+e.Refused+e.Draining+e.NoMicroVMs+e.Incompatible+e.NoStore == 0
+	return e.Unreachable+e.Restarting+e.NoTemplate+e.Joining > 0 || e.Full+e.Refused+e.Draining+e.NoMicroVMs+e.Incompatible+e.NoStore == 0
 }
 
 // Reserve picks the best node, or returns a *NoRoomError.
@@ -99,14 +106,16 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 			why.Draining++
 		case req.Refused[name]:
 			why.Refused++
+		case now.Before(n.excused) && (n.suspect || !n.reachable(now) || n.report.Stopping && (!req.TryHome || name != req.From.GetNode())):
+			why.Restarting, why.Soon = why.Restarting+1, true
 		case n.suspect || !n.reachable(now):
 			why.Unreachable++
 		case n.report.StoreProblem != "":
 			why.NoStore, why.StoreProblem = why.NoStore+1, n.report.StoreProblem
 		case req.StoreID == "" || n.report.StoreId != req.StoreID:
-			why.Joining++
+			why.Joining, why.Soon = why.Joining+1, why.Soon || n.isSettling(now, req.Template)
 		case stock == nil:
-			why.NoTemplate++
+			why.NoTemplate, why.Soon = why.NoTemplate+1, why.Soon || n.isSettling(now, req.Template)
 		case n.freeMB() < stock.CostMb:
 			why.Full++
 		default:
@@ -117,6 +126,7 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 		}
 	}
 	if best.node == nil {
+		why.Soon = why.Soon || len(f.nodes) == 0 && now.Sub(f.began) < nodepb.RestartWait
 		return nil, &why
 	}
 	r := &Reservation{

@@ -1,0 +1,100 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/identity"
+)
+
+// fitnessTimeout is how long a scheduler has to answer for itself and its nodes.
+const fitnessTimeout = 3 * time.Second
+
+// A fitness is what one scheduler has said of itself, in two rounds. It has caught up
+// if it has in the second all that its leader had committed in the first.
+type fitness struct {
+	region, name  string
+	first, second *schedulerpb.FitnessResponse // nil unless it answered
+}
+
+func (g *gateway) settled(c echo.Context) error {
+	transport := g.cfg.Credentials.Transport(identity.ID{Role: identity.Scheduler})
+	defer transport.CloseIdleConnections()
+	var all []*fitness
+	var clients []schedulerpb.FitnessClient
+	regions := g.directory.Current().Regions
+	for _, region := range slices.Sorted(maps.Keys(regions)) {
+		for _, member := range regions[region].Schedulers {
+			all = append(all, &fitness{region: region, name: member.Name})
+			clients = append(clients, schedulerpb.NewFitnessClient(&http.Client{Transport: transport}, "https://"+member.Address))
+		}
+	}
+	for _, withNodes := range []bool{false, true} {
+		var calls sync.WaitGroup
+		for i, f := range all {
+			calls.Go(func() {
+				ctx, cancel := context.WithTimeout(c.Request().Context(), fitnessTimeout)
+				defer cancel()
+				f.first = f.second
+				f.second, _ = clients[i].GetFitness(ctx, &schedulerpb.FitnessRequest{WithNodes: withNodes})
+			})
+		}
+		calls.Wait()
+	}
+	waiting := append(waitingFor(all), g.absentMembers(c)...)
+	return c.JSON(http.StatusOK, api.Settled{Settled: len(waiting) == 0, WaitingFor: waiting})
+}
+
+// waitingFor lists what would make it unsafe to stop one more process.
+func waitingFor(all []*fitness) []string {
+	if len(all) == 0 {
+		return []string{"no region has joined this deployment yet"}
+	}
+	waiting, byRegion := []string{}, map[string][]*fitness{}
+	for _, f := range all {
+		if byRegion[f.region] = append(byRegion[f.region], f); f.second == nil {
+			waiting = append(waiting, fmt.Sprintf("scheduler %s does not answer", f.name))
+		}
+	}
+	_, behind := laggards("the federation", all, (*schedulerpb.FitnessResponse).GetFederation)
+	waiting = append(waiting, behind...)
+	for _, region := range slices.Sorted(maps.Keys(byRegion)) {
+		leader, behind := laggards("region "+region, byRegion[region], (*schedulerpb.FitnessResponse).GetRegion)
+		waiting = append(waiting, behind...)
+		for _, pending := range leader.GetPending() {
+			waiting = append(waiting, fmt.Sprintf("region %s: %s", region, pending))
+		}
+		// Any of them may be the next to lead.
+		for _, f := range byRegion[region] {
+			for _, node := range leader.GetReached() {
+				if f.second != nil && !slices.Contains(f.second.Reached, node) {
+					waiting = append(waiting, fmt.Sprintf("scheduler %s is not in touch with node %s", f.name, node))
+				}
+			}
+		}
+	}
+	return waiting
+}
+
+// laggards returns the answer of a group's leader, or nil, and what its voters lack.
+func laggards(group string, all []*fitness, position func(*schedulerpb.FitnessResponse) *schedulerpb.LogPosition) (leader *schedulerpb.FitnessResponse, waiting []string) {
+	i := slices.IndexFunc(all, func(f *fitness) bool { return position(f.first).GetLeading() && position(f.second).GetLeading() })
+	if i < 0 {
+		return nil, []string{group + " has no leader"}
+	}
+	for _, f := range all {
+		if p := position(f.second); p != nil && f != all[i] && (!p.Following || p.Stored < position(all[i].first).Committed) {
+			waiting = append(waiting, fmt.Sprintf("scheduler %s has not caught up with the log of %s", f.name, group))
+		}
+	}
+	return all[i].second, waiting
+}

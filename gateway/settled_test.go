@@ -1,0 +1,38 @@
+package gateway
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+func TestWhatARestartWaitsFor(t *testing.T) {
+	type position = schedulerpb.LogPosition
+	for want, spoil := range map[string]func(leader, other *fitness){
+		"":                             func(_, _ *fitness) {},
+		"scheduler s2 does not answer": func(_, f *fitness) { f.second = nil },
+		"scheduler s2 has not caught up with the log of region sjc":     func(_, f *fitness) { f.second.Region.Stored = 9 },
+		"scheduler s2 has not caught up with the log of the federation": func(_, f *fitness) { f.second.Federation.Following = false },
+		"scheduler s2 is not in touch with node n1":                     func(_, f *fitness) { f.second.Reached = []string{"long gone"} },
+		"region sjc has no leader":                                      func(l, _ *fitness) { l.first.Region.Leading = false },
+		"the federation has no leader":                                  func(l, _ *fitness) { l.second.Federation.Leading = false },
+		"region sjc: node n2 is restarting":                             func(l, _ *fitness) { l.second.Pending = []string{"node n2 is restarting"} },
+	} {
+		// The log grows between the two rounds, and followers are a little behind.
+		answer := func(leads bool, index uint64) *schedulerpb.FitnessResponse {
+			at := func() *position { return &position{Leading: leads, Following: !leads, Stored: index, Committed: index} }
+			return &schedulerpb.FitnessResponse{Region: at(), Federation: at(), Reached: []string{"n1"}}
+		}
+		all := []*fitness{{"sjc", "s1", answer(true, 10), answer(true, 20)}}
+		for i := 2; i <= 3; i++ {
+			all = append(all, &fitness{"sjc", fmt.Sprint("s", i), answer(false, 5), answer(false, 15)})
+		}
+		all[2].second.Federation = nil // it is no voter
+		spoil(all[0], all[1])
+		if got := strings.Join(waitingFor(all), "; "); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/replog"
+)
+
+// restartPoll is how often a node that is restarting is tried.
+const restartPoll = 50 * time.Millisecond
+
+// isTurnedAway reports whether a node has left a command to its successor.
+func isTurnedAway(reply *nodepb.Reply) bool {
+	return reply.GetOutcome() == nodepb.Outcome_OUTCOME_BUSY && reply.Report.GetStopping()
+}
+
+// sendThroughRestart is send, for a command that only this node can carry out. If the
+// node is restarting, it is repeated until that is back.
+func (l *leader) sendThroughRestart(ctx context.Context, node string, command *nodepb.Command) (*nodepb.Reply, error) {
+	for {
+		reply, err := l.send(node, command, startingTimeout)
+		if err == nil && !isTurnedAway(reply) || errors.Is(err, replog.ErrNotLeader) || !l.fleet.Node(node).Restarting || ctx.Err() != nil {
+			return reply, err
+		} else if !l.sleep(restartPoll) {
+			return nil, replog.ErrNotLeader
+		}
+	}
+}
+
+// serve runs the server and the tasks until the scheduler fails, or a moment after stop ends.
+func (s *scheduler) serve(stop context.Context, server *http.Server, calls net.Listener, tasks []func(context.Context)) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer server.Close()
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	defer cancel()
+	for _, task := range tasks {
+		running.Go(func() { task(ctx) })
+	}
+	running.Go(func() { s.fail(server.Serve(calls)) })
+	select {
+	case err := <-s.failed:
+		return err
+	case <-stop.Done():
+		s.handOver()
+		return nil
+	}
+}
+
+// fail ends serve with an error, unless another has.
+func (s *scheduler) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
+}
+
+// handOver spares the groups that this scheduler leads an election. Calls under way are
+// not waited for, since gateways repeat them at the next leader.
+func (s *scheduler) handOver() {
+	var groups sync.WaitGroup
+	groups.Go(s.log.HandOver)
+	if s.voter != nil {
+		groups.Go(s.voter.HandOver)
+	}
+	groups.Wait()
+}
