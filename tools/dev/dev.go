@@ -61,6 +61,15 @@ type Process struct {
 	PID    int           `json:"pid"`
 }
 
+// Processes lists those of the world that runs in dir.
+func Processes(dir string) (processes []Process, _ error) {
+	data, err := os.ReadFile(filepath.Join(dir, processesFile))
+	if err == nil {
+		err = json.Unmarshal(data, &processes)
+	}
+	return processes, err
+}
+
 type world struct {
 	cfg        Config
 	program    string
@@ -71,6 +80,7 @@ type world struct {
 	processes []*process
 	killed    []string    // by an order, and not healed yet
 	undo      *time.Timer // nil unless there is a fault
+	socket    *os.File    // the gateway's, while that is being restarted
 }
 
 // Run runs a world until ctx ends, and then removes all of it but its directory.
@@ -198,27 +208,33 @@ func (w *world) start(processes []*process) (err error) {
 	return errors.Join(err, writeJSON(filepath.Join(w.cfg.Dir, processesFile), list))
 }
 
-// startGateway hands the gateway a socket in our own namespace. We keep no copy,
-// so that a dead gateway refuses connections.
-func (w *world) startGateway(p *process) error {
+// startGateway hands the gateway a socket in our own namespace. Our copy is closed when
+// the gateway ends, so that a dead one refuses connections.
+func (w *world) startGateway(p *process) (err error) {
+	socket := w.socket
+	if w.socket = nil; socket == nil {
+		if socket, err = w.listen(); err != nil {
+			return err
+		}
+	}
+	p.socket = socket
+	return p.start(w.program)
+}
+
+func (w *world) listen() (*os.File, error) {
 	address := w.cfg.Listen
 	if w.deployment.Gateway != nil {
 		address = w.deployment.Gateway.String() // port 0 is chosen once
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return fmt.Errorf("--listen: %w", err)
+		return nil, fmt.Errorf("--listen: %w", err)
 	}
 	defer listener.Close()
 	if w.deployment.Gateway == nil {
 		w.deployment.Gateway = listener.Addr()
 	}
-	socket, err := listener.(*net.TCPListener).File()
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
-	return p.start(w.program, socket)
+	return listener.(*net.TCPListener).File()
 }
 
 // awaitReady fails as soon as a process ends.
@@ -288,6 +304,11 @@ func (w *world) restart(ctx context.Context, names []string) error {
 	chosen, err := w.named(names)
 	if err != nil {
 		return err
+	}
+	for _, p := range chosen {
+		if p.Role == identity.Gateway { // clients wait in its socket meanwhile, as they do under systemd's
+			w.socket = p.copySocket()
+		}
 	}
 	stopAll(chosen)
 	if err := w.start(chosen); err != nil {

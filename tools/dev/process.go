@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"gopkg.in/natefinch/lumberjack.v2"
 
 	"skerry.dev/skerry/node/machine"
@@ -18,8 +19,8 @@ import (
 )
 
 const (
-	// stopTimeout is how long a process has between SIGTERM and SIGKILL.
-	stopTimeout   = 8 * time.Second
+	// stopTimeout is how long a process has between SIGTERM and SIGKILL. A node may need 20 s.
+	stopTimeout   = 25 * time.Second
 	listenTimeout = 30 * time.Second
 	maxLogMB      = 16
 )
@@ -31,12 +32,16 @@ type process struct {
 	log  *lumberjack.Logger
 	cmd  *exec.Cmd
 	done chan struct{} // closed once it has ended
+	// socket, if not nil, becomes its descriptor 3, and is closed once it has ended.
+	socket *os.File
 }
 
-// start runs the member in its namespace. inherit becomes its descriptors from 3 up.
-func (p *process) start(program string, inherit ...*os.File) error {
-	cmd := exec.Command(program, p.args...)
-	cmd.Stderr, cmd.ExtraFiles = p.log, inherit
+// start runs the member in its namespace.
+func (p *process) start(program string) error {
+	cmd, socket := exec.Command(program, p.args...), p.socket
+	if cmd.Stderr = p.log; socket != nil {
+		cmd.ExtraFiles = []*os.File{socket}
+	}
 	// All of a world's processes share this host. If each took every CPU, their
 	// idle threads would spin in each other's way. Nodes need them all for snapshots.
 	if p.Role != identity.Node {
@@ -47,6 +52,7 @@ func (p *process) start(program string, inherit ...*os.File) error {
 	started, done := make(chan error, 1), make(chan struct{})
 	go func() {
 		defer close(done)
+		defer socket.Close() // does nothing to nil
 		// Pdeathsig follows the thread that forks, so that thread also waits.
 		err := p.ns.Do(func() error {
 			if err := cmd.Start(); err != nil {
@@ -65,6 +71,19 @@ func (p *process) start(program string, inherit ...*os.File) error {
 	}
 	p.cmd, p.done = cmd, done
 	return nil
+}
+
+// copySocket returns nil if the process has ended. It does without File.Fd, which would
+// make the socket block for the process too.
+func (p *process) copySocket() (socket *os.File) {
+	if raw, err := p.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); err == nil {
+				socket = os.NewFile(uintptr(copied), "socket")
+			}
+		})
+	}
+	return socket
 }
 
 // stop returns once the process has ended. It does nothing if it is not running.

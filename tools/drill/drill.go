@@ -19,7 +19,7 @@ import (
 
 // Names are those of the drills.
 var Names = []string{
-	api.FaultRegionLoss, api.FaultRegionPartition, api.FaultLeaderLoss, api.FaultNodeLoss, api.FaultGatewayLoss, api.FaultEvacuate,
+	api.FaultRegionLoss, api.FaultRegionPartition, api.FaultLeaderLoss, api.FaultNodeLoss, api.FaultGatewayLoss, api.FaultEvacuate, RollingRestart,
 }
 
 const (
@@ -92,8 +92,12 @@ func Prepare(ctx context.Context, cfg Config) (Plan, error) {
 	}
 	region := regions[i]
 	plan := Plan{Drill: cfg.Name, Region: region.Name, LimitSeconds: cfg.Limit.Seconds(), position: region.Position, leader: region.Leader}
-	if cfg.Name == api.FaultNodeLoss {
+	switch cfg.Name {
+	case api.FaultNodeLoss:
 		plan.Node = cmp.Or(cfg.Node, busiest(region.Nodes))
+	case RollingRestart:
+		err := plan.planRestarts(ctx, cfg)
+		return plan, err
 	}
 	if plan.FaultPlan, err = cfg.Admin.InjectFault(ctx, plan.fault(true)); err != nil {
 		return Plan{}, err
@@ -166,7 +170,9 @@ func Run(ctx context.Context, cfg Config, plan Plan) (Report, error) {
 
 // trouble applies the fault, waits for the canaries to get over it, and heals it.
 func (r *run) trouble(ctx context.Context) (err error) {
-	if err := r.inject(ctx); err != nil {
+	if r.Name == RollingRestart {
+		return r.roll(ctx)
+	} else if err := r.inject(ctx); err != nil {
 		return errors.Join(fmt.Errorf("applying the fault: %w", err), r.heal(ctx))
 	}
 	r.faultAt = r.note("fault: %s", r.plan.Fault)

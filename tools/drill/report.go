@@ -146,6 +146,9 @@ func (r *run) report(ctx context.Context, whole bool) Report {
 		check(report.FailedCreates == 0, "no create fails")
 	}
 	switch r.Name {
+	case RollingRestart:
+		check(!slices.ContainsFunc(report.Canaries, func(o Outcome) bool { return o.FailedRequests+len(o.Events) > 0 }), "no call fails, and no canary is moved or restored")
+		check(report.WorkLostSeconds == 0, "no work is lost")
 	case api.FaultLeaderLoss, api.FaultEvacuate:
 		check(report.FailedRequests == 0, "no call to a durable canary fails")
 		fallthrough

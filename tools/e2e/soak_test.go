@@ -64,6 +64,9 @@ func TestSoakEveryDrill(t *testing.T) {
 	spare := w.addGateway()
 	for _, name := range drill.Names {
 		w.run(name, func(w world) { w.drill(name) })
+		if name == drill.RollingRestart {
+			continue
+		}
 		w.run(name+", live", func(w world) { w.drill(name, "--live", "--yes", "--limit=15s", "--spare-gateway", spare) })
 	}
 }

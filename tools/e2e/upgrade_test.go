@@ -5,9 +5,12 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
+	"time"
 )
 
 // A release brings another gVisor and another daemon, and writes over the old files.
@@ -20,7 +23,9 @@ func TestUpgrade(t *testing.T) {
 			lib, filepath.Join(repo, "lib", "skerry"), release)
 	}
 	install("old")
-	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0", "--paused-retention=1h")
+	internal := netip.MustParseAddrPort(freePorts(t, 7))
+	public := netip.AddrPortFrom(internal.Addr(), internal.Port()+6)
+	w := startDeployment(t, "serve", "--listen="+public.String(), "--internal="+internal.String(), "--pool=0", "--paused-retention=1h")
 	kept := func() (counts []int) {
 		for _, folder := range []string{"runtimes", "images"} {
 			entries, err := os.ReadDir(filepath.Join(w.dir, "node", folder))
@@ -39,8 +44,22 @@ func TestUpgrade(t *testing.T) {
 	paused.pause()
 	w.equal(w.reach(paused).ExpiresAt.Sub(w.reach(paused).EndAt), "1h0m0s")
 
+	// A create that gets as far as the port waits for the node, and for its new templates.
 	install("new")
-	restart()
+	w.stop()
+	created, early := make(chan error, 1), world{t, &deployment{client: w.client}}
+	go func() {
+		b, err := early.tryCreate(options{})
+		for ; errors.Is(err, syscall.ECONNREFUSED); b, err = early.tryCreate(options{}) {
+			time.Sleep(time.Millisecond)
+		}
+		if err == nil {
+			err = b.Kill(t.Context())
+		}
+		created <- err
+	}()
+	w.start()
+	w.check(<-created)
 	running = w.reach(running)
 	snapshot := running.snapshot()
 	w.equal(snapshot.RuntimeVersion+" "+w.create(options{}).snapshot().RuntimeVersion, "old+1 new+1")
