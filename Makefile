@@ -16,7 +16,7 @@ BUILT := $(if $(CROSS),$(TOOLS)/$(CROSS),.)
 LIB   := $(BUILT)/lib/skerry
 
 .PHONY: build dist install demo test test-firecracker soak lint unit e2e bench generate clean
-.PHONY: host qemu chromium console-tools xterm parts seed wheel skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs
+.PHONY: host qemu chromium console-tools xterm parts seed wheel skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs promtool
 
 build: skerry guest gvisor kernel image
 
@@ -50,7 +50,7 @@ lint: sdks console-tools
 	$(TOOLS)/console/node_modules/.bin/tsc --project gateway/console
 	$(TOOLS)/console/node_modules/.bin/biome ci --error-on-warnings
 
-unit: build seed sdks languages qemu seaweedfs
+unit: build seed sdks languages qemu seaweedfs promtool
 	go test -race ./...
 
 e2e: build dist sdks frameworks mcp registry seaweedfs console-tools chromium
@@ -139,3 +139,8 @@ languages: host
 seaweedfs:
 	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/seaweedfs $(TOOLS)/seaweedfs; \
 	elif ! command -v weed >/dev/null; then echo "The S3 tests will NOT be run: install micromamba, or SeaweedFS."; fi
+
+# The tests also take one from PATH.
+promtool: host
+	@if command -v apt-get >/dev/null; then $(CACHED) tools/toolchain/promtool $(TOOLS)/promtool; \
+	elif ! command -v promtool >/dev/null; then echo "The alerts will NOT be checked: install promtool."; fi

@@ -19,7 +19,7 @@ put_folder() { # SOURCE PATH
 	local name
 	while IFS= read -r -d '' name; do
 		put "$([ -x "$1/$name" ] && echo 0755 || echo 0644)" "$2/$name" <"$1/$name"
-	done < <(find -L "$1" -type f ! -name .done ! -name '*.go' -printf '%P\0')
+	done < <(find -L "$1" -type f ! -name .done ! -name '*_test.*' -printf '%P\0')
 }
 
 lib=$built/lib/skerry
@@ -48,3 +48,4 @@ put_folder docs share/doc/skerry
 put 0644 share/doc/skerry/LICENSE <LICENSE
 deploy/package/licences.sh | put 0644 share/doc/skerry/THIRD-PARTY
 put 0644 share/skerry/skerry.yaml <deploy/skerry.yaml
+put_folder deploy/monitoring share/skerry/monitoring
