@@ -33,11 +33,11 @@ func (h hosts) check(r *http.Request) *api.Error {
 		return nil
 	}
 	host := Hostname(r.Host)
-	match, theirs := sandboxHost.FindStringSubmatch(host), strings.HasSuffix("."+host, h.suffix)
+	match, theirs := sandboxHost.FindStringSubmatch(strings.ToLower(r.Host)), strings.HasSuffix("."+host, h.suffix)
 	switch {
 	case match == nil && theirs && host != h.api:
 		return api.Errorf(http.StatusNotFound, "this domain has only sandboxes' ports, as PORT-ID.%s", h.sandboxes)
-	case match != nil && host[len(match[0])-1:] != h.suffix && !(target{port: match[1]}).isService():
+	case match != nil && host != match[0]+h.suffix[1:] && !(target{port: match[1]}).isService():
 		return api.Errorf(http.StatusNotFound, "sandboxes have a domain of their own: use %s%s", match[0], h.sandboxes)
 	}
 	return nil

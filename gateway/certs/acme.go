@@ -76,7 +76,7 @@ type ACME struct {
 	magic *certmagic.Config
 }
 
-// NewACME calls nobody yet. Its Run has to be called.
+// NewACME loads what is stored, and calls nobody yet. Its Run has to be called.
 func NewACME(cfg ACMEConfig) (*ACME, error) {
 	if err := openStorage(cfg.Dir); err != nil {
 		return nil, err
@@ -88,7 +88,10 @@ func NewACME(cfg ACMEConfig) (*ACME, error) {
 		GetConfigForCert:   func(certmagic.Certificate) (*certmagic.Config, error) { <-made; return a.magic, nil },
 		RenewCheckInterval: cfg.CheckEvery, Logger: logger,
 	})
-	a.magic = certmagic.New(a.cache, certmagic.Config{Storage: &certmagic.FileStorage{Path: cfg.Dir}, Issuers: []certmagic.Issuer{}, Logger: logger})
+	a.magic = certmagic.New(a.cache, certmagic.Config{
+		Storage: &certmagic.FileStorage{Path: cfg.Dir}, Issuers: []certmagic.Issuer{}, Logger: logger,
+		OCSP: certmagic.OCSPConfig{DisableStapling: true}, // or a start would wait for the CA
+	})
 	issuer := certmagic.ACMEIssuer{
 		CA: cfg.CA, TrustedRoots: cfg.Roots, Email: cfg.Email, Agreed: true, ExternalAccount: cfg.Binding,
 		DisableHTTPChallenge: true, CertObtainTimeout: orderTimeout, Logger: logger,
@@ -102,6 +105,12 @@ func NewACME(cfg ACMEConfig) (*ACME, error) {
 		issuer.ListenHost, issuer.AltTLSALPNPort = cfg.Listener.IP.String(), cfg.Listener.Port
 	}
 	a.magic.Issuers = []certmagic.Issuer{certmagic.NewACMEIssuer(a.magic, issuer)}
+	for _, name := range cfg.Names {
+		// Clients may be waiting at an inherited socket. One that is missing or due is left to Run.
+		if cert, err := a.magic.CacheManagedCertificate(context.Background(), name); err == nil && cert.NeedsRenewal(a.magic) {
+			a.cache.Remove([]string{cert.Hash()})
+		}
+	}
 	return a, nil
 }
 

@@ -146,6 +146,19 @@ func TestACMERenews(t *testing.T) {
 	})
 }
 
+func TestACMERenewsAtOnceWhatHasExpiredMeanwhile(t *testing.T) {
+	t.Parallel()
+	ca := acmetest.Start(t, acmetest.Options{Life: 2 * time.Second})
+	cfg := testConfig(t, ca, "*.expired.test")
+	a, stop := startACME(t, cfg)
+	eventually(t, "there is a certificate", func() bool { _, err := a.Expiry(); return err == nil })
+	first, _ := a.Expiry()
+	stop()
+	time.Sleep(time.Until(first))
+	a, _ = startACME(t, cfg)
+	eventually(t, "it is renewed", func() bool { expiry, _ := a.Expiry(); return expiry.After(first) })
+}
+
 func TestACMEStartsWhileTheCAIsDown(t *testing.T) {
 	t.Parallel()
 	ca := acmetest.Start(t, acmetest.Options{})
@@ -163,8 +176,11 @@ func TestACMEStartsWhileTheCAIsDown(t *testing.T) {
 
 	stop()
 	ca.Down.Store(true)
-	if a, _ = startACME(t, cfg); !awaitServed(t, a, ca, "api.down.test").Equal(first) {
-		t.Error("it did not serve what it had stored")
+	a, err := NewACME(cfg)
+	check(t, err)
+	defer run(t, a)
+	if again, err := served(a, "api.down.test", ca.Roots); err != nil || !again.Equal(first) {
+		t.Errorf("it did not serve what it had stored at once: %v", err)
 	}
 }
 

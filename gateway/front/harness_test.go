@@ -93,12 +93,33 @@ func startWith(t testing.TB, p protocol, serve func(context.Context, net.Listene
 
 func (s *site) newClient() *http.Client {
 	return &http.Client{Timeout: patience, Transport: &http.Transport{
-		TLSClientConfig: s.tls.Clone(), ForceAttemptHTTP2: s.protocol == h2, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
+		ForceAttemptHTTP2: s.protocol == h2, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			s.dials.Add(1)
 			return net.Dial("tcp", s.address)
 		},
+		DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
+			s.dials.Add(1)
+			return s.shakeHands()
+		},
 	}}
+}
+
+// shakeHands tries again, since a busy host can miss the short bounds of these tests.
+func (s *site) shakeHands() (net.Conn, error) {
+	cfg := s.tls.Clone()
+	if s.protocol == h2 {
+		cfg.NextProtos = []string{"h2"}
+	}
+	for attempt := 0; ; attempt++ {
+		began := time.Now()
+		conn, err := tls.Dial("tcp", s.address, cfg)
+		if time.Since(began) < bound/2 || attempt == 10 {
+			return conn, err
+		} else if err == nil {
+			conn.Close()
+		}
+	}
 }
 
 func (s *site) url(path string) string {
@@ -137,9 +158,11 @@ func (s *site) rest(r io.Reader) string {
 	return string(text)
 }
 
-func (s *site) dialTCP() net.Conn {
+func (s *site) dialTCP() net.Conn { return s.keep(net.Dial("tcp", s.address)) }
+
+// keep keeps a new connection while the test lasts.
+func (s *site) keep(conn net.Conn, err error) net.Conn {
 	s.Helper()
-	conn, err := net.Dial("tcp", s.address)
 	s.check(err)
 	s.Cleanup(func() { conn.Close() })
 	s.check(conn.SetDeadline(time.Now().Add(patience)))
@@ -149,13 +172,11 @@ func (s *site) dialTCP() net.Conn {
 // dial connects, and sends the text.
 func (s *site) dial(text string) net.Conn {
 	s.Helper()
-	conn := s.dialTCP()
-	if s.protocol != plain {
-		cfg := s.tls.Clone()
-		if s.protocol == h2 {
-			cfg.NextProtos = []string{"h2"}
-		}
-		conn = tls.Client(conn, cfg)
+	var conn net.Conn
+	if s.protocol == plain {
+		conn = s.dialTCP()
+	} else {
+		conn = s.keep(s.shakeHands())
 	}
 	_, err := io.WriteString(conn, text)
 	s.check(err)
@@ -200,7 +221,7 @@ func (s *site) check(err error) {
 func (s *site) equal(got, want any) {
 	s.Helper()
 	if got != want {
-		s.Fatalf("got %.200v, want %.200v", got, want)
+		s.Fatalf("got %v, want %v", got, want)
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/net/http2"
+
 	"skerry.dev/skerry/region/quietio"
 )
 
@@ -30,6 +32,22 @@ func TestDrainSendsClientsAwayAndLetsRequestsFinish(t *testing.T) {
 		s.equal(s.rest(held), "held, hello")
 		s.await("the server stops", s.stopped)
 	})
+}
+
+func TestDrainTellsIdleConnectionsOfHTTP2ToGoAway(t *testing.T) {
+	t.Parallel()
+	s := start(t, h2, Config{Drain: Drain{Timeout: patience}}, hello)
+	_, frames := s.dialH2(1<<16, true)
+	for {
+		frame, err := frames.ReadFrame()
+		s.check(err)
+		if data, ok := frame.(*http2.DataFrame); ok && data.StreamEnded() {
+			s.stop()
+		} else if away, ok := frame.(*http2.GoAwayFrame); ok {
+			s.equal(away.ErrCode, http2.ErrCodeNo)
+			return
+		}
+	}
 }
 
 func TestDrainWaitsForUpgradedConnections(t *testing.T) {

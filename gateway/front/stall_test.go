@@ -17,7 +17,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 )
 
-var tight = Config{Limits: Limits{Header: bound, Stall: bound, Idle: bound}}
+var tight = Config{Limits: Limits{Header: 2 * bound, Stall: bound, Idle: 2 * bound}}
 
 // dialH2 opens stream 1 for a GET, with a window of that size.
 func (s *site) dialH2(window uint32, whole bool) (net.Conn, *http2.Framer) {
@@ -64,7 +64,7 @@ func TestStalledBodyIsCut(t *testing.T) {
 func TestUnreadBodyIsNotWaitedFor(t *testing.T) {
 	t.Parallel()
 	handled := make(chan string, 100)
-	s := start(t, plain, tight, func(w http.ResponseWriter, r *http.Request) {
+	s := start(t, plain, Config{Limits: Limits{Header: bound, Stall: bound}}, func(w http.ResponseWriter, r *http.Request) {
 		handled <- r.URL.Path
 		if strings.Contains(r.URL.Path, "duplex") {
 			_ = http.NewResponseController(w).EnableFullDuplex()
@@ -83,19 +83,20 @@ func TestUnreadBodyIsNotWaitedFor(t *testing.T) {
 	for _, path := range []string{"/", "/flush", "/abort", "/duplex", "/duplex/reading", "/duplex/reading/abort"} {
 		conns = append(conns, s.dial("POST "+path+" HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\nbegun"))
 	}
+	time.Sleep(quiet)
 	for _, conn := range conns {
-		_, _ = conn.Read(make([]byte, 1))
-		time.AfterFunc(3*bound/2, func() { _, _ = io.WriteString(conn, "GET /part-of-a-body HTTP/1.1\r\nHost: a\r\n\r\n") })
+		_, _ = io.WriteString(conn, "GET /part-of-a-body HTTP/1.1\r\nHost: a\r\n\r\n")
 	}
 	for _, conn := range conns {
 		s.wantClosed(conn)
 	}
 	s.equal(len(handled), len(conns))
 
+	var whole string // these keep their connection
 	for _, path := range []string{"/", "/duplex", "/flush", "/"} {
-		s.fetch(path, strings.NewReader("all there, and not wanted"))
+		whole += "POST " + path + " HTTP/1.1\r\nHost: a\r\nContent-Length: 8\r\n\r\nunwanted"
 	}
-	s.equal(s.dials.Load(), int32(1))
+	s.equal(strings.Count(s.rest(s.dial(whole+"GET / HTTP/1.0\r\n\r\n")), "200 OK"), 5)
 }
 
 // flood writes until that fails.
