@@ -72,6 +72,7 @@ func (g *gateway) controlPlane() *echo.Echo {
 	e.GET("/admin/usage", g.usage, g.requireAdmin)
 	e.GET("/admin/audit", g.readAudit, g.requireAdmin)
 
+	e.GET("/admin/settled", g.settled, g.requireOperator)
 	e.GET("/admin/status", g.status, g.requireOperator)
 	e.PUT("/admin/tenants/:id", g.putTenant, g.requireOperator)
 	for _, method := range []string{http.MethodPut, http.MethodDelete} {
