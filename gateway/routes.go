@@ -37,7 +37,7 @@ type routes struct {
 type nodeKey struct{ region, name, address string }
 
 type nodeClient struct {
-	transport farewell.Transport
+	transport nodeTransport
 	pulse     *pulse.Monitor
 	answered  atomic.Int64 // when it last did, in Unix nanoseconds
 }
@@ -97,7 +97,7 @@ func (rs *routes) node(r *route) *nodeClient {
 	}
 	// Addresses come from gossip. The certificate is what proves the node.
 	transport := farewell.Transport{Transport: rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})}
-	n := &nodeClient{transport: transport, pulse: pulse.New(func(ctx context.Context) error {
+	n := &nodeClient{transport: nodeTransport{transport, r.Region, r.Node}, pulse: pulse.New(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+key.address+nodepb.PingPath, nil)
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/release"
 	"skerry.dev/skerry/region/gossip"
 )
 
@@ -27,6 +28,7 @@ type capacity struct {
 	usableMB      int64 // given what else it runs
 	freeCPUMillis int64
 	agentPeakMB   int64
+	disk          disk
 }
 
 // A meter measures the host.
@@ -102,6 +104,7 @@ func (a *agent) sample(m *meter) error {
 	if err != nil {
 		return err
 	}
+	capacity.disk = measureDisk(a.cfg.Dir)
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -140,6 +143,7 @@ func (a *agent) report() *nodepb.Report {
 		CpuMillis: int64(runtime.NumCPU()) * 1000, FreeCpuMillis: a.capacity.freeCPUMillis,
 		Sandboxes: uint32(len(a.sandboxes)), Starting: a.starting, Fingerprint: a.fingerprint,
 		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(), Problems: a.pool.Problems(),
+		Release: release.Version(), DiskMb: a.capacity.disk.sizeMB, FreeDiskMb: a.capacity.disk.freeMB,
 		StoreId: a.storeID, StoreProblem: a.storeProblem, Versions: versions, Images: images,
 		ReserveMb: a.cfg.ReserveMB, Frozen: uint32(len(a.frozen)), AgentPeakMb: a.capacity.agentPeakMB, Stopping: a.stopping,
 	}

@@ -41,7 +41,10 @@ func openingKey(id string) string { return "opening " + id }
 
 // grant gives a sandbox the permit that it should have now. After an error,
 // reconcile goes on trying.
-func (l *leader) grant(id string) error {
+func (l *leader) grant(id string) error { return l.grantFor(l.ctx, id) }
+
+// grantFor is grant, as a part of the request that ctx belongs to.
+func (l *leader) grantFor(ctx context.Context, id string) error {
 	if err := l.busy.lock(l.ctx, openingKey(id)); err != nil {
 		return replog.ErrNotLeader
 	}
@@ -50,14 +53,14 @@ func (l *leader) grant(id string) error {
 	if sandbox == nil || sandbox.Paused() {
 		return nil
 	}
-	err := l.sendPermit(sandbox)
+	err := l.sendPermit(ctx, sandbox)
 	if err != nil {
 		l.synced.forget(sandbox.Node)
 	}
 	return err
 }
 
-func (l *leader) sendPermit(sandbox *state.Sandbox) error {
+func (l *leader) sendPermit(ctx context.Context, sandbox *state.Sandbox) error {
 	grant := &nodepb.Grant{SandboxId: sandbox.Id, Epoch: sandbox.Epoch, Permit: l.permit(sandbox.Tenant, sandbox.Network)}
 	if grant.Permit == nil {
 		return unavailable("tenant %s has not reached this region yet", sandbox.Tenant)
@@ -66,7 +69,7 @@ func (l *leader) sendPermit(sandbox *state.Sandbox) error {
 	if l.isUnreachable(sandbox.Node) {
 		return silent
 	}
-	reply, err := l.sendThroughRestart(l.ctx, sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_Grant{Grant: grant}})
+	reply, err := l.sendThroughRestart(ctx, sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_Grant{Grant: grant}})
 	switch {
 	case errors.Is(err, replog.ErrNotLeader):
 		return err
@@ -91,7 +94,7 @@ func (s *scheduler) SetEgress(ctx context.Context, req *schedulerpb.SetEgressReq
 	l.awaitDirectory(ctx, req.DirectoryVersion)
 	sandbox, err = l.update(&statepb.Entry{Kind: &statepb.Entry_SetEgress{SetEgress: &statepb.SetEgress{Id: sandbox.Id, Egress: req.Egress}}})
 	if err == nil {
-		err = l.grant(sandbox.Id)
+		err = l.grantFor(ctx, sandbox.Id)
 	}
 	return l.acknowledge(ctx, sandbox, err)
 }
@@ -102,7 +105,7 @@ type removal struct {
 	epoch        uint64
 }
 
-func (s *scheduler) GetEgressLog(_ context.Context, ref *schedulerpb.Ref) (*networkpb.Log, error) {
+func (s *scheduler) GetEgressLog(ctx context.Context, ref *schedulerpb.Ref) (*networkpb.Log, error) {
 	l, sandbox, missing := s.owned(ref)
 	read, node := &nodepb.ReadLog{SandboxId: ref.GetId(), Epoch: sandbox.GetEpoch()}, sandbox.GetNode()
 	if missing != nil {
@@ -114,7 +117,7 @@ func (s *scheduler) GetEgressLog(_ context.Context, ref *schedulerpb.Ref) (*netw
 	} else if members := l.members(); sandbox.Paused() && len(members) > 0 {
 		read.Pause, node = &nodepb.StoredRef{Tenant: sandbox.Tenant, Id: sandbox.Saved.GetId()}, members[rand.IntN(len(members))]
 	}
-	reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_ReadLog{ReadLog: read}}, startingTimeout)
+	reply, err := l.sendFor(ctx, node, &nodepb.Command{Kind: &nodepb.Command_ReadLog{ReadLog: read}}, startingTimeout)
 	switch {
 	case errors.Is(err, replog.ErrNotLeader):
 		return nil, rpcError(err)

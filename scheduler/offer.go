@@ -111,7 +111,7 @@ func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, r
 		timeout = startingTimeout
 	}
 	for ; ; timeout = startingTimeout {
-		reply, err := o.send(node, command, timeout)
+		reply, err := o.sendFor(ctx, node, command, timeout)
 		reservation.Release()
 		if errors.Is(err, replog.ErrNotLeader) {
 			return nil, err

@@ -24,7 +24,7 @@ func isTurnedAway(reply *nodepb.Reply) bool {
 // node is restarting, it is repeated until that is back.
 func (l *leader) sendThroughRestart(ctx context.Context, node string, command *nodepb.Command) (*nodepb.Reply, error) {
 	for {
-		reply, err := l.send(node, command, startingTimeout)
+		reply, err := l.sendFor(ctx, node, command, startingTimeout)
 		if err == nil && !isTurnedAway(reply) || errors.Is(err, replog.ErrNotLeader) || !l.fleet.Node(node).Restarting || ctx.Err() != nil {
 			return reply, err
 		} else if !l.sleep(restartPoll) {

@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"skerry.dev/skerry/proto/release"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/lease"
@@ -72,10 +73,11 @@ func (s *scheduler) recorded(ref *schedulerpb.Ref) (*leader, *state.Sandbox, err
 
 func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*schedulerpb.StatusResponse, error) {
 	l := s.leader.Load()
+	status := &schedulerpb.StatusResponse{Release: release.Version(), LeadsFederation: s.voter.Leads()}
 	if l == nil {
-		return &schedulerpb.StatusResponse{}, nil
+		return status, nil
 	}
-	status := &schedulerpb.StatusResponse{Leading: true, Term: l.term, Orders: s.record.Orders(), Leased: lease.Now() < l.regionLease()}
+	status.Leading, status.Term, status.Orders, status.Leased = true, l.term, s.record.Orders(), lease.Now() < l.regionLease()
 	for _, node := range s.fleet.Nodes() {
 		if s.isMember(node) && len(node.Report.Templates) > 0 && !slices.Contains(status.Orders.DrainingNodes, node.Report.Node) {
 			status.ReadyNodes++
@@ -191,7 +193,7 @@ func (s *scheduler) Delete(ctx context.Context, ref *schedulerpb.Ref) (*schedule
 	} else if len(removed) == 0 {
 		return nil, rpcError(state.ErrNotFound)
 	}
-	l.stop(removed[0].Node, stopOf(removed[0]))
+	l.stopFor(ctx, removed[0].Node, stopOf(removed[0]))
 	return &schedulerpb.DeleteResponse{}, l.checkEnded(ctx, ref.Id, schedulerpb.CodeInDoubt)
 }
 

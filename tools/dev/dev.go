@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,6 +50,10 @@ type Config struct {
 	TrustedProxies []netip.Prefix
 	// These are added to the roles' flags.
 	GatewayArgs, SchedulerArgs, NodeArgs []string
+	// MetricsListen, if not empty, is where every process's metrics are served.
+	MetricsListen string
+	// Traces, if not nil, is where their spans go.
+	Traces *url.URL
 	// Out is told of progress.
 	Out io.Writer
 }
@@ -108,6 +113,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
+	unwatch, err := w.watch(cfg.MetricsListen, cfg.Traces)
+	if err != nil {
+		return err
+	}
+	defer unwatch() // after the processes have sent their last spans
 	defer func() { err = errors.Join(err, w.remove()) }()
 
 	began := time.Now()
