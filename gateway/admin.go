@@ -103,7 +103,7 @@ func (g *gateway) status(c echo.Context) error {
 	for i, region := range ranked {
 		wg.Go(func() {
 			statuses[i] = regionStatus(ctx, region, from)
-			statuses[i].Schedulers = g.describeSchedulers(region)
+			statuses[i].Schedulers, statuses[i].ReservedFor = g.describeSchedulers(region), g.directory.Current().Regions[region.Name()].GetTenants()
 		})
 	}
 	wg.Wait()

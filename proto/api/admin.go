@@ -121,6 +121,9 @@ type RegionStatus struct {
 	// Schedulers are as this gateway finds them, also while the region has no leader.
 	Schedulers []SchedulerStatus `json:"schedulers"`
 
+	// ReservedFor, if not empty, has the only tenants that it serves.
+	ReservedFor []string `json:"reservedFor,omitempty"`
+
 	// Leased says that its durable sandboxes may run.
 	Leased   bool `json:"leased"`
 	Draining bool `json:"draining"`

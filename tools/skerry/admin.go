@@ -38,9 +38,9 @@ func showStatus(t *table, regions []api.RegionStatus) {
 	showStuck(t, stuck)
 
 	t.row()
-	t.row("REGION", "HEALTHY", "LEADER", "LEASED", "SANDBOXES", "DURABLE", "STANDBY FOR")
+	t.row("REGION", "HEALTHY", "LEADER", "LEASED", "SANDBOXES", "DURABLE", "STANDBY FOR", "RESERVED FOR")
 	for _, r := range regions {
-		t.row(r.Name, r.Healthy, orDash(r.Leader), r.Leased, r.Sandboxes, r.Durable, r.Replicas)
+		t.row(r.Name, r.Healthy, orDash(r.Leader), r.Leased, r.Sandboxes, r.Durable, r.Replicas, orDash(strings.Join(r.ReservedFor, ",")))
 	}
 	t.row()
 	t.row("SCHEDULER", "REGION", "STATE", "FEDERATION", "RELEASE", "ADDRESS")

@@ -68,7 +68,7 @@ func (p *problemList) addFederation(regions []api.RegionStatus) {
 }
 
 func (p *problemList) addRegion(r api.RegionStatus) {
-	p.add(r.Problem != "", "region %s takes no creates: %s", r.Name, r.Problem)
+	p.add(r.Problem != "", "region %s: %s", r.Name, r.Problem)
 	p.add(r.Problem == "" && !r.Healthy, "region %s has only just come back, and is tried last", r.Name)
 	p.add(r.Leader != "" && !r.Leased, "region %s has no lease from the federation, so its durable sandboxes are frozen", r.Name)
 	p.add(len(r.Forced) > 0, "region %s has taken over by force from %s", r.Name, strings.Join(r.Forced, ", "))

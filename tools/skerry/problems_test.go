@@ -32,7 +32,7 @@ func TestProblemsComeWidestFirst(t *testing.T) {
 		want  []string
 	}{
 		"none":          {func([]api.RegionStatus) {}, nil},
-		"a lost region": {func(r []api.RegionStatus) { lose(&r[1]) }, []string{"cannot lose another voter: 2 of 3", "fra takes no creates: its schedulers are silent", "fra-1 does not answer"}},
+		"a lost region": {func(r []api.RegionStatus) { lose(&r[1]) }, []string{"cannot lose another voter: 2 of 3", "region fra: its schedulers are silent", "fra-1 does not answer"}},
 		"a lost majority": {func(r []api.RegionStatus) { lose(&r[0]); lose(&r[1]); r[2].Leased = false },
 			[]string{"no leader, and 1 of its 3", "region sjc", "region fra", "sin has no lease", "sjc-1", "fra-1"}},
 		"a quiet node": {func(r []api.RegionStatus) { r[0].Nodes[0].Reachable, r[0].Nodes[0].FreeDiskMB = false, 0 }, []string{"sjc-n is unreachable"}},
