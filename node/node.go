@@ -154,7 +154,7 @@ func Run(ctx context.Context, cfg Config) error {
 	defer host.Close()
 	archive, err := archive.Open(ctx, archive.Config{
 		Host: host, Location: cmp.Or(cfg.Store, filepath.Join(cfg.Dir, storeDir)), Key: cfg.StoreKey,
-		CacheDir: filepath.Join(cfg.Dir, cacheDir), CacheMB: cfg.CacheMB, Logger: cfg.Logger,
+		CacheDir: filepath.Join(cfg.Dir, cacheDir), CacheMB: cfg.CacheMB, Logger: cfg.Logger, Telemetry: cfg.Telemetry,
 	})
 	if err != nil {
 		return err
@@ -191,7 +191,9 @@ func Run(ctx context.Context, cfg Config) error {
 	peers := &controlPlane{agent: a, member: member}
 	peers.update()
 	host.Egress().Serve()
-	if peers.commands, err = bus.Connect(peers.findSchedulers(), cfg.Credentials, a.handle, cfg.Logger); err != nil {
+	cfg.Telemetry.OnScrape(a.giveMetrics)
+	requests := telemetry.NewRequests(cfg.Telemetry, cfg.Logger)
+	if peers.commands, err = bus.Connect(peers.findSchedulers(), cfg.Credentials, observeCommands(requests, a.handle), cfg.Logger); err != nil {
 		return err
 	}
 	tasks.Go(peers.followSchedulers)
@@ -201,7 +203,7 @@ func Run(ctx context.Context, cfg Config) error {
 	tasks.Go(func() { a.measure(meter) })
 	tasks.Go(func() { a.publish(member) })
 
-	server := cfg.Credentials.Server(a.fault.Guard(a.builder.Route(a.volumes.Route(a))))
+	server := cfg.Credentials.Server(observeCalls(requests, a.fault.Guard(a.builder.Route(a.volumes.Route(a)))))
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
 	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())

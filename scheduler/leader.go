@@ -100,6 +100,9 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 	}
 	entry.Format, entry.NowUnixMs = state.Format, time.Now().UnixMilli()
 	result, err := l.log.Apply(entry)
+	if err == nil {
+		l.metrics.countCommitted(entry)
+	}
 	touched, _ := result.([]*state.Sandbox)
 	return touched, err
 }
@@ -147,7 +150,7 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 // work asks a node until it has done a job. After an error, it may yet do it.
 func (l *leader) work(ctx context.Context, node string, job *nodepb.Job) (*nodepb.Reply, error) {
 	for ctx.Err() == nil {
-		reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Job{Job: job}}, startingTimeout)
+		reply, err := l.sendFor(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Job{Job: job}}, startingTimeout)
 		switch {
 		case errors.Is(err, replog.ErrNotLeader):
 			return nil, err
@@ -174,11 +177,7 @@ func (l *leader) complete(ctx context.Context, node string, job *nodepb.Job) (*n
 // stop ends a sandbox on its node, if that can be done now, and returns the
 // outcome. Otherwise reconcile ends it when the node is back.
 func (l *leader) stop(node string, stop *nodepb.Stop) nodepb.Outcome {
-	if l.isUnreachable(node) {
-		return nodepb.Outcome_OUTCOME_UNSPECIFIED
-	}
-	reply, _ := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Stop{Stop: stop}}, commandTimeout)
-	return reply.GetOutcome()
+	return l.stopFor(l.ctx, node, stop)
 }
 
 // isUnreachable is false of a node that a scheduler which has just started has not heard yet.

@@ -95,6 +95,7 @@ func (l *leader) lose(sandboxes []*state.Sandbox, reason string, sparePausing bo
 			remove.Ids, remove.OnlyEpochs = append(remove.Ids, sandbox.Id), append(remove.OnlyEpochs, sandbox.Epoch)
 		}
 		removed, _ := l.remove(remove) // after an error, the next leader finds them again
+		l.metrics.lost.Add(float64(len(removed)))
 		for _, sandbox := range removed {
 			l.cfg.Logger.Warn("lost a sandbox", "sandbox", sandbox.Id, "reason", reason)
 		}

@@ -75,6 +75,7 @@ type scheduler struct {
 	directory *directory.Cache
 	voter     *federation.Voter // nil if it can never be one
 	fault     fault.Switch
+	metrics   metrics
 	failed    chan error // takes the first reason to stop
 
 	leader atomic.Pointer[leader] // nil unless this scheduler leads
@@ -106,7 +107,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	defer port.Close()
 	mux := portmux.New(port)
 
-	s := &scheduler{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now)}
+	s := &scheduler{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now), metrics: newMetrics(cfg.Telemetry)}
 	if s.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), start.seeds, creds, cfg.Logger); err != nil {
 		return err
 	}
@@ -114,7 +115,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		Dir: RegionGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
 		Mux: mux, Protocol: RegionGroup.Protocol, TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
 		OpenTLS: creds.OpenTLS(), Superseded: stop,
-		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
+		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(regionGroup),
 	}, s.record)
 	if err != nil {
 		return err
@@ -133,7 +134,8 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	defer member.Close()
 
 	// Compressing messages this small costs more time than it saves.
-	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10))
+	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10),
+		observeCalls(telemetry.NewRequests(cfg.Telemetry, cfg.Logger)))
 	routes := http.NewServeMux()
 	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(
 		connect.UnaryInterceptorFunc(s.refuseWhileHeld), connect.UnaryInterceptorFunc(s.intercept), connect.UnaryInterceptorFunc(s.screen)))
@@ -146,7 +148,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 			Dir: FederationGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.federation, Lookup: s.addressOfVoter,
 			Mux: mux, Protocol: FederationGroup.Protocol, TLS: s.federationTLS(), Track: creds.Track,
 			OpenTLS: creds.OpenTLS(), Superseded: stop,
-			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger,
+			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(federationGroup),
 		})
 		if err != nil {
 			return err
@@ -160,6 +162,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		tasks = append(tasks, enrol.OpenDoor(mux, creds, s.voter, s.directory.Current).Run)
 	}
 
+	cfg.Telemetry.OnScrape(s.giveMetrics)
 	server := creds.Server(routes)
 	calls := mux.Listen(portmux.HTTP, creds.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Scheduler}))
 	var wg sync.WaitGroup

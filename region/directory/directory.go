@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/region/telemetry"
 )
 
 const (
@@ -48,6 +49,7 @@ type Cache struct {
 	roster atomic.Pointer[roster]
 	leader atomic.Pointer[voter] // the one to ask first
 
+	heard   atomic.Pointer[time.Time] // when the leader last answered, or else when this was opened
 	current atomic.Pointer[directorypb.Directory]
 	mu      sync.Mutex    // orders installs
 	changed chan struct{} // closed when current is replaced
@@ -60,7 +62,8 @@ func Open(path string, seeds []*directorypb.Member, creds *identity.Credentials,
 		return nil, errors.New("no federation voters are configured")
 	}
 	c := &Cache{path: path, logger: logger, creds: creds, seeds: seeds, changed: make(chan struct{})}
-	c.client = &http.Client{Transport: creds.Transport(identity.ID{Role: identity.Scheduler})}
+	c.client = &http.Client{Transport: telemetry.Transport{Pool: creds.Transport(identity.ID{Role: identity.Scheduler})}}
+	c.heard.Store(new(time.Now()))
 	saved := &directorypb.Directory{}
 	if err := stored.Read(path, saved, directorypb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%w (it is only a cache, and can be deleted)", err)
@@ -72,6 +75,11 @@ func Open(path string, seeds []*directorypb.Member, creds *identity.Credentials,
 // Current returns the newest directory known, which must not be modified. Its
 // version is zero if the federation has never been reached.
 func (c *Cache) Current() *directorypb.Directory { return c.current.Load() }
+
+// Measure gives the cache's metrics.
+func (c *Cache) Measure(s telemetry.Scrape) {
+	s.Gauge("skerry_directory_age_seconds", "Time since the federation's leader last answered.", time.Since(*c.heard.Load()).Seconds())
+}
 
 // Changed returns a channel that is closed by the next change.
 func (c *Cache) Changed() <-chan struct{} {
@@ -103,6 +111,7 @@ func (c *Cache) Run(ctx context.Context) {
 			reply, err := voter.Watch(ctx, &directorypb.WatchRequest{Version: c.Current().Version})
 			if err == nil {
 				c.install(reply.Directory)
+				c.heard.Store(new(time.Now()))
 			}
 			return err
 		})

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
@@ -60,6 +61,8 @@ type Config struct {
 	// applies nothing more, and has to be closed.
 	OnHalt func(error)
 	Logger *slog.Logger
+	// Commits, if set, is told how many seconds each entry took.
+	Commits prometheus.Observer
 }
 
 // A Log is one voter's copy of the log.
@@ -70,6 +73,7 @@ type Log struct {
 	self      raft.Server
 	addresses *addressBook
 	probes    *streams
+	commits   prometheus.Observer
 	era       *era
 	eras      net.Listener
 }
@@ -86,7 +90,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	}
 	conf := raftConfig(cfg)
 
-	l := &Log{self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
+	l := &Log{commits: cfg.Commits, self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
 	if l.era, err = openEra(cfg, cfg.Superseded); err != nil {
 		return nil, err
 	}
@@ -167,9 +171,12 @@ func (l *Log) Apply(entry proto.Message) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	future := l.raft.Apply(data, enqueueTimeout)
 	if err := future.Error(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)
+	} else if l.commits != nil {
+		l.commits.Observe(time.Since(began).Seconds())
 	}
 	if err, ok := future.Response().(error); ok {
 		return nil, err
