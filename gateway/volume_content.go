@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/region/farewell"
 	"skerry.dev/skerry/region/relay"
 )
 
@@ -75,6 +76,8 @@ func (g *gateway) reachHome(c echo.Context) (err error) {
 			return nil
 		} else if sent && c.Request().Method != http.MethodGet || !relay.Repeatable(c.Request()) {
 			return api.Errorf(http.StatusServiceUnavailable, "the connection to the volume's node, %s, was lost (%v); the call may have taken effect", v.Node, err)
+		} else if errors.Is(err, farewell.ErrStopping) {
+			giveUp = time.Now().Add(moveWait)
 		} else if time.Now().After(giveUp) || c.Request().Context().Err() != nil {
 			g.routes.volumes.Remove(id) // its address may be new
 			return api.Errorf(http.StatusServiceUnavailable, "the volume's node, %s, is unreachable; try again", v.Node)
@@ -93,7 +96,7 @@ func (g *gateway) callHome(c echo.Context, v *volumepb.Volume) (sent bool, _ err
 	req.Header.Set(volumepb.HeaderVolume, v.Id)
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // Respond closes it
 	if err != nil {
-		return conn.Load() != nil, cmp.Or(context.Cause(ctx), err)
+		return conn.Load() != nil && !errors.Is(err, farewell.ErrStopping), cmp.Or(context.Cause(ctx), err)
 	}
 	relay.Respond(c.Response(), resp)
 	return true, nil
