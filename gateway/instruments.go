@@ -54,6 +54,7 @@ func (g *gateway) instrument(out telemetry.Outputs) *instruments {
 			}
 			measureRegion(s, region)
 		}
+		g.directory.Measure(s)
 		if g.cfg.Certificates != nil {
 			var expiry float64
 			if ends, err := g.cfg.Certificates.Expiry(); err == nil {

@@ -51,6 +51,7 @@ func (m metrics) countCommitted(entry *statepb.Entry) {
 func (s *scheduler) giveMetrics(scrape telemetry.Scrape) {
 	s.log.Measure(scrape, regionGroup)
 	s.voter.Measure(scrape, federationGroup)
+	s.directory.Measure(scrape)
 	if l := s.leader.Load(); l != nil {
 		l.measureRegion(scrape)
 	}
