@@ -197,7 +197,7 @@ func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*
 	} else if isLeaving {
 		return &nodepb.Source{}, nil
 	}
-	return l.offerStored("", nodepb.RefOf(image), region)
+	return l.offerStored(ctx, "", nodepb.RefOf(image), region)
 }
 
 // spareImages takes the images that are needed out of what is to be discarded.

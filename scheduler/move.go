@@ -10,6 +10,7 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -39,7 +40,7 @@ func (s *scheduler) Migrate(ctx context.Context, req *schedulerpb.MigrateRequest
 		return nil, rpcError(err)
 	}
 	defer l.busy.unlock(sandbox.Id)
-	reply, err := l.move(sandbox, []string{req.Region}, false)
+	reply, err := l.moveFor(ctx, sandbox, []string{req.Region}, false)
 	return reply, rpcError(err)
 }
 
@@ -55,7 +56,12 @@ type leg struct {
 // another node of this one. It does not stop halfway for a caller who has left. The
 // caller holds the sandbox in busy.
 func (l *leader) move(s *state.Sandbox, regions []string, ignoreQuota bool) (*schedulerpb.ResumeResponse, error) {
-	ctx, cancel := context.WithTimeout(l.ctx, moveTimeout)
+	return l.moveFor(l.ctx, s, regions, ignoreQuota)
+}
+
+// moveFor is move, as a part of the request that caller belongs to.
+func (l *leader) moveFor(caller context.Context, s *state.Sandbox, regions []string, ignoreQuota bool) (*schedulerpb.ResumeResponse, error) {
+	ctx, cancel := context.WithTimeout(telemetry.Carry(l.ctx, caller), moveTimeout)
 	defer cancel()
 	ahead, err := l.saveHeld(ctx, s, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_CHECKPOINT})
 	if err != nil {

@@ -97,7 +97,7 @@ func (l *leader) destinations(s *state.Sandbox) []string {
 
 // copyTo has a region fetch a snapshot that is pinned here, and returns what it is there.
 func (l *leader) copyTo(ctx context.Context, region string, req *schedulerpb.ReceiveRequest) (_ *nodepb.Saved, err error) {
-	if req.Source, err = l.offerStored(req.Saved.Node, &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: req.Saved.Id}, region); err != nil {
+	if req.Source, err = l.offerStored(ctx, req.Saved.Node, &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: req.Saved.Id}, region); err != nil {
 		return nil, err
 	}
 	req.Sandbox = &state.Sandbox{Id: req.Sandbox.Id, Tenant: req.Sandbox.Tenant, Metadata: req.Sandbox.Metadata}
@@ -105,13 +105,13 @@ func (l *leader) copyTo(ctx context.Context, region string, req *schedulerpb.Rec
 }
 
 // offerStored has a node, if it can the one named, let another region read from the store.
-func (l *leader) offerStored(preferred string, ref *nodepb.StoredRef, region string) (*nodepb.Source, error) {
+func (l *leader) offerStored(ctx context.Context, preferred string, ref *nodepb.StoredRef, region string) (*nodepb.Source, error) {
 	node, err := l.storeReader(preferred)
 	if err != nil {
 		return nil, err
 	}
 	offer := &nodepb.Offer{Ref: ref, Region: region, Ticket: ids.Random()}
-	reply, err := l.send(node, &nodepb.Command{Kind: &nodepb.Command_Offer{Offer: offer}}, startingTimeout)
+	reply, err := l.sendFor(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Offer{Offer: offer}}, startingTimeout)
 	if err != nil {
 		return nil, unavailable("node %s did not answer; try again", node)
 	}
