@@ -173,7 +173,8 @@ func Run(ctx context.Context, cfg Config) error {
 
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	ctx, cancel := context.WithCancel(ctx)
+	stop := ctx // the agent outlives it, to finish what is under way
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
 	defer cancel()
 	a := newAgent(ctx, cfg, host, archive)
 	defer func() { cancel(); a.close() }()
@@ -205,12 +206,8 @@ func Run(ctx context.Context, cfg Config) error {
 
 	server := cfg.Credentials.Server(observeCalls(requests, a.fault.Guard(a.builder.Route(a.volumes.Route(a)))))
 	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
-	context.AfterFunc(ctx, func() { server.Close() })
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
-	if err := server.ServeTLS(quietio.Listener(port), "", ""); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
+	return a.serve(stop, server, quietio.Listener(port), member)
 }
 
 func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *archive.Archive) *agent {
@@ -243,6 +240,8 @@ func (a *agent) recover() (*meter, error) {
 	catalogue := &nodepb.Catalogue{}
 	if err := stored.Read(filepath.Join(a.cfg.Dir, catalogueFile), catalogue, nodepb.Format); err == nil {
 		a.useCatalogue(catalogue.Sync)
+	} else if errors.Is(err, stored.ErrLater) {
+		return nil, err
 	} else if !errors.Is(err, os.ErrNotExist) {
 		a.cfg.Logger.Warn("waiting for a scheduler to send the templates", "error", err)
 	}

@@ -150,7 +150,7 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 // work asks a node until it has done a job. After an error, it may yet do it.
 func (l *leader) work(ctx context.Context, node string, job *nodepb.Job) (*nodepb.Reply, error) {
 	for ctx.Err() == nil {
-		reply, err := l.sendFor(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Job{Job: job}}, startingTimeout)
+		reply, err := l.sendThroughRestart(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Job{Job: job}})
 		switch {
 		case errors.Is(err, replog.ErrNotLeader):
 			return nil, err
@@ -180,10 +180,11 @@ func (l *leader) stop(node string, stop *nodepb.Stop) nodepb.Outcome {
 	return l.stopFor(l.ctx, node, stop)
 }
 
-// isUnreachable is false of a node that a scheduler which has just started has not heard yet.
+// isUnreachable is false of a node that a scheduler which has just started has not heard yet,
+// and of one that is restarting.
 func (l *leader) isUnreachable(node string) bool {
 	known := l.fleet.Node(node)
-	return known.Report != nil && !known.Reachable
+	return known.Report != nil && !known.Reachable && !known.Restarting
 }
 
 func stopOf(s *state.Sandbox) *nodepb.Stop { return &nodepb.Stop{SandboxId: s.Id, Epoch: s.Epoch} }

@@ -5,13 +5,11 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -107,7 +105,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	defer port.Close()
 	mux := portmux.New(port)
 
-	s := &scheduler{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now), metrics: newMetrics(cfg.Telemetry)}
+	s := &scheduler{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now), metrics: newMetrics(cfg.Telemetry), failed: make(chan error, 1)}
 	if s.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), start.seeds, creds, cfg.Logger); err != nil {
 		return err
 	}
@@ -115,7 +113,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		Dir: RegionGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
 		Mux: mux, Protocol: RegionGroup.Protocol, TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
 		OpenTLS: creds.OpenTLS(), Superseded: stop,
-		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(regionGroup),
+		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, OnHalt: s.fail, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(regionGroup),
 	}, s.record)
 	if err != nil {
 		return err
@@ -141,6 +139,8 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		connect.UnaryInterceptorFunc(s.refuseWhileHeld), connect.UnaryInterceptorFunc(s.intercept), connect.UnaryInterceptorFunc(s.screen)))
 	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
 	s.serveBackups(routes)
+	path, handler = schedulerpb.NewFitnessHandler(s, options)
+	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway))
 	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead, func(ctx context.Context) { s.belong(ctx, member) }}
 
 	if cfg.Place != nil || directorypb.Find(cfg.Federation, creds.Name) != nil {
@@ -148,7 +148,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 			Dir: FederationGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.federation, Lookup: s.addressOfVoter,
 			Mux: mux, Protocol: FederationGroup.Protocol, TLS: s.federationTLS(), Track: creds.Track,
 			OpenTLS: creds.OpenTLS(), Superseded: stop,
-			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(federationGroup),
+			Timeout: federation.Timeout, SnapshotEntries: cfg.SnapshotEntries, OnHalt: s.fail, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(federationGroup),
 		})
 		if err != nil {
 			return err
@@ -165,17 +165,6 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	cfg.Telemetry.OnScrape(s.giveMetrics)
 	server := creds.Server(routes)
 	calls := mux.Listen(portmux.HTTP, creds.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Scheduler}))
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	context.AfterFunc(ctx, func() { server.Close() })
-	for _, task := range tasks {
-		wg.Go(func() { task(ctx) })
-	}
 	cfg.Logger.Info("scheduler is listening", "address", address.String())
-	if err := server.Serve(calls); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
+	return s.serve(ctx, server, calls, tasks)
 }

@@ -107,14 +107,15 @@ func (c *Cache) Await(ctx context.Context, version uint64) error {
 func (c *Cache) Run(ctx context.Context) {
 	defer c.client.CloseIdleConnections()
 	for ctx.Err() == nil {
-		err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) error {
-			reply, err := voter.Watch(ctx, &directorypb.WatchRequest{Version: c.Current().Version})
-			if err == nil {
-				c.install(reply.Directory)
-				c.heard.Store(new(time.Now()))
-			}
+		var reply *directorypb.WatchResponse
+		err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
+			reply, err = voter.Watch(ctx, &directorypb.WatchRequest{Version: c.Current().Version})
 			return err
 		})
+		if err == nil {
+			c.heard.Store(new(time.Now()))
+			err = c.install(reply.Directory)
+		}
 		if err != nil && ctx.Err() == nil {
 			c.logger.Warn("watching the directory", "error", err)
 			pause(ctx, WatchWait)
@@ -128,7 +129,7 @@ func (c *Cache) Apply(ctx context.Context, change *directorypb.Change) error {
 	defer cancel()
 	return c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) error {
 		result, err := voter.Apply(ctx, change)
-		c.install(result)
+		_ = c.install(result) // Run reports it
 		return err
 	})
 }
@@ -145,11 +146,13 @@ func (c *Cache) Registry(ctx context.Context) (registry *joinpb.Registry, _ erro
 	return registry, err
 }
 
-func (c *Cache) install(d *directorypb.Directory) {
+func (c *Cache) install(d *directorypb.Directory) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if d.GetVersion() <= c.Current().Version {
-		return
+		return nil
+	} else if err := stored.CheckFormat(d.Format, directorypb.Format); err != nil {
+		return fmt.Errorf("this process keeps its old copy, and does not learn of revoked keys: %w", err)
 	}
 	// A revoked key has to stop working even if the disk is full.
 	if err := stored.Write(c.path, d); err != nil {
@@ -158,6 +161,7 @@ func (c *Cache) install(d *directorypb.Directory) {
 	c.use(d)
 	close(c.changed)
 	c.changed = make(chan struct{})
+	return nil
 }
 
 func (c *Cache) use(d *directorypb.Directory) {

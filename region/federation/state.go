@@ -14,6 +14,7 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/region/stored"
 )
 
@@ -58,9 +59,8 @@ func (s *state) set(d *directorypb.Directory) {
 // Apply returns the new Directory, a Title or those admitted, or else an error that changes nothing.
 func (s *state) Apply(entry *raft.Log) any {
 	change := &directorypb.Change{}
-	if err := stored.Decode(entry.Data, change, directorypb.Format); err != nil {
-		// Skipping an entry would make this voter differ from the others for good.
-		panic(fmt.Sprintf("federation log entry %d: %v", entry.Index, err))
+	if err := stored.DecodeWhole(entry.Data, change, directorypb.Format); err != nil {
+		return replog.Unreadable{Err: err}
 	}
 	if retitle := change.GetRetitle(); retitle != nil {
 		return s.retitle(retitle, entry.Index)
@@ -196,7 +196,7 @@ func (s *state) Restore(r io.ReadCloser) error {
 		return err
 	}
 	d := &directorypb.Directory{}
-	if err := stored.Decode(data, d, directorypb.Format); err != nil {
+	if err := stored.DecodeWhole(data, d, directorypb.Format); err != nil {
 		return fmt.Errorf("reading the federation's snapshot: %w", err)
 	}
 	s.mu.Lock()

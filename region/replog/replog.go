@@ -2,6 +2,7 @@
 package replog
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -70,6 +71,7 @@ type Log struct {
 	raft      *raft.Raft
 	store     *raftboltdb.BoltStore
 	transport *raft.NetworkTransport
+	guard     *guard
 	self      raft.Server
 	addresses *addressBook
 	probes    *streams
@@ -90,7 +92,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	}
 	conf := raftConfig(cfg)
 
-	l := &Log{commits: cfg.Commits, self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
+	l := &Log{guard: newGuard(cfg, fsm), commits: cfg.Commits, self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
 	if l.era, err = openEra(cfg, cfg.Superseded); err != nil {
 		return nil, err
 	}
@@ -134,8 +136,8 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 			return nil, err
 		}
 	}
-	if l.raft, err = raft.NewRaft(conf, fsm, entries, l.store, snapshots, l.transport); err != nil {
-		return nil, fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err)
+	if l.raft, err = raft.NewRaft(conf, l.guard, entries, l.store, snapshots, l.transport); err != nil {
+		return nil, cmp.Or(l.guard.err(), fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err))
 	}
 	l.probes = newStreams(cfg, cfg.Protocol+"/index", l.era)
 	go l.answerProbes()
@@ -167,6 +169,9 @@ func raftConfig(cfg Config) *raft.Config {
 // Apply commits an entry, and returns what the state machine made of it. If
 // that is an error, it is returned as one.
 func (l *Log) Apply(entry proto.Message) (any, error) {
+	if err := l.guard.admit(entry); err != nil {
+		return nil, err
+	}
 	data, err := proto.Marshal(entry)
 	if err != nil {
 		return nil, err
@@ -225,7 +230,7 @@ func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint
 			go func() {
 				defer close(done)
 				term := l.raft.CurrentTerm()
-				if l.era.mayLead() && l.raft.Barrier(0).Error() == nil {
+				if l.era.mayLead() && l.raft.Barrier(0).Error() == nil && l.guard.err() == nil {
 					lead(termCtx, term)
 				}
 			}()

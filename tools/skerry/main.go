@@ -60,7 +60,7 @@ func rootCommand() *cobra.Command {
 	group("run", "Serve:", devCommand(), serveCommand(), gatewayCommand(), schedulerCommand(), nodeCommand())
 	group("use", "Use:", runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand())
 	group("deploy", "Deploy:", setupCommand(), doctorCommand(), initCommand(), tokenCommand(), joinCommand(), memberCommand(), configCommand(), credentialsCommand(), versionCommand())
-	group("operate", "Operate:", statusCommand(), withRemoval(regionCommand()), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
+	group("operate", "Operate:", statusCommand(), waitCommand(), withRemoval(regionCommand()), drillCommand(), keysCommand(), tenantsCommand(), usageCommand(), auditCommand(),
 		templatesCommand(), backupCommand(), restoreCommand(), recoverCommand(), storeCommand(), benchCommand())
 	return configurable(root)
 }
