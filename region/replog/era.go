@@ -95,8 +95,13 @@ func (e *era) get() (number uint64, superseded bool) {
 
 // mayFound is false once the group is known to exist.
 func (e *era) mayFound() bool {
-	number, superseded := e.get()
-	return number == 0 && !superseded
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.number != 0 || e.superseded {
+		return false
+	}
+	e.blank = false // it is about to have a log
+	return true
 }
 
 // mayLead waits until the peers have been asked.
