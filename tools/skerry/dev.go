@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/tools/assets"
 	"skerry.dev/skerry/tools/dev"
 	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/monitor"
 	"skerry.dev/skerry/tools/runtimes"
 )
 
@@ -32,11 +33,18 @@ func devCommand() *cobra.Command {
 	schedulerArgs := passOn(flags, func(f *pflag.FlagSet) { schedulerFlags(f, &scheduler.Config{}) })
 	var node nodeConfig
 	nodeArgs := passOn(flags, func(f *pflag.FlagSet) { nodeFlags(f, &node) })
+	var watching monitor.Config
+	logArgs := passOn(flags, func(f *pflag.FlagSet) { logFlags(f, &watching) })
+	exportFlags(flags, &watching)
 	flags.Lookup("ca-bundle").Usage += " (default: this host's)"
 	require(cmd, "dir")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		cfg.GatewayArgs, cfg.SchedulerArgs, cfg.NodeArgs, cfg.Out = gatewayArgs(), schedulerArgs(), nodeArgs(), cmd.ErrOrStderr()
+		cfg.GatewayArgs, cfg.SchedulerArgs, cfg.NodeArgs, cfg.Out = append(gatewayArgs(), logArgs()...), append(schedulerArgs(), logArgs()...), append(nodeArgs(), logArgs()...), cmd.ErrOrStderr()
+		cfg.MetricsListen = watching.MetricsListen
+		if cfg.Traces, err = monitor.TracesURL(watching.OTLPEndpoint); err != nil {
+			return err
+		}
 		if !flags.Changed("ca-bundle") {
 			cfg.NodeArgs = append(cfg.NodeArgs, "--ca-bundle="+hostBundle())
 		}
