@@ -13,6 +13,17 @@ export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/n
 deb_version=${version/-/\~}
 name=skerry-$version-linux-$arch deb=skerry_${deb_version}_$arch.deb
 
+checksums() { (cd "$dest" && sha256sum skerry* >SHA256SUMS); }
+
+# Compressing takes most of the time, so it is not repeated for the same files.
+inputs=$(find -L "$built"/bin/skerry "$built"/lib/skerry/{guest.*,gvisor,seed} .. ../../{docs,LICENSE} -type f -print0 |
+	LC_ALL=C sort -z | xargs -0 cksum | sha256sum)
+if [ -e "$dest/$name.tar.gz" ] && [ -e "$dest/$deb" ] && [ "$(cat "$dest/.inputs-$arch" 2>/dev/null)" = "$inputs" ]; then
+	checksums
+	echo "dist: $name.tar.gz and $deb are up to date"
+	exit
+fi
+
 mkdir -p "$dest"
 work=$(mktemp -d "$dest/.work.XXXXXX")
 trap 'rm -rf "$work"' EXIT
@@ -46,5 +57,6 @@ wait $tarball || status=$?
 cd "$dest"
 rm -f skerry-*-linux-"$arch".tar.gz skerry_*_"$arch".deb
 mv "$work/$name.tar.gz" "$work/$deb" .
-sha256sum skerry* >SHA256SUMS
+echo "$inputs" >".inputs-$arch"
+checksums
 echo "dist: wrote $name.tar.gz and $deb"
