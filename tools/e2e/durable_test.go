@@ -85,6 +85,7 @@ func TestDurable(t *testing.T) {
 	w.run("a lost node, and a crash", testLostNode)
 	w.run("moves", testMoves)
 	w.run("drains", testDrains)
+	w.run("a private region", testPrivateRegion)
 	w.awaitNothingKept()
 }
 

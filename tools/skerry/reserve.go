@@ -80,7 +80,7 @@ func watchLeaving(ctx context.Context, admin *skerry.Client, start api.Reservati
 			return result, nil
 		}
 		status := statuses[j]
-		if now := fmt.Sprintf("%s: %d tenants have yet to leave; it has %d sandboxes in all", start.Region, len(result.Leaving), status.Sandboxes); now != progress {
+		if now := fmt.Sprintf("%s: tenants yet to leave: %d; sandboxes of all tenants: %d", start.Region, len(result.Leaving), status.Sandboxes); now != progress {
 			progress, changed = now, time.Now()
 			fmt.Fprintln(out, progress)
 		}
