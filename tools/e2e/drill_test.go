@@ -57,6 +57,8 @@ func TestDrills(t *testing.T) {
 		w.contains(string(page), "<polyline", report.Canaries[0].SandboxID, report.Canaries[0].Events[0].Checkpoint.ID)
 	})
 
+	w.run("the console", testConsole) // it shows that drill's report
+
 	w.run("a live fault undoes itself", func(w world) {
 		w.awaitHealthy("sjc")
 		cmd := w.command(w.Context(), program, "drill", "region-loss", "--live", "--canaries=1", "--limit=3s")
