@@ -1,0 +1,71 @@
+package restore
+
+import (
+	"testing"
+
+	"skerry.dev/skerry/proto/backuppb"
+	"skerry.dev/skerry/proto/directorypb"
+)
+
+func TestWhoseASandboxIs(t *testing.T) {
+	type (
+		claim   = backuppb.Claim
+		review  = backuppb.ReviewResponse
+		regions = map[string]*review // one that is left out has not answered
+	)
+	const id = "x"
+	owned := func(owner, standby string, serial uint64, checkpoint int64) *claim {
+		return &claim{Id: id, Owner: owner, Standby: standby, Serial: serial, CheckpointUnixMs: checkpoint, SafeUnixMs: checkpoint}
+	}
+	replica := func(owner, standby string, serial uint64, checkpoint int64) *claim {
+		c := owned(owner, standby, serial, checkpoint)
+		c.Kind = backuppb.Claim_KIND_REPLICA
+		return c
+	}
+	running := owned("a", "b", 5, 1)
+	running.Runs = true
+	live := func(claims ...*claim) *review { return &review{Claims: claims} }
+	held := func(claims ...*claim) *review { return &review{Claims: claims, Held: true} }
+	title := &directorypb.Title{Owner: "a", Standby: "b", Serial: 5}
+
+	for _, test := range []struct {
+		name    string
+		rewound bool
+		title   *directorypb.Title
+		regions regions
+		want    string // OWNER/STANDBY
+	}{
+		{"a region's old claim does not count", false, title, regions{"a": live(), "b": live(), "c": held(owned("c", "", 9, 1))}, "a/b"},
+		{"nor does it bring back a title that has ended", false, nil, regions{"a": held(owned("a", "b", 5, 1))}, "/"},
+		{"a copy that runs stays", false, title, regions{"a": held(running), "b": live(replica("a", "b", 5, 2))}, "a/b"},
+		{"the standby has a later checkpoint", false, title, regions{"a": held(owned("a", "b", 5, 1)), "b": live(replica("a", "b", 5, 2))}, "b/"},
+		{"the standby has the same", false, title, regions{"a": held(owned("a", "b", 5, 2)), "b": live(replica("a", "b", 5, 2))}, "a/b"},
+		{"only the standby knows it", false, title, regions{"a": held(), "b": live(replica("a", "b", 5, 2))}, "b/"},
+		{"only a silent standby may know it", false, title, regions{"a": held()}, "b/"},
+		{"nobody knows it", false, title, regions{"a": held(), "b": live()}, "/"},
+		{"it was killed", false, title, regions{"a": held(&claim{Id: id, Kind: backuppb.Claim_KIND_ENDED}), "b": live(replica("a", "b", 5, 2))}, "/"},
+		{"it was being handed over", false, title, regions{"a": held(replica("c", "a", 4, 2)), "b": live()}, "a/b"},
+		{"a restored standby is behind", false, title, regions{"a": live(owned("a", "b", 5, 2)), "b": held(replica("a", "b", 5, 1))}, "a/"},
+		{"but it is all that there is", false, title, regions{"b": held(replica("a", "b", 5, 1))}, "a/b"},
+
+		{"it has moved since", true, title, regions{"a": live(owned("a", "b", 5, 1)), "b": live(owned("b", "", 9, 1))}, "b/"},
+		{"it is newer than the titles", true, nil, regions{"a": live(owned("a", "b", 9, 1)), "b": live(replica("a", "b", 9, 1))}, "a/b"},
+		{"and its owner is silent", true, nil, regions{"b": live(replica("a", "b", 9, 1))}, "a/b"},
+		{"it was killed since, and its replica is left", true, title, regions{"a": live(), "b": live(replica("a", "b", 9, 1))}, "/"},
+		{"a silent owner keeps it from an older claim", true, title, regions{"c": live(owned("c", "", 3, 1))}, "a/b"},
+		{"it was taken by force", true, title, regions{"a": live(owned("a", "b", 7, 1)), "b": {Claims: []*claim{owned("b", "", 5, 1)}, Forced: []string{"a"}}}, "b/"},
+		{"an ordinary sandbox gets none", true, nil, regions{"a": held(owned("a", "", 0, 0))}, "/"},
+	} {
+		titles := &backuppb.Titles{Directory: &directorypb.Directory{Held: test.rewound}, Titles: map[string]*directorypb.Title{}}
+		if test.title != nil {
+			titles.Titles[id] = test.title
+		}
+		r := newRetitling(titles, test.regions)
+		change, got := r.changes()[id], r.titles[id]
+		if got.GetOwner()+"/"+got.GetStandby() != test.want {
+			t.Errorf("%s: got %v, want %s", test.name, got, test.want)
+		} else if change != nil && change.Serial != test.title.GetSerial() || change == nil && test.rewound && got != nil {
+			t.Errorf("%s: the federation is told %v", test.name, change)
+		}
+	}
+}
