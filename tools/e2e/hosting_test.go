@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -33,6 +34,7 @@ func (w world) fails(prepare func(*exec.Cmd), args ...string) string {
 }
 
 func TestBadStarts(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("dropping privileges needs root")
 	}
@@ -89,6 +91,7 @@ func TestBadStarts(t *testing.T) {
 }
 
 func TestDevStartsAgain(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1")
 	info, err := os.Stat(filepath.Join(w.dir, "env"))
 	w.check(err)
@@ -129,11 +132,14 @@ func TestDevStartsAgain(t *testing.T) {
 	w.equal(b.sh("cat file"), "kept")
 }
 
+// portsGiven keeps tests that run side by side from finding the same ones.
+var portsGiven atomic.Int32
+
 // freePorts returns a loopback address with n free ports from it on.
 func freePorts(t *testing.T, n int) string {
 	// Below the range from which the kernel gives ports to others meanwhile.
-	for first := 20000; first < 30000; first += n {
-		free := 0
+	for range 1000 {
+		first, free := 20000+int(portsGiven.Add(int32(n)))-n, 0
 		for port := first; port < first+n; port++ {
 			if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 				l.Close()
@@ -149,6 +155,7 @@ func freePorts(t *testing.T, n int) string {
 }
 
 func TestServe(t *testing.T) {
+	t.Parallel()
 	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=1")
 	b := w.create(options{Template: api.TemplateInterpreter})
 	w.equal(b.Region, "local")

@@ -105,7 +105,7 @@ func startDeployment(t *testing.T, command string, flags ...string) world {
 		}
 		w.wantNothingLeft()
 	})
-	w.start()
+	w.startSeeded()
 	return w
 }
 
