@@ -1,0 +1,33 @@
+package link
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"skerry.dev/skerry/region/stored/storedtest"
+)
+
+// A snapshot holds the daemon that it was taken with, so what that says and expects is a stored format.
+func TestFixtures(t *testing.T) {
+	said, answered, frame := hello{instanceID{1, 2, 3}, 4, 5, 6}, welcome{statusTooManyStreams, 7}, header{frameData, 8, 9}
+	encode := func() []byte {
+		var b bytes.Buffer
+		_ = writeHandshake(&b, said)
+		return append(append(b.Bytes(), encodeWelcome(answered)...), encodeHeader(frame)...)
+	}
+	storedtest.Each(t, "guest-link", version, func(t *testing.T, dir string) {
+		storedtest.Check(t, os.WriteFile(filepath.Join(dir, "wire"), encode(), 0o600))
+	}, func(t *testing.T, dir string) {
+		wire, _ := os.ReadFile(filepath.Join(dir, "wire"))
+		var h hello
+		var w welcome
+		r := bytes.NewBuffer(wire)
+		storedtest.Check(t, errors.Join(readHandshake(r, &h), readHandshake(r, &w)))
+		f, err := parseHeader(r.Bytes())
+		storedtest.Equal(t, []any{h, w, f, err}, []any{said, answered, frame, nil})
+		storedtest.Equal(t, encode(), wire) // an old daemon has to understand us too
+	})
+}

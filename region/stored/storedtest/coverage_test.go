@@ -1,0 +1,88 @@
+package storedtest
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const repo = "../../.."
+
+var (
+	writesFiles = regexp.MustCompile(`os\.(WriteFile|Create|CreateTemp|CopyFS)\(|O_CREATE|renameio\.\w+\(|stored\.Write\(|bbolt\.Open\(|raftboltdb\.New|lumberjack\.Logger\{`)
+	// A version's constant is Format, Version, or the like of sealFormat.
+	hasVersion = regexp.MustCompile(`(?m)^\s*(?:const )?(?:\w*Format|\w*[fF]ormatVersion|[vV]ersion) += (\d+)$`)
+)
+
+// sources reads testdata/sources.txt. A path has the names of its fixtures, or none.
+func sources(t *testing.T) map[string][]string {
+	text, err := os.ReadFile("testdata/sources.txt")
+	Check(t, err)
+	all := map[string][]string{}
+	for line := range strings.Lines(string(text)) {
+		entry, reason, _ := strings.Cut(line, "#")
+		if words := strings.Fields(entry); len(words) == 1 && strings.TrimSpace(reason) == "" {
+			t.Errorf("%s has neither a fixture nor a reason", words[0])
+		} else if len(words) > 0 {
+			all[words[0]] = words[1:]
+		}
+	}
+	return all
+}
+
+func TestEveryStoredFormatHasAFixture(t *testing.T) {
+	listed, used := sources(t), map[string]bool{}
+	var tests strings.Builder // those that open fixtures
+	Check(t, fs.WalkDir(os.DirFS(repo), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && name != "." && (entry.Name()[0] == '.' || slices.Contains([]string{"lib", "dist", "testdata", "node_modules"}, entry.Name())) {
+			return fs.SkipDir
+		} else if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(path.Dir(name), "test") {
+			return err
+		}
+		text, err := os.ReadFile(filepath.Join(repo, name))
+		version := hasVersion.FindSubmatch(text)
+		if strings.HasSuffix(name, "_test.go") {
+			if strings.Contains(string(text), "storedtest.Each(") {
+				tests.Write(text)
+			}
+			return err
+		} else if version == nil && !writesFiles.Match(text) {
+			return err
+		}
+		source := name
+		for listed[source] == nil && version == nil && source != "." {
+			source = path.Dir(source)
+		}
+		if used[source] = true; listed[source] == nil {
+			t.Errorf("%s writes files or has a format's version; give what it stores a version and a fixture, and enter it in testdata/sources.txt", name)
+		}
+		for _, format := range listed[source] {
+			newest := 1
+			if version != nil {
+				newest, _ = strconv.Atoi(string(version[1]))
+			}
+			if _, err := os.Stat(filepath.Join("testdata", format, strconv.Itoa(newest))); err != nil {
+				t.Errorf("%s has no fixture of version %d of %s", name, newest, format)
+			}
+		}
+		return err
+	}))
+	for source := range listed {
+		if !used[source] {
+			t.Errorf("%s stores nothing now; take it out of testdata/sources.txt, and keep its fixtures", source)
+		}
+	}
+	formats, err := os.ReadDir("testdata")
+	Check(t, err)
+	for _, format := range formats {
+		if format.IsDir() && !strings.Contains(tests.String(), strconv.Quote(format.Name())) {
+			t.Errorf("no test opens the fixtures of %s", format.Name())
+		}
+	}
+}
