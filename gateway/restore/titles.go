@@ -86,8 +86,8 @@ func (r *retitling) changes() map[string]*directorypb.Title {
 func (r *retitling) latest(id string) *directorypb.Title {
 	title := r.titles[id]
 	for _, c := range r.claims[id] {
-		// A replica speaks for an owner that cannot speak for itself.
-		speaks := c.Kind == backuppb.Claim_KIND_OWNED || c.Kind == backuppb.Claim_KIND_REPLICA && r.reviews[c.Owner] == nil
+		// A replica speaks for an owner that is absent, or has gone back in time too.
+		speaks := c.Kind == backuppb.Claim_KIND_OWNED || c.Kind == backuppb.Claim_KIND_REPLICA && (r.reviews[c.Owner] == nil || r.reviews[c.Owner].Held)
 		if r.rewound && speaks && c.Serial > title.GetSerial() {
 			title = &directorypb.Title{Owner: c.Owner, Standby: c.Standby, Serial: c.Serial}
 		}

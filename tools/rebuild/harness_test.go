@@ -31,7 +31,7 @@ import (
 
 const (
 	tenant   = "t"
-	patience = 3 * time.Minute
+	patience = 90 * time.Second
 )
 
 var quiet = slog.New(slog.DiscardHandler)

@@ -207,8 +207,9 @@ func TestSandboxesThatHaveMovedSince(t *testing.T) {
 	migrate(moved, "sjc", "fra")
 	migrate(ordinary, "sjc", "fra")
 	newer, theirs := w.create("sjc", time.Hour), w.create("fra", time.Hour)
-	must(w, "sjc", schedulerpb.SchedulerClient.Checkpoint, ref(newer))
-	must(w, "fra", schedulerpb.SchedulerClient.Checkpoint, ref(theirs))
+	w.eventually("each has the other region as its standby", func() bool {
+		return w.get("sjc", newer).Durability.Safe != nil && w.get("fra", theirs).Durability.Safe != nil
+	})
 
 	// The federation and sjc go back, with its store. So the titles and its record both say that it has them.
 	sjc.stop()
