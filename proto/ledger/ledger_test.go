@@ -120,7 +120,7 @@ func TestNothingIsChangedOrReused(t *testing.T) {
 	switch {
 	case len(now) == 0:
 	case !*add:
-		t.Errorf("%q are new; enter them with `go test ./proto/ledger -add`", slices.Sorted(maps.Keys(now)))
+		t.Errorf("%.1000s are new; enter them with `go test ./proto/ledger -add`", fmt.Sprint(slices.Sorted(maps.Keys(now))))
 	case !t.Failed():
 		for place, is := range now {
 			lines = append(lines, place+": "+is+"\n")

@@ -19,7 +19,11 @@ func TestFixtures(t *testing.T) {
 		summary, parts, err := ReadParts(bytes.NewReader(file), testKey, all)
 		storedtest.Check(t, err)
 		storedtest.Equal(t, []any{summary.TakenAt.Unix(), summary.Missing, summary.Parts[1].Source}, "[1 map[sin:it is down] s1]")
-		storedtest.Equal(t, string(parts[Federation])+", "+string(parts["fra"]), "the directory, the record")
+		for group, want := range map[string]string{Federation: "the directory", "fra": "the record"} {
+			var got blob
+			storedtest.Check(t, Load(parts[group], &got))
+			storedtest.Equal(t, string(got.data), want)
+		}
 
 		_, rest, _ := bytes.Cut(file, []byte("\n"))
 		storedtest.Refused(t, dir, "the backup", func() error {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/gateway/front"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/region/identity/identitytest"
@@ -26,7 +27,7 @@ func TestConcurrentClients(t *testing.T) {
 	}
 	t.Setenv("SKERRY_LIB", "../../lib/skerry")
 	s := server{dir: t.TempDir(), gateway: gatewayConfig{listen: "127.0.0.1:0"}, internal: identitytest.Address(t).String(), region: "local", pool: new(uint32(2))}
-	s.node.runtime = runtimes.Defaults()
+	s.node.runtime, s.gateway.Limits = runtimes.Defaults(), front.DefaultLimits
 	ctx, stop := context.WithTimeout(t.Context(), 5*time.Minute)
 	var server sync.WaitGroup
 	server.Go(func() {

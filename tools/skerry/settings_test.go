@@ -351,8 +351,8 @@ func TestVariables(t *testing.T) {
 func TestRegionFlagsAreCaseBlind(t *testing.T) {
 	count := 0
 	walk(rootCommand(), func(cmd *cobra.Command) {
-		if flag := cmd.Flags().Lookup("region"); flag != nil {
-			if count++; flag.Value.Set(" Fra") != nil || flag.Value.String() != "fra" || strings.Contains(cmd.UsageString(), `(default "")`) {
+		if flag := cmd.Flags().Lookup("region"); flag != nil && flag.Value.Type() != "bool" {
+			if count++; flag.Value.Set(" Fra") != nil || strings.Trim(flag.Value.String(), "[]") != "fra" || strings.Contains(cmd.UsageString(), `(default "")`) {
 				t.Errorf("%s has --region %q", cmd.CommandPath(), flag.Value)
 			}
 		}
