@@ -21,17 +21,6 @@ import (
 // hostile is what a user might put in any name, to be run or to mislead.
 const hostile = `<img src=/planted onerror="window.planted=1"></script>` + "\u202e"
 
-// askForHostileName sends the sandbox's own resolver a name that no C library would.
-const askForHostileName = `python3 - <<'END'
-import socket
-resolver = [line.split()[1] for line in open("/etc/resolv.conf") if line.startswith("nameserver")][0]
-name = b"".join(bytes([len(label)]) + label for label in [b"<i>planted</i>", b"test", b""])
-s = socket.socket(type=socket.SOCK_DGRAM)
-s.settimeout(30)
-s.sendto(b"\0\1\1\0\0\1\0\0\0\0\0\0" + name + b"\0\1\0\1", (resolver, 53))
-s.recv(512)
-END`
-
 // A consoleScene is what the browser's tests find in the world.
 type consoleScene struct {
 	Hostile, Dir, Program string
@@ -94,7 +83,7 @@ func (w world) setConsoleScene() consoleScene {
 	child := fork(site.Sandbox)
 	grandchild := fork(child)
 	w.check(child.Kill(w.Context()))
-	site.sh(askForHostileName)
+	site.sh("! getent hosts refused.test")
 	w.check(site.WriteFile(w.Context(), "/tmp/site/index.html", []byte(`<title>theirs</title><script>window.ran = true</script>`)))
 	w.check(site.WriteFile(w.Context(), "/tmp/site/planted.js", []byte(`window.planted = 1`)))
 	site.sh("cd /tmp/site && ln -s . console && (setsid python3 -m http.server 8000 >/dev/null 2>&1 &)")

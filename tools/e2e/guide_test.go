@@ -29,7 +29,7 @@ func (c *campus) follow(heading string) (output string) {
 	for _, block := range blocks {
 		began := time.Now()
 		// The drill's bounds are for an idle machine, and this is no measure of speed.
-		output += c.sh(strings.ReplaceAll(block[1], "--canaries 1", "--canaries 1 --limit 25s --within 90s"))
+		output += c.sh(strings.ReplaceAll(block[1], "--canaries 1", "--canaries 1 --interval 5m --limit 20s --within 90s"))
 		c.Logf("%s: %.40q took %.0f s", heading, block[1], time.Since(began).Seconds())
 	}
 	return output

@@ -54,7 +54,10 @@ func testEveryRoute(w world) {
 	stranger, userKey := w.newKey("--tenant=stranger")
 	_, adminKey := w.newKey("--tenant=stranger", "--scope=admin")
 	own := stranger.create(options{})
-	public := []string{"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /.well-known/openid-configuration", "GET /.well-known/jwks.json"}
+	public := []string{
+		"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /.well-known/openid-configuration", "GET /.well-known/jwks.json",
+		"GET /console", "GET /console/", "GET /console/static/:file",
+	}
 	walked := 0
 	// Lists go first: the stranger's own audit log will have the names that it tries.
 	isList := func(route string) bool { return strings.HasPrefix(route, "GET ") && !strings.Contains(route, ":id") }

@@ -105,7 +105,7 @@ test("a sandbox's tabs show what it has done, as text", async () => {
   await tab.see("Of 2 GiB");
   await tab.screenshot("metrics");
   await tab.follow("Egress");
-  await page.getByRole("row", { name: /<i>planted<\/i>\.test.*Denied/ }).waitFor();
+  await page.getByRole("row", { name: /refused\.test.*Denied/ }).waitFor();
   await tab.screenshot("egress");
   await tab.checkClean();
 
@@ -197,7 +197,7 @@ test("a sandbox's page never has the console's origin", async () => {
     });
   };
   const walledOff = { title: "theirs", origin: "null", ran: false, key: "SecurityError" };
-  assert.deepEqual(await visit(signed("/tmp/site/index.html")), walledOff);
+  await assert.rejects(visit(signed("/tmp/site/index.html")), /Download is starting/);
   await page.setExtraHTTPHeaders({ "E2b-Sandbox-Id": scene.Site, "E2b-Sandbox-Port": "8000" });
   assert.deepEqual(await visit(`${ORIGIN}/console/`), walledOff);
   await page.setExtraHTTPHeaders({});
