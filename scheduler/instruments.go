@@ -9,6 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
@@ -27,7 +28,9 @@ func observeCalls(requests *telemetry.Requests) connect.Option {
 			}
 			r := requests.Begin(ctx, telemetry.KindCall, route, telemetry.OriginIn(req.Header()))
 			telemetry.Note(r, "caller", identity.Caller(ctx).Name)
-			telemetry.Note(r, "sandbox", sandboxIn(req.Any()))
+			if id := sandboxIn(req.Any()); ids.IsSandbox(id) { // anything else is a user's text, and may be a key
+				telemetry.Note(r, "sandbox", id)
+			}
 			reply, err := next(r, req)
 			r.End(outcomeOf(route, err))
 			return reply, err

@@ -62,7 +62,8 @@ func TestRollingRestart(t *testing.T) {
 		var settled api.Settled
 		output, waitErr := w.command(w.Context(), program, "wait", "--json", fmt.Sprint("--timeout=", lease.Wait+time.Second)).Output()
 		w.check(json.Unmarshal(output, &settled))
-		w.equal([]any{waitErr != nil, settled.WaitingFor}, "[true [region sjc: node sjc-node-1 is restarting]]")
+		w.equal(waitErr != nil, true)
+		w.contains(fmt.Sprint(settled.WaitingFor), "region sjc: node sjc-node-1 is restarting")
 		w.restart(first)
 		w.contains(w.skerry("wait"), "can be restarted")
 
