@@ -13,7 +13,7 @@ func DecodeWhole(data []byte, m Message, newest uint32) error {
 	if err := Decode(data, m, newest); err != nil {
 		return err
 	}
-	return CheckKnown(m)
+	return CheckEncoded(data, m)
 }
 
 // ReadWhole is Read, for such a message.
@@ -29,42 +29,53 @@ func ReadWhole(path string, m Message, newest uint32) error {
 // CheckKnown returns an ErrLater if m has, at any depth, a field or a value of an enum
 // that this release does not know. Protobuf itself passes over those in silence.
 func CheckKnown(m proto.Message) error {
-	if what := findUnknown(m.ProtoReflect()); what != "" {
+	if !m.ProtoReflect().IsValid() {
+		return nil
+	}
+	// Reading the encoding takes a fraction of the time that reflection does.
+	data, err := proto.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return CheckEncoded(data, m)
+}
+
+// CheckEncoded is CheckKnown, for a caller that has m's valid encoding.
+func CheckEncoded(data []byte, m proto.Message) error {
+	if what := findUnknown(data, m.ProtoReflect().Descriptor()); what != "" {
 		return fmt.Errorf("it has %s, which this release does not know: %w", what, ErrLater)
 	}
 	return nil
 }
 
-func findUnknown(m protoreflect.Message) (what string) {
-	if unknown := m.GetUnknown(); len(unknown) > 0 {
-		number, _, _ := protowire.ConsumeTag(unknown)
-		return fmt.Sprintf("field %d of %s", number, m.Descriptor().FullName())
-	}
-	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		switch {
-		case field.IsMap():
-			value.Map().Range(func(_ protoreflect.MapKey, item protoreflect.Value) bool {
-				what = findUnknownIn(field.MapValue(), item)
-				return what == ""
-			})
-		case field.IsList():
-			for i, list := 0, value.List(); i < list.Len() && what == ""; i++ {
-				what = findUnknownIn(field, list.Get(i))
-			}
-		default:
-			what = findUnknownIn(field, value)
+func findUnknown(data []byte, message protoreflect.MessageDescriptor) (what string) {
+	for fields := message.Fields(); len(data) > 0 && what == ""; {
+		number, kind, tagSize := protowire.ConsumeTag(data)
+		field, size := fields.ByNumber(number), protowire.ConsumeFieldValue(number, kind, data[max(0, tagSize):])
+		if field == nil || size < 0 {
+			return fmt.Sprintf("field %d of %s", number, message.FullName())
 		}
-		return what == ""
-	})
+		value := data[tagSize : tagSize+size]
+		if data = data[tagSize+size:]; kind == protowire.BytesType {
+			value, _ = protowire.ConsumeBytes(value)
+		}
+		if inner := field.Message(); inner != nil {
+			what = findUnknown(value, inner)
+		} else if enum := field.Enum(); enum != nil {
+			what = findUnknownValue(value, enum)
+		}
+	}
 	return what
 }
 
-func findUnknownIn(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
-	switch enum := field.Enum(); {
-	case field.Message() != nil:
-		return findUnknown(value.Message())
-	case enum != nil && enum.Values().ByNumber(value.Enum()) == nil:
-		return fmt.Sprintf("value %d of %s", value.Enum(), enum.FullName())
+// findUnknownValue takes one value, or a packed list of them.
+func findUnknownValue(data []byte, enum protoreflect.EnumDescriptor) string {
+	for len(data) > 0 {
+		value, size := protowire.ConsumeVarint(data)
+		if size < 0 || enum.Values().ByNumber(protoreflect.EnumNumber(value)) == nil {
+			return fmt.Sprintf("value %d of %s", int32(value), enum.FullName())
+		}
+		data = data[size:]
 	}
 	return ""
 }
