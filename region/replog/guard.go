@@ -39,22 +39,33 @@ func (g *guard) err() error {
 }
 
 func (g *guard) halt(what string, cause error) error {
-	err := fmt.Errorf("%s in %s cannot be read: %w", what, g.dir, cause)
+	return g.haltWith(fmt.Errorf("%s in %s cannot be read: %w", what, g.dir, cause))
+}
+
+func (g *guard) haltOnWrite(cause error) {
+	_ = g.haltWith(fmt.Errorf("the log in %s cannot be written: %w", g.dir, cause))
+}
+
+func (g *guard) haltWith(err error) error {
 	if g.halted.CompareAndSwap(nil, &err) && g.onHalt != nil {
 		g.onHalt(err)
 	}
 	return err
 }
 
-// admit keeps out of the log what this voter could not read back. A later release's
+// admit encodes an entry, unless this voter could not read it back. A later release's
 // gateway or node may have sent a part of it.
-func (g *guard) admit(entry proto.Message) error {
+func (g *guard) admit(entry proto.Message) ([]byte, error) {
 	if err := g.err(); err != nil {
-		return fmt.Errorf("%w: %w", ErrNotLeader, err)
-	} else if err := stored.CheckKnown(entry); err != nil {
-		return fmt.Errorf("the leading scheduler cannot record the change: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)
 	}
-	return nil
+	data, err := proto.Marshal(entry)
+	if err != nil {
+		return nil, err
+	} else if err := stored.CheckEncoded(data, entry); err != nil {
+		return nil, fmt.Errorf("the leading scheduler cannot record the change: %w", err)
+	}
+	return data, nil
 }
 
 func (g *guard) Apply(entry *raft.Log) any {

@@ -16,12 +16,5 @@ func (l *Log) Measure(s telemetry.Scrape, group string) {
 	s.Flag("skerry_raft_has_leader", "Whether it knows of a leader.", leader != "", "group", group)
 	s.Gauge("skerry_raft_term", "The group's term, which each election raises.", float64(l.raft.CurrentTerm()), "group", group)
 	s.Gauge("skerry_raft_applied_index", "The last entry that this scheduler has applied.", float64(l.raft.AppliedIndex()), "group", group)
-
-	voters := 0
-	for _, server := range l.raft.GetConfiguration().Configuration().Servers {
-		if server.Suffrage == raft.Voter {
-			voters++
-		}
-	}
-	s.Gauge("skerry_raft_voters", "The group's voters, dead or alive.", float64(voters), "group", group)
+	s.Gauge("skerry_raft_voters", "The group's voters, dead or alive.", float64(countVoters(l.raft)), "group", group)
 }

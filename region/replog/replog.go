@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -31,6 +32,7 @@ var ErrNotLeader = errors.New("not the leader")
 const (
 	enqueueTimeout = 5 * time.Second
 	networkTimeout = 5 * time.Second
+	cachedEntries  = 4096
 )
 
 // Config describes one voter.
@@ -58,7 +60,9 @@ type Config struct {
 	// SnapshotEntries is how many entries the log gains between snapshots.
 	// Zero means 8192.
 	SnapshotEntries uint64
-	// OnHalt, if not nil, is told when the voter meets what it cannot read. It then
+	// Size, if set, counts the state's records. A large state has its snapshots further apart.
+	Size func() int
+	// OnHalt, if not nil, is told when the voter meets what it cannot read, or cannot write. It then
 	// applies nothing more, and has to be closed.
 	OnHalt func(error)
 	Logger *slog.Logger
@@ -70,14 +74,17 @@ type Config struct {
 type Log struct {
 	raft      *raft.Raft
 	store     *raftboltdb.BoltStore
+	overlap   *overlapStore
 	transport *raft.NetworkTransport
 	guard     *guard
+	rounds    rounds
 	self      raft.Server
 	addresses *addressBook
 	probes    *streams
 	commits   prometheus.Observer
 	era       *era
 	eras      net.Listener
+	closed    chan struct{}
 }
 
 // Open starts a voter, and restores fsm from its disk.
@@ -104,8 +111,10 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the log in %s (is another process using it?): %w", cfg.Dir, err)
 	}
+	var started atomic.Pointer[raft.Raft]
+	l.overlap = &overlapStore{diskStore: l.store, needsFollower: func() bool { return needsFollower(started.Load()) }, halt: l.guard.haltOnWrite}
 	l.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:                newStreams(cfg, cfg.Protocol, l.era),
+		Stream:                heldAnswers{newStreams(cfg, cfg.Protocol, l.era), l.overlap},
 		ServerAddressProvider: l.addresses,
 		MaxPool:               3,
 		Timeout:               networkTimeout,
@@ -121,7 +130,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := raft.NewLogCache(1024, l.store)
+	entries, err := raft.NewLogCache(cachedEntries, gentleStore{l.overlap})
 	if err != nil {
 		return nil, err
 	}
@@ -136,14 +145,18 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 			return nil, err
 		}
 	}
-	if l.raft, err = raft.NewRaft(conf, l.guard, entries, l.store, snapshots, l.transport); err != nil {
+	if l.raft, err = raft.NewRaft(conf, l.guard, entries, l.overlap, snapshots, l.transport); err != nil {
 		return nil, cmp.Or(l.guard.err(), fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err))
 	}
+	started.Store(l.raft)
 	l.probes = newStreams(cfg, cfg.Protocol+"/index", l.era)
 	go l.answerProbes()
 	l.eras = cfg.Mux.Listen(cfg.Protocol+eraSuffix, cfg.OpenTLS)
 	go l.era.tell(l.eras)
 	l.era.start(l.raft.LastIndex() == 0, l.Peers())
+	if l.closed = make(chan struct{}); cfg.Size != nil {
+		go l.spaceSnapshots(cfg.Size)
+	}
 	return l, nil
 }
 
@@ -155,8 +168,8 @@ func raftConfig(cfg Config) *raft.Config {
 	conf.CommitTimeout = cfg.Timeout / 2
 	conf.MaxAppendEntries = 512
 	conf.BatchApplyCh = true
-	conf.ShutdownOnRemove = false           // it may be added again
-	conf.SnapshotInterval = 2 * time.Second // how often the threshold is checked
+	conf.ShutdownOnRemove = false // it may be added again
+	conf.SnapshotInterval = snapshotCheck
 	if cfg.SnapshotEntries > 0 {
 		conf.SnapshotThreshold, conf.TrailingLogs = cfg.SnapshotEntries, cfg.SnapshotEntries
 	}
@@ -169,16 +182,13 @@ func raftConfig(cfg Config) *raft.Config {
 // Apply commits an entry, and returns what the state machine made of it. If
 // that is an error, it is returned as one.
 func (l *Log) Apply(entry proto.Message) (any, error) {
-	if err := l.guard.admit(entry); err != nil {
-		return nil, err
-	}
-	data, err := proto.Marshal(entry)
+	data, err := l.guard.admit(entry)
 	if err != nil {
 		return nil, err
 	}
 	began := time.Now()
-	future := l.raft.Apply(data, enqueueTimeout)
-	if err := future.Error(); err != nil {
+	future, err := l.rounds.commit(l.raft, data)
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)
 	} else if l.commits != nil {
 		l.commits.Observe(time.Since(began).Seconds())
@@ -245,5 +255,6 @@ func (l *Log) SaveState() error { return l.raft.Snapshot().Error() }
 // Close stops the voter.
 func (l *Log) Close() error {
 	l.era.close()
-	return errors.Join(l.raft.Shutdown().Error(), l.probes.Close(), l.eras.Close(), l.transport.Close(), l.store.Close())
+	close(l.closed)
+	return errors.Join(l.raft.Shutdown().Error(), l.overlap.await(), l.probes.Close(), l.eras.Close(), l.transport.Close(), l.store.Close())
 }
