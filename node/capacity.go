@@ -138,7 +138,7 @@ func (a *agent) report() *nodepb.Report {
 	versions, images := a.host.Kept()
 	return &nodepb.Report{
 		Node: a.cfg.Credentials.Name, Address: a.cfg.Address, Platform: a.platform,
-		Incarnation: a.incarnation, Sequence: a.sequence,
+		Incarnation: a.incarnation, Sequence: a.sequence, IntervalMs: a.reportInterval.Load(),
 		MemoryMb: a.capacity.memoryMB, FreeMemoryMb: a.freeMB(),
 		CpuMillis: int64(runtime.NumCPU()) * 1000, FreeCpuMillis: a.capacity.freeCPUMillis,
 		Sandboxes: uint32(len(a.sandboxes)), Starting: a.starting, Fingerprint: a.fingerprint,
@@ -160,11 +160,13 @@ func (a *agent) reportSoon() {
 // publish gossips reports until the agent stops.
 func (a *agent) publish(member *gossip.Member) {
 	for a.sleep(minReportGap) {
+		interval := nodepb.ReportIntervalAmong(member.Size())
+		a.reportInterval.Store(uint32(interval.Milliseconds()))
 		member.Publish(a.report())
 		select {
 		case <-a.ctx.Done():
 		case <-a.changed:
-		case <-time.After(nodepb.ReportInterval - minReportGap):
+		case <-time.After(interval - minReportGap):
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/ports"
 )
@@ -30,6 +31,7 @@ func checkSchedulers(schedulers []*directorypb.Member) error {
 func (c *controlPlane) followSchedulers() {
 	defer c.commands.Close()
 	for c.sleep(schedulersEvery) {
+		c.commands.SetReportInterval(nodepb.ReportIntervalAmong(c.member.Size()))
 		if err := c.commands.SetServers(c.findSchedulers()); err != nil {
 			c.cfg.Logger.Warn("following the schedulers", "error", err)
 		}

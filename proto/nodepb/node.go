@@ -21,8 +21,12 @@ const (
 	// PlaceWait is the longest that a node holds back its answer to a Place or a Job.
 	PlaceWait = 200 * time.Millisecond
 
-	// ReportInterval is how often a node gossips its Report.
+	// ReportInterval is how often a node gossips its Report, unless its region is large.
 	ReportInterval = 500 * time.Millisecond
+	// reportsPerSecond is all that a scheduler gets from nodes that have no news.
+	reportsPerSecond = 1000
+	// maxReportInterval is that of a region of 10,000 nodes.
+	maxReportInterval = 10 * time.Second
 
 	// RestartWait is how long a node that has said that it is stopping is waited for.
 	RestartWait = 30 * time.Second
@@ -113,4 +117,18 @@ func (p *Place) Shelf() string { return cmp.Or(p.GetBuilt().GetTemplate().GetId(
 // RefOf returns where the store has an image.
 func RefOf(image *directorypb.Image) *StoredRef {
 	return &StoredRef{Tenant: image.GetTenant(), Id: image.GetId()}
+}
+
+// ReportIntervalAmong returns how often a node reports, in a region of so many members.
+func ReportIntervalAmong(members int) time.Duration {
+	return boundInterval(time.Duration(members) * time.Second / reportsPerSecond)
+}
+
+// Interval returns the longest until the node's next report.
+func (r *Report) Interval() time.Duration {
+	return boundInterval(time.Duration(r.GetIntervalMs()) * time.Millisecond)
+}
+
+func boundInterval(d time.Duration) time.Duration {
+	return min(max(d, ReportInterval), maxReportInterval)
 }

@@ -2441,8 +2441,10 @@ type Report struct {
 	// Skerry's version on the node.
 	Release string `protobuf:"bytes,30,opt,name=release,proto3" json:"release,omitempty"`
 	// Of the file system under its directory.
-	DiskMb        int64 `protobuf:"varint,31,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
-	FreeDiskMb    int64 `protobuf:"varint,32,opt,name=free_disk_mb,json=freeDiskMb,proto3" json:"free_disk_mb,omitempty"`
+	DiskMb     int64 `protobuf:"varint,31,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	FreeDiskMb int64 `protobuf:"varint,32,opt,name=free_disk_mb,json=freeDiskMb,proto3" json:"free_disk_mb,omitempty"`
+	// The longest until its next report. Zero means ReportInterval.
+	IntervalMs    uint32 `protobuf:"varint,33,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2655,6 +2657,13 @@ func (x *Report) GetDiskMb() int64 {
 func (x *Report) GetFreeDiskMb() int64 {
 	if x != nil {
 		return x.FreeDiskMb
+	}
+	return 0
+}
+
+func (x *Report) GetIntervalMs() uint32 {
+	if x != nil {
+		return x.IntervalMs
 	}
 	return 0
 }
@@ -3394,7 +3403,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\x96\b\n" +
+	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\xb7\b\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -3425,7 +3434,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\arelease\x18\x1e \x01(\tR\arelease\x12\x17\n" +
 	"\adisk_mb\x18\x1f \x01(\x03R\x06diskMb\x12 \n" +
 	"\ffree_disk_mb\x18  \x01(\x03R\n" +
-	"freeDiskMb\x1aS\n" +
+	"freeDiskMb\x12\x1f\n" +
+	"\vinterval_ms\x18! \x01(\rR\n" +
+	"intervalMs\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +

@@ -1,10 +1,12 @@
 package bus
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,6 +22,9 @@ const (
 	reconnectWait   = 200 * time.Millisecond
 	maxPendingCount = 8192
 	maxPendingBytes = 32 << 20
+	// A node pings each server once in so many of its reports, and waits for pingTimeout.
+	reportsPerPing = 4
+	pingTimeout    = 4 * time.Second
 )
 
 // A Handler is given one scheduler's commands one at a time, in order. It must
@@ -32,12 +37,14 @@ type Client struct {
 	handle Handler
 	logger *slog.Logger
 	conns  map[ports.Address]*nats.Conn
+	// pace is the time between the node's reports, or zero.
+	pace atomic.Int64
 }
 
 // Connect takes commands from the servers at the given addresses, whenever
 // they are up, until Close.
 func Connect(servers []ports.Address, creds *identity.Credentials, handle Handler, logger *slog.Logger) (*Client, error) {
-	c := &Client{creds, handle, logger, map[ports.Address]*nats.Conn{}}
+	c := &Client{creds: creds, handle: handle, logger: logger, conns: map[ports.Address]*nats.Conn{}}
 	if err := c.SetServers(servers); err != nil {
 		c.Close()
 		return nil, err
@@ -66,6 +73,7 @@ func (c *Client) SetServers(servers []ports.Address) error {
 }
 
 func (c *Client) connect(address ports.Address) error {
+	closed := make(chan struct{})
 	conn, err := nats.Connect("tls://"+address.String(),
 		nats.Secure(c.creds.TLS(identity.ID{Role: identity.Scheduler, Region: c.creds.Region})),
 		nats.SetCustomDialer(&quietio.Dialer{Dialer: net.Dialer{Timeout: nats.DefaultTimeout}}),
@@ -75,7 +83,7 @@ func (c *Client) connect(address ports.Address) error {
 		nats.ReconnectWait(reconnectWait),
 		nats.ReconnectJitter(reconnectWait/2, reconnectWait/2),
 		nats.ReconnectBufSize(-1), // a late reply is of no use
-		nats.PingInterval(pingInterval),
+		nats.ClosedHandler(func(*nats.Conn) { close(closed) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			c.logger.Warn("bus error", "server", address, "error", err)
 		}))
@@ -86,7 +94,25 @@ func (c *Client) connect(address ports.Address) error {
 		return err
 	}
 	c.conns[address] = conn
+	go c.watch(conn, closed)
 	return nil
+}
+
+// SetReportInterval spaces pings out as reports are, in a large region.
+func (c *Client) SetReportInterval(d time.Duration) { c.pace.Store(int64(d)) }
+
+// watch connects anew when a server falls silent. NATS would, but only at a fixed pace.
+func (c *Client) watch(conn *nats.Conn, closed <-chan struct{}) {
+	for {
+		select {
+		case <-closed:
+			return
+		case <-time.After(reportsPerPing * max(nodepb.ReportInterval, time.Duration(c.pace.Load()))):
+		}
+		if conn.IsConnected() && errors.Is(conn.FlushTimeout(pingTimeout), nats.ErrTimeout) {
+			_ = conn.ForceReconnect() // it may have been closed
+		}
+	}
 }
 
 func subscribe(conn *nats.Conn, node string, handle Handler) error {

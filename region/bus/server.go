@@ -24,8 +24,9 @@ import (
 
 const (
 	// maxPayload holds the inventory of a node with every network slot in use.
-	maxPayload   = 2 << 20
-	pingInterval = 2 * time.Second
+	maxPayload = 2 << 20
+	// sweepInterval is how often a server pings. That only frees what a dead node has left.
+	sweepInterval = time.Minute
 )
 
 // ErrNotConnected means that a command was certainly not delivered.
@@ -47,7 +48,7 @@ func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Log
 		NoSigs:                     true,
 		NoSystemAccount:            true,
 		MaxPayload:                 maxPayload,
-		PingInterval:               pingInterval,
+		PingInterval:               sweepInterval,
 		TLSConfig:                  creds.TLS(identity.ID{Role: identity.Node, Region: creds.Region}),
 		TLSTimeout:                 5,
 		CustomClientAuthentication: authenticator{},

@@ -77,7 +77,10 @@ func Listen(cfg Config) (*Member, error) {
 	conf.EnableCompression = false         // costs more than it saves on messages this small
 	conf.Delegate, conf.Events, conf.Alive = delegate{m}, delegate{m}, delegate{m}
 	conf.LogOutput = logWriter{cfg.Logger}
-	if m.list, err = memberlist.Create(conf); err != nil {
+	if conf.Transport, err = listen(&net.TCPAddr{IP: ip.IP, Zone: ip.Zone, Port: cfg.Address.Port}); err != nil {
+		return nil, fmt.Errorf("starting gossip: %w", err)
+	} else if m.list, err = memberlist.Create(conf); err != nil {
+		_ = conf.Transport.Shutdown()
 		return nil, fmt.Errorf("starting gossip: %w", err)
 	}
 	return m, nil
@@ -191,6 +194,13 @@ func (m *Member) Hosts() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Collect(maps.Values(m.hosts))
+}
+
+// Size returns how many members are thought to be alive, this one among them.
+func (m *Member) Size() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.hosts)
 }
 
 // Close stops the member.
