@@ -132,7 +132,7 @@ func (l *leader) members() (names []string) {
 }
 
 func (s *scheduler) isMember(node placement.Node) bool {
-	return node.Reachable && node.Report.StoreId != "" && node.Report.StoreId == s.record.StoreID()
+	return node.HasJoined(s.record.StoreID())
 }
 
 // collect takes one round, and reports whether another is needed.

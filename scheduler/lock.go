@@ -76,14 +76,12 @@ func (l *leader) newChores(limit int) *chores {
 	return c
 }
 
-// try does nothing if the key is held, or too many are under way.
-func (c *chores) try(key string, chore func()) {
-	if !c.busy.isHeld(key) {
-		c.TryGo(func() error {
-			c.busy.ifFree(key, chore)
-			return nil
-		})
-	}
+// try does nothing, and returns false, if the key is held or too many are under way.
+func (c *chores) try(key string, chore func()) bool {
+	return !c.busy.isHeld(key) && c.TryGo(func() error {
+		c.busy.ifFree(key, chore)
+		return nil
+	})
 }
 
 func (c *chores) finish() { _ = c.Wait() }

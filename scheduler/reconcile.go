@@ -11,46 +11,69 @@ import (
 	"skerry.dev/skerry/scheduler/state"
 )
 
-// A difference between a node's report and the record is normal while commands
-// are in flight. One that lasts for differsLimit is looked into.
-const differsLimit = nodepb.ReportInterval + tick
+const (
+	// maxSyncs start in a tick, so a new leader gets through 1,000 nodes a second.
+	maxSyncs = 256
+	// maxDiffering is how long a node may differ from the record in ever new ways.
+	maxDiffering = 10 * time.Second
+)
+
+// A difference between a node's fingerprint and the record's is normal while commands are
+// in flight, and so all the time for a busy node. But it then keeps changing.
+type difference struct {
+	by             uint64
+	steady, lasted time.Duration
+}
+
+// next is the difference a tick later.
+func (d difference) next(by uint64) difference {
+	if by != d.by {
+		d.steady = 0
+	}
+	return difference{by, d.steady + tick, d.lasted + tick}
+}
+
+func (d difference) isSuspect(reportInterval time.Duration) bool {
+	return d.steady > reportInterval+tick || d.lasted > maxDiffering
+}
 
 // reconcile makes the record and the nodes agree again, whatever crashed.
 func (l *leader) reconcile() {
-	syncs := l.newChores(maxCommands)
+	syncs := l.newChores(maxSyncs)
 	defer syncs.finish()
 
 	// These add up ticks, so that a leader that was itself stalled or cut off
 	// does not hold that time against the nodes.
-	var quiet, differs map[string]time.Duration
+	var quiet map[string]time.Duration
+	var differs map[string]difference
 	asked := map[string]time.Time{}
 	for l.sleep(tick) {
 		wasQuiet, differed := quiet, differs
-		quiet, differs = map[string]time.Duration{}, map[string]time.Duration{}
-		recorded := l.record.Fingerprints()
-		for name := range recorded {
-			quiet[name] = wasQuiet[name] + tick
-		}
+		quiet, differs = map[string]time.Duration{}, map[string]difference{}
+		recorded, storeID := l.record.Fingerprints(), l.record.StoreID()
 		for _, node := range l.fleet.Nodes() {
 			name := node.Report.Node
-			if !node.Reachable {
+			by := node.Report.Fingerprint - recorded[name]
+			if delete(recorded, name); !node.Reachable {
 				quiet[name] = wasQuiet[name] + tick
 				continue
 			}
-			if delete(quiet, name); wasQuiet[name] > 0 {
+			if wasQuiet[name] > 0 {
 				l.garbage.notice() // it may finish uploads that were given up on
 			}
-			if !l.isMember(node) && time.Since(asked[name]) > admitRetry {
+			if !node.HasJoined(storeID) && time.Since(asked[name]) > admitRetry && syncs.try("joining "+name, func() { l.admit(name) }) {
 				asked[name] = time.Now()
-				syncs.try("joining "+name, func() { l.admit(name) })
 			}
-			if node.Report.Fingerprint != recorded[name] {
-				differs[name] = differed[name] + tick
+			if by != 0 {
+				differs[name] = differed[name].next(by)
 			}
-			if differs[name] > differsLimit || l.isBehind(node.Report) {
+			isDue := differs[name].isSuspect(node.Report.Interval()) || l.isBehind(node.Report)
+			if isDue && syncs.try(syncKey(name), func() { _ = l.sync(name) }) {
 				delete(differs, name)
-				syncs.try(syncKey(name), func() { _ = l.sync(name) })
 			}
+		}
+		for name := range recorded { // never heard
+			quiet[name] = wasQuiet[name] + tick
 		}
 		for name, elapsed := range quiet {
 			if cause := l.giveUpOn(name, elapsed); cause != "" {

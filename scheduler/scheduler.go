@@ -57,7 +57,7 @@ type Config struct {
 	NodeGrace time.Duration
 	// PausedRetention, if not zero, is the longest that a sandbox stays paused.
 	PausedRetention time.Duration
-	// SnapshotEntries is how many log entries lie between snapshots. Zero means 8192.
+	// SnapshotEntries is how many log entries lie between snapshots, at the least. Zero means 8192.
 	SnapshotEntries uint64
 	Logger          *slog.Logger
 	Telemetry       telemetry.Outputs
@@ -113,7 +113,8 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		Dir: RegionGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
 		Mux: mux, Protocol: RegionGroup.Protocol, TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
 		OpenTLS: creds.OpenTLS(), Superseded: stop,
-		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, OnHalt: s.fail, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(regionGroup),
+		Timeout: electionTimeout, SnapshotEntries: cfg.SnapshotEntries, Size: s.record.Len,
+		OnHalt: s.fail, Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(regionGroup),
 	}, s.record)
 	if err != nil {
 		return err

@@ -78,8 +78,9 @@ func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*
 		return status, nil
 	}
 	status.Leading, status.Term, status.Orders, status.Leased = true, l.term, s.record.Orders(), lease.Now() < l.regionLease()
+	storeID := s.record.StoreID()
 	for _, node := range s.fleet.Nodes() {
-		if s.isMember(node) && len(node.Report.Templates) > 0 && !slices.Contains(status.Orders.DrainingNodes, node.Report.Node) {
+		if node.HasJoined(storeID) && len(node.Report.Templates) > 0 && !slices.Contains(status.Orders.DrainingNodes, node.Report.Node) {
 			status.ReadyNodes++
 		}
 		if req.WithNodes {

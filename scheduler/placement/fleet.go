@@ -12,8 +12,11 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-// QuietAfter is how long after its last report a node counts as unreachable.
-const QuietAfter = 6 * nodepb.ReportInterval
+// A node counts as unreachable once it has missed so many reports.
+const maxMissed = 6
+
+// QuietAfter is how long that takes, unless the region is large.
+const QuietAfter = maxMissed * nodepb.ReportInterval
 
 // A Fleet is one scheduler's view of its region's nodes. It is safe for
 // concurrent use.
@@ -21,8 +24,10 @@ type Fleet struct {
 	now   func() time.Time
 	began time.Time
 
-	mu    sync.Mutex
-	nodes map[string]*node
+	mu     sync.Mutex
+	nodes  map[string]*node
+	sorted []*node // by name
+	stock  stockIndex
 }
 
 type node struct {
@@ -43,7 +48,7 @@ type node struct {
 
 // NewFleet returns a Fleet that tells the time by now.
 func NewFleet(now func() time.Time) *Fleet {
-	return &Fleet{now: now, began: now(), nodes: map[string]*node{}}
+	return &Fleet{now: now, began: now(), nodes: map[string]*node{}, stock: stockIndex{}}
 }
 
 // Observe takes in a report, from gossip or from a reply, and keeps it.
@@ -53,7 +58,8 @@ func (f *Fleet) Observe(report *nodepb.Report) {
 	n, now := f.nodes[report.Node], f.now()
 	if n == nil {
 		n = &node{report: report, started: now, pendingWarm: map[string]uint32{}}
-		f.nodes[report.Node] = n
+		f.nodes[report.Node], f.sorted = n, slices.Insert(f.sorted, f.position(report.Node), n)
+		f.stock.update(n, nil, report)
 	}
 	if report.Incarnation != n.report.Incarnation {
 		if n.started = now; now.Before(n.excused) {
@@ -61,6 +67,7 @@ func (f *Fleet) Observe(report *nodepb.Report) {
 		}
 	}
 	if report.Incarnation != n.report.Incarnation || report.Sequence > n.report.Sequence {
+		f.stock.update(n, n.report, report)
 		n.report = report
 	}
 	if n.heard, n.suspect = now, false; n.report.Stopping {
@@ -81,10 +88,21 @@ func (f *Fleet) Suspect(name string) {
 func (f *Fleet) Forget(name string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(f.nodes, name)
+	if n := f.nodes[name]; n != nil {
+		i := f.position(name)
+		f.sorted = slices.Delete(f.sorted, i, i+1)
+		f.stock.update(n, n.report, nil)
+		delete(f.nodes, name)
+	}
 }
 
-func (n *node) reachable(now time.Time) bool { return now.Sub(n.heard) < QuietAfter }
+// position returns where a node is in sorted, or belongs.
+func (f *Fleet) position(name string) int {
+	i, _ := slices.BinarySearchFunc(f.sorted, name, func(n *node, name string) int { return cmp.Compare(n.report.Node, name) })
+	return i
+}
+
+func (n *node) reachable(now time.Time) bool { return now.Sub(n.heard) < maxMissed*n.report.Interval() }
 
 func (n *node) describe(now time.Time) Node {
 	return Node{Report: n.report, Reachable: n.reachable(now), Restarting: now.Before(n.excused)}
@@ -103,6 +121,11 @@ type Node struct {
 	Restarting bool
 }
 
+// HasJoined reports whether it is reachable, and uses that store.
+func (n Node) HasJoined(storeID string) bool {
+	return n.Reachable && storeID != "" && n.Report.StoreId == storeID
+}
+
 // Node returns what is known of one node.
 func (f *Fleet) Node(name string) Node {
 	f.mu.Lock()
@@ -116,11 +139,10 @@ func (f *Fleet) Node(name string) Node {
 // Nodes returns every known node, by name.
 func (f *Fleet) Nodes() []Node {
 	f.mu.Lock()
-	nodes, now := make([]Node, 0, len(f.nodes)), f.now()
-	for _, n := range f.nodes {
-		nodes = append(nodes, n.describe(now))
+	defer f.mu.Unlock()
+	nodes, now := make([]Node, len(f.sorted)), f.now()
+	for i, n := range f.sorted {
+		nodes[i] = n.describe(now)
 	}
-	f.mu.Unlock()
-	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Report.Node, b.Report.Node) })
 	return nodes
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
 )
@@ -87,47 +88,19 @@ func (e *NoRoomError) Passing() bool {
 func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var best candidate
-	why, now := NoRoomError{Needs: req.From.GetNeeds()}, f.now()
-	for name, n := range f.nodes {
-		stock := n.report.Templates[req.Template]
-		unprepared := stock == nil && req.Built != nil
-		if req.From != nil {
-			stock = &nodepb.Stock{CostMb: nodepb.CostMB(req.From.MemoryMb, req.From.Shape, n.report.ReserveMb)}
-		} else if unprepared {
-			stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetShape(), n.report.ReserveMb)}
-		}
-		switch {
-		case req.From != nil && !req.From.Needs.MetBy(n.report):
-			why.Incompatible++
-		case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
-			why.NoMicroVMs++
-		case slices.Contains(req.Draining, name):
-			why.Draining++
-		case req.Refused[name]:
-			why.Refused++
-		case now.Before(n.excused) && (n.suspect || !n.reachable(now) || n.report.Stopping && (!req.TryHome || name != req.From.GetNode())):
-			why.Restarting, why.Soon = why.Restarting+1, true
-		case n.suspect || !n.reachable(now):
-			why.Unreachable++
-		case n.report.StoreProblem != "":
-			why.NoStore, why.StoreProblem = why.NoStore+1, n.report.StoreProblem
-		case req.StoreID == "" || n.report.StoreId != req.StoreID:
-			why.Joining, why.Soon = why.Joining+1, why.Soon || n.isSettling(now, req.Template)
-		case stock == nil:
-			why.NoTemplate, why.Soon = why.NoTemplate+1, why.Soon || n.isSettling(now, req.Template)
-		case n.freeMB() < stock.CostMb:
-			why.Full++
-		default:
-			c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode(), unprepared}
-			if best.node == nil || c.compare(best) < 0 {
-				best = c
-			}
+	s := search{Request: req, now: f.now()}
+	if len(f.sorted) > fewNodes {
+		f.sample(&req, s.consider)
+	}
+	if s.best.node == nil {
+		s.why = NoRoomError{Needs: req.From.GetNeeds(), Soon: len(f.nodes) == 0 && s.now.Sub(f.began) < nodepb.RestartWait}
+		for _, n := range f.sorted {
+			s.consider(n)
 		}
 	}
+	best := s.best
 	if best.node == nil {
-		why.Soon = why.Soon || len(f.nodes) == 0 && now.Sub(f.began) < nodepb.RestartWait
-		return nil, &why
+		return nil, new(s.why)
 	}
 	r := &Reservation{
 		Node: best.report.Node, Runtime: best.report.Platform.GetRuntime(),
@@ -140,6 +113,52 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 		best.pendingWarm[r.template]++
 	}
 	return r, nil
+}
+
+// A search holds the best node so far, and why others would not do.
+type search struct {
+	Request
+	now  time.Time
+	best candidate
+	why  NoRoomError
+}
+
+func (s *search) consider(n *node) {
+	req, why, now, name := &s.Request, &s.why, s.now, n.report.Node
+	stock := n.report.Templates[req.Template]
+	unprepared := stock == nil && req.Built != nil
+	if req.From != nil {
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(req.From.MemoryMb, req.From.Shape, n.report.ReserveMb)}
+	} else if unprepared {
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetShape(), n.report.ReserveMb)}
+	}
+	switch {
+	case req.From != nil && !req.From.Needs.MetBy(n.report):
+		why.Incompatible++
+	case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
+		why.NoMicroVMs++
+	case slices.Contains(req.Draining, name):
+		why.Draining++
+	case req.Refused[name]:
+		why.Refused++
+	case now.Before(n.excused) && (n.suspect || !n.reachable(now) || n.report.Stopping && (!req.TryHome || name != req.From.GetNode())):
+		why.Restarting, why.Soon = why.Restarting+1, true
+	case n.suspect || !n.reachable(now):
+		why.Unreachable++
+	case n.report.StoreProblem != "":
+		why.NoStore, why.StoreProblem = why.NoStore+1, n.report.StoreProblem
+	case req.StoreID == "" || n.report.StoreId != req.StoreID:
+		why.Joining, why.Soon = why.Joining+1, why.Soon || n.isSettling(now, req.Template)
+	case stock == nil:
+		why.NoTemplate, why.Soon = why.NoTemplate+1, why.Soon || n.isSettling(now, req.Template)
+	case n.freeMB() < stock.CostMb:
+		why.Full++
+	default:
+		c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode(), unprepared}
+		if s.best.node == nil || c.compare(s.best) < 0 {
+			s.best = c
+		}
+	}
 }
 
 // Release ends a reservation, once the node's report covers the placement or

@@ -207,7 +207,6 @@ func (t *tables) update(old *Sandbox, edit func(*Sandbox)) *Sandbox {
 func (t *tables) annotate(old *Sandbox, edit func(*Sandbox)) *Sandbox {
 	updated := proto.CloneOf(old)
 	edit(updated)
-	t.drop(old)
-	t.add(updated)
+	t.replace(old, updated)
 	return updated
 }

@@ -17,14 +17,29 @@ func (s *Store) List(req *schedulerpb.ListRequest, show func(*Sandbox) bool) []*
 	}
 
 	var page []*Sandbox
+	for from != nil {
+		page, from = s.scan(req, show, page, from)
+	}
+	return page
+}
+
+// maxScanned is how many sandboxes a filter looks at while changes wait.
+const maxScanned = 1024
+
+// scan adds to a page from after a sandbox on. It returns where to go on, or nil at the end.
+func (s *Store) scan(req *schedulerpb.ListRequest, show func(*Sandbox) bool, page []*Sandbox, from *Sandbox) (_ []*Sandbox, next *Sandbox) {
+	scanned := 0
 	visit := func(sandbox *Sandbox) bool {
-		if sandbox.Tenant != req.Tenant || len(page) >= int(req.Limit) {
+		if sandbox.Tenant != req.Tenant || len(page) >= int(req.Limit) || !req.Ascending && sandbox.StartedUnixMs < req.StartedAfterUnixMs {
 			return false
 		}
 		if schedulerpb.CompareStart(sandbox, from) != 0 && matches(sandbox, req) && show(sandbox) {
 			page = append(page, sandbox)
 		}
-		return true
+		if scanned++; scanned == maxScanned {
+			next = sandbox
+		}
+		return next == nil
 	}
 
 	s.mu.RLock()
@@ -34,7 +49,7 @@ func (s *Store) List(req *schedulerpb.ListRequest, show func(*Sandbox) bool) []*
 	} else {
 		s.byStart.DescendLessOrEqual(from, visit)
 	}
-	return page
+	return page, next
 }
 
 func matches(sandbox *Sandbox, req *schedulerpb.ListRequest) bool {

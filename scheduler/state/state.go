@@ -3,7 +3,6 @@
 package state
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -36,7 +35,7 @@ type Store struct {
 	tables
 }
 
-// tables are the sandboxes and their indexes. Only add and drop change them.
+// tables are the sandboxes and their indexes. Only add, drop and replace change them.
 type tables struct {
 	byID        map[string]*Sandbox
 	byStart     *btree.BTreeG[*Sandbox] // by tenant first
@@ -88,7 +87,10 @@ func newTables() tables {
 			return schedulerpb.CompareStart(a, b) < 0
 		}),
 		byEnd: btree.NewG(degree, func(a, b *Sandbox) bool {
-			return cmp.Or(cmp.Compare(due(a), due(b)), cmp.Compare(a.Id, b.Id)) < 0
+			if x, y := due(a), due(b); x != y {
+				return x < y
+			}
+			return a.Id < b.Id
 		}),
 		byKey:       map[tenantKey]*Sandbox{},
 		byNode:      map[string]*holdings{},
@@ -156,9 +158,25 @@ func (t *tables) add(s *Sandbox) {
 }
 
 func (t *tables) drop(s *Sandbox) {
-	delete(t.byID, s.Id)
 	t.byStart.Delete(s)
 	t.byEnd.Delete(s)
+	t.dropFromMaps(s)
+}
+
+// replace is drop and add, for two states of one sandbox. It spares the trees where add overwrites.
+func (t *tables) replace(old, s *Sandbox) {
+	if old.StartedUnixMs != s.StartedUnixMs {
+		t.byStart.Delete(old)
+	}
+	if due(old) != due(s) {
+		t.byEnd.Delete(old)
+	}
+	t.dropFromMaps(old)
+	t.add(s)
+}
+
+func (t *tables) dropFromMaps(s *Sandbox) {
+	delete(t.byID, s.Id)
 	delete(t.byKey, tenantKey{s.Tenant, s.Idempotency.GetKey()})
 	delete(t.unconfirmed, s.Id)
 	delete(t.pausing, s.Id)
@@ -193,6 +211,13 @@ func (s *Store) Get(id string) *Sandbox {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.byID[id]
+}
+
+// Len returns how many sandboxes there are.
+func (s *Store) Len() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.byID)
 }
 
 // ByKey returns the tenant's sandbox with an idempotency key, or nil.

@@ -1,0 +1,21 @@
+package scheduler
+
+import (
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+func TestABusyNodeIsAskedLaterThanOneThatIsWrong(t *testing.T) {
+	until := func(by func(tick uint64) uint64) time.Duration {
+		var d difference
+		for i := uint64(1); i < 1000 && !d.isSuspect(nodepb.ReportInterval); i++ {
+			d = d.next(by(i))
+		}
+		return d.lasted
+	}
+	if wrong, busy := until(func(uint64) uint64 { return 7 }), until(func(i uint64) uint64 { return i }); wrong != time.Second || busy != maxDiffering+tick {
+		t.Errorf("asked after %s and %s", wrong, busy)
+	}
+}
