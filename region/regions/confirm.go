@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http/httptrace"
 	"slices"
+	"sync"
 	"time"
 
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -15,7 +16,16 @@ const (
 	confirmRetry   = 250 * time.Millisecond
 	// sendWait bounds the wait for a confirmation to leave.
 	sendWait = 20 * time.Millisecond
+	// With busyCalls under way, confirmations wait for gatherFor, and share a call.
+	busyCalls = 8
+	gatherFor = 2 * time.Millisecond
 )
+
+// A confirmation is one call.
+type confirmation struct {
+	ids  []string
+	sent chan struct{}
+}
 
 // Confirm tells the region that a client is being given sandboxes.
 //
@@ -28,37 +38,53 @@ func (r *Region) Confirm(ids ...string) {
 	for _, id := range ids {
 		r.confirming[id]++
 	}
+	c := r.gathering
+	if c == nil {
+		c = &confirmation{sent: make(chan struct{})}
+		if r.confirmCalls++; r.confirmCalls > busyCalls {
+			r.gathering = c
+		}
+		r.confirms.Go(func() { r.confirm(c) })
+	}
+	c.ids = append(c.ids, ids...)
 	r.mu.Unlock()
 
-	sent := make(chan struct{}, 1)
-	r.confirms.Go(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), confirmTimeout)
-		defer cancel()
-		r.confirm(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) {
-			select {
-			case sent <- struct{}{}:
-			default:
-			}
-		}}), ids)
-	})
 	timer := time.NewTimer(sendWait)
 	defer timer.Stop()
 	select {
-	case <-sent:
+	case <-c.sent:
 	case <-timer.C:
 	}
 }
 
-func (r *Region) confirm(ctx context.Context, ids []string) {
+// gather returns once nothing more can be added to c.
+func (r *Region) gather(c *confirmation) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.gathering == c {
+		r.mu.Unlock()
+		time.Sleep(gatherFor)
+		r.mu.Lock()
+		r.gathering = nil
+	}
+	return c.ids
+}
+
+func (r *Region) confirm(c *confirmation) {
+	ids, markSent := r.gather(c), sync.OnceFunc(func() { close(c.sent) })
 	defer func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		r.confirmCalls--
 		for _, id := range ids {
 			if r.confirming[id]--; r.confirming[id] == 0 {
 				delete(r.confirming, id)
 			}
 		}
 	}()
+	ctx, cancel := context.WithTimeout(context.Background(), confirmTimeout)
+	defer cancel()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { markSent() }})
 	for {
 		_, err := Call(ctx, r, Patient, &schedulerpb.ConfirmRequest{Ids: ids}, schedulerpb.SchedulerClient.Confirm)
 		if err == nil {

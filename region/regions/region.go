@@ -39,6 +39,9 @@ type Region struct {
 	confirming map[string]int
 	led        *schedulerpb.StatusResponse // the latest of a leader's
 	ledAsked   time.Time
+
+	confirmCalls int
+	gathering    *confirmation // nil unless one is waiting for more
 }
 
 type scheduler struct {
