@@ -27,7 +27,7 @@ func (a *agent) serve(stop context.Context, server *http.Server, port net.Listen
 	door := farewell.Fit(server)
 	defer server.Close()
 	failed := make(chan error, 1)
-	go func() { failed <- server.ServeTLS(port, "", "") }()
+	go func() { failed <- server.Serve(port) }()
 	select {
 	case err := <-failed:
 		return err

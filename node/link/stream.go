@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"skerry.dev/skerry/region/bulk"
 )
 
 // A stream is one end of a link. Read and Write touch only its queues; a
@@ -87,6 +89,9 @@ func (s *stream) Write(p []byte) (int, error) {
 		waitUntil(&s.writable, s.writeDeadline)
 	}
 }
+
+// ReadFrom is how net/http sends a body or a file of known length.
+func (s *stream) ReadFrom(r io.Reader) (int64, error) { return bulk.Copy(s, r) }
 
 // Close returns at once. What was written is still delivered, across cuts too.
 func (s *stream) Close() error {

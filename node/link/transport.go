@@ -17,10 +17,21 @@ type transport struct {
 	acked uint64 // the consumed offset that was last reported on conn
 }
 
-type frameBuffer [headerSize + maxPayload]byte
+// batchFrames go into one write, and come out of one read. Under gVisor a system call
+// costs more than copying a frame does.
+const batchFrames = 8
 
-// frameBuffers are borrowed for one frame at a time, so idle streams hold none.
-var frameBuffers = sync.Pool{New: func() any { return new(frameBuffer) }}
+type (
+	frameBuffer [headerSize + maxPayload]byte
+	batchBuffer [batchFrames * len(frameBuffer{})]byte
+)
+
+// These are borrowed while there is data to move, so idle streams hold none.
+var (
+	frameBuffers = sync.Pool{New: func() any { return new(frameBuffer) }}
+	batchBuffers = sync.Pool{New: func() any { return new(batchBuffer) }}
+	batchReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, len(batchBuffer{})) }}
+)
 
 var errReplaced = errors.New("link: transport replaced")
 
@@ -101,28 +112,53 @@ func (s *stream) send(t *transport) error {
 			continue
 		}
 
-		buf := frameBuffers.Get().(*frameBuffer)
-		if h.kind == frameData {
-			h.length = uint32(s.out.peek(buf[headerSize:], t.sent))
-		}
-		h.put(buf[:])
-		t.sent += uint64(h.length)
-		t.acked = h.consumed
-
-		s.mu.Unlock()
-		_, err := t.conn.Write(buf[:headerSize+h.length])
-		frameBuffers.Put(buf)
-		s.mu.Lock()
-		if err != nil {
+		if err := s.sendBatch(t, h); err != nil {
 			return err
 		}
 	}
 }
 
+// sendBatch sends h, and for data as many more frames as there are. It lets go of mu meanwhile.
+func (s *stream) sendBatch(t *transport, h header) error {
+	var buf []byte
+	if h.kind == frameData && s.out.end-t.sent > maxPayload {
+		batch := batchBuffers.Get().(*batchBuffer)
+		defer batchBuffers.Put(batch)
+		buf = batch[:]
+	} else {
+		frame := frameBuffers.Get().(*frameBuffer)
+		defer frameBuffers.Put(frame)
+		buf = frame[:]
+	}
+	n := 0
+	for more := true; more; more = h.kind == frameData && t.sent < s.out.end && len(buf)-n >= len(frameBuffer{}) {
+		if h.kind == frameData {
+			h.length = uint32(s.out.peek(buf[n+headerSize:][:maxPayload], t.sent))
+		}
+		h.put(buf[n:])
+		t.sent, n = t.sent+uint64(h.length), n+headerSize+int(h.length)
+	}
+	t.acked = h.consumed
+
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	_, err := t.conn.Write(buf[:n])
+	return err
+}
+
 // receive reads frames until t fails or a close frame comes. It never waits
 // for the stream's reader, so a cut or a close is noticed at once.
 func (s *stream) receive(t *transport) error {
-	r := bufio.NewReader(t.conn)
+	small := bufio.NewReader(t.conn)
+	r := small // or a large one that reads through it
+	giveBack := func() {
+		if r != small {
+			r.Reset(nil)
+			batchReaders.Put(r)
+			r = small
+		}
+	}
+	defer giveBack()
 	var raw [headerSize]byte
 	for {
 		if _, err := io.ReadFull(r, raw[:]); err != nil {
@@ -135,8 +171,15 @@ func (s *stream) receive(t *transport) error {
 		if err := s.acceptHeader(t, h); err != nil || h.kind == frameClose {
 			return err
 		}
+		if r == small && int(h.length) > 2*small.Size() {
+			r = batchReaders.Get().(*bufio.Reader)
+			r.Reset(small)
+		}
 		if err := s.receivePayload(t, r, int(h.length)); err != nil {
 			return err
+		}
+		if h.length < maxPayload && r.Buffered() == 0 {
+			giveBack()
 		}
 	}
 }
@@ -164,19 +207,29 @@ func (s *stream) acceptHeader(t *transport, h header) error {
 	return nil
 }
 
-func (s *stream) receivePayload(t *transport, r io.Reader, length int) error {
-	buf := frameBuffers.Get().(*frameBuffer)
-	defer frameBuffers.Put(buf)
-	n, err := io.ReadFull(r, buf[:length])
+// receivePayload passes on each part of a frame as it comes.
+func (s *stream) receivePayload(t *transport, r *bufio.Reader, length int) error {
+	for length > 0 {
+		if _, err := r.Peek(1); err != nil {
+			return err
+		}
+		part, _ := r.Peek(min(length, r.Buffered()))
+		if err := s.deliver(t, part); err != nil {
+			return err
+		}
+		_, _ = r.Discard(len(part))
+		length -= len(part)
+	}
+	return nil
+}
 
+func (s *stream) deliver(t *transport, data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.transport != t {
 		return errReplaced
 	}
-	if n > 0 { // part of a frame counts too
-		s.in.push(buf[:n])
-		s.readable.Broadcast()
-	}
-	return err
+	s.in.push(data)
+	s.readable.Broadcast()
+	return nil
 }

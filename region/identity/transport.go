@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"skerry.dev/skerry/region/bulk"
 	"skerry.dev/skerry/region/quietio"
 )
 
@@ -26,14 +27,14 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			conn := tls.Client(raw, config)
+			conn := bulk.Client(raw, config)
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
 			if err := conn.HandshakeContext(ctx); err != nil {
 				raw.Close()
 				return nil, err
 			}
-			c.Track(conn)
+			c.Track(conn.Conn)
 			return conn, nil
 		},
 		MaxIdleConnsPerHost: 256,
@@ -55,8 +56,11 @@ func (c *Credentials) Server(handler http.Handler) *http.Server {
 		// Longer than the client's, so that a request never meets a closing connection.
 		IdleTimeout: 2 * time.Minute,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			if conn, ok := conn.(*tls.Conn); ok {
+			switch conn := conn.(type) {
+			case *tls.Conn:
 				c.Track(conn)
+			case *bulk.Conn:
+				c.Track(conn.Conn)
 			}
 			return ctx
 		},

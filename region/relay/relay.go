@@ -8,7 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"sync"
+
+	"skerry.dev/skerry/region/bulk"
 )
 
 // requestHeaders and responseHeaders are all that pass. Credentials do not reach
@@ -28,8 +29,6 @@ var (
 
 // fileMetadataPrefix starts the headers that label an uploaded file.
 const fileMetadataPrefix = "X-Metadata-"
-
-var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // Request returns the request that passes r on to scheme://host.
 //
@@ -70,11 +69,11 @@ func Respond(w http.ResponseWriter, resp *http.Response) {
 	if resp.ContentLength < 0 {
 		_ = flusher.Flush() // a stream's first bytes may be long in coming
 	}
-	buffer := buffers.Get().(*[64 << 10]byte)
-	defer buffers.Put(buffer)
+	var buffer bulk.Buffer
+	defer buffer.Release()
 	for {
-		n, err := resp.Body.Read(buffer[:])
-		if _, err := w.Write(buffer[:n]); err != nil && n > 0 {
+		data, err := buffer.ReadOnce(resp.Body)
+		if _, err := w.Write(data); err != nil && len(data) > 0 {
 			panic(http.ErrAbortHandler)
 		}
 		if errors.Is(err, io.EOF) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/bulk"
 )
 
 const (
@@ -93,6 +94,9 @@ func (b *streamedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// WriteTo is how a transport sends a body of unknown length.
+func (b *streamedBody) WriteTo(w io.Writer) (int64, error) { return bulk.Copy(w, b) }
+
 func (b *streamedBody) drain(conn *http.ResponseController) {
 	if b.ended.Load() {
 		return
@@ -117,10 +121,10 @@ func (b *streamedBody) drainWhileItFlows(conn *http.ResponseController) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.taken = true
-	buffer := buffers.Get().(*[64 << 10]byte)
-	defer buffers.Put(buffer)
+	var buffer bulk.Buffer
+	defer buffer.Release()
 	for giveUp := time.Now().Add(drainTimeout); time.Now().Before(giveUp); {
-		if _, err := b.ReadCloser.Read(buffer[:]); err != nil {
+		if _, err := buffer.ReadOnce(b.ReadCloser); err != nil {
 			return
 		}
 		_ = conn.SetReadDeadline(time.Now().Add(drainQuiet))

@@ -1,11 +1,12 @@
 package relay
 
 import (
-	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
 	"time"
+
+	"skerry.dev/skerry/region/bulk"
 )
 
 // tunnelProtocol is what a request asks to upgrade to, for a stream of bytes both ways.
@@ -42,12 +43,12 @@ func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {
 	go func() {
 		// If it is far that has stopped reading, its answer may still be on the way.
 		sink := &errorWriter{Writer: far}
-		if _, _ = io.Copy(sink, struct{ io.Reader }{buffered}); sink.err != nil {
+		if _, _ = bulk.Copy(sink, buffered); sink.err != nil {
 			_, _ = io.Copy(io.Discard, buffered)
 		}
 		far.Close()
 	}()
-	if _, err := io.Copy(struct{ io.Writer }{near}, struct{ io.Reader }{far}); err == nil {
+	if _, err := bulk.Copy(near, far); err == nil {
 		setLinger(near, -1)
 	} else {
 		beneath(near).Close()
@@ -58,7 +59,7 @@ func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {
 func Abandon(conn net.Conn) { setLinger(conn, 0) }
 
 func beneath(conn net.Conn) net.Conn {
-	if secure, ok := conn.(*tls.Conn); ok {
+	if secure, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		return secure.NetConn()
 	}
 	return conn

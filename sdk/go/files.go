@@ -68,10 +68,19 @@ func (s *Sandbox) Upload(ctx context.Context, path string, content io.Reader) er
 	defer body.Close()
 	defer context.AfterFunc(ctx, func() { feed.CloseWithError(context.Cause(ctx)) })()
 	go func() {
-		_, err := io.Copy(feed, content)
+		_, err := io.CopyBuffer(feed, content, make([]byte, uploadPiece))
 		feed.CloseWithError(err)
 	}()
-	return s.upload(ctx, path, body)
+	return s.upload(ctx, path, inLargePieces{body})
+}
+
+// uploadPiece is eight times what io.Copy takes, and spares each hop as many system calls.
+const uploadPiece = 256 << 10
+
+type inLargePieces struct{ *io.PipeReader }
+
+func (r inLargePieces) WriteTo(w io.Writer) (int64, error) {
+	return io.CopyBuffer(w, r.PipeReader, make([]byte, uploadPiece))
 }
 
 func (s *Sandbox) upload(ctx context.Context, path string, content io.Reader) error {

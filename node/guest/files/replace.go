@@ -20,7 +20,7 @@ const (
 	tempReplacePrefix = tempPrefix + "replace-"
 )
 
-type copyBuffer [128 << 10]byte
+type copyBuffer [512 << 10]byte
 
 var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
 
