@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -30,6 +31,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/bulk"
 	"skerry.dev/skerry/region/bus"
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/gossip"
@@ -75,6 +77,8 @@ type Config struct {
 	MemoryMB int64
 	// ReserveMB is DefaultReserveMB if zero. No sandbox reserves more than its limit.
 	ReserveMB int64
+	// PoolGrowthMB lets pools follow demand, by that much memory in all.
+	PoolGrowthMB int64
 
 	// Store is the region's: a directory or an s3:// URL. If empty, it is in Dir.
 	Store string
@@ -111,6 +115,8 @@ type agent struct {
 	peers       *lru.Cache[identity.ID, *http.Transport]
 	fault       fault.Switch
 	histories   history.Shelf
+
+	reportInterval atomic.Uint32 // in milliseconds
 
 	mu                    sync.Mutex
 	closed, stopping      bool
@@ -205,9 +211,9 @@ func Run(ctx context.Context, cfg Config) error {
 	tasks.Go(func() { a.publish(member) })
 
 	server := cfg.Credentials.Server(observeCalls(requests, a.fault.Guard(a.builder.Route(a.volumes.Route(a)))))
-	server.TLSConfig = cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
+	calls := bulk.Listener(quietio.Listener(port), cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node}))
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
-	return a.serve(stop, server, quietio.Listener(port), member)
+	return a.serve(stop, server, calls, member)
 }
 
 func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *archive.Archive) *agent {
@@ -221,7 +227,7 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *arc
 	a.volumes = mounts.NewHomes(volume.NewHome(filepath.Join(cfg.Dir, volumesDir), cfg.Logger), cfg.Credentials)
 	a.offers, _ = lru.New[string, offer](maxOffers)
 	a.peers, _ = lru.NewWithEvict(maxPeers, func(_ identity.ID, t *http.Transport) { t.CloseIdleConnections() })
-	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
+	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, GrowthMB: cfg.PoolGrowthMB, Changed: a.reportSoon, Logger: cfg.Logger})
 	return a
 }
 

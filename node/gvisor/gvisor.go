@@ -107,7 +107,7 @@ func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error)
 	return s.runtime.started(s.spec)
 }
 
-// RestoreInOneStep is what plain runsc does to restore, as a baseline.
+// RestoreInOneStep implements machine.OneStepRestorer. It is also what plain runsc does.
 func (r *Runtime) RestoreInOneStep(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
 	if err := r.create(ctx, spec, "restore", "--detach", "--image-path", dir); err != nil {
 		return nil, err

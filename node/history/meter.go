@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/beat"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -84,18 +85,23 @@ func (h *History) Measure(ctx context.Context, subject Subject) {
 	h.measure = first
 
 	go func() {
+		if !sleep(ctx, beat.Interval) { // a new sandbox's first call has the CPU meanwhile
+			return
+		}
 		begin()
-		ticker := time.NewTicker(sampleInterval)
-		defer ticker.Stop()
-		for next := first; ; next = take {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-				next()
-			}
+		for next := first; sleep(ctx, sampleInterval+beat.Interval/2); next = take {
+			next()
 		}
 	}()
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(beat.Within(d)):
+		return true
+	}
 }
 
 func (m *meter) take(ctx context.Context) sample {

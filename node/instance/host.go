@@ -132,7 +132,7 @@ func findGroup(dir string) (*cgroup.Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	name := fmt.Sprintf("skerry-%.6x", sha256.Sum256([]byte(real)))
+	name := fmt.Sprintf("%s%.6x", GroupPrefix, sha256.Sum256([]byte(real)))
 	group, ok := cgroup.Reopen(cgroup.Dirs{CPU: saved.CpuCgroup, Memory: saved.MemoryCgroup, PIDs: saved.PidsCgroup})
 	if ok && filepath.Base(saved.PidsCgroup) == name {
 		return group, nil
@@ -204,3 +204,6 @@ func Purge(ctx context.Context, dir string) error {
 	}
 	return errors.Join(group.Destroy(ctx), netns.Unpin(filepath.Join(dir, hubFile)), os.RemoveAll(filepath.Join(dir, machinesDir)))
 }
+
+// GroupPrefix starts the name of the cgroup that holds a host's machines.
+const GroupPrefix = "skerry-"

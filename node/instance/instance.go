@@ -38,6 +38,7 @@ type Instance struct {
 	snapshots atomic.Uint64 // counts their starts and their ends
 	saving    sync.Mutex
 	starved   atomic.Bool // WatchMemory has ended it
+	memory    memoryReading
 	destroy   sync.Once
 }
 
@@ -60,12 +61,6 @@ func (in *Instance) spec() machine.Spec {
 func (in *Instance) attach(m machine.Machine) {
 	in.machine = m
 	in.connect()
-}
-
-// MemoryMB returns how much of the host's memory the instance uses now.
-func (in *Instance) MemoryMB() int64 {
-	bytes, _ := in.group.MemoryBytes() // zero once it is gone
-	return bytes >> 20
 }
 
 // PIDs returns the instance's host processes.
@@ -129,6 +124,7 @@ func (in *Instance) teardown() {
 	if in.root.Release != nil {
 		defer in.root.Release()
 	}
+	in.memory.close()
 	err := in.group.Destroy(ctx)
 	if err == nil {
 		if in.slot != nil {

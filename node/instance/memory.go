@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"skerry.dev/skerry/node/beat"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -47,7 +48,7 @@ func (in *Instance) WatchMemory(ctx context.Context) {
 		switch {
 		case used <= in.limitMB():
 			overSince = time.Time{}
-			pause = max(minWatchInterval, time.Duration(in.limitMB()+headroomMB/4-used)*time.Second/fastestMBPerSecond)
+			pause = max(minWatchInterval, beat.Within(time.Duration(in.limitMB()+headroomMB/4-used)*time.Second/fastestMBPerSecond))
 		case in.snapshots.Load()%2 == 1 || in.Held(): // its daemon cannot answer
 			overSince, pause = time.Time{}, minWatchInterval
 		case !overSince.IsZero() && time.Since(overSince) > overLimitFor:

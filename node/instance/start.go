@@ -41,17 +41,13 @@ type Shell struct {
 
 // Launch makes a shell for a snapshot.
 func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Shell, error) {
-	runtime, err := h.runtimeFor(snapshot)
-	if err != nil {
-		return nil, err
-	}
-	in, err := h.allocate(ctx, runtime, snapshot.Shape, snapshot.Images)
+	in, err := h.allocateFor(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}
 	s := &Shell{in: in}
 	err = in.attempt(purpose, func() (err error) {
-		s.shell, err = runtime.Launch(ctx, in.spec())
+		s.shell, err = in.runtime.Launch(ctx, in.spec())
 		return err
 	})
 	if err != nil {
@@ -71,9 +67,12 @@ func (s *Shell) Destroy() { s.in.Destroy() }
 
 // Restore starts a copy of a snapshot, with the right time and randomness of its own.
 func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
-	in := s.in
+	return s.in.restore(ctx, snapshot, purpose, func() (machine.Machine, error) { return s.shell.Restore(ctx, snapshot.Dir) })
+}
+
+func (in *Instance) restore(ctx context.Context, snapshot *Snapshot, purpose Purpose, start func() (machine.Machine, error)) (*Instance, error) {
 	err := in.attempt(purpose, func() error {
-		m, err := s.shell.Restore(ctx, snapshot.Dir)
+		m, err := start()
 		if err != nil {
 			return err
 		}
@@ -103,11 +102,19 @@ func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose)
 	if snapshot.DiskOnly {
 		return h.bootDisk(ctx, snapshot)
 	}
-	shell, err := h.Launch(ctx, snapshot, purpose)
+	in, err := h.allocateFor(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}
-	return shell.Restore(ctx, snapshot, purpose)
+	return in.restore(ctx, snapshot, purpose, func() (machine.Machine, error) { return machine.Restore(ctx, in.runtime, in.spec(), snapshot.Dir) })
+}
+
+func (h *Host) allocateFor(ctx context.Context, snapshot *Snapshot) (*Instance, error) {
+	runtime, err := h.runtimeFor(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	return h.allocate(ctx, runtime, snapshot.Shape, snapshot.Images)
 }
 
 // Boot starts a new kernel, and prepares it to be a template.

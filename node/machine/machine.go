@@ -159,3 +159,20 @@ type Network interface {
 	// Dial opens a TCP connection to a port at that address.
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
 }
+
+// A OneStepRestorer is a Runtime that can do Launch and Shell.Restore at once, for less.
+type OneStepRestorer interface {
+	RestoreInOneStep(ctx context.Context, spec Spec, dir string) (Machine, error)
+}
+
+// Restore starts a machine from a snapshot, with no shell made ahead.
+func Restore(ctx context.Context, runtime Runtime, spec Spec, dir string) (Machine, error) {
+	if direct, ok := runtime.(OneStepRestorer); ok {
+		return direct.RestoreInOneStep(ctx, spec, dir)
+	}
+	shell, err := runtime.Launch(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return shell.Restore(ctx, dir)
+}

@@ -33,6 +33,8 @@ type Config struct {
 	Host *instance.Host
 	// ReserveMB is the least that a sandbox counts for, up to its own limit.
 	ReserveMB int64
+	// GrowthMB is what all pools together may take beyond their sizes, after misses.
+	GrowthMB int64
 	// Changed is called when Stock has changed. It must not block.
 	Changed func()
 	Logger  *slog.Logger
@@ -58,6 +60,7 @@ type shelf struct {
 	snapshot *instance.Snapshot   // nil until it is made
 	warm     []*instance.Instance // oldest first
 	shell    *instance.Shell      // nil, or launched ahead for the next user who misses the pool
+	demand   demand
 	filling  int
 	failures int
 	retryAt  time.Time
@@ -182,6 +185,7 @@ func (p *Pool) Take(template string) *instance.Instance {
 	}
 	s.dropDead()
 	if len(s.warm) == 0 {
+		p.noteMiss(s, time.Now())
 		return nil
 	}
 	in := s.warm[0]

@@ -55,7 +55,7 @@ func (r *refiller) step() time.Duration {
 	defer r.mu.Unlock()
 	now := time.Now()
 	r.forgetUnused(now)
-	spareMB := r.shrink()
+	spareMB := r.shrink(now)
 	r.prepareNext(now)
 
 	// Refills leave most CPUs, and all of them while a user waits for a restore.
@@ -85,12 +85,13 @@ func (r *refiller) step() time.Duration {
 
 // shrink brings the pool within its sizes and its budget, and returns what is
 // left of the budget.
-func (r *refiller) shrink() (spareMB int64) {
+func (r *refiller) shrink(now time.Time) (spareMB int64) {
 	spareMB = r.budgetMB
 	for _, s := range r.shelves {
 		if s.snapshot != nil {
 			s.dropDead()
-			s.trim(int(s.template.PoolSize))
+			s.demand.age(len(s.warm), now)
+			s.trim(s.size())
 			spareMB -= int64(len(s.warm)+s.filling) * r.costMB(s)
 		}
 	}
@@ -104,10 +105,10 @@ func (r *refiller) shrink() (spareMB int64) {
 }
 
 func (s *shelf) fullness() float64 {
-	if s.template.PoolSize == 0 {
+	if s.size() == 0 {
 		return 1
 	}
-	return float64(len(s.warm)+s.filling) / float64(s.template.PoolSize)
+	return float64(len(s.warm)+s.filling) / float64(s.size())
 }
 
 // emptiest returns the shelf most in need of an instance that fits, or nil.

@@ -81,13 +81,19 @@ func checkOutput(output string, err error, log string) error {
 // Restore starts n copies side by side, and returns the time from starting the
 // runtime until ready has returned for each.
 func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
+	return l.RestoreInTurn(ctx, snapshot, n, n, ready)
+}
+
+// RestoreInTurn is Restore, with only some under way at once.
+func (l *Lab) RestoreInTurn(ctx context.Context, snapshot *instance.Snapshot, n, atOnce int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
 	return l.timed(snapshot.Shape, n, func(specs []machine.Spec) (time.Duration, error) {
 		machines := make([]machine.Machine, n)
 		var group errgroup.Group
+		group.SetLimit(atOnce)
 		began := time.Now()
 		for i, spec := range specs {
 			group.Go(func() (err error) {
-				if machines[i], err = l.restore(ctx, spec, snapshot.Dir); err != nil {
+				if machines[i], err = machine.Restore(ctx, l.kit.Runtime, spec, snapshot.Dir); err != nil {
 					return err
 				}
 				return ready(ctx, machines[i])
@@ -138,17 +144,6 @@ func (l *Lab) Checkpoint(ctx context.Context, in *instance.Instance, template *i
 	began := time.Now()
 	err = in.Machine().Snapshot(ctx, dir, machine.SnapshotOptions{})
 	return &instance.Snapshot{Dir: dir, Snapshot: template.Snapshot}, time.Since(began), err
-}
-
-func (l *Lab) restore(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
-	if runtime, ok := l.kit.Runtime.(*gvisor.Runtime); ok {
-		return runtime.RestoreInOneStep(ctx, spec, dir)
-	}
-	launched, err := l.kit.Runtime.Launch(ctx, spec)
-	if err != nil {
-		return nil, err
-	}
-	return launched.Restore(ctx, dir)
 }
 
 func end(m machine.Machine) {

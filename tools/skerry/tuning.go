@@ -44,6 +44,7 @@ func nodeFlags(flags *pflag.FlagSet, cfg *nodeConfig) {
 	egressFlags(flags, &cfg.Egress, &cfg.egress)
 	flags.Int64Var(&cfg.MemoryMB, "node-memory-mb", 0, "memory that a node may count on, if less than its host's")
 	flags.Int64Var(&cfg.ReserveMB, "reserve-mb", node.DefaultReserveMB, "the least memory that a sandbox counts for, up to its limit")
+	flags.Int64Var(&cfg.PoolGrowthMB, "pool-growth-mb", 0, "memory by which a node's pools may grow, in all, after creates have missed them")
 	flags.StringVar(&cfg.storeKeyFile, "store-key-file", "", "`FILE` with a secret of at least 32 bytes that encrypts the store")
 	flags.Int64Var(&cfg.CacheMB, "cache-mb", node.DefaultCacheMB, "disk for a node's own copies of snapshots")
 	flags.DurationVar(&cfg.FrozenFor, "frozen-for", node.DefaultFrozenFor, "how long a paused sandbox stays in its node's memory")
@@ -59,7 +60,10 @@ func (cfg *nodeConfig) check() error {
 	for _, amount := range []struct {
 		flag  string
 		value int64
-	}{{"node-memory-mb", cfg.MemoryMB}, {"reserve-mb", cfg.ReserveMB}, {"cache-mb", cfg.CacheMB}, {"frozen-for", int64(cfg.FrozenFor)}} {
+	}{
+		{"node-memory-mb", cfg.MemoryMB}, {"reserve-mb", cfg.ReserveMB}, {"pool-growth-mb", cfg.PoolGrowthMB},
+		{"cache-mb", cfg.CacheMB}, {"frozen-for", int64(cfg.FrozenFor)},
+	} {
 		if amount.value < 0 {
 			return fmt.Errorf("--%s cannot be negative", amount.flag)
 		}

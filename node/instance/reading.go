@@ -1,0 +1,49 @@
+package instance
+
+import (
+	"sync"
+
+	"skerry.dev/skerry/node/cgroup"
+)
+
+// A memoryReading spares an idle instance the kernel's full statistics, which a node would
+// otherwise ask for three times a second.
+type memoryReading struct {
+	mu                sync.Mutex
+	gauge             *cgroup.Gauge // nil until it is needed
+	closed            bool
+	chargedMB, usedMB int64
+}
+
+// MemoryMB returns how much of the host's memory the instance uses now.
+func (in *Instance) MemoryMB() int64 {
+	r := &in.memory
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	chargedMB := r.charged(in.group) >> 20
+	// Near a limit, use can grow at the page cache's cost.
+	if chargedMB == 0 || chargedMB != r.chargedMB || chargedMB >= in.limitMB()/2 {
+		bytes, _ := in.group.MemoryBytes() // zero once it is gone
+		r.chargedMB, r.usedMB = chargedMB, bytes>>20
+	}
+	return r.usedMB
+}
+
+// charged returns zero if it cannot tell.
+func (r *memoryReading) charged(group *cgroup.Group) (bytes int64) {
+	if r.gauge == nil && !r.closed {
+		r.gauge, _ = group.OpenGauge()
+	}
+	if r.gauge != nil {
+		bytes, _ = r.gauge.Bytes()
+	}
+	return bytes
+}
+
+func (r *memoryReading) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed = true; r.gauge != nil {
+		r.gauge.Close()
+	}
+}

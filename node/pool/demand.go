@@ -1,0 +1,46 @@
+package pool
+
+import "time"
+
+// demandWindow is how long a pool keeps what it has grown by and not needed.
+const demandWindow = time.Minute
+
+// A demand is how far a shelf has grown beyond its template's pool size.
+type demand struct {
+	extra int
+	// fewest is the least that has been warm since the window began.
+	fewest int
+	since  time.Time
+}
+
+// size is how many the shelf should have warm.
+func (s *shelf) size() int {
+	if s.template.PoolSize == 0 {
+		return 0
+	}
+	return int(s.template.PoolSize) + s.demand.extra
+}
+
+// noteMiss makes room for the sandbox that a shelf has lacked, if Config.GrowthMB allows.
+// The caller holds mu.
+func (p *Pool) noteMiss(missed *shelf, now time.Time) {
+	if missed.size() == 0 || missed.snapshot == nil {
+		return
+	}
+	grownMB := p.costMB(missed)
+	for _, s := range p.shelves {
+		if s.snapshot != nil {
+			grownMB += int64(s.demand.extra) * p.costMB(s)
+		}
+	}
+	if missed.demand.fewest, missed.demand.since = 0, now; grownMB <= p.cfg.GrowthMB {
+		missed.demand.extra++
+	}
+}
+
+// age gives up half of what has stayed unused for a whole window.
+func (d *demand) age(warm int, now time.Time) {
+	if d.fewest = min(d.fewest, warm); now.Sub(d.since) >= demandWindow {
+		*d = demand{extra: max(0, d.extra-(d.fewest+1)/2), fewest: warm, since: now}
+	}
+}

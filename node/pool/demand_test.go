@@ -1,0 +1,47 @@
+package pool
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+func TestPoolsGrowByTheirMissesWithinOneBudget(t *testing.T) {
+	p, shape := New(Config{ReserveMB: 100, GrowthMB: 550}), &directorypb.Shape{MemoryMb: 512}
+	p.SetTemplates([]*directorypb.Template{{Id: "a", PoolSize: 2, Shape: shape}, {Id: "b", PoolSize: 1, Shape: shape}, {Id: "none", Shape: shape}}, nil)
+	for _, s := range p.shelves {
+		s.snapshot = &instance.Snapshot{Snapshot: &nodepb.Snapshot{Shape: shape}}
+	}
+	var sizes []int
+	for _, id := range []string{"none", "a", "b"} {
+		for range 3 {
+			p.Take(id)
+		}
+		sizes = append(sizes, p.shelves[id].size())
+	}
+	if got := fmt.Sprint(sizes); got != "[0 5 3]" {
+		t.Error(got)
+	}
+}
+
+func TestAPoolKeepsOnlyWhatItUses(t *testing.T) {
+	for used, want := range map[int]string{0: "[20 9 3 0 0 0]", 12: "[20 15 12 11 10 10]"} {
+		now := time.Unix(0, 0)
+		d := demand{extra: 20, since: now}
+		var extras []int
+		for range 6 {
+			const poolSize = 2
+			d.age(max(0, poolSize+d.extra-used), now)
+			now = now.Add(demandWindow)
+			d.age(poolSize+d.extra, now)
+			extras = append(extras, d.extra)
+		}
+		if got := fmt.Sprint(extras); got != want {
+			t.Errorf("with bursts of %d: %s, want %s", used, got, want)
+		}
+	}
+}
