@@ -15,7 +15,7 @@ CROSS := $(filter-out $(NATIVE),$(ARCH))
 BUILT := $(if $(CROSS),$(TOOLS)/$(CROSS),.)
 LIB   := $(BUILT)/lib/skerry
 
-.PHONY: build dist install demo test test-firecracker soak lint unit e2e bench generate clean
+.PHONY: build dist install demo test test-firecracker soak lint unit e2e bench bench-region generate clean
 .PHONY: host qemu chromium console-tools xterm parts seed wheel skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs promtool
 
 build: skerry guest gvisor kernel image
@@ -60,8 +60,14 @@ e2e: build dist sdks frameworks mcp registry seaweedfs console-tools chromium
 soak: build
 	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
-bench: build
-	tools/bench/run.sh bin/skerry
+# PARTS and CHART may be set; see docs/performance.md.
+bench: PARTS = latency,sdk,refill,burst,files,density
+bench: build sdks
+	tools/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS)
+
+bench-region: skerry
+	@deploy/host-packages.sh --strace
+	go run ./tools/regionbench $(if $(PARTS),-only $(PARTS))
 
 # Run after changing a .proto file; the output is committed.
 generate: host

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what building needs on this host, if anything is missing. With --qemu,
 # also what testing the microVMs' guest needs; with --chromium, what testing the console
-# needs; with --cross ARCH, a compiler for that.
+# needs; with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin:/sbin
@@ -26,6 +26,7 @@ case $* in
 	need chromium command -v chromium
 	need fonts-dejavu-core test -e /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
 	;;
+--strace) need strace command -v strace ;;
 "--cross arm64") need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc ;;
 "--cross amd64") need gcc-x86-64-linux-gnu command -v x86_64-linux-gnu-gcc ;;
 --cross*) echo "ARCH must be amd64 or arm64" >&2 && exit 1 ;;

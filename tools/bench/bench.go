@@ -1,33 +1,21 @@
 // Package bench measures a deployment through its gateway, against its bare
-// runtime on the same host in the same run. docs/benchmarks.md has the method.
+// runtime on the same host in the same run. docs/performance.md has the method.
 package bench
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/nodepb"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/bare"
-)
-
-// The measures.
-const (
-	bareColdStart = "bare cold start"
-	bareRestore   = "bare restore"
-	poolHit       = "create, pool hit"
-	withPolicy    = "create, pool hit, with a policy"
-	lifecycle     = "create, first result, kill"
-	poolEmpty     = "create, pool empty"
-	trivialCell   = "trivial cell"
-	idleMemory    = "memory of an idle base sandbox"
 )
 
 const (
@@ -47,7 +35,15 @@ type Config struct {
 	StateSamples int
 	InUseMB      []int
 	DownloadMB   int
-	Progress     io.Writer
+	// Parts are some of Parts(). Each of the rest is for one or two of them.
+	Parts []string
+	// JSSDK is a folder with E2B's code interpreter in its node_modules, and SDKEnv points that at the deployment.
+	JSSDK  string
+	SDKEnv []string
+	// World is the directory of `skerry dev`, and MetricsURL where that serves its metrics.
+	World, MetricsURL                string
+	Burst, FileMB, Sandboxes, Cycles int
+	Progress                         io.Writer
 }
 
 // A Report is the result of a run.
@@ -56,6 +52,14 @@ type Report struct {
 	Runtime  string    `json:"runtime"`
 	Measures []Measure `json:"measures"`
 	Targets  []Target  `json:"targets"`
+	Figures  []Figure  `json:"figures,omitempty"`
+}
+
+// A Figure helps to explain a target's result.
+type Figure struct {
+	Name  string  `json:"name"`
+	Unit  string  `json:"unit"`
+	Value float64 `json:"value"`
 }
 
 // A Target compares a figure with its limit in this run.
@@ -69,10 +73,10 @@ type Target struct {
 }
 
 // addMeasures returns the median of each.
-func (r *Report) addMeasures(samples map[string][]time.Duration, suffix string, names ...string) map[string]float64 {
+func (r *Report) addMeasures(samples samples, suffix string, names ...string) map[string]float64 {
 	p50 := map[string]float64{}
 	for _, name := range names {
-		measure := summarise(name+suffix, samples[name])
+		measure := Summarise(name+suffix, samples[name])
 		r.Measures, p50[name] = append(r.Measures, measure), measure.P50
 	}
 	return p50
@@ -82,22 +86,74 @@ func (r *Report) addTarget(name, rule, unit string, value, limit float64) {
 	r.Targets = append(r.Targets, Target{name, rule, unit, value, limit, value <= limit})
 }
 
-type run struct {
-	Config
-	template api.Template
-	snapshot *instance.Snapshot
-	runtime  string
-	samples  map[string][]time.Duration
+// addFigure is for what has no target.
+func (r *Report) addFigure(name, unit string, value float64) {
+	r.Figures = append(r.Figures, Figure{name, unit, value})
 }
 
-// Run takes one sample of each measure in turn, so that all see the same noise.
-func Run(ctx context.Context, cfg Config) (*Report, error) {
-	r := &run{Config: cfg, samples: map[string][]time.Duration{}}
-	base, err := r.Admin.Template(ctx, api.TemplateBase)
-	if err != nil {
-		return nil, err
+type run struct {
+	Config
+	*Report
+	template api.Template
+	host     *instance.Host // the lab's
+	snapshot *instance.Snapshot
+}
+
+type part struct {
+	name    string
+	measure func(*run, context.Context) error
+	// needs, if not nil, returns the flag that it lacks, or "".
+	needs func(Config) string
+}
+
+var parts = []part{
+	{"latency", (*run).measureLatency, nil},
+	{"sdk", (*run).measureSDK, func(c Config) string { return lacks(c.JSSDK, "--js-sdk") }},
+	{"refill", (*run).measureRefill, nil},
+	{"burst", (*run).measureBurst, nil},
+	{"files", (*run).measureFiles, needsWorld},
+	{"memory", (*run).measureMemory, nil},
+	{"downloads", (*run).measureDownloads, nil},
+	{"state", (*run).measureStates, nil},
+	{"density", (*run).measureDensity, needsWorld},
+	{"churn", (*run).measureChurn, func(c Config) string { return cmp.Or(needsWorld(c), lacks(c.MetricsURL, "--metrics-url")) }},
+}
+
+func needsWorld(c Config) string { return lacks(c.World, "--world") }
+
+func lacks(value, flag string) string {
+	if value == "" {
+		return flag
 	}
-	if r.template, err = r.Admin.Template(ctx, cfg.Template); err != nil {
+	return ""
+}
+
+// Parts names all that can be measured, in the order of a run.
+func Parts() (names []string) {
+	for _, p := range parts {
+		names = append(names, p.name)
+	}
+	return names
+}
+
+// Check returns an error unless each of the parts can be run.
+func (c Config) Check() error {
+	for _, name := range c.Parts {
+		if i := slices.Index(Parts(), name); i < 0 {
+			return fmt.Errorf("there is no part %q; choose from %s", name, strings.Join(Parts(), ", "))
+		} else if needs := parts[i].needs; needs != nil && needs(c) != "" {
+			return fmt.Errorf("the part %s needs %s", name, needs(c))
+		}
+	}
+	return nil
+}
+
+// Run takes each part's samples in turn with its baselines, so that all see the same noise.
+func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
+	r := &run{Config: cfg, Report: &Report{Template: cfg.Template}}
+	if r.Report.Runtime, err = Runtime(ctx, r.Admin); err != nil {
+		return nil, err
+	} else if r.template, err = r.Admin.Template(ctx, cfg.Template); err != nil {
 		return nil, err
 	} else if r.template.PoolSize == 0 {
 		return nil, fmt.Errorf("template %s has no pool; give it one with `skerry templates set %[1]s --pool 4`", r.template.ID)
@@ -108,41 +164,20 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	}
 	defer site.close()
 	cfg.Lab.Egress.Uplink = site.wayOut()
-	host, err := cfg.Lab.Host()
-	if err != nil {
+	if r.host, err = cfg.Lab.Host(); err != nil {
+		return nil, err
+	} else if r.snapshot, err = r.host.Snapshot(ctx, shapeOf(r.template)); err != nil {
 		return nil, err
 	}
-	if r.snapshot, err = host.Snapshot(ctx, shapeOf(r.template)); err != nil {
-		return nil, err
-	}
-	for i := range cfg.Samples {
-		if i%20 == 0 {
-			fmt.Fprintf(cfg.Progress, "sample %d of %d\n", i+1, cfg.Samples)
-		}
-		if err := r.round(ctx); err != nil {
-			return nil, err
+	for _, p := range parts {
+		if slices.Contains(cfg.Parts, p.name) {
+			fmt.Fprintf(cfg.Progress, "measuring: %s\n", p.name)
+			if err := p.measure(r, ctx); err != nil {
+				return nil, fmt.Errorf("%s: %w", p.name, err)
+			}
 		}
 	}
-	if err := r.cells(ctx); err != nil {
-		return nil, err
-	}
-	fmt.Fprintf(cfg.Progress, "measuring %d idle sandboxes\n", cfg.Idle)
-	memory, err := idleFootprint(ctx, host, shapeOf(base), cfg.Idle)
-	if err != nil {
-		return nil, err
-	}
-	report := r.report(memory)
-	fmt.Fprintf(cfg.Progress, "downloading %d MB\n", cfg.DownloadMB)
-	if err := r.measureDownloads(ctx, host, report); err != nil {
-		return nil, err
-	}
-	for _, mb := range cfg.InUseMB {
-		fmt.Fprintf(cfg.Progress, "forking and pausing with %d MB in use\n", mb)
-		if err := r.measureState(ctx, host, mb, report); err != nil {
-			return nil, fmt.Errorf("with %d MB in use: %w", mb, err)
-		}
-	}
-	return report, nil
+	return r.Report, nil
 }
 
 // Runtime returns the runtime of the nodes that a run will use.
@@ -175,36 +210,27 @@ func shapeOf(t api.Template) *directorypb.Shape {
 	return &directorypb.Shape{Cpus: t.CPUCount, MemoryMb: t.MemoryMB, DiskMb: t.DiskSizeMB, PreloadInterpreter: t.PreloadInterpreter}
 }
 
-func (r *run) round(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
-	for _, step := range []func(context.Context) error{r.fromPool, r.withPolicy, r.pastPool, r.restoreBare, r.startBare} {
-		if err := r.awaitCalm(ctx); err != nil {
-			return err
-		}
-		if err := step(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // awaitCalm returns once the nearest healthy region's pools are full.
 func (r *run) awaitCalm(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
 	for {
 		regions, err := r.Admin.Status(ctx)
 		if err != nil {
 			return fmt.Errorf("waiting for a healthy region with a full pool: %w", err)
 		}
 		time.Sleep(rest)
-		filling := func(node api.NodeStatus) bool { return node.Warm[r.template.ID] < r.template.PoolSize }
-		if nodes := nearestNodes(regions); len(nodes) > 0 && !slices.ContainsFunc(nodes, filling) {
+		if nodes := nearestNodes(regions); len(nodes) > 0 && r.isFull(nodes) {
 			return nil
 		}
 	}
 }
 
-func (r *run) add(name string, took time.Duration) { r.samples[name] = append(r.samples[name], took) }
+func (r *run) isFull(nodes []api.NodeStatus) bool {
+	return !slices.ContainsFunc(nodes, func(node api.NodeStatus) bool {
+		return node.Reachable && node.Warm[r.template.ID] < r.template.PoolSize
+	})
+}
 
 func (r *run) create(ctx context.Context, bypassPool bool) (*skerry.Sandbox, error) {
 	// If we are interrupted, the timeout cleans up.
@@ -217,91 +243,4 @@ func cell(ctx context.Context, sandbox *skerry.Sandbox) error {
 		err = fmt.Errorf("1 + 1 gave %+v", result)
 	}
 	return err
-}
-
-func (r *run) fromPool(ctx context.Context) error {
-	began := time.Now()
-	sandbox, err := r.create(ctx, false)
-	if err != nil {
-		return err
-	}
-	r.add(poolHit, time.Since(began))
-	err = errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
-	r.add(lifecycle, time.Since(began))
-	r.runtime = sandbox.Runtime
-	if err == nil && !sandbox.FromPool {
-		err = errors.New("a create missed a full pool; is something else using this deployment?")
-	}
-	return err
-}
-
-// withPolicy has an allowlist, a rule whose value has to be sealed, and an identity token.
-func (r *run) withPolicy(ctx context.Context) error {
-	opts := skerry.CreateOptions{Template: r.template.ID, Timeout: roundTimeout}
-	opts.IAM.Tokens = map[string]api.IAMToken{"cloud": {Audience: "sts.test", TokenType: api.TokenJWTSVID}}
-	opts.Network.AllowOut, opts.Network.Rules = allowlist(), map[string][]api.Rule{
-		siteName: {{Transform: api.Transform{Headers: map[string]string{"X-Key": "literal", "Authorization": "${e2b.identity.tokens.cloud}"}}}},
-	}
-	began := time.Now()
-	sandbox, err := r.Client.Create(ctx, opts)
-	if err != nil {
-		return err
-	}
-	r.add(withPolicy, time.Since(began))
-	return errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
-}
-
-func (r *run) pastPool(ctx context.Context) error {
-	began := time.Now()
-	sandbox, err := r.create(ctx, true)
-	if err != nil {
-		return err
-	}
-	r.add(poolEmpty, time.Since(began))
-	return errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
-}
-
-func (r *run) restoreBare(ctx context.Context) error {
-	took, err := r.Lab.Restore(ctx, r.snapshot, 1, bare.Accepts)
-	r.add(bareRestore, took)
-	return err
-}
-
-func (r *run) startBare(ctx context.Context) error {
-	took, err := r.Lab.ColdStart(ctx)
-	r.add(bareColdStart, took)
-	return err
-}
-
-func (r *run) cells(ctx context.Context) error {
-	sandbox, err := r.create(ctx, false)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
-	err = r.awaitCalm(ctx)
-	for i := 0; i < r.Samples && err == nil; i++ {
-		began := time.Now()
-		err = cell(ctx, sandbox)
-		r.add(trivialCell, time.Since(began))
-	}
-	return errors.Join(err, sandbox.Kill(ctx))
-}
-
-func (r *run) report(memory footprint) *Report {
-	report := &Report{Template: r.template.ID, Runtime: r.runtime}
-	p50 := report.addMeasures(r.samples, "", bareColdStart, bareRestore, poolHit, withPolicy, lifecycle, poolEmpty, trivialCell)
-	target := report.addTarget
-	target(poolHit, "p50 <= 1/50 of a bare cold start", "ms", p50[poolHit], p50[bareColdStart]/50)
-	target(withPolicy, "p50 <= that without one + 1 ms", "ms", p50[withPolicy], p50[poolHit]+1)
-	target(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
-	target(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
-	target(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)
-	target(idleMemory, "PSS <= 25 MB", "MB", memory.pssMB, 25)
-	if r.runtime == nodepb.Firecracker {
-		target(poolEmpty, "p50 <= 15 ms", "ms", p50[poolEmpty], 15)
-		target(idleMemory, "private <= 5 MB", "MB", memory.privateMB, 5)
-	}
-	return report
 }

@@ -11,10 +11,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
 )
 
-const settle = 3 * time.Second
+const (
+	idleMemory = "memory of an idle base sandbox"
+	settle     = 3 * time.Second
+)
+
+func (r *run) measureMemory(ctx context.Context) error {
+	base, err := r.Admin.Template(ctx, api.TemplateBase)
+	if err != nil {
+		return err
+	}
+	memory, err := idleFootprint(ctx, r.host, shapeOf(base), r.Idle)
+	if r.addTarget(idleMemory, "PSS <= 20 MB", "MB", memory.pssMB, 20); r.Report.Runtime == nodepb.Firecracker {
+		r.addTarget(idleMemory, "private <= 5 MB", "MB", memory.privateMB, 5)
+	}
+	return err
+}
 
 // A footprint is the memory of one sandbox's host processes.
 type footprint struct{ pssMB, privateMB float64 }

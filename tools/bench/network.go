@@ -134,15 +134,15 @@ print(time.monotonic() - began)
 
 // measureDownloads uses one sandbox of the lab. Without the proxy, the server's
 // socket is at the other end of the sandbox's own link, which no network can beat.
-func (r *run) measureDownloads(ctx context.Context, host *instance.Host, report *Report) error {
+func (r *run) measureDownloads(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
 	defer cancel()
-	in, err := host.Restore(ctx, r.snapshot, instance.ForUser)
+	in, err := r.host.Restore(ctx, r.snapshot, instance.ForUser)
 	if err != nil {
 		return err
 	}
 	defer in.Destroy()
-	host.Egress().Serve()
+	r.host.Egress().Serve()
 	samples := map[string][]time.Duration{}
 	download := func(name, host string, port int) error {
 		var output strings.Builder
@@ -166,16 +166,22 @@ func (r *run) measureDownloads(ctx context.Context, host *instance.Host, report 
 		}
 	}
 	suffix := fmt.Sprintf(" (%d MB)", r.DownloadMB)
-	p50 := report.addMeasures(samples, suffix, downloadBare, downloadOpen, downloadFiltered)
-	report.addTarget(downloadFiltered+suffix, "speed >= 80% of that with no proxy", "ms", p50[downloadFiltered], p50[downloadBare]/0.8)
+	p50 := r.addMeasures(samples, suffix, downloadBare, downloadOpen, downloadFiltered)
+	r.addTarget(downloadFiltered+suffix, "speed >= 80% of that with no proxy", "ms", p50[downloadFiltered], p50[downloadBare]/0.8)
 	return nil
 }
 
 func callGuest(ctx context.Context, in *instance.Instance, port uint16) {
-	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		if conn, err := in.Network().Dial(ctx, port); err == nil {
-			sendDownload(conn)
-			return
+	if conn, err := awaitPort(ctx, in, port); err == nil {
+		sendDownload(conn)
+	}
+}
+
+// awaitPort connects over the sandbox's own link, once something listens.
+func awaitPort(ctx context.Context, in *instance.Instance, port uint16) (net.Conn, error) {
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		if conn, err := in.Network().Dial(ctx, port); err == nil || ctx.Err() != nil {
+			return conn, err
 		}
 	}
 }

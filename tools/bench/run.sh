@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Usage: run.sh PATH_TO_SKERRY [FLAG OF SKERRY DEV]...
+# Usage: run.sh PATH_TO_SKERRY [FLAG OF SKERRY BENCH]...
 #
 # Starts a world, runs `skerry bench` against it, and removes it.
 set -euo pipefail
 skerry=$1
 dir=$(mktemp -d)
-"$skerry" dev --dir "$dir" --listen 127.0.0.1:0 "${@:2}" &
+metrics=127.$((RANDOM % 250 + 1)).0.1:9464
+"$skerry" dev --dir "$dir" --listen 127.0.0.1:0 --metrics-listen "$metrics" &
 dev=$!
 trap 'kill $dev 2>/dev/null; wait $dev; rm -rf "$dir"' EXIT
 # skerry dev has a deadline of its own.
@@ -14,4 +15,4 @@ until [ -e "$dir/env" ]; do
 	sleep 0.2
 done
 . "$dir/env"
-"$skerry" bench
+"$skerry" bench --world "$dir" --metrics-url "http://$metrics/metrics" "${@:2}"

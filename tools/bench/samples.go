@@ -16,7 +16,8 @@ type Measure struct {
 	Max     float64 `json:"maxMs"`
 }
 
-func summarise(name string, samples []time.Duration) Measure {
+// Summarise needs at least one sample.
+func Summarise(name string, samples []time.Duration) Measure {
 	sorted := slices.Sorted(slices.Values(samples))
 	// By nearest rank, so that each figure is one that was measured.
 	at := func(percent float64) float64 {
@@ -24,4 +25,25 @@ func summarise(name string, samples []time.Duration) Measure {
 		return float64(sorted[rank-1].Microseconds()) / 1000
 	}
 	return Measure{name, len(sorted), at(50), at(95), at(99), at(100)}
+}
+
+// samples are times, by their measure.
+type samples map[string][]time.Duration
+
+func (s samples) add(name string, took time.Duration) { s[name] = append(s[name], took) }
+
+// time adds how long fn takes.
+func (s samples) time(name string, fn func() error) error {
+	began := time.Now()
+	err := fn()
+	s.add(name, time.Since(began))
+	return err
+}
+
+// median returns zero for no values.
+func median(values []float64) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(values))[len(values)/2]
 }

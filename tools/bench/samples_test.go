@@ -10,7 +10,7 @@ func TestPercentilesKeepTheOutliers(t *testing.T) {
 	for i := 199; i > 0; i-- {
 		samples = append(samples, time.Duration(i)*time.Millisecond)
 	}
-	if got, want := summarise("m", samples), (Measure{"m", 200, 100, 190, 198, 60000}); got != want {
+	if got, want := Summarise("m", samples), (Measure{"m", 200, 100, 190, 198, 60000}); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -44,6 +44,15 @@ type stateRun struct {
 	samples map[string][]time.Duration
 }
 
+func (r *run) measureStates(ctx context.Context) error {
+	for _, mb := range r.InUseMB {
+		if err := r.measureState(ctx, r.host, mb, r.Report); err != nil {
+			return fmt.Errorf("with %d MB in use: %w", mb, err)
+		}
+	}
+	return nil
+}
+
 func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int, report *Report) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
 	defer cancel()
@@ -83,7 +92,7 @@ func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int
 	suffix := fmt.Sprintf(" (%d MB)", inUseMB)
 	p50 := report.addMeasures(s.samples, suffix, bareCheckpoint, bareRestore, bareResult, bareFork, forkFive, pause, resumeFrozen, resumeStored)
 	report.addTarget(forkFive+suffix, "p50 <= 1.1 x the same, bare", "ms", p50[forkFive], 1.1*p50[bareFork])
-	if r.runtime == nodepb.Firecracker {
+	if r.Report.Runtime == nodepb.Firecracker {
 		report.addTarget(forkFive+suffix, "p50 <= 40 ms", "ms", p50[forkFive], 40)
 	}
 	report.addTarget(resumeFrozen+suffix, "p50 <= 10 ms", "ms", p50[resumeFrozen], 10)

@@ -117,7 +117,7 @@ func (c *campus) try(script string) (string, error) {
 	// A PID namespace would end the hosts' services too, so a script that hangs is ended by its group.
 	output, err := exec.CommandContext(ctx, "nsenter", "--target", string(holder), "--mount", "--net",
 		"env", "-i", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "SSL_CERT_FILE=/var/lib/ca.pem", "HOME=/var/lib",
-		"timeout", fmt.Sprint((3*patience).Seconds()), "bash", "-euo", "pipefail", "-c",
+		"timeout", fmt.Sprint((3 * patience).Seconds()), "bash", "-euo", "pipefail", "-c",
 		"cd /var/lib; touch session; . ./session; trap '{ export -p; declare -f; } >session' EXIT\n"+script).CombinedOutput()
 	return strings.TrimSpace(string(output)), err
 }

@@ -48,7 +48,9 @@ func TestBadStarts(t *testing.T) {
 		cmd.Path, cmd.ExtraFiles, cmd.Dir = "/proc/self/fd/3", []*os.File{self}, "/" // the checkout may be closed to that user
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	}
-	withoutFiles := func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SKERRY_LIB="+t.TempDir(), "SKERRY_ASSETS="+t.TempDir()) }
+	withoutFiles := func(cmd *exec.Cmd) {
+		cmd.Env = append(cmd.Env, "SKERRY_LIB="+t.TempDir(), "SKERRY_ASSETS="+t.TempDir())
+	}
 	dev := []string{"dev", "--dir", w.dir, "--listen=127.0.0.1:0", "--runtime=gvisor"}
 	for _, args := range [][]string{{"doctor"}, {"doctor", "--json"}, dev, {"serve", "--dir", w.dir}} {
 		w.contains(w.fails(asNobody, args...), "need root", "sudo")

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"regexp"
 	"runtime"
 	"sync"
 	"time"
@@ -56,7 +57,8 @@ func Open(cfg Config) (_ *Monitor, err error) {
 	if m.traces, err = openTraces(cfg.OTLPEndpoint, m.logger); err != nil {
 		return nil, err
 	}
-	m.newRegistry().MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	liveHeap := collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:`)})
+	m.newRegistry().MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if cfg.MetricsListen != "" {
 		if m.metrics, err = ServeMetrics(cfg.MetricsListen, m, m.logger); err != nil {
 			m.Close()

@@ -356,7 +356,9 @@ func TestCertificatesRenewThemselvesEvenOnceAllHaveExpired(t *testing.T) {
 	if c.reaches(first, "fra-scheduler-1") == nil {
 		t.Error("an expired certificate is let in")
 	}
-	c.eventually("a renewed one to be let in", func() error { return c.reaches(c.credentials("own-scheduler-1", identity.Scheduler), "fra-scheduler-1") })
+	c.eventually("a renewed one to be let in", func() error {
+		return c.reaches(c.credentials("own-scheduler-1", identity.Scheduler), "fra-scheduler-1")
+	})
 
 	for _, h := range c.hosts {
 		c.check(h.stop())

@@ -42,17 +42,18 @@ func TestEveryStoredFormatHasAFixture(t *testing.T) {
 	Check(t, fs.WalkDir(os.DirFS(repo), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && name != "." && (entry.Name()[0] == '.' || slices.Contains([]string{"lib", "dist", "testdata", "node_modules"}, entry.Name())) {
 			return fs.SkipDir
-		} else if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(path.Dir(name), "test") {
+		} else if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, ".pb.go") || strings.HasSuffix(path.Dir(name), "test") {
 			return err
 		}
 		text, err := os.ReadFile(filepath.Join(repo, name))
-		version := hasVersion.FindSubmatch(text)
 		if strings.HasSuffix(name, "_test.go") {
 			if strings.Contains(string(text), "storedtest.Each(") {
 				tests.Write(text)
 			}
 			return err
-		} else if version == nil && !writesFiles.Match(text) {
+		}
+		version := hasVersion.FindSubmatch(text)
+		if version == nil && !writesFiles.Match(text) {
 			return err
 		}
 		source := name

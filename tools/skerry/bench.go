@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/tools/assets"
+	"skerry.dev/skerry/tools/bare"
+	"skerry.dev/skerry/tools/bench"
+	"skerry.dev/skerry/tools/doctor"
+	"skerry.dev/skerry/tools/runtimes"
+)
+
+func benchCommand() *cobra.Command {
+	const maxCount = 10_000
+	cmd := &cobra.Command{Use: "bench", Short: "Measure a deployment on this host against its bare runtime"}
+	var cfg bench.Config
+	flags := cmd.Flags()
+	flags.StringSliceVar(&cfg.Parts, "parts", []string{"latency", "memory", "downloads", "state"}, "some of "+strings.Join(bench.Parts(), ", "))
+	flags.StringVar(&cfg.Template, "template", api.TemplateInterpreter, "the template whose times are measured")
+	flags.IntSliceVar(&cfg.InUseMB, "in-use-mb", []int{0, 100, 1024}, "the memory that a sandbox holds for forks and pauses; a fork needs seven times as much")
+	flags.StringVar(&cfg.JSSDK, "js-sdk", "", "`DIR` with @e2b/code-interpreter in its node_modules, for the part sdk")
+	flags.StringVar(&cfg.World, "world", "", "`DIR` of skerry dev, for the parts that look at its processes")
+	flags.StringVar(&cfg.MetricsURL, "metrics-url", "", "`URL` of that world's metrics, for the part churn")
+	chart := flags.String("chart", "", "`FILE` to draw the times in, as SVG")
+	counts := []struct {
+		value       *int
+		name, usage string
+		fallback    int
+	}{
+		{&cfg.Samples, "samples", "samples of each measure", 200},
+		{&cfg.Idle, "idle", "idle sandboxes over which memory is measured", 50},
+		{&cfg.StateSamples, "state-samples", "samples of each measure of forks and pauses, if --samples is not less", 5},
+		{&cfg.DownloadMB, "download-mb", "the size of the download whose speed is measured", 256},
+		{&cfg.FileMB, "file-mb", "the size of the file that goes up and down", 1024},
+		{&cfg.Burst, "burst", "creates at once; the template's pool is a tenth of this meanwhile", 100},
+		{&cfg.Sandboxes, "sandboxes", "idle sandboxes for the part density", 500},
+		{&cfg.Cycles, "cycles", "creates and kills for the part churn", maxCount},
+	}
+	for _, c := range counts {
+		flags.IntVar(c.value, c.name, c.fallback, c.usage)
+	}
+	var runtime runtimes.Config
+	runtimeFlags(flags, &runtime)
+	cobra.CheckErr(flags.MarkHidden("runtime")) // it is the deployment's
+	addEndpointFlag(cmd)
+	return report(cmd, func(ctx context.Context, _ []string) (*bench.Report, error) {
+		for _, c := range counts {
+			if *c.value < 1 || *c.value > maxCount {
+				return nil, fmt.Errorf("--%s must be from 1 to %d", c.name, maxCount)
+			}
+		}
+		if slices.ContainsFunc(cfg.InUseMB, func(mb int) bool { return mb < 0 }) {
+			return nil, errors.New("--in-use-mb cannot be negative")
+		} else if err := cfg.Check(); err != nil {
+			return nil, err
+		}
+		cfg.StateSamples, cfg.Progress = min(cfg.StateSamples, cfg.Samples), cmd.ErrOrStderr()
+		result, err := runBench(ctx, cmd, cfg, runtime)
+		if err == nil && *chart != "" {
+			err = os.WriteFile(*chart, result.Chart(), 0o644)
+		}
+		return result, err
+	}, showBench)
+}
+
+func runBench(ctx context.Context, cmd *cobra.Command, cfg bench.Config, runtime runtimes.Config) (_ *bench.Report, err error) {
+	url, key, err := keyFor(cmd, "E2B_API_KEY")
+	if err != nil {
+		return nil, err
+	}
+	cfg.SDKEnv = []string{"E2B_API_URL=" + url, "E2B_SANDBOX_URL=" + url, "E2B_DOMAIN=localhost", "E2B_API_KEY=" + key}
+	if cfg.Client, err = clientFor(cmd, "E2B_API_KEY"); err != nil {
+		return nil, err
+	} else if cfg.Admin, err = clientFor(cmd, "SKERRY_ADMIN_KEY"); err != nil {
+		return nil, err
+	} else if err := doctor.Preflight(ctx, assets.Find()); err != nil {
+		return nil, err
+	} else if runtime.Name, err = bench.Runtime(ctx, cfg.Admin); err != nil {
+		return nil, err
+	}
+	dir, err := scratchDir()
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(dir)
+	choice, err := runtimes.Choose(ctx, assets.Find(), runtime, dir)
+	if err != nil {
+		return nil, err
+	} else if cfg.Lab, err = bare.Open(choice.Kit, filepath.Join(dir, "lab")); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, cfg.Lab.Close()) }()
+	return bench.Run(ctx, cfg)
+}
+
+func showBench(t *table, r *bench.Report) {
+	number := func(value float64) string { return fmt.Sprintf("%.2f", value) }
+	t.row(r.Template+" on "+r.Runtime+", in ms", "SAMPLES", "P50", "P95", "P99", "MAX")
+	for _, m := range r.Measures {
+		t.row(m.Name, m.Samples, number(m.P50), number(m.P95), number(m.P99), number(m.Max))
+	}
+	t.row()
+	t.row("TARGET", "RULE", "MEASURED", "LIMIT", "MET")
+	for _, x := range r.Targets {
+		t.row(x.Name, x.Rule, number(x.Value)+" "+x.Unit, number(x.Limit)+" "+x.Unit, x.Met)
+	}
+	if len(r.Figures) > 0 {
+		t.row()
+	}
+	for _, f := range r.Figures {
+		t.row(f.Name, number(f.Value)+" "+f.Unit)
+	}
+}
