@@ -178,7 +178,7 @@ func TestACMEStartsWhileTheCAIsDown(t *testing.T) {
 	ca.Down.Store(true)
 	a, err := NewACME(cfg)
 	check(t, err)
-	defer run(t, a)
+	defer func() { run(t, a) }() // only afterwards, and to free what it holds
 	if again, err := served(a, "api.down.test", ca.Roots); err != nil || !again.Equal(first) {
 		t.Errorf("it did not serve what it had stored at once: %v", err)
 	}

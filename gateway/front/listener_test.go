@@ -17,10 +17,11 @@ var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
 // holding keeps requests for /hold under way until released.
 func holding(release chan struct{}) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/upgrade" {
+		switch r.URL.Path {
+		case "/upgrade":
 			upgrade(w, r)
 			return
-		} else if r.URL.Path == "/hold" {
+		case "/hold":
 			say(w, "held, ")
 			select {
 			case <-release:

@@ -103,10 +103,11 @@ func TestUnreadBodyIsNotWaitedFor(t *testing.T) {
 func flood(failed chan struct{}) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var out io.Writer = w
-		if r.URL.Path == "/hello" {
+		switch r.URL.Path {
+		case "/hello":
 			hello(w, r)
 			return
-		} else if r.URL.Path == "/upgrade" {
+		case "/upgrade":
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			defer conn.Close()
 			out = conn

@@ -151,7 +151,7 @@ func (c Config) Check() error {
 // Run takes each part's samples in turn with its baselines, so that all see the same noise.
 func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 	r := &run{Config: cfg, Report: &Report{Template: cfg.Template}}
-	if r.Report.Runtime, err = Runtime(ctx, r.Admin); err != nil {
+	if r.Runtime, err = Runtime(ctx, r.Admin); err != nil {
 		return nil, err
 	} else if r.template, err = r.Admin.Template(ctx, cfg.Template); err != nil {
 		return nil, err

@@ -45,7 +45,7 @@ func (r *run) measureLatency(ctx context.Context) error {
 	r.addTarget(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
 	r.addTarget(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
 	r.addTarget(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)
-	if r.Report.Runtime == nodepb.Firecracker {
+	if r.Runtime == nodepb.Firecracker {
 		r.addTarget(poolEmpty, "p50 <= 15 ms", "ms", p50[poolEmpty], 15)
 	}
 	return nil

@@ -27,7 +27,7 @@ func (r *run) measureMemory(ctx context.Context) error {
 		return err
 	}
 	memory, err := idleFootprint(ctx, r.host, shapeOf(base), r.Idle)
-	if r.addTarget(idleMemory, "PSS <= 20 MB", "MB", memory.pssMB, 20); r.Report.Runtime == nodepb.Firecracker {
+	if r.addTarget(idleMemory, "PSS <= 20 MB", "MB", memory.pssMB, 20); r.Runtime == nodepb.Firecracker {
 		r.addTarget(idleMemory, "private <= 5 MB", "MB", memory.privateMB, 5)
 	}
 	return err

@@ -92,7 +92,7 @@ func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int
 	suffix := fmt.Sprintf(" (%d MB)", inUseMB)
 	p50 := report.addMeasures(s.samples, suffix, bareCheckpoint, bareRestore, bareResult, bareFork, forkFive, pause, resumeFrozen, resumeStored)
 	report.addTarget(forkFive+suffix, "p50 <= 1.1 x the same, bare", "ms", p50[forkFive], 1.1*p50[bareFork])
-	if r.Report.Runtime == nodepb.Firecracker {
+	if r.Runtime == nodepb.Firecracker {
 		report.addTarget(forkFive+suffix, "p50 <= 40 ms", "ms", p50[forkFive], 40)
 	}
 	report.addTarget(resumeFrozen+suffix, "p50 <= 10 ms", "ms", p50[resumeFrozen], 10)

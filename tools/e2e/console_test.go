@@ -77,7 +77,7 @@ func (w world) setConsoleScene() consoleScene {
 		children, err := parent.Fork(w.Context(), 1, time.Hour)
 		w.check(err)
 		w.check(children[0].Err)
-		w.atEnd(children[0].Sandbox.Kill)
+		w.atEnd(children[0].Kill)
 		return children[0].Sandbox
 	}
 	child := fork(site.Sandbox)

@@ -230,7 +230,7 @@ node:
 
 func TestCheckReportsEveryProblemWithItsLine(t *testing.T) {
 	lines := [][2]string{
-		{"postion: 1,2", `unknown key "postion"; did you mean position?`},
+		{"posiion: 1,2", `unknown key "posiion"; did you mean position?`},
 		{"region: eu-west", "region name"},
 		{"pool: 5000", "from 0 to 1000"},
 		{"gatway: {}", "did you mean gateway?"},
