@@ -15,7 +15,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/cgroup"
 	"skerry.dev/skerry/node/egress"
@@ -128,16 +131,29 @@ func findGroup(dir string) (*cgroup.Group, error) {
 		return nil, err
 	}
 	// The name is checked, so that a copy of a directory cannot act on the original's sandboxes.
-	real, err := filepath.EvalSymlinks(dir)
+	name, err := groupName(dir)
 	if err != nil {
 		return nil, err
 	}
-	name := fmt.Sprintf("%s%.6x", GroupPrefix, sha256.Sum256([]byte(real)))
 	group, ok := cgroup.Reopen(cgroup.Dirs{CPU: saved.CpuCgroup, Memory: saved.MemoryCgroup, PIDs: saved.PidsCgroup})
-	if ok && filepath.Base(saved.PidsCgroup) == name {
+	if ok && strings.HasPrefix(name, filepath.Base(saved.PidsCgroup)) { // one that is named by the path alone will do
 		return group, nil
 	}
 	return cgroup.Find(name)
+}
+
+// GroupPrefix starts the name of the cgroup that holds a host's machines.
+const GroupPrefix = "skerry-"
+
+// groupName goes by more than the path, which the nodes in a machine's containers may share.
+func groupName(dir string) (string, error) {
+	real, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return "", err
+	}
+	var stat unix.Stat_t
+	err = unix.Stat(real, &stat)
+	return fmt.Sprintf("%s%.6x-%x-%x", GroupPrefix, sha256.Sum256([]byte(real)), stat.Dev, stat.Ino), err
 }
 
 func (h *Host) path(names ...string) string {
@@ -204,6 +220,3 @@ func Purge(ctx context.Context, dir string) error {
 	}
 	return errors.Join(group.Destroy(ctx), netns.Unpin(filepath.Join(dir, hubFile)), os.RemoveAll(filepath.Join(dir, machinesDir)))
 }
-
-// GroupPrefix starts the name of the cgroup that holds a host's machines.
-const GroupPrefix = "skerry-"
