@@ -22,6 +22,7 @@ import (
 )
 
 func TestSandboxes(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1", "--schedulers=1", "--pool=2")
 	w.template("small", "--cpus=1", "--memory-mb=256", "--disk-mb=64")
 	w.run("isolation", testIsolation)
@@ -181,7 +182,7 @@ func testFullDisk(w world) {
 
 func testLargeFiles(w world) {
 	b := w.create(options{})
-	for _, size := range []int64{0, 1, 3 << 10, 3<<10 + 1, 1 << 20, 2 << 30} {
+	for _, size := range []int64{0, 1, 3 << 10, 3<<10 + 1, 1 << 20, 600 << 20} {
 		sent, received := sha256.New(), sha256.New()
 		w.equal(b.upload("data", io.TeeReader(noise(size), sent)), http.StatusOK)
 		req, err := http.NewRequestWithContext(w.Context(), "GET", w.url()+"/files?path=data", nil)

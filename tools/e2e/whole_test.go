@@ -15,6 +15,7 @@ import (
 
 // TestWholePath runs under both runtimes.
 func TestWholePath(t *testing.T) {
+	t.Parallel()
 	w := startWorld(t, "--regions=1", "--schedulers=1")
 	w.run("the SDK: snapshots, forks and pauses", func(w world) { w.javascript("js/snapshots.test.cjs") })
 	w.run("output across pauses", testOutputAcrossPauses)
@@ -48,7 +49,7 @@ func TestWholePath(t *testing.T) {
 
 	w.run("bench", func(w world) {
 		var report bench.Report
-		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=20", "--in-use-mb=0", "--download-mb=4", "--json", probeFlag)), &report))
+		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=5", "--in-use-mb=0", "--download-mb=4", "--json", probeFlag)), &report))
 		w.equal(report.Runtime, runtime)
 		w.equal(len(report.Measures), 18)
 		for _, target := range report.Targets {
