@@ -40,7 +40,7 @@ func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*n
 	s := a.use(copyID{req.SandboxId, req.Epoch}, !isCheckpoint)
 	if s == nil || s.await(ctx) != nil {
 		return a.captureOfMissing(ctx, ref, req)
-	} else if s.awaitLease(ctx) != nil {
+	} else if s.awaitFirstLease(ctx) != nil || s.awaitLease(ctx) != nil {
 		return nil, lease.ErrLapsed
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -85,6 +85,17 @@ func (s *sandbox) awaitLease(ctx context.Context) error {
 	return s.lease.Await(ctx)
 }
 
+// awaitFirstLease is for what nobody repeats. After a restart, that lease comes only
+// with the leader's next renewal.
+func (s *sandbox) awaitFirstLease(ctx context.Context) error {
+	if s.lease == nil || s.lease.Until() != 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lease.Term)
+	defer cancel()
+	return s.lease.Await(ctx)
+}
+
 // whileLeased returns a context that ends when the lease does.
 func (s *sandbox) whileLeased(ctx context.Context) (context.Context, context.CancelFunc) {
 	if s.lease == nil {
