@@ -7,6 +7,10 @@ import (
 	"github.com/hashicorp/raft"
 )
 
+// maxRound is how long a round holds up the next. Between regions a commit takes longer,
+// and they overlap.
+const maxRound = 20 * time.Millisecond
+
 // rounds hands entries to Raft one round at a time: those that come while a round is being
 // committed make up the next. Raft itself writes whatever has come as soon as its disk is
 // free, and under load spends most of its time on syncing an entry or two. An entry that
@@ -48,15 +52,21 @@ func (r *rounds) run(log applier, round []*proposal) {
 	for _, p := range round {
 		p.future = log.Apply(p.data, enqueueTimeout)
 	}
+	overdue := time.AfterFunc(maxRound, func() { r.startNext(log) })
 	for _, p := range round {
 		p.err = p.future.Error()
 		close(p.done)
 	}
+	if overdue.Stop() {
+		r.startNext(log)
+	}
+}
+
+func (r *rounds) startNext(log applier) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if round, r.waiting = r.waiting, nil; len(round) > 0 {
-		go r.run(log, round)
-	} else {
-		r.busy = false
+	if r.busy = len(r.waiting) > 0; r.busy {
+		go r.run(log, r.waiting)
+		r.waiting = nil
 	}
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// A timedLog answers for each entry 10 ms after it got it, and fails the one called "bad".
+// A timedLog answers for each entry some time after it got it, and fails the one called "bad".
 type timedLog struct {
+	takes time.Duration
 	began time.Time
 	got   []string
 }
@@ -25,7 +26,7 @@ type timedFuture struct {
 
 func (l *timedLog) Apply(data []byte, _ time.Duration) raft.ApplyFuture {
 	l.got = append(l.got, fmt.Sprint(string(data), "@", time.Since(l.began)))
-	return timedFuture{due: time.Now().Add(10 * time.Millisecond), data: string(data)}
+	return timedFuture{due: time.Now().Add(l.takes), data: string(data)}
 }
 
 func (f timedFuture) Response() any { return f.data }
@@ -38,10 +39,18 @@ func (f timedFuture) Error() error {
 }
 
 func TestEntriesThatComeDuringARoundShareTheNext(t *testing.T) {
+	checkRounds(t, 10*time.Millisecond, "[first@0s bad@10ms third@10ms late@50ms]")
+}
+
+func TestASlowRoundDoesNotHoldUpTheNext(t *testing.T) {
+	checkRounds(t, 150*time.Millisecond, "[first@0s bad@20ms third@20ms late@50ms]")
+}
+
+func checkRounds(t *testing.T, takes time.Duration, want string) {
 	synctest.Test(t, func(t *testing.T) {
 		var r rounds
 		var callers sync.WaitGroup
-		log := &timedLog{began: time.Now()}
+		log := &timedLog{takes: takes, began: time.Now()}
 		for name, ms := range map[string]time.Duration{"first": 0, "bad": 2, "third": 7, "late": 50} {
 			callers.Go(func() {
 				time.Sleep(ms * time.Millisecond)
@@ -51,7 +60,7 @@ func TestEntriesThatComeDuringARoundShareTheNext(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		if got := fmt.Sprint(log.got); got != "[first@0s bad@10ms third@10ms late@50ms]" {
+		if got := fmt.Sprint(log.got); got != want {
 			t.Error(got)
 		}
 	})
