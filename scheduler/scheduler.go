@@ -160,7 +160,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		tasks = append(tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
 	}
 	if cfg.Place != nil {
-		tasks = append(tasks, enrol.OpenDoor(mux, creds, s.voter, s.directory.Current).Run)
+		tasks = append(tasks, enrol.OpenDoor(mux, address.String(), creds, s.voter, s.directory.Current).Run)
 	}
 
 	cfg.Telemetry.OnScrape(s.giveMetrics)

@@ -34,14 +34,15 @@ type Voter interface {
 // A Door is a scheduler's joinpb.DoorHandler. A node needs to reach no scheduler but its region's.
 type Door struct {
 	listener  net.Listener
+	address   string
 	creds     *identity.Credentials
 	voter     Voter
 	directory func() *directorypb.Directory
 }
 
 // OpenDoor takes its protocol of a mux that is not serving yet.
-func OpenDoor(mux *portmux.Mux, creds *identity.Credentials, voter Voter, directory func() *directorypb.Directory) *Door {
-	return &Door{mux.Listen(protocol, creds.OpenTLS()), creds, voter, directory}
+func OpenDoor(mux *portmux.Mux, address string, creds *identity.Credentials, voter Voter, directory func() *directorypb.Directory) *Door {
+	return &Door{mux.Listen(protocol, creds.OpenTLS()), address, creds, voter, directory}
 }
 
 // Run serves until ctx ends.
@@ -101,5 +102,12 @@ func (d *Door) Check(_ context.Context, req *joinpb.CheckRequest) (*joinpb.Check
 	} else if d.creds.IsLockedOut(id) {
 		return nil, connect.NewError(connect.CodePermissionDenied, ErrRemoved)
 	}
-	return &joinpb.CheckResponse{Seeds: d.directory().SeedsFor(string(id.Role), id.Region)}, nil
+	seeds := d.directory().SeedsFor(string(id.Role), id.Region)
+	for _, seed := range seeds {
+		// Just after a move the directory has the old address, which may be the caller's only one.
+		if seed.Name == d.creds.Name {
+			seed.Address = d.address
+		}
+	}
+	return &joinpb.CheckResponse{Seeds: seeds}, nil
 }

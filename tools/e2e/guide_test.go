@@ -29,7 +29,7 @@ func (c *campus) follow(heading string) (output string) {
 	for _, block := range blocks {
 		began := time.Now()
 		// The drill's bounds are for an idle machine, and this is no measure of speed.
-		output += c.sh(strings.ReplaceAll(block[1], "--canaries 1", "--canaries 1 --interval 5m --limit 20s --within 90s"))
+		output += c.sh(strings.ReplaceAll(block[1], "--canaries 1", "--canaries 1 --interval 5m --limit 15s --within 90s"))
 		c.Logf("%s: %.40q took %.0f s", heading, block[1], time.Since(began).Seconds())
 	}
 	return output
@@ -104,7 +104,7 @@ func TestDeploymentGuide(t *testing.T) {
 		for name in fra-node-1 gateway fra-scheduler-1; do skerry member remove $name; done
 		for id in $running $paused; do test "$(skerry sandbox exec $id cat /dev/shm/note)" = "from $id"; done
 		ssh fra-1 systemctl stop skerry`)
-	refusal, _ = c.try("ssh fra-1 skerry serve --runtime gvisor")
+	refusal, _ = c.try("ssh fra-1 'set -a; . /etc/skerry/environment; timeout 80 skerry serve'")
 	c.contains(refusal, "fra-node-1: this member has been removed", "gateway: this member has been removed", "fra-scheduler-1: this member has been removed")
 	c.equal(c.voters(), "map[fra:2 sin:1 sjc:2]")
 }

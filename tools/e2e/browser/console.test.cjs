@@ -215,7 +215,7 @@ test("a sandbox's page never has the console's origin", async () => {
   assert.equal(read, "TypeError");
   assert.ok(!page.frames().some((frame) => frame.url().startsWith(ORIGIN)), "the console is in a frame");
   const popup = await opened;
-  await popup.getByLabel("Key").waitFor();
+  await popup.waitForURL(`${ORIGIN}/console*`);
   assert.equal(await popup.evaluate(() => window.opener), null);
   await popup.close();
 
