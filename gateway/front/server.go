@@ -126,7 +126,7 @@ func Serve(ctx context.Context, listener net.Listener, cfg Config) (err error) {
 		cfg.Logger.Info("gateway is draining", "delay", cfg.Drain.Delay, "timeout", cfg.Drain.Timeout, "requests", stalls.count())
 		time.Sleep(cfg.Drain.Delay)
 		conns.Close()
-		_ = <-ended // each says that it has been closed
+		<-ended //nolint:errcheck // it says that the listener has been closed
 	}
 
 	drain, cancel := context.WithTimeout(requests, cfg.Drain.Timeout)

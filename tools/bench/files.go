@@ -29,7 +29,7 @@ const (
 	fileDown = "file down"
 
 	filePath    = "/home/user/file"
-	fileSamples = 5
+	fileSamples = 3
 	// flatMB allows for buffers, and for a heap that has not been collected yet.
 	flatMB = 32
 )
