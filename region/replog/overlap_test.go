@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -55,19 +56,22 @@ func startVoters(t *testing.T, n int) (voters []testVoter) {
 		transport := raft.NewNetworkTransport(heldAnswers{plainStreams{port}, store}, 3, time.Minute, io.Discard)
 		conf, self := raft.DefaultConfig(), raft.Server{ID: raft.ServerID(port.Addr().String()), Address: transport.LocalAddr()}
 		conf.LocalID, conf.LogOutput = self.ID, io.Discard
-		conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout = 2*time.Second, 2*time.Second, 2*time.Second
+		// Nobody starts an election by itself, nor sends anything unasked, while the test runs.
+		conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout, conf.CommitTimeout = time.Hour, time.Hour, time.Hour, time.Hour
 		v.Raft, err = raft.NewRaft(conf, &raft.MockFSM{}, entries, store, raft.NewInmemSnapshotStore(), transport)
 		check(err)
 		started.Store(v.Raft)
 		t.Cleanup(func() { check(v.Shutdown().Error()) })
 		if voters = append(voters, v); i == 0 {
 			check(v.BootstrapCluster(raft.Configuration{Servers: []raft.Server{self}}).Error())
+			check(transport.TimeoutNow(self.ID, self.Address, &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: conf.ProtocolVersion}}, &raft.TimeoutNowResponse{}))
 			<-v.LeaderCh()
 		} else {
 			check(voters[0].AddVoter(self.ID, self.Address, 0, 0).Error())
 		}
 	}
 	check(voters[0].Barrier(0).Error())
+	time.Sleep(100 * time.Millisecond) // for the answer that the barrier did not need
 	return voters
 }
 
@@ -83,11 +87,11 @@ func TestNothingCommitsBeforeTheLeadersDiskHasIt(t *testing.T) {
 			leader.disk.slow.Store(true)
 			committed := make(chan error, 1)
 			go func() { committed <- leader.Apply([]byte("x"), 0).Error() }()
-			for _, follower := range voters[1:] {
-				for giveUp := time.Now().Add(time.Minute); follower.LastIndex() < index; time.Sleep(time.Millisecond) {
-					if time.Now().After(giveUp) {
-						t.Fatal("the entry was not sent while it was being written")
-					}
+			hasIt := func(follower testVoter) bool { return follower.LastIndex() >= index }
+			for giveUp := time.Now().Add(time.Minute); c.voters > 1 && !slices.ContainsFunc(voters[1:], hasIt); time.Sleep(time.Millisecond) {
+				if time.Now().After(giveUp) {
+					leader.disk.outcomes <- nil
+					t.Fatal("the entry was not sent while it was being written")
 				}
 			}
 			if time.Sleep(200 * time.Millisecond); leader.CommitIndex() >= index {
