@@ -34,6 +34,7 @@ type consoleScene struct {
 func testConsole(w world) {
 	w.awaitWhole()
 	w.awaitHealthy("sjc")
+	w.eventually("what the drill had under way has timed out", func() bool { return len(w.listed()) == 0 })
 	scene := w.setConsoleScene()
 	w.run("each key sees its own", func(w world) { testConsoleAccess(w, scene) })
 	w.run("reports", testDrillReports)

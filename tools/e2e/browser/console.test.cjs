@@ -127,8 +127,10 @@ test("the operator's terminal runs commands, and leaves no shell behind", async 
   await run(`head -c 1500000 /dev/zero | tr '\\0' '\\r'; echo "$USER has $((6 * 7)) and $(stty size | cut -d' ' -f2) columns"`);
   await tab.see(/user has 42 and 1\d\d columns/); // after more than the gateway sends unasked
   await run(`printf '\\e[38;2;1;200;3m<i>%s</i>\\e[0m\\n' green; ls -l /`);
-  const green = page.getByText("<i>green</i>");
-  assert.equal(await green.evaluate((span) => getComputedStyle(span).color), "rgb(1, 200, 3)");
+  // Rows are drawn anew as output comes, so the span is looked for each time.
+  await page.waitForFunction(() =>
+    [...document.querySelectorAll("span")].some((s) => s.textContent === "<i>green</i>" && getComputedStyle(s).color === "rgb(1, 200, 3)"),
+  );
   await tab.screenshot("terminal");
   await page.keyboard.press("Shift+Tab");
   assert.equal(await page.evaluate(() => document.activeElement.textContent), "Close terminal");

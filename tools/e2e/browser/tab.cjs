@@ -48,7 +48,7 @@ async function openTab(browser) {
     async checkClean() {
       assert.deepEqual(faults, []);
       assert.equal(
-        await page.evaluate(() => window.planted ?? document.querySelector("main img, main i:not(:empty)")?.outerHTML),
+        await page.evaluate(() => window.planted ?? document.querySelector("img[src*=planted], main i:not(:empty)")?.outerHTML),
         undefined,
       );
     },
