@@ -15,7 +15,7 @@ CROSS := $(filter-out $(NATIVE),$(ARCH))
 BUILT := $(if $(CROSS),$(TOOLS)/$(CROSS),.)
 LIB   := $(BUILT)/lib/skerry
 
-.PHONY: build dist install demo test test-firecracker soak lint unit e2e bench bench-region generate clean
+.PHONY: build dist install demo test test-long test-firecracker soak lint unit e2e bench bench-region generate clean
 .PHONY: host qemu chromium console-tools xterm parts seed wheel skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs promtool
 
 build: skerry guest gvisor kernel image
@@ -32,7 +32,11 @@ demo: build sdks
 	$(VENV)/python tools/demo/demo.py bin/skerry
 
 test: lint unit e2e
-	@echo "The Firecracker suite was NOT run: see make test-firecracker in the README."
+	@echo "NOT run: the longest tests (make test-long), and the Firecracker suite (make test-firecracker)."
+
+# Adds the packages, the deployment guide, random faults and the benchmark's own test.
+test-long: dist
+	@$(MAKE) --no-print-directory e2e SHORT=
 
 # Needs FIRECRACKER_BIN and JAILER_BIN.
 test-firecracker:
@@ -53,8 +57,9 @@ lint: sdks console-tools
 unit: build seed sdks languages qemu seaweedfs promtool
 	go test -race ./...
 
-e2e: build dist sdks frameworks mcp registry seaweedfs console-tools chromium
-	go test -tags e2e -count=1 -parallel 3 -timeout 30m ./tools/e2e/...
+SHORT := -short
+e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
+	go test -tags e2e $(SHORT) -count=1 -parallel 3 -timeout 30m ./tools/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
 soak: build

@@ -49,6 +49,7 @@ func (c *campus) voters() map[string]int {
 }
 
 func TestDeploymentGuide(t *testing.T) {
+	long(t)
 	if os.Geteuid() != 0 {
 		t.Skip("hosts need root")
 	}

@@ -254,6 +254,7 @@ var leaseBlows = []blow{
 }
 
 func TestFaults(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const seed = 1
 	for _, broken := range runSoak(t, seed, append(leaseBlows, randomBlows(rand.New(rand.NewPCG(seed, 0)), 2)...)) {

@@ -22,6 +22,7 @@ var buildEnv = os.Environ()
 
 // One host gets the .deb, is set up from a bundle, and then moves to what `make install` brings.
 func TestPackages(t *testing.T) {
+	long(t)
 	if os.Geteuid() != 0 {
 		t.Skip("installing needs root")
 	}

@@ -48,6 +48,7 @@ func TestWholePath(t *testing.T) {
 	})
 
 	w.run("bench", func(w world) {
+		long(w.T)
 		var report bench.Report
 		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=5", "--in-use-mb=0", "--download-mb=4", "--json", probeFlag)), &report))
 		w.equal(report.Runtime, runtime)

@@ -67,6 +67,13 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// long marks a test that `make test` has no time for.
+func long(t *testing.T) {
+	if testing.Short() {
+		t.Skip("NOT run, since it takes minutes; `make test-long` runs it")
+	}
+}
+
 // A world is a running `skerry dev` or `skerry serve`, seen from one test.
 type world struct {
 	*testing.T
