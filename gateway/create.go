@@ -199,13 +199,12 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 		}
 	}
 	for i, region := range append(healthy, unhealthy...) {
-		patience := regions.Hasty
-		last := i == len(ranked)-1
-		if last || i == len(healthy)-1 {
-			patience.Election = regions.Patient.Election
-		}
 		// Each region gets an ID of its own, so what a silent one makes later is nobody's.
-		req.Id, req.LastResort = ids.NewSandbox(region.Name()), last || i == len(healthy)-1
+		req.Id, req.LastResort = ids.NewSandbox(region.Name()), i == len(ranked)-1 || i == len(healthy)-1
+		patience := regions.Hasty
+		if req.LastResort {
+			patience = regions.Patient
+		}
 		reply, err := regions.Call(ctx, region, patience, req, schedulerpb.SchedulerClient.Create)
 		switch code := connect.CodeOf(err); {
 		case err == nil:

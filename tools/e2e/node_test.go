@@ -13,6 +13,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
+	"skerry.dev/skerry/region/regions"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
@@ -30,6 +31,7 @@ func TestNode(t *testing.T) {
 	w.run("crashed sandbox", testCrashedSandbox)
 	w.run("quiet, then lost", testQuietNode)
 	w.run("the largest fork", testLargestFork)
+	w.run("a stall in the only region", testStallInOnlyRegion)
 	w.run("burst", testBurst)
 }
 
@@ -176,6 +178,15 @@ func testQuietNode(w world) {
 	w.restart(node)
 	w.awaitMachines(node, idleMachines)
 	w.equal(w.listed(), "[]")
+}
+
+// A region would be passed over for this, if there were another.
+func testStallInOnlyRegion(w world) {
+	w.awaitHealthy("sjc")
+	scheduler := w.processes("sjc-scheduler")[0].PID
+	w.check(syscall.Kill(scheduler, syscall.SIGSTOP))
+	time.AfterFunc(regions.Hasty.Silence*5/4, func() { _ = syscall.Kill(scheduler, syscall.SIGCONT) })
+	w.equal(w.create(options{}).sh("echo made"), "made")
 }
 
 func testBurst(w world) {
