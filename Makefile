@@ -65,8 +65,8 @@ e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
 soak: build
 	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
-# PARTS and CHART may be set; see docs/performance.md.
-bench: PARTS = latency,sdk,refill,burst,files,density
+# PARTS, REGIONS and CHART may be set; see docs/performance.md.
+bench: PARTS = latency,sdk,refill,burst,files
 bench: build sdks
 	tools/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS)
 

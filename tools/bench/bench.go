@@ -18,11 +18,7 @@ import (
 	"skerry.dev/skerry/tools/bare"
 )
 
-const (
-	// rest lets the work that a sample leaves behind finish before the next is timed.
-	rest         = 100 * time.Millisecond
-	roundTimeout = 5 * time.Minute
-)
+const roundTimeout = 5 * time.Minute
 
 // Config describes a run.
 type Config struct {
@@ -149,6 +145,7 @@ func (c Config) Check() error {
 }
 
 // Run takes each part's samples in turn with its baselines, so that all see the same noise.
+// If a part fails, it returns what has been measured so far with the error.
 func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 	r := &run{Config: cfg, Report: &Report{Template: cfg.Template}}
 	if r.Runtime, err = Runtime(ctx, r.Admin); err != nil {
@@ -173,7 +170,7 @@ func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 		if slices.Contains(cfg.Parts, p.name) {
 			fmt.Fprintf(cfg.Progress, "measuring: %s\n", p.name)
 			if err := p.measure(r, ctx); err != nil {
-				return nil, fmt.Errorf("%s: %w", p.name, err)
+				return r.Report, fmt.Errorf("%s: %w", p.name, err)
 			}
 		}
 	}
@@ -208,28 +205,6 @@ func nearestNodes(regions []api.RegionStatus) []api.NodeStatus {
 
 func shapeOf(t api.Template) *directorypb.Shape {
 	return &directorypb.Shape{Cpus: t.CPUCount, MemoryMb: t.MemoryMB, DiskMb: t.DiskSizeMB, PreloadInterpreter: t.PreloadInterpreter}
-}
-
-// awaitCalm returns once the nearest healthy region's pools are full.
-func (r *run) awaitCalm(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
-	for {
-		regions, err := r.Admin.Status(ctx)
-		if err != nil {
-			return fmt.Errorf("waiting for a healthy region with a full pool: %w", err)
-		}
-		time.Sleep(rest)
-		if nodes := nearestNodes(regions); len(nodes) > 0 && r.isFull(nodes) {
-			return nil
-		}
-	}
-}
-
-func (r *run) isFull(nodes []api.NodeStatus) bool {
-	return !slices.ContainsFunc(nodes, func(node api.NodeStatus) bool {
-		return node.Reachable && node.Warm[r.template.ID] < r.template.PoolSize
-	})
 }
 
 func (r *run) create(ctx context.Context, bypassPool bool) (*skerry.Sandbox, error) {

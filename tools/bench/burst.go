@@ -36,24 +36,6 @@ func (r *run) withPool(ctx context.Context, fn func() error) error {
 	return errors.Join(err, undoErr)
 }
 
-// awaitAllCalm is awaitCalm for every region, since they may share this host.
-func (r *run) awaitAllCalm(ctx context.Context) error {
-	for giveUp := time.Now().Add(roundTimeout); time.Now().Before(giveUp); time.Sleep(rest) {
-		regions, err := r.Admin.Status(ctx)
-		if err != nil {
-			return err
-		}
-		for len(regions) > 0 && r.isFull(regions[0].Nodes) {
-			regions = regions[1:]
-		}
-		if len(regions) == 0 {
-			time.Sleep(5 * rest) // for teardowns, and each template's shell
-			return nil
-		}
-	}
-	return errors.New("some region's pool does not fill")
-}
-
 func killAll(ctx context.Context, sandboxes []*skerry.Sandbox) (err error) {
 	for _, sandbox := range sandboxes {
 		if sandbox != nil {

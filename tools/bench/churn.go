@@ -36,7 +36,8 @@ var (
 	descriptors = holding{"descriptors", "", 50}
 	mounts      = holding{"mounts", "", 0}
 	groups      = holding{"sandboxes' cgroups", "", 0}
-	disk        = holding{"disk, but for logs that rotate", "MB", 4}
+	raftLogs    = holding{"Raft logs", "MB", 4}
+	disk        = holding{"disk, but for logs", "MB", 4}
 )
 
 // measureChurn compares the world after half of the cycles, when its caches and logs have
@@ -87,20 +88,26 @@ func (r *run) holdings(ctx context.Context) (map[holding]float64, error) {
 	metrics, metricsErr := r.scrape(ctx)
 	mounted, mountsErr := procfs.GetMounts()
 	running, groupsErr := machines()
-	var blocks int64
+	blocks := map[holding]int64{}
 	diskErr := filepath.WalkDir(r.World, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		} else if name := entry.Name(); path != r.World && (name == "logs" || name == "audit") {
-			return fs.SkipDir
-		} else if info, err := entry.Info(); err == nil {
-			blocks += info.Sys().(*syscall.Stat_t).Blocks
+			return fs.SkipDir // they rotate
+		}
+		kind := disk
+		if entry.Name() == "log.db" {
+			kind = raftLogs
+		}
+		if info, err := entry.Info(); err == nil {
+			blocks[kind] += info.Sys().(*syscall.Stat_t).Blocks
 		}
 		return nil
 	})
 	return map[holding]float64{
 		heap: metrics["go_gc_heap_live_bytes"] / (1 << 20), goroutines: metrics["go_goroutines"], descriptors: metrics["process_open_fds"],
-		mounts: float64(len(mounted)), groups: float64(len(running)), disk: float64(blocks) / 2048,
+		mounts: float64(len(mounted)), groups: float64(len(running)),
+		disk: float64(blocks[disk]) / 2048, raftLogs: float64(blocks[raftLogs]) / 2048,
 	}, errors.Join(metricsErr, mountsErr, groupsErr, diskErr)
 }
 

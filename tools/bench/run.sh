@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Usage: run.sh PATH_TO_SKERRY [FLAG OF SKERRY BENCH]...
 #
-# Starts a world, runs `skerry bench` against it, and removes it.
+# Starts a world, runs `skerry bench` against it, and removes it. REGIONS may be set.
 set -euo pipefail
 skerry=$1
 dir=$(mktemp -d)
 metrics=127.$((RANDOM % 250 + 1)).0.1:9464
-"$skerry" dev --dir "$dir" --listen 127.0.0.1:0 --metrics-listen "$metrics" &
+"$skerry" dev --dir "$dir" --regions "${REGIONS:-3}" --listen 127.0.0.1:0 --metrics-listen "$metrics" &
 dev=$!
 trap 'kill $dev 2>/dev/null; wait $dev; rm -rf "$dir"' EXIT
 # skerry dev has a deadline of its own.

@@ -65,7 +65,9 @@ func benchCommand() *cobra.Command {
 		}
 		cfg.StateSamples, cfg.Progress = min(cfg.StateSamples, cfg.Samples), cmd.ErrOrStderr()
 		result, err := runBench(ctx, cmd, cfg, runtime)
-		if err == nil && *chart != "" {
+		if err != nil && result != nil && len(result.Targets) > 0 {
+			err = errShown(err.Error()) // the parts before it may have taken many minutes
+		} else if err == nil && *chart != "" {
 			err = os.WriteFile(*chart, result.Chart(), 0o644)
 		}
 		return result, err
