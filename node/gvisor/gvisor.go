@@ -161,6 +161,8 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 		"--restore-spec-validation=ignore", // paths differ between copies; the node compares shapes
 		"--allow-suid",                     // for sudo
 		"--in-sandbox-cgroup=v2",           // the daemon keeps each command's processes in a cgroup
+		// The thread that reads a packet then handles it too, which saves a wake-up.
+		"--network-processors-per-channel=1",
 	}
 	cmd := exec.CommandContext(ctx, r.runsc, append(append(flags, args...), spec.ID)...)
 	cmd.Dir = spec.Dir
