@@ -15,6 +15,7 @@ import (
 
 	_ "skerry.dev/skerry/proto/backuppb"
 	_ "skerry.dev/skerry/proto/buildpb"
+	_ "skerry.dev/skerry/proto/convoypb"
 	_ "skerry.dev/skerry/proto/e2b/filesystempb"
 	_ "skerry.dev/skerry/proto/e2b/processpb"
 	_ "skerry.dev/skerry/proto/guestpb"

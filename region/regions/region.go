@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/region/convoy"
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/relay"
@@ -64,10 +65,11 @@ func (set *Set) newRegion(spec *directorypb.Region) *Region {
 	calls, pings := set.creds.Transport(peer), set.creds.Transport(peer)
 	r.transports = []*http.Transport{calls, pings}
 	for _, member := range spec.Schedulers {
-		client := func(transport *http.Transport) schedulerpb.SchedulerClient {
+		client := func(transport telemetry.Pool) schedulerpb.SchedulerClient {
 			return schedulerpb.NewSchedulerClient(relay.Client{Transport: telemetry.Transport{Pool: transport}}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
 		}
-		s, pinger := &scheduler{name: member.Name, client: client(calls)}, client(pings)
+		s := &scheduler{name: member.Name, client: client(convoy.NewTransport(calls, schedulerpb.SchedulerCreateProcedure))}
+		pinger := client(pings)
 		s.pulse = pulse.New(func(ctx context.Context) error { return r.ping(ctx, s, pinger) })
 		r.schedulers = append(r.schedulers, s)
 	}
