@@ -251,7 +251,9 @@ func shapeOf(tenant string) *directorypb.Shape {
 }
 
 func addBuild(tenant, region string) *directorypb.Change {
-	return buildChange(tenant, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: &directorypb.Build{Id: "b", Region: region, Shape: shapeOf(tenant)}}})
+	// A region gives up a build that has long been waiting.
+	build := &directorypb.Build{Id: "b", Region: region, Shape: shapeOf(tenant), CreatedUnixMs: time.Now().UnixMilli()}
+	return buildChange(tenant, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: build}})
 }
 
 func finishBuild(tenant string) *directorypb.Change {
