@@ -10,13 +10,13 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"syscall"
 
 	"skerry.dev/skerry/node/guest"
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/boot"
 	"skerry.dev/skerry/node/guest/changes"
+	"skerry.dev/skerry/node/guest/heap"
 	"skerry.dev/skerry/node/guest/mounter"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/node/link"
@@ -39,10 +39,10 @@ func run() error {
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as the first process of a sandbox")
 	}
-	// Every sandbox pays for our threads and heap, and waking a second thread
+	// Every sandbox pays for our threads, and waking a second thread
 	// costs more under gVisor than most requests do.
 	runtime.GOMAXPROCS(1)
-	debug.SetGCPercent(50)
+	heap.Govern()
 	syscall.Umask(0o022)
 	// A stray signal must not end the sandbox. Children would inherit ignored
 	// signals, so these are caught and dropped instead.
