@@ -124,19 +124,39 @@ func within(n, most int64) int64 { return max(0, min(n, most)) }
 // cpuShare returns how many CPUs the machine has kept busy since the last call. It adds
 // up processes, since cgroup v1 may count no time where it sets limits.
 func (m *meter) cpuShare() float64 {
+	now := time.Now()
+	if m.hasSlept() {
+		m.at = now
+		return 0
+	}
 	var used time.Duration
-	now, cpu := time.Now(), make(map[int]time.Duration, len(m.cpu))
+	cpu := make(map[int]time.Duration, len(m.cpu))
 	for _, pid := range m.PIDs() {
-		const processClock = 2 // as in clock_getcpuclockid
-		var clock unix.Timespec
-		if unix.ClockGettime(int32(^pid<<3|processClock), &clock) == nil {
-			cpu[pid] = time.Duration(clock.Nano())
-			used += max(0, cpu[pid]-m.cpu[pid])
+		if total, ok := cpuTime(pid); ok {
+			cpu[pid] = total
+			used += max(0, total-m.cpu[pid])
 		}
 	}
 	share := used.Seconds() / now.Sub(m.at).Seconds()
 	m.at, m.cpu = now, cpu
 	return share
+}
+
+// hasSlept spares an idle machine the listing of its processes: if none has run, none is new.
+func (m *meter) hasSlept() bool {
+	for pid, before := range m.cpu {
+		if total, ok := cpuTime(pid); !ok || total != before {
+			return false
+		}
+	}
+	return len(m.cpu) > 0
+}
+
+func cpuTime(pid int) (_ time.Duration, ok bool) {
+	const processClock = 2 // as in clock_getcpuclockid
+	var clock unix.Timespec
+	err := unix.ClockGettime(int32(^pid<<3|processClock), &clock)
+	return time.Duration(clock.Nano()), err == nil
 }
 
 func (m *meter) ask(ctx context.Context) error {
