@@ -223,7 +223,11 @@ func testWatchingAFailure(w watched) {
 	w.awaitMetric(1, "skerry_region_healthy")
 	w.awaitMetric(0, "skerry_scheduler_reachable", `scheduler="sjc-scheduler-1"`)
 	w.awaitMetric(0, "skerry_raft_has_leader", `group="federation"`)
-	w.contains(w.skerry("status"), "PROBLEMS\n- the federation has no leader, and 1 of its 2 voters answer", "- region sjc: ", "- scheduler sjc-scheduler-1 does not answer")
+	w.eventually("the gateway has heard of it", func() bool {
+		status = w.skerry("status")
+		return strings.Contains(status, "the federation has no leader")
+	})
+	w.contains(status, "PROBLEMS\n- the federation has no leader, and 1 of its 2 voters answer", "- region sjc: ", "- scheduler sjc-scheduler-1 does not answer")
 	w.restart("sjc-scheduler")
 	w.awaitHealthy("sjc")
 }
