@@ -47,8 +47,10 @@ func (p *process) start(program string) error {
 	if p.Role != identity.Node {
 		cmd.Env = append([]string{fmt.Sprintf("GOMAXPROCS=%d", max(1, runtime.NumCPU()/2))}, os.Environ()...)
 	}
-	// Its own process group keeps a terminal's Ctrl-C from stopping things out of order.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	// Its own session keeps a terminal's Ctrl-C from stopping things out of order. Linux
+	// may also share out CPUs by session: in ours, all of a world would get no more than
+	// one node's sandboxes, and schedulers would miss their heartbeats.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	started, done := make(chan error, 1), make(chan struct{})
 	go func() {
 		defer close(done)

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"skerry.dev/skerry/proto/api"
 )
 
@@ -101,6 +103,11 @@ func TestDevStartsAgain(t *testing.T) {
 	w.contains(w.fails(nil, w.args...), "another Skerry process")
 	w.contains(w.fails(nil, "dev", "restart", "--dir", w.dir, "nobody"), "processes.json")
 	w.contains(w.skerry("status"), "sjc-node-1", "base=1")
+	for _, p := range w.processes("gateway", "sjc") { // for a share of the CPUs each
+		session, err := unix.Getsid(p.PID)
+		w.check(err)
+		w.equal(session, p.PID)
+	}
 
 	_, key := w.newKey()
 	w.template("large", "--memory-mb=4096")
