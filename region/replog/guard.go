@@ -39,14 +39,7 @@ func (g *guard) err() error {
 }
 
 func (g *guard) halt(what string, cause error) error {
-	return g.haltWith(fmt.Errorf("%s in %s cannot be read: %w", what, g.dir, cause))
-}
-
-func (g *guard) haltOnWrite(cause error) {
-	_ = g.haltWith(fmt.Errorf("the log in %s cannot be written: %w", g.dir, cause))
-}
-
-func (g *guard) haltWith(err error) error {
+	err := fmt.Errorf("%s in %s cannot be read: %w", what, g.dir, cause)
 	if g.halted.CompareAndSwap(nil, &err) && g.onHalt != nil {
 		g.onHalt(err)
 	}

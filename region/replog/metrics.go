@@ -18,3 +18,12 @@ func (l *Log) Measure(s telemetry.Scrape, group string) {
 	s.Gauge("skerry_raft_applied_index", "The last entry that this scheduler has applied.", float64(l.raft.AppliedIndex()), "group", group)
 	s.Gauge("skerry_raft_voters", "The group's voters, dead or alive.", float64(countVoters(l.raft)), "group", group)
 }
+
+func countVoters(r *raft.Raft) (voters int) {
+	for _, server := range r.GetConfiguration().Configuration().Servers {
+		if server.Suffrage == raft.Voter {
+			voters++
+		}
+	}
+	return voters
+}

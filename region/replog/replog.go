@@ -11,7 +11,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -62,7 +61,7 @@ type Config struct {
 	SnapshotEntries uint64
 	// Size, if set, counts the state's records. A large state has its snapshots further apart.
 	Size func() int
-	// OnHalt, if not nil, is told when the voter meets what it cannot read, or cannot write. It then
+	// OnHalt, if not nil, is told when the voter meets what it cannot read. It then
 	// applies nothing more, and has to be closed.
 	OnHalt func(error)
 	Logger *slog.Logger
@@ -74,7 +73,6 @@ type Config struct {
 type Log struct {
 	raft      *raft.Raft
 	store     *raftboltdb.BoltStore
-	overlap   *overlapStore
 	transport *raft.NetworkTransport
 	guard     *guard
 	rounds    rounds
@@ -88,7 +86,12 @@ type Log struct {
 }
 
 // Open starts a voter, and restores fsm from its disk.
-func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
+func Open(cfg Config, fsm raft.FSM) (*Log, error) {
+	return open(cfg, fsm, func(disk raft.LogStore) raft.LogStore { return disk })
+}
+
+// open lets a test come between Raft and the disk.
+func open(cfg Config, fsm raft.FSM, wrapDisk func(raft.LogStore) raft.LogStore) (_ *Log, err error) {
 	if founder := directorypb.Find(cfg.Voters, cfg.Name); founder != nil {
 		cfg.Address = founder.Address
 	} else if len(cfg.Voters) > 0 || cfg.Address == "" {
@@ -111,10 +114,8 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the log in %s (is another process using it?): %w", cfg.Dir, err)
 	}
-	var started atomic.Pointer[raft.Raft]
-	l.overlap = &overlapStore{diskStore: l.store, needsFollower: func() bool { return needsFollower(started.Load()) }, halt: l.guard.haltOnWrite}
 	l.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:                heldAnswers{newStreams(cfg, cfg.Protocol, l.era), l.overlap},
+		Stream:                newStreams(cfg, cfg.Protocol, l.era),
 		ServerAddressProvider: l.addresses,
 		MaxPool:               3,
 		Timeout:               networkTimeout,
@@ -130,7 +131,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := raft.NewLogCache(cachedEntries, gentleStore{l.overlap})
+	entries, err := raft.NewLogCache(cachedEntries, wrapDisk(gentleStore{l.store}))
 	if err != nil {
 		return nil, err
 	}
@@ -145,10 +146,9 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 			return nil, err
 		}
 	}
-	if l.raft, err = raft.NewRaft(conf, l.guard, entries, l.overlap, snapshots, l.transport); err != nil {
+	if l.raft, err = raft.NewRaft(conf, l.guard, entries, l.store, snapshots, l.transport); err != nil {
 		return nil, cmp.Or(l.guard.err(), fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err))
 	}
-	started.Store(l.raft)
 	l.probes = newStreams(cfg, cfg.Protocol+"/index", l.era)
 	go l.answerProbes()
 	l.eras = cfg.Mux.Listen(cfg.Protocol+eraSuffix, cfg.OpenTLS)
@@ -256,5 +256,5 @@ func (l *Log) SaveState() error { return l.raft.Snapshot().Error() }
 func (l *Log) Close() error {
 	l.era.close()
 	close(l.closed)
-	return errors.Join(l.raft.Shutdown().Error(), l.overlap.await(), l.probes.Close(), l.eras.Close(), l.transport.Close(), l.store.Close())
+	return errors.Join(l.raft.Shutdown().Error(), l.probes.Close(), l.eras.Close(), l.transport.Close(), l.store.Close())
 }
