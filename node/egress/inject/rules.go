@@ -2,6 +2,7 @@
 package inject
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -67,7 +68,7 @@ func (r *Rules) Headers(name string) (http.Header, error) {
 
 func (r *Rules) valueOf(p networkpb.Placeholder) (string, error) {
 	if p.IsToken {
-		return r.token(p.Name)
+		return r.Token(context.Background(), p.Name)
 	}
 	sealed := r.permit.Secrets[p.Name]
 	if sealed == nil {

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"context"
 	"fmt"
 	"net/url"
 	"time"
@@ -23,8 +24,8 @@ type token struct {
 	minted time.Time
 }
 
-// token returns a JWT-SVID for this sandbox and the audience of that name.
-func (r *Rules) token(name string) (string, error) {
+// Token returns a JWT-SVID for this sandbox and the audience of that name.
+func (r *Rules) Token(_ context.Context, name string) (string, error) {
 	workload := r.permit.GetNetwork().GetWorkload()
 	audience, ok := workload.GetAudiences()[name]
 	if !ok {
