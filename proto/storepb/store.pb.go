@@ -13,6 +13,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	nodepb "skerry.dev/skerry/proto/nodepb"
+	volumepb "skerry.dev/skerry/proto/volumepb"
 	sync "sync"
 	unsafe "unsafe"
 )
@@ -432,11 +433,238 @@ func (x *Wanted) GetChunks() []uint32 {
 	return nil
 }
 
+// VolumeManifest is a volume at one point in time: records, in the order of their keys.
+type VolumeManifest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Copy          *volumepb.Copy         `protobuf:"bytes,2,opt,name=copy,proto3" json:"copy,omitempty"`
+	Pages         []*PageRef             `protobuf:"bytes,3,rep,name=pages,proto3" json:"pages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeManifest) Reset() {
+	*x = VolumeManifest{}
+	mi := &file_storepb_store_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeManifest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeManifest) ProtoMessage() {}
+
+func (x *VolumeManifest) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeManifest.ProtoReflect.Descriptor instead.
+func (*VolumeManifest) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *VolumeManifest) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *VolumeManifest) GetCopy() *volumepb.Copy {
+	if x != nil {
+		return x.Copy
+	}
+	return nil
+}
+
+func (x *VolumeManifest) GetPages() []*PageRef {
+	if x != nil {
+		return x.Pages
+	}
+	return nil
+}
+
+// PageRef names the chunk that holds a Page. That has the keys up to the next one's first.
+type PageRef struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FirstKey      []byte                 `protobuf:"bytes,1,opt,name=first_key,json=firstKey,proto3" json:"first_key,omitempty"`
+	Hash          []byte                 `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PageRef) Reset() {
+	*x = PageRef{}
+	mi := &file_storepb_store_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PageRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PageRef) ProtoMessage() {}
+
+func (x *PageRef) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PageRef.ProtoReflect.Descriptor instead.
+func (*PageRef) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PageRef) GetFirstKey() []byte {
+	if x != nil {
+		return x.FirstKey
+	}
+	return nil
+}
+
+func (x *PageRef) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
+type Page struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Records       []*Record              `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Page) Reset() {
+	*x = Page{}
+	mi := &file_storepb_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Page) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Page) ProtoMessage() {}
+
+func (x *Page) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Page.ProtoReflect.Descriptor instead.
+func (*Page) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Page) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Page) GetRecords() []*Record {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+type Record struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// If not empty, the hash of the chunk that holds the value.
+	Hash          []byte `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record) Reset() {
+	*x = Record{}
+	mi := &file_storepb_store_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record) ProtoMessage() {}
+
+func (x *Record) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record.ProtoReflect.Descriptor instead.
+func (*Record) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Record) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Record) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Record) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
 var File_storepb_store_proto protoreflect.FileDescriptor
 
 const file_storepb_store_proto_rawDesc = "" +
 	"\n" +
-	"\x13storepb/store.proto\x12\x0fskerry.store.v1\x1a\x11nodepb/node.proto\"O\n" +
+	"\x13storepb/store.proto\x12\x0fskerry.store.v1\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"O\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -461,7 +689,21 @@ const file_storepb_store_proto_rawDesc = "" +
 	"\bmanifest\x18\x01 \x01(\v2\x19.skerry.store.v1.ManifestR\bmanifest\x12\x1b\n" +
 	"\tkey_check\x18\x02 \x01(\fR\bkeyCheck\" \n" +
 	"\x06Wanted\x12\x16\n" +
-	"\x06chunks\x18\x01 \x03(\rR\x06chunksB!Z\x1fskerry.dev/skerry/proto/storepbb\x06proto3"
+	"\x06chunks\x18\x01 \x03(\rR\x06chunks\"\x84\x01\n" +
+	"\x0eVolumeManifest\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12*\n" +
+	"\x04copy\x18\x02 \x01(\v2\x16.skerry.volume.v1.CopyR\x04copy\x12.\n" +
+	"\x05pages\x18\x03 \x03(\v2\x18.skerry.store.v1.PageRefR\x05pages\":\n" +
+	"\aPageRef\x12\x1b\n" +
+	"\tfirst_key\x18\x01 \x01(\fR\bfirstKey\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\fR\x04hash\"Q\n" +
+	"\x04Page\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
+	"\arecords\x18\x02 \x03(\v2\x17.skerry.store.v1.RecordR\arecords\"D\n" +
+	"\x06Record\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x12\n" +
+	"\x04hash\x18\x03 \x01(\fR\x04hashB!Z\x1fskerry.dev/skerry/proto/storepbb\x06proto3"
 
 var (
 	file_storepb_store_proto_rawDescOnce sync.Once
@@ -475,7 +717,7 @@ func file_storepb_store_proto_rawDescGZIP() []byte {
 	return file_storepb_store_proto_rawDescData
 }
 
-var file_storepb_store_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_storepb_store_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_storepb_store_proto_goTypes = []any{
 	(*Identity)(nil),         // 0: skerry.store.v1.Identity
 	(*Manifest)(nil),         // 1: skerry.store.v1.Manifest
@@ -484,20 +726,28 @@ var file_storepb_store_proto_goTypes = []any{
 	(*Seal)(nil),             // 4: skerry.store.v1.Seal
 	(*Parcel)(nil),           // 5: skerry.store.v1.Parcel
 	(*Wanted)(nil),           // 6: skerry.store.v1.Wanted
-	(*nodepb.Snapshot)(nil),  // 7: skerry.node.v1.Snapshot
-	(*nodepb.StoredRef)(nil), // 8: skerry.node.v1.StoredRef
+	(*VolumeManifest)(nil),   // 7: skerry.store.v1.VolumeManifest
+	(*PageRef)(nil),          // 8: skerry.store.v1.PageRef
+	(*Page)(nil),             // 9: skerry.store.v1.Page
+	(*Record)(nil),           // 10: skerry.store.v1.Record
+	(*nodepb.Snapshot)(nil),  // 11: skerry.node.v1.Snapshot
+	(*nodepb.StoredRef)(nil), // 12: skerry.node.v1.StoredRef
+	(*volumepb.Copy)(nil),    // 13: skerry.volume.v1.Copy
 }
 var file_storepb_store_proto_depIdxs = []int32{
-	7, // 0: skerry.store.v1.Manifest.snapshot:type_name -> skerry.node.v1.Snapshot
-	2, // 1: skerry.store.v1.Manifest.files:type_name -> skerry.store.v1.File
-	3, // 2: skerry.store.v1.File.chunks:type_name -> skerry.store.v1.Chunk
-	8, // 3: skerry.store.v1.Seal.uploads:type_name -> skerry.node.v1.StoredRef
-	1, // 4: skerry.store.v1.Parcel.manifest:type_name -> skerry.store.v1.Manifest
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	11, // 0: skerry.store.v1.Manifest.snapshot:type_name -> skerry.node.v1.Snapshot
+	2,  // 1: skerry.store.v1.Manifest.files:type_name -> skerry.store.v1.File
+	3,  // 2: skerry.store.v1.File.chunks:type_name -> skerry.store.v1.Chunk
+	12, // 3: skerry.store.v1.Seal.uploads:type_name -> skerry.node.v1.StoredRef
+	1,  // 4: skerry.store.v1.Parcel.manifest:type_name -> skerry.store.v1.Manifest
+	13, // 5: skerry.store.v1.VolumeManifest.copy:type_name -> skerry.volume.v1.Copy
+	8,  // 6: skerry.store.v1.VolumeManifest.pages:type_name -> skerry.store.v1.PageRef
+	10, // 7: skerry.store.v1.Page.records:type_name -> skerry.store.v1.Record
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_storepb_store_proto_init() }
@@ -511,7 +761,7 @@ func file_storepb_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_storepb_store_proto_rawDesc), len(file_storepb_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,19 +25,88 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Holding_State int32
+
+const (
+	Holding_STATE_SERVING Holding_State = 0
+	// It is not served, and the store has all of it.
+	Holding_STATE_HANDED_OVER Holding_State = 1
+	Holding_STATE_ARRIVING    Holding_State = 2
+	// It is being fetched ahead, or has been.
+	Holding_STATE_FETCHING Holding_State = 3
+	Holding_STATE_FETCHED  Holding_State = 4
+)
+
+// Enum value maps for Holding_State.
+var (
+	Holding_State_name = map[int32]string{
+		0: "STATE_SERVING",
+		1: "STATE_HANDED_OVER",
+		2: "STATE_ARRIVING",
+		3: "STATE_FETCHING",
+		4: "STATE_FETCHED",
+	}
+	Holding_State_value = map[string]int32{
+		"STATE_SERVING":     0,
+		"STATE_HANDED_OVER": 1,
+		"STATE_ARRIVING":    2,
+		"STATE_FETCHING":    3,
+		"STATE_FETCHED":     4,
+	}
+)
+
+func (x Holding_State) Enum() *Holding_State {
+	p := new(Holding_State)
+	*p = x
+	return p
+}
+
+func (x Holding_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Holding_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_volumepb_volume_proto_enumTypes[0].Descriptor()
+}
+
+func (Holding_State) Type() protoreflect.EnumType {
+	return &file_volumepb_volume_proto_enumTypes[0]
+}
+
+func (x Holding_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Holding_State.Descriptor instead.
+func (Holding_State) EnumDescriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{8, 0}
+}
+
 // Volume is the region's record of a volume. It is stored.
 type Volume struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Its home, which holds its files, and where that was reached at the time.
+	// Its home, which serves its files, and where that was reached at the time.
 	Node          string `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
 	Address       string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
 	LimitBytes    int64  `protobuf:"varint,6,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
 	CreatedUnixMs int64  `protobuf:"varint,7,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	// Unless this is set it is being made or has been deleted, and no user sees it.
-	Live          bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
+	Live bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
+	// Rises whenever it gets a new home.
+	Epoch uint64 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Its home has yet to fetch it from the store.
+	Arriving bool `protobuf:"varint,10,opt,name=arriving,proto3" json:"arriving,omitempty"`
+	// The home before has stopped serving it, so its lease need not be waited for.
+	HandedOver bool `protobuf:"varint,11,opt,name=handed_over,json=handedOver,proto3" json:"handed_over,omitempty"`
+	// Earlier homes that may still have its files.
+	Former []*Leftover `protobuf:"bytes,12,rep,name=former,proto3" json:"former,omitempty"`
+	// The last time that it came back from a copy which may lack writes.
+	Loss *Loss `protobuf:"bytes,13,opt,name=loss,proto3" json:"loss,omitempty"`
+	// Set if it is made of what another volume's former home had not copied.
+	RecoveredFrom *Leftover `protobuf:"bytes,14,opt,name=recovered_from,json=recoveredFrom,proto3" json:"recovered_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,22 +197,190 @@ func (x *Volume) GetLive() bool {
 	return false
 }
 
+func (x *Volume) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Volume) GetArriving() bool {
+	if x != nil {
+		return x.Arriving
+	}
+	return false
+}
+
+func (x *Volume) GetHandedOver() bool {
+	if x != nil {
+		return x.HandedOver
+	}
+	return false
+}
+
+func (x *Volume) GetFormer() []*Leftover {
+	if x != nil {
+		return x.Former
+	}
+	return nil
+}
+
+func (x *Volume) GetLoss() *Loss {
+	if x != nil {
+		return x.Loss
+	}
+	return nil
+}
+
+func (x *Volume) GetRecoveredFrom() *Leftover {
+	if x != nil {
+		return x.RecoveredFrom
+	}
+	return nil
+}
+
+// Leftover is a volume's files on a node that is no longer its home. It is stored.
+type Leftover struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Epoch    uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Node     string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// In a Volume: the copy that the next home began with. In a Report: the copy that has
+	// all of these files, or zero if there is none.
+	CopyUnixNs    int64 `protobuf:"varint,4,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Leftover) Reset() {
+	*x = Leftover{}
+	mi := &file_volumepb_volume_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Leftover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Leftover) ProtoMessage() {}
+
+func (x *Leftover) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Leftover.ProtoReflect.Descriptor instead.
+func (*Leftover) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Leftover) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *Leftover) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Leftover) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Leftover) GetCopyUnixNs() int64 {
+	if x != nil {
+		return x.CopyUnixNs
+	}
+	return 0
+}
+
+// Loss is stored.
+type Loss struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	UnixMs int64                  `protobuf:"varint,1,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
+	// Writes after this may be missing.
+	CopyUnixNs    int64 `protobuf:"varint,2,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_volumepb_volume_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Loss) GetUnixMs() int64 {
+	if x != nil {
+		return x.UnixMs
+	}
+	return 0
+}
+
+func (x *Loss) GetCopyUnixNs() int64 {
+	if x != nil {
+		return x.CopyUnixNs
+	}
+	return 0
+}
+
 // Mount is a volume as one sandbox has it. It is stored.
 type Mount struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
 	Path     string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	Name     string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// These two are added for a node, as in Volume.
+	// These are added for a node, as in Volume. A volume that has been deleted has no node.
 	Node          string `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
 	Address       string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	Epoch         uint64 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_volumepb_volume_proto_msgTypes[1]
+	mi := &file_volumepb_volume_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -155,7 +392,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[1]
+	mi := &file_volumepb_volume_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -168,7 +405,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{1}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Mount) GetVolumeId() string {
@@ -206,6 +443,13 @@ func (x *Mount) GetAddress() string {
 	return ""
 }
 
+func (x *Mount) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
 // Mounts are all that a sandbox is to have. Any others that its memory holds are removed.
 type Mounts struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -216,7 +460,7 @@ type Mounts struct {
 
 func (x *Mounts) Reset() {
 	*x = Mounts{}
-	mi := &file_volumepb_volume_proto_msgTypes[2]
+	mi := &file_volumepb_volume_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +472,7 @@ func (x *Mounts) String() string {
 func (*Mounts) ProtoMessage() {}
 
 func (x *Mounts) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[2]
+	mi := &file_volumepb_volume_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +485,7 @@ func (x *Mounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mounts.ProtoReflect.Descriptor instead.
 func (*Mounts) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{2}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mounts) GetMounts() []*Mount {
@@ -251,19 +495,26 @@ func (x *Mounts) GetMounts() []*Mount {
 	return nil
 }
 
-// Order has a node make a volume, or erase one.
+// Order has a node make a volume, unless it has one of the fields after limit_bytes.
+// Any order may be repeated.
 type Order struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
-	LimitBytes    int64                  `protobuf:"varint,2,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
-	Erase         bool                   `protobuf:"varint,3,opt,name=erase,proto3" json:"erase,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId   string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	LimitBytes int64                  `protobuf:"varint,2,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	// Erase all that the node has of the volume.
+	Erase bool `protobuf:"varint,3,opt,name=erase,proto3" json:"erase,omitempty"`
+	// Erase this tenant's volume from the store.
+	EraseCopyOfTenant string      `protobuf:"bytes,4,opt,name=erase_copy_of_tenant,json=eraseCopyOfTenant,proto3" json:"erase_copy_of_tenant,omitempty"`
+	Assignment        *Assignment `protobuf:"bytes,5,opt,name=assignment,proto3" json:"assignment,omitempty"`
+	// List the store's volumes, from after this ID.
+	ListAfter     *string `protobuf:"bytes,6,opt,name=list_after,json=listAfter,proto3,oneof" json:"list_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_volumepb_volume_proto_msgTypes[3]
+	mi := &file_volumepb_volume_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -275,7 +526,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[3]
+	mi := &file_volumepb_volume_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -288,7 +539,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{3}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Order) GetVolumeId() string {
@@ -312,6 +563,463 @@ func (x *Order) GetErase() bool {
 	return false
 }
 
+func (x *Order) GetEraseCopyOfTenant() string {
+	if x != nil {
+		return x.EraseCopyOfTenant
+	}
+	return ""
+}
+
+func (x *Order) GetAssignment() *Assignment {
+	if x != nil {
+		return x.Assignment
+	}
+	return nil
+}
+
+func (x *Order) GetListAfter() string {
+	if x != nil && x.ListAfter != nil {
+		return *x.ListAfter
+	}
+	return ""
+}
+
+// Assignment tells a node its part in the region's volumes, and is answered by a Report.
+type Assignment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the node's last Report. With any other, the assignment is out of date, and
+	// is ignored. The leases of the homes run from when that report was made.
+	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// Those that it is the home of.
+	Homes []*Volume `protobuf:"bytes,2,rep,name=homes,proto3" json:"homes,omitempty"`
+	// The IDs of those among them that it is to stop serving, and copy for the last time.
+	Leaving []string `protobuf:"bytes,3,rep,name=leaving,proto3" json:"leaving,omitempty"`
+	// Those that it is to fetch ahead, since it may become their home.
+	Incoming []*Volume `protobuf:"bytes,4,rep,name=incoming,proto3" json:"incoming,omitempty"`
+	// The homes of the volumes that it has files of, or that its sandboxes mount.
+	Routes []*Mount `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
+	// Those that it is to erase.
+	Discard       []*Leftover `protobuf:"bytes,6,rep,name=discard,proto3" json:"discard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Assignment) Reset() {
+	*x = Assignment{}
+	mi := &file_volumepb_volume_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Assignment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Assignment) ProtoMessage() {}
+
+func (x *Assignment) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
+func (*Assignment) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Assignment) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *Assignment) GetHomes() []*Volume {
+	if x != nil {
+		return x.Homes
+	}
+	return nil
+}
+
+func (x *Assignment) GetLeaving() []string {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
+func (x *Assignment) GetIncoming() []*Volume {
+	if x != nil {
+		return x.Incoming
+	}
+	return nil
+}
+
+func (x *Assignment) GetRoutes() []*Mount {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+func (x *Assignment) GetDiscard() []*Leftover {
+	if x != nil {
+		return x.Discard
+	}
+	return nil
+}
+
+// Report answers an Order.
+type Report struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Ticket    uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Holdings  []*Holding             `protobuf:"bytes,2,rep,name=holdings,proto3" json:"holdings,omitempty"`
+	Leftovers []*Leftover            `protobuf:"bytes,3,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
+	// What the node has put in the store since its last report.
+	AddedBytes int64 `protobuf:"varint,4,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	// For list_after, without their receipts and locks. A listing has ended when there are none.
+	Copies        []*Copy `protobuf:"bytes,5,rep,name=copies,proto3" json:"copies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Report) Reset() {
+	*x = Report{}
+	mi := &file_volumepb_volume_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Report) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Report) ProtoMessage() {}
+
+func (x *Report) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Report.ProtoReflect.Descriptor instead.
+func (*Report) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Report) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *Report) GetHoldings() []*Holding {
+	if x != nil {
+		return x.Holdings
+	}
+	return nil
+}
+
+func (x *Report) GetLeftovers() []*Leftover {
+	if x != nil {
+		return x.Leftovers
+	}
+	return nil
+}
+
+func (x *Report) GetAddedBytes() int64 {
+	if x != nil {
+		return x.AddedBytes
+	}
+	return 0
+}
+
+func (x *Report) GetCopies() []*Copy {
+	if x != nil {
+		return x.Copies
+	}
+	return nil
+}
+
+// Holding is the state of a volume on a node.
+type Holding struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Epoch    uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	State    Holding_State          `protobuf:"varint,3,opt,name=state,proto3,enum=skerry.volume.v1.Holding_State" json:"state,omitempty"`
+	// Of its last copy. Zero if it has none.
+	CopyUnixNs int64 `protobuf:"varint,4,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
+	// The age of the oldest change that the store lacks.
+	BehindMs int64 `protobuf:"varint,5,opt,name=behind_ms,json=behindMs,proto3" json:"behind_ms,omitempty"`
+	// Why the last copy or fetch failed, if it did.
+	Problem       string  `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	Origin        *Origin `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holding) Reset() {
+	*x = Holding{}
+	mi := &file_volumepb_volume_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holding) ProtoMessage() {}
+
+func (x *Holding) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
+func (*Holding) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Holding) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *Holding) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Holding) GetState() Holding_State {
+	if x != nil {
+		return x.State
+	}
+	return Holding_STATE_SERVING
+}
+
+func (x *Holding) GetCopyUnixNs() int64 {
+	if x != nil {
+		return x.CopyUnixNs
+	}
+	return 0
+}
+
+func (x *Holding) GetBehindMs() int64 {
+	if x != nil {
+		return x.BehindMs
+	}
+	return 0
+}
+
+func (x *Holding) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Holding) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+// Origin is the copy that a home began with. It is stored.
+type Origin struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	CopyUnixNs int64                  `protobuf:"varint,1,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
+	// That copy was not settled.
+	MayLackWrites bool `protobuf:"varint,2,opt,name=may_lack_writes,json=mayLackWrites,proto3" json:"may_lack_writes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Origin) Reset() {
+	*x = Origin{}
+	mi := &file_volumepb_volume_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Origin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Origin) ProtoMessage() {}
+
+func (x *Origin) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Origin.ProtoReflect.Descriptor instead.
+func (*Origin) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Origin) GetCopyUnixNs() int64 {
+	if x != nil {
+		return x.CopyUnixNs
+	}
+	return 0
+}
+
+func (x *Origin) GetMayLackWrites() bool {
+	if x != nil {
+		return x.MayLackWrites
+	}
+	return false
+}
+
+// Copy describes a volume at one point in time. It is stored, in a manifest.
+type Copy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its ID, tenant, name, limit, creation time and epoch.
+	Volume *Volume `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	// Rises with each manifest.
+	Serial uint64 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The point in time. Two copies with the same have the same files.
+	UnixNs int64 `protobuf:"varint,3,opt,name=unix_ns,json=unixNs,proto3" json:"unix_ns,omitempty"`
+	// Its home changes nothing before it has replaced this copy by one that is not settled.
+	// So a settled copy lacks no write. Only such a copy has receipts and holders.
+	Settled   bool      `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
+	Receipts  []byte    `protobuf:"bytes,5,opt,name=receipts,proto3" json:"receipts,omitempty"`
+	Holders   []*Holder `protobuf:"bytes,6,rep,name=holders,proto3" json:"holders,omitempty"`
+	Era       uint64    `protobuf:"varint,7,opt,name=era,proto3" json:"era,omitempty"`
+	LastInode uint64    `protobuf:"varint,8,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
+	// Set only in the copy with which a home begins.
+	Origin        *Origin `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Copy) Reset() {
+	*x = Copy{}
+	mi := &file_volumepb_volume_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Copy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Copy) ProtoMessage() {}
+
+func (x *Copy) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Copy.ProtoReflect.Descriptor instead.
+func (*Copy) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Copy) GetVolume() *Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *Copy) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Copy) GetUnixNs() int64 {
+	if x != nil {
+		return x.UnixNs
+	}
+	return 0
+}
+
+func (x *Copy) GetSettled() bool {
+	if x != nil {
+		return x.Settled
+	}
+	return false
+}
+
+func (x *Copy) GetReceipts() []byte {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
+}
+
+func (x *Copy) GetHolders() []*Holder {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
+func (x *Copy) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
+func (x *Copy) GetLastInode() uint64 {
+	if x != nil {
+		return x.LastInode
+	}
+	return 0
+}
+
+func (x *Copy) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
 // Hello opens each connection from a node to its guest's mounter, and a Welcome
 // answers it. Every message on one comes after its length, as a varint.
 type Hello struct {
@@ -329,7 +1037,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_volumepb_volume_proto_msgTypes[4]
+	mi := &file_volumepb_volume_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -341,7 +1049,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[4]
+	mi := &file_volumepb_volume_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -354,7 +1062,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{4}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Hello) GetHold() bool {
@@ -395,7 +1103,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_volumepb_volume_proto_msgTypes[5]
+	mi := &file_volumepb_volume_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +1115,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[5]
+	mi := &file_volumepb_volume_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +1128,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{5}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Welcome) GetProblem() string {
@@ -437,8 +1145,13 @@ type Request struct {
 	// A change is made once, however often these two come.
 	Session  uint64 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// Set by the guest's node.
+	// These two are set by the guest's node.
 	SandboxId string `protobuf:"bytes,3,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	MountPath string `protobuf:"bytes,21,opt,name=mount_path,json=mountPath,proto3" json:"mount_path,omitempty"`
+	// As in the last Reply. With another era than the volume's, or another stamp than its
+	// Holder's, the request is not carried out. Zero means no era yet, and no locks.
+	Era   uint64 `protobuf:"varint,22,opt,name=era,proto3" json:"era,omitempty"`
+	Stamp uint64 `protobuf:"varint,23,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// The file, or the directory that has the name.
 	Inode uint64 `protobuf:"varint,4,opt,name=inode,proto3" json:"inode,omitempty"`
 	Name  []byte `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
@@ -459,6 +1172,8 @@ type Request struct {
 	//	*Request_Sync
 	//	*Request_Usage
 	//	*Request_Release
+	//	*Request_SetLocks
+	//	*Request_TestLock
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -466,7 +1181,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_volumepb_volume_proto_msgTypes[6]
+	mi := &file_volumepb_volume_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +1193,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[6]
+	mi := &file_volumepb_volume_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +1206,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{6}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Request) GetSession() uint64 {
@@ -513,6 +1228,27 @@ func (x *Request) GetSandboxId() string {
 		return x.SandboxId
 	}
 	return ""
+}
+
+func (x *Request) GetMountPath() string {
+	if x != nil {
+		return x.MountPath
+	}
+	return ""
+}
+
+func (x *Request) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
+func (x *Request) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
 }
 
 func (x *Request) GetInode() uint64 {
@@ -651,6 +1387,24 @@ func (x *Request) GetRelease() *Nothing {
 	return nil
 }
 
+func (x *Request) GetSetLocks() *Locks {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_SetLocks); ok {
+			return x.SetLocks
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetTestLock() *Lock {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_TestLock); ok {
+			return x.TestLock
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -707,6 +1461,16 @@ type Request_Release struct {
 	Release *Nothing `protobuf:"bytes,18,opt,name=release,proto3,oneof"`
 }
 
+type Request_SetLocks struct {
+	// All that the mount is to hold from now on. After a conflict, it holds what it did.
+	SetLocks *Locks `protobuf:"bytes,19,opt,name=set_locks,json=setLocks,proto3,oneof"`
+}
+
+type Request_TestLock struct {
+	// Looks for a conflict with another mount's locks.
+	TestLock *Lock `protobuf:"bytes,20,opt,name=test_lock,json=testLock,proto3,oneof"`
+}
+
 func (*Request_Stat) isRequest_Kind() {}
 
 func (*Request_Change) isRequest_Kind() {}
@@ -731,6 +1495,220 @@ func (*Request_Usage) isRequest_Kind() {}
 
 func (*Request_Release) isRequest_Kind() {}
 
+func (*Request_SetLocks) isRequest_Kind() {}
+
+func (*Request_TestLock) isRequest_Kind() {}
+
+// Lock is stored.
+type Lock struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	// Bytes, with both ends included.
+	First     uint64 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
+	Last      uint64 `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	Exclusive bool   `protobuf:"varint,4,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	// It is flock's. Those and fcntl's never conflict.
+	Flock         bool `protobuf:"varint,5,opt,name=flock,proto3" json:"flock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lock) Reset() {
+	*x = Lock{}
+	mi := &file_volumepb_volume_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lock) ProtoMessage() {}
+
+func (x *Lock) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lock.ProtoReflect.Descriptor instead.
+func (*Lock) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Lock) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *Lock) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Lock) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *Lock) GetExclusive() bool {
+	if x != nil {
+		return x.Exclusive
+	}
+	return false
+}
+
+func (x *Lock) GetFlock() bool {
+	if x != nil {
+		return x.Flock
+	}
+	return false
+}
+
+type Locks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Locks         []*Lock                `protobuf:"bytes,1,rep,name=locks,proto3" json:"locks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Locks) Reset() {
+	*x = Locks{}
+	mi := &file_volumepb_volume_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Locks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Locks) ProtoMessage() {}
+
+func (x *Locks) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Locks.ProtoReflect.Descriptor instead.
+func (*Locks) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Locks) GetLocks() []*Lock {
+	if x != nil {
+		return x.Locks
+	}
+	return nil
+}
+
+// Holder is a mount that has locks. It is stored.
+type Holder struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	SandboxId string                 `protobuf:"bytes,2,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	MountPath string                 `protobuf:"bytes,3,opt,name=mount_path,json=mountPath,proto3" json:"mount_path,omitempty"`
+	// Those of its last change. Their sum is its stamp, so a mount whose memory is from
+	// before that change cannot pass for the holder.
+	Session       uint64  `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
+	Sequence      uint64  `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Locks         []*Lock `protobuf:"bytes,6,rep,name=locks,proto3" json:"locks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holder) Reset() {
+	*x = Holder{}
+	mi := &file_volumepb_volume_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holder) ProtoMessage() {}
+
+func (x *Holder) ProtoReflect() protoreflect.Message {
+	mi := &file_volumepb_volume_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holder.ProtoReflect.Descriptor instead.
+func (*Holder) Descriptor() ([]byte, []int) {
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Holder) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Holder) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Holder) GetMountPath() string {
+	if x != nil {
+		return x.MountPath
+	}
+	return ""
+}
+
+func (x *Holder) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *Holder) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Holder) GetLocks() []*Lock {
+	if x != nil {
+		return x.Locks
+	}
+	return nil
+}
+
 type Nothing struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -739,7 +1717,7 @@ type Nothing struct {
 
 func (x *Nothing) Reset() {
 	*x = Nothing{}
-	mi := &file_volumepb_volume_proto_msgTypes[7]
+	mi := &file_volumepb_volume_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +1729,7 @@ func (x *Nothing) String() string {
 func (*Nothing) ProtoMessage() {}
 
 func (x *Nothing) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[7]
+	mi := &file_volumepb_volume_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +1742,7 @@ func (x *Nothing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nothing.ProtoReflect.Descriptor instead.
 func (*Nothing) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{7}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{17}
 }
 
 type Change struct {
@@ -781,7 +1759,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_volumepb_volume_proto_msgTypes[8]
+	mi := &file_volumepb_volume_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1771,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[8]
+	mi := &file_volumepb_volume_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1784,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{8}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Change) GetMode() uint32 {
@@ -867,7 +1845,7 @@ type Make struct {
 
 func (x *Make) Reset() {
 	*x = Make{}
-	mi := &file_volumepb_volume_proto_msgTypes[9]
+	mi := &file_volumepb_volume_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1857,7 @@ func (x *Make) String() string {
 func (*Make) ProtoMessage() {}
 
 func (x *Make) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[9]
+	mi := &file_volumepb_volume_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1870,7 @@ func (x *Make) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Make.ProtoReflect.Descriptor instead.
 func (*Make) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{9}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Make) GetMode() uint32 {
@@ -946,7 +1924,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_volumepb_volume_proto_msgTypes[10]
+	mi := &file_volumepb_volume_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1936,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[10]
+	mi := &file_volumepb_volume_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1949,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{10}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Remove) GetDirectory() bool {
@@ -992,7 +1970,7 @@ type Rename struct {
 
 func (x *Rename) Reset() {
 	*x = Rename{}
-	mi := &file_volumepb_volume_proto_msgTypes[11]
+	mi := &file_volumepb_volume_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1982,7 @@ func (x *Rename) String() string {
 func (*Rename) ProtoMessage() {}
 
 func (x *Rename) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[11]
+	mi := &file_volumepb_volume_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1995,7 @@ func (x *Rename) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rename.ProtoReflect.Descriptor instead.
 func (*Rename) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{11}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rename) GetDirectory() uint64 {
@@ -1051,7 +2029,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_volumepb_volume_proto_msgTypes[12]
+	mi := &file_volumepb_volume_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +2041,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[12]
+	mi := &file_volumepb_volume_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +2054,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{12}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Read) GetOffset() int64 {
@@ -1105,7 +2083,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_volumepb_volume_proto_msgTypes[13]
+	mi := &file_volumepb_volume_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +2095,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[13]
+	mi := &file_volumepb_volume_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +2108,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{13}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Write) GetOffset() int64 {
@@ -1165,14 +2143,20 @@ type Reply struct {
 	UsedBytes  int64    `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	LimitBytes int64    `protobuf:"varint,6,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
 	// For the length of a Lease from the request, no other session's change is acknowledged.
-	Leased        bool `protobuf:"varint,7,opt,name=leased,proto3" json:"leased,omitempty"`
+	Leased bool `protobuf:"varint,7,opt,name=leased,proto3" json:"leased,omitempty"`
+	// Changes whenever the volume may have lost writes.
+	Era   uint64 `protobuf:"varint,8,opt,name=era,proto3" json:"era,omitempty"`
+	Stamp uint64 `protobuf:"varint,9,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// The mount has none of the locks that it believed it had.
+	LocksLost     bool  `protobuf:"varint,10,opt,name=locks_lost,json=locksLost,proto3" json:"locks_lost,omitempty"`
+	Conflict      *Lock `protobuf:"bytes,11,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_volumepb_volume_proto_msgTypes[14]
+	mi := &file_volumepb_volume_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +2168,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[14]
+	mi := &file_volumepb_volume_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +2181,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{14}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reply) GetErrno() uint32 {
@@ -1249,6 +2233,34 @@ func (x *Reply) GetLeased() bool {
 	return false
 }
 
+func (x *Reply) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
+func (x *Reply) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
+func (x *Reply) GetLocksLost() bool {
+	if x != nil {
+		return x.LocksLost
+	}
+	return false
+}
+
+func (x *Reply) GetConflict() *Lock {
+	if x != nil {
+		return x.Conflict
+	}
+	return nil
+}
+
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1260,7 +2272,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_volumepb_volume_proto_msgTypes[15]
+	mi := &file_volumepb_volume_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +2284,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[15]
+	mi := &file_volumepb_volume_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +2297,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{15}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1332,7 +2344,7 @@ type Inode struct {
 
 func (x *Inode) Reset() {
 	*x = Inode{}
-	mi := &file_volumepb_volume_proto_msgTypes[16]
+	mi := &file_volumepb_volume_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +2356,7 @@ func (x *Inode) String() string {
 func (*Inode) ProtoMessage() {}
 
 func (x *Inode) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[16]
+	mi := &file_volumepb_volume_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +2369,7 @@ func (x *Inode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inode.ProtoReflect.Descriptor instead.
 func (*Inode) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{16}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Inode) GetNumber() uint64 {
@@ -1449,7 +2461,7 @@ type Orphan struct {
 
 func (x *Orphan) Reset() {
 	*x = Orphan{}
-	mi := &file_volumepb_volume_proto_msgTypes[17]
+	mi := &file_volumepb_volume_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +2473,7 @@ func (x *Orphan) String() string {
 func (*Orphan) ProtoMessage() {}
 
 func (x *Orphan) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[17]
+	mi := &file_volumepb_volume_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +2486,7 @@ func (x *Orphan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orphan.ProtoReflect.Descriptor instead.
 func (*Orphan) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{17}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Orphan) GetSinceUnixMs() int64 {
@@ -1493,16 +2505,29 @@ func (x *Orphan) GetSandboxId() string {
 
 // Header is stored in a volume's directory, once that is whole.
 type Header struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	LimitBytes    int64                  `protobuf:"varint,2,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Format     uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	LimitBytes int64                  `protobuf:"varint,2,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	// As in Copy. It is missing until the first Assignment, and nothing is copied until then.
+	Volume *Volume `protobuf:"bytes,3,opt,name=volume,proto3" json:"volume,omitempty"`
+	// Those of its last Copy.
+	Serial     uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	CopyUnixNs int64  `protobuf:"varint,5,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
+	// Data whose ctime on this host is earlier is in that copy.
+	CopiedBeforeNs int64 `protobuf:"varint,6,opt,name=copied_before_ns,json=copiedBeforeNs,proto3" json:"copied_before_ns,omitempty"`
+	// Not empty if it may have changed since: the ID of the host's boot in which it did.
+	ChangedInBoot string `protobuf:"bytes,7,opt,name=changed_in_boot,json=changedInBoot,proto3" json:"changed_in_boot,omitempty"`
+	// It is being handed over, and is not served.
+	Sealed        bool    `protobuf:"varint,8,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Era           uint64  `protobuf:"varint,9,opt,name=era,proto3" json:"era,omitempty"`
+	Origin        *Origin `protobuf:"bytes,10,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_volumepb_volume_proto_msgTypes[18]
+	mi := &file_volumepb_volume_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +2539,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_volumepb_volume_proto_msgTypes[18]
+	mi := &file_volumepb_volume_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +2552,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_volumepb_volume_proto_rawDescGZIP(), []int{18}
+	return file_volumepb_volume_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Header) GetFormat() uint32 {
@@ -1544,11 +2569,67 @@ func (x *Header) GetLimitBytes() int64 {
 	return 0
 }
 
+func (x *Header) GetVolume() *Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *Header) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Header) GetCopyUnixNs() int64 {
+	if x != nil {
+		return x.CopyUnixNs
+	}
+	return 0
+}
+
+func (x *Header) GetCopiedBeforeNs() int64 {
+	if x != nil {
+		return x.CopiedBeforeNs
+	}
+	return 0
+}
+
+func (x *Header) GetChangedInBoot() string {
+	if x != nil {
+		return x.ChangedInBoot
+	}
+	return ""
+}
+
+func (x *Header) GetSealed() bool {
+	if x != nil {
+		return x.Sealed
+	}
+	return false
+}
+
+func (x *Header) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
+func (x *Header) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
 var File_volumepb_volume_proto protoreflect.FileDescriptor
 
 const file_volumepb_volume_proto_rawDesc = "" +
 	"\n" +
-	"\x15volumepb/volume.proto\x12\x10skerry.volume.v1\"\xcf\x01\n" +
+	"\x15volumepb/volume.proto\x12\x10skerry.volume.v1\"\xc5\x03\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -1558,32 +2639,107 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\vlimit_bytes\x18\x06 \x01(\x03R\n" +
 	"limitBytes\x12&\n" +
 	"\x0fcreated_unix_ms\x18\a \x01(\x03R\rcreatedUnixMs\x12\x12\n" +
-	"\x04live\x18\b \x01(\bR\x04live\"z\n" +
+	"\x04live\x18\b \x01(\bR\x04live\x12\x14\n" +
+	"\x05epoch\x18\t \x01(\x04R\x05epoch\x12\x1a\n" +
+	"\barriving\x18\n" +
+	" \x01(\bR\barriving\x12\x1f\n" +
+	"\vhanded_over\x18\v \x01(\bR\n" +
+	"handedOver\x122\n" +
+	"\x06former\x18\f \x03(\v2\x1a.skerry.volume.v1.LeftoverR\x06former\x12*\n" +
+	"\x04loss\x18\r \x01(\v2\x16.skerry.volume.v1.LossR\x04loss\x12A\n" +
+	"\x0erecovered_from\x18\x0e \x01(\v2\x1a.skerry.volume.v1.LeftoverR\rrecoveredFrom\"s\n" +
+	"\bLeftover\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12 \n" +
+	"\fcopy_unix_ns\x18\x04 \x01(\x03R\n" +
+	"copyUnixNs\"A\n" +
+	"\x04Loss\x12\x17\n" +
+	"\aunix_ms\x18\x01 \x01(\x03R\x06unixMs\x12 \n" +
+	"\fcopy_unix_ns\x18\x02 \x01(\x03R\n" +
+	"copyUnixNs\"\x90\x01\n" +
 	"\x05Mount\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x12\n" +
 	"\x04node\x18\x04 \x01(\tR\x04node\x12\x18\n" +
-	"\aaddress\x18\x05 \x01(\tR\aaddress\"9\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\"9\n" +
 	"\x06Mounts\x12/\n" +
-	"\x06mounts\x18\x01 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\"[\n" +
+	"\x06mounts\x18\x01 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\"\xfd\x01\n" +
 	"\x05Order\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
 	"\vlimit_bytes\x18\x02 \x01(\x03R\n" +
 	"limitBytes\x12\x14\n" +
-	"\x05erase\x18\x03 \x01(\bR\x05erase\"z\n" +
+	"\x05erase\x18\x03 \x01(\bR\x05erase\x12/\n" +
+	"\x14erase_copy_of_tenant\x18\x04 \x01(\tR\x11eraseCopyOfTenant\x12<\n" +
+	"\n" +
+	"assignment\x18\x05 \x01(\v2\x1c.skerry.volume.v1.AssignmentR\n" +
+	"assignment\x12\"\n" +
+	"\n" +
+	"list_after\x18\x06 \x01(\tH\x00R\tlistAfter\x88\x01\x01B\r\n" +
+	"\v_list_after\"\x8b\x02\n" +
+	"\n" +
+	"Assignment\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12.\n" +
+	"\x05homes\x18\x02 \x03(\v2\x18.skerry.volume.v1.VolumeR\x05homes\x12\x18\n" +
+	"\aleaving\x18\x03 \x03(\tR\aleaving\x124\n" +
+	"\bincoming\x18\x04 \x03(\v2\x18.skerry.volume.v1.VolumeR\bincoming\x12/\n" +
+	"\x06routes\x18\x05 \x03(\v2\x17.skerry.volume.v1.MountR\x06routes\x124\n" +
+	"\adiscard\x18\x06 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\adiscard\"\xe2\x01\n" +
+	"\x06Report\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x125\n" +
+	"\bholdings\x18\x02 \x03(\v2\x19.skerry.volume.v1.HoldingR\bholdings\x128\n" +
+	"\tleftovers\x18\x03 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\tleftovers\x12\x1f\n" +
+	"\vadded_bytes\x18\x04 \x01(\x03R\n" +
+	"addedBytes\x12.\n" +
+	"\x06copies\x18\x05 \x03(\v2\x16.skerry.volume.v1.CopyR\x06copies\"\xec\x02\n" +
+	"\aHolding\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x125\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x1f.skerry.volume.v1.Holding.StateR\x05state\x12 \n" +
+	"\fcopy_unix_ns\x18\x04 \x01(\x03R\n" +
+	"copyUnixNs\x12\x1b\n" +
+	"\tbehind_ms\x18\x05 \x01(\x03R\bbehindMs\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\x120\n" +
+	"\x06origin\x18\a \x01(\v2\x18.skerry.volume.v1.OriginR\x06origin\"l\n" +
+	"\x05State\x12\x11\n" +
+	"\rSTATE_SERVING\x10\x00\x12\x15\n" +
+	"\x11STATE_HANDED_OVER\x10\x01\x12\x12\n" +
+	"\x0eSTATE_ARRIVING\x10\x02\x12\x12\n" +
+	"\x0eSTATE_FETCHING\x10\x03\x12\x11\n" +
+	"\rSTATE_FETCHED\x10\x04\"R\n" +
+	"\x06Origin\x12 \n" +
+	"\fcopy_unix_ns\x18\x01 \x01(\x03R\n" +
+	"copyUnixNs\x12&\n" +
+	"\x0fmay_lack_writes\x18\x02 \x01(\bR\rmayLackWrites\"\xb6\x02\n" +
+	"\x04Copy\x120\n" +
+	"\x06volume\x18\x01 \x01(\v2\x18.skerry.volume.v1.VolumeR\x06volume\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x17\n" +
+	"\aunix_ns\x18\x03 \x01(\x03R\x06unixNs\x12\x18\n" +
+	"\asettled\x18\x04 \x01(\bR\asettled\x12\x1a\n" +
+	"\breceipts\x18\x05 \x01(\fR\breceipts\x122\n" +
+	"\aholders\x18\x06 \x03(\v2\x18.skerry.volume.v1.HolderR\aholders\x12\x10\n" +
+	"\x03era\x18\a \x01(\x04R\x03era\x12\x1d\n" +
+	"\n" +
+	"last_inode\x18\b \x01(\x04R\tlastInode\x120\n" +
+	"\x06origin\x18\t \x01(\v2\x18.skerry.volume.v1.OriginR\x06origin\"z\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04hold\x18\x01 \x01(\bR\x04hold\x12/\n" +
 	"\x06mounts\x18\x02 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x12\n" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x12\x18\n" +
 	"\asession\x18\x04 \x01(\x04R\asession\"#\n" +
 	"\aWelcome\x12\x18\n" +
-	"\aproblem\x18\x01 \x01(\tR\aproblem\"\xe0\x05\n" +
+	"\aproblem\x18\x01 \x01(\tR\aproblem\"\x96\a\n" +
 	"\aRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1d\n" +
 	"\n" +
-	"sandbox_id\x18\x03 \x01(\tR\tsandboxId\x12\x14\n" +
+	"sandbox_id\x18\x03 \x01(\tR\tsandboxId\x12\x1d\n" +
+	"\n" +
+	"mount_path\x18\x15 \x01(\tR\tmountPath\x12\x10\n" +
+	"\x03era\x18\x16 \x01(\x04R\x03era\x12\x14\n" +
+	"\x05stamp\x18\x17 \x01(\x04R\x05stamp\x12\x14\n" +
 	"\x05inode\x18\x04 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\fR\x04name\x12\x12\n" +
 	"\x04open\x18\x06 \x03(\x04R\x04open\x12/\n" +
@@ -1599,8 +2755,27 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x05write\x18\x0f \x01(\v2\x17.skerry.volume.v1.WriteH\x00R\x05write\x12/\n" +
 	"\x04sync\x18\x10 \x01(\v2\x19.skerry.volume.v1.NothingH\x00R\x04sync\x121\n" +
 	"\x05usage\x18\x11 \x01(\v2\x19.skerry.volume.v1.NothingH\x00R\x05usage\x125\n" +
-	"\arelease\x18\x12 \x01(\v2\x19.skerry.volume.v1.NothingH\x00R\areleaseB\x06\n" +
-	"\x04kind\"\t\n" +
+	"\arelease\x18\x12 \x01(\v2\x19.skerry.volume.v1.NothingH\x00R\arelease\x126\n" +
+	"\tset_locks\x18\x13 \x01(\v2\x17.skerry.volume.v1.LocksH\x00R\bsetLocks\x125\n" +
+	"\ttest_lock\x18\x14 \x01(\v2\x16.skerry.volume.v1.LockH\x00R\btestLockB\x06\n" +
+	"\x04kind\"z\n" +
+	"\x04Lock\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\x04R\x04last\x12\x1c\n" +
+	"\texclusive\x18\x04 \x01(\bR\texclusive\x12\x14\n" +
+	"\x05flock\x18\x05 \x01(\bR\x05flock\"5\n" +
+	"\x05Locks\x12,\n" +
+	"\x05locks\x18\x01 \x03(\v2\x16.skerry.volume.v1.LockR\x05locks\"\xc2\x01\n" +
+	"\x06Holder\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x02 \x01(\tR\tsandboxId\x12\x1d\n" +
+	"\n" +
+	"mount_path\x18\x03 \x01(\tR\tmountPath\x12\x18\n" +
+	"\asession\x18\x04 \x01(\x04R\asession\x12\x1a\n" +
+	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12,\n" +
+	"\x05locks\x18\x06 \x03(\v2\x16.skerry.volume.v1.LockR\x05locks\"\t\n" +
 	"\aNothing\"\xe4\x01\n" +
 	"\x06Change\x12\x17\n" +
 	"\x04mode\x18\x01 \x01(\rH\x00R\x04mode\x88\x01\x01\x12\x15\n" +
@@ -1635,7 +2810,7 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x05Write\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
-	"\x06append\x18\x03 \x01(\bR\x06append\"\xf5\x01\n" +
+	"\x06append\x18\x03 \x01(\bR\x06append\"\xf0\x02\n" +
 	"\x05Reply\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x127\n" +
 	"\n" +
@@ -1647,7 +2822,13 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\x12\x1f\n" +
 	"\vlimit_bytes\x18\x06 \x01(\x03R\n" +
 	"limitBytes\x12\x16\n" +
-	"\x06leased\x18\a \x01(\bR\x06leased\"E\n" +
+	"\x06leased\x18\a \x01(\bR\x06leased\x12\x10\n" +
+	"\x03era\x18\b \x01(\x04R\x03era\x12\x14\n" +
+	"\x05stamp\x18\t \x01(\x04R\x05stamp\x12\x1d\n" +
+	"\n" +
+	"locks_lost\x18\n" +
+	" \x01(\bR\tlocksLost\x122\n" +
+	"\bconflict\x18\v \x01(\v2\x16.skerry.volume.v1.LockR\bconflict\"E\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x12\n" +
@@ -1668,11 +2849,21 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x06Orphan\x12\"\n" +
 	"\rsince_unix_ms\x18\x01 \x01(\x03R\vsinceUnixMs\x12\x1d\n" +
 	"\n" +
-	"sandbox_id\x18\x02 \x01(\tR\tsandboxId\"A\n" +
+	"sandbox_id\x18\x02 \x01(\tR\tsandboxId\"\xdb\x02\n" +
 	"\x06Header\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1f\n" +
 	"\vlimit_bytes\x18\x02 \x01(\x03R\n" +
-	"limitBytesB\"Z skerry.dev/skerry/proto/volumepbb\x06proto3"
+	"limitBytes\x120\n" +
+	"\x06volume\x18\x03 \x01(\v2\x18.skerry.volume.v1.VolumeR\x06volume\x12\x16\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12 \n" +
+	"\fcopy_unix_ns\x18\x05 \x01(\x03R\n" +
+	"copyUnixNs\x12(\n" +
+	"\x10copied_before_ns\x18\x06 \x01(\x03R\x0ecopiedBeforeNs\x12&\n" +
+	"\x0fchanged_in_boot\x18\a \x01(\tR\rchangedInBoot\x12\x16\n" +
+	"\x06sealed\x18\b \x01(\bR\x06sealed\x12\x10\n" +
+	"\x03era\x18\t \x01(\x04R\x03era\x120\n" +
+	"\x06origin\x18\n" +
+	" \x01(\v2\x18.skerry.volume.v1.OriginR\x06originB\"Z skerry.dev/skerry/proto/volumepbb\x06proto3"
 
 var (
 	file_volumepb_volume_proto_rawDescOnce sync.Once
@@ -1686,49 +2877,84 @@ func file_volumepb_volume_proto_rawDescGZIP() []byte {
 	return file_volumepb_volume_proto_rawDescData
 }
 
-var file_volumepb_volume_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_volumepb_volume_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_volumepb_volume_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_volumepb_volume_proto_goTypes = []any{
-	(*Volume)(nil),  // 0: skerry.volume.v1.Volume
-	(*Mount)(nil),   // 1: skerry.volume.v1.Mount
-	(*Mounts)(nil),  // 2: skerry.volume.v1.Mounts
-	(*Order)(nil),   // 3: skerry.volume.v1.Order
-	(*Hello)(nil),   // 4: skerry.volume.v1.Hello
-	(*Welcome)(nil), // 5: skerry.volume.v1.Welcome
-	(*Request)(nil), // 6: skerry.volume.v1.Request
-	(*Nothing)(nil), // 7: skerry.volume.v1.Nothing
-	(*Change)(nil),  // 8: skerry.volume.v1.Change
-	(*Make)(nil),    // 9: skerry.volume.v1.Make
-	(*Remove)(nil),  // 10: skerry.volume.v1.Remove
-	(*Rename)(nil),  // 11: skerry.volume.v1.Rename
-	(*Read)(nil),    // 12: skerry.volume.v1.Read
-	(*Write)(nil),   // 13: skerry.volume.v1.Write
-	(*Reply)(nil),   // 14: skerry.volume.v1.Reply
-	(*Entry)(nil),   // 15: skerry.volume.v1.Entry
-	(*Inode)(nil),   // 16: skerry.volume.v1.Inode
-	(*Orphan)(nil),  // 17: skerry.volume.v1.Orphan
-	(*Header)(nil),  // 18: skerry.volume.v1.Header
+	(Holding_State)(0), // 0: skerry.volume.v1.Holding.State
+	(*Volume)(nil),     // 1: skerry.volume.v1.Volume
+	(*Leftover)(nil),   // 2: skerry.volume.v1.Leftover
+	(*Loss)(nil),       // 3: skerry.volume.v1.Loss
+	(*Mount)(nil),      // 4: skerry.volume.v1.Mount
+	(*Mounts)(nil),     // 5: skerry.volume.v1.Mounts
+	(*Order)(nil),      // 6: skerry.volume.v1.Order
+	(*Assignment)(nil), // 7: skerry.volume.v1.Assignment
+	(*Report)(nil),     // 8: skerry.volume.v1.Report
+	(*Holding)(nil),    // 9: skerry.volume.v1.Holding
+	(*Origin)(nil),     // 10: skerry.volume.v1.Origin
+	(*Copy)(nil),       // 11: skerry.volume.v1.Copy
+	(*Hello)(nil),      // 12: skerry.volume.v1.Hello
+	(*Welcome)(nil),    // 13: skerry.volume.v1.Welcome
+	(*Request)(nil),    // 14: skerry.volume.v1.Request
+	(*Lock)(nil),       // 15: skerry.volume.v1.Lock
+	(*Locks)(nil),      // 16: skerry.volume.v1.Locks
+	(*Holder)(nil),     // 17: skerry.volume.v1.Holder
+	(*Nothing)(nil),    // 18: skerry.volume.v1.Nothing
+	(*Change)(nil),     // 19: skerry.volume.v1.Change
+	(*Make)(nil),       // 20: skerry.volume.v1.Make
+	(*Remove)(nil),     // 21: skerry.volume.v1.Remove
+	(*Rename)(nil),     // 22: skerry.volume.v1.Rename
+	(*Read)(nil),       // 23: skerry.volume.v1.Read
+	(*Write)(nil),      // 24: skerry.volume.v1.Write
+	(*Reply)(nil),      // 25: skerry.volume.v1.Reply
+	(*Entry)(nil),      // 26: skerry.volume.v1.Entry
+	(*Inode)(nil),      // 27: skerry.volume.v1.Inode
+	(*Orphan)(nil),     // 28: skerry.volume.v1.Orphan
+	(*Header)(nil),     // 29: skerry.volume.v1.Header
 }
 var file_volumepb_volume_proto_depIdxs = []int32{
-	1,  // 0: skerry.volume.v1.Mounts.mounts:type_name -> skerry.volume.v1.Mount
-	1,  // 1: skerry.volume.v1.Hello.mounts:type_name -> skerry.volume.v1.Mount
-	7,  // 2: skerry.volume.v1.Request.stat:type_name -> skerry.volume.v1.Nothing
-	8,  // 3: skerry.volume.v1.Request.change:type_name -> skerry.volume.v1.Change
-	9,  // 4: skerry.volume.v1.Request.make:type_name -> skerry.volume.v1.Make
-	10, // 5: skerry.volume.v1.Request.remove:type_name -> skerry.volume.v1.Remove
-	11, // 6: skerry.volume.v1.Request.rename:type_name -> skerry.volume.v1.Rename
-	7,  // 7: skerry.volume.v1.Request.list:type_name -> skerry.volume.v1.Nothing
-	12, // 8: skerry.volume.v1.Request.read:type_name -> skerry.volume.v1.Read
-	13, // 9: skerry.volume.v1.Request.write:type_name -> skerry.volume.v1.Write
-	7,  // 10: skerry.volume.v1.Request.sync:type_name -> skerry.volume.v1.Nothing
-	7,  // 11: skerry.volume.v1.Request.usage:type_name -> skerry.volume.v1.Nothing
-	7,  // 12: skerry.volume.v1.Request.release:type_name -> skerry.volume.v1.Nothing
-	16, // 13: skerry.volume.v1.Reply.attributes:type_name -> skerry.volume.v1.Inode
-	15, // 14: skerry.volume.v1.Reply.entries:type_name -> skerry.volume.v1.Entry
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	2,  // 0: skerry.volume.v1.Volume.former:type_name -> skerry.volume.v1.Leftover
+	3,  // 1: skerry.volume.v1.Volume.loss:type_name -> skerry.volume.v1.Loss
+	2,  // 2: skerry.volume.v1.Volume.recovered_from:type_name -> skerry.volume.v1.Leftover
+	4,  // 3: skerry.volume.v1.Mounts.mounts:type_name -> skerry.volume.v1.Mount
+	7,  // 4: skerry.volume.v1.Order.assignment:type_name -> skerry.volume.v1.Assignment
+	1,  // 5: skerry.volume.v1.Assignment.homes:type_name -> skerry.volume.v1.Volume
+	1,  // 6: skerry.volume.v1.Assignment.incoming:type_name -> skerry.volume.v1.Volume
+	4,  // 7: skerry.volume.v1.Assignment.routes:type_name -> skerry.volume.v1.Mount
+	2,  // 8: skerry.volume.v1.Assignment.discard:type_name -> skerry.volume.v1.Leftover
+	9,  // 9: skerry.volume.v1.Report.holdings:type_name -> skerry.volume.v1.Holding
+	2,  // 10: skerry.volume.v1.Report.leftovers:type_name -> skerry.volume.v1.Leftover
+	11, // 11: skerry.volume.v1.Report.copies:type_name -> skerry.volume.v1.Copy
+	0,  // 12: skerry.volume.v1.Holding.state:type_name -> skerry.volume.v1.Holding.State
+	10, // 13: skerry.volume.v1.Holding.origin:type_name -> skerry.volume.v1.Origin
+	1,  // 14: skerry.volume.v1.Copy.volume:type_name -> skerry.volume.v1.Volume
+	17, // 15: skerry.volume.v1.Copy.holders:type_name -> skerry.volume.v1.Holder
+	10, // 16: skerry.volume.v1.Copy.origin:type_name -> skerry.volume.v1.Origin
+	4,  // 17: skerry.volume.v1.Hello.mounts:type_name -> skerry.volume.v1.Mount
+	18, // 18: skerry.volume.v1.Request.stat:type_name -> skerry.volume.v1.Nothing
+	19, // 19: skerry.volume.v1.Request.change:type_name -> skerry.volume.v1.Change
+	20, // 20: skerry.volume.v1.Request.make:type_name -> skerry.volume.v1.Make
+	21, // 21: skerry.volume.v1.Request.remove:type_name -> skerry.volume.v1.Remove
+	22, // 22: skerry.volume.v1.Request.rename:type_name -> skerry.volume.v1.Rename
+	18, // 23: skerry.volume.v1.Request.list:type_name -> skerry.volume.v1.Nothing
+	23, // 24: skerry.volume.v1.Request.read:type_name -> skerry.volume.v1.Read
+	24, // 25: skerry.volume.v1.Request.write:type_name -> skerry.volume.v1.Write
+	18, // 26: skerry.volume.v1.Request.sync:type_name -> skerry.volume.v1.Nothing
+	18, // 27: skerry.volume.v1.Request.usage:type_name -> skerry.volume.v1.Nothing
+	18, // 28: skerry.volume.v1.Request.release:type_name -> skerry.volume.v1.Nothing
+	16, // 29: skerry.volume.v1.Request.set_locks:type_name -> skerry.volume.v1.Locks
+	15, // 30: skerry.volume.v1.Request.test_lock:type_name -> skerry.volume.v1.Lock
+	15, // 31: skerry.volume.v1.Locks.locks:type_name -> skerry.volume.v1.Lock
+	15, // 32: skerry.volume.v1.Holder.locks:type_name -> skerry.volume.v1.Lock
+	27, // 33: skerry.volume.v1.Reply.attributes:type_name -> skerry.volume.v1.Inode
+	26, // 34: skerry.volume.v1.Reply.entries:type_name -> skerry.volume.v1.Entry
+	15, // 35: skerry.volume.v1.Reply.conflict:type_name -> skerry.volume.v1.Lock
+	1,  // 36: skerry.volume.v1.Header.volume:type_name -> skerry.volume.v1.Volume
+	10, // 37: skerry.volume.v1.Header.origin:type_name -> skerry.volume.v1.Origin
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_volumepb_volume_proto_init() }
@@ -1736,7 +2962,8 @@ func file_volumepb_volume_proto_init() {
 	if File_volumepb_volume_proto != nil {
 		return
 	}
-	file_volumepb_volume_proto_msgTypes[6].OneofWrappers = []any{
+	file_volumepb_volume_proto_msgTypes[5].OneofWrappers = []any{}
+	file_volumepb_volume_proto_msgTypes[13].OneofWrappers = []any{
 		(*Request_Stat)(nil),
 		(*Request_Change)(nil),
 		(*Request_Make)(nil),
@@ -1749,20 +2976,23 @@ func file_volumepb_volume_proto_init() {
 		(*Request_Sync)(nil),
 		(*Request_Usage)(nil),
 		(*Request_Release)(nil),
+		(*Request_SetLocks)(nil),
+		(*Request_TestLock)(nil),
 	}
-	file_volumepb_volume_proto_msgTypes[8].OneofWrappers = []any{}
+	file_volumepb_volume_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_volumepb_volume_proto_rawDesc), len(file_volumepb_volume_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   19,
+			NumEnums:      1,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_volumepb_volume_proto_goTypes,
 		DependencyIndexes: file_volumepb_volume_proto_depIdxs,
+		EnumInfos:         file_volumepb_volume_proto_enumTypes,
 		MessageInfos:      file_volumepb_volume_proto_msgTypes,
 	}.Build()
 	File_volumepb_volume_proto = out.File
