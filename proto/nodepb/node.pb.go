@@ -195,7 +195,53 @@ func (x Capture_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Purpose.Descriptor instead.
 func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17, 0}
+}
+
+type Part_Kind int32
+
+const (
+	Part_KIND_IMAGE   Part_Kind = 0
+	Part_KIND_RUNTIME Part_Kind = 1
+)
+
+// Enum value maps for Part_Kind.
+var (
+	Part_Kind_name = map[int32]string{
+		0: "KIND_IMAGE",
+		1: "KIND_RUNTIME",
+	}
+	Part_Kind_value = map[string]int32{
+		"KIND_IMAGE":   0,
+		"KIND_RUNTIME": 1,
+	}
+)
+
+func (x Part_Kind) Enum() *Part_Kind {
+	p := new(Part_Kind)
+	*p = x
+	return p
+}
+
+func (x Part_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Part_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_nodepb_node_proto_enumTypes[3].Descriptor()
+}
+
+func (Part_Kind) Type() protoreflect.EnumType {
+	return &file_nodepb_node_proto_enumTypes[3]
+}
+
+func (x Part_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Part_Kind.Descriptor instead.
+func (Part_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24, 0}
 }
 
 // Command is a NATS request from the leading scheduler. Every command may be
@@ -220,8 +266,14 @@ type Command struct {
 	//	*Command_RunBuild
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The client's request that this is for, if any, and its W3C trace context.
-	RequestId     string `protobuf:"bytes,30,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Traceparent   string `protobuf:"bytes,31,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	RequestId   string `protobuf:"bytes,30,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Traceparent string `protobuf:"bytes,31,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// If not zero, how far the sender's record has come. The node keeps the highest, and
+	// so a later scheduler can tell that it has started from an old copy of the record.
+	Watermark int64 `protobuf:"varint,32,opt,name=watermark,proto3" json:"watermark,omitempty"`
+	// For a Place: the sandbox's Label, which the node only keeps. It is beside the
+	// Place so that a node of an earlier release passes over it.
+	Label         []byte `protobuf:"bytes,33,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,6 +433,20 @@ func (x *Command) GetTraceparent() string {
 		return x.Traceparent
 	}
 	return ""
+}
+
+func (x *Command) GetWatermark() int64 {
+	if x != nil {
+		return x.Watermark
+	}
+	return 0
+}
+
+func (x *Command) GetLabel() []byte {
+	if x != nil {
+		return x.Label
+	}
+	return nil
 }
 
 type isCommand_Kind interface {
@@ -854,7 +920,11 @@ type Place struct {
 	// Set if the template is a tenant's own. A node prepares it first if need be.
 	Built *Built `protobuf:"bytes,13,opt,name=built,proto3" json:"built,omitempty"`
 	// Not set if it has none, and from can hold none.
-	Volumes       *volumepb.Mounts `protobuf:"bytes,14,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes *volumepb.Mounts `protobuf:"bytes,14,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	// The sandbox was suspended, so the node makes room for it by having idle ones suspended.
+	Displaced bool `protobuf:"varint,15,opt,name=displaced,proto3" json:"displaced,omitempty"`
+	// Set by the node, from the Command.
+	Label         []byte `protobuf:"bytes,16,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -983,6 +1053,20 @@ func (x *Place) GetBuilt() *Built {
 func (x *Place) GetVolumes() *volumepb.Mounts {
 	if x != nil {
 		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Place) GetDisplaced() bool {
+	if x != nil {
+		return x.Displaced
+	}
+	return false
+}
+
+func (x *Place) GetLabel() []byte {
+	if x != nil {
+		return x.Label
 	}
 	return nil
 }
@@ -1189,6 +1273,12 @@ type Job struct {
 	//	*Job_Unpack
 	//	*Job_FetchImage
 	//	*Job_Volume
+	//	*Job_WriteLabels
+	//	*Job_ListLabels
+	//	*Job_ReadLabel
+	//	*Job_Describe
+	//	*Job_StoreParts
+	//	*Job_InstallParts
 	Kind          isJob_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1319,6 +1409,60 @@ func (x *Job) GetVolume() *volumepb.Order {
 	return nil
 }
 
+func (x *Job) GetWriteLabels() *WriteLabels {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_WriteLabels); ok {
+			return x.WriteLabels
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetListLabels() *ListLabels {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_ListLabels); ok {
+			return x.ListLabels
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetReadLabel() *StoredRef {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_ReadLabel); ok {
+			return x.ReadLabel
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetDescribe() *Held {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_Describe); ok {
+			return x.Describe
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetStoreParts() *StoreParts {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_StoreParts); ok {
+			return x.StoreParts
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetInstallParts() *Parts {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_InstallParts); ok {
+			return x.InstallParts
+		}
+	}
+	return nil
+}
+
 type isJob_Kind interface {
 	isJob_Kind()
 }
@@ -1361,6 +1505,32 @@ type Job_Volume struct {
 	Volume *volumepb.Order `protobuf:"bytes,10,opt,name=volume,proto3,oneof"`
 }
 
+type Job_WriteLabels struct {
+	WriteLabels *WriteLabels `protobuf:"bytes,11,opt,name=write_labels,json=writeLabels,proto3,oneof"`
+}
+
+type Job_ListLabels struct {
+	ListLabels *ListLabels `protobuf:"bytes,12,opt,name=list_labels,json=listLabels,proto3,oneof"`
+}
+
+type Job_ReadLabel struct {
+	ReadLabel *StoredRef `protobuf:"bytes,13,opt,name=read_label,json=readLabel,proto3,oneof"`
+}
+
+type Job_Describe struct {
+	// Gives the label that a copy was placed with, and the network that it has now.
+	Describe *Held `protobuf:"bytes,14,opt,name=describe,proto3,oneof"`
+}
+
+type Job_StoreParts struct {
+	StoreParts *StoreParts `protobuf:"bytes,40,opt,name=store_parts,json=storeParts,proto3,oneof"`
+}
+
+type Job_InstallParts struct {
+	// Fetches these from the store, so that the node can restore with them.
+	InstallParts *Parts `protobuf:"bytes,41,opt,name=install_parts,json=installParts,proto3,oneof"`
+}
+
 func (*Job_Capture) isJob_Kind() {}
 
 func (*Job_Upload) isJob_Kind() {}
@@ -1379,6 +1549,109 @@ func (*Job_FetchImage) isJob_Kind() {}
 
 func (*Job_Volume) isJob_Kind() {}
 
+func (*Job_WriteLabels) isJob_Kind() {}
+
+func (*Job_ListLabels) isJob_Kind() {}
+
+func (*Job_ReadLabel) isJob_Kind() {}
+
+func (*Job_Describe) isJob_Kind() {}
+
+func (*Job_StoreParts) isJob_Kind() {}
+
+func (*Job_InstallParts) isJob_Kind() {}
+
+// WriteLabels changes the store's labels. A label is a copy of a sandbox's or a
+// snapshot's record, under that one's ID. Nodes do not look into them.
+type WriteLabels struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Labels        []*WriteLabels_Label   `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteLabels) Reset() {
+	*x = WriteLabels{}
+	mi := &file_nodepb_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteLabels) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteLabels) ProtoMessage() {}
+
+func (x *WriteLabels) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteLabels.ProtoReflect.Descriptor instead.
+func (*WriteLabels) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *WriteLabels) GetLabels() []*WriteLabels_Label {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type ListLabels struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Exclusive.
+	After         *StoredRef `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLabels) Reset() {
+	*x = ListLabels{}
+	mi := &file_nodepb_node_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLabels) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLabels) ProtoMessage() {}
+
+func (x *ListLabels) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLabels.ProtoReflect.Descriptor instead.
+func (*ListLabels) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ListLabels) GetAfter() *StoredRef {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
 // FetchImage is done if the store has an image, or it can be copied from source.
 type FetchImage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1391,7 +1664,7 @@ type FetchImage struct {
 
 func (x *FetchImage) Reset() {
 	*x = FetchImage{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1676,7 @@ func (x *FetchImage) String() string {
 func (*FetchImage) ProtoMessage() {}
 
 func (x *FetchImage) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1689,7 @@ func (x *FetchImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchImage.ProtoReflect.Descriptor instead.
 func (*FetchImage) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FetchImage) GetImage() *directorypb.Image {
@@ -1446,7 +1719,7 @@ type Receive struct {
 
 func (x *Receive) Reset() {
 	*x = Receive{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1731,7 @@ func (x *Receive) String() string {
 func (*Receive) ProtoMessage() {}
 
 func (x *Receive) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1744,7 @@ func (x *Receive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receive.ProtoReflect.Descriptor instead.
 func (*Receive) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Receive) GetTenant() string {
@@ -1507,7 +1780,7 @@ type Unpack struct {
 
 func (x *Unpack) Reset() {
 	*x = Unpack{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1792,7 @@ func (x *Unpack) String() string {
 func (*Unpack) ProtoMessage() {}
 
 func (x *Unpack) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1805,7 @@ func (x *Unpack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpack.ProtoReflect.Descriptor instead.
 func (*Unpack) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Unpack) GetRef() *StoredRef {
@@ -1571,7 +1844,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1583,7 +1856,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1596,7 +1869,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -1672,7 +1945,7 @@ type Drop struct {
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1957,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1970,7 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Drop) GetSnapshotIds() []string {
@@ -1721,7 +1994,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +2006,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +2019,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Join) GetStoreId() string {
@@ -1774,7 +2047,7 @@ type StoredRef struct {
 
 func (x *StoredRef) Reset() {
 	*x = StoredRef{}
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +2059,7 @@ func (x *StoredRef) String() string {
 func (*StoredRef) ProtoMessage() {}
 
 func (x *StoredRef) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +2072,7 @@ func (x *StoredRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
 func (*StoredRef) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StoredRef) GetTenant() string {
@@ -1826,7 +2099,7 @@ type Collect struct {
 
 func (x *Collect) Reset() {
 	*x = Collect{}
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +2111,7 @@ func (x *Collect) String() string {
 func (*Collect) ProtoMessage() {}
 
 func (x *Collect) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +2124,7 @@ func (x *Collect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collect.ProtoReflect.Descriptor instead.
 func (*Collect) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Collect) GetDiscard() []*StoredRef {
@@ -1876,14 +2149,16 @@ type Saved struct {
 	AddedBytes int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
 	// All that it does not share with its template, before compression. Unlike
 	// added_bytes, this does not depend on what else the store holds.
-	OwnBytes      int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
+	OwnBytes int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
+	// What its writable layer takes of a host's disk. Zero if that is not known.
+	DiskMb        int64 `protobuf:"varint,9,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2170,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2183,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Saved) GetId() string {
@@ -1967,6 +2242,13 @@ func (x *Saved) GetOwnBytes() int64 {
 	return 0
 }
 
+func (x *Saved) GetDiskMb() int64 {
+	if x != nil {
+		return x.DiskMb
+	}
+	return 0
+}
+
 // Needs is what a node must have to restore a snapshot. Empty fields mean any.
 type Needs struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1978,7 +2260,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +2272,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +2285,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Needs) GetPlatform() *Platform {
@@ -2020,6 +2302,177 @@ func (x *Needs) GetImages() *Images {
 	return nil
 }
 
+// Part is a stock image, a guest image or a runtime, as the store has it.
+type Part struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Part_Kind              `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.node.v1.Part_Kind" json:"kind,omitempty"`
+	// As in Needs: an image's name, or a runtime's version.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The SHA-256 of its files' names, sizes and contents.
+	Digest []byte `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	// As in Report.
+	Architecture  string `protobuf:"bytes,4,opt,name=architecture,proto3" json:"architecture,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Part) Reset() {
+	*x = Part{}
+	mi := &file_nodepb_node_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Part) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Part) ProtoMessage() {}
+
+func (x *Part) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Part.ProtoReflect.Descriptor instead.
+func (*Part) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Part) GetKind() Part_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Part_KIND_IMAGE
+}
+
+func (x *Part) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Part) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *Part) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
+type Parts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Parts         []*Part                `protobuf:"bytes,1,rep,name=parts,proto3" json:"parts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parts) Reset() {
+	*x = Parts{}
+	mi := &file_nodepb_node_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parts) ProtoMessage() {}
+
+func (x *Parts) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parts.ProtoReflect.Descriptor instead.
+func (*Parts) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Parts) GetParts() []*Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+// StoreParts puts in the store the parts that a node's sandboxes run on, and those
+// of needs that it has.
+type StoreParts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Needs []*Needs               `protobuf:"bytes,1,rep,name=needs,proto3" json:"needs,omitempty"`
+	// Also write those that the store seems to have.
+	Rewrite       bool `protobuf:"varint,2,opt,name=rewrite,proto3" json:"rewrite,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreParts) Reset() {
+	*x = StoreParts{}
+	mi := &file_nodepb_node_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreParts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreParts) ProtoMessage() {}
+
+func (x *StoreParts) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreParts.ProtoReflect.Descriptor instead.
+func (*StoreParts) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *StoreParts) GetNeeds() []*Needs {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *StoreParts) GetRewrite() bool {
+	if x != nil {
+		return x.Rewrite
+	}
+	return false
+}
+
 // Platform is what runs a machine.
 type Platform struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2032,7 +2485,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2497,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2510,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -2097,14 +2550,16 @@ type Sync struct {
 	// Those of the node's own region.
 	Schedulers []*directorypb.Member `protobuf:"bytes,7,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
 	// As Directory.LockedOut gives them.
-	LockedOut     []string `protobuf:"bytes,8,rep,name=locked_out,json=lockedOut,proto3" json:"locked_out,omitempty"`
+	LockedOut []string `protobuf:"bytes,8,rep,name=locked_out,json=lockedOut,proto3" json:"locked_out,omitempty"`
+	// For a node whose host is shutting down: the region has all of its sandboxes safe.
+	AllSaved      bool `protobuf:"varint,9,opt,name=all_saved,json=allSaved,proto3" json:"all_saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2116,7 +2571,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +2584,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -2188,6 +2643,13 @@ func (x *Sync) GetLockedOut() []string {
 	return nil
 }
 
+func (x *Sync) GetAllSaved() bool {
+	if x != nil {
+		return x.AllSaved
+	}
+	return false
+}
+
 type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=skerry.node.v1.Outcome" json:"outcome,omitempty"`
@@ -2210,14 +2672,19 @@ type Reply struct {
 	// For Lease.
 	ClockMs int64 `protobuf:"varint,11,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	// For RunBuild.
-	Build         *directorypb.Outcome `protobuf:"bytes,12,opt,name=build,proto3" json:"build,omitempty"`
+	Build *directorypb.Outcome `protobuf:"bytes,12,opt,name=build,proto3" json:"build,omitempty"`
+	// For reading a label, and for describing a copy. It is empty if there is none.
+	Label   []byte             `protobuf:"bytes,13,opt,name=label,proto3" json:"label,omitempty"`
+	Network *networkpb.Network `protobuf:"bytes,14,opt,name=network,proto3" json:"network,omitempty"`
+	// For a job that has stored a snapshot, and for StoreParts. The store has these.
+	Parts         []*Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2696,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2709,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -2329,6 +2796,27 @@ func (x *Reply) GetBuild() *directorypb.Outcome {
 	return nil
 }
 
+func (x *Reply) GetLabel() []byte {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
+func (x *Reply) GetNetwork() *networkpb.Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *Reply) GetParts() []*Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
 type Held struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId   string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -2342,7 +2830,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2354,7 +2842,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2367,7 +2855,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Held) GetSandboxId() string {
@@ -2444,14 +2932,32 @@ type Report struct {
 	DiskMb     int64 `protobuf:"varint,31,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	FreeDiskMb int64 `protobuf:"varint,32,opt,name=free_disk_mb,json=freeDiskMb,proto3" json:"free_disk_mb,omitempty"`
 	// The longest until its next report. Zero means ReportInterval.
-	IntervalMs    uint32 `protobuf:"varint,33,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
+	IntervalMs uint32 `protobuf:"varint,33,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
+	// Why it takes no sandboxes now, for lack of memory or disk.
+	Pressure string `protobuf:"bytes,34,opt,name=pressure,proto3" json:"pressure,omitempty"`
+	// At most 8 copies that it asks to have suspended.
+	ToPause []*Held `protobuf:"bytes,35,rep,name=to_pause,json=toPause,proto3" json:"to_pause,omitempty"`
+	// What it could free by having idle sandboxes suspended.
+	IdleMemoryMb int64 `protobuf:"varint,36,opt,name=idle_memory_mb,json=idleMemoryMb,proto3" json:"idle_memory_mb,omitempty"`
+	// Its host is shutting down, and it saves its sandboxes. It is also stopping.
+	ShuttingDown bool `protobuf:"varint,37,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
+	// The highest Command.watermark that it has had.
+	Watermark int64 `protobuf:"varint,38,opt,name=watermark,proto3" json:"watermark,omitempty"`
+	// False for a node that is too old for the jobs about labels.
+	HasLabels bool `protobuf:"varint,39,opt,name=has_labels,json=hasLabels,proto3" json:"has_labels,omitempty"`
+	// Such as amd64. It is empty for a node that is too old to store or fetch parts.
+	Architecture string `protobuf:"bytes,40,opt,name=architecture,proto3" json:"architecture,omitempty"`
+	// The public key for which secrets are sealed to this node.
+	SealKey []byte `protobuf:"bytes,41,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
+	// The version of the keyring that it has its gossip keys from.
+	KeysVersion   uint64 `protobuf:"varint,42,opt,name=keys_version,json=keysVersion,proto3" json:"keys_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2463,7 +2969,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2476,7 +2982,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Report) GetNode() string {
@@ -2668,6 +3174,69 @@ func (x *Report) GetIntervalMs() uint32 {
 	return 0
 }
 
+func (x *Report) GetPressure() string {
+	if x != nil {
+		return x.Pressure
+	}
+	return ""
+}
+
+func (x *Report) GetToPause() []*Held {
+	if x != nil {
+		return x.ToPause
+	}
+	return nil
+}
+
+func (x *Report) GetIdleMemoryMb() int64 {
+	if x != nil {
+		return x.IdleMemoryMb
+	}
+	return 0
+}
+
+func (x *Report) GetShuttingDown() bool {
+	if x != nil {
+		return x.ShuttingDown
+	}
+	return false
+}
+
+func (x *Report) GetWatermark() int64 {
+	if x != nil {
+		return x.Watermark
+	}
+	return 0
+}
+
+func (x *Report) GetHasLabels() bool {
+	if x != nil {
+		return x.HasLabels
+	}
+	return false
+}
+
+func (x *Report) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
+func (x *Report) GetSealKey() []byte {
+	if x != nil {
+		return x.SealKey
+	}
+	return nil
+}
+
+func (x *Report) GetKeysVersion() uint64 {
+	if x != nil {
+		return x.KeysVersion
+	}
+	return 0
+}
+
 type Stock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Warm  uint32                 `protobuf:"varint,1,opt,name=warm,proto3" json:"warm,omitempty"`
@@ -2679,7 +3248,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +3260,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +3273,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -2738,7 +3307,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2750,7 +3319,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2763,7 +3332,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -2826,7 +3395,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +3407,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +3420,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Granted) GetFormat() uint32 {
@@ -2882,7 +3451,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +3463,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3476,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -2950,7 +3519,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2962,7 +3531,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2975,7 +3544,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -2990,6 +3559,59 @@ func (x *Membership) GetStoreId() string {
 		return x.StoreId
 	}
 	return ""
+}
+
+// Watermark is stored by a node. It holds the highest Command.watermark.
+type Watermark struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Value         int64                  `protobuf:"varint,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Watermark) Reset() {
+	*x = Watermark{}
+	mi := &file_nodepb_node_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Watermark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Watermark) ProtoMessage() {}
+
+func (x *Watermark) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Watermark.ProtoReflect.Descriptor instead.
+func (*Watermark) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Watermark) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Watermark) GetValue() int64 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
 }
 
 // Snapshot describes the files of a snapshot. It is stored with them.
@@ -3007,14 +3629,16 @@ type Snapshot struct {
 	// The name under which the guest knows this moment.
 	Mark string `protobuf:"bytes,8,opt,name=mark,proto3" json:"mark,omitempty"`
 	// Only a pause or a checkpoint has one.
-	EgressLog     *networkpb.Log `protobuf:"bytes,9,opt,name=egress_log,json=egressLog,proto3" json:"egress_log,omitempty"`
+	EgressLog *networkpb.Log `protobuf:"bytes,9,opt,name=egress_log,json=egressLog,proto3" json:"egress_log,omitempty"`
+	// As in Saved.
+	DiskMb        int64 `protobuf:"varint,10,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[32]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3026,7 +3650,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[32]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3039,7 +3663,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -3105,6 +3729,13 @@ func (x *Snapshot) GetEgressLog() *networkpb.Log {
 	return nil
 }
 
+func (x *Snapshot) GetDiskMb() int64 {
+	if x != nil {
+		return x.DiskMb
+	}
+	return 0
+}
+
 // Images names files by their contents, and so alike on every node.
 type Images struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3117,7 +3748,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[33]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3129,7 +3760,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[33]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3142,7 +3773,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Images) GetRoot() string {
@@ -3171,7 +3802,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[34]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3183,7 +3814,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[34]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3196,7 +3827,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -3213,11 +3844,64 @@ func (x *Catalogue) GetSync() *Sync {
 	return nil
 }
 
+type WriteLabels_Label struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// If it is empty, the label is deleted.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteLabels_Label) Reset() {
+	*x = WriteLabels_Label{}
+	mi := &file_nodepb_node_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteLabels_Label) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteLabels_Label) ProtoMessage() {}
+
+func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteLabels_Label.ProtoReflect.Descriptor instead.
+func (*WriteLabels_Label) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12, 0}
+}
+
+func (x *WriteLabels_Label) GetRef() *StoredRef {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *WriteLabels_Label) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xed\x04\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xa1\x05\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -3234,7 +3918,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\trun_build\x18\f \x01(\v2\x18.skerry.node.v1.RunBuildH\x00R\brunBuild\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x1e \x01(\tR\trequestId\x12 \n" +
-	"\vtraceparent\x18\x1f \x01(\tR\vtraceparentB\x06\n" +
+	"\vtraceparent\x18\x1f \x01(\tR\vtraceparent\x12\x1c\n" +
+	"\twatermark\x18  \x01(\x03R\twatermark\x12\x14\n" +
+	"\x05label\x18! \x01(\fR\x05labelB\x06\n" +
 	"\x04kind\"\x7f\n" +
 	"\bRunBuild\x12+\n" +
 	"\x05built\x18\x01 \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x12.\n" +
@@ -3264,7 +3950,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_STALL\x10\x00\x12\f\n" +
-	"\bKIND_CUT\x10\x01\"\xbb\x04\n" +
+	"\bKIND_CUT\x10\x01\"\xef\x04\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -3283,7 +3969,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x12\x18\n" +
 	"\adurable\x18\f \x01(\bR\adurable\x12+\n" +
 	"\x05built\x18\r \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x122\n" +
-	"\avolumes\x18\x0e \x01(\v2\x18.skerry.volume.v1.MountsR\avolumes\x1a6\n" +
+	"\avolumes\x18\x0e \x01(\v2\x18.skerry.volume.v1.MountsR\avolumes\x12\x1c\n" +
+	"\tdisplaced\x18\x0f \x01(\bR\tdisplaced\x12\x14\n" +
+	"\x05label\x18\x10 \x01(\fR\x05label\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
@@ -3301,7 +3989,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xfd\x03\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xeb\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
 	"\acapture\x18\x02 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x123\n" +
@@ -3315,8 +4003,25 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\vfetch_image\x18\t \x01(\v2\x1a.skerry.node.v1.FetchImageH\x00R\n" +
 	"fetchImage\x121\n" +
 	"\x06volume\x18\n" +
-	" \x01(\v2\x17.skerry.volume.v1.OrderH\x00R\x06volumeB\x06\n" +
-	"\x04kind\"n\n" +
+	" \x01(\v2\x17.skerry.volume.v1.OrderH\x00R\x06volume\x12@\n" +
+	"\fwrite_labels\x18\v \x01(\v2\x1b.skerry.node.v1.WriteLabelsH\x00R\vwriteLabels\x12=\n" +
+	"\vlist_labels\x18\f \x01(\v2\x1a.skerry.node.v1.ListLabelsH\x00R\n" +
+	"listLabels\x12:\n" +
+	"\n" +
+	"read_label\x18\r \x01(\v2\x19.skerry.node.v1.StoredRefH\x00R\treadLabel\x122\n" +
+	"\bdescribe\x18\x0e \x01(\v2\x14.skerry.node.v1.HeldH\x00R\bdescribe\x12=\n" +
+	"\vstore_parts\x18( \x01(\v2\x1a.skerry.node.v1.StorePartsH\x00R\n" +
+	"storeParts\x12<\n" +
+	"\rinstall_parts\x18) \x01(\v2\x15.skerry.node.v1.PartsH\x00R\finstallPartsB\x06\n" +
+	"\x04kind\"\x92\x01\n" +
+	"\vWriteLabels\x129\n" +
+	"\x06labels\x18\x01 \x03(\v2!.skerry.node.v1.WriteLabels.LabelR\x06labels\x1aH\n" +
+	"\x05Label\x12+\n" +
+	"\x03ref\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x03ref\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"=\n" +
+	"\n" +
+	"ListLabels\x12/\n" +
+	"\x05after\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x05after\"n\n" +
 	"\n" +
 	"FetchImage\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12.\n" +
@@ -3353,7 +4058,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
 	"\aCollect\x123\n" +
-	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x82\x02\n" +
+	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x9b\x02\n" +
 	"\x05Saved\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x120\n" +
@@ -3363,14 +4068,30 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x12\x1f\n" +
 	"\vadded_bytes\x18\a \x01(\x03R\n" +
 	"addedBytes\x12\x1b\n" +
-	"\town_bytes\x18\b \x01(\x03R\bownBytes\"m\n" +
+	"\town_bytes\x18\b \x01(\x03R\bownBytes\x12\x17\n" +
+	"\adisk_mb\x18\t \x01(\x03R\x06diskMb\"m\n" +
 	"\x05Needs\x124\n" +
 	"\bplatform\x18\x01 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
-	"\x06images\x18\x02 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"P\n" +
+	"\x06images\x18\x02 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"\xaf\x01\n" +
+	"\x04Part\x12-\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x19.skerry.node.v1.Part.KindR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\fR\x06digest\x12\"\n" +
+	"\farchitecture\x18\x04 \x01(\tR\farchitecture\"(\n" +
+	"\x04Kind\x12\x0e\n" +
+	"\n" +
+	"KIND_IMAGE\x10\x00\x12\x10\n" +
+	"\fKIND_RUNTIME\x10\x01\"3\n" +
+	"\x05Parts\x12*\n" +
+	"\x05parts\x18\x01 \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"S\n" +
+	"\n" +
+	"StoreParts\x12+\n" +
+	"\x05needs\x18\x01 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\x12\x18\n" +
+	"\arewrite\x18\x02 \x01(\bR\arewrite\"P\n" +
 	"\bPlatform\x12\x18\n" +
 	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\xf0\x02\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\x8d\x03\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\x12\x1f\n" +
@@ -3383,7 +4104,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"schedulers\x18\a \x03(\v2\x1b.skerry.directory.v1.MemberR\n" +
 	"schedulers\x12\x1d\n" +
 	"\n" +
-	"locked_out\x18\b \x03(\tR\tlockedOut\"\xe6\x03\n" +
+	"locked_out\x18\b \x03(\tR\tlockedOut\x12\x1b\n" +
+	"\tall_saved\x18\t \x01(\bR\ballSaved\"\xde\x04\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -3397,13 +4119,17 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x03log\x18\n" +
 	" \x01(\v2\x16.skerry.network.v1.LogR\x03log\x12\x19\n" +
 	"\bclock_ms\x18\v \x01(\x03R\aclockMs\x122\n" +
-	"\x05build\x18\f \x01(\v2\x1c.skerry.directory.v1.OutcomeR\x05build\"\x83\x01\n" +
+	"\x05build\x18\f \x01(\v2\x1c.skerry.directory.v1.OutcomeR\x05build\x12\x14\n" +
+	"\x05label\x18\r \x01(\fR\x05label\x124\n" +
+	"\anetwork\x18\x0e \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12*\n" +
+	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"\x83\x01\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\xb7\b\n" +
+	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\xee\n" +
+	"\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -3436,7 +4162,17 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\ffree_disk_mb\x18  \x01(\x03R\n" +
 	"freeDiskMb\x12\x1f\n" +
 	"\vinterval_ms\x18! \x01(\rR\n" +
-	"intervalMs\x1aS\n" +
+	"intervalMs\x12\x1a\n" +
+	"\bpressure\x18\" \x01(\tR\bpressure\x12/\n" +
+	"\bto_pause\x18# \x03(\v2\x14.skerry.node.v1.HeldR\atoPause\x12$\n" +
+	"\x0eidle_memory_mb\x18$ \x01(\x03R\fidleMemoryMb\x12#\n" +
+	"\rshutting_down\x18% \x01(\bR\fshuttingDown\x12\x1c\n" +
+	"\twatermark\x18& \x01(\x03R\twatermark\x12\x1d\n" +
+	"\n" +
+	"has_labels\x18' \x01(\bR\thasLabels\x12\"\n" +
+	"\farchitecture\x18( \x01(\tR\farchitecture\x12\x19\n" +
+	"\bseal_key\x18) \x01(\fR\asealKey\x12!\n" +
+	"\fkeys_version\x18* \x01(\x04R\vkeysVersion\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +
@@ -3467,7 +4203,10 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"Membership\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x19\n" +
-	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\xac\x03\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"9\n" +
+	"\tWatermark\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value\"\xc5\x03\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\bplatform\x18\x02 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
@@ -3478,7 +4217,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\tdisk_only\x18\a \x01(\bR\bdiskOnly\x12\x12\n" +
 	"\x04mark\x18\b \x01(\tR\x04mark\x125\n" +
 	"\n" +
-	"egress_log\x18\t \x01(\v2\x16.skerry.network.v1.LogR\tegressLog\x1a6\n" +
+	"egress_log\x18\t \x01(\v2\x16.skerry.network.v1.LogR\tegressLog\x12\x17\n" +
+	"\adisk_mb\x18\n" +
+	" \x01(\x03R\x06diskMb\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -3510,138 +4251,162 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 	return file_nodepb_node_proto_rawDescData
 }
 
-var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
 	(Fault_Kind)(0),              // 1: skerry.node.v1.Fault.Kind
 	(Capture_Purpose)(0),         // 2: skerry.node.v1.Capture.Purpose
-	(*Command)(nil),              // 3: skerry.node.v1.Command
-	(*RunBuild)(nil),             // 4: skerry.node.v1.RunBuild
-	(*Built)(nil),                // 5: skerry.node.v1.Built
-	(*Lease)(nil),                // 6: skerry.node.v1.Lease
-	(*Offer)(nil),                // 7: skerry.node.v1.Offer
-	(*Source)(nil),               // 8: skerry.node.v1.Source
-	(*Fault)(nil),                // 9: skerry.node.v1.Fault
-	(*Place)(nil),                // 10: skerry.node.v1.Place
-	(*Grant)(nil),                // 11: skerry.node.v1.Grant
-	(*ReadLog)(nil),              // 12: skerry.node.v1.ReadLog
-	(*Stop)(nil),                 // 13: skerry.node.v1.Stop
-	(*Job)(nil),                  // 14: skerry.node.v1.Job
-	(*FetchImage)(nil),           // 15: skerry.node.v1.FetchImage
-	(*Receive)(nil),              // 16: skerry.node.v1.Receive
-	(*Unpack)(nil),               // 17: skerry.node.v1.Unpack
-	(*Capture)(nil),              // 18: skerry.node.v1.Capture
-	(*Drop)(nil),                 // 19: skerry.node.v1.Drop
-	(*Join)(nil),                 // 20: skerry.node.v1.Join
-	(*StoredRef)(nil),            // 21: skerry.node.v1.StoredRef
-	(*Collect)(nil),              // 22: skerry.node.v1.Collect
-	(*Saved)(nil),                // 23: skerry.node.v1.Saved
-	(*Needs)(nil),                // 24: skerry.node.v1.Needs
-	(*Platform)(nil),             // 25: skerry.node.v1.Platform
-	(*Sync)(nil),                 // 26: skerry.node.v1.Sync
-	(*Reply)(nil),                // 27: skerry.node.v1.Reply
-	(*Held)(nil),                 // 28: skerry.node.v1.Held
-	(*Report)(nil),               // 29: skerry.node.v1.Report
-	(*Stock)(nil),                // 30: skerry.node.v1.Stock
-	(*Claim)(nil),                // 31: skerry.node.v1.Claim
-	(*Granted)(nil),              // 32: skerry.node.v1.Granted
-	(*Host)(nil),                 // 33: skerry.node.v1.Host
-	(*Membership)(nil),           // 34: skerry.node.v1.Membership
-	(*Snapshot)(nil),             // 35: skerry.node.v1.Snapshot
-	(*Images)(nil),               // 36: skerry.node.v1.Images
-	(*Catalogue)(nil),            // 37: skerry.node.v1.Catalogue
-	nil,                          // 38: skerry.node.v1.Place.EnvEntry
-	nil,                          // 39: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 40: skerry.node.v1.Report.ProblemsEntry
-	nil,                          // 41: skerry.node.v1.Snapshot.EnvEntry
-	(*directorypb.Image)(nil),    // 42: skerry.directory.v1.Image
-	(*directorypb.Template)(nil), // 43: skerry.directory.v1.Template
-	(*networkpb.Permit)(nil),     // 44: skerry.network.v1.Permit
-	(*volumepb.Mounts)(nil),      // 45: skerry.volume.v1.Mounts
-	(*volumepb.Order)(nil),       // 46: skerry.volume.v1.Order
-	(*directorypb.Shape)(nil),    // 47: skerry.directory.v1.Shape
-	(*directorypb.Member)(nil),   // 48: skerry.directory.v1.Member
-	(*networkpb.Log)(nil),        // 49: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),  // 50: skerry.directory.v1.Outcome
+	(Part_Kind)(0),               // 3: skerry.node.v1.Part.Kind
+	(*Command)(nil),              // 4: skerry.node.v1.Command
+	(*RunBuild)(nil),             // 5: skerry.node.v1.RunBuild
+	(*Built)(nil),                // 6: skerry.node.v1.Built
+	(*Lease)(nil),                // 7: skerry.node.v1.Lease
+	(*Offer)(nil),                // 8: skerry.node.v1.Offer
+	(*Source)(nil),               // 9: skerry.node.v1.Source
+	(*Fault)(nil),                // 10: skerry.node.v1.Fault
+	(*Place)(nil),                // 11: skerry.node.v1.Place
+	(*Grant)(nil),                // 12: skerry.node.v1.Grant
+	(*ReadLog)(nil),              // 13: skerry.node.v1.ReadLog
+	(*Stop)(nil),                 // 14: skerry.node.v1.Stop
+	(*Job)(nil),                  // 15: skerry.node.v1.Job
+	(*WriteLabels)(nil),          // 16: skerry.node.v1.WriteLabels
+	(*ListLabels)(nil),           // 17: skerry.node.v1.ListLabels
+	(*FetchImage)(nil),           // 18: skerry.node.v1.FetchImage
+	(*Receive)(nil),              // 19: skerry.node.v1.Receive
+	(*Unpack)(nil),               // 20: skerry.node.v1.Unpack
+	(*Capture)(nil),              // 21: skerry.node.v1.Capture
+	(*Drop)(nil),                 // 22: skerry.node.v1.Drop
+	(*Join)(nil),                 // 23: skerry.node.v1.Join
+	(*StoredRef)(nil),            // 24: skerry.node.v1.StoredRef
+	(*Collect)(nil),              // 25: skerry.node.v1.Collect
+	(*Saved)(nil),                // 26: skerry.node.v1.Saved
+	(*Needs)(nil),                // 27: skerry.node.v1.Needs
+	(*Part)(nil),                 // 28: skerry.node.v1.Part
+	(*Parts)(nil),                // 29: skerry.node.v1.Parts
+	(*StoreParts)(nil),           // 30: skerry.node.v1.StoreParts
+	(*Platform)(nil),             // 31: skerry.node.v1.Platform
+	(*Sync)(nil),                 // 32: skerry.node.v1.Sync
+	(*Reply)(nil),                // 33: skerry.node.v1.Reply
+	(*Held)(nil),                 // 34: skerry.node.v1.Held
+	(*Report)(nil),               // 35: skerry.node.v1.Report
+	(*Stock)(nil),                // 36: skerry.node.v1.Stock
+	(*Claim)(nil),                // 37: skerry.node.v1.Claim
+	(*Granted)(nil),              // 38: skerry.node.v1.Granted
+	(*Host)(nil),                 // 39: skerry.node.v1.Host
+	(*Membership)(nil),           // 40: skerry.node.v1.Membership
+	(*Watermark)(nil),            // 41: skerry.node.v1.Watermark
+	(*Snapshot)(nil),             // 42: skerry.node.v1.Snapshot
+	(*Images)(nil),               // 43: skerry.node.v1.Images
+	(*Catalogue)(nil),            // 44: skerry.node.v1.Catalogue
+	nil,                          // 45: skerry.node.v1.Place.EnvEntry
+	(*WriteLabels_Label)(nil),    // 46: skerry.node.v1.WriteLabels.Label
+	nil,                          // 47: skerry.node.v1.Report.TemplatesEntry
+	nil,                          // 48: skerry.node.v1.Report.ProblemsEntry
+	nil,                          // 49: skerry.node.v1.Snapshot.EnvEntry
+	(*directorypb.Image)(nil),    // 50: skerry.directory.v1.Image
+	(*directorypb.Template)(nil), // 51: skerry.directory.v1.Template
+	(*networkpb.Permit)(nil),     // 52: skerry.network.v1.Permit
+	(*volumepb.Mounts)(nil),      // 53: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),       // 54: skerry.volume.v1.Order
+	(*directorypb.Shape)(nil),    // 55: skerry.directory.v1.Shape
+	(*directorypb.Member)(nil),   // 56: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),        // 57: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),  // 58: skerry.directory.v1.Outcome
+	(*networkpb.Network)(nil),    // 59: skerry.network.v1.Network
 }
 var file_nodepb_node_proto_depIdxs = []int32{
-	10, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	13, // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	26, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	14, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
-	19, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	11, // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
-	12, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
-	6,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
-	7,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
-	9,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
-	4,  // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
-	5,  // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
-	42, // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
-	43, // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
-	44, // 14: skerry.node.v1.Built.permit:type_name -> skerry.network.v1.Permit
-	28, // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Held
-	21, // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
+	11, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
+	14, // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	32, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	15, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	22, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	12, // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
+	13, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
+	7,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
+	8,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
+	10, // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
+	5,  // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
+	6,  // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
+	50, // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
+	51, // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
+	52, // 14: skerry.node.v1.Built.permit:type_name -> skerry.network.v1.Permit
+	34, // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Held
+	24, // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
 	1,  // 17: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
-	38, // 18: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	23, // 19: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	44, // 20: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
-	5,  // 21: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
-	45, // 22: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
-	44, // 23: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
-	21, // 24: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
-	18, // 25: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	21, // 26: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	20, // 27: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	21, // 28: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	22, // 29: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	16, // 30: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
-	17, // 31: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
-	15, // 32: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
-	46, // 33: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
-	42, // 34: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
-	8,  // 35: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
-	8,  // 36: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
-	21, // 37: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
-	2,  // 38: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	21, // 39: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	24, // 40: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	47, // 41: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
-	25, // 42: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	36, // 43: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	43, // 44: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	24, // 45: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	5,  // 46: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	48, // 47: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
-	0,  // 48: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	29, // 49: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	28, // 50: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	28, // 51: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
-	23, // 52: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	21, // 53: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	49, // 54: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	50, // 55: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	25, // 56: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	39, // 57: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	40, // 58: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	10, // 59: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	47, // 60: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	25, // 61: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	36, // 62: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	11, // 63: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
-	25, // 64: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	36, // 65: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	47, // 66: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	41, // 67: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	49, // 68: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	26, // 69: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	30, // 70: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	71, // [71:71] is the sub-list for method output_type
-	71, // [71:71] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	45, // 18: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	26, // 19: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	52, // 20: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
+	6,  // 21: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
+	53, // 22: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
+	52, // 23: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
+	24, // 24: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	21, // 25: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	24, // 26: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	23, // 27: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	24, // 28: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	25, // 29: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	19, // 30: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
+	20, // 31: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
+	18, // 32: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
+	54, // 33: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
+	16, // 34: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
+	17, // 35: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
+	24, // 36: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
+	34, // 37: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Held
+	30, // 38: skerry.node.v1.Job.store_parts:type_name -> skerry.node.v1.StoreParts
+	29, // 39: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
+	46, // 40: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
+	24, // 41: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
+	50, // 42: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	9,  // 43: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
+	9,  // 44: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	24, // 45: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,  // 46: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	24, // 47: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	27, // 48: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	55, // 49: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	31, // 50: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	43, // 51: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	3,  // 52: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
+	28, // 53: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
+	27, // 54: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
+	51, // 55: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	27, // 56: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	6,  // 57: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
+	56, // 58: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
+	0,  // 59: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	35, // 60: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	34, // 61: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
+	34, // 62: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	26, // 63: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	24, // 64: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	57, // 65: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	58, // 66: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	59, // 67: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
+	28, // 68: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
+	31, // 69: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	47, // 70: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	48, // 71: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	34, // 72: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Held
+	11, // 73: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	55, // 74: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	31, // 75: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	43, // 76: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	12, // 77: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	31, // 78: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	43, // 79: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	55, // 80: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	49, // 81: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	57, // 82: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	32, // 83: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	24, // 84: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
+	36, // 85: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	86, // [86:86] is the sub-list for method output_type
+	86, // [86:86] is the sub-list for method input_type
+	86, // [86:86] is the sub-list for extension type_name
+	86, // [86:86] is the sub-list for extension extendee
+	0,  // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -3672,14 +4437,20 @@ func file_nodepb_node_proto_init() {
 		(*Job_Unpack)(nil),
 		(*Job_FetchImage)(nil),
 		(*Job_Volume)(nil),
+		(*Job_WriteLabels)(nil),
+		(*Job_ListLabels)(nil),
+		(*Job_ReadLabel)(nil),
+		(*Job_Describe)(nil),
+		(*Job_StoreParts)(nil),
+		(*Job_InstallParts)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   39,
+			NumEnums:      4,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

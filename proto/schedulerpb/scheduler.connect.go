@@ -58,6 +58,8 @@ const (
 	SchedulerRouteProcedure = "/skerry.scheduler.v1.Scheduler/Route"
 	// SchedulerLastRouteProcedure is the fully-qualified name of the Scheduler's LastRoute RPC.
 	SchedulerLastRouteProcedure = "/skerry.scheduler.v1.Scheduler/LastRoute"
+	// SchedulerTakeRewindProcedure is the fully-qualified name of the Scheduler's TakeRewind RPC.
+	SchedulerTakeRewindProcedure = "/skerry.scheduler.v1.Scheduler/TakeRewind"
 	// SchedulerPauseProcedure is the fully-qualified name of the Scheduler's Pause RPC.
 	SchedulerPauseProcedure = "/skerry.scheduler.v1.Scheduler/Pause"
 	// SchedulerResumeProcedure is the fully-qualified name of the Scheduler's Resume RPC.
@@ -140,6 +142,8 @@ type SchedulerClient interface {
 	// LastRoute names the node where a sandbox runs, or last ran if it is paused or has
 	// lately been removed. Only one that runs has an epoch.
 	LastRoute(context.Context, *Ref) (*RouteResponse, error)
+	// TakeRewind clears a sandbox's Rewind, which the caller then has to tell a client.
+	TakeRewind(context.Context, *TakeRewindRequest) (*TakeRewindResponse, error)
 	// Pause returns once the sandbox is safe in the store.
 	Pause(context.Context, *PauseRequest) (*Sandbox, error)
 	// Resume extends a running sandbox's life, and brings a paused one back.
@@ -265,6 +269,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			httpClient,
 			baseURL+SchedulerLastRouteProcedure,
 			connect.WithSchema(schedulerMethods.ByName("LastRoute")),
+			connect.WithClientOptions(opts...),
+		),
+		takeRewind: connect.NewClient[TakeRewindRequest, TakeRewindResponse](
+			httpClient,
+			baseURL+SchedulerTakeRewindProcedure,
+			connect.WithSchema(schedulerMethods.ByName("TakeRewind")),
 			connect.WithClientOptions(opts...),
 		),
 		pause: connect.NewClient[PauseRequest, Sandbox](
@@ -468,6 +478,7 @@ type schedulerClient struct {
 	delete         *connect.Client[Ref, DeleteResponse]
 	route          *connect.Client[RouteRequest, RouteResponse]
 	lastRoute      *connect.Client[Ref, RouteResponse]
+	takeRewind     *connect.Client[TakeRewindRequest, TakeRewindResponse]
 	pause          *connect.Client[PauseRequest, Sandbox]
 	resume         *connect.Client[ResumeRequest, ResumeResponse]
 	setRetention   *connect.Client[SetRetentionRequest, Sandbox]
@@ -585,6 +596,15 @@ func (c *schedulerClient) Route(ctx context.Context, req *RouteRequest) (*RouteR
 // LastRoute calls skerry.scheduler.v1.Scheduler.LastRoute.
 func (c *schedulerClient) LastRoute(ctx context.Context, req *Ref) (*RouteResponse, error) {
 	response, err := c.lastRoute.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// TakeRewind calls skerry.scheduler.v1.Scheduler.TakeRewind.
+func (c *schedulerClient) TakeRewind(ctx context.Context, req *TakeRewindRequest) (*TakeRewindResponse, error) {
+	response, err := c.takeRewind.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -886,6 +906,8 @@ type SchedulerHandler interface {
 	// LastRoute names the node where a sandbox runs, or last ran if it is paused or has
 	// lately been removed. Only one that runs has an epoch.
 	LastRoute(context.Context, *Ref) (*RouteResponse, error)
+	// TakeRewind clears a sandbox's Rewind, which the caller then has to tell a client.
+	TakeRewind(context.Context, *TakeRewindRequest) (*TakeRewindResponse, error)
 	// Pause returns once the sandbox is safe in the store.
 	Pause(context.Context, *PauseRequest) (*Sandbox, error)
 	// Resume extends a running sandbox's life, and brings a paused one back.
@@ -1007,6 +1029,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		SchedulerLastRouteProcedure,
 		svc.LastRoute,
 		connect.WithSchema(schedulerMethods.ByName("LastRoute")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerTakeRewindHandler := connect.NewUnaryHandlerSimple(
+		SchedulerTakeRewindProcedure,
+		svc.TakeRewind,
+		connect.WithSchema(schedulerMethods.ByName("TakeRewind")),
 		connect.WithHandlerOptions(opts...),
 	)
 	schedulerPauseHandler := connect.NewUnaryHandlerSimple(
@@ -1217,6 +1245,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerRouteHandler.ServeHTTP(w, r)
 		case SchedulerLastRouteProcedure:
 			schedulerLastRouteHandler.ServeHTTP(w, r)
+		case SchedulerTakeRewindProcedure:
+			schedulerTakeRewindHandler.ServeHTTP(w, r)
 		case SchedulerPauseProcedure:
 			schedulerPauseHandler.ServeHTTP(w, r)
 		case SchedulerResumeProcedure:
@@ -1326,6 +1356,10 @@ func (UnimplementedSchedulerHandler) Route(context.Context, *RouteRequest) (*Rou
 
 func (UnimplementedSchedulerHandler) LastRoute(context.Context, *Ref) (*RouteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.LastRoute is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) TakeRewind(context.Context, *TakeRewindRequest) (*TakeRewindResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.TakeRewind is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) Pause(context.Context, *PauseRequest) (*Sandbox, error) {

@@ -28,6 +28,53 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Incident_Kind int32
+
+const (
+	// Nothing is left of the sandbox.
+	Incident_KIND_LOST    Incident_Kind = 0
+	Incident_KIND_REWOUND Incident_Kind = 1
+)
+
+// Enum value maps for Incident_Kind.
+var (
+	Incident_Kind_name = map[int32]string{
+		0: "KIND_LOST",
+		1: "KIND_REWOUND",
+	}
+	Incident_Kind_value = map[string]int32{
+		"KIND_LOST":    0,
+		"KIND_REWOUND": 1,
+	}
+)
+
+func (x Incident_Kind) Enum() *Incident_Kind {
+	p := new(Incident_Kind)
+	*p = x
+	return p
+}
+
+func (x Incident_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Incident_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_schedulerpb_scheduler_proto_enumTypes[0].Descriptor()
+}
+
+func (Incident_Kind) Type() protoreflect.EnumType {
+	return &file_schedulerpb_scheduler_proto_enumTypes[0]
+}
+
+func (x Incident_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Incident_Kind.Descriptor instead.
+func (Incident_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4, 0}
+}
+
 type Event_Kind int32
 
 const (
@@ -64,11 +111,11 @@ func (x Event_Kind) String() string {
 }
 
 func (Event_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_schedulerpb_scheduler_proto_enumTypes[0].Descriptor()
+	return file_schedulerpb_scheduler_proto_enumTypes[1].Descriptor()
 }
 
 func (Event_Kind) Type() protoreflect.EnumType {
-	return &file_schedulerpb_scheduler_proto_enumTypes[0]
+	return &file_schedulerpb_scheduler_proto_enumTypes[1]
 }
 
 func (x Event_Kind) Number() protoreflect.EnumNumber {
@@ -77,7 +124,7 @@ func (x Event_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Kind.Descriptor instead.
 func (Event_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
 }
 
 type Whereabouts_State int32
@@ -122,11 +169,11 @@ func (x Whereabouts_State) String() string {
 }
 
 func (Whereabouts_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_schedulerpb_scheduler_proto_enumTypes[1].Descriptor()
+	return file_schedulerpb_scheduler_proto_enumTypes[2].Descriptor()
 }
 
 func (Whereabouts_State) Type() protoreflect.EnumType {
-	return &file_schedulerpb_scheduler_proto_enumTypes[1]
+	return &file_schedulerpb_scheduler_proto_enumTypes[2]
 }
 
 func (x Whereabouts_State) Number() protoreflect.EnumNumber {
@@ -135,7 +182,7 @@ func (x Whereabouts_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Whereabouts_State.Descriptor instead.
 func (Whereabouts_State) EnumDescriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14, 0}
 }
 
 // Sandbox is the region's record of a sandbox. It is stored.
@@ -162,7 +209,8 @@ type Sandbox struct {
 	Pausing *nodepb.Job `protobuf:"bytes,16,opt,name=pausing,proto3" json:"pausing,omitempty"`
 	// Not zero while it is paused.
 	PausedUnixMs int64 `protobuf:"varint,17,opt,name=paused_unix_ms,json=pausedUnixMs,proto3" json:"paused_unix_ms,omitempty"`
-	// Its last pause. That is kept while it runs, so that the next adds little.
+	// Its last pause, or what it was last rolled back to. That is kept while it runs, and
+	// the sandbox is paused there again if the copy that runs is lost.
 	Saved *nodepb.Saved `protobuf:"bytes,18,opt,name=saved,proto3" json:"saved,omitempty"`
 	// When it is deleted, if it is paused. Zero means never.
 	ExpiresUnixMs int64              `protobuf:"varint,19,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
@@ -186,7 +234,14 @@ type Sandbox struct {
 	Mounts []*volumepb.Mount `protobuf:"bytes,29,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// The sandboxes that it descends from by forks, its parent last. Of a long line,
 	// only the first and the latest are kept.
-	Ancestors     []string `protobuf:"bytes,30,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
+	Ancestors []string `protobuf:"bytes,30,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
+	// It is being paused, or is paused, for its host's sake. To its user it runs, and its
+	// next call resumes it.
+	Suspended bool `protobuf:"varint,31,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// When it was in the state of saved. Zero if that is not known.
+	SavedUnixMs int64 `protobuf:"varint,32,opt,name=saved_unix_ms,json=savedUnixMs,proto3" json:"saved_unix_ms,omitempty"`
+	// Set until a client has been told.
+	Rewind        *Rewind `protobuf:"bytes,33,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +486,365 @@ func (x *Sandbox) GetAncestors() []string {
 	return nil
 }
 
+func (x *Sandbox) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
+func (x *Sandbox) GetSavedUnixMs() int64 {
+	if x != nil {
+		return x.SavedUnixMs
+	}
+	return 0
+}
+
+func (x *Sandbox) GetRewind() *Rewind {
+	if x != nil {
+		return x.Rewind
+	}
+	return nil
+}
+
+// Rewind says that a sandbox has gone back to an earlier state, and may have lost work.
+type Rewind struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it was in that state.
+	StateUnixMs   int64  `protobuf:"varint,1,opt,name=state_unix_ms,json=stateUnixMs,proto3" json:"state_unix_ms,omitempty"`
+	Cause         string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rewind) Reset() {
+	*x = Rewind{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rewind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rewind) ProtoMessage() {}
+
+func (x *Rewind) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rewind.ProtoReflect.Descriptor instead.
+func (*Rewind) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Rewind) GetStateUnixMs() int64 {
+	if x != nil {
+		return x.StateUnixMs
+	}
+	return 0
+}
+
+func (x *Rewind) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type TakeRewindRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeRewindRequest) Reset() {
+	*x = TakeRewindRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeRewindRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeRewindRequest) ProtoMessage() {}
+
+func (x *TakeRewindRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeRewindRequest.ProtoReflect.Descriptor instead.
+func (*TakeRewindRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TakeRewindRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TakeRewindRequest) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+type TakeRewindResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Not set if another call has taken it.
+	Rewind        *Rewind `protobuf:"bytes,1,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeRewindResponse) Reset() {
+	*x = TakeRewindResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeRewindResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeRewindResponse) ProtoMessage() {}
+
+func (x *TakeRewindResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeRewindResponse.ProtoReflect.Descriptor instead.
+func (*TakeRewindResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TakeRewindResponse) GetRewind() *Rewind {
+	if x != nil {
+		return x.Rewind
+	}
+	return nil
+}
+
+// Incident is a loss or a rewind, as an operator sees it. The latest are stored.
+type Incident struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Kind      Incident_Kind          `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.scheduler.v1.Incident_Kind" json:"kind,omitempty"`
+	UnixMs    int64                  `protobuf:"varint,2,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
+	SandboxId string                 `protobuf:"bytes,3,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Tenant    string                 `protobuf:"bytes,4,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Cause     string                 `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
+	// For a rewind, as in Rewind.
+	StateUnixMs   int64 `protobuf:"varint,6,opt,name=state_unix_ms,json=stateUnixMs,proto3" json:"state_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Incident) Reset() {
+	*x = Incident{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Incident) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Incident) ProtoMessage() {}
+
+func (x *Incident) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Incident.ProtoReflect.Descriptor instead.
+func (*Incident) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Incident) GetKind() Incident_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Incident_KIND_LOST
+}
+
+func (x *Incident) GetUnixMs() int64 {
+	if x != nil {
+		return x.UnixMs
+	}
+	return 0
+}
+
+func (x *Incident) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Incident) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Incident) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Incident) GetStateUnixMs() int64 {
+	if x != nil {
+		return x.StateUnixMs
+	}
+	return 0
+}
+
+// Label is a copy of one sandbox's or one snapshot's record, which is kept in the store
+// or on a node. A record that has gone back in time takes up what is newer from there.
+type Label struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	// The record's watermark when this was made.
+	Watermark int64 `protobuf:"varint,2,opt,name=watermark,proto3" json:"watermark,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Label_Sandbox
+	//	*Label_Snapshot
+	Kind          isLabel_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Label) Reset() {
+	*x = Label{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Label) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Label) ProtoMessage() {}
+
+func (x *Label) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Label.ProtoReflect.Descriptor instead.
+func (*Label) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Label) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Label) GetWatermark() int64 {
+	if x != nil {
+		return x.Watermark
+	}
+	return 0
+}
+
+func (x *Label) GetKind() isLabel_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Label) GetSandbox() *Sandbox {
+	if x != nil {
+		if x, ok := x.Kind.(*Label_Sandbox); ok {
+			return x.Sandbox
+		}
+	}
+	return nil
+}
+
+func (x *Label) GetSnapshot() *Snapshot {
+	if x != nil {
+		if x, ok := x.Kind.(*Label_Snapshot); ok {
+			return x.Snapshot
+		}
+	}
+	return nil
+}
+
+type isLabel_Kind interface {
+	isLabel_Kind()
+}
+
+type Label_Sandbox struct {
+	Sandbox *Sandbox `protobuf:"bytes,3,opt,name=sandbox,proto3,oneof"`
+}
+
+type Label_Snapshot struct {
+	Snapshot *Snapshot `protobuf:"bytes,4,opt,name=snapshot,proto3,oneof"`
+}
+
+func (*Label_Sandbox) isLabel_Kind() {}
+
+func (*Label_Snapshot) isLabel_Kind() {}
+
 type Durability struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	IntervalMs int64                  `protobuf:"varint,1,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
@@ -451,7 +865,7 @@ type Durability struct {
 
 func (x *Durability) Reset() {
 	*x = Durability{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +877,7 @@ func (x *Durability) String() string {
 func (*Durability) ProtoMessage() {}
 
 func (x *Durability) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +890,7 @@ func (x *Durability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Durability.ProtoReflect.Descriptor instead.
 func (*Durability) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Durability) GetIntervalMs() int64 {
@@ -537,7 +951,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +963,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +976,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Checkpoint) GetId() string {
@@ -609,7 +1023,7 @@ type Custody struct {
 
 func (x *Custody) Reset() {
 	*x = Custody{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +1035,7 @@ func (x *Custody) String() string {
 func (*Custody) ProtoMessage() {}
 
 func (x *Custody) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +1048,7 @@ func (x *Custody) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Custody.ProtoReflect.Descriptor instead.
 func (*Custody) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Custody) GetSerial() uint64 {
@@ -690,7 +1104,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +1116,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +1129,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Event) GetKind() Event_Kind {
@@ -774,7 +1188,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +1200,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +1213,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Replica) GetSandbox() *Sandbox {
@@ -831,7 +1245,7 @@ type HoldResponse struct {
 
 func (x *HoldResponse) Reset() {
 	*x = HoldResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1257,7 @@ func (x *HoldResponse) String() string {
 func (*HoldResponse) ProtoMessage() {}
 
 func (x *HoldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1270,7 @@ func (x *HoldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldResponse.ProtoReflect.Descriptor instead.
 func (*HoldResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
 }
 
 type ReceiveRequest struct {
@@ -871,14 +1285,16 @@ type ReceiveRequest struct {
 	// An earlier answer for the same move, or nothing.
 	Base *nodepb.Saved `protobuf:"bytes,6,opt,name=base,proto3" json:"base,omitempty"`
 	// It stays where it is, or is forced to move, so quotas do not count.
-	IgnoreQuota   bool `protobuf:"varint,7,opt,name=ignore_quota,json=ignoreQuota,proto3" json:"ignore_quota,omitempty"`
+	IgnoreQuota bool `protobuf:"varint,7,opt,name=ignore_quota,json=ignoreQuota,proto3" json:"ignore_quota,omitempty"`
+	// What saved needs, as the caller's record has it.
+	Parts         []*nodepb.Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +1306,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1319,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReceiveRequest) GetSandbox() *Sandbox {
@@ -955,6 +1371,13 @@ func (x *ReceiveRequest) GetIgnoreQuota() bool {
 	return false
 }
 
+func (x *ReceiveRequest) GetParts() []*nodepb.Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
 type MigrateRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -965,7 +1388,7 @@ type MigrateRequest struct {
 
 func (x *MigrateRequest) Reset() {
 	*x = MigrateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1400,7 @@ func (x *MigrateRequest) String() string {
 func (*MigrateRequest) ProtoMessage() {}
 
 func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1413,7 @@ func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateRequest.ProtoReflect.Descriptor instead.
 func (*MigrateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MigrateRequest) GetRef() *Ref {
@@ -1018,7 +1441,7 @@ type Whereabouts struct {
 
 func (x *Whereabouts) Reset() {
 	*x = Whereabouts{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1453,7 @@ func (x *Whereabouts) String() string {
 func (*Whereabouts) ProtoMessage() {}
 
 func (x *Whereabouts) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1466,7 @@ func (x *Whereabouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Whereabouts.ProtoReflect.Descriptor instead.
 func (*Whereabouts) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Whereabouts) GetState() Whereabouts_State {
@@ -1073,7 +1496,7 @@ type SetDrainRequest struct {
 
 func (x *SetDrainRequest) Reset() {
 	*x = SetDrainRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1508,7 @@ func (x *SetDrainRequest) String() string {
 func (*SetDrainRequest) ProtoMessage() {}
 
 func (x *SetDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1521,7 @@ func (x *SetDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrainRequest.ProtoReflect.Descriptor instead.
 func (*SetDrainRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SetDrainRequest) GetNode() string {
@@ -1130,7 +1553,7 @@ type SetDrainResponse struct {
 
 func (x *SetDrainResponse) Reset() {
 	*x = SetDrainResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1565,7 @@ func (x *SetDrainResponse) String() string {
 func (*SetDrainResponse) ProtoMessage() {}
 
 func (x *SetDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1578,7 @@ func (x *SetDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrainResponse.ProtoReflect.Descriptor instead.
 func (*SetDrainResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
 }
 
 // Orders are what an operator has told a region. They are stored.
@@ -1171,14 +1594,16 @@ type Orders struct {
 	// until an operator has seen what that costs.
 	Held bool `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
 	// Is added to Raft's terms, which start again in a log that has been made anew.
-	TermBase      uint64 `protobuf:"varint,6,opt,name=term_base,json=termBase,proto3" json:"term_base,omitempty"`
+	TermBase uint64 `protobuf:"varint,6,opt,name=term_base,json=termBase,proto3" json:"term_base,omitempty"`
+	// Why a leader has held the region by itself, having found its record out of date.
+	Behind        string `protobuf:"bytes,7,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1615,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1628,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Orders) GetDraining() bool {
@@ -1248,6 +1673,13 @@ func (x *Orders) GetTermBase() uint64 {
 	return 0
 }
 
+func (x *Orders) GetBehind() string {
+	if x != nil {
+		return x.Behind
+	}
+	return ""
+}
+
 type ForceFailoverRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Regions       []string               `protobuf:"bytes,1,rep,name=regions,proto3" json:"regions,omitempty"`
@@ -1257,7 +1689,7 @@ type ForceFailoverRequest struct {
 
 func (x *ForceFailoverRequest) Reset() {
 	*x = ForceFailoverRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1701,7 @@ func (x *ForceFailoverRequest) String() string {
 func (*ForceFailoverRequest) ProtoMessage() {}
 
 func (x *ForceFailoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1714,7 @@ func (x *ForceFailoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForceFailoverRequest.ProtoReflect.Descriptor instead.
 func (*ForceFailoverRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ForceFailoverRequest) GetRegions() []string {
@@ -1301,7 +1733,7 @@ type ForceFailoverResponse struct {
 
 func (x *ForceFailoverResponse) Reset() {
 	*x = ForceFailoverResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1745,7 @@ func (x *ForceFailoverResponse) String() string {
 func (*ForceFailoverResponse) ProtoMessage() {}
 
 func (x *ForceFailoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1758,7 @@ func (x *ForceFailoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForceFailoverResponse.ProtoReflect.Descriptor instead.
 func (*ForceFailoverResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ForceFailoverResponse) GetTaken() uint32 {
@@ -1348,7 +1780,7 @@ type InjectFaultRequest struct {
 
 func (x *InjectFaultRequest) Reset() {
 	*x = InjectFaultRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1792,7 @@ func (x *InjectFaultRequest) String() string {
 func (*InjectFaultRequest) ProtoMessage() {}
 
 func (x *InjectFaultRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1805,7 @@ func (x *InjectFaultRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InjectFaultRequest.ProtoReflect.Descriptor instead.
 func (*InjectFaultRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *InjectFaultRequest) GetFault() *nodepb.Fault {
@@ -1405,7 +1837,7 @@ type InjectFaultResponse struct {
 
 func (x *InjectFaultResponse) Reset() {
 	*x = InjectFaultResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1849,7 @@ func (x *InjectFaultResponse) String() string {
 func (*InjectFaultResponse) ProtoMessage() {}
 
 func (x *InjectFaultResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1862,7 @@ func (x *InjectFaultResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InjectFaultResponse.ProtoReflect.Descriptor instead.
 func (*InjectFaultResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
 }
 
 type Lifecycle struct {
@@ -1449,7 +1881,7 @@ type Lifecycle struct {
 
 func (x *Lifecycle) Reset() {
 	*x = Lifecycle{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1893,7 @@ func (x *Lifecycle) String() string {
 func (*Lifecycle) ProtoMessage() {}
 
 func (x *Lifecycle) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1906,7 @@ func (x *Lifecycle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
 func (*Lifecycle) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Lifecycle) GetPauseOnTimeout() bool {
@@ -1525,14 +1957,16 @@ type Snapshot struct {
 	// The sandbox's skerry.regions, which its copies inherit.
 	Regions string `protobuf:"bytes,7,opt,name=regions,proto3" json:"regions,omitempty"`
 	// The sandbox had volumes mounted, which its copies do not inherit.
-	Mounted       bool `protobuf:"varint,8,opt,name=mounted,proto3" json:"mounted,omitempty"`
+	Mounted bool `protobuf:"varint,8,opt,name=mounted,proto3" json:"mounted,omitempty"`
+	// The sandbox's, which its copies inherit. It is not set if that is not known.
+	Network       *networkpb.Network `protobuf:"bytes,9,opt,name=network,proto3" json:"network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1978,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1991,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1616,6 +2050,13 @@ func (x *Snapshot) GetMounted() bool {
 	return false
 }
 
+func (x *Snapshot) GetNetwork() *networkpb.Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
 type CreateSnapshotRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *Ref                   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
@@ -1629,7 +2070,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +2082,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +2095,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateSnapshotRequest) GetSandbox() *Ref {
@@ -1696,7 +2137,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +2149,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +2162,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PauseRequest) GetRef() *Ref {
@@ -1761,7 +2202,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +2214,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +2227,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResumeRequest) GetRef() *Ref {
@@ -1838,7 +2279,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +2291,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +2304,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResumeResponse) GetSandbox() *Sandbox {
@@ -1904,7 +2345,7 @@ type SetRetentionRequest struct {
 
 func (x *SetRetentionRequest) Reset() {
 	*x = SetRetentionRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2357,7 @@ func (x *SetRetentionRequest) String() string {
 func (*SetRetentionRequest) ProtoMessage() {}
 
 func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2370,7 @@ func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetentionRequest.ProtoReflect.Descriptor instead.
 func (*SetRetentionRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SetRetentionRequest) GetRef() *Ref {
@@ -1958,7 +2399,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2411,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2424,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ForkRequest) GetRef() *Ref {
@@ -2023,7 +2464,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2476,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2489,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ForkResponse) GetChildren() []*ForkResponse_Child {
@@ -2068,7 +2509,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2080,7 +2521,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2093,7 +2534,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RollbackRequest) GetRef() *Ref {
@@ -2119,7 +2560,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2572,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2585,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListSnapshotsRequest) GetTenant() string {
@@ -2163,7 +2604,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2616,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2629,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2210,7 +2651,7 @@ type CreateVolumeRequest struct {
 
 func (x *CreateVolumeRequest) Reset() {
 	*x = CreateVolumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2663,7 @@ func (x *CreateVolumeRequest) String() string {
 func (*CreateVolumeRequest) ProtoMessage() {}
 
 func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2676,7 @@ func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVolumeRequest.ProtoReflect.Descriptor instead.
 func (*CreateVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CreateVolumeRequest) GetVolume() *volumepb.Volume {
@@ -2263,7 +2704,7 @@ type ListVolumesRequest struct {
 
 func (x *ListVolumesRequest) Reset() {
 	*x = ListVolumesRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2716,7 @@ func (x *ListVolumesRequest) String() string {
 func (*ListVolumesRequest) ProtoMessage() {}
 
 func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2729,7 @@ func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListVolumesRequest) GetTenant() string {
@@ -2314,7 +2755,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2767,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2780,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*volumepb.Volume {
@@ -2360,7 +2801,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2372,7 +2813,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2385,7 +2826,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -2412,7 +2853,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2865,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2878,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Ref) GetTenant() string {
@@ -2463,7 +2904,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2475,7 +2916,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2488,7 +2929,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -2515,6 +2956,13 @@ type StatusResponse struct {
 	Replicas  uint32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	// Why some sandboxes that should move or be restored have not, by their IDs.
 	Stuck map[string]string `protobuf:"bytes,10,rep,name=stuck,proto3" json:"stuck,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Durable sandboxes that may have a standby and have none, and why for some of them.
+	Unprotected    uint32            `protobuf:"varint,11,opt,name=unprotected,proto3" json:"unprotected,omitempty"`
+	UnprotectedWhy map[string]string `protobuf:"bytes,12,rep,name=unprotected_why,json=unprotectedWhy,proto3" json:"unprotected_why,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The latest, newest first.
+	Incidents []*Incident `protobuf:"bytes,13,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	// What else an operator should look into, in whole sentences.
+	Problems []string `protobuf:"bytes,14,rep,name=problems,proto3" json:"problems,omitempty"`
 	// A scheduler that does not lead gives these too.
 	Release         string `protobuf:"bytes,30,opt,name=release,proto3" json:"release,omitempty"`
 	LeadsFederation bool   `protobuf:"varint,31,opt,name=leads_federation,json=leadsFederation,proto3" json:"leads_federation,omitempty"`
@@ -2524,7 +2972,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2984,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2997,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -2622,6 +3070,34 @@ func (x *StatusResponse) GetStuck() map[string]string {
 	return nil
 }
 
+func (x *StatusResponse) GetUnprotected() uint32 {
+	if x != nil {
+		return x.Unprotected
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetUnprotectedWhy() map[string]string {
+	if x != nil {
+		return x.UnprotectedWhy
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetIncidents() []*Incident {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 func (x *StatusResponse) GetRelease() string {
 	if x != nil {
 		return x.Release
@@ -2648,7 +3124,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +3136,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +3149,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -2728,7 +3204,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +3216,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +3229,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -2888,7 +3364,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2900,7 +3376,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2913,7 +3389,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -2946,7 +3422,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3434,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3447,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -2989,7 +3465,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3001,7 +3477,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3014,7 +3490,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
 }
 
 type FindByKeyRequest struct {
@@ -3027,7 +3503,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3039,7 +3515,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3052,7 +3528,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -3080,7 +3556,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3568,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3581,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -3142,7 +3618,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3630,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3643,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -3251,7 +3727,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3263,7 +3739,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3276,7 +3752,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -3303,7 +3779,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3315,7 +3791,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3328,7 +3804,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -3353,7 +3829,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3365,7 +3841,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3378,7 +3854,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
 }
 
 type RouteRequest struct {
@@ -3390,7 +3866,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3402,7 +3878,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3415,7 +3891,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -3439,13 +3915,16 @@ type RouteResponse struct {
 	Durable       bool               `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
 	// The node's agent has stopped on purpose, and is worth waiting for.
 	NodeRestarting bool `protobuf:"varint,9,opt,name=node_restarting,json=nodeRestarting,proto3" json:"node_restarting,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It is paused only for its host's sake, and runs as its user sees it.
+	Suspended     bool    `protobuf:"varint,10,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Rewind        *Rewind `protobuf:"bytes,11,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3457,7 +3936,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3470,7 +3949,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -3536,6 +4015,20 @@ func (x *RouteResponse) GetNodeRestarting() bool {
 	return false
 }
 
+func (x *RouteResponse) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
+func (x *RouteResponse) GetRewind() *Rewind {
+	if x != nil {
+		return x.Rewind
+	}
+	return nil
+}
+
 type SetEgressRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ref    *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -3548,7 +4041,7 @@ type SetEgressRequest struct {
 
 func (x *SetEgressRequest) Reset() {
 	*x = SetEgressRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3560,7 +4053,7 @@ func (x *SetEgressRequest) String() string {
 func (*SetEgressRequest) ProtoMessage() {}
 
 func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3573,7 +4066,7 @@ func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
 func (*SetEgressRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SetEgressRequest) GetRef() *Ref {
@@ -3607,7 +4100,7 @@ type CatchUpRequest struct {
 
 func (x *CatchUpRequest) Reset() {
 	*x = CatchUpRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +4112,7 @@ func (x *CatchUpRequest) String() string {
 func (*CatchUpRequest) ProtoMessage() {}
 
 func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +4125,7 @@ func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
 func (*CatchUpRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *CatchUpRequest) GetTenant() string {
@@ -3657,7 +4150,7 @@ type CatchUpResponse struct {
 
 func (x *CatchUpResponse) Reset() {
 	*x = CatchUpResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3669,7 +4162,7 @@ func (x *CatchUpResponse) String() string {
 func (*CatchUpResponse) ProtoMessage() {}
 
 func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3682,7 +4175,7 @@ func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
 func (*CatchUpResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
 }
 
 type UsageRequest struct {
@@ -3695,7 +4188,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3707,7 +4200,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3720,7 +4213,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *UsageRequest) GetTenant() string {
@@ -3739,7 +4232,7 @@ type UsageResponse struct {
 
 func (x *UsageResponse) Reset() {
 	*x = UsageResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3751,7 +4244,7 @@ func (x *UsageResponse) String() string {
 func (*UsageResponse) ProtoMessage() {}
 
 func (x *UsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3764,7 +4257,7 @@ func (x *UsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
 func (*UsageResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *UsageResponse) GetTenants() []*Usage {
@@ -3789,7 +4282,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3801,7 +4294,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3814,7 +4307,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Usage) GetMeter() *Meter {
@@ -3866,7 +4359,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3878,7 +4371,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3891,7 +4384,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Meter) GetTenant() string {
@@ -3931,7 +4424,7 @@ type ListIDsRequest struct {
 
 func (x *ListIDsRequest) Reset() {
 	*x = ListIDsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3943,7 +4436,7 @@ func (x *ListIDsRequest) String() string {
 func (*ListIDsRequest) ProtoMessage() {}
 
 func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3956,7 +4449,7 @@ func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ListIDsRequest) GetLimit() uint32 {
@@ -3977,7 +4470,7 @@ type ListIDsResponse struct {
 
 func (x *ListIDsResponse) Reset() {
 	*x = ListIDsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3989,7 +4482,7 @@ func (x *ListIDsResponse) String() string {
 func (*ListIDsResponse) ProtoMessage() {}
 
 func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4002,7 +4495,7 @@ func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ListIDsResponse) GetIds() []string {
@@ -4039,7 +4532,7 @@ type SearchRequest struct {
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4051,7 +4544,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4064,7 +4557,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *SearchRequest) GetTenant() string {
@@ -4133,7 +4626,7 @@ type CensusRequest struct {
 
 func (x *CensusRequest) Reset() {
 	*x = CensusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4145,7 +4638,7 @@ func (x *CensusRequest) String() string {
 func (*CensusRequest) ProtoMessage() {}
 
 func (x *CensusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4158,7 +4651,7 @@ func (x *CensusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusRequest.ProtoReflect.Descriptor instead.
 func (*CensusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *CensusRequest) GetTenant() string {
@@ -4186,7 +4679,7 @@ type CensusResponse struct {
 
 func (x *CensusResponse) Reset() {
 	*x = CensusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4198,7 +4691,7 @@ func (x *CensusResponse) String() string {
 func (*CensusResponse) ProtoMessage() {}
 
 func (x *CensusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4211,7 +4704,7 @@ func (x *CensusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusResponse.ProtoReflect.Descriptor instead.
 func (*CensusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *CensusResponse) GetRunning() uint32 {
@@ -4275,7 +4768,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4287,7 +4780,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4300,7 +4793,7 @@ func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse_Child.ProtoReflect.Descriptor instead.
 func (*ForkResponse_Child) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *ForkResponse_Child) GetCreated() *CreateResponse {
@@ -4328,7 +4821,8 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xa9\t\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xa0\n" +
+	"\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -4364,10 +4858,38 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06events\x18\x1b \x03(\v2\x1a.skerry.scheduler.v1.EventR\x06events\x12\x14\n" +
 	"\x05image\x18\x1c \x01(\tR\x05image\x12/\n" +
 	"\x06mounts\x18\x1d \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x1c\n" +
-	"\tancestors\x18\x1e \x03(\tR\tancestors\x1a;\n" +
+	"\tancestors\x18\x1e \x03(\tR\tancestors\x12\x1c\n" +
+	"\tsuspended\x18\x1f \x01(\bR\tsuspended\x12\"\n" +
+	"\rsaved_unix_ms\x18  \x01(\x03R\vsavedUnixMs\x123\n" +
+	"\x06rewind\x18! \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
+	"\x06Rewind\x12\"\n" +
+	"\rstate_unix_ms\x18\x01 \x01(\x03R\vstateUnixMs\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\"9\n" +
+	"\x11TakeRewindRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"I\n" +
+	"\x12TakeRewindResponse\x123\n" +
+	"\x06rewind\x18\x01 \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\"\xf5\x01\n" +
+	"\bIncident\x126\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\".skerry.scheduler.v1.Incident.KindR\x04kind\x12\x17\n" +
+	"\aunix_ms\x18\x02 \x01(\x03R\x06unixMs\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x03 \x01(\tR\tsandboxId\x12\x16\n" +
+	"\x06tenant\x18\x04 \x01(\tR\x06tenant\x12\x14\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\"\n" +
+	"\rstate_unix_ms\x18\x06 \x01(\x03R\vstateUnixMs\"'\n" +
+	"\x04Kind\x12\r\n" +
+	"\tKIND_LOST\x10\x00\x12\x10\n" +
+	"\fKIND_REWOUND\x10\x01\"\xbc\x01\n" +
+	"\x05Label\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
+	"\twatermark\x18\x02 \x01(\x03R\twatermark\x128\n" +
+	"\asandbox\x18\x03 \x01(\v2\x1c.skerry.scheduler.v1.SandboxH\x00R\asandbox\x12;\n" +
+	"\bsnapshot\x18\x04 \x01(\v2\x1d.skerry.scheduler.v1.SnapshotH\x00R\bsnapshotB\x06\n" +
+	"\x04kind\"\xfa\x01\n" +
 	"\n" +
 	"Durability\x12\x1f\n" +
 	"\vinterval_ms\x18\x01 \x01(\x03R\n" +
@@ -4412,7 +4934,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
 	"checkpoint\"\x0e\n" +
-	"\fHoldResponse\"\xad\x02\n" +
+	"\fHoldResponse\"\xd9\x02\n" +
 	"\x0eReceiveRequest\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12+\n" +
 	"\x05saved\x18\x02 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12.\n" +
@@ -4420,7 +4942,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\ftrust_chunks\x18\x04 \x01(\bR\vtrustChunks\x12\x15\n" +
 	"\x06to_run\x18\x05 \x01(\bR\x05toRun\x12)\n" +
 	"\x04base\x18\x06 \x01(\v2\x15.skerry.node.v1.SavedR\x04base\x12!\n" +
-	"\fignore_quota\x18\a \x01(\bR\vignoreQuota\"T\n" +
+	"\fignore_quota\x18\a \x01(\bR\vignoreQuota\x12*\n" +
+	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"T\n" +
 	"\x0eMigrateRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\"\xc2\x01\n" +
@@ -4440,14 +4963,15 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05drain\x18\x02 \x01(\bR\x05drain\x12\x1f\n" +
 	"\vduration_ms\x18\x03 \x01(\x03R\n" +
 	"durationMs\"\x12\n" +
-	"\x10SetDrainResponse\"\xc9\x01\n" +
+	"\x10SetDrainResponse\"\xe1\x01\n" +
 	"\x06Orders\x12\x1a\n" +
 	"\bdraining\x18\x01 \x01(\bR\bdraining\x12%\n" +
 	"\x0edraining_nodes\x18\x02 \x03(\tR\rdrainingNodes\x12\x16\n" +
 	"\x06forced\x18\x03 \x03(\tR\x06forced\x123\n" +
 	"\x16draining_until_unix_ms\x18\x04 \x01(\x03R\x13drainingUntilUnixMs\x12\x12\n" +
 	"\x04held\x18\x05 \x01(\bR\x04held\x12\x1b\n" +
-	"\tterm_base\x18\x06 \x01(\x04R\btermBase\"0\n" +
+	"\tterm_base\x18\x06 \x01(\x04R\btermBase\x12\x16\n" +
+	"\x06behind\x18\a \x01(\tR\x06behind\"0\n" +
 	"\x14ForceFailoverRequest\x12\x18\n" +
 	"\aregions\x18\x01 \x03(\tR\aregions\"-\n" +
 	"\x15ForceFailoverResponse\x12\x14\n" +
@@ -4463,7 +4987,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0fwake_on_traffic\x18\x03 \x01(\bR\rwakeOnTraffic\x12\x1d\n" +
 	"\n" +
 	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\x12!\n" +
-	"\fretention_ms\x18\x05 \x01(\x03R\vretentionMs\"\xee\x01\n" +
+	"\fretention_ms\x18\x05 \x01(\x03R\vretentionMs\"\xa4\x02\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1d\n" +
@@ -4473,7 +4997,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05saved\x18\x05 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12&\n" +
 	"\x0fcreated_unix_ms\x18\x06 \x01(\x03R\rcreatedUnixMs\x12\x18\n" +
 	"\aregions\x18\a \x01(\tR\aregions\x12\x18\n" +
-	"\amounted\x18\b \x01(\bR\amounted\"\x8c\x01\n" +
+	"\amounted\x18\b \x01(\bR\amounted\x124\n" +
+	"\anetwork\x18\t \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\"\x8c\x01\n" +
 	"\x15CreateSnapshotRequest\x122\n" +
 	"\asandbox\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\asandbox\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -4536,7 +5061,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
-	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xfc\x03\n" +
+	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\x9c\x06\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1f\n" +
@@ -4549,11 +5074,18 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\adurable\x18\b \x01(\rR\adurable\x12\x1a\n" +
 	"\breplicas\x18\t \x01(\rR\breplicas\x12D\n" +
 	"\x05stuck\x18\n" +
-	" \x03(\v2..skerry.scheduler.v1.StatusResponse.StuckEntryR\x05stuck\x12\x18\n" +
+	" \x03(\v2..skerry.scheduler.v1.StatusResponse.StuckEntryR\x05stuck\x12 \n" +
+	"\vunprotected\x18\v \x01(\rR\vunprotected\x12`\n" +
+	"\x0funprotected_why\x18\f \x03(\v27.skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntryR\x0eunprotectedWhy\x12;\n" +
+	"\tincidents\x18\r \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\tincidents\x12\x1a\n" +
+	"\bproblems\x18\x0e \x03(\tR\bproblems\x12\x18\n" +
 	"\arelease\x18\x1e \x01(\tR\arelease\x12)\n" +
 	"\x10leads_federation\x18\x1f \x01(\bR\x0fleadsFederation\x1a8\n" +
 	"\n" +
 	"StuckEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n" +
+	"\x13UnprotectedWhyEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"v\n" +
 	"\n" +
@@ -4631,7 +5163,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xa4\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xf7\x02\n" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -4641,7 +5173,10 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\aingress\x18\x06 \x01(\v2\x1a.skerry.network.v1.IngressR\aingress\x12\x16\n" +
 	"\x06region\x18\a \x01(\tR\x06region\x12\x18\n" +
 	"\adurable\x18\b \x01(\bR\adurable\x12'\n" +
-	"\x0fnode_restarting\x18\t \x01(\bR\x0enodeRestarting\"\x9e\x01\n" +
+	"\x0fnode_restarting\x18\t \x01(\bR\x0enodeRestarting\x12\x1c\n" +
+	"\tsuspended\x18\n" +
+	" \x01(\bR\tsuspended\x123\n" +
+	"\x06rewind\x18\v \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\"\x9e\x01\n" +
 	"\x10SetEgressRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x121\n" +
 	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\x12+\n" +
@@ -4695,7 +5230,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\x8c\x1a\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xeb\x1a\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -4707,7 +5242,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"SetTimeout\x12&.skerry.scheduler.v1.SetTimeoutRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12G\n" +
 	"\x06Delete\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12N\n" +
 	"\x05Route\x12!.skerry.scheduler.v1.RouteRequest\x1a\".skerry.scheduler.v1.RouteResponse\x12I\n" +
-	"\tLastRoute\x12\x18.skerry.scheduler.v1.Ref\x1a\".skerry.scheduler.v1.RouteResponse\x12H\n" +
+	"\tLastRoute\x12\x18.skerry.scheduler.v1.Ref\x1a\".skerry.scheduler.v1.RouteResponse\x12]\n" +
+	"\n" +
+	"TakeRewind\x12&.skerry.scheduler.v1.TakeRewindRequest\x1a'.skerry.scheduler.v1.TakeRewindResponse\x12H\n" +
 	"\x05Pause\x12!.skerry.scheduler.v1.PauseRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12Q\n" +
 	"\x06Resume\x12\".skerry.scheduler.v1.ResumeRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12V\n" +
 	"\fSetRetention\x12(.skerry.scheduler.v1.SetRetentionRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12K\n" +
@@ -4754,244 +5291,264 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 	return file_schedulerpb_scheduler_proto_rawDescData
 }
 
-var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
+var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
-	(Event_Kind)(0),                // 0: skerry.scheduler.v1.Event.Kind
-	(Whereabouts_State)(0),         // 1: skerry.scheduler.v1.Whereabouts.State
-	(*Sandbox)(nil),                // 2: skerry.scheduler.v1.Sandbox
-	(*Durability)(nil),             // 3: skerry.scheduler.v1.Durability
-	(*Checkpoint)(nil),             // 4: skerry.scheduler.v1.Checkpoint
-	(*Custody)(nil),                // 5: skerry.scheduler.v1.Custody
-	(*Event)(nil),                  // 6: skerry.scheduler.v1.Event
-	(*Replica)(nil),                // 7: skerry.scheduler.v1.Replica
-	(*HoldResponse)(nil),           // 8: skerry.scheduler.v1.HoldResponse
-	(*ReceiveRequest)(nil),         // 9: skerry.scheduler.v1.ReceiveRequest
-	(*MigrateRequest)(nil),         // 10: skerry.scheduler.v1.MigrateRequest
-	(*Whereabouts)(nil),            // 11: skerry.scheduler.v1.Whereabouts
-	(*SetDrainRequest)(nil),        // 12: skerry.scheduler.v1.SetDrainRequest
-	(*SetDrainResponse)(nil),       // 13: skerry.scheduler.v1.SetDrainResponse
-	(*Orders)(nil),                 // 14: skerry.scheduler.v1.Orders
-	(*ForceFailoverRequest)(nil),   // 15: skerry.scheduler.v1.ForceFailoverRequest
-	(*ForceFailoverResponse)(nil),  // 16: skerry.scheduler.v1.ForceFailoverResponse
-	(*InjectFaultRequest)(nil),     // 17: skerry.scheduler.v1.InjectFaultRequest
-	(*InjectFaultResponse)(nil),    // 18: skerry.scheduler.v1.InjectFaultResponse
-	(*Lifecycle)(nil),              // 19: skerry.scheduler.v1.Lifecycle
-	(*Snapshot)(nil),               // 20: skerry.scheduler.v1.Snapshot
-	(*CreateSnapshotRequest)(nil),  // 21: skerry.scheduler.v1.CreateSnapshotRequest
-	(*PauseRequest)(nil),           // 22: skerry.scheduler.v1.PauseRequest
-	(*ResumeRequest)(nil),          // 23: skerry.scheduler.v1.ResumeRequest
-	(*ResumeResponse)(nil),         // 24: skerry.scheduler.v1.ResumeResponse
-	(*SetRetentionRequest)(nil),    // 25: skerry.scheduler.v1.SetRetentionRequest
-	(*ForkRequest)(nil),            // 26: skerry.scheduler.v1.ForkRequest
-	(*ForkResponse)(nil),           // 27: skerry.scheduler.v1.ForkResponse
-	(*RollbackRequest)(nil),        // 28: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),   // 29: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),  // 30: skerry.scheduler.v1.ListSnapshotsResponse
-	(*CreateVolumeRequest)(nil),    // 31: skerry.scheduler.v1.CreateVolumeRequest
-	(*ListVolumesRequest)(nil),     // 32: skerry.scheduler.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),    // 33: skerry.scheduler.v1.ListVolumesResponse
-	(*Idempotency)(nil),            // 34: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                    // 35: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),          // 36: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),         // 37: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),             // 38: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),          // 39: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),         // 40: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),         // 41: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),        // 42: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),       // 43: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),               // 44: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),            // 45: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),           // 46: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),      // 47: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),         // 48: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),           // 49: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),          // 50: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),       // 51: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),         // 52: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),        // 53: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),           // 54: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),          // 55: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                  // 56: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                  // 57: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),         // 58: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),        // 59: skerry.scheduler.v1.ListIDsResponse
-	(*SearchRequest)(nil),          // 60: skerry.scheduler.v1.SearchRequest
-	(*CensusRequest)(nil),          // 61: skerry.scheduler.v1.CensusRequest
-	(*CensusResponse)(nil),         // 62: skerry.scheduler.v1.CensusResponse
-	nil,                            // 63: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),     // 64: skerry.scheduler.v1.ForkResponse.Child
-	nil,                            // 65: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                            // 66: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                            // 67: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                            // 68: skerry.scheduler.v1.ListRequest.MetadataEntry
-	nil,                            // 69: skerry.scheduler.v1.CensusResponse.StandbysEntry
-	(*nodepb.Job)(nil),             // 70: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),           // 71: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),      // 72: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),         // 73: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),          // 74: skerry.node.v1.Source
-	(*nodepb.Fault)(nil),           // 75: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),        // 76: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),          // 77: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),      // 78: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),       // 79: skerry.network.v1.Egress
-	(*joinpb.HoldingsRequest)(nil), // 80: skerry.join.v1.HoldingsRequest
-	(*directorypb.Image)(nil),      // 81: skerry.directory.v1.Image
-	(*joinpb.Holdings)(nil),        // 82: skerry.join.v1.Holdings
-	(*networkpb.Log)(nil),          // 83: skerry.network.v1.Log
+	(Incident_Kind)(0),             // 0: skerry.scheduler.v1.Incident.Kind
+	(Event_Kind)(0),                // 1: skerry.scheduler.v1.Event.Kind
+	(Whereabouts_State)(0),         // 2: skerry.scheduler.v1.Whereabouts.State
+	(*Sandbox)(nil),                // 3: skerry.scheduler.v1.Sandbox
+	(*Rewind)(nil),                 // 4: skerry.scheduler.v1.Rewind
+	(*TakeRewindRequest)(nil),      // 5: skerry.scheduler.v1.TakeRewindRequest
+	(*TakeRewindResponse)(nil),     // 6: skerry.scheduler.v1.TakeRewindResponse
+	(*Incident)(nil),               // 7: skerry.scheduler.v1.Incident
+	(*Label)(nil),                  // 8: skerry.scheduler.v1.Label
+	(*Durability)(nil),             // 9: skerry.scheduler.v1.Durability
+	(*Checkpoint)(nil),             // 10: skerry.scheduler.v1.Checkpoint
+	(*Custody)(nil),                // 11: skerry.scheduler.v1.Custody
+	(*Event)(nil),                  // 12: skerry.scheduler.v1.Event
+	(*Replica)(nil),                // 13: skerry.scheduler.v1.Replica
+	(*HoldResponse)(nil),           // 14: skerry.scheduler.v1.HoldResponse
+	(*ReceiveRequest)(nil),         // 15: skerry.scheduler.v1.ReceiveRequest
+	(*MigrateRequest)(nil),         // 16: skerry.scheduler.v1.MigrateRequest
+	(*Whereabouts)(nil),            // 17: skerry.scheduler.v1.Whereabouts
+	(*SetDrainRequest)(nil),        // 18: skerry.scheduler.v1.SetDrainRequest
+	(*SetDrainResponse)(nil),       // 19: skerry.scheduler.v1.SetDrainResponse
+	(*Orders)(nil),                 // 20: skerry.scheduler.v1.Orders
+	(*ForceFailoverRequest)(nil),   // 21: skerry.scheduler.v1.ForceFailoverRequest
+	(*ForceFailoverResponse)(nil),  // 22: skerry.scheduler.v1.ForceFailoverResponse
+	(*InjectFaultRequest)(nil),     // 23: skerry.scheduler.v1.InjectFaultRequest
+	(*InjectFaultResponse)(nil),    // 24: skerry.scheduler.v1.InjectFaultResponse
+	(*Lifecycle)(nil),              // 25: skerry.scheduler.v1.Lifecycle
+	(*Snapshot)(nil),               // 26: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil),  // 27: skerry.scheduler.v1.CreateSnapshotRequest
+	(*PauseRequest)(nil),           // 28: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),          // 29: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),         // 30: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),    // 31: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),            // 32: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),           // 33: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),        // 34: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),   // 35: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),  // 36: skerry.scheduler.v1.ListSnapshotsResponse
+	(*CreateVolumeRequest)(nil),    // 37: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),     // 38: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),    // 39: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),            // 40: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                    // 41: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),          // 42: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),         // 43: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),             // 44: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),          // 45: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),         // 46: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),         // 47: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),        // 48: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),       // 49: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),               // 50: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),            // 51: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),           // 52: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),      // 53: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),         // 54: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),           // 55: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),          // 56: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),       // 57: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),         // 58: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),        // 59: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),           // 60: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),          // 61: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                  // 62: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                  // 63: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),         // 64: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),        // 65: skerry.scheduler.v1.ListIDsResponse
+	(*SearchRequest)(nil),          // 66: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),          // 67: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),         // 68: skerry.scheduler.v1.CensusResponse
+	nil,                            // 69: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),     // 70: skerry.scheduler.v1.ForkResponse.Child
+	nil,                            // 71: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                            // 72: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	nil,                            // 73: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                            // 74: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                            // 75: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                            // 76: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*nodepb.Job)(nil),             // 77: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),           // 78: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),      // 79: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),         // 80: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),          // 81: skerry.node.v1.Source
+	(*nodepb.Part)(nil),            // 82: skerry.node.v1.Part
+	(*nodepb.Fault)(nil),           // 83: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),        // 84: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),          // 85: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),      // 86: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),       // 87: skerry.network.v1.Egress
+	(*joinpb.HoldingsRequest)(nil), // 88: skerry.join.v1.HoldingsRequest
+	(*directorypb.Image)(nil),      // 89: skerry.directory.v1.Image
+	(*joinpb.Holdings)(nil),        // 90: skerry.join.v1.Holdings
+	(*networkpb.Log)(nil),          // 91: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	63,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	34,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	19,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	70,  // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	71,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	72,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
-	3,   // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
-	5,   // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
-	6,   // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
-	73,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
-	4,   // 10: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
-	4,   // 11: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
-	71,  // 12: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
-	0,   // 13: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
-	4,   // 14: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	2,   // 15: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	4,   // 16: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	2,   // 17: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	71,  // 18: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	74,  // 19: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	71,  // 20: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	35,  // 21: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	1,   // 22: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
-	75,  // 23: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	71,  // 24: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	35,  // 25: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	35,  // 26: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	35,  // 27: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,   // 28: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	50,  // 29: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	35,  // 30: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	35,  // 31: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	64,  // 32: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	35,  // 33: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	20,  // 34: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	76,  // 35: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
-	76,  // 36: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
-	38,  // 37: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	14,  // 38: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
-	65,  // 39: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	77,  // 40: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	66,  // 41: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	67,  // 42: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	34,  // 43: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	19,  // 44: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	72,  // 45: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	73,  // 46: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
-	2,   // 47: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	50,  // 48: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	68,  // 49: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	44,  // 50: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	2,   // 51: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	35,  // 52: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	78,  // 53: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	35,  // 54: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	79,  // 55: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	56,  // 56: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	57,  // 57: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	44,  // 58: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
-	69,  // 59: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
-	37,  // 60: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
-	40,  // 61: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	36,  // 62: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	39,  // 63: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	41,  // 64: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	35,  // 65: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	43,  // 66: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	45,  // 67: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	47,  // 68: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	35,  // 69: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	49,  // 70: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	35,  // 71: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
-	22,  // 72: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	23,  // 73: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	25,  // 74: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	26,  // 75: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	28,  // 76: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	21,  // 77: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	35,  // 78: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	29,  // 79: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	35,  // 80: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	31,  // 81: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
-	35,  // 82: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	80,  // 83: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.HoldingsRequest
-	32,  // 84: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	35,  // 85: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	51,  // 86: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	35,  // 87: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	52,  // 88: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	54,  // 89: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	58,  // 90: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	60,  // 91: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
-	61,  // 92: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
-	35,  // 93: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	10,  // 94: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	49,  // 95: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	12,  // 96: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	15,  // 97: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	17,  // 98: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	9,   // 99: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	7,   // 100: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	49,  // 101: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	81,  // 102: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	37,  // 103: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	40,  // 104: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	42,  // 105: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	2,   // 106: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	2,   // 107: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	46,  // 108: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	2,   // 109: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	48,  // 110: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	50,  // 111: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	50,  // 112: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	2,   // 113: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	24,  // 114: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	2,   // 115: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	27,  // 116: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	24,  // 117: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	20,  // 118: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	20,  // 119: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	30,  // 120: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	48,  // 121: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	76,  // 122: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	76,  // 123: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	82,  // 124: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.Holdings
-	33,  // 125: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	48,  // 126: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	2,   // 127: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	83,  // 128: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	53,  // 129: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	55,  // 130: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	59,  // 131: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	46,  // 132: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
-	62,  // 133: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
-	2,   // 134: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	24,  // 135: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	11,  // 136: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	13,  // 137: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	16,  // 138: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	18,  // 139: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	71,  // 140: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	8,   // 141: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	24,  // 142: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	74,  // 143: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	103, // [103:144] is the sub-list for method output_type
-	62,  // [62:103] is the sub-list for method input_type
-	62,  // [62:62] is the sub-list for extension type_name
-	62,  // [62:62] is the sub-list for extension extendee
-	0,   // [0:62] is the sub-list for field type_name
+	69,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	40,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	25,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	77,  // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	78,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	79,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	9,   // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
+	11,  // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
+	12,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
+	80,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
+	4,   // 10: skerry.scheduler.v1.Sandbox.rewind:type_name -> skerry.scheduler.v1.Rewind
+	4,   // 11: skerry.scheduler.v1.TakeRewindResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	0,   // 12: skerry.scheduler.v1.Incident.kind:type_name -> skerry.scheduler.v1.Incident.Kind
+	3,   // 13: skerry.scheduler.v1.Label.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	26,  // 14: skerry.scheduler.v1.Label.snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	10,  // 15: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
+	10,  // 16: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
+	78,  // 17: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	1,   // 18: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
+	10,  // 19: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	3,   // 20: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	10,  // 21: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	3,   // 22: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	78,  // 23: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	81,  // 24: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	78,  // 25: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	82,  // 26: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
+	41,  // 27: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,   // 28: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
+	83,  // 29: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	78,  // 30: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	79,  // 31: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
+	41,  // 32: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	41,  // 33: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	41,  // 34: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	3,   // 35: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	56,  // 36: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	41,  // 37: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	41,  // 38: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	70,  // 39: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	41,  // 40: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	26,  // 41: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	84,  // 42: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	84,  // 43: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	44,  // 44: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	20,  // 45: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
+	71,  // 46: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	72,  // 47: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	7,   // 48: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
+	85,  // 49: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	73,  // 50: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	74,  // 51: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	40,  // 52: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	25,  // 53: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	79,  // 54: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	80,  // 55: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	3,   // 56: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	56,  // 57: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	75,  // 58: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	50,  // 59: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	3,   // 60: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	41,  // 61: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	86,  // 62: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	4,   // 63: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	41,  // 64: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	87,  // 65: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	62,  // 66: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	63,  // 67: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	50,  // 68: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
+	76,  // 69: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
+	43,  // 70: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
+	46,  // 71: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	42,  // 72: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	45,  // 73: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	47,  // 74: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	41,  // 75: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	49,  // 76: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	51,  // 77: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	53,  // 78: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	41,  // 79: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	55,  // 80: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	41,  // 81: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	5,   // 82: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
+	28,  // 83: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	29,  // 84: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	31,  // 85: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	32,  // 86: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	34,  // 87: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	27,  // 88: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	41,  // 89: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	35,  // 90: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	41,  // 91: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	37,  // 92: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	41,  // 93: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	88,  // 94: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.HoldingsRequest
+	38,  // 95: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	41,  // 96: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	57,  // 97: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	41,  // 98: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	58,  // 99: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	60,  // 100: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	64,  // 101: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	66,  // 102: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	67,  // 103: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	41,  // 104: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	16,  // 105: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	55,  // 106: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	18,  // 107: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	21,  // 108: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	23,  // 109: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	15,  // 110: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	13,  // 111: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	55,  // 112: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	89,  // 113: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	43,  // 114: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	46,  // 115: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	48,  // 116: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	3,   // 117: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	3,   // 118: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	52,  // 119: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	3,   // 120: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	54,  // 121: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	56,  // 122: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	56,  // 123: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	6,   // 124: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
+	3,   // 125: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	30,  // 126: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	3,   // 127: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	33,  // 128: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	30,  // 129: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	26,  // 130: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	26,  // 131: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	36,  // 132: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	54,  // 133: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	84,  // 134: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	84,  // 135: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	90,  // 136: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.Holdings
+	39,  // 137: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	54,  // 138: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	3,   // 139: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	91,  // 140: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	59,  // 141: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	61,  // 142: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	65,  // 143: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	52,  // 144: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	68,  // 145: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	3,   // 146: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	30,  // 147: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	17,  // 148: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	19,  // 149: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	22,  // 150: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	24,  // 151: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	78,  // 152: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	14,  // 153: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	30,  // 154: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	81,  // 155: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	114, // [114:156] is the sub-list for method output_type
+	72,  // [72:114] is the sub-list for method input_type
+	72,  // [72:72] is the sub-list for extension type_name
+	72,  // [72:72] is the sub-list for extension extendee
+	0,   // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -4999,13 +5556,17 @@ func file_schedulerpb_scheduler_proto_init() {
 	if File_schedulerpb_scheduler_proto != nil {
 		return
 	}
+	file_schedulerpb_scheduler_proto_msgTypes[5].OneofWrappers = []any{
+		(*Label_Sandbox)(nil),
+		(*Label_Snapshot)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   68,
+			NumEnums:      3,
+			NumMessages:   74,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -57,6 +57,12 @@ type Entry struct {
 	//	*Entry_PutVolume
 	//	*Entry_DropVolumeId
 	//	*Entry_Amend
+	//	*Entry_Suspend
+	//	*Entry_Revert
+	//	*Entry_PauseSuspended
+	//	*Entry_TakeRewind
+	//	*Entry_Postpone
+	//	*Entry_AddParts
 	Kind isEntry_Kind `protobuf_oneof:"kind"`
 	// The leader's clock, by which usage is metered.
 	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
@@ -324,6 +330,60 @@ func (x *Entry) GetAmend() *Amend {
 	return nil
 }
 
+func (x *Entry) GetSuspend() *Suspend {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Suspend); ok {
+			return x.Suspend
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetRevert() *Revert {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Revert); ok {
+			return x.Revert
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetPauseSuspended() *PauseSuspended {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_PauseSuspended); ok {
+			return x.PauseSuspended
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetTakeRewind() *schedulerpb.TakeRewindRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_TakeRewind); ok {
+			return x.TakeRewind
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetPostpone() *Postpone {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Postpone); ok {
+			return x.Postpone
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetAddParts() *nodepb.Parts {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_AddParts); ok {
+			return x.AddParts
+		}
+	}
+	return nil
+}
+
 func (x *Entry) GetNowUnixMs() int64 {
 	if x != nil {
 		return x.NowUnixMs
@@ -433,6 +493,30 @@ type Entry_Amend struct {
 	Amend *Amend `protobuf:"bytes,26,opt,name=amend,proto3,oneof"`
 }
 
+type Entry_Suspend struct {
+	Suspend *Suspend `protobuf:"bytes,27,opt,name=suspend,proto3,oneof"`
+}
+
+type Entry_Revert struct {
+	Revert *Revert `protobuf:"bytes,28,opt,name=revert,proto3,oneof"`
+}
+
+type Entry_PauseSuspended struct {
+	PauseSuspended *PauseSuspended `protobuf:"bytes,29,opt,name=pause_suspended,json=pauseSuspended,proto3,oneof"`
+}
+
+type Entry_TakeRewind struct {
+	TakeRewind *schedulerpb.TakeRewindRequest `protobuf:"bytes,30,opt,name=take_rewind,json=takeRewind,proto3,oneof"`
+}
+
+type Entry_Postpone struct {
+	Postpone *Postpone `protobuf:"bytes,31,opt,name=postpone,proto3,oneof"`
+}
+
+type Entry_AddParts struct {
+	AddParts *nodepb.Parts `protobuf:"bytes,40,opt,name=add_parts,json=addParts,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -480,6 +564,18 @@ func (*Entry_PutVolume) isEntry_Kind() {}
 func (*Entry_DropVolumeId) isEntry_Kind() {}
 
 func (*Entry_Amend) isEntry_Kind() {}
+
+func (*Entry_Suspend) isEntry_Kind() {}
+
+func (*Entry_Revert) isEntry_Kind() {}
+
+func (*Entry_PauseSuspended) isEntry_Kind() {}
+
+func (*Entry_TakeRewind) isEntry_Kind() {}
+
+func (*Entry_Postpone) isEntry_Kind() {}
+
+func (*Entry_AddParts) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -671,6 +767,7 @@ func (x *Reassign) GetRuntime() string {
 	return ""
 }
 
+// With no IDs, it only shows that the region is serving.
 type Confirm struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
@@ -783,7 +880,9 @@ type BeginPause struct {
 	// If set, it fails if the sandbox's end has been moved past this time.
 	OnlyEndedByUnixMs int64 `protobuf:"varint,3,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
 	// The sandbox is to go on elsewhere.
-	Transit       bool `protobuf:"varint,4,opt,name=transit,proto3" json:"transit,omitempty"`
+	Transit bool `protobuf:"varint,4,opt,name=transit,proto3" json:"transit,omitempty"`
+	// It is for its host's sake.
+	Suspend       bool `protobuf:"varint,5,opt,name=suspend,proto3" json:"suspend,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -842,6 +941,13 @@ func (x *BeginPause) GetOnlyEndedByUnixMs() int64 {
 func (x *BeginPause) GetTransit() bool {
 	if x != nil {
 		return x.Transit
+	}
+	return false
+}
+
+func (x *BeginPause) GetSuspend() bool {
+	if x != nil {
+		return x.Suspend
 	}
 	return false
 }
@@ -1179,10 +1285,12 @@ func (x *Checkpointed) GetCheckpoint() *schedulerpb.Checkpoint {
 
 // Strand gives up on a durable sandbox's copy. It is then in transit, from its last checkpoint.
 type Strand struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Event         *schedulerpb.Event     `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Event *schedulerpb.Event     `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	// It gets a Rewind. Entries of earlier releases lack this.
+	Tell          bool `protobuf:"varint,4,opt,name=tell,proto3" json:"tell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1238,6 +1346,252 @@ func (x *Strand) GetEvent() *schedulerpb.Event {
 	return nil
 }
 
+func (x *Strand) GetTell() bool {
+	if x != nil {
+		return x.Tell
+	}
+	return false
+}
+
+// Suspend records that a node has saved a copy and ended it, at its host's shutdown.
+type Suspend struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Saved         *nodepb.Saved          `protobuf:"bytes,3,opt,name=saved,proto3" json:"saved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Suspend) Reset() {
+	*x = Suspend{}
+	mi := &file_statepb_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Suspend) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Suspend) ProtoMessage() {}
+
+func (x *Suspend) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Suspend.ProtoReflect.Descriptor instead.
+func (*Suspend) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Suspend) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Suspend) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Suspend) GetSaved() *nodepb.Saved {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+// Revert pauses a sandbox whose copy has ended, at its last pause or checkpoint.
+type Revert struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Event *schedulerpb.Event     `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	// As in EndPause.
+	MaxRetentionMs int64 `protobuf:"varint,4,opt,name=max_retention_ms,json=maxRetentionMs,proto3" json:"max_retention_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Revert) Reset() {
+	*x = Revert{}
+	mi := &file_statepb_state_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revert) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revert) ProtoMessage() {}
+
+func (x *Revert) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revert.ProtoReflect.Descriptor instead.
+func (*Revert) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Revert) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Revert) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Revert) GetEvent() *schedulerpb.Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *Revert) GetMaxRetentionMs() int64 {
+	if x != nil {
+		return x.MaxRetentionMs
+	}
+	return 0
+}
+
+// PauseSuspended makes a suspended sandbox one that is paused for its user too.
+type PauseSuspended struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in BeginPause.
+	OnlyEndedByUnixMs int64 `protobuf:"varint,2,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
+	// As in EndPause.
+	MaxRetentionMs int64 `protobuf:"varint,3,opt,name=max_retention_ms,json=maxRetentionMs,proto3" json:"max_retention_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PauseSuspended) Reset() {
+	*x = PauseSuspended{}
+	mi := &file_statepb_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseSuspended) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseSuspended) ProtoMessage() {}
+
+func (x *PauseSuspended) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseSuspended.ProtoReflect.Descriptor instead.
+func (*PauseSuspended) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PauseSuspended) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PauseSuspended) GetOnlyEndedByUnixMs() int64 {
+	if x != nil {
+		return x.OnlyEndedByUnixMs
+	}
+	return 0
+}
+
+func (x *PauseSuspended) GetMaxRetentionMs() int64 {
+	if x != nil {
+		return x.MaxRetentionMs
+	}
+	return 0
+}
+
+// Postpone gives back time during which a timeout or a retention could not be extended.
+type Postpone struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Deadlines     []*Postpone_Deadline   `protobuf:"bytes,1,rep,name=deadlines,proto3" json:"deadlines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Postpone) Reset() {
+	*x = Postpone{}
+	mi := &file_statepb_state_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Postpone) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Postpone) ProtoMessage() {}
+
+func (x *Postpone) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Postpone.ProtoReflect.Descriptor instead.
+func (*Postpone) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Postpone) GetDeadlines() []*Postpone_Deadline {
+	if x != nil {
+		return x.Deadlines
+	}
+	return nil
+}
+
 // Depart removes a sandbox, or the trace of one that had ended here, whose title is
 // not this region's. It spares one with a later serial.
 type Depart struct {
@@ -1252,7 +1606,7 @@ type Depart struct {
 
 func (x *Depart) Reset() {
 	*x = Depart{}
-	mi := &file_statepb_state_proto_msgTypes[12]
+	mi := &file_statepb_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1618,7 @@ func (x *Depart) String() string {
 func (*Depart) ProtoMessage() {}
 
 func (x *Depart) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[12]
+	mi := &file_statepb_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1631,7 @@ func (x *Depart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Depart.ProtoReflect.Descriptor instead.
 func (*Depart) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{12}
+	return file_statepb_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Depart) GetId() string {
@@ -1314,7 +1668,7 @@ type DropReplica struct {
 
 func (x *DropReplica) Reset() {
 	*x = DropReplica{}
-	mi := &file_statepb_state_proto_msgTypes[13]
+	mi := &file_statepb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1680,7 @@ func (x *DropReplica) String() string {
 func (*DropReplica) ProtoMessage() {}
 
 func (x *DropReplica) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[13]
+	mi := &file_statepb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1693,7 @@ func (x *DropReplica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropReplica.ProtoReflect.Descriptor instead.
 func (*DropReplica) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{13}
+	return file_statepb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DropReplica) GetId() string {
@@ -1371,14 +1725,16 @@ type Adopt struct {
 	Epoch   uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Region  string                 `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
 	// It was handed over, and has lost nothing.
-	Planned       bool `protobuf:"varint,5,opt,name=planned,proto3" json:"planned,omitempty"`
+	Planned bool `protobuf:"varint,5,opt,name=planned,proto3" json:"planned,omitempty"`
+	// As in Strand.
+	Tell          bool `protobuf:"varint,6,opt,name=tell,proto3" json:"tell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Adopt) Reset() {
 	*x = Adopt{}
-	mi := &file_statepb_state_proto_msgTypes[14]
+	mi := &file_statepb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1746,7 @@ func (x *Adopt) String() string {
 func (*Adopt) ProtoMessage() {}
 
 func (x *Adopt) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[14]
+	mi := &file_statepb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1759,7 @@ func (x *Adopt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
 func (*Adopt) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{14}
+	return file_statepb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Adopt) GetId() string {
@@ -1441,6 +1797,13 @@ func (x *Adopt) GetPlanned() bool {
 	return false
 }
 
+func (x *Adopt) GetTell() bool {
+	if x != nil {
+		return x.Tell
+	}
+	return false
+}
+
 // Trace stands for a sandbox that is off the record, for as long as it has a title.
 // So the region that an ID names never denies a sandbox that lives elsewhere.
 type Trace struct {
@@ -1459,7 +1822,7 @@ type Trace struct {
 
 func (x *Trace) Reset() {
 	*x = Trace{}
-	mi := &file_statepb_state_proto_msgTypes[15]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1834,7 @@ func (x *Trace) String() string {
 func (*Trace) ProtoMessage() {}
 
 func (x *Trace) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[15]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1847,7 @@ func (x *Trace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trace.ProtoReflect.Descriptor instead.
 func (*Trace) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{15}
+	return file_statepb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Trace) GetId() string {
@@ -1540,7 +1903,7 @@ type SetRetention struct {
 
 func (x *SetRetention) Reset() {
 	*x = SetRetention{}
-	mi := &file_statepb_state_proto_msgTypes[16]
+	mi := &file_statepb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1915,7 @@ func (x *SetRetention) String() string {
 func (*SetRetention) ProtoMessage() {}
 
 func (x *SetRetention) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[16]
+	mi := &file_statepb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1928,7 @@ func (x *SetRetention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetention.ProtoReflect.Descriptor instead.
 func (*SetRetention) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{16}
+	return file_statepb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SetRetention) GetId() string {
@@ -1605,7 +1968,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_statepb_state_proto_msgTypes[17]
+	mi := &file_statepb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1980,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[17]
+	mi := &file_statepb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1993,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{17}
+	return file_statepb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Remove) GetIds() []string {
@@ -1684,14 +2047,15 @@ type Amend struct {
 	// These are added to the tenants' own.
 	AddMeters []*schedulerpb.Meter `protobuf:"bytes,9,rep,name=add_meters,json=addMeters,proto3" json:"add_meters,omitempty"`
 	// If not empty, becomes the store's.
-	StoreId       string `protobuf:"bytes,10,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	StoreId       string                  `protobuf:"bytes,10,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	AddIncidents  []*schedulerpb.Incident `protobuf:"bytes,11,rep,name=add_incidents,json=addIncidents,proto3" json:"add_incidents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Amend) Reset() {
 	*x = Amend{}
-	mi := &file_statepb_state_proto_msgTypes[18]
+	mi := &file_statepb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +2067,7 @@ func (x *Amend) String() string {
 func (*Amend) ProtoMessage() {}
 
 func (x *Amend) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[18]
+	mi := &file_statepb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +2080,7 @@ func (x *Amend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amend.ProtoReflect.Descriptor instead.
 func (*Amend) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{18}
+	return file_statepb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Amend) GetPutSandboxes() []*schedulerpb.Sandbox {
@@ -1789,27 +2153,38 @@ func (x *Amend) GetStoreId() string {
 	return ""
 }
 
+func (x *Amend) GetAddIncidents() []*schedulerpb.Incident {
+	if x != nil {
+		return x.AddIncidents
+	}
+	return nil
+}
+
 // A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
 // Snapshot, Meter, Replica, Trace and Volume messages, each after its length as a varint.
 type SnapshotHeader struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Sandboxes     uint64                 `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
-	Losses        uint64                 `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
-	Snapshots     uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
-	StoreId       string                 `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
-	Meters        uint64                 `protobuf:"varint,6,opt,name=meters,proto3" json:"meters,omitempty"`
-	Replicas      uint64                 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	Traces        uint64                 `protobuf:"varint,8,opt,name=traces,proto3" json:"traces,omitempty"`
-	Orders        *schedulerpb.Orders    `protobuf:"bytes,9,opt,name=orders,proto3" json:"orders,omitempty"`
-	Volumes       uint64                 `protobuf:"varint,10,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Sandboxes uint64                 `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Losses    uint64                 `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
+	Snapshots uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	StoreId   string                 `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	Meters    uint64                 `protobuf:"varint,6,opt,name=meters,proto3" json:"meters,omitempty"`
+	Replicas  uint64                 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Traces    uint64                 `protobuf:"varint,8,opt,name=traces,proto3" json:"traces,omitempty"`
+	Orders    *schedulerpb.Orders    `protobuf:"bytes,9,opt,name=orders,proto3" json:"orders,omitempty"`
+	Volumes   uint64                 `protobuf:"varint,10,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	History   *History               `protobuf:"bytes,11,opt,name=history,proto3" json:"history,omitempty"`
+	// Oldest first.
+	Incidents     []*schedulerpb.Incident `protobuf:"bytes,12,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	Parts         []*nodepb.Part          `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_statepb_state_proto_msgTypes[19]
+	mi := &file_statepb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +2196,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[19]
+	mi := &file_statepb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +2209,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{19}
+	return file_statepb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -1907,6 +2282,91 @@ func (x *SnapshotHeader) GetVolumes() uint64 {
 	return 0
 }
 
+func (x *SnapshotHeader) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *SnapshotHeader) GetIncidents() []*schedulerpb.Incident {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
+}
+
+func (x *SnapshotHeader) GetParts() []*nodepb.Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+// History is what a record knows of its own past, in the times of its entries.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The latest time of any entry. It is the record's watermark.
+	LatestUnixMs int64 `protobuf:"varint,1,opt,name=latest_unix_ms,json=latestUnixMs,proto3" json:"latest_unix_ms,omitempty"`
+	// The Raft term of the last entry.
+	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	// The latest, oldest first.
+	Gaps          []*History_Gap `protobuf:"bytes,3,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_statepb_state_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *History) GetLatestUnixMs() int64 {
+	if x != nil {
+		return x.LatestUnixMs
+	}
+	return 0
+}
+
+func (x *History) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *History) GetGaps() []*History_Gap {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
 // Loss remembers a sandbox that ended without being asked to, or that had a title.
 type Loss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1919,7 +2379,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_statepb_state_proto_msgTypes[20]
+	mi := &file_statepb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2391,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[20]
+	mi := &file_statepb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2404,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{20}
+	return file_statepb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Loss) GetId() string {
@@ -1968,12 +2428,125 @@ func (x *Loss) GetReason() string {
 	return ""
 }
 
+type Postpone_Deadline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// One that is due at another time has been changed since, and is spared.
+	FromUnixMs    int64 `protobuf:"varint,2,opt,name=from_unix_ms,json=fromUnixMs,proto3" json:"from_unix_ms,omitempty"`
+	ToUnixMs      int64 `protobuf:"varint,3,opt,name=to_unix_ms,json=toUnixMs,proto3" json:"to_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Postpone_Deadline) Reset() {
+	*x = Postpone_Deadline{}
+	mi := &file_statepb_state_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Postpone_Deadline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Postpone_Deadline) ProtoMessage() {}
+
+func (x *Postpone_Deadline) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Postpone_Deadline.ProtoReflect.Descriptor instead.
+func (*Postpone_Deadline) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{15, 0}
+}
+
+func (x *Postpone_Deadline) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Postpone_Deadline) GetFromUnixMs() int64 {
+	if x != nil {
+		return x.FromUnixMs
+	}
+	return 0
+}
+
+func (x *Postpone_Deadline) GetToUnixMs() int64 {
+	if x != nil {
+		return x.ToUnixMs
+	}
+	return 0
+}
+
+// Gap is the time between two terms, in which the record had no entry.
+type History_Gap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AfterUnixMs   int64                  `protobuf:"varint,1,opt,name=after_unix_ms,json=afterUnixMs,proto3" json:"after_unix_ms,omitempty"`
+	BeforeUnixMs  int64                  `protobuf:"varint,2,opt,name=before_unix_ms,json=beforeUnixMs,proto3" json:"before_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History_Gap) Reset() {
+	*x = History_Gap{}
+	mi := &file_statepb_state_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History_Gap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History_Gap) ProtoMessage() {}
+
+func (x *History_Gap) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History_Gap.ProtoReflect.Descriptor instead.
+func (*History_Gap) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{24, 0}
+}
+
+func (x *History_Gap) GetAfterUnixMs() int64 {
+	if x != nil {
+		return x.AfterUnixMs
+	}
+	return 0
+}
+
+func (x *History_Gap) GetBeforeUnixMs() int64 {
+	if x != nil {
+		return x.BeforeUnixMs
+	}
+	return 0
+}
+
 var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xff\n" +
-	"\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xee\r\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -2007,7 +2580,14 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
 	"put_volume\x18\x18 \x01(\v2\x18.skerry.volume.v1.VolumeH\x00R\tputVolume\x12&\n" +
 	"\x0edrop_volume_id\x18\x19 \x01(\tH\x00R\fdropVolumeId\x12.\n" +
-	"\x05amend\x18\x1a \x01(\v2\x16.skerry.state.v1.AmendH\x00R\x05amend\x12\x1e\n" +
+	"\x05amend\x18\x1a \x01(\v2\x16.skerry.state.v1.AmendH\x00R\x05amend\x124\n" +
+	"\asuspend\x18\x1b \x01(\v2\x18.skerry.state.v1.SuspendH\x00R\asuspend\x121\n" +
+	"\x06revert\x18\x1c \x01(\v2\x17.skerry.state.v1.RevertH\x00R\x06revert\x12J\n" +
+	"\x0fpause_suspended\x18\x1d \x01(\v2\x1f.skerry.state.v1.PauseSuspendedH\x00R\x0epauseSuspended\x12I\n" +
+	"\vtake_rewind\x18\x1e \x01(\v2&.skerry.scheduler.v1.TakeRewindRequestH\x00R\n" +
+	"takeRewind\x127\n" +
+	"\bpostpone\x18\x1f \x01(\v2\x19.skerry.state.v1.PostponeH\x00R\bpostpone\x124\n" +
+	"\tadd_parts\x18( \x01(\v2\x15.skerry.node.v1.PartsH\x00R\baddParts\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
 	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
@@ -2029,13 +2609,14 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\vend_unix_ms\x18\x02 \x01(\x03R\tendUnixMs\x12\x1f\n" +
 	"\vonly_extend\x18\x03 \x01(\bR\n" +
-	"onlyExtend\"\x8f\x01\n" +
+	"onlyExtend\"\xa9\x01\n" +
 	"\n" +
 	"BeginPause\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x03job\x18\x02 \x01(\v2\x13.skerry.node.v1.JobR\x03job\x120\n" +
 	"\x15only_ended_by_unix_ms\x18\x03 \x01(\x03R\x11onlyEndedByUnixMs\x12\x18\n" +
-	"\atransit\x18\x04 \x01(\bR\atransit\"\xcc\x01\n" +
+	"\atransit\x18\x04 \x01(\bR\atransit\x12\x18\n" +
+	"\asuspend\x18\x05 \x01(\bR\asuspend\"\xcc\x01\n" +
 	"\bEndPause\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12+\n" +
@@ -2067,11 +2648,33 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12?\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
-	"checkpoint\"`\n" +
+	"checkpoint\"t\n" +
 	"\x06Strand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x120\n" +
-	"\x05event\x18\x03 \x01(\v2\x1a.skerry.scheduler.v1.EventR\x05event\"S\n" +
+	"\x05event\x18\x03 \x01(\v2\x1a.skerry.scheduler.v1.EventR\x05event\x12\x12\n" +
+	"\x04tell\x18\x04 \x01(\bR\x04tell\"\\\n" +
+	"\aSuspend\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12+\n" +
+	"\x05saved\x18\x03 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\"\x8a\x01\n" +
+	"\x06Revert\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x120\n" +
+	"\x05event\x18\x03 \x01(\v2\x1a.skerry.scheduler.v1.EventR\x05event\x12(\n" +
+	"\x10max_retention_ms\x18\x04 \x01(\x03R\x0emaxRetentionMs\"|\n" +
+	"\x0ePauseSuspended\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
+	"\x15only_ended_by_unix_ms\x18\x02 \x01(\x03R\x11onlyEndedByUnixMs\x12(\n" +
+	"\x10max_retention_ms\x18\x03 \x01(\x03R\x0emaxRetentionMs\"\xa8\x01\n" +
+	"\bPostpone\x12@\n" +
+	"\tdeadlines\x18\x01 \x03(\v2\".skerry.state.v1.Postpone.DeadlineR\tdeadlines\x1aZ\n" +
+	"\bDeadline\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
+	"\ffrom_unix_ms\x18\x02 \x01(\x03R\n" +
+	"fromUnixMs\x12\x1c\n" +
+	"\n" +
+	"to_unix_ms\x18\x03 \x01(\x03R\btoUnixMs\"S\n" +
 	"\x06Depart\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12!\n" +
@@ -2079,13 +2682,14 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\vDropReplica\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x14\n" +
-	"\x05ended\x18\x03 \x01(\bR\x05ended\"\x97\x01\n" +
+	"\x05ended\x18\x03 \x01(\bR\x05ended\"\xab\x01\n" +
 	"\x05Adopt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\acustody\x18\x02 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06region\x18\x04 \x01(\tR\x06region\x12\x18\n" +
-	"\aplanned\x18\x05 \x01(\bR\aplanned\"\x8f\x01\n" +
+	"\aplanned\x18\x05 \x01(\bR\aplanned\x12\x12\n" +
+	"\x04tell\x18\x06 \x01(\bR\x04tell\"\x8f\x01\n" +
 	"\x05Trace\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -2103,7 +2707,7 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
 	"onlyEpochs\x12#\n" +
-	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xab\x04\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xef\x04\n" +
 	"\x05Amend\x12A\n" +
 	"\rput_sandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\fputSandboxes\x12<\n" +
 	"\x0edrop_sandboxes\x18\x02 \x03(\v2\x15.skerry.state.v1.LossR\rdropSandboxes\x12B\n" +
@@ -2118,7 +2722,8 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
 	"add_meters\x18\t \x03(\v2\x1a.skerry.scheduler.v1.MeterR\taddMeters\x12\x19\n" +
 	"\bstore_id\x18\n" +
-	" \x01(\tR\astoreId\"\xb2\x02\n" +
+	" \x01(\tR\astoreId\x12B\n" +
+	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\xcf\x03\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
@@ -2130,7 +2735,17 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06traces\x18\b \x01(\x04R\x06traces\x123\n" +
 	"\x06orders\x18\t \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\x12\x18\n" +
 	"\avolumes\x18\n" +
-	" \x01(\x04R\avolumes\"F\n" +
+	" \x01(\x04R\avolumes\x122\n" +
+	"\ahistory\x18\v \x01(\v2\x18.skerry.state.v1.HistoryR\ahistory\x12;\n" +
+	"\tincidents\x18\f \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\tincidents\x12*\n" +
+	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"\xc6\x01\n" +
+	"\aHistory\x12$\n" +
+	"\x0elatest_unix_ms\x18\x01 \x01(\x03R\flatestUnixMs\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x120\n" +
+	"\x04gaps\x18\x03 \x03(\v2\x1c.skerry.state.v1.History.GapR\x04gaps\x1aO\n" +
+	"\x03Gap\x12\"\n" +
+	"\rafter_unix_ms\x18\x01 \x01(\x03R\vafterUnixMs\x12$\n" +
+	"\x0ebefore_unix_ms\x18\x02 \x01(\x03R\fbeforeUnixMs\"F\n" +
 	"\x04Loss\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
@@ -2148,87 +2763,112 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 	return file_statepb_state_proto_rawDescData
 }
 
-var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_statepb_state_proto_goTypes = []any{
-	(*Entry)(nil),                  // 0: skerry.state.v1.Entry
-	(*Create)(nil),                 // 1: skerry.state.v1.Create
-	(*SetEgress)(nil),              // 2: skerry.state.v1.SetEgress
-	(*Reassign)(nil),               // 3: skerry.state.v1.Reassign
-	(*Confirm)(nil),                // 4: skerry.state.v1.Confirm
-	(*SetEnd)(nil),                 // 5: skerry.state.v1.SetEnd
-	(*BeginPause)(nil),             // 6: skerry.state.v1.BeginPause
-	(*EndPause)(nil),               // 7: skerry.state.v1.EndPause
-	(*Run)(nil),                    // 8: skerry.state.v1.Run
-	(*SetCustody)(nil),             // 9: skerry.state.v1.SetCustody
-	(*Checkpointed)(nil),           // 10: skerry.state.v1.Checkpointed
-	(*Strand)(nil),                 // 11: skerry.state.v1.Strand
-	(*Depart)(nil),                 // 12: skerry.state.v1.Depart
-	(*DropReplica)(nil),            // 13: skerry.state.v1.DropReplica
-	(*Adopt)(nil),                  // 14: skerry.state.v1.Adopt
-	(*Trace)(nil),                  // 15: skerry.state.v1.Trace
-	(*SetRetention)(nil),           // 16: skerry.state.v1.SetRetention
-	(*Remove)(nil),                 // 17: skerry.state.v1.Remove
-	(*Amend)(nil),                  // 18: skerry.state.v1.Amend
-	(*SnapshotHeader)(nil),         // 19: skerry.state.v1.SnapshotHeader
-	(*Loss)(nil),                   // 20: skerry.state.v1.Loss
-	(*schedulerpb.Snapshot)(nil),   // 21: skerry.scheduler.v1.Snapshot
-	(*schedulerpb.Replica)(nil),    // 22: skerry.scheduler.v1.Replica
-	(*schedulerpb.Orders)(nil),     // 23: skerry.scheduler.v1.Orders
-	(*volumepb.Volume)(nil),        // 24: skerry.volume.v1.Volume
-	(*schedulerpb.Sandbox)(nil),    // 25: skerry.scheduler.v1.Sandbox
-	(*networkpb.Egress)(nil),       // 26: skerry.network.v1.Egress
-	(*nodepb.Job)(nil),             // 27: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),           // 28: skerry.node.v1.Saved
-	(*schedulerpb.Custody)(nil),    // 29: skerry.scheduler.v1.Custody
-	(*schedulerpb.Checkpoint)(nil), // 30: skerry.scheduler.v1.Checkpoint
-	(*schedulerpb.Event)(nil),      // 31: skerry.scheduler.v1.Event
-	(*schedulerpb.Meter)(nil),      // 32: skerry.scheduler.v1.Meter
+	(*Entry)(nil),                         // 0: skerry.state.v1.Entry
+	(*Create)(nil),                        // 1: skerry.state.v1.Create
+	(*SetEgress)(nil),                     // 2: skerry.state.v1.SetEgress
+	(*Reassign)(nil),                      // 3: skerry.state.v1.Reassign
+	(*Confirm)(nil),                       // 4: skerry.state.v1.Confirm
+	(*SetEnd)(nil),                        // 5: skerry.state.v1.SetEnd
+	(*BeginPause)(nil),                    // 6: skerry.state.v1.BeginPause
+	(*EndPause)(nil),                      // 7: skerry.state.v1.EndPause
+	(*Run)(nil),                           // 8: skerry.state.v1.Run
+	(*SetCustody)(nil),                    // 9: skerry.state.v1.SetCustody
+	(*Checkpointed)(nil),                  // 10: skerry.state.v1.Checkpointed
+	(*Strand)(nil),                        // 11: skerry.state.v1.Strand
+	(*Suspend)(nil),                       // 12: skerry.state.v1.Suspend
+	(*Revert)(nil),                        // 13: skerry.state.v1.Revert
+	(*PauseSuspended)(nil),                // 14: skerry.state.v1.PauseSuspended
+	(*Postpone)(nil),                      // 15: skerry.state.v1.Postpone
+	(*Depart)(nil),                        // 16: skerry.state.v1.Depart
+	(*DropReplica)(nil),                   // 17: skerry.state.v1.DropReplica
+	(*Adopt)(nil),                         // 18: skerry.state.v1.Adopt
+	(*Trace)(nil),                         // 19: skerry.state.v1.Trace
+	(*SetRetention)(nil),                  // 20: skerry.state.v1.SetRetention
+	(*Remove)(nil),                        // 21: skerry.state.v1.Remove
+	(*Amend)(nil),                         // 22: skerry.state.v1.Amend
+	(*SnapshotHeader)(nil),                // 23: skerry.state.v1.SnapshotHeader
+	(*History)(nil),                       // 24: skerry.state.v1.History
+	(*Loss)(nil),                          // 25: skerry.state.v1.Loss
+	(*Postpone_Deadline)(nil),             // 26: skerry.state.v1.Postpone.Deadline
+	(*History_Gap)(nil),                   // 27: skerry.state.v1.History.Gap
+	(*schedulerpb.Snapshot)(nil),          // 28: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Replica)(nil),           // 29: skerry.scheduler.v1.Replica
+	(*schedulerpb.Orders)(nil),            // 30: skerry.scheduler.v1.Orders
+	(*volumepb.Volume)(nil),               // 31: skerry.volume.v1.Volume
+	(*schedulerpb.TakeRewindRequest)(nil), // 32: skerry.scheduler.v1.TakeRewindRequest
+	(*nodepb.Parts)(nil),                  // 33: skerry.node.v1.Parts
+	(*schedulerpb.Sandbox)(nil),           // 34: skerry.scheduler.v1.Sandbox
+	(*networkpb.Egress)(nil),              // 35: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),                    // 36: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),                  // 37: skerry.node.v1.Saved
+	(*schedulerpb.Custody)(nil),           // 38: skerry.scheduler.v1.Custody
+	(*schedulerpb.Checkpoint)(nil),        // 39: skerry.scheduler.v1.Checkpoint
+	(*schedulerpb.Event)(nil),             // 40: skerry.scheduler.v1.Event
+	(*schedulerpb.Meter)(nil),             // 41: skerry.scheduler.v1.Meter
+	(*schedulerpb.Incident)(nil),          // 42: skerry.scheduler.v1.Incident
+	(*nodepb.Part)(nil),                   // 43: skerry.node.v1.Part
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
 	3,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
 	4,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
 	5,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
-	17, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	21, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	21, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
+	28, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
 	6,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
 	7,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
 	8,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
-	16, // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
+	20, // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
 	2,  // 10: skerry.state.v1.Entry.set_egress:type_name -> skerry.state.v1.SetEgress
 	9,  // 11: skerry.state.v1.Entry.set_custody:type_name -> skerry.state.v1.SetCustody
 	10, // 12: skerry.state.v1.Entry.checkpointed:type_name -> skerry.state.v1.Checkpointed
 	11, // 13: skerry.state.v1.Entry.strand:type_name -> skerry.state.v1.Strand
-	12, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
-	22, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
-	13, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
-	14, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
-	23, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
-	24, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
-	18, // 20: skerry.state.v1.Entry.amend:type_name -> skerry.state.v1.Amend
-	25, // 21: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	26, // 22: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
-	27, // 23: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	28, // 24: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	28, // 25: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	29, // 26: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
-	30, // 27: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	30, // 28: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	31, // 29: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
-	29, // 30: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
-	25, // 31: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	20, // 32: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
-	21, // 33: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	22, // 34: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
-	15, // 35: skerry.state.v1.Amend.put_traces:type_name -> skerry.state.v1.Trace
-	24, // 36: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
-	32, // 37: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
-	23, // 38: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	16, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
+	29, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
+	17, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
+	18, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
+	30, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
+	31, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
+	22, // 20: skerry.state.v1.Entry.amend:type_name -> skerry.state.v1.Amend
+	12, // 21: skerry.state.v1.Entry.suspend:type_name -> skerry.state.v1.Suspend
+	13, // 22: skerry.state.v1.Entry.revert:type_name -> skerry.state.v1.Revert
+	14, // 23: skerry.state.v1.Entry.pause_suspended:type_name -> skerry.state.v1.PauseSuspended
+	32, // 24: skerry.state.v1.Entry.take_rewind:type_name -> skerry.scheduler.v1.TakeRewindRequest
+	15, // 25: skerry.state.v1.Entry.postpone:type_name -> skerry.state.v1.Postpone
+	33, // 26: skerry.state.v1.Entry.add_parts:type_name -> skerry.node.v1.Parts
+	34, // 27: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	35, // 28: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	36, // 29: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	37, // 30: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	37, // 31: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	38, // 32: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
+	39, // 33: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	39, // 34: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	40, // 35: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
+	37, // 36: skerry.state.v1.Suspend.saved:type_name -> skerry.node.v1.Saved
+	40, // 37: skerry.state.v1.Revert.event:type_name -> skerry.scheduler.v1.Event
+	26, // 38: skerry.state.v1.Postpone.deadlines:type_name -> skerry.state.v1.Postpone.Deadline
+	38, // 39: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
+	34, // 40: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	25, // 41: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
+	28, // 42: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	29, // 43: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
+	19, // 44: skerry.state.v1.Amend.put_traces:type_name -> skerry.state.v1.Trace
+	31, // 45: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
+	41, // 46: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
+	42, // 47: skerry.state.v1.Amend.add_incidents:type_name -> skerry.scheduler.v1.Incident
+	30, // 48: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
+	24, // 49: skerry.state.v1.SnapshotHeader.history:type_name -> skerry.state.v1.History
+	42, // 50: skerry.state.v1.SnapshotHeader.incidents:type_name -> skerry.scheduler.v1.Incident
+	43, // 51: skerry.state.v1.SnapshotHeader.parts:type_name -> skerry.node.v1.Part
+	27, // 52: skerry.state.v1.History.gaps:type_name -> skerry.state.v1.History.Gap
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -2261,6 +2901,12 @@ func file_statepb_state_proto_init() {
 		(*Entry_PutVolume)(nil),
 		(*Entry_DropVolumeId)(nil),
 		(*Entry_Amend)(nil),
+		(*Entry_Suspend)(nil),
+		(*Entry_Revert)(nil),
+		(*Entry_PauseSuspended)(nil),
+		(*Entry_TakeRewind)(nil),
+		(*Entry_Postpone)(nil),
+		(*Entry_AddParts)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2268,7 +2914,7 @@ func file_statepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statepb_state_proto_rawDesc), len(file_statepb_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
