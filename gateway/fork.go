@@ -46,7 +46,7 @@ func (g *gateway) fork(c echo.Context) error {
 		}
 		sandbox := child.Created.Sandbox
 		g.routes.remember(sandbox.Id, child.Created.Route)
-		outcomes[i].Sandbox, started = g.withTokens(sandbox), append(started, sandbox.Id)
+		outcomes[i].Sandbox, started = g.withTokens(c.Request(), sandbox), append(started, sandbox.Id)
 		c.Response().Header().Set(api.HeaderRuntime, sandbox.Runtime)
 	}
 	if auditOf(c).Created = started; len(started) > 0 {

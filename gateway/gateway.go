@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -40,6 +41,8 @@ type Config struct {
 	// PublicURL is where others reach the deployment, with no slash at its end. It is
 	// the issuer of identity tokens. If empty, it is the listener's address.
 	PublicURL string
+	// Domain, if not empty, has a wildcard name that leads to the gateways. It may end in a port.
+	Domain string
 	// SandboxDomain, if not empty, is the only one under which sandboxes' own ports have
 	// names, and has nothing else. It is in lower case, and may end in a port.
 	SandboxDomain string
@@ -47,6 +50,8 @@ type Config struct {
 	Certificates certs.Source
 	Limits       front.Limits
 	Drain        front.Drain
+	// KeepAlive is how often a call that has no answer yet gets an interim one. Zero means never.
+	KeepAlive time.Duration
 	// Balancers are the peers that speak the PROXY protocol.
 	Balancers []netip.Prefix
 	// Link, if not nil, leads to this gateway once it serves.
@@ -154,7 +159,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	defer g.startConsole(ctx)()
 	cfg.Link.join(g.self)
 	serving := front.Config{
-		Handler: handler, Limits: cfg.Limits, Drain: cfg.Drain, Proxies: cfg.TrustedProxies, Balancers: cfg.Balancers,
+		Handler: keepAlive(handler, cfg.KeepAlive), Limits: cfg.Limits, Drain: cfg.Drain,
+		Proxies: cfg.TrustedProxies, Balancers: cfg.Balancers,
 		IsDialogue: isDialogue, Logger: cfg.Logger,
 	}
 	if cfg.Certificates != nil {

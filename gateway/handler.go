@@ -3,9 +3,11 @@ package gateway
 import (
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
+	"skerry.dev/skerry/gateway/front"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/region/telemetry"
 )
@@ -98,6 +100,18 @@ func (g *gateway) handler() http.Handler {
 			g.proxy(w, r, target)
 		} else {
 			e.ServeHTTP(w, r)
+		}
+	})
+}
+
+// keepAlive leaves out sandboxes' own ports, whose clients and answers are not ours.
+func keepAlive(handler http.Handler, interval time.Duration) http.Handler {
+	keptAlive := front.KeepAlive(handler, interval)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if target, ok := targetOf(r); ok && !target.isService() {
+			handler.ServeHTTP(w, r)
+		} else {
+			keptAlive.ServeHTTP(w, r)
 		}
 	})
 }

@@ -3,6 +3,7 @@ package gateway
 import (
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"testing"
 
 	"skerry.dev/skerry/proto/api"
@@ -34,7 +35,7 @@ func TestSandboxDomainIsKeptApart(t *testing.T) {
 		{around, "www.boxes.test", false},
 		{newHosts(Config{}), "80-" + someSandbox + ".any.test", true},
 	} {
-		if refusal := c.hosts.check(&http.Request{Host: c.host}); (refusal == nil) != c.allowed {
+		if refusal := c.hosts.check(&http.Request{Host: c.host, URL: &url.URL{}}); (refusal == nil) != c.allowed {
 			t.Errorf("%s, with sandboxes under %q: got %v", c.host, c.hosts.sandboxes, refusal)
 		}
 	}

@@ -67,7 +67,9 @@ func (g *gateway) list(c echo.Context) error {
 		setNextToken(c, merged[limit-1].StartedUnixMs, merged[limit-1].Id)
 	}
 	for _, sandbox := range merged {
-		list = append(list, describe(sandbox))
+		listed := describe(sandbox)
+		listed.Domain = g.hosts.sandboxDomain(c.Request())
+		list = append(list, listed)
 	}
 	return c.JSON(http.StatusOK, list)
 }

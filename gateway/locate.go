@@ -2,9 +2,7 @@ package gateway
 
 import (
 	"math"
-	"net"
 	"net/http"
-	"net/netip"
 
 	"github.com/labstack/echo/v4"
 
@@ -15,24 +13,13 @@ import (
 
 // A locator says where a request comes from.
 type locator struct {
-	database             *geo.Database // nil if there is none
-	fallback             geo.Point
-	forwardedFor, realIP echo.IPExtractor
+	database *geo.Database // nil if there is none
+	fallback geo.Point
+	proxies  trustedProxies
 }
 
 func newLocator(cfg Config) (_ *locator, err error) {
-	// echo's defaults trust every private address, which could be a sandbox's.
-	trust := []echo.TrustOption{echo.TrustLoopback(false), echo.TrustLinkLocal(false), echo.TrustPrivateNet(false)}
-	for _, prefix := range cfg.TrustedProxies {
-		trust = append(trust, echo.TrustIPRange(&net.IPNet{
-			IP: prefix.Masked().Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()),
-		}))
-	}
-	l := &locator{
-		fallback:     cfg.Position,
-		forwardedFor: echo.ExtractIPFromXFFHeader(trust...),
-		realIP:       echo.ExtractIPFromRealIPHeader(trust...),
-	}
+	l := &locator{fallback: cfg.Position, proxies: cfg.TrustedProxies}
 	if cfg.GeoIP != "" {
 		l.database, err = geo.OpenDatabase(cfg.GeoIP)
 	}
@@ -50,7 +37,7 @@ func (l *locator) locate(r *http.Request) (geo.Point, error) {
 	if l.database == nil {
 		return l.fallback, nil
 	}
-	if addr, err := netip.ParseAddr(l.clientIP(r)); err == nil {
+	if addr := l.proxies.clientOf(r); addr.IsValid() {
 		if point, ok := l.database.Locate(addr); ok {
 			return point, nil
 		}
@@ -59,10 +46,10 @@ func (l *locator) locate(r *http.Request) (geo.Point, error) {
 }
 
 func (l *locator) clientIP(r *http.Request) string {
-	if r.Header.Get(echo.HeaderXForwardedFor) == "" {
-		return l.realIP(r)
+	if addr := l.proxies.clientOf(r); addr.IsValid() {
+		return addr.String()
 	}
-	return l.forwardedFor(r)
+	return ""
 }
 
 func describeRegion(r *regions.Region, from geo.Point) api.Region {

@@ -13,7 +13,7 @@ import (
 func TestLocate(t *testing.T) {
 	own, berlin, lima := geo.Point{Lat: 1, Lon: 1}, geo.Point{Lat: 52.5, Lon: 13.4}, geo.Point{Lat: -12, Lon: -77}
 	path := filepath.Join(t.TempDir(), "city.mmdb")
-	geotest.Write(t, path, "GeoLite2-City", map[string]*geo.Point{"203.0.113.0/24": &berlin, "198.51.100.0/24": &lima, "192.0.2.0/24": nil})
+	geotest.Write(t, path, "GeoLite2-City", map[string]*geo.Point{"203.0.113.0/24": &berlin, "198.51.100.0/24": &lima, "192.0.2.0/24": nil, "2001:db8::/32": &lima})
 	l, err := newLocator(Config{Position: own, GeoIP: path, TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")}})
 	if err != nil {
 		t.Fatal(err)
@@ -28,6 +28,12 @@ func TestLocate(t *testing.T) {
 		"a trusted proxy":                  {"10.1.0.1", "X-Forwarded-For", "203.0.113.1", berlin},
 		"a chain of trusted proxies":       {"10.1.0.1", "X-Forwarded-For", "203.0.113.1, 10.1.0.2", berlin},
 		"a client that adds a hop":         {"10.1.0.1", "X-Forwarded-For", "198.51.100.1, 203.0.113.1", berlin},
+		"an address with a port":           {"10.1.0.1", "X-Forwarded-For", "203.0.113.1:50123", berlin},
+		"a chain with ports":               {"10.1.0.1", "X-Forwarded-For", "junk, 203.0.113.1:50123,10.1.0.2:443", berlin},
+		"IPv6":                             {"10.1.0.1", "X-Forwarded-For", "2001:db8::1", lima},
+		"IPv6 in brackets":                 {"10.1.0.1", "X-Forwarded-For", "[2001:db8::1]", lima},
+		"IPv6 with a port":                 {"10.1.0.1", "X-Forwarded-For", "[2001:db8::1]:50123", lima},
+		"X-Real-IP with a port":            {"10.1.0.1", "X-Real-IP", "203.0.113.1:50123", berlin},
 		"a proxy that sends nonsense":      {"10.1.0.1", "X-Forwarded-For", "unknown", own},
 		"X-Real-IP from a trusted proxy":   {"10.1.0.1", "X-Real-IP", "203.0.113.1", berlin},
 		"X-Real-IP from anyone else":       {"198.51.100.1", "X-Real-IP", "203.0.113.1", lima},

@@ -126,10 +126,10 @@ func describe(s *schedulerpb.Sandbox) api.Sandbox {
 }
 
 // withTokens describes a sandbox to its owner.
-func (g *gateway) withTokens(s *schedulerpb.Sandbox) *api.Sandbox {
+func (g *gateway) withTokens(r *http.Request, s *schedulerpb.Sandbox) *api.Sandbox {
 	d := describe(s)
 	d.EnvdAccessToken, d.TrafficAccessToken = g.token(accessToken, s.Id), g.token(trafficToken, s.Id)
-	d.Domain = g.cfg.SandboxDomain
+	d.Domain = g.hosts.sandboxDomain(r)
 	d.AllowInternetAccess, d.Network = new(!s.Network.GetEgress().GetOffline()), describeNetwork(s.Network)
 	return &d
 }
@@ -138,7 +138,7 @@ func (g *gateway) withTokens(s *schedulerpb.Sandbox) *api.Sandbox {
 func (g *gateway) respond(c echo.Context, status int, region *regions.Region, s *schedulerpb.Sandbox) error {
 	c.Response().Header().Set(api.HeaderRegion, region.Name())
 	c.Response().Header().Set(api.HeaderRuntime, s.Runtime)
-	return c.JSON(status, g.withTokens(s))
+	return c.JSON(status, g.withTokens(c.Request(), s))
 }
 
 func (g *gateway) get(c echo.Context) error {

@@ -43,6 +43,8 @@ func gatewayFlags(cmd *cobra.Command, cfg *gatewayConfig) {
 	flags.Var((*domainFlag)(&cfg.domain), "domain", "clients' E2B_DOMAIN: the API is at api.DOMAIN, and sandboxes' ports at PORT-ID.DOMAIN")
 	flags.Var((*domainFlag)(&cfg.SandboxDomain), "sandbox-domain", "another domain for sandboxes' ports, which keeps their pages apart from the API")
 	flags.Var((*prefixesFlag)(&cfg.Balancers), "proxy-protocol", "balancers that start each connection with a PROXY header (repeatable)")
+	flags.DurationVar(&cfg.KeepAlive, "keepalive-interval", front.DefaultKeepAlive,
+		"how often a call that has no answer yet gets an interim one, so that balancers do not cut it; 0 for never")
 	tlsFlags(flags, &cfg.tls)
 	drainFlags(flags, &cfg.Drain)
 	limitFlags(flags, &cfg.Limits)
@@ -77,6 +79,7 @@ func (cfg *gatewayConfig) check() error {
 	l := cfg.Limits
 	errs = append(errs,
 		atLeast("drain-delay", cfg.Drain.Delay, 0), atLeast("drain-timeout", cfg.Drain.Timeout, 0),
+		atLeast("keepalive-interval", cfg.KeepAlive, 0),
 		atLeast("header-timeout", l.Header, time.Second), atLeast("stall-timeout", l.Stall, time.Second), atLeast("idle-timeout", l.Idle, time.Second),
 		atLeast("max-connections", l.Connections, 1), atLeast("max-client-connections", l.ClientConnections, 1), atLeast("max-streams", l.Streams, 1),
 		cfg.tls.check(cfg.names()))
@@ -99,6 +102,7 @@ func (cfg *gatewayConfig) open() (err error) {
 	}
 	names := cfg.names()
 	cfg.MCP, cfg.Link, cfg.PublicURL = mcptools.NewHandler().Serve, new(gateway.Link), names.url
+	cfg.Domain = names.domain
 	if cfg.Certificates, err = cfg.tls.open(names, cfg.Config); err != nil {
 		cfg.Listener.Close()
 	}
