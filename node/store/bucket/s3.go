@@ -10,9 +10,12 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -20,10 +23,8 @@ import (
 )
 
 const (
-	// answerTimeout bounds one attempt's wait for a response, and requestTimeout
-	// all of a request with its retries.
-	answerTimeout  = 10 * time.Second
-	requestTimeout = 2 * time.Minute
+	// answerTimeout bounds one attempt's wait for a response.
+	answerTimeout = 10 * time.Second
 
 	copyAttempts = 8
 )
@@ -31,7 +32,10 @@ const (
 // An s3Bucket is the part of a real bucket under one prefix.
 type s3Bucket struct {
 	client       *s3.Client
+	credentials  aws.CredentialsProvider
 	name, prefix string
+	region       atomic.Pointer[string] // a guess, until the service corrects it
+	patience     patience
 }
 
 // openS3 finds credentials as AWS's own tools do.
@@ -56,9 +60,18 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
 	}
-	b := &s3Bucket{name: u.Host, prefix: strings.TrimLeft(strings.TrimRight(u.Path, "/")+"/", "/")}
+	b := &s3Bucket{
+		credentials: cfg.Credentials, patience: defaultPatience,
+		name: u.Host, prefix: strings.TrimLeft(strings.TrimRight(u.Path, "/")+"/", "/"),
+	}
+	b.region.Store(new(cmp.Or(query.Get("region"), cfg.Region, "us-east-1")))
 	b.client = s3.NewFromConfig(cfg, func(o *s3.Options) {
-		o.Region = cmp.Or(query.Get("region"), o.Region, "us-east-1")
+		o.HTTPSignerV4 = portableSigner{o.HTTPSignerV4}
+		// The client's own second attempt corrects for a wrong clock. Further ones are ours.
+		o.RetryMaxAttempts = 2
+		o.Retryer = retry.NewStandard(func(s *retry.StandardOptions) {
+			s.MaxBackoff, s.RateLimiter = firstBackoff, ratelimit.None
+		})
 		if endpoint := query.Get("endpoint"); endpoint != "" {
 			o.BaseEndpoint, o.UsePathStyle = &endpoint, true
 		}
@@ -75,41 +88,54 @@ func (b *s3Bucket) Remote() bool { return true }
 
 func (b *s3Bucket) key(name string) *string { return new(b.prefix + name) }
 
-// request bounds a call, and makes a missing object fs.ErrNotExist.
-func request[In, Out any](ctx context.Context, call func(context.Context, *In, ...func(*s3.Options)) (*Out, error), in *In) (*Out, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	out, err := call(ctx, in)
+// request makes a call that has no body, and makes a missing object fs.ErrNotExist.
+func request[In, Out any](ctx context.Context, b *s3Bucket, call func(context.Context, *In, ...func(*s3.Options)) (*Out, error), in *In) (*Out, error) {
+	var out *Out
+	err := b.repeat(ctx, 0, func(ctx context.Context, inRegion func(*s3.Options)) (err error) {
+		out, err = call(ctx, in, inRegion)
+		return err
+	})
 	return out, notExist(err)
 }
 
 func notExist(err error) error {
 	// A missing bucket is a 404 too, and must not look like an empty one.
-	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok &&
-		response.HTTPStatusCode() == http.StatusNotFound && !strings.Contains(err.Error(), "NoSuchBucket") {
+	if statusOf(err) == http.StatusNotFound && !strings.Contains(err.Error(), "NoSuchBucket") {
 		return fs.ErrNotExist
 	}
 	return err
 }
 
 func (b *s3Bucket) Put(ctx context.Context, name string, data []byte) error {
-	_, err := request(ctx, b.client.PutObject, &s3.PutObjectInput{Bucket: &b.name, Key: b.key(name), Body: bytes.NewReader(data)})
-	return err
+	return b.repeat(ctx, int64(len(data)), func(ctx context.Context, inRegion func(*s3.Options)) error {
+		in := &s3.PutObjectInput{Bucket: &b.name, Key: b.key(name), Body: bytes.NewReader(data)}
+		_, err := b.client.PutObject(ctx, in, inRegion)
+		return err
+	})
 }
 
-func (b *s3Bucket) Get(ctx context.Context, name string, limit int64) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	out, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name)})
+func (b *s3Bucket) Get(ctx context.Context, name string, limit int64) (data []byte, _ error) {
+	err := b.repeat(ctx, limit, func(ctx context.Context, inRegion func(*s3.Options)) error {
+		out, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name)}, inRegion)
+		if err != nil {
+			return err
+		}
+		defer out.Body.Close()
+		size := aws.ToInt64(out.ContentLength)
+		data, err = readAll(out.Body, size, limit)
+		if err != nil && size <= limit {
+			return fmt.Errorf("%w: %w", errCutShort, err)
+		}
+		return err
+	})
 	if err != nil {
 		return nil, notExist(err)
 	}
-	defer out.Body.Close()
-	return readAll(out.Body, aws.ToInt64(out.ContentLength), limit)
+	return data, nil
 }
 
 func (b *s3Bucket) Stat(ctx context.Context, name string) (time.Time, error) {
-	out, err := request(ctx, b.client.HeadObject, &s3.HeadObjectInput{Bucket: &b.name, Key: b.key(name)})
+	out, err := request(ctx, b, b.client.HeadObject, &s3.HeadObjectInput{Bucket: &b.name, Key: b.key(name)})
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -119,7 +145,7 @@ func (b *s3Bucket) Stat(ctx context.Context, name string) (time.Time, error) {
 func (b *s3Bucket) Move(ctx context.Context, from, to string) (err error) {
 	source := url.URL{Path: b.name + "/" + *b.key(from)}
 	for range copyAttempts {
-		_, err = request(ctx, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())})
+		_, err = request(ctx, b, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())})
 		if err == nil {
 			return b.Delete(ctx, from)
 		}
@@ -135,7 +161,7 @@ func (b *s3Bucket) Move(ctx context.Context, from, to string) (err error) {
 }
 
 func (b *s3Bucket) Delete(ctx context.Context, name string) error {
-	_, err := request(ctx, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(name)})
+	_, err := request(ctx, b, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(name)})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -144,7 +170,7 @@ func (b *s3Bucket) Delete(ctx context.Context, name string) error {
 
 func (b *s3Bucket) List(ctx context.Context, prefix string, visit func(string) error) error {
 	for in := (&s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(prefix)}); ; {
-		page, err := request(ctx, b.client.ListObjectsV2, in)
+		page, err := request(ctx, b, b.client.ListObjectsV2, in)
 		if err != nil {
 			return err
 		}
