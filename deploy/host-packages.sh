@@ -14,6 +14,7 @@ need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.g
 need erofs-utils command -v mkfs.erofs
 need e2fsprogs command -v mkfs.ext4
 need dpkg command -v dpkg-deb
+need patch command -v patch
 need cpio command -v cpio
 need kmod command -v depmod
 need lz4 command -v lz4

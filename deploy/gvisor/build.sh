@@ -17,27 +17,15 @@ go mod download gvisor.dev/gvisor
 src=$(go list -m -f '{{.Dir}}' gvisor.dev/gvisor)
 version=$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)
 
-# Volumes need three changes to gVisor's FUSE client. None alters what a snapshot
-# holds, so the version stays. NOTICE lists them for those who get the binaries.
+# No patch alters what a snapshot holds, so the version stays. NOTICE lists them for
+# those who get the binaries.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp go.mod go.sum "$work"
 go mod vendor -o "$work/vendor"
-fuse=$work/vendor/gvisor.dev/gvisor/pkg/sentry/fsimpl/fuse
-amend() { # FILE METHOD SED-COMMAND
-	sed -i.old "/^func (.*) $2(/,/^}/ { $3 }" "$fuse/$1"
-	if cmp -s "$fuse/$1" "$fuse/$1.old"; then
-		echo "gVisor's $2 in $1 has changed; see whether it still needs amending" >&2
-		exit 1
-	fi
-}
-# Files can be mapped.
-cp fuse_mmap.go.txt "$fuse/mmap.go"
-amend regular_file.go ConfigureMMap 's/return linuxerr.ENOSYS/return fd.mapCopy(ctx, opts)/'
-# An fsync waits for its answer.
-amend file.go Sync 's/fs.conn.CallAsync(ctx, req)/if res, err := fs.conn.Call(ctx, req); err != nil { return err } else if err := res.Error(); !linuxerr.Equals(linuxerr.ENOSYS, err) { return err }/'
-# A lookup that a snapshot interrupts does not make a directory look deleted.
-amend inode.go Valid '/conn.Call(/,/}/ s/return false/return linuxerr.Equals(linuxerr.ERESTARTSYS, err)/'
+for file in patches/*.patch; do
+	patch --directory="$work/vendor/gvisor.dev/gvisor" --strip=1 --fuzz=0 --batch --forward --silent <"$file"
+done
 
 mkdir -p "$out/gvisor-bin"
 go build -C "$work" -trimpath -o "$out/runsc" gvisor.dev/gvisor/runsc

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/machine"
 )
 
@@ -68,6 +70,14 @@ func (v *vm) Thaw(ctx context.Context) error {
 		err = v.api.setState(ctx, models.VMStateResumed)
 	}
 	return v.explain(err)
+}
+
+func (v *vm) DiskBytes() int64 {
+	info, err := os.Lstat(v.jail.path(diskFile))
+	if err != nil {
+		return 0
+	}
+	return diskspace.Allocated(info)
 }
 
 func (v *vm) Console() string { return v.console.lastWords() }

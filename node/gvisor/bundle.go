@@ -5,12 +5,18 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/guestpb"
 )
+
+// inodesPerMB keeps a sandbox's files within its memory. gVisor holds the name and inode of
+// each there, and no process can be killed to free those.
+const inodesPerMB = 512
 
 // rootCapabilities are held against gVisor's kernel, not the host's.
 var rootCapabilities = []string{
@@ -29,6 +35,10 @@ func writeBundle(spec machine.Spec, args []string) error {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err
 	}
+	disk, err := diskspace.Measure(spec.Dir)
+	if err != nil {
+		return err
+	}
 	config, err := json.Marshal(specs.Spec{
 		Version:  "1.0.0",
 		Hostname: "sandbox",
@@ -39,6 +49,10 @@ func writeBundle(spec machine.Spec, args []string) error {
 			// Writes go to one unlinked file here, and so count as disk, not memory.
 			"dev.gvisor.spec.rootfs.overlay": "dir=" + machineDir,
 			"dev.gvisor.spec.rootfs.options": fmt.Sprintf("size=%dm", spec.DiskMB),
+			// These are for deploy/gvisor/patches.
+			"dev.gvisor.filestore.inodes":  strconv.Itoa(spec.MemoryMB * inodesPerMB),
+			"dev.gvisor.filestore.reserve": strconv.FormatInt(disk.Reserve(), 10),
+			"dev.gvisor.filestore.grace":   strconv.Itoa(diskspace.Grace),
 		},
 		Mounts: []specs.Mount{
 			{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
@@ -59,13 +73,17 @@ func writeBundle(spec machine.Spec, args []string) error {
 				{Type: "RLIMIT_NPROC", Soft: guestpb.MaxProcesses, Hard: guestpb.MaxProcesses},
 			},
 		},
-		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{
-			{Type: specs.PIDNamespace},
-			{Type: specs.IPCNamespace},
-			{Type: specs.UTSNamespace},
-			{Type: specs.MountNamespace},
-			{Type: specs.NetworkNamespace, Path: spec.Network.Path()},
-		}},
+		Linux: &specs.Linux{
+			// runsc makes no cgroup for this. It is what the guest is shown, and what its files may fill.
+			Resources: &specs.LinuxResources{Memory: &specs.LinuxMemory{Limit: new(int64(spec.MemoryMB) << 20)}},
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace},
+				{Type: specs.IPCNamespace},
+				{Type: specs.UTSNamespace},
+				{Type: specs.MountNamespace},
+				{Type: specs.NetworkNamespace, Path: spec.Network.Path()},
+			},
+		},
 	})
 	if err != nil {
 		return err

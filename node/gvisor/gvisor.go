@@ -129,7 +129,7 @@ func (r *Runtime) started(spec machine.Spec) (machine.Machine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", err, console(spec))
 	}
-	return &sentry{process, r, spec}, process.Save(spec.Dir)
+	return &sentry{Process: process, runtime: r, spec: spec}, process.Save(spec.Dir)
 }
 
 // Adopt implements machine.Runtime.
@@ -138,7 +138,7 @@ func (r *Runtime) Adopt(spec machine.Spec) (machine.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &sentry{process, r, spec}, nil
+	return &sentry{Process: process, runtime: r, spec: spec}, nil
 }
 
 // Command returns a command that runs one program in a new sandbox, with no

@@ -10,10 +10,13 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/machine"
 )
 
@@ -29,6 +32,10 @@ type sentry struct {
 	*machine.Process
 	runtime *Runtime
 	spec    machine.Spec
+	layer   struct {
+		sync.Mutex
+		path string // empty until it has been found
+	}
 }
 
 func (s *sentry) Dial(ctx context.Context, port uint16) (net.Conn, error) {
@@ -57,6 +64,36 @@ func (s *sentry) Snapshot(ctx context.Context, dir string, opts machine.Snapshot
 		return errors.Join(err, s.Thaw(ctx))
 	}
 	return nil
+}
+
+// Shrink implements machine.Shrinker.
+func (s *sentry) Shrink(ctx context.Context) error {
+	return s.call(ctx, func(send func(string) error) error { return send("Usage.Reduce") })
+}
+
+// DiskBytes measures the writable layer, whose file has no name but the sentry's descriptor.
+func (s *sentry) DiskBytes() int64 {
+	s.layer.Lock()
+	defer s.layer.Unlock()
+	if s.layer.path == "" {
+		s.layer.path = s.findLayer()
+	}
+	info, err := os.Stat(s.layer.path)
+	if err != nil {
+		return 0
+	}
+	return diskspace.Allocated(info)
+}
+
+func (s *sentry) findLayer() string {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.PID())) // the pattern is valid
+	for _, path := range descriptors {
+		target, _ := os.Readlink(path) // it may have been closed
+		if strings.Contains(filepath.Base(target), "filestore") {
+			return path
+		}
+	}
+	return ""
 }
 
 func (s *sentry) frozenPath() string { return filepath.Join(s.spec.Dir, frozenFile) }
@@ -105,7 +142,7 @@ func (s *sentry) call(ctx context.Context, request func(send func(method string)
 	sent := ""
 	err = request(func(method string) error {
 		sent = method
-		_, err := fmt.Fprintf(conn, `{"method":%q,"arg":null}`, method)
+		_, err := fmt.Fprintf(conn, `{"method":%q,"arg":{}}`, method)
 		return err
 	})
 	if err != nil || sent == "" {

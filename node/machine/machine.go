@@ -85,6 +85,9 @@ type Machine interface {
 	Freeze(ctx context.Context) error
 	Thaw(ctx context.Context) error
 
+	// DiskBytes returns what its writable layer takes of the host's disk, or zero once it has ended.
+	DiskBytes() int64
+
 	// Destroy ends the machine without waiting for its memory to be freed.
 	Destroy()
 	// Done is closed once the machine has ended, for whatever reason.
@@ -92,6 +95,13 @@ type Machine interface {
 	// Console returns the end of what the machine logged, to explain a crash.
 	// The guest may have written it.
 	Console() string
+}
+
+// A Shrinker is a Machine whose kernel takes extra memory to save or restore itself, in
+// proportion to its own heap, and keeps that until it is asked.
+type Shrinker interface {
+	// Shrink returns to the host what the kernel no longer needs.
+	Shrink(ctx context.Context) error
 }
 
 // SnapshotOptions vary a snapshot.
