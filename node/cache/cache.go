@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
@@ -28,7 +29,9 @@ type Config struct {
 	LimitBytes int64
 	// SpareBytes of the disk are left for running sandboxes.
 	SpareBytes int64
-	Logger     *slog.Logger
+	// Disk is the ledger for Dir. The cache gives way to its claims.
+	Disk   *diskspace.Ledger
+	Logger *slog.Logger
 }
 
 // A Cache is safe for concurrent use.
@@ -232,6 +235,11 @@ func (c *Cache) MakeRoom(bytes int64) error {
 		}
 		c.remove(dir) // and so wait for it
 	}
+}
+
+// Claim books the room for a Fill of dir. urgent is as in diskspace.Claim.
+func (c *Cache) Claim(dir string, bytes int64, urgent bool) (release func(), err error) {
+	return c.cfg.Disk.Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: diskspace.Filling(dir)})
 }
 
 func (c *Cache) forgetOldest() (dir string) {

@@ -80,13 +80,12 @@ func (g *Group) Create(l Limits) error {
 	if err := g.mkdir(); err != nil {
 		return err
 	}
-	memory, quota := strconv.FormatInt(l.MemoryBytes, 10), strconv.Itoa(l.CPUs*cpuPeriod)
+	quota := strconv.Itoa(l.CPUs * cpuPeriod)
+	memory := g.SetMemoryLimit(l.MemoryBytes)
 	tasks := write(g.pids, "pids.max", strconv.Itoa(l.Tasks))
 	if g.v2 {
-		return errors.Join(tasks,
+		return errors.Join(tasks, memory,
 			write(g.cpu, "cpu.max", quota+" "+strconv.Itoa(cpuPeriod)),
-			write(g.memory, "memory.max", memory),
-			optional(write(g.memory, "memory.swap.max", "0")),
 			// A machine that has lost one of its processes is of no use.
 			write(g.memory, "memory.oom.group", "1"))
 	}
@@ -94,9 +93,7 @@ func (g *Group) Create(l Limits) error {
 	if errors.Is(cpu, unix.EINVAL) {
 		cpu = nil // v1 refuses a quota above an ancestor's, which then is the limit
 	}
-	return errors.Join(tasks, cpu,
-		write(g.memory, "memory.limit_in_bytes", memory),
-		optional(write(g.memory, "memory.memsw.limit_in_bytes", memory)))
+	return errors.Join(tasks, memory, cpu)
 }
 
 // SetIdle makes the group run only when its siblings leave a CPU free, or undoes that.
@@ -118,9 +115,21 @@ func (g *Group) SetIdle(idle bool) error {
 	}
 }
 
+// OOMScore is the oom_score_adj of what a group starts. It makes the kernel kill any of those
+// processes before one that has under half of the memory and no such score.
+const OOMScore = 500
+
 // Start starts cmd inside the group, so that it never runs outside. It implements
 // machine.Group.
 func (g *Group) Start(cmd *exec.Cmd, prepare func() error) error {
+	if err := g.start(cmd, prepare); err != nil {
+		return err
+	}
+	setOOMScore(cmd.Process.Pid, OOMScore)
+	return nil
+}
+
+func (g *Group) start(cmd *exec.Cmd, prepare func() error) error {
 	if g.v2 {
 		dir, err := os.Open(g.cpu)
 		if err != nil {
@@ -146,41 +155,6 @@ func (g *Group) Start(cmd *exec.Cmd, prepare func() error) error {
 		}
 		return prepare()
 	})
-}
-
-// MemoryBytes returns the memory that the group uses and that cannot be reclaimed.
-func (g *Group) MemoryBytes() (int64, error) {
-	stat, err := readCounters(g.memory, "memory.stat")
-	if g.v2 {
-		return stat["anon"] + stat["shmem"], err
-	}
-	return stat["total_rss"] + stat["total_shmem"], err
-}
-
-// MemoryLimit returns the lowest limit on the group or its ancestors, if there is one.
-func (g *Group) MemoryLimit() (limit int64, ok bool) {
-	if !g.v2 {
-		stat, _ := readCounters(g.memory, "memory.stat")
-		limit, ok = stat["hierarchical_memory_limit"]
-		return limit, ok
-	}
-	for dir := g.memory; dir != "/"; dir = filepath.Dir(dir) {
-		text, _ := os.ReadFile(filepath.Join(dir, "memory.max"))
-		if n, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && (!ok || n < limit) {
-			limit, ok = n, true
-		}
-	}
-	return limit, ok
-}
-
-// OOMKilled reports whether the kernel has killed a process of the group for memory.
-func (g *Group) OOMKilled() bool {
-	file := "memory.oom_control"
-	if g.v2 {
-		file = "memory.events"
-	}
-	events, _ := readCounters(g.memory, file)
-	return events["oom_kill"] > 0
 }
 
 // PIDs returns the processes in the group, other than this one.

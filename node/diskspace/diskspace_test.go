@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/store/bucket"
 )
 
 const mb = 1 << 20
@@ -92,4 +94,15 @@ func TestCachesGiveWayOnlyAsFarAsIsNeeded(t *testing.T) {
 		t.Errorf("the caches have %d bytes left", left)
 	}
 	wantFull(t, ledger.MakeRoom(13*mb))
+}
+
+func TestAStoreLeavesTheFloor(t *testing.T) {
+	dir := smallDisk(t)
+	plain, err := bucket.Open(t.Context(), filepath.Join(dir, "store"))
+	check(t, err)
+	store := Guard(plain)
+	check(t, store.Put(t.Context(), "chunks/a", make([]byte, 12*mb)))
+	wantFull(t, store.Put(t.Context(), "chunks/b", make([]byte, 2*mb)))
+	write(t, dir, "file", 2*mb)
+	check(t, store.Put(t.Context(), "labels/a", []byte("small")))
 }

@@ -1,0 +1,49 @@
+package instance
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/hostmem"
+)
+
+// resources are what a host's instances share.
+type resources struct {
+	memory *hostmem.Meter
+	disk   *diskspace.Ledger
+
+	mu        sync.Mutex
+	instances map[*Instance]struct{} // from their allocation until their teardown
+}
+
+func (r *resources) open(dir string, group *cgroup.Group) {
+	r.instances = map[*Instance]struct{}{}
+	r.disk = diskspace.NewLedger(dir)
+	r.memory = hostmem.NewMeter(group, func() (totalMB int64) {
+		for _, in := range r.list() {
+			totalMB += in.MemoryMB()
+		}
+		return totalMB
+	})
+}
+
+func (r *resources) add(in *Instance) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.instances[in] = struct{}{}
+}
+
+func (r *resources) remove(in *Instance) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.instances, in)
+}
+
+func (r *resources) list() []*Instance {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.instances))
+}
