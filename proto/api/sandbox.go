@@ -130,7 +130,7 @@ type Sandbox struct {
 	// Durability is set if it is durable.
 	Durability *Durability `json:"durability,omitempty"`
 
-	// Domain is DOMAIN in the names PORT-ID.DOMAIN, if sandboxes have one of their own.
+	// Domain is DOMAIN in the names PORT-ID.DOMAIN. Without it, E2B's SDKs would use E2B's.
 	Domain string `json:"domain,omitempty"`
 
 	// Lists leave these out too.

@@ -2677,7 +2677,9 @@ type Reply struct {
 	Label   []byte             `protobuf:"bytes,13,opt,name=label,proto3" json:"label,omitempty"`
 	Network *networkpb.Network `protobuf:"bytes,14,opt,name=network,proto3" json:"network,omitempty"`
 	// For a job that has stored a snapshot, and for StoreParts. The store has these.
-	Parts         []*Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
+	Parts []*Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
+	// For an order about volumes.
+	Volumes       *volumepb.Report `protobuf:"bytes,20,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2813,6 +2815,13 @@ func (x *Reply) GetNetwork() *networkpb.Network {
 func (x *Reply) GetParts() []*Part {
 	if x != nil {
 		return x.Parts
+	}
+	return nil
+}
+
+func (x *Reply) GetVolumes() *volumepb.Report {
+	if x != nil {
+		return x.Volumes
 	}
 	return nil
 }
@@ -4105,7 +4114,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"schedulers\x12\x1d\n" +
 	"\n" +
 	"locked_out\x18\b \x03(\tR\tlockedOut\x12\x1b\n" +
-	"\tall_saved\x18\t \x01(\bR\ballSaved\"\xde\x04\n" +
+	"\tall_saved\x18\t \x01(\bR\ballSaved\"\x92\x05\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -4122,7 +4131,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05build\x18\f \x01(\v2\x1c.skerry.directory.v1.OutcomeR\x05build\x12\x14\n" +
 	"\x05label\x18\r \x01(\fR\x05label\x124\n" +
 	"\anetwork\x18\x0e \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12*\n" +
-	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"\x83\x01\n" +
+	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\x122\n" +
+	"\avolumes\x18\x14 \x01(\v2\x18.skerry.volume.v1.ReportR\avolumes\"\x83\x01\n" +
 	"\x04Held\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -4314,6 +4324,7 @@ var file_nodepb_node_proto_goTypes = []any{
 	(*networkpb.Log)(nil),        // 57: skerry.network.v1.Log
 	(*directorypb.Outcome)(nil),  // 58: skerry.directory.v1.Outcome
 	(*networkpb.Network)(nil),    // 59: skerry.network.v1.Network
+	(*volumepb.Report)(nil),      // 60: skerry.volume.v1.Report
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	11, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
@@ -4385,28 +4396,29 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	58, // 66: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
 	59, // 67: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
 	28, // 68: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
-	31, // 69: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	47, // 70: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	48, // 71: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	34, // 72: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Held
-	11, // 73: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	55, // 74: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
-	31, // 75: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	43, // 76: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	12, // 77: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
-	31, // 78: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	43, // 79: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	55, // 80: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
-	49, // 81: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	57, // 82: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	32, // 83: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	24, // 84: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
-	36, // 85: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	86, // [86:86] is the sub-list for method output_type
-	86, // [86:86] is the sub-list for method input_type
-	86, // [86:86] is the sub-list for extension type_name
-	86, // [86:86] is the sub-list for extension extendee
-	0,  // [0:86] is the sub-list for field type_name
+	60, // 69: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
+	31, // 70: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	47, // 71: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	48, // 72: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	34, // 73: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Held
+	11, // 74: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	55, // 75: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	31, // 76: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	43, // 77: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	12, // 78: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	31, // 79: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	43, // 80: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	55, // 81: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	49, // 82: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	57, // 83: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	32, // 84: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	24, // 85: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
+	36, // 86: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	87, // [87:87] is the sub-list for method output_type
+	87, // [87:87] is the sub-list for method input_type
+	87, // [87:87] is the sub-list for extension type_name
+	87, // [87:87] is the sub-list for extension extendee
+	0,  // [0:87] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
