@@ -53,6 +53,7 @@ func describeVolume(v *volumepb.Volume) api.Volume {
 func (g *gateway) giveVolume(c echo.Context, status int, v *volumepb.Volume) error {
 	d := describeVolume(v)
 	d.Token = g.volumeToken(v.Id, callerOf(c).keyID)
+	d.Domain = g.hosts.volumeDomain(c.Request())
 	c.Response().Header().Set(api.HeaderRegion, d.Region)
 	return c.JSON(status, d)
 }

@@ -19,6 +19,8 @@ type Volume struct {
 	Node      string    `json:"node"`
 	SizeMB    int64     `json:"sizeMB"`
 	CreatedAt time.Time `json:"createdAt"`
+	// Domain comes with the token. E2B's SDKs call https://api.DOMAIN for the content, and without it E2B's.
+	Domain string `json:"domain,omitempty"`
 }
 
 // VolumeMount puts the volume of that name at a path in a sandbox.
