@@ -28,6 +28,8 @@ type Request struct {
 	// TryHome lets the node that took From be chosen even if it is stopping. It may
 	// hold the only copy, and then takes the sandbox.
 	TryHome bool
+	// Displaced says that From is a suspended sandbox, for which a node makes room.
+	Displaced bool
 }
 
 // A Reservation counts against a node's capacity until it is released.
@@ -52,6 +54,11 @@ type NoRoomError struct {
 	Joining, NoStore int
 	StoreProblem     string // of one of those
 	Restarting       int
+	// Pressed counts those that are short of memory or disk, and Pressure is what one says.
+	Pressed  int
+	Pressure string
+	// TemplateProblem is why one of NoTemplate could not prepare it, if it has tried.
+	TemplateProblem string
 	// Soon says that a node is restarting or has just started, or that this scheduler has.
 	Soon bool
 }
@@ -64,10 +71,15 @@ func (e *NoRoomError) Error() string {
 		}
 	}
 	count(e.Full, "full")
+	count(e.Pressed, "under pressure: "+e.Pressure)
 	count(e.Draining, "draining")
 	count(e.Unreachable, "unreachable")
 	count(e.Restarting, "restarting")
-	count(e.NoTemplate, "still preparing the template")
+	if e.TemplateProblem == "" {
+		count(e.NoTemplate, "still preparing the template")
+	} else {
+		count(e.NoTemplate, "unable to prepare the template: "+e.TemplateProblem)
+	}
 	count(e.Refused, "refused")
 	count(e.NoMicroVMs, "without microVMs, which this tenant needs")
 	count(e.Incompatible, "without "+e.Needs.Describe()+", which the snapshot needs")
@@ -81,7 +93,9 @@ func (e *NoRoomError) Error() string {
 
 // Passing reports whether waiting a moment might help.
 func (e *NoRoomError) Passing() bool {
-	return e.Unreachable+e.Restarting+e.NoTemplate+e.Joining > 0 || e.Full+e.Refused+e.Draining+e.NoMicroVMs+e.Incompatible+e.NoStore == 0
+	passing := e.Unreachable + e.Restarting + e.NoTemplate + e.Joining
+	lasting := e.Full + e.Pressed + e.Refused + e.Draining + e.NoMicroVMs + e.Incompatible + e.NoStore
+	return passing > 0 || lasting == 0
 }
 
 // Reserve picks the best node, or returns a *NoRoomError.
@@ -132,6 +146,10 @@ func (s *search) consider(n *node) {
 	} else if unprepared {
 		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetShape(), n.report.ReserveMb)}
 	}
+	roomMB := n.freeMB()
+	if req.Displaced {
+		roomMB += n.report.IdleMemoryMb
+	}
 	switch {
 	case req.From != nil && !req.From.Needs.MetBy(n.report):
 		why.Incompatible++
@@ -145,13 +163,16 @@ func (s *search) consider(n *node) {
 		why.Restarting, why.Soon = why.Restarting+1, true
 	case n.suspect || !n.reachable(now):
 		why.Unreachable++
+	case n.report.Pressure != "" && (req.From == nil || roomMB < stock.CostMb): // it may take a resume
+		why.Pressed, why.Pressure = why.Pressed+1, n.report.Pressure
 	case n.report.StoreProblem != "":
 		why.NoStore, why.StoreProblem = why.NoStore+1, n.report.StoreProblem
 	case req.StoreID == "" || n.report.StoreId != req.StoreID:
 		why.Joining, why.Soon = why.Joining+1, why.Soon || n.isSettling(now, req.Template)
 	case stock == nil:
 		why.NoTemplate, why.Soon = why.NoTemplate+1, why.Soon || n.isSettling(now, req.Template)
-	case n.freeMB() < stock.CostMb:
+		why.TemplateProblem = cmp.Or(n.report.Problems[req.Template], why.TemplateProblem)
+	case roomMB < stock.CostMb:
 		why.Full++
 	default:
 		c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode(), unprepared}
@@ -195,11 +216,23 @@ const preparing = 20
 // compare is negative if c is the better place.
 func (c candidate) compare(other candidate) int {
 	return cmp.Or(
+		cmp.Compare(c.shortages(), other.shortages()),
 		cmp.Compare(c.wait(), other.wait()),
 		cmp.Compare(c.pressure(), other.pressure()),
 		cmp.Compare(c.perCPU(c.report.Sandboxes+c.pending), other.perCPU(other.report.Sandboxes+other.pending)),
 		cmp.Compare(c.report.Node, other.report.Node),
 	)
+}
+
+// shortages counts what makes a node a last resort, however quickly it would start the sandbox.
+func (c candidate) shortages() (count int) {
+	if c.report.Pressure != "" {
+		count++
+	}
+	if c.freeMB() < c.costMB { // it would suspend others
+		count++
+	}
+	return count
 }
 
 // wait is how long the user would wait, in restores.
@@ -221,6 +254,9 @@ func (c candidate) pressure() (count int) {
 		count++
 	}
 	if c.report.FreeCpuMillis*10 < c.report.CpuMillis {
+		count++
+	}
+	if c.report.FreeDiskMb*10 < c.report.DiskMb {
 		count++
 	}
 	return count
