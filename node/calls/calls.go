@@ -53,6 +53,7 @@ type Gate struct {
 	counts   map[bool]int  // in flight or waiting, by whether they are tunnels
 	calls    map[*Call]struct{}
 	passed   uint64
+	lastEnd  time.Time
 }
 
 // A Call has passed a Gate. Once it has a response, it is that response's body.
@@ -107,11 +108,19 @@ func (g *Gate) Passed() (count uint64, atRest bool) {
 	return g.passed, len(g.calls) == 0
 }
 
+// Last returns when a call last ended, or zero, and whether one is in flight.
+func (g *Gate) Last() (end time.Time, inFlight bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.lastEnd, len(g.calls) > 0
+}
+
 // Leave ends the call.
 func (c *Call) Leave() {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	delete(c.gate.calls, c)
+	c.gate.lastEnd = time.Now()
 	c.gate.counts[c.kind == Tunnel]--
 }
 

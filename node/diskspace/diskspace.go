@@ -22,6 +22,9 @@ const (
 	reserveShare = 4
 	// Grace is how many bytes a sandbox may hold and still count as small.
 	Grace = 64 << 20
+	// Under gVisor, a larger one also leaves free one part in Share of what it holds. So the
+	// largest is refused first. The figure is fixed in deploy/gvisor/patches.
+	Share = 8
 )
 
 // ErrFull means that a write would take from the reserve.

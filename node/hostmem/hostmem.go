@@ -48,9 +48,10 @@ type Meter struct {
 	group      *cgroup.Group
 	machinesMB func() int64
 
-	mu      sync.Mutex
-	limitMB int64
-	claims  map[*Claim]struct{}
+	mu         sync.Mutex
+	limitMB    int64
+	isConfined bool // by a cgroup above the machines', at the last reading
+	claims     map[*Claim]struct{}
 }
 
 // A Claim is memory that is about to be taken.
@@ -95,9 +96,12 @@ func (m *Meter) Read() (Reading, error) {
 }
 
 func (m *Meter) read() (Reading, error) {
-	// Reading each cgroup from the bottom up also brings its parent's figures up to date.
-	usedMB := m.machinesMB()
-	_, _ = m.group.Memory()
+	var usedMB int64
+	if m.limitMB > 0 || m.isConfined {
+		// Reading the cgroups from the bottom up also brings each parent's figures up to date.
+		usedMB = m.machinesMB()
+		_, _ = m.group.Memory()
+	}
 	r, err := m.readHost()
 	if err != nil {
 		return Reading{}, err
@@ -125,6 +129,7 @@ func (m *Meter) readHost() (Reading, error) {
 		return Reading{}, fmt.Errorf("measuring the host: /proc/meminfo is unreadable: %w", err)
 	}
 	limit, unused := m.group.Outside()
+	m.isConfined = limit>>10 < int64(*info.MemTotal)
 	return Reading{
 		TotalMB:     min(int64(*info.MemTotal>>10), limit>>20),
 		AvailableMB: min(int64(*info.MemAvailable>>10), unused>>20),
