@@ -13,6 +13,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"skerry.dev/skerry/node/cache"
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket"
@@ -57,12 +58,13 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	if err != nil {
 		return nil, err
 	}
+	b = diskspace.Guard(b)
 	a := &Archive{host: cfg.Host}
 	a.templates, _ = lru.New[string, store.Template](maxTemplates) // fails only for a size below one
 	if a.Store, err = store.New(bucket.Measure(b, cfg.Telemetry), cfg.Key); err != nil {
 		return nil, err
 	}
-	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, SpareBytes: SpareDiskBytes, Logger: cfg.Logger})
+	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, Disk: cfg.Host.Disk(), SpareBytes: SpareDiskBytes, Logger: cfg.Logger})
 	a.host.SetImageSource(a.image)
 	return a, err
 }
@@ -111,9 +113,12 @@ func (a *Archive) Check(ctx context.Context) error {
 func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance, opts instance.SaveOptions, before func()) (*cache.Held, error) {
 	a.cache.Drop(id) // what a pause that failed has left
 	return a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
-		if err := a.cache.MakeRoom(in.MemoryMB() << 20); err != nil {
+		isPauseOrCheckpoint := opts.Freeze || opts.KeepLog
+		release, err := a.cache.Claim(dir, in.SnapshotBytes(opts.SnapshotOptions), isPauseOrCheckpoint)
+		if err != nil {
 			return nil, err
 		}
+		defer release()
 		if before != nil {
 			before()
 		}
@@ -195,9 +200,12 @@ func (a *Archive) get(ctx context.Context, ref *nodepb.StoredRef, base store.Bas
 		manifest, err := a.Manifest(ctx, ref)
 		if err != nil {
 			return nil, err
-		} else if err := a.cache.MakeRoom(manifest.Bytes()); err != nil {
+		}
+		release, err := a.cache.Claim(dir, manifest.Bytes(), true) // it may be for a resume
+		if err != nil {
 			return nil, err
 		}
+		defer release()
 		return Bounded(ctx, func() (*nodepb.Snapshot, error) { return manifest.Snapshot, a.Store.Fetch(ctx, manifest, dir, base) })
 	})
 }

@@ -33,9 +33,11 @@ func (a *Archive) image(ctx context.Context, image *directorypb.Image) (instance
 // WriteImage puts an image in the cache, where instances can boot from it.
 func (a *Archive) WriteImage(ctx context.Context, id string, image *rootfs.Image) (instance.RootImage, error) {
 	held, err := a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
-		if err := a.cache.MakeRoom(image.Size()); err != nil {
+		release, err := a.cache.Claim(dir, image.Size(), false)
+		if err != nil {
 			return nil, err
 		}
+		defer release()
 		f, err := os.Create(filepath.Join(dir, imageFile))
 		if err != nil {
 			return nil, err

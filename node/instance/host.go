@@ -21,7 +21,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/egress"
+	"skerry.dev/skerry/node/hostmem"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/netns"
 	"skerry.dev/skerry/node/network"
@@ -67,6 +69,7 @@ type Host struct {
 	hub       *network.Hub
 	egress    *egress.Proxy
 	teardowns sync.WaitGroup
+	resources resources
 }
 
 // Open takes charge of a directory. Call Recover next, and then Egress().Serve.
@@ -104,6 +107,7 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.group, err = findGroup(cfg.Dir); err != nil {
 		return nil, err
 	}
+	h.resources.open(cfg.Dir, h.group)
 	dirs := h.group.Dirs()
 	err = stored.Write(h.path(hostFile), &nodepb.Host{Format: nodepb.Format, CpuCgroup: dirs.CPU, MemoryCgroup: dirs.Memory, PidsCgroup: dirs.PIDs})
 	if err != nil {
@@ -181,6 +185,12 @@ func (h *Host) prune(folder string, keep map[string]bool) error {
 
 // MemoryLimit returns the limit of the cgroup that holds all instances, if it has one.
 func (h *Host) MemoryLimit() (bytes int64, ok bool) { return h.group.MemoryLimit() }
+
+// Memory returns the meter of the host's memory.
+func (h *Host) Memory() *hostmem.Meter { return h.resources.memory }
+
+// Disk returns the ledger of the filesystem under the host's directory.
+func (h *Host) Disk() *diskspace.Ledger { return h.resources.disk }
 
 // Close waits for teardowns, and lets go of the directory. Instances that were
 // not destroyed keep running.
