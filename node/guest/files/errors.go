@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"syscall"
 
 	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/node/guest/fulldisk"
 )
 
 func invalid(format string, args ...any) error {
@@ -33,7 +36,8 @@ func classify(err error) error {
 	case syscall.EACCES, syscall.EPERM, syscall.EROFS:
 		return connect.NewError(connect.CodePermissionDenied, err)
 	case syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG:
-		return connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("the sandbox's disk is full; remove some files (%w)", err))
+		cause := cmp.Or(fulldisk.Cause(), fulldisk.Own)
+		return connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("%s; remove some files (%w)", cause, err))
 	default:
 		return connect.NewError(connect.CodeInternal, err)
 	}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"skerry.dev/skerry/node/guest/fulldisk"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -50,16 +51,10 @@ func (s *Spawner) shortageOf(p *Process) string {
 	case p.cgroup.refusedFork():
 		limit := s.cgroups.limit.Load()
 		return fmt.Sprintf("the sandbox ran out of processes: it allows %d with their threads, and %d for each command", limit, limit/2)
-	case s.cgroups != nil && diskIsFull():
-		return "the sandbox's disk is full"
+	case s.cgroups != nil:
+		return fulldisk.Cause()
 	}
 	return ""
-}
-
-func diskIsFull() bool {
-	const lastBytes = 256 << 10 // a filesystem may keep these from any one write
-	var disk syscall.Statfs_t
-	return syscall.Statfs("/", &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < lastBytes
 }
 
 // A hog is the processes of one command.
