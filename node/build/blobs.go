@@ -16,8 +16,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
-	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/cache"
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 )
@@ -44,10 +44,10 @@ type blobs struct {
 	ids   *lru.Cache[string, string] // by key
 }
 
-func openBlobs(dir string, limitMB int64, logger *slog.Logger) (_ *blobs, err error) {
+func openBlobs(dir string, limitMB int64, disk *diskspace.Ledger, logger *slog.Logger) (_ *blobs, err error) {
 	b := &blobs{}
 	b.ids, _ = lru.New[string, string](maxKeys) // fails only for a size below one
-	b.cache, err = cache.Open(cache.Config{Dir: dir, LimitBytes: limitMB << 20, SpareBytes: archive.SpareDiskBytes, Logger: logger})
+	b.cache, err = cache.Open(cache.Config{Dir: dir, LimitBytes: limitMB << 20, Disk: disk, Logger: logger})
 	return b, err
 }
 
@@ -130,7 +130,7 @@ func (b *blobs) unpack(ctx context.Context, key string, stream io.Reader) (*blob
 	})
 }
 
-// A boundedFile leaves the disk its spare room.
+// A boundedFile leaves the disk its reserve.
 type boundedFile struct {
 	file          *os.File
 	cache         *cache.Cache

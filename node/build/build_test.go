@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/proto/buildpb"
 )
 
@@ -57,7 +58,8 @@ func TestALogIsBoundedAndKeepsTheEndOfEachStep(t *testing.T) {
 }
 
 func TestAnUploadThatIsCutShortLeavesTheLastOne(t *testing.T) {
-	b, err := openBlobs(t.TempDir(), 1, slog.Default())
+	dir := t.TempDir()
+	b, err := openBlobs(dir, 1, diskspace.NewLedger(dir), slog.Default())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -74,7 +74,7 @@ func Open(cfg Config) (_ *Builder, err error) {
 	}
 	if err := os.MkdirAll(b.logs.dir, 0o700); err != nil {
 		return nil, err
-	} else if b.blobs, err = openBlobs(filepath.Join(cfg.Dir, "cache"), max(cfg.CacheMB, minCacheMB), cfg.Logger); err != nil {
+	} else if b.blobs, err = openBlobs(filepath.Join(cfg.Dir, "cache"), max(cfg.CacheMB, minCacheMB), cfg.Host.Disk(), cfg.Logger); err != nil {
 		return nil, err
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())

@@ -6,15 +6,11 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
@@ -27,9 +23,9 @@ type Config struct {
 	Dir string
 	// LimitBytes is passed only by snapshots that are in use.
 	LimitBytes int64
-	// SpareBytes of the disk are left for running sandboxes.
+	// SpareBytes is not used.
 	SpareBytes int64
-	// Disk is the ledger for Dir. The cache gives way to its claims.
+	// Disk is the node's ledger. The cache gives way to its claims.
 	Disk   *diskspace.Ledger
 	Logger *slog.Logger
 }
@@ -38,6 +34,7 @@ type Config struct {
 type Cache struct {
 	cfg      Config
 	removals sync.WaitGroup
+	ownDisk  *diskspace.Ledger // in case Dir is a filesystem of its own
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -67,6 +64,9 @@ func Open(cfg Config) (*Cache, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, err
 	}
+	c.ownDisk = diskspace.NewLedger(cfg.Dir)
+	c.ownDisk.AddCache(c.evict)
+	c.disk().AddCache(c.evict)
 	old, err := os.ReadDir(cfg.Dir)
 	for _, file := range old {
 		c.removals.Go(func() { c.remove(filepath.Join(cfg.Dir, file.Name())) })
@@ -163,7 +163,7 @@ func measure(dir string) (files map[string]stamp, bytes int64) {
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil {
 			files[entry.Name()] = stamp{info.Size(), info.ModTime().UnixNano()}
-			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
+			bytes += diskspace.Allocated(info)
 		}
 	}
 	return files, bytes
@@ -218,28 +218,28 @@ func (c *Cache) Drop(id string) {
 	}
 }
 
-// MakeRoom removes snapshots until the disk can take that many bytes more.
-func (c *Cache) MakeRoom(bytes int64) error {
-	for {
-		var fs unix.Statfs_t
-		if err := unix.Statfs(c.cfg.Dir, &fs); err != nil {
-			return err
-		}
-		free := int64(fs.Bavail) * fs.Bsize
-		if free >= bytes+c.cfg.SpareBytes {
-			return nil
-		}
-		dir := c.forgetOldest()
-		if dir == "" {
-			return fmt.Errorf("the node's disk is full: %d MB are free, and %d are needed", free>>20, (bytes+c.cfg.SpareBytes)>>20)
-		}
-		c.remove(dir) // and so wait for it
+func (c *Cache) disk() *diskspace.Ledger {
+	if c.cfg.Disk.Covers(c.cfg.Dir) {
+		return c.cfg.Disk
 	}
+	return c.ownDisk
 }
+
+// MakeRoom removes snapshots until the disk can take that many bytes more.
+func (c *Cache) MakeRoom(bytes int64) error { return c.disk().MakeRoom(bytes) }
 
 // Claim books the room for a Fill of dir. urgent is as in diskspace.Claim.
 func (c *Cache) Claim(dir string, bytes int64, urgent bool) (release func(), err error) {
-	return c.cfg.Disk.Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: diskspace.Filling(dir)})
+	return c.disk().Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: diskspace.Filling(dir)})
+}
+
+// evict reports whether it has removed a snapshot.
+func (c *Cache) evict() bool {
+	dir := c.forgetOldest()
+	if dir != "" {
+		c.remove(dir) // and so wait for it
+	}
+	return dir != ""
 }
 
 func (c *Cache) forgetOldest() (dir string) {

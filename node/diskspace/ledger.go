@@ -4,6 +4,8 @@ import (
 	"os"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Ledger books space for large writes before they begin, so that several at once cannot
@@ -27,6 +29,12 @@ type Claim struct {
 
 // NewLedger returns one for the filesystem that holds dir.
 func NewLedger(dir string) *Ledger { return &Ledger{dir: dir, claims: map[*Claim]struct{}{}} }
+
+// Covers reports whether dir is on the ledger's filesystem.
+func (l *Ledger) Covers(dir string) bool {
+	var own, other unix.Stat_t
+	return unix.Stat(l.dir, &own) == nil && unix.Stat(dir, &other) == nil && own.Dev == other.Dev
+}
 
 // AddCache registers a cache that gives way to claims. evict removes one entry, and
 // reports whether there was one.

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/cgroup"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -117,6 +118,9 @@ func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
 		return Survivor{}, err
 	}
 	in.attach(m)
+	in.host.resources.add(in)
+	in.leeway.lifted = true // its agent may have ended during a snapshot
+	in.group.SetOOMScore(cgroup.OOMScore)
 	in.recallLog()
 	return Survivor{Claim: claim, Instance: in, Permit: in.recallPermit(claim.Place)}, nil
 }

@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -26,6 +24,15 @@ func (h *Host) Fence(remaining map[*Instance]time.Duration) error {
 func (in *Instance) StandStill(ctx context.Context, wait func() error) error {
 	in.saving.Lock()
 	defer in.saving.Unlock()
+	// It may be let go at any moment, and then has to stand still for this.
+	if err := in.unstall(ctx); err != nil {
+		return err
+	}
+	return in.standStill(ctx, wait)
+}
+
+// standStill is called with saving held.
+func (in *Instance) standStill(ctx context.Context, wait func() error) error {
 	if in.Held() || ctx.Err() != nil { // by now it may be a later copy's
 		return nil
 	} else if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
@@ -54,10 +61,8 @@ func (in *Instance) Activity(ctx context.Context) (uint64, error) {
 	}
 	var nanoseconds uint64
 	for _, pid := range in.PIDs() {
-		const processClock = 2 // as in clock_getcpuclockid
-		var used unix.Timespec
-		if pid != kernel.PID() && unix.ClockGettime(int32(^pid<<3|processClock), &used) == nil {
-			nanoseconds += uint64(used.Nano())
+		if pid != kernel.PID() {
+			nanoseconds += uint64(cpuTime(pid))
 		}
 	}
 	return nanoseconds, nil

@@ -37,8 +37,11 @@ type Instance struct {
 	detached  bool          // by Park
 	snapshots atomic.Uint64 // counts their starts and their ends
 	saving    sync.Mutex
-	starved   atomic.Bool // WatchMemory has ended it
+	stalled   atomic.Bool
+	working   atomic.Pointer[context.Context] // WatchMemory's
 	memory    memoryReading
+	leeway    leeway
+	load      diskLoad
 	destroy   sync.Once
 }
 
@@ -60,6 +63,7 @@ func (in *Instance) spec() machine.Spec {
 
 func (in *Instance) attach(m machine.Machine) {
 	in.machine = m
+	in.load.follow(m)
 	in.connect()
 }
 
@@ -84,7 +88,9 @@ func (in *Instance) Done() <-chan struct{} { return in.machine.Done() }
 
 // Cause says, for its user, why the machine ended by itself. Call it before Destroy.
 func (in *Instance) Cause() string {
-	if in.starved.Load() || in.group.OOMKilled() {
+	if in.group.OOMKilled() && !in.group.OwnLimitReached() {
+		return "its node ran out of memory"
+	} else if in.group.OOMKilled() {
 		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.shape.MemoryMb)
 	}
 	cause := "its kernel or its first process ended"
@@ -125,6 +131,8 @@ func (in *Instance) teardown() {
 		defer in.root.Release()
 	}
 	in.memory.close()
+	in.load.end()
+	in.host.resources.remove(in)
 	err := in.group.Destroy(ctx)
 	if err == nil {
 		if in.slot != nil {

@@ -9,10 +9,10 @@ import (
 // A memoryReading spares an idle instance the kernel's full statistics, which a node would
 // otherwise ask for three times a second.
 type memoryReading struct {
-	mu                sync.Mutex
-	gauge             *cgroup.Gauge // nil until it is needed
-	closed            bool
-	chargedMB, usedMB int64
+	mu              sync.Mutex
+	gauge           *cgroup.Gauge // nil until it is needed
+	closed          bool
+	charged, usedMB int64 // the first is in bytes
 }
 
 // MemoryMB returns how much of the host's memory the instance uses now.
@@ -20,17 +20,17 @@ func (in *Instance) MemoryMB() int64 {
 	r := &in.memory
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	chargedMB := r.charged(in.group) >> 20
+	charged := r.readCharge(in.group)
 	// Near a limit, use can grow at the page cache's cost.
-	if chargedMB == 0 || chargedMB != r.chargedMB || chargedMB >= in.limitMB()/2 {
+	if charged == 0 || charged != r.charged || charged>>20 >= in.limitMB()/2 {
 		bytes, _ := in.group.MemoryBytes() // zero once it is gone
-		r.chargedMB, r.usedMB = chargedMB, bytes>>20
+		r.charged, r.usedMB = charged, bytes>>20
 	}
 	return r.usedMB
 }
 
-// charged returns zero if it cannot tell.
-func (r *memoryReading) charged(group *cgroup.Group) (bytes int64) {
+// readCharge returns zero if it cannot tell.
+func (r *memoryReading) readCharge(group *cgroup.Group) (bytes int64) {
 	if r.gauge == nil && !r.closed {
 		r.gauge, _ = group.OpenGauge()
 	}

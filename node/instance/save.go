@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -22,6 +24,8 @@ const (
 	guestTimeout = 10 * time.Second
 	// holdTimeout allows for writing out all that the guest has cached.
 	holdTimeout = time.Minute
+	// releaseTimeout is how long a machine may refuse to go on before it is given up.
+	releaseTimeout = 5 * time.Minute
 )
 
 // SaveOptions describe a snapshot of a user's sandbox.
@@ -42,9 +46,20 @@ type SaveOptions struct {
 func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *nodepb.Snapshot, err error) {
 	in.saving.Lock()
 	defer in.saving.Unlock()
-	if in.Held() {
+	if in.Held() && !in.Stalled() {
 		return nil, errors.New("it is being paused")
 	} else if err := errors.Join(ctx.Err(), in.host.keepImages(in.images)); err != nil {
+		return nil, err
+	}
+	done, err := in.makeRoomToSave(ctx)
+	if err != nil {
+		return nil, err
+	}
+	done = sync.OnceFunc(done)
+	defer done()
+	// A stalled sandbox would go on growing while its daemon is asked. A pause can do without.
+	skipGuest := in.Stalled() && opts.Freeze && !opts.DiskOnly && !opts.RequireHealthy
+	if err := in.unstall(ctx); err != nil {
 		return nil, err
 	}
 	// Under gVisor a copy has the right time and randomness from its first instruction.
@@ -59,15 +74,17 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 			}
 		}()
 	}
-	if err := in.mark(ctx, opts, holdProcesses); err != nil {
-		return nil, err
+	if !skipGuest {
+		if err := in.mark(ctx, opts, holdProcesses); err != nil {
+			return nil, err
+		}
 	}
 	if opts.DiskOnly {
 		if err := in.holdDisk(ctx); err != nil {
 			return nil, fmt.Errorf("the guest did not write out its files: %w", err)
 		}
 	}
-	snapshot, err := in.snapshot(ctx, dir, opts.SnapshotOptions)
+	snapshot, err := in.snapshotThen(ctx, dir, opts.SnapshotOptions, done)
 	if err != nil {
 		return nil, err
 	}
@@ -108,13 +125,31 @@ func (in *Instance) holdDisk(ctx context.Context) error {
 	})
 }
 
-// snapshot describes what it has had the machine save.
+// snapshot saves a template.
 func (in *Instance) snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) (*nodepb.Snapshot, error) {
+	release, err := in.host.Disk().Claim(diskspace.Claim{Bytes: in.SnapshotBytes(opts), Written: diskspace.Filling(dir)})
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	done, err := in.makeRoomToSave(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return in.snapshotThen(ctx, dir, opts, done)
+}
+
+// snapshotThen describes what it has had the machine save. done is from makeRoomToSave.
+func (in *Instance) snapshotThen(ctx context.Context, dir string, opts machine.SnapshotOptions, done func()) (*nodepb.Snapshot, error) {
 	in.snapshots.Add(1)
 	err := in.machine.Snapshot(ctx, dir, opts)
 	in.snapshots.Add(1)
+	done()
 
-	s := &nodepb.Snapshot{Format: nodepb.Format, Platform: in.platform, Images: in.images, Shape: in.shape, DiskOnly: opts.DiskOnly}
+	s := &nodepb.Snapshot{
+		Format: nodepb.Format, Platform: in.platform, Images: in.images, Shape: in.shape,
+		DiskOnly: opts.DiskOnly, DiskMb: in.DiskBytes() >> 20,
+	}
 	if info := in.runtime.Info(); opts.DiskOnly {
 		s.Platform, s.Images = &nodepb.Platform{Runtime: info.Name, Version: info.DiskVersion}, &nodepb.Images{Root: in.images.Root}
 	} else if !info.SharesMemory {
@@ -134,12 +169,33 @@ func (in *Instance) Held() bool {
 // Release lets a sandbox go on after a snapshot that held it, with its calls as
 // they were. It carries on if ctx has ended.
 func (in *Instance) Release(ctx context.Context) error {
-	ctx = context.WithoutCancel(ctx)
-	if err := in.thaw(ctx); err != nil {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	err := in.thaw(ctx)
+	for err != nil && in.sleep(ctx, time.Second) { // it may be slow, or still writing the snapshot
+		err = in.thaw(ctx)
+	}
+	if err != nil {
 		in.machine.Destroy() // a sandbox that is lost says so, and one that is frozen hangs
 		return err
 	}
 	return os.Remove(in.heldPath())
+}
+
+// Ended reports whether the machine has ended. One that is ending is not seen as Done until
+// its memory has been freed, so this waits for that or for a sign of life.
+func (in *Instance) Ended(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), guestTimeout)
+	defer cancel()
+	if !in.Held() || in.group.OOMKilled() {
+		_ = in.await(ctx, in.ping) // it returns as soon as the machine is done
+	}
+	select {
+	case <-in.Done():
+		return true
+	default:
+		return false
+	}
 }
 
 // Park lets a frozen sandbox wait for Resume, with its outlet shut. If cut is set,

@@ -72,11 +72,16 @@ func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose
 
 func (in *Instance) restore(ctx context.Context, snapshot *Snapshot, purpose Purpose, start func() (machine.Machine, error)) (*Instance, error) {
 	err := in.attempt(purpose, func() error {
+		done, err := in.makeRoomFor(ctx, snapshot, purpose)
+		if err != nil {
+			return err
+		}
 		m, err := start()
 		if err != nil {
 			return err
 		}
 		in.attach(m)
+		defer done()
 		return in.individualise(ctx, &guestpb.RefreshRequest{
 			WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume, Started: snapshot.Shape.GetImage() != nil,
 		})
@@ -85,6 +90,14 @@ func (in *Instance) restore(ctx context.Context, snapshot *Snapshot, purpose Pur
 		return nil, err
 	}
 	return in, nil
+}
+
+// makeRoomFor finds the disk and the memory for a restore. Call done once it has a machine.
+func (in *Instance) makeRoomFor(ctx context.Context, snapshot *Snapshot, purpose Purpose) (done func(), err error) {
+	if err := in.load.claim(in.host.Disk(), snapshot.DiskMb<<20, purpose == ForResume); err != nil {
+		return nil, err
+	}
+	return in.makeRoomToRestore(ctx, snapshot)
 }
 
 // individualise gives a guest what it must not share with another.
@@ -100,7 +113,7 @@ func (in *Instance) individualise(ctx context.Context, req *guestpb.RefreshReque
 // Restore is Launch and then Shell.Restore, or for a snapshot of a disk, a boot.
 func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
 	if snapshot.DiskOnly {
-		return h.bootDisk(ctx, snapshot)
+		return h.bootDisk(ctx, snapshot, purpose)
 	}
 	in, err := h.allocateFor(ctx, snapshot)
 	if err != nil {
@@ -137,7 +150,7 @@ func (in *Instance) prepare(ctx context.Context, req *guestpb.PrepareRequest) er
 }
 
 // bootDisk starts a new kernel, with the installed daemon, on a snapshot of a disk.
-func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot) (*Instance, error) {
+func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
 	runtime, err := h.runtimeFor(snapshot)
 	if err != nil {
 		return nil, err
@@ -146,7 +159,13 @@ func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot) (*Instance, err
 	if err != nil {
 		return nil, err
 	}
+	done, err := in.makeRoomFor(ctx, snapshot, purpose)
+	if err != nil {
+		in.Destroy()
+		return nil, err
+	}
 	return in, in.boot(ctx, snapshot.Dir, func() error {
+		defer done()
 		return in.individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Shape.GetMemoryMb()})
 	})
 }
@@ -181,6 +200,7 @@ func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *dir
 		if err := in.group.Create(limits); err != nil {
 			return err
 		}
+		h.resources.add(in)
 		slot, err := h.hub.NewSlot()
 		if err == nil {
 			in.setSlot(slot)
@@ -197,7 +217,9 @@ func (in *Instance) attempt(purpose Purpose, step func() error) (err error) {
 		err = errors.Join(step(), in.group.SetIdle(false))
 	}
 	if err != nil {
-		if in.group.OOMKilled() {
+		if in.group.OOMKilled() && !in.group.OwnLimitReached() {
+			err = fmt.Errorf("the node ran out of memory: %w", err)
+		} else if in.group.OOMKilled() {
 			err = fmt.Errorf("%d MB is too little memory to start in: %w", in.shape.MemoryMb, err)
 		}
 		in.Destroy()

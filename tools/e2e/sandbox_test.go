@@ -118,17 +118,10 @@ func testMemoryLimit(w world) {
 	w.contains(result.Error, "ran out of memory")
 	w.equal(hog.python("6 * 7"), "42")
 
-	// Under gVisor, a process cannot be stopped inside one system call.
-	if _, err := hog.trySh("dd if=/dev/zero of=/dev/null bs=2G count=1"); err == nil {
-		w.Fatal("2 GiB fitted in 256 MB")
-	}
-	w.eventually("the cause is known", func() bool {
-		_, err := w.client.Get(w.Context(), hog.SandboxID)
-		return err != nil && strings.Contains(err.Error(), "ran out of memory")
-	})
-	_, err = hog.tryPython("1")
-	w.refused(err, http.StatusBadGateway, "ran out of memory", "256 MB")
-	w.lacks(w.http("GET", "/health", "", "E2b-Sandbox-Id: "+hog.SandboxID).body, "memory") // only for its owner
+	// One system call fills it.
+	hog.python("kept = 21")
+	w.equal(hog.sh("dd if=/dev/zero of=/dev/null bs=2G count=1 2>/dev/null & wait $! 2>/dev/null; echo $?"), "137")
+	w.equal(hog.python("kept * 2"), "42")
 	w.equal(neighbour.sh("echo unharmed"), "unharmed")
 }
 

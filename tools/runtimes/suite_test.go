@@ -30,6 +30,13 @@ func TestRuntime(t *testing.T) {
 	s.run("clones", testClones)
 	s.run("network", testNetwork)
 	s.run("limits", testLimits)
+	s.run("memory that one system call fills", testOneSystemCall)
+	s.run("large reads and writes", testLargeTransfers)
+	s.run("the memory that is shown", testMemoryIsShown)
+	s.run("as many files as fit", testManyFiles)
+	s.run("a stall", testStall)
+	s.run("what the host knows of it", testHostAccounts)
+	s.run("a machine that has ended", testEndedDuringSave)
 	s.run("clones of a running sandbox diverge", testDivergence)
 	s.run("memory and disk agree", testConsistency)
 	s.run("streams survive snapshots", testStreams)
@@ -109,19 +116,13 @@ func testLimits(s suite) {
 		s.contains(fmt.Sprint(g.stream(s.ctx(), io.Discard, script)), cause)
 		s.equal(g.sh("echo answers; pgrep -c bystander"), "answers\n1")
 	}
-	g.sh("cp /bin/sleep bystander; setsid ./bystander 3600 >/dev/null 2>&1 & until pgrep bystander; do :; done")
+	g.sh(startBystander)
 	fails("head -c 80M /dev/zero >fill", "disk is full")
 	s.equal(g.python("6 * 7"), "42")
 	s.equal(g.sh("rm fill; head -c 30M /dev/zero >fits && echo fits"), "fits")
 	fails(`perl -e 'push @all, "x" x 1e7 for 1..300'`, "ran out of memory")
 	// These stay, and root is bound too.
 	fails(`sudo perl -e 'close STDOUT; close STDERR; for (1..3000) { my $child = fork // exit 1; exec "sleep", 3600 unless $child }'`, "ran out of processes")
-
-	// gVisor cannot stop a process inside one system call, and is ended with it.
-	if err := g.stream(s.ctx(), io.Discard, "dd if=/dev/zero of=/dev/null bs=3G count=1 iflag=fullblock || true"); err != nil {
-		s.await("the sandbox ends", g.Done())
-		s.contains(g.Cause(), "ran out of memory")
-	}
 }
 
 func testDivergence(s suite) {
