@@ -75,6 +75,9 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := g.depositKeys(c, vault); err != nil {
+		return err
+	}
 	var addresses []string
 	// The first role reaches the most: a node alone may reach only its own region.
 	for _, seed := range d.SeedsFor(invitation.Roles[0], invitation.Site.GetRegion()) {
@@ -89,6 +92,19 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	shown := describeInvitation(invitation)
 	shown.Token, shown.Addresses, auditOf(c).Target = token, addresses, shown.ID
 	return c.JSON(http.StatusCreated, shown)
+}
+
+// depositKeys gives schedulers that joined under release 33eca20 the original keys, which
+// a new node does not get. Old nodes hand them over too, but there may be none.
+func (g *gateway) depositKeys(c echo.Context, vault identity.Vault) error {
+	if g.directory.Current().Keyring.GetHasVaultKeys() {
+		return nil
+	}
+	keys, err := vault.OriginalKeys()
+	if err != nil {
+		return err
+	}
+	return g.change(c, &directorypb.Change{Kind: &directorypb.Change_DepositKeys{DepositKeys: keys}})
 }
 
 // siteFor returns nil for a gateway alone.

@@ -27,6 +27,7 @@ func (g *gateway) routeMembers(e *echo.Echo) {
 	e.POST("/admin/join-tokens", g.createJoinToken, g.requireOperator)
 	e.GET("/admin/join-tokens", g.listJoinTokens, g.requireOperator)
 	e.DELETE("/admin/join-tokens/:id", g.revokeJoinToken, g.requireOperator)
+	e.POST("/admin/credentials/rotate", g.rotate, g.requireOperator)
 	e.GET("/admin/members", g.listMembers, g.requireOperator)
 	e.DELETE("/admin/members/:id", g.removeMember, g.requireOperator)
 	e.DELETE("/admin/regions/:id", g.removeRegion, g.requireOperator)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"golang.org/x/net/http/httpguts"
@@ -71,7 +72,7 @@ func (g *gateway) readWorkload(body api.IAM) (*networkpb.Workload, error) {
 		return nil, nil
 	} else if len(body.Tokens) > maxIAMTokens {
 		return nil, badRequest("iam has more than %d tokens", maxIAMTokens)
-	} else if g.cfg.Credentials.WorkloadKey == nil {
+	} else if len(g.cfg.Credentials.VerifyingKeys(time.Now())) == 0 {
 		return nil, errNoWorkloadKey
 	}
 	unfit := func(text string) bool {

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/labstack/echo/v4"
@@ -30,9 +31,9 @@ func (g *gateway) discovery(c echo.Context) error {
 }
 
 func (g *gateway) workloadKeys(c echo.Context) error {
-	key := g.cfg.Credentials.WorkloadKey
-	if key == nil {
+	keys := g.cfg.Credentials.VerifyingKeys(time.Now())
+	if len(keys) == 0 {
 		return errNoWorkloadKey
 	}
-	return c.JSON(http.StatusOK, jose.JSONWebKeySet{Keys: []jose.JSONWebKey{key.Public()}})
+	return c.JSON(http.StatusOK, jose.JSONWebKeySet{Keys: keys})
 }

@@ -66,7 +66,7 @@ func (g *gateway) admitToPort(r *http.Request, t target) (port, *api.Error) {
 		return port{}, refusal
 	}
 	route, refusal := g.findRoute(r.Context(), t.id)
-	if route.GetIngress().GetPrivate() && !same(r.Header.Get(api.HeaderTrafficToken), g.token(trafficToken, t.id)) {
+	if route.GetIngress().GetPrivate() && !g.isToken(r.Header.Get(api.HeaderTrafficToken), trafficToken, t.id) {
 		refusal = api.Errorf(http.StatusForbidden, "this sandbox's ports are not public: send its trafficAccessToken in the %s header", api.HeaderTrafficToken)
 	}
 	return port{t.id, uint16(number), route.GetIngress()}, refusal
@@ -129,7 +129,7 @@ func (g *gateway) rewriteForPort(p *httputil.ProxyRequest, to port) {
 	if key := header.Get(api.HeaderAPIKey); g.directory.Current().Keys[directorypb.HashKey(key)] != nil || g.cfg.Credentials.IsAdminKey(key) {
 		header.Del(api.HeaderAPIKey)
 	}
-	if same(header.Get(api.HeaderAccessToken), g.token(accessToken, to.id)) {
+	if g.isToken(header.Get(api.HeaderAccessToken), accessToken, to.id) {
 		header.Del(api.HeaderAccessToken)
 	}
 }

@@ -64,7 +64,7 @@ func (g *gateway) findSecret(c echo.Context) (*directorypb.Secret, error) {
 	return nil, api.Errorf(http.StatusNotFound, "secret %.80q was not found", idOrName)
 }
 
-// seal is for a value that only nodes may read.
+// seal is for a value that only schedulers, and the node of a sandbox that uses it, may read.
 func (g *gateway) seal(use, value string) ([]byte, error) {
 	sealed, err := g.cfg.Credentials.Seal(use, value)
 	if err != nil {

@@ -65,8 +65,10 @@ func readSignature(r *http.Request) (signature, *api.Error) {
 }
 
 func (g *gateway) signs(id string, s signature) bool {
-	sum := sha256.Sum256([]byte(s.prefix + g.token(accessToken, id) + s.suffix))
-	return same(s.value, "v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))
+	return slices.ContainsFunc(g.cfg.Credentials.TokenKeys(id), func(key []byte) bool {
+		sum := sha256.Sum256([]byte(s.prefix + tokenUnder(key, accessToken, id) + s.suffix))
+		return same(s.value, "v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))
+	})
 }
 
 // serveSigned takes an empty id.

@@ -25,7 +25,16 @@ const (
 )
 
 func (g *gateway) signUpload(name, hash string, query url.Values) string {
-	return g.token(uploadToken, fmt.Sprintf("%q", []string{name, hash, query.Get("tenant"), query.Get("build"), query.Get("expires")}))
+	return g.token(uploadToken, uploadSubject(name, hash, query))
+}
+
+func uploadSubject(name, hash string, query url.Values) string {
+	return fmt.Sprintf("%q", []string{name, hash, query.Get("tenant"), query.Get("build"), query.Get("expires")})
+}
+
+func (g *gateway) isSignedUpload(name, hash string, query url.Values) bool {
+	keys := g.cfg.Credentials.RecentTokenKeys(uploadTimeout)
+	return isTokenUnder(keys, query.Get("signature"), uploadToken, uploadSubject(name, hash, query))
 }
 
 func filesPath(tenant, hash string) string { return buildpb.FilesPath + tenant + "/" + hash }
@@ -71,7 +80,7 @@ func (g *gateway) uploadFiles(c echo.Context) error {
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // it is signed
 	b := g.directory.Current().OwnTemplate(query.Get("tenant"), name).Build(query.Get("build"))
 	switch {
-	case !same(query.Get("signature"), g.signUpload(name, hash, query)) || time.Now().Unix() > expires:
+	case !g.isSignedUpload(name, hash, query) || time.Now().Unix() > expires:
 		return api.Errorf(http.StatusUnauthorized, "the link is wrong or has expired; get another from GET %s", c.Path())
 	case b == nil || b.Outcome != nil:
 		return api.Errorf(http.StatusConflict, "the build that the link is for has ended")

@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -38,9 +39,19 @@ func (c *controlPlane) followSchedulers() {
 	}
 }
 
-// findSchedulers tells gossip of the schedulers, and returns their buses. Gossip knows
-// of a leader that has joined while this node was away, and so has not told it anything.
+// findSchedulers tells gossip of the schedulers, and returns their buses.
 func (c *controlPlane) findSchedulers() (buses []ports.Address) {
+	seeds := map[string]ports.Address{}
+	for name, address := range c.knownSchedulers() {
+		buses, seeds[name] = append(buses, address.Bus()), address.Gossip()
+	}
+	c.member.SetSeeds(seeds)
+	return buses
+}
+
+// knownSchedulers returns their main addresses, by name. Gossip knows of a leader that has
+// joined while this node was away, and so has not told it anything.
+func (c *controlPlane) knownSchedulers() map[string]ports.Address {
 	c.mu.Lock()
 	told := c.schedulers
 	c.mu.Unlock()
@@ -56,12 +67,8 @@ func (c *controlPlane) findSchedulers() (buses []ports.Address) {
 			all[name] = address
 		}
 	}
-	seeds := map[string]ports.Address{}
-	for name, address := range all {
-		if !c.cfg.Credentials.IsLockedOut(identity.ID{Role: identity.Scheduler, Region: c.cfg.Credentials.Region, Name: name}) {
-			buses, seeds[name] = append(buses, address.Bus()), address.Gossip()
-		}
-	}
-	c.member.SetSeeds(seeds)
-	return buses
+	maps.DeleteFunc(all, func(name string, _ ports.Address) bool {
+		return c.cfg.Credentials.IsLockedOut(identity.ID{Role: identity.Scheduler, Region: c.cfg.Credentials.Region, Name: name})
+	})
+	return all
 }

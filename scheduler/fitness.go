@@ -22,6 +22,9 @@ func (s *scheduler) GetFitness(ctx context.Context, req *schedulerpb.FitnessRequ
 	if s.voter != nil && s.voter.IsVoter() {
 		reply.Federation = describePosition(s.voter.Position())
 	}
+	if req.WithKeys {
+		reply.Keys = s.keyStatus()
+	}
 	if !req.WithNodes {
 		return reply, nil
 	}

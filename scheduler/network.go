@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/keys"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -33,7 +34,12 @@ func (l *leader) permit(tenant string, network *networkpb.Network) *networkpb.Pe
 			secrets[p.Name] = secret.Sealed
 		}
 	}
-	return networkpb.NewPermit(network, directory.Version, directory.Tenants[tenant].EgressCeiling, secrets)
+	permit := networkpb.NewPermit(network, directory.Version, directory.Tenants[tenant].EgressCeiling, secrets)
+	if keys.MayHaveSealed(permit) {
+		// A value that could not be sealed for its node is sent again once there is a new key. The digest stays odd.
+		permit.Digest += 2 * uint64(l.cfg.Credentials.SealKeyCount())
+	}
+	return permit
 }
 
 // openingKey is held in busy while an old copy of a sandbox may still be running.

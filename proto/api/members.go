@@ -53,3 +53,20 @@ type Member struct {
 	// Voter says that a scheduler is one of the federation's.
 	Voter bool `json:"voter,omitempty"`
 }
+
+// NewRotation asks for the deployment's keys to be replaced.
+type NewRotation struct {
+	// RevokeTokens also ends every token that the old keys have made. A client then has to
+	// connect to its sandbox or volume again.
+	RevokeTokens bool `json:"revokeTokens,omitempty"`
+}
+
+// Rotation is one that has been made.
+type Rotation struct {
+	// Generation counts the rotations.
+	Generation uint32 `json:"generation"`
+	// Behind names the schedulers and nodes that have not confirmed the new keys. They get them once they are back.
+	Behind []string `json:"behind"`
+	// SecretsLeft have yet to be sealed for the new key. They work meanwhile.
+	SecretsLeft int `json:"secretsLeft"`
+}

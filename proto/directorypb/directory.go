@@ -79,6 +79,13 @@ func (c *Change) Validate() error {
 		return ids.CheckRegion(kind.Seize.GetFrom())
 	case *Change_Template:
 		return kind.Template.validate()
+	case *Change_Rotate:
+		if kind.Rotate.GetGeneration().GetNumber() == 0 {
+			return errors.New("a rotation needs a generation's number")
+		}
+		return nil
+	case *Change_OfferKeys, *Change_DepositKeys:
+		return nil
 	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Vacate, *Change_Remove, *Change_Invite, *Change_RevokeInvitation:
 		return nil
 	default:

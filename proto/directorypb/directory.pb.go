@@ -13,6 +13,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	joinpb "skerry.dev/skerry/proto/joinpb"
+	keyringpb "skerry.dev/skerry/proto/keyringpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	sync "sync"
 	unsafe "unsafe"
@@ -667,7 +668,10 @@ type Directory struct {
 	// until an operator has finished that.
 	Held bool `protobuf:"varint,30,opt,name=held,proto3" json:"held,omitempty"`
 	// Oldest first.
-	Drills        []*Drill `protobuf:"bytes,40,rep,name=drills,proto3" json:"drills,omitempty"`
+	Drills []*Drill `protobuf:"bytes,40,rep,name=drills,proto3" json:"drills,omitempty"`
+	// Raft's snapshots have all of it, and each process only its own view. It is not
+	// set while the deployment has only the keys in its members' credentials.
+	Keyring       *keyringpb.Keyring `protobuf:"bytes,50,opt,name=keyring,proto3" json:"keyring,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -810,6 +814,13 @@ func (x *Directory) GetHeld() bool {
 func (x *Directory) GetDrills() []*Drill {
 	if x != nil {
 		return x.Drills
+	}
+	return nil
+}
+
+func (x *Directory) GetKeyring() *keyringpb.Keyring {
+	if x != nil {
+		return x.Keyring
 	}
 	return nil
 }
@@ -1022,7 +1033,7 @@ type Secret struct {
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Only nodes can open it.
+	// Only schedulers can open it.
 	Sealed        []byte            `protobuf:"bytes,4,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	Version       uint64            `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
 	Metadata      map[string]string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -2320,6 +2331,10 @@ type Change struct {
 	//	*Change_Restore
 	//	*Change_Reissue
 	//	*Change_AddDrill
+	//	*Change_Rotate
+	//	*Change_OfferKeys
+	//	*Change_DepositKeys
+	//	*Change_Reseal
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2630,6 +2645,42 @@ func (x *Change) GetAddDrill() *Drill {
 	return nil
 }
 
+func (x *Change) GetRotate() *keyringpb.Rotation {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Rotate); ok {
+			return x.Rotate
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetOfferKeys() *keyringpb.OriginalKeys {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_OfferKeys); ok {
+			return x.OfferKeys
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetDepositKeys() *keyringpb.OriginalKeys {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_DepositKeys); ok {
+			return x.DepositKeys
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetReseal() *Resealing {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Reseal); ok {
+			return x.Reseal
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -2761,6 +2812,25 @@ type Change_AddDrill struct {
 	AddDrill *Drill `protobuf:"bytes,40,opt,name=add_drill,json=addDrill,proto3,oneof"`
 }
 
+type Change_Rotate struct {
+	Rotate *keyringpb.Rotation `protobuf:"bytes,50,opt,name=rotate,proto3,oneof"`
+}
+
+type Change_OfferKeys struct {
+	// Ignored once the federation has them.
+	OfferKeys *keyringpb.OriginalKeys `protobuf:"bytes,51,opt,name=offer_keys,json=offerKeys,proto3,oneof"`
+}
+
+type Change_DepositKeys struct {
+	// The same from a gateway, which has opened the vault. It replaces what a node has offered.
+	DepositKeys *keyringpb.OriginalKeys `protobuf:"bytes,52,opt,name=deposit_keys,json=depositKeys,proto3,oneof"`
+}
+
+type Change_Reseal struct {
+	// Only the federation's leader makes this.
+	Reseal *Resealing `protobuf:"bytes,53,opt,name=reseal,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -2819,6 +2889,59 @@ func (*Change_Reissue) isChange_Kind() {}
 
 func (*Change_AddDrill) isChange_Kind() {}
 
+func (*Change_Rotate) isChange_Kind() {}
+
+func (*Change_OfferKeys) isChange_Kind() {}
+
+func (*Change_DepositKeys) isChange_Kind() {}
+
+func (*Change_Reseal) isChange_Kind() {}
+
+// Resealing gives secrets the same values, sealed for the current key.
+type Resealing struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []*Resealing_Value     `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resealing) Reset() {
+	*x = Resealing{}
+	mi := &file_directorypb_directory_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resealing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resealing) ProtoMessage() {}
+
+func (x *Resealing) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resealing.ProtoReflect.Descriptor instead.
+func (*Resealing) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Resealing) GetValues() []*Resealing_Value {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type UpdateSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its tenant, name and ID say which. Its version and creation are ignored.
@@ -2830,7 +2953,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2842,7 +2965,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2855,7 +2978,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -2884,7 +3007,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2896,7 +3019,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2909,7 +3032,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Restore) GetDirectory() *Directory {
@@ -2939,7 +3062,7 @@ type Reissue struct {
 
 func (x *Reissue) Reset() {
 	*x = Reissue{}
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2951,7 +3074,7 @@ func (x *Reissue) String() string {
 func (*Reissue) ProtoMessage() {}
 
 func (x *Reissue) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2964,7 +3087,7 @@ func (x *Reissue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
 func (*Reissue) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Reissue) GetTitles() map[string]*Title {
@@ -2981,11 +3104,73 @@ func (x *Reissue) GetRelease() bool {
 	return false
 }
 
+type Resealing_Value struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As OwnKey gives it.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// A secret that no longer has this is left alone.
+	Old           []byte `protobuf:"bytes,2,opt,name=old,proto3" json:"old,omitempty"`
+	Sealed        []byte `protobuf:"bytes,3,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resealing_Value) Reset() {
+	*x = Resealing_Value{}
+	mi := &file_directorypb_directory_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resealing_Value) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resealing_Value) ProtoMessage() {}
+
+func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resealing_Value.ProtoReflect.Descriptor instead.
+func (*Resealing_Value) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31, 0}
+}
+
+func (x *Resealing_Value) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Resealing_Value) GetOld() []byte {
+	if x != nil {
+		return x.Old
+	}
+	return nil
+}
+
+func (x *Resealing_Value) GetSealed() []byte {
+	if x != nil {
+		return x.Sealed
+	}
+	return nil
+}
+
 var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\"\x14\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x11joinpb/join.proto\x1a\x17keyringpb/keyring.proto\x1a\x17networkpb/network.proto\"\x14\n" +
 	"\x12GetRegistryRequest\"\x0e\n" +
 	"\fRenewRequest\"/\n" +
 	"\rRenewResponse\x12\x1e\n" +
@@ -3023,7 +3208,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\xd5\r\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\x8b\x0e\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -3041,7 +3226,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\bremovals\x18\r \x03(\v2,.skerry.directory.v1.Directory.RemovalsEntryR\bremovals\x124\n" +
 	"\bregistry\x18\x0e \x01(\v2\x18.skerry.join.v1.RegistryR\bregistry\x12\x12\n" +
 	"\x04held\x18\x1e \x01(\bR\x04held\x122\n" +
-	"\x06drills\x18( \x03(\v2\x1a.skerry.directory.v1.DrillR\x06drills\x1aW\n" +
+	"\x06drills\x18( \x03(\v2\x1a.skerry.directory.v1.DrillR\x06drills\x124\n" +
+	"\akeyring\x182 \x01(\v2\x1a.skerry.keyring.v1.KeyringR\akeyring\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -3196,7 +3382,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xdf\f\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd8\x0e\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -3232,8 +3418,19 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x06vacate\x18\x1b \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\x06vacate\x128\n" +
 	"\arestore\x18\x1e \x01(\v2\x1c.skerry.directory.v1.RestoreH\x00R\arestore\x128\n" +
 	"\areissue\x18\x1f \x01(\v2\x1c.skerry.directory.v1.ReissueH\x00R\areissue\x129\n" +
-	"\tadd_drill\x18( \x01(\v2\x1a.skerry.directory.v1.DrillH\x00R\baddDrillB\x06\n" +
-	"\x04kind\"h\n" +
+	"\tadd_drill\x18( \x01(\v2\x1a.skerry.directory.v1.DrillH\x00R\baddDrill\x125\n" +
+	"\x06rotate\x182 \x01(\v2\x1b.skerry.keyring.v1.RotationH\x00R\x06rotate\x12@\n" +
+	"\n" +
+	"offer_keys\x183 \x01(\v2\x1f.skerry.keyring.v1.OriginalKeysH\x00R\tofferKeys\x12D\n" +
+	"\fdeposit_keys\x184 \x01(\v2\x1f.skerry.keyring.v1.OriginalKeysH\x00R\vdepositKeys\x128\n" +
+	"\x06reseal\x185 \x01(\v2\x1e.skerry.directory.v1.ResealingH\x00R\x06resealB\x06\n" +
+	"\x04kind\"\x8e\x01\n" +
+	"\tResealing\x12<\n" +
+	"\x06values\x18\x01 \x03(\v2$.skerry.directory.v1.Resealing.ValueR\x06values\x1aC\n" +
+	"\x05Value\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
+	"\x03old\x18\x02 \x01(\fR\x03old\x12\x16\n" +
+	"\x06sealed\x18\x03 \x01(\fR\x06sealed\"h\n" +
 	"\fUpdateSecret\x123\n" +
 	"\x06secret\x18\x01 \x01(\v2\x1b.skerry.directory.v1.SecretR\x06secret\x12#\n" +
 	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata\"j\n" +
@@ -3268,150 +3465,161 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_directorypb_directory_proto_goTypes = []any{
-	(Build_State)(0),           // 0: skerry.directory.v1.Build.State
-	(*GetRegistryRequest)(nil), // 1: skerry.directory.v1.GetRegistryRequest
-	(*RenewRequest)(nil),       // 2: skerry.directory.v1.RenewRequest
-	(*RenewResponse)(nil),      // 3: skerry.directory.v1.RenewResponse
-	(*GetTitlesRequest)(nil),   // 4: skerry.directory.v1.GetTitlesRequest
-	(*GetTitlesResponse)(nil),  // 5: skerry.directory.v1.GetTitlesResponse
-	(*Title)(nil),              // 6: skerry.directory.v1.Title
-	(*TitleChange)(nil),        // 7: skerry.directory.v1.TitleChange
-	(*Standing)(nil),           // 8: skerry.directory.v1.Standing
-	(*Seize)(nil),              // 9: skerry.directory.v1.Seize
-	(*WatchRequest)(nil),       // 10: skerry.directory.v1.WatchRequest
-	(*WatchResponse)(nil),      // 11: skerry.directory.v1.WatchResponse
-	(*Directory)(nil),          // 12: skerry.directory.v1.Directory
-	(*Removal)(nil),            // 13: skerry.directory.v1.Removal
-	(*Tenant)(nil),             // 14: skerry.directory.v1.Tenant
-	(*Secret)(nil),             // 15: skerry.directory.v1.Secret
-	(*Key)(nil),                // 16: skerry.directory.v1.Key
-	(*Region)(nil),             // 17: skerry.directory.v1.Region
-	(*Enlist)(nil),             // 18: skerry.directory.v1.Enlist
-	(*Settle)(nil),             // 19: skerry.directory.v1.Settle
-	(*Members)(nil),            // 20: skerry.directory.v1.Members
-	(*Member)(nil),             // 21: skerry.directory.v1.Member
-	(*Template)(nil),           // 22: skerry.directory.v1.Template
-	(*Shape)(nil),              // 23: skerry.directory.v1.Shape
-	(*Image)(nil),              // 24: skerry.directory.v1.Image
-	(*OwnTemplate)(nil),        // 25: skerry.directory.v1.OwnTemplate
-	(*Tag)(nil),                // 26: skerry.directory.v1.Tag
-	(*Build)(nil),              // 27: skerry.directory.v1.Build
-	(*Outcome)(nil),            // 28: skerry.directory.v1.Outcome
-	(*TemplateChange)(nil),     // 29: skerry.directory.v1.TemplateChange
-	(*Tags)(nil),               // 30: skerry.directory.v1.Tags
-	(*Change)(nil),             // 31: skerry.directory.v1.Change
-	(*UpdateSecret)(nil),       // 32: skerry.directory.v1.UpdateSecret
-	(*Restore)(nil),            // 33: skerry.directory.v1.Restore
-	(*Reissue)(nil),            // 34: skerry.directory.v1.Reissue
-	nil,                        // 35: skerry.directory.v1.GetTitlesResponse.TitlesEntry
-	nil,                        // 36: skerry.directory.v1.Directory.TenantsEntry
-	nil,                        // 37: skerry.directory.v1.Directory.KeysEntry
-	nil,                        // 38: skerry.directory.v1.Directory.RegionsEntry
-	nil,                        // 39: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                        // 40: skerry.directory.v1.Directory.SecretsEntry
-	nil,                        // 41: skerry.directory.v1.Directory.StandingsEntry
-	nil,                        // 42: skerry.directory.v1.Directory.TitlesEntry
-	nil,                        // 43: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                        // 44: skerry.directory.v1.Directory.RemovalsEntry
-	nil,                        // 45: skerry.directory.v1.Secret.MetadataEntry
-	nil,                        // 46: skerry.directory.v1.OwnTemplate.TagsEntry
-	nil,                        // 47: skerry.directory.v1.Reissue.TitlesEntry
-	(*joinpb.Registry)(nil),    // 48: skerry.join.v1.Registry
-	(*Drill)(nil),              // 49: skerry.directory.v1.Drill
-	(*networkpb.Lists)(nil),    // 50: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),  // 51: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),   // 52: skerry.join.v1.Admission
+	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
+	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
+	(*RenewRequest)(nil),           // 2: skerry.directory.v1.RenewRequest
+	(*RenewResponse)(nil),          // 3: skerry.directory.v1.RenewResponse
+	(*GetTitlesRequest)(nil),       // 4: skerry.directory.v1.GetTitlesRequest
+	(*GetTitlesResponse)(nil),      // 5: skerry.directory.v1.GetTitlesResponse
+	(*Title)(nil),                  // 6: skerry.directory.v1.Title
+	(*TitleChange)(nil),            // 7: skerry.directory.v1.TitleChange
+	(*Standing)(nil),               // 8: skerry.directory.v1.Standing
+	(*Seize)(nil),                  // 9: skerry.directory.v1.Seize
+	(*WatchRequest)(nil),           // 10: skerry.directory.v1.WatchRequest
+	(*WatchResponse)(nil),          // 11: skerry.directory.v1.WatchResponse
+	(*Directory)(nil),              // 12: skerry.directory.v1.Directory
+	(*Removal)(nil),                // 13: skerry.directory.v1.Removal
+	(*Tenant)(nil),                 // 14: skerry.directory.v1.Tenant
+	(*Secret)(nil),                 // 15: skerry.directory.v1.Secret
+	(*Key)(nil),                    // 16: skerry.directory.v1.Key
+	(*Region)(nil),                 // 17: skerry.directory.v1.Region
+	(*Enlist)(nil),                 // 18: skerry.directory.v1.Enlist
+	(*Settle)(nil),                 // 19: skerry.directory.v1.Settle
+	(*Members)(nil),                // 20: skerry.directory.v1.Members
+	(*Member)(nil),                 // 21: skerry.directory.v1.Member
+	(*Template)(nil),               // 22: skerry.directory.v1.Template
+	(*Shape)(nil),                  // 23: skerry.directory.v1.Shape
+	(*Image)(nil),                  // 24: skerry.directory.v1.Image
+	(*OwnTemplate)(nil),            // 25: skerry.directory.v1.OwnTemplate
+	(*Tag)(nil),                    // 26: skerry.directory.v1.Tag
+	(*Build)(nil),                  // 27: skerry.directory.v1.Build
+	(*Outcome)(nil),                // 28: skerry.directory.v1.Outcome
+	(*TemplateChange)(nil),         // 29: skerry.directory.v1.TemplateChange
+	(*Tags)(nil),                   // 30: skerry.directory.v1.Tags
+	(*Change)(nil),                 // 31: skerry.directory.v1.Change
+	(*Resealing)(nil),              // 32: skerry.directory.v1.Resealing
+	(*UpdateSecret)(nil),           // 33: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),                // 34: skerry.directory.v1.Restore
+	(*Reissue)(nil),                // 35: skerry.directory.v1.Reissue
+	nil,                            // 36: skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	nil,                            // 37: skerry.directory.v1.Directory.TenantsEntry
+	nil,                            // 38: skerry.directory.v1.Directory.KeysEntry
+	nil,                            // 39: skerry.directory.v1.Directory.RegionsEntry
+	nil,                            // 40: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                            // 41: skerry.directory.v1.Directory.SecretsEntry
+	nil,                            // 42: skerry.directory.v1.Directory.StandingsEntry
+	nil,                            // 43: skerry.directory.v1.Directory.TitlesEntry
+	nil,                            // 44: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                            // 45: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                            // 46: skerry.directory.v1.Secret.MetadataEntry
+	nil,                            // 47: skerry.directory.v1.OwnTemplate.TagsEntry
+	(*Resealing_Value)(nil),        // 48: skerry.directory.v1.Resealing.Value
+	nil,                            // 49: skerry.directory.v1.Reissue.TitlesEntry
+	(*joinpb.Registry)(nil),        // 50: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 51: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 52: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 53: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),      // 54: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 55: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 56: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 57: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	35, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	36, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
 	12, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	36, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	37, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	38, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	39, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	40, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	41, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
-	42, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
-	43, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	37, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	38, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	39, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	40, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	41, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	42, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
+	43, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
+	44, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
 	21, // 10: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
-	44, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	48, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	49, // 13: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	50, // 14: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	45, // 15: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	21, // 16: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	21, // 17: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
-	21, // 18: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
-	23, // 19: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	24, // 20: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
-	27, // 21: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	46, // 22: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
-	0,  // 23: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	23, // 24: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
-	24, // 25: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	28, // 26: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	27, // 27: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	27, // 28: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	28, // 29: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	30, // 30: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	30, // 31: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	12, // 32: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	14, // 33: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	16, // 34: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	17, // 35: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	22, // 36: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	15, // 37: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	32, // 38: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	15, // 39: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 40: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
-	7,  // 41: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
-	29, // 42: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	17, // 43: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	18, // 44: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
-	19, // 45: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	13, // 46: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	51, // 47: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	48, // 48: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	52, // 49: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	20, // 50: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	17, // 51: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	33, // 52: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	34, // 53: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	49, // 54: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	15, // 55: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	12, // 56: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	47, // 57: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
-	6,  // 58: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	14, // 59: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	16, // 60: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	17, // 61: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	22, // 62: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	15, // 63: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 64: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
-	6,  // 65: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	25, // 66: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	13, // 67: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	26, // 68: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 69: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	10, // 70: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	31, // 71: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 72: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 73: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 74: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
-	4,  // 75: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
-	11, // 76: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 77: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	48, // 78: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 79: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 80: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
-	5,  // 81: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
-	76, // [76:82] is the sub-list for method output_type
-	70, // [70:76] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	45, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	50, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	51, // 13: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	52, // 14: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	53, // 15: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	46, // 16: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	21, // 17: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	21, // 18: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
+	21, // 19: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
+	23, // 20: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
+	24, // 21: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
+	27, // 22: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	47, // 23: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,  // 24: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	23, // 25: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
+	24, // 26: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	28, // 27: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	27, // 28: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	27, // 29: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	28, // 30: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	30, // 31: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	30, // 32: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	12, // 33: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	14, // 34: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	16, // 35: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	17, // 36: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	22, // 37: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	15, // 38: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	33, // 39: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	15, // 40: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 41: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
+	7,  // 42: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
+	29, // 43: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	17, // 44: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	18, // 45: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
+	19, // 46: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	13, // 47: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	54, // 48: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	50, // 49: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	55, // 50: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	20, // 51: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	17, // 52: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	34, // 53: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	35, // 54: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	51, // 55: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	56, // 56: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	57, // 57: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	57, // 58: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	32, // 59: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	48, // 60: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	15, // 61: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	12, // 62: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	49, // 63: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
+	6,  // 64: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	14, // 65: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	16, // 66: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	17, // 67: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	22, // 68: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	15, // 69: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 70: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
+	6,  // 71: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	25, // 72: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	13, // 73: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	26, // 74: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 75: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	10, // 76: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	31, // 77: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 78: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 79: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 80: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
+	4,  // 81: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	11, // 82: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 83: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	50, // 84: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 85: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 86: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
+	5,  // 87: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	82, // [82:88] is the sub-list for method output_type
+	76, // [76:82] is the sub-list for method input_type
+	76, // [76:76] is the sub-list for extension type_name
+	76, // [76:76] is the sub-list for extension extendee
+	0,  // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -3458,6 +3666,10 @@ func file_directorypb_directory_proto_init() {
 		(*Change_Restore)(nil),
 		(*Change_Reissue)(nil),
 		(*Change_AddDrill)(nil),
+		(*Change_Rotate)(nil),
+		(*Change_OfferKeys)(nil),
+		(*Change_DepositKeys)(nil),
+		(*Change_Reseal)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3465,7 +3677,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   47,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -3,6 +3,8 @@ package ids
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
 	"fmt"
 	"regexp"
 	"strings"
@@ -12,6 +14,7 @@ const (
 	// randomLength characters of base32 carry 100 bits.
 	randomLength    = 20
 	maxRegionLength = 16
+	markLength      = 5
 )
 
 var (
@@ -25,6 +28,28 @@ func Random() string { return strings.ToLower(rand.Text()[:randomLength]) }
 // NewSandbox returns a sandbox ID. It starts with the name of its birth region,
 // so that any gateway finds the sandbox without shared state.
 func NewSandbox(region string) string { return region + Random() }
+
+// NewMarked is NewSandbox, but the ID's last characters show that it was made under a mark,
+// which may be empty. That leaves it 75 random bits.
+func NewMarked(region string, mark []byte) string {
+	id := NewSandbox(region)
+	if len(mark) == 0 {
+		return id
+	}
+	start := id[:len(id)-markLength]
+	return start + markOf(start, mark)
+}
+
+// HasMark is true of one in 33 million other IDs too.
+func HasMark(id string, mark []byte) bool {
+	cut := len(id) - markLength
+	return len(mark) > 0 && cut > 0 && id[cut:] == markOf(id[:cut], mark)
+}
+
+func markOf(start string, mark []byte) string {
+	sum := sha256.Sum256(append([]byte(start), mark...))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:markLength])[:markLength])
+}
 
 // IsSandbox reports whether id has the form of a sandbox's. Every request asks, so it is
 // no regular expression.

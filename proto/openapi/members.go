@@ -11,6 +11,10 @@ func init() {
 		},
 		Operation{Route: "GET /admin/join-tokens", Summary: "List the tokens that can still be used", Auth: operator, Replies: Replies{200: []api.JoinToken{}}},
 		Operation{Route: "DELETE /admin/join-tokens/:id", Summary: "Revoke a token", Auth: operator, Replies: done},
+		Operation{
+			Route: "POST /admin/credentials/rotate", Summary: "Replace the keys of secrets, tokens and gossip", Auth: operator,
+			Body: api.NewRotation{}, Replies: Replies{200: api.Rotation{}},
+		},
 		Operation{Route: "GET /admin/members", Summary: "List gateways, schedulers and nodes", Auth: operator, Replies: Replies{200: []api.Member{}}},
 		Operation{Route: "DELETE /admin/members/:id", Summary: "Remove a member, and lock it out", Auth: operator, Query: []Param{force}, Replies: done},
 		Operation{Route: "DELETE /admin/regions/:id", Summary: "Remove a region, and lock out its members", Auth: operator, Query: []Param{force}, Replies: done},

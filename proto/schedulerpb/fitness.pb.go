@@ -21,17 +21,71 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// KeyStatus says which version of the keyring a scheduler has, and each node that it hears from.
+type KeyStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Nodes         []*KeyStatus_Node      `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyStatus) Reset() {
+	*x = KeyStatus{}
+	mi := &file_schedulerpb_fitness_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyStatus) ProtoMessage() {}
+
+func (x *KeyStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_fitness_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyStatus.ProtoReflect.Descriptor instead.
+func (*KeyStatus) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *KeyStatus) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KeyStatus) GetNodes() []*KeyStatus_Node {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
 type FitnessRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Have it call each of its nodes.
 	WithNodes     bool `protobuf:"varint,1,opt,name=with_nodes,json=withNodes,proto3" json:"with_nodes,omitempty"`
+	WithKeys      bool `protobuf:"varint,2,opt,name=with_keys,json=withKeys,proto3" json:"with_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FitnessRequest) Reset() {
 	*x = FitnessRequest{}
-	mi := &file_schedulerpb_fitness_proto_msgTypes[0]
+	mi := &file_schedulerpb_fitness_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43,7 +97,7 @@ func (x *FitnessRequest) String() string {
 func (*FitnessRequest) ProtoMessage() {}
 
 func (x *FitnessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_fitness_proto_msgTypes[0]
+	mi := &file_schedulerpb_fitness_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -56,12 +110,19 @@ func (x *FitnessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FitnessRequest.ProtoReflect.Descriptor instead.
 func (*FitnessRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{0}
+	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *FitnessRequest) GetWithNodes() bool {
 	if x != nil {
 		return x.WithNodes
+	}
+	return false
+}
+
+func (x *FitnessRequest) GetWithKeys() bool {
+	if x != nil {
+		return x.WithKeys
 	}
 	return false
 }
@@ -74,14 +135,16 @@ type FitnessResponse struct {
 	// The nodes that it hears from, and that have answered it.
 	Reached []string `protobuf:"bytes,3,rep,name=reached,proto3" json:"reached,omitempty"`
 	// What its region is still waiting for, if it leads that.
-	Pending       []string `protobuf:"bytes,4,rep,name=pending,proto3" json:"pending,omitempty"`
+	Pending []string `protobuf:"bytes,4,rep,name=pending,proto3" json:"pending,omitempty"`
+	// Set if it was asked for, unless the scheduler's release knows no keyring.
+	Keys          *KeyStatus `protobuf:"bytes,5,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FitnessResponse) Reset() {
 	*x = FitnessResponse{}
-	mi := &file_schedulerpb_fitness_proto_msgTypes[1]
+	mi := &file_schedulerpb_fitness_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -93,7 +156,7 @@ func (x *FitnessResponse) String() string {
 func (*FitnessResponse) ProtoMessage() {}
 
 func (x *FitnessResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_fitness_proto_msgTypes[1]
+	mi := &file_schedulerpb_fitness_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -106,7 +169,7 @@ func (x *FitnessResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FitnessResponse.ProtoReflect.Descriptor instead.
 func (*FitnessResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{1}
+	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *FitnessResponse) GetRegion() *LogPosition {
@@ -137,6 +200,13 @@ func (x *FitnessResponse) GetPending() []string {
 	return nil
 }
 
+func (x *FitnessResponse) GetKeys() *KeyStatus {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 type LogPosition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Leading       bool                   `protobuf:"varint,1,opt,name=leading,proto3" json:"leading,omitempty"`
@@ -149,7 +219,7 @@ type LogPosition struct {
 
 func (x *LogPosition) Reset() {
 	*x = LogPosition{}
-	mi := &file_schedulerpb_fitness_proto_msgTypes[2]
+	mi := &file_schedulerpb_fitness_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -161,7 +231,7 @@ func (x *LogPosition) String() string {
 func (*LogPosition) ProtoMessage() {}
 
 func (x *LogPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_fitness_proto_msgTypes[2]
+	mi := &file_schedulerpb_fitness_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -174,7 +244,7 @@ func (x *LogPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
 func (*LogPosition) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{2}
+	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LogPosition) GetLeading() bool {
@@ -205,21 +275,100 @@ func (x *LogPosition) GetCommitted() uint64 {
 	return 0
 }
 
+type KeyStatus_Node struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Its release knows no keyring.
+	TooOld        bool `protobuf:"varint,3,opt,name=too_old,json=tooOld,proto3" json:"too_old,omitempty"`
+	Reachable     bool `protobuf:"varint,4,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyStatus_Node) Reset() {
+	*x = KeyStatus_Node{}
+	mi := &file_schedulerpb_fitness_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyStatus_Node) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyStatus_Node) ProtoMessage() {}
+
+func (x *KeyStatus_Node) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_fitness_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyStatus_Node.ProtoReflect.Descriptor instead.
+func (*KeyStatus_Node) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{0, 0}
+}
+
+func (x *KeyStatus_Node) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KeyStatus_Node) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KeyStatus_Node) GetTooOld() bool {
+	if x != nil {
+		return x.TooOld
+	}
+	return false
+}
+
+func (x *KeyStatus_Node) GetReachable() bool {
+	if x != nil {
+		return x.Reachable
+	}
+	return false
+}
+
 var File_schedulerpb_fitness_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_fitness_proto_rawDesc = "" +
 	"\n" +
-	"\x19schedulerpb/fitness.proto\x12\x13skerry.scheduler.v1\"/\n" +
+	"\x19schedulerpb/fitness.proto\x12\x13skerry.scheduler.v1\"\xcd\x01\n" +
+	"\tKeyStatus\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x129\n" +
+	"\x05nodes\x18\x02 \x03(\v2#.skerry.scheduler.v1.KeyStatus.NodeR\x05nodes\x1ak\n" +
+	"\x04Node\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x17\n" +
+	"\atoo_old\x18\x03 \x01(\bR\x06tooOld\x12\x1c\n" +
+	"\treachable\x18\x04 \x01(\bR\treachable\"L\n" +
 	"\x0eFitnessRequest\x12\x1d\n" +
 	"\n" +
-	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xc1\x01\n" +
+	"with_nodes\x18\x01 \x01(\bR\twithNodes\x12\x1b\n" +
+	"\twith_keys\x18\x02 \x01(\bR\bwithKeys\"\xf5\x01\n" +
 	"\x0fFitnessResponse\x128\n" +
 	"\x06region\x18\x01 \x01(\v2 .skerry.scheduler.v1.LogPositionR\x06region\x12@\n" +
 	"\n" +
 	"federation\x18\x02 \x01(\v2 .skerry.scheduler.v1.LogPositionR\n" +
 	"federation\x12\x18\n" +
 	"\areached\x18\x03 \x03(\tR\areached\x12\x18\n" +
-	"\apending\x18\x04 \x03(\tR\apending\"{\n" +
+	"\apending\x18\x04 \x03(\tR\apending\x122\n" +
+	"\x04keys\x18\x05 \x01(\v2\x1e.skerry.scheduler.v1.KeyStatusR\x04keys\"{\n" +
 	"\vLogPosition\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x1c\n" +
 	"\tfollowing\x18\x02 \x01(\bR\tfollowing\x12\x16\n" +
@@ -241,22 +390,26 @@ func file_schedulerpb_fitness_proto_rawDescGZIP() []byte {
 	return file_schedulerpb_fitness_proto_rawDescData
 }
 
-var file_schedulerpb_fitness_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_schedulerpb_fitness_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_schedulerpb_fitness_proto_goTypes = []any{
-	(*FitnessRequest)(nil),  // 0: skerry.scheduler.v1.FitnessRequest
-	(*FitnessResponse)(nil), // 1: skerry.scheduler.v1.FitnessResponse
-	(*LogPosition)(nil),     // 2: skerry.scheduler.v1.LogPosition
+	(*KeyStatus)(nil),       // 0: skerry.scheduler.v1.KeyStatus
+	(*FitnessRequest)(nil),  // 1: skerry.scheduler.v1.FitnessRequest
+	(*FitnessResponse)(nil), // 2: skerry.scheduler.v1.FitnessResponse
+	(*LogPosition)(nil),     // 3: skerry.scheduler.v1.LogPosition
+	(*KeyStatus_Node)(nil),  // 4: skerry.scheduler.v1.KeyStatus.Node
 }
 var file_schedulerpb_fitness_proto_depIdxs = []int32{
-	2, // 0: skerry.scheduler.v1.FitnessResponse.region:type_name -> skerry.scheduler.v1.LogPosition
-	2, // 1: skerry.scheduler.v1.FitnessResponse.federation:type_name -> skerry.scheduler.v1.LogPosition
-	0, // 2: skerry.scheduler.v1.Fitness.GetFitness:input_type -> skerry.scheduler.v1.FitnessRequest
-	1, // 3: skerry.scheduler.v1.Fitness.GetFitness:output_type -> skerry.scheduler.v1.FitnessResponse
-	3, // [3:4] is the sub-list for method output_type
-	2, // [2:3] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	4, // 0: skerry.scheduler.v1.KeyStatus.nodes:type_name -> skerry.scheduler.v1.KeyStatus.Node
+	3, // 1: skerry.scheduler.v1.FitnessResponse.region:type_name -> skerry.scheduler.v1.LogPosition
+	3, // 2: skerry.scheduler.v1.FitnessResponse.federation:type_name -> skerry.scheduler.v1.LogPosition
+	0, // 3: skerry.scheduler.v1.FitnessResponse.keys:type_name -> skerry.scheduler.v1.KeyStatus
+	1, // 4: skerry.scheduler.v1.Fitness.GetFitness:input_type -> skerry.scheduler.v1.FitnessRequest
+	2, // 5: skerry.scheduler.v1.Fitness.GetFitness:output_type -> skerry.scheduler.v1.FitnessResponse
+	5, // [5:6] is the sub-list for method output_type
+	4, // [4:5] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_fitness_proto_init() }
@@ -270,7 +423,7 @@ func file_schedulerpb_fitness_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_fitness_proto_rawDesc), len(file_schedulerpb_fitness_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

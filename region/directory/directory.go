@@ -56,7 +56,8 @@ type Cache struct {
 }
 
 // Open loads the copy at path, if there is one. Run keeps it fresh. The seeds are asked
-// until a directory names the voters. The credentials follow its list of removed members.
+// until a directory names the voters. The credentials follow its list of removed members,
+// and its keyring.
 func Open(path string, seeds []*directorypb.Member, creds *identity.Credentials, logger *slog.Logger) (*Cache, error) {
 	if len(seeds) == 0 {
 		return nil, errors.New("no federation voters are configured")
@@ -166,6 +167,9 @@ func (c *Cache) install(d *directorypb.Directory) error {
 
 func (c *Cache) use(d *directorypb.Directory) {
 	c.creds.LockOut(d.LockedOut())
+	if err := c.creds.UseKeyring(d.Keyring); err != nil {
+		c.logger.Error("taking the deployment's new keys", "error", err)
+	}
 	c.roster.Store(c.newRoster(d))
 	c.current.Store(d)
 }

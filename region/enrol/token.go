@@ -31,6 +31,9 @@ func Invite(invitation *joinpb.Invitation, vault identity.Vault, authority []byt
 		if err != nil {
 			return "", err
 		}
+		if len(invitation.Site.GetTenants()) > 0 {
+			files = files.WithoutSigningKey()
+		}
 		secrets.Roles[role] = &joinpb.Files{Files: files}
 	}
 	proof, err := derive(token.Secret, forProof)

@@ -10,6 +10,7 @@ import (
 
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/keyringpb"
 	"skerry.dev/skerry/region/backup"
 	"skerry.dev/skerry/region/enrol"
 )
@@ -60,6 +61,9 @@ func (v *Voter) Restore(req *backuppb.RestoreRequest) (*backuppb.RestoreResponse
 	change := &directorypb.Restore{RevokedKeys: req.RevokedKeys, Directory: &directorypb.Directory{
 		Tenants: old.Tenants, Keys: old.Keys, Secrets: old.Secrets, Templates: old.Templates, OwnTemplates: old.OwnTemplates,
 	}}
+	if keys := saved.keyring.SealKeys(); len(keys) > 0 {
+		change.Directory.Keyring = &keyringpb.Keyring{FormerSealKeys: keys}
+	}
 	current, _ := v.state.get()
 	reply := describeRestore(current, change)
 	if req.DryRun {
@@ -100,7 +104,9 @@ func restore(d *directorypb.Directory, r *directorypb.Restore) {
 }
 
 func isSameSecret(a, b *directorypb.Secret) bool {
-	return a.Id == b.Id && slices.Equal(a.Sealed, b.Sealed) && maps.Equal(a.Metadata, b.Metadata)
+	// A rotation seals a value anew, and leaves its version and its time alone.
+	isSameValue := slices.Equal(a.Sealed, b.Sealed) || a.Version == b.Version && a.UpdatedUnixMs == b.UpdatedUnixMs
+	return a.Id == b.Id && isSameValue && maps.Equal(a.Metadata, b.Metadata)
 }
 
 func describeRestore(now *directorypb.Directory, r *directorypb.Restore) *backuppb.RestoreResponse {

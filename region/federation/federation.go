@@ -128,6 +128,9 @@ func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directo
 	if err := change.Validate(); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
+	if err := completeKeys(change); err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
 	return commit[*directorypb.Directory](v, change)
 }
 
@@ -158,7 +161,7 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 		return caller.Role == identity.Scheduler && caller.Region == kind.Vacate.GetName()
 	case *directorypb.Change_Seize:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
-	case *directorypb.Change_Barrier:
+	case *directorypb.Change_Barrier, *directorypb.Change_OfferKeys:
 		return caller.Role == identity.Scheduler
 	case *directorypb.Change_Template:
 		current, _ := v.state.get()

@@ -111,6 +111,7 @@ func (s Stopped) Rewind(voter *directorypb.Member, version uint64, later *direct
 		return nil, err
 	}
 	d.Held, d.Version, d.Voters = true, version, []*directorypb.Member{voter}
+	s.rewindKeyring(d, later.GetKeyring(), &effects)
 	s.editRegistry(func(r *joinpb.Registry) {
 		clear(r.Invitations) // they may have been used or revoked
 		maps.DeleteFunc(r.Members, func(_ string, m *joinpb.Enrolled) bool { return d.Removed(m.Role, m.Region, m.Name) })

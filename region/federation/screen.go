@@ -63,7 +63,7 @@ func (s screened) Apply(ctx context.Context, change *directorypb.Change) (*direc
 	}
 	switch region, seize := s.state.reservationOf(identity.Caller(ctx), d), change.GetSeize(); {
 	case region == nil:
-	case template != nil && !region.MayHold(template.Tenant):
+	case template != nil && !region.MayHold(template.Tenant), change.GetOfferKeys() != nil:
 		return nil, errNotItsOwn
 	case seize != nil && seize.By == region.Name && !s.state.shareTitle(seize.From, seize.By):
 		// There is nothing to file, and it would make the other region claim all its titles anew.
@@ -112,8 +112,17 @@ func (s *state) shareTitle(a, b string) bool {
 
 // shown takes nil too.
 func (s screened) shown(ctx context.Context, d *directorypb.Directory) *directorypb.Directory {
-	if region := s.state.reservationOf(identity.Caller(ctx), d); d != nil && region != nil {
-		return viewOf(d, region)
+	if d == nil {
+		return nil
+	}
+	caller := identity.Caller(ctx)
+	region := s.state.reservationOf(caller, d)
+	if region != nil {
+		d = viewOf(d, region)
+	}
+	// A member that is leaving is not locked out yet, and must not learn the keys that replace its own.
+	if keyring := s.state.getKeyring(); keyring != nil && !s.state.isRemoved(caller) {
+		d = withKeyring(d, identity.ViewOf(keyring, caller, region != nil))
 	}
 	return d
 }

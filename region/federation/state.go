@@ -14,6 +14,7 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/proto/keyringpb"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/region/stored"
 )
@@ -37,6 +38,9 @@ type state struct {
 	titles  map[string]*directorypb.Title
 	// registry is replaced by each change too. It is nil if credentials are issued by hand.
 	registry *joinpb.Registry
+	// keyring is kept beside the directory too, since each process may see only its own part.
+	// It is replaced by each change, and is nil until the first.
+	keyring *keyringpb.Keyring
 }
 
 func newState() *state {
@@ -159,6 +163,15 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		d.Drills = directorypb.WithDrill(d.Drills, kind.AddDrill)
 	case *directorypb.Change_Restore:
 		restore(d, kind.Restore)
+		s.keepSealKeys(d, kind.Restore.Directory.GetKeyring())
+	case *directorypb.Change_Rotate:
+		return s.rotate(d, kind.Rotate)
+	case *directorypb.Change_OfferKeys:
+		s.deposit(d, kind.OfferKeys, false)
+	case *directorypb.Change_DepositKeys:
+		s.deposit(d, kind.DepositKeys, true)
+	case *directorypb.Change_Reseal:
+		reseal(d, kind.Reseal)
 	case *directorypb.Change_Reissue:
 		s.reissue(d, kind.Reissue)
 	case *directorypb.Change_Barrier:
@@ -186,7 +199,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	whole := proto.CloneOf(s.current)
-	whole.Titles, whole.Registry = maps.Clone(s.titles), s.registry
+	whole.Titles, whole.Registry, whole.Keyring = maps.Clone(s.titles), s.registry, s.keyring
 	return snapshot{whole}, nil
 }
 
@@ -202,6 +215,7 @@ func (s *state) Restore(r io.ReadCloser) error {
 	s.mu.Lock()
 	s.titles, d.Titles = clone(d.Titles), nil
 	s.registry, d.Registry = d.Registry, nil
+	s.keyring, d.Keyring = d.Keyring, nil
 	s.mu.Unlock()
 	s.set(d)
 	return nil

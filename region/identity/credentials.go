@@ -2,7 +2,6 @@ package identity
 
 import (
 	"crypto/ecdsa"
-	"crypto/hpke"
 	"crypto/rand"
 	"crypto/subtle"
 	"crypto/tls"
@@ -12,8 +11,6 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"time"
-
-	"github.com/go-jose/go-jose/v4"
 )
 
 // Files in a credentials directory.
@@ -33,18 +30,18 @@ func Dir(processDir string) string { return filepath.Join(processDir, "credentia
 // safe for concurrent use.
 type Credentials struct {
 	ID
-	GossipKey []byte // schedulers and nodes: encrypts their region's gossip
-	TokenKey  []byte // gateways: derives each sandbox's tokens
+	// These two are the original keys, which may have been replaced; see GossipKeys and TokenKeys.
+	GossipKey []byte // schedulers and nodes
+	TokenKey  []byte // gateways
 	AdminKey  string // only gateways whose credentials were issued by hand; see IsAdminKey
 	adminHash []byte
 
 	// These are nil in credentials that were issued without them.
-	WorkloadKey  *jose.JSONWebKey // of identity tokens: private for nodes, public for gateways
 	EgressIssuer *tls.Certificate // nodes: signs the certificates of the hosts that rules name
 	EgressRoot   []byte           // nodes: its root, as PEM
-	sealTo       hpke.PublicKey
-	unsealWith   hpke.PrivateKey
 
+	keys        keyHolder
+	minter      atomic.Pointer[Minter]
 	dir         string
 	certificate atomic.Pointer[tls.Certificate]
 	root        *x509.Certificate
@@ -80,9 +77,16 @@ func (c *Credentials) load() error {
 		return err
 	}
 	c.certificate.Store(pair)
-	if err := c.loadWorkloadKeys(files); err != nil {
+	if err := c.loadSecrets(files); err != nil {
 		return err
 	}
+	if err := c.loadEgressKeys(files); err != nil {
+		return err
+	}
+	return c.loadKeys(files)
+}
+
+func (c *Credentials) loadSecrets(files Files) (err error) {
 	if c.Role != Gateway {
 		c.GossipKey, err = files.secret(gossipKeyFile)
 		return err

@@ -5,28 +5,68 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"skerry.dev/skerry/region/identity"
 	"skerry.dev/skerry/region/identity/identitytest"
 )
 
-func TestOnlyNodesOpenWhatGatewaysSeal(t *testing.T) {
+func TestANodeOpensOnlyWhatIsSealedForIt(t *testing.T) {
 	issue := identitytest.NewIssuer(t)
-	gateway, node := issue(identity.Gateway, "", "g"), issue(identity.Node, "sjc", "n")
+	gateway, scheduler := issue(identity.Gateway, "", "g"), issue(identity.Scheduler, "sjc", "s")
+	node, neighbour := issue(identity.Node, "sjc", "n1"), issue(identity.Node, "sjc", "n2")
+	check(t, errors.Join(node.MakeNodeSealKey(), neighbour.MakeNodeSealKey()))
 	sealed, err := gateway.Seal("secret/a/x", "value")
-	if got, openErr := node.Unseal("secret/a/x", sealed); got != "value" || err != nil {
-		t.Fatal(got, err, openErr)
-	}
-	if _, err := node.Unseal("secret/b/x", sealed); err == nil {
+	check(t, err)
+	forNode, err := scheduler.SealForNode(node.NodeSealKey(), "secret/a/x", sealed)
+	check(t, err)
+	wantOpens(t, node, "secret/a/x", forNode, "value")
+
+	if _, err := scheduler.SealForNode(node.NodeSealKey(), "secret/b/x", sealed); err == nil {
 		t.Error("it opened for another tenant")
 	}
-	for _, other := range []*identity.Credentials{gateway, issue(identity.Scheduler, "sjc", "s"), identitytest.NewIssuer(t)(identity.Node, "sjc", "n")} {
-		if _, err := other.Unseal("secret/a/x", sealed); err == nil {
-			t.Errorf("%s opened it", other.ID)
-		}
+	stranger := identitytest.NewIssuer(t)(identity.Scheduler, "sjc", "s")
+	for _, other := range []*identity.Credentials{gateway, node, stranger} {
+		wantShut(t, other, "secret/a/x", sealed)
 	}
-	if !gateway.WorkloadKey.IsPublic() || gateway.WorkloadKey.KeyID != node.WorkloadKey.KeyID {
-		t.Error("the gateway does not have just the public half of the node's key")
+	for _, other := range []*identity.Credentials{gateway, scheduler, neighbour} {
+		wantShut(t, other, "secret/a/x", forNode)
+	}
+	for cut := range len(forNode) {
+		wantShut(t, node, "secret/a/x", forNode[:cut])
+	}
+}
+
+func TestOnlySchedulersSign(t *testing.T) {
+	issue := identitytest.NewIssuer(t)
+	gateway, scheduler, node := issue(identity.Gateway, "", "g"), issue(identity.Scheduler, "sjc", "s"), issue(identity.Node, "sjc", "n")
+	if gateway.SigningKey() != nil || node.SigningKey() != nil || node.OriginalKeys() != nil {
+		t.Error("a gateway or a node has the signing key")
+	}
+	published := gateway.VerifyingKeys(time.Now())
+	if len(published) != 1 || !published[0].IsPublic() || published[0].KeyID != scheduler.SigningKey().KeyID {
+		t.Error("the gateway does not have just the public half of the scheduler's key")
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantOpens(t *testing.T, creds *identity.Credentials, use string, sealed []byte, want string) {
+	t.Helper()
+	if got, err := creds.Unseal(use, sealed); got != want {
+		t.Errorf("%s got %q, %v", creds.ID, got, err)
+	}
+}
+
+func wantShut(t *testing.T, creds *identity.Credentials, use string, sealed []byte) {
+	t.Helper()
+	if _, err := creds.Unseal(use, sealed); err == nil {
+		t.Errorf("%s opened it", creds.ID)
 	}
 }
 

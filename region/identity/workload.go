@@ -8,15 +8,17 @@ import (
 	"crypto/x509/pkix"
 	"encoding/base64"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
 
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/keyringpb"
 )
 
-// This file has the keys with which nodes act for sandboxes: they open secrets,
-// sign identity tokens, and stand in for the hosts that get those.
+// This file has the original keys with which a deployment acts for sandboxes. Schedulers
+// open secrets and sign identity tokens, and nodes stand in for the hosts that get those.
 const (
 	sealKeyFile        = "seal.key"
 	sealPublicFile     = "seal.pub"
@@ -39,7 +41,8 @@ func newWorkloadKey() ([]byte, error) {
 	return encodePEM("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key)), nil
 }
 
-// addWorkloadKeys gives a node the private keys, and a gateway the public ones.
+// addWorkloadKeys gives a scheduler the private keys, a gateway the public ones, and a node
+// an issuer of its own.
 func (v Vault) addWorkloadKeys(role Role, to Files) error {
 	switch role {
 	case Gateway:
@@ -50,6 +53,8 @@ func (v Vault) addWorkloadKeys(role Role, to Files) error {
 		}
 		to[sealPublicFile] = encodePEM(secretBlock, opener.PublicKey().Bytes())
 		to[workloadPublicFile] = encodePEM("RSA PUBLIC KEY", x509.MarshalPKCS1PublicKey(&signer.PublicKey))
+	case Scheduler:
+		to[sealKeyFile], to[workloadKeyFile] = v[sealKeyFile], v[workloadKeyFile]
 	case Node:
 		root, err := ParseSigner(v[egressRootKeyFile])
 		key, keyErr := NewKey()
@@ -63,50 +68,55 @@ func (v Vault) addWorkloadKeys(role Role, to Files) error {
 		if err != nil {
 			return err
 		}
-		to[sealKeyFile], to[workloadKeyFile], to[egressRootFile] = v[sealKeyFile], v[workloadKeyFile], encodePEM("CERTIFICATE", root.pair.Leaf.Raw)
+		to[egressRootFile] = encodePEM("CERTIFICATE", root.pair.Leaf.Raw)
 		to[egressIssuerFile], err = encodePair(issuer, key)
 		return err
 	}
 	return nil
 }
 
-// loadWorkloadKeys leaves the keys nil in credentials that were issued without them.
-func (c *Credentials) loadWorkloadKeys(files Files) error {
-	switch {
-	case c.Role == Gateway && files[sealPublicFile] != nil:
-		return c.loadPublicKeys(files)
-	case c.Role == Node && files[sealKeyFile] != nil:
-		return c.loadPrivateKeys(files)
-	}
-	return nil
+// WithoutSigningKey is for a scheduler of a reserved region, whose host may be a tenant's.
+func (f Files) WithoutSigningKey() Files {
+	rest := maps.Clone(f)
+	delete(rest, workloadKeyFile)
+	return rest
 }
 
-func (c *Credentials) loadPublicKeys(files Files) (err error) {
-	if c.sealTo, err = parseKey(files, sealPublicFile, sealKEM.NewPublicKey); err != nil {
-		return err
-	}
-	key, err := parseKey(files, workloadPublicFile, x509.ParsePKCS1PublicKey)
-	if err == nil {
-		c.WorkloadKey, err = webKey(key)
-	}
-	return err
+// OriginalKeys returns the private ones that schedulers need.
+func (v Vault) OriginalKeys() (*keyringpb.OriginalKeys, error) {
+	original, err := Files(v).originalKeys()
+	return &keyringpb.OriginalKeys{SealKey: original.SealKey, SigningKey: original.SigningKey}, err
 }
 
-func (c *Credentials) loadPrivateKeys(files Files) (err error) {
-	if c.unsealWith, err = parseKey(files, sealKeyFile, sealKEM.DeriveKeyPair); err != nil {
-		return err
+// originalKeys returns those of sealing and signing that are among the files.
+func (f Files) originalKeys() (*keyringpb.Generation, error) {
+	g := &keyringpb.Generation{}
+	var errs []error
+	for name, key := range map[string]*[]byte{sealKeyFile: &g.SealKey, sealPublicFile: &g.SealPublicKey} {
+		if f[name] != nil {
+			secret, err := f.secret(name)
+			*key, errs = secret, append(errs, err)
+		}
+	}
+	for name, key := range map[string]*[]byte{workloadKeyFile: &g.SigningKey, workloadPublicFile: &g.SigningPublicKey} {
+		if f[name] != nil {
+			der, err := parseKey(f, name, func(der []byte) ([]byte, error) { return der, nil })
+			*key, errs = der, append(errs, err)
+		}
+	}
+	return g, errors.Join(errs...)
+}
+
+// loadEgressKeys leaves them nil in credentials that were issued without them.
+func (c *Credentials) loadEgressKeys(files Files) (err error) {
+	if files[egressIssuerFile] == nil {
+		return nil
 	}
 	if c.EgressIssuer, err = files.pair(egressIssuerFile); err != nil {
 		return err
 	}
-	if _, err := parseKey(files, egressRootFile, x509.ParseCertificate); err != nil {
-		return err
-	}
 	c.EgressRoot = files[egressRootFile]
-	key, err := parseKey(files, workloadKeyFile, x509.ParsePKCS1PrivateKey)
-	if err == nil {
-		c.WorkloadKey, err = webKey(key)
-	}
+	_, err = parseKey(files, egressRootFile, x509.ParseCertificate)
 	return err
 }
 

@@ -47,3 +47,8 @@ func (c *Client) remove(ctx context.Context, path, name string, force bool) erro
 	_, err := call[struct{}](ctx, c, http.MethodDelete, path+url.PathEscape(name)+"?force="+strconv.FormatBool(force), nil)
 	return err
 }
+
+// RotateCredentials replaces the deployment's keys of secrets, tokens and gossip.
+func (c *Client) RotateCredentials(ctx context.Context, asked api.NewRotation) (api.Rotation, error) {
+	return call[api.Rotation](ctx, c, http.MethodPost, "/admin/credentials/rotate", asked)
+}

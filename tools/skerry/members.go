@@ -77,6 +77,8 @@ func showMembers(t *table, members []api.Member) {
 	}
 }
 
+const rotateAdvice = "It still knows the keys that it had. Unless you have wiped its disk, replace them with `skerry credentials rotate`."
+
 func memberCommand() *cobra.Command {
 	list := adminReport(&cobra.Command{Use: "list", Short: "List gateways, schedulers and nodes"},
 		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Member, error) {
@@ -89,7 +91,10 @@ func memberCommand() *cobra.Command {
 	force := remove.Flags().Bool("force", false, "give up what a node holds, or lock a scheduler out even if its groups need its vote")
 	adminReport(remove, func(ctx context.Context, admin *skerry.Client, args []string) (struct{}, error) {
 		return struct{}{}, admin.RemoveMember(ctx, args[0], *force)
-	}, func(t *table, _ struct{}) { t.row("It has been removed, and is locked out.") })
+	}, func(t *table, _ struct{}) {
+		t.row("It has been removed, and is locked out.")
+		t.row(rotateAdvice)
+	})
 	return parent("member", "List and remove the deployment's processes", list, remove)
 }
 
@@ -100,6 +105,9 @@ func withRemoval(region *cobra.Command) *cobra.Command {
 	force := remove.Flags().Bool("force", false, "give up its ordinary sandboxes, snapshots and volumes")
 	region.AddCommand(adminReport(remove, func(ctx context.Context, admin *skerry.Client, args []string) (struct{}, error) {
 		return struct{}{}, admin.RemoveRegion(ctx, api.RegionName(args[0]), *force)
-	}, func(t *table, _ struct{}) { t.row("It has been removed, and its members are locked out.") }))
+	}, func(t *table, _ struct{}) {
+		t.row("It has been removed, and its members are locked out.")
+		t.row(rotateAdvice)
+	}))
 	return region
 }

@@ -313,22 +313,29 @@ func TestTokens(t *testing.T) {
 		c.refused(err, refusal)
 	}
 
-	// The node can open what the gateway seals. No file of a scheduler's or a gateway's has the key to that.
-	gateway, opener := c.credentials("fra-scheduler-1", identity.Gateway), c.credentials("fra-node-1", identity.Node)
+	// A scheduler can open what the gateway seals. No file of a node's or a gateway's has the key to that.
+	gateway, opener := c.credentials("fra-scheduler-1", identity.Gateway), c.credentials("fra-scheduler-1", identity.Scheduler)
 	sealed, err := gateway.Seal("use", "value")
 	if value, openErr := opener.Unseal("use", sealed); value != "value" {
 		t.Error(err, openErr)
 	}
 	first := enrol.Host(c.hosts["fra-scheduler-1"].dir)
-	for _, name := range []string{"seal.key", "admin.key"} {
+	node := c.hosts["fra-node-1"].dir
+	for name, dirs := range map[string][]string{
+		"seal.key":     {first.Dir(identity.Gateway), enrol.Host(node).Dir(identity.Node)},
+		"workload.pem": {first.Dir(identity.Gateway), enrol.Host(node).Dir(identity.Node)},
+		"admin.key":    {first.Dir(identity.Gateway), first.Dir(identity.Scheduler), node},
+	} {
 		secret, err := os.ReadFile(filepath.Join(first.AuthorityDir(), name))
 		c.check(err)
-		c.check(filepath.WalkDir(string(first), func(path string, _ os.DirEntry, _ error) error {
-			if data, _ := os.ReadFile(path); !strings.HasPrefix(path, first.AuthorityDir()) && bytes.Contains(data, secret) {
-				t.Errorf("%s has %s", path, name)
-			}
-			return nil
-		}))
+		for _, dir := range dirs {
+			c.check(filepath.WalkDir(dir, func(path string, _ os.DirEntry, _ error) error {
+				if data, _ := os.ReadFile(path); bytes.Contains(data, secret) {
+					t.Errorf("%s has %s", path, name)
+				}
+				return nil
+			}))
+		}
 	}
 
 	// Another deployment at the same address is told nothing.

@@ -2,13 +2,12 @@
 package inject
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
-	"sync"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/sync/semaphore"
 
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/region/identity"
@@ -23,13 +22,13 @@ type Rules struct {
 	subject Subject
 	permit  *networkpb.Permit
 
-	mu     sync.Mutex
-	tokens map[string]token
+	minting *semaphore.Weighted // guards tokens
+	tokens  map[string]token
 }
 
 // NewRules opens nothing yet. A value is in the clear only while a request needs it.
 func NewRules(creds *identity.Credentials, subject Subject, permit *networkpb.Permit) *Rules {
-	return &Rules{creds: creds, subject: subject, permit: permit}
+	return &Rules{creds: creds, subject: subject, permit: permit, minting: semaphore.NewWeighted(1), tokens: map[string]token{}}
 }
 
 // For returns a name's own rule, or else that of its longest wildcard, or nil.
@@ -68,7 +67,7 @@ func (r *Rules) Headers(name string) (http.Header, error) {
 
 func (r *Rules) valueOf(p networkpb.Placeholder) (string, error) {
 	if p.IsToken {
-		return r.Token(context.Background(), p.Name)
+		return r.headerToken(p.Name)
 	}
 	sealed := r.permit.Secrets[p.Name]
 	if sealed == nil {

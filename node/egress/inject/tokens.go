@@ -3,62 +3,62 @@ package inject
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
-
-	"skerry.dev/skerry/proto/ids"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/proto/keyringpb"
 )
 
 const (
-	tokenLifetime = 10 * time.Minute
 	// A token is used for tokenReuse, so that it arrives with half its life left.
-	tokenReuse = tokenLifetime / 2
+	tokenReuse = keyringpb.TokenLifetime / 2
+	// While no scheduler gives a new one, it is used for tokenLastUse.
+	tokenLastUse = keyringpb.TokenLifetime - time.Minute
+	tokenWait    = 15 * time.Second
 )
 
 type token struct {
 	text   string
 	minted time.Time
+	// keysVersion is the keyring's then. A later one may have revoked the token.
+	keysVersion uint64
+}
+
+// age goes by the wall clock, as verifiers do. That runs on while a host sleeps.
+func (t token) age() time.Duration { return time.Now().Round(0).Sub(t.minted).Abs() }
+
+// headerToken bounds the wait of a request that is behind others.
+func (r *Rules) headerToken(name string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), tokenWait)
+	defer cancel()
+	return r.Token(ctx, name)
 }
 
 // Token returns a JWT-SVID for this sandbox and the audience of that name.
-func (r *Rules) Token(_ context.Context, name string) (string, error) {
+func (r *Rules) Token(ctx context.Context, name string) (string, error) {
 	workload := r.permit.GetNetwork().GetWorkload()
 	audience, ok := workload.GetAudiences()[name]
 	if !ok {
 		return "", fmt.Errorf("the sandbox was not created with the iam token %q", name)
-	} else if r.creds.WorkloadKey == nil {
-		return "", identity.ErrOldCredentials
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := time.Now().Round(0) // verifiers go by the wall clock, which runs on while a host sleeps
-	if t, ok := r.tokens[name]; ok && now.Sub(t.minted).Abs() < tokenReuse {
-		return t.text, nil
-	}
-	issuer, err := url.Parse(workload.Issuer)
-	if err != nil {
+	// One at a time, so that a sandbox cannot flood the schedulers.
+	if err := r.minting.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: r.creds.WorkloadKey}, new(jose.SignerOptions).WithType("JWT"))
-	if err != nil {
-		return "", err
+	defer r.minting.Release(1)
+	old, hasOld := r.tokens[name]
+	fresh := token{minted: time.Now().Round(0), keysVersion: r.creds.KeysVersion()}
+	if hasOld && old.age() < tokenReuse && old.keysVersion == fresh.keysVersion {
+		return old.text, nil
 	}
-	s := r.subject
-	text, err := jwt.Signed(signer).Claims(jwt.Claims{
-		Issuer: workload.Issuer, Audience: jwt.Audience{audience}, ID: ids.Random(),
-		Subject:  fmt.Sprintf("spiffe://%s/tenant/%s/sandbox/%s", issuer.Hostname(), s.Tenant, s.SandboxID),
-		IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(tokenLifetime)),
-	}).Claims(map[string]any{"tenant": s.Tenant, "sandbox_id": s.SandboxID, "template_id": s.TemplateID, "region": r.creds.Region}).Serialize()
-	if err != nil {
-		return "", err
+	var err error
+	fresh.text, err = r.creds.Mint(ctx, name, &keyringpb.Claims{
+		Issuer: workload.Issuer, Audience: audience, Tenant: r.subject.Tenant, SandboxId: r.subject.SandboxID, TemplateId: r.subject.TemplateID,
+	})
+	if err != nil && hasOld && old.age() < tokenLastUse {
+		return old.text, nil
+	} else if err != nil {
+		return "", fmt.Errorf("getting the iam token %q: %w", name, err)
 	}
-	if r.tokens == nil {
-		r.tokens = map[string]token{}
-	}
-	r.tokens[name] = token{text, now}
-	return text, nil
+	r.tokens[name] = fresh
+	return fresh.text, nil
 }
