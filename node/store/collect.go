@@ -34,7 +34,15 @@ const (
 	abandonedAfter = time.Hour
 )
 
-// Collect frees the chunks that no snapshot has. It reports whether some have to
+// A collector frees the chunks of snapshots, or those of volumes.
+type collector struct {
+	*Store
+	// live returns the chunks that manifests name, and underWay the uploads that may name more.
+	live     func(context.Context) (*chunkSet, error)
+	underWay func(context.Context) ([]*nodepb.StoredRef, error)
+}
+
+// Collect frees the chunks that no snapshot or volume has. It reports whether some have to
 // wait for uploads, and so for another call.
 func (s *Store) Collect(ctx context.Context) (waiting bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
@@ -42,16 +50,23 @@ func (s *Store) Collect(ctx context.Context) (waiting bool, err error) {
 	if err := s.present(ctx); err != nil {
 		return false, s.explain(err)
 	}
+	volumes := s.Volumes()
+	snapshotsWait, snapshotsErr := collector{s, s.liveChunks, s.uploads}.collect(ctx)
+	volumesWait, volumesErr := collector{volumes.objects, volumes.liveChunks, volumes.drafts}.collect(ctx)
+	return snapshotsWait || volumesWait, s.explain(errors.Join(snapshotsErr, volumesErr, s.bucket.Tidy(ctx, abandonedAfter)))
+}
+
+func (s collector) collect(ctx context.Context) (waiting bool, err error) {
 	// Batches that an earlier call left are emptied even if no more can be made.
 	spared, condemnErr := s.condemn(ctx)
 	waiting, err = s.emptyTrash(ctx)
-	return waiting || spared, s.explain(errors.Join(condemnErr, err, s.bucket.Tidy(ctx, abandonedAfter)))
+	return waiting || spared, errors.Join(condemnErr, err)
 }
 
 // condemn makes a batch of the chunks that no manifest names. It spares those
 // that an upload under way may have written, only to save them the trip.
-func (s *Store) condemn(ctx context.Context) (spared bool, err error) {
-	live, err := s.liveChunks(ctx)
+func (s collector) condemn(ctx context.Context) (spared bool, err error) {
+	live, err := s.live(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -81,7 +96,7 @@ func (s *Store) condemn(ctx context.Context) (spared bool, err error) {
 		return anySpared.Load(), err
 	}
 	seal := &storepb.Seal{Format: Format}
-	if seal.Uploads, err = s.uploads(ctx); err == nil {
+	if seal.Uploads, err = s.underWay(ctx); err == nil {
 		_, err = s.writeMessage(ctx, batch+sealName, seal)
 	}
 	if errors.Is(err, fs.ErrNotExist) { // another collector has emptied it
@@ -91,8 +106,8 @@ func (s *Store) condemn(ctx context.Context) (spared bool, err error) {
 }
 
 // oldestUpload returns when it began, or zero if there is none.
-func (s *Store) oldestUpload(ctx context.Context) (oldest time.Time, _ error) {
-	uploads, err := s.uploads(ctx)
+func (s collector) oldestUpload(ctx context.Context) (oldest time.Time, _ error) {
+	uploads, err := s.underWay(ctx)
 	for _, ref := range uploads {
 		if began, err := s.bucket.Stat(ctx, uploadsPrefix+refPath(ref)); err == nil && (oldest.IsZero() || began.Before(oldest)) {
 			oldest = began
@@ -137,7 +152,7 @@ func (s *Store) uploads(ctx context.Context) (open []*nodepb.StoredRef, _ error)
 }
 
 // emptyTrash deals with each batch that it safely can.
-func (s *Store) emptyTrash(ctx context.Context) (waiting bool, err error) {
+func (s collector) emptyTrash(ctx context.Context) (waiting bool, err error) {
 	batches, err := s.batches(ctx)
 	if err != nil {
 		return false, err
@@ -161,7 +176,7 @@ func (s *Store) emptyTrash(ctx context.Context) (waiting bool, err error) {
 	if len(ready) == 0 {
 		return waiting, nil
 	}
-	live, err := s.liveChunks(ctx)
+	live, err := s.live(ctx)
 	for _, batch := range ready {
 		if err == nil {
 			err = s.empty(ctx, batch, live.has)
@@ -179,7 +194,7 @@ const (
 	batchReady
 )
 
-func (s *Store) stateOf(ctx context.Context, batch string) (batchState, error) {
+func (s collector) stateOf(ctx context.Context, batch string) (batchState, error) {
 	seal := &storepb.Seal{}
 	err := s.readMessage(ctx, batch+sealName, seal)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) {
@@ -193,7 +208,7 @@ func (s *Store) stateOf(ctx context.Context, batch string) (batchState, error) {
 	} else if err != nil {
 		return 0, err
 	}
-	open, err := s.uploads(ctx)
+	open, err := s.underWay(ctx)
 	for _, ref := range open {
 		if slices.ContainsFunc(seal.Uploads, func(then *nodepb.StoredRef) bool { return compareRefs(ref, then) == 0 }) {
 			return batchWaiting, nil

@@ -30,16 +30,19 @@ type CopyOptions struct {
 type Copied struct {
 	// Snapshots counts those, with the images, that both stores now have.
 	Snapshots int `json:"snapshots"`
+	// Volumes counts those that the target has as the source did during the copy.
+	Volumes int `json:"volumes"`
 	// Chunks and Bytes count what was written this time.
 	Chunks int64 `json:"chunks"`
 	Bytes  int64 `json:"bytes"`
-	// Damaged says why snapshots could not be read, by TENANT/ID. They are left out.
+	// Damaged says why snapshots or volumes could not be read, by TENANT/ID. They are left out.
 	Damaged map[string]string `json:"damaged,omitempty"`
 }
 
-// Copy gives another store, which has the same key, this one's identity and each snapshot
-// that it lacks. That store has to be new or an earlier copy, and loses nothing. Either may
-// be in use. Every chunk is checked against its hash, and is read back once it is written.
+// Copy gives another store, which has the same key, this one's identity, each snapshot that
+// it lacks, and the latest state of each volume. That store has to be new or an earlier copy.
+// Either may be in use.
+// Every chunk is checked against its hash, and is read back once it is written.
 func (s *Store) Copy(ctx context.Context, to *Store, opts CopyOptions) (Copied, error) {
 	identity, err := s.adoptIdentity(ctx)
 	if err != nil {
@@ -70,6 +73,9 @@ func (s *Store) Copy(ctx context.Context, to *Store, opts CopyOptions) (Copied, 
 		if opts.Progress != nil {
 			opts.Progress(i+1, len(refs))
 		}
+	}
+	if err := s.Volumes().copyAll(ctx, to.Volumes(), opts.Recheck, &result); err != nil {
+		return result, err
 	}
 	// A directory that has been unmounted would look as if all had been deleted.
 	if err := s.Check(ctx); err != nil {

@@ -18,6 +18,8 @@ type chunkSet struct {
 	unknown map[string]bool
 }
 
+func newChunkSet() *chunkSet { return &chunkSet{seed: maphash.MakeSeed(), unknown: map[string]bool{}} }
+
 func (c *chunkSet) add(name string) {
 	if c.hashes = append(c.hashes, maphash.String(c.seed, name)); len(c.hashes) > c.sorted+c.sorted/2+1<<16 {
 		c.sort()
@@ -42,7 +44,7 @@ func (s *Store) liveChunks(ctx context.Context) (*chunkSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	live := &chunkSet{seed: maphash.MakeSeed(), unknown: map[string]bool{}}
+	live := newChunkSet()
 	for _, ref := range refs {
 		m, err := s.manifest(ctx, ref)
 		switch {
