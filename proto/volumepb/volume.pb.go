@@ -35,6 +35,8 @@ const (
 	// It is being fetched ahead, or has been.
 	Holding_STATE_FETCHING Holding_State = 3
 	Holding_STATE_FETCHED  Holding_State = 4
+	// Its header cannot be read, so its epoch is not known.
+	Holding_STATE_UNREADABLE Holding_State = 5
 )
 
 // Enum value maps for Holding_State.
@@ -45,6 +47,7 @@ var (
 		2: "STATE_ARRIVING",
 		3: "STATE_FETCHING",
 		4: "STATE_FETCHED",
+		5: "STATE_UNREADABLE",
 	}
 	Holding_State_value = map[string]int32{
 		"STATE_SERVING":     0,
@@ -52,6 +55,7 @@ var (
 		"STATE_ARRIVING":    2,
 		"STATE_FETCHING":    3,
 		"STATE_FETCHED":     4,
+		"STATE_UNREADABLE":  5,
 	}
 )
 
@@ -594,7 +598,7 @@ type Assignment struct {
 	Homes []*Volume `protobuf:"bytes,2,rep,name=homes,proto3" json:"homes,omitempty"`
 	// The IDs of those among them that it is to stop serving, and copy for the last time.
 	Leaving []string `protobuf:"bytes,3,rep,name=leaving,proto3" json:"leaving,omitempty"`
-	// Those that it is to fetch ahead, since it may become their home.
+	// Those that it is to fetch ahead, since it may become their home. They have only an ID and a tenant.
 	Incoming []*Volume `protobuf:"bytes,4,rep,name=incoming,proto3" json:"incoming,omitempty"`
 	// The homes of the volumes that it has files of, or that its sandboxes mount.
 	Routes []*Mount `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
@@ -685,7 +689,9 @@ type Report struct {
 	// What the node has put in the store since its last report.
 	AddedBytes int64 `protobuf:"varint,4,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
 	// For list_after, without their receipts and locks. A listing has ended when there are none.
-	Copies        []*Copy `protobuf:"bytes,5,rep,name=copies,proto3" json:"copies,omitempty"`
+	Copies []*Copy `protobuf:"bytes,5,rep,name=copies,proto3" json:"copies,omitempty"`
+	// The assignment's ticket was right.
+	Followed      bool `protobuf:"varint,6,opt,name=followed,proto3" json:"followed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -755,6 +761,13 @@ func (x *Report) GetCopies() []*Copy {
 	return nil
 }
 
+func (x *Report) GetFollowed() bool {
+	if x != nil {
+		return x.Followed
+	}
+	return false
+}
+
 // Holding is the state of a volume on a node.
 type Holding struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -766,8 +779,10 @@ type Holding struct {
 	// The age of the oldest change that the store lacks.
 	BehindMs int64 `protobuf:"varint,5,opt,name=behind_ms,json=behindMs,proto3" json:"behind_ms,omitempty"`
 	// Why the last copy or fetch failed, if it did.
-	Problem       string  `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
-	Origin        *Origin `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
+	Problem string  `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	Origin  *Origin `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
+	// As in Copy. Set only if the assignment did not name the volume among the node's homes.
+	Volume        *Volume `protobuf:"bytes,8,opt,name=volume,proto3" json:"volume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -847,6 +862,13 @@ func (x *Holding) GetProblem() string {
 func (x *Holding) GetOrigin() *Origin {
 	if x != nil {
 		return x.Origin
+	}
+	return nil
+}
+
+func (x *Holding) GetVolume() *Volume {
+	if x != nil {
+		return x.Volume
 	}
 	return nil
 }
@@ -2686,14 +2708,15 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\aleaving\x18\x03 \x03(\tR\aleaving\x124\n" +
 	"\bincoming\x18\x04 \x03(\v2\x18.skerry.volume.v1.VolumeR\bincoming\x12/\n" +
 	"\x06routes\x18\x05 \x03(\v2\x17.skerry.volume.v1.MountR\x06routes\x124\n" +
-	"\adiscard\x18\x06 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\adiscard\"\xe2\x01\n" +
+	"\adiscard\x18\x06 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\adiscard\"\xfe\x01\n" +
 	"\x06Report\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x125\n" +
 	"\bholdings\x18\x02 \x03(\v2\x19.skerry.volume.v1.HoldingR\bholdings\x128\n" +
 	"\tleftovers\x18\x03 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\tleftovers\x12\x1f\n" +
 	"\vadded_bytes\x18\x04 \x01(\x03R\n" +
 	"addedBytes\x12.\n" +
-	"\x06copies\x18\x05 \x03(\v2\x16.skerry.volume.v1.CopyR\x06copies\"\xec\x02\n" +
+	"\x06copies\x18\x05 \x03(\v2\x16.skerry.volume.v1.CopyR\x06copies\x12\x1a\n" +
+	"\bfollowed\x18\x06 \x01(\bR\bfollowed\"\xb5\x03\n" +
 	"\aHolding\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x125\n" +
@@ -2702,13 +2725,15 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"copyUnixNs\x12\x1b\n" +
 	"\tbehind_ms\x18\x05 \x01(\x03R\bbehindMs\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x120\n" +
-	"\x06origin\x18\a \x01(\v2\x18.skerry.volume.v1.OriginR\x06origin\"l\n" +
+	"\x06origin\x18\a \x01(\v2\x18.skerry.volume.v1.OriginR\x06origin\x120\n" +
+	"\x06volume\x18\b \x01(\v2\x18.skerry.volume.v1.VolumeR\x06volume\"\x82\x01\n" +
 	"\x05State\x12\x11\n" +
 	"\rSTATE_SERVING\x10\x00\x12\x15\n" +
 	"\x11STATE_HANDED_OVER\x10\x01\x12\x12\n" +
 	"\x0eSTATE_ARRIVING\x10\x02\x12\x12\n" +
 	"\x0eSTATE_FETCHING\x10\x03\x12\x11\n" +
-	"\rSTATE_FETCHED\x10\x04\"R\n" +
+	"\rSTATE_FETCHED\x10\x04\x12\x14\n" +
+	"\x10STATE_UNREADABLE\x10\x05\"R\n" +
 	"\x06Origin\x12 \n" +
 	"\fcopy_unix_ns\x18\x01 \x01(\x03R\n" +
 	"copyUnixNs\x12&\n" +
@@ -2926,35 +2951,36 @@ var file_volumepb_volume_proto_depIdxs = []int32{
 	11, // 11: skerry.volume.v1.Report.copies:type_name -> skerry.volume.v1.Copy
 	0,  // 12: skerry.volume.v1.Holding.state:type_name -> skerry.volume.v1.Holding.State
 	10, // 13: skerry.volume.v1.Holding.origin:type_name -> skerry.volume.v1.Origin
-	1,  // 14: skerry.volume.v1.Copy.volume:type_name -> skerry.volume.v1.Volume
-	17, // 15: skerry.volume.v1.Copy.holders:type_name -> skerry.volume.v1.Holder
-	10, // 16: skerry.volume.v1.Copy.origin:type_name -> skerry.volume.v1.Origin
-	4,  // 17: skerry.volume.v1.Hello.mounts:type_name -> skerry.volume.v1.Mount
-	18, // 18: skerry.volume.v1.Request.stat:type_name -> skerry.volume.v1.Nothing
-	19, // 19: skerry.volume.v1.Request.change:type_name -> skerry.volume.v1.Change
-	20, // 20: skerry.volume.v1.Request.make:type_name -> skerry.volume.v1.Make
-	21, // 21: skerry.volume.v1.Request.remove:type_name -> skerry.volume.v1.Remove
-	22, // 22: skerry.volume.v1.Request.rename:type_name -> skerry.volume.v1.Rename
-	18, // 23: skerry.volume.v1.Request.list:type_name -> skerry.volume.v1.Nothing
-	23, // 24: skerry.volume.v1.Request.read:type_name -> skerry.volume.v1.Read
-	24, // 25: skerry.volume.v1.Request.write:type_name -> skerry.volume.v1.Write
-	18, // 26: skerry.volume.v1.Request.sync:type_name -> skerry.volume.v1.Nothing
-	18, // 27: skerry.volume.v1.Request.usage:type_name -> skerry.volume.v1.Nothing
-	18, // 28: skerry.volume.v1.Request.release:type_name -> skerry.volume.v1.Nothing
-	16, // 29: skerry.volume.v1.Request.set_locks:type_name -> skerry.volume.v1.Locks
-	15, // 30: skerry.volume.v1.Request.test_lock:type_name -> skerry.volume.v1.Lock
-	15, // 31: skerry.volume.v1.Locks.locks:type_name -> skerry.volume.v1.Lock
-	15, // 32: skerry.volume.v1.Holder.locks:type_name -> skerry.volume.v1.Lock
-	27, // 33: skerry.volume.v1.Reply.attributes:type_name -> skerry.volume.v1.Inode
-	26, // 34: skerry.volume.v1.Reply.entries:type_name -> skerry.volume.v1.Entry
-	15, // 35: skerry.volume.v1.Reply.conflict:type_name -> skerry.volume.v1.Lock
-	1,  // 36: skerry.volume.v1.Header.volume:type_name -> skerry.volume.v1.Volume
-	10, // 37: skerry.volume.v1.Header.origin:type_name -> skerry.volume.v1.Origin
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	1,  // 14: skerry.volume.v1.Holding.volume:type_name -> skerry.volume.v1.Volume
+	1,  // 15: skerry.volume.v1.Copy.volume:type_name -> skerry.volume.v1.Volume
+	17, // 16: skerry.volume.v1.Copy.holders:type_name -> skerry.volume.v1.Holder
+	10, // 17: skerry.volume.v1.Copy.origin:type_name -> skerry.volume.v1.Origin
+	4,  // 18: skerry.volume.v1.Hello.mounts:type_name -> skerry.volume.v1.Mount
+	18, // 19: skerry.volume.v1.Request.stat:type_name -> skerry.volume.v1.Nothing
+	19, // 20: skerry.volume.v1.Request.change:type_name -> skerry.volume.v1.Change
+	20, // 21: skerry.volume.v1.Request.make:type_name -> skerry.volume.v1.Make
+	21, // 22: skerry.volume.v1.Request.remove:type_name -> skerry.volume.v1.Remove
+	22, // 23: skerry.volume.v1.Request.rename:type_name -> skerry.volume.v1.Rename
+	18, // 24: skerry.volume.v1.Request.list:type_name -> skerry.volume.v1.Nothing
+	23, // 25: skerry.volume.v1.Request.read:type_name -> skerry.volume.v1.Read
+	24, // 26: skerry.volume.v1.Request.write:type_name -> skerry.volume.v1.Write
+	18, // 27: skerry.volume.v1.Request.sync:type_name -> skerry.volume.v1.Nothing
+	18, // 28: skerry.volume.v1.Request.usage:type_name -> skerry.volume.v1.Nothing
+	18, // 29: skerry.volume.v1.Request.release:type_name -> skerry.volume.v1.Nothing
+	16, // 30: skerry.volume.v1.Request.set_locks:type_name -> skerry.volume.v1.Locks
+	15, // 31: skerry.volume.v1.Request.test_lock:type_name -> skerry.volume.v1.Lock
+	15, // 32: skerry.volume.v1.Locks.locks:type_name -> skerry.volume.v1.Lock
+	15, // 33: skerry.volume.v1.Holder.locks:type_name -> skerry.volume.v1.Lock
+	27, // 34: skerry.volume.v1.Reply.attributes:type_name -> skerry.volume.v1.Inode
+	26, // 35: skerry.volume.v1.Reply.entries:type_name -> skerry.volume.v1.Entry
+	15, // 36: skerry.volume.v1.Reply.conflict:type_name -> skerry.volume.v1.Lock
+	1,  // 37: skerry.volume.v1.Header.volume:type_name -> skerry.volume.v1.Volume
+	10, // 38: skerry.volume.v1.Header.origin:type_name -> skerry.volume.v1.Origin
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_volumepb_volume_proto_init() }
