@@ -1,10 +1,26 @@
 package node
 
 import (
+	"context"
+	"path/filepath"
+
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/mounts"
+	"skerry.dev/skerry/node/volume"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/volumepb"
 )
+
+// openVolumes is called once it is known which store the node has joined, if any.
+func (a *agent) openVolumes() error {
+	a.volumes = mounts.NewHomes(volume.NewHome(filepath.Join(a.cfg.Dir, volumesDir), a.cfg.Logger), a.cfg.Credentials)
+	return nil
+}
+
+func (a *agent) obeyVolumeOrder(_ context.Context, order *volumepb.Order) (*nodepb.Reply, error) {
+	return done(), a.volumes.Obey(order)
+}
 
 // mount gives a sandbox its volumes. It is called before the sandbox runs.
 func (a *agent) mount(s *sandbox, in *instance.Instance, isNew bool) error {
