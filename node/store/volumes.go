@@ -178,12 +178,7 @@ func (v *Volumes) Erase(ctx context.Context, volume *volumepb.Volume) error {
 	}
 	v.objects.bucket.Prune(volumeFolder(ref))
 	// A home that crashed may have left a marker, which would hold the chunks back.
-	return v.root.explain(v.objects.bucket.List(ctx, uploadsPrefix+ref.Tenant+"/", func(name string) error {
-		if !strings.HasPrefix(name, markerPrefix(ref)) {
-			return nil
-		}
-		return v.objects.bucket.Delete(ctx, name)
-	}))
+	return v.root.explain(v.deleteMarkers(ctx, ref, func(string, uint64) bool { return true }))
 }
 
 func (v *Volumes) deleteEpochs(ctx context.Context, ref *nodepb.StoredRef, match func(uint64) bool) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"math"
 
 	"google.golang.org/protobuf/proto"
 
@@ -36,7 +37,7 @@ func (v *Volumes) copyAll(ctx context.Context, to *Volumes, recheck bool, result
 }
 
 func (v *Volumes) copyVolume(ctx context.Context, to *Volumes, c *copier, ref *nodepb.StoredRef) error {
-	draft, err := to.mark(ctx, ref)
+	draft, err := to.mark(ctx, ref, math.MaxUint64) // so that no home closes it
 	if err != nil {
 		return to.root.explain(err)
 	}

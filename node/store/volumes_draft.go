@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"sort"
+	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -28,6 +30,8 @@ const (
 	// which is far less than abandonedAfter, the draft is given up.
 	renewAfter   = 5 * time.Minute
 	draftTimeout = 20 * time.Minute
+	// markerBase is that of the epoch in a marker's name.
+	markerBase = 36
 )
 
 // ErrExpired means that a draft has lain so long that its chunks may have been collected.
@@ -38,6 +42,7 @@ var ErrExpired = errors.New("the draft of a volume's copy has expired")
 type Draft struct {
 	volumes *Volumes
 	ref     *nodepb.StoredRef
+	epoch   uint64
 	marker  string
 	marked  time.Time
 	pages   []*storepb.PageRef
@@ -61,15 +66,17 @@ func (v *Volumes) Begin(ctx context.Context, volume *volumepb.Volume) (*Draft, e
 	if err := v.root.Check(ctx); err != nil {
 		return nil, err
 	}
-	d, err := v.mark(ctx, refOf(volume))
+	d, err := v.mark(ctx, refOf(volume), volume.GetEpoch())
 	return d, v.root.explain(err)
 }
 
-func (v *Volumes) mark(ctx context.Context, ref *nodepb.StoredRef) (*Draft, error) {
+func (v *Volumes) mark(ctx context.Context, ref *nodepb.StoredRef, epoch uint64) (*Draft, error) {
 	if err := checkRef(ref); err != nil {
 		return nil, err
 	}
-	d := &Draft{volumes: v, ref: ref, marker: markerPrefix(ref) + ids.Random(), marked: time.Now(), folders: map[string]bool{}}
+	// Short, since the last part of the name has to pass for an ID.
+	marker := markerPrefix(ref) + strconv.FormatUint(epoch, markerBase) + "-" + ids.Random()[:10]
+	d := &Draft{volumes: v, ref: ref, epoch: epoch, marker: marker, marked: time.Now(), folders: map[string]bool{}}
 	if err := v.objects.bucket.Put(ctx, d.marker, nil); err != nil {
 		return nil, err
 	}
@@ -99,6 +106,25 @@ func (d *Draft) Renew(ctx context.Context) error {
 // Close ends the draft, committed or not.
 func (d *Draft) Close(ctx context.Context) {
 	_ = d.volumes.objects.bucket.Delete(ctx, d.marker) // or a collector does
+}
+
+// CloseEarlier closes the drafts that the volume's earlier agents and homes have left, which would
+// hold collectors back for an hour. It is for a home whose own copy is in the store.
+func (d *Draft) CloseEarlier(ctx context.Context) error {
+	return d.volumes.deleteMarkers(ctx, d.ref, func(marker string, epoch uint64) bool {
+		return marker != d.marker && epoch <= d.epoch
+	})
+}
+
+func (v *Volumes) deleteMarkers(ctx context.Context, ref *nodepb.StoredRef, match func(marker string, epoch uint64) bool) error {
+	return v.objects.bucket.List(ctx, uploadsPrefix+ref.Tenant+"/", func(name string) error {
+		rest, isOurs := strings.CutPrefix(name, markerPrefix(ref))
+		number, _, _ := strings.Cut(rest, "-")
+		if epoch, _ := strconv.ParseUint(number, markerBase, 64); !isOurs || !match(name, epoch) {
+			return nil
+		}
+		return v.objects.bucket.Delete(ctx, name)
+	})
 }
 
 // Apply makes all of an edit or none, and returns how many bytes it has added to the store.
