@@ -60,6 +60,7 @@ func (p *Planner) Decide() (changes []Change) {
 			changes = append(changes, Change{v, next, event})
 		}
 	}
+	p.problems = p.findProblems()
 	if len(changes) > 0 {
 		p.Hurry()
 	}

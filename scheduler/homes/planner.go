@@ -62,6 +62,8 @@ type Planner struct {
 	byID  map[string]*volumepb.Volume
 	nodes map[string]*node
 	moves map[string]*move // by volume
+	// problems are found when a round ends, since its reports are incomplete until then.
+	problems []Problem
 }
 
 type node struct {

@@ -44,9 +44,13 @@ func isBehind(h *volumepb.Holding) bool { return h.BehindMs > CopyWithin.Millise
 func formatNs(unixNs int64) string { return time.Unix(0, unixNs).UTC().Format(time.RFC3339) }
 
 // Problems are as of the last round, in the order of the volumes' IDs.
-func (p *Planner) Problems() (all []Problem) {
+func (p *Planner) Problems() []Problem {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return slices.Clone(p.problems)
+}
+
+func (p *Planner) findProblems() (all []Problem) {
 	recovered := map[string]*volumepb.Volume{}
 	for _, v := range p.view.Volumes {
 		if from := v.RecoveredFrom.GetVolumeId(); v.Live && v.CreatedUnixMs > recovered[from].GetCreatedUnixMs() {
