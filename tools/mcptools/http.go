@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -23,8 +22,6 @@ const (
 	sessionHeader = "Mcp-Session-Id"
 	maxNameBytes  = 128
 	bodyTimeout   = time.Minute
-	// firstSessionless is the first version of the protocol that has no sessions.
-	firstSessionless = "2026-07-28"
 )
 
 // A Handler serves MCP's streamable HTTP. It has no sessions to lose: a session's ID only
@@ -38,7 +35,7 @@ type Handler struct {
 // NewHandler returns one for any number of tenants.
 func NewHandler() *Handler {
 	server := newServer()
-	server.AddReceivingMiddleware(preferSessions)
+	server.AddReceivingMiddleware(describeSessionless)
 	return &Handler{defaults: newDefaults(), protocol: mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
 		&mcp.StreamableHTTPOptions{
 			Stateless: true, MaxRequestBodyBytes: maxMessageBytes,
@@ -58,11 +55,11 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gate
 	}
 	s := &session{
 		client: skerry.New("http://gateway", key, skerry.WithTransport(gateway), skerry.WithMaxReplyBytes(maxMessageBytes)),
-		label:  digest(key, cmp.Or(name, id)), defaults: h.defaults,
+		label:  digest(key, cmp.Or(name, id, rand.Text())), sessionless: name == "" && id == "", defaults: h.defaults,
 		create: skerry.CreateOptions{Template: r.URL.Query().Get("template"), Timeout: idle},
 	}
 	if r.Method == http.MethodPost {
-		return h.post(w, r, &caller{session: s, named: name != ""})
+		return h.post(w, r, &caller{session: s})
 	} else if id == "" {
 		return api.Errorf(http.StatusBadRequest, "name the session to end in the %s header", sessionHeader)
 	} else if name == "" { // a named one is there for the next connection
@@ -116,16 +113,4 @@ func peek(w http.ResponseWriter, r *http.Request) (*jsonrpc.Request, error) {
 	}
 	request, _ := message.(*jsonrpc.Request)
 	return request, nil
-}
-
-// preferSessions has a client that could go either way choose a version with sessions, unless its
-// URL names one. Otherwise all that have the same key would share their default sandbox.
-func preferSessions(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
-		result, err := next(ctx, method, req)
-		if offer, ok := result.(*mcp.DiscoverResult); ok && offer != nil && !callerOf(ctx).named {
-			offer.SupportedVersions = slices.DeleteFunc(slices.Clone(offer.SupportedVersions), func(v string) bool { return v >= firstSessionless })
-		}
-		return result, err
-	}
 }

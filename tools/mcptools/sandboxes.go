@@ -58,7 +58,7 @@ func forkSandbox(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in for
 			err = fmt.Errorf("%d of %d copies did not start: %w", i+1-len(ids), len(children), child.Err)
 			continue
 		}
-		c.remember(child.Sandbox)
+		c.remember(ctx, child.Sandbox)
 		ids = append(ids, child.SandboxID)
 	}
 	return errors.Join(a.data(map[string]any{"sandbox_ids": ids, "forked_from": sandbox.SandboxID, "ends_once_unused_for": c.idle().String()}), err)
@@ -72,6 +72,9 @@ type listedSandbox struct {
 }
 
 func listSandboxes(ctx context.Context, c *caller, _ struct{}, a *answer) error {
+	if c.sessionless {
+		return errNoList
+	}
 	running, err := c.running(ctx)
 	if err != nil {
 		return err
@@ -89,7 +92,7 @@ type killInput struct {
 
 func killSandbox(ctx context.Context, c *caller, in killInput, a *answer) error {
 	if in.SandboxID == "" {
-		return errors.New("sandbox_id is empty; list_sandboxes shows yours")
+		return errors.New("sandbox_id is empty; name the sandbox to end")
 	} else if err := c.client.Kill(ctx, in.SandboxID); err != nil {
 		return err
 	}

@@ -49,8 +49,6 @@ type caller struct {
 	left context.Context
 	// cancelMark, if not empty, is the file in the sandbox by which another gateway cancels the call.
 	cancelMark string
-	// named says that the client has chosen its session, in the URL.
-	named bool
 }
 
 type callerKey struct{}
@@ -73,7 +71,7 @@ func addTool[In any](server *mcp.Server, tool *mcp.Tool, run func(context.Contex
 		}
 		var a answer
 		if err := run(ctx, c, in, &a); err != nil {
-			a.fail(advise(err))
+			a.fail(c.advise(err))
 		}
 		return &a.CallToolResult, nil, nil
 	})
@@ -93,15 +91,20 @@ func reportProgress(ctx context.Context, req *mcp.CallToolRequest) {
 	}
 }
 
-const goneAdvice = "Its variables and files are lost. Leave out sandbox_id to use your default sandbox, or call create_sandbox."
+func (s *session) goneAdvice() string {
+	if s.sessionless {
+		return "Its variables and files are lost. Call create_sandbox for another."
+	}
+	return "Its variables and files are lost. Leave out sandbox_id to use your default sandbox, or call create_sandbox."
+}
 
 // advise adds what a model can do about an error.
-func advise(err error) string {
+func (s *session) advise(err error) string {
 	switch status := skerry.StatusOf(err); {
 	case errors.Is(err, context.Canceled):
 		return "The call was cancelled."
 	case status == http.StatusBadGateway:
-		return fmt.Sprintf("%v. %s", err, goneAdvice)
+		return fmt.Sprintf("%v. %s", err, s.goneAdvice())
 	case status == http.StatusTooManyRequests:
 		return fmt.Sprintf("%v. Wait and try again, or end sandboxes that you no longer need with kill_sandbox.", err)
 	case status == http.StatusServiceUnavailable:

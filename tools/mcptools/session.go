@@ -47,6 +47,8 @@ func checkIdle(idle time.Duration) error {
 type session struct {
 	client *skerry.Client
 	label  string
+	// sessionless says that it stands in for a session during one request. Its label is never used again.
+	sessionless bool
 	// create describes its sandboxes. Timeout is how long one outlives its last use.
 	create skerry.CreateOptions
 	// defaults has default sandboxes' IDs by their idempotency keys. It is only a hint.
@@ -75,15 +77,9 @@ func (s *session) start(ctx context.Context, opts skerry.CreateOptions) (*skerry
 	opts.Metadata[labelKey] = s.label
 	sandbox, err := s.client.Create(ctx, opts)
 	if err == nil {
-		s.remember(sandbox)
+		s.remember(ctx, sandbox)
 	}
 	return sandbox, err
-}
-
-func (s *session) remember(sandbox *skerry.Sandbox) {
-	if s.made != nil {
-		s.made.Store(sandbox.SandboxID, sandbox.Sandbox)
-	}
 }
 
 // running lists the session's sandboxes, oldest first. One that a user has paused is theirs to keep.
@@ -133,7 +129,7 @@ func (s *session) forEach(ctx context.Context, do func(id string) error) error {
 func (s *session) end(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	return s.forEach(ctx, func(id string) error { return s.client.Kill(ctx, id) })
+	return s.forEach(ctx, func(id string) error { return s.killIfOwned(ctx, id) })
 }
 
 // use returns a sandbox, or for "" the default one, with its idle time ahead of it.
@@ -143,7 +139,7 @@ func (s *session) use(ctx context.Context, id string, a *answer) (*skerry.Sandbo
 	}
 	sandbox, err := s.client.Use(ctx, id, s.idle())
 	if skerry.StatusOf(err) == http.StatusNotFound {
-		err = fmt.Errorf("%w. %s", err, goneAdvice)
+		err = fmt.Errorf("%w. %s", err, s.goneAdvice())
 	}
 	return sandbox, err
 }
@@ -151,6 +147,9 @@ func (s *session) use(ctx context.Context, id string, a *answer) (*skerry.Sandbo
 // useDefault relies on an idempotency key, which gives the same sandbox for as long as that
 // lives, to calls at any gateway and at the same moment.
 func (s *session) useDefault(ctx context.Context, a *answer) (*skerry.Sandbox, error) {
+	if s.sessionless {
+		return nil, errNoDefault
+	}
 	opts := s.create
 	opts.IdempotencyKey = "mcp-" + digest(s.label, opts.Template, opts.Timeout)
 	if id, ok := s.defaults.Get(opts.IdempotencyKey); ok {

@@ -84,6 +84,10 @@ async def default_id(client: Client) -> str:
     return await value(client, "import os; os.environ['E2B_SANDBOX_ID']")
 
 
+async def new_sandbox(client: Client) -> str:
+    return str((await call(client, "create_sandbox")).structured_content["sandbox_id"])
+
+
 async def exists(sandbox_id: str) -> bool:
     async with httpx2.AsyncClient(headers={"X-API-Key": KEY}, timeout=PATIENCE) as http:
         status = (await http.get(f"{URL}/sandboxes/{sandbox_id}")).status_code
@@ -170,7 +174,12 @@ async def test_http_across_gateways() -> None:
     async with over_http() as client:
         ids = await use_every_tool(client)
         await cancel_calls(client)  # each cancellation goes to the other gateway
+        async with httpx2.AsyncClient(headers={"X-API-Key": KEY}, timeout=PATIENCE) as http:
+            [forked] = (
+                await http.post(f"{URL}/sandboxes/{ids[0]}/fork", json={"timeout": 300})
+            ).json()
     assert not any([await exists(sandbox) for sandbox in ids])
+    assert await exists(forked["sandbox"]["sandboxID"])  # the session has not made it
 
 
 async def test_stdio() -> None:
@@ -220,10 +229,35 @@ async def test_sessions_and_tenants_are_apart() -> None:
         await call(again, "kill_sandbox", sandbox_id=mine)
 
 
+async def test_clients_without_a_session_share_nothing() -> None:
+    async with over_http(mode=SESSIONLESS) as one, over_http(mode=SESSIONLESS) as two:
+        tools = {tool.name: tool for tool in (await one.list_tools()).tools}
+        assert "list_sandboxes" not in tools
+        for name, tool in tools.items():
+            required = tool.input_schema.get("required", [])
+            assert ("sandbox_id" in required) == (name != "create_sandbox")
+            assert "default sandbox" not in tool.model_dump_json()
+
+        mine, theirs = await new_sandbox(one), await new_sandbox(two)
+        await call(one, "write_file", path="note", content="mine", sandbox_id=mine)
+        assert text_of(await call(one, "read_file", path="note", sandbox_id=mine)) == "mine"
+        assert "no such file" in await failure(two, "read_file", path="note", sandbox_id=theirs)
+        assert "Call create_sandbox" in await failure(two, "read_file", path="note")
+        assert "Call create_sandbox" in await failure(two, "run_code", code="1")
+        assert "no session" in await failure(two, "list_sandboxes")
+        for sandbox in mine, theirs:
+            await call(one, "kill_sandbox", sandbox_id=sandbox)
+
+    async with over_http() as with_session:
+        tools = {tool.name: tool for tool in (await with_session.list_tools()).tools}
+        assert "list_sandboxes" in tools
+        assert tools["run_code"].input_schema["required"] == ["code"]
+
+
 async def test_only_abandoned_sandboxes_expire() -> None:
     async with over_stdio("--idle=5s") as local, over_http("?idle=5s", mode=SESSIONLESS) as remote:
-        held, unused = await default_id(local), await default_id(remote)
-        busy = (await call(remote, "create_sandbox")).structured_content["sandbox_id"]
+        held, unused = await default_id(local), await new_sandbox(remote)
+        busy = await new_sandbox(remote)
         for tool, arguments in [
             ("run_code", {"code": "import time; time.sleep(600)", "timeout_seconds": 6}),
             ("run_command", {"command": "sleep 600", "timeout_seconds": 1}),
