@@ -57,6 +57,7 @@ const bashInterrupt = unix.Signal(64)
 type bashDriver struct {
 	*channel
 	script *os.File // holds the cell, as the shell reads its stdin a byte at a time
+	seeded *bool    // a cell has chosen its own random seed
 }
 
 func prepareBash(l *launch) (driver, error) {
@@ -74,7 +75,7 @@ func prepareBash(l *launch) (driver, error) {
 	l.kernel.links = append(l.kernel.links, script)
 	l.cmd.Stdin = theirs
 	l.pass(script)
-	return bashDriver{c, script}, nil
+	return bashDriver{c, script, new(false)}, nil
 }
 
 func (d bashDriver) greet(log sink) error {
@@ -91,7 +92,7 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 			commands = fmt.Appendf(commands, "builtin export %s=%s\n", name, quoteForBash(value))
 		}
 	}
-	if req.Reseed {
+	if req.Reseed && !*d.seeded {
 		commands = fmt.Appendf(commands, "RANDOM=%d\n", freshSeed())
 	}
 	if req.Cell == nil {
@@ -99,6 +100,7 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 	}
 
 	d.kernel.count(req.Cell, out)
+	*d.seeded = *d.seeded || assignsRandom(req.Cell.Code)
 	if err := d.writeScript(req.Cell.Code); err != nil {
 		return err
 	}
@@ -188,4 +190,10 @@ func quoteForBash(text string) []byte {
 		}
 	}
 	return append(word, '\'')
+}
+
+// assignsRandom goes by a cell's text, since Bash does not show whether $RANDOM has been seeded.
+func assignsRandom(code string) bool {
+	words := strings.FieldsFunc(code, func(r rune) bool { return strings.ContainsRune(" \t\n;&|(){", r) })
+	return slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "RANDOM=") })
 }

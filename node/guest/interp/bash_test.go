@@ -71,10 +71,16 @@ func TestBashEnvironment(t *testing.T) {
 	f.call("POST", "/execute", object{"code": "", "language": "bash", "env_vars": object{"a;b": ""}}, 400)
 
 	const draw = "echo $RANDOM $RANDOM $RANDOM"
-	same := f.run("RANDOM=1; " + draw + "; RANDOM=1").stdout
-	f.must(f.Reseed(t.Context()))
-	if got := f.run(draw).stdout; got == same {
-		t.Errorf("drew %q again after a reseed", got)
+	// The first sets a known state in a way that is not taken for the user's seed.
+	for _, c := range []struct {
+		seed string
+		kept bool
+	}{{"MY_RANDOM=1; printf -v RANDOM 1", false}, {"true;RANDOM=1", true}} {
+		same := f.run(c.seed + "; " + draw + "; " + c.seed).stdout
+		f.must(f.Reseed(t.Context()))
+		if got := f.run(draw).stdout; (got == same) != c.kept {
+			t.Errorf("after %s and a reseed it drew %q, and before %q", c.seed, got, same)
+		}
 	}
 }
 

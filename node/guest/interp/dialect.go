@@ -1,6 +1,7 @@
 package interp
 
 import (
+	_ "embed"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,6 +21,13 @@ type dialect struct {
 	// Most kernels put their logs there, or a copy of what they publish.
 	showsOwnOutput bool
 }
+
+//go:embed skerry_kernel/randomness.py
+var randomnessSource string
+
+// loadRandomness makes a module of randomnessSource, and leaves no name among the user's.
+const loadRandomness = `exec(%q + "\ngenerators = Generators()", vars(
+	__import__('sys').modules.setdefault('skerry_randomness', __import__('types').ModuleType('skerry_randomness'))))`
 
 func dialectOf(language string) dialect {
 	switch language {
@@ -62,8 +70,8 @@ func dialectOf(language string) dialect {
 			},
 			restoreEnv: `(lambda env, saved: [env.pop(name, None) if value is None else env.update({name: value})
 				for name, value in saved.items()])(__import__('os').environ, __skerry_env__); del __skerry_env__`,
-			reseed:  "[module.seed() for name in ('random', 'numpy.random') if (module := __import__('sys').modules.get(name))]",
-			seeding: "random.seed(",
+			setup:  fmt.Sprintf(loadRandomness, randomnessSource),
+			reseed: "__import__('skerry_randomness').generators.reseed()",
 		}
 	}
 	return dialect{}
