@@ -44,7 +44,7 @@ func (o *Outlet) dialFromHost(ctx context.Context, d policy.Destination, port ui
 	case o.proxy.guard.Lists(d.Addr): // the operator's own network
 		return u.DialDirect(ctx, netip.AddrPortFrom(d.Addr, port).String())
 	default:
-		return u.Dial(ctx, netip.AddrPortFrom(d.Addr, port).String())
+		return u.DialElsewhere(ctx, netip.AddrPortFrom(d.Addr, port))
 	}
 }
 

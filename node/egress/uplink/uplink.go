@@ -36,15 +36,16 @@ type Config struct {
 // An Uplink is safe for concurrent use.
 type Uplink struct {
 	Config
-	ns     *netns.Namespace // nil for our own
-	routes *netlink.Handle
-	dialer net.Dialer
-	system systemResolvers
+	ns       *netns.Namespace // nil for our own
+	routes   *netlink.Handle
+	dialer   net.Dialer
+	system   systemResolvers
+	hairpins hairpins
 }
 
 // Open sends nothing.
 func Open(cfg Config) (_ *Uplink, err error) {
-	u := &Uplink{Config: cfg}
+	u := &Uplink{Config: cfg, hairpins: newHairpins()}
 	u.dialer = net.Dialer{Timeout: dialTimeout, Resolver: &net.Resolver{PreferGo: true, Dial: u.dialResolver}}
 	u.dialer.SetMultipathTCP(false)
 	openRoutes := func() (err error) {
@@ -96,6 +97,9 @@ func (u *Uplink) moveSocket(network, _ string, raw syscall.RawConn) (err error) 
 
 // IsHost reports whether an address is the host's own, as of now. In doubt it is.
 func (u *Uplink) IsHost(addr netip.Addr) bool {
+	if u.hairpins.isOwn(addr) {
+		return true
+	}
 	routes, err := u.routes.RouteGet(addr.AsSlice())
 	if errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) {
 		return false
