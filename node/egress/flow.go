@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/node/egress/policy"
 	"skerry.dev/skerry/node/egress/sniff"
 	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/proto/guestpb"
 )
 
 // How long the guest has to speak first. After that, it may be waiting for the server.
@@ -85,6 +86,9 @@ func (f *flow) run() {
 	} else if f.to.Port() == dnsPort {
 		f.serveDNS(f.ctx, f.guest)
 		f.finish()
+		return
+	} else if f.to == guestpb.TokensAddress {
+		f.serveTokens(g)
 		return
 	}
 	opened := make(chan sniff.Opening, 1)

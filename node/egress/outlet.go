@@ -57,6 +57,8 @@ type grant struct {
 	*policy.Policy
 	rules *inject.Rules
 	via   *networkpb.Proxy // the sandbox's own, or nil
+	// readableTokens names the identity tokens that the guest may have.
+	readableTokens []string
 }
 
 // NewOutlet serves the machine that has an address.
@@ -88,7 +90,12 @@ func (o *Outlet) Permit(subject inject.Subject, permit *networkpb.Permit) error 
 		o.Shut()
 		return err
 	}
-	g := &grant{compiled, inject.NewRules(o.proxy.cfg.Credentials, subject, permit), permit.GetNetwork().GetEgress().GetProxy()}
+	g := &grant{
+		Policy:         compiled,
+		rules:          inject.NewRules(o.proxy.cfg.Credentials, subject, permit),
+		via:            permit.GetNetwork().GetEgress().GetProxy(),
+		readableTokens: permit.GetNetwork().GetWorkload().GetReadable(),
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.grant == nil {

@@ -13,6 +13,7 @@ import (
 
 	"skerry.dev/skerry/node/guest/command"
 	"skerry.dev/skerry/node/guest/interp"
+	"skerry.dev/skerry/node/guest/tokens"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -28,6 +29,7 @@ type control struct {
 	config      Config
 	commands    *command.Service
 	interpreter *interp.Service
+	tokens      *tokens.Keeper
 }
 
 func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*guestpb.PrepareResponse, error) {
@@ -65,6 +67,9 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 	// The kernel goes first, since the interpreter takes its seeds from there.
 	if err := errors.Join(c.refreshKernel(req), c.config.Kernel.HoldDisk(false), spawner.LimitFor(req.GetMemoryMb()), spawner.Release()); err != nil {
 		return nil, err
+	}
+	if req.GetMark() != "" {
+		go c.tokens.Renew() // they have expired, or are another sandbox's. It has no network before this returns
 	}
 	switch {
 	case len(req.GetSeed()) == 0:
@@ -169,5 +174,10 @@ func (c *control) setIdentity(header string) error {
 	}
 	c.commands.SetEnv(env)
 	c.interpreter.SetEnv(env)
+	if env[guestpb.TokensVariable] == "" {
+		c.tokens.Stop()
+	} else {
+		c.tokens.Start(id.GetSandboxId())
+	}
 	return nil
 }

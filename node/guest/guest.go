@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/node/guest/steps"
+	"skerry.dev/skerry/node/guest/tokens"
 	"skerry.dev/skerry/node/guest/usage"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
@@ -74,7 +75,8 @@ func NewHandler(config Config) (http.Handler, error) {
 	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
 	mux.Handle("POST "+buildpb.ActionPath, steps.Service{Accounts: config.Accounts, Spawner: config.Spawner})
 	mux.Handle("POST "+buildpb.LayerPath, &steps.Layers{Root: "/"})
-	control := &control{config, commands, interpreter}
+	keeper := &tokens.Keeper{Dir: guestpb.TokensDir, Node: guestpb.TokensAddress.String()}
+	control := &control{config, commands, interpreter, keeper}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
 	return control.identify(mux), nil
 }

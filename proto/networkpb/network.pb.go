@@ -524,7 +524,9 @@ type Workload struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Issuer string                 `protobuf:"bytes,1,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	// By the token's name.
-	Audiences     map[string]string `protobuf:"bytes,2,rep,name=audiences,proto3" json:"audiences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Audiences map[string]string `protobuf:"bytes,2,rep,name=audiences,proto3" json:"audiences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The names of those that code in the sandbox may read, in order.
+	Readable      []string `protobuf:"bytes,3,rep,name=readable,proto3" json:"readable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -569,6 +571,13 @@ func (x *Workload) GetIssuer() string {
 func (x *Workload) GetAudiences() map[string]string {
 	if x != nil {
 		return x.Audiences
+	}
+	return nil
+}
+
+func (x *Workload) GetReadable() []string {
+	if x != nil {
+		return x.Readable
 	}
 	return nil
 }
@@ -885,10 +894,11 @@ const file_networkpb_network_proto_rawDesc = "" +
 	"\x0ehide_localhost\x18\x02 \x01(\bR\rhideLocalhost\x12\x1b\n" +
 	"\tmask_host\x18\x03 \x01(\tR\bmaskHost\x12\x1f\n" +
 	"\vhttps_ports\x18\x04 \x03(\rR\n" +
-	"httpsPorts\"\xaa\x01\n" +
+	"httpsPorts\"\xc6\x01\n" +
 	"\bWorkload\x12\x16\n" +
 	"\x06issuer\x18\x01 \x01(\tR\x06issuer\x12H\n" +
-	"\taudiences\x18\x02 \x03(\v2*.skerry.network.v1.Workload.AudiencesEntryR\taudiences\x1a<\n" +
+	"\taudiences\x18\x02 \x03(\v2*.skerry.network.v1.Workload.AudiencesEntryR\taudiences\x12\x1a\n" +
+	"\breadable\x18\x03 \x03(\tR\breadable\x1a<\n" +
 	"\x0eAudiencesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x02\n" +
