@@ -29,9 +29,10 @@ const maxUnsent = 256 << 10
 // without a request for longest makes room, so idle clients cannot keep others out.
 type listener struct {
 	net.Listener
-	cfg      Config
-	clock    *clock
-	refusals rate.Sometimes
+	cfg         Config
+	clock       *clock
+	refusals    rate.Sometimes
+	misdirected rate.Sometimes
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}
@@ -46,7 +47,8 @@ func newListener(inner net.Listener, cfg Config, clock *clock) *listener {
 		cfg.Logger.Info("the limit on open files lowers that on connections", "connections", cfg.Limits.Connections)
 	}
 	return &listener{
-		Listener: inner, cfg: cfg, clock: clock, refusals: rate.Sometimes{Interval: noiseEvery},
+		Listener: inner, cfg: cfg, clock: clock,
+		refusals: rate.Sometimes{Interval: noiseEvery}, misdirected: rate.Sometimes{Interval: noiseEvery},
 		conns: map[*conn]struct{}{}, byClient: map[netip.Prefix]int{},
 	}
 }
@@ -172,6 +174,7 @@ type conn struct {
 	idle     *list.Element // under the listener's mu
 	writing  wait
 	deaf     atomic.Bool // it takes no more requests
+	greeted  atomic.Bool // its first byte has been read
 }
 
 func beneath(served net.Conn) *conn {
@@ -193,7 +196,22 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.deaf.Load() {
 		return 0, io.EOF
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	if n > 0 && !c.greeted.Swap(true) {
+		c.listener.checkGreeting(p[0])
+	}
+	return n, err
+}
+
+// checkGreeting explains a failure of which the client itself can say nothing useful.
+func (l *listener) checkGreeting(first byte) {
+	const tlsHandshake = 0x16
+	if first == tlsHandshake && l.cfg.TLS == nil {
+		l.misdirected.Do(func() {
+			l.cfg.Logger.Warn("a client has tried TLS, and this gateway speaks plain HTTP; " +
+				"if it is one of E2B's SDKs, set E2B_SANDBOX_URL and E2B_VOLUME_API_URL to its E2B_API_URL")
+		})
+	}
 }
 
 func (c *conn) Write(p []byte) (int, error) { return c.writing.write(c.listener.clock, c.Conn, p) }

@@ -2,6 +2,7 @@ package front
 
 import (
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -108,4 +109,30 @@ func TestProxyProtocolIsBelievedOnlyFromBalancers(t *testing.T) {
 	}
 	behind.equal(strings.Contains(behind.wantClosed(behind.dial(request)), "from"), false)
 	behind.wantClosed(silent)
+}
+
+// logLines gets one for each record.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func TestTheLogExplainsTLSAtAPlainPort(t *testing.T) {
+	socket, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines := make(logLines, 100)
+	cfg := Config{Handler: http.HandlerFunc(hello), Logger: slog.New(slog.NewTextHandler(lines, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	go func() { _ = Serve(t.Context(), socket, cfg) }()
+
+	if resp, err := (&http.Client{Timeout: patience}).Get("https://" + socket.Addr().String()); err == nil {
+		resp.Body.Close()
+		t.Fatal("it has spoken TLS")
+	}
+	if len(lines) != 1 || !strings.Contains(<-lines, "E2B_SANDBOX_URL") {
+		t.Error("the log does not say what to set")
+	}
 }

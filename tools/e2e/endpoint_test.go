@@ -69,6 +69,7 @@ func TestGlobalEndpoint(t *testing.T) {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	waiting.Go(func() { run("the official SDKs", testSDKsByDomain) })
+	run("with only the API's URL", testSDKsByURLAlone)
 	run("ports", testPortsOverTLS)
 	run("MCP and input", testStreamsOverHTTP2)
 	run("two gateways", testTwoGateways)

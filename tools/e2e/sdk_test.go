@@ -26,6 +26,8 @@ func TestOfficialSDKs(t *testing.T) {
 	w.run("JavaScript", func(w world) { w.heldToOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/sdk.test.cjs") })
 	w.run("Languages", func(w world) { w.heldToOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/languages.test.cjs") })
 	w.run("E2B's command", func(w world) { testE2BCommand(w.heldToOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL")) })
+	w.run("with only the API's URL", testSDKsStayAwayFromE2B)
+	w.run("behind a balancer", testSlowCallsBehindABalancer)
 	w.run("metrics and logs", func(w world) { testHistory(w.heldToOpenAPI("E2B_API_URL")) })
 	w.run("the other routes match OpenAPI", func(w world) { testOwnRoutes(w.heldToOpenAPI("E2B_API_URL")) })
 }

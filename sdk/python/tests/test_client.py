@@ -29,8 +29,8 @@ def test_e2b_variables(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("E2B_API_URL", URL + "/")
     monkeypatch.setenv("E2B_API_KEY", DEPLOYMENT["E2B_API_KEY"])
     monkeypatch.setenv("E2B_DOMAIN", "ports.example")
-    with Sandbox() as box:
-        assert box.e2b.get_host(80) == f"80-{box.id}.ports.example"
+    with Sandbox() as box:  # the gateway's reply has the last word
+        assert box.e2b.get_host(80) == f"80-{box.id}.{DEPLOYMENT['E2B_DOMAIN']}"
 
 
 def test_ports_are_beside_the_api() -> None:
