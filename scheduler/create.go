@@ -2,21 +2,32 @@ package scheduler
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
 
-// A start slower than slowStart is not taken out of the sandbox's timeout.
-const slowStart = 500 * time.Millisecond
+const (
+	// A start slower than slowStart is not taken out of the sandbox's timeout.
+	slowStart = 500 * time.Millisecond
+	// standbyWait is how long a durable create waits for a standby. It outlasts another region's election.
+	standbyWait  = 10 * time.Second
+	standbyRetry = 500 * time.Millisecond
+)
 
 // A creation makes one new sandbox.
 type creation struct {
@@ -31,6 +42,8 @@ type creation struct {
 	siblings *sync.Once
 	// ancestors is set for a fork's children too.
 	ancestors []string
+	// rewind is set for a fork's children if they start from an older state than their user expects.
+	rewind *schedulerpb.Rewind
 }
 
 // newCreation restores from, or if that is nil, the request's template.
@@ -90,6 +103,7 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 	if c.sandbox = sandbox; sandbox == nil {
 		return c.start(ctx)
 	}
+	c.label = labels.OfSandbox(sandbox, time.Now().UnixMilli())
 	reply, err := c.ask(ctx, sandbox.Id, sandbox.Epoch, sandbox.Node, nil)
 	if err != nil {
 		return nil, err
@@ -191,11 +205,12 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 		TemplateId: c.req.TemplateId, Cpus: c.shape.Cpus, MemoryMb: c.shape.MemoryMb, DiskMb: c.shape.DiskMb, Image: c.shape.GetImage().GetId(),
 		StartedUnixMs: now, EndUnixMs: now + c.req.TimeoutMs,
 		Metadata: c.req.Metadata, Idempotency: c.req.Idempotency, Lifecycle: c.req.Lifecycle, Network: c.req.Network, KeyId: c.req.KeyId,
-		Mounts: c.req.Mounts, Ancestors: c.ancestors,
+		Mounts: c.req.Mounts, Ancestors: c.ancestors, Rewind: c.rewind,
 	}
 	if c.place.Durable {
 		sandbox.Durability = &schedulerpb.Durability{IntervalMs: c.req.CheckpointIntervalMs}
 	}
+	c.label = labels.OfSandbox(sandbox, now)
 	create := &statepb.Create{Sandbox: sandbox, MaxSandboxes: c.tenant.GetMaxSandboxes(), MaxCpus: c.tenant.GetMaxCpus(), MaxMemoryMb: c.tenant.GetMaxMemoryMb()}
 	return &statepb.Entry{Kind: &statepb.Entry_Create{Create: create}}, sandbox.Id, sandbox.Epoch
 }
@@ -236,7 +251,23 @@ func (c *creation) protect(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.secure(ctx, id, forChange)
+	return c.awaitStandby(ctx)
+}
+
+// awaitStandby fails unless another region holds the sandbox, or it may be in no other.
+func (c *creation) awaitStandby(ctx context.Context) error {
+	id, began := c.sandbox.Id, time.Now()
+	for {
+		err := c.secure(ctx, id, forCheckpoint)
+		if connect.CodeOf(err) != connect.CodeUnavailable {
+			return err
+		}
+		if time.Since(began) > standbyWait || ctx.Err() != nil || !c.sleep(standbyRetry) {
+			return unavailable("a durable sandbox needs a standby, and has none since %s. "+
+				"To accept that it is lost with this region, give it the metadata %s=%s",
+				cmp.Or(c.cares.get(id).securing.problem, regions.ReasonOf(err)), api.MetadataRegions, c.cfg.Region.Name)
+		}
+	}
 }
 
 // renewTimeout gives the sandbox its whole timeout, if much of that has passed.

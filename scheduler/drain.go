@@ -129,7 +129,7 @@ func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
 		if status.Sandboxes++; s.Durable() {
 			status.Durable++
 		}
-		if !s.Asleep() {
+		if !s.Paused() || s.InTransit {
 			assigned[s.Node]++
 		}
 		if problem := l.cares.get(s.Id).moving.problem; problem != "" && len(status.Stuck) < api.MaxStuck && (s.InTransit || l.isSentAway(s)) {
@@ -137,6 +137,8 @@ func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
 		}
 	}
 	l.addRemains(status)
+	l.addLosses(status, "")
+	status.Problems = l.problems()
 	for _, node := range status.Nodes {
 		node.Assigned = assigned[node.Report.Node]
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"connectrpc.com/connect"
@@ -14,6 +15,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/state"
 )
 
 // Fork captures once, and creates the children side by side. A repeat makes new
@@ -25,7 +27,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 	} else if req.Count < 1 || req.Count > api.MaxForks {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the count is out of range"))
 	}
-	source, err := l.save(ctx, req.Ref.Id, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_FORK})
+	source, err := l.saveForFork(ctx, req.Ref.Id)
 	if err != nil {
 		return nil, rpcError(err)
 	}
@@ -45,6 +47,7 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 			Metadata: parent.Metadata, Lifecycle: proto.CloneOf(parent.Lifecycle), LastResort: true,
 			Network: parent.Network, KeyId: req.KeyId, CheckpointIntervalMs: parent.Durability.GetIntervalMs(), Mounts: parent.Mounts,
 		}, source.Saved)
+		c.rewind = cmp.Or(source.rewind, parent.Rewind)
 		c.prepare, c.patient, c.siblings, c.ancestors, creations[i] = prepare, true, siblings, parent.Lineage(), c
 		// Held until the last has started, or the first would seem abandoned by then.
 		l.busy.tryLock(c.req.Id)
@@ -63,6 +66,22 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 		return nil, rpcError(replog.ErrNotLeader)
 	}
 	return &schedulerpb.ForkResponse{Children: children}, nil
+}
+
+// saveForFork gives the last saved state of a sandbox whose node is silent, if it has one.
+// The sandbox itself is left to that node, which may return with it.
+func (l *leader) saveForFork(ctx context.Context, id string) (*source, error) {
+	s := l.record.Get(id)
+	last := s.LastSaved()
+	if last == nil || s.Paused() || !l.isSilent(s.Node) {
+		return l.save(ctx, id, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_FORK})
+	}
+	unpin, ok := l.pinStored(last.Saved)
+	if !ok {
+		return nil, state.ErrConflict
+	}
+	cause := fmt.Sprintf("it is a fork of a sandbox whose node, %s, is silent", s.Node)
+	return &source{Saved: last.Saved, sandbox: s, unpin: unpin, rewind: s.RewindTo(last.TakenUnixMs, cause)}, nil
 }
 
 func forEach(creations []*creation, fn func(int, *creation)) {

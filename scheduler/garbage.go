@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -16,7 +17,8 @@ import (
 
 // A snapshot's ID is on record, or pinned by the leader, before a node writes any
 // of it, and never comes back once it is neither. So whatever the store is seen to
-// have, and is then found to be neither, can be discarded however late.
+// have, and is then found to be neither, can be discarded however late. That holds only
+// of a record that has not gone back in time, which each round checks first.
 
 const (
 	// gatherGarbage lets one round serve a burst of deletes.
@@ -150,6 +152,15 @@ func (l *leader) collect(collector string, members []string) (again bool, err er
 		again = len(discard) > maxDiscards
 	}
 	discard = discard[:min(len(discard), maxDiscards)]
+	// Nodes of the first release write no labels, and leave no watermark to check.
+	if err := l.flushLabels(l.ctx); err != nil && !errors.Is(err, errNoLabeller) {
+		return false, err
+	}
+	for _, node := range l.fleet.Nodes() {
+		if err := l.checkNode(node.Report); err != nil {
+			return false, err
+		}
+	}
 	// A leader that has been replaced does not know what is needed now.
 	if err := cmp.Or(l.log.Verify(), l.ctx.Err()); err != nil {
 		return false, err

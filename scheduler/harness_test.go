@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"skerry.dev/skerry/region/identity/identitytest"
 	"skerry.dev/skerry/region/ports"
 	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/scheduler/placement"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -39,11 +41,23 @@ type region struct {
 	clients []schedulerpb.SchedulerClient
 	dirs    []string
 	stops   []func()
+	voters  []*directorypb.Member
+	// labels is that part of its store, which its nodes share.
+	labels sync.Map
 }
 
 func newRegion(t *testing.T) *region {
 	t.Parallel()
 	r := planRegion(t, identitytest.NewIssuer(t), "sjc", "s0", "s1", "s2")
+	r.start(r.members)
+	r.addTenant()
+	return r
+}
+
+// newSmallRegion has one scheduler.
+func newSmallRegion(t *testing.T) *region {
+	t.Parallel()
+	r := planRegion(t, identitytest.NewIssuer(t), "sjc", "s0")
 	r.start(r.members)
 	r.addTenant()
 	return r
@@ -64,18 +78,31 @@ func planRegion(t *testing.T, issue identitytest.Issuer, name string, schedulers
 }
 
 func (r *region) start(voters []*directorypb.Member) {
-	for _, member := range r.members {
-		cfg := Config{
-			Credentials: r.issue(identity.Scheduler, r.name, member.Name), Dir: r.TempDir(), Logger: quiet,
-			Region: &directorypb.Region{Name: r.name, Schedulers: r.members}, Federation: voters,
-		}
-		r.dirs = append(r.dirs, cfg.Dir)
-		r.stops = append(r.stops, r.background(func(ctx context.Context) {
-			if err := Run(ctx, cfg); err != nil {
-				r.Error(err)
-			}
-		}))
+	r.voters = voters
+	for i := range r.members {
+		r.dirs, r.stops = append(r.dirs, r.TempDir()), append(r.stops, nil)
+		r.run(i)
 	}
+	r.background(func(ctx context.Context) { // as a gateway does
+		for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+			for _, client := range r.clients {
+				_, _ = client.Status(ctx, &schedulerpb.StatusRequest{})
+			}
+		}
+	})
+}
+
+// run starts a scheduler that is not running.
+func (r *region) run(i int) {
+	cfg := Config{
+		Credentials: r.issue(identity.Scheduler, r.name, r.members[i].Name), Dir: r.dirs[i], Logger: quiet,
+		Region: &directorypb.Region{Name: r.name, Schedulers: r.members}, Federation: r.voters, NodeGrace: placement.QuietAfter,
+	}
+	r.stops[i] = r.background(func(ctx context.Context) {
+		if err := Run(ctx, cfg); err != nil {
+			r.Error(err)
+		}
+	})
 }
 
 func (r *region) addTenant() {
@@ -145,12 +172,21 @@ type node struct {
 	catalogue uint64
 	sequence  uint64
 	storeID   string
+	// silent has it neither gossip nor answer.
+	silent    bool
+	watermark int64
+	labels    *sync.Map
+	placedAs  map[string][]byte // labels
+	// shutDown has the IDs of what it has saved at a shutdown.
+	shutDown []string
+	toPause  []*nodepb.Held
 	// onJob answers the jobs other than a Join. It is called with mu held.
 	onJob func(*nodepb.Job) *nodepb.Reply
 }
 
 func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
 	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, permits: map[uint64]*networkpb.Permit{}, onPlace: onPlace}
+	n.labels, n.placedAs = &r.labels, map[string][]byte{}
 	creds := r.issue(identity.Node, r.name, name)
 	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
 	r.check(err)
@@ -161,7 +197,11 @@ func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
 	r.background(member.Run)
 	r.background(func(ctx context.Context) {
 		for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-			n.change(func() { member.Publish(n.report()) })
+			n.change(func() {
+				if !n.silent {
+					member.Publish(n.report())
+				}
+			})
 		}
 	})
 	return n
@@ -181,6 +221,7 @@ func (n *node) holds() (held map[string]uint64) {
 func (n *node) report() *nodepb.Report {
 	n.sequence++
 	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
+	report.Watermark, report.HasLabels, report.ToPause, report.Sandboxes = n.watermark, true, n.toPause, uint32(len(n.held))
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
 	}
@@ -193,6 +234,10 @@ func (n *node) report() *nodepb.Report {
 func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.silent {
+		return
+	}
+	n.watermark = max(n.watermark, command.Watermark)
 	reply := &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE}
 	switch place, stop := command.GetPlace(), command.GetStop(); {
 	case place != nil:
@@ -200,7 +245,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 			n.permits[place.Epoch] = place.Permit
 		}
 		if reply.Outcome = n.onPlace; n.onPlace != nodepb.Outcome_OUTCOME_FULL {
-			n.held[place.SandboxId] = place.Epoch
+			n.held[place.SandboxId], n.placedAs[place.SandboxId] = place.Epoch, command.Label
 		}
 	case stop != nil && stop.OnlyIfUnused && n.used[stop.SandboxId]:
 		reply.Outcome = nodepb.Outcome_OUTCOME_IN_USE
@@ -208,6 +253,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		delete(n.held, stop.SandboxId)
 	case command.GetJob().GetJoin() != nil:
 		n.storeID = cmp.Or(command.GetJob().GetJoin().StoreId, command.GetJob().GetJoin().NewId)
+	case n.doOwnJob(command.GetJob(), reply):
 	case command.GetJob() != nil && n.onJob != nil:
 		reply = n.onJob(command.GetJob())
 	case command.GetGrant() != nil:
@@ -221,4 +267,34 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	if reply.Report = n.report(); reply.Outcome != nodepb.Outcome_OUTCOME_UNSPECIFIED {
 		send(reply)
 	}
+}
+
+// doOwnJob answers the jobs about labels, and a search for a shutdown's save.
+func (n *node) doOwnJob(job *nodepb.Job, reply *nodepb.Reply) bool {
+	_, _, isShutdown := nodepb.ParseShutdownID(job.GetId())
+	switch {
+	case isShutdown && slices.Contains(n.shutDown, job.Id):
+		reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name}
+	case isShutdown:
+		reply.Outcome = nodepb.Outcome_OUTCOME_STALE
+	case job.GetDescribe() != nil:
+		reply.Label = n.placedAs[job.GetDescribe().SandboxId]
+	case job.GetWriteLabels() != nil:
+		for _, label := range job.GetWriteLabels().Labels {
+			if n.labels.Store(label.Ref.Id, label); len(label.Data) == 0 {
+				n.labels.Delete(label.Ref.Id)
+			}
+		}
+	case job.GetReadLabel() != nil:
+		if label, ok := n.labels.Load(job.GetReadLabel().Id); ok {
+			reply.Label = label.(*nodepb.WriteLabels_Label).Data
+		}
+	case job.GetListLabels() != nil:
+		for _, label := range n.labels.Range {
+			reply.Stored = append(reply.Stored, label.(*nodepb.WriteLabels_Label).Ref)
+		}
+	default:
+		return false
+	}
+	return true
 }

@@ -16,7 +16,7 @@ import (
 // nothing until an operator has seen the cost, and has had it settled.
 
 // errHeld is the answer to a call meanwhile.
-var errHeld = unavailable("it has been restored or recovered, and waits for an operator to run `skerry restore finish`")
+var errHeld = unavailable("its record has gone back in time, and it waits for an operator to run `skerry restore finish`")
 
 // refuseWhileHeld lets only Status through, which then shows no node as ready.
 func (s *scheduler) refuseWhileHeld(next connect.UnaryFunc) connect.UnaryFunc {
@@ -42,8 +42,11 @@ func (s *scheduler) eachReign(lead func(ctx context.Context, term uint64)) func(
 			base := s.record.Orders().TermBase
 			reign, end := context.WithCancel(ctx)
 			var leading sync.WaitGroup
-			leading.Go(func() { lead(reign, base+term) })
-			for ctx.Err() == nil && s.record.Orders().TermBase == base {
+			leading.Go(func() {
+				lead(reign, base+term)
+				end()
+			})
+			for reign.Err() == nil && s.record.Orders().TermBase == base {
 				select {
 				case <-ctx.Done():
 				case <-time.After(tick):
@@ -61,7 +64,7 @@ func (l *leader) unlessHeld(tasks []func()) []func() {
 	if !l.record.Orders().Held {
 		return tasks
 	}
-	l.cfg.Logger.Warn("the region has been restored or recovered, and serves nothing until `skerry restore finish`")
+	l.cfg.Logger.Warn("the region's record has gone back in time, and it serves nothing until `skerry restore finish`")
 	return []func(){l.register, l.holdLease, l.admitNodes}
 }
 
@@ -80,7 +83,7 @@ func (l *leader) admitNodes() {
 // setHeld returns the leader that follows this one.
 func (l *leader) setHeld(ctx context.Context, held bool) (*leader, error) {
 	err := l.changeOrders(ctx, func(o *schedulerpb.Orders) {
-		o.Held, o.TermBase = held, state.NextTermBase(o, time.Now())
+		o.Held, o.Behind, o.TermBase = held, "", state.NextTermBase(o, time.Now())
 	})
 	for err == nil {
 		if next := l.leader.Load(); next != nil && next.term > l.term {

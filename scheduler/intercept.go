@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -31,6 +32,9 @@ func (s *scheduler) intercept(next connect.UnaryFunc) connect.UnaryFunc {
 		if err := stored.CheckKnown(req.Any().(proto.Message)); err != nil { // or an option would go unheeded
 			return nil, unavailable("scheduler %s is older than the request: %v", s.cfg.Credentials.Name, err)
 		}
+		if !isPeer {
+			s.gatewayCalledUnixMs.Store(time.Now().UnixMilli())
+		}
 		reply, err := next(ctx, req)
 		if connect.CodeOf(err) != connect.CodeNotFound {
 			return reply, err
@@ -57,6 +61,8 @@ func refIn(req any) *schedulerpb.Ref {
 	case *schedulerpb.Ref:
 		return req
 	case *schedulerpb.RouteRequest:
+		return &schedulerpb.Ref{Id: req.Id}
+	case *schedulerpb.TakeRewindRequest:
 		return &schedulerpb.Ref{Id: req.Id}
 	case *schedulerpb.CreateSnapshotRequest:
 		return req.Sandbox

@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -57,6 +58,12 @@ type leader struct {
 	nudge chan struct{}
 
 	departures departures
+
+	labels *labels.Writer
+	// storeChecked says that the store has no watermark which the record lacks.
+	storeChecked atomic.Bool
+	// unavailable has the time since which a sandbox's deadline could not be extended.
+	unavailable memos[time.Time]
 }
 
 // lead does the leader's work in each term that this scheduler wins.
@@ -66,13 +73,18 @@ func (s *scheduler) lead(ctx context.Context) {
 		l.removed, _ = lru.New[string, removal](maxRemoved) // fails only for a size below one
 		l.peers, l.nudge = regions.NewSet(s.otherRegions, s.cfg.Credentials, s.cfg.Logger), make(chan struct{}, 1)
 		l.tenure.began = lease.Now()
+		l.labels = labels.NewWriter(s.record, l.workOnLabels)
+		if err := l.prepare(); err != nil {
+			s.cfg.Logger.Warn("taking up the lead", "term", term, "error", err)
+			return
+		}
 		s.cfg.Logger.Info("leading the region", "term", term)
 		s.leader.Store(l)
 		var wg sync.WaitGroup
 		for _, task := range l.unlessHeld([]func(){
 			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.steer, l.settlePauses, l.collectGarbage, l.watchRevoked,
 			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.eraseVolumes,
-			l.watchBuilds, l.gatherImages, l.vacate,
+			l.watchBuilds, l.gatherImages, l.vacate, l.suspendForNodes, l.keepLabels,
 		}) {
 			wg.Go(task)
 		}
@@ -81,6 +93,19 @@ func (s *scheduler) lead(ctx context.Context) {
 		wg.Wait()
 		s.cfg.Logger.Info("no longer leading the region", "term", term)
 	}))
+}
+
+// prepare brings the record up to date, before the leader serves.
+func (l *leader) prepare() error {
+	if served := l.record.Watermark(); served != 0 && !l.record.Orders().Held {
+		if err := l.endOutage(time.UnixMilli(served), l.began); err != nil {
+			return err
+		}
+	}
+	if err := l.migrateSnapshots(); err != nil {
+		return err
+	}
+	return l.markServing() // the record's history now shows where this term began
 }
 
 // sleep reports whether the term lasted for d more.
@@ -104,6 +129,11 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 		l.metrics.countCommitted(entry)
 	}
 	touched, _ := result.([]*state.Sandbox)
+	for _, s := range touched {
+		if s.LastSaved() != nil {
+			l.labels.Note(s.Tenant, s.Id)
+		}
+	}
 	return touched, err
 }
 
@@ -134,6 +164,7 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
 	command.Term = l.term
+	l.stamp(node, command)
 	reply, err := l.bus.Send(ctx, node, command)
 	switch {
 	case l.ctx.Err() != nil:

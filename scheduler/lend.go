@@ -6,7 +6,6 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -18,10 +17,6 @@ const (
 	// minSilence is how long a node has to fail before its sandboxes are restored elsewhere.
 	// It keeps a stall of our own, after which all leases have lapsed, from counting.
 	minSilence = 3 * time.Second
-
-	// A sandbox that has crashed maxCrashes times in crashWindow is not brought back again.
-	maxCrashes  = 3
-	crashWindow = 10 * time.Minute
 )
 
 // A loan is what a node has been granted.
@@ -127,35 +122,13 @@ func (l *leader) rescue(node string) {
 		}
 		o := l.newOffer(&nodepb.Place{Tenant: sandbox.Tenant, From: sandbox.Durability.Last.Saved})
 		o.refused[node] = true // it may still gossip
-		if _, noRoom := o.probe(); noRoom == nil || l.standbyCanRun(sandbox) {
-			l.strand(sandbox, schedulerpb.Event_KIND_NODE_LOST, fmt.Sprintf("node %s let its lease lapse", node))
+		if _, noRoom := o.probe(); noRoom != nil && !l.standbyCanRun(sandbox) {
+			continue
 		}
-	}
-}
-
-// revive strands a durable sandbox whose copy has ended. It reports false if the sandbox is lost.
-func (l *leader) revive(s *state.Sandbox, reason string, sparePausing bool) bool {
-	kind, crashes := schedulerpb.Event_KIND_CRASHED, 0
-	for _, event := range s.Events {
-		if event.Kind == kind && time.Since(time.UnixMilli(event.UnixMs)) < crashWindow {
-			crashes++
+		// If the store cannot be read, its checkpoint is the best that can be had.
+		if suspended, _ := l.suspendIfSaved(sandbox, ""); !suspended {
+			detail := fmt.Sprintf("node %s let its lease lapse", node)
+			l.strand(sandbox, &schedulerpb.Event{Kind: schedulerpb.Event_KIND_NODE_LOST, From: node, Detail: detail})
 		}
-	}
-	if reason == missingFrom(s.Node) {
-		kind = schedulerpb.Event_KIND_NODE_LOST
-	} else if crashes >= maxCrashes {
-		return false
-	}
-	if hasCheckpoint(s) && (!sparePausing || l.record.Get(s.Id).Running()) {
-		l.strand(s, kind, reason)
-	}
-	return hasCheckpoint(s)
-}
-
-func (l *leader) strand(s *state.Sandbox, kind schedulerpb.Event_Kind, detail string) {
-	event := &schedulerpb.Event{Kind: kind, From: s.Node, Detail: fmt.Sprintf("%.500s", detail)}
-	if _, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Strand{Strand: &statepb.Strand{Id: s.Id, Epoch: s.Epoch, Event: event}}}); err == nil {
-		l.cfg.Logger.Warn("restoring a durable sandbox from its checkpoint", "sandbox", s.Id, "reason", detail)
-		l.nudgeTending()
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/telemetry"
@@ -30,7 +31,7 @@ type metrics struct {
 }
 
 func newMetrics(out telemetry.Outputs) metrics {
-	recovered := out.Counters("skerry_sandboxes_recovered_total", "Durable sandboxes that went back to a checkpoint, after the loss of their copy or of their region.", "cause")
+	recovered := out.Counters("skerry_sandboxes_recovered_total", "Sandboxes that went back to a pause or a checkpoint, after the loss of their copy or of their region.", "cause")
 	return metrics{
 		commits:  out.Timers("skerry_raft_commit_seconds", "Time that this scheduler, as the leader, took to commit and apply an entry.", "group"),
 		lost:     out.Counters("skerry_sandboxes_lost_total", "Sandboxes that ended for good without being asked to: by a crash, or with their node.").WithLabelValues(),
@@ -40,7 +41,7 @@ func newMetrics(out telemetry.Outputs) metrics {
 
 // countCommitted is told by the leader alone, so that a replay of the log counts nothing.
 func (m metrics) countCommitted(entry *statepb.Entry) {
-	if entry.GetStrand() != nil {
+	if entry.GetStrand() != nil || entry.GetRevert() != nil {
 		m.restored.Inc()
 	} else if adopt := entry.GetAdopt(); adopt != nil && !adopt.Planned {
 		m.takenOver.Inc()
@@ -61,6 +62,7 @@ func (s *scheduler) giveMetrics(scrape telemetry.Scrape) {
 func (l *leader) measureRegion(s telemetry.Scrape) {
 	orders := l.record.Orders()
 	s.Flag("skerry_region_draining", "Whether an operator drains the region.", orders.Draining)
+	s.Flag("skerry_region_held", "Whether the region's record has gone back in time, and waits for an operator.", orders.Held)
 	s.Gauge("skerry_region_lease_seconds", "What is left of the region's lease. Without one, durable sandboxes are frozen.", max(0, l.regionLease().Sub(lease.Now())).Seconds())
 	s.Gauge("skerry_replicas", "Sandboxes of other regions that this is the standby for.", float64(len(l.record.Replicas())))
 
@@ -82,11 +84,25 @@ func (l *leader) measureRegion(s telemetry.Scrape) {
 	}
 
 	c := l.takeCensus(time.Now())
-	for state, count := range map[string]int{"running": c.running, "paused": c.paused, "in_transit": c.inTransit} {
+	for state, count := range map[string]int{"running": c.running, "paused": c.paused, "suspended": c.suspended, "in_transit": c.inTransit} {
 		s.Gauge("skerry_sandboxes", "Sandboxes on the region's record.", float64(count), "state", state)
 	}
 	for protection, count := range map[string]int{"standby": c.protected, "none": c.unprotected, "confined": c.confined} {
 		s.Gauge("skerry_durable_sandboxes", "Durable sandboxes, by what would save them from the loss of the region. The confined may be in no other.", float64(count), "protection", protection)
+	}
+	waiting := 0
+	for _, count := range l.onSilentNodes() {
+		waiting += count
+	}
+	s.Gauge("skerry_sandboxes_unreachable", "Sandboxes that wait for a node that is silent.", float64(waiting))
+	incidents := map[string]int{api.IncidentLost: 0, api.IncidentRewound: 0}
+	for _, incident := range l.recentIncidents("") {
+		if time.Since(time.UnixMilli(incident.UnixMs)) < time.Hour {
+			incidents[incident.KindName()]++
+		}
+	}
+	for kind, count := range incidents {
+		s.Gauge("skerry_incidents_last_hour", "Sandboxes that were lost, or went back in time, in the last hour.", float64(count), "kind", kind)
 	}
 	s.Gauge("skerry_sandboxes_stuck", "Sandboxes that should move or be restored, and whose last attempt failed.", float64(c.stuck))
 	s.Gauge("skerry_checkpoint_age_seconds", "The most work that any running durable sandbox would lose now.", c.oldest.Seconds())
@@ -95,7 +111,7 @@ func (l *leader) measureRegion(s telemetry.Scrape) {
 
 // A census sums up a region's sandboxes.
 type census struct {
-	running, paused, inTransit, stuck int
+	running, paused, suspended, inTransit, stuck int
 	// These are of the durable ones.
 	protected, unprotected, confined, late int
 	oldest                                 time.Duration
@@ -104,7 +120,7 @@ type census struct {
 func (l *leader) takeCensus(now time.Time) (c census) {
 	for _, s := range l.record.All() {
 		care := l.cares.get(s.Id)
-		c.add(s, care, s.Durable() && len(l.otherAllowed(s)) == 0, now)
+		c.add(s, care, s.Durable() && !l.mayHaveStandby(s), now)
 		if care.moving.problem != "" && (s.InTransit || l.isSentAway(s)) {
 			c.stuck++
 		}
@@ -116,8 +132,10 @@ func (c *census) add(s *state.Sandbox, care care, confined bool, now time.Time) 
 	switch {
 	case s.InTransit:
 		c.inTransit++
-	case s.Paused():
+	case s.Asleep():
 		c.paused++
+	case s.Paused():
+		c.suspended++
 	default:
 		c.running++
 	}

@@ -32,6 +32,8 @@ type offer struct {
 	*leader
 	place  *nodepb.Place // all but the ID and the epoch
 	tenant *directorypb.Tenant
+	// label is the sandbox's, which its node keeps.
+	label []byte
 	// lastResort says that no other region can take it.
 	lastResort bool
 	// patient says that passing over a slow node would cost more than waiting for it.
@@ -65,7 +67,7 @@ func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 		reservation, err := o.fleet.Reserve(placement.Request{
 			Template: o.place.Shelf(), Built: o.place.Built, BypassPool: o.place.BypassPool, From: o.place.From,
 			StoreID: o.record.StoreID(), Refused: o.refused, Draining: o.draining, MicroVMOnly: o.tenant.GetMicrovmOnly(),
-			TryHome: o.patient && !o.turnedAway,
+			TryHome: o.patient && !o.turnedAway, Displaced: o.place.Displaced,
 		})
 		noRoom, _ := errors.AsType[*placement.NoRoomError](err)
 		if noRoom == nil {
@@ -106,7 +108,7 @@ func (o *offer) probe() (node string, _ error) {
 func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, reservation *placement.Reservation) (*nodepb.Reply, error) {
 	place := proto.CloneOf(o.place)
 	place.SandboxId, place.Epoch = id, epoch
-	command, timeout := &nodepb.Command{Kind: &nodepb.Command_Place{Place: place}}, commandTimeout
+	command, timeout := &nodepb.Command{Kind: &nodepb.Command_Place{Place: place}, Label: o.label}, commandTimeout
 	if o.patient {
 		timeout = startingTimeout
 	}

@@ -28,25 +28,51 @@ func (s *scheduler) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*
 	}
 	defer l.busy.unlock(req.Ref.Id)
 
-	sandbox := s.record.Get(req.Ref.Id)
-	switch {
-	case sandbox == nil:
-		err = state.ErrNotFound
-	case sandbox.InTransit:
-		err = state.ErrMoving
-	case sandbox.Paused(): // perhaps by an earlier attempt of this call
-		err = cmp.Or(s.log.Verify(), l.secure(ctx, sandbox.Id, forChange), conflict("the sandbox is paused already"))
-	case sandbox.Pausing == nil && l.isUnreachable(sandbox.Node):
-		err = unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
-	case sandbox.Pausing == nil:
-		if err = s.checkStored(sandbox.Tenant); err == nil {
-			sandbox, err = l.beginPause(sandbox, &nodepb.Capture{DiskOnly: req.DiskOnly, RequireHealthy: req.RequireHealthy}, 0)
-		}
-	}
+	sandbox, err := l.pause(ctx, req)
 	if err == nil {
-		sandbox, err = l.finishPause(ctx, sandbox)
+		l.awaitLabels(ctx)
 	}
 	return l.acknowledge(ctx, sandbox, err)
+}
+
+// pause is called with the sandbox held in busy.
+func (l *leader) pause(ctx context.Context, req *schedulerpb.PauseRequest) (_ *state.Sandbox, err error) {
+	id := req.Ref.Id
+	if s := l.record.Get(id); s.GetSuspended() && s.Pausing != nil {
+		_, _ = l.finishPause(ctx, s) // the record then says how it went
+	}
+	sandbox := l.record.Get(id)
+	switch {
+	case sandbox == nil:
+		return nil, state.ErrNotFound
+	case sandbox.InTransit:
+		return nil, state.ErrMoving
+	case sandbox.Asleep(): // perhaps by an earlier attempt of this call
+		return nil, cmp.Or(l.log.Verify(), l.secure(ctx, id, forChange), conflict("the sandbox is paused already"))
+	case sandbox.Pausing != nil && sandbox.Suspended, sandbox.Running() && l.isUnreachable(sandbox.Node):
+		return nil, errUnreachable(sandbox)
+	case sandbox.Pausing != nil:
+		return l.finishPause(ctx, sandbox)
+	case sandbox.Suspended && !req.DiskOnly && !req.RequireHealthy:
+		return l.pauseSuspended(id, 0)
+	}
+	if err := l.checkStored(sandbox.Tenant); err != nil {
+		return nil, err
+	}
+	if sandbox.Suspended {
+		if sandbox, err = l.wake(ctx, sandbox); err != nil {
+			return nil, err
+		}
+	}
+	sandbox, err = l.beginPause(sandbox, &nodepb.Capture{DiskOnly: req.DiskOnly, RequireHealthy: req.RequireHealthy}, 0)
+	if err != nil {
+		return nil, err
+	}
+	return l.finishPause(ctx, sandbox)
+}
+
+func errUnreachable(s *state.Sandbox) error {
+	return unavailable("the sandbox's node, %s, is unreachable; try again", s.Node)
 }
 
 // captureJob completes a Capture.
@@ -70,11 +96,7 @@ func (l *leader) finishPause(ctx context.Context, sandbox *state.Sandbox) (*stat
 	if err != nil {
 		return nil, err
 	} else if reply.Outcome == nodepb.Outcome_OUTCOME_STALE {
-		l.lose([]*state.Sandbox{sandbox}, cmp.Or(reply.Detail, missingFrom(sandbox.Node)), false)
-		if l.record.Get(sandbox.Id).Durable() {
-			return nil, unavailable("the sandbox ended before it was paused, and comes back from its last checkpoint")
-		}
-		return nil, cmp.Or(l.log.Verify(), l.notFound(sandbox.Id, sandbox.Tenant))
+		return nil, l.endedBeforeSave(sandbox, reply.Detail)
 	}
 	now := time.Now()
 	updated, err := l.update(&statepb.Entry{Kind: &statepb.Entry_EndPause{EndPause: &statepb.EndPause{

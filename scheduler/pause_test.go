@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 )
@@ -39,8 +40,10 @@ func (n *node) withStore(outcome nodepb.Outcome) *fakeStore {
 					s.captures, s.stored = append(s.captures, job.Id), append(s.stored, job.Id)
 				}
 				if reply.Outcome, reply.Detail = s.outcome, "the disk is full"; s.outcome == accepts {
-					reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name}
-					delete(n.held, capture.SandboxId)
+					reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Shape: &directorypb.Shape{}}
+					if capture.Purpose == nodepb.Capture_PURPOSE_PAUSE {
+						delete(n.held, capture.SandboxId)
+					}
 				}
 				time.Sleep(10 * time.Millisecond)
 			}

@@ -74,6 +74,16 @@ func (l *leader) otherAllowed(s *state.Sandbox) []*regions.Region {
 	return slices.DeleteFunc(l.nearestOthers(), func(r *regions.Region) bool { return !l.allows(s, r.Name()) })
 }
 
+// mayHaveStandby goes by the directory, since a new leader has yet to reach the other regions.
+func (l *leader) mayHaveStandby(s *state.Sandbox) bool {
+	for name := range l.directory.Current().Regions {
+		if name != l.cfg.Region.Name && l.allows(s, name) {
+			return true
+		}
+	}
+	return false
+}
+
 // destinations returns those of otherAllowed that are worth trying, best first. The
 // standby keeps its place through a bad moment, since a new one needs all copied again.
 func (l *leader) destinations(s *state.Sandbox) []string {

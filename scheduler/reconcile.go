@@ -1,14 +1,11 @@
 package scheduler
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/scheduler/state"
 )
 
 const (
@@ -51,7 +48,11 @@ func (l *leader) reconcile() {
 		wasQuiet, differed := quiet, differs
 		quiet, differs = map[string]time.Duration{}, map[string]difference{}
 		recorded, storeID := l.record.Fingerprints(), l.record.StoreID()
+		stamps := 0
 		for _, node := range l.fleet.Nodes() {
+			if l.checkNode(node.Report) != nil {
+				return // the region is held
+			}
 			name := node.Report.Node
 			by := node.Report.Fingerprint - recorded[name]
 			if delete(recorded, name); !node.Reachable {
@@ -71,14 +72,20 @@ func (l *leader) reconcile() {
 			if isDue && syncs.try(syncKey(name), func() { _ = l.sync(name) }) {
 				delete(differs, name)
 			}
+			if stamps < maxStamps && l.needsStamp(node.Report) && syncs.try("stamping "+name, func() { l.sendStamp(name) }) {
+				stamps++
+			}
 		}
 		for name := range recorded { // never heard
 			quiet[name] = wasQuiet[name] + tick
 		}
 		for name, elapsed := range quiet {
-			if cause := l.giveUpOn(name, elapsed); cause != "" {
-				// A durable one goes by its lease.
-				l.lose(slices.DeleteFunc(l.record.OnNode(name), hasCheckpoint), fmt.Sprintf("it was lost with node %s, which %s", name, cause), false)
+			// Silence alone ends no sandbox, however long it lasts.
+			isRemoved := l.directory.Current().Removed(string(identity.Node), l.cfg.Region.Name, name)
+			if isRemoved {
+				syncs.try(syncKey(name), func() { l.giveUpOn(name) })
+			}
+			if isRemoved || elapsed > l.cfg.NodeGrace && len(l.record.OnNode(name)) == 0 {
 				l.fleet.Forget(name)
 				l.synced.forget(name)
 				delete(asked, name)
@@ -87,40 +94,13 @@ func (l *leader) reconcile() {
 	}
 }
 
-// giveUpOn returns why a quiet node is waited for no longer, or "".
-func (l *leader) giveUpOn(node string, quiet time.Duration) string {
-	if l.directory.Current().Removed(string(identity.Node), l.cfg.Region.Name, node) {
-		return "has been removed"
-	} else if quiet > l.cfg.NodeGrace {
-		return fmt.Sprintf("was unreachable for %s", l.cfg.NodeGrace)
-	}
-	return ""
-}
-
-func missingFrom(node string) string {
-	return fmt.Sprintf("it is no longer on node %s, whose host may have restarted", node)
+// giveUpOn is for a node that an operator has removed. Its durable sandboxes go by their leases.
+func (l *leader) giveUpOn(node string) {
+	l.copiesEnded(slices.DeleteFunc(l.record.OnNode(node), hasCheckpoint), ending{nodeRemoved: true})
 }
 
 func (l *leader) stopIfOrphan(node string, held *nodepb.Held) {
 	if !isCopyOf(l.record.Get(held.SandboxId), node, held) {
 		l.stop(node, &nodepb.Stop{SandboxId: held.SandboxId, Epoch: held.Epoch})
-	}
-}
-
-// lose takes sandboxes off the record, and keeps the reason for their users. It
-// spares those that have been paused or replaced since they were read, and brings
-// durable ones back. Their copies have to be known to have ended.
-func (l *leader) lose(sandboxes []*state.Sandbox, reason string, sparePausing bool) {
-	sandboxes = slices.DeleteFunc(sandboxes, func(s *state.Sandbox) bool { return l.revive(s, reason, sparePausing) })
-	for chunk := range slices.Chunk(sandboxes, maxBatch) {
-		remove := &statepb.Remove{Reason: reason, SparePausing: sparePausing}
-		for _, sandbox := range chunk {
-			remove.Ids, remove.OnlyEpochs = append(remove.Ids, sandbox.Id), append(remove.OnlyEpochs, sandbox.Epoch)
-		}
-		removed, _ := l.remove(remove) // after an error, the next leader finds them again
-		l.metrics.lost.Add(float64(len(removed)))
-		for _, sandbox := range removed {
-			l.cfg.Logger.Warn("lost a sandbox", "sandbox", sandbox.Id, "reason", reason)
-		}
 	}
 }

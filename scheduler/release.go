@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -10,6 +11,8 @@ import (
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -31,18 +34,40 @@ func (b *backups) Settle(ctx context.Context, req *backuppb.SettleRequest) (*bac
 	if err != nil {
 		return nil, err
 	}
-	a := settlementOf(l.record, l.cfg.Credentials.Region, v, req, time.Now())
+	if err := l.checkClock(); err != nil {
+		return nil, err
+	}
+	adopted, err := adoptionOf(l.record, v)
+	if err != nil {
+		return nil, err
+	}
+	a := settlementOf(adopted, l.cfg.Credentials.Region, v, req, time.Now())
+	a.effects = append(adopted.effects, a.effects...)
 	reply := &backuppb.SettleResponse{Effects: a.effects, Doubts: v.doubts}
 	if req.DryRun {
 		return reply, nil
-	} else if err := l.amend(a.amends); err != nil {
-		return nil, err
+	}
+	for _, amends := range [][]*statepb.Amend{adopted.amends, a.amends} {
+		if err := l.amend(amends); err != nil {
+			return nil, err
+		}
 	}
 	for _, e := range a.effects {
 		l.cfg.Logger.Warn("finishing a restore", "action", e.Action, "kind", e.Kind, "name", e.Name, "why", e.Why)
 	}
 	_, err = l.setHeld(ctx, false)
 	return reply, err
+}
+
+// checkClock fails if the record would still be behind a node once its hold has ended.
+func (l *leader) checkClock() error {
+	for _, node := range l.fleet.Nodes() {
+		if seen := time.UnixMilli(node.Report.Watermark); seen.After(time.Now()) {
+			return conflict("node %s has seen changes of %s, which is later than the clock of scheduler %s; set that, or wait",
+				node.Report.Node, seen.UTC().Format(time.RFC3339), l.cfg.Credentials.Name)
+		}
+	}
+	return nil
 }
 
 type settlement struct {
@@ -52,10 +77,14 @@ type settlement struct {
 	now    time.Time
 	kept   map[string]foundCopy // by sandbox
 	needed map[string]bool      // in the store
+	// isUnsure reports whether a sandbox's user may have given it a later timeout than the record has.
+	isUnsure func(id string) bool
 }
 
-func settlementOf(record *state.Store, region string, v *survey, req *backuppb.SettleRequest, now time.Time) amendment {
+func settlementOf(adopted adoption, region string, v *survey, req *backuppb.SettleRequest, now time.Time) amendment {
 	m := &settlement{survey: v, region: region, now: now, kept: map[string]foundCopy{}, needed: map[string]bool{}}
+	record := adopted.record
+	m.isUnsure = func(id string) bool { return adopted.sandboxes[id] || record.Orders().Behind != "" }
 	for _, s := range record.All() {
 		m.settleSandbox(s, req.Titles[s.Id])
 	}
@@ -116,6 +145,10 @@ func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title)
 	found, runs := m.copyOf(s)
 	if runs && found.epoch > s.Epoch { // it has been resumed or moved since
 		s.Epoch, s.Node, s.Pausing, s.PausedUnixMs, s.ExpiresUnixMs, s.InTransit = found.epoch, found.node, nil, 0, 0, false
+		s.Suspended = false
+	}
+	if network := m.networks[s.Id]; runs && network.GetVersion() > s.Network.GetVersion() {
+		s.Network = network
 	}
 	if !m.has(s.Saved) {
 		s.Saved = nil
@@ -136,9 +169,11 @@ func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title)
 	case runs:
 		m.kept[s.Id], s.Confirmed = found, true
 	case s.Paused(), s.Pausing != nil && m.stored[s.Pausing.Id] != nil:
-	case hasCheckpoint(s):
-		taken := time.UnixMilli(s.Durability.Last.TakenUnixMs).UTC().Format(time.RFC3339)
-		m.effects.Add(backuppb.Effect_ACTION_REVERTS, "sandbox", s.Id, "it goes on from its checkpoint of "+taken)
+	case m.hasShutdownSave(s):
+		m.needed[nodepb.ShutdownID(s.Id, s.Epoch)] = true
+	case s.LastSaved() != nil:
+		taken := time.UnixMilli(s.LastSaved().TakenUnixMs).UTC().Format(time.RFC3339)
+		m.effects.Add(backuppb.Effect_ACTION_REVERTS, "sandbox", s.Id, "it goes back to its pause or checkpoint of "+taken)
 	case m.answered[s.Node]:
 		m.drop(s, title, "it was running, and is no longer on node "+s.Node)
 		return
@@ -148,6 +183,10 @@ func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title)
 
 	if !s.Asleep() && s.EndUnixMs < m.now.Add(soonDue).UnixMilli() { // its user may have extended it since
 		s.EndUnixMs = m.now.UnixMilli() + ownTimeoutMs(s)
+	}
+	if !s.Asleep() && m.isUnsure(s.Id) { // so that a timeout which is too early loses nothing
+		s.Lifecycle = cmp.Or(s.Lifecycle, &schedulerpb.Lifecycle{})
+		s.Lifecycle.PauseOnTimeout = true
 	}
 	if title != nil {
 		// It is claimed again, which also outdates whatever its standby holds.

@@ -234,7 +234,10 @@ func (l *leader) review(id string) (err error) {
 }
 
 func (l *leader) adopt(r *state.Replica, custody *schedulerpb.Custody, planned bool) error {
-	adopt := &statepb.Adopt{Id: r.Sandbox.Id, Custody: custody, Epoch: l.newEpoch(r.Sandbox.Epoch), Region: l.cfg.Region.Name, Planned: planned}
+	adopt := &statepb.Adopt{Id: r.Sandbox.Id, Custody: custody, Epoch: l.newEpoch(r.Sandbox.Epoch), Region: l.cfg.Region.Name, Planned: planned, Tell: !planned}
+	if !planned { // its outage began no earlier than its checkpoint
+		l.noteUnavailable(adopt.Id, time.UnixMilli(r.Checkpoint.TakenUnixMs))
+	}
 	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: adopt}})
 	if err == nil && !planned {
 		l.cfg.Logger.Warn("taking over a sandbox", "sandbox", adopt.Id, "from", r.Owner, "checkpoint", r.Checkpoint.Id)

@@ -11,6 +11,7 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -63,6 +64,11 @@ func (l *leader) resume(ctx context.Context, sandbox *state.Sandbox, req *schedu
 	switch {
 	case sandbox.Running():
 		return extend()
+	case sandbox.Suspended: // to its user it runs, so neither its memory nor its timeout is given up
+		if _, err := l.wake(ctx, sandbox); err != nil {
+			return nil, err
+		}
+		return extend()
 	case req.ForTraffic && !sandbox.WakesOnTraffic():
 		return nil, state.ErrPaused
 	case req.ForTraffic:
@@ -93,7 +99,10 @@ func (s *scheduler) Rollback(ctx context.Context, req *schedulerpb.RollbackReque
 	case snapshot.Regions != "" && snapshot.Regions != sandbox.Metadata[api.MetadataRegions]:
 		return nil, conflict("the snapshot has %s %q, and can replace only a sandbox that has the same", api.MetadataRegions, snapshot.Regions)
 	case sandbox.Running() && l.isUnreachable(sandbox.Node): // it could not be stopped
-		return nil, unavailable("the sandbox's node, %s, is unreachable; try again", sandbox.Node)
+		return nil, errUnreachable(sandbox)
+	}
+	if err := checkRollbackPolicy(sandbox, snapshot); err != nil {
+		return nil, err
 	}
 	place := &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: sandbox.Epoch, Volumes: l.mountsFor(nil, snapshot.Mounted)}
 	reply, err := l.replace(ctx, sandbox, place, ownTimeoutMs(sandbox))
@@ -114,7 +123,8 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 	place.Tenant, place.TemplateId, place.Durable = old.Tenant, old.TemplateId, old.Durable()
 	place.Volumes = l.mountsFor(old.Mounts, place.Volumes != nil)
 	o := l.newOffer(place)
-	if old.InTransit { // it was running, and must not be lost to a limit or a drain
+	o.label = labels.OfSandbox(old, time.Now().UnixMilli())
+	if old.InTransit || old.Suspended { // it was running, and must not be lost to a limit or a drain
 		o.tenant = withoutQuotas(o.tenant)
 		if l.findNode(old.Tenant, place.From) == "" {
 			o.draining = nil
@@ -146,7 +156,7 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 		if err != nil {
 			return nil, l.explainQuota(old.Tenant, err)
 		}
-		return &schedulerpb.ResumeResponse{Sandbox: sandbox, Resumed: old.Paused(), Thawed: reply.FromPool}, nil
+		return &schedulerpb.ResumeResponse{Sandbox: sandbox, Resumed: old.Paused() && !old.Suspended, Thawed: reply.FromPool}, nil
 	}
 	return nil, o.gaveUp()
 }

@@ -34,7 +34,7 @@ import (
 )
 
 const (
-	// DefaultNodeGrace is how long a quiet node's sandboxes are kept.
+	// DefaultNodeGrace is how long a silent node that has no sandboxes stays listed.
 	DefaultNodeGrace = 2 * time.Minute
 
 	// electionTimeout is short because a region's voters are close together.
@@ -78,6 +78,8 @@ type scheduler struct {
 	failed    chan error // takes the first reason to stop
 
 	leader atomic.Pointer[leader] // nil unless this scheduler leads
+	// gatewayCalledUnixMs is when any last did. They ask for the status twice a second.
+	gatewayCalledUnixMs atomic.Int64
 }
 
 // Run serves until ctx ends. Stopping a scheduler ends no sandbox.

@@ -93,5 +93,8 @@ func (s *scheduler) Census(ctx context.Context, req *schedulerpb.CensusRequest) 
 		}
 	}
 	census.Status, err = s.Status(ctx, &schedulerpb.StatusRequest{WithNodes: req.Tenant == ""})
+	if err == nil && req.Tenant != "" {
+		l.addLosses(census.Status, req.Tenant)
+	}
 	return census, err
 }

@@ -222,9 +222,9 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 }
 
 func (s *scheduler) routeTo(sandbox *state.Sandbox) *schedulerpb.RouteResponse {
-	route := &schedulerpb.RouteResponse{Region: s.cfg.Region.Name, Durable: sandbox.Durable(), Ingress: sandbox.Network.GetIngress()}
+	route := &schedulerpb.RouteResponse{Region: s.cfg.Region.Name, Durable: sandbox.Durable(), Ingress: sandbox.Network.GetIngress(), Rewind: sandbox.Rewind}
 	if sandbox.Paused() {
-		route.Paused, route.WakeOnTraffic = true, sandbox.WakesOnTraffic()
+		route.Paused, route.Suspended, route.WakeOnTraffic = true, sandbox.Suspended, sandbox.WakesOnTraffic()
 	} else {
 		node := s.fleet.Node(sandbox.Node)
 		route.Node, route.Address, route.Epoch, route.NodeRestarting = sandbox.Node, node.Report.GetAddress(), sandbox.Epoch, node.Restarting

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -28,11 +29,13 @@ type source struct {
 	fresh  bool
 	stored atomic.Bool // some of it may be in the store
 	unpin  func()
+	// rewind, if set, says that it is an earlier state than the sandbox has.
+	rewind *schedulerpb.Rewind
 }
 
 // save captures a running sandbox. Of a paused one, it returns the pause.
 func (l *leader) save(ctx context.Context, id string, capture *nodepb.Capture) (*source, error) {
-	sandbox, err := l.acquire(ctx, id)
+	sandbox, err := l.acquireAwake(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -67,10 +70,8 @@ func (l *leader) saveHeld(ctx context.Context, sandbox *state.Sandbox, capture *
 			s.stored.Store(false)
 		}
 		return s, nil
-	case err == nil && reply.Outcome == nodepb.Outcome_OUTCOME_STALE && sandbox.Durable() && l.record.Get(sandbox.Id) != nil:
-		err = unavailable("the sandbox has just ended, and comes back from its last checkpoint")
 	case err == nil && reply.Outcome == nodepb.Outcome_OUTCOME_STALE:
-		err = state.ErrNotFound
+		err = l.endedBeforeSave(sandbox, reply.Detail)
 	case err == nil:
 		err = unavailable("the sandbox could not be saved, and keeps running. Node %s: %s", sandbox.Node, reply.Detail)
 	default:
@@ -114,9 +115,14 @@ func (s *scheduler) CreateSnapshot(ctx context.Context, req *schedulerpb.CreateS
 	snapshot := &state.Snapshot{
 		Id: req.Id, Tenant: sandbox.Tenant, SandboxId: sandbox.Id, Name: req.Name, Saved: saved,
 		CreatedUnixMs: time.Now().UnixMilli(), Regions: sandbox.Metadata[api.MetadataRegions], Mounted: len(sandbox.Mounts) > 0,
+		Network: policyOf(cmp.Or(s.record.Get(sandbox.Id), source.sandbox)), // it may have changed during the capture
 	}
-	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: snapshot}})
-	return snapshot, rpcError(err)
+	if _, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: snapshot}}); err != nil {
+		return nil, rpcError(err)
+	}
+	l.labels.Note(snapshot.Tenant, snapshot.Id)
+	l.awaitLabels(ctx)
+	return snapshot, nil
 }
 
 // GetSnapshot treats another tenant's snapshot as one that never was.
@@ -148,6 +154,7 @@ func (s *scheduler) DeleteSnapshot(ctx context.Context, ref *schedulerpb.Ref) (*
 		return nil, err
 	}
 	defer l.garbage.notice()
+	defer l.labels.Note(snapshot.Tenant, snapshot.Id)
 	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_RemoveSnapshotId{RemoveSnapshotId: snapshot.Id}})
 	return &schedulerpb.DeleteResponse{}, rpcError(err)
 }

@@ -129,7 +129,7 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 		}
 		problems = append(problems, regions.ReasonOf(err))
 	}
-	alone := len(l.otherAllowed(s)) == 0
+	alone := !l.mayHaveStandby(s)
 	if len(problems) == 0 && !alone {
 		problems = []string{"every other region that it may be in is down or draining"}
 	}
@@ -215,7 +215,8 @@ func (l *leader) markCustody(s *state.Sandbox, mark func(*schedulerpb.Custody)) 
 
 func (l *leader) replicaOf(s *state.Sandbox, checkpoint *schedulerpb.Checkpoint) *state.Replica {
 	s = proto.CloneOf(s)
-	if s.Saved, s.Pausing = nil, nil; s.Durable() {
+	s.Saved, s.SavedUnixMs, s.Pausing = nil, 0, nil
+	if s.Durable() {
 		s.Durability = &schedulerpb.Durability{IntervalMs: s.Durability.IntervalMs}
 	}
 	return &state.Replica{Sandbox: s, Owner: l.cfg.Region.Name, Checkpoint: checkpoint}

@@ -13,7 +13,9 @@ import (
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/scheduler/state"
@@ -27,6 +29,10 @@ type survey struct {
 	copies   map[string][]foundCopy
 	answered map[string]bool // nodes
 	doubts   []string
+	// labels are from the store and from the copies.
+	labels []*schedulerpb.Label
+	// networks are those that the copies run under, by sandbox.
+	networks map[string]*networkpb.Network
 }
 
 type foundCopy struct {
@@ -37,6 +43,11 @@ type foundCopy struct {
 // has gives a store that could not be listed the benefit of the doubt.
 func (v *survey) has(saved *nodepb.Saved) bool {
 	return saved != nil && (v.stored == nil || v.stored[saved.Id] != nil)
+}
+
+// hasShutdownSave reports whether a sandbox's copy was saved when its host shut down.
+func (v *survey) hasShutdownSave(s *state.Sandbox) bool {
+	return !s.Paused() && v.stored[nodepb.ShutdownID(s.Id, s.Epoch)] != nil
 }
 
 // copyOf returns a sandbox's latest copy, unless the record knows that to be over.
@@ -87,6 +98,7 @@ func (l *leader) survey(ctx context.Context) (*survey, error) {
 	if v.stored, err = l.listStore(ctx); err != nil && l.record.StoreID() != "" {
 		v.doubts = append(v.doubts, fmt.Sprintf("its store could not be listed (%s); whatever is in it that is not on record will be deleted", regions.ReasonOf(err)))
 	}
+	l.findLabels(ctx, v)
 	if l.ctx.Err() != nil {
 		return nil, rpcError(state.ErrConflict)
 	}
@@ -123,16 +135,21 @@ func (b *backups) Review(ctx context.Context, req *backuppb.ReviewRequest) (*bac
 	if err != nil {
 		return nil, err
 	}
-	orders, v := l.record.Orders(), &survey{}
+	record, orders, v := l.record, l.record.Orders(), &survey{}
 	if orders.Held {
 		if v, err = l.survey(ctx); err != nil {
 			return nil, err
 		}
+		adopted, err := adoptionOf(record, v)
+		if err != nil {
+			return nil, err
+		}
+		record = adopted.record
 	} else if req.WithStore {
 		v.stored, _ = l.listStore(ctx) // the reply says so
 	}
 	reply := &backuppb.ReviewResponse{Held: orders.Held, Forced: orders.Forced, Listed: v.stored != nil}
-	used := l.record.Images()
+	used := record.Images()
 	for id, ref := range v.stored {
 		if image := (&directorypb.Image{Tenant: ref.Tenant, Id: id}); directorypb.IsImageID(id) {
 			if reply.Images = append(reply.Images, image); !used[id] {
@@ -143,7 +160,7 @@ func (b *backups) Review(ctx context.Context, req *backuppb.ReviewRequest) (*bac
 	if !orders.Held {
 		v = &survey{} // the record is right, and a listing is behind it
 	}
-	reply.Claims = claimsOf(l.record, l.cfg.Credentials.Region, v)
+	reply.Claims = claimsOf(record, l.cfg.Credentials.Region, v)
 	return reply, nil
 }
 

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"net"
@@ -63,6 +62,9 @@ func (l *leader) syncIfBehind(ctx context.Context, node string) error {
 
 // sync gives a node the templates, and compares its inventory with the record.
 func (l *leader) sync(node string) error {
+	if err := l.checkNode(l.fleet.Node(node).Report); err != nil {
+		return errHeld
+	}
 	// A confirmed sandbox was running before the inventory was asked for, so
 	// its absence from that is no race.
 	type copyID struct {
@@ -82,6 +84,7 @@ func (l *leader) sync(node string) error {
 		CatalogueVersion: directory.Version, Templates: slices.Collect(maps.Values(directory.Templates)), SchedulerHosts: schedulerHosts(directory),
 		Built: l.pooled(directory, l.fleet.Node(node).Report), Schedulers: directory.Regions[l.cfg.Region.Name].GetSchedulers(), LockedOut: directory.LockedOut(),
 	}
+	sync.AllSaved = l.fleet.Node(node).Report.GetShuttingDown() && l.isAllSaved(node)
 	// Only a node that has been upgraded has more than one runtime and two images.
 	if report := l.fleet.Node(node).Report; len(report.GetVersions())+len(report.GetImages()) > 3 && !pausing {
 		sync.Needs = l.record.Needs()
@@ -93,6 +96,9 @@ func (l *leader) sync(node string) error {
 		return unavailable("node %s did not answer", node)
 	}
 
+	if err := l.checkNode(reply.Report); err != nil {
+		return errHeld
+	}
 	for _, held := range reply.Held {
 		delete(expected, copyID{held.SandboxId, held.Epoch})
 		if l.fleet.Node(node).Reachable {
@@ -103,13 +109,12 @@ func (l *leader) sync(node string) error {
 	for _, crash := range reply.Crashes {
 		crashes[copyID{crash.SandboxId, crash.Epoch}] = crash.CrashReason
 	}
-	byReason := map[string][]*state.Sandbox{}
+	byCrash := map[string][]*state.Sandbox{}
 	for id, sandbox := range expected {
-		reason := cmp.Or(crashes[id], missingFrom(node))
-		byReason[reason] = append(byReason[reason], sandbox)
+		byCrash[crashes[id]] = append(byCrash[crashes[id]], sandbox)
 	}
-	for reason, sandboxes := range byReason {
-		l.lose(sandboxes, reason, true)
+	for crash, sandboxes := range byCrash {
+		l.copiesEnded(sandboxes, ending{crash: crash, sparePausing: true})
 	}
 	return l.regrant(node, reply.Held)
 }

@@ -174,7 +174,7 @@ func (l *leader) present(s *state.Sandbox) *state.Sandbox {
 	switch {
 	case care.saving.problem != "":
 		d.Problem = care.saving.problem
-	case len(l.otherAllowed(s)) == 0:
+	case !l.mayHaveStandby(s):
 		d.Problem = "region " + l.cfg.Region.Name + " is the only one that it may be in, so it survives the loss of its node and no more"
 	case s.Custody.GetStandby() == "" && care.securing.problem == "":
 		d.Problem = "it has no standby yet"

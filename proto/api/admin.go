@@ -135,6 +135,9 @@ type RegionStatus struct {
 	Replicas  uint32 `json:"replicas"`
 	// Stuck says, for some sandboxes, why they have not been moved or restored.
 	Stuck map[string]string `json:"stuck,omitempty"`
+	Losses
+	// Problems are what else its leader wants an operator to look into.
+	Problems []string `json:"problems,omitempty"`
 }
 
 // MaxStuck bounds RegionStatus.Stuck.
@@ -174,6 +177,8 @@ type NodeStatus struct {
 	// Refused says why the node has not been let in.
 	Refused  string `json:"refused,omitempty"`
 	Draining bool   `json:"draining"`
+	// Pressure says why it takes no sandboxes now, for lack of memory or disk.
+	Pressure string `json:"pressure,omitempty"`
 	// Assigned counts the sandboxes that a drain has yet to move.
 	Assigned uint32 `json:"assigned"`
 	// Frozen counts the paused sandboxes that it could resume at once.

@@ -34,10 +34,12 @@ type RegionOverview struct {
 	// its quota, if it has one and the key may know it, and its running sandboxes' sizes.
 	MemoryMB     int64 `json:"memoryMB"`
 	UsedMemoryMB int64 `json:"usedMemoryMB"`
+	Losses
 
 	// Only for the operator.
-	Leader string         `json:"leader,omitempty"`
-	Nodes  []NodeOverview `json:"nodes,omitempty"`
+	Problems []string       `json:"problems,omitempty"`
+	Leader   string         `json:"leader,omitempty"`
+	Nodes    []NodeOverview `json:"nodes,omitempty"`
 }
 
 // A NodeOverview is the gist of a NodeStatus.

@@ -25,6 +25,19 @@ func CheckpointInterval(metadata map[string]string) (time.Duration, error) {
 	return interval, nil
 }
 
+// HeaderRewoundTo marks the answer to a call that has not run, since its sandbox has gone back
+// in time. It has the time of the state.
+const HeaderRewoundTo = "Skerry-Rewound-To"
+
+// IsRewindQuiet reads skerry.rewind. It is true if no call is to fail when the sandbox has gone back in time.
+func IsRewindQuiet(metadata map[string]string) (bool, error) {
+	text, ok := metadata[MetadataRewind]
+	if ok && !strings.EqualFold(strings.TrimSpace(text), "quiet") {
+		return false, fmt.Errorf("%s can only be quiet, not %.40q; leave it out to be told of a rewind", MetadataRewind, text)
+	}
+	return ok, nil
+}
+
 // RegionsOf reads skerry.regions.
 func RegionsOf(metadata map[string]string) (names []string, limited bool) {
 	list, limited := metadata[MetadataRegions]

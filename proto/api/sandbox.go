@@ -42,6 +42,7 @@ const (
 const (
 	MetadataRegions = "skerry.regions" // the only regions where the sandbox may be
 	MetadataDurable = "skerry.durable"
+	MetadataRewind  = "skerry.rewind"
 )
 
 // The templates that ship.

@@ -2149,9 +2149,7 @@ type Saved struct {
 	AddedBytes int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
 	// All that it does not share with its template, before compression. Unlike
 	// added_bytes, this does not depend on what else the store holds.
-	OwnBytes int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
-	// What its writable layer takes of a host's disk. Zero if that is not known.
-	DiskMb        int64 `protobuf:"varint,9,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	OwnBytes      int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2238,13 +2236,6 @@ func (x *Saved) GetAddedBytes() int64 {
 func (x *Saved) GetOwnBytes() int64 {
 	if x != nil {
 		return x.OwnBytes
-	}
-	return 0
-}
-
-func (x *Saved) GetDiskMb() int64 {
-	if x != nil {
-		return x.DiskMb
 	}
 	return 0
 }
@@ -3639,7 +3630,7 @@ type Snapshot struct {
 	Mark string `protobuf:"bytes,8,opt,name=mark,proto3" json:"mark,omitempty"`
 	// Only a pause or a checkpoint has one.
 	EgressLog *networkpb.Log `protobuf:"bytes,9,opt,name=egress_log,json=egressLog,proto3" json:"egress_log,omitempty"`
-	// As in Saved.
+	// What its writable layer takes of a host's disk. Zero if that is not known.
 	DiskMb        int64 `protobuf:"varint,10,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4067,7 +4058,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
 	"\aCollect\x123\n" +
-	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x9b\x02\n" +
+	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x82\x02\n" +
 	"\x05Saved\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x120\n" +
@@ -4077,8 +4068,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x12\x1f\n" +
 	"\vadded_bytes\x18\a \x01(\x03R\n" +
 	"addedBytes\x12\x1b\n" +
-	"\town_bytes\x18\b \x01(\x03R\bownBytes\x12\x17\n" +
-	"\adisk_mb\x18\t \x01(\x03R\x06diskMb\"m\n" +
+	"\town_bytes\x18\b \x01(\x03R\bownBytes\"m\n" +
 	"\x05Needs\x124\n" +
 	"\bplatform\x18\x01 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
 	"\x06images\x18\x02 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"\xaf\x01\n" +

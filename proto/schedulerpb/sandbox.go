@@ -32,11 +32,11 @@ func (s *Sandbox) Running() bool { return s != nil && !s.Paused() && s.Pausing =
 // WakesOnTraffic reports whether a call may resume the paused sandbox. One
 // without its memory would come back without what the call was meant for.
 func (s *Sandbox) WakesOnTraffic() bool {
-	return s.GetLifecycle().GetWakeOnTraffic() && !s.Saved.GetDiskOnly()
+	return s.GetSuspended() || s.GetLifecycle().GetWakeOnTraffic() && !s.Saved.GetDiskOnly()
 }
 
 // Asleep reports whether the sandbox is paused as its user sees it.
-func (s *Sandbox) Asleep() bool { return s.Paused() && !s.InTransit }
+func (s *Sandbox) Asleep() bool { return s.Paused() && !s.InTransit && !s.Suspended }
 
 // Durable reports whether the sandbox is checkpointed, and acts only under a lease.
 func (s *Sandbox) Durable() bool { return s.GetDurability() != nil }

@@ -46,7 +46,7 @@ func TestARestartIsWaitedForAndALossIsNot(t *testing.T) {
 	observe(2, func(r *nodepb.Report) { r.Templates = nil })
 	after(time.Second, "no node can take the sandbox (1 still preparing the template)", true, true)
 	observe(2, func(r *nodepb.Report) { r.Templates, r.Problems = nil, map[string]string{"t": "no boot"} })
-	after(2*time.Second, "no node can take the sandbox (1 still preparing the template)", false, false)
+	after(2*time.Second, "no node can take the sandbox (1 unable to prepare the template: no boot)", false, false)
 	observe(2, working)
 	after(time.Millisecond, "placed", false, false)
 

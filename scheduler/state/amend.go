@@ -1,10 +1,14 @@
 package state
 
 import (
+	"bytes"
 	"cmp"
+	"io"
 	"maps"
 	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
@@ -20,6 +24,7 @@ func (t *tables) amend(a *statepb.Amend) error {
 		if s := t.byID[loss.Id]; s != nil {
 			if t.drop(s); loss.Reason != "" {
 				t.addLoss(loss)
+				t.addIncident(&Incident{Kind: schedulerpb.Incident_KIND_LOST, SandboxId: s.Id, Tenant: s.Tenant, Cause: loss.Reason})
 			}
 		}
 	}
@@ -57,11 +62,40 @@ func (t *tables) amend(a *statepb.Amend) error {
 	for _, v := range a.PutVolumes {
 		_ = t.putVolume(v) // a later one keeps the name
 	}
+	for _, incident := range a.AddIncidents {
+		t.addIncident(incident)
+	}
 	for _, m := range a.AddMeters {
 		account := t.account(m.Tenant)
 		account.cpuSeconds, account.gibSeconds = account.cpuSeconds+m.CpuSeconds, account.gibSeconds+m.GibSeconds
 	}
 	return nil
+}
+
+// setOrders also ends a hold. The record has then taken up all that it lacked.
+func (t *tables) setOrders(orders *schedulerpb.Orders) {
+	if t.orders.Held && !orders.Held {
+		t.history.Gaps = nil
+	}
+	t.orders = orders
+}
+
+// With returns a copy of a record that is held, as it would be after some amendments.
+func (s *Store) With(amends []*statepb.Amend) (*Store, error) {
+	var data bytes.Buffer
+	if err := s.takeSnapshot().write(&data); err != nil {
+		return nil, err
+	}
+	amended := New()
+	if err := amended.Restore(io.NopCloser(&data)); err != nil {
+		return nil, err
+	}
+	for _, a := range amends {
+		if err := amended.amend(proto.CloneOf(a)); err != nil {
+			return nil, err
+		}
+	}
+	return amended, nil
 }
 
 // AllSnapshots returns every tenant's, in no order.
@@ -95,6 +129,9 @@ func (s *Store) Rewind(now time.Time) {
 	defer s.mu.Unlock()
 	// What was forced then may have been undone since.
 	s.orders = &schedulerpb.Orders{Held: true, TermBase: NextTermBase(s.orders, now), DrainingNodes: s.orders.DrainingNodes}
+	if s.history.Term != unknownTerm {
+		s.history.Term = 0 // so that its next entry leaves a gap, whatever its new log's term
+	}
 	for id, v := range s.volumes {
 		if !v.Live { // it would be erased, and may only have been new
 			delete(s.volumes, id)

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/networkpb"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/region/stored"
@@ -32,6 +33,7 @@ func (s *Store) Apply(log *raft.Log) any {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.advance(log.Term, entry.NowUnixMs)
 	touched, err := s.apply(entry)
 	if err != nil {
 		return err
@@ -86,13 +88,25 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 	case *statepb.Entry_Adopt:
 		return t.adopt(kind.Adopt)
 	case *statepb.Entry_SetOrders:
-		t.orders = kind.SetOrders
+		t.setOrders(kind.SetOrders)
 		return nil, nil
 	case *statepb.Entry_PutVolume:
 		return nil, t.putVolume(kind.PutVolume)
 	case *statepb.Entry_DropVolumeId:
 		t.dropVolume(kind.DropVolumeId)
 		return nil, nil
+	case *statepb.Entry_Suspend:
+		return t.suspend(kind.Suspend)
+	case *statepb.Entry_Revert:
+		return t.revert(kind.Revert)
+	case *statepb.Entry_PauseSuspended:
+		return t.pauseSuspended(kind.PauseSuspended)
+	case *statepb.Entry_TakeRewind:
+		return t.takeRewind(kind.TakeRewind)
+	case *statepb.Entry_Postpone:
+		return t.postpone(kind.Postpone), nil
+	case *statepb.Entry_AddParts:
+		return nil, t.addParts(kind.AddParts.GetParts())
 	case *statepb.Entry_Amend:
 		return nil, t.amend(kind.Amend)
 	default:
@@ -134,7 +148,7 @@ func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
 	old, err := t.staying(e.Id)
 	if err != nil {
 		return nil, err
-	} else if !old.Running() {
+	} else if !old.Running() && !old.Suspended {
 		return nil, ErrPaused
 	}
 	if e.OnlyExtend && e.EndUnixMs <= old.EndUnixMs {
@@ -176,6 +190,9 @@ func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
 		}
 		if r.Reason != "" || titled {
 			t.addLoss(&statepb.Loss{Id: id, Tenant: s.Tenant, Reason: r.Reason})
+		}
+		if r.Reason != "" && len(r.OnlyEpochs) > 0 { // its copy has ended by itself
+			t.addIncident(&Incident{Kind: schedulerpb.Incident_KIND_LOST, SandboxId: id, Tenant: s.Tenant, Cause: r.Reason})
 		}
 		removed = append(removed, s)
 	}

@@ -41,9 +41,11 @@ func (t *tables) strand(e *statepb.Strand) ([]*Sandbox, error) {
 		return nil, ErrConflict
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
-		s.Pausing, s.Saved, s.PausedUnixMs, s.InTransit = nil, s.Durability.Last.Saved, t.nowUnixMs, true
-		e.Event.Checkpoint = s.Durability.Last.Bare()
-		t.addEvent(s, e.Event)
+		last := s.Durability.Last
+		s.Pausing, s.InTransit, s.Suspended = nil, true, false
+		s.Saved, s.SavedUnixMs, s.PausedUnixMs = last.Saved, last.TakenUnixMs, t.nowUnixMs
+		e.Event.Checkpoint = last.Bare()
+		t.rewind(s, e.Event, e.Tell)
 	})}, nil
 }
 

@@ -61,7 +61,7 @@ func TestAStandbyGoesOnlyForward(t *testing.T) {
 	}
 
 	l.want(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: &statepb.Adopt{Id: "s", Epoch: 7, Region: "fra", Custody: &schedulerpb.Custody{Serial: 6}}}}, nil)
-	if s := l.Get("s"); s.Asleep() || !s.InTransit || s.Saved.Id != "two" || s.Events[0].Checkpoint.Id != "two" || len(l.Expired(99, 9)) > 0 {
+	if s := l.Get("s"); s.Asleep() || !s.InTransit || s.Saved.Id != "two" || s.Events[0].Checkpoint.Id != "two" || len(l.Expired(99, 9, spareNone)) > 0 {
 		t.Fatalf("got %v", s)
 	}
 	l.want(put(5, 9, 1, checkpoint("of the stale copy", 1)), ErrOutdated)

@@ -105,6 +105,13 @@ func checkFixture(t *testing.T, store *Store) {
 		data, _ := proto.Marshal(entry)
 		same.Apply(&raft.Log{Data: data})
 	}
+	// A snapshot of the first release has none of these, which only its entries can give.
+	for _, s := range []*Store{store, same} {
+		s.history, s.incidents = &statepb.History{}, nil
+		for _, sandbox := range s.All() {
+			sandbox.SavedUnixMs = 0
+		}
+	}
 	if !bytes.Equal(save(t, store), save(t, same)) {
 		t.Error("the record differs from the one that its entries make today")
 	}

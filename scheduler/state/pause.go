@@ -1,6 +1,9 @@
 package state
 
 import (
+	"cmp"
+
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 )
@@ -15,6 +18,12 @@ import (
 //
 // A move goes the same way with InTransit set, and a Strand goes straight to paused
 // with it set. Any leader then runs the sandbox again, wherever it can.
+//
+// A pause for the host's sake has Suspended set. The sandbox runs as its user sees it: its
+// timeout stays, and its next call resumes it.
+//
+// If a copy ends unasked, its sandbox goes straight to paused: by a Suspend if its node has
+// saved it first, and by a Revert to an earlier state if not.
 
 func (t *tables) beginPause(b *statepb.BeginPause) ([]*Sandbox, error) {
 	old := t.byID[b.Id]
@@ -26,7 +35,10 @@ func (t *tables) beginPause(b *statepb.BeginPause) ([]*Sandbox, error) {
 	case b.OnlyEndedByUnixMs != 0 && old.EndUnixMs > b.OnlyEndedByUnixMs:
 		return nil, ErrConflict
 	}
-	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Pausing, s.Confirmed, s.InTransit = b.Job, true, b.Transit })}, nil
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		s.Pausing, s.Confirmed = b.Job, true
+		s.InTransit, s.Suspended = b.Transit, b.Suspend
+	})}, nil
 }
 
 func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
@@ -37,15 +49,52 @@ func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
 		return nil, ErrConflict
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
-		if s.Pausing = nil; e.Saved == nil {
-			s.EndUnixMs, s.InTransit = max(s.EndUnixMs, e.RetryUnixMs), false
+		s.Pausing = nil
+		if e.Saved == nil {
+			if !s.Suspended {
+				s.EndUnixMs = max(s.EndUnixMs, e.RetryUnixMs)
+			}
+			s.InTransit, s.Suspended = false, false
 			return
 		}
-		s.Saved, s.PausedUnixMs = e.Saved, e.NowUnixMs
-		if setLast(s, e.Saved.Id, e.NowUnixMs, e.Saved); !s.InTransit {
+		setPaused(s, e.Saved, e.NowUnixMs)
+		if s.Asleep() {
 			s.EndUnixMs = e.NowUnixMs
 			setExpiry(s, e.MaxRetentionMs)
 		}
+	})}, nil
+}
+
+func setPaused(s *Sandbox, saved *nodepb.Saved, nowUnixMs int64) {
+	s.Saved, s.SavedUnixMs, s.PausedUnixMs = saved, nowUnixMs, nowUnixMs
+	setLast(s, saved.Id, nowUnixMs, saved)
+}
+
+func (t *tables) suspend(e *statepb.Suspend) ([]*Sandbox, error) {
+	old := t.byID[e.Id]
+	if old == nil || old.Epoch != e.Epoch || old.Paused() || e.Saved == nil {
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		s.Pausing, s.InTransit, s.Suspended = nil, false, true
+		setPaused(s, e.Saved, t.nowUnixMs)
+	})}, nil
+}
+
+func (t *tables) pauseSuspended(e *statepb.PauseSuspended) ([]*Sandbox, error) {
+	old, err := t.staying(e.Id)
+	switch {
+	case err != nil:
+		return nil, err
+	case !old.Suspended || !old.Paused():
+		return nil, ErrConflict
+	case e.OnlyEndedByUnixMs != 0 && old.EndUnixMs > e.OnlyEndedByUnixMs:
+		return nil, ErrConflict
+	}
+	return []*Sandbox{t.update(old, func(s *Sandbox) {
+		s.Suspended = false
+		s.PausedUnixMs, s.EndUnixMs = t.nowUnixMs, t.nowUnixMs
+		setExpiry(s, e.MaxRetentionMs)
 	})}, nil
 }
 
@@ -53,7 +102,7 @@ func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
 func setExpiry(s *Sandbox, maxRetentionMs int64) {
 	s.ExpiresUnixMs = 0
 	for _, retention := range []int64{s.Lifecycle.GetRetentionMs(), maxRetentionMs} {
-		if end := s.PausedUnixMs + retention; s.Paused() && retention != 0 && (s.ExpiresUnixMs == 0 || end < s.ExpiresUnixMs) {
+		if end := s.PausedUnixMs + retention; s.Asleep() && retention != 0 && (s.ExpiresUnixMs == 0 || end < s.ExpiresUnixMs) {
 			s.ExpiresUnixMs = end
 		}
 	}
@@ -91,7 +140,12 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 		if s.Asleep() {
 			s.EndUnixMs = r.EndUnixMs
 		}
-		s.PausedUnixMs, s.ExpiresUnixMs, s.InTransit = 0, 0, false
+		if s.Paused() && s.Saved.GetId() == r.From.GetId() {
+			s.SavedUnixMs = cmp.Or(s.SavedUnixMs, s.PausedUnixMs)
+		} else { // a rollback, whose user knows which state it has
+			s.SavedUnixMs, s.Rewind = t.nowUnixMs, nil
+		}
+		s.PausedUnixMs, s.ExpiresUnixMs, s.InTransit, s.Suspended = 0, 0, false, false
 		s.Cpus, s.MemoryMb, s.DiskMb = shape.GetCpus(), shape.GetMemoryMb(), shape.GetDiskMb()
 		s.Image = shape.GetImage().GetId()
 		s.Epoch, s.Node, s.Runtime, s.Confirmed = r.Epoch, r.Node, r.Runtime, true

@@ -39,7 +39,7 @@ func summary(store *Store) string {
 			text += ", on " + node
 		}
 	}
-	for _, s := range store.Expired(never-1, 2) {
+	for _, s := range store.Expired(never-1, 2, spareNone) {
 		if s.Id == "s" {
 			text += fmt.Sprint(", due at ", due(s))
 		}

@@ -69,11 +69,15 @@ func (t *tables) adopt(a *statepb.Adopt) ([]*Sandbox, error) {
 		return nil, ErrConflict
 	}
 	s := proto.CloneOf(r.Sandbox)
+	hasRunSince := !s.Paused() || s.InTransit
 	if !s.Paused() {
-		s.PausedUnixMs, s.InTransit = t.nowUnixMs, true
+		s.PausedUnixMs, s.InTransit, s.Suspended = t.nowUnixMs, true, false
 	}
 	s.Region, s.Custody, s.Epoch, s.Node, s.Confirmed = a.Region, a.Custody, a.Epoch, "", true
-	s.Saved, s.Revision = r.Checkpoint.Saved, s.Revision+1
+	s.Saved, s.SavedUnixMs, s.Revision = r.Checkpoint.Saved, r.Checkpoint.TakenUnixMs, s.Revision+1
+	if s.Rewind != nil { // the standby's checkpoint may be older than the one that it went back to
+		s.Rewind = s.RewindTo(s.SavedUnixMs, s.Rewind.Cause)
+	}
 	setLast(s, r.Checkpoint.Id, r.Checkpoint.TakenUnixMs, r.Checkpoint.Saved)
 	if t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
 		s.Idempotency = nil
@@ -82,7 +86,11 @@ func (t *tables) adopt(a *statepb.Adopt) ([]*Sandbox, error) {
 	if !a.Planned {
 		event.Kind, event.Checkpoint = schedulerpb.Event_KIND_REGION_LOST, r.Checkpoint.Bare()
 	}
-	t.addEvent(s, event)
+	if !a.Planned && hasRunSince {
+		t.rewind(s, event, a.Tell)
+	} else {
+		t.addEvent(s, event)
+	}
 	t.add(s)
 	t.removeReplica(a.Id)
 	t.forgetLoss(a.Id)

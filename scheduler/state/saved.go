@@ -79,6 +79,11 @@ func (s *Store) StoreID() string {
 func (s *Store) Uses(savedID string) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	if id, epoch, ok := nodepb.ParseShutdownID(savedID); ok { // a node may write that unasked
+		if sandbox := s.byID[id]; sandbox != nil && sandbox.Epoch == epoch && !sandbox.Paused() {
+			return true
+		}
+	}
 	return s.uses[savedID] > 0
 }
 
@@ -119,9 +124,7 @@ func (s *Store) Needs() (all []*nodepb.Needs) {
 		add(snapshot.Saved.GetNeeds())
 	}
 	for _, sandbox := range s.byID {
-		if sandbox.Paused() {
-			add(sandbox.Saved.GetNeeds())
-		}
+		add(sandbox.Saved.GetNeeds())
 		add(sandbox.Durability.GetLast().GetSaved().GetNeeds())
 	}
 	for _, replica := range s.replicas {

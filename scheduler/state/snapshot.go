@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/stored"
@@ -20,17 +21,21 @@ import (
 
 // Snapshot implements raft.FSM. The tree is cloned lazily, so applies do not
 // wait however many sandboxes there are.
-func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
+func (s *Store) Snapshot() (raft.FSMSnapshot, error) { return s.takeSnapshot(), nil }
+
+func (s *Store) takeSnapshot() *snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken := &snapshot{
 		sandboxes: s.byStart.Clone(), losses: slices.Clone(s.losses), saved: maps.Clone(s.snapshots), storeID: s.storeID,
 		replicas: maps.Clone(s.replicas), traces: maps.Clone(s.traces), orders: s.orders, volumes: maps.Clone(s.volumes),
+		history: proto.CloneOf(s.history), incidents: slices.Clone(s.incidents),
+		parts: s.parts,
 	}
 	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
 		taken.meters = append(taken.meters, s.accounts[tenant].meter(tenant, 0))
 	}
-	return taken, nil
+	return taken
 }
 
 type snapshot struct {
@@ -43,9 +48,14 @@ type snapshot struct {
 	volumes   map[string]*Volume
 	orders    *schedulerpb.Orders
 	storeID   string
+	history   *statepb.History
+	incidents []*Incident
+	parts     []*nodepb.Part
 }
 
-func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
+func (s *snapshot) Persist(sink raft.SnapshotSink) error { return s.write(sink) }
+
+func (s *snapshot) write(sink io.Writer) (err error) {
 	w := bufio.NewWriter(sink)
 	options := protodelim.MarshalOptions{MarshalOptions: proto.MarshalOptions{Deterministic: true}}
 	write := func(m proto.Message) bool {
@@ -55,9 +65,10 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) (err error) {
 		return err == nil
 	}
 	write(&statepb.SnapshotHeader{
-		Format: Format, StoreId: s.storeID, Meters: uint64(len(s.meters)),
+		Format: Format, StoreId: s.storeID, Parts: s.parts, Meters: uint64(len(s.meters)),
 		Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved)),
 		Replicas: uint64(len(s.replicas)), Traces: uint64(len(s.traces)), Orders: s.orders, Volumes: uint64(len(s.volumes)),
+		History: s.history, Incidents: s.incidents,
 	})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
 	for _, loss := range s.losses {
@@ -108,6 +119,8 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 		return t, err
 	}
 	t.storeID, t.orders = header.StoreId, cmp.Or(header.Orders, t.orders)
+	t.history, t.incidents = historyOf(header.History), header.Incidents
+	t.parts = header.Parts
 	err := cmp.Or(
 		readEach(r, header.Sandboxes, t.add),
 		readEach(r, header.Losses, t.addLoss),

@@ -4,7 +4,6 @@ package state
 
 import (
 	"maps"
-	"math"
 	"slices"
 	"sync"
 
@@ -17,8 +16,6 @@ import (
 
 // Format is the version of the log entries and snapshots that this build writes.
 const Format = 1
-
-const never = math.MaxInt64
 
 // maxLosses is how many lost sandboxes are remembered, to say why they are gone.
 const maxLosses = 4096
@@ -54,6 +51,7 @@ type tables struct {
 	// uses counts what refers to each snapshot in the store.
 	uses    map[string]int
 	storeID string
+	parts   []*nodepb.Part // replaced, and never changed in place
 
 	replicas map[string]*Replica
 	traces   map[string]*statepb.Trace
@@ -64,6 +62,9 @@ type tables struct {
 
 	losses   []*statepb.Loss // oldest first
 	lossByID map[string]*statepb.Loss
+
+	incidents []*Incident // oldest first
+	history   *statepb.History
 }
 
 type tenantKey struct{ tenant, key string }
@@ -71,6 +72,8 @@ type tenantKey struct{ tenant, key string }
 type holdings struct {
 	sandboxes   map[string]*Sandbox
 	fingerprint uint64
+	// changedUnixMs is the watermark when one of them last changed.
+	changedUnixMs int64
 }
 
 // New returns an empty Store.
@@ -108,20 +111,7 @@ func newTables() tables {
 		volumes:     map[string]*Volume{},
 		volumeNames: map[tenantKey]*Volume{},
 		lossByID:    map[string]*statepb.Loss{},
-	}
-}
-
-// due returns when a sandbox's time is up, in Unix milliseconds, or never.
-func due(s *Sandbox) int64 {
-	switch {
-	case s.InTransit, s.Custody.GetLeaving():
-		return never
-	case s.Running():
-		return s.EndUnixMs
-	case s.Paused() && s.ExpiresUnixMs != 0:
-		return s.ExpiresUnixMs
-	default:
-		return never
+		history:     &statepb.History{},
 	}
 }
 
@@ -155,6 +145,7 @@ func (t *tables) add(s *Sandbox) {
 	}
 	node.sandboxes[s.Id] = s
 	node.fingerprint += nodepb.Fingerprint(s.Id, s.Epoch)
+	node.changedUnixMs = t.history.LatestUnixMs
 }
 
 func (t *tables) drop(s *Sandbox) {
@@ -277,16 +268,4 @@ func (s *Store) Fingerprints() map[string]uint64 {
 		sums[node] = held.fingerprint
 	}
 	return sums
-}
-
-// Expired returns up to limit sandboxes whose timeout, or time as paused, is up.
-func (s *Store) Expired(nowUnixMs int64, limit int) []*Sandbox {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	var expired []*Sandbox
-	s.byEnd.AscendLessThan(&Sandbox{EndUnixMs: nowUnixMs + 1}, func(sandbox *Sandbox) bool {
-		expired = append(expired, sandbox)
-		return len(expired) < limit
-	})
-	return expired
 }

@@ -24,6 +24,8 @@ var tenants, nodes = []string{"a", "b"}, []string{"n1", "n2", "n3"}
 
 func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
 
+func spareNone(*Sandbox) bool { return false }
+
 // randomEntry draws from few IDs, keys and times, so that entries collide.
 func randomEntry(dice *rand.Rand) *statepb.Entry {
 	id := func() string { return fmt.Sprint("s", dice.IntN(24)) }
@@ -110,7 +112,7 @@ func (m model) compare(store *Store) (err error) {
 		return slices.SortedFunc(slices.Values(list), schedulerpb.CompareStart)
 	}
 	same("unconfirmed", sorted(store.Unconfirmed()), m.where(func(s *Sandbox) bool { return !s.Confirmed }))
-	same("expired", sorted(store.Expired(5, 100)), m.where(func(s *Sandbox) bool { return s.EndUnixMs <= 5 }))
+	same("expired", sorted(store.Expired(5, 100, spareNone)), m.where(func(s *Sandbox) bool { return s.EndUnixMs <= 5 }))
 	for _, node := range nodes {
 		same(node, sorted(store.OnNode(node)), m.where(func(s *Sandbox) bool { return s.Node == node }))
 	}
