@@ -109,10 +109,15 @@ func (c *Client) watch(conn *nats.Conn, closed <-chan struct{}) {
 			return
 		case <-time.After(reportsPerPing * max(nodepb.ReportInterval, time.Duration(c.pace.Load()))):
 		}
-		if conn.IsConnected() && errors.Is(conn.FlushTimeout(pingTimeout), nats.ErrTimeout) {
+		// The first ping may have timed out only because this process was starved.
+		if conn.IsConnected() && isUnanswered(conn, pingTimeout) && isUnanswered(conn, pingTimeout/2) {
 			_ = conn.ForceReconnect() // it may have been closed
 		}
 	}
+}
+
+func isUnanswered(conn *nats.Conn, timeout time.Duration) bool {
+	return errors.Is(conn.FlushTimeout(timeout), nats.ErrTimeout)
 }
 
 func subscribe(conn *nats.Conn, node string, handle Handler) error {

@@ -7,10 +7,12 @@ package bus
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -27,6 +29,8 @@ const (
 	maxPayload = 2 << 20
 	// sweepInterval is how often a server pings. That only frees what a dead node has left.
 	sweepInterval = time.Minute
+	// noResponders is the status with which NATS answers for a subject that nobody listens to.
+	noResponders = "503"
 )
 
 // ErrNotConnected means that a command was certainly not delivered.
@@ -37,6 +41,8 @@ type Server struct {
 	nats *server.Server
 	conn *nats.Conn
 	stop chan struct{}
+	// waiting has a channel for each command that has not been answered, by its reply's subject.
+	waiting sync.Map
 }
 
 // Listen starts a server for the nodes of the credentials' region.
@@ -64,6 +70,9 @@ func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Log
 	case err = <-log.fatal:
 	default:
 		s.conn, err = nats.Connect("", nats.InProcessServer(ns), nats.MaxReconnects(-1))
+	}
+	if err == nil {
+		_, err = s.conn.Subscribe(replySubject("*", "*"), s.takeReply)
 	}
 	if err != nil {
 		ns.Shutdown()
@@ -99,14 +108,35 @@ func (s *Server) Send(ctx context.Context, node string, command *nodepb.Command)
 	if err != nil {
 		return nil, err
 	}
-	msg, err := s.conn.RequestWithContext(ctx, nodepb.Subject(node), data)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, ErrNotConnected
-	} else if err != nil {
+	subject := replySubject(node, rand.Text())
+	replies := make(chan *nats.Msg, 1)
+	s.waiting.Store(subject, replies)
+	defer s.waiting.Delete(subject)
+	if err := s.conn.PublishRequest(nodepb.Subject(node), subject, data); err != nil {
 		return nil, err
 	}
-	reply := &nodepb.Reply{}
-	return reply, proto.Unmarshal(msg.Data, reply)
+	select {
+	case msg := <-replies:
+		if msg.Header.Get("Status") == noResponders {
+			return nil, ErrNotConnected
+		}
+		reply := &nodepb.Reply{}
+		return reply, proto.Unmarshal(msg.Data, reply)
+	case <-s.stop:
+		return nil, nats.ErrConnectionClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// replySubject is where a node answers one command. No other node may publish there.
+func replySubject(node, command string) string { return "skerry.v1.reply." + node + "." + command }
+
+// takeReply drops one that is late.
+func (s *Server) takeReply(msg *nats.Msg) {
+	if replies, ok := s.waiting.LoadAndDelete(msg.Subject); ok {
+		replies.(chan *nats.Msg) <- msg
+	}
 }
 
 // Close stops the server.
@@ -131,8 +161,8 @@ func (authenticator) Check(client server.ClientAuthentication) bool {
 	client.GetOpts().Username = peer.Name // which Connz gives
 	client.RegisterUser(&server.User{Username: peer.Name, Permissions: &server.Permissions{
 		Subscribe: &server.SubjectPermission{Allow: []string{nodepb.Subject(peer.Name)}},
-		Publish:   &server.SubjectPermission{Allow: []string{}},
-		Response:  &server.ResponsePermission{MaxMsgs: 1, Expires: time.Minute},
+		// Not a permission for each reply, which would end with time and with the connection.
+		Publish: &server.SubjectPermission{Allow: []string{replySubject(peer.Name, "*")}},
 	}})
 	return true
 }
