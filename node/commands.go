@@ -30,12 +30,14 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		r.Report = a.report()
 		send(r)
 	}
+	a.watermark.raise(command.Watermark)
 	if err := checkKnown(command); err != nil {
 		reply(outcome(nodepb.Outcome_OUTCOME_FAILED, "this node is older than the command: %v", err))
 		return
 	}
 	switch kind := command.Kind.(type) {
 	case *nodepb.Command_Place:
+		kind.Place.Label = command.Label
 		if s, refusal := a.place(kind.Place, command.Term); refusal != nil {
 			reply(refusal)
 		} else {
@@ -67,6 +69,7 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case *nodepb.Command_ReadLog:
 		go func() { reply(a.readLog(kind.ReadLog)) }()
 	case *nodepb.Command_Sync:
+		a.shutdown.hear(kind.Sync)
 		go func() {
 			a.saveCatalogue(kind.Sync)
 			a.pruneKept(kind.Sync)

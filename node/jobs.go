@@ -55,7 +55,7 @@ func (a *agent) startJob(req *nodepb.Job) *job {
 	switch j := a.jobs[req.Id]; {
 	case j != nil:
 		return j
-	case a.turnsAway(req.GetUpload().GetId()):
+	case a.turnsAwayJob(req):
 		return refusedJob(shuttingDown())
 	case len(a.jobs) >= maxJobs:
 		return refusedJob(outcome(nodepb.Outcome_OUTCOME_BUSY, "busy: it has had %d jobs in the last minute", maxJobs))
@@ -100,7 +100,7 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 	var err error
 	switch kind := req.Kind.(type) {
 	case *nodepb.Job_Capture:
-		reply, err = a.capture(ctx, req.Id, kind.Capture)
+		reply, err = a.captureInTurn(ctx, req.Id, kind.Capture)
 	case *nodepb.Job_Upload:
 		reply, err = done(), a.uploadFork(ctx, kind.Upload)
 	case *nodepb.Job_Receive:
@@ -111,6 +111,10 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 		reply, err = done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
 	case *nodepb.Job_Volume:
 		reply, err = done(), a.volumes.Obey(kind.Volume)
+	case *nodepb.Job_WriteLabels, *nodepb.Job_ListLabels, *nodepb.Job_ReadLabel:
+		reply, err = a.doLabels(ctx, req)
+	case *nodepb.Job_Describe:
+		reply = a.describeCopy(kind.Describe)
 	case *nodepb.Job_Join:
 		reply, err = done(), a.join(ctx, kind.Join)
 	case *nodepb.Job_ListAfter:
@@ -136,4 +140,18 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 		return shuttingDown()
 	}
 	return failed(err)
+}
+
+// captureInTurn takes one capture of a copy at a time. The leader does so too, but a
+// shutdown does not ask it.
+func (a *agent) captureInTurn(ctx context.Context, id string, req *nodepb.Capture) (*nodepb.Reply, error) {
+	if s := a.use(copyID{req.SandboxId, req.Epoch}, false); s != nil {
+		select {
+		case s.capturing <- struct{}{}:
+			defer func() { <-s.capturing }()
+		case <-ctx.Done():
+			return nil, errors.New("an earlier snapshot of it has not finished")
+		}
+	}
+	return a.capture(ctx, id, req)
 }

@@ -62,14 +62,22 @@ func (a *agent) freezeWhenUnleased(s *sandbox) {
 	first, cancel := context.WithTimeout(s.ctx, lease.Term)
 	_ = s.lease.Await(first)
 	cancel()
-	for s.ctx.Err() == nil && s.lease.AwaitLapse(s.ctx) == nil {
+	// At its host's shutdown it is thawed, since it cannot be saved otherwise. The other two fences stay.
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	defer context.AfterFunc(a.shutdown.begun, cancel)()
+	for ctx.Err() == nil && s.lease.AwaitLapse(ctx) == nil {
 		a.cfg.Logger.Warn("a durable sandbox has no lease, and is frozen", "sandbox", s.place.SandboxId)
-		err := s.instance.StandStill(s.ctx, func() error { return s.lease.Await(s.ctx) })
+		err := s.instance.StandStill(s.ctx, func() error {
+			_ = s.lease.Await(ctx)
+			return s.ctx.Err()
+		})
 		if err != nil && s.ctx.Err() == nil {
 			a.cfg.Logger.Error("freezing or thawing a sandbox", "sandbox", s.place.SandboxId, "error", err)
 		}
-		_ = s.lease.Await(s.ctx)
+		_ = s.lease.Await(ctx)
 	}
+	<-s.ctx.Done()
 	if a.ctx.Err() == nil {
 		a.fence() // or a later guest with its address would be bound
 	}
@@ -83,6 +91,18 @@ func (s *sandbox) awaitLease(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, leaseWait)
 	defer cancel()
 	return s.lease.Await(ctx)
+}
+
+// awaitLeaseToSave needs none for a shutdown's save, which counts only if the record
+// still names the copy.
+func (s *sandbox) awaitLeaseToSave(ctx context.Context, snapshotID string) error {
+	if snapshotID == nodepb.ShutdownID(s.place.SandboxId, s.place.Epoch) {
+		return nil
+	}
+	if err := s.awaitFirstLease(ctx); err != nil {
+		return err
+	}
+	return s.awaitLease(ctx)
 }
 
 // awaitFirstLease is for what nobody repeats. After a restart, that lease comes only

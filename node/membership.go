@@ -35,11 +35,21 @@ func (a *agent) join(ctx context.Context, req *nodepb.Join) error {
 		id = req.NewId
 		_, err = archive.Bounded(ctx, func() (any, error) { return nil, a.archive.Store.Found(ctx, req.NewId) })
 	}
+	if err == nil && !a.hasJoined(id) {
+		err = a.watermark.forget()
+	}
 	if err == nil {
 		err = stored.Write(filepath.Join(a.cfg.Dir, membershipFile), &nodepb.Membership{Format: nodepb.Format, StoreId: id})
 	}
 	a.setMembership(id, err)
 	return err
+}
+
+// hasJoined reports whether a store is the last that this node has joined.
+func (a *agent) hasJoined(storeID string) bool {
+	membership := &nodepb.Membership{}
+	err := stored.Read(filepath.Join(a.cfg.Dir, membershipFile), membership, nodepb.Format)
+	return err == nil && membership.StoreId == storeID
 }
 
 // recallMembership lets a node that has joined before start during an outage of

@@ -27,6 +27,7 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/mounts"
 	"skerry.dev/skerry/node/pool"
+	"skerry.dev/skerry/node/pressure"
 	"skerry.dev/skerry/node/volume"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
@@ -88,6 +89,8 @@ type Config struct {
 	CacheMB int64
 	// FrozenFor is how long a paused sandbox stays in memory.
 	FrozenFor time.Duration
+	// ShutDown has the agent only save the sandboxes that it adopts, as for its host's shutdown.
+	ShutDown bool
 
 	Logger    *slog.Logger
 	Telemetry telemetry.Outputs
@@ -115,6 +118,10 @@ type agent struct {
 	peers       *lru.Cache[identity.ID, *http.Transport]
 	fault       fault.Switch
 	histories   history.Shelf
+	watermark   *watermark
+	shutdown    *shutdown
+	brake       *pressure.Brake
+	planner     pressure.Planner[copyID]
 
 	reportInterval atomic.Uint32 // in milliseconds
 
@@ -191,6 +198,9 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer a.builder.Close()
+	if a.watermark, err = openWatermark(cfg.Dir); err != nil {
+		return err
+	}
 	meter, err := a.recover()
 	if err != nil {
 		return err
@@ -204,6 +214,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	tasks.Go(peers.followSchedulers)
+	tasks.Go(a.keepWatermark)
 	tasks.Go(func() { member.Run(ctx) })
 	tasks.Go(func() { a.pool.Run(ctx) })
 	tasks.Go(peers.follow)
@@ -219,12 +230,14 @@ func Run(ctx context.Context, cfg Config) error {
 func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *archive.Archive) *agent {
 	a := &agent{
 		cfg: cfg, ctx: ctx, host: host, archive: archive, platform: host.Platform(), incarnation: uint64(time.Now().UnixNano()),
-		changed: make(chan struct{}, 1), storing: make(chan struct{}, 2*runtime.NumCPU()+2), receiving: make(chan struct{}, 4*runtime.NumCPU()+4),
+		shutdown: newShutdown(),
+		changed:  make(chan struct{}, 1), storing: make(chan struct{}, 2*runtime.NumCPU()+2), receiving: make(chan struct{}, 4*runtime.NumCPU()+4),
 		sandboxes: map[copyID]*sandbox{}, frozen: map[copyID]*frozen{}, jobs: map[string]*job{}, forks: map[string]func(){},
 	}
 	a.ended, _ = simplelru.NewLRU[copyID, ending](maxEndings, nil) // fails only for a size below one
 	a.endedLogs, _ = simplelru.NewLRU[copyID, *networkpb.Log](maxEndedLogs, nil)
 	a.volumes = mounts.NewHomes(volume.NewHome(filepath.Join(cfg.Dir, volumesDir), cfg.Logger), cfg.Credentials)
+	a.brake = pressure.NewBrake(cfg.Logger)
 	a.offers, _ = lru.New[string, offer](maxOffers)
 	a.peers, _ = lru.NewWithEvict(maxPeers, func(_ identity.ID, t *http.Transport) { t.CloseIdleConnections() })
 	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, GrowthMB: cfg.PoolGrowthMB, Changed: a.reportSoon, Logger: cfg.Logger})

@@ -43,6 +43,8 @@ type sandbox struct {
 	// named is closed by the first permit, which comes once the record names this copy.
 	named     chan struct{}
 	namedOnce sync.Once
+	// capturing has a token during a capture.
+	capturing chan struct{}
 
 	// Guarded by agent.mu.
 	instance  *instance.Instance
@@ -73,6 +75,7 @@ func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbo
 	s := &sandbox{
 		place: place, term: term, reserveMB: reserveMB, countedMB: reserveMB,
 		running: make(chan struct{}), named: make(chan struct{}), history: a.histories.Open(place.SandboxId),
+		capturing: make(chan struct{}, 1),
 	}
 	if s.ctx, s.cancel = context.WithCancel(a.ctx); place.Durable {
 		s.lease = new(lease.Lease)

@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/farewell"
 	"skerry.dev/skerry/region/gossip"
+	"skerry.dev/skerry/region/localsocket"
 )
 
 // An agent that is told to stop says so, and takes on no more work. Schedulers then
@@ -22,19 +23,31 @@ const (
 	callGrace = 5 * time.Second
 )
 
-// serve returns a moment after stop ends.
+// serve returns a moment after stop ends, or once the agent has shut down for its host.
 func (a *agent) serve(stop context.Context, server *http.Server, port net.Listener, member *gossip.Member) error {
+	stopOrders, err := localsocket.Serve(a.cfg.Dir, map[string]localsocket.Order{shutdownOrder: a.shutdown.order})
+	if err != nil {
+		return err
+	}
+	defer stopOrders()
 	door := farewell.Fit(server)
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(port) }()
+	if a.cfg.ShutDown {
+		a.shutdown.begin()
+	}
+
 	select {
 	case err := <-failed:
 		return err
 	case <-stop.Done():
-		a.windDown(member, port, door)
-		return nil
+	case <-a.shutdown.begun.Done():
+		a.shutdown.err = a.shutDown()
+		close(a.shutdown.done)
 	}
+	a.windDown(member, port, door)
+	return a.shutdown.err
 }
 
 // windDown returns once the agent can stop without failing what is under way, or has
@@ -72,6 +85,11 @@ func (a *agent) hasWork() bool {
 // capture cannot, since only this one has it. The caller holds mu.
 func (a *agent) turnsAway(snapshotID string) bool {
 	return a.closed || a.stopping && a.forks[snapshotID] == nil
+}
+
+// turnsAwayJob is turnsAway, but for the jobs with which the leader follows a host's shutdown.
+func (a *agent) turnsAwayJob(job *nodepb.Job) bool {
+	return a.turnsAway(job.GetUpload().GetId()) && (a.closed || !a.shutdown.isUnderWay())
 }
 
 func shuttingDown() *nodepb.Reply { return outcome(nodepb.Outcome_OUTCOME_BUSY, "%v", errShuttingDown) }

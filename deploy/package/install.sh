@@ -35,7 +35,7 @@ put 0755 bin/skerry <"$built/bin/skerry"
 
 for unit in deploy/systemd/*.service; do
 	text=$(<"$unit")
-	echo "${text//ExecStart=\/usr\/bin\/skerry/"ExecStart=\"${prefix%/}/bin/skerry\""}" | put 0644 "lib/systemd/system/${unit##*/}"
+	echo "${text//=\/usr\/bin\/skerry/"=\"${prefix%/}/bin/skerry\""}" | put 0644 "lib/systemd/system/${unit##*/}"
 done
 put 0644 lib/sysusers.d/skerry.conf <deploy/systemd/sysusers.conf
 put 0644 lib/tmpfiles.d/skerry.conf <deploy/systemd/tmpfiles.conf

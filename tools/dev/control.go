@@ -4,106 +4,55 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/url"
-	"os"
-	"strings"
+	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"skerry.dev/skerry/region/localsocket"
 )
 
-// controlSocket is where a running world takes orders. Only its owner can connect.
-const controlSocket = "control.sock"
-
-// atSocket calls fn with a name for dir's socket that fits the 108 bytes allowed.
-func atSocket(dir string, fn func(path string) error) error {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return fn(fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), controlSocket))
-}
-
-func (w *world) serveControl() (*http.Server, error) {
-	var listener *net.UnixListener
-	err := atSocket(w.cfg.Dir, func(path string) (err error) {
-		_ = os.Remove(path) // an earlier world's; if this mattered, listening fails
-		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
-			return err
-		}
-		listener.SetUnlinkOnClose(false) // by then the path means something else
-		return os.Chmod(path, 0o600)
+func (w *world) serveControl() (stop func(), _ error) {
+	return localsocket.Serve(w.cfg.Dir, map[string]localsocket.Order{
+		"restart": func(ctx context.Context, q url.Values) error { return w.restart(ctx, q["name"]) },
+		"reboot": func(ctx context.Context, q url.Values) error {
+			return w.reboot(ctx, q.Get("name"), q.Get("hard") == "true")
+		},
+		"kill": w.limited(func(q url.Values) error { return w.kill(q["name"]) }),
+		"cut":  w.limited(func(q url.Values) error { return w.network.cut(q.Get("region"), Cut(q.Get("cut"))) }),
+		"heal": func(ctx context.Context, _ url.Values) error { return w.heal(ctx) },
 	})
-	if err != nil {
-		return nil, err
-	}
-	routes := http.NewServeMux()
-	handle := func(path string, do func(context.Context, url.Values) error) {
-		routes.HandleFunc("POST "+path, func(out http.ResponseWriter, r *http.Request) {
-			if err := do(r.Context(), r.URL.Query()); err != nil {
-				http.Error(out, err.Error(), http.StatusConflict)
-			}
-		})
-	}
-	handle("/restart", func(ctx context.Context, q url.Values) error { return w.restart(ctx, q["name"]) })
-	handle("/kill", w.limited(func(q url.Values) error { return w.kill(q["name"]) }))
-	handle("/cut", w.limited(func(q url.Values) error { return w.network.cut(q.Get("region"), Cut(q.Get("cut"))) }))
-	handle("/heal", func(ctx context.Context, _ url.Values) error { return w.heal(ctx) })
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
-	go server.Serve(listener) //nolint:errcheck // ends when the server is closed
-	return server, nil
 }
 
 // Restart restarts processes, dead or alive, of the world that runs in dir.
 func Restart(ctx context.Context, dir string, names []string) error {
-	return order(ctx, dir, "/restart", url.Values{"name": names})
+	return order(ctx, dir, "restart", url.Values{"name": names})
+}
+
+// Reboot does to a node what a reboot of its host would, or if hard is set, a loss of power.
+func Reboot(ctx context.Context, dir, node string, hard bool) error {
+	return order(ctx, dir, "reboot", url.Values{"name": {node}, "hard": {strconv.FormatBool(hard)}})
 }
 
 // Kill kills processes, until Heal or for as long as limit.
 func Kill(ctx context.Context, dir string, names []string, limit time.Duration) error {
-	return order(ctx, dir, "/kill", url.Values{"name": names, "limit": {limit.String()}})
+	return order(ctx, dir, "kill", url.Values{"name": names, "limit": {limit.String()}})
 }
 
 // Partition drops a region's packets, until Heal or for as long as limit.
 func Partition(ctx context.Context, dir, region string, cut Cut, limit time.Duration) error {
-	return order(ctx, dir, "/cut", url.Values{"region": {region}, "cut": {string(cut)}, "limit": {limit.String()}})
+	return order(ctx, dir, "cut", url.Values{"region": {region}, "cut": {string(cut)}, "limit": {limit.String()}})
 }
 
 // Heal undoes every Kill and Partition.
-func Heal(ctx context.Context, dir string) error { return order(ctx, dir, "/heal", nil) }
+func Heal(ctx context.Context, dir string) error { return order(ctx, dir, "heal", nil) }
 
 // Runs reports whether this user can give orders to a world in dir.
-func Runs(dir string) bool {
-	return atSocket(dir, func(path string) error { return unix.Access(path, unix.W_OK) }) == nil
-}
+func Runs(dir string) bool { return localsocket.Exists(dir) }
 
-func order(ctx context.Context, dir, path string, query url.Values) error {
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-		err = atSocket(dir, func(path string) error {
-			conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
-			return err
-		})
-		if err != nil {
-			return nil, fmt.Errorf("no `skerry dev` of this user is running in %s: %w", dir, err)
-		}
-		return conn, nil
-	}}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://dev"+path+"?"+query.Encode(), nil)
-	if err != nil {
-		return err
+func order(ctx context.Context, dir, name string, args url.Values) error {
+	err := localsocket.Send(ctx, dir, name, args)
+	if errors.Is(err, localsocket.ErrNobody) {
+		return fmt.Errorf("no `skerry dev` of this user is running in %w", err)
 	}
-	resp, err := transport.RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusOK {
-		return nil
-	}
-	text, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
-	return errors.New(strings.TrimSpace(string(text)))
+	return err
 }

@@ -125,11 +125,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := w.start(w.processes); err != nil {
 		return err
 	}
-	control, err := w.serveControl()
+	stopControl, err := w.serveControl()
 	if err != nil {
 		return err
 	}
-	defer control.Close()
+	defer stopControl()
 	if err := w.awaitReady(ctx); ctx.Err() != nil {
 		return nil
 	} else if err != nil {

@@ -104,6 +104,21 @@ func (p *process) stop() {
 	}
 }
 
+// kill is stop, with no warning.
+func (p *process) kill() {
+	if p.cmd != nil {
+		_ = p.cmd.Process.Kill() // fails only if it has ended
+		<-p.done
+	}
+}
+
+// resume undoes a SIGSTOP.
+func (p *process) resume() {
+	if p.cmd != nil {
+		_ = p.cmd.Process.Signal(syscall.SIGCONT) // fails only if it has ended
+	}
+}
+
 func (p *process) failure() error {
 	return fmt.Errorf("%s has ended. The end of %s:\n%s", p.Name, p.log.Filename, machine.Tail(p.log.Filename))
 }

@@ -70,7 +70,17 @@ func devCommand() *cobra.Command {
 	dir := restart.Flags().String("dir", "", "the `DIR` of a running skerry dev")
 	require(restart, "dir")
 	restart.RunE = func(cmd *cobra.Command, names []string) error { return dev.Restart(cmd.Context(), *dir, names) }
-	cmd.AddCommand(restart)
+	cmd.AddCommand(restart, rebootCommand())
+	return cmd
+}
+
+func rebootCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "reboot NODE", Short: "Reboot a node as its host would", Args: cobra.ExactArgs(1),
+		Long: "Shut a node down as its host would, end all its processes and machines, and start it again."}
+	dir := cmd.Flags().String("dir", "", "the `DIR` of a running skerry dev")
+	hard := cmd.Flags().Bool("hard", false, "lose power instead, so that nothing is saved")
+	require(cmd, "dir")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return dev.Reboot(cmd.Context(), *dir, args[0], *hard) }
 	return cmd
 }
 

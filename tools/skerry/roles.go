@@ -159,20 +159,7 @@ func schedulerCommand() *cobra.Command {
 }
 
 func nodeCommand() *cobra.Command {
-	var cfg nodeConfig
-	cmd := memberCommandFor(identity.Node, "Run a node, which runs sandboxes", func(ctx context.Context, cmd *cobra.Command, m member) error {
-		if m.place == nil && cfg.Address == "" {
-			return m.checkFlags(cmd, "listen", "schedulers")
-		} else if err := errors.Join(m.checkFlags(cmd, "schedulers"), cfg.check()); err != nil {
-			return err
-		}
-		return m.runNode(ctx, cfg)
-	})
-	cmd.Flags().StringVar(&cfg.Address, "listen", "", "`HOST:PORT` at which gateways and schedulers reach this node (default: as it has joined)")
-	cmd.Flags().Var((*membersFlag)(&cfg.Schedulers), "schedulers", "the region's schedulers, for credentials that were issued by hand")
-	nodeFlags(cmd.Flags(), &cfg)
-	storeFlag(cmd.Flags(), &cfg)
-	cmd.Flags().StringVar(&cfg.Egress.Uplink.Namespace, "egress-netns", "", "`PATH` of the network namespace that sandboxes go out from (default: the node's own)")
+	cmd := nodeCommandFor("Run a node, which runs sandboxes", false)
 
 	purge := &cobra.Command{Use: "purge", Short: "End the sandboxes of a stopped node, and remove what they hold", Args: cobra.NoArgs}
 	dir := purge.Flags().String("dir", enrol.Host(hostDir).Dir(identity.Node), "the node's `DIR`")
@@ -182,7 +169,7 @@ func nodeCommand() *cobra.Command {
 		}
 		return instance.Purge(cmd.Context(), *dir)
 	}
-	cmd.AddCommand(append(drainableNode.commands(), purge)...)
+	cmd.AddCommand(append(drainableNode.commands(), purge, shutdownCommand())...)
 	return cmd
 }
 

@@ -34,7 +34,7 @@ var (
 	// sections are the commands whose flags are the settings.
 	sections = []string{"serve", "gateway", "scheduler", "node"}
 	// borrowers take, of another command's settings, those that they have a flag for.
-	borrowers = map[string]string{"init": "serve", "join": "serve", "doctor": "node"}
+	borrowers = map[string]string{"init": "serve", "join": "serve", "doctor": "node", "node shutdown": "node"}
 )
 
 // configurable makes the commands under root take their flags from the environment and the file.
@@ -177,6 +177,19 @@ func (c hostConfig) valuesFor(command string) (values []settings.Value) {
 	return values
 }
 
+// nodeValuesOfServe returns the settings that `skerry serve` gives its node.
+func (c hostConfig) nodeValuesOfServe() (values []settings.Value) {
+	for _, value := range c.valuesFor("serve") {
+		if value.Name == "dir" {
+			value.Args = []string{filepath.Join(value.Args[0], "node")}
+		}
+		if value.Name != "listen" { // that is the gateway's
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
 // unusedByServe notes what the roles' sections hold for their own commands only.
 func (c hostConfig) unusedByServe() (notes []settings.Problem) {
 	for _, v := range c.Values {
@@ -194,7 +207,11 @@ func (c hostConfig) unusedByServe() (notes []settings.Problem) {
 // apply sets the flags that were not given, and returns the values that it has used.
 func (c hostConfig) apply(cmd *cobra.Command, section, only string) (applied []settings.Value, _ error) {
 	problems, notes := c.Problems, c.Notes
-	for _, value := range c.valuesFor(section) {
+	values := c.valuesFor(section)
+	if cmd.Name() == "shutdown" {
+		values = append(values, c.nodeValuesOfServe()...)
+	}
+	for _, value := range values {
 		if value.Name == "internal" && cmd.Name() != section {
 			value.Name = "address" // which is what init and join call it
 		}

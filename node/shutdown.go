@@ -1,0 +1,169 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/localsocket"
+)
+
+// Before its host goes down, a node pauses every sandbox into the store, under an ID that
+// follows from the copy. It needs no leader for that: whichever leader finds the copy gone
+// looks for that ID. If there is a leader, the node stays until it has all on record, and
+// durable sandboxes' standbys have them too.
+
+const (
+	shutdownOrder = "shutdown"
+	// saveRetry is how long the node goes on trying while no sandbox can be saved.
+	saveRetry = 2 * time.Minute
+	// leaderSilence is how long it waits to hear from a leader, and leaderWait for that to finish.
+	leaderSilence = 5 * time.Second
+	leaderWait    = 2 * time.Minute
+	shutdownPoll  = 50 * time.Millisecond
+)
+
+// ShutDown has the agent that runs in dir save its sandboxes and stop. It returns
+// localsocket.ErrNobody if there is none.
+func ShutDown(ctx context.Context, dir string) error {
+	return localsocket.Send(ctx, dir, shutdownOrder, nil)
+}
+
+// A shutdown is the agent's one, from before it is asked for.
+type shutdown struct {
+	// begun ends when it is asked for.
+	begun context.Context
+	begin context.CancelFunc
+	// done is closed once err is set.
+	done chan struct{}
+	err  error
+
+	mu       sync.Mutex
+	heard    time.Time // of the leader's last sync
+	allSaved bool      // as that said
+}
+
+func newShutdown() *shutdown {
+	s := &shutdown{done: make(chan struct{})}
+	s.begun, s.begin = context.WithCancel(context.Background())
+	return s
+}
+
+func (s *shutdown) hasBegun() bool { return s.begun.Err() != nil }
+
+func (s *shutdown) isUnderWay() bool {
+	select {
+	case <-s.done:
+		return false
+	default:
+		return s.hasBegun()
+	}
+}
+
+// order implements localsocket.Order.
+func (s *shutdown) order(ctx context.Context, _ url.Values) error {
+	s.begin()
+	select {
+	case <-s.done:
+		return s.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *shutdown) hear(sync *nodepb.Sync) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard, s.allSaved = time.Now(), sync.AllSaved
+}
+
+// isLeaderDone reports whether it has confirmed since some time, or has been silent for too long.
+func (s *shutdown) isLeaderDone(since time.Time) (done, confirmed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.heard.After(since) {
+		return s.allSaved || time.Since(s.heard) > leaderSilence, s.allSaved
+	}
+	return time.Since(since) > leaderSilence, false
+}
+
+// shutDown returns an error if some sandboxes will be lost with the host.
+func (a *agent) shutDown() error {
+	a.mu.Lock()
+	a.stopping = true
+	a.mu.Unlock()
+	a.reportSoon()
+	a.cfg.Logger.Info("the host is shutting down; saving its sandboxes")
+
+	saved, err := a.saveAll()
+	if err != nil {
+		a.cfg.Logger.Error("some sandboxes could not be saved", "error", err)
+		return err
+	}
+	confirmed := a.awaitLeader()
+	a.cfg.Logger.Info("saved every sandbox", "sandboxes", saved, "leader_confirmed", confirmed)
+	return nil
+}
+
+// saveAll goes on until no sandbox is left, since some may still be starting.
+func (a *agent) saveAll() (saved int, _ error) {
+	lastProgress := time.Now()
+	for {
+		a.mu.Lock()
+		left := slices.Collect(maps.Values(a.sandboxes))
+		a.mu.Unlock()
+		if len(left) == 0 {
+			return saved, nil
+		}
+
+		errs := make([]error, len(left))
+		var saves errgroup.Group
+		saves.SetLimit(runtime.NumCPU() + 1)
+		for i, s := range left {
+			saves.Go(func() error {
+				errs[i] = a.saveForShutdown(s)
+				return nil
+			})
+		}
+		_ = saves.Wait()
+
+		errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+		saved += len(left) - len(errs)
+		if len(errs) < len(left) {
+			lastProgress = time.Now()
+		} else if time.Since(lastProgress) > saveRetry || !a.sleep(time.Second) {
+			return saved, fmt.Errorf("%d sandboxes could not be saved, and lose their work if the host goes down: %w", len(errs), errs[0])
+		}
+	}
+}
+
+func (a *agent) saveForShutdown(s *sandbox) error {
+	reply := a.do(nodepb.ShutdownJob(s.place.Tenant, s.place.SandboxId, s.place.Epoch))
+	if reply.Outcome != nodepb.Outcome_OUTCOME_DONE && s.ctx.Err() == nil {
+		return fmt.Errorf("sandbox %s: %w", s.place.SandboxId, errors.New(reply.Detail))
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.evict(idOf(s.place)) // its memory is of no more use
+	return nil
+}
+
+// awaitLeader reports whether one has confirmed that the sandboxes are on record.
+func (a *agent) awaitLeader() bool {
+	began := time.Now()
+	for time.Since(began) < leaderWait && a.sleep(shutdownPoll) {
+		if done, confirmed := a.shutdown.isLeaderDone(began); done {
+			return confirmed
+		}
+	}
+	return false
+}
