@@ -145,7 +145,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 	case !reply.Leading:
 		status.Problem = "it has no leader"
 	case reply.Orders.GetHeld():
-		status.Problem = api.ProblemHeld
+		status.Problem = describeHold(reply.Orders)
 	case reply.Orders.GetDraining():
 		status.Problem = "it is draining"
 	case reply.ReadyNodes == 0:
@@ -154,6 +154,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 	orders := reply.GetOrders()
 	status.Leased, status.Draining, status.Forced, status.Stuck = reply.GetLeased(), orders.GetDraining(), orders.GetForced(), reply.GetStuck()
 	status.Sandboxes, status.Durable, status.Replicas = reply.GetSandboxes(), reply.GetDurable(), reply.GetReplicas()
+	status.Losses, status.Problems = describeLosses(reply), reply.GetProblems()
 	for _, node := range reply.GetNodes() {
 		r := node.Report
 		warm := map[string]uint32{}
@@ -163,7 +164,7 @@ func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) a
 		status.Nodes = append(status.Nodes, api.NodeStatus{
 			Name: r.Node, Reachable: node.Reachable, Runtime: r.Platform.GetRuntime(), Sandboxes: r.Sandboxes, Warm: warm, Problems: r.Problems,
 			Refused: r.StoreProblem, Frozen: r.Frozen, AgentPeakMB: r.AgentPeakMb, Release: r.Release, DiskMB: r.DiskMb, FreeDiskMB: r.FreeDiskMb,
-			Draining: slices.Contains(orders.GetDrainingNodes(), r.Node), Assigned: node.Assigned,
+			Draining: slices.Contains(orders.GetDrainingNodes(), r.Node), Assigned: node.Assigned, Pressure: r.Pressure,
 			MemoryMB: r.MemoryMb, FreeMemoryMB: r.FreeMemoryMb, CPUs: float64(r.CpuMillis) / 1000, FreeCPUs: float64(r.FreeCpuMillis) / 1000,
 		})
 	}

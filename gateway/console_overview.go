@@ -65,8 +65,12 @@ func censusOf(ctx context.Context, region *regions.Region, tenant string) api.Re
 	}
 	// A census takes longer in a fuller region, so it is no measure of the way there.
 	began := time.Now()
-	_, pingErr := client.Status(ctx, &schedulerpb.StatusRequest{})
+	status, pingErr := client.Status(ctx, &schedulerpb.StatusRequest{})
 	roundTrip := time.Since(began)
+	if status.GetOrders().GetHeld() {
+		o.Problem = describeHold(status.Orders)
+		return o
+	}
 	census, err := client.Census(ctx, &schedulerpb.CensusRequest{Tenant: tenant})
 	if errors.Join(pingErr, err) != nil {
 		o.Problem = "its leader did not answer"
@@ -74,6 +78,7 @@ func censusOf(ctx context.Context, region *regions.Region, tenant string) api.Re
 	}
 	o.Answered, o.RoundTripMs = true, float64(roundTrip.Microseconds())/1000
 	o.Running, o.Paused, o.Durable, o.Standbys = census.Running, census.Paused, census.Durable, census.Standbys
+	o.Losses = describeLosses(census.Status)
 	switch status := census.Status; {
 	case status.GetOrders().GetDraining():
 		o.Problem = "it is draining"
@@ -88,7 +93,7 @@ func censusOf(ctx context.Context, region *regions.Region, tenant string) api.Re
 		o.UsedMemoryMB = int64(census.MemoryMb)
 		return o
 	}
-	o.Leader = leader
+	o.Leader, o.Problems = leader, census.Status.GetProblems()
 	for _, node := range census.Status.GetNodes() {
 		shown := describeNode(node, census.Status.Orders)
 		if o.Nodes = append(o.Nodes, shown); node.Reachable {
@@ -113,6 +118,8 @@ func describeNode(node *schedulerpb.NodeStatus, orders *schedulerpb.Orders) api.
 		o.Problem = r.StoreProblem
 	case slices.Contains(orders.GetDrainingNodes(), r.Node):
 		o.Problem = "it is draining"
+	case r.Pressure != "":
+		o.Problem = r.Pressure
 	case len(r.Problems) > 0:
 		template := slices.Min(slices.Collect(maps.Keys(r.Problems)))
 		o.Problem = "template " + template + ": " + r.Problems[template]

@@ -20,6 +20,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regions"
 )
@@ -107,6 +108,9 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if req.Network, err = g.readNetwork(req.Tenant, &body); err != nil {
 		return nil, nil, err
 	}
+	if source.network != nil {
+		req.Network = inheritNetwork(source.network, req.Network, &body, asksForInternet(r.Header, &body))
+	}
 	if req.Mounts, err = readMounts(body.VolumeMounts); err != nil {
 		return nil, nil, err
 	}
@@ -137,9 +141,10 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 // A source is what a new sandbox is a copy of.
 type source struct {
 	shape   *directorypb.Shape
-	buildID string          // of a tenant's own template
-	home    *regions.Region // of a snapshot
-	limited bool            // it passes on its regions
+	buildID string             // of a tenant's own template
+	home    *regions.Region    // of a snapshot
+	limited bool               // it passes on its regions
+	network *networkpb.Network // of a snapshot
 }
 
 // resolveTemplate gives the body a template's plain name, or a snapshot's ID and its
@@ -171,7 +176,7 @@ func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (source,
 		}
 		body.Metadata[api.MetadataRegions] = snapshot.Regions
 	}
-	return source{shape: snapshot.Saved.GetShape(), home: home, limited: snapshot.Regions != ""}, nil
+	return source{shape: snapshot.Saved.GetShape(), home: home, limited: snapshot.Regions != "", network: policyOf(snapshot)}, nil
 }
 
 func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {

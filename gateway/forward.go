@@ -8,9 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -20,7 +18,6 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/farewell"
-	"skerry.dev/skerry/region/pulse"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/relay"
 )
@@ -55,7 +52,28 @@ type call struct {
 
 // forward returns nil once it has answered.
 func (g *gateway) forward(w http.ResponseWriter, r *http.Request, id string) *api.Error {
-	return g.deliver(call{r, id, func(_ *http.Request, resp *http.Response, _ *nodeClient, _ net.Conn) { relay.Respond(w, resp) }})
+	return g.deliver(callTo(w, r, id))
+}
+
+// forwardForOwner is forward, for a call of the sandbox's own client. Only that is told of a
+// rewind: a visitor to a port, or the holder of a signed URL, must not use the notice up.
+func (g *gateway) forwardForOwner(w http.ResponseWriter, r *http.Request, id string) *api.Error {
+	if r.URL.Path != "/health" {
+		return g.deliverOrTell(callTo(w, r, id), func(rewind *schedulerpb.Rewind) { writeRewind(w, r, rewind) })
+	}
+	route, refusal := g.findRoute(r.Context(), id)
+	switch {
+	case refusal != nil:
+		return refusal
+	case route.Suspended: // it runs as its user sees it, and asking is no reason to wake it
+		w.WriteHeader(http.StatusNoContent)
+		return nil
+	}
+	return g.forward(w, r, id)
+}
+
+func callTo(w http.ResponseWriter, r *http.Request, id string) call {
+	return call{Request: r, id: id, take: func(_ *http.Request, resp *http.Response, _ *nodeClient, _ net.Conn) { relay.Respond(w, resp) }}
 }
 
 // findRoute is for a sandbox whose ID names a region.
@@ -74,7 +92,10 @@ func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error)
 
 // deliver returns nil once the call has taken a response. It is tried again only if
 // it certainly did not reach a guest.
-func (g *gateway) deliver(c call) *api.Error {
+func (g *gateway) deliver(c call) *api.Error { return g.deliverOrTell(c, nil) }
+
+// deliverOrTell calls tellRewind, if that is not nil, in place of a sandbox that has gone back in time.
+func (g *gateway) deliverOrTell(c call, tellRewind func(*schedulerpb.Rewind)) *api.Error {
 	route, refusal := g.findRoute(c.Context(), c.id)
 	for moves := 0; route != nil; moves++ {
 		if moves == maxMoves {
@@ -82,9 +103,16 @@ func (g *gateway) deliver(c call) *api.Error {
 		} else if route.Paused {
 			route, refusal = g.wake(c.Request, c.id, route)
 		}
-		if refusal == nil {
-			route, refusal = g.tryCopy(c, route)
+		if refusal != nil {
+			break
 		}
+		if route.Rewind != nil && tellRewind != nil {
+			if rewind := g.takeRewind(c.Context(), c.id, route); rewind != nil {
+				tellRewind(rewind)
+				return nil
+			}
+		}
+		route, refusal = g.tryCopy(c, route)
 	}
 	return refusal
 }
@@ -92,7 +120,10 @@ func (g *gateway) deliver(c call) *api.Error {
 // wake resumes a paused sandbox for a call, if that is wanted.
 func (g *gateway) wake(r *http.Request, id string, paused *route) (*route, *api.Error) {
 	// Anybody can ask for its health, and SDKs do so to learn whether it runs.
-	if !paused.WakeOnTraffic || r.URL.Path == "/health" {
+	if !paused.WakeOnTraffic || r.URL.Path == "/health" && !paused.Suspended {
+		if paused.Rewind != nil {
+			return nil, api.SandboxGone(id, "it has gone back to its state of "+paused.Rewind.Time()+", where "+pausedReason)
+		}
 		return nil, api.SandboxGone(id, pausedReason)
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), slowTimeout)
@@ -158,7 +189,8 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 			return nil, api.Errorf(http.StatusServiceUnavailable, "the sandbox has not been restored yet; try again. Node %s: %s", to.Node, gone.answer.Message)
 		default:
 			return nil, api.Errorf(http.StatusServiceUnavailable,
-				"the sandbox's node, %s, is unreachable; the sandbox is kept for a while, so try again", to.Node)
+				"the sandbox's node, %s, is unreachable; the sandbox is kept until that returns, so try again. "+
+					"If it has ever been paused, a fork goes on from there", to.Node)
 		}
 		time.Sleep(pause) // for a node to come back, or the region to hear of a pause
 	}
@@ -195,14 +227,15 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	}
 	node := g.routes.node(route)
 	// A call that is written to a dead connection cannot be repeated where the sandbox comes back.
-	if route.Durable && time.Since(time.Unix(0, node.answered.Load())) > stillThere {
+	// One that is written to a stalled node has to wait for that.
+	if node.suspected.Load() || route.Durable && time.Since(time.Unix(0, node.answered.Load())) > stillThere {
 		ctx, cancel := context.WithTimeout(c.Context(), regions.Patient.Silence)
 		defer cancel()
 		if err := node.pulse.Check(ctx); err != nil {
 			return false, err
 		}
 	}
-	ctx, conn, stop := node.watch(c.Context())
+	ctx, conn, stop := (&callWatch{node: node, leased: route.Durable}).start(c.Context())
 	defer stop()
 	req := relay.Request(ctx, c.Request, "https", route.Address)
 	isTunnel := c.URL.Path == guestpb.TunnelPath
@@ -221,6 +254,7 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 		return conn.Load() != nil && !isTunnel, err // opening a tunnel changes nothing
 	}
 	node.answered.Store(time.Now().UnixNano())
+	node.suspected.Store(false)
 	if why := resp.Header.Get(nodepb.HeaderGone); why != "" {
 		defer resp.Body.Close()
 		gone := &goneError{answer: api.SandboxGone(c.id, ""), why: why}
@@ -231,25 +265,4 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	}
 	c.take(req, resp, node, *conn.Load())
 	return true, nil
-}
-
-// watch returns the context of one request, which ends if the node falls silent, and
-// where its connection is noted once it has one.
-func (n *nodeClient) watch(parent context.Context) (_ context.Context, conn *atomic.Pointer[net.Conn], stop func()) {
-	watched, stopWatching := n.pulse.Watch(parent, nodeWait, nil)
-	ctx, cancel := context.WithCancelCause(parent)
-	conn = new(atomic.Pointer[net.Conn])
-	stopAbandoning := context.AfterFunc(watched, func() {
-		// Or the kernel would deliver the call once a partition heals, after later ones.
-		if got := conn.Load(); got != nil && errors.Is(context.Cause(watched), pulse.ErrSilent) {
-			relay.Abandon(*got)
-		}
-		cancel(context.Cause(watched))
-	})
-	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn.Store(&got.Conn) }}
-	return httptrace.WithClientTrace(ctx, trace), conn, func() {
-		stopAbandoning()
-		cancel(nil)
-		stopWatching()
-	}
 }

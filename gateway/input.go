@@ -139,8 +139,12 @@ func checkSize(field string, entries map[string]string, maxKeys, maxBytes int) e
 
 // checkSupported refuses options that a user would wrongly rely on.
 func checkSupported(body *api.NewSandbox) error {
+	if _, err := api.IsRewindQuiet(body.Metadata); err != nil {
+		return badRequest("%v", err)
+	}
+	options := []string{api.MetadataRegions, api.MetadataDurable, api.MetadataRewind}
 	for key := range body.Metadata {
-		if strings.HasPrefix(key, "skerry.") && key != api.MetadataRegions && key != api.MetadataDurable {
+		if strings.HasPrefix(key, "skerry.") && !slices.Contains(options, key) {
 			// A misspelt skerry.regions must not put data in the wrong country.
 			return badRequest("metadata key %.80q is not an option; keys that start with \"skerry.\" are reserved", key)
 		}

@@ -59,7 +59,7 @@ func (g *gateway) proxy(w http.ResponseWriter, r *http.Request, t target) {
 	} else if err := cmp.Or(checkRoute(r), g.checkID(t.id), g.checkTokens(r, t.id)); err != nil {
 		err.Write(w)
 	} else {
-		relay.Serve(w, r, func() *api.Error { return g.forOwnerOnly(r, t.id, g.forward(w, r, t.id)) })
+		relay.Serve(w, r, func() *api.Error { return g.forOwnerOnly(r, t.id, g.forwardForOwner(w, r, t.id)) })
 	}
 }
 

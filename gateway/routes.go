@@ -40,6 +40,8 @@ type nodeClient struct {
 	transport nodeTransport
 	pulse     *pulse.Monitor
 	answered  atomic.Int64 // when it last did, in Unix nanoseconds
+	// suspected is set from when it has gone silent during a call until it answers another.
+	suspected atomic.Bool
 }
 
 func newRoutes(creds *identity.Credentials) *routes {

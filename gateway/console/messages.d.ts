@@ -20,8 +20,20 @@ declare namespace API {
     standbys?: Record<string, number>;
     memoryMB: number;
     usedMemoryMB: number;
+    incidents?: Incident[];
+    unprotected?: number;
+    unprotectedWhy?: Record<string, string>;
+    problems?: string[];
     leader?: string;
     nodes?: Node[];
+  }
+  interface Incident {
+    kind: string;
+    time: string;
+    sandboxID: string;
+    tenant: string;
+    cause: string;
+    stateAt?: string;
   }
   interface Node {
     name: string;

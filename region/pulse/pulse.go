@@ -44,6 +44,9 @@ func (m *Monitor) Ping() {
 	}()
 }
 
+// Answers counts the pings that the peer has answered.
+func (m *Monitor) Answers() uint64 { return m.answers.Load() }
+
 // Check pings the peer, and waits for its answer.
 func (m *Monitor) Check(ctx context.Context) error { return m.ping(ctx) }
 

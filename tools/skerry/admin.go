@@ -36,6 +36,7 @@ func showStatus(t *table, regions []api.RegionStatus) {
 		maps.Copy(stuck, r.Stuck)
 	}
 	showStuck(t, stuck)
+	showLosses(t, regions)
 
 	t.row()
 	t.row("REGION", "HEALTHY", "LEADER", "LEASED", "SANDBOXES", "DURABLE", "STANDBY FOR", "RESERVED FOR")
@@ -73,6 +74,8 @@ func stateOfNode(n api.NodeStatus) string {
 		return "draining"
 	case n.Refused != "":
 		return "refused"
+	case n.Pressure != "":
+		return "pressed"
 	case len(n.Warm) == 0:
 		return "starting"
 	}

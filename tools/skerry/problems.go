@@ -73,6 +73,13 @@ func (p *problemList) addRegion(r api.RegionStatus) {
 	p.add(r.Leader != "" && !r.Leased, "region %s has no lease from the federation, so its durable sandboxes are frozen", r.Name)
 	p.add(len(r.Forced) > 0, "region %s has taken over by force from %s", r.Name, strings.Join(r.Forced, ", "))
 	p.add(len(r.Stuck) > 0, "region %s has sandboxes that it cannot move or restore; see STUCK", r.Name)
+	p.add(r.Unprotected > 0, "region %s has %d durable sandboxes with no standby; see UNPROTECTED", r.Name, r.Unprotected)
+	lost, rewound := countRecent(r.Incidents, api.IncidentLost), countRecent(r.Incidents, api.IncidentRewound)
+	p.add(lost > 0, "region %s has lost %d sandboxes in the last day; see INCIDENTS", r.Name, lost)
+	p.add(rewound > 0, "%d sandboxes of region %s have gone back in time in the last day; see INCIDENTS", rewound, r.Name)
+	for _, problem := range r.Problems {
+		p.add(true, "region %s: %s", r.Name, problem)
+	}
 }
 
 func (p *problemList) addNode(n api.NodeStatus) {
@@ -82,6 +89,7 @@ func (p *problemList) addNode(n api.NodeStatus) {
 	}
 	p.add(n.Refused != "", "node %s is refused (%s)", n.Name, n.Refused)
 	p.add(n.Draining, "node %s is draining, and has %d sandboxes left", n.Name, n.Assigned)
+	p.add(n.Pressure != "", "node %s takes no sandboxes: %s", n.Name, n.Pressure)
 	p.add(n.FreeMemoryMB < n.MemoryMB/shortShare, "node %s is short of memory: %d MB are free", n.Name, n.FreeMemoryMB)
 	p.add(n.FreeDiskMB < n.DiskMB/shortShare, "node %s is short of disk: %d MB are free", n.Name, n.FreeDiskMB)
 	for _, template := range slices.Sorted(maps.Keys(n.Problems)) {

@@ -5,13 +5,14 @@ import { Chart, seriesColour } from "./chart.js";
 import { h, patch } from "./dom.js";
 import { clock, count, mebibytes, milliseconds, now, plural, sentence } from "./format.js";
 import { follow, turns } from "./live.js";
+import { lossCards } from "./losses.js";
 import { healthOf, WorldMap } from "./map.js";
 import { link } from "./route.js";
 import { badge, card, empty, meter, muted, select, stats, table, theirs } from "./widgets.js";
 
 /** @param {import("./route.js").View} view */
 export function showOverview({ root, signal, overview }) {
-  const [totals, regions, nodes] = [h("div"), h("ul", { class: "regions" }), h("div")];
+  const [totals, regions, losses, nodes] = [h("div"), h("ul", { class: "regions" }), h("div"), h("div")];
   const map = new WorldMap();
   const key = h(
     "div",
@@ -24,6 +25,7 @@ export function showOverview({ root, signal, overview }) {
     h("h1", { class: "unseen" }, "Overview"),
     totals,
     h("section", { class: "card world", "aria-label": "Regions" }, h("div", {}, map.element, key), regions),
+    losses,
     ...trendCharts(signal, Boolean(overview.value.tenant)),
     nodes,
   );
@@ -32,6 +34,7 @@ export function showOverview({ root, signal, overview }) {
     patch(totals, totalsOf(seen));
     const none = seen.tenant ? "This tenant may use none. Ask the operator." : "One appears here once its schedulers run.";
     patch(regions, seen.regions.length ? seen.regions.map(regionItem) : h("li", {}, empty("No regions", none)));
+    patch(losses, lossCards(seen.regions));
     patch(nodes, !seen.tenant && nodeTable(seen.regions));
   });
 }

@@ -51,7 +51,7 @@ class Handle(ABC, Generic[Official]):
         self,
         template: str | None = None,
         *,
-        egress: bool | Iterable[str] = True,
+        egress: bool | Iterable[str] | None = None,
         regions: Iterable[str] | None = None,
         durable: str | None = None,
         language: str | None = None,
@@ -67,6 +67,7 @@ class Handle(ABC, Generic[Official]):
         """Starts a sandbox from a template or a snapshot; code-interpreter-v1 by default.
 
         egress: False for no network, or the only domains and addresses that it may reach.
+            If it is left out, the internet is open, but a snapshot's clone has its source's policy.
         regions: the only regions where it and its data may be.
         durable: the time between checkpoints, such as "10s". It then outlives its region.
         language: that of its cells, unless one names its own.
@@ -81,7 +82,7 @@ class Handle(ABC, Generic[Official]):
             "timeout": _seconds(timeout),
             "envs": dict(envs or {}),
             "metadata": options.metadata_with(metadata, regions, durable),
-            "allow_internet_access": egress is True,
+            "allow_internet_access": None if egress is None else egress is True,
             "network": options.network_with(network, egress),
             "lifecycle": lifecycle,
             "volume_mounts": dict(volumes or {}),

@@ -17,9 +17,9 @@ def metadata_with(
 
 
 def network_with(
-    network: e2b.SandboxNetworkOpts | None, egress: bool | Iterable[str]
+    network: e2b.SandboxNetworkOpts | None, egress: bool | Iterable[str] | None
 ) -> e2b.SandboxNetworkOpts | None:
-    if egress is True:
+    if egress is None or egress is True:
         return network
     if network and "allow_out" in network:
         raise e2b.InvalidArgumentException('give egress or network["allow_out"], not both')

@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"cmp"
+	"net/http"
+
+	"golang.org/x/mod/semver"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/networkpb"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// A snapshot's clone has its source's network, but for the parts that its create names.
+
+// quietSince has the first releases of E2B's SDKs, by language, that are known to send
+// allow_internet_access only if their caller has given it. Earlier ones send true unasked.
+var quietSince = map[string]string{"js": "v2.62.1", "python": "v2.68.0"}
+
+// policyOf returns a snapshot's. One that has none may be of a sandbox that was offline.
+func policyOf(s *schedulerpb.Snapshot) *networkpb.Network {
+	return cmp.Or(s.Network, &networkpb.Network{Egress: &networkpb.Egress{Offline: true}})
+}
+
+// asksForInternet reports whether a create's user has said that it may reach the internet.
+func asksForInternet(header http.Header, body *api.NewSandbox) bool {
+	option := cmp.Or(body.AllowInternetAccess, body.InternetAsInReplies)
+	if option == nil || !*option {
+		return false
+	}
+	if header.Get("Publisher") != "e2b" {
+		return true
+	}
+	since, known := quietSince[header.Get("Lang")]
+	return known && semver.Compare("v"+header.Get("Package_version"), since) >= 0
+}
+
+// inheritNetwork lays own, which was read from body, over the source's. It returns nil if all
+// is as by default.
+func inheritNetwork(source, own *networkpb.Network, body *api.NewSandbox, asksForInternet bool) *networkpb.Network {
+	network := &networkpb.Network{
+		Egress:   inheritEgress(source.GetEgress(), own.GetEgress(), body.Network.Egress, asksForInternet),
+		Ingress:  inheritIngress(source.GetIngress(), own.GetIngress(), body.Network),
+		Workload: inheritWorkload(source.GetWorkload(), own.GetWorkload()),
+	}
+	return unlessEmpty(network)
+}
+
+func inheritEgress(source, own *networkpb.Egress, named api.Egress, asksForInternet bool) *networkpb.Egress {
+	egress := &networkpb.Egress{Lists: source.GetLists(), Offline: source.GetOffline(), Rules: source.GetRules(), Proxy: source.GetProxy()}
+	switch {
+	case asksForInternet, own.GetOffline(), named.DenyOut != nil:
+		egress.Lists, egress.Offline = own.GetLists(), own.GetOffline()
+	case named.AllowOut != nil: // alone, that denies nothing, so the source's denials stay
+		egress.Lists = unlessEmpty(&networkpb.Lists{Allow: own.GetLists().GetAllow(), Deny: source.GetLists().GetDeny()})
+	}
+	if named.Rules != nil {
+		egress.Rules = own.GetRules()
+	}
+	if named.EgressProxy != nil {
+		egress.Proxy = own.GetProxy()
+	}
+	return unlessEmpty(egress)
+}
+
+func inheritIngress(source, own *networkpb.Ingress, named api.Network) *networkpb.Ingress {
+	ingress := proto.CloneOf(cmp.Or(source, &networkpb.Ingress{}))
+	if named.AllowPublicTraffic != nil {
+		ingress.Private = own.GetPrivate()
+	}
+	if named.ExposeLocalhostPorts != nil {
+		ingress.HideLocalhost = own.GetHideLocalhost()
+	}
+	if named.HTTPSPorts != nil {
+		ingress.HttpsPorts = own.GetHttpsPorts()
+	}
+	ingress.MaskHost = cmp.Or(own.GetMaskHost(), ingress.MaskHost)
+	return unlessEmpty(ingress)
+}
+
+// inheritWorkload keeps the source's tokens beside the clone's, since its rules may name them.
+func inheritWorkload(source, own *networkpb.Workload) *networkpb.Workload {
+	if source == nil || own == nil {
+		return cmp.Or(own, source)
+	}
+	workload := proto.CloneOf(source)
+	proto.Merge(workload, own)
+	return workload
+}
