@@ -104,8 +104,7 @@ func (g *gateway) servePort(w http.ResponseWriter, r *http.Request, t target) {
 		},
 	}).ServeHTTP(w, r.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		if t, ok := got.Conn.(*tunnel); ok { // a node that goes silent ends the request
-			watched, stop := t.node.pulse.Watch(ctx, nodeWait, nil)
-			context.AfterFunc(watched, func() { cancel(context.Cause(watched)); stop() })
+			watchTunnel(ctx, t, cancel)
 		}
 	}})))
 }
