@@ -43,6 +43,12 @@ func (g *gateway) readNetwork(tenant string, body *api.NewSandbox) (_ *networkpb
 	} else if network.Egress, err = g.readEgress(tenant, body.Network.Egress, offline, network.Workload); err != nil {
 		return nil, err
 	}
+	if network.Workload != nil {
+		network.Workload.Readable, err = readTokenFiles(body)
+		if err != nil {
+			return nil, err
+		}
+	}
 	return unlessEmpty(network), nil
 }
 
@@ -85,8 +91,8 @@ func (g *gateway) readWorkload(body api.IAM) (*networkpb.Workload, error) {
 			return nil, badRequest("iam token %.80q: a name has 1 to %d bytes, and no braces or control characters", name, maxIAMTextBytes)
 		case unfit(token.Audience):
 			return nil, badRequest("iam token %.80q: audience has 1 to %d bytes, and no control characters", name, maxIAMTextBytes)
-		case token.TokenType != api.TokenJWTSVID:
-			return nil, badRequest("iam token %.80q: tokenType must be %s", name, api.TokenJWTSVID)
+		case token.TokenType != api.TokenJWTSVID && token.TokenType != api.TokenJWTFile:
+			return nil, badRequest("iam token %.80q: tokenType must be %s or %s", name, api.TokenJWTSVID, api.TokenJWTFile)
 		}
 		workload.Audiences[name] = token.Audience
 	}
