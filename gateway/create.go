@@ -19,7 +19,6 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regions"
@@ -111,6 +110,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	if source.network != nil {
 		req.Network = inheritNetwork(source.network, req.Network, &body, asksForInternet(r.Header, &body))
 	}
+	req.Env = body.EnvVars // readNetwork may have added one
 	if req.Mounts, err = readMounts(body.VolumeMounts); err != nil {
 		return nil, nil, err
 	}
@@ -205,7 +205,7 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 	}
 	for i, region := range append(healthy, unhealthy...) {
 		// Each region gets an ID of its own, so what a silent one makes later is nobody's.
-		req.Id, req.LastResort = ids.NewSandbox(region.Name()), i == len(ranked)-1 || i == len(healthy)-1
+		req.Id, req.LastResort = g.cfg.Credentials.NewID(region.Name()), i == len(ranked)-1 || i == len(healthy)-1
 		patience := regions.Hasty
 		if req.LastResort {
 			patience = regions.Patient

@@ -90,7 +90,7 @@ func (g *gateway) checkID(id string) *api.Error {
 // out of an answer to a caller who has neither of its tokens.
 func (g *gateway) forOwnerOnly(r *http.Request, id string, refusal *api.Error) *api.Error {
 	if refusal == nil || refusal.SandboxID == "" || strings.HasSuffix(refusal.Message, pausedReason) ||
-		same(r.Header.Get(api.HeaderAccessToken), g.token(accessToken, id)) || same(r.Header.Get(api.HeaderTrafficToken), g.token(trafficToken, id)) {
+		g.isToken(r.Header.Get(api.HeaderAccessToken), accessToken, id) || g.isToken(r.Header.Get(api.HeaderTrafficToken), trafficToken, id) {
 		return refusal
 	}
 	return api.SandboxGone(id, "")

@@ -110,7 +110,7 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 	case *nodepb.Job_Unpack:
 		reply, err = done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
 	case *nodepb.Job_Volume:
-		reply, err = done(), a.volumes.Obey(kind.Volume)
+		reply, err = a.obeyVolumeOrder(ctx, kind.Volume)
 	case *nodepb.Job_WriteLabels, *nodepb.Job_ListLabels, *nodepb.Job_ReadLabel:
 		reply, err = a.doLabels(ctx, req)
 	case *nodepb.Job_Describe:

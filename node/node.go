@@ -28,7 +28,6 @@ import (
 	"skerry.dev/skerry/node/mounts"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/node/pressure"
-	"skerry.dev/skerry/node/volume"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -207,6 +206,10 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	peers := &controlPlane{agent: a, member: member}
 	peers.update()
+	keys, err := peers.openKeys()
+	if err != nil {
+		return err
+	}
 	host.Egress().Serve()
 	cfg.Telemetry.OnScrape(a.giveMetrics)
 	requests := telemetry.NewRequests(cfg.Telemetry, cfg.Logger)
@@ -215,6 +218,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	tasks.Go(peers.followSchedulers)
 	tasks.Go(a.keepWatermark)
+	tasks.Go(func() { keys.Run(ctx) })
 	tasks.Go(func() { member.Run(ctx) })
 	tasks.Go(func() { a.pool.Run(ctx) })
 	tasks.Go(peers.follow)
@@ -236,7 +240,6 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *arc
 	}
 	a.ended, _ = simplelru.NewLRU[copyID, ending](maxEndings, nil) // fails only for a size below one
 	a.endedLogs, _ = simplelru.NewLRU[copyID, *networkpb.Log](maxEndedLogs, nil)
-	a.volumes = mounts.NewHomes(volume.NewHome(filepath.Join(cfg.Dir, volumesDir), cfg.Logger), cfg.Credentials)
 	a.brake = pressure.NewBrake(cfg.Logger)
 	a.offers, _ = lru.New[string, offer](maxOffers)
 	a.peers, _ = lru.NewWithEvict(maxPeers, func(_ identity.ID, t *http.Transport) { t.CloseIdleConnections() })
@@ -247,6 +250,9 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *arc
 // recover picks up where an earlier agent left off.
 func (a *agent) recover() (*meter, error) {
 	if err := a.recallMembership(); err != nil {
+		return nil, err
+	}
+	if err := a.openVolumes(); err != nil {
 		return nil, err
 	}
 	survivors, err := a.host.Recover()

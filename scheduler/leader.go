@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -64,6 +65,7 @@ type leader struct {
 	storeChecked atomic.Bool
 	// unavailable has the time since which a sandbox's deadline could not be extended.
 	unavailable memos[time.Time]
+	homes       homes.Planner
 }
 
 // lead does the leader's work in each term that this scheduler wins.
@@ -165,6 +167,10 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 	defer cancel()
 	command.Term = l.term
 	l.stamp(node, command)
+	command, err := l.sealFor(node, command)
+	if err != nil {
+		return nil, err
+	}
 	reply, err := l.bus.Send(ctx, node, command)
 	switch {
 	case l.ctx.Err() != nil:

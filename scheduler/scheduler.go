@@ -163,6 +163,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 		routes.Handle(path, identity.Allow(handler, identity.Gateway, identity.Scheduler))
 		tasks = append(tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
 	}
+	tasks = append(tasks, s.keysTask(mux))
 	if cfg.Place != nil {
 		tasks = append(tasks, enrol.OpenDoor(mux, address.String(), creds, s.voter, s.directory.Current).Run)
 	}

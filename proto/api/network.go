@@ -61,7 +61,7 @@ type IAM struct {
 	Tokens map[string]IAMToken `json:"tokens,omitempty"`
 }
 
-// TokenJWTSVID is the one type of IAMToken.
+// TokenJWTSVID is the type of an IAMToken that only rules can send.
 const TokenJWTSVID = "JWT-SVID"
 
 // An IAMToken is minted on the host, for the rules that name it.

@@ -45,8 +45,9 @@ type Config struct {
 
 // A Member is one process in its region's gossip.
 type Member struct {
-	cfg  Config
-	list *memberlist.Memberlist
+	cfg     Config
+	list    *memberlist.Memberlist
+	keyring *memberlist.Keyring
 
 	mu         sync.Mutex
 	seeds      map[string]ports.Address
@@ -70,7 +71,10 @@ func Listen(cfg Config) (*Member, error) {
 	conf.Name = cfg.Credentials.Name
 	conf.BindAddr, conf.BindPort = ip.String(), cfg.Address.Port
 	conf.AdvertiseAddr, conf.AdvertisePort = ip.String(), cfg.Address.Port
-	conf.SecretKey = cfg.Credentials.GossipKey
+	if m.keyring, err = newKeyring(cfg.Credentials); err != nil {
+		return nil, fmt.Errorf("starting gossip: %w", err)
+	}
+	conf.Keyring = m.keyring
 	conf.Label = cfg.Credentials.Region
 	conf.TCPTimeout = 2 * time.Second
 	conf.DeadNodeReclaimTime = time.Second // a member may come back at a new address
@@ -91,6 +95,7 @@ func Listen(cfg Config) (*Member, error) {
 func (m *Member) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
+	wg.Go(func() { m.followKeys(ctx) })
 	type seed struct {
 		name    string
 		address ports.Address
