@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/prometheus/procfs"
 
+	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/hostmem"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/release"
@@ -18,8 +21,6 @@ const (
 	sampleInterval = time.Second
 	// minReportGap bounds how often changes are gossiped.
 	minReportGap = 20 * time.Millisecond
-	// A node keeps one part in freeShare of its memory free.
-	freeShare = 5
 )
 
 // capacity is what the host could give to sandboxes when it was last measured.
@@ -28,38 +29,44 @@ type capacity struct {
 	usableMB      int64 // given what else it runs
 	freeCPUMillis int64
 	agentPeakMB   int64
-	disk          disk
+	disk          diskspace.Disk
+
+	// pressure says why the node takes no new sandboxes, or is empty.
+	pressure string
+	// forSuspendedMB is what a suspended sandbox may have on top of usableMB.
+	forSuspendedMB int64
+	toSuspend      []*nodepb.Held
 }
 
 // A meter measures the host.
 type meter struct {
 	memoryMB    int64 // as configured, or zero
 	host        *instance.Host
+	hasCeiling  bool
 	idle, total float64 // CPU seconds at the last reading
 }
 
-// read is told how much of the host's used memory is sandboxes', warm and frozen ones included.
-func (m *meter) read(sandboxMB int64) (capacity, error) {
+// readMemory also sets the ceiling on all machines, the first time.
+func (m *meter) readMemory() (hostmem.Reading, error) {
+	if !m.hasCeiling {
+		if err := m.host.Memory().Limit(m.memoryMB); err != nil {
+			return hostmem.Reading{}, err
+		}
+		m.hasCeiling = true
+	}
+	return m.host.Memory().Read()
+}
+
+// read measures the CPUs and the agent's process.
+func (m *meter) read() (c capacity, err error) {
 	fs, err := procfs.NewDefaultFS()
 	if err != nil {
-		return capacity{}, err
+		return c, err
 	}
-	mem, memErr := fs.Meminfo()
-	stat, statErr := fs.Stat()
-	if err := errors.Join(memErr, statErr); err != nil || mem.MemTotal == nil || mem.MemAvailable == nil {
-		return capacity{}, fmt.Errorf("measuring the host: /proc/meminfo or /proc/stat is unreadable: %w", err)
+	stat, err := fs.Stat()
+	if err != nil {
+		return c, fmt.Errorf("measuring the host: %w", err)
 	}
-	hostMB, availableMB := int64(*mem.MemTotal>>10), int64(*mem.MemAvailable>>10)
-	totalMB := hostMB
-	if limit, ok := m.host.MemoryLimit(); ok {
-		totalMB = min(totalMB, limit>>20)
-	}
-	if m.memoryMB > 0 {
-		totalMB = min(totalMB, m.memoryMB)
-	}
-	c := capacity{memoryMB: totalMB - totalMB/freeShare}
-	c.usableMB = min(c.memoryMB, sandboxMB+availableMB-totalMB/freeShare)
-
 	if self, err := fs.Self(); err == nil {
 		status, _ := self.NewStatus() // it is only for show
 		c.agentPeakMB = int64(status.VmHWM >> 20)
@@ -75,13 +82,30 @@ func (m *meter) read(sandboxMB int64) (capacity, error) {
 	return c, nil
 }
 
-// measure keeps the accounts true until the agent stops.
+// measure keeps the accounts true, and guests within what the host has, until the agent stops.
 func (a *agent) measure(m *meter) {
+	var brake sync.WaitGroup
+	defer brake.Wait()
+	brake.Go(func() { a.brake.Run(a.ctx, a.lookAtHost) })
 	for a.sleep(sampleInterval) {
+		a.trimCaches()
 		if err := a.sample(m); err != nil {
 			a.cfg.Logger.Error("keeping the last known capacity", "error", err)
 		}
 	}
+}
+
+// trimCaches keeps what is only cached from being the reason that a guest's write fails.
+func (a *agent) trimCaches() {
+	disk, _, err := a.host.Disk().Measure()
+	if err != nil || disk.Free > 2*disk.Reserve()+disk.Size/diskspace.Share {
+		return
+	}
+	var largest int64
+	for _, in := range a.host.Working() {
+		largest = max(largest, in.DiskBytes())
+	}
+	_ = a.host.Disk().MakeRoom(disk.Reserve() + largest/diskspace.Share) // the caches are then empty
 }
 
 func (a *agent) sample(m *meter) error {
@@ -92,23 +116,54 @@ func (a *agent) sample(m *meter) error {
 			use[s] = 0
 		}
 	}
-	sandboxMB := a.frozenMB + a.pool.MemoryMB()
+	cachedMB := a.frozenMB + a.pool.MemoryMB()
 	a.mu.Unlock()
 
+	var runningMB int64
 	for s := range use {
 		use[s] = s.instance.MemoryMB()
-		sandboxMB += use[s]
+		runningMB += use[s]
 		a.keepLog(s)
 	}
-	capacity, err := m.read(sandboxMB)
-	if err != nil {
+	c, hostErr := m.read()
+	memory, memoryErr := m.readMemory()
+	disk, _, diskErr := a.host.Disk().Measure()
+	if err := errors.Join(hostErr, memoryErr, diskErr); err != nil {
 		return err
 	}
-	capacity.disk = measureDisk(a.cfg.Dir)
+	memory.AvailableMB += cachedMB // the pool and the frozen give way first
+	plan := a.planRelief(memory, use)
 
+	c.disk = disk
+	c.memoryMB = memory.TotalMB - memory.AdmitMB()
+	c.usableMB = min(c.memoryMB, runningMB+memory.AvailableMB-memory.AdmitMB())
+	c.forSuspendedMB = plan.IdleMB + memory.AdmitMB() - memory.StallMB()
+	for _, id := range plan.Suspend {
+		c.toSuspend = append(c.toSuspend, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch})
+	}
+	switch {
+	case disk.Low():
+		c.pressure = diskShortage(disk)
+	case plan.Short:
+		c.pressure = memoryShortage(memory)
+	}
+	a.setCapacity(c, use)
+	return nil
+}
+
+func (a *agent) setCapacity(c capacity, use map[*sandbox]int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.capacity = capacity
+	switch before := a.capacity.pressure; {
+	case before == "" && c.pressure != "":
+		a.cfg.Logger.Warn("taking no new sandboxes", "cause", c.pressure)
+	case before != "" && c.pressure == "":
+		a.cfg.Logger.Info("taking sandboxes again")
+	}
+	if len(c.toSuspend) > 0 {
+		a.reportSoon()
+	}
+	a.capacity = c
 	var growthMB int64
 	for s, realMB := range use {
 		if a.holds(s) {
@@ -117,7 +172,6 @@ func (a *agent) sample(m *meter) error {
 		}
 	}
 	a.addUsed(growthMB)
-	return nil
 }
 
 // addUsed books memory, and leaves what remains to the pool and then to the frozen.
@@ -131,22 +185,31 @@ func (a *agent) addUsed(mb int64) {
 // freeMB is what new sandboxes may take. The caller holds mu.
 func (a *agent) freeMB() int64 { return max(0, a.capacity.usableMB-a.usedMB) }
 
+// freeForSuspendedMB is what a suspended sandbox may take, once idle ones have made room. The
+// caller holds mu.
+func (a *agent) freeForSuspendedMB() int64 {
+	return max(0, a.capacity.usableMB+a.capacity.forSuspendedMB-a.usedMB)
+}
+
 func (a *agent) report() *nodepb.Report {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.sequence++
 	versions, images := a.host.Kept()
-	return &nodepb.Report{
+	report := &nodepb.Report{
 		Node: a.cfg.Credentials.Name, Address: a.cfg.Address, Platform: a.platform,
 		Incarnation: a.incarnation, Sequence: a.sequence, IntervalMs: a.reportInterval.Load(),
 		MemoryMb: a.capacity.memoryMB, FreeMemoryMb: a.freeMB(),
 		CpuMillis: int64(runtime.NumCPU()) * 1000, FreeCpuMillis: a.capacity.freeCPUMillis,
 		Sandboxes: uint32(len(a.sandboxes)), Starting: a.starting, Fingerprint: a.fingerprint,
 		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(), Problems: a.pool.Problems(),
-		Release: release.Version(), DiskMb: a.capacity.disk.sizeMB, FreeDiskMb: a.capacity.disk.freeMB,
+		Release: release.Version(), DiskMb: a.capacity.disk.Size >> 20, FreeDiskMb: a.capacity.disk.Free >> 20,
 		StoreId: a.storeID, StoreProblem: a.storeProblem, Versions: versions, Images: images,
 		ReserveMb: a.cfg.ReserveMB, Frozen: uint32(len(a.frozen)), AgentPeakMb: a.capacity.agentPeakMB, Stopping: a.stopping,
+		Pressure: a.capacity.pressure, ToPause: a.capacity.toSuspend, IdleMemoryMb: a.freeForSuspendedMB() - a.freeMB(),
 	}
+	a.completeReport(report)
+	return report
 }
 
 // reportSoon is for changes that no reply to a command carries.

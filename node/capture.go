@@ -40,7 +40,7 @@ func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*n
 	s := a.use(copyID{req.SandboxId, req.Epoch}, !isCheckpoint)
 	if s == nil || s.await(ctx) != nil {
 		return a.captureOfMissing(ctx, ref, req)
-	} else if s.awaitFirstLease(ctx) != nil || s.awaitLease(ctx) != nil {
+	} else if s.awaitLeaseToSave(ctx, id) != nil {
 		return nil, lease.ErrLapsed
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -62,6 +62,9 @@ func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*n
 		take = c.checkpoint
 	}
 	saved, err := take(ctx)
+	if err != nil && s.ctx.Err() == nil && s.instance.Ended(ctx) {
+		a.fail(s, s.instance.Cause()) // or the reply would say that it runs on
+	}
 	switch {
 	case err == nil:
 		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Saved: saved}, nil
@@ -105,6 +108,17 @@ func (a *agent) describe(id string, s *nodepb.Snapshot) *nodepb.Saved {
 	}
 }
 
+// whileRunning returns ctx for waiting on the guest, or one that has ended if the guest is
+// stalled and cannot answer.
+func (c *capture) whileRunning(ctx context.Context) context.Context {
+	if !c.sandbox.instance.Stalled() {
+		return ctx
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	return ctx
+}
+
 // take is archive.Capture, with no operation on a volume under way.
 func (c *capture) take(ctx context.Context, before func()) (*cache.Held, error) {
 	release := func() {}
@@ -113,7 +127,7 @@ func (c *capture) take(ctx context.Context, before func()) (*cache.Held, error) 
 		if before != nil {
 			before()
 		}
-		release = c.sandbox.mounts.Hold(ctx)
+		release = c.sandbox.mounts.Hold(c.whileRunning(ctx))
 	})
 }
 
@@ -198,14 +212,16 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 // that the store lacks.
 func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
 	s, in := c.sandbox, c.sandbox.instance
+	forPressure := c.planner.BeginPause(idOf(s.place))
 	reopen := func() {}
-	saved, err := c.store(ctx, func() { reopen = s.calls.Close(ctx, in.Flush, c.req.Moving) }, nil)
+	saved, err := c.store(ctx, func() { reopen = s.calls.Close(c.whileRunning(ctx), in.Flush, c.req.Moving) }, nil)
 	if err == nil {
 		if err = in.Disclaim(); err != nil {
 			c.release(s, in)
 		}
 	}
 	if err != nil {
+		c.planner.FailPause(idOf(s.place), time.Now())
 		reopen()
 		return nil, err
 	}
@@ -217,7 +233,8 @@ func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
 		return nil, errors.New("it ended meanwhile")
 	}
 	c.dismiss(s, ending{paused: true})
-	if in.Park(s.calls.AtGuest()); saved.DiskOnly {
+	in.Park(s.calls.AtGuest())
+	if saved.DiskOnly || forPressure {
 		in.Destroy()
 	} else {
 		c.freeze(s, memoryMB)

@@ -1,24 +1,11 @@
 package node
 
 import (
-	"golang.org/x/sys/unix"
-
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/region/telemetry"
 )
 
 const megabyte = 1 << 20
-
-// A disk is the file system under a node's directory.
-type disk struct{ sizeMB, freeMB int64 }
-
-// measureDisk returns zeros if it cannot.
-func measureDisk(dir string) disk {
-	var fs unix.Statfs_t
-	if unix.Statfs(dir, &fs) != nil {
-		return disk{}
-	}
-	return disk{int64(fs.Blocks) * fs.Bsize / megabyte, int64(fs.Bavail) * fs.Bsize / megabyte}
-}
 
 // giveMetrics is for a scrape.
 func (a *agent) giveMetrics(s telemetry.Scrape) {
@@ -42,10 +29,19 @@ func (a *agent) giveMetrics(s telemetry.Scrape) {
 	s.Gauge("skerry_node_cpus", "The host's CPUs.", float64(r.CpuMillis)/1000)
 	s.Gauge("skerry_node_cpus_free", "How many of them were idle in the last second.", float64(r.FreeCpuMillis)/1000)
 	s.Flag("skerry_node_admitted", "Whether the node has joined its region's store, without which it gets no sandboxes.", r.StoreId != "")
-	if d := measureDisk(a.cfg.Dir); d.sizeMB > 0 {
-		s.Gauge("skerry_node_disk_bytes", "The size of the file system under the node's directory.", float64(d.sizeMB*megabyte))
-		s.Gauge("skerry_node_disk_free_bytes", "What is free there.", float64(d.freeMB*megabyte))
+	if d, err := diskspace.Measure(a.cfg.Dir); err == nil {
+		s.Gauge("skerry_node_disk_bytes", "The size of the file system under the node's directory.", float64(d.Size))
+		s.Gauge("skerry_node_disk_free_bytes", "What is free there.", float64(d.Free))
+		s.Gauge("skerry_node_disk_reserve_bytes", "How much of that guests cannot take.", float64(d.Reserve()))
 	}
+	var stalled int
+	for _, in := range a.host.Working() {
+		if in.Stalled() {
+			stalled++
+		}
+	}
+	s.Gauge("skerry_node_stalled_machines", "Sandboxes and builds that stand still until there is memory or disk.", float64(stalled))
+	s.Flag("skerry_node_pressure", "Whether the node takes no new sandboxes, for lack of memory or disk.", r.Pressure != "")
 	a.pool.Measure(s)
 	a.builder.Measure(s)
 	a.host.Egress().Measure(s)

@@ -63,15 +63,21 @@ func (a *agent) judge(place *nodepb.Place) (costMB int64, refusal *nodepb.Reply)
 	} else if stock == nil && place.Built != nil {
 		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, place.Built.Template.GetShape(), a.cfg.ReserveMB)}
 	}
+	freeMB := a.freeMB()
+	if place.Displaced {
+		freeMB = a.freeForSuspendedMB()
+	}
 	switch barred := a.barred(place); {
 	case barred != nil:
 		return 0, barred
 	case a.turnsAway(place.From.GetId()):
 		return 0, shuttingDown()
+	case a.capacity.pressure != "" && place.PausedEpoch == 0 && !place.Displaced:
+		return 0, outcome(nodepb.Outcome_OUTCOME_FULL, "%s", a.capacity.pressure)
 	case stock == nil:
 		return 0, outcome(nodepb.Outcome_OUTCOME_FAILED, "template %s is not ready", place.TemplateId)
-	case stock.CostMb > a.freeMB():
-		return 0, outcome(nodepb.Outcome_OUTCOME_FULL, "full: %d MB are needed and %d are free", stock.CostMb, a.freeMB())
+	case stock.CostMb > freeMB:
+		return 0, outcome(nodepb.Outcome_OUTCOME_FULL, "full: %d MB are needed and %d are free", stock.CostMb, freeMB)
 	case len(a.sandboxes) >= maxSandboxes:
 		return 0, outcome(nodepb.Outcome_OUTCOME_FULL, "full: it has %d sandboxes", len(a.sandboxes))
 	}
@@ -128,6 +134,11 @@ func (a *agent) restoreStored(ctx context.Context, place *nodepb.Place) (*instan
 	if place.Env = env; proto.Size(place) > guestpb.MaxIdentityBytes {
 		return nil, errors.New("envVars and those of the snapshot are too large together")
 	}
+	done, err := a.makeRoomFor(ctx, place)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	purpose := instance.ForUser
 	if place.PausedEpoch != 0 {
 		purpose = instance.ForResume
