@@ -53,6 +53,7 @@ func writeBundle(spec machine.Spec, args []string) error {
 			"dev.gvisor.filestore.inodes":  strconv.Itoa(spec.MemoryMB * inodesPerMB),
 			"dev.gvisor.filestore.reserve": strconv.FormatInt(disk.Reserve(), 10),
 			"dev.gvisor.filestore.grace":   strconv.Itoa(diskspace.Grace),
+			"dev.gvisor.oom.threshold":     strconv.FormatInt(spec.KillAboveMB<<20, 10),
 		},
 		Mounts: []specs.Mount{
 			{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},

@@ -53,7 +53,7 @@ func (in *Instance) dir() string { return in.host.path(machinesDir, in.id) }
 
 func (in *Instance) spec() machine.Spec {
 	return machine.Spec{
-		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot,
+		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot, KillAboveMB: in.limitMB() + maxGraceMB,
 		Shape: machine.Shape{
 			RootImage: cmp.Or(in.root.Path, in.host.imagePath(in.images.GetRoot())), GuestImage: in.host.imagePath(in.images.GetGuest()),
 			CPUs: int(in.shape.Cpus), MemoryMB: int(in.shape.MemoryMb), DiskMB: int(in.shape.DiskMb),

@@ -207,7 +207,8 @@ func (in *Instance) KillLargest(ctx context.Context) error {
 		in.sleep(ctx, killTimeout) // a call would outwait the machine's end
 		cancel()
 	}()
-	if _, err := in.control().FreeMemory(ctx, &guestpb.FreeMemoryRequest{}); err != nil {
+	before, _ := in.group.Memory() // zero has a process killed in any case
+	if _, err := in.control().FreeMemory(ctx, &guestpb.FreeMemoryRequest{UsedMb: before.Shared >> 20}); err != nil {
 		return fmt.Errorf("having a process killed: %w", err)
 	}
 	for least, until := in.MemoryMB(), time.Now().Add(settling); in.sleep(ctx, minWatchInterval); {

@@ -128,6 +128,9 @@ type Spec struct {
 	Dir     string // exists, and belongs to this machine alone
 	Group   Group
 	Network Network
+	// KillAboveMB is for a runtime without OwnMemory. If the guest's processes have more than
+	// that, the node is late, and the runtime kills the largest itself.
+	KillAboveMB int64
 	// Disk, if not empty, is a snapshot of a disk for Boot to start from.
 	Disk string
 }

@@ -571,7 +571,10 @@ func (*HoldDiskResponse) Descriptor() ([]byte, []int) {
 }
 
 type FreeMemoryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the node has measured of the guest's processes and files. If far less is in use
+	// by now, the culprit has ended, and nothing is killed.
+	UsedMb        int64 `protobuf:"varint,1,opt,name=used_mb,json=usedMb,proto3" json:"used_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -604,6 +607,13 @@ func (x *FreeMemoryRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use FreeMemoryRequest.ProtoReflect.Descriptor instead.
 func (*FreeMemoryRequest) Descriptor() ([]byte, []int) {
 	return file_guestpb_guest_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FreeMemoryRequest) GetUsedMb() int64 {
+	if x != nil {
+		return x.UsedMb
+	}
+	return 0
 }
 
 type FreeMemoryResponse struct {
@@ -821,8 +831,9 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\fFlushRequest\"\x0f\n" +
 	"\rFlushResponse\"\x11\n" +
 	"\x0fHoldDiskRequest\"\x12\n" +
-	"\x10HoldDiskResponse\"\x13\n" +
-	"\x11FreeMemoryRequest\"\x14\n" +
+	"\x10HoldDiskResponse\",\n" +
+	"\x11FreeMemoryRequest\x12\x17\n" +
+	"\aused_mb\x18\x01 \x01(\x03R\x06usedMb\"\x14\n" +
 	"\x12FreeMemoryResponse\"\x11\n" +
 	"\x0fActivityRequest\"6\n" +
 	"\x10ActivityResponse\x12\"\n" +

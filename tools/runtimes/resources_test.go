@@ -45,6 +45,20 @@ func testOneSystemCall(s suite) {
 	}
 }
 
+// No agent watches this one, as during a restart.
+func testUnwatchedHog(s suite) {
+	g := s.start()
+	g.sh(startBystander)
+	s.equal(g.python("kept = 21; kept"), "21")
+	for _, hog := range []string{`perl -e 'push @all, "x" x 1e7 for 1..300'`, "dd if=/dev/zero of=/dev/null bs=2G count=1"} {
+		if g.stream(s.ctx(), io.Discard, hog) == nil {
+			s.Errorf("%s: it fitted", hog)
+		}
+		s.equal(g.sh("pgrep -c bystander"), "1")
+		s.equal(g.python("kept * 2"), "42")
+	}
+}
+
 func testLargeTransfers(s suite) {
 	g := s.start()
 	s.equal(g.python(`import os

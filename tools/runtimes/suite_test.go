@@ -31,6 +31,7 @@ func TestRuntime(t *testing.T) {
 	s.run("network", testNetwork)
 	s.run("limits", testLimits)
 	s.run("memory that one system call fills", testOneSystemCall)
+	s.run("a hog that no agent watches", testUnwatchedHog)
 	s.run("large reads and writes", testLargeTransfers)
 	s.run("the memory that is shown", testMemoryIsShown)
 	s.run("as many files as fit", testManyFiles)

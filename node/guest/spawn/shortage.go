@@ -82,6 +82,22 @@ func measure(g cgroup) hog {
 	return h
 }
 
+// FreeMemory is KillLargest, unless use has fallen well below what the node has measured. A
+// late request would otherwise end the next largest process, after the culprit.
+func (s *Spawner) FreeMemory(ctx context.Context, measuredMB int64) error {
+	const fallMB = 128
+	var info syscall.Sysinfo_t
+	if err := syscall.Sysinfo(&info); err != nil {
+		return err
+	}
+	totalMB := int64(info.Totalram) * int64(info.Unit) >> 20
+	usedMB := totalMB - int64(info.Freeram)*int64(info.Unit)>>20
+	if usedMB+fallMB < min(measuredMB, totalMB) {
+		return nil
+	}
+	return s.KillLargest(ctx)
+}
+
 // KillLargest kills the largest process of the command that uses the most memory, and
 // waits until that has ended. Of a swarm of small ones, it kills all.
 func (s *Spawner) KillLargest(ctx context.Context) error {
