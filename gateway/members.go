@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -188,6 +189,9 @@ func (g *gateway) checkIsEmpty(c echo.Context, region, node string) error {
 		return refuseRemoval("%s has the only copy of %d volumes; have their owners copy and delete them, or give them up with --force", name, holds.Volumes)
 	case holds.Stored > 0:
 		return refuseRemoval("only %s reaches the store that has %d paused sandboxes and snapshots; give them up with --force", name, holds.Stored)
+	case len(holds.Parts) > 0:
+		return refuseRemoval("snapshots need %s, which the store lacks and only %s may have; run it on this release until `skerry wait` returns, "+
+			"or give them up with --force", strings.Join(holds.Parts, " and "), name)
 	}
 	return nil
 }

@@ -10,8 +10,10 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -144,14 +146,14 @@ func (l *leader) awaitImage(ctx context.Context, image *directorypb.Image) error
 func (l *leader) attemptImage(image *directorypb.Image, attempt *imageAttempt) {
 	defer l.pinImage(image)()
 	found := imageMemo{storeID: l.record.StoreID()}
-	attempt.err = l.fetchImage(image, nil)
+	attempt.err = l.fetchImage(l.ctx, image, nil)
 	for _, region := range l.nearestOthers() {
 		if attempt.err == nil {
 			break
 		} else if region.Absent() || !l.mayHold(region.Name(), image.Tenant) {
 			continue
 		} else if source, err := callPeer(l.ctx, l, region.Name(), image, schedulerpb.SchedulerClient.OfferImage); err == nil && source.Ticket != "" {
-			attempt.err = l.fetchImage(image, source)
+			attempt.err = l.fetchImage(l.ctx, image, source)
 		}
 	}
 	if attempt.err != nil {
@@ -162,10 +164,10 @@ func (l *leader) attemptImage(image *directorypb.Image, attempt *imageAttempt) {
 }
 
 // fetchImage only looks, if source is nil.
-func (l *leader) fetchImage(image *directorypb.Image, source *nodepb.Source) error {
+func (l *leader) fetchImage(ctx context.Context, image *directorypb.Image, source *nodepb.Source) error {
 	node, err := l.storeReader("")
 	if err == nil {
-		_, err = l.complete(l.ctx, node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_FetchImage{FetchImage: &nodepb.FetchImage{Image: image, Source: source}}})
+		_, err = l.complete(ctx, node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_FetchImage{FetchImage: &nodepb.FetchImage{Image: image, Source: source}}})
 	}
 	return err
 }
@@ -190,9 +192,12 @@ func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*
 	// A region that the tenant is leaving learns that the image is safe here, and gets no ticket.
 	isLeaving := slices.Contains(directory.Regions[region].GetLeaving(), image.Tenant)
 	mayHave := directory.Tenants[image.Tenant] != nil && l.mayHold(region, image.Tenant) && directory.Allows(image.Tenant, nil, region)
+	if parts.IsImage(image) {
+		mayHave, isLeaving = true, false
+	}
 	if !mayHave && !isLeaving || !directorypb.IsImageID(image.Id) {
 		return nil, unavailable("the image may not be there")
-	} else if err := l.fetchImage(image, nil); err != nil {
+	} else if err := l.fetchImage(l.ctx, image, nil); err != nil {
 		return nil, err
 	} else if isLeaving {
 		return &nodepb.Source{}, nil
@@ -200,9 +205,18 @@ func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*
 	return l.offerStored(ctx, "", nodepb.RefOf(image), region)
 }
 
-// spareImages takes the images that are needed out of what is to be discarded.
+// spareImages takes the images and the parts that are needed out of what is to be discarded.
 func (l *leader) spareImages(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
-	isImage := func(ref *nodepb.StoredRef) bool { return directorypb.IsImageID(ref.Id) }
+	discard = l.parts().spare(l.spareBuilt(discard))
+	for _, ref := range discard {
+		l.images.take(ref.Id)
+	}
+	return discard
+}
+
+// spareBuilt is spareImages, for those of tenants' templates.
+func (l *leader) spareBuilt(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
+	isImage := func(ref *nodepb.StoredRef) bool { return directorypb.IsImageID(ref.Id) && !parts.IsID(ref.Id) }
 	spare := func() {
 		l.garbage.mu.Lock() // as in isNeeded
 		defer l.garbage.mu.Unlock()
@@ -217,14 +231,18 @@ func (l *leader) spareImages(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
 		return discard
 	}
 	// A directory that is behind may not know of a build whose only image this is.
-	if l.change(l.ctx, &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}) != nil {
+	if l.hasNodeAhead() || l.change(l.ctx, &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}) != nil {
 		return slices.DeleteFunc(discard, isImage)
 	}
 	spare()
-	for _, ref := range discard {
-		l.images.take(ref.Id)
-	}
 	return discard
+}
+
+// hasNodeAhead reports whether a node has had a later directory than this scheduler has.
+// The federation itself may then have gone back in time.
+func (l *leader) hasNodeAhead() bool {
+	version := l.directory.Current().Version
+	return slices.ContainsFunc(l.fleet.Nodes(), func(node placement.Node) bool { return node.Report.CatalogueVersion > version })
 }
 
 // holdsLastImage reports whether a sandbox's end may leave its image unused.

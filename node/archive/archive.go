@@ -15,10 +15,12 @@ import (
 	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
+	nodeparts "skerry.dev/skerry/node/parts"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/region/telemetry"
 )
 
@@ -45,6 +47,7 @@ type Config struct {
 // An Archive is safe for concurrent use.
 type Archive struct {
 	Store *store.Store
+	Parts *nodeparts.Keeper
 	host  *instance.Host
 	cache *cache.Cache
 
@@ -65,7 +68,11 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 		return nil, err
 	}
 	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, Disk: cfg.Host.Disk(), SpareBytes: SpareDiskBytes, Logger: cfg.Logger})
+	if err != nil {
+		return nil, err
+	}
 	a.host.SetImageSource(a.image)
+	a.Parts, err = nodeparts.Open(nodeparts.Config{Host: a.host, Store: a.Store, Dir: a.host.PartsDir(), MakeRoom: a.cache.MakeRoom})
 	return a, err
 }
 
@@ -126,14 +133,19 @@ func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance,
 	})
 }
 
-// Upload puts a snapshot in the store. trustChunks is as in store.PutOptions.
+// Upload puts a snapshot in the store, after the parts that it needs. trustChunks is as in store.PutOptions.
 func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot, trustChunks bool) (store.Sizes, error) {
 	files, err := a.host.Files(snapshot)
 	if err != nil {
 		return store.Sizes{}, err
 	}
 	opts := store.PutOptions{Template: a.template(snapshot.Shape), TrustChunks: trustChunks}
-	return Bounded(ctx, func() (store.Sizes, error) { return a.Store.Put(ctx, ref, snapshot.Snapshot, files, opts) })
+	return Bounded(ctx, func() (store.Sizes, error) {
+		if _, err := a.Parts.Store(ctx, parts.Of(snapshot.Needs()), nodeparts.Exists); err != nil {
+			return store.Sizes{}, err
+		}
+		return a.Store.Put(ctx, ref, snapshot.Snapshot, files, opts)
+	})
 }
 
 // template returns nil if there is no template of that shape, which costs only room.

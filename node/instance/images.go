@@ -22,8 +22,8 @@ import (
 // is all of the daemon's. A root image starts with an ID that is new for each build.
 const namedBytes = 16 << 20
 
-// nameImage returns a name that is the same on every host.
-func nameImage(path string) (string, error) {
+// NameImage returns a name that is the same on every host.
+func NameImage(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -40,7 +40,7 @@ func nameImage(path string) (string, error) {
 
 // openImage returns the name of an installed image.
 func (h *Host) openImage(path string) (string, error) {
-	name, err := nameImage(path)
+	name, err := NameImage(path)
 	if err != nil {
 		return "", err
 	}

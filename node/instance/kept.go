@@ -18,14 +18,14 @@ import (
 
 // A snapshot restores only with the runtime and the images that it was taken
 // with. So a host copies each runtime that it is started with, and keeps it and
-// the images until it is told that no snapshot needs them.
+// the images until it is told that no snapshot needs them. Package parts brings others.
 
 // kept is what a host can restore with, old or installed.
 type kept struct {
 	mu       sync.Mutex
 	runtimes map[string]machine.Runtime // by version
 	images   []string
-	inUse    []*nodepb.Needs // by the machines that it adopted
+	inUse    []*nodepb.Needs // by the machines that it adopted, or that it has fetched parts for
 }
 
 func runtimeFolder(version string) string {

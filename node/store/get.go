@@ -55,6 +55,15 @@ func (s *Store) Manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, 
 	return m, s.explain(err)
 }
 
+// Has reports whether a snapshot is seen to be there, without reading it.
+func (s *Store) Has(ctx context.Context, ref *nodepb.StoredRef) bool {
+	if checkRef(ref) != nil {
+		return false
+	}
+	_, err := s.bucket.Stat(ctx, snapshotsPrefix+refPath(ref))
+	return err == nil
+}
+
 func (s *Store) manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, error) {
 	m := Manifest{&storepb.Manifest{}, ref.GetTenant()}
 	if err := checkRef(ref); err != nil {

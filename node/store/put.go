@@ -31,6 +31,8 @@ type PutOptions struct {
 	Template Template
 	// TrustChunks relies on the chunks that are there without reading them.
 	TrustChunks bool
+	// Rewrite relies on none of them.
+	Rewrite bool
 }
 
 // Sizes are those of a stored snapshot, in bytes.
@@ -139,6 +141,8 @@ func (u *upload) lacks(ctx context.Context, name string) (bool, error) {
 	u.mu.Unlock()
 	if repeated {
 		return false, nil
+	} else if u.Rewrite {
+		return true, nil
 	} else if !u.bucket.Remote() && !u.TrustChunks {
 		object, err := u.bucket.Get(ctx, name, maxChunkBytes+objectOverhead)
 		return err != nil || !intact(object), nil

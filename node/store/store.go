@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -20,6 +21,7 @@ import (
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/storepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -111,6 +113,8 @@ func (s *Store) Found(ctx context.Context, id string) error {
 	if err != nil {
 		return s.explain(err)
 	}
+	// Nodes store their parts unasked, so those alone do not make it anybody's.
+	refs = slices.DeleteFunc(refs, func(ref *nodepb.StoredRef) bool { return parts.IsID(ref.Id) })
 	_, err = s.bucket.Stat(ctx, identityName)
 	if isNew := errors.Is(err, fs.ErrNotExist); err != nil && !isNew {
 		return s.explain(err)

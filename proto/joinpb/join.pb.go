@@ -1239,7 +1239,9 @@ type Holdings struct {
 	// Paused sandboxes and snapshots. They count for a node only if it is the last to reach the store.
 	Stored uint32 `protobuf:"varint,3,opt,name=stored,proto3" json:"stored,omitempty"`
 	// It may be given new sandboxes.
-	Open          bool `protobuf:"varint,4,opt,name=open,proto3" json:"open,omitempty"`
+	Open bool `protobuf:"varint,4,opt,name=open,proto3" json:"open,omitempty"`
+	// The images and runtimes that snapshots need, and that neither the store nor another node has.
+	Parts         []string `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1300,6 +1302,13 @@ func (x *Holdings) GetOpen() bool {
 		return x.Open
 	}
 	return false
+}
+
+func (x *Holdings) GetParts() []string {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
 }
 
 var File_joinpb_join_proto protoreflect.FileDescriptor
@@ -1414,12 +1423,13 @@ const file_joinpb_join_proto_rawDesc = "" +
 	"\vnow_unix_ms\x18\x02 \x01(\x03R\tnowUnixMs\x122\n" +
 	"\amembers\x18\x03 \x03(\v2\x18.skerry.join.v1.EnrolledR\amembers\"%\n" +
 	"\x0fHoldingsRequest\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\"n\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x84\x01\n" +
 	"\bHoldings\x12\x1c\n" +
 	"\tsandboxes\x18\x01 \x01(\rR\tsandboxes\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\rR\avolumes\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\rR\x06stored\x12\x12\n" +
-	"\x04open\x18\x04 \x01(\bR\x04open2\xd5\x01\n" +
+	"\x04open\x18\x04 \x01(\bR\x04open\x12\x14\n" +
+	"\x05parts\x18\x05 \x03(\tR\x05parts2\xd5\x01\n" +
 	"\x04Door\x12A\n" +
 	"\x04Join\x12\x1b.skerry.join.v1.JoinRequest\x1a\x1c.skerry.join.v1.JoinResponse\x12D\n" +
 	"\x05Renew\x12\x1c.skerry.join.v1.RenewRequest\x1a\x1d.skerry.join.v1.RenewResponse\x12D\n" +

@@ -28,7 +28,7 @@ func TestBackupAndRestore(t *testing.T) {
 	w.check(err)
 	w.equal(info.Mode(), os.FileMode(0o600))
 	w.contains(w.fails(nil, "backup", filepath.Join(w.dir, "env")), "is not a backup")
-	w.contains(w.skerry("store", "copy", store, filepath.Join(safe, "store"), "--json"), `"snapshots": 2`)
+	w.contains(w.skerry("store", "copy", store, filepath.Join(safe, "store"), "--json"), `"snapshots": 5`) // three are parts
 
 	w.check(w.client.DeleteSecret(t.Context(), "token"))
 	w.contains(w.fails(nil, "restore", file), "token", "nothing was done")

@@ -58,9 +58,9 @@ func filesUnder(dir string) (paths []string) {
 	return paths
 }
 
-// stored returns the files in one folder of a region's store.
+// stored returns the files in one folder of a region's store, but for those of the nodes' parts.
 func (w world) stored(region, folder string) []string {
-	return filesUnder(filepath.Join(w.storeDir(region), folder))
+	return slices.DeleteFunc(filesUnder(filepath.Join(w.storeDir(region), folder)), isOfPart.MatchString)
 }
 
 // inStore returns the files of a region's store that an empty one would not have.

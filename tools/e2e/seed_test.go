@@ -31,6 +31,7 @@ var seededFolders = []string{"snapshots", "runtimes"}
 
 // startSeeded is a world's first start.
 func (w world) startSeeded() {
+	w.seedStores()
 	// A microVM's first restore changes its snapshot's folder, and extra roots make for another snapshot.
 	hasRoots := slices.ContainsFunc(w.args, func(arg string) bool { return strings.HasPrefix(arg, "--ca-bundle") })
 	if w.args[0] != "dev" || runtime != nodepb.GVisor || hasRoots {
