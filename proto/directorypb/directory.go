@@ -84,7 +84,7 @@ func (c *Change) Validate() error {
 			return errors.New("a rotation needs a generation's number")
 		}
 		return nil
-	case *Change_OfferKeys, *Change_DepositKeys:
+	case *Change_OfferKeys, *Change_DepositKeys, *Change_CatchUp:
 		return nil
 	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Vacate, *Change_Remove, *Change_Invite, *Change_RevokeInvitation:
 		return nil

@@ -592,8 +592,11 @@ func (x *WatchRequest) GetVersion() uint64 {
 }
 
 type WatchResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Directory     *Directory             `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Directory *Directory             `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	// The caller's is newer than the federation's own, which has gone back in time.
+	// A gateway then offers its own in a CatchUp.
+	Behind        bool `protobuf:"varint,2,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -635,6 +638,13 @@ func (x *WatchResponse) GetDirectory() *Directory {
 	return nil
 }
 
+func (x *WatchResponse) GetBehind() bool {
+	if x != nil {
+		return x.Behind
+	}
+	return false
+}
+
 // Directory is stored: as the federation's Raft snapshot, and as the cache of
 // every gateway and scheduler.
 type Directory struct {
@@ -671,7 +681,9 @@ type Directory struct {
 	Drills []*Drill `protobuf:"bytes,40,rep,name=drills,proto3" json:"drills,omitempty"`
 	// Raft's snapshots have all of it, and each process only its own view. It is not
 	// set while the deployment has only the keys in its members' credentials.
-	Keyring       *keyringpb.Keyring `protobuf:"bytes,50,opt,name=keyring,proto3" json:"keyring,omitempty"`
+	Keyring *keyringpb.Keyring `protobuf:"bytes,50,opt,name=keyring,proto3" json:"keyring,omitempty"`
+	// Is added to the log's index, to make versions and titles' serials. A CatchUp raises it.
+	VersionBase   uint64 `protobuf:"varint,51,opt,name=version_base,json=versionBase,proto3" json:"version_base,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -823,6 +835,13 @@ func (x *Directory) GetKeyring() *keyringpb.Keyring {
 		return x.Keyring
 	}
 	return nil
+}
+
+func (x *Directory) GetVersionBase() uint64 {
+	if x != nil {
+		return x.VersionBase
+	}
+	return 0
 }
 
 // Removal is of one member, or of a region with all of its members. A scheduler is
@@ -2335,6 +2354,7 @@ type Change struct {
 	//	*Change_OfferKeys
 	//	*Change_DepositKeys
 	//	*Change_Reseal
+	//	*Change_CatchUp
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2681,6 +2701,15 @@ func (x *Change) GetReseal() *Resealing {
 	return nil
 }
 
+func (x *Change) GetCatchUp() *CatchUp {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CatchUp); ok {
+			return x.CatchUp
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -2831,6 +2860,10 @@ type Change_Reseal struct {
 	Reseal *Resealing `protobuf:"bytes,53,opt,name=reseal,proto3,oneof"`
 }
 
+type Change_CatchUp struct {
+	CatchUp *CatchUp `protobuf:"bytes,54,opt,name=catch_up,json=catchUp,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -2897,6 +2930,64 @@ func (*Change_DepositKeys) isChange_Kind() {}
 
 func (*Change_Reseal) isChange_Kind() {}
 
+func (*Change_CatchUp) isChange_Kind() {}
+
+// CatchUp holds a federation that was started from an old copy of its log.
+type CatchUp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A gateway's copy, which is taken over. It is not set if no gateway has offered one.
+	// The federation's leader replaces its view of the keyring with a whole one.
+	Later *Directory `protobuf:"bytes,1,opt,name=later,proto3" json:"later,omitempty"`
+	// The next version, which is above any that a cache has. The leader fills it in.
+	Version       uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CatchUp) Reset() {
+	*x = CatchUp{}
+	mi := &file_directorypb_directory_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatchUp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatchUp) ProtoMessage() {}
+
+func (x *CatchUp) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatchUp.ProtoReflect.Descriptor instead.
+func (*CatchUp) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *CatchUp) GetLater() *Directory {
+	if x != nil {
+		return x.Later
+	}
+	return nil
+}
+
+func (x *CatchUp) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // Resealing gives secrets the same values, sealed for the current key.
 type Resealing struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2907,7 +2998,7 @@ type Resealing struct {
 
 func (x *Resealing) Reset() {
 	*x = Resealing{}
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3010,7 @@ func (x *Resealing) String() string {
 func (*Resealing) ProtoMessage() {}
 
 func (x *Resealing) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2932,7 +3023,7 @@ func (x *Resealing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing.ProtoReflect.Descriptor instead.
 func (*Resealing) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Resealing) GetValues() []*Resealing_Value {
@@ -2953,7 +3044,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2965,7 +3056,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2978,7 +3069,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -3007,7 +3098,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3110,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3123,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Restore) GetDirectory() *Directory {
@@ -3062,7 +3153,7 @@ type Reissue struct {
 
 func (x *Reissue) Reset() {
 	*x = Reissue{}
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3074,7 +3165,7 @@ func (x *Reissue) String() string {
 func (*Reissue) ProtoMessage() {}
 
 func (x *Reissue) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3087,7 +3178,7 @@ func (x *Reissue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
 func (*Reissue) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Reissue) GetTitles() map[string]*Title {
@@ -3117,7 +3208,7 @@ type Resealing_Value struct {
 
 func (x *Resealing_Value) Reset() {
 	*x = Resealing_Value{}
-	mi := &file_directorypb_directory_proto_msgTypes[47]
+	mi := &file_directorypb_directory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3129,7 +3220,7 @@ func (x *Resealing_Value) String() string {
 func (*Resealing_Value) ProtoMessage() {}
 
 func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[47]
+	mi := &file_directorypb_directory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3142,7 +3233,7 @@ func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing_Value.ProtoReflect.Descriptor instead.
 func (*Resealing_Value) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *Resealing_Value) GetKey() string {
@@ -3206,9 +3297,10 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\"(\n" +
 	"\fWatchRequest\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\"M\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\"e\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\"\x8b\x0e\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x12\x16\n" +
+	"\x06behind\x18\x02 \x01(\bR\x06behind\"\xae\x0e\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -3227,7 +3319,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\bregistry\x18\x0e \x01(\v2\x18.skerry.join.v1.RegistryR\bregistry\x12\x12\n" +
 	"\x04held\x18\x1e \x01(\bR\x04held\x122\n" +
 	"\x06drills\x18( \x03(\v2\x1a.skerry.directory.v1.DrillR\x06drills\x124\n" +
-	"\akeyring\x182 \x01(\v2\x1a.skerry.keyring.v1.KeyringR\akeyring\x1aW\n" +
+	"\akeyring\x182 \x01(\v2\x1a.skerry.keyring.v1.KeyringR\akeyring\x12!\n" +
+	"\fversion_base\x183 \x01(\x04R\vversionBase\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -3382,7 +3475,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd8\x0e\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\x93\x0f\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -3423,8 +3516,12 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
 	"offer_keys\x183 \x01(\v2\x1f.skerry.keyring.v1.OriginalKeysH\x00R\tofferKeys\x12D\n" +
 	"\fdeposit_keys\x184 \x01(\v2\x1f.skerry.keyring.v1.OriginalKeysH\x00R\vdepositKeys\x128\n" +
-	"\x06reseal\x185 \x01(\v2\x1e.skerry.directory.v1.ResealingH\x00R\x06resealB\x06\n" +
-	"\x04kind\"\x8e\x01\n" +
+	"\x06reseal\x185 \x01(\v2\x1e.skerry.directory.v1.ResealingH\x00R\x06reseal\x129\n" +
+	"\bcatch_up\x186 \x01(\v2\x1c.skerry.directory.v1.CatchUpH\x00R\acatchUpB\x06\n" +
+	"\x04kind\"Y\n" +
+	"\aCatchUp\x124\n" +
+	"\x05later\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\x05later\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\"\x8e\x01\n" +
 	"\tResealing\x12<\n" +
 	"\x06values\x18\x01 \x03(\v2$.skerry.directory.v1.Resealing.ValueR\x06values\x1aC\n" +
 	"\x05Value\x12\x10\n" +
@@ -3465,7 +3562,7 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_directorypb_directory_proto_goTypes = []any{
 	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
 	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
@@ -3499,58 +3596,59 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*TemplateChange)(nil),         // 29: skerry.directory.v1.TemplateChange
 	(*Tags)(nil),                   // 30: skerry.directory.v1.Tags
 	(*Change)(nil),                 // 31: skerry.directory.v1.Change
-	(*Resealing)(nil),              // 32: skerry.directory.v1.Resealing
-	(*UpdateSecret)(nil),           // 33: skerry.directory.v1.UpdateSecret
-	(*Restore)(nil),                // 34: skerry.directory.v1.Restore
-	(*Reissue)(nil),                // 35: skerry.directory.v1.Reissue
-	nil,                            // 36: skerry.directory.v1.GetTitlesResponse.TitlesEntry
-	nil,                            // 37: skerry.directory.v1.Directory.TenantsEntry
-	nil,                            // 38: skerry.directory.v1.Directory.KeysEntry
-	nil,                            // 39: skerry.directory.v1.Directory.RegionsEntry
-	nil,                            // 40: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                            // 41: skerry.directory.v1.Directory.SecretsEntry
-	nil,                            // 42: skerry.directory.v1.Directory.StandingsEntry
-	nil,                            // 43: skerry.directory.v1.Directory.TitlesEntry
-	nil,                            // 44: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                            // 45: skerry.directory.v1.Directory.RemovalsEntry
-	nil,                            // 46: skerry.directory.v1.Secret.MetadataEntry
-	nil,                            // 47: skerry.directory.v1.OwnTemplate.TagsEntry
-	(*Resealing_Value)(nil),        // 48: skerry.directory.v1.Resealing.Value
-	nil,                            // 49: skerry.directory.v1.Reissue.TitlesEntry
-	(*joinpb.Registry)(nil),        // 50: skerry.join.v1.Registry
-	(*Drill)(nil),                  // 51: skerry.directory.v1.Drill
-	(*keyringpb.Keyring)(nil),      // 52: skerry.keyring.v1.Keyring
-	(*networkpb.Lists)(nil),        // 53: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),      // 54: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),       // 55: skerry.join.v1.Admission
-	(*keyringpb.Rotation)(nil),     // 56: skerry.keyring.v1.Rotation
-	(*keyringpb.OriginalKeys)(nil), // 57: skerry.keyring.v1.OriginalKeys
+	(*CatchUp)(nil),                // 32: skerry.directory.v1.CatchUp
+	(*Resealing)(nil),              // 33: skerry.directory.v1.Resealing
+	(*UpdateSecret)(nil),           // 34: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),                // 35: skerry.directory.v1.Restore
+	(*Reissue)(nil),                // 36: skerry.directory.v1.Reissue
+	nil,                            // 37: skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	nil,                            // 38: skerry.directory.v1.Directory.TenantsEntry
+	nil,                            // 39: skerry.directory.v1.Directory.KeysEntry
+	nil,                            // 40: skerry.directory.v1.Directory.RegionsEntry
+	nil,                            // 41: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                            // 42: skerry.directory.v1.Directory.SecretsEntry
+	nil,                            // 43: skerry.directory.v1.Directory.StandingsEntry
+	nil,                            // 44: skerry.directory.v1.Directory.TitlesEntry
+	nil,                            // 45: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                            // 46: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                            // 47: skerry.directory.v1.Secret.MetadataEntry
+	nil,                            // 48: skerry.directory.v1.OwnTemplate.TagsEntry
+	(*Resealing_Value)(nil),        // 49: skerry.directory.v1.Resealing.Value
+	nil,                            // 50: skerry.directory.v1.Reissue.TitlesEntry
+	(*joinpb.Registry)(nil),        // 51: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 52: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 53: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 54: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),      // 55: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 56: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 57: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 58: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	36, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	37, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
 	12, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	37, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	38, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	39, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	40, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	41, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	42, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
-	43, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
-	44, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	38, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	39, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	40, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	41, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	42, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	43, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
+	44, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
+	45, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
 	21, // 10: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
-	45, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	50, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	51, // 13: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	52, // 14: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
-	53, // 15: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	46, // 16: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	46, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	51, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	52, // 13: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	53, // 14: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	54, // 15: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	47, // 16: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
 	21, // 17: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
 	21, // 18: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
 	21, // 19: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
 	23, // 20: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
 	24, // 21: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
 	27, // 22: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	47, // 23: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	48, // 23: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
 	0,  // 24: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
 	23, // 25: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
 	24, // 26: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
@@ -3566,7 +3664,7 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	17, // 36: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
 	22, // 37: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
 	15, // 38: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	33, // 39: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	34, // 39: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
 	15, // 40: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
 	9,  // 41: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
 	7,  // 42: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
@@ -3575,51 +3673,53 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	18, // 45: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
 	19, // 46: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
 	13, // 47: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	54, // 48: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	50, // 49: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	55, // 50: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	55, // 48: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	51, // 49: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	56, // 50: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
 	20, // 51: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
 	17, // 52: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	34, // 53: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	35, // 54: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	51, // 55: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	56, // 56: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	57, // 57: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	57, // 58: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	32, // 59: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	48, // 60: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	15, // 61: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	12, // 62: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	49, // 63: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
-	6,  // 64: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	14, // 65: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	16, // 66: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	17, // 67: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	22, // 68: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	15, // 69: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 70: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
-	6,  // 71: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	25, // 72: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	13, // 73: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	26, // 74: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 75: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	10, // 76: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	31, // 77: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 78: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 79: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 80: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
-	4,  // 81: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
-	11, // 82: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 83: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	50, // 84: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 85: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 86: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
-	5,  // 87: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
-	82, // [82:88] is the sub-list for method output_type
-	76, // [76:82] is the sub-list for method input_type
-	76, // [76:76] is the sub-list for extension type_name
-	76, // [76:76] is the sub-list for extension extendee
-	0,  // [0:76] is the sub-list for field type_name
+	35, // 53: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	36, // 54: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	52, // 55: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	57, // 56: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	58, // 57: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	58, // 58: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	33, // 59: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	32, // 60: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	12, // 61: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	49, // 62: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	15, // 63: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	12, // 64: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	50, // 65: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
+	6,  // 66: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	14, // 67: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	16, // 68: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	17, // 69: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	22, // 70: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	15, // 71: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 72: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
+	6,  // 73: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	25, // 74: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	13, // 75: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	26, // 76: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 77: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	10, // 78: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	31, // 79: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 80: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 81: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 82: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
+	4,  // 83: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	11, // 84: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 85: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	51, // 86: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 87: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 88: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
+	5,  // 89: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	84, // [84:90] is the sub-list for method output_type
+	78, // [78:84] is the sub-list for method input_type
+	78, // [78:78] is the sub-list for extension type_name
+	78, // [78:78] is the sub-list for extension extendee
+	0,  // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -3670,6 +3770,7 @@ func file_directorypb_directory_proto_init() {
 		(*Change_OfferKeys)(nil),
 		(*Change_DepositKeys)(nil),
 		(*Change_Reseal)(nil),
+		(*Change_CatchUp)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3677,7 +3778,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

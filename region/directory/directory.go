@@ -31,7 +31,9 @@ const (
 	// applyTimeout covers an election.
 	applyTimeout = 10 * time.Second
 	retryPause   = 100 * time.Millisecond
-	maxBytes     = 32 << 20
+
+	// MaxBytes bounds a directory on its way, in either direction.
+	MaxBytes = 32 << 20
 )
 
 // ErrUnreachable means that no leader of the federation answered in time. The
@@ -116,6 +118,10 @@ func (c *Cache) Run(ctx context.Context) {
 		if err == nil {
 			c.heard.Store(new(time.Now()))
 			err = c.install(reply.Directory)
+		}
+		if err == nil && reply.Behind {
+			c.logger.Warn("the federation has gone back in time, and is given this process's copy of the directory")
+			err = c.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: &directorypb.CatchUp{Later: c.Current()}}})
 		}
 		if err != nil && ctx.Err() == nil {
 			c.logger.Warn("watching the directory", "error", err)

@@ -37,7 +37,7 @@ func (c *Cache) newRoster(d *directorypb.Directory) *roster {
 	listed := map[string]bool{}
 	add := func(to *[]*voter, address string) {
 		if known[address] == nil {
-			known[address] = &voter{directorypb.NewFederationClient(c.client, "https://"+address, connect.WithReadMaxBytes(maxBytes)), address}
+			known[address] = &voter{directorypb.NewFederationClient(c.client, "https://"+address, connect.WithReadMaxBytes(MaxBytes)), address}
 		}
 		if !listed[address] {
 			listed[address], *to = true, append(*to, known[address])

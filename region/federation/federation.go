@@ -40,6 +40,8 @@ type Voter struct {
 	logger  *slog.Logger
 	name    string
 	grantor atomic.Pointer[grantor] // nil unless this voter leads
+	// behind is set from when a cache has shown the log to be an old copy, until a CatchUp.
+	behind atomic.Pointer[lag]
 }
 
 // Open starts a voter.
@@ -70,6 +72,7 @@ func (v *Voter) Run(ctx context.Context, founding *joinpb.Registry) {
 		var steering sync.WaitGroup
 		defer steering.Wait()
 		steering.Go(func() { v.steer(ctx) })
+		steering.Go(func() { v.holdIfBehind(ctx) })
 		g := newGrantor()
 		v.grantor.Store(g)
 		v.watchLeases(ctx, g)
@@ -108,6 +111,9 @@ func (v *Voter) Watch(ctx context.Context, req *directorypb.WatchRequest) (*dire
 	defer cancel()
 	for v.grantor.Load() != nil {
 		current, changed := v.state.get()
+		if req.Version > current.Version && v.noticeBehind(identity.Caller(ctx), req.Version) && identity.Caller(ctx).Role == identity.Gateway {
+			return &directorypb.WatchResponse{Behind: true}, nil
+		}
 		if current.Version > req.Version {
 			return &directorypb.WatchResponse{Directory: current}, nil
 		}
@@ -128,6 +134,9 @@ func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directo
 	if err := change.Validate(); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
+	if catchUp := change.GetCatchUp(); catchUp != nil {
+		return v.catchUp(catchUp.Later)
+	}
 	if err := completeKeys(change); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
@@ -137,6 +146,10 @@ func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directo
 func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ error) {
 	if v.grantor.Load() == nil {
 		return none, errNotLeader
+	}
+	// Any other change could take the old directory past the caches, which would then take it for newer.
+	if v.behind.Load() != nil && change.GetCatchUp() == nil {
+		return none, errHeld
 	}
 	change.Format = directorypb.Format
 	result, err := v.log.Apply(change)
@@ -175,7 +188,7 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 
 // callingRegion refuses all but schedulers, and those too while the federation is held.
 func (v *Voter) callingRegion(ctx context.Context) (string, error) {
-	if v.state.isHeld() {
+	if v.state.isHeld() || v.behind.Load() != nil {
 		return "", errHeld
 	} else if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
 		return caller.Region, nil

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/keyringpb"
 	"skerry.dev/skerry/proto/networkpb"
@@ -34,11 +33,15 @@ func (s *state) getKeyring() *keyringpb.Keyring {
 	return s.keyring
 }
 
-// editKeyring is part of the change that makes d. The keyring is replaced first, so that
-// whoever is shown d gets one that is at least as new.
 func (s *state) editKeyring(d *directorypb.Directory, edit func(*keyringpb.Keyring)) {
 	ring := proto.CloneOf(s.getKeyring().OrOriginal())
 	edit(ring)
+	s.setKeyring(d, ring)
+}
+
+// setKeyring is part of the change that makes d. The keyring is replaced first, so that
+// whoever is shown d gets one that is at least as new.
+func (s *state) setKeyring(d *directorypb.Directory, ring *keyringpb.Keyring) {
 	ring.Version = d.Version
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -133,14 +136,31 @@ func retire(old []*keyringpb.Generation, r *keyringpb.Rotation) {
 	}
 }
 
-// rewindKeyring has members take the restored keyring for newer than their own. later, a
-// member's view from after the backup, may be nil.
-func (s *state) rewindKeyring(d *directorypb.Directory, later *keyringpb.Keyring, effects *backuppb.Effects) {
-	if later.Newest().Number > s.getKeyring().Newest().Number {
-		effects.Add(backuppb.Effect_ACTION_REVERTS, "credentials", "the deployment's keys",
-			"they have been rotated since; run `skerry credentials rotate` again, and have clients connect again")
+// rewoundKeyring returns a keyring that has gone back in time, with the rotations that a
+// member's later view shows, so that no retired key comes back. That view may be nil. What it
+// lacks of a generation is made anew.
+func rewoundKeyring(old, later *keyringpb.Keyring) (*keyringpb.Keyring, error) {
+	ring := proto.CloneOf(old.OrOriginal())
+	for i, seen := range later.GetGenerations() {
+		if i == len(ring.Generations) {
+			made, err := identity.NewGeneration(uint32(i))
+			if err != nil {
+				return nil, err
+			}
+			if len(seen.TokenKey) > 0 {
+				made.TokenKey = seen.TokenKey
+			}
+			made.Mark = seen.Mark
+			ring.Generations = append(ring.Generations, made)
+		}
+		g := ring.Generations[i]
+		g.Used = g.Used || seen.Used
+		if seen.IsRetired() {
+			retire([]*keyringpb.Generation{g}, &keyringpb.Rotation{NowUnixMs: seen.RetiredUnixMs, Revoke: seen.Revoked})
+		}
 	}
-	s.editKeyring(d, func(ring *keyringpb.Keyring) { ring.KeepSealKeys(later.SealKeys()) })
+	ring.KeepSealKeys(later.SealKeys())
+	return ring, nil
 }
 
 func reseal(d *directorypb.Directory, r *directorypb.Resealing) {

@@ -192,6 +192,31 @@ func TestValuesOpenAfterRotationsAndARestore(t *testing.T) {
 	}
 }
 
+func TestARestoreDoesNotUndoARotationThatACacheShows(t *testing.T) {
+	k := newKeyed(t)
+	oldID := k.gateway.NewID("sjc")
+	k.rotateAll(true)
+	tokenKey := k.gateway.CurrentTokenKey("")
+
+	restored := NewStopped()
+	cache := &directorypb.Directory{Version: 10, Keyring: k.gateway.Keyring()}
+	_, err := restored.Rewind(&directorypb.Member{Name: "s", Region: "sjc", Address: "127.0.0.1:7000"}, 1000, cache)
+	storedtest.Check(t, err)
+	k.state = restored.state
+	k.show()
+	if keys := k.gateway.TokenKeys(oldID); len(keys) != 1 || !has(keys, tokenKey) {
+		t.Error("a revoked token key is back, or clients' tokens have ended")
+	}
+	if _, accepted := k.scheduler.GossipKeys(); len(accepted) != 1 || has(accepted, k.scheduler.GossipKey) {
+		t.Error("the original gossip key is back")
+	}
+	sealed, err := k.gateway.Seal("use", "value")
+	storedtest.Check(t, err)
+	if _, err := k.scheduler.Unseal("use", sealed); err != nil || k.gateway.VerifyingKeys(time.Now())[0].KeyID != k.scheduler.SigningKey().KeyID {
+		t.Errorf("gateways and schedulers have different keys: %v", err)
+	}
+}
+
 func TestResealingLosesToAnUpdate(t *testing.T) {
 	s := newState()
 	for _, name := range []string{"kept", "updated"} {

@@ -111,7 +111,22 @@ func (s Stopped) Rewind(voter *directorypb.Member, version uint64, later *direct
 		return nil, err
 	}
 	d.Held, d.Version, d.Voters = true, version, []*directorypb.Member{voter}
-	s.rewindKeyring(d, later.GetKeyring(), &effects)
+	d.VersionBase = 0 // the new log's own index is as high
+	if later.GetKeyring().Newest().Number > s.getKeyring().Newest().Number {
+		effects.Add(backuppb.Effect_ACTION_NOTED, "credentials", "the deployment's keys", "they have been rotated since, and the old ones stay retired")
+	}
+	ring, err := rewoundKeyring(s.getKeyring(), later.GetKeyring())
+	if err != nil {
+		return nil, err
+	}
+	s.setKeyring(d, ring)
+	s.rewindRegistry(d)
+	s.set(d)
+	return effects, nil
+}
+
+// rewindRegistry makes sure that nobody gets in again with what has been used up since.
+func (s *state) rewindRegistry(d *directorypb.Directory) {
 	s.editRegistry(func(r *joinpb.Registry) {
 		clear(r.Invitations) // they may have been used or revoked
 		maps.DeleteFunc(r.Members, func(_ string, m *joinpb.Enrolled) bool { return d.Removed(m.Role, m.Region, m.Name) })
@@ -119,8 +134,6 @@ func (s Stopped) Rewind(voter *directorypb.Member, version uint64, later *direct
 			r.Numbers[prefix] += nameGap
 		}
 	})
-	s.set(d)
-	return effects, nil
 }
 
 func without[V any](m, others map[string]V) map[string]V {

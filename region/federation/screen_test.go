@@ -42,7 +42,7 @@ func TestAViewHidesOtherTenantsRegions(t *testing.T) {
 
 func TestEveryFieldOfTheDirectoryIsDecidedOn(t *testing.T) {
 	const decided = " format version tenants regions templates secrets killed_key_ids standings own_templates voters removals held " + // in viewOf
-		"keys titles registry drills " + // left out
+		"keys titles registry drills version_base " + // left out
 		"keyring " // in identity.ViewOf
 	fields := new(directorypb.Directory).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {

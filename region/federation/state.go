@@ -66,16 +66,17 @@ func (s *state) Apply(entry *raft.Log) any {
 	if err := stored.DecodeWhole(entry.Data, change, directorypb.Format); err != nil {
 		return replog.Unreadable{Err: err}
 	}
-	if retitle := change.GetRetitle(); retitle != nil {
-		return s.retitle(retitle, entry.Index)
-	}
 	current, _ := s.get()
+	version := current.VersionBase + entry.Index
+	if retitle := change.GetRetitle(); retitle != nil {
+		return s.retitle(retitle, version)
+	}
 	if result := s.register(current, change); result != nil {
 		return result
 	}
 	next := &directorypb.Directory{
 		Format:    directorypb.Format,
-		Version:   entry.Index,
+		Version:   version,
 		Tenants:   clone(current.Tenants),
 		Keys:      clone(current.Keys),
 		Regions:   clone(current.Regions),
@@ -89,6 +90,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		Removals:     current.Removals,
 		Held:         current.Held,
 		Drills:       current.Drills,
+		VersionBase:  current.VersionBase,
 	}
 	if err := s.edit(next, change); err != nil {
 		return err
@@ -170,6 +172,8 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		s.deposit(d, kind.OfferKeys, false)
 	case *directorypb.Change_DepositKeys:
 		s.deposit(d, kind.DepositKeys, true)
+	case *directorypb.Change_CatchUp:
+		s.catchUp(d, kind.CatchUp)
 	case *directorypb.Change_Reseal:
 		reseal(d, kind.Reseal)
 	case *directorypb.Change_Reissue:
