@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -22,4 +23,20 @@ func (p *Permit) OlderThan(other *Permit) bool {
 	return cmp.Or(
 		cmp.Compare(p.GetNetwork().GetVersion(), other.GetNetwork().GetVersion()),
 		cmp.Compare(p.GetDirectoryVersion(), other.GetDirectoryVersion())) < 0
+}
+
+// CopyName is where a permit's Secrets have the node's own copy of a sealed value of its Network.
+// The Network itself stays as the record has it, since a region that is restored may take it
+// back from the node. No secret has such a name.
+func CopyName(sealed []byte) string {
+	sum := sha256.Sum256(sealed)
+	return "#" + hex.EncodeToString(sum[:16])
+}
+
+// OwnCopy returns a sealed value of the permit's Network, in the form that its node can open.
+func (p *Permit) OwnCopy(sealed []byte) []byte {
+	if own := p.GetSecrets()[CopyName(sealed)]; own != nil {
+		return own
+	}
+	return sealed
 }

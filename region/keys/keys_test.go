@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
@@ -237,16 +238,24 @@ func TestEverySealedValueOfAPermitIsSealedForTheNode(t *testing.T) {
 	}}, 1, nil, map[string][]byte{"own": seal(networkpb.SecretUse("acme", "own")), "stolen": seal(networkpb.SecretUse("globex", "stolen"))})
 
 	countOpened := func(permit *networkpb.Permit) (opened int) {
-		eachSealed(permit, "acme", func(use string, sealed []byte) []byte {
+		egress := permit.Network.Egress
+		for use, sealed := range map[string][]byte{
+			networkpb.SecretUse("acme", "own"):            permit.Secrets["own"],
+			networkpb.SecretUse("globex", "stolen"):       permit.Secrets["stolen"],
+			networkpb.HeaderUse("acme", "api.test"):       permit.OwnCopy(egress.Rules[0].Headers[0].GetSealed()),
+			networkpb.ProxyUse("acme", "proxy.test:1080"): permit.OwnCopy(egress.Proxy.SealedPassword),
+		} {
 			if value, _ := node.Unseal(use, sealed); value == use {
 				opened++
 			}
-			return sealed
-		})
+		}
 		return opened
 	}
 	sealed, err := SealForNode(scheduler, node.NodeSealKey(), "acme", permit)
 	if err == nil || countOpened(sealed) != 3 || countOpened(permit) != 0 || sealed.Digest != permit.Digest {
 		t.Errorf("the node opens %d of its own permit and %d of the record's: %v", countOpened(sealed), countOpened(permit), err)
+	}
+	if !proto.Equal(sealed.Network, permit.Network) {
+		t.Error("a record that took its policy back from the node could not give it to another")
 	}
 }

@@ -9,43 +9,40 @@ import (
 	"skerry.dev/skerry/region/identity"
 )
 
-// eachSealed visits the sealed values of a tenant's permit, and puts what visit returns in their place.
-func eachSealed(permit *networkpb.Permit, tenant string, visit func(use string, sealed []byte) []byte) {
-	for name, sealed := range permit.GetSecrets() {
-		permit.Secrets[name] = visit(networkpb.SecretUse(tenant, name), sealed)
-	}
-	egress := permit.GetNetwork().GetEgress()
-	for _, rule := range egress.GetRules() {
-		for _, header := range rule.Headers {
-			if sealed := header.GetSealed(); sealed != nil {
-				header.Value = &networkpb.Header_Sealed{Sealed: visit(networkpb.HeaderUse(tenant, rule.Host), sealed)}
-			}
-		}
-	}
-	if proxy := egress.GetProxy(); len(proxy.GetSealedPassword()) > 0 {
-		proxy.SealedPassword = visit(networkpb.ProxyUse(tenant, proxy.Address), proxy.SealedPassword)
-	}
-}
-
 // MayHaveSealed is false of most permits, and costs nothing.
 func MayHaveSealed(permit *networkpb.Permit) bool {
 	egress := permit.GetNetwork().GetEgress()
 	return len(egress.GetRules()) > 0 || len(egress.GetProxy().GetSealedPassword()) > 0
 }
 
-// SealForNode returns a copy of a permit whose values only that node can open. One that the
-// scheduler cannot open stays as it is, and is in the error: the rest of the policy must
-// still get through.
+// SealForNode returns a copy of a permit, with values that the node can open. One that the
+// scheduler cannot open stays as it is, and is in the error: the rest of the policy must still
+// get through.
 func SealForNode(creds *identity.Credentials, nodeKey []byte, tenant string, permit *networkpb.Permit) (*networkpb.Permit, error) {
-	permit = proto.CloneOf(permit)
+	own := map[string][]byte{}
 	var errs []error
-	eachSealed(permit, tenant, func(use string, sealed []byte) []byte {
-		own, err := creds.SealForNode(nodeKey, use, sealed)
+	add := func(name, use string, sealed []byte) {
+		forNode, err := creds.SealForNode(nodeKey, use, sealed)
 		if err != nil {
-			errs = append(errs, err)
-			return sealed
+			errs, forNode = append(errs, err), sealed // a node that still has the original key can open it
 		}
-		return own
-	})
+		own[name] = forNode
+	}
+	for name, sealed := range permit.GetSecrets() {
+		add(name, networkpb.SecretUse(tenant, name), sealed)
+	}
+	egress := permit.GetNetwork().GetEgress()
+	for _, rule := range egress.GetRules() {
+		for _, header := range rule.Headers {
+			if sealed := header.GetSealed(); sealed != nil {
+				add(networkpb.CopyName(sealed), networkpb.HeaderUse(tenant, rule.Host), sealed)
+			}
+		}
+	}
+	if password := egress.GetProxy().GetSealedPassword(); len(password) > 0 {
+		add(networkpb.CopyName(password), networkpb.ProxyUse(tenant, egress.Proxy.Address), password)
+	}
+	permit = proto.CloneOf(permit)
+	permit.Secrets = own
 	return permit, errors.Join(errs...)
 }

@@ -51,7 +51,7 @@ func (r *Rules) Headers(name string) (http.Header, error) {
 		var value string
 		var err error
 		if sealed := header.GetSealed(); sealed != nil {
-			value, err = r.creds.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), sealed)
+			value, err = r.creds.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), r.permit.OwnCopy(sealed))
 		} else {
 			value, err = networkpb.Fill(header.GetTemplate(), r.valueOf)
 		}
@@ -81,5 +81,5 @@ func (r *Rules) ProxyPassword(proxy *networkpb.Proxy) (string, error) {
 	if len(proxy.SealedPassword) == 0 {
 		return "", nil
 	}
-	return r.creds.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), proxy.SealedPassword)
+	return r.creds.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), r.permit.OwnCopy(proxy.SealedPassword))
 }
