@@ -25,10 +25,8 @@ import (
 )
 
 const (
-	// SpareDiskBytes are left for running sandboxes.
-	SpareDiskBytes = 1 << 30
-	checkTimeout   = 10 * time.Second
-	maxTemplates   = 32
+	checkTimeout = 10 * time.Second
+	maxTemplates = 32
 )
 
 // Config describes an Archive.
@@ -67,7 +65,7 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	if a.Store, err = store.New(bucket.Measure(b, cfg.Telemetry), cfg.Key); err != nil {
 		return nil, err
 	}
-	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, Disk: cfg.Host.Disk(), SpareBytes: SpareDiskBytes, Logger: cfg.Logger})
+	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, Disk: cfg.Host.Disk(), Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}

@@ -183,9 +183,6 @@ func (h *Host) prune(folder string, keep map[string]bool) error {
 	return err
 }
 
-// MemoryLimit returns the limit of the cgroup that holds all instances, if it has one.
-func (h *Host) MemoryLimit() (bytes int64, ok bool) { return h.group.MemoryLimit() }
-
 // Memory returns the meter of the host's memory.
 func (h *Host) Memory() *hostmem.Meter { return h.resources.memory }
 
