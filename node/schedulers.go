@@ -31,9 +31,6 @@ func checkSchedulers(schedulers []*directorypb.Member) error {
 // followSchedulers keeps the node connected to all of its region's until the agent stops.
 func (c *controlPlane) followSchedulers() {
 	defer c.commands.Close()
-	if _, err := c.openKeys(); err != nil {
-		c.cfg.Logger.Error("opening this node's keys", "error", err)
-	}
 	for c.sleep(schedulersEvery) {
 		c.commands.SetReportInterval(nodepb.ReportIntervalAmong(c.member.Size()))
 		if err := c.commands.SetServers(c.findSchedulers()); err != nil {
