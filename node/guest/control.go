@@ -137,8 +137,8 @@ func (c *control) HoldDisk(ctx context.Context, _ *guestpb.HoldDiskRequest) (*gu
 	return &guestpb.HoldDiskResponse{}, c.config.Kernel.HoldDisk(true)
 }
 
-func (c *control) FreeMemory(ctx context.Context, _ *guestpb.FreeMemoryRequest) (*guestpb.FreeMemoryResponse, error) {
-	return &guestpb.FreeMemoryResponse{}, c.config.Spawner.KillLargest(ctx)
+func (c *control) FreeMemory(ctx context.Context, req *guestpb.FreeMemoryRequest) (*guestpb.FreeMemoryResponse, error) {
+	return &guestpb.FreeMemoryResponse{}, c.config.Spawner.FreeMemory(ctx, req.GetUsedMb())
 }
 
 func (c *control) Activity(context.Context, *guestpb.ActivityRequest) (*guestpb.ActivityResponse, error) {
