@@ -15,7 +15,7 @@ import (
 
 func testFork(w world) {
 	parent := w.create(options{Template: api.TemplateInterpreter, Env: map[string]string{"A": "set"}, Metadata: map[string]string{"k": "v"}})
-	parent.python("import os, random, uuid, numpy; x = [1]")
+	parent.python("import os, random, uuid, numpy; x = [1]; own, rng = random.Random(), numpy.random.default_rng()")
 	command, err := parent.Start(w.Context(), "echo before; until [ -e go ]; do sleep 0.05; done; cat go")
 	w.check(err)
 
@@ -27,8 +27,9 @@ func testFork(w world) {
 		w.equal(b.Metadata, "map[k:v]")
 		values = append(values, b.SandboxID, b.EnvdAccessToken, b.TrafficAccessToken)
 		values = append(values, strings.Fields(b.python("f'{random.random()} {numpy.random.rand()} {uuid.uuid4()} {os.urandom(8).hex()}'"))...)
+		values = append(values, b.python("own.random()"), b.python("rng.random()"))
 	}
-	w.equal(len(slices.Compact(slices.Sorted(slices.Values(values)))), 4*7)
+	w.equal(len(slices.Compact(slices.Sorted(slices.Values(values)))), 4*9)
 	w.equal(w.listed(), idsOf(append(children, parent)...))
 	w.equal(w.http("GET", "/files?path=.bashrc", "", api.HeaderSandboxID+": "+children[0].SandboxID, api.HeaderAccessToken+": "+parent.EnvdAccessToken).status,
 		http.StatusUnauthorized)

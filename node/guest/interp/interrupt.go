@@ -13,7 +13,7 @@ import (
 )
 
 // interruptAttempts is how many times a cell is interrupted, evenly over the
-// grace period, before its kernel is killed.
+// grace period, before its kernel may be killed.
 const interruptAttempts = 5
 
 // interruptWhenDone calls interrupt, with attempts counted from 0, if ctx ends
@@ -35,6 +35,15 @@ func (k *kernel) interruptWhenDone(ctx context.Context, interrupt func(attempt i
 func (k *kernel) interruptUntil(finished <-chan struct{}, interrupt func(attempt int)) {
 	for attempt := 0; attempt < interruptAttempts && k.alive(); attempt++ {
 		interrupt(attempt)
+		select {
+		case <-finished:
+			return
+		case <-time.After(k.interruptGrace / interruptAttempts):
+		}
+	}
+	// A long call into C sees no signal until it returns. The context's state is worth more
+	// than that time, for as long as no other cell wants to run.
+	for k.alive() && !k.queue.hasWaiters() {
 		select {
 		case <-finished:
 			return

@@ -85,6 +85,23 @@ func TestCellThatIgnoresItsInterruptIsKilled(t *testing.T) {
 	f.expectError("x", "NameError", "")
 }
 
+func TestASlowCellKeepsItsStateWhileNoOtherWaits(t *testing.T) {
+	const grace = 50 * time.Millisecond
+	f := newFixture(t, func(c *Config) { c.InterruptGrace = grace })
+	f.expect("x = 1", "")
+	f.abandon("import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nprint()\n" + untilFile("go"))
+	time.Sleep(20 * grace)
+	f.touch("go")
+	queue := &f.allSessions()[0].queue
+	for giveUp := time.Now().Add(patience); !queue.enterIfEmpty(); time.Sleep(time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatal("the cell has not ended")
+		}
+	}
+	queue.leave()
+	f.expect("x", "1")
+}
+
 // A signal alone, as when it arrives after its cell, must do nothing; with the
 // word that goes before it, it must stop a cell that has not begun.
 func TestInterruptOutsideItsCell(t *testing.T) {

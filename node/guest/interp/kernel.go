@@ -56,6 +56,7 @@ type kernel struct {
 	env            map[string]string // the sandbox's variables that it has been given
 	cells          int
 	interruptGrace time.Duration
+	queue          *queue // its context's
 
 	started  chan struct{} // closed once pid or startErr is set
 	pid      int

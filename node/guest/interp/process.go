@@ -19,10 +19,11 @@ const (
 )
 
 // startKernel starts a kernel, without waiting for it to be ready.
-func startKernel(config *Config, lang *language, cwd string, env map[string]string) (_ *kernel, err error) {
+func startKernel(config *Config, lang *language, cwd string, env map[string]string, waiting *queue) (_ *kernel, err error) {
 	k := &kernel{
 		env:            env,
 		interruptGrace: config.InterruptGrace,
+		queue:          waiting,
 		started:        make(chan struct{}),
 		exited:         make(chan struct{}),
 	}

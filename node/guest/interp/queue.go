@@ -71,6 +71,13 @@ func (q *queue) enterIfEmpty() bool {
 	return true
 }
 
+// hasWaiters reports whether any member is waiting for its turn.
+func (q *queue) hasWaiters() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.members) > 1
+}
+
 // leave ends the current turn.
 func (q *queue) leave() {
 	q.mu.Lock()

@@ -50,8 +50,8 @@ type Config struct {
 	Env []string
 	// Python is the interpreter's path. Empty means the one on PATH.
 	Python string
-	// InterruptGrace is how long an interrupted cell may go on before its
-	// kernel is killed. Zero means 5 seconds.
+	// InterruptGrace is how long an interrupted cell may go on before another
+	// that waits for it gets its kernel killed. Zero means 5 seconds.
 	InterruptGrace time.Duration
 }
 

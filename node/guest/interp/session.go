@@ -114,7 +114,7 @@ func (s *session) currentKernel() (*kernel, error) {
 		return nil, s.closed
 	}
 	if s.kernel == nil {
-		k, err := startKernel(s.config, s.language, s.cwd, s.sandboxEnv())
+		k, err := startKernel(s.config, s.language, s.cwd, s.sandboxEnv(), &s.queue)
 		if err != nil {
 			return nil, fmt.Errorf("cannot start %s in %s: %w", s.language.title, s.cwd, err)
 		}
