@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 
+	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/mounts"
 	"skerry.dev/skerry/node/volume"
@@ -14,12 +15,19 @@ import (
 
 // openVolumes is called once it is known which store the node has joined, if any.
 func (a *agent) openVolumes() error {
-	a.volumes = mounts.NewHomes(volume.NewHome(filepath.Join(a.cfg.Dir, volumesDir), a.cfg.Logger), a.cfg.Credentials)
-	return nil
+	home, err := volume.OpenHome(filepath.Join(a.cfg.Dir, volumesDir), a.archive.Store, a.cfg.Logger)
+	if err == nil {
+		a.volumes = mounts.NewHomes(home, a.cfg.Credentials)
+	}
+	return err
 }
 
-func (a *agent) obeyVolumeOrder(_ context.Context, order *volumepb.Order) (*nodepb.Reply, error) {
-	return done(), a.volumes.Obey(order)
+func (a *agent) obeyVolumeOrder(ctx context.Context, order *volumepb.Order) (*nodepb.Reply, error) {
+	return archive.Bounded(ctx, func() (reply *nodepb.Reply, err error) {
+		reply = done()
+		reply.Volumes, err = a.volumes.Obey(ctx, order)
+		return reply, err
+	})
 }
 
 // mount gives a sandbox its volumes. It is called before the sandbox runs.

@@ -35,8 +35,11 @@ func NewHomes(own *volume.Home, creds *identity.Credentials) *Homes {
 	return &Homes{own, creds, peers}
 }
 
-// Close closes this node's volumes.
+// Close copies this node's volumes for the last time, and closes them. h may be nil.
 func (h *Homes) Close() {
+	if h == nil {
+		return
+	}
 	h.Home.Close()
 	h.peers.Purge()
 }
@@ -75,18 +78,24 @@ func readMessage(r io.Reader, m proto.Message) error {
 
 // ask gives EAGAIN once the home has not answered for volumepb.HomeWait.
 func (h *Homes) ask(ctx context.Context, mount *volumepb.Mount, req *volumepb.Request) *volumepb.Reply {
-	switch mount.Node {
-	case "":
-		return &volumepb.Reply{Errno: uint32(syscall.ENODEV)} // it has been deleted
-	case h.creds.Name:
-		return h.Do(mount.VolumeId, req)
-	}
+	req.MountPath = mount.Path
 	for began := time.Now(); time.Since(began) < volumepb.HomeWait && ctx.Err() == nil; time.Sleep(homeRetry) {
-		if reply, err := h.askPeer(ctx, mount, req); err == nil && reply.Errno != uint32(syscall.EAGAIN) {
+		reply, err := h.askOnce(ctx, h.Locate(mount), req)
+		if err == nil && reply.Errno != uint32(syscall.EAGAIN) {
 			return reply
 		}
 	}
 	return &volumepb.Reply{Errno: uint32(syscall.EAGAIN)}
+}
+
+func (h *Homes) askOnce(ctx context.Context, route *volumepb.Mount, req *volumepb.Request) (*volumepb.Reply, error) {
+	switch route.Node {
+	case "":
+		return &volumepb.Reply{Errno: uint32(syscall.ENODEV)}, nil // it has been deleted
+	case h.creds.Name:
+		return h.Do(route.VolumeId, req), nil
+	}
+	return h.askPeer(ctx, route, req)
 }
 
 func (h *Homes) askPeer(ctx context.Context, mount *volumepb.Mount, req *volumepb.Request) (*volumepb.Reply, error) {

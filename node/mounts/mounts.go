@@ -176,7 +176,7 @@ func (s *Sandbox) Hold(ctx context.Context) (release func()) {
 	}
 }
 
-// Release frees the files that were kept only because the sandbox had them open.
+// Release frees the sandbox's locks, and the files that were kept only because it had them open.
 func (s *Sandbox) Release(ctx context.Context) {
 	for _, mount := range s.Mounts {
 		s.Homes.ask(ctx, mount, &volumepb.Request{SandboxId: s.ID, Kind: &volumepb.Request_Release{Release: &volumepb.Nothing{}}}) // or they age out

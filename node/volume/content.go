@@ -83,7 +83,7 @@ func (c *call) explain(err error) *api.Error {
 	}
 	switch errno := errnoOf(err); errno {
 	case errGone:
-		return api.Errorf(http.StatusNotFound, "the volume has been deleted, or its node has lost its disk")
+		return api.Errorf(http.StatusNotFound, "the volume has been deleted")
 	case syscall.ENOENT, syscall.ESTALE:
 		return api.Errorf(http.StatusNotFound, "path %.200q was not found in the volume", c.path)
 	case syscall.EEXIST:
@@ -94,8 +94,8 @@ func (c *call) explain(err error) *api.Error {
 		return badRequest("path %.200q: %v", c.path, errno)
 	case syscall.ENOSPC:
 		return api.Errorf(http.StatusInsufficientStorage, "the volume or its node's disk is full; delete some files, or use a volume with a larger sizeMB")
-	case syscall.EAGAIN:
-		return api.Errorf(http.StatusServiceUnavailable, "the volume's node is restarting; try again")
+	case errAway: // the gateway looks for its home
+		return api.Errorf(http.StatusMisdirectedRequest, "it is moving or being restored, or its node is restarting or cut off")
 	default:
 		return api.Errorf(http.StatusInternalServerError, "the volume's node could not read or write it; its log has the cause")
 	}

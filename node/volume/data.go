@@ -15,8 +15,10 @@ import (
 )
 
 // dataPath is missing until the file is first written to.
-func (v *volume) dataPath(number uint64) string {
-	return filepath.Join(v.dir, dataDir, strconv.FormatUint(number, 10))
+func (v *volume) dataPath(number uint64) string { return dataPath(v.dir, number) }
+
+func dataPath(dir string, number uint64) string {
+	return filepath.Join(dir, dataDir, strconv.FormatUint(number, 10))
 }
 
 // complete adds to a record what the host knows of the file's data.
@@ -90,12 +92,22 @@ func (v *volume) alter(n *inode, end func(size int64) int64, edit func(f *os.Fil
 		return err
 	}
 	n.Links = now.Links
+	if err := v.markChanged(); err != nil {
+		return err
+	}
+	v.pending.touch(inodeKey(n.Number))
 	f, err := os.OpenFile(v.dataPath(n.Number), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
+	before := n.MtimeNs
 	err = errors.Join(edit(f, size), f.Close(), v.complete(n))
 	v.data += rounded(n.Size) - rounded(size)
+	// A guest's kernel drops its cache of a file when this time changes, and the host's is coarse.
+	if lag := time.Duration(before - n.MtimeNs); err == nil && n.Size == size && lag >= 0 && lag < time.Second {
+		n.MtimeNs = before + 1
+		err = os.Chtimes(v.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs))
+	}
 	return err
 }
 
@@ -110,13 +122,17 @@ func (v *volume) write(n *inode, w *volumepb.Write) error {
 		return w.Offset
 	}
 	return v.alter(n, func(size int64) int64 { return offset(size) + int64(len(w.Data)) }, func(f *os.File, size int64) error {
+		v.pending.write(n.Number, offset(size), len(w.Data))
 		_, err := f.WriteAt(w.Data, offset(size))
 		return err
 	})
 }
 
 func (v *volume) resize(n *inode, size int64) error {
-	return v.alter(n, func(int64) int64 { return size }, func(f *os.File, _ int64) error { return f.Truncate(size) })
+	return v.alter(n, func(int64) int64 { return size }, func(f *os.File, _ int64) error {
+		v.pending.truncate(n.Number, size)
+		return f.Truncate(size)
+	})
 }
 
 func (v *volume) change(n *inode, c *volumepb.Change) error {
@@ -130,6 +146,9 @@ func (v *volume) change(n *inode, c *volumepb.Change) error {
 	set(&n.AtimeNs, c.AtimeNs)
 	if c.Mode != nil {
 		n.Mode = n.Mode&syscall.S_IFMT | *c.Mode&permissionBits
+	}
+	if err := v.markChanged(); err != nil {
+		return err
 	}
 	if set(&n.MtimeNs, c.MtimeNs); c.MtimeNs != nil {
 		if err := os.Chtimes(v.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs)); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -1,12 +1,12 @@
 package volume
 
 import (
-	"log/slog"
 	"net/http"
 	"path/filepath"
 	"syscall"
 	"testing"
 
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/region/stored/storedtest"
 )
@@ -14,10 +14,9 @@ import (
 func TestFixtures(t *testing.T) {
 	const id = "sjcaaaaaaaaaaaaaaaaaaaa"
 	at := func(t *testing.T, dir string) *fixture {
-		f := &fixture{T: t, home: NewHome(dir, slog.New(slog.DiscardHandler)), id: id}
-		t.Cleanup(f.home.Close)
-		return f
+		return &fixture{T: t, home: openTestHome(t, dir, newRegion(t).join(), quick), id: id}
 	}
+	record := &volumepb.Volume{Id: id, Tenant: "acme", Name: "data", LimitBytes: 1 << 20}
 	lastWrite := func(file uint64) *request {
 		req := writing(file, &volumepb.Write{Data: []byte("hello"), Append: true})
 		req.SandboxId, req.Sequence = "writer", 7
@@ -25,13 +24,17 @@ func TestFixtures(t *testing.T) {
 	}
 	storedtest.Each(t, "volume", volumepb.Format, func(t *testing.T, dir string) {
 		f := at(t, dir)
-		storedtest.Check(t, f.home.Obey(&volumepb.Order{VolumeId: id, LimitBytes: 1 << 20}))
+		f.obey(&volumepb.Order{VolumeId: id, LimitBytes: 1 << 20})
+		f.confirm(record)
 		file := f.make(f.make(root, "notes", syscall.S_IFDIR), "today", syscall.S_IFREG)
 		f.want(0, lastWrite(file))
 		f.want(0, &request{Inode: root, Name: []byte("link"), Kind: &volumepb.Request_Link{Link: file}})
+		f.mount("holder").lock(file)
 		f.home.Close()
 	}, func(t *testing.T, dir string) {
 		f := at(t, dir)
+		hasLocks := f.home.volume(id).header.Load().Format >= 2
+		f.confirm(record)
 		for _, path := range []string{"/notes/today", "/link"} {
 			f.equal(f.http(http.MethodGet, "file?path="+path, "").Body.String(), "hello")
 		}
@@ -43,9 +46,39 @@ func TestFixtures(t *testing.T) {
 			return nil
 		}))
 
-		f.restart()
+		f.equal(f.mount("another").lock(file).Conflict != nil, hasLocks)
+
+		// It gets a copy, although the store has never heard of it.
+		f.awaitCopy()
+		f.equal(f.restored().contents(), f.contents())
+
+		f.home.Close()
 		header := filepath.Join(dir, id, headerFile)
 		storedtest.Edit(t, header, storedtest.LaterMessage)
-		storedtest.Refused(t, dir, header, func() error { return f.home.use(id, func(*volume) error { return nil }) })
+		storedtest.Refused(t, dir, header, func() error {
+			f.restart()
+			return f.home.use(id, func(*volume) error { return nil })
+		})
+	})
+}
+
+func TestFixturesOfCopies(t *testing.T) {
+	record := &volumepb.Volume{Id: "sjcaaaaaaaaaaaaaaaaaaaa", Tenant: "acme", Name: "data", LimitBytes: 1 << 20}
+	storedtest.Each(t, "volume-copy", store.Format, func(t *testing.T, dir string) {
+		f := &fixture{T: t, home: openTestHome(t, t.TempDir(), regionAt(t, dir).join(), quick), id: record.Id}
+		f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
+		f.confirm(record)
+		file := f.make(f.make(root, "notes", syscall.S_IFDIR), "today", syscall.S_IFREG)
+		f.write(file, 2*copyBlock, []byte("after a hole"))
+		f.mount("holder").lock(file)
+		f.home.Close()
+	}, func(t *testing.T, dir string) {
+		r := &region{T: t, dir: dir}
+		listed := r.node(record.Id).obey(&volumepb.Order{ListAfter: new("")}).Copies
+		storedtest.Holds(t, listed[0].Volume, `id: "sjcaaaaaaaaaaaaaaaaaaaa" tenant: "acme" name: "data" limit_bytes: 1048576`)
+		f := r.node(record.Id)
+		f.equal(f.arrive(record, true).MayLackWrites, false)
+		f.equal(f.http(http.MethodGet, "file?path=/notes/today", "").Body.String(), string(make([]byte, 2*copyBlock))+"after a hole")
+		f.equal(f.mount("another").lock(root+2).Conflict != nil, true)
 	})
 }

@@ -1,155 +1,318 @@
-// Package volume keeps the volumes whose home is this node, and answers the requests
-// of guests and of the content API. docs/volumes.md describes the format.
+// Package volume keeps the volumes whose home is this node, answers the requests of guests
+// and of the content API, and copies changes to the region's store. docs/volumes.md describes
+// the format.
 //
 // Names, owners, modes and links are records in a database, and the host has only a
 // numbered file for each file's data. So nothing that a user says is ever a host's path.
 package volume
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/stored"
 )
 
-// idleFor is how long a volume stays open unused.
-const idleFor = 10 * time.Minute
+// Beside a directory for each volume, named by its ID, a home has these.
+const (
+	// leftoverInfix is followed by an epoch, in the name of a volume that has gone elsewhere.
+	leftoverInfix = ".epoch-"
+	// scratchInfix is in the name of what is being fetched or erased. The next agent removes it.
+	scratchInfix = ".scratch-"
+)
 
-// errGone is for a volume that is not here.
-var errGone = syscall.ENODEV
+const (
+	// maxCopyBytes bounds the memory of all the batches that are on their way to the store.
+	maxCopyBytes = 256 << 20
+	// flushTimeout is how long a node that stops waits for its volumes' last copies.
+	flushTimeout = 20 * time.Second
+	maxErased    = 4096
+)
+
+const (
+	// errGone is for a volume that has been deleted.
+	errGone = syscall.ENODEV
+	// errAway is for one that this node does not serve now.
+	errAway = syscall.EAGAIN
+)
+
+// timing is shortened by tests.
+type timing struct {
+	// copyAfter lets one copy take a burst of changes.
+	copyAfter time.Duration
+	// settleAfter is how long a volume has to be left alone before its copy says so.
+	settleAfter time.Duration
+	retry       time.Duration
+	// lease is a home's. Every node of a region has to agree on it.
+	lease     time.Duration
+	lockLease time.Duration
+}
+
+var defaultTiming = timing{
+	copyAfter: 2 * time.Second, settleAfter: 15 * time.Second, retry: time.Second,
+	lease: 10 * time.Second, lockLease: volumepb.LockLease,
+}
 
 // A Home is safe for concurrent use.
 type Home struct {
 	dir    string
+	store  *store.Store
 	logger *slog.Logger
+	timing timing
+	bootID string
+	ctx    context.Context
+	cancel context.CancelFunc
+	memory *semaphore.Weighted // in blocks
+	added  atomic.Int64        // to the store, since the last report
+	erased *lru.Cache[string, bool]
 
-	mu     sync.Mutex
-	closed bool
-	slots  map[string]*slot
+	// orders is held while directories are made or renamed, and guards the ticket.
+	orders   sync.Mutex
+	ticket   uint64
+	ticketAt lease.Time
+
+	mu         sync.Mutex
+	closed     bool
+	volumes    map[string]*volume
+	unreadable map[string]error // by ID
+	arrivals   map[string]*arrival
+	leftovers  map[string]*volumepb.Leftover // by directory
+	routes     map[string]*volumepb.Mount
 }
 
-// A slot is a volume that is in use or has lately been.
-type slot struct {
-	users int         // guarded by Home.mu
-	idle  *time.Timer // the same
-
-	mu     sync.Mutex // held while it is made, opened or erased
-	volume *volume    // nil unless it is open
+// OpenHome starts to copy the volumes in dir. It does not make dir until it has one.
+func OpenHome(dir string, copies *store.Store, logger *slog.Logger) (*Home, error) {
+	return openHome(dir, copies, logger, defaultTiming)
 }
 
-// NewHome does not touch dir until a volume is made.
-func NewHome(dir string, logger *slog.Logger) *Home {
-	return &Home{dir: dir, logger: logger, slots: map[string]*slot{}}
+func openHome(dir string, copies *store.Store, logger *slog.Logger, timing timing) (*Home, error) {
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	h := &Home{
+		dir: dir, store: copies, logger: logger, timing: timing, bootID: strings.TrimSpace(string(bootID)),
+		memory:  semaphore.NewWeighted(maxCopyBytes / copyBlock),
+		volumes: map[string]*volume{}, unreadable: map[string]error{},
+		arrivals: map[string]*arrival{}, leftovers: map[string]*volumepb.Leftover{},
+	}
+	h.ctx, h.cancel = context.WithCancel(context.Background())
+	h.erased, _ = lru.New[string, bool](maxErased) // fails only for a size below one
+	for _, entry := range entries {
+		var err error
+		switch name := entry.Name(); {
+		case ids.IsSandbox(name):
+			err = h.load(name)
+		case strings.Contains(name, leftoverInfix):
+			err = h.loadLeftover(h.path(name))
+		case strings.Contains(name, scratchInfix):
+			go h.removeAll(h.path(name))
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			logger.Error("reading a volume", "error", err)
+		}
+	}
+	return h, nil
 }
 
-// Close waits for the operations under way, and fails later ones.
-func (h *Home) Close() {
-	h.mu.Lock()
-	h.closed = true
-	slots := h.slots
-	h.slots = nil
-	h.mu.Unlock()
-	for _, s := range slots {
-		s.mu.Lock()
-		s.shut(syscall.EAGAIN)
-		s.mu.Unlock()
+func (h *Home) path(name string) string { return filepath.Join(h.dir, name) }
+
+func (h *Home) rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return errors.Join(stored.Sync(h.dir), stored.Sync(filepath.Dir(h.dir)))
+}
+
+func (h *Home) removeAll(dir string) {
+	if err := os.RemoveAll(dir); err != nil {
+		h.logger.Error("removing a volume's files", "error", err)
 	}
 }
 
-// shut is called with mu held, or on a slot that nobody else has.
-func (s *slot) shut(why error) {
-	if s.volume != nil {
-		s.volume.close(why)
-		s.volume = nil
-	}
-}
-
-// enter returns a volume's slot, locked. leave has to be called once it is unlocked.
-func (h *Home) enter(id string) (s *slot, leave func(), err error) {
-	if _, ok := ids.BirthRegion(id); !ok {
-		return nil, nil, errGone
-	}
-	h.mu.Lock()
-	if h.closed {
-		h.mu.Unlock()
-		return nil, nil, syscall.EAGAIN
-	}
-	if s = h.slots[id]; s == nil {
-		s = &slot{}
-		s.idle = time.AfterFunc(idleFor, func() { h.retire(id, s) })
-		h.slots[id] = s
-	}
-	s.users++
-	h.mu.Unlock()
-	s.mu.Lock()
-	return s, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		s.users--
-		s.idle.Reset(idleFor)
-	}, nil
-}
-
-func (h *Home) retire(id string, s *slot) {
+// load starts to serve and copy the volume in a directory.
+func (h *Home) load(id string) error {
+	v, err := h.newVolume(id)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if s.users == 0 && h.slots[id] == s {
-		delete(h.slots, id)
-		s.shut(syscall.EAGAIN)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return err
+	case err != nil:
+		h.unreadable[id] = err
+		return err
+	case h.closed:
+		return errAway
 	}
+	var ctx context.Context
+	ctx, v.cancel = context.WithCancel(h.ctx)
+	h.volumes[id] = v
+	go h.keep(ctx, id, v)
+	return nil
 }
 
-// use keeps a volume open while work runs.
-func (h *Home) use(id string, work func(*volume) error) error {
-	s, leave, err := h.enter(id)
+func (h *Home) newVolume(id string) (*volume, error) {
+	header, err := readHeader(h.path(id))
+	if err != nil {
+		return nil, err
+	}
+	v := &volume{
+		home: h, dir: h.path(id), limit: header.LimitBytes, logger: h.logger.With("volume", id),
+		calls: make(chan struct{}, maxCalls), done: make(chan struct{}), uploads: map[uint64]bool{},
+	}
+	v.header.Store(header)
+	v.pending, v.settled, v.progress, v.wake = newPending(), true, make(chan struct{}), make(chan struct{}, 1)
+	if header.ChangedInBoot == "" {
+		return v, nil
+	}
+	v.pending.rescan(scanStart(header))
+	v.noteBehind()
+	if header.ChangedInBoot == h.bootID {
+		return v, nil
+	}
+	// The host has crashed, and writes that were not synced may be gone. Mounts have to learn that.
+	if err := os.RemoveAll(filepath.Join(v.dir, locksDir)); err != nil {
+		return nil, err
+	}
+	return v, v.editHeader(func(header *volumepb.Header) { header.ChangedInBoot, header.Era = h.bootID, newEra() })
+}
+
+// keep copies a volume until it is closed, and sets it aside if it has gone elsewhere.
+func (h *Home) keep(ctx context.Context, id string, v *volume) {
+	defer close(v.done)
+	defer v.cancel()
+	(&copier{volume: v, scanSince: scanStart(v.header.Load())}).run(ctx)
+	v.close(errAway)
+	v.mu.Lock()
+	v.closeFiles()
+	v.mu.Unlock()
+	if !v.deposed.Load() {
+		return
+	}
+
+	h.orders.Lock()
+	defer h.orders.Unlock()
+	aside := h.leftoverPath(id, v.identity().GetEpoch())
+	err := h.rename(v.dir, aside)
+	if err == nil {
+		err = h.loadLeftover(aside)
+	}
+	if err != nil {
+		v.logger.Error("setting a volume aside", "error", err)
+	} else {
+		v.logger.Info("a volume has another home now")
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.volumes, id)
+}
+
+func (h *Home) leftoverPath(id string, epoch uint64) string {
+	return h.path(fmt.Sprint(id, leftoverInfix, epoch))
+}
+
+func (h *Home) loadLeftover(dir string) error {
+	header, err := readHeader(dir)
 	if err != nil {
 		return err
 	}
-	defer leave()
-	if s.volume == nil {
-		s.volume, err = open(filepath.Join(h.dir, id), h.logger.With("volume", id))
+	id, _, _ := strings.Cut(filepath.Base(dir), leftoverInfix)
+	left := &volumepb.Leftover{VolumeId: id, Epoch: header.Volume.GetEpoch()}
+	if header.ChangedInBoot == "" {
+		left.CopyUnixNs = header.CopyUnixNs
 	}
-	v := s.volume
-	if s.mu.Unlock(); err != nil {
-		return err
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.leftovers[dir] = left
+	return nil
+}
+
+// Close fails later requests, and returns once the store has every change, or has taken too long.
+func (h *Home) Close() {
+	h.mu.Lock()
+	h.closed = true
+	volumes, arrivals := slices.Collect(maps.Values(h.volumes)), slices.Collect(maps.Values(h.arrivals))
+	h.mu.Unlock()
+	defer h.cancel()
+	ctx, cancel := context.WithTimeout(h.ctx, flushTimeout)
+	defer cancel()
+	for _, a := range arrivals {
+		a.cancel()
+	}
+	for _, v := range volumes {
+		v.close(errAway)
+	}
+	for _, v := range volumes {
+		if awaitDone(ctx, v.done) != nil || v.behindSince.Load() != 0 && !v.deposed.Load() {
+			v.logger.Warn("a volume has changes that are only on this node's disk until it starts again")
+		}
+	}
+	for _, a := range arrivals {
+		_ = awaitDone(ctx, a.done) // the next agent removes what it leaves
+	}
+}
+
+func awaitDone(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// volume returns nil unless the node has it.
+func (h *Home) volume(id string) *volume {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.volumes[id]
+}
+
+// use fails unless the node has the volume.
+func (h *Home) use(id string, work func(*volume) error) error {
+	h.mu.Lock()
+	v, unreadable := h.volumes[id], h.unreadable[id]
+	h.mu.Unlock()
+	switch {
+	case !ids.IsSandbox(id), h.erased.Contains(id):
+		return errGone
+	case unreadable != nil:
+		return unreadable
+	case v == nil:
+		return errAway
 	}
 	return work(v)
 }
 
-// Obey makes a volume or erases one. Either may be repeated.
-func (h *Home) Obey(order *volumepb.Order) error {
-	s, leave, err := h.enter(order.VolumeId)
-	if err != nil {
-		return err
+// Locate returns the home of a mount's volume, as far as this node has been told.
+func (h *Home) Locate(mount *volumepb.Mount) *volumepb.Mount {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if route := h.routes[mount.VolumeId]; route != nil && (route.Node == "" || route.Epoch >= mount.Epoch) {
+		return route
 	}
-	defer leave()
-	defer s.mu.Unlock()
-	dir := filepath.Join(h.dir, order.VolumeId)
-	header := filepath.Join(dir, headerFile)
-	if order.Erase {
-		s.shut(errGone)
-		// The header goes first, so that half of a volume is never served.
-		if err := os.Remove(header); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return os.RemoveAll(dir)
-	}
-	if _, err := os.Stat(header); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	} else if err := os.MkdirAll(filepath.Join(dir, dataDir), 0o700); err != nil {
-		return err
-	} else if err := plantTree(filepath.Join(dir, treeFile)); err != nil {
-		return err
-	} else if err := stored.Write(header, &volumepb.Header{Format: volumepb.Format, LimitBytes: order.LimitBytes}); err != nil {
-		return err
-	}
-	return errors.Join(stored.Sync(dir), stored.Sync(h.dir), stored.Sync(filepath.Dir(h.dir)))
+	return mount
 }

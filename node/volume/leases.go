@@ -48,11 +48,11 @@ func (v *volume) lend(sender uint64) bool {
 	return true
 }
 
-// changing is locked, for work that may change something. It returns once everyone sees that.
+// changing is writing, for work that may change something. It returns once everyone sees that.
 func (v *volume) changing(sender uint64, work func() error) error {
 	var wait time.Duration
 	defer func() { time.Sleep(wait) }()
-	return v.locked(func() error {
+	return v.writing(func() error {
 		defer v.changes.note(sender)
 		wait = volumepb.Lease + leaseMargin - v.leases.sinceOther(sender)
 		return work()

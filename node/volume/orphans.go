@@ -26,14 +26,14 @@ const (
 
 // orphan records an inode without names. keeper is the sandbox that has it open, or empty.
 func (t *tree) orphan(n *inode, keeper string) {
-	t.put(t.orphans, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli(), SandboxId: keeper})
+	t.put(orphansTable, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli(), SandboxId: keeper})
 	t.added++
 	t.orphaned = true
 }
 
 // unorphan is for an inode that is about to be named, or freed.
 func (t *tree) unorphan(number uint64) {
-	t.note(t.orphans.Delete(key(number)))
+	t.unset(orphansTable, key(number))
 	t.added--
 }
 
@@ -63,7 +63,7 @@ func (v *volume) release(sandboxID string, only uint64) error {
 	}
 	return v.update(func(t *tree) error {
 		for _, number := range kept {
-			t.put(t.orphans, number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli()})
+			t.put(orphansTable, number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli()})
 		}
 		t.orphaned = true
 		return nil
@@ -93,7 +93,7 @@ func (v *volume) sweep(age time.Duration) (bool, error) {
 					return err
 				}
 				if t.unlink(number, c.name, n, ""); n.Links == 0 { // it has lingered with its directory
-					t.put(t.orphans, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().Add(-linger).UnixMilli()})
+					t.put(orphansTable, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().Add(-linger).UnixMilli()})
 				}
 			}
 			if budget -= len(children); budget < 0 {
@@ -102,7 +102,7 @@ func (v *volume) sweep(age time.Duration) (bool, error) {
 				return err
 			}
 			t.unorphan(number)
-			t.note(t.inodes.Delete(key(number)))
+			t.unset(inodesTable, key(number))
 		}
 		return nil
 	})
@@ -118,6 +118,7 @@ func (v *volume) removeData(number uint64) error {
 		return err
 	}
 	v.data -= rounded(info.Size())
+	v.pending.truncate(number, 0)
 	return nil
 }
 
@@ -138,14 +139,17 @@ func (v *volume) sweepSoon() {
 	}
 	v.sweeper = time.AfterFunc(linger, func() {
 		failure := v.sweepAll(linger)
-		_ = v.locked(func() error { // fails only once it is closed
-			young, _ := v.findOrphans(1, func(number uint64, o *volumepb.Orphan) bool { return o.SandboxId == "" && !v.uploads[number] })
-			if v.sweeper = nil; failure != nil {
-				v.logger.Error("freeing a volume's deleted files", "error", failure)
-			} else if len(young) > 0 {
-				v.sweepSoon()
-			}
-			return nil
-		})
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.sweeper = nil
+		if v.db == nil {
+			return
+		}
+		young, _ := v.findOrphans(1, func(number uint64, o *volumepb.Orphan) bool { return o.SandboxId == "" && !v.uploads[number] })
+		if failure != nil && !errors.Is(failure, errAway) {
+			v.logger.Error("freeing a volume's deleted files", "error", failure)
+		} else if len(young) > 0 {
+			v.sweepSoon()
+		}
 	})
 }

@@ -11,7 +11,7 @@ import (
 // listPage keeps a listing within one message.
 const listPage = 1024
 
-// Do answers a guest's request, of which nothing is trusted but the sandbox's ID.
+// Do answers a guest's request, of which nothing is trusted but the sandbox's ID and the mount's path.
 func (h *Home) Do(volumeID string, req *volumepb.Request) *volumepb.Reply {
 	reply := &volumepb.Reply{}
 	if err := h.use(volumeID, func(v *volume) error { return v.do(req, reply) }); err != nil {
@@ -19,7 +19,7 @@ func (h *Home) Do(volumeID string, req *volumepb.Request) *volumepb.Reply {
 		if errno == syscall.EIO {
 			h.logger.Error("serving a volume", "volume", volumeID, "error", err)
 		}
-		return &volumepb.Reply{Errno: uint32(errno), Leased: reply.Leased}
+		reply.Errno, reply.Attributes, reply.Data, reply.Entries = uint32(errno), nil, nil, nil
 	}
 	return reply
 }
@@ -36,27 +36,54 @@ func errnoOf(err error) syscall.Errno {
 // do takes mu.
 func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 	sender := senderOf(req)
-	answer := func(err error) error {
-		if reply.Leased = v.lend(sender); err != nil {
+	answer := func(work func() error) func() error {
+		return func() error {
+			if err := v.checkCurrent(req, reply); err != nil {
+				return err
+			}
+			err := work()
+			reply.Leased, reply.Stamp = v.lend(sender), v.locks.stamp(req)
+			if err != nil {
+				return err
+			}
+			return v.complete(reply.Attributes)
+		}
+	}
+	switch kind := req.Kind.(type) {
+	case *volumepb.Request_Sync:
+		if err := v.locked(answer(func() error { return nil })); err != nil {
 			return err
 		}
-		return v.complete(reply.Attributes)
-	}
-	switch req.Kind.(type) {
-	case *volumepb.Request_Sync:
 		return v.sync(req.Inode)
+	case *volumepb.Request_SetLocks:
+		return v.writing(answer(func() (err error) {
+			reply.Conflict, err = v.locks.set(req, kind.SetLocks.GetLocks())
+			return err
+		}))
 	case *volumepb.Request_Usage:
 		if err := v.sweepAll(0); err != nil {
 			return err
 		}
-	case *volumepb.Request_Stat, *volumepb.Request_List, *volumepb.Request_Read, *volumepb.Request_Release:
+	case *volumepb.Request_Stat, *volumepb.Request_List, *volumepb.Request_Read, *volumepb.Request_Release, *volumepb.Request_TestLock:
 	default:
-		return v.changing(sender, func() (err error) {
+		return v.changing(sender, answer(func() (err error) {
 			reply.Attributes, err = v.applyOnce(sender, req)
-			return answer(err)
-		})
+			v.locks.advance(req)
+			return err
+		}))
 	}
-	return v.locked(func() error { return answer(v.inspect(req, reply)) })
+	return v.locked(answer(func() error { return v.inspect(req, reply) }))
+}
+
+// checkCurrent refuses a request of a mount that has yet to learn of lost writes or lost locks.
+func (v *volume) checkCurrent(req *volumepb.Request, reply *volumepb.Reply) error {
+	reply.Era = max(v.header.Load().Era, 1)
+	err := v.locks.check(req)
+	reply.Stamp, reply.LocksLost = v.locks.stamp(req), errors.Is(err, errLocksLost)
+	if err != nil || req.Era != 0 && req.Era != reply.Era {
+		return syscall.ESTALE
+	}
+	return nil
 }
 
 // inspect is for the requests that change nothing which has a name.
@@ -79,6 +106,8 @@ func (v *volume) inspect(req *volumepb.Request, reply *volumepb.Reply) (err erro
 		reply.UsedBytes, reply.LimitBytes = v.used(), v.limit
 	case *volumepb.Request_Release:
 		err = v.release(req.SandboxId, req.Inode)
+	case *volumepb.Request_TestLock:
+		reply.Conflict, err = v.locks.conflict(req, []*volumepb.Lock{kind.TestLock})
 	}
 	return err
 }

@@ -68,11 +68,12 @@ func (c *call) upload() error {
 	if err != nil {
 		return err
 	}
-	defer c.locked(func() error { //nolint:errcheck // fails only once it is closed
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
 		delete(c.uploads, n.Number)
 		c.sweepSoon()
-		return nil
-	})
+	}()
 	if err := c.fill(n); err != nil {
 		return err
 	}
@@ -120,7 +121,7 @@ func (c *call) fill(n *inode) error {
 	for {
 		count, readErr := body.Read(buffer)
 		if count > 0 {
-			if err := c.locked(func() error { return c.write(n, &volumepb.Write{Data: buffer[:count], Append: true}) }); err != nil {
+			if err := c.writing(func() error { return c.write(n, &volumepb.Write{Data: buffer[:count], Append: true}) }); err != nil {
 				return err
 			}
 		}

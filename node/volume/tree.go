@@ -25,6 +25,22 @@ var (
 	orphansBucket = []byte("orphans") // number: Orphan
 )
 
+// In a copy, a record's key is one of these and then its key in the bucket. A block of a
+// file has its inode's key, and then its index.
+const (
+	entriesTable = 'e'
+	inodesTable  = 'i'
+	orphansTable = 'o'
+)
+
+func recordKey(table byte, k []byte) []byte { return append([]byte{table}, k...) }
+
+func inodeKey(number uint64) []byte { return recordKey(inodesTable, key(number)) }
+
+func blockKey(number uint64, index int64) []byte {
+	return binary.BigEndian.AppendUint64(inodeKey(number), uint64(index))
+}
+
 type inode = volumepb.Inode
 
 // A tree is one transaction on a volume's records.
@@ -33,34 +49,50 @@ type tree struct {
 
 	added    int64 // names and orphans, less those removed
 	orphaned bool
-	failure  error // of the first write that failed
+	touched  [][]byte // the keys that a copy has for the records that were written or deleted
+	failure  error    // of the first write that failed
 }
 
 func treeOf(tx *bbolt.Tx) *tree {
 	return &tree{inodes: tx.Bucket(inodesBucket), entries: tx.Bucket(entriesBucket), orphans: tx.Bucket(orphansBucket)}
 }
 
-// plantTree makes an empty one, in place of what an earlier try has left.
-func plantTree(path string) error {
+// createTree makes one without records, in place of what an earlier try has left. The caller syncs it.
+func createTree(path string) (*bbolt.DB, error) {
 	if err := os.RemoveAll(path); err != nil {
-		return err
+		return nil, err
 	}
-	db, err := bbolt.Open(path, 0o600, nil)
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(db.Update(func(tx *bbolt.Tx) error {
+	err = db.Update(func(tx *bbolt.Tx) error {
 		for _, name := range [][]byte{inodesBucket, entriesBucket, orphansBucket} {
 			if _, err := tx.CreateBucket(name); err != nil {
 				return err
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// plantTree makes one with an empty top directory.
+func plantTree(path string) error {
+	db, err := createTree(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(db.Update(func(tx *bbolt.Tx) error {
 		t := treeOf(tx)
 		root := t.newInode(&volumepb.Make{Mode: syscall.S_IFDIR | 0o755, Uid: defaultOwner, Gid: defaultOwner})
 		root.Links = 1
 		t.save(root)
 		return t.failure
-	}), db.Close())
+	}), db.Sync(), db.Close())
 }
 
 // openTree also counts the names and orphans. It does not mistake a missing file for an empty tree.
@@ -96,9 +128,34 @@ func isSymlink(n *inode) bool { return n.GetMode()&syscall.S_IFMT == syscall.S_I
 
 func (t *tree) note(err error) { t.failure = cmp.Or(t.failure, err) }
 
-func (t *tree) put(bucket *bbolt.Bucket, number uint64, m proto.Message) {
+// bucket returns nil for an unknown table.
+func (t *tree) bucket(table byte) *bbolt.Bucket {
+	switch table {
+	case entriesTable:
+		return t.entries
+	case inodesTable:
+		return t.inodes
+	case orphansTable:
+		return t.orphans
+	}
+	return nil
+}
+
+// set and unset make every change, so that the next copy has it.
+func (t *tree) set(table byte, k, value []byte) {
+	t.touched = append(t.touched, recordKey(table, k))
+	t.note(t.bucket(table).Put(k, value))
+}
+
+func (t *tree) unset(table byte, k []byte) {
+	t.touched = append(t.touched, recordKey(table, k))
+	t.note(t.bucket(table).Delete(k))
+}
+
+func (t *tree) put(table byte, number uint64, m proto.Message) {
 	data, err := proto.Marshal(m)
-	t.note(cmp.Or(err, bucket.Put(key(number), data)))
+	t.note(err)
+	t.set(table, key(number), data)
 }
 
 func (t *tree) load(number uint64) (*inode, error) {
@@ -112,7 +169,7 @@ func (t *tree) load(number uint64) (*inode, error) {
 
 func (t *tree) save(n *inode) {
 	n.CtimeNs, n.Size = time.Now().UnixNano(), int64(len(n.Target)) // a file's is that of its data
-	t.put(t.inodes, n.Number, n)
+	t.put(inodesTable, n.Number, n)
 }
 
 // newInode has to be followed by attach or orphan.
@@ -186,7 +243,7 @@ func (t *tree) children(dir uint64, after []byte, limit int) (found []child, _ e
 
 // attach gives n a name that is free.
 func (t *tree) attach(dir uint64, name []byte, n *inode) {
-	t.note(t.entries.Put(key(dir, name...), key(n.Number)))
+	t.set(entriesTable, key(dir, name...), key(n.Number))
 	if n.Links++; isDir(n) {
 		n.Parent = dir
 	}
@@ -197,7 +254,7 @@ func (t *tree) attach(dir uint64, name []byte, n *inode) {
 
 // detach takes a name from n. Unless that gets another, the caller wants unlink.
 func (t *tree) detach(dir uint64, name []byte, n *inode) {
-	t.note(t.entries.Delete(key(dir, name...)))
+	t.unset(entriesTable, key(dir, name...))
 	n.Links, n.Parent = n.Links-1, 0
 	t.added--
 	t.save(n)

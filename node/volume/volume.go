@@ -1,18 +1,21 @@
 package volume
 
 import (
+	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
+	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -23,55 +26,98 @@ const (
 	treeFile     = "tree"
 	receiptsFile = "receipts"
 	dataDir      = "data"
+	locksDir     = "locks"
 )
 
 const (
 	// block is what a name counts for, and what sizes are rounded up to.
 	block      = 4096
 	maxEntries = 1 << 20
-	// spareDiskBytes of the host's disk are left for running sandboxes.
-	spareDiskBytes = 1 << 30
 	// maxCalls bounds the content API's calls in flight.
 	maxCalls = 256
+	// idleFor is how long a volume's files stay open unused.
+	idleFor = 10 * time.Minute
 )
 
 // A volume does one thing at a time. Only locked and the methods that say so take mu.
 type volume struct {
+	home   *Home
 	dir    string
 	limit  int64
 	logger *slog.Logger
 	calls  chan struct{}
+	fence  fence
+	// header is replaced under mu, and never modified.
+	header atomic.Pointer[volumepb.Header]
+	// cancel ends its copier, and done is closed once the volume has closed its files after that.
+	cancel context.CancelFunc
+	done   chan struct{}
 
-	mu              sync.Mutex
-	closed          error // why, once it is
-	db              *bbolt.DB
-	receipts        *receipts
-	entries         int64 // names and orphans
-	data            int64 // the sizes of the files, each rounded up
+	mu     sync.Mutex
+	closed error // why, once it takes no more requests
+	copying
+
+	// These are set while db is not nil.
+	db       *bbolt.DB
+	receipts *receipts
+	entries  int64 // names and orphans
+	data     int64 // the sizes of the files, each rounded up
+	lastUsed time.Time
+
+	locks           *lockTable // nil until it is first opened
 	uploads         map[uint64]bool
 	leases, changes latest
 	sweeper         *time.Timer // nil unless a sweep is due
 }
 
-func open(dir string, logger *slog.Logger) (_ *volume, err error) {
+func readHeader(dir string) (*volumepb.Header, error) {
 	header := &volumepb.Header{}
-	if err := stored.Read(filepath.Join(dir, headerFile), header, volumepb.Format); errors.Is(err, fs.ErrNotExist) {
-		return nil, errGone
-	} else if err != nil {
-		return nil, err
+	return header, stored.Read(filepath.Join(dir, headerFile), header, volumepb.Format)
+}
+
+func writeHeader(dir string, header *volumepb.Header) error {
+	header.Format = volumepb.Format
+	if err := stored.Write(filepath.Join(dir, headerFile), header); err != nil {
+		return err
 	}
-	v := &volume{dir: dir, limit: header.LimitBytes, logger: logger, calls: make(chan struct{}, maxCalls), uploads: map[uint64]bool{}}
-	if v.data, err = measure(filepath.Join(dir, dataDir)); err != nil {
-		return nil, err
-	} else if v.db, v.entries, err = openTree(filepath.Join(dir, treeFile)); err != nil {
-		return nil, err
-	} else if v.receipts, err = openReceipts(filepath.Join(dir, receiptsFile)); err != nil {
-		return nil, errors.Join(err, v.db.Close())
+	return stored.Sync(dir)
+}
+
+func (v *volume) editHeader(edit func(*volumepb.Header)) error {
+	header := proto.CloneOf(v.header.Load())
+	edit(header)
+	if err := writeHeader(v.dir, header); err != nil {
+		return err
 	}
-	return v, v.locked(func() error {
-		v.sweepSoon()
+	v.header.Store(header)
+	return nil
+}
+
+// identity is nil until the leader has said whose volume this is.
+func (v *volume) identity() *volumepb.Volume { return v.header.Load().Volume }
+
+// open does nothing if the files are open.
+func (v *volume) open() (err error) {
+	v.lastUsed = time.Now()
+	if v.db != nil {
 		return nil
-	})
+	}
+	if v.locks == nil {
+		if v.locks, err = openLocks(filepath.Join(v.dir, locksDir), v.home.timing.lockLease); err != nil {
+			return err
+		}
+	}
+	if v.data, err = measure(filepath.Join(v.dir, dataDir)); err != nil {
+		return err
+	}
+	if v.receipts, err = openReceipts(filepath.Join(v.dir, receiptsFile)); err != nil {
+		return err
+	}
+	if v.db, v.entries, err = openTree(filepath.Join(v.dir, treeFile)); err != nil {
+		return errors.Join(err, v.receipts.file.Close())
+	}
+	v.sweepSoon()
+	return nil
 }
 
 // measure adds up the files in a directory, a part of it at a time.
@@ -96,23 +142,47 @@ func measure(dir string) (total int64, _ error) {
 
 func rounded(size int64) int64 { return (size + block - 1) / block * block }
 
-// close takes mu.
-func (v *volume) close(why error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.closed = why; v.sweeper != nil {
+// closeFiles does nothing unless they are open.
+func (v *volume) closeFiles() {
+	if v.db == nil {
+		return
+	}
+	if v.sweeper != nil {
 		v.sweeper.Stop()
 	}
 	if err := errors.Join(v.db.Close(), v.receipts.file.Close()); err != nil {
 		v.logger.Error("closing a volume", "error", err)
 	}
+	v.db, v.receipts, v.sweeper = nil, nil, nil
 }
 
-func (v *volume) locked(work func() error) error {
+// close ends requests for good, and has the copier finish. It takes mu.
+func (v *volume) close(why error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.closed != nil {
+	if v.closed == nil {
+		v.closed = why
+	}
+	v.wakeCopier()
+	v.noteProgress()
+}
+
+// locked does work for a request, if this node may serve the volume now.
+func (v *volume) locked(work func() error) error {
+	v.awaitLease()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	switch {
+	case v.closed != nil:
 		return v.closed
+	case v.header.Load().Sealed:
+		return errAway
+	}
+	if err := v.open(); err != nil {
+		return err
+	}
+	if !v.hasLease() {
+		return errAway
 	}
 	return work()
 }
@@ -123,6 +193,9 @@ func (v *volume) view(read func(*tree) error) error {
 
 // update makes all of an edit or none, and returns once that is on disk.
 func (v *volume) update(edit func(*tree) error) error {
+	if err := v.markChanged(); err != nil {
+		return err
+	}
 	var t *tree
 	err := v.db.Update(func(tx *bbolt.Tx) error {
 		t = treeOf(tx)
@@ -133,6 +206,9 @@ func (v *volume) update(edit func(*tree) error) error {
 	})
 	if err != nil {
 		return err
+	}
+	for _, k := range t.touched {
+		v.pending.touch(k)
 	}
 	if v.entries += t.added; t.orphaned {
 		v.sweepSoon()
@@ -154,11 +230,9 @@ func (v *volume) makeRoom(entries, bytes int64) error {
 			return syscall.ENOSPC
 		}
 	}
-	var host syscall.Statfs_t
-	if err := syscall.Statfs(v.dir, &host); err != nil {
-		return err
-	} else if int64(host.Bavail)*host.Bsize-bytes < spareDiskBytes {
+	available, err := diskspace.Available(v.dir)
+	if err == nil && available < bytes {
 		return syscall.ENOSPC
 	}
-	return nil
+	return err
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/region/stored"
@@ -30,18 +31,44 @@ type fixture struct {
 	sequence uint64
 }
 
-func newFixture(t *testing.T, limit int64) *fixture {
-	f := &fixture{T: t, home: NewHome(t.TempDir(), slog.New(slog.DiscardHandler)), id: ids.NewSandbox("sjc")}
-	t.Cleanup(func() { f.home.Close() })
-	if err := f.home.Obey(&volumepb.Order{VolumeId: f.id, LimitBytes: limit}); err != nil {
+var quiet = slog.New(slog.DiscardHandler)
+
+var quick = timing{
+	copyAfter: 5 * time.Millisecond, settleAfter: time.Hour, retry: 10 * time.Millisecond,
+	lease: 300 * time.Millisecond, lockLease: time.Hour,
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func openTestHome(t *testing.T, dir string, copies *store.Store, timing timing) *Home {
+	home, err := openHome(dir, copies, quiet, timing)
+	check(t, err)
+	t.Cleanup(home.Close)
+	return home
+}
+
+func (f *fixture) obey(order *volumepb.Order) *volumepb.Report {
+	f.Helper()
+	report, err := f.home.Obey(f.Context(), order)
+	check(f.T, err)
+	return report
+}
+
+// newFixture makes a volume that has not been assigned yet, and so needs no store.
+func newFixture(t *testing.T, limit int64) *fixture {
+	f := &fixture{T: t, home: openTestHome(t, t.TempDir(), nil, quick), id: ids.NewSandbox("sjc")}
+	f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: limit})
 	return f
 }
 
 func (f *fixture) restart() {
 	f.home.Close()
-	f.home = NewHome(f.home.dir, f.home.logger)
+	f.home = openTestHome(f.T, f.home.dir, f.home.store, f.home.timing)
 }
 
 // want numbers a request that is new.
@@ -77,6 +104,20 @@ func (f *fixture) used() int64 {
 func (f *fixture) read(file uint64) string {
 	f.Helper()
 	return string(f.want(0, &request{Inode: file, Kind: &volumepb.Request_Read{Read: &volumepb.Read{Length: 100}}}).Data)
+}
+
+// linkMany gives a file many more names, without a sync for each.
+func (f *fixture) linkMany(dir, file uint64, count int) {
+	v := f.home.volume(f.id)
+	check(f.T, v.writing(func() error {
+		return v.update(func(t *tree) error {
+			n, err := t.load(file)
+			for i := range count {
+				t.attach(dir, fmt.Appendf(nil, "%06d", i), n)
+			}
+			return err
+		})
+	}))
 }
 
 func (f *fixture) http(method, route, body string) *httptest.ResponseRecorder {
@@ -156,15 +197,7 @@ func TestARemovedTreeFreesAllButWhatIsLinkedOrOpen(t *testing.T) {
 	for _, file := range []uint64{linked, held, f.make(dir, "file", syscall.S_IFREG)} {
 		f.want(0, writing(file, &volumepb.Write{Data: []byte("data")}))
 	}
-	f.equal(f.home.use(f.id, func(v *volume) error { // more than one sweep takes, without a sync for each
-		return v.update(func(t *tree) error {
-			n, err := t.load(linked)
-			for i := range sweepBatch + 1 {
-				t.attach(dir, fmt.Append(nil, i), n)
-			}
-			return err
-		})
-	}), nil)
+	f.linkMany(dir, linked, sweepBatch+1) // more than one sweep takes
 	f.equal(strings.Count(f.http("GET", "dir?path=top&depth=2", "").Body.String(), `"name"`), sweepBatch+3)
 	f.want(0, &request{Inode: root, Name: []byte("held"), Open: []uint64{held}, Kind: &volumepb.Request_Remove{Remove: &volumepb.Remove{}}})
 	f.equal(f.http("DELETE", "path?path=top", "").Code, http.StatusNoContent)
@@ -214,5 +247,6 @@ func TestContentRefusals(t *testing.T) {
 func TestALaterFormatIsRefused(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	f.equal(stored.Write(filepath.Join(f.home.dir, f.id, headerFile), &volumepb.Header{Format: volumepb.Format + 1}), nil)
+	f.restart()
 	f.want(syscall.EIO, making(root, "x", syscall.S_IFREG))
 }

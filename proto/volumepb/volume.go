@@ -13,7 +13,7 @@ import (
 
 const (
 	// Format is the version of a volume's directory that this build writes.
-	Format = 1
+	Format = 2
 
 	// Root is the inode of a volume's top directory.
 	Root = 1
@@ -26,6 +26,8 @@ const (
 	// MaxName and MaxPath are Linux's.
 	MaxName = 255
 	MaxPath = 4095
+	// MaxLocks bounds the locked ranges of one mount.
+	MaxLocks = 4096
 )
 
 const (
@@ -40,7 +42,19 @@ const (
 	Lease = 250 * time.Millisecond
 	// HomeWait is how long a node tries another for one Request.
 	HomeWait = 5 * time.Second
+	// LockLease is how long a mount keeps its locks from others after its last request.
+	LockLease = 30 * time.Second
 )
+
+// Conflicts reports whether two locks cannot be held by different owners.
+func (l *Lock) Conflicts(other *Lock) bool {
+	return l.Overlaps(other) && (l.Exclusive || other.Exclusive)
+}
+
+// Overlaps reports whether two locks are of one kind, and share a byte.
+func (l *Lock) Overlaps(other *Lock) bool {
+	return l.Inode == other.Inode && l.Flock == other.Flock && l.First <= other.Last && other.First <= l.Last
+}
 
 // A Conn carries messages between a node and a mounter.
 type Conn struct {

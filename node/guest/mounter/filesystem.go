@@ -26,6 +26,13 @@ var nothing = &volumepb.Nothing{}
 type filesystem struct {
 	fuse.RawFileSystem // refuses the rest
 	home               *cache
+	kernel             kernel
+	locks              locks
+	// era is the volume's, as of the last reply.
+	era uint64
+	// writers has the handles of the files that are open for writing. Those that were open when
+	// the volume lost writes are false, and can no longer be used: their offsets mean nothing.
+	writers map[uint64]bool
 
 	open       map[uint64]int  // how often each inode is
 	kept       map[uint64]bool // those of them that have no name
@@ -33,24 +40,73 @@ type filesystem struct {
 	lastHandle uint64
 }
 
-func newFilesystem(l *lane) *filesystem {
+func newFilesystem(l *lane, k kernel) *filesystem {
 	return &filesystem{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), home: newCache(l),
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), home: newCache(l), kernel: k, writers: map[uint64]bool{},
 		open: map[uint64]int{}, kept: map[uint64]bool{}, listings: map[uint64][]*volumepb.Entry{},
 	}
 }
 
+const (
+	stale = fuse.Status(syscall.ESTALE)
+	// maxCorrections bounds how often one request is sent again.
+	maxCorrections = 3
+)
+
+// send reports whether the home has refused a request, in order to tell of lost writes or locks.
+func (f *filesystem) send(req *request) (reply *volumepb.Reply, status fuse.Status, corrected bool) {
+	req.Era, req.Stamp, req.Sequence = f.era, f.locks.stamp, 0
+	reply, status = f.home.do(req)
+	if req.Sequence != 0 { // it was not answered from the cache
+		f.locks.renewAt = time.Now().Add(renewLocksEvery)
+	}
+	if reply.Era == 0 { // the volume has not seen it
+		return reply, status, false
+	}
+	isRewound := f.era != 0 && f.era != reply.Era
+	if isRewound {
+		for handle := range f.writers {
+			f.writers[handle] = false
+		}
+	}
+	f.era, f.locks.stamp = reply.Era, reply.Stamp
+	if isRewound || reply.LocksLost {
+		f.locks.lose()
+	}
+	return reply, status, isRewound || reply.LocksLost
+}
+
+// doThrough carries out a request about an open file. It never returns a nil reply.
+func (f *filesystem) doThrough(handle uint64, req *request) (*volumepb.Reply, fuse.Status) {
+	for range maxCorrections {
+		if usable, isWriter := f.writers[handle]; isWriter && !usable || f.locks.forbid(req) {
+			break
+		}
+		if reply, status, corrected := f.send(req); !corrected {
+			return reply, status
+		}
+	}
+	return &volumepb.Reply{}, fuse.EIO
+}
+
+func (f *filesystem) do(req *request) (*volumepb.Reply, fuse.Status) { return f.doThrough(0, req) }
+
 // describe sends a request whose reply has attributes.
 func (f *filesystem) describe(req *request, out *fuse.Attr) fuse.Status {
-	reply, status := f.home.do(req)
-	if n := reply.Attributes; n != nil {
-		*out = fuse.Attr{
-			Ino: n.Number, Mode: n.Mode, Nlink: n.Links, Owner: fuse.Owner{Uid: n.Uid, Gid: n.Gid},
-			Size: uint64(n.Size), Blocks: uint64(n.Size+511) / 512, Blksize: volumepb.MaxData,
-		}
-		out.SetTimes(new(time.Unix(0, n.AtimeNs)), new(time.Unix(0, n.MtimeNs)), new(time.Unix(0, n.CtimeNs)))
-	}
+	reply, status := f.do(req)
+	setAttributes(reply.Attributes, out)
 	return status
+}
+
+func setAttributes(n *volumepb.Inode, out *fuse.Attr) {
+	if n == nil {
+		return
+	}
+	*out = fuse.Attr{
+		Ino: n.Number, Mode: n.Mode, Nlink: n.Links, Owner: fuse.Owner{Uid: n.Uid, Gid: n.Gid},
+		Size: uint64(n.Size), Blocks: uint64(n.Size+511) / 512, Blksize: volumepb.MaxData,
+	}
+	out.SetTimes(new(time.Unix(0, n.AtimeNs)), new(time.Unix(0, n.MtimeNs)), new(time.Unix(0, n.CtimeNs)))
 }
 
 func (f *filesystem) entry(req *request, out *fuse.EntryOut) fuse.Status {
@@ -69,7 +125,7 @@ func (f *filesystem) GetAttr(_ cancel, in *fuse.GetAttrIn, out *fuse.AttrOut) fu
 }
 
 func (f *filesystem) Readlink(_ cancel, in *fuse.InHeader) ([]byte, fuse.Status) {
-	reply, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Stat{Stat: nothing}})
+	reply, status := f.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Stat{Stat: nothing}})
 	return reply.Attributes.GetTarget(), status
 }
 
@@ -84,7 +140,10 @@ func (f *filesystem) SetAttr(_ cancel, in *fuse.SetAttrIn, out *fuse.AttrOut) fu
 	if in.Valid&fuse.FATTR_MTIME != 0 {
 		change.MtimeNs = timeOf(in.Mtime, in.Mtimensec)
 	}
-	return f.describe(&request{Inode: in.NodeId, Kind: &volumepb.Request_Change{Change: change}}, &out.Attr)
+	handle, _ := in.GetFh()
+	reply, status := f.doThrough(handle, &request{Inode: in.NodeId, Kind: &volumepb.Request_Change{Change: change}})
+	setAttributes(reply.Attributes, &out.Attr)
+	return status
 }
 
 func given(value uint32, ok bool) *uint32 {
@@ -136,7 +195,7 @@ func (f *filesystem) Link(_ cancel, in *fuse.LinkIn, name string, out *fuse.Entr
 func (f *filesystem) displace(req *request) fuse.Status {
 	req.Open = slices.Collect(maps.Keys(f.open))
 	req.Open = req.Open[:min(len(req.Open), volumepb.MaxOpen)]
-	reply, status := f.home.do(req)
+	reply, status := f.do(req)
 	if reply.Attributes != nil {
 		f.kept[reply.Attributes.Number] = true
 	}
@@ -166,37 +225,41 @@ func (f *filesystem) Open(_ cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Sta
 
 func (f *filesystem) opened(inode uint64, flags uint32, out *fuse.OpenOut) {
 	f.open[inode]++
-	out.OpenFlags = fuse.FOPEN_NOFLUSH // writes are never held back
-	// Linux's cache would split an append at page boundaries, and guess where it went.
-	if flags&syscall.O_APPEND != 0 {
-		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
+	f.lastHandle++
+	out.Fh = f.lastHandle
+	// Linux's cache would split an append at page boundaries, and guess where it went. Without the
+	// cache it also refuses a shared mapping, which SQLite's WAL mode takes to be shared with all.
+	if flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+		out.OpenFlags, f.writers[out.Fh] = fuse.FOPEN_DIRECT_IO, true
 	}
 }
 
 func (f *filesystem) Release(_ cancel, in *fuse.ReleaseIn) {
+	delete(f.writers, in.Fh)
+	f.releaseLocks(in.Fh)
 	if f.open[in.NodeId]--; f.open[in.NodeId] > 0 {
 		return
 	}
 	if delete(f.open, in.NodeId); f.kept[in.NodeId] {
 		delete(f.kept, in.NodeId)
-		f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}}) // or it goes with the sandbox
+		f.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}}) // or it goes with the sandbox
 	}
 }
 
 func (f *filesystem) Read(_ cancel, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
-	reply, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Read{Read: &volumepb.Read{Offset: int64(in.Offset), Length: in.Size}}})
+	read := &volumepb.Read{Offset: int64(in.Offset), Length: in.Size}
+	reply, status := f.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Read{Read: read}})
 	return fuse.ReadResultData(reply.Data), status
 }
 
 func (f *filesystem) Write(_ cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	// What Linux writes back from a mapping has the flags of any of the file's descriptors.
-	write := &volumepb.Write{Offset: int64(in.Offset), Data: data, Append: in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0}
-	_, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Write{Write: write}})
+	write := &volumepb.Write{Offset: int64(in.Offset), Data: data, Append: in.Flags&syscall.O_APPEND != 0}
+	_, status := f.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Write{Write: write}})
 	return uint32(len(data)), status
 }
 
 func (f *filesystem) Fsync(_ cancel, in *fuse.FsyncIn) fuse.Status {
-	_, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Sync{Sync: nothing}})
+	_, status := f.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Sync{Sync: nothing}})
 	return status
 }
 
@@ -219,7 +282,7 @@ func (f *filesystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) 
 		if len(listing) > 2 {
 			req.Name = listing[len(listing)-1].Name
 		}
-		reply, status := f.home.do(req)
+		reply, status := f.do(req)
 		if !status.Ok() {
 			return status
 		} else if len(reply.Entries) == 0 {
@@ -236,11 +299,14 @@ func (f *filesystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) 
 	return fuse.OK
 }
 
-func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) { delete(f.listings, in.Fh) }
+func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) {
+	delete(f.listings, in.Fh)
+	f.releaseLocks(in.Fh)
+}
 
 func (f *filesystem) StatFs(_ cancel, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	const block = 4096
-	reply, status := f.home.do(&request{Kind: &volumepb.Request_Usage{Usage: nothing}})
+	reply, status := f.do(&request{Kind: &volumepb.Request_Usage{Usage: nothing}})
 	total, free := uint64(reply.LimitBytes/block), uint64(max(reply.LimitBytes-reply.UsedBytes, 0)/block)
 	*out = fuse.StatfsOut{Blocks: total, Bfree: free, Bavail: free, Files: total, Ffree: free, Bsize: block, Frsize: block, NameLen: volumepb.MaxName}
 	return status

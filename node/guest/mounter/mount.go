@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -38,6 +40,7 @@ func newMount(spec *volumepb.Mount, gate *sync.RWMutex) (*mount, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/fuse: %w", err)
 	}
+	// gVisor sends us the locks of a mount whose options end like these; see deploy/gvisor.
 	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions,max_read=%d", fd, volumepb.MaxData)
 	if err := unix.Mount(spec.Name, spec.Path, "fuse", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
@@ -56,16 +59,48 @@ func (m *mount) remove() {
 
 func (m *mount) serve(gate *sync.RWMutex) {
 	defer m.ended.Store(true)
-	server := fuse.NewProtocolServer(newFilesystem(m.lane), &fuse.MountOptions{
-		MaxWrite: volumepb.MaxData, DisabledCapabilities: fuse.CAP_READDIRPLUS | fuse.CAP_PASSTHROUGH, Logger: log.New(io.Discard, "", 0),
+	files := newFilesystem(m.lane, kernel{m.device})
+	server := fuse.NewProtocolServer(files, &fuse.MountOptions{
+		MaxWrite: volumepb.MaxData, EnableLocks: true, Logger: log.New(io.Discard, "", 0),
+		DisabledCapabilities: fuse.CAP_READDIRPLUS | fuse.CAP_PASSTHROUGH,
 	})
-	in, out := make([]byte, bufferBytes), make([]byte, bufferBytes)
 	device, err := m.device.SyscallConn()
-	for size := 0; err == nil; {
+	if err != nil {
+		return
+	}
+	in, out := make([]byte, bufferBytes), make([]byte, bufferBytes)
+	for {
+		// However many chores are due, the kernel gets its turn.
+		deadline := files.nextChore()
+		if soon := time.Now().Add(time.Millisecond); !deadline.IsZero() && deadline.Before(soon) {
+			deadline = soon
+		}
+		_ = m.device.SetReadDeadline(deadline) // fails only once it is closed, as the read then does
+		size, err := next(device, gate, in)
+		if err != nil {
+			return
+		}
+		if unique, ok := interrupted(in[:size]); ok {
+			files.interrupt(unique)
+		} else if size > 0 {
+			n, _ := server.HandleRequest([][]byte{in[:size]}, [][]byte{out})
+			if n > 0 && statusOf(out) != answeredApart {
+				_, _ = m.device.Write(out[:n]) // fails if its process has been killed
+			}
+		}
+		files.doChore()
+		gate.RUnlock()
+	}
+}
+
+// next reads a request, or nothing if the deadline comes first. Unless it fails, it returns with
+// the gate read-locked.
+func next(device syscall.RawConn, gate *sync.RWMutex, in []byte) (size int, _ error) {
+	for {
 		// Read holds up a Close, so the gate is only tried in there.
 		var held bool
 		var readErr error
-		err = device.Read(func(fd uintptr) bool {
+		err := device.Read(func(fd uintptr) bool {
 			if held = !gate.TryRLock(); held {
 				return true
 			} else if size, readErr = unix.Read(int(fd), in); readErr != nil {
@@ -74,17 +109,17 @@ func (m *mount) serve(gate *sync.RWMutex) {
 			return !errors.Is(readErr, unix.EAGAIN)
 		})
 		switch {
-		case err != nil, errors.Is(readErr, unix.EINTR), errors.Is(readErr, unix.ENOENT): // the request was withdrawn
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			gate.RLock()
+			return 0, nil
+		case err != nil:
+			return 0, err
 		case held:
 			gate.RLock()
 			gate.RUnlock() //nolint:staticcheck // it only waits
-		case readErr != nil:
-			return
+		case errors.Is(readErr, unix.EINTR), errors.Is(readErr, unix.ENOENT): // the request was withdrawn
 		default:
-			if n, _ := server.HandleRequest([][]byte{in[:size]}, [][]byte{out}); n > 0 {
-				_, _ = m.device.Write(out[:n]) // fails if its process has been killed
-			}
-			gate.RUnlock()
+			return size, readErr
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package mounter shows volumes inside a sandbox, through FUSE. It holds back no write, and
-// has no state that a volume's home has to know of, so a restored copy just goes on.
+// the home knows nothing of it but its locks, so a restored copy just goes on.
 //
 // It is a process apart from the daemon, which stands still while a child that it starts
 // enters its directory, and so could not answer for that directory.
