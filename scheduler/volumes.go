@@ -16,12 +16,14 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/state"
 )
 
-// A volume is on record, and not live, from before its node makes it and until that has
-// erased it. Only such a record makes a node erase anything, so a record that is lost
-// or old costs no files.
+// A volume is on record, and not live, from before its node makes it and until it has been
+// erased. Only such a record erases it from its home or from the store, so a record
+// that is lost or old costs no files.
 
 const (
 	// maxVolumes is for each tenant.
@@ -56,9 +58,10 @@ func (s *scheduler) CreateVolume(ctx context.Context, req *schedulerpb.CreateVol
 	v.CreatedUnixMs = time.Now().UnixMilli()
 	if err := l.putVolume(v, false); err != nil {
 		return nil, rpcError(err)
-	} else if err := l.order(ctx, v.Node, &volumepb.Order{VolumeId: v.Id, LimitBytes: v.LimitBytes}); err != nil {
+	} else if _, err := l.order(ctx, v.Node, &volumepb.Order{VolumeId: v.Id, LimitBytes: v.LimitBytes}); err != nil {
 		return nil, rpcError(err)
 	}
+	defer l.homes.Hurry() // its home copies nothing until it has been assigned the volume
 	return v, rpcError(l.putVolume(v, true))
 }
 
@@ -107,6 +110,9 @@ func (l *leader) chooseHome(v *state.Volume) error {
 		}
 	}
 	v.Node = slices.MinFunc(nodes, func(a, b string) int { return counts[a] - counts[b] })
+	if counts[v.Node] >= homes.MaxPerNode {
+		return unavailable("every node has its limit of %d volumes; delete some, or add a node", homes.MaxPerNode)
+	}
 	v.Address = l.fleet.Node(v.Node).Report.GetAddress()
 	return nil
 }
@@ -118,9 +124,9 @@ func (l *leader) putVolume(v *state.Volume, live bool) error {
 	return err
 }
 
-func (l *leader) order(ctx context.Context, node string, order *volumepb.Order) error {
-	_, err := l.complete(ctx, node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_Volume{Volume: order}})
-	return err
+func (l *leader) order(ctx context.Context, node string, order *volumepb.Order) (*volumepb.Report, error) {
+	reply, err := l.complete(ctx, node, &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_Volume{Volume: order}})
+	return reply.GetVolumes(), err
 }
 
 func (s *scheduler) liveVolumes(tenant string) []*state.Volume {
@@ -174,23 +180,67 @@ func (s *scheduler) DeleteVolume(ctx context.Context, ref *schedulerpb.Ref) (*sc
 	return &schedulerpb.DeleteResponse{}, nil
 }
 
-// erase frees a volume that is not live, if its node can do so now. The caller holds it in busy.
-func (l *leader) erase(ctx context.Context, v *state.Volume) {
-	if l.fleet.Node(v.Node).Reachable && l.record.Volume(v.Id) == nil && l.order(ctx, v.Node, &volumepb.Order{VolumeId: v.Id, Erase: true}) == nil {
+// nodesWith returns the nodes that may have a volume's files, and are still members.
+func (l *leader) nodesWith(v *state.Volume) []string {
+	nodes := []string{v.Node}
+	for _, former := range v.Former {
+		nodes = append(nodes, former.Node)
+	}
+	return slices.DeleteFunc(nodes, func(node string) bool { return node == homes.NoNode || l.isRemoved(node) })
+}
+
+func (l *leader) isRemoved(node string) bool {
+	return l.directory.Current().Removed(string(identity.Node), l.cfg.Region.Name, node)
+}
+
+// erase frees what it can now of a volume that is not live, and reports whether the store's
+// copy is among that. The caller holds the volume in busy.
+func (l *leader) erase(ctx context.Context, v *state.Volume) (erasedCopy bool) {
+	if l.record.Volume(v.Id) != nil {
+		return false
+	}
+	everywhere := true
+	for _, node := range l.nodesWith(v) {
+		if !l.fleet.Node(node).Reachable {
+			everywhere = false
+		} else if _, err := l.order(ctx, node, &volumepb.Order{VolumeId: v.Id, Erase: true}); err != nil {
+			everywhere = false
+		}
+	}
+	// After the nodes, since a home copies until it has erased.
+	member, err := l.storeReader(v.Node)
+	if err == nil {
+		_, err = l.order(ctx, member, &volumepb.Order{VolumeId: v.Id, EraseCopyOfTenant: v.Tenant})
+	}
+	if err != nil {
+		return false
+	}
+	l.garbage.notice()
+	if everywhere {
 		_, _ = l.commit(&statepb.Entry{Kind: &statepb.Entry_DropVolumeId{DropVolumeId: v.Id}}) // or it is erased again
 	}
+	return true
 }
 
 // eraseVolumes finishes the deletes, and undoes the creates, that were cut short.
 func (l *leader) eraseVolumes() {
 	erasures := l.newChores(maxErasures)
 	defer erasures.finish()
+	var erasedCopies memos[bool]
+	isAway := func(node string) bool { return !l.fleet.Node(node).Reachable }
 	for l.sleep(time.Second) {
+		deleted := map[string]bool{}
 		for _, v := range l.record.Volumes(func(v *state.Volume) bool { return !v.Live }) {
-			if l.fleet.Node(v.Node).Reachable {
-				erasures.try(v.Id, func() { l.erase(l.ctx, v) })
+			deleted[v.Id] = true
+			if erasedCopies.get(v.Id) && slices.ContainsFunc(l.nodesWith(v), isAway) {
+				continue
 			}
+			erasures.try(v.Id, func() {
+				erased := l.erase(l.ctx, v)
+				erasedCopies.edit(v.Id, func(memo *bool) { *memo = erased })
+			})
 		}
+		erasedCopies.keep(func(id string) bool { return deleted[id] })
 	}
 }
 
@@ -216,7 +266,7 @@ func (l *leader) mountsFor(mounts []*volumepb.Mount, leftovers bool) *volumepb.M
 	placed := proto.CloneOf(&volumepb.Mounts{Mounts: mounts})
 	for _, mount := range placed.Mounts {
 		v := l.record.Volume(mount.VolumeId)
-		mount.Node, mount.Address = v.GetNode(), l.addressOf(v)
+		mount.Node, mount.Address, mount.Epoch = v.GetNode(), l.addressOf(v), v.GetEpoch()
 	}
 	return placed
 }
