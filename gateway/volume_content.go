@@ -12,6 +12,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/region/farewell"
 	"skerry.dev/skerry/region/relay"
@@ -59,8 +60,11 @@ func (g *gateway) volumeContent(c echo.Context) error {
 	return nil
 }
 
-// reachHome tries again only if the call has certainly not arrived. A home that is
-// known needs no scheduler, since a volume never moves.
+// errNotHome is a node's answer about a volume that it does not serve now.
+var errNotHome = errors.New("it does not serve the volume now")
+
+// reachHome tries again only if the call has certainly had no effect. A home that is known
+// needs no scheduler, since it says so when the volume has gone elsewhere.
 func (g *gateway) reachHome(c echo.Context) (err error) {
 	id := c.Param("id")
 	v, known := g.routes.volumes.Get(id)
@@ -70,19 +74,47 @@ func (g *gateway) reachHome(c echo.Context) (err error) {
 		}
 		g.routes.volumes.Add(id, v)
 	}
-	for giveUp := time.Now().Add(nodeWait); ; time.Sleep(nodeRetry) {
+	for began, patience := time.Now(), nodeWait; ; time.Sleep(nodeRetry) {
 		sent, err := g.callHome(c, v)
-		if err == nil {
+		isMoving := errors.Is(err, errNotHome)
+		switch {
+		case err == nil:
 			return nil
-		} else if sent && c.Request().Method != http.MethodGet || !relay.Repeatable(c.Request()) {
+		case isMoving && !relay.Repeatable(c.Request()):
+			return api.Errorf(http.StatusServiceUnavailable, "the volume began to move, and nothing was changed; try again")
+		case sent && c.Request().Method != http.MethodGet, !relay.Repeatable(c.Request()):
+			g.routes.volumes.Remove(id)
 			return api.Errorf(http.StatusServiceUnavailable, "the connection to the volume's node, %s, was lost (%v); the call may have taken effect", v.Node, err)
-		} else if errors.Is(err, farewell.ErrStopping) {
-			giveUp = time.Now().Add(moveWait)
-		} else if time.Now().After(giveUp) || c.Request().Context().Err() != nil {
-			g.routes.volumes.Remove(id) // its address may be new
-			return api.Errorf(http.StatusServiceUnavailable, "the volume's node, %s, is unreachable; try again", v.Node)
+		case isMoving, errors.Is(err, farewell.ErrStopping):
+			patience = moveWait
+		}
+
+		fresh, askErr := g.askHomeAgain(c)
+		if refusal, ok := errors.AsType[*api.Error](askErr); ok && refusal.Code == http.StatusNotFound {
+			g.routes.volumes.Remove(id)
+			return askErr
+		}
+		hasMoved := askErr == nil && fresh.Epoch != v.Epoch
+		if askErr == nil { // its address may be new, too
+			v = fresh
+			g.routes.volumes.Add(id, v)
+		}
+		switch {
+		case c.Request().Context().Err() == nil && (hasMoved || time.Since(began) < patience):
+		case isMoving:
+			return api.Errorf(http.StatusServiceUnavailable,
+				"the volume is not ready on its node, %s; try again. `skerry status` says what it waits for", v.Node)
+		default:
+			return api.Errorf(http.StatusServiceUnavailable,
+				"the volume's node, %s, is unreachable; try again. If it stays away, the volume comes back from its copy", v.Node)
 		}
 	}
+}
+
+// askHomeAgain does not wait long for the region, since the old home may be about to answer.
+func (g *gateway) askHomeAgain(c echo.Context) (*volumepb.Volume, error) {
+	_, v, err := callAbout(g, c, subject{"volume", c.Param("id"), time.Second}, refOf(c), schedulerpb.SchedulerClient.GetVolume)
+	return v, err
 }
 
 func (g *gateway) callHome(c echo.Context, v *volumepb.Volume) (sent bool, _ error) {
@@ -97,6 +129,10 @@ func (g *gateway) callHome(c echo.Context, v *volumepb.Volume) (sent bool, _ err
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // Respond closes it
 	if err != nil {
 		return conn.Load() != nil && !errors.Is(err, farewell.ErrStopping), cmp.Or(context.Cause(ctx), err)
+	}
+	if resp.StatusCode == http.StatusMisdirectedRequest {
+		resp.Body.Close()
+		return false, errNotHome
 	}
 	relay.Respond(c.Response(), resp)
 	return true, nil

@@ -44,9 +44,14 @@ func (g *gateway) routeVolumes(e *echo.Echo) {
 
 func describeVolume(v *volumepb.Volume) api.Volume {
 	region, _ := ids.BirthRegion(v.Id)
-	return api.Volume{
-		VolumeID: v.Id, Name: v.Name, Region: region, Node: v.Node, SizeMB: v.LimitBytes >> 20, CreatedAt: time.UnixMilli(v.CreatedUnixMs).UTC(),
+	d := api.Volume{
+		VolumeID: v.Id, Name: v.Name, Region: region, Node: v.Node, SizeMB: v.LimitBytes >> 20,
+		CreatedAt: time.UnixMilli(v.CreatedUnixMs).UTC(), RecoveredFrom: v.RecoveredFrom.GetVolumeId(),
 	}
+	if v.Loss != nil {
+		d.Rewound = &api.VolumeRewind{At: time.UnixMilli(v.Loss.UnixMs).UTC(), To: time.Unix(0, v.Loss.CopyUnixNs).UTC()}
+	}
+	return d
 }
 
 // giveVolume gives a volume, with a token, to its owner.

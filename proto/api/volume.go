@@ -21,6 +21,16 @@ type Volume struct {
 	CreatedAt time.Time `json:"createdAt"`
 	// Domain comes with the token. E2B's SDKs call https://api.DOMAIN for the content, and without it E2B's.
 	Domain string `json:"domain,omitempty"`
+	// Rewound is the last time that it may have lost writes, if it ever may have.
+	Rewound *VolumeRewind `json:"rewound,omitempty"`
+	// RecoveredFrom is the ID of the volume whose lost writes this one holds, if any.
+	RecoveredFrom string `json:"recoveredFrom,omitempty"`
+}
+
+// VolumeRewind says when a volume came back from its copy, and the time of that copy.
+type VolumeRewind struct {
+	At time.Time `json:"at"`
+	To time.Time `json:"to"`
 }
 
 // VolumeMount puts the volume of that name at a path in a sandbox.

@@ -52,5 +52,7 @@ func init() {
 
 	explain[api.NewVolume]("region", "The nearest that the tenant may use, if left out.")
 	explain[api.NewVolume]("sizeMB", "The most that it can hold; 10240 if left out.")
+	explain[api.Volume]("rewound", "Set if it has ever come back from a copy that may have lacked writes.")
+	explain[api.Volume]("recoveredFrom", "The ID of the volume whose lost writes this one holds.")
 	explain[api.VolumeEntry]("type", "What it is.", "file", "directory", "symlink")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,9 +17,13 @@ import (
 
 func volumeCommand() *cobra.Command {
 	show := func(t *table, volumes []api.Volume) {
-		t.row("VOLUME", "NAME", "REGION", "NODE", "SIZE MB")
+		t.row("VOLUME", "NAME", "REGION", "NODE", "SIZE MB", "LOST WRITES AFTER")
 		for _, v := range volumes {
-			t.row(v.VolumeID, v.Name, v.Region, v.Node, v.SizeMB)
+			lost := "-"
+			if v.Rewound != nil {
+				lost = v.Rewound.To.Format(time.RFC3339)
+			}
+			t.row(v.VolumeID, v.Name, v.Region, v.Node, v.SizeMB, lost)
 		}
 	}
 	showOne := func(t *table, v api.Volume) { show(t, []api.Volume{v}) }
