@@ -28,6 +28,8 @@ func TestVolumes(t *testing.T) {
 	w.run("ordinary tools work", testVolumeTools)
 	w.run("a full volume loses nothing", testFullVolume)
 	w.run("refusals", testVolumeRefusals)
+	w.run("locks hold across sandboxes", testVolumeLocks)
+	w.run("two SQLite writers", testSQLiteWriters)
 	w.run("mounts follow a sandbox's life", testMountsThroughLife)
 }
 
