@@ -30,7 +30,7 @@ func (g *gateway) requireVolumeToken(next echo.HandlerFunc) echo.HandlerFunc {
 		token, _ := strings.CutPrefix(c.Request().Header.Get(echo.HeaderAuthorization), "Bearer ")
 		keyID, _, _ := strings.Cut(token, ".")
 		directory := g.directory.Current()
-		if !same(token, g.volumeToken(c.Param("id"), keyID)) {
+		if !g.isVolumeToken(token, c.Param("id")) {
 			return api.Errorf(http.StatusUnauthorized, "send this volume's token as \"Authorization: Bearer TOKEN\"; GET /volumes/{id} gives one")
 		} else if directory.Version == 0 {
 			return errNoDirectory

@@ -89,7 +89,7 @@ func (g *gateway) createVolume(c echo.Context) error {
 	var failures []string
 	for _, region := range candidates {
 		req := &schedulerpb.CreateVolumeRequest{DirectoryVersion: g.directory.Current().Version, Volume: &volumepb.Volume{
-			Id: ids.NewSandbox(region.Name()), Tenant: tenantOf(c), Name: body.Name, LimitBytes: body.SizeMB << 20,
+			Id: g.cfg.Credentials.NewID(region.Name()), Tenant: tenantOf(c), Name: body.Name, LimitBytes: body.SizeMB << 20,
 		}}
 		v, err := regions.Call(ctx, region, regions.Patient, req, schedulerpb.SchedulerClient.CreateVolume)
 		switch code := connect.CodeOf(err); {
