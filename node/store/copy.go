@@ -77,6 +77,9 @@ func (s *Store) Copy(ctx context.Context, to *Store, opts CopyOptions) (Copied, 
 	if err := s.Volumes().copyAll(ctx, to.Volumes(), opts.Recheck, &result); err != nil {
 		return result, err
 	}
+	if err := s.CopyLabels(ctx, to); err != nil {
+		return result, err
+	}
 	// A directory that has been unmounted would look as if all had been deleted.
 	if err := s.Check(ctx); err != nil {
 		return result, err
