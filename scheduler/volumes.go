@@ -181,16 +181,16 @@ func (s *scheduler) DeleteVolume(ctx context.Context, ref *schedulerpb.Ref) (*sc
 }
 
 // nodesWith returns the nodes that may have a volume's files, and are still members.
-func (l *leader) nodesWith(v *state.Volume) []string {
+func (s *scheduler) nodesWith(v *state.Volume) []string {
 	nodes := []string{v.Node}
 	for _, former := range v.Former {
 		nodes = append(nodes, former.Node)
 	}
-	return slices.DeleteFunc(nodes, func(node string) bool { return node == homes.NoNode || l.isRemoved(node) })
+	return slices.DeleteFunc(nodes, func(node string) bool { return node == homes.NoNode || s.isNodeRemoved(node) })
 }
 
-func (l *leader) isRemoved(node string) bool {
-	return l.directory.Current().Removed(string(identity.Node), l.cfg.Region.Name, node)
+func (s *scheduler) isNodeRemoved(node string) bool {
+	return s.directory.Current().Removed(string(identity.Node), s.cfg.Region.Name, node)
 }
 
 // erase frees what it can now of a volume that is not live, and reports whether the store's

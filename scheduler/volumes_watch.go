@@ -76,6 +76,7 @@ func (l *leader) assignVolumes() int64 {
 func (l *leader) volumeView() homes.View {
 	view := homes.View{
 		Now: time.Now(), Grace: l.cfg.NodeGrace, Nodes: map[string]homes.Node{}, Mounted: map[string][]string{},
+		NewID: func() string { return l.cfg.Credentials.NewID(l.cfg.Region.Name) },
 	}
 	// Before the volumes, or one that is newer than that list would pass for deleted.
 	for _, s := range l.record.All() {
@@ -95,7 +96,7 @@ func (l *leader) volumeView() homes.View {
 		node := l.fleet.Node(name)
 		view.Nodes[name] = homes.Node{
 			Address: node.Report.GetAddress(), Incarnation: node.Report.GetIncarnation(), Reachable: node.Reachable,
-			HasStore: l.isMember(node), Draining: slices.Contains(draining, name), Removed: l.isRemoved(name),
+			HasStore: l.isMember(node), Draining: slices.Contains(draining, name), Removed: l.isNodeRemoved(name),
 		}
 	}
 	for _, node := range l.fleet.Nodes() {
@@ -122,12 +123,15 @@ func (l *leader) changeVolume(change homes.Change) {
 // volumeProblems lists the volumes that are behind, have no copy, are unavailable or have lost writes.
 func (l *leader) volumeProblems() []homes.Problem { return l.homes.Problems() }
 
-// addVolumeProgress has a node's drain wait for its volumes, until their next homes serve them.
+// addVolumeProgress has a node's drain wait until it has nothing left of any volume.
 func (l *leader) addVolumeProgress(status *schedulerpb.StatusResponse) {
 	left := map[string]uint32{}
 	for _, v := range l.record.Volumes(func(v *state.Volume) bool { return v.Live }) {
-		for _, node := range dependsOn(v) {
-			left[node]++
+		left[v.Node]++
+		for _, former := range v.Former {
+			if former.Node != v.Node && (v.Arriving || l.fleet.Node(former.Node).Reachable) {
+				left[former.Node]++
+			}
 		}
 	}
 	for _, node := range status.Nodes {
@@ -140,14 +144,6 @@ func (l *leader) addVolumeProgress(status *schedulerpb.StatusResponse) {
 			status.Stuck[id] = problem
 		}
 	}
-}
-
-// dependsOn returns a volume's home, and the one before for as long as it is arriving.
-func dependsOn(v *state.Volume) []string {
-	if v.Arriving && len(v.Former) > 0 {
-		return []string{v.Node, v.Former[len(v.Former)-1].Node}
-	}
-	return []string{v.Node}
 }
 
 // volumesNeedStore reports whether a new store would leave a volume without its files. It

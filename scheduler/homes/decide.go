@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/volumepb"
 )
 
@@ -304,9 +303,8 @@ func (p *Planner) recoverWrites(name string, left *volumepb.Leftover, taken Name
 	if slices.ContainsFunc(v.Former, isObsolete) || slices.ContainsFunc(p.view.Volumes, isRecovered) {
 		return Change{}, false
 	}
-	region, _ := ids.BirthRegion(v.Id)
 	recovered := &volumepb.Volume{
-		Id: ids.NewSandbox(region), Tenant: v.Tenant, Name: v.Name, LimitBytes: v.LimitBytes, CreatedUnixMs: p.view.Now.UnixMilli(),
+		Id: p.view.NewID(), Tenant: v.Tenant, Name: v.Name, LimitBytes: v.LimitBytes, CreatedUnixMs: p.view.Now.UnixMilli(),
 		Node: name, Address: p.view.Nodes[name].Address, Epoch: left.Epoch, Live: true, RecoveredFrom: from,
 	}
 	taken.Reserve(recovered, "recovered")

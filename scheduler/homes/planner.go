@@ -51,6 +51,8 @@ type View struct {
 	Nodes map[string]Node
 	// Mounted has the IDs of the volumes that each node's sandboxes mount.
 	Mounted map[string][]string
+	// NewID returns that of a new volume.
+	NewID func() string
 }
 
 // A Planner is for one term of a leader. The zero value is ready, and is safe for concurrent use.

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/volumepb"
 )
 
@@ -46,7 +47,7 @@ func newScript(t *testing.T) *script {
 // round has the nodes that are asked give these reports, or an empty one.
 func (s *script) round(answers reports) {
 	s.now = s.now.Add(2 * time.Second)
-	view := View{Now: s.now, Grace: time.Minute, Nodes: s.nodes, Mounted: s.mounted}
+	view := View{Now: s.now, Grace: time.Minute, Nodes: s.nodes, Mounted: s.mounted, NewID: ids.Random}
 	for _, v := range s.record {
 		view.Volumes = append(view.Volumes, v)
 	}

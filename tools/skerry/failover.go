@@ -43,7 +43,7 @@ var (
 		func(status api.RegionStatus, name string) (uint32, bool) {
 			return status.Sandboxes, status.Name == api.RegionName(name) && status.Draining
 		}}
-	drainableNode = drainable{"node", "its region's other nodes, or else to another region", (*skerry.Client).DrainNode,
+	drainableNode = drainable{"node", "its region's other nodes, which also get its volumes, or else to another region", (*skerry.Client).DrainNode,
 		func(status api.RegionStatus, name string) (uint32, bool) {
 			i := slices.IndexFunc(status.Nodes, func(n api.NodeStatus) bool { return n.Name == name && n.Draining })
 			if i < 0 {
@@ -95,7 +95,7 @@ func (d drainable) watch(ctx context.Context, admin *skerry.Client, name string,
 			if left == 0 || once {
 				return result, nil
 			} else if len(result.Stuck) >= min(int(left), api.MaxStuck) && time.Since(changed) > stuckFor {
-				return result, errShown("some sandboxes cannot be moved now; they run on, and the drain keeps trying")
+				return result, errShown("some sandboxes or volumes cannot be moved now; they stay in service, and the drain keeps trying")
 			}
 		}
 	}

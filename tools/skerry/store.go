@@ -22,11 +22,12 @@ const copyProgressEvery = 5 * time.Second
 func storeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "copy FROM TO", Short: "Copy a region's store, to move it or to back it up", Args: cobra.ExactArgs(2),
 		Long: "Copy a region's store. Each is a directory or s3://BUCKET/PREFIX, and TO is empty or an earlier copy.\n" +
-			"Only what TO lacks is copied, so a copy that was cut short goes on, and nothing is deleted. Nodes may run meanwhile."}
+			"Only what TO lacks is copied, so a copy that was cut short goes on, and nothing is deleted.\n" +
+			"A volume in TO is replaced by its later state. Nodes may run meanwhile."}
 	keyFile := cmd.Flags().String("store-key-file", "", "the `FILE` that the region's nodes have, if the store is encrypted")
 	var opts store.CopyOptions
 	cmd.Flags().BoolVar(&opts.Recheck, "recheck", false, "also read all that an earlier copy has finished, and mend it")
-	return parent("store", "Work on a region's store of snapshots", report(cmd, func(ctx context.Context, args []string) (store.Copied, error) {
+	return parent("store", "Work on a region's store of snapshots and volumes", report(cmd, func(ctx context.Context, args []string) (store.Copied, error) {
 		stores, err := openStores(ctx, *keyFile, args)
 		if err != nil {
 			return store.Copied{}, err
@@ -40,12 +41,12 @@ func storeCommand() *cobra.Command {
 		}
 		copied, err := stores[0].Copy(ctx, stores[1], opts)
 		if err == nil && len(copied.Damaged) > 0 {
-			err = errShown("some snapshots are damaged, and were left out; all the others have been copied")
+			err = errShown("some snapshots or volumes are damaged, and were left out; all the others have been copied")
 		}
 		return copied, err
 	}, func(t *table, copied store.Copied) {
-		t.row("SNAPSHOTS AND IMAGES", "NEW CHUNKS", "NEW BYTES")
-		t.row(copied.Snapshots, copied.Chunks, copied.Bytes)
+		t.row("SNAPSHOTS AND IMAGES", "VOLUMES", "NEW CHUNKS", "NEW BYTES")
+		t.row(copied.Snapshots, copied.Volumes, copied.Chunks, copied.Bytes)
 		for _, name := range slices.Sorted(maps.Keys(copied.Damaged)) {
 			t.row(name + ": " + copied.Damaged[name])
 		}
