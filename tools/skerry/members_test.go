@@ -320,11 +320,11 @@ func TestTokens(t *testing.T) {
 		t.Error(err, openErr)
 	}
 	first := enrol.Host(c.hosts["fra-scheduler-1"].dir)
-	node := c.hosts["fra-node-1"].dir
+	nodeHost := c.hosts["fra-node-1"].dir
 	for name, dirs := range map[string][]string{
-		"seal.key":     {first.Dir(identity.Gateway), enrol.Host(node).Dir(identity.Node)},
-		"workload.pem": {first.Dir(identity.Gateway), enrol.Host(node).Dir(identity.Node)},
-		"admin.key":    {first.Dir(identity.Gateway), first.Dir(identity.Scheduler), node},
+		"seal.key":     {first.Dir(identity.Gateway), enrol.Host(nodeHost).Dir(identity.Node)},
+		"workload.pem": {first.Dir(identity.Gateway), enrol.Host(nodeHost).Dir(identity.Node)},
+		"admin.key":    {first.Dir(identity.Gateway), first.Dir(identity.Scheduler), nodeHost},
 	} {
 		secret, err := os.ReadFile(filepath.Join(first.AuthorityDir(), name))
 		c.check(err)
