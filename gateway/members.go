@@ -185,8 +185,10 @@ func (g *gateway) checkIsEmpty(c echo.Context, region, node string) error {
 		return refuseRemoval("region %s cannot say what would be lost with %s; try again, or give that up with --force", region, name)
 	case holds.Sandboxes > 0 || holds.Open:
 		return refuseRemoval("%s has %d sandboxes, or may get some; run `skerry %s drain %[1]s` first, or give them up with --force", name, holds.Sandboxes, kind)
+	case holds.Volumes > 0 && node != "":
+		return refuseRemoval("%s may have writes to %d volumes that the store lacks; wait for `skerry node drain %[1]s`, or give those up with --force", name, holds.Volumes)
 	case holds.Volumes > 0:
-		return refuseRemoval("%s has the only copy of %d volumes; have their owners copy and delete them, or give them up with --force", name, holds.Volumes)
+		return refuseRemoval("%s has %d volumes, which cannot leave it; have their owners copy and delete them, or give them up with --force", name, holds.Volumes)
 	case holds.Stored > 0:
 		return refuseRemoval("only %s reaches the store that has %d paused sandboxes and snapshots; give them up with --force", name, holds.Stored)
 	case len(holds.Parts) > 0:

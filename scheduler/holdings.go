@@ -16,7 +16,9 @@ func (s *scheduler) GetHoldings(_ context.Context, req *joinpb.HoldingsRequest) 
 	}
 	concerns := func(node string) bool { return req.Node == "" || node == req.Node }
 	orders, holds := s.record.Orders(), &joinpb.Holdings{}
-	holds.Volumes = uint32(len(s.record.Volumes(func(v *state.Volume) bool { return v.Live && concerns(v.Node) })))
+	holds.Volumes = uint32(len(s.record.Volumes(func(v *state.Volume) bool {
+		return v.Live && (req.Node == "" || slices.Contains(s.nodesWith(v), req.Node))
+	})))
 	for _, sandbox := range s.record.All() {
 		if sandbox.Asleep() {
 			holds.Stored++
