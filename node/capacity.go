@@ -205,6 +205,7 @@ func (a *agent) report() *nodepb.Report {
 		CatalogueVersion: a.catalogue, Templates: a.pool.Stock(), Problems: a.pool.Problems(),
 		Release: release.Version(), DiskMb: a.capacity.disk.Size >> 20, FreeDiskMb: a.capacity.disk.Free >> 20,
 		StoreId: a.storeID, StoreProblem: a.storeProblem, Versions: versions, Images: images,
+		Architecture: runtime.GOARCH, SealKey: a.cfg.Credentials.NodeSealKey(), KeysVersion: a.cfg.Credentials.KeysVersion(),
 		ReserveMb: a.cfg.ReserveMB, Frozen: uint32(len(a.frozen)), AgentPeakMb: a.capacity.agentPeakMB, Stopping: a.stopping,
 		Pressure: a.capacity.pressure, ToPause: a.capacity.toSuspend, IdleMemoryMb: a.freeForSuspendedMB() - a.freeMB(),
 	}
