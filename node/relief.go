@@ -19,8 +19,10 @@ import (
 
 const (
 	// stallWait is how long a call waits for a stalled sandbox to go on, or to be suspended.
-	stallWait = 30 * time.Second
-	stallPoll = 20 * time.Millisecond
+	stallWait = 45 * time.Second
+	// stallCheck is how often a call in flight looks whether it is waiting for that.
+	stallCheck = 5 * time.Second
+	stallPoll  = 20 * time.Millisecond
 	// roomWait is how long a suspended sandbox waits for idle ones to make room for it.
 	roomWait = time.Minute
 )
@@ -89,11 +91,40 @@ func (a *agent) awaitUnstalled(ctx context.Context, s *sandbox) *api.Error {
 			break
 		}
 		if ctx.Err() != nil || time.Since(began) > stallWait {
-			return api.Errorf(http.StatusServiceUnavailable, "the sandbox stands still because it was growing while its node is short of %s. "+
-				"It has lost nothing, and goes on when there is room; try again, or delete other sandboxes", cause)
+			return api.Errorf(http.StatusServiceUnavailable, "%v", stallError(cause))
 		}
 	}
 	return nil
+}
+
+// untilStalledForLong returns a context for a call in flight, which ends if the call would hang.
+func (a *agent) untilStalledForLong(ctx context.Context, s *sandbox) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	// Most calls end before this starts, and cost no goroutine.
+	watch := time.AfterFunc(stallCheck, func() {
+		ticker := time.NewTicker(stallCheck)
+		defer ticker.Stop()
+		for lastRunning := time.Now(); ctx.Err() == nil; {
+			if cause := a.brake.CauseOf(s.instance); cause == pressure.None {
+				lastRunning = time.Now()
+			} else if time.Since(lastRunning) > stallWait {
+				cancel(stallError(cause))
+			}
+			select {
+			case <-ctx.Done():
+			case <-ticker.C:
+			}
+		}
+	})
+	return ctx, func() {
+		watch.Stop()
+		cancel(nil)
+	}
+}
+
+func stallError(cause pressure.Cause) error {
+	return fmt.Errorf("the sandbox stands still because it was growing while its node is short of %s. "+
+		"It has lost nothing, and goes on when there is room; try again, or delete other sandboxes", cause)
 }
 
 // memoryShortage says why the node takes no sandboxes.

@@ -23,8 +23,6 @@ type Config struct {
 	Dir string
 	// LimitBytes is passed only by snapshots that are in use.
 	LimitBytes int64
-	// SpareBytes is not used.
-	SpareBytes int64
 	// Disk is the node's ledger. The cache gives way to its claims.
 	Disk   *diskspace.Ledger
 	Logger *slog.Logger

@@ -17,7 +17,8 @@ const (
 	idleCPU = 0.05
 	// stallPatience is how long a stalled sandbox waits for idle ones to be found.
 	stallPatience = 3 * time.Second
-	// retryAfter is how long a sandbox is passed over after its pause has failed.
+	// retryAfter is how long a sandbox is passed over after its pause has failed. One that
+	// the leader has not begun to pause for as long counts as that too.
 	retryAfter = 30 * time.Second
 )
 
@@ -62,7 +63,9 @@ type Planner[K comparable] struct {
 // A record is what a Planner remembers of a sandbox.
 type record struct {
 	firstSeen, stalledSince, failedAt time.Time
-	chosen, pausing                   bool
+	// askedSince is when the plans began to have it, or zero if the last did not.
+	askedSince      time.Time
+	chosen, pausing bool
 
 	cpuAt   time.Time // zero unless cpuTime is from the last plan
 	cpuTime time.Duration
@@ -83,9 +86,9 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 	p.short = spareMB < memory.SuspendMB() || p.short && spareMB < memory.AdmitMB()
 	plan := Plan[K]{Short: p.short}
 
-	var idle, stalled, busy []candidate[K]
-	var pausingMB int64
-	for _, c := range p.update(now, sandboxes) {
+	var groups groups[K]
+	candidates := p.update(now, sandboxes)
+	for _, c := range candidates {
 		hasNoCalls := !c.InCall && now.Sub(c.lastActive) >= minIdle
 		isQuiet := c.measureCPU(now, hasNoCalls && spareMB < 2*memory.AdmitMB())
 		if hasNoCalls && !c.Stalled {
@@ -93,33 +96,46 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 		}
 		switch {
 		case c.pausing:
-			pausingMB += c.MemoryMB
+			groups.pausingMB += c.MemoryMB
 		case now.Sub(c.failedAt) < retryAfter:
 		case c.Stalled && now.Sub(c.stalledSince) >= stallPatience:
-			stalled = append(stalled, c)
+			groups.stalled = append(groups.stalled, c)
 		case c.Stalled:
 		case isQuiet:
-			idle = append(idle, c)
+			groups.idle = append(groups.idle, c)
 		default:
-			busy = append(busy, c)
+			groups.busy = append(groups.busy, c)
 		}
 	}
-	if !p.short {
-		return plan
+	if p.short {
+		plan.choose(groups, memory, spareMB)
 	}
+	for _, c := range candidates {
+		c.noteAsked(now, slices.Contains(plan.Suspend, c.Key))
+	}
+	return plan
+}
 
-	freedMB := pausingMB
-	choose := func(candidates []candidate[K], neededMB int64) {
+// groups are the sandboxes that could be suspended, by what that would cost their users.
+type groups[K comparable] struct {
+	idle, stalled, busy []candidate[K]
+	// pausingMB is held by those that are being paused already.
+	pausingMB int64
+}
+
+// choose fills in a plan for a shortage. spareMB is what is available, less what is wanted.
+func (plan *Plan[K]) choose(g groups[K], memory hostmem.Reading, spareMB int64) {
+	idle, stalled, busy, freedMB := g.idle, g.stalled, g.busy, g.pausingMB
+	take := func(candidates []candidate[K], neededMB int64) {
 		for _, c := range candidates {
 			if freedMB < neededMB && len(plan.Suspend) < MaxSuspend {
 				plan.Suspend = append(plan.Suspend, c.Key)
-				c.chosen = true
 				freedMB += c.MemoryMB
 			}
 		}
 	}
 	slices.SortFunc(idle, func(a, b candidate[K]) int { return a.lastActive.Compare(b.lastActive) })
-	choose(idle, memory.AdmitMB()-spareMB)
+	take(idle, memory.AdmitMB()-spareMB)
 
 	// Those that work are suspended only to let others go on, and not to make room for a resume.
 	largestFirst := func(a, b candidate[K]) int { return cmp.Compare(b.MemoryMB, a.MemoryMB) }
@@ -132,19 +148,29 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 		}
 		return isTooLarge
 	})
-	choose(stalled, memory.SuspendMB()-memory.AvailableMB)
+	take(stalled, memory.SuspendMB()-memory.AvailableMB)
 
 	// Something else on the host is taking the last of it.
 	slices.SortFunc(busy, largestFirst)
 	if len(tooLarge) == 0 {
-		choose(busy, memory.FloorMB()-memory.AvailableMB)
+		take(busy, memory.FloorMB()-memory.AvailableMB)
 	}
 
 	plan.Exhausted = freedMB == 0 && memory.AvailableMB < memory.SuspendMB()
 	if plan.Exhausted {
 		plan.TooLarge = tooLarge
 	}
-	return plan
+}
+
+func (r *record) noteAsked(now time.Time, isAsked bool) {
+	switch {
+	case !isAsked:
+		r.askedSince = time.Time{}
+	case r.askedSince.IsZero():
+		r.askedSince, r.chosen = now, true
+	case now.Sub(r.askedSince) >= retryAfter:
+		r.failedAt = now
+	}
 }
 
 // update forgets the sandboxes that have gone. The caller holds mu.

@@ -191,6 +191,14 @@ func TestAPauseUnderWayCountsAndOneThatFailedIsPassedOver(t *testing.T) {
 	equal(t, p.after(30, 1400).Suspend, []string{"first"})
 }
 
+func TestASandboxThatTheLeaderLeavesIsPassedOver(t *testing.T) {
+	p := newPlanned()
+	p.addIdle("first", 700, time.Hour)
+	p.addIdle("second", 700, time.Minute)
+	equal(t, p.after(30, 1400).Suspend, []string{"first"})
+	equal(t, p.after(5, 1400).Suspend, []string{"second"})
+}
+
 func TestAPlanIsBounded(t *testing.T) {
 	p := newPlanned()
 	for i := range 100 {
