@@ -205,7 +205,7 @@ func (k partKeeper) install(ctx context.Context, node *nodepb.Report, key parts.
 	return k.installAny(ctx, node, key)
 }
 
-var errPartDamaged = errors.New("put it back with `skerry store copy --recheck`")
+var errPartDamaged = errors.New("delete its manifest, and put it back with `skerry store copy --recheck`")
 
 // installAny tries one build after another.
 func (k partKeeper) installAny(ctx context.Context, node *nodepb.Report, key parts.Key) error {

@@ -70,7 +70,9 @@ func (k partKeeper) watchStore() {
 		}
 		if time.Since(checked) > partsRecheck {
 			checked = time.Now()
-			k.forgetStored()
+			for key := range wanted {
+				k.lookUp(k.ctx, key)
+			}
 		}
 		needed := parts.Of(k.record.Needs()...)
 		for key := range wanted {
@@ -83,12 +85,6 @@ func (k partKeeper) watchStore() {
 			}
 			warned[key] = err != nil
 		}
-	}
-}
-
-func (k partKeeper) forgetStored() {
-	for _, part := range k.record.Parts() {
-		k.images.edit(parts.Image(part).Id, func(m *imageMemo) { m.storeID = "" })
 	}
 }
 
@@ -161,6 +157,7 @@ func (k partKeeper) missing(ctx context.Context) (missing []parts.Key) {
 	return missing
 }
 
+// lookUp reports whether the store has a part, and forgets having seen the builds that it lacks.
 func (k partKeeper) lookUp(ctx context.Context, key parts.Key) bool {
 	for _, part := range k.builds(key) {
 		image := parts.Image(part)
@@ -201,6 +198,19 @@ func (k partKeeper) pending(ctx context.Context) (pending []string) {
 		}
 	}
 	return pending
+}
+
+// unstored says which parts snapshots need that the leader has not seen in the store. It asks nobody.
+func (k partKeeper) unstored() (problems []string) {
+	if time.Since(k.began) < 2*partsRetry { // watchStore has yet to look
+		return nil
+	}
+	for _, key := range parts.Of(k.record.Needs()...) {
+		if !k.isStored(key) {
+			problems = append(problems, k.describeMissing(key))
+		}
+	}
+	return problems
 }
 
 // unsafe returns the parts that snapshots need, and that are neither in the store nor on a

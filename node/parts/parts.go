@@ -180,7 +180,7 @@ func (k *Keeper) Install(ctx context.Context, part *nodepb.Part) error {
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if err != nil {
-		return fmt.Errorf("fetching %s: %w", key, err)
+		return fmt.Errorf("fetching %s from %s/%s: %w", key, refOf(part).Tenant, refOf(part).Id, err)
 	}
 	return nil
 }
