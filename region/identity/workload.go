@@ -68,7 +68,6 @@ func (v Vault) addWorkloadKeys(role Role, to Files) error {
 		if err != nil {
 			return err
 		}
-		to[sealKeyFile], to[workloadKeyFile] = v[sealKeyFile], v[workloadKeyFile]
 		to[egressRootFile] = encodePEM("CERTIFICATE", root.pair.Leaf.Raw)
 		to[egressIssuerFile], err = encodePair(issuer, key)
 		return err
