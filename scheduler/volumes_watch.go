@@ -23,6 +23,8 @@ const (
 	hurriedRound = 100 * time.Millisecond
 	// collectAfterBytes of new chunks are likely to have replaced about as many.
 	collectAfterBytes = 256 << 20
+	// collectWhileBehind is how often garbage is collected while a volume's copy is overdue.
+	collectWhileBehind = time.Minute
 )
 
 // watchVolumes keeps every volume with a home, and erases those that have been deleted.
@@ -31,7 +33,7 @@ func (l *leader) watchVolumes() {
 	defer erasing.Wait()
 	erasing.Go(l.eraseVolumes)
 
-	var last time.Time
+	var last, collected time.Time
 	var added int64
 	for l.sleep(hurriedRound) {
 		if time.Since(last) < volumeRound && !l.homes.IsHurried() {
@@ -39,12 +41,16 @@ func (l *leader) watchVolumes() {
 		}
 		last = time.Now()
 		added += l.assignVolumes()
-		if added > collectAfterBytes {
-			added = 0
+		// A store that takes no copies may be full of garbage.
+		isDue := time.Since(collected) > collectWhileBehind && slices.ContainsFunc(l.homes.Problems(), lacksCopy)
+		if added > collectAfterBytes || isDue {
+			added, collected = 0, time.Now()
 			l.garbage.notice()
 		}
 	}
 }
+
+func lacksCopy(p homes.Problem) bool { return p.Kind == homes.NoCopy || p.Kind == homes.Behind }
 
 // assignVolumes takes one round, and returns how many bytes the homes have added to the store.
 func (l *leader) assignVolumes() int64 {

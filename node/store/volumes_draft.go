@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/storepb"
@@ -132,6 +133,9 @@ func (d *Draft) Apply(ctx context.Context, edit Edit) (added int64, _ error) {
 	if err := d.Renew(ctx); err != nil {
 		return 0, err
 	}
+	if err := d.checkRoom(edit); err != nil {
+		return 0, d.volumes.root.explain(err)
+	}
 	u := &upload{Store: d.volumes.objects, tenant: d.ref.Tenant, seen: map[string]bool{}, folders: map[string]bool{}}
 	values := make([][]byte, len(edit.Chunks))
 	for i, r := range edit.Chunks {
@@ -152,6 +156,24 @@ func (d *Draft) Apply(ctx context.Context, edit Edit) (added int64, _ error) {
 	d.pages = pages
 	maps.Copy(d.folders, u.folders)
 	return u.added, nil
+}
+
+// checkRoom leaves most of a disk's reserve to pauses and checkpoints. The rest lets a volume
+// that has filled the same disk be copied to its end.
+func (d *Draft) checkRoom(edit Edit) error {
+	place := d.volumes.root.bucket
+	if place.Remote() || len(edit.Chunks) == 0 {
+		return nil
+	}
+	disk, err := diskspace.Measure(place.String())
+	if err != nil {
+		return err
+	}
+	var size int64
+	for _, r := range edit.Chunks {
+		size += int64(len(r.Value))
+	}
+	return disk.Check(size, disk.Reserve()-(disk.Reserve()-disk.SaveFloor())/4)
 }
 
 // putValues stores each as a chunk, and returns their hashes.

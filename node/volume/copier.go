@@ -40,8 +40,10 @@ var errUnconfirmed = errors.New("the store no longer has its copy; a new one is 
 type copier struct {
 	*volume
 	draft *store.Draft // nil between copies
-	// edited says that the draft differs from the last copy.
-	edited bool
+	// edited says that the next copy differs from the last, and applied that the draft has some of that.
+	edited, applied bool
+	// advanced is when the draft last took a batch.
+	advanced time.Time
 	// last is the latest copy that is known to be in the store, if any.
 	last *volumepb.Copy
 	// finished is when the last copy began, or was found to be up to date.
@@ -121,7 +123,9 @@ func (c *copier) nextCopy() (wait time.Duration, isLast bool) {
 
 // noteOutcome takes mu.
 func (c *copier) noteOutcome(err error) {
-	if err == nil || errors.Is(err, store.ErrExpired) || errors.Is(err, store.ErrCorrupt) {
+	// An open draft keeps the store from freeing garbage, which may be why it fails.
+	isWorthKeeping := c.applied && time.Since(c.advanced) < c.home.timing.keepDraft
+	if err == nil || !isWorthKeeping || errors.Is(err, store.ErrExpired) || errors.Is(err, store.ErrCorrupt) {
 		c.closeDraft()
 	}
 	c.mu.Lock()
@@ -135,9 +139,10 @@ func (c *copier) noteOutcome(err error) {
 		c.logger.Warn("copying a volume to the store; it is tried again", "error", err)
 	}
 	c.damaged = c.damaged || errors.Is(err, store.ErrCorrupt)
-	if c.draft == nil && c.edited || c.pending.size() > maxPending {
+	if c.draft == nil && c.applied || c.pending.size() > maxPending {
 		c.pending.rescan(c.scanSince)
 	}
+	c.applied = c.applied && c.draft != nil
 }
 
 func describeProblem(err error) string { return strings.ToValidUTF8(fmt.Sprintf("%.200s", err), "") }
@@ -152,7 +157,7 @@ func (c *copier) closeDraft() {
 }
 
 // copy returns nil once the store has the volume as it was at some time after the call.
-// After an error the draft is kept, so that the next call goes on with it.
+// After an error, the next call goes on with the draft if that is still open.
 func (c *copier) copy(ctx context.Context) error {
 	if c.draft == nil {
 		if err := c.begin(ctx); err != nil {
@@ -204,12 +209,12 @@ func (c *copier) begin(ctx context.Context) (err error) {
 	if m == nil || !isExpected || c.damaged {
 		c.scanSince = time.Time{}
 		c.pending.rescan(c.scanSince)
-		c.noteBehind()
+		err = c.markChanged()
 	}
 	c.settled = c.last.GetSettled()
 	mayChange := !c.shouldSettle() || !c.pending.isEmpty()
 	c.mu.Unlock()
-	if c.last.GetSettled() && mayChange {
+	if err == nil && c.last.GetSettled() && mayChange {
 		err = c.unsettle(ctx, m)
 	}
 	if c.damaged {
@@ -219,10 +224,12 @@ func (c *copier) begin(ctx context.Context) (err error) {
 }
 
 // isAhead reports whether a copy is of a later home, or of a later state of this one's disk.
-// One more serial is what an agent leaves that is killed between a commit and its header.
 func isAhead(last *volumepb.Copy, header *volumepb.Header) bool {
-	epoch := last.GetVolume().GetEpoch()
-	return epoch > header.Volume.Epoch || epoch == header.Volume.Epoch && last.GetSerial() > header.Serial+1
+	epoch, serial := last.GetVolume().GetEpoch(), header.Serial
+	if header.ChangedInBoot != "" {
+		serial++ // its agent may have been killed between a commit and the header
+	}
+	return epoch > header.Volume.Epoch || epoch == header.Volume.Epoch && last.GetSerial() > serial
 }
 
 // unsettle tells the store that the volume may change, and then lets it. It takes mu.
@@ -276,12 +283,16 @@ func (c *copier) step(ctx context.Context, first bool) (about *volumepb.Copy, _ 
 	added, err := c.draft.Apply(ctx, b.edit)
 	c.home.added.Add(added)
 	if err == nil {
+		c.applied, c.advanced = c.edited, time.Now()
 		err = b.sync()
 	}
 	if err != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.pending.putBack(b.taken)
+		if c.edited {
+			c.noteBehind()
+		}
 		return nil, err
 	}
 	return about, nil
@@ -351,7 +362,7 @@ func (c *copier) commit(ctx context.Context, about *volumepb.Copy) error {
 			return err
 		}
 	}
-	c.edited, c.damaged, c.scanSince = false, false, scanStart(c.header.Load())
+	c.edited, c.applied, c.damaged, c.scanSince = false, false, false, scanStart(c.header.Load())
 	if c.changedAt.IsZero() {
 		c.behindSince.Store(0)
 		c.handedOver.Store(c.header.Load().Sealed && about.Settled)

@@ -13,7 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/node/store/bucket/s3test"
 	"skerry.dev/skerry/proto/volumepb"
 )
 
@@ -219,6 +221,55 @@ func TestADraftOfAKilledAgentDoesNotHoldGarbageBack(t *testing.T) {
 	})
 }
 
+func TestAFullStoreKeepsItsReserveAndCanFreeItsGarbage(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("mounting needs root")
+	}
+	t.Parallel()
+	dir := t.TempDir()
+	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16m"))
+	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	r := regionAt(t, dir)
+	first, record := r.newVolume(&link{}, quick)
+	first.write(first.make(root, "file", syscall.S_IFREG), 0, noise(1, 8<<20))
+	first.awaitCopy()
+	second, _ := r.newVolume(&link{}, quick)
+	second.write(second.make(root, "file", syscall.S_IFREG), 0, noise(2, 6<<20))
+	second.eventually("the store is full", func() bool {
+		return strings.Contains(second.home.volume(second.id).holding(second.id).Problem, "disk is full")
+	})
+	disk, err := diskspace.Measure(dir)
+	check(t, err)
+	second.equal(disk.Free > disk.SaveFloor(), true)
+
+	first.obey(&volumepb.Order{VolumeId: first.id, Erase: true})
+	first.obey(&volumepb.Order{VolumeId: first.id, EraseCopyOfTenant: record.Tenant})
+	second.eventually("the copy catches up", func() bool {
+		second.collect()
+		return second.home.volume(second.id).holding(second.id).BehindMs == 0
+	})
+	second.equal(second.restored().contents(), second.contents())
+}
+
+func TestAVolumeMovesThroughS3(t *testing.T) {
+	r := regionAt(t, s3test.Start(t).URL("volumes"))
+	timing := quick
+	timing.lease = time.Hour
+	old, record := r.newVolume(&link{}, timing)
+	for seed := range uint64(2) {
+		old.scribble(rand.New(rand.NewPCG(seed, 2)), 15)
+		old.awaitCopy()
+		old.collect()
+	}
+	want := old.contents()
+	old.handOver(record)
+	next := r.node(old.id)
+	next.arrive(record, true)
+	next.collect()
+	next.equal(next.contents(), want)
+	next.equal(next.restored().contents(), want)
+}
+
 func TestWritersWaitForASlowStoreAndNotForOneThatFails(t *testing.T) {
 	t.Parallel()
 	r, l := newRegion(t), &link{}
@@ -285,6 +336,6 @@ func TestACopyOfTheStoreBringsAVolumeBack(t *testing.T) {
 		f.equal(fmt.Sprint(copied.Volumes, copied.Chunks, len(copied.Damaged)), fmt.Sprint(1, maxChunks, 0))
 	}
 	next := backup.node(f.id)
-	f.equal(next.arrive(record, false).MayLackWrites, true)
+	f.equal(next.arrive(record, true).MayLackWrites, true)
 	f.equal(next.contents(), f.contents())
 }

@@ -62,13 +62,15 @@ type timing struct {
 	// settleAfter is how long a volume has to be left alone before its copy says so.
 	settleAfter time.Duration
 	retry       time.Duration
+	// keepDraft is how long a copy that fails is gone on with, and not begun anew.
+	keepDraft time.Duration
 	// lease is a home's. Every node of a region has to agree on it.
 	lease     time.Duration
 	lockLease time.Duration
 }
 
 var defaultTiming = timing{
-	copyAfter: 2 * time.Second, settleAfter: 15 * time.Second, retry: time.Second,
+	copyAfter: 2 * time.Second, settleAfter: 15 * time.Second, retry: time.Second, keepDraft: 2 * time.Minute,
 	lease: 10 * time.Second, lockLease: volumepb.LockLease,
 }
 

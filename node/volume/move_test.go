@@ -71,9 +71,7 @@ func TestAHandOverCanBeCalledOffButNotByALateAssignment(t *testing.T) {
 func TestAHomeThatIsCutOffStopsAndKeepsItsWrites(t *testing.T) {
 	t.Parallel()
 	r, l := newRegion(t), &link{}
-	timing := quick
-	timing.lease = 2 * time.Second
-	old, record := r.newVolume(l, timing)
+	old, record := r.newVolume(l, quick)
 	file, m := old.make(root, "file", syscall.S_IFREG), old.mount("writer")
 	m.lock(file)
 	m.append(file, "copied")
@@ -83,7 +81,7 @@ func TestAHomeThatIsCutOffStopsAndKeepsItsWrites(t *testing.T) {
 	old.equal(m.append(file, ", not copied").Errno, uint32(0))
 	uncopied := old.make(root, "uncopied", syscall.S_IFREG)
 
-	next := &fixture{T: t, home: openTestHome(t, t.TempDir(), r.join(), timing), id: old.id}
+	next := r.node(old.id)
 	next.equal(next.arrive(record, false).MayLackWrites, true)
 	old.want(syscall.EAGAIN, making(root, "late", syscall.S_IFREG))
 
@@ -113,7 +111,7 @@ func TestEitherTheLeaderOrTheStoreKeepsAVolumeServed(t *testing.T) {
 	t.Parallel()
 	l := &link{}
 	timing := quick
-	timing.lease = time.Second
+	timing.lease = 2 * time.Second
 	f, record := newRegion(t).newVolume(l, timing)
 	time.Sleep(timing.lease)
 	f.make(root, "without a leader", syscall.S_IFREG)
@@ -130,16 +128,16 @@ func TestOnlyASettledCopyIsSaidToLackNothing(t *testing.T) {
 	idle.settleAfter = 50 * time.Millisecond
 	for name, c := range map[string]struct {
 		timing    timing
-		end       func(*fixture, *link)
+		end       func(*fixture)
 		mayBeLost bool
 	}{
-		"an orderly stop": {quick, func(f *fixture, _ *link) { f.home.Close() }, false},
-		"a crash":         {quick, func(f *fixture, _ *link) { f.awaitCopy(); f.crash() }, true},
-		"a crash when idle": {idle, func(f *fixture, _ *link) {
+		"an orderly stop": {quick, func(f *fixture) { f.home.Close() }, false},
+		"a crash":         {quick, func(f *fixture) { f.awaitCopy(); f.crash() }, true},
+		"a crash when idle": {idle, func(f *fixture) {
 			f.eventually("its copy is settled", f.isSettled)
 			f.crash()
 		}, false},
-		"a crash just after the first write since a restart": {quick, func(f *fixture, _ *link) {
+		"a crash just after the first write since a restart": {quick, func(f *fixture) {
 			f.home.timing.copyAfter = time.Hour
 			f.restart()
 			f.make(root, "later", syscall.S_IFREG)
@@ -147,16 +145,16 @@ func TestOnlyASettledCopyIsSaidToLackNothing(t *testing.T) {
 		}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, l := newRegion(t), &link{}
+			r := newRegion(t)
 			record := &volumepb.Volume{Id: ids.NewSandbox("sjc"), Tenant: "acme", LimitBytes: 1 << 20}
-			f := &fixture{T: t, home: openTestHome(t, t.TempDir(), r.joinThrough(l), c.timing), id: record.Id}
+			f := &fixture{T: t, home: openTestHome(t, t.TempDir(), r.join(), c.timing), id: record.Id}
 			f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
 			f.confirm(record)
 			file := f.make(root, "file", syscall.S_IFREG)
 			f.write(file, 0, []byte("text"))
-			c.end(f, l)
+			c.end(f)
 			next := r.node(f.id)
-			next.equal(next.arrive(record, false).MayLackWrites, c.mayBeLost)
+			next.equal(next.arrive(record, true).MayLackWrites, c.mayBeLost)
 			next.equal(next.read(file), "text")
 		})
 	}
@@ -177,16 +175,13 @@ func TestAnOldDiskDoesNotOverwriteTheCopy(t *testing.T) {
 	oldDisk := t.TempDir()
 	check(t, os.CopyFS(oldDisk, os.DirFS(f.home.dir)))
 	f.restart()
-	for _, text := range []string{"one", "two"} {
-		f.write(file, 0, []byte(text))
-		f.awaitCopy()
-	}
+	f.write(file, 0, []byte("newer"))
 	f.home.Close()
 
 	f.home = openTestHome(t, oldDisk, r.join(), quick)
 	f.awaitLeftover(&volumepb.Assignment{})
-	f.arrive(record, false)
-	f.equal(f.read(file), "two")
+	f.arrive(record, true)
+	f.equal(f.read(file), "newer")
 }
 
 func TestMountsLearnOfAPowerCut(t *testing.T) {

@@ -34,8 +34,8 @@ type fixture struct {
 var quiet = slog.New(slog.DiscardHandler)
 
 var quick = timing{
-	copyAfter: 5 * time.Millisecond, settleAfter: time.Hour, retry: 10 * time.Millisecond,
-	lease: 300 * time.Millisecond, lockLease: time.Hour,
+	copyAfter: 5 * time.Millisecond, settleAfter: time.Hour, retry: 10 * time.Millisecond, keepDraft: time.Second,
+	lease: 3 * time.Second, lockLease: time.Hour,
 }
 
 func check(t *testing.T, err error) {
