@@ -96,7 +96,12 @@ func (s *Server) Watch(ctx context.Context, req *keyringpb.WatchRequest) (*keyri
 	defer cancel()
 	for {
 		changed := s.creds.KeysChanged()
-		if view := s.creds.Keyring(); view.GetVersion() > req.Version {
+		view := s.creds.Keyring()
+		// Its removal and the new keys may have come together, and its connection not be cut yet.
+		if s.creds.IsLockedOut(identity.Caller(ctx)) {
+			return nil, deny("this node has been removed")
+		}
+		if view.GetVersion() > req.Version {
 			return &keyringpb.WatchResponse{Keyring: identity.NodeViewOf(view)}, nil
 		}
 		select {
