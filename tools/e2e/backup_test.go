@@ -28,6 +28,7 @@ func TestBackupAndRestore(t *testing.T) {
 	w.check(err)
 	w.equal(info.Mode(), os.FileMode(0o600))
 	w.contains(w.fails(nil, "backup", filepath.Join(w.dir, "env")), "is not a backup")
+	w.seedCopy(store, filepath.Join(safe, "store"))
 	w.contains(w.skerry("store", "copy", store, filepath.Join(safe, "store"), "--json"), `"snapshots": 5`) // three are parts
 
 	w.check(w.client.DeleteSecret(t.Context(), "token"))
@@ -40,6 +41,7 @@ func TestBackupAndRestore(t *testing.T) {
 	w.env = map[string]string{"SKERRY_ADMIN_KEY": w.env["SKERRY_ADMIN_KEY"]}
 	w.contains(w.skerry("backup", "verify", file, "--json"), `"region": "local"`)
 	w.contains(w.skerry("restore", file, "--dir", w.dir, "--yes"), "skerry restore finish")
+	w.seedCopy(filepath.Join(safe, "store"), store)
 	w.skerry("store", "copy", filepath.Join(safe, "store"), store)
 	w.start()
 	w.contains(w.skerry("status"), "skerry restore finish")

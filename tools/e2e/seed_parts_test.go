@@ -101,3 +101,10 @@ func (w world) seedStores() {
 		}
 	}
 }
+
+// seedCopy makes to an earlier copy of a store that has only its parts, which take long to copy.
+func (w world) seedCopy(from, to string) {
+	for _, name := range []string{"identity", "chunks/skerry", "snapshots/skerry"} {
+		w.check(linkTree(filepath.Join(from, name), filepath.Join(to, name)))
+	}
+}
