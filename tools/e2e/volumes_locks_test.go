@@ -77,7 +77,7 @@ with open("/mnt/locks/ranges", "r+") as f:
 // ledgerProgram adds rows until it has added COUNT, or ~/stop exists. A row's number is the count of
 // those before it, and one row of another table has that count too. It prints how many it has added.
 const ledgerProgram = `
-import os, sqlite3, sys
+import os, sqlite3, sys, time
 db = sqlite3.connect(sys.argv[1], timeout=120, isolation_level=None)
 db.executescript("""begin immediate;
     create table if not exists entries (n integer primary key, filler);
@@ -87,6 +87,7 @@ added = 0
 while added < int(sys.argv[2]) and not os.path.exists(os.path.expanduser("~/stop")):
     db.execute("begin immediate")
     (n,) = db.execute("select n from total").fetchone()
+    time.sleep(0.05)  # without locks, another writer now reads the same count
     db.execute("insert into entries values (?, randomblob(20000))", (n,))
     db.execute("update total set n = ?", (n + 1,))
     db.execute("commit")

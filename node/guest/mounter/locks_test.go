@@ -60,17 +60,21 @@ func TestSQLiteWritersUnderLinux(t *testing.T) {
 	if _, err := exec.LookPath("python3"); err != nil {
 		t.Skip("SQLite is reached through python3")
 	}
-	mountTwice(t).run(`cat >count.py <<-END
-		import sqlite3, sys
+	mountTwice(t).run(`touch a/db; cat >count.py <<-END
+		import os, sqlite3, sys, time
 		db = sqlite3.connect(sys.argv[1] + "/db", timeout=60, isolation_level=None)
 		db.execute("create table if not exists t (n integer primary key, filler)")
+		open(sys.argv[1] + ".ready", "w").close()
+		while not (os.path.exists("a.ready") and os.path.exists("b.ready")):
+		    time.sleep(0.01)
 		for _ in range(15):
 		    db.execute("begin immediate")
 		    (n,) = db.execute("select count(*) from t").fetchone()
+		    time.sleep(0.05)  # without locks, the other now reads the same count
 		    db.execute("insert into t values (?, randomblob(3000))", (n,))
 		    db.execute("commit")
 		END
-		python3 count.py a & python3 count.py b; wait $!
+		timeout 90 python3 count.py a & timeout 90 python3 count.py b; wait $!
 		python3 -c 'import sqlite3; db = sqlite3.connect("b/db")
 print(*db.execute("pragma integrity_check").fetchone(), *db.execute("select count(*) from t").fetchone())'
 		python3 -c 'import sqlite3; sqlite3.connect("a/wal").executescript("pragma journal_mode=wal; create table t (n)")' 2>&1 | tail -1`,
