@@ -119,9 +119,10 @@ func testWebIdentity(w online) {
 	child = child.resume()
 	w.equal(child.sh("./awslogin"), child.SandboxID)
 
-	// A clone has the tokens of its own create.
-	clone := w.create(options{Template: b.snapshot().SnapshotID})
-	w.equal(clone.sh("ls -A "+guestpb.TokensDir), "")
+	// A clone has its source's tokens under its own ID, except for those that it defines anew.
+	redefined := api.IAM{Tokens: map[string]api.IAMToken{"other": {Audience: "a third", TokenType: api.TokenJWTSVID}}}
+	clone := w.create(options{Template: b.snapshot().SnapshotID, IAM: redefined})
+	w.equal(clone.sh("ls -A $SKERRY_TOKENS_DIR; ./awslogin"), "aws\n"+clone.SandboxID)
 
 	opts.IAM.Tokens["../up"] = opts.IAM.Tokens["aws"]
 	_, err = w.client.Create(w.Context(), opts)
