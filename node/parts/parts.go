@@ -128,7 +128,7 @@ func (k *Keeper) store(ctx context.Context, key parts.Key, files map[string]stri
 		flat[url.PathEscape(name)] = []string{path}
 	}
 	part := describe(key, digest)
-	opts := store.PutOptions{Rewrite: check == Rewrite}
+	opts := store.PutOptions{Rewrite: check == Rewrite, Coarse: true}
 	_, err = k.cfg.Store.Put(ctx, refOf(part), &nodepb.Snapshot{Format: nodepb.Format}, flat, opts)
 	return part, err
 }

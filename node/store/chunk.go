@@ -33,6 +33,8 @@ type cutRule struct {
 var (
 	cutObjects = cutRule{every: 5, minBytes: 4 * pageBytes}
 	cutData    = cutRule{every: 24, minBytes: 8 * pageBytes}
+	// cutCoarse is for a large file that never changes, where each chunk costs a request.
+	cutCoarse = cutRule{every: 8, minBytes: 48 * pageBytes}
 )
 
 var zeroPage [pageBytes]byte
@@ -47,6 +49,11 @@ type Files map[string][]string
 // split visits the chunks of a file, in order, and returns its size. It leaves
 // out zeros between chunks. data is valid only during the visit.
 func split(layers []string, visit func(offset int64, data []byte) error) (size int64, err error) {
+	return splitBy(ruleByContents, layers, visit)
+}
+
+// splitBy is split, with the rule that ruleFor gives for each page.
+func splitBy(ruleFor func(page []byte) cutRule, layers []string, visit func(offset int64, data []byte) error) (size int64, err error) {
 	file, err := sparse.Open(layers)
 	if err != nil {
 		return 0, err
@@ -64,7 +71,7 @@ func split(layers []string, visit func(offset int64, data []byte) error) (size i
 		for last := offset+int64(len(data)) == file.Size(); len(data) >= maxChunkBytes || last && len(data) > 0; {
 			n := pageBytes
 			if !bytes.HasPrefix(data, zeroPage[:]) {
-				n = chunkLength(data)
+				n = chunkLength(data, ruleFor)
 				if err := visit(offset, data[:n]); err != nil {
 					return 0, err
 				}
@@ -75,19 +82,26 @@ func split(layers []string, visit func(offset int64, data []byte) error) (size i
 }
 
 // chunkLength measures the chunk at the start of data.
-func chunkLength(data []byte) int {
+func chunkLength(data []byte, ruleFor func(page []byte) cutRule) int {
 	end := min(len(data), maxChunkBytes)
 	for n := pageBytes; n < end; n += pageBytes {
-		page, rule := data[n-pageBytes:n], cutData
-		if holdsPointers(page) {
-			rule = cutObjects
-		}
+		page := data[n-pageBytes : n]
+		rule := ruleFor(page)
 		if n >= rule.minBytes && (bytes.Equal(page, zeroPage[:]) || crc32.Checksum(page, castagnoli)%rule.every == 0) {
 			return n
 		}
 	}
 	return end
 }
+
+func ruleByContents(page []byte) cutRule {
+	if holdsPointers(page) {
+		return cutObjects
+	}
+	return cutData
+}
+
+func coarseRule([]byte) cutRule { return cutCoarse }
 
 // holdsPointers guesses from a sample of a page's words.
 func holdsPointers(page []byte) bool {

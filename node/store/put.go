@@ -33,6 +33,8 @@ type PutOptions struct {
 	TrustChunks bool
 	// Rewrite relies on none of them.
 	Rewrite bool
+	// Coarse makes few, large chunks.
+	Coarse bool
 }
 
 // Sizes are those of a stored snapshot, in bytes.
@@ -94,8 +96,12 @@ func (s *Store) write(ctx context.Context, ref *nodepb.StoredRef, manifest *stor
 
 func (u *upload) putFile(ctx context.Context, name string, layers []string) (*storepb.File, error) {
 	file, crew := &storepb.File{Name: name}, u.newCrew(ctx)
+	ruleFor := ruleByContents
+	if u.Coarse {
+		ruleFor = coarseRule
+	}
 	var err error
-	file.Size, err = split(layers, func(offset int64, data []byte) error {
+	file.Size, err = splitBy(ruleFor, layers, func(offset int64, data []byte) error {
 		chunk := &storepb.Chunk{Offset: offset, Length: uint32(len(data))}
 		file.Chunks = append(file.Chunks, chunk)
 		buffer := chunkBuffers.Get().(*chunkBuffer)
