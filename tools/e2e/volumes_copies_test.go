@@ -22,6 +22,7 @@ func TestVolumesOutliveTheirHomes(t *testing.T) {
 	w := startWorld(t, "--regions=1", "--schedulers=1", "--nodes=2", "--pool=0", "--node-grace=8s")
 	w.run("a drain loses nothing", testVolumeDrain)
 	w.run("a home is lost, and returns", testVolumeHomeLost)
+	w.run("a home reboots in order", testVolumeHomeReboot)
 	w.run("a home has an empty disk", testVolumeEmptyDisk)
 	w.eventually("the store has nothing of the deleted volumes", func() bool {
 		return countFiles(filepath.Join(w.dir, "sjc-store", "volumes")) == 0
@@ -128,7 +129,7 @@ func testVolumeHomeLost(w world) {
 
 	w.eventually("the volume is back", func() bool { return v.now().Rewound != nil })
 	w.equal(v.now().Node != v.Node, true)
-	w.contains(b.sh("touch ~/stop; until [ -e ~/done ]; do sleep 0.05; done; cat ~/added"), "disk I/O error")
+	w.contains(b.sh("touch ~/stop; until [ -e ~/done ]; do sleep 0.05; done; cat ~/added"), "sqlite3.OperationalError")
 	rows := b.ledgerRows(db)
 	w.equal(rows >= 5, true)
 	w.equal(b.sh("rm ~/stop; "+ledgerCommand(db, 1)), "1")
@@ -152,6 +153,18 @@ func testVolumeHomeLost(w world) {
 	w.equal(v.read("last"), "since")
 	w.equal(b.ledgerRows(db), rows+1)
 	w.check(w.client.DeleteVolume(w.Context(), recovered.VolumeID))
+}
+
+func testVolumeHomeReboot(w world) {
+	v := w.volume("rebooted", 0)
+	b := w.create(mounting(v))
+	b.holdLock("/mnt/rebooted/file")
+	w.equal(b.pokeHolder(), "written")
+	w.skerry("dev", "reboot", "--dir", w.dir, v.Node)
+	w.awaitHealthy("sjc")
+	w.equal(b.pokeHolder(), "written")
+	w.equal(v.read("file"), "poked\npoked")
+	w.equal(v.now().Rewound == nil, true)
 }
 
 func testVolumeEmptyDisk(w world) {
