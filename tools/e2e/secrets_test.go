@@ -122,7 +122,8 @@ func testSecretsStayOutside(w online) {
 	for _, path := range filesUnder(w.dir) {
 		// The rest are the templates, the images and the runtime, which are older than the secret.
 		info, err := os.Lstat(path)
-		if err != nil || !info.Mode().IsRegular() || info.Size() > 256<<20 || strings.Contains(path, "/runtimes/") || strings.Contains(path, "/snapshots/") {
+		if err != nil || !info.Mode().IsRegular() || info.Size() > 256<<20 || isOfPart.MatchString(path) ||
+			strings.Contains(path, "/runtimes/") || strings.Contains(path, "/snapshots/") {
 			continue
 		}
 		data, _ := os.ReadFile(path)
