@@ -48,7 +48,8 @@ type leeway struct {
 	graceMB int64 // before a process is killed
 	// lifted says that the cgroup's limit may be above hardLimitMB, for a save or a restore.
 	lifted bool
-	inUse  bool // that save or restore is under way
+	inUse  bool  // that save or restore is under way
+	heapMB int64 // the kernel's before it began
 }
 
 func (in *Instance) limitMB() int64 {
@@ -80,7 +81,7 @@ func (in *Instance) makeRoomToSave(ctx context.Context) (done func(), err error)
 			return nil, err
 		}
 	}
-	if err := in.lift(headroomMB + maxSaveHeaps*heapMB); err != nil {
+	if err := in.lift(headroomMB+maxSaveHeaps*heapMB, heapMB); err != nil {
 		release()
 		return nil, err
 	}
@@ -95,11 +96,11 @@ func (in *Instance) makeRoomToRestore(ctx context.Context, snapshot *Snapshot) (
 	if in.runtime.Info().OwnMemory || !snapshot.DiskOnly && 3*snapshot.MemoryMb < in.limitMB() {
 		return func() {}, nil
 	}
-	return func() { in.settle(ctx, largeHeapMB) }, in.lift(3 * in.hardLimitMB())
+	return func() { in.settle(ctx, largeHeapMB) }, in.lift(3*in.hardLimitMB(), 0)
 }
 
 // lift raises the cgroup's limit until settle.
-func (in *Instance) lift(extraMB int64) error {
+func (in *Instance) lift(extraMB, heapMB int64) error {
 	l := &in.leeway
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -107,7 +108,8 @@ func (in *Instance) lift(extraMB int64) error {
 		return err
 	}
 	// The daemon lists a sandbox's files ahead of a snapshot.
-	l.lifted, l.inUse, l.graceMB = true, true, maxGraceMB
+	l.graceMB = maxGraceMB
+	l.lifted, l.inUse, l.heapMB = true, true, heapMB
 	return nil
 }
 
@@ -135,8 +137,8 @@ func (in *Instance) tighten(usedMB int64) (limitMB int64) {
 	l := &in.leeway
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.inUse {
-		return in.limitMB() + l.graceMB
+	if l.inUse { // processes may run again before the heap has shrunk
+		return in.limitMB() + l.graceMB + max(0, in.heapMB()-l.heapMB)
 	}
 	l.graceMB = max(0, min(l.graceMB, usedMB+graceStepMB-in.limitMB()))
 	limitMB = in.limitMB() + l.graceMB
@@ -173,9 +175,13 @@ func (in *Instance) WatchMemory(ctx context.Context) {
 			pause = max(minWatchInterval, beat.Within(untilTrouble))
 		case in.snapshots.Load()%2 == 1 || in.Held(): // its daemon cannot answer
 			pause = minWatchInterval
+		case in.MemoryMB() <= limitMB: // the heap shrank between the two measurements
+			pause = minWatchInterval
 		case in.heapMB() > 2*largeHeapMB && time.Since(shrunk) > shrinkEvery:
-			in.shrinkFrozen(ctx)
-			shrunk, pause = time.Now(), 0
+			pause = minWatchInterval
+			if in.shrinkFrozen(ctx) {
+				shrunk, pause = time.Now(), 0
+			}
 		case in.KillLargest(ctx) == nil:
 			pause = 0
 		default:
@@ -186,16 +192,18 @@ func (in *Instance) WatchMemory(ctx context.Context) {
 }
 
 // shrinkFrozen spares processes from being killed for the kernel's garbage, such as that of
-// a snapshot which an earlier agent began. They cannot grow meanwhile.
-func (in *Instance) shrinkFrozen(ctx context.Context) {
-	if !in.saving.TryLock() { // the snapshot ends with a shrink
-		return
+// a snapshot which an earlier agent began. They cannot grow meanwhile. It reports false if a
+// snapshot is under way.
+func (in *Instance) shrinkFrozen(ctx context.Context) bool {
+	if !in.saving.TryLock() {
+		return false
 	}
 	defer in.saving.Unlock()
 	_ = in.standStill(ctx, func() error { // a machine that cannot go on says so itself
 		in.shrink(ctx)
 		return nil
 	})
+	return true
 }
 
 // KillLargest has the guest kill one process, and waits until its memory has been freed. It
