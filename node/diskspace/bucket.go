@@ -3,7 +3,9 @@ package diskspace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"syscall"
 
 	"skerry.dev/skerry/node/store/bucket"
 )
@@ -32,8 +34,9 @@ func (g guarded) Put(ctx context.Context, name string, data []byte) error {
 		if len(data) <= smallObject {
 			keep = d.Floor() / 2
 		}
-		if err := d.Check(int64(len(data)), keep); err != nil {
-			return err
+		if d.Free-keep < int64(len(data)) { // not ErrFull, since it may be another disk than the node's
+			return fmt.Errorf("the store's disk is full, but for a reserve of %d MB; delete snapshots, or add space (%w)",
+				keep>>20, syscall.ENOSPC)
 		}
 	}
 	return g.Bucket.Put(ctx, name, data)

@@ -102,7 +102,9 @@ func TestAStoreLeavesTheFloor(t *testing.T) {
 	check(t, err)
 	store := Guard(plain)
 	check(t, store.Put(t.Context(), "chunks/a", make([]byte, 12*mb)))
-	wantFull(t, store.Put(t.Context(), "chunks/b", make([]byte, 2*mb)))
+	if err := store.Put(t.Context(), "chunks/b", make([]byte, 2*mb)); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("got %v, want a full store", err)
+	}
 	write(t, dir, "file", 2*mb)
 	check(t, store.Put(t.Context(), "labels/a", []byte("small")))
 }
