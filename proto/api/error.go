@@ -12,6 +12,8 @@ type Error struct {
 	Code      int    `json:"code"` // the HTTP status, which SDKs read from here
 	Message   string `json:"message"`
 	SandboxID string `json:"sandboxId,omitempty"`
+	// RewoundTo is set by a client, from HeaderRewoundTo.
+	RewoundTo string `json:"-"`
 }
 
 // Errorf returns an Error with the given HTTP status.

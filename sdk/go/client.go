@@ -151,6 +151,6 @@ func (c *Client) do(req *http.Request) (*http.Response, error) {
 	if data, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10)); err == nil {
 		_ = json.Unmarshal(data, refusal) // a proxy on the way may send anything
 	}
-	refusal.Code = resp.StatusCode
+	refusal.Code, refusal.RewoundTo = resp.StatusCode, resp.Header.Get(api.HeaderRewoundTo)
 	return nil, refusal
 }

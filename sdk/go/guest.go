@@ -52,6 +52,7 @@ var statusOfCode = map[connect.Code]int{
 	connect.CodeNotFound:          http.StatusNotFound,
 	connect.CodeAlreadyExists:     http.StatusConflict,
 	connect.CodeResourceExhausted: http.StatusTooManyRequests,
+	connect.CodeAborted:           http.StatusConflict,
 	connect.CodeUnavailable:       http.StatusServiceUnavailable,
 	connect.CodeDeadlineExceeded:  http.StatusGatewayTimeout,
 }
@@ -69,7 +70,7 @@ func plain(ctx context.Context, err error) error {
 		if !known {
 			status = http.StatusInternalServerError
 		}
-		return &api.Error{Code: status, Message: coded.Message()}
+		return &api.Error{Code: status, Message: coded.Message(), RewoundTo: coded.Meta().Get(api.HeaderRewoundTo)}
 	}
 	return err
 }

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from e2b import SandboxException
 from e2b_code_interpreter.code_interpreter_sync import Sandbox
 
 READY_SECONDS = 240
@@ -105,6 +106,18 @@ def run(sandbox: Sandbox, what: str, code: str) -> Any:
     return execution.results[0]
 
 
+def hear_of_rewind(sandbox: Sandbox) -> None:
+    try:
+        with step("The next call waits for the failover, and is told of it"):
+            sandbox.run_code("secret")
+    except SandboxException as told:
+        if "went back in time" not in str(told):
+            raise
+        print(f"  {told}")
+    else:
+        sys.exit("it should have been told")
+
+
 def try_in_forks(parent: Sandbox) -> None:
     windows = 3, 7, 30
     with step(f"Fork it {len(windows)} ways, each to smooth the frame its own way"):
@@ -155,6 +168,7 @@ def main() -> None:
         with step("Checkpoint it, in both regions"):
             call(f"/sandboxes/{sandbox.sandbox_id}/checkpoint", "POST")
         kill_region(folder, nearest)
+        hear_of_rewind(sandbox)
         after = run(sandbox, "Ask the same sandbox for that variable", "secret")
         show_place(sandbox, next_nearest)
         print(f"  secret is {after.text}")

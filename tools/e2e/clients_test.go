@@ -35,6 +35,8 @@ type subject struct {
 
 	// What its timeout in hours, and its policy, may be: the last that was acknowledged, and any that failed since.
 	hours, denied []string
+	// told is when a call was last told of a rewind, or may have been and lost its answer.
+	told time.Time
 }
 
 // persist repeats a call until it succeeds or is refused for good.
@@ -151,7 +153,16 @@ func (u *subject) append() (text string, err error) {
 		result, err = u.RunCode(ctx, fmt.Sprintf("ledger += %q; ledger", word))
 		return err
 	})
+	_, isRewind := skerry.RewoundTo(err)
+	if isRewind || err != nil && skerry.StatusOf(err) == 0 {
+		u.mu.Lock()
+		u.told = time.Now()
+		u.mu.Unlock()
+	}
 	switch text = strings.Trim(result.Value, "'"); {
+	case isRewind:
+		u.count("rewinds that were told")
+		return "", err // it was not passed on
 	case err != nil && strings.Contains(err.Error(), "it is paused"), err != nil && strings.Contains(err.Error(), "refused"):
 		return "", err // it was not passed on
 	case err != nil && strings.Contains(err.Error(), "was not found"), err == nil && result.Error != "":
@@ -186,6 +197,11 @@ func (u *subject) explainLosses(word, text string, began time.Time) {
 		return
 	}
 	u.count("times that work was lost")
+	u.afterwards(func() { // the call that was told may return after this one
+		if u.told.Before(oldest) {
+			u.breach("%s has lost a call that was answered at %s, and no call was told", u.SandboxID, oldest.Format(time.StampMilli))
+		}
+	})
 	var events []api.Event
 	err := u.persist("reading events", func(ctx context.Context) (err error) {
 		events, err = u.Events(ctx)

@@ -83,6 +83,7 @@ func TestDurable(t *testing.T) {
 	w.run("only a sandbox that has run is saved", testIdleCheckpoints)
 	w.run("a lost region", testLostRegion)
 	w.run("a lost node, and a crash", testLostNode)
+	w.run("a region's nodes reboot", testRebootWithStandby)
 	w.run("moves", testMoves)
 	w.run("drains", testDrains)
 	w.run("a private region", testPrivateRegion)
@@ -180,7 +181,8 @@ func testLostRegion(w world) {
 	if <-inFlight == nil {
 		w.Error("the call in flight did not fail")
 	}
-	w.equal(b.python("x"), "42") // one call, which waits
+	w.equal(b.wantRewind().Equal(checkpoint.TakenAt), true) // one call, which waits
+	w.equal(b.python("x"), "42")
 	w.equal(b.sh("cat file; echo $KEPT; ls in-flight >/dev/null 2>&1 || echo not replayed"), "saved\nyes\nnot replayed")
 	after := b.info()
 	w.equal(fmt.Sprint(after.Region, after.EndAt, after.Network.AllowOut, after.EnvdAccessToken), fmt.Sprint("fra", before.EndAt, before.Network.AllowOut, b.EnvdAccessToken))
@@ -191,6 +193,8 @@ func testLostRegion(w world) {
 	w.contains(b.egress(), "other.test@:0 refused: not in allowOut")
 	b.awaitStandby("sin")
 
+	child.wantRewind()
+	rolledBack.wantRewind()
 	w.equal(child.python("x"), "42")
 	w.equal(rolledBack.sh("cat file"), "early")
 	w.equal(paused.state(), api.StatePaused)
@@ -249,6 +253,24 @@ func testLostNode(w world) {
 	b.awaitAnswer("true")
 	b.recall()
 	w.contains(fmt.Sprint(b.events()), "crashed "+home+">sjc")
+}
+
+// Its host's shutdown leaves the standby all of it, so that even the loss of the region then loses nothing.
+func testRebootWithStandby(w world) {
+	long(w.T)
+	w.awaitSandboxes("sjc", 0)
+	b := w.create(durable(seattle))
+	b.remember("1M")
+	w.reboot(w.busyNode())
+	w.signal(syscall.SIGKILL, "sjc")
+	w.eventually("the standby has it", func() bool {
+		now, err := w.client.Get(w.Context(), b.SandboxID)
+		return err == nil && now.Region == "fra"
+	})
+	b.recall()
+	w.wantNoIncident(b)
+	w.restart("sjc")
+	w.awaitWhole()
 }
 
 // counting makes calls until stop, which fails the test if one failed, was lost or was made twice.
@@ -361,17 +383,20 @@ func TestForcedFailover(t *testing.T) {
 		w.refused(err, http.StatusBadRequest, "needs force")
 
 		w.contains(w.skerry("region", "failover", "--force", "--json"), `"fra": 1`)
+		west.wantRewind()
 		w.equal(west.sh("cat file; echo new >file"), "saved")
 		w.equal(east.awaitAnswer(stoodStill), "1")
 		w.equal(east.events(), "[]")
 		w.check(west.SetTimeout(w.Context(), 2*time.Hour))
-		late := w.create(durable(paris))
-		w.equal(late.Durability.Survives, api.SurvivesNode)
+		_, err = w.tryCreate(durable(paris))
+		w.refused(err, http.StatusServiceUnavailable, "needs a standby", "skerry.regions=fra")
+		w.equal(w.create(durable(paris, api.MetadataRegions, "fra")).Durability.Survives, api.SurvivesNode)
+		w.contains(w.skerry("status"), "with no standby", "UNPROTECTED", west.SandboxID)
 
 		// A gateway that knows nothing asks sjc first, which has the majority and a stale copy.
 		w.restart("sjc", "gateway")
 		w.equal(west.awaitAnswer("cat file"), "new")
-		for _, b := range []box{west, east, late} {
+		for _, b := range []box{west, east} {
 			b.awaitStandby("sjc")
 		}
 		w.awaitSandboxes("sjc", 0)

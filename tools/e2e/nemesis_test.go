@@ -28,6 +28,8 @@ type soak struct {
 	ending  atomic.Bool
 	// unrest is odd while a create may fail: during two faults at once, or one of the gateway's.
 	unrest atomic.Int64
+	// powerCuts is odd during one.
+	powerCuts atomic.Int64
 
 	mu     sync.Mutex
 	broken []string // promises
@@ -88,6 +90,20 @@ func cutting(cut dev.Cut) nemesis {
 	}
 }
 
+// rebooting is over when it returns, so the fault lasts as long as the reboot does.
+func rebooting(hard bool) nemesis {
+	return func(s *soak, region string, dice *rand.Rand) func() {
+		if hard {
+			s.powerCuts.Add(1)
+			defer s.powerCuts.Add(1)
+		}
+		s.check(dev.Reboot(s.Context(), s.dir, aNode(s, region, dice), hard))
+		return func() {}
+	}
+}
+
+func allSchedulers(_ *soak, region string, _ *rand.Rand) string { return region + "-scheduler" }
+
 func wholeRegion(_ *soak, region string, _ *rand.Rand) string { return region }
 
 func aScheduler(_ *soak, region string, dice *rand.Rand) string {
@@ -128,6 +144,7 @@ var nemeses = map[string]nemesis{
 	"kill a node": killing(aNode), "stop a node": stopping(aNode), "stop all nodes": stopping(allNodes),
 	"cut off": cutting(dev.CutAll), "cut inbound": cutting(dev.CutInbound), "cut outbound": cutting(dev.CutOutbound),
 	"cut from the regions": cutting(dev.CutRegions), "cut from the gateway": cutting(dev.CutGateway),
+	"reboot a node": rebooting(false), "cut a node's power": rebooting(true), "kill all schedulers": killing(allSchedulers),
 	"drain a region": draining(false), "drain a node": draining(true),
 	"kill the gateway": killing(func(*soak, string, *rand.Rand) string { return "gateway" }),
 }
@@ -206,6 +223,10 @@ func runSoak(t *testing.T, seed uint64, blows []blow) []string {
 		clients.Go(func() { s.useDurables(rand.New(rand.NewPCG(seed, 10+i))) })
 	}
 	clients.Go(func() { s.useOrdinaries(rand.New(rand.NewPCG(seed, 20))) })
+	for i := range uint64(2) {
+		clients.Go(func() { s.useKeeper(rand.New(rand.NewPCG(seed, 30+i))) })
+	}
+	clients.Go(s.useVolume)
 	s.eventually("the canaries run", func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -253,11 +274,13 @@ var leaseBlows = []blow{
 	{[]string{"cut from the regions"}, 9 * time.Second}, {[]string{"kill a leader"}, time.Second}, {[]string{"stop a region"}, 9 * time.Second},
 }
 
+var rebootBlows = []blow{{[]string{"reboot a node"}, time.Second}, {[]string{"cut a node's power"}, time.Second}}
+
 func TestFaults(t *testing.T) {
 	long(t)
 	t.Parallel()
 	const seed = 1
-	for _, broken := range runSoak(t, seed, append(leaseBlows, randomBlows(rand.New(rand.NewPCG(seed, 0)), 2)...)) {
+	for _, broken := range runSoak(t, seed, slices.Concat(leaseBlows, rebootBlows, randomBlows(rand.New(rand.NewPCG(seed, 0)), 2))) {
 		t.Error(broken)
 	}
 }

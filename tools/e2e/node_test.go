@@ -24,12 +24,12 @@ const idleMachines = 4
 
 func TestNode(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, "--regions=1", "--schedulers=1", "--node-grace=15s")
+	w := startWorld(t, "--regions=1", "--schedulers=1", "--node-grace=3s")
 	w.run("adoption", testAdoption)
 	w.run("orphans", testOrphans)
 	w.run("stuck deletes", testStuckDeletes)
 	w.run("crashed sandbox", testCrashedSandbox)
-	w.run("quiet, then lost", testQuietNode)
+	w.run("silent for long", testQuietNode)
 	w.run("the largest fork", testLargestFork)
 	w.run("a stall in the only region", testStallInOnlyRegion)
 	w.run("burst", testBurst)
@@ -159,25 +159,17 @@ func testCrashedSandbox(w world) {
 }
 
 func testQuietNode(w world) {
-	b := w.create(options{})
+	b := w.create(options{Timeout: time.Hour})
 	b.sh("echo kept >file")
-	w.signal(syscall.SIGSTOP, node)
+	w.signal(syscall.SIGKILL, node)
 	_, err := b.tryPython("1")
 	w.refused(err, http.StatusServiceUnavailable, node)
+	w.eventually("the status says so", func() bool { return strings.Contains(w.skerry("status"), "1 sandboxes wait for node "+node) })
+	time.Sleep(4 * time.Second) // past the node's grace
 	w.equal(w.listed(), idsOf(b))
-	w.signal(syscall.SIGCONT, node)
-	w.equal(b.sh("cat file"), "kept")
-
-	w.signal(syscall.SIGKILL, node)
-	w.eventually("it is lost", func() bool {
-		_, err := w.client.Get(w.Context(), b.SandboxID)
-		return err != nil && strings.Contains(err.Error(), "lost with node "+node)
-	})
-	_, err = b.tryPython("1")
-	w.refused(err, http.StatusBadGateway, "lost")
 	w.restart(node)
-	w.awaitMachines(node, idleMachines)
-	w.equal(w.listed(), "[]")
+	w.equal(b.sh("cat file"), "kept")
+	w.awaitHealthy("sjc")
 }
 
 // A region would be passed over for this, if there were another.

@@ -17,7 +17,7 @@ import (
 // These flags mean the same to a role's own command, to serve and to dev.
 
 func schedulerFlags(flags *pflag.FlagSet, cfg *scheduler.Config) {
-	flags.DurationVar(&cfg.NodeGrace, "node-grace", scheduler.DefaultNodeGrace, "how long a silent node with no sandboxes stays listed")
+	flags.DurationVar(&cfg.NodeGrace, "node-grace", scheduler.DefaultNodeGrace, "how long a silent node keeps its volumes, and stays listed if it has no sandboxes")
 	flags.DurationVar(&cfg.PausedRetention, "paused-retention", 0, "delete a sandbox that stays paused this long (0: never)")
 	flags.Uint64Var(&cfg.SnapshotEntries, "snapshot-entries", 8192, "Raft log entries between snapshots")
 }
