@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"net/http"
+	"slices"
 
 	"golang.org/x/mod/semver"
 	"google.golang.org/protobuf/proto"
@@ -85,6 +86,8 @@ func inheritWorkload(source, own *networkpb.Workload) *networkpb.Workload {
 		return cmp.Or(own, source)
 	}
 	workload := proto.CloneOf(source)
+	// A token that the clone defines anew is readable only if the clone says so.
+	workload.Readable = slices.DeleteFunc(workload.Readable, func(name string) bool { return own.GetAudiences()[name] != "" })
 	proto.Merge(workload, own)
 	return workload
 }

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	jobTimeout = 5 * time.Minute
+	// jobTimeout allows for a sandbox of millions of files, on a busy host.
+	jobTimeout = 20 * time.Minute
 	// collectTimeout is longer, since no user waits.
 	collectTimeout = 30 * time.Minute
 	// jobKept is how long a repeat gets a finished job's result.
@@ -60,7 +61,8 @@ func (a *agent) startJob(req *nodepb.Job) *job {
 	case len(a.jobs) >= maxJobs:
 		return refusedJob(outcome(nodepb.Outcome_OUTCOME_BUSY, "busy: it has had %d jobs in the last minute", maxJobs))
 	}
-	j := &job{done: make(chan struct{}), forUser: req.GetCollect() == nil && req.GetListAfter() == nil && req.GetFetchImage() == nil}
+	isUpkeep := req.GetCollect() != nil || req.GetListAfter() != nil || req.GetFetchImage() != nil || req.GetStoreParts() != nil
+	j := &job{done: make(chan struct{}), forUser: !isUpkeep}
 	j.asked.Store(time.Now().UnixNano())
 	a.jobs[req.Id] = j
 	a.work.Go(func() {
@@ -107,6 +109,10 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 		reply, err = a.receive(ctx, req.Id, kind.Receive)
 	case *nodepb.Job_FetchImage:
 		reply, err = done(), a.fetchImage(ctx, kind.FetchImage.Image, kind.FetchImage.Source, "")
+	case *nodepb.Job_StoreParts:
+		reply, err = a.storeParts(ctx, kind.StoreParts)
+	case *nodepb.Job_InstallParts:
+		reply, err = a.installParts(ctx, kind.InstallParts)
 	case *nodepb.Job_Unpack:
 		reply, err = done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
 	case *nodepb.Job_Volume:

@@ -56,6 +56,9 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 	if s == nil {
 		return a.gone(w, id)
 	}
+	if refusal := a.awaitUnstalled(r.Context(), s); refusal != nil {
+		return refusal
+	}
 	call, err := s.calls.Enter(r.Context(), s.ctx, callKinds[r.URL.Path])
 	if err == nil {
 		defer call.Leave()
@@ -78,6 +81,8 @@ func (a *agent) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 	}
 	ctx, cancel := s.whileLeased(r.Context())
 	defer cancel()
+	ctx, unwatch := a.untilStalledForLong(ctx, s)
+	defer unwatch()
 
 	req := relay.Request(ctx, r, "http", "guest")
 	if isTunnel {

@@ -17,6 +17,9 @@ const admitRetry = time.Second
 // given a new one.
 func (l *leader) admit(node string) {
 	mayFound := func() bool {
+		if l.record.StoreID() != "" && l.volumesNeedStore(node) {
+			return false
+		}
 		return l.record.IsEmpty() && (l.record.StoreID() == "" || time.Since(l.began) > placement.QuietAfter && len(l.members()) == 0)
 	}
 	join := &nodepb.Join{}

@@ -72,6 +72,8 @@ func TestASchedulerFromAnOldCopyDeletesNothingAndAdoptsWhatIsNewer(t *testing.T)
 			n.change(func() {
 				if kept = slices.Clone(store.stored); forget { // as a new host would have
 					n.watermark = 0
+				} else { // the store's may have been lost
+					r.labels.Delete("watermark")
 				}
 			})
 			r.run(0)

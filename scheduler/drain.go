@@ -142,6 +142,7 @@ func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
 	for _, node := range status.Nodes {
 		node.Assigned = assigned[node.Report.Node]
 	}
+	l.addVolumeProgress(status)
 }
 
 func (l *leader) isSentAway(s *state.Sandbox) bool {

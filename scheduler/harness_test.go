@@ -254,6 +254,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case command.GetJob().GetJoin() != nil:
 		n.storeID = cmp.Or(command.GetJob().GetJoin().StoreId, command.GetJob().GetJoin().NewId)
 	case n.doOwnJob(command.GetJob(), reply):
+	case command.GetJob().GetVolume() != nil: // it has none
 	case command.GetJob() != nil && n.onJob != nil:
 		reply = n.onJob(command.GetJob())
 	case command.GetGrant() != nil:

@@ -85,8 +85,9 @@ func (s *scheduler) lead(ctx context.Context) {
 		var wg sync.WaitGroup
 		for _, task := range l.unlessHeld([]func(){
 			l.commitConfirms, l.expire, l.reapAbandoned, l.reconcile, l.register, l.steer, l.settlePauses, l.collectGarbage, l.watchRevoked,
-			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.eraseVolumes,
+			func() { l.peers.Run(ctx) }, l.holdLease, l.lendLeases, l.tend, l.watchReplicas, l.watchTraces, l.evacuate, l.obeyForce, l.watchVolumes,
 			l.watchBuilds, l.gatherImages, l.vacate, l.suspendForNodes, l.keepLabels,
+			l.parts().askNodes, l.parts().watchStore,
 		}) {
 			wg.Go(task)
 		}
@@ -196,7 +197,7 @@ func (l *leader) work(ctx context.Context, node string, job *nodepb.Job) (*nodep
 		case reply.Outcome == nodepb.Outcome_OUTCOME_BUSY:
 			return nil, unavailable("node %s: %s; try again", node, reply.Detail)
 		case reply.Outcome != nodepb.Outcome_OUTCOME_STARTING:
-			return reply, nil
+			return reply, l.parts().recordCaptured(ctx, node, job, reply)
 		}
 	}
 	return nil, ctx.Err()

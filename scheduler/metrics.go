@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/telemetry"
+	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -103,6 +104,13 @@ func (l *leader) measureRegion(s telemetry.Scrape) {
 	}
 	for kind, count := range incidents {
 		s.Gauge("skerry_incidents_last_hour", "Sandboxes that were lost, or went back in time, in the last hour.", float64(count), "kind", kind)
+	}
+	volumes := map[homes.Kind]int{homes.NoCopy: 0, homes.Behind: 0, homes.Unavailable: 0, homes.LostWrites: 0}
+	for _, problem := range l.volumeProblems() {
+		volumes[problem.Kind]++
+	}
+	for kind, count := range volumes {
+		s.Gauge("skerry_volume_problems", "Volumes that have lost writes in the last day, or could.", float64(count), "kind", string(kind))
 	}
 	s.Gauge("skerry_sandboxes_stuck", "Sandboxes that should move or be restored, and whose last attempt failed.", float64(c.stuck))
 	s.Gauge("skerry_checkpoint_age_seconds", "The most work that any running durable sandbox would lose now.", c.oldest.Seconds())

@@ -111,6 +111,9 @@ func (l *leader) sendAhead(ctx context.Context, s *state.Sandbox, saved *nodepb.
 	if to.node = cmp.Or(to.node, l.findNode(s.Tenant, saved)); to.node == "" {
 		return nil, unavailable("no other node of region %s can take it", l.cfg.Region.Name)
 	}
+	if err := l.parts().equip(ctx, to.node, saved); err != nil {
+		return nil, err
+	}
 	return saved, l.unpack(ctx, to.node, &nodepb.StoredRef{Tenant: s.Tenant, Id: saved.Id}, to.base.GetId())
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/regions"
 	"skerry.dev/skerry/region/replog"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
@@ -64,7 +65,7 @@ func (o *offer) checkTenant(id string, shape *directorypb.Shape) error {
 
 func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 	for began := time.Now(); ; {
-		reservation, err := o.fleet.Reserve(placement.Request{
+		reservation, err := o.parts().reserve(placement.Request{
 			Template: o.place.Shelf(), Built: o.place.Built, BypassPool: o.place.BypassPool, From: o.place.From,
 			StoreID: o.record.StoreID(), Refused: o.refused, Draining: o.draining, MicroVMOnly: o.tenant.GetMicrovmOnly(),
 			TryHome: o.patient && !o.turnedAway, Displaced: o.place.Displaced,
@@ -106,6 +107,15 @@ func (o *offer) probe() (node string, _ error) {
 // an error if another placement should be tried. A copy that is left behind is an
 // orphan for reconcile.
 func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, reservation *placement.Reservation) (*nodepb.Reply, error) {
+	if err := o.parts().equip(ctx, node, o.place.From); err != nil {
+		reservation.Release()
+		if ctx.Err() != nil {
+			return nil, err
+		}
+		o.refused[node] = true
+		o.refusals = append(o.refusals, regions.ReasonOf(err))
+		return nil, nil
+	}
 	place := proto.CloneOf(o.place)
 	place.SandboxId, place.Epoch = id, epoch
 	command, timeout := &nodepb.Command{Kind: &nodepb.Command_Place{Place: place}, Label: o.label}, commandTimeout

@@ -110,6 +110,7 @@ func (l *leader) copyTo(ctx context.Context, region string, req *schedulerpb.Rec
 	if req.Source, err = l.offerStored(ctx, req.Saved.Node, &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: req.Saved.Id}, region); err != nil {
 		return nil, err
 	}
+	req.Parts = l.parts().of(req.Saved)
 	req.Sandbox = &state.Sandbox{Id: req.Sandbox.Id, Tenant: req.Sandbox.Tenant, Metadata: req.Sandbox.Metadata}
 	return callPeer(ctx, l, region, req, schedulerpb.SchedulerClient.Receive)
 }

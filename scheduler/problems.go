@@ -73,5 +73,12 @@ func (l *leader) problems() (all []string) {
 	if late := l.takeCensus(time.Now()).late; late > 0 {
 		all = append(all, fmt.Sprintf("%d durable sandboxes are far behind with their checkpoints", late))
 	}
-	return all
+	volumes := l.volumeProblems()
+	for _, problem := range volumes[:min(len(volumes), api.MaxStuck)] {
+		all = append(all, problem.Text)
+	}
+	if more := len(volumes) - api.MaxStuck; more > 0 {
+		all = append(all, fmt.Sprintf("volumes have %d more problems", more))
+	}
+	return append(all, l.parts().unstored()...)
 }

@@ -119,11 +119,7 @@ func settlementOf(adopted adoption, region string, v *survey, req *backuppb.Sett
 			m.effects.Add(backuppb.Effect_ACTION_DESTROYED, "stored state", ref.Tenant+"/"+id, "it is a pause, snapshot or checkpoint that is not on record")
 		}
 	}
-	for _, volume := range record.Volumes(func(v *state.Volume) bool { return v.Live }) {
-		if !v.answered[volume.Node] {
-			m.effects.Add(backuppb.Effect_ACTION_NOTED, "volume", volume.Tenant+"/"+volume.Name, fmt.Sprintf("its files are on node %s, which did not answer", volume.Node))
-		}
-	}
+	m.settleVolumes(record, v.volumes)
 	return m.amendment
 }
 

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -69,8 +68,17 @@ func (l *leader) admitSandbox(ctx context.Context, req *schedulerpb.ReceiveReque
 	} else if !req.IgnoreQuota {
 		overQuota = l.checkStored(req.Sandbox.Tenant)
 	}
+	if overQuota != nil {
+		return "", overQuota
+	}
+	if err := l.parts().receive(ctx, req); err != nil {
+		return "", err
+	}
 	node, err := o.probe()
-	return node, cmp.Or(overQuota, err)
+	if err != nil {
+		return "", err
+	}
+	return node, l.parts().equip(ctx, node, from) // now, so that a failover does not wait for them
 }
 
 func (l *leader) unpack(ctx context.Context, node string, ref *nodepb.StoredRef, baseID string) error {

@@ -42,6 +42,9 @@ func (b *backups) RestoreRegion(ctx context.Context, req *backuppb.RestoreReques
 	if req.DryRun || len(a.amends) == 0 && !req.Hold {
 		return &backuppb.RestoreResponse{Effects: a.effects}, nil
 	}
+	if err := l.parts().add(old.Parts()); err != nil {
+		return nil, rpcError(err)
+	}
 	if !held {
 		if l, err = l.setHeld(ctx, true); err != nil {
 			return nil, err
@@ -89,7 +92,7 @@ func additions(record, old *state.Store, isNew bool, v *survey) (a amendment) {
 		if name := fmt.Sprintf("%s/%s", volume.Tenant, volume.Name); !isNew {
 			a.effects.Add(backuppb.Effect_ACTION_GONE, "volume", name, "it has been deleted since")
 		} else {
-			a.effects.Add(backuppb.Effect_ACTION_RETURNS, "volume", name, "its files have to be on node "+volume.Node)
+			a.effects.Add(backuppb.Effect_ACTION_RETURNS, "volume", name, "")
 			a.add(&statepb.Amend{PutVolumes: []*state.Volume{volume}})
 		}
 	}

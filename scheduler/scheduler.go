@@ -159,7 +159,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 			return err
 		}
 		defer s.voter.Close()
-		path, handler := directorypb.NewFederationHandler(s.voter.Handler(), options)
+		path, handler := directorypb.NewFederationHandler(s.voter.Handler(), options, connect.WithReadMaxBytes(directory.MaxBytes))
 		routes.Handle(path, identity.Allow(handler, identity.Gateway, identity.Scheduler))
 		tasks = append(tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
 	}

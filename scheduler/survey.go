@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/lease"
 	"skerry.dev/skerry/region/regions"
@@ -33,6 +34,7 @@ type survey struct {
 	labels []*schedulerpb.Label
 	// networks are those that the copies run under, by sandbox.
 	networks map[string]*networkpb.Network
+	volumes  *volumeSurvey
 }
 
 type foundCopy struct {
@@ -99,6 +101,10 @@ func (l *leader) survey(ctx context.Context) (*survey, error) {
 		v.doubts = append(v.doubts, fmt.Sprintf("its store could not be listed (%s); whatever is in it that is not on record will be deleted", regions.ReasonOf(err)))
 	}
 	l.findLabels(ctx, v)
+	if v.stored != nil {
+		v.doubts = append(v.doubts, l.parts().lost(ctx)...)
+	}
+	v.volumes = l.surveyVolumes(ctx)
 	if l.ctx.Err() != nil {
 		return nil, rpcError(state.ErrConflict)
 	}
@@ -151,7 +157,7 @@ func (b *backups) Review(ctx context.Context, req *backuppb.ReviewRequest) (*bac
 	reply := &backuppb.ReviewResponse{Held: orders.Held, Forced: orders.Forced, Listed: v.stored != nil}
 	used := record.Images()
 	for id, ref := range v.stored {
-		if image := (&directorypb.Image{Tenant: ref.Tenant, Id: id}); directorypb.IsImageID(id) {
+		if image := (&directorypb.Image{Tenant: ref.Tenant, Id: id}); directorypb.IsImageID(id) && !parts.IsID(id) {
 			if reply.Images = append(reply.Images, image); !used[id] {
 				reply.UnusedImages = append(reply.UnusedImages, image)
 			}

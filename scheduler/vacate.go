@@ -64,7 +64,7 @@ func (l *leader) departed(directory *directorypb.Directory) []string {
 		}
 	}
 	for _, v := range l.record.Volumes(func(*state.Volume) bool { return true }) {
-		stays(v.Tenant, v.Id, "a volume here, which cannot move; have its files copied, and it deleted")
+		stays(v.Tenant, v.Id, "a volume here, which cannot leave the region; have its files copied, and it deleted")
 	}
 	for t, b := range directory.Builds(directorypb.Build_STATE_BUILDING) {
 		if b.Region == l.cfg.Region.Name {

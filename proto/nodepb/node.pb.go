@@ -2409,11 +2409,11 @@ func (x *Parts) GetParts() []*Part {
 	return nil
 }
 
-// StoreParts puts in the store the parts that a node's sandboxes run on, and those
-// of needs that it has.
+// StoreParts has a node put its parts in the store.
 type StoreParts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Needs []*Needs               `protobuf:"bytes,1,rep,name=needs,proto3" json:"needs,omitempty"`
+	// If not empty, only those that these name.
+	Needs []*Needs `protobuf:"bytes,1,rep,name=needs,proto3" json:"needs,omitempty"`
 	// Also write those that the store seems to have.
 	Rewrite       bool `protobuf:"varint,2,opt,name=rewrite,proto3" json:"rewrite,omitempty"`
 	unknownFields protoimpl.UnknownFields

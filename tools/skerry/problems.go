@@ -88,7 +88,7 @@ func (p *problemList) addNode(n api.NodeStatus) {
 		return
 	}
 	p.add(n.Refused != "", "node %s is refused (%s)", n.Name, n.Refused)
-	p.add(n.Draining, "node %s is draining, and has %d sandboxes left", n.Name, n.Assigned)
+	p.add(n.Draining, "node %s is draining, and has %d sandboxes and volumes left", n.Name, n.Assigned)
 	p.add(n.Pressure != "", "node %s takes no sandboxes: %s", n.Name, n.Pressure)
 	p.add(n.FreeMemoryMB < n.MemoryMB/shortShare, "node %s is short of memory: %d MB are free", n.Name, n.FreeMemoryMB)
 	p.add(n.FreeDiskMB < n.DiskMB/shortShare, "node %s is short of disk: %d MB are free", n.Name, n.FreeDiskMB)
