@@ -30,7 +30,7 @@ func (s *scheduler) GetFitness(ctx context.Context, req *schedulerpb.FitnessRequ
 	}
 	reply.Reached = s.callNodes(ctx)
 	if l := s.leader.Load(); l != nil {
-		reply.Pending = l.pending(reply.Reached)
+		reply.Pending = append(l.pending(reply.Reached), l.parts().pending(ctx)...)
 	} else if reply.Region.Leading {
 		reply.Pending = []string{"its leader is still reading the log"}
 	}

@@ -5,13 +5,15 @@ import (
 	"slices"
 
 	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
 
 // GetHoldings says what the removal of a node, or of the region, would cost.
-func (s *scheduler) GetHoldings(_ context.Context, req *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
-	if _, err := s.fresh(); err != nil {
+func (s *scheduler) GetHoldings(ctx context.Context, req *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
+	l, err := s.fresh()
+	if err != nil {
 		return nil, err
 	}
 	concerns := func(node string) bool { return req.Node == "" || node == req.Node }
@@ -37,5 +39,12 @@ func (s *scheduler) GetHoldings(_ context.Context, req *joinpb.HoldingsRequest) 
 			holds.Open = true
 		}
 	}
-	return holds, nil
+	// A node that has not been heard may have any of them.
+	report := s.fleet.Node(req.Node).Report
+	for _, key := range l.parts().unsafe(ctx, concerns) {
+		if report == nil || slices.Contains(parts.On(report), key) {
+			holds.Parts = append(holds.Parts, key.String())
+		}
+	}
+	return holds, ctx.Err()
 }

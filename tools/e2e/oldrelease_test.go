@@ -1,0 +1,65 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	skerry "skerry.dev/skerry/sdk/go"
+)
+
+// oldReleaseVariable names a checkout of release 33eca20 in which `make build` has run.
+const oldReleaseVariable = "SKERRY_TEST_OLD_RELEASE"
+
+// That release gave its nodes the deployment's keys, and kept no parts in its store.
+func TestKeysAndPartsOfTheFirstRelease(t *testing.T) {
+	old := os.Getenv(oldReleaseVariable)
+	if old == "" {
+		t.Skip("NOT run; set " + oldReleaseVariable + " to a built checkout of 33eca20")
+	}
+	current := program
+	t.Cleanup(func() { program = current })
+	program = filepath.Join(old, "bin", "skerry")
+	n, safe, internal := newInternet(t), t.TempDir(), freePorts(t, 6)
+	flags := n.flags("--listen="+freePorts(t, 1), "--internal="+internal, "--pool=0", "--store="+filepath.Join(safe, "store"))
+	w := online{startDeployment(t, "serve", flags...), n}
+	key, secret := w.env["E2B_API_KEY"], w.newSecret("kept")
+	running, paused := w.create(withCredentials()), w.create(withCredentials())
+	w.wantCredentials(running, secret)
+	paused.remember("1M")
+	paused.pause()
+
+	w.stop()
+	program = current
+	w.start()
+	w.wantCredentials(running, secret)
+	w.eventually("the node has deleted the deployment's keys", func() bool {
+		_, err := os.Stat(filepath.Join(w.dir, "node", "credentials", "seal.key"))
+		return errors.Is(err, fs.ErrNotExist)
+	})
+	w.wantCredentials(running, secret)
+	w.skerry("wait")
+	w.contains(w.skerry("credentials", "rotate"), "generation 1")
+	w.wantCredentials(running, secret)
+	w.check(running.Kill(w.Context()))
+	file := filepath.Join(safe, "backup")
+	w.skerry("backup", file)
+
+	// A new host has only the backup and the store.
+	w.stop()
+	w.skerry("node", "purge", "--dir", filepath.Join(w.dir, "node"))
+	w.check(os.RemoveAll(w.dir))
+	w.env = map[string]string{"SKERRY_ADMIN_KEY": w.env["SKERRY_ADMIN_KEY"]}
+	w.skerry("restore", file, "--dir", w.dir, "--yes")
+	w.start()
+	w.skerry("restore", "finish", "--yes")
+	w.skerry("wait")
+	w.client = skerry.New(w.url(), key)
+	resumed := w.reach(paused).resume()
+	resumed.recall()
+	w.wantCredentials(resumed, secret)
+}
