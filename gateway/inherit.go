@@ -50,11 +50,8 @@ func inheritNetwork(source, own *networkpb.Network, body *api.NewSandbox, asksFo
 
 func inheritEgress(source, own *networkpb.Egress, named api.Egress, asksForInternet bool) *networkpb.Egress {
 	egress := &networkpb.Egress{Lists: source.GetLists(), Offline: source.GetOffline(), Rules: source.GetRules(), Proxy: source.GetProxy()}
-	switch {
-	case asksForInternet, own.GetOffline(), named.DenyOut != nil:
+	if asksForInternet || own.GetOffline() || len(named.AllowOut) > 0 || len(named.DenyOut) > 0 {
 		egress.Lists, egress.Offline = own.GetLists(), own.GetOffline()
-	case named.AllowOut != nil: // alone, that denies nothing, so the source's denials stay
-		egress.Lists = unlessEmpty(&networkpb.Lists{Allow: own.GetLists().GetAllow(), Deny: source.GetLists().GetDeny()})
 	}
 	if named.Rules != nil {
 		egress.Rules = own.GetRules()

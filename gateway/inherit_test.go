@@ -34,8 +34,9 @@ func TestACloneHasItsSourcesNetworkUnlessItsCreateNamesAnother(t *testing.T) {
 		"offline": {`{"allow_internet_access": false}`, `egress {offline: true}`, nil, `egress {offline: true ` + rules + `} ` + ingress},
 		"another host": {
 			`{"network": {"allowOut": ["b.test"]}}`, `egress {lists {allow: "b.test"}}`, nil,
-			`egress {offline: true lists {allow: "b.test"} ` + rules + `} ` + ingress,
+			`egress {lists {allow: "b.test"} ` + rules + `} ` + ingress,
 		},
+		"empty lists": {`{"network": {"allowOut": [], "denyOut": []}}`, ``, nil, source},
 		"only other rules": {
 			`{"network": {"rules": {}}}`, ``, nil, `egress {offline: true lists {allow: "a.test"}} ` + ingress,
 		},

@@ -127,7 +127,7 @@ groups:
           summary: "{{ $labels.region }} has no lease, so its durable sandboxes are frozen"
       - alert: SkerryDurableUnprotected
         expr: max by (region) (skerry_durable_sandboxes{protection="none"}) > 0
-        for: 5m
+        for: 1m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} durable sandboxes in {{ $labels.region }} have no standby"
@@ -144,10 +144,38 @@ groups:
         annotations:
           summary: "{{ $labels.region }} cannot move or restore {{ $value }} sandboxes"
       - alert: SkerrySandboxesLost
-        expr: sum by (region) (increase(skerry_sandboxes_lost_total[10m])) > 5
+        expr: max by (region) (skerry_incidents_last_hour{kind="lost"}) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.region }} has lost about {{ $value | humanize }} sandboxes in 10 minutes"
+          summary: "{{ $labels.region }} has lost {{ $value }} sandboxes in the last hour"
+      - alert: SkerrySandboxesRewound
+        expr: max by (region) (skerry_incidents_last_hour{kind="rewound"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} sandboxes of {{ $labels.region }} have gone back in time in the last hour"
+      - alert: SkerrySandboxesUnreachable
+        expr: max by (region) (skerry_sandboxes_unreachable) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} sandboxes of {{ $labels.region }} wait for a node that is silent"
+      - alert: SkerryRegionHeld
+        expr: max by (region) (skerry_region_held) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The record of {{ $labels.region }} has gone back in time, and it serves nothing"
+      - alert: SkerryVolumesAtRisk
+        expr: max by (region, kind) (skerry_volume_problems{kind!="lost_writes"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} volumes of {{ $labels.region }} have the problem {{ $labels.kind }}"
+      - alert: SkerryVolumesRewound
+        expr: max by (region) (skerry_volume_problems{kind="lost_writes"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} volumes of {{ $labels.region }} have come back from their copies, and may have lost writes"
       - alert: SkerryRegionFailedOver
         expr: sum by (region) (increase(skerry_sandboxes_recovered_total{cause="region_lost"}[10m])) > 0
         labels: {severity: warning}
@@ -161,13 +189,25 @@ groups:
         for: 30s
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} nodes of {{ $labels.region }} are quiet, and their sandboxes will be lost"
+          summary: "{{ $value }} nodes of {{ $labels.region }} are silent"
       - alert: SkerryNodeRefused
         expr: skerry_node_admitted == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.process }} has not joined its region's store"
+      - alert: SkerryNodeUnderPressure
+        expr: skerry_node_pressure == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.process }} takes no sandboxes, for lack of memory or disk"
+      - alert: SkerrySandboxesStalled
+        expr: skerry_node_stalled_machines > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} sandboxes stand still on {{ $labels.process }} until it has room"
       - alert: SkerryRegionNearlyFull
         expr: sum by (region) (skerry_node_memory_free_bytes) / sum by (region) (skerry_node_memory_bytes) < 0.1
         for: 10m

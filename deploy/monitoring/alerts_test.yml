@@ -145,7 +145,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'skerry_nodes{region="fra",state="unreachable"}', values: 1+0x40}
-      - {series: 'skerry_sandboxes_lost_total{region="fra"}', values: 0+0x25 40+0x15}
+      - {series: 'skerry_incidents_last_hour{region="fra",kind="lost"}', values: 0+0x25 1+0x15}
       - {series: 'skerry_node_memory_bytes{region="fra"}', values: 100+0x40}
       - {series: 'skerry_node_memory_free_bytes{region="fra"}', values: 5+0x40}
       - {series: 'skerry_pool_warm{region="fra",template="base"}', values: 0+0x40}
@@ -161,6 +161,29 @@ tests:
           - {labels: '{alertname="SkerryRegionNearlyFull"}', value: 1}
           - {labels: '{alertname="SkerryPoolEmpty"}', value: 1}
           - {labels: '{alertname="SkerryEgressNearlyFull"}', value: 1}
+
+  - name: work that is lost, or could be
+    interval: 1m
+    input_series:
+      - {series: 'skerry_incidents_last_hour{region="fra",kind="lost"}', values: 0+0x40}
+      - {series: 'skerry_incidents_last_hour{region="fra",kind="rewound"}', values: 0+0x25 1+0x15}
+      - {series: 'skerry_sandboxes_unreachable{region="fra"}', values: 3+0x40}
+      - {series: 'skerry_region_held{region="sin"}', values: 1+0x40}
+      - {series: 'skerry_volume_problems{region="fra",kind="behind"}', values: 1+0x40}
+      - {series: 'skerry_volume_problems{region="fra",kind="lost_writes"}', values: 1+0x40}
+      - {series: 'skerry_node_pressure{process="n1"}', values: 1+0x40}
+      - {series: 'skerry_node_stalled_machines{process="n1"}', values: 2+0x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="SkerrySandboxesRewound"}', value: 1}
+          - {labels: '{alertname="SkerrySandboxesUnreachable"}', value: 1}
+          - {labels: '{alertname="SkerryRegionHeld"}', value: 1}
+          - {labels: '{alertname="SkerryVolumesAtRisk"}', value: 1}
+          - {labels: '{alertname="SkerryVolumesRewound"}', value: 1}
+          - {labels: '{alertname="SkerryNodeUnderPressure"}', value: 1}
+          - {labels: '{alertname="SkerrySandboxesStalled"}', value: 1}
 
   - name: a broken store
     interval: 1m

@@ -5,16 +5,20 @@ import "slices"
 // IsWithin reports whether a policy certainly lets a sandbox reach nothing that another denies.
 // It compares entries as they are written, and so may be false of one that is narrower.
 func (e *Egress) IsWithin(other *Egress) bool {
-	if !other.deniesAll() && len(other.GetLists().GetDeny()) == 0 {
+	own, others := e.GetLists(), other.GetLists()
+	switch {
+	case !other.GetOffline() && len(others.GetAllow()) == 0 && len(others.GetDeny()) == 0:
 		return true
+	case e.reachesOnlyAllowed():
+		return isSubset(own.GetAllow(), others.GetAllow())
+	default:
+		return !other.GetOffline() && slices.Equal(own.GetAllow(), others.GetAllow()) && slices.Equal(own.GetDeny(), others.GetDeny())
 	}
-	deniesAsMuch := e.deniesAll() || !other.deniesAll() && isSubset(other.GetLists().GetDeny(), e.GetLists().GetDeny())
-	return deniesAsMuch && isSubset(e.GetLists().GetAllow(), other.GetLists().GetAllow())
 }
 
-// deniesAll reports whether only what is allowed by name gets out.
-func (e *Egress) deniesAll() bool {
-	return e.GetOffline() || slices.Contains(e.GetLists().GetDeny(), Everything.String())
+func (e *Egress) reachesOnlyAllowed() bool {
+	allow, deny := e.GetLists().GetAllow(), e.GetLists().GetDeny()
+	return e.GetOffline() || slices.Contains(deny, Everything.String()) || len(allow) > 0 && len(deny) == 0
 }
 
 func isSubset(some, all []string) bool {

@@ -167,6 +167,7 @@ func testLostRegion(w world) {
 	w.check(w.client.DeleteSnapshot(w.Context(), snapshot.SnapshotID))
 	paused.pause()
 	w.check(killed.Kill(w.Context()))
+	brief := w.create(durable(seattle, api.MetadataRewind, "quiet"))
 	b.setNetwork(api.Egress{AllowOut: []string{"allowed.test"}})
 	w.check(b.SetTimeout(w.Context(), 7*time.Hour))
 	before := b.info()
@@ -177,11 +178,15 @@ func testLostRegion(w world) {
 		inFlight <- err
 	}()
 	w.eventually("a call is in flight", func() bool { return b.sh("cat in-flight") == "ran" })
+	w.check(brief.SetTimeout(w.Context(), 4*time.Second)) // it passes during the failover
 	w.signal(syscall.SIGKILL, "sjc")
 	if <-inFlight == nil {
 		w.Error("the call in flight did not fail")
 	}
-	w.equal(b.wantRewind().Equal(checkpoint.TakenAt), true) // one call, which waits
+	w.check(brief.SetTimeout(w.Context(), time.Hour))
+	w.equal(brief.sh("echo alive"), "alive")
+	w.check(brief.Kill(w.Context()))
+	w.equal(b.wantRewind().Equal(checkpoint.TakenAt), true)
 	w.equal(b.python("x"), "42")
 	w.equal(b.sh("cat file; echo $KEPT; ls in-flight >/dev/null 2>&1 || echo not replayed"), "saved\nyes\nnot replayed")
 	after := b.info()

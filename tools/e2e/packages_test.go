@@ -115,7 +115,7 @@ func checkUnits(w world, h *bareHost) {
 	units := w.TempDir()
 	w.exec("sh", "-ec", `cd "$0/usr/lib/systemd/system"; for unit in *; do sed "s#/usr/bin/skerry#$0&#" $unit >"$1/$unit"; done`, h.root, units)
 	w.equal(w.exec("sh", "-ec", `cd "$0"; ls; systemd-analyze verify ./* 2>&1 | grep skerry || true`, units),
-		"skerry-gateway.service\nskerry-node.service\nskerry-scheduler.service\nskerry.service\n")
+		"skerry-gateway.service\nskerry-node.service\nskerry-scheduler.service\nskerry-shutdown.service\nskerry.service\n")
 }
 
 // geoIPMirror serves a database that puts loopback one degree north of 0,0.

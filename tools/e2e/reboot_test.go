@@ -60,6 +60,28 @@ func TestRebootsWithoutHelp(t *testing.T) {
 	w.awaitNothingSaved("sjc")
 }
 
+// A single server is shut down as by its unit, also if it has been stopped before.
+func TestASingleServerShutsDown(t *testing.T) {
+	long(t)
+	t.Parallel()
+	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0")
+	dir := filepath.Join(w.dir, "node")
+	b := w.create(options{Timeout: time.Hour})
+	b.remember("1M")
+	for _, stopped := range []bool{false, true} {
+		if stopped {
+			w.stop()
+		}
+		w.skerry("node", "shutdown", "--dir", dir, "--runtime="+runtime, probeFlag)
+		w.stop()
+		w.skerry("node", "purge", "--dir", dir)
+		w.start()
+		b = w.reach(b)
+		b.recall()
+	}
+	w.contains(w.skerry("status"), "No problems.")
+}
+
 // busyBoxes returns an ordinary sandbox and a durable one, with work that has not been saved.
 func (w world) busyBoxes() []box {
 	boxes := []box{w.create(options{Timeout: time.Hour}), w.create(durable(""))}
