@@ -46,6 +46,7 @@ func TestNetwork(t *testing.T) {
 	w.run("other protocols and forged addresses", testOtherProtocols)
 	w.run("a change reaches open connections", testChange)
 	w.run("a policy follows its sandbox", testFollows)
+	w.run("clones inherit a policy", testClonesInheritPolicy)
 	w.run("a ceiling", testCeiling)
 	w.run("the log", testEgressLog)
 	w.run("a flood of connections", testFlood)
