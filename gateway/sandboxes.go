@@ -22,7 +22,7 @@ const (
 	callTimeout = 30 * time.Second
 	// slowTimeout is for a call that moves a sandbox's memory. It is longer than a
 	// node allows itself, so that the node's reason arrives.
-	slowTimeout = 6 * time.Minute
+	slowTimeout = 21 * time.Minute
 )
 
 // regionOf returns the region that an ID names, or nil. A sandbox may have left it.
