@@ -190,24 +190,36 @@ func testRewindInSDKs(w world) {
 	w.javascript("js/rewind.test.cjs")
 }
 
+// slowServer answers one request on port 8000, once the file go-on exists.
+const slowServer = `cat >slow.py <<'END'
+import os, socket, time
+server = socket.create_server(("", 8000))
+open("listening", "w")
+conn, _ = server.accept()
+conn.recv(65536)
+open("serving", "w")
+while not os.path.exists("go-on"):
+    time.sleep(0.1)
+conn.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nserved")
+END
+setsid python3 slow.py >/dev/null 2>&1 &
+until [ -e listening ]; do sleep 0.1; done`
+
 // A node that answers nothing for longer than it takes to be suspected cuts no call.
 func testStalledNode(w world) {
 	b := w.create(options{})
-	b.sh("cd /tmp; setsid python3 -m http.server 8000 >/dev/null 2>&1 & until curl -s localhost:8000 >/dev/null; do sleep 0.1; done")
+	b.sh(slowServer)
 	results := make(chan string, 3)
 	go func() {
-		output, err := b.trySh("touch began; until [ -e go-on ]; do sleep 0.1; done; echo streamed")
+		output, err := b.trySh("touch streaming; until [ -e go-on ]; do sleep 0.1; done; echo streamed")
 		results <- output + " " + textOf(err)
 	}()
-	w.eventually("the call is in flight", func() bool { return b.sh("ls began") == "began" })
-	port := []string{api.HeaderSandboxID + ": " + b.SandboxID, api.HeaderSandboxPort + ": 8000"}
-	w.equal(w.http("GET", "/", "", port...).status, http.StatusOK)
+	go func() {
+		results <- w.http("GET", "/", "", api.HeaderSandboxID+": "+b.SandboxID, api.HeaderSandboxPort+": 8000").body
+	}()
+	w.eventually("both calls are in flight", func() bool { return b.sh("ls streaming serving") == "serving\nstreaming" })
 
 	w.signal(syscall.SIGSTOP, node)
-	go func() {
-		output, err := b.trySh("echo sent")
-		results <- output + " " + textOf(err)
-	}()
 	go func() {
 		snapshot, err := b.Snapshot(w.Context(), skerry.SnapshotOptions{})
 		if err == nil {
@@ -219,9 +231,9 @@ func testStalledNode(w world) {
 	time.Sleep(8 * time.Second)
 	w.signal(syscall.SIGCONT, node)
 
-	w.contains(<-results+<-results, "sent ok", "saved ok")
+	w.equal(<-results, "saved ok")
 	b.sh("touch go-on")
-	w.equal(<-results, "streamed ok")
+	w.contains(<-results+<-results, "streamed ok", "served")
 	w.lacks(w.logs()[node+".log"], "ermissions violation")
 }
 
