@@ -276,6 +276,7 @@ func testRebootWithStandby(w world) {
 	w.wantNoIncident(b)
 	w.restart("sjc")
 	w.awaitWhole()
+	w.awaitHealthy("sjc")
 }
 
 // counting makes calls until stop, which fails the test if one failed, was lost or was made twice.

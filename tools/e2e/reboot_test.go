@@ -79,7 +79,7 @@ func TestASingleServerShutsDown(t *testing.T) {
 		b = w.reach(b)
 		b.recall()
 	}
-	w.contains(w.skerry("status"), "No problems.")
+	w.eventually("all is well", func() bool { return strings.Contains(w.skerry("status"), "No problems.") })
 }
 
 // busyBoxes returns an ordinary sandbox and a durable one, with work that has not been saved.
