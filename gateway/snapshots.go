@@ -47,9 +47,23 @@ func (g *gateway) createSnapshot(c echo.Context) error {
 	if err != nil {
 		return err
 	}
+	if snapshot.Name != "" {
+		g.releaseName(c.Request().Context(), snapshot)
+	}
 	auditOf(c).Created = []string{snapshot.Id}
 	showStoredBytes(c, snapshot.Saved)
 	return c.JSON(http.StatusCreated, describeSnapshot(snapshot))
+}
+
+// releaseName takes a new snapshot's name from older ones in other regions. Otherwise it would
+// lead to one of those while the new one's region is down. A region that is down now is passed
+// over, since the snapshot has been taken.
+func (g *gateway) releaseName(ctx context.Context, s *schedulerpb.Snapshot) {
+	others := slices.DeleteFunc(slices.Clone(g.regionsOf(s.Tenant)), func(r *regions.Region) bool { return r == g.regionOf(s.Id) || r.Absent() })
+	req := &schedulerpb.ReleaseNameRequest{Tenant: s.Tenant, Name: s.Name, CreatedUnixMs: s.CreatedUnixMs}
+	askEach(ctx, others, func(ctx context.Context, region *regions.Region) (*schedulerpb.ReleaseNameResponse, error) {
+		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.ReleaseName)
+	})
 }
 
 func (g *gateway) deleteSnapshot(c echo.Context) error {

@@ -117,6 +117,29 @@ func (l *leader) measureRegion(s telemetry.Scrape) {
 	s.Gauge("skerry_checkpoints_late", "Running durable sandboxes that would lose more than three intervals and 30 seconds.", float64(c.late))
 }
 
+// A protection is what would save a durable sandbox from the loss of its region.
+type protection int
+
+const (
+	unprotected protection = iota
+	protected
+	// confined is for one that may be in no other region.
+	confined
+)
+
+func (l *leader) protectionOf(s *state.Sandbox) protection {
+	switch {
+	case !s.Durable():
+		return unprotected
+	case !l.mayHaveStandby(s):
+		return confined
+	case l.hasWorkingStandby(s):
+		return protected
+	default:
+		return unprotected
+	}
+}
+
 // A census sums up a region's sandboxes.
 type census struct {
 	running, paused, suspended, inTransit, stuck int
@@ -128,7 +151,7 @@ type census struct {
 func (l *leader) takeCensus(now time.Time) (c census) {
 	for _, s := range l.record.All() {
 		care := l.cares.get(s.Id)
-		c.add(s, care, s.Durable() && !l.mayHaveStandby(s), now)
+		c.add(s, care, l.protectionOf(s), now)
 		if care.moving.problem != "" && (s.InTransit || l.isSentAway(s)) {
 			c.stuck++
 		}
@@ -136,7 +159,7 @@ func (l *leader) takeCensus(now time.Time) (c census) {
 	return c
 }
 
-func (c *census) add(s *state.Sandbox, care care, confined bool, now time.Time) {
+func (c *census) add(s *state.Sandbox, care care, protection protection, now time.Time) {
 	switch {
 	case s.InTransit:
 		c.inTransit++
@@ -152,12 +175,12 @@ func (c *census) add(s *state.Sandbox, care care, confined bool, now time.Time) 
 	}
 	d := s.Durability
 	relied := d.Last
-	switch {
+	switch protection {
 	case confined:
 		c.confined++
-	case s.Custody.GetStandby() == "" || d.Safe == nil:
+	case unprotected:
 		c.unprotected++
-	default:
+	case protected:
 		c.protected++
 		relied = d.Safe
 	}

@@ -30,14 +30,17 @@ func TestCensusOfDurableSandboxes(t *testing.T) {
 		"allowed no standby, and behind": {last: taken(time.Hour), confined: true, want: census{running: 1, confined: 1, late: 1, oldest: time.Hour}},
 	} {
 		s := &state.Sandbox{Durability: &schedulerpb.Durability{IntervalMs: 10_000, Last: c.last, Safe: c.safe}}
+		protection := unprotected
 		if c.safe != nil {
-			s.Custody = &schedulerpb.Custody{Standby: "fra"}
+			protection = protected
+		} else if c.confined {
+			protection = confined
 		}
 		if c.paused {
 			s.PausedUnixMs = 1
 		}
 		var got census
-		if got.add(s, c.care, c.confined, now); got != c.want {
+		if got.add(s, c.care, protection, now); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 	}

@@ -32,11 +32,17 @@ func (l *leader) onSilentNodes() map[string]int {
 	return counts
 }
 
+// hasWorkingStandby reports whether another region could take a sandbox over now. A standby
+// that is down stays on record while there is no other.
+func (l *leader) hasWorkingStandby(s *state.Sandbox) bool {
+	peer := l.peers.Get(s.Custody.GetStandby())
+	return peer != nil && peer.Healthy() && s.Durability.GetSafe() != nil
+}
+
 // isUnprotected reports whether a sandbox would be lost with its region, though it is durable
 // and may be in another.
 func (l *leader) isUnprotected(s *state.Sandbox) bool {
-	hasStandby := s.Custody.GetStandby() != "" && s.Durability.GetSafe() != nil
-	return hasCheckpoint(s) && s.Confirmed && !hasStandby && l.mayHaveStandby(s)
+	return hasCheckpoint(s) && s.Confirmed && !l.hasWorkingStandby(s) && l.mayHaveStandby(s)
 }
 
 // recentIncidents returns those that operators are shown, newest first. tenant may be empty.

@@ -153,8 +153,33 @@ func (s *scheduler) DeleteSnapshot(ctx context.Context, ref *schedulerpb.Ref) (*
 	if err != nil {
 		return nil, err
 	}
+	if err := l.busy.lock(ctx, snapshot.Id); err != nil {
+		return nil, err
+	}
+	defer l.busy.unlock(snapshot.Id)
 	defer l.garbage.notice()
 	defer l.labels.Note(snapshot.Tenant, snapshot.Id)
 	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_RemoveSnapshotId{RemoveSnapshotId: snapshot.Id}})
 	return &schedulerpb.DeleteResponse{}, rpcError(err)
+}
+
+func (s *scheduler) ReleaseName(ctx context.Context, req *schedulerpb.ReleaseNameRequest) (*schedulerpb.ReleaseNameResponse, error) {
+	l, err := s.fresh()
+	if err != nil {
+		return nil, err
+	}
+	named := s.record.GetSnapshot(req.Tenant, req.Name)
+	if named == nil || named.CreatedUnixMs >= req.CreatedUnixMs {
+		return &schedulerpb.ReleaseNameResponse{}, nil
+	}
+	// The entry would bring back a snapshot that is deleted meanwhile.
+	if err := l.busy.lock(ctx, named.Id); err != nil {
+		return nil, err
+	}
+	defer l.busy.unlock(named.Id)
+	if s.record.GetSnapshot(req.Tenant, named.Id) != nil {
+		_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: withoutName(named)}})
+		l.labels.Note(named.Tenant, named.Id)
+	}
+	return &schedulerpb.ReleaseNameResponse{}, rpcError(err)
 }

@@ -238,6 +238,5 @@ func (l *leader) dropStandby(ctx context.Context, id string) error {
 
 // standbyCanRun reports whether a sandbox that has no node here could go to its standby.
 func (l *leader) standbyCanRun(s *state.Sandbox) bool {
-	peer := l.peers.Get(s.Custody.GetStandby())
-	return peer != nil && peer.Healthy() && s.Durability.GetSafe() != nil && l.mayAskFederation()
+	return l.hasWorkingStandby(s) && l.mayAskFederation()
 }

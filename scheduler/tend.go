@@ -178,6 +178,8 @@ func (l *leader) present(s *state.Sandbox) *state.Sandbox {
 		d.Problem = "region " + l.cfg.Region.Name + " is the only one that it may be in, so it survives the loss of its node and no more"
 	case s.Custody.GetStandby() == "" && care.securing.problem == "":
 		d.Problem = "it has no standby yet"
+	case !l.hasWorkingStandby(s) && care.securing.problem == "":
+		d.Problem = "its standby, " + s.Custody.GetStandby() + ", is down or draining"
 	default:
 		d.Problem = care.securing.problem
 	}

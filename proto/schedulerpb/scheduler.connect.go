@@ -80,6 +80,8 @@ const (
 	// SchedulerDeleteSnapshotProcedure is the fully-qualified name of the Scheduler's DeleteSnapshot
 	// RPC.
 	SchedulerDeleteSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/DeleteSnapshot"
+	// SchedulerReleaseNameProcedure is the fully-qualified name of the Scheduler's ReleaseName RPC.
+	SchedulerReleaseNameProcedure = "/skerry.scheduler.v1.Scheduler/ReleaseName"
 	// SchedulerCreateVolumeProcedure is the fully-qualified name of the Scheduler's CreateVolume RPC.
 	SchedulerCreateVolumeProcedure = "/skerry.scheduler.v1.Scheduler/CreateVolume"
 	// SchedulerGetVolumeProcedure is the fully-qualified name of the Scheduler's GetVolume RPC.
@@ -157,6 +159,8 @@ type SchedulerClient interface {
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
+	// ReleaseName takes a name from this region's snapshot, since a newer one elsewhere has it.
+	ReleaseName(context.Context, *ReleaseNameRequest) (*ReleaseNameResponse, error)
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
@@ -331,6 +335,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
 			connect.WithClientOptions(opts...),
 		),
+		releaseName: connect.NewClient[ReleaseNameRequest, ReleaseNameResponse](
+			httpClient,
+			baseURL+SchedulerReleaseNameProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ReleaseName")),
+			connect.WithClientOptions(opts...),
+		),
 		createVolume: connect.NewClient[CreateVolumeRequest, volumepb.Volume](
 			httpClient,
 			baseURL+SchedulerCreateVolumeProcedure,
@@ -488,6 +498,7 @@ type schedulerClient struct {
 	getSnapshot    *connect.Client[Ref, Snapshot]
 	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
 	deleteSnapshot *connect.Client[Ref, DeleteResponse]
+	releaseName    *connect.Client[ReleaseNameRequest, ReleaseNameResponse]
 	createVolume   *connect.Client[CreateVolumeRequest, volumepb.Volume]
 	getVolume      *connect.Client[Ref, volumepb.Volume]
 	getHoldings    *connect.Client[joinpb.HoldingsRequest, joinpb.Holdings]
@@ -686,6 +697,15 @@ func (c *schedulerClient) ListSnapshots(ctx context.Context, req *ListSnapshotsR
 // DeleteSnapshot calls skerry.scheduler.v1.Scheduler.DeleteSnapshot.
 func (c *schedulerClient) DeleteSnapshot(ctx context.Context, req *Ref) (*DeleteResponse, error) {
 	response, err := c.deleteSnapshot.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReleaseName calls skerry.scheduler.v1.Scheduler.ReleaseName.
+func (c *schedulerClient) ReleaseName(ctx context.Context, req *ReleaseNameRequest) (*ReleaseNameResponse, error) {
+	response, err := c.releaseName.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -921,6 +941,8 @@ type SchedulerHandler interface {
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
+	// ReleaseName takes a name from this region's snapshot, since a newer one elsewhere has it.
+	ReleaseName(context.Context, *ReleaseNameRequest) (*ReleaseNameResponse, error)
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
@@ -1089,6 +1111,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		SchedulerDeleteSnapshotProcedure,
 		svc.DeleteSnapshot,
 		connect.WithSchema(schedulerMethods.ByName("DeleteSnapshot")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerReleaseNameHandler := connect.NewUnaryHandlerSimple(
+		SchedulerReleaseNameProcedure,
+		svc.ReleaseName,
+		connect.WithSchema(schedulerMethods.ByName("ReleaseName")),
 		connect.WithHandlerOptions(opts...),
 	)
 	schedulerCreateVolumeHandler := connect.NewUnaryHandlerSimple(
@@ -1265,6 +1293,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerListSnapshotsHandler.ServeHTTP(w, r)
 		case SchedulerDeleteSnapshotProcedure:
 			schedulerDeleteSnapshotHandler.ServeHTTP(w, r)
+		case SchedulerReleaseNameProcedure:
+			schedulerReleaseNameHandler.ServeHTTP(w, r)
 		case SchedulerCreateVolumeProcedure:
 			schedulerCreateVolumeHandler.ServeHTTP(w, r)
 		case SchedulerGetVolumeProcedure:
@@ -1396,6 +1426,10 @@ func (UnimplementedSchedulerHandler) ListSnapshots(context.Context, *ListSnapsho
 
 func (UnimplementedSchedulerHandler) DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.DeleteSnapshot is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ReleaseName(context.Context, *ReleaseNameRequest) (*ReleaseNameResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ReleaseName is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error) {

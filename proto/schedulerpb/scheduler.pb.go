@@ -2126,6 +2126,103 @@ func (x *CreateSnapshotRequest) GetDiskOnly() bool {
 	return false
 }
 
+type ReleaseNameRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Name   string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A snapshot that is no older than this keeps the name.
+	CreatedUnixMs int64 `protobuf:"varint,3,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseNameRequest) Reset() {
+	*x = ReleaseNameRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseNameRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseNameRequest) ProtoMessage() {}
+
+func (x *ReleaseNameRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseNameRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseNameRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ReleaseNameRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *ReleaseNameRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReleaseNameRequest) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+type ReleaseNameResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseNameResponse) Reset() {
+	*x = ReleaseNameResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseNameResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseNameResponse) ProtoMessage() {}
+
+func (x *ReleaseNameResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseNameResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseNameResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
+}
+
 type PauseRequest struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Ref            *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -2137,7 +2234,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2149,7 +2246,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2162,7 +2259,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PauseRequest) GetRef() *Ref {
@@ -2202,7 +2299,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2214,7 +2311,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2227,7 +2324,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResumeRequest) GetRef() *Ref {
@@ -2279,7 +2376,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2291,7 +2388,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2304,7 +2401,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResumeResponse) GetSandbox() *Sandbox {
@@ -2345,7 +2442,7 @@ type SetRetentionRequest struct {
 
 func (x *SetRetentionRequest) Reset() {
 	*x = SetRetentionRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +2454,7 @@ func (x *SetRetentionRequest) String() string {
 func (*SetRetentionRequest) ProtoMessage() {}
 
 func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +2467,7 @@ func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetentionRequest.ProtoReflect.Descriptor instead.
 func (*SetRetentionRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SetRetentionRequest) GetRef() *Ref {
@@ -2399,7 +2496,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2411,7 +2508,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2424,7 +2521,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ForkRequest) GetRef() *Ref {
@@ -2464,7 +2561,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2573,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2586,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ForkResponse) GetChildren() []*ForkResponse_Child {
@@ -2509,7 +2606,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2618,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2631,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RollbackRequest) GetRef() *Ref {
@@ -2560,7 +2657,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2669,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2682,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListSnapshotsRequest) GetTenant() string {
@@ -2604,7 +2701,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2616,7 +2713,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2629,7 +2726,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2651,7 +2748,7 @@ type CreateVolumeRequest struct {
 
 func (x *CreateVolumeRequest) Reset() {
 	*x = CreateVolumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2760,7 @@ func (x *CreateVolumeRequest) String() string {
 func (*CreateVolumeRequest) ProtoMessage() {}
 
 func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2773,7 @@ func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVolumeRequest.ProtoReflect.Descriptor instead.
 func (*CreateVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CreateVolumeRequest) GetVolume() *volumepb.Volume {
@@ -2704,7 +2801,7 @@ type ListVolumesRequest struct {
 
 func (x *ListVolumesRequest) Reset() {
 	*x = ListVolumesRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2813,7 @@ func (x *ListVolumesRequest) String() string {
 func (*ListVolumesRequest) ProtoMessage() {}
 
 func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2729,7 +2826,7 @@ func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListVolumesRequest) GetTenant() string {
@@ -2755,7 +2852,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2767,7 +2864,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2780,7 +2877,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*volumepb.Volume {
@@ -2801,7 +2898,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +2910,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +2923,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -2853,7 +2950,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2865,7 +2962,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2878,7 +2975,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Ref) GetTenant() string {
@@ -2904,7 +3001,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3013,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3026,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -2972,7 +3069,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2984,7 +3081,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2997,7 +3094,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -3124,7 +3221,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3136,7 +3233,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3149,7 +3246,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -3204,7 +3301,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3216,7 +3313,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3229,7 +3326,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -3364,7 +3461,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3376,7 +3473,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3389,7 +3486,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -3422,7 +3519,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3434,7 +3531,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3447,7 +3544,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -3465,7 +3562,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3477,7 +3574,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3490,7 +3587,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
 }
 
 type FindByKeyRequest struct {
@@ -3503,7 +3600,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3515,7 +3612,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3528,7 +3625,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -3556,7 +3653,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3568,7 +3665,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3581,7 +3678,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -3618,7 +3715,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3630,7 +3727,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3643,7 +3740,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -3727,7 +3824,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3739,7 +3836,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3752,7 +3849,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -3779,7 +3876,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3791,7 +3888,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3804,7 +3901,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -3829,7 +3926,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3841,7 +3938,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3854,7 +3951,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
 }
 
 type RouteRequest struct {
@@ -3866,7 +3963,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3878,7 +3975,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3891,7 +3988,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -3924,7 +4021,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3936,7 +4033,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3949,7 +4046,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -4041,7 +4138,7 @@ type SetEgressRequest struct {
 
 func (x *SetEgressRequest) Reset() {
 	*x = SetEgressRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4053,7 +4150,7 @@ func (x *SetEgressRequest) String() string {
 func (*SetEgressRequest) ProtoMessage() {}
 
 func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4066,7 +4163,7 @@ func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
 func (*SetEgressRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SetEgressRequest) GetRef() *Ref {
@@ -4100,7 +4197,7 @@ type CatchUpRequest struct {
 
 func (x *CatchUpRequest) Reset() {
 	*x = CatchUpRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4112,7 +4209,7 @@ func (x *CatchUpRequest) String() string {
 func (*CatchUpRequest) ProtoMessage() {}
 
 func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4125,7 +4222,7 @@ func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
 func (*CatchUpRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *CatchUpRequest) GetTenant() string {
@@ -4150,7 +4247,7 @@ type CatchUpResponse struct {
 
 func (x *CatchUpResponse) Reset() {
 	*x = CatchUpResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4162,7 +4259,7 @@ func (x *CatchUpResponse) String() string {
 func (*CatchUpResponse) ProtoMessage() {}
 
 func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4175,7 +4272,7 @@ func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
 func (*CatchUpResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
 }
 
 type UsageRequest struct {
@@ -4188,7 +4285,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4200,7 +4297,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4213,7 +4310,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *UsageRequest) GetTenant() string {
@@ -4232,7 +4329,7 @@ type UsageResponse struct {
 
 func (x *UsageResponse) Reset() {
 	*x = UsageResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4244,7 +4341,7 @@ func (x *UsageResponse) String() string {
 func (*UsageResponse) ProtoMessage() {}
 
 func (x *UsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4257,7 +4354,7 @@ func (x *UsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
 func (*UsageResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *UsageResponse) GetTenants() []*Usage {
@@ -4282,7 +4379,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4294,7 +4391,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4307,7 +4404,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Usage) GetMeter() *Meter {
@@ -4359,7 +4456,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4371,7 +4468,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4384,7 +4481,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Meter) GetTenant() string {
@@ -4424,7 +4521,7 @@ type ListIDsRequest struct {
 
 func (x *ListIDsRequest) Reset() {
 	*x = ListIDsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4436,7 +4533,7 @@ func (x *ListIDsRequest) String() string {
 func (*ListIDsRequest) ProtoMessage() {}
 
 func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4449,7 +4546,7 @@ func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListIDsRequest) GetLimit() uint32 {
@@ -4470,7 +4567,7 @@ type ListIDsResponse struct {
 
 func (x *ListIDsResponse) Reset() {
 	*x = ListIDsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4482,7 +4579,7 @@ func (x *ListIDsResponse) String() string {
 func (*ListIDsResponse) ProtoMessage() {}
 
 func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4495,7 +4592,7 @@ func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListIDsResponse) GetIds() []string {
@@ -4532,7 +4629,7 @@ type SearchRequest struct {
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4544,7 +4641,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4557,7 +4654,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *SearchRequest) GetTenant() string {
@@ -4626,7 +4723,7 @@ type CensusRequest struct {
 
 func (x *CensusRequest) Reset() {
 	*x = CensusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4638,7 +4735,7 @@ func (x *CensusRequest) String() string {
 func (*CensusRequest) ProtoMessage() {}
 
 func (x *CensusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4651,7 +4748,7 @@ func (x *CensusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusRequest.ProtoReflect.Descriptor instead.
 func (*CensusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *CensusRequest) GetTenant() string {
@@ -4679,7 +4776,7 @@ type CensusResponse struct {
 
 func (x *CensusResponse) Reset() {
 	*x = CensusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4691,7 +4788,7 @@ func (x *CensusResponse) String() string {
 func (*CensusResponse) ProtoMessage() {}
 
 func (x *CensusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4704,7 +4801,7 @@ func (x *CensusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusResponse.ProtoReflect.Descriptor instead.
 func (*CensusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *CensusResponse) GetRunning() uint32 {
@@ -4768,7 +4865,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4780,7 +4877,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4793,7 +4890,7 @@ func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse_Child.ProtoReflect.Descriptor instead.
 func (*ForkResponse_Child) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *ForkResponse_Child) GetCreated() *CreateResponse {
@@ -5003,7 +5100,12 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\asandbox\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\asandbox\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1b\n" +
-	"\tdisk_only\x18\x04 \x01(\bR\bdiskOnly\"\x80\x01\n" +
+	"\tdisk_only\x18\x04 \x01(\bR\bdiskOnly\"h\n" +
+	"\x12ReleaseNameRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
+	"\x0fcreated_unix_ms\x18\x03 \x01(\x03R\rcreatedUnixMs\"\x15\n" +
+	"\x13ReleaseNameResponse\"\x80\x01\n" +
 	"\fPauseRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1b\n" +
 	"\tdisk_only\x18\x02 \x01(\bR\bdiskOnly\x12'\n" +
@@ -5230,7 +5332,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xeb\x1a\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xcd\x1b\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -5253,7 +5355,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0eCreateSnapshot\x12*.skerry.scheduler.v1.CreateSnapshotRequest\x1a\x1d.skerry.scheduler.v1.Snapshot\x12F\n" +
 	"\vGetSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a\x1d.skerry.scheduler.v1.Snapshot\x12f\n" +
 	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
-	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12R\n" +
+	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12`\n" +
+	"\vReleaseName\x12'.skerry.scheduler.v1.ReleaseNameRequest\x1a(.skerry.scheduler.v1.ReleaseNameResponse\x12R\n" +
 	"\fCreateVolume\x12(.skerry.scheduler.v1.CreateVolumeRequest\x1a\x18.skerry.volume.v1.Volume\x12?\n" +
 	"\tGetVolume\x12\x18.skerry.scheduler.v1.Ref\x1a\x18.skerry.volume.v1.Volume\x12H\n" +
 	"\vGetHoldings\x12\x1f.skerry.join.v1.HoldingsRequest\x1a\x18.skerry.join.v1.Holdings\x12`\n" +
@@ -5292,7 +5395,7 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 }
 
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 76)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(Incident_Kind)(0),             // 0: skerry.scheduler.v1.Incident.Kind
 	(Event_Kind)(0),                // 1: skerry.scheduler.v1.Event.Kind
@@ -5322,82 +5425,84 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*Lifecycle)(nil),              // 25: skerry.scheduler.v1.Lifecycle
 	(*Snapshot)(nil),               // 26: skerry.scheduler.v1.Snapshot
 	(*CreateSnapshotRequest)(nil),  // 27: skerry.scheduler.v1.CreateSnapshotRequest
-	(*PauseRequest)(nil),           // 28: skerry.scheduler.v1.PauseRequest
-	(*ResumeRequest)(nil),          // 29: skerry.scheduler.v1.ResumeRequest
-	(*ResumeResponse)(nil),         // 30: skerry.scheduler.v1.ResumeResponse
-	(*SetRetentionRequest)(nil),    // 31: skerry.scheduler.v1.SetRetentionRequest
-	(*ForkRequest)(nil),            // 32: skerry.scheduler.v1.ForkRequest
-	(*ForkResponse)(nil),           // 33: skerry.scheduler.v1.ForkResponse
-	(*RollbackRequest)(nil),        // 34: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),   // 35: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),  // 36: skerry.scheduler.v1.ListSnapshotsResponse
-	(*CreateVolumeRequest)(nil),    // 37: skerry.scheduler.v1.CreateVolumeRequest
-	(*ListVolumesRequest)(nil),     // 38: skerry.scheduler.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),    // 39: skerry.scheduler.v1.ListVolumesResponse
-	(*Idempotency)(nil),            // 40: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                    // 41: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),          // 42: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),         // 43: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),             // 44: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),          // 45: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),         // 46: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),         // 47: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),        // 48: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),       // 49: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),               // 50: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),            // 51: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),           // 52: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),      // 53: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),         // 54: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),           // 55: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),          // 56: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),       // 57: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),         // 58: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),        // 59: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),           // 60: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),          // 61: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                  // 62: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                  // 63: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),         // 64: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),        // 65: skerry.scheduler.v1.ListIDsResponse
-	(*SearchRequest)(nil),          // 66: skerry.scheduler.v1.SearchRequest
-	(*CensusRequest)(nil),          // 67: skerry.scheduler.v1.CensusRequest
-	(*CensusResponse)(nil),         // 68: skerry.scheduler.v1.CensusResponse
-	nil,                            // 69: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),     // 70: skerry.scheduler.v1.ForkResponse.Child
-	nil,                            // 71: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                            // 72: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	nil,                            // 73: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                            // 74: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                            // 75: skerry.scheduler.v1.ListRequest.MetadataEntry
-	nil,                            // 76: skerry.scheduler.v1.CensusResponse.StandbysEntry
-	(*nodepb.Job)(nil),             // 77: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),           // 78: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),      // 79: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),         // 80: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),          // 81: skerry.node.v1.Source
-	(*nodepb.Part)(nil),            // 82: skerry.node.v1.Part
-	(*nodepb.Fault)(nil),           // 83: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),        // 84: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),          // 85: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),      // 86: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),       // 87: skerry.network.v1.Egress
-	(*joinpb.HoldingsRequest)(nil), // 88: skerry.join.v1.HoldingsRequest
-	(*directorypb.Image)(nil),      // 89: skerry.directory.v1.Image
-	(*joinpb.Holdings)(nil),        // 90: skerry.join.v1.Holdings
-	(*networkpb.Log)(nil),          // 91: skerry.network.v1.Log
+	(*ReleaseNameRequest)(nil),     // 28: skerry.scheduler.v1.ReleaseNameRequest
+	(*ReleaseNameResponse)(nil),    // 29: skerry.scheduler.v1.ReleaseNameResponse
+	(*PauseRequest)(nil),           // 30: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),          // 31: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),         // 32: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),    // 33: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),            // 34: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),           // 35: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),        // 36: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),   // 37: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),  // 38: skerry.scheduler.v1.ListSnapshotsResponse
+	(*CreateVolumeRequest)(nil),    // 39: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),     // 40: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),    // 41: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),            // 42: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                    // 43: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),          // 44: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),         // 45: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),             // 46: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),          // 47: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),         // 48: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),         // 49: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),        // 50: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),       // 51: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),               // 52: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),            // 53: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),           // 54: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),      // 55: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),         // 56: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),           // 57: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),          // 58: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),       // 59: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),         // 60: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),        // 61: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),           // 62: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),          // 63: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                  // 64: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                  // 65: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),         // 66: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),        // 67: skerry.scheduler.v1.ListIDsResponse
+	(*SearchRequest)(nil),          // 68: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),          // 69: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),         // 70: skerry.scheduler.v1.CensusResponse
+	nil,                            // 71: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),     // 72: skerry.scheduler.v1.ForkResponse.Child
+	nil,                            // 73: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                            // 74: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	nil,                            // 75: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                            // 76: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                            // 77: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                            // 78: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*nodepb.Job)(nil),             // 79: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),           // 80: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),      // 81: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),         // 82: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),          // 83: skerry.node.v1.Source
+	(*nodepb.Part)(nil),            // 84: skerry.node.v1.Part
+	(*nodepb.Fault)(nil),           // 85: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),        // 86: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),          // 87: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),      // 88: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),       // 89: skerry.network.v1.Egress
+	(*joinpb.HoldingsRequest)(nil), // 90: skerry.join.v1.HoldingsRequest
+	(*directorypb.Image)(nil),      // 91: skerry.directory.v1.Image
+	(*joinpb.Holdings)(nil),        // 92: skerry.join.v1.Holdings
+	(*networkpb.Log)(nil),          // 93: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	69,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	40,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	71,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	42,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
 	25,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	77,  // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	78,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	79,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	79,  // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	80,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	81,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
 	9,   // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
 	11,  // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
 	12,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
-	80,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
+	82,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
 	4,   // 10: skerry.scheduler.v1.Sandbox.rewind:type_name -> skerry.scheduler.v1.Rewind
 	4,   // 11: skerry.scheduler.v1.TakeRewindResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
 	0,   // 12: skerry.scheduler.v1.Incident.kind:type_name -> skerry.scheduler.v1.Incident.Kind
@@ -5405,147 +5510,149 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	26,  // 14: skerry.scheduler.v1.Label.snapshot:type_name -> skerry.scheduler.v1.Snapshot
 	10,  // 15: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
 	10,  // 16: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
-	78,  // 17: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	80,  // 17: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
 	1,   // 18: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
 	10,  // 19: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
 	3,   // 20: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
 	10,  // 21: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
 	3,   // 22: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	78,  // 23: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	81,  // 24: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	78,  // 25: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	82,  // 26: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
-	41,  // 27: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	80,  // 23: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	83,  // 24: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	80,  // 25: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	84,  // 26: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
+	43,  // 27: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
 	2,   // 28: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
-	83,  // 29: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	78,  // 30: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	79,  // 31: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
-	41,  // 32: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	41,  // 33: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	41,  // 34: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	85,  // 29: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	80,  // 30: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	81,  // 31: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
+	43,  // 32: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	43,  // 33: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	43,  // 34: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
 	3,   // 35: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	56,  // 36: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	41,  // 37: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	41,  // 38: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	70,  // 39: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	41,  // 40: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	58,  // 36: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	43,  // 37: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	43,  // 38: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	72,  // 39: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	43,  // 40: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
 	26,  // 41: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	84,  // 42: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
-	84,  // 43: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
-	44,  // 44: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	86,  // 42: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	86,  // 43: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	46,  // 44: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
 	20,  // 45: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
-	71,  // 46: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	72,  // 47: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	73,  // 46: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	74,  // 47: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
 	7,   // 48: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
-	85,  // 49: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	73,  // 50: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	74,  // 51: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	40,  // 52: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	87,  // 49: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	75,  // 50: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	76,  // 51: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	42,  // 52: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
 	25,  // 53: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	79,  // 54: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	80,  // 55: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	81,  // 54: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	82,  // 55: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
 	3,   // 56: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	56,  // 57: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	75,  // 58: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	50,  // 59: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	58,  // 57: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	77,  // 58: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	52,  // 59: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
 	3,   // 60: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	41,  // 61: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	86,  // 62: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	43,  // 61: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	88,  // 62: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
 	4,   // 63: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
-	41,  // 64: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	87,  // 65: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	62,  // 66: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	63,  // 67: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	50,  // 68: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
-	76,  // 69: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
-	43,  // 70: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
-	46,  // 71: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	42,  // 72: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	45,  // 73: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	47,  // 74: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	41,  // 75: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	49,  // 76: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	51,  // 77: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	53,  // 78: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	41,  // 79: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	55,  // 80: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	41,  // 81: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	43,  // 64: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	89,  // 65: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	64,  // 66: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	65,  // 67: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	52,  // 68: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
+	78,  // 69: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
+	45,  // 70: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
+	48,  // 71: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	44,  // 72: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	47,  // 73: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	49,  // 74: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	43,  // 75: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	51,  // 76: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	53,  // 77: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	55,  // 78: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	43,  // 79: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	57,  // 80: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	43,  // 81: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
 	5,   // 82: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
-	28,  // 83: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	29,  // 84: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	31,  // 85: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	32,  // 86: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	34,  // 87: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	30,  // 83: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	31,  // 84: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	33,  // 85: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	34,  // 86: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	36,  // 87: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
 	27,  // 88: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	41,  // 89: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	35,  // 90: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	41,  // 91: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	37,  // 92: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
-	41,  // 93: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	88,  // 94: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.HoldingsRequest
-	38,  // 95: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	41,  // 96: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	57,  // 97: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	41,  // 98: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	58,  // 99: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	60,  // 100: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	64,  // 101: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	66,  // 102: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
-	67,  // 103: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
-	41,  // 104: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	16,  // 105: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	55,  // 106: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	18,  // 107: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	21,  // 108: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	23,  // 109: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	15,  // 110: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	13,  // 111: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	55,  // 112: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	89,  // 113: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	43,  // 114: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	46,  // 115: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	48,  // 116: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	3,   // 117: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	3,   // 118: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	52,  // 119: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	3,   // 120: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	54,  // 121: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	56,  // 122: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	56,  // 123: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	6,   // 124: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
-	3,   // 125: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	30,  // 126: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	3,   // 127: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	33,  // 128: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	30,  // 129: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	26,  // 130: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	26,  // 131: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	36,  // 132: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	54,  // 133: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	84,  // 134: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	84,  // 135: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	90,  // 136: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.Holdings
-	39,  // 137: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	54,  // 138: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	3,   // 139: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	91,  // 140: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	59,  // 141: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	61,  // 142: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	65,  // 143: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	52,  // 144: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
-	68,  // 145: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
-	3,   // 146: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	30,  // 147: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	17,  // 148: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
-	19,  // 149: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	22,  // 150: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	24,  // 151: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	78,  // 152: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	14,  // 153: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
-	30,  // 154: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	81,  // 155: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	114, // [114:156] is the sub-list for method output_type
-	72,  // [72:114] is the sub-list for method input_type
+	43,  // 89: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	37,  // 90: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	43,  // 91: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	28,  // 92: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
+	39,  // 93: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	43,  // 94: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	90,  // 95: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.HoldingsRequest
+	40,  // 96: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	43,  // 97: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	59,  // 98: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	43,  // 99: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	60,  // 100: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	62,  // 101: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	66,  // 102: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	68,  // 103: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	69,  // 104: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	43,  // 105: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	16,  // 106: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	57,  // 107: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	18,  // 108: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	21,  // 109: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	23,  // 110: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	15,  // 111: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	13,  // 112: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	57,  // 113: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	91,  // 114: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	45,  // 115: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	48,  // 116: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	50,  // 117: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	3,   // 118: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	3,   // 119: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	54,  // 120: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	3,   // 121: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	56,  // 122: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	58,  // 123: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	58,  // 124: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	6,   // 125: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
+	3,   // 126: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	32,  // 127: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	3,   // 128: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	35,  // 129: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	32,  // 130: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	26,  // 131: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	26,  // 132: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	38,  // 133: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	56,  // 134: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	29,  // 135: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
+	86,  // 136: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	86,  // 137: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	92,  // 138: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.Holdings
+	41,  // 139: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	56,  // 140: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	3,   // 141: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	93,  // 142: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	61,  // 143: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	63,  // 144: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	67,  // 145: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	54,  // 146: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	70,  // 147: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	3,   // 148: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	32,  // 149: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	17,  // 150: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	19,  // 151: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	22,  // 152: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	24,  // 153: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	80,  // 154: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	14,  // 155: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	32,  // 156: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	83,  // 157: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	115, // [115:158] is the sub-list for method output_type
+	72,  // [72:115] is the sub-list for method input_type
 	72,  // [72:72] is the sub-list for extension type_name
 	72,  // [72:72] is the sub-list for extension extendee
 	0,   // [0:72] is the sub-list for field type_name
@@ -5566,7 +5673,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   74,
+			NumMessages:   76,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -150,6 +150,10 @@ func testLostRegion(w world) {
 	b.python("x = 42")
 	b.sh("echo saved >file")
 	ordinary.sh("echo kept >file")
+	elsewhere := w.create(options{Location: paris})
+	elsewhere.named("taken-twice")
+	w.check(elsewhere.Kill(w.Context()))
+	ordinary.named("taken-twice")
 	child := b.fork(1)[0]
 	w.equal(child.Durability.Standby, "fra")
 	checkpoint := b.checkpoint()
@@ -213,6 +217,8 @@ func testLostRegion(w world) {
 	})
 	_, err = ordinary.tryPython("1")
 	w.refused(err, http.StatusServiceUnavailable, "unreachable")
+	_, err = w.tryCreate(options{Template: "taken-twice"})
+	w.refused(err, http.StatusNotFound, "may be in a region that is unavailable")
 	w.equal(w.http("GET", "/v2/sandboxes", "").header.Get(api.HeaderMissingRegions), "sjc")
 	w.equal(w.listed(), idsOf(b, child, paused, rolledBack))
 	w.contains(b.snapshot().SnapshotID[:3], "fra")
@@ -420,4 +426,23 @@ func TestForcedFailover(t *testing.T) {
 		w.awaitWhole()
 		w.awaitSandboxes("fra", 0)
 	})
+}
+
+// With no other region to go to, a standby that is down stays on record.
+func TestALostStandbyIsAProblem(t *testing.T) {
+	long(t)
+	t.Parallel()
+	w := startWorld(t, "--regions=2", "--pool=0")
+	b := w.create(durable(seattle))
+	w.lacks(w.skerry("status"), "UNPROTECTED")
+
+	w.signal(syscall.SIGKILL, "fra")
+	w.eventually("the status says so", func() bool { return w.region("sjc").UnprotectedWhy[b.SandboxID] != "" })
+	w.contains(w.skerry("status"), "1 durable sandboxes with no standby", b.SandboxID)
+	_, err := w.tryCreate(durable(seattle))
+	w.refused(err, http.StatusServiceUnavailable, "needs a standby")
+	w.equal(w.listed(), idsOf(b))
+
+	w.restart("fra")
+	w.eventually("it has its standby again", func() bool { return w.region("sjc").Unprotected == 0 })
 }
