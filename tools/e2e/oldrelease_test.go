@@ -7,7 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	skerry "skerry.dev/skerry/sdk/go"
 )
@@ -15,15 +17,53 @@ import (
 // oldReleaseVariable names a checkout of release 33eca20 in which `make build` has run.
 const oldReleaseVariable = "SKERRY_TEST_OLD_RELEASE"
 
-// That release gave its nodes the deployment's keys, and kept no parts in its store.
-func TestKeysAndPartsOfTheFirstRelease(t *testing.T) {
+// useOldRelease makes it the program, and returns the one that it has replaced.
+func useOldRelease(t *testing.T) (current string) {
 	old := os.Getenv(oldReleaseVariable)
 	if old == "" {
 		t.Skip("NOT run; set " + oldReleaseVariable + " to a built checkout of 33eca20")
 	}
-	current := program
+	current = program
 	t.Cleanup(func() { program = current })
 	program = filepath.Join(old, "bin", "skerry")
+	return current
+}
+
+// That release kept no policy with a snapshot, and no copy of a volume.
+func TestSandboxesOfTheFirstRelease(t *testing.T) {
+	current := useOldRelease(t)
+	w := startDeployment(t, "serve", "--listen="+freePorts(t, 1), "--internal="+freePorts(t, 6), "--pool=0")
+	dir, v := filepath.Join(w.dir, "node"), w.volume("old", 0)
+	opts := mounting(v)
+	opts.Timeout = time.Hour
+	running, paused, ended := w.create(opts), w.create(options{}), w.create(options{})
+	running.remember("1M")
+	running.sh("echo kept >/mnt/old/file")
+	paused.remember("1M")
+	withSource, withoutSource := paused.snapshot(), ended.snapshot()
+	paused.pause()
+	w.check(ended.Kill(w.Context()))
+
+	w.stop()
+	program = current
+	w.start()
+	w.skerry("wait")
+	w.equal(*w.create(options{Template: withSource.SnapshotID}).AllowInternetAccess, true)
+	w.equal(*w.create(options{Template: withoutSource.SnapshotID}).AllowInternetAccess, false)
+
+	w.skerry("node", "shutdown", "--dir", dir)
+	w.stop()
+	w.skerry("node", "purge", "--dir", dir)
+	w.start()
+	running.recall()
+	w.equal(running.sh("cat /mnt/old/file"), "kept")
+	paused.resume().recall()
+	w.eventually("all is well", func() bool { return strings.Contains(w.skerry("status"), "No problems.") })
+}
+
+// That release gave its nodes the deployment's keys, and kept no parts in its store.
+func TestKeysAndPartsOfTheFirstRelease(t *testing.T) {
+	current := useOldRelease(t)
 	n, safe, internal := newInternet(t), t.TempDir(), freePorts(t, 6)
 	flags := n.flags("--listen="+freePorts(t, 1), "--internal="+internal, "--pool=0", "--store="+filepath.Join(safe, "store"))
 	w := online{startDeployment(t, "serve", flags...), n}

@@ -17,7 +17,7 @@ export function lossCards(regions) {
 /** @param {API.Region[]} regions */
 function problemCard(regions) {
   const problems = regions.flatMap((region) => (region.problems ?? []).map((text) => `${region.name}: ${text}`));
-  if (problems.length === 0) return false;
+  if (problems.length === 0) return null;
   return card(
     plural(problems.length, "problem"),
     problems.map((text) => h("p", { class: "problem warn" }, theirs(text))),
@@ -27,7 +27,7 @@ function problemCard(regions) {
 /** @param {API.Region[]} regions */
 function unprotectedCard(regions) {
   const total = regions.reduce((sum, region) => sum + (region.unprotected ?? 0), 0);
-  if (total === 0) return false;
+  if (total === 0) return null;
   const rows = regions.flatMap((region) =>
     Object.entries(region.unprotectedWhy ?? {}).map(([id, why]) => ({ id, why, region: region.name })),
   );
@@ -44,7 +44,7 @@ function unprotectedCard(regions) {
 /** @param {API.Region[]} regions */
 function incidentCard(regions) {
   const rows = regions.flatMap((region) => (region.incidents ?? []).map((incident) => ({ ...incident, region: region.name })));
-  if (rows.length === 0) return false;
+  if (rows.length === 0) return null;
   rows.sort((a, b) => Date.parse(b.time) - Date.parse(a.time));
   return card(
     `Losses and rewinds in the last week: ${rows.length}`,
