@@ -54,8 +54,12 @@ lint: sdks console-tools
 	$(TOOLS)/console/node_modules/.bin/tsc --project gateway/console
 	$(TOOLS)/console/node_modules/.bin/biome ci --error-on-warnings
 
+# When a voter's address changes, hashicorp/raft reads that voter's unchanged ID without its
+# lock. So the test of such a change runs without the race detector.
+RACY := '^TestASchedulerMovesToAnotherAddress$$'
 unit: build seed sdks languages qemu seaweedfs promtool
-	go test -race ./...
+	go test -race -skip $(RACY) ./...
+	go test -run $(RACY) ./tools/skerry
 
 SHORT := -short
 e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium

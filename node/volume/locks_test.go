@@ -48,8 +48,7 @@ func TestOnlyTheHolderItselfCanWriteUnderItsLock(t *testing.T) {
 			return &earlier
 		},
 		"one that was silent while another took the lock": func(f *fixture, m *testMount, file uint64) *testMount {
-			f.home.timing.lockLease = 0
-			f.restart()
+			f.restartWith(func(t *timing) { t.lockLease = 0 })
 			other := f.mount("other")
 			f.equal(other.lock(file).Conflict == nil, true)
 			other.hold()

@@ -138,8 +138,7 @@ func TestOnlyASettledCopyIsSaidToLackNothing(t *testing.T) {
 			f.crash()
 		}, false},
 		"a crash just after the first write since a restart": {quick, func(f *fixture) {
-			f.home.timing.copyAfter = time.Hour
-			f.restart()
+			f.restartWith(func(t *timing) { t.copyAfter = time.Hour })
 			f.make(root, "later", syscall.S_IFREG)
 			f.crash()
 		}, true},

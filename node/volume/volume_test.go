@@ -66,9 +66,14 @@ func newFixture(t *testing.T, limit int64) *fixture {
 	return f
 }
 
-func (f *fixture) restart() {
+func (f *fixture) restart() { f.restartWith(func(*timing) {}) }
+
+// restartWith changes the timing while no home is reading it.
+func (f *fixture) restartWith(change func(*timing)) {
 	f.home.Close()
-	f.home = openTestHome(f.T, f.home.dir, f.home.store, f.home.timing)
+	timing := f.home.timing
+	change(&timing)
+	f.home = openTestHome(f.T, f.home.dir, f.home.store, timing)
 }
 
 // want numbers a request that is new.
