@@ -119,16 +119,12 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 // writeScript makes the cell one command. An interactive shell would otherwise
 // go on to the next line after an error such as ${name:?}.
 func (d bashDriver) writeScript(code string) error {
-	if err := d.script.Truncate(0); err != nil {
-		return err
-	}
 	for line := range strings.Lines(code) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' { // braces may not be empty
-			_, err := d.script.WriteAt([]byte("{ "+code+"\n\n}\n"), 0)
-			return err
+			return fill(d.script, []byte("{ "+code+"\n\n}\n"))
 		}
 	}
-	return nil
+	return fill(d.script, nil)
 }
 
 // run sends a cell's commands, and returns its exit status.

@@ -1,6 +1,7 @@
 package interp
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -87,11 +88,26 @@ func (l *launch) passSource(write func(io.Writer) error) error {
 	}
 	l.theirs = append(l.theirs, file)
 	l.pass(file)
-	if err := write(file); err != nil {
+	var source bytes.Buffer
+	if err := write(&source); err != nil {
 		return fmt.Errorf("write the kernel's source: %w", err)
 	}
-	_, err = file.Seek(0, io.SeekStart)
-	return err
+	return fill(file, source.Bytes())
+}
+
+// fill replaces the contents of a file from memoryFile. It writes through a mapping, since
+// gVisor refuses a write for as long as the memory of a process that was just killed has
+// not been freed.
+func fill(file *os.File, data []byte) error {
+	if err := file.Truncate(int64(len(data))); err != nil || len(data) == 0 {
+		return err
+	}
+	mapped, err := unix.Mmap(int(file.Fd()), 0, len(data), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return os.NewSyscallError("mmap", err)
+	}
+	copy(mapped, data)
+	return unix.Munmap(mapped)
 }
 
 // memoryFile needs no disk, so that a context starts even when that is full.
