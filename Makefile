@@ -34,7 +34,7 @@ demo: build sdks
 test: lint unit e2e
 	@echo "NOT run: the longest tests (make test-long), and the Firecracker suite (make test-firecracker)."
 
-# Adds the packages, the deployment guide, random faults and the benchmark's own test.
+# Adds the tests that call long, such as those of the packages, backups, pressure and random faults.
 test-long: dist
 	@$(MAKE) --no-print-directory e2e SHORT=
 

@@ -13,6 +13,7 @@ import (
 
 // A server loses its disk. What is left is a backup, a copy of its store, and the admin key.
 func TestBackupAndRestore(t *testing.T) {
+	long(t)
 	t.Parallel()
 	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0")
 	safe, key := t.TempDir(), w.env["E2B_API_KEY"]

@@ -32,7 +32,7 @@ func useOldRelease(t *testing.T) (current string) {
 // That release kept no policy with a snapshot, and no copy of a volume.
 func TestSandboxesOfTheFirstRelease(t *testing.T) {
 	current := useOldRelease(t)
-	w := startDeployment(t, "serve", "--listen="+freePorts(t, 1), "--internal="+freePorts(t, 6), "--pool=0")
+	w := startDeployment(t, "serve", "--listen="+freePorts(t, 1), "--internal="+freePorts(t, 6), "--pool=0", "--store="+t.TempDir())
 	dir, v := filepath.Join(w.dir, "node"), w.volume("old", 0)
 	opts := mounting(v)
 	opts.Timeout = time.Hour

@@ -21,6 +21,7 @@ import (
 
 // It has one region, so that no other can hide a failure.
 func TestRollingRestart(t *testing.T) {
+	long(t)
 	t.Parallel()
 	w := startWorld(t, "--regions=1", "--nodes=2", "--pool=0")
 	const first, second = "sjc-node-1", "sjc-node-2"

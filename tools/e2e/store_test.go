@@ -170,6 +170,7 @@ func testCrashHalfway(w world) {
 }
 
 func TestS3(t *testing.T) {
+	long(t)
 	service, keyFile := s3test.Start(t), filepath.Join(t.TempDir(), "key")
 	if err := os.WriteFile(keyFile, []byte(strings.Repeat("5ec2e7", 8)+"\n"), 0o600); err != nil {
 		t.Fatal(err)
