@@ -85,7 +85,7 @@ func TestDeploymentGuide(t *testing.T) {
 
 	c.follow("A private region")
 	c.equal(c.voters(), "map[fra:3]")
-	c.equal(s3.Count("skerry-fra", "snapshots/"), 1)
+	c.equal(s3.Count("skerry-fra", "snapshots/default/"), 1)
 	c.equal(c.sh(`for p in fra-2/scheduler fra-2/node gw-1/gateway; do ssh ${p%/*} 'stat -c %U /proc/$(cat /var/lib/run/skerry-'${p#*/}')'; done`),
 		"skerry-scheduler\nroot\nskerry-gateway")
 
