@@ -69,10 +69,10 @@ e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
 soak: build
 	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
-# PARTS, REGIONS and CHART may be set; see docs/performance.md.
+# PARTS, CHART, FLAGS and the variables of run.sh may be set; see docs/performance.md.
 bench: PARTS = latency,sdk,refill,burst,files
 bench: build sdks
-	tools/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS)
+	tools/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS) $(FLAGS)
 
 bench-region: skerry
 	@deploy/host-packages.sh --strace

@@ -81,15 +81,9 @@ func checkOutput(output string, err error, log string) error {
 // Restore starts n copies side by side, and returns the time from starting the
 // runtime until ready has returned for each.
 func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
-	return l.RestoreInTurn(ctx, snapshot, n, n, ready)
-}
-
-// RestoreInTurn is Restore, with only some under way at once.
-func (l *Lab) RestoreInTurn(ctx context.Context, snapshot *instance.Snapshot, n, atOnce int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
 	return l.timed(snapshot.Shape, n, func(specs []machine.Spec) (time.Duration, error) {
 		machines := make([]machine.Machine, n)
 		var group errgroup.Group
-		group.SetLimit(atOnce)
 		began := time.Now()
 		for i, spec := range specs {
 			group.Go(func() (err error) {

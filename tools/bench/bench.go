@@ -39,7 +39,12 @@ type Config struct {
 	// World is the directory of `skerry dev`, and MetricsURL where that serves its metrics.
 	World, MetricsURL                string
 	Burst, FileMB, Sandboxes, Cycles int
-	Progress                         io.Writer
+	// LargeMB is what a large sandbox holds, for copies, rewrites and moves.
+	LargeMB, IdleCopies int
+	// Idle and busy durable sandboxes are each watched for DurableFor.
+	IdleDurable, BusyDurable int
+	DurableFor               time.Duration
+	Progress                 io.Writer
 }
 
 // A Report is the result of a run.
@@ -104,16 +109,24 @@ type part struct {
 
 var parts = []part{
 	{"latency", (*run).measureLatency, nil},
-	{"sdk", (*run).measureSDK, func(c Config) string { return lacks(c.JSSDK, "--js-sdk") }},
+	{"sdk", (*run).measureSDK, needsSDK},
 	{"refill", (*run).measureRefill, nil},
-	{"burst", (*run).measureBurst, nil},
+	{"copies", (*run).measureCopies, needsSDK},
+	{"copies-large", (*run).measureLargeCopies, func(c Config) string { return cmp.Or(needsSDK(c), needsWorld(c)) }},
+	{"copies-idle", (*run).measureIdleCopies, needsWorld},
+	{"rewrite", (*run).measureRewrite, needsSDK},
+	{"burst", (*run).measureBurst, needsSDK},
 	{"files", (*run).measureFiles, needsWorld},
 	{"memory", (*run).measureMemory, nil},
 	{"downloads", (*run).measureDownloads, nil},
 	{"state", (*run).measureStates, nil},
+	{"durable", (*run).measureDurable, needsWorld},
+	{"move", (*run).measureMove, nil},
 	{"density", (*run).measureDensity, needsWorld},
 	{"churn", (*run).measureChurn, func(c Config) string { return cmp.Or(needsWorld(c), lacks(c.MetricsURL, "--metrics-url")) }},
 }
+
+func needsSDK(c Config) string { return lacks(c.JSSDK, "--js-sdk") }
 
 func needsWorld(c Config) string { return lacks(c.World, "--world") }
 

@@ -87,7 +87,7 @@ func (r *run) cycle(ctx context.Context, n int) error {
 func (r *run) holdings(ctx context.Context) (map[holding]float64, error) {
 	metrics, metricsErr := r.scrape(ctx)
 	mounted, mountsErr := procfs.GetMounts()
-	running, groupsErr := machines()
+	running, groupsErr := r.machines()
 	blocks := map[holding]int64{}
 	diskErr := filepath.WalkDir(r.World, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {

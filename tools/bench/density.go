@@ -26,8 +26,9 @@ const (
 func (r *run) measureDensity(ctx context.Context) (err error) {
 	idle, taken := make([]*skerry.Sandbox, max(r.Sandboxes, fewIdle+1)), samples{}
 	defer func() { err = errors.Join(err, killAll(ctx, idle)) }()
+	base := skerry.CreateOptions{Template: api.TemplateBase}
 	few, many := fmt.Sprintf("create, beside %d idle", fewIdle), fmt.Sprintf("create, beside %d idle", len(idle))
-	if err := errors.Join(r.createAll(ctx, idle[:fewIdle], 1, api.TemplateBase), r.timeCreates(ctx, taken, few)); err != nil {
+	if err := errors.Join(r.createAll(ctx, idle[:fewIdle], 1, base), r.timeCreates(ctx, taken, few)); err != nil {
 		return err
 	}
 	nodes, err := r.processes(idle[0].Region, identity.Node)
@@ -40,11 +41,11 @@ func (r *run) measureDensity(ctx context.Context) (err error) {
 	}
 	agentsBefore, freeBefore := coreShare(ctx, idleAfter/4, agents)[0], availableMB()
 
-	if err := r.createAll(ctx, idle[fewIdle:], runtime.NumCPU()+1, api.TemplateBase); err != nil {
+	if err := r.createAll(ctx, idle[fewIdle:], runtime.NumCPU()+1, base); err != nil {
 		return err
 	}
 	time.Sleep(idleAfter)
-	groups, err := machines()
+	groups, err := r.machines()
 	if err != nil {
 		return err
 	}

@@ -60,18 +60,23 @@ func idleFootprint(ctx context.Context, host *instance.Host, shape *directorypb.
 	return mean, nil
 }
 
-// add counts each address space once, though several processes may share it.
-func (f *footprint) add(pids []int, weight float64) error {
+// addressSpaces returns one process for each address space, which several may share.
+func addressSpaces(pids []int) (distinct []int) {
 	const kcmpVM = 1
-	var counted []int
 	for _, pid := range pids {
-		if slices.ContainsFunc(counted, func(other int) bool {
+		isShared := slices.ContainsFunc(distinct, func(other int) bool {
 			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(pid), uintptr(other), kcmpVM, 0, 0, 0)
 			return errno == 0 && order == 0
-		}) {
-			continue
+		})
+		if !isShared {
+			distinct = append(distinct, pid)
 		}
-		counted = append(counted, pid)
+	}
+	return distinct
+}
+
+func (f *footprint) add(pids []int, weight float64) error {
+	for _, pid := range addressSpaces(pids) {
 		var rollup procfs.ProcSMapsRollup
 		proc, err := procfs.NewProc(pid)
 		if err == nil {

@@ -1,16 +1,9 @@
 package bench
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	_ "embed"
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"os/exec"
-	"time"
 )
 
 const (
@@ -25,39 +18,14 @@ const (
 	python = "/usr/bin/python3"
 )
 
-//go:embed sdk.cjs
-var sdkScript string
-
-type sdkProcess struct {
-	steps io.Writer
-	times *bufio.Scanner
-}
-
-func (p sdkProcess) take(step string) (time.Duration, error) {
-	if _, err := fmt.Fprintln(p.steps, step); err != nil || !p.times.Scan() {
-		return 0, fmt.Errorf("the SDK has ended, at the step %s", step)
-	}
-	return time.ParseDuration(p.times.Text() + "ms")
-}
-
 func (r *run) measureSDK(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
-	defer cancel()
-	var stderr bytes.Buffer
-	node := exec.CommandContext(ctx, "node", "--eval", sdkScript)
-	// Only these, so that no variable of ours sends it elsewhere.
-	node.Dir, node.Stderr, node.Env = r.JSSDK, &stderr, append([]string{"PATH=" + os.Getenv("PATH"), "TEMPLATE=" + r.template.ID}, r.SDKEnv...)
-	steps, stepsErr := node.StdinPipe()
-	times, timesErr := node.StdoutPipe()
-	if err := errors.Join(stepsErr, timesErr); err != nil {
+	var taken samples
+	err := r.withSDK(ctx, func(sdk sdkProcess) (err error) {
+		taken, err = r.sampleSDK(ctx, sdk)
 		return err
-	} else if err := node.Start(); err != nil {
+	})
+	if err != nil {
 		return err
-	}
-	taken, err := r.sampleSDK(ctx, sdkProcess{steps, bufio.NewScanner(times)})
-	cancel()
-	if _ = node.Wait(); err != nil {
-		return fmt.Errorf("%w: %.2000s", err, &stderr)
 	}
 	p50 := r.addMeasures(taken, "", hostPython, sdkLifecycle, sdkCell, sdkCommand)
 	r.addTarget(sdkLifecycle, "p50 <= 1.5 x the host's Python", "ms", p50[sdkLifecycle], 1.5*p50[hostPython])
@@ -68,7 +36,7 @@ func (r *run) measureSDK(ctx context.Context) error {
 
 func (r *run) sampleSDK(ctx context.Context, sdk sdkProcess) (taken samples, err error) {
 	step := func(step, name string) error {
-		took, err := sdk.take(step)
+		took, err := sdk.take(step, nil)
 		taken.add(name, took)
 		return err
 	}

@@ -26,7 +26,6 @@ const (
 	pause          = "pause"
 	resumeFrozen   = "resume while frozen, first result"
 	resumeStored   = "resume from the cache, first result"
-	movePause      = "pause during a move to another region"
 	secondPause    = "bytes stored by a second pause"
 	agentMemory    = "the node agent's own memory"
 )
@@ -82,9 +81,6 @@ func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int
 	for i := 0; i < r.StateSamples && err == nil; i++ {
 		err = s.round(ctx)
 	}
-	if err == nil && inUseMB == 100 {
-		err = s.moveAbout(ctx)
-	}
 	if err != nil {
 		return err
 	}
@@ -97,9 +93,6 @@ func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int
 	}
 	report.addTarget(resumeFrozen+suffix, "p50 <= 10 ms", "ms", p50[resumeFrozen], 10)
 	report.addTarget(resumeStored+suffix, "p50 <= 1.5 x the same, bare", "ms", p50[resumeStored], 1.5*p50[bareResult])
-	if len(s.samples[movePause]) > 0 {
-		report.addTarget(movePause+suffix, "p50 <= 1 s", "ms", report.addMeasures(s.samples, suffix, movePause)[movePause], 1000)
-	}
 	if inUseMB >= 100 {
 		report.addTarget(secondPause+suffix, "<= 10% of the first, after 1 MB changed", "MB", float64(second)/(1<<20), float64(first)/(10<<20))
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -27,9 +28,10 @@ func benchCommand() *cobra.Command {
 	flags.StringSliceVar(&cfg.Parts, "parts", []string{"latency", "memory", "downloads", "state"}, "some of "+strings.Join(bench.Parts(), ", "))
 	flags.StringVar(&cfg.Template, "template", api.TemplateInterpreter, "the template whose times are measured")
 	flags.IntSliceVar(&cfg.InUseMB, "in-use-mb", []int{0, 100, 1024}, "the memory that a sandbox holds for forks and pauses; a fork needs seven times as much")
-	flags.StringVar(&cfg.JSSDK, "js-sdk", "", "`DIR` with @e2b/code-interpreter in its node_modules, for the part sdk")
+	flags.StringVar(&cfg.JSSDK, "js-sdk", "", "`DIR` with @e2b/code-interpreter in its node_modules, for the parts that use it")
 	flags.StringVar(&cfg.World, "world", "", "`DIR` of skerry dev, for the parts that look at its processes")
 	flags.StringVar(&cfg.MetricsURL, "metrics-url", "", "`URL` of that world's metrics, for the part churn")
+	flags.DurationVar(&cfg.DurableFor, "durable-for", time.Minute, "how long the part durable watches each kind of sandbox")
 	chart := flags.String("chart", "", "`FILE` to draw the times in, as SVG")
 	counts := []struct {
 		value       *int
@@ -38,11 +40,15 @@ func benchCommand() *cobra.Command {
 	}{
 		{&cfg.Samples, "samples", "samples of each measure", 200},
 		{&cfg.Idle, "idle", "idle sandboxes over which memory is measured", 50},
-		{&cfg.StateSamples, "state-samples", "samples of each measure of forks and pauses, if --samples is not less", 5},
+		{&cfg.StateSamples, "state-samples", "samples of each measure of forks, pauses and large sandboxes, if --samples is not less", 5},
 		{&cfg.DownloadMB, "download-mb", "the size of the download whose speed is measured", 256},
 		{&cfg.FileMB, "file-mb", "the size of the file that goes up and down", 1024},
 		{&cfg.Burst, "burst", "creates at once; the template's pool is a tenth of this meanwhile", 100},
 		{&cfg.Sandboxes, "sandboxes", "idle sandboxes for the part density", 500},
+		{&cfg.LargeMB, "large-mb", "the memory that a sandbox holds for the parts copies-large, rewrite and move", 1024},
+		{&cfg.IdleCopies, "idle-copies", "sandboxes for the part copies-idle", 200},
+		{&cfg.IdleDurable, "idle-durable", "idle sandboxes for the part durable", 50},
+		{&cfg.BusyDurable, "busy-durable", "busy sandboxes for the part durable", 20},
 		{&cfg.Cycles, "cycles", "creates and kills for the part churn", maxCount},
 	}
 	for _, c := range counts {
@@ -57,6 +63,9 @@ func benchCommand() *cobra.Command {
 			if *c.value < 1 || *c.value > maxCount {
 				return nil, fmt.Errorf("--%s must be from 1 to %d", c.name, maxCount)
 			}
+		}
+		if cfg.DurableFor < time.Second {
+			return nil, errors.New("--durable-for must be at least 1s")
 		}
 		if slices.ContainsFunc(cfg.InUseMB, func(mb int) bool { return mb < 0 }) {
 			return nil, errors.New("--in-use-mb cannot be negative")
