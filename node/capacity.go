@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/hostmem"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/release"
 	"skerry.dev/skerry/region/gossip"
@@ -147,8 +148,16 @@ func (a *agent) sample(m *meter) error {
 	case plan.Short:
 		c.pressure = memoryShortage(memory)
 	}
+	a.pool.SetGrowth(a.cfg.poolGrowthMB(c.memoryMB))
 	a.setCapacity(c, use)
 	return nil
+}
+
+func (c *Config) poolGrowthMB(memoryMB int64) int64 {
+	if c.PoolGrowthMB == nil {
+		return pool.DefaultGrowthMB(memoryMB)
+	}
+	return *c.PoolGrowthMB
 }
 
 func (a *agent) setCapacity(c capacity, use map[*sandbox]int64) {

@@ -77,8 +77,8 @@ type Config struct {
 	MemoryMB int64
 	// ReserveMB is DefaultReserveMB if zero. No sandbox reserves more than its limit.
 	ReserveMB int64
-	// PoolGrowthMB lets pools follow demand, by that much memory in all.
-	PoolGrowthMB int64
+	// PoolGrowthMB lets pools follow demand, by that much memory in all. If nil, it is pool.DefaultGrowthMB.
+	PoolGrowthMB *int64
 
 	// Store is the region's: a directory or an s3:// URL. If empty, it is in Dir.
 	Store string
@@ -243,7 +243,7 @@ func newAgent(ctx context.Context, cfg Config, host *instance.Host, archive *arc
 	a.brake = pressure.NewBrake(cfg.Logger)
 	a.offers, _ = lru.New[string, offer](maxOffers)
 	a.peers, _ = lru.NewWithEvict(maxPeers, func(_ identity.ID, t *http.Transport) { t.CloseIdleConnections() })
-	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, GrowthMB: cfg.PoolGrowthMB, Changed: a.reportSoon, Logger: cfg.Logger})
+	a.pool = pool.New(pool.Config{Host: host, ReserveMB: cfg.ReserveMB, Changed: a.reportSoon, Logger: cfg.Logger})
 	return a
 }
 

@@ -2,8 +2,22 @@ package pool
 
 import "time"
 
-// demandWindow is how long a pool keeps what it has grown by and not needed.
-const demandWindow = time.Minute
+const (
+	// demandWindow is how long a pool keeps what it has grown by and not needed.
+	demandWindow = time.Minute
+	// maxDefaultGrowthMB keeps a large node from restoring thousands after one burst.
+	maxDefaultGrowthMB = 4096
+)
+
+// DefaultGrowthMB is the Config.GrowthMB of a node that has memoryMB for sandboxes.
+func DefaultGrowthMB(memoryMB int64) int64 { return min(memoryMB/10, maxDefaultGrowthMB) }
+
+// SetGrowth replaces Config.GrowthMB. Pools that have grown by more shrink as they go unused.
+func (p *Pool) SetGrowth(mb int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cfg.GrowthMB = mb
+}
 
 // A demand is how far a shelf has grown beyond its template's pool size.
 type demand struct {

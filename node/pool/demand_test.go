@@ -45,3 +45,11 @@ func TestAPoolKeepsOnlyWhatItUses(t *testing.T) {
 		}
 	}
 }
+
+func TestDefaultGrowthIsABoundedShare(t *testing.T) {
+	for memoryMB, want := range map[int64]int64{0: 0, 8000: 800, 1 << 20: 4096} {
+		if got := DefaultGrowthMB(memoryMB); got != want {
+			t.Errorf("with %d MB: %d, want %d", memoryMB, got, want)
+		}
+	}
+}

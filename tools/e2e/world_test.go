@@ -90,9 +90,9 @@ type deployment struct {
 }
 
 // startWorld starts `skerry dev`. When the test ends it is stopped, and must
-// have left nothing behind.
+// have left nothing behind. Its pools keep their sizes, so that tests can count machines.
 func startWorld(t *testing.T, flags ...string) world {
-	return startDeployment(t, "dev", append([]string{"--listen=127.0.0.1:0", "--pool=1"}, flags...)...)
+	return startDeployment(t, "dev", append([]string{"--listen=127.0.0.1:0", "--pool=1", "--pool-growth-mb=0"}, flags...)...)
 }
 
 func startDeployment(t *testing.T, command string, flags ...string) world {

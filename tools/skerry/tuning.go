@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	"github.com/spf13/pflag"
 
@@ -44,10 +45,35 @@ func nodeFlags(flags *pflag.FlagSet, cfg *nodeConfig) {
 	egressFlags(flags, &cfg.Egress, &cfg.egress)
 	flags.Int64Var(&cfg.MemoryMB, "node-memory-mb", 0, "memory that a node may count on, if less than its host's")
 	flags.Int64Var(&cfg.ReserveMB, "reserve-mb", node.DefaultReserveMB, "the least memory that a sandbox counts for, up to its limit")
-	flags.Int64Var(&cfg.PoolGrowthMB, "pool-growth-mb", 0, "memory by which a node's pools may grow, in all, after creates have missed them")
+	flags.Var(autoAmount{&cfg.PoolGrowthMB}, "pool-growth-mb", "memory by which a node's pools may grow, in all, after creates have missed them; auto is a tenth of its memory for sandboxes, up to 4096")
 	flags.StringVar(&cfg.storeKeyFile, "store-key-file", "", "`FILE` with a secret of at least 32 bytes that encrypts the store")
 	flags.Int64Var(&cfg.CacheMB, "cache-mb", node.DefaultCacheMB, "disk for a node's own copies of snapshots")
 	flags.DurationVar(&cfg.FrozenFor, "frozen-for", node.DefaultFrozenFor, "how long a paused sandbox stays in its node's memory")
+}
+
+// An autoAmount is a flag whose value is nil for auto.
+type autoAmount struct{ value **int64 }
+
+func (autoAmount) Type() string { return "MB" }
+
+func (a autoAmount) String() string {
+	if *a.value == nil {
+		return "auto"
+	}
+	return strconv.FormatInt(**a.value, 10)
+}
+
+func (a autoAmount) Set(text string) error {
+	if text == "auto" {
+		*a.value = nil
+		return nil
+	}
+	amount, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || amount < 0 {
+		return errors.New("give auto, or a number that is not negative")
+	}
+	*a.value = &amount
+	return nil
 }
 
 // storeFlag is apart, since dev gives each region a store of its own.
@@ -61,7 +87,7 @@ func (cfg *nodeConfig) check() error {
 		flag  string
 		value int64
 	}{
-		{"node-memory-mb", cfg.MemoryMB}, {"reserve-mb", cfg.ReserveMB}, {"pool-growth-mb", cfg.PoolGrowthMB},
+		{"node-memory-mb", cfg.MemoryMB}, {"reserve-mb", cfg.ReserveMB},
 		{"cache-mb", cfg.CacheMB}, {"frozen-for", int64(cfg.FrozenFor)},
 	} {
 		if amount.value < 0 {
