@@ -17,8 +17,7 @@ go mod download gvisor.dev/gvisor
 src=$(go list -m -f '{{.Dir}}' gvisor.dev/gvisor)
 version=$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)
 
-# No patch alters what a snapshot holds, so the version stays. NOTICE lists them for
-# those who get the binaries.
+# NOTICE lists the patches for those who get the binaries.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp go.mod go.sum "$work"
@@ -26,6 +25,9 @@ go mod vendor -o "$work/vendor"
 for file in patches/*.patch; do
 	patch --directory="$work/vendor/gvisor.dev/gvisor" --strip=1 --fuzz=0 --batch --forward --silent <"$file"
 done
+# The module has the instances of gVisor's generic set, and not its template.
+pgalloc=$work/vendor/gvisor.dev/gvisor/pkg/sentry/pgalloc
+sed 's/memAcct/extent/g' "$pgalloc/memacct_set.go" >"$pgalloc/extent_set.go"
 
 mkdir -p "$out/gvisor-bin"
 go build -C "$work" -trimpath -o "$out/runsc" gvisor.dev/gvisor/runsc
@@ -41,3 +43,4 @@ helper gvisor-proc-umounter procumounter
 
 install -m 0644 "$src/LICENSE" NOTICE "$out"
 echo "$version" >"$out/VERSION"
+echo "This build can keep a snapshot's pages in layers." >"$out/LAYERS"

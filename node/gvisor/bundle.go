@@ -30,7 +30,7 @@ var rootCapabilities = []string{
 //
 // Both filesystems are erofs images that gVisor reads itself, so the sandbox
 // can open no host file.
-func writeBundle(spec machine.Spec, args []string) error {
+func (r *Runtime) writeBundle(spec machine.Spec, args []string) error {
 	root := filepath.Join(spec.Dir, "root") // stays empty
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err
@@ -55,13 +55,7 @@ func writeBundle(spec machine.Spec, args []string) error {
 			"dev.gvisor.filestore.grace":   strconv.Itoa(diskspace.Grace),
 			"dev.gvisor.oom.threshold":     strconv.FormatInt(spec.KillAboveMB<<20, 10),
 		},
-		Mounts: []specs.Mount{
-			{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
-			{Destination: guestpb.ImageMountPoint, Type: "erofs", Source: spec.RootImage, Options: []string{"ro", "nosuid", "noexec"}},
-			// runsc gives the writable layer its file only if it also starts a gofer.
-			{Destination: "/dev/.empty", Type: "bind", Source: root, Options: []string{"ro"}},
-			{Destination: "/dev/shm", Type: "tmpfs", Options: []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}},
-		},
+		Mounts: r.mounts(spec, root),
 		Process: &specs.Process{
 			Args: args,
 			Cwd:  "/",
@@ -90,4 +84,17 @@ func writeBundle(spec machine.Spec, args []string) error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(spec.Dir, "config.json"), config, 0o600)
+}
+
+func (r *Runtime) mounts(spec machine.Spec, emptyDir string) []specs.Mount {
+	mounts := []specs.Mount{
+		{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
+		{Destination: guestpb.ImageMountPoint, Type: "erofs", Source: spec.RootImage, Options: []string{"ro", "nosuid", "noexec"}},
+	}
+	if !r.hasLayers() {
+		// An earlier build gives the writable layer its file only if it also starts a gofer.
+		mounts = append(mounts, specs.Mount{Destination: "/dev/.empty", Type: "bind", Source: emptyDir, Options: []string{"ro"}})
+	}
+	shm := []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}
+	return append(mounts, specs.Mount{Destination: "/dev/shm", Type: "tmpfs", Options: shm})
 }

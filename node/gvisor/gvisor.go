@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,15 +29,22 @@ const (
 // too long for a socket, or hold a comma, which ends an option.
 const machineDir = "/proc/self/cwd"
 
-// recipe is part of Version. A change to the flags or the bundle that would keep
-// older snapshots from restoring has to raise it, and Kept then has to return a
-// runtime that follows the old one.
-const recipe = 1
+// A recipe is the flags and the bundle that a snapshot restores with, and is part of
+// Version. A change that would keep older snapshots from restoring needs a new one.
+const (
+	// wholeRecipe starts a gofer, and copies all pages at each snapshot and restore.
+	wholeRecipe = 1
+	// layersRecipe has no gofer, and keeps pages in layers.
+	layersRecipe = 2
+
+	// layersMarker is among the programs of a build that follows layersRecipe.
+	layersMarker = "LAYERS"
+)
 
 // Runtime implements machine.Runtime.
 type Runtime struct {
 	runsc    string
-	version  string
+	upstream string // gVisor's own version
 	programs map[string]string
 }
 
@@ -52,10 +60,16 @@ func New(dir string) (*Runtime, error) {
 			return nil, fmt.Errorf("gVisor is not installed: %w", err)
 		}
 	}
+	marker := filepath.Join(dir, layersMarker)
+	if _, err := os.Stat(marker); err == nil {
+		r.programs[layersMarker] = marker
+	}
 	version, err := os.ReadFile(r.programs["VERSION"])
-	r.version = fmt.Sprintf("%s+%d", strings.TrimSpace(string(version)), recipe)
+	r.upstream = strings.TrimSpace(string(version))
 	return r, err
 }
+
+func (r *Runtime) hasLayers() bool { return r.programs[layersMarker] != "" }
 
 // Kept implements machine.Runtime.
 func (r *Runtime) Kept(dir string) (machine.Runtime, error) { return New(dir) }
@@ -72,7 +86,21 @@ func (r *Runtime) Files(dir string) (map[string][]string, error) {
 
 // Info implements machine.Runtime.
 func (r *Runtime) Info() machine.Info {
-	return machine.Info{Name: nodepb.GVisor, Version: r.version, DiskVersion: r.version, Programs: r.programs}
+	if !r.hasLayers() {
+		return r.info(wholeRecipe, r.programs)
+	}
+	info := r.info(layersRecipe, r.programs)
+	info.LoadsOnDemand = true
+	// Without the marker, the same programs restore the snapshots of earlier releases.
+	unmarked := maps.Clone(r.programs)
+	delete(unmarked, layersMarker)
+	info.Earlier = []machine.Info{r.info(wholeRecipe, unmarked)}
+	return info
+}
+
+func (r *Runtime) info(recipe int, programs map[string]string) machine.Info {
+	version := fmt.Sprintf("%s+%d", r.upstream, recipe)
+	return machine.Info{Name: nodepb.GVisor, Version: version, DiskVersion: version, Programs: programs}
 }
 
 // Boot implements machine.Runtime.
@@ -101,6 +129,9 @@ type shell struct {
 }
 
 func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
+	if err := layersOf(s.spec).take(ctx, dir); err != nil {
+		return nil, err
+	}
 	if err := s.runtime.run(ctx, s.spec, s.spec.Group, "restore", "--detach", "--image-path", dir); err != nil {
 		return nil, err
 	}
@@ -109,6 +140,9 @@ func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error)
 
 // RestoreInOneStep implements machine.OneStepRestorer. It is also what plain runsc does.
 func (r *Runtime) RestoreInOneStep(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
+	if err := layersOf(spec).take(ctx, dir); err != nil {
+		return nil, err
+	}
 	if err := r.create(ctx, spec, "restore", "--detach", "--image-path", dir); err != nil {
 		return nil, err
 	}
@@ -117,7 +151,7 @@ func (r *Runtime) RestoreInOneStep(ctx context.Context, spec machine.Spec, dir s
 
 // create runs one of the commands that make a sandbox's processes.
 func (r *Runtime) create(ctx context.Context, spec machine.Spec, args ...string) error {
-	if err := writeBundle(spec, []string{guestpb.DaemonPath}); err != nil {
+	if err := r.writeBundle(spec, []string{guestpb.DaemonPath}); err != nil {
 		return err
 	}
 	return r.run(ctx, spec, spec.Group, append(args, "--bundle", spec.Dir, "--pid-file", filepath.Join(spec.Dir, pidFile))...)
@@ -144,7 +178,7 @@ func (r *Runtime) Adopt(spec machine.Spec) (machine.Machine, error) {
 // Command returns a command that runs one program in a new sandbox, with no
 // guest daemon, and ends with it. Benchmarks and host checks use it.
 func (r *Runtime) Command(ctx context.Context, spec machine.Spec, program ...string) (*exec.Cmd, error) {
-	if err := writeBundle(spec, program); err != nil {
+	if err := r.writeBundle(spec, program); err != nil {
 		return nil, err
 	}
 	return r.command(ctx, spec, "run", "--bundle", spec.Dir), nil

@@ -2,21 +2,13 @@ package gvisor
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/machine"
 )
 
@@ -30,12 +22,9 @@ const thawTimeout = 30 * time.Second
 // namespace, so its end is the end of all the others.
 type sentry struct {
 	*machine.Process
-	runtime *Runtime
-	spec    machine.Spec
-	layer   struct {
-		sync.Mutex
-		path string // empty until it has been found
-	}
+	runtime     *Runtime
+	spec        machine.Spec
+	descriptors descriptors
 }
 
 func (s *sentry) Dial(ctx context.Context, port uint16) (net.Conn, error) {
@@ -46,18 +35,8 @@ func (s *sentry) Address() netip.Prefix { return netip.Prefix{} }
 
 func (s *sentry) Console() string { return console(s.spec) }
 
-func (s *sentry) Snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) (err error) {
-	// Uncompressed, memory is a file of its own that restores read as needed.
-	args := []string{"checkpoint", "--compression=none"}
-	if opts.DiskOnly {
-		args = []string{"fscheckpoint"}
-	}
-	if opts.Freeze {
-		err = s.Freeze(ctx)
-	}
-	if err == nil {
-		err = s.runtime.run(ctx, s.spec, machine.Unconfined{}, append(args, "--image-path", dir, "--leave-running")...)
-	}
+func (s *sentry) Snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) error {
+	err := s.snapshot(ctx, dir, opts)
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), thawTimeout)
 		defer cancel()
@@ -66,97 +45,66 @@ func (s *sentry) Snapshot(ctx context.Context, dir string, opts machine.Snapshot
 	return nil
 }
 
-// Shrink implements machine.Shrinker.
-func (s *sentry) Shrink(ctx context.Context) error {
-	return s.call(ctx, func(send func(string) error) error { return send("Usage.Reduce") })
-}
-
-// DiskBytes measures the writable layer, whose file has no name but the sentry's descriptor.
-func (s *sentry) DiskBytes() int64 {
-	s.layer.Lock()
-	defer s.layer.Unlock()
-	if s.layer.path == "" {
-		s.layer.path = s.findLayer()
+func (s *sentry) snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) error {
+	if err := layersOf(s.spec).awaitAll(ctx, s.Done()); err != nil {
+		return err
 	}
-	info, err := os.Stat(s.layer.path)
-	if err != nil {
-		return 0
-	}
-	return diskspace.Allocated(info)
-}
-
-func (s *sentry) findLayer() string {
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.PID())) // the pattern is valid
-	for _, path := range descriptors {
-		target, _ := os.Readlink(path) // it may have been closed
-		if strings.Contains(filepath.Base(target), "filestore") {
-			return path
+	if opts.Freeze {
+		if err := s.Freeze(ctx); err != nil {
+			return err
 		}
 	}
-	return ""
+	// Uncompressed, memory is a file of its own that restores read as needed.
+	args := []string{"checkpoint", "--compression=none"}
+	if opts.DiskOnly {
+		args = []string{"fscheckpoint"}
+	} else if s.runtime.hasLayers() {
+		return layersOf(s.spec).checkpoint(ctx, s.spec, dir)
+	}
+	return s.runtime.run(ctx, s.spec, machine.Unconfined{}, append(args, "--image-path", dir, "--leave-running")...)
+}
+
+// Shrink implements machine.Shrinker.
+func (s *sentry) Shrink(ctx context.Context) error {
+	return call(ctx, s.spec, "Usage.Reduce", struct{}{}, nil)
 }
 
 func (s *sentry) frozenPath() string { return filepath.Join(s.spec.Dir, frozenFile) }
 
+// Freeze and Thaw connect first, so that frozenFile is out of step only between two system calls.
 func (s *sentry) Freeze(ctx context.Context) error {
-	return s.call(ctx, func(send func(string) error) error {
-		f, err := os.OpenFile(s.frozenPath(), os.O_CREATE|os.O_EXCL, 0o600)
-		if errors.Is(err, os.ErrExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		defer f.Close()
-		return send("containerManager.Pause")
-	})
+	c, err := dialControl(ctx, s.spec)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	f, err := os.OpenFile(s.frozenPath(), os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := c.send("containerManager.Pause", struct{}{}); err != nil {
+		return err
+	}
+	return c.receive(ctx, nil)
 }
 
 func (s *sentry) Thaw(ctx context.Context) error {
 	if _, err := os.Stat(s.frozenPath()); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	return s.call(ctx, func(send func(string) error) error {
-		if err := send("containerManager.Resume"); err != nil {
-			return err
-		}
-		return os.Remove(s.frozenPath())
-	})
-}
-
-// call lets request send one call to the sentry's control socket, and then waits
-// for its answer. Starting runsc for that would take 10 ms. The sentry acts on
-// what has been sent whatever becomes of us, so frozenFile is out of step only
-// between two system calls.
-func (s *sentry) call(ctx context.Context, request func(send func(method string) error) error) error {
-	dir, err := unix.Open(filepath.Join(s.spec.Dir, stateDir), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("opening gVisor's state: %w", err)
-	}
-	defer unix.Close(dir)
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/runsc-%s.sock", dir, s.spec.ID))
+	c, err := dialControl(ctx, s.spec)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-
-	sent := ""
-	err = request(func(method string) error {
-		sent = method
-		_, err := fmt.Fprintf(conn, `{"method":%q,"arg":{}}`, method)
-		return err
-	})
-	if err != nil || sent == "" {
+	defer c.Close()
+	if err := c.send("containerManager.Resume", struct{}{}); err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	var answer struct {
-		Success bool
-		Err     string
+	if err := os.Remove(s.frozenPath()); err != nil {
+		return err
 	}
-	if err := json.NewDecoder(io.LimitReader(conn, 64<<10)).Decode(&answer); err != nil {
-		return fmt.Errorf("%s: %w", sent, errors.Join(err, ctx.Err()))
-	} else if !answer.Success {
-		return fmt.Errorf("%s: %.500s", sent, answer.Err)
-	}
-	return nil
+	return c.receive(ctx, nil)
 }

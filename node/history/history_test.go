@@ -24,7 +24,7 @@ import (
 type liar struct{ asked atomic.Int64 }
 
 func (*liar) PIDs() []int                { return nil }
-func (*liar) MemoryMB() int64            { return 1 }
+func (*liar) UsedMB() int64              { return 1 }
 func (*liar) Held() bool                 { return false }
 func (l *liar) Guest() http.RoundTripper { return l }
 

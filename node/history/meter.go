@@ -31,7 +31,7 @@ type Size struct {
 // A Machine is a running copy of a sandbox.
 type Machine interface {
 	PIDs() []int
-	MemoryMB() int64
+	UsedMB() int64
 	Guest() http.RoundTripper
 	// Held reports whether its guest may be unable to answer.
 	Held() bool
@@ -113,7 +113,7 @@ func (m *meter) take(ctx context.Context) sample {
 	}
 	s := sample{unix: m.at.Unix(), cpuPct: math.Round(min(1, share/float64(m.CPUs))*1e4) / 100, size: m.Size, Usage: m.usage}
 	if !m.OwnMemory {
-		s.Memory = m.MemoryMB() << 20
+		s.Memory = m.UsedMB() << 20
 	}
 	s.Memory, s.Cache, s.Disk = within(s.Memory, m.Memory), within(s.Cache, m.Memory), within(s.Disk, m.Disk)
 	return s

@@ -121,7 +121,7 @@ func (in *Instance) settle(ctx context.Context, heapBeforeMB int64) {
 	in.leeway.mu.Lock()
 	in.leeway.inUse = false
 	in.leeway.mu.Unlock()
-	in.tighten(in.MemoryMB())
+	in.tighten(in.UsedMB())
 }
 
 func (in *Instance) shrink(ctx context.Context) {
@@ -167,7 +167,7 @@ func (in *Instance) WatchMemory(ctx context.Context) {
 	// A new sandbox's first call does not have to share the CPU with a measurement.
 	pause := headroomMB * time.Second / fastestMBPerSecond / 2
 	for in.sleep(ctx, pause) {
-		usedMB := in.MemoryMB()
+		usedMB := in.UsedMB()
 		limitMB := in.tighten(usedMB)
 		switch {
 		case usedMB <= limitMB:
@@ -175,7 +175,7 @@ func (in *Instance) WatchMemory(ctx context.Context) {
 			pause = max(minWatchInterval, beat.Within(untilTrouble))
 		case in.snapshots.Load()%2 == 1 || in.Held(): // its daemon cannot answer
 			pause = minWatchInterval
-		case in.MemoryMB() <= limitMB: // the heap shrank between the two measurements
+		case in.UsedMB() <= limitMB: // the heap shrank between the two measurements
 			pause = minWatchInterval
 		case in.heapMB() > 2*largeHeapMB && time.Since(shrunk) > shrinkEvery:
 			pause = minWatchInterval
@@ -216,11 +216,12 @@ func (in *Instance) KillLargest(ctx context.Context) error {
 		cancel()
 	}()
 	before, _ := in.group.Memory() // zero has a process killed in any case
-	if _, err := in.control().FreeMemory(ctx, &guestpb.FreeMemoryRequest{UsedMb: before.Shared >> 20}); err != nil {
+	guestBytes := before.Shared + in.sharedBytes(machine.Memory)
+	if _, err := in.control().FreeMemory(ctx, &guestpb.FreeMemoryRequest{UsedMb: guestBytes >> 20}); err != nil {
 		return fmt.Errorf("having a process killed: %w", err)
 	}
-	for least, until := in.MemoryMB(), time.Now().Add(settling); in.sleep(ctx, minWatchInterval); {
-		switch used := in.MemoryMB(); {
+	for least, until := in.UsedMB(), time.Now().Add(settling); in.sleep(ctx, minWatchInterval); {
+		switch used := in.UsedMB(); {
 		case used < least: // it is still being freed
 			least, until = used, time.Now().Add(settling)
 		case used <= in.limitMB(), time.Now().After(until), used > least+headroomMB/32: // or there is another hog

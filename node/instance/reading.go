@@ -15,7 +15,8 @@ type memoryReading struct {
 	charged, usedMB int64 // the first is in bytes
 }
 
-// MemoryMB returns how much of the host's memory the instance uses now.
+// MemoryMB returns how much of the host's memory the instance holds now. The pages that it
+// maps from snapshots are page cache, which the host can take back.
 func (in *Instance) MemoryMB() int64 {
 	r := &in.memory
 	r.mu.Lock()

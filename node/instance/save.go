@@ -152,8 +152,8 @@ func (in *Instance) snapshotThen(ctx context.Context, dir string, opts machine.S
 	}
 	if info := in.runtime.Info(); opts.DiskOnly {
 		s.Platform, s.Images = &nodepb.Platform{Runtime: info.Name, Version: info.DiskVersion}, &nodepb.Images{Root: in.images.Root}
-	} else if !info.SharesMemory {
-		s.MemoryMb = in.MemoryMB() // only now has a young copy loaded all of its own
+	} else if !info.OwnMemory {
+		s.MemoryMb = in.MemoryMB() // what the snapshot lets copies share has now left it
 	}
 	return s, err
 }

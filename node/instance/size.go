@@ -22,7 +22,22 @@ func (in *Instance) SnapshotBytes(opts machine.SnapshotOptions) int64 {
 	} else if opts.DiskOnly {
 		memoryMB = in.heapMB() // which holds its files' names
 	}
-	return memoryMB<<20 + in.DiskBytes()
+	bytes := memoryMB<<20 + in.DiskBytes()
+	if opts.DiskOnly {
+		bytes += 2 * in.sharedBytes(machine.Disk) // it is copied to the writable layer first
+	}
+	return bytes
+}
+
+// UsedMB is what counts against the instance's limit. Unlike MemoryMB, it includes the memory
+// that it shares with its snapshots, so that forking cannot raise the limit.
+func (in *Instance) UsedMB() int64 { return in.MemoryMB() + in.sharedBytes(machine.Memory)>>20 }
+
+func (in *Instance) sharedBytes(of machine.Resource) int64 {
+	if sharer, ok := in.machine.(machine.Sharer); ok {
+		return sharer.SharedBytes(of)
+	}
+	return 0
 }
 
 // heapMB is what the runtime's own kernel uses. The guest's memory is shared, and not counted.

@@ -50,8 +50,10 @@ type Info struct {
 	DiskVersion string
 	// Programs are the paths of all that makes this version, by relative names.
 	Programs map[string]string
-	// SharesMemory says that copies of a snapshot pay only for what they change.
-	SharesMemory bool
+	// Earlier are the versions that some of those programs make too.
+	Earlier []Info
+	// LoadsOnDemand says that a restore may start before its snapshot's layers are complete.
+	LoadsOnDemand bool
 	// OwnClock says that a guest's clock has to be set after it has stood still.
 	OwnClock bool
 	// OwnMemory says that a guest has a fixed amount, and kills a process when that is used up.
@@ -102,6 +104,21 @@ type Machine interface {
 type Shrinker interface {
 	// Shrink returns to the host what the kernel no longer needs.
 	Shrink(ctx context.Context) error
+}
+
+// A Resource is something of which a guest has a limited amount.
+type Resource int
+
+// The resources.
+const (
+	Memory Resource = iota
+	Disk
+)
+
+// A Sharer is a Machine that maps parts of its memory and its disk from its snapshots' files.
+type Sharer interface {
+	// SharedBytes returns how much. Neither its cgroup nor DiskBytes counts that.
+	SharedBytes(of Resource) int64
 }
 
 // SnapshotOptions vary a snapshot.
