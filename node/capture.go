@@ -9,6 +9,7 @@ import (
 	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/lease"
@@ -159,7 +160,7 @@ func (a *agent) uploadFork(ctx context.Context, ref *nodepb.StoredRef) error {
 		return err
 	}
 	defer held.Release()
-	_, err = a.archive.Upload(ctx, ref, held.Snapshot, false)
+	_, err = a.archive.Upload(ctx, ref, held.Snapshot, store.PutOptions{})
 	return err
 }
 
@@ -186,7 +187,11 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 	case <-ctx.Done():
 		return nil, errors.New("too many snapshots are ahead of it")
 	}
-	if err := c.archive.Check(ctx); err != nil {
+	check := c.archive.Check
+	if c.req.Purpose == nodepb.Capture_PURPOSE_CHECKPOINT {
+		check = c.archive.CheckLately
+	}
+	if err := check(ctx); err != nil {
 		return nil, err
 	}
 	held, err := c.take(ctx, before)
@@ -198,7 +203,7 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 		taken()
 	}
 	saved := c.describe(c.ref.Id, held.Snapshot.Snapshot)
-	sizes, err := c.archive.Upload(ctx, c.ref, held.Snapshot, c.req.TrustChunks)
+	sizes, err := c.archive.Upload(ctx, c.ref, held.Snapshot, store.PutOptions{TrustChunks: c.req.TrustChunks, Replace: c.opts.Freeze})
 	if saved.AddedBytes, saved.OwnBytes = sizes.Added, sizes.Own; err != nil {
 		c.archive.Drop(c.ref.Id)
 		if c.opts.Freeze {

@@ -54,6 +54,7 @@ const (
 	catalogueFile  = "catalogue"
 	membershipFile = "membership"
 	cacheDir       = "cache"
+	layersDir      = "layers"
 	storeDir       = "store"
 	buildsDir      = "builds"
 	volumesDir     = "volumes"
@@ -166,7 +167,8 @@ func Run(ctx context.Context, cfg Config) error {
 	defer host.Close()
 	archive, err := archive.Open(ctx, archive.Config{
 		Host: host, Location: cmp.Or(cfg.Store, filepath.Join(cfg.Dir, storeDir)), Key: cfg.StoreKey,
-		CacheDir: filepath.Join(cfg.Dir, cacheDir), CacheMB: cfg.CacheMB, Logger: cfg.Logger, Telemetry: cfg.Telemetry,
+		CacheDir: filepath.Join(cfg.Dir, cacheDir), LayersDir: filepath.Join(cfg.Dir, layersDir),
+		CacheMB: cfg.CacheMB, Logger: cfg.Logger, Telemetry: cfg.Telemetry,
 	})
 	if err != nil {
 		return err

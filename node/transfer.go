@@ -52,7 +52,7 @@ func (a *agent) servePeer(w http.ResponseWriter, r *http.Request, peer identity.
 	conn := http.NewResponseController(w)
 	_, _ = conn.SetReadDeadline(o.ends), conn.SetWriteDeadline(o.ends)
 	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may have ended
-	manifest, err := a.archive.Manifest(ctx, o.Ref)
+	manifest, err := a.archive.ManifestToSend(ctx, o.Ref)
 	if err == nil && r.URL.Query().Has(nodepb.ImageQuery) {
 		manifest, err = a.archive.Manifest(ctx, nodepb.RefOf(manifest.Snapshot.GetShape().GetImage()))
 	}

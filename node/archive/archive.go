@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -27,6 +28,8 @@ import (
 const (
 	checkTimeout = 10 * time.Second
 	maxTemplates = 32
+	// wholeDir is in the folder of layers.
+	wholeDir = "whole"
 )
 
 // Config describes an Archive.
@@ -36,8 +39,10 @@ type Config struct {
 	Location string
 	Key      []byte
 	CacheDir string
-	CacheMB  int64
-	Logger   *slog.Logger
+	// LayersDir is on the filesystem of the cache and the machines.
+	LayersDir string
+	CacheMB   int64
+	Logger    *slog.Logger
 	// Telemetry is told of what the store is asked.
 	Telemetry telemetry.Outputs
 }
@@ -65,7 +70,14 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	if a.Store, err = store.New(bucket.Measure(b, cfg.Telemetry), cfg.Key); err != nil {
 		return nil, err
 	}
-	a.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, LimitBytes: cfg.CacheMB << 20, Disk: cfg.Host.Disk(), Logger: cfg.Logger})
+	layersDir, err := folderOfBoot(cfg.LayersDir)
+	if err != nil {
+		return nil, err
+	}
+	a.cache, err = cache.Open(cache.Config{
+		Dir: cfg.CacheDir, LayersDir: filepath.Join(layersDir, wholeDir),
+		LimitBytes: cfg.CacheMB << 20, Disk: cfg.Host.Disk(), Logger: cfg.Logger,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -106,10 +118,15 @@ func Bounded[Result any](ctx context.Context, work func() (Result, error)) (Resu
 }
 
 // Check returns nil if the store answers.
-func (a *Archive) Check(ctx context.Context) error {
+func (a *Archive) Check(ctx context.Context) error { return check(ctx, a.Store.Check) }
+
+// CheckLately is as in store.Store.
+func (a *Archive) CheckLately(ctx context.Context) error { return check(ctx, a.Store.CheckLately) }
+
+func check(ctx context.Context, ask func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	_, err := Bounded(ctx, func() (any, error) { return nil, a.Store.Check(ctx) })
+	_, err := Bounded(ctx, func() (any, error) { return nil, ask(ctx) })
 	return err
 }
 
@@ -131,15 +148,23 @@ func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance,
 	})
 }
 
-// Upload puts a snapshot in the store, after the parts that it needs. trustChunks is as in store.PutOptions.
-func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot, trustChunks bool) (store.Sizes, error) {
+// Upload puts a snapshot in the store, after the parts that it needs. It fills in what opts says of this node.
+func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot, opts store.PutOptions) (store.Sizes, error) {
 	files, err := a.host.Files(snapshot)
 	if err != nil {
 		return store.Sizes{}, err
 	}
-	opts := store.PutOptions{Template: a.template(snapshot.Shape), TrustChunks: trustChunks}
+	if store.Files(files).HasLayers() {
+		opts.Layers = a.layersFor(snapshot.Shape)
+	} else {
+		opts.Template = a.template(snapshot.Shape)
+	}
+	partsCheck := nodeparts.Exists
+	if opts.TrustChunks {
+		partsCheck = nodeparts.Lately
+	}
 	return Bounded(ctx, func() (store.Sizes, error) {
-		if _, err := a.Parts.Store(ctx, parts.Of(snapshot.Needs()), nodeparts.Exists); err != nil {
+		if _, err := a.Parts.Store(ctx, parts.Of(snapshot.Needs()), partsCheck); err != nil {
 			return store.Sizes{}, err
 		}
 		return a.Store.Put(ctx, ref, snapshot.Snapshot, files, opts)
@@ -178,6 +203,11 @@ func (a *Archive) Manifest(ctx context.Context, ref *nodepb.StoredRef) (store.Ma
 	return Bounded(ctx, func() (store.Manifest, error) { return a.Store.Manifest(ctx, ref) })
 }
 
+// ManifestToSend is as in store.Store.
+func (a *Archive) ManifestToSend(ctx context.Context, ref *nodepb.StoredRef) (store.Manifest, error) {
+	return Bounded(ctx, func() (store.Manifest, error) { return a.Store.ManifestToSend(ctx, ref) })
+}
+
 // Get returns a snapshot from the cache, or else by way of that from the store.
 func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, error) {
 	return a.get(ctx, ref, store.Base{})
@@ -211,11 +241,18 @@ func (a *Archive) get(ctx context.Context, ref *nodepb.StoredRef, base store.Bas
 		if err != nil {
 			return nil, err
 		}
-		release, err := a.cache.Claim(dir, manifest.Bytes(), true) // it may be for a resume
+		rest := a.linkLayers(manifest, dir)
+		release, err := a.cache.Claim(dir, rest.Bytes(), true) // it may be for a resume
 		if err != nil {
 			return nil, err
 		}
 		defer release()
-		return Bounded(ctx, func() (*nodepb.Snapshot, error) { return manifest.Snapshot, a.Store.Fetch(ctx, manifest, dir, base) })
+		if _, err := Bounded(ctx, func() (any, error) { return nil, a.Store.Fetch(ctx, rest, dir, base) }); err != nil {
+			return nil, err
+		}
+		for _, id := range rest.Layers() {
+			a.cache.Layers.Record(filepath.Join(dir, id.Name), id)
+		}
+		return manifest.Snapshot, nil
 	})
 }

@@ -6,22 +6,30 @@ import (
 	"container/list"
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
+// sweepEvery is how long a layer may outlast the last machine that had it.
+const sweepEvery = 2 * time.Second
+
 // A Config describes a Cache.
 type Config struct {
 	Dir string
-	// LimitBytes is passed only by snapshots that are in use.
+	// LayersDir is on the same filesystem, and outlasts a restart.
+	LayersDir string
+	// LimitBytes is passed only by snapshots that are in use, and by layers that machines have.
 	LimitBytes int64
 	// Disk is the node's ledger. The cache gives way to its claims.
 	Disk   *diskspace.Ledger
@@ -30,14 +38,18 @@ type Config struct {
 
 // A Cache is safe for concurrent use.
 type Cache struct {
+	Layers *Layers
+
 	cfg      Config
+	closed   chan struct{}
+	sweeping sync.WaitGroup
 	removals sync.WaitGroup
 	ownDisk  *diskspace.Ledger // in case Dir is a filesystem of its own
 
 	mu      sync.Mutex
 	entries map[string]*entry
 	idle    list.List // of the entries that nobody holds, least lately used first
-	bytes   int64
+	bytes   int64     // but for those of Layers
 }
 
 type entry struct {
@@ -49,6 +61,7 @@ type entry struct {
 
 	// Guarded by Cache.mu.
 	holders int
+	layers  map[string]*layer // the files that Layers counts
 	bytes   int64
 	place   *list.Element // in idle, or nil
 }
@@ -56,26 +69,54 @@ type entry struct {
 // A stamp changes when a file is written to.
 type stamp struct{ size, modified int64 }
 
+func stampOf(info fs.FileInfo) stamp { return stamp{info.Size(), info.ModTime().UnixNano()} }
+
 // Open returns an empty Cache.
 func Open(cfg Config) (*Cache, error) {
-	c := &Cache{cfg: cfg, entries: map[string]*entry{}}
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, err
 	}
+	old, err := os.ReadDir(cfg.Dir)
+	if err != nil {
+		return nil, err
+	}
+	layers, err := openLayers(cfg.LayersDir)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{Layers: layers, cfg: cfg, closed: make(chan struct{}), entries: map[string]*entry{}}
 	c.ownDisk = diskspace.NewLedger(cfg.Dir)
 	c.ownDisk.AddCache(c.evict)
 	c.disk().AddCache(c.evict)
-	old, err := os.ReadDir(cfg.Dir)
 	for _, file := range old {
 		c.removals.Go(func() { c.remove(filepath.Join(cfg.Dir, file.Name())) })
 	}
-	return c, err
+	c.sweeping.Go(c.keepSweeping)
+	return c, nil
+}
+
+func (c *Cache) keepSweeping() {
+	ticker := time.NewTicker(sweepEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-c.closed:
+			return
+		case <-ticker.C:
+			c.Layers.sweep()
+		}
+	}
 }
 
 // Close empties the cache. Nothing may be held, or used afterwards.
 func (c *Cache) Close() {
+	close(c.closed)
+	c.sweeping.Wait()
+	for c.forgetOldest() != "" {
+	}
 	c.removals.Wait()
 	c.remove(c.cfg.Dir)
+	c.Layers.sweep()
 }
 
 func (c *Cache) remove(dir string) {
@@ -152,16 +193,29 @@ func (c *Cache) fill(e *entry, fill Fill) {
 		c.drop(e)
 		return
 	}
-	e.files, _ = measure(e.snapshot.Dir)
+	e.files, _ = e.measure()
+	layers := map[string]*layer{}
+	for name := range e.files {
+		if !store.IsLayer(name) {
+			continue
+		}
+		if l := c.Layers.hold(filepath.Join(e.snapshot.Dir, name)); l != nil {
+			layers[name] = l
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e.layers = layers
 }
 
-func measure(dir string) (files map[string]stamp, bytes int64) {
-	files = map[string]stamp{}
-	entries, _ := os.ReadDir(dir) // a file that is missed makes it look touched
+// measure returns what each file is like, and takes of the disk.
+func (e *entry) measure() (files map[string]stamp, bytes map[string]int64) {
+	files, bytes = map[string]stamp{}, map[string]int64{}
+	entries, _ := os.ReadDir(e.snapshot.Dir) // a file that is missed makes it look touched
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil {
-			files[entry.Name()] = stamp{info.Size(), info.ModTime().UnixNano()}
-			bytes += diskspace.Allocated(info)
+			files[entry.Name()] = stampOf(info)
+			bytes[entry.Name()] = diskspace.Allocated(info)
 		}
 	}
 	return files, bytes
@@ -170,22 +224,28 @@ func measure(dir string) (files map[string]stamp, bytes int64) {
 // untouched reports whether nothing has written to or removed the files. A
 // restore may add some of its own.
 func (e *entry) untouched() bool {
-	now, _ := measure(e.snapshot.Dir)
+	now, _ := e.measure()
 	maps.DeleteFunc(now, func(name string, _ stamp) bool { return e.files[name] == stamp{} })
 	return maps.Equal(now, e.files)
 }
 
 func (c *Cache) release(e *entry) {
-	_, bytes := measure(e.snapshot.Dir)
+	_, sizes := e.measure()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	var bytes int64
+	for name, size := range sizes {
+		if e.layers[name] == nil {
+			bytes += size
+		}
+	}
 	c.bytes, e.bytes = c.bytes+bytes-e.bytes, bytes
 	if e.holders--; e.holders == 0 && c.entries[e.id] == e {
 		e.place = c.idle.PushBack(e)
 	} else if e.holders == 0 {
 		c.forget(e)
 	}
-	for c.bytes > c.cfg.LimitBytes && c.idle.Len() > 0 {
+	for c.bytes+c.Layers.size() > c.cfg.LimitBytes && c.idle.Len() > 0 {
 		c.forget(c.idle.Front().Value.(*entry))
 	}
 }
@@ -197,6 +257,8 @@ func (c *Cache) forget(e *entry) {
 	}
 	if c.wake(e); e.holders == 0 {
 		c.bytes, e.bytes = c.bytes-e.bytes, 0
+		c.Layers.release(e.snapshot.Dir, e.layers)
+		e.layers = nil
 		c.removals.Go(func() { c.remove(e.snapshot.Dir) })
 	}
 }
@@ -231,8 +293,11 @@ func (c *Cache) Claim(dir string, bytes int64, urgent bool) (release func(), err
 	return c.disk().Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: diskspace.Filling(dir)})
 }
 
-// evict reports whether it has removed a snapshot.
+// evict reports whether it has removed a snapshot, or layers that nothing had.
 func (c *Cache) evict() bool {
+	if c.Layers.sweep() {
+		return true
+	}
 	dir := c.forgetOldest()
 	if dir != "" {
 		c.remove(dir) // and so wait for it

@@ -31,7 +31,7 @@ func newShelf(t *testing.T) *shelf {
 	if err := os.Mkdir(filepath.Join(dir, "z-left-over"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	c, err := Open(Config{Dir: dir, LimitBytes: 2*fileBytes + 8192, Disk: diskspace.NewLedger(dir), Logger: slog.Default()})
+	c, err := Open(Config{Dir: dir, LayersDir: t.TempDir(), LimitBytes: 2*fileBytes + 8192, Disk: diskspace.NewLedger(dir), Logger: slog.Default()})
 	if err != nil {
 		t.Fatal(err)
 	}

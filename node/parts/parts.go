@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -25,6 +27,8 @@ const (
 	incomingDir = "incoming"
 	// maxPartBytes bounds what a manifest, which is not trusted, can make a node write and hash.
 	maxPartBytes = 64 << 30
+	// seenLasts can be long, since a store keeps a part while a node has it.
+	seenLasts = 10 * time.Minute
 )
 
 // ErrDamaged means that the store's copy of a part is missing, or is not what the record says.
@@ -54,6 +58,8 @@ type Keeper struct {
 	digests digests
 	// One part goes each way at a time. Whoever waits usually wants the same one.
 	storing, fetching *semaphore.Weighted
+	// seen has the time.Time at which the store was last seen to have each part, by its ID there.
+	seen sync.Map
 }
 
 // Open removes what a fetch that was cut short has left.
@@ -75,6 +81,8 @@ type Check int
 const (
 	// Exists is cheap enough for every snapshot.
 	Exists Check = iota
+	// Lately also believes what was seen in the last minutes, and so costs most checkpoints nothing.
+	Lately
 	// Readable also reads the part's manifest.
 	Readable
 	// Rewrite believes nothing that is there.
@@ -140,15 +148,24 @@ func (k *Keeper) findStored(ctx context.Context, key parts.Key, check Check) *no
 		return nil
 	}
 	part := describe(key, digest)
+	if check == Lately && k.wasSeenLately(part) {
+		return part
+	}
 	if !k.cfg.Store.Has(ctx, refOf(part)) {
 		return nil
 	}
+	k.seen.Store(refOf(part).Id, time.Now())
 	if check == Readable {
 		if _, err := k.cfg.Store.Manifest(ctx, refOf(part)); err != nil {
 			return nil
 		}
 	}
 	return part
+}
+
+func (k *Keeper) wasSeenLately(part *nodepb.Part) bool {
+	seen, ok := k.seen.Load(refOf(part).Id)
+	return ok && time.Since(seen.(time.Time)) < seenLasts
 }
 
 func describe(key parts.Key, digest []byte) *nodepb.Part {

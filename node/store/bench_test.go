@@ -3,6 +3,8 @@ package store
 import (
 	"fmt"
 	"testing"
+
+	"skerry.dev/skerry/region/stored"
 )
 
 // BenchmarkPut stores incompressible data in a directory, new or there already.
@@ -19,6 +21,36 @@ func BenchmarkPut(b *testing.B) {
 				}
 				_, err := s.Put(b.Context(), ref(name), nil, files, PutOptions{})
 				s.check(err)
+			}
+		})
+	}
+}
+
+// BenchmarkPutLayers stores a layer of incompressible data in a directory, and then snapshots
+// that each add 1 MiB to it.
+func BenchmarkPutLayers(b *testing.B) {
+	c := found(b, b.TempDir(), nil).newChain(noise(1, 1024*mb))
+	saved := 0
+	save := func(opts PutOptions) {
+		saved++
+		_, err := c.trySave(fmt.Sprint("a/", saved), opts)
+		c.check(err)
+	}
+	c.check(stored.Sync(c.layers[0]))
+	b.Run("first", func(b *testing.B) {
+		b.SetBytes(1024 * mb)
+		for b.Loop() {
+			save(PutOptions{Rewrite: true})
+		}
+	})
+	for name, opts := range map[string]PutOptions{"checkpoint": {TrustChunks: true}, "snapshot": {}} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				c.layers = c.layers[:1]
+				c.add(noise(2, mb))
+				b.StartTimer()
+				save(opts)
 			}
 		})
 	}

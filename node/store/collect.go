@@ -42,7 +42,7 @@ type collector struct {
 	underWay func(context.Context) ([]*nodepb.StoredRef, error)
 }
 
-// Collect frees the chunks that no snapshot or volume has. It reports whether some have to
+// Collect frees the chunks and packs that no snapshot or volume has. It reports whether some have to
 // wait for uploads, and so for another call.
 func (s *Store) Collect(ctx context.Context) (waiting bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
@@ -53,7 +53,9 @@ func (s *Store) Collect(ctx context.Context) (waiting bool, err error) {
 	volumes := s.Volumes()
 	snapshotsWait, snapshotsErr := collector{s, s.liveChunks, s.uploads}.collect(ctx)
 	volumesWait, volumesErr := collector{volumes.objects, volumes.liveChunks, volumes.drafts}.collect(ctx)
-	return snapshotsWait || volumesWait, s.explain(errors.Join(snapshotsErr, volumesErr, s.bucket.Tidy(ctx, abandonedAfter)))
+	packsWait, packsErr := s.collectPacks(ctx)
+	err = errors.Join(snapshotsErr, volumesErr, packsErr, s.bucket.Tidy(ctx, abandonedAfter))
+	return snapshotsWait || volumesWait || packsWait, s.explain(err)
 }
 
 func (s collector) collect(ctx context.Context) (waiting bool, err error) {
@@ -196,7 +198,7 @@ const (
 
 func (s collector) stateOf(ctx context.Context, batch string) (batchState, error) {
 	seal := &storepb.Seal{}
-	err := s.readMessage(ctx, batch+sealName, seal)
+	err := s.readMessage(ctx, batch+sealName, seal, Format)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) {
 		// A remote move is a copy and a delete. If we put the chunk back between the
 		// two, the delete would take the only one.

@@ -32,7 +32,7 @@ type Copied struct {
 	Snapshots int `json:"snapshots"`
 	// Volumes counts those that the target has as the source did during the copy.
 	Volumes int `json:"volumes"`
-	// Chunks and Bytes count what was written this time.
+	// Chunks and Bytes count what was written this time. A pack counts as one chunk.
 	Chunks int64 `json:"chunks"`
 	Bytes  int64 `json:"bytes"`
 	// Damaged says why snapshots or volumes could not be read, by TENANT/ID. They are left out.
@@ -135,7 +135,7 @@ func (s *Store) lacksSnapshot(ctx context.Context, ref *nodepb.StoredRef) bool {
 type copier struct {
 	from, to *Store
 	recheck  bool
-	// safe holds the chunks of the snapshots that have been copied, up to maxSafe.
+	// safe holds the chunks and segments of the snapshots that have been copied, up to maxSafe.
 	safe          map[string]bool
 	chunks, bytes atomic.Int64
 }
@@ -144,14 +144,23 @@ type copier struct {
 const maxSafe = 1 << 20
 
 func (c *copier) copySnapshot(ctx context.Context, ref *nodepb.StoredRef) error {
-	_, err := c.to.manifest(ctx, ref)
+	there, err := c.to.manifest(ctx, ref)
 	isThere := err == nil
+	if isThere {
+		c.to.catalog.learn(there)
+	}
 	if isThere && !c.recheck {
 		return nil
 	}
 	m, err := c.from.manifest(ctx, ref)
 	if err != nil {
 		return c.from.explain(err)
+	}
+	if len(m.Packed) > 0 {
+		if isThere && c.checkPacked(ctx, there) == nil {
+			return nil
+		}
+		return c.copyPacked(ctx, ref, m)
 	}
 	// As for an upload, collectors wait from here until the manifest is written.
 	name, marker := snapshotsPrefix+refPath(ref), uploadsPrefix+refPath(ref)

@@ -3,13 +3,16 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"skerry.dev/skerry/node/store/bucket"
+	"skerry.dev/skerry/proto/storepb"
 	"skerry.dev/skerry/region/stored/storedtest"
 )
 
@@ -59,6 +62,49 @@ func TestFixtures(t *testing.T) {
 			storedtest.Refused(t, dir, "acme/kept", func() error { _, err := b.Collect(t.Context()); return err })
 			storedtest.Edit(t, filepath.Join(dir, identityName), storedtest.LaterMessage)
 			storedtest.Refused(t, dir, identityName, func() error { return b.Join(t.Context(), "region") })
+		})
+	}
+}
+
+// Each fixture has two snapshots that share a sparse layer and a template's, of which the
+// first has been discarded.
+func TestFixturesWithPacks(t *testing.T) {
+	const own, shared = "own.layer", "template.layer"
+	page := bytes.Repeat([]byte("one page"), pageBytes/8)
+	for format, key := range map[string][]byte{"store-packs": nil, "store-packs-encrypted": testKey} {
+		storedtest.Each(t, format, packFormat, func(t *testing.T, dir string) {
+			c := found(t, dir, key).newChain()
+			c.layers = []string{filepath.Join(c.dir, own), filepath.Join(c.dir, shared)}
+			f, err := os.Create(c.layers[0])
+			c.check(err)
+			_, err = f.WriteAt(slices.Concat(page, zeroPage[:]), mb)
+			c.check(errors.Join(err, f.Truncate(2*mb), f.Close(), os.WriteFile(c.layers[1], page, 0o600)))
+			c.local.Record(c.layers[1], SharedLayer(shared))
+			c.save("acme/discarded")
+			c.save("acme/kept")
+			c.discard("acme/discarded")
+		}, func(t *testing.T, dir string) {
+			b := unfounded(t, dir, key)
+			b.check(b.Join(t.Context(), "region"))
+			b.collect()
+			fetched, err := b.fetch("acme/kept")
+			b.check(err)
+			for name, want := range map[string][]byte{
+				own: slices.Concat(make([]byte, mb), page, make([]byte, mb-pageBytes)), shared: page, "state": []byte("the state of acme/kept"),
+			} {
+				got, err := os.ReadFile(filepath.Join(fetched, name))
+				b.check(err)
+				storedtest.Equal(t, bytes.Equal(got, want), true)
+			}
+			storedtest.Equal(t, runsOf(b, filepath.Join(fetched, own)), map[int64]int64{mb: 2 * pageBytes})
+
+			// This is how a release that knows nothing of packs reads a manifest.
+			storedtest.Refused(t, dir, "format 2", func() error {
+				return b.readMessage(t.Context(), snapshotsPrefix+"acme/kept", &storepb.Manifest{}, Format)
+			})
+			claim := b.objects(claimsPrefix)[0]
+			storedtest.Edit(t, filepath.Join(dir, claim), laterObject)
+			storedtest.Refused(t, dir, claim, func() error { _, err := b.restarted().Collect(t.Context()); return err })
 		})
 	}
 }

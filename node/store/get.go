@@ -20,6 +20,8 @@ import (
 type Manifest struct {
 	*storepb.Manifest
 	tenant string
+	// packs are those of its own that are still in memory, by their whole names.
+	packs map[string][]byte
 }
 
 // Bytes is how much disk its files take.
@@ -28,6 +30,9 @@ func (m Manifest) Bytes() (total int64) {
 		for _, chunk := range file.Chunks {
 			total += int64(chunk.Length)
 		}
+	}
+	for _, file := range m.Packed {
+		total += dataBytes(file)
 	}
 	return total
 }
@@ -41,6 +46,11 @@ func (m Manifest) OwnBytes() (total int64) {
 			}
 		}
 	}
+	for _, file := range m.Packed {
+		if !file.Shared {
+			total += dataBytes(file)
+		}
+	}
 	return total
 }
 
@@ -51,6 +61,9 @@ func (s *Store) Manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, 
 		if err = s.present(ctx); err == nil {
 			err = fmt.Errorf("snapshot %s: %w", ref.Id, fs.ErrNotExist)
 		}
+	}
+	if err == nil {
+		s.catalog.learn(m)
 	}
 	return m, s.explain(err)
 }
@@ -65,10 +78,10 @@ func (s *Store) Has(ctx context.Context, ref *nodepb.StoredRef) bool {
 }
 
 func (s *Store) manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, error) {
-	m := Manifest{&storepb.Manifest{}, ref.GetTenant()}
+	m := Manifest{Manifest: &storepb.Manifest{}, tenant: ref.GetTenant()}
 	if err := checkRef(ref); err != nil {
 		return m, err
-	} else if err := s.readMessage(ctx, snapshotsPrefix+refPath(ref), m.Manifest); err != nil {
+	} else if err := s.readMessage(ctx, snapshotsPrefix+refPath(ref), m.Manifest, packedManifest); err != nil {
 		return m, err
 	}
 	return m, m.check(ref.Id)
@@ -76,7 +89,7 @@ func (s *Store) manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, 
 
 func (m Manifest) check(id string) error {
 	for _, file := range m.Files {
-		valid := filepath.IsLocal(file.Name) && filepath.Base(file.Name) == file.Name
+		valid := isFileName(file.Name)
 		for _, c := range file.Chunks {
 			valid = valid && len(c.Hash) == sha256.Size && c.Offset >= 0 && c.Offset <= file.Size-int64(c.Length)
 		}
@@ -84,8 +97,18 @@ func (m Manifest) check(id string) error {
 			return fmt.Errorf("the manifest of snapshot %s is %w at the file %.80q", id, ErrCorrupt, file.Name)
 		}
 	}
+	for _, file := range m.Packed {
+		if !isWellFormed(file) {
+			return fmt.Errorf("the manifest of snapshot %s is %w at the file %.80q", id, ErrCorrupt, file.Name)
+		}
+	}
+	if len(m.Packed) > 0 && (len(m.Files) > 0 || !isFileName(m.Claim) || claimant(m.claimName()) == nil) {
+		return fmt.Errorf("the manifest of snapshot %s is %w at its claim", id, ErrCorrupt)
+	}
 	return nil
 }
+
+func isFileName(name string) bool { return filepath.IsLocal(name) && filepath.Base(name) == name }
 
 // A Base is a snapshot that has been fetched already. The zero value has nothing.
 type Base struct {
@@ -93,9 +116,12 @@ type Base struct {
 	Dir      string
 }
 
-// Fetch writes a snapshot's files into the empty directory dir, read-only. What base
+// Fetch writes a snapshot's files into the directory dir, read-only. What base
 // has is copied from there, and every other chunk is checked.
 func (s *Store) Fetch(ctx context.Context, m Manifest, dir string, base Base) error {
+	if len(m.Packed) > 0 {
+		return s.fetchPacked(ctx, m, dir)
+	}
 	for _, file := range m.Files {
 		f, err := os.OpenFile(filepath.Join(dir, file.Name), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o400)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/nodepb"
@@ -35,7 +36,7 @@ func found(t testing.TB, location string, key []byte) bench {
 	return b
 }
 
-// another returns a second node's view, which calls before ahead of each change.
+// another returns a second node's view, which calls before ahead of each change, Get and Stat.
 func (b bench) another(before func(op, name string) error) bench {
 	s, err := New(hooked{b.raw, before}, b.codec.key)
 	b.check(err)
@@ -67,6 +68,29 @@ func (h hooked) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	return h.Bucket.Delete(ctx, name)
+}
+
+func (h hooked) DeleteAll(ctx context.Context, names []string) error {
+	for _, name := range names {
+		if err := h.before("delete", name); err != nil {
+			return err
+		}
+	}
+	return h.Bucket.DeleteAll(ctx, names)
+}
+
+func (h hooked) Get(ctx context.Context, name string, limit int64) ([]byte, error) {
+	if err := h.before("get", name); err != nil {
+		return nil, err
+	}
+	return h.Bucket.Get(ctx, name, limit)
+}
+
+func (h hooked) Stat(ctx context.Context, name string) (time.Time, error) {
+	if err := h.before("stat", name); err != nil {
+		return time.Time{}, err
+	}
+	return h.Bucket.Stat(ctx, name)
 }
 
 func (b bench) check(err error) {
@@ -154,7 +178,7 @@ func (b bench) objects(prefixes ...string) (names []string) {
 
 func (b bench) wantEmpty() {
 	b.Helper()
-	if left := b.objects(chunksPrefix, trashPrefix, snapshotsPrefix, uploadsPrefix); len(left) > 0 {
+	if left := b.objects(chunksPrefix, trashPrefix, snapshotsPrefix, uploadsPrefix, packsPrefix, claimsPrefix); len(left) > 0 {
 		b.Fatalf("%d objects are left, such as %s", len(left), left[0])
 	}
 }

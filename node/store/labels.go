@@ -18,7 +18,7 @@ const (
 
 // WriteLabels deletes those that have no data.
 func (s *Store) WriteLabels(ctx context.Context, labels []*nodepb.WriteLabels_Label) error {
-	if err := s.present(ctx); err != nil {
+	if err := s.presentLately(ctx); err != nil {
 		return s.explain(err)
 	}
 	folders := map[string]bool{}

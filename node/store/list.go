@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -26,21 +25,34 @@ func (s *Store) list(ctx context.Context) ([]*nodepb.StoredRef, error) {
 	if err != nil {
 		return nil, err
 	}
+	claimed, err := s.claimedRefs(ctx)
+	if err != nil {
+		return nil, err
+	}
 	whole, err := s.refsUnder(ctx, snapshotsPrefix)
-	refs := slices.Concat(uploads, whole)
+	refs := slices.Concat(uploads, claimed, whole)
 	slices.SortFunc(refs, compareRefs)
 	return slices.CompactFunc(refs, func(a, b *nodepb.StoredRef) bool { return compareRefs(a, b) == 0 }), err
 }
 
 func (s *Store) refsUnder(ctx context.Context, prefix string) (refs []*nodepb.StoredRef, err error) {
 	err = s.bucket.List(ctx, prefix, func(name string) error {
-		tenant, id, _ := strings.Cut(strings.TrimPrefix(name, prefix), "/")
-		if ref := (&nodepb.StoredRef{Tenant: tenant, Id: id}); checkRef(ref) == nil {
+		if ref := refIn(strings.TrimPrefix(name, prefix)); ref != nil {
 			refs = append(refs, ref)
 		}
 		return nil
 	})
 	return refs, err
+}
+
+// refIn undoes refPath. It returns nil for a name that is not ours.
+func refIn(path string) *nodepb.StoredRef {
+	tenant, id, _ := strings.Cut(path, "/")
+	ref := &nodepb.StoredRef{Tenant: tenant, Id: id}
+	if checkRef(ref) != nil {
+		return nil
+	}
+	return ref
 }
 
 func compareRefs(a, b *nodepb.StoredRef) int {
@@ -51,17 +63,20 @@ func compareRefs(a, b *nodepb.StoredRef) int {
 }
 
 // Discard deletes snapshots, and gives up on their uploads. The caller must know
-// that none of them will ever be restored. Collect then frees their chunks.
+// that none of them will ever be restored. Collect then frees their chunks and packs.
 func (s *Store) Discard(ctx context.Context, refs []*nodepb.StoredRef) error {
-	err := s.present(ctx)
-	crew := s.newCrew(ctx)
-	for _, ref := range refs {
-		if err = errors.Join(err, checkRef(ref)); err != nil {
-			break
-		}
-		err = crew.do(func(ctx context.Context) error {
-			return errors.Join(s.bucket.Delete(ctx, snapshotsPrefix+refPath(ref)), s.bucket.Delete(ctx, uploadsPrefix+refPath(ref)))
-		})
+	if err := s.present(ctx); err != nil || len(refs) == 0 {
+		return s.explain(err)
 	}
-	return s.explain(crew.finish(err))
+	var names []string
+	for _, ref := range refs {
+		if err := checkRef(ref); err != nil {
+			return s.explain(err)
+		}
+		names = append(names, snapshotsPrefix+refPath(ref), uploadsPrefix+refPath(ref))
+	}
+	if err := s.bucket.DeleteAll(ctx, names); err != nil {
+		return s.explain(err)
+	}
+	return s.explain(s.releaseClaimsOf(ctx, refs))
 }

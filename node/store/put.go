@@ -28,7 +28,13 @@ type upload struct {
 
 // PutOptions may be left out.
 type PutOptions struct {
+	// Template is for a snapshot without layers.
 	Template Template
+	// Layers is for one with layers. Without it, each is taken to be new.
+	Layers LocalLayers
+	// Replace says that an attempt which crashed may have stored an earlier state under
+	// this ID, and that a failure must not leave that.
+	Replace bool
 	// TrustChunks relies on the chunks that are there without reading them.
 	TrustChunks bool
 	// Rewrite relies on none of them.
@@ -46,6 +52,9 @@ type Sizes struct {
 // Put stores a snapshot. Once it has returned nil, the snapshot outlasts a power cut.
 // After an error, what it wrote stays until it is discarded.
 func (s *Store) Put(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, opts PutOptions) (Sizes, error) {
+	if files.HasLayers() {
+		return s.putPacked(ctx, ref, snapshot, files, opts)
+	}
 	manifest := &storepb.Manifest{Format: Format, Snapshot: snapshot}
 	return s.write(ctx, ref, manifest, opts, func(u *upload) error {
 		for _, name := range slices.Sorted(maps.Keys(files)) {

@@ -34,11 +34,20 @@ func (m Manifest) chunks() (all []*storepb.Chunk) {
 
 // Parcel is what another store's Receive needs.
 func (s *Store) Parcel(m Manifest) *storepb.Parcel {
-	return &storepb.Parcel{Manifest: m.Manifest, KeyCheck: s.codec.keyCheck()}
+	parcel := &storepb.Parcel{Manifest: m.Manifest, KeyCheck: s.codec.keyCheck()}
+	for _, file := range m.Packed {
+		if IsLayer(file.Name) && m.isOriginOf(file) {
+			parcel.NewLayers = append(parcel.NewLayers, file.Name)
+		}
+	}
+	return parcel
 }
 
 // Send writes the objects that another store wants of a snapshot.
 func (s *Store) Send(ctx context.Context, m Manifest, wanted *storepb.Wanted, w io.Writer) error {
+	if len(m.Packed) > 0 {
+		return s.sendPacked(ctx, m, wanted, w)
+	}
 	chunks := m.chunks()
 	if slices.ContainsFunc(wanted.Chunks, func(i uint32) bool { return int(i) >= len(chunks) }) {
 		return errors.New("the snapshot has no such chunk")
@@ -71,13 +80,16 @@ func (s *Store) Send(ctx context.Context, m Manifest, wanted *storepb.Wanted, w 
 func (s *Store) Receive(ctx context.Context, ref *nodepb.StoredRef, parcel *storepb.Parcel, opts PutOptions,
 	ask func(*storepb.Wanted) (io.ReadCloser, error),
 ) (Sizes, error) {
-	m := Manifest{parcel.Manifest, ref.GetTenant()}
+	m := Manifest{Manifest: parcel.Manifest, tenant: ref.GetTenant()}
 	if !bytes.Equal(parcel.KeyCheck, s.codec.keyCheck()) {
 		return Sizes{}, ErrOtherKey
-	} else if err := stored.CheckFormat(m.GetFormat(), Format); err != nil {
+	} else if err := stored.CheckFormat(m.GetFormat(), packedManifest); err != nil {
 		return Sizes{}, err
 	} else if err := m.check(ref.GetId()); err != nil {
 		return Sizes{}, err
+	}
+	if len(m.Packed) > 0 {
+		return s.writePacked(ctx, ref, m.Snapshot, &parcelSource{Store: s, manifest: m, newLayers: parcel.NewLayers, ask: ask}, opts)
 	}
 	return s.write(ctx, ref, m.Manifest, opts, func(u *upload) error {
 		chunks := m.chunks()

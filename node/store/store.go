@@ -1,5 +1,6 @@
-// Package store keeps a region's snapshots as compressed chunks that are named by
-// their contents. All of the region's nodes use it at once, with no locks.
+// Package store keeps a region's snapshots as compressed chunks: in packs if a snapshot
+// has layers, and otherwise as objects that are named by their contents. All of the
+// region's nodes use it at once, with no locks.
 // docs/store.md describes the format.
 package store
 
@@ -9,11 +10,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io/fs"
 	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
@@ -26,7 +29,7 @@ import (
 	"skerry.dev/skerry/region/stored"
 )
 
-// Format is the version of all that this build writes to a store.
+// Format is the version of all that this build writes to a store, but for packs.
 const Format = 1
 
 // Names in the bucket.
@@ -44,6 +47,8 @@ const (
 	maxManifestBytes = 64 << 20
 	// remoteRequests are in flight at once, to make up for their latency.
 	remoteRequests = 32
+	// checkLasts is how long a service is taken to be the store that it was seen to be.
+	checkLasts = 5 * time.Minute
 )
 
 var (
@@ -64,6 +69,17 @@ type Store struct {
 	turns chan struct{}
 	// lastBatches is what was in the trash when a reader last had to look.
 	lastBatches atomic.Pointer[[]string]
+	// checked is when the store was last seen to be the expected one, or nil.
+	checked atomic.Pointer[time.Time]
+
+	// Apart, so that a restore does not wait behind uploads, nor those behind another region.
+	reading, writing, receiving *budget
+
+	catalog  *catalog
+	recent   recentUploads
+	named    nameCache    // by manifests
+	claimed  nameCache    // by claims
+	hashSeed maphash.Seed // of both
 }
 
 // New returns the store in a bucket. key is empty, or encrypts it. Call Join,
@@ -77,7 +93,11 @@ func New(b bucket.Bucket, key []byte) (*Store, error) {
 	if b.Remote() {
 		turns = remoteRequests
 	}
-	s := &Store{bucket: b, codec: codec, turns: make(chan struct{}, turns)}
+	s := &Store{
+		bucket: b, codec: codec, turns: make(chan struct{}, turns),
+		reading: newBudget(), writing: newBudget(), receiving: newBudget(),
+		catalog: newCatalog(), hashSeed: maphash.MakeSeed(),
+	}
 	s.lastBatches.Store(new([]string))
 	return s, nil
 }
@@ -91,7 +111,10 @@ func (s *Store) explain(err error) error {
 }
 
 // Expect says which store this is. Whatever changes the store checks that first.
-func (s *Store) Expect(id string) { s.id.Store(&id) }
+func (s *Store) Expect(id string) {
+	s.id.Store(&id)
+	s.checked.Store(nil)
+}
 
 // Join proves that this is the store with that ID, and that it can be written.
 func (s *Store) Join(ctx context.Context, id string) error {
@@ -135,12 +158,29 @@ func (s *Store) Found(ctx context.Context, id string) error {
 // directory that has been unmounted would otherwise pass for an empty store.
 func (s *Store) Check(ctx context.Context) error { return s.explain(s.present(ctx)) }
 
+// CheckLately is Check, but spares a service the request if it has passed one in the last
+// minutes. Unlike a directory, it is not replaced by an empty one when it goes away.
+func (s *Store) CheckLately(ctx context.Context) error { return s.explain(s.presentLately(ctx)) }
+
+func (s *Store) presentLately(ctx context.Context) error {
+	checked := s.checked.Load()
+	if s.bucket.Remote() && checked != nil && time.Since(*checked) < checkLasts {
+		return nil
+	}
+	return s.present(ctx)
+}
+
 func (s *Store) present(ctx context.Context) error {
 	id := s.id.Load()
 	if id == nil {
 		return errors.New("this node has not joined it yet")
 	}
-	return s.check(ctx, *id)
+	if err := s.check(ctx, *id); err != nil {
+		s.checked.Store(nil)
+		return err
+	}
+	s.checked.Store(new(time.Now()))
+	return nil
 }
 
 func (s *Store) check(ctx context.Context, id string) error {
@@ -172,7 +212,7 @@ func (s *Store) putSynced(ctx context.Context, name string, data []byte) error {
 	return s.bucket.Sync(ctx, folderOf(name))
 }
 
-func (s *Store) readMessage(ctx context.Context, name string, m stored.Message) error {
+func (s *Store) readMessage(ctx context.Context, name string, m stored.Message, newest uint32) error {
 	object, err := s.bucket.Get(ctx, name, maxManifestBytes)
 	if err != nil {
 		return err
@@ -181,19 +221,27 @@ func (s *Store) readMessage(ctx context.Context, name string, m stored.Message) 
 	if err != nil {
 		return err
 	}
-	return stored.Decode(data, m, Format)
+	return stored.Decode(data, m, newest)
 }
 
 // writeMessage returns the size of the object.
 func (s *Store) writeMessage(ctx context.Context, name string, m stored.Message) (int, error) {
-	data, err := proto.Marshal(m)
+	object, err := s.encodeMessage(name, m)
 	if err != nil {
 		return 0, err
-	} else if len(data) > maxManifestBytes-objectOverhead {
-		return 0, fmt.Errorf("%s would be over %d MiB", name, maxManifestBytes>>20)
 	}
-	object := s.codec.encode(name, data, nil)
 	return len(object), s.putSynced(ctx, name, object)
+}
+
+func (s *Store) encodeMessage(name string, m stored.Message) ([]byte, error) {
+	data, err := proto.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxManifestBytes-objectOverhead {
+		return nil, fmt.Errorf("%s would be over %d MiB", name, maxManifestBytes>>20)
+	}
+	return s.codec.encode(name, data, nil), nil
 }
 
 // A crew does small jobs side by side, within the store's turns.
@@ -238,8 +286,9 @@ func refPath(ref *nodepb.StoredRef) string { return ref.Tenant + "/" + ref.Id }
 
 func folderOf(name string) string { return name[:strings.LastIndexByte(name, '/')+1] }
 
-func ownerOf(tenant string, chunk *storepb.Chunk) string {
-	if chunk.Shared {
+// ownerOf takes a chunk or a packed file.
+func ownerOf(tenant string, of interface{ GetShared() bool }) string {
+	if of.GetShared() {
 		return sharedOwner
 	}
 	return tenant

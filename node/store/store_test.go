@@ -42,6 +42,10 @@ func testStore(t *testing.T, location func(*testing.T) string) {
 		"joining": testJoining, "pages": testPages, "sending": testSending,
 		"garbage": testGarbage, "garbage beside an upload": testGarbageBesideUpload, "a collector that ends": testBrokenCollector,
 		"garbage beside everything": testGarbageAtRandom,
+		"layers":                    testLayers, "holes": testHoles, "layers' owners": testLayerOwners, "damaged packs": testDamagedPacks,
+		"sending layers": testSendingLayers, "ranges": testRanges, "a collector at each step": testCollectorAtEachStep,
+		"a listing that misses claims": testListingThatMissesClaims, "layers beside collectors": testLayersAtRandom,
+		"reading manifests once": testCollectorReadsOnce,
 	} {
 		t.Run(name, func(t *testing.T) { test(found(t, location(t), nil)) })
 	}
@@ -187,7 +191,12 @@ func testJoining(b bench) {
 	keyed, err := New(b.raw, testKey)
 	b.check(err)
 	b.fails(keyed.Join(ctx, "region"), "without encryption")
-	b.fails(b.another(func(string, string) error { return syscall.EROFS }).Join(ctx, "region"), "read-only")
+	b.fails(b.another(func(op, _ string) error {
+		if op == "put" {
+			return syscall.EROFS
+		}
+		return nil
+	}).Join(ctx, "region"), "read-only")
 
 	stranger, err := New(b.raw, nil)
 	b.check(err)
@@ -262,7 +271,7 @@ func TestALaterFormatIsRefused(t *testing.T) {
 	b.put("a/one", noise(1, 100))
 	m, err := b.Manifest(t.Context(), ref("a/one"))
 	b.check(err)
-	m.Format++
+	m.Format = packedManifest + 1
 	_, err = b.writeMessage(t.Context(), snapshotsPrefix+"a/one", m.Manifest)
 	b.check(err)
 	b.fails(b.verify("a/one", nil), "later release")

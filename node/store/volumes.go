@@ -122,7 +122,7 @@ func (v *Volumes) latest(ctx context.Context, ref *nodepb.StoredRef) (*storepb.V
 			return nil, fs.ErrNotExist
 		}
 		m := &storepb.VolumeManifest{}
-		err = v.objects.readMessage(ctx, manifestName(ref, slices.Max(found.copied)), m)
+		err = v.objects.readMessage(ctx, manifestName(ref, slices.Max(found.copied)), m, Format)
 		if !errors.Is(err, fs.ErrNotExist) {
 			return m, err
 		}
@@ -291,6 +291,25 @@ func (b volumesBucket) Delete(ctx context.Context, name string) error {
 func (b volumesBucket) List(ctx context.Context, prefix string, visit func(string) error) error {
 	return b.Bucket.List(ctx, volumesPrefix+prefix, func(name string) error {
 		return visit(strings.TrimPrefix(name, volumesPrefix))
+	})
+}
+
+func (b volumesBucket) GetRange(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+	return b.Bucket.GetRange(ctx, volumesPrefix+name, offset, length)
+}
+
+func (b volumesBucket) DeleteAll(ctx context.Context, names []string) error {
+	var whole []string
+	for _, name := range names {
+		whole = append(whole, volumesPrefix+name)
+	}
+	return b.Bucket.DeleteAll(ctx, whole)
+}
+
+func (b volumesBucket) Scan(ctx context.Context, prefix string, visit func(bucket.Entry) error) error {
+	return b.Bucket.Scan(ctx, volumesPrefix+prefix, func(entry bucket.Entry) error {
+		entry.Name = strings.TrimPrefix(entry.Name, volumesPrefix)
+		return visit(entry)
 	})
 }
 

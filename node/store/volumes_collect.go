@@ -16,7 +16,7 @@ func (v *Volumes) liveChunks(ctx context.Context) (*chunkSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	live := newChunkSet()
+	live := newChunkSet(v.root.hashSeed)
 	for _, ref := range refs {
 		m, err := v.latest(ctx, ref)
 		if err == nil {

@@ -89,10 +89,14 @@ func (x *Identity) GetKeyCheck() []byte {
 
 // Manifest is written once all of a snapshot's chunks are safe.
 type Manifest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Snapshot      *nodepb.Snapshot       `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	Files         []*File                `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Format   uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Snapshot *nodepb.Snapshot       `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Files    []*File                `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	// From format 2 on, a snapshot with layers has these in place of files.
+	Packed []*PackedFile `protobuf:"bytes,4,rep,name=packed,proto3" json:"packed,omitempty"`
+	// The name of the Claim that keeps their packs, without its folder.
+	Claim         string `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,6 +150,20 @@ func (x *Manifest) GetFiles() []*File {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *Manifest) GetPacked() []*PackedFile {
+	if x != nil {
+		return x.Packed
+	}
+	return nil
+}
+
+func (x *Manifest) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
 }
 
 // File reads as zeros wherever it has no chunk.
@@ -216,7 +234,9 @@ type Chunk struct {
 	// Of its contents, keyed for its owner.
 	Hash []byte `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
 	// It is part of a template, and belongs to no tenant.
-	Shared        bool `protobuf:"varint,4,opt,name=shared,proto3" json:"shared,omitempty"`
+	Shared bool `protobuf:"varint,4,opt,name=shared,proto3" json:"shared,omitempty"`
+	// In a pack, the length of its object.
+	StoredLength  uint32 `protobuf:"varint,5,opt,name=stored_length,json=storedLength,proto3" json:"stored_length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +299,365 @@ func (x *Chunk) GetShared() bool {
 	return false
 }
 
+func (x *Chunk) GetStoredLength() uint32 {
+	if x != nil {
+		return x.StoredLength
+	}
+	return 0
+}
+
+// PackedFile has a hole wherever it has no chunk.
+type PackedFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Size  int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// It is a layer of an operator's template, and belongs to no tenant.
+	Shared bool `protobuf:"varint,3,opt,name=shared,proto3" json:"shared,omitempty"`
+	// In the order of their offsets.
+	Segments      []*Segment `protobuf:"bytes,4,rep,name=segments,proto3" json:"segments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackedFile) Reset() {
+	*x = PackedFile{}
+	mi := &file_storepb_store_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackedFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackedFile) ProtoMessage() {}
+
+func (x *PackedFile) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackedFile.ProtoReflect.Descriptor instead.
+func (*PackedFile) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PackedFile) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PackedFile) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *PackedFile) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *PackedFile) GetSegments() []*Segment {
+	if x != nil {
+		return x.Segments
+	}
+	return nil
+}
+
+// Segment is a range of a file. Its chunks lie side by side in one pack, followed by
+// their Index. It is copied between packs and stores as it is.
+type Segment struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length int64                  `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
+	// How much of the range is not holes.
+	DataBytes int64 `protobuf:"varint,3,opt,name=data_bytes,json=dataBytes,proto3" json:"data_bytes,omitempty"`
+	// The index is stored as a chunk, and this is its hash.
+	IndexHash   []byte `protobuf:"bytes,4,opt,name=index_hash,json=indexHash,proto3" json:"index_hash,omitempty"`
+	IndexLength uint32 `protobuf:"varint,5,opt,name=index_length,json=indexLength,proto3" json:"index_length,omitempty"`
+	// Of the chunks and the index together.
+	StoredLength uint32 `protobuf:"varint,6,opt,name=stored_length,json=storedLength,proto3" json:"stored_length,omitempty"`
+	// The name of a pack of the file's owner, without its folder.
+	Pack          string `protobuf:"bytes,7,opt,name=pack,proto3" json:"pack,omitempty"`
+	PackOffset    int64  `protobuf:"varint,8,opt,name=pack_offset,json=packOffset,proto3" json:"pack_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Segment) Reset() {
+	*x = Segment{}
+	mi := &file_storepb_store_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Segment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Segment) ProtoMessage() {}
+
+func (x *Segment) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Segment.ProtoReflect.Descriptor instead.
+func (*Segment) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Segment) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Segment) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *Segment) GetDataBytes() int64 {
+	if x != nil {
+		return x.DataBytes
+	}
+	return 0
+}
+
+func (x *Segment) GetIndexHash() []byte {
+	if x != nil {
+		return x.IndexHash
+	}
+	return nil
+}
+
+func (x *Segment) GetIndexLength() uint32 {
+	if x != nil {
+		return x.IndexLength
+	}
+	return 0
+}
+
+func (x *Segment) GetStoredLength() uint32 {
+	if x != nil {
+		return x.StoredLength
+	}
+	return 0
+}
+
+func (x *Segment) GetPack() string {
+	if x != nil {
+		return x.Pack
+	}
+	return ""
+}
+
+func (x *Segment) GetPackOffset() int64 {
+	if x != nil {
+		return x.PackOffset
+	}
+	return 0
+}
+
+type Index struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Chunks        []*Chunk               `protobuf:"bytes,2,rep,name=chunks,proto3" json:"chunks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Index) Reset() {
+	*x = Index{}
+	mi := &file_storepb_store_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Index) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Index) ProtoMessage() {}
+
+func (x *Index) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Index.ProtoReflect.Descriptor instead.
+func (*Index) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Index) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Index) GetChunks() []*Chunk {
+	if x != nil {
+		return x.Chunks
+	}
+	return nil
+}
+
+// Claim keeps packs from being collected. It is written before them, and never changed.
+type Claim struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	// Their whole names.
+	Packs         []string `protobuf:"bytes,2,rep,name=packs,proto3" json:"packs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_storepb_store_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Claim) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Claim) GetPacks() []string {
+	if x != nil {
+		return x.Packs
+	}
+	return nil
+}
+
+// Pin is a node's note of a layer that it is fetching, and of the Claim that keeps it.
+type Pin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Claim         string                 `protobuf:"bytes,3,opt,name=claim,proto3" json:"claim,omitempty"`
+	File          *PackedFile            `protobuf:"bytes,4,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_storepb_store_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_storepb_store_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_storepb_store_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Pin) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Pin) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Pin) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
+}
+
+func (x *Pin) GetFile() *PackedFile {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
 // Seal closes a batch of chunks that seemed to be garbage.
 type Seal struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -291,7 +670,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_storepb_store_proto_msgTypes[4]
+	mi := &file_storepb_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -303,7 +682,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[4]
+	mi := &file_storepb_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -316,7 +695,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{4}
+	return file_storepb_store_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Seal) GetFormat() uint32 {
@@ -338,14 +717,16 @@ type Parcel struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Manifest *Manifest              `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// As in Identity. Objects travel as they are stored, so both need the same key.
-	KeyCheck      []byte `protobuf:"bytes,2,opt,name=key_check,json=keyCheck,proto3" json:"key_check,omitempty"`
+	KeyCheck []byte `protobuf:"bytes,2,opt,name=key_check,json=keyCheck,proto3" json:"key_check,omitempty"`
+	// The layers that came into the sender's store with this snapshot.
+	NewLayers     []string `protobuf:"bytes,3,rep,name=new_layers,json=newLayers,proto3" json:"new_layers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Parcel) Reset() {
 	*x = Parcel{}
-	mi := &file_storepb_store_proto_msgTypes[5]
+	mi := &file_storepb_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +738,7 @@ func (x *Parcel) String() string {
 func (*Parcel) ProtoMessage() {}
 
 func (x *Parcel) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[5]
+	mi := &file_storepb_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +751,7 @@ func (x *Parcel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parcel.ProtoReflect.Descriptor instead.
 func (*Parcel) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{5}
+	return file_storepb_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Parcel) GetManifest() *Manifest {
@@ -387,18 +768,27 @@ func (x *Parcel) GetKeyCheck() []byte {
 	return nil
 }
 
+func (x *Parcel) GetNewLayers() []string {
+	if x != nil {
+		return x.NewLayers
+	}
+	return nil
+}
+
 // Wanted asks for chunks by their places in a manifest, counted through its files.
 // Each comes after its length, as 4 bytes with the highest first.
 type Wanted struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Chunks        []uint32               `protobuf:"varint,1,rep,packed,name=chunks,proto3" json:"chunks,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Chunks []uint32               `protobuf:"varint,1,rep,packed,name=chunks,proto3" json:"chunks,omitempty"`
+	// Packed files, by their places in a manifest. Their segments come with nothing between.
+	Packed        []uint32 `protobuf:"varint,2,rep,packed,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Wanted) Reset() {
 	*x = Wanted{}
-	mi := &file_storepb_store_proto_msgTypes[6]
+	mi := &file_storepb_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +800,7 @@ func (x *Wanted) String() string {
 func (*Wanted) ProtoMessage() {}
 
 func (x *Wanted) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[6]
+	mi := &file_storepb_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,12 +813,19 @@ func (x *Wanted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wanted.ProtoReflect.Descriptor instead.
 func (*Wanted) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{6}
+	return file_storepb_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Wanted) GetChunks() []uint32 {
 	if x != nil {
 		return x.Chunks
+	}
+	return nil
+}
+
+func (x *Wanted) GetPacked() []uint32 {
+	if x != nil {
+		return x.Packed
 	}
 	return nil
 }
@@ -445,7 +842,7 @@ type VolumeManifest struct {
 
 func (x *VolumeManifest) Reset() {
 	*x = VolumeManifest{}
-	mi := &file_storepb_store_proto_msgTypes[7]
+	mi := &file_storepb_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +854,7 @@ func (x *VolumeManifest) String() string {
 func (*VolumeManifest) ProtoMessage() {}
 
 func (x *VolumeManifest) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[7]
+	mi := &file_storepb_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +867,7 @@ func (x *VolumeManifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeManifest.ProtoReflect.Descriptor instead.
 func (*VolumeManifest) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{7}
+	return file_storepb_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *VolumeManifest) GetFormat() uint32 {
@@ -505,7 +902,7 @@ type PageRef struct {
 
 func (x *PageRef) Reset() {
 	*x = PageRef{}
-	mi := &file_storepb_store_proto_msgTypes[8]
+	mi := &file_storepb_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +914,7 @@ func (x *PageRef) String() string {
 func (*PageRef) ProtoMessage() {}
 
 func (x *PageRef) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[8]
+	mi := &file_storepb_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +927,7 @@ func (x *PageRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRef.ProtoReflect.Descriptor instead.
 func (*PageRef) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{8}
+	return file_storepb_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PageRef) GetFirstKey() []byte {
@@ -557,7 +954,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_storepb_store_proto_msgTypes[9]
+	mi := &file_storepb_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +966,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[9]
+	mi := &file_storepb_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +979,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{9}
+	return file_storepb_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Page) GetFormat() uint32 {
@@ -611,7 +1008,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_storepb_store_proto_msgTypes[10]
+	mi := &file_storepb_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +1020,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_storepb_store_proto_msgTypes[10]
+	mi := &file_storepb_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +1033,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_storepb_store_proto_rawDescGZIP(), []int{10}
+	return file_storepb_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Record) GetKey() []byte {
@@ -668,28 +1065,63 @@ const file_storepb_store_proto_rawDesc = "" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
-	"\tkey_check\x18\x03 \x01(\fR\bkeyCheck\"\x85\x01\n" +
+	"\tkey_check\x18\x03 \x01(\fR\bkeyCheck\"\xd0\x01\n" +
 	"\bManifest\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\bsnapshot\x18\x02 \x01(\v2\x18.skerry.node.v1.SnapshotR\bsnapshot\x12+\n" +
-	"\x05files\x18\x03 \x03(\v2\x15.skerry.store.v1.FileR\x05files\"^\n" +
+	"\x05files\x18\x03 \x03(\v2\x15.skerry.store.v1.FileR\x05files\x123\n" +
+	"\x06packed\x18\x04 \x03(\v2\x1b.skerry.store.v1.PackedFileR\x06packed\x12\x14\n" +
+	"\x05claim\x18\x05 \x01(\tR\x05claim\"^\n" +
 	"\x04File\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12.\n" +
-	"\x06chunks\x18\x03 \x03(\v2\x16.skerry.store.v1.ChunkR\x06chunks\"c\n" +
+	"\x06chunks\x18\x03 \x03(\v2\x16.skerry.store.v1.ChunkR\x06chunks\"\x88\x01\n" +
 	"\x05Chunk\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\rR\x06length\x12\x12\n" +
 	"\x04hash\x18\x03 \x01(\fR\x04hash\x12\x16\n" +
-	"\x06shared\x18\x04 \x01(\bR\x06shared\"S\n" +
+	"\x06shared\x18\x04 \x01(\bR\x06shared\x12#\n" +
+	"\rstored_length\x18\x05 \x01(\rR\fstoredLength\"\x82\x01\n" +
+	"\n" +
+	"PackedFile\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06shared\x18\x03 \x01(\bR\x06shared\x124\n" +
+	"\bsegments\x18\x04 \x03(\v2\x18.skerry.store.v1.SegmentR\bsegments\"\xf4\x01\n" +
+	"\aSegment\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x1d\n" +
+	"\n" +
+	"data_bytes\x18\x03 \x01(\x03R\tdataBytes\x12\x1d\n" +
+	"\n" +
+	"index_hash\x18\x04 \x01(\fR\tindexHash\x12!\n" +
+	"\findex_length\x18\x05 \x01(\rR\vindexLength\x12#\n" +
+	"\rstored_length\x18\x06 \x01(\rR\fstoredLength\x12\x12\n" +
+	"\x04pack\x18\a \x01(\tR\x04pack\x12\x1f\n" +
+	"\vpack_offset\x18\b \x01(\x03R\n" +
+	"packOffset\"O\n" +
+	"\x05Index\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12.\n" +
+	"\x06chunks\x18\x02 \x03(\v2\x16.skerry.store.v1.ChunkR\x06chunks\"5\n" +
+	"\x05Claim\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
+	"\x05packs\x18\x02 \x03(\tR\x05packs\"|\n" +
+	"\x03Pin\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
+	"\x05claim\x18\x03 \x01(\tR\x05claim\x12/\n" +
+	"\x04file\x18\x04 \x01(\v2\x1b.skerry.store.v1.PackedFileR\x04file\"S\n" +
 	"\x04Seal\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x123\n" +
-	"\auploads\x18\x02 \x03(\v2\x19.skerry.node.v1.StoredRefR\auploads\"\\\n" +
+	"\auploads\x18\x02 \x03(\v2\x19.skerry.node.v1.StoredRefR\auploads\"{\n" +
 	"\x06Parcel\x125\n" +
 	"\bmanifest\x18\x01 \x01(\v2\x19.skerry.store.v1.ManifestR\bmanifest\x12\x1b\n" +
-	"\tkey_check\x18\x02 \x01(\fR\bkeyCheck\" \n" +
+	"\tkey_check\x18\x02 \x01(\fR\bkeyCheck\x12\x1d\n" +
+	"\n" +
+	"new_layers\x18\x03 \x03(\tR\tnewLayers\"8\n" +
 	"\x06Wanted\x12\x16\n" +
-	"\x06chunks\x18\x01 \x03(\rR\x06chunks\"\x84\x01\n" +
+	"\x06chunks\x18\x01 \x03(\rR\x06chunks\x12\x16\n" +
+	"\x06packed\x18\x02 \x03(\rR\x06packed\"\x84\x01\n" +
 	"\x0eVolumeManifest\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12*\n" +
 	"\x04copy\x18\x02 \x01(\v2\x16.skerry.volume.v1.CopyR\x04copy\x12.\n" +
@@ -717,37 +1149,46 @@ func file_storepb_store_proto_rawDescGZIP() []byte {
 	return file_storepb_store_proto_rawDescData
 }
 
-var file_storepb_store_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_storepb_store_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_storepb_store_proto_goTypes = []any{
 	(*Identity)(nil),         // 0: skerry.store.v1.Identity
 	(*Manifest)(nil),         // 1: skerry.store.v1.Manifest
 	(*File)(nil),             // 2: skerry.store.v1.File
 	(*Chunk)(nil),            // 3: skerry.store.v1.Chunk
-	(*Seal)(nil),             // 4: skerry.store.v1.Seal
-	(*Parcel)(nil),           // 5: skerry.store.v1.Parcel
-	(*Wanted)(nil),           // 6: skerry.store.v1.Wanted
-	(*VolumeManifest)(nil),   // 7: skerry.store.v1.VolumeManifest
-	(*PageRef)(nil),          // 8: skerry.store.v1.PageRef
-	(*Page)(nil),             // 9: skerry.store.v1.Page
-	(*Record)(nil),           // 10: skerry.store.v1.Record
-	(*nodepb.Snapshot)(nil),  // 11: skerry.node.v1.Snapshot
-	(*nodepb.StoredRef)(nil), // 12: skerry.node.v1.StoredRef
-	(*volumepb.Copy)(nil),    // 13: skerry.volume.v1.Copy
+	(*PackedFile)(nil),       // 4: skerry.store.v1.PackedFile
+	(*Segment)(nil),          // 5: skerry.store.v1.Segment
+	(*Index)(nil),            // 6: skerry.store.v1.Index
+	(*Claim)(nil),            // 7: skerry.store.v1.Claim
+	(*Pin)(nil),              // 8: skerry.store.v1.Pin
+	(*Seal)(nil),             // 9: skerry.store.v1.Seal
+	(*Parcel)(nil),           // 10: skerry.store.v1.Parcel
+	(*Wanted)(nil),           // 11: skerry.store.v1.Wanted
+	(*VolumeManifest)(nil),   // 12: skerry.store.v1.VolumeManifest
+	(*PageRef)(nil),          // 13: skerry.store.v1.PageRef
+	(*Page)(nil),             // 14: skerry.store.v1.Page
+	(*Record)(nil),           // 15: skerry.store.v1.Record
+	(*nodepb.Snapshot)(nil),  // 16: skerry.node.v1.Snapshot
+	(*nodepb.StoredRef)(nil), // 17: skerry.node.v1.StoredRef
+	(*volumepb.Copy)(nil),    // 18: skerry.volume.v1.Copy
 }
 var file_storepb_store_proto_depIdxs = []int32{
-	11, // 0: skerry.store.v1.Manifest.snapshot:type_name -> skerry.node.v1.Snapshot
+	16, // 0: skerry.store.v1.Manifest.snapshot:type_name -> skerry.node.v1.Snapshot
 	2,  // 1: skerry.store.v1.Manifest.files:type_name -> skerry.store.v1.File
-	3,  // 2: skerry.store.v1.File.chunks:type_name -> skerry.store.v1.Chunk
-	12, // 3: skerry.store.v1.Seal.uploads:type_name -> skerry.node.v1.StoredRef
-	1,  // 4: skerry.store.v1.Parcel.manifest:type_name -> skerry.store.v1.Manifest
-	13, // 5: skerry.store.v1.VolumeManifest.copy:type_name -> skerry.volume.v1.Copy
-	8,  // 6: skerry.store.v1.VolumeManifest.pages:type_name -> skerry.store.v1.PageRef
-	10, // 7: skerry.store.v1.Page.records:type_name -> skerry.store.v1.Record
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	4,  // 2: skerry.store.v1.Manifest.packed:type_name -> skerry.store.v1.PackedFile
+	3,  // 3: skerry.store.v1.File.chunks:type_name -> skerry.store.v1.Chunk
+	5,  // 4: skerry.store.v1.PackedFile.segments:type_name -> skerry.store.v1.Segment
+	3,  // 5: skerry.store.v1.Index.chunks:type_name -> skerry.store.v1.Chunk
+	4,  // 6: skerry.store.v1.Pin.file:type_name -> skerry.store.v1.PackedFile
+	17, // 7: skerry.store.v1.Seal.uploads:type_name -> skerry.node.v1.StoredRef
+	1,  // 8: skerry.store.v1.Parcel.manifest:type_name -> skerry.store.v1.Manifest
+	18, // 9: skerry.store.v1.VolumeManifest.copy:type_name -> skerry.volume.v1.Copy
+	13, // 10: skerry.store.v1.VolumeManifest.pages:type_name -> skerry.store.v1.PageRef
+	15, // 11: skerry.store.v1.Page.records:type_name -> skerry.store.v1.Record
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_storepb_store_proto_init() }
@@ -761,7 +1202,7 @@ func file_storepb_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_storepb_store_proto_rawDesc), len(file_storepb_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -67,7 +67,7 @@ func (w world) stored(region, folder string) []string {
 func (w world) inStore(region string) []string {
 	return slices.DeleteFunc(w.stored(region, ""), func(path string) bool {
 		// A node that is killed leaves these for an hour.
-		return filepath.Base(path) == "identity" || strings.HasSuffix(path, "labels/skerry/watermark") || filepath.Base(filepath.Dir(path)) == "tmp"
+		return filepath.Base(path) == "identity" || filepath.Base(path) == "released" || strings.HasSuffix(path, "labels/skerry/watermark") || filepath.Base(filepath.Dir(path)) == "tmp"
 	})
 }
 

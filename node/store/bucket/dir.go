@@ -3,6 +3,7 @@ package bucket
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -98,6 +99,23 @@ func (d dir) Get(ctx context.Context, name string, limit int64) ([]byte, error) 
 	return readAll(f, info.Size(), limit)
 }
 
+func (d dir) GetRange(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(d.path(name))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data := make([]byte, length)
+	n, err := f.ReadAt(data, offset)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return data[:n], nil
+}
+
 func (d dir) Stat(ctx context.Context, name string) (time.Time, error) {
 	info, err := os.Stat(d.path(name))
 	if err != nil {
@@ -121,6 +139,10 @@ func (d dir) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	return nil
+}
+
+func (d dir) DeleteAll(ctx context.Context, names []string) error {
+	return deleteEach(ctx, d, names)
 }
 
 // List reads folders a part at a time, since one may have millions of entries.
@@ -153,6 +175,21 @@ func (d dir) List(ctx context.Context, prefix string, visit func(string) error) 
 		}
 	}
 	return ctx.Err()
+}
+
+func (d dir) Scan(ctx context.Context, prefix string, visit func(Entry) error) error {
+	return d.List(ctx, prefix, func(name string) error {
+		var stat unix.Stat_t
+		err := unix.Stat(d.path(name), &stat)
+		if errors.Is(err, fs.ErrNotExist) { // deleted meanwhile
+			return nil
+		}
+		if err != nil {
+			return &fs.PathError{Op: "stat", Path: d.path(name), Err: err}
+		}
+		version := fmt.Sprint(stat.Ino, stat.Size, stat.Ctim.Nano())
+		return visit(Entry{Name: name, Written: time.Unix(stat.Mtim.Unix()), Version: version})
+	})
 }
 
 func (d dir) Prune(prefix string) {

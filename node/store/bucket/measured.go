@@ -71,3 +71,18 @@ func (m measured) List(ctx context.Context, prefix string, visit func(name strin
 	defer m.count("list", time.Now(), &err)
 	return m.Bucket.List(ctx, prefix, visit)
 }
+
+func (m measured) GetRange(ctx context.Context, name string, offset, length int64) (_ []byte, err error) {
+	defer m.count("get", time.Now(), &err)
+	return m.Bucket.GetRange(ctx, name, offset, length)
+}
+
+func (m measured) DeleteAll(ctx context.Context, names []string) (err error) {
+	defer m.count("delete", time.Now(), &err)
+	return m.Bucket.DeleteAll(ctx, names)
+}
+
+func (m measured) Scan(ctx context.Context, prefix string, visit func(Entry) error) (err error) {
+	defer m.count("list", time.Now(), &err)
+	return m.Bucket.Scan(ctx, prefix, visit)
+}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
 )
 
@@ -27,6 +29,8 @@ const (
 	answerTimeout = 10 * time.Second
 
 	copyAttempts = 8
+	// maxDeletes is how many objects S3 deletes in one request.
+	maxDeletes = 1000
 )
 
 // An s3Bucket is the part of a real bucket under one prefix.
@@ -114,9 +118,22 @@ func (b *s3Bucket) Put(ctx context.Context, name string, data []byte) error {
 	})
 }
 
-func (b *s3Bucket) Get(ctx context.Context, name string, limit int64) (data []byte, _ error) {
+func (b *s3Bucket) Get(ctx context.Context, name string, limit int64) ([]byte, error) {
+	return b.get(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name)}, limit)
+}
+
+func (b *s3Bucket) GetRange(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+	span := fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)
+	data, err := b.get(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name), Range: &span}, length)
+	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
+		return nil, nil
+	}
+	return data, err
+}
+
+func (b *s3Bucket) get(ctx context.Context, in *s3.GetObjectInput, limit int64) (data []byte, _ error) {
 	err := b.repeat(ctx, limit, func(ctx context.Context, inRegion func(*s3.Options)) error {
-		out, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name)}, inRegion)
+		out, err := b.client.GetObject(ctx, in, inRegion)
 		if err != nil {
 			return err
 		}
@@ -168,18 +185,52 @@ func (b *s3Bucket) Delete(ctx context.Context, name string) error {
 	return err
 }
 
+func (b *s3Bucket) DeleteAll(ctx context.Context, names []string) error {
+	for batch := range slices.Chunk(names, maxDeletes) {
+		if len(batch) > 1 && b.deleteAtOnce(ctx, batch) {
+			continue
+		}
+		if err := deleteEach(ctx, b, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteAtOnce reports whether it has succeeded. Not every service knows the request, so it
+// is tried only once.
+func (b *s3Bucket) deleteAtOnce(ctx context.Context, names []string) bool {
+	in := &s3.DeleteObjectsInput{Bucket: &b.name, Delete: &types.Delete{Quiet: new(true)}}
+	for _, name := range names {
+		in.Delete.Objects = append(in.Delete.Objects, types.ObjectIdentifier{Key: b.key(name)})
+	}
+	var out *s3.DeleteObjectsOutput
+	err := b.tryOnce(ctx, 0, *b.region.Load(), func(ctx context.Context, inRegion func(*s3.Options)) (err error) {
+		out, err = b.client.DeleteObjects(ctx, in, inRegion)
+		return err
+	})
+	return err == nil && len(out.Errors) == 0
+}
+
 func (b *s3Bucket) List(ctx context.Context, prefix string, visit func(string) error) error {
+	return b.Scan(ctx, prefix, func(entry Entry) error { return visit(entry.Name) })
+}
+
+func (b *s3Bucket) Scan(ctx context.Context, prefix string, visit func(Entry) error) error {
 	for in := (&s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(prefix)}); ; {
 		page, err := request(ctx, b, b.client.ListObjectsV2, in)
 		if err != nil {
 			return err
 		}
 		for _, object := range page.Contents {
-			// Some services show folders as objects.
-			if name := strings.TrimPrefix(aws.ToString(object.Key), b.prefix); !strings.HasSuffix(name, "/") {
-				if err := visit(name); err != nil {
-					return err
-				}
+			name := strings.TrimPrefix(aws.ToString(object.Key), b.prefix)
+			if strings.HasSuffix(name, "/") { // some services show folders as objects
+				continue
+			}
+			written := aws.ToTime(object.LastModified)
+			version := fmt.Sprint(aws.ToString(object.ETag), written.UnixNano())
+			if err := visit(Entry{Name: name, Written: written, Version: version}); err != nil {
+				return err
 			}
 		}
 		if !aws.ToBool(page.IsTruncated) {

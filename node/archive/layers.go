@@ -1,0 +1,85 @@
+package archive
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+
+	"skerry.dev/skerry/node/cache"
+	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/directorypb"
+)
+
+const bootIDFile = "/proc/sys/kernel/random/boot_id"
+
+// folderOfBoot returns a folder in dir for this boot of the host, and removes those of earlier
+// ones. Layers are not synced, so a power cut may have left them with holes.
+func folderOfBoot(dir string) (string, error) {
+	id, err := os.ReadFile(bootIDFile)
+	if err != nil {
+		return "", err
+	}
+	folder := filepath.Join(dir, string(bytes.TrimSpace(id)))
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return "", err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return "", err
+	}
+	for _, entry := range entries {
+		if entry.Name() == filepath.Base(folder) {
+			continue
+		}
+		if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
+			return "", err
+		}
+	}
+	return folder, nil
+}
+
+// localLayers is a store.LocalLayers that also knows the layers of one template.
+type localLayers struct {
+	*cache.Layers
+	templateDir string // empty if there is none to share
+}
+
+// layersFor shares nothing of a tenant's own template, which is its secret.
+func (a *Archive) layersFor(shape *directorypb.Shape) localLayers {
+	local := localLayers{Layers: a.cache.Layers}
+	if shape.GetImage() != nil {
+		return local
+	}
+	if template, err := a.host.FindSnapshot(shape); err == nil {
+		local.templateDir = template.Dir
+	}
+	return local
+}
+
+func (l localLayers) Identify(path string) store.LayerID {
+	id, name := l.Layers.Identify(path), filepath.Base(path)
+	if id.Digest == "" && l.templateDir != "" && isSameFile(path, filepath.Join(l.templateDir, name)) {
+		return store.SharedLayer(name)
+	}
+	return id
+}
+
+func isSameFile(a, b string) bool {
+	first, err := os.Stat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Stat(b)
+	return err == nil && os.SameFile(first, second)
+}
+
+// linkLayers puts those of a snapshot's layers in dir that this node has, and returns the rest of it.
+func (a *Archive) linkLayers(m store.Manifest, dir string) store.Manifest {
+	var linked []string
+	for _, id := range m.Layers() {
+		if a.cache.Layers.Link(id, dir) {
+			linked = append(linked, id.Name)
+		}
+	}
+	return m.Without(linked)
+}
