@@ -85,7 +85,8 @@ func (l *leader) sync(node string) error {
 		Built: l.pooled(directory, l.fleet.Node(node).Report), Schedulers: directory.Regions[l.cfg.Region.Name].GetSchedulers(), LockedOut: directory.LockedOut(),
 	}
 	sync.AllSaved = l.fleet.Node(node).Report.GetShuttingDown() && l.isAllSaved(node)
-	if hasSpareParts(l.fleet.Node(node).Report) && !pausing {
+	// Only a node that has been upgraded has more than one runtime and two images.
+	if report := l.fleet.Node(node).Report; len(report.GetVersions())+len(report.GetImages()) > 3 && !pausing {
 		sync.Needs = l.record.Needs()
 		sync.NeedsKnown = l.log.Verify() == nil
 	}
@@ -145,14 +146,4 @@ func (l *leader) regrant(node string, copies []*nodepb.Held) error {
 
 func isCopyOf(sandbox *state.Sandbox, node string, held *nodepb.Held) bool {
 	return sandbox != nil && sandbox.Node == node && sandbox.Epoch == held.Epoch
-}
-
-// hasSpareParts reports whether a node has more than a new installation does.
-func hasSpareParts(report *nodepb.Report) bool {
-	const images = 2
-	versions := 1
-	if report.GetPlatform().GetRuntime() == nodepb.GVisor {
-		versions = 2 // one build makes both of its recipes
-	}
-	return len(report.GetVersions()) > versions || len(report.GetImages()) > images
 }

@@ -29,9 +29,17 @@ done
 pgalloc=$work/vendor/gvisor.dev/gvisor/pkg/sentry/pgalloc
 sed 's/memAcct/extent/g' "$pgalloc/memacct_set.go" >"$pgalloc/extent_set.go"
 
+# This has to run on the target, so a build for another architecture does without.
+fingerprint=
+if [ -z "${2:-}" ]; then
+	cp -r precompute "$work"
+	fingerprint=$(go run -C "$work" -trimpath ./precompute vendor/gvisor.dev/gvisor/runsc/boot/filter/filter_precompiled.go)
+fi
+
 mkdir -p "$out/gvisor-bin"
 go build -C "$work" -trimpath -o "$out/runsc" gvisor.dev/gvisor/runsc
-go build -C "$work" -trimpath -o "$out/gvisor-bin/gvisor_sentry" gvisor.dev/gvisor/runsc/cmd/sentry
+go build -C "$work" -trimpath -ldflags "-X gvisor.dev/gvisor/pkg/state.linkedFingerprint=$fingerprint" \
+	-o "$out/gvisor-bin/gvisor_sentry" gvisor.dev/gvisor/runsc/cmd/sentry
 
 helper() {
 	"$cc" -O2 -static -nostdlib -ffreestanding -fno-builtin -fno-stack-protector \

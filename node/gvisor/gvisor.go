@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,9 +29,11 @@ const (
 const machineDir = "/proc/self/cwd"
 
 // A recipe is the flags and the bundle that a snapshot restores with, and is part of
-// Version. A change that would keep older snapshots from restoring needs a new one.
+// Version. A change that would keep older snapshots from restoring needs a new one. So
+// does a patch that alters any type which gVisor saves, even by a field that is not saved.
 const (
-	// wholeRecipe starts a gofer, and copies all pages at each snapshot and restore.
+	// wholeRecipe starts a gofer, and copies all pages at each snapshot and restore. It is
+	// that of the builds which a node has kept for the snapshots of release 33eca20.
 	wholeRecipe = 1
 	// layersRecipe has no gofer, and keeps pages in layers.
 	layersRecipe = 2
@@ -86,21 +87,12 @@ func (r *Runtime) Files(dir string) (map[string][]string, error) {
 
 // Info implements machine.Runtime.
 func (r *Runtime) Info() machine.Info {
-	if !r.hasLayers() {
-		return r.info(wholeRecipe, r.programs)
+	recipe := wholeRecipe
+	if r.hasLayers() {
+		recipe = layersRecipe
 	}
-	info := r.info(layersRecipe, r.programs)
-	info.LoadsOnDemand = true
-	// Without the marker, the same programs restore the snapshots of earlier releases.
-	unmarked := maps.Clone(r.programs)
-	delete(unmarked, layersMarker)
-	info.Earlier = []machine.Info{r.info(wholeRecipe, unmarked)}
-	return info
-}
-
-func (r *Runtime) info(recipe int, programs map[string]string) machine.Info {
 	version := fmt.Sprintf("%s+%d", r.upstream, recipe)
-	return machine.Info{Name: nodepb.GVisor, Version: version, DiskVersion: version, Programs: programs}
+	return machine.Info{Name: nodepb.GVisor, Version: version, DiskVersion: version, Programs: r.programs, LoadsOnDemand: r.hasLayers()}
 }
 
 // Boot implements machine.Runtime.
@@ -118,26 +110,6 @@ func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine,
 	return r.started(spec)
 }
 
-// Launch implements machine.Runtime.
-func (r *Runtime) Launch(ctx context.Context, spec machine.Spec) (machine.Shell, error) {
-	return shell{r, spec}, r.create(ctx, spec, "create")
-}
-
-type shell struct {
-	runtime *Runtime
-	spec    machine.Spec
-}
-
-func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
-	if err := layersOf(s.spec).take(ctx, dir); err != nil {
-		return nil, err
-	}
-	if err := s.runtime.run(ctx, s.spec, s.spec.Group, "restore", "--detach", "--image-path", dir); err != nil {
-		return nil, err
-	}
-	return s.runtime.started(s.spec)
-}
-
 // RestoreInOneStep implements machine.OneStepRestorer. It is also what plain runsc does.
 func (r *Runtime) RestoreInOneStep(ctx context.Context, spec machine.Spec, dir string) (machine.Machine, error) {
 	if err := layersOf(spec).take(ctx, dir); err != nil {
@@ -151,10 +123,17 @@ func (r *Runtime) RestoreInOneStep(ctx context.Context, spec machine.Spec, dir s
 
 // create runs one of the commands that make a sandbox's processes.
 func (r *Runtime) create(ctx context.Context, spec machine.Spec, args ...string) error {
-	if err := r.writeBundle(spec, []string{guestpb.DaemonPath}); err != nil {
+	args, err := r.prepare(spec, args...)
+	if err != nil {
 		return err
 	}
-	return r.run(ctx, spec, spec.Group, append(args, "--bundle", spec.Dir, "--pid-file", filepath.Join(spec.Dir, pidFile))...)
+	return r.run(ctx, spec, spec.Group, args...)
+}
+
+// prepare writes the bundle for such a command, and completes its arguments.
+func (r *Runtime) prepare(spec machine.Spec, args ...string) ([]string, error) {
+	args = append(args, "--bundle", spec.Dir, "--pid-file", filepath.Join(spec.Dir, pidFile))
+	return args, r.writeBundle(spec, []string{guestpb.DaemonPath})
 }
 
 // started records the process of a sandbox that now runs, for Adopt.
@@ -206,11 +185,15 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 	return cmd
 }
 
+// loggedCommand leaves runsc's standard streams on /dev/null. The guest inherits them, and a
+// file would let it fill the host's disk. Errors come through --log.
+func (r *Runtime) loggedCommand(ctx context.Context, spec machine.Spec, args ...string) *exec.Cmd {
+	return r.command(ctx, spec, append([]string{"--log", filepath.Join(spec.Dir, logFile)}, args...)...)
+}
+
 // run runs a runsc command to its end.
 func (r *Runtime) run(ctx context.Context, spec machine.Spec, group machine.Group, args ...string) error {
-	// The guest inherits runsc's standard streams, so they stay on /dev/null: a
-	// file would let it fill the host's disk. Errors come through --log.
-	cmd := r.command(ctx, spec, append([]string{"--log", filepath.Join(spec.Dir, logFile)}, args...)...)
+	cmd := r.loggedCommand(ctx, spec, args...)
 	err := group.Start(cmd, nil)
 	if err == nil {
 		err = cmd.Wait()

@@ -72,19 +72,6 @@ func (h *Host) findKept() error {
 // that writes over the files.
 func (h *Host) keepRuntime() error {
 	info := h.cfg.Runtime.Info()
-	err := h.keepVersion(info, func(name, path string) error {
-		return errors.Join(sparse.MergeToFile(path, []string{info.Programs[name]}), os.Chmod(path, 0o555))
-	})
-	for _, earlier := range info.Earlier {
-		err = errors.Join(err, h.keepVersion(earlier, func(name, path string) error {
-			return os.Link(h.path(runtimesDir, runtimeFolder(info.Version), name), path)
-		}))
-	}
-	return errors.Join(err, h.findKept())
-}
-
-// keepVersion has put make each of a version's programs, unless the host has that version.
-func (h *Host) keepVersion(info machine.Info, put func(name, path string) error) error {
 	dir, temp := h.path(runtimesDir, runtimeFolder(info.Version)), h.path(runtimesDir, ".new")
 	if _, err := os.Stat(dir); err == nil {
 		return nil
@@ -93,7 +80,8 @@ func (h *Host) keepVersion(info machine.Info, put func(name, path string) error)
 	}
 	for name, source := range info.Programs {
 		path := filepath.Join(temp, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), put(name, path)); err != nil {
+		err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), sparse.MergeToFile(path, []string{source}), os.Chmod(path, 0o555))
+		if err != nil {
 			return fmt.Errorf("keeping a copy of %s: %w", source, err)
 		}
 	}
@@ -136,9 +124,6 @@ func (h *Host) PruneKept(needs []*nodepb.Needs) error {
 	for _, n := range slices.Concat(needs, h.kept.inUse, []*nodepb.Needs{{Platform: h.Platform(), Images: h.images}}) {
 		runtimes[runtimeFolder(n.Platform.GetVersion())] = true
 		images[n.Images.GetRoot()], images[n.Images.GetGuest()] = true, true
-	}
-	for _, earlier := range h.cfg.Runtime.Info().Earlier {
-		runtimes[runtimeFolder(earlier.Version)] = true // a store or a backup may yet bring its snapshots
 	}
 	return errors.Join(h.prune(runtimesDir, runtimes), h.prune(imagesDir, images), h.findKept())
 }

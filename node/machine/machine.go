@@ -50,8 +50,6 @@ type Info struct {
 	DiskVersion string
 	// Programs are the paths of all that makes this version, by relative names.
 	Programs map[string]string
-	// Earlier are the versions that some of those programs make too.
-	Earlier []Info
 	// LoadsOnDemand says that a restore may start before its snapshot's layers are complete.
 	LoadsOnDemand bool
 	// OwnClock says that a guest's clock has to be set after it has stood still.

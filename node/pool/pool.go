@@ -59,7 +59,7 @@ type shelf struct {
 	template *directorypb.Template
 	snapshot *instance.Snapshot   // nil until it is made
 	warm     []*instance.Instance // oldest first
-	shell    *instance.Shell      // nil, or launched ahead for the next user who misses the pool
+	shells   []*instance.Shell    // launched ahead for forks, resumes and users who miss the pool
 	demand   demand
 	filling  int
 	failures int
@@ -238,9 +238,8 @@ func (p *Pool) takeShell(snapshot *instance.Snapshot) *instance.Shell {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.shelves {
-		if shell := s.shell; shell != nil && shell.Fits(snapshot) {
-			s.shell = nil
-			return shell
+		if len(s.shells) > 0 && s.shells[0].Fits(snapshot) {
+			return s.takeShell()
 		}
 	}
 	return nil
@@ -260,8 +259,7 @@ func (p *Pool) Restore(ctx context.Context, template string) (*instance.Instance
 		p.mu.Unlock()
 		return nil, fmt.Errorf("template %s is being prepared again", template)
 	}
-	snapshot, shell := s.snapshot, s.shell
-	s.shell = nil
+	snapshot, shell := s.snapshot, s.takeShell()
 	p.mu.Unlock()
 	if shell != nil {
 		ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
@@ -313,10 +311,20 @@ func (p *Pool) nudge() {
 
 func (s *shelf) clear() {
 	s.trim(0)
-	if s.shell != nil {
-		s.shell.Destroy()
-		s.shell = nil
+	for _, shell := range s.shells {
+		shell.Destroy()
 	}
+	s.shells = nil
+}
+
+// takeShell returns nil if the shelf has none.
+func (s *shelf) takeShell() *instance.Shell {
+	if len(s.shells) == 0 {
+		return nil
+	}
+	shell := s.shells[0]
+	s.shells = slices.Delete(s.shells, 0, 1)
+	return shell
 }
 
 // trim destroys the warm instances beyond the first n.

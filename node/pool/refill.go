@@ -13,6 +13,8 @@ const (
 	// A pool that is at least half full waits for calm before it refills, so
 	// that a new sandbox's first call has the CPU to itself.
 	calm = 50 * time.Millisecond
+	// maxShells is enough for a typical fork.
+	maxShells = 5
 )
 
 // Run prepares templates and refills the pool until ctx ends, and then empties it.
@@ -74,7 +76,7 @@ func (r *refiller) step() time.Duration {
 		r.jobs.Go(func() { r.fill(s, snapshot) })
 	}
 	for _, s := range r.shelves {
-		if r.waiting+r.filling == 0 && s.shell == nil && s.snapshot != nil && now.After(s.retryAt) && r.costMB(s) <= spareMB {
+		if r.waiting+r.filling == 0 && s.lacksShells() && s.snapshot != nil && now.After(s.retryAt) && r.costMB(s) <= spareMB {
 			r.filling++
 			snapshot := s.snapshot
 			r.jobs.Go(func() { r.launch(s, snapshot) })
@@ -140,7 +142,12 @@ func (r *refiller) fill(s *shelf, snapshot *instance.Snapshot) {
 	r.cfg.Changed()
 }
 
-// launch gives a shelf its shell.
+// lacksShells gives a template as many as its pool's size, between one and maxShells.
+func (s *shelf) lacksShells() bool {
+	return len(s.shells) < min(max(1, int(s.template.PoolSize)), maxShells)
+}
+
+// launch gives a shelf another shell.
 func (r *refiller) launch(s *shelf, snapshot *instance.Snapshot) {
 	ctx, cancel := context.WithTimeout(r.ctx, restoreTimeout)
 	defer cancel()
@@ -155,6 +162,6 @@ func (r *refiller) launch(s *shelf, snapshot *instance.Snapshot) {
 	case r.shelves[s.template.Id] != s || s.snapshot != snapshot:
 		shell.Destroy()
 	default:
-		s.shell = shell
+		s.shells = append(s.shells, shell)
 	}
 }
