@@ -27,7 +27,8 @@ const sweepEvery = 2 * time.Second
 // A Config describes a Cache.
 type Config struct {
 	Dir string
-	// LayersDir is on the same filesystem, and outlasts a restart.
+	// LayersDir is on the same filesystem, and outlasts a restart. Without it, layers are
+	// files like any other.
 	LayersDir string
 	// LimitBytes is passed only by snapshots that are in use, and by layers that machines have.
 	LimitBytes int64
@@ -290,7 +291,9 @@ func (c *Cache) MakeRoom(bytes int64) error { return c.disk().MakeRoom(bytes) }
 
 // Claim books the room for a Fill of dir. urgent is as in diskspace.Claim.
 func (c *Cache) Claim(dir string, bytes int64, urgent bool) (release func(), err error) {
-	return c.disk().Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: diskspace.Filling(dir)})
+	filled := diskspace.Filling(dir)
+	linked := filled() // layers that took no room
+	return c.disk().Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: func() int64 { return filled() - linked }})
 }
 
 // evict reports whether it has removed a snapshot, or layers that nothing had.

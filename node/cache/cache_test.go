@@ -26,12 +26,14 @@ type shelf struct {
 	fills string
 }
 
-func newShelf(t *testing.T) *shelf {
+func newShelf(t *testing.T) *shelf { return newShelfWith(t, "") }
+
+func newShelfWith(t *testing.T, layersDir string) *shelf {
 	dir := t.TempDir()
 	if err := os.Mkdir(filepath.Join(dir, "z-left-over"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	c, err := Open(Config{Dir: dir, LayersDir: t.TempDir(), LimitBytes: 2*fileBytes + 8192, Disk: diskspace.NewLedger(dir), Logger: slog.Default()})
+	c, err := Open(Config{Dir: dir, LayersDir: layersDir, LimitBytes: 2*fileBytes + 8192, Disk: diskspace.NewLedger(dir), Logger: slog.Default()})
 	if err != nil {
 		t.Fatal(err)
 	}

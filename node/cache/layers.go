@@ -46,6 +46,10 @@ func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino 
 func linksTo(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Nlink) }
 
 func openLayers(dir string) (*Layers, error) {
+	ls := &Layers{dir: dir, byInode: map[uint64]*layer{}, byID: map[store.LayerID]*layer{}}
+	if dir == "" {
+		return ls, nil
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -53,7 +57,6 @@ func openLayers(dir string) (*Layers, error) {
 	if err != nil {
 		return nil, err
 	}
-	ls := &Layers{dir: dir, byInode: map[uint64]*layer{}, byID: map[store.LayerID]*layer{}}
 	for _, entry := range entries {
 		info, err := entry.Info()
 		if err != nil {
@@ -108,7 +111,7 @@ func (ls *Layers) find(info fs.FileInfo) *layer {
 // adopt returns nil if the file cannot be linked, as from another filesystem.
 func (ls *Layers) adopt(path string) *layer {
 	info, err := os.Stat(path)
-	if err != nil {
+	if err != nil || ls.dir == "" {
 		return nil
 	}
 	if l := ls.find(info); l != nil {

@@ -35,7 +35,7 @@ func (s *shelf) getLayered(id string) *Held {
 }
 
 func TestALayerCountsOnce(t *testing.T) {
-	s := newShelf(t)
+	s := newShelfWith(t, t.TempDir())
 	for _, id := range "abcd" {
 		s.getLayered(string(id)).Release()
 	}
@@ -46,7 +46,7 @@ func TestALayerCountsOnce(t *testing.T) {
 }
 
 func TestALayerCountsWhileAMachineHasIt(t *testing.T) {
-	s := newShelf(t)
+	s := newShelfWith(t, t.TempDir())
 	inMachine := filepath.Join(t.TempDir(), layerID.Name)
 	held := s.getLayered("a")
 	s.check(os.Link(filepath.Join(held.Dir, layerID.Name), inMachine))
@@ -77,7 +77,7 @@ func TestALayerCountsWhileAMachineHasIt(t *testing.T) {
 }
 
 func TestALayerThatWasWrittenToIsNotLinked(t *testing.T) {
-	s := newShelf(t)
+	s := newShelfWith(t, t.TempDir())
 	held := s.getLayered("a")
 	defer held.Release()
 	s.check(os.Truncate(filepath.Join(held.Dir, layerID.Name), 1))
