@@ -129,7 +129,8 @@ func (a *agent) sample(m *meter) error {
 	c, hostErr := m.read()
 	memory, memoryErr := m.readMemory()
 	disk, _, diskErr := a.host.Disk().Measure()
-	if err := errors.Join(hostErr, memoryErr, diskErr); err != nil {
+	unmappedMB, unmappedErr := hostmem.UnmappedMB()
+	if err := errors.Join(hostErr, memoryErr, diskErr, unmappedErr); err != nil {
 		return err
 	}
 	memory.AvailableMB += cachedMB // the pool and the frozen give way first
@@ -137,7 +138,9 @@ func (a *agent) sample(m *meter) error {
 
 	c.disk = disk
 	c.memoryMB = memory.TotalMB - memory.AdmitMB()
-	c.usableMB = min(c.memoryMB, runningMB+memory.AvailableMB-memory.AdmitMB())
+	// New sandboxes must not push the shared memory of busy ones out to the disk.
+	spareMB := min(memory.AvailableMB, unmappedMB+cachedMB)
+	c.usableMB = min(c.memoryMB, runningMB+spareMB-memory.AdmitMB())
 	c.forSuspendedMB = plan.IdleMB + memory.AdmitMB() - memory.StallMB()
 	for _, id := range plan.Suspend {
 		c.toSuspend = append(c.toSuspend, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch})

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -120,13 +121,9 @@ func (m *Meter) read() (Reading, error) {
 }
 
 func (m *Meter) readHost() (Reading, error) {
-	fs, err := procfs.NewDefaultFS()
+	info, err := readMeminfo()
 	if err != nil {
 		return Reading{}, err
-	}
-	info, err := fs.Meminfo()
-	if err != nil || info.MemTotal == nil || info.MemAvailable == nil {
-		return Reading{}, fmt.Errorf("measuring the host: /proc/meminfo is unreadable: %w", err)
 	}
 	limit, unused := m.group.Outside()
 	m.isConfined = limit>>10 < int64(*info.MemTotal)
@@ -134,6 +131,29 @@ func (m *Meter) readHost() (Reading, error) {
 		TotalMB:     min(int64(*info.MemTotal>>10), limit>>20),
 		AvailableMB: min(int64(*info.MemAvailable>>10), unused>>20),
 	}, nil
+}
+
+// UnmappedMB is the host's available memory, less the files that processes have mapped. The
+// kernel could take those back, but they include all that sandboxes share with their snapshots.
+func UnmappedMB() (int64, error) {
+	info, err := readMeminfo()
+	if err != nil {
+		return 0, err
+	}
+	filesKB := max(0, int64(*info.Mapped)-int64(*info.Shmem))
+	return (int64(*info.MemAvailable) - filesKB) >> 10, nil
+}
+
+func readMeminfo() (procfs.Meminfo, error) {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return procfs.Meminfo{}, err
+	}
+	info, err := fs.Meminfo()
+	if err != nil || slices.Contains([]*uint64{info.MemTotal, info.MemAvailable, info.Mapped, info.Shmem}, nil) {
+		return info, fmt.Errorf("measuring the host: /proc/meminfo is unreadable: %w", err)
+	}
+	return info, nil
 }
 
 // Claim books memory until release is called. It waits for room, and returns an ErrShort
