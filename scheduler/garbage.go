@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -30,6 +29,12 @@ const (
 	restRatio = 5
 	// maxDiscards keeps a round's command within one message.
 	maxDiscards = 4096
+
+	// A round costs some dozens of requests, so checkpoints that have been replaced wait for
+	// one until they reach any of these.
+	replacedFor      = 15 * time.Minute
+	maxReplaced      = maxDiscards / 2
+	maxReplacedBytes = 1 << 30
 )
 
 // garbage knows which snapshots a call is using, though they may not be on record.
@@ -38,6 +43,10 @@ type garbage struct {
 
 	mu     sync.Mutex
 	pinned map[string]int
+	// These are of the checkpoints that have been replaced since the last round began.
+	replaced      int
+	replacedBytes int64
+	overdue       *time.Timer // nil while there are none
 }
 
 func newGarbage() *garbage {
@@ -52,6 +61,30 @@ func (g *garbage) notice() {
 	case g.noticed <- struct{}{}:
 	default:
 	}
+}
+
+// noticeCheckpoint is notice, for a checkpoint that has replaced another. What it has added
+// to the store stands for what the other leaves.
+func (g *garbage) noticeCheckpoint(saved *nodepb.Saved) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.replaced++
+	g.replacedBytes += saved.GetAddedBytes()
+	if g.overdue == nil {
+		g.overdue = time.AfterFunc(replacedFor, g.notice)
+	}
+	if g.replaced >= maxReplaced || g.replacedBytes >= maxReplacedBytes {
+		g.notice()
+	}
+}
+
+func (g *garbage) beginRound() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.overdue != nil {
+		g.overdue.Stop()
+	}
+	g.replaced, g.replacedBytes, g.overdue = 0, 0, nil
 }
 
 func (g *garbage) pin(id string) {
@@ -92,8 +125,10 @@ func (l *leader) isNeeded(ref *nodepb.StoredRef) bool {
 	return l.garbage.pinned[ref.Id] > 0 || l.record.Uses(ref.Id)
 }
 
-// collectGarbage has one node after another free what the store need not keep.
+// collectGarbage has a node free what the store need not keep. It stays with one until that
+// fails, since a node reads each manifest only once.
 func (l *leader) collectGarbage() {
+	var collector string
 	for failing := false; ; {
 		select {
 		case <-l.ctx.Done():
@@ -107,8 +142,12 @@ func (l *leader) collectGarbage() {
 			l.garbage.notice()
 			continue
 		}
+		if failing || !slices.Contains(members, collector) {
+			collector = members[rand.IntN(len(members))]
+		}
 		began := time.Now()
-		again, err := l.collect(members[rand.IntN(len(members))], members)
+		l.garbage.beginRound()
+		again, err := l.collect(collector, members)
 		rest := restRatio * time.Since(began)
 		if err != nil && !failing && l.ctx.Err() == nil {
 			l.cfg.Logger.Warn("collecting the store's garbage; it is tried again", "error", err)
@@ -152,8 +191,10 @@ func (l *leader) collect(collector string, members []string) (again bool, err er
 		again = len(discard) > maxDiscards
 	}
 	discard = discard[:min(len(discard), maxDiscards)]
-	// Nodes of the first release write no labels, and leave no watermark to check.
-	if err := l.flushLabels(l.ctx); err != nil && !errors.Is(err, errNoLabeller) {
+	// No label may name what is discarded. If no node can read the store's watermark, as none
+	// of the first release can, the garbage waits.
+	l.labels.NoteDeferred()
+	if err := l.flushLabels(l.ctx); err != nil {
 		return false, err
 	}
 	for _, node := range l.fleet.Nodes() {

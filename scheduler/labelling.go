@@ -7,11 +7,18 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/scheduler/labels"
+	"skerry.dev/skerry/scheduler/state"
 )
 
-// labelWait is the longest that a pause or a snapshot waits for its label.
-const labelWait = 5 * time.Second
+const (
+	// labelWait is the longest that a pause or a snapshot waits for its label.
+	labelWait = 5 * time.Second
+	// labelCheckpointsEvery is how far a label may be behind a sandbox's periodic checkpoints.
+	// The one that it names stays in the store meanwhile.
+	labelCheckpointsEvery = time.Minute
+)
 
 var errNoLabeller = unavailable("no node of this release can read the region's store")
 
@@ -45,6 +52,17 @@ func (l *leader) flushLabels(ctx context.Context) error {
 	return l.labels.Flush(ctx)
 }
 
+// noteChange has a sandbox's label follow an entry.
+func (l *leader) noteChange(s *state.Sandbox, entry *statepb.Entry) {
+	switch {
+	case s.LastSaved() == nil:
+	case entry.GetCheckpointed() != nil, entry.GetSetCustody().GetCheckpoint() != nil:
+		l.labels.Defer(s.Tenant, s.Id)
+	default:
+		l.labels.Note(s.Tenant, s.Id)
+	}
+}
+
 // awaitLabels is for a call that has saved something. It is safe without its label, which
 // keepLabels goes on trying to write.
 func (l *leader) awaitLabels(ctx context.Context) {
@@ -57,7 +75,12 @@ func (l *leader) awaitLabels(ctx context.Context) {
 func (l *leader) keepLabels() {
 	var audited time.Time
 	failing := false
+	caughtUp := time.Now()
 	for l.sleep(tick) {
+		if time.Since(caughtUp) > labelCheckpointsEvery {
+			l.labels.NoteDeferred()
+			caughtUp = time.Now()
+		}
 		err := l.flushLabels(l.ctx)
 		if err == nil && time.Since(audited) > sweepEvery {
 			err = l.labels.Audit(l.ctx)

@@ -133,9 +133,7 @@ func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 	}
 	touched, _ := result.([]*state.Sandbox)
 	for _, s := range touched {
-		if s.LastSaved() != nil {
-			l.labels.Note(s.Tenant, s.Id)
-		}
+		l.noteChange(s, entry)
 	}
 	return touched, err
 }

@@ -19,8 +19,8 @@ import (
 // changed. Whatever fails from then on, the record has it in transit, and carryOn runs
 // it again in the region that has its title.
 
-// moveTimeout is less than a gateway waits.
-const moveTimeout = 5 * time.Minute
+// moveTimeout is as long as a node gives a job, and less than a gateway waits.
+const moveTimeout = 20 * time.Minute
 
 func (s *scheduler) Migrate(ctx context.Context, req *schedulerpb.MigrateRequest) (*schedulerpb.ResumeResponse, error) {
 	l, sandbox, err := s.owned(req.Ref)

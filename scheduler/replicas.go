@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -60,7 +61,8 @@ func (l *leader) admitSandbox(ctx context.Context, req *schedulerpb.ReceiveReque
 		return "", unavailable("it is draining")
 	}
 	from := proto.CloneOf(req.Saved)
-	from.Node = req.Base.GetNode()
+	// The node that took the last one knows which layers the store has.
+	from.Node = cmp.Or(req.Base.GetNode(), l.record.Replica(req.Sandbox.Id).GetCheckpoint().GetSaved().GetNode())
 	o := l.newOffer(&nodepb.Place{Tenant: req.Sandbox.Tenant, From: from})
 	var overQuota error
 	if !req.IgnoreQuota && req.ToRun {
@@ -93,7 +95,9 @@ func (l *leader) keepReceived(id string, image *directorypb.Image) {
 		*release = func() {
 			unpinImage()
 			l.garbage.unpin(id)
-			l.garbage.notice() // it, or what it has replaced
+			if !l.record.Uses(id) {
+				l.garbage.notice()
+			}
 		}
 	})
 }
@@ -123,6 +127,7 @@ func (s *scheduler) Hold(ctx context.Context, replica *state.Replica) (*schedule
 			}
 		}
 		defer release()
+		defer l.garbage.noticeCheckpoint(saved)
 	}
 	_, err = l.commit(&statepb.Entry{Kind: &statepb.Entry_PutReplica{PutReplica: replica}})
 	if errors.Is(err, state.ErrOutdated) || errors.Is(err, state.ErrNoCheckpoint) {

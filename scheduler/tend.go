@@ -19,7 +19,7 @@ const (
 	retryPause = 2 * time.Second
 	// restoresFirst is how long, after a takeover, new standbys wait for restores to be done.
 	restoresFirst = 15 * time.Second
-	// One checkpoint in verifyEvery reads the chunks that it shares with earlier ones.
+	// One checkpoint in verifyEvery reads some of what it shares with earlier ones.
 	verifyEvery = 16
 )
 
@@ -122,7 +122,7 @@ func (l *leader) checkpoint(ctx context.Context, s *state.Sandbox, maySkip bool)
 	}
 	if err == nil && source.Saved != nil {
 		err = l.commitCheckpoint(s, source.Saved, began)
-		l.garbage.notice()
+		l.garbage.noticeCheckpoint(source.Saved)
 	}
 	l.cares.edit(s.Id, func(c *care) {
 		if c.saving, c.unchanged = setbackOf(err), err == nil && source.Saved == nil; err == nil {
@@ -138,6 +138,9 @@ func (l *leader) commitCheckpoint(s *state.Sandbox, saved *nodepb.Saved, taken t
 	}
 	checkpoint := &schedulerpb.Checkpoint{Id: saved.Id, TakenUnixMs: taken.UnixMilli(), Epoch: s.Epoch, Saved: saved}
 	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: &statepb.Checkpointed{Id: s.Id, Checkpoint: checkpoint}}})
+	if err == nil && s.Durability.Last.GetEpoch() != s.Epoch { // its label names none of this copy's yet
+		l.labels.Note(s.Tenant, s.Id)
+	}
 	return err
 }
 
@@ -159,6 +162,7 @@ func (s *scheduler) Checkpoint(ctx context.Context, ref *schedulerpb.Ref) (*stat
 	}
 	if l.busy.unlock(ref.Id); err == nil {
 		err = l.secure(ctx, ref.Id, forCheckpoint)
+		l.labels.Note(sandbox.Tenant, sandbox.Id) // unlike a periodic one, it is acknowledged
 	}
 	return l.acknowledge(ctx, sandbox, err)
 }

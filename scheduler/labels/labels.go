@@ -4,7 +4,7 @@
 // The store thus says whose each pause and snapshot is, and how far the record had come. A
 // record that has gone back in time takes up what is newer from there.
 //
-// Labels follow the record within a moment. Nothing but such a recovery reads them.
+// Labels follow the record within a moment, but for periodic checkpoints. Nothing but such a recovery reads them.
 package labels
 
 import (
@@ -51,13 +51,14 @@ type Writer struct {
 	// flushing has a token while labels are written, so that no older one overtakes a newer.
 	flushing chan struct{}
 
-	mu      sync.Mutex
-	changed map[key]bool // since their labels were written
+	mu       sync.Mutex
+	changed  map[key]bool // since their labels were written
+	deferred map[key]bool // the same, in ways that can wait
 }
 
 // NewWriter returns one that knows of no change yet.
 func NewWriter(record *state.Store, work Worker) *Writer {
-	return &Writer{record: record, work: work, flushing: make(chan struct{}, 1), changed: map[key]bool{}}
+	return &Writer{record: record, work: work, flushing: make(chan struct{}, 1), changed: map[key]bool{}, deferred: map[key]bool{}}
 }
 
 // Note says that a sandbox or a snapshot has been changed or removed.
@@ -65,6 +66,22 @@ func (w *Writer) Note(tenant, id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.changed[key{tenant, id}] = true
+	delete(w.deferred, key{tenant, id})
+}
+
+// Defer is Note, for a change that can wait for NoteDeferred.
+func (w *Writer) Defer(tenant, id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.deferred[key{tenant, id}] = true
+}
+
+// NoteDeferred notes all that has been deferred.
+func (w *Writer) NoteDeferred() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.Copy(w.changed, w.deferred)
+	clear(w.deferred)
 }
 
 // Flush returns once the store has all that was noted before. It overwrites the store's
