@@ -103,7 +103,7 @@ func (a *agent) obtain(s *sandbox, ready *instance.Instance) (in *instance.Insta
 		}
 	}
 	if in == nil {
-		in, err = a.restoreStored(ctx, s.place)
+		in, err = a.restoreStored(ctx, s)
 	}
 	if err == nil && s.place.Reboot && !s.place.From.DiskOnly {
 		s.fromPool = false
@@ -121,9 +121,10 @@ func (a *agent) restoreTemplate(ctx context.Context, place *nodepb.Place) (*inst
 	return a.pool.Restore(ctx, place.Shelf())
 }
 
-// restoreStored also gives place the snapshot's variables.
-func (a *agent) restoreStored(ctx context.Context, place *nodepb.Place) (*instance.Instance, error) {
-	held, err := a.archive.Get(ctx, &nodepb.StoredRef{Tenant: place.Tenant, Id: place.From.Id})
+// restoreStored also gives the sandbox's place the snapshot's variables.
+func (a *agent) restoreStored(ctx context.Context, s *sandbox) (*instance.Instance, error) {
+	place := s.place
+	held, err := a.getStored(ctx, s)
 	if err != nil {
 		return nil, err
 	}

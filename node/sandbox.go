@@ -169,6 +169,7 @@ func (a *agent) adopt(survivor instance.Survivor) {
 		time.AfterFunc(adoptedWait, func() { a.openUnlessGranted(s, survivor.Instance) })
 	}
 	a.work.Go(func() {
+		a.followLayers(s, survivor.Instance)
 		if survivor.Instance.Held() { // the last agent ended during a snapshot, or without a lease
 			a.release(s, survivor.Instance)
 		}

@@ -5,14 +5,16 @@ package archive
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
+	"maps"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"skerry.dev/skerry/node/arrival"
 	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
@@ -28,8 +30,11 @@ import (
 const (
 	checkTimeout = 10 * time.Second
 	maxTemplates = 32
-	// wholeDir is in the folder of layers.
-	wholeDir = "whole"
+	// These are in the folder of layers.
+	wholeDir    = "whole"
+	arrivingDir = "arriving"
+	// arrivalPatience is how long a running sandbox waits for a store that fails.
+	arrivalPatience = 30 * time.Second
 )
 
 // Config describes an Archive.
@@ -49,10 +54,11 @@ type Config struct {
 
 // An Archive is safe for concurrent use.
 type Archive struct {
-	Store *store.Store
-	Parts *nodeparts.Keeper
-	host  *instance.Host
-	cache *cache.Cache
+	Store    *store.Store
+	Parts    *nodeparts.Keeper
+	host     *instance.Host
+	cache    *cache.Cache
+	arrivals *arrival.Fetcher
 
 	reading   sync.Mutex                         // held while a template is read
 	templates *lru.Cache[string, store.Template] // by the names of their snapshots
@@ -83,11 +89,21 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	}
 	a.host.SetImageSource(a.image)
 	a.Parts, err = nodeparts.Open(nodeparts.Config{Host: a.host, Store: a.Store, Dir: a.host.PartsDir(), MakeRoom: a.cache.MakeRoom})
+	if err != nil {
+		return nil, err
+	}
+	a.arrivals, err = arrival.Open(arrival.Config{
+		Store: a.Store, Dir: filepath.Join(layersDir, arrivingDir), Whole: a.cache.Layers.Record,
+		Patience: arrivalPatience, Logger: cfg.Logger,
+	})
 	return a, err
 }
 
-// Close empties the cache.
-func (a *Archive) Close() { a.cache.Close() }
+// Close empties the cache. The next Archive goes on with the layers that are on their way.
+func (a *Archive) Close() {
+	a.arrivals.Close()
+	a.cache.Close()
+}
 
 // Drop removes a snapshot from the cache.
 func (a *Archive) Drop(id string) { a.cache.Drop(id) }
@@ -154,6 +170,9 @@ func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *i
 	if err != nil {
 		return store.Sizes{}, err
 	}
+	if len(arrival.Changing(slices.Collect(maps.Keys(files)))) > 0 {
+		return store.Sizes{}, errors.New("the snapshot's layers have not all arrived")
+	}
 	if store.Files(files).HasLayers() {
 		opts.Layers = a.layersFor(snapshot.Shape)
 	} else {
@@ -206,53 +225,4 @@ func (a *Archive) Manifest(ctx context.Context, ref *nodepb.StoredRef) (store.Ma
 // ManifestToSend is as in store.Store.
 func (a *Archive) ManifestToSend(ctx context.Context, ref *nodepb.StoredRef) (store.Manifest, error) {
 	return Bounded(ctx, func() (store.Manifest, error) { return a.Store.ManifestToSend(ctx, ref) })
-}
-
-// Get returns a snapshot from the cache, or else by way of that from the store.
-func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, error) {
-	return a.get(ctx, ref, store.Base{})
-}
-
-// Unpack brings a snapshot and its image into the cache. That is quicker if the cache has an earlier
-// one of the same sandbox; baseID may be empty.
-func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID string) error {
-	var base store.Base
-	if held, err := a.cache.Get(ctx, baseID, func(string) (*nodepb.Snapshot, error) { return nil, fs.ErrNotExist }); err == nil {
-		defer held.Release()
-		if manifest, err := a.Manifest(ctx, &nodepb.StoredRef{Tenant: ref.Tenant, Id: baseID}); err == nil {
-			base = store.Base{Manifest: manifest, Dir: held.Dir}
-		}
-	}
-	held, err := a.get(ctx, ref, base)
-	if err != nil {
-		return err
-	}
-	defer held.Release()
-	root, err := a.host.RootImage(ctx, held.Shape.GetImage())
-	if err == nil {
-		root.Release()
-	}
-	return err
-}
-
-func (a *Archive) get(ctx context.Context, ref *nodepb.StoredRef, base store.Base) (*cache.Held, error) {
-	return a.cache.Get(ctx, ref.Id, func(dir string) (*nodepb.Snapshot, error) {
-		manifest, err := a.Manifest(ctx, ref)
-		if err != nil {
-			return nil, err
-		}
-		rest := a.linkLayers(manifest, dir)
-		release, err := a.cache.Claim(dir, rest.Bytes(), true) // it may be for a resume
-		if err != nil {
-			return nil, err
-		}
-		defer release()
-		if _, err := Bounded(ctx, func() (any, error) { return nil, a.Store.Fetch(ctx, rest, dir, base) }); err != nil {
-			return nil, err
-		}
-		for _, id := range rest.Layers() {
-			a.cache.Layers.Record(filepath.Join(dir, id.Name), id)
-		}
-		return manifest.Snapshot, nil
-	})
 }

@@ -75,10 +75,10 @@ func isSameFile(a, b string) bool {
 
 // linkLayers puts those of a snapshot's layers in dir that this node has, and returns the rest of it.
 func (a *Archive) linkLayers(m store.Manifest, dir string) store.Manifest {
-	var linked []string
+	var linked []store.LayerID
 	for _, id := range m.Layers() {
 		if a.cache.Layers.Link(id, dir) {
-			linked = append(linked, id.Name)
+			linked = append(linked, id)
 		}
 	}
 	return m.Without(linked)

@@ -11,9 +11,11 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
+	"skerry.dev/skerry/node/arrival"
 	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/store"
@@ -203,6 +205,9 @@ func (c *Cache) fill(e *entry, fill Fill) {
 		if l := c.Layers.hold(filepath.Join(e.snapshot.Dir, name)); l != nil {
 			layers[name] = l
 		}
+	}
+	for _, name := range arrival.Changing(slices.Collect(maps.Keys(e.files))) {
+		delete(e.files, name)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

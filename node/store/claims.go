@@ -34,6 +34,8 @@ const (
 	pinID = "_pin"
 	// pinLasts frees what a node that never came back was reading.
 	pinLasts = 24 * time.Hour
+	// pinAwaited is more than most layers take to be fetched.
+	pinAwaited = 5 * time.Minute
 )
 
 func newClaim(id string) string { return id + "." + ids.Random() }
@@ -132,9 +134,9 @@ func (s *Store) collectPacks(ctx context.Context) (again bool, _ error) {
 		return false, err
 	}
 	claims, err := s.listClaims(ctx)
-	var claimed *chunkSet
+	var claimed, pinned *chunkSet
 	if err == nil {
-		claimed, err = s.claimedPacks(ctx, claims)
+		claimed, pinned, err = s.claimedPacks(ctx, claims)
 	}
 	if errors.Is(err, errClaimsChanged) {
 		return true, nil
@@ -142,11 +144,14 @@ func (s *Store) collectPacks(ctx context.Context) (again bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	if err := s.deleteUnnamed(ctx, slices.DeleteFunc(packs, claimed.has)); err != nil {
+	packs = slices.DeleteFunc(packs, claimed.has)
+	// Nobody tells the leader when a pin goes, so what it alone keeps is waited for.
+	again = slices.ContainsFunc(packs, pinned.has)
+	if err := s.deleteUnnamed(ctx, slices.DeleteFunc(packs, pinned.has)); err != nil {
 		return false, err
 	}
 	expired := expiredPins(claims)
-	return len(expired) > 0, s.release(ctx, expired...)
+	return again || len(expired) > 0, s.release(ctx, expired...)
 }
 
 // deleteUnnamed spares the packs that a manifest names, in case an operator has lost its claim.
@@ -186,9 +191,10 @@ func (s *Store) listClaims(ctx context.Context) ([]bucket.Entry, error) {
 	return slices.CompactFunc(claims, func(a, b bucket.Entry) bool { return a.Name == b.Name }), nil
 }
 
-func (s *Store) claimedPacks(ctx context.Context, claims []bucket.Entry) (*chunkSet, error) {
+// claimedPacks returns those of the pins that are likely to go soon apart.
+func (s *Store) claimedPacks(ctx context.Context, claims []bucket.Entry) (claimed, pinned *chunkSet, _ error) {
 	s.claimed.keepOnly(claims)
-	claimed := newChunkSet(s.hashSeed)
+	claimed, pinned = newChunkSet(s.hashSeed), newChunkSet(s.hashSeed)
 	for _, entry := range claims {
 		hashes, err := s.claimed.get(entry, func() ([]uint64, error) {
 			claim := &storepb.Claim{}
@@ -197,21 +203,27 @@ func (s *Store) claimedPacks(ctx context.Context, claims []bucket.Entry) (*chunk
 		})
 		switch {
 		case errors.Is(err, fs.ErrNotExist): // it may have been the witness of one that was not listed
-			return nil, errClaimsChanged
+			return nil, nil, errClaimsChanged
 		case errors.Is(err, ErrCorrupt):
 			claimed.keepAllOf(ownerIn(entry.Name))
 		case err != nil:
-			return nil, err
+			return nil, nil, err
+		case isPin(entry) && time.Since(entry.Written) < pinAwaited:
+			pinned.addHashes(hashes...)
+		default:
+			claimed.addHashes(hashes...)
 		}
-		claimed.addHashes(hashes...)
 	}
 	claimed.sort()
-	return claimed, nil
+	pinned.sort()
+	return claimed, pinned, nil
 }
+
+func isPin(claim bucket.Entry) bool { return strings.Contains(claim.Name, "/"+pinID+".") }
 
 func expiredPins(claims []bucket.Entry) (names []string) {
 	for _, entry := range claims {
-		if strings.Contains(entry.Name, "/"+pinID+".") && time.Since(entry.Written) > pinLasts {
+		if isPin(entry) && time.Since(entry.Written) > pinLasts {
 			names = append(names, entry.Name)
 		}
 	}

@@ -92,9 +92,21 @@ func (m Manifest) Layers() (layers []LayerID) {
 	return layers
 }
 
+// LargeLayers returns the tenant's own that have at least so many bytes, and are mostly data.
+func (m Manifest) LargeLayers(bytes int64) (layers []LayerID) {
+	for _, file := range m.Packed {
+		if IsLayer(file.Name) && !file.Shared && dataBytes(file) >= max(bytes, file.Size/2) {
+			layers = append(layers, idOf(m.tenant, file))
+		}
+	}
+	return layers
+}
+
 // Without returns the manifest less some of its layers, for a Fetch of the rest.
-func (m Manifest) Without(names []string) Manifest {
-	rest := slices.DeleteFunc(slices.Clone(m.Packed), func(file *storepb.PackedFile) bool { return slices.Contains(names, file.Name) })
+func (m Manifest) Without(layers []LayerID) Manifest {
+	rest := slices.DeleteFunc(slices.Clone(m.Packed), func(file *storepb.PackedFile) bool {
+		return slices.ContainsFunc(layers, func(id LayerID) bool { return id.Name == file.Name })
+	})
 	m.Manifest = &storepb.Manifest{Format: m.Format, Snapshot: m.Snapshot, Files: m.Files, Packed: rest, Claim: m.Claim}
 	return m
 }

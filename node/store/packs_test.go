@@ -329,7 +329,9 @@ func testRanges(b bench) {
 	pinned, err := b.PinLayer(ctx, m, name)
 	b.check(err)
 	b.discard("a/one")
-	b.collect()
+	if !b.collect() {
+		b.Error("the collector does not wait for the pin")
+	}
 	_, err = b.PinLayer(ctx, m, name)
 	b.fails(err, "has been deleted")
 

@@ -13,7 +13,7 @@ import (
 
 // send copies a snapshot to another store, and returns the bytes that travelled. change may damage them.
 func (b bench) send(name string, to bench, change func([]byte) []byte) (travelled int, _ error) {
-	m, err := b.Manifest(b.Context(), ref(name))
+	m, err := b.ManifestToSend(b.Context(), ref(name))
 	b.check(err)
 	_, err = to.Receive(b.Context(), ref(name), b.Parcel(m), PutOptions{}, func(wanted *storepb.Wanted) (io.ReadCloser, error) {
 		var stream bytes.Buffer

@@ -26,6 +26,7 @@ func TestS3(t *testing.T) {
 	service := s3test.Start(t)
 	testStore(t, func(t *testing.T) string { return service.URL(strings.ReplaceAll(t.Name(), "/", "-")) })
 
+	t.Run("requests", func(t *testing.T) { testRequests(t, service) })
 	t.Run("unreachable", func(t *testing.T) {
 		b := found(t, service.URL("unreachable"), nil)
 		service.Stop()

@@ -106,7 +106,7 @@ func testResidency(w world) {
 	w.refused(err, http.StatusConflict, "may not be in region sjc")
 	_, err = alone.Migrate(w.Context(), "atlantis")
 	w.refused(err, http.StatusBadRequest, "the regions are fra, sin, sjc")
-	w.equal(slices.Concat(w.stored("sjc", "chunks"), w.stored("sin", "chunks")), "[]")
+	w.equal(slices.Concat(w.storedData("sjc"), w.storedData("sin")), "[]")
 
 	w.skerry("tenants", "set", "bound", "--regions", "Fra,sin")
 	tenant, _ := w.newKey("--tenant=bound")
@@ -114,7 +114,7 @@ func testResidency(w world) {
 	w.refused(err, http.StatusBadRequest, "may use only fra, sin")
 	b := tenant.create(durable(seattle))
 	w.equal(b.Region+" "+b.Durability.Standby, "fra sin") // sjc is nearer for both
-	w.equal(w.stored("sjc", "chunks"), "[]")
+	w.equal(w.storedData("sjc"), "[]")
 
 	// A shorter list takes both the sandbox and its checkpoints out of a region.
 	b.sh("echo kept >file")

@@ -63,6 +63,11 @@ func (w world) stored(region, folder string) []string {
 	return slices.DeleteFunc(filesUnder(filepath.Join(w.storeDir(region), folder)), isOfPart.MatchString)
 }
 
+// storedData returns the chunks and packs of a region's snapshots.
+func (w world) storedData(region string) []string {
+	return slices.Concat(w.stored(region, "chunks"), w.stored(region, "packs"))
+}
+
 // inStore returns the files of a region's store that an empty one would not have.
 func (w world) inStore(region string) []string {
 	return slices.DeleteFunc(w.stored(region, ""), func(path string) bool {

@@ -207,5 +207,5 @@ func testLargestFork(w world) {
 		w.equal(child.sh("echo $E2B_SANDBOX_ID $(</dev/shm/file)"), child.SandboxID+" kept")
 	}
 	w.equal(len(w.listed()), api.MaxForks+1)
-	w.equal(w.stored("sjc", "chunks"), "[]") // on one node, it needs no store
+	w.equal(w.storedData("sjc"), "[]") // on one node, it needs no store
 }

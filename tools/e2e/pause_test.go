@@ -43,6 +43,7 @@ func TestState(t *testing.T) {
 		{"a fork that spills over", testForkSpills},
 		{"paused on a dead node", testDeadNode},
 		{"a corrupt chunk", testCorruptChunk},
+		{"layers that arrive late, or never", testLateLayers},
 		{"a store that is full or gone", testBrokenStore},
 		{"a crash halfway", testCrashHalfway},
 		{"random calls", testRandomCalls},

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -71,14 +72,18 @@ func testCorruptChunk(w world) {
 	w.awaitNothingSaved("sjc")
 	b := w.create(options{})
 	earlier := b.snapshot().SnapshotID
-	before := w.stored("sjc", "chunks")
+	before := w.storedData("sjc")
 	b.remember("8M")
 	later := b.snapshot().SnapshotID
-	victim := slices.DeleteFunc(w.stored("sjc", "chunks/default"), func(path string) bool { return slices.Contains(before, path) })[0]
+	victim := slices.DeleteFunc(w.stored("sjc", "packs/default"), func(path string) bool { return slices.Contains(before, path) })[0]
 	paused := w.create(options{Template: later})
 	paused.pause()
+	w.check(b.Kill(w.Context())) // or its node would have the layer
+	b = w.create(options{})
+	b.remember("1M")
 	w.restart("sjc-node") // which empties their caches
 	w.awaitSandboxes("sjc", 1)
+	w.awaitNoOwnLayers()
 
 	good, err := os.ReadFile(victim)
 	w.check(errors.Join(err, os.WriteFile(victim, slices.Concat(good[:4], []byte("rot"), good[7:]), 0o600)))
@@ -152,7 +157,9 @@ func testCrashHalfway(w world) {
 		name := victim()
 		paused := make(chan error, 1)
 		go func() { paused <- b.tryPause() }()
-		w.eventually("it is being stored", func() bool { return len(w.stored("sjc", "uploads")) > 0 || len(paused) > 0 })
+		w.eventually("it is being stored", func() bool {
+			return len(w.stored("sjc", "claims")) > len(w.stored("sjc", "snapshots")) || len(paused) > 0
+		})
 		w.signal(syscall.SIGKILL, name)
 		w.restart(name)
 		if err := <-paused; err != nil && strings.Contains(name, "node") {
@@ -204,6 +211,32 @@ func TestS3(t *testing.T) {
 		return err == nil
 	})
 	paused.recall()
+}
+
+// A standby makes as many requests as this region, less those for labels.
+func TestRequestsOfCheckpoints(t *testing.T) {
+	long(t)
+	var requests atomic.Int64
+	service := s3test.Start(t)
+	store := service.CountingURL("local", &requests)
+	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0", "--store="+store)
+	b := w.create(options{Metadata: map[string]string{api.MetadataDurable: "1s"}})
+	b.remember("64M")
+	b.sh("setsid bash -c 'while :; do head -c 100K /dev/urandom >/dev/shm/busy; sleep 0.1; done' >/dev/null 2>&1 &")
+	manifests := func() int { return service.Count("skerry", "local/snapshots/default/") }
+	await := func(more int) (stored int, made int64) {
+		goal := manifests() + more
+		w.eventually("it has more checkpoints", func() bool { return manifests() >= goal })
+		return manifests(), requests.Load()
+	}
+	first, before := await(4)
+	await(10)
+	last, after := await(10)
+	each := float64(after-before) / float64(last-first)
+	t.Logf("%.2f requests for each of %d checkpoints", each, last-first)
+	if each > 5 {
+		t.Error("that is more than five")
+	}
 }
 
 // reach returns a sandbox through a gateway that has a new port.

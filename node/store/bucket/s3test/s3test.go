@@ -4,10 +4,15 @@ package s3test
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -102,6 +107,17 @@ func freePorts(t *testing.T, n int) (ports []int) {
 // URL names a store under a prefix of the bucket.
 func (s *Service) URL(prefix string) string {
 	return "s3://" + bucket + "/" + prefix + "?endpoint=" + s.endpoint
+}
+
+// CountingURL is URL, by way of a proxy that adds each request to requests.
+func (s *Service) CountingURL(prefix string, requests *atomic.Int64) string {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Address()})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		proxy.ServeHTTP(w, r)
+	}))
+	s.t.Cleanup(server.Close)
+	return "s3://" + bucket + "/" + prefix + "?endpoint=" + server.URL
 }
 
 // Address is its HOST:PORT.
