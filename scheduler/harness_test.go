@@ -175,8 +175,10 @@ type node struct {
 	// silent has it neither gossip nor answer.
 	silent    bool
 	watermark int64
-	labels    *sync.Map
-	placedAs  map[string][]byte // labels
+	// firstRelease says that it knows nothing of labels.
+	firstRelease bool
+	labels       *sync.Map
+	placedAs     map[string][]byte // labels
 	// shutDown has the IDs of what it has saved at a shutdown.
 	shutDown []string
 	toPause  []*nodepb.Held
@@ -221,7 +223,7 @@ func (n *node) holds() (held map[string]uint64) {
 func (n *node) report() *nodepb.Report {
 	n.sequence++
 	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
-	report.Watermark, report.HasLabels, report.ToPause, report.Sandboxes = n.watermark, true, n.toPause, uint32(len(n.held))
+	report.Watermark, report.HasLabels, report.ToPause, report.Sandboxes = n.watermark, !n.firstRelease, n.toPause, uint32(len(n.held))
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
 	}

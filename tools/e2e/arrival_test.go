@@ -4,10 +4,10 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -77,8 +77,7 @@ func testLateLayers(w world) {
 
 	b, _, end = w.startOnDemand()
 	end(false)
-	w.eventually("it is stopped, and says why", func() bool {
-		_, err := b.trySh("true")
-		return err != nil && strings.Contains(err.Error(), "could not be read from the store") && strings.Contains(err.Error(), "is missing")
-	})
+	w.awaitSandboxes("sjc", 0)
+	_, err := b.tryPython("1")
+	w.contains(fmt.Sprint(err), "could not be read from the store", "is missing")
 }
