@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -102,15 +103,11 @@ func testStoppedInterpreter(s suite) {
 }
 
 // throughStore returns a snapshot as another node would have it.
-func (s suite) throughStore(shelf *store.Store, snapshot *instance.Snapshot) (_ *instance.Snapshot, added int64) {
-	files, err := s.host.Files(s.template)
-	s.check(err)
-	template, err := store.ReadTemplate(files)
-	s.check(err)
-	files, err = s.host.Files(snapshot)
+func (s suite) throughStore(shelf testStore, snapshot *instance.Snapshot) (_ *instance.Snapshot, added int64) {
+	files, err := s.host.Files(snapshot)
 	s.check(err)
 	ref := &nodepb.StoredRef{Tenant: "t", Id: fmt.Sprint(time.Now().UnixNano())}
-	sizes, err := shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, store.PutOptions{Template: template})
+	sizes, err := shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, store.PutOptions{Layers: shelf})
 	s.check(err)
 	added = sizes.Added
 	s.remove(snapshot)
@@ -122,13 +119,23 @@ func (s suite) throughStore(shelf *store.Store, snapshot *instance.Snapshot) (_ 
 	return fetched, added
 }
 
-func (s suite) newStore() *store.Store {
+// A testStore also remembers which layers it has, as a node's cache would.
+type testStore struct {
+	*store.Store
+	layers map[string]store.LayerID // by name
+}
+
+func (t testStore) Identify(path string) store.LayerID { return t.layers[filepath.Base(path)] }
+
+func (t testStore) Record(path string, id store.LayerID) { t.layers[filepath.Base(path)] = id }
+
+func (s suite) newStore() testStore {
 	b, err := bucket.Open(s.ctx(), s.TempDir())
 	s.check(err)
 	shelf, err := store.New(b, nil)
 	s.check(err)
 	s.check(shelf.Found(s.ctx(), "region"))
-	return shelf
+	return testStore{shelf, map[string]store.LayerID{}}
 }
 
 func testThroughStore(s suite) {
