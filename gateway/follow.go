@@ -22,7 +22,7 @@ import (
 const (
 	// moveWait is how long a call waits for a sandbox that is on its way. It is less than SDKs wait.
 	moveWait = 25 * time.Second
-	// locatePause is between two rounds of asking.
+	// locatePause is the least from the start of one round of asking to that of the next.
 	locatePause = 50 * time.Millisecond
 )
 
@@ -128,6 +128,7 @@ func (g *gateway) locate(ctx context.Context, id string, asked *regions.Region, 
 	// one that was expected may be with a region that is electing a leader.
 	var lastHope time.Time
 	for began, hopeless := time.Now(), 0; ; {
+		next := time.Now().Add(locatePause)
 		s := g.survey(ctx, id)
 		if s.holder != nil {
 			return s.holder, nil
@@ -136,7 +137,7 @@ func (g *gateway) locate(ctx context.Context, id string, asked *regions.Region, 
 		}
 		isHopeless := hopeless > 1 && (len(s.silent) == 0 || time.Since(lastHope) > regions.Hasty.Election)
 		if !isHopeless && time.Since(began) < moveWait && ctx.Err() == nil {
-			time.Sleep(locatePause)
+			time.Sleep(time.Until(next))
 			continue
 		}
 		switch isDown := errors.As(cause, new(regions.DownError)); {

@@ -19,8 +19,14 @@ import (
 // changed. Whatever fails from then on, the record has it in transit, and carryOn runs
 // it again in the region that has its title.
 
-// moveTimeout is as long as a node gives a job, and less than a gateway waits.
-const moveTimeout = 20 * time.Minute
+const (
+	// moveTimeout is as long as a node gives a job, and less than a gateway waits.
+	moveTimeout = 20 * time.Minute
+	// While a copy ahead takes longer than quickCopy, what has changed meanwhile is copied
+	// ahead too, up to maxCatchUps times.
+	quickCopy   = time.Second
+	maxCatchUps = 2
+)
 
 func (s *scheduler) Migrate(ctx context.Context, req *schedulerpb.MigrateRequest) (*schedulerpb.ResumeResponse, error) {
 	l, sandbox, err := s.owned(req.Ref)
@@ -63,6 +69,7 @@ func (l *leader) move(s *state.Sandbox, regions []string, ignoreQuota bool) (*sc
 func (l *leader) moveFor(caller context.Context, s *state.Sandbox, regions []string, ignoreQuota bool) (*schedulerpb.ResumeResponse, error) {
 	ctx, cancel := context.WithTimeout(telemetry.Carry(l.ctx, caller), moveTimeout)
 	defer cancel()
+	began := time.Now()
 	ahead, err := l.saveHeld(ctx, s, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_CHECKPOINT})
 	if err != nil {
 		return nil, err
@@ -85,6 +92,15 @@ func (l *leader) moveFor(caller context.Context, s *state.Sandbox, regions []str
 		}
 	}
 
+	for i := 0; i < maxCatchUps && time.Since(began) > quickCopy; i++ {
+		began = time.Now()
+		unpin, err := l.catchUp(ctx, s, &to)
+		if err != nil {
+			return nil, err
+		}
+		defer unpin()
+	}
+
 	id := s.Id
 	defer l.carryOn(id) // unless it has left
 	if s, err = l.beginPause(s, &nodepb.Capture{Moving: true, TrustChunks: true}, 0); err != nil {
@@ -99,6 +115,20 @@ func (l *leader) moveFor(caller context.Context, s *state.Sandbox, regions []str
 		return l.runAgain(ctx, s, to.node)
 	}
 	return l.handOver(ctx, s, to.region, there)
+}
+
+// catchUp sends another checkpoint ahead, which becomes the leg's base. Call unpin after the move.
+func (l *leader) catchUp(ctx context.Context, s *state.Sandbox, to *leg) (unpin func(), _ error) {
+	ahead, err := l.saveHeld(ctx, s, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_CHECKPOINT, TrustChunks: true})
+	if err != nil {
+		return nil, err
+	}
+	to.base, err = l.sendAhead(ctx, s, ahead.Saved, to, true)
+	if err != nil {
+		ahead.unpin()
+		return nil, err
+	}
+	return ahead.unpin, nil
 }
 
 // sendAhead makes a snapshot ready to restore where a leg leads.
