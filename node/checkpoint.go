@@ -11,8 +11,14 @@ import (
 // only from a moment after it. A process may have done something in that moment. So a
 // sandbox that has gone quiet gets one more checkpoint, and those after it are skipped.
 
-// stirring is how long processes take to go back to sleep after a snapshot.
-const stirring = 150 * time.Millisecond
+const (
+	// stirring is how long processes take to go back to sleep after a snapshot.
+	stirring = 150 * time.Millisecond
+	// On a busy host they take longer, though next to no CPU. If that passed for work, idle
+	// sandboxes would be saved at every interval, and so keep the host busy.
+	maxStirrings   = 10
+	maxStirringCPU = 10 * time.Millisecond
+)
 
 // A stillness is what a sandbox had done just after a checkpoint.
 type stillness struct {
@@ -37,10 +43,33 @@ func (c *capture) checkpoint(ctx context.Context) (*nodepb.Saved, error) {
 	}
 	defer c.archive.Drop(c.ref.Id) // it is restored only once this copy is gone
 	return c.store(ctx, nil, func() {
-		time.AfterFunc(stirring, func() {
-			if activity, err := s.instance.Activity(s.ctx); err == nil && atRest {
-				s.stillness.Store(&stillness{c.ref.Id, calls, activity, still})
-			}
-		})
+		if atRest {
+			go s.noteStillness(stillness{checkpoint: c.ref.Id, calls: calls, wasStill: still})
+		}
 	})
+}
+
+// noteStillness fills in what the sandbox has done by a moment after its checkpoint.
+func (s *sandbox) noteStillness(first stillness) {
+	var err error
+	time.Sleep(stirring)
+	first.activity, err = s.instance.Activity(s.ctx)
+	if err != nil {
+		return
+	}
+	s.stillness.Store(&first)
+
+	settled := first
+	for range maxStirrings {
+		time.Sleep(stirring)
+		activity, err := s.instance.Activity(s.ctx)
+		if err != nil || activity-first.activity > uint64(maxStirringCPU) {
+			return
+		}
+		if activity == settled.activity {
+			s.stillness.CompareAndSwap(&first, &settled) // unless the next checkpoint has begun
+			return
+		}
+		settled.activity = activity
+	}
 }

@@ -47,13 +47,13 @@ func (in *Instance) standStill(ctx context.Context, wait func() error) error {
 	return errors.Join(err, in.Release(ctx))
 }
 
-// Activity returns a number that changes whenever users' code runs.
+// Activity returns a count of nanoseconds that changes whenever users' code runs.
 func (in *Instance) Activity(ctx context.Context) (uint64, error) {
 	if in.runtime.Info().OwnClock { // its kernel's timers run on the same threads
 		ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 		defer cancel()
 		reply, err := in.control().Activity(ctx, &guestpb.ActivityRequest{})
-		return reply.GetMicroseconds(), err
+		return reply.GetMicroseconds() * 1000, err
 	}
 	kernel, ok := in.machine.(interface{ PID() int })
 	if !ok {
