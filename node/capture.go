@@ -122,6 +122,7 @@ func (c *capture) whileRunning(ctx context.Context) context.Context {
 
 // take is archive.Capture, with no operation on a volume under way.
 func (c *capture) take(ctx context.Context, before func()) (*cache.Held, error) {
+	defer c.sandbox.overhead.Begin(c.sandbox.instance)()
 	release := func() {}
 	defer func() { release() }()
 	return c.archive.Capture(ctx, c.ref.Id, c.sandbox.instance, c.opts, func() {

@@ -31,7 +31,7 @@ func (a *agent) serveHistory(w http.ResponseWriter, id string, read func(*histor
 func (s *sandbox) measure() {
 	shape := s.instance.Shape()
 	s.history.Measure(s.ctx, history.Subject{
-		Machine: s.instance, OwnMemory: s.instance.OwnMemory(),
+		Machine: s.instance, OwnMemory: s.instance.OwnMemory(), Overhead: &s.overhead,
 		Size: history.Size{CPUs: shape.Cpus, Memory: int64(shape.MemoryMb) << 20, Disk: int64(shape.DiskMb) << 20},
 		Calls: func() uint64 {
 			count, _ := s.calls.Passed()

@@ -56,6 +56,7 @@ type sandbox struct {
 	identified atomic.Bool // the guest has answered a request that carried its identity
 	calls      calls.Gate
 	history    *history.History
+	overhead   history.Overhead
 	stillness  atomic.Pointer[stillness]
 
 	permitMu     sync.Mutex

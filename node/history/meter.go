@@ -45,6 +45,8 @@ type Subject struct {
 	OwnMemory bool
 	// Calls counts clients' calls so far.
 	Calls func() uint64
+	// Overhead is left out of its use of the CPU. It may be nil.
+	Overhead *Overhead
 }
 
 type sample struct {
@@ -57,10 +59,11 @@ type sample struct {
 // A meter holds what was so at the last sample.
 type meter struct {
 	Subject
-	at    time.Time
-	cpu   map[int]time.Duration // by host process
-	calls uint64
-	usage guestpb.Usage
+	at       time.Time
+	cpu      map[int]time.Duration // by host process
+	overhead time.Duration
+	calls    uint64
+	usage    guestpb.Usage
 	// stale says that usage may have changed since the guest gave it.
 	stale bool
 }
@@ -137,8 +140,9 @@ func (m *meter) cpuShare() float64 {
 			used += max(0, total-m.cpu[pid])
 		}
 	}
-	share := used.Seconds() / now.Sub(m.at).Seconds()
-	m.at, m.cpu = now, cpu
+	overhead := m.Overhead.Total()
+	share := max(0, used-(overhead-m.overhead)).Seconds() / now.Sub(m.at).Seconds()
+	m.at, m.cpu, m.overhead = now, cpu, overhead
 	return share
 }
 
