@@ -10,6 +10,7 @@ import (
 
 	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/stored"
 )
@@ -71,10 +72,9 @@ func (h *Host) snapshotAfter(ctx context.Context, shape *directorypb.Shape, star
 	if err := start(in); err != nil {
 		return nil, err
 	}
-	in.guest.Load().transport.CloseIdleConnections()
-
-	if err = errors.Join(os.RemoveAll(s.Dir), os.Mkdir(s.Dir, 0o700)); err == nil {
-		s.Snapshot, err = in.snapshot(ctx, s.Dir, machine.SnapshotOptions{})
+	err = in.saveTemplate(ctx, s)
+	if _, shares := in.machine.(machine.Sharer); err == nil && shares && shape.PreloadInterpreter {
+		err = in.recordFirstWrites(ctx, s)
 	}
 	if err == nil {
 		err = syncFiles(s.Dir)
@@ -86,6 +86,25 @@ func (h *Host) snapshotAfter(ctx context.Context, shape *directorypb.Shape, star
 		return nil, errors.Join(err, os.RemoveAll(s.Dir))
 	}
 	return s, nil
+}
+
+// saveTemplate replaces what s has.
+func (in *Instance) saveTemplate(ctx context.Context, s *Snapshot) (err error) {
+	in.guest.Load().transport.CloseIdleConnections()
+	if err := errors.Join(os.RemoveAll(s.Dir), os.Mkdir(s.Dir, 0o700)); err != nil {
+		return err
+	}
+	s.Snapshot, err = in.snapshot(ctx, s.Dir, machine.SnapshotOptions{})
+	return err
+}
+
+// recordFirstWrites does what each copy will do first, and saves the template again. A
+// restore then copies the pages that this wrote all at once, and takes no fault for each.
+func (in *Instance) recordFirstWrites(ctx context.Context, s *Snapshot) error {
+	if err := in.individualise(ctx, &guestpb.RefreshRequest{WarmUp: true}); err != nil {
+		return err
+	}
+	return in.saveTemplate(ctx, s)
 }
 
 func syncFiles(dir string) error {
