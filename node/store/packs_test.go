@@ -95,7 +95,7 @@ func (c *chain) matches(name string) error {
 		want, _ := os.ReadFile(paths[0])
 		got, err := os.ReadFile(filepath.Join(dir, file))
 		if err != nil || !bytes.Equal(got, want) {
-			return fmt.Errorf("%s of %s came back different: %v", file, name, err)
+			return errors.Join(err, fmt.Errorf("%s of %s came back different", file, name))
 		}
 	}
 	return nil
