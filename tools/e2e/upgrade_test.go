@@ -62,7 +62,7 @@ func TestUpgrade(t *testing.T) {
 	w.check(<-created)
 	running = w.reach(running)
 	snapshot := running.snapshot()
-	w.equal(snapshot.RuntimeVersion+" "+w.create(options{}).snapshot().RuntimeVersion, "old+1 new+1")
+	w.equal(snapshot.RuntimeVersion+" "+w.create(options{}).snapshot().RuntimeVersion, "old+2 new+2")
 	w.check(running.Kill(w.Context()))
 	restart() // now only the snapshots need the old ones
 	paused = w.reach(paused).resume()
