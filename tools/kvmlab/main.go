@@ -31,9 +31,10 @@ var suites = []suite{{"node/cgroup", "."}, {"tools/runtimes", "."}, {"tools/e2e"
 func main() {
 	onlyCheck := flag.Bool("check", false, "only check that the binaries are named, and of a release that works")
 	only := flag.String("run", "", "run only the tests that match")
+	kernel := flag.String("kernel", "", "boot the lab with the kernel in this folder, which deploy/kernel/build.sh has made")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := run(ctx, *onlyCheck, *only)
+	err := run(ctx, *onlyCheck, *only, *kernel)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "kvmlab:", err)
@@ -41,7 +42,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, onlyCheck bool, only string) error {
+func run(ctx context.Context, onlyCheck bool, only, kernel string) error {
 	if os.Getenv(runtimes.FirecrackerVariable) == "" || os.Getenv(runtimes.JailerVariable) == "" {
 		return fmt.Errorf("set %s and %s to the binaries of a release from %s; nothing was tested",
 			runtimes.FirecrackerVariable, runtimes.JailerVariable, firecracker.ReleasesURL)
@@ -67,7 +68,7 @@ func run(ctx context.Context, onlyCheck bool, only string) error {
 	cfg.Name, cfg.Fresh = nodepb.Firecracker, true
 	if _, err := runtimes.Choose(ctx, assets.Dir(lib), cfg, dir); err != nil {
 		fmt.Printf("kvmlab: %.300s\nkvmlab: so the tests run under emulation, which is slow\n", err)
-		place = &lab{lib: assets.Dir(lib), binaries: binaries, dir: dir}
+		place = &lab{lib: assets.Dir(lib), binaries: binaries, dir: dir, kernel: kernel}
 	}
 	programs := filepath.Join(dir, "payload", "tests")
 	for _, s := range suites {

@@ -48,6 +48,7 @@ type lab struct {
 	lib      assets.Dir
 	binaries firecracker.Binaries
 	dir      string
+	kernel   string // as in qemu.Config
 	machine  *qemu.Machine
 }
 
@@ -73,7 +74,7 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 		return "", err
 	}
 	l.machine, err = qemu.Boot(ctx, qemu.Config{
-		Lib: l.lib, Dir: l.dir, MemoryMB: 6 << 10, DiskMB: 1 << 10, Modules: l.lib.LabModules(), Disks: []string{payload, scratch},
+		Lib: l.lib, Dir: l.dir, MemoryMB: 6 << 10, DiskMB: 1 << 10, Kernel: l.kernel, KVM: true, Disks: []string{payload, scratch},
 	})
 	if err != nil {
 		return "", err

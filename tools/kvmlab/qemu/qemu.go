@@ -3,6 +3,7 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,8 +33,10 @@ type Config struct {
 	// Dir is for its files.
 	Dir              string
 	MemoryMB, DiskMB int
-	// Modules is another archive of drivers, or empty.
-	Modules string
+	// Kernel is a folder that deploy/kernel has made. Empty means that of Lib.
+	Kernel string
+	// KVM loads the drivers with which the machine can run microVMs itself.
+	KVM bool
 	// Disks are attached as /dev/vdc and on.
 	Disks []string
 }
@@ -52,10 +55,13 @@ type Machine struct {
 // Boot returns once the guest daemon answers.
 func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 	initrd, disk := filepath.Join(cfg.Dir, "initrd"), filepath.Join(cfg.Dir, "disk")
+	kernel := cmp.Or(cfg.Kernel, filepath.Dir(cfg.Lib.Kernel()))
+	archives := []string{filepath.Join(kernel, assets.ModulesFile), cfg.Lib.GuestInitramfs()}
+	if cfg.KVM {
+		archives = append(archives, filepath.Join(kernel, filepath.Base(cfg.Lib.LabModules())))
+	}
 	err := errors.Join(
-		write(initrd, func(f *os.File) error {
-			return firecracker.Initramfs(f, cfg.Lib.Modules(), cfg.Modules, cfg.Lib.GuestInitramfs())
-		}),
+		write(initrd, func(f *os.File) error { return firecracker.Initramfs(f, archives...) }),
 		write(disk, func(f *os.File) error { return firecracker.FormatDisk(ctx, f, cfg.DiskMB) }),
 	)
 	if err != nil {
@@ -72,7 +78,7 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 		// One CPU: with two, the emulated SVM is slower, and at times hangs.
 		"-machine", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
 		"-m", strconv.Itoa(cfg.MemoryMB), "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-kernel", cfg.Lib.Kernel(), "-initrd", initrd,
+		"-kernel", filepath.Join(kernel, assets.KernelFile), "-initrd", initrd,
 		// Mitigations cost much under emulation, and this kernel guards nothing.
 		"-append", guestpb.InitArgs + " reboot=t mitigations=off " + guestpb.AddressVariable + "=10.0.2.15/24",
 		// With restrict=on the guest can reach nothing, not even this host.
