@@ -4,7 +4,6 @@
 package sparse
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"os"
@@ -35,36 +34,46 @@ func extents(f *os.File, visit func(start, end int64) error) error {
 	}
 }
 
-// Overlay writes the data of layer into out, and leaves out as it is at layer's
-// holes. Where the filesystem can, the two then share their blocks.
-func Overlay(out, layer *os.File) error {
-	info, err := layer.Stat()
+// Empty reports whether the layer at path is all holes.
+func Empty(path string) (bool, error) {
+	layer, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer layer.Close()
+	_, err = layer.Seek(0, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		return true, nil
+	}
+	return false, err
+}
+
+// copyRange copies a range of in to the same place in out. Where the filesystem can, the
+// two then share their blocks.
+func copyRange(out, in *os.File, start, end int64) error {
+	if _, err := in.Seek(start, io.SeekStart); err != nil {
+		return err
+	}
+	if _, err := out.Seek(start, io.SeekStart); err != nil {
+		return err
+	}
+	_, err := io.CopyN(out, in, end-start) // by copy_file_range
+	return err
+}
+
+// Merge writes the layers at the given paths into out, the lowest first. It leaves out
+// as it is where all of them have a hole.
+func Merge(out *os.File, layers []string) error {
+	stack, err := Open(layers)
 	if err != nil {
 		return err
 	}
-	if err := out.Truncate(info.Size()); err != nil {
+	defer stack.Close()
+	if err := out.Truncate(stack.size); err != nil {
 		return err
 	}
-	return extents(layer, func(start, end int64) error {
-		if _, err := layer.Seek(start, io.SeekStart); err != nil {
-			return err
-		}
-		if _, err := out.Seek(start, io.SeekStart); err != nil {
-			return err
-		}
-		_, err := io.CopyN(out, layer, end-start) // by copy_file_range
-		return err
-	})
-}
-
-// Merge writes the layers at the given paths into out, the lowest first.
-func Merge(out *os.File, layers []string) error {
-	for _, path := range layers {
-		layer, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(Overlay(out, layer), layer.Close()); err != nil {
+	for _, e := range stack.extents {
+		if err := copyRange(out, stack.layers[e.layer], e.start, e.end); err != nil {
 			return err
 		}
 	}
@@ -81,51 +90,4 @@ func MergeToFile(path string, layers []string) error {
 		err = f.CloseAtomicallyReplace()
 	}
 	return errors.Join(err, f.Cleanup())
-}
-
-// Thin turns whole, a full copy, into a layer over those given: it punches out
-// each block that they already have. whole must have data wherever they do.
-func Thin(whole *os.File, layers []string) error {
-	below, err := Open(layers)
-	if err != nil {
-		return err
-	}
-	defer below.Close()
-	const window = 256 * blockSize
-	have, had := make([]byte, window), make([]byte, window)
-	return extents(whole, func(start, end int64) error {
-		for ; start < end; start += window {
-			n := min(window, end-start)
-			if _, err := whole.ReadAt(have[:n], start); err != nil {
-				return err
-			}
-			if err := below.Read(had[:n], start); err != nil {
-				return err
-			}
-			if err := punchEqual(whole, have[:n], had[:n], start); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func punchEqual(f *os.File, have, had []byte, offset int64) error {
-	equal := func(at int) bool {
-		return at+blockSize <= len(have) && bytes.Equal(have[at:at+blockSize], had[at:at+blockSize])
-	}
-	for start := 0; start < len(have); start += blockSize {
-		end := start
-		for equal(end) {
-			end += blockSize
-		}
-		if end > start {
-			err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset+int64(start), int64(end-start))
-			if err != nil {
-				return os.NewSyscallError("fallocate", err)
-			}
-		}
-		start = end
-	}
-	return nil
 }

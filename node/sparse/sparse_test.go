@@ -48,8 +48,7 @@ func TestLayersHoldWhatChangedAndNoMore(t *testing.T) {
 			}
 
 			layer := create(fmt.Sprint("layer", round))
-			check(t, Overlay(layer, live))
-			check(t, Thin(layer, layers))
+			check(t, Diff(layer, live, append(layers, layer.Name())))
 			layers, saved = append(layers, layer.Name()), now
 			check(t, extents(layer, func(start, end int64) error { held += end - start; return nil }))
 			check(t, MergeToFile(filepath.Join(dir, "merged"), layers))
@@ -57,5 +56,97 @@ func TestLayersHoldWhatChangedAndNoMore(t *testing.T) {
 				t.Fatalf("seed %d, round %d: %d bytes changed, the layer holds %d, merged equal: %v", seed, round, changed, held, bytes.Equal(merged, now))
 			}
 		}
+	}
+}
+
+func fill(blocks int, b byte) []byte { return bytes.Repeat([]byte{b}, blocks*blockSize) }
+
+// newLayer returns a file of the given size in blocks, which has data at the given blocks.
+func newLayer(t *testing.T, blocks int64, data map[int64][]byte) *os.File {
+	f, err := os.CreateTemp(t.TempDir(), "a, b")
+	check(t, err)
+	t.Cleanup(func() { f.Close() })
+	check(t, f.Truncate(blocks*blockSize))
+	for block, content := range data {
+		_, err := f.WriteAt(content, block*blockSize)
+		check(t, err)
+	}
+	return f
+}
+
+// randomLayers returns layers that overlap at random, and the file that they make.
+func randomLayers(t *testing.T, seed uint64, count int) (paths []string, want []byte) {
+	const blocks = 900
+	dice := rand.New(rand.NewPCG(seed, 0))
+	want = make([]byte, blocks*blockSize)
+	for range count {
+		layer := newLayer(t, blocks, nil)
+		for range dice.IntN(12) {
+			data := fill(1+dice.IntN(40), byte(dice.IntN(4)))
+			offset := dice.IntN(blocks-len(data)/blockSize+1) * blockSize
+			_, err := layer.WriteAt(data, int64(offset))
+			check(t, err)
+			copy(want[offset:], data)
+		}
+		paths = append(paths, layer.Name())
+	}
+	return paths, want
+}
+
+func dataBlocks(t *testing.T, f *os.File) string {
+	var runs [][2]int64
+	check(t, extents(f, func(start, end int64) error {
+		runs = append(runs, [2]int64{start / blockSize, end / blockSize})
+		return nil
+	}))
+	return fmt.Sprint(runs)
+}
+
+func TestAStackReadsAsItsLayersWereWritten(t *testing.T) {
+	for seed := range uint64(16) {
+		paths, want := randomLayers(t, seed, int(seed)+1)
+		stack, err := Open(paths)
+		check(t, err)
+		t.Cleanup(stack.Close)
+		const step = 3*blockSize + 100
+		for offset := 0; offset+step <= len(want); offset += step {
+			got := bytes.Repeat([]byte{0xff}, step)
+			check(t, stack.Read(got, int64(offset)))
+			if !bytes.Equal(got, want[offset:offset+step]) {
+				t.Fatalf("seed %d: it differs at %d", seed, offset)
+			}
+			next, err := stack.NextData(int64(offset))
+			check(t, err)
+			if len(bytes.Trim(want[offset:next], "\x00")) > 0 {
+				t.Fatalf("seed %d: there is data between %d and %d", seed, offset, next)
+			}
+		}
+	}
+}
+
+func TestDiffBringsItsOwnLayerUpToDate(t *testing.T) {
+	base := newLayer(t, 8, map[int64][]byte{0: fill(4, 1)})
+	staged := newLayer(t, 8, map[int64][]byte{1: fill(2, 2)})
+	live := newLayer(t, 8, map[int64][]byte{0: fill(2, 1), 2: fill(1, 2), 3: fill(1, 1), 6: fill(1, 3)})
+	layers := []string{base.Name(), staged.Name()}
+	check(t, Diff(staged, live, layers))
+
+	merged := filepath.Join(t.TempDir(), "merged")
+	check(t, MergeToFile(merged, layers))
+	got, err := os.ReadFile(merged)
+	check(t, err)
+	want, err := os.ReadFile(live.Name())
+	check(t, err)
+	if !bytes.Equal(got, want) || dataBlocks(t, staged) != "[[1 3] [6 7]]" {
+		t.Errorf("the layer has %s; merged equal: %v", dataBlocks(t, staged), bytes.Equal(got, want))
+	}
+}
+
+func TestThinKeepsZerosOnlyOverData(t *testing.T) {
+	below := newLayer(t, 1000, map[int64][]byte{100: fill(100, 1), 700: fill(100, 2)})
+	layer := newLayer(t, 1000, map[int64][]byte{0: fill(600, 0), 700: fill(50, 2), 750: fill(50, 3), 900: fill(2, 0)})
+	check(t, Thin(layer, []string{below.Name()}))
+	if got, want := dataBlocks(t, layer), "[[100 200] [750 800] [900 902]]"; got != want {
+		t.Errorf("it has the blocks %s, want %s", got, want)
 	}
 }

@@ -1,36 +1,84 @@
 package sparse
 
 import (
-	"errors"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"sort"
 )
 
-// A Stack reads layers as the one file that they make.
+// A Stack reads layers as the one file that they make. It is safe for concurrent use.
 type Stack struct {
-	layers []*os.File
-	size   int64
+	layers  []*os.File
+	extents []extent // in order, each from the highest layer that has data there
+	size    int64
+}
+
+// An extent is a range of one layer that has no hole.
+type extent struct {
+	start, end int64
+	layer      int
 }
 
 // Open opens the layers at the given paths, the lowest first.
 func Open(paths []string) (*Stack, error) {
 	s := &Stack{}
 	for _, path := range paths {
-		layer, err := os.Open(path)
+		err := s.push(path)
 		if err != nil {
 			s.Close()
 			return nil, err
 		}
-		s.layers = append(s.layers, layer)
-		info, err := layer.Stat()
-		if err != nil {
-			s.Close()
-			return nil, err
-		}
-		s.size = info.Size()
 	}
 	return s, nil
+}
+
+func (s *Stack) push(path string) error {
+	layer, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	s.layers = append(s.layers, layer)
+	info, err := layer.Stat()
+	if err != nil {
+		return err
+	}
+	var upper []extent
+	err = extents(layer, func(start, end int64) error {
+		upper = append(upper, extent{start, end, len(s.layers) - 1})
+		return nil
+	})
+	s.size = info.Size()
+	s.extents = cover(s.extents, upper, s.size)
+	return err
+}
+
+// cover returns upper, and the parts of lower that show through its holes, up to size.
+func cover(lower, upper []extent, size int64) []extent {
+	var all []extent
+	var holeStart int64
+	for _, e := range upper {
+		all = appendRange(all, lower, holeStart, e.start)
+		all = append(all, e)
+		holeStart = e.end
+	}
+	return appendRange(all, lower, holeStart, size)
+}
+
+// appendRange appends the parts of from that lie between start and end.
+func appendRange(to, from []extent, start, end int64) []extent {
+	for _, e := range endingAfter(from, start) {
+		e.start = max(e.start, start)
+		e.end = min(e.end, end)
+		if e.start >= e.end {
+			break
+		}
+		to = append(to, e)
+	}
+	return to
+}
+
+func endingAfter(all []extent, offset int64) []extent {
+	first := sort.Search(len(all), func(i int) bool { return all[i].end > offset })
+	return all[first:]
 }
 
 // Close closes the layers.
@@ -45,40 +93,20 @@ func (s *Stack) Size() int64 { return s.size }
 
 // NextData returns the first offset from there on at which some layer has data, or Size.
 func (s *Stack) NextData(offset int64) (int64, error) {
-	next := s.size
-	for _, layer := range s.layers {
-		start, err := layer.Seek(offset, unix.SEEK_DATA)
-		if err == nil {
-			next = min(next, start)
-		} else if !errors.Is(err, unix.ENXIO) {
-			return 0, err
-		}
+	rest := endingAfter(s.extents, offset)
+	if len(rest) == 0 {
+		return s.size, nil
 	}
-	return next, nil
+	return max(offset, rest[0].start), nil
 }
 
 // Read fills p with what the layers hold at offset.
 func (s *Stack) Read(p []byte, offset int64) error {
-	if len(s.layers) == 1 { // finding a dense file's next hole is slow
-		_, err := s.layers[0].ReadAt(p, offset)
-		return err
-	}
 	clear(p)
-	limit := offset + int64(len(p))
-	for _, layer := range s.layers {
-		for end := offset; end < limit; {
-			start, err := layer.Seek(end, unix.SEEK_DATA)
-			if errors.Is(err, unix.ENXIO) || err == nil && start >= limit {
-				break
-			} else if err != nil {
-				return err
-			}
-			if end, err = layer.Seek(start, unix.SEEK_HOLE); err != nil {
-				return err
-			}
-			if _, err := layer.ReadAt(p[start-offset:min(end, limit)-offset], start); err != nil {
-				return err
-			}
+	for _, e := range appendRange(nil, s.extents, offset, offset+int64(len(p))) {
+		_, err := s.layers[e.layer].ReadAt(p[e.start-offset:e.end-offset], e.start)
+		if err != nil {
+			return err
 		}
 	}
 	return nil
