@@ -124,6 +124,16 @@ func limit(bytes, operations int64) *models.RateLimiter {
 	return &models.RateLimiter{Bandwidth: bucket(bytes), Ops: bucket(operations)}
 }
 
+// oneRequest is the lowest limit there is: a bucket starts full, and one of size zero is no limit.
+func oneRequest() *models.RateLimiter {
+	return &models.RateLimiter{Ops: &models.TokenBucket{Size: new(int64(1)), RefillTime: new(time.Hour.Milliseconds())}}
+}
+
+func (a *api) limitDisk(ctx context.Context, limiter *models.RateLimiter) error {
+	drive := &models.PartialDrive{DriveID: new(diskFile), RateLimiter: limiter}
+	return failure(a.ops.PatchGuestDriveByID(ops.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(diskFile).WithBody(drive)))
+}
+
 func failure[Reply any](_ Reply, err error) error { return err }
 
 // boot gives the VM its devices, and starts it.
@@ -150,6 +160,10 @@ func (a *api) boot(ctx context.Context, shape machine.Shape) error {
 			GuestCid: new(int64(guestCID)), UdsPath: new(vsockSocket),
 		}))),
 		a.put(ctx, "/entropy", map[string]any{"rate_limiter": limit(entropyBytes, entropyCalls)}),
+		// The balloon is never inflated. The guest reports its free pages, and Firecracker zeroes them
+		// without marking them dirty. So a copy may find older bytes there, which is safe: Linux
+		// reports no pages if it relies on their contents. Hinting can discard pages that are in use.
+		a.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}),
 	)
 	if err != nil {
 		return err

@@ -6,16 +6,12 @@ package firecracker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sync/singleflight"
-
 	"skerry.dev/skerry/node/machine"
-	"skerry.dev/skerry/node/sparse"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -36,7 +32,7 @@ type Config struct {
 // Runtime implements machine.Runtime.
 type Runtime struct {
 	cfg    Config
-	merges singleflight.Group // by snapshot
+	memory memoryFiles
 }
 
 // New checks the parts. Whether KVM works shows only when a guest boots.
@@ -69,12 +65,18 @@ func (r *Runtime) Kept(dir string) (_ machine.Runtime, err error) {
 
 // Files implements machine.Runtime.
 func (r *Runtime) Files(dir string) (map[string][]string, error) {
-	files := map[string][]string{layerPath("", diskFile, 0): layers(dir, diskFile)}
-	if memory := layers(dir, memoryFile); len(memory) > 0 {
-		files[layerPath("", memoryFile, 0)], files[stateFile] = memory, []string{filepath.Join(dir, stateFile)}
+	files := map[string][]string{}
+	if err := (chain{dir, diskFile}).addTo(files); err != nil {
+		return nil, err
 	}
-	_, err := os.Stat(layerPath(dir, diskFile, 0))
-	return files, err
+	if len(files) == 0 {
+		return nil, fmt.Errorf("%s has no disk: %w", dir, os.ErrNotExist)
+	}
+	state := filepath.Join(dir, stateFile)
+	if exists(state) { // a snapshot of the disk alone has none
+		files[stateFile] = []string{state}
+	}
+	return files, chain{dir, memoryFile}.addTo(files)
 }
 
 // Boot implements machine.Runtime.
@@ -83,15 +85,14 @@ func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine,
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(
-		v.jail.create(initrdFile, func(f *os.File) error { return Initramfs(f, r.cfg.Modules, spec.GuestImage) }),
-		v.jail.create(diskFile, func(f *os.File) error {
-			if spec.Disk != "" {
-				return sparse.Merge(f, layers(spec.Disk, diskFile))
-			}
-			return FormatDisk(ctx, f, spec.DiskMB)
-		}),
-	)
+	if spec.Disk != "" {
+		err = v.restoreDisk(spec.Disk)
+	} else {
+		err = v.jail.create(diskFile, func(f *os.File) error { return FormatDisk(ctx, f, spec.DiskMB) })
+	}
+	if err == nil {
+		err = v.jail.create(initrdFile, func(f *os.File) error { return Initramfs(f, r.cfg.Modules, spec.GuestImage) })
+	}
 	if err == nil {
 		err = v.api.boot(ctx, spec.Shape)
 	}
@@ -110,9 +111,12 @@ func (r *Runtime) Adopt(spec machine.Spec) (machine.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := adoptLayers(spec.Dir); err != nil {
+		return nil, err
+	}
 	v := newVM(spec, process, openConsole(spec.Dir))
-	if !v.layersIntact() {
-		// The last agent ended during a snapshot, and may have left the guest paused.
+	if v.has(unsureFile) || v.has(throttledFile) {
+		// The last agent ended during a snapshot, and may have left the guest paused or its disk throttled.
 		v.Continue()
 		v.rescue()
 	}

@@ -14,13 +14,11 @@ import (
 )
 
 const (
-	// baseDir, in a machine's directory, links to the layers of its last snapshot.
-	baseDir = "base"
+	// layersDir, in a machine's directory, has the layers that its next snapshot adds to.
+	layersDir = "layers"
 	// unsureFile exists while Firecracker's record of changed pages may not be
-	// relative to baseDir.
+	// relative to those layers.
 	unsureFile = "unsure"
-	// mergedFile, in a snapshot, is its memory as one file. The first restore makes it.
-	mergedFile = "merged"
 
 	// What Firecracker writes in its jail.
 	newState  = "state.new"
@@ -29,62 +27,27 @@ const (
 	rescueTimeout = time.Minute
 )
 
-type shell struct {
-	runtime *Runtime
-	vm      *vm
-}
-
-func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
-	v := s.vm
-	memory, err := s.runtime.memoryOf(dir)
-	if err == nil {
-		err = errors.Join(
-			os.Link(memory, v.jail.path(memoryFile)),
-			os.Link(filepath.Join(dir, stateFile), v.jail.path(stateFile)),
-			v.jail.create(diskFile, func(f *os.File) error { return sparse.Merge(f, layers(dir, diskFile)) }),
-			v.rebase(dir),
-		)
-	}
-	if err == nil {
-		err = v.api.load(ctx)
-	}
-	return v.started(err)
-}
-
-// memoryOf returns the one file that all copies of a snapshot map.
-func (r *Runtime) memoryOf(dir string) (string, error) {
-	stack := layers(dir, memoryFile)
-	if len(stack) == 1 {
-		return stack[0], nil
-	}
-	path := filepath.Join(dir, mergedFile)
-	_, err, _ := r.merges.Do(dir, func() (any, error) {
-		if _, err := os.Stat(path); err == nil {
-			return nil, nil
-		}
-		return nil, sparse.MergeToFile(path, stack)
-	})
-	return path, err
-}
-
-func (v *vm) path(name string) string { return filepath.Join(v.spec.Dir, name) }
-
-func (v *vm) layersIntact() bool {
-	_, err := os.Stat(v.path(unsureFile))
-	return errors.Is(err, os.ErrNotExist)
-}
-
-// rebase makes a snapshot the one that the next is relative to.
-func (v *vm) rebase(snapshot string) error {
-	base := v.path(baseDir)
-	if err := errors.Join(os.RemoveAll(base), os.Mkdir(base, 0o700)); err != nil {
+// PrepareSnapshot does the slow part of the next Snapshot ahead, and holds nothing up. Snapshot
+// does what is left. The two must not overlap, and the machine must not be frozen.
+func (v *vm) PrepareSnapshot(ctx context.Context) error {
+	if err := v.compact(); err != nil {
 		return err
 	}
-	return errors.Join(linkLayers(base, memoryFile, layers(snapshot, memoryFile)), linkLayers(base, diskFile, layers(snapshot, diskFile)))
+	if err := v.syncDisk(); err != nil {
+		return err
+	}
+	return v.stageDisk(ctx)
+}
+
+func (v *vm) compact() error {
+	return errors.Join(v.chain(memoryFile).compact(), v.chain(diskFile).compact())
 }
 
 func (v *vm) Snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) error {
-	save := v.addLayers
+	if err := v.compact(); err != nil {
+		return err
+	}
+	save := v.saveAll
 	if opts.DiskOnly {
 		save = v.saveDisk
 	}
@@ -99,80 +62,103 @@ func (v *vm) Snapshot(ctx context.Context, dir string, opts machine.SnapshotOpti
 
 // saveDisk needs no pause, since the guest is holding its disk still.
 func (v *vm) saveDisk(ctx context.Context, dir string, freeze bool) error {
+	if err := v.stageDisk(ctx); err != nil {
+		return err
+	}
 	if freeze {
 		if err := v.Freeze(ctx); err != nil {
 			return err
 		}
 	}
-	diskCopy, err := os.Create(layerPath(dir, diskFile, 0))
-	if err != nil {
+	if err := v.pushDisk(); err != nil {
 		return err
 	}
-	return errors.Join(v.copyDisk(diskCopy), diskCopy.Close())
+	return v.chain(diskFile).linkTo(dir)
 }
 
-func (v *vm) copyDisk(to *os.File) error {
-	disk, err := v.jail.open(diskFile)
-	if err != nil {
-		return err
+// saveAll adds what has changed to the chains of memory and disk, and gives dir both.
+func (v *vm) saveAll(ctx context.Context, dir string, freeze bool) error {
+	defer v.discardOutput()
+	if err := v.settleDisk(ctx); err != nil {
+		v.rescue()
+		return v.explain(err)
 	}
-	defer disk.Close()
-	return sparse.Overlay(to, disk)
-}
-
-// addLayers adds a layer of memory and one of disk to those of the last snapshot.
-func (v *vm) addLayers(ctx context.Context, dir string, freeze bool) error {
-	kind := models.SnapshotCreateParamsSnapshotTypeDiff
-	if !v.layersIntact() {
-		kind = models.SnapshotCreateParamsSnapshotTypeFull
-		if err := os.RemoveAll(v.path(baseDir)); err != nil {
-			return err
-		}
-	}
-	memory, disk := filepath.Join(dir, "new-memory"), filepath.Join(dir, "new-disk")
-	diskCopy, err := os.Create(disk)
-	if err != nil {
-		return err
-	}
-	defer diskCopy.Close()
-	if err := os.WriteFile(v.path(unsureFile), nil, 0o600); err != nil {
-		return err
-	}
-	if err = v.capture(ctx, kind, diskCopy); err == nil && !freeze {
+	err := v.capture(ctx)
+	if err == nil && !freeze {
 		err = v.api.setState(ctx, models.VMStateResumed)
 	}
 	if err != nil {
 		v.rescue()
 	}
-	if v.vsock.cut(); err != nil {
+	v.vsock.cut()
+	if err != nil {
 		return v.explain(err)
 	}
 
-	memoryBelow, diskBelow := layers(v.path(baseDir), memoryFile), layers(v.path(baseDir), diskFile)
-	err = errors.Join(v.jail.take(newState, filepath.Join(dir, stateFile)), v.jail.take(newMemory, memory), sparse.Thin(diskCopy, diskBelow))
-	if err == nil {
-		err = errors.Join(stack(dir, memoryFile, memoryBelow, memory), stack(dir, diskFile, diskBelow, disk))
-	}
-	if err == nil {
-		err = v.rebase(dir)
-	}
-	if err != nil {
+	if err := v.pushMemory(); err != nil {
 		return err
 	}
-	return os.Remove(v.path(unsureFile))
+	if err := v.pushDisk(); err != nil {
+		return err
+	}
+	return errors.Join(
+		v.jail.take(newState, filepath.Join(dir, stateFile)),
+		v.chain(memoryFile).linkTo(dir),
+		v.chain(diskFile).linkTo(dir),
+	)
 }
 
-// capture pauses the guest, and saves its memory and disk.
-func (v *vm) capture(ctx context.Context, kind string, diskCopy *os.File) error {
+// capture pauses the guest, and has Firecracker save its state and memory.
+func (v *vm) capture(ctx context.Context) error {
+	kind := models.SnapshotCreateParamsSnapshotTypeDiff
+	if v.has(unsureFile) {
+		kind = models.SnapshotCreateParamsSnapshotTypeFull
+		if err := v.chain(memoryFile).clear(); err != nil {
+			return err
+		}
+	}
+	if err := os.WriteFile(v.path(unsureFile), nil, 0o600); err != nil {
+		return err
+	}
 	v.discardOutput() // Firecracker would add to a file that is there
 	if err := v.api.setState(ctx, models.VMStatePaused); err != nil {
 		return err
 	}
-	// This also completes the disk's requests in flight.
+	// The snapshot records the rate limit. A paused VM serves no request of its disk.
+	if err := v.unthrottleDisk(ctx); err != nil {
+		return err
+	}
 	if err := v.api.save(ctx, kind, newState, newMemory); err != nil {
 		return err
 	}
-	return v.copyDisk(diskCopy)
+	// This has work only if a write came between settleDisk and the pause.
+	return v.stageDisk(ctx)
+}
+
+// pushMemory adds the pages that Firecracker has saved to the memory's chain.
+func (v *vm) pushMemory() error {
+	path := v.path(newMemory)
+	defer os.Remove(path)
+	if err := v.jail.take(newMemory, path); err != nil {
+		return err
+	}
+	below, err := v.chain(memoryFile).paths()
+	if err != nil {
+		return err
+	}
+	pages, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer pages.Close()
+	// A page that the guest has used and then given back is saved as zeros.
+	if err := sparse.Thin(pages, below); err != nil {
+		return err
+	}
+	if err := v.chain(memoryFile).push(path); err != nil {
+		return err
+	}
+	return os.Remove(v.path(unsureFile))
 }
 
 // rescue gets the guest running after a snapshot that broke off. If it cannot,
@@ -183,9 +169,10 @@ func (v *vm) rescue() {
 	defer v.discardOutput()
 	state, err := v.api.state(ctx)
 	if err == nil && state == models.InstanceInfoStatePaused {
-		// Only the attempt matters: it resets vsock, which a resume waits to have confirmed.
-		_ = v.api.save(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, newState, newMemory)
-		err = v.api.setState(ctx, models.VMStateResumed)
+		err = v.resumeUnsaved(ctx)
+	}
+	if err == nil {
+		err = v.unthrottleDisk(ctx)
 	}
 	if err != nil {
 		v.console.add([]byte("\nit could not be resumed after a snapshot: " + err.Error()))
@@ -193,8 +180,18 @@ func (v *vm) rescue() {
 	}
 }
 
+// resumeUnsaved resumes a guest that may have been paused with no snapshot since.
+func (v *vm) resumeUnsaved(ctx context.Context) error {
+	if err := os.WriteFile(v.path(unsureFile), nil, 0o600); err != nil {
+		return err
+	}
+	// Only the attempt matters: it resets vsock, which a resume waits to have confirmed.
+	_ = v.api.save(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, newState, newMemory)
+	return v.api.setState(ctx, models.VMStateResumed)
+}
+
 func (v *vm) discardOutput() {
-	// They are there only after a failure.
+	// They are left only by a failure.
 	_ = os.Remove(v.jail.path(newState))
 	_ = os.Remove(v.jail.path(newMemory))
 }

@@ -2,6 +2,7 @@ package firecracker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -22,11 +23,27 @@ type vm struct {
 	api     *api
 	vsock   *vsock
 	console *console
+
+	// diskStaged says that the disk has been compared since its time was last zeroed.
+	// Only a start and snapshots use it, and those do not overlap.
+	diskStaged bool
 }
 
 func newVM(spec machine.Spec, process *machine.Process, console *console) *vm {
 	j := jail(filepath.Join(spec.Dir, jailLink))
 	return &vm{Process: process, spec: spec, jail: j, api: newAPI(j), vsock: &vsock{jail: j, open: map[net.Conn]bool{}}, console: console}
+}
+
+func (v *vm) path(name string) string { return filepath.Join(v.spec.Dir, name) }
+
+func (v *vm) chain(kind string) chain { return chain{v.path(layersDir), kind} }
+
+func (v *vm) has(name string) bool { return exists(v.path(name)) }
+
+// exists is true in case of doubt.
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, os.ErrNotExist)
 }
 
 // explain adds the console to an error.

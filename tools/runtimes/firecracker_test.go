@@ -13,13 +13,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
 
-	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -27,8 +25,13 @@ func init() {
 	ownTests = func(s suite) {
 		s.run("jail", testJail)
 		s.run("devices", testDevices)
-		s.run("clones share memory", testSharedMemory)
+		s.run("clones share memory", testClonesShareMemory)
 		s.run("a snapshot holds what changed", testOnlyChanges)
+		s.run("freed memory goes back", testFreedMemory)
+		s.run("the disk is not copied in the pause", testDiskInPause)
+		s.run("a first restore", testFirstRestore)
+		s.run("the layers of an earlier release", testEarlierLayers)
+		s.run("an agent that ends with the disk throttled", testThrottledDisk)
 		s.run("an agent that ends during a snapshot", testBrokenSnapshot)
 		s.run("a crash comes with its console", testCrash)
 	}
@@ -125,16 +128,21 @@ func testDevices(s suite) {
 	s.equal(g.sh("cut -c1-10 /sys/class/misc/hw_random/rng_current; sudo head -c 16 /dev/hwrng | wc -c"), "virtio_rng\n16")
 }
 
-func testSharedMemory(s suite) {
+func (g guest) memory() procfs.ProcSMapsRollup {
+	proc, err := procfs.NewProc(g.pid())
+	g.s.check(err)
+	rollup, err := proc.ProcSMapsRollup()
+	g.s.check(err)
+	return rollup
+}
+
+func testClonesShareMemory(s suite) {
 	var privateMB float64
 	clones := []guest{s.start(), s.start(), s.start(), s.start()}
 	for _, g := range clones {
-		proc, err := procfs.NewProc(g.pid())
-		s.check(err)
-		rollup, err := proc.ProcSMapsRollup()
-		s.check(err)
+		rollup := g.memory()
 		privateMB += float64(rollup.PrivateClean+rollup.PrivateDirty) / (1 << 20) / float64(len(clones))
-		template, _ := os.Stat(filepath.Join(s.template.Dir, "memory.0"))
+		template, _ := os.Stat(s.layers(s.template.Dir, "memory")[0])
 		mapped, _ := os.Stat(g.proc("root/memory"))
 		s.equal(os.SameFile(template, mapped), true)
 	}
@@ -143,25 +151,35 @@ func testSharedMemory(s suite) {
 	}
 }
 
-// ownMB returns the disk that a snapshot takes beyond the one before it.
-func (s suite) ownMB(snapshot *instance.Snapshot, name string) int64 {
-	var stat syscall.Stat_t
-	s.check(syscall.Stat(filepath.Join(snapshot.Dir, name), &stat))
-	return stat.Blocks * 512 >> 20
+// dir returns the machine's directory.
+func (g guest) dir() string {
+	root, err := os.Stat(g.proc("root"))
+	g.s.check(err)
+	jails, _ := filepath.Glob(filepath.Join(g.s.cfg.Dir, "machines", "*", "jail"))
+	for _, jail := range jails {
+		info, err := os.Stat(jail)
+		if err == nil && os.SameFile(info, root) {
+			return filepath.Dir(jail)
+		}
+	}
+	g.s.Fatal("no directory has the machine's jail")
+	return ""
 }
 
-func testOnlyChanges(s suite) {
-	s.Logf("the template: %d MB of memory, %d MB of disk", s.ownMB(s.template, "memory.0"), s.ownMB(s.template, "disk.0"))
-	s.equal(s.ownMB(s.template, "disk.0") < 2, true) // all that a create copies
+// adopted restarts the agent, whose one claimed machine g has to be.
+func (g guest) adopted() guest {
+	survivors := g.s.restartAgent(g)
+	g.s.equal(len(survivors), 1)
+	g.s.Cleanup(survivors[0].Instance.Destroy)
+	return guest{survivors[0].Instance, g.s}
+}
+
+func testThrottledDisk(s suite) {
 	g := s.start()
-	g.sh("yes | head -c 32M >large; sync")
-	first := g.save()
-	g.sh("echo small >small; sync")
-	second := g.save()
-	sizes := []int64{s.ownMB(first, "memory.1"), s.ownMB(first, "disk.1"), s.ownMB(second, "memory.2"), s.ownMB(second, "disk.2")}
-	if s.Log("MB of memory and disk, twice:", sizes); sizes[0] < 32 || sizes[0] > 80 || sizes[1] != 32 || sizes[2] > 16 || sizes[3] != 0 {
-		s.Error("those are not the changes")
-	}
+	g.claim("throttled")
+	s.check(os.WriteFile(filepath.Join(g.dir(), "throttled"), nil, 0o600))
+	g.api("PATCH", "/drives/disk", `{"drive_id": "disk", "rate_limiter": {"ops": {"size": 1, "refill_time": 3600000}}}`)
+	s.equal(g.adopted().sh("for i in 1 2 3; do echo $i >file; sync; done; cat file"), "3")
 }
 
 func testBrokenSnapshot(s suite) {
@@ -169,16 +187,10 @@ func testBrokenSnapshot(s suite) {
 	g.claim("paused")
 	g.sh("echo kept >/dev/shm/file")
 	// What an agent does first.
-	machines, _ := filepath.Glob(filepath.Join(s.cfg.Dir, "machines", "*", "claim"))
-	for _, claim := range machines {
-		s.check(os.WriteFile(filepath.Join(filepath.Dir(claim), "unsure"), nil, 0o600))
-	}
+	s.check(os.WriteFile(filepath.Join(g.dir(), "unsure"), nil, 0o600))
 	g.api("PATCH", "/vm", `{"state": "Paused"}`)
 
-	survivors := s.restartAgent(g)
-	s.equal(len(survivors), 1)
-	g = guest{survivors[0].Instance, s}
-	s.Cleanup(g.Destroy)
+	g = g.adopted()
 	s.equal(g.sh("cat /dev/shm/file"), "kept")
 	s.equal(s.restore(g.save()).sh("cat /dev/shm/file"), "kept")
 }
