@@ -46,8 +46,8 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	// A store without the parts is noticed before anything is given up.
 	w.check(os.RemoveAll(filepath.Join(store, "snapshots", "skerry")))
 	w.start()
-	w.contains(w.fails(nil, "restore", "finish", "--yes"), "its store lacks runtime other+1", "nothing has been changed")
-	w.contains(w.fails(nil, "wait", "--timeout=0"), "its store lacks runtime other+1")
+	w.contains(w.fails(nil, "restore", "finish", "--yes"), "its store lacks runtime other+2", "nothing has been changed")
+	w.contains(w.fails(nil, "wait", "--timeout=0"), "its store lacks runtime other+2")
 	w.skerry("store", "copy", copied, store)
 	w.contains(w.skerry("restore", "finish", "--yes"), "finished")
 	w.skerry("wait")
@@ -58,7 +58,7 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	w.equal(resumed.sh("python3 -c 'import pandas; print(21 * 2)'"), "42") // it reads its old image
 	clone := w.create(options{Template: snapshot.SnapshotID})
 	clone.recall()
-	w.equal(clone.snapshot().RuntimeVersion, "other+1")
+	w.equal(clone.snapshot().RuntimeVersion, "other+2")
 	w.equal(strings.HasPrefix(w.create(options{}).snapshot().RuntimeVersion, "other"), false)
 }
 
@@ -91,7 +91,7 @@ func TestAStandbyRegionIsGivenTheParts(t *testing.T) {
 
 	b := w.create(options{Metadata: map[string]string{"skerry.durable": "1h"}})
 	b.remember("1M")
-	w.equal(b.snapshot().RuntimeVersion, "other+1")
+	w.equal(b.snapshot().RuntimeVersion, "other+2")
 	w.equal(w.http("POST", "/sandboxes/"+b.SandboxID+"/checkpoint", "").status/100, 2)
 	w.equal(partsIn("fra"), 6)
 	w.equal(w.http("POST", "/sandboxes/"+b.SandboxID+"/migrate", `{"region": "fra"}`).status/100, 2)
