@@ -27,8 +27,7 @@ const (
 	rescueTimeout = time.Minute
 )
 
-// PrepareSnapshot does the slow part of the next Snapshot ahead, and holds nothing up. Snapshot
-// does what is left. The two must not overlap, and the machine must not be frozen.
+// PrepareSnapshot implements machine.Preparer.
 func (v *vm) PrepareSnapshot(ctx context.Context) error {
 	if err := v.compact(); err != nil {
 		return err

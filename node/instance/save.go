@@ -62,6 +62,11 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 	if err := in.unstall(ctx); err != nil {
 		return nil, err
 	}
+	if preparer, ok := in.machine.(machine.Preparer); ok && !skipGuest && !opts.DiskOnly {
+		if err := preparer.PrepareSnapshot(ctx); err != nil {
+			return nil, err
+		}
+	}
 	// Under gVisor a copy has the right time and randomness from its first instruction.
 	holdProcesses := in.runtime.Info().OwnClock && !opts.DiskOnly
 	if opts.Freeze || opts.DiskOnly || holdProcesses {

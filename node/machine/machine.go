@@ -104,6 +104,13 @@ type Shrinker interface {
 	Shrink(ctx context.Context) error
 }
 
+// A Preparer is a Machine that can do the slow part of a snapshot while its guest works.
+type Preparer interface {
+	// PrepareSnapshot leaves the next Snapshot less to do. The two must not overlap, and the
+	// machine must not be frozen.
+	PrepareSnapshot(ctx context.Context) error
+}
+
 // A Resource is something of which a guest has a limited amount.
 type Resource int
 

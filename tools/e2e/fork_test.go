@@ -96,9 +96,15 @@ func testRollback(w world) {
 }
 
 func testForkSpills(w world) {
-	// A node has room for 1,200 MB, and so for five of these.
+	// A node has room for 1,200 MB, and so for five of these. Copies do not share a mapped file.
 	parent := w.create(options{})
-	parent.sh("yes | head -c 200M >/dev/shm/large")
+	parent.sh(`yes | head -c 200M >/dev/shm/large
+		setsid python3 -c 'import mmap, os, time
+mapped = mmap.mmap(os.open("/dev/shm/large", os.O_RDWR), 0)
+mapped.find(b"n")
+open("mapped", "w").close()
+time.sleep(600)' >/dev/null 2>&1 &
+		until [ -e mapped ]; do sleep 0.1; done`)
 	w.eventually("its node has counted it", func() bool {
 		nodes := w.region("sjc").Nodes
 		return nodes[0].MemoryMB+nodes[1].MemoryMB-nodes[0].FreeMemoryMB-nodes[1].FreeMemoryMB > 200
@@ -121,7 +127,7 @@ func testForkSpills(w world) {
 	}
 	parent.pause()
 	w.equal(frozen(), 1)
-	extra := children[0].fork(1)[0]
+	extra := parent.fork(1)[0]
 	w.eventually("it is no longer frozen", func() bool { return frozen() == 0 })
 	_, err := parent.tryResume(skerry.ConnectOptions{})
 	w.refused(err, http.StatusServiceUnavailable, "full")

@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
 )
 
@@ -165,7 +166,7 @@ func testDiskInPause(s suite) {
 	s.equal(lastPause().read < little && lastPause().written < little, true)
 
 	g.sh("yes no | head -c 1M >small; sync")
-	preparer := g.Machine().(interface{ PrepareSnapshot(context.Context) error })
+	preparer := g.Machine().(machine.Preparer)
 	ahead := s.trafficOf(func() { s.check(preparer.PrepareSnapshot(s.ctx())) })
 	second := g.save()
 	s.Logf("after 1 MB more, ahead: %+v; in the pause: %+v", ahead, lastPause())
