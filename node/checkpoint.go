@@ -18,11 +18,14 @@ const (
 	// sandboxes would be saved at every interval, and so keep the host busy.
 	maxStirrings   = 10
 	maxStirringCPU = 10 * time.Millisecond
+	// maxSkipped bounds how long work that passed for stirring stays unsaved.
+	maxSkipped = 5 * time.Minute
 )
 
 // A stillness is what a sandbox had done just after a checkpoint.
 type stillness struct {
 	checkpoint string
+	taken      time.Time
 	calls      uint64
 	activity   uint64
 	// wasStill says that it had not run since the checkpoint before.
@@ -37,14 +40,14 @@ func (c *capture) checkpoint(ctx context.Context) (*nodepb.Saved, error) {
 	activity, err := s.instance.Activity(ctx)
 	last := s.stillness.Swap(nil)
 	still := err == nil && atRest && last != nil && last.calls == calls && last.activity == activity
-	if still && last.wasStill && last.checkpoint == c.req.UnlessSameAs {
+	if still && last.wasStill && last.checkpoint == c.req.UnlessSameAs && time.Since(last.taken) < maxSkipped {
 		s.stillness.Store(last)
 		return nil, nil
 	}
 	defer c.archive.Drop(c.ref.Id) // it is restored only once this copy is gone
 	return c.store(ctx, nil, func() {
 		if atRest {
-			go s.noteStillness(stillness{checkpoint: c.ref.Id, calls: calls, wasStill: still})
+			go s.noteStillness(stillness{checkpoint: c.ref.Id, taken: time.Now(), calls: calls, wasStill: still})
 		}
 	})
 }

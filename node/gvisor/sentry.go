@@ -69,6 +69,15 @@ func (s *sentry) Shrink(ctx context.Context) error {
 	return call(ctx, s.spec, "Usage.Reduce", struct{}{}, nil)
 }
 
+// Activity implements machine.Watcher.
+func (s *sentry) Activity(ctx context.Context) (nanoseconds uint64, err error) {
+	if !s.runtime.hasLayers() {
+		return 0, errors.ErrUnsupported
+	}
+	err = call(ctx, s.spec, "containerManager.Activity", struct{}{}, &nanoseconds)
+	return nanoseconds, err
+}
+
 func (s *sentry) frozenPath() string { return filepath.Join(s.spec.Dir, frozenFile) }
 
 // Freeze and Thaw connect first, so that frozenFile is out of step only between two system calls.

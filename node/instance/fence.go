@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -49,19 +50,20 @@ func (in *Instance) standStill(ctx context.Context, wait func() error) error {
 
 // Activity returns a count of nanoseconds that changes whenever users' code runs.
 func (in *Instance) Activity(ctx context.Context) (uint64, error) {
-	if in.runtime.Info().OwnClock { // its kernel's timers run on the same threads
-		ctx, cancel := context.WithTimeout(ctx, guestTimeout)
-		defer cancel()
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	watcher, ok := in.machine.(machine.Watcher)
+	if !ok {
 		reply, err := in.control().Activity(ctx, &guestpb.ActivityRequest{})
 		return reply.GetMicroseconds() * 1000, err
 	}
-	kernel, ok := in.machine.(interface{ PID() int })
-	if !ok {
-		return 0, errors.New("the runtime does not name its kernel's process")
+	nanoseconds, err := watcher.Activity(ctx)
+	if !errors.Is(err, errors.ErrUnsupported) {
+		return nanoseconds, err
 	}
-	var nanoseconds uint64
+	// An earlier build of gVisor cannot say. Its guest runs in all host processes but its own.
 	for _, pid := range in.PIDs() {
-		if pid != kernel.PID() {
+		if pid != watcher.PID() {
 			nanoseconds += uint64(cpuTime(pid))
 		}
 	}

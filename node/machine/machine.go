@@ -104,6 +104,15 @@ type Shrinker interface {
 	Shrink(ctx context.Context) error
 }
 
+// A Watcher is a Machine that can tell from outside whether its guest's processes have run.
+type Watcher interface {
+	// Activity returns a number that changes whenever one does, and grows with their CPU time
+	// in nanoseconds. The guest daemon does not count. It may return errors.ErrUnsupported.
+	Activity(ctx context.Context) (uint64, error)
+	// PID is the host process of its kernel.
+	PID() int
+}
+
 // A Preparer is a Machine that can do the slow part of a snapshot while its guest works.
 type Preparer interface {
 	// PrepareSnapshot leaves the next Snapshot less to do. The two must not overlap, and the

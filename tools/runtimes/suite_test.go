@@ -264,6 +264,10 @@ func testStandingStill(s suite) {
 			s.Fatal("an idle sandbox seems to run")
 		}
 	}
+	// A moment's work counts too.
+	g.sh("mkfifo quiet; setsid bash -c 'while :; do read -rt 0.3 <>quiet; done' >/dev/null 2>&1 &")
+	time.Sleep(time.Second)
+	s.equal(hasRun(), true)
 	g.sh(tick)
 	s.equal(hasRun(), true)
 
