@@ -20,15 +20,12 @@ import (
 	"sync"
 	"time"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
 )
 
 const (
-	layerSuffix   = ".layer"
-	arrivedSuffix = ".arrived"
-	wantedSuffix  = ".wanted"
-
 	unpinTimeout = 10 * time.Second
 )
 
@@ -204,7 +201,7 @@ func (f *Fetcher) FillsIn(dir string) (fills []*Fill, _ error) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name(), arrivedSuffix) {
+		if !strings.HasSuffix(entry.Name(), machine.ArrivedSuffix) {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name())
@@ -241,10 +238,10 @@ func (f *Fetcher) find(arrivedPath string) *Fill {
 // Changing returns those of a folder's files that are yet to be written to or removed.
 func Changing(names []string) (changing []string) {
 	for _, name := range names {
-		if stem, ok := strings.CutSuffix(name, arrivedSuffix); ok {
-			changing = append(changing, stem+layerSuffix, name)
+		if stem, ok := strings.CutSuffix(name, machine.ArrivedSuffix); ok {
+			changing = append(changing, stem+machine.LayerSuffix, name)
 		}
-		if strings.HasSuffix(name, wantedSuffix) {
+		if strings.HasSuffix(name, machine.WantedSuffix) {
 			changing = append(changing, name)
 		}
 	}

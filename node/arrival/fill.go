@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/storepb"
 	"skerry.dev/skerry/region/stored"
@@ -52,7 +53,7 @@ func (f *Fill) Wait(ctx context.Context) error {
 }
 
 func pathOf(dir string, id store.LayerID, suffix string) string {
-	return filepath.Join(dir, strings.TrimSuffix(id.Name, layerSuffix)+suffix)
+	return filepath.Join(dir, strings.TrimSuffix(id.Name, machine.LayerSuffix)+suffix)
 }
 
 func blocksOf(layer *store.Layer) int { return int((layer.Size() + blockBytes - 1) / blockBytes) }
@@ -67,9 +68,9 @@ func createFiles(dir string, layer *store.Layer) error {
 	}
 	id, zeros := layer.ID(), make([]byte, blocksOf(layer))
 	err = errors.Join(
-		allocate(pathOf(dir, id, layerSuffix), layer.Size()),
-		os.WriteFile(pathOf(dir, id, arrivedSuffix), zeros, 0o644),
-		os.WriteFile(pathOf(dir, id, wantedSuffix), zeros, 0o644),
+		allocate(pathOf(dir, id, machine.LayerSuffix), layer.Size()),
+		os.WriteFile(pathOf(dir, id, machine.ArrivedSuffix), zeros, 0o644),
+		os.WriteFile(pathOf(dir, id, machine.WantedSuffix), zeros, 0o644),
 	)
 	if err != nil {
 		return err
@@ -101,7 +102,7 @@ func openFill(s *store.Store, dir string) (*Fill, error) {
 		return nil, err
 	}
 	f := &Fill{id: layer.ID(), layer: layer, dir: dir, done: make(chan struct{})}
-	for suffix, file := range map[string]**os.File{layerSuffix: &f.data, arrivedSuffix: &f.arrived, wantedSuffix: &f.wanted} {
+	for suffix, file := range map[string]**os.File{machine.LayerSuffix: &f.data, machine.ArrivedSuffix: &f.arrived, machine.WantedSuffix: &f.wanted} {
 		*file, err = os.OpenFile(pathOf(dir, f.id, suffix), os.O_RDWR, 0)
 		if err != nil {
 			f.close()
@@ -125,7 +126,7 @@ func (f *Fill) close() {
 // linkInto links the layer last, so that it is never there without the other two.
 func (f *Fill) linkInto(dir string) error {
 	f.snapshots = append(f.snapshots, dir)
-	for _, suffix := range []string{wantedSuffix, arrivedSuffix, layerSuffix} {
+	for _, suffix := range []string{machine.WantedSuffix, machine.ArrivedSuffix, machine.LayerSuffix} {
 		if err := os.Link(pathOf(f.dir, f.id, suffix), pathOf(dir, f.id, suffix)); err != nil {
 			return err
 		}
@@ -142,7 +143,7 @@ func (f *Fill) isLinked() bool {
 func (f *Fill) removeSideFiles() {
 	for _, dir := range f.snapshots {
 		// The snapshot may be gone. Otherwise, one that stays says that all has arrived.
-		_ = os.Remove(pathOf(dir, f.id, arrivedSuffix))
-		_ = os.Remove(pathOf(dir, f.id, wantedSuffix))
+		_ = os.Remove(pathOf(dir, f.id, machine.ArrivedSuffix))
+		_ = os.Remove(pathOf(dir, f.id, machine.WantedSuffix))
 	}
 }

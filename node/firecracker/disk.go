@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
 )
 
@@ -25,7 +26,7 @@ const (
 
 // restoreDisk gives the VM a copy of a snapshot's disk.
 func (v *vm) restoreDisk(snapshot string) error {
-	if err := (chain{snapshot, diskFile}).linkTo(v.path(layersDir)); err != nil {
+	if err := (chain{snapshot, diskFile}).linkTo(v.path(machine.LayersDir)); err != nil {
 		return err
 	}
 	layers, err := v.chain(diskFile).paths()

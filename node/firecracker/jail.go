@@ -49,7 +49,7 @@ func (r *Runtime) launch(ctx context.Context, spec machine.Spec, shared map[stri
 	// No two namespaces on a host have the same number, even those of different nodes.
 	uid := firstUID + int(spec.Network.Number()&uidMask)
 	err := errors.Join(os.MkdirAll(root, 0o700), os.Symlink(filepath.Join(name, "vm", "root"), filepath.Join(spec.Dir, jailLink)),
-		os.Mkdir(filepath.Join(spec.Dir, layersDir), 0o700), spec.Network.AddTap(tapName, uid))
+		os.Mkdir(filepath.Join(spec.Dir, machine.LayersDir), 0o700), spec.Network.AddTap(tapName, uid))
 	if err != nil {
 		return nil, err
 	}

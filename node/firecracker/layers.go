@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
 )
 
@@ -23,7 +24,6 @@ import (
 // Earlier releases named a layer by its number alone, such as memory.3.
 
 const (
-	layerSuffix = ".layer"
 	// maxLayers bounds a chain, and so the work of a restore.
 	maxLayers = 16
 	// compactedLayers is the most that a compaction leaves.
@@ -40,7 +40,7 @@ type layer struct {
 	number int64
 }
 
-func (l layer) hasUniqueName() bool { return strings.HasSuffix(l.path, layerSuffix) }
+func (l layer) hasUniqueName() bool { return strings.HasSuffix(l.path, machine.LayerSuffix) }
 
 // list returns the layers, the lowest first.
 func (c chain) list() ([]layer, error) {
@@ -78,7 +78,7 @@ func pathsOf(layers []layer) []string {
 func (c chain) newPath(number int64) string {
 	var id [16]byte
 	rand.Read(id[:])
-	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%x%s", c.kind, number, id, layerSuffix))
+	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%x%s", c.kind, number, id, machine.LayerSuffix))
 }
 
 // push moves a file to the top of the chain.

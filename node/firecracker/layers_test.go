@@ -10,6 +10,7 @@ import (
 	"slices"
 	"testing"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/node/sparse"
 )
 
@@ -163,7 +164,7 @@ func TestAdoptingTheLayersOfAnEarlierRelease(t *testing.T) {
 		check(t, adoptLayers(dir))
 		var got []string
 		for _, kind := range []string{memoryFile, diskFile} {
-			for _, path := range pathsIn(t, chain{filepath.Join(dir, layersDir), kind}) {
+			for _, path := range pathsIn(t, chain{filepath.Join(dir, machine.LayersDir), kind}) {
 				text, err := os.ReadFile(path)
 				check(t, err)
 				got = append(got, string(text)+filepath.Ext(path))

@@ -9,7 +9,7 @@ import (
 	"skerry.dev/skerry/node/machine"
 )
 
-// oldLayersDir is what earlier releases had in place of layersDir.
+// oldLayersDir is what earlier releases had in place of machine.LayersDir.
 const oldLayersDir = "base"
 
 type shell struct {
@@ -20,7 +20,7 @@ type shell struct {
 func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
 	v := s.vm
 	err := errors.Join(
-		chain{dir, memoryFile}.linkTo(v.path(layersDir)),
+		chain{dir, memoryFile}.linkTo(v.path(machine.LayersDir)),
 		s.runtime.memory.attach(v, dir),
 		os.Link(filepath.Join(dir, stateFile), v.jail.path(stateFile)),
 		v.restoreDisk(dir),
@@ -33,7 +33,7 @@ func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error)
 
 // adoptLayers takes over the layers in the directory of a machine that an earlier release started.
 func adoptLayers(machineDir string) error {
-	dir := filepath.Join(machineDir, layersDir)
+	dir := filepath.Join(machineDir, machine.LayersDir)
 	old := filepath.Join(machineDir, oldLayersDir)
 	if exists(old) {
 		if err := os.RemoveAll(dir); err != nil {

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// layersDir, in a machine's directory, has the layers that its next snapshot adds to.
-	layersDir = "layers"
 	// unsureFile exists while Firecracker's record of changed pages may not be
 	// relative to those layers.
 	unsureFile = "unsure"

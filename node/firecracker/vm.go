@@ -36,7 +36,7 @@ func newVM(spec machine.Spec, process *machine.Process, console *console) *vm {
 
 func (v *vm) path(name string) string { return filepath.Join(v.spec.Dir, name) }
 
-func (v *vm) chain(kind string) chain { return chain{v.path(layersDir), kind} }
+func (v *vm) chain(kind string) chain { return chain{v.path(machine.LayersDir), kind} }
 
 func (v *vm) has(name string) bool { return exists(v.path(name)) }
 

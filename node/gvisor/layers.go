@@ -23,26 +23,17 @@ import (
 // snapshot adds one with the pages that have changed. A machine keeps hard links to those
 // that it uses, so any snapshot can be removed without harm to it or to the others.
 
-const (
-	// layersDir is in a machine's directory.
-	layersDir = "layers"
-
-	layerSuffix = ".layer"
-	// While a layer is being fetched, these two say which blocks have arrived, and which
-	// a sentry waits for.
-	arrivedSuffix = ".arrived"
-	wantedSuffix  = ".wanted"
-
-	arrivalPoll = 20 * time.Millisecond
-)
+const arrivalPoll = 20 * time.Millisecond
 
 // checkpointFiles are in the order in which the sentry takes them. The last stays empty.
 var checkpointFiles = []string{"checkpoint.img", "pages_meta.img", "pages.img"}
 
-// layerFolder is the path of a machine's layersDir.
+// layerFolder is the path of a machine's LayersDir.
 type layerFolder string
 
-func layersOf(spec machine.Spec) layerFolder { return layerFolder(filepath.Join(spec.Dir, layersDir)) }
+func layersOf(spec machine.Spec) layerFolder {
+	return layerFolder(filepath.Join(spec.Dir, machine.LayersDir))
+}
 
 func (f layerFolder) path(name string) string { return filepath.Join(string(f), name) }
 
@@ -56,7 +47,7 @@ func (f layerFolder) take(ctx context.Context, snapshot string) error {
 		return err
 	}
 	for _, entry := range entries {
-		name, isLayer := strings.CutSuffix(entry.Name(), layerSuffix)
+		name, isLayer := strings.CutSuffix(entry.Name(), machine.LayerSuffix)
 		if !isLayer {
 			continue
 		}
@@ -70,16 +61,16 @@ func (f layerFolder) take(ctx context.Context, snapshot string) error {
 func (f layerFolder) takeLayer(ctx context.Context, snapshot, name string) error {
 	source := filepath.Join(snapshot, name)
 	// The layer comes last, so that it is never here without them while it is incomplete.
-	for _, suffix := range []string{arrivedSuffix, wantedSuffix} {
+	for _, suffix := range []string{machine.ArrivedSuffix, machine.WantedSuffix} {
 		err := os.Link(source+suffix, f.path(name+suffix))
 		if errors.Is(err, syscall.EXDEV) {
-			err = awaitArrival(ctx, source+arrivedSuffix, nil) // it is about to be copied
+			err = awaitArrival(ctx, source+machine.ArrivedSuffix, nil) // it is about to be copied
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	return linkOrCopy(source+layerSuffix, f.path(name+layerSuffix))
+	return linkOrCopy(source+machine.LayerSuffix, f.path(name+machine.LayerSuffix))
 }
 
 // linkOrCopy allows for a cache that is a filesystem of its own.
@@ -98,7 +89,7 @@ func (f layerFolder) awaitAll(ctx context.Context, ended <-chan struct{}) error 
 		return nil // it was booted, and has none yet
 	}
 	for _, entry := range entries {
-		if err == nil && strings.HasSuffix(entry.Name(), arrivedSuffix) {
+		if err == nil && strings.HasSuffix(entry.Name(), machine.ArrivedSuffix) {
 			err = awaitArrival(ctx, f.path(entry.Name()), ended)
 		}
 	}
@@ -128,7 +119,7 @@ func awaitArrival(ctx context.Context, path string, ended <-chan struct{}) error
 func (f layerFolder) keepOnly(names []string) (kept []string, _ error) {
 	entries, err := os.ReadDir(string(f))
 	for _, entry := range entries {
-		name, isLayer := strings.CutSuffix(entry.Name(), layerSuffix)
+		name, isLayer := strings.CutSuffix(entry.Name(), machine.LayerSuffix)
 		if isLayer && slices.Contains(names, name) {
 			kept = append(kept, entry.Name())
 		} else {
@@ -152,7 +143,7 @@ func (f layerFolder) checkpoint(ctx context.Context, spec machine.Spec, dir stri
 		paths = append(paths, filepath.Join(dir, file))
 	}
 	// The sentry may go on using the layer even if we never hear back, so it is the machine's.
-	paths = append(paths, f.path(name+layerSuffix))
+	paths = append(paths, f.path(name+machine.LayerSuffix))
 
 	var files []*os.File
 	for _, path := range paths {

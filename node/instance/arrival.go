@@ -3,6 +3,7 @@ package instance
 import (
 	"path/filepath"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -13,4 +14,4 @@ func (h *Host) LoadsOnDemand(s *nodepb.Snapshot) bool {
 }
 
 // LayersDir is where a runtime that loads on demand links the layers that the instance uses.
-func (in *Instance) LayersDir() string { return filepath.Join(in.dir(), "layers") }
+func (in *Instance) LayersDir() string { return filepath.Join(in.dir(), machine.LayersDir) }

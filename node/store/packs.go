@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/storepb"
 )
@@ -28,7 +29,6 @@ const packedManifest = 2
 
 const (
 	packsPrefix = "packs/"
-	layerSuffix = ".layer"
 
 	// A segment's index has to fit in a chunk.
 	maxSegmentChunks = 2048
@@ -45,7 +45,7 @@ const (
 
 // IsLayer reports whether a snapshot's file is a layer: one that never changes, whose name
 // no other has, and in which a hole differs from zeros.
-func IsLayer(name string) bool { return strings.HasSuffix(name, layerSuffix) }
+func IsLayer(name string) bool { return strings.HasSuffix(name, machine.LayerSuffix) }
 
 // HasLayers reports whether any of the files is a layer.
 func (f Files) HasLayers() bool {

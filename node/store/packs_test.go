@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"skerry.dev/skerry/node/machine"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 )
@@ -43,7 +44,7 @@ func (b bench) newChain(layers ...[]byte) *chain {
 }
 
 func (c *chain) add(data []byte) (path string) {
-	path = filepath.Join(c.dir, ids.Random()+layerSuffix)
+	path = filepath.Join(c.dir, ids.Random()+machine.LayerSuffix)
 	c.check(os.WriteFile(path, data, 0o600))
 	c.layers = append(c.layers, path)
 	return path
