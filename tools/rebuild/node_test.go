@@ -99,6 +99,7 @@ func (n *node) stores(id string) (ok bool) {
 func (n *node) report() *nodepb.Report {
 	n.sequence++
 	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
+	report.HasLabels = true // or garbage would wait. It keeps none, so nothing is adopted
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
 	}
