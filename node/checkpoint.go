@@ -27,52 +27,68 @@ type stillness struct {
 	checkpoint string
 	taken      time.Time
 	calls      uint64
-	activity   uint64
 	// wasStill says that it had not run since the checkpoint before.
 	wasStill bool
+
+	measured chan struct{} // closed once activity or err is set
+	activity uint64
+	err      error
 }
 
 // checkpoint returns neither a snapshot nor an error if there is nothing new to save.
 func (c *capture) checkpoint(ctx context.Context) (*nodepb.Saved, error) {
 	s := c.sandbox
+	last := s.stillness.Swap(nil)
+	isLatest := last != nil && last.checkpoint == c.req.UnlessSameAs
+	if isLatest {
+		// On a busy node one checkpoint follows another at once. Without this wait none would
+		// ever be skipped, and the node would stay busy.
+		select {
+		case <-last.measured:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	// Counted before the snapshot, so that no call can fall in between.
 	calls, atRest := s.calls.Passed()
 	activity, err := s.instance.Activity(ctx)
-	last := s.stillness.Swap(nil)
-	still := err == nil && atRest && last != nil && last.calls == calls && last.activity == activity
-	if still && last.wasStill && last.checkpoint == c.req.UnlessSameAs && time.Since(last.taken) < maxSkipped {
+	still := isLatest && last.err == nil && err == nil && atRest && last.calls == calls && last.activity == activity
+	if still && last.wasStill && time.Since(last.taken) < maxSkipped {
 		s.stillness.Store(last)
 		return nil, nil
 	}
 	defer c.archive.Drop(c.ref.Id) // it is restored only once this copy is gone
 	return c.store(ctx, nil, func() {
-		if atRest {
-			go s.noteStillness(stillness{checkpoint: c.ref.Id, taken: time.Now(), calls: calls, wasStill: still})
+		if !atRest {
+			return
 		}
+		next := &stillness{checkpoint: c.ref.Id, taken: time.Now(), calls: calls, wasStill: still, measured: make(chan struct{})}
+		s.stillness.Store(next)
+		go func() {
+			defer close(next.measured)
+			next.activity, next.err = s.settledActivity()
+		}()
 	})
 }
 
-// noteStillness fills in what the sandbox has done by a moment after its checkpoint.
-func (s *sandbox) noteStillness(first stillness) {
-	var err error
+// settledActivity returns what the sandbox has done by a moment after its checkpoint.
+func (s *sandbox) settledActivity() (uint64, error) {
 	time.Sleep(stirring)
-	first.activity, err = s.instance.Activity(s.ctx)
+	first, err := s.instance.Activity(s.ctx)
 	if err != nil {
-		return
+		return 0, err
 	}
-	s.stillness.Store(&first)
-
-	settled := first
+	previous := first
 	for range maxStirrings {
 		time.Sleep(stirring)
 		activity, err := s.instance.Activity(s.ctx)
-		if err != nil || activity-first.activity > uint64(maxStirringCPU) {
-			return
+		if err != nil || activity == previous {
+			return activity, err
 		}
-		if activity == settled.activity {
-			s.stillness.CompareAndSwap(&first, &settled) // unless the next checkpoint has begun
-			return
+		if activity-first > uint64(maxStirringCPU) {
+			break
 		}
-		settled.activity = activity
+		previous = activity
 	}
+	return first, nil // it is at work
 }
