@@ -31,7 +31,7 @@ func Diff(out, whole *os.File, layers []string) error {
 	}
 	defer below.Close()
 	c := newComparer(whole, below)
-	return extents(whole, func(start, end int64) error {
+	return Extents(whole, func(start, end int64) error {
 		return c.runs(start, end, func(start, end int64, equal bool) error {
 			if equal {
 				return nil
@@ -50,7 +50,7 @@ func Thin(layer *os.File, layers []string) error {
 	}
 	defer below.Close()
 	c := newComparer(layer, below)
-	return extents(layer, func(start, end int64) error {
+	return Extents(layer, func(start, end int64) error {
 		if end-start < minPunch {
 			return nil
 		}

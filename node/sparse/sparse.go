@@ -16,8 +16,8 @@ import (
 // blockSize is the grain of a layer. The filesystem's must be no larger.
 const blockSize = 4096
 
-// extents calls visit for each run of f that is not a hole.
-func extents(f *os.File, visit func(start, end int64) error) error {
+// Extents calls visit for each run of f that is not a hole.
+func Extents(f *os.File, visit func(start, end int64) error) error {
 	for end := int64(0); ; {
 		start, err := f.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {

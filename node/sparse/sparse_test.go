@@ -50,7 +50,7 @@ func TestLayersHoldWhatChangedAndNoMore(t *testing.T) {
 			layer := create(fmt.Sprint("layer", round))
 			check(t, Diff(layer, live, append(layers, layer.Name())))
 			layers, saved = append(layers, layer.Name()), now
-			check(t, extents(layer, func(start, end int64) error { held += end - start; return nil }))
+			check(t, Extents(layer, func(start, end int64) error { held += end - start; return nil }))
 			check(t, MergeToFile(filepath.Join(dir, "merged"), layers))
 			if merged, _ := os.ReadFile(filepath.Join(dir, "merged")); !bytes.Equal(merged, now) || held != changed {
 				t.Fatalf("seed %d, round %d: %d bytes changed, the layer holds %d, merged equal: %v", seed, round, changed, held, bytes.Equal(merged, now))
@@ -95,7 +95,7 @@ func randomLayers(t *testing.T, seed uint64, count int) (paths []string, want []
 
 func dataBlocks(t *testing.T, f *os.File) string {
 	var runs [][2]int64
-	check(t, extents(f, func(start, end int64) error {
+	check(t, Extents(f, func(start, end int64) error {
 		runs = append(runs, [2]int64{start / blockSize, end / blockSize})
 		return nil
 	}))

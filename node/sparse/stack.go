@@ -42,7 +42,7 @@ func (s *Stack) push(path string) error {
 		return err
 	}
 	var upper []extent
-	err = extents(layer, func(start, end int64) error {
+	err = Extents(layer, func(start, end int64) error {
 		upper = append(upper, extent{start, end, len(s.layers) - 1})
 		return nil
 	})

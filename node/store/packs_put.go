@@ -2,13 +2,10 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/sparse"
 	"skerry.dev/skerry/proto/nodepb"
@@ -119,24 +116,14 @@ func visitData(path string, visit func(offset, length int64)) error {
 		return err
 	}
 	defer f.Close()
-	for end := int64(0); ; {
-		start, err := f.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		end, err = f.Seek(start, unix.SEEK_HOLE)
-		if err != nil {
-			return err
-		}
+	return sparse.Extents(f, func(start, end int64) error {
 		for start < end {
 			length := min(end-start, maxChunkBytes-start%maxChunkBytes)
 			visit(start, length)
 			start += length
 		}
-	}
+		return nil
+	})
 }
 
 func (d *diskSource) begin([]int) error { return nil }
