@@ -29,7 +29,7 @@ install: parts
 	@echo "Installed. To run sandboxes on this host, next run: skerry setup"
 
 demo: build sdks
-	$(VENV)/python tools/demo/demo.py bin/skerry
+	$(VENV)/python tools/test/demo/demo.py bin/skerry
 
 test: lint unit e2e
 	@echo "NOT run: the longest tests (make test-long), and the Firecracker suite (make test-firecracker)."
@@ -40,9 +40,9 @@ test-long: dist
 
 # Needs FIRECRACKER_BIN and JAILER_BIN.
 test-firecracker:
-	@go run ./tools/kvmlab -check
+	@go run ./tools/test/kvmlab -check
 	@$(MAKE) --no-print-directory build sdks registry qemu
-	go run ./tools/kvmlab
+	go run ./tools/test/kvmlab
 
 lint: sdks console-tools
 	@$(CACHED) tools/toolchain/lint $(TOOLS)/lint
@@ -63,20 +63,20 @@ unit: build seed sdks languages qemu seaweedfs promtool
 
 SHORT := -short
 e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
-	go test -tags e2e $(SHORT) -count=1 -parallel 3 -timeout 30m ./tools/e2e/...
+	go test -tags e2e $(SHORT) -count=1 -parallel 3 -timeout 30m ./tools/test/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
 soak: build
-	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
+	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/test/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
 # PARTS, CHART, FLAGS and the variables of run.sh may be set; see docs/performance.md.
 bench: PARTS = latency,sdk,refill,burst,files
 bench: build sdks
-	tools/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS) $(FLAGS)
+	tools/ops/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS) $(FLAGS)
 
 bench-region: skerry
 	@deploy/host-packages.sh --strace
-	go run ./tools/regionbench $(if $(PARTS),-only $(PARTS))
+	go run ./tools/test/regionbench $(if $(PARTS),-only $(PARTS))
 
 # Run after changing a .proto file; the output is committed.
 generate: host

@@ -16,8 +16,8 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/directory"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/membership/directory"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const spreadTimeout = 4 * time.Second
@@ -32,7 +32,7 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 	case errors.Is(err, directory.ErrUnreachable):
 		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
 	case connect.CodeOf(err) == connect.CodeFailedPrecondition:
-		return api.Errorf(http.StatusConflict, "%s", regions.ReasonOf(err))
+		return api.Errorf(http.StatusConflict, "%s", regionclient.ReasonOf(err))
 	}
 	return err
 }
@@ -41,10 +41,10 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 // sandboxes. One that does not answer acts on it when it is back.
 func (g *gateway) spread(c echo.Context, tenant string) {
 	req := &schedulerpb.CatchUpRequest{Tenant: tenant, DirectoryVersion: g.directory.Current().Version}
-	_, _ = askAbout(g, c, tenant, func(ctx context.Context, region *regions.Region) (*schedulerpb.CatchUpResponse, error) {
+	_, _ = askAbout(g, c, tenant, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.CatchUpResponse, error) {
 		ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
 		defer cancel()
-		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.CatchUp)
+		return regionclient.Call(ctx, region, regionclient.Hasty, req, schedulerpb.SchedulerClient.CatchUp)
 	})
 }
 
@@ -116,7 +116,7 @@ func (g *gateway) status(c echo.Context) error {
 }
 
 // describeSchedulers goes by the latest probes, so a silent scheduler holds up no status.
-func (g *gateway) describeSchedulers(region *regions.Region) (all []api.SchedulerStatus) {
+func (g *gateway) describeSchedulers(region *regionclient.Region) (all []api.SchedulerStatus) {
 	voters, leader := g.directory.Current().Voters, region.Leader()
 	for _, probe := range region.Probes() {
 		state := func(leads bool) string {
@@ -136,12 +136,12 @@ func (g *gateway) describeSchedulers(region *regions.Region) (all []api.Schedule
 	return all
 }
 
-func regionStatus(ctx context.Context, region *regions.Region, from geo.Point) api.RegionStatus {
-	reply, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
+func regionStatus(ctx context.Context, region *regionclient.Region, from geo.Point) api.RegionStatus {
+	reply, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
 	status := api.RegionStatus{Region: describeRegion(region, from), Position: region.Position().String(), Nodes: []api.NodeStatus{}}
 	switch {
 	case err != nil:
-		status.Problem = regions.ReasonOf(err)
+		status.Problem = regionclient.ReasonOf(err)
 	case !reply.Leading:
 		status.Problem = "it has no leader"
 	case reply.Orders.GetHeld():

@@ -19,7 +19,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // reservedNames would be taken for a part of a route.
@@ -131,8 +131,8 @@ func (g *gateway) placeBuild(c echo.Context, old *directorypb.OwnTemplate, b *di
 	return api.Errorf(http.StatusServiceUnavailable, "no region can take the build now; try again. %s", strings.Join(failures.reasons, "; "))
 }
 
-func (g *gateway) findBuilder(ctx context.Context, region *regions.Region, tenant string) (best *nodepb.Report, _ error) {
-	status, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
+func (g *gateway) findBuilder(ctx context.Context, region *regionclient.Region, tenant string) (best *nodepb.Report, _ error) {
+	status, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
 	if err != nil {
 		return nil, err
 	} else if status.Orders.GetDraining() {

@@ -12,7 +12,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // A reserved region's hosts may be a customer's own. It is asked about a sandbox, and is
@@ -24,7 +24,7 @@ var errNoFederation = errors.New("no region has a lease from the federation")
 
 // claimOf returns a function that says whether a region may have a sandbox. That asks
 // the federation at most once, and only for a reserved region.
-func (g *gateway) claimOf(ctx context.Context, id string) func(*regions.Region) (bool, error) {
+func (g *gateway) claimOf(ctx context.Context, id string) func(*regionclient.Region) (bool, error) {
 	born, _ := ids.BirthRegion(id)
 	title := sync.OnceValues(func() (*directorypb.Title, error) {
 		if !slices.ContainsFunc(g.regions.All(), g.hasLease) {
@@ -35,7 +35,7 @@ func (g *gateway) claimOf(ctx context.Context, id string) func(*regions.Region) 
 		titles, err := g.directory.Titles(ctx, []string{id})
 		return titles[id], err
 	})
-	return func(region *regions.Region) (bool, error) {
+	return func(region *regionclient.Region) (bool, error) {
 		if name := region.Name(); name != born && g.isReserved(region) {
 			title, err := title()
 			// Without a federation there is only the region's word. After a forced failover, that has to do.
@@ -46,13 +46,13 @@ func (g *gateway) claimOf(ctx context.Context, id string) func(*regions.Region) 
 }
 
 // hasLease reports whether a shared region shows that the federation is at work.
-func (g *gateway) hasLease(region *regions.Region) bool {
+func (g *gateway) hasLease(region *regionclient.Region) bool {
 	status, _ := region.Status()
 	return !g.isReserved(region) && !region.Absent() && status.GetLeased() && len(status.GetOrders().GetForced()) == 0
 }
 
 // whereIs returns nil if a region that may have the sandbox does not answer. name is what a user may be told of it.
-func (g *gateway) whereIs(ctx context.Context, id string, region *regions.Region, mayHave func(*regions.Region) (bool, error)) (_ *schedulerpb.Whereabouts, name string) {
+func (g *gateway) whereIs(ctx context.Context, id string, region *regionclient.Region, mayHave func(*regionclient.Region) (bool, error)) (_ *schedulerpb.Whereabouts, name string) {
 	ok, doubt := mayHave(region)
 	if name = region.Name(); doubt != nil {
 		name = g.publicName(region)
@@ -66,13 +66,13 @@ func (g *gateway) whereIs(ctx context.Context, id string, region *regions.Region
 	// Not cancelled with the call, which would cost the connection.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spreadTimeout)
 	defer cancel()
-	where, _ := regions.Call(ctx, region, regions.Hasty, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Locate)
+	where, _ := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Locate)
 	return where, name
 }
 
 // checkClaims refuses an answer that would get its user the tokens of another's sandbox
 // or volume. asked is the ID that the call was about.
-func (g *gateway) checkClaims(ctx context.Context, region *regions.Region, asked string, reply any) error {
+func (g *gateway) checkClaims(ctx context.Context, region *regionclient.Region, asked string, reply any) error {
 	if !g.isReserved(region) {
 		return nil
 	}

@@ -12,14 +12,14 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // censusTimeout keeps a silent region from holding up the news of the others.
 const censusTimeout = 2 * time.Second
 
 // regionsInView returns those that a tenant may use, or for "" all.
-func (g *gateway) regionsInView(tenant string) []*regions.Region {
+func (g *gateway) regionsInView(tenant string) []*regionclient.Region {
 	allowed, _ := g.allowedRegions(tenant, nil) // it fails if there are none
 	return allowed
 }
@@ -41,7 +41,7 @@ func (g *gateway) takeCensus(ctx context.Context, tenant string) []api.RegionOve
 	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
 	inView := g.regionsInView(tenant)
-	overviews, _ := askEach(ctx, inView, func(ctx context.Context, region *regions.Region) (api.RegionOverview, error) {
+	overviews, _ := askEach(ctx, inView, func(ctx context.Context, region *regionclient.Region) (api.RegionOverview, error) {
 		overview := censusOf(ctx, region, tenant)
 		maps.DeleteFunc(overview.Standbys, func(name string, _ uint32) bool { return !isAmong(inView, name) })
 		return overview, nil
@@ -49,13 +49,13 @@ func (g *gateway) takeCensus(ctx context.Context, tenant string) []api.RegionOve
 	return overviews
 }
 
-func isAmong(all []*regions.Region, name string) bool {
-	return slices.ContainsFunc(all, func(r *regions.Region) bool { return r.Name() == name })
+func isAmong(all []*regionclient.Region, name string) bool {
+	return slices.ContainsFunc(all, func(r *regionclient.Region) bool { return r.Name() == name })
 }
 
 // censusOf asks the leader once. regions.Call would wait for an election, and count a
 // failure against the region's health, which looking must not change.
-func censusOf(ctx context.Context, region *regions.Region, tenant string) api.RegionOverview {
+func censusOf(ctx context.Context, region *regionclient.Region, tenant string) api.RegionOverview {
 	position, leader := region.Position(), region.Leader()
 	o := api.RegionOverview{Name: region.Name(), Latitude: position.Lat, Longitude: position.Lon, Healthy: region.Healthy()}
 	client := region.Schedulers()[leader]

@@ -11,7 +11,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const (
@@ -48,11 +48,11 @@ func (g *gateway) searchSandboxes(c echo.Context) error {
 		if !isAmong(inView, name) {
 			return badRequest("there is no region %.80q for this key", name)
 		}
-		asked = slices.DeleteFunc(asked, func(r *regions.Region) bool { return r.Name() != name })
+		asked = slices.DeleteFunc(asked, func(r *regionclient.Region) bool { return r.Name() != name })
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), spreadTimeout)
 	defer cancel()
-	pages, _ := askEach(ctx, asked, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListResponse, error) {
+	pages, _ := askEach(ctx, asked, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ListResponse, error) {
 		if leader := region.Schedulers()[region.Leader()]; leader != nil {
 			return leader.Search(ctx, req)
 		}

@@ -21,7 +21,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const (
@@ -74,7 +74,7 @@ func (g *gateway) create(c echo.Context) (err error) {
 }
 
 // readCreate returns a checked request, and the regions to try, in order.
-func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*regions.Region, error) {
+func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*regionclient.Region, error) {
 	var body api.NewSandbox
 	if err := readJSON(c, &body); err != nil {
 		return nil, nil, err
@@ -135,16 +135,16 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	} else if !slices.Contains(allowed, home) {
 		return nil, nil, badRequest("snapshot %s is in region %s, which %s, the tenant's list or a reservation leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
 	}
-	return req, []*regions.Region{home}, nil
+	return req, []*regionclient.Region{home}, nil
 }
 
 // A source is what a new sandbox is a copy of.
 type source struct {
 	shape   *directorypb.Shape
-	buildID string             // of a tenant's own template
-	home    *regions.Region    // of a snapshot
-	limited bool               // it passes on its regions
-	network *networkpb.Network // of a snapshot
+	buildID string               // of a tenant's own template
+	home    *regionclient.Region // of a snapshot
+	limited bool                 // it passes on its regions
+	network *networkpb.Network   // of a snapshot
 }
 
 // resolveTemplate gives the body a template's plain name, or a snapshot's ID and its
@@ -194,8 +194,8 @@ func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Id
 
 // createInFirst tries the healthy regions in order, and then the others: one
 // that has just come back is better than a refusal.
-func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked []*regions.Region, failures *refusals) (*regions.Region, *schedulerpb.CreateResponse, error) {
-	var healthy, unhealthy []*regions.Region
+func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequest, ranked []*regionclient.Region, failures *refusals) (*regionclient.Region, *schedulerpb.CreateResponse, error) {
+	var healthy, unhealthy []*regionclient.Region
 	for _, region := range ranked {
 		if region.Healthy() {
 			healthy = append(healthy, region)
@@ -206,20 +206,20 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 	for i, region := range append(healthy, unhealthy...) {
 		// Each region gets an ID of its own, so what a silent one makes later is nobody's.
 		req.Id, req.LastResort = g.cfg.Credentials.NewID(region.Name()), i == len(ranked)-1 || i == len(healthy)-1
-		patience := regions.Hasty
+		patience := regionclient.Hasty
 		if req.LastResort {
-			patience = regions.Patient
+			patience = regionclient.Patient
 		}
-		reply, err := regions.Call(ctx, region, patience, req, schedulerpb.SchedulerClient.Create)
+		reply, err := regionclient.Call(ctx, region, patience, req, schedulerpb.SchedulerClient.Create)
 		switch code := connect.CodeOf(err); {
 		case err == nil:
 			return region, reply, g.checkClaims(ctx, region, req.Id, reply)
-		case req.CheckpointIntervalMs != 0 && errors.As(err, new(regions.DownError)):
+		case req.CheckpointIntervalMs != 0 && errors.As(err, new(regionclient.DownError)):
 			go g.disown(req.Tenant, req.Id)
 		case code == connect.CodeFailedPrecondition:
-			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", regions.ReasonOf(err))
+			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", regionclient.ReasonOf(err))
 		case code == connect.CodeAlreadyExists:
-			return nil, nil, api.Errorf(http.StatusConflict, "%s", regions.ReasonOf(err))
+			return nil, nil, api.Errorf(http.StatusConflict, "%s", regionclient.ReasonOf(err))
 		case errors.Is(ctx.Err(), context.Canceled):
 			return nil, nil, ctx.Err()
 		}
@@ -231,23 +231,23 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 // findRepeat asks every candidate that may be up for the request's key. If one
 // has it, that is the only candidate left: the create there returns the first
 // sandbox. Those that do not answer are dropped, having cost their time once.
-func findRepeat(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*regions.Region, failures *refusals) []*regions.Region {
+func findRepeat(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*regionclient.Region, failures *refusals) []*regionclient.Region {
 	find := &schedulerpb.FindByKeyRequest{Tenant: req.Tenant, Key: req.Idempotency.Key}
-	found, errs := askEach(ctx, candidates, func(ctx context.Context, region *regions.Region) (*schedulerpb.Sandbox, error) {
+	found, errs := askEach(ctx, candidates, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.Sandbox, error) {
 		if region.Absent() {
 			return nil, nil
 		}
-		return regions.Call(ctx, region, regions.Hasty, find, schedulerpb.SchedulerClient.FindByKey)
+		return regionclient.Call(ctx, region, regionclient.Hasty, find, schedulerpb.SchedulerClient.FindByKey)
 	})
 
-	var holder, rest []*regions.Region
+	var holder, rest []*regionclient.Region
 	for i, region := range candidates {
 		switch {
 		case found[i].GetConfirmed() || found[i] != nil && slices.Contains(region.Confirming(), found[i].Id):
 			return candidates[i : i+1] // the one that a client was given
 		case found[i] != nil && holder == nil:
 			holder = candidates[i : i+1]
-		case errors.As(errs[i], new(regions.DownError)):
+		case errors.As(errs[i], new(regionclient.DownError)):
 			failures.add(region, errs[i])
 		default:
 			rest = append(rest, region)
@@ -265,8 +265,8 @@ type refusals struct {
 	busy    bool // some region will have room soon
 }
 
-func (f *refusals) add(region *regions.Region, err error) {
-	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), regions.ReasonOf(err)))
+func (f *refusals) add(region *regionclient.Region, err error) {
+	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), regionclient.ReasonOf(err)))
 	f.busy = f.busy || connect.CodeOf(err) == connect.CodeResourceExhausted
 }
 

@@ -12,27 +12,27 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // forceTimeout allows for the leases that have to run out first.
 const forceTimeout = 50 * time.Second
 
 // order makes an operator's call at one region.
-func order[Req, Reply any](ctx context.Context, region *regions.Region, req *Req, call method[Req, Reply]) (*Reply, error) {
+func order[Req, Reply any](ctx context.Context, region *regionclient.Region, req *Req, call method[Req, Reply]) (*Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, forceTimeout)
 	defer cancel()
-	reply, err := regions.Call(ctx, region, regions.Patient, req, call)
+	reply, err := regionclient.Call(ctx, region, regionclient.Patient, req, call)
 	if connect.CodeOf(err) == connect.CodeAlreadyExists {
-		return nil, api.Errorf(http.StatusConflict, "%s", regions.ReasonOf(err))
+		return nil, api.Errorf(http.StatusConflict, "%s", regionclient.ReasonOf(err))
 	} else if err != nil {
-		return nil, api.Errorf(http.StatusServiceUnavailable, "region %s: %s; try again", region.Name(), regions.ReasonOf(err))
+		return nil, api.Errorf(http.StatusServiceUnavailable, "region %s: %s; try again", region.Name(), regionclient.ReasonOf(err))
 	}
 	return reply, nil
 }
 
 // setDrain starts a drain for a PUT, and ends it for a DELETE.
-func setDrain(c echo.Context, region *regions.Region, node string) error {
+func setDrain(c echo.Context, region *regionclient.Region, node string) error {
 	req := &schedulerpb.SetDrainRequest{Node: node, Drain: c.Request().Method == http.MethodPut}
 	if _, err := order(c.Request().Context(), region, req, schedulerpb.SchedulerClient.SetDrain); err != nil {
 		return err
@@ -57,19 +57,19 @@ func (g *gateway) drainNode(c echo.Context) error {
 }
 
 // findNode returns the region of the one node with that name.
-func (g *gateway) findNode(c echo.Context, name string) (*regions.Region, error) {
+func (g *gateway) findNode(c echo.Context, name string) (*regionclient.Region, error) {
 	if err := ids.CheckName("node", name); err != nil {
 		return nil, badRequest("%v", err)
 	}
-	found, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*regions.Region, error) {
-		status, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
+	found, err := askAll(g, c, func(ctx context.Context, region *regionclient.Region) (*regionclient.Region, error) {
+		status, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
 		if slices.Contains(status.GetOrders().GetDrainingNodes(), name) ||
 			slices.ContainsFunc(status.GetNodes(), func(n *schedulerpb.NodeStatus) bool { return n.Report.Node == name }) {
 			return region, nil
 		}
 		return nil, err
 	})
-	switch found = slices.DeleteFunc(found, func(r *regions.Region) bool { return r == nil }); {
+	switch found = slices.DeleteFunc(found, func(r *regionclient.Region) bool { return r == nil }); {
 	case err != nil:
 		return nil, err
 	case len(found) == 0:
@@ -89,10 +89,10 @@ func (g *gateway) failOver(c echo.Context) error {
 		return badRequest("a failover by hand needs force: if a region that it names is in fact running, its sandboxes will run twice")
 	}
 	ctx, all := c.Request().Context(), g.regions.All()
-	statuses, _ := askEach(ctx, all, func(ctx context.Context, region *regions.Region) (*schedulerpb.StatusResponse, error) {
+	statuses, _ := askEach(ctx, all, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.StatusResponse, error) {
 		return order(ctx, region, &schedulerpb.StatusRequest{}, schedulerpb.SchedulerClient.Status)
 	})
-	var left []*regions.Region
+	var left []*regionclient.Region
 	reply := api.FailedOver{Lost: []string{}, Taken: map[string]uint32{}}
 	for i, region := range all {
 		if statuses[i].GetLeading() {
@@ -115,7 +115,7 @@ func (g *gateway) failOver(c echo.Context) error {
 	} else if len(left) == 0 {
 		return api.Errorf(http.StatusServiceUnavailable, "no region answers, so there is none to take over")
 	}
-	replies, errs := askEach(ctx, left, func(ctx context.Context, region *regions.Region) (*schedulerpb.ForceFailoverResponse, error) {
+	replies, errs := askEach(ctx, left, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ForceFailoverResponse, error) {
 		// A reserved region stands in for none that it does not know.
 		listed := g.directory.Current().Regions
 		lost := slices.DeleteFunc(slices.Clone(reply.Lost), func(name string) bool { return !listed[region.Name()].Sees(listed[name]) })

@@ -12,7 +12,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // injectFault passes a drill's fault to the processes that are to suffer it. Each of
@@ -83,7 +83,7 @@ func (g *gateway) injectFault(c echo.Context) error {
 	return c.JSON(http.StatusOK, plan)
 }
 
-func spreadFault(ctx context.Context, region *regions.Region, fault *nodepb.Fault, schedulers, nodes []string) error {
+func spreadFault(ctx context.Context, region *regionclient.Region, fault *nodepb.Fault, schedulers, nodes []string) error {
 	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
 	defer cancel()
 	var orders errgroup.Group
@@ -94,7 +94,7 @@ func spreadFault(ctx context.Context, region *regions.Region, fault *nodepb.Faul
 	for _, name := range schedulers {
 		orders.Go(func() error {
 			if _, err := region.Schedulers()[name].InjectFault(ctx, &schedulerpb.InjectFaultRequest{Fault: fault, Self: true}); err != nil {
-				return api.Errorf(http.StatusServiceUnavailable, "scheduler %s did not take the fault, though others may have: %s", name, regions.ReasonOf(err))
+				return api.Errorf(http.StatusServiceUnavailable, "scheduler %s did not take the fault, though others may have: %s", name, regionclient.ReasonOf(err))
 			}
 			return nil
 		})

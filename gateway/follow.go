@@ -13,7 +13,7 @@ import (
 
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // A sandbox is in the region that its ID names until it is moved or fails over. When a
@@ -32,13 +32,13 @@ type unlocatedError string
 func (e unlocatedError) Error() string { return string(e) }
 
 // holderOf returns the region that last answered for a sandbox, or nil if the ID names none.
-func (g *gateway) holderOf(id string) *regions.Region {
+func (g *gateway) holderOf(id string) *regionclient.Region {
 	name, _ := g.routes.holders.Get(id)
 	return cmp.Or(g.regions.Get(name), g.regionOf(id))
 }
 
 // standIn returns a region to start from if the one that an ID names has been removed, or else nil.
-func (g *gateway) standIn(id string) *regions.Region {
+func (g *gateway) standIn(id string) *regionclient.Region {
 	name, ok := ids.BirthRegion(id)
 	if all := g.regions.All(); ok && len(all) > 0 && g.directory.Current().Removed("", name, "") {
 		return all[0]
@@ -47,7 +47,7 @@ func (g *gateway) standIn(id string) *regions.Region {
 }
 
 // callHolder makes a call at the region that has a sandbox, whose ID names a region.
-func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
+func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req *Req, call method[Req, Reply]) (*regionclient.Region, *Reply, error) {
 	region, located := g.holderOf(id), false
 	if region.Absent() { // its standby may have taken over long since
 		if holder := g.survey(ctx, id).holder; holder != nil {
@@ -55,7 +55,7 @@ func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req 
 		}
 	}
 	for moves := 0; ; moves++ {
-		reply, err := regions.Call(ctx, region, regions.Patient, req, call)
+		reply, err := regionclient.Call(ctx, region, regionclient.Patient, req, call)
 		switch code := connect.CodeOf(err); {
 		case err == nil:
 			g.routes.setHolder(id, region.Name())
@@ -64,7 +64,7 @@ func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req 
 			return region, nil, unlocatedError("the sandbox keeps moving")
 		case moves == maxMoves:
 			return region, nil, err
-		case code == schedulerpb.CodeElsewhere, code == schedulerpb.CodeInDoubt, errors.As(err, new(regions.DownError)):
+		case code == schedulerpb.CodeElsewhere, code == schedulerpb.CodeInDoubt, errors.As(err, new(regionclient.DownError)):
 		case code == connect.CodeNotFound && !located && region != g.regionOf(id): // it may have forgotten where it went
 			g.routes.setHolder(id, "")
 			region = g.regionOf(id)
@@ -83,7 +83,7 @@ func callHolder[Req, Reply any](ctx context.Context, g *gateway, id string, req 
 
 // A survey is what the regions say of a sandbox.
 type survey struct {
-	holder *regions.Region
+	holder *regionclient.Region
 	// hopeful says that some region expects to answer for it.
 	hopeful bool
 	// reasons are from the regions that know of it, and silent names the others that did not answer.
@@ -93,7 +93,7 @@ type survey struct {
 // survey returns as soon as a region answers for the sandbox.
 func (g *gateway) survey(ctx context.Context, id string) (s survey) {
 	type answer struct {
-		region *regions.Region
+		region *regionclient.Region
 		name   string
 		*schedulerpb.Whereabouts
 	}
@@ -123,7 +123,7 @@ func (g *gateway) survey(ctx context.Context, id string) (s survey) {
 
 // locate waits for a region to answer for a sandbox, for as long as one expects to.
 // cause is what the region that was asked first has said.
-func (g *gateway) locate(ctx context.Context, id string, asked *regions.Region, cause error) (*regions.Region, error) {
+func (g *gateway) locate(ctx context.Context, id string, asked *regionclient.Region, cause error) (*regionclient.Region, error) {
 	// One round can miss a sandbox that passes from a later answer to an earlier one, and
 	// one that was expected may be with a region that is electing a leader.
 	var lastHope time.Time
@@ -135,12 +135,12 @@ func (g *gateway) locate(ctx context.Context, id string, asked *regions.Region, 
 		} else if hopeless++; s.hopeful {
 			lastHope, hopeless = time.Now(), 0
 		}
-		isHopeless := hopeless > 1 && (len(s.silent) == 0 || time.Since(lastHope) > regions.Hasty.Election)
+		isHopeless := hopeless > 1 && (len(s.silent) == 0 || time.Since(lastHope) > regionclient.Hasty.Election)
 		if !isHopeless && time.Since(began) < moveWait && ctx.Err() == nil {
 			time.Sleep(time.Until(next))
 			continue
 		}
-		switch isDown := errors.As(cause, new(regions.DownError)); {
+		switch isDown := errors.As(cause, new(regionclient.DownError)); {
 		case isDown:
 			return nil, unlocatedError(strings.Join(append([]string{fmt.Sprintf("its region, %s, is unavailable: %v", asked.Name(), cause)}, s.reasons...), "; "))
 		case len(s.reasons) > 0:

@@ -17,9 +17,9 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/farewell"
-	"skerry.dev/skerry/region/regions"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/regionclient"
+	"skerry.dev/skerry/region/transport/graceful"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 const (
@@ -83,7 +83,7 @@ func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error)
 	}
 	route, region, err := g.askRoute(ctx, id)
 	if connect.CodeOf(err) == connect.CodeNotFound {
-		return nil, api.SandboxGone(id, regions.ReasonOf(err))
+		return nil, api.SandboxGone(id, regionclient.ReasonOf(err))
 	} else if err != nil {
 		return nil, regionUnavailable(region, err)
 	}
@@ -135,9 +135,9 @@ func (g *gateway) wake(r *http.Request, id string, paused *route) (*route, *api.
 		g.routes.remember(id, reply.Route)
 		return reply.Route, nil
 	case code == connect.CodeNotFound, code == connect.CodeAlreadyExists:
-		return nil, api.SandboxGone(id, regions.ReasonOf(err))
+		return nil, api.SandboxGone(id, regionclient.ReasonOf(err))
 	case refusalStatus[code] != 0:
-		return nil, api.Errorf(refusalStatus[code], "the sandbox is paused, and could not be woken: %s", regions.ReasonOf(err))
+		return nil, api.Errorf(refusalStatus[code], "the sandbox is paused, and could not be woken: %s", regionclient.ReasonOf(err))
 	default:
 		return nil, regionUnavailable(region, err)
 	}
@@ -165,13 +165,13 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 		mayRepeat := !sent && relay.Repeatable(c.Request)
 		// The regions may know better. If they cannot say, the old route is all we have.
 		fresh, askErr := g.askAgain(ctx, id, to, mayRepeat)
-		if fresh.GetNodeRestarting() || errors.Is(err, farewell.ErrStopping) {
+		if fresh.GetNodeRestarting() || errors.Is(err, graceful.ErrStopping) {
 			patience = moveWait
 		}
 		switch {
 		case connect.CodeOf(askErr) == connect.CodeNotFound:
 			g.routes.forget(id)
-			return nil, api.SandboxGone(id, regions.ReasonOf(askErr))
+			return nil, api.SandboxGone(id, regionclient.ReasonOf(askErr))
 		case !mayRepeat:
 			return nil, api.Errorf(http.StatusServiceUnavailable,
 				"the connection to the sandbox's node, %s, was lost (%v); the call may have taken effect", to.Node, err)
@@ -206,7 +206,7 @@ func (g *gateway) askAgain(ctx context.Context, id string, old *route, follow bo
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	fresh, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Route)
+	fresh, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Route)
 	switch code := connect.CodeOf(err); {
 	case err == nil:
 		g.routes.remember(id, fresh)
@@ -214,7 +214,7 @@ func (g *gateway) askAgain(ctx context.Context, id string, old *route, follow bo
 	case !follow:
 		g.routes.forget(id)
 		return nil, errors.New("the call cannot follow it")
-	case !errors.As(err, new(regions.DownError)) || g.survey(ctx, id).holder != nil:
+	case !errors.As(err, new(regionclient.DownError)) || g.survey(ctx, id).holder != nil:
 		fresh, _, err = g.askRoute(ctx, id)
 	}
 	return fresh, err
@@ -229,7 +229,7 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	// A call that is written to a dead connection cannot be repeated where the sandbox comes back.
 	// One that is written to a stalled node has to wait for that.
 	if node.suspected.Load() || route.Durable && time.Since(time.Unix(0, node.answered.Load())) > stillThere {
-		ctx, cancel := context.WithTimeout(c.Context(), regions.Patient.Silence)
+		ctx, cancel := context.WithTimeout(c.Context(), regionclient.Patient.Silence)
 		defer cancel()
 		if err := node.pulse.Check(ctx); err != nil {
 			return false, err
@@ -245,7 +245,7 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	req.Header.Set(nodepb.HeaderSandbox, c.id)
 	req.Header.Set(nodepb.HeaderEpoch, strconv.FormatUint(route.Epoch, 10))
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // take closes it
-	if errors.Is(err, farewell.ErrStopping) {
+	if errors.Is(err, graceful.ErrStopping) {
 		return false, err
 	} else if err != nil {
 		if cause := context.Cause(ctx); cause != nil {

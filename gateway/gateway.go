@@ -23,10 +23,10 @@ import (
 	"skerry.dev/skerry/gateway/front"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/directory"
 	"skerry.dev/skerry/region/fault"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/membership/directory"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/region/telemetry"
 )
 
@@ -73,7 +73,7 @@ type Config struct {
 type gateway struct {
 	cfg       Config
 	directory *directory.Cache
-	regions   *regions.Set
+	regions   *regionclient.Set
 	locator   *locator
 	measures  *instruments
 	routes    *routes
@@ -138,7 +138,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if g.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), cfg.Federation, cfg.Credentials, cfg.Logger); err != nil {
 		return err
 	}
-	g.regions = regions.NewSet(g.directory.Current, cfg.Credentials, cfg.Logger)
+	g.regions = regionclient.NewSet(g.directory.Current, cfg.Credentials, cfg.Logger)
 
 	// These outlast ctx, since requests need them while they drain.
 	var tasks sync.WaitGroup

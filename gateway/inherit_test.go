@@ -8,7 +8,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 func TestACloneHasItsSourcesNetworkUnlessItsCreateNamesAnother(t *testing.T) {

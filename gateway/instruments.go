@@ -15,7 +15,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/region/telemetry"
 )
 
@@ -67,7 +67,7 @@ func (g *gateway) instrument(out telemetry.Outputs) *instruments {
 	return in
 }
 
-func measureRegion(s telemetry.Scrape, region *regions.Region) {
+func measureRegion(s telemetry.Scrape, region *regionclient.Region) {
 	s.Flag("skerry_region_healthy", "Whether this gateway sends creates to the region.", region.Healthy(), "region", region.Name())
 	for _, scheduler := range region.Probes() {
 		s.Flag("skerry_scheduler_reachable", "Whether a scheduler answers this gateway.", scheduler.Status != nil, "region", region.Name(), "scheduler", scheduler.Name)
@@ -155,7 +155,7 @@ func (t nodeTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 type createTally struct {
 	began time.Time
 	// These are nil unless it has succeeded. nearest is the region that it was meant for.
-	nearest, region *regions.Region
+	nearest, region *regionclient.Region
 	reply           *schedulerpb.CreateResponse
 	// noRoom says that it was refused for want of a region, or of room at this gateway.
 	noRoom bool

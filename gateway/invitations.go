@@ -16,9 +16,9 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/joinpb"
-	"skerry.dev/skerry/region/directory"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/directory"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
 )
 
 const (
@@ -53,7 +53,7 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	invitation := &joinpb.Invitation{
 		UsesLeft: max(1, body.Uses), CreatedUnixMs: now.UnixMilli(), ExpiresUnixMs: now.UnixMilli() + 1000*int64(cmp.Or(body.Seconds, api.DefaultTokenSeconds)),
 	}
-	for _, role := range enrol.Roles {
+	for _, role := range join.Roles {
 		if slices.Contains(body.Roles, string(role)) {
 			invitation.Roles = append(invitation.Roles, string(role))
 		}
@@ -71,7 +71,7 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	if invitation.Site, err = siteFor(body, d, registry); err != nil {
 		return err
 	}
-	vault, err := enrol.OpenVault(registry, c.Request().Header.Get(api.HeaderAPIKey))
+	vault, err := join.OpenVault(registry, c.Request().Header.Get(api.HeaderAPIKey))
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	for _, seed := range d.SeedsFor(invitation.Roles[0], invitation.Site.GetRegion()) {
 		addresses = append(addresses, seed.Address)
 	}
-	token, err := enrol.Invite(invitation, vault, g.cfg.Credentials.Fingerprint(), addresses)
+	token, err := join.Invite(invitation, vault, g.cfg.Credentials.Fingerprint(), addresses)
 	if err != nil {
 		return err
 	} else if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_Invite{Invite: invitation}}); err != nil {

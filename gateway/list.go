@@ -16,7 +16,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // The most sandboxes on a page. Clients of the first generation do not page.
@@ -35,10 +35,10 @@ func (g *gateway) list(c echo.Context) error {
 	req.Limit = uint32(limit) + 1 // one more shows whether there is a next page
 
 	var partial sync.Map
-	pages, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListResponse, error) {
+	pages, err := askAll(g, c, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ListResponse, error) {
 		req := proto.CloneOf(req)
 		req.Confirming = region.Confirming()
-		page, err := regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.List)
+		page, err := regionclient.Call(ctx, region, regionclient.Hasty, req, schedulerpb.SchedulerClient.List)
 		if page.GetPartial() {
 			partial.Store(region.Name(), true)
 		}

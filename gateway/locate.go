@@ -8,7 +8,7 @@ import (
 
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // A locator says where a request comes from.
@@ -52,7 +52,7 @@ func (l *locator) clientIP(r *http.Request) string {
 	return ""
 }
 
-func describeRegion(r *regions.Region, from geo.Point) api.Region {
+func describeRegion(r *regionclient.Region, from geo.Point) api.Region {
 	distance := math.Round(from.DistanceKm(r.Position())*10) / 10
 	return api.Region{Name: r.Name(), Healthy: r.Healthy(), DistanceKm: distance, Leader: r.Leader()}
 }

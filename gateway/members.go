@@ -17,8 +17,8 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // leaveTimeout is how long a scheduler's leaving its Raft groups is waited for.
@@ -62,7 +62,7 @@ func (g *gateway) findMembers(c echo.Context) (roll, error) {
 		}
 	}
 	result, all := roll{statuses: map[string]*schedulerpb.StatusResponse{}}, g.regions.All()
-	statuses, _ := askEach(c.Request().Context(), all, func(ctx context.Context, region *regions.Region) (*schedulerpb.StatusResponse, error) {
+	statuses, _ := askEach(c.Request().Context(), all, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.StatusResponse, error) {
 		return order(ctx, region, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
 	})
 	for i, status := range statuses {

@@ -12,7 +12,7 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const (
@@ -48,7 +48,7 @@ func readMounts(asked []api.VolumeMount) (mounts []*volumepb.Mount, _ error) {
 }
 
 // nearVolumes finds a create's volumes, and leaves their region as its only candidate.
-func (g *gateway) nearVolumes(c echo.Context, req *schedulerpb.CreateRequest, candidates []*regions.Region) ([]*regions.Region, error) {
+func (g *gateway) nearVolumes(c echo.Context, req *schedulerpb.CreateRequest, candidates []*regionclient.Region) ([]*regionclient.Region, error) {
 	if len(req.Mounts) == 0 {
 		return candidates, nil
 	} else if req.CheckpointIntervalMs != 0 {
@@ -59,7 +59,7 @@ func (g *gateway) nearVolumes(c echo.Context, req *schedulerpb.CreateRequest, ca
 		names = append(names, mount.Name)
 	}
 	found, doubt := g.findVolumes(c, names...)
-	var home *regions.Region
+	var home *regionclient.Region
 	for _, mount := range req.Mounts {
 		same := slices.DeleteFunc(slices.Clone(found), func(v *volumepb.Volume) bool { return v.Name != mount.Name })
 		switch {
@@ -81,7 +81,7 @@ func (g *gateway) nearVolumes(c echo.Context, req *schedulerpb.CreateRequest, ca
 		return nil, badRequest("volume %s is in region %s, where this sandbox cannot be: see %s, the tenant's regions, and those of its template or snapshot",
 			names[0], home.Name(), api.MetadataRegions)
 	}
-	return []*regions.Region{home}, nil
+	return []*regionclient.Region{home}, nil
 }
 
 func describeMounts(mounts []*volumepb.Mount) (all []api.VolumeMount) {

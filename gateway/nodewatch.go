@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"skerry.dev/skerry/region/pulse"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/keepalive"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // A node that answers no ping may be gone, or only starved. A call to it is cut once its own
@@ -75,7 +75,7 @@ func (w *callWatch) run(ctx context.Context, cut context.CancelCauseFunc) (stop 
 			if conn := w.conn.Load(); conn != nil {
 				relay.Abandon(*conn)
 			}
-			cut(pulse.ErrSilent)
+			cut(keepalive.ErrSilent)
 		}
 	})
 	return func() {
@@ -91,7 +91,7 @@ func (w *callWatch) outlastSilence(ctx context.Context) bool {
 	if conn == nil {
 		return false
 	}
-	answers, last := w.node.pulse.Answers(), pulse.Examine(*conn)
+	answers, last := w.node.pulse.Answers(), keepalive.Examine(*conn)
 	lastProgress := time.Now().Add(-min(last.Quiet, nodeWait))
 	for last.Works && time.Since(lastProgress) < w.patience() {
 		w.node.pulse.Ping()
@@ -103,7 +103,7 @@ func (w *callWatch) outlastSilence(ctx context.Context) bool {
 		if w.node.pulse.Answers() != answers {
 			return true
 		}
-		now := pulse.Examine(*conn)
+		now := keepalive.Examine(*conn)
 		if now.Quiet < last.Quiet || now.Quiet < examineEvery || now.Delivered > last.Delivered {
 			lastProgress = time.Now()
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 // These routes let others verify sandboxes' identity tokens. They take no key.

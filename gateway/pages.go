@@ -14,11 +14,11 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // askEach asks regions side by side.
-func askEach[Reply any](ctx context.Context, all []*regions.Region, ask func(context.Context, *regions.Region) (Reply, error)) ([]Reply, []error) {
+func askEach[Reply any](ctx context.Context, all []*regionclient.Region, ask func(context.Context, *regionclient.Region) (Reply, error)) ([]Reply, []error) {
 	replies, errs := make([]Reply, len(all)), make([]error, len(all))
 	var wg sync.WaitGroup
 	for i, region := range all {
@@ -30,12 +30,12 @@ func askEach[Reply any](ctx context.Context, all []*regions.Region, ask func(con
 
 // askAll returns the answers of the caller's regions that give one, and names the others
 // in a header. It fails only if none does.
-func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regions.Region) (Reply, error)) ([]Reply, error) {
+func askAll[Reply any](g *gateway, c echo.Context, ask func(context.Context, *regionclient.Region) (Reply, error)) ([]Reply, error) {
 	return askAbout(g, c, tenantOf(c), ask)
 }
 
 // askAbout is askAll, for the regions of a tenant that need not be the caller.
-func askAbout[Reply any](g *gateway, c echo.Context, tenant string, ask func(context.Context, *regions.Region) (Reply, error)) (answers []Reply, _ error) {
+func askAbout[Reply any](g *gateway, c echo.Context, tenant string, ask func(context.Context, *regionclient.Region) (Reply, error)) (answers []Reply, _ error) {
 	ctx, cancel := context.WithTimeout(c.Request().Context(), callTimeout)
 	defer cancel()
 	all := g.regionsOf(tenant)

@@ -10,7 +10,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // maxRetentionSeconds is a hundred years.
@@ -95,7 +95,7 @@ func (g *gateway) resume(c echo.Context) error {
 	return g.respond(c, http.StatusCreated, region, reply.Sandbox)
 }
 
-func (g *gateway) callResume(c echo.Context, defaultTimeout int64) (*regions.Region, *schedulerpb.ResumeResponse, error) {
+func (g *gateway) callResume(c echo.Context, defaultTimeout int64) (*regionclient.Region, *schedulerpb.ResumeResponse, error) {
 	var body api.Connect
 	if err := readJSON(c, &body); err != nil {
 		return nil, nil, err

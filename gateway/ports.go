@@ -22,7 +22,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/networkpb"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // A request to a sandbox's own port goes through a tunnel to that port, so neither a

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // sandboxHost matches PORT-ID.DOMAIN, which SDKs use when they have no sandbox URL.

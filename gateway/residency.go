@@ -6,35 +6,35 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // To a tenant, a region that is reserved for others is one that does not exist. The
 // operator's tenant is "", and has them all.
 
 // regionsOf returns those that may have something of a tenant's.
-func (g *gateway) regionsOf(tenant string) []*regions.Region {
+func (g *gateway) regionsOf(tenant string) []*regionclient.Region {
 	return g.regionsWhere(tenant, (*directorypb.Region).MayHold)
 }
 
 // regionsServing leaves out those that the tenant is leaving.
-func (g *gateway) regionsServing(tenant string) []*regions.Region {
+func (g *gateway) regionsServing(tenant string) []*regionclient.Region {
 	return g.regionsWhere(tenant, (*directorypb.Region).Serves)
 }
 
-func (g *gateway) regionsWhere(tenant string, has func(*directorypb.Region, string) bool) []*regions.Region {
+func (g *gateway) regionsWhere(tenant string, has func(*directorypb.Region, string) bool) []*regionclient.Region {
 	listed := g.directory.Current().Regions
-	return slices.DeleteFunc(slices.Clone(g.regions.All()), func(r *regions.Region) bool {
+	return slices.DeleteFunc(slices.Clone(g.regions.All()), func(r *regionclient.Region) bool {
 		return listed[r.Name()] == nil || tenant != "" && !has(listed[r.Name()], tenant)
 	})
 }
 
-func (g *gateway) isReserved(region *regions.Region) bool {
+func (g *gateway) isReserved(region *regionclient.Region) bool {
 	return g.directory.Current().Regions[region.Name()].IsReserved()
 }
 
 // publicName is for a message to someone whose tenant is not known.
-func (g *gateway) publicName(region *regions.Region) string {
+func (g *gateway) publicName(region *regionclient.Region) string {
 	if g.isReserved(region) {
 		return "(unnamed)"
 	}
@@ -42,11 +42,11 @@ func (g *gateway) publicName(region *regions.Region) string {
 }
 
 // findRegion takes a name as the operator wrote it. field is for the error.
-func (g *gateway) findRegion(field, name string) (*regions.Region, error) {
+func (g *gateway) findRegion(field, name string) (*regionclient.Region, error) {
 	return g.findRegionOf("", field, name)
 }
 
-func (g *gateway) findRegionOf(tenant, field, name string) (*regions.Region, error) {
+func (g *gateway) findRegionOf(tenant, field, name string) (*regionclient.Region, error) {
 	if region := g.regions.Get(api.RegionName(name)); slices.Contains(g.regionsOf(tenant), region) {
 		return region, nil
 	}
@@ -68,9 +68,9 @@ func (g *gateway) checkRegionNames(tenant string, metadata map[string]string) er
 }
 
 // allowedRegions returns where something new of a tenant's may go.
-func (g *gateway) allowedRegions(tenantID string, metadata map[string]string) ([]*regions.Region, error) {
+func (g *gateway) allowedRegions(tenantID string, metadata map[string]string) ([]*regionclient.Region, error) {
 	tenant := g.directory.Current().Tenants[tenantID]
-	allowed := slices.DeleteFunc(g.regionsServing(tenantID), func(r *regions.Region) bool { return !tenant.Allows(metadata, r.Name()) })
+	allowed := slices.DeleteFunc(g.regionsServing(tenantID), func(r *regionclient.Region) bool { return !tenant.Allows(metadata, r.Name()) })
 	switch _, limited := api.RegionsOf(metadata); {
 	case len(allowed) > 0:
 	case len(tenant.GetRegions()) > 0:

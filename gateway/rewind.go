@@ -11,7 +11,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // A sandbox that has gone back in time fails its owner's first call, before that runs. Its
@@ -30,7 +30,7 @@ func (g *gateway) takeRewind(ctx context.Context, id string, to *route) *schedul
 	}
 	var reply *schedulerpb.TakeRewindResponse
 	if region := g.regions.Get(to.Region); region != nil {
-		reply, _ = regions.Call(ctx, region, regions.Hasty, &schedulerpb.TakeRewindRequest{Id: id, Epoch: to.Epoch}, take)
+		reply, _ = regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.TakeRewindRequest{Id: id, Epoch: to.Epoch}, take)
 	}
 
 	told := proto.CloneOf(to)

@@ -16,8 +16,8 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/keyringpb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
 )
 
 // A rotation takes three steps, so that no member is shown a key before it accepts it. Any step
@@ -77,7 +77,7 @@ func (g *gateway) depositFromVault(c echo.Context) error {
 	if err != nil || registry.Format == 0 {
 		return err
 	}
-	vault, err := enrol.OpenVault(registry, c.Request().Header.Get(api.HeaderAPIKey))
+	vault, err := join.OpenVault(registry, c.Request().Header.Get(api.HeaderAPIKey))
 	if err != nil {
 		return err
 	}

@@ -11,10 +11,10 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/farewell"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/pulse"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/regionclient"
+	"skerry.dev/skerry/region/transport/graceful"
+	"skerry.dev/skerry/region/transport/keepalive"
 )
 
 const (
@@ -38,7 +38,7 @@ type nodeKey struct{ region, name, address string }
 
 type nodeClient struct {
 	transport nodeTransport
-	pulse     *pulse.Monitor
+	pulse     *keepalive.Monitor
 	answered  atomic.Int64 // when it last did, in Unix nanoseconds
 	// suspected is set from when it has gone silent during a call until it answers another.
 	suspected atomic.Bool
@@ -82,7 +82,7 @@ func (rs *routes) recent(n int) []string {
 func (rs *routes) close() { rs.nodes.Purge() }
 
 // askRoute finds a sandbox wherever it is, and waits for one that is on its way.
-func (g *gateway) askRoute(ctx context.Context, id string) (*route, *regions.Region, error) {
+func (g *gateway) askRoute(ctx context.Context, id string) (*route, *regionclient.Region, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	region, r, err := callHolder(ctx, g, id, &schedulerpb.RouteRequest{Id: id}, schedulerpb.SchedulerClient.Route)
@@ -98,8 +98,8 @@ func (rs *routes) node(r *route) *nodeClient {
 		return n
 	}
 	// Addresses come from gossip. The certificate is what proves the node.
-	transport := farewell.Transport{Transport: rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})}
-	n := &nodeClient{transport: nodeTransport{transport, r.Region, r.Node}, pulse: pulse.New(func(ctx context.Context) error {
+	transport := graceful.Transport{Transport: rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})}
+	n := &nodeClient{transport: nodeTransport{transport, r.Region, r.Node}, pulse: keepalive.New(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+key.address+nodepb.PingPath, nil)
 		if err != nil {
 			return err

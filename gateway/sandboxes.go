@@ -14,7 +14,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 )
 
 // regionOf returns the region that an ID names, or nil. A sandbox may have left it.
-func (g *gateway) regionOf(id string) *regions.Region {
+func (g *gateway) regionOf(id string) *regionclient.Region {
 	name, _ := ids.BirthRegion(id)
 	if region := g.regions.Get(name); region != nil {
 		return region
@@ -48,12 +48,12 @@ type subject struct {
 }
 
 // callOwner makes a call about the sandbox in the request's path.
-func callOwner[Req, Reply any](g *gateway, c echo.Context, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
+func callOwner[Req, Reply any](g *gateway, c echo.Context, req *Req, call method[Req, Reply]) (*regionclient.Region, *Reply, error) {
 	return callAbout(g, c, subject{"sandbox", c.Param("id"), callTimeout}, req, call)
 }
 
 // callSlowly is callOwner, with slowTimeout.
-func callSlowly[Req, Reply any](g *gateway, c echo.Context, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
+func callSlowly[Req, Reply any](g *gateway, c echo.Context, req *Req, call method[Req, Reply]) (*regionclient.Region, *Reply, error) {
 	return callAbout(g, c, subject{"sandbox", c.Param("id"), slowTimeout}, req, call)
 }
 
@@ -66,7 +66,7 @@ var refusalStatus = map[connect.Code]int{
 }
 
 // callAbout calls a subject's region, and turns a refusal into an answer for the user.
-func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *Req, call method[Req, Reply]) (*regions.Region, *Reply, error) {
+func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *Req, call method[Req, Reply]) (*regionclient.Region, *Reply, error) {
 	notFound := func(reason string) error {
 		return api.Errorf(http.StatusNotFound, "%s %.80q was not found: %s", about.kind, about.id, cmp.Or(reason, "it is gone, or never existed"))
 	}
@@ -81,26 +81,26 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 	if about.kind == "sandbox" {
 		region, reply, err = callHolder(ctx, g, about.id, req, call)
 	} else {
-		reply, err = regions.Call(ctx, region, regions.Patient, req, call)
+		reply, err = regionclient.Call(ctx, region, regionclient.Patient, req, call)
 	}
 	switch {
 	case err == nil:
 		err = g.checkClaims(ctx, region, about.id, reply)
 	case connect.CodeOf(err) == connect.CodeNotFound:
-		return nil, nil, notFound(regions.ReasonOf(err))
-	case errors.As(err, new(regions.DownError)), errors.As(err, new(unlocatedError)), errors.Is(err, context.DeadlineExceeded):
+		return nil, nil, notFound(regionclient.ReasonOf(err))
+	case errors.As(err, new(regionclient.DownError)), errors.As(err, new(unlocatedError)), errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, regionUnavailable(region, err)
 	case refusalStatus[connect.CodeOf(err)] != 0:
-		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", regions.ReasonOf(err))
+		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", regionclient.ReasonOf(err))
 	}
 	return region, reply, err
 }
 
-func regionUnavailable(region *regions.Region, err error) *api.Error {
+func regionUnavailable(region *regionclient.Region, err error) *api.Error {
 	if errors.As(err, new(unlocatedError)) {
 		return api.Errorf(http.StatusServiceUnavailable, "%v; try again", err)
 	}
-	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), regions.ReasonOf(err))
+	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), regionclient.ReasonOf(err))
 }
 
 func describe(s *schedulerpb.Sandbox) api.Sandbox {
@@ -135,7 +135,7 @@ func (g *gateway) withTokens(r *http.Request, s *schedulerpb.Sandbox) *api.Sandb
 }
 
 // respond gives a sandbox, with its tokens, to its owner.
-func (g *gateway) respond(c echo.Context, status int, region *regions.Region, s *schedulerpb.Sandbox) error {
+func (g *gateway) respond(c echo.Context, status int, region *regionclient.Region, s *schedulerpb.Sandbox) error {
 	c.Response().Header().Set(api.HeaderRegion, region.Name())
 	c.Response().Header().Set(api.HeaderRuntime, s.Runtime)
 	return c.JSON(status, g.withTokens(c.Request(), s))

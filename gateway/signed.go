@@ -13,8 +13,8 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/regionclient"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // A signed URL stands for a sandbox's access token, for one path. If it names no
@@ -153,8 +153,8 @@ func (g *gateway) listIDs(ctx context.Context, since time.Time) (ids, gaps []str
 	defer cancel()
 	s.listed, s.ids, s.gaps = time.Now(), nil, nil
 	all := g.regions.All()
-	replies, _ := askEach(ctx, all, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListIDsResponse, error) {
-		return regions.Call(ctx, region, regions.Hasty, &schedulerpb.ListIDsRequest{Limit: maxSearched}, schedulerpb.SchedulerClient.ListIDs)
+	replies, _ := askEach(ctx, all, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ListIDsResponse, error) {
+		return regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.ListIDsRequest{Limit: maxSearched}, schedulerpb.SchedulerClient.ListIDs)
 	})
 	for i, reply := range replies {
 		if s.ids = append(s.ids, reply.GetIds()...); reply == nil {

@@ -13,7 +13,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 var snapshotName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$`)
@@ -59,10 +59,10 @@ func (g *gateway) createSnapshot(c echo.Context) error {
 // lead to one of those while the new one's region is down. A region that is down now is passed
 // over, since the snapshot has been taken.
 func (g *gateway) releaseName(ctx context.Context, s *schedulerpb.Snapshot) {
-	others := slices.DeleteFunc(slices.Clone(g.regionsOf(s.Tenant)), func(r *regions.Region) bool { return r == g.regionOf(s.Id) || r.Absent() })
+	others := slices.DeleteFunc(slices.Clone(g.regionsOf(s.Tenant)), func(r *regionclient.Region) bool { return r == g.regionOf(s.Id) || r.Absent() })
 	req := &schedulerpb.ReleaseNameRequest{Tenant: s.Tenant, Name: s.Name, CreatedUnixMs: s.CreatedUnixMs}
-	askEach(ctx, others, func(ctx context.Context, region *regions.Region) (*schedulerpb.ReleaseNameResponse, error) {
-		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.ReleaseName)
+	askEach(ctx, others, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ReleaseNameResponse, error) {
+		return regionclient.Call(ctx, region, regionclient.Hasty, req, schedulerpb.SchedulerClient.ReleaseName)
 	})
 }
 
@@ -82,7 +82,7 @@ func (g *gateway) deleteSnapshot(c echo.Context) error {
 
 // findSnapshot returns the snapshot with an ID, or the newest with a name. kind is
 // for the error.
-func (g *gateway) findSnapshot(c echo.Context, kind, idOrName string) (*regions.Region, *schedulerpb.Snapshot, error) {
+func (g *gateway) findSnapshot(c echo.Context, kind, idOrName string) (*regionclient.Region, *schedulerpb.Snapshot, error) {
 	found, err := g.findSnapshots(c, kind, idOrName)
 	if err != nil {
 		return nil, nil, err
@@ -97,8 +97,8 @@ func (g *gateway) findSnapshots(c echo.Context, kind, idOrName string) ([]*sched
 		_, snapshot, err := callAbout(g, c, subject{kind, idOrName, callTimeout}, ref, schedulerpb.SchedulerClient.GetSnapshot)
 		return []*schedulerpb.Snapshot{snapshot}, err
 	}
-	found, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.Snapshot, error) {
-		snapshot, err := regions.Call(ctx, region, regions.Hasty, ref, schedulerpb.SchedulerClient.GetSnapshot)
+	found, err := askAll(g, c, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.Snapshot, error) {
+		snapshot, err := regionclient.Call(ctx, region, regionclient.Hasty, ref, schedulerpb.SchedulerClient.GetSnapshot)
 		if connect.CodeOf(err) == connect.CodeNotFound {
 			return nil, nil
 		}
@@ -122,8 +122,8 @@ func (g *gateway) listSnapshots(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	pages, err := askAll(g, c, func(ctx context.Context, region *regions.Region) (*schedulerpb.ListSnapshotsResponse, error) {
-		return regions.Call(ctx, region, regions.Hasty, &schedulerpb.ListSnapshotsRequest{Tenant: tenantOf(c)}, schedulerpb.SchedulerClient.ListSnapshots)
+	pages, err := askAll(g, c, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ListSnapshotsResponse, error) {
+		return regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.ListSnapshotsRequest{Tenant: tenantOf(c)}, schedulerpb.SchedulerClient.ListSnapshots)
 	})
 	if err != nil {
 		return err

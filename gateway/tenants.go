@@ -14,7 +14,7 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 func describeTenant(t *directorypb.Tenant) api.Tenant {
@@ -73,8 +73,8 @@ func (g *gateway) usage(c echo.Context) error {
 	} else if !utf8.ValidString(tenant) {
 		return badRequest("tenant is not valid UTF-8")
 	}
-	byRegion, err := askAbout(g, c, tenant, func(ctx context.Context, region *regions.Region) (rows []api.Usage, _ error) {
-		reply, err := regions.Call(ctx, region, regions.Hasty, &schedulerpb.UsageRequest{Tenant: tenant}, schedulerpb.SchedulerClient.GetUsage)
+	byRegion, err := askAbout(g, c, tenant, func(ctx context.Context, region *regionclient.Region) (rows []api.Usage, _ error) {
+		reply, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.UsageRequest{Tenant: tenant}, schedulerpb.SchedulerClient.GetUsage)
 		for _, u := range reply.GetTenants() {
 			rows = append(rows, api.Usage{
 				Tenant: u.Meter.GetTenant(), Region: region.Name(), CPUSeconds: u.Meter.GetCpuSeconds(), GiBSeconds: u.Meter.GetGibSeconds(),

@@ -14,8 +14,8 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/farewell"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/graceful"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // volumeToken names the key that it was given to. A volume can outlive any number of
@@ -85,7 +85,7 @@ func (g *gateway) reachHome(c echo.Context) (err error) {
 		case sent && c.Request().Method != http.MethodGet, !relay.Repeatable(c.Request()):
 			g.routes.volumes.Remove(id)
 			return api.Errorf(http.StatusServiceUnavailable, "the connection to the volume's node, %s, was lost (%v); the call may have taken effect", v.Node, err)
-		case isMoving, errors.Is(err, farewell.ErrStopping):
+		case isMoving, errors.Is(err, graceful.ErrStopping):
 			patience = moveWait
 		}
 
@@ -128,7 +128,7 @@ func (g *gateway) callHome(c echo.Context, v *volumepb.Volume) (sent bool, _ err
 	req.Header.Set(volumepb.HeaderVolume, v.Id)
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // Respond closes it
 	if err != nil {
-		return conn.Load() != nil && !errors.Is(err, farewell.ErrStopping), cmp.Or(context.Cause(ctx), err)
+		return conn.Load() != nil && !errors.Is(err, graceful.ErrStopping), cmp.Or(context.Cause(ctx), err)
 	}
 	if resp.StatusCode == http.StatusMisdirectedRequest {
 		resp.Body.Close()

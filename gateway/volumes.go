@@ -19,7 +19,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const maxVolumeMB = 1 << 20
@@ -91,23 +91,23 @@ func (g *gateway) createVolume(c echo.Context) error {
 		req := &schedulerpb.CreateVolumeRequest{DirectoryVersion: g.directory.Current().Version, Volume: &volumepb.Volume{
 			Id: g.cfg.Credentials.NewID(region.Name()), Tenant: tenantOf(c), Name: body.Name, LimitBytes: body.SizeMB << 20,
 		}}
-		v, err := regions.Call(ctx, region, regions.Patient, req, schedulerpb.SchedulerClient.CreateVolume)
+		v, err := regionclient.Call(ctx, region, regionclient.Patient, req, schedulerpb.SchedulerClient.CreateVolume)
 		switch code := connect.CodeOf(err); {
 		case err == nil:
 			auditOf(c).Created = []string{v.Id}
 			return g.giveVolume(c, http.StatusCreated, v)
-		case errors.As(err, new(regions.DownError)), refusalStatus[code] == 0: // it may yet make it
+		case errors.As(err, new(regionclient.DownError)), refusalStatus[code] == 0: // it may yet make it
 			return regionUnavailable(region, err)
 		case code != connect.CodeUnavailable:
-			return api.Errorf(refusalStatus[code], "%s", regions.ReasonOf(err))
+			return api.Errorf(refusalStatus[code], "%s", regionclient.ReasonOf(err))
 		}
-		failures = append(failures, region.Name()+": "+regions.ReasonOf(err))
+		failures = append(failures, region.Name()+": "+regionclient.ReasonOf(err))
 	}
 	return api.Errorf(http.StatusServiceUnavailable, "no region can take the volume now; try again. %s", strings.Join(failures, "; "))
 }
 
 // regionsForVolume returns those to try, in order. named may be empty.
-func (g *gateway) regionsForVolume(c echo.Context, named string) ([]*regions.Region, error) {
+func (g *gateway) regionsForVolume(c echo.Context, named string) ([]*regionclient.Region, error) {
 	allowed, err := g.allowedRegions(tenantOf(c), nil)
 	if err != nil {
 		return nil, err
@@ -119,13 +119,13 @@ func (g *gateway) regionsForVolume(c echo.Context, named string) ([]*regions.Reg
 	if err == nil && !slices.Contains(allowed, region) {
 		err = badRequest("tenant %s may not use region %s", tenantOf(c), region.Name())
 	}
-	return []*regions.Region{region}, err
+	return []*regionclient.Region{region}, err
 }
 
-func listVolumesOf(c echo.Context, names ...string) func(context.Context, *regions.Region) (*schedulerpb.ListVolumesResponse, error) {
+func listVolumesOf(c echo.Context, names ...string) func(context.Context, *regionclient.Region) (*schedulerpb.ListVolumesResponse, error) {
 	req := &schedulerpb.ListVolumesRequest{Tenant: tenantOf(c), Names: names}
-	return func(ctx context.Context, region *regions.Region) (*schedulerpb.ListVolumesResponse, error) {
-		return regions.Call(ctx, region, regions.Hasty, req, schedulerpb.SchedulerClient.ListVolumes)
+	return func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ListVolumesResponse, error) {
+		return regionclient.Call(ctx, region, regionclient.Hasty, req, schedulerpb.SchedulerClient.ListVolumes)
 	}
 }
 
@@ -138,7 +138,7 @@ func (g *gateway) findVolumes(c echo.Context, names ...string) (found []*volumep
 	pages, errs := askEach(ctx, all, listVolumesOf(c, names...))
 	for i, region := range all {
 		if found = append(found, pages[i].GetVolumes()...); errs[i] != nil && tenant.Allows(nil, region.Name()) {
-			doubt = fmt.Errorf("region %s is unavailable (%s)", region.Name(), regions.ReasonOf(errs[i]))
+			doubt = fmt.Errorf("region %s is unavailable (%s)", region.Name(), regionclient.ReasonOf(errs[i]))
 		}
 	}
 	return found, doubt

@@ -9,13 +9,13 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/hostmem"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/host/hostmem"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/release"
-	"skerry.dev/skerry/region/gossip"
+	"skerry.dev/skerry/region/membership/gossip"
 )
 
 const (

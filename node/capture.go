@@ -8,11 +8,11 @@ import (
 
 	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 // forkKept is how long a fork's capture is held if no Drop comes.

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // maxCrashes bounds the reply to a Sync.

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"skerry.dev/skerry/region/bus"
-	"skerry.dev/skerry/region/gossip"
+	"skerry.dev/skerry/region/membership/gossip"
+	"skerry.dev/skerry/region/transport/bus"
 )
 
 // controlPlaneEvery is how often the control plane's addresses are looked for again.

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 func TestFixtures(t *testing.T) {

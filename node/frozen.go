@@ -3,8 +3,8 @@ package node
 import (
 	"time"
 
+	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/node/network"
 	"skerry.dev/skerry/proto/nodepb"
 )
 

@@ -12,8 +12,8 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/bus"
 	"skerry.dev/skerry/region/telemetry"
+	"skerry.dev/skerry/region/transport/bus"
 )
 
 // observeCommands accounts for each command, from its arrival until its reply has left.

@@ -1,6 +1,6 @@
 package node
 
-import "skerry.dev/skerry/region/keys"
+import "skerry.dev/skerry/region/membership/keys"
 
 // openKeys has the region's schedulers act for the node wherever the deployment's keys are needed.
 func (c *controlPlane) openKeys() (*keys.Client, error) {

@@ -8,7 +8,7 @@ import (
 
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 // A durable copy acts only under a lease. Each of these would fence it alone for most

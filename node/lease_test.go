@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 func TestASnapshotWaitsForAnAdoptedCopysFirstLease(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // A node gets no sandboxes until it has shown that it can use its region's store.

@@ -1,7 +1,7 @@
 package node
 
 import (
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/region/telemetry"
 )
 

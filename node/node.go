@@ -31,15 +31,15 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/bulk"
-	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/region/fault"
-	"skerry.dev/skerry/region/gossip"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/membership/gossip"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/ports"
 	"skerry.dev/skerry/region/quietio"
-	"skerry.dev/skerry/region/stored"
 	"skerry.dev/skerry/region/telemetry"
+	"skerry.dev/skerry/region/transport/bulk"
+	"skerry.dev/skerry/region/transport/bus"
 )
 
 // Defaults of a Config.

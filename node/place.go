@@ -11,9 +11,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/node/machine"
-	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"

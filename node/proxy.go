@@ -14,9 +14,9 @@ import (
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/lease"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // callKinds holds the routes whose calls are not ordinary.

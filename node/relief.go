@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/hostmem"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/host/hostmem"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pressure"
 	"skerry.dev/skerry/proto/api"

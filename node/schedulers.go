@@ -9,8 +9,8 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/ports"
 )
 
 // schedulersEvery is short, since a newcomer may lead as soon as it has a vote.

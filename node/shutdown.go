@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/localsocket"
+	"skerry.dev/skerry/region/transport/localsocket"
 )
 
 // Before its host goes down, a node pauses every sandbox into the store, under an ID that

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/farewell"
-	"skerry.dev/skerry/region/gossip"
-	"skerry.dev/skerry/region/localsocket"
+	"skerry.dev/skerry/region/membership/gossip"
+	"skerry.dev/skerry/region/transport/graceful"
+	"skerry.dev/skerry/region/transport/localsocket"
 )
 
 // An agent that is told to stop says so, and takes on no more work. Schedulers then
@@ -30,7 +30,7 @@ func (a *agent) serve(stop context.Context, server *http.Server, port net.Listen
 		return err
 	}
 	defer stopOrders()
-	door := farewell.Fit(server)
+	door := graceful.Fit(server)
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(port) }()
@@ -52,7 +52,7 @@ func (a *agent) serve(stop context.Context, server *http.Server, port net.Listen
 
 // windDown returns once the agent can stop without failing what is under way, or has
 // waited long enough. Until then it holds its leases, and sandboxes have their network.
-func (a *agent) windDown(member *gossip.Member, port io.Closer, door *farewell.Door) {
+func (a *agent) windDown(member *gossip.Member, port io.Closer, door *graceful.Door) {
 	a.mu.Lock()
 	a.stopping = true
 	a.mu.Unlock()

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 func TestWatermarkFixture(t *testing.T) {

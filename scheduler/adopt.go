@@ -18,7 +18,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -32,7 +32,7 @@ func (l *leader) findLabels(ctx context.Context, v *survey) {
 	if err == nil {
 		v.labels = stored
 	} else if v.stored != nil && !errors.Is(err, errNoLabeller) {
-		v.doubts = append(v.doubts, fmt.Sprintf("its store's labels could not be read (%s), so nothing in it is adopted", regions.ReasonOf(err)))
+		v.doubts = append(v.doubts, fmt.Sprintf("its store's labels could not be read (%s), so nothing in it is adopted", regionclient.ReasonOf(err)))
 	}
 
 	v.networks = map[string]*networkpb.Network{}
@@ -49,7 +49,7 @@ func (l *leader) findLabels(ctx context.Context, v *survey) {
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				v.doubts = append(v.doubts, fmt.Sprintf("sandbox %s could not be described (%s), so it is not adopted", id, regions.ReasonOf(err)))
+				v.doubts = append(v.doubts, fmt.Sprintf("sandbox %s could not be described (%s), so it is not adopted", id, regionclient.ReasonOf(err)))
 				return nil
 			}
 			v.labels, v.networks[id] = append(v.labels, label), network

@@ -9,8 +9,8 @@ import (
 
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/backup"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/consensus/backup"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 // backups implements backuppb.BackupHandler, for the region and for the federation.

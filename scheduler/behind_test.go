@@ -9,8 +9,8 @@ import (
 
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 // copyLog returns a function that takes the region's one scheduler back to now.

@@ -8,7 +8,7 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
 )
 
 // A build's state is in the directory, and its recipe and its log are on its node.
@@ -95,7 +95,7 @@ func (l *leader) runBuild(t *directorypb.OwnTemplate, b *directorypb.Build) *dir
 		}
 		reply, err := l.send(b.Node, &nodepb.Command{Kind: &nodepb.Command_RunBuild{RunBuild: run}}, startingTimeout)
 		switch {
-		case run.Cancel || errors.Is(err, replog.ErrNotLeader):
+		case run.Cancel || errors.Is(err, raftlog.ErrNotLeader):
 			return nil
 		case err != nil:
 			l.sleep(tick)

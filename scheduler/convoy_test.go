@@ -11,7 +11,7 @@ import (
 	"skerry.dev/skerry/proto/convoypb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/convoy"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 // sendConvoy returns the status of its one call, or else its own.

@@ -15,7 +15,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
@@ -265,7 +265,7 @@ func (c *creation) awaitStandby(ctx context.Context) error {
 		if time.Since(began) > standbyWait || ctx.Err() != nil || !c.sleep(standbyRetry) {
 			return unavailable("a durable sandbox needs a standby, and has none since %s. "+
 				"To accept that it is lost with this region, give it the metadata %s=%s",
-				cmp.Or(c.cares.get(id).securing.problem, regions.ReasonOf(err)), api.MetadataRegions, c.cfg.Region.Name)
+				cmp.Or(c.cares.get(id).securing.problem, regionclient.ReasonOf(err)), api.MetadataRegions, c.cfg.Region.Name)
 		}
 	}
 }

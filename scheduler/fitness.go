@@ -11,8 +11,8 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/scheduler/placement"
 )
 
@@ -37,7 +37,7 @@ func (s *scheduler) GetFitness(ctx context.Context, req *schedulerpb.FitnessRequ
 	return reply, nil
 }
 
-func describePosition(p replog.Position) *schedulerpb.LogPosition {
+func describePosition(p raftlog.Position) *schedulerpb.LogPosition {
 	return &schedulerpb.LogPosition{Leading: p.Leading, Following: p.Following, Stored: p.Stored, Committed: p.Committed}
 }
 

@@ -14,7 +14,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -62,8 +62,8 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 		}
 		children[i] = s.describeChild(c, errs[i])
 	})
-	if errors.Is(errors.Join(errs...), replog.ErrNotLeader) {
-		return nil, rpcError(replog.ErrNotLeader)
+	if errors.Is(errors.Join(errs...), raftlog.ErrNotLeader) {
+		return nil, rpcError(raftlog.ErrNotLeader)
 	}
 	return &schedulerpb.ForkResponse{Children: children}, nil
 }

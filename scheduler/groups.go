@@ -5,7 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
 )
 
 // A Group is one of the two Raft groups that a scheduler can be in.
@@ -26,7 +26,7 @@ func acrossEras(ctx context.Context, run func(ctx context.Context, stop func(err
 	for {
 		life, end := context.WithCancelCause(ctx)
 		err := run(life, end)
-		if end(nil); err != nil || ctx.Err() != nil || !errors.Is(context.Cause(life), replog.ErrSuperseded) {
+		if end(nil); err != nil || ctx.Err() != nil || !errors.Is(context.Cause(life), raftlog.ErrSuperseded) {
 			return err
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 // forPeers holds what other regions may call. Status is for gateways too.

@@ -10,8 +10,8 @@ import (
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/keys"
-	"skerry.dev/skerry/region/portmux"
+	"skerry.dev/skerry/region/membership/keys"
+	"skerry.dev/skerry/region/transport/portmux"
 )
 
 // keysTask returns the task that holds the deployment's keys for the region's nodes. The mux

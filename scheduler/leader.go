@@ -15,9 +15,9 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/regions"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/lease"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
@@ -49,7 +49,7 @@ type leader struct {
 	// awaitedInVain is a version of the directory that has not come.
 	awaitedInVain atomic.Uint64
 
-	peers    *regions.Set // the other regions
+	peers    *regionclient.Set // the other regions
 	tenure   tenure
 	loans    memos[loan]      // by node
 	cares    memos[care]      // by sandbox
@@ -73,7 +73,7 @@ func (s *scheduler) lead(ctx context.Context) {
 	s.log.Lead(ctx, s.eachReign(func(ctx context.Context, term uint64) {
 		l := &leader{scheduler: s, term: term, ctx: ctx, began: time.Now(), confirms: newConfirms(), garbage: newGarbage()}
 		l.removed, _ = lru.New[string, removal](maxRemoved) // fails only for a size below one
-		l.peers, l.nudge = regions.NewSet(s.otherRegions, s.cfg.Credentials, s.cfg.Logger), make(chan struct{}, 1)
+		l.peers, l.nudge = regionclient.NewSet(s.otherRegions, s.cfg.Credentials, s.cfg.Logger), make(chan struct{}, 1)
 		l.tenure.began = lease.Now()
 		l.labels = labels.NewWriter(s.record, l.workOnLabels)
 		if err := l.prepare(); err != nil {
@@ -124,7 +124,7 @@ func (l *leader) sleep(d time.Duration) bool {
 // commit appends an entry, and returns the sandboxes that it touched.
 func (l *leader) commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 	if l.ctx.Err() != nil {
-		return nil, replog.ErrNotLeader
+		return nil, raftlog.ErrNotLeader
 	}
 	entry.Format, entry.NowUnixMs = state.Format, time.Now().UnixMilli()
 	result, err := l.log.Apply(entry)
@@ -173,7 +173,7 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 	reply, err := l.bus.Send(ctx, node, command)
 	switch {
 	case l.ctx.Err() != nil:
-		return nil, replog.ErrNotLeader
+		return nil, raftlog.ErrNotLeader
 	case err != nil:
 		l.fleet.Suspect(node)
 		return nil, err
@@ -188,7 +188,7 @@ func (l *leader) work(ctx context.Context, node string, job *nodepb.Job) (*nodep
 	for ctx.Err() == nil {
 		reply, err := l.sendThroughRestart(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Job{Job: job}})
 		switch {
-		case errors.Is(err, replog.ErrNotLeader):
+		case errors.Is(err, raftlog.ErrNotLeader):
 			return nil, err
 		case err != nil:
 			return nil, unavailable("node %s did not answer; try again", node)
@@ -240,7 +240,7 @@ func elsewhere(format string, args ...any) error {
 // rpcError gives an error of the log or the record the code that gateways act on.
 func rpcError(err error) error {
 	switch {
-	case errors.Is(err, replog.ErrNotLeader), errors.Is(err, state.ErrConflict):
+	case errors.Is(err, raftlog.ErrNotLeader), errors.Is(err, state.ErrConflict):
 		return connect.NewError(connect.CodeAborted, err)
 	case errors.Is(err, state.ErrNotFound):
 		return connect.NewError(connect.CodeNotFound, nil)

@@ -6,7 +6,7 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/scheduler/state"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 const (

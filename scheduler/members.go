@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/gossip"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/gossip"
+	"skerry.dev/skerry/region/membership/join"
 )
 
 // The directory says who a region's schedulers are. Each enlists itself there, and the
@@ -27,7 +27,7 @@ func (s *scheduler) belong(ctx context.Context, member *gossip.Member) {
 			}
 		}
 		if isFounding && s.voter.HasRegistry() {
-			isFounding = enrol.RemoveFounding(s.cfg.Dir) != nil
+			isFounding = join.RemoveFounding(s.cfg.Dir) != nil
 		}
 		select {
 		case <-ctx.Done():
@@ -74,7 +74,7 @@ func (l *leader) correction() *directorypb.Change {
 	}
 	settle, peers := &directorypb.Settle{Region: own.Name}, l.log.Peers()
 	for _, m := range listed.GetSchedulers() {
-		if l.isRemoved(m.Name) && !slices.ContainsFunc(peers, func(p replog.Peer) bool { return p.Name == m.Name }) {
+		if l.isRemoved(m.Name) && !slices.ContainsFunc(peers, func(p raftlog.Peer) bool { return p.Name == m.Name }) {
 			settle.Left = append(settle.Left, m.Name)
 		}
 	}

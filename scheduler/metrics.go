@@ -8,7 +8,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/state"

@@ -10,8 +10,8 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/keys"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/keys"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -52,7 +52,7 @@ func (l *leader) grant(id string) error { return l.grantFor(l.ctx, id) }
 // grantFor is grant, as a part of the request that ctx belongs to.
 func (l *leader) grantFor(ctx context.Context, id string) error {
 	if err := l.busy.lock(l.ctx, openingKey(id)); err != nil {
-		return replog.ErrNotLeader
+		return raftlog.ErrNotLeader
 	}
 	sandbox := l.record.Get(id)
 	l.busy.unlock(openingKey(id))
@@ -77,7 +77,7 @@ func (l *leader) sendPermit(ctx context.Context, sandbox *state.Sandbox) error {
 	}
 	reply, err := l.sendThroughRestart(ctx, sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_Grant{Grant: grant}})
 	switch {
-	case errors.Is(err, replog.ErrNotLeader):
+	case errors.Is(err, raftlog.ErrNotLeader):
 		return err
 	case reply.GetOutcome() == nodepb.Outcome_OUTCOME_FAILED:
 		return unavailable("node %s: %s", sandbox.Node, reply.Detail)
@@ -125,7 +125,7 @@ func (s *scheduler) GetEgressLog(ctx context.Context, ref *schedulerpb.Ref) (*ne
 	}
 	reply, err := l.sendFor(ctx, node, &nodepb.Command{Kind: &nodepb.Command_ReadLog{ReadLog: read}}, startingTimeout)
 	switch {
-	case errors.Is(err, replog.ErrNotLeader):
+	case errors.Is(err, raftlog.ErrNotLeader):
 		return nil, rpcError(err)
 	case err != nil:
 		return nil, cmp.Or(missing, unavailable("node %s did not answer; try again", node))

@@ -12,8 +12,8 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/regions"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -81,7 +81,7 @@ func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 		if !noRoom.Passing() || !o.lastResort || time.Since(began) > patience || ctx.Err() != nil {
 			return nil, o.noRoom(err)
 		} else if !o.sleep(restartPoll) {
-			return nil, replog.ErrNotLeader // the next one waits on
+			return nil, raftlog.ErrNotLeader // the next one waits on
 		}
 	}
 }
@@ -113,7 +113,7 @@ func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, r
 			return nil, err
 		}
 		o.refused[node] = true
-		o.refusals = append(o.refusals, regions.ReasonOf(err))
+		o.refusals = append(o.refusals, regionclient.ReasonOf(err))
 		return nil, nil
 	}
 	place := proto.CloneOf(o.place)
@@ -125,7 +125,7 @@ func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, r
 	for ; ; timeout = startingTimeout {
 		reply, err := o.sendFor(ctx, node, command, timeout)
 		reservation.Release()
-		if errors.Is(err, replog.ErrNotLeader) {
+		if errors.Is(err, raftlog.ErrNotLeader) {
 			return nil, err
 		} else if err != nil {
 			o.refusals = append(o.refusals, node+" did not answer")

@@ -13,10 +13,10 @@ import (
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
-	"skerry.dev/skerry/region/bus"
-	"skerry.dev/skerry/region/gossip"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/identity/identitytest"
+	"skerry.dev/skerry/region/membership/gossip"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/identity/identitytest"
+	"skerry.dev/skerry/region/transport/bus"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 

@@ -14,12 +14,12 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
 // peerPatience outlasts another region's election, and little more: there may be a next.
-var peerPatience = regions.Patience{Silence: 2 * time.Second, Election: 3 * time.Second}
+var peerPatience = regionclient.Patience{Silence: 2 * time.Second, Election: 3 * time.Second}
 
 func (s *scheduler) otherRegions() *directorypb.Directory {
 	others := maps.Clone(s.directory.Current().Regions)
@@ -35,11 +35,11 @@ func callPeer[Req, Reply any](ctx context.Context, l *leader, region string, req
 	if peer == nil || l.fault.IsCut() {
 		return nil, unavailable("region %s cannot be reached", region)
 	}
-	reply, err := regions.Call(ctx, peer, peerPatience, req, method)
+	reply, err := regionclient.Call(ctx, peer, peerPatience, req, method)
 	if connect.CodeOf(err) == connect.CodeFailedPrecondition {
-		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(regions.ReasonOf(err)))
+		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(regionclient.ReasonOf(err)))
 	} else if err != nil {
-		return nil, unavailable("region %s: %s", region, regions.ReasonOf(err))
+		return nil, unavailable("region %s: %s", region, regionclient.ReasonOf(err))
 	}
 	return reply, nil
 }
@@ -65,13 +65,13 @@ func (s *scheduler) mayHold(region, tenant string) bool {
 }
 
 // nearestOthers returns the other regions, nearest first.
-func (l *leader) nearestOthers() []*regions.Region {
+func (l *leader) nearestOthers() []*regionclient.Region {
 	return geo.Rank(geo.Point{Lat: l.cfg.Region.Latitude, Lon: l.cfg.Region.Longitude}, l.peers.All())
 }
 
 // otherAllowed returns those of nearestOthers that a sandbox may be in.
-func (l *leader) otherAllowed(s *state.Sandbox) []*regions.Region {
-	return slices.DeleteFunc(l.nearestOthers(), func(r *regions.Region) bool { return !l.allows(s, r.Name()) })
+func (l *leader) otherAllowed(s *state.Sandbox) []*regionclient.Region {
+	return slices.DeleteFunc(l.nearestOthers(), func(r *regionclient.Region) bool { return !l.allows(s, r.Name()) })
 }
 
 // mayHaveStandby goes by the directory, since a new leader has yet to reach the other regions.

@@ -21,10 +21,10 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/directory"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/identity/identitytest"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/membership/directory"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/identity/identitytest"
+	"skerry.dev/skerry/region/transport/relay"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 

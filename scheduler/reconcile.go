@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 const (

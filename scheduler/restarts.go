@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
 )
 
 const (
@@ -30,7 +30,7 @@ func (l *leader) sendThroughRestart(ctx context.Context, node string, command *n
 	began := time.Now()
 	for {
 		reply, err := l.sendFor(ctx, node, command, startingTimeout)
-		if err == nil && !isTurnedAway(reply) || errors.Is(err, replog.ErrNotLeader) || ctx.Err() != nil {
+		if err == nil && !isTurnedAway(reply) || errors.Is(err, raftlog.ErrNotLeader) || ctx.Err() != nil {
 			return reply, err
 		}
 		isSlow := errors.Is(err, context.DeadlineExceeded) && time.Since(began) < slowNodeWait && l.isSaving(node, command)
@@ -38,7 +38,7 @@ func (l *leader) sendThroughRestart(ctx context.Context, node string, command *n
 			return reply, err
 		}
 		if !l.sleep(restartPoll) {
-			return nil, replog.ErrNotLeader
+			return nil, raftlog.ErrNotLeader
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/backup"
+	"skerry.dev/skerry/region/consensus/backup"
 	"skerry.dev/skerry/scheduler/state"
 )
 

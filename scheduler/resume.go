@@ -10,7 +10,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -164,7 +164,7 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 // switchCopies names a copy that has started. That gets its network once the old one has ended.
 func (l *leader) switchCopies(old *state.Sandbox, run *statepb.Run, thawed bool) (*state.Sandbox, error) {
 	if l.busy.lock(l.ctx, openingKey(run.Id)) != nil {
-		return nil, replog.ErrNotLeader
+		return nil, raftlog.ErrNotLeader
 	}
 	defer l.busy.unlock(openingKey(run.Id))
 	// The old copy's lease would overlap the new one's. If we fail after this, the

@@ -18,17 +18,17 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/bus"
+	"skerry.dev/skerry/region/consensus/federation"
+	"skerry.dev/skerry/region/consensus/raftlog"
 	"skerry.dev/skerry/region/convoy"
-	"skerry.dev/skerry/region/directory"
-	"skerry.dev/skerry/region/enrol"
 	"skerry.dev/skerry/region/fault"
-	"skerry.dev/skerry/region/federation"
-	"skerry.dev/skerry/region/gossip"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/portmux"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/membership/directory"
+	"skerry.dev/skerry/region/membership/gossip"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
 	"skerry.dev/skerry/region/telemetry"
+	"skerry.dev/skerry/region/transport/bus"
+	"skerry.dev/skerry/region/transport/portmux"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -68,7 +68,7 @@ type Config struct {
 type scheduler struct {
 	cfg       Config
 	record    *state.Store
-	log       *replog.Log
+	log       *raftlog.Log
 	fleet     *placement.Fleet
 	bus       *bus.Server
 	directory *directory.Cache
@@ -112,7 +112,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	if s.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), start.seeds, creds, cfg.Logger); err != nil {
 		return err
 	}
-	s.log, err = replog.Open(replog.Config{
+	s.log, err = raftlog.Open(raftlog.Config{
 		Dir: RegionGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.region, Lookup: s.addressOfPeer,
 		Mux: mux, Protocol: RegionGroup.Protocol, TLS: creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region}), Track: creds.Track,
 		OpenTLS: creds.OpenTLS(), Superseded: stop,
@@ -149,7 +149,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	tasks := []func(context.Context){mux.Serve, member.Run, s.directory.Run, s.lead, func(ctx context.Context) { s.belong(ctx, member) }}
 
 	if cfg.Place != nil || directorypb.Find(cfg.Federation, creds.Name) != nil {
-		s.voter, err = federation.Open(replog.Config{
+		s.voter, err = federation.Open(raftlog.Config{
 			Dir: FederationGroup.Dir(cfg.Dir), Name: creds.Name, Address: address.String(), Voters: start.federation, Lookup: s.addressOfVoter,
 			Mux: mux, Protocol: FederationGroup.Protocol, TLS: s.federationTLS(), Track: creds.Track,
 			OpenTLS: creds.OpenTLS(), Superseded: stop,
@@ -165,7 +165,7 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	}
 	tasks = append(tasks, s.keysTask(mux))
 	if cfg.Place != nil {
-		tasks = append(tasks, enrol.OpenDoor(mux, address.String(), creds, s.voter, s.directory.Current).Run)
+		tasks = append(tasks, join.OpenDoor(mux, address.String(), creds, s.voter, s.directory.Current).Run)
 	}
 
 	cfg.Telemetry.OnScrape(s.giveMetrics)

@@ -6,7 +6,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/scheduler/state"
 )
 

@@ -11,8 +11,8 @@ import (
 	"skerry.dev/skerry/proto/release"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -22,7 +22,7 @@ func (s *scheduler) leading() (*leader, error) {
 	if l := s.leader.Load(); l != nil {
 		return l, nil
 	}
-	return nil, rpcError(replog.ErrNotLeader)
+	return nil, rpcError(raftlog.ErrNotLeader)
 }
 
 // fresh is leading, for reads: the record then has every acknowledged change.
@@ -116,7 +116,7 @@ func (s *scheduler) Confirm(ctx context.Context, req *schedulerpb.ConfirmRequest
 	case <-batch.done:
 		return &schedulerpb.ConfirmResponse{}, rpcError(batch.err)
 	case <-l.ctx.Done():
-		return nil, rpcError(replog.ErrNotLeader)
+		return nil, rpcError(raftlog.ErrNotLeader)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -205,7 +205,7 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 	// Unless it is confirmed and has a node, a follower's idea may be out of date.
 	l := s.leader.Load()
 	if (!sandbox.GetConfirmed() || sandbox.Paused() || sandbox.Durable()) && l == nil {
-		return nil, rpcError(replog.ErrNotLeader)
+		return nil, rpcError(raftlog.ErrNotLeader)
 	}
 	if sandbox == nil {
 		if _, err := s.fresh(); err != nil {

@@ -11,8 +11,8 @@ import (
 
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regions"
-	"skerry.dev/skerry/region/replog"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -124,10 +124,10 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 		case err == nil:
 			note(false)
 			return nil
-		case ctx.Err() != nil, errors.Is(err, replog.ErrNotLeader), errors.Is(err, state.ErrConflict), errors.Is(err, state.ErrNotFound), errors.Is(err, state.ErrMoving):
+		case ctx.Err() != nil, errors.Is(err, raftlog.ErrNotLeader), errors.Is(err, state.ErrConflict), errors.Is(err, state.ErrNotFound), errors.Is(err, state.ErrMoving):
 			return err
 		}
-		problems = append(problems, regions.ReasonOf(err))
+		problems = append(problems, regionclient.ReasonOf(err))
 	}
 	alone := !l.mayHaveStandby(s)
 	if len(problems) == 0 && !alone {

@@ -7,9 +7,9 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
+	"skerry.dev/skerry/region/membership/ports"
 )
 
 // A start is what a scheduler knows of the others before it has a directory.
@@ -42,10 +42,10 @@ func startOf(cfg Config) (s start, err error) {
 		return s, err
 	}
 	self := []*directorypb.Member{{Name: name, Address: s.address.String()}}
-	if s.founding, err = enrol.ReadFounding(cfg.Dir); s.founding != nil {
+	if s.founding, err = join.ReadFounding(cfg.Dir); s.founding != nil {
 		s.region, s.federation = self, self
 	}
-	s.seeds = slices.Concat(self, enrol.Seeds(cfg.Place))
+	s.seeds = slices.Concat(self, join.Seeds(cfg.Place))
 	return s, err
 }
 

@@ -17,8 +17,8 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/membership/lease"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -98,7 +98,7 @@ func (l *leader) survey(ctx context.Context) (*survey, error) {
 	}
 	var err error
 	if v.stored, err = l.listStore(ctx); err != nil && l.record.StoreID() != "" {
-		v.doubts = append(v.doubts, fmt.Sprintf("its store could not be listed (%s); whatever is in it that is not on record will be deleted", regions.ReasonOf(err)))
+		v.doubts = append(v.doubts, fmt.Sprintf("its store could not be listed (%s); whatever is in it that is not on record will be deleted", regionclient.ReasonOf(err)))
 	}
 	l.findLabels(ctx, v)
 	if v.stored != nil {

@@ -10,7 +10,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -44,7 +44,7 @@ func setbackOf(err error) setback {
 	if err == nil {
 		return setback{}
 	}
-	return setback{regions.ReasonOf(err), time.Now().Add(retryPause)}
+	return setback{regionclient.ReasonOf(err), time.Now().Add(retryPause)}
 }
 
 func (l *leader) nudgeTending() {

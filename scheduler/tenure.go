@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/scheduler/state"
 )
 

@@ -16,7 +16,7 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/state"
 )

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 func TestFixtures(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 // The version is all that is ours in the directory. certmagic reads the rest.

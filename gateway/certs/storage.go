@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // storageFormat 1 is certmagic's own layout.

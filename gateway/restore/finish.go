@@ -12,8 +12,8 @@ import (
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
-	"skerry.dev/skerry/region/backup"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/consensus/backup"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 // maxReissued keeps an entry of the federation's log small.
@@ -39,7 +39,7 @@ func (d Deployment) Finish(ctx context.Context, opts api.FinishRestore) (api.Res
 			held, result.Held = append(held, region), append(result.Held, nameOf(region))
 		} else if absent[region] != nil {
 			result.Doubts = append(result.Doubts, fmt.Sprintf(
-				"%s: %s; if it returns, it discards the durable sandboxes whose titles are not its own", nameOf(region), regions.ReasonOf(absent[region])))
+				"%s: %s; if it returns, it discards the durable sandboxes whose titles are not its own", nameOf(region), regionclient.ReasonOf(absent[region])))
 		}
 	}
 	if len(result.Held) == 0 {

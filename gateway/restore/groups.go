@@ -16,9 +16,9 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/backup"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/consensus/backup"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 const (
@@ -51,7 +51,7 @@ func nameOf(group string) string {
 type downError struct{ last error }
 
 func (e downError) Error() string {
-	return "it has no leader that answers (" + regions.ReasonOf(e.last) + ")"
+	return "it has no leader that answers (" + regionclient.ReasonOf(e.last) + ")"
 }
 
 // ask calls each member of a group in turn, until its leader has answered.
@@ -115,7 +115,7 @@ func refusal(group string, err error, advice string) error {
 		status = http.StatusForbidden
 	default:
 	}
-	return api.Errorf(status, "%s: %s; %s", nameOf(group), regions.ReasonOf(err), advice)
+	return api.Errorf(status, "%s: %s; %s", nameOf(group), regionclient.ReasonOf(err), advice)
 }
 
 // firstRefusal returns nil if there are no errors.

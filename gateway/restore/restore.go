@@ -11,7 +11,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/backup"
+	"skerry.dev/skerry/region/consensus/backup"
 )
 
 // Restore takes groups that run back to a backup. It changes nothing until it has checked

@@ -13,8 +13,8 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/backuppb"
-	"skerry.dev/skerry/region/backup"
-	"skerry.dev/skerry/region/regions"
+	"skerry.dev/skerry/region/consensus/backup"
+	"skerry.dev/skerry/region/regionclient"
 )
 
 type partStream = connect.ServerStreamForClient[backuppb.Frame]
@@ -46,7 +46,7 @@ func (d Deployment) Save(ctx context.Context, adminKey string, partial bool, beg
 
 	header := &backuppb.Header{TakenUnixMs: taken.UnixMilli(), Missing: map[string]string{}}
 	for region, err := range errs {
-		header.Missing[region] = regions.ReasonOf(err)
+		header.Missing[region] = regionclient.ReasonOf(err)
 	}
 	file, err := backup.NewWriter(begin(), adminKey, header)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 
 	"skerry.dev/skerry/node/arrival"
 	"skerry.dev/skerry/node/cache"
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/instance"
 	nodeparts "skerry.dev/skerry/node/parts"
 	"skerry.dev/skerry/node/store"

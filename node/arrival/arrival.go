@@ -20,7 +20,7 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
 )

@@ -17,7 +17,7 @@ import (
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 const blocks = 24

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // Format is the version of a fill's folder.

@@ -17,7 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"skerry.dev/skerry/node/cache"
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 )

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/proto/buildpb"
 )
 

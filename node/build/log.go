@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/buildpb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/arrival"
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"

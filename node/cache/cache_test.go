@@ -13,7 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/proto/nodepb"
 )
 

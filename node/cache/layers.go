@@ -10,7 +10,7 @@ import (
 	"sync"
 	"syscall"
 
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/store"
 )
 

@@ -20,8 +20,8 @@ import (
 	"skerry.dev/skerry/node/egress/inject"
 	"skerry.dev/skerry/node/egress/policy"
 	"skerry.dev/skerry/node/egress/uplink"
-	"skerry.dev/skerry/node/network"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 // Config describes a node's way out. The zero value is the host's own network.

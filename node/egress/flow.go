@@ -12,7 +12,7 @@ import (
 
 	"skerry.dev/skerry/node/egress/policy"
 	"skerry.dev/skerry/node/egress/sniff"
-	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/proto/guestpb"
 )
 

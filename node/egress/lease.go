@@ -4,7 +4,7 @@ import (
 	"context"
 	"net"
 
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 // The kernel stops a durable guest's packets when its lease ends. What it had sent

@@ -16,7 +16,7 @@ import (
 	"skerry.dev/skerry/node/egress/journal"
 	"skerry.dev/skerry/node/egress/policy"
 	"skerry.dev/skerry/proto/networkpb"
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/guestpb"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 const tunnelDialTimeout = 10 * time.Second

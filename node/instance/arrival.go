@@ -3,7 +3,7 @@ package instance
 import (
 	"path/filepath"
 
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/nodepb"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/cgroup"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 const claimFile = "claim"

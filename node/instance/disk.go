@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/runtime/machine"
 )
 
 // loadPoll is how often a restored layer is measured while it may still be growing.

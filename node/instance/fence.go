@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 )
 

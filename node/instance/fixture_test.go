@@ -5,11 +5,11 @@ import (
 	"path/filepath"
 	"testing"
 
-	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 const (

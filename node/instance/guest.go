@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/node/link"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 const (

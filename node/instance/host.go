@@ -20,15 +20,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"skerry.dev/skerry/node/cgroup"
-	"skerry.dev/skerry/node/diskspace"
 	"skerry.dev/skerry/node/egress"
-	"skerry.dev/skerry/node/hostmem"
-	"skerry.dev/skerry/node/machine"
-	"skerry.dev/skerry/node/netns"
-	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/host/hostmem"
+	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // Names in a host's directory.

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"skerry.dev/skerry/node/cgroup"
 	"skerry.dev/skerry/node/egress"
-	"skerry.dev/skerry/node/machine"
-	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/node/sparse"
 	"skerry.dev/skerry/proto/nodepb"
 )

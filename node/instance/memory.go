@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/beat"
-	"skerry.dev/skerry/node/hostmem"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/host/hostmem"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 )
 

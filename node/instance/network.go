@@ -9,7 +9,7 @@ import (
 
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // What a later agent needs of a sandbox's network, in the machine's directory.

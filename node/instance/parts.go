@@ -10,7 +10,7 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // This file lets package parts read and add to what a host has kept.

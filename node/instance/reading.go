@@ -3,7 +3,7 @@ package instance
 import (
 	"sync"
 
-	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/host/cgroup"
 )
 
 // A memoryReading spares an idle instance the kernel's full statistics, which a node would

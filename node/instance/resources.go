@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"skerry.dev/skerry/node/cgroup"
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/hostmem"
+	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/host/hostmem"
 )
 
 // resources are what a host's instances share.

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 )

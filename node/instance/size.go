@@ -1,7 +1,7 @@
 package instance
 
 import (
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
 )
 

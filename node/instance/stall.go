@@ -5,7 +5,7 @@ import (
 	"errors"
 	"os"
 
-	"skerry.dev/skerry/node/cgroup"
+	"skerry.dev/skerry/node/host/cgroup"
 )
 
 // growerOOMScore has the kernel kill a stalled machine before a quiet one.

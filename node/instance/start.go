@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/cgroup"
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/ids"

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 // A snapshot holds the daemon that it was taken with, so what that says and expects is a stored format.

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"skerry.dev/skerry/region/bulk"
+	"skerry.dev/skerry/region/transport/bulk"
 )
 
 // A stream is one end of a link. Read and Write touch only its queues; a

@@ -14,7 +14,7 @@ import (
 
 	"skerry.dev/skerry/node/volume"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/hostmem"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/host/hostmem"
 )
 
 const (

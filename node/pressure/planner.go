@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/node/hostmem"
+	"skerry.dev/skerry/node/host/hostmem"
 )
 
 const (

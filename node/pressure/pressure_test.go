@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
-	"skerry.dev/skerry/node/hostmem"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/node/host/hostmem"
 )
 
 // With this total, new sandboxes are refused below 2,000 MB, idle ones are suspended below

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"skerry.dev/skerry/node/osthread"
+	"skerry.dev/skerry/node/host/osthread"
 )
 
 // ErrNoView means that the kernel cannot show the layers as one file, and they have to be

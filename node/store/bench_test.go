@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 )
 
 // BenchmarkPut stores incompressible data in a directory, new or there already.

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // A copy keeps its identity under copyingName until it is whole, so that no node joins half a store.

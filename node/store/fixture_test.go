@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/node/store/bucket"
+	"skerry.dev/skerry/proto/stored/storedtest"
 	"skerry.dev/skerry/proto/storepb"
-	"skerry.dev/skerry/region/stored/storedtest"
 )
 
 func laterObject(object []byte) []byte {

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"skerry.dev/skerry/node/machine"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 )

@@ -12,8 +12,8 @@ import (
 	"sync"
 
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // A snapshot goes to another region's store in two round trips: one for its manifest,

@@ -25,8 +25,8 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // Format is the version of all that this build writes to a store, but for packs.

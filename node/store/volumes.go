@@ -13,9 +13,9 @@ import (
 
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // Volumes have a part of the store to themselves, with its own chunks, uploads and trash.

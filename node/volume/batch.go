@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 const (

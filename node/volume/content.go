@@ -16,7 +16,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/relay"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket/s3test"
 	"skerry.dev/skerry/proto/volumepb"

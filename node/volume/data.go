@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // dataPath is missing until the file is first written to.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/region/lease"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 // A home serves a volume only under a lease, which either of two can renew:

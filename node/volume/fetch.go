@@ -16,11 +16,11 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // inodeKeyBytes is the length of an inode's key in a copy. A block's has 8 more.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/stored/storedtest"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored/storedtest"
 )
 
 func TestFixtures(t *testing.T) {

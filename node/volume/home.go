@@ -27,9 +27,9 @@ import (
 
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 // Beside a directory for each volume, named by its ID, a home has these.

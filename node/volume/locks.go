@@ -12,8 +12,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // A mount settles conflicts among its own processes, and tells the home all that it holds.

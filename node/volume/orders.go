@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/lease"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
 // copiesPage keeps a listing of the store within one message.

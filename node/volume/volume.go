@@ -15,9 +15,9 @@ import (
 	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/diskspace"
+	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 // Names in a volume's directory.

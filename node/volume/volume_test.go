@@ -15,8 +15,8 @@ import (
 
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/stored"
 )
 
 const root = volumepb.Root

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/stored"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 func TestFixtures(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/scheduler/state"
 )
 

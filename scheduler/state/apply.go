@@ -9,8 +9,8 @@ import (
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/replog"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/consensus/raftlog"
 )
 
 // Errors that an entry can result in. The record is then unchanged.
@@ -29,7 +29,7 @@ var (
 func (s *Store) Apply(log *raft.Log) any {
 	entry := &statepb.Entry{}
 	if err := stored.DecodeWhole(log.Data, entry, Format); err != nil {
-		return replog.Unreadable{Err: err}
+		return raftlog.Unreadable{Err: err}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/replog"
-	"skerry.dev/skerry/region/replog/replogtest"
-	"skerry.dev/skerry/region/stored"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/proto/stored/storedtest"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/consensus/raftlog/raftlogtest"
 )
 
 const (
@@ -73,10 +73,10 @@ func fixtureEntries(t *testing.T) (entries []proto.Message) {
 func TestFixtures(t *testing.T) {
 	for format, snapshot := range map[string]bool{"region-log": false, "region-snapshot": true} {
 		storedtest.Each(t, format, Format, func(t *testing.T, dir string) {
-			replogtest.Write(t, dir, New(), snapshot, fixtureEntries(t))
+			raftlogtest.Write(t, dir, New(), snapshot, fixtureEntries(t))
 		}, func(t *testing.T, dir string) {
 			store := New()
-			storedtest.Check(t, replogtest.Run(t, dir, store, 0, func(*replog.Log) {}))
+			storedtest.Check(t, raftlogtest.Run(t, dir, store, 0, func(*raftlog.Log) {}))
 			checkFixture(t, store)
 		})
 	}
@@ -126,7 +126,7 @@ func TestWhatALaterReleaseWroteIsNotApplied(t *testing.T) {
 		"format": storedtest.LaterMessage(bytes.Clone(empty)), "kind": storedtest.UnknownField(bytes.Clone(empty)), "field": withField,
 	} {
 		store := New()
-		if result, _ := store.Apply(&raft.Log{Data: data}).(replog.Unreadable); !errors.Is(result.Err, stored.ErrLater) || !store.IsEmpty() {
+		if result, _ := store.Apply(&raft.Log{Data: data}).(raftlog.Unreadable); !errors.Is(result.Err, stored.ErrLater) || !store.IsEmpty() {
 			t.Errorf("an entry with a later %s gave %v", what, result.Err)
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/replog"
-	"skerry.dev/skerry/region/replog/replogtest"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/consensus/raftlog/raftlogtest"
 )
 
 // The fixture is a snapshot of a record with two parts, one of which was added twice.
@@ -24,10 +24,10 @@ func TestPartsFixtures(t *testing.T) {
 			entry.Format = Format
 			entries = append(entries, entry)
 		}
-		replogtest.Write(t, dir, New(), true, entries)
+		raftlogtest.Write(t, dir, New(), true, entries)
 	}, func(t *testing.T, dir string) {
 		store := New()
-		storedtest.Check(t, replogtest.Run(t, dir, store, 0, func(*replog.Log) {}))
+		storedtest.Check(t, raftlogtest.Run(t, dir, store, 0, func(*raftlog.Log) {}))
 		if len(store.Parts()) != 2 {
 			t.Fatalf("it has %v", store.Parts())
 		}

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/stored/storedtest"
+	"skerry.dev/skerry/proto/stored/storedtest"
 )
 
 // applyAt applies an entry, given as text, in a term and at a time.

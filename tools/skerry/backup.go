@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/backup"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/consensus/backup"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/cli/endpoints"
 )
 
 func backupCommand() *cobra.Command {

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/tools/assets"
-	"skerry.dev/skerry/tools/bare"
-	"skerry.dev/skerry/tools/bench"
-	"skerry.dev/skerry/tools/doctor"
-	"skerry.dev/skerry/tools/runtimes"
+	"skerry.dev/skerry/tools/ops/bare"
+	"skerry.dev/skerry/tools/ops/bench"
+	"skerry.dev/skerry/tools/ops/doctor"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/runtimes"
 )
 
 func benchCommand() *cobra.Command {

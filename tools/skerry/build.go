@@ -16,8 +16,8 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/dockerfile"
-	"skerry.dev/skerry/tools/progress"
+	"skerry.dev/skerry/tools/cli/dockerfile"
+	"skerry.dev/skerry/tools/cli/progress"
 )
 
 // registryPassword names a variable, since other users can see a command's arguments.

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/cli/endpoints"
 )
 
 const (

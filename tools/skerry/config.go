@@ -14,11 +14,11 @@ import (
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
+	"skerry.dev/skerry/region/membership/ports"
 	"skerry.dev/skerry/scheduler"
-	"skerry.dev/skerry/tools/settings"
+	"skerry.dev/skerry/tools/cli/settings"
 )
 
 // configReport is what `skerry config check` has found.
@@ -174,10 +174,10 @@ func checkMembership(command string, values []settings.Value) error {
 	}
 	dir := cmd.Flags().Lookup("dir").Value.String()
 	if command == "serve" {
-		return checkRegionOf(enrol.Host(dir), cmd.Flags().Lookup("region").Value.String())
+		return checkRegionOf(join.Host(dir), cmd.Flags().Lookup("region").Value.String())
 	}
 	creds, loadErr := identity.Load(identity.Dir(dir), identity.Role(command))
-	place, placeErr := enrol.ReadPlace(dir)
+	place, placeErr := join.ReadPlace(dir)
 	if loadErr != nil || placeErr != nil {
 		return nil
 	}
@@ -191,7 +191,7 @@ func checkMembership(command string, values []settings.Value) error {
 	return errors.Join(errs...)
 }
 
-func checkRegionOf(host enrol.Host, region string) error {
+func checkRegionOf(host join.Host, region string) error {
 	for _, role := range []identity.Role{identity.Scheduler, identity.Node} {
 		if old, err := identity.Load(identity.Dir(host.Dir(role)), role); err == nil && region != "" && old.Region != region {
 			return fmt.Errorf("%s holds region %s; use --region %[2]s, or another --dir", host, old.Region)

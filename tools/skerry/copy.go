@@ -12,8 +12,8 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/progress"
-	"skerry.dev/skerry/tools/transfer"
+	"skerry.dev/skerry/tools/cli/progress"
+	"skerry.dev/skerry/tools/cli/transfer"
 )
 
 func copyCommand() *cobra.Command {

@@ -14,7 +14,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/progress"
+	"skerry.dev/skerry/tools/cli/progress"
 )
 
 // cleanupTimeout is how long an interrupted command waits for a create, and then for a kill.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 

@@ -13,11 +13,11 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/rebuild"
+	"skerry.dev/skerry/tools/ops/rebuild"
 )
 
 const firstHost = "fra-scheduler-1"
@@ -34,7 +34,7 @@ func (c *cluster) tenant(name string) (*skerry.Client, api.Key) {
 // open has a member open a secret, as the first host's scheduler has it now.
 func (c *cluster) open(member *identity.Credentials, name string) (string, error) {
 	d := &directorypb.Directory{}
-	c.check(stored.Read(filepath.Join(enrol.Host(c.hosts[firstHost].dir).Dir(identity.Scheduler), "directory"), d, directorypb.Format))
+	c.check(stored.Read(filepath.Join(join.Host(c.hosts[firstHost].dir).Dir(identity.Scheduler), "directory"), d, directorypb.Format))
 	return member.Unseal(networkpb.SecretUse("default", name), d.Secret("default", name).GetSealed())
 }
 
@@ -135,7 +135,7 @@ func (c *cluster) finishRestore() {
 func TestAnOldCopyOfTheFederationGivesNoKeyBackAndLosesNone(t *testing.T) {
 	c := newCluster(t)
 	first := c.hosts[firstHost]
-	scheduler, old := enrol.Host(first.dir).Dir(identity.Scheduler), filepath.Join(t.TempDir(), "old")
+	scheduler, old := join.Host(first.dir).Dir(identity.Scheduler), filepath.Join(t.TempDir(), "old")
 	revoked, key := c.tenant("revoked")
 	c.check(first.stop())
 	c.check(os.CopyFS(old, os.DirFS(scheduler)))

@@ -9,11 +9,11 @@ import (
 
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/scheduler"
-	"skerry.dev/skerry/tools/assets"
-	"skerry.dev/skerry/tools/dev"
-	"skerry.dev/skerry/tools/doctor"
-	"skerry.dev/skerry/tools/monitor"
-	"skerry.dev/skerry/tools/runtimes"
+	"skerry.dev/skerry/tools/ops/dev"
+	"skerry.dev/skerry/tools/ops/doctor"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/monitor"
+	"skerry.dev/skerry/tools/server/runtimes"
 )
 
 func devCommand() *cobra.Command {

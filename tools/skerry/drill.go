@@ -14,8 +14,8 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/drill"
-	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/cli/endpoints"
+	"skerry.dev/skerry/tools/ops/drill"
 )
 
 func drillCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/progress"
+	"skerry.dev/skerry/tools/cli/progress"
 )
 
 func durableCommands() []*cobra.Command {

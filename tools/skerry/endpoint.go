@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/cli/endpoints"
 )
 
 // shownEndpoint leaves out the keys.

@@ -10,7 +10,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/terminal"
+	"skerry.dev/skerry/tools/cli/terminal"
 )
 
 func execCommand() *cobra.Command {

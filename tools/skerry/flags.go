@@ -13,8 +13,8 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
-	"skerry.dev/skerry/region/ports"
-	"skerry.dev/skerry/tools/assets"
+	"skerry.dev/skerry/region/membership/ports"
+	"skerry.dev/skerry/tools/server/assets"
 )
 
 func require(cmd *cobra.Command, flags ...string) {

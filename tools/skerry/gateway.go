@@ -16,9 +16,9 @@ import (
 
 	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/gateway/front"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/tools/launch"
-	"skerry.dev/skerry/tools/mcptools"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/tools/server/launch"
+	"skerry.dev/skerry/tools/server/mcptools"
 )
 
 const (

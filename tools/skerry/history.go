@@ -11,8 +11,8 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/endpoints"
-	"skerry.dev/skerry/tools/progress"
+	"skerry.dev/skerry/tools/cli/endpoints"
+	"skerry.dev/skerry/tools/cli/progress"
 )
 
 const followEvery = time.Second

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"skerry.dev/skerry/tools/assets"
-	"skerry.dev/skerry/tools/doctor"
-	"skerry.dev/skerry/tools/runtimes"
+	"skerry.dev/skerry/tools/ops/doctor"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/runtimes"
 )
 
 // The commands in this file run sandboxes on this host.

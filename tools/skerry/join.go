@@ -19,9 +19,9 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/joinpb"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
+	"skerry.dev/skerry/region/membership/ports"
 )
 
 const maxTokenBytes = 16 << 10
@@ -33,10 +33,10 @@ type enrolled struct {
 	AdminKey string       `json:"adminKey,omitempty"`
 }
 
-func describeHost(host enrol.Host) (enrolled, error) {
+func describeHost(host join.Host) (enrolled, error) {
 	result := enrolled{Dir: string(host)}
 	places, err := host.Places()
-	for _, role := range enrol.Roles {
+	for _, role := range join.Roles {
 		if places[role] == nil {
 			continue
 		}
@@ -65,17 +65,17 @@ func showHost(t *table, host enrolled) {
 // parseRoles returns them in the order of enrol.Roles.
 func parseRoles(flag string, names []string) (roles []identity.Role, _ error) {
 	for i, name := range names {
-		if names[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(enrol.Roles, identity.Role(names[i])) {
+		if names[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(join.Roles, identity.Role(names[i])) {
 			return nil, fmt.Errorf("--%s: %.80q is not gateway, scheduler or node", flag, name)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(enrol.Roles), func(role identity.Role) bool { return !slices.Contains(names, string(role)) }), nil
+	return slices.DeleteFunc(slices.Clone(join.Roles), func(role identity.Role) bool { return !slices.Contains(names, string(role)) }), nil
 }
 
 // parseOwnAddress reads HOST or HOST:PORT, and checks that it is this host's.
 func parseOwnAddress(text string) (ports.Address, error) {
 	if _, _, err := net.SplitHostPort(text); err != nil {
-		text = net.JoinHostPort(strings.Trim(text, "[]"), strconv.Itoa(enrol.DefaultPort))
+		text = net.JoinHostPort(strings.Trim(text, "[]"), strconv.Itoa(join.DefaultPort))
 	}
 	address, err := ports.Parse(text)
 	if err != nil {
@@ -97,15 +97,15 @@ func initCommand() *cobra.Command {
 		Long: "Make a deployment's authority and admin key, and this host's credentials. Other hosts then use `skerry join`.\n" +
 			"In a directory that has joined or made one, it only changes --address or --position, for the next start."}
 	flags := cmd.Flags()
-	var f enrol.Founding
+	var f join.Founding
 	dir := flags.String("dir", hostDir, "`DIR` for all state")
 	address := flags.String("address", defaultInternal.Host, "`HOST[:PORT]` at which other members reach this host; it uses six ports from 7400")
 	roles := flags.StringSlice("roles", []string{"gateway", "scheduler", "node"}, "what this host runs")
 	flags.StringVar(&f.Region, "region", defaultRegion, "the first region's `NAME`, which cannot change later")
 	flags.Var((*pointFlag)(&f.Position), "position", "where that is")
-	flags.DurationVar(&f.Lifetime, "certificate-lifetime", enrol.DefaultLifetime, "how long each member's certificate lasts; it is renewed after a third of that")
+	flags.DurationVar(&f.Lifetime, "certificate-lifetime", join.DefaultLifetime, "how long each member's certificate lasts; it is renewed after a third of that")
 	return report(cmd, func(context.Context, []string) (_ enrolled, err error) {
-		host := enrol.Host(*dir)
+		host := join.Host(*dir)
 		if f.Address, err = parseOwnAddress(*address); err != nil {
 			return enrolled{}, err
 		} else if f.Roles, err = parseRoles("roles", *roles); err != nil {
@@ -129,7 +129,7 @@ func initCommand() *cobra.Command {
 	}, showHost)
 }
 
-func moveHost(cmd *cobra.Command, host enrol.Host, f enrol.Founding) (enrolled, error) {
+func moveHost(cmd *cobra.Command, host join.Host, f join.Founding) (enrolled, error) {
 	var address *ports.Address
 	var position *geo.Point
 	flags := cmd.Flags()
@@ -178,10 +178,10 @@ func joinCommand() *cobra.Command {
 		}
 		ctx, cancel := context.WithTimeout(ctx, *timeout)
 		defer cancel()
-		if _, err := enrol.Host(*dir).Join(ctx, token, own, names); err != nil {
+		if _, err := join.Host(*dir).Join(ctx, token, own, names); err != nil {
 			return enrolled{}, err
 		}
-		return describeHost(enrol.Host(*dir))
+		return describeHost(join.Host(*dir))
 	}, showHost)
 }
 
@@ -192,7 +192,7 @@ func readToken(text string) (*joinpb.Token, error) {
 			return nil, err
 		}
 	}
-	return enrol.ParseToken(text)
+	return join.ParseToken(text)
 }
 
 // addressTowards returns the address that was given, or else the one that has the route to the deployment.
@@ -208,7 +208,7 @@ func addressTowards(given string, token *joinpb.Token) (ports.Address, error) {
 	if given == "" && routed == nil {
 		return ports.Address{}, fmt.Errorf("this host has no route to the deployment at %s", strings.Join(token.Addresses, ", "))
 	} else if given == "" {
-		return ports.Address{Host: routed.IP.String(), Port: enrol.DefaultPort}, nil
+		return ports.Address{Host: routed.IP.String(), Port: join.DefaultPort}, nil
 	}
 	own, err := parseOwnAddress(given)
 	if err == nil && routed != nil && !routed.IP.IsLoopback() && net.ParseIP(own.Host).IsLoopback() {

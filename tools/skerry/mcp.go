@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"skerry.dev/skerry/tools/endpoints"
-	"skerry.dev/skerry/tools/mcptools"
+	"skerry.dev/skerry/tools/cli/endpoints"
+	"skerry.dev/skerry/tools/server/mcptools"
 )
 
 func mcpCommand() *cobra.Command {

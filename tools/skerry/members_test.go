@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/identity/identitytest"
-	"skerry.dev/skerry/region/ports"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/identity/identitytest"
+	"skerry.dev/skerry/region/membership/join"
+	"skerry.dev/skerry/region/membership/ports"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
@@ -179,7 +179,7 @@ func (c *cluster) refused(err error, part string) {
 }
 
 func (c *cluster) credentials(host string, role identity.Role) *identity.Credentials {
-	creds, err := identity.Load(identity.Dir(enrol.Host(c.hosts[host].dir).Dir(role)), role)
+	creds, err := identity.Load(identity.Dir(join.Host(c.hosts[host].dir).Dir(role)), role)
 	c.check(err)
 	return creds
 }
@@ -319,11 +319,11 @@ func TestTokens(t *testing.T) {
 	if value, openErr := opener.Unseal("use", sealed); value != "value" {
 		t.Error(err, openErr)
 	}
-	first := enrol.Host(c.hosts["fra-scheduler-1"].dir)
+	first := join.Host(c.hosts["fra-scheduler-1"].dir)
 	nodeHost := c.hosts["fra-node-1"].dir
 	for name, dirs := range map[string][]string{
-		"seal.key":     {first.Dir(identity.Gateway), enrol.Host(nodeHost).Dir(identity.Node)},
-		"workload.pem": {first.Dir(identity.Gateway), enrol.Host(nodeHost).Dir(identity.Node)},
+		"seal.key":     {first.Dir(identity.Gateway), join.Host(nodeHost).Dir(identity.Node)},
+		"workload.pem": {first.Dir(identity.Gateway), join.Host(nodeHost).Dir(identity.Node)},
 		"admin.key":    {first.Dir(identity.Gateway), first.Dir(identity.Scheduler), nodeHost},
 	} {
 		secret, err := os.ReadFile(filepath.Join(first.AuthorityDir(), name))
@@ -370,7 +370,7 @@ func TestCertificatesRenewThemselvesEvenOnceAllHaveExpired(t *testing.T) {
 	for _, h := range c.hosts {
 		c.check(h.stop())
 	}
-	time.Sleep(enrol.MinLifetime)
+	time.Sleep(join.MinLifetime)
 	for _, h := range c.hosts {
 		c.start(h)
 	}

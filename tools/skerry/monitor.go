@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"skerry.dev/skerry/tools/monitor"
+	"skerry.dev/skerry/tools/server/monitor"
 )
 
 // monitorFlags mean the same to each role's command, to serve and to dev.

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/clip"
-	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/cli/clip"
+	"skerry.dev/skerry/tools/cli/endpoints"
 )
 
 // Exit codes, as timeout(1), docker and shells have them.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"skerry.dev/skerry/tools/rebuild"
+	"skerry.dev/skerry/tools/ops/rebuild"
 )
 
 // These two commands work on the directory of a scheduler that is stopped.

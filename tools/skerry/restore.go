@@ -14,8 +14,8 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/endpoints"
-	"skerry.dev/skerry/tools/rebuild"
+	"skerry.dev/skerry/tools/cli/endpoints"
+	"skerry.dev/skerry/tools/ops/rebuild"
 )
 
 // maxNamed is how many things of one kind and fate are named. --json names all.

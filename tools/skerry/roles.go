@@ -17,14 +17,14 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler"
-	"skerry.dev/skerry/tools/assets"
-	"skerry.dev/skerry/tools/doctor"
-	"skerry.dev/skerry/tools/monitor"
-	"skerry.dev/skerry/tools/runtimes"
+	"skerry.dev/skerry/tools/ops/doctor"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/monitor"
+	"skerry.dev/skerry/tools/server/runtimes"
 )
 
 // A member is one role of this process, with what init or join has given it.
@@ -43,7 +43,7 @@ func openMember(dir string, role identity.Role, watch *monitor.Monitor) (m membe
 		return m, fmt.Errorf("%s holds no %s; run `skerry init` on a deployment's first host, and `skerry join` on the others", dir, role)
 	} else if err != nil {
 		return m, err
-	} else if m.place, err = enrol.ReadPlace(dir); err != nil {
+	} else if m.place, err = join.ReadPlace(dir); err != nil {
 		return m, err
 	} else if m.place == nil && time.Now().After(m.creds.Expires()) {
 		return m, fmt.Errorf("the certificate in %s has expired; issue another with `skerry credentials issue`", dir)
@@ -61,7 +61,7 @@ func (m member) run(ctx context.Context, serve func(context.Context) error) erro
 	kept := make(chan error, 1)
 	go func() {
 		defer stop()
-		kept <- enrol.Keep(ctx, m.dir, m.place, m.creds, m.logger)
+		kept <- join.Keep(ctx, m.dir, m.place, m.creds, m.logger)
 	}()
 	err := serve(ctx)
 	stop()
@@ -92,7 +92,7 @@ func (m member) position() geo.Point {
 // memberCommandFor returns a command that loads a role's credentials, and then runs it.
 func memberCommandFor(role identity.Role, short string, run func(context.Context, *cobra.Command, member) error) *cobra.Command {
 	cmd := &cobra.Command{Use: string(role), Short: short, Args: cobra.NoArgs}
-	dir := cmd.Flags().String("dir", enrol.Host(hostDir).Dir(role), "`DIR` for this process's state, with its credentials in it")
+	dir := cmd.Flags().String("dir", join.Host(hostDir).Dir(role), "`DIR` for this process's state, with its credentials in it")
 	var watching monitor.Config
 	monitorFlags(cmd.Flags(), &watching)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -119,7 +119,7 @@ func memberCommandFor(role identity.Role, short string, run func(context.Context
 func (m member) configureGateway(cfg *gateway.Config, hasPosition bool) {
 	cfg.Dir, cfg.Credentials, cfg.Logger, cfg.Telemetry = m.dir, m.creds, m.logger, m.telemetry
 	if m.place != nil {
-		cfg.Federation = enrol.Seeds(m.place)
+		cfg.Federation = join.Seeds(m.place)
 	}
 	if !hasPosition {
 		cfg.Position = m.position()
@@ -162,7 +162,7 @@ func nodeCommand() *cobra.Command {
 	cmd := nodeCommandFor("Run a node, which runs sandboxes", false)
 
 	purge := &cobra.Command{Use: "purge", Short: "End the sandboxes of a stopped node, and remove what they hold", Args: cobra.NoArgs}
-	dir := purge.Flags().String("dir", enrol.Host(hostDir).Dir(identity.Node), "the node's `DIR`")
+	dir := purge.Flags().String("dir", join.Host(hostDir).Dir(identity.Node), "the node's `DIR`")
 	purge.RunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := identity.Load(identity.Dir(*dir), identity.Node); err != nil {
 			return fmt.Errorf("%s is not a node's directory: %w", *dir, err)
@@ -177,7 +177,7 @@ func nodeCommand() *cobra.Command {
 func (m member) runNode(ctx context.Context, cfg nodeConfig) error {
 	cfg.Dir, cfg.Credentials, cfg.Logger, cfg.Telemetry = m.dir, m.creds, m.logger, m.telemetry
 	if m.place != nil {
-		cfg.Address, cfg.Schedulers = cmp.Or(cfg.Address, m.place.Address), enrol.Seeds(m.place)
+		cfg.Address, cfg.Schedulers = cmp.Or(cfg.Address, m.place.Address), join.Seeds(m.place)
 	}
 	choice, err := runtimes.Choose(ctx, assets.Find(), cfg.runtime, cfg.Dir)
 	if ctx.Err() != nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/script"
-	"skerry.dev/skerry/tools/transfer"
+	"skerry.dev/skerry/tools/cli/script"
+	"skerry.dev/skerry/tools/cli/transfer"
 )
 
 func runCommand() *cobra.Command {

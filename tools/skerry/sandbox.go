@@ -13,8 +13,8 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/endpoints"
-	"skerry.dev/skerry/tools/progress"
+	"skerry.dev/skerry/tools/cli/endpoints"
+	"skerry.dev/skerry/tools/cli/progress"
 )
 
 // lease is the life of a new or resumed sandbox, and what one in use is kept at.

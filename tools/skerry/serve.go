@@ -15,15 +15,15 @@ import (
 	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/ids"
-	"skerry.dev/skerry/region/enrol"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/ports"
-	"skerry.dev/skerry/region/stored"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/join"
+	"skerry.dev/skerry/region/membership/ports"
 	"skerry.dev/skerry/scheduler"
-	"skerry.dev/skerry/tools/assets"
-	"skerry.dev/skerry/tools/doctor"
-	"skerry.dev/skerry/tools/launch"
-	"skerry.dev/skerry/tools/monitor"
+	"skerry.dev/skerry/tools/ops/doctor"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/launch"
+	"skerry.dev/skerry/tools/server/monitor"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 	announceRetry = 10 * time.Second
 )
 
-var defaultInternal = ports.Address{Host: "127.0.0.1", Port: enrol.DefaultPort}
+var defaultInternal = ports.Address{Host: "127.0.0.1", Port: join.DefaultPort}
 
 // A server is all of a host's roles in one process.
 type server struct {
@@ -71,7 +71,7 @@ func serveCommand() *cobra.Command {
 			return err
 		}
 		errs := []error{ids.CheckRegion(cmp.Or(s.region, defaultRegion))}
-		if places, _ := enrol.Host(s.dir).Places(); len(places) == 0 || places[identity.Node] != nil { // run reports the error
+		if places, _ := join.Host(s.dir).Places(); len(places) == 0 || places[identity.Node] != nil { // run reports the error
 			errs = append(errs, s.node.check(), doctor.Preflight(cmd.Context(), assets.Find()))
 		}
 		if err := errors.Join(errs...); err != nil {
@@ -121,7 +121,7 @@ func (s *server) run(ctx context.Context, out io.Writer) (err error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return runInOrder(ctx, roles, out) })
-	if len(members) == len(enrol.Roles) && enrol.Host(s.dir).HasAuthority() {
+	if len(members) == len(join.Roles) && join.Host(s.dir).HasAuthority() {
 		group.Go(func() error { return s.announce(ctx, members, out) })
 	}
 	return group.Wait()
@@ -140,7 +140,7 @@ func runInOrder(ctx context.Context, roles []func(context.Context) error, out io
 		stops[i] = func() { stop(); <-done }
 		running.Go(func() {
 			defer close(done)
-			if errs[i] = run(own); errors.Is(errs[i], enrol.ErrRemoved) {
+			if errs[i] = run(own); errors.Is(errs[i], join.ErrRemoved) {
 				complain(out, errs[i])
 				errs[i] = nil
 			} else {
@@ -155,7 +155,7 @@ func runInOrder(ctx context.Context, roles []func(context.Context) error, out io
 	case <-allRemoved:
 	}
 	if ctx.Err() == nil {
-		return enrol.ErrRemoved
+		return join.ErrRemoved
 	}
 	for _, stop := range stops {
 		stop()
@@ -165,7 +165,7 @@ func runInOrder(ctx context.Context, roles []func(context.Context) error, out io
 
 // openMembers founds a deployment in a directory that has joined none.
 func (s *server) openMembers(watch *monitor.Monitor) (map[identity.Role]member, error) {
-	host := enrol.Host(s.dir)
+	host := join.Host(s.dir)
 	var internal *ports.Address
 	if s.internal != "" {
 		address, err := ports.Parse(s.internal)
@@ -183,7 +183,7 @@ func (s *server) openMembers(watch *monitor.Monitor) (map[identity.Role]member, 
 		if old, err := identity.Load(identity.Dir(host.Dir(identity.Scheduler)), identity.Scheduler); err == nil {
 			region = cmp.Or(s.region, old.Region)
 		}
-		_, err = host.Found(enrol.Founding{Region: region, Address: defaultInternal, Roles: enrol.Roles})
+		_, err = host.Found(join.Founding{Region: region, Address: defaultInternal, Roles: join.Roles})
 	}
 	if err != nil {
 		return nil, err
@@ -210,7 +210,7 @@ func (s *server) openMembers(watch *monitor.Monitor) (map[identity.Role]member, 
 
 // announce writes the env file once this host is ready. If it is all that there is, it stops the server otherwise.
 func (s *server) announce(ctx context.Context, members map[identity.Role]member, out io.Writer) error {
-	authority, err := identity.OpenAuthority(enrol.Host(s.dir).AuthorityDir())
+	authority, err := identity.OpenAuthority(join.Host(s.dir).AuthorityDir())
 	if err != nil {
 		return err
 	}

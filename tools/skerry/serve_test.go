@@ -14,10 +14,10 @@ import (
 	"skerry.dev/skerry/gateway/front"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/identity/identitytest"
+	"skerry.dev/skerry/region/membership/identity/identitytest"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/launch"
-	"skerry.dev/skerry/tools/runtimes"
+	"skerry.dev/skerry/tools/server/launch"
+	"skerry.dev/skerry/tools/server/runtimes"
 )
 
 // This puts all three roles, with real sandboxes, under the race detector.

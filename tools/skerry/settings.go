@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/tools/endpoints"
-	"skerry.dev/skerry/tools/settings"
+	"skerry.dev/skerry/tools/cli/endpoints"
+	"skerry.dev/skerry/tools/cli/settings"
 )
 
 const (

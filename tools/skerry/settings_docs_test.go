@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"skerry.dev/skerry/tools/settings"
+	"skerry.dev/skerry/tools/cli/settings"
 )
 
 var updateDocs = flag.Bool("update-docs", false, "write the table of docs/configuration.md anew")

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 
-	"skerry.dev/skerry/tools/settings"
+	"skerry.dev/skerry/tools/cli/settings"
 )
 
 // onHost makes text the default file of a host that has no other settings, and returns its path.

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"skerry.dev/skerry/tools/assets"
-	"skerry.dev/skerry/tools/setup"
+	"skerry.dev/skerry/tools/ops/setup"
+	"skerry.dev/skerry/tools/server/assets"
 )
 
 func setupCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"skerry.dev/skerry/node"
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/localsocket"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/transport/localsocket"
 )
 
 // shutdownCommand takes a node's settings, since it has to be the node's agent if that is not running.

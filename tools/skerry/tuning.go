@@ -12,7 +12,7 @@ import (
 	"skerry.dev/skerry/node"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/scheduler"
-	"skerry.dev/skerry/tools/runtimes"
+	"skerry.dev/skerry/tools/server/runtimes"
 )
 
 // These flags mean the same to a role's own command, to serve and to dev.

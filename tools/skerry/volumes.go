@@ -12,7 +12,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/endpoints"
+	"skerry.dev/skerry/tools/cli/endpoints"
 )
 
 func volumeCommand() *cobra.Command {

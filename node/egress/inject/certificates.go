@@ -11,7 +11,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"skerry.dev/skerry/proto/networkpb"
-	"skerry.dev/skerry/region/identity"
+	"skerry.dev/skerry/region/membership/identity"
 )
 
 // A Subject is the sandbox that rules act for.

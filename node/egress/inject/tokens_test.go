@@ -10,8 +10,8 @@ import (
 
 	"skerry.dev/skerry/proto/keyringpb"
 	"skerry.dev/skerry/proto/networkpb"
-	"skerry.dev/skerry/region/identity"
-	"skerry.dev/skerry/region/identity/identitytest"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/identity/identitytest"
 )
 
 func TestATokenOutlastsAnOutageOfTheSchedulers(t *testing.T) {

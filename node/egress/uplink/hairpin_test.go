@@ -11,7 +11,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/node/host/netns"
 )
 
 // These exist only in the test's two namespaces, which have no other links.

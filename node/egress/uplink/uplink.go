@@ -16,7 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"skerry.dev/skerry/node/netns"
+	"skerry.dev/skerry/node/host/netns"
 )
 
 const dialTimeout = 15 * time.Second

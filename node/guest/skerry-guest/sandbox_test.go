@@ -15,11 +15,11 @@ import (
 
 	"connectrpc.com/connect"
 
-	"skerry.dev/skerry/node/gvisor"
+	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/link"
-	"skerry.dev/skerry/node/machine"
-	"skerry.dev/skerry/node/netns"
-	"skerry.dev/skerry/node/network"
+	"skerry.dev/skerry/node/runtime/gvisor"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
 )

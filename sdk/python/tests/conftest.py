@@ -1,4 +1,4 @@
-"""These tests need a Skerry with the regions sjc and fra. tools/e2e starts one."""
+"""These tests need a Skerry with the regions sjc and fra. tools/test/e2e starts one."""
 
 import http.server
 import os

@@ -1,0 +1,67 @@
+package network
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"skerry.dev/skerry/node/host/netns"
+)
+
+// Nothing of ours runs between the grant and the drop.
+func TestTheKernelEndsALease(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("network namespaces need root")
+	}
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	pin := filepath.Join(t.TempDir(), "hub")
+	hub, err := OpenHub(pin)
+	check(err)
+	defer func() { check(netns.Unpin(pin)) }()
+	defer hub.Close()
+	streams, datagrams, err := hub.Intercept()
+	check(err)
+	defer streams.Close()
+	defer datagrams.Close()
+	slot, err := hub.NewSlot()
+	check(err)
+	defer slot.Remove()
+
+	// The hub has no way out, and takes the connection itself.
+	connects := func(patience time.Duration) bool {
+		return slot.ns.Do(func() error {
+			conn, err := net.DialTimeout("tcp", "192.0.2.1:80", patience)
+			if err == nil {
+				conn.Close()
+			}
+			return err
+		}) == nil
+	}
+	const brief = 200 * time.Millisecond
+	guest := slot.GuestPrefix().Addr()
+	for _, c := range []struct {
+		leases map[netip.Addr]time.Duration
+		want   bool
+	}{
+		{map[netip.Addr]time.Duration{guest: time.Hour}, true},
+		{map[netip.Addr]time.Duration{guest: brief / 2}, false},
+		{map[netip.Addr]time.Duration{guest: 0}, false},
+		{map[netip.Addr]time.Duration{guest: -time.Hour}, false},
+		{map[netip.Addr]time.Duration{guest.Next(): 0}, true},
+		{nil, true},
+	} {
+		check(hub.Fence(c.leases))
+		time.Sleep(brief)
+		if patience := map[bool]time.Duration{true: time.Minute, false: brief}[c.want]; connects(patience) != c.want {
+			t.Errorf("under %v, want it to connect: %v", c.leases, c.want)
+		}
+	}
+}

@@ -1,0 +1,197 @@
+// Package federation is the Raft group, spread over regions, that holds the
+// directory: tenants, keys, secrets, regions and templates. It also grants regions
+// their leases, and says whose each durable or moved sandbox is. Its voters run
+// inside schedulers. Package directory is its client.
+package federation
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/directory"
+	"skerry.dev/skerry/region/membership/identity"
+)
+
+const (
+	// Timeout is the group's election timeout. Its voters are oceans apart.
+	Timeout = time.Second
+
+	// DefaultPoolSize is that of the stock templates, until an operator changes it.
+	DefaultPoolSize = 4
+)
+
+var errNotLeader = connect.NewError(connect.CodeUnavailable, errors.New("this voter does not lead the federation"))
+
+// A Voter is one member of the group, or a scheduler that is ready to be added. It implements directorypb.FederationHandler.
+type Voter struct {
+	log     *raftlog.Log
+	state   *state
+	logger  *slog.Logger
+	name    string
+	grantor atomic.Pointer[grantor] // nil unless this voter leads
+	// behind is set from when a cache has shown the log to be an old copy, until a CatchUp.
+	behind atomic.Pointer[lag]
+}
+
+// Open starts a voter.
+func Open(cfg raftlog.Config) (*Voter, error) {
+	v := &Voter{state: newState(), logger: cfg.Logger, name: cfg.Name}
+	var err error
+	v.log, err = raftlog.Open(cfg, v.state)
+	return v, err
+}
+
+// Run serves whenever this voter leads, until ctx ends. If founding is not nil and the
+// federation has no registry, it becomes that.
+func (v *Voter) Run(ctx context.Context, founding *joinpb.Registry) {
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	saving.Go(func() { v.saveMembers(ctx) })
+	v.log.Lead(ctx, func(ctx context.Context, _ uint64) {
+		if founding != nil && !v.HasRegistry() {
+			if _, err := v.log.Apply(&directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_Found{Found: founding}}); err != nil {
+				return // its next term does it
+			}
+		}
+		if current, _ := v.state.get(); len(current.Templates) == 0 {
+			if _, err := v.log.Apply(seed()); err != nil {
+				return // the next leader does it
+			}
+		}
+		var steering sync.WaitGroup
+		defer steering.Wait()
+		steering.Go(func() { v.steer(ctx) })
+		steering.Go(func() { v.holdIfBehind(ctx) })
+		g := newGrantor()
+		v.grantor.Store(g)
+		v.watchLeases(ctx, g)
+		v.grantor.Store(nil)
+	})
+}
+
+// HasRegistry reports whether members can join with tokens, as far as this voter knows.
+func (v *Voter) HasRegistry() bool { return v.state.getRegistry() != nil }
+
+// IsVoter reports whether this scheduler is in the group now, as far as it knows.
+func (v *Voter) IsVoter() bool {
+	return slices.ContainsFunc(v.log.Peers(), func(p raftlog.Peer) bool { return p.Name == v.name })
+}
+
+// Close stops the voter.
+func (v *Voter) Close() error { return v.log.Close() }
+
+func seed() *directorypb.Change {
+	templates := map[string]*directorypb.Template{}
+	for _, id := range []string{api.TemplateBase, api.TemplateInterpreter} {
+		templates[id] = &directorypb.Template{Id: id, PoolSize: DefaultPoolSize, Shape: &directorypb.Shape{
+			Cpus: directorypb.DefaultCPUs, MemoryMb: directorypb.DefaultMemoryMB, DiskMb: directorypb.DefaultDiskMB,
+			PreloadInterpreter: id == api.TemplateInterpreter,
+		}}
+	}
+	return &directorypb.Change{
+		Format: directorypb.Format,
+		Kind:   &directorypb.Change_Seed{Seed: &directorypb.Directory{Templates: templates}},
+	}
+}
+
+// Watch implements directorypb.FederationHandler.
+func (v *Voter) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, directory.WatchWait)
+	defer cancel()
+	for v.grantor.Load() != nil {
+		current, changed := v.state.get()
+		if req.Version > current.Version && v.noticeBehind(identity.Caller(ctx), req.Version) && identity.Caller(ctx).Role == identity.Gateway {
+			return &directorypb.WatchResponse{Behind: true}, nil
+		}
+		if current.Version > req.Version {
+			return &directorypb.WatchResponse{Directory: current}, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return &directorypb.WatchResponse{}, nil
+		}
+	}
+	return nil, errNotLeader
+}
+
+// Apply implements directorypb.FederationHandler.
+func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
+	if !v.mayApply(identity.Caller(ctx), change) {
+		return nil, connect.NewError(connect.CodePermissionDenied, errors.New("this role may not make that change"))
+	}
+	if err := change.Validate(); err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	if catchUp := change.GetCatchUp(); catchUp != nil {
+		return v.catchUp(catchUp.Later)
+	}
+	if err := completeKeys(change); err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	return commit[*directorypb.Directory](v, change)
+}
+
+func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ error) {
+	if v.grantor.Load() == nil {
+		return none, errNotLeader
+	}
+	// Any other change could take the old directory past the caches, which would then take it for newer.
+	if v.behind.Load() != nil && change.GetCatchUp() == nil {
+		return none, errHeld
+	}
+	change.Format = directorypb.Format
+	result, err := v.log.Apply(change)
+	if errors.Is(err, raftlog.ErrNotLeader) {
+		return none, errNotLeader
+	} else if err != nil {
+		return none, err
+	}
+	return result.(Result), nil
+}
+
+// mayApply lets gateways act for operators, and schedulers for their own region.
+func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
+	switch kind := change.Kind.(type) {
+	case *directorypb.Change_PutRegion:
+		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
+	case *directorypb.Change_Enlist:
+		return caller == identity.ID{Role: identity.Scheduler, Region: kind.Enlist.GetRegion(), Name: kind.Enlist.GetScheduler().GetName()}
+	case *directorypb.Change_Settle:
+		return caller.Role == identity.Scheduler && caller.Region == kind.Settle.GetRegion()
+	case *directorypb.Change_Vacate:
+		return caller.Role == identity.Scheduler && caller.Region == kind.Vacate.GetName()
+	case *directorypb.Change_Seize:
+		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
+	case *directorypb.Change_Barrier, *directorypb.Change_OfferKeys:
+		return caller.Role == identity.Scheduler
+	case *directorypb.Change_Template:
+		current, _ := v.state.get()
+		c := kind.Template
+		build := current.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
+		return caller.Role == identity.Gateway || c.GetFinish() != nil && (build == nil || build.Region == caller.Region)
+	default:
+		return caller.Role == identity.Gateway
+	}
+}
+
+// callingRegion refuses all but schedulers, and those too while the federation is held.
+func (v *Voter) callingRegion(ctx context.Context) (string, error) {
+	if v.state.isHeld() || v.behind.Load() != nil {
+		return "", errHeld
+	} else if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
+		return caller.Region, nil
+	}
+	return "", connect.NewError(connect.CodePermissionDenied, errors.New("only schedulers may ask this"))
+}

@@ -1,0 +1,94 @@
+package federation
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/region/membership/lease"
+)
+
+const leaseTick = 100 * time.Millisecond
+
+// A grantor is what the leader knows of leases during one term. It starts as if it
+// had just granted every region one, since the last leader may have.
+type grantor struct {
+	mu      sync.Mutex
+	regions map[string]*grants
+}
+
+type grants struct {
+	// mu is held from the decision that a lease has lapsed until that is committed.
+	mu sync.Mutex
+	// silent adds up ticks, so that a stall of this process is not held against the region.
+	silent time.Duration
+}
+
+func newGrantor() *grantor { return &grantor{regions: map[string]*grants{}} }
+
+// lock returns a region's grants, which the caller has to unlock.
+func (g *grantor) lock(region string) *grants {
+	g.mu.Lock()
+	r := g.regions[region]
+	if r == nil {
+		r = &grants{}
+		g.regions[region] = r
+	}
+	g.mu.Unlock()
+	r.mu.Lock()
+	return r
+}
+
+// Renew implements directorypb.FederationHandler.
+func (v *Voter) Renew(ctx context.Context, _ *directorypb.RenewRequest) (*directorypb.RenewResponse, error) {
+	region, err := v.callingRegion(ctx)
+	g := v.grantor.Load()
+	if err != nil {
+		return nil, err
+	} else if g == nil || v.log.Prove() != nil || v.grantor.Load() != g {
+		return nil, errNotLeader
+	}
+	r := g.lock(region)
+	defer r.mu.Unlock()
+	r.silent = -leaseTick // the next tick may be due at once
+	current, _ := v.state.get()
+	if current.Standings[region].GetDown() {
+		if current, err = commit[*directorypb.Directory](v, &directorypb.Change{Kind: &directorypb.Change_ReturnRegion{ReturnRegion: region}}); err != nil {
+			return nil, err
+		}
+		v.logger.Info("a region has its lease again", "region", region)
+	}
+	return &directorypb.RenewResponse{Generation: current.Standings[region].GetGeneration()}, nil
+}
+
+// watchLeases records each lapse, until ctx ends.
+func (v *Voter) watchLeases(ctx context.Context, g *grantor) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(leaseTick):
+		}
+		current, _ := v.state.get()
+		if current.Held {
+			continue
+		}
+		for region := range current.Regions {
+			v.age(g, region)
+		}
+	}
+}
+
+func (v *Voter) age(g *grantor, region string) {
+	r := g.lock(region)
+	defer r.mu.Unlock()
+	current, _ := v.state.get()
+	if r.silent += leaseTick; r.silent < lease.Wait || current.Standings[region].GetDown() {
+		return
+	}
+	// An error means that the term is over, and nothing more is granted in it.
+	if _, err := commit[*directorypb.Directory](v, &directorypb.Change{Kind: &directorypb.Change_LapseRegion{LapseRegion: region}}); err == nil {
+		v.logger.Warn("a region's lease has lapsed", "region", region)
+	}
+}

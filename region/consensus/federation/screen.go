@@ -1,0 +1,167 @@
+package federation
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/region/membership/identity"
+)
+
+// A reserved region's hosts may be a customer's own. So its schedulers are shown only
+// their tenants' part of the directory, and can change nothing of anybody else's.
+
+var errNotItsOwn = connect.NewError(connect.CodePermissionDenied, errors.New("a reserved region may change only what is its tenants'"))
+
+// Handler returns the voter, as other processes may call it.
+func (v *Voter) Handler() directorypb.FederationHandler { return screened{v} }
+
+type screened struct{ *Voter }
+
+// nobody is no tenant's name.
+const nobody = "-"
+
+// reservationOf returns the caller's region, or nil if it may see everything.
+func (s *state) reservationOf(caller identity.ID, d *directorypb.Directory) *directorypb.Region {
+	region := d.GetRegions()[caller.Region]
+	switch {
+	case caller.Role == identity.Gateway:
+		return nil
+	case d.Removed("", caller.Region, ""):
+		region = &directorypb.Region{Name: caller.Region, Tenants: []string{nobody}}
+	case region == nil: // its first scheduler has joined, and has yet to enlist
+		region = &directorypb.Region{Name: caller.Region, Tenants: s.getRegistry().GetSites()[caller.Region].GetTenants()}
+	}
+	if !region.IsReserved() {
+		return nil
+	}
+	return region
+}
+
+func (s screened) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
+	reply, err := s.Voter.Watch(ctx, req)
+	if err == nil {
+		reply.Directory = s.shown(ctx, reply.Directory)
+	}
+	return reply, err
+}
+
+func (s screened) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
+	if s.grantor.Load() == nil { // its directory may be behind
+		return nil, errNotLeader
+	}
+	d, _ := s.state.get()
+	template := change.GetTemplate()
+	if err := checkBuildPlace(d, template); err != nil {
+		return nil, err
+	}
+	switch region, seize := s.state.reservationOf(identity.Caller(ctx), d), change.GetSeize(); {
+	case region == nil:
+	case template != nil && !region.MayHold(template.Tenant), change.GetOfferKeys() != nil:
+		return nil, errNotItsOwn
+	case seize != nil && seize.By == region.Name && !s.state.shareTitle(seize.From, seize.By):
+		// There is nothing to file, and it would make the other region claim all its titles anew.
+		change = &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}
+	}
+	result, err := s.Voter.Apply(ctx, change)
+	return s.shown(ctx, result), err
+}
+
+// checkBuildPlace is for a gateway that has not heard of a reservation. The region would never see the build.
+func checkBuildPlace(d *directorypb.Directory, c *directorypb.TemplateChange) error {
+	build := c.GetAdd()
+	if listed := d.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId()); c.GetStart() != nil && listed.GetState() == directorypb.Build_STATE_WAITING {
+		build = listed
+	}
+	if build != nil && !d.Regions[build.Region].Serves(c.Tenant) {
+		return refuse("the build's region no longer takes it; build again")
+	}
+	return nil
+}
+
+// Retitle refuses a first title for a sandbox that was born elsewhere. Its real region would give it up for that.
+func (s screened) Retitle(ctx context.Context, change *directorypb.TitleChange) (*directorypb.Title, error) {
+	if s.grantor.Load() == nil {
+		return nil, errNotLeader
+	}
+	d, _ := s.state.get()
+	born, _ := ids.BirthRegion(change.Id)
+	if region := s.state.reservationOf(identity.Caller(ctx), d); region != nil && change.Serial == 0 && change.Owner != "" && born != region.Name {
+		return nil, errNotItsOwn
+	}
+	return s.Voter.Retitle(ctx, change)
+}
+
+// shareTitle reports whether one of two regions is the other's standby for some sandbox.
+func (s *state) shareTitle(a, b string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, title := range s.titles {
+		if title.Owner == a && title.Standby == b || title.Owner == b && title.Standby == a {
+			return true
+		}
+	}
+	return false
+}
+
+// shown takes nil too.
+func (s screened) shown(ctx context.Context, d *directorypb.Directory) *directorypb.Directory {
+	if d == nil {
+		return nil
+	}
+	caller := identity.Caller(ctx)
+	region := s.state.reservationOf(caller, d)
+	if region != nil {
+		d = viewOf(d, region)
+	}
+	// A member that is leaving is not locked out yet, and must not learn the keys that replace its own.
+	if keyring := s.state.getKeyring(); keyring != nil && !s.state.isRemoved(caller) {
+		d = withKeyring(d, identity.ViewOf(keyring, caller, region != nil))
+	}
+	return d
+}
+
+// viewOf names each field that a reserved region gets, so that a new one starts out hidden.
+// Schedulers have no use for keys.
+func viewOf(d *directorypb.Directory, region *directorypb.Region) *directorypb.Directory {
+	known := map[string]bool{}
+	for _, tenant := range slices.Concat(region.Tenants, region.Leaving) {
+		known[tenant] = true
+	}
+	sees := func(name string) bool { return region.Sees(d.Regions[name]) }
+	view := &directorypb.Directory{
+		Format: d.Format, Version: d.Version, Templates: d.Templates, Voters: d.Voters, Held: d.Held,
+		KilledKeyIds: d.KilledKeyIds, // random, and of keys that are no more
+
+		Tenants:      only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
+		Secrets:      only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
+		OwnTemplates: only(d.OwnTemplates, func(_ string, t *directorypb.OwnTemplate) bool { return known[t.Tenant] }),
+		Regions:      only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
+		Standings:    only(d.Standings, func(name string, _ *directorypb.Standing) bool { return d.Regions[name] != nil && sees(name) }),
+		Removals:     only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
+	}
+	isStranger := func(tenant string) bool { return !known[tenant] }
+	for name, other := range view.Regions {
+		if other.IsReserved() {
+			other = proto.CloneOf(other)
+			other.Tenants, other.Leaving = slices.DeleteFunc(other.Tenants, isStranger), slices.DeleteFunc(other.Leaving, isStranger)
+			if len(other.Tenants) == 0 { // it must not pass for a shared one
+				other.Tenants = []string{nobody}
+			}
+			view.Regions[name] = other
+		}
+	}
+	return view
+}
+
+func only[V any](all map[string]V, keep func(string, V) bool) map[string]V {
+	kept := maps.Clone(all)
+	maps.DeleteFunc(kept, func(key string, value V) bool { return !keep(key, value) })
+	return kept
+}

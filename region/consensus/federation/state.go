@@ -1,0 +1,238 @@
+package federation
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+
+	"connectrpc.com/connect"
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/proto/keyringpb"
+	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/consensus/raftlog"
+)
+
+// Every process holds the whole directory, so it has to stay small.
+const (
+	maxKeys        = 10_000
+	maxTenants     = 10_000
+	maxTemplates   = 100
+	maxTenantBytes = 4 << 20
+	// A region that is cut off for more revocations than this misses the oldest.
+	maxKilledKeys = 4096
+)
+
+// state is the federation's Raft state machine. Each change makes a new
+// Directory, so readers and snapshots share them without locks.
+type state struct {
+	mu      sync.Mutex
+	current *directorypb.Directory
+	changed chan struct{} // closed when current is replaced
+	titles  map[string]*directorypb.Title
+	// registry is replaced by each change too. It is nil if credentials are issued by hand.
+	registry *joinpb.Registry
+	// keyring is kept beside the directory too, since each process may see only its own part.
+	// It is replaced by each change, and is nil until the first.
+	keyring *keyringpb.Keyring
+}
+
+func newState() *state {
+	return &state{current: &directorypb.Directory{Format: directorypb.Format}, changed: make(chan struct{}), titles: map[string]*directorypb.Title{}}
+}
+
+func (s *state) get() (*directorypb.Directory, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current, s.changed
+}
+
+func (s *state) set(d *directorypb.Directory) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.changed)
+	s.current, s.changed = d, make(chan struct{})
+}
+
+// Apply returns the new Directory, a Title or those admitted, or else an error that changes nothing.
+func (s *state) Apply(entry *raft.Log) any {
+	change := &directorypb.Change{}
+	if err := stored.DecodeWhole(entry.Data, change, directorypb.Format); err != nil {
+		return raftlog.Unreadable{Err: err}
+	}
+	current, _ := s.get()
+	version := current.VersionBase + entry.Index
+	if retitle := change.GetRetitle(); retitle != nil {
+		return s.retitle(retitle, version)
+	}
+	if result := s.register(current, change); result != nil {
+		return result
+	}
+	next := &directorypb.Directory{
+		Format:    directorypb.Format,
+		Version:   version,
+		Tenants:   clone(current.Tenants),
+		Keys:      clone(current.Keys),
+		Regions:   clone(current.Regions),
+		Templates: clone(current.Templates),
+		Secrets:   clone(current.Secrets),
+		Standings: clone(current.Standings),
+
+		OwnTemplates: current.OwnTemplates,
+		KilledKeyIds: current.KilledKeyIds,
+		Voters:       current.Voters,
+		Removals:     current.Removals,
+		Held:         current.Held,
+		Drills:       current.Drills,
+		VersionBase:  current.VersionBase,
+	}
+	if err := s.edit(next, change); err != nil {
+		return err
+	}
+	if len(next.Keys) > maxKeys || len(next.Tenants) > maxTenants || len(next.Templates) > maxTemplates {
+		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
+			"a deployment holds at most %d keys, %d tenants and %d templates", maxKeys, maxTenants, maxTemplates))
+	}
+	if change.GetPutTenant() != nil && proto.Size(&directorypb.Directory{Tenants: next.Tenants}) > maxTenantBytes {
+		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
+			"all tenants' ceilings together hold at most %d MiB; use wildcards or ranges", maxTenantBytes>>20))
+	}
+	if seize := change.GetSeize(); seize != nil {
+		s.seize(seize, next)
+	}
+	s.set(next)
+	return next
+}
+
+func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error {
+	switch kind := change.Kind.(type) {
+	case *directorypb.Change_Seed:
+		if len(d.Templates) == 0 {
+			maps.Copy(d.Templates, kind.Seed.Templates)
+		}
+	case *directorypb.Change_PutTenant:
+		d.Tenants[kind.PutTenant.Id] = kind.PutTenant
+	case *directorypb.Change_PutKey:
+		key := kind.PutKey
+		if d.Tenants[key.Tenant] == nil {
+			d.Tenants[key.Tenant] = &directorypb.Tenant{Id: key.Tenant}
+		}
+		d.Keys[key.Sha256] = key
+	case *directorypb.Change_RevokeKeyId:
+		revoke(d, kind.RevokeKeyId)
+	case *directorypb.Change_KillKeyId:
+		if revoke(d, kind.KillKeyId); !slices.Contains(d.KilledKeyIds, kind.KillKeyId) {
+			d.KilledKeyIds = slices.Concat(d.KilledKeyIds[max(0, len(d.KilledKeyIds)+1-maxKilledKeys):], []string{kind.KillKeyId})
+		}
+	case *directorypb.Change_AddSecret:
+		return addSecret(d, kind.AddSecret)
+	case *directorypb.Change_UpdateSecret:
+		return updateSecret(d, kind.UpdateSecret)
+	case *directorypb.Change_RemoveSecret:
+		removeSecret(d, kind.RemoveSecret)
+	case *directorypb.Change_PutRegion:
+		return s.putRegion(d, kind.PutRegion)
+	case *directorypb.Change_Enlist:
+		return s.enlist(d, kind.Enlist.Region, kind.Enlist.Scheduler)
+	case *directorypb.Change_Settle:
+		return settle(d, kind.Settle)
+	case *directorypb.Change_Remove:
+		return s.remove(d, kind.Remove)
+	case *directorypb.Change_SetVoters:
+		d.Voters = kind.SetVoters.Members
+	case *directorypb.Change_ReserveRegion:
+		return reserve(d, kind.ReserveRegion)
+	case *directorypb.Change_Vacate:
+		return vacate(d, kind.Vacate)
+	case *directorypb.Change_LapseRegion:
+		lapse(d, kind.LapseRegion)
+	case *directorypb.Change_ReturnRegion:
+		d.Standings[kind.ReturnRegion] = &directorypb.Standing{Generation: d.Standings[kind.ReturnRegion].GetGeneration()}
+	case *directorypb.Change_Seize: // its next lease then makes the region look at its titles
+		old := d.Standings[kind.Seize.From]
+		d.Standings[kind.Seize.From] = &directorypb.Standing{Generation: old.GetGeneration() + 1, Down: old.GetDown()}
+	case *directorypb.Change_PutTemplate:
+		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
+	case *directorypb.Change_Template:
+		return changeTemplate(d, kind.Template)
+	case *directorypb.Change_AddDrill:
+		d.Drills = directorypb.WithDrill(d.Drills, kind.AddDrill)
+	case *directorypb.Change_Restore:
+		restore(d, kind.Restore)
+		s.keepSealKeys(d, kind.Restore.Directory.GetKeyring())
+	case *directorypb.Change_Rotate:
+		return s.rotate(d, kind.Rotate)
+	case *directorypb.Change_OfferKeys:
+		s.deposit(d, kind.OfferKeys, false)
+	case *directorypb.Change_DepositKeys:
+		s.deposit(d, kind.DepositKeys, true)
+	case *directorypb.Change_CatchUp:
+		s.catchUp(d, kind.CatchUp)
+	case *directorypb.Change_Reseal:
+		reseal(d, kind.Reseal)
+	case *directorypb.Change_Reissue:
+		s.reissue(d, kind.Reissue)
+	case *directorypb.Change_Barrier:
+		if d.Held { // or regions would take newer templates' images for garbage
+			return errHeld
+		}
+	default:
+		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))
+	}
+	return nil
+}
+
+func revoke(d *directorypb.Directory, id string) {
+	maps.DeleteFunc(d.Keys, func(_ string, key *directorypb.Key) bool { return key.Id == id })
+}
+
+// clone is maps.Clone, but never returns nil.
+func clone[V any](m map[string]V) map[string]V {
+	out := make(map[string]V, len(m)+1)
+	maps.Copy(out, m)
+	return out
+}
+
+func (s *state) Snapshot() (raft.FSMSnapshot, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	whole := proto.CloneOf(s.current)
+	whole.Titles, whole.Registry, whole.Keyring = maps.Clone(s.titles), s.registry, s.keyring
+	return snapshot{whole}, nil
+}
+
+func (s *state) Restore(r io.ReadCloser) error {
+	data, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	d := &directorypb.Directory{}
+	if err := stored.DecodeWhole(data, d, directorypb.Format); err != nil {
+		return fmt.Errorf("reading the federation's snapshot: %w", err)
+	}
+	s.mu.Lock()
+	s.titles, d.Titles = clone(d.Titles), nil
+	s.registry, d.Registry = d.Registry, nil
+	s.keyring, d.Keyring = d.Keyring, nil
+	s.mu.Unlock()
+	s.set(d)
+	return nil
+}
+
+type snapshot struct{ directory *directorypb.Directory }
+
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	data, err := proto.Marshal(s.directory)
+	if err == nil {
+		_, err = sink.Write(data)
+	}
+	return err // Raft closes or cancels the sink
+}
+
+func (snapshot) Release() {}

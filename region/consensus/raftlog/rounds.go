@@ -1,0 +1,72 @@
+package raftlog
+
+import (
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// maxRound is how long a round holds up the next. Between regions a commit takes longer,
+// and they overlap.
+const maxRound = 20 * time.Millisecond
+
+// rounds hands entries to Raft one round at a time: those that come while a round is being
+// committed make up the next. Raft itself writes whatever has come as soon as its disk is
+// free, and under load spends most of its time on syncing an entry or two. An entry that
+// finds no round under way does not wait. The zero value is ready to use.
+type rounds struct {
+	mu      sync.Mutex
+	busy    bool
+	waiting []*proposal
+}
+
+type proposal struct {
+	data   []byte
+	future raft.ApplyFuture
+	err    error
+	done   chan struct{}
+}
+
+type applier interface {
+	Apply(data []byte, timeout time.Duration) raft.ApplyFuture
+}
+
+func (r *rounds) commit(log applier, data []byte) (raft.ApplyFuture, error) {
+	p := &proposal{data: data, done: make(chan struct{})}
+	r.mu.Lock()
+	wasBusy := r.busy
+	if r.busy = true; wasBusy {
+		r.waiting = append(r.waiting, p)
+	}
+	r.mu.Unlock()
+	if !wasBusy {
+		r.run(log, []*proposal{p})
+	}
+	<-p.done
+	return p.future, p.err
+}
+
+// run ends once Raft has an answer for each, which it has at the latest when it stops leading.
+func (r *rounds) run(log applier, round []*proposal) {
+	for _, p := range round {
+		p.future = log.Apply(p.data, enqueueTimeout)
+	}
+	overdue := time.AfterFunc(maxRound, func() { r.startNext(log) })
+	for _, p := range round {
+		p.err = p.future.Error()
+		close(p.done)
+	}
+	if overdue.Stop() {
+		r.startNext(log)
+	}
+}
+
+func (r *rounds) startNext(log applier) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.busy = len(r.waiting) > 0; r.busy {
+		go r.run(log, r.waiting)
+		r.waiting = nil
+	}
+}

@@ -1,0 +1,63 @@
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/proto/joinpb"
+	"skerry.dev/skerry/region/transport/portmux"
+)
+
+const (
+	protocol = "skerry-door/1"
+	maxBytes = 256 << 10
+	// dialTimeout passes over a silent scheduler.
+	dialTimeout = 2 * time.Second
+	// knockTimeout leaves a door the time to ask each voter.
+	knockTimeout = 20 * time.Second
+)
+
+// errNoAnswer wraps why no door gave one. Trying again may help.
+var errNoAnswer = errors.New("no scheduler could answer")
+
+// knock makes a call at one door after another, until one answers.
+func knock[Req, Reply any](ctx context.Context, config *tls.Config, addresses []string, header http.Header, req *Req,
+	method func(joinpb.DoorClient, context.Context, *Req) (*Reply, error),
+) (*Reply, error) {
+	client := &http.Client{Timeout: knockTimeout, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+			defer cancel()
+			return portmux.Dial(ctx, address, protocol, config)
+		},
+	}}
+	errs := []error{errNoAnswer}
+	for _, address := range addresses {
+		ctx, call := connect.NewClientContext(ctx)
+		for name := range header {
+			call.RequestHeader().Set(name, header.Get(name))
+		}
+		reply, err := method(joinpb.NewDoorClient(client, "https://"+address, connect.WithReadMaxBytes(maxBytes)), ctx, req)
+		if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+			return reply, err
+		}
+		errs = append(errs, fmt.Errorf("%s: %w", address, cause(err)))
+	}
+	return nil, errors.Join(errs...)
+}
+
+// cause leaves out an error's RPC code.
+func cause(err error) error {
+	if rpc, ok := err.(*connect.Error); ok && rpc.Unwrap() != nil { //nolint:errorlint // only the outermost
+		return rpc.Unwrap()
+	}
+	return err
+}

@@ -1,0 +1,27 @@
+package regionclient
+
+import (
+	"time"
+
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// A Probe is what one scheduler has lately said of itself.
+type Probe struct {
+	Name, Address string
+	// Status is nil if it has not answered.
+	Status *schedulerpb.StatusResponse
+}
+
+// Probes returns one for each scheduler, and calls none of them.
+func (r *Region) Probes() []Probe {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	probes, answers := make([]Probe, len(r.schedulers)), heardSince(time.Now().Add(-Patient.Silence))
+	for i, s := range r.schedulers {
+		if probes[i] = (Probe{Name: s.name, Address: r.spec.Schedulers[i].Address}); answers(s) {
+			probes[i].Status = s.status
+		}
+	}
+	return probes
+}

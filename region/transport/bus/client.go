@@ -1,0 +1,148 @@
+package bus
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/ports"
+	"skerry.dev/skerry/region/quietio"
+)
+
+const (
+	reconnectWait   = 200 * time.Millisecond
+	maxPendingCount = 8192
+	maxPendingBytes = 32 << 20
+	// A node pings each server once in so many of its reports, and waits for pingTimeout.
+	reportsPerPing = 4
+	pingTimeout    = 4 * time.Second
+)
+
+// A Handler is given one scheduler's commands one at a time, in order. It must
+// not block, and calls reply once, then or later.
+type Handler func(command *nodepb.Command, reply func(*nodepb.Reply))
+
+// A Client is a node's end of the bus. It is not safe for concurrent use.
+type Client struct {
+	creds  *identity.Credentials
+	handle Handler
+	logger *slog.Logger
+	conns  map[ports.Address]*nats.Conn
+	// pace is the time between the node's reports, or zero.
+	pace atomic.Int64
+}
+
+// Connect takes commands from the servers at the given addresses, whenever
+// they are up, until Close.
+func Connect(servers []ports.Address, creds *identity.Credentials, handle Handler, logger *slog.Logger) (*Client, error) {
+	c := &Client{creds: creds, handle: handle, logger: logger, conns: map[ports.Address]*nats.Conn{}}
+	if err := c.SetServers(servers); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// SetServers connects to those that are new, and leaves those that are not listed. It
+// also leaves one whose scheduler has been locked out.
+func (c *Client) SetServers(servers []ports.Address) error {
+	for address, conn := range c.conns {
+		state, _ := conn.TLSConnectionState() // empty while it is not connected
+		if peer, err := identity.Peer(&state); !slices.Contains(servers, address) || err == nil && c.creds.IsLockedOut(peer) {
+			conn.Close()
+			delete(c.conns, address)
+		}
+	}
+	for _, address := range servers {
+		if c.conns[address] == nil {
+			if err := c.connect(address); err != nil {
+				return fmt.Errorf("connecting to NATS at %s: %w", address, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Client) connect(address ports.Address) error {
+	closed := make(chan struct{})
+	conn, err := nats.Connect("tls://"+address.String(),
+		nats.Secure(c.creds.TLS(identity.ID{Role: identity.Scheduler, Region: c.creds.Region})),
+		nats.SetCustomDialer(&quietio.Dialer{Dialer: net.Dialer{Timeout: nats.DefaultTimeout}}),
+		nats.RetryOnFailedConnect(true),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(reconnectWait),
+		nats.ReconnectJitter(reconnectWait/2, reconnectWait/2),
+		nats.ReconnectBufSize(-1), // a late reply is of no use
+		nats.ClosedHandler(func(*nats.Conn) { close(closed) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			c.logger.Warn("bus error", "server", address, "error", err)
+		}))
+	if err != nil {
+		return err
+	} else if err := subscribe(conn, c.creds.Name, c.handle); err != nil {
+		conn.Close()
+		return err
+	}
+	c.conns[address] = conn
+	go c.watch(conn, closed)
+	return nil
+}
+
+// SetReportInterval spaces pings out as reports are, in a large region.
+func (c *Client) SetReportInterval(d time.Duration) { c.pace.Store(int64(d)) }
+
+// watch connects anew when a server falls silent. NATS would, but only at a fixed pace.
+func (c *Client) watch(conn *nats.Conn, closed <-chan struct{}) {
+	for {
+		select {
+		case <-closed:
+			return
+		case <-time.After(reportsPerPing * max(nodepb.ReportInterval, time.Duration(c.pace.Load()))):
+		}
+		// The first ping may have timed out only because this process was starved.
+		if conn.IsConnected() && isUnanswered(conn, pingTimeout) && isUnanswered(conn, pingTimeout/2) {
+			_ = conn.ForceReconnect() // it may have been closed
+		}
+	}
+}
+
+func isUnanswered(conn *nats.Conn, timeout time.Duration) bool {
+	return errors.Is(conn.FlushTimeout(timeout), nats.ErrTimeout)
+}
+
+func subscribe(conn *nats.Conn, node string, handle Handler) error {
+	sub, err := conn.Subscribe(nodepb.Subject(node), func(msg *nats.Msg) {
+		reply := func(r *nodepb.Reply) {
+			if data, err := proto.Marshal(r); err == nil {
+				_ = msg.Respond(data) // the scheduler asks again
+			}
+		}
+		command := &nodepb.Command{}
+		if err := proto.Unmarshal(msg.Data, command); err != nil {
+			reply(&nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_FAILED, Detail: "unreadable command: " + err.Error()})
+			return
+		}
+		handle(command, reply)
+	})
+	if err != nil {
+		return err
+	}
+	return sub.SetPendingLimits(maxPendingCount, maxPendingBytes)
+}
+
+// Close disconnects.
+func (c *Client) Close() {
+	for _, conn := range c.conns {
+		conn.Close()
+	}
+}

@@ -1,0 +1,120 @@
+package graceful
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+func serve(t *testing.T, handler http.HandlerFunc) (address string, stop func(grace time.Duration)) {
+	server := &http.Server{Handler: handler}
+	door := Fit(server)
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { server.Close() })
+	go server.Serve(port) //nolint:errcheck // ends when the port is closed
+	return port.Addr().String(), func(grace time.Duration) {
+		port.Close()
+		door.Shut(t.Context(), grace)
+		server.Close()
+	}
+}
+
+func TestARequestThatCrossesTheLastAnswerIsNotActedOn(t *testing.T) {
+	var acted atomic.Int32
+	address, stop := serve(t, func(http.ResponseWriter, *http.Request) { acted.Add(1) })
+	conn, err := net.Dial("tcp", address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	answers := bufio.NewReader(conn)
+	ask := func() int {
+		_, _ = io.WriteString(conn, "POST / HTTP/1.1\r\nHost: node\r\nContent-Length: 0\r\n\r\n")
+		resp, err := http.ReadResponse(answers, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		resp.Body.Close()
+		return resp.StatusCode
+	}
+	first := ask()
+	var stopping sync.WaitGroup
+	stopping.Go(func() { stop(time.Minute) })
+	_, _ = answers.Peek(1) // it is on its way, and a distant client has not seen it yet
+	second := ask()
+	if stopping.Wait(); first != http.StatusOK || second != http.StatusRequestTimeout || acted.Load() != 1 {
+		t.Errorf("got %d and %d, and %d requests were acted on", first, second, acted.Load())
+	}
+}
+
+func TestNoClientIsLeftInDoubt(t *testing.T) {
+	for range 20 {
+		var acted, answered atomic.Int32
+		address, stop := serve(t, func(http.ResponseWriter, *http.Request) { acted.Add(1) })
+		transport := Transport{&http.Transport{MaxIdleConnsPerHost: 8}}
+		var clients sync.WaitGroup
+		for range 4 {
+			clients.Go(func() {
+				for {
+					var reused bool // without TLS, a new connection may have been reset in the port's backlog
+					ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(c httptrace.GotConnInfo) { reused = c.Reused }})
+					req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+address, io.NopCloser(strings.NewReader("once")))
+					resp, err := transport.RoundTrip(req)
+					if err != nil {
+						if reused && !errors.Is(err, ErrStopping) {
+							t.Errorf("a request may have been acted on: %v", err)
+						}
+						return
+					}
+					resp.Body.Close()
+					answered.Add(1)
+				}
+			})
+		}
+		for answered.Load() < 40 && !t.Failed() {
+			time.Sleep(time.Millisecond)
+		}
+		stop(time.Minute)
+		if clients.Wait(); acted.Load() != answered.Load() {
+			t.Fatalf("%d requests were acted on, and %d answered", acted.Load(), answered.Load())
+		}
+	}
+}
+
+func TestARequestUnderWayHasItsGraceAndNoMore(t *testing.T) {
+	for grace, finishes := range map[time.Duration]bool{time.Minute: true, time.Millisecond: false} {
+		begun, finish := make(chan struct{}), make(chan struct{})
+		address, stop := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+			close(begun)
+			select {
+			case <-finish:
+			case <-r.Context().Done():
+			}
+		})
+		var stopping sync.WaitGroup
+		stopping.Go(func() {
+			if <-begun; finishes {
+				time.AfterFunc(50*time.Millisecond, func() { close(finish) })
+			}
+			stop(grace)
+		})
+		resp, err := (&http.Client{Transport: Transport{&http.Transport{}}}).Get("http://" + address)
+		if err == nil {
+			resp.Body.Close()
+		}
+		if stopping.Wait(); (err == nil) != finishes || errors.Is(err, ErrStopping) {
+			t.Errorf("a grace of %s gave %v", grace, err)
+		}
+	}
+}

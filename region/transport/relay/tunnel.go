@@ -1,0 +1,82 @@
+package relay
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"skerry.dev/skerry/region/transport/bulk"
+)
+
+// tunnelProtocol is what a request asks to upgrade to, for a stream of bytes both ways.
+const tunnelProtocol = "skerry-tunnel"
+
+// AskForTunnel makes a request one that Tunnel can answer.
+func AskForTunnel(out *http.Request) {
+	out.Header.Set("Connection", "Upgrade")
+	out.Header.Set("Upgrade", tunnelProtocol)
+}
+
+// IsTunnel reports whether a request has asked for a tunnel and got one. The response's
+// body is then an io.ReadWriteCloser.
+func IsTunnel(req *http.Request, resp *http.Response) bool {
+	_, writable := resp.Body.(io.ReadWriteCloser)
+	return resp.StatusCode == http.StatusSwitchingProtocols && writable && req.Header.Get("Upgrade") == tunnelProtocol
+}
+
+// Tunnel joins w's connection to far, until either ends. It closes both. What far
+// has sent is passed on first, and if far breaks, so does w's connection.
+func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {
+	defer far.Close()
+	near, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer near.Close()
+	// A reset, also if we die. A clean end could pass for that of an answer with no length.
+	setLinger(near, 0)
+	_ = near.SetDeadline(time.Time{})
+	if _, err := io.WriteString(near, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+tunnelProtocol+"\r\n\r\n"); err != nil {
+		return
+	}
+	go func() {
+		// If it is far that has stopped reading, its answer may still be on the way.
+		sink := &errorWriter{Writer: far}
+		if _, _ = bulk.Copy(sink, buffered); sink.err != nil {
+			_, _ = io.Copy(io.Discard, buffered)
+		}
+		far.Close()
+	}()
+	if _, err := bulk.Copy(near, far); err == nil {
+		setLinger(near, -1)
+	} else {
+		beneath(near).Close()
+	}
+}
+
+// Abandon makes a connection's close throw away what has not reached its peer yet.
+func Abandon(conn net.Conn) { setLinger(conn, 0) }
+
+func beneath(conn net.Conn) net.Conn {
+	if secure, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		return secure.NetConn()
+	}
+	return conn
+}
+
+func setLinger(conn net.Conn, seconds int) {
+	if tcp, ok := beneath(conn).(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(seconds)
+	}
+}
+
+type errorWriter struct {
+	io.Writer
+	err error
+}
+
+func (w *errorWriter) Write(p []byte) (n int, _ error) {
+	n, w.err = w.Writer.Write(p)
+	return n, w.err
+}

@@ -1,0 +1,158 @@
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+
+	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/tools/server/monitor"
+)
+
+// A world's processes are in namespaces with no way out. So we read their metrics for
+// Prometheus, and pass their spans on to the collector.
+
+// These are on loopback, in each namespace.
+const (
+	relayAddress     = "127.0.0.1:4318"
+	firstMetricsPort = 9400
+)
+
+// readTimeout keeps a stalled process from spoiling the others' scrape.
+const readTimeout = 3 * time.Second
+
+// watch is called before the processes first start, since it adds to their flags.
+func (w *world) watch(metricsListen string, traces *url.URL) (stop func(), err error) {
+	var servers []*http.Server
+	stop = func() {
+		for _, server := range servers {
+			server.Close()
+		}
+	}
+	if metricsListen != "" {
+		server, err := w.serveMetrics(metricsListen)
+		if err != nil {
+			return nil, fmt.Errorf("--metrics-listen: %w", err)
+		}
+		servers = append(servers, server)
+	}
+	if traces != nil {
+		relay := newRelay(traces)
+		servers = append(servers, relay)
+		if err := w.serveEverywhere(relay); err != nil {
+			stop()
+			return nil, fmt.Errorf("relaying spans: %w", err)
+		}
+	}
+	return stop, nil
+}
+
+func newRelay(collector *url.URL) *http.Server {
+	return &http.Server{ReadHeaderTimeout: readTimeout, Handler: &httputil.ReverseProxy{
+		Rewrite:  func(r *httputil.ProxyRequest) { r.Out.URL, r.Out.Host = new(*collector), "" },
+		ErrorLog: log.New(io.Discard, "", 0), // each process logs that its spans are dropped
+	}}
+}
+
+func (w *world) serveEverywhere(relay *http.Server) error {
+	for _, ns := range w.network {
+		var listener net.Listener
+		if err := ns.Do(func() (err error) {
+			listener, err = net.Listen("tcp", relayAddress)
+			return err
+		}); err != nil {
+			return err
+		}
+		go func() { _ = relay.Serve(listener) }() // it fails only once it is closed
+	}
+	for _, p := range w.processes {
+		p.args = append(p.args, "--otlp-endpoint=http://"+relayAddress)
+	}
+	return nil
+}
+
+func (w *world) serveMetrics(listen string) (*http.Server, error) {
+	var all targets
+	for i, p := range w.processes {
+		address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), uint16(firstMetricsPort+i)).String()
+		p.args = append(p.args, "--metrics-listen="+address)
+		all = append(all, target{p.Name, address, p.ns})
+	}
+	server, err := monitor.ServeMetrics(listen, all, slog.New(slog.DiscardHandler))
+	if err == nil {
+		fmt.Fprintf(w.cfg.Out, "Every process's metrics are at http://%s/metrics\n", server.Addr)
+	}
+	return server, err
+}
+
+type target struct {
+	name, address string
+	ns            *netns.Namespace
+}
+
+type targets []target
+
+// Gather implements prometheus.Gatherer. A process that does not answer is left out.
+func (all targets) Gather() ([]*dto.MetricFamily, error) {
+	read := make(prometheus.Gatherers, len(all))
+	var wg sync.WaitGroup
+	for i, t := range all {
+		wg.Go(func() {
+			families, _ := t.read()
+			read[i] = prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return families, nil })
+		})
+	}
+	wg.Wait()
+	return read.Gather()
+}
+
+func (t target) read() (families []*dto.MetricFamily, _ error) {
+	client := http.Client{Timeout: readTimeout, Transport: &http.Transport{DialContext: t.dial, DisableKeepAlives: true, DisableCompression: true}}
+	req, err := http.NewRequest(http.MethodGet, "http://"+t.address+"/metrics", nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Accept", string(expfmt.NewFormat(expfmt.TypeProtoDelim)))
+	resp, err := client.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	for decoder := expfmt.NewDecoder(resp.Body, expfmt.ResponseFormat(resp.Header)); ; {
+		family := new(dto.MetricFamily)
+		if err := decoder.Decode(family); errors.Is(err, io.EOF) {
+			return families, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, m := range family.Metric { // Go's own do not say whose they are
+			if !slices.ContainsFunc(m.Label, func(l *dto.LabelPair) bool { return l.GetName() == "process" }) {
+				m.Label = append(m.Label, &dto.LabelPair{Name: new("process"), Value: &t.name})
+			}
+		}
+		families = append(families, family)
+	}
+}
+
+func (t target) dial(ctx context.Context, network, address string) (conn net.Conn, _ error) {
+	err := t.ns.Do(func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
+}

@@ -1,0 +1,113 @@
+package doctor
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/node/runtime/firecracker"
+	"skerry.dev/skerry/node/runtime/gvisor"
+	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/tools/ops/bare"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/runtimes"
+)
+
+const sandboxTimeout = 30 * time.Second
+
+func installedRuntime(_ context.Context, lib assets.Dir) (string, error) {
+	runtime, err := gvisor.New(lib.GVisor())
+	if err != nil {
+		return "", err
+	}
+	return runtime.Info().Version, nil
+}
+
+func guestImage(_ context.Context, lib assets.Dir) (string, error) {
+	return lib.GuestImage(), checkErofs(lib.GuestImage())
+}
+
+func rootImage(_ context.Context, lib assets.Dir) (string, error) {
+	return lib.RootImage(), checkErofs(lib.RootImage())
+}
+
+func checkErofs(path string) error {
+	const magic, offset = 0xE0F5E1E2, 1024
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var found [4]byte
+	if _, err := f.ReadAt(found[:], offset); err != nil || binary.LittleEndian.Uint32(found[:]) != magic {
+		return fmt.Errorf("%s is not an erofs image", path)
+	}
+	return nil
+}
+
+func cgroups(ctx context.Context, _ assets.Dir) (_ string, err error) {
+	group, err := cgroup.Find("skerry-probe-" + ids.Random())
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, group.Destroy(ctx)) }()
+	if err := group.CreateParent(); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("v%d", group.Version()), group.Child("probe").Create(cgroup.Limits{CPUs: 1, MemoryBytes: 1 << 30, Tasks: 1})
+}
+
+func networking(context.Context, assets.Dir) (string, error) {
+	ns, err := netns.New()
+	if err != nil {
+		return "", err
+	}
+	defer ns.Close()
+	if err := netns.Join(netns.End{Namespace: ns, Name: "a"}, netns.End{Namespace: ns, Name: "b"}, 1500); err != nil {
+		return "", err
+	}
+	return "namespaces, veth and nftables", network.CheckIntercept(ns)
+}
+
+// A trial takes a runtime from its binaries to a running sandbox.
+type trial struct {
+	cfg    runtimes.Config
+	dir    string
+	choice runtimes.Choice
+}
+
+func (t *trial) binaries(ctx context.Context, _ assets.Dir) (string, error) {
+	found, err := firecracker.FindBinaries(ctx, t.cfg.Firecracker, t.cfg.Jailer)
+	if err != nil && t.cfg.Name != nodepb.Firecracker {
+		return "optional: " + err.Error(), nil
+	}
+	return fmt.Sprintf("%s at %s", found.Release, found.Firecracker), err
+}
+
+func (t *trial) choose(ctx context.Context, lib assets.Dir) (_ string, err error) {
+	t.cfg.Fresh = true
+	if t.choice, err = runtimes.Choose(ctx, lib, t.cfg, t.dir); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s, since %s", t.choice.Runtime.Info().Name, t.choice.Reason), nil
+}
+
+func (t *trial) sandbox(ctx context.Context, _ assets.Dir) (_ string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, sandboxTimeout+t.cfg.ProbeTimeout)
+	defer cancel()
+	lab, err := bare.Open(t.choice.Kit, filepath.Join(t.dir, "sandbox"))
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, lab.Close()) }()
+	took, err := lab.ColdStart(ctx)
+	return fmt.Sprintf("booted and ran Python in %d ms", took.Milliseconds()), err
+}

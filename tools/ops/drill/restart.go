@@ -1,0 +1,62 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/tools/ops/dev"
+)
+
+// RollingRestart is the drill that restarts a region's processes and the gateway, one at
+// a time, as an upgrade does.
+const RollingRestart = "rolling-restart"
+
+// planRestarts lists the processes in the order of an upgrade.
+func (p *Plan) planRestarts(ctx context.Context, cfg Config) error {
+	// Any dry run tells whether this is `skerry dev`.
+	about, err := cfg.Admin.InjectFault(ctx, api.Fault{Kind: api.FaultGatewayLoss, Region: p.Region, Seconds: 1, DryRun: true})
+	if err != nil {
+		return err
+	} else if cfg.Live || about.DevDir == "" || !dev.Runs(about.DevDir) {
+		return errors.New("this drill runs only under `skerry dev`, since no process can start itself again; elsewhere, restart each one and then run `skerry wait`")
+	}
+	processes, err := dev.Processes(about.DevDir)
+	rank := func(process dev.Process) int {
+		if process.Name == p.leader { // after the others, so that the lead changes hands once
+			return 1
+		}
+		return map[identity.Role]int{identity.Scheduler: 0, identity.Node: 2, identity.Gateway: 3}[process.Role]
+	}
+	slices.SortStableFunc(processes, func(a, b dev.Process) int { return cmp.Compare(rank(a), rank(b)) })
+	for _, process := range processes {
+		if process.Region == p.Region || process.Role == identity.Gateway {
+			p.Processes = append(p.Processes, process.Name)
+		}
+	}
+	p.DevDir, p.Fault = about.DevDir, "restart "+strings.Join(p.Processes, ", ")+", one at a time"
+	return err
+}
+
+// roll is trouble, for a RollingRestart. Each process has Limit to be back at work.
+func (r *run) roll(ctx context.Context) error {
+	r.faultAt = r.note("fault: %s", r.plan.Fault)
+	for _, name := range r.plan.Processes {
+		if err := dev.Restart(ctx, r.plan.DevDir, []string{name}); err != nil {
+			return fmt.Errorf("restarting %s: %w", name, err)
+		}
+		settled, err := r.Admin.AwaitSettled(ctx, r.Limit)
+		if err != nil {
+			return err
+		} else if !settled.Settled {
+			return fmt.Errorf("after the restart of %s: %s", name, strings.Join(settled.WaitingFor, "; "))
+		}
+		r.healAt = r.note("%s is back at work", name)
+	}
+	return nil
+}

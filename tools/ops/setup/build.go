@@ -1,0 +1,160 @@
+package setup
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/host/osthread"
+	"skerry.dev/skerry/tools/server/assets"
+)
+
+const (
+	// buildBytes is for the tools, the image's files and the image.
+	buildBytes   = 4 << 30
+	buildTimeout = 3 * time.Hour
+)
+
+// caBundles are where distributions keep the certificate authorities that they trust.
+var caBundles = []string{
+	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+}
+
+// build follows the recipes that make does. They need Debian's tools, so they run
+// inside the seed, and take nothing from the host but its kernel and its network.
+func (j *job) build(ctx context.Context, parts []assets.Part) error {
+	var names []string
+	for _, part := range parts {
+		if err := j.mayReplace(part); err != nil {
+			return err
+		}
+		names = append(names, string(part))
+	}
+	if _, err := os.Stat(j.Lib.Recipes()); err != nil {
+		return fmt.Errorf("%w; install Skerry's package or the whole of its tarball, or in a checkout run `make build`", err)
+	} else if os.Geteuid() != 0 {
+		return errors.New("that needs root; use sudo")
+	} else if err := j.shelf.need(buildBytes); err != nil {
+		return err
+	}
+	root, err := j.shelf.stage()
+	if err != nil {
+		return err
+	}
+	j.say("Building the %s from Debian's packages, which takes a few minutes", strings.Join(names, " and the "))
+	if err := j.furnish(root); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/bin/bash", append([]string{"/recipes/builder/run.sh"}, names...)...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = j.builderEnv(), j.Progress, j.Progress
+	if err := runInside(root, cmd); err != nil {
+		return fmt.Errorf("%w; if this host cannot reach Debian, PyPI and npm, use the mirror flags or --bundle", err)
+	}
+
+	for _, part := range parts {
+		built := filepath.Join(root, "out", string(part))
+		recipe, err := j.hashRecipe(part)
+		if err == nil && part == assets.Image {
+			err = writeText(built, versionFile, j.now.Format(time.RFC3339))
+		}
+		if err := errors.Join(err, checkWhole(part, built), writeText(built, recipeFile, recipe)); err != nil {
+			return err
+		} else if err := j.commit(part, built); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// furnish gives root the seed, the recipes, and what it needs to use this host's network.
+func (j *job) furnish(root string) error {
+	// The image takes its files' modes from the recipe's.
+	defer unix.Umask(unix.Umask(0o022))
+	if err := unpackSeed(j.Lib.Seed(), root); err != nil {
+		return fmt.Errorf("unpacking %s: %w", j.Lib.Seed(), err)
+	} else if err := os.CopyFS(filepath.Join(root, "recipes"), os.DirFS(j.Lib.Recipes())); err != nil {
+		return err
+	}
+	for name, sources := range map[string][]string{
+		"etc/resolv.conf": {"/etc/resolv.conf"}, "etc/hosts": {"/etc/hosts"}, "etc/hostname": {"/dev/null"},
+		"host-ca.pem": append([]string{os.Getenv("SSL_CERT_FILE")}, caBundles...),
+	} {
+		for _, source := range sources {
+			if text, err := os.ReadFile(source); err != nil {
+				continue
+			} else if err := writeFile(filepath.Join(root, name), 0o644, bytes.NewReader(text), int64(len(text))); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// builderEnv leaves out the rest of ours, which may hold secrets.
+func (j *job) builderEnv() []string {
+	env := []string{}
+	set := func(name, value string) {
+		if value != "" {
+			env = append(env, name+"="+value)
+		}
+	}
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		set(name, os.Getenv(strings.ToUpper(name))) // apt knows only the lower case
+		set(name, os.Getenv(name))
+	}
+	set("DEBIAN_MIRROR", j.Mirrors.Debian)
+	set("DEBIAN_SECURITY_MIRROR", j.Mirrors.DebianSecurity)
+	set("PIP_INDEX_URL", j.Mirrors.PyPI)
+	set("npm_config_registry", j.Mirrors.NPM)
+	if mirror, plain := strings.CutPrefix(j.Mirrors.PyPI, "http://"); plain {
+		host, _, _ := strings.Cut(mirror, "/")
+		set("PIP_TRUSTED_HOST", host[strings.LastIndex(host, "@")+1:])
+	}
+	return env
+}
+
+// runInside runs cmd with root as its root. However that or this process ends, the
+// kernel then ends all that it has started, and undoes all that it has mounted.
+func runInside(root string, cmd *exec.Cmd) error {
+	cmd.Dir = "/"
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Cloneflags: unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL, Setsid: true}
+	return osthread.Disposable(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return fmt.Errorf("making a mount namespace, for which a container needs --privileged: %w", err)
+		} else if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+			return fmt.Errorf("making mounts private: %w", err)
+		}
+		// mmdebstrap wants a root that is a mount, with programs and devices allowed.
+		if err := errors.Join(unix.Mount(root, root, "", unix.MS_BIND, ""), unix.Mount("", root, "", unix.MS_BIND|unix.MS_REMOUNT, "")); err != nil {
+			return fmt.Errorf("mounting %s: %w", root, err)
+		}
+		return cmd.Run()
+	})
+}
+
+func (j *job) hashRecipe(part assets.Part) (string, error) {
+	sum, recipe := sha256.New(), os.DirFS(filepath.Join(j.Lib.Recipes(), string(part)))
+	err := fs.WalkDir(recipe, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := fs.ReadFile(recipe, name)
+		fmt.Fprintf(sum, "%q %x\n", name, sha256.Sum256(text))
+		return err
+	})
+	return fmt.Sprintf("%.10x", sum.Sum(nil)), err
+}

@@ -1,0 +1,158 @@
+// Package qemu boots the microVMs' own kernel, image and init under software
+// emulation, which works on any host.
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"skerry.dev/skerry/node/runtime/firecracker"
+	"skerry.dev/skerry/node/runtime/machine"
+	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/tools/ops/shell"
+	"skerry.dev/skerry/tools/server/assets"
+)
+
+const bootTimeout = 3 * time.Minute
+
+// Config describes a machine.
+type Config struct {
+	Lib assets.Dir
+	// Dir is for its files.
+	Dir              string
+	MemoryMB, DiskMB int
+	// Kernel is a folder that deploy/kernel has made. Empty means that of Lib.
+	Kernel string
+	// KVM loads the drivers with which the machine can run microVMs itself.
+	KVM bool
+	// Disks are attached as /dev/vdc and on.
+	Disks []string
+}
+
+// A Machine is a running QEMU.
+type Machine struct {
+	// Client reaches its guest daemon at shell.URL.
+	Client *http.Client
+
+	console    string
+	disconnect func()
+	kill       context.CancelFunc
+	done       chan struct{}
+}
+
+// Boot returns once the guest daemon answers.
+func Boot(ctx context.Context, cfg Config) (*Machine, error) {
+	initrd, disk := filepath.Join(cfg.Dir, "initrd"), filepath.Join(cfg.Dir, "disk")
+	kernel := cmp.Or(cfg.Kernel, filepath.Dir(cfg.Lib.Kernel()))
+	archives := []string{filepath.Join(kernel, assets.ModulesFile), cfg.Lib.GuestInitramfs()}
+	if cfg.KVM {
+		archives = append(archives, filepath.Join(kernel, filepath.Base(cfg.Lib.LabModules())))
+	}
+	err := errors.Join(
+		write(initrd, func(f *os.File) error { return firecracker.Initramfs(f, archives...) }),
+		write(disk, func(f *os.File) error { return firecracker.FormatDisk(ctx, f, cfg.DiskMB) }),
+	)
+	if err != nil {
+		return nil, err
+	}
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	port.Close() // for QEMU to take
+
+	m := &Machine{console: filepath.Join(cfg.Dir, "console"), done: make(chan struct{})}
+	args := []string{
+		// One CPU: with two, the emulated SVM is slower, and at times hangs.
+		"-machine", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
+		"-m", strconv.Itoa(cfg.MemoryMB), "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-kernel", filepath.Join(kernel, assets.KernelFile), "-initrd", initrd,
+		// Mitigations cost much under emulation, and this kernel guards nothing.
+		"-append", guestpb.InitArgs + " reboot=t mitigations=off " + guestpb.AddressVariable + "=10.0.2.15/24",
+		// With restrict=on the guest can reach nothing, not even this host.
+		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:%s-10.0.2.15:%d", port.Addr(), guestpb.Port),
+		"-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
+	}
+	for i, path := range append([]string{cfg.Lib.RootImage(), disk}, cfg.Disks...) {
+		options := fmt.Sprintf("if=none,id=disk%d,format=raw,cache=unsafe,file=%s", i, strings.ReplaceAll(path, ",", ",,"))
+		if i == 0 {
+			options += ",readonly=on"
+		}
+		args = append(args, "-drive", options, "-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d", i))
+	}
+	if err := m.start(args); err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
+	go func() {
+		select {
+		case <-m.done:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	m.Client, m.disconnect, err = shell.Connect(ctx, func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", port.Addr().String())
+	})
+	if err != nil {
+		m.Close()
+		return nil, fmt.Errorf("%w\n%s", err, m.Console())
+	}
+	return m, nil
+}
+
+func write(path string, fill func(*os.File) error) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(fill(f), f.Close())
+}
+
+func (m *Machine) start(args []string) error {
+	console, err := os.Create(m.console)
+	if err != nil {
+		return err
+	}
+	defer console.Close()
+	var life context.Context
+	life, m.kill = context.WithCancel(context.Background())
+	cmd := exec.CommandContext(life, "qemu-system-x86_64", args...)
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = console, console, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	started := make(chan error)
+	go func() {
+		defer close(m.done)
+		runtime.LockOSThread() // Pdeathsig follows the thread that forks
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait() // the console says why it ended
+		}
+	}()
+	return <-started
+}
+
+// Console returns the end of what the machine and QEMU printed.
+func (m *Machine) Console() string { return machine.Tail(m.console) }
+
+// Close ends the machine.
+func (m *Machine) Close() {
+	if m.disconnect != nil {
+		m.disconnect()
+	}
+	m.kill()
+	<-m.done
+}
