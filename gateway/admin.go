@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/regionclient"
@@ -32,7 +33,7 @@ func (g *gateway) change(c echo.Context, change *directorypb.Change) error {
 	case errors.Is(err, directory.ErrUnreachable):
 		return api.Errorf(http.StatusServiceUnavailable, "%v", err)
 	case connect.CodeOf(err) == connect.CodeFailedPrecondition:
-		return api.Errorf(http.StatusConflict, "%s", regionclient.ReasonOf(err))
+		return api.Errorf(http.StatusConflict, "%s", failure.Message(err))
 	}
 	return err
 }
@@ -59,8 +60,8 @@ func listOf[V, D any](values map[string]V, describe func(V) D) []D {
 
 func describeTemplate(t *directorypb.Template) api.Template {
 	return api.Template{
-		ID: t.Id, CPUCount: t.Shape.Cpus, MemoryMB: t.Shape.MemoryMb, DiskSizeMB: t.Shape.DiskMb,
-		PreloadInterpreter: t.Shape.PreloadInterpreter, PoolSize: t.PoolSize,
+		ID: t.Id, CPUCount: t.Spec.Cpus, MemoryMB: t.Spec.MemoryMb, DiskSizeMB: t.Spec.DiskMb,
+		PreloadInterpreter: t.Spec.PreloadInterpreter, PoolSize: t.PoolSize,
 	}
 }
 
@@ -81,7 +82,7 @@ func (g *gateway) putTemplate(c echo.Context) error {
 	if err := readJSON(c, &body); err != nil {
 		return err
 	}
-	template := &directorypb.Template{Id: c.Param("id"), PoolSize: body.PoolSize, Shape: &directorypb.Shape{
+	template := &directorypb.Template{Id: c.Param("id"), PoolSize: body.PoolSize, Spec: &directorypb.MachineSpec{
 		Cpus: body.CPUCount, MemoryMb: body.MemoryMB, DiskMb: body.DiskSizeMB, PreloadInterpreter: body.PreloadInterpreter,
 	}}
 	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTemplate{PutTemplate: template}}); err != nil {
@@ -108,7 +109,7 @@ func (g *gateway) status(c echo.Context) error {
 	}
 	wg.Wait()
 	for i := range statuses {
-		if statuses[i].Problem == "" && g.directory.Current().Held {
+		if statuses[i].Problem == "" && g.directory.Current().Quarantined {
 			statuses[i].Problem = api.ProblemHeld
 		}
 	}
@@ -122,7 +123,8 @@ func (g *gateway) describeSchedulers(region *regionclient.Region) (all []api.Sch
 		state := func(leads bool) string {
 			if probe.Status == nil {
 				return api.StateUnreachable
-			} else if leads {
+			}
+			if leads {
 				return api.StateLeader
 			}
 			return api.StateFollower
@@ -141,17 +143,17 @@ func regionStatus(ctx context.Context, region *regionclient.Region, from geo.Poi
 	status := api.RegionStatus{Region: describeRegion(region, from), Position: region.Position().String(), Nodes: []api.NodeStatus{}}
 	switch {
 	case err != nil:
-		status.Problem = regionclient.ReasonOf(err)
+		status.Problem = failure.Message(err)
 	case !reply.Leading:
 		status.Problem = "it has no leader"
-	case reply.Orders.GetHeld():
-		status.Problem = describeHold(reply.Orders)
-	case reply.Orders.GetDraining():
+	case reply.OperatorState.GetQuarantined():
+		status.Problem = describeHold(reply.OperatorState)
+	case reply.OperatorState.GetDraining():
 		status.Problem = "it is draining"
 	case reply.ReadyNodes == 0:
 		status.Problem = "no node is ready"
 	}
-	orders := reply.GetOrders()
+	orders := reply.GetOperatorState()
 	status.Leased, status.Draining, status.Forced, status.Stuck = reply.GetLeased(), orders.GetDraining(), orders.GetForced(), reply.GetStuck()
 	status.Sandboxes, status.Durable, status.Replicas = reply.GetSandboxes(), reply.GetDurable(), reply.GetReplicas()
 	status.Losses, status.Problems = describeLosses(reply), reply.GetProblems()

@@ -30,7 +30,8 @@ func tenantInView(c echo.Context, named string) (string, error) {
 	own := tenantOf(c)
 	if own == "" {
 		return named, nil
-	} else if named != "" && named != own {
+	}
+	if named != "" && named != own {
 		return "", api.Errorf(http.StatusForbidden, "this key is for tenant %s alone", own)
 	}
 	return own, nil
@@ -63,7 +64,8 @@ func (g *gateway) identify(c echo.Context) error {
 func (g *gateway) admit(c echo.Context, key *directorypb.Key) error {
 	perSecond := g.directory.Current().Tenants[key.Tenant].GetRequestsPerSecond()
 	who := caller{tenant: key.Tenant, keyID: key.Id, scope: scopeOf(key), throttled: !isDerived(c.Request()) && !g.rates.allow(key.Tenant, perSecond)}
-	if c.Set(callerKey, who); who.throttled {
+	c.Set(callerKey, who)
+	if who.throttled {
 		return api.Errorf(http.StatusTooManyRequests, "tenant %s is over its limit of %d requests a second; slow down, or ask for a higher limit", key.Tenant, perSecond)
 	}
 	return nil
@@ -83,7 +85,8 @@ func (g *gateway) requireKey(next echo.HandlerFunc) echo.HandlerFunc {
 func (g *gateway) requireAdmin(next echo.HandlerFunc) echo.HandlerFunc {
 	return g.audited(func(c echo.Context) error {
 		if g.cfg.Credentials.IsAdminKey(c.Request().Header.Get(api.HeaderAPIKey)) {
-			if c.Set(callerKey, caller{scope: api.ScopeOperator}); g.directory.Current().Version == 0 {
+			c.Set(callerKey, caller{scope: api.ScopeOperator})
+			if g.directory.Current().Version == 0 {
 				return errNoDirectory
 			}
 		} else if err := g.identify(c); err != nil {

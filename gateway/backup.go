@@ -60,7 +60,8 @@ func (g *gateway) restore(c echo.Context) error {
 	}
 	for _, list := range c.QueryParams()["regions"] {
 		for name := range strings.SplitSeq(list, ",") {
-			if name = api.RegionName(name); name == "" {
+			name = api.RegionName(name)
+			if name == "" {
 				return badRequest("regions must be names with commas between them")
 			}
 			opts.Regions = append(opts.Regions, name)

@@ -47,16 +47,18 @@ func (g *gateway) requestBuild(c echo.Context) error {
 	b := &directorypb.Build{
 		Id: uuid.NewString(), Tags: tags, CreatedUnixMs: time.Now().UnixMilli(),
 		PoolSize: *cmp.Or(body.PoolSize, new(old.Tagged(directorypb.DefaultTag).GetPoolSize())),
-		Shape: &directorypb.Shape{
+		Spec: &directorypb.MachineSpec{
 			Cpus: cmp.Or(body.CPUCount, directorypb.DefaultCPUs), MemoryMb: cmp.Or(body.MemoryMB, directorypb.DefaultMemoryMB),
 			DiskMb: cmp.Or(body.MinFreeDiskMB, directorypb.DefaultDiskMB),
 		},
 	}
 	if err := g.checkBuildQuota(tenantOf(c), b); err != nil {
 		return err
-	} else if err := g.placeBuild(c, old, b); err != nil {
+	}
+	if err := g.placeBuild(c, old, b); err != nil {
 		return err
-	} else if err := g.changeTemplate(c, name, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: b}}); err != nil {
+	}
+	if err := g.changeTemplate(c, name, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: b}}); err != nil {
 		return err
 	}
 	auditOf(c).Created = []string{b.Id}
@@ -90,8 +92,8 @@ func (g *gateway) checkBuildQuota(tenantID string, b *directorypb.Build) error {
 	}
 	exceeds := func(value, limit uint64) bool { return limit != 0 && value > limit }
 	switch {
-	case exceeds(uint64(b.Shape.Cpus), uint64(tenant.GetMaxCpus())), exceeds(uint64(b.Shape.MemoryMb), tenant.GetMaxMemoryMb()):
-		return badRequest("one sandbox of %d CPUs and %d MB would be over the quota of tenant %s; ask for a smaller size", b.Shape.Cpus, b.Shape.MemoryMb, tenantID)
+	case exceeds(uint64(b.Spec.Cpus), uint64(tenant.GetMaxCpus())), exceeds(uint64(b.Spec.MemoryMb), tenant.GetMaxMemoryMb()):
+		return badRequest("one sandbox of %d CPUs and %d MB would be over the quota of tenant %s; ask for a smaller size", b.Spec.Cpus, b.Spec.MemoryMb, tenantID)
 	case exceeds(uint64(b.PoolSize), uint64(tenant.GetMaxSandboxes())):
 		return badRequest("a pool of %d would be over the quota of tenant %s, which is %d sandboxes", b.PoolSize, tenantID, tenant.MaxSandboxes)
 	case exceeds(stored, tenant.GetMaxStoredBytes()):
@@ -135,14 +137,15 @@ func (g *gateway) findBuilder(ctx context.Context, region *regionclient.Region, 
 	status, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
 	if err != nil {
 		return nil, err
-	} else if status.Orders.GetDraining() {
+	}
+	if status.OperatorState.GetDraining() {
 		return nil, errors.New("it is draining")
 	}
 	microVMOnly := g.directory.Current().Tenants[tenant].GetMicrovmOnly()
 	rank := func(r *nodepb.Report) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(tenant+"/"+r.GetNode()))) }
 	for _, node := range status.Nodes {
 		r := node.Report
-		fit := node.Reachable && r.StoreId != "" && r.StoreProblem == "" && !slices.Contains(status.Orders.GetDrainingNodes(), r.Node) &&
+		fit := node.Reachable && r.StoreId != "" && r.StoreProblem == "" && !slices.Contains(status.OperatorState.GetDrainingNodes(), r.Node) &&
 			(!microVMOnly || r.Platform.GetRuntime() == nodepb.Firecracker)
 		if fit && (best == nil || rank(r) < rank(best)) {
 			best = r

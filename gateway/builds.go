@@ -41,7 +41,7 @@ func statusOf(b *directorypb.Build) string { return buildStatuses[b.State] }
 func (t template) describeBuild(b *directorypb.Build) api.Build {
 	d := api.Build{
 		BuildID: b.Id, Status: statusOf(b), Tags: t.TagsOf(b), CreatedAt: timeOf(b.CreatedUnixMs), UpdatedAt: timeOf(max(b.CreatedUnixMs, b.FinishedUnixMs)),
-		CPUCount: b.Shape.Cpus, MemoryMB: b.Shape.MemoryMb, DiskSizeMB: b.Shape.DiskMb, EnvdVersion: api.EnvdVersion,
+		CPUCount: b.Spec.Cpus, MemoryMB: b.Spec.MemoryMb, DiskSizeMB: b.Spec.DiskMb, EnvdVersion: api.EnvdVersion,
 	}
 	if b.Outcome != nil {
 		d.FinishedAt = &d.UpdatedAt
@@ -58,7 +58,8 @@ func (g *gateway) findBuild(c echo.Context) (template, *directorypb.Build, error
 		t, _, err := g.findOwnTemplate(c, pathID(c))
 		if b := t.Build(id); err == nil && b != nil {
 			return t, b, nil
-		} else if uuid.Validate(id) != nil || g.directory.Await(ctx, version+1) != nil {
+		}
+		if uuid.Validate(id) != nil || g.directory.Await(ctx, version+1) != nil {
 			return t, nil, cmp.Or(err, error(api.Errorf(http.StatusNotFound, "template %s has no build %.80q", t.GetName(), id)))
 		}
 	}
@@ -114,7 +115,8 @@ func (g *gateway) getBuildStatus(c echo.Context) error {
 	offset, level := cmp.Or(c.QueryParam("logsOffset"), "0"), c.QueryParam("level")
 	if _, err := strconv.ParseUint(offset, 10, 31); err != nil {
 		return badRequest("logsOffset must be the number of entries that have been read")
-	} else if level != "" && !slices.Contains(buildpb.Levels, level) {
+	}
+	if level != "" && !slices.Contains(buildpb.Levels, level) {
 		return badRequest("level must be one of %s", strings.Join(buildpb.Levels, ", "))
 	}
 	status := api.BuildStatus{TemplateID: t.Name, BuildID: b.Id, Status: statusOf(b), Logs: []string{}, LogEntries: []api.BuildLogLine{}}

@@ -26,13 +26,13 @@ var errNoFederation = errors.New("no region has a lease from the federation")
 // the federation at most once, and only for a reserved region.
 func (g *gateway) claimOf(ctx context.Context, id string) func(*regionclient.Region) (bool, error) {
 	born, _ := ids.BirthRegion(id)
-	title := sync.OnceValues(func() (*directorypb.Title, error) {
+	title := sync.OnceValues(func() (*directorypb.Ownership, error) {
 		if !slices.ContainsFunc(g.regions.All(), g.hasLease) {
 			return nil, errNoFederation
 		}
 		ctx, cancel := context.WithTimeout(ctx, titleTimeout)
 		defer cancel()
-		titles, err := g.directory.Titles(ctx, []string{id})
+		titles, err := g.directory.Ownerships(ctx, []string{id})
 		return titles[id], err
 	})
 	return func(region *regionclient.Region) (bool, error) {
@@ -48,18 +48,19 @@ func (g *gateway) claimOf(ctx context.Context, id string) func(*regionclient.Reg
 // hasLease reports whether a shared region shows that the federation is at work.
 func (g *gateway) hasLease(region *regionclient.Region) bool {
 	status, _ := region.Status()
-	return !g.isReserved(region) && !region.Absent() && status.GetLeased() && len(status.GetOrders().GetForced()) == 0
+	return !g.isReserved(region) && !region.Absent() && status.GetLeased() && len(status.GetOperatorState().GetForced()) == 0
 }
 
 // whereIs returns nil if a region that may have the sandbox does not answer. name is what a user may be told of it.
-func (g *gateway) whereIs(ctx context.Context, id string, region *regionclient.Region, mayHave func(*regionclient.Region) (bool, error)) (_ *schedulerpb.Whereabouts, name string) {
+func (g *gateway) whereIs(ctx context.Context, id string, region *regionclient.Region, mayHave func(*regionclient.Region) (bool, error)) (_ *schedulerpb.Location, name string) {
 	ok, doubt := mayHave(region)
-	if name = region.Name(); doubt != nil {
+	name = region.Name()
+	if doubt != nil {
 		name = g.publicName(region)
 	}
 	switch {
 	case !ok && doubt == nil:
-		return &schedulerpb.Whereabouts{}, name
+		return &schedulerpb.Location{}, name
 	case !ok, region.Absent():
 		return nil, name
 	}
@@ -90,7 +91,8 @@ func (g *gateway) checkClaims(ctx context.Context, region *regionclient.Region, 
 	for _, id := range claimed {
 		if id == "" || id == asked {
 			continue
-		} else if ok, doubt := g.claimOf(ctx, id)(region); !ok || doubt != nil {
+		}
+		if ok, doubt := g.claimOf(ctx, id)(region); !ok || doubt != nil {
 			return api.Errorf(http.StatusServiceUnavailable, "region %s has answered for something that is not known to be its own; try again", region.Name())
 		}
 	}

@@ -80,9 +80,11 @@ func (g *gateway) requireViewer(next echo.HandlerFunc) echo.HandlerFunc {
 func asOwner(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) (err error) {
 		who := callerOf(c)
-		if who.tenant, err = tenantInView(c, c.QueryParam("tenant")); err != nil {
+		who.tenant, err = tenantInView(c, c.QueryParam("tenant"))
+		if err != nil {
 			return err
-		} else if err := ids.CheckName("tenant", who.tenant); err != nil {
+		}
+		if err := ids.CheckName("tenant", who.tenant); err != nil {
 			return badRequest("name the sandbox's owner in the query parameter tenant: %v", err)
 		}
 		c.Set(callerKey, who)

@@ -67,8 +67,8 @@ func censusOf(ctx context.Context, region *regionclient.Region, tenant string) a
 	began := time.Now()
 	status, pingErr := client.Status(ctx, &schedulerpb.StatusRequest{})
 	roundTrip := time.Since(began)
-	if status.GetOrders().GetHeld() {
-		o.Problem = describeHold(status.Orders)
+	if status.GetOperatorState().GetQuarantined() {
+		o.Problem = describeHold(status.OperatorState)
 		return o
 	}
 	census, err := client.Census(ctx, &schedulerpb.CensusRequest{Tenant: tenant})
@@ -80,7 +80,7 @@ func censusOf(ctx context.Context, region *regionclient.Region, tenant string) a
 	o.Running, o.Paused, o.Durable, o.Standbys = census.Running, census.Paused, census.Durable, census.Standbys
 	o.Losses = describeLosses(census.Status)
 	switch status := census.Status; {
-	case status.GetOrders().GetDraining():
+	case status.GetOperatorState().GetDraining():
 		o.Problem = "it is draining"
 	case status.GetReadyNodes() == 0:
 		o.Problem = "no node is ready"
@@ -95,15 +95,16 @@ func censusOf(ctx context.Context, region *regionclient.Region, tenant string) a
 	}
 	o.Leader, o.Problems = leader, census.Status.GetProblems()
 	for _, node := range census.Status.GetNodes() {
-		shown := describeNode(node, census.Status.Orders)
-		if o.Nodes = append(o.Nodes, shown); node.Reachable {
+		shown := describeNode(node, census.Status.OperatorState)
+		o.Nodes = append(o.Nodes, shown)
+		if node.Reachable {
 			o.MemoryMB, o.UsedMemoryMB = o.MemoryMB+shown.MemoryMB, o.UsedMemoryMB+shown.UsedMemoryMB
 		}
 	}
 	return o
 }
 
-func describeNode(node *schedulerpb.NodeStatus, orders *schedulerpb.Orders) api.NodeOverview {
+func describeNode(node *schedulerpb.NodeStatus, orders *schedulerpb.OperatorState) api.NodeOverview {
 	r := node.Report
 	o := api.NodeOverview{
 		Name: r.Node, Runtime: r.Platform.GetRuntime(), Sandboxes: r.Sandboxes, MemoryMB: r.MemoryMb, UsedMemoryMB: max(0, r.MemoryMb-r.FreeMemoryMb),

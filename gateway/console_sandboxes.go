@@ -62,13 +62,14 @@ func (g *gateway) searchSandboxes(c echo.Context) error {
 	reply := api.SandboxPage{Sandboxes: []api.ShownSandbox{}}
 	var merged []*schedulerpb.Sandbox
 	for i, page := range pages {
-		if merged = append(merged, page.GetSandboxes()...); (page == nil || page.Partial) && slices.Contains(inView, asked[i]) {
+		merged = append(merged, page.GetSandboxes()...)
+		if (page == nil || page.Partial) && slices.Contains(inView, asked[i]) {
 			reply.MissingRegions = append(reply.MissingRegions, asked[i].Name())
 		}
 	}
 	// One that is moving may be in two regions' pages.
 	slices.SortFunc(merged, func(a, b *schedulerpb.Sandbox) int {
-		return cmp.Or(schedulerpb.CompareStart(b, a), cmp.Compare(b.Custody.GetSerial(), a.Custody.GetSerial()))
+		return cmp.Or(schedulerpb.CompareStart(b, a), cmp.Compare(b.Ownership.GetSerial(), a.Ownership.GetSerial()))
 	})
 	merged = slices.CompactFunc(merged, func(a, b *schedulerpb.Sandbox) bool { return a.Id == b.Id })
 	if len(merged) > limit {
@@ -94,7 +95,8 @@ func readSearch(c echo.Context) (req *schedulerpb.SearchRequest, limit int, err 
 	}
 	if !slices.Contains([]string{"", "true", "false"}, c.QueryParam("durable")) {
 		return nil, 0, badRequest("durable must be true or false")
-	} else if req.SkipRunning, req.SkipPaused, err = skippedStates(c.QueryParams()["state"]); err != nil {
+	}
+	if req.SkipRunning, req.SkipPaused, err = skippedStates(c.QueryParams()["state"]); err != nil {
 		return nil, 0, err
 	}
 	limit, req.After, err = readPage(c, maxSearchPage)

@@ -58,9 +58,11 @@ func (ts *terminals) add(t *openTerminal) error {
 	}
 	if ts.closed {
 		return errGatewayStops
-	} else if held >= maxTerminals {
+	}
+	if held >= maxTerminals {
 		return api.Errorf(http.StatusTooManyRequests, "%d terminals are open at this gateway; close one", maxTerminals)
-	} else if ts.open == nil {
+	}
+	if ts.open == nil {
 		ts.open = map[*openTerminal]bool{}
 	}
 	ts.open[t] = true
@@ -134,7 +136,8 @@ func (g *gateway) runTerminal(c echo.Context, socket *websocket.Conn) error {
 	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)
 	if err != nil {
 		return err
-	} else if sandbox.Asleep() {
+	}
+	if sandbox.Asleep() {
 		return api.Errorf(http.StatusConflict, "%s", pausedReason)
 	}
 	if err := g.audit.Write(api.AuditEvent{

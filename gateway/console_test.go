@@ -45,7 +45,8 @@ func TestOneTenantCannotTakeAllTerminals(t *testing.T) {
 	if err := open("other"); err != nil {
 		t.Errorf("another tenant's: %v", err)
 	}
-	if ts.closeAll(); len(ts.open) > 0 || open("other") == nil {
+	ts.closeAll()
+	if len(ts.open) > 0 || open("other") == nil {
 		t.Errorf("after closing, %d are open, or another was let in", len(ts.open))
 	}
 }

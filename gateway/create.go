@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regionclient"
@@ -39,7 +40,8 @@ func (g *gateway) create(c echo.Context) (err error) {
 	req, candidates, err := g.readCreate(c)
 	if err != nil {
 		return err
-	} else if candidates, err = g.nearVolumes(c, req, candidates); err != nil {
+	}
+	if candidates, err = g.nearVolumes(c, req, candidates); err != nil {
 		return err
 	}
 	select {
@@ -101,7 +103,8 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 		KeyId: callerOf(c).keyID, DirectoryVersion: g.directory.Current().Version,
 	}
 	interval, err := api.CheckpointInterval(body.Metadata)
-	if req.CheckpointIntervalMs = interval.Milliseconds(); err != nil {
+	req.CheckpointIntervalMs = interval.Milliseconds()
+	if err != nil {
 		return nil, nil, badRequest("%v", err)
 	}
 	if req.Network, err = g.readNetwork(req.Tenant, &body); err != nil {
@@ -132,7 +135,8 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 	home := source.home
 	if err != nil || home == nil {
 		return req, geo.Rank(from, allowed), err
-	} else if !slices.Contains(allowed, home) {
+	}
+	if !slices.Contains(allowed, home) {
 		return nil, nil, badRequest("snapshot %s is in region %s, which %s, the tenant's list or a reservation leaves out", body.TemplateID, home.Name(), api.MetadataRegions)
 	}
 	return req, []*regionclient.Region{home}, nil
@@ -140,7 +144,7 @@ func (g *gateway) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*reg
 
 // A source is what a new sandbox is a copy of.
 type source struct {
-	shape   *directorypb.Shape
+	shape   *directorypb.MachineSpec
 	buildID string               // of a tenant's own template
 	home    *regionclient.Region // of a snapshot
 	limited bool                 // it passes on its regions
@@ -153,12 +157,14 @@ func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (source,
 	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
 	if body.TemplateID == "" {
 		return source{}, badRequest("templateID is required; %s", stock)
-	} else if t, tag, err := g.findTemplate(c, body.TemplateID); err == nil {
+	}
+	if t, tag, err := g.findTemplate(c, body.TemplateID); err == nil {
 		b, err := t.ready(tag)
-		if body.TemplateID = t.Name; err != nil || t.isOperators() {
-			return source{shape: b.GetShape()}, err
+		body.TemplateID = t.Name
+		if err != nil || t.isOperators() {
+			return source{shape: b.GetSpec()}, err
 		}
-		return source{shape: b.Shape, buildID: b.Id}, nil
+		return source{shape: b.Spec, buildID: b.Id}, nil
 	}
 	home, snapshot, err := g.findSnapshot(c, "template or snapshot", body.TemplateID)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == http.StatusNotFound {
@@ -171,12 +177,13 @@ func (g *gateway) resolveTemplate(c echo.Context, body *api.NewSandbox) (source,
 	if snapshot.Regions != "" {
 		if own, ok := body.Metadata[api.MetadataRegions]; ok && own != snapshot.Regions {
 			return source{}, badRequest("a sandbox inherits %s from its snapshot, which has %q", api.MetadataRegions, snapshot.Regions)
-		} else if body.Metadata == nil {
+		}
+		if body.Metadata == nil {
 			body.Metadata = map[string]string{}
 		}
 		body.Metadata[api.MetadataRegions] = snapshot.Regions
 	}
-	return source{shape: snapshot.Saved.GetShape(), home: home, limited: snapshot.Regions != "", network: policyOf(snapshot)}, nil
+	return source{shape: snapshot.Saved.GetSpec(), home: home, limited: snapshot.Regions != "", network: policyOf(snapshot)}, nil
 }
 
 func (g *gateway) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {
@@ -217,9 +224,9 @@ func (g *gateway) createInFirst(ctx context.Context, req *schedulerpb.CreateRequ
 		case req.CheckpointIntervalMs != 0 && errors.As(err, new(regionclient.DownError)):
 			go g.disown(req.Tenant, req.Id)
 		case code == connect.CodeFailedPrecondition:
-			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", regionclient.ReasonOf(err))
+			return nil, nil, api.Errorf(http.StatusTooManyRequests, "%s", failure.Message(err))
 		case code == connect.CodeAlreadyExists:
-			return nil, nil, api.Errorf(http.StatusConflict, "%s", regionclient.ReasonOf(err))
+			return nil, nil, api.Errorf(http.StatusConflict, "%s", failure.Message(err))
 		case errors.Is(ctx.Err(), context.Canceled):
 			return nil, nil, ctx.Err()
 		}
@@ -266,7 +273,7 @@ type refusals struct {
 }
 
 func (f *refusals) add(region *regionclient.Region, err error) {
-	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), regionclient.ReasonOf(err)))
+	f.reasons = append(f.reasons, fmt.Sprintf("%s: %s", region.Name(), failure.Message(err)))
 	f.busy = f.busy || connect.CodeOf(err) == connect.CodeResourceExhausted
 }
 

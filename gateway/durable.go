@@ -36,7 +36,7 @@ func describeDurability(s *schedulerpb.Sandbox) *api.Durability {
 		Checkpoint: describeCheckpoint(d.Last), Unchanged: d.Unchanged || s.Asleep(),
 	}
 	if d.Safe != nil {
-		shown.Survives, shown.Standby, shown.Checkpoint = api.SurvivesRegion, s.Custody.GetStandby(), describeCheckpoint(d.Safe)
+		shown.Survives, shown.Standby, shown.Checkpoint = api.SurvivesRegion, s.Ownership.GetStandby(), describeCheckpoint(d.Safe)
 	}
 	if shown.Checkpoint != nil {
 		shown.CheckpointAgeSeconds = max(0, time.Since(shown.Checkpoint.TakenAt).Round(time.Millisecond).Seconds())
@@ -61,7 +61,8 @@ func (g *gateway) migrate(c echo.Context) error {
 	var body api.Migrate
 	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if body.Region == "" {
+	}
+	if body.Region == "" {
 		return badRequest("region is required: where the sandbox is to go")
 	}
 	to, err := g.findRegionOf(tenantOf(c), "region", body.Region)

@@ -10,6 +10,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regionclient"
@@ -24,9 +25,10 @@ func order[Req, Reply any](ctx context.Context, region *regionclient.Region, req
 	defer cancel()
 	reply, err := regionclient.Call(ctx, region, regionclient.Patient, req, call)
 	if connect.CodeOf(err) == connect.CodeAlreadyExists {
-		return nil, api.Errorf(http.StatusConflict, "%s", regionclient.ReasonOf(err))
-	} else if err != nil {
-		return nil, api.Errorf(http.StatusServiceUnavailable, "region %s: %s; try again", region.Name(), regionclient.ReasonOf(err))
+		return nil, api.Errorf(http.StatusConflict, "%s", failure.Message(err))
+	}
+	if err != nil {
+		return nil, api.Errorf(http.StatusServiceUnavailable, "region %s: %s; try again", region.Name(), failure.Message(err))
 	}
 	return reply, nil
 }
@@ -63,7 +65,7 @@ func (g *gateway) findNode(c echo.Context, name string) (*regionclient.Region, e
 	}
 	found, err := askAll(g, c, func(ctx context.Context, region *regionclient.Region) (*regionclient.Region, error) {
 		status, err := regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.StatusRequest{WithNodes: true}, schedulerpb.SchedulerClient.Status)
-		if slices.Contains(status.GetOrders().GetDrainingNodes(), name) ||
+		if slices.Contains(status.GetOperatorState().GetDrainingNodes(), name) ||
 			slices.ContainsFunc(status.GetNodes(), func(n *schedulerpb.NodeStatus) bool { return n.Report.Node == name }) {
 			return region, nil
 		}
@@ -85,7 +87,8 @@ func (g *gateway) failOver(c echo.Context) error {
 	var body api.Failover
 	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if !body.Force {
+	}
+	if !body.Force {
 		return badRequest("a failover by hand needs force: if a region that it names is in fact running, its sandboxes will run twice")
 	}
 	ctx, all := c.Request().Context(), g.regions.All()
@@ -105,14 +108,16 @@ func (g *gateway) failOver(c echo.Context) error {
 		region, err := g.findRegion("regions", name)
 		if err != nil {
 			return err
-		} else if slices.Contains(left, region) {
+		}
+		if slices.Contains(left, region) {
 			return api.Errorf(http.StatusConflict, "region %s answers, so it is not down; to empty it, use `skerry region drain`", region.Name())
 		}
 		reply.Lost = append(reply.Lost, region.Name())
 	}
 	if len(reply.Lost) == 0 {
 		return api.Errorf(http.StatusConflict, "every region answers, so there is none to take over from")
-	} else if len(left) == 0 {
+	}
+	if len(left) == 0 {
 		return api.Errorf(http.StatusServiceUnavailable, "no region answers, so there is none to take over")
 	}
 	replies, errs := askEach(ctx, left, func(ctx context.Context, region *regionclient.Region) (*schedulerpb.ForceFailoverResponse, error) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regionclient"
@@ -21,11 +22,13 @@ func (g *gateway) injectFault(c echo.Context) error {
 	var body api.Fault
 	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if body.Seconds < 1 || body.Seconds > api.MaxFaultSeconds {
+	}
+	if body.Seconds < 1 || body.Seconds > api.MaxFaultSeconds {
 		return badRequest("seconds must be from 1 to %d: after that long, the fault undoes itself", api.MaxFaultSeconds)
 	}
 	ctx, fault := c.Request().Context(), &nodepb.Fault{DurationMs: int64(body.Seconds) * 1000}
-	if auditOf(c).Target = body.Kind; body.Kind == api.FaultGatewayLoss {
+	auditOf(c).Target = body.Kind
+	if body.Kind == api.FaultGatewayLoss {
 		if !body.DryRun {
 			if err := g.fault.Inject(fault, g.cfg.Logger); err != nil {
 				return err
@@ -45,7 +48,8 @@ func (g *gateway) injectFault(c echo.Context) error {
 	var schedulers, nodes []string
 	for _, node := range status.Nodes {
 		if node.Reachable && (body.Kind != api.FaultNodeLoss || node.Report.Node == body.Node) {
-			if nodes = append(nodes, node.Report.Node); body.Kind == api.FaultNodeLoss {
+			nodes = append(nodes, node.Report.Node)
+			if body.Kind == api.FaultNodeLoss {
 				plan.Sandboxes = node.Assigned
 			}
 		}
@@ -57,7 +61,8 @@ func (g *gateway) injectFault(c echo.Context) error {
 	case api.FaultRegionLoss:
 		schedulers = slices.Sorted(maps.Keys(region.Schedulers()))
 	case api.FaultLeaderLoss:
-		if schedulers, nodes = []string{region.Leader()}, nil; schedulers[0] == "" {
+		schedulers, nodes = []string{region.Leader()}, nil
+		if schedulers[0] == "" {
 			return api.Errorf(http.StatusServiceUnavailable, "region %s has no leader just now; try again", region.Name())
 		}
 	case api.FaultNodeLoss:
@@ -94,7 +99,7 @@ func spreadFault(ctx context.Context, region *regionclient.Region, fault *nodepb
 	for _, name := range schedulers {
 		orders.Go(func() error {
 			if _, err := region.Schedulers()[name].InjectFault(ctx, &schedulerpb.InjectFaultRequest{Fault: fault, Self: true}); err != nil {
-				return api.Errorf(http.StatusServiceUnavailable, "scheduler %s did not take the fault, though others may have: %s", name, regionclient.ReasonOf(err))
+				return api.Errorf(http.StatusServiceUnavailable, "scheduler %s did not take the fault, though others may have: %s", name, failure.Message(err))
 			}
 			return nil
 		})

@@ -95,7 +95,7 @@ func (g *gateway) survey(ctx context.Context, id string) (s survey) {
 	type answer struct {
 		region *regionclient.Region
 		name   string
-		*schedulerpb.Whereabouts
+		*schedulerpb.Location
 	}
 	all, mayHave := g.regions.All(), g.claimOf(ctx, id)
 	answers := make(chan answer, len(all))
@@ -107,12 +107,12 @@ func (g *gateway) survey(ctx context.Context, id string) (s survey) {
 	}
 	for range all {
 		switch a := <-answers; {
-		case a.Whereabouts == nil:
+		case a.Location == nil:
 			s.silent = append(s.silent, a.name)
-		case a.State == schedulerpb.Whereabouts_STATE_HERE:
+		case a.State == schedulerpb.Location_STATE_HERE:
 			return survey{holder: a.region}
 		case a.Reason != "":
-			s.hopeful = s.hopeful || a.State == schedulerpb.Whereabouts_STATE_COMING
+			s.hopeful = s.hopeful || a.State == schedulerpb.Location_STATE_COMING
 			s.reasons = append(s.reasons, fmt.Sprintf("%s: %s", a.region.Name(), a.Reason))
 		}
 	}
@@ -132,7 +132,9 @@ func (g *gateway) locate(ctx context.Context, id string, asked *regionclient.Reg
 		s := g.survey(ctx, id)
 		if s.holder != nil {
 			return s.holder, nil
-		} else if hopeless++; s.hopeful {
+		}
+		hopeless++
+		if s.hopeful {
 			lastHope, hopeless = time.Now(), 0
 		}
 		isHopeless := hopeless > 1 && (len(s.silent) == 0 || time.Since(lastHope) > regionclient.Hasty.Election)

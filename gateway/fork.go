@@ -33,7 +33,8 @@ func (g *gateway) fork(c echo.Context) error {
 	region, reply, err := callSlowly(g, c, req, schedulerpb.SchedulerClient.Fork)
 	if err != nil {
 		return err
-	} else if err := c.Request().Context().Err(); err != nil {
+	}
+	if err := c.Request().Context().Err(); err != nil {
 		return err // nobody is left to give them to, so they are not confirmed
 	}
 
@@ -49,7 +50,8 @@ func (g *gateway) fork(c echo.Context) error {
 		outcomes[i].Sandbox, started = g.withTokens(c.Request(), sandbox), append(started, sandbox.Id)
 		c.Response().Header().Set(api.HeaderRuntime, sandbox.Runtime)
 	}
-	if auditOf(c).Created = started; len(started) > 0 {
+	auditOf(c).Created = started
+	if len(started) > 0 {
 		region.Confirm(started...)
 	}
 	c.Response().Header().Set(api.HeaderRegion, region.Name())
@@ -60,7 +62,8 @@ func (g *gateway) rollback(c echo.Context) error {
 	var body api.Rollback
 	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if body.SnapshotID == "" {
+	}
+	if body.SnapshotID == "" {
 		return badRequest("snapshotID is required: a snapshot's ID or name")
 	}
 	_, snapshot, err := g.findSnapshot(c, "snapshot", body.SnapshotID)
@@ -84,7 +87,8 @@ func (g *gateway) diff(c echo.Context) error {
 	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)
 	if err != nil {
 		return err
-	} else if sandbox.Asleep() && !sandbox.WakesOnTraffic() {
+	}
+	if sandbox.Asleep() && !sandbox.WakesOnTraffic() {
 		return api.Errorf(http.StatusConflict, "%s", pausedReason)
 	}
 	if since != "" && since != api.SinceFork {

@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -83,8 +84,9 @@ func (g *gateway) findRoute(ctx context.Context, id string) (*route, *api.Error)
 	}
 	route, region, err := g.askRoute(ctx, id)
 	if connect.CodeOf(err) == connect.CodeNotFound {
-		return nil, api.SandboxGone(id, regionclient.ReasonOf(err))
-	} else if err != nil {
+		return nil, api.SandboxGone(id, failure.Message(err))
+	}
+	if err != nil {
 		return nil, regionUnavailable(region, err)
 	}
 	return route, nil
@@ -100,7 +102,8 @@ func (g *gateway) deliverOrTell(c call, tellRewind func(*schedulerpb.Rewind)) *a
 	for moves := 0; route != nil; moves++ {
 		if moves == maxMoves {
 			return api.Errorf(http.StatusServiceUnavailable, "the sandbox keeps being paused, moved or rolled back; try again")
-		} else if route.Paused {
+		}
+		if route.Paused {
 			route, refusal = g.wake(c.Request, c.id, route)
 		}
 		if refusal != nil {
@@ -135,9 +138,9 @@ func (g *gateway) wake(r *http.Request, id string, paused *route) (*route, *api.
 		g.routes.remember(id, reply.Route)
 		return reply.Route, nil
 	case code == connect.CodeNotFound, code == connect.CodeAlreadyExists:
-		return nil, api.SandboxGone(id, regionclient.ReasonOf(err))
+		return nil, api.SandboxGone(id, failure.Message(err))
 	case refusalStatus[code] != 0:
-		return nil, api.Errorf(refusalStatus[code], "the sandbox is paused, and could not be woken: %s", regionclient.ReasonOf(err))
+		return nil, api.Errorf(refusalStatus[code], "the sandbox is paused, and could not be woken: %s", failure.Message(err))
 	default:
 		return nil, regionUnavailable(region, err)
 	}
@@ -171,7 +174,7 @@ func (g *gateway) tryCopy(c call, to *route) (*route, *api.Error) {
 		switch {
 		case connect.CodeOf(askErr) == connect.CodeNotFound:
 			g.routes.forget(id)
-			return nil, api.SandboxGone(id, regionclient.ReasonOf(askErr))
+			return nil, api.SandboxGone(id, failure.Message(askErr))
 		case !mayRepeat:
 			return nil, api.Errorf(http.StatusServiceUnavailable,
 				"the connection to the sandbox's node, %s, was lost (%v); the call may have taken effect", to.Node, err)
@@ -239,7 +242,8 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	defer stop()
 	req := relay.Request(ctx, c.Request, "https", route.Address)
 	isTunnel := c.URL.Path == guestpb.TunnelPath
-	if relay.AskFirst(req); isTunnel {
+	relay.AskFirst(req)
+	if isTunnel {
 		relay.AskForTunnel(req)
 	}
 	req.Header.Set(nodepb.HeaderSandbox, c.id)
@@ -247,7 +251,8 @@ func (g *gateway) exchange(c call, route *route) (sent bool, err error) {
 	resp, err := node.transport.RoundTrip(req) //nolint:bodyclose // take closes it
 	if errors.Is(err, graceful.ErrStopping) {
 		return false, err
-	} else if err != nil {
+	}
+	if err != nil {
 		if cause := context.Cause(ctx); cause != nil {
 			err = cause
 		}

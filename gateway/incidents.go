@@ -23,7 +23,7 @@ func describeLosses(status *schedulerpb.StatusResponse) api.Losses {
 }
 
 // describeHold says why a region is held, and what ends that.
-func describeHold(orders *schedulerpb.Orders) string {
+func describeHold(orders *schedulerpb.OperatorState) string {
 	if orders.Behind == "" {
 		return api.ProblemHeld
 	}

@@ -51,7 +51,8 @@ func readJSON(c echo.Context, v any) error {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
 	if err != nil {
 		return badRequest("reading the request body: %v", err)
-	} else if len(body) > maxBodyBytes {
+	}
+	if len(body) > maxBodyBytes {
 		discardBody(r)
 		return tooLarge()
 	}
@@ -107,7 +108,7 @@ func timeoutMs(seconds *int64, fallback, least int64) (int64, error) {
 }
 
 // checkNewSandbox checks all of a create's body but its timeout and regions.
-func checkNewSandbox(body *api.NewSandbox, shape *directorypb.Shape) error {
+func checkNewSandbox(body *api.NewSandbox, shape *directorypb.MachineSpec) error {
 	if body.CPUCount != 0 && body.CPUCount != shape.Cpus || body.MemoryMB != 0 && body.MemoryMB != shape.MemoryMb {
 		return badRequest("size belongs to the template, and %s has %d CPUs and %d MB; use a template of the size that you need",
 			body.TemplateID, shape.Cpus, shape.MemoryMb)

@@ -122,7 +122,8 @@ func nameRoute(next echo.HandlerFunc) echo.HandlerFunc {
 
 // nameTarget is nameRoute, for a call into a sandbox.
 func nameTarget(r *http.Request, t target) {
-	if noteSandbox(r.Context(), t.id); t.isService() {
+	noteSandbox(r.Context(), t.id)
+	if t.isService() {
 		telemetry.SetRoute(r, telemetry.KindSandbox, telemetry.ServiceRouteOf(r))
 	} else {
 		telemetry.SetRoute(r, telemetry.KindPort, "port")

@@ -46,7 +46,8 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	var body api.NewJoinToken
 	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if body.Seconds > api.MaxTokenSeconds || body.Uses > maxTokenUses {
+	}
+	if body.Seconds > api.MaxTokenSeconds || body.Uses > maxTokenUses {
 		return badRequest("a token lasts at most %d seconds, and has at most %d uses", api.MaxTokenSeconds, maxTokenUses)
 	}
 	now := time.Now()
@@ -64,7 +65,8 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	registry, err := g.registry(c)
 	if err != nil {
 		return err
-	} else if registry.Format == 0 {
+	}
+	if registry.Format == 0 {
 		return api.Errorf(http.StatusConflict, "this deployment's credentials are issued by hand, with `skerry credentials issue`; tokens need one that `skerry init` has made")
 	}
 	d := g.directory.Current()
@@ -86,7 +88,8 @@ func (g *gateway) createJoinToken(c echo.Context) error {
 	token, err := join.Invite(invitation, vault, g.cfg.Credentials.Fingerprint(), addresses)
 	if err != nil {
 		return err
-	} else if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_Invite{Invite: invitation}}); err != nil {
+	}
+	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_Invite{Invite: invitation}}); err != nil {
 		return err
 	}
 	shown := describeInvitation(invitation)
@@ -116,7 +119,8 @@ func siteFor(body api.NewJoinToken, d *directorypb.Directory, registry *joinpb.R
 			return nil, badRequest("a gateway belongs to no region; leave out region, position and tenants")
 		}
 		return nil, nil
-	} else if site.Region == "" {
+	}
+	if site.Region == "" {
 		return nil, badRequest("a scheduler or node needs a region; there are %s", strings.Join(slices.Sorted(maps.Keys(d.Regions)), ", "))
 	}
 	errs := []error{ids.CheckRegion(site.Region)}

@@ -93,7 +93,8 @@ func (g *gateway) revokeKey(c echo.Context) error {
 	}
 	if err := g.change(c, change); err != nil {
 		return err
-	} else if kill {
+	}
+	if kill {
 		g.spread(c, "")
 	}
 	if i < 0 && kill {

@@ -56,7 +56,7 @@ func (g *gateway) list(c echo.Context) error {
 	}
 	// One that is moving may be in two regions' pages.
 	slices.SortFunc(merged, func(a, b *schedulerpb.Sandbox) int {
-		return cmp.Or(schedulerpb.CompareStart(a, b), cmp.Compare(b.Custody.GetSerial(), a.Custody.GetSerial()))
+		return cmp.Or(schedulerpb.CompareStart(a, b), cmp.Compare(b.Ownership.GetSerial(), a.Ownership.GetSerial()))
 	})
 	merged = slices.CompactFunc(merged, func(a, b *schedulerpb.Sandbox) bool { return a.Id == b.Id })
 	if !req.Ascending {
@@ -94,7 +94,8 @@ func readList(c echo.Context) (req *schedulerpb.ListRequest, limit int, err erro
 		req.StartedAfterUnixMs = after.UnixMilli()
 	}
 	order := c.QueryParam("order")
-	if req.Ascending = order == "asc"; !req.Ascending && order != "desc" && order != "" {
+	req.Ascending = order == "asc"
+	if !req.Ascending && order != "desc" && order != "" {
 		return nil, 0, badRequest("order must be asc or desc")
 	}
 	if req.SkipRunning, req.SkipPaused, err = skippedStates(c.QueryParams()["state"]); err != nil {
@@ -139,7 +140,8 @@ func parseMetadataFilter(text string) (map[string]string, error) {
 		key, value := unescape(key), unescape(values[0])
 		if len(values) > 1 {
 			return nil, badRequest("metadata names the key %.80q more than once", key)
-		} else if !utf8.ValidString(key) || !utf8.ValidString(value) {
+		}
+		if !utf8.ValidString(key) || !utf8.ValidString(value) {
 			return nil, badRequest("metadata is not valid UTF-8")
 		}
 		filter[key] = value

@@ -87,7 +87,8 @@ func (g *gateway) findMembers(c echo.Context) (roll, error) {
 	for _, r := range d.Removals {
 		if r.Role == "" {
 			continue
-		} else if m := member(identity.Role(r.Role), r.Region, r.Name); d.IsLeaving(r) {
+		}
+		if m := member(identity.Role(r.Role), r.Region, r.Name); d.IsLeaving(r) {
 			m.State = api.MemberLeaving
 		} else {
 			m.State = api.MemberRemoved
@@ -152,7 +153,8 @@ func (g *gateway) removeMember(c echo.Context) error {
 	named := slices.DeleteFunc(slices.Clone(roll.members), func(m api.Member) bool { return m.Name != name })
 	if len(named) == 0 {
 		return api.Errorf(http.StatusNotFound, "there is no member %.80q; `skerry member list` shows them", name)
-	} else if len(named) > 1 {
+	}
+	if len(named) > 1 {
 		return refuseRemoval("%d members are called %s; issue them names of their own", len(named), name)
 	}
 	m := named[0]
@@ -179,7 +181,7 @@ func (g *gateway) checkIsEmpty(c echo.Context, region, node string) error {
 	if holder == nil {
 		return nil // it has never started
 	}
-	holds, err := order(c.Request().Context(), holder, &joinpb.HoldingsRequest{Node: node}, schedulerpb.SchedulerClient.GetHoldings)
+	holds, err := order(c.Request().Context(), holder, &joinpb.RemovalImpactRequest{Node: node}, schedulerpb.SchedulerClient.GetHoldings)
 	switch {
 	case err != nil:
 		return refuseRemoval("region %s cannot say what would be lost with %s; try again, or give that up with --force", region, name)
@@ -215,7 +217,7 @@ func (g *gateway) removeRegion(c echo.Context) error {
 	case d.Regions[name] == nil: // it has never started
 	case status.GetDurable() > 0:
 		return refuseRemoval("%s has %d durable sandboxes; run `skerry region drain %[1]s` first", name, status.Durable)
-	case status == nil && !d.Standings[name].GetDown():
+	case status == nil && !d.LeaseStatuses[name].GetDown():
 		return refuseRemoval("%s does not answer, and its lease has not lapsed yet; try again", name)
 	case !force:
 		if err := g.checkIsEmpty(c, name, ""); err != nil {
@@ -238,7 +240,8 @@ func (g *gateway) remove(c echo.Context, removal *directorypb.Removal) error {
 		d := g.directory.Current()
 		if recorded := d.Removals[removal.Key()]; recorded == nil || !d.IsLeaving(recorded) {
 			return c.NoContent(http.StatusNoContent)
-		} else if g.directory.Await(ctx, d.Version+1) != nil {
+		}
+		if g.directory.Await(ctx, d.Version+1) != nil {
 			return api.Errorf(http.StatusServiceUnavailable, "%s is leaving, and is locked out once it has left its Raft groups. That takes a majority of "+
 				"their other voters: start or remove those that are down", cmp.Or(removal.Name, removal.Region))
 		}

@@ -51,7 +51,8 @@ func readMounts(asked []api.VolumeMount) (mounts []*volumepb.Mount, _ error) {
 func (g *gateway) nearVolumes(c echo.Context, req *schedulerpb.CreateRequest, candidates []*regionclient.Region) ([]*regionclient.Region, error) {
 	if len(req.Mounts) == 0 {
 		return candidates, nil
-	} else if req.CheckpointIntervalMs != 0 {
+	}
+	if req.CheckpointIntervalMs != 0 {
 		return nil, badRequest("a sandbox with volumes cannot have %s, since they would not follow it to another region", api.MetadataDurable)
 	}
 	var names []string

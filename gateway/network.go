@@ -29,7 +29,8 @@ func describeNetwork(n *networkpb.Network) *api.Network {
 		d.Rules[rule.Host] = []api.Rule{{Transform: api.Transform{Headers: headers}}}
 	}
 	if proxy := egress.GetProxy(); proxy != nil {
-		if d.EgressProxy = (&api.EgressProxy{Address: proxy.Address, Username: proxy.Username}); proxy.Tls {
+		d.EgressProxy = (&api.EgressProxy{Address: proxy.Address, Username: proxy.Username})
+		if proxy.Tls {
 			d.EgressProxy.TLS = &api.EgressProxyTLS{Enabled: true, ServerName: proxy.ServerName}
 		}
 	}
@@ -46,9 +47,11 @@ func (g *gateway) setNetwork(c echo.Context) error {
 		return err
 	}
 	req := &schedulerpb.SetEgressRequest{Ref: refOf(c), DirectoryVersion: g.directory.Current().Version}
-	if req.Egress, err = g.readEgress(tenantOf(c), body.Egress, isOff(body.AllowInternetAccess), sandbox.Network.GetWorkload()); err != nil {
+	req.Egress, err = g.readEgress(tenantOf(c), body.Egress, isOff(body.AllowInternetAccess), sandbox.Network.GetWorkload())
+	if err != nil {
 		return err
-	} else if _, _, err := callOwner(g, c, req, schedulerpb.SchedulerClient.SetEgress); err != nil {
+	}
+	if _, _, err := callOwner(g, c, req, schedulerpb.SchedulerClient.SetEgress); err != nil {
 		return err
 	}
 	return c.NoContent(http.StatusNoContent)

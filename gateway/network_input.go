@@ -36,11 +36,15 @@ var framingHeaders = []string{"Connection", "Content-Length", "Expect", "Host", 
 // readNetwork checks a create's options. It returns nil if all are as by default.
 func (g *gateway) readNetwork(tenant string, body *api.NewSandbox) (_ *networkpb.Network, err error) {
 	network, offline := &networkpb.Network{}, isOff(body.AllowInternetAccess) || isOff(body.InternetAsInReplies)
-	if network.Ingress, err = readIngress(body.Network); err != nil {
+	network.Ingress, err = readIngress(body.Network)
+	if err != nil {
 		return nil, err
-	} else if network.Workload, err = g.readWorkload(body.IAM); err != nil {
+	}
+	network.Workload, err = g.readWorkload(body.IAM)
+	if err != nil {
 		return nil, err
-	} else if network.Egress, err = g.readEgress(tenant, body.Network.Egress, offline, network.Workload); err != nil {
+	}
+	if network.Egress, err = g.readEgress(tenant, body.Network.Egress, offline, network.Workload); err != nil {
 		return nil, err
 	}
 	if network.Workload != nil {
@@ -65,7 +69,8 @@ func readIngress(body api.Network) (*networkpb.Ingress, error) {
 	}
 	if mask := strings.ReplaceAll(body.MaskRequestHost, portVariable, "1"); len(mask) > 300 || !httpguts.ValidHostHeader(mask) {
 		return nil, badRequest("maskRequestHost must be a host, with a port if need be; %s stands for the sandbox's port", portVariable)
-	} else if len(body.HTTPSPorts) > maxHTTPSPorts || slices.ContainsFunc(body.HTTPSPorts, notOwn) {
+	}
+	if len(body.HTTPSPorts) > maxHTTPSPorts || slices.ContainsFunc(body.HTTPSPorts, notOwn) {
 		return nil, badRequest("httpsPorts lists at most %d ports from 1 to 65535, and neither %s nor %s", maxHTTPSPorts, api.DaemonPort, api.InterpreterPort)
 	}
 	return unlessEmpty(&networkpb.Ingress{
@@ -76,9 +81,11 @@ func readIngress(body api.Network) (*networkpb.Ingress, error) {
 func (g *gateway) readWorkload(body api.IAM) (*networkpb.Workload, error) {
 	if len(body.Tokens) == 0 {
 		return nil, nil
-	} else if len(body.Tokens) > maxIAMTokens {
+	}
+	if len(body.Tokens) > maxIAMTokens {
 		return nil, badRequest("iam has more than %d tokens", maxIAMTokens)
-	} else if len(g.cfg.Credentials.VerifyingKeys(time.Now())) == 0 {
+	}
+	if len(g.cfg.Credentials.VerifyingKeys(time.Now())) == 0 {
 		return nil, errNoWorkloadKey
 	}
 	unfit := func(text string) bool {
@@ -103,20 +110,24 @@ func (g *gateway) readWorkload(body api.IAM) (*networkpb.Workload, error) {
 func (g *gateway) readEgress(tenant string, body api.Egress, offline bool, workload *networkpb.Workload) (_ *networkpb.Egress, err error) {
 	if len(body.DNSServers) > 0 {
 		return nil, unsupported("dnsServers: the host answers a sandbox's lookups under its policy, whichever server they are sent to")
-	} else if len(body.Rules) > maxRules {
+	}
+	if len(body.Rules) > maxRules {
 		return nil, badRequest("rules has more than %d hosts", maxRules)
 	}
 	egress := &networkpb.Egress{Offline: offline}
-	if egress.Lists, err = networkpb.NewLists(body.AllowOut, body.DenyOut); err != nil {
+	egress.Lists, err = networkpb.NewLists(body.AllowOut, body.DenyOut)
+	if err != nil {
 		return nil, badRequest("%v", err)
-	} else if egress.Proxy, err = g.readProxy(tenant, body.EgressProxy); err != nil {
+	}
+	if egress.Proxy, err = g.readProxy(tenant, body.EgressProxy); err != nil {
 		return nil, err
 	}
 	for _, host := range slices.Sorted(maps.Keys(body.Rules)) {
 		rule, err := g.readRule(tenant, host, body.Rules[host])
 		if err != nil {
 			return nil, err
-		} else if slices.ContainsFunc(egress.Rules, func(other *networkpb.Rule) bool { return other.Host == rule.Host }) {
+		}
+		if slices.ContainsFunc(egress.Rules, func(other *networkpb.Rule) bool { return other.Host == rule.Host }) {
 			return nil, badRequest("rules names %s twice", rule.Host)
 		}
 		egress.Rules = append(egress.Rules, rule)
@@ -134,7 +145,8 @@ func (g *gateway) checkPlaceholders(tenant string, placeholders []networkpb.Plac
 	for _, p := range placeholders {
 		if p.IsToken && workload.GetAudiences()[p.Name] == "" {
 			return badRequest("rules name the token %.80q, which is not in the sandbox's iam option", p.Name)
-		} else if !p.IsToken && g.directory.Current().Secret(tenant, p.Name) == nil {
+		}
+		if !p.IsToken && g.directory.Current().Secret(tenant, p.Name) == nil {
 			return badRequest("rules name the secret %.80q, which does not exist; make it with POST /secrets first", p.Name)
 		}
 	}
@@ -190,7 +202,8 @@ func (g *gateway) readProxy(tenant string, body *api.EgressProxy) (_ *networkpb.
 	port, _ := strconv.ParseUint(portText, 10, 17)
 	if err != nil || entry.Wildcard || entry.Domain == "" && !entry.Prefix.IsSingleIP() || port < 1 || port > 65535 {
 		return nil, badRequest("egressProxy.address must be HOST:PORT")
-	} else if len(body.Username) > maxSOCKSBytes || len(body.Password) > maxSOCKSBytes || body.Username == "" && body.Password != "" {
+	}
+	if len(body.Username) > maxSOCKSBytes || len(body.Password) > maxSOCKSBytes || body.Username == "" && body.Password != "" {
 		return nil, badRequest("egressProxy's username and password have at most %d bytes each, and a password needs a username", maxSOCKSBytes)
 	}
 	proxy := &networkpb.Proxy{Address: net.JoinHostPort(entry.String(), strconv.Itoa(int(port))), Username: body.Username}

@@ -93,7 +93,8 @@ func (g *gateway) metrics(c echo.Context) error {
 	end, err := queryInt(c, "end", unit, latest, latest)
 	if err != nil {
 		return err
-	} else if end < start {
+	}
+	if end < start {
 		return badRequest("end is before start")
 	}
 	metrics, err := readHistory[api.Metric](g, c, nodepb.MetricsPath)
@@ -142,7 +143,8 @@ func (g *gateway) readLog(c echo.Context, from string) ([]api.LogEntry, error) {
 		return nil, badRequest("direction must be forward or backward")
 	}
 	if level := c.QueryParam("level"); level != "" {
-		if least = slices.Index(logLevels, level); least < 0 {
+		least = slices.Index(logLevels, level)
+		if least < 0 {
 			return nil, badRequest("level must be one of %s", strings.Join(logLevels, ", "))
 		}
 	}

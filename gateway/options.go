@@ -68,7 +68,8 @@ func checkOptions(c echo.Context) error {
 // refuseOption returns nil if the request says that it can do without the option.
 func refuseOption(r *http.Request, kind, name string) error {
 	for ignored := range strings.SplitSeq(r.Header.Get(api.HeaderIgnore), ",") {
-		if ignored = strings.TrimSpace(ignored); ignored == name || ignored == "*" {
+		ignored = strings.TrimSpace(ignored)
+		if ignored == name || ignored == "*" {
 			return nil
 		}
 	}

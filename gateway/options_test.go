@@ -25,7 +25,8 @@ func TestUnknownFields(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := unknownFields(value, reflect.TypeFor[*api.NewSandbox](), "")
-		if slices.Sort(got); strings.Join(got, " ") != want {
+		slices.Sort(got)
+		if strings.Join(got, " ") != want {
 			t.Errorf("%s: got %q, want %q", body, got, want)
 		}
 	}

@@ -38,7 +38,8 @@ func retentionMs(body api.Retention) (int64, error) {
 	seconds := body.PausedRetentionSeconds
 	if seconds == nil {
 		return 0, nil
-	} else if *seconds < 1 || *seconds > maxRetentionSeconds {
+	}
+	if *seconds < 1 || *seconds > maxRetentionSeconds {
 		return 0, badRequest("pausedRetentionSeconds must be from 1 to %d, or null for no limit", maxRetentionSeconds)
 	}
 	return *seconds * 1000, nil
@@ -51,7 +52,8 @@ func readLifecycle(body *api.NewSandbox, timeoutMs int64) (lifecycle *schedulerp
 	}
 	if lifecycle.DiskOnly && !lifecycle.PauseOnTimeout {
 		return nil, badRequest("autoPauseMemory: false needs autoPause")
-	} else if lifecycle.DiskOnly && lifecycle.WakeOnTraffic {
+	}
+	if lifecycle.DiskOnly && lifecycle.WakeOnTraffic {
 		return nil, badRequest("autoResume needs the sandbox's memory, which autoPauseMemory: false drops")
 	}
 	lifecycle.RetentionMs, err = retentionMs(body.Retention)
@@ -67,7 +69,8 @@ func (g *gateway) pause(c echo.Context) error {
 	_, sandbox, err := callSlowly(g, c, req, once(connect.CodeAlreadyExists, schedulerpb.SchedulerClient.Pause))
 	if err != nil {
 		return err
-	} else if sandbox != nil {
+	}
+	if sandbox != nil {
 		showStoredBytes(c, sandbox.Saved)
 	}
 	g.routes.forget(req.Ref.Id)
@@ -78,7 +81,8 @@ func (g *gateway) connect(c echo.Context) error {
 	region, reply, err := g.callResume(c, defaultTimeoutV2)
 	if err != nil {
 		return err
-	} else if reply.Resumed {
+	}
+	if reply.Resumed {
 		return g.respond(c, http.StatusCreated, region, reply.Sandbox)
 	}
 	return g.respond(c, http.StatusOK, region, reply.Sandbox)
@@ -89,7 +93,8 @@ func (g *gateway) resume(c echo.Context) error {
 	region, reply, err := g.callResume(c, defaultTimeoutV1)
 	if err != nil {
 		return err
-	} else if !reply.Resumed {
+	}
+	if !reply.Resumed {
 		return api.Errorf(http.StatusConflict, "the sandbox is running already")
 	}
 	return g.respond(c, http.StatusCreated, region, reply.Sandbox)
@@ -99,7 +104,8 @@ func (g *gateway) callResume(c echo.Context, defaultTimeout int64) (*regionclien
 	var body api.Connect
 	if err := readJSON(c, &body); err != nil {
 		return nil, nil, err
-	} else if body.CPUCount != 0 || body.MemoryMB != 0 || body.AutoPause != nil {
+	}
+	if body.CPUCount != 0 || body.MemoryMB != 0 || body.AutoPause != nil {
 		return nil, nil, unsupported("changing a sandbox's size or autoPause when it resumes")
 	}
 	timeout, err := timeoutMs(body.Timeout, defaultTimeout, 0)
@@ -112,7 +118,8 @@ func (g *gateway) callResume(c echo.Context, defaultTimeout int64) (*regionclien
 	if err != nil {
 		return nil, nil, err
 	}
-	if g.routes.remember(reply.Sandbox.Id, reply.Route); reply.Resumed {
+	g.routes.remember(reply.Sandbox.Id, reply.Route)
+	if reply.Resumed {
 		showPool(c, reply.Thawed)
 	}
 	return region, reply, nil

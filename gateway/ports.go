@@ -62,7 +62,8 @@ func (g *gateway) admitToPort(r *http.Request, t target) (port, *api.Error) {
 	number, err := strconv.ParseUint(t.port, 10, 16)
 	if err != nil || number == 0 {
 		return port{}, badRequest("a sandbox's port is from 1 to 65535, not %.20q", t.port)
-	} else if refusal := g.checkID(t.id); refusal != nil {
+	}
+	if refusal := g.checkID(t.id); refusal != nil {
 		return port{}, refusal
 	}
 	route, refusal := g.findRoute(r.Context(), t.id)
@@ -118,7 +119,8 @@ func (g *gateway) rewriteForPort(p *httputil.ProxyRequest, to port) {
 	}
 	p.SetXForwarded()
 	header := p.Out.Header
-	if header.Set("X-Forwarded-For", g.locator.clientIP(p.In)); strings.HasPrefix(g.cfg.PublicURL, "https:") {
+	header.Set("X-Forwarded-For", g.locator.clientIP(p.In))
+	if strings.HasPrefix(g.cfg.PublicURL, "https:") {
 		header.Set("X-Forwarded-Proto", "https")
 	}
 	for _, ours := range []string{api.HeaderTrafficToken, api.HeaderSandboxID, api.HeaderSandboxPort} {
@@ -169,7 +171,8 @@ func (g *gateway) openTunnel(ctx context.Context, to port) (net.Conn, error) {
 	}})
 	if opened == nil {
 		return nil, cmp.Or(refusal, closed)
-	} else if !slices.Contains(to.ingress.GetHttpsPorts(), uint32(to.number)) {
+	}
+	if !slices.Contains(to.ingress.GetHttpsPorts(), uint32(to.number)) {
 		return opened, nil
 	}
 	// The tunnel is what proves who answers.
@@ -188,7 +191,8 @@ func tunnelRefusal(resp *http.Response) *api.Error {
 	defer resp.Body.Close()
 	refusal := &api.Error{Message: "the sandbox's daemon does not open its ports"}
 	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(refusal)
-	if refusal.Code = resp.StatusCode; refusal.Code != http.StatusTooManyRequests && refusal.Code != http.StatusServiceUnavailable {
+	refusal.Code = resp.StatusCode
+	if refusal.Code != http.StatusTooManyRequests && refusal.Code != http.StatusServiceUnavailable {
 		refusal.Code = http.StatusBadGateway
 	}
 	return refusal

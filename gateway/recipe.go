@@ -27,11 +27,14 @@ func (g *gateway) startBuild(c echo.Context) error {
 	t, b, err := g.findBuild(c)
 	if err != nil {
 		return err
-	} else if err := readJSON(c, &body); err != nil {
+	}
+	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if b.State == directorypb.Build_STATE_BUILDING { // a repeat
+	}
+	if b.State == directorypb.Build_STATE_BUILDING { // a repeat
 		return c.JSON(http.StatusAccepted, struct{}{})
-	} else if b.State != directorypb.Build_STATE_WAITING {
+	}
+	if b.State != directorypb.Build_STATE_WAITING {
 		return api.Errorf(http.StatusConflict, "the build has ended; request another")
 	}
 	recipe, start, err := g.readRecipe(c, &body, b)
@@ -49,7 +52,8 @@ func (g *gateway) startBuild(c echo.Context) error {
 	defer cancel()
 	if _, err := g.askBuilder(ctx, b, http.MethodPut, buildpb.RecipePath+b.Id, bytes.NewReader(data)); err != nil {
 		return err
-	} else if err := g.changeTemplate(c, t.Name, &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}}); err != nil {
+	}
+	if err := g.changeTemplate(c, t.Name, &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}}); err != nil {
 		return err
 	}
 	return c.JSON(http.StatusAccepted, struct{}{})
@@ -58,11 +62,12 @@ func (g *gateway) startBuild(c echo.Context) error {
 // readRecipe returns what the node is to know, and what the directory is.
 func (g *gateway) readRecipe(c echo.Context, body *api.Recipe, b *directorypb.Build) (*buildpb.Recipe, *directorypb.Build, error) {
 	recipe := &buildpb.Recipe{Tenant: tenantOf(c), StartCommand: body.StartCmd, ReadyCommand: body.ReadyCmd}
-	start := &directorypb.Build{Shape: proto.CloneOf(b.Shape)}
-	start.Shape.Image = directorypb.ImageOf(recipe.Tenant, b.Id)
+	start := &directorypb.Build{Spec: proto.CloneOf(b.Spec)}
+	start.Spec.Image = directorypb.ImageOf(recipe.Tenant, b.Id)
 	if len(body.Steps) > maxSteps {
 		return nil, nil, badRequest("a build has at most %d steps", maxSteps)
-	} else if strings.Contains(body.StartCmd+body.ReadyCmd, "\x00") {
+	}
+	if strings.Contains(body.StartCmd+body.ReadyCmd, "\x00") {
 		return nil, nil, badRequest("startCmd and readyCmd cannot hold a NUL")
 	}
 	for i, s := range body.Steps {
@@ -85,9 +90,9 @@ func (g *gateway) readRecipe(c echo.Context, body *api.Recipe, b *directorypb.Bu
 	if err != nil {
 		return nil, nil, err
 	}
-	start.Base, start.Shape.PreloadInterpreter = base.Shape.Image, base.Shape.PreloadInterpreter
+	start.Base, start.Spec.PreloadInterpreter = base.Spec.Image, base.Spec.PreloadInterpreter
 	if len(body.Steps) == 0 && body.StartCmd+body.ReadyCmd == "" {
-		start.Shape.Image = start.Base
+		start.Spec.Image = start.Base
 	}
 	return recipe, start, nil
 }
@@ -106,7 +111,8 @@ func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ er
 	case template != "":
 		return template, nil
 	case body.FromArchive != "":
-		if recipe.Archive = body.FromArchive; buildpb.CheckHash(recipe.Archive) != nil {
+		recipe.Archive = body.FromArchive
+		if buildpb.CheckHash(recipe.Archive) != nil {
 			return "", badRequest("fromArchive must be the hash of an upload")
 		}
 		return "", nil

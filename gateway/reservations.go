@@ -34,7 +34,8 @@ func (g *gateway) reserve(c echo.Context) error {
 	var body api.NewReservation
 	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if len(body.Tenants) == 0 {
+	}
+	if len(body.Tenants) == 0 {
 		return badRequest("tenants must name at least one; to open the region to all, use `skerry region release`")
 	}
 	region, err := g.findRegion("the path", c.Param("id"))
@@ -66,7 +67,8 @@ func (g *gateway) release(c echo.Context) error {
 	region, err := g.findRegion("the path", c.Param("id"))
 	if err != nil {
 		return err
-	} else if err := g.setReservation(c, &directorypb.Region{Name: region.Name()}); err != nil {
+	}
+	if err := g.setReservation(c, &directorypb.Region{Name: region.Name()}); err != nil {
 		return err
 	}
 	return c.NoContent(http.StatusNoContent)

@@ -134,7 +134,7 @@ func (k keyCensus) take(ctx context.Context, version uint64) (count keyCount) {
 			}
 			calls.Go(func() {
 				scheduler := schedulerpb.NewFitnessClient(k.client, "https://"+member.Address)
-				reply, err := scheduler.GetFitness(ctx, &schedulerpb.FitnessRequest{WithKeys: true})
+				reply, err := scheduler.GetFitness(ctx, &schedulerpb.ReadinessRequest{WithKeys: true})
 				mu.Lock()
 				defer mu.Unlock()
 				status, answers := reply.GetKeys(), err == nil

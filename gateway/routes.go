@@ -64,7 +64,8 @@ func (rs *routes) setHolder(id, region string) {
 
 // remember keeps only a route that leads somewhere.
 func (rs *routes) remember(id string, r *route) {
-	if rs.setHolder(id, r.GetRegion()); r == nil || r.Paused {
+	rs.setHolder(id, r.GetRegion())
+	if r == nil || r.Paused {
 		rs.forget(id)
 	} else {
 		rs.sandboxes.Add(id, r)

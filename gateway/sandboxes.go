@@ -12,6 +12,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/regionclient"
@@ -87,11 +88,11 @@ func callAbout[Req, Reply any](g *gateway, c echo.Context, about subject, req *R
 	case err == nil:
 		err = g.checkClaims(ctx, region, about.id, reply)
 	case connect.CodeOf(err) == connect.CodeNotFound:
-		return nil, nil, notFound(regionclient.ReasonOf(err))
+		return nil, nil, notFound(failure.Message(err))
 	case errors.As(err, new(regionclient.DownError)), errors.As(err, new(unlocatedError)), errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, regionUnavailable(region, err)
 	case refusalStatus[connect.CodeOf(err)] != 0:
-		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", regionclient.ReasonOf(err))
+		return nil, nil, api.Errorf(refusalStatus[connect.CodeOf(err)], "%s", failure.Message(err))
 	}
 	return region, reply, err
 }
@@ -100,7 +101,7 @@ func regionUnavailable(region *regionclient.Region, err error) *api.Error {
 	if errors.As(err, new(unlocatedError)) {
 		return api.Errorf(http.StatusServiceUnavailable, "%v; try again", err)
 	}
-	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), regionclient.ReasonOf(err))
+	return api.Errorf(http.StatusServiceUnavailable, "its region, %s, is unavailable: %s; try again", region.Name(), failure.Message(err))
 }
 
 func describe(s *schedulerpb.Sandbox) api.Sandbox {
@@ -116,7 +117,8 @@ func describe(s *schedulerpb.Sandbox) api.Sandbox {
 	if retention := s.Lifecycle.GetRetentionMs(); retention != 0 {
 		d.PausedRetentionSeconds = new(retention / 1000)
 	}
-	if d.Durability = describeDurability(s); s.Asleep() {
+	d.Durability = describeDurability(s)
+	if s.Asleep() {
 		d.State, d.PauseMode = api.StatePaused, modeOf(s.Saved)
 	}
 	if s.ExpiresUnixMs != 0 {
@@ -179,9 +181,11 @@ func (g *gateway) refresh(c echo.Context) error {
 	_, sandbox, err := callOwner(g, c, refOf(c), schedulerpb.SchedulerClient.Get)
 	if err != nil {
 		return err
-	} else if sandbox.Asleep() {
+	}
+	if sandbox.Asleep() {
 		return api.Errorf(http.StatusConflict, "%s", pausedReason)
-	} else if sandbox.EndUnixMs < time.Now().UnixMilli()+duration {
+	}
+	if sandbox.EndUnixMs < time.Now().UnixMilli()+duration {
 		req := &schedulerpb.SetTimeoutRequest{Ref: refOf(c), TimeoutMs: duration}
 		if _, _, err := callOwner(g, c, req, schedulerpb.SchedulerClient.SetTimeout); err != nil {
 			return err

@@ -127,7 +127,8 @@ func (g *gateway) updateSecret(c echo.Context) error {
 	old, err := g.findSecret(c)
 	if err != nil {
 		return err
-	} else if body.Name != "" && strings.ToLower(body.Name) != old.Name {
+	}
+	if body.Name != "" && strings.ToLower(body.Name) != old.Name {
 		return badRequest("a secret cannot be renamed")
 	}
 	s, err := g.sealSecret(c, old.Name, body)

@@ -96,7 +96,8 @@ func (l *Link) join(self *selfLink) {
 func (l *Link) RoundTrip(r *http.Request) (*http.Response, error) {
 	if self := l.self.Load(); self != nil {
 		return self.as(&http.Request{RemoteAddr: "127.0.0.1:0"}).RoundTrip(r)
-	} else if r.Body != nil {
+	}
+	if r.Body != nil {
 		r.Body.Close()
 	}
 	return nil, errors.New("the gateway is not serving yet")

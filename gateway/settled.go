@@ -23,7 +23,7 @@ const fitnessTimeout = 3 * time.Second
 // if it has in the second all that its leader had committed in the first.
 type fitness struct {
 	region, name  string
-	first, second *schedulerpb.FitnessResponse // nil unless it answered
+	first, second *schedulerpb.ReadinessResponse // nil unless it answered
 }
 
 func (g *gateway) settled(c echo.Context) error {
@@ -45,7 +45,7 @@ func (g *gateway) settled(c echo.Context) error {
 				ctx, cancel := context.WithTimeout(c.Request().Context(), fitnessTimeout)
 				defer cancel()
 				f.first = f.second
-				f.second, _ = clients[i].GetFitness(ctx, &schedulerpb.FitnessRequest{WithNodes: withNodes})
+				f.second, _ = clients[i].GetFitness(ctx, &schedulerpb.ReadinessRequest{WithNodes: withNodes})
 			})
 		}
 		calls.Wait()
@@ -61,14 +61,15 @@ func waitingFor(all []*fitness) []string {
 	}
 	waiting, byRegion := []string{}, map[string][]*fitness{}
 	for _, f := range all {
-		if byRegion[f.region] = append(byRegion[f.region], f); f.second == nil {
+		byRegion[f.region] = append(byRegion[f.region], f)
+		if f.second == nil {
 			waiting = append(waiting, fmt.Sprintf("scheduler %s does not answer", f.name))
 		}
 	}
-	_, behind := laggards("the federation", all, (*schedulerpb.FitnessResponse).GetFederation)
+	_, behind := laggards("the federation", all, (*schedulerpb.ReadinessResponse).GetFederation)
 	waiting = append(waiting, behind...)
 	for _, region := range slices.Sorted(maps.Keys(byRegion)) {
-		leader, behind := laggards("region "+region, byRegion[region], (*schedulerpb.FitnessResponse).GetRegion)
+		leader, behind := laggards("region "+region, byRegion[region], (*schedulerpb.ReadinessResponse).GetRegion)
 		waiting = append(waiting, behind...)
 		for _, pending := range leader.GetPending() {
 			waiting = append(waiting, fmt.Sprintf("region %s: %s", region, pending))
@@ -86,7 +87,7 @@ func waitingFor(all []*fitness) []string {
 }
 
 // laggards returns the answer of a group's leader, or nil, and what its voters lack.
-func laggards(group string, all []*fitness, position func(*schedulerpb.FitnessResponse) *schedulerpb.LogPosition) (leader *schedulerpb.FitnessResponse, waiting []string) {
+func laggards(group string, all []*fitness, position func(*schedulerpb.ReadinessResponse) *schedulerpb.LogPosition) (leader *schedulerpb.ReadinessResponse, waiting []string) {
 	i := slices.IndexFunc(all, func(f *fitness) bool { return position(f.first).GetLeading() && position(f.second).GetLeading() })
 	if i < 0 {
 		return nil, []string{group + " has no leader"}

@@ -21,9 +21,9 @@ func TestWhatARestartWaitsFor(t *testing.T) {
 		"region sjc: node n2 is restarting":                             func(l, _ *fitness) { l.second.Pending = []string{"node n2 is restarting"} },
 	} {
 		// The log grows between the two rounds, and followers are a little behind.
-		answer := func(leads bool, index uint64) *schedulerpb.FitnessResponse {
+		answer := func(leads bool, index uint64) *schedulerpb.ReadinessResponse {
 			at := func() *position { return &position{Leading: leads, Following: !leads, Stored: index, Committed: index} }
-			return &schedulerpb.FitnessResponse{Region: at(), Federation: at(), Reached: []string{"n1"}}
+			return &schedulerpb.ReadinessResponse{Region: at(), Federation: at(), Reached: []string{"n1"}}
 		}
 		all := []*fitness{{"sjc", "s1", answer(true, 10), answer(true, 20)}}
 		for i := 2; i <= 3; i++ {

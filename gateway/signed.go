@@ -56,7 +56,8 @@ func readSignature(r *http.Request) (signature, *api.Error) {
 		expiry, err := strconv.ParseInt(query.Get("signature_expiration"), 10, 64)
 		if err != nil {
 			return s, badRequest("signature_expiration must be a Unix time in seconds")
-		} else if expiry < time.Now().Unix() {
+		}
+		if expiry < time.Now().Unix() {
 			return s, api.Errorf(http.StatusUnauthorized, "signature is already expired")
 		}
 		s.suffix = ":" + strconv.FormatInt(expiry, 10)
@@ -74,7 +75,8 @@ func (g *gateway) signs(id string, s signature) bool {
 // serveSigned takes an empty id.
 func (g *gateway) serveSigned(w http.ResponseWriter, r *http.Request, id string) {
 	// The URL is the whole credential, so any page may use it.
-	if w.Header().Set("Access-Control-Allow-Origin", "*"); r.Method == http.MethodOptions {
+	w.Header().Set("Access-Control-Allow-Origin", "*")
+	if r.Method == http.MethodOptions {
 		w.Header().Set("Access-Control-Allow-Headers", "*")
 		w.WriteHeader(http.StatusNoContent)
 		return
@@ -83,7 +85,8 @@ func (g *gateway) serveSigned(w http.ResponseWriter, r *http.Request, id string)
 	if refusal == nil && id == "" {
 		id, refusal = g.search(r.Context(), s)
 	} else if refusal == nil {
-		if refusal = g.checkID(id); refusal == nil && !g.signs(id, s) {
+		refusal = g.checkID(id)
+		if refusal == nil && !g.signs(id, s) {
 			refusal = api.Errorf(http.StatusUnauthorized, "the signature is not this sandbox's, for this path, user and method")
 		}
 	}
@@ -134,7 +137,8 @@ func (g *gateway) search(ctx context.Context, s signature) (string, *api.Error) 
 	all, gaps := g.listIDs(ctx, began)
 	if id := find(func() []string { return all }); id != "" {
 		return id, nil
-	} else if len(gaps) > 0 {
+	}
+	if len(gaps) > 0 {
 		return "", badRequest("the URL names no sandbox, and not all could be searched (%s); %s", strings.Join(gaps, "; "), useHost)
 	}
 	return "", api.Errorf(http.StatusUnauthorized, "the signature is no sandbox's, for this path, user and method; its sandbox may have ended")
@@ -157,7 +161,8 @@ func (g *gateway) listIDs(ctx context.Context, since time.Time) (ids, gaps []str
 		return regionclient.Call(ctx, region, regionclient.Hasty, &schedulerpb.ListIDsRequest{Limit: maxSearched}, schedulerpb.SchedulerClient.ListIDs)
 	})
 	for i, reply := range replies {
-		if s.ids = append(s.ids, reply.GetIds()...); reply == nil {
+		s.ids = append(s.ids, reply.GetIds()...)
+		if reply == nil {
 			s.gaps = append(s.gaps, "region "+g.publicName(all[i])+" is unavailable")
 		} else if reply.TooMany {
 			s.gaps = append(s.gaps, "region "+g.publicName(all[i])+" has more than "+strconv.Itoa(maxSearched))

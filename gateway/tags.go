@@ -22,7 +22,8 @@ func readTags(given []string) (tags []string, _ error) {
 	}
 	for _, tag := range given {
 		// A build's ID can stand where a tag does.
-		if tag = strings.ToLower(tag); !plainName.MatchString(tag) || uuid.Validate(tag) == nil && strings.Contains(tag, "-") {
+		tag = strings.ToLower(tag)
+		if !plainName.MatchString(tag) || uuid.Validate(tag) == nil && strings.Contains(tag, "-") {
 			return nil, badRequest("the tag %.80q must be 1 to 128 letters, digits and ._- that do not start with a dot or a hyphen, and not a UUID", tag)
 		}
 		tags = append(tags, tag)
@@ -78,7 +79,8 @@ func (g *gateway) removeTags(c echo.Context) error {
 	t, _, err := g.findOwnTemplate(c, body.Name)
 	if err != nil {
 		return err
-	} else if slices.Contains(tags, directorypb.DefaultTag) {
+	}
+	if slices.Contains(tags, directorypb.DefaultTag) {
 		return badRequest("the tag %s cannot be removed; give it to another build, or delete the template", directorypb.DefaultTag)
 	}
 	if err := g.changeTemplate(c, t.Name, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Untag{Untag: &directorypb.Tags{Tags: tags}}}); err != nil {

@@ -63,7 +63,7 @@ func (t template) isOperators() bool { return t.Tenant == "" }
 func (t template) GetId() string { return t.Name } //nolint:revive // as protobuf spells it
 
 func operatorsTemplate(t *directorypb.Template) template {
-	b := &directorypb.Build{Id: uuid.NewSHA1(uuid.Nil, []byte(t.Id)).String(), State: directorypb.Build_STATE_READY, Shape: t.Shape, PoolSize: t.PoolSize}
+	b := &directorypb.Build{Id: uuid.NewSHA1(uuid.Nil, []byte(t.Id)).String(), State: directorypb.Build_STATE_READY, Spec: t.Spec, PoolSize: t.PoolSize}
 	return template{&directorypb.OwnTemplate{
 		Name: t.Id, BuildCount: 1, Builds: []*directorypb.Build{b}, Tags: map[string]*directorypb.Tag{directorypb.DefaultTag: {BuildId: b.Id}},
 	}}
@@ -75,7 +75,8 @@ func (g *gateway) findTemplate(c echo.Context, text string) (_ template, tag str
 	name, tag := splitName(tenantOf(c), text)
 	if t := directory.OwnTemplate(tenantOf(c), name); t != nil {
 		return template{t}, tag, nil
-	} else if t := directory.Templates[name]; t != nil {
+	}
+	if t := directory.Templates[name]; t != nil {
 		return operatorsTemplate(t), tag, nil
 	}
 	return template{}, "", api.Errorf(http.StatusNotFound, "template %.80q was not found; `skerry template list` shows them", text)
@@ -95,7 +96,8 @@ func (t template) ready(tag string) (*directorypb.Build, error) {
 	tag = cmp.Or(tag, directorypb.DefaultTag)
 	if b := t.Tagged(tag); b != nil {
 		return b, nil
-	} else if len(t.Tags) == 0 {
+	}
+	if len(t.Tags) == 0 {
 		return nil, api.Errorf(http.StatusNotFound, "template %s has no build that is ready; the status of its last is %s", t.Name, statusOf(t.shown()))
 	}
 	return nil, api.Errorf(http.StatusNotFound, "template %s has no tag %.80q; its tags are %.400s", t.Name, tag, strings.Join(slices.Sorted(maps.Keys(t.Tags)), ", "))
@@ -113,7 +115,7 @@ func (t template) describe() api.TemplateInfo {
 	info := api.TemplateInfo{
 		TemplateID: t.Name, Names: []string{t.Name}, Aliases: []string{t.Name}, Public: t.isOperators(), IsDefault: t.isOperators(),
 		BuildID: b.Id, BuildStatus: statusOf(b), BuildCount: t.BuildCount, EnvdVersion: api.EnvdVersion,
-		CPUCount: b.Shape.Cpus, MemoryMB: b.Shape.MemoryMb, DiskSizeMB: b.Shape.DiskMb, PoolSize: b.PoolSize, ImageMB: b.Outcome.GetImageBytes() >> 20,
+		CPUCount: b.Spec.Cpus, MemoryMB: b.Spec.MemoryMb, DiskSizeMB: b.Spec.DiskMb, PoolSize: b.PoolSize, ImageMB: b.Outcome.GetImageBytes() >> 20,
 		CreatedAt: timeOf(t.CreatedUnixMs), UpdatedAt: timeOf(t.UpdatedUnixMs),
 	}
 	if b == t.Tagged(directorypb.DefaultTag) {
@@ -172,9 +174,11 @@ func (g *gateway) updateTemplate(c echo.Context) error {
 	t, _, err := g.findOwnTemplate(c, pathID(c))
 	if err != nil {
 		return err
-	} else if err := readJSON(c, &body); err != nil {
+	}
+	if err := readJSON(c, &body); err != nil {
 		return err
-	} else if body.Public {
+	}
+	if body.Public {
 		return unsupported("public templates; each tenant builds its own")
 	}
 	return c.JSON(http.StatusOK, api.TemplateNames{Names: []string{t.Name}})
@@ -188,7 +192,8 @@ func (g *gateway) deleteTemplate(c echo.Context) error {
 	t, tag, err := g.findOwnTemplate(c, pathID(c))
 	if err != nil {
 		return err
-	} else if tag != "" {
+	}
+	if tag != "" {
 		return badRequest("this deletes a template with all its tags; leave the tag out, or remove just that")
 	}
 	change := &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_RemoveCreatedUnixMs{RemoveCreatedUnixMs: t.CreatedUnixMs}}

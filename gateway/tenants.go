@@ -49,7 +49,8 @@ func (g *gateway) putTenant(c echo.Context) error {
 		region, err := g.findRegion("regions", name)
 		if err != nil {
 			return err
-		} else if !slices.Contains(tenant.Regions, region.Name()) {
+		}
+		if !slices.Contains(tenant.Regions, region.Name()) {
 			tenant.Regions = append(tenant.Regions, region.Name())
 		}
 	}
@@ -60,7 +61,8 @@ func (g *gateway) putTenant(c echo.Context) error {
 	if err := g.change(c, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: tenant}}); err != nil {
 		return err
 	}
-	if auditOf(c).Tenant = tenant.Id; old != nil && !proto.Equal(old, tenant) {
+	auditOf(c).Tenant = tenant.Id
+	if old != nil && !proto.Equal(old, tenant) {
 		g.spread(c, tenant.Id)
 	}
 	return c.JSON(http.StatusOK, describeTenant(tenant))
@@ -70,7 +72,8 @@ func (g *gateway) usage(c echo.Context) error {
 	tenant, err := tenantInView(c, c.QueryParam("tenant"))
 	if err != nil {
 		return err
-	} else if !utf8.ValidString(tenant) {
+	}
+	if !utf8.ValidString(tenant) {
 		return badRequest("tenant is not valid UTF-8")
 	}
 	byRegion, err := askAbout(g, c, tenant, func(ctx context.Context, region *regionclient.Region) (rows []api.Usage, _ error) {

@@ -46,7 +46,8 @@ func (g *gateway) getUploadLink(c echo.Context) error {
 	hash := c.Param("hash")
 	if err != nil {
 		return err
-	} else if err := buildpb.CheckHash(hash); err != nil {
+	}
+	if err := buildpb.CheckHash(hash); err != nil {
 		return badRequest("%v", err)
 	}
 	var b *directorypb.Build

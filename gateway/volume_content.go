@@ -32,13 +32,15 @@ func (g *gateway) requireVolumeToken(next echo.HandlerFunc) echo.HandlerFunc {
 		directory := g.directory.Current()
 		if !g.isVolumeToken(token, c.Param("id")) {
 			return api.Errorf(http.StatusUnauthorized, "send this volume's token as \"Authorization: Bearer TOKEN\"; GET /volumes/{id} gives one")
-		} else if directory.Version == 0 {
+		}
+		if directory.Version == 0 {
 			return errNoDirectory
 		}
 		for _, key := range directory.Keys {
 			if key.Id != keyID {
 				continue
-			} else if err := g.admit(c, key); err != nil {
+			}
+			if err := g.admit(c, key); err != nil {
 				return err
 			}
 			return next(c)

@@ -16,6 +16,7 @@ import (
 
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/volumepb"
@@ -99,9 +100,9 @@ func (g *gateway) createVolume(c echo.Context) error {
 		case errors.As(err, new(regionclient.DownError)), refusalStatus[code] == 0: // it may yet make it
 			return regionUnavailable(region, err)
 		case code != connect.CodeUnavailable:
-			return api.Errorf(refusalStatus[code], "%s", regionclient.ReasonOf(err))
+			return api.Errorf(refusalStatus[code], "%s", failure.Message(err))
 		}
-		failures = append(failures, region.Name()+": "+regionclient.ReasonOf(err))
+		failures = append(failures, region.Name()+": "+failure.Message(err))
 	}
 	return api.Errorf(http.StatusServiceUnavailable, "no region can take the volume now; try again. %s", strings.Join(failures, "; "))
 }
@@ -111,7 +112,8 @@ func (g *gateway) regionsForVolume(c echo.Context, named string) ([]*regionclien
 	allowed, err := g.allowedRegions(tenantOf(c), nil)
 	if err != nil {
 		return nil, err
-	} else if named == "" {
+	}
+	if named == "" {
 		from, err := g.locator.locate(c.Request())
 		return geo.Rank(from, allowed), err
 	}
@@ -137,8 +139,9 @@ func (g *gateway) findVolumes(c echo.Context, names ...string) (found []*volumep
 	all, tenant := g.regionsOf(tenantOf(c)), g.directory.Current().Tenants[tenantOf(c)]
 	pages, errs := askEach(ctx, all, listVolumesOf(c, names...))
 	for i, region := range all {
-		if found = append(found, pages[i].GetVolumes()...); errs[i] != nil && tenant.Allows(nil, region.Name()) {
-			doubt = fmt.Errorf("region %s is unavailable (%s)", region.Name(), regionclient.ReasonOf(errs[i]))
+		found = append(found, pages[i].GetVolumes()...)
+		if errs[i] != nil && tenant.Allows(nil, region.Name()) {
+			doubt = fmt.Errorf("region %s is unavailable (%s)", region.Name(), failure.Message(errs[i]))
 		}
 	}
 	return found, doubt

@@ -36,7 +36,7 @@ type capacity struct {
 	pressure string
 	// forSuspendedMB is what a suspended sandbox may have on top of usableMB.
 	forSuspendedMB int64
-	toSuspend      []*nodepb.Held
+	toSuspend      []*nodepb.Copy
 }
 
 // A meter measures the host.
@@ -143,7 +143,7 @@ func (a *agent) sample(m *meter) error {
 	c.usableMB = min(c.memoryMB, runningMB+spareMB-memory.AdmitMB())
 	c.forSuspendedMB = plan.IdleMB + memory.AdmitMB() - memory.StallMB()
 	for _, id := range plan.Suspend {
-		c.toSuspend = append(c.toSuspend, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch})
+		c.toSuspend = append(c.toSuspend, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch})
 	}
 	switch {
 	case disk.Low():

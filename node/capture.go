@@ -41,7 +41,8 @@ func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*n
 	s := a.use(copyID{req.SandboxId, req.Epoch}, !isCheckpoint)
 	if s == nil || s.await(ctx) != nil {
 		return a.captureOfMissing(ctx, ref, req)
-	} else if s.awaitLeaseToSave(ctx, id) != nil {
+	}
+	if s.awaitLeaseToSave(ctx, id) != nil {
 		return nil, lease.ErrLapsed
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -83,7 +84,8 @@ func (a *agent) capture(ctx context.Context, id string, req *nodepb.Capture) (*n
 func (a *agent) captureOfMissing(ctx context.Context, ref *nodepb.StoredRef, req *nodepb.Capture) (*nodepb.Reply, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
-	} else if req.Purpose != nodepb.Capture_PURPOSE_PAUSE {
+	}
+	if req.Purpose != nodepb.Capture_PURPOSE_PAUSE {
 		return a.endedReply(copyID{req.SandboxId, req.Epoch}), nil
 	}
 	manifest, err := a.archive.Manifest(ctx, ref)
@@ -104,7 +106,7 @@ func (a *agent) endedReply(id copyID) *nodepb.Reply {
 
 func (a *agent) describe(id string, s *nodepb.Snapshot) *nodepb.Saved {
 	return &nodepb.Saved{
-		Id: id, Needs: s.Needs(), Shape: s.GetShape(),
+		Id: id, Needs: s.Needs(), Spec: s.GetSpec(),
 		MemoryMb: s.GetMemoryMb(), DiskOnly: s.GetDiskOnly(), Node: a.cfg.Credentials.Name,
 	}
 }
@@ -171,7 +173,8 @@ func (a *agent) drop(snapshotIDs ...string) {
 		release := a.forks[id]
 		delete(a.forks, id)
 		a.mu.Unlock()
-		if a.archive.Drop(id); release != nil {
+		a.archive.Drop(id)
+		if release != nil {
 			release()
 		}
 	}
@@ -205,7 +208,8 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 	}
 	saved := c.describe(c.ref.Id, held.Snapshot.Snapshot)
 	sizes, err := c.archive.Upload(ctx, c.ref, held.Snapshot, store.PutOptions{TrustChunks: c.req.TrustChunks, Replace: c.opts.Freeze})
-	if saved.AddedBytes, saved.OwnBytes = sizes.Added, sizes.Own; err != nil {
+	saved.AddedBytes, saved.OwnBytes = sizes.Added, sizes.Own
+	if err != nil {
 		c.archive.Drop(c.ref.Id)
 		if c.opts.Freeze {
 			c.release(c.sandbox, c.sandbox.instance)

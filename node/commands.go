@@ -52,8 +52,8 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		a.drop(kind.Drop.SnapshotIds...)
 		a.pool.DropImages(kind.Drop.SnapshotIds)
 		reply(done())
-	case *nodepb.Command_Grant:
-		go func() { reply(a.grant(kind.Grant)) }()
+	case *nodepb.Command_ApplyEgress:
+		go func() { reply(a.grant(kind.ApplyEgress)) }()
 	case *nodepb.Command_Lease:
 		go func() { reply(a.extend(kind.Lease)) }()
 	case *nodepb.Command_Offer:
@@ -83,7 +83,7 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 // checkKnown refuses a command that could do harm if a part of it went unheeded. The others
 // keep sandboxes going, and have to get through from a scheduler that has been upgraded.
 func checkKnown(command *nodepb.Command) error {
-	for _, m := range []proto.Message{command.GetPlace(), command.GetJob(), command.GetGrant(), command.GetStop(), command.GetRunBuild(), command.GetOffer()} {
+	for _, m := range []proto.Message{command.GetPlace(), command.GetJob(), command.GetApplyEgress(), command.GetStop(), command.GetRunBuild(), command.GetOffer()} {
 		if err := stored.CheckKnown(m); err != nil {
 			return err
 		}
@@ -117,13 +117,13 @@ func (a *agent) inventory() *nodepb.Reply {
 	defer a.mu.Unlock()
 	reply := done()
 	for id, s := range a.sandboxes {
-		reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch, PermitDigest: s.permitDigest.Load()})
+		reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, EgressDigest: s.permitDigest.Load()})
 	}
 	oldestFirst := a.ended.Keys()
 	for i := len(oldestFirst) - 1; i >= 0 && len(reply.Crashes) < maxCrashes; i-- {
 		id := oldestFirst[i]
 		if end, _ := a.ended.Peek(id); end.reason != "" {
-			reply.Crashes = append(reply.Crashes, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch, CrashReason: end.reason})
+			reply.Crashes = append(reply.Crashes, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, CrashReason: end.reason})
 		}
 	}
 	return reply

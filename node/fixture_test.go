@@ -12,8 +12,8 @@ import (
 func TestFixtures(t *testing.T) {
 	const (
 		membership = `store_id: "the-store"`
-		catalogue  = `sync {catalogue_version: 12 scheduler_hosts: "10.0.0.1" templates {id: "base" pool_size: 4 shape {cpus: 2 memory_mb: 2048 disk_mb: 8192}}
-			built {tenant: "acme" template {id: "b1" pool_size: 1 shape {cpus: 1 image {tenant: "acme" id: "img"}}} permit {digest: 7}}}`
+		catalogue  = `sync {catalogue_version: 12 scheduler_hosts: "10.0.0.1" templates {id: "base" pool_size: 4 spec {cpus: 2 memory_mb: 2048 disk_mb: 8192}}
+			built {tenant: "acme" template {id: "b1" pool_size: 1 spec {cpus: 1 image {tenant: "acme" id: "img"}}} egress_config {digest: 7}}}`
 	)
 	storedtest.Each(t, "node", nodepb.Format, func(t *testing.T, dir string) {
 		m, c := storedtest.Parse[nodepb.Membership](t, membership), storedtest.Parse[nodepb.Catalogue](t, catalogue)

@@ -29,7 +29,7 @@ func (a *agent) serveHistory(w http.ResponseWriter, id string, read func(*histor
 
 // measure is for a sandbox that has its instance.
 func (s *sandbox) measure() {
-	shape := s.instance.Shape()
+	shape := s.instance.Spec()
 	s.history.Measure(s.ctx, history.Subject{
 		Machine: s.instance, OwnMemory: s.instance.OwnMemory(), Overhead: &s.overhead,
 		Size: history.Size{CPUs: shape.Cpus, Memory: int64(shape.MemoryMb) << 20, Disk: int64(shape.DiskMb) << 20},

@@ -55,7 +55,8 @@ func describeCommand(command *nodepb.Command) (route, sandbox string) {
 	field := m.WhichOneof(m.Descriptor().Oneofs().ByName("kind"))
 	if field == nil {
 		return telemetry.OtherRoute, ""
-	} else if field.Message() != nil {
+	}
+	if field.Message() != nil {
 		if about, ok := m.Get(field).Message().Interface().(interface{ GetSandboxId() string }); ok {
 			sandbox = about.GetSandboxId()
 		}

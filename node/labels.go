@@ -24,7 +24,7 @@ func (a *agent) doLabels(ctx context.Context, req *nodepb.Job) (*nodepb.Reply, e
 }
 
 // describeCopy gives nothing of one that has ended.
-func (a *agent) describeCopy(held *nodepb.Held) *nodepb.Reply {
+func (a *agent) describeCopy(held *nodepb.Copy) *nodepb.Reply {
 	reply := done()
 	s := a.use(copyID{held.SandboxId, held.Epoch}, false)
 	if s == nil {

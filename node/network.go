@@ -25,7 +25,7 @@ func subjectOf(place *nodepb.Place) inject.Subject {
 }
 
 // grant answers once the permit is in force.
-func (a *agent) grant(grant *nodepb.Grant) *nodepb.Reply {
+func (a *agent) grant(grant *nodepb.ApplyEgress) *nodepb.Reply {
 	s := a.use(copyID{grant.SandboxId, grant.Epoch}, false)
 	if s == nil {
 		return stale()
@@ -37,36 +37,36 @@ func (a *agent) grant(grant *nodepb.Grant) *nodepb.Reply {
 	}
 	s.permitMu.Lock()
 	defer s.permitMu.Unlock()
-	if s.ctx.Err() != nil || grant.Permit.OlderThan(s.permit) {
+	if s.ctx.Err() != nil || grant.EgressConfig.OlderThan(s.permit) {
 		return done()
 	}
 	// Stored first, so that no later agent goes back to what this one has left behind.
 	if err := s.instance.KeepGrant(grant); err != nil {
 		a.cfg.Logger.Error("storing a sandbox's permit", "sandbox", grant.SandboxId, "error", err)
 	}
-	if err := s.open(s.instance, grant.Permit); err != nil {
+	if err := s.open(s.instance, grant.EgressConfig); err != nil {
 		return failed(err)
 	}
-	s.permitDigest.Store(grant.Permit.GetDigest())
+	s.permitDigest.Store(grant.EgressConfig.GetDigest())
 	return done()
 }
 
 // open puts a permit in force, unless the sandbox has ended. The caller holds permitMu.
-func (s *sandbox) open(in *instance.Instance, permit *networkpb.Permit) error {
+func (s *sandbox) open(in *instance.Instance, permit *networkpb.EgressConfig) error {
 	if s.ctx.Err() != nil {
 		return nil // its instance may be a later copy's by now
 	}
 	s.permit = permit
 	s.namedOnce.Do(func() { close(s.named) })
-	return in.Outlet().Permit(subjectOf(s.place), permit)
+	return in.Outlet().EgressConfig(subjectOf(s.place), permit)
 }
 
 // openAsPlaced gives a new sandbox the permit that came with it.
 func (s *sandbox) openAsPlaced(in *instance.Instance) error {
 	s.permitMu.Lock()
 	defer s.permitMu.Unlock()
-	s.permitDigest.Store(s.place.Permit.Digest)
-	return s.open(in, s.place.Permit)
+	s.permitDigest.Store(s.place.EgressConfig.Digest)
+	return s.open(in, s.place.EgressConfig)
 }
 
 // openUnlessGranted gives an adopted sandbox its last permit.
@@ -75,7 +75,8 @@ func (a *agent) openUnlessGranted(s *sandbox, in *instance.Instance) {
 	defer s.permitMu.Unlock()
 	if s.permitDigest.Load() != 0 {
 		return
-	} else if err := s.open(in, s.permit); err != nil {
+	}
+	if err := s.open(in, s.permit); err != nil {
 		a.cfg.Logger.Error("opening a sandbox's network", "sandbox", s.place.SandboxId, "error", err)
 	}
 }
@@ -121,7 +122,8 @@ func (a *agent) keepEndedLog(s *sandbox) (logged bool) {
 		return false
 	}
 	log := s.instance.Outlet().Journal.Log()
-	if logged = len(log.Contacts) > 0; logged {
+	logged = len(log.Contacts) > 0
+	if logged {
 		a.endedLogs.Add(idOf(s.place), log)
 	}
 	return logged

@@ -36,7 +36,6 @@ import (
 	"skerry.dev/skerry/region/membership/gossip"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/ports"
-	"skerry.dev/skerry/region/quietio"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/region/transport/bulk"
 	"skerry.dev/skerry/region/transport/bus"
@@ -117,7 +116,7 @@ type agent struct {
 	offers      *lru.Cache[string, offer] // by ticket
 	peers       *lru.Cache[identity.ID, *http.Transport]
 	fault       fault.Switch
-	histories   history.Shelf
+	histories   history.PoolKey
 	watermark   *watermark
 	shutdown    *shutdown
 	brake       *pressure.Brake
@@ -228,7 +227,7 @@ func Run(ctx context.Context, cfg Config) error {
 	tasks.Go(func() { a.publish(member) })
 
 	server := cfg.Credentials.Server(observeCalls(requests, a.fault.Guard(a.builder.Route(a.volumes.Route(a)))))
-	calls := bulk.Listener(quietio.Listener(port), cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node}))
+	calls := bulk.Listener(port, cfg.Credentials.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node}))
 	cfg.Logger.Info("node is listening", "address", cfg.Address, "runtime", a.platform.Describe())
 	return a.serve(stop, server, calls, member)
 }

@@ -33,7 +33,8 @@ func (a *agent) installParts(ctx context.Context, req *nodepb.Parts) (*nodepb.Re
 			if errors.Is(err, nodeparts.ErrDamaged) {
 				a.cfg.Logger.Error("refusing a part from the store", "error", err)
 				return outcome(nodepb.Outcome_OUTCOME_STALE, "%.4000s", err), nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return nil, err
 			}
 		}

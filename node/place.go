@@ -44,7 +44,7 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 	if place.From != nil {
 		ready = a.takeFrozen(place)
 	} else if !place.BypassPool {
-		ready = a.pool.Take(place.Shelf())
+		ready = a.pool.Take(place.PoolKey())
 	}
 	if ready == nil && int(a.starting) >= queuePerCPU*runtime.NumCPU() {
 		return nil, outcome(nodepb.Outcome_OUTCOME_BUSY, "busy: %d sandboxes are waiting to start", a.starting)
@@ -57,11 +57,11 @@ func (a *agent) place(place *nodepb.Place, term uint64) (*sandbox, *nodepb.Reply
 
 // judge returns what a new sandbox would count for, or a refusal. The caller holds mu.
 func (a *agent) judge(place *nodepb.Place) (costMB int64, refusal *nodepb.Reply) {
-	stock := a.pool.Stock()[place.Shelf()]
+	stock := a.pool.Stock()[place.PoolKey()]
 	if from := place.From; from != nil {
-		stock = &nodepb.Stock{CostMb: nodepb.CostMB(from.MemoryMb, from.Shape, a.cfg.ReserveMB)}
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(from.MemoryMb, from.Spec, a.cfg.ReserveMB)}
 	} else if stock == nil && place.Built != nil {
-		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, place.Built.Template.GetShape(), a.cfg.ReserveMB)}
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, place.Built.Template.GetSpec(), a.cfg.ReserveMB)}
 	}
 	freeMB := a.freeMB()
 	if place.Displaced {
@@ -89,13 +89,15 @@ func (a *agent) judge(place *nodepb.Place) (costMB int64, refusal *nodepb.Reply)
 func (a *agent) obtain(s *sandbox, ready *instance.Instance) (in *instance.Instance, err error) {
 	if s.place.From == nil && ready != nil {
 		return ready, nil
-	} else if s.place.From == nil {
+	}
+	if s.place.From == nil {
 		return a.restoreTemplate(s.ctx, s.place)
 	}
 
 	ctx, cancel := context.WithTimeout(s.ctx, jobTimeout)
 	defer cancel()
-	if in = ready; in != nil {
+	in = ready
+	if in != nil {
 		if err := in.Resume(ctx); err != nil {
 			a.cfg.Logger.Warn("thawing a sandbox; it is restored instead", "sandbox", s.place.SandboxId, "error", err)
 			in.Destroy()
@@ -118,7 +120,7 @@ func (a *agent) restoreTemplate(ctx context.Context, place *nodepb.Place) (*inst
 			return nil, fmt.Errorf("preparing the template: %w", err)
 		}
 	}
-	return a.pool.Restore(ctx, place.Shelf())
+	return a.pool.Restore(ctx, place.PoolKey())
 }
 
 // restoreStored also gives the sandbox's place the snapshot's variables.
@@ -132,7 +134,8 @@ func (a *agent) restoreStored(ctx context.Context, s *sandbox) (*instance.Instan
 	env := map[string]string{}
 	maps.Copy(env, held.Env)
 	maps.Copy(env, place.Env)
-	if place.Env = env; proto.Size(place) > guestpb.MaxIdentityBytes {
+	place.Env = env
+	if proto.Size(place) > guestpb.MaxIdentityBytes {
 		return nil, errors.New("envVars and those of the snapshot are too large together")
 	}
 	done, err := a.makeRoomFor(ctx, place)
@@ -160,7 +163,8 @@ func (a *agent) reboot(ctx context.Context, in *instance.Instance) (*instance.In
 	id := ids.Random()
 	defer a.archive.Drop(id)
 	disk, err := a.archive.Capture(ctx, id, in, instance.SaveOptions{SnapshotOptions: machine.SnapshotOptions{DiskOnly: true, Freeze: true}}, nil)
-	if in.Destroy(); err != nil {
+	in.Destroy()
+	if err != nil {
 		return nil, err
 	}
 	defer disk.Release()

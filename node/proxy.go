@@ -37,7 +37,8 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if id == "" && r.URL.Path == nodepb.PingPath {
 		w.WriteHeader(http.StatusNoContent)
 		return
-	} else if read := historyReaders[r.URL.Path]; read != nil {
+	}
+	if read := historyReaders[r.URL.Path]; read != nil {
 		a.serveHistory(w, id, read)
 		return
 	}

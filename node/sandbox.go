@@ -60,8 +60,8 @@ type sandbox struct {
 	stillness  atomic.Pointer[stillness]
 
 	permitMu     sync.Mutex
-	permit       *networkpb.Permit // the latest that it has had
-	permitDigest atomic.Uint64     // zero until this agent has been given one for it
+	permit       *networkpb.EgressConfig // the latest that it has had
+	permitDigest atomic.Uint64           // zero until this agent has been given one for it
 }
 
 // An ending bars a copy's return.
@@ -78,7 +78,8 @@ func (a *agent) admit(place *nodepb.Place, term uint64, reserveMB int64) *sandbo
 		running: make(chan struct{}), named: make(chan struct{}), history: a.histories.Open(place.SandboxId),
 		capturing: make(chan struct{}, 1),
 	}
-	if s.ctx, s.cancel = context.WithCancel(a.ctx); place.Durable {
+	s.ctx, s.cancel = context.WithCancel(a.ctx)
+	if place.Durable {
 		s.lease = new(lease.Lease)
 	}
 	a.sandboxes[idOf(place)] = s
@@ -129,7 +130,7 @@ func (a *agent) start(s *sandbox, term uint64, ready *instance.Instance) {
 	in, err := a.obtain(s, ready)
 	if err == nil {
 		in.Outlet().Bind(s.lease)
-		if err = in.Claim(s.place, term); err == nil && s.place.Permit != nil {
+		if err = in.Claim(s.place, term); err == nil && s.place.EgressConfig != nil {
 			err = s.openAsPlaced(in)
 		}
 		if err == nil {
@@ -158,7 +159,7 @@ func (a *agent) adopt(survivor instance.Survivor) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	claim := survivor.Claim
-	s := a.admit(claim.Place, claim.Term, min(a.cfg.ReserveMB, int64(claim.Shape.MemoryMb)))
+	s := a.admit(claim.Place, claim.Term, min(a.cfg.ReserveMB, int64(claim.Spec.MemoryMb)))
 	if survivor.Instance == nil {
 		a.end(s, survivor.Cause)
 		return
@@ -166,7 +167,8 @@ func (a *agent) adopt(survivor instance.Survivor) {
 	survivor.Instance.Outlet().Bind(s.lease)
 	a.logLife(s, api.LevelWarn, "the node's agent restarted; earlier entries and metrics are lost")
 	a.cfg.Logger.Info("adopted a sandbox", "sandbox", claim.Place.SandboxId)
-	if s.permit = survivor.Permit; s.permit != nil {
+	s.permit = survivor.EgressConfig
+	if s.permit != nil {
 		time.AfterFunc(adoptedWait, func() { a.openUnlessGranted(s, survivor.Instance) })
 	}
 	a.work.Go(func() {

@@ -54,7 +54,7 @@ func (a *agent) servePeer(w http.ResponseWriter, r *http.Request, peer identity.
 	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may have ended
 	manifest, err := a.archive.ManifestToSend(ctx, o.Ref)
 	if err == nil && r.URL.Query().Has(nodepb.ImageQuery) {
-		manifest, err = a.archive.Manifest(ctx, nodepb.RefOf(manifest.Snapshot.GetShape().GetImage()))
+		manifest, err = a.archive.Manifest(ctx, nodepb.RefOf(manifest.Snapshot.GetSpec().GetImage()))
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -98,7 +98,7 @@ func (a *agent) receive(ctx context.Context, id string, req *nodepb.Receive) (*n
 		return nil, err
 	}
 	// The region lacks it if its template has been deleted, or has only just been built.
-	if image := snapshot.GetShape().GetImage(); image != nil && image.Tenant != req.Tenant {
+	if image := snapshot.GetSpec().GetImage(); image != nil && image.Tenant != req.Tenant {
 		return nil, errors.New("the snapshot's image is another tenant's")
 	} else if err := a.fetchImage(ctx, image, req.Source, "?"+nodepb.ImageQuery); err != nil {
 		return nil, fmt.Errorf("copying the template's image: %w", err)
@@ -127,7 +127,8 @@ func (a *agent) copyFrom(ctx context.Context, source *nodepb.Source, query strin
 	body, err := a.askPeer(ctx, source, nodepb.ParcelPath+query, &storepb.Wanted{})
 	if err != nil {
 		return nil, store.Sizes{}, err
-	} else if err := errors.Join(readMessage(body, parcel), body.Close()); err != nil {
+	}
+	if err := errors.Join(readMessage(body, parcel), body.Close()); err != nil {
 		return nil, store.Sizes{}, err
 	}
 	sizes, err := archive.Bounded(ctx, func() (store.Sizes, error) {
@@ -158,7 +159,8 @@ func (a *agent) askPeer(ctx context.Context, source *nodepb.Source, path string,
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("reaching node %s: %w", peer.Name, err), body.Close())
 	}
-	if body.body = resp.Body; resp.StatusCode != http.StatusOK {
+	body.body = resp.Body
+	if resp.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(body, 1<<10))
 		return nil, errors.Join(fmt.Errorf("node %s: %s", peer.Name, bytes.TrimSpace(text)), body.Close())
 	}

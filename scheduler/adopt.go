@@ -13,12 +13,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/backuppb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -32,7 +32,7 @@ func (l *leader) findLabels(ctx context.Context, v *survey) {
 	if err == nil {
 		v.labels = stored
 	} else if v.stored != nil && !errors.Is(err, errNoLabeller) {
-		v.doubts = append(v.doubts, fmt.Sprintf("its store's labels could not be read (%s), so nothing in it is adopted", regionclient.ReasonOf(err)))
+		v.doubts = append(v.doubts, fmt.Sprintf("its store's labels could not be read (%s), so nothing in it is adopted", failure.Message(err)))
 	}
 
 	v.networks = map[string]*networkpb.Network{}
@@ -49,7 +49,7 @@ func (l *leader) findLabels(ctx context.Context, v *survey) {
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				v.doubts = append(v.doubts, fmt.Sprintf("sandbox %s could not be described (%s), so it is not adopted", id, regionclient.ReasonOf(err)))
+				v.doubts = append(v.doubts, fmt.Sprintf("sandbox %s could not be described (%s), so it is not adopted", id, failure.Message(err)))
 				return nil
 			}
 			v.labels, v.networks[id] = append(v.labels, label), network
@@ -60,7 +60,7 @@ func (l *leader) findLabels(ctx context.Context, v *survey) {
 }
 
 func (l *leader) describeCopy(ctx context.Context, id string, c foundCopy) (*schedulerpb.Label, *networkpb.Network, error) {
-	job := &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_Describe{Describe: &nodepb.Held{SandboxId: id, Epoch: c.epoch}}}
+	job := &nodepb.Job{Id: ids.Random(), Kind: &nodepb.Job_Describe{Describe: &nodepb.Copy{SandboxId: id, Epoch: c.epoch}}}
 	reply, err := l.complete(ctx, c.node, job)
 	if err != nil {
 		return nil, nil, err

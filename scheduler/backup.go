@@ -30,9 +30,11 @@ func (s *scheduler) serveBackups(routes *http.ServeMux) {
 func (b *backups) Save(_ context.Context, req *backuppb.SaveRequest, stream *connect.ServerStream[backuppb.Frame]) error {
 	if req.Federation {
 		return b.voter.Save(req.AdminKey, stream.Send)
-	} else if _, err := b.leading(); err != nil {
+	}
+	if _, err := b.leading(); err != nil {
 		return err
-	} else if err := b.log.Prove(); err != nil {
+	}
+	if err := b.log.Prove(); err != nil {
 		return rpcError(err)
 	}
 	part := &backuppb.Part{Region: b.cfg.Credentials.Region, Source: b.cfg.Credentials.Name, Counts: b.record.Counts()}
@@ -47,10 +49,10 @@ func (b *backups) RestoreFederation(_ context.Context, req *backuppb.RestoreRequ
 	return b.voter.Restore(req)
 }
 
-func (b *backups) GetTitles(context.Context, *backuppb.GetTitlesRequest) (*backuppb.Titles, error) {
-	return b.voter.AllTitles()
+func (b *backups) GetTitles(context.Context, *backuppb.GetOwnershipsRequest) (*backuppb.Ownerships, error) {
+	return b.voter.AllOwnerships()
 }
 
-func (b *backups) Reissue(_ context.Context, req *directorypb.Reissue) (*backuppb.Titles, error) {
+func (b *backups) Reissue(_ context.Context, req *directorypb.Reissue) (*backuppb.Ownerships, error) {
 	return b.voter.Reissue(req)
 }

@@ -24,7 +24,7 @@ var errBehind = errors.New("the region's record is out of date")
 // that the record is behind.
 func (l *leader) stamp(node string, command *nodepb.Command) {
 	report := l.fleet.Node(node).Report
-	if report != nil && !l.record.Orders().Held && !l.record.Lacks(report.Watermark) {
+	if report != nil && !l.record.OperatorState().Quarantined && !l.record.Lacks(report.Watermark) {
 		command.Watermark = l.record.Watermark()
 	}
 }
@@ -40,7 +40,7 @@ func (l *leader) sendStamp(node string) {
 
 // checkNode holds the region, and returns errBehind, if a node has seen a later record.
 func (l *leader) checkNode(report *nodepb.Report) error {
-	if l.record.Orders().Held { // a moment ago, for another's sake
+	if l.record.OperatorState().Quarantined { // a moment ago, for another's sake
 		return errBehind
 	}
 	// An empty node of another store has nothing to lose. It forgets its watermark if it joins ours.
@@ -58,9 +58,9 @@ func (l *leader) checkWatermark(witness string, watermark int64) error {
 	seen := time.UnixMilli(watermark).UTC().Format(time.RFC3339)
 	why := fmt.Sprintf("%s has seen changes of %s that its record lacks", witness, seen)
 	// This fails only if the term is over. The next leader then finds the same.
-	err := l.changeOrders(l.ctx, func(o *schedulerpb.Orders) {
-		if !o.Held {
-			o.Held, o.Behind, o.TermBase = true, why, state.NextTermBase(o, time.Now())
+	err := l.changeOrders(l.ctx, func(o *schedulerpb.OperatorState) {
+		if !o.Quarantined {
+			o.Quarantined, o.Behind, o.TermBase = true, why, state.NextTermBase(o, time.Now())
 		}
 	})
 	if err == nil {

@@ -70,15 +70,16 @@ func TestASchedulerFromAnOldCopyDeletesNothingAndAdoptsWhatIsNewer(t *testing.T)
 			goBack()
 			var kept []string
 			n.change(func() {
-				if kept = slices.Clone(store.stored); forget { // as a new host would have
+				kept = slices.Clone(store.stored)
+				if forget { // as a new host would have
 					n.watermark = 0
 				} else { // the store's may have been lost
 					r.labels.Delete("watermark")
 				}
 			})
 			r.run(0)
-			r.eventually("the region is held", func() bool { return r.status().Orders.GetHeld() })
-			if behind := r.status().Orders.Behind; !strings.HasPrefix(behind, witness) {
+			r.eventually("the region is held", func() bool { return r.status().OperatorState.GetQuarantined() })
+			if behind := r.status().OperatorState.Behind; !strings.HasPrefix(behind, witness) {
 				t.Errorf("got %q", behind)
 			}
 
@@ -120,7 +121,7 @@ func TestElectionsAreNotTakenForAnOldCopy(t *testing.T) {
 			return err == nil
 		})
 	}
-	if orders := r.status().Orders; orders.GetHeld() {
+	if orders := r.status().OperatorState; orders.GetQuarantined() {
 		t.Errorf("got %v", orders)
 	}
 }

@@ -28,21 +28,21 @@ func (l *leader) built(t *directorypb.OwnTemplate, b *directorypb.Build) *nodepb
 	if permit == nil {
 		return nil
 	}
-	return &nodepb.Built{Template: &directorypb.Template{Id: b.Id, Shape: b.Shape}, Tenant: t.Tenant, Permit: permit}
+	return &nodepb.Built{Template: &directorypb.Template{Id: b.Id, Spec: b.Spec}, Tenant: t.Tenant, EgressConfig: permit}
 }
 
 // useTemplate tells a place of its template, and returns the shape. That is nil if the
 // directory lacks it. buildID is empty for one of the operator's.
-func (l *leader) useTemplate(place *nodepb.Place, buildID string) *directorypb.Shape {
+func (l *leader) useTemplate(place *nodepb.Place, buildID string) *directorypb.MachineSpec {
 	directory := l.directory.Current()
 	if buildID == "" {
-		return directory.Templates[place.TemplateId].GetShape()
+		return directory.Templates[place.TemplateId].GetSpec()
 	}
 	t := directory.OwnTemplate(place.Tenant, place.TemplateId)
 	if b := t.Tagged(buildID); b != nil {
 		place.Built = l.built(t, b)
 	}
-	return place.Built.GetTemplate().GetShape()
+	return place.Built.GetTemplate().GetSpec()
 }
 
 // pooled returns the builds that a node is to keep warm copies of.

@@ -12,10 +12,10 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/labels"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
@@ -33,7 +33,7 @@ const (
 type creation struct {
 	*offer
 	req     *schedulerpb.CreateRequest
-	shape   *directorypb.Shape
+	shape   *directorypb.MachineSpec
 	sandbox *state.Sandbox // nil until it is on record
 	// prepare, if not nil, is called before a node is asked.
 	prepare func(node string) error
@@ -48,13 +48,14 @@ type creation struct {
 
 // newCreation restores from, or if that is nil, the request's template.
 func (l *leader) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Saved) *creation {
-	c := &creation{req: req, shape: from.GetShape(), offer: l.newOffer(&nodepb.Place{
+	c := &creation{req: req, shape: from.GetSpec(), offer: l.newOffer(&nodepb.Place{
 		Tenant: req.Tenant, TemplateId: req.TemplateId, Env: req.Env, BypassPool: req.BypassPool, From: from, Durable: req.CheckpointIntervalMs != 0,
 		Volumes: l.mountsFor(req.Mounts, req.FromSnapshot && l.record.GetSnapshot(req.Tenant, req.TemplateId).GetMounted()),
 	})}
-	if c.lastResort = req.LastResort; from == nil {
+	c.lastResort = req.LastResort
+	if from == nil {
 		c.shape = l.useTemplate(c.place, req.BuildId)
-		c.place.Permit = l.permit(req.Tenant, req.Network)
+		c.place.EgressConfig = l.permit(req.Tenant, req.Network)
 	}
 	return c
 }
@@ -100,14 +101,16 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 		defer unpin()
 	}
 	c := l.newCreation(req, from)
-	if c.sandbox = sandbox; sandbox == nil {
+	c.sandbox = sandbox
+	if sandbox == nil {
 		return c.start(ctx)
 	}
 	c.label = labels.OfSandbox(sandbox, time.Now().UnixMilli())
 	reply, err := c.ask(ctx, sandbox.Id, sandbox.Epoch, sandbox.Node, nil)
 	if err != nil {
 		return nil, err
-	} else if reply != nil {
+	}
+	if reply != nil {
 		return c.finish(ctx, reply)
 	}
 	return c.placeAnywhere(ctx)
@@ -117,11 +120,14 @@ func (l *leader) create(ctx context.Context, req *schedulerpb.CreateRequest) (*s
 func (c *creation) start(ctx context.Context) (*schedulerpb.CreateResponse, error) {
 	if c.shape == nil {
 		return nil, unavailable("template %s has not reached this region yet", c.req.TemplateId)
-	} else if err := c.checkTenant(c.req.Id, c.shape); err != nil {
+	}
+	if err := c.checkTenant(c.req.Id, c.shape); err != nil {
 		return nil, err
-	} else if err := c.checkRegion(ctx); err != nil {
+	}
+	if err := c.checkRegion(ctx); err != nil {
 		return nil, err
-	} else if err := c.checkMounts(); err != nil {
+	}
+	if err := c.checkMounts(); err != nil {
 		return nil, err
 	}
 	// At its timeout it is paused whatever the quota, since its state must not be lost.
@@ -146,7 +152,7 @@ func (c *creation) checkRegion(ctx context.Context) error {
 	switch {
 	case !c.tenant.Allows(c.req.Metadata, c.cfg.Region.Name):
 		return unavailable("the tenant's regions do not include it")
-	case c.record.Orders().Draining && c.place.From == nil:
+	case c.record.OperatorState().Draining && c.place.From == nil:
 		return unavailable("it is draining")
 	case c.place.Durable:
 		return c.awaitTenure(ctx)
@@ -186,7 +192,8 @@ func (c *creation) placeAnywhere(ctx context.Context) (*schedulerpb.CreateRespon
 		c.sandbox = touched[0]
 		if placeErr != nil {
 			return nil, placeErr
-		} else if reply != nil {
+		}
+		if reply != nil {
 			return c.finish(ctx, reply)
 		}
 	}
@@ -217,7 +224,7 @@ func (c *creation) assignment(r *placement.Reservation) (entry *statepb.Entry, i
 
 func (c *creation) finish(ctx context.Context, reply *nodepb.Reply) (*schedulerpb.CreateResponse, error) {
 	// A sync for a later directory may have come before the node had the sandbox.
-	if sent := c.place.Permit; sent == nil || sent.DirectoryVersion != c.directory.Current().Version {
+	if sent := c.place.EgressConfig; sent == nil || sent.DirectoryVersion != c.directory.Current().Version {
 		c.grantSoon(c.sandbox.Id)
 	}
 	if c.place.Durable {
@@ -240,10 +247,12 @@ func (c *creation) protect(ctx context.Context) (err error) {
 	s := c.record.Get(id)
 	if !s.Running() {
 		return state.ErrConflict
-	} else if err := c.awaitTenure(ctx); err != nil {
+	}
+	if err := c.awaitTenure(ctx); err != nil {
 		return err
 	}
-	if c.lendNow(s.Node); c.siblings == nil {
+	c.lendNow(s.Node)
+	if c.siblings == nil {
 		err = c.checkpoint(ctx, s, false)
 	} else if err = c.commitCheckpoint(s, c.place.From, time.Now()); err == nil {
 		c.siblings.Do(func() { _ = c.secure(ctx, id, forChange) }) // it is tried again below
@@ -265,7 +274,7 @@ func (c *creation) awaitStandby(ctx context.Context) error {
 		if time.Since(began) > standbyWait || ctx.Err() != nil || !c.sleep(standbyRetry) {
 			return unavailable("a durable sandbox needs a standby, and has none since %s. "+
 				"To accept that it is lost with this region, give it the metadata %s=%s",
-				cmp.Or(c.cares.get(id).securing.problem, regionclient.ReasonOf(err)), api.MetadataRegions, c.cfg.Region.Name)
+				cmp.Or(c.cares.get(id).securing.problem, failure.Message(err)), api.MetadataRegions, c.cfg.Region.Name)
 		}
 	}
 }

@@ -19,15 +19,15 @@ import (
 const maxMoves = 4
 
 // changeOrders commits an edit of the operator's orders.
-func (l *leader) changeOrders(ctx context.Context, edit func(*schedulerpb.Orders)) error {
+func (l *leader) changeOrders(ctx context.Context, edit func(*schedulerpb.OperatorState)) error {
 	const key = "the orders"
 	if err := l.busy.lock(ctx, key); err != nil {
 		return err
 	}
 	defer l.busy.unlock(key)
-	orders := proto.CloneOf(l.record.Orders())
+	orders := proto.CloneOf(l.record.OperatorState())
 	edit(orders)
-	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_SetOrders{SetOrders: orders}})
+	_, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_SetOperatorState{SetOperatorState: orders}})
 	return rpcError(err)
 }
 
@@ -35,13 +35,15 @@ func (s *scheduler) SetDrain(ctx context.Context, req *schedulerpb.SetDrainReque
 	l, err := s.leading()
 	if err != nil {
 		return nil, err
-	} else if req.Node != "" && s.fleet.Node(req.Node).Report == nil && !slices.Contains(s.record.Orders().DrainingNodes, req.Node) {
+	}
+	if req.Node != "" && s.fleet.Node(req.Node).Report == nil && !slices.Contains(s.record.OperatorState().DrainingNodes, req.Node) {
 		return nil, connect.NewError(connect.CodeNotFound, nil)
 	}
-	return &schedulerpb.SetDrainResponse{}, l.changeOrders(ctx, func(o *schedulerpb.Orders) {
+	return &schedulerpb.SetDrainResponse{}, l.changeOrders(ctx, func(o *schedulerpb.OperatorState) {
 		switch {
 		case req.Node != "":
-			if o.DrainingNodes = slices.DeleteFunc(o.DrainingNodes, func(node string) bool { return node == req.Node }); req.Drain {
+			o.DrainingNodes = slices.DeleteFunc(o.DrainingNodes, func(node string) bool { return node == req.Node })
+			if req.Drain {
 				o.DrainingNodes = append(o.DrainingNodes, req.Node)
 			}
 		case req.DurationMs == 0:
@@ -57,8 +59,8 @@ func (l *leader) evacuate() {
 	moves := l.newChores(maxMoves)
 	defer moves.finish()
 	for l.sleep(tick) {
-		if until := l.record.Orders().DrainingUntilUnixMs; until != 0 && time.Now().UnixMilli() > until {
-			_ = l.changeOrders(l.ctx, func(o *schedulerpb.Orders) { // or the next leader does
+		if until := l.record.OperatorState().DrainingUntilUnixMs; until != 0 && time.Now().UnixMilli() > until {
+			_ = l.changeOrders(l.ctx, func(o *schedulerpb.OperatorState) { // or the next leader does
 				if o.DrainingUntilUnixMs == until {
 					o.Draining, o.DrainingUntilUnixMs = false, 0
 				}
@@ -76,7 +78,7 @@ func (l *leader) evacuate() {
 }
 
 func (l *leader) evacuees() (all []*state.Sandbox) {
-	orders := l.record.Orders()
+	orders := l.record.OperatorState()
 	if orders.Draining {
 		return l.record.All()
 	}
@@ -94,7 +96,7 @@ func (l *leader) evacuees() (all []*state.Sandbox) {
 
 // moveOut is called with the sandbox held in busy.
 func (l *leader) moveOut(id string) error {
-	s, orders := l.record.Get(id), l.record.Orders()
+	s, orders := l.record.Get(id), l.record.OperatorState()
 	if s == nil || s.Pausing != nil || l.checkSettled(s) != nil || !l.isSentAway(s) {
 		return nil
 	}
@@ -126,7 +128,8 @@ func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
 	assigned := map[string]uint32{}
 	status.Stuck, status.Replicas = map[string]string{}, uint32(len(l.record.Replicas()))
 	for _, s := range l.record.All() {
-		if status.Sandboxes++; s.Durable() {
+		status.Sandboxes++
+		if s.Durable() {
 			status.Durable++
 		}
 		if !s.Paused() || s.InTransit {
@@ -146,6 +149,6 @@ func (l *leader) addProgress(status *schedulerpb.StatusResponse) {
 }
 
 func (l *leader) isSentAway(s *state.Sandbox) bool {
-	orders := l.record.Orders()
+	orders := l.record.OperatorState()
 	return orders.Draining || !l.allows(s, l.cfg.Region.Name) || !s.Paused() && slices.Contains(orders.DrainingNodes, s.Node)
 }

@@ -149,8 +149,8 @@ func recentCrashes(s *state.Sandbox) (crashes int) {
 // strand has a durable sandbox restored from its checkpoint.
 func (l *leader) strand(s *state.Sandbox, event *schedulerpb.Event) {
 	event.Detail = fmt.Sprintf("%.500s", event.Detail)
-	strand := &statepb.Strand{Id: s.Id, Epoch: s.Epoch, Event: event, Tell: true}
-	if _, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Strand{Strand: strand}}); err != nil {
+	strand := &statepb.MarkForRestore{Id: s.Id, Epoch: s.Epoch, Event: event, Tell: true}
+	if _, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_MarkForRestore{MarkForRestore: strand}}); err != nil {
 		return
 	}
 	l.cfg.Logger.Warn("restoring a durable sandbox from its checkpoint", "sandbox", s.Id, "reason", event.Detail)

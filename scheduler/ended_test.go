@@ -65,7 +65,8 @@ func TestASandboxWhoseCopyIsGoneIsPausedAtItsLastPause(t *testing.T) {
 	route := r.resume().Route
 	for i, want := range []bool{true, false} {
 		reply, err := call(r, client.TakeRewind, &schedulerpb.TakeRewindRequest{Id: "s", Epoch: route.Epoch})
-		if r.check(err); route.Rewind == nil || (reply.Rewind != nil) != want {
+		r.check(err)
+		if route.Rewind == nil || (reply.Rewind != nil) != want {
 			t.Errorf("call %d got %v on the route %v", i, reply, route)
 		}
 	}
@@ -128,7 +129,8 @@ func TestWhatANodeSavesAtAShutdownIsFoundWithoutBeingTold(t *testing.T) {
 	}
 
 	woken, err := call(r, client.Resume, &schedulerpb.ResumeRequest{Ref: &schedulerpb.Ref{Id: "s"}, ForTraffic: true})
-	if r.check(err); !woken.Sandbox.Running() || woken.Resumed || woken.Sandbox.EndUnixMs < before.EndUnixMs {
+	r.check(err)
+	if !woken.Sandbox.Running() || woken.Resumed || woken.Sandbox.EndUnixMs < before.EndUnixMs {
 		t.Errorf("got %v", woken)
 	}
 }
@@ -137,7 +139,7 @@ func TestASuspendedSandboxKeepsItsTimeoutAndCanBePaused(t *testing.T) {
 	r := newSmallRegion(t)
 	n, store := r.withSandbox()
 	suspend := func() {
-		n.change(func() { n.toPause = []*nodepb.Held{{SandboxId: "s", Epoch: n.held["s"]}} })
+		n.change(func() { n.toPause = []*nodepb.Copy{{SandboxId: "s", Epoch: n.held["s"]}} })
 		r.eventually("it is suspended", func() bool { return r.sandbox().Paused() && r.sandbox().Suspended })
 	}
 

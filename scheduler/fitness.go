@@ -17,8 +17,8 @@ import (
 )
 
 // GetFitness implements schedulerpb.FitnessHandler.
-func (s *scheduler) GetFitness(ctx context.Context, req *schedulerpb.FitnessRequest) (*schedulerpb.FitnessResponse, error) {
-	reply := &schedulerpb.FitnessResponse{Region: describePosition(s.log.Position())}
+func (s *scheduler) GetFitness(ctx context.Context, req *schedulerpb.ReadinessRequest) (*schedulerpb.ReadinessResponse, error) {
+	reply := &schedulerpb.ReadinessResponse{Region: describePosition(s.log.Position())}
 	if s.voter != nil && s.voter.IsVoter() {
 		reply.Federation = describePosition(s.voter.Position())
 	}
@@ -102,7 +102,8 @@ func (l *leader) lackOf(node placement.Node, reached bool) string {
 	for _, id := range slices.Sorted(maps.Keys(l.directory.Current().Templates)) {
 		if problem := node.Report.Problems[id]; problem != "" {
 			return fmt.Sprintf("cannot prepare template %s: %s", id, problem)
-		} else if node.Report.Templates[id] == nil {
+		}
+		if node.Report.Templates[id] == nil {
 			return "is preparing template " + id
 		}
 	}

@@ -23,13 +23,15 @@ func (s *scheduler) ForceFailover(ctx context.Context, req *schedulerpb.ForceFai
 	l, err := s.leading()
 	if err != nil {
 		return nil, err
-	} else if err := l.awaitLapse(ctx, req.Regions); err != nil {
+	}
+	if err := l.awaitLapse(ctx, req.Regions); err != nil {
 		return nil, err
-	} else if err := l.busy.lock(ctx, forceKey); err != nil {
+	}
+	if err := l.busy.lock(ctx, forceKey); err != nil {
 		return nil, err
 	}
 	defer l.busy.unlock(forceKey)
-	err = l.changeOrders(ctx, func(o *schedulerpb.Orders) {
+	err = l.changeOrders(ctx, func(o *schedulerpb.OperatorState) {
 		o.Forced = slices.Compact(slices.Sorted(slices.Values(append(o.Forced, req.Regions...))))
 	})
 	if err != nil {
@@ -48,9 +50,11 @@ func (l *leader) awaitLapse(ctx context.Context, regions []string) error {
 		i := slices.IndexFunc(regions, isUp)
 		if i < 0 && l.tenure.lapsedFor() < 0 {
 			break
-		} else if time.Since(began) > 2*leaseOutage && i >= 0 {
+		}
+		if time.Since(began) > 2*leaseOutage && i >= 0 {
 			return conflict("region %s still renews its lease, so it is not down; to empty it, use `skerry region drain`", regions[i])
-		} else if ctx.Err() != nil || !l.sleep(lendTick) {
+		}
+		if ctx.Err() != nil || !l.sleep(lendTick) {
 			return rpcError(state.ErrConflict)
 		}
 	}
@@ -60,13 +64,13 @@ func (l *leader) awaitLapse(ctx context.Context, regions []string) error {
 // goAlone takes over from the forced regions. It may be repeated. The caller holds forceKey.
 func (l *leader) goAlone() (taken uint32, _ error) {
 	l.tenure.edit(func(h *holding) { h.alone = true })
-	forced := l.record.Orders().Forced
+	forced := l.record.OperatorState().Forced
 	for _, s := range l.record.Tended() {
-		if !slices.Contains(forced, s.Custody.GetStandby()) {
+		if !slices.Contains(forced, s.Ownership.GetStandby()) {
 			continue
 		}
 		err := l.withTitle(l.ctx, s.Id, func(s *state.Sandbox) error {
-			_, err := l.markCustody(s, func(c *schedulerpb.Custody) { c.Standby, c.Unsettled = "", false })
+			_, err := l.markCustody(s, func(c *schedulerpb.OwnershipState) { c.Standby, c.Unsettled = "", false })
 			return err
 		})
 		if err != nil && l.record.Get(s.Id) != nil {
@@ -74,8 +78,8 @@ func (l *leader) goAlone() (taken uint32, _ error) {
 		}
 	}
 	for _, r := range l.record.Replicas() {
-		if custody := r.Sandbox.Custody; slices.Contains(forced, r.Owner) && custody.Standby == l.cfg.Region.Name {
-			own := &schedulerpb.Custody{Serial: custody.Serial, Generation: l.standing(l.cfg.Region.Name).GetGeneration()}
+		if custody := r.Sandbox.Ownership; slices.Contains(forced, r.Owner) && custody.Standby == l.cfg.Region.Name {
+			own := &schedulerpb.OwnershipState{Serial: custody.Serial, Generation: l.standing(l.cfg.Region.Name).GetGeneration()}
 			if err := l.adopt(r, own, false); err != nil {
 				return taken, err
 			}
@@ -91,14 +95,14 @@ func (l *leader) obeyForce() {
 	var filedAt time.Time
 	for more := true; more; more = l.sleep(tick) {
 		l.busy.ifFree(forceKey, func() {
-			switch forced := l.record.Orders().Forced; {
+			switch forced := l.record.OperatorState().Forced; {
 			case len(forced) == 0:
 			case !slices.Equal(forced, filed) || l.tenure.get().alone:
 				if _, err := l.goAlone(); err == nil && l.file(forced) {
 					filed, filedAt = forced, time.Now()
 				}
 			case time.Since(filedAt) > leaseOutage: // by now no lease from before is left
-				if l.changeOrders(l.ctx, func(o *schedulerpb.Orders) { o.Forced = nil }) == nil {
+				if l.changeOrders(l.ctx, func(o *schedulerpb.OperatorState) { o.Forced = nil }) == nil {
 					filed = nil
 				}
 			}
@@ -112,8 +116,8 @@ func (l *leader) file(forced []string) bool {
 		return false
 	}
 	for _, region := range forced {
-		seize := &directorypb.Seize{From: region, By: l.cfg.Region.Name}
-		if l.directory.Apply(l.ctx, &directorypb.Change{Kind: &directorypb.Change_Seize{Seize: seize}}) != nil {
+		seize := &directorypb.ForceTakeover{From: region, By: l.cfg.Region.Name}
+		if l.directory.Apply(l.ctx, &directorypb.Change{Kind: &directorypb.Change_ForceTakeover{ForceTakeover: seize}}) != nil {
 			return false
 		}
 	}

@@ -24,7 +24,8 @@ func (s *scheduler) Fork(ctx context.Context, req *schedulerpb.ForkRequest) (*sc
 	l, _, err := s.owned(req.Ref)
 	if err != nil {
 		return nil, err
-	} else if req.Count < 1 || req.Count > api.MaxForks {
+	}
+	if req.Count < 1 || req.Count > api.MaxForks {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the count is out of range"))
 	}
 	source, err := l.saveForFork(ctx, req.Ref.Id)
@@ -112,7 +113,8 @@ func (l *leader) uploaderOf(ctx context.Context, source *source) func(node strin
 func (s *scheduler) describeChild(c *creation, err error) *schedulerpb.ForkResponse_Child {
 	if err == nil {
 		return &schedulerpb.ForkResponse_Child{Created: &schedulerpb.CreateResponse{Sandbox: c.sandbox, Route: s.routeTo(c.sandbox)}}
-	} else if rpc, ok := errors.AsType[*connect.Error](err); ok {
+	}
+	if rpc, ok := errors.AsType[*connect.Error](err); ok {
 		return &schedulerpb.ForkResponse_Child{Code: uint32(rpc.Code()), Error: rpc.Message()}
 	}
 	return &schedulerpb.ForkResponse_Child{Code: uint32(connect.CodeUnavailable), Error: err.Error()}

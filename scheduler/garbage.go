@@ -96,7 +96,8 @@ func (g *garbage) pin(id string) {
 func (g *garbage) unpin(id string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.pinned[id]--; g.pinned[id] == 0 {
+	g.pinned[id]--
+	if g.pinned[id] == 0 {
 		delete(g.pinned, id)
 	}
 }
@@ -106,10 +107,11 @@ func (g *garbage) unpin(id string) {
 func (l *leader) pinStored(saved *nodepb.Saved) (unpin func(), ok bool) {
 	id := saved.GetId()
 	l.garbage.pin(id)
-	unpinImage := l.pinImage(saved.GetShape().GetImage())
+	unpinImage := l.pinImage(saved.GetSpec().GetImage())
 	unpin = func() {
 		unpinImage()
-		if l.garbage.unpin(id); saved != nil && !l.record.Uses(id) {
+		l.garbage.unpin(id)
+		if saved != nil && !l.record.Uses(id) {
 			l.garbage.notice()
 		}
 	}
@@ -152,7 +154,8 @@ func (l *leader) collectGarbage() {
 		if err != nil && !failing && l.ctx.Err() == nil {
 			l.cfg.Logger.Warn("collecting the store's garbage; it is tried again", "error", err)
 		}
-		if failing = err != nil; failing {
+		failing = err != nil
+		if failing {
 			rest = garbageRetry
 		}
 		if again || failing {
@@ -184,7 +187,8 @@ func (l *leader) collect(collector string, members []string) (again bool, err er
 		if err != nil {
 			return false, err
 		}
-		if more = page.More && len(page.Stored) > 0; more {
+		more = page.More && len(page.Stored) > 0
+		if more {
 			after = page.Stored[len(page.Stored)-1]
 		}
 		discard = append(discard, l.spareImages(slices.DeleteFunc(page.Stored, l.isNeeded))...)

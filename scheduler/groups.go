@@ -26,7 +26,8 @@ func acrossEras(ctx context.Context, run func(ctx context.Context, stop func(err
 	for {
 		life, end := context.WithCancelCause(ctx)
 		err := run(life, end)
-		if end(nil); err != nil || ctx.Err() != nil || !errors.Is(context.Cause(life), raftlog.ErrSuperseded) {
+		end(nil)
+		if err != nil || ctx.Err() != nil || !errors.Is(context.Cause(life), raftlog.ErrSuperseded) {
 			return err
 		}
 	}

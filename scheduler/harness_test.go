@@ -166,7 +166,7 @@ type node struct {
 	mu        sync.Mutex
 	held      map[string]uint64 // epochs
 	used      map[string]bool
-	permits   map[uint64]*networkpb.Permit // by epoch
+	permits   map[uint64]*networkpb.EgressConfig // by epoch
 	placed    []uint64
 	onPlace   nodepb.Outcome // unspecified means that it is carried out in silence
 	catalogue uint64
@@ -181,13 +181,13 @@ type node struct {
 	placedAs     map[string][]byte // labels
 	// shutDown has the IDs of what it has saved at a shutdown.
 	shutDown []string
-	toPause  []*nodepb.Held
+	toPause  []*nodepb.Copy
 	// onJob answers the jobs other than a Join. It is called with mu held.
 	onJob func(*nodepb.Job) *nodepb.Reply
 }
 
 func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
-	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, permits: map[uint64]*networkpb.Permit{}, onPlace: onPlace}
+	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, permits: map[uint64]*networkpb.EgressConfig{}, onPlace: onPlace}
 	n.labels, n.placedAs = &r.labels, map[string][]byte{}
 	creds := r.issue(identity.Node, r.name, name)
 	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
@@ -243,10 +243,12 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	reply := &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE}
 	switch place, stop := command.GetPlace(), command.GetStop(); {
 	case place != nil:
-		if n.placed = append(n.placed, place.Epoch); place.Permit != nil {
-			n.permits[place.Epoch] = place.Permit
+		n.placed = append(n.placed, place.Epoch)
+		if place.EgressConfig != nil {
+			n.permits[place.Epoch] = place.EgressConfig
 		}
-		if reply.Outcome = n.onPlace; n.onPlace != nodepb.Outcome_OUTCOME_FULL {
+		reply.Outcome = n.onPlace
+		if n.onPlace != nodepb.Outcome_OUTCOME_FULL {
 			n.held[place.SandboxId], n.placedAs[place.SandboxId] = place.Epoch, command.Label
 		}
 	case stop != nil && stop.OnlyIfUnused && n.used[stop.SandboxId]:
@@ -259,15 +261,16 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case command.GetJob().GetVolume() != nil: // it has none
 	case command.GetJob() != nil && n.onJob != nil:
 		reply = n.onJob(command.GetJob())
-	case command.GetGrant() != nil:
-		n.permits[command.GetGrant().Epoch] = command.GetGrant().Permit
+	case command.GetApplyEgress() != nil:
+		n.permits[command.GetApplyEgress().Epoch] = command.GetApplyEgress().EgressConfig
 	case command.GetSync() != nil:
 		n.catalogue = command.GetSync().CatalogueVersion
 		for id, epoch := range n.held {
-			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: epoch, PermitDigest: n.permits[epoch].GetDigest()})
+			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id, Epoch: epoch, EgressDigest: n.permits[epoch].GetDigest()})
 		}
 	}
-	if reply.Report = n.report(); reply.Outcome != nodepb.Outcome_OUTCOME_UNSPECIFIED {
+	reply.Report = n.report()
+	if reply.Outcome != nodepb.Outcome_OUTCOME_UNSPECIFIED {
 		send(reply)
 	}
 }
@@ -284,7 +287,8 @@ func (n *node) doOwnJob(job *nodepb.Job, reply *nodepb.Reply) bool {
 		reply.Label = n.placedAs[job.GetDescribe().SandboxId]
 	case job.GetWriteLabels() != nil:
 		for _, label := range job.GetWriteLabels().Labels {
-			if n.labels.Store(label.Ref.Id, label); len(label.Data) == 0 {
+			n.labels.Store(label.Ref.Id, label)
+			if len(label.Data) == 0 {
 				n.labels.Delete(label.Ref.Id)
 			}
 		}

@@ -21,9 +21,10 @@ var errHeld = unavailable("its record has gone back in time, and it waits for an
 // refuseWhileHeld lets only Status through, which then shows no node as ready.
 func (s *scheduler) refuseWhileHeld(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
-		if !s.record.Orders().Held {
+		if !s.record.OperatorState().Quarantined {
 			return next(ctx, req)
-		} else if req.Spec().Procedure != schedulerpb.SchedulerStatusProcedure {
+		}
+		if req.Spec().Procedure != schedulerpb.SchedulerStatusProcedure {
 			return nil, errHeld
 		}
 		reply, err := next(ctx, req)
@@ -39,14 +40,14 @@ func (s *scheduler) refuseWhileHeld(next connect.UnaryFunc) connect.UnaryFunc {
 func (s *scheduler) eachReign(lead func(ctx context.Context, term uint64)) func(context.Context, uint64) {
 	return func(ctx context.Context, term uint64) {
 		for ctx.Err() == nil {
-			base := s.record.Orders().TermBase
+			base := s.record.OperatorState().TermBase
 			reign, end := context.WithCancel(ctx)
 			var leading sync.WaitGroup
 			leading.Go(func() {
 				lead(reign, base+term)
 				end()
 			})
-			for reign.Err() == nil && s.record.Orders().TermBase == base {
+			for reign.Err() == nil && s.record.OperatorState().TermBase == base {
 				select {
 				case <-ctx.Done():
 				case <-time.After(tick):
@@ -61,7 +62,7 @@ func (s *scheduler) eachReign(lead func(ctx context.Context, term uint64)) func(
 // unlessHeld returns a leader's tasks, or else the few that a held one has. That keeps
 // the region's lease, so that standbys leave its sandboxes alone, but lends none.
 func (l *leader) unlessHeld(tasks []func()) []func() {
-	if !l.record.Orders().Held {
+	if !l.record.OperatorState().Quarantined {
 		return tasks
 	}
 	l.cfg.Logger.Warn("the region's record has gone back in time, and it serves nothing until `skerry restore finish`")
@@ -82,8 +83,8 @@ func (l *leader) admitNodes() {
 
 // setHeld returns the leader that follows this one.
 func (l *leader) setHeld(ctx context.Context, held bool) (*leader, error) {
-	err := l.changeOrders(ctx, func(o *schedulerpb.Orders) {
-		o.Held, o.Behind, o.TermBase = held, "", state.NextTermBase(o, time.Now())
+	err := l.changeOrders(ctx, func(o *schedulerpb.OperatorState) {
+		o.Quarantined, o.Behind, o.TermBase = held, "", state.NextTermBase(o, time.Now())
 	})
 	for err == nil {
 		if next := l.leader.Load(); next != nil && next.term > l.term {

@@ -11,13 +11,13 @@ import (
 )
 
 // GetHoldings says what the removal of a node, or of the region, would cost.
-func (s *scheduler) GetHoldings(ctx context.Context, req *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
+func (s *scheduler) GetHoldings(ctx context.Context, req *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error) {
 	l, err := s.fresh()
 	if err != nil {
 		return nil, err
 	}
 	concerns := func(node string) bool { return req.Node == "" || node == req.Node }
-	orders, holds := s.record.Orders(), &joinpb.Holdings{}
+	orders, holds := s.record.OperatorState(), &joinpb.RemovalImpact{}
 	holds.Volumes = uint32(len(s.record.Volumes(func(v *state.Volume) bool {
 		return v.Live && (req.Node == "" || slices.Contains(s.nodesWith(v), req.Node))
 	})))

@@ -53,7 +53,7 @@ func (l *leader) listedImages() map[string]bool {
 	directory, listed := l.directory.Current(), map[string]bool{}
 	for _, state := range []directorypb.Build_State{directorypb.Build_STATE_READY, directorypb.Build_STATE_BUILDING} {
 		for _, b := range directory.Builds(state) {
-			listed[b.Shape.GetImage().GetId()], listed[b.Base.GetId()] = true, true
+			listed[b.Spec.GetImage().GetId()], listed[b.Base.GetId()] = true, true
 		}
 	}
 	delete(listed, "")
@@ -74,7 +74,7 @@ func (l *leader) gatherImages() {
 			}
 		}
 		for t, b := range directory.Builds(directorypb.Build_STATE_READY) {
-			image := b.Shape.GetImage()
+			image := b.Spec.GetImage()
 			if id := image.GetId(); id != "" && directory.Allows(t.Tenant, nil, l.cfg.Region.Name) && !l.hasImage(l.images.get(id)) {
 				wait = tick
 				fetches.try("fetching "+id, func() {
@@ -150,9 +150,11 @@ func (l *leader) attemptImage(image *directorypb.Image, attempt *imageAttempt) {
 	for _, region := range l.nearestOthers() {
 		if attempt.err == nil {
 			break
-		} else if region.Absent() || !l.mayHold(region.Name(), image.Tenant) {
+		}
+		if region.Absent() || !l.mayHold(region.Name(), image.Tenant) {
 			continue
-		} else if source, err := callPeer(l.ctx, l, region.Name(), image, schedulerpb.SchedulerClient.OfferImage); err == nil && source.Ticket != "" {
+		}
+		if source, err := callPeer(l.ctx, l, region.Name(), image, schedulerpb.SchedulerClient.OfferImage); err == nil && source.Ticket != "" {
 			attempt.err = l.fetchImage(l.ctx, image, source)
 		}
 	}
@@ -177,7 +179,8 @@ func (l *leader) storeReader(preferred string) (string, error) {
 	members := l.members()
 	if len(members) == 0 {
 		return "", unavailable("no node of region %s can read its store", l.cfg.Region.Name)
-	} else if slices.Contains(members, preferred) && l.loans.get(preferred).failing.IsZero() {
+	}
+	if slices.Contains(members, preferred) && l.loans.get(preferred).failing.IsZero() {
 		return preferred, nil
 	}
 	return members[rand.IntN(len(members))], nil
@@ -197,9 +200,11 @@ func (s *scheduler) OfferImage(ctx context.Context, image *directorypb.Image) (*
 	}
 	if !mayHave && !isLeaving || !directorypb.IsImageID(image.Id) {
 		return nil, unavailable("the image may not be there")
-	} else if err := l.fetchImage(l.ctx, image, nil); err != nil {
+	}
+	if err := l.fetchImage(l.ctx, image, nil); err != nil {
 		return nil, err
-	} else if isLeaving {
+	}
+	if isLeaving {
 		return &nodepb.Source{}, nil
 	}
 	return l.offerStored(ctx, "", nodepb.RefOf(image), region)
@@ -227,7 +232,9 @@ func (l *leader) spareBuilt(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
 	}
 	if !slices.ContainsFunc(discard, isImage) {
 		return discard
-	} else if spare(); !slices.ContainsFunc(discard, isImage) {
+	}
+	spare()
+	if !slices.ContainsFunc(discard, isImage) {
 		return discard
 	}
 	// A directory that is behind may not know of a build whose only image this is.
@@ -252,6 +259,6 @@ func (l *leader) holdsLastImage(s *state.Sandbox) bool {
 	}
 	builds := l.directory.Current().OwnTemplate(s.Tenant, s.TemplateId).GetBuilds()
 	return !slices.ContainsFunc(builds, func(b *directorypb.Build) bool {
-		return b.State == directorypb.Build_STATE_READY && b.Shape.GetImage().GetId() == s.Image
+		return b.State == directorypb.Build_STATE_READY && b.Spec.GetImage().GetId() == s.Image
 	})
 }

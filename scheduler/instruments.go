@@ -9,11 +9,11 @@ import (
 
 	"connectrpc.com/connect"
 
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/membership/identity"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/region/telemetry"
 )
 
@@ -54,7 +54,7 @@ var reads = regexp.MustCompile(`^(Get|List|Find|Locate|Route|LastRoute|CatchUp)`
 func outcomeOf(route string, err error) telemetry.Outcome {
 	o := telemetry.Outcome{Code: "ok", Level: slog.LevelInfo}
 	if err != nil {
-		o.Code, o.Failed, o.Problem = connect.CodeOf(err).String(), true, regionclient.ReasonOf(err)
+		o.Code, o.Failed, o.Problem = connect.CodeOf(err).String(), true, failure.Message(err)
 	}
 	switch code := connect.CodeOf(err); {
 	case (err == nil || code == connect.CodeNotFound) && reads.MatchString(route):

@@ -41,7 +41,7 @@ func (s *scheduler) intercept(next connect.UnaryFunc) connect.UnaryFunc {
 		}
 		// A call into a sandbox has no tenant.
 		ref := refIn(req.Any())
-		if trace := s.record.Trace(ref.GetId()); trace == nil || ref.Tenant != "" && ref.Tenant != trace.Tenant {
+		if trace := s.record.Tombstone(ref.GetId()); trace == nil || ref.Tenant != "" && ref.Tenant != trace.Tenant {
 			return nil, err
 		}
 		l, doubt := s.leading()

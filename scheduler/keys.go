@@ -30,7 +30,7 @@ func (s *scheduler) keysTask(mux *portmux.Mux) func(context.Context) {
 
 // sealFor returns a command whose secrets only that node can open. It leaves the given one as it is.
 func (l *leader) sealFor(node string, command *nodepb.Command) (*nodepb.Command, error) {
-	if !keys.MayHaveSealed(command.GetPlace().GetPermit()) && !keys.MayHaveSealed(command.GetGrant().GetPermit()) {
+	if !keys.MayHaveSealed(command.GetPlace().GetEgressConfig()) && !keys.MayHaveSealed(command.GetApplyEgress().GetEgressConfig()) {
 		return command, nil
 	}
 	report := l.fleet.Node(node).Report
@@ -40,7 +40,7 @@ func (l *leader) sealFor(node string, command *nodepb.Command) (*nodepb.Command,
 	if len(report.SealKey) == 0 {
 		return command, nil // it has yet to be upgraded, and so has the deployment's key
 	}
-	seal := func(sandboxID, tenant string, permit *networkpb.Permit) *networkpb.Permit {
+	seal := func(sandboxID, tenant string, permit *networkpb.EgressConfig) *networkpb.EgressConfig {
 		sealed, err := keys.SealForNode(l.cfg.Credentials, report.SealKey, tenant, permit)
 		if err != nil {
 			l.cfg.Logger.Warn("sealing a sandbox's secrets for its node", "sandbox", sandboxID, "error", err)
@@ -49,9 +49,9 @@ func (l *leader) sealFor(node string, command *nodepb.Command) (*nodepb.Command,
 	}
 	command = proto.CloneOf(command)
 	if place := command.GetPlace(); place != nil {
-		place.Permit = seal(place.SandboxId, place.Tenant, place.Permit)
-	} else if grant := command.GetGrant(); grant != nil {
-		grant.Permit = seal(grant.SandboxId, l.record.Get(grant.SandboxId).GetTenant(), grant.Permit)
+		place.EgressConfig = seal(place.SandboxId, place.Tenant, place.EgressConfig)
+	} else if grant := command.GetApplyEgress(); grant != nil {
+		grant.EgressConfig = seal(grant.SandboxId, l.record.Get(grant.SandboxId).GetTenant(), grant.EgressConfig)
 	}
 	return command, nil
 }

@@ -56,7 +56,7 @@ func (l *leader) flushLabels(ctx context.Context) error {
 func (l *leader) noteChange(s *state.Sandbox, entry *statepb.Entry) {
 	switch {
 	case s.LastSaved() == nil:
-	case entry.GetCheckpointed() != nil, entry.GetSetCustody().GetCheckpoint() != nil:
+	case entry.GetCheckpointed() != nil, entry.GetSetOwnership().GetCheckpoint() != nil:
 		l.labels.Defer(s.Tenant, s.Id)
 	default:
 		l.labels.Note(s.Tenant, s.Id)

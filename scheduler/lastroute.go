@@ -27,7 +27,7 @@ func (s *scheduler) LastRoute(_ context.Context, ref *schedulerpb.Ref) (*schedul
 // lastSeen finds a sandbox that is missing since this leader has removed it.
 func (s *scheduler) lastSeen(ref *schedulerpb.Ref, missing error) (removal, bool) {
 	l := s.leader.Load()
-	if l == nil || connect.CodeOf(missing) == schedulerpb.CodeElsewhere || s.record.Trace(ref.GetId()).GetLeft() {
+	if l == nil || connect.CodeOf(missing) == schedulerpb.CodeElsewhere || s.record.Tombstone(ref.GetId()).GetLeft() {
 		return removal{}, false
 	}
 	was, ok := l.removed.Get(ref.GetId())

@@ -100,7 +100,7 @@ func (s *scheduler) lead(ctx context.Context) {
 
 // prepare brings the record up to date, before the leader serves.
 func (l *leader) prepare() error {
-	if served := l.record.Watermark(); served != 0 && !l.record.Orders().Held {
+	if served := l.record.Watermark(); served != 0 && !l.record.OperatorState().Quarantined {
 		if err := l.endOutage(time.UnixMilli(served), l.began); err != nil {
 			return err
 		}

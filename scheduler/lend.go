@@ -93,7 +93,7 @@ func (l *leader) lend(node string) bool {
 	req := &nodepb.Lease{Incarnation: clock.Report.GetIncarnation(), UntilMs: lease.FromMs(clock.ClockMs).Add(until.Sub(heard)).Ms()}
 	for _, sandbox := range l.record.OnNode(node) {
 		if sandbox.Durable() && l.isLeased(sandbox) {
-			req.Copies = append(req.Copies, &nodepb.Held{SandboxId: sandbox.Id, Epoch: sandbox.Epoch})
+			req.Copies = append(req.Copies, &nodepb.Copy{SandboxId: sandbox.Id, Epoch: sandbox.Epoch})
 		}
 	}
 	l.loans.edit(node, func(loan *loan) { loan.offered = max(loan.offered, until) })

@@ -16,27 +16,27 @@ const (
 	locatePoll = 5 * time.Millisecond
 )
 
-func (s *scheduler) Locate(ctx context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.Whereabouts, error) {
+func (s *scheduler) Locate(ctx context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.Location, error) {
 	l, err := s.leading()
 	if err != nil {
 		return nil, err
 	}
 	for began := time.Now(); ; {
 		state, reason := l.whereabouts(req.Id)
-		if state != schedulerpb.Whereabouts_STATE_COMING || time.Since(began) > locateWait || ctx.Err() != nil || !l.sleep(locatePoll) {
-			return &schedulerpb.Whereabouts{State: state, Reason: reason}, nil
+		if state != schedulerpb.Location_STATE_COMING || time.Since(began) > locateWait || ctx.Err() != nil || !l.sleep(locatePoll) {
+			return &schedulerpb.Location{State: state, Reason: reason}, nil
 		}
 	}
 }
 
-func (l *leader) whereabouts(id string) (_ schedulerpb.Whereabouts_State, reason string) {
+func (l *leader) whereabouts(id string) (_ schedulerpb.Location_State, reason string) {
 	const (
-		here   = schedulerpb.Whereabouts_STATE_HERE
-		coming = schedulerpb.Whereabouts_STATE_COMING
-		stuck  = schedulerpb.Whereabouts_STATE_STUCK
+		here   = schedulerpb.Location_STATE_HERE
+		coming = schedulerpb.Location_STATE_COMING
+		stuck  = schedulerpb.Location_STATE_STUCK
 	)
 	// In the order in which it passes from one to the next.
-	replica, sandbox, trace, loss := l.record.Replica(id), l.record.Get(id), l.record.Trace(id), l.record.Loss(id)
+	replica, sandbox, trace, loss := l.record.Replica(id), l.record.Get(id), l.record.Tombstone(id), l.record.Loss(id)
 	isCutOff := l.tenure.lapsedFor() > lease.Term/2 && !l.tenure.get().alone
 	switch {
 	case sandbox != nil && l.checkSettled(sandbox) == nil:
@@ -45,16 +45,16 @@ func (l *leader) whereabouts(id string) (_ schedulerpb.Whereabouts_State, reason
 		return stuck, noLease
 	case sandbox != nil:
 		return coming, cmp.Or(l.cares.get(id).moving.problem, "it is being moved or restored")
-	case replica != nil && (isCutOff || !l.directory.Current().FailsOverFrom(replica.Owner) && !replica.Sandbox.Custody.Leaving):
+	case replica != nil && (isCutOff || !l.directory.Current().FailsOverFrom(replica.Owner) && !replica.Sandbox.Ownership.Leaving):
 		return stuck, fmt.Sprintf("it holds a checkpoint, but cannot take over from %s until an operator runs `skerry region failover --force`", replica.Owner)
 	case replica != nil:
 		return coming, fmt.Sprintf("it takes over once the lease of %s has lapsed, if it has room", replica.Owner)
 	case trace.GetLeft():
-		return schedulerpb.Whereabouts_STATE_LEFT, ""
+		return schedulerpb.Location_STATE_LEFT, ""
 	case trace != nil && !trace.Certain && !l.mayAskFederation():
 		return stuck, noLease
 	case trace != nil, loss != nil:
 		return here, ""
 	}
-	return schedulerpb.Whereabouts_STATE_UNKNOWN, ""
+	return schedulerpb.Location_STATE_UNKNOWN, ""
 }

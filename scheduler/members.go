@@ -41,8 +41,8 @@ func (s *scheduler) belong(ctx context.Context, member *gossip.Member) {
 func (s *scheduler) enlist(ctx context.Context) error {
 	self := &directorypb.Member{Name: s.cfg.Credentials.Name, Address: s.cfg.Place.Address}
 	if s.addressOfPeer(self.Name) != self.Address && !s.isRemoved(self.Name) {
-		enlist := &directorypb.Enlist{Region: s.cfg.Region.Name, Scheduler: self}
-		if err := s.directory.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_Enlist{Enlist: enlist}}); err != nil {
+		enlist := &directorypb.AddScheduler{Region: s.cfg.Region.Name, Scheduler: self}
+		if err := s.directory.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_AddScheduler{AddScheduler: enlist}}); err != nil {
 			return err
 		}
 	}

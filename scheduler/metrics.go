@@ -42,7 +42,7 @@ func newMetrics(out telemetry.Outputs) metrics {
 
 // countCommitted is told by the leader alone, so that a replay of the log counts nothing.
 func (m metrics) countCommitted(entry *statepb.Entry) {
-	if entry.GetStrand() != nil || entry.GetRevert() != nil {
+	if entry.GetMarkForRestore() != nil || entry.GetRevert() != nil {
 		m.restored.Inc()
 	} else if adopt := entry.GetAdopt(); adopt != nil && !adopt.Planned {
 		m.takenOver.Inc()
@@ -61,9 +61,9 @@ func (s *scheduler) giveMetrics(scrape telemetry.Scrape) {
 
 // measureRegion is the leader's alone, so that each region is described once.
 func (l *leader) measureRegion(s telemetry.Scrape) {
-	orders := l.record.Orders()
+	orders := l.record.OperatorState()
 	s.Flag("skerry_region_draining", "Whether an operator drains the region.", orders.Draining)
-	s.Flag("skerry_region_held", "Whether the region's record has gone back in time, and waits for an operator.", orders.Held)
+	s.Flag("skerry_region_held", "Whether the region's record has gone back in time, and waits for an operator.", orders.Quarantined)
 	s.Gauge("skerry_region_lease_seconds", "What is left of the region's lease. Without one, durable sandboxes are frozen.", max(0, l.regionLease().Sub(lease.Now())).Seconds())
 	s.Gauge("skerry_replicas", "Sandboxes of other regions that this is the standby for.", float64(len(l.record.Replicas())))
 
@@ -192,7 +192,8 @@ func (c *census) add(s *state.Sandbox, care care, protection protection, now tim
 		since = care.looked
 	}
 	age := now.Sub(since)
-	if c.oldest = max(c.oldest, age); age > lateIntervals*time.Duration(d.IntervalMs)*time.Millisecond+lateSlack {
+	c.oldest = max(c.oldest, age)
+	if age > lateIntervals*time.Duration(d.IntervalMs)*time.Millisecond+lateSlack {
 		c.late++
 	}
 }

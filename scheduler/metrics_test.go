@@ -40,7 +40,8 @@ func TestCensusOfDurableSandboxes(t *testing.T) {
 			s.PausedUnixMs = 1
 		}
 		var got census
-		if got.add(s, c.care, protection, now); got != c.want {
+		got.add(s, c.care, protection, now)
+		if got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 	}

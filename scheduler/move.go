@@ -84,9 +84,11 @@ func (l *leader) moveFor(caller context.Context, s *state.Sandbox, regions []str
 	}
 	if err != nil {
 		return nil, err
-	} else if s.Paused() {
+	}
+	if s.Paused() {
 		return l.handOver(ctx, s, to.region, to.base)
-	} else if to.region != "" && s.Custody == nil {
+	}
+	if to.region != "" && s.Ownership == nil {
 		if err := l.withTitle(ctx, s.Id, func(s *state.Sandbox) error { return l.claim(ctx, s) }); err != nil {
 			return nil, err
 		}
@@ -103,15 +105,18 @@ func (l *leader) moveFor(caller context.Context, s *state.Sandbox, regions []str
 
 	id := s.Id
 	defer l.carryOn(id) // unless it has left
-	if s, err = l.beginPause(s, &nodepb.Capture{Moving: true, TrustChunks: true}, 0); err != nil {
+	s, err = l.beginPause(s, &nodepb.Capture{Moving: true, TrustChunks: true}, 0)
+	if err != nil {
 		return nil, err
-	} else if s, err = l.finishPause(ctx, s); err != nil {
+	}
+	if s, err = l.finishPause(ctx, s); err != nil {
 		return nil, err
 	}
 	there, err := l.sendAhead(ctx, s, s.Saved, &to, true)
 	if err != nil {
 		return nil, err
-	} else if to.region == "" {
+	}
+	if to.region == "" {
 		return l.runAgain(ctx, s, to.node)
 	}
 	return l.handOver(ctx, s, to.region, there)
@@ -138,7 +143,8 @@ func (l *leader) sendAhead(ctx context.Context, s *state.Sandbox, saved *nodepb.
 			Sandbox: s, Saved: saved, ToRun: !s.Asleep(), Base: to.base, TrustChunks: to.base != nil, IgnoreQuota: ignoreQuota,
 		})
 	}
-	if to.node = cmp.Or(to.node, l.findNode(s.Tenant, saved)); to.node == "" {
+	to.node = cmp.Or(to.node, l.findNode(s.Tenant, saved))
+	if to.node == "" {
 		return nil, unavailable("no other node of region %s can take it", l.cfg.Region.Name)
 	}
 	if err := l.parts().equip(ctx, to.node, saved); err != nil {
@@ -152,22 +158,23 @@ func (l *leader) sendAhead(ctx context.Context, s *state.Sandbox, saved *nodepb.
 func (l *leader) handOver(ctx context.Context, paused *state.Sandbox, region string, there *nodepb.Saved) (*schedulerpb.ResumeResponse, error) {
 	left := false
 	err := l.withTitle(ctx, paused.Id, func(s *state.Sandbox) (err error) {
-		if s.Custody == nil {
+		if s.Ownership == nil {
 			if s, err = l.changeTitle(ctx, s, l.cfg.Region.Name, ""); err != nil {
 				return err
 			}
 		}
-		if s, err = l.markCustody(s, func(c *schedulerpb.Custody) { c.Leaving = true }); err != nil {
+		if s, err = l.markCustody(s, func(c *schedulerpb.OwnershipState) { c.Leaving = true }); err != nil {
 			return err
 		}
 		if _, err = callPeer(ctx, l, region, l.partingReplica(s, there), schedulerpb.SchedulerClient.Hold); err == nil {
 			_, err = l.changeTitle(ctx, s, region, "")
-			if left = errors.Is(err, state.ErrNotFound) && l.record.Trace(s.Id).GetLeft(); left {
-				l.notify(s.Custody.Standby, s.Id)
+			left = errors.Is(err, state.ErrNotFound) && l.record.Tombstone(s.Id).GetLeft()
+			if left {
+				l.notify(s.Ownership.Standby, s.Id)
 				return nil
 			}
 		}
-		if now := l.record.Get(s.Id); now.GetCustody().GetLeaving() {
+		if now := l.record.Get(s.Id); now.GetOwnership().GetLeaving() {
 			_ = l.claim(ctx, now) // or tend does
 		}
 		return cmp.Or(err, state.ErrConflict)
@@ -190,7 +197,8 @@ func (l *leader) partingReplica(s *state.Sandbox, there *nodepb.Saved) *state.Re
 		return l.replicaOf(s, checkpoint)
 	}
 	safe, replica := s.Durability.Safe, l.replicaOf(s, nil)
-	if replica.Sandbox.Epoch = safe.GetEpoch(); len(s.Events) > 0 && safe.GetId() != s.Durability.Last.GetId() {
+	replica.Sandbox.Epoch = safe.GetEpoch()
+	if len(s.Events) > 0 && safe.GetId() != s.Durability.Last.GetId() {
 		replica.Sandbox.Events[len(s.Events)-1].Checkpoint = safe
 	}
 	return replica
@@ -216,7 +224,8 @@ func (l *leader) carryOn(id string) {
 		l.sendAway(ctx, s)
 	}
 	var err error
-	if s = l.record.Get(id); s.Paused() && l.checkHeld(s) == nil {
+	s = l.record.Get(id)
+	if s.Paused() && l.checkHeld(s) == nil {
 		_, err = l.runAgain(ctx, s, "")
 	}
 	if err != nil && l.ctx.Err() == nil {
@@ -229,7 +238,7 @@ func (l *leader) carryOn(id string) {
 func (l *leader) sendAway(ctx context.Context, s *state.Sandbox) {
 	if len(l.members()) == 0 { // so nothing can be read from the store
 		if l.standbyCanRun(s) && len(s.Events) > 0 && s.Events[len(s.Events)-1].Checkpoint.GetId() == s.Durability.Last.GetId() {
-			_, _ = l.handOver(ctx, s, s.Custody.Standby, nil)
+			_, _ = l.handOver(ctx, s, s.Ownership.Standby, nil)
 		}
 		return
 	}

@@ -23,7 +23,7 @@ import (
 const maxRemoved = 16384
 
 // permit returns nil if the tenant's ceiling is not known.
-func (l *leader) permit(tenant string, network *networkpb.Network) *networkpb.Permit {
+func (l *leader) permit(tenant string, network *networkpb.Network) *networkpb.EgressConfig {
 	directory := l.directory.Current()
 	if directory.Tenants[tenant] == nil {
 		return nil
@@ -34,7 +34,7 @@ func (l *leader) permit(tenant string, network *networkpb.Network) *networkpb.Pe
 			secrets[p.Name] = secret.Sealed
 		}
 	}
-	permit := networkpb.NewPermit(network, directory.Version, directory.Tenants[tenant].EgressCeiling, secrets)
+	permit := networkpb.NewEgressConfig(network, directory.Version, directory.Tenants[tenant].EgressCeiling, secrets)
 	if keys.MayHaveSealed(permit) {
 		// A value that could not be sealed for its node is sent again once there is a new key. The digest stays odd.
 		permit.Digest += 2 * uint64(l.cfg.Credentials.SealKeyCount())
@@ -67,15 +67,15 @@ func (l *leader) grantFor(ctx context.Context, id string) error {
 }
 
 func (l *leader) sendPermit(ctx context.Context, sandbox *state.Sandbox) error {
-	grant := &nodepb.Grant{SandboxId: sandbox.Id, Epoch: sandbox.Epoch, Permit: l.permit(sandbox.Tenant, sandbox.Network)}
-	if grant.Permit == nil {
+	grant := &nodepb.ApplyEgress{SandboxId: sandbox.Id, Epoch: sandbox.Epoch, EgressConfig: l.permit(sandbox.Tenant, sandbox.Network)}
+	if grant.EgressConfig == nil {
 		return unavailable("tenant %s has not reached this region yet", sandbox.Tenant)
 	}
 	silent := unavailable("the change is on record, but the sandbox's node, %s, has not confirmed it; try again", sandbox.Node)
 	if l.isUnreachable(sandbox.Node) {
 		return silent
 	}
-	reply, err := l.sendThroughRestart(ctx, sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_Grant{Grant: grant}})
+	reply, err := l.sendThroughRestart(ctx, sandbox.Node, &nodepb.Command{Kind: &nodepb.Command_ApplyEgress{ApplyEgress: grant}})
 	switch {
 	case errors.Is(err, raftlog.ErrNotLeader):
 		return err
@@ -116,7 +116,8 @@ func (s *scheduler) GetEgressLog(ctx context.Context, ref *schedulerpb.Ref) (*ne
 	read, node := &nodepb.ReadLog{SandboxId: ref.GetId(), Epoch: sandbox.GetEpoch()}, sandbox.GetNode()
 	if missing != nil {
 		was, ok := s.lastSeen(ref, missing)
-		if l = s.leader.Load(); !ok || l == nil {
+		l = s.leader.Load()
+		if !ok || l == nil {
 			return nil, missing
 		}
 		read.Epoch, node = was.epoch, was.node

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/consensus/raftlog"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/placement"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -51,12 +51,12 @@ type offer struct {
 func (l *leader) newOffer(place *nodepb.Place) *offer {
 	return &offer{
 		leader: l, place: place, tenant: l.directory.Current().Tenants[place.Tenant], lastResort: true,
-		draining: l.record.Orders().DrainingNodes, refused: map[string]bool{},
+		draining: l.record.OperatorState().DrainingNodes, refused: map[string]bool{},
 	}
 }
 
 // checkTenant is ahead of the log, which decides. It saves starting a sandbox in vain.
-func (o *offer) checkTenant(id string, shape *directorypb.Shape) error {
+func (o *offer) checkTenant(id string, shape *directorypb.MachineSpec) error {
 	if o.tenant == nil { // without its settings, a sandbox could go where it must not
 		return unavailable("tenant %s has not reached this region yet", o.place.Tenant)
 	}
@@ -66,7 +66,7 @@ func (o *offer) checkTenant(id string, shape *directorypb.Shape) error {
 func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 	for began := time.Now(); ; {
 		reservation, err := o.parts().reserve(placement.Request{
-			Template: o.place.Shelf(), Built: o.place.Built, BypassPool: o.place.BypassPool, From: o.place.From,
+			Template: o.place.PoolKey(), Built: o.place.Built, BypassPool: o.place.BypassPool, From: o.place.From,
 			StoreID: o.record.StoreID(), Refused: o.refused, Draining: o.draining, MicroVMOnly: o.tenant.GetMicrovmOnly(),
 			TryHome: o.patient && !o.turnedAway, Displaced: o.place.Displaced,
 		})
@@ -80,7 +80,8 @@ func (o *offer) reserve(ctx context.Context) (*placement.Reservation, error) {
 		}
 		if !noRoom.Passing() || !o.lastResort || time.Since(began) > patience || ctx.Err() != nil {
 			return nil, o.noRoom(err)
-		} else if !o.sleep(restartPoll) {
+		}
+		if !o.sleep(restartPoll) {
 			return nil, raftlog.ErrNotLeader // the next one waits on
 		}
 	}
@@ -113,7 +114,7 @@ func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, r
 			return nil, err
 		}
 		o.refused[node] = true
-		o.refusals = append(o.refusals, regionclient.ReasonOf(err))
+		o.refusals = append(o.refusals, failure.Message(err))
 		return nil, nil
 	}
 	place := proto.CloneOf(o.place)
@@ -127,10 +128,12 @@ func (o *offer) ask(ctx context.Context, id string, epoch uint64, node string, r
 		reservation.Release()
 		if errors.Is(err, raftlog.ErrNotLeader) {
 			return nil, err
-		} else if err != nil {
+		}
+		if err != nil {
 			o.refusals = append(o.refusals, node+" did not answer")
 			return nil, nil
-		} else if isTurnedAway(reply) { // no refusal, since its successor may be asked
+		}
+		if isTurnedAway(reply) { // no refusal, since its successor may be asked
 			o.turnedAway = true
 			return nil, nil
 		}

@@ -9,12 +9,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/placement"
 )
 
@@ -183,7 +183,7 @@ func (k partKeeper) equip(ctx context.Context, node string, saved *nodepb.Saved)
 	}
 	for _, key := range parts.Lacking(report, saved.Needs) {
 		if err := k.install(ctx, report, key); err != nil {
-			return unavailable("node %s lacks %s, which the snapshot needs: %s", node, key, regionclient.ReasonOf(err))
+			return unavailable("node %s lacks %s, which the snapshot needs: %s", node, key, failure.Message(err))
 		}
 	}
 	return nil
@@ -254,7 +254,7 @@ func (k partKeeper) receive(ctx context.Context, req *schedulerpb.ReceiveRequest
 			}
 		}
 		if err := k.secure(ctx, key); err != nil && !errors.Is(err, errPartLost) {
-			return unavailable("%s, which the snapshot needs, has not reached its store: %s", key, regionclient.ReasonOf(err))
+			return unavailable("%s, which the snapshot needs, has not reached its store: %s", key, failure.Message(err))
 		}
 	}
 	return nil

@@ -40,7 +40,7 @@ func runtimePart(version string) *nodepb.Part {
 func (r *region) addPartNode(name string, store *sync.Map, version string, isOld bool) *partNode {
 	n := &partNode{store: store, versions: []string{version}, isOld: isOld, node: &node{
 		name: name, onPlace: accepts, labels: &r.labels,
-		held: map[string]uint64{}, permits: map[uint64]*networkpb.Permit{}, placedAs: map[string][]byte{},
+		held: map[string]uint64{}, permits: map[uint64]*networkpb.EgressConfig{}, placedAs: map[string][]byte{},
 	}}
 	n.onJob = n.doJob
 	creds := r.issue(identity.Node, r.name, name)
@@ -78,7 +78,7 @@ func (n *partNode) doJob(job *nodepb.Job) *nodepb.Reply {
 	switch {
 	case job.GetCapture() != nil:
 		needs := &nodepb.Needs{Platform: &nodepb.Platform{Version: n.versions[0]}}
-		reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Shape: &directorypb.Shape{}, Needs: needs}
+		reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Spec: &directorypb.MachineSpec{}, Needs: needs}
 		if job.GetCapture().Purpose == nodepb.Capture_PURPOSE_PAUSE {
 			delete(n.held, job.GetCapture().SandboxId)
 		}

@@ -23,7 +23,8 @@ func (s *scheduler) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*
 	l, _, err := s.owned(req.Ref)
 	if err != nil {
 		return nil, err
-	} else if err := l.busy.lock(ctx, req.Ref.Id); err != nil {
+	}
+	if err := l.busy.lock(ctx, req.Ref.Id); err != nil {
 		return nil, err
 	}
 	defer l.busy.unlock(req.Ref.Id)
@@ -95,7 +96,8 @@ func (l *leader) finishPause(ctx context.Context, sandbox *state.Sandbox) (*stat
 	reply, err := l.work(ctx, sandbox.Node, sandbox.Pausing)
 	if err != nil {
 		return nil, err
-	} else if reply.Outcome == nodepb.Outcome_OUTCOME_STALE {
+	}
+	if reply.Outcome == nodepb.Outcome_OUTCOME_STALE {
 		return nil, l.endedBeforeSave(sandbox, reply.Detail)
 	}
 	now := time.Now()
@@ -127,7 +129,8 @@ func (l *leader) acquire(ctx context.Context, id string) (*state.Sandbox, error)
 	if sandbox == nil || sandbox.Pausing != nil {
 		l.busy.unlock(id)
 		return nil, cmp.Or(err, state.ErrNotFound)
-	} else if sandbox.InTransit || sandbox.Custody.GetLeaving() {
+	}
+	if sandbox.InTransit || sandbox.Ownership.GetLeaving() {
 		l.busy.unlock(id)
 		return nil, state.ErrMoving
 	}

@@ -39,8 +39,9 @@ func (n *node) withStore(outcome nodepb.Outcome) *fakeStore {
 				if !slices.Contains(s.captures, job.Id) {
 					s.captures, s.stored = append(s.captures, job.Id), append(s.stored, job.Id)
 				}
-				if reply.Outcome, reply.Detail = s.outcome, "the disk is full"; s.outcome == accepts {
-					reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Shape: &directorypb.Shape{}}
+				reply.Outcome, reply.Detail = s.outcome, "the disk is full"
+				if s.outcome == accepts {
+					reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Spec: &directorypb.MachineSpec{}}
 					if capture.Purpose == nodepb.Capture_PURPOSE_PAUSE {
 						delete(n.held, capture.SandboxId)
 					}
@@ -132,7 +133,8 @@ func TestAResumePassesOverASilentNodeAndLeavesOneCopy(t *testing.T) {
 		}
 	})
 	reply, err := call(r, client.Resume, &schedulerpb.ResumeRequest{Ref: theSandbox, TimeoutMs: time.Hour.Milliseconds()})
-	if r.check(err); reply.Route.Node != "b" || !reply.Resumed {
+	r.check(err)
+	if reply.Route.Node != "b" || !reply.Resumed {
 		t.Errorf("got %v", reply)
 	}
 	r.eventually("one copy is left", func() bool { return len(a.holds()) == 0 && b.holds()["s"] == reply.Route.Epoch })

@@ -11,6 +11,7 @@ import (
 
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -37,9 +38,10 @@ func callPeer[Req, Reply any](ctx context.Context, l *leader, region string, req
 	}
 	reply, err := regionclient.Call(ctx, peer, peerPatience, req, method)
 	if connect.CodeOf(err) == connect.CodeFailedPrecondition {
-		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(regionclient.ReasonOf(err)))
-	} else if err != nil {
-		return nil, unavailable("region %s: %s", region, regionclient.ReasonOf(err))
+		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New(failure.Message(err)))
+	}
+	if err != nil {
+		return nil, unavailable("region %s: %s", region, failure.Message(err))
 	}
 	return reply, nil
 }
@@ -90,9 +92,9 @@ func (l *leader) destinations(s *state.Sandbox) []string {
 	var good, doubtful []string
 	for _, r := range l.otherAllowed(s) {
 		status, _ := r.Status()
-		switch name, isStandby := r.Name(), r.Name() == s.Custody.GetStandby(); {
-		case l.standing(name).GetDown(), slices.Contains(l.record.Orders().Forced, name):
-		case status.GetOrders().GetDraining():
+		switch name, isStandby := r.Name(), r.Name() == s.Ownership.GetStandby(); {
+		case l.standing(name).GetDown(), slices.Contains(l.record.OperatorState().Forced, name):
+		case status.GetOperatorState().GetDraining():
 			if isStandby {
 				doubtful = append(doubtful, name)
 			}

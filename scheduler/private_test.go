@@ -169,7 +169,8 @@ func TestOtherTenantsDoNotSeeAReservedRegion(t *testing.T) {
 		"a volume": errOf(w.globex.CreateVolume(ctx, api.NewVolume{Name: "v"})),
 		"a build":  errOf(w.globex.StartBuild(ctx, skerry.TemplateBuild{NewBuild: api.NewBuild{Name: "b"}})),
 	} {
-		if wantRefusal(t, what, err, "hub: it is draining"); strings.Contains(fmt.Sprint(err), "own:") {
+		wantRefusal(t, what, err, "hub: it is draining")
+		if strings.Contains(fmt.Sprint(err), "own:") {
 			t.Errorf("%s names the region: %v", what, err)
 		}
 	}
@@ -246,13 +247,13 @@ func buildChange(tenant string, change *directorypb.TemplateChange) *directorypb
 	return &directorypb.Change{Kind: &directorypb.Change_Template{Template: change}}
 }
 
-func shapeOf(tenant string) *directorypb.Shape {
-	return &directorypb.Shape{Cpus: 1, MemoryMb: 128, DiskMb: 16, Image: directorypb.ImageOf(tenant, "b")}
+func shapeOf(tenant string) *directorypb.MachineSpec {
+	return &directorypb.MachineSpec{Cpus: 1, MemoryMb: 128, DiskMb: 16, Image: directorypb.ImageOf(tenant, "b")}
 }
 
 func addBuild(tenant, region string) *directorypb.Change {
 	// A region gives up a build that has long been waiting.
-	build := &directorypb.Build{Id: "b", Region: region, Shape: shapeOf(tenant), CreatedUnixMs: time.Now().UnixMilli()}
+	build := &directorypb.Build{Id: "b", Region: region, Spec: shapeOf(tenant), CreatedUnixMs: time.Now().UnixMilli()}
 	return buildChange(tenant, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: build}})
 }
 
@@ -313,15 +314,15 @@ func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 	if status, err := hub.Status(ctx, &schedulerpb.StatusRequest{WithNodes: true}); err != nil || len(status.Nodes) > 0 {
 		t.Errorf("the status is %v, %v", status, err)
 	}
-	planted := &schedulerpb.Sandbox{Id: ids.NewSandbox("own"), Tenant: "globex", Custody: &schedulerpb.Custody{}}
+	planted := &schedulerpb.Sandbox{Id: ids.NewSandbox("own"), Tenant: "globex", Ownership: &schedulerpb.OwnershipState{}}
 	wantRefusal(t, "a checkpoint", errOf(hub.Receive(ctx, &schedulerpb.ReceiveRequest{Sandbox: planted})), "does not know region own to serve")
 	wantRefusal(t, "a replica", errOf(hub.Hold(ctx, &schedulerpb.Replica{Sandbox: planted, Owner: "own"})), "does not know region own to serve")
 	planted.Tenant = "acme"
-	onTheirImage := &schedulerpb.Checkpoint{Saved: &nodepb.Saved{Shape: shapeOf("globex")}}
+	onTheirImage := &schedulerpb.Checkpoint{Saved: &nodepb.Saved{Spec: shapeOf("globex")}}
 	wantRefusal(t, "a replica on another's image", errOf(hub.Hold(ctx, &schedulerpb.Replica{Sandbox: planted, Owner: "own", Checkpoint: onTheirImage})), "not the caller's own")
 
 	for what, err := range map[string]error{
-		"a title":            errOf(federation.Retitle(ctx, &directorypb.TitleChange{Id: theirs.SandboxID, Owner: "own"})),
+		"a title":            errOf(federation.Retitle(ctx, &directorypb.OwnershipChange{Id: theirs.SandboxID, Owner: "own"})),
 		"another's template": federation.Apply(ctx, finishBuild("globex")),
 		"its own release":    federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_ReserveRegion{ReserveRegion: &directorypb.Region{Name: "own"}}}),
 		"another's vacating": federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_Vacate{Vacate: &directorypb.Region{Name: "hub"}}}),
@@ -330,13 +331,13 @@ func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 			t.Errorf("%s gave %v", what, err)
 		}
 	}
-	generation := federation.Current().Standings["hub"].GetGeneration()
-	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_Seize{Seize: &directorypb.Seize{From: "hub", By: "own"}}}))
+	generation := federation.Current().LeaseStatuses["hub"].GetGeneration()
+	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_ForceTakeover{ForceTakeover: &directorypb.ForceTakeover{From: "hub", By: "own"}}}))
 	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: &directorypb.Region{Name: "own", Schedulers: w.own.members}}}))
-	if d := federation.Current(); d.Standings["hub"].GetGeneration() != generation || !d.Regions["own"].IsReserved() {
+	if d := federation.Current(); d.LeaseStatuses["hub"].GetGeneration() != generation || !d.Regions["own"].IsReserved() {
 		t.Errorf("it has made the directory %v", d)
 	}
-	if title, err := federation.Retitle(ctx, &directorypb.TitleChange{Id: planted.Id, Owner: "own"}); title.GetOwner() != "own" {
+	if title, err := federation.Retitle(ctx, &directorypb.OwnershipChange{Id: planted.Id, Owner: "own"}); title.GetOwner() != "own" {
 		t.Errorf("its own sandbox's title is %v, %v", title, err)
 	}
 }
@@ -359,7 +360,7 @@ func TestAReservedRegionIsBelievedOnlyAboutItsOwn(t *testing.T) {
 
 	far.eventually("the title names own", func() bool {
 		_, _ = asFar.Renew(ctx) // or it may be down, and can have no title
-		title, _ := asFar.Retitle(ctx, &directorypb.TitleChange{Id: id, Owner: "far", Standby: "own"})
+		title, _ := asFar.Retitle(ctx, &directorypb.OwnershipChange{Id: id, Owner: "far", Standby: "own"})
 		return title.GetStandby() == "own"
 	})
 	if found, err := w.acme.Get(ctx, id); err != nil || found.Region != "own" {

@@ -35,7 +35,7 @@ func (l *leader) onSilentNodes() map[string]int {
 // hasWorkingStandby reports whether another region could take a sandbox over now. A standby
 // that is down stays on record while there is no other.
 func (l *leader) hasWorkingStandby(s *state.Sandbox) bool {
-	peer := l.peers.Get(s.Custody.GetStandby())
+	peer := l.peers.Get(s.Ownership.GetStandby())
 	return peer != nil && peer.Healthy() && s.Durability.GetSafe() != nil
 }
 

@@ -55,7 +55,8 @@ func (l *leader) reconcile() {
 			}
 			name := node.Report.Node
 			by := node.Report.Fingerprint - recorded[name]
-			if delete(recorded, name); !node.Reachable {
+			delete(recorded, name)
+			if !node.Reachable {
 				quiet[name] = wasQuiet[name] + tick
 				continue
 			}
@@ -99,7 +100,7 @@ func (l *leader) giveUpOn(node string) {
 	l.copiesEnded(slices.DeleteFunc(l.record.OnNode(node), hasCheckpoint), ending{nodeRemoved: true})
 }
 
-func (l *leader) stopIfOrphan(node string, held *nodepb.Held) {
+func (l *leader) stopIfOrphan(node string, held *nodepb.Copy) {
 	if !isCopyOf(l.record.Get(held.SandboxId), node, held) {
 		l.stop(node, &nodepb.Stop{SandboxId: held.SandboxId, Epoch: held.Epoch})
 	}

@@ -27,7 +27,7 @@ func (b *backups) Settle(ctx context.Context, req *backuppb.SettleRequest) (*bac
 	b.amending.Lock()
 	defer b.amending.Unlock()
 	l, err := b.fresh()
-	if err != nil || !l.record.Orders().Held { // a repeat
+	if err != nil || !l.record.OperatorState().Quarantined { // a repeat
 		return &backuppb.SettleResponse{}, err
 	}
 	v, err := l.survey(ctx)
@@ -84,25 +84,27 @@ type settlement struct {
 func settlementOf(adopted adoption, region string, v *survey, req *backuppb.SettleRequest, now time.Time) amendment {
 	m := &settlement{survey: v, region: region, now: now, kept: map[string]foundCopy{}, needed: map[string]bool{}}
 	record := adopted.record
-	m.isUnsure = func(id string) bool { return adopted.sandboxes[id] || record.Orders().Behind != "" }
+	m.isUnsure = func(id string) bool { return adopted.sandboxes[id] || record.OperatorState().Behind != "" }
 	for _, s := range record.All() {
-		m.settleSandbox(s, req.Titles[s.Id])
+		m.settleSandbox(s, req.Ownerships[s.Id])
 	}
 	for _, s := range record.AllSnapshots() {
-		if m.needed[s.Saved.GetId()] = true; !v.has(s.Saved) {
+		m.needed[s.Saved.GetId()] = true
+		if !v.has(s.Saved) {
 			m.effects.Add(backuppb.Effect_ACTION_GONE, "snapshot", s.Id, "the store no longer has it")
 			m.add(&statepb.Amend{DropSnapshotIds: []string{s.Id}})
 		}
 	}
 	for _, r := range record.Replicas() {
-		if m.needed[r.Checkpoint.Saved.GetId()] = true; !v.has(r.Checkpoint.Saved) {
+		m.needed[r.Checkpoint.Saved.GetId()] = true
+		if !v.has(r.Checkpoint.Saved) {
 			m.add(&statepb.Amend{DropReplicaIds: []string{r.Sandbox.Id}})
 		}
 	}
 	// The region that an ID names must never deny a sandbox that lives elsewhere.
-	for id, title := range req.Titles {
-		if born, _ := ids.BirthRegion(id); born == region && title.Owner != region && record.Get(id) == nil && record.Trace(id) == nil {
-			m.add(&statepb.Amend{PutTraces: []*statepb.Trace{{Id: id, Tenant: req.Tenants[id], Serial: title.Serial, Left: true}}})
+	for id, title := range req.Ownerships {
+		if born, _ := ids.BirthRegion(id); born == region && title.Owner != region && record.Get(id) == nil && record.Tombstone(id) == nil {
+			m.add(&statepb.Amend{PutTombstones: []*statepb.Tombstone{{Id: id, Tenant: req.Tenants[id], Serial: title.Serial, Left: true}}})
 		}
 	}
 
@@ -123,16 +125,16 @@ func settlementOf(adopted adoption, region string, v *survey, req *backuppb.Sett
 	return m.amendment
 }
 
-func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title) {
+func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Ownership) {
 	switch {
 	case title != nil && title.Owner != m.region:
 		m.effects.Add(backuppb.Effect_ACTION_NOTED, "sandbox", old.Id, "it is region "+title.Owner+"'s now")
 		m.add(&statepb.Amend{
 			DropSandboxes: []*statepb.Loss{{Id: old.Id}},
-			PutTraces:     []*statepb.Trace{{Id: old.Id, Tenant: old.Tenant, Serial: title.Serial, Left: true}},
+			PutTombstones: []*statepb.Tombstone{{Id: old.Id, Tenant: old.Tenant, Serial: title.Serial, Left: true}},
 		})
 		return
-	case title == nil && old.Custody.GetSerial() != 0:
+	case title == nil && old.Ownership.GetSerial() != 0:
 		m.drop(old, nil, "it has ended since")
 		return
 	}
@@ -151,7 +153,8 @@ func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title)
 	}
 	if d := s.Durability; d != nil {
 		// The standby is sent all of it again.
-		if d.Safe, d.SecuredRevision = nil, 0; !m.has(d.Last.GetSaved()) {
+		d.Safe, d.ReplicatedRevision = nil, 0
+		if !m.has(d.Last.GetSaved()) {
 			d.Last = nil
 		}
 	}
@@ -186,8 +189,8 @@ func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title)
 	}
 	if title != nil {
 		// It is claimed again, which also outdates whatever its standby holds.
-		s.Custody = custodyOf(title)
-		s.Custody.Unsettled, s.Custody.Leaving = s.Durable(), old.Custody.GetLeaving()
+		s.Ownership = custodyOf(title)
+		s.Ownership.Unsettled, s.Ownership.Leaving = s.Durable(), old.Ownership.GetLeaving()
 	}
 	m.needed[s.Saved.GetId()], m.needed[s.Pausing.GetId()], m.needed[s.Durability.GetLast().GetSaved().GetId()] = true, true, true
 	if !proto.Equal(s, old) {
@@ -196,11 +199,11 @@ func (m *settlement) settleSandbox(old *state.Sandbox, title *directorypb.Title)
 }
 
 // drop leaves a trace if there is a title, so that the leader ends that.
-func (m *settlement) drop(s *state.Sandbox, title *directorypb.Title, why string) {
+func (m *settlement) drop(s *state.Sandbox, title *directorypb.Ownership, why string) {
 	m.effects.Add(backuppb.Effect_ACTION_GONE, "sandbox", s.Id, why)
 	amend := &statepb.Amend{DropSandboxes: []*statepb.Loss{{Id: s.Id, Tenant: s.Tenant, Reason: "it was lost when its region was restored: " + why}}}
 	if title != nil {
-		amend.PutTraces = []*statepb.Trace{{Id: s.Id, Tenant: s.Tenant, Serial: title.Serial, Standby: title.Standby}}
+		amend.PutTombstones = []*statepb.Tombstone{{Id: s.Id, Tenant: s.Tenant, Serial: title.Serial, Standby: title.Standby}}
 	}
 	m.add(amend)
 }

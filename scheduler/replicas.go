@@ -36,13 +36,14 @@ func (s *scheduler) Receive(ctx context.Context, req *schedulerpb.ReceiveRequest
 	}
 	// An ID of our own, since one that has been garbage must never come back.
 	ref := &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: ids.Random()}
-	l.keepReceived(ref.Id, req.Saved.Shape.GetImage())
+	l.keepReceived(ref.Id, req.Saved.Spec.GetImage())
 	receive := &nodepb.Receive{Tenant: ref.Tenant, Source: req.Source, TrustChunks: req.TrustChunks}
 	reply, err := l.complete(ctx, node, &nodepb.Job{Id: ref.Id, Kind: &nodepb.Job_Receive{Receive: receive}})
 	if err == nil && req.ToRun {
 		err = l.unpack(ctx, node, ref, req.Base.GetId())
 	}
-	if l.releaseReceived(req.Base.GetId()); err != nil {
+	l.releaseReceived(req.Base.GetId())
+	if err != nil {
 		l.releaseReceived(ref.Id)
 		return nil, rpcError(err)
 	}
@@ -57,7 +58,7 @@ func (l *leader) admitSandbox(ctx context.Context, req *schedulerpb.ReceiveReque
 		return "", conflict("the request is not whole, or not the caller's own")
 	case !l.allows(req.Sandbox, l.cfg.Region.Name):
 		return "", unavailable("the sandbox may not be there")
-	case l.record.Orders().Draining && (req.ToRun || l.record.Replica(req.Sandbox.Id) == nil):
+	case l.record.OperatorState().Draining && (req.ToRun || l.record.Replica(req.Sandbox.Id) == nil):
 		return "", unavailable("it is draining")
 	}
 	from := proto.CloneOf(req.Saved)
@@ -66,7 +67,7 @@ func (l *leader) admitSandbox(ctx context.Context, req *schedulerpb.ReceiveReque
 	o := l.newOffer(&nodepb.Place{Tenant: req.Sandbox.Tenant, From: from})
 	var overQuota error
 	if !req.IgnoreQuota && req.ToRun {
-		overQuota = o.checkTenant(req.Sandbox.Id, from.Shape)
+		overQuota = o.checkTenant(req.Sandbox.Id, from.Spec)
 	} else if !req.IgnoreQuota {
 		overQuota = l.checkStored(req.Sandbox.Tenant)
 	}
@@ -108,12 +109,12 @@ func (l *leader) releaseReceived(id string) {
 	}
 }
 
-func (s *scheduler) Hold(ctx context.Context, replica *state.Replica) (*schedulerpb.HoldResponse, error) {
+func (s *scheduler) Hold(ctx context.Context, replica *state.Replica) (*schedulerpb.PutReplicaResponse, error) {
 	l, err := s.leading()
 	switch {
 	case err != nil:
 		return nil, err
-	case replica.Sandbox.GetCustody() == nil || replica.Owner != identity.Caller(ctx).Region:
+	case replica.Sandbox.GetOwnership() == nil || replica.Owner != identity.Caller(ctx).Region:
 		return nil, conflict("the replica is not whole, or not the caller's own")
 	case !l.allows(replica.Sandbox, l.cfg.Region.Name):
 		return nil, unavailable("the sandbox may not be there")
@@ -133,7 +134,7 @@ func (s *scheduler) Hold(ctx context.Context, replica *state.Replica) (*schedule
 	if errors.Is(err, state.ErrOutdated) || errors.Is(err, state.ErrNoCheckpoint) {
 		return nil, conflict("%v", err)
 	}
-	return &schedulerpb.HoldResponse{}, rpcError(err)
+	return &schedulerpb.PutReplicaResponse{}, rpcError(err)
 }
 
 // Review also waits until a sandbox that was handed over runs here, and has a standby.
@@ -179,13 +180,13 @@ func (l *leader) watchReplicas() {
 		if !l.mayAskFederation() {
 			continue
 		}
-		var titles map[string]*directorypb.Title
+		var titles map[string]*directorypb.Ownership
 		replicas := l.record.Replicas()
 		if time.Since(audited) > auditEvery {
 			audited, titles = time.Now(), l.titlesOf(replicas)
 		}
 		for _, r := range replicas {
-			if id := r.Sandbox.Id; l.mayTake(r) || r.Sandbox.Custody.Leaving || titles != nil && titles[id].GetStandby() != l.cfg.Region.Name {
+			if id := r.Sandbox.Id; l.mayTake(r) || r.Sandbox.Ownership.Leaving || titles != nil && titles[id].GetStandby() != l.cfg.Region.Name {
 				// Waits for a turn, since a whole region's may be due at once.
 				reviews.Go(func() error {
 					l.busy.ifFree(titleKey(id), func() { _ = l.review(id) })
@@ -197,12 +198,12 @@ func (l *leader) watchReplicas() {
 }
 
 // titlesOf returns nil if the federation cannot say.
-func (l *leader) titlesOf(replicas []*state.Replica) map[string]*directorypb.Title {
+func (l *leader) titlesOf(replicas []*state.Replica) map[string]*directorypb.Ownership {
 	var ids []string
 	for _, r := range replicas {
 		ids = append(ids, r.Sandbox.Id)
 	}
-	titles, _ := l.directory.Titles(l.ctx, ids)
+	titles, _ := l.directory.Ownerships(l.ctx, ids)
 	return titles
 }
 
@@ -217,17 +218,18 @@ func (l *leader) review(id string) (err error) {
 	r, me := l.record.Replica(id), l.cfg.Region.Name
 	if r == nil {
 		return nil
-	} else if !l.mayAskFederation() {
+	}
+	if !l.mayAskFederation() {
 		return errNoTitles
 	}
-	var title *directorypb.Title
+	var title *directorypb.Ownership
 	taking := l.mayTake(r)
 	if taking {
 		// With a serial, it cannot be taken for a new title.
-		title, err = l.retitle(l.ctx, &directorypb.TitleChange{Id: id, Serial: state.SerialOf(r), Owner: me})
+		title, err = l.retitle(l.ctx, &directorypb.OwnershipChange{Id: id, Serial: state.SerialOf(r), Owner: me})
 	} else {
-		var titles map[string]*directorypb.Title
-		titles, err = l.directory.Titles(l.ctx, []string{id})
+		var titles map[string]*directorypb.Ownership
+		titles, err = l.directory.Ownerships(l.ctx, []string{id})
 		title = titles[id]
 	}
 	switch serial := title.GetSerial(); {
@@ -236,7 +238,7 @@ func (l *leader) review(id string) (err error) {
 	case serial != 0 && serial <= state.SerialOf(r): // the change that it was sent for may yet be made
 		return nil
 	case title.GetOwner() == me:
-		return l.adopt(r, custodyOf(title), r.Sandbox.Custody.Leaving && !taking)
+		return l.adopt(r, custodyOf(title), r.Sandbox.Ownership.Leaving && !taking)
 	case title.GetStandby() == me:
 		return nil
 	default:
@@ -246,8 +248,8 @@ func (l *leader) review(id string) (err error) {
 	}
 }
 
-func (l *leader) adopt(r *state.Replica, custody *schedulerpb.Custody, planned bool) error {
-	adopt := &statepb.Adopt{Id: r.Sandbox.Id, Custody: custody, Epoch: l.newEpoch(r.Sandbox.Epoch), Region: l.cfg.Region.Name, Planned: planned, Tell: !planned}
+func (l *leader) adopt(r *state.Replica, custody *schedulerpb.OwnershipState, planned bool) error {
+	adopt := &statepb.Adopt{Id: r.Sandbox.Id, Ownership: custody, Epoch: l.newEpoch(r.Sandbox.Epoch), Region: l.cfg.Region.Name, Planned: planned, Tell: !planned}
 	if !planned { // its outage began no earlier than its checkpoint
 		l.noteUnavailable(adopt.Id, time.UnixMilli(r.Checkpoint.TakenUnixMs))
 	}

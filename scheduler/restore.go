@@ -30,7 +30,7 @@ func (b *backups) RestoreRegion(ctx context.Context, req *backuppb.RestoreReques
 	if err := backup.Load(req.Data, old); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	held, isNew := l.record.Orders().Held, old.StoreID() != "" && old.StoreID() != l.record.StoreID()
+	held, isNew := l.record.OperatorState().Quarantined, old.StoreID() != "" && old.StoreID() != l.record.StoreID()
 	if isNew && !held && !l.record.IsEmpty() {
 		return nil, conflict("it has another store than in the backup, and has sandboxes or snapshots in that; delete those, or restore a stopped scheduler with --dir")
 	}
@@ -68,8 +68,8 @@ func additions(record, old *state.Store, isNew bool, v *survey) (a amendment) {
 	const deleted = "it has been deleted from the store; copy that back first"
 	for _, s := range old.All() {
 		switch {
-		case record.Get(s.Id) != nil, record.Trace(s.Id) != nil:
-		case !isNew && (!s.Asleep() || s.Durable() || s.Custody != nil):
+		case record.Get(s.Id) != nil, record.Tombstone(s.Id) != nil:
+		case !isNew && (!s.Asleep() || s.Durable() || s.Ownership != nil):
 			a.effects.Add(backuppb.Effect_ACTION_GONE, "sandbox", s.Id, "it has ended since")
 		case s.Paused() && !v.has(s.Saved):
 			a.effects.Add(backuppb.Effect_ACTION_GONE, "sandbox", s.Id, deleted)

@@ -130,7 +130,7 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 			o.draining = nil
 		}
 	}
-	if err := o.checkTenant(old.Id, place.From.GetShape()); err != nil {
+	if err := o.checkTenant(old.Id, place.From.GetSpec()); err != nil {
 		return nil, err
 	}
 	for range maxPlacements {
@@ -145,9 +145,11 @@ func (l *leader) replace(ctx context.Context, old *state.Sandbox, place *nodepb.
 		reply, err := o.ask(ctx, run.Id, run.Epoch, run.Node, reservation)
 		if l.record.Get(old.Id) == nil && reply == nil {
 			return nil, state.ErrNotFound
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
-		} else if reply == nil {
+		}
+		if reply == nil {
 			continue
 		}
 
@@ -188,7 +190,8 @@ func (l *leader) switchCopies(old *state.Sandbox, run *statepb.Run, thawed bool)
 	if old.Saved != nil && old.Saved.Id != run.From.GetId() {
 		l.garbage.notice()
 	}
-	if l.grantSoon(run.Id); sandbox.Durable() {
+	l.grantSoon(run.Id)
+	if sandbox.Durable() {
 		l.lendNow(sandbox.Node)
 	}
 	return sandbox, nil

@@ -20,7 +20,6 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/consensus/federation"
 	"skerry.dev/skerry/region/consensus/raftlog"
-	"skerry.dev/skerry/region/convoy"
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/membership/gossip"
@@ -142,7 +141,6 @@ func run(ctx context.Context, cfg Config, stop func(error)) error {
 	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(
 		connect.UnaryInterceptorFunc(s.refuseWhileHeld), connect.UnaryInterceptorFunc(s.intercept), connect.UnaryInterceptorFunc(s.screen)))
 	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
-	routes.Handle(convoy.Path, identity.Allow(s.fault.Guard(convoy.Handler(handler, cfg.Logger)), identity.Gateway))
 	s.serveBackups(routes)
 	path, handler = schedulerpb.NewFitnessHandler(s, options)
 	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway))

@@ -98,7 +98,7 @@ func (s *scheduler) checkPeer(peer string, req any) error {
 func (s *scheduler) checkReplica(r *state.Replica) error {
 	sandbox := r.Sandbox
 	for _, owner := range []string{
-		s.record.Replica(sandbox.GetId()).GetSandbox().GetTenant(), s.record.Trace(sandbox.GetId()).GetTenant(), r.Checkpoint.GetSaved().GetShape().GetImage().GetTenant(),
+		s.record.Replica(sandbox.GetId()).GetSandbox().GetTenant(), s.record.Tombstone(sandbox.GetId()).GetTenant(), r.Checkpoint.GetSaved().GetSpec().GetImage().GetTenant(),
 	} {
 		if owner != "" && owner != sandbox.GetTenant() || len(sandbox.GetMounts()) > 0 {
 			return conflict("the replica is not the caller's own")

@@ -38,7 +38,8 @@ func (s *scheduler) Search(_ context.Context, req *schedulerpb.SearchRequest) (*
 	for _, sandbox := range found {
 		if len(reply.Sandboxes) == int(min(req.Limit, maxFound)) {
 			break
-		} else if l.isLeased(sandbox) {
+		}
+		if l.isLeased(sandbox) {
 			reply.Sandboxes = append(reply.Sandboxes, l.present(sandbox))
 		} else {
 			reply.Partial = true
@@ -88,7 +89,7 @@ func (s *scheduler) Census(ctx context.Context, req *schedulerpb.CensusRequest) 
 		if sandbox.Durable() {
 			census.Durable++
 		}
-		if standby := sandbox.Custody.GetStandby(); standby != "" && sandbox.Durability.GetSafe() != nil {
+		if standby := sandbox.Ownership.GetStandby(); standby != "" && sandbox.Durability.GetSafe() != nil {
 			census.Standbys[standby]++
 		}
 	}

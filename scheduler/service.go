@@ -77,10 +77,10 @@ func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*
 	if l == nil {
 		return status, nil
 	}
-	status.Leading, status.Term, status.Orders, status.Leased = true, l.term, s.record.Orders(), lease.Now() < l.regionLease()
+	status.Leading, status.Term, status.OperatorState, status.Leased = true, l.term, s.record.OperatorState(), lease.Now() < l.regionLease()
 	storeID := s.record.StoreID()
 	for _, node := range s.fleet.Nodes() {
-		if node.HasJoined(storeID) && len(node.Report.Templates) > 0 && !slices.Contains(status.Orders.DrainingNodes, node.Report.Node) {
+		if node.HasJoined(storeID) && len(node.Report.Templates) > 0 && !slices.Contains(status.OperatorState.DrainingNodes, node.Report.Node) {
 			status.ReadyNodes++
 		}
 		if req.WithNodes {
@@ -191,7 +191,8 @@ func (s *scheduler) Delete(ctx context.Context, ref *schedulerpb.Ref) (*schedule
 	removed, err := l.remove(&statepb.Remove{Ids: []string{ref.Id}})
 	if err != nil {
 		return nil, rpcError(err)
-	} else if len(removed) == 0 {
+	}
+	if len(removed) == 0 {
 		return nil, rpcError(state.ErrNotFound)
 	}
 	l.stopFor(ctx, removed[0].Node, stopOf(removed[0]))
@@ -213,7 +214,8 @@ func (s *scheduler) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 		}
 		// The gateway gives the reason only to a holder of the sandbox's own token.
 		return nil, s.notFound(req.Id, s.record.Loss(req.Id).GetTenant())
-	} else if l != nil {
+	}
+	if l != nil {
 		if err := l.checkSettled(sandbox); err != nil {
 			return nil, err
 		}

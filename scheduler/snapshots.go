@@ -59,14 +59,16 @@ func (l *leader) saveHeld(ctx context.Context, sandbox *state.Sandbox, capture *
 	s.stored.Store(capture.Purpose != nodepb.Capture_PURPOSE_FORK)
 	l.garbage.pin(job.Id)
 	s.unpin = func() {
-		if l.garbage.unpin(job.Id); s.stored.Load() && !l.record.Uses(job.Id) {
+		l.garbage.unpin(job.Id)
+		if s.stored.Load() && !l.record.Uses(job.Id) {
 			l.garbage.notice()
 		}
 	}
 	reply, err := l.work(ctx, sandbox.Node, job)
 	switch {
 	case err == nil && reply.Outcome == nodepb.Outcome_OUTCOME_DONE:
-		if s.Saved = reply.Saved; s.Saved == nil {
+		s.Saved = reply.Saved
+		if s.Saved == nil {
 			s.stored.Store(false)
 		}
 		return s, nil
@@ -88,16 +90,19 @@ func (s *scheduler) CreateSnapshot(ctx context.Context, req *schedulerpb.CreateS
 	l, sandbox, err := s.owned(req.Sandbox)
 	if err != nil {
 		return nil, err
-	} else if err := l.busy.lock(ctx, req.Id); err != nil {
+	}
+	if err := l.busy.lock(ctx, req.Id); err != nil {
 		return nil, err
 	}
 	defer l.busy.unlock(req.Id)
 	if snapshot := s.record.GetSnapshot(sandbox.Tenant, req.Id); snapshot != nil {
 		return snapshot, nil
-	} else if len(s.record.Snapshots(sandbox.Tenant)) >= maxSnapshots {
+	}
+	if len(s.record.Snapshots(sandbox.Tenant)) >= maxSnapshots {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
 			"tenant %s has its limit of %d snapshots in region %s; delete one", sandbox.Tenant, maxSnapshots, s.cfg.Region.Name))
-	} else if err := s.checkStored(sandbox.Tenant); err != nil {
+	}
+	if err := s.checkStored(sandbox.Tenant); err != nil {
 		return nil, err
 	}
 	source, err := l.save(ctx, sandbox.Id, &nodepb.Capture{DiskOnly: req.DiskOnly})

@@ -9,10 +9,10 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/consensus/raftlog"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -48,7 +48,7 @@ func (l *leader) acknowledge(ctx context.Context, s *state.Sandbox, err error) (
 	}
 	// As this call left it, with what the standby holds now.
 	secured, now := proto.CloneOf(s), cmp.Or(l.record.Get(s.Id), s)
-	secured.Custody, secured.Durability = now.Custody, now.Durability
+	secured.Ownership, secured.Durability = now.Ownership, now.Durability
 	return l.present(secured), nil
 }
 
@@ -61,14 +61,14 @@ func hasSafeCopy(s *state.Sandbox) bool {
 
 func isSecured(s *state.Sandbox, aim aim) bool {
 	d := s.Durability
-	return !s.Custody.GetUnsettled() && hasSafeCopy(s) && d.SecuredRevision >= s.Revision && (aim == forChange || d.Safe.Id == d.Last.GetId())
+	return !s.Ownership.GetUnsettled() && hasSafeCopy(s) && d.ReplicatedRevision >= s.Revision && (aim == forChange || d.Safe.Id == d.Last.GetId())
 }
 
 func (l *leader) needsSecuring(s *state.Sandbox) bool {
 	if !hasCheckpoint(s) || s.InTransit {
 		return false
 	}
-	best, standby := l.destinations(s), s.Custody.GetStandby()
+	best, standby := l.destinations(s), s.Ownership.GetStandby()
 	if len(best) == 0 {
 		return standby != "" && !l.allows(s, standby)
 	}
@@ -82,7 +82,7 @@ func (l *leader) secure(ctx context.Context, id string, aim aim) error {
 		return state.ErrNotFound
 	case !s.Durable(), aim != inBackground && isSecured(s, aim):
 		return nil
-	case aim == forChange && hasSafeCopy(s) && l.hold(ctx, id, s.Custody.Standby, nil) == nil: // it need not wait behind a copy
+	case aim == forChange && hasSafeCopy(s) && l.hold(ctx, id, s.Ownership.Standby, nil) == nil: // it need not wait behind a copy
 		return nil
 	}
 	if err := l.busy.lock(ctx, copyKey(id)); err != nil {
@@ -105,7 +105,8 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 	var problems []string
 	note := func(behind bool) {
 		l.cares.edit(id, func(c *care) {
-			if c.securing = (setback{}); len(problems) > 0 {
+			c.securing = (setback{})
+			if len(problems) > 0 {
 				c.securing = setbackOf(errors.New(strings.Join(problems, "; ")))
 			}
 			if !behind { // a nearer region that refuses is no cause for concern
@@ -115,7 +116,7 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 	}
 	for _, region := range l.destinations(s) {
 		// Only the federation can name another standby.
-		if region != s.Custody.GetStandby() && !l.mayAskFederation() {
+		if region != s.Ownership.GetStandby() && !l.mayAskFederation() {
 			problems = append(problems, "region "+region+" cannot become its standby without the federation")
 			continue
 		}
@@ -127,14 +128,14 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 		case ctx.Err() != nil, errors.Is(err, raftlog.ErrNotLeader), errors.Is(err, state.ErrConflict), errors.Is(err, state.ErrNotFound), errors.Is(err, state.ErrMoving):
 			return err
 		}
-		problems = append(problems, regionclient.ReasonOf(err))
+		problems = append(problems, failure.Message(err))
 	}
 	alone := !l.mayHaveStandby(s)
 	if len(problems) == 0 && !alone {
 		problems = []string{"every other region that it may be in is down or draining"}
 	}
 	note(true)
-	switch standby := s.Custody.GetStandby(); {
+	switch standby := s.Ownership.GetStandby(); {
 	case aim == forCheckpoint && !alone:
 		return unavailable("the checkpoint is in region %s only, since %s", l.cfg.Region.Name, strings.Join(problems, "; "))
 	case aim != inBackground, standby != "" && !l.allows(s, standby):
@@ -146,9 +147,10 @@ func (l *leader) secureOnce(ctx context.Context, id string, aim aim) error {
 // replicate makes a region the standby, with the last checkpoint.
 func (l *leader) replicate(ctx context.Context, s *state.Sandbox, region string, aim aim) error {
 	last := s.Durability.Last
-	if region == s.Custody.GetStandby() && isSecured(s, aim) {
+	if region == s.Ownership.GetStandby() && isSecured(s, aim) {
 		return nil
-	} else if region == s.Custody.GetStandby() && hasSafeCopy(s) && s.Durability.Safe.Id == last.GetId() && l.hold(ctx, s.Id, region, nil) == nil {
+	}
+	if region == s.Ownership.GetStandby() && hasSafeCopy(s) && s.Durability.Safe.Id == last.GetId() && l.hold(ctx, s.Id, region, nil) == nil {
 		return nil
 	}
 	unpin, ok := l.pinStored(last.GetSaved())
@@ -170,30 +172,32 @@ func (l *leader) replicate(ctx context.Context, s *state.Sandbox, region string,
 func (l *leader) hold(ctx context.Context, id, region string, checkpoint *schedulerpb.Checkpoint) error {
 	return l.withTitle(ctx, id, func(s *state.Sandbox) (err error) {
 		switch isLast := checkpoint.GetId() == s.Durability.Last.GetId(); {
-		case s.Custody.GetLeaving():
+		case s.Ownership.GetLeaving():
 			return state.ErrMoving
-		case s.Custody == nil:
+		case s.Ownership == nil:
 			return errNoTitles
-		case checkpoint == nil && (!hasSafeCopy(s) || region != s.Custody.Standby):
+		case checkpoint == nil && (!hasSafeCopy(s) || region != s.Ownership.Standby):
 			return state.ErrConflict
 		case checkpoint != nil && (checkpoint.Epoch != s.Epoch || s.Paused() && !isLast):
 			return state.ErrConflict
-		case region != s.Custody.Standby:
-			if s, err = l.markCustody(s, func(c *schedulerpb.Custody) { c.Unsettled = true }); err != nil {
+		case region != s.Ownership.Standby:
+			if s, err = l.markCustody(s, func(c *schedulerpb.OwnershipState) { c.Unsettled = true }); err != nil {
 				return err
 			}
 		}
 		if _, err := callPeer(ctx, l, region, l.replicaOf(s, checkpoint), schedulerpb.SchedulerClient.Hold); err != nil {
 			return err
 		}
-		held := &statepb.SetCustody{Id: id, Revision: s.Revision}
+		held := &statepb.SetOwnership{Id: id, Revision: s.Revision}
 		if checkpoint != nil {
 			held.Checkpoint = checkpoint.Bare()
 		}
-		if s.Custody.Unsettled {
-			if s, err = l.changeTitle(ctx, s, l.cfg.Region.Name, region); err != nil {
+		if s.Ownership.Unsettled {
+			s, err = l.changeTitle(ctx, s, l.cfg.Region.Name, region)
+			if err != nil {
 				return err
-			} else if s.Custody.Standby != region { // an earlier change came first
+			}
+			if s.Ownership.Standby != region { // an earlier change came first
 				return state.ErrConflict
 			}
 			// A forced failover cannot ask the federation, so the replica has to say it.
@@ -201,16 +205,16 @@ func (l *leader) hold(ctx context.Context, id, region string, checkpoint *schedu
 				return err
 			}
 		}
-		held.Custody = s.Custody
+		held.Ownership = s.Ownership
 		_, err = l.setCustody(held)
 		return err
 	})
 }
 
-func (l *leader) markCustody(s *state.Sandbox, mark func(*schedulerpb.Custody)) (*state.Sandbox, error) {
-	custody := proto.CloneOf(s.Custody)
+func (l *leader) markCustody(s *state.Sandbox, mark func(*schedulerpb.OwnershipState)) (*state.Sandbox, error) {
+	custody := proto.CloneOf(s.Ownership)
 	mark(custody)
-	return l.setCustody(&statepb.SetCustody{Id: s.Id, Custody: custody})
+	return l.setCustody(&statepb.SetOwnership{Id: s.Id, Ownership: custody})
 }
 
 func (l *leader) replicaOf(s *state.Sandbox, checkpoint *schedulerpb.Checkpoint) *state.Replica {
@@ -225,11 +229,14 @@ func (l *leader) replicaOf(s *state.Sandbox, checkpoint *schedulerpb.Checkpoint)
 // dropStandby sees to it that no region can take a sandbox.
 func (l *leader) dropStandby(ctx context.Context, id string) error {
 	return l.withTitle(ctx, id, func(s *state.Sandbox) (err error) {
-		if s.Custody.GetStandby() == "" && !s.Custody.GetUnsettled() {
+		if s.Ownership.GetStandby() == "" && !s.Ownership.GetUnsettled() {
 			return nil
-		} else if s, err = l.markCustody(s, func(c *schedulerpb.Custody) { c.Unsettled = true }); err != nil {
+		}
+		s, err = l.markCustody(s, func(c *schedulerpb.OwnershipState) { c.Unsettled = true })
+		if err != nil {
 			return err
-		} else if s, err = l.changeTitle(ctx, s, l.cfg.Region.Name, ""); err == nil && s.Custody.Standby != "" {
+		}
+		if s, err = l.changeTitle(ctx, s, l.cfg.Region.Name, ""); err == nil && s.Ownership.Standby != "" {
 			return state.ErrConflict
 		}
 		return err

@@ -42,7 +42,8 @@ func startOf(cfg Config) (s start, err error) {
 		return s, err
 	}
 	self := []*directorypb.Member{{Name: name, Address: s.address.String()}}
-	if s.founding, err = join.ReadFounding(cfg.Dir); s.founding != nil {
+	s.founding, err = join.ReadFounding(cfg.Dir)
+	if s.founding != nil {
 		s.region, s.federation = self, self
 	}
 	s.seeds = slices.Concat(self, join.Seeds(cfg.Place))

@@ -12,13 +12,13 @@ import (
 
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/membership/lease"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -75,7 +75,8 @@ func (l *leader) survey(ctx context.Context) (*survey, error) {
 	asks.SetLimit(maxCommands)
 	for _, node := range l.fleet.Nodes() {
 		name := node.Report.Node
-		if expected[name] = 0; !node.Reachable {
+		expected[name] = 0
+		if !node.Reachable {
 			continue
 		}
 		asks.Go(func() error {
@@ -84,7 +85,7 @@ func (l *leader) survey(ctx context.Context) (*survey, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			v.answered[name] = reply.GetOutcome() == nodepb.Outcome_OUTCOME_DONE
-			for _, held := range reply.GetHeld() {
+			for _, held := range reply.GetCopies() {
 				v.copies[held.SandboxId] = append(v.copies[held.SandboxId], foundCopy{name, held.Epoch})
 			}
 			return nil
@@ -98,7 +99,7 @@ func (l *leader) survey(ctx context.Context) (*survey, error) {
 	}
 	var err error
 	if v.stored, err = l.listStore(ctx); err != nil && l.record.StoreID() != "" {
-		v.doubts = append(v.doubts, fmt.Sprintf("its store could not be listed (%s); whatever is in it that is not on record will be deleted", regionclient.ReasonOf(err)))
+		v.doubts = append(v.doubts, fmt.Sprintf("its store could not be listed (%s); whatever is in it that is not on record will be deleted", failure.Message(err)))
 	}
 	l.findLabels(ctx, v)
 	if v.stored != nil {
@@ -141,8 +142,8 @@ func (b *backups) Review(ctx context.Context, req *backuppb.ReviewRequest) (*bac
 	if err != nil {
 		return nil, err
 	}
-	record, orders, v := l.record, l.record.Orders(), &survey{}
-	if orders.Held {
+	record, orders, v := l.record, l.record.OperatorState(), &survey{}
+	if orders.Quarantined {
 		if v, err = l.survey(ctx); err != nil {
 			return nil, err
 		}
@@ -154,16 +155,17 @@ func (b *backups) Review(ctx context.Context, req *backuppb.ReviewRequest) (*bac
 	} else if req.WithStore {
 		v.stored, _ = l.listStore(ctx) // the reply says so
 	}
-	reply := &backuppb.ReviewResponse{Held: orders.Held, Forced: orders.Forced, Listed: v.stored != nil}
+	reply := &backuppb.ReviewResponse{Quarantined: orders.Quarantined, Forced: orders.Forced, Listed: v.stored != nil}
 	used := record.Images()
 	for id, ref := range v.stored {
 		if image := (&directorypb.Image{Tenant: ref.Tenant, Id: id}); directorypb.IsImageID(id) && !parts.IsID(id) {
-			if reply.Images = append(reply.Images, image); !used[id] {
+			reply.Images = append(reply.Images, image)
+			if !used[id] {
 				reply.UnusedImages = append(reply.UnusedImages, image)
 			}
 		}
 	}
-	if !orders.Held {
+	if !orders.Quarantined {
 		v = &survey{} // the record is right, and a listing is behind it
 	}
 	reply.Claims = claimsOf(record, l.cfg.Credentials.Region, v)
@@ -171,16 +173,17 @@ func (b *backups) Review(ctx context.Context, req *backuppb.ReviewRequest) (*bac
 }
 
 func claimsOf(record *state.Store, region string, v *survey) (claims []*backuppb.Claim) {
-	held := record.Orders().Held
+	held := record.OperatorState().Quarantined
 	for _, s := range record.All() {
-		if s.Custody == nil && !held {
+		if s.Ownership == nil && !held {
 			continue
 		}
 		claim := &backuppb.Claim{
-			Kind: backuppb.Claim_KIND_OWNED, Id: s.Id, Tenant: s.Tenant, Serial: s.Custody.GetSerial(), Owner: region, Standby: s.Custody.GetStandby(),
+			Kind: backuppb.Claim_KIND_OWNED, Id: s.Id, Tenant: s.Tenant, Serial: s.Ownership.GetSerial(), Owner: region, Standby: s.Ownership.GetStandby(),
 			SafeUnixMs: s.Durability.GetSafe().GetTakenUnixMs(),
 		}
-		if _, claim.Runs = v.copyOf(s); v.has(s.Durability.GetLast().GetSaved()) {
+		_, claim.Runs = v.copyOf(s)
+		if v.has(s.Durability.GetLast().GetSaved()) {
 			claim.CheckpointUnixMs = s.Durability.Last.TakenUnixMs
 		}
 		claims = append(claims, claim)
@@ -193,7 +196,7 @@ func claimsOf(record *state.Store, region string, v *survey) (claims []*backuppb
 			})
 		}
 	}
-	for _, trace := range record.Traces() {
+	for _, trace := range record.Tombstones() {
 		claim := &backuppb.Claim{Kind: backuppb.Claim_KIND_ENDED, Id: trace.Id, Tenant: trace.Tenant, Serial: trace.Serial}
 		if trace.Left {
 			claim.Kind = backuppb.Claim_KIND_LEFT

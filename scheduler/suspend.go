@@ -35,7 +35,7 @@ func (l *leader) suspendForNodes() {
 }
 
 // suspend is called with the sandbox held in busy.
-func (l *leader) suspend(node string, held *nodepb.Held) {
+func (l *leader) suspend(node string, held *nodepb.Copy) {
 	s := l.record.Get(held.SandboxId)
 	if !isCopyOf(s, node, held) || !s.Running() || !s.Confirmed || l.checkSettled(s) != nil {
 		return
@@ -54,7 +54,7 @@ func (l *leader) isAllSaved(node string) bool {
 		return false
 	}
 	isAheadOfStandby := func(s *state.Sandbox) bool {
-		return s.Node == node && s.Suspended && s.Durable() && s.Custody.GetStandby() != "" && !isSecured(s, forCheckpoint)
+		return s.Node == node && s.Suspended && s.Durable() && s.Ownership.GetStandby() != "" && !isSecured(s, forCheckpoint)
 	}
 	return !slices.ContainsFunc(l.record.Tended(), isAheadOfStandby)
 }
@@ -67,7 +67,7 @@ func (l *leader) wake(ctx context.Context, s *state.Sandbox) (*state.Sandbox, er
 		return l.acknowledge(ctx, reply.Sandbox, nil)
 	}
 	if s.Durable() && len(l.members()) == 0 && l.standbyCanRun(s) && isSecured(s, forCheckpoint) {
-		if _, moveErr := l.handOver(ctx, s, s.Custody.Standby, nil); moveErr == nil {
+		if _, moveErr := l.handOver(ctx, s, s.Ownership.Standby, nil); moveErr == nil {
 			return nil, elsewhere("it has moved to its standby, since no node here is left")
 		}
 	}

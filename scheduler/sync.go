@@ -50,7 +50,8 @@ func syncKey(node string) string { return "node " + node }
 func (l *leader) syncIfBehind(ctx context.Context, node string) error {
 	if l.isUnreachable(node) {
 		return unavailable("node %s is unreachable", node)
-	} else if err := l.busy.lock(ctx, syncKey(node)); err != nil {
+	}
+	if err := l.busy.lock(ctx, syncKey(node)); err != nil {
 		return err
 	}
 	defer l.busy.unlock(syncKey(node))
@@ -73,7 +74,8 @@ func (l *leader) sync(node string) error {
 	}
 	expected, pausing := map[copyID]*state.Sandbox{}, false
 	for _, sandbox := range l.record.OnNode(node) {
-		if pausing = pausing || sandbox.Pausing != nil; sandbox.Confirmed && sandbox.Running() {
+		pausing = pausing || sandbox.Pausing != nil
+		if sandbox.Confirmed && sandbox.Running() {
 			expected[copyID{sandbox.Id, sandbox.Epoch}] = sandbox
 		}
 	}
@@ -99,7 +101,7 @@ func (l *leader) sync(node string) error {
 	if err := l.checkNode(reply.Report); err != nil {
 		return errHeld
 	}
-	for _, held := range reply.Held {
+	for _, held := range reply.Copies {
 		delete(expected, copyID{held.SandboxId, held.Epoch})
 		if l.fleet.Node(node).Reachable {
 			l.busy.ifFree(held.SandboxId, func() { l.stopIfOrphan(node, held) })
@@ -116,7 +118,7 @@ func (l *leader) sync(node string) error {
 	for crash, sandboxes := range byCrash {
 		l.copiesEnded(sandboxes, ending{crash: crash, sparePausing: true})
 	}
-	return l.regrant(node, reply.Held)
+	return l.regrant(node, reply.Copies)
 }
 
 func schedulerHosts(directory *directorypb.Directory) (hosts []string) {
@@ -130,20 +132,21 @@ func schedulerHosts(directory *directorypb.Directory) (hosts []string) {
 }
 
 // regrant gives a new permit to each copy that the record names and that lacks one.
-func (l *leader) regrant(node string, copies []*nodepb.Held) error {
+func (l *leader) regrant(node string, copies []*nodepb.Copy) error {
 	var grants errgroup.Group
 	grants.SetLimit(maxCommands)
 	for _, held := range copies {
 		sandbox := l.record.Get(held.SandboxId)
 		if !isCopyOf(sandbox, node, held) {
 			continue
-		} else if permit := l.permit(sandbox.Tenant, sandbox.Network); permit == nil || permit.Digest != held.PermitDigest {
+		}
+		if permit := l.permit(sandbox.Tenant, sandbox.Network); permit == nil || permit.Digest != held.EgressDigest {
 			grants.Go(func() error { return l.grant(sandbox.Id) })
 		}
 	}
 	return grants.Wait()
 }
 
-func isCopyOf(sandbox *state.Sandbox, node string, held *nodepb.Held) bool {
+func isCopyOf(sandbox *state.Sandbox, node string, held *nodepb.Copy) bool {
 	return sandbox != nil && sandbox.Node == node && sandbox.Epoch == held.Epoch
 }

@@ -40,9 +40,12 @@ func (s *scheduler) CatchUp(ctx context.Context, req *schedulerpb.CatchUpRequest
 	l, err := s.fresh()
 	if err != nil {
 		return nil, err
-	} else if l.awaitDirectory(ctx, req.DirectoryVersion); l.directory.Current().Version < req.DirectoryVersion {
+	}
+	l.awaitDirectory(ctx, req.DirectoryVersion)
+	if l.directory.Current().Version < req.DirectoryVersion {
 		return nil, unavailable("it has not heard from the federation")
-	} else if err := l.killRevoked(); err != nil {
+	}
+	if err := l.killRevoked(); err != nil {
 		return nil, rpcError(err)
 	}
 	var syncs errgroup.Group

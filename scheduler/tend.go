@@ -7,10 +7,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -44,7 +44,7 @@ func setbackOf(err error) setback {
 	if err == nil {
 		return setback{}
 	}
-	return setback{regionclient.ReasonOf(err), time.Now().Add(retryPause)}
+	return setback{failure.Message(err), time.Now().Add(retryPause)}
 }
 
 func (l *leader) nudgeTending() {
@@ -82,7 +82,7 @@ func (l *leader) tend() {
 					starts.try(s.Id, func() { l.carryOn(s.Id) })
 				}
 			case !s.Confirmed && !hasCheckpoint(s): // its create does that
-			case restoring && s.Custody.GetStandby() == "" && len(s.Events) > 0: // the rest come back first
+			case restoring && s.Ownership.GetStandby() == "" && len(s.Events) > 0: // the rest come back first
 			case isCheckpointDue(s, care) && !l.busy.isHeld(s.Id) && !l.busy.isHeld(copyKey(s.Id)):
 				saves.try(s.Id, func() { l.checkpointIfDue(s.Id) })
 			case care.securing.isOver() && l.needsSecuring(s):
@@ -125,7 +125,8 @@ func (l *leader) checkpoint(ctx context.Context, s *state.Sandbox, maySkip bool)
 		l.garbage.noticeCheckpoint(source.Saved)
 	}
 	l.cares.edit(s.Id, func(c *care) {
-		if c.saving, c.unchanged = setbackOf(err), err == nil && source.Saved == nil; err == nil {
+		c.saving, c.unchanged = setbackOf(err), err == nil && source.Saved == nil
+		if err == nil {
 			c.looked, c.checkpoints = began, c.checkpoints+1
 		}
 	})
@@ -152,15 +153,19 @@ func (s *scheduler) Checkpoint(ctx context.Context, ref *schedulerpb.Ref) (*stat
 	l, sandbox, err := s.owned(ref)
 	if err != nil {
 		return nil, err
-	} else if !sandbox.Durable() {
+	}
+	if !sandbox.Durable() {
 		return nil, conflict("the sandbox is not durable; create it with the metadata skerry.durable, such as 10s, or take a snapshot")
 	}
-	if sandbox, err = l.acquire(ctx, ref.Id); err != nil {
+	sandbox, err = l.acquire(ctx, ref.Id)
+	if err != nil {
 		return nil, rpcError(err)
-	} else if sandbox.Running() { // a pause is one already
+	}
+	if sandbox.Running() { // a pause is one already
 		err = l.checkpoint(ctx, sandbox, false)
 	}
-	if l.busy.unlock(ref.Id); err == nil {
+	l.busy.unlock(ref.Id)
+	if err == nil {
 		err = l.secure(ctx, ref.Id, forCheckpoint)
 		l.labels.Note(sandbox.Tenant, sandbox.Id) // unlike a periodic one, it is acknowledged
 	}
@@ -174,16 +179,16 @@ func (l *leader) present(s *state.Sandbox) *state.Sandbox {
 	}
 	care, shown := l.cares.get(s.Id), proto.CloneOf(s)
 	d := shown.Durability
-	d.Unchanged = care.unchanged && (s.Custody.GetStandby() == "" || d.Safe.GetId() == d.Last.GetId())
+	d.Unchanged = care.unchanged && (s.Ownership.GetStandby() == "" || d.Safe.GetId() == d.Last.GetId())
 	switch {
 	case care.saving.problem != "":
 		d.Problem = care.saving.problem
 	case !l.mayHaveStandby(s):
 		d.Problem = "region " + l.cfg.Region.Name + " is the only one that it may be in, so it survives the loss of its node and no more"
-	case s.Custody.GetStandby() == "" && care.securing.problem == "":
+	case s.Ownership.GetStandby() == "" && care.securing.problem == "":
 		d.Problem = "it has no standby yet"
 	case !l.hasWorkingStandby(s) && care.securing.problem == "":
-		d.Problem = "its standby, " + s.Custody.GetStandby() + ", is down or draining"
+		d.Problem = "its standby, " + s.Ownership.GetStandby() + ", is down or draining"
 	default:
 		d.Problem = care.securing.problem
 	}

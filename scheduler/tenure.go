@@ -61,7 +61,8 @@ func (l *leader) holdLease() {
 	for more := true; more; {
 		wait := l.tenure.get().until.Sub(lease.Now()) - (lease.Term - lease.RenewEvery)
 		if wait <= 0 {
-			if wait = renewRetry; !l.fault.IsCut() {
+			wait = renewRetry
+			if !l.fault.IsCut() {
 				renewals.Go(l.renew)
 			}
 		}
@@ -78,7 +79,8 @@ func (l *leader) renew() {
 	l.tenure.edit(func(h *holding) {
 		if generation < h.generation || generation == h.generation && asked.Add(lease.Term) < h.until {
 			return // it has been overtaken
-		} else if h.until == 0 || asked.Sub(h.until) > lease.Term/2 {
+		}
+		if h.until == 0 || asked.Sub(h.until) > lease.Term/2 {
 			h.since = time.Now()
 		}
 		h.until, h.generation = asked.Add(lease.Term), generation
@@ -113,10 +115,10 @@ func (l *leader) isLeased(s *state.Sandbox) bool {
 	}
 	h := l.tenure.get()
 	if h.alone {
-		return s.Custody == nil || s.Custody.Generation >= l.standing(l.cfg.Region.Name).GetGeneration()
+		return s.Ownership == nil || s.Ownership.Generation >= l.standing(l.cfg.Region.Name).GetGeneration()
 	}
 	// After a lapse, each title has to be claimed anew, ahead of its standby.
-	return lease.Now() < h.until && s.Custody != nil && s.Custody.Generation == h.generation && l.hasLeftUsAlone(s.Custody.Standby, h.since)
+	return lease.Now() < h.until && s.Ownership != nil && s.Ownership.Generation == h.generation && l.hasLeftUsAlone(s.Ownership.Standby, h.since)
 }
 
 // hasLeftUsAlone reports whether a standby is known not to have taken our sandboxes by
@@ -125,17 +127,18 @@ func (l *leader) hasLeftUsAlone(standby string, since time.Time) bool {
 	peer := l.peers.Get(standby)
 	if standby == "" || l.standing(standby).GetDown() {
 		return true
-	} else if peer == nil {
+	}
+	if peer == nil {
 		return false
 	}
 	status, asked := peer.Status()
-	return asked.After(since) && !slices.Contains(status.Orders.GetForced(), l.cfg.Region.Name)
+	return asked.After(since) && !slices.Contains(status.OperatorState.GetForced(), l.cfg.Region.Name)
 }
 
 // checkHeld returns nil if no other region can be answering for a sandbox.
 func (l *leader) checkHeld(s *state.Sandbox) error {
 	switch {
-	case s.Custody.GetLeaving():
+	case s.Ownership.GetLeaving():
 		return rpcError(state.ErrMoving)
 	case !l.isLeased(s):
 		return elsewhere("%s", noLease)

@@ -30,8 +30,8 @@ var errNoTitles = unavailable("the federation is unavailable, and it decides whe
 // titleKey is held in busy while a sandbox's title or replica changes.
 func titleKey(id string) string { return "title " + id }
 
-func (l *leader) standing(region string) *directorypb.Standing {
-	return l.directory.Current().Standings[region]
+func (l *leader) standing(region string) *directorypb.LeaseStatus {
+	return l.directory.Current().LeaseStatuses[region]
 }
 
 // withTitle calls fn with a sandbox as it is once its titleKey is held.
@@ -51,7 +51,7 @@ func (l *leader) mayAskFederation() bool {
 	return !l.tenure.get().alone && !l.fault.IsCut() && l.tenure.lapsedFor() < lease.Term/2
 }
 
-func (l *leader) retitle(ctx context.Context, change *directorypb.TitleChange) (*directorypb.Title, error) {
+func (l *leader) retitle(ctx context.Context, change *directorypb.OwnershipChange) (*directorypb.Ownership, error) {
 	if !l.mayAskFederation() {
 		return nil, errNoTitles
 	}
@@ -65,8 +65,8 @@ func (l *leader) retitle(ctx context.Context, change *directorypb.TitleChange) (
 // needsClaim reports whether a sandbox's title has to be made or confirmed, and can be.
 func (l *leader) needsClaim(s *state.Sandbox) bool {
 	h := l.tenure.get()
-	unsure := s.Custody.GetLeaving() || s.Custody.GetUnsettled() && !l.busy.isHeld(copyKey(s.Id))
-	return !h.alone && lease.Now() < h.until && (unsure || s.Durable() && (s.Custody == nil || s.Custody.Generation < h.generation))
+	unsure := s.Ownership.GetLeaving() || s.Ownership.GetUnsettled() && !l.busy.isHeld(copyKey(s.Id))
+	return !h.alone && lease.Now() < h.until && (unsure || s.Durable() && (s.Ownership == nil || s.Ownership.Generation < h.generation))
 }
 
 func (l *leader) reclaim(id string) {
@@ -77,15 +77,15 @@ func (l *leader) reclaim(id string) {
 
 // claim makes or confirms a sandbox's title as the record has it. The caller holds titleKey.
 func (l *leader) claim(ctx context.Context, s *state.Sandbox) error {
-	_, err := l.changeTitle(ctx, s, l.cfg.Region.Name, s.Custody.GetStandby())
+	_, err := l.changeTitle(ctx, s, l.cfg.Region.Name, s.Ownership.GetStandby())
 	return err
 }
 
 // changeTitle makes the record agree with whatever the title is afterwards. It returns
 // the sandbox, or state.ErrNotFound if that is not this region's any more.
 func (l *leader) changeTitle(ctx context.Context, s *state.Sandbox, owner, standby string) (*state.Sandbox, error) {
-	known := s.Custody.GetSerial()
-	title, err := l.retitle(ctx, &directorypb.TitleChange{Id: s.Id, Serial: known, Owner: owner, Standby: standby})
+	known := s.Ownership.GetSerial()
+	title, err := l.retitle(ctx, &directorypb.OwnershipChange{Id: s.Id, Serial: known, Owner: owner, Standby: standby})
 	switch {
 	case err != nil:
 		return nil, err
@@ -97,30 +97,31 @@ func (l *leader) changeTitle(ctx context.Context, s *state.Sandbox, owner, stand
 		}
 		return nil, state.ErrNotFound
 	}
-	updated, err := l.setCustody(&statepb.SetCustody{Id: s.Id, Custody: custodyOf(title)})
-	if old := s.Custody.GetStandby(); err == nil && old != title.Standby {
+	updated, err := l.setCustody(&statepb.SetOwnership{Id: s.Id, Ownership: custodyOf(title)})
+	if old := s.Ownership.GetStandby(); err == nil && old != title.Standby {
 		l.notify(old, s.Id)
 	}
 	return updated, err
 }
 
-func custodyOf(title *directorypb.Title) *schedulerpb.Custody {
-	return &schedulerpb.Custody{Serial: title.Serial, Generation: title.Generation, Standby: title.Standby}
+func custodyOf(title *directorypb.Ownership) *schedulerpb.OwnershipState {
+	return &schedulerpb.OwnershipState{Serial: title.Serial, Generation: title.Generation, Standby: title.Standby}
 }
 
-func (l *leader) setCustody(set *statepb.SetCustody) (*state.Sandbox, error) {
-	return l.update(&statepb.Entry{Kind: &statepb.Entry_SetCustody{SetCustody: set}})
+func (l *leader) setCustody(set *statepb.SetOwnership) (*state.Sandbox, error) {
+	return l.update(&statepb.Entry{Kind: &statepb.Entry_SetOwnership{SetOwnership: set}})
 }
 
 // depart discards what this region has of a sandbox whose title is another's, or has ended.
-func (l *leader) depart(id string, known uint64, title *directorypb.Title) error {
+func (l *leader) depart(id string, known uint64, title *directorypb.Ownership) error {
 	depart := &statepb.Depart{Id: id, Serial: title.GetSerial(), KnownSerial: known}
 	removed, err := l.commit(&statepb.Entry{Kind: &statepb.Entry_Depart{Depart: depart}})
 	for _, s := range removed {
-		if !s.Custody.GetLeaving() {
+		if !s.Ownership.GetLeaving() {
 			l.cfg.Logger.Warn("discarding a stale copy of a sandbox", "sandbox", id, "owner", title.GetOwner())
 		}
-		if l.garbage.notice(); s.Node != "" {
+		l.garbage.notice()
+		if s.Node != "" {
 			go l.stop(s.Node, stopOf(s))
 		}
 	}
@@ -128,8 +129,8 @@ func (l *leader) depart(id string, known uint64, title *directorypb.Title) error
 }
 
 // endTitle ends that of a sandbox which has been removed here, unless another region has taken it.
-func (l *leader) endTitle(ctx context.Context, trace *statepb.Trace) error {
-	title, err := l.retitle(ctx, &directorypb.TitleChange{Id: trace.Id})
+func (l *leader) endTitle(ctx context.Context, trace *statepb.Tombstone) error {
+	title, err := l.retitle(ctx, &directorypb.OwnershipChange{Id: trace.Id})
 	if err != nil {
 		return err
 	}
@@ -140,12 +141,12 @@ func (l *leader) endTitle(ctx context.Context, trace *statepb.Trace) error {
 // checkEnded returns nil if a sandbox that is not on record can be nowhere else either,
 // and otherwise an error with that code.
 func (l *leader) checkEnded(ctx context.Context, id string, code connect.Code) error {
-	trace := l.record.Trace(id)
+	trace := l.record.Tombstone(id)
 	if trace != nil && !trace.Left && !trace.Certain {
 		if err := l.endTitle(ctx, trace); err != nil {
 			return connect.NewError(code, errors.New("it has been ended here, but the federation has not confirmed that its standby will not take it"))
 		}
-		trace = l.record.Trace(id)
+		trace = l.record.Tombstone(id)
 	}
 	if trace.GetLeft() || l.record.Get(id) != nil {
 		return elsewhere("it has moved")
@@ -161,8 +162,8 @@ func (l *leader) watchTraces() {
 		if !l.mayAskFederation() {
 			continue
 		}
-		left := map[string]*statepb.Trace{}
-		for _, trace := range l.record.Traces() {
+		left := map[string]*statepb.Tombstone{}
+		for _, trace := range l.record.Tombstones() {
 			if trace.Left {
 				left[trace.Id] = trace
 			} else {
@@ -173,7 +174,7 @@ func (l *leader) watchTraces() {
 			continue
 		}
 		audited = time.Now()
-		titles, err := l.directory.Titles(l.ctx, slices.Collect(maps.Keys(left)))
+		titles, err := l.directory.Ownerships(l.ctx, slices.Collect(maps.Keys(left)))
 		for id, trace := range left {
 			if err == nil && titles[id] == nil {
 				err = l.depart(id, trace.Serial, nil)

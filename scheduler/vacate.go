@@ -46,7 +46,8 @@ func (l *leader) departed(directory *directorypb.Directory) []string {
 	}
 	gone := maps.Clone(leaving)
 	stays := func(tenant, id, what string) {
-		if delete(gone, tenant); leaving[tenant] && len(stuck) < api.MaxStuck {
+		delete(gone, tenant)
+		if leaving[tenant] && len(stuck) < api.MaxStuck {
 			stuck[id] = fmt.Sprintf("tenant %s has %s", tenant, what)
 		}
 	}
@@ -72,7 +73,7 @@ func (l *leader) departed(directory *directorypb.Directory) []string {
 		}
 	}
 	for t, b := range directory.Builds(directorypb.Build_STATE_READY) {
-		if image := b.Shape.GetImage(); image != nil && gone[t.Tenant] && !l.isKeptElsewhere(directory, image) {
+		if image := b.Spec.GetImage(); image != nil && gone[t.Tenant] && !l.isKeptElsewhere(directory, image) {
 			stays(t.Tenant, b.Id, "a template, "+t.Name+", whose image no other region is known to have yet")
 		}
 	}

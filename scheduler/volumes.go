@@ -50,15 +50,18 @@ func (s *scheduler) CreateVolume(ctx context.Context, req *schedulerpb.CreateVol
 	}
 	if made := s.record.Volume(v.GetId()); made != nil {
 		return made, nil
-	} else if err := l.admitVolume(v); err != nil {
+	}
+	if err := l.admitVolume(v); err != nil {
 		return nil, err
-	} else if err := l.chooseHome(v); err != nil {
+	}
+	if err := l.chooseHome(v); err != nil {
 		return nil, err
 	}
 	v.CreatedUnixMs = time.Now().UnixMilli()
 	if err := l.putVolume(v, false); err != nil {
 		return nil, rpcError(err)
-	} else if _, err := l.order(ctx, v.Node, &volumepb.Order{VolumeId: v.Id, LimitBytes: v.LimitBytes}); err != nil {
+	}
+	if _, err := l.order(ctx, v.Node, &volumepb.Order{VolumeId: v.Id, LimitBytes: v.LimitBytes}); err != nil {
 		return nil, rpcError(err)
 	}
 	defer l.homes.Hurry() // its home copies nothing until it has been assigned the volume
@@ -78,7 +81,7 @@ func (l *leader) admitVolume(v *state.Volume) error {
 		return unavailable("tenant %s has not reached this region yet", v.GetTenant())
 	case !tenant.Allows(nil, region):
 		return unavailable("the tenant's regions do not include it")
-	case l.record.Orders().Draining:
+	case l.record.OperatorState().Draining:
 		return unavailable("it is draining")
 	case slices.ContainsFunc(others, func(other *state.Volume) bool { return other.Name == v.Name }):
 		return conflict("a volume named %s exists already", v.Name)
@@ -99,13 +102,14 @@ func (l *leader) admitVolume(v *state.Volume) error {
 
 // chooseHome takes the node with the fewest volumes, or the one that an earlier try took.
 func (l *leader) chooseHome(v *state.Volume) error {
-	nodes := slices.DeleteFunc(l.members(), func(node string) bool { return slices.Contains(l.record.Orders().DrainingNodes, node) })
+	nodes := slices.DeleteFunc(l.members(), func(node string) bool { return slices.Contains(l.record.OperatorState().DrainingNodes, node) })
 	if len(nodes) == 0 {
 		return unavailable("no node is ready")
 	}
 	counts := map[string]int{}
 	for _, other := range l.record.Volumes(func(*state.Volume) bool { return true }) {
-		if counts[other.Node]++; other.Id == v.Id {
+		counts[other.Node]++
+		if other.Id == v.Id {
 			nodes = []string{other.Node}
 		}
 	}
@@ -164,14 +168,16 @@ func (s *scheduler) DeleteVolume(ctx context.Context, ref *schedulerpb.Ref) (*sc
 	l, err := s.leading()
 	if err != nil {
 		return nil, err
-	} else if err := l.busy.lock(ctx, ref.Id); err != nil {
+	}
+	if err := l.busy.lock(ctx, ref.Id); err != nil {
 		return nil, err
 	}
 	defer l.busy.unlock(ref.Id)
 	v, err := s.GetVolume(ctx, ref)
 	if err != nil {
 		return nil, err
-	} else if err := l.putVolume(v, false); err != nil {
+	}
+	if err := l.putVolume(v, false); err != nil {
 		return nil, rpcError(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, startingTimeout)

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/backuppb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/proto/volumepb"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/state"
 )
@@ -89,7 +89,7 @@ func (a *amendment) settleVolumes(record *state.Store, found *volumeSurvey) {
 		case last != nil:
 			a.effects.Add(backuppb.Effect_ACTION_REVERTS, "volume", name, describeReturn(last))
 		case found.unlisted != nil:
-			why := fmt.Sprintf("no node that answered has its files, and the store could not be listed (%s)", regionclient.ReasonOf(found.unlisted))
+			why := fmt.Sprintf("no node that answered has its files, and the store could not be listed (%s)", failure.Message(found.unlisted))
 			a.effects.Add(backuppb.Effect_ACTION_NOTED, "volume", name, why)
 		default:
 			why := fmt.Sprintf("the store has no copy of it, so it is lost unless node %s returns with its files", v.Node)

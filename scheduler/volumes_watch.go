@@ -94,7 +94,7 @@ func (l *leader) volumeView() homes.View {
 	}
 	view.Volumes = l.record.Volumes(func(*state.Volume) bool { return true })
 
-	draining := l.record.Orders().DrainingNodes
+	draining := l.record.OperatorState().DrainingNodes
 	add := func(name string) {
 		if _, known := view.Nodes[name]; known {
 			return
@@ -141,7 +141,7 @@ func (l *leader) addVolumeProgress(status *schedulerpb.StatusResponse) {
 		}
 	}
 	for _, node := range status.Nodes {
-		if slices.Contains(l.record.Orders().DrainingNodes, node.Report.Node) {
+		if slices.Contains(l.record.OperatorState().DrainingNodes, node.Report.Node) {
 			node.Assigned += left[node.Report.Node]
 		}
 	}

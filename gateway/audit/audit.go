@@ -73,7 +73,8 @@ func (l *Log) Read(tenant string, limit int) ([]api.AuditEvent, error) {
 			err := json.Unmarshal(lines.Bytes(), &event) // a full disk may have cut a line short
 			if event.Format > api.AuditFormat {
 				return nil, errors.Join(fmt.Errorf("a line of %s: %w", f.Name(), stored.CheckFormat(uint32(event.Format), api.AuditFormat)), f.Close())
-			} else if err == nil && (tenant == "" || event.Tenant == tenant) {
+			}
+			if err == nil && (tenant == "" || event.Tenant == tenant) {
 				events = append(events[max(0, len(events)+1-limit):], event)
 			}
 		}

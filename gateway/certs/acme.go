@@ -121,7 +121,8 @@ func (a *ACME) TLSConfig() *tls.Config {
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if a.cfg.DNS == nil && slices.Contains(hello.SupportedProtos, acmez.ACMETLS1Protocol) && slices.Contains(a.cfg.Names, hello.ServerName) {
 				return a.magic.GetCertificate(hello)
-			} else if cert := cmp.Or(a.find(strings.ToLower(hello.ServerName)), a.find(a.cfg.Names[0])); cert != nil {
+			}
+			if cert := cmp.Or(a.find(strings.ToLower(hello.ServerName)), a.find(a.cfg.Names[0])); cert != nil {
 				return cert, nil
 			}
 			return nil, missing(a.cfg.Names[0])
@@ -171,7 +172,8 @@ func (a *ACME) obtain(ctx context.Context, name string) {
 		err := a.magic.ManageSync(ctx, []string{name})
 		if err == nil || ctx.Err() != nil {
 			return
-		} else if _, unanswered := errors.AsType[*url.Error](err); unanswered {
+		}
+		if _, unanswered := errors.AsType[*url.Error](err); unanswered {
 			pause = afterSilence.after(pause)
 		} else {
 			pause = afterRefusal.after(pause)

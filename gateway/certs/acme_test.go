@@ -213,7 +213,8 @@ func (l lines) await(t *testing.T, part string) string {
 	for giveUp := time.After(time.Minute); ; {
 		select {
 		case line := <-l:
-			if t.Log(line); strings.Contains(line, part) {
+			t.Log(line)
+			if strings.Contains(line, part) {
 				return line
 			}
 		case <-giveUp:

@@ -82,7 +82,8 @@ func (u Updates) send(ctx context.Context, r Record, change func(*dns.Msg, []dns
 	if reply != nil && reply.Rcode != dns.RcodeSuccess {
 		return fmt.Errorf("%s answered %s to an update of zone %s; check the clocks, and that key %s is right and may change TXT records at %s",
 			u.Server, dns.RcodeToString[reply.Rcode], r.Zone, u.Key.Name, r.Name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("updating zone %s at %s: %w", r.Zone, u.Server, err)
 	}
 	return nil
@@ -113,7 +114,8 @@ func ReadTSIGKey(path string) (TSIGKey, error) {
 	key := TSIGKey{Algorithm: dns.CanonicalName(parts[0]), Name: dns.CanonicalName(parts[1]), Secret: parts[2]}
 	if !slices.Contains([]string{dns.HmacSHA1, dns.HmacSHA224, dns.HmacSHA256, dns.HmacSHA384, dns.HmacSHA512}, key.Algorithm) {
 		return TSIGKey{}, fmt.Errorf("the algorithm in %s is not supported; use hmac-sha256", path)
-	} else if _, err := base64.StdEncoding.DecodeString(key.Secret); err != nil {
+	}
+	if _, err := base64.StdEncoding.DecodeString(key.Secret); err != nil {
 		return TSIGKey{}, fmt.Errorf("the secret in %s is not in base64", path)
 	}
 	return key, nil

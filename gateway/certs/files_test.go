@@ -125,7 +125,8 @@ func TestBrokenFilesLeaveTheLastGoodOnes(t *testing.T) {
 		{"expired", read(t, expired.CertFile), read(t, expired.KeyFile)},
 	} {
 		check(t, os.WriteFile(pair.Cert, c.cert, 0o600))
-		if check(t, os.WriteFile(pair.Key, c.key, 0o600)); c.key == nil {
+		check(t, os.WriteFile(pair.Key, c.key, 0o600))
+		if c.key == nil {
 			check(t, os.Remove(pair.Key))
 		}
 		log.Reset()
@@ -142,7 +143,8 @@ func TestBrokenFilesLeaveTheLastGoodOnes(t *testing.T) {
 	}
 	check(t, os.WriteFile(pair.Cert, chain, 0o600))
 	check(t, os.WriteFile(pair.Key, key, 0o600))
-	if files.refresh(); !serves(files, "a.test", other) {
+	files.refresh()
+	if !serves(files, "a.test", other) {
 		t.Error("good files were not taken after broken ones")
 	}
 }

@@ -25,7 +25,8 @@ func openStorage(dir string) error {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return renameio.WriteFile(path, fmt.Appendln(nil, storageFormat), 0o600)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	format, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 32)

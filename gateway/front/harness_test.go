@@ -116,7 +116,8 @@ func (s *site) shakeHands() (net.Conn, error) {
 		conn, err := tls.Dial("tcp", s.address, cfg)
 		if time.Since(began) < bound/2 || attempt == 10 {
 			return conn, err
-		} else if err == nil {
+		}
+		if err == nil {
 			conn.Close()
 		}
 	}

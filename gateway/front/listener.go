@@ -17,8 +17,6 @@ import (
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
-
-	"skerry.dev/skerry/region/quietio"
 )
 
 // maxUnsent bounds what the kernel holds for a client that does not read, beyond what is in
@@ -73,7 +71,7 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) wrap(socket net.Conn) *conn {
-	c := &conn{Conn: quietio.Conn(socket), listener: l}
+	c := &conn{Conn: socket, listener: l}
 	tcp, ok := socket.(*net.TCPConn)
 	if !ok {
 		return c
@@ -99,7 +97,8 @@ func (l *listener) admit(c *conn) (evicted *conn, reason string) {
 	defer l.mu.Unlock()
 	if c.client.IsValid() && l.byClient[c.client] >= l.cfg.Limits.ClientConnections {
 		return nil, "one client has --max-client-connections"
-	} else if len(l.conns) >= l.cfg.Limits.Connections {
+	}
+	if len(l.conns) >= l.cfg.Limits.Connections {
 		if l.idle.Len() == 0 {
 			return nil, "all of --max-connections are busy"
 		}
@@ -118,7 +117,8 @@ func (l *listener) forget(c *conn) {
 	}
 	delete(l.conns, c)
 	l.setIdle(c, false)
-	if l.byClient[c.client]--; l.byClient[c.client] == 0 {
+	l.byClient[c.client]--
+	if l.byClient[c.client] == 0 {
 		delete(l.byClient, c.client)
 	}
 }
@@ -152,7 +152,8 @@ func (l *listener) closeWhere(chosen func(*conn) bool) {
 	for _, c := range keysOf(&l.mu, l.conns) {
 		if !chosen(c) {
 			continue
-		} else if c.socket != nil {
+		}
+		if c.socket != nil {
 			_ = c.socket.SetLinger(0)
 		}
 		c.Close()

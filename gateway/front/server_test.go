@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
-
-	"skerry.dev/skerry/region/quietio"
 )
 
 func TestDrainSendsClientsAwayAndLetsRequestsFinish(t *testing.T) {
@@ -90,9 +88,9 @@ func BenchmarkServe(b *testing.B) {
 			server := &http.Server{Handler: handler, TLSConfig: certs, ReadHeaderTimeout: patience, IdleTimeout: patience}
 			context.AfterFunc(ctx, func() { server.Close() })
 			if certs != nil {
-				_ = server.ServeTLS(quietio.Listener(listener), "", "")
+				_ = server.ServeTLS(listener, "", "")
 			} else {
-				_ = server.Serve(quietio.Listener(listener))
+				_ = server.Serve(listener)
 			}
 			return nil
 		}

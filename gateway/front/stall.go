@@ -37,7 +37,8 @@ func (w *wait) write(c *clock, to io.Writer, p []byte) (sent int, err error) {
 	for {
 		w.begin(c)
 		n, err := to.Write(p[sent:min(len(p), sent+writeChunk)])
-		if sent += n; err != nil || sent == len(p) {
+		sent += n
+		if err != nil || sent == len(p) {
 			return sent, err
 		}
 	}

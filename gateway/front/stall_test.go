@@ -130,7 +130,8 @@ func TestReaderThatStopsIsCut(t *testing.T) {
 		if _, err := io.Copy(io.Discard, answer); err == nil {
 			t.Error("the answer seemed whole")
 		}
-		if s.equal(s.fetch("/hello", nil), "hello"); p == h2 { // only that stream was lost
+		s.equal(s.fetch("/hello", nil), "hello")
+		if p == h2 { // only that stream was lost
 			s.equal(s.dials.Load(), int32(1))
 		}
 	})
@@ -155,7 +156,8 @@ func TestEndOfAnAnswerIsNotHeldForever(t *testing.T) {
 	_, frames := s.dialH2(0, true)
 	for {
 		frame, err := frames.ReadFrame()
-		if s.check(err); frame.Header().Type == http2.FrameRSTStream {
+		s.check(err)
+		if frame.Header().Type == http2.FrameRSTStream {
 			return
 		}
 	}
@@ -164,7 +166,8 @@ func TestEndOfAnAnswerIsNotHeldForever(t *testing.T) {
 func TestQuietAnswerGoesOn(t *testing.T) {
 	each(t, func(t *testing.T, p protocol) {
 		s := start(t, p, tight, func(w http.ResponseWriter, r *http.Request) {
-			if say(w, "before "); r.Context().Err() == nil { // with its body unread
+			say(w, "before ")
+			if r.Context().Err() == nil { // with its body unread
 				time.Sleep(quiet)
 			}
 			fmt.Fprint(w, "after ", r.Context().Err())

@@ -11,9 +11,9 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/region/consensus/backup"
-	"skerry.dev/skerry/region/regionclient"
 )
 
 // maxReissued keeps an entry of the federation's log small.
@@ -29,17 +29,17 @@ func (d Deployment) Finish(ctx context.Context, opts api.FinishRestore) (api.Res
 		return result, err
 	}
 	d.Directory = titles.Directory // the gateway's own may be from before a restore
-	if d.Directory.Held {
+	if d.Directory.Quarantined {
 		result.Held = append(result.Held, nameOf(backup.Federation))
 	}
-	reviews, absent := d.review(ctx, d.Directory.Held)
+	reviews, absent := d.review(ctx, d.Directory.Quarantined)
 	var held []string
 	for _, region := range d.regions() {
-		if reviews[region].GetHeld() {
+		if reviews[region].GetQuarantined() {
 			held, result.Held = append(held, region), append(result.Held, nameOf(region))
 		} else if absent[region] != nil {
 			result.Doubts = append(result.Doubts, fmt.Sprintf(
-				"%s: %s; if it returns, it discards the durable sandboxes whose titles are not its own", nameOf(region), regionclient.ReasonOf(absent[region])))
+				"%s: %s; if it returns, it discards the durable sandboxes whose titles are not its own", nameOf(region), failure.Message(absent[region])))
 		}
 	}
 	if len(result.Held) == 0 {
@@ -70,9 +70,11 @@ func (d Deployment) Finish(ctx context.Context, opts api.FinishRestore) (api.Res
 		return effects, doubts, firstRefusal(errs, repeat)
 	}
 	effects, doubts, err := settle(true)
-	if result.Effects, result.Doubts = effects, append(result.Doubts, doubts...); err != nil || opts.DryRun {
+	result.Effects, result.Doubts = effects, append(result.Doubts, doubts...)
+	if err != nil || opts.DryRun {
 		return result, err
-	} else if len(result.Doubts) > 0 && !opts.Partial {
+	}
+	if len(result.Doubts) > 0 && !opts.Partial {
 		return result, api.Errorf(http.StatusConflict, "%s. Mend that, or go on with --partial; nothing has been changed", strings.Join(result.Doubts, ". "))
 	}
 
@@ -83,9 +85,9 @@ func (d Deployment) Finish(ctx context.Context, opts api.FinishRestore) (api.Res
 	return result, err
 }
 
-func (d Deployment) titles(ctx context.Context) (*backuppb.Titles, error) {
-	titles, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Titles, error) {
-		return client.GetTitles(ctx, &backuppb.GetTitlesRequest{})
+func (d Deployment) titles(ctx context.Context) (*backuppb.Ownerships, error) {
+	titles, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Ownerships, error) {
+		return client.GetTitles(ctx, &backuppb.GetOwnershipsRequest{})
 	})
 	if err != nil {
 		return nil, refusal(backup.Federation, err, "start it, or restore or recover it")
@@ -94,12 +96,12 @@ func (d Deployment) titles(ctx context.Context) (*backuppb.Titles, error) {
 }
 
 // reissue commits the changes, ends the federation's hold, and tells r how the titles then are.
-func (d Deployment) reissue(ctx context.Context, r *retitling, changes map[string]*directorypb.Title) error {
+func (d Deployment) reissue(ctx context.Context, r *retitling, changes map[string]*directorypb.Ownership) error {
 	var batches []*directorypb.Reissue
 	for chunk := range slices.Chunk(slices.Sorted(maps.Keys(changes)), maxReissued) {
-		batch := &directorypb.Reissue{Titles: map[string]*directorypb.Title{}}
+		batch := &directorypb.Reissue{Ownerships: map[string]*directorypb.Ownership{}}
 		for _, id := range chunk {
-			batch.Titles[id] = changes[id]
+			batch.Ownerships[id] = changes[id]
 		}
 		batches = append(batches, batch)
 	}
@@ -107,22 +109,23 @@ func (d Deployment) reissue(ctx context.Context, r *retitling, changes map[strin
 		batches = append(batches, &directorypb.Reissue{Release: true})
 	}
 	for _, batch := range batches {
-		reply, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Titles, error) { return client.Reissue(ctx, batch) })
+		reply, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Ownerships, error) { return client.Reissue(ctx, batch) })
 		if err != nil {
 			return err
 		}
-		for id := range batch.Titles {
-			r.set(id, reply.Titles[id])
+		for id := range batch.Ownerships {
+			r.set(id, reply.Ownerships[id])
 		}
 	}
 	return nil
 }
 
 func (r *retitling) settleRequest(region string, dryRun bool) *backuppb.SettleRequest {
-	req := &backuppb.SettleRequest{Titles: map[string]*directorypb.Title{}, Tenants: map[string]string{}, DryRun: dryRun}
+	req := &backuppb.SettleRequest{Ownerships: map[string]*directorypb.Ownership{}, Tenants: map[string]string{}, DryRun: dryRun}
 	for id, title := range r.titles {
 		if born, _ := ids.BirthRegion(id); born == region || r.claim(id, region, backuppb.Claim_KIND_OWNED) != nil {
-			if req.Titles[id] = title; title.Owner != region && len(r.claims[id]) > 0 {
+			req.Ownerships[id] = title
+			if title.Owner != region && len(r.claims[id]) > 0 {
 				req.Tenants[id] = r.claims[id][0].Tenant
 			}
 		}
@@ -135,7 +138,7 @@ func (d Deployment) federationEffects(reviews map[string]*backuppb.ReviewRespons
 	listed := map[string]bool{}
 	var ready []*directorypb.Image
 	for _, build := range d.Directory.Builds(directorypb.Build_STATE_READY) {
-		if image := build.Shape.GetImage(); image != nil {
+		if image := build.Spec.GetImage(); image != nil {
 			ready, listed[image.Id] = append(ready, image), true
 		}
 	}

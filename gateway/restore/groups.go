@@ -16,9 +16,9 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/region/consensus/backup"
 	"skerry.dev/skerry/region/membership/identity"
-	"skerry.dev/skerry/region/regionclient"
 )
 
 const (
@@ -51,14 +51,15 @@ func nameOf(group string) string {
 type downError struct{ last error }
 
 func (e downError) Error() string {
-	return "it has no leader that answers (" + regionclient.ReasonOf(e.last) + ")"
+	return "it has no leader that answers (" + failure.Message(e.last) + ")"
 }
 
 // ask calls each member of a group in turn, until its leader has answered.
 func ask[Reply any](ctx context.Context, d Deployment, group string, call func(backuppb.BackupClient) (Reply, error)) (reply Reply, _ error) {
 	members := d.Directory.GetRegions()[group].GetSchedulers()
 	if group == backup.Federation {
-		if members = d.Directory.GetVoters(); len(members) == 0 {
+		members = d.Directory.GetVoters()
+		if len(members) == 0 {
 			members = d.Voters
 		}
 	}
@@ -115,7 +116,7 @@ func refusal(group string, err error, advice string) error {
 		status = http.StatusForbidden
 	default:
 	}
-	return api.Errorf(status, "%s: %s; %s", nameOf(group), regionclient.ReasonOf(err), advice)
+	return api.Errorf(status, "%s: %s; %s", nameOf(group), failure.Message(err), advice)
 }
 
 // firstRefusal returns nil if there are no errors.

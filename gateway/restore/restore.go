@@ -34,7 +34,8 @@ func (d Deployment) Restore(ctx context.Context, file io.Reader, adminKey string
 	for region := range parts {
 		if region == backup.Federation || d.Directory.Regions[region] != nil {
 			continue
-		} else if len(named) > 0 {
+		}
+		if len(named) > 0 {
 			return result, api.Errorf(http.StatusNotFound, "the deployment has no region %s now; join a scheduler and a node for it first", region)
 		}
 		delete(parts, region)
@@ -59,7 +60,8 @@ func (d Deployment) Restore(ctx context.Context, file io.Reader, adminKey string
 		result.Effects = append(result.Effects, d.missingImages(images, reviews)...)
 	}
 	if !opts.DryRun {
-		if replies, errs = restore(false); len(errs) > 0 {
+		replies, errs = restore(false)
+		if len(errs) > 0 {
 			return result, firstRefusal(errs, "the restore is half done, and can be repeated")
 		}
 	}

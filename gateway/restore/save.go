@@ -13,8 +13,8 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/backuppb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/region/consensus/backup"
-	"skerry.dev/skerry/region/regionclient"
 )
 
 type partStream = connect.ServerStreamForClient[backuppb.Frame]
@@ -40,13 +40,14 @@ func (d Deployment) Save(ctx context.Context, adminKey string, partial bool, beg
 	}
 	if err := errs[backup.Federation]; err != nil {
 		return refusal(backup.Federation, err, "no backup can be taken without it")
-	} else if len(errs) > 0 && !partial {
+	}
+	if len(errs) > 0 && !partial {
 		return firstRefusal(errs, "mend that, or accept a backup without it with --partial")
 	}
 
 	header := &backuppb.Header{TakenUnixMs: taken.UnixMilli(), Missing: map[string]string{}}
 	for region, err := range errs {
-		header.Missing[region] = regionclient.ReasonOf(err)
+		header.Missing[region] = failure.Message(err)
 	}
 	file, err := backup.NewWriter(begin(), adminKey, header)
 	if err != nil {
@@ -67,7 +68,8 @@ func copyPart(file *backup.Writer, stream *partStream) error {
 		// One region must not be able to write another's part.
 		if !first && stream.Msg().GetData() == nil {
 			return errors.New("it has sent something else than its data")
-		} else if err := file.Add(stream.Msg()); err != nil {
+		}
+		if err := file.Add(stream.Msg()); err != nil {
 			return err
 		}
 	}

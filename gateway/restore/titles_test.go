@@ -25,13 +25,13 @@ func TestWhoseASandboxIs(t *testing.T) {
 	running := owned("a", "b", 5, 1)
 	running.Runs = true
 	live := func(claims ...*claim) *review { return &review{Claims: claims} }
-	held := func(claims ...*claim) *review { return &review{Claims: claims, Held: true} }
-	title := &directorypb.Title{Owner: "a", Standby: "b", Serial: 5}
+	held := func(claims ...*claim) *review { return &review{Claims: claims, Quarantined: true} }
+	title := &directorypb.Ownership{Owner: "a", Standby: "b", Serial: 5}
 
 	for _, test := range []struct {
 		name    string
 		rewound bool
-		title   *directorypb.Title
+		title   *directorypb.Ownership
 		regions regions
 		want    string // OWNER/STANDBY
 	}{
@@ -56,9 +56,9 @@ func TestWhoseASandboxIs(t *testing.T) {
 		{"it was taken by force", true, title, regions{"a": live(owned("a", "b", 7, 1)), "b": {Claims: []*claim{owned("b", "", 5, 1)}, Forced: []string{"a"}}}, "b/"},
 		{"an ordinary sandbox gets none", true, nil, regions{"a": held(owned("a", "", 0, 0))}, "/"},
 	} {
-		titles := &backuppb.Titles{Directory: &directorypb.Directory{Held: test.rewound}, Titles: map[string]*directorypb.Title{}}
+		titles := &backuppb.Ownerships{Directory: &directorypb.Directory{Quarantined: test.rewound}, Ownerships: map[string]*directorypb.Ownership{}}
 		if test.title != nil {
-			titles.Titles[id] = test.title
+			titles.Ownerships[id] = test.title
 		}
 		r := newRetitling(titles, test.regions)
 		change, got := r.changes()[id], r.titles[id]

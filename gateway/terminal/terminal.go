@@ -84,7 +84,8 @@ func Serve(ctx context.Context, socket *websocket.Conn, guest Guest) {
 	if exit != nil {
 		err = fmt.Errorf("the shell has exited with code %d", exit.ExitCode)
 	}
-	if cancel(err); exit == nil {
+	cancel(err)
+	if exit == nil {
 		s.hangUp(ctx)
 	}
 	End(socket, context.Cause(ctx))
@@ -112,7 +113,8 @@ func (s *session) start(ctx context.Context) (*outputStream, error) {
 	}})
 	if err != nil {
 		return nil, err
-	} else if !output.Receive() || output.Msg().GetEvent().GetStart() == nil {
+	}
+	if !output.Receive() || output.Msg().GetEvent().GetStart() == nil {
 		output.Close()
 		return nil, errLost
 	}
@@ -126,7 +128,8 @@ func (s *session) passOutput(ctx context.Context, output *outputStream) (*proces
 		event := output.Msg().GetEvent()
 		if end := event.GetEnd(); end != nil {
 			return end, nil
-		} else if data := event.GetData().GetPty(); len(data) > 0 {
+		}
+		if data := event.GetData().GetPty(); len(data) > 0 {
 			if err := s.show(ctx, data); err != nil {
 				return nil, errGone
 			}
@@ -158,9 +161,11 @@ func (s *session) passInput(ctx context.Context, cancel context.CancelCauseFunc)
 		kind, data, err := s.socket.Read(context.WithoutCancel(ctx))
 		if err != nil {
 			return errGone
-		} else if err := s.pass(ctx, kind, data); err != nil {
+		}
+		if err := s.pass(ctx, kind, data); err != nil {
 			return err
-		} else if kind == websocket.MessageBinary {
+		}
+		if kind == websocket.MessageBinary {
 			idle.Reset(maxIdle)
 		}
 	}
@@ -200,7 +205,8 @@ func (s *session) ping(ctx context.Context) error {
 		}
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		err := s.socket.Ping(ctx)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return errGone
 		}
 	}

@@ -41,7 +41,8 @@ type histogram map[int16]uint32
 func (h histogram) quantile(q float64, count uint32) float64 {
 	var seen uint32
 	for _, bucket := range slices.Sorted(maps.Keys(h)) {
-		if seen += h[bucket]; float64(seen) >= q*float64(count) {
+		seen += h[bucket]
+		if float64(seen) >= q*float64(count) {
 			return math.Round(math.Pow(growth, float64(bucket))/10) / 100
 		}
 	}

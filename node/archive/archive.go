@@ -174,9 +174,9 @@ func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *i
 		return store.Sizes{}, errors.New("the snapshot's layers have not all arrived")
 	}
 	if store.Files(files).HasLayers() {
-		opts.Layers = a.layersFor(snapshot.Shape)
+		opts.Layers = a.layersFor(snapshot.Spec)
 	} else {
-		opts.Template = a.template(snapshot.Shape)
+		opts.Template = a.template(snapshot.Spec)
 	}
 	partsCheck := nodeparts.Exists
 	if opts.TrustChunks {
@@ -192,7 +192,7 @@ func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *i
 
 // template returns nil if there is no template of that shape, which costs only room.
 // A tenant's own template is its secret, and shares no chunks with others.
-func (a *Archive) template(shape *directorypb.Shape) store.Template {
+func (a *Archive) template(shape *directorypb.MachineSpec) store.Template {
 	if shape.GetImage() != nil {
 		return nil
 	}

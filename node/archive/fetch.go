@@ -44,7 +44,7 @@ func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID stri
 		return err
 	}
 	defer held.Release()
-	root, err := a.host.RootImage(ctx, held.Shape.GetImage())
+	root, err := a.host.RootImage(ctx, held.Spec.GetImage())
 	if err == nil {
 		root.Release()
 	}

@@ -45,7 +45,7 @@ type localLayers struct {
 }
 
 // layersFor shares nothing of a tenant's own template, which is its secret.
-func (a *Archive) layersFor(shape *directorypb.Shape) localLayers {
+func (a *Archive) layersFor(shape *directorypb.MachineSpec) localLayers {
 	local := localLayers{Layers: a.cache.Layers}
 	if shape.GetImage() != nil {
 		return local

@@ -46,7 +46,8 @@ func (j *build) loadArchive() error {
 	config := &v1.ConfigFile{}
 	if err := readJSON(archive, configFile, config); err != nil {
 		return err
-	} else if err := j.useConfig(config, len(layerFiles)); err != nil {
+	}
+	if err := j.useConfig(config, len(layerFiles)); err != nil {
 		return err
 	}
 	j.tree = rootfs.New()
@@ -64,7 +65,8 @@ func (j *build) loadLayer(archive *rootfs.Tree, file, key string) error {
 		stream, err := archive.Open(file)
 		if err != nil {
 			return err
-		} else if layer, err = j.blobs.unpack(j.ctx, key, stream); err != nil {
+		}
+		if layer, err = j.blobs.unpack(j.ctx, key, stream); err != nil {
 			return err
 		}
 	}
@@ -75,7 +77,8 @@ func readJSON(archive *rootfs.Tree, file string, v any) error {
 	text, err := archive.ReadFile(file, maxJSONBytes)
 	if err != nil {
 		return err
-	} else if err := json.Unmarshal(text, v); err != nil {
+	}
+	if err := json.Unmarshal(text, v); err != nil {
 		return fmt.Errorf("%.100s: %w", file, err)
 	}
 	return nil
@@ -85,7 +88,8 @@ func findInManifest(archive *rootfs.Tree) (config string, layers []string, _ err
 	var images tarball.Manifest
 	if err := readJSON(archive, "manifest.json", &images); err != nil {
 		return "", nil, err
-	} else if len(images) != 1 {
+	}
+	if len(images) != 1 {
 		return "", nil, fmt.Errorf("it holds %d images; save just one", len(images))
 	}
 	return images[0].Config, images[0].Layers, nil
@@ -100,7 +104,8 @@ func findInLayout(archive *rootfs.Tree, file string, depth int) (config string, 
 	fileOf := func(d v1.Descriptor) string { return path.Join("blobs", d.Digest.Algorithm, d.Digest.Hex) }
 	if err := readJSON(archive, file, &found); err != nil {
 		return "", nil, err
-	} else if found.Config != nil {
+	}
+	if found.Config != nil {
 		for _, layer := range found.Layers {
 			layers = append(layers, fileOf(layer))
 		}

@@ -59,14 +59,16 @@ func (j *build) loadTemplate() error {
 	if j.tree, err = rootfs.Read(image); err != nil {
 		return err
 	}
-	if j.image, j.lineage = root.Path, base.GetId(); base == nil {
+	j.image, j.lineage = root.Path, base.GetId()
+	if base == nil {
 		j.lineage = j.cfg.Host.InstalledRoot()
 		return nil
 	}
 	text, err := j.tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
 	if err != nil {
 		return err
-	} else if j.settings, err = buildpb.ParseSettings(text); err == nil && j.settings.Env == nil {
+	}
+	if j.settings, err = buildpb.ParseSettings(text); err == nil && j.settings.Env == nil {
 		j.settings.Env = map[string]string{}
 	}
 	return err
@@ -76,7 +78,8 @@ func (j *build) loadTemplate() error {
 func (j *build) useConfig(config *v1.ConfigFile, layers int) error {
 	if config.OS != "" && config.OS != "linux" || config.Architecture != "" && config.Architecture != runtime.GOARCH {
 		return fmt.Errorf("it is for %.20s/%.20s, and sandboxes here are linux/%s", config.OS, config.Architecture, runtime.GOARCH)
-	} else if layers > maxLayers {
+	}
+	if layers > maxLayers {
 		return fmt.Errorf("it has more than %d layers", maxLayers)
 	}
 	for _, pair := range config.Config.Env {

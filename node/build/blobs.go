@@ -138,9 +138,11 @@ type boundedFile struct {
 }
 
 func (f *boundedFile) Write(p []byte) (int, error) {
-	if f.written += int64(len(p)); f.written > maxBytes {
+	f.written += int64(len(p))
+	if f.written > maxBytes {
 		return 0, errTooLarge
-	} else if f.written > f.room {
+	}
+	if f.written > f.room {
 		if err := f.cache.MakeRoom(roomStep); err != nil {
 			return 0, diskError{err}
 		}

@@ -61,7 +61,8 @@ func (j *build) setOrder(order *nodepb.RunBuild) (isFirst bool) {
 	j.orderMu.Lock()
 	defer j.orderMu.Unlock()
 	old := j.order
-	if j.order = order; j.sandbox != nil && order.Built.Permit.GetDigest() != old.Built.Permit.GetDigest() {
+	j.order = order
+	if j.sandbox != nil && order.Built.EgressConfig.GetDigest() != old.Built.EgressConfig.GetDigest() {
 		_ = j.sandbox.OpenFor(order.Built) // after an error it is shut
 	}
 	return old == nil
@@ -82,7 +83,7 @@ func (j *build) run() error {
 	}()
 	began, built := time.Now(), j.currentOrder().Built
 	// A template that differs from its base only in size has the same image.
-	if image := built.Template.Shape.GetImage(); proto.Equal(image, directorypb.ImageOf(built.Tenant, j.id)) {
+	if image := built.Template.Spec.GetImage(); proto.Equal(image, directorypb.ImageOf(built.Tenant, j.id)) {
 		if err := j.makeImage(image); err != nil {
 			j.cfg.Pool.DropImages([]string{image.Id})
 			j.cfg.Archive.Drop(image.Id)
@@ -110,13 +111,15 @@ func (j *build) makeImage(image *directorypb.Image) error {
 	j.endSandbox()
 	if err := j.writeSettings(); err != nil {
 		return err
-	} else if !j.tree.Exists("/bin/bash") && !j.tree.Exists("/bin/sh") {
+	}
+	if !j.tree.Exists("/bin/bash") && !j.tree.Exists("/bin/sh") {
 		j.log.note(levelWarn, "The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
 	}
 	root, err := j.writeImage(image.Id)
 	if err != nil {
 		return err
-	} else if err := j.prepare(); err != nil {
+	}
+	if err := j.prepare(); err != nil {
 		return err
 	}
 	j.log.note(levelInfo, "Storing the image")
@@ -127,7 +130,8 @@ func (j *build) makeImage(image *directorypb.Image) error {
 
 func (j *build) prepare() error {
 	j.log.enter(buildpb.PhaseFinalize)
-	if j.log.note(levelInfo, "Starting the template"); j.settings.GetStartCommand() != "" {
+	j.log.note(levelInfo, "Starting the template")
+	if j.settings.GetStartCommand() != "" {
 		j.log.note(levelInfo, "Running the start command: %s", j.settings.StartCommand)
 	}
 	return j.cfg.Pool.Prepare(j.ctx, j.currentOrder().Built, j.log)
@@ -156,7 +160,8 @@ func (j *build) writeSettings() error {
 	text, err := protojson.MarshalOptions{Multiline: true}.Marshal(j.settings)
 	if err != nil {
 		return err
-	} else if len(text) > buildpb.MaxSettingsBytes {
+	}
+	if len(text) > buildpb.MaxSettingsBytes {
 		return fmt.Errorf("the template's variables and commands have more than %d KiB", buildpb.MaxSettingsBytes>>10)
 	}
 	public := rootfs.Attributes{Permissions: 0o644}
@@ -196,8 +201,8 @@ func (j *build) boot() (*instance.Instance, error) {
 		}
 		j.image = root.Path
 	}
-	shape := j.currentOrder().Built.Template.Shape
-	in, err := j.cfg.Host.BootForSteps(j.ctx, &directorypb.Shape{Cpus: shape.Cpus, MemoryMb: shape.MemoryMb, DiskMb: max(shape.DiskMb, stepsDiskMB)}, j.image)
+	shape := j.currentOrder().Built.Template.Spec
+	in, err := j.cfg.Host.BootForSteps(j.ctx, &directorypb.MachineSpec{Cpus: shape.Cpus, MemoryMb: shape.MemoryMb, DiskMb: max(shape.DiskMb, stepsDiskMB)}, j.image)
 	if err != nil {
 		return nil, fmt.Errorf("booting the image: %w", err)
 	}
@@ -221,7 +226,8 @@ func (j *build) endSandbox() {
 // apply lays a blob over the tree, and keeps it open for as long as that is used.
 func (j *build) apply(layer *blob) error {
 	j.cleanups, j.image = append(j.cleanups, layer.Close), ""
-	if j.layerBytes += layer.Size(); j.layerBytes > maxLayerBytes {
+	j.layerBytes += layer.Size()
+	if j.layerBytes > maxLayerBytes {
 		return fmt.Errorf("its layers and steps have more than %d GiB together", maxLayerBytes>>30)
 	}
 	return j.tree.Apply(j.ctx, layer.SectionReader)

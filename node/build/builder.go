@@ -104,7 +104,8 @@ func (b *Builder) accept(id string, recipe *buildpb.Recipe) error {
 	defer b.mu.Unlock()
 	if b.builds[id] != nil {
 		return nil
-	} else if len(b.builds) >= maxKnown {
+	}
+	if len(b.builds) >= maxKnown {
 		return fmt.Errorf("it has %d builds already", maxKnown)
 	}
 	j := &build{Builder: b, id: id, recipe: recipe, log: &log{}, done: make(chan struct{})}
@@ -141,7 +142,8 @@ func (b *Builder) start(req *nodepb.RunBuild) *build {
 	if j == nil || j.recipe.Tenant != req.Built.Tenant || b.ctx.Err() != nil {
 		return nil
 	}
-	if j.unasked.Reset(unaskedFor); req.Cancel {
+	j.unasked.Reset(unaskedFor)
+	if req.Cancel {
 		j.cancel(errors.New("the template was deleted"))
 	}
 	if isNew := j.setOrder(req); isNew {
@@ -153,7 +155,8 @@ func (b *Builder) start(req *nodepb.RunBuild) *build {
 func (j *build) runInTurn() {
 	defer close(j.done)
 	err := j.awaitTurn()
-	if j.outcome = new(directorypb.Outcome); err == nil {
+	j.outcome = new(directorypb.Outcome)
+	if err == nil {
 		var cancel context.CancelFunc
 		j.ctx, cancel = context.WithTimeoutCause(j.ctx, buildTimeout, fmt.Errorf("a build may take at most %s", buildTimeout))
 		err = j.run()

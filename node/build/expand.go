@@ -29,16 +29,19 @@ func expand(step *buildpb.Step, variables map[string]string) (*buildpb.Step, err
 		isName := i%2 == 0 && (step.Type == buildpb.StepEnv || step.Type == buildpb.StepArg)
 		if isName || step.Type == buildpb.StepRun || step.Type == buildpb.StepCopy && i == 0 {
 			continue
-		} else if !step.Quoted {
+		}
+		if !step.Quoted {
 			word = escapeBackslashes.Replace(word)
 		}
 		if hasReplacement.MatchString(word) {
 			return nil, fmt.Errorf("%s: ${NAME/OLD/NEW} is not supported; do that in a RUN step", step.Type)
 		}
 		var err error
-		if step.Args[i], _, err = lexer.ProcessWord(word, env); err != nil {
+		step.Args[i], _, err = lexer.ProcessWord(word, env)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", step.Type, err)
-		} else if env.bytes > buildpb.MaxSettingsBytes {
+		}
+		if env.bytes > buildpb.MaxSettingsBytes {
 			return nil, fmt.Errorf("%s: its variables come to more than %d KiB", step.Type, buildpb.MaxSettingsBytes>>10)
 		}
 	}
@@ -56,7 +59,8 @@ func (l *lookup) Get(name string) (string, bool) {
 	if name == "PATH" && !ok {
 		value, ok = account.DefaultPath, true
 	}
-	if l.bytes += len(value); l.bytes > buildpb.MaxSettingsBytes {
+	l.bytes += len(value)
+	if l.bytes > buildpb.MaxSettingsBytes {
 		return "", ok
 	}
 	return value, ok

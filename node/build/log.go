@@ -82,7 +82,8 @@ func (l *log) Write(p []byte) (int, error) {
 		end := bytes.IndexAny(rest, "\r\n") // a progress bar goes back to the start of its line
 		if room := maxLineBytes - len(l.partial); end < 0 || end > room {
 			n := min(len(rest), room)
-			if l.partial, rest = append(l.partial, rest[:n]...), rest[n:]; len(rest) == 0 {
+			l.partial, rest = append(l.partial, rest[:n]...), rest[n:]
+			if len(rest) == 0 {
 				break
 			}
 		} else {
@@ -99,7 +100,8 @@ func (l *log) endLine() {
 	}
 	line := l.line(levelInfo, string(l.partial))
 	l.partial = l.partial[:0]
-	if l.outputBytes += lineBytes + len(line.Text); l.outputBytes <= maxOutputBytes {
+	l.outputBytes += lineBytes + len(line.Text)
+	if l.outputBytes <= maxOutputBytes {
 		l.lines = append(l.lines, line)
 	} else {
 		l.tail = append(l.tail[max(0, len(l.tail)+1-tailLines):], line)
@@ -108,7 +110,8 @@ func (l *log) endLine() {
 
 // flush adds the output that has been held back. The caller holds mu.
 func (l *log) flush() {
-	if l.endLine(); len(l.tail) > 0 {
+	l.endLine()
+	if len(l.tail) > 0 {
 		l.lines = append(append(l.lines, l.line(levelWarn, "The log is full, so only the end of this step's output follows")), l.tail...)
 		l.tail = nil
 	}

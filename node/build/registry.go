@@ -22,7 +22,7 @@ func (j *build) pull() error {
 	if err != nil {
 		return err
 	}
-	uplink, err := j.cfg.Host.Egress().Transport(j.currentOrder().Built.Permit)
+	uplink, err := j.cfg.Host.Egress().Transport(j.currentOrder().Built.EgressConfig)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,8 @@ func (j *build) pull() error {
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
 	if refusal, ok := errors.AsType[*transport.Error](err); ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden) {
 		return fmt.Errorf("the registry refuses; check the image's name, and the username and password: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return j.pullLayers(image)
@@ -54,19 +55,22 @@ func (j *build) pullLayers(image v1.Image) error {
 	manifest, err := image.Manifest()
 	if err != nil {
 		return err
-	} else if size := manifest.Config.Size; size < 0 || size > maxJSONBytes {
+	}
+	if size := manifest.Config.Size; size < 0 || size > maxJSONBytes {
 		return errors.New("its configuration is too large")
 	}
 	config, err := image.ConfigFile()
 	if err != nil {
 		return err
-	} else if err := j.useConfig(config, len(manifest.Layers)); err != nil {
+	}
+	if err := j.useConfig(config, len(manifest.Layers)); err != nil {
 		return err
 	}
 	for i, entry := range manifest.Layers {
 		key := "layer " + j.recipe.Tenant + "/" + entry.Digest.String()
 		layer := j.blobs.get(j.ctx, key)
-		if j.lineage += entry.Digest.String(); layer == nil {
+		j.lineage += entry.Digest.String()
+		if layer == nil {
 			j.log.note(levelInfo, "Layer %d of %d: %.1f MB", i+1, len(manifest.Layers), float64(entry.Size)/(1<<20))
 			layer, err = j.pullLayer(image, entry.Digest, key)
 		}

@@ -98,7 +98,8 @@ func (b *Builder) takeRecipe(r *http.Request, id string) *api.Error {
 	recipe := &buildpb.Recipe{}
 	if data, err := io.ReadAll(io.LimitReader(r.Body, maxRecipeBytes)); err != nil || proto.Unmarshal(data, recipe) != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "the recipe did not arrive whole; try again")
-	} else if err := b.accept(id, recipe); err != nil {
+	}
+	if err := b.accept(id, recipe); err != nil {
 		return api.Errorf(http.StatusTooManyRequests, "the node is busy: %v; try again", err)
 	}
 	return nil

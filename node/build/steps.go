@@ -45,7 +45,8 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		action.Workdir, action.Kind = j.settings.Workdir, &buildpb.Action_MakeWorkdir{MakeWorkdir: true}
 	case buildpb.StepUser:
 		user, group, _ := strings.Cut(step.Arg(0), ":")
-		if j.settings.User = user; group != "" && group != user {
+		j.settings.User = user
+		if group != "" && group != user {
 			j.log.note(levelWarn, "USER takes no group: %s keeps its own", user)
 		}
 		action.User, action.Kind = user, &buildpb.Action_MakeUser{MakeUser: true}
@@ -60,7 +61,8 @@ func (j *build) take(step *buildpb.Step, label string) error {
 	err = j.act(action, step.FilesHash, shown)
 	if err != nil && step.Type == buildpb.StepRun {
 		return fmt.Errorf("failed to run command '%.500s': %w", step.Arg(0), err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%s %.200s: %w", step.Type, step.Arg(0), err)
 	}
 	return nil
@@ -128,7 +130,8 @@ func (j *build) actInSandbox(action *buildpb.Action, filesHash, key string) (*bl
 	in, err := j.boot()
 	if err != nil {
 		return nil, err
-	} else if err := in.Act(j.ctx, action, files, j.log); err != nil {
+	}
+	if err := in.Act(j.ctx, action, files, j.log); err != nil {
 		return nil, err
 	}
 	return j.blobs.put(j.ctx, key, func(w io.Writer) error { return in.Layer(j.ctx, w) })

@@ -169,7 +169,8 @@ func (c *Cache) Get(ctx context.Context, id string, fill Fill) (*Held, error) {
 func (c *Cache) hold(id string) (e *entry, isNew bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e = c.entries[id]; e == nil {
+	e = c.entries[id]
+	if e == nil {
 		e, isNew = &entry{id: id, filled: make(chan struct{})}, true
 		e.snapshot.Dir = filepath.Join(c.cfg.Dir, id+"-"+ids.Random())
 		c.entries[id] = e
@@ -189,7 +190,8 @@ func (c *Cache) wake(e *entry) {
 
 func (c *Cache) fill(e *entry, fill Fill) {
 	defer close(e.filled)
-	if e.err = os.Mkdir(e.snapshot.Dir, 0o700); e.err == nil {
+	e.err = os.Mkdir(e.snapshot.Dir, 0o700)
+	if e.err == nil {
 		e.snapshot.Snapshot, e.err = fill(e.snapshot.Dir)
 	}
 	if e.err != nil {
@@ -246,7 +248,8 @@ func (c *Cache) release(e *entry) {
 		}
 	}
 	c.bytes, e.bytes = c.bytes+bytes-e.bytes, bytes
-	if e.holders--; e.holders == 0 && c.entries[e.id] == e {
+	e.holders--
+	if e.holders == 0 && c.entries[e.id] == e {
 		e.place = c.idle.PushBack(e)
 	} else if e.holders == 0 {
 		c.forget(e)
@@ -261,7 +264,8 @@ func (c *Cache) forget(e *entry) {
 	if c.entries[e.id] == e {
 		delete(c.entries, e.id)
 	}
-	if c.wake(e); e.holders == 0 {
+	c.wake(e)
+	if e.holders == 0 {
 		c.bytes, e.bytes = c.bytes-e.bytes, 0
 		c.Layers.release(e.snapshot.Dir, e.layers)
 		e.layers = nil

@@ -121,7 +121,8 @@ func TestOneCallerFillsForAll(t *testing.T) {
 				callers.Go(func() {
 					_, errs[i] = s.Get(t.Context(), "a", func(string) (*nodepb.Snapshot, error) {
 						time.Sleep(time.Second)
-						if fills++; fills == 1 {
+						fills++
+						if fills == 1 {
 							return nil, firstErr
 						}
 						return nil, nil

@@ -78,7 +78,8 @@ func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
 	isTunnel := kind == Tunnel
 	if n := g.counts[isTunnel]; n >= Max || isTunnel && n >= MaxTunnels {
 		return nil, ErrTooMany
-	} else if g.calls == nil {
+	}
+	if g.calls == nil {
 		g.calls, g.counts = map[*Call]struct{}{}, map[bool]int{}
 	}
 	g.counts[isTunnel]++
@@ -183,7 +184,8 @@ func (g *Gate) Close(ctx context.Context, flush func(context.Context) error, pat
 		ordinary, output := g.drain()
 		if !output && (!ordinary || time.Since(began) > grace) {
 			break
-		} else if output {
+		}
+		if output {
 			_ = flush(ctx) // repeated anyway, for calls that had not reached the guest
 		}
 		time.Sleep(pause)

@@ -54,7 +54,8 @@ func TestCallsWaitForTheOutcomeOfAPause(t *testing.T) {
 			for range n {
 				go func() {
 					call, err := g.Enter(t.Context(), gone, Ordinary)
-					if outcomes <- err; err == nil {
+					outcomes <- err
+					if err == nil {
 						call.Leave()
 					}
 				}()
@@ -63,7 +64,8 @@ func TestCallsWaitForTheOutcomeOfAPause(t *testing.T) {
 		}
 		want := func(n int, want error) {
 			t.Helper()
-			if synctest.Wait(); len(outcomes) != n {
+			synctest.Wait()
+			if len(outcomes) != n {
 				t.Fatalf("%d calls went on, want %d", len(outcomes), n)
 			}
 			for range n {

@@ -92,7 +92,8 @@ func (o *Outlet) dialWithinLimits(ctx context.Context, p *policy.Policy, address
 	}
 	if !r.verdict.Allowed {
 		return nil, errors.New("refused by " + r.verdict.Rule)
-	} else if r.problem != nil {
+	}
+	if r.problem != nil {
 		return nil, r.problem
 	}
 	conn, _, err := o.dial(ctx, r)
@@ -101,7 +102,7 @@ func (o *Outlet) dialWithinLimits(ctx context.Context, p *policy.Policy, address
 
 // Transport is for requests that the node makes on a tenant's word. It reaches only
 // what that tenant's sandboxes could.
-func (p *Proxy) Transport(permit *networkpb.Permit) (*http.Transport, error) {
+func (p *Proxy) Transport(permit *networkpb.EgressConfig) (*http.Transport, error) {
 	limits, err := policy.New(p.guard, permit)
 	if err != nil {
 		return nil, err

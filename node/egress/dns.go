@@ -71,13 +71,15 @@ func (o *Outlet) serveDNS(ctx context.Context, conn net.Conn) {
 		var length uint16
 		if binary.Read(conn, binary.BigEndian, &length) != nil || length > maxQueryBytes {
 			return
-		} else if _, err := io.ReadFull(conn, buffer[:length]); err != nil {
+		}
+		if _, err := io.ReadFull(conn, buffer[:length]); err != nil {
 			return
 		}
 		answer := o.answer(ctx, buffer[:length], true)
 		if answer == nil {
 			return
-		} else if _, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...)); err != nil {
+		}
+		if _, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...)); err != nil {
 			return
 		}
 	}
@@ -94,7 +96,8 @@ func (o *Outlet) answer(ctx context.Context, packet []byte, overTCP bool) []byte
 	size, reason := dns.MinMsgSize, o.fillReply(ctx, query.Question[0], reply)
 	if options := query.IsEdns0(); options != nil {
 		size = min(int(options.UDPSize()), maxQueryBytes)
-		if reply.SetEdns0(maxQueryBytes, false); reason != "" {
+		reply.SetEdns0(maxQueryBytes, false)
+		if reason != "" {
 			reply.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: fmt.Sprintf("%.200s", reason)}}
 		}
 	}
@@ -153,7 +156,8 @@ func (o *Outlet) lookup(ctx context.Context, name string, kind uint16, verdict p
 	answer, err := o.proxy.uplink.Lookup(ctx, name, kind)
 	if err != nil {
 		return nil, verdict, err
-	} else if answer.Rcode == dns.RcodeNameError {
+	}
+	if answer.Rcode == dns.RcodeNameError {
 		return nil, verdict, errNoSuchName
 	}
 	refusal, reachable := verdict, false
@@ -162,7 +166,8 @@ func (o *Outlet) lookup(ctx context.Context, name string, kind uint16, verdict p
 			addr, _ := netip.AddrFromSlice(a.A.To4())
 			if !addr.IsValid() {
 				continue
-			} else if v := o.proxy.guard.Check(addr); !v.Allowed {
+			}
+			if v := o.proxy.guard.Check(addr); !v.Allowed {
 				refusal = v
 			} else {
 				o.names.add(name, addr, time.Duration(a.Hdr.Ttl)*time.Second)

@@ -49,7 +49,7 @@ func newResolvingOutlet(t testing.TB) (o *Outlet, takeAsked func() []string) {
 	o = p.NewOutlet(netip.Addr{})
 	o.lookups.SetLimit(rate.Inf)
 	lists := &networkpb.Lists{Allow: []string{"*.allowed.test"}}
-	if err := o.Permit(inject.Subject{}, &networkpb.Permit{Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: lists}}}); err != nil {
+	if err := o.EgressConfig(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: lists}}}); err != nil {
 		t.Fatal(err)
 	}
 	return o, func() (taken []string) {

@@ -83,11 +83,13 @@ func (f *flow) run() {
 	g := f.await(f.ctx)
 	if g == nil {
 		return
-	} else if f.to.Port() == dnsPort {
+	}
+	if f.to.Port() == dnsPort {
 		f.serveDNS(f.ctx, f.guest)
 		f.finish()
 		return
-	} else if f.to == guestpb.TokensAddress {
+	}
+	if f.to == guestpb.TokensAddress {
 		f.serveTokens(g)
 		return
 	}
@@ -114,7 +116,8 @@ func (f *flow) run() {
 		if r.open() {
 			f.carryUnnamed(r, opened)
 			return
-		} else if opening, ok = wait(more); !ok {
+		}
+		if opening, ok = wait(more); !ok {
 			f.refuse(r)
 			return
 		}
@@ -203,14 +206,16 @@ func (f *flow) checkNext(name string) error {
 		f.mu.Unlock()
 		if g == nil {
 			return errRefused
-		} else if name == old.opening.Name {
+		}
+		if name == old.opening.Name {
 			return nil
 		}
 		r := *old
 		r.grant, r.opening.Name, r.destinations = g, name, nil
 		for _, d := range old.destinations {
 			d = f.claimed(name, d.Addr)
-			if r.destinations, r.verdict = append(r.destinations, d), g.Check(d); !r.verdict.Allowed {
+			r.destinations, r.verdict = append(r.destinations, d), g.Check(d)
+			if !r.verdict.Allowed {
 				f.note(string(sniff.HTTP), d, r.port, r.verdict, nil)
 				return errRefused
 			}
@@ -240,7 +245,8 @@ func (f *flow) refuse(r *route) {
 	switch r.opening.Protocol {
 	case sniff.TLS:
 		const accessDenied, internalError = 49, 80
-		if answer = []byte{21, 3, 3, 0, 2, 2, accessDenied}; r.verdict.Allowed { // a fatal alert
+		answer = []byte{21, 3, 3, 0, 2, 2, accessDenied}
+		if r.verdict.Allowed { // a fatal alert
 			answer[6] = internalError
 		}
 	case sniff.HTTP:

@@ -18,7 +18,8 @@ func (o *Outlet) dialLeased(ctx context.Context, dial func(context.Context) (net
 	l := o.lease.Load()
 	if l == nil {
 		return dial(ctx)
-	} else if err := l.Await(ctx); err != nil {
+	}
+	if err := l.Await(ctx); err != nil {
 		return nil, err
 	}
 	conn, err := dial(ctx)

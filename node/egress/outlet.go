@@ -84,7 +84,7 @@ func (o *Outlet) Remove() {
 
 // Permit opens the outlet, or changes its policy. When it returns, the connections
 // that the permit does not allow have been cut. After an error the outlet is shut.
-func (o *Outlet) Permit(subject inject.Subject, permit *networkpb.Permit) error {
+func (o *Outlet) EgressConfig(subject inject.Subject, permit *networkpb.EgressConfig) error {
 	compiled, err := policy.New(o.proxy.guard, permit)
 	if err != nil {
 		o.Shut()

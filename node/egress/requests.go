@@ -94,7 +94,8 @@ type oneConn struct {
 }
 
 func (l *oneConn) Accept() (conn net.Conn, _ error) {
-	if l.taken.Do(func() { conn = servedConn{l.flow.stream, l.flow} }); conn != nil {
+	l.taken.Do(func() { conn = servedConn{l.flow.stream, l.flow} })
+	if conn != nil {
 		return conn, nil
 	}
 	<-l.flow.ctx.Done()
@@ -196,7 +197,8 @@ func (h *requests) headersFor(req *http.Request) (_ http.Header, status int, _ e
 func harmless(err error) error {
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return unverified
-	} else if failed, ok := errors.AsType[dialError](err); ok {
+	}
+	if failed, ok := errors.AsType[dialError](err); ok {
 		return failed
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {

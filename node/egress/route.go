@@ -91,7 +91,8 @@ func (o *Outlet) plan(ctx context.Context, g *grant, to netip.AddrPort, opening 
 func (o *Outlet) follow(ctx context.Context, r *route, name string, check func(policy.Destination) policy.Verdict) {
 	r.destinations = []policy.Destination{{Name: name, Resolved: true}}
 	addrs, verdict, err := o.resolve(ctx, name)
-	if r.problem = err; !verdict.Allowed {
+	r.problem = err
+	if !verdict.Allowed {
 		r.verdict = verdict
 	}
 	var allowed []policy.Destination

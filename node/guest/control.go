@@ -35,7 +35,8 @@ type control struct {
 func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*guestpb.PrepareResponse, error) {
 	if err := c.config.Kernel.Trust(req.GetRoots()); err != nil {
 		return nil, fmt.Errorf("installing the resolver and the roots: %w", err)
-	} else if err := c.config.Spawner.LimitFor(req.GetMemoryMb()); err != nil {
+	}
+	if err := c.config.Spawner.LimitFor(req.GetMemoryMb()); err != nil {
 		return nil, err
 	}
 	if req.GetPreloadInterpreter() {

@@ -51,7 +51,8 @@ func TestAFlushEndsStreamsAndLosesNothing(t *testing.T) {
 	for range 3 {
 		f.until(func() bool { return len(f.stdout) > 100_000 })
 		_, err := d.control.Flush(d.ctx, &guestpb.FlushRequest{})
-		if d.check(err); f.wait().end != nil {
+		d.check(err)
+		if f.wait().end != nil {
 			break
 		}
 		d.wantCode(f.err, connect.CodeUnavailable)

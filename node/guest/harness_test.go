@@ -187,7 +187,8 @@ func newFollower[T any](d *daemon, stream *connect.ServerStreamForClient[T], eve
 func (f *follower) until(done func() bool) *follower {
 	for !done() {
 		var e *processpb.Event
-		if e, f.err = f.next(); e == nil {
+		e, f.err = f.next()
+		if e == nil {
 			break
 		}
 		f.pid += e.GetStart().GetPid()

@@ -59,7 +59,8 @@ func dialOwn(port int, localhost bool) (net.Conn, error) {
 	i := slices.IndexFunc(own, func(a net.Addr) bool { return a.(*net.IPNet).IP.IsPrivate() })
 	if i < 0 {
 		return nil, fmt.Errorf("the sandbox has no address: %w", errors.Join(first, err))
-	} else if conn := dial(own[i].(*net.IPNet).IP); conn != nil {
+	}
+	if conn := dial(own[i].(*net.IPNet).IP); conn != nil {
 		return conn, nil
 	}
 	return nil, first

@@ -85,9 +85,12 @@ func (s *commandStream) Read(p []byte) (int, error) {
 func (s *commandStream) consume(data []byte) []byte {
 	if len(s.header) < frameHeaderSize {
 		n := min(len(data), frameHeaderSize-len(s.header))
-		if s.header, data = append(s.header, data[:n]...), data[n:]; len(s.header) < frameHeaderSize {
+		s.header, data = append(s.header, data[:n]...), data[n:]
+		if len(s.header) < frameHeaderSize {
 			return data
-		} else if s.left = binary.BigEndian.Uint32(s.header[1:]); s.header[0] != 0 {
+		}
+		s.left = binary.BigEndian.Uint32(s.header[1:])
+		if s.header[0] != 0 {
 			s.logEnd() // before the client learns that the stream is over
 		}
 		s.message = s.message[:0]
@@ -96,7 +99,8 @@ func (s *commandStream) consume(data []byte) []byte {
 	if s.header[0] == 0 && binary.BigEndian.Uint32(s.header[1:]) <= maxEventSize {
 		s.message = append(s.message, data[:n]...)
 	}
-	if s.left -= n; s.left == 0 {
+	s.left -= n
+	if s.left == 0 {
 		s.header = s.header[:0]
 		s.logStart()
 	}
@@ -120,7 +124,8 @@ func (s *commandStream) logStart() {
 	if s.started {
 		return
 	}
-	if s.started, s.pid = true, s.event().GetStart().GetPid(); s.isStart && s.pid != 0 {
+	s.started, s.pid = true, s.event().GetStart().GetPid()
+	if s.isStart && s.pid != 0 {
 		s.history.Log(api.LevelInfo, s.name()+" started", s.fields()...)
 	}
 }

@@ -56,7 +56,8 @@ func TestAnIdleSandboxIsLeftAloneAndItsHistoryIsBounded(t *testing.T) {
 		}
 
 		calls.Add(1)
-		if time.Sleep(time.Minute); guest.asked.Load() != 3 {
+		time.Sleep(time.Minute)
+		if guest.asked.Load() != 3 {
 			t.Errorf("after a call, the guest had been asked %d times", guest.asked.Load())
 		}
 	})

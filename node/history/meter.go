@@ -111,7 +111,8 @@ func (m *meter) take(ctx context.Context) sample {
 	share, calls := m.cpuShare(), m.Calls()
 	// An idle guest is asked once more, for what it did last, and then left to sleep.
 	busy := share > idleShare || calls != m.calls
-	if m.calls = calls; busy || m.stale {
+	m.calls = calls
+	if busy || m.stale {
 		m.stale = m.Held() || m.ask(ctx) != nil || busy
 	}
 	s := sample{unix: m.at.Unix(), cpuPct: math.Round(min(1, share/float64(m.CPUs))*1e4) / 100, size: m.Size, Usage: m.usage}

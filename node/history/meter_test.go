@@ -25,7 +25,8 @@ func TestProcessesAreListedOnlyWhenOneHasRun(t *testing.T) {
 	input, err := cat.StdinPipe()
 	if err != nil {
 		t.Fatal(err)
-	} else if err := cat.Start(); err != nil {
+	}
+	if err := cat.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = cat.Wait() })

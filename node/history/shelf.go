@@ -11,7 +11,7 @@ const maxShelved = 1024
 
 // A Shelf holds a node's histories by sandbox ID, so that one goes on after a resume or a
 // rollback there. The zero value is empty.
-type Shelf struct {
+type PoolKey struct {
 	mu     sync.Mutex
 	open   map[string]*loan
 	closed *simplelru.LRU[string, *History]
@@ -23,7 +23,7 @@ type loan struct {
 }
 
 // Open returns the history for a new copy of a sandbox, and keeps it at least until Close.
-func (s *Shelf) Open(id string) *History {
+func (s *PoolKey) Open(id string) *History {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open == nil {
@@ -32,7 +32,8 @@ func (s *Shelf) Open(id string) *History {
 	}
 	if s.open[id] == nil {
 		h, ok := s.closed.Peek(id)
-		if s.closed.Remove(id); !ok {
+		s.closed.Remove(id)
+		if !ok {
 			h = new(History)
 		}
 		s.open[id] = &loan{history: h}
@@ -42,11 +43,12 @@ func (s *Shelf) Open(id string) *History {
 }
 
 // Close undoes one Open, and reports whether that was the sandbox's last copy here.
-func (s *Shelf) Close(id string) (last bool) {
+func (s *PoolKey) Close(id string) (last bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.open[id]
-	if l.copies--; l.copies > 0 {
+	l.copies--
+	if l.copies > 0 {
 		return false
 	}
 	delete(s.open, id)
@@ -59,12 +61,13 @@ func (s *Shelf) Close(id string) (last bool) {
 }
 
 // Find returns nil if there is none.
-func (s *Shelf) Find(id string) *History {
+func (s *PoolKey) Find(id string) *History {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if l := s.open[id]; l != nil {
 		return l.history
-	} else if s.closed == nil {
+	}
+	if s.closed == nil {
 		return nil
 	}
 	h, _ := s.closed.Get(id)

@@ -34,13 +34,15 @@ const (
 // Each node does this for itself. So a template needs no one runtime or CPU, and
 // outlasts upgrades, as a stock one does.
 func (h *Host) SnapshotBuilt(ctx context.Context, built *nodepb.Built, output io.Writer) (*Snapshot, error) {
-	return h.snapshotAfter(ctx, built.Template.Shape, func(in *Instance) error {
+	return h.snapshotAfter(ctx, built.Template.Spec, func(in *Instance) error {
 		settings, err := in.settings()
 		if err != nil || settings.GetStartCommand()+settings.GetReadyCommand() == "" {
 			return err
-		} else if err := errors.Join(in.individualise(ctx, &guestpb.RefreshRequest{}), in.OpenFor(built)); err != nil {
+		}
+		if err := errors.Join(in.individualise(ctx, &guestpb.RefreshRequest{}), in.OpenFor(built)); err != nil {
 			return err
-		} else if err := in.start(ctx, settings, output); err != nil {
+		}
+		if err := in.start(ctx, settings, output); err != nil {
 			return err
 		}
 		in.outlet.Shut()
@@ -61,7 +63,8 @@ func (in *Instance) settings() (*buildpb.Settings, error) {
 	text, err := rootfs.ReadFile(image, buildpb.SettingsFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return buildpb.ParseSettings(text)

@@ -21,7 +21,7 @@ const claimFile = "claim"
 // Claim makes the instance a user's sandbox, which a later agent will adopt.
 func (in *Instance) Claim(place *nodepb.Place, term uint64) error {
 	data, err := proto.Marshal(&nodepb.Claim{
-		Format: nodepb.Format, Place: place, Term: term, Shape: in.shape, NetworkSlot: uint32(in.slot.Index()),
+		Format: nodepb.Format, Place: place, Term: term, Spec: in.shape, NetworkSlot: uint32(in.slot.Index()),
 		Platform: in.platform, Images: in.images,
 	})
 	if err != nil {
@@ -41,7 +41,7 @@ type Survivor struct {
 	Instance *Instance
 	Cause    string
 	// Permit is the last that it had, or nil. Its outlet is shut all the same.
-	Permit *networkpb.Permit
+	EgressConfig *networkpb.EgressConfig
 }
 
 // Recover adopts the sandboxes of an earlier agent, and destroys all else that it
@@ -66,7 +66,8 @@ func (h *Host) Recover() ([]Survivor, error) {
 		claim, err := in.readClaim()
 		if err != nil {
 			return nil, err
-		} else if claim == nil {
+		}
+		if claim == nil {
 			in.Destroy()
 			continue
 		}
@@ -87,7 +88,7 @@ func (in *Instance) readClaim() (*nodepb.Claim, error) {
 		return stored.ReadWhole(filepath.Join(in.dir(), file), m, newest)
 	}
 	err := read(claimFile, claim, nodepb.Format)
-	for _, err := range []error{err, read(grantFile, &nodepb.Granted{}, nodepb.Format), read(logFile, &networkpb.Log{}, networkpb.Format)} {
+	for _, err := range []error{err, read(grantFile, &nodepb.AppliedEgress{}, nodepb.Format), read(logFile, &networkpb.Log{}, networkpb.Format)} {
 		if errors.Is(err, stored.ErrLater) || errors.Is(err, os.ErrPermission) {
 			return nil, err // it may well be a user's, so it is not ours to destroy
 		}
@@ -102,7 +103,7 @@ func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
 	if now := in.host.cfg.Runtime.Info().Name; claim.Platform.GetRuntime() != now && len(in.PIDs()) > 0 {
 		return Survivor{}, fmt.Errorf("it runs under %s, not %s; keep --runtime %[1]s, or end it with `skerry node purge`", claim.Platform.GetRuntime(), now)
 	}
-	in.shape, in.images = claim.Shape, claim.Images
+	in.shape, in.images = claim.Spec, claim.Images
 	in.setSlot(in.host.hub.AdoptSlot(int(claim.NetworkSlot)))
 	in.platform, in.runtime = claim.Platform, in.host.runtimeOf(claim.Platform.GetVersion())
 	m, err := in.runtime.Adopt(in.spec())
@@ -114,7 +115,8 @@ func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
 		}
 		in.Destroy()
 		return Survivor{Claim: claim, Cause: cause}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Survivor{}, err
 	}
 	in.attach(m)
@@ -122,5 +124,5 @@ func (in *Instance) adopt(claim *nodepb.Claim) (Survivor, error) {
 	in.leeway.lifted = true // its agent may have ended during a snapshot
 	in.group.SetOOMScore(cgroup.OOMScore)
 	in.recallLog()
-	return Survivor{Claim: claim, Instance: in, Permit: in.recallPermit(claim.Place)}, nil
+	return Survivor{Claim: claim, Instance: in, EgressConfig: in.recallPermit(claim.Place)}, nil
 }

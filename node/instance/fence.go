@@ -36,7 +36,8 @@ func (in *Instance) StandStill(ctx context.Context, wait func() error) error {
 func (in *Instance) standStill(ctx context.Context, wait func() error) error {
 	if in.Held() || ctx.Err() != nil { // by now it may be a later copy's
 		return nil
-	} else if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
+	}
+	if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
 		return err
 	}
 	freezing, cancel := context.WithTimeout(ctx, guestTimeout)

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	fixtureShape = `shape {cpus: 2 memory_mb: 2048 disk_mb: 8192} platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"} `
-	fixturePlace = `sandbox_id: "box" epoch: 3 tenant: "acme" template_id: "base" env {key: "A" value: "1"} durable: true permit {digest: 1}
+	fixtureShape = `spec {cpus: 2 memory_mb: 2048 disk_mb: 8192} platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"} `
+	fixturePlace = `sandbox_id: "box" epoch: 3 tenant: "acme" template_id: "base" env {key: "A" value: "1"} durable: true egress_config {digest: 1}
 		volumes {mounts {volume_id: "vol" node: "n1"}}`
 	fixturePermit = `digest: 2 directory_version: 12 ceiling {deny: "10.0.0.0/8"} secrets {key: "token" value: "\x01"}
 		network {version: 1 egress {lists {allow: "pypi.example"} rules {host: "api.example" headers {name: "Authorization" sealed: "\x01"}}}}`
@@ -28,10 +28,10 @@ func fixtureInstance(dir string) *Instance {
 func TestClaimFixtures(t *testing.T) {
 	storedtest.Each(t, "claim", nodepb.Format, func(t *testing.T, dir string) {
 		in, like := fixtureInstance(dir), storedtest.Parse[nodepb.Claim](t, fixtureShape)
-		in.shape, in.platform, in.images = like.Shape, like.Platform, like.Images
+		in.shape, in.platform, in.images = like.Spec, like.Platform, like.Images
 		storedtest.Check(t, os.MkdirAll(in.dir(), 0o700))
 		storedtest.Check(t, in.Claim(storedtest.Parse[nodepb.Place](t, fixturePlace), 5))
-		storedtest.Check(t, in.KeepGrant(&nodepb.Grant{SandboxId: "box", Epoch: 3, Permit: storedtest.Parse[networkpb.Permit](t, fixturePermit)}))
+		storedtest.Check(t, in.KeepGrant(&nodepb.ApplyEgress{SandboxId: "box", Epoch: 3, EgressConfig: storedtest.Parse[networkpb.EgressConfig](t, fixturePermit)}))
 	}, func(t *testing.T, dir string) {
 		in := fixtureInstance(dir)
 		claim, err := in.readClaim()

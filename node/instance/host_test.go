@@ -15,7 +15,8 @@ func TestTwoDirectoriesAtOnePathHaveTwoCgroups(t *testing.T) {
 		}
 		for range 2 {
 			name, err := groupName(dir)
-			if names[name] = true; err != nil {
+			names[name] = true
+			if err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -66,7 +66,8 @@ func (h *Host) keepImages(images *nodepb.Images) error {
 	for _, name := range []string{images.Root, images.Guest} {
 		if _, err := os.Stat(h.path(imagesDir, name)); err == nil || name == "" {
 			continue
-		} else if h.unlinked[name] == nil {
+		}
+		if h.unlinked[name] == nil {
 			return errors.New("its image has been replaced by an upgrade since it started")
 		}
 		if err := sparse.MergeToFile(h.path(imagesDir, name), []string{h.imagePath(name)}); err != nil {
@@ -92,14 +93,15 @@ func (h *Host) SetImageSource(source ImageSource) { h.built = source }
 func (h *Host) RootImage(ctx context.Context, image *directorypb.Image) (RootImage, error) {
 	if image == nil {
 		return RootImage{h.imagePath(h.images.Root), func() {}}, nil
-	} else if h.built == nil {
+	}
+	if h.built == nil {
 		return RootImage{}, errors.New("this host has no store to fetch a template's image from")
 	}
 	return h.built(ctx, image)
 }
 
 // imagesFor returns the installed images that a new machine uses.
-func (h *Host) imagesFor(shape *directorypb.Shape) *nodepb.Images {
+func (h *Host) imagesFor(shape *directorypb.MachineSpec) *nodepb.Images {
 	if shape.Image != nil {
 		return &nodepb.Images{Guest: h.images.Guest}
 	}

@@ -23,7 +23,7 @@ const teardownTimeout = 30 * time.Second
 type Instance struct {
 	host     *Host
 	id       string
-	shape    *directorypb.Shape
+	shape    *directorypb.MachineSpec
 	images   *nodepb.Images
 	root     RootImage // not set for the installed one, nor once adopted
 	platform *nodepb.Platform
@@ -54,7 +54,7 @@ func (in *Instance) dir() string { return in.host.path(machinesDir, in.id) }
 func (in *Instance) spec() machine.Spec {
 	return machine.Spec{
 		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot, KillAboveMB: in.limitMB() + maxGraceMB,
-		Shape: machine.Shape{
+		Hardware: machine.Hardware{
 			RootImage: cmp.Or(in.root.Path, in.host.imagePath(in.images.GetRoot())), GuestImage: in.host.imagePath(in.images.GetGuest()),
 			CPUs: int(in.shape.Cpus), MemoryMB: int(in.shape.MemoryMb), DiskMB: int(in.shape.DiskMb),
 		},
@@ -90,7 +90,8 @@ func (in *Instance) Done() <-chan struct{} { return in.machine.Done() }
 func (in *Instance) Cause() string {
 	if in.group.OOMKilled() && !in.group.OwnLimitReached() {
 		return "its node ran out of memory"
-	} else if in.group.OOMKilled() {
+	}
+	if in.group.OOMKilled() {
 		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.shape.MemoryMb)
 	}
 	cause := "its kernel or its first process ended"

@@ -75,7 +75,8 @@ func (h *Host) keepRuntime() error {
 	dir, temp := h.path(runtimesDir, runtimeFolder(info.Version)), h.path(runtimesDir, ".new")
 	if _, err := os.Stat(dir); err == nil {
 		return nil
-	} else if err := os.RemoveAll(temp); err != nil {
+	}
+	if err := os.RemoveAll(temp); err != nil {
 		return err
 	}
 	for name, source := range info.Programs {

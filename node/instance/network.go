@@ -33,30 +33,31 @@ func (in *Instance) replace(name string, m proto.Message) error {
 
 // KeepGrant stores a permit in place of the claim's. After an error, a later agent
 // has neither. Calls must not overlap.
-func (in *Instance) KeepGrant(grant *nodepb.Grant) error {
-	err := in.replace(grantFile, &nodepb.Granted{Format: nodepb.Format, Grant: grant})
+func (in *Instance) KeepGrant(grant *nodepb.ApplyEgress) error {
+	err := in.replace(grantFile, &nodepb.AppliedEgress{Format: nodepb.Format, ApplyEgress: grant})
 	if err != nil { // an empty file takes no room
 		err = errors.Join(err, os.WriteFile(filepath.Join(in.dir(), grantFile), nil, 0o600))
 	}
 	return err
 }
 
-func (in *Instance) recallPermit(place *nodepb.Place) *networkpb.Permit {
-	kept := &nodepb.Granted{}
+func (in *Instance) recallPermit(place *nodepb.Place) *networkpb.EgressConfig {
+	kept := &nodepb.AppliedEgress{}
 	switch err := stored.Read(filepath.Join(in.dir(), grantFile), kept, nodepb.Format); {
 	case errors.Is(err, os.ErrNotExist):
-		return place.GetPermit()
-	case err != nil || kept.Grant.GetEpoch() != place.GetEpoch(): // from before a pause
+		return place.GetEgressConfig()
+	case err != nil || kept.ApplyEgress.GetEpoch() != place.GetEpoch(): // from before a pause
 		return nil
 	}
-	return kept.Grant.Permit
+	return kept.ApplyEgress.EgressConfig
 }
 
 // KeepLog stores the egress log, if that has changed. Calls must not overlap.
 func (in *Instance) KeepLog() error {
 	if !in.outlet.Journal.TakeChanged() {
 		return nil
-	} else if err := in.replace(logFile, in.outlet.Journal.Log()); !errors.Is(err, os.ErrNotExist) {
+	}
+	if err := in.replace(logFile, in.outlet.Journal.Log()); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	return nil // it has just been destroyed

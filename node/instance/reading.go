@@ -44,7 +44,8 @@ func (r *memoryReading) readCharge(group *cgroup.Group) (bytes int64) {
 func (r *memoryReading) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed = true; r.gauge != nil {
+	r.closed = true
+	if r.gauge != nil {
 		r.gauge.Close()
 	}
 }

@@ -48,7 +48,8 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 	defer in.saving.Unlock()
 	if in.Held() && !in.Stalled() {
 		return nil, errors.New("it is being paused")
-	} else if err := errors.Join(ctx.Err(), in.host.keepImages(in.images)); err != nil {
+	}
+	if err := errors.Join(ctx.Err(), in.host.keepImages(in.images)); err != nil {
 		return nil, err
 	}
 	done, err := in.makeRoomToSave(ctx)
@@ -93,7 +94,8 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 	if err != nil {
 		return nil, err
 	}
-	if snapshot.Env = opts.Env; opts.Freeze || opts.KeepLog {
+	snapshot.Env = opts.Env
+	if opts.Freeze || opts.KeepLog {
 		snapshot.EgressLog = in.outlet.Journal.Log()
 	}
 	if !opts.DiskOnly {
@@ -152,7 +154,7 @@ func (in *Instance) snapshotThen(ctx context.Context, dir string, opts machine.S
 	done()
 
 	s := &nodepb.Snapshot{
-		Format: nodepb.Format, Platform: in.platform, Images: in.images, Shape: in.shape,
+		Format: nodepb.Format, Platform: in.platform, Images: in.images, Spec: in.shape,
 		DiskOnly: opts.DiskOnly, DiskMb: in.DiskBytes() >> 20,
 	}
 	if info := in.runtime.Info(); opts.DiskOnly {
@@ -209,7 +211,8 @@ func (in *Instance) Park(cut bool) {
 	in.outlet.Shut()
 	// A connection that is kept saves the first call a handshake. A microVM's have
 	// been cut by the snapshot, and would keep dialling it.
-	if in.detached = cut || in.runtime.Info().OwnClock; in.detached {
+	in.detached = cut || in.runtime.Info().OwnClock
+	if in.detached {
 		in.Detach()
 	}
 }

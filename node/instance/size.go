@@ -6,7 +6,7 @@ import (
 )
 
 // Shape returns the instance's limits.
-func (in *Instance) Shape() *directorypb.Shape { return in.shape }
+func (in *Instance) Spec() *directorypb.MachineSpec { return in.shape }
 
 // OwnMemory is as in machine.Info.
 func (in *Instance) OwnMemory() bool { return in.runtime.Info().OwnMemory }

@@ -32,7 +32,7 @@ func (h *Host) Files(s *Snapshot) (map[string][]string, error) {
 
 // SnapshotName names all that a template's snapshot depends on, so that a change
 // to any of it leads to a new one.
-func (h *Host) SnapshotName(shape *directorypb.Shape) string {
+func (h *Host) SnapshotName(shape *directorypb.MachineSpec) string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, h.Platform().Describe(), h.images.Root, h.images.Guest, machine.DescribeFiles(h.cfg.Runtime.Info().BootFiles),
 		shape.Cpus, shape.MemoryMb, shape.DiskMb, shape.PreloadInterpreter)
@@ -42,7 +42,7 @@ func (h *Host) SnapshotName(shape *directorypb.Shape) string {
 }
 
 // FindSnapshot returns the snapshot of a booted template, if that has been made.
-func (h *Host) FindSnapshot(shape *directorypb.Shape) (*Snapshot, error) {
+func (h *Host) FindSnapshot(shape *directorypb.MachineSpec) (*Snapshot, error) {
 	return readSnapshot(h.path(snapshotsDir, h.SnapshotName(shape)))
 }
 
@@ -53,15 +53,16 @@ func readSnapshot(dir string) (*Snapshot, error) {
 
 // Snapshot is FindSnapshot, but makes it first if need be. It is only a cache.
 // Calls for the same shape must not overlap.
-func (h *Host) Snapshot(ctx context.Context, shape *directorypb.Shape) (*Snapshot, error) {
+func (h *Host) Snapshot(ctx context.Context, shape *directorypb.MachineSpec) (*Snapshot, error) {
 	return h.snapshotAfter(ctx, shape, func(*Instance) error { return nil })
 }
 
-func (h *Host) snapshotAfter(ctx context.Context, shape *directorypb.Shape, start func(*Instance) error) (*Snapshot, error) {
+func (h *Host) snapshotAfter(ctx context.Context, shape *directorypb.MachineSpec, start func(*Instance) error) (*Snapshot, error) {
 	s, err := h.FindSnapshot(shape)
 	if err == nil {
 		return s, nil
-	} else if errors.Is(err, stored.ErrLater) {
+	}
+	if errors.Is(err, stored.ErrLater) {
 		return nil, err
 	}
 	in, err := h.Boot(ctx, shape)

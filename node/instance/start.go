@@ -59,7 +59,7 @@ func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, purpose Purpose) 
 // Fits reports whether the shell can restore a snapshot.
 func (s *Shell) Fits(snapshot *Snapshot) bool {
 	return !snapshot.DiskOnly && proto.Equal(s.in.platform, snapshot.Platform) &&
-		proto.Equal(s.in.images, snapshot.Images) && proto.Equal(s.in.shape, snapshot.Shape)
+		proto.Equal(s.in.images, snapshot.Images) && proto.Equal(s.in.shape, snapshot.Spec)
 }
 
 // Destroy frees a shell that will not be used.
@@ -83,7 +83,7 @@ func (in *Instance) restore(ctx context.Context, snapshot *Snapshot, purpose Pur
 		in.attach(m)
 		defer done()
 		return in.individualise(ctx, &guestpb.RefreshRequest{
-			WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume, Started: snapshot.Shape.GetImage() != nil,
+			WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume, Started: snapshot.Spec.GetImage() != nil,
 		})
 	})
 	if err != nil {
@@ -127,11 +127,11 @@ func (h *Host) allocateFor(ctx context.Context, snapshot *Snapshot) (*Instance, 
 	if err != nil {
 		return nil, err
 	}
-	return h.allocate(ctx, runtime, snapshot.Shape, snapshot.Images)
+	return h.allocate(ctx, runtime, snapshot.Spec, snapshot.Images)
 }
 
 // Boot starts a new kernel, and prepares it to be a template.
-func (h *Host) Boot(ctx context.Context, shape *directorypb.Shape) (*Instance, error) {
+func (h *Host) Boot(ctx context.Context, shape *directorypb.MachineSpec) (*Instance, error) {
 	in, err := h.allocate(ctx, h.cfg.Runtime, shape, h.imagesFor(shape))
 	if err != nil {
 		return nil, err
@@ -155,7 +155,7 @@ func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot, purpose Purpose
 	if err != nil {
 		return nil, err
 	}
-	in, err := h.allocate(ctx, runtime, snapshot.Shape, &nodepb.Images{Root: snapshot.Images.GetRoot(), Guest: h.images.Guest})
+	in, err := h.allocate(ctx, runtime, snapshot.Spec, &nodepb.Images{Root: snapshot.Images.GetRoot(), Guest: h.images.Guest})
 	if err != nil {
 		return nil, err
 	}
@@ -166,7 +166,7 @@ func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot, purpose Purpose
 	}
 	return in, in.boot(ctx, snapshot.Dir, func() error {
 		defer done()
-		return in.individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Shape.GetMemoryMb()})
+		return in.individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb()})
 	})
 }
 
@@ -184,7 +184,7 @@ func (in *Instance) boot(ctx context.Context, disk string, greet func() error) e
 }
 
 // allocate makes what a machine needs from the host.
-func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *directorypb.Shape, images *nodepb.Images) (*Instance, error) {
+func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *directorypb.MachineSpec, images *nodepb.Images) (*Instance, error) {
 	in := h.newInstance(ids.Random())
 	in.runtime, in.platform, in.shape, in.images = runtime, platformOf(runtime), shape, images
 	return in, in.attempt(ForUser, func() (err error) {

@@ -21,7 +21,7 @@ import (
 )
 
 // BootForSteps starts a machine on the image at a path, for a build to change its files.
-func (h *Host) BootForSteps(ctx context.Context, shape *directorypb.Shape, image string) (*Instance, error) {
+func (h *Host) BootForSteps(ctx context.Context, shape *directorypb.MachineSpec, image string) (*Instance, error) {
 	in, err := h.allocate(ctx, h.cfg.Runtime, shape, h.images)
 	if err != nil {
 		return nil, err
@@ -31,9 +31,11 @@ func (h *Host) BootForSteps(ctx context.Context, shape *directorypb.Shape, image
 		// The first layer has to hold the roots that Prepare adds, as its step may build on them.
 		if err := in.await(ctx, in.ping); err != nil {
 			return err
-		} else if err := in.Layer(ctx, io.Discard); err != nil {
+		}
+		if err := in.Layer(ctx, io.Discard); err != nil {
 			return err
-		} else if err := in.prepare(ctx, &guestpb.PrepareRequest{}); err != nil {
+		}
+		if err := in.prepare(ctx, &guestpb.PrepareRequest{}); err != nil {
 			return err
 		}
 		return in.individualise(ctx, &guestpb.RefreshRequest{})
@@ -42,7 +44,7 @@ func (h *Host) BootForSteps(ctx context.Context, shape *directorypb.Shape, image
 
 // OpenFor gives a machine the network that a build has.
 func (in *Instance) OpenFor(built *nodepb.Built) error {
-	return in.outlet.Permit(inject.Subject{Tenant: built.Tenant, TemplateID: built.Template.GetId()}, built.Permit)
+	return in.outlet.EgressConfig(inject.Subject{Tenant: built.Tenant, TemplateID: built.Template.GetId()}, built.EgressConfig)
 }
 
 // Act has the guest carry out a step. files may be nil.
@@ -50,7 +52,8 @@ func (in *Instance) Act(ctx context.Context, action *buildpb.Action, files io.Re
 	var head bytes.Buffer
 	if _, err := protodelim.MarshalTo(&head, action); err != nil {
 		return err
-	} else if files == nil {
+	}
+	if files == nil {
 		return in.stream(ctx, buildpb.ActionPath, &head, output)
 	}
 	return in.stream(ctx, buildpb.ActionPath, io.MultiReader(&head, files), output)

@@ -83,7 +83,8 @@ func (s *stream) Write(p []byte) (int, error) {
 		n := min(len(p)-written, window-s.out.len())
 		s.out.push(p[written : written+n])
 		s.sendable.Broadcast()
-		if written += n; written == len(p) {
+		written += n
+		if written == len(p) {
 			return written, nil
 		}
 		waitUntil(&s.writable, s.writeDeadline)

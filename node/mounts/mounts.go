@@ -62,7 +62,8 @@ func (s *Sandbox) Attach(ctx context.Context) (err error) {
 func (s *Sandbox) keep(ctx context.Context, mount *volumepb.Mount, conn *volumepb.Conn) {
 	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
 		if began := time.Now(); conn != nil {
-			if s.serve(ctx, mount, conn); time.Since(began) > maxRedialPause {
+			s.serve(ctx, mount, conn)
+			if time.Since(began) > maxRedialPause {
 				pause = minRedialPause
 			}
 		}
@@ -87,7 +88,8 @@ func (s *Sandbox) serve(ctx context.Context, mount *volumepb.Mount, conn *volume
 		if conn.Receive(req) != nil || ctx.Err() != nil {
 			return
 		}
-		if req.SandboxId = s.ID; conn.Send(s.Homes.ask(ctx, mount, req)) != nil {
+		req.SandboxId = s.ID
+		if conn.Send(s.Homes.ask(ctx, mount, req)) != nil {
 			return
 		}
 	}

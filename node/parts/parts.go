@@ -96,7 +96,8 @@ func (k *Keeper) Store(ctx context.Context, keys []parts.Key, check Check) ([]*n
 		files, err := k.cfg.Host.PartFiles(key)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		part, err := k.store(ctx, key, files, check)
@@ -232,7 +233,8 @@ func (k *Keeper) fetch(ctx context.Context, part *nodepb.Part, dir string) (map[
 	manifest, err := k.cfg.Store.Manifest(ctx, refOf(part))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	files, room := map[string]string{}, int64(maxPartBytes)

@@ -31,7 +31,8 @@ type request struct {
 func (p *Pool) Prepare(ctx context.Context, built *nodepb.Built, output io.Writer) error {
 	p.mu.Lock()
 	s := p.shelfFor(built.Template)
-	if s.built, s.usedAt = built, time.Now(); s.snapshot == nil && s.wanted == nil {
+	s.built, s.usedAt = built, time.Now()
+	if s.snapshot == nil && s.wanted == nil {
 		s.wanted = &request{output: output, done: make(chan struct{})}
 		p.nudge()
 	}
@@ -61,7 +62,7 @@ func (p *Pool) DropImages(ids []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.shelves {
-		if image := s.template.Shape.GetImage(); image != nil && slices.Contains(ids, image.Id) {
+		if image := s.template.Spec.GetImage(); image != nil && slices.Contains(ids, image.Id) {
 			p.remove(s)
 			p.nudge()
 		}

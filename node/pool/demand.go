@@ -47,14 +47,16 @@ func (p *Pool) noteMiss(missed *shelf, now time.Time) {
 			grownMB += int64(s.demand.extra) * p.costMB(s)
 		}
 	}
-	if missed.demand.fewest, missed.demand.since = 0, now; grownMB <= p.cfg.GrowthMB {
+	missed.demand.fewest, missed.demand.since = 0, now
+	if grownMB <= p.cfg.GrowthMB {
 		missed.demand.extra++
 	}
 }
 
 // age gives up half of what has stayed unused for a whole window.
 func (d *demand) age(warm int, now time.Time) {
-	if d.fewest = min(d.fewest, warm); now.Sub(d.since) >= demandWindow {
+	d.fewest = min(d.fewest, warm)
+	if now.Sub(d.since) >= demandWindow {
 		*d = demand{extra: max(0, d.extra-(d.fewest+1)/2), fewest: warm, since: now}
 	}
 }

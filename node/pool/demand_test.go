@@ -11,10 +11,10 @@ import (
 )
 
 func TestPoolsGrowByTheirMissesWithinOneBudget(t *testing.T) {
-	p, shape := New(Config{ReserveMB: 100, GrowthMB: 550}), &directorypb.Shape{MemoryMb: 512}
-	p.SetTemplates([]*directorypb.Template{{Id: "a", PoolSize: 2, Shape: shape}, {Id: "b", PoolSize: 1, Shape: shape}, {Id: "none", Shape: shape}}, nil)
+	p, shape := New(Config{ReserveMB: 100, GrowthMB: 550}), &directorypb.MachineSpec{MemoryMb: 512}
+	p.SetTemplates([]*directorypb.Template{{Id: "a", PoolSize: 2, Spec: shape}, {Id: "b", PoolSize: 1, Spec: shape}, {Id: "none", Spec: shape}}, nil)
 	for _, s := range p.shelves {
-		s.snapshot = &instance.Snapshot{Snapshot: &nodepb.Snapshot{Shape: shape}}
+		s.snapshot = &instance.Snapshot{Snapshot: &nodepb.Snapshot{Spec: shape}}
 	}
 	var sizes []int
 	for _, id := range []string{"none", "a", "b"} {

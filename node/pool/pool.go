@@ -96,7 +96,7 @@ func (p *Pool) SetTemplates(templates []*directorypb.Template, pooled []*nodepb.
 		if !listed[id] && s.built == nil {
 			p.remove(s)
 		} else if !listed[id] {
-			s.template = &directorypb.Template{Id: id, Shape: s.template.Shape}
+			s.template = &directorypb.Template{Id: id, Spec: s.template.Spec}
 		}
 	}
 	p.nudge()
@@ -105,9 +105,10 @@ func (p *Pool) SetTemplates(templates []*directorypb.Template, pooled []*nodepb.
 // shelfFor makes a new one unless the template has one of that shape. The caller holds mu.
 func (p *Pool) shelfFor(template *directorypb.Template) *shelf {
 	s := p.shelves[template.Id]
-	if s != nil && proto.Equal(s.template.Shape, template.Shape) {
+	if s != nil && proto.Equal(s.template.Spec, template.Spec) {
 		return s
-	} else if s != nil {
+	}
+	if s != nil {
 		p.remove(s)
 	}
 	s, p.untidy = &shelf{template: template}, true
@@ -160,7 +161,7 @@ func (p *Pool) Problems() map[string]string {
 }
 
 func (p *Pool) costMB(s *shelf) int64 {
-	return nodepb.CostMB(s.snapshot.MemoryMb, s.snapshot.Shape, p.cfg.ReserveMB)
+	return nodepb.CostMB(s.snapshot.MemoryMb, s.snapshot.Spec, p.cfg.ReserveMB)
 }
 
 // MemoryMB estimates what the warm instances really use.
@@ -292,7 +293,8 @@ func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapsho
 	case ctx.Err() == nil: // a busy host or a caller who left says nothing of the snapshot
 		p.cfg.Logger.Error("restoring a template", "template", s.template.Id, "error", err)
 		s.retryAt = time.Now().Add(time.Second)
-		if s.failures++; s.failures >= maxFailures && s.snapshot == snapshot {
+		s.failures++
+		if s.failures >= maxFailures && s.snapshot == snapshot {
 			s.clear()
 			s.snapshot, s.failures = nil, 0
 			err = errors.Join(err, snapshot.Discard())

@@ -31,7 +31,7 @@ func (r *refiller) prepareNext(now time.Time) {
 		if r.pruning || s.snapshot != nil || s.wanted == nil && now.Before(s.retryAt) {
 			continue
 		}
-		name, alike := r.cfg.Host.SnapshotName(s.template.Shape), 0
+		name, alike := r.cfg.Host.SnapshotName(s.template.Spec), 0
 		for _, isBuilt := range r.preparing {
 			if isBuilt == (s.built != nil) {
 				alike++
@@ -48,7 +48,7 @@ func (r *refiller) prune() {
 	r.untidy, r.pruning = false, true
 	keep := map[string]bool{}
 	for _, s := range r.shelves {
-		keep[r.cfg.Host.SnapshotName(s.template.Shape)] = true
+		keep[r.cfg.Host.SnapshotName(s.template.Spec)] = true
 	}
 	r.jobs.Go(func() {
 		if err := r.cfg.Host.PruneSnapshots(keep); err != nil {
@@ -75,7 +75,7 @@ func (r *refiller) prepare(s *shelf, name string) {
 	var snapshot *instance.Snapshot
 	var err error
 	if built == nil {
-		snapshot, err = r.cfg.Host.Snapshot(ctx, template.Shape)
+		snapshot, err = r.cfg.Host.Snapshot(ctx, template.Spec)
 	} else {
 		snapshot, err = r.cfg.Host.SnapshotBuilt(ctx, built, output)
 	}
@@ -84,9 +84,11 @@ func (r *refiller) prepare(s *shelf, name string) {
 	defer r.mu.Unlock()
 	defer r.nudge()
 	delete(r.preparing, name)
-	if s.answer(err); err != nil {
+	s.answer(err)
+	if err != nil {
 		r.cfg.Logger.Error("preparing a template", "template", template.Id, "error", err)
-		if s.setback = min(max(2*s.setback, minSetback), maxSetback); built == nil {
+		s.setback = min(max(2*s.setback, minSetback), maxSetback)
+		if built == nil {
 			s.setback = snapshotRetry
 		}
 		s.retryAt = time.Now().Add(s.setback)

@@ -27,7 +27,8 @@ func (t *Tree) Apply(ctx context.Context, layer *io.SectionReader) error {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("it is not a whole tar archive: %w", err)
 		}
 		offset, _ := stream.Seek(0, io.SeekCurrent) // cannot fail
@@ -60,7 +61,8 @@ func (t *Tree) add(h *tar.Header, data *io.SectionReader) error {
 	case tar.TypeDir:
 		n.mode, n.children = n.mode|unix.S_IFDIR, map[string]*inode{}
 	case tar.TypeSymlink:
-		if n.mode, n.target = unix.S_IFLNK|0o777, strings.Clone(h.Linkname); n.target == "" {
+		n.mode, n.target = unix.S_IFLNK|0o777, strings.Clone(h.Linkname)
+		if n.target == "" {
 			return refuse("is a link to nothing")
 		}
 	case tar.TypeFifo:

@@ -46,7 +46,8 @@ var specialBits = map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSet
 // read returns nil for what a Tree cannot hold.
 func (r *reader) read(name string, info fs.FileInfo) (n *inode, err error) {
 	stat := info.Sys().(*erofs.Stat)
-	if n = r.linked[stat.Ino]; n != nil {
+	n = r.linked[stat.Ino]
+	if n != nil {
 		return n, nil
 	}
 	n = &inode{mode: uint32(info.Mode().Perm()), uid: stat.UID, gid: stat.GID, modified: info.ModTime()}

@@ -62,9 +62,11 @@ func (t *Tree) newDirectory(permissions uint32) *inode {
 
 // link gives n a name in a directory. A directory that replaces another keeps its files.
 func (t *Tree) link(dir *inode, name string, n *inode) error {
-	if t.bytes += inodeBytes + len(name) + len(n.target); t.bytes > maxIndexBytes {
+	t.bytes += inodeBytes + len(name) + len(n.target)
+	if t.bytes > maxIndexBytes {
 		return errTooMany
-	} else if len(name) > maxName || len(n.target) > maxPath || strings.Contains(name+n.target, "\x00") {
+	}
+	if len(name) > maxName || len(n.target) > maxPath || strings.Contains(name+n.target, "\x00") {
 		return errors.New("a name is too long, or has a NUL in it")
 	}
 	if old := dir.children[name]; old.is(unix.S_IFDIR) && n.is(unix.S_IFDIR) {
@@ -101,9 +103,11 @@ func (t *Tree) resolve(name string, create bool) (*inode, error) {
 				return nil, err
 			}
 		case n.is(unix.S_IFLNK):
-			if links++; links > maxLinks {
+			links++
+			if links > maxLinks {
 				return nil, unix.ELOOP
-			} else if path.IsAbs(n.target) {
+			}
+			if path.IsAbs(n.target) {
 				stack = stack[:1]
 			}
 			rest = append(strings.Split(n.target, "/"), rest...)
@@ -146,7 +150,8 @@ func (t *Tree) ReadFile(name string, limit int64) ([]byte, error) {
 	r, err := t.Open(name)
 	if err != nil {
 		return nil, err
-	} else if r.Size() > limit {
+	}
+	if r.Size() > limit {
 		return nil, fmt.Errorf("%s has more than %d bytes", name, limit)
 	}
 	return io.ReadAll(r)

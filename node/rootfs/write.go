@@ -113,7 +113,8 @@ func (m *Image) contents(n *inode) *io.SectionReader {
 	text := n.target
 	if n.is(unix.S_IFREG) {
 		return io.NewSectionReader(n.data, 0, n.data.Size())
-	} else if n.is(unix.S_IFDIR) {
+	}
+	if n.is(unix.S_IFDIR) {
 		text = string(m.listing(n))
 	}
 	return io.NewSectionReader(strings.NewReader(text), 0, int64(len(text)))
@@ -167,7 +168,8 @@ func (m *Image) Write(ctx context.Context, to io.Writer) error {
 		size := m.places[n].size
 		if _, err := io.CopyN(w, m.contents(n), size); err != nil {
 			return err
-		} else if err := ctx.Err(); err != nil {
+		}
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		_, _ = w.Write(zeros[:padding(size)])

@@ -22,7 +22,8 @@ func Extents(f *os.File, visit func(start, end int64) error) error {
 		start, err := f.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if end, err = f.Seek(start, unix.SEEK_HOLE); err != nil {

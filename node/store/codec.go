@@ -107,9 +107,11 @@ func intact(object []byte) bool {
 func (c *codec) decode(name string, object, scratch []byte) (data []byte, err error) {
 	if !intact(object) {
 		return nil, fmt.Errorf("%s is %w: its checksum is wrong", name, ErrCorrupt)
-	} else if err := stored.CheckFormat(uint32(object[0]), Format); err != nil {
+	}
+	if err := stored.CheckFormat(uint32(object[0]), Format); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
-	} else if object[1] != c.flag() {
+	}
+	if object[1] != c.flag() {
 		return nil, fmt.Errorf("%s is %w: it is not encrypted as the store is", name, ErrCorrupt)
 	}
 	frame := object[headerBytes : len(object)-checksumBytes]

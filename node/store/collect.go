@@ -207,7 +207,8 @@ func (s collector) stateOf(ctx context.Context, batch string) (batchState, error
 			return batchAbandoned, nil
 		}
 		return batchOpen, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	open, err := s.underWay(ctx)

@@ -51,7 +51,8 @@ func (s *Store) Copy(ctx context.Context, to *Store, opts CopyOptions) (Copied, 
 	refs, err := s.refsUnder(ctx, snapshotsPrefix)
 	if err != nil {
 		return Copied{}, s.explain(err)
-	} else if err := to.beginCopy(ctx, identity); err != nil {
+	}
+	if err := to.beginCopy(ctx, identity); err != nil {
 		return Copied{}, to.explain(err)
 	}
 	slices.SortFunc(refs, compareRefs)
@@ -83,7 +84,8 @@ func (s *Store) Copy(ctx context.Context, to *Store, opts CopyOptions) (Copied, 
 	// A directory that has been unmounted would look as if all had been deleted.
 	if err := s.Check(ctx); err != nil {
 		return result, err
-	} else if err := to.putSynced(ctx, identityName, identity); err != nil {
+	}
+	if err := to.putSynced(ctx, identityName, identity); err != nil {
 		return result, to.explain(err)
 	}
 	return result, to.explain(to.bucket.Delete(ctx, copyingName))
@@ -94,13 +96,15 @@ func (s *Store) adoptIdentity(ctx context.Context) ([]byte, error) {
 	data, err := s.bucket.Get(ctx, identityName, 1<<10)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errors.New("it is empty, missing, not mounted, or a copy that was not finished")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	identity := &storepb.Identity{}
 	if err := stored.Decode(data, identity, Format); err != nil {
 		return nil, fmt.Errorf("reading its identity: %w", err)
-	} else if !bytes.Equal(identity.KeyCheck, s.codec.keyCheck()) {
+	}
+	if !bytes.Equal(identity.KeyCheck, s.codec.keyCheck()) {
 		return nil, errors.New("give the --store-key-file that its nodes have, and none if they have none")
 	}
 	s.Expect(identity.Id)
@@ -188,7 +192,8 @@ func (c *copier) copySnapshot(ctx context.Context, ref *nodepb.StoredRef) error 
 	if !isThere {
 		if _, err := c.to.writeMessage(ctx, name, m.Manifest); err != nil {
 			return c.to.explain(err)
-		} else if _, err := c.to.manifest(ctx, ref); err != nil {
+		}
+		if _, err := c.to.manifest(ctx, ref); err != nil {
 			return c.to.explain(fmt.Errorf("%s does not read back: %s", name, err.Error())) // no damage of the source's
 		}
 	}
@@ -219,9 +224,11 @@ func (c *copier) copyChunk(ctx context.Context, tenant string, chunk *storepb.Ch
 	}
 	if err != nil {
 		return c.from.explain(err)
-	} else if err := c.to.bucket.Put(ctx, name, object); err != nil {
+	}
+	if err := c.to.bucket.Put(ctx, name, object); err != nil {
 		return c.to.explain(err)
-	} else if err := checkCopy(); err != nil {
+	}
+	if err := checkCopy(); err != nil {
 		return c.to.explain(fmt.Errorf("%s does not read back: %s", name, err.Error())) // as above
 	}
 	c.chunks.Add(1)

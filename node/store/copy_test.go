@@ -95,7 +95,8 @@ func TestACopyFindsDamage(t *testing.T) {
 	from.spoil(from.objects(chunksPrefix + "a/")[0])
 	if copied := from.copyTo(to, CopyOptions{}); copied.Snapshots != 1 || !strings.Contains(copied.Damaged["a/one"], "checksum") {
 		t.Fatalf("got %+v", copied)
-	} else if got := to.objects(snapshotsPrefix, uploadsPrefix); len(got) != 1 {
+	}
+	if got := to.objects(snapshotsPrefix, uploadsPrefix); len(got) != 1 {
 		t.Fatalf("the copy has %v", got)
 	}
 

@@ -81,7 +81,8 @@ func (s *Store) manifest(ctx context.Context, ref *nodepb.StoredRef) (Manifest, 
 	m := Manifest{Manifest: &storepb.Manifest{}, tenant: ref.GetTenant()}
 	if err := checkRef(ref); err != nil {
 		return m, err
-	} else if err := s.readMessage(ctx, snapshotsPrefix+refPath(ref), m.Manifest, packedManifest); err != nil {
+	}
+	if err := s.readMessage(ctx, snapshotsPrefix+refPath(ref), m.Manifest, packedManifest); err != nil {
 		return m, err
 	}
 	return m, m.check(ref.Id)

@@ -156,9 +156,11 @@ func (u *upload) lacks(ctx context.Context, name string) (bool, error) {
 	u.mu.Unlock()
 	if repeated {
 		return false, nil
-	} else if u.Rewrite {
+	}
+	if u.Rewrite {
 		return true, nil
-	} else if !u.bucket.Remote() && !u.TrustChunks {
+	}
+	if !u.bucket.Remote() && !u.TrustChunks {
 		object, err := u.bucket.Get(ctx, name, maxChunkBytes+objectOverhead)
 		return err != nil || !intact(object), nil
 	}

@@ -68,7 +68,8 @@ func (s *Store) Send(ctx context.Context, m Manifest, wanted *storepb.Wanted, w 
 		for _, object := range objects {
 			if err := binary.Write(w, binary.BigEndian, uint32(len(object))); err != nil {
 				return err
-			} else if _, err := w.Write(object); err != nil {
+			}
+			if _, err := w.Write(object); err != nil {
 				return err
 			}
 		}
@@ -83,9 +84,11 @@ func (s *Store) Receive(ctx context.Context, ref *nodepb.StoredRef, parcel *stor
 	m := Manifest{Manifest: parcel.Manifest, tenant: ref.GetTenant()}
 	if !bytes.Equal(parcel.KeyCheck, s.codec.keyCheck()) {
 		return Sizes{}, ErrOtherKey
-	} else if err := stored.CheckFormat(m.GetFormat(), packedManifest); err != nil {
+	}
+	if err := stored.CheckFormat(m.GetFormat(), packedManifest); err != nil {
 		return Sizes{}, err
-	} else if err := m.check(ref.GetId()); err != nil {
+	}
+	if err := m.check(ref.GetId()); err != nil {
 		return Sizes{}, err
 	}
 	if len(m.Packed) > 0 {
@@ -132,7 +135,8 @@ func (u *upload) missing(ctx context.Context, chunks []*storepb.Chunk) (_ *store
 
 func readObject(r io.Reader) (object []byte, err error) {
 	var length uint32
-	if err = binary.Read(r, binary.BigEndian, &length); err == nil && length > maxChunkBytes+objectOverhead {
+	err = binary.Read(r, binary.BigEndian, &length)
+	if err == nil && length > maxChunkBytes+objectOverhead {
 		err = fmt.Errorf("a chunk has %d bytes", length)
 	} else if err == nil {
 		object = make([]byte, length)

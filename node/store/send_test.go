@@ -35,14 +35,16 @@ func testSending(b bench) {
 	_, err = b.send("a/first", other, func(data []byte) []byte { return data[:len(data)/2] })
 	b.fails(err, "reading from the other region")
 	_, err = b.send("a/first", other, func(data []byte) []byte { data[100]++; return data })
-	if b.fails(err, "corrupt"); !errors.Is(other.verify("a/first", first), os.ErrNotExist) {
+	b.fails(err, "corrupt")
+	if !errors.Is(other.verify("a/first", first), os.ErrNotExist) {
 		b.Fatal("a snapshot that did not arrive whole is there")
 	}
 
 	_, err = b.send("a/first", other, slices.Clone)
 	b.check(errors.Join(err, other.verify("a/first", first)))
 	travelled, err := b.send("a/second", other, slices.Clone)
-	if b.check(errors.Join(err, other.verify("a/second", second))); travelled > mb {
+	b.check(errors.Join(err, other.verify("a/second", second)))
+	if travelled > mb {
 		b.Errorf("%d bytes travelled for one new page", travelled)
 	}
 

@@ -188,9 +188,11 @@ func (s *Store) check(ctx context.Context, id string) error {
 	data, err := s.bucket.Get(ctx, identityName, 1<<10)
 	if errors.Is(err, fs.ErrNotExist) {
 		return ErrMissing
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
-	} else if err := stored.Decode(data, identity, Format); err != nil {
+	}
+	if err := stored.Decode(data, identity, Format); err != nil {
 		return fmt.Errorf("%w: reading its identity: %w", ErrForeign, err)
 	}
 	switch {

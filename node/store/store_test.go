@@ -31,7 +31,8 @@ func TestS3(t *testing.T) {
 		b := found(t, service.URL("unreachable"), nil)
 		service.Stop()
 		_, err := b.tryPut("a/one", noise(1, mb))
-		if b.fails(err, "the store at s3://skerry/unreachable/"); errors.Is(err, ErrForeign) {
+		b.fails(err, "the store at s3://skerry/unreachable/")
+		if errors.Is(err, ErrForeign) {
 			t.Error("an outage looks like the wrong store")
 		}
 	})
@@ -115,7 +116,8 @@ func testSharing(b bench) {
 	own := slices.Concat(base, noise(4, pageBytes))
 	for i, name := range []string{"a/third", "b/third"} {
 		sizes, err := b.Put(b.Context(), ref(name), nil, b.files(own), PutOptions{Template: template})
-		if b.check(err); (sizes.Added < mb) != (i == 1) || sizes.Own < pageBytes || sizes.Own > maxChunkBytes+pageBytes {
+		b.check(err)
+		if (sizes.Added < mb) != (i == 1) || sizes.Own < pageBytes || sizes.Own > maxChunkBytes+pageBytes {
 			b.Errorf("%s has the sizes %+v", name, sizes)
 		}
 	}
@@ -277,7 +279,8 @@ func TestALaterFormatIsRefused(t *testing.T) {
 	b.check(err)
 	b.fails(b.verify("a/one", nil), "later release")
 	_, err = b.Collect(t.Context())
-	if b.fails(err, "later release"); len(b.objects(chunksPrefix)) != 1 {
+	b.fails(err, "later release")
+	if len(b.objects(chunksPrefix)) != 1 {
 		t.Error("its chunk was collected")
 	}
 }

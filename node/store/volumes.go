@@ -118,7 +118,8 @@ func (v *Volumes) latest(ctx context.Context, ref *nodepb.StoredRef) (*storepb.V
 		found, err := v.epochs(ctx, ref)
 		if err != nil {
 			return nil, err
-		} else if len(found.copied) == 0 {
+		}
+		if len(found.copied) == 0 {
 			return nil, fs.ErrNotExist
 		}
 		m := &storepb.VolumeManifest{}
@@ -158,7 +159,8 @@ func (v *Volumes) List(ctx context.Context, after string, limit int) (page []*vo
 		m, err := v.latest(ctx, ref)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, v.root.explain(err)
 		}
 		page = append(page, &volumepb.Copy{Volume: m.Copy.GetVolume(), UnixNs: m.Copy.GetUnixNs(), Settled: m.Copy.GetSettled()})

@@ -56,7 +56,8 @@ func (v *Volumes) copyVolume(ctx context.Context, to *Volumes, c *copier, ref *n
 		next, readErr := v.latest(ctx, ref)
 		if readErr != nil {
 			return v.root.explain(readErr)
-		} else if proto.Equal(next, m) {
+		}
+		if proto.Equal(next, m) {
 			break // it has not moved on, so the damage is real
 		}
 		m = next

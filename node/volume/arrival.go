@@ -154,7 +154,8 @@ func (a *arrival) adoptCopy(ctx context.Context, record *volumepb.Volume) (*stor
 	m, err := volumes.Latest(ctx, record)
 	if err != nil {
 		return nil, err
-	} else if epoch := m.Copy.GetVolume().GetEpoch(); epoch > record.Epoch {
+	}
+	if epoch := m.Copy.GetVolume().GetEpoch(); epoch > record.Epoch {
 		return nil, fmt.Errorf("the store has it under a later epoch, %d, than the region's record", epoch)
 	}
 

@@ -114,7 +114,8 @@ func (b *batch) takeFile(number uint64) error {
 		p.blocks -= len(changes.blocks)
 		delete(p.files, number)
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer f.Close()
@@ -136,7 +137,8 @@ func (b *batch) takeFile(number uint64) error {
 		offset, err := f.Seek(changes.unreadFrom*copyBlock, unix.SEEK_DATA)
 		if errors.Is(err, syscall.ENXIO) { // there is no more
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		changes.unreadFrom = offset/copyBlock + 1
@@ -182,7 +184,8 @@ func (b *batch) takeScan(t *tree) error {
 	for _, table := range []byte{entriesTable, inodesTable, orphansTable} {
 		if next[0] > table {
 			continue
-		} else if next[0] < table {
+		}
+		if next[0] < table {
 			b.clear(next, []byte{table})
 			next = []byte{table}
 		}

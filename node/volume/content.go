@@ -248,7 +248,8 @@ func (c *call) listDir() error {
 	var top spot
 	if err := c.locked(func() (err error) { top, err = c.existing(c.path, walk{follow: true}); return err }); err != nil {
 		return err
-	} else if !isDir(top.inode) {
+	}
+	if !isDir(top.inode) {
 		return api.Errorf(http.StatusNotFound, "path %.200q is not a directory", c.path)
 	}
 	c.w.Header().Set("Content-Type", "application/json")
@@ -282,7 +283,8 @@ func (v *volume) visit(at string, dir uint64, depth uint32, show func(api.Volume
 		})
 		if errno := errnoOf(err); errno == syscall.ENOENT || errno == syscall.ESTALE {
 			return nil // it has been removed meanwhile
-		} else if err != nil || len(page) == 0 {
+		}
+		if err != nil || len(page) == 0 {
 			return err
 		}
 		for _, c := range page {

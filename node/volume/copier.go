@@ -82,7 +82,8 @@ func (c *copier) run(ctx context.Context) {
 		c.noteOutcome(err)
 		if isLast {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			c.sleep(ctx, c.home.timing.retry, nil)
 		}
 	}
@@ -169,7 +170,8 @@ func (c *copier) copy(ctx context.Context) error {
 		about, err := c.step(ctx, first)
 		if err != nil {
 			return err
-		} else if about != nil {
+		}
+		if about != nil {
 			return c.commit(ctx, about)
 		}
 	}

@@ -82,7 +82,8 @@ func (v *volume) writing(work func() error) error {
 		var progress <-chan struct{}
 		var patience time.Duration
 		err := v.locked(func() error {
-			if patience = v.holdBack(); patience > 0 {
+			patience = v.holdBack()
+			if patience > 0 {
 				progress = v.progress
 				return nil
 			}

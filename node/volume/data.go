@@ -83,7 +83,8 @@ func (v *volume) alter(n *inode, end func(size int64) int64, edit func(f *os.Fil
 	size := n.Size
 	if end(size) < 0 || end(size) > v.limit {
 		return syscall.ENOSPC
-	} else if err := v.makeRoom(0, rounded(end(size))-rounded(size)); err != nil {
+	}
+	if err := v.makeRoom(0, rounded(end(size))-rounded(size)); err != nil {
 		return err
 	}
 	// Making room may have freed it, or one of its names.
@@ -150,7 +151,8 @@ func (v *volume) change(n *inode, c *volumepb.Change) error {
 	if err := v.markChanged(); err != nil {
 		return err
 	}
-	if set(&n.MtimeNs, c.MtimeNs); c.MtimeNs != nil {
+	set(&n.MtimeNs, c.MtimeNs)
+	if c.MtimeNs != nil {
 		if err := os.Chtimes(v.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

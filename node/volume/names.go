@@ -38,8 +38,10 @@ func (v *volume) make(dir uint64, name []byte, spec *volumepb.Make) (n *inode, e
 		if err != nil {
 			return err
 		}
-		if n = t.newInode(spec); parent.Mode&syscall.S_ISGID != 0 {
-			if n.Gid = parent.Gid; isDir(n) {
+		n = t.newInode(spec)
+		if parent.Mode&syscall.S_ISGID != 0 {
+			n.Gid = parent.Gid
+			if isDir(n) {
 				n.Mode |= syscall.S_ISGID
 			}
 		}

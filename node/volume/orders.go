@@ -219,7 +219,8 @@ func (h *Home) recoverLeftover(record *volumepb.Volume) error {
 	old, err := readHeader(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	// The record has the leftover's epoch, so that is still reported if the agent ends before the rename.

@@ -44,7 +44,8 @@ func (v *volume) findOrphans(limit int, match func(uint64, *volumepb.Orphan) boo
 		for k, data := cursor.First(); k != nil && len(found) < limit; k, data = cursor.Next() {
 			if err := proto.Unmarshal(data, orphan); err != nil {
 				return err
-			} else if number := binary.BigEndian.Uint64(k); match(number, orphan) {
+			}
+			if number := binary.BigEndian.Uint64(k); match(number, orphan) {
 				found = append(found, number)
 			}
 		}
@@ -92,13 +93,16 @@ func (v *volume) sweep(age time.Duration) (bool, error) {
 				if err != nil {
 					return err
 				}
-				if t.unlink(number, c.name, n, ""); n.Links == 0 { // it has lingered with its directory
+				t.unlink(number, c.name, n, "")
+				if n.Links == 0 { // it has lingered with its directory
 					t.put(orphansTable, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().Add(-linger).UnixMilli()})
 				}
 			}
-			if budget -= len(children); budget < 0 {
+			budget -= len(children)
+			if budget < 0 {
 				return nil
-			} else if err := v.removeData(number); err != nil {
+			}
+			if err := v.removeData(number); err != nil {
 				return err
 			}
 			t.unorphan(number)
@@ -112,9 +116,11 @@ func (v *volume) removeData(number uint64) error {
 	info, err := os.Stat(v.dataPath(number))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
-	} else if err := os.Remove(v.dataPath(number)); err != nil {
+	}
+	if err := os.Remove(v.dataPath(number)); err != nil {
 		return err
 	}
 	v.data -= rounded(info.Size())

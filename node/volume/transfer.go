@@ -18,9 +18,11 @@ func (c *call) download() error {
 	var at spot
 	var f *os.File
 	err := c.locked(func() (err error) {
-		if at, err = c.existing(c.path, walk{follow: true}); err != nil {
+		at, err = c.existing(c.path, walk{follow: true})
+		if err != nil {
 			return err
-		} else if isDir(at.inode) {
+		}
+		if isDir(at.inode) {
 			return api.Errorf(http.StatusNotFound, "path %.200q is a directory, not a file", c.path)
 		}
 		f, err = c.openData(at.inode)
@@ -49,9 +51,11 @@ func (c *call) upload() error {
 		_, spec, err := c.target()
 		if err != nil {
 			return err
-		} else if c.r.ContentLength > c.limit {
+		}
+		if c.r.ContentLength > c.limit {
 			return syscall.ENOSPC
-		} else if err := c.makeRoom(1, max(c.r.ContentLength, 0)); err != nil {
+		}
+		if err := c.makeRoom(1, max(c.r.ContentLength, 0)); err != nil {
 			return err
 		}
 		err = c.update(func(t *tree) error {
@@ -127,7 +131,8 @@ func (c *call) fill(n *inode) error {
 		}
 		if errors.Is(readErr, io.EOF) {
 			return c.sync(n.Number)
-		} else if readErr != nil {
+		}
+		if readErr != nil {
 			return badRequest("the upload broke off, and nothing was changed: %v", readErr)
 		}
 	}

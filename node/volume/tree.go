@@ -207,7 +207,8 @@ func (t *tree) find(dir uint64, name []byte) (*inode, error) {
 	}
 	if _, err := t.directory(dir); err != nil {
 		return nil, err
-	} else if number := t.entries.Get(key(dir, name...)); number != nil {
+	}
+	if number := t.entries.Get(key(dir, name...)); number != nil {
 		return t.load(binary.BigEndian.Uint64(number))
 	}
 	return nil, nil
@@ -244,7 +245,8 @@ func (t *tree) children(dir uint64, after []byte, limit int) (found []child, _ e
 // attach gives n a name that is free.
 func (t *tree) attach(dir uint64, name []byte, n *inode) {
 	t.set(entriesTable, key(dir, name...), key(n.Number))
-	if n.Links++; isDir(n) {
+	n.Links++
+	if isDir(n) {
 		n.Parent = dir
 	}
 	t.added++
@@ -263,14 +265,16 @@ func (t *tree) detach(dir uint64, name []byte, n *inode) {
 
 // unlink leaves an inode without names to the sweep. keeper is as in orphan.
 func (t *tree) unlink(dir uint64, name []byte, n *inode, keeper string) {
-	if t.detach(dir, name, n); n.Links == 0 {
+	t.detach(dir, name, n)
+	if n.Links == 0 {
 		t.orphan(n, keeper)
 	}
 }
 
 func (t *tree) touch(dir uint64) {
 	n, err := t.load(dir)
-	if t.note(err); err == nil {
+	t.note(err)
+	if err == nil {
 		n.MtimeNs = time.Now().UnixNano()
 		t.save(n)
 	}

@@ -131,7 +131,8 @@ func measure(dir string) (total int64, _ error) {
 		files, err := f.Readdir(1024)
 		if errors.Is(err, io.EOF) {
 			return total, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return 0, err
 		}
 		for _, file := range files {
@@ -210,7 +211,8 @@ func (v *volume) update(edit func(*tree) error) error {
 	for _, k := range t.touched {
 		v.pending.touch(k)
 	}
-	if v.entries += t.added; t.orphaned {
+	v.entries += t.added
+	if t.orphaned {
 		v.sweepSoon()
 	}
 	return nil
@@ -220,7 +222,8 @@ func (v *volume) used() int64 { return v.entries*block + v.data }
 
 // makeRoom fails unless that many more names and bytes fit.
 func (v *volume) makeRoom(entries, bytes int64) error {
-	if bytes += entries * block; bytes <= 0 {
+	bytes += entries * block
+	if bytes <= 0 {
 		return nil
 	}
 	for v.used()+bytes > v.limit || v.entries+entries > maxEntries {

@@ -58,9 +58,9 @@ type BackupClient interface {
 	// RestoreFederation takes a federation that runs back to a backup.
 	RestoreFederation(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// GetTitles returns all of them.
-	GetTitles(context.Context, *GetTitlesRequest) (*Titles, error)
+	GetTitles(context.Context, *GetOwnershipsRequest) (*Ownerships, error)
 	// Reissue returns those that it names, as they are afterwards.
-	Reissue(context.Context, *directorypb.Reissue) (*Titles, error)
+	Reissue(context.Context, *directorypb.Reissue) (*Ownerships, error)
 	// RestoreRegion adds what a backup has and the record lacks, and holds the region if that is anything.
 	RestoreRegion(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// Review says what the region has. It changes nothing.
@@ -92,13 +92,13 @@ func NewBackupClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(backupMethods.ByName("RestoreFederation")),
 			connect.WithClientOptions(opts...),
 		),
-		getTitles: connect.NewClient[GetTitlesRequest, Titles](
+		getTitles: connect.NewClient[GetOwnershipsRequest, Ownerships](
 			httpClient,
 			baseURL+BackupGetTitlesProcedure,
 			connect.WithSchema(backupMethods.ByName("GetTitles")),
 			connect.WithClientOptions(opts...),
 		),
-		reissue: connect.NewClient[directorypb.Reissue, Titles](
+		reissue: connect.NewClient[directorypb.Reissue, Ownerships](
 			httpClient,
 			baseURL+BackupReissueProcedure,
 			connect.WithSchema(backupMethods.ByName("Reissue")),
@@ -129,8 +129,8 @@ func NewBackupClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 type backupClient struct {
 	save              *connect.Client[SaveRequest, Frame]
 	restoreFederation *connect.Client[RestoreRequest, RestoreResponse]
-	getTitles         *connect.Client[GetTitlesRequest, Titles]
-	reissue           *connect.Client[directorypb.Reissue, Titles]
+	getTitles         *connect.Client[GetOwnershipsRequest, Ownerships]
+	reissue           *connect.Client[directorypb.Reissue, Ownerships]
 	restoreRegion     *connect.Client[RestoreRequest, RestoreResponse]
 	review            *connect.Client[ReviewRequest, ReviewResponse]
 	settle            *connect.Client[SettleRequest, SettleResponse]
@@ -151,7 +151,7 @@ func (c *backupClient) RestoreFederation(ctx context.Context, req *RestoreReques
 }
 
 // GetTitles calls skerry.backup.v1.Backup.GetTitles.
-func (c *backupClient) GetTitles(ctx context.Context, req *GetTitlesRequest) (*Titles, error) {
+func (c *backupClient) GetTitles(ctx context.Context, req *GetOwnershipsRequest) (*Ownerships, error) {
 	response, err := c.getTitles.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -160,7 +160,7 @@ func (c *backupClient) GetTitles(ctx context.Context, req *GetTitlesRequest) (*T
 }
 
 // Reissue calls skerry.backup.v1.Backup.Reissue.
-func (c *backupClient) Reissue(ctx context.Context, req *directorypb.Reissue) (*Titles, error) {
+func (c *backupClient) Reissue(ctx context.Context, req *directorypb.Reissue) (*Ownerships, error) {
 	response, err := c.reissue.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -202,9 +202,9 @@ type BackupHandler interface {
 	// RestoreFederation takes a federation that runs back to a backup.
 	RestoreFederation(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// GetTitles returns all of them.
-	GetTitles(context.Context, *GetTitlesRequest) (*Titles, error)
+	GetTitles(context.Context, *GetOwnershipsRequest) (*Ownerships, error)
 	// Reissue returns those that it names, as they are afterwards.
-	Reissue(context.Context, *directorypb.Reissue) (*Titles, error)
+	Reissue(context.Context, *directorypb.Reissue) (*Ownerships, error)
 	// RestoreRegion adds what a backup has and the record lacks, and holds the region if that is anything.
 	RestoreRegion(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// Review says what the region has. It changes nothing.
@@ -295,11 +295,11 @@ func (UnimplementedBackupHandler) RestoreFederation(context.Context, *RestoreReq
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.backup.v1.Backup.RestoreFederation is not implemented"))
 }
 
-func (UnimplementedBackupHandler) GetTitles(context.Context, *GetTitlesRequest) (*Titles, error) {
+func (UnimplementedBackupHandler) GetTitles(context.Context, *GetOwnershipsRequest) (*Ownerships, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.backup.v1.Backup.GetTitles is not implemented"))
 }
 
-func (UnimplementedBackupHandler) Reissue(context.Context, *directorypb.Reissue) (*Titles, error) {
+func (UnimplementedBackupHandler) Reissue(context.Context, *directorypb.Reissue) (*Ownerships, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.backup.v1.Backup.Reissue is not implemented"))
 }
 

@@ -140,8 +140,8 @@ func (Claim_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{13, 0}
 }
 
-// Era is stored beside a Raft log that has been made anew, and those of its followers.
-type Era struct {
+// Incarnation is stored beside a Raft log that has been made anew, and those of its followers.
+type Incarnation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// Voters talk only to those with the same. Later ones are higher.
@@ -152,20 +152,20 @@ type Era struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Era) Reset() {
-	*x = Era{}
+func (x *Incarnation) Reset() {
+	*x = Incarnation{}
 	mi := &file_backuppb_backup_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Era) String() string {
+func (x *Incarnation) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Era) ProtoMessage() {}
+func (*Incarnation) ProtoMessage() {}
 
-func (x *Era) ProtoReflect() protoreflect.Message {
+func (x *Incarnation) ProtoReflect() protoreflect.Message {
 	mi := &file_backuppb_backup_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -177,26 +177,26 @@ func (x *Era) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Era.ProtoReflect.Descriptor instead.
-func (*Era) Descriptor() ([]byte, []int) {
+// Deprecated: Use Incarnation.ProtoReflect.Descriptor instead.
+func (*Incarnation) Descriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Era) GetFormat() uint32 {
+func (x *Incarnation) GetFormat() uint32 {
 	if x != nil {
 		return x.Format
 	}
 	return 0
 }
 
-func (x *Era) GetNumber() uint64 {
+func (x *Incarnation) GetNumber() uint64 {
 	if x != nil {
 		return x.Number
 	}
 	return 0
 }
 
-func (x *Era) GetSuperseded() bool {
+func (x *Incarnation) GetSuperseded() bool {
 	if x != nil {
 		return x.Superseded
 	}
@@ -736,26 +736,26 @@ func (x *Effect) GetWhy() string {
 	return ""
 }
 
-type GetTitlesRequest struct {
+type GetOwnershipsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GetTitlesRequest) Reset() {
-	*x = GetTitlesRequest{}
+func (x *GetOwnershipsRequest) Reset() {
+	*x = GetOwnershipsRequest{}
 	mi := &file_backuppb_backup_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GetTitlesRequest) String() string {
+func (x *GetOwnershipsRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GetTitlesRequest) ProtoMessage() {}
+func (*GetOwnershipsRequest) ProtoMessage() {}
 
-func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
+func (x *GetOwnershipsRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_backuppb_backup_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -767,35 +767,35 @@ func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GetTitlesRequest.ProtoReflect.Descriptor instead.
-func (*GetTitlesRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use GetOwnershipsRequest.ProtoReflect.Descriptor instead.
+func (*GetOwnershipsRequest) Descriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{9}
 }
 
-type Titles struct {
+type Ownerships struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By sandbox.
-	Titles map[string]*directorypb.Title `protobuf:"bytes,1,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ownerships map[string]*directorypb.Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Of the same moment. Reissue leaves it out.
 	Directory     *directorypb.Directory `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Titles) Reset() {
-	*x = Titles{}
+func (x *Ownerships) Reset() {
+	*x = Ownerships{}
 	mi := &file_backuppb_backup_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Titles) String() string {
+func (x *Ownerships) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Titles) ProtoMessage() {}
+func (*Ownerships) ProtoMessage() {}
 
-func (x *Titles) ProtoReflect() protoreflect.Message {
+func (x *Ownerships) ProtoReflect() protoreflect.Message {
 	mi := &file_backuppb_backup_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -807,19 +807,19 @@ func (x *Titles) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Titles.ProtoReflect.Descriptor instead.
-func (*Titles) Descriptor() ([]byte, []int) {
+// Deprecated: Use Ownerships.ProtoReflect.Descriptor instead.
+func (*Ownerships) Descriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *Titles) GetTitles() map[string]*directorypb.Title {
+func (x *Ownerships) GetOwnerships() map[string]*directorypb.Ownership {
 	if x != nil {
-		return x.Titles
+		return x.Ownerships
 	}
 	return nil
 }
 
-func (x *Titles) GetDirectory() *directorypb.Directory {
+func (x *Ownerships) GetDirectory() *directorypb.Directory {
 	if x != nil {
 		return x.Directory
 	}
@@ -872,10 +872,10 @@ func (x *ReviewRequest) GetWithStore() bool {
 }
 
 type ReviewResponse struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Held   bool                   `protobuf:"varint,1,opt,name=held,proto3" json:"held,omitempty"`
-	Claims []*Claim               `protobuf:"bytes,2,rep,name=claims,proto3" json:"claims,omitempty"`
-	// As in Orders.
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Quarantined bool                   `protobuf:"varint,1,opt,name=quarantined,proto3" json:"quarantined,omitempty"`
+	Claims      []*Claim               `protobuf:"bytes,2,rep,name=claims,proto3" json:"claims,omitempty"`
+	// As in OperatorState.
 	Forced []string `protobuf:"bytes,3,rep,name=forced,proto3" json:"forced,omitempty"`
 	// Whether its store could be listed.
 	Listed bool `protobuf:"varint,4,opt,name=listed,proto3" json:"listed,omitempty"`
@@ -916,9 +916,9 @@ func (*ReviewResponse) Descriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *ReviewResponse) GetHeld() bool {
+func (x *ReviewResponse) GetQuarantined() bool {
 	if x != nil {
-		return x.Held
+		return x.Quarantined
 	}
 	return false
 }
@@ -1075,7 +1075,7 @@ func (x *Claim) GetRuns() bool {
 type SettleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of all that the region has claimed or has given birth to, if they have one.
-	Titles map[string]*directorypb.Title `protobuf:"bytes,1,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ownerships map[string]*directorypb.Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Of those that have left it.
 	Tenants map[string]string `protobuf:"bytes,2,rep,name=tenants,proto3" json:"tenants,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Only say what would happen. Otherwise the hold ends.
@@ -1114,9 +1114,9 @@ func (*SettleRequest) Descriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *SettleRequest) GetTitles() map[string]*directorypb.Title {
+func (x *SettleRequest) GetOwnerships() map[string]*directorypb.Ownership {
 	if x != nil {
-		return x.Titles
+		return x.Ownerships
 	}
 	return nil
 }
@@ -1192,8 +1192,8 @@ var File_backuppb_backup_proto protoreflect.FileDescriptor
 
 const file_backuppb_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x15backuppb/backup.proto\x12\x10skerry.backup.v1\x1a\x1bdirectorypb/directory.proto\"U\n" +
-	"\x03Era\x12\x16\n" +
+	"\x15backuppb/backup.proto\x12\x10skerry.backup.v1\x1a\x1bdirectorypb/directory.proto\"]\n" +
+	"\vIncarnation\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x1e\n" +
 	"\n" +
@@ -1245,19 +1245,22 @@ const file_backuppb_backup_proto_rawDesc = "" +
 	"\x0eACTION_REVERTS\x10\x02\x12\x14\n" +
 	"\x10ACTION_DESTROYED\x10\x03\x12\x0f\n" +
 	"\vACTION_GONE\x10\x04\x12\x10\n" +
-	"\fACTION_NOTED\x10\x05\"\x12\n" +
-	"\x10GetTitlesRequest\"\xdb\x01\n" +
-	"\x06Titles\x12<\n" +
-	"\x06titles\x18\x01 \x03(\v2$.skerry.backup.v1.Titles.TitlesEntryR\x06titles\x12<\n" +
-	"\tdirectory\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x1aU\n" +
-	"\vTitlesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\".\n" +
+	"\fACTION_NOTED\x10\x05\"\x16\n" +
+	"\x14GetOwnershipsRequest\"\xf7\x01\n" +
+	"\n" +
+	"Ownerships\x12L\n" +
+	"\n" +
+	"ownerships\x18\x01 \x03(\v2,.skerry.backup.v1.Ownerships.OwnershipsEntryR\n" +
+	"ownerships\x12<\n" +
+	"\tdirectory\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x1a]\n" +
+	"\x0fOwnershipsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x01\".\n" +
 	"\rReviewRequest\x12\x1d\n" +
 	"\n" +
-	"with_store\x18\x01 \x01(\bR\twithStore\"\xfa\x01\n" +
-	"\x0eReviewResponse\x12\x12\n" +
-	"\x04held\x18\x01 \x01(\bR\x04held\x12/\n" +
+	"with_store\x18\x01 \x01(\bR\twithStore\"\x88\x02\n" +
+	"\x0eReviewResponse\x12 \n" +
+	"\vquarantined\x18\x01 \x01(\bR\vquarantined\x12/\n" +
 	"\x06claims\x18\x02 \x03(\v2\x17.skerry.backup.v1.ClaimR\x06claims\x12\x16\n" +
 	"\x06forced\x18\x03 \x03(\tR\x06forced\x12\x16\n" +
 	"\x06listed\x18\x04 \x01(\bR\x06listed\x122\n" +
@@ -1280,25 +1283,27 @@ const file_backuppb_backup_proto_rawDesc = "" +
 	"\fKIND_REPLICA\x10\x01\x12\r\n" +
 	"\tKIND_LEFT\x10\x02\x12\x0e\n" +
 	"\n" +
-	"KIND_ENDED\x10\x03\"\xc8\x02\n" +
-	"\rSettleRequest\x12C\n" +
-	"\x06titles\x18\x01 \x03(\v2+.skerry.backup.v1.SettleRequest.TitlesEntryR\x06titles\x12F\n" +
+	"KIND_ENDED\x10\x03\"\xdc\x02\n" +
+	"\rSettleRequest\x12O\n" +
+	"\n" +
+	"ownerships\x18\x01 \x03(\v2/.skerry.backup.v1.SettleRequest.OwnershipsEntryR\n" +
+	"ownerships\x12F\n" +
 	"\atenants\x18\x02 \x03(\v2,.skerry.backup.v1.SettleRequest.TenantsEntryR\atenants\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x1aU\n" +
-	"\vTitlesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\x1a:\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x1a]\n" +
+	"\x0fOwnershipsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x01\x1a:\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
 	"\x0eSettleResponse\x122\n" +
 	"\aeffects\x18\x01 \x03(\v2\x18.skerry.backup.v1.EffectR\aeffects\x12\x16\n" +
-	"\x06doubts\x18\x02 \x03(\tR\x06doubts2\xa2\x04\n" +
+	"\x06doubts\x18\x02 \x03(\tR\x06doubts2\xae\x04\n" +
 	"\x06Backup\x12@\n" +
 	"\x04Save\x12\x1d.skerry.backup.v1.SaveRequest\x1a\x17.skerry.backup.v1.Frame0\x01\x12X\n" +
-	"\x11RestoreFederation\x12 .skerry.backup.v1.RestoreRequest\x1a!.skerry.backup.v1.RestoreResponse\x12I\n" +
-	"\tGetTitles\x12\".skerry.backup.v1.GetTitlesRequest\x1a\x18.skerry.backup.v1.Titles\x12A\n" +
-	"\aReissue\x12\x1c.skerry.directory.v1.Reissue\x1a\x18.skerry.backup.v1.Titles\x12T\n" +
+	"\x11RestoreFederation\x12 .skerry.backup.v1.RestoreRequest\x1a!.skerry.backup.v1.RestoreResponse\x12Q\n" +
+	"\tGetTitles\x12&.skerry.backup.v1.GetOwnershipsRequest\x1a\x1c.skerry.backup.v1.Ownerships\x12E\n" +
+	"\aReissue\x12\x1c.skerry.directory.v1.Reissue\x1a\x1c.skerry.backup.v1.Ownerships\x12T\n" +
 	"\rRestoreRegion\x12 .skerry.backup.v1.RestoreRequest\x1a!.skerry.backup.v1.RestoreResponse\x12K\n" +
 	"\x06Review\x12\x1f.skerry.backup.v1.ReviewRequest\x1a .skerry.backup.v1.ReviewResponse\x12K\n" +
 	"\x06Settle\x12\x1f.skerry.backup.v1.SettleRequest\x1a .skerry.backup.v1.SettleResponseB\"Z skerry.dev/skerry/proto/backuppbb\x06proto3"
@@ -1320,7 +1325,7 @@ var file_backuppb_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_backuppb_backup_proto_goTypes = []any{
 	(Effect_Action)(0),            // 0: skerry.backup.v1.Effect.Action
 	(Claim_Kind)(0),               // 1: skerry.backup.v1.Claim.Kind
-	(*Era)(nil),                   // 2: skerry.backup.v1.Era
+	(*Incarnation)(nil),           // 2: skerry.backup.v1.Incarnation
 	(*Frame)(nil),                 // 3: skerry.backup.v1.Frame
 	(*Header)(nil),                // 4: skerry.backup.v1.Header
 	(*Part)(nil),                  // 5: skerry.backup.v1.Part
@@ -1329,8 +1334,8 @@ var file_backuppb_backup_proto_goTypes = []any{
 	(*RestoreRequest)(nil),        // 8: skerry.backup.v1.RestoreRequest
 	(*RestoreResponse)(nil),       // 9: skerry.backup.v1.RestoreResponse
 	(*Effect)(nil),                // 10: skerry.backup.v1.Effect
-	(*GetTitlesRequest)(nil),      // 11: skerry.backup.v1.GetTitlesRequest
-	(*Titles)(nil),                // 12: skerry.backup.v1.Titles
+	(*GetOwnershipsRequest)(nil),  // 11: skerry.backup.v1.GetOwnershipsRequest
+	(*Ownerships)(nil),            // 12: skerry.backup.v1.Ownerships
 	(*ReviewRequest)(nil),         // 13: skerry.backup.v1.ReviewRequest
 	(*ReviewResponse)(nil),        // 14: skerry.backup.v1.ReviewResponse
 	(*Claim)(nil),                 // 15: skerry.backup.v1.Claim
@@ -1338,12 +1343,12 @@ var file_backuppb_backup_proto_goTypes = []any{
 	(*SettleResponse)(nil),        // 17: skerry.backup.v1.SettleResponse
 	nil,                           // 18: skerry.backup.v1.Header.MissingEntry
 	nil,                           // 19: skerry.backup.v1.Part.CountsEntry
-	nil,                           // 20: skerry.backup.v1.Titles.TitlesEntry
-	nil,                           // 21: skerry.backup.v1.SettleRequest.TitlesEntry
+	nil,                           // 20: skerry.backup.v1.Ownerships.OwnershipsEntry
+	nil,                           // 21: skerry.backup.v1.SettleRequest.OwnershipsEntry
 	nil,                           // 22: skerry.backup.v1.SettleRequest.TenantsEntry
 	(*directorypb.Image)(nil),     // 23: skerry.directory.v1.Image
 	(*directorypb.Directory)(nil), // 24: skerry.directory.v1.Directory
-	(*directorypb.Title)(nil),     // 25: skerry.directory.v1.Title
+	(*directorypb.Ownership)(nil), // 25: skerry.directory.v1.Ownership
 	(*directorypb.Reissue)(nil),   // 26: skerry.directory.v1.Reissue
 }
 var file_backuppb_backup_proto_depIdxs = []int32{
@@ -1355,28 +1360,28 @@ var file_backuppb_backup_proto_depIdxs = []int32{
 	10, // 5: skerry.backup.v1.RestoreResponse.effects:type_name -> skerry.backup.v1.Effect
 	23, // 6: skerry.backup.v1.RestoreResponse.images:type_name -> skerry.directory.v1.Image
 	0,  // 7: skerry.backup.v1.Effect.action:type_name -> skerry.backup.v1.Effect.Action
-	20, // 8: skerry.backup.v1.Titles.titles:type_name -> skerry.backup.v1.Titles.TitlesEntry
-	24, // 9: skerry.backup.v1.Titles.directory:type_name -> skerry.directory.v1.Directory
+	20, // 8: skerry.backup.v1.Ownerships.ownerships:type_name -> skerry.backup.v1.Ownerships.OwnershipsEntry
+	24, // 9: skerry.backup.v1.Ownerships.directory:type_name -> skerry.directory.v1.Directory
 	15, // 10: skerry.backup.v1.ReviewResponse.claims:type_name -> skerry.backup.v1.Claim
 	23, // 11: skerry.backup.v1.ReviewResponse.images:type_name -> skerry.directory.v1.Image
 	23, // 12: skerry.backup.v1.ReviewResponse.unused_images:type_name -> skerry.directory.v1.Image
 	1,  // 13: skerry.backup.v1.Claim.kind:type_name -> skerry.backup.v1.Claim.Kind
-	21, // 14: skerry.backup.v1.SettleRequest.titles:type_name -> skerry.backup.v1.SettleRequest.TitlesEntry
+	21, // 14: skerry.backup.v1.SettleRequest.ownerships:type_name -> skerry.backup.v1.SettleRequest.OwnershipsEntry
 	22, // 15: skerry.backup.v1.SettleRequest.tenants:type_name -> skerry.backup.v1.SettleRequest.TenantsEntry
 	10, // 16: skerry.backup.v1.SettleResponse.effects:type_name -> skerry.backup.v1.Effect
-	25, // 17: skerry.backup.v1.Titles.TitlesEntry.value:type_name -> skerry.directory.v1.Title
-	25, // 18: skerry.backup.v1.SettleRequest.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	25, // 17: skerry.backup.v1.Ownerships.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	25, // 18: skerry.backup.v1.SettleRequest.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
 	7,  // 19: skerry.backup.v1.Backup.Save:input_type -> skerry.backup.v1.SaveRequest
 	8,  // 20: skerry.backup.v1.Backup.RestoreFederation:input_type -> skerry.backup.v1.RestoreRequest
-	11, // 21: skerry.backup.v1.Backup.GetTitles:input_type -> skerry.backup.v1.GetTitlesRequest
+	11, // 21: skerry.backup.v1.Backup.GetTitles:input_type -> skerry.backup.v1.GetOwnershipsRequest
 	26, // 22: skerry.backup.v1.Backup.Reissue:input_type -> skerry.directory.v1.Reissue
 	8,  // 23: skerry.backup.v1.Backup.RestoreRegion:input_type -> skerry.backup.v1.RestoreRequest
 	13, // 24: skerry.backup.v1.Backup.Review:input_type -> skerry.backup.v1.ReviewRequest
 	16, // 25: skerry.backup.v1.Backup.Settle:input_type -> skerry.backup.v1.SettleRequest
 	3,  // 26: skerry.backup.v1.Backup.Save:output_type -> skerry.backup.v1.Frame
 	9,  // 27: skerry.backup.v1.Backup.RestoreFederation:output_type -> skerry.backup.v1.RestoreResponse
-	12, // 28: skerry.backup.v1.Backup.GetTitles:output_type -> skerry.backup.v1.Titles
-	12, // 29: skerry.backup.v1.Backup.Reissue:output_type -> skerry.backup.v1.Titles
+	12, // 28: skerry.backup.v1.Backup.GetTitles:output_type -> skerry.backup.v1.Ownerships
+	12, // 29: skerry.backup.v1.Backup.Reissue:output_type -> skerry.backup.v1.Ownerships
 	9,  // 30: skerry.backup.v1.Backup.RestoreRegion:output_type -> skerry.backup.v1.RestoreResponse
 	14, // 31: skerry.backup.v1.Backup.Review:output_type -> skerry.backup.v1.ReviewResponse
 	17, // 32: skerry.backup.v1.Backup.Settle:output_type -> skerry.backup.v1.SettleResponse

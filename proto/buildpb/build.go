@@ -67,7 +67,8 @@ func ParseSettings(text []byte) (*Settings, error) {
 	s := &Settings{}
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(text, s); err != nil {
 		return nil, fmt.Errorf("%s: %w", SettingsFile, err)
-	} else if s.Format > Format {
+	}
+	if s.Format > Format {
 		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d: run a later release", SettingsFile, s.Format, Format)
 	}
 	return s, nil

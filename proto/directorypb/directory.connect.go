@@ -61,9 +61,9 @@ type FederationClient interface {
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Retitle returns the title as it now is, changed or not. If there is none, its
 	// serial is zero.
-	Retitle(context.Context, *TitleChange) (*Title, error)
+	Retitle(context.Context, *OwnershipChange) (*Ownership, error)
 	// GetTitles leaves out those that do not exist. It is up to date.
-	GetTitles(context.Context, *GetTitlesRequest) (*GetTitlesResponse, error)
+	GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error)
 }
 
 // NewFederationClient constructs a client for the skerry.directory.v1.Federation service. By
@@ -101,13 +101,13 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(federationMethods.ByName("Renew")),
 			connect.WithClientOptions(opts...),
 		),
-		retitle: connect.NewClient[TitleChange, Title](
+		retitle: connect.NewClient[OwnershipChange, Ownership](
 			httpClient,
 			baseURL+FederationRetitleProcedure,
 			connect.WithSchema(federationMethods.ByName("Retitle")),
 			connect.WithClientOptions(opts...),
 		),
-		getTitles: connect.NewClient[GetTitlesRequest, GetTitlesResponse](
+		getTitles: connect.NewClient[GetOwnershipsRequest, GetOwnershipsResponse](
 			httpClient,
 			baseURL+FederationGetTitlesProcedure,
 			connect.WithSchema(federationMethods.ByName("GetTitles")),
@@ -122,8 +122,8 @@ type federationClient struct {
 	apply       *connect.Client[Change, Directory]
 	getRegistry *connect.Client[GetRegistryRequest, joinpb.Registry]
 	renew       *connect.Client[RenewRequest, RenewResponse]
-	retitle     *connect.Client[TitleChange, Title]
-	getTitles   *connect.Client[GetTitlesRequest, GetTitlesResponse]
+	retitle     *connect.Client[OwnershipChange, Ownership]
+	getTitles   *connect.Client[GetOwnershipsRequest, GetOwnershipsResponse]
 }
 
 // Watch calls skerry.directory.v1.Federation.Watch.
@@ -163,7 +163,7 @@ func (c *federationClient) Renew(ctx context.Context, req *RenewRequest) (*Renew
 }
 
 // Retitle calls skerry.directory.v1.Federation.Retitle.
-func (c *federationClient) Retitle(ctx context.Context, req *TitleChange) (*Title, error) {
+func (c *federationClient) Retitle(ctx context.Context, req *OwnershipChange) (*Ownership, error) {
 	response, err := c.retitle.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -172,7 +172,7 @@ func (c *federationClient) Retitle(ctx context.Context, req *TitleChange) (*Titl
 }
 
 // GetTitles calls skerry.directory.v1.Federation.GetTitles.
-func (c *federationClient) GetTitles(ctx context.Context, req *GetTitlesRequest) (*GetTitlesResponse, error) {
+func (c *federationClient) GetTitles(ctx context.Context, req *GetOwnershipsRequest) (*GetOwnershipsResponse, error) {
 	response, err := c.getTitles.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -193,9 +193,9 @@ type FederationHandler interface {
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Retitle returns the title as it now is, changed or not. If there is none, its
 	// serial is zero.
-	Retitle(context.Context, *TitleChange) (*Title, error)
+	Retitle(context.Context, *OwnershipChange) (*Ownership, error)
 	// GetTitles leaves out those that do not exist. It is up to date.
-	GetTitles(context.Context, *GetTitlesRequest) (*GetTitlesResponse, error)
+	GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error)
 }
 
 // NewFederationHandler builds an HTTP handler from the service implementation. It returns the path
@@ -280,10 +280,10 @@ func (UnimplementedFederationHandler) Renew(context.Context, *RenewRequest) (*Re
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Renew is not implemented"))
 }
 
-func (UnimplementedFederationHandler) Retitle(context.Context, *TitleChange) (*Title, error) {
+func (UnimplementedFederationHandler) Retitle(context.Context, *OwnershipChange) (*Ownership, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Retitle is not implemented"))
 }
 
-func (UnimplementedFederationHandler) GetTitles(context.Context, *GetTitlesRequest) (*GetTitlesResponse, error) {
+func (UnimplementedFederationHandler) GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.GetTitles is not implemented"))
 }

@@ -61,8 +61,8 @@ func (c *Change) Validate() error {
 		return errors.Join(errs...)
 	case *Change_AddDrill:
 		return kind.AddDrill.Validate()
-	case *Change_Enlist:
-		return ids.CheckName("scheduler", kind.Enlist.GetScheduler().GetName())
+	case *Change_AddScheduler:
+		return ids.CheckName("scheduler", kind.AddScheduler.GetScheduler().GetName())
 	case *Change_PutTemplate:
 		return kind.PutTemplate.Validate()
 	case *Change_RevokeKeyId:
@@ -75,8 +75,8 @@ func (c *Change) Validate() error {
 		return ids.CheckName("tenant", kind.UpdateSecret.GetSecret().GetTenant())
 	case *Change_RemoveSecret:
 		return ids.CheckName("tenant", kind.RemoveSecret.GetTenant())
-	case *Change_Seize:
-		return ids.CheckRegion(kind.Seize.GetFrom())
+	case *Change_ForceTakeover:
+		return ids.CheckRegion(kind.ForceTakeover.GetFrom())
 	case *Change_Template:
 		return kind.Template.validate()
 	case *Change_Rotate:
@@ -103,9 +103,9 @@ func (t *Template) Validate() error {
 	}
 	return errors.Join(
 		ids.CheckName("template", t.GetId()),
-		within("CPU count", t.GetShape().GetCpus(), 1, 256),
-		within("memory in MB", t.GetShape().GetMemoryMb(), 128, 1<<20),
-		within("disk in MB", t.GetShape().GetDiskMb(), 16, 1<<24),
+		within("CPU count", t.GetSpec().GetCpus(), 1, 256),
+		within("memory in MB", t.GetSpec().GetMemoryMb(), 128, 1<<20),
+		within("disk in MB", t.GetSpec().GetDiskMb(), 16, 1<<24),
 		within("pool size", t.GetPoolSize(), 0, MaxPoolSize),
 	)
 }

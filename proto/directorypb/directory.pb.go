@@ -199,27 +199,27 @@ func (x *RenewResponse) GetGeneration() uint64 {
 	return 0
 }
 
-type GetTitlesRequest struct {
+type GetOwnershipsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GetTitlesRequest) Reset() {
-	*x = GetTitlesRequest{}
+func (x *GetOwnershipsRequest) Reset() {
+	*x = GetOwnershipsRequest{}
 	mi := &file_directorypb_directory_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GetTitlesRequest) String() string {
+func (x *GetOwnershipsRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GetTitlesRequest) ProtoMessage() {}
+func (*GetOwnershipsRequest) ProtoMessage() {}
 
-func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
+func (x *GetOwnershipsRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -231,39 +231,39 @@ func (x *GetTitlesRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GetTitlesRequest.ProtoReflect.Descriptor instead.
-func (*GetTitlesRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use GetOwnershipsRequest.ProtoReflect.Descriptor instead.
+func (*GetOwnershipsRequest) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *GetTitlesRequest) GetIds() []string {
+func (x *GetOwnershipsRequest) GetIds() []string {
 	if x != nil {
 		return x.Ids
 	}
 	return nil
 }
 
-type GetTitlesResponse struct {
+type GetOwnershipsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Titles        map[string]*Title      `protobuf:"bytes,1,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ownerships    map[string]*Ownership  `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GetTitlesResponse) Reset() {
-	*x = GetTitlesResponse{}
+func (x *GetOwnershipsResponse) Reset() {
+	*x = GetOwnershipsResponse{}
 	mi := &file_directorypb_directory_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GetTitlesResponse) String() string {
+func (x *GetOwnershipsResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GetTitlesResponse) ProtoMessage() {}
+func (*GetOwnershipsResponse) ProtoMessage() {}
 
-func (x *GetTitlesResponse) ProtoReflect() protoreflect.Message {
+func (x *GetOwnershipsResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -275,20 +275,20 @@ func (x *GetTitlesResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GetTitlesResponse.ProtoReflect.Descriptor instead.
-func (*GetTitlesResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use GetOwnershipsResponse.ProtoReflect.Descriptor instead.
+func (*GetOwnershipsResponse) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *GetTitlesResponse) GetTitles() map[string]*Title {
+func (x *GetOwnershipsResponse) GetOwnerships() map[string]*Ownership {
 	if x != nil {
-		return x.Titles
+		return x.Ownerships
 	}
 	return nil
 }
 
-// Title says whose a sandbox is. Only one that is durable, or has been moved, has one.
-type Title struct {
+// Ownership says whose a sandbox is. Only one that is durable, or has been moved, has one.
+type Ownership struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The one region that may take it if the owner's lease lapses. It may be empty.
@@ -301,20 +301,20 @@ type Title struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Title) Reset() {
-	*x = Title{}
+func (x *Ownership) Reset() {
+	*x = Ownership{}
 	mi := &file_directorypb_directory_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Title) String() string {
+func (x *Ownership) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Title) ProtoMessage() {}
+func (*Ownership) ProtoMessage() {}
 
-func (x *Title) ProtoReflect() protoreflect.Message {
+func (x *Ownership) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -326,41 +326,41 @@ func (x *Title) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Title.ProtoReflect.Descriptor instead.
-func (*Title) Descriptor() ([]byte, []int) {
+// Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
+func (*Ownership) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Title) GetOwner() string {
+func (x *Ownership) GetOwner() string {
 	if x != nil {
 		return x.Owner
 	}
 	return ""
 }
 
-func (x *Title) GetStandby() string {
+func (x *Ownership) GetStandby() string {
 	if x != nil {
 		return x.Standby
 	}
 	return ""
 }
 
-func (x *Title) GetGeneration() uint64 {
+func (x *Ownership) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-func (x *Title) GetSerial() uint64 {
+func (x *Ownership) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
 	return 0
 }
 
-// TitleChange is made by the owner, or by the standby to take the sandbox.
-type TitleChange struct {
+// OwnershipChange is made by the owner, or by the standby to take the sandbox.
+type OwnershipChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The federation fills this in.
@@ -374,20 +374,20 @@ type TitleChange struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *TitleChange) Reset() {
-	*x = TitleChange{}
+func (x *OwnershipChange) Reset() {
+	*x = OwnershipChange{}
 	mi := &file_directorypb_directory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *TitleChange) String() string {
+func (x *OwnershipChange) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*TitleChange) ProtoMessage() {}
+func (*OwnershipChange) ProtoMessage() {}
 
-func (x *TitleChange) ProtoReflect() protoreflect.Message {
+func (x *OwnershipChange) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -399,48 +399,48 @@ func (x *TitleChange) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use TitleChange.ProtoReflect.Descriptor instead.
-func (*TitleChange) Descriptor() ([]byte, []int) {
+// Deprecated: Use OwnershipChange.ProtoReflect.Descriptor instead.
+func (*OwnershipChange) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *TitleChange) GetId() string {
+func (x *OwnershipChange) GetId() string {
 	if x != nil {
 		return x.Id
 	}
 	return ""
 }
 
-func (x *TitleChange) GetCaller() string {
+func (x *OwnershipChange) GetCaller() string {
 	if x != nil {
 		return x.Caller
 	}
 	return ""
 }
 
-func (x *TitleChange) GetSerial() uint64 {
+func (x *OwnershipChange) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
 	return 0
 }
 
-func (x *TitleChange) GetOwner() string {
+func (x *OwnershipChange) GetOwner() string {
 	if x != nil {
 		return x.Owner
 	}
 	return ""
 }
 
-func (x *TitleChange) GetStandby() string {
+func (x *OwnershipChange) GetStandby() string {
 	if x != nil {
 		return x.Standby
 	}
 	return ""
 }
 
-// Standing is what the federation knows of a region's lease.
-type Standing struct {
+// LeaseStatus is what the federation knows of a region's lease.
+type LeaseStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Rises when the lease has lapsed, and the region's sandboxes may be taken.
 	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -450,20 +450,20 @@ type Standing struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Standing) Reset() {
-	*x = Standing{}
+func (x *LeaseStatus) Reset() {
+	*x = LeaseStatus{}
 	mi := &file_directorypb_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Standing) String() string {
+func (x *LeaseStatus) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Standing) ProtoMessage() {}
+func (*LeaseStatus) ProtoMessage() {}
 
-func (x *Standing) ProtoReflect() protoreflect.Message {
+func (x *LeaseStatus) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -475,27 +475,27 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
-func (*Standing) Descriptor() ([]byte, []int) {
+// Deprecated: Use LeaseStatus.ProtoReflect.Descriptor instead.
+func (*LeaseStatus) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Standing) GetGeneration() uint64 {
+func (x *LeaseStatus) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-func (x *Standing) GetDown() bool {
+func (x *LeaseStatus) GetDown() bool {
 	if x != nil {
 		return x.Down
 	}
 	return false
 }
 
-// Seize is an operator's decision, which a standby files once it can.
-type Seize struct {
+// ForceTakeover is an operator's decision, which a standby files once it can.
+type ForceTakeover struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	From          string                 `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
 	By            string                 `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
@@ -503,20 +503,20 @@ type Seize struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Seize) Reset() {
-	*x = Seize{}
+func (x *ForceTakeover) Reset() {
+	*x = ForceTakeover{}
 	mi := &file_directorypb_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Seize) String() string {
+func (x *ForceTakeover) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Seize) ProtoMessage() {}
+func (*ForceTakeover) ProtoMessage() {}
 
-func (x *Seize) ProtoReflect() protoreflect.Message {
+func (x *ForceTakeover) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -528,19 +528,19 @@ func (x *Seize) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Seize.ProtoReflect.Descriptor instead.
-func (*Seize) Descriptor() ([]byte, []int) {
+// Deprecated: Use ForceTakeover.ProtoReflect.Descriptor instead.
+func (*ForceTakeover) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Seize) GetFrom() string {
+func (x *ForceTakeover) GetFrom() string {
 	if x != nil {
 		return x.From
 	}
 	return ""
 }
 
-func (x *Seize) GetBy() string {
+func (x *ForceTakeover) GetBy() string {
 	if x != nil {
 		return x.By
 	}
@@ -663,9 +663,9 @@ type Directory struct {
 	// region ends those, whenever it hears.
 	KilledKeyIds []string `protobuf:"bytes,8,rep,name=killed_key_ids,json=killedKeyIds,proto3" json:"killed_key_ids,omitempty"`
 	// By region.
-	Standings map[string]*Standing `protobuf:"bytes,9,rep,name=standings,proto3" json:"standings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	LeaseStatuses map[string]*LeaseStatus `protobuf:"bytes,9,rep,name=lease_statuses,json=leaseStatuses,proto3" json:"lease_statuses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// By sandbox. Only Raft's snapshots have these.
-	Titles map[string]*Title `protobuf:"bytes,10,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ownerships map[string]*Ownership `protobuf:"bytes,10,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// By OwnKey.
 	OwnTemplates map[string]*OwnTemplate `protobuf:"bytes,11,rep,name=own_templates,json=ownTemplates,proto3" json:"own_templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The schedulers in the federation's Raft group, as its leader last said.
@@ -676,7 +676,7 @@ type Directory struct {
 	Registry *joinpb.Registry `protobuf:"bytes,14,opt,name=registry,proto3" json:"registry,omitempty"`
 	// The federation has gone back in time, and grants no lease and changes no title
 	// until an operator has finished that.
-	Held bool `protobuf:"varint,30,opt,name=held,proto3" json:"held,omitempty"`
+	Quarantined bool `protobuf:"varint,30,opt,name=quarantined,proto3" json:"quarantined,omitempty"`
 	// Oldest first.
 	Drills []*Drill `protobuf:"bytes,40,rep,name=drills,proto3" json:"drills,omitempty"`
 	// Raft's snapshots have all of it, and each process only its own view. It is not
@@ -774,16 +774,16 @@ func (x *Directory) GetKilledKeyIds() []string {
 	return nil
 }
 
-func (x *Directory) GetStandings() map[string]*Standing {
+func (x *Directory) GetLeaseStatuses() map[string]*LeaseStatus {
 	if x != nil {
-		return x.Standings
+		return x.LeaseStatuses
 	}
 	return nil
 }
 
-func (x *Directory) GetTitles() map[string]*Title {
+func (x *Directory) GetOwnerships() map[string]*Ownership {
 	if x != nil {
-		return x.Titles
+		return x.Ownerships
 	}
 	return nil
 }
@@ -816,9 +816,9 @@ func (x *Directory) GetRegistry() *joinpb.Registry {
 	return nil
 }
 
-func (x *Directory) GetHeld() bool {
+func (x *Directory) GetQuarantined() bool {
 	if x != nil {
-		return x.Held
+		return x.Quarantined
 	}
 	return false
 }
@@ -1337,8 +1337,8 @@ func (x *Region) GetLeaving() []string {
 	return nil
 }
 
-// Enlist adds a scheduler to its region, or changes its address.
-type Enlist struct {
+// AddScheduler adds a scheduler to its region, or changes its address.
+type AddScheduler struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
 	Scheduler     *Member                `protobuf:"bytes,2,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
@@ -1346,20 +1346,20 @@ type Enlist struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Enlist) Reset() {
-	*x = Enlist{}
+func (x *AddScheduler) Reset() {
+	*x = AddScheduler{}
 	mi := &file_directorypb_directory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Enlist) String() string {
+func (x *AddScheduler) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Enlist) ProtoMessage() {}
+func (*AddScheduler) ProtoMessage() {}
 
-func (x *Enlist) ProtoReflect() protoreflect.Message {
+func (x *AddScheduler) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1371,19 +1371,19 @@ func (x *Enlist) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Enlist.ProtoReflect.Descriptor instead.
-func (*Enlist) Descriptor() ([]byte, []int) {
+// Deprecated: Use AddScheduler.ProtoReflect.Descriptor instead.
+func (*AddScheduler) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *Enlist) GetRegion() string {
+func (x *AddScheduler) GetRegion() string {
 	if x != nil {
 		return x.Region
 	}
 	return ""
 }
 
-func (x *Enlist) GetScheduler() *Member {
+func (x *AddScheduler) GetScheduler() *Member {
 	if x != nil {
 		return x.Scheduler
 	}
@@ -1552,7 +1552,7 @@ func (x *Member) GetRegion() string {
 type Template struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Shape *Shape                 `protobuf:"bytes,2,opt,name=shape,proto3" json:"shape,omitempty"`
+	Spec  *MachineSpec           `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Warm sandboxes that each node keeps.
 	PoolSize      uint32 `protobuf:"varint,3,opt,name=pool_size,json=poolSize,proto3" json:"pool_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1596,9 +1596,9 @@ func (x *Template) GetId() string {
 	return ""
 }
 
-func (x *Template) GetShape() *Shape {
+func (x *Template) GetSpec() *MachineSpec {
 	if x != nil {
-		return x.Shape
+		return x.Spec
 	}
 	return nil
 }
@@ -1610,8 +1610,8 @@ func (x *Template) GetPoolSize() uint32 {
 	return 0
 }
 
-// Shape is the part of a template that its snapshot depends on.
-type Shape struct {
+// MachineSpec is the part of a template that its snapshot depends on.
+type MachineSpec struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	Cpus               uint32                 `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	MemoryMb           uint32                 `protobuf:"varint,2,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
@@ -1623,20 +1623,20 @@ type Shape struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Shape) Reset() {
-	*x = Shape{}
+func (x *MachineSpec) Reset() {
+	*x = MachineSpec{}
 	mi := &file_directorypb_directory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Shape) String() string {
+func (x *MachineSpec) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Shape) ProtoMessage() {}
+func (*MachineSpec) ProtoMessage() {}
 
-func (x *Shape) ProtoReflect() protoreflect.Message {
+func (x *MachineSpec) ProtoReflect() protoreflect.Message {
 	mi := &file_directorypb_directory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1648,40 +1648,40 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Shape.ProtoReflect.Descriptor instead.
-func (*Shape) Descriptor() ([]byte, []int) {
+// Deprecated: Use MachineSpec.ProtoReflect.Descriptor instead.
+func (*MachineSpec) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
 }
 
-func (x *Shape) GetCpus() uint32 {
+func (x *MachineSpec) GetCpus() uint32 {
 	if x != nil {
 		return x.Cpus
 	}
 	return 0
 }
 
-func (x *Shape) GetMemoryMb() uint32 {
+func (x *MachineSpec) GetMemoryMb() uint32 {
 	if x != nil {
 		return x.MemoryMb
 	}
 	return 0
 }
 
-func (x *Shape) GetDiskMb() uint32 {
+func (x *MachineSpec) GetDiskMb() uint32 {
 	if x != nil {
 		return x.DiskMb
 	}
 	return 0
 }
 
-func (x *Shape) GetPreloadInterpreter() bool {
+func (x *MachineSpec) GetPreloadInterpreter() bool {
 	if x != nil {
 		return x.PreloadInterpreter
 	}
 	return false
 }
 
-func (x *Shape) GetImage() *Image {
+func (x *MachineSpec) GetImage() *Image {
 	if x != nil {
 		return x.Image
 	}
@@ -1892,7 +1892,7 @@ type Build struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	State Build_State            `protobuf:"varint,2,opt,name=state,proto3,enum=skerry.directory.v1.Build_State" json:"state,omitempty"`
-	Shape *Shape                 `protobuf:"bytes,3,opt,name=shape,proto3" json:"shape,omitempty"`
+	Spec  *MachineSpec           `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Warm sandboxes on each node, while it has the default tag.
 	PoolSize uint32 `protobuf:"varint,4,opt,name=pool_size,json=poolSize,proto3" json:"pool_size,omitempty"`
 	// Those that it gets once it is ready.
@@ -1955,9 +1955,9 @@ func (x *Build) GetState() Build_State {
 	return Build_STATE_WAITING
 }
 
-func (x *Build) GetShape() *Shape {
+func (x *Build) GetSpec() *MachineSpec {
 	if x != nil {
-		return x.Shape
+		return x.Spec
 	}
 	return nil
 }
@@ -2331,14 +2331,14 @@ type Change struct {
 	//	*Change_AddSecret
 	//	*Change_UpdateSecret
 	//	*Change_RemoveSecret
-	//	*Change_Seize
+	//	*Change_ForceTakeover
 	//	*Change_LapseRegion
 	//	*Change_ReturnRegion
-	//	*Change_Retitle
+	//	*Change_ChangeOwnership
 	//	*Change_Template
 	//	*Change_Barrier
 	//	*Change_ReserveRegion
-	//	*Change_Enlist
+	//	*Change_AddScheduler
 	//	*Change_Settle
 	//	*Change_Remove
 	//	*Change_Invite
@@ -2494,10 +2494,10 @@ func (x *Change) GetRemoveSecret() *Secret {
 	return nil
 }
 
-func (x *Change) GetSeize() *Seize {
+func (x *Change) GetForceTakeover() *ForceTakeover {
 	if x != nil {
-		if x, ok := x.Kind.(*Change_Seize); ok {
-			return x.Seize
+		if x, ok := x.Kind.(*Change_ForceTakeover); ok {
+			return x.ForceTakeover
 		}
 	}
 	return nil
@@ -2521,10 +2521,10 @@ func (x *Change) GetReturnRegion() string {
 	return ""
 }
 
-func (x *Change) GetRetitle() *TitleChange {
+func (x *Change) GetChangeOwnership() *OwnershipChange {
 	if x != nil {
-		if x, ok := x.Kind.(*Change_Retitle); ok {
-			return x.Retitle
+		if x, ok := x.Kind.(*Change_ChangeOwnership); ok {
+			return x.ChangeOwnership
 		}
 	}
 	return nil
@@ -2557,10 +2557,10 @@ func (x *Change) GetReserveRegion() *Region {
 	return nil
 }
 
-func (x *Change) GetEnlist() *Enlist {
+func (x *Change) GetAddScheduler() *AddScheduler {
 	if x != nil {
-		if x, ok := x.Kind.(*Change_Enlist); ok {
-			return x.Enlist
+		if x, ok := x.Kind.(*Change_AddScheduler); ok {
+			return x.AddScheduler
 		}
 	}
 	return nil
@@ -2760,8 +2760,8 @@ type Change_RemoveSecret struct {
 	RemoveSecret *Secret `protobuf:"bytes,11,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
 }
 
-type Change_Seize struct {
-	Seize *Seize `protobuf:"bytes,12,opt,name=seize,proto3,oneof"`
+type Change_ForceTakeover struct {
+	ForceTakeover *ForceTakeover `protobuf:"bytes,12,opt,name=force_takeover,json=forceTakeover,proto3,oneof"`
 }
 
 type Change_LapseRegion struct {
@@ -2773,8 +2773,8 @@ type Change_ReturnRegion struct {
 	ReturnRegion string `protobuf:"bytes,14,opt,name=return_region,json=returnRegion,proto3,oneof"`
 }
 
-type Change_Retitle struct {
-	Retitle *TitleChange `protobuf:"bytes,15,opt,name=retitle,proto3,oneof"`
+type Change_ChangeOwnership struct {
+	ChangeOwnership *OwnershipChange `protobuf:"bytes,15,opt,name=change_ownership,json=changeOwnership,proto3,oneof"`
 }
 
 type Change_Template struct {
@@ -2791,8 +2791,8 @@ type Change_ReserveRegion struct {
 	ReserveRegion *Region `protobuf:"bytes,18,opt,name=reserve_region,json=reserveRegion,proto3,oneof"`
 }
 
-type Change_Enlist struct {
-	Enlist *Enlist `protobuf:"bytes,19,opt,name=enlist,proto3,oneof"`
+type Change_AddScheduler struct {
+	AddScheduler *AddScheduler `protobuf:"bytes,19,opt,name=add_scheduler,json=addScheduler,proto3,oneof"`
 }
 
 type Change_Settle struct {
@@ -2884,13 +2884,13 @@ func (*Change_UpdateSecret) isChange_Kind() {}
 
 func (*Change_RemoveSecret) isChange_Kind() {}
 
-func (*Change_Seize) isChange_Kind() {}
+func (*Change_ForceTakeover) isChange_Kind() {}
 
 func (*Change_LapseRegion) isChange_Kind() {}
 
 func (*Change_ReturnRegion) isChange_Kind() {}
 
-func (*Change_Retitle) isChange_Kind() {}
+func (*Change_ChangeOwnership) isChange_Kind() {}
 
 func (*Change_Template) isChange_Kind() {}
 
@@ -2898,7 +2898,7 @@ func (*Change_Barrier) isChange_Kind() {}
 
 func (*Change_ReserveRegion) isChange_Kind() {}
 
-func (*Change_Enlist) isChange_Kind() {}
+func (*Change_AddScheduler) isChange_Kind() {}
 
 func (*Change_Settle) isChange_Kind() {}
 
@@ -3144,7 +3144,7 @@ func (x *Restore) GetRevokedKeys() bool {
 type Reissue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By sandbox. Each has the serial of the one that it replaces, and one with no owner ends that.
-	Titles map[string]*Title `protobuf:"bytes,1,rep,name=titles,proto3" json:"titles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ownerships map[string]*Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Ends the hold.
 	Release       bool `protobuf:"varint,2,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3181,9 +3181,9 @@ func (*Reissue) Descriptor() ([]byte, []int) {
 	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
 }
 
-func (x *Reissue) GetTitles() map[string]*Title {
+func (x *Reissue) GetOwnerships() map[string]*Ownership {
 	if x != nil {
-		return x.Titles
+		return x.Ownerships
 	}
 	return nil
 }
@@ -3267,40 +3267,42 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\rRenewResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
-	"generation\"$\n" +
-	"\x10GetTitlesRequest\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\tR\x03ids\"\xb6\x01\n" +
-	"\x11GetTitlesResponse\x12J\n" +
-	"\x06titles\x18\x01 \x03(\v22.skerry.directory.v1.GetTitlesResponse.TitlesEntryR\x06titles\x1aU\n" +
-	"\vTitlesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\"o\n" +
-	"\x05Title\x12\x14\n" +
+	"generation\"(\n" +
+	"\x14GetOwnershipsRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"\xd2\x01\n" +
+	"\x15GetOwnershipsResponse\x12Z\n" +
+	"\n" +
+	"ownerships\x18\x01 \x03(\v2:.skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntryR\n" +
+	"ownerships\x1a]\n" +
+	"\x0fOwnershipsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x01\"s\n" +
+	"\tOwnership\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x18\n" +
 	"\astandby\x18\x02 \x01(\tR\astandby\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"}\n" +
-	"\vTitleChange\x12\x0e\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\x81\x01\n" +
+	"\x0fOwnershipChange\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x16\n" +
 	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
-	"\astandby\x18\x05 \x01(\tR\astandby\">\n" +
-	"\bStanding\x12\x1e\n" +
+	"\astandby\x18\x05 \x01(\tR\astandby\"A\n" +
+	"\vLeaseStatus\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x12\n" +
-	"\x04down\x18\x02 \x01(\bR\x04down\"+\n" +
-	"\x05Seize\x12\x12\n" +
+	"\x04down\x18\x02 \x01(\bR\x04down\"3\n" +
+	"\rForceTakeover\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\"(\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"e\n" +
 	"\rWatchResponse\x12<\n" +
 	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x12\x16\n" +
-	"\x06behind\x18\x02 \x01(\bR\x06behind\"\xae\x0e\n" +
+	"\x06behind\x18\x02 \x01(\bR\x06behind\"\xe4\x0e\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -3309,15 +3311,17 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\aregions\x18\x05 \x03(\v2+.skerry.directory.v1.Directory.RegionsEntryR\aregions\x12K\n" +
 	"\ttemplates\x18\x06 \x03(\v2-.skerry.directory.v1.Directory.TemplatesEntryR\ttemplates\x12E\n" +
 	"\asecrets\x18\a \x03(\v2+.skerry.directory.v1.Directory.SecretsEntryR\asecrets\x12$\n" +
-	"\x0ekilled_key_ids\x18\b \x03(\tR\fkilledKeyIds\x12K\n" +
-	"\tstandings\x18\t \x03(\v2-.skerry.directory.v1.Directory.StandingsEntryR\tstandings\x12B\n" +
-	"\x06titles\x18\n" +
-	" \x03(\v2*.skerry.directory.v1.Directory.TitlesEntryR\x06titles\x12U\n" +
+	"\x0ekilled_key_ids\x18\b \x03(\tR\fkilledKeyIds\x12X\n" +
+	"\x0elease_statuses\x18\t \x03(\v21.skerry.directory.v1.Directory.LeaseStatusesEntryR\rleaseStatuses\x12N\n" +
+	"\n" +
+	"ownerships\x18\n" +
+	" \x03(\v2..skerry.directory.v1.Directory.OwnershipsEntryR\n" +
+	"ownerships\x12U\n" +
 	"\rown_templates\x18\v \x03(\v20.skerry.directory.v1.Directory.OwnTemplatesEntryR\fownTemplates\x123\n" +
 	"\x06voters\x18\f \x03(\v2\x1b.skerry.directory.v1.MemberR\x06voters\x12H\n" +
 	"\bremovals\x18\r \x03(\v2,.skerry.directory.v1.Directory.RemovalsEntryR\bremovals\x124\n" +
-	"\bregistry\x18\x0e \x01(\v2\x18.skerry.join.v1.RegistryR\bregistry\x12\x12\n" +
-	"\x04held\x18\x1e \x01(\bR\x04held\x122\n" +
+	"\bregistry\x18\x0e \x01(\v2\x18.skerry.join.v1.RegistryR\bregistry\x12 \n" +
+	"\vquarantined\x18\x1e \x01(\bR\vquarantined\x122\n" +
 	"\x06drills\x18( \x03(\v2\x1a.skerry.directory.v1.DrillR\x06drills\x124\n" +
 	"\akeyring\x182 \x01(\v2\x1a.skerry.keyring.v1.KeyringR\akeyring\x12!\n" +
 	"\fversion_base\x183 \x01(\x04R\vversionBase\x1aW\n" +
@@ -3335,13 +3339,13 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.TemplateR\x05value:\x028\x01\x1aW\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.SecretR\x05value:\x028\x01\x1a[\n" +
-	"\x0eStandingsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\v2\x1d.skerry.directory.v1.StandingR\x05value:\x028\x01\x1aU\n" +
-	"\vTitlesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x01\x1aa\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.SecretR\x05value:\x028\x01\x1ab\n" +
+	"\x12LeaseStatusesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
+	"\x05value\x18\x02 \x01(\v2 .skerry.directory.v1.LeaseStatusR\x05value:\x028\x01\x1a]\n" +
+	"\x0fOwnershipsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x01\x1aa\n" +
 	"\x11OwnTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
 	"\x05value\x18\x02 \x01(\v2 .skerry.directory.v1.OwnTemplateR\x05value:\x028\x01\x1aY\n" +
@@ -3394,8 +3398,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"schedulers\x12\x18\n" +
 	"\atenants\x18\x05 \x03(\tR\atenants\x12\x18\n" +
 	"\afounder\x18\x06 \x01(\tR\afounder\x12\x18\n" +
-	"\aleaving\x18\a \x03(\tR\aleaving\"[\n" +
-	"\x06Enlist\x12\x16\n" +
+	"\aleaving\x18\a \x03(\tR\aleaving\"a\n" +
+	"\fAddScheduler\x12\x16\n" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x129\n" +
 	"\tscheduler\x18\x02 \x01(\v2\x1b.skerry.directory.v1.MemberR\tscheduler\"4\n" +
 	"\x06Settle\x12\x16\n" +
@@ -3406,12 +3410,12 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06region\x18\x03 \x01(\tR\x06region\"i\n" +
+	"\x06region\x18\x03 \x01(\tR\x06region\"m\n" +
 	"\bTemplate\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
-	"\x05shape\x18\x02 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
-	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xb4\x01\n" +
-	"\x05Shape\x12\x12\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
+	"\x04spec\x18\x02 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12\x1b\n" +
+	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xba\x01\n" +
+	"\vMachineSpec\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\rR\bmemoryMb\x12\x17\n" +
 	"\adisk_mb\x18\x03 \x01(\rR\x06diskMb\x12/\n" +
@@ -3434,11 +3438,11 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x18.skerry.directory.v1.TagR\x05value:\x028\x01\"H\n" +
 	"\x03Tag\x12\x19\n" +
 	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\x98\x04\n" +
+	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\x9c\x04\n" +
 	"\x05Build\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
-	"\x05state\x18\x02 \x01(\x0e2 .skerry.directory.v1.Build.StateR\x05state\x120\n" +
-	"\x05shape\x18\x03 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
+	"\x05state\x18\x02 \x01(\x0e2 .skerry.directory.v1.Build.StateR\x05state\x124\n" +
+	"\x04spec\x18\x03 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12\x1b\n" +
 	"\tpool_size\x18\x04 \x01(\rR\bpoolSize\x12\x12\n" +
 	"\x04tags\x18\x05 \x03(\tR\x04tags\x12\x16\n" +
 	"\x06region\x18\x06 \x01(\tR\x06region\x12\x12\n" +
@@ -3475,7 +3479,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\x93\x0f\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd4\x0f\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -3491,15 +3495,15 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"add_secret\x18\t \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\taddSecret\x12H\n" +
 	"\rupdate_secret\x18\n" +
 	" \x01(\v2!.skerry.directory.v1.UpdateSecretH\x00R\fupdateSecret\x12B\n" +
-	"\rremove_secret\x18\v \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\fremoveSecret\x122\n" +
-	"\x05seize\x18\f \x01(\v2\x1a.skerry.directory.v1.SeizeH\x00R\x05seize\x12#\n" +
+	"\rremove_secret\x18\v \x01(\v2\x1b.skerry.directory.v1.SecretH\x00R\fremoveSecret\x12K\n" +
+	"\x0eforce_takeover\x18\f \x01(\v2\".skerry.directory.v1.ForceTakeoverH\x00R\rforceTakeover\x12#\n" +
 	"\flapse_region\x18\r \x01(\tH\x00R\vlapseRegion\x12%\n" +
-	"\rreturn_region\x18\x0e \x01(\tH\x00R\freturnRegion\x12<\n" +
-	"\aretitle\x18\x0f \x01(\v2 .skerry.directory.v1.TitleChangeH\x00R\aretitle\x12A\n" +
+	"\rreturn_region\x18\x0e \x01(\tH\x00R\freturnRegion\x12Q\n" +
+	"\x10change_ownership\x18\x0f \x01(\v2$.skerry.directory.v1.OwnershipChangeH\x00R\x0fchangeOwnership\x12A\n" +
 	"\btemplate\x18\x10 \x01(\v2#.skerry.directory.v1.TemplateChangeH\x00R\btemplate\x12\x1a\n" +
 	"\abarrier\x18\x11 \x01(\bH\x00R\abarrier\x12D\n" +
-	"\x0ereserve_region\x18\x12 \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\rreserveRegion\x125\n" +
-	"\x06enlist\x18\x13 \x01(\v2\x1b.skerry.directory.v1.EnlistH\x00R\x06enlist\x125\n" +
+	"\x0ereserve_region\x18\x12 \x01(\v2\x1b.skerry.directory.v1.RegionH\x00R\rreserveRegion\x12H\n" +
+	"\radd_scheduler\x18\x13 \x01(\v2!.skerry.directory.v1.AddSchedulerH\x00R\faddScheduler\x125\n" +
 	"\x06settle\x18\x14 \x01(\v2\x1b.skerry.directory.v1.SettleH\x00R\x06settle\x126\n" +
 	"\x06remove\x18\x15 \x01(\v2\x1c.skerry.directory.v1.RemovalH\x00R\x06remove\x124\n" +
 	"\x06invite\x18\x16 \x01(\v2\x1a.skerry.join.v1.InvitationH\x00R\x06invite\x12-\n" +
@@ -3533,21 +3537,23 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\rkeep_metadata\x18\x02 \x01(\bR\fkeepMetadata\"j\n" +
 	"\aRestore\x12<\n" +
 	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x12!\n" +
-	"\frevoked_keys\x18\x02 \x01(\bR\vrevokedKeys\"\xbc\x01\n" +
-	"\aReissue\x12@\n" +
-	"\x06titles\x18\x01 \x03(\v2(.skerry.directory.v1.Reissue.TitlesEntryR\x06titles\x12\x18\n" +
-	"\arelease\x18\x02 \x01(\bR\arelease\x1aU\n" +
-	"\vTitlesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.skerry.directory.v1.TitleR\x05value:\x028\x012\xe9\x03\n" +
+	"\frevoked_keys\x18\x02 \x01(\bR\vrevokedKeys\"\xd0\x01\n" +
+	"\aReissue\x12L\n" +
+	"\n" +
+	"ownerships\x18\x01 \x03(\v2,.skerry.directory.v1.Reissue.OwnershipsEntryR\n" +
+	"ownerships\x12\x18\n" +
+	"\arelease\x18\x02 \x01(\bR\arelease\x1a]\n" +
+	"\x0fOwnershipsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x012\xf9\x03\n" +
 	"\n" +
 	"Federation\x12N\n" +
 	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
 	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.Directory\x12P\n" +
 	"\vGetRegistry\x12'.skerry.directory.v1.GetRegistryRequest\x1a\x18.skerry.join.v1.Registry\x12N\n" +
-	"\x05Renew\x12!.skerry.directory.v1.RenewRequest\x1a\".skerry.directory.v1.RenewResponse\x12G\n" +
-	"\aRetitle\x12 .skerry.directory.v1.TitleChange\x1a\x1a.skerry.directory.v1.Title\x12Z\n" +
-	"\tGetTitles\x12%.skerry.directory.v1.GetTitlesRequest\x1a&.skerry.directory.v1.GetTitlesResponseB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
+	"\x05Renew\x12!.skerry.directory.v1.RenewRequest\x1a\".skerry.directory.v1.RenewResponse\x12O\n" +
+	"\aRetitle\x12$.skerry.directory.v1.OwnershipChange\x1a\x1e.skerry.directory.v1.Ownership\x12b\n" +
+	"\tGetTitles\x12).skerry.directory.v1.GetOwnershipsRequest\x1a*.skerry.directory.v1.GetOwnershipsResponseB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
 
 var (
 	file_directorypb_directory_proto_rawDescOnce sync.Once
@@ -3568,12 +3574,12 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
 	(*RenewRequest)(nil),           // 2: skerry.directory.v1.RenewRequest
 	(*RenewResponse)(nil),          // 3: skerry.directory.v1.RenewResponse
-	(*GetTitlesRequest)(nil),       // 4: skerry.directory.v1.GetTitlesRequest
-	(*GetTitlesResponse)(nil),      // 5: skerry.directory.v1.GetTitlesResponse
-	(*Title)(nil),                  // 6: skerry.directory.v1.Title
-	(*TitleChange)(nil),            // 7: skerry.directory.v1.TitleChange
-	(*Standing)(nil),               // 8: skerry.directory.v1.Standing
-	(*Seize)(nil),                  // 9: skerry.directory.v1.Seize
+	(*GetOwnershipsRequest)(nil),   // 4: skerry.directory.v1.GetOwnershipsRequest
+	(*GetOwnershipsResponse)(nil),  // 5: skerry.directory.v1.GetOwnershipsResponse
+	(*Ownership)(nil),              // 6: skerry.directory.v1.Ownership
+	(*OwnershipChange)(nil),        // 7: skerry.directory.v1.OwnershipChange
+	(*LeaseStatus)(nil),            // 8: skerry.directory.v1.LeaseStatus
+	(*ForceTakeover)(nil),          // 9: skerry.directory.v1.ForceTakeover
 	(*WatchRequest)(nil),           // 10: skerry.directory.v1.WatchRequest
 	(*WatchResponse)(nil),          // 11: skerry.directory.v1.WatchResponse
 	(*Directory)(nil),              // 12: skerry.directory.v1.Directory
@@ -3582,12 +3588,12 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*Secret)(nil),                 // 15: skerry.directory.v1.Secret
 	(*Key)(nil),                    // 16: skerry.directory.v1.Key
 	(*Region)(nil),                 // 17: skerry.directory.v1.Region
-	(*Enlist)(nil),                 // 18: skerry.directory.v1.Enlist
+	(*AddScheduler)(nil),           // 18: skerry.directory.v1.AddScheduler
 	(*Settle)(nil),                 // 19: skerry.directory.v1.Settle
 	(*Members)(nil),                // 20: skerry.directory.v1.Members
 	(*Member)(nil),                 // 21: skerry.directory.v1.Member
 	(*Template)(nil),               // 22: skerry.directory.v1.Template
-	(*Shape)(nil),                  // 23: skerry.directory.v1.Shape
+	(*MachineSpec)(nil),            // 23: skerry.directory.v1.MachineSpec
 	(*Image)(nil),                  // 24: skerry.directory.v1.Image
 	(*OwnTemplate)(nil),            // 25: skerry.directory.v1.OwnTemplate
 	(*Tag)(nil),                    // 26: skerry.directory.v1.Tag
@@ -3601,20 +3607,20 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*UpdateSecret)(nil),           // 34: skerry.directory.v1.UpdateSecret
 	(*Restore)(nil),                // 35: skerry.directory.v1.Restore
 	(*Reissue)(nil),                // 36: skerry.directory.v1.Reissue
-	nil,                            // 37: skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	nil,                            // 37: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
 	nil,                            // 38: skerry.directory.v1.Directory.TenantsEntry
 	nil,                            // 39: skerry.directory.v1.Directory.KeysEntry
 	nil,                            // 40: skerry.directory.v1.Directory.RegionsEntry
 	nil,                            // 41: skerry.directory.v1.Directory.TemplatesEntry
 	nil,                            // 42: skerry.directory.v1.Directory.SecretsEntry
-	nil,                            // 43: skerry.directory.v1.Directory.StandingsEntry
-	nil,                            // 44: skerry.directory.v1.Directory.TitlesEntry
+	nil,                            // 43: skerry.directory.v1.Directory.LeaseStatusesEntry
+	nil,                            // 44: skerry.directory.v1.Directory.OwnershipsEntry
 	nil,                            // 45: skerry.directory.v1.Directory.OwnTemplatesEntry
 	nil,                            // 46: skerry.directory.v1.Directory.RemovalsEntry
 	nil,                            // 47: skerry.directory.v1.Secret.MetadataEntry
 	nil,                            // 48: skerry.directory.v1.OwnTemplate.TagsEntry
 	(*Resealing_Value)(nil),        // 49: skerry.directory.v1.Resealing.Value
-	nil,                            // 50: skerry.directory.v1.Reissue.TitlesEntry
+	nil,                            // 50: skerry.directory.v1.Reissue.OwnershipsEntry
 	(*joinpb.Registry)(nil),        // 51: skerry.join.v1.Registry
 	(*Drill)(nil),                  // 52: skerry.directory.v1.Drill
 	(*keyringpb.Keyring)(nil),      // 53: skerry.keyring.v1.Keyring
@@ -3625,15 +3631,15 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*keyringpb.OriginalKeys)(nil), // 58: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	37, // 0: skerry.directory.v1.GetTitlesResponse.titles:type_name -> skerry.directory.v1.GetTitlesResponse.TitlesEntry
+	37, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
 	12, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
 	38, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
 	39, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
 	40, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
 	41, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
 	42, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	43, // 7: skerry.directory.v1.Directory.standings:type_name -> skerry.directory.v1.Directory.StandingsEntry
-	44, // 8: skerry.directory.v1.Directory.titles:type_name -> skerry.directory.v1.Directory.TitlesEntry
+	43, // 7: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
+	44, // 8: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
 	45, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
 	21, // 10: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
 	46, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
@@ -3643,14 +3649,14 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	54, // 15: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
 	47, // 16: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
 	21, // 17: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	21, // 18: skerry.directory.v1.Enlist.scheduler:type_name -> skerry.directory.v1.Member
+	21, // 18: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
 	21, // 19: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
-	23, // 20: skerry.directory.v1.Template.shape:type_name -> skerry.directory.v1.Shape
-	24, // 21: skerry.directory.v1.Shape.image:type_name -> skerry.directory.v1.Image
+	23, // 20: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
+	24, // 21: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
 	27, // 22: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
 	48, // 23: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
 	0,  // 24: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	23, // 25: skerry.directory.v1.Build.shape:type_name -> skerry.directory.v1.Shape
+	23, // 25: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
 	24, // 26: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
 	28, // 27: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
 	27, // 28: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
@@ -3666,11 +3672,11 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	15, // 38: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
 	34, // 39: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
 	15, // 40: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 41: skerry.directory.v1.Change.seize:type_name -> skerry.directory.v1.Seize
-	7,  // 42: skerry.directory.v1.Change.retitle:type_name -> skerry.directory.v1.TitleChange
+	9,  // 41: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	7,  // 42: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
 	29, // 43: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
 	17, // 44: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	18, // 45: skerry.directory.v1.Change.enlist:type_name -> skerry.directory.v1.Enlist
+	18, // 45: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
 	19, // 46: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
 	13, // 47: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
 	55, // 48: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
@@ -3690,31 +3696,31 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	49, // 62: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
 	15, // 63: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
 	12, // 64: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	50, // 65: skerry.directory.v1.Reissue.titles:type_name -> skerry.directory.v1.Reissue.TitlesEntry
-	6,  // 66: skerry.directory.v1.GetTitlesResponse.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	50, // 65: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	6,  // 66: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
 	14, // 67: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
 	16, // 68: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
 	17, // 69: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
 	22, // 70: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
 	15, // 71: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 72: skerry.directory.v1.Directory.StandingsEntry.value:type_name -> skerry.directory.v1.Standing
-	6,  // 73: skerry.directory.v1.Directory.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	8,  // 72: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	6,  // 73: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
 	25, // 74: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
 	13, // 75: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
 	26, // 76: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 77: skerry.directory.v1.Reissue.TitlesEntry.value:type_name -> skerry.directory.v1.Title
+	6,  // 77: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
 	10, // 78: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
 	31, // 79: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
 	1,  // 80: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
 	2,  // 81: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 82: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.TitleChange
-	4,  // 83: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetTitlesRequest
+	7,  // 82: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	4,  // 83: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
 	11, // 84: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
 	12, // 85: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
 	51, // 86: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
 	3,  // 87: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 88: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Title
-	5,  // 89: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetTitlesResponse
+	6,  // 88: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	5,  // 89: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
 	84, // [84:90] is the sub-list for method output_type
 	78, // [78:84] is the sub-list for method input_type
 	78, // [78:78] is the sub-list for extension type_name
@@ -3747,14 +3753,14 @@ func file_directorypb_directory_proto_init() {
 		(*Change_AddSecret)(nil),
 		(*Change_UpdateSecret)(nil),
 		(*Change_RemoveSecret)(nil),
-		(*Change_Seize)(nil),
+		(*Change_ForceTakeover)(nil),
 		(*Change_LapseRegion)(nil),
 		(*Change_ReturnRegion)(nil),
-		(*Change_Retitle)(nil),
+		(*Change_ChangeOwnership)(nil),
 		(*Change_Template)(nil),
 		(*Change_Barrier)(nil),
 		(*Change_ReserveRegion)(nil),
-		(*Change_Enlist)(nil),
+		(*Change_AddScheduler)(nil),
 		(*Change_Settle)(nil),
 		(*Change_Remove)(nil),
 		(*Change_Invite)(nil),

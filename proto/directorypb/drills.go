@@ -28,14 +28,16 @@ func NewDrill(report api.Drill) (*Drill, error) {
 	text, err := json.Marshal(report)
 	if err != nil {
 		return nil, err
-	} else if len(text) > maxOpenedDrill {
+	}
+	if len(text) > maxOpenedDrill {
 		return nil, fmt.Errorf("a drill's report may have %d bytes, and this has %d", maxOpenedDrill, len(text))
 	}
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	if _, err := w.Write(text); err != nil {
 		return nil, err
-	} else if err := w.Close(); err != nil {
+	}
+	if err := w.Close(); err != nil {
 		return nil, err
 	}
 	sum := sha256.Sum256(text)
@@ -50,7 +52,8 @@ func (d *Drill) Open() (report api.Drill, _ error) {
 	}
 	// A field whose type has changed is skipped, so the version is known even then.
 	err = json.NewDecoder(io.LimitReader(r, maxOpenedDrill)).Decode(&report)
-	if report.ID = d.Id; report.Format > api.DrillFormat {
+	report.ID = d.Id
+	if report.Format > api.DrillFormat {
 		return report, fmt.Errorf("it has format %d, and this release reads up to %d: run a later release", report.Format, api.DrillFormat)
 	}
 	return report, err
@@ -60,7 +63,8 @@ func (d *Drill) Open() (report api.Drill, _ error) {
 func (d *Drill) Validate() error {
 	if d.GetId() == "" {
 		return errors.New("a drill's report needs an ID")
-	} else if len(d.Report) > maxDrillBytes {
+	}
+	if len(d.Report) > maxDrillBytes {
 		return fmt.Errorf("a drill's report may have %d bytes when compressed, and this has %d; use fewer canaries", maxDrillBytes, len(d.Report))
 	}
 	return nil

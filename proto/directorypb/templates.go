@@ -80,7 +80,7 @@ func IsImageID(id string) bool { return strings.HasPrefix(id, imagePrefix) }
 
 func (c *TemplateChange) validate() error {
 	if add := c.GetAdd(); add != nil {
-		return errors.Join(ids.CheckName("tenant", c.Tenant), (&Template{Id: add.Id, Shape: add.Shape, PoolSize: add.PoolSize}).Validate())
+		return errors.Join(ids.CheckName("tenant", c.Tenant), (&Template{Id: add.Id, Spec: add.Spec, PoolSize: add.PoolSize}).Validate())
 	}
 	return ids.CheckName("tenant", c.GetTenant())
 }

@@ -1186,7 +1186,7 @@ func (x *Admission) GetMembers() []*Enrolled {
 	return nil
 }
 
-type HoldingsRequest struct {
+type RemovalImpactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for the whole region.
 	Node          string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -1194,20 +1194,20 @@ type HoldingsRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *HoldingsRequest) Reset() {
-	*x = HoldingsRequest{}
+func (x *RemovalImpactRequest) Reset() {
+	*x = RemovalImpactRequest{}
 	mi := &file_joinpb_join_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *HoldingsRequest) String() string {
+func (x *RemovalImpactRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*HoldingsRequest) ProtoMessage() {}
+func (*RemovalImpactRequest) ProtoMessage() {}
 
-func (x *HoldingsRequest) ProtoReflect() protoreflect.Message {
+func (x *RemovalImpactRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_joinpb_join_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1219,20 +1219,20 @@ func (x *HoldingsRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use HoldingsRequest.ProtoReflect.Descriptor instead.
-func (*HoldingsRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use RemovalImpactRequest.ProtoReflect.Descriptor instead.
+func (*RemovalImpactRequest) Descriptor() ([]byte, []int) {
 	return file_joinpb_join_proto_rawDescGZIP(), []int{18}
 }
 
-func (x *HoldingsRequest) GetNode() string {
+func (x *RemovalImpactRequest) GetNode() string {
 	if x != nil {
 		return x.Node
 	}
 	return ""
 }
 
-// Holdings are what would be lost with a node, or with a region.
-type Holdings struct {
+// RemovalImpact are what would be lost with a node, or with a region.
+type RemovalImpact struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Sandboxes uint32                 `protobuf:"varint,1,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Volumes   uint32                 `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
@@ -1246,20 +1246,20 @@ type Holdings struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Holdings) Reset() {
-	*x = Holdings{}
+func (x *RemovalImpact) Reset() {
+	*x = RemovalImpact{}
 	mi := &file_joinpb_join_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Holdings) String() string {
+func (x *RemovalImpact) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Holdings) ProtoMessage() {}
+func (*RemovalImpact) ProtoMessage() {}
 
-func (x *Holdings) ProtoReflect() protoreflect.Message {
+func (x *RemovalImpact) ProtoReflect() protoreflect.Message {
 	mi := &file_joinpb_join_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1271,40 +1271,40 @@ func (x *Holdings) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Holdings.ProtoReflect.Descriptor instead.
-func (*Holdings) Descriptor() ([]byte, []int) {
+// Deprecated: Use RemovalImpact.ProtoReflect.Descriptor instead.
+func (*RemovalImpact) Descriptor() ([]byte, []int) {
 	return file_joinpb_join_proto_rawDescGZIP(), []int{19}
 }
 
-func (x *Holdings) GetSandboxes() uint32 {
+func (x *RemovalImpact) GetSandboxes() uint32 {
 	if x != nil {
 		return x.Sandboxes
 	}
 	return 0
 }
 
-func (x *Holdings) GetVolumes() uint32 {
+func (x *RemovalImpact) GetVolumes() uint32 {
 	if x != nil {
 		return x.Volumes
 	}
 	return 0
 }
 
-func (x *Holdings) GetStored() uint32 {
+func (x *RemovalImpact) GetStored() uint32 {
 	if x != nil {
 		return x.Stored
 	}
 	return 0
 }
 
-func (x *Holdings) GetOpen() bool {
+func (x *RemovalImpact) GetOpen() bool {
 	if x != nil {
 		return x.Open
 	}
 	return false
 }
 
-func (x *Holdings) GetParts() []string {
+func (x *RemovalImpact) GetParts() []string {
 	if x != nil {
 		return x.Parts
 	}
@@ -1421,10 +1421,10 @@ const file_joinpb_join_proto_rawDesc = "" +
 	"invitation\x18\x01 \x01(\tR\n" +
 	"invitation\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x02 \x01(\x03R\tnowUnixMs\x122\n" +
-	"\amembers\x18\x03 \x03(\v2\x18.skerry.join.v1.EnrolledR\amembers\"%\n" +
-	"\x0fHoldingsRequest\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\"\x84\x01\n" +
-	"\bHoldings\x12\x1c\n" +
+	"\amembers\x18\x03 \x03(\v2\x18.skerry.join.v1.EnrolledR\amembers\"*\n" +
+	"\x14RemovalImpactRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x89\x01\n" +
+	"\rRemovalImpact\x12\x1c\n" +
 	"\tsandboxes\x18\x01 \x01(\rR\tsandboxes\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\rR\avolumes\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\rR\x06stored\x12\x12\n" +
@@ -1449,32 +1449,32 @@ func file_joinpb_join_proto_rawDescGZIP() []byte {
 
 var file_joinpb_join_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_joinpb_join_proto_goTypes = []any{
-	(*Token)(nil),           // 0: skerry.join.v1.Token
-	(*JoinRequest)(nil),     // 1: skerry.join.v1.JoinRequest
-	(*Applicant)(nil),       // 2: skerry.join.v1.Applicant
-	(*JoinResponse)(nil),    // 3: skerry.join.v1.JoinResponse
-	(*Admitted)(nil),        // 4: skerry.join.v1.Admitted
-	(*RenewRequest)(nil),    // 5: skerry.join.v1.RenewRequest
-	(*RenewResponse)(nil),   // 6: skerry.join.v1.RenewResponse
-	(*CheckRequest)(nil),    // 7: skerry.join.v1.CheckRequest
-	(*CheckResponse)(nil),   // 8: skerry.join.v1.CheckResponse
-	(*Seed)(nil),            // 9: skerry.join.v1.Seed
-	(*Site)(nil),            // 10: skerry.join.v1.Site
-	(*Place)(nil),           // 11: skerry.join.v1.Place
-	(*Files)(nil),           // 12: skerry.join.v1.Files
-	(*Secrets)(nil),         // 13: skerry.join.v1.Secrets
-	(*Registry)(nil),        // 14: skerry.join.v1.Registry
-	(*Enrolled)(nil),        // 15: skerry.join.v1.Enrolled
-	(*Invitation)(nil),      // 16: skerry.join.v1.Invitation
-	(*Admission)(nil),       // 17: skerry.join.v1.Admission
-	(*HoldingsRequest)(nil), // 18: skerry.join.v1.HoldingsRequest
-	(*Holdings)(nil),        // 19: skerry.join.v1.Holdings
-	nil,                     // 20: skerry.join.v1.Files.FilesEntry
-	nil,                     // 21: skerry.join.v1.Secrets.RolesEntry
-	nil,                     // 22: skerry.join.v1.Registry.MembersEntry
-	nil,                     // 23: skerry.join.v1.Registry.InvitationsEntry
-	nil,                     // 24: skerry.join.v1.Registry.SitesEntry
-	nil,                     // 25: skerry.join.v1.Registry.NumbersEntry
+	(*Token)(nil),                // 0: skerry.join.v1.Token
+	(*JoinRequest)(nil),          // 1: skerry.join.v1.JoinRequest
+	(*Applicant)(nil),            // 2: skerry.join.v1.Applicant
+	(*JoinResponse)(nil),         // 3: skerry.join.v1.JoinResponse
+	(*Admitted)(nil),             // 4: skerry.join.v1.Admitted
+	(*RenewRequest)(nil),         // 5: skerry.join.v1.RenewRequest
+	(*RenewResponse)(nil),        // 6: skerry.join.v1.RenewResponse
+	(*CheckRequest)(nil),         // 7: skerry.join.v1.CheckRequest
+	(*CheckResponse)(nil),        // 8: skerry.join.v1.CheckResponse
+	(*Seed)(nil),                 // 9: skerry.join.v1.Seed
+	(*Site)(nil),                 // 10: skerry.join.v1.Site
+	(*Place)(nil),                // 11: skerry.join.v1.Place
+	(*Files)(nil),                // 12: skerry.join.v1.Files
+	(*Secrets)(nil),              // 13: skerry.join.v1.Secrets
+	(*Registry)(nil),             // 14: skerry.join.v1.Registry
+	(*Enrolled)(nil),             // 15: skerry.join.v1.Enrolled
+	(*Invitation)(nil),           // 16: skerry.join.v1.Invitation
+	(*Admission)(nil),            // 17: skerry.join.v1.Admission
+	(*RemovalImpactRequest)(nil), // 18: skerry.join.v1.RemovalImpactRequest
+	(*RemovalImpact)(nil),        // 19: skerry.join.v1.RemovalImpact
+	nil,                          // 20: skerry.join.v1.Files.FilesEntry
+	nil,                          // 21: skerry.join.v1.Secrets.RolesEntry
+	nil,                          // 22: skerry.join.v1.Registry.MembersEntry
+	nil,                          // 23: skerry.join.v1.Registry.InvitationsEntry
+	nil,                          // 24: skerry.join.v1.Registry.SitesEntry
+	nil,                          // 25: skerry.join.v1.Registry.NumbersEntry
 }
 var file_joinpb_join_proto_depIdxs = []int32{
 	2,  // 0: skerry.join.v1.JoinRequest.applicants:type_name -> skerry.join.v1.Applicant

@@ -15,7 +15,6 @@ import (
 
 	_ "skerry.dev/skerry/proto/backuppb"
 	_ "skerry.dev/skerry/proto/buildpb"
-	_ "skerry.dev/skerry/proto/convoypb"
 	_ "skerry.dev/skerry/proto/e2b/filesystempb"
 	_ "skerry.dev/skerry/proto/e2b/processpb"
 	_ "skerry.dev/skerry/proto/guestpb"
@@ -57,7 +56,8 @@ func describe(field protoreflect.FieldDescriptor) string {
 	}
 	if field.IsList() {
 		return "repeated " + kind
-	} else if oneof := field.ContainingOneof(); oneof != nil {
+	}
+	if oneof := field.ContainingOneof(); oneof != nil {
 		return fmt.Sprintf("%s in %s", kind, oneof.Name())
 	}
 	return kind

@@ -54,9 +54,11 @@ func ParseEntry(text string) (Entry, error) {
 	text = strings.TrimSpace(text)
 	if text == "*" {
 		return Entry{Prefix: Everything}, nil
-	} else if prefix, err := netip.ParsePrefix(text); err == nil {
+	}
+	if prefix, err := netip.ParsePrefix(text); err == nil {
 		return rangeEntry(prefix), nil
-	} else if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+	}
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
 		return rangeEntry(netip.PrefixFrom(addr, addr.BitLen())), nil
 	}
 	domain, wildcard := strings.CutPrefix(text, "*.")
@@ -73,7 +75,8 @@ func ParseEntry(text string) (Entry, error) {
 }
 
 func rangeEntry(prefix netip.Prefix) Entry {
-	if prefix = prefix.Masked(); prefix.Addr().Is4In6() {
+	prefix = prefix.Masked()
+	if prefix.Addr().Is4In6() {
 		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
 	}
 	return Entry{Prefix: prefix}

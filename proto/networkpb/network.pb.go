@@ -582,9 +582,9 @@ func (x *Workload) GetReadable() []string {
 	return nil
 }
 
-// Permit is all that a node needs to open one sandbox's network. Of two, the one
+// EgressConfig is all that a node needs to open one sandbox's network. Of two, the one
 // with the later network counts, and then the one with the later directory.
-type Permit struct {
+type EgressConfig struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Network          *Network               `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	DirectoryVersion uint64                 `protobuf:"varint,2,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
@@ -598,20 +598,20 @@ type Permit struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Permit) Reset() {
-	*x = Permit{}
+func (x *EgressConfig) Reset() {
+	*x = EgressConfig{}
 	mi := &file_networkpb_network_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Permit) String() string {
+func (x *EgressConfig) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Permit) ProtoMessage() {}
+func (*EgressConfig) ProtoMessage() {}
 
-func (x *Permit) ProtoReflect() protoreflect.Message {
+func (x *EgressConfig) ProtoReflect() protoreflect.Message {
 	mi := &file_networkpb_network_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -623,40 +623,40 @@ func (x *Permit) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Permit.ProtoReflect.Descriptor instead.
-func (*Permit) Descriptor() ([]byte, []int) {
+// Deprecated: Use EgressConfig.ProtoReflect.Descriptor instead.
+func (*EgressConfig) Descriptor() ([]byte, []int) {
 	return file_networkpb_network_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Permit) GetNetwork() *Network {
+func (x *EgressConfig) GetNetwork() *Network {
 	if x != nil {
 		return x.Network
 	}
 	return nil
 }
 
-func (x *Permit) GetDirectoryVersion() uint64 {
+func (x *EgressConfig) GetDirectoryVersion() uint64 {
 	if x != nil {
 		return x.DirectoryVersion
 	}
 	return 0
 }
 
-func (x *Permit) GetCeiling() *Lists {
+func (x *EgressConfig) GetCeiling() *Lists {
 	if x != nil {
 		return x.Ceiling
 	}
 	return nil
 }
 
-func (x *Permit) GetSecrets() map[string][]byte {
+func (x *EgressConfig) GetSecrets() map[string][]byte {
 	if x != nil {
 		return x.Secrets
 	}
 	return nil
 }
 
-func (x *Permit) GetDigest() uint64 {
+func (x *EgressConfig) GetDigest() uint64 {
 	if x != nil {
 		return x.Digest
 	}
@@ -901,12 +901,12 @@ const file_networkpb_network_proto_rawDesc = "" +
 	"\breadable\x18\x03 \x03(\tR\breadable\x1a<\n" +
 	"\x0eAudiencesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x02\n" +
-	"\x06Permit\x124\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\x02\n" +
+	"\fEgressConfig\x124\n" +
 	"\anetwork\x18\x01 \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12+\n" +
 	"\x11directory_version\x18\x02 \x01(\x04R\x10directoryVersion\x122\n" +
-	"\aceiling\x18\x03 \x01(\v2\x18.skerry.network.v1.ListsR\aceiling\x12@\n" +
-	"\asecrets\x18\x04 \x03(\v2&.skerry.network.v1.Permit.SecretsEntryR\asecrets\x12\x16\n" +
+	"\aceiling\x18\x03 \x01(\v2\x18.skerry.network.v1.ListsR\aceiling\x12F\n" +
+	"\asecrets\x18\x04 \x03(\v2,.skerry.network.v1.EgressConfig.SecretsEntryR\asecrets\x12\x16\n" +
 	"\x06digest\x18\x05 \x01(\x04R\x06digest\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -945,19 +945,19 @@ func file_networkpb_network_proto_rawDescGZIP() []byte {
 
 var file_networkpb_network_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_networkpb_network_proto_goTypes = []any{
-	(*Network)(nil),  // 0: skerry.network.v1.Network
-	(*Egress)(nil),   // 1: skerry.network.v1.Egress
-	(*Lists)(nil),    // 2: skerry.network.v1.Lists
-	(*Rule)(nil),     // 3: skerry.network.v1.Rule
-	(*Header)(nil),   // 4: skerry.network.v1.Header
-	(*Proxy)(nil),    // 5: skerry.network.v1.Proxy
-	(*Ingress)(nil),  // 6: skerry.network.v1.Ingress
-	(*Workload)(nil), // 7: skerry.network.v1.Workload
-	(*Permit)(nil),   // 8: skerry.network.v1.Permit
-	(*Log)(nil),      // 9: skerry.network.v1.Log
-	(*Contact)(nil),  // 10: skerry.network.v1.Contact
-	nil,              // 11: skerry.network.v1.Workload.AudiencesEntry
-	nil,              // 12: skerry.network.v1.Permit.SecretsEntry
+	(*Network)(nil),      // 0: skerry.network.v1.Network
+	(*Egress)(nil),       // 1: skerry.network.v1.Egress
+	(*Lists)(nil),        // 2: skerry.network.v1.Lists
+	(*Rule)(nil),         // 3: skerry.network.v1.Rule
+	(*Header)(nil),       // 4: skerry.network.v1.Header
+	(*Proxy)(nil),        // 5: skerry.network.v1.Proxy
+	(*Ingress)(nil),      // 6: skerry.network.v1.Ingress
+	(*Workload)(nil),     // 7: skerry.network.v1.Workload
+	(*EgressConfig)(nil), // 8: skerry.network.v1.EgressConfig
+	(*Log)(nil),          // 9: skerry.network.v1.Log
+	(*Contact)(nil),      // 10: skerry.network.v1.Contact
+	nil,                  // 11: skerry.network.v1.Workload.AudiencesEntry
+	nil,                  // 12: skerry.network.v1.EgressConfig.SecretsEntry
 }
 var file_networkpb_network_proto_depIdxs = []int32{
 	1,  // 0: skerry.network.v1.Network.egress:type_name -> skerry.network.v1.Egress
@@ -968,9 +968,9 @@ var file_networkpb_network_proto_depIdxs = []int32{
 	5,  // 5: skerry.network.v1.Egress.proxy:type_name -> skerry.network.v1.Proxy
 	4,  // 6: skerry.network.v1.Rule.headers:type_name -> skerry.network.v1.Header
 	11, // 7: skerry.network.v1.Workload.audiences:type_name -> skerry.network.v1.Workload.AudiencesEntry
-	0,  // 8: skerry.network.v1.Permit.network:type_name -> skerry.network.v1.Network
-	2,  // 9: skerry.network.v1.Permit.ceiling:type_name -> skerry.network.v1.Lists
-	12, // 10: skerry.network.v1.Permit.secrets:type_name -> skerry.network.v1.Permit.SecretsEntry
+	0,  // 8: skerry.network.v1.EgressConfig.network:type_name -> skerry.network.v1.Network
+	2,  // 9: skerry.network.v1.EgressConfig.ceiling:type_name -> skerry.network.v1.Lists
+	12, // 10: skerry.network.v1.EgressConfig.secrets:type_name -> skerry.network.v1.EgressConfig.SecretsEntry
 	10, // 11: skerry.network.v1.Log.contacts:type_name -> skerry.network.v1.Contact
 	12, // [12:12] is the sub-list for method output_type
 	12, // [12:12] is the sub-list for method input_type

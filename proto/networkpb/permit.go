@@ -10,8 +10,8 @@ import (
 )
 
 // NewPermit fills in the digest.
-func NewPermit(network *Network, directoryVersion uint64, ceiling *Lists, secrets map[string][]byte) *Permit {
-	p := &Permit{Network: network, Ceiling: ceiling, Secrets: secrets}
+func NewEgressConfig(network *Network, directoryVersion uint64, ceiling *Lists, secrets map[string][]byte) *EgressConfig {
+	p := &EgressConfig{Network: network, Ceiling: ceiling, Secrets: secrets}
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(p) // all its text has been through protobuf before
 	sum := sha256.Sum256(data)
 	p.DirectoryVersion, p.Digest = directoryVersion, binary.BigEndian.Uint64(sum[:])|1
@@ -19,7 +19,7 @@ func NewPermit(network *Network, directoryVersion uint64, ceiling *Lists, secret
 }
 
 // OlderThan reports whether the other has overtaken it. Nothing is older than nil.
-func (p *Permit) OlderThan(other *Permit) bool {
+func (p *EgressConfig) OlderThan(other *EgressConfig) bool {
 	return cmp.Or(
 		cmp.Compare(p.GetNetwork().GetVersion(), other.GetNetwork().GetVersion()),
 		cmp.Compare(p.GetDirectoryVersion(), other.GetDirectoryVersion())) < 0
@@ -34,7 +34,7 @@ func CopyName(sealed []byte) string {
 }
 
 // OwnCopy returns a sealed value of the permit's Network, in the form that its node can open.
-func (p *Permit) OwnCopy(sealed []byte) []byte {
+func (p *EgressConfig) OwnCopy(sealed []byte) []byte {
 	if own := p.GetSecrets()[CopyName(sealed)]; own != nil {
 		return own
 	}

@@ -83,7 +83,7 @@ func (n *Needs) MetBy(r *Report) bool {
 }
 
 // CostMB is what a new copy of a snapshot takes from a node's free memory.
-func CostMB(memoryMB int64, shape *directorypb.Shape, reserveMB int64) int64 {
+func CostMB(memoryMB int64, shape *directorypb.MachineSpec, reserveMB int64) int64 {
 	return max(memoryMB, min(reserveMB, int64(shape.GetMemoryMb())))
 }
 
@@ -112,7 +112,9 @@ func Fingerprint(sandboxID string, epoch uint64) uint64 {
 }
 
 // Shelf names what a node's pool and its Report have the place's template under.
-func (p *Place) Shelf() string { return cmp.Or(p.GetBuilt().GetTemplate().GetId(), p.GetTemplateId()) }
+func (p *Place) PoolKey() string {
+	return cmp.Or(p.GetBuilt().GetTemplate().GetId(), p.GetTemplateId())
+}
 
 // RefOf returns where the store has an image.
 func RefOf(image *directorypb.Image) *StoredRef {

@@ -258,7 +258,7 @@ type Command struct {
 	//	*Command_Sync
 	//	*Command_Job
 	//	*Command_Drop
-	//	*Command_Grant
+	//	*Command_ApplyEgress
 	//	*Command_ReadLog
 	//	*Command_Lease
 	//	*Command_Offer
@@ -367,10 +367,10 @@ func (x *Command) GetDrop() *Drop {
 	return nil
 }
 
-func (x *Command) GetGrant() *Grant {
+func (x *Command) GetApplyEgress() *ApplyEgress {
 	if x != nil {
-		if x, ok := x.Kind.(*Command_Grant); ok {
-			return x.Grant
+		if x, ok := x.Kind.(*Command_ApplyEgress); ok {
+			return x.ApplyEgress
 		}
 	}
 	return nil
@@ -473,8 +473,8 @@ type Command_Drop struct {
 	Drop *Drop `protobuf:"bytes,6,opt,name=drop,proto3,oneof"`
 }
 
-type Command_Grant struct {
-	Grant *Grant `protobuf:"bytes,7,opt,name=grant,proto3,oneof"`
+type Command_ApplyEgress struct {
+	ApplyEgress *ApplyEgress `protobuf:"bytes,7,opt,name=apply_egress,json=applyEgress,proto3,oneof"`
 }
 
 type Command_ReadLog struct {
@@ -507,7 +507,7 @@ func (*Command_Job) isCommand_Kind() {}
 
 func (*Command_Drop) isCommand_Kind() {}
 
-func (*Command_Grant) isCommand_Kind() {}
+func (*Command_ApplyEgress) isCommand_Kind() {}
 
 func (*Command_ReadLog) isCommand_Kind() {}
 
@@ -589,7 +589,7 @@ type Built struct {
 	Template *directorypb.Template `protobuf:"bytes,1,opt,name=template,proto3" json:"template,omitempty"`
 	Tenant   string                `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// For its steps and its start command.
-	Permit        *networkpb.Permit `protobuf:"bytes,3,opt,name=permit,proto3" json:"permit,omitempty"`
+	EgressConfig  *networkpb.EgressConfig `protobuf:"bytes,3,opt,name=egress_config,json=egressConfig,proto3" json:"egress_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -638,9 +638,9 @@ func (x *Built) GetTenant() string {
 	return ""
 }
 
-func (x *Built) GetPermit() *networkpb.Permit {
+func (x *Built) GetEgressConfig() *networkpb.EgressConfig {
 	if x != nil {
-		return x.Permit
+		return x.EgressConfig
 	}
 	return nil
 }
@@ -652,7 +652,7 @@ type Lease struct {
 	// The agent's, whose clock this is.
 	Incarnation   uint64  `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	UntilMs       int64   `protobuf:"varint,2,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
-	Copies        []*Held `protobuf:"bytes,3,rep,name=copies,proto3" json:"copies,omitempty"`
+	Copies        []*Copy `protobuf:"bytes,3,rep,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,7 +701,7 @@ func (x *Lease) GetUntilMs() int64 {
 	return 0
 }
 
-func (x *Lease) GetCopies() []*Held {
+func (x *Lease) GetCopies() []*Copy {
 	if x != nil {
 		return x.Copies
 	}
@@ -911,8 +911,8 @@ type Place struct {
 	// Keep only the files of from.
 	Reboot bool `protobuf:"varint,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// Set only for a template, in which no user's code runs yet. Other copies have
-	// no network until the record names them, and a Grant follows.
-	Permit *networkpb.Permit `protobuf:"bytes,10,opt,name=permit,proto3" json:"permit,omitempty"`
+	// no network until the record names them, and a ApplyEgress follows.
+	EgressConfig *networkpb.EgressConfig `protobuf:"bytes,10,opt,name=egress_config,json=egressConfig,proto3" json:"egress_config,omitempty"`
 	// For a rollback, the epoch of the copy that this one is to replace.
 	ReplacesEpoch uint64 `protobuf:"varint,11,opt,name=replaces_epoch,json=replacesEpoch,proto3" json:"replaces_epoch,omitempty"`
 	// The copy acts only under a Lease.
@@ -1022,9 +1022,9 @@ func (x *Place) GetReboot() bool {
 	return false
 }
 
-func (x *Place) GetPermit() *networkpb.Permit {
+func (x *Place) GetEgressConfig() *networkpb.EgressConfig {
 	if x != nil {
-		return x.Permit
+		return x.EgressConfig
 	}
 	return nil
 }
@@ -1071,31 +1071,31 @@ func (x *Place) GetLabel() []byte {
 	return nil
 }
 
-// Grant opens a copy's network, or changes it. By the answer, the connections that
+// ApplyEgress opens a copy's network, or changes it. By the answer, the connections that
 // the permit does not allow have been cut.
-type Grant struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Permit        *networkpb.Permit      `protobuf:"bytes,3,opt,name=permit,proto3" json:"permit,omitempty"`
+type ApplyEgress struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	SandboxId     string                  `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch         uint64                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	EgressConfig  *networkpb.EgressConfig `protobuf:"bytes,3,opt,name=egress_config,json=egressConfig,proto3" json:"egress_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Grant) Reset() {
-	*x = Grant{}
+func (x *ApplyEgress) Reset() {
+	*x = ApplyEgress{}
 	mi := &file_nodepb_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Grant) String() string {
+func (x *ApplyEgress) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Grant) ProtoMessage() {}
+func (*ApplyEgress) ProtoMessage() {}
 
-func (x *Grant) ProtoReflect() protoreflect.Message {
+func (x *ApplyEgress) ProtoReflect() protoreflect.Message {
 	mi := &file_nodepb_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1107,28 +1107,28 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
-func (*Grant) Descriptor() ([]byte, []int) {
+// Deprecated: Use ApplyEgress.ProtoReflect.Descriptor instead.
+func (*ApplyEgress) Descriptor() ([]byte, []int) {
 	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Grant) GetSandboxId() string {
+func (x *ApplyEgress) GetSandboxId() string {
 	if x != nil {
 		return x.SandboxId
 	}
 	return ""
 }
 
-func (x *Grant) GetEpoch() uint64 {
+func (x *ApplyEgress) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
 	}
 	return 0
 }
 
-func (x *Grant) GetPermit() *networkpb.Permit {
+func (x *ApplyEgress) GetEgressConfig() *networkpb.EgressConfig {
 	if x != nil {
-		return x.Permit
+		return x.EgressConfig
 	}
 	return nil
 }
@@ -1436,7 +1436,7 @@ func (x *Job) GetReadLabel() *StoredRef {
 	return nil
 }
 
-func (x *Job) GetDescribe() *Held {
+func (x *Job) GetDescribe() *Copy {
 	if x != nil {
 		if x, ok := x.Kind.(*Job_Describe); ok {
 			return x.Describe
@@ -1519,7 +1519,7 @@ type Job_ReadLabel struct {
 
 type Job_Describe struct {
 	// Gives the label that a copy was placed with, and the network that it has now.
-	Describe *Held `protobuf:"bytes,14,opt,name=describe,proto3,oneof"`
+	Describe *Copy `protobuf:"bytes,14,opt,name=describe,proto3,oneof"`
 }
 
 type Job_StoreParts struct {
@@ -2136,10 +2136,10 @@ func (x *Collect) GetDiscard() []*StoredRef {
 
 // Saved is what a scheduler knows of a snapshot. It is stored.
 type Saved struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Needs *Needs                 `protobuf:"bytes,2,opt,name=needs,proto3" json:"needs,omitempty"`
-	Shape *directorypb.Shape     `protobuf:"bytes,3,opt,name=shape,proto3" json:"shape,omitempty"`
+	state protoimpl.MessageState   `protogen:"open.v1"`
+	Id    string                   `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Needs *Needs                   `protobuf:"bytes,2,opt,name=needs,proto3" json:"needs,omitempty"`
+	Spec  *directorypb.MachineSpec `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// What a copy uses before it has done anything.
 	MemoryMb int64 `protobuf:"varint,4,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	DiskOnly bool  `protobuf:"varint,5,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
@@ -2198,9 +2198,9 @@ func (x *Saved) GetNeeds() *Needs {
 	return nil
 }
 
-func (x *Saved) GetShape() *directorypb.Shape {
+func (x *Saved) GetSpec() *directorypb.MachineSpec {
 	if x != nil {
-		return x.Shape
+		return x.Spec
 	}
 	return nil
 }
@@ -2650,8 +2650,8 @@ type Reply struct {
 	// For Place.
 	FromPool bool `protobuf:"varint,4,opt,name=from_pool,json=fromPool,proto3" json:"from_pool,omitempty"`
 	// For Sync: the sandboxes that run or are starting, and recent crashes.
-	Held    []*Held `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
-	Crashes []*Held `protobuf:"bytes,6,rep,name=crashes,proto3" json:"crashes,omitempty"`
+	Copies  []*Copy `protobuf:"bytes,5,rep,name=copies,proto3" json:"copies,omitempty"`
+	Crashes []*Copy `protobuf:"bytes,6,rep,name=crashes,proto3" json:"crashes,omitempty"`
 	// For Capture and Receive.
 	Saved *Saved `protobuf:"bytes,7,opt,name=saved,proto3" json:"saved,omitempty"`
 	// For a listing of the store.
@@ -2733,14 +2733,14 @@ func (x *Reply) GetFromPool() bool {
 	return false
 }
 
-func (x *Reply) GetHeld() []*Held {
+func (x *Reply) GetCopies() []*Copy {
 	if x != nil {
-		return x.Held
+		return x.Copies
 	}
 	return nil
 }
 
-func (x *Reply) GetCrashes() []*Held {
+func (x *Reply) GetCrashes() []*Copy {
 	if x != nil {
 		return x.Crashes
 	}
@@ -2817,31 +2817,31 @@ func (x *Reply) GetVolumes() *volumepb.Report {
 	return nil
 }
 
-type Held struct {
+type Copy struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId   string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	Epoch       uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	CrashReason string                 `protobuf:"bytes,3,opt,name=crash_reason,json=crashReason,proto3" json:"crash_reason,omitempty"`
 	// Zero if no scheduler has given this agent a permit for it.
-	PermitDigest  uint64 `protobuf:"varint,4,opt,name=permit_digest,json=permitDigest,proto3" json:"permit_digest,omitempty"`
+	EgressDigest  uint64 `protobuf:"varint,4,opt,name=egress_digest,json=egressDigest,proto3" json:"egress_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Held) Reset() {
-	*x = Held{}
+func (x *Copy) Reset() {
+	*x = Copy{}
 	mi := &file_nodepb_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Held) String() string {
+func (x *Copy) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Held) ProtoMessage() {}
+func (*Copy) ProtoMessage() {}
 
-func (x *Held) ProtoReflect() protoreflect.Message {
+func (x *Copy) ProtoReflect() protoreflect.Message {
 	mi := &file_nodepb_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2853,35 +2853,35 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Held.ProtoReflect.Descriptor instead.
-func (*Held) Descriptor() ([]byte, []int) {
+// Deprecated: Use Copy.ProtoReflect.Descriptor instead.
+func (*Copy) Descriptor() ([]byte, []int) {
 	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
 }
 
-func (x *Held) GetSandboxId() string {
+func (x *Copy) GetSandboxId() string {
 	if x != nil {
 		return x.SandboxId
 	}
 	return ""
 }
 
-func (x *Held) GetEpoch() uint64 {
+func (x *Copy) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
 	}
 	return 0
 }
 
-func (x *Held) GetCrashReason() string {
+func (x *Copy) GetCrashReason() string {
 	if x != nil {
 		return x.CrashReason
 	}
 	return ""
 }
 
-func (x *Held) GetPermitDigest() uint64 {
+func (x *Copy) GetEgressDigest() uint64 {
 	if x != nil {
-		return x.PermitDigest
+		return x.EgressDigest
 	}
 	return 0
 }
@@ -2936,7 +2936,7 @@ type Report struct {
 	// Why it takes no sandboxes now, for lack of memory or disk.
 	Pressure string `protobuf:"bytes,34,opt,name=pressure,proto3" json:"pressure,omitempty"`
 	// At most 8 copies that it asks to have suspended.
-	ToPause []*Held `protobuf:"bytes,35,rep,name=to_pause,json=toPause,proto3" json:"to_pause,omitempty"`
+	ToPause []*Copy `protobuf:"bytes,35,rep,name=to_pause,json=toPause,proto3" json:"to_pause,omitempty"`
 	// What it could free by having idle sandboxes suspended.
 	IdleMemoryMb int64 `protobuf:"varint,36,opt,name=idle_memory_mb,json=idleMemoryMb,proto3" json:"idle_memory_mb,omitempty"`
 	// Its host is shutting down, and it saves its sandboxes. It is also stopping.
@@ -3181,7 +3181,7 @@ func (x *Report) GetPressure() string {
 	return ""
 }
 
-func (x *Report) GetToPause() []*Held {
+func (x *Report) GetToPause() []*Copy {
 	if x != nil {
 		return x.ToPause
 	}
@@ -3293,14 +3293,14 @@ func (x *Stock) GetCostMb() int64 {
 // Claim is stored in a machine's directory once it is a user's sandbox, so
 // that a restarted agent can adopt it.
 type Claim struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Place         *Place                 `protobuf:"bytes,2,opt,name=place,proto3" json:"place,omitempty"`
-	Term          uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
-	Shape         *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
-	NetworkSlot   uint32                 `protobuf:"varint,5,opt,name=network_slot,json=networkSlot,proto3" json:"network_slot,omitempty"`
-	Platform      *Platform              `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
-	Images        *Images                `protobuf:"bytes,7,opt,name=images,proto3" json:"images,omitempty"`
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Format        uint32                   `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Place         *Place                   `protobuf:"bytes,2,opt,name=place,proto3" json:"place,omitempty"`
+	Term          uint64                   `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	Spec          *directorypb.MachineSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	NetworkSlot   uint32                   `protobuf:"varint,5,opt,name=network_slot,json=networkSlot,proto3" json:"network_slot,omitempty"`
+	Platform      *Platform                `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
+	Images        *Images                  `protobuf:"bytes,7,opt,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3356,9 +3356,9 @@ func (x *Claim) GetTerm() uint64 {
 	return 0
 }
 
-func (x *Claim) GetShape() *directorypb.Shape {
+func (x *Claim) GetSpec() *directorypb.MachineSpec {
 	if x != nil {
-		return x.Shape
+		return x.Spec
 	}
 	return nil
 }
@@ -3384,29 +3384,29 @@ func (x *Claim) GetImages() *Images {
 	return nil
 }
 
-// Granted is stored beside a Claim, and replaces the permit in that.
-type Granted struct {
+// AppliedEgress is stored beside a Claim, and replaces the permit in that.
+type AppliedEgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	ApplyEgress   *ApplyEgress           `protobuf:"bytes,2,opt,name=apply_egress,json=applyEgress,proto3" json:"apply_egress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Granted) Reset() {
-	*x = Granted{}
+func (x *AppliedEgress) Reset() {
+	*x = AppliedEgress{}
 	mi := &file_nodepb_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Granted) String() string {
+func (x *AppliedEgress) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Granted) ProtoMessage() {}
+func (*AppliedEgress) ProtoMessage() {}
 
-func (x *Granted) ProtoReflect() protoreflect.Message {
+func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
 	mi := &file_nodepb_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -3418,21 +3418,21 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Granted.ProtoReflect.Descriptor instead.
-func (*Granted) Descriptor() ([]byte, []int) {
+// Deprecated: Use AppliedEgress.ProtoReflect.Descriptor instead.
+func (*AppliedEgress) Descriptor() ([]byte, []int) {
 	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
 }
 
-func (x *Granted) GetFormat() uint32 {
+func (x *AppliedEgress) GetFormat() uint32 {
 	if x != nil {
 		return x.Format
 	}
 	return 0
 }
 
-func (x *Granted) GetGrant() *Grant {
+func (x *AppliedEgress) GetApplyEgress() *ApplyEgress {
 	if x != nil {
-		return x.Grant
+		return x.ApplyEgress
 	}
 	return nil
 }
@@ -3616,11 +3616,11 @@ func (x *Watermark) GetValue() int64 {
 
 // Snapshot describes the files of a snapshot. It is stored with them.
 type Snapshot struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Format   uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Platform *Platform              `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
-	Images   *Images                `protobuf:"bytes,3,opt,name=images,proto3" json:"images,omitempty"`
-	Shape    *directorypb.Shape     `protobuf:"bytes,4,opt,name=shape,proto3" json:"shape,omitempty"`
+	state    protoimpl.MessageState   `protogen:"open.v1"`
+	Format   uint32                   `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Platform *Platform                `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
+	Images   *Images                  `protobuf:"bytes,3,opt,name=images,proto3" json:"images,omitempty"`
+	Spec     *directorypb.MachineSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	// What a copy uses before it has done anything.
 	MemoryMb int64 `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// The variables of the sandbox that it was taken of.
@@ -3687,9 +3687,9 @@ func (x *Snapshot) GetImages() *Images {
 	return nil
 }
 
-func (x *Snapshot) GetShape() *directorypb.Shape {
+func (x *Snapshot) GetSpec() *directorypb.MachineSpec {
 	if x != nil {
-		return x.Shape
+		return x.Spec
 	}
 	return nil
 }
@@ -3901,15 +3901,15 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xa1\x05\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xb4\x05\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
 	"\x04stop\x18\x03 \x01(\v2\x14.skerry.node.v1.StopH\x00R\x04stop\x12*\n" +
 	"\x04sync\x18\x04 \x01(\v2\x14.skerry.node.v1.SyncH\x00R\x04sync\x12'\n" +
 	"\x03job\x18\x05 \x01(\v2\x13.skerry.node.v1.JobH\x00R\x03job\x12*\n" +
-	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04drop\x12-\n" +
-	"\x05grant\x18\a \x01(\v2\x15.skerry.node.v1.GrantH\x00R\x05grant\x124\n" +
+	"\x04drop\x18\x06 \x01(\v2\x14.skerry.node.v1.DropH\x00R\x04drop\x12@\n" +
+	"\fapply_egress\x18\a \x01(\v2\x1b.skerry.node.v1.ApplyEgressH\x00R\vapplyEgress\x124\n" +
 	"\bread_log\x18\b \x01(\v2\x17.skerry.node.v1.ReadLogH\x00R\areadLog\x12-\n" +
 	"\x05lease\x18\t \x01(\v2\x15.skerry.node.v1.LeaseH\x00R\x05lease\x12-\n" +
 	"\x05offer\x18\n" +
@@ -3925,15 +3925,15 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bRunBuild\x12+\n" +
 	"\x05built\x18\x01 \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x12.\n" +
 	"\x04base\x18\x02 \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x12\x16\n" +
-	"\x06cancel\x18\x03 \x01(\bR\x06cancel\"\x8d\x01\n" +
+	"\x06cancel\x18\x03 \x01(\bR\x06cancel\"\xa0\x01\n" +
 	"\x05Built\x129\n" +
 	"\btemplate\x18\x01 \x01(\v2\x1d.skerry.directory.v1.TemplateR\btemplate\x12\x16\n" +
-	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x121\n" +
-	"\x06permit\x18\x03 \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\"r\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12D\n" +
+	"\regress_config\x18\x03 \x01(\v2\x1f.skerry.network.v1.EgressConfigR\fegressConfig\"r\n" +
 	"\x05Lease\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x19\n" +
 	"\buntil_ms\x18\x02 \x01(\x03R\auntilMs\x12,\n" +
-	"\x06copies\x18\x03 \x03(\v2\x14.skerry.node.v1.HeldR\x06copies\"d\n" +
+	"\x06copies\x18\x03 \x03(\v2\x14.skerry.node.v1.CopyR\x06copies\"d\n" +
 	"\x05Offer\x12+\n" +
 	"\x03ref\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x03ref\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x16\n" +
@@ -3950,7 +3950,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_STALL\x10\x00\x12\f\n" +
-	"\bKIND_CUT\x10\x01\"\xef\x04\n" +
+	"\bKIND_CUT\x10\x01\"\x82\x05\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -3963,9 +3963,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"bypassPool\x12)\n" +
 	"\x04from\x18\a \x01(\v2\x15.skerry.node.v1.SavedR\x04from\x12!\n" +
 	"\fpaused_epoch\x18\b \x01(\x04R\vpausedEpoch\x12\x16\n" +
-	"\x06reboot\x18\t \x01(\bR\x06reboot\x121\n" +
-	"\x06permit\x18\n" +
-	" \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\x12%\n" +
+	"\x06reboot\x18\t \x01(\bR\x06reboot\x12D\n" +
+	"\regress_config\x18\n" +
+	" \x01(\v2\x1f.skerry.network.v1.EgressConfigR\fegressConfig\x12%\n" +
 	"\x0ereplaces_epoch\x18\v \x01(\x04R\rreplacesEpoch\x12\x18\n" +
 	"\adurable\x18\f \x01(\bR\adurable\x12+\n" +
 	"\x05built\x18\r \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x122\n" +
@@ -3974,12 +3974,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05label\x18\x10 \x01(\fR\x05label\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
-	"\x05Grant\x12\x1d\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x01\n" +
+	"\vApplyEgress\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x121\n" +
-	"\x06permit\x18\x03 \x01(\v2\x19.skerry.network.v1.PermitR\x06permit\"o\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12D\n" +
+	"\regress_config\x18\x03 \x01(\v2\x1f.skerry.network.v1.EgressConfigR\fegressConfig\"o\n" +
 	"\aReadLog\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -4009,7 +4009,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"listLabels\x12:\n" +
 	"\n" +
 	"read_label\x18\r \x01(\v2\x19.skerry.node.v1.StoredRefH\x00R\treadLabel\x122\n" +
-	"\bdescribe\x18\x0e \x01(\v2\x14.skerry.node.v1.HeldH\x00R\bdescribe\x12=\n" +
+	"\bdescribe\x18\x0e \x01(\v2\x14.skerry.node.v1.CopyH\x00R\bdescribe\x12=\n" +
 	"\vstore_parts\x18( \x01(\v2\x1a.skerry.node.v1.StorePartsH\x00R\n" +
 	"storeParts\x12<\n" +
 	"\rinstall_parts\x18) \x01(\v2\x15.skerry.node.v1.PartsH\x00R\finstallPartsB\x06\n" +
@@ -4058,11 +4058,11 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
 	"\aCollect\x123\n" +
-	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x82\x02\n" +
+	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x86\x02\n" +
 	"\x05Saved\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
-	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x120\n" +
-	"\x05shape\x18\x03 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
+	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x124\n" +
+	"\x04spec\x18\x03 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12\x1b\n" +
 	"\tmemory_mb\x18\x04 \x01(\x03R\bmemoryMb\x12\x1b\n" +
 	"\tdisk_only\x18\x05 \x01(\bR\bdiskOnly\x12\x12\n" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x12\x1f\n" +
@@ -4104,14 +4104,14 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"schedulers\x12\x1d\n" +
 	"\n" +
 	"locked_out\x18\b \x03(\tR\tlockedOut\x12\x1b\n" +
-	"\tall_saved\x18\t \x01(\bR\ballSaved\"\x92\x05\n" +
+	"\tall_saved\x18\t \x01(\bR\ballSaved\"\x96\x05\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
 	"\x06report\x18\x03 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1b\n" +
-	"\tfrom_pool\x18\x04 \x01(\bR\bfromPool\x12(\n" +
-	"\x04held\x18\x05 \x03(\v2\x14.skerry.node.v1.HeldR\x04held\x12.\n" +
-	"\acrashes\x18\x06 \x03(\v2\x14.skerry.node.v1.HeldR\acrashes\x12+\n" +
+	"\tfrom_pool\x18\x04 \x01(\bR\bfromPool\x12,\n" +
+	"\x06copies\x18\x05 \x03(\v2\x14.skerry.node.v1.CopyR\x06copies\x12.\n" +
+	"\acrashes\x18\x06 \x03(\v2\x14.skerry.node.v1.CopyR\acrashes\x12+\n" +
 	"\x05saved\x18\a \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x121\n" +
 	"\x06stored\x18\b \x03(\v2\x19.skerry.node.v1.StoredRefR\x06stored\x12\x12\n" +
 	"\x04more\x18\t \x01(\bR\x04more\x12(\n" +
@@ -4123,12 +4123,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\anetwork\x18\x0e \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12*\n" +
 	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\x122\n" +
 	"\avolumes\x18\x14 \x01(\v2\x18.skerry.volume.v1.ReportR\avolumes\"\x83\x01\n" +
-	"\x04Held\x12\x1d\n" +
+	"\x04Copy\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\rpermit_digest\x18\x04 \x01(\x04R\fpermitDigest\"\xee\n" +
+	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xee\n" +
 	"\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
@@ -4164,7 +4164,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\vinterval_ms\x18! \x01(\rR\n" +
 	"intervalMs\x12\x1a\n" +
 	"\bpressure\x18\" \x01(\tR\bpressure\x12/\n" +
-	"\bto_pause\x18# \x03(\v2\x14.skerry.node.v1.HeldR\atoPause\x12$\n" +
+	"\bto_pause\x18# \x03(\v2\x14.skerry.node.v1.CopyR\atoPause\x12$\n" +
 	"\x0eidle_memory_mb\x18$ \x01(\x03R\fidleMemoryMb\x12#\n" +
 	"\rshutting_down\x18% \x01(\bR\fshuttingDown\x12\x1c\n" +
 	"\twatermark\x18& \x01(\x03R\twatermark\x12\x1d\n" +
@@ -4181,18 +4181,18 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\x05Stock\x12\x12\n" +
 	"\x04warm\x18\x01 \x01(\rR\x04warm\x12\x17\n" +
-	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\x9b\x02\n" +
+	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\x9f\x02\n" +
 	"\x05Claim\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12+\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceR\x05place\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term\x120\n" +
-	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12!\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\x124\n" +
+	"\x04spec\x18\x04 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12!\n" +
 	"\fnetwork_slot\x18\x05 \x01(\rR\vnetworkSlot\x124\n" +
 	"\bplatform\x18\x06 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
-	"\x06images\x18\a \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"N\n" +
-	"\aGranted\x12\x16\n" +
-	"\x06format\x18\x01 \x01(\rR\x06format\x12+\n" +
-	"\x05grant\x18\x02 \x01(\v2\x15.skerry.node.v1.GrantR\x05grant\"\x83\x01\n" +
+	"\x06images\x18\a \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"g\n" +
+	"\rAppliedEgress\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12>\n" +
+	"\fapply_egress\x18\x02 \x01(\v2\x1b.skerry.node.v1.ApplyEgressR\vapplyEgress\"\x83\x01\n" +
 	"\x04Host\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
 	"\n" +
@@ -4206,12 +4206,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\"9\n" +
 	"\tWatermark\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value\"\xc5\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value\"\xc9\x03\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\bplatform\x18\x02 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
-	"\x06images\x18\x03 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\x120\n" +
-	"\x05shape\x18\x04 \x01(\v2\x1a.skerry.directory.v1.ShapeR\x05shape\x12\x1b\n" +
+	"\x06images\x18\x03 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\x124\n" +
+	"\x04spec\x18\x04 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12\x1b\n" +
 	"\tmemory_mb\x18\x05 \x01(\x03R\bmemoryMb\x123\n" +
 	"\x03env\x18\x06 \x03(\v2!.skerry.node.v1.Snapshot.EnvEntryR\x03env\x12\x1b\n" +
 	"\tdisk_only\x18\a \x01(\bR\bdiskOnly\x12\x12\n" +
@@ -4254,67 +4254,67 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_nodepb_node_proto_goTypes = []any{
-	(Outcome)(0),                 // 0: skerry.node.v1.Outcome
-	(Fault_Kind)(0),              // 1: skerry.node.v1.Fault.Kind
-	(Capture_Purpose)(0),         // 2: skerry.node.v1.Capture.Purpose
-	(Part_Kind)(0),               // 3: skerry.node.v1.Part.Kind
-	(*Command)(nil),              // 4: skerry.node.v1.Command
-	(*RunBuild)(nil),             // 5: skerry.node.v1.RunBuild
-	(*Built)(nil),                // 6: skerry.node.v1.Built
-	(*Lease)(nil),                // 7: skerry.node.v1.Lease
-	(*Offer)(nil),                // 8: skerry.node.v1.Offer
-	(*Source)(nil),               // 9: skerry.node.v1.Source
-	(*Fault)(nil),                // 10: skerry.node.v1.Fault
-	(*Place)(nil),                // 11: skerry.node.v1.Place
-	(*Grant)(nil),                // 12: skerry.node.v1.Grant
-	(*ReadLog)(nil),              // 13: skerry.node.v1.ReadLog
-	(*Stop)(nil),                 // 14: skerry.node.v1.Stop
-	(*Job)(nil),                  // 15: skerry.node.v1.Job
-	(*WriteLabels)(nil),          // 16: skerry.node.v1.WriteLabels
-	(*ListLabels)(nil),           // 17: skerry.node.v1.ListLabels
-	(*FetchImage)(nil),           // 18: skerry.node.v1.FetchImage
-	(*Receive)(nil),              // 19: skerry.node.v1.Receive
-	(*Unpack)(nil),               // 20: skerry.node.v1.Unpack
-	(*Capture)(nil),              // 21: skerry.node.v1.Capture
-	(*Drop)(nil),                 // 22: skerry.node.v1.Drop
-	(*Join)(nil),                 // 23: skerry.node.v1.Join
-	(*StoredRef)(nil),            // 24: skerry.node.v1.StoredRef
-	(*Collect)(nil),              // 25: skerry.node.v1.Collect
-	(*Saved)(nil),                // 26: skerry.node.v1.Saved
-	(*Needs)(nil),                // 27: skerry.node.v1.Needs
-	(*Part)(nil),                 // 28: skerry.node.v1.Part
-	(*Parts)(nil),                // 29: skerry.node.v1.Parts
-	(*StoreParts)(nil),           // 30: skerry.node.v1.StoreParts
-	(*Platform)(nil),             // 31: skerry.node.v1.Platform
-	(*Sync)(nil),                 // 32: skerry.node.v1.Sync
-	(*Reply)(nil),                // 33: skerry.node.v1.Reply
-	(*Held)(nil),                 // 34: skerry.node.v1.Held
-	(*Report)(nil),               // 35: skerry.node.v1.Report
-	(*Stock)(nil),                // 36: skerry.node.v1.Stock
-	(*Claim)(nil),                // 37: skerry.node.v1.Claim
-	(*Granted)(nil),              // 38: skerry.node.v1.Granted
-	(*Host)(nil),                 // 39: skerry.node.v1.Host
-	(*Membership)(nil),           // 40: skerry.node.v1.Membership
-	(*Watermark)(nil),            // 41: skerry.node.v1.Watermark
-	(*Snapshot)(nil),             // 42: skerry.node.v1.Snapshot
-	(*Images)(nil),               // 43: skerry.node.v1.Images
-	(*Catalogue)(nil),            // 44: skerry.node.v1.Catalogue
-	nil,                          // 45: skerry.node.v1.Place.EnvEntry
-	(*WriteLabels_Label)(nil),    // 46: skerry.node.v1.WriteLabels.Label
-	nil,                          // 47: skerry.node.v1.Report.TemplatesEntry
-	nil,                          // 48: skerry.node.v1.Report.ProblemsEntry
-	nil,                          // 49: skerry.node.v1.Snapshot.EnvEntry
-	(*directorypb.Image)(nil),    // 50: skerry.directory.v1.Image
-	(*directorypb.Template)(nil), // 51: skerry.directory.v1.Template
-	(*networkpb.Permit)(nil),     // 52: skerry.network.v1.Permit
-	(*volumepb.Mounts)(nil),      // 53: skerry.volume.v1.Mounts
-	(*volumepb.Order)(nil),       // 54: skerry.volume.v1.Order
-	(*directorypb.Shape)(nil),    // 55: skerry.directory.v1.Shape
-	(*directorypb.Member)(nil),   // 56: skerry.directory.v1.Member
-	(*networkpb.Log)(nil),        // 57: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),  // 58: skerry.directory.v1.Outcome
-	(*networkpb.Network)(nil),    // 59: skerry.network.v1.Network
-	(*volumepb.Report)(nil),      // 60: skerry.volume.v1.Report
+	(Outcome)(0),                    // 0: skerry.node.v1.Outcome
+	(Fault_Kind)(0),                 // 1: skerry.node.v1.Fault.Kind
+	(Capture_Purpose)(0),            // 2: skerry.node.v1.Capture.Purpose
+	(Part_Kind)(0),                  // 3: skerry.node.v1.Part.Kind
+	(*Command)(nil),                 // 4: skerry.node.v1.Command
+	(*RunBuild)(nil),                // 5: skerry.node.v1.RunBuild
+	(*Built)(nil),                   // 6: skerry.node.v1.Built
+	(*Lease)(nil),                   // 7: skerry.node.v1.Lease
+	(*Offer)(nil),                   // 8: skerry.node.v1.Offer
+	(*Source)(nil),                  // 9: skerry.node.v1.Source
+	(*Fault)(nil),                   // 10: skerry.node.v1.Fault
+	(*Place)(nil),                   // 11: skerry.node.v1.Place
+	(*ApplyEgress)(nil),             // 12: skerry.node.v1.ApplyEgress
+	(*ReadLog)(nil),                 // 13: skerry.node.v1.ReadLog
+	(*Stop)(nil),                    // 14: skerry.node.v1.Stop
+	(*Job)(nil),                     // 15: skerry.node.v1.Job
+	(*WriteLabels)(nil),             // 16: skerry.node.v1.WriteLabels
+	(*ListLabels)(nil),              // 17: skerry.node.v1.ListLabels
+	(*FetchImage)(nil),              // 18: skerry.node.v1.FetchImage
+	(*Receive)(nil),                 // 19: skerry.node.v1.Receive
+	(*Unpack)(nil),                  // 20: skerry.node.v1.Unpack
+	(*Capture)(nil),                 // 21: skerry.node.v1.Capture
+	(*Drop)(nil),                    // 22: skerry.node.v1.Drop
+	(*Join)(nil),                    // 23: skerry.node.v1.Join
+	(*StoredRef)(nil),               // 24: skerry.node.v1.StoredRef
+	(*Collect)(nil),                 // 25: skerry.node.v1.Collect
+	(*Saved)(nil),                   // 26: skerry.node.v1.Saved
+	(*Needs)(nil),                   // 27: skerry.node.v1.Needs
+	(*Part)(nil),                    // 28: skerry.node.v1.Part
+	(*Parts)(nil),                   // 29: skerry.node.v1.Parts
+	(*StoreParts)(nil),              // 30: skerry.node.v1.StoreParts
+	(*Platform)(nil),                // 31: skerry.node.v1.Platform
+	(*Sync)(nil),                    // 32: skerry.node.v1.Sync
+	(*Reply)(nil),                   // 33: skerry.node.v1.Reply
+	(*Copy)(nil),                    // 34: skerry.node.v1.Copy
+	(*Report)(nil),                  // 35: skerry.node.v1.Report
+	(*Stock)(nil),                   // 36: skerry.node.v1.Stock
+	(*Claim)(nil),                   // 37: skerry.node.v1.Claim
+	(*AppliedEgress)(nil),           // 38: skerry.node.v1.AppliedEgress
+	(*Host)(nil),                    // 39: skerry.node.v1.Host
+	(*Membership)(nil),              // 40: skerry.node.v1.Membership
+	(*Watermark)(nil),               // 41: skerry.node.v1.Watermark
+	(*Snapshot)(nil),                // 42: skerry.node.v1.Snapshot
+	(*Images)(nil),                  // 43: skerry.node.v1.Images
+	(*Catalogue)(nil),               // 44: skerry.node.v1.Catalogue
+	nil,                             // 45: skerry.node.v1.Place.EnvEntry
+	(*WriteLabels_Label)(nil),       // 46: skerry.node.v1.WriteLabels.Label
+	nil,                             // 47: skerry.node.v1.Report.TemplatesEntry
+	nil,                             // 48: skerry.node.v1.Report.ProblemsEntry
+	nil,                             // 49: skerry.node.v1.Snapshot.EnvEntry
+	(*directorypb.Image)(nil),       // 50: skerry.directory.v1.Image
+	(*directorypb.Template)(nil),    // 51: skerry.directory.v1.Template
+	(*networkpb.EgressConfig)(nil),  // 52: skerry.network.v1.EgressConfig
+	(*volumepb.Mounts)(nil),         // 53: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),          // 54: skerry.volume.v1.Order
+	(*directorypb.MachineSpec)(nil), // 55: skerry.directory.v1.MachineSpec
+	(*directorypb.Member)(nil),      // 56: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),           // 57: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),     // 58: skerry.directory.v1.Outcome
+	(*networkpb.Network)(nil),       // 59: skerry.network.v1.Network
+	(*volumepb.Report)(nil),         // 60: skerry.volume.v1.Report
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	11, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
@@ -4322,7 +4322,7 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	32, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
 	15, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
 	22, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	12, // 5: skerry.node.v1.Command.grant:type_name -> skerry.node.v1.Grant
+	12, // 5: skerry.node.v1.Command.apply_egress:type_name -> skerry.node.v1.ApplyEgress
 	13, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
 	7,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
 	8,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
@@ -4331,16 +4331,16 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	6,  // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
 	50, // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
 	51, // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
-	52, // 14: skerry.node.v1.Built.permit:type_name -> skerry.network.v1.Permit
-	34, // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Held
+	52, // 14: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
+	34, // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
 	24, // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
 	1,  // 17: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
 	45, // 18: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
 	26, // 19: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	52, // 20: skerry.node.v1.Place.permit:type_name -> skerry.network.v1.Permit
+	52, // 20: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
 	6,  // 21: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
 	53, // 22: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
-	52, // 23: skerry.node.v1.Grant.permit:type_name -> skerry.network.v1.Permit
+	52, // 23: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
 	24, // 24: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
 	21, // 25: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
 	24, // 26: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
@@ -4354,7 +4354,7 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	16, // 34: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
 	17, // 35: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
 	24, // 36: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
-	34, // 37: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Held
+	34, // 37: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Copy
 	30, // 38: skerry.node.v1.Job.store_parts:type_name -> skerry.node.v1.StoreParts
 	29, // 39: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
 	46, // 40: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
@@ -4366,7 +4366,7 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	2,  // 46: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
 	24, // 47: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
 	27, // 48: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	55, // 49: skerry.node.v1.Saved.shape:type_name -> skerry.directory.v1.Shape
+	55, // 49: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
 	31, // 50: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
 	43, // 51: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
 	3,  // 52: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
@@ -4378,8 +4378,8 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	56, // 58: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
 	0,  // 59: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
 	35, // 60: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	34, // 61: skerry.node.v1.Reply.held:type_name -> skerry.node.v1.Held
-	34, // 62: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Held
+	34, // 61: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
+	34, // 62: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
 	26, // 63: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
 	24, // 64: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
 	57, // 65: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
@@ -4390,15 +4390,15 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	31, // 70: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
 	47, // 71: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
 	48, // 72: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	34, // 73: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Held
+	34, // 73: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
 	11, // 74: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	55, // 75: skerry.node.v1.Claim.shape:type_name -> skerry.directory.v1.Shape
+	55, // 75: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
 	31, // 76: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
 	43, // 77: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	12, // 78: skerry.node.v1.Granted.grant:type_name -> skerry.node.v1.Grant
+	12, // 78: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
 	31, // 79: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
 	43, // 80: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	55, // 81: skerry.node.v1.Snapshot.shape:type_name -> skerry.directory.v1.Shape
+	55, // 81: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
 	49, // 82: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
 	57, // 83: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
 	32, // 84: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
@@ -4422,7 +4422,7 @@ func file_nodepb_node_proto_init() {
 		(*Command_Sync)(nil),
 		(*Command_Job)(nil),
 		(*Command_Drop)(nil),
-		(*Command_Grant)(nil),
+		(*Command_ApplyEgress)(nil),
 		(*Command_ReadLog)(nil),
 		(*Command_Lease)(nil),
 		(*Command_Offer)(nil),

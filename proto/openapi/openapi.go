@@ -114,7 +114,8 @@ var Document = sync.OnceValue(func() []byte {
 	paths := map[string]object{}
 	for route, op := range operations {
 		method, path, _ := strings.Cut(route, " ")
-		if path = pathParam.ReplaceAllString(path, "{$1}"); paths[path] == nil {
+		path = pathParam.ReplaceAllString(path, "{$1}")
+		if paths[path] == nil {
 			paths[path] = object{}
 		}
 		paths[path][strings.ToLower(method)] = d.operation(op)
@@ -148,7 +149,8 @@ func (d *document) operation(op *Operation) object {
 	}
 	for i, p := range slices.Concat(op.Query, op.Headers) {
 		param := p.describe()
-		if param["name"], param["in"] = p.Name, "header"; i < len(op.Query) {
+		param["name"], param["in"] = p.Name, "header"
+		if i < len(op.Query) {
 			param["in"] = "query"
 		}
 		params = append(params, param)
@@ -201,7 +203,8 @@ func (d *document) content(body any, way direction) object {
 	case nil:
 	case Raw:
 		for _, mediaType := range body.MediaTypes {
-			if content[mediaType] = (object{"schema": object{"type": "string", "format": "binary"}}); body.Each != nil {
+			content[mediaType] = (object{"schema": object{"type": "string", "format": "binary"}})
+			if body.Each != nil {
 				content[mediaType] = object{"schema": d.schemaOf(body.Each, way)}
 			}
 		}

@@ -118,7 +118,8 @@ func (d *document) structure(t reflect.Type, way direction) object {
 		if note.values != nil {
 			schema["enum"] = note.values
 		}
-		if properties[f.Name] = schema; way == reply && !f.Optional {
+		properties[f.Name] = schema
+		if way == reply && !f.Optional {
 			required = append(required, f.Name)
 		}
 	}

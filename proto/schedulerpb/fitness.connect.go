@@ -38,7 +38,7 @@ const (
 
 // FitnessClient is a client for the skerry.scheduler.v1.Fitness service.
 type FitnessClient interface {
-	GetFitness(context.Context, *FitnessRequest) (*FitnessResponse, error)
+	GetFitness(context.Context, *ReadinessRequest) (*ReadinessResponse, error)
 }
 
 // NewFitnessClient constructs a client for the skerry.scheduler.v1.Fitness service. By default, it
@@ -52,7 +52,7 @@ func NewFitnessClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 	baseURL = strings.TrimRight(baseURL, "/")
 	fitnessMethods := File_schedulerpb_fitness_proto.Services().ByName("Fitness").Methods()
 	return &fitnessClient{
-		getFitness: connect.NewClient[FitnessRequest, FitnessResponse](
+		getFitness: connect.NewClient[ReadinessRequest, ReadinessResponse](
 			httpClient,
 			baseURL+FitnessGetFitnessProcedure,
 			connect.WithSchema(fitnessMethods.ByName("GetFitness")),
@@ -63,11 +63,11 @@ func NewFitnessClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 
 // fitnessClient implements FitnessClient.
 type fitnessClient struct {
-	getFitness *connect.Client[FitnessRequest, FitnessResponse]
+	getFitness *connect.Client[ReadinessRequest, ReadinessResponse]
 }
 
 // GetFitness calls skerry.scheduler.v1.Fitness.GetFitness.
-func (c *fitnessClient) GetFitness(ctx context.Context, req *FitnessRequest) (*FitnessResponse, error) {
+func (c *fitnessClient) GetFitness(ctx context.Context, req *ReadinessRequest) (*ReadinessResponse, error) {
 	response, err := c.getFitness.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -77,7 +77,7 @@ func (c *fitnessClient) GetFitness(ctx context.Context, req *FitnessRequest) (*F
 
 // FitnessHandler is an implementation of the skerry.scheduler.v1.Fitness service.
 type FitnessHandler interface {
-	GetFitness(context.Context, *FitnessRequest) (*FitnessResponse, error)
+	GetFitness(context.Context, *ReadinessRequest) (*ReadinessResponse, error)
 }
 
 // NewFitnessHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -106,6 +106,6 @@ func NewFitnessHandler(svc FitnessHandler, opts ...connect.HandlerOption) (strin
 // UnimplementedFitnessHandler returns CodeUnimplemented from all methods.
 type UnimplementedFitnessHandler struct{}
 
-func (UnimplementedFitnessHandler) GetFitness(context.Context, *FitnessRequest) (*FitnessResponse, error) {
+func (UnimplementedFitnessHandler) GetFitness(context.Context, *ReadinessRequest) (*ReadinessResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Fitness.GetFitness is not implemented"))
 }

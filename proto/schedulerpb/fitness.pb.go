@@ -74,7 +74,7 @@ func (x *KeyStatus) GetNodes() []*KeyStatus_Node {
 	return nil
 }
 
-type FitnessRequest struct {
+type ReadinessRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Have it call each of its nodes.
 	WithNodes     bool `protobuf:"varint,1,opt,name=with_nodes,json=withNodes,proto3" json:"with_nodes,omitempty"`
@@ -83,20 +83,20 @@ type FitnessRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *FitnessRequest) Reset() {
-	*x = FitnessRequest{}
+func (x *ReadinessRequest) Reset() {
+	*x = ReadinessRequest{}
 	mi := &file_schedulerpb_fitness_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *FitnessRequest) String() string {
+func (x *ReadinessRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*FitnessRequest) ProtoMessage() {}
+func (*ReadinessRequest) ProtoMessage() {}
 
-func (x *FitnessRequest) ProtoReflect() protoreflect.Message {
+func (x *ReadinessRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_schedulerpb_fitness_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -108,26 +108,26 @@ func (x *FitnessRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use FitnessRequest.ProtoReflect.Descriptor instead.
-func (*FitnessRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use ReadinessRequest.ProtoReflect.Descriptor instead.
+func (*ReadinessRequest) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *FitnessRequest) GetWithNodes() bool {
+func (x *ReadinessRequest) GetWithNodes() bool {
 	if x != nil {
 		return x.WithNodes
 	}
 	return false
 }
 
-func (x *FitnessRequest) GetWithKeys() bool {
+func (x *ReadinessRequest) GetWithKeys() bool {
 	if x != nil {
 		return x.WithKeys
 	}
 	return false
 }
 
-type FitnessResponse struct {
+type ReadinessResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Region *LogPosition           `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
 	// Not set unless it is a voter.
@@ -142,20 +142,20 @@ type FitnessResponse struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *FitnessResponse) Reset() {
-	*x = FitnessResponse{}
+func (x *ReadinessResponse) Reset() {
+	*x = ReadinessResponse{}
 	mi := &file_schedulerpb_fitness_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *FitnessResponse) String() string {
+func (x *ReadinessResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*FitnessResponse) ProtoMessage() {}
+func (*ReadinessResponse) ProtoMessage() {}
 
-func (x *FitnessResponse) ProtoReflect() protoreflect.Message {
+func (x *ReadinessResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_schedulerpb_fitness_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -167,40 +167,40 @@ func (x *FitnessResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use FitnessResponse.ProtoReflect.Descriptor instead.
-func (*FitnessResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use ReadinessResponse.ProtoReflect.Descriptor instead.
+func (*ReadinessResponse) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_fitness_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *FitnessResponse) GetRegion() *LogPosition {
+func (x *ReadinessResponse) GetRegion() *LogPosition {
 	if x != nil {
 		return x.Region
 	}
 	return nil
 }
 
-func (x *FitnessResponse) GetFederation() *LogPosition {
+func (x *ReadinessResponse) GetFederation() *LogPosition {
 	if x != nil {
 		return x.Federation
 	}
 	return nil
 }
 
-func (x *FitnessResponse) GetReached() []string {
+func (x *ReadinessResponse) GetReached() []string {
 	if x != nil {
 		return x.Reached
 	}
 	return nil
 }
 
-func (x *FitnessResponse) GetPending() []string {
+func (x *ReadinessResponse) GetPending() []string {
 	if x != nil {
 		return x.Pending
 	}
 	return nil
 }
 
-func (x *FitnessResponse) GetKeys() *KeyStatus {
+func (x *ReadinessResponse) GetKeys() *KeyStatus {
 	if x != nil {
 		return x.Keys
 	}
@@ -356,12 +356,12 @@ const file_schedulerpb_fitness_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x17\n" +
 	"\atoo_old\x18\x03 \x01(\bR\x06tooOld\x12\x1c\n" +
-	"\treachable\x18\x04 \x01(\bR\treachable\"L\n" +
-	"\x0eFitnessRequest\x12\x1d\n" +
+	"\treachable\x18\x04 \x01(\bR\treachable\"N\n" +
+	"\x10ReadinessRequest\x12\x1d\n" +
 	"\n" +
 	"with_nodes\x18\x01 \x01(\bR\twithNodes\x12\x1b\n" +
-	"\twith_keys\x18\x02 \x01(\bR\bwithKeys\"\xf5\x01\n" +
-	"\x0fFitnessResponse\x128\n" +
+	"\twith_keys\x18\x02 \x01(\bR\bwithKeys\"\xf7\x01\n" +
+	"\x11ReadinessResponse\x128\n" +
 	"\x06region\x18\x01 \x01(\v2 .skerry.scheduler.v1.LogPositionR\x06region\x12@\n" +
 	"\n" +
 	"federation\x18\x02 \x01(\v2 .skerry.scheduler.v1.LogPositionR\n" +
@@ -373,10 +373,10 @@ const file_schedulerpb_fitness_proto_rawDesc = "" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x1c\n" +
 	"\tfollowing\x18\x02 \x01(\bR\tfollowing\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\x04R\x06stored\x12\x1c\n" +
-	"\tcommitted\x18\x04 \x01(\x04R\tcommitted2b\n" +
-	"\aFitness\x12W\n" +
+	"\tcommitted\x18\x04 \x01(\x04R\tcommitted2f\n" +
+	"\aFitness\x12[\n" +
 	"\n" +
-	"GetFitness\x12#.skerry.scheduler.v1.FitnessRequest\x1a$.skerry.scheduler.v1.FitnessResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"GetFitness\x12%.skerry.scheduler.v1.ReadinessRequest\x1a&.skerry.scheduler.v1.ReadinessResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_fitness_proto_rawDescOnce sync.Once
@@ -392,19 +392,19 @@ func file_schedulerpb_fitness_proto_rawDescGZIP() []byte {
 
 var file_schedulerpb_fitness_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_schedulerpb_fitness_proto_goTypes = []any{
-	(*KeyStatus)(nil),       // 0: skerry.scheduler.v1.KeyStatus
-	(*FitnessRequest)(nil),  // 1: skerry.scheduler.v1.FitnessRequest
-	(*FitnessResponse)(nil), // 2: skerry.scheduler.v1.FitnessResponse
-	(*LogPosition)(nil),     // 3: skerry.scheduler.v1.LogPosition
-	(*KeyStatus_Node)(nil),  // 4: skerry.scheduler.v1.KeyStatus.Node
+	(*KeyStatus)(nil),         // 0: skerry.scheduler.v1.KeyStatus
+	(*ReadinessRequest)(nil),  // 1: skerry.scheduler.v1.ReadinessRequest
+	(*ReadinessResponse)(nil), // 2: skerry.scheduler.v1.ReadinessResponse
+	(*LogPosition)(nil),       // 3: skerry.scheduler.v1.LogPosition
+	(*KeyStatus_Node)(nil),    // 4: skerry.scheduler.v1.KeyStatus.Node
 }
 var file_schedulerpb_fitness_proto_depIdxs = []int32{
 	4, // 0: skerry.scheduler.v1.KeyStatus.nodes:type_name -> skerry.scheduler.v1.KeyStatus.Node
-	3, // 1: skerry.scheduler.v1.FitnessResponse.region:type_name -> skerry.scheduler.v1.LogPosition
-	3, // 2: skerry.scheduler.v1.FitnessResponse.federation:type_name -> skerry.scheduler.v1.LogPosition
-	0, // 3: skerry.scheduler.v1.FitnessResponse.keys:type_name -> skerry.scheduler.v1.KeyStatus
-	1, // 4: skerry.scheduler.v1.Fitness.GetFitness:input_type -> skerry.scheduler.v1.FitnessRequest
-	2, // 5: skerry.scheduler.v1.Fitness.GetFitness:output_type -> skerry.scheduler.v1.FitnessResponse
+	3, // 1: skerry.scheduler.v1.ReadinessResponse.region:type_name -> skerry.scheduler.v1.LogPosition
+	3, // 2: skerry.scheduler.v1.ReadinessResponse.federation:type_name -> skerry.scheduler.v1.LogPosition
+	0, // 3: skerry.scheduler.v1.ReadinessResponse.keys:type_name -> skerry.scheduler.v1.KeyStatus
+	1, // 4: skerry.scheduler.v1.Fitness.GetFitness:input_type -> skerry.scheduler.v1.ReadinessRequest
+	2, // 5: skerry.scheduler.v1.Fitness.GetFitness:output_type -> skerry.scheduler.v1.ReadinessResponse
 	5, // [5:6] is the sub-list for method output_type
 	4, // [4:5] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name

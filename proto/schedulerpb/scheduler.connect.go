@@ -164,7 +164,7 @@ type SchedulerClient interface {
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
-	GetHoldings(context.Context, *joinpb.HoldingsRequest) (*joinpb.Holdings, error)
+	GetHoldings(context.Context, *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error)
 	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
 	// DeleteVolume does not wait for a node that is unreachable.
 	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
@@ -187,7 +187,7 @@ type SchedulerClient interface {
 	// Migrate returns once the sandbox is the other region's.
 	Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error)
 	// Locate waits a moment for a sandbox that is on its way here.
-	Locate(context.Context, *RouteRequest) (*Whereabouts, error)
+	Locate(context.Context, *RouteRequest) (*Location, error)
 	SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error)
 	// ForceFailover takes the operator's word that regions are down.
 	ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error)
@@ -196,7 +196,7 @@ type SchedulerClient interface {
 	// Receive copies a snapshot into this region's store, and keeps it for a Hold.
 	Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error)
 	// Hold stores a replica. Without a checkpoint, it keeps the one that it has.
-	Hold(context.Context, *Replica) (*HoldResponse, error)
+	Hold(context.Context, *Replica) (*PutReplicaResponse, error)
 	// Review says that a replica's title has changed. If the sandbox is now this
 	// region's, it is returned.
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
@@ -353,7 +353,7 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("GetVolume")),
 			connect.WithClientOptions(opts...),
 		),
-		getHoldings: connect.NewClient[joinpb.HoldingsRequest, joinpb.Holdings](
+		getHoldings: connect.NewClient[joinpb.RemovalImpactRequest, joinpb.RemovalImpact](
 			httpClient,
 			baseURL+SchedulerGetHoldingsProcedure,
 			connect.WithSchema(schedulerMethods.ByName("GetHoldings")),
@@ -425,7 +425,7 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("Migrate")),
 			connect.WithClientOptions(opts...),
 		),
-		locate: connect.NewClient[RouteRequest, Whereabouts](
+		locate: connect.NewClient[RouteRequest, Location](
 			httpClient,
 			baseURL+SchedulerLocateProcedure,
 			connect.WithSchema(schedulerMethods.ByName("Locate")),
@@ -455,7 +455,7 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("Receive")),
 			connect.WithClientOptions(opts...),
 		),
-		hold: connect.NewClient[Replica, HoldResponse](
+		hold: connect.NewClient[Replica, PutReplicaResponse](
 			httpClient,
 			baseURL+SchedulerHoldProcedure,
 			connect.WithSchema(schedulerMethods.ByName("Hold")),
@@ -501,7 +501,7 @@ type schedulerClient struct {
 	releaseName    *connect.Client[ReleaseNameRequest, ReleaseNameResponse]
 	createVolume   *connect.Client[CreateVolumeRequest, volumepb.Volume]
 	getVolume      *connect.Client[Ref, volumepb.Volume]
-	getHoldings    *connect.Client[joinpb.HoldingsRequest, joinpb.Holdings]
+	getHoldings    *connect.Client[joinpb.RemovalImpactRequest, joinpb.RemovalImpact]
 	listVolumes    *connect.Client[ListVolumesRequest, ListVolumesResponse]
 	deleteVolume   *connect.Client[Ref, DeleteResponse]
 	setEgress      *connect.Client[SetEgressRequest, Sandbox]
@@ -513,12 +513,12 @@ type schedulerClient struct {
 	census         *connect.Client[CensusRequest, CensusResponse]
 	checkpoint     *connect.Client[Ref, Sandbox]
 	migrate        *connect.Client[MigrateRequest, ResumeResponse]
-	locate         *connect.Client[RouteRequest, Whereabouts]
+	locate         *connect.Client[RouteRequest, Location]
 	setDrain       *connect.Client[SetDrainRequest, SetDrainResponse]
 	forceFailover  *connect.Client[ForceFailoverRequest, ForceFailoverResponse]
 	injectFault    *connect.Client[InjectFaultRequest, InjectFaultResponse]
 	receive        *connect.Client[ReceiveRequest, nodepb.Saved]
-	hold           *connect.Client[Replica, HoldResponse]
+	hold           *connect.Client[Replica, PutReplicaResponse]
 	review         *connect.Client[RouteRequest, ResumeResponse]
 	offerImage     *connect.Client[directorypb.Image, nodepb.Source]
 }
@@ -731,7 +731,7 @@ func (c *schedulerClient) GetVolume(ctx context.Context, req *Ref) (*volumepb.Vo
 }
 
 // GetHoldings calls skerry.scheduler.v1.Scheduler.GetHoldings.
-func (c *schedulerClient) GetHoldings(ctx context.Context, req *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
+func (c *schedulerClient) GetHoldings(ctx context.Context, req *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error) {
 	response, err := c.getHoldings.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -839,7 +839,7 @@ func (c *schedulerClient) Migrate(ctx context.Context, req *MigrateRequest) (*Re
 }
 
 // Locate calls skerry.scheduler.v1.Scheduler.Locate.
-func (c *schedulerClient) Locate(ctx context.Context, req *RouteRequest) (*Whereabouts, error) {
+func (c *schedulerClient) Locate(ctx context.Context, req *RouteRequest) (*Location, error) {
 	response, err := c.locate.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -884,7 +884,7 @@ func (c *schedulerClient) Receive(ctx context.Context, req *ReceiveRequest) (*no
 }
 
 // Hold calls skerry.scheduler.v1.Scheduler.Hold.
-func (c *schedulerClient) Hold(ctx context.Context, req *Replica) (*HoldResponse, error) {
+func (c *schedulerClient) Hold(ctx context.Context, req *Replica) (*PutReplicaResponse, error) {
 	response, err := c.hold.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -946,7 +946,7 @@ type SchedulerHandler interface {
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
-	GetHoldings(context.Context, *joinpb.HoldingsRequest) (*joinpb.Holdings, error)
+	GetHoldings(context.Context, *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error)
 	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
 	// DeleteVolume does not wait for a node that is unreachable.
 	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
@@ -969,7 +969,7 @@ type SchedulerHandler interface {
 	// Migrate returns once the sandbox is the other region's.
 	Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error)
 	// Locate waits a moment for a sandbox that is on its way here.
-	Locate(context.Context, *RouteRequest) (*Whereabouts, error)
+	Locate(context.Context, *RouteRequest) (*Location, error)
 	SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error)
 	// ForceFailover takes the operator's word that regions are down.
 	ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error)
@@ -978,7 +978,7 @@ type SchedulerHandler interface {
 	// Receive copies a snapshot into this region's store, and keeps it for a Hold.
 	Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error)
 	// Hold stores a replica. Without a checkpoint, it keeps the one that it has.
-	Hold(context.Context, *Replica) (*HoldResponse, error)
+	Hold(context.Context, *Replica) (*PutReplicaResponse, error)
 	// Review says that a replica's title has changed. If the sandbox is now this
 	// region's, it is returned.
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
@@ -1440,7 +1440,7 @@ func (UnimplementedSchedulerHandler) GetVolume(context.Context, *Ref) (*volumepb
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetVolume is not implemented"))
 }
 
-func (UnimplementedSchedulerHandler) GetHoldings(context.Context, *joinpb.HoldingsRequest) (*joinpb.Holdings, error) {
+func (UnimplementedSchedulerHandler) GetHoldings(context.Context, *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetHoldings is not implemented"))
 }
 
@@ -1488,7 +1488,7 @@ func (UnimplementedSchedulerHandler) Migrate(context.Context, *MigrateRequest) (
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Migrate is not implemented"))
 }
 
-func (UnimplementedSchedulerHandler) Locate(context.Context, *RouteRequest) (*Whereabouts, error) {
+func (UnimplementedSchedulerHandler) Locate(context.Context, *RouteRequest) (*Location, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Locate is not implemented"))
 }
 
@@ -1508,7 +1508,7 @@ func (UnimplementedSchedulerHandler) Receive(context.Context, *ReceiveRequest) (
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Receive is not implemented"))
 }
 
-func (UnimplementedSchedulerHandler) Hold(context.Context, *Replica) (*HoldResponse, error) {
+func (UnimplementedSchedulerHandler) Hold(context.Context, *Replica) (*PutReplicaResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Hold is not implemented"))
 }
 

@@ -127,29 +127,29 @@ func (Event_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
 }
 
-type Whereabouts_State int32
+type Location_State int32
 
 const (
-	Whereabouts_STATE_UNKNOWN Whereabouts_State = 0
+	Location_STATE_UNKNOWN Location_State = 0
 	// This region answers for it, if only to say that it has ended.
-	Whereabouts_STATE_HERE Whereabouts_State = 1
+	Location_STATE_HERE Location_State = 1
 	// It may soon.
-	Whereabouts_STATE_COMING Whereabouts_State = 2
+	Location_STATE_COMING Location_State = 2
 	// It would, but something has to be mended or decided first.
-	Whereabouts_STATE_STUCK Whereabouts_State = 3
-	Whereabouts_STATE_LEFT  Whereabouts_State = 4
+	Location_STATE_STUCK Location_State = 3
+	Location_STATE_LEFT  Location_State = 4
 )
 
-// Enum value maps for Whereabouts_State.
+// Enum value maps for Location_State.
 var (
-	Whereabouts_State_name = map[int32]string{
+	Location_State_name = map[int32]string{
 		0: "STATE_UNKNOWN",
 		1: "STATE_HERE",
 		2: "STATE_COMING",
 		3: "STATE_STUCK",
 		4: "STATE_LEFT",
 	}
-	Whereabouts_State_value = map[string]int32{
+	Location_State_value = map[string]int32{
 		"STATE_UNKNOWN": 0,
 		"STATE_HERE":    1,
 		"STATE_COMING":  2,
@@ -158,30 +158,30 @@ var (
 	}
 )
 
-func (x Whereabouts_State) Enum() *Whereabouts_State {
-	p := new(Whereabouts_State)
+func (x Location_State) Enum() *Location_State {
+	p := new(Location_State)
 	*p = x
 	return p
 }
 
-func (x Whereabouts_State) String() string {
+func (x Location_State) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Whereabouts_State) Descriptor() protoreflect.EnumDescriptor {
+func (Location_State) Descriptor() protoreflect.EnumDescriptor {
 	return file_schedulerpb_scheduler_proto_enumTypes[2].Descriptor()
 }
 
-func (Whereabouts_State) Type() protoreflect.EnumType {
+func (Location_State) Type() protoreflect.EnumType {
 	return &file_schedulerpb_scheduler_proto_enumTypes[2]
 }
 
-func (x Whereabouts_State) Number() protoreflect.EnumNumber {
+func (x Location_State) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Whereabouts_State.Descriptor instead.
-func (Whereabouts_State) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use Location_State.Descriptor instead.
+func (Location_State) EnumDescriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14, 0}
 }
 
@@ -220,7 +220,7 @@ type Sandbox struct {
 	// Set only if it is durable.
 	Durability *Durability `protobuf:"bytes,22,opt,name=durability,proto3" json:"durability,omitempty"`
 	// Set once it has a title in the federation.
-	Custody *Custody `protobuf:"bytes,23,opt,name=custody,proto3" json:"custody,omitempty"`
+	Ownership *OwnershipState `protobuf:"bytes,23,opt,name=ownership,proto3" json:"ownership,omitempty"`
 	// Rises with each change that a standby has to hear of.
 	Revision uint64 `protobuf:"varint,24,opt,name=revision,proto3" json:"revision,omitempty"`
 	// It is being paused, or is paused, only to go on elsewhere. To its user it runs.
@@ -430,9 +430,9 @@ func (x *Sandbox) GetDurability() *Durability {
 	return nil
 }
 
-func (x *Sandbox) GetCustody() *Custody {
+func (x *Sandbox) GetOwnership() *OwnershipState {
 	if x != nil {
-		return x.Custody
+		return x.Ownership
 	}
 	return nil
 }
@@ -853,7 +853,7 @@ type Durability struct {
 	// The latest that the standby holds, without its saved.
 	Safe *Checkpoint `protobuf:"bytes,3,opt,name=safe,proto3" json:"safe,omitempty"`
 	// The sandbox's revision that the standby holds.
-	SecuredRevision uint64 `protobuf:"varint,4,opt,name=secured_revision,json=securedRevision,proto3" json:"secured_revision,omitempty"`
+	ReplicatedRevision uint64 `protobuf:"varint,4,opt,name=replicated_revision,json=replicatedRevision,proto3" json:"replicated_revision,omitempty"`
 	// These two are not stored. The leader adds them to its answers.
 	// The sandbox was found not to have run since last.
 	Unchanged bool `protobuf:"varint,5,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
@@ -914,9 +914,9 @@ func (x *Durability) GetSafe() *Checkpoint {
 	return nil
 }
 
-func (x *Durability) GetSecuredRevision() uint64 {
+func (x *Durability) GetReplicatedRevision() uint64 {
 	if x != nil {
-		return x.SecuredRevision
+		return x.ReplicatedRevision
 	}
 	return 0
 }
@@ -1007,8 +1007,8 @@ func (x *Checkpoint) GetSaved() *nodepb.Saved {
 	return nil
 }
 
-// Custody is a region's knowledge of a sandbox's title.
-type Custody struct {
+// OwnershipState is a region's knowledge of a sandbox's title.
+type OwnershipState struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Serial     uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	Generation uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -1021,20 +1021,20 @@ type Custody struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Custody) Reset() {
-	*x = Custody{}
+func (x *OwnershipState) Reset() {
+	*x = OwnershipState{}
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Custody) String() string {
+func (x *OwnershipState) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Custody) ProtoMessage() {}
+func (*OwnershipState) ProtoMessage() {}
 
-func (x *Custody) ProtoReflect() protoreflect.Message {
+func (x *OwnershipState) ProtoReflect() protoreflect.Message {
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1046,40 +1046,40 @@ func (x *Custody) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Custody.ProtoReflect.Descriptor instead.
-func (*Custody) Descriptor() ([]byte, []int) {
+// Deprecated: Use OwnershipState.ProtoReflect.Descriptor instead.
+func (*OwnershipState) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Custody) GetSerial() uint64 {
+func (x *OwnershipState) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
 	return 0
 }
 
-func (x *Custody) GetGeneration() uint64 {
+func (x *OwnershipState) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-func (x *Custody) GetStandby() string {
+func (x *OwnershipState) GetStandby() string {
 	if x != nil {
 		return x.Standby
 	}
 	return ""
 }
 
-func (x *Custody) GetUnsettled() bool {
+func (x *OwnershipState) GetUnsettled() bool {
 	if x != nil {
 		return x.Unsettled
 	}
 	return false
 }
 
-func (x *Custody) GetLeaving() bool {
+func (x *OwnershipState) GetLeaving() bool {
 	if x != nil {
 		return x.Leaving
 	}
@@ -1237,26 +1237,26 @@ func (x *Replica) GetCheckpoint() *Checkpoint {
 	return nil
 }
 
-type HoldResponse struct {
+type PutReplicaResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *HoldResponse) Reset() {
-	*x = HoldResponse{}
+func (x *PutReplicaResponse) Reset() {
+	*x = PutReplicaResponse{}
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *HoldResponse) String() string {
+func (x *PutReplicaResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*HoldResponse) ProtoMessage() {}
+func (*PutReplicaResponse) ProtoMessage() {}
 
-func (x *HoldResponse) ProtoReflect() protoreflect.Message {
+func (x *PutReplicaResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1268,8 +1268,8 @@ func (x *HoldResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use HoldResponse.ProtoReflect.Descriptor instead.
-func (*HoldResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use PutReplicaResponse.ProtoReflect.Descriptor instead.
+func (*PutReplicaResponse) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
 }
 
@@ -1430,29 +1430,29 @@ func (x *MigrateRequest) GetRegion() string {
 	return ""
 }
 
-// Whereabouts is what one region knows of a sandbox.
-type Whereabouts struct {
+// Location is what one region knows of a sandbox.
+type Location struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	State         Whereabouts_State      `protobuf:"varint,1,opt,name=state,proto3,enum=skerry.scheduler.v1.Whereabouts_State" json:"state,omitempty"`
+	State         Location_State         `protobuf:"varint,1,opt,name=state,proto3,enum=skerry.scheduler.v1.Location_State" json:"state,omitempty"`
 	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Whereabouts) Reset() {
-	*x = Whereabouts{}
+func (x *Location) Reset() {
+	*x = Location{}
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Whereabouts) String() string {
+func (x *Location) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Whereabouts) ProtoMessage() {}
+func (*Location) ProtoMessage() {}
 
-func (x *Whereabouts) ProtoReflect() protoreflect.Message {
+func (x *Location) ProtoReflect() protoreflect.Message {
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1464,19 +1464,19 @@ func (x *Whereabouts) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Whereabouts.ProtoReflect.Descriptor instead.
-func (*Whereabouts) Descriptor() ([]byte, []int) {
+// Deprecated: Use Location.ProtoReflect.Descriptor instead.
+func (*Location) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *Whereabouts) GetState() Whereabouts_State {
+func (x *Location) GetState() Location_State {
 	if x != nil {
 		return x.State
 	}
-	return Whereabouts_STATE_UNKNOWN
+	return Location_STATE_UNKNOWN
 }
 
-func (x *Whereabouts) GetReason() string {
+func (x *Location) GetReason() string {
 	if x != nil {
 		return x.Reason
 	}
@@ -1581,8 +1581,8 @@ func (*SetDrainResponse) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
 }
 
-// Orders are what an operator has told a region. They are stored.
-type Orders struct {
+// OperatorState are what an operator has told a region. They are stored.
+type OperatorState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Draining      bool                   `protobuf:"varint,1,opt,name=draining,proto3" json:"draining,omitempty"`
 	DrainingNodes []string               `protobuf:"bytes,2,rep,name=draining_nodes,json=drainingNodes,proto3" json:"draining_nodes,omitempty"`
@@ -1592,7 +1592,7 @@ type Orders struct {
 	DrainingUntilUnixMs int64 `protobuf:"varint,4,opt,name=draining_until_unix_ms,json=drainingUntilUnixMs,proto3" json:"draining_until_unix_ms,omitempty"`
 	// The record has gone back in time. The region serves nothing, and destroys nothing,
 	// until an operator has seen what that costs.
-	Held bool `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
+	Quarantined bool `protobuf:"varint,5,opt,name=quarantined,proto3" json:"quarantined,omitempty"`
 	// Is added to Raft's terms, which start again in a log that has been made anew.
 	TermBase uint64 `protobuf:"varint,6,opt,name=term_base,json=termBase,proto3" json:"term_base,omitempty"`
 	// Why a leader has held the region by itself, having found its record out of date.
@@ -1601,20 +1601,20 @@ type Orders struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Orders) Reset() {
-	*x = Orders{}
+func (x *OperatorState) Reset() {
+	*x = OperatorState{}
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Orders) String() string {
+func (x *OperatorState) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Orders) ProtoMessage() {}
+func (*OperatorState) ProtoMessage() {}
 
-func (x *Orders) ProtoReflect() protoreflect.Message {
+func (x *OperatorState) ProtoReflect() protoreflect.Message {
 	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1626,54 +1626,54 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Orders.ProtoReflect.Descriptor instead.
-func (*Orders) Descriptor() ([]byte, []int) {
+// Deprecated: Use OperatorState.ProtoReflect.Descriptor instead.
+func (*OperatorState) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *Orders) GetDraining() bool {
+func (x *OperatorState) GetDraining() bool {
 	if x != nil {
 		return x.Draining
 	}
 	return false
 }
 
-func (x *Orders) GetDrainingNodes() []string {
+func (x *OperatorState) GetDrainingNodes() []string {
 	if x != nil {
 		return x.DrainingNodes
 	}
 	return nil
 }
 
-func (x *Orders) GetForced() []string {
+func (x *OperatorState) GetForced() []string {
 	if x != nil {
 		return x.Forced
 	}
 	return nil
 }
 
-func (x *Orders) GetDrainingUntilUnixMs() int64 {
+func (x *OperatorState) GetDrainingUntilUnixMs() int64 {
 	if x != nil {
 		return x.DrainingUntilUnixMs
 	}
 	return 0
 }
 
-func (x *Orders) GetHeld() bool {
+func (x *OperatorState) GetQuarantined() bool {
 	if x != nil {
-		return x.Held
+		return x.Quarantined
 	}
 	return false
 }
 
-func (x *Orders) GetTermBase() uint64 {
+func (x *OperatorState) GetTermBase() uint64 {
 	if x != nil {
 		return x.TermBase
 	}
 	return 0
 }
 
-func (x *Orders) GetBehind() string {
+func (x *OperatorState) GetBehind() string {
 	if x != nil {
 		return x.Behind
 	}
@@ -3042,9 +3042,9 @@ type StatusResponse struct {
 	Leading bool   `protobuf:"varint,1,opt,name=leading,proto3" json:"leading,omitempty"`
 	Term    uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
 	// Nodes that are reachable and can start some template.
-	ReadyNodes uint32        `protobuf:"varint,3,opt,name=ready_nodes,json=readyNodes,proto3" json:"ready_nodes,omitempty"`
-	Nodes      []*NodeStatus `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	Orders     *Orders       `protobuf:"bytes,5,opt,name=orders,proto3" json:"orders,omitempty"`
+	ReadyNodes    uint32         `protobuf:"varint,3,opt,name=ready_nodes,json=readyNodes,proto3" json:"ready_nodes,omitempty"`
+	Nodes         []*NodeStatus  `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	OperatorState *OperatorState `protobuf:"bytes,5,opt,name=operator_state,json=operatorState,proto3" json:"operator_state,omitempty"`
 	// Whether its durable sandboxes may act.
 	Leased bool `protobuf:"varint,6,opt,name=leased,proto3" json:"leased,omitempty"`
 	// These come with the nodes.
@@ -3125,9 +3125,9 @@ func (x *StatusResponse) GetNodes() []*NodeStatus {
 	return nil
 }
 
-func (x *StatusResponse) GetOrders() *Orders {
+func (x *StatusResponse) GetOperatorState() *OperatorState {
 	if x != nil {
-		return x.Orders
+		return x.OperatorState
 	}
 	return nil
 }
@@ -4918,7 +4918,7 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xa0\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xab\n" +
 	"\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -4946,8 +4946,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06key_id\x18\x15 \x01(\tR\x05keyId\x12?\n" +
 	"\n" +
 	"durability\x18\x16 \x01(\v2\x1f.skerry.scheduler.v1.DurabilityR\n" +
-	"durability\x126\n" +
-	"\acustody\x18\x17 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x1a\n" +
+	"durability\x12A\n" +
+	"\townership\x18\x17 \x01(\v2#.skerry.scheduler.v1.OwnershipStateR\townership\x12\x1a\n" +
 	"\brevision\x18\x18 \x01(\x04R\brevision\x12\x1d\n" +
 	"\n" +
 	"in_transit\x18\x19 \x01(\bR\tinTransit\x12\x16\n" +
@@ -4986,14 +4986,14 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\twatermark\x18\x02 \x01(\x03R\twatermark\x128\n" +
 	"\asandbox\x18\x03 \x01(\v2\x1c.skerry.scheduler.v1.SandboxH\x00R\asandbox\x12;\n" +
 	"\bsnapshot\x18\x04 \x01(\v2\x1d.skerry.scheduler.v1.SnapshotH\x00R\bsnapshotB\x06\n" +
-	"\x04kind\"\xfa\x01\n" +
+	"\x04kind\"\x80\x02\n" +
 	"\n" +
 	"Durability\x12\x1f\n" +
 	"\vinterval_ms\x18\x01 \x01(\x03R\n" +
 	"intervalMs\x123\n" +
 	"\x04last\x18\x02 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\x04last\x123\n" +
-	"\x04safe\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\x04safe\x12)\n" +
-	"\x10secured_revision\x18\x04 \x01(\x04R\x0fsecuredRevision\x12\x1c\n" +
+	"\x04safe\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\x04safe\x12/\n" +
+	"\x13replicated_revision\x18\x04 \x01(\x04R\x12replicatedRevision\x12\x1c\n" +
 	"\tunchanged\x18\x05 \x01(\bR\tunchanged\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\"\x83\x01\n" +
 	"\n" +
@@ -5001,8 +5001,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\rtaken_unix_ms\x18\x02 \x01(\x03R\vtakenUnixMs\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12+\n" +
-	"\x05saved\x18\x04 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\"\x93\x01\n" +
-	"\aCustody\x12\x16\n" +
+	"\x05saved\x18\x04 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\"\x9a\x01\n" +
+	"\x0eOwnershipState\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
@@ -5030,8 +5030,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12?\n" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
-	"checkpoint\"\x0e\n" +
-	"\fHoldResponse\"\xd9\x02\n" +
+	"checkpoint\"\x14\n" +
+	"\x12PutReplicaResponse\"\xd9\x02\n" +
 	"\x0eReceiveRequest\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12+\n" +
 	"\x05saved\x18\x02 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12.\n" +
@@ -5043,9 +5043,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"T\n" +
 	"\x0eMigrateRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x16\n" +
-	"\x06region\x18\x02 \x01(\tR\x06region\"\xc2\x01\n" +
-	"\vWhereabouts\x12<\n" +
-	"\x05state\x18\x01 \x01(\x0e2&.skerry.scheduler.v1.Whereabouts.StateR\x05state\x12\x16\n" +
+	"\x06region\x18\x02 \x01(\tR\x06region\"\xbc\x01\n" +
+	"\bLocation\x129\n" +
+	"\x05state\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Location.StateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"]\n" +
 	"\x05State\x12\x11\n" +
 	"\rSTATE_UNKNOWN\x10\x00\x12\x0e\n" +
@@ -5060,13 +5060,13 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05drain\x18\x02 \x01(\bR\x05drain\x12\x1f\n" +
 	"\vduration_ms\x18\x03 \x01(\x03R\n" +
 	"durationMs\"\x12\n" +
-	"\x10SetDrainResponse\"\xe1\x01\n" +
-	"\x06Orders\x12\x1a\n" +
+	"\x10SetDrainResponse\"\xf6\x01\n" +
+	"\rOperatorState\x12\x1a\n" +
 	"\bdraining\x18\x01 \x01(\bR\bdraining\x12%\n" +
 	"\x0edraining_nodes\x18\x02 \x03(\tR\rdrainingNodes\x12\x16\n" +
 	"\x06forced\x18\x03 \x03(\tR\x06forced\x123\n" +
-	"\x16draining_until_unix_ms\x18\x04 \x01(\x03R\x13drainingUntilUnixMs\x12\x12\n" +
-	"\x04held\x18\x05 \x01(\bR\x04held\x12\x1b\n" +
+	"\x16draining_until_unix_ms\x18\x04 \x01(\x03R\x13drainingUntilUnixMs\x12 \n" +
+	"\vquarantined\x18\x05 \x01(\bR\vquarantined\x12\x1b\n" +
 	"\tterm_base\x18\x06 \x01(\x04R\btermBase\x12\x16\n" +
 	"\x06behind\x18\a \x01(\tR\x06behind\"0\n" +
 	"\x14ForceFailoverRequest\x12\x18\n" +
@@ -5163,14 +5163,14 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
-	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\x9c\x06\n" +
+	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xb2\x06\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1f\n" +
 	"\vready_nodes\x18\x03 \x01(\rR\n" +
 	"readyNodes\x125\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x1f.skerry.scheduler.v1.NodeStatusR\x05nodes\x123\n" +
-	"\x06orders\x18\x05 \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\x12\x16\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x1f.skerry.scheduler.v1.NodeStatusR\x05nodes\x12I\n" +
+	"\x0eoperator_state\x18\x05 \x01(\v2\".skerry.scheduler.v1.OperatorStateR\roperatorState\x12\x16\n" +
 	"\x06leased\x18\x06 \x01(\bR\x06leased\x12\x1c\n" +
 	"\tsandboxes\x18\a \x01(\rR\tsandboxes\x12\x18\n" +
 	"\adurable\x18\b \x01(\rR\adurable\x12\x1a\n" +
@@ -5332,7 +5332,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xcd\x1b\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xda\x1b\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -5358,8 +5358,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0eDeleteSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12`\n" +
 	"\vReleaseName\x12'.skerry.scheduler.v1.ReleaseNameRequest\x1a(.skerry.scheduler.v1.ReleaseNameResponse\x12R\n" +
 	"\fCreateVolume\x12(.skerry.scheduler.v1.CreateVolumeRequest\x1a\x18.skerry.volume.v1.Volume\x12?\n" +
-	"\tGetVolume\x12\x18.skerry.scheduler.v1.Ref\x1a\x18.skerry.volume.v1.Volume\x12H\n" +
-	"\vGetHoldings\x12\x1f.skerry.join.v1.HoldingsRequest\x1a\x18.skerry.join.v1.Holdings\x12`\n" +
+	"\tGetVolume\x12\x18.skerry.scheduler.v1.Ref\x1a\x18.skerry.volume.v1.Volume\x12R\n" +
+	"\vGetHoldings\x12$.skerry.join.v1.RemovalImpactRequest\x1a\x1d.skerry.join.v1.RemovalImpact\x12`\n" +
 	"\vListVolumes\x12'.skerry.scheduler.v1.ListVolumesRequest\x1a(.skerry.scheduler.v1.ListVolumesResponse\x12M\n" +
 	"\fDeleteVolume\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12P\n" +
 	"\tSetEgress\x12%.skerry.scheduler.v1.SetEgressRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12@\n" +
@@ -5371,13 +5371,13 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06Census\x12\".skerry.scheduler.v1.CensusRequest\x1a#.skerry.scheduler.v1.CensusResponse\x12D\n" +
 	"\n" +
 	"Checkpoint\x12\x18.skerry.scheduler.v1.Ref\x1a\x1c.skerry.scheduler.v1.Sandbox\x12S\n" +
-	"\aMigrate\x12#.skerry.scheduler.v1.MigrateRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12M\n" +
-	"\x06Locate\x12!.skerry.scheduler.v1.RouteRequest\x1a .skerry.scheduler.v1.Whereabouts\x12W\n" +
+	"\aMigrate\x12#.skerry.scheduler.v1.MigrateRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12J\n" +
+	"\x06Locate\x12!.skerry.scheduler.v1.RouteRequest\x1a\x1d.skerry.scheduler.v1.Location\x12W\n" +
 	"\bSetDrain\x12$.skerry.scheduler.v1.SetDrainRequest\x1a%.skerry.scheduler.v1.SetDrainResponse\x12f\n" +
 	"\rForceFailover\x12).skerry.scheduler.v1.ForceFailoverRequest\x1a*.skerry.scheduler.v1.ForceFailoverResponse\x12`\n" +
 	"\vInjectFault\x12'.skerry.scheduler.v1.InjectFaultRequest\x1a(.skerry.scheduler.v1.InjectFaultResponse\x12E\n" +
-	"\aReceive\x12#.skerry.scheduler.v1.ReceiveRequest\x1a\x15.skerry.node.v1.Saved\x12G\n" +
-	"\x04Hold\x12\x1c.skerry.scheduler.v1.Replica\x1a!.skerry.scheduler.v1.HoldResponse\x12P\n" +
+	"\aReceive\x12#.skerry.scheduler.v1.ReceiveRequest\x1a\x15.skerry.node.v1.Saved\x12M\n" +
+	"\x04Hold\x12\x1c.skerry.scheduler.v1.Replica\x1a'.skerry.scheduler.v1.PutReplicaResponse\x12P\n" +
 	"\x06Review\x12!.skerry.scheduler.v1.RouteRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12@\n" +
 	"\n" +
 	"OfferImage\x12\x1a.skerry.directory.v1.Image\x1a\x16.skerry.node.v1.SourceB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
@@ -5397,100 +5397,100 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 76)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
-	(Incident_Kind)(0),             // 0: skerry.scheduler.v1.Incident.Kind
-	(Event_Kind)(0),                // 1: skerry.scheduler.v1.Event.Kind
-	(Whereabouts_State)(0),         // 2: skerry.scheduler.v1.Whereabouts.State
-	(*Sandbox)(nil),                // 3: skerry.scheduler.v1.Sandbox
-	(*Rewind)(nil),                 // 4: skerry.scheduler.v1.Rewind
-	(*TakeRewindRequest)(nil),      // 5: skerry.scheduler.v1.TakeRewindRequest
-	(*TakeRewindResponse)(nil),     // 6: skerry.scheduler.v1.TakeRewindResponse
-	(*Incident)(nil),               // 7: skerry.scheduler.v1.Incident
-	(*Label)(nil),                  // 8: skerry.scheduler.v1.Label
-	(*Durability)(nil),             // 9: skerry.scheduler.v1.Durability
-	(*Checkpoint)(nil),             // 10: skerry.scheduler.v1.Checkpoint
-	(*Custody)(nil),                // 11: skerry.scheduler.v1.Custody
-	(*Event)(nil),                  // 12: skerry.scheduler.v1.Event
-	(*Replica)(nil),                // 13: skerry.scheduler.v1.Replica
-	(*HoldResponse)(nil),           // 14: skerry.scheduler.v1.HoldResponse
-	(*ReceiveRequest)(nil),         // 15: skerry.scheduler.v1.ReceiveRequest
-	(*MigrateRequest)(nil),         // 16: skerry.scheduler.v1.MigrateRequest
-	(*Whereabouts)(nil),            // 17: skerry.scheduler.v1.Whereabouts
-	(*SetDrainRequest)(nil),        // 18: skerry.scheduler.v1.SetDrainRequest
-	(*SetDrainResponse)(nil),       // 19: skerry.scheduler.v1.SetDrainResponse
-	(*Orders)(nil),                 // 20: skerry.scheduler.v1.Orders
-	(*ForceFailoverRequest)(nil),   // 21: skerry.scheduler.v1.ForceFailoverRequest
-	(*ForceFailoverResponse)(nil),  // 22: skerry.scheduler.v1.ForceFailoverResponse
-	(*InjectFaultRequest)(nil),     // 23: skerry.scheduler.v1.InjectFaultRequest
-	(*InjectFaultResponse)(nil),    // 24: skerry.scheduler.v1.InjectFaultResponse
-	(*Lifecycle)(nil),              // 25: skerry.scheduler.v1.Lifecycle
-	(*Snapshot)(nil),               // 26: skerry.scheduler.v1.Snapshot
-	(*CreateSnapshotRequest)(nil),  // 27: skerry.scheduler.v1.CreateSnapshotRequest
-	(*ReleaseNameRequest)(nil),     // 28: skerry.scheduler.v1.ReleaseNameRequest
-	(*ReleaseNameResponse)(nil),    // 29: skerry.scheduler.v1.ReleaseNameResponse
-	(*PauseRequest)(nil),           // 30: skerry.scheduler.v1.PauseRequest
-	(*ResumeRequest)(nil),          // 31: skerry.scheduler.v1.ResumeRequest
-	(*ResumeResponse)(nil),         // 32: skerry.scheduler.v1.ResumeResponse
-	(*SetRetentionRequest)(nil),    // 33: skerry.scheduler.v1.SetRetentionRequest
-	(*ForkRequest)(nil),            // 34: skerry.scheduler.v1.ForkRequest
-	(*ForkResponse)(nil),           // 35: skerry.scheduler.v1.ForkResponse
-	(*RollbackRequest)(nil),        // 36: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),   // 37: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),  // 38: skerry.scheduler.v1.ListSnapshotsResponse
-	(*CreateVolumeRequest)(nil),    // 39: skerry.scheduler.v1.CreateVolumeRequest
-	(*ListVolumesRequest)(nil),     // 40: skerry.scheduler.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),    // 41: skerry.scheduler.v1.ListVolumesResponse
-	(*Idempotency)(nil),            // 42: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                    // 43: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),          // 44: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),         // 45: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),             // 46: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),          // 47: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),         // 48: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),         // 49: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),        // 50: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),       // 51: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),               // 52: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),            // 53: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),           // 54: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),      // 55: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),         // 56: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),           // 57: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),          // 58: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),       // 59: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),         // 60: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),        // 61: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),           // 62: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),          // 63: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                  // 64: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                  // 65: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),         // 66: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),        // 67: skerry.scheduler.v1.ListIDsResponse
-	(*SearchRequest)(nil),          // 68: skerry.scheduler.v1.SearchRequest
-	(*CensusRequest)(nil),          // 69: skerry.scheduler.v1.CensusRequest
-	(*CensusResponse)(nil),         // 70: skerry.scheduler.v1.CensusResponse
-	nil,                            // 71: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),     // 72: skerry.scheduler.v1.ForkResponse.Child
-	nil,                            // 73: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                            // 74: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	nil,                            // 75: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                            // 76: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                            // 77: skerry.scheduler.v1.ListRequest.MetadataEntry
-	nil,                            // 78: skerry.scheduler.v1.CensusResponse.StandbysEntry
-	(*nodepb.Job)(nil),             // 79: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),           // 80: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),      // 81: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),         // 82: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),          // 83: skerry.node.v1.Source
-	(*nodepb.Part)(nil),            // 84: skerry.node.v1.Part
-	(*nodepb.Fault)(nil),           // 85: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),        // 86: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),          // 87: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),      // 88: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),       // 89: skerry.network.v1.Egress
-	(*joinpb.HoldingsRequest)(nil), // 90: skerry.join.v1.HoldingsRequest
-	(*directorypb.Image)(nil),      // 91: skerry.directory.v1.Image
-	(*joinpb.Holdings)(nil),        // 92: skerry.join.v1.Holdings
-	(*networkpb.Log)(nil),          // 93: skerry.network.v1.Log
+	(Incident_Kind)(0),                  // 0: skerry.scheduler.v1.Incident.Kind
+	(Event_Kind)(0),                     // 1: skerry.scheduler.v1.Event.Kind
+	(Location_State)(0),                 // 2: skerry.scheduler.v1.Location.State
+	(*Sandbox)(nil),                     // 3: skerry.scheduler.v1.Sandbox
+	(*Rewind)(nil),                      // 4: skerry.scheduler.v1.Rewind
+	(*TakeRewindRequest)(nil),           // 5: skerry.scheduler.v1.TakeRewindRequest
+	(*TakeRewindResponse)(nil),          // 6: skerry.scheduler.v1.TakeRewindResponse
+	(*Incident)(nil),                    // 7: skerry.scheduler.v1.Incident
+	(*Label)(nil),                       // 8: skerry.scheduler.v1.Label
+	(*Durability)(nil),                  // 9: skerry.scheduler.v1.Durability
+	(*Checkpoint)(nil),                  // 10: skerry.scheduler.v1.Checkpoint
+	(*OwnershipState)(nil),              // 11: skerry.scheduler.v1.OwnershipState
+	(*Event)(nil),                       // 12: skerry.scheduler.v1.Event
+	(*Replica)(nil),                     // 13: skerry.scheduler.v1.Replica
+	(*PutReplicaResponse)(nil),          // 14: skerry.scheduler.v1.PutReplicaResponse
+	(*ReceiveRequest)(nil),              // 15: skerry.scheduler.v1.ReceiveRequest
+	(*MigrateRequest)(nil),              // 16: skerry.scheduler.v1.MigrateRequest
+	(*Location)(nil),                    // 17: skerry.scheduler.v1.Location
+	(*SetDrainRequest)(nil),             // 18: skerry.scheduler.v1.SetDrainRequest
+	(*SetDrainResponse)(nil),            // 19: skerry.scheduler.v1.SetDrainResponse
+	(*OperatorState)(nil),               // 20: skerry.scheduler.v1.OperatorState
+	(*ForceFailoverRequest)(nil),        // 21: skerry.scheduler.v1.ForceFailoverRequest
+	(*ForceFailoverResponse)(nil),       // 22: skerry.scheduler.v1.ForceFailoverResponse
+	(*InjectFaultRequest)(nil),          // 23: skerry.scheduler.v1.InjectFaultRequest
+	(*InjectFaultResponse)(nil),         // 24: skerry.scheduler.v1.InjectFaultResponse
+	(*Lifecycle)(nil),                   // 25: skerry.scheduler.v1.Lifecycle
+	(*Snapshot)(nil),                    // 26: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil),       // 27: skerry.scheduler.v1.CreateSnapshotRequest
+	(*ReleaseNameRequest)(nil),          // 28: skerry.scheduler.v1.ReleaseNameRequest
+	(*ReleaseNameResponse)(nil),         // 29: skerry.scheduler.v1.ReleaseNameResponse
+	(*PauseRequest)(nil),                // 30: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),               // 31: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 32: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),         // 33: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),                 // 34: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),                // 35: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),             // 36: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),        // 37: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),       // 38: skerry.scheduler.v1.ListSnapshotsResponse
+	(*CreateVolumeRequest)(nil),         // 39: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),          // 40: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),         // 41: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),                 // 42: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                         // 43: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),               // 44: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),              // 45: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),                  // 46: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),               // 47: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),              // 48: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),              // 49: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),             // 50: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),            // 51: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),                    // 52: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),                 // 53: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),                // 54: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),           // 55: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),              // 56: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),                // 57: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),               // 58: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),            // 59: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),              // 60: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),             // 61: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),                // 62: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),               // 63: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                       // 64: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                       // 65: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),              // 66: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),             // 67: skerry.scheduler.v1.ListIDsResponse
+	(*SearchRequest)(nil),               // 68: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),               // 69: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),              // 70: skerry.scheduler.v1.CensusResponse
+	nil,                                 // 71: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),          // 72: skerry.scheduler.v1.ForkResponse.Child
+	nil,                                 // 73: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                                 // 74: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	nil,                                 // 75: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                                 // 76: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                                 // 77: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                                 // 78: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*nodepb.Job)(nil),                  // 79: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),                // 80: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),           // 81: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),              // 82: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),               // 83: skerry.node.v1.Source
+	(*nodepb.Part)(nil),                 // 84: skerry.node.v1.Part
+	(*nodepb.Fault)(nil),                // 85: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),             // 86: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),               // 87: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),           // 88: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),            // 89: skerry.network.v1.Egress
+	(*joinpb.RemovalImpactRequest)(nil), // 90: skerry.join.v1.RemovalImpactRequest
+	(*directorypb.Image)(nil),           // 91: skerry.directory.v1.Image
+	(*joinpb.RemovalImpact)(nil),        // 92: skerry.join.v1.RemovalImpact
+	(*networkpb.Log)(nil),               // 93: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	71,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
@@ -5500,7 +5500,7 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	80,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
 	81,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
 	9,   // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
-	11,  // 7: skerry.scheduler.v1.Sandbox.custody:type_name -> skerry.scheduler.v1.Custody
+	11,  // 7: skerry.scheduler.v1.Sandbox.ownership:type_name -> skerry.scheduler.v1.OwnershipState
 	12,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
 	82,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
 	4,   // 10: skerry.scheduler.v1.Sandbox.rewind:type_name -> skerry.scheduler.v1.Rewind
@@ -5521,7 +5521,7 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	80,  // 25: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
 	84,  // 26: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
 	43,  // 27: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,   // 28: skerry.scheduler.v1.Whereabouts.state:type_name -> skerry.scheduler.v1.Whereabouts.State
+	2,   // 28: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
 	85,  // 29: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
 	80,  // 30: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
 	81,  // 31: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
@@ -5538,7 +5538,7 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	86,  // 42: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
 	86,  // 43: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
 	46,  // 44: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	20,  // 45: skerry.scheduler.v1.StatusResponse.orders:type_name -> skerry.scheduler.v1.Orders
+	20,  // 45: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
 	73,  // 46: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
 	74,  // 47: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
 	7,   // 48: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
@@ -5588,7 +5588,7 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	28,  // 92: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
 	39,  // 93: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
 	43,  // 94: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	90,  // 95: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.HoldingsRequest
+	90,  // 95: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
 	40,  // 96: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
 	43,  // 97: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
 	59,  // 98: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
@@ -5631,7 +5631,7 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	29,  // 135: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
 	86,  // 136: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
 	86,  // 137: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	92,  // 138: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.Holdings
+	92,  // 138: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
 	41,  // 139: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
 	56,  // 140: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
 	3,   // 141: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
@@ -5643,12 +5643,12 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	70,  // 147: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
 	3,   // 148: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
 	32,  // 149: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	17,  // 150: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Whereabouts
+	17,  // 150: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
 	19,  // 151: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
 	22,  // 152: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
 	24,  // 153: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
 	80,  // 154: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	14,  // 155: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.HoldResponse
+	14,  // 155: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
 	32,  // 156: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
 	83,  // 157: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
 	115, // [115:158] is the sub-list for method output_type

@@ -46,14 +46,14 @@ type Entry struct {
 	//	*Entry_SetRetention
 	//	*Entry_SetStoreId
 	//	*Entry_SetEgress
-	//	*Entry_SetCustody
+	//	*Entry_SetOwnership
 	//	*Entry_Checkpointed
-	//	*Entry_Strand
+	//	*Entry_MarkForRestore
 	//	*Entry_Depart
 	//	*Entry_PutReplica
 	//	*Entry_DropReplica
 	//	*Entry_Adopt
-	//	*Entry_SetOrders
+	//	*Entry_SetOperatorState
 	//	*Entry_PutVolume
 	//	*Entry_DropVolumeId
 	//	*Entry_Amend
@@ -231,10 +231,10 @@ func (x *Entry) GetSetEgress() *SetEgress {
 	return nil
 }
 
-func (x *Entry) GetSetCustody() *SetCustody {
+func (x *Entry) GetSetOwnership() *SetOwnership {
 	if x != nil {
-		if x, ok := x.Kind.(*Entry_SetCustody); ok {
-			return x.SetCustody
+		if x, ok := x.Kind.(*Entry_SetOwnership); ok {
+			return x.SetOwnership
 		}
 	}
 	return nil
@@ -249,10 +249,10 @@ func (x *Entry) GetCheckpointed() *Checkpointed {
 	return nil
 }
 
-func (x *Entry) GetStrand() *Strand {
+func (x *Entry) GetMarkForRestore() *MarkForRestore {
 	if x != nil {
-		if x, ok := x.Kind.(*Entry_Strand); ok {
-			return x.Strand
+		if x, ok := x.Kind.(*Entry_MarkForRestore); ok {
+			return x.MarkForRestore
 		}
 	}
 	return nil
@@ -294,10 +294,10 @@ func (x *Entry) GetAdopt() *Adopt {
 	return nil
 }
 
-func (x *Entry) GetSetOrders() *schedulerpb.Orders {
+func (x *Entry) GetSetOperatorState() *schedulerpb.OperatorState {
 	if x != nil {
-		if x, ok := x.Kind.(*Entry_SetOrders); ok {
-			return x.SetOrders
+		if x, ok := x.Kind.(*Entry_SetOperatorState); ok {
+			return x.SetOperatorState
 		}
 	}
 	return nil
@@ -448,16 +448,16 @@ type Entry_SetEgress struct {
 	SetEgress *SetEgress `protobuf:"bytes,15,opt,name=set_egress,json=setEgress,proto3,oneof"`
 }
 
-type Entry_SetCustody struct {
-	SetCustody *SetCustody `protobuf:"bytes,16,opt,name=set_custody,json=setCustody,proto3,oneof"`
+type Entry_SetOwnership struct {
+	SetOwnership *SetOwnership `protobuf:"bytes,16,opt,name=set_ownership,json=setOwnership,proto3,oneof"`
 }
 
 type Entry_Checkpointed struct {
 	Checkpointed *Checkpointed `protobuf:"bytes,17,opt,name=checkpointed,proto3,oneof"`
 }
 
-type Entry_Strand struct {
-	Strand *Strand `protobuf:"bytes,18,opt,name=strand,proto3,oneof"`
+type Entry_MarkForRestore struct {
+	MarkForRestore *MarkForRestore `protobuf:"bytes,18,opt,name=mark_for_restore,json=markForRestore,proto3,oneof"`
 }
 
 type Entry_Depart struct {
@@ -476,8 +476,8 @@ type Entry_Adopt struct {
 	Adopt *Adopt `protobuf:"bytes,22,opt,name=adopt,proto3,oneof"`
 }
 
-type Entry_SetOrders struct {
-	SetOrders *schedulerpb.Orders `protobuf:"bytes,23,opt,name=set_orders,json=setOrders,proto3,oneof"`
+type Entry_SetOperatorState struct {
+	SetOperatorState *schedulerpb.OperatorState `protobuf:"bytes,23,opt,name=set_operator_state,json=setOperatorState,proto3,oneof"`
 }
 
 type Entry_PutVolume struct {
@@ -543,11 +543,11 @@ func (*Entry_SetStoreId) isEntry_Kind() {}
 
 func (*Entry_SetEgress) isEntry_Kind() {}
 
-func (*Entry_SetCustody) isEntry_Kind() {}
+func (*Entry_SetOwnership) isEntry_Kind() {}
 
 func (*Entry_Checkpointed) isEntry_Kind() {}
 
-func (*Entry_Strand) isEntry_Kind() {}
+func (*Entry_MarkForRestore) isEntry_Kind() {}
 
 func (*Entry_Depart) isEntry_Kind() {}
 
@@ -557,7 +557,7 @@ func (*Entry_DropReplica) isEntry_Kind() {}
 
 func (*Entry_Adopt) isEntry_Kind() {}
 
-func (*Entry_SetOrders) isEntry_Kind() {}
+func (*Entry_SetOperatorState) isEntry_Kind() {}
 
 func (*Entry_PutVolume) isEntry_Kind() {}
 
@@ -1159,11 +1159,11 @@ func (x *Run) GetMaxMemoryMb() uint64 {
 	return 0
 }
 
-// SetCustody fails if the record has a later serial.
-type SetCustody struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Custody *schedulerpb.Custody   `protobuf:"bytes,2,opt,name=custody,proto3" json:"custody,omitempty"`
+// SetOwnership fails if the record has a later serial.
+type SetOwnership struct {
+	state     protoimpl.MessageState      `protogen:"open.v1"`
+	Id        string                      `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Ownership *schedulerpb.OwnershipState `protobuf:"bytes,2,opt,name=ownership,proto3" json:"ownership,omitempty"`
 	// If not zero, the standby now holds this revision.
 	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// If set, it also holds this in place of the one that it had.
@@ -1172,20 +1172,20 @@ type SetCustody struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *SetCustody) Reset() {
-	*x = SetCustody{}
+func (x *SetOwnership) Reset() {
+	*x = SetOwnership{}
 	mi := &file_statepb_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *SetCustody) String() string {
+func (x *SetOwnership) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*SetCustody) ProtoMessage() {}
+func (*SetOwnership) ProtoMessage() {}
 
-func (x *SetCustody) ProtoReflect() protoreflect.Message {
+func (x *SetOwnership) ProtoReflect() protoreflect.Message {
 	mi := &file_statepb_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1197,33 +1197,33 @@ func (x *SetCustody) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use SetCustody.ProtoReflect.Descriptor instead.
-func (*SetCustody) Descriptor() ([]byte, []int) {
+// Deprecated: Use SetOwnership.ProtoReflect.Descriptor instead.
+func (*SetOwnership) Descriptor() ([]byte, []int) {
 	return file_statepb_state_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SetCustody) GetId() string {
+func (x *SetOwnership) GetId() string {
 	if x != nil {
 		return x.Id
 	}
 	return ""
 }
 
-func (x *SetCustody) GetCustody() *schedulerpb.Custody {
+func (x *SetOwnership) GetOwnership() *schedulerpb.OwnershipState {
 	if x != nil {
-		return x.Custody
+		return x.Ownership
 	}
 	return nil
 }
 
-func (x *SetCustody) GetRevision() uint64 {
+func (x *SetOwnership) GetRevision() uint64 {
 	if x != nil {
 		return x.Revision
 	}
 	return 0
 }
 
-func (x *SetCustody) GetCheckpoint() *schedulerpb.Checkpoint {
+func (x *SetOwnership) GetCheckpoint() *schedulerpb.Checkpoint {
 	if x != nil {
 		return x.Checkpoint
 	}
@@ -1283,8 +1283,8 @@ func (x *Checkpointed) GetCheckpoint() *schedulerpb.Checkpoint {
 	return nil
 }
 
-// Strand gives up on a durable sandbox's copy. It is then in transit, from its last checkpoint.
-type Strand struct {
+// MarkForRestore gives up on a durable sandbox's copy. It is then in transit, from its last checkpoint.
+type MarkForRestore struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -1295,20 +1295,20 @@ type Strand struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Strand) Reset() {
-	*x = Strand{}
+func (x *MarkForRestore) Reset() {
+	*x = MarkForRestore{}
 	mi := &file_statepb_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Strand) String() string {
+func (x *MarkForRestore) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Strand) ProtoMessage() {}
+func (*MarkForRestore) ProtoMessage() {}
 
-func (x *Strand) ProtoReflect() protoreflect.Message {
+func (x *MarkForRestore) ProtoReflect() protoreflect.Message {
 	mi := &file_statepb_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1320,33 +1320,33 @@ func (x *Strand) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Strand.ProtoReflect.Descriptor instead.
-func (*Strand) Descriptor() ([]byte, []int) {
+// Deprecated: Use MarkForRestore.ProtoReflect.Descriptor instead.
+func (*MarkForRestore) Descriptor() ([]byte, []int) {
 	return file_statepb_state_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *Strand) GetId() string {
+func (x *MarkForRestore) GetId() string {
 	if x != nil {
 		return x.Id
 	}
 	return ""
 }
 
-func (x *Strand) GetEpoch() uint64 {
+func (x *MarkForRestore) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
 	}
 	return 0
 }
 
-func (x *Strand) GetEvent() *schedulerpb.Event {
+func (x *MarkForRestore) GetEvent() *schedulerpb.Event {
 	if x != nil {
 		return x.Event
 	}
 	return nil
 }
 
-func (x *Strand) GetTell() bool {
+func (x *MarkForRestore) GetTell() bool {
 	if x != nil {
 		return x.Tell
 	}
@@ -1719,14 +1719,14 @@ func (x *DropReplica) GetEnded() bool {
 
 // Adopt makes a replica a sandbox of this region's.
 type Adopt struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Custody *schedulerpb.Custody   `protobuf:"bytes,2,opt,name=custody,proto3" json:"custody,omitempty"`
-	Epoch   uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Region  string                 `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
+	state     protoimpl.MessageState      `protogen:"open.v1"`
+	Id        string                      `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Ownership *schedulerpb.OwnershipState `protobuf:"bytes,2,opt,name=ownership,proto3" json:"ownership,omitempty"`
+	Epoch     uint64                      `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Region    string                      `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
 	// It was handed over, and has lost nothing.
 	Planned bool `protobuf:"varint,5,opt,name=planned,proto3" json:"planned,omitempty"`
-	// As in Strand.
+	// As in MarkForRestore.
 	Tell          bool `protobuf:"varint,6,opt,name=tell,proto3" json:"tell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1769,9 +1769,9 @@ func (x *Adopt) GetId() string {
 	return ""
 }
 
-func (x *Adopt) GetCustody() *schedulerpb.Custody {
+func (x *Adopt) GetOwnership() *schedulerpb.OwnershipState {
 	if x != nil {
-		return x.Custody
+		return x.Ownership
 	}
 	return nil
 }
@@ -1804,9 +1804,9 @@ func (x *Adopt) GetTell() bool {
 	return false
 }
 
-// Trace stands for a sandbox that is off the record, for as long as it has a title.
+// Tombstone stands for a sandbox that is off the record, for as long as it has a title.
 // So the region that an ID names never denies a sandbox that lives elsewhere.
-type Trace struct {
+type Tombstone struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
@@ -1820,20 +1820,20 @@ type Trace struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Trace) Reset() {
-	*x = Trace{}
+func (x *Tombstone) Reset() {
+	*x = Tombstone{}
 	mi := &file_statepb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Trace) String() string {
+func (x *Tombstone) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Trace) ProtoMessage() {}
+func (*Tombstone) ProtoMessage() {}
 
-func (x *Trace) ProtoReflect() protoreflect.Message {
+func (x *Tombstone) ProtoReflect() protoreflect.Message {
 	mi := &file_statepb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1845,47 +1845,47 @@ func (x *Trace) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Trace.ProtoReflect.Descriptor instead.
-func (*Trace) Descriptor() ([]byte, []int) {
+// Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
+func (*Tombstone) Descriptor() ([]byte, []int) {
 	return file_statepb_state_proto_rawDescGZIP(), []int{19}
 }
 
-func (x *Trace) GetId() string {
+func (x *Tombstone) GetId() string {
 	if x != nil {
 		return x.Id
 	}
 	return ""
 }
 
-func (x *Trace) GetTenant() string {
+func (x *Tombstone) GetTenant() string {
 	if x != nil {
 		return x.Tenant
 	}
 	return ""
 }
 
-func (x *Trace) GetSerial() uint64 {
+func (x *Tombstone) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
 	return 0
 }
 
-func (x *Trace) GetLeft() bool {
+func (x *Tombstone) GetLeft() bool {
 	if x != nil {
 		return x.Left
 	}
 	return false
 }
 
-func (x *Trace) GetCertain() bool {
+func (x *Tombstone) GetCertain() bool {
 	if x != nil {
 		return x.Certain
 	}
 	return false
 }
 
-func (x *Trace) GetStandby() string {
+func (x *Tombstone) GetStandby() string {
 	if x != nil {
 		return x.Standby
 	}
@@ -2042,7 +2042,7 @@ type Amend struct {
 	DropSnapshotIds []string                `protobuf:"bytes,4,rep,name=drop_snapshot_ids,json=dropSnapshotIds,proto3" json:"drop_snapshot_ids,omitempty"`
 	PutReplicas     []*schedulerpb.Replica  `protobuf:"bytes,5,rep,name=put_replicas,json=putReplicas,proto3" json:"put_replicas,omitempty"`
 	DropReplicaIds  []string                `protobuf:"bytes,6,rep,name=drop_replica_ids,json=dropReplicaIds,proto3" json:"drop_replica_ids,omitempty"`
-	PutTraces       []*Trace                `protobuf:"bytes,7,rep,name=put_traces,json=putTraces,proto3" json:"put_traces,omitempty"`
+	PutTombstones   []*Tombstone            `protobuf:"bytes,7,rep,name=put_tombstones,json=putTombstones,proto3" json:"put_tombstones,omitempty"`
 	PutVolumes      []*volumepb.Volume      `protobuf:"bytes,8,rep,name=put_volumes,json=putVolumes,proto3" json:"put_volumes,omitempty"`
 	// These are added to the tenants' own.
 	AddMeters []*schedulerpb.Meter `protobuf:"bytes,9,rep,name=add_meters,json=addMeters,proto3" json:"add_meters,omitempty"`
@@ -2125,9 +2125,9 @@ func (x *Amend) GetDropReplicaIds() []string {
 	return nil
 }
 
-func (x *Amend) GetPutTraces() []*Trace {
+func (x *Amend) GetPutTombstones() []*Tombstone {
 	if x != nil {
-		return x.PutTraces
+		return x.PutTombstones
 	}
 	return nil
 }
@@ -2163,18 +2163,18 @@ func (x *Amend) GetAddIncidents() []*schedulerpb.Incident {
 // A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
 // Snapshot, Meter, Replica, Trace and Volume messages, each after its length as a varint.
 type SnapshotHeader struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Sandboxes uint64                 `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
-	Losses    uint64                 `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
-	Snapshots uint64                 `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
-	StoreId   string                 `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
-	Meters    uint64                 `protobuf:"varint,6,opt,name=meters,proto3" json:"meters,omitempty"`
-	Replicas  uint64                 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	Traces    uint64                 `protobuf:"varint,8,opt,name=traces,proto3" json:"traces,omitempty"`
-	Orders    *schedulerpb.Orders    `protobuf:"bytes,9,opt,name=orders,proto3" json:"orders,omitempty"`
-	Volumes   uint64                 `protobuf:"varint,10,opt,name=volumes,proto3" json:"volumes,omitempty"`
-	History   *History               `protobuf:"bytes,11,opt,name=history,proto3" json:"history,omitempty"`
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Format        uint32                     `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Sandboxes     uint64                     `protobuf:"varint,2,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Losses        uint64                     `protobuf:"varint,3,opt,name=losses,proto3" json:"losses,omitempty"`
+	Snapshots     uint64                     `protobuf:"varint,4,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	StoreId       string                     `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	Meters        uint64                     `protobuf:"varint,6,opt,name=meters,proto3" json:"meters,omitempty"`
+	Replicas      uint64                     `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Tombstones    uint64                     `protobuf:"varint,8,opt,name=tombstones,proto3" json:"tombstones,omitempty"`
+	OperatorState *schedulerpb.OperatorState `protobuf:"bytes,9,opt,name=operator_state,json=operatorState,proto3" json:"operator_state,omitempty"`
+	Volumes       uint64                     `protobuf:"varint,10,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	History       *History                   `protobuf:"bytes,11,opt,name=history,proto3" json:"history,omitempty"`
 	// Oldest first.
 	Incidents     []*schedulerpb.Incident `protobuf:"bytes,12,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	Parts         []*nodepb.Part          `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
@@ -2261,16 +2261,16 @@ func (x *SnapshotHeader) GetReplicas() uint64 {
 	return 0
 }
 
-func (x *SnapshotHeader) GetTraces() uint64 {
+func (x *SnapshotHeader) GetTombstones() uint64 {
 	if x != nil {
-		return x.Traces
+		return x.Tombstones
 	}
 	return 0
 }
 
-func (x *SnapshotHeader) GetOrders() *schedulerpb.Orders {
+func (x *SnapshotHeader) GetOperatorState() *schedulerpb.OperatorState {
 	if x != nil {
-		return x.Orders
+		return x.OperatorState
 	}
 	return nil
 }
@@ -2546,7 +2546,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xee\r\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xa4\x0e\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -2565,18 +2565,16 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\fset_store_id\x18\r \x01(\tH\x00R\n" +
 	"setStoreId\x12;\n" +
 	"\n" +
-	"set_egress\x18\x0f \x01(\v2\x1a.skerry.state.v1.SetEgressH\x00R\tsetEgress\x12>\n" +
-	"\vset_custody\x18\x10 \x01(\v2\x1b.skerry.state.v1.SetCustodyH\x00R\n" +
-	"setCustody\x12C\n" +
-	"\fcheckpointed\x18\x11 \x01(\v2\x1d.skerry.state.v1.CheckpointedH\x00R\fcheckpointed\x121\n" +
-	"\x06strand\x18\x12 \x01(\v2\x17.skerry.state.v1.StrandH\x00R\x06strand\x121\n" +
+	"set_egress\x18\x0f \x01(\v2\x1a.skerry.state.v1.SetEgressH\x00R\tsetEgress\x12D\n" +
+	"\rset_ownership\x18\x10 \x01(\v2\x1d.skerry.state.v1.SetOwnershipH\x00R\fsetOwnership\x12C\n" +
+	"\fcheckpointed\x18\x11 \x01(\v2\x1d.skerry.state.v1.CheckpointedH\x00R\fcheckpointed\x12K\n" +
+	"\x10mark_for_restore\x18\x12 \x01(\v2\x1f.skerry.state.v1.MarkForRestoreH\x00R\x0emarkForRestore\x121\n" +
 	"\x06depart\x18\x13 \x01(\v2\x17.skerry.state.v1.DepartH\x00R\x06depart\x12?\n" +
 	"\vput_replica\x18\x14 \x01(\v2\x1c.skerry.scheduler.v1.ReplicaH\x00R\n" +
 	"putReplica\x12A\n" +
 	"\fdrop_replica\x18\x15 \x01(\v2\x1c.skerry.state.v1.DropReplicaH\x00R\vdropReplica\x12.\n" +
-	"\x05adopt\x18\x16 \x01(\v2\x16.skerry.state.v1.AdoptH\x00R\x05adopt\x12<\n" +
-	"\n" +
-	"set_orders\x18\x17 \x01(\v2\x1b.skerry.scheduler.v1.OrdersH\x00R\tsetOrders\x129\n" +
+	"\x05adopt\x18\x16 \x01(\v2\x16.skerry.state.v1.AdoptH\x00R\x05adopt\x12R\n" +
+	"\x12set_operator_state\x18\x17 \x01(\v2\".skerry.scheduler.v1.OperatorStateH\x00R\x10setOperatorState\x129\n" +
 	"\n" +
 	"put_volume\x18\x18 \x01(\v2\x18.skerry.volume.v1.VolumeH\x00R\tputVolume\x12&\n" +
 	"\x0edrop_volume_id\x18\x19 \x01(\tH\x00R\fdropVolumeId\x12.\n" +
@@ -2635,11 +2633,10 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\rmax_sandboxes\x18\b \x01(\rR\fmaxSandboxes\x12\x19\n" +
 	"\bmax_cpus\x18\t \x01(\rR\amaxCpus\x12\"\n" +
 	"\rmax_memory_mb\x18\n" +
-	" \x01(\x04R\vmaxMemoryMb\"\xb1\x01\n" +
-	"\n" +
-	"SetCustody\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
-	"\acustody\x18\x02 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x1a\n" +
+	" \x01(\x04R\vmaxMemoryMb\"\xbe\x01\n" +
+	"\fSetOwnership\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12A\n" +
+	"\townership\x18\x02 \x01(\v2#.skerry.scheduler.v1.OwnershipStateR\townership\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12?\n" +
 	"\n" +
 	"checkpoint\x18\x04 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
@@ -2648,8 +2645,8 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12?\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
-	"checkpoint\"t\n" +
-	"\x06Strand\x12\x0e\n" +
+	"checkpoint\"|\n" +
+	"\x0eMarkForRestore\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x120\n" +
 	"\x05event\x18\x03 \x01(\v2\x1a.skerry.scheduler.v1.EventR\x05event\x12\x12\n" +
@@ -2682,15 +2679,15 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\vDropReplica\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x14\n" +
-	"\x05ended\x18\x03 \x01(\bR\x05ended\"\xab\x01\n" +
+	"\x05ended\x18\x03 \x01(\bR\x05ended\"\xb6\x01\n" +
 	"\x05Adopt\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
-	"\acustody\x18\x02 \x01(\v2\x1c.skerry.scheduler.v1.CustodyR\acustody\x12\x14\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12A\n" +
+	"\townership\x18\x02 \x01(\v2#.skerry.scheduler.v1.OwnershipStateR\townership\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06region\x18\x04 \x01(\tR\x06region\x12\x18\n" +
 	"\aplanned\x18\x05 \x01(\bR\aplanned\x12\x12\n" +
-	"\x04tell\x18\x06 \x01(\bR\x04tell\"\x8f\x01\n" +
-	"\x05Trace\x12\x0e\n" +
+	"\x04tell\x18\x06 \x01(\bR\x04tell\"\x93\x01\n" +
+	"\tTombstone\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
 	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12\x12\n" +
@@ -2707,23 +2704,22 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vonly_epochs\x18\x04 \x03(\x04R\n" +
 	"onlyEpochs\x12#\n" +
-	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xef\x04\n" +
+	"\rspare_pausing\x18\x05 \x01(\bR\fsparePausing\"\xfb\x04\n" +
 	"\x05Amend\x12A\n" +
 	"\rput_sandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\fputSandboxes\x12<\n" +
 	"\x0edrop_sandboxes\x18\x02 \x03(\v2\x15.skerry.state.v1.LossR\rdropSandboxes\x12B\n" +
 	"\rput_snapshots\x18\x03 \x03(\v2\x1d.skerry.scheduler.v1.SnapshotR\fputSnapshots\x12*\n" +
 	"\x11drop_snapshot_ids\x18\x04 \x03(\tR\x0fdropSnapshotIds\x12?\n" +
 	"\fput_replicas\x18\x05 \x03(\v2\x1c.skerry.scheduler.v1.ReplicaR\vputReplicas\x12(\n" +
-	"\x10drop_replica_ids\x18\x06 \x03(\tR\x0edropReplicaIds\x125\n" +
-	"\n" +
-	"put_traces\x18\a \x03(\v2\x16.skerry.state.v1.TraceR\tputTraces\x129\n" +
+	"\x10drop_replica_ids\x18\x06 \x03(\tR\x0edropReplicaIds\x12A\n" +
+	"\x0eput_tombstones\x18\a \x03(\v2\x1a.skerry.state.v1.TombstoneR\rputTombstones\x129\n" +
 	"\vput_volumes\x18\b \x03(\v2\x18.skerry.volume.v1.VolumeR\n" +
 	"putVolumes\x129\n" +
 	"\n" +
 	"add_meters\x18\t \x03(\v2\x1a.skerry.scheduler.v1.MeterR\taddMeters\x12\x19\n" +
 	"\bstore_id\x18\n" +
 	" \x01(\tR\astoreId\x12B\n" +
-	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\xcf\x03\n" +
+	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\xed\x03\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
@@ -2731,9 +2727,11 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\tsnapshots\x18\x04 \x01(\x04R\tsnapshots\x12\x19\n" +
 	"\bstore_id\x18\x05 \x01(\tR\astoreId\x12\x16\n" +
 	"\x06meters\x18\x06 \x01(\x04R\x06meters\x12\x1a\n" +
-	"\breplicas\x18\a \x01(\x04R\breplicas\x12\x16\n" +
-	"\x06traces\x18\b \x01(\x04R\x06traces\x123\n" +
-	"\x06orders\x18\t \x01(\v2\x1b.skerry.scheduler.v1.OrdersR\x06orders\x12\x18\n" +
+	"\breplicas\x18\a \x01(\x04R\breplicas\x12\x1e\n" +
+	"\n" +
+	"tombstones\x18\b \x01(\x04R\n" +
+	"tombstones\x12I\n" +
+	"\x0eoperator_state\x18\t \x01(\v2\".skerry.scheduler.v1.OperatorStateR\roperatorState\x12\x18\n" +
 	"\avolumes\x18\n" +
 	" \x01(\x04R\avolumes\x122\n" +
 	"\ahistory\x18\v \x01(\v2\x18.skerry.state.v1.HistoryR\ahistory\x12;\n" +
@@ -2774,9 +2772,9 @@ var file_statepb_state_proto_goTypes = []any{
 	(*BeginPause)(nil),                    // 6: skerry.state.v1.BeginPause
 	(*EndPause)(nil),                      // 7: skerry.state.v1.EndPause
 	(*Run)(nil),                           // 8: skerry.state.v1.Run
-	(*SetCustody)(nil),                    // 9: skerry.state.v1.SetCustody
+	(*SetOwnership)(nil),                  // 9: skerry.state.v1.SetOwnership
 	(*Checkpointed)(nil),                  // 10: skerry.state.v1.Checkpointed
-	(*Strand)(nil),                        // 11: skerry.state.v1.Strand
+	(*MarkForRestore)(nil),                // 11: skerry.state.v1.MarkForRestore
 	(*Suspend)(nil),                       // 12: skerry.state.v1.Suspend
 	(*Revert)(nil),                        // 13: skerry.state.v1.Revert
 	(*PauseSuspended)(nil),                // 14: skerry.state.v1.PauseSuspended
@@ -2784,7 +2782,7 @@ var file_statepb_state_proto_goTypes = []any{
 	(*Depart)(nil),                        // 16: skerry.state.v1.Depart
 	(*DropReplica)(nil),                   // 17: skerry.state.v1.DropReplica
 	(*Adopt)(nil),                         // 18: skerry.state.v1.Adopt
-	(*Trace)(nil),                         // 19: skerry.state.v1.Trace
+	(*Tombstone)(nil),                     // 19: skerry.state.v1.Tombstone
 	(*SetRetention)(nil),                  // 20: skerry.state.v1.SetRetention
 	(*Remove)(nil),                        // 21: skerry.state.v1.Remove
 	(*Amend)(nil),                         // 22: skerry.state.v1.Amend
@@ -2795,7 +2793,7 @@ var file_statepb_state_proto_goTypes = []any{
 	(*History_Gap)(nil),                   // 27: skerry.state.v1.History.Gap
 	(*schedulerpb.Snapshot)(nil),          // 28: skerry.scheduler.v1.Snapshot
 	(*schedulerpb.Replica)(nil),           // 29: skerry.scheduler.v1.Replica
-	(*schedulerpb.Orders)(nil),            // 30: skerry.scheduler.v1.Orders
+	(*schedulerpb.OperatorState)(nil),     // 30: skerry.scheduler.v1.OperatorState
 	(*volumepb.Volume)(nil),               // 31: skerry.volume.v1.Volume
 	(*schedulerpb.TakeRewindRequest)(nil), // 32: skerry.scheduler.v1.TakeRewindRequest
 	(*nodepb.Parts)(nil),                  // 33: skerry.node.v1.Parts
@@ -2803,7 +2801,7 @@ var file_statepb_state_proto_goTypes = []any{
 	(*networkpb.Egress)(nil),              // 35: skerry.network.v1.Egress
 	(*nodepb.Job)(nil),                    // 36: skerry.node.v1.Job
 	(*nodepb.Saved)(nil),                  // 37: skerry.node.v1.Saved
-	(*schedulerpb.Custody)(nil),           // 38: skerry.scheduler.v1.Custody
+	(*schedulerpb.OwnershipState)(nil),    // 38: skerry.scheduler.v1.OwnershipState
 	(*schedulerpb.Checkpoint)(nil),        // 39: skerry.scheduler.v1.Checkpoint
 	(*schedulerpb.Event)(nil),             // 40: skerry.scheduler.v1.Event
 	(*schedulerpb.Meter)(nil),             // 41: skerry.scheduler.v1.Meter
@@ -2822,14 +2820,14 @@ var file_statepb_state_proto_depIdxs = []int32{
 	8,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
 	20, // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
 	2,  // 10: skerry.state.v1.Entry.set_egress:type_name -> skerry.state.v1.SetEgress
-	9,  // 11: skerry.state.v1.Entry.set_custody:type_name -> skerry.state.v1.SetCustody
+	9,  // 11: skerry.state.v1.Entry.set_ownership:type_name -> skerry.state.v1.SetOwnership
 	10, // 12: skerry.state.v1.Entry.checkpointed:type_name -> skerry.state.v1.Checkpointed
-	11, // 13: skerry.state.v1.Entry.strand:type_name -> skerry.state.v1.Strand
+	11, // 13: skerry.state.v1.Entry.mark_for_restore:type_name -> skerry.state.v1.MarkForRestore
 	16, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
 	29, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
 	17, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
 	18, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
-	30, // 18: skerry.state.v1.Entry.set_orders:type_name -> skerry.scheduler.v1.Orders
+	30, // 18: skerry.state.v1.Entry.set_operator_state:type_name -> skerry.scheduler.v1.OperatorState
 	31, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
 	22, // 20: skerry.state.v1.Entry.amend:type_name -> skerry.state.v1.Amend
 	12, // 21: skerry.state.v1.Entry.suspend:type_name -> skerry.state.v1.Suspend
@@ -2843,23 +2841,23 @@ var file_statepb_state_proto_depIdxs = []int32{
 	36, // 29: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
 	37, // 30: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
 	37, // 31: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	38, // 32: skerry.state.v1.SetCustody.custody:type_name -> skerry.scheduler.v1.Custody
-	39, // 33: skerry.state.v1.SetCustody.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	38, // 32: skerry.state.v1.SetOwnership.ownership:type_name -> skerry.scheduler.v1.OwnershipState
+	39, // 33: skerry.state.v1.SetOwnership.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
 	39, // 34: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	40, // 35: skerry.state.v1.Strand.event:type_name -> skerry.scheduler.v1.Event
+	40, // 35: skerry.state.v1.MarkForRestore.event:type_name -> skerry.scheduler.v1.Event
 	37, // 36: skerry.state.v1.Suspend.saved:type_name -> skerry.node.v1.Saved
 	40, // 37: skerry.state.v1.Revert.event:type_name -> skerry.scheduler.v1.Event
 	26, // 38: skerry.state.v1.Postpone.deadlines:type_name -> skerry.state.v1.Postpone.Deadline
-	38, // 39: skerry.state.v1.Adopt.custody:type_name -> skerry.scheduler.v1.Custody
+	38, // 39: skerry.state.v1.Adopt.ownership:type_name -> skerry.scheduler.v1.OwnershipState
 	34, // 40: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
 	25, // 41: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
 	28, // 42: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
 	29, // 43: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
-	19, // 44: skerry.state.v1.Amend.put_traces:type_name -> skerry.state.v1.Trace
+	19, // 44: skerry.state.v1.Amend.put_tombstones:type_name -> skerry.state.v1.Tombstone
 	31, // 45: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
 	41, // 46: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
 	42, // 47: skerry.state.v1.Amend.add_incidents:type_name -> skerry.scheduler.v1.Incident
-	30, // 48: skerry.state.v1.SnapshotHeader.orders:type_name -> skerry.scheduler.v1.Orders
+	30, // 48: skerry.state.v1.SnapshotHeader.operator_state:type_name -> skerry.scheduler.v1.OperatorState
 	24, // 49: skerry.state.v1.SnapshotHeader.history:type_name -> skerry.state.v1.History
 	42, // 50: skerry.state.v1.SnapshotHeader.incidents:type_name -> skerry.scheduler.v1.Incident
 	43, // 51: skerry.state.v1.SnapshotHeader.parts:type_name -> skerry.node.v1.Part
@@ -2890,14 +2888,14 @@ func file_statepb_state_proto_init() {
 		(*Entry_SetRetention)(nil),
 		(*Entry_SetStoreId)(nil),
 		(*Entry_SetEgress)(nil),
-		(*Entry_SetCustody)(nil),
+		(*Entry_SetOwnership)(nil),
 		(*Entry_Checkpointed)(nil),
-		(*Entry_Strand)(nil),
+		(*Entry_MarkForRestore)(nil),
 		(*Entry_Depart)(nil),
 		(*Entry_PutReplica)(nil),
 		(*Entry_DropReplica)(nil),
 		(*Entry_Adopt)(nil),
-		(*Entry_SetOrders)(nil),
+		(*Entry_SetOperatorState)(nil),
 		(*Entry_PutVolume)(nil),
 		(*Entry_DropVolumeId)(nil),
 		(*Entry_Amend)(nil),

@@ -20,7 +20,8 @@ func DecodeWhole(data []byte, m Message, newest uint32) error {
 func ReadWhole(path string, m Message, newest uint32) error {
 	if err := Read(path, m, newest); err != nil {
 		return err
-	} else if err := CheckKnown(m); err != nil {
+	}
+	if err := CheckKnown(m); err != nil {
 		return fmt.Errorf("reading %s: %w", path, err)
 	}
 	return nil
@@ -56,7 +57,8 @@ func findUnknown(data []byte, message protoreflect.MessageDescriptor) (what stri
 			return fmt.Sprintf("field %d of %s", number, message.FullName())
 		}
 		value := data[tagSize : tagSize+size]
-		if data = data[tagSize+size:]; kind == protowire.BytesType {
+		data = data[tagSize+size:]
+		if kind == protowire.BytesType {
 			value, _ = protowire.ConsumeBytes(value)
 		}
 		if inner := field.Message(); inner != nil {

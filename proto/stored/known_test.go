@@ -19,12 +19,12 @@ func TestWhatIsUnknownIsFoundAtAnyDepth(t *testing.T) {
 	for want, change := range map[string]func(*nodepb.Reply){
 		"<nil>":                              func(*nodepb.Reply) {},
 		"field 999 of skerry.node.v1.Reply":  func(r *nodepb.Reply) { later(r) },
-		"field 999 of skerry.node.v1.Held":   func(r *nodepb.Reply) { later(r.Held[1]) },
+		"field 999 of skerry.node.v1.Copy":   func(r *nodepb.Reply) { later(r.Copies[1]) },
 		"field 999 of skerry.node.v1.Stock":  func(r *nodepb.Reply) { later(r.Report.Templates["t"]) },
 		"value -7 of skerry.node.v1.Outcome": func(r *nodepb.Reply) { r.Outcome = -7 },
 	} {
 		reply := &nodepb.Reply{
-			Outcome: nodepb.Outcome_OUTCOME_DONE, Detail: "\x7f\x7f", Held: []*nodepb.Held{{Epoch: 1}, {}},
+			Outcome: nodepb.Outcome_OUTCOME_DONE, Detail: "\x7f\x7f", Copies: []*nodepb.Copy{{Epoch: 1}, {}},
 			Report: &nodepb.Report{Templates: map[string]*nodepb.Stock{"t": {Warm: 1}}},
 		}
 		change(reply)

@@ -67,14 +67,6 @@ func Call[Req, Reply any](ctx context.Context, r *Region, patience Patience, req
 	}
 }
 
-// ReasonOf returns an error's text without its RPC code.
-func ReasonOf(err error) string {
-	if rpc, ok := errors.AsType[*connect.Error](err); ok {
-		return rpc.Message()
-	}
-	return err.Error()
-}
-
 // outOfTime is true of the answers that a scheduler gives as it shuts down, or
 // when our own deadline has passed.
 func outOfTime(err error) bool {

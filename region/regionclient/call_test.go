@@ -73,7 +73,8 @@ func (f *fakeScheduler) Status(ctx context.Context, _ *schedulerpb.StatusRequest
 func (f *fakeScheduler) Get(ctx context.Context, _ *schedulerpb.Ref) (*schedulerpb.Sandbox, error) {
 	if err := f.reach(ctx); err != nil {
 		return nil, err
-	} else if f.now() != leading {
+	}
+	if f.now() != leading {
 		return nil, connect.NewWireError(connect.CodeAborted, errors.New("not the leader"))
 	}
 	select {

@@ -41,7 +41,8 @@ func (r *Region) Confirm(ids ...string) {
 	c := r.gathering
 	if c == nil {
 		c = &confirmation{sent: make(chan struct{})}
-		if r.confirmCalls++; r.confirmCalls > busyCalls {
+		r.confirmCalls++
+		if r.confirmCalls > busyCalls {
 			r.gathering = c
 		}
 		r.confirms.Go(func() { r.confirm(c) })
@@ -77,7 +78,8 @@ func (r *Region) confirm(c *confirmation) {
 		defer r.mu.Unlock()
 		r.confirmCalls--
 		for _, id := range ids {
-			if r.confirming[id]--; r.confirming[id] == 0 {
+			r.confirming[id]--
+			if r.confirming[id] == 0 {
 				delete(r.confirming, id)
 			}
 		}

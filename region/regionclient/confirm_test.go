@@ -50,7 +50,8 @@ func TestConfirmationsShareCallsUnderLoadAndStillLeaveFirst(t *testing.T) {
 			time.Sleep(100 * time.Microsecond)
 		}
 		creates.Wait()
-		if r.confirms.Wait(); leader.calls > 100 || len(r.Confirming()) > 0 {
+		r.confirms.Wait()
+		if leader.calls > 100 || len(r.Confirming()) > 0 {
 			t.Errorf("they took %d calls, and %d are left", leader.calls, len(r.Confirming()))
 		}
 	})

@@ -19,7 +19,8 @@ func (r *Region) Probes() []Probe {
 	defer r.mu.Unlock()
 	probes, answers := make([]Probe, len(r.schedulers)), heardSince(time.Now().Add(-Patient.Silence))
 	for i, s := range r.schedulers {
-		if probes[i] = (Probe{Name: s.name, Address: r.spec.Schedulers[i].Address}); answers(s) {
+		probes[i] = (Probe{Name: s.name, Address: r.spec.Schedulers[i].Address})
+		if answers(s) {
 			probes[i].Status = s.status
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/convoy"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/region/transport/keepalive"
@@ -68,7 +67,7 @@ func (set *Set) newRegion(spec *directorypb.Region) *Region {
 		client := func(transport telemetry.Pool) schedulerpb.SchedulerClient {
 			return schedulerpb.NewSchedulerClient(relay.Client{Transport: telemetry.Transport{Pool: transport}}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
 		}
-		s := &scheduler{name: member.Name, client: client(convoy.NewTransport(calls, schedulerpb.SchedulerCreateProcedure))}
+		s := &scheduler{name: member.Name, client: client(calls)}
 		pinger := client(pings)
 		s.pulse = keepalive.New(func(ctx context.Context) error { return r.ping(ctx, s, pinger) })
 		r.schedulers = append(r.schedulers, s)
@@ -123,7 +122,8 @@ func (r *Region) ping(ctx context.Context, s *scheduler, client schedulerpb.Sche
 	status, err := client.Status(ctx, &schedulerpb.StatusRequest{})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s.status = status; err != nil {
+	s.status = status
+	if err != nil {
 		s.failed = sent
 	} else {
 		s.heard, s.failed = time.Now(), time.Time{}
@@ -171,7 +171,7 @@ func (r *Region) judge(now time.Time) {
 	r.changeHealth(func(h *health) {
 		fresh := now.Add(-probeFresh)
 		switch leader := r.leader(fresh); {
-		case leader != nil && leader.status.Orders.GetDraining():
+		case leader != nil && leader.status.OperatorState.GetDraining():
 			h.probeFailed(now, 1)
 		case leader != nil && leader.status.ReadyNodes > 0:
 			h.probeSucceeded(now)

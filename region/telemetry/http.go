@@ -82,7 +82,8 @@ func (x *Exchange) outcome(whole bool, routine slog.Level) Outcome {
 		o.Failed, o.Level, o.Problem = true, slog.LevelInfo, x.refusal.Message
 	}
 	// A guest can answer with any status, so only Skerry's own refusals are told apart.
-	if o.Code = strconv.Itoa(status); x.refusal == nil && x.status != 0 {
+	o.Code = strconv.Itoa(status)
+	if x.refusal == nil && x.status != 0 {
 		o.Class = statusClasses[min(status/100, len(statusClasses))-1]
 	}
 	return o

@@ -31,7 +31,8 @@ func OriginOf(ctx context.Context) Origin {
 	r := requestIn(ctx)
 	if r == nil {
 		return Origin{}
-	} else if r.span == nil {
+	}
+	if r.span == nil {
 		return r.origin
 	}
 	origin := Origin{RequestID: r.origin.RequestID}

@@ -202,7 +202,8 @@ func Call(ctx context.Context, name, peer string) (context.Context, Step) {
 func (s Step) End(err error) {
 	if s.span == nil {
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		s.span.SetStatus(codes.Error, clean(err.Error()))
 	}
 	s.span.End()

@@ -62,7 +62,8 @@ func (f *Fleet) Observe(report *nodepb.Report) {
 		f.stock.update(n, nil, report)
 	}
 	if report.Incarnation != n.report.Incarnation {
-		if n.started = now; now.Before(n.excused) {
+		n.started = now
+		if now.Before(n.excused) {
 			n.excused = now.Add(QuietAfter) // commands that missed the old agent may still be timing out
 		}
 	}
@@ -70,7 +71,8 @@ func (f *Fleet) Observe(report *nodepb.Report) {
 		f.stock.update(n, n.report, report)
 		n.report = report
 	}
-	if n.heard, n.suspect = now, false; n.report.Stopping {
+	n.heard, n.suspect = now, false
+	if n.report.Stopping {
 		n.excused = now.Add(nodepb.RestartWait)
 	}
 }

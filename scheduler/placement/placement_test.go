@@ -67,7 +67,8 @@ func TestAnOldReportDoesNotReplaceANewOne(t *testing.T) {
 	if f.Node("a").Report != newer {
 		t.Error("the older report won")
 	}
-	if f.Observe(restarted); f.Node("a").Report != restarted {
+	f.Observe(restarted)
+	if f.Node("a").Report != restarted {
 		t.Error("a restarted node was ignored")
 	}
 }
@@ -125,7 +126,8 @@ func TestSnapshotsAndMicroVMsGoOnlyWhereTheyCan(t *testing.T) {
 		if err == nil {
 			got = "node " + r.Node
 		}
-		if r.Release(); !strings.Contains(got, want) {
+		r.Release()
+		if !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -142,9 +142,9 @@ func (s *search) consider(n *node) {
 	stock := n.report.Templates[req.Template]
 	unprepared := stock == nil && req.Built != nil
 	if req.From != nil {
-		stock = &nodepb.Stock{CostMb: nodepb.CostMB(req.From.MemoryMb, req.From.Shape, n.report.ReserveMb)}
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(req.From.MemoryMb, req.From.Spec, n.report.ReserveMb)}
 	} else if unprepared {
-		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetShape(), n.report.ReserveMb)}
+		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetSpec(), n.report.ReserveMb)}
 	}
 	roomMB := n.freeMB()
 	if req.Displaced {

@@ -31,7 +31,8 @@ func (x stockIndex) update(n *node, before, after *nodepb.Report) {
 	}
 	for template, stock := range before.GetTemplates() {
 		if key := (shelf{template, stock.GetWarm() > 0}); differs(stock, after.GetTemplates()[template]) {
-			if delete(x[key], n); len(x[key]) == 0 {
+			delete(x[key], n)
+			if len(x[key]) == 0 {
 				delete(x, key)
 			}
 		}
@@ -54,7 +55,8 @@ func (f *Fleet) sample(req *Request, visit func(*node)) {
 	for _, warm := range []bool{true, false} {
 		taken := 0
 		for n := range f.stock[shelf{req.Template, warm}] { // each range starts at random
-			if visit(n); taken+1 == perKind {
+			visit(n)
+			if taken+1 == perKind {
 				break
 			}
 			taken++

@@ -79,7 +79,8 @@ func TestANodeOfALargeRegionIsWaitedForLonger(t *testing.T) {
 	f := NewFleet(func() time.Time { return now })
 	f.Observe(r)
 	for _, want := range []bool{true, false} {
-		if now = now.Add(29 * time.Second); f.Node("a").Reachable != want {
+		now = now.Add(29 * time.Second)
+		if f.Node("a").Reachable != want {
 			t.Errorf("at %d s, reachable is not %v", now.Unix(), want)
 		}
 	}

@@ -16,13 +16,14 @@ import (
 
 // amend fails unless the record is held, since it checks nothing that other entries do.
 func (t *tables) amend(a *statepb.Amend) error {
-	if !t.orders.Held {
+	if !t.orders.Quarantined {
 		return ErrConflict
 	}
 	t.storeID = cmp.Or(a.StoreId, t.storeID)
 	for _, loss := range a.DropSandboxes {
 		if s := t.byID[loss.Id]; s != nil {
-			if t.drop(s); loss.Reason != "" {
+			t.drop(s)
+			if loss.Reason != "" {
 				t.addLoss(loss)
 				t.addIncident(&Incident{Kind: schedulerpb.Incident_KIND_LOST, SandboxId: s.Id, Tenant: s.Tenant, Cause: loss.Reason})
 			}
@@ -54,8 +55,9 @@ func (t *tables) amend(a *statepb.Amend) error {
 		t.removeReplica(r.Sandbox.Id)
 		t.addReplica(r)
 	}
-	for _, trace := range a.PutTraces {
-		if t.traces[trace.Id] = trace; trace.Left {
+	for _, trace := range a.PutTombstones {
+		t.traces[trace.Id] = trace
+		if trace.Left {
 			t.forgetLoss(trace.Id)
 		}
 	}
@@ -73,8 +75,8 @@ func (t *tables) amend(a *statepb.Amend) error {
 }
 
 // setOrders also ends a hold. The record has then taken up all that it lacked.
-func (t *tables) setOrders(orders *schedulerpb.Orders) {
-	if t.orders.Held && !orders.Held {
+func (t *tables) setOrders(orders *schedulerpb.OperatorState) {
+	if t.orders.Quarantined && !orders.Quarantined {
 		t.history.Gaps = nil
 	}
 	t.orders = orders
@@ -117,7 +119,7 @@ func (s *Store) Counts() map[string]uint64 {
 
 // NextTermBase is above every term that the region has had, known or not, since it has had
 // less than one a second. It leaves a term within the 32 bits that an epoch has for it.
-func NextTermBase(orders *schedulerpb.Orders, now time.Time) uint64 {
+func NextTermBase(orders *schedulerpb.OperatorState, now time.Time) uint64 {
 	seconds := now.Sub(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)) / time.Second
 	return max(orders.TermBase+1, uint64(max(0, seconds)))
 }
@@ -128,7 +130,7 @@ func (s *Store) Rewind(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// What was forced then may have been undone since.
-	s.orders = &schedulerpb.Orders{Held: true, TermBase: NextTermBase(s.orders, now), DrainingNodes: s.orders.DrainingNodes}
+	s.orders = &schedulerpb.OperatorState{Quarantined: true, TermBase: NextTermBase(s.orders, now), DrainingNodes: s.orders.DrainingNodes}
 	if s.history.Term != unknownTerm {
 		s.history.Term = 0 // so that its next entry leaves a gap, whatever its new log's term
 	}

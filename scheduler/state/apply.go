@@ -72,12 +72,12 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		return t.setEgress(kind.SetEgress)
 	case *statepb.Entry_SetStoreId:
 		return nil, t.setStoreID(kind.SetStoreId)
-	case *statepb.Entry_SetCustody:
-		return t.setCustody(kind.SetCustody)
+	case *statepb.Entry_SetOwnership:
+		return t.setCustody(kind.SetOwnership)
 	case *statepb.Entry_Checkpointed:
 		return t.checkpointed(kind.Checkpointed)
-	case *statepb.Entry_Strand:
-		return t.strand(kind.Strand)
+	case *statepb.Entry_MarkForRestore:
+		return t.strand(kind.MarkForRestore)
 	case *statepb.Entry_Depart:
 		return t.depart(kind.Depart), nil
 	case *statepb.Entry_PutReplica:
@@ -87,8 +87,8 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		return nil, nil
 	case *statepb.Entry_Adopt:
 		return t.adopt(kind.Adopt)
-	case *statepb.Entry_SetOrders:
-		t.setOrders(kind.SetOrders)
+	case *statepb.Entry_SetOperatorState:
+		t.setOrders(kind.SetOperatorState)
 		return nil, nil
 	case *statepb.Entry_PutVolume:
 		return nil, t.putVolume(kind.PutVolume)
@@ -148,7 +148,8 @@ func (t *tables) setEnd(e *statepb.SetEnd) ([]*Sandbox, error) {
 	old, err := t.staying(e.Id)
 	if err != nil {
 		return nil, err
-	} else if !old.Running() && !old.Suspended {
+	}
+	if !old.Running() && !old.Suspended {
 		return nil, ErrPaused
 	}
 	if e.OnlyExtend && e.EndUnixMs <= old.EndUnixMs {
@@ -181,11 +182,11 @@ func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
 		}
 		t.drop(s)
 		// A durable sandbox may have a title that the record has not heard of.
-		titled := s.Custody != nil || s.Durable()
+		titled := s.Ownership != nil || s.Durable()
 		if titled {
-			t.traces[id] = &statepb.Trace{
-				Id: id, Tenant: s.Tenant, Serial: s.Custody.GetSerial(), Standby: s.Custody.GetStandby(),
-				Certain: !s.Custody.GetLeaving() && !s.Custody.GetUnsettled() && s.Custody.GetStandby() == "",
+			t.traces[id] = &statepb.Tombstone{
+				Id: id, Tenant: s.Tenant, Serial: s.Ownership.GetSerial(), Standby: s.Ownership.GetStandby(),
+				Certain: !s.Ownership.GetLeaving() && !s.Ownership.GetUnsettled() && s.Ownership.GetStandby() == "",
 			}
 		}
 		if r.Reason != "" || titled {
@@ -204,7 +205,7 @@ func (t *tables) staying(id string) (*Sandbox, error) {
 	switch s := t.byID[id]; {
 	case s == nil:
 		return nil, ErrNotFound
-	case s.InTransit, s.Custody.GetLeaving():
+	case s.InTransit, s.Ownership.GetLeaving():
 		return nil, ErrMoving
 	default:
 		return s, nil
@@ -214,7 +215,8 @@ func (t *tables) staying(id string) (*Sandbox, error) {
 // update is annotate, for a change that a standby has to hear of.
 func (t *tables) update(old *Sandbox, edit func(*Sandbox)) *Sandbox {
 	return t.annotate(old, func(s *Sandbox) {
-		if edit(s); s.Durable() {
+		edit(s)
+		if s.Durable() {
 			s.Revision++
 		}
 	})

@@ -24,7 +24,7 @@ func Deadline(s *Sandbox) (unixMs int64, ok bool) {
 // due is Deadline, or never while a sandbox is busy and cannot be expired.
 func due(s *Sandbox) int64 {
 	deadline, ok := Deadline(s)
-	if !ok || s.InTransit || s.Pausing != nil || s.Custody.GetLeaving() {
+	if !ok || s.InTransit || s.Pausing != nil || s.Ownership.GetLeaving() {
 		return never
 	}
 	return deadline

@@ -29,13 +29,14 @@ func (t *tables) checkpointed(c *statepb.Checkpointed) ([]*Sandbox, error) {
 	old := t.byID[c.Id]
 	if old == nil {
 		return nil, ErrNotFound
-	} else if !old.Durable() || !old.Running() || old.Epoch != c.Checkpoint.GetEpoch() {
+	}
+	if !old.Durable() || !old.Running() || old.Epoch != c.Checkpoint.GetEpoch() {
 		return nil, ErrConflict
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) { s.Durability.Last, s.Saved = c.Checkpoint, nil })}, nil
 }
 
-func (t *tables) strand(e *statepb.Strand) ([]*Sandbox, error) {
+func (t *tables) strand(e *statepb.MarkForRestore) ([]*Sandbox, error) {
 	old := t.byID[e.Id]
 	if old == nil || old.Epoch != e.Epoch || old.Paused() || old.Durability.GetLast() == nil {
 		return nil, ErrConflict
@@ -49,23 +50,24 @@ func (t *tables) strand(e *statepb.Strand) ([]*Sandbox, error) {
 	})}, nil
 }
 
-func (t *tables) setCustody(e *statepb.SetCustody) ([]*Sandbox, error) {
+func (t *tables) setCustody(e *statepb.SetOwnership) ([]*Sandbox, error) {
 	old := t.byID[e.Id]
 	if old == nil {
 		return nil, ErrNotFound
-	} else if old.Custody.GetSerial() > e.Custody.GetSerial() {
+	}
+	if old.Ownership.GetSerial() > e.Ownership.GetSerial() {
 		return nil, ErrConflict
 	}
 	return []*Sandbox{t.annotate(old, func(s *Sandbox) {
 		if d := s.Durability; d != nil {
-			if e.Custody.GetStandby() != old.Custody.GetStandby() {
-				d.Safe, d.SecuredRevision = nil, 0
-			} else if old.Custody.GetLeaving() { // the standby may take it to be on its way still
-				d.SecuredRevision = 0
+			if e.Ownership.GetStandby() != old.Ownership.GetStandby() {
+				d.Safe, d.ReplicatedRevision = nil, 0
+			} else if old.Ownership.GetLeaving() { // the standby may take it to be on its way still
+				d.ReplicatedRevision = 0
 			}
-			d.Safe, d.SecuredRevision = cmp.Or(e.Checkpoint, d.Safe), max(e.Revision, d.SecuredRevision)
+			d.Safe, d.ReplicatedRevision = cmp.Or(e.Checkpoint, d.Safe), max(e.Revision, d.ReplicatedRevision)
 		}
-		s.Custody = e.Custody
+		s.Ownership = e.Ownership
 	})}, nil
 }
 
@@ -76,7 +78,7 @@ func (t *tables) depart(d *statepb.Depart) []*Sandbox {
 		t.leave(d.Id, trace.Tenant, d.Serial)
 	}
 	s := t.byID[d.Id]
-	if s == nil || !isOutdated(s.Custody.GetSerial()) {
+	if s == nil || !isOutdated(s.Ownership.GetSerial()) {
 		return nil
 	}
 	t.drop(s)
@@ -86,12 +88,13 @@ func (t *tables) depart(d *statepb.Depart) []*Sandbox {
 
 func (t *tables) leave(id, tenant string, serial uint64) {
 	if serial == 0 { // it has ended, here or in a region that took it
-		if delete(t.traces, id); t.lossByID[id] == nil {
+		delete(t.traces, id)
+		if t.lossByID[id] == nil {
 			t.addLoss(&statepb.Loss{Id: id, Tenant: tenant})
 		}
 		return
 	}
-	t.traces[id] = &statepb.Trace{Id: id, Tenant: tenant, Serial: serial, Left: true}
+	t.traces[id] = &statepb.Tombstone{Id: id, Tenant: tenant, Serial: serial, Left: true}
 	t.forgetLoss(id)
 }
 
@@ -117,21 +120,21 @@ func (s *Store) All() []*Sandbox {
 }
 
 // Trace returns nil unless a sandbox is off the record, and may still have a title.
-func (s *Store) Trace(id string) *statepb.Trace {
+func (s *Store) Tombstone(id string) *statepb.Tombstone {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.traces[id]
 }
 
 // Traces returns all of them.
-func (s *Store) Traces() []*statepb.Trace {
+func (s *Store) Tombstones() []*statepb.Tombstone {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.Collect(maps.Values(s.traces))
 }
 
 // Orders returns the operator's. They must not be modified.
-func (s *Store) Orders() *schedulerpb.Orders {
+func (s *Store) OperatorState() *schedulerpb.OperatorState {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.orders

@@ -34,7 +34,7 @@ func checkpoint(id string, epoch uint64) *schedulerpb.Checkpoint {
 func durableSandbox(serial, revision, epoch uint64) *Sandbox {
 	return &Sandbox{
 		Id: "s", Tenant: "t", Node: "n", Epoch: epoch, Revision: revision, EndUnixMs: 50,
-		Durability: &schedulerpb.Durability{}, Custody: &schedulerpb.Custody{Serial: serial, Standby: "fra"},
+		Durability: &schedulerpb.Durability{}, Ownership: &schedulerpb.OwnershipState{Serial: serial, Standby: "fra"},
 	}
 }
 
@@ -60,7 +60,7 @@ func TestAStandbyGoesOnlyForward(t *testing.T) {
 		t.Fatal("the store has to keep the last checkpoint, and no other")
 	}
 
-	l.want(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: &statepb.Adopt{Id: "s", Epoch: 7, Region: "fra", Custody: &schedulerpb.Custody{Serial: 6}}}}, nil)
+	l.want(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: &statepb.Adopt{Id: "s", Epoch: 7, Region: "fra", Ownership: &schedulerpb.OwnershipState{Serial: 6}}}}, nil)
 	if s := l.Get("s"); s.Asleep() || !s.InTransit || s.Saved.Id != "two" || s.Events[0].Checkpoint.Id != "two" || len(l.Expired(99, 9, spareNone)) > 0 {
 		t.Fatalf("got %v", s)
 	}
@@ -74,7 +74,7 @@ func TestOnlyTheCopyOnRecordCommitsACheckpoint(t *testing.T) {
 	checkpointed := func(id string, epoch uint64) *statepb.Entry {
 		return &statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: &statepb.Checkpointed{Id: "s", Checkpoint: checkpoint(id, epoch)}}}
 	}
-	strand := &statepb.Entry{Kind: &statepb.Entry_Strand{Strand: &statepb.Strand{Id: "s", Epoch: 1, Event: &schedulerpb.Event{}}}, NowUnixMs: 1}
+	strand := &statepb.Entry{Kind: &statepb.Entry_MarkForRestore{MarkForRestore: &statepb.MarkForRestore{Id: "s", Epoch: 1, Event: &schedulerpb.Event{}}}, NowUnixMs: 1}
 	l.want(&statepb.Entry{Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: durableSandbox(5, 0, 1)}}}, nil)
 	l.want(strand, ErrConflict) // it has nothing to come back from
 	l.want(checkpointed("one", 1), nil)
@@ -98,13 +98,15 @@ func TestASandboxLeavesATraceWhileItHasATitle(t *testing.T) {
 		t.Fatal("old news has removed it")
 	}
 	l.want(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: &statepb.Remove{Ids: []string{"s"}}}}, nil)
-	if trace := l.Trace("s"); trace == nil || trace.Certain || trace.Left {
+	if trace := l.Tombstone("s"); trace == nil || trace.Certain || trace.Left {
 		t.Fatalf("its standby may have taken it, and the trace is %v", trace)
 	}
-	if l.want(depart(6, 5), nil); !l.Trace("s").GetLeft() || l.Loss("s") != nil {
+	l.want(depart(6, 5), nil)
+	if !l.Tombstone("s").GetLeft() || l.Loss("s") != nil {
 		t.Fatal("its standby has taken it, and it counts as ended")
 	}
-	if l.want(depart(0, 6), nil); l.Trace("s") != nil || l.Loss("s") == nil {
+	l.want(depart(0, 6), nil)
+	if l.Tombstone("s") != nil || l.Loss("s") == nil {
 		t.Fatal("it has ended there, and that is not known")
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 const (
 	fixtureSize  = `tenant: "acme" runtime: "gvisor" template_id: "base" cpus: 2 memory_mb: 1024 disk_mb: 8192 started_unix_ms: 1000 `
-	fixtureSaved = `needs {platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"}} shape {cpus: 2} memory_mb: 40 node: "n1" own_bytes: 500`
+	fixtureSaved = `needs {platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"}} spec {cpus: 2} memory_mb: 40 node: "n1" own_bytes: 500`
 	fixtureRest  = `metadata {key: "job" value: "17"} idempotency {key: "once" digest: "\x01\x02"} key_id: "k1" image: "img" lifecycle {pause_on_timeout: true timeout_ms: 60000}
 		mounts {volume_id: "vol"}`
 	fixtureVolume   = `id: "vol" tenant: "acme" name: "data" node: "n1" address: "10.0.0.4:8000" limit_bytes: 4096 live: true`
@@ -25,7 +25,7 @@ const (
 )
 
 func fixtureReplica(id string) string {
-	return `owner: "fra" sandbox {id: "` + id + `" epoch: 4 end_unix_ms: 70000 confirmed: true durability {interval_ms: 10000} custody {serial: 8 standby: "sjc"} ` +
+	return `owner: "fra" sandbox {id: "` + id + `" epoch: 4 end_unix_ms: 70000 confirmed: true durability {interval_ms: 10000} ownership {serial: 8 standby: "sjc"} ` +
 		fixtureSize + `} checkpoint {id: "cp-` + id + `" epoch: 4 saved {id: "here-` + id + `" ` + fixtureSaved + `}}`
 }
 
@@ -44,7 +44,7 @@ func fixtureEntries(t *testing.T) (entries []proto.Message) {
 		`set_store_id: "the-store"`,
 		`put_volume {` + fixtureVolume + `}`, `put_volume {id: "dropped" tenant: "acme"}`, `drop_volume_id: "dropped"`,
 		create("runs", fixtureRest), create("paused", ""), create("resumed", ""), create("pausing", ""), create("lost", ""),
-		create("durable", `durability {interval_ms: 10000}`), create("left", `custody {serial: 3}`),
+		create("durable", `durability {interval_ms: 10000}`), create("left", `ownership {serial: 3}`),
 		`reassign {id: "runs" epoch: 2 node: "n2" runtime: "gvisor"}`,
 		`confirm {ids: ["runs", "paused", "resumed", "pausing", "durable"]}`,
 		`set_end {id: "runs" end_unix_ms: 99000}`,
@@ -55,13 +55,13 @@ func fixtureEntries(t *testing.T) (entries []proto.Message) {
 		pause("resumed"), paused("resumed"), pause("pausing"),
 		`run {id: "resumed" old_epoch: 1 epoch: 7 node: "n2" runtime: "gvisor" end_unix_ms: 88000 from {id: "job-resumed" ` + fixtureSaved + `}}`,
 		`checkpointed {id: "durable" checkpoint {id: "cp" taken_unix_ms: 26000 epoch: 1 saved {id: "cp" ` + fixtureSaved + `}}}`,
-		`set_custody {id: "durable" custody {serial: 5 generation: 2 standby: "fra"} revision: 1 checkpoint {id: "cp" epoch: 1}}`,
-		`strand {id: "durable" epoch: 1 event {kind: KIND_NODE_LOST from: "n1"}}`,
+		`set_ownership {id: "durable" ownership {serial: 5 generation: 2 standby: "fra"} revision: 1 checkpoint {id: "cp" epoch: 1}}`,
+		`mark_for_restore {id: "durable" epoch: 1 event {kind: KIND_NODE_LOST from: "n1"}}`,
 		`depart {id: "left" serial: 4}`,
 		`put_replica {` + fixtureReplica("held") + `}`, `put_replica {` + fixtureReplica("adopted") + `}`, `put_replica {` + fixtureReplica("ended") + `}`,
 		`drop_replica {id: "ended" serial: 8 ended: true}`,
-		`adopt {id: "adopted" custody {serial: 9} epoch: 11 region: "sjc"}`,
-		`set_orders {draining_nodes: "n1" forced: "sin"}`,
+		`adopt {id: "adopted" ownership {serial: 9} epoch: 11 region: "sjc"}`,
+		`set_operator_state {draining_nodes: "n1" forced: "sin"}`,
 	} {
 		entry := storedtest.Parse[statepb.Entry](t, text)
 		entry.Format, entry.NowUnixMs = Format, int64(1000*(i+1))
@@ -89,14 +89,14 @@ func checkFixture(t *testing.T, store *Store) {
 	storedtest.Holds(t, store.Volume("vol"), fixtureVolume)
 	storedtest.Holds(t, store.Replica("held"), fixtureReplica("held"))
 	storedtest.Holds(t, store.Loss("lost"), `id: "lost" tenant: "acme" reason: "its node was lost"`)
-	storedtest.Holds(t, store.Orders(), `draining_nodes: "n1" forced: "sin"`)
+	storedtest.Holds(t, store.OperatorState(), `draining_nodes: "n1" forced: "sin"`)
 	paused, resumed, durable, adopted := store.Get("paused"), store.Get("resumed"), store.Get("durable"), store.Get("adopted")
 	storedtest.Holds(t, paused.GetSaved(), `id: "job-paused" `+fixtureSaved)
 	storedtest.Equal(t, []any{paused.Paused(), paused.GetExpiresUnixMs()}, "[true 3620000]")
 	storedtest.Equal(t, []any{resumed.Running(), resumed.GetNode(), resumed.GetEpoch(), resumed.GetEndUnixMs()}, "[true n2 7 88000]")
-	storedtest.Equal(t, []any{durable.GetInTransit(), durable.GetSaved().GetId(), durable.GetCustody().GetStandby()}, "[true cp fra]")
-	storedtest.Equal(t, []any{adopted.GetInTransit(), adopted.GetSaved().GetId(), adopted.GetCustody().GetSerial()}, "[true here-adopted 9]")
-	storedtest.Equal(t, []any{store.StoreID(), store.Get("pausing").GetPausing().GetId(), store.Trace("left").GetLeft()}, "[the-store job-pausing true]")
+	storedtest.Equal(t, []any{durable.GetInTransit(), durable.GetSaved().GetId(), durable.GetOwnership().GetStandby()}, "[true cp fra]")
+	storedtest.Equal(t, []any{adopted.GetInTransit(), adopted.GetSaved().GetId(), adopted.GetOwnership().GetSerial()}, "[true here-adopted 9]")
+	storedtest.Equal(t, []any{store.StoreID(), store.Get("pausing").GetPausing().GetId(), store.Tombstone("left").GetLeft()}, "[the-store job-pausing true]")
 	storedtest.Equal(t, []int{len(store.All()), len(store.Snapshots("acme")), len(store.Replicas()), len(store.volumes)}, "[6 1 1 1]")
 
 	// All else, such as the meters, is as if this release had been given the same entries.

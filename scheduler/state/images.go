@@ -7,7 +7,7 @@ func (s *Store) Images() map[string]bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	used := map[string]bool{}
-	add := func(saved *nodepb.Saved) { used[saved.GetShape().GetImage().GetId()] = true }
+	add := func(saved *nodepb.Saved) { used[saved.GetSpec().GetImage().GetId()] = true }
 	for _, snapshot := range s.snapshots {
 		add(snapshot.Saved)
 	}

@@ -36,7 +36,8 @@ func (s *Store) scan(req *schedulerpb.ListRequest, show func(*Sandbox) bool, pag
 		if schedulerpb.CompareStart(sandbox, from) != 0 && matches(sandbox, req) && show(sandbox) {
 			page = append(page, sandbox)
 		}
-		if scanned++; scanned == maxScanned {
+		scanned++
+		if scanned == maxScanned {
 			next = sandbox
 		}
 		return next == nil

@@ -45,7 +45,8 @@ func (t *tables) endPause(e *statepb.EndPause) ([]*Sandbox, error) {
 	old := t.byID[e.Id]
 	if old == nil {
 		return nil, ErrNotFound
-	} else if old.Pausing == nil || old.Pausing.Id != e.JobId {
+	}
+	if old.Pausing == nil || old.Pausing.Id != e.JobId {
 		return nil, ErrConflict
 	}
 	return []*Sandbox{t.update(old, func(s *Sandbox) {
@@ -127,12 +128,12 @@ func (t *tables) run(r *statepb.Run) ([]*Sandbox, error) {
 	switch {
 	case old == nil:
 		return nil, ErrNotFound
-	case old.Custody.GetLeaving():
+	case old.Ownership.GetLeaving():
 		return nil, ErrMoving
 	case old.Pausing != nil || old.Epoch != r.OldEpoch || r.Epoch <= old.Epoch:
 		return nil, ErrConflict
 	}
-	shape, quota := r.From.GetShape(), Share{uint64(r.MaxSandboxes), uint64(r.MaxCpus), r.MaxMemoryMb}
+	shape, quota := r.From.GetSpec(), Share{uint64(r.MaxSandboxes), uint64(r.MaxCpus), r.MaxMemoryMb}
 	if err := t.checkQuota(old.Tenant, quota, held(old), ShareOf(shape.GetCpus(), shape.GetMemoryMb())); err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ var (
 )
 
 // SerialOf returns that of the title, when the replica was made.
-func SerialOf(r *Replica) uint64 { return r.GetSandbox().GetCustody().GetSerial() }
+func SerialOf(r *Replica) uint64 { return r.GetSandbox().GetOwnership().GetSerial() }
 
 func (t *tables) putReplica(r *Replica) error {
 	id := r.Sandbox.GetId()
@@ -56,7 +56,8 @@ func (t *tables) removeReplica(id string) {
 
 func (t *tables) dropReplica(d *statepb.DropReplica) {
 	if r := t.replicas[d.Id]; r != nil && SerialOf(r) == d.Serial {
-		if t.removeReplica(d.Id); d.Ended {
+		t.removeReplica(d.Id)
+		if d.Ended {
 			t.addLoss(&statepb.Loss{Id: d.Id, Tenant: r.Sandbox.Tenant})
 		}
 	}
@@ -65,7 +66,7 @@ func (t *tables) dropReplica(d *statepb.DropReplica) {
 // adopt leaves a paused sandbox paused, and any other in transit.
 func (t *tables) adopt(a *statepb.Adopt) ([]*Sandbox, error) {
 	r := t.replicas[a.Id]
-	if r == nil || SerialOf(r) > a.Custody.GetSerial() {
+	if r == nil || SerialOf(r) > a.Ownership.GetSerial() {
 		return nil, ErrConflict
 	}
 	s := proto.CloneOf(r.Sandbox)
@@ -73,7 +74,7 @@ func (t *tables) adopt(a *statepb.Adopt) ([]*Sandbox, error) {
 	if !s.Paused() {
 		s.PausedUnixMs, s.InTransit, s.Suspended = t.nowUnixMs, true, false
 	}
-	s.Region, s.Custody, s.Epoch, s.Node, s.Confirmed = a.Region, a.Custody, a.Epoch, "", true
+	s.Region, s.Ownership, s.Epoch, s.Node, s.Confirmed = a.Region, a.Ownership, a.Epoch, "", true
 	s.Saved, s.SavedUnixMs, s.Revision = r.Checkpoint.Saved, r.Checkpoint.TakenUnixMs, s.Revision+1
 	if s.Rewind != nil { // the standby's checkpoint may be older than the one that it went back to
 		s.Rewind = s.RewindTo(s.SavedUnixMs, s.Rewind.Cause)

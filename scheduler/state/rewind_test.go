@@ -34,8 +34,8 @@ func TestARecordLacksOnlyWhatFallsBetweenItsTerms(t *testing.T) {
 			t.Errorf("%d: want %v", watermark, want)
 		}
 	}
-	applyAt(t, store, 3, 910, `set_orders {held: true}`)
-	applyAt(t, store, 3, 920, `set_orders {}`)
+	applyAt(t, store, 3, 910, `set_operator_state {quarantined: true}`)
+	applyAt(t, store, 3, 920, `set_operator_state {}`)
 	storedtest.Equal(t, store.Lacks(500), false)
 }
 
@@ -44,7 +44,7 @@ func TestOfTwoRewindsThatNobodyHeardTheEarlierIsTold(t *testing.T) {
 	for i, text := range []string{
 		`create {sandbox {id: "s" tenant: "t" epoch: 1 node: "n" durability {interval_ms: 1}}}`,
 		`checkpointed {id: "s" checkpoint {id: "one" epoch: 1 taken_unix_ms: 11 saved {id: "one"}}}`,
-		`strand {id: "s" epoch: 1 tell: true event {detail: "first"}}`,
+		`mark_for_restore {id: "s" epoch: 1 tell: true event {detail: "first"}}`,
 		`run {id: "s" old_epoch: 1 epoch: 2 node: "n" from {id: "one"}}`,
 		`checkpointed {id: "s" checkpoint {id: "two" epoch: 2 taken_unix_ms: 22 saved {id: "two"}}}`,
 		`revert {id: "s" epoch: 2 event {detail: "second"}}`,

@@ -18,7 +18,8 @@ func (t *tables) use(delta int, savedIDs ...string) {
 		if id == "" {
 			continue
 		}
-		if t.uses[id] += delta; t.uses[id] == 0 {
+		t.uses[id] += delta
+		if t.uses[id] == 0 {
 			delete(t.uses, id)
 		}
 	}

@@ -44,9 +44,9 @@ type snapshot struct {
 	saved     map[string]*Snapshot
 	meters    []*schedulerpb.Meter
 	replicas  map[string]*Replica
-	traces    map[string]*statepb.Trace
+	traces    map[string]*statepb.Tombstone
 	volumes   map[string]*Volume
-	orders    *schedulerpb.Orders
+	orders    *schedulerpb.OperatorState
 	storeID   string
 	history   *statepb.History
 	incidents []*Incident
@@ -67,7 +67,7 @@ func (s *snapshot) write(sink io.Writer) (err error) {
 	write(&statepb.SnapshotHeader{
 		Format: Format, StoreId: s.storeID, Parts: s.parts, Meters: uint64(len(s.meters)),
 		Sandboxes: uint64(s.sandboxes.Len()), Losses: uint64(len(s.losses)), Snapshots: uint64(len(s.saved)),
-		Replicas: uint64(len(s.replicas)), Traces: uint64(len(s.traces)), Orders: s.orders, Volumes: uint64(len(s.volumes)),
+		Replicas: uint64(len(s.replicas)), Tombstones: uint64(len(s.traces)), OperatorState: s.orders, Volumes: uint64(len(s.volumes)),
 		History: s.history, Incidents: s.incidents,
 	})
 	s.sandboxes.Ascend(func(sandbox *Sandbox) bool { return write(sandbox) })
@@ -118,7 +118,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 	if err := cmp.Or(stored.CheckFormat(header.Format, Format), stored.CheckKnown(header)); err != nil {
 		return t, err
 	}
-	t.storeID, t.orders = header.StoreId, cmp.Or(header.Orders, t.orders)
+	t.storeID, t.orders = header.StoreId, cmp.Or(header.OperatorState, t.orders)
 	t.history, t.incidents = historyOf(header.History), header.Incidents
 	t.parts = header.Parts
 	err := cmp.Or(
@@ -131,7 +131,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 				t.addReplica(replica)
 			}
 		}),
-		readEach(r, header.Traces, func(trace *statepb.Trace) { t.traces[trace.Id] = trace }),
+		readEach(r, header.Tombstones, func(trace *statepb.Tombstone) { t.traces[trace.Id] = trace }),
 		readEach(r, header.Volumes, func(v *Volume) { _ = t.putVolume(v) })) // their names differed when they were written
 	return t, err
 }
@@ -144,7 +144,8 @@ func readEach[M any, P interface {
 		m := P(new(M))
 		if err := protodelim.UnmarshalFrom(r, m); err != nil {
 			return err
-		} else if err := stored.CheckKnown(m); err != nil {
+		}
+		if err := stored.CheckKnown(m); err != nil {
 			return err
 		}
 		add(m)

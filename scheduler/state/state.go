@@ -54,8 +54,8 @@ type tables struct {
 	parts   []*nodepb.Part // replaced, and never changed in place
 
 	replicas map[string]*Replica
-	traces   map[string]*statepb.Trace
-	orders   *schedulerpb.Orders
+	traces   map[string]*statepb.Tombstone
+	orders   *schedulerpb.OperatorState
 
 	volumes     map[string]*Volume
 	volumeNames map[tenantKey]*Volume // of the live
@@ -100,8 +100,8 @@ func newTables() tables {
 		unconfirmed: map[string]*Sandbox{},
 		tended:      map[string]*Sandbox{},
 		replicas:    map[string]*Replica{},
-		traces:      map[string]*statepb.Trace{},
-		orders:      &schedulerpb.Orders{},
+		traces:      map[string]*statepb.Tombstone{},
+		orders:      &schedulerpb.OperatorState{},
 		perKey:      map[string]int{},
 		accounts:    map[string]*account{},
 		snapshots:   map[string]*Snapshot{},
@@ -130,12 +130,13 @@ func (t *tables) add(s *Sandbox) {
 	if s.Pausing != nil {
 		t.pausing[s.Id] = s
 	}
-	if s.Durable() || s.InTransit || s.Custody.GetLeaving() {
+	if s.Durable() || s.InTransit || s.Ownership.GetLeaving() {
 		t.tended[s.Id] = s
 	}
 	t.use(1, savedBy(s)...)
 	t.perKey[s.KeyId]++
-	if t.book(s, 1); s.Paused() {
+	t.book(s, 1)
+	if s.Paused() {
 		return
 	}
 	node := t.byNode[s.Node]
@@ -173,15 +174,18 @@ func (t *tables) dropFromMaps(s *Sandbox) {
 	delete(t.pausing, s.Id)
 	delete(t.tended, s.Id)
 	t.use(-1, savedBy(s)...)
-	if t.perKey[s.KeyId]--; t.perKey[s.KeyId] == 0 {
+	t.perKey[s.KeyId]--
+	if t.perKey[s.KeyId] == 0 {
 		delete(t.perKey, s.KeyId)
 	}
-	if t.book(s, -1); s.Paused() {
+	t.book(s, -1)
+	if s.Paused() {
 		return
 	}
 	node := t.byNode[s.Node]
 	node.fingerprint -= nodepb.Fingerprint(s.Id, s.Epoch)
-	if delete(node.sandboxes, s.Id); len(node.sandboxes) == 0 {
+	delete(node.sandboxes, s.Id)
+	if len(node.sandboxes) == 0 {
 		delete(t.byNode, s.Node)
 	}
 }

@@ -69,7 +69,8 @@ func (m model) apply(entry *statepb.Entry) error {
 		}
 		if m[c.Sandbox.Id] != nil || slices.ContainsFunc(own, sameKey) {
 			return ErrConflict
-		} else if c.MaxSandboxes != 0 && len(own) >= int(c.MaxSandboxes) {
+		}
+		if c.MaxSandboxes != 0 && len(own) >= int(c.MaxSandboxes) {
 			return ErrQuota
 		}
 		m[c.Sandbox.Id] = proto.CloneOf(c.Sandbox)
@@ -84,7 +85,8 @@ func (m model) apply(entry *statepb.Entry) error {
 	if e := entry.GetSetEnd(); e != nil {
 		if m[e.Id] == nil {
 			return ErrNotFound
-		} else if !e.OnlyExtend || e.EndUnixMs > m[e.Id].EndUnixMs {
+		}
+		if !e.OnlyExtend || e.EndUnixMs > m[e.Id].EndUnixMs {
 			m[e.Id].EndUnixMs = e.EndUnixMs
 		}
 	}
@@ -143,7 +145,8 @@ func listInPages(store *Store, tenant string, ascending bool) (all []*Sandbox) {
 	req := &schedulerpb.ListRequest{Tenant: tenant, Ascending: ascending, Limit: 2, Metadata: map[string]string{"k": "a"}}
 	for range 100 {
 		page := store.List(req, func(s *Sandbox) bool { return s.Confirmed })
-		if all = append(all, page...); len(page) < 2 {
+		all = append(all, page...)
+		if len(page) < 2 {
 			break
 		}
 		req.After = &schedulerpb.Position{StartedUnixMs: page[1].StartedUnixMs, Id: page[1].Id}
@@ -193,7 +196,8 @@ func TestProperties(t *testing.T) {
 			got, _ := store.Apply(&raft.Log{Data: data}).(error)
 			if want := m.apply(entry); !errors.Is(got, want) {
 				t.Fatalf("seed %d, step %d: %v gave %v, want %v", seed, step, entry, got, want)
-			} else if err := m.compare(store); err != nil {
+			}
+			if err := m.compare(store); err != nil {
 				t.Fatalf("seed %d, step %d: after %v: %v", seed, step, entry, err)
 			}
 		}

@@ -83,7 +83,8 @@ func (t *tables) book(s *Sandbox, delta int) {
 func (a *account) store(saved *nodepb.Saved, delta int) {
 	id := saved.GetId()
 	before := a.storedUses[id]
-	if a.storedUses[id] += delta; before == 0 || a.storedUses[id] == 0 {
+	a.storedUses[id] += delta
+	if before == 0 || a.storedUses[id] == 0 {
 		a.storedBytes += int64(delta) * saved.GetOwnBytes()
 	}
 	if a.storedUses[id] == 0 {

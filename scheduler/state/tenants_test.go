@@ -22,7 +22,7 @@ func TestUsageOutlastsSandboxesAndRestarts(t *testing.T) {
 	pause.GetEndPause().Saved.OwnBytes = 70
 	resume := func(oldEpoch uint64, cpus uint32) *statepb.Entry {
 		e := run(oldEpoch, oldEpoch+1, 0)
-		e.GetRun().From, e.GetRun().MaxCpus = &nodepb.Saved{Shape: &directorypb.Shape{Cpus: cpus, MemoryMb: 1024}}, 4
+		e.GetRun().From, e.GetRun().MaxCpus = &nodepb.Saved{Spec: &directorypb.MachineSpec{Cpus: cpus, MemoryMb: 1024}}, 4
 		return e
 	}
 	for _, step := range []struct {
@@ -46,7 +46,8 @@ func TestUsageOutlastsSandboxesAndRestarts(t *testing.T) {
 			t.Fatalf("%v: %v", step.entry, err)
 		}
 		data := save(t, store)
-		if store = New(); restore(store, data) != nil {
+		store = New()
+		if restore(store, data) != nil {
 			t.Fatal("the snapshot does not restore")
 		}
 		u := store.Usage("t", (step.second+10)*1000)[0]

@@ -18,7 +18,8 @@ func (t *tables) putVolume(v *Volume) error {
 		return ErrNameTaken
 	}
 	t.dropVolume(v.Id)
-	if t.volumes[v.Id] = v; v.Live {
+	t.volumes[v.Id] = v
+	if v.Live {
 		t.volumeNames[name] = v
 	}
 	return nil

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/region/quietio"
 )
 
 // maxReplyBytes is the default of WithMaxReplyBytes.
@@ -55,7 +54,7 @@ func WithMaxReplyBytes(n int) Option { return func(c *Client) { c.maxReply = n }
 // key for the operator's calls.
 func New(url, key string, options ...Option) *Client {
 	own := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: new(quietio.Dialer).DialContext,
+		Proxy:               http.ProxyFromEnvironment,
 		MaxIdleConnsPerHost: 128, DisableCompression: true, ForceAttemptHTTP2: true, TLSHandshakeTimeout: silence,
 		// All calls share a connection, so one that leads nowhere has to be found out.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: silence, PingTimeout: silence},
@@ -143,7 +142,8 @@ func (c *Client) do(req *http.Request) (*http.Response, error) {
 	resp, err := c.http.Do(req)
 	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
 		return nil, fmt.Errorf("%w; if the gateway has a private CA, name its certificate in $SSL_CERT_FILE", err)
-	} else if err != nil || resp.StatusCode < 300 {
+	}
+	if err != nil || resp.StatusCode < 300 {
 		return resp, err
 	}
 	defer resp.Body.Close()

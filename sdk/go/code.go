@@ -90,7 +90,8 @@ func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 		stdout.WriteString(out.Stdout)
 		stderr.WriteString(out.Stderr)
 		if r := out.Result; r != nil {
-			if all.Results = append(all.Results, *r); r.Main {
+			all.Results = append(all.Results, *r)
+			if r.Main {
 				all.Value = r.Text
 			}
 		} else if e := out.Exception; e != nil {
@@ -100,7 +101,8 @@ func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 	})
 	if _, tooMuch := errors.AsType[*http.MaxBytesError](err); tooMuch {
 		return Execution{}, fmt.Errorf("the cell's output is over %d bytes; read it with StreamCell", s.client.maxReply)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Execution{}, err
 	}
 	all.Stdout, all.Stderr = stdout.String(), stderr.String()
@@ -148,7 +150,8 @@ func (s *Sandbox) execute(ctx context.Context, cell Cell, maxBytes int64, take f
 func readLine(r *bufio.Reader, limit int) (line []byte, size int, _ error) {
 	for {
 		part, err := r.ReadSlice('\n')
-		if size += len(part); size <= limit {
+		size += len(part)
+		if size <= limit {
 			line = append(line, part...)
 		} else {
 			line = nil

@@ -76,7 +76,8 @@ func (s *Sandbox) Start(ctx context.Context, script string) (*Command, error) {
 func (s *Sandbox) StartCommand(ctx context.Context, opts CommandOptions) (*Command, error) {
 	if len(opts.Args) == 0 {
 		return nil, errors.New("the command has no Args; the first names the program")
-	} else if i := slices.IndexFunc(opts.Args, func(arg string) bool { return !utf8.ValidString(arg) }); i >= 0 {
+	}
+	if i := slices.IndexFunc(opts.Args, func(arg string) bool { return !utf8.ValidString(arg) }); i >= 0 {
 		return nil, fmt.Errorf("the argument %.80q is not UTF-8; pass it in a file or on stdin", opts.Args[i])
 	}
 	req := &processpb.StartRequest{

@@ -34,13 +34,15 @@ func (s *Sandbox) OpenAt(ctx context.Context, path string, offset int64) (*File,
 	header := s.header(api.DaemonPort)
 	if offset < 0 {
 		return nil, fmt.Errorf("the offset is %d, and cannot be negative", offset)
-	} else if offset > 0 {
+	}
+	if offset > 0 {
 		header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
 	resp, err := s.client.send(ctx, http.MethodGet, filesPath(path), header, nil) //nolint:bodyclose // the caller does
 	if StatusOf(err) == http.StatusRequestedRangeNotSatisfiable {
 		return &File{ReadCloser: http.NoBody}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return &File{ReadCloser: resp.Body, Size: resp.ContentLength}, nil

@@ -61,11 +61,14 @@ var statusOfCode = map[connect.Code]int{
 func plain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
-	} else if refusal, ok := errors.AsType[*api.Error](err); ok {
+	}
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		return refusal
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return ctx.Err()
-	} else if coded, ok := errors.AsType[*connect.Error](err); ok && connect.IsWireError(err) { // at the end of a stream
+	}
+	if coded, ok := errors.AsType[*connect.Error](err); ok && connect.IsWireError(err) { // at the end of a stream
 		status, known := statusOfCode[coded.Code()]
 		if !known {
 			status = http.StatusInternalServerError

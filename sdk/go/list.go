@@ -107,7 +107,8 @@ func allPages[Item any](ctx context.Context, c *Client, path string, firstQuery 
 					return
 				}
 			}
-			if query.Set("nextToken", page.NextToken); page.NextToken == "" {
+			query.Set("nextToken", page.NextToken)
+			if page.NextToken == "" {
 				return
 			}
 		}

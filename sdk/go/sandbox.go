@@ -50,7 +50,8 @@ type Sandbox struct {
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
 	body := api.NewSandbox{TemplateID: cmp.Or(opts.Template, api.TemplateInterpreter), Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
 	body.AutoPause, body.AutoResume.Enabled, body.VolumeMounts = opts.AutoPause, opts.AutoResume, opts.Volumes
-	if body.Network, body.IAM = opts.Network, opts.IAM; opts.Offline {
+	body.Network, body.IAM = opts.Network, opts.IAM
+	if opts.Offline {
 		body.AllowInternetAccess = new(false)
 	}
 	header := http.Header{}
@@ -116,9 +117,11 @@ func (s *Sandbox) KeepAlive(lease time.Duration) (stop func()) {
 			attempt, cancel := context.WithTimeout(ctx, lease/2)
 			err := s.extend(attempt, lease)
 			cancel()
-			if pause = lease / 3; StatusOf(err) == http.StatusNotFound {
+			pause = lease / 3
+			if StatusOf(err) == http.StatusNotFound {
 				return
-			} else if err != nil {
+			}
+			if err != nil {
 				pause = lease / 20
 			}
 		}

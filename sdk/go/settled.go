@@ -25,7 +25,8 @@ func (c *Client) AwaitSettled(ctx context.Context, patience time.Duration) (api.
 		cancel()
 		if status := StatusOf(err); status >= 400 && status < 500 {
 			return settled, err
-		} else if err != nil {
+		}
+		if err != nil {
 			settled.WaitingFor = []string{"the gateway does not answer: " + err.Error()}
 		}
 		if settled.Settled || time.Now().After(giveUp) {

@@ -70,7 +70,8 @@ func (c *Client) FollowBuild(ctx context.Context, template, buildID string, onLi
 	for offset := 0; ; {
 		status, err := call[api.BuildStatus](ctx, c, http.MethodGet, fmt.Sprintf("%s/builds/%s/status?logsOffset=%d", templatePath(template), url.PathEscape(buildID), offset), nil)
 		for _, line := range status.LogEntries {
-			if offset++; onLine != nil {
+			offset++
+			if onLine != nil {
 				onLine(line)
 			}
 		}

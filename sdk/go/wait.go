@@ -117,14 +117,16 @@ func (c *Command) Wait(ctx context.Context, stdout, stderr io.Writer) (exitCode 
 	for failures := 0; ; failures++ {
 		before := c.offset
 		var end *processpb.Event_End
-		if err = nil; c.events == nil {
+		err = nil
+		if c.events == nil {
 			err = c.reattach(ctx)
 		}
 		if err == nil {
 			failures = 0
 			end, err = c.receive(ctx, stdout, stderr)
 		}
-		if c.Detach(); end != nil {
+		c.Detach()
+		if end != nil {
 			c.exit = exitOf(end)
 		}
 		switch {
@@ -175,7 +177,8 @@ func (c *Command) receive(ctx context.Context, stdout, stderr io.Writer) (*proce
 			continue
 		}
 		n, err := to.Write(data)
-		if c.offset += uint64(n); err != nil {
+		c.offset += uint64(n)
+		if err != nil {
 			return nil, writeError{err}
 		}
 	}

@@ -46,7 +46,8 @@ func (cfg *acmeConfig) check(names publicNames) error {
 	if cfg.isOn() {
 		_, err := cfg.read(names)
 		return err
-	} else if cmp.Or(cfg.ca, cfg.bundle, cfg.binding, cfg.dir, cfg.server, cfg.tsigKey, cfg.hook, cfg.alias) != "" || len(cfg.resolvers) > 0 {
+	}
+	if cmp.Or(cfg.ca, cfg.bundle, cfg.binding, cfg.dir, cfg.server, cfg.tsigKey, cfg.hook, cfg.alias) != "" || len(cfg.resolvers) > 0 {
 		return errors.New("--acme-email: it turns ACME on, so the other settings for ACME need it")
 	}
 	return nil
@@ -58,9 +59,11 @@ func (cfg *acmeConfig) open(names publicNames, g gateway.Config) (certs.Source, 
 		return nil, err
 	}
 	read.Dir, read.Logger = cmp.Or(cfg.dir, filepath.Join(g.Dir, "acme")), g.Logger
-	if read.Listener, _ = g.Listener.Addr().(*net.TCPAddr); read.Listener == nil {
+	read.Listener, _ = g.Listener.Addr().(*net.TCPAddr)
+	if read.Listener == nil {
 		return nil, errors.New("--listen: ACME needs a TCP socket")
-	} else if read.DNS == nil {
+	}
+	if read.DNS == nil {
 		g.Logger.Warn("without --acme-dns-server or --acme-dns-hook there is no wildcard, so clients will refuse the names of sandboxes' ports")
 	}
 	source, err := certs.NewACME(read)
@@ -75,21 +78,25 @@ func (cfg *acmeConfig) read(names publicNames) (read certs.ACMEConfig, err error
 	read = certs.ACMEConfig{Email: cfg.email, CA: cmp.Or(cfg.ca, certs.DefaultCA), Alias: strings.TrimSuffix(strings.ToLower(cfg.alias), ".")}
 	if address, err := mail.ParseAddress(cfg.email); err != nil || address.Address != cfg.email {
 		return read, fmt.Errorf("--acme-email: %.80q is not an address such as ops@example.com", cfg.email)
-	} else if !strings.HasPrefix(read.CA, "https://") || new(urlFlag).Set(read.CA) != nil {
+	}
+	if !strings.HasPrefix(read.CA, "https://") || new(urlFlag).Set(read.CA) != nil {
 		return read, errors.New("--acme-ca: it must be like https://ca.example.com/directory")
-	} else if names.api == "" {
+	}
+	if names.api == "" {
 		return read, errors.New("--acme-email: certificates need a name; give --domain, or a --public-url with a host's name")
 	}
 	if cfg.bundle != "" {
 		text, err := os.ReadFile(cfg.bundle)
-		if read.Roots = x509.NewCertPool(); !read.Roots.AppendCertsFromPEM(text) {
+		read.Roots = x509.NewCertPool()
+		if !read.Roots.AppendCertsFromPEM(text) {
 			return read, fmt.Errorf("--acme-ca-bundle: %w", cmp.Or(err, fmt.Errorf("%s has no certificate in PEM", cfg.bundle)))
 		}
 	}
 	if cfg.binding != "" {
 		text, err := os.ReadFile(cfg.binding)
 		id, key, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")), ":")
-		if read.Binding = (&acme.EAB{KeyID: id, MACKey: key}); id == "" || key == "" {
+		read.Binding = (&acme.EAB{KeyID: id, MACKey: key})
+		if id == "" || key == "" {
 			return read, fmt.Errorf("--acme-eab: %w", cmp.Or(err, fmt.Errorf("%s must be one line of KEY_ID:HMAC_KEY", cfg.binding)))
 		}
 	}

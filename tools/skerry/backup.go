@@ -61,9 +61,12 @@ func adminKeyFor(cmd *cobra.Command) (string, error) {
 	_, key, err := keyFor(cmd, endpoints.AdminKeyVariable)
 	if err == nil {
 		return key, nil
-	} else if cmd.Flags().Changed(endpointFlag) {
+	}
+	if cmd.Flags().Changed(endpointFlag) {
 		return "", err
-	} else if key = strings.TrimSpace(os.Getenv(endpoints.AdminKeyVariable)); key == "" {
+	}
+	key = strings.TrimSpace(os.Getenv(endpoints.AdminKeyVariable))
+	if key == "" {
 		return "", fmt.Errorf("set %s to the admin key of the deployment that the backup is of", endpoints.AdminKeyVariable)
 	}
 	return key, nil
@@ -74,7 +77,8 @@ func checkReplaceable(path string) error {
 	info, err := os.Stat(path)
 	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
 		return nil //nolint:nilerr // writing it says what is wrong
-	} else if file, err := os.Open(path); err == nil {
+	}
+	if file, err := os.Open(path); err == nil {
 		defer file.Close()
 		if info.Mode().IsRegular() && backup.Is(file) {
 			return nil
@@ -100,13 +104,15 @@ func saveBackup(ctx context.Context, admin *skerry.Client, key, path string, par
 	defer body.Close()
 	if _, err := io.Copy(file, body); err != nil {
 		return api.Backup{}, fmt.Errorf("saving the backup: %w", err)
-	} else if _, err := file.Seek(0, io.SeekStart); err != nil {
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return api.Backup{}, err
 	}
 	summary, err := backup.Read(file, key, nil)
 	if err != nil {
 		return summary, err
-	} else if err := file.CloseAtomicallyReplace(); err != nil {
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
 		return summary, err
 	}
 	return summary, stored.Sync(filepath.Dir(path))

@@ -69,7 +69,8 @@ func benchCommand() *cobra.Command {
 		}
 		if slices.ContainsFunc(cfg.InUseMB, func(mb int) bool { return mb < 0 }) {
 			return nil, errors.New("--in-use-mb cannot be negative")
-		} else if err := cfg.Check(); err != nil {
+		}
+		if err := cfg.Check(); err != nil {
 			return nil, err
 		}
 		cfg.StateSamples, cfg.Progress = min(cfg.StateSamples, cfg.Samples), cmd.ErrOrStderr()
@@ -89,11 +90,15 @@ func runBench(ctx context.Context, cmd *cobra.Command, cfg bench.Config, runtime
 		return nil, err
 	}
 	cfg.SDKEnv = []string{"E2B_API_URL=" + url, "E2B_SANDBOX_URL=" + url, "E2B_DOMAIN=localhost", "E2B_API_KEY=" + key}
-	if cfg.Client, err = clientFor(cmd, "E2B_API_KEY"); err != nil {
+	cfg.Client, err = clientFor(cmd, "E2B_API_KEY")
+	if err != nil {
 		return nil, err
-	} else if cfg.Admin, err = clientFor(cmd, "SKERRY_ADMIN_KEY"); err != nil {
+	}
+	cfg.Admin, err = clientFor(cmd, "SKERRY_ADMIN_KEY")
+	if err != nil {
 		return nil, err
-	} else if err := doctor.Preflight(ctx, assets.Find()); err != nil {
+	}
+	if err := doctor.Preflight(ctx, assets.Find()); err != nil {
 		return nil, err
 	} else if runtime.Name, err = bench.Runtime(ctx, cfg.Admin); err != nil {
 		return nil, err
@@ -106,7 +111,8 @@ func runBench(ctx context.Context, cmd *cobra.Command, cfg bench.Config, runtime
 	choice, err := runtimes.Choose(ctx, assets.Find(), runtime, dir)
 	if err != nil {
 		return nil, err
-	} else if cfg.Lab, err = bare.Open(choice.Kit, filepath.Join(dir, "lab")); err != nil {
+	}
+	if cfg.Lab, err = bare.Open(choice.Kit, filepath.Join(dir, "lab")); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, cfg.Lab.Close()) }()

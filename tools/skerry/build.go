@@ -56,7 +56,8 @@ func buildCommand() *cobra.Command {
 	flags.Uint32Var(&o.pool, "pool", 0, "warm sandboxes on each node (default as before, or 0)")
 	flags.BoolVar(&o.Recipe.Force, "no-cache", false, "take every step again")
 	return slowReport(cmd, func(ctx context.Context, client *skerry.Client, args []string) (build api.RequestedBuild, _ error) {
-		if o.Name = args[0]; flags.Changed("pool") {
+		o.Name = args[0]
+		if flags.Changed("pool") {
 			o.PoolSize = &o.pool
 		}
 		release, err := o.readSource(args[1:], cmd.ErrOrStderr())
@@ -108,7 +109,8 @@ func (o *buildOptions) readDockerfile(dir string, notes io.Writer) (release func
 	args := map[string]string{}
 	for _, arg := range o.args {
 		name, value, ok := strings.Cut(arg, "=")
-		if args[name] = value; !ok {
+		args[name] = value
+		if !ok {
 			if args[name], ok = os.LookupEnv(name); !ok {
 				return nil, fmt.Errorf("--build-arg %s has no value, and there is no such variable", name)
 			}
@@ -143,7 +145,8 @@ func (o *buildOptions) build(ctx context.Context, client *skerry.Client, log io.
 		o.Files[hash] = func(w io.Writer) error { return write(io.MultiWriter(w, uploading)) }
 	}
 	build, err := client.StartBuild(ctx, o.TemplateBuild)
-	if uploading.Stop(); err != nil {
+	uploading.Stop()
+	if err != nil {
 		return build, err
 	}
 	err = client.FollowBuild(ctx, build.TemplateID, build.BuildID, showBuildLine(log))
@@ -152,7 +155,8 @@ func (o *buildOptions) build(ctx context.Context, client *skerry.Client, log io.
 			return build, fmt.Errorf("the build failed at line %d of %s", o.lines[step-1], o.file)
 		}
 		return build, errors.New(printable(err.Error()))
-	} else if err != nil {
+	}
+	if err != nil {
 		return build, fmt.Errorf("%w; the build may go on, as `skerry template logs %s` shows", err, build.TemplateID)
 	}
 	return build, nil

@@ -26,7 +26,8 @@ func egressCommand() *cobra.Command {
 			}
 			if !*suggest {
 				return log, err
-			} else if refused := onlyRefused(log); len(refused) > 0 {
+			}
+			if refused := onlyRefused(log); len(refused) > 0 {
 				fmt.Fprintf(egress.ErrOrStderr(), "Check these before you allow them, since they were refused: %s\n", strings.Join(refused, ", "))
 			}
 			return log.Suggested, err

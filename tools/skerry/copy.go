@@ -29,9 +29,11 @@ func copyCommand() *cobra.Command {
 		direction := transfer.Upload
 		if (fromID == "") == (toID == "") {
 			return transfer.Summary{}, errors.New("exactly one of the two has to be ID:PATH, with an ID that `skerry sandbox list` shows")
-		} else if wantsJSON(cmd) && args[1] == "-" {
+		}
+		if wantsJSON(cmd) && args[1] == "-" {
 			return transfer.Summary{}, errors.New("--json and the file cannot both go to stdout; name a destination")
-		} else if fromID != "" {
+		}
+		if fromID != "" {
 			direction = transfer.Download
 		}
 		sandbox, release, err := borrow(ctx, client, fromID+toID)

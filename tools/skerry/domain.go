@@ -22,10 +22,12 @@ func (f *domainFlag) String() string { return string(*f) }
 
 func (f *domainFlag) Set(text string) error {
 	name, port, hasPort := strings.Cut(strings.ToLower(text), ":")
-	if name = strings.TrimSuffix(name, "."); !domainName.MatchString(name) || len(name) > 200 || hasPort && !isPort(port) {
+	name = strings.TrimSuffix(name, ".")
+	if !domainName.MatchString(name) || len(name) > 200 || hasPort && !isPort(port) {
 		return errors.New("it must be like example.com or example.com:8443, with no scheme and no *")
 	}
-	if *f = domainFlag(name); hasPort && port != "443" {
+	*f = domainFlag(name)
+	if hasPort && port != "443" {
 		*f += domainFlag(":" + port)
 	}
 	return nil
@@ -59,7 +61,8 @@ func (cfg *gatewayConfig) names() publicNames {
 			n.domain = cmp.Or(n.domain, domain)
 		}
 	}
-	if n.domain = cmp.Or(n.domain, cfg.SandboxDomain); n.domain != "" {
+	n.domain = cmp.Or(n.domain, cfg.SandboxDomain)
+	if n.domain != "" {
 		n.sandboxes = "*." + gateway.Hostname(cmp.Or(cfg.SandboxDomain, n.domain))
 	}
 	return n

@@ -50,7 +50,9 @@ func drillCommand() *cobra.Command {
 		url, key, err := keyFor(cmd, endpoints.APIKeyVariable)
 		if err != nil {
 			return nil, err
-		} else if cfg.Client = skerry.New(url, key); spare != "" {
+		}
+		cfg.Client = skerry.New(url, key)
+		if spare != "" {
 			cfg.Spare = skerry.New(string(spare), key)
 		}
 		if plan.Live && !*yes {

@@ -41,12 +41,16 @@ func (in egressInputs) read(cfg *egress.Config) (err error) {
 	}
 	if in.caBundle == "" {
 		return nil
-	} else if cfg.Roots, err = os.ReadFile(in.caBundle); err != nil {
+	}
+	cfg.Roots, err = os.ReadFile(in.caBundle)
+	if err != nil {
 		return fmt.Errorf("--ca-bundle: %w", err)
-	} else if len(cfg.Roots) > maxRootsBytes {
+	}
+	if len(cfg.Roots) > maxRootsBytes {
 		return fmt.Errorf("--ca-bundle: %s has more than %d MiB", in.caBundle, maxRootsBytes>>20)
 	}
-	if cfg.Roots = egress.OnlyCertificates(cfg.Roots); !x509.NewCertPool().AppendCertsFromPEM(cfg.Roots) {
+	cfg.Roots = egress.OnlyCertificates(cfg.Roots)
+	if !x509.NewCertPool().AppendCertsFromPEM(cfg.Roots) {
 		return fmt.Errorf("--ca-bundle: %s holds no PEM certificate", in.caBundle)
 	}
 	return nil

@@ -88,7 +88,8 @@ func readEndpoint(ctx context.Context, prompts io.Writer, args []string) (e endp
 	if err := (*urlFlag)(&e.URL).Set(e.URL); err != nil {
 		return e, fmt.Errorf("the URL: %w", err)
 	}
-	if e.Name = args[0]; len(args) > 1 {
+	e.Name = args[0]
+	if len(args) > 1 {
 		e.APIKey, e.AdminKey, err = readKeys(ctx, prompts)
 	}
 	return e, err
@@ -111,7 +112,8 @@ func readKeys(ctx context.Context, prompts io.Writer) (apiKey, adminKey string, 
 	go func() {
 		for i, prompt := range []string{"API key: ", "Admin key, if you have one: "} {
 			key, err := read(prompt)
-			if keys[i] = strings.TrimSpace(string(key)); err != nil {
+			keys[i] = strings.TrimSpace(string(key))
+			if err != nil {
 				done <- fmt.Errorf("reading a key: %w", err)
 				return
 			}

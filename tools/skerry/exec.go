@@ -56,7 +56,8 @@ func programReport(cmd *cobra.Command, run func(context.Context, *skerry.Sandbox
 		}
 		if len(program) > 0 && strings.HasPrefix(program[0], "-") {
 			return outcome{}, fmt.Errorf("%.80q is not a program; flags go before the sandbox's ID", program[0])
-		} else if len(program) > 0 {
+		}
+		if len(program) > 0 {
 			// The profile adds to PATH, and no shell reads the arguments.
 			opts.Args = append([]string{"/bin/sh", "-l", "-c", `exec "$@"`, "sh"}, program...)
 		}

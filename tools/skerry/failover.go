@@ -87,14 +87,16 @@ func (d drainable) watch(ctx context.Context, admin *skerry.Client, name string,
 			left, ok := d.left(status, name)
 			if !ok {
 				continue
-			} else if left != result.Sandboxes || !result.Draining {
+			}
+			if left != result.Sandboxes || !result.Draining {
 				fmt.Fprintf(out, "%s: %d left\n", name, left)
 				changed = time.Now()
 			}
 			result.Draining, result.Sandboxes, result.Stuck = true, left, status.Stuck
 			if left == 0 || once {
 				return result, nil
-			} else if len(result.Stuck) >= min(int(left), api.MaxStuck) && time.Since(changed) > stuckFor {
+			}
+			if len(result.Stuck) >= min(int(left), api.MaxStuck) && time.Since(changed) > stuckFor {
 				return result, errShown("some sandboxes or volumes cannot be moved now; they stay in service, and the drain keeps trying")
 			}
 		}

@@ -53,9 +53,11 @@ func (f *membersFlag) Set(text string) error {
 		name, address, ok := strings.Cut(strings.TrimSpace(pair), "=")
 		if !ok {
 			return fmt.Errorf("%.80q is not NAME=HOST:PORT", pair)
-		} else if err := ids.CheckName("scheduler", name); err != nil {
+		}
+		if err := ids.CheckName("scheduler", name); err != nil {
 			return err
-		} else if _, err := ports.Parse(address); err != nil {
+		}
+		if _, err := ports.Parse(address); err != nil {
 			return err
 		}
 		*f = append(*f, &directorypb.Member{Name: name, Address: address})
@@ -141,7 +143,8 @@ func poolFlag(cmd *cobra.Command) func() (*uint32, error) {
 	return func() (*uint32, error) {
 		if !cmd.Flags().Changed("pool") {
 			return nil, nil
-		} else if *size > directorypb.MaxPoolSize {
+		}
+		if *size > directorypb.MaxPoolSize {
 			return nil, fmt.Errorf("--pool must be from 0 to %d", directorypb.MaxPoolSize)
 		}
 		return size, nil

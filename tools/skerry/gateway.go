@@ -123,7 +123,8 @@ func gatewayCommand() *cobra.Command {
 		m.configureGateway(&cfg.Config, cmd.Flags().Changed("position"))
 		if err := m.checkFlags(cmd, "federation"); err != nil {
 			return err
-		} else if err := cfg.open(); err != nil {
+		}
+		if err := cfg.open(); err != nil {
 			return err
 		}
 		return m.run(ctx, func(ctx context.Context) error { return gateway.Run(ctx, cfg.Config) })

@@ -31,7 +31,8 @@ func logsCommand() *cobra.Command {
 				return none, err
 			}
 			for _, entry := range entries {
-				if filter.After = entry.Timestamp; err == nil {
+				filter.After = entry.Timestamp
+				if err == nil {
 					err = writeEntry(cmd.OutOrStdout(), entry, *asJSON)
 				}
 			}

@@ -65,7 +65,8 @@ func showHost(t *table, host enrolled) {
 // parseRoles returns them in the order of enrol.Roles.
 func parseRoles(flag string, names []string) (roles []identity.Role, _ error) {
 	for i, name := range names {
-		if names[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(join.Roles, identity.Role(names[i])) {
+		names[i] = strings.ToLower(strings.TrimSpace(name))
+		if !slices.Contains(join.Roles, identity.Role(names[i])) {
 			return nil, fmt.Errorf("--%s: %.80q is not gateway, scheduler or node", flag, name)
 		}
 	}
@@ -80,9 +81,11 @@ func parseOwnAddress(text string) (ports.Address, error) {
 	address, err := ports.Parse(text)
 	if err != nil {
 		return address, fmt.Errorf("--address: %w", err)
-	} else if address.Port > 65536-2*ports.Span {
+	}
+	if address.Port > 65536-2*ports.Span {
 		return address, fmt.Errorf("--address: a host needs %d ports from %d on", 2*ports.Span, address.Port)
-	} else if ip, err := netip.ParseAddr(address.Host); err == nil && ip.IsUnspecified() {
+	}
+	if ip, err := netip.ParseAddr(address.Host); err == nil && ip.IsUnspecified() {
 		return address, errors.New("--address has to be one at which the other members reach this host")
 	}
 	probe, err := net.Listen("tcp", net.JoinHostPort(address.Host, "0"))
@@ -106,17 +109,21 @@ func initCommand() *cobra.Command {
 	flags.DurationVar(&f.Lifetime, "certificate-lifetime", join.DefaultLifetime, "how long each member's certificate lasts; it is renewed after a third of that")
 	return report(cmd, func(context.Context, []string) (_ enrolled, err error) {
 		host := join.Host(*dir)
-		if f.Address, err = parseOwnAddress(*address); err != nil {
+		f.Address, err = parseOwnAddress(*address)
+		if err != nil {
 			return enrolled{}, err
-		} else if f.Roles, err = parseRoles("roles", *roles); err != nil {
+		}
+		if f.Roles, err = parseRoles("roles", *roles); err != nil {
 			return enrolled{}, err
 		}
 		places, err := host.Places()
 		if err != nil {
 			return enrolled{}, err
-		} else if places[identity.Scheduler] != nil || len(places) > 0 && !host.HasAuthority() {
+		}
+		if places[identity.Scheduler] != nil || len(places) > 0 && !host.HasAuthority() {
 			return moveHost(cmd, host, f)
-		} else if _, err := host.Found(f); err != nil {
+		}
+		if _, err := host.Found(f); err != nil {
 			return enrolled{}, err
 		}
 		result, err := describeHost(host)
@@ -139,10 +146,12 @@ func moveHost(cmd *cobra.Command, host join.Host, f join.Founding) (enrolled, er
 	isElsewhere := func(m api.Member) bool { return m.Region != "" && m.Region != f.Region }
 	if err != nil {
 		return was, err
-	} else if address == nil && position == nil || flags.Changed("certificate-lifetime") || flags.Changed("roles") && len(f.Roles) != len(was.Members) ||
+	}
+	if address == nil && position == nil || flags.Changed("certificate-lifetime") || flags.Changed("roles") && len(f.Roles) != len(was.Members) ||
 		flags.Changed("region") && slices.ContainsFunc(was.Members, isElsewhere) {
 		return was, fmt.Errorf("%s is part of a deployment already, as %s; only its --address and --position can change", host, was.Members[len(was.Members)-1].Name)
-	} else if err := host.Move(address, position); err != nil {
+	}
+	if err := host.Move(address, position); err != nil {
 		return was, err
 	}
 	return describeHost(host)
@@ -165,7 +174,9 @@ func joinCommand() *cobra.Command {
 		for _, role := range token.Roles {
 			if *name == "" {
 				break
-			} else if names[identity.Role(role)] = *name; len(token.Roles) > 1 {
+			}
+			names[identity.Role(role)] = *name
+			if len(token.Roles) > 1 {
 				names[identity.Role(role)] += "-" + role
 			}
 			if err := ids.CheckName(role, names[identity.Role(role)]); err != nil {
@@ -188,7 +199,8 @@ func joinCommand() *cobra.Command {
 func readToken(text string) (*joinpb.Token, error) {
 	if text == "-" {
 		data, err := io.ReadAll(io.LimitReader(os.Stdin, maxTokenBytes))
-		if text = string(data); err != nil {
+		text = string(data)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -207,7 +219,8 @@ func addressTowards(given string, token *joinpb.Token) (ports.Address, error) {
 	}
 	if given == "" && routed == nil {
 		return ports.Address{}, fmt.Errorf("this host has no route to the deployment at %s", strings.Join(token.Addresses, ", "))
-	} else if given == "" {
+	}
+	if given == "" {
 		return ports.Address{Host: routed.IP.String(), Port: join.DefaultPort}, nil
 	}
 	own, err := parseOwnAddress(given)

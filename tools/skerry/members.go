@@ -33,7 +33,8 @@ func tokenCommand() *cobra.Command {
 	adminReport(create, func(ctx context.Context, admin *skerry.Client, _ []string) (api.JoinToken, error) {
 		if _, err := parseRoles("role", asked.Roles); err != nil {
 			return api.JoinToken{}, err
-		} else if *ttl < time.Second || *ttl > api.MaxTokenSeconds*time.Second || asked.Uses == 0 {
+		}
+		if *ttl < time.Second || *ttl > api.MaxTokenSeconds*time.Second || asked.Uses == 0 {
 			return api.JoinToken{}, fmt.Errorf("--ttl must be from 1s to %s, and --uses at least 1", api.MaxTokenSeconds*time.Second)
 		}
 		asked.Seconds = uint32(ttl.Seconds())

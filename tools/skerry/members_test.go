@@ -274,27 +274,27 @@ func TestARemovalKeepsTheMajority(t *testing.T) {
 func TestTokens(t *testing.T) {
 	c := newCluster(t)
 	node := api.NewJoinToken{Roles: []string{"node"}, Region: "Fra"}
-	join := func(token string, flags ...string) error {
+	joinWith := func(token string, flags ...string) error {
 		_, _, err := c.enrol(append([]string{"join", token}, flags...)...)
 		return err
 	}
 	once := c.token(node)
-	c.refused(join(once.Token[:len(once.Token)-12]), "not whole")
-	c.refused(join(c.adminKey), "starts with")
-	c.refused(join(once.Token, "--name=fra-scheduler-1"), "another member's")
-	c.refused(join(once.Token, "--address=192.0.2.1"), "this host's own")
-	c.refused(join(once.Token, "--dir", c.hosts["fra-scheduler-1"].dir+"/scheduler/place"), "not a directory")
-	c.check(join("\ufeff" + once.Token[:70] + "\r\n " + once.Token[70:] + "\r\n")) // none of those has spent it
-	c.refused(join(once.Token), "used up")
-	c.refused(join(c.token(node).Token, "--dir", c.hosts["fra-node-1"].dir), "not empty")
+	c.refused(joinWith(once.Token[:len(once.Token)-12]), "not whole")
+	c.refused(joinWith(c.adminKey), "starts with")
+	c.refused(joinWith(once.Token, "--name=fra-scheduler-1"), "another member's")
+	c.refused(joinWith(once.Token, "--address=192.0.2.1"), "this host's own")
+	c.refused(joinWith(once.Token, "--dir", c.hosts["fra-scheduler-1"].dir+"/scheduler/place"), "not a directory")
+	c.check(joinWith("\ufeff" + once.Token[:70] + "\r\n " + once.Token[70:] + "\r\n")) // none of those has spent it
+	c.refused(joinWith(once.Token), "used up")
+	c.refused(joinWith(c.token(node).Token, "--dir", c.hosts["fra-node-1"].dir), "not empty")
 
 	revoked := c.token(node)
 	c.check(c.admin.RevokeJoinToken(t.Context(), revoked.ID))
-	c.refused(join(revoked.Token), "revoked")
+	c.refused(joinWith(revoked.Token), "revoked")
 	node.Seconds = 1
 	brief := c.token(node)
 	time.Sleep(time.Until(brief.ExpiresAt) + 10*time.Millisecond)
-	c.refused(join(brief.Token), "expired")
+	c.refused(joinWith(brief.Token), "expired")
 	if left, err := c.admin.JoinTokens(t.Context()); len(left) != 1 || left[0].Token != "" {
 		t.Errorf("the tokens are %+v, %v", left, err)
 	}
@@ -345,7 +345,7 @@ func TestTokens(t *testing.T) {
 	c.check(err)
 	c.start(other)
 	c.eventually("the stranger to be found out", func() error {
-		if err := join(token.Token, "--timeout=1s"); !strings.Contains(fmt.Sprint(err), "another deployment") {
+		if err := joinWith(token.Token, "--timeout=1s"); !strings.Contains(fmt.Sprint(err), "another deployment") {
 			return fmt.Errorf("joining gave: %w", err)
 		}
 		return nil

@@ -51,7 +51,8 @@ func (f checkedFlag) String() string { return *f.value }
 func (f checkedFlag) Type() string   { return "string" }
 
 func (f checkedFlag) Set(text string) error {
-	if *f.value = text; text == "" {
+	*f.value = text
+	if text == "" {
 		return nil
 	}
 	return f.check(text)
@@ -63,7 +64,8 @@ func (f *logFormatFlag) String() string { return string(*f) }
 func (f *logFormatFlag) Type() string   { return "string" }
 
 func (f *logFormatFlag) Set(text string) error {
-	if text = strings.ToLower(text); text != "text" && text != "json" {
+	text = strings.ToLower(text)
+	if text != "text" && text != "json" {
 		return errors.New("use text or json")
 	}
 	*f = logFormatFlag(text)

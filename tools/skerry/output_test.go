@@ -15,7 +15,8 @@ func TestAGuestsTextCannotSteerATerminal(t *testing.T) {
 		complain(&out, text)
 		if err := rows.Flush(); err != nil {
 			t.Fatal(err)
-		} else if err := writeJSON(&out, text, ""); err != nil || strings.Contains(out.String(), control) || strings.Count(out.String(), "b") < 3 {
+		}
+		if err := writeJSON(&out, text, ""); err != nil || strings.Contains(out.String(), control) || strings.Count(out.String(), "b") < 3 {
 			t.Errorf("%q was shown as %q (%v)", text, &out, err)
 		}
 	}

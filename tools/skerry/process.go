@@ -116,7 +116,8 @@ func (w interruptible) Write(p []byte) (int, error) {
 func failureOf(ctx context.Context, err error) (code int, problem string) {
 	if signal, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
 		return exitSignal + int(signal), ""
-	} else if errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)) { // as under `| head`
+	}
+	if errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)) { // as under `| head`
 		return exitSignal + int(syscall.SIGPIPE), ""
 	}
 	return exitFailed, err.Error()

@@ -43,7 +43,8 @@ func (r *restorer) offline(path string) (_ *rebuild.Plan, err error) {
 	}
 	if r.cmd.Flags().Changed("address") {
 		address, err := parseOwnAddress(s.address)
-		if s.Address = &address; err != nil {
+		s.Address = &address
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -87,7 +88,8 @@ func (c *consent) rebuild(makePlan func() (*rebuild.Plan, error)) (*rebuild.Plan
 	defer plan.Close()
 	if c.dryRun {
 		return plan, nil
-	} else if err := c.ask(func(t *table) { showPlan(t, plan) }, "nothing was done"); err != nil {
+	}
+	if err := c.ask(func(t *table) { showPlan(t, plan) }, "nothing was done"); err != nil {
 		return nil, err
 	}
 	return plan, plan.Commit()
@@ -98,7 +100,8 @@ func showPlan(t *table, plan *rebuild.Plan) {
 		t.row("This host becomes " + strings.Join(plan.NewMembers, ", ") + ". No other may run under those names.")
 	}
 	for _, g := range plan.Groups {
-		if t.row(plan.Scheduler + " becomes the only voter of " + g.Name + "."); len(g.Others) > 0 {
+		t.row(plan.Scheduler + " becomes the only voter of " + g.Name + ".")
+		if len(g.Others) > 0 {
 			t.row("  Make sure that these are down, and not only cut off: " + strings.Join(g.Others, ", ") + ". What only they know is lost.")
 		}
 	}

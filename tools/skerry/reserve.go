@@ -76,7 +76,9 @@ func watchLeaving(ctx context.Context, admin *skerry.Client, start api.Reservati
 		j := slices.IndexFunc(statuses, func(s api.RegionStatus) bool { return s.Name == start.Region })
 		if err != nil || i < 0 || j < 0 { // another gateway may not have heard yet
 			continue
-		} else if result = (reserved{Reservation: all[i]}); len(result.Leaving) == 0 {
+		}
+		result = (reserved{Reservation: all[i]})
+		if len(result.Leaving) == 0 {
 			return result, nil
 		}
 		status := statuses[j]
@@ -84,7 +86,8 @@ func watchLeaving(ctx context.Context, admin *skerry.Client, start api.Reservati
 			progress, changed = now, time.Now()
 			fmt.Fprintln(out, progress)
 		}
-		if result.Stuck = status.Stuck; status.Leader == "" {
+		result.Stuck = status.Stuck
+		if status.Leader == "" {
 			result.Stuck = map[string]string{start.Region: status.Problem}
 		}
 		if len(result.Stuck) > 0 && time.Since(changed) > stuckFor {

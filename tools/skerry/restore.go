@@ -38,9 +38,11 @@ func newConsent(cmd *cobra.Command) *consent {
 // ask shows what is about to happen, also with --yes, and returns nil if the operator agrees.
 func (c *consent) ask(show func(*table), otherwise string) error {
 	t := &table{tabwriter.NewWriter(c.cmd.ErrOrStderr(), 0, 0, 2, ' ', 0)}
-	if show(t); t.Flush() != nil || c.yes {
+	show(t)
+	if t.Flush() != nil || c.yes {
 		return t.Flush()
-	} else if c.answers == nil {
+	}
+	if c.answers == nil {
 		c.answers = bufio.NewReader(c.cmd.InOrStdin())
 	}
 	fmt.Fprint(c.cmd.ErrOrStderr(), "To go ahead, type yes: ")
@@ -93,7 +95,8 @@ func restoreCommand() *cobra.Command {
 		}
 		if i := slices.IndexFunc(misplaced, flags.Changed); i >= 0 {
 			return nil, fmt.Errorf("--%s works only %s --dir", misplaced[i], needs)
-		} else if flags.Changed("dir") {
+		}
+		if flags.Changed("dir") {
 			return r.offline(args[0])
 		}
 		return online(ctx, args)
@@ -132,7 +135,8 @@ func (r *restorer) online(ctx context.Context, admin *skerry.Client, path string
 	plan, err := restore(true)
 	if err != nil || r.dryRun {
 		return plan, err
-	} else if err := r.ask(func(t *table) { showEffects(t, plan.Effects) }, "nothing was done"); err != nil {
+	}
+	if err := r.ask(func(t *table) { showEffects(t, plan.Effects) }, "nothing was done"); err != nil {
 		return plan, err
 	}
 	result, err := restore(false)
@@ -202,7 +206,8 @@ func showEffects(t *table, effects []api.Effect) {
 	names := map[api.Effect][]string{}
 	for _, e := range effects {
 		name := e.Name
-		if e.Name = ""; names[e] == nil {
+		e.Name = ""
+		if names[e] == nil {
 			fates = append(fates, e)
 		}
 		names[e] = append(names[e], name)

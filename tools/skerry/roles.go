@@ -39,13 +39,18 @@ type member struct {
 
 func openMember(dir string, role identity.Role, watch *monitor.Monitor) (m member, err error) {
 	m.dir = dir
-	if m.creds, err = identity.Load(identity.Dir(dir), role); errors.Is(err, os.ErrNotExist) {
+	m.creds, err = identity.Load(identity.Dir(dir), role)
+	if errors.Is(err, os.ErrNotExist) {
 		return m, fmt.Errorf("%s holds no %s; run `skerry init` on a deployment's first host, and `skerry join` on the others", dir, role)
-	} else if err != nil {
+	}
+	if err != nil {
 		return m, err
-	} else if m.place, err = join.ReadPlace(dir); err != nil {
+	}
+	m.place, err = join.ReadPlace(dir)
+	if err != nil {
 		return m, err
-	} else if m.place == nil && time.Now().After(m.creds.Expires()) {
+	}
+	if m.place == nil && time.Now().After(m.creds.Expires()) {
 		return m, fmt.Errorf("the certificate in %s has expired; issue another with `skerry credentials issue`", dir)
 	}
 	m.logger, m.telemetry = watch.Role(m.creds)
@@ -182,7 +187,8 @@ func (m member) runNode(ctx context.Context, cfg nodeConfig) error {
 	choice, err := runtimes.Choose(ctx, assets.Find(), cfg.runtime, cfg.Dir)
 	if ctx.Err() != nil {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	cfg.Logger.Info("chose a runtime", "runtime", choice.Runtime.Info().Name, "why", choice.Reason)

@@ -50,7 +50,8 @@ func runCommand() *cobra.Command {
 		o := outcomeOf(sandbox, exit)
 		if err != nil {
 			return o, err
-		} else if o.Images, err = installed.SaveImages(ctx, *imageDir); err != nil {
+		}
+		if o.Images, err = installed.SaveImages(ctx, *imageDir); err != nil {
 			return o, fmt.Errorf("the script ended with exit code %d, but its images could not all be saved: %w", o.ExitCode, err)
 		}
 		return o, nil

@@ -95,12 +95,16 @@ func listSandboxes(ctx context.Context, client *skerry.Client, filter skerry.Lis
 		page, err := client.ListPage(ctx, filter)
 		if err != nil {
 			return nil, err
-		} else if len(page.MissingRegions) > 0 {
+		}
+		if len(page.MissingRegions) > 0 {
 			incomplete = errShown("these regions did not answer, and are left out: " + strings.Join(page.MissingRegions, ","))
 		}
-		if list = append(list, page.Items...); limit > 0 && len(list) >= limit {
+		list = append(list, page.Items...)
+		if limit > 0 && len(list) >= limit {
 			return list[:limit], incomplete
-		} else if filter.NextToken = page.NextToken; page.NextToken == "" {
+		}
+		filter.NextToken = page.NextToken
+		if page.NextToken == "" {
 			return list, incomplete
 		}
 	}

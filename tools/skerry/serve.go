@@ -140,7 +140,8 @@ func runInOrder(ctx context.Context, roles []func(context.Context) error, out io
 		stops[i] = func() { stop(); <-done }
 		running.Go(func() {
 			defer close(done)
-			if errs[i] = run(own); errors.Is(errs[i], join.ErrRemoved) {
+			errs[i] = run(own)
+			if errors.Is(errs[i], join.ErrRemoved) {
 				complain(out, errs[i])
 				errs[i] = nil
 			} else {

@@ -80,9 +80,11 @@ func settingsOf(cmd *cobra.Command) (section, only string) {
 	name := strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")
 	if slices.Contains(sections, name) {
 		return name, ""
-	} else if section, ok := borrowers[name]; ok {
+	}
+	if section, ok := borrowers[name]; ok {
 		return section, ""
-	} else if dir := cmd.Flags().Lookup("dir"); dir == nil {
+	}
+	if dir := cmd.Flags().Lookup("dir"); dir == nil {
 		return "", ""
 	} else if dir.DefValue == hostDir {
 		return "serve", "dir"
@@ -142,7 +144,8 @@ func loadConfig(cmd *cobra.Command) hostConfig {
 	if _, err := os.Lstat(defaultConfig); c.file == "" && !errors.Is(err, fs.ErrNotExist) {
 		c.file = defaultConfig
 	}
-	if c.Set = settings.NewSet(c.schema, os.Environ()); c.file != "" {
+	c.Set = settings.NewSet(c.schema, os.Environ())
+	if c.file != "" {
 		c.ReadFile(c.file)
 	}
 	return c
@@ -169,7 +172,8 @@ func (c hostConfig) valuesFor(command string) (values []settings.Value) {
 		value, ok := c.Find(flag.Name, lookIn(command, flag.Name)...)
 		if !ok || len(value.Args) == 0 || value.Name == "dir" && value.Args[0] == "" {
 			continue
-		} else if value.Name == "dir" && value.Section == settings.Top && command != "serve" {
+		}
+		if value.Name == "dir" && value.Section == settings.Top && command != "serve" {
 			value.Args = []string{filepath.Join(value.Args[0], command)}
 		}
 		values = append(values, value)
@@ -217,7 +221,8 @@ func (c hostConfig) apply(cmd *cobra.Command, section, only string) (applied []s
 		}
 		if flag := cmd.Flags().Lookup(value.Name); flag == nil || flag.Changed || only != "" && value.Name != only {
 			continue
-		} else if problem, ok := errors.AsType[settings.Problem](value.Apply(cmd.Flags())); ok {
+		}
+		if problem, ok := errors.AsType[settings.Problem](value.Apply(cmd.Flags())); ok {
 			problems = append(problems, problem)
 		}
 		applied = append(applied, value)

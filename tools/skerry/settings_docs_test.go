@@ -45,7 +45,8 @@ func settingsTable(schema *settings.Schema) string {
 		for _, section := range sections {
 			if flag := schema.Flag(section, key.Name); flag != nil {
 				meaning := describeSetting(flag)
-				if commands[meaning] = append(commands[meaning], section); !slices.Contains(meanings, meaning) {
+				commands[meaning] = append(commands[meaning], section)
+				if !slices.Contains(meanings, meaning) {
 					meanings = append(meanings, meaning)
 				}
 			}

@@ -50,7 +50,8 @@ func prepared(t *testing.T, line string) (*cobra.Command, string, error) {
 		t.Fatal(err)
 	}
 	var said bytes.Buffer
-	if cmd.SetErr(&said); cmd.PreRunE != nil {
+	cmd.SetErr(&said)
+	if cmd.PreRunE != nil {
 		err = cmd.PreRunE(cmd, nil)
 	}
 	return cmd, said.String(), err
@@ -352,7 +353,8 @@ func TestRegionFlagsAreCaseBlind(t *testing.T) {
 	count := 0
 	walk(rootCommand(), func(cmd *cobra.Command) {
 		if flag := cmd.Flags().Lookup("region"); flag != nil && flag.Value.Type() != "bool" {
-			if count++; flag.Value.Set(" Fra") != nil || strings.Trim(flag.Value.String(), "[]") != "fra" || strings.Contains(cmd.UsageString(), `(default "")`) {
+			count++
+			if flag.Value.Set(" Fra") != nil || strings.Trim(flag.Value.String(), "[]") != "fra" || strings.Contains(cmd.UsageString(), `(default "")`) {
 				t.Errorf("%s has --region %q", cmd.CommandPath(), flag.Value)
 			}
 		}

@@ -40,7 +40,8 @@ func nodeCommandFor(short string, shutDown bool) *cobra.Command {
 	cmd := memberCommandFor(identity.Node, short, func(ctx context.Context, cmd *cobra.Command, m member) error {
 		if m.place == nil && cfg.Address == "" {
 			return m.checkFlags(cmd, "listen", "schedulers")
-		} else if err := errors.Join(m.checkFlags(cmd, "schedulers"), cfg.check()); err != nil {
+		}
+		if err := errors.Join(m.checkFlags(cmd, "schedulers"), cfg.check()); err != nil {
 			return err
 		}
 		return m.runNode(ctx, cfg)

@@ -81,7 +81,8 @@ func tenantsCommand() *cobra.Command {
 		tenants, err := admin.Tenants(ctx)
 		if err != nil {
 			return tenant, err
-		} else if i := slices.IndexFunc(tenants, func(t api.Tenant) bool { return t.ID == tenant.ID }); i >= 0 {
+		}
+		if i := slices.IndexFunc(tenants, func(t api.Tenant) bool { return t.ID == tenant.ID }); i >= 0 {
 			tenant = tenants[i]
 		}
 		ifGiven(flags, "max-sandboxes", &tenant.MaxSandboxes, given.MaxSandboxes)

@@ -35,7 +35,8 @@ func (cfg *tlsConfig) check(names publicNames) error {
 func (cfg *tlsConfig) open(names publicNames, g gateway.Config) (certs.Source, error) {
 	if cfg.acme.isOn() {
 		return cfg.acme.open(names, g)
-	} else if len(cfg.certs) == 0 {
+	}
+	if len(cfg.certs) == 0 {
 		return nil, nil
 	}
 	files, err := cfg.openFiles(g.Logger)
@@ -53,7 +54,8 @@ func (cfg *tlsConfig) open(names publicNames, g gateway.Config) (certs.Source, e
 func (cfg *tlsConfig) openFiles(logger *slog.Logger) (*certs.Files, error) {
 	if len(cfg.certs) > len(cfg.keys) {
 		return nil, errors.New("--tls-cert: each needs a --tls-key, in the same order")
-	} else if len(cfg.certs) < len(cfg.keys) {
+	}
+	if len(cfg.certs) < len(cfg.keys) {
 		return nil, errors.New("--tls-key: each needs a --tls-cert, in the same order")
 	}
 	var pairs []certs.Pair

@@ -98,7 +98,9 @@ func (cfg *nodeConfig) check() error {
 		key, err := os.ReadFile(cfg.storeKeyFile)
 		if err != nil {
 			return fmt.Errorf("--store-key-file: %w", err)
-		} else if cfg.StoreKey = bytes.TrimSpace(key); len(cfg.StoreKey) < store.MinKeyBytes {
+		}
+		cfg.StoreKey = bytes.TrimSpace(key)
+		if len(cfg.StoreKey) < store.MinKeyBytes {
 			return fmt.Errorf("--store-key-file needs at least %d bytes; make one with `openssl rand -hex 32`", store.MinKeyBytes)
 		}
 	}

@@ -59,7 +59,9 @@ func listenTwice(t testing.TB, address string) (net.Listener, net.PacketConn) {
 		udp, err := net.ListenPacket("udp", tcp.Addr().String())
 		if err == nil {
 			return tcp, udp
-		} else if tcp.Close(); attempt == 10 {
+		}
+		tcp.Close()
+		if attempt == 10 {
 			t.Fatal(err)
 		}
 	}

@@ -35,7 +35,8 @@ func NewCertificates(issuer *tls.Certificate) *Certificates {
 func (c *Certificates) For(name string) (*tls.Certificate, error) {
 	if cached, ok := c.byName.Get(name); ok && time.Until(cached.Leaf.NotAfter) > certificateLifetime/2 {
 		return cached, nil
-	} else if c.issuer == nil {
+	}
+	if c.issuer == nil {
 		return nil, identity.ErrOldCredentials
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

@@ -20,14 +20,14 @@ type Subject struct{ SandboxID, Tenant, TemplateID string }
 type Rules struct {
 	creds   *identity.Credentials
 	subject Subject
-	permit  *networkpb.Permit
+	permit  *networkpb.EgressConfig
 
 	minting *semaphore.Weighted // guards tokens
 	tokens  map[string]token
 }
 
 // NewRules opens nothing yet. A value is in the clear only while a request needs it.
-func NewRules(creds *identity.Credentials, subject Subject, permit *networkpb.Permit) *Rules {
+func NewRules(creds *identity.Credentials, subject Subject, permit *networkpb.EgressConfig) *Rules {
 	return &Rules{creds: creds, subject: subject, permit: permit, minting: semaphore.NewWeighted(1), tokens: map[string]token{}}
 }
 
@@ -37,7 +37,8 @@ func (r *Rules) For(name string) (found *networkpb.Rule) {
 		suffix, wildcard := strings.CutPrefix(rule.Host, "*")
 		if rule.Host == name {
 			return rule
-		} else if wildcard && strings.HasSuffix(name, suffix) && len(rule.Host) > len(found.GetHost()) {
+		}
+		if wildcard && strings.HasSuffix(name, suffix) && len(rule.Host) > len(found.GetHost()) {
 			found = rule
 		}
 	}
@@ -55,9 +56,11 @@ func (r *Rules) Headers(name string) (http.Header, error) {
 		} else {
 			value, err = networkpb.Fill(header.GetTemplate(), r.valueOf)
 		}
-		if value = strings.TrimSpace(value); err != nil {
+		value = strings.TrimSpace(value)
+		if err != nil {
 			return nil, fmt.Errorf("header %s: %w", header.Name, err)
-		} else if !httpguts.ValidHeaderFieldValue(value) {
+		}
+		if !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf("header %s: its secret has a line break or another control character", header.Name)
 		}
 		headers.Set(header.Name, value)

@@ -56,7 +56,8 @@ func (r *Rules) Token(ctx context.Context, name string) (string, error) {
 	})
 	if err != nil && hasOld && old.age() < tokenLastUse {
 		return old.text, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", fmt.Errorf("getting the iam token %q: %w", name, err)
 	}
 	r.tokens[name] = fresh

@@ -27,7 +27,7 @@ func TestATokenOutlastsAnOutageOfTheSchedulers(t *testing.T) {
 			return fmt.Sprint("token ", minted), nil
 		})
 		workload := &networkpb.Workload{Audiences: map[string]string{"aws": "sts"}}
-		rules := NewRules(creds, Subject{}, &networkpb.Permit{Network: &networkpb.Network{Workload: workload}})
+		rules := NewRules(creds, Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Workload: workload}})
 		after := func(wait time.Duration, want string) {
 			t.Helper()
 			time.Sleep(wait)

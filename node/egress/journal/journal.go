@@ -62,7 +62,8 @@ func (j *Journal) add(c *networkpb.Contact) {
 		if j.byKey == nil {
 			j.byKey = map[key]*networkpb.Contact{}
 		}
-		if j.contacts, j.byKey[keyOf(c)] = append(j.contacts, c), c; c.Allowed {
+		j.contacts, j.byKey[keyOf(c)] = append(j.contacts, c), c
+		if c.Allowed {
 			j.allowed++
 		}
 	}

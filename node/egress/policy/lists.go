@@ -20,9 +20,11 @@ type lists struct {
 
 func newLists(owner string, spec *networkpb.Lists, offline bool) (l lists, err error) {
 	l.owner = owner
-	if l.allow, err = parseAll(spec.GetAllow()); err != nil {
+	l.allow, err = parseAll(spec.GetAllow())
+	if err != nil {
 		return l, err
-	} else if l.deny, err = parseAll(spec.GetDeny()); err != nil {
+	}
+	if l.deny, err = parseAll(spec.GetDeny()); err != nil {
 		return l, err
 	}
 	switch {
@@ -54,7 +56,8 @@ func covers(entries []entry, p netip.Prefix) bool {
 	for _, e := range entries {
 		if e.Prefix.Overlaps(p) && e.Prefix.Bits() <= p.Bits() {
 			return true
-		} else if e.Prefix.Overlaps(p) {
+		}
+		if e.Prefix.Overlaps(p) {
 			inside = append(inside, e)
 		}
 	}
@@ -93,9 +96,11 @@ func (l *lists) check(d Destination) Verdict {
 	}
 	if e, ok := match(l.allow, proven, d.Addr); ok {
 		return Verdict{Allowed: true, Rule: l.owner + "allowOut " + e.String()}
-	} else if e, ok := match(l.deny, d.Name, d.Addr); ok {
+	}
+	if e, ok := match(l.deny, d.Name, d.Addr); ok {
 		return Verdict{Rule: l.owner + "denyOut " + e.String()}
-	} else if l.closed != "" {
+	}
+	if l.closed != "" {
 		return Verdict{Rule: l.closed}
 	}
 	return Verdict{Allowed: true, Rule: "open by default"}

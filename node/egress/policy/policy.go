@@ -35,7 +35,7 @@ type Policy struct {
 }
 
 // New reads a permit.
-func New(guard *Guard, permit *networkpb.Permit) (_ *Policy, err error) {
+func New(guard *Guard, permit *networkpb.EgressConfig) (_ *Policy, err error) {
 	p, egress := &Policy{guard: guard}, permit.GetNetwork().GetEgress()
 	if p.ceiling, err = newLists("the tenant's ceiling's ", permit.GetCeiling(), false); err != nil {
 		return nil, err
@@ -55,7 +55,8 @@ func (p *Policy) Check(d Destination) Verdict {
 
 // CheckForOperator is Check without the sandbox's own lists.
 func (p *Policy) CheckForOperator(d Destination) Verdict {
-	if d.Addr = d.Addr.Unmap(); d.Addr.IsValid() {
+	d.Addr = d.Addr.Unmap()
+	if d.Addr.IsValid() {
 		if v := p.guard.Check(d.Addr); !v.Allowed {
 			return v
 		}

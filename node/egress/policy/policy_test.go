@@ -15,7 +15,7 @@ func listsOf(allow, deny string) *networkpb.Lists {
 }
 
 func compile(t *testing.T, guard *Guard, own, ceiling *networkpb.Lists) *Policy {
-	p, err := New(guard, &networkpb.Permit{Ceiling: ceiling, Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: own}}})
+	p, err := New(guard, &networkpb.EgressConfig{Ceiling: ceiling, Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: own}}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -118,7 +118,7 @@ func TestLists(t *testing.T) {
 }
 
 func TestAnUnknownEntryIsAnError(t *testing.T) {
-	if _, err := New(&Guard{}, &networkpb.Permit{Ceiling: listsOf("", "a.test:443")}); err == nil {
+	if _, err := New(&Guard{}, &networkpb.EgressConfig{Ceiling: listsOf("", "a.test:443")}); err == nil {
 		t.Error("an entry of a later release was ignored")
 	}
 }

@@ -50,9 +50,11 @@ type sender struct {
 
 func (s *sender) Read(p []byte) (int, error) {
 	if s.offset == len(s.held) {
-		if s.send(s.offset); s.writeErr != nil {
+		s.send(s.offset)
+		if s.writeErr != nil {
 			return 0, s.writeErr
-		} else if err := s.receive(len(p)); err != nil {
+		}
+		if err := s.receive(len(p)); err != nil {
 			return 0, err
 		}
 	}

@@ -62,7 +62,8 @@ func (s *Stream) Read(p []byte) (int, error) {
 		n := copy(p, s.held)
 		s.held = s.held[n:]
 		return n, nil
-	} else if s.err != nil {
+	}
+	if s.err != nil {
 		return 0, s.err
 	}
 	return s.Conn.Read(p)
@@ -75,7 +76,8 @@ func (s *Stream) receive(n int) error {
 	}
 	s.held = slices.Grow(s.held, n)
 	n, err := s.Conn.Read(s.held[len(s.held):][:n])
-	if s.held = s.held[:len(s.held)+n]; err != nil {
+	s.held = s.held[:len(s.held)+n]
+	if err != nil {
 		if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
 			s.err = err // a reset is reported only once, and must not become a clean end
 		}
@@ -97,7 +99,8 @@ var errLongHead = errors.New("the head is too long")
 func (p *peeker) Read(into []byte) (int, error) {
 	if p.offset >= maxHead {
 		return 0, errLongHead
-	} else if p.offset == len(p.held) {
+	}
+	if p.offset == len(p.held) {
 		if err := p.receive(4 << 10); err != nil {
 			return 0, err
 		}

@@ -134,9 +134,11 @@ func FuzzForward(f *testing.F) {
 			req, err := http.ReadRequest(server)
 			if err != nil {
 				return
-			} else if HostOf(req) != "a.test" {
+			}
+			if HostOf(req) != "a.test" {
 				t.Fatalf("sent a request for %q in %q", req.Host, sent)
-			} else if _, err := io.Copy(io.Discard, req.Body); err != nil || req.Header.Get("Upgrade") != "" {
+			}
+			if _, err := io.Copy(io.Discard, req.Body); err != nil || req.Header.Get("Upgrade") != "" {
 				return
 			}
 		}

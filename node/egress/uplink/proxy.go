@@ -107,7 +107,8 @@ func httpConnect(ctx context.Context, conn net.Conn, address, user, password str
 	for next := [1]byte{}; !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")); head = append(head, next[0]) {
 		if _, err := io.ReadFull(conn, next[:]); err != nil {
 			return Cause(err)
-		} else if len(head) >= maxProxyHead {
+		}
+		if len(head) >= maxProxyHead {
 			return errors.New("its answer is too long")
 		}
 	}

@@ -55,9 +55,11 @@ func Open(cfg Config) (_ *Uplink, err error) {
 	if cfg.Namespace == "" {
 		return u, openRoutes()
 	}
-	if u.ns, err = netns.Open(cfg.Namespace); err != nil {
+	u.ns, err = netns.Open(cfg.Namespace)
+	if err != nil {
 		return nil, fmt.Errorf("opening the network namespace %s: %w", cfg.Namespace, err)
-	} else if err := u.ns.Do(openRoutes); err != nil {
+	}
+	if err := u.ns.Do(openRoutes); err != nil {
 		u.ns.Close()
 		return nil, err
 	}
@@ -67,7 +69,8 @@ func Open(cfg Config) (_ *Uplink, err error) {
 
 // Close leaves connections open.
 func (u *Uplink) Close() {
-	if u.routes.Close(); u.ns != nil {
+	u.routes.Close()
+	if u.ns != nil {
 		u.ns.Close()
 	}
 }

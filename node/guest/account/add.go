@@ -36,7 +36,8 @@ func Add(root Root, name string) error {
 	passwd, group := &textTable{root: root, path: "/etc/passwd"}, &textTable{root: root, path: "/etc/group"}
 	if err := errors.Join(passwd.read(passwdColumns), group.read(groupColumns)); err != nil {
 		return err
-	} else if Has(root, name) {
+	}
+	if Has(root, name) {
 		return nil
 	}
 	id, numbered := parseID(name)

@@ -79,7 +79,8 @@ func listConnections(socket int, family byte) (ids [][]byte, _ error) {
 		for _, m := range messages {
 			if m.Header.Type == unix.NLMSG_DONE {
 				return ids, nil
-			} else if m.Header.Type == unix.SOCK_DIAG_BY_FAMILY && len(m.Data) >= socketIDOffset+socketIDBytes {
+			}
+			if m.Header.Type == unix.SOCK_DIAG_BY_FAMILY && len(m.Data) >= socketIDOffset+socketIDBytes {
 				ids = append(ids, m.Data[socketIDOffset:][:socketIDBytes])
 			}
 		}

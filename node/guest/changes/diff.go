@@ -141,7 +141,8 @@ func (c *comparison) report(dir string, e entry, change string) error {
 	name := path.Join("/", dir, e.name)
 	if !strings.HasPrefix(name+"/", c.under) {
 		return nil
-	} else if len(c.changes) == maxChanges {
+	}
+	if len(c.changes) == maxChanges {
 		return errFull
 	}
 	c.changes = append(c.changes, api.Change{Path: name, Change: change, Type: cmp.Or(kindNames[e.kind], "other")})

@@ -93,7 +93,8 @@ func (s *scan) directory(name string, stat *unix.Stat_t, earlier *directory) (_ 
 	} else if d.entries, err = s.list(s.root, name); err != nil {
 		return nil, err
 	}
-	if s.entries += len(d.entries); s.entries > maxEntries {
+	s.entries += len(d.entries)
+	if s.entries > maxEntries {
 		return nil, fmt.Errorf("there were over %d", maxEntries)
 	}
 
@@ -134,7 +135,8 @@ func (s *scan) list(dir int, name string) (entries []entry, _ error) {
 	fd, err := unix.Openat(dir, name, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) {
 		return nil, fmt.Errorf("opening /%s: %w", name, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil // it has gone meanwhile
 	}
 	defer unix.Close(fd)
@@ -142,9 +144,11 @@ func (s *scan) list(dir int, name string) (entries []entry, _ error) {
 		n, err := unix.Getdents(fd, s.buffer)
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil && !errors.Is(err, unix.ENOENT) {
+		}
+		if err != nil && !errors.Is(err, unix.ENOENT) {
 			return nil, fmt.Errorf("reading /%s: %w", name, err)
-		} else if n <= 0 {
+		}
+		if n <= 0 {
 			break
 		}
 		// A dirent is an inode (8), an offset (8), its length (2), a kind (1) and a name.

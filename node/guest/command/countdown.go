@@ -22,7 +22,8 @@ func afterRunning(left time.Duration, fn func()) (stop func() bool) {
 		now := time.Now()
 		left, last = left-min(now.Sub(last), 2*countdownStep), now
 		due := !over && left <= 0
-		if over = over || due; !over {
+		over = over || due
+		if !over {
 			timer.Reset(min(left, countdownStep))
 		}
 		mu.Unlock()

@@ -208,7 +208,8 @@ func (r *reader) next() (chunk, *processpb.Event_End) {
 	defer l.mu.Unlock()
 	if r.offset == l.end {
 		return chunk{}, l.result
-	} else if r.offset < l.start { // rewind has let go of it
+	}
+	if r.offset < l.start { // rewind has let go of it
 		return chunk{}, nil
 	}
 	c := l.chunks[sort.Search(len(l.chunks), func(i int) bool { return l.chunks[i].end() > r.offset })]
@@ -227,7 +228,8 @@ func (r *reader) advance(c chunk) {
 	l := r.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if r.offset = c.end(); slices.Contains(l.readers, r) {
+	r.offset = c.end()
+	if slices.Contains(l.readers, r) {
 		l.delivered = max(l.delivered, r.offset)
 	}
 	l.room.Broadcast()

@@ -45,7 +45,8 @@ func describe(path string, names account.Names) (*filesystempb.Entry, error) {
 		Metadata:    readMetadata(path),
 	}
 	// One file dated after the year 9999 must not spoil a whole listing.
-	if entry.ModifiedTime = timestamppb.New(info.ModTime()); !entry.ModifiedTime.IsValid() {
+	entry.ModifiedTime = timestamppb.New(info.ModTime())
+	if !entry.ModifiedTime.IsValid() {
 		entry.ModifiedTime = new(timestamppb.Timestamp)
 	}
 	if entry.Type == filesystempb.FileType_FILE_TYPE_SYMLINK {
@@ -107,7 +108,8 @@ func parseMetadata(header http.Header) (map[string]string, error) {
 		if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
 			return nil, invalid("the value of %s must be printable ASCII", name)
 		}
-		if size += len(metadataAttrPrefix) + len(key) + len(value); size > maxMetadataSize {
+		size += len(metadataAttrPrefix) + len(key) + len(value)
+		if size > maxMetadataSize {
 			return nil, invalid("a file has at most %d bytes of metadata", maxMetadataSize)
 		}
 		metadata[strings.ToLower(key)] = value

@@ -100,7 +100,8 @@ func copyInBulk(dst io.Writer, src io.Reader) error {
 		if readErr != nil && !done {
 			return badBody(readErr)
 		}
-		if filled += n; filled == len(buf) || done && filled > 0 {
+		filled += n
+		if filled == len(buf) || done && filled > 0 {
 			if _, err := dst.Write(buf[:filled]); err != nil {
 				return err
 			}

@@ -177,7 +177,8 @@ func (l *listing) add(ctx context.Context, dir string, depth uint32) error {
 	if err != nil {
 		return err
 	}
-	if l.seen += len(children); l.seen > maxListEntries {
+	l.seen += len(children)
+	if l.seen > maxListEntries {
 		return invalid("the listing has more than %d entries; lower the depth, or run find instead", maxListEntries)
 	}
 	slices.SortFunc(children, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })

@@ -184,7 +184,8 @@ func (w *watcher) addTree(top string, found func(string, fsnotify.Op)) error {
 			found(path, op)
 		}
 		if err == nil && entry.IsDir() {
-			if w.dirs[path] = true; len(w.dirs) > maxWatchedDirs {
+			w.dirs[path] = true
+			if len(w.dirs) > maxWatchedDirs {
 				return invalid("a watch covers at most %d directories; watch a smaller tree", maxWatchedDirs)
 			}
 			err = w.notify.Add(path)

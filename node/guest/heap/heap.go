@@ -45,7 +45,8 @@ func (g *governor) collected() {
 	}
 	metrics.Read(now)
 	allocated, askedFor, held := now[0].Value.Uint64(), now[1].Value.Uint64(), now[2].Value.Uint64()-now[3].Value.Uint64()
-	if g.idle++; allocated-g.allocated > idleBytes {
+	g.idle++
+	if allocated-g.allocated > idleBytes {
 		g.idle = 0
 	}
 	if g.idle >= idleCollections || askedFor != g.askedFor {

@@ -120,7 +120,8 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 // go on to the next line after an error such as ${name:?}.
 func (d bashDriver) writeScript(code string) error {
 	for line := range strings.Lines(code) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' { // braces may not be empty
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' { // braces may not be empty
 			return fill(d.script, []byte("{ "+code+"\n\n}\n"))
 		}
 	}
@@ -147,7 +148,8 @@ func (d bashDriver) run(ctx context.Context, count int, commands []byte, out sin
 		report, err := d.relay(out)
 		if status, ended := strings.CutPrefix(report, fmt.Sprintf("end %d ", count)); ended || err != nil {
 			return status, err
-		} else if report == fmt.Sprint("begin ", count) {
+		}
+		if report == fmt.Sprint("begin ", count) {
 			begin()
 		}
 	}

@@ -8,11 +8,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"syscall"
 	"time"
 	"unicode/utf8"
-
-	"skerry.dev/skerry/region/quietio"
 )
 
 const (
@@ -32,15 +29,13 @@ const (
 type channel struct {
 	kernel   *kernel
 	socket   *os.File
-	raw      syscall.RawConn
 	messages *bufio.Reader
 }
 
-func newChannel(k *kernel, socket *os.File) (*channel, error) {
-	raw, err := socket.SyscallConn()
-	c := &channel{kernel: k, socket: socket, raw: raw}
+func newChannel(k *kernel, socket *os.File) *channel {
+	c := &channel{kernel: k, socket: socket}
 	c.messages = bufio.NewReader(c)
-	return c, err
+	return c
 }
 
 func (c *channel) greet(log sink) error {
@@ -125,14 +120,14 @@ func (c *channel) send(message []byte) error {
 	if err := c.socket.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
 		return err
 	}
-	_, err := quietio.Write(c.socket, c.raw, message)
+	_, err := c.socket.Write(message)
 	return err
 }
 
 // Read reads the socket, and then delivers the output that was written before
 // those messages.
 func (c *channel) Read(p []byte) (int, error) {
-	n, err := quietio.Read(c.raw, p)
+	n, err := c.socket.Read(p)
 	c.kernel.drainOutput()
 	return n, err
 }

@@ -47,7 +47,8 @@ func (s *Service) findLanguage(name string) (*language, error) {
 	installed, broken := jupyterLanguages(s.config.environment(s.sandboxEnv()))
 	if l := languageNamed(installed, name); l != nil {
 		return l, nil
-	} else if err := broken[name]; err != nil {
+	}
+	if err := broken[name]; err != nil {
 		return nil, refuse(http.StatusBadRequest, "the Jupyter kernel %s cannot be used: %v", name, err)
 	}
 	var names []string

@@ -130,8 +130,7 @@ func (l *launch) openChannel() (*channel, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err := newChannel(l.kernel, ours)
-	return c, theirs, err
+	return newChannel(l.kernel, ours), theirs, nil
 }
 
 // passChannel opens a channel, and passes its other end.

@@ -7,8 +7,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/region/quietio"
 )
 
 // descriptor is one of a kernel's two text streams.
@@ -83,7 +81,10 @@ func (p *outputPipe) forward(fd uintptr) (int, error) {
 	if p.buf == nil {
 		return 0, os.ErrClosed
 	}
-	n, err := quietio.ReadFD(fd, p.buf)
+	n, err := unix.Read(int(fd), p.buf)
+	for errors.Is(err, unix.EINTR) {
+		n, err = unix.Read(int(fd), p.buf)
+	}
 	if n > 0 && p.out != nil {
 		p.out.text(p.from, p.buf[:n])
 	}

@@ -46,7 +46,8 @@ func (c *cache) do(req *request) (*volumepb.Reply, fuse.Status) {
 		}
 		if n := c.inodes[number]; n != nil {
 			return &volumepb.Reply{Attributes: n}, fuse.OK
-		} else if known && number == 0 {
+		}
+		if known && number == 0 {
 			return &volumepb.Reply{}, fuse.ENOENT
 		}
 	}
@@ -57,7 +58,8 @@ func (c *cache) do(req *request) (*volumepb.Reply, fuse.Status) {
 		clear(c.names)
 		clear(c.inodes)
 	}
-	if c.until = (time.Time{}); !reply.Leased {
+	c.until = (time.Time{})
+	if !reply.Leased {
 		return reply, status
 	}
 	c.conn, c.until = c.lane.current(), sent.Add(volumepb.Lease)

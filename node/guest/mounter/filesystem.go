@@ -237,10 +237,12 @@ func (f *filesystem) opened(inode uint64, flags uint32, out *fuse.OpenOut) {
 func (f *filesystem) Release(_ cancel, in *fuse.ReleaseIn) {
 	delete(f.writers, in.Fh)
 	f.releaseLocks(in.Fh)
-	if f.open[in.NodeId]--; f.open[in.NodeId] > 0 {
+	f.open[in.NodeId]--
+	if f.open[in.NodeId] > 0 {
 		return
 	}
-	if delete(f.open, in.NodeId); f.kept[in.NodeId] {
+	delete(f.open, in.NodeId)
+	if f.kept[in.NodeId] {
 		delete(f.kept, in.NodeId)
 		f.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}}) // or it goes with the sandbox
 	}
@@ -285,7 +287,8 @@ func (f *filesystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) 
 		reply, status := f.do(req)
 		if !status.Ok() {
 			return status
-		} else if len(reply.Entries) == 0 {
+		}
+		if len(reply.Entries) == 0 {
 			break
 		}
 		listing = append(listing, reply.Entries...)

@@ -220,7 +220,8 @@ func (f *filesystem) GetLk(_ cancel, in *fuse.LkIn, out *fuse.LkOut) fuse.Status
 	if !found && reply.Conflict == nil {
 		out.Lk.Typ = syscall.F_UNLCK
 		return fuse.OK
-	} else if !found {
+	}
+	if !found {
 		other.Lock = reply.Conflict // a process of another sandbox has no ID here
 	}
 	out.Lk = fuse.FileLock{Start: other.First, End: other.Last, Typ: syscall.F_RDLCK, Pid: other.pid}

@@ -101,9 +101,12 @@ func next(device syscall.RawConn, gate *sync.RWMutex, in []byte) (size int, _ er
 		var held bool
 		var readErr error
 		err := device.Read(func(fd uintptr) bool {
-			if held = !gate.TryRLock(); held {
+			held = !gate.TryRLock()
+			if held {
 				return true
-			} else if size, readErr = unix.Read(int(fd), in); readErr != nil {
+			}
+			size, readErr = unix.Read(int(fd), in)
+			if readErr != nil {
 				gate.RUnlock()
 			}
 			return !errors.Is(readErr, unix.EAGAIN)

@@ -126,7 +126,8 @@ func (m *mounter) arrange(wanted []*volumepb.Mount) (err error) {
 	for _, w := range wanted {
 		if m.mounts[w.Path] != nil {
 			continue
-		} else if mount, failure := newMount(w, &m.gate); failure != nil {
+		}
+		if mount, failure := newMount(w, &m.gate); failure != nil {
 			err = errors.Join(err, fmt.Errorf("mounting volume %s at %s: %w", w.Name, w.Path, failure))
 		} else {
 			m.mounts[w.Path] = mount

@@ -25,7 +25,8 @@ func Start(w http.ResponseWriter, _ *http.Request) {
 	_, err = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
 		Dir: "/", Env: os.Environ(), Files: []uintptr{0, output.Fd(), 2}, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
-	if output.Close(); err != nil {
+	output.Close()
+	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	} else if problem, _ := io.ReadAll(said); len(problem) > 0 {
 		http.Error(w, string(problem), http.StatusInternalServerError)

@@ -31,7 +31,8 @@ func (k kernel) HoldDisk(hold bool) error {
 	}
 	if k.disk < 0 {
 		return nil
-	} else if err := unix.IoctlSetInt(k.disk, request, 0); !errors.Is(err, already) {
+	}
+	if err := unix.IoctlSetInt(k.disk, request, 0); !errors.Is(err, already) {
 		return err
 	}
 	return nil

@@ -13,7 +13,6 @@ import (
 
 	"skerry.dev/skerry/node/guest/boot"
 	"skerry.dev/skerry/proto/guestpb"
-	"skerry.dev/skerry/region/quietio"
 )
 
 // listenForNode listens for connections from outside the sandbox.
@@ -58,7 +57,7 @@ func listenTCP(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return quietio.Listener(outsideListener{l}), nil
+	return outsideListener{l}, nil
 }
 
 // An outsideListener drops connections from the sandbox's own addresses. The

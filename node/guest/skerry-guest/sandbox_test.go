@@ -63,7 +63,7 @@ func startSandbox(t *testing.T) *sandbox {
 	check(t, err)
 	t.Cleanup(slot.Remove)
 	m, err := runtime.Boot(t.Context(), machine.Spec{
-		Shape: machine.Shape{
+		Hardware: machine.Hardware{
 			RootImage: repo + "/lib/skerry/image/rootfs.erofs", GuestImage: dir + "/guest.erofs",
 			CPUs: 2, MemoryMB: 512, DiskMB: diskMB,
 		},

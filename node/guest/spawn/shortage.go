@@ -74,7 +74,8 @@ func measure(g cgroup) hog {
 	h, sample := hog{cgroup: g, processes: len(pids)}, pids[:min(len(pids), swarm)]
 	for _, pid := range sample {
 		pages := residentPages(pid)
-		if h.pages += pages; pages > h.largestPages {
+		h.pages += pages
+		if pages > h.largestPages {
 			h.largest, h.largestPages = pid, pages
 		}
 	}

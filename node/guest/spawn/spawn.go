@@ -106,7 +106,8 @@ func (s *Spawner) Hold(limit time.Duration) error {
 	defer s.mu.Unlock()
 	if s.held != nil || s.cgroups == nil {
 		return nil
-	} else if err := s.cgroups.freeze(true); err != nil {
+	}
+	if err := s.cgroups.freeze(true); err != nil {
 		return err
 	}
 	s.held = time.AfterFunc(limit, func() { _ = s.Release() }) // the node tries too
@@ -119,7 +120,8 @@ func (s *Spawner) Release() error {
 	defer s.mu.Unlock()
 	if s.held == nil {
 		return nil
-	} else if err := s.cgroups.freeze(false); err != nil {
+	}
+	if err := s.cgroups.freeze(false); err != nil {
 		return err
 	}
 	s.held.Stop()
@@ -148,7 +150,8 @@ func (s *Spawner) reapOne() bool {
 	if p := s.running[pid]; p != nil {
 		delete(s.running, pid)
 		s.lingering = append(s.lingering, p.cgroup)
-		if p.status = status; status != 0 {
+		p.status = status
+		if status != 0 {
 			p.shortage = s.shortageOf(p)
 		}
 		close(p.exited)

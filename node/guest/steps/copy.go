@@ -113,12 +113,14 @@ func (c *copying) add(h *tar.Header, contents io.Reader) error {
 	name, err := c.place(h)
 	if err != nil || name == "." { // the destination stays as it is
 		return err
-	} else if err := c.makeParents(path.Dir(name)); err != nil {
+	}
+	if err := c.makeParents(path.Dir(name)); err != nil {
 		return err
 	}
 	if info, err := c.root.Stat(name); h.Typeflag == tar.TypeDir && err == nil && info.IsDir() {
 		return nil
-	} else if err := c.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	}
+	if err := c.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	switch c.copied[path.Clean(h.Name)] = name; h.Typeflag {
@@ -150,7 +152,8 @@ func (c *copying) add(h *tar.Header, contents io.Reader) error {
 func (c *copying) makeParents(dir string) error {
 	if _, err := c.root.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == "." {
 		return err
-	} else if err := c.makeParents(path.Dir(dir)); err != nil {
+	}
+	if err := c.makeParents(path.Dir(dir)); err != nil {
 		return err
 	}
 	return errors.Join(c.root.Mkdir(dir, 0o755), c.root.Chown(dir, c.owner.uid, c.owner.gid))

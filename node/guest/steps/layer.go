@@ -77,7 +77,8 @@ func (w *walk) visit(name string, stat *unix.Stat_t, was *record) (_ *record, er
 	isDirectory := stat.Mode&unix.S_IFMT == unix.S_IFDIR
 	if isDirectory && stat.Dev != w.device {
 		return was, nil
-	} else if isDirectory { // an overlay numbers these anew as it pleases
+	}
+	if isDirectory { // an overlay numbers these anew as it pleases
 		now.stamp.inode = 0
 	}
 	if was == nil {
@@ -135,9 +136,11 @@ func (w *walk) add(name string, stat *unix.Stat_t) (err error) {
 		h.Typeflag = tar.TypeSymlink
 		h.Linkname, err = os.Readlink(path.Join(w.root, name))
 	case unix.S_IFREG:
-		if h.Typeflag, h.Linkname = tar.TypeLink, w.linked[file]; h.Linkname != "" {
+		h.Typeflag, h.Linkname = tar.TypeLink, w.linked[file]
+		if h.Linkname != "" {
 			break
-		} else if stat.Nlink > 1 {
+		}
+		if stat.Nlink > 1 {
 			w.linked[file] = name
 		}
 		h.Typeflag, h.Size = tar.TypeReg, stat.Size

@@ -26,7 +26,8 @@ func TestALayerHasWhatChanged(t *testing.T) {
 		var data bytes.Buffer
 		if err := cmd.Run(); err != nil {
 			t.Fatal(err)
-		} else if err := layers.Take(&data); err != nil {
+		}
+		if err := layers.Take(&data); err != nil {
 			t.Fatal(err)
 		}
 		var names []string
@@ -34,7 +35,8 @@ func TestALayerHasWhatChanged(t *testing.T) {
 		for h, err := entries.Next(); err == nil; h, err = entries.Next() {
 			names = append(names, strings.TrimSuffix(h.Name+"->"+h.Linkname, "->"))
 		}
-		if slices.Sort(names); strings.Join(names, " ") != c.want {
+		slices.Sort(names)
+		if strings.Join(names, " ") != c.want {
 			t.Errorf("%s: got %q, want %q", c.script, names, c.want)
 		}
 	}

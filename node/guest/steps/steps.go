@@ -47,7 +47,8 @@ func (s Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func reply(w http.ResponseWriter, work func() error) {
 	w.Header().Set("Trailer", buildpb.FailureTrailer)
 	err := work()
-	if _, _ = w.Write(nil); err != nil {
+	_, _ = w.Write(nil)
+	if err != nil {
 		w.Header().Set(buildpb.FailureTrailer, strconv.Quote(fmt.Sprintf("%.300s", err)))
 	}
 }
@@ -82,7 +83,8 @@ func (s Service) run(ctx context.Context, action *buildpb.Action, user account.U
 	}
 	if !(ownRoot{}).Exists(shell) {
 		return errors.New("the image has neither /bin/bash nor /bin/sh to run it with")
-	} else if exists := (ownRoot{}).Exists(dir); !exists && action.Workdir == "" {
+	}
+	if exists := (ownRoot{}).Exists(dir); !exists && action.Workdir == "" {
 		dir = "/" // some users have no home
 	} else if !exists {
 		return fmt.Errorf("the working directory %s does not exist", dir)
@@ -101,7 +103,8 @@ func (s Service) run(ctx context.Context, action *buildpb.Action, user account.U
 	}
 	_ = input.Chown(int(user.UID), int(user.GID)) // for those who open /dev/stdout
 	process, err := s.Spawner.Start(cmd)
-	if input.Close(); err != nil {
+	input.Close()
+	if err != nil {
 		return fmt.Errorf("the image's shell does not start, as when it is for another CPU or lacks its libraries: %w", err)
 	}
 	defer context.AfterFunc(ctx, process.KillTree)()
@@ -139,9 +142,11 @@ type owner struct{ uid, gid int }
 func makeDirectories(dir string, o owner) error {
 	if info, err := os.Stat(dir); err == nil && info.IsDir() {
 		return nil
-	} else if err := makeDirectories(filepath.Dir(dir), o); err != nil {
+	}
+	if err := makeDirectories(filepath.Dir(dir), o); err != nil {
 		return err
-	} else if err := os.Mkdir(dir, 0o755); err != nil {
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
 	return os.Chown(dir, o.uid, o.gid)

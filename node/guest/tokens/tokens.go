@@ -118,7 +118,8 @@ func (k *Keeper) fetch() (tokens map[string]string, _ error) {
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return nil, err
-	} else if resp.StatusCode != http.StatusOK {
+	}
+	if resp.StatusCode != http.StatusOK {
 		return nil, errors.New(strings.TrimSpace(string(body)))
 	}
 	err = json.Unmarshal(body, &tokens)

@@ -75,7 +75,8 @@ func (g *Group) CreateParent() error {
 		if errors.Is(err, unix.EBUSY) {
 			return fmt.Errorf("cgroup %s has processes of its own, so it cannot have limited children; "+
 				"in a container, share the host's cgroup namespace", dir)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("enabling cgroup controllers: %w", err)
 		}
 	}

@@ -55,7 +55,8 @@ func (h *Hub) Fence(remaining map[netip.Addr]time.Duration) error {
 	conn.FlushSet(leased)
 	var bound, allowed []nftables.SetElement
 	for addr, d := range remaining {
-		if bound = append(bound, nftables.SetElement{Key: addr.AsSlice()}); d >= time.Millisecond { // zero would mean for ever
+		bound = append(bound, nftables.SetElement{Key: addr.AsSlice()})
+		if d >= time.Millisecond { // zero would mean for ever
 			allowed = append(allowed, nftables.SetElement{Key: addr.AsSlice(), Timeout: d})
 		}
 	}

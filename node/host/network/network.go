@@ -20,7 +20,6 @@ import (
 
 	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/proto/guestpb"
-	"skerry.dev/skerry/region/quietio"
 )
 
 const (
@@ -200,7 +199,7 @@ func (s *Slot) linkName() string { return fmt.Sprintf("slot%d", s.index) }
 func (s *Slot) Dial(ctx context.Context, port uint16) (conn net.Conn, err error) {
 	// The node learns of a guest's death from its process, so keep-alives would
 	// only wake idle sandboxes.
-	dialer := quietio.Dialer{Dialer: net.Dialer{KeepAlive: -1}}
+	dialer := net.Dialer{KeepAlive: -1}
 	err = s.hub.ns.Do(func() error {
 		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.addr(2), port).String())
 		return err

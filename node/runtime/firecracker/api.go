@@ -110,7 +110,8 @@ func (a *api) state(ctx context.Context) (string, error) {
 	reply, err := a.ops.DescribeInstance(ops.NewDescribeInstanceParamsWithContext(ctx))
 	if err != nil {
 		return "", err
-	} else if reply.Payload == nil || reply.Payload.State == nil {
+	}
+	if reply.Payload == nil || reply.Payload.State == nil {
 		return "", errors.New("its description has no state")
 	}
 	return *reply.Payload.State, nil
@@ -137,7 +138,7 @@ func (a *api) limitDisk(ctx context.Context, limiter *models.RateLimiter) error 
 func failure[Reply any](_ Reply, err error) error { return err }
 
 // boot gives the VM its devices, and starts it.
-func (a *api) boot(ctx context.Context, shape machine.Shape) error {
+func (a *api) boot(ctx context.Context, shape machine.Hardware) error {
 	drive := func(name string, readOnly bool) error {
 		return failure(a.ops.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(&models.Drive{
 			DriveID: &name, PathOnHost: &name, IsReadOnly: &readOnly, IsRootDevice: new(false), RateLimiter: limit(diskBytes, diskRequests),

@@ -94,7 +94,7 @@ func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine,
 		err = v.jail.create(initrdFile, func(f *os.File) error { return Initramfs(f, r.cfg.Modules, spec.GuestImage) })
 	}
 	if err == nil {
-		err = v.api.boot(ctx, spec.Shape)
+		err = v.api.boot(ctx, spec.Hardware)
 	}
 	return v.started(err)
 }

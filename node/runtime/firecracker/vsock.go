@@ -74,7 +74,8 @@ func greet(conn net.Conn, port uint16) error {
 	for n := range line {
 		if _, err := io.ReadFull(conn, line[n:n+1]); err != nil {
 			return err
-		} else if line[n] == '\n' && strings.HasPrefix(string(line[:]), "OK ") {
+		}
+		if line[n] == '\n' && strings.HasPrefix(string(line[:]), "OK ") {
 			return nil
 		}
 	}

@@ -90,7 +90,8 @@ func (s *sentry) Freeze(ctx context.Context) error {
 	f, err := os.OpenFile(s.frozenPath(), os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, os.ErrExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer f.Close()

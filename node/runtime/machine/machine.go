@@ -63,7 +63,7 @@ type Info struct {
 // A Shell is a runtime's host processes, with no guest in them yet.
 type Shell interface {
 	// Restore turns the shell into a copy of what Machine.Snapshot saved in dir,
-	// which must have the same Shape. Its files may be removed afterwards, and
+	// which must have the same Hardware. Its files may be removed afterwards, and
 	// must not be changed.
 	// It is called at most once.
 	Restore(ctx context.Context, dir string) (Machine, error)
@@ -143,8 +143,8 @@ type SnapshotOptions struct {
 	Freeze bool
 }
 
-// Shape is what a snapshot fixes about a machine.
-type Shape struct {
+// Hardware is what a snapshot fixes about a machine.
+type Hardware struct {
 	RootImage  string // read-only erofs file, shared between machines
 	GuestImage string // holds the guest daemon, in the runtime's format
 	CPUs       int
@@ -154,7 +154,7 @@ type Shape struct {
 
 // Spec says what to run and where.
 type Spec struct {
-	Shape
+	Hardware
 	ID      string // unique on this host
 	Dir     string // exists, and belongs to this machine alone
 	Group   Group

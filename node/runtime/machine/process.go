@@ -83,7 +83,8 @@ func AdoptProcess(dir string) (*Process, error) {
 	var saved savedProcess
 	if json.Unmarshal(text, &saved) != nil {
 		return nil, ErrGone // only a crash of the host cuts the file short
-	} else if err := stored.CheckFormat(saved.Format, processFormat); err != nil {
+	}
+	if err := stored.CheckFormat(saved.Format, processFormat); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", filepath.Join(dir, processFile), err)
 	}
 	return open(saved.processID)
@@ -102,7 +103,8 @@ func open(id processID) (*Process, error) {
 	fd, err := unix.PidfdOpen(id.PID, unix.PIDFD_NONBLOCK)
 	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT) {
 		return nil, ErrGone
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("opening process %d: %w", id.PID, err)
 	}
 	p := &Process{id: id, pidfd: os.NewFile(uintptr(fd), "pidfd"), done: make(chan struct{})}

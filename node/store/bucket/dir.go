@@ -150,7 +150,8 @@ func (d dir) List(ctx context.Context, prefix string, visit func(string) error) 
 	f, err := os.Open(d.path(prefix))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer f.Close()
@@ -158,7 +159,8 @@ func (d dir) List(ctx context.Context, prefix string, visit func(string) error) 
 		entries, err := f.ReadDir(1024)
 		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		for _, entry := range entries {

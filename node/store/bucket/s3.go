@@ -48,7 +48,8 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 	u, err := url.Parse(location)
 	if err != nil || u.Host == "" {
 		return nil, errors.New(form)
-	} else if u.User != nil {
+	}
+	if u.User != nil {
 		return nil, errors.New("give S3 credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in the URL")
 	}
 	query := u.Query()

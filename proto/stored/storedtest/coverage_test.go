@@ -42,7 +42,8 @@ func TestEveryStoredFormatHasAFixture(t *testing.T) {
 	Check(t, fs.WalkDir(os.DirFS(repo), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && name != "." && (entry.Name()[0] == '.' || slices.Contains([]string{"lib", "dist", "testdata", "node_modules"}, entry.Name())) {
 			return fs.SkipDir
-		} else if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, ".pb.go") || strings.HasSuffix(path.Dir(name), "test") {
+		}
+		if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, ".pb.go") || strings.HasSuffix(path.Dir(name), "test") {
 			return err
 		}
 		text, err := os.ReadFile(filepath.Join(repo, name))
@@ -60,7 +61,8 @@ func TestEveryStoredFormatHasAFixture(t *testing.T) {
 		for listed[source] == nil && version == nil && source != "." {
 			source = path.Dir(source)
 		}
-		if used[source] = true; listed[source] == nil {
+		used[source] = true
+		if listed[source] == nil {
 			t.Errorf("%s writes files or has a format's version; give what it stores a version and a fixture, and enter it in testdata/sources.txt", name)
 		}
 		for _, format := range listed[source] {

@@ -106,7 +106,8 @@ func Read(r io.Reader, adminKey string, keep func(*backuppb.Part) io.Writer) (ap
 		case part != nil:
 			summary.Parts = append(summary.Parts, api.BackupPart{Region: part.Region, Source: part.Source, Counts: part.Counts})
 			sums = append(sums, sha256.New())
-			if data = sums[len(sums)-1]; keep != nil {
+			data = sums[len(sums)-1]
+			if keep != nil {
 				if w := keep(part); w != nil {
 					data = io.MultiWriter(data, w)
 				}
@@ -133,9 +134,11 @@ func open(r *bufio.Reader, adminKey string) (frames *bufio.Reader, format uint32
 	line, err := r.ReadSlice('\n')
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
 		return nil, 0, err
-	} else if _, err := fmt.Sscanf(string(line), firstLine, &format); err != nil {
+	}
+	if _, err := fmt.Sscanf(string(line), firstLine, &format); err != nil {
 		return nil, 0, errors.New("this is not a file that `skerry backup` has made")
-	} else if err := stored.CheckFormat(format, Format); err != nil {
+	}
+	if err := stored.CheckFormat(format, Format); err != nil {
 		return nil, 0, fmt.Errorf("the backup cannot be read: %w", err)
 	}
 	identity, err := age.NewScryptIdentity(adminKey)
@@ -146,7 +149,8 @@ func open(r *bufio.Reader, adminKey string) (frames *bufio.Reader, format uint32
 	plain, err := age.Decrypt(r, identity)
 	if _, ok := errors.AsType[*age.NoIdentityMatchError](err); ok {
 		return nil, 0, ErrWrongKey
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, 0, damaged(err)
 	}
 	return bufio.NewReader(plain), format, nil
@@ -155,9 +159,11 @@ func open(r *bufio.Reader, adminKey string) (frames *bufio.Reader, format uint32
 func checkEnd(end *backuppb.End, sums []hash.Hash, rest *bufio.Reader) error {
 	if end.Failure != "" {
 		return fmt.Errorf("the backup was not finished: %s", end.Failure)
-	} else if !slices.EqualFunc(sums, end.Sha256, func(sum hash.Hash, want []byte) bool { return bytes.Equal(sum.Sum(nil), want) }) {
+	}
+	if !slices.EqualFunc(sums, end.Sha256, func(sum hash.Hash, want []byte) bool { return bytes.Equal(sum.Sum(nil), want) }) {
 		return damaged(errors.New("a checksum is wrong"))
-	} else if _, err := rest.ReadByte(); !errors.Is(err, io.EOF) {
+	}
+	if _, err := rest.ReadByte(); !errors.Is(err, io.EOF) {
 		return damaged(errors.New("there is more after its end"))
 	}
 	return nil

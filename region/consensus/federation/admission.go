@@ -25,7 +25,8 @@ const saveEvery = 3 * time.Second
 func (v *Voter) GetRegistry(ctx context.Context, _ *directorypb.GetRegistryRequest) (*joinpb.Registry, error) {
 	if identity.Caller(ctx).Role != identity.Gateway {
 		return nil, connect.NewError(connect.CodePermissionDenied, errors.New("only gateways may ask this"))
-	} else if v.grantor.Load() == nil || v.log.Verify() != nil {
+	}
+	if v.grantor.Load() == nil || v.log.Verify() != nil {
 		return nil, errNotLeader
 	}
 	r := v.state.getRegistry()

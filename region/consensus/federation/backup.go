@@ -31,7 +31,8 @@ func (v *Voter) fresh() error {
 func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
 	if err := v.fresh(); err != nil {
 		return err
-	} else if registry := v.state.getRegistry(); registry != nil {
+	}
+	if registry := v.state.getRegistry(); registry != nil {
 		if _, err := join.OpenVault(registry, adminKey); err != nil {
 			return connect.NewError(connect.CodePermissionDenied, errors.New("only the admin key may have the authority's key"))
 		}
@@ -43,7 +44,7 @@ func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
 	d := taken.(snapshot).directory
 	return backup.Send(&backuppb.Part{Source: v.name, Counts: map[string]uint64{
 		"tenants": uint64(len(d.Tenants)), "keys": uint64(len(d.Keys)), "secrets": uint64(len(d.Secrets)), "regions": uint64(len(d.Regions)),
-		"templates": uint64(len(d.Templates) + len(d.OwnTemplates)), "titles": uint64(len(d.Titles)), "members": uint64(len(d.Registry.GetMembers())),
+		"templates": uint64(len(d.Templates) + len(d.OwnTemplates)), "titles": uint64(len(d.Ownerships)), "members": uint64(len(d.Registry.GetMembers())),
 	}}, taken, send)
 }
 
@@ -126,7 +127,7 @@ func describeRestore(now *directorypb.Directory, r *directorypb.Restore) *backup
 	}
 	reply := &backuppb.RestoreResponse{Effects: effects}
 	for t, build := range next.Builds(directorypb.Build_STATE_READY) {
-		if image := build.Shape.GetImage(); image != nil && now.OwnTemplate(t.Tenant, t.Name).Tagged(build.Id) == nil {
+		if image := build.Spec.GetImage(); image != nil && now.OwnTemplate(t.Tenant, t.Name).Tagged(build.Id) == nil {
 			reply.Images = append(reply.Images, image)
 		}
 	}
@@ -149,28 +150,29 @@ func compare[M proto.Message](effects *backuppb.Effects, kind string, now, next 
 }
 
 // AllTitles also gives the directory.
-func (v *Voter) AllTitles() (*backuppb.Titles, error) {
+func (v *Voter) AllOwnerships() (*backuppb.Ownerships, error) {
 	if err := v.fresh(); err != nil {
 		return nil, err
 	}
 	v.state.mu.Lock()
 	defer v.state.mu.Unlock()
-	return &backuppb.Titles{Titles: maps.Clone(v.state.titles), Directory: v.state.current}, nil
+	return &backuppb.Ownerships{Ownerships: maps.Clone(v.state.titles), Directory: v.state.current}, nil
 }
 
 // Reissue returns the titles that it names, as they are afterwards.
-func (v *Voter) Reissue(req *directorypb.Reissue) (*backuppb.Titles, error) {
+func (v *Voter) Reissue(req *directorypb.Reissue) (*backuppb.Ownerships, error) {
 	if err := v.fresh(); err != nil {
 		return nil, err
-	} else if err := v.decree(&directorypb.Change{Kind: &directorypb.Change_Reissue{Reissue: req}}); err != nil {
+	}
+	if err := v.decree(&directorypb.Change{Kind: &directorypb.Change_Reissue{Reissue: req}}); err != nil {
 		return nil, err
 	}
 	v.state.mu.Lock()
 	defer v.state.mu.Unlock()
-	reply := &backuppb.Titles{Titles: map[string]*directorypb.Title{}}
-	for id := range req.Titles {
+	reply := &backuppb.Ownerships{Ownerships: map[string]*directorypb.Ownership{}}
+	for id := range req.Ownerships {
 		if title := v.state.titles[id]; title != nil {
-			reply.Titles[id] = title
+			reply.Ownerships[id] = title
 		}
 	}
 	return reply, nil

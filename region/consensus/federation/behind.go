@@ -37,7 +37,8 @@ func (v *Voter) noticeBehind(caller identity.ID, version uint64) bool {
 	if v.log.Prove() != nil {
 		return false
 	}
-	if current, _ = v.state.get(); version <= current.Version {
+	current, _ = v.state.get()
+	if version <= current.Version {
 		return false
 	}
 	if v.behind.CompareAndSwap(nil, &lag{time.Now(), version}) {
@@ -79,7 +80,7 @@ func (v *Voter) catchUp(later *directorypb.Directory) (*directorypb.Directory, e
 		if err != nil {
 			return nil, err
 		}
-		later.Keyring, later.Titles, later.Registry = ring, nil, nil
+		later.Keyring, later.Ownerships, later.Registry = ring, nil, nil
 	}
 	// A cache's version is never above the time of day, unless a clock is wrong or the cache lies.
 	version := raftlog.Beginning(time.Now())
@@ -100,7 +101,7 @@ func (s *state) catchUp(d *directorypb.Directory, c *directorypb.CatchUp) {
 		d.VersionBase += c.Version - d.Version
 		d.Version = c.Version
 	}
-	d.Held = true
+	d.Quarantined = true
 	ring := proto.CloneOf(s.getKeyring().OrOriginal())
 	if later := c.Later; later != nil {
 		secrets := clone(later.Secrets)

@@ -94,7 +94,7 @@ func (v *Voter) Close() error { return v.log.Close() }
 func seed() *directorypb.Change {
 	templates := map[string]*directorypb.Template{}
 	for _, id := range []string{api.TemplateBase, api.TemplateInterpreter} {
-		templates[id] = &directorypb.Template{Id: id, PoolSize: DefaultPoolSize, Shape: &directorypb.Shape{
+		templates[id] = &directorypb.Template{Id: id, PoolSize: DefaultPoolSize, Spec: &directorypb.MachineSpec{
 			Cpus: directorypb.DefaultCPUs, MemoryMb: directorypb.DefaultMemoryMB, DiskMb: directorypb.DefaultDiskMB,
 			PreloadInterpreter: id == api.TemplateInterpreter,
 		}}
@@ -155,7 +155,8 @@ func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ er
 	result, err := v.log.Apply(change)
 	if errors.Is(err, raftlog.ErrNotLeader) {
 		return none, errNotLeader
-	} else if err != nil {
+	}
+	if err != nil {
 		return none, err
 	}
 	return result.(Result), nil
@@ -166,14 +167,14 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	switch kind := change.Kind.(type) {
 	case *directorypb.Change_PutRegion:
 		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
-	case *directorypb.Change_Enlist:
-		return caller == identity.ID{Role: identity.Scheduler, Region: kind.Enlist.GetRegion(), Name: kind.Enlist.GetScheduler().GetName()}
+	case *directorypb.Change_AddScheduler:
+		return caller == identity.ID{Role: identity.Scheduler, Region: kind.AddScheduler.GetRegion(), Name: kind.AddScheduler.GetScheduler().GetName()}
 	case *directorypb.Change_Settle:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Settle.GetRegion()
 	case *directorypb.Change_Vacate:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Vacate.GetName()
-	case *directorypb.Change_Seize:
-		return caller.Role == identity.Scheduler && caller.Region == kind.Seize.GetBy()
+	case *directorypb.Change_ForceTakeover:
+		return caller.Role == identity.Scheduler && caller.Region == kind.ForceTakeover.GetBy()
 	case *directorypb.Change_Barrier, *directorypb.Change_OfferKeys:
 		return caller.Role == identity.Scheduler
 	case *directorypb.Change_Template:
@@ -190,7 +191,8 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 func (v *Voter) callingRegion(ctx context.Context) (string, error) {
 	if v.state.isHeld() || v.behind.Load() != nil {
 		return "", errHeld
-	} else if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
+	}
+	if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
 		return caller.Region, nil
 	}
 	return "", connect.NewError(connect.CodePermissionDenied, errors.New("only schedulers may ask this"))

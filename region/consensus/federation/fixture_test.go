@@ -24,14 +24,14 @@ const (
 		requests_per_second: 50 egress_ceiling {deny: "10.0.0.0/8"} regions: ["sjc", "fra"]`
 	fixtureKey      = `id: "k1" tenant: "acme" name: "ci" sha256: "aa" hint: "e2b_12" created_unix_ms: 1000 admin: true`
 	fixtureRegion   = `name: "sjc" latitude: 37.36 longitude: -121.93 schedulers {name: "s1" address: "10.0.0.1:7000"}`
-	fixtureTemplate = `id: "large" pool_size: 2 shape {cpus: 4 memory_mb: 8192 disk_mb: 8192 preload_interpreter: true}`
+	fixtureTemplate = `id: "large" pool_size: 2 spec {cpus: 4 memory_mb: 8192 disk_mb: 8192 preload_interpreter: true}`
 )
 
 // fixtureChanges has each kind of change that the first release had.
 func fixtureChanges(t *testing.T) (changes []proto.Message) {
 	const build = `template {tenant: "acme" name: "web" now_unix_ms: 5000 build_id: "b1" `
 	for _, text := range []string{
-		`seed {templates {key: "base" value {id: "base" pool_size: 4 shape {cpus: 2 memory_mb: 2048 disk_mb: 8192}}}}`,
+		`seed {templates {key: "base" value {id: "base" pool_size: 4 spec {cpus: 2 memory_mb: 2048 disk_mb: 8192}}}}`,
 		`put_tenant {` + fixtureTenant + `}`, `put_key {` + fixtureKey + `}`,
 		`put_key {id: "k2" tenant: "acme" sha256: "bb"}`, `revoke_key_id: "k2"`, `put_key {id: "k3" tenant: "acme" sha256: "cc"}`, `kill_key_id: "k3"`,
 		`put_region {` + fixtureRegion + `}`, `put_region {name: "fra" schedulers {name: "f1" address: "10.0.1.1:7000"}}`,
@@ -39,10 +39,10 @@ func fixtureChanges(t *testing.T) (changes []proto.Message) {
 		`add_secret {id: "sec1" tenant: "acme" name: "token" sealed: "\x01old" version: 1 metadata {key: "for" value: "ci"} created_unix_ms: 2000}`,
 		`update_secret {secret {id: "sec1" tenant: "acme" name: "token" sealed: "\x01new" updated_unix_ms: 3000} keep_metadata: true}`,
 		`add_secret {id: "sec2" tenant: "acme" name: "gone" sealed: "\x01"}`, `remove_secret {id: "sec2" tenant: "acme" name: "gone"}`,
-		`lapse_region: "fra"`, `return_region: "fra"`, `seize {from: "fra" by: "sjc"}`,
-		`retitle {id: "box" caller: "sjc" owner: "sjc" standby: "fra"}`,
-		build + `add {id: "b1" shape {cpus: 2 memory_mb: 512 disk_mb: 8192} tags: "default" region: "sjc" node: "n1"}}`,
-		build + `start {id: "b1" region: "sjc" node: "n1" shape {cpus: 2 memory_mb: 512 disk_mb: 8192 image {tenant: "acme" id: "img"}}}}`,
+		`lapse_region: "fra"`, `return_region: "fra"`, `force_takeover {from: "fra" by: "sjc"}`,
+		`change_ownership {id: "box" caller: "sjc" owner: "sjc" standby: "fra"}`,
+		build + `add {id: "b1" spec {cpus: 2 memory_mb: 512 disk_mb: 8192} tags: "default" region: "sjc" node: "n1"}}`,
+		build + `start {id: "b1" region: "sjc" node: "n1" spec {cpus: 2 memory_mb: 512 disk_mb: 8192 image {tenant: "acme" id: "img"}}}}`,
 		build + `finish {image_bytes: 4096}}`, build + `tag {tags: ["stable", "old"]}}`, build + `untag {tags: "old"}}`,
 		`barrier: true`,
 	} {
@@ -71,7 +71,7 @@ func checkFixture(t *testing.T, s *state) {
 	storedtest.Holds(t, d.Keys["aa"], fixtureKey)
 	storedtest.Holds(t, d.Regions["sjc"], fixtureRegion)
 	storedtest.Holds(t, d.Templates["large"], fixtureTemplate)
-	storedtest.Holds(t, d.Standings["fra"], `generation: 1`)
+	storedtest.Holds(t, d.LeaseStatuses["fra"], `generation: 1`)
 	storedtest.Holds(t, s.titles["box"], `owner: "sjc" standby: "fra" serial: 21`)
 	storedtest.Equal(t, []any{d.Version, len(d.Keys), d.KilledKeyIds, d.Templates["base"].GetPoolSize(), len(d.Secrets)}, "[27 1 [k3] 4 1]")
 	for _, secret := range d.Secrets {

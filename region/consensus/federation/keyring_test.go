@@ -94,7 +94,8 @@ func TestAKeyIsAcceptedBeforeItIsUsed(t *testing.T) {
 	}
 
 	k.step(retireIt, 1)
-	if _, accepted = k.scheduler.GossipKeys(); len(accepted) != 1 || has(accepted, original) {
+	_, accepted = k.scheduler.GossipKeys()
+	if len(accepted) != 1 || has(accepted, original) {
 		t.Error("the old gossip key is still accepted")
 	}
 	soon, later := k.gateway.VerifyingKeys(time.Now().Add(keyringpb.TokenLifetime)), k.gateway.VerifyingKeys(time.Now().Add(time.Hour))

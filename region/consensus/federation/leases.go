@@ -46,20 +46,21 @@ func (v *Voter) Renew(ctx context.Context, _ *directorypb.RenewRequest) (*direct
 	g := v.grantor.Load()
 	if err != nil {
 		return nil, err
-	} else if g == nil || v.log.Prove() != nil || v.grantor.Load() != g {
+	}
+	if g == nil || v.log.Prove() != nil || v.grantor.Load() != g {
 		return nil, errNotLeader
 	}
 	r := g.lock(region)
 	defer r.mu.Unlock()
 	r.silent = -leaseTick // the next tick may be due at once
 	current, _ := v.state.get()
-	if current.Standings[region].GetDown() {
+	if current.LeaseStatuses[region].GetDown() {
 		if current, err = commit[*directorypb.Directory](v, &directorypb.Change{Kind: &directorypb.Change_ReturnRegion{ReturnRegion: region}}); err != nil {
 			return nil, err
 		}
 		v.logger.Info("a region has its lease again", "region", region)
 	}
-	return &directorypb.RenewResponse{Generation: current.Standings[region].GetGeneration()}, nil
+	return &directorypb.RenewResponse{Generation: current.LeaseStatuses[region].GetGeneration()}, nil
 }
 
 // watchLeases records each lapse, until ctx ends.
@@ -71,7 +72,7 @@ func (v *Voter) watchLeases(ctx context.Context, g *grantor) {
 		case <-time.After(leaseTick):
 		}
 		current, _ := v.state.get()
-		if current.Held {
+		if current.Quarantined {
 			continue
 		}
 		for region := range current.Regions {
@@ -84,7 +85,8 @@ func (v *Voter) age(g *grantor, region string) {
 	r := g.lock(region)
 	defer r.mu.Unlock()
 	current, _ := v.state.get()
-	if r.silent += leaseTick; r.silent < lease.Wait || current.Standings[region].GetDown() {
+	r.silent += leaseTick
+	if r.silent < lease.Wait || current.LeaseStatuses[region].GetDown() {
 		return
 	}
 	// An error means that the term is over, and nothing more is granted in it.

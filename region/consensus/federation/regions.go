@@ -66,9 +66,11 @@ func (s *state) enlist(d *directorypb.Directory, region string, m *directorypb.M
 	listed := d.Regions[region].GetSchedulers()
 	if d.Removed(scheduler, region, m.Name) {
 		return refuse("%s has been removed", m.Name)
-	} else if directorypb.Find(listed, m.Name) == nil && len(listed) >= maxSchedulers {
+	}
+	if directorypb.Find(listed, m.Name) == nil && len(listed) >= maxSchedulers {
 		return refuse("a region has at most %d schedulers", maxSchedulers)
-	} else if err := s.openRegion(d, region, m.Name); err != nil {
+	}
+	if err := s.openRegion(d, region, m.Name); err != nil {
 		return err
 	}
 	return editRegion(d, region, func(r *directorypb.Region) {
@@ -108,14 +110,16 @@ func (s *state) remove(d *directorypb.Directory, asked *directorypb.Removal) err
 	} else if registry := s.getRegistry(); registry.GetMembers()[removal.Name] != nil && removal.Role != scheduler {
 		removal.ForgetUnixMs = removal.UnixMs + 1000*registry.CertificateSeconds + (24 * time.Hour).Milliseconds()
 	}
-	if d.Removals[removal.Key()] = removal; len(d.Removals) > maxRemovals {
+	d.Removals[removal.Key()] = removal
+	if len(d.Removals) > maxRemovals {
 		return refuse("a deployment remembers at most %d removed members, each until its certificate has expired", maxRemovals)
 	}
 
 	region := d.Regions[removal.Region]
 	switch {
 	case removal.Role == "":
-		if delete(d.Regions, removal.Region); len(d.Regions) == 0 {
+		delete(d.Regions, removal.Region)
+		if len(d.Regions) == 0 {
 			return refuse("%s is the only region", removal.Region)
 		}
 	case removal.Role != scheduler || region == nil:

@@ -75,7 +75,8 @@ func (s *state) register(d *directorypb.Directory, change *directorypb.Change) a
 		maps.DeleteFunc(r.Invitations, func(_ string, i *joinpb.Invitation) bool { return i.ExpiresUnixMs < kind.Invite.CreatedUnixMs })
 		if len(r.Invitations) >= maxInvitations {
 			return refuse("%d tokens have yet to expire; make one with several uses", maxInvitations)
-		} else if r.Invitations[kind.Invite.Id] == nil { // a repeat gives no use back
+		}
+		if r.Invitations[kind.Invite.Id] == nil { // a repeat gives no use back
 			r.Invitations[kind.Invite.Id] = kind.Invite
 		}
 		s.setRegistry(r)
@@ -100,13 +101,17 @@ func admit(r *joinpb.Registry, d *directorypb.Directory, a *joinpb.Admission) (a
 	invitation := r.Invitations[a.Invitation]
 	if invitation == nil || invitation.ExpiresUnixMs < a.NowUnixMs {
 		return nil, errNotInvited
-	} else if again := admittedBefore(r, invitation, a.Members); again != nil {
+	}
+	if again := admittedBefore(r, invitation, a.Members); again != nil {
 		return again, nil
-	} else if invitation.UsesLeft == 0 {
+	}
+	if invitation.UsesLeft == 0 {
 		return nil, errNotInvited
-	} else if len(r.Members) >= maxMembers {
+	}
+	if len(r.Members) >= maxMembers {
 		return nil, refuse("a deployment has at most %d members; remove those that are gone", maxMembers)
-	} else if err := claimSite(r, d, invitation.Site); err != nil {
+	}
+	if err := claimSite(r, d, invitation.Site); err != nil {
 		return nil, err
 	}
 	for _, asked := range a.Members {
@@ -149,9 +154,11 @@ func admittedBefore(r *joinpb.Registry, invitation *joinpb.Invitation, asked []*
 func claimSite(r *joinpb.Registry, d *directorypb.Directory, site *joinpb.Site) error {
 	if site == nil {
 		return nil
-	} else if d.Removed("", site.Region, "") {
+	}
+	if d.Removed("", site.Region, "") {
 		return refuse("region %s has been removed", site.Region)
-	} else if r.Sites[site.Region] == nil {
+	}
+	if r.Sites[site.Region] == nil {
 		r.Sites[site.Region] = site
 	}
 	tenants := r.Sites[site.Region].Tenants

@@ -24,14 +24,16 @@ var errHeld = connect.NewError(connect.CodeUnavailable, errors.New("the federati
 
 func (s *state) isHeld() bool {
 	current, _ := s.get()
-	return current.Held
+	return current.Quarantined
 }
 
 func (s *state) reissue(d *directorypb.Directory, r *directorypb.Reissue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	due := maps.Clone(r.Titles)
-	maps.DeleteFunc(due, func(id string, title *directorypb.Title) bool { return title.GetSerial() != s.titles[id].GetSerial() })
+	due := maps.Clone(r.Ownerships)
+	maps.DeleteFunc(due, func(id string, title *directorypb.Ownership) bool {
+		return title.GetSerial() != s.titles[id].GetSerial()
+	})
 	owners := map[string]bool{}
 	for id := range due {
 		if old := s.titles[id]; old != nil {
@@ -39,17 +41,18 @@ func (s *state) reissue(d *directorypb.Directory, r *directorypb.Reissue) {
 		}
 	}
 	for region := range owners { // its next lease then makes it look at its titles
-		d.Standings[region] = &directorypb.Standing{Generation: d.Standings[region].GetGeneration() + 1, Down: d.Standings[region].GetDown()}
+		d.LeaseStatuses[region] = &directorypb.LeaseStatus{Generation: d.LeaseStatuses[region].GetGeneration() + 1, Down: d.LeaseStatuses[region].GetDown()}
 	}
 	for id, title := range due {
-		if delete(s.titles, id); title.GetOwner() != "" {
-			s.titles[id] = &directorypb.Title{Owner: title.Owner, Standby: title.Standby, Generation: d.Standings[title.Owner].GetGeneration(), Serial: d.Version}
+		delete(s.titles, id)
+		if title.GetOwner() != "" {
+			s.titles[id] = &directorypb.Ownership{Owner: title.Owner, Standby: title.Standby, Generation: d.LeaseStatuses[title.Owner].GetGeneration(), Serial: d.Version}
 		}
 	}
-	if r.Release && d.Held {
-		d.Held = false
+	if r.Release && d.Quarantined {
+		d.Quarantined = false
 		for region := range d.Regions { // versions have risen past any generation that has been forgotten
-			d.Standings[region] = &directorypb.Standing{Generation: max(d.Standings[region].GetGeneration()+1, d.Version)}
+			d.LeaseStatuses[region] = &directorypb.LeaseStatus{Generation: max(d.LeaseStatuses[region].GetGeneration()+1, d.Version)}
 		}
 	}
 }
@@ -110,7 +113,7 @@ func (s Stopped) Rewind(voter *directorypb.Member, version uint64, later *direct
 	if err := s.enlist(d, voter.Region, voter); err != nil {
 		return nil, err
 	}
-	d.Held, d.Version, d.Voters = true, version, []*directorypb.Member{voter}
+	d.Quarantined, d.Version, d.Voters = true, version, []*directorypb.Member{voter}
 	d.VersionBase = 0 // the new log's own index is as high
 	if later.GetKeyring().Newest().Number > s.getKeyring().Newest().Number {
 		effects.Add(backuppb.Effect_ACTION_NOTED, "credentials", "the deployment's keys", "they have been rotated since, and the old ones stay retired")

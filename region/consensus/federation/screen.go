@@ -61,7 +61,7 @@ func (s screened) Apply(ctx context.Context, change *directorypb.Change) (*direc
 	if err := checkBuildPlace(d, template); err != nil {
 		return nil, err
 	}
-	switch region, seize := s.state.reservationOf(identity.Caller(ctx), d), change.GetSeize(); {
+	switch region, seize := s.state.reservationOf(identity.Caller(ctx), d), change.GetForceTakeover(); {
 	case region == nil:
 	case template != nil && !region.MayHold(template.Tenant), change.GetOfferKeys() != nil:
 		return nil, errNotItsOwn
@@ -86,7 +86,7 @@ func checkBuildPlace(d *directorypb.Directory, c *directorypb.TemplateChange) er
 }
 
 // Retitle refuses a first title for a sandbox that was born elsewhere. Its real region would give it up for that.
-func (s screened) Retitle(ctx context.Context, change *directorypb.TitleChange) (*directorypb.Title, error) {
+func (s screened) Retitle(ctx context.Context, change *directorypb.OwnershipChange) (*directorypb.Ownership, error) {
 	if s.grantor.Load() == nil {
 		return nil, errNotLeader
 	}
@@ -136,15 +136,15 @@ func viewOf(d *directorypb.Directory, region *directorypb.Region) *directorypb.D
 	}
 	sees := func(name string) bool { return region.Sees(d.Regions[name]) }
 	view := &directorypb.Directory{
-		Format: d.Format, Version: d.Version, Templates: d.Templates, Voters: d.Voters, Held: d.Held,
+		Format: d.Format, Version: d.Version, Templates: d.Templates, Voters: d.Voters, Quarantined: d.Quarantined,
 		KilledKeyIds: d.KilledKeyIds, // random, and of keys that are no more
 
-		Tenants:      only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
-		Secrets:      only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
-		OwnTemplates: only(d.OwnTemplates, func(_ string, t *directorypb.OwnTemplate) bool { return known[t.Tenant] }),
-		Regions:      only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
-		Standings:    only(d.Standings, func(name string, _ *directorypb.Standing) bool { return d.Regions[name] != nil && sees(name) }),
-		Removals:     only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
+		Tenants:       only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
+		Secrets:       only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
+		OwnTemplates:  only(d.OwnTemplates, func(_ string, t *directorypb.OwnTemplate) bool { return known[t.Tenant] }),
+		Regions:       only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
+		LeaseStatuses: only(d.LeaseStatuses, func(name string, _ *directorypb.LeaseStatus) bool { return d.Regions[name] != nil && sees(name) }),
+		Removals:      only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
 	}
 	isStranger := func(tenant string) bool { return !known[tenant] }
 	for name, other := range view.Regions {

@@ -24,12 +24,12 @@ func TestAViewHidesOtherTenantsRegions(t *testing.T) {
 			&directorypb.Region{Name: "former", Tenants: []string{"globex"}, Leaving: []string{"acme", "globex2"}},
 			&directorypb.Region{Name: "globexhq", Tenants: []string{"globex"}},
 		),
-		Standings: map[string]*directorypb.Standing{"hub": {}, "globexhq": {}},
-		Removals:  map[string]*directorypb.Removal{"node/globexhq/n": {Region: "globexhq"}, "gateway//g": {Role: "gateway"}},
+		LeaseStatuses: map[string]*directorypb.LeaseStatus{"hub": {}, "globexhq": {}},
+		Removals:      map[string]*directorypb.Removal{"node/globexhq/n": {Region: "globexhq"}, "gateway//g": {Role: "gateway"}},
 	}
 	before := d.String()
 	view := viewOf(d, d.Regions["own"])
-	if strings.Contains(view.String(), "globex") || len(view.Regions) != 4 || len(view.Standings) != 1 || len(view.Removals) != 1 {
+	if strings.Contains(view.String(), "globex") || len(view.Regions) != 4 || len(view.LeaseStatuses) != 1 || len(view.Removals) != 1 {
 		t.Errorf("the view is %v", view)
 	}
 	if former := view.Regions["former"]; former.Serves("acme") || !former.MayHold("acme") || !view.Regions["joint"].Serves("acme") {
@@ -41,8 +41,8 @@ func TestAViewHidesOtherTenantsRegions(t *testing.T) {
 }
 
 func TestEveryFieldOfTheDirectoryIsDecidedOn(t *testing.T) {
-	const decided = " format version tenants regions templates secrets killed_key_ids standings own_templates voters removals held " + // in viewOf
-		"keys titles registry drills version_base " + // left out
+	const decided = " format version tenants regions templates secrets killed_key_ids lease_statuses own_templates voters removals quarantined " + // in viewOf
+		"keys ownerships registry drills version_base " + // left out
 		"keyring " // in identity.ViewOf
 	fields := new(directorypb.Directory).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
@@ -66,9 +66,10 @@ func TestOnlyRegionsThatVoteBreakATie(t *testing.T) {
 		"reserved, beside one":       {&directorypb.Directory{Regions: regionsOf(a, own)}, "own", false},
 		"reserved, and made a voter": {&directorypb.Directory{Regions: regionsOf(a, b, own), Voters: []*directorypb.Member{{Region: "own"}}}, "a", true},
 	} {
-		test.directory.Standings = map[string]*directorypb.Standing{}
-		if lapse(test.directory, test.lost); (test.directory.Standings[test.lost].Generation > 0) != test.taken {
-			t.Errorf("%s: the standing is %v", name, test.directory.Standings[test.lost])
+		test.directory.LeaseStatuses = map[string]*directorypb.LeaseStatus{}
+		lapse(test.directory, test.lost)
+		if (test.directory.LeaseStatuses[test.lost].Generation > 0) != test.taken {
+			t.Errorf("%s: the standing is %v", name, test.directory.LeaseStatuses[test.lost])
 		}
 	}
 }

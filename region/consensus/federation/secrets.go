@@ -36,10 +36,12 @@ func updateSecret(d *directorypb.Directory, update *directorypb.UpdateSecret) er
 	old := d.Secrets[keyOf(s)]
 	if old == nil || old.Id != s.Id {
 		return connect.NewError(connect.CodeFailedPrecondition, errors.New("the secret has just been deleted"))
-	} else if bytes.Equal(old.Sealed, s.Sealed) { // a repeat, since no two sealings are alike
+	}
+	if bytes.Equal(old.Sealed, s.Sealed) { // a repeat, since no two sealings are alike
 		return nil
 	}
-	if s.Version, s.CreatedUnixMs = old.Version+1, old.CreatedUnixMs; update.KeepMetadata {
+	s.Version, s.CreatedUnixMs = old.Version+1, old.CreatedUnixMs
+	if update.KeepMetadata {
 		s.Metadata = old.Metadata
 	}
 	return putSecret(d, s)
@@ -56,7 +58,8 @@ func putSecret(d *directorypb.Directory, s *directorypb.Secret) error {
 	var count, own, all int
 	for _, other := range d.Secrets {
 		size := proto.Size(other)
-		if all += size; other.Tenant == s.Tenant {
+		all += size
+		if other.Tenant == s.Tenant {
 			count, own = count+1, own+size
 		}
 	}

@@ -35,7 +35,7 @@ type state struct {
 	mu      sync.Mutex
 	current *directorypb.Directory
 	changed chan struct{} // closed when current is replaced
-	titles  map[string]*directorypb.Title
+	titles  map[string]*directorypb.Ownership
 	// registry is replaced by each change too. It is nil if credentials are issued by hand.
 	registry *joinpb.Registry
 	// keyring is kept beside the directory too, since each process may see only its own part.
@@ -44,7 +44,7 @@ type state struct {
 }
 
 func newState() *state {
-	return &state{current: &directorypb.Directory{Format: directorypb.Format}, changed: make(chan struct{}), titles: map[string]*directorypb.Title{}}
+	return &state{current: &directorypb.Directory{Format: directorypb.Format}, changed: make(chan struct{}), titles: map[string]*directorypb.Ownership{}}
 }
 
 func (s *state) get() (*directorypb.Directory, <-chan struct{}) {
@@ -68,27 +68,27 @@ func (s *state) Apply(entry *raft.Log) any {
 	}
 	current, _ := s.get()
 	version := current.VersionBase + entry.Index
-	if retitle := change.GetRetitle(); retitle != nil {
+	if retitle := change.GetChangeOwnership(); retitle != nil {
 		return s.retitle(retitle, version)
 	}
 	if result := s.register(current, change); result != nil {
 		return result
 	}
 	next := &directorypb.Directory{
-		Format:    directorypb.Format,
-		Version:   version,
-		Tenants:   clone(current.Tenants),
-		Keys:      clone(current.Keys),
-		Regions:   clone(current.Regions),
-		Templates: clone(current.Templates),
-		Secrets:   clone(current.Secrets),
-		Standings: clone(current.Standings),
+		Format:        directorypb.Format,
+		Version:       version,
+		Tenants:       clone(current.Tenants),
+		Keys:          clone(current.Keys),
+		Regions:       clone(current.Regions),
+		Templates:     clone(current.Templates),
+		Secrets:       clone(current.Secrets),
+		LeaseStatuses: clone(current.LeaseStatuses),
 
 		OwnTemplates: current.OwnTemplates,
 		KilledKeyIds: current.KilledKeyIds,
 		Voters:       current.Voters,
 		Removals:     current.Removals,
-		Held:         current.Held,
+		Quarantined:  current.Quarantined,
 		Drills:       current.Drills,
 		VersionBase:  current.VersionBase,
 	}
@@ -103,7 +103,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
 			"all tenants' ceilings together hold at most %d MiB; use wildcards or ranges", maxTenantBytes>>20))
 	}
-	if seize := change.GetSeize(); seize != nil {
+	if seize := change.GetForceTakeover(); seize != nil {
 		s.seize(seize, next)
 	}
 	s.set(next)
@@ -127,7 +127,8 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_RevokeKeyId:
 		revoke(d, kind.RevokeKeyId)
 	case *directorypb.Change_KillKeyId:
-		if revoke(d, kind.KillKeyId); !slices.Contains(d.KilledKeyIds, kind.KillKeyId) {
+		revoke(d, kind.KillKeyId)
+		if !slices.Contains(d.KilledKeyIds, kind.KillKeyId) {
 			d.KilledKeyIds = slices.Concat(d.KilledKeyIds[max(0, len(d.KilledKeyIds)+1-maxKilledKeys):], []string{kind.KillKeyId})
 		}
 	case *directorypb.Change_AddSecret:
@@ -138,8 +139,8 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		removeSecret(d, kind.RemoveSecret)
 	case *directorypb.Change_PutRegion:
 		return s.putRegion(d, kind.PutRegion)
-	case *directorypb.Change_Enlist:
-		return s.enlist(d, kind.Enlist.Region, kind.Enlist.Scheduler)
+	case *directorypb.Change_AddScheduler:
+		return s.enlist(d, kind.AddScheduler.Region, kind.AddScheduler.Scheduler)
 	case *directorypb.Change_Settle:
 		return settle(d, kind.Settle)
 	case *directorypb.Change_Remove:
@@ -153,10 +154,10 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_LapseRegion:
 		lapse(d, kind.LapseRegion)
 	case *directorypb.Change_ReturnRegion:
-		d.Standings[kind.ReturnRegion] = &directorypb.Standing{Generation: d.Standings[kind.ReturnRegion].GetGeneration()}
-	case *directorypb.Change_Seize: // its next lease then makes the region look at its titles
-		old := d.Standings[kind.Seize.From]
-		d.Standings[kind.Seize.From] = &directorypb.Standing{Generation: old.GetGeneration() + 1, Down: old.GetDown()}
+		d.LeaseStatuses[kind.ReturnRegion] = &directorypb.LeaseStatus{Generation: d.LeaseStatuses[kind.ReturnRegion].GetGeneration()}
+	case *directorypb.Change_ForceTakeover: // its next lease then makes the region look at its titles
+		old := d.LeaseStatuses[kind.ForceTakeover.From]
+		d.LeaseStatuses[kind.ForceTakeover.From] = &directorypb.LeaseStatus{Generation: old.GetGeneration() + 1, Down: old.GetDown()}
 	case *directorypb.Change_PutTemplate:
 		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
 	case *directorypb.Change_Template:
@@ -179,7 +180,7 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_Reissue:
 		s.reissue(d, kind.Reissue)
 	case *directorypb.Change_Barrier:
-		if d.Held { // or regions would take newer templates' images for garbage
+		if d.Quarantined { // or regions would take newer templates' images for garbage
 			return errHeld
 		}
 	default:
@@ -203,7 +204,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	whole := proto.CloneOf(s.current)
-	whole.Titles, whole.Registry, whole.Keyring = maps.Clone(s.titles), s.registry, s.keyring
+	whole.Ownerships, whole.Registry, whole.Keyring = maps.Clone(s.titles), s.registry, s.keyring
 	return snapshot{whole}, nil
 }
 
@@ -217,7 +218,7 @@ func (s *state) Restore(r io.ReadCloser) error {
 		return fmt.Errorf("reading the federation's snapshot: %w", err)
 	}
 	s.mu.Lock()
-	s.titles, d.Titles = clone(d.Titles), nil
+	s.titles, d.Ownerships = clone(d.Ownerships), nil
 	s.registry, d.Registry = d.Registry, nil
 	s.keyring, d.Keyring = d.Keyring, nil
 	s.mu.Unlock()

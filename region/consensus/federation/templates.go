@@ -37,9 +37,11 @@ func changeTemplate(d *directorypb.Directory, c *directorypb.TemplateChange) err
 			delete(d.OwnTemplates, key)
 		}
 		return nil
-	} else if t == nil && c.GetAdd() == nil {
+	}
+	if t == nil && c.GetAdd() == nil {
 		return refuse("template %s has just been deleted", c.Name)
-	} else if t == nil {
+	}
+	if t == nil {
 		t = &directorypb.OwnTemplate{Tenant: c.Tenant, Name: c.Name, CreatedUnixMs: c.NowUnixMs}
 	}
 	t.Tags, t.UpdatedUnixMs = clone(t.Tags), c.NowUnixMs
@@ -47,7 +49,8 @@ func changeTemplate(d *directorypb.Directory, c *directorypb.TemplateChange) err
 		return err
 	}
 	forgetOldBuilds(t)
-	if d.OwnTemplates[key] = t; c.GetFinish() != nil || c.GetUntag() != nil {
+	d.OwnTemplates[key] = t
+	if c.GetFinish() != nil || c.GetUntag() != nil {
 		return nil // no limit may keep a build from ending
 	}
 	return checkShare(d, c.Tenant)
@@ -63,8 +66,9 @@ func editTemplate(t *directorypb.OwnTemplate, c *directorypb.TemplateChange) err
 	case *directorypb.TemplateChange_Start:
 		if b == nil {
 			return refuse("the build has been given up; request another")
-		} else if b.State == directorypb.Build_STATE_WAITING {
-			b.State, b.Shape, b.Base = directorypb.Build_STATE_BUILDING, kind.Start.Shape, kind.Start.Base
+		}
+		if b.State == directorypb.Build_STATE_WAITING {
+			b.State, b.Spec, b.Base = directorypb.Build_STATE_BUILDING, kind.Start.Spec, kind.Start.Base
 		}
 	case *directorypb.TemplateChange_Finish:
 		if b != nil && b.Outcome == nil {
@@ -119,7 +123,8 @@ func forgetOldBuilds(t *directorypb.OwnTemplate) {
 		case ready:
 			b.State = directorypb.Build_STATE_RETIRED
 		}
-		if untagged++; untagged > maxUntagged {
+		untagged++
+		if untagged > maxUntagged {
 			t.Builds[i] = nil
 		}
 	}
@@ -142,7 +147,8 @@ func checkShare(d *directorypb.Directory, tenant string) error {
 	var pool uint32
 	for _, t := range d.OwnTemplates {
 		size := proto.Size(t)
-		if all += size; poolOf(t) > 0 {
+		all += size
+		if poolOf(t) > 0 {
 			pools++
 		}
 		if t.Tenant == tenant {

@@ -71,7 +71,8 @@ func TestATagGoesToTheLastBuildThatSucceeds(t *testing.T) {
 	tag := func(id string) error {
 		return b.change(&directorypb.TemplateChange{BuildId: id, Kind: &directorypb.TemplateChange_Tag{Tag: &directorypb.Tags{Tags: []string{"default"}}}})
 	}
-	if b.must(tag("b")); tag("a") == nil || tag("c") == nil {
+	b.must(tag("b"))
+	if tag("a") == nil || tag("c") == nil {
 		t.Error("a build without an image was given a tag")
 	}
 	b.want("a_RETIRED[] b_READY[default] c_FAILED[] d_READY[]")

@@ -26,7 +26,8 @@ func play(t *testing.T, regions, steps string) string {
 		// Each step starts from a snapshot.
 		taken, _ := s.Snapshot()
 		data, _ = proto.Marshal(taken.(snapshot).directory)
-		if s = newState(); s.Restore(io.NopCloser(bytes.NewReader(data))) != nil || len(s.current.Titles) > 0 {
+		s = newState()
+		if s.Restore(io.NopCloser(bytes.NewReader(data))) != nil || len(s.current.Ownerships) > 0 {
 			t.Fatal("the snapshot did not open, or has put titles in the directory")
 		}
 	}
@@ -40,13 +41,14 @@ func play(t *testing.T, regions, steps string) string {
 		case '+':
 			do(&directorypb.Change{Kind: &directorypb.Change_ReturnRegion{ReturnRegion: region}})
 		case '<':
-			do(&directorypb.Change{Kind: &directorypb.Change_Seize{Seize: &directorypb.Seize{By: region, From: rest}}})
+			do(&directorypb.Change{Kind: &directorypb.Change_ForceTakeover{ForceTakeover: &directorypb.ForceTakeover{By: region, From: rest}}})
 		default:
-			change := &directorypb.TitleChange{Id: "s", Caller: region, Serial: s.titles["s"].GetSerial()}
-			if change.Owner, change.Standby, _ = strings.Cut(rest, ","); step[1] == '!' {
+			change := &directorypb.OwnershipChange{Id: "s", Caller: region, Serial: s.titles["s"].GetSerial()}
+			change.Owner, change.Standby, _ = strings.Cut(rest, ",")
+			if step[1] == '!' {
 				change.Serial = 1
 			}
-			do(&directorypb.Change{Kind: &directorypb.Change_Retitle{Retitle: change}})
+			do(&directorypb.Change{Kind: &directorypb.Change_ChangeOwnership{ChangeOwnership: change}})
 		}
 	}
 	return fmt.Sprintf("%s,%s", s.titles["s"].GetOwner(), s.titles["s"].GetStandby())

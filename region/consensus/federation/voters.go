@@ -32,7 +32,8 @@ func (v *Voter) steer(ctx context.Context) {
 		}
 		if err == nil && step != "" {
 			continue
-		} else if err != nil && step != failed && ctx.Err() == nil {
+		}
+		if err != nil && step != failed && ctx.Err() == nil {
 			failed = step
 			v.logger.Warn("changing the federation's voters", "step", step, "error", err)
 		}
@@ -56,7 +57,7 @@ func membersOf(d *directorypb.Directory, peers []raftlog.Peer) (members []*direc
 // wanted leaves an operator's own choice of voters alone, but for those who are removed.
 // Otherwise old voters keep their seats until the chosen ones have taken theirs.
 func wanted(d *directorypb.Directory, peers []raftlog.Peer, choose bool) (want []*directorypb.Member) {
-	if choose && !d.Held {
+	if choose && !d.Quarantined {
 		want = chooseVoters(d)
 	}
 	votes := func(name string) bool {

@@ -40,7 +40,8 @@ func TestOnlyTheStartOfALogIsDroppedInSteps(t *testing.T) {
 		store := &deletions{LogStore: bolt}
 		if err := store.StoreLogs(entries); err != nil {
 			t.Fatal(err)
-		} else if err := (gentleStore{store}).DeleteRange(c.from, c.to); err != nil {
+		}
+		if err := (gentleStore{store}).DeleteRange(c.from, c.to); err != nil {
 			t.Fatal(err)
 		}
 		first, _ := store.FirstIndex()

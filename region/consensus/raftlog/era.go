@@ -65,8 +65,8 @@ func openEra(cfg Config, stop func(error)) (*era, error) {
 	return &era{cfg: cfg, stop: stop, number: saved.Number, asked: make(chan struct{})}, err
 }
 
-func readEra(dir string) (*backuppb.Era, error) {
-	saved := &backuppb.Era{}
+func readEra(dir string) (*backuppb.Incarnation, error) {
+	saved := &backuppb.Incarnation{}
 	if err := stored.Read(filepath.Join(dir, eraFile), saved, eraFormat); !errors.Is(err, os.ErrNotExist) {
 		return saved, err
 	}
@@ -76,7 +76,8 @@ func readEra(dir string) (*backuppb.Era, error) {
 func writeEra(dir string, number uint64, superseded bool) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
-	} else if err := stored.Write(filepath.Join(dir, eraFile), &backuppb.Era{Format: eraFormat, Number: number, Superseded: superseded}); err != nil {
+	}
+	if err := stored.Write(filepath.Join(dir, eraFile), &backuppb.Incarnation{Format: eraFormat, Number: number, Superseded: superseded}); err != nil {
 		return err
 	}
 	return errors.Join(stored.Sync(dir), stored.Sync(filepath.Dir(dir)))
@@ -140,7 +141,8 @@ func (e *era) hear(number uint64) {
 		e.number = number
 		return
 	}
-	if e.superseded = true; e.stop != nil {
+	e.superseded = true
+	if e.stop != nil {
 		e.stop(ErrSuperseded)
 	}
 }
@@ -178,7 +180,8 @@ func (e *era) admits(conn net.Conn) bool {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.hear(number); e.superseded || number != e.number {
+	e.hear(number)
+	if e.superseded || number != e.number {
 		return false
 	}
 	e.blank = false
@@ -190,7 +193,8 @@ func (e *era) dialing(config *tls.Config) (*tls.Config, error) {
 	number, superseded := e.get()
 	if superseded {
 		return nil, ErrSuperseded
-	} else if number != 0 {
+	}
+	if number != 0 {
 		config = config.Clone()
 		config.ServerName = fmt.Sprint(eraPrefix, number)
 	}

@@ -55,7 +55,8 @@ func (g *guard) admit(entry proto.Message) ([]byte, error) {
 	data, err := proto.Marshal(entry)
 	if err != nil {
 		return nil, err
-	} else if err := stored.CheckEncoded(data, entry); err != nil {
+	}
+	if err := stored.CheckEncoded(data, entry); err != nil {
 		return nil, fmt.Errorf("the leading scheduler cannot record the change: %w", err)
 	}
 	return data, nil

@@ -99,7 +99,8 @@ func majorityWithout(name string, peers []Peer, indexes map[string]uint64) bool 
 	var voters, answering int
 	for _, p := range peers {
 		if p.Voting && p.Name != name {
-			if voters++; indexes[p.Name] > 0 {
+			voters++
+			if indexes[p.Name] > 0 {
 				answering++
 			}
 		}

@@ -154,7 +154,8 @@ func open(cfg Config, fsm raft.FSM, wrapDisk func(raft.LogStore) raft.LogStore) 
 	l.eras = cfg.Mux.Listen(cfg.Protocol+eraSuffix, cfg.OpenTLS)
 	go l.era.tell(l.eras)
 	l.era.start(l.raft.LastIndex() == 0, l.Peers())
-	if l.closed = make(chan struct{}); cfg.Size != nil {
+	l.closed = make(chan struct{})
+	if cfg.Size != nil {
 		go l.spaceSnapshots(cfg.Size)
 	}
 	return l, nil
@@ -190,7 +191,8 @@ func (l *Log) Apply(entry proto.Message) (any, error) {
 	future, err := l.rounds.commit(l.raft, data)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)
-	} else if l.commits != nil {
+	}
+	if l.commits != nil {
 		l.commits.Observe(time.Since(began).Seconds())
 	}
 	if err, ok := future.Response().(error); ok {

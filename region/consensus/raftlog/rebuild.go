@@ -30,7 +30,8 @@ func Lock(dir string) (io.Closer, error) {
 	f, err := os.Open(filepath.Join(dir, "log.db"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return io.NopCloser(nil), nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	// Exclusively first, to keep out another like us. Replay's bolt then shares it.
@@ -69,7 +70,8 @@ func Replay(dir string, fsm raft.FSM) (peers []Peer, err error) {
 	group, err := raft.GetConfiguration(conf, fsm, entries, raft.NewInmemStore(), snapshots, transport)
 	if err != nil {
 		return nil, err
-	} else if len(group.Servers) == 0 {
+	}
+	if len(group.Servers) == 0 {
 		return nil, ErrNoLog
 	}
 	for _, server := range group.Servers {
@@ -136,9 +138,11 @@ func seed(dir string, voter *directorypb.Member, beginning uint64, fsm raft.FSM)
 	sink, err := files.Create(raft.SnapshotVersionMax, beginning, 1, group, beginning, transport)
 	if err != nil {
 		return err
-	} else if err := snapshot.Persist(sink); err != nil {
+	}
+	if err := snapshot.Persist(sink); err != nil {
 		return errors.Join(err, sink.Cancel())
-	} else if err := sink.Close(); err != nil {
+	}
+	if err := sink.Close(); err != nil {
 		return err
 	}
 	return writeEra(dir, beginning, false)

@@ -36,7 +36,8 @@ func (r *rounds) commit(log applier, data []byte) (raft.ApplyFuture, error) {
 	p := &proposal{data: data, done: make(chan struct{})}
 	r.mu.Lock()
 	wasBusy := r.busy
-	if r.busy = true; wasBusy {
+	r.busy = true
+	if wasBusy {
 		r.waiting = append(r.waiting, p)
 	}
 	r.mu.Unlock()
@@ -65,7 +66,8 @@ func (r *rounds) run(log applier, round []*proposal) {
 func (r *rounds) startNext(log applier) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.busy = len(r.waiting) > 0; r.busy {
+	r.busy = len(r.waiting) > 0
+	if r.busy {
 		go r.run(log, r.waiting)
 		r.waiting = nil
 	}

@@ -32,7 +32,8 @@ func (l *timedLog) Apply(data []byte, _ time.Duration) raft.ApplyFuture {
 func (f timedFuture) Response() any { return f.data }
 
 func (f timedFuture) Error() error {
-	if time.Sleep(time.Until(f.due)); f.data == "bad" {
+	time.Sleep(time.Until(f.due))
+	if f.data == "bad" {
 		return errors.New("refused")
 	}
 	return nil

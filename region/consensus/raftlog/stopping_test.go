@@ -121,7 +121,8 @@ func TestHandOver(t *testing.T) {
 		return i
 	}
 	for tries, old := 0, leader(); leader() == old; tries++ { // on a busy machine one may time out
-		if logs[old].HandOver(); tries == 5 {
+		logs[old].HandOver()
+		if tries == 5 {
 			t.Fatal("the leader has stayed")
 		}
 	}

@@ -23,7 +23,8 @@ type addressBook struct {
 func (b *addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
 	if voter := directorypb.Find(b.fixed, string(id)); voter != nil {
 		return raft.ServerAddress(voter.Address), nil
-	} else if b.lookup != nil {
+	}
+	if b.lookup != nil {
 		if address := b.lookup(string(id)); address != "" {
 			return raft.ServerAddress(address), nil
 		}

@@ -158,7 +158,8 @@ func (c *Cache) install(d *directorypb.Directory) error {
 	defer c.mu.Unlock()
 	if d.GetVersion() <= c.Current().Version {
 		return nil
-	} else if err := stored.CheckFormat(d.Format, directorypb.Format); err != nil {
+	}
+	if err := stored.CheckFormat(d.Format, directorypb.Format); err != nil {
 		return fmt.Errorf("this process keeps its old copy, and does not learn of revoked keys: %w", err)
 	}
 	// A revoked key has to stop working even if the disk is full.

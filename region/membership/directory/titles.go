@@ -36,7 +36,7 @@ func (c *Cache) Renew(ctx context.Context) (generation uint64, _ error) {
 }
 
 // Retitle returns the title as it is afterwards. After an error, the change may yet be made.
-func (c *Cache) Retitle(ctx context.Context, change *directorypb.TitleChange) (title *directorypb.Title, _ error) {
+func (c *Cache) Retitle(ctx context.Context, change *directorypb.OwnershipChange) (title *directorypb.Ownership, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
 	err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
@@ -47,14 +47,14 @@ func (c *Cache) Retitle(ctx context.Context, change *directorypb.TitleChange) (t
 }
 
 // Titles returns those that exist, by their sandboxes' IDs.
-func (c *Cache) Titles(ctx context.Context, ids []string) (map[string]*directorypb.Title, error) {
+func (c *Cache) Ownerships(ctx context.Context, ids []string) (map[string]*directorypb.Ownership, error) {
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
-	titles := map[string]*directorypb.Title{}
+	titles := map[string]*directorypb.Ownership{}
 	for chunk := range slices.Chunk(ids, maxAsked) {
 		err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) error {
-			reply, err := voter.GetTitles(ctx, &directorypb.GetTitlesRequest{Ids: chunk})
-			maps.Copy(titles, reply.GetTitles())
+			reply, err := voter.GetTitles(ctx, &directorypb.GetOwnershipsRequest{Ids: chunk})
+			maps.Copy(titles, reply.GetOwnerships())
 			return err
 		})
 		if err != nil {

@@ -81,9 +81,11 @@ func Listen(cfg Config) (*Member, error) {
 	conf.EnableCompression = false         // costs more than it saves on messages this small
 	conf.Delegate, conf.Events, conf.Alive = delegate{m}, delegate{m}, delegate{m}
 	conf.LogOutput = logWriter{cfg.Logger}
-	if conf.Transport, err = listen(&net.TCPAddr{IP: ip.IP, Zone: ip.Zone, Port: cfg.Address.Port}); err != nil {
+	conf.Transport, err = listen(&net.TCPAddr{IP: ip.IP, Zone: ip.Zone, Port: cfg.Address.Port})
+	if err != nil {
 		return nil, fmt.Errorf("starting gossip: %w", err)
-	} else if m.list, err = memberlist.Create(conf); err != nil {
+	}
+	if m.list, err = memberlist.Create(conf); err != nil {
 		_ = conf.Transport.Shutdown()
 		return nil, fmt.Errorf("starting gossip: %w", err)
 	}
@@ -183,7 +185,8 @@ func (m *Member) Publish(report *nodepb.Report) {
 	for _, r := range recipients {
 		if m.isLockedOut(identity.Scheduler, r.node.Name) {
 			continue
-		} else if len(data) <= maxDatagram {
+		}
+		if len(data) <= maxDatagram {
 			_ = m.list.SendBestEffort(&r.node, data)
 		} else if r.sending.TryLock() {
 			go func() {

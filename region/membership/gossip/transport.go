@@ -27,9 +27,11 @@ type transport struct {
 
 func listen(address *net.TCPAddr) (_ *transport, err error) {
 	t := &transport{packets: make(chan *memberlist.Packet, 64), streams: make(chan net.Conn), closed: make(chan struct{})}
-	if t.tcp, err = net.ListenTCP("tcp", address); err != nil {
+	t.tcp, err = net.ListenTCP("tcp", address)
+	if err != nil {
 		return nil, err
-	} else if t.udp, err = net.ListenUDP("udp", (*net.UDPAddr)(address)); err != nil {
+	}
+	if t.udp, err = net.ListenUDP("udp", (*net.UDPAddr)(address)); err != nil {
 		return nil, errors.Join(err, t.tcp.Close())
 	}
 	_ = t.udp.SetReadBuffer(receiveBuffer) // a smaller one only loses more
@@ -47,7 +49,8 @@ func receive[T any](t *transport, to chan<- T, next func() (T, error)) {
 		got, err := next()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
 			continue
 		}

@@ -117,7 +117,8 @@ func (a *Authority) Issue(id ID, dir string) error {
 	files, err := a.Grant(id, handLifetime)
 	if err != nil {
 		return err
-	} else if id.Role == Gateway {
+	}
+	if id.Role == Gateway {
 		files[adminKeyFile] = a.Vault[adminKeyFile]
 	}
 	return files.Write(dir)

@@ -91,9 +91,11 @@ func (c *Credentials) loadSecrets(files Files) (err error) {
 		c.GossipKey, err = files.secret(gossipKeyFile)
 		return err
 	}
-	if c.TokenKey, err = files.secret(tokenKeyFile); err != nil {
+	c.TokenKey, err = files.secret(tokenKeyFile)
+	if err != nil {
 		return err
-	} else if files[adminKeyFile] == nil {
+	}
+	if files[adminKeyFile] == nil {
 		c.adminHash, err = files.secret(adminHashFile)
 		return err
 	}

@@ -51,7 +51,8 @@ func (f Files) Write(dir string) error {
 	for name, data := range f {
 		if !filepath.IsLocal(name) || name != filepath.Base(name) {
 			return fmt.Errorf("%.80q is not a plain file name", name)
-		} else if err := renameio.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+		}
+		if err := renameio.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
 			return err
 		}
 	}

@@ -45,7 +45,8 @@ func TestBothEndsCheckRoles(t *testing.T) {
 			resp.Body.Close()
 			got = string(body)
 		}
-		if c.transport.CloseIdleConnections(); got != c.want {
+		c.transport.CloseIdleConnections()
+		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

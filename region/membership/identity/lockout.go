@@ -28,7 +28,8 @@ func (c *Credentials) LockOut(keys []string) {
 	if slices.Equal(l.keys, keys) {
 		return
 	}
-	if l.keys = keys; l.changed != nil {
+	l.keys = keys
+	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"skerry.dev/skerry/region/quietio"
 	"skerry.dev/skerry/region/transport/bulk"
 )
 
@@ -23,7 +22,7 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 	config := c.TLS(peer)
 	return &http.Transport{
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			raw, err := (&quietio.Dialer{Dialer: net.Dialer{Timeout: dialTimeout}}).DialContext(ctx, network, address)
+			raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}

@@ -88,7 +88,8 @@ func answer[Req, Reply any](ctx context.Context, d *Door, config *tls.Config, re
 	reply, err = knock(passing, config, addresses, http.Header{passedOn: {"1"}}, req, others)
 	if errors.Is(err, errNoAnswer) {
 		return nil, connect.NewError(connect.CodeUnavailable, errors.New("the federation does not answer it"))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, connect.NewError(connect.CodeOf(err), cause(err))
 	}
 	return reply, nil
@@ -99,7 +100,8 @@ func (d *Door) Check(_ context.Context, req *joinpb.CheckRequest) (*joinpb.Check
 	id, err := d.creds.Identify(req.Certificate)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
-	} else if d.creds.IsLockedOut(id) {
+	}
+	if d.creds.IsLockedOut(id) {
 		return nil, connect.NewError(connect.CodePermissionDenied, ErrRemoved)
 	}
 	seeds := d.directory().SeedsFor(string(id.Role), id.Region)

@@ -47,9 +47,11 @@ func (h Host) Found(f Founding) (members []identity.ID, _ error) {
 	f.Lifetime = cmp.Or(f.Lifetime, DefaultLifetime)
 	if err := ids.CheckRegion(f.Region); err != nil {
 		return nil, err
-	} else if !slices.Contains(f.Roles, identity.Scheduler) {
+	}
+	if !slices.Contains(f.Roles, identity.Scheduler) {
 		return nil, errors.New("the first host has to have a scheduler")
-	} else if f.Lifetime < MinLifetime || f.Lifetime > MaxLifetime {
+	}
+	if f.Lifetime < MinLifetime || f.Lifetime > MaxLifetime {
 		return nil, fmt.Errorf("a certificate's lifetime must be from %s to %s", MinLifetime, MaxLifetime)
 	}
 	for _, role := range f.Roles {

@@ -60,7 +60,8 @@ func (h Host) Join(ctx context.Context, token *joinpb.Token, first ports.Address
 		role, files := identity.Role(a.Role), identity.Files(secrets.Roles[a.Role].GetFiles())
 		if files == nil {
 			return nil, fmt.Errorf("the federation has sent no secrets for a %s", role)
-		} else if err := errors.Join(files.AddCertificate(reply.Members[i].Certificate, keys[i]), files.Write(identity.Dir(h.Dir(role)))); err != nil {
+		}
+		if err := errors.Join(files.AddCertificate(reply.Members[i].Certificate, keys[i]), files.Write(identity.Dir(h.Dir(role)))); err != nil {
 			return nil, err
 		}
 		creds, err := identity.Load(identity.Dir(h.Dir(role)), role)
@@ -77,19 +78,22 @@ func (h Host) Join(ctx context.Context, token *joinpb.Token, first ports.Address
 func (h Host) apply(role identity.Role) (*ecdsa.PrivateKey, error) {
 	if !slices.Contains(Roles, role) {
 		return nil, fmt.Errorf("the token is for a role that this release lacks: %.80q", role)
-	} else if err := errors.Join(h.prepare(), os.MkdirAll(h.Dir(role), 0o700)); err != nil {
+	}
+	if err := errors.Join(h.prepare(), os.MkdirAll(h.Dir(role), 0o700)); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(h.Dir(role))
 	if err != nil {
 		return nil, err
-	} else if len(entries) > 0 {
+	}
+	if len(entries) > 0 {
 		return nil, fmt.Errorf("%s is not empty; to join anew, remove that member with `skerry member remove` and move its directory away", h.Dir(role))
 	}
 	probe, err := os.CreateTemp(h.Dir(role), "")
 	if err != nil {
 		return nil, err
-	} else if err := errors.Join(probe.Close(), os.Remove(probe.Name())); err != nil {
+	}
+	if err := errors.Join(probe.Close(), os.Remove(probe.Name())); err != nil {
 		return nil, err
 	}
 	return identity.NewKey()
@@ -100,7 +104,8 @@ func ask(ctx context.Context, token *joinpb.Token, req *joinpb.JoinRequest) (*jo
 		reply, err := knock(ctx, identity.PinnedTLS(token.Authority), token.Addresses, nil, req, joinpb.DoorClient.Join)
 		if !errors.Is(err, errNoAnswer) {
 			return reply, cause(err)
-		} else if ctx.Err() == nil || last == errNoAnswer { //nolint:errorlint // it is true only at first
+		}
+		if ctx.Err() == nil || last == errNoAnswer { //nolint:errorlint // it is true only at first
 			last = err
 		}
 		select {

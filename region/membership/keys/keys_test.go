@@ -232,12 +232,12 @@ func TestEverySealedValueOfAPermitIsSealedForTheNode(t *testing.T) {
 		return sealed
 	}
 	header := &networkpb.Header{Name: "a", Value: &networkpb.Header_Sealed{Sealed: seal(networkpb.HeaderUse("acme", "api.test"))}}
-	permit := networkpb.NewPermit(&networkpb.Network{Egress: &networkpb.Egress{
+	permit := networkpb.NewEgressConfig(&networkpb.Network{Egress: &networkpb.Egress{
 		Rules: []*networkpb.Rule{{Host: "api.test", Headers: []*networkpb.Header{header}}},
 		Proxy: &networkpb.Proxy{Address: "proxy.test:1080", SealedPassword: seal(networkpb.ProxyUse("acme", "proxy.test:1080"))},
 	}}, 1, nil, map[string][]byte{"own": seal(networkpb.SecretUse("acme", "own")), "stolen": seal(networkpb.SecretUse("globex", "stolen"))})
 
-	countOpened := func(permit *networkpb.Permit) (opened int) {
+	countOpened := func(permit *networkpb.EgressConfig) (opened int) {
 		egress := permit.Network.Egress
 		for use, sealed := range map[string][]byte{
 			networkpb.SecretUse("acme", "own"):            permit.Secrets["own"],

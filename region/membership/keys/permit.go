@@ -10,7 +10,7 @@ import (
 )
 
 // MayHaveSealed is false of most permits, and costs nothing.
-func MayHaveSealed(permit *networkpb.Permit) bool {
+func MayHaveSealed(permit *networkpb.EgressConfig) bool {
 	egress := permit.GetNetwork().GetEgress()
 	return len(egress.GetRules()) > 0 || len(egress.GetProxy().GetSealedPassword()) > 0
 }
@@ -18,7 +18,7 @@ func MayHaveSealed(permit *networkpb.Permit) bool {
 // SealForNode returns a copy of a permit, with values that the node can open. One that the
 // scheduler cannot open stays as it is, and is in the error: the rest of the policy must still
 // get through.
-func SealForNode(creds *identity.Credentials, nodeKey []byte, tenant string, permit *networkpb.Permit) (*networkpb.Permit, error) {
+func SealForNode(creds *identity.Credentials, nodeKey []byte, tenant string, permit *networkpb.EgressConfig) (*networkpb.EgressConfig, error) {
 	own := map[string][]byte{}
 	var errs []error
 	add := func(name, use string, sealed []byte) {

@@ -25,7 +25,8 @@ func TestLease(t *testing.T) {
 	if err := l.Await(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if l.Extend(Now()); !l.Valid() || l.AwaitLapse(ended) == nil {
+	l.Extend(Now())
+	if !l.Valid() || l.AwaitLapse(ended) == nil {
 		t.Error("a grant that was overtaken has shortened it")
 	}
 }

@@ -58,13 +58,15 @@ func Copy(w io.Writer, r io.Reader) (written int64, _ error) {
 		data, readErr := buffer.ReadOnce(r)
 		if len(data) > 0 {
 			n, err := w.Write(data)
-			if written += int64(n); err != nil {
+			written += int64(n)
+			if err != nil {
 				return written, err
 			}
 		}
 		if readErr == io.EOF { //nolint:errorlint // a wrapped one is a failure
 			return written, nil
-		} else if readErr != nil {
+		}
+		if readErr != nil {
 			return written, readErr
 		}
 	}

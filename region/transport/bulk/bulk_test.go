@@ -63,7 +63,8 @@ func TestWritesOfAnySizeArriveWholeWithNothingAfterThem(t *testing.T) {
 		}()
 		if _, err := io.ReadFull(conn, got); errors.Join(err, <-written) != nil || !bytes.Equal(got, sent) {
 			t.Fatalf("%d bytes did not come back: %v", size, err)
-		} else if writes := wire.writes.Load() - before; writes > int64(4+size/(bulk.Size*3/4)) {
+		}
+		if writes := wire.writes.Load() - before; writes > int64(4+size/(bulk.Size*3/4)) {
 			t.Errorf("%d bytes took %d writes", size, writes)
 		}
 	}

@@ -120,7 +120,8 @@ func (w *wire) Read(p []byte) (n int, err error) {
 		w.unread, w.isBehind = w.in[:n], n >= recordSize
 	}
 	n = copy(p, w.unread)
-	if w.unread = w.unread[n:]; len(w.unread) > 0 {
+	w.unread = w.unread[n:]
+	if len(w.unread) > 0 {
 		return n, nil // a connection repeats its error
 	}
 	largeBuffers.Put(w.in)
@@ -131,7 +132,8 @@ func (w *wire) Read(p []byte) (n int, err error) {
 func (w *wire) Write(record []byte) (int, error) {
 	if w.out == nil && w.expected.Load() <= 0 {
 		return w.Conn.Write(record)
-	} else if w.out == nil {
+	}
+	if w.out == nil {
 		w.out = largeBuffers.Get().(*[Size]byte)[:0]
 	}
 	// A record is longer than what it holds, so the last one always gets past this.

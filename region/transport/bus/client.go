@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/ports"
-	"skerry.dev/skerry/region/quietio"
 )
 
 const (
@@ -76,7 +74,6 @@ func (c *Client) connect(address ports.Address) error {
 	closed := make(chan struct{})
 	conn, err := nats.Connect("tls://"+address.String(),
 		nats.Secure(c.creds.TLS(identity.ID{Role: identity.Scheduler, Region: c.creds.Region})),
-		nats.SetCustomDialer(&quietio.Dialer{Dialer: net.Dialer{Timeout: nats.DefaultTimeout}}),
 		nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
@@ -89,7 +86,8 @@ func (c *Client) connect(address ports.Address) error {
 		}))
 	if err != nil {
 		return err
-	} else if err := subscribe(conn, c.creds.Name, c.handle); err != nil {
+	}
+	if err := subscribe(conn, c.creds.Name, c.handle); err != nil {
 		conn.Close()
 		return err
 	}

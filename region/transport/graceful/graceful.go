@@ -45,7 +45,8 @@ type visit struct {
 func Fit(server *http.Server) *Door {
 	d, next, watcher := &Door{conns: map[net.Conn]visit{}}, server.Handler, server.ConnState
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		if d.note(conn, state); watcher != nil {
+		d.note(conn, state)
+		if watcher != nil {
 			watcher(conn, state)
 		}
 	}

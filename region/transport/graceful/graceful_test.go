@@ -53,7 +53,8 @@ func TestARequestThatCrossesTheLastAnswerIsNotActedOn(t *testing.T) {
 	stopping.Go(func() { stop(time.Minute) })
 	_, _ = answers.Peek(1) // it is on its way, and a distant client has not seen it yet
 	second := ask()
-	if stopping.Wait(); first != http.StatusOK || second != http.StatusRequestTimeout || acted.Load() != 1 {
+	stopping.Wait()
+	if first != http.StatusOK || second != http.StatusRequestTimeout || acted.Load() != 1 {
 		t.Errorf("got %d and %d, and %d requests were acted on", first, second, acted.Load())
 	}
 }
@@ -86,7 +87,8 @@ func TestNoClientIsLeftInDoubt(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		stop(time.Minute)
-		if clients.Wait(); acted.Load() != answered.Load() {
+		clients.Wait()
+		if acted.Load() != answered.Load() {
 			t.Fatalf("%d requests were acted on, and %d answered", acted.Load(), answered.Load())
 		}
 	}
@@ -104,7 +106,8 @@ func TestARequestUnderWayHasItsGraceAndNoMore(t *testing.T) {
 		})
 		var stopping sync.WaitGroup
 		stopping.Go(func() {
-			if <-begun; finishes {
+			<-begun
+			if finishes {
 				time.AfterFunc(50*time.Millisecond, func() { close(finish) })
 			}
 			stop(grace)
@@ -113,7 +116,8 @@ func TestARequestUnderWayHasItsGraceAndNoMore(t *testing.T) {
 		if err == nil {
 			resp.Body.Close()
 		}
-		if stopping.Wait(); (err == nil) != finishes || errors.Is(err, ErrStopping) {
+		stopping.Wait()
+		if (err == nil) != finishes || errors.Is(err, ErrStopping) {
 			t.Errorf("a grace of %s gave %v", grace, err)
 		}
 	}

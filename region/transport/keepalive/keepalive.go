@@ -74,7 +74,8 @@ func (m *Monitor) Watch(parent context.Context, limit time.Duration, check func(
 		if now := m.answers.Load(); now != answers {
 			silent, answers = 0, now
 		}
-		if silent++; silent == ticks {
+		silent++
+		if silent == ticks {
 			cancel(ErrSilent)
 			return
 		}

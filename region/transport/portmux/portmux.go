@@ -10,8 +10,6 @@ import (
 	"net"
 	"sync"
 	"time"
-
-	"skerry.dev/skerry/region/quietio"
 )
 
 const (
@@ -30,7 +28,7 @@ type Mux struct {
 
 // New returns a Mux that owns inner.
 func New(inner net.Listener) *Mux {
-	return &Mux{inner: quietio.Listener(inner), routes: map[string]*listener{}}
+	return &Mux{inner: inner, routes: map[string]*listener{}}
 }
 
 // Listen returns the connections for a protocol, after their handshake under
@@ -51,7 +49,8 @@ func (m *Mux) Serve(ctx context.Context) {
 		conn, err := m.inner.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
 			continue
 		}
@@ -70,7 +69,8 @@ func (m *Mux) route(ctx context.Context, raw net.Conn) {
 		if len(hello.SupportedProtos) > 0 {
 			protocol = hello.SupportedProtos[0]
 		}
-		if route = m.routes[protocol]; route == nil {
+		route = m.routes[protocol]
+		if route == nil {
 			return nil, fmt.Errorf("protocol %q is not served here", protocol)
 		}
 		return route.config, nil
@@ -92,7 +92,7 @@ func (m *Mux) route(ctx context.Context, raw net.Conn) {
 func Dial(ctx context.Context, address, protocol string, config *tls.Config) (net.Conn, error) {
 	config = config.Clone()
 	config.NextProtos = []string{protocol}
-	raw, err := new(quietio.Dialer).DialContext(ctx, "tcp", address)
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,8 @@ func TestARefusalEndsOverHTTP2(t *testing.T) {
 			t.Fatal(err)
 		}
 		text, err := io.ReadAll(resp.Body)
-		if resp.Body.Close(); err != nil || resp.ProtoMajor != 2 || !strings.Contains(string(text), "not for you") {
+		resp.Body.Close()
+		if err != nil || resp.ProtoMajor != 2 || !strings.Contains(string(text), "not for you") {
 			t.Errorf("with %v, got %q in %s, and %v", header, text, resp.Proto, err)
 		}
 	}

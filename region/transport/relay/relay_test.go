@@ -32,7 +32,8 @@ func through(t *testing.T, handler http.HandlerFunc) string {
 	front.Config.ErrorLog = log.New(&complaints, "", 0)
 	front.Start()
 	t.Cleanup(func() {
-		if front.Close(); complaints.Len() > 0 {
+		front.Close()
+		if complaints.Len() > 0 {
 			t.Error(&complaints)
 		}
 	})
@@ -100,7 +101,8 @@ func TestAnEarlyRefusalReachesAClientThatIsStillSending(t *testing.T) {
 	})
 	for i := range 60 {
 		resp := post(t, url, bytes.NewReader(make([]byte, 4000<<(i%14))), http.Header{})
-		if resp.Body.Close(); resp.StatusCode != http.StatusInsufficientStorage {
+		resp.Body.Close()
+		if resp.StatusCode != http.StatusInsufficientStorage {
 			t.Fatalf("got %s", resp.Status)
 		}
 	}

@@ -43,7 +43,8 @@ func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {
 	go func() {
 		// If it is far that has stopped reading, its answer may still be on the way.
 		sink := &errorWriter{Writer: far}
-		if _, _ = bulk.Copy(sink, buffered); sink.err != nil {
+		_, _ = bulk.Copy(sink, buffered)
+		if sink.err != nil {
 			_, _ = io.Copy(io.Discard, buffered)
 		}
 		far.Close()

@@ -51,7 +51,8 @@ func WholeRunes(text []byte) []byte {
 	for i := len(text) - 1; i >= max(0, len(text)-utf8.UTFMax); i-- {
 		if !utf8.RuneStart(text[i]) {
 			continue
-		} else if !utf8.FullRune(text[i:]) {
+		}
+		if !utf8.FullRune(text[i:]) {
 			return text[:i]
 		}
 		break

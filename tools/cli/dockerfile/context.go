@@ -56,7 +56,8 @@ func (c *converter) copy(instruction string, node *parser.Node, flags map[string
 	args := argsOf(node)
 	if len(node.Heredocs) > 0 {
 		return errors.New("a here-document is not supported; write the file in a RUN step")
-	} else if len(args) < 2 {
+	}
+	if len(args) < 2 {
 		return errors.New("it needs a source and a destination")
 	}
 	destination := args[len(args)-1]
@@ -67,7 +68,8 @@ func (c *converter) copy(instruction string, node *parser.Node, flags map[string
 		source, err := c.expand(word)
 		if err != nil {
 			return err
-		} else if instruction == "ADD" && unpackedByAdd.MatchString(source) {
+		}
+		if instruction == "ADD" && unpackedByAdd.MatchString(source) {
 			return errors.New("it does not fetch or unpack; use COPY, and a RUN step with curl or tar")
 		}
 		source = cmp.Or(strings.TrimPrefix(path.Clean("/"+source), "/"), ".")
@@ -90,7 +92,8 @@ func (c *converter) copy(instruction string, node *parser.Node, flags map[string
 func (c *Context) pack(to io.Writer, pattern string, withTimes bool) error {
 	matches := []string{pattern}
 	if _, err := c.root.Stat(pattern); err != nil {
-		if matches, _ = fs.Glob(c.root.FS(), pattern); len(matches) == 0 || !strings.ContainsAny(pattern, "*?[") {
+		matches, _ = fs.Glob(c.root.FS(), pattern)
+		if len(matches) == 0 || !strings.ContainsAny(pattern, "*?[") {
 			return fmt.Errorf("the context has no %q: %w", pattern, err)
 		}
 	}

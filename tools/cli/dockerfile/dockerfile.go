@@ -46,7 +46,8 @@ func Parse(text io.Reader, context *Context, args map[string]string) (*Build, er
 	parsed, err := parser.Parse(text)
 	if err != nil {
 		return nil, err
-	} else if parsed.EscapeToken != '\\' {
+	}
+	if parsed.EscapeToken != '\\' {
 		return nil, errors.New("only a backslash can be the escape character")
 	}
 	c := &converter{context: context, lexer: shell.NewLex('\\'), given: args, globals: map[string]string{}, unused: map[string]bool{}}
@@ -55,7 +56,8 @@ func Parse(text io.Reader, context *Context, args map[string]string) (*Build, er
 		c.unused[name] = true
 	}
 	for _, node := range parsed.AST.Children {
-		if c.line = node.StartLine; node.Next == nil && !strings.EqualFold(node.Value, "CMD") && !strings.EqualFold(node.Value, "ENTRYPOINT") {
+		c.line = node.StartLine
+		if node.Next == nil && !strings.EqualFold(node.Value, "CMD") && !strings.EqualFold(node.Value, "ENTRYPOINT") {
 			err = errors.New("it needs an argument")
 		} else {
 			err = c.convert(strings.ToUpper(node.Value), node)
@@ -66,7 +68,8 @@ func Parse(text io.Reader, context *Context, args map[string]string) (*Build, er
 	}
 	if c.Recipe.FromImage == "" {
 		return nil, errors.New("it has no FROM")
-	} else if len(c.unused) > 0 {
+	}
+	if len(c.unused) > 0 {
 		return nil, fmt.Errorf("it has no ARG %s", strings.Join(slices.Sorted(maps.Keys(c.unused)), ", "))
 	}
 	c.finish()
@@ -128,7 +131,8 @@ func (c *converter) convert(instruction string, node *parser.Node) error {
 	case "CMD":
 		c.command = node
 	case "HEALTHCHECK":
-		if c.Recipe.ReadyCmd = ""; strings.EqualFold(args[0], "CMD") {
+		c.Recipe.ReadyCmd = ""
+		if strings.EqualFold(args[0], "CMD") {
 			c.Recipe.ReadyCmd = c.commandOf(&parser.Node{Next: node.Next.Next, Attributes: node.Attributes})
 		}
 	case "EXPOSE", "LABEL", "MAINTAINER", "STOPSIGNAL", "VOLUME":
@@ -167,9 +171,12 @@ var errStages = errors.New("several stages are not supported; build that image e
 func (c *converter) from(word string) (err error) {
 	if c.Recipe.FromImage != "" {
 		return errStages
-	} else if c.Recipe.FromImage, err = c.expand(word); err != nil {
+	}
+	c.Recipe.FromImage, err = c.expand(word)
+	if err != nil {
 		return err
-	} else if c.Recipe.FromImage == "" || c.Recipe.FromImage == "scratch" {
+	}
+	if c.Recipe.FromImage == "" || c.Recipe.FromImage == "scratch" {
 		return errors.New("it has to name an image; to start from your own files, give them with --archive")
 	}
 	// A sandbox's own user and directory would fail most Dockerfiles.
@@ -188,13 +195,16 @@ func (c *converter) arg(args []string) (err error) {
 		if value, ok := c.given[name]; ok {
 			word, known = quote(value), true
 		}
-		if delete(c.unused, name); !known {
+		delete(c.unused, name)
+		if !known {
 			continue
 		}
 		value, err := c.expand(word)
 		if err != nil {
 			return err
-		} else if c.variables = append(c.variables, name+"="+value); c.Recipe.FromImage == "" {
+		}
+		c.variables = append(c.variables, name+"="+value)
+		if c.Recipe.FromImage == "" {
 			c.globals[name] = value
 		} else {
 			c.add(buildpb.StepArg, name, word)
@@ -246,7 +256,8 @@ func (c *converter) commandOf(node *parser.Node) string {
 	}
 	command := node.Next.Value
 	if len(node.Heredocs) == 1 && parser.MustParseHeredoc(command) != nil { // the document is the script
-		if command = node.Heredocs[0].Content; node.Heredocs[0].Chomp {
+		command = node.Heredocs[0].Content
+		if node.Heredocs[0].Chomp {
 			command = parser.ChompHeredocContent(command)
 		}
 		if strings.HasPrefix(command, "#!") {

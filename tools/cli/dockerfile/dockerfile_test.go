@@ -147,7 +147,8 @@ func TestFilesGoByTheirContents(t *testing.T) {
 	file := filepath.Join(dir, "src", "a")
 	if err := os.Chtimes(file, time.Unix(1, 0), time.Unix(1, 0)); err != nil {
 		t.Fatal(err)
-	} else if touched, _ := pack(); touched != first {
+	}
+	if touched, _ := pack(); touched != first {
 		t.Error("a new time has changed the hash")
 	} else if err := os.WriteFile(file, []byte("2"), 0); err != nil {
 		t.Fatal(err)

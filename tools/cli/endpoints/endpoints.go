@@ -42,7 +42,9 @@ func Choose(name string) (Endpoint, error) {
 	saved, err := Load()
 	if err != nil {
 		return Endpoint{}, err
-	} else if name = cmp.Or(name, saved.Current); name == "" {
+	}
+	name = cmp.Or(name, saved.Current)
+	if name == "" {
 		return Endpoint{}, fmt.Errorf("%s is not set, and no saved endpoint is in use; run `. DIR/env`, with the DIR of "+
 			"skerry dev or skerry serve, or see `skerry endpoint --help`", URLVariable)
 	}

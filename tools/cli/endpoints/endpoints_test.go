@@ -55,7 +55,8 @@ func TestRemovingTheOneInUseChoosesNoOther(t *testing.T) {
 	add(t, "second")
 	if _, err := Update(func(s *Saved) error { return s.Remove("first") }); err != nil {
 		t.Fatal(err)
-	} else if e, err := Choose(""); err == nil {
+	}
+	if e, err := Choose(""); err == nil {
 		t.Errorf("chose %s", e.Name)
 	}
 }

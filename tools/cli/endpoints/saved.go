@@ -41,7 +41,8 @@ func Load() (*Saved, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &Saved{Version: formatVersion}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	saved := new(Saved)
@@ -61,7 +62,8 @@ func Update(change func(*Saved) error) (*Saved, error) {
 	path, err := filePath()
 	if err != nil {
 		return nil, err
-	} else if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
 	dir, err := os.Open(filepath.Dir(path))
@@ -75,7 +77,8 @@ func Update(change func(*Saved) error) (*Saved, error) {
 	saved, err := Load()
 	if err != nil {
 		return nil, err
-	} else if err := change(saved); err != nil {
+	}
+	if err := change(saved); err != nil {
 		return nil, err
 	}
 	return saved, saved.write(path)
@@ -123,7 +126,8 @@ func (s *Saved) Add(e Endpoint, replace bool) error {
 	case i >= 0:
 		s.Endpoints[i] = e
 	default:
-		if s.Endpoints = append(s.Endpoints, e); len(s.Endpoints) == 1 {
+		s.Endpoints = append(s.Endpoints, e)
+		if len(s.Endpoints) == 1 {
 			s.Current = e.Name
 		}
 	}
@@ -144,7 +148,8 @@ func (s *Saved) Use(name string) error {
 func (s *Saved) Remove(name string) error {
 	if _, err := s.Find(name); err != nil {
 		return err
-	} else if s.Current == name {
+	}
+	if s.Current == name {
 		s.Current = ""
 	}
 	i := s.index(name)

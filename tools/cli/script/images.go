@@ -38,7 +38,8 @@ func (s *Installed) SaveImages(ctx context.Context, dir string) (saved []string,
 		if entry.IsDir || entry.LinkTarget != "" || !slices.Contains(imageExtensions, strings.ToLower(path.Ext(entry.Name))) ||
 			slices.Contains(s.before, entry) {
 			continue
-		} else if len(saved) == maxImages {
+		}
+		if len(saved) == maxImages {
 			return saved, fmt.Errorf("there are more than %d; use `skerry sandbox` to keep a sandbox and copy from it", maxImages)
 		}
 		local, err := s.saveImage(ctx, entry, dir, &room)
@@ -61,7 +62,8 @@ func (s *Installed) saveImage(ctx context.Context, entry skerry.FileInfo, dir st
 		return "", err
 	}
 	n, err := io.Copy(file, io.LimitReader(image, *room+1))
-	if *room -= n; *room < 0 {
+	*room -= n
+	if *room < 0 {
 		err = fmt.Errorf("the images have more than %d MiB", maxImageBytes>>20)
 	}
 	if err = errors.Join(err, file.Close()); err != nil {

@@ -15,7 +15,8 @@ func TestAGuestsNameMakesOnlyANewPlainFile(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if file.Close(); file.Name() != filepath.Join(dir, test[1]) {
+		file.Close()
+		if file.Name() != filepath.Join(dir, test[1]) {
 			t.Errorf("%q became %q, want %q", test[0], file.Name(), test[1])
 		}
 	}

@@ -62,9 +62,11 @@ func (s *Script) Install(ctx context.Context, sandbox *skerry.Sandbox) (*Install
 	home, err := sandbox.Stat(ctx, "~")
 	if err != nil {
 		return nil, err
-	} else if err := sandbox.WriteFile(ctx, path.Join(home.Path, s.name), s.text); err != nil {
+	}
+	if err := sandbox.WriteFile(ctx, path.Join(home.Path, s.name), s.text); err != nil {
 		return nil, err
-	} else if err := sandbox.WriteFile(ctx, backendDir+"/skerry_plots.py", plotBackend); err != nil {
+	}
+	if err := sandbox.WriteFile(ctx, backendDir+"/skerry_plots.py", plotBackend); err != nil {
 		return nil, err
 	}
 	const launcher = `export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}` + backendDir + `"; exec "$@"`

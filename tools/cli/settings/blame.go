@@ -32,7 +32,8 @@ func parts(err error) (all []error) {
 	joined, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // a wrapper's words would be lost
 	if err == nil {
 		return nil
-	} else if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+	}
+	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
 		return []error{err}
 	}
 	for _, part := range joined.Unwrap() {
@@ -62,7 +63,8 @@ func Examine(values []Value, check func([]Value) error) (problems []Problem) {
 			problem := Problem{Message: err.Error()}
 			if culprit(err, earlier) >= 0 {
 				continue // it follows from leaving one out
-			} else if i := culprit(err, values); i >= 0 {
+			}
+			if i := culprit(err, values); i >= 0 {
 				problem.Source, blamed = values[i].Source, append(blamed, values[i])
 			}
 			if !slices.Contains(problems, problem) {

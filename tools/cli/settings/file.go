@@ -61,9 +61,11 @@ func readText(name string) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileBytes+1))
 	if err != nil {
 		return "", err
-	} else if len(data) > maxFileBytes {
+	}
+	if len(data) > maxFileBytes {
 		return "", fmt.Errorf("%s has more than %d MiB", name, maxFileBytes>>20)
-	} else if bytes.IndexByte(data, 0) >= 0 {
+	}
+	if bytes.IndexByte(data, 0) >= 0 {
 		return "", fmt.Errorf("%s is not text; save it as UTF-8", name)
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(data)), nil
@@ -157,7 +159,8 @@ func (r fileReader) setting(section string, flag *pflag.Flag, line int, value *y
 func textsOf(flag *pflag.Flag, value *yaml.Node) (texts []string, _ error) {
 	if value.Kind == yaml.ScalarNode {
 		return split(flag, value.Value), nil
-	} else if !isList(flag) {
+	}
+	if !isList(flag) {
 		return nil, errors.New("takes one value, on the line of its key")
 	}
 	for i := 0; i < len(value.Content); i++ {
@@ -168,7 +171,8 @@ func textsOf(flag *pflag.Flag, value *yaml.Node) (texts []string, _ error) {
 		}
 		if item.Kind != yaml.ScalarNode {
 			return nil, fmt.Errorf("takes a list of plain values, which the item on line %d is not; put it in quotes", item.Line)
-		} else if !isNull(item) || name != "" {
+		}
+		if !isNull(item) || name != "" {
 			texts = append(texts, name+item.Value)
 		}
 	}

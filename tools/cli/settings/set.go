@@ -20,7 +20,8 @@ type Source struct {
 func (s Source) String() string {
 	if s.Variable != "" {
 		return "$" + s.Variable
-	} else if s.Line > 0 {
+	}
+	if s.Line > 0 {
 		return s.File + ":" + strconv.Itoa(s.Line)
 	}
 	return s.File

@@ -9,7 +9,8 @@ import (
 func (s *Schema) unknown(section, key string) string {
 	if name, ok := s.section(key); ok {
 		return fmt.Sprintf("the section %s cannot be inside %s; start it at the beginning of its line", name, section)
-	} else if flag := s.Flag(Top, key); flag != nil {
+	}
+	if flag := s.Flag(Top, key); flag != nil {
 		return fmt.Sprintf("%s is not a setting of %s; move it %s", flag.Name, section, s.homeOf(flag.Name))
 	}
 	message := fmt.Sprintf("unknown key %.80q", key)
@@ -48,7 +49,8 @@ func (s *Schema) homeOf(name string) string {
 // nearest returns the name that text is a slip for, or a part of. If there is none, it returns "".
 func nearest(text string, names []string) (best string) {
 	const maxText, minPart = 80, 4
-	if text = fold(text); len(text) > maxText {
+	text = fold(text)
+	if len(text) > maxText {
 		return ""
 	}
 	fewest := max(1, len(text)/3) + 1

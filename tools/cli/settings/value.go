@@ -46,11 +46,14 @@ func split(flag *pflag.Flag, text string) []string {
 func arguments(flag *pflag.Flag, texts []string) (args []string, err error) {
 	kind := flag.Value.Type()
 	for _, text := range texts {
-		if text = strings.TrimSpace(text); text == "" && kind != "string" {
+		text = strings.TrimSpace(text)
+		if text == "" && kind != "string" {
 			continue
-		} else if strings.ContainsRune(text, utf8.RuneError) {
+		}
+		if strings.ContainsRune(text, utf8.RuneError) {
 			return nil, errors.New("it is not UTF-8; save the file as that")
-		} else if text, err = plain(kind, text); err != nil {
+		}
+		if text, err = plain(kind, text); err != nil {
 			return nil, err
 		}
 		args = append(args, text)
@@ -81,7 +84,8 @@ func plain(kind, text string) (string, error) {
 		n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
 		if errors.Is(err, strconv.ErrSyntax) {
 			return "", fmt.Errorf("%.80q is not a whole number; write digits only", text)
-		} else if err != nil || n < 0 && kind[0] == 'u' {
+		}
+		if err != nil || n < 0 && kind[0] == 'u' {
 			return "", fmt.Errorf("%.80q is out of range", text)
 		}
 		return strconv.FormatInt(n, 10), nil
@@ -93,7 +97,8 @@ func plain(kind, text string) (string, error) {
 func masked(flag *pflag.Flag, text string) string {
 	if secretName.MatchString(flag.Name) && !isPath(flag) && text != "" {
 		return mask
-	} else if strings.Contains(text, "://") || strings.HasSuffix(flag.Name, "proxy") {
+	}
+	if strings.Contains(text, "://") || strings.HasSuffix(flag.Name, "proxy") {
 		return userInfo.ReplaceAllString(text, "${1}"+mask+"@")
 	}
 	return text

@@ -30,13 +30,15 @@ func Download(ctx context.Context, sandbox *skerry.Sandbox, remote, local string
 		// With a name that stat cannot take, only this tells a directory.
 		if err != nil && (there.Path != "" || skerry.StatusOf(err) != http.StatusBadRequest) {
 			return Summary{}, err
-		} else if err == nil {
+		}
+		if err == nil {
 			defer file.Close()
 		}
 	}
 	if local == "-" && file == nil {
 		return Summary{}, fmt.Errorf("%q is a directory; copy it to one, or run tar with `skerry sandbox exec`", remote)
-	} else if local != "-" {
+	}
+	if local != "-" {
 		if j.Destination, err = destination(local, nameOf(remote), file == nil); err != nil {
 			return Summary{}, err
 		}
@@ -83,7 +85,8 @@ func save(path string, content io.Reader, mode fs.FileMode) error {
 	if path == "-" {
 		_, err := io.Copy(os.Stdout, content)
 		return err
-	} else if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // such as /dev/null, which must not be replaced
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // such as /dev/null, which must not be replaced
 		device, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {
 			return err
@@ -108,7 +111,8 @@ func save(path string, content io.Reader, mode fs.FileMode) error {
 	}
 	if _, err := io.Copy(temp, content); err != nil {
 		return fmt.Errorf("%s is left as it was: %w", path, err)
-	} else if err := errors.Join(temp.Sync(), temp.Close()); err != nil {
+	}
+	if err := errors.Join(temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
 	return os.Rename(temp.Name(), path)

@@ -24,7 +24,8 @@ const (
 
 // unpack merges a hostile archive into the destination, if it is read to its end without an error.
 func (j *job) unpack(stream io.Reader) (err error) {
-	if err = os.Mkdir(j.Destination, 0o777); err == nil {
+	err = os.Mkdir(j.Destination, 0o777)
+	if err == nil {
 		defer func() {
 			if err != nil {
 				os.Remove(j.Destination)
@@ -51,7 +52,8 @@ func (j *job) unpack(stream io.Reader) (err error) {
 
 	if err := j.extractAll(stage, stream); err != nil {
 		return err
-	} else if err := merge(target, stageName, ".", func(_, _ string) error { return nil }); err != nil {
+	}
+	if err := merge(target, stageName, ".", func(_, _ string) error { return nil }); err != nil {
 		return err // found before anything is replaced
 	}
 	return merge(target, stageName, ".", target.Rename)
@@ -62,13 +64,17 @@ func (j *job) extractAll(stage *os.Root, stream io.Reader) error {
 		header, err := archive.Next()
 		if err == io.EOF {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if entries > maxEntries {
+		}
+		if entries > maxEntries {
 			return fmt.Errorf("the directory has more than %d entries; pack it into one file in the sandbox, and copy that", maxEntries)
-		} else if !filepath.IsLocal(header.Name) {
+		}
+		if !filepath.IsLocal(header.Name) {
 			return fmt.Errorf("the sandbox sent %.200q, which lies outside the directory", header.Name)
-		} else if err := j.extract(stage, path.Clean(header.Name), header, archive); err != nil {
+		}
+		if err := j.extract(stage, path.Clean(header.Name), header, archive); err != nil {
 			return err
 		}
 	}
@@ -119,7 +125,8 @@ func staysInside(stage *os.Root, name, target string) bool {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 		if info, err := stage.Lstat(dir); err != nil || !info.IsDir() {
 			return false
-		} else if len(steps) > 0 && steps[0] == ".." {
+		}
+		if len(steps) > 0 && steps[0] == ".." {
 			steps = steps[1:]
 		}
 	}

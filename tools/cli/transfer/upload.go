@@ -80,7 +80,8 @@ func (j *job) pack(dir string, out io.Writer) error {
 	})
 	if err != nil {
 		return err
-	} else if err := archive.Close(); err != nil {
+	}
+	if err := archive.Close(); err != nil {
 		return err
 	}
 	return buffered.Flush()
@@ -115,7 +116,8 @@ func (j *job) packEntry(archive *tar.Writer, full, name string, entry fs.DirEntr
 	defer file.Close()
 	if err := archive.WriteHeader(header); err != nil {
 		return err
-	} else if _, err := io.CopyN(archive, j.counted(file), header.Size); err != nil {
+	}
+	if _, err := io.CopyN(archive, j.counted(file), header.Size); err != nil {
 		return fmt.Errorf("copying %s: %w", full, err)
 	}
 	return nil

@@ -75,7 +75,7 @@ func (l *Lab) Host() (host *instance.Host, err error) {
 }
 
 // timed gives fn a directory and a network for each of n machines, made before its clock starts.
-func (l *Lab) timed(shape *directorypb.Shape, n int, fn func([]machine.Spec) (time.Duration, error)) (_ time.Duration, err error) {
+func (l *Lab) timed(shape *directorypb.MachineSpec, n int, fn func([]machine.Spec) (time.Duration, error)) (_ time.Duration, err error) {
 	specs := make([]machine.Spec, n)
 	for i := range specs {
 		slot, slotErr := l.hub.NewSlot()
@@ -84,7 +84,7 @@ func (l *Lab) timed(shape *directorypb.Shape, n int, fn func([]machine.Spec) (ti
 		}
 		defer slot.Remove()
 		id := ids.Random()
-		specs[i] = machine.Spec{ID: id, Dir: filepath.Join(l.dir, id), Group: machine.Unconfined{}, Network: slot, Shape: machine.Shape{
+		specs[i] = machine.Spec{ID: id, Dir: filepath.Join(l.dir, id), Group: machine.Unconfined{}, Network: slot, Hardware: machine.Hardware{
 			RootImage: l.kit.RootImage, GuestImage: l.kit.GuestImage,
 			CPUs: int(shape.Cpus), MemoryMB: int(shape.MemoryMb), DiskMB: int(shape.DiskMb),
 		}}

@@ -24,7 +24,7 @@ var plainPython = []string{"python3", "-c", "print(1, flush=True)"}
 
 // ColdStart returns the time from starting the runtime to plain Python's output.
 func (l *Lab) ColdStart(ctx context.Context) (time.Duration, error) {
-	return l.timed(&directorypb.Shape{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, 1, func(specs []machine.Spec) (time.Duration, error) {
+	return l.timed(&directorypb.MachineSpec{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, 1, func(specs []machine.Spec) (time.Duration, error) {
 		if runtime, ok := l.kit.Runtime.(*gvisor.Runtime); ok {
 			return runDirectly(ctx, runtime, specs[0])
 		}
@@ -81,7 +81,7 @@ func checkOutput(output string, err error, log string) error {
 // Restore starts n copies side by side, and returns the time from starting the
 // runtime until ready has returned for each.
 func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
-	return l.timed(snapshot.Shape, n, func(specs []machine.Spec) (time.Duration, error) {
+	return l.timed(snapshot.Spec, n, func(specs []machine.Spec) (time.Duration, error) {
 		machines := make([]machine.Machine, n)
 		var group errgroup.Group
 		began := time.Now()

@@ -161,11 +161,15 @@ func (c Config) Check() error {
 // If a part fails, it returns what has been measured so far with the error.
 func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 	r := &run{Config: cfg, Report: &Report{Template: cfg.Template}}
-	if r.Runtime, err = Runtime(ctx, r.Admin); err != nil {
+	r.Runtime, err = Runtime(ctx, r.Admin)
+	if err != nil {
 		return nil, err
-	} else if r.template, err = r.Admin.Template(ctx, cfg.Template); err != nil {
+	}
+	r.template, err = r.Admin.Template(ctx, cfg.Template)
+	if err != nil {
 		return nil, err
-	} else if r.template.PoolSize == 0 {
+	}
+	if r.template.PoolSize == 0 {
 		return nil, fmt.Errorf("template %s has no pool; give it one with `skerry templates set %[1]s --pool 4`", r.template.ID)
 	}
 	site, err := openSite()
@@ -174,9 +178,11 @@ func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 	}
 	defer site.close()
 	cfg.Lab.Egress.Uplink = site.wayOut()
-	if r.host, err = cfg.Lab.Host(); err != nil {
+	r.host, err = cfg.Lab.Host()
+	if err != nil {
 		return nil, err
-	} else if r.snapshot, err = r.host.Snapshot(ctx, shapeOf(r.template)); err != nil {
+	}
+	if r.snapshot, err = r.host.Snapshot(ctx, shapeOf(r.template)); err != nil {
 		return nil, err
 	}
 	for _, p := range parts {
@@ -200,7 +206,8 @@ func Runtime(ctx context.Context, admin *skerry.Client) (string, error) {
 	for _, node := range nearestNodes(regions) {
 		names = append(names, node.Runtime)
 	}
-	if names = slices.Compact(names); len(names) != 1 {
+	names = slices.Compact(names)
+	if len(names) != 1 {
 		return "", fmt.Errorf("the nearest healthy region has to have one runtime, and has %q", names)
 	}
 	return names[0], nil
@@ -216,8 +223,8 @@ func nearestNodes(regions []api.RegionStatus) []api.NodeStatus {
 	return nil
 }
 
-func shapeOf(t api.Template) *directorypb.Shape {
-	return &directorypb.Shape{Cpus: t.CPUCount, MemoryMb: t.MemoryMB, DiskMb: t.DiskSizeMB, PreloadInterpreter: t.PreloadInterpreter}
+func shapeOf(t api.Template) *directorypb.MachineSpec {
+	return &directorypb.MachineSpec{Cpus: t.CPUCount, MemoryMb: t.MemoryMB, DiskMb: t.DiskSizeMB, PreloadInterpreter: t.PreloadInterpreter}
 }
 
 func (r *run) create(ctx context.Context, bypassPool bool) (*skerry.Sandbox, error) {

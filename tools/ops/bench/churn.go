@@ -92,7 +92,8 @@ func (r *run) holdings(ctx context.Context) (map[holding]float64, error) {
 	diskErr := filepath.WalkDir(r.World, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
-		} else if name := entry.Name(); path != r.World && (name == "logs" || name == "audit") {
+		}
+		if name := entry.Name(); path != r.World && (name == "logs" || name == "audit") {
 			return fs.SkipDir // they rotate
 		}
 		kind := disk

@@ -80,9 +80,11 @@ func (r *run) timeCreates(ctx context.Context, taken samples, name string) error
 		var sandbox *skerry.Sandbox
 		if err := r.awaitCalm(ctx); err != nil {
 			return err
-		} else if err := taken.time(name, func() (err error) { sandbox, err = r.create(ctx, false); return err }); err != nil {
+		}
+		if err := taken.time(name, func() (err error) { sandbox, err = r.create(ctx, false); return err }); err != nil {
 			return err
-		} else if err := sandbox.Kill(ctx); err != nil {
+		}
+		if err := sandbox.Kill(ctx); err != nil {
 			return err
 		}
 	}

@@ -56,7 +56,8 @@ type content struct {
 func (c content) WriteTo(w io.Writer) (written int64, _ error) {
 	for range c.megabytes {
 		n, err := w.Write(c.block)
-		if written += int64(n); err != nil {
+		written += int64(n)
+		if err != nil {
 			return written, err
 		}
 	}
@@ -71,7 +72,8 @@ func check(r io.Reader, want uint32) error {
 	sum := crc32.NewIEEE()
 	if _, err := io.CopyBuffer(sum, struct{ io.Reader }{r}, make([]byte, 1<<20)); err != nil {
 		return err
-	} else if sum.Sum32() != want {
+	}
+	if sum.Sum32() != want {
 		return errors.New("the file came back changed")
 	}
 	return nil

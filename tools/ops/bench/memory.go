@@ -27,7 +27,8 @@ func (r *run) measureMemory(ctx context.Context) error {
 		return err
 	}
 	memory, err := idleFootprint(ctx, r.host, shapeOf(base), r.Idle)
-	if r.addTarget(idleMemory, "PSS <= 20 MB", "MB", memory.pssMB, 20); r.Runtime == nodepb.Firecracker {
+	r.addTarget(idleMemory, "PSS <= 20 MB", "MB", memory.pssMB, 20)
+	if r.Runtime == nodepb.Firecracker {
 		r.addTarget(idleMemory, "private <= 5 MB", "MB", memory.privateMB, 5)
 	}
 	return err
@@ -37,7 +38,7 @@ func (r *run) measureMemory(ctx context.Context) error {
 type footprint struct{ pssMB, privateMB float64 }
 
 // idleFootprint returns the mean of n idle sandboxes, which share what they would on a node.
-func idleFootprint(ctx context.Context, host *instance.Host, shape *directorypb.Shape, n int) (mean footprint, _ error) {
+func idleFootprint(ctx context.Context, host *instance.Host, shape *directorypb.MachineSpec, n int) (mean footprint, _ error) {
 	snapshot, err := host.Snapshot(ctx, shape)
 	if err != nil {
 		return mean, err

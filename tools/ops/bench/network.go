@@ -148,14 +148,15 @@ func (r *run) measureDownloads(ctx context.Context) error {
 		var output strings.Builder
 		err := shell.Run(ctx, &http.Client{Transport: in.Guest()}, &output, "python3", "-c", downloader, strconv.Itoa(r.DownloadMB), host, strconv.Itoa(port))
 		took, parseErr := time.ParseDuration(strings.TrimSpace(output.String()) + "s")
-		if samples[name] = append(samples[name], took); err != nil || parseErr != nil {
+		samples[name] = append(samples[name], took)
+		if err != nil || parseErr != nil {
 			return fmt.Errorf("%s: %w: %.500s", name, errors.Join(err, parseErr), &output)
 		}
 		return nil
 	}
 	under := func(allow []string) error {
 		egress := &networkpb.Egress{Lists: &networkpb.Lists{Allow: allow}}
-		return in.Outlet().Permit(inject.Subject{}, &networkpb.Permit{Network: &networkpb.Network{Egress: egress}})
+		return in.Outlet().EgressConfig(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: egress}})
 	}
 	for i := range min(r.Samples, downloadSamples) {
 		go callGuest(ctx, in, uint16(directPort+i))

@@ -40,7 +40,8 @@ func (r *run) measureRefill(ctx context.Context) error {
 		}
 		for i := 1; i < len(made) && err == nil; i++ {
 			err = taken.time(whileRefilling, func() (err error) { made[i], err = r.create(ctx, false); return err })
-			if time.Sleep(refillGap); err == nil && !made[i].FromPool {
+			time.Sleep(refillGap)
+			if err == nil && !made[i].FromPool {
 				err = errMissed
 			}
 		}

@@ -74,7 +74,8 @@ func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int
 	fill := fmt.Sprintf("import os; data = [bytearray(os.urandom(1 << 20)) for _ in range(%d)]", inUseMB)
 	if _, err := shell.Evaluate(ctx, &http.Client{Transport: s.twin.Guest()}, fill); err != nil {
 		return err
-	} else if err := runCell(ctx, s.sandbox, fill); err != nil {
+	}
+	if err := runCell(ctx, s.sandbox, fill); err != nil {
 		return err
 	}
 	first, second, err := s.pauseTwice(ctx)
@@ -120,11 +121,14 @@ func (r *run) agentPeakMB(ctx context.Context) (peak int64, _ error) {
 // pauseTwice returns the bytes that each pause stores.
 func (s *stateRun) pauseTwice(ctx context.Context) (first, second int64, err error) {
 	for _, stored := range []*int64{&first, &second} {
-		if *stored, err = s.sandbox.Pause(ctx, skerry.PauseOptions{}); err != nil {
+		*stored, err = s.sandbox.Pause(ctx, skerry.PauseOptions{})
+		if err != nil {
 			return 0, 0, err
-		} else if _, err := s.resume(ctx, true); err != nil {
+		}
+		if _, err := s.resume(ctx, true); err != nil {
 			return 0, 0, err
-		} else if err := runCell(ctx, s.sandbox, `if data: open("/dev/urandom", "rb", 0).readinto(data[len(data) // 2])`); err != nil {
+		}
+		if err := runCell(ctx, s.sandbox, `if data: open("/dev/urandom", "rb", 0).readinto(data[len(data) // 2])`); err != nil {
 			return 0, 0, err
 		}
 	}
@@ -143,7 +147,8 @@ func (s *stateRun) round(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{s.forkBare, s.fork, s.resumeFrozen, s.resumeStored} {
 		if err := s.awaitQuiet(ctx); err != nil {
 			return err
-		} else if err := step(ctx); err != nil {
+		}
+		if err := step(ctx); err != nil {
 			return err
 		}
 	}
@@ -219,7 +224,8 @@ func (s *stateRun) resumeFrozen(ctx context.Context) error {
 	resumed, err := s.resume(ctx, false)
 	if err != nil {
 		return err
-	} else if !resumed.FromPool {
+	}
+	if !resumed.FromPool {
 		return errors.New("a paused sandbox did not stay frozen; is its node short of memory?")
 	}
 	err = cell(ctx, resumed)

@@ -222,7 +222,8 @@ func (w *world) start(processes []*process) (err error) {
 // the gateway ends, so that a dead one refuses connections.
 func (w *world) startGateway(p *process) (err error) {
 	socket := w.socket
-	if w.socket = nil; socket == nil {
+	w.socket = nil
+	if socket == nil {
 		if socket, err = w.listen(); err != nil {
 			return err
 		}
@@ -300,7 +301,8 @@ func (w *world) named(names []string) (chosen []*process, _ error) {
 		i := slices.IndexFunc(w.processes, func(p *process) bool { return p.Name == name })
 		if i < 0 {
 			return nil, fmt.Errorf("no process is named %.80q; %s lists them", name, filepath.Join(w.cfg.Dir, processesFile))
-		} else if !slices.Contains(chosen, w.processes[i]) {
+		}
+		if !slices.Contains(chosen, w.processes[i]) {
 			chosen = append(chosen, w.processes[i])
 		}
 	}

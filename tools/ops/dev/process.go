@@ -39,7 +39,8 @@ type process struct {
 // start runs the member in its namespace.
 func (p *process) start(program string) error {
 	cmd, socket := exec.Command(program, p.args...), p.socket
-	if cmd.Stderr = p.log; socket != nil {
+	cmd.Stderr = p.log
+	if socket != nil {
 		cmd.ExtraFiles = []*os.File{socket}
 	}
 	// All of a world's processes share this host. If each took every CPU, their

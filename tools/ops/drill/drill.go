@@ -172,7 +172,8 @@ func Run(ctx context.Context, cfg Config, plan Plan) (Report, error) {
 func (r *run) trouble(ctx context.Context) (err error) {
 	if r.Name == RollingRestart {
 		return r.roll(ctx)
-	} else if err := r.inject(ctx); err != nil {
+	}
+	if err := r.inject(ctx); err != nil {
 		return errors.Join(fmt.Errorf("applying the fault: %w", err), r.heal(ctx))
 	}
 	r.faultAt = r.note("fault: %s", r.plan.Fault)

@@ -65,7 +65,8 @@ func (r Report) chart() (c chart) {
 
 	classes := map[string]string{creates: "create"}
 	for _, o := range r.Canaries {
-		if classes[o.Name] = "ordinary"; o.Durable {
+		classes[o.Name] = "ordinary"
+		if o.Durable {
 			classes[o.Name] = "durable"
 		}
 		var points strings.Builder

@@ -67,11 +67,14 @@ func (r *run) startCanaries(ctx context.Context) error {
 		}
 		r.canaries = append(r.canaries, c)
 		starts.Go(func() (err error) {
-			if c.sandbox, err = r.Client.Create(ctx, opts); err != nil {
+			c.sandbox, err = r.Client.Create(ctx, opts)
+			if err != nil {
 				return err
-			} else if c.sandbox.Region != r.plan.Region {
+			}
+			if c.sandbox.Region != r.plan.Region {
 				return fmt.Errorf("region %s did not take one; it may be full, or closed to this key's tenant", r.plan.Region)
-			} else if r.Spare != nil {
+			}
+			if r.Spare != nil {
 				if c.spare, err = r.Spare.Get(ctx, c.sandbox.SandboxID); err != nil {
 					return err
 				}
@@ -130,7 +133,8 @@ func (r *run) startLoad(ctx context.Context) (stop func()) {
 	}
 	repeat(creates, createEvery, func(ctx context.Context) (int, error) {
 		client, opts := r.Client, r.options(30*time.Second)
-		if opts.Template = api.TemplateBase; r.useSpare(ctx) {
+		opts.Template = api.TemplateBase
+		if r.useSpare(ctx) {
 			client = r.Spare
 		}
 		sandbox, err := client.Create(ctx, opts)

@@ -112,7 +112,8 @@ func callsOf(all []Call, name string) []Call {
 func (r *run) report(ctx context.Context, whole bool) Report {
 	report := Report{Format: ReportFormat, Plan: r.plan, Began: r.began.UTC(), FaultAt: r.faultAt, HealAt: r.healAt, Timeline: r.timeline, Calls: r.calls}
 	for _, call := range callsOf(r.calls, creates) {
-		if report.Creates++; call.Error != "" {
+		report.Creates++
+		if call.Error != "" {
 			report.FailedCreates++
 		}
 	}

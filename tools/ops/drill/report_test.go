@@ -11,7 +11,8 @@ import (
 func callsFrom(answers string) (calls []Call) {
 	for i, answer := range strings.Fields(answers) {
 		call := Call{Canary: "c", Began: float64(i), Ended: float64(i) + 0.5}
-		if call.Count, _ = strconv.Atoi(answer); answer == "x" {
+		call.Count, _ = strconv.Atoi(answer)
+		if answer == "x" {
 			call.Error = "<script>"
 		}
 		calls = append(calls, call)

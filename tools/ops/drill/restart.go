@@ -23,7 +23,8 @@ func (p *Plan) planRestarts(ctx context.Context, cfg Config) error {
 	about, err := cfg.Admin.InjectFault(ctx, api.Fault{Kind: api.FaultGatewayLoss, Region: p.Region, Seconds: 1, DryRun: true})
 	if err != nil {
 		return err
-	} else if cfg.Live || about.DevDir == "" || !dev.Runs(about.DevDir) {
+	}
+	if cfg.Live || about.DevDir == "" || !dev.Runs(about.DevDir) {
 		return errors.New("this drill runs only under `skerry dev`, since no process can start itself again; elsewhere, restart each one and then run `skerry wait`")
 	}
 	processes, err := dev.Processes(about.DevDir)
@@ -53,7 +54,8 @@ func (r *run) roll(ctx context.Context) error {
 		settled, err := r.Admin.AwaitSettled(ctx, r.Limit)
 		if err != nil {
 			return err
-		} else if !settled.Settled {
+		}
+		if !settled.Settled {
 			return fmt.Errorf("after the restart of %s: %s", name, strings.Join(settled.WaitingFor, "; "))
 		}
 		r.healAt = r.note("%s is back at work", name)

@@ -106,7 +106,8 @@ func (w *world) start(h *host) *host {
 	w.check(err)
 	place, err := join.ReadPlace(dir)
 	w.check(err)
-	if h.ID = creds.ID; !slices.Contains(w.hosts, h) {
+	h.ID = creds.ID
+	if !slices.Contains(w.hosts, h) {
 		w.hosts = append(w.hosts, h)
 	}
 	stop := w.background(func(ctx context.Context) {

@@ -118,7 +118,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		if from := kind.Place.From; from != nil && !n.stored[from.Id] {
 			reply.Outcome = nodepb.Outcome_OUTCOME_FAILED
 		} else {
-			n.copies[copyID{kind.Place.SandboxId, kind.Place.Epoch}] = &running{term: command.Term, permit: kind.Place.Permit.GetDigest()}
+			n.copies[copyID{kind.Place.SandboxId, kind.Place.Epoch}] = &running{term: command.Term, permit: kind.Place.EgressConfig.GetDigest()}
 		}
 	case *nodepb.Command_Stop:
 		if id := (copyID{kind.Stop.SandboxId, kind.Stop.Epoch}); n.copies[id] != nil && command.Term < n.copies[id].term {
@@ -126,9 +126,9 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		} else {
 			delete(n.copies, id)
 		}
-	case *nodepb.Command_Grant:
-		if c := n.copies[copyID{kind.Grant.SandboxId, kind.Grant.Epoch}]; c != nil {
-			c.permit = kind.Grant.Permit.GetDigest()
+	case *nodepb.Command_ApplyEgress:
+		if c := n.copies[copyID{kind.ApplyEgress.SandboxId, kind.ApplyEgress.Epoch}]; c != nil {
+			c.permit = kind.ApplyEgress.EgressConfig.GetDigest()
 		}
 	case *nodepb.Command_Lease:
 		for _, held := range kind.Lease.Copies {
@@ -139,7 +139,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case *nodepb.Command_Sync:
 		n.catalogue = max(n.catalogue, kind.Sync.CatalogueVersion)
 		for id, c := range n.copies {
-			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id.sandbox, Epoch: id.epoch, PermitDigest: c.permit})
+			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, EgressDigest: c.permit})
 		}
 	case *nodepb.Command_Job:
 		n.work(kind.Job, reply)
@@ -149,12 +149,13 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 }
 
 func (n *node) work(job *nodepb.Job, reply *nodepb.Reply) {
-	saved := &nodepb.Saved{Id: job.Id, Node: n.name, Shape: &directorypb.Shape{Cpus: 1, MemoryMb: 128}}
+	saved := &nodepb.Saved{Id: job.Id, Node: n.name, Spec: &directorypb.MachineSpec{Cpus: 1, MemoryMb: 128}}
 	switch kind := job.Kind.(type) {
 	case *nodepb.Job_Join:
 		n.storeID = cmp.Or(n.storeID, kind.Join.StoreId, kind.Join.NewId)
 	case *nodepb.Job_Capture:
-		if n.stored[job.Id], reply.Saved = true, saved; kind.Capture.Purpose == nodepb.Capture_PURPOSE_PAUSE {
+		n.stored[job.Id], reply.Saved = true, saved
+		if kind.Capture.Purpose == nodepb.Capture_PURPOSE_PAUSE {
 			delete(n.copies, copyID{kind.Capture.SandboxId, kind.Capture.Epoch})
 		}
 	case *nodepb.Job_Receive:

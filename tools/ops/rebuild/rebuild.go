@@ -164,7 +164,8 @@ func (p *Plan) addFederation(f federation.Stopped, members []*directorypb.Member
 func (p *Plan) Commit() (err error) {
 	if err := os.MkdirAll(filepath.Dir(p.Dir), 0o755); err != nil { // as init leaves it
 		return err
-	} else if err := os.MkdirAll(p.Dir, 0o700); err != nil {
+	}
+	if err := os.MkdirAll(p.Dir, 0o700); err != nil {
 		return err
 	}
 	for _, g := range p.Groups {

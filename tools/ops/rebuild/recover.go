@@ -33,7 +33,8 @@ func (r Recovery) Plan() (_ *Plan, err error) {
 	p := newPlan()
 	if r.Force && !r.Region && !r.Federation {
 		return nil, errors.New("--force needs --region or --federation")
-	} else if err := p.findScheduler(r.Dir); errors.Is(err, fs.ErrNotExist) {
+	}
+	if err := p.findScheduler(r.Dir); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is not the directory of a scheduler, or of a host that has one", r.Dir)
 	} else if err != nil {
 		return nil, err
@@ -60,7 +61,9 @@ func (r Recovery) Plan() (_ *Plan, err error) {
 		members, reason, err := r.examine(p, kind, fsm, cache)
 		if reason == "" || err != nil {
 			return members, err
-		} else if reasons = append(reasons, reason); named {
+		}
+		reasons = append(reasons, reason)
+		if named {
 			return nil, errors.New(reason)
 		}
 		return nil, nil
@@ -93,7 +96,8 @@ func (r Recovery) examine(p *Plan, kind scheduler.Group, fsm raft.FSM, cache *di
 	var others []*directorypb.Member // that vote
 	for _, peer := range peers {
 		m := &directorypb.Member{Name: peer.Name, Address: cmp.Or(cache.Scheduler(peer.Name).GetAddress(), peer.Address)}
-		if members = append(members, m); m.Name == p.self.Name {
+		members = append(members, m)
+		if m.Name == p.self.Name {
 			p.self.Address = cmp.Or(p.self.Address, m.Address)
 		} else if peer.Voting {
 			others = append(others, m)
@@ -101,7 +105,8 @@ func (r Recovery) examine(p *Plan, kind scheduler.Group, fsm raft.FSM, cache *di
 	}
 	if directorypb.Find(members, p.self.Name) == nil {
 		return nil, fmt.Sprintf("%s has no log of %s's that is kept up", p.self.Name, p.nameOf(kind)), nil
-	} else if left := len(p.answering(kind, others)) + 1; left > (len(others)+1)/2 && !r.Force {
+	}
+	if left := len(p.answering(kind, others)) + 1; left > (len(others)+1)/2 && !r.Force {
 		return nil, fmt.Sprintf("%s has %d of its %d voters once this one is started, which is a majority", p.nameOf(kind), left, len(others)+1), nil
 	}
 	return members, "", nil

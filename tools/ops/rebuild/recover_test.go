@@ -41,11 +41,11 @@ func loseTwoOfThree(t *testing.T) (w *world, survivor *host, dead []*host, sandb
 		t.Fatalf("got %+v", plan.Groups)
 	}
 	old := state.New()
-	if _, err := raftlog.Replay(plan.Groups[0].Kept, old); err != nil || old.Get(sandbox) == nil || old.Orders().Held {
+	if _, err := raftlog.Replay(plan.Groups[0].Kept, old); err != nil || old.Get(sandbox) == nil || old.OperatorState().Quarantined {
 		t.Fatalf("the log that was kept is not the old one: %v", err)
 	}
 	w.start(survivor)
-	w.eventually("the gateway's cache follows", func() bool { return w.directory.Current().Held })
+	w.eventually("the gateway's cache follows", func() bool { return w.directory.Current().Quarantined })
 	if result := w.finish(api.FinishRestore{}); slices.ContainsFunc(result.Effects, api.Effect.Costs) || w.hasKey("leaked") {
 		t.Fatalf("got %+v, and keys %v", result, w.directory.Current().Keys)
 	}
@@ -124,7 +124,8 @@ func TestTheDeadComeBackAsFollowers(t *testing.T) {
 	w.eventually("they have set their logs aside", func() bool { return hasSetAside(dead[0]) && hasSetAside(dead[1]) })
 	w.awaitVoters(3)
 	w.awaitMajorityWithout(survivor)
-	if w.addKey("last"); !w.hasKey("later") {
+	w.addKey("last")
+	if !w.hasKey("later") {
 		t.Error("a key from after the recovery is lost")
 	}
 	w.get("sjc", sandbox)

@@ -60,7 +60,8 @@ func (r Restore) Plan() (_ *Plan, err error) {
 	summary, parts, err := backup.ReadParts(r.File, r.AdminKey, func(string) bool { return true })
 	if err != nil {
 		return nil, err
-	} else if p.now.Add(clockSlack).Before(summary.TakenAt) {
+	}
+	if p.now.Add(clockSlack).Before(summary.TakenAt) {
 		return nil, fmt.Errorf("the backup is of %s, so this host's clock is behind; set it", summary.TakenAt.Format(time.RFC3339))
 	}
 	f := federation.NewStopped()
@@ -90,7 +91,8 @@ func (r Restore) Plan() (_ *Plan, err error) {
 	case r.Region != "" && r.Region != p.self.Region:
 		err = fmt.Errorf("%s is a scheduler of region %s, and not of %s", p.self.Name, p.self.Region, r.Region)
 	default:
-		if p.self.Address = cmp.Or(p.self.Address, latest.Scheduler(p.self.Name).GetAddress()); p.self.Address == "" {
+		p.self.Address = cmp.Or(p.self.Address, latest.Scheduler(p.self.Name).GetAddress())
+		if p.self.Address == "" {
 			err = fmt.Errorf("the backup has no scheduler %s; issue credentials under the name of one that it has", p.self.Name)
 		}
 	}
@@ -110,7 +112,8 @@ func (r Restore) Plan() (_ *Plan, err error) {
 		record, members := state.New(), latest.Regions[p.self.Region].GetSchedulers()
 		if parts[p.self.Region] == nil {
 			return nil, fmt.Errorf("the backup does not have region %s; `skerry backup inspect` shows what it has", p.self.Region)
-		} else if err := cmp.Or(backup.Load(parts[p.self.Region], record), r.checkAlone(p, scheduler.RegionGroup, members)); err != nil {
+		}
+		if err := cmp.Or(backup.Load(parts[p.self.Region], record), r.checkAlone(p, scheduler.RegionGroup, members)); err != nil {
 			return nil, err
 		}
 		p.addRegion(record, members)
@@ -118,7 +121,8 @@ func (r Restore) Plan() (_ *Plan, err error) {
 	if withFederation {
 		if err := r.checkAlone(p, scheduler.FederationGroup, latest.Voters); err != nil {
 			return nil, err
-		} else if err := p.addFederation(f, latest.Voters, cache); err != nil {
+		}
+		if err := p.addFederation(f, latest.Voters, cache); err != nil {
 			return nil, err
 		}
 		p.noteAccess(f)
@@ -207,7 +211,8 @@ func (r Restore) planHost(p *Plan, f federation.Stopped, d *directorypb.Director
 	p.self = &directorypb.Member{Name: p.Scheduler, Region: region.Name, Address: founding.Address.String()}
 	if _, err := join.OpenVault(registry, r.AdminKey); err != nil {
 		return err
-	} else if host.HasAuthority() {
+	}
+	if host.HasAuthority() {
 		if authority, err := identity.OpenAuthority(host.AuthorityDir()); err != nil || !bytes.Equal(authority.SignerPEM, registry.Signer) {
 			return fmt.Errorf("%s is not the backup's authority; move it away, or choose another --dir", host.AuthorityDir())
 		}

@@ -45,7 +45,8 @@ func TestWhoMayTakeABackup(t *testing.T) {
 
 	second.stop()
 	file, err := w.tryBackUp(false)
-	if w.fails(err, "region fra: it has no leader"); len(file) > 0 {
+	w.fails(err, "region fra: it has no leader")
+	if len(file) > 0 {
 		t.Error("a refusal has written something")
 	}
 	file, err = w.tryBackUp(true)
@@ -86,7 +87,8 @@ func TestADeploymentThatRunsGoesBack(t *testing.T) {
 	w.wantEffect(effects, api.EffectReturns, "t/token")
 	w.wantEffect(effects, api.EffectGone, killed)
 	w.wantEffect(effects, api.EffectGone, deleted.Id)
-	if w.addKey("barrier"); !w.hasKey("newer") {
+	w.addKey("barrier")
+	if !w.hasKey("newer") {
 		t.Fatal("a refusal or a dry run has changed the directory")
 	}
 
@@ -102,7 +104,8 @@ func TestADeploymentThatRunsGoesBack(t *testing.T) {
 	if result := w.finish(api.FinishRestore{}); len(result.Effects) > 0 || len(result.Held) != 1 {
 		t.Errorf("got %+v", result)
 	}
-	if w.resume("sjc", deleted.Id); !w.get("sjc", newer).Running() || !n.runs(newer) {
+	w.resume("sjc", deleted.Id)
+	if !w.get("sjc", newer).Running() || !n.runs(newer) {
 		t.Error("a sandbox that is newer than the backup has ended")
 	}
 
@@ -159,7 +162,7 @@ func TestANewHostTakesOver(t *testing.T) {
 		t.Error("the first attempt's log was not kept")
 	}
 	w.start(fresh)
-	w.eventually("the gateway's cache follows the restored federation", func() bool { return w.directory.Current().Held })
+	w.eventually("the gateway's cache follows the restored federation", func() bool { return w.directory.Current().Quarantined })
 	if d := w.directory.Current(); w.hasKey("leaked") || !w.hasKey("first") || !d.Removed("node", "sjc", "stolen") {
 		t.Errorf("keys %v, removals %v", d.Keys, d.Removals)
 	}

@@ -43,9 +43,11 @@ func (j *job) build(ctx context.Context, parts []assets.Part) error {
 	}
 	if _, err := os.Stat(j.Lib.Recipes()); err != nil {
 		return fmt.Errorf("%w; install Skerry's package or the whole of its tarball, or in a checkout run `make build`", err)
-	} else if os.Geteuid() != 0 {
+	}
+	if os.Geteuid() != 0 {
 		return errors.New("that needs root; use sudo")
-	} else if err := j.shelf.need(buildBytes); err != nil {
+	}
+	if err := j.shelf.need(buildBytes); err != nil {
 		return err
 	}
 	root, err := j.shelf.stage()
@@ -72,7 +74,8 @@ func (j *job) build(ctx context.Context, parts []assets.Part) error {
 		}
 		if err := errors.Join(err, checkWhole(part, built), writeText(built, recipeFile, recipe)); err != nil {
 			return err
-		} else if err := j.commit(part, built); err != nil {
+		}
+		if err := j.commit(part, built); err != nil {
 			return err
 		}
 	}
@@ -85,7 +88,8 @@ func (j *job) furnish(root string) error {
 	defer unix.Umask(unix.Umask(0o022))
 	if err := unpackSeed(j.Lib.Seed(), root); err != nil {
 		return fmt.Errorf("unpacking %s: %w", j.Lib.Seed(), err)
-	} else if err := os.CopyFS(filepath.Join(root, "recipes"), os.DirFS(j.Lib.Recipes())); err != nil {
+	}
+	if err := os.CopyFS(filepath.Join(root, "recipes"), os.DirFS(j.Lib.Recipes())); err != nil {
 		return err
 	}
 	for name, sources := range map[string][]string{
@@ -135,7 +139,8 @@ func runInside(root string, cmd *exec.Cmd) error {
 	return osthread.Disposable(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return fmt.Errorf("making a mount namespace, for which a container needs --privileged: %w", err)
-		} else if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		}
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 			return fmt.Errorf("making mounts private: %w", err)
 		}
 		// mmdebstrap wants a root that is a mount, with programs and devices allowed.

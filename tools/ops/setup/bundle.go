@@ -73,11 +73,14 @@ func readManifest(entries *tar.Reader) (*manifest, error) {
 	var m manifest
 	if json.Unmarshal(text, &head) != nil || head.Format == 0 {
 		return nil, errNotBundle
-	} else if err := stored.CheckFormat(head.Format, bundleFormat); err != nil {
+	}
+	if err := stored.CheckFormat(head.Format, bundleFormat); err != nil {
 		return nil, err
-	} else if json.Unmarshal(text, &m) != nil || len(m.Files) == 0 {
+	}
+	if json.Unmarshal(text, &m) != nil || len(m.Files) == 0 {
 		return nil, errNotBundle
-	} else if m.Arch != runtime.GOARCH {
+	}
+	if m.Arch != runtime.GOARCH {
 		return nil, fmt.Errorf("it is for %.20q, and this host is %s; export one on a host like this", m.Arch, runtime.GOARCH)
 	}
 	for _, f := range m.Files {

@@ -27,7 +27,8 @@ var stallTimeout = time.Minute
 var client = &http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
 	if len(via) > maxRedirects {
 		return errors.New("too many redirects")
-	} else if via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
+	}
+	if via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
 		return errors.New("it redirects from HTTPS to plain HTTP")
 	}
 	return nil
@@ -67,7 +68,8 @@ func (j *job) download(ctx context.Context, limit int64, mirror string, path ...
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusNotFound {
 		return download{}, fmt.Errorf("%s: %w", source.Redacted(), fs.ErrNotExist)
-	} else if response.StatusCode != http.StatusOK {
+	}
+	if response.StatusCode != http.StatusOK {
 		return download{}, fmt.Errorf("%s: status %d", source.Redacted(), response.StatusCode)
 	}
 

@@ -38,7 +38,8 @@ var (
 func (c *Config) checkFirecracker() error {
 	if !versionPattern.MatchString(c.FirecrackerVersion) {
 		return fmt.Errorf("--firecracker-version must be like %s, not %.40q", FirecrackerVersion, c.FirecrackerVersion)
-	} else if c.FirecrackerSHA256 != "" && !sha256Pattern.MatchString(c.FirecrackerSHA256) {
+	}
+	if c.FirecrackerSHA256 != "" && !sha256Pattern.MatchString(c.FirecrackerSHA256) {
 		return errors.New("--firecracker-sha256 must be 64 hexadecimal digits")
 	}
 	return nil
@@ -48,7 +49,8 @@ func (j *job) downloadFirecracker(ctx context.Context) error {
 	version := strings.TrimPrefix(j.FirecrackerVersion, "v")
 	if j.label(assets.Firecracker, versionFile) == version {
 		return nil
-	} else if err := j.mayReplace(assets.Firecracker); err != nil {
+	}
+	if err := j.mayReplace(assets.Firecracker); err != nil {
 		return err
 	}
 	j.say("Downloading Firecracker %s", version)
@@ -57,28 +59,33 @@ func (j *job) downloadFirecracker(ctx context.Context) error {
 	published, err := j.publishedChecksum(ctx, "v"+version, name)
 	if err != nil {
 		return err
-	} else if j.FirecrackerSHA256 != "" && !strings.EqualFold(j.FirecrackerSHA256, published) {
+	}
+	if j.FirecrackerSHA256 != "" && !strings.EqualFold(j.FirecrackerSHA256, published) {
 		return fmt.Errorf("the published checksum is %s, which is not that of --firecracker-sha256", published)
 	}
 	archive, err := j.download(ctx, maxReleaseBytes, j.Mirrors.Firecracker, "v"+version, name)
 	if err != nil {
 		return err
-	} else if archive.sha256 != published {
+	}
+	if archive.sha256 != published {
 		return fmt.Errorf("%s has the checksum %s, and the published one is %s; try again, or another mirror", name, archive.sha256, published)
 	}
 
 	staged, err := j.shelf.stage()
 	if err != nil {
 		return err
-	} else if err := unpackRelease(archive.path, build, staged); err != nil {
+	}
+	if err := unpackRelease(archive.path, build, staged); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	found, err := firecracker.FindBinaries(ctx, filepath.Join(staged, assets.FirecrackerFile), filepath.Join(staged, assets.JailerFile))
 	if err != nil {
 		return err
-	} else if found.Release != version {
+	}
+	if found.Release != version {
 		return fmt.Errorf("%s holds release %s", name, found.Release)
-	} else if err := writeText(staged, versionFile, version); err != nil {
+	}
+	if err := writeText(staged, versionFile, version); err != nil {
 		return err
 	}
 	return j.commit(assets.Firecracker, staged)
@@ -128,7 +135,8 @@ func unpackRelease(archive, build, dir string) error {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return checkWhole(assets.Firecracker, dir)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if file, ok := wanted[path.Clean(header.Name)]; ok && header.Typeflag == tar.TypeReg {

@@ -30,14 +30,17 @@ func (j *job) downloadGeoIP(ctx context.Context) (err error) {
 	for _, version := range []string{j.now.Format(month), j.now.AddDate(0, 0, -j.now.Day()).Format(month)} {
 		if j.label(assets.GeoIP, versionFile) >= version {
 			return nil
-		} else if err := j.mayReplace(assets.GeoIP); err != nil {
+		}
+		if err := j.mayReplace(assets.GeoIP); err != nil {
 			return err
 		}
 		j.say("Downloading DB-IP City Lite of %s", version)
 		var packed download
-		if packed, err = j.download(ctx, maxDatabaseBytes, j.Mirrors.GeoIP, "dbip-city-lite-"+version+".mmdb.gz"); err == nil {
+		packed, err = j.download(ctx, maxDatabaseBytes, j.Mirrors.GeoIP, "dbip-city-lite-"+version+".mmdb.gz")
+		if err == nil {
 			return j.installGeoIP(packed.path, version)
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -62,9 +65,11 @@ func (j *job) installGeoIP(packed, version string) error {
 	}
 	if err != nil {
 		return fmt.Errorf("unpacking %s: %w", filepath.Base(packed), err)
-	} else if _, err := geo.OpenDatabase(path); err != nil {
+	}
+	if _, err := geo.OpenDatabase(path); err != nil {
 		return err
-	} else if err := errors.Join(writeText(staged, versionFile, version), writeText(staged, "ATTRIBUTION", licenceText)); err != nil {
+	}
+	if err := errors.Join(writeText(staged, versionFile, version), writeText(staged, "ATTRIBUTION", licenceText)); err != nil {
 		return err
 	}
 	return j.commit(assets.GeoIP, staged)

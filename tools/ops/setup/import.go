@@ -47,7 +47,8 @@ func (j *job) importBundle(ctx context.Context) error {
 	for _, file := range m.Files {
 		if staged[file.Part] != "" || j.has(ctx, file) {
 			continue
-		} else if err := j.mayReplace(file.Part); err != nil {
+		}
+		if err := j.mayReplace(file.Part); err != nil {
 			return err
 		} else if staged[file.Part], err = j.shelf.stage(); err != nil {
 			return err
@@ -55,7 +56,8 @@ func (j *job) importBundle(ctx context.Context) error {
 	}
 	var total, needed int64
 	for _, file := range m.Files {
-		if total += file.Size; staged[file.Part] != "" {
+		total += file.Size
+		if staged[file.Part] != "" {
 			needed += file.Size
 		}
 	}

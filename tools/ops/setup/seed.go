@@ -31,9 +31,11 @@ func unpackSeed(archive, dir string) error {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if err := unpackEntry(root, header, entries); err != nil {
+		}
+		if err := unpackEntry(root, header, entries); err != nil {
 			return err
 		}
 	}

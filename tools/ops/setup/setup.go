@@ -117,7 +117,8 @@ func (j *job) run(ctx context.Context) error {
 	step := func(wanted bool, what string, do func(context.Context) error) {
 		if !wanted {
 			return
-		} else if err := do(ctx); err != nil {
+		}
+		if err := do(ctx); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", what, err))
 		}
 	}

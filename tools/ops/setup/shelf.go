@@ -57,7 +57,8 @@ func openShelf(dir string) (*shelf, error) {
 func mkdirPublic(dir string) error {
 	if _, err := os.Stat(dir); err == nil {
 		return nil
-	} else if err := os.MkdirAll(dir, 0o755); err != nil {
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	return os.Chmod(dir, 0o755)
@@ -71,7 +72,8 @@ func (s *shelf) need(bytes int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(s.dir, &disk); err != nil {
 		return err
-	} else if free := int64(disk.Bavail) * disk.Bsize; free < bytes {
+	}
+	if free := int64(disk.Bavail) * disk.Bsize; free < bytes {
 		return fmt.Errorf("this needs %s in %s, which has %s free", progress.Size(bytes), s.dir, progress.Size(free))
 	}
 	return nil
@@ -91,9 +93,11 @@ func (s *shelf) commit(part assets.Part, staged string) error {
 	target := filepath.Join(partsDir, string(part)+"-"+ids.Random())
 	if err := errors.Join(os.Chmod(staged, 0o755), stored.Sync(staged)); err != nil {
 		return err
-	} else if err := errors.Join(os.Rename(staged, filepath.Join(s.dir, target)), stored.Sync(filepath.Join(s.dir, partsDir))); err != nil {
+	}
+	if err := errors.Join(os.Rename(staged, filepath.Join(s.dir, target)), stored.Sync(filepath.Join(s.dir, partsDir))); err != nil {
 		return err
-	} else if err := renameio.Symlink(target, filepath.Join(s.dir, string(part))); err != nil {
+	}
+	if err := renameio.Symlink(target, filepath.Join(s.dir, string(part))); err != nil {
 		return fmt.Errorf("%w; move away what is there", err)
 	}
 	return stored.Sync(s.dir)

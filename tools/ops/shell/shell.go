@@ -37,7 +37,8 @@ func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error)) 
 		cancel()
 		if err == nil {
 			return client, disconnect, nil
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			disconnect()
 			return nil, nil, fmt.Errorf("the guest daemon did not answer: %w (%w)", context.Cause(ctx), err)
 		}
@@ -63,7 +64,8 @@ func Run(ctx context.Context, client *http.Client, out io.Writer, command string
 	}
 	if stream.Err() != nil || end == nil {
 		return errors.Join(errors.New("the command was cut off"), stream.Err())
-	} else if end.ExitCode != 0 {
+	}
+	if end.ExitCode != 0 {
 		return fmt.Errorf("exit code %d: %s", end.ExitCode, end.GetError())
 	}
 	return nil

@@ -118,7 +118,8 @@ func retry(ctx context.Context, step func() error) error {
 		err := step()
 		if err == nil || errors.Is(err, errBroken) {
 			return err
-		} else if ctx.Err() == nil || last == nil {
+		}
+		if ctx.Err() == nil || last == nil {
 			last = err
 		}
 		select {
@@ -164,7 +165,8 @@ func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates
 	}
 	if err != nil {
 		return 0, err
-	} else if len(regions) < d.Regions {
+	}
+	if len(regions) < d.Regions {
 		return 0, fmt.Errorf("%d of %d regions have joined", len(regions), d.Regions)
 	}
 	for _, region := range regions {

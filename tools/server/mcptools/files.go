@@ -52,7 +52,8 @@ func readFile(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in readIn
 	limit := cmp.Or(in.Limit, defaultReadBytes)
 	if in.Encoding != "" && in.Encoding != encodingText && in.Encoding != encodingBase64 {
 		return errEncoding
-	} else if limit < utf8.UTFMax || limit > maxReadBytes {
+	}
+	if limit < utf8.UTFMax || limit > maxReadBytes {
 		return fmt.Errorf("limit must be from %d to %d", utf8.UTFMax, maxReadBytes)
 	}
 	file, err := sandbox.OpenAt(ctx, in.Path, in.Offset)
@@ -63,10 +64,12 @@ func readFile(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in readIn
 	data, err := io.ReadAll(io.LimitReader(file, maxImageBytes+1))
 	if err != nil {
 		return err
-	} else if len(data) == 0 {
+	}
+	if len(data) == 0 {
 		a.textf("[The file has no bytes from offset %d on.]", in.Offset)
 		return nil
-	} else if in.Encoding == "" && in.Offset == 0 {
+	}
+	if in.Encoding == "" && in.Offset == 0 {
 		if image := a.image(data); image != nil {
 			a.Content = append(a.Content, image)
 			return nil

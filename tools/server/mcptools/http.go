@@ -50,7 +50,8 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gate
 	idle, _ := time.ParseDuration(cmp.Or(r.URL.Query().Get("idle"), DefaultIdle.String())) // zero if it is none
 	if err := checkIdle(idle); err != nil {
 		return api.Errorf(http.StatusBadRequest, "%v", err)
-	} else if max(len(name), len(id)) > maxNameBytes {
+	}
+	if max(len(name), len(id)) > maxNameBytes {
 		return api.Errorf(http.StatusBadRequest, "a session's name or ID has at most %d bytes", maxNameBytes)
 	}
 	s := &session{
@@ -60,9 +61,11 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gate
 	}
 	if r.Method == http.MethodPost {
 		return h.post(w, r, &caller{session: s})
-	} else if id == "" {
+	}
+	if id == "" {
 		return api.Errorf(http.StatusBadRequest, "name the session to end in the %s header", sessionHeader)
-	} else if name == "" { // a named one is there for the next connection
+	}
+	if name == "" { // a named one is there for the next connection
 		if err := s.end(r.Context()); err != nil {
 			return err
 		}
@@ -102,7 +105,8 @@ func peek(w http.ResponseWriter, r *http.Request) (*jsonrpc.Request, error) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessageBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, api.Errorf(http.StatusRequestEntityTooLarge, "a message has at most %d MiB; write a large file in parts", maxMessageBytes>>20)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, api.Errorf(http.StatusBadRequest, "reading the request body: %v", err)
 	}
 	_ = conn.SetReadDeadline(time.Time{}) // or it would cancel a long call

@@ -94,7 +94,8 @@ func runCode(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in codeInp
 	a.output("", o.stdout)
 	a.output("stderr:\n", o.stderr)
 	a.output("result:\n", o.results)
-	if a.Content = append(a.Content, o.images...); o.leftOut > 0 {
+	a.Content = append(a.Content, o.images...)
+	if o.leftOut > 0 {
 		a.textf("[... %d results left out: a call returns up to %d images, of %d KiB together. Show fewer or smaller ones, or save them to files. ...]",
 			o.leftOut, maxImages, maxImageBytes>>10)
 	}

@@ -93,7 +93,8 @@ type killInput struct {
 func killSandbox(ctx context.Context, c *caller, in killInput, a *answer) error {
 	if in.SandboxID == "" {
 		return errors.New("sandbox_id is empty; name the sandbox to end")
-	} else if err := c.client.Kill(ctx, in.SandboxID); err != nil {
+	}
+	if err := c.client.Kill(ctx, in.SandboxID); err != nil {
 		return err
 	}
 	a.text("It has ended.")

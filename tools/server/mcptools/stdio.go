@@ -28,7 +28,8 @@ func ServeStdio(ctx context.Context, url, key string, create skerry.CreateOption
 	holding.Go(func() { s.hold(serving) })
 	err := newServer().Run(withCaller(serving, &caller{session: s, left: serving}), &mcp.StdioTransport{MaxLineLength: maxMessageBytes})
 	stop()
-	if holding.Wait(); ctx.Err() != nil {
+	holding.Wait()
+	if ctx.Err() != nil {
 		err = nil
 	}
 	if endErr := s.end(ctx); endErr != nil {

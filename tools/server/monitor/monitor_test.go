@@ -92,7 +92,8 @@ func TestLogHoldsNoSecrets(t *testing.T) {
 		m, log := open(t, Config{LogFormat: format})
 		signed := &url.Error{Op: "Get", URL: "https://u:5ec2@blobs.example/layer?X-Amz-Signature=5ec2", Err: io.EOF}
 		m.Logger().With("early", key).WithGroup("g").Error("about "+key, "error", signed, "plain", 7)
-		if wantIn(t, log.String(), "blobs.example/layer?[redacted]", "e2b_[redacted]", "plain"); strings.Contains(log.String(), "5ec2") {
+		wantIn(t, log.String(), "blobs.example/layer?[redacted]", "e2b_[redacted]", "plain")
+		if strings.Contains(log.String(), "5ec2") {
 			t.Errorf("a secret is in %s", log)
 		}
 		if isJSON := json.Valid([]byte(log.String())); isJSON != (format == "JSON") {
@@ -128,7 +129,8 @@ func TestLevel(t *testing.T) {
 	requests := requestsOf(t, m, identity.Gateway, "", "g")
 	requests.Begin(t.Context(), "api", "r", telemetry.Origin{RequestID: "fine"}).End(succeeded)
 	requests.Begin(t.Context(), "api", "r", telemetry.Origin{RequestID: "broken"}).End(telemetry.Outcome{Level: slog.LevelWarn})
-	if m.Close(); strings.Contains(log.String(), "fine") || !strings.Contains(log.String(), "broken") {
+	m.Close()
+	if strings.Contains(log.String(), "fine") || !strings.Contains(log.String(), "broken") {
 		t.Errorf("at level warn:\n%s", log)
 	}
 }

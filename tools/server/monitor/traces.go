@@ -34,10 +34,12 @@ func TracesURL(endpoint string) (*url.URL, error) {
 	source, path := "--otlp-endpoint", TracesPath
 	if endpoint == "" {
 		exporter := strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER"))
-		if source, path = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", ""; os.Getenv(source) == "" {
+		source, path = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", ""
+		if os.Getenv(source) == "" {
 			source, path = "OTEL_EXPORTER_OTLP_ENDPOINT", TracesPath
 		}
-		if endpoint = os.Getenv(source); exporter == "otlp" {
+		endpoint = os.Getenv(source)
+		if exporter == "otlp" {
 			endpoint = cmp.Or(endpoint, "http://localhost:4318")
 		}
 		if endpoint == "" || exporter == "none" || strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {

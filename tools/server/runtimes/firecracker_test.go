@@ -146,7 +146,8 @@ func testClonesShareMemory(s suite) {
 		mapped, _ := os.Stat(g.proc("root/memory"))
 		s.equal(os.SameFile(template, mapped), true)
 	}
-	if s.Logf("%.1f MB are private to each", privateMB); privateMB > 12 {
+	s.Logf("%.1f MB are private to each", privateMB)
+	if privateMB > 12 {
 		s.Error("they do not share")
 	}
 }

@@ -30,7 +30,7 @@ const (
 	patience = 4 * time.Minute
 )
 
-var shape = &directorypb.Shape{Cpus: 1, MemoryMb: 384, DiskMb: 64}
+var shape = &directorypb.MachineSpec{Cpus: 1, MemoryMb: 384, DiskMb: 64}
 
 // A suite is a node's host with one template, under the runtime that
 // SKERRY_TEST_RUNTIME names.

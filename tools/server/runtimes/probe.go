@@ -103,11 +103,12 @@ func probe(ctx context.Context, kit instance.Kit, timeout time.Duration, dir str
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	in, err := host.Boot(ctx, &directorypb.Shape{Cpus: 1, MemoryMb: 256, DiskMb: 16})
+	in, err := host.Boot(ctx, &directorypb.MachineSpec{Cpus: 1, MemoryMb: 256, DiskMb: 16})
 	if err == nil {
 		in.Destroy()
 		return nil
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return fmt.Errorf("a probe guest did not boot within %s", timeout)
 	}
 	return fmt.Errorf("a probe guest failed: %w", err)

@@ -82,7 +82,7 @@ func testManyFiles(s suite) {
 	if s.host.Platform().Runtime != nodepb.GVisor {
 		s.Skip("a microVM keeps its files on its disk")
 	}
-	template, err := s.host.Snapshot(s.ctx(), &directorypb.Shape{Cpus: 2, MemoryMb: 128, DiskMb: 64})
+	template, err := s.host.Snapshot(s.ctx(), &directorypb.MachineSpec{Cpus: 2, MemoryMb: 128, DiskMb: 64})
 	s.check(err)
 	g := s.watched(template)
 	g.sh(startBystander)

@@ -51,9 +51,11 @@ func Defaults() Config {
 func (c Config) Check() error {
 	if c.Name != Auto && c.Name != nodepb.Firecracker && c.Name != nodepb.GVisor {
 		return fmt.Errorf("--runtime must be %s, %s or %s, not %.80q", Auto, nodepb.Firecracker, nodepb.GVisor, c.Name)
-	} else if c.ProbeTimeout <= 0 {
+	}
+	if c.ProbeTimeout <= 0 {
 		return fmt.Errorf("--probe-timeout must be positive, not %s", c.ProbeTimeout)
-	} else if c.Kernel != "" {
+	}
+	if c.Kernel != "" {
 		return firecracker.CheckKernel(c.Kernel)
 	}
 	return nil

@@ -149,7 +149,8 @@ func testThroughStore(s suite) {
 	g.sh("dd if=/dev/urandom of=/dev/shm/memory bs=1M seek=40 count=1 conv=notrunc; cksum /dev/shm/memory disk >sums")
 	snapshot, second := s.throughStore(shelf, g.save())
 	g.Destroy()
-	if s.Logf("the first snapshot added %d bytes, and the second %d", first, second); second > first/10 {
+	s.Logf("the first snapshot added %d bytes, and the second %d", first, second)
+	if second > first/10 {
 		s.Error("the second is not only what changed")
 	}
 	s.equal(s.restore(snapshot).sh("cksum /dev/shm/memory disk | cmp - sums && echo whole"), "whole")
@@ -242,7 +243,8 @@ func testDiffs(s suite) {
 	for round := range 3 {
 		shuffle(g, fmt.Sprint("note ", round))
 		snapshot := g.save()
-		if marks = append(marks, snapshot.Mark); round == 1 {
+		marks = append(marks, snapshot.Mark)
+		if round == 1 {
 			g.Destroy()
 			g = s.restore(snapshot)
 		}

@@ -179,9 +179,11 @@ func testStreams(s suite) {
 	n := 0
 	lines := bufio.NewScanner(output)
 	for lines.Scan() {
-		if n++; lines.Text() != strconv.Itoa(n) {
+		n++
+		if lines.Text() != strconv.Itoa(n) {
 			s.Fatalf("line %d is %q", n, lines.Text())
-		} else if n%200_000 == 1 {
+		}
+		if n%200_000 == 1 {
 			g.save()
 		}
 	}
@@ -221,7 +223,8 @@ func testChain(s suite) {
 		if last != nil {
 			s.remove(last)
 		}
-		if last = next; i == 9 {
+		last = next
+		if i == 9 {
 			g.Destroy()
 			g = s.restore(last)
 		}

@@ -79,7 +79,8 @@ func (h *bareHost) serve(program string, flags ...string) (stop func()) {
 		<-ended
 	}
 	h.Cleanup(func() {
-		if stop(); h.Failed() {
+		stop()
+		if h.Failed() {
 			text, _ := os.ReadFile(log.Name())
 			h.Logf("%s serve:\n%s", program, text)
 		}

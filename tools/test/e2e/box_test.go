@@ -214,7 +214,8 @@ func (w world) http(method, path, body string, headers ...string) reply {
 	req.Header.Set(api.HeaderAPIKey, w.env["E2B_API_KEY"])
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
-		if req.Header.Set(name, value); value == "" {
+		req.Header.Set(name, value)
+		if value == "" {
 			req.Header.Del(name)
 		}
 	}

@@ -148,7 +148,8 @@ func (c *campus) forward(to string) string {
 			inner, err := listener.Accept()
 			if err != nil {
 				return
-			} else if outer, err := net.Dial("tcp", to); err != nil {
+			}
+			if outer, err := net.Dial("tcp", to); err != nil {
 				inner.Close()
 			} else {
 				go pipe(inner, outer)

@@ -67,7 +67,8 @@ func (s *soak) createUnder(opts options) (sandbox *skerry.Sandbox) {
 		sandbox, err = s.client.Create(ctx, opts)
 		return err
 	})
-	if s.count("creates"); err != nil && unrest%2 == 0 && s.unrest.Load() == unrest {
+	s.count("creates")
+	if err != nil && unrest%2 == 0 && s.unrest.Load() == unrest {
 		s.breach("a create failed under a single fault: %v", err)
 	}
 	return sandbox
@@ -102,7 +103,8 @@ func (u *subject) live(dice *rand.Rand) {
 		before := u.losses(ctx)
 		if _, err := u.RunCode(ctx, "if 'ledger' not in dir():\n ledger = ''\n exec("+fmt.Sprintf("%q", canary)+")"); err != nil {
 			return err
-		} else if _, err := u.Checkpoint(ctx); err != nil || before < 0 || u.losses(ctx) != before {
+		}
+		if _, err := u.Checkpoint(ctx); err != nil || before < 0 || u.losses(ctx) != before {
 			return fmt.Errorf("it may not be saved: %w", err)
 		}
 		return nil
@@ -186,7 +188,8 @@ func (u *subject) explainLosses(word, text string, began time.Time) {
 	u.mu.Lock()
 	for earlier, at := range u.answers {
 		if at.Before(began) && !strings.Contains(" "+text, " "+earlier) {
-			if delete(u.answers, earlier); oldest.IsZero() || at.Before(oldest) {
+			delete(u.answers, earlier)
+			if oldest.IsZero() || at.Before(oldest) {
 				oldest = at
 			}
 		}
@@ -236,7 +239,9 @@ func (u *subject) saving(what string, call func(context.Context) error) {
 	began := time.Now()
 	if u.attempt(call) != nil {
 		return
-	} else if u.count(what); before >= 0 && u.losses(context.Background()) == before {
+	}
+	u.count(what)
+	if before >= 0 && u.losses(context.Background()) == before {
 		u.record(entry{saved: text}, began, "")
 	}
 }
@@ -244,7 +249,8 @@ func (u *subject) saving(what string, call func(context.Context) error) {
 func (u *subject) control(dice *rand.Rand) {
 	// set notes what a setting may be from now on.
 	set := func(what string, possible *[]string, value string, call func(context.Context) error) {
-		if *possible = append(*possible, value); u.attempt(call) == nil {
+		*possible = append(*possible, value)
+		if u.attempt(call) == nil {
 			*possible = []string{value}
 			u.count(what)
 		}

@@ -152,7 +152,8 @@ func testConsoleAccess(w world, scene consoleScene) {
 			for _, s := range page.Sandboxes {
 				ids = append(ids, s.SandboxID)
 			}
-			if query.Set("nextToken", page.NextToken); page.NextToken == "" {
+			query.Set("nextToken", page.NextToken)
+			if page.NextToken == "" {
 				break
 			}
 		}

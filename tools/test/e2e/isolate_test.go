@@ -20,7 +20,8 @@ const isolatedVariable = "SKERRY_TEST_ISOLATED"
 func isolate() error {
 	if os.Geteuid() != 0 {
 		return nil // every test is skipped
-	} else if os.Getenv(isolatedVariable) != "" {
+	}
+	if os.Getenv(isolatedVariable) != "" {
 		return netns.Configure("lo", netip.Prefix{})
 	}
 	goruntime.LockOSThread() // Pdeathsig follows the thread

@@ -83,7 +83,8 @@ func (w world) awaitNothingSaved(region string) {
 	w.eventually("the store and the caches are empty", func() bool {
 		left := w.inStore(region)
 		for _, node := range w.region(region).Nodes {
-			if left = append(left, filesUnder(filepath.Join(w.dir, node.Name, "cache"))...); node.Frozen > 0 {
+			left = append(left, filesUnder(filepath.Join(w.dir, node.Name, "cache"))...)
+			if node.Frozen > 0 {
 				return false
 			}
 		}

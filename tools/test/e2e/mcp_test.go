@@ -52,7 +52,8 @@ func testMCPAtTheGateway(w world) {
 	var created []api.AuditEvent
 	for line := range strings.Lines(w.skerry("audit", "--tenant=travelling-agent")) {
 		var e api.AuditEvent
-		if w.check(json.Unmarshal([]byte(line), &e)); e.Action == "POST /v2/sandboxes" {
+		w.check(json.Unmarshal([]byte(line), &e))
+		if e.Action == "POST /v2/sandboxes" {
 			created = append(created, e)
 		}
 	}

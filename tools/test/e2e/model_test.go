@@ -129,7 +129,8 @@ func testRandomCalls(w world) {
 			op.Output, op.Return = b.take(in), int64(time.Since(began))
 			mu.Lock()
 			defer mu.Unlock()
-			if history = append(history, op); in.call == "kill" {
+			history = append(history, op)
+			if in.call == "kill" {
 				op.Input = step{call: "stop"} // by the time that it returns
 				history = append(history, op)
 			}

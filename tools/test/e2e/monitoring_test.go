@@ -59,9 +59,11 @@ func (w watched) linesOf(id string) map[string][]string {
 			}
 			if !strings.HasSuffix(line, "\n") { // it is being written
 				continue
-			} else if err := json.Unmarshal([]byte(line), &entry); err != nil {
+			}
+			if err := json.Unmarshal([]byte(line), &entry); err != nil {
 				w.Fatalf("a line is not JSON: %s", line)
-			} else if entry.RequestID == id {
+			}
+			if entry.RequestID == id {
 				found[entry.Process] = append(found[entry.Process], entry.Route+" "+entry.Code)
 			}
 		}

@@ -42,7 +42,8 @@ func (w world) heldToOpenAPI(variables ...string) world {
 		request := &openapi3filter.RequestValidationInput{Request: r, Route: route, PathParams: params, Options: options}
 		reply := &openapi3filter.ResponseValidationInput{RequestValidationInput: request, Status: resp.StatusCode, Header: resp.Header, Body: resp.Body, Options: options}
 		err = openapi3filter.ValidateResponse(w.Context(), reply)
-		if resp.Body = reply.Body; err == nil && resp.StatusCode < 400 {
+		resp.Body = reply.Body
+		if err == nil && resp.StatusCode < 400 {
 			err = openapi3filter.ValidateRequest(w.Context(), request)
 		}
 		return err
@@ -50,7 +51,8 @@ func (w world) heldToOpenAPI(variables ...string) world {
 	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(out).EnableFullDuplex()
 		seen := r.Clone(r.Context())
-		if seen.Body = http.NoBody; isJSON(r.Header) {
+		seen.Body = http.NoBody
+		if isJSON(r.Header) {
 			body, _ := io.ReadAll(r.Body) // the gateway refuses what is cut short
 			r.Body, seen.Body = io.NopCloser(bytes.NewReader(body)), io.NopCloser(bytes.NewReader(body))
 		}

@@ -56,7 +56,8 @@ func testOutputAcrossPauses(w world) {
 		w.check(connectErr)
 		var pausing sync.WaitGroup
 		for events := 0; again.Receive(); events++ {
-			if take(again.Msg().GetEvent()); round == 0 && events == 2 {
+			take(again.Msg().GetEvent())
+			if round == 0 && events == 2 {
 				pausing.Go(func() { _ = b.tryPause() }) // the next round shows whether it worked
 			}
 		}

@@ -241,7 +241,8 @@ func testCallsDuringPauses(w world) {
 		failed <- err
 	}()
 	b.sh("until [ -e began ]; do sleep 0.05; done")
-	if b.pause(); <-failed == nil {
+	b.pause()
+	if <-failed == nil {
 		w.Error("a cell that was cut off looked finished")
 	}
 	w.equal(b.python("x"), "1")

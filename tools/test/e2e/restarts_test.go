@@ -138,7 +138,8 @@ func (w world) underWay(node string, restart func()) {
 	client(func() error {
 		outcomes, err := forked.Fork(w.Context(), 2, time.Hour)
 		for _, child := range outcomes {
-			if err = errors.Join(err, child.Err); child.Err == nil {
+			err = errors.Join(err, child.Err)
+			if child.Err == nil {
 				w.atEnd(child.Kill)
 				children = append(children, box{child.Sandbox, w})
 			}

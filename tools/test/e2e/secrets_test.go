@@ -127,7 +127,8 @@ func testSecretsStayOutside(w online) {
 			continue
 		}
 		data, _ := os.ReadFile(path)
-		if read += len(data); bytes.Contains(data, []byte(value)) || bytes.Contains(data, []byte(literal)) {
+		read += len(data)
+		if bytes.Contains(data, []byte(value)) || bytes.Contains(data, []byte(literal)) {
 			w.Errorf("%s holds a secret", path)
 		}
 	}

@@ -88,7 +88,8 @@ func linkTree(from, to string) error {
 		target := to + strings.TrimPrefix(path, from)
 		if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
 			return err
-		} else if err := os.Link(path, target); !errors.Is(err, fs.ErrExist) {
+		}
+		if err := os.Link(path, target); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		return nil

@@ -163,7 +163,8 @@ func (n *internet) serveProxies() {
 		read(1)
 		text() // the methods
 		fmt.Fprint(conn, "\x05\x02")
-		if read(1); text()+":"+text() != proxyLogin {
+		read(1)
+		if text()+":"+text() != proxyLogin {
 			fmt.Fprint(conn, "\x01\x01")
 			return
 		}

@@ -54,7 +54,8 @@ func TestSoakWithoutFencing(t *testing.T) {
 		t.Fatalf("%v: %s", err, output)
 	}
 	broken := strings.Join(runSoak(t, 1, leaseBlows), "\n")
-	if t.Logf("as it should, the soak has found:\n%.2000s", broken); !strings.Contains(broken, "two copies") {
+	t.Logf("as it should, the soak has found:\n%.2000s", broken)
+	if !strings.Contains(broken, "two copies") {
 		t.Error("the witness did not see two copies")
 	}
 }

@@ -46,7 +46,8 @@ func run(ctx context.Context, onlyCheck bool, only, kernel string) error {
 	if os.Getenv(runtimes.FirecrackerVariable) == "" || os.Getenv(runtimes.JailerVariable) == "" {
 		return fmt.Errorf("set %s and %s to the binaries of a release from %s; nothing was tested",
 			runtimes.FirecrackerVariable, runtimes.JailerVariable, firecracker.ReleasesURL)
-	} else if os.Geteuid() != 0 {
+	}
+	if os.Geteuid() != 0 {
 		return errors.New("microVMs need root; nothing was tested")
 	}
 	cfg := runtimes.Defaults()

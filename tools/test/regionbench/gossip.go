@@ -25,7 +25,8 @@ func (r *region) measureGossip(ctx context.Context, s settings) error {
 	r.measureRest(min(s.duration, 5*time.Second))
 	looks, wrong := 0, 0
 	for began := time.Now(); time.Since(began) < s.duration && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		if looks++; !allKnow() || r.readyNodes(ctx) != len(criers) {
+		looks++
+		if !allKnow() || r.readyNodes(ctx) != len(criers) {
 			wrong++
 		}
 	}

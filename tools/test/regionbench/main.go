@@ -89,7 +89,8 @@ func await(ctx context.Context, what string, ok func() bool) (time.Duration, err
 	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		if ok() {
 			return time.Since(began), nil
-		} else if ctx.Err() != nil || time.Since(began) > patience {
+		}
+		if ctx.Err() != nil || time.Since(began) > patience {
 			return 0, errors.Join(fmt.Errorf("gave up waiting until %s", what), ctx.Err())
 		}
 	}

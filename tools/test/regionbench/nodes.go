@@ -160,7 +160,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	switch place, stop, join := command.GetPlace(), command.GetStop(), command.GetJob().GetJoin(); {
 	case place != nil:
 		n.drop(place.SandboxId)
-		n.held[place.SandboxId], reply.FromPool = held{place.Epoch, place.Permit.GetDigest()}, true
+		n.held[place.SandboxId], reply.FromPool = held{place.Epoch, place.EgressConfig.GetDigest()}, true
 		n.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
 	case stop != nil && n.held[stop.SandboxId].epoch == stop.Epoch:
 		n.drop(stop.SandboxId)
@@ -169,7 +169,7 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case command.GetSync() != nil:
 		n.catalogue = command.GetSync().CatalogueVersion
 		for id, h := range n.held {
-			reply.Held = append(reply.Held, &nodepb.Held{SandboxId: id, Epoch: h.epoch, PermitDigest: h.permit})
+			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id, Epoch: h.epoch, EgressDigest: h.permit})
 		}
 	}
 	reply.Report = n.report()

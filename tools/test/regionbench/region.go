@@ -62,9 +62,11 @@ func startRegion(ctx context.Context, skerry string, syncDelay time.Duration) (_
 			err = errors.Join(err, r.close())
 		}
 	}()
-	if r.dir, err = os.MkdirTemp("", "skerry-regionbench-"); err != nil {
+	r.dir, err = os.MkdirTemp("", "skerry-regionbench-")
+	if err != nil {
 		return nil, err
-	} else if r.authority, err = identity.OpenAuthority(filepath.Join(r.dir, "authority")); err != nil {
+	}
+	if r.authority, err = identity.OpenAuthority(filepath.Join(r.dir, "authority")); err != nil {
 		return nil, err
 	}
 	var members []*directorypb.Member
@@ -115,7 +117,8 @@ func (r *region) connect(ctx context.Context, voters []*directorypb.Member) erro
 	creds, err := r.authority.Credentials(identity.ID{Role: identity.Gateway, Name: "g"}, filepath.Join(r.dir, "g"))
 	if err != nil {
 		return err
-	} else if r.directory, err = directory.Open(filepath.Join(r.dir, "directory"), voters, creds, quiet); err != nil {
+	}
+	if r.directory, err = directory.Open(filepath.Join(r.dir, "directory"), voters, creds, quiet); err != nil {
 		return err
 	}
 	set := regionclient.NewSet(r.directory.Current, creds, quiet)

@@ -29,7 +29,8 @@ func (r *region) measureSize(ctx context.Context, s settings) error {
 		}
 		missing, began, used, before := sandboxes-len(all), time.Now(), r.meter(), r.largestRSS()
 		made, _, err := r.load(ctx, s.inFlight, func(begun int) bool { return begun < missing })
-		if all = append(all, made...); err != nil {
+		all = append(all, made...)
+		if err != nil {
 			return err
 		}
 		leader, _, _ := used(float64(missing) / 1e6)
@@ -62,7 +63,8 @@ func (r *region) measureSize(ctx context.Context, s settings) error {
 	began := time.Now()
 	if err := leader.cmd.Process.Kill(); err != nil {
 		return err
-	} else if _, err := r.place(ctx); err != nil {
+	}
+	if _, err := r.place(ctx); err != nil {
 		return err
 	}
 	row("from killing the leader to a placement", "%.2f s", time.Since(began).Seconds())

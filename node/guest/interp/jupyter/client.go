@@ -112,7 +112,8 @@ func (c *Client) Connect() error {
 			m, err := c.next(l, time.After(probeInterval))
 			if err != nil || m.isIdleAfter(probe) {
 				return err
-			} else if m == nil {
+			}
+			if m == nil {
 				break
 			}
 		}

@@ -48,7 +48,8 @@ func FindSpecs(getenv func(string) string, programDirs []string) (specs []Spec) 
 			if len(specs) == maxSpecs || slices.ContainsFunc(specs, func(s Spec) bool { return s.Name == spec.Name }) {
 				continue
 			}
-			if spec.Err = spec.Load(); !errors.Is(spec.Err, os.ErrNotExist) && !errors.Is(spec.Err, syscall.ENOTDIR) {
+			spec.Err = spec.Load()
+			if !errors.Is(spec.Err, os.ErrNotExist) && !errors.Is(spec.Err, syscall.ENOTDIR) {
 				specs = append(specs, spec)
 			}
 		}
@@ -72,7 +73,8 @@ func (s *Spec) Load() error {
 	defer file.Close()
 	if err := json.NewDecoder(io.LimitReader(file, maxSpecBytes)).Decode(s); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
-	} else if len(s.Argv) == 0 {
+	}
+	if len(s.Argv) == 0 {
 		return fmt.Errorf("%s has no argv", path)
 	}
 	s.Language = strings.ToLower(s.Language)

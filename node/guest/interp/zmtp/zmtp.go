@@ -54,9 +54,11 @@ func Open(conn io.ReadWriter, kind Kind, identity string, limit int) (*Conn, err
 	copy(greeting, "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL")
 	if _, err := conn.Write(greeting); err != nil {
 		return nil, err
-	} else if _, err := io.ReadFull(c.r, greeting); err != nil {
+	}
+	if _, err := io.ReadFull(c.r, greeting); err != nil {
 		return nil, err
-	} else if greeting[0] != 0xff || greeting[10] < 3 || !bytes.HasPrefix(greeting[mechanismOffset:], []byte("NULL\x00")) {
+	}
+	if greeting[0] != 0xff || greeting[10] < 3 || !bytes.HasPrefix(greeting[mechanismOffset:], []byte("NULL\x00")) {
 		return nil, ErrProtocol
 	}
 
@@ -113,7 +115,8 @@ func (c *Conn) Receive() (frames [][]byte, _ error) {
 		flags, body, err := c.readFrame(room)
 		if err != nil {
 			return nil, err
-		} else if flags&command != 0 {
+		}
+		if flags&command != 0 {
 			continue
 		}
 		frames, room = append(frames, body), room-uint64(len(body))

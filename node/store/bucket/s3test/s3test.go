@@ -167,7 +167,8 @@ func (s *Service) Restart() {
 		_, err := client.PutObject(s.t.Context(), &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: strings.NewReader("yes")})
 		if err == nil {
 			return
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			text, _ := os.ReadFile(log.Name())
 			s.t.Fatalf("SeaweedFS did not start: %v\n%s", err, text[max(0, len(text)-4000):])
 		}

@@ -70,7 +70,8 @@ func Write(t *testing.T, dir string, fsm raft.FSM, snapshot bool, entries []prot
 		for giveUp := time.Now().Add(time.Minute); snapshot; time.Sleep(50 * time.Millisecond) {
 			if taken, _ := os.ReadDir(filepath.Join(dir, "snapshots")); slices.ContainsFunc(taken, isWhole) {
 				return
-			} else if time.Now().After(giveUp) {
+			}
+			if time.Now().After(giveUp) {
 				t.Fatal("no snapshot was taken")
 			}
 		}

@@ -138,7 +138,8 @@ func (m *Machine) start(args []string) error {
 		defer close(m.done)
 		runtime.LockOSThread() // Pdeathsig follows the thread that forks
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // the console says why it ended
 		}
 	}()
