@@ -13,11 +13,11 @@ func (a *agent) doLabels(ctx context.Context, req *nodepb.Job) (*nodepb.Reply, e
 		reply = done()
 		switch kind := req.Kind.(type) {
 		case *nodepb.Job_WriteLabels:
-			err = a.archive.Store.WriteLabels(ctx, kind.WriteLabels.Labels)
+			err = a.archive.Store.Labels().Write(ctx, kind.WriteLabels.Labels)
 		case *nodepb.Job_ListLabels:
-			reply.Stored, reply.More, err = a.archive.Store.ListLabels(ctx, kind.ListLabels.After, listPage)
+			reply.Stored, reply.More, err = a.archive.Store.Labels().List(ctx, kind.ListLabels.After, listPage)
 		case *nodepb.Job_ReadLabel:
-			reply.Label, err = a.archive.Store.Label(ctx, kind.ReadLabel)
+			reply.Label, err = a.archive.Store.Labels().Read(ctx, kind.ReadLabel)
 		}
 		return reply, err
 	})

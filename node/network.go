@@ -58,7 +58,7 @@ func (s *sandbox) open(in *instance.Instance, permit *networkpb.EgressConfig) er
 	}
 	s.permit = permit
 	s.namedOnce.Do(func() { close(s.named) })
-	return in.Outlet().EgressConfig(subjectOf(s.place), permit)
+	return in.Outlet().Apply(subjectOf(s.place), permit)
 }
 
 // openAsPlaced gives a new sandbox the permit that came with it.

@@ -25,7 +25,7 @@ func (a *agent) openVolumes() error {
 func (a *agent) obeyVolumeOrder(ctx context.Context, order *volumepb.Order) (*nodepb.Reply, error) {
 	return archive.Bounded(ctx, func() (reply *nodepb.Reply, err error) {
 		reply = done()
-		reply.Volumes, err = a.volumes.Obey(ctx, order)
+		reply.Volumes, err = a.volumes.Execute(ctx, order)
 		return reply, err
 	})
 }

@@ -44,8 +44,8 @@ func (l *leader) surveyVolumes(ctx context.Context) *volumeSurvey {
 			report, _ := l.order(ctx, node.Report.Node, &volumepb.Order{Assignment: &volumepb.Assignment{}})
 			mu.Lock()
 			defer mu.Unlock()
-			for _, h := range report.GetHoldings() {
-				if h.State == volumepb.Holding_STATE_SERVING || h.State == volumepb.Holding_STATE_HANDED_OVER {
+			for _, h := range report.GetStatuses() {
+				if h.State == volumepb.Status_STATE_SERVING || h.State == volumepb.Status_STATE_HANDED_OVER {
 					found.held[h.VolumeId] = max(found.held[h.VolumeId], h.Epoch)
 				}
 			}

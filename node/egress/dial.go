@@ -20,7 +20,7 @@ import (
 const handshakeTimeout = 15 * time.Second
 
 // dial returns a connection to the first of a route's destinations that takes one.
-func (o *Outlet) dial(ctx context.Context, r *route) (conn net.Conn, d policy.Destination, err error) {
+func (o *SandboxProxy) dial(ctx context.Context, r *route) (conn net.Conn, d policy.Destination, err error) {
 	for _, d = range r.destinations {
 		if r.grant.via != nil {
 			conn, err = o.dialThrough(ctx, r.grant, d, r.port)
@@ -35,7 +35,7 @@ func (o *Outlet) dial(ctx context.Context, r *route) (conn net.Conn, d policy.De
 }
 
 // dialFromHost dials the address that was judged, and never resolves a name again.
-func (o *Outlet) dialFromHost(ctx context.Context, d policy.Destination, port uint16) (net.Conn, error) {
+func (o *SandboxProxy) dialFromHost(ctx context.Context, d policy.Destination, port uint16) (net.Conn, error) {
 	switch u := o.proxy.uplink; {
 	case !d.Addr.IsValid() && u.ProxyResolves:
 		return u.Dial(ctx, net.JoinHostPort(d.Name, strconv.Itoa(int(port))))
@@ -49,7 +49,7 @@ func (o *Outlet) dialFromHost(ctx context.Context, d policy.Destination, port ui
 }
 
 // dialThrough goes by way of the sandbox's own proxy.
-func (o *Outlet) dialThrough(ctx context.Context, g *grant, d policy.Destination, port uint16) (net.Conn, error) {
+func (o *SandboxProxy) dialThrough(ctx context.Context, g *grant, d policy.Destination, port uint16) (net.Conn, error) {
 	password, err := g.rules.ProxyPassword(g.via)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func (o *Outlet) dialThrough(ctx context.Context, g *grant, d policy.Destination
 }
 
 // dialOwnProxy is bound by the operator's limits, though not by the sandbox's lists.
-func (o *Outlet) dialOwnProxy(ctx context.Context, g *grant) (net.Conn, error) {
+func (o *SandboxProxy) dialOwnProxy(ctx context.Context, g *grant) (net.Conn, error) {
 	conn, err := o.dialWithinLimits(ctx, g.Policy, g.via.Address)
 	if err != nil || !g.via.Tls {
 		return conn, err
@@ -80,7 +80,7 @@ func (o *Outlet) dialOwnProxy(ctx context.Context, g *grant) (net.Conn, error) {
 }
 
 // dialWithinLimits connects to a HOST:PORT that a tenant has named, if the operator allows that.
-func (o *Outlet) dialWithinLimits(ctx context.Context, p *policy.Policy, address string) (net.Conn, error) {
+func (o *SandboxProxy) dialWithinLimits(ctx context.Context, p *policy.Policy, address string) (net.Conn, error) {
 	host, portText, _ := net.SplitHostPort(address) // a bad one leads nowhere
 	port, _ := strconv.ParseUint(portText, 10, 16)
 	r := &route{grant: &grant{}, port: uint16(port)}
@@ -116,7 +116,7 @@ func (p *Proxy) Transport(permit *networkpb.EgressConfig) (*http.Transport, erro
 	}, nil
 }
 
-func (o *Outlet) secureOwnProxy(ctx context.Context, conn net.Conn, via *networkpb.Proxy, host string) (net.Conn, error) {
+func (o *SandboxProxy) secureOwnProxy(ctx context.Context, conn net.Conn, via *networkpb.Proxy, host string) (net.Conn, error) {
 	config := &tls.Config{ServerName: host, RootCAs: o.proxy.roots()}
 	if via.ServerName != "" {
 		config.ServerName = via.ServerName

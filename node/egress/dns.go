@@ -47,7 +47,7 @@ var (
 )
 
 // receive takes a datagram, which it does not keep.
-func (o *Outlet) receive(datagram []byte, to netip.AddrPort, send func([]byte)) {
+func (o *SandboxProxy) receive(datagram []byte, to netip.AddrPort, send func([]byte)) {
 	switch {
 	case to.Port() != dnsPort:
 		o.note("udp", policy.Destination{Addr: to.Addr()}, to.Port(), onlyTCP, nil)
@@ -65,7 +65,7 @@ func (o *Outlet) receive(datagram []byte, to netip.AddrPort, send func([]byte)) 
 }
 
 // serveDNS answers the queries on a TCP connection.
-func (o *Outlet) serveDNS(ctx context.Context, conn net.Conn) {
+func (o *SandboxProxy) serveDNS(ctx context.Context, conn net.Conn) {
 	for buffer := make([]byte, maxQueryBytes); ; {
 		_ = conn.SetDeadline(time.Now().Add(dnsIdle))
 		var length uint16
@@ -86,7 +86,7 @@ func (o *Outlet) serveDNS(ctx context.Context, conn net.Conn) {
 }
 
 // answer returns nil for what is not a query.
-func (o *Outlet) answer(ctx context.Context, packet []byte, overTCP bool) []byte {
+func (o *SandboxProxy) answer(ctx context.Context, packet []byte, overTCP bool) []byte {
 	query := new(dns.Msg)
 	if query.Unpack(packet) != nil || query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
 		return nil
@@ -113,7 +113,7 @@ func (o *Outlet) answer(ctx context.Context, packet []byte, overTCP bool) []byte
 }
 
 // fillReply returns the rule that refused the question, if one did.
-func (o *Outlet) fillReply(ctx context.Context, q dns.Question, reply *dns.Msg) (rule string) {
+func (o *SandboxProxy) fillReply(ctx context.Context, q dns.Question, reply *dns.Msg) (rule string) {
 	name, valid := networkpb.HostName(q.Name)
 	g := o.await(ctx)
 	switch {
@@ -146,7 +146,7 @@ func (o *Outlet) fillReply(ctx context.Context, q dns.Question, reply *dns.Msg) 
 
 // lookup resolves a name that is allowed. It leaves out the addresses that the
 // guard refuses, and if those are all, its verdict replaces the name's.
-func (o *Outlet) lookup(ctx context.Context, name string, kind uint16, verdict policy.Verdict) (records []dns.RR, _ policy.Verdict, _ error) {
+func (o *SandboxProxy) lookup(ctx context.Context, name string, kind uint16, verdict policy.Verdict) (records []dns.RR, _ policy.Verdict, _ error) {
 	if o.proxy.uplink.ProxyResolves {
 		return o.standIn(name, kind), verdict, nil
 	}
@@ -184,7 +184,7 @@ func (o *Outlet) lookup(ctx context.Context, name string, kind uint16, verdict p
 }
 
 // standIn makes the address from the name, so that it is the same on every node.
-func (o *Outlet) standIn(name string, kind uint16) []dns.RR {
+func (o *SandboxProxy) standIn(name string, kind uint16) []dns.RR {
 	if kind != dns.TypeA {
 		return nil
 	}
@@ -195,7 +195,7 @@ func (o *Outlet) standIn(name string, kind uint16) []dns.RR {
 }
 
 // resolve returns at least one address of a name that is allowed, or else a refusal or an error.
-func (o *Outlet) resolve(ctx context.Context, name string) (addrs []netip.Addr, _ policy.Verdict, _ error) {
+func (o *SandboxProxy) resolve(ctx context.Context, name string) (addrs []netip.Addr, _ policy.Verdict, _ error) {
 	records, verdict, err := o.lookup(ctx, name, dns.TypeA, policy.Verdict{Allowed: true})
 	for _, record := range records {
 		if a, ok := record.(*dns.A); ok {

@@ -18,7 +18,7 @@ import (
 
 // newResolvingOutlet allows *.allowed.test. Its resolver, on loopback, gives every name
 // a private address and a metadata address, and all but inside.allowed.test another.
-func newResolvingOutlet(t testing.TB) (o *Outlet, takeAsked func() []string) {
+func newResolvingOutlet(t testing.TB) (o *SandboxProxy, takeAsked func() []string) {
 	conn, err := net.ListenPacket("udp4", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -46,10 +46,10 @@ func newResolvingOutlet(t testing.TB) (o *Outlet, takeAsked func() []string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(p.uplink.Close)
-	o = p.NewOutlet(netip.Addr{})
+	o = p.ForSandbox(netip.Addr{})
 	o.lookups.SetLimit(rate.Inf)
 	lists := &networkpb.Lists{Allow: []string{"*.allowed.test"}}
-	if err := o.EgressConfig(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: lists}}}); err != nil {
+	if err := o.Apply(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: lists}}}); err != nil {
 		t.Fatal(err)
 	}
 	return o, func() (taken []string) {

@@ -57,7 +57,7 @@ type Proxy struct {
 	tally        tally
 
 	mu      sync.RWMutex
-	outlets map[netip.Addr]*Outlet
+	outlets map[netip.Addr]*SandboxProxy
 }
 
 // Open takes the hub's traffic, which waits until Serve.
@@ -77,7 +77,7 @@ func newProxy(cfg Config, logger *slog.Logger) (_ *Proxy, err error) {
 	if cfg.Credentials == nil {
 		cfg.Credentials = &identity.Credentials{}
 	}
-	p := &Proxy{cfg: cfg, logger: logger, outlets: map[netip.Addr]*Outlet{}, certificates: inject.NewCertificates(cfg.Credentials.EgressIssuer)}
+	p := &Proxy{cfg: cfg, logger: logger, outlets: map[netip.Addr]*SandboxProxy{}, certificates: inject.NewCertificates(cfg.Credentials.EgressIssuer)}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	var files syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
@@ -162,7 +162,7 @@ func (p *Proxy) acceptDatagram(buffer []byte) error {
 	return err
 }
 
-func (p *Proxy) outletOf(guest netip.AddrPort) *Outlet {
+func (p *Proxy) outletOf(guest netip.AddrPort) *SandboxProxy {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	return p.outlets[guest.Addr().Unmap()]

@@ -30,7 +30,7 @@ var errRefused = errors.New("refused")
 
 // A flow is one TCP connection of a guest's.
 type flow struct {
-	*Outlet
+	*SandboxProxy
 	guest  *net.TCPConn
 	stream *sniff.Stream
 	to     netip.AddrPort
@@ -41,8 +41,8 @@ type flow struct {
 }
 
 // accept takes a connection that the guest has made to an address.
-func (o *Outlet) accept(conn *net.TCPConn, to netip.AddrPort) {
-	f := &flow{Outlet: o, guest: conn, stream: sniff.New(conn), to: netip.AddrPortFrom(to.Addr().Unmap(), to.Port())}
+func (o *SandboxProxy) accept(conn *net.TCPConn, to netip.AddrPort) {
+	f := &flow{SandboxProxy: o, guest: conn, stream: sniff.New(conn), to: netip.AddrPortFrom(to.Addr().Unmap(), to.Port())}
 	if !o.begin() {
 		o.note(string(sniff.Opaque), policy.Destination{Addr: f.to.Addr()}, to.Port(), tooBusy, nil)
 		reset(conn)

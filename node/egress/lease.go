@@ -11,10 +11,10 @@ import (
 // before may still be waiting here, if this process was stalled, and is held back too.
 
 // Bind makes all that leaves the outlet wait for a lease.
-func (o *Outlet) Bind(l *lease.Lease) { o.lease.Store(l) }
+func (o *SandboxProxy) Bind(l *lease.Lease) { o.lease.Store(l) }
 
 // dialLeased makes a connection, and writes to it, only under the outlet's lease.
-func (o *Outlet) dialLeased(ctx context.Context, dial func(context.Context) (net.Conn, error)) (net.Conn, error) {
+func (o *SandboxProxy) dialLeased(ctx context.Context, dial func(context.Context) (net.Conn, error)) (net.Conn, error) {
 	l := o.lease.Load()
 	if l == nil {
 		return dial(ctx)

@@ -36,7 +36,7 @@ var tooBusy = policy.Verdict{Operators: true, Rule: fmt.Sprintf("the limit of %d
 
 // An Outlet is one machine's way out. It is shut until it has a permit. It is safe
 // for concurrent use.
-type Outlet struct {
+type SandboxProxy struct {
 	Journal journal.Journal
 
 	proxy   *Proxy
@@ -62,7 +62,7 @@ type grant struct {
 }
 
 // NewOutlet serves the machine that has an address.
-func (p *Proxy) NewOutlet(guest netip.Addr) *Outlet {
+func (p *Proxy) ForSandbox(guest netip.Addr) *SandboxProxy {
 	o := p.newOutlet(guest)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -70,12 +70,12 @@ func (p *Proxy) NewOutlet(guest netip.Addr) *Outlet {
 	return o
 }
 
-func (p *Proxy) newOutlet(guest netip.Addr) *Outlet {
-	return &Outlet{proxy: p, guest: guest, lookups: rate.NewLimiter(lookupsPerSecond, lookupBurst), granted: make(chan struct{})}
+func (p *Proxy) newOutlet(guest netip.Addr) *SandboxProxy {
+	return &SandboxProxy{proxy: p, guest: guest, lookups: rate.NewLimiter(lookupsPerSecond, lookupBurst), granted: make(chan struct{})}
 }
 
 // Remove is called before the address goes to another machine.
-func (o *Outlet) Remove() {
+func (o *SandboxProxy) Remove() {
 	o.proxy.mu.Lock()
 	delete(o.proxy.outlets, o.guest)
 	o.proxy.mu.Unlock()
@@ -84,7 +84,7 @@ func (o *Outlet) Remove() {
 
 // Permit opens the outlet, or changes its policy. When it returns, the connections
 // that the permit does not allow have been cut. After an error the outlet is shut.
-func (o *Outlet) EgressConfig(subject inject.Subject, permit *networkpb.EgressConfig) error {
+func (o *SandboxProxy) Apply(subject inject.Subject, permit *networkpb.EgressConfig) error {
 	compiled, err := policy.New(o.proxy.guard, permit)
 	if err != nil {
 		o.Shut()
@@ -111,7 +111,7 @@ func (o *Outlet) EgressConfig(subject inject.Subject, permit *networkpb.EgressCo
 }
 
 // Shut cuts every connection, and takes the permit away.
-func (o *Outlet) Shut() {
+func (o *SandboxProxy) Shut() {
 	o.mu.Lock()
 	if o.grant != nil {
 		o.grant, o.granted = nil, make(chan struct{})
@@ -124,7 +124,7 @@ func (o *Outlet) Shut() {
 }
 
 // await returns the grant, or nil if that or the lease does not come in time.
-func (o *Outlet) await(ctx context.Context) *grant {
+func (o *SandboxProxy) await(ctx context.Context) *grant {
 	g, granted := o.current()
 	if g != nil && o.lease.Load().Valid() {
 		return g
@@ -142,14 +142,14 @@ func (o *Outlet) await(ctx context.Context) *grant {
 	return g
 }
 
-func (o *Outlet) current() (*grant, <-chan struct{}) {
+func (o *SandboxProxy) current() (*grant, <-chan struct{}) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.grant, o.granted
 }
 
 // begin counts one more piece of work, unless there are too many. Then call end.
-func (o *Outlet) begin() bool {
+func (o *SandboxProxy) begin() bool {
 	own, all := o.busy.Add(1), o.proxy.busy.Add(1)
 	if own > MaxBusy || all > o.proxy.maxBusy || all > o.proxy.maxBusy/2 && own > fairBusy {
 		o.end()
@@ -158,13 +158,13 @@ func (o *Outlet) begin() bool {
 	return true
 }
 
-func (o *Outlet) end() {
+func (o *SandboxProxy) end() {
 	o.busy.Add(-1)
 	o.proxy.busy.Add(-1)
 }
 
 // note writes an attempt to the log. problem may be nil.
-func (o *Outlet) note(protocol string, d policy.Destination, port uint16, v policy.Verdict, problem error) {
+func (o *SandboxProxy) note(protocol string, d policy.Destination, port uint16, v policy.Verdict, problem error) {
 	c := &networkpb.Contact{Protocol: protocol, Name: d.Name, Port: uint32(port), Allowed: v.Allowed, Rule: v.Rule}
 	if d.Addr.IsValid() {
 		c.Address = d.Addr.String()

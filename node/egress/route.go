@@ -46,7 +46,7 @@ func (g *grant) hasRule(opening sniff.Opening) bool {
 }
 
 // claimed returns a destination as the guest gives it.
-func (o *Outlet) claimed(name string, addr netip.Addr) policy.Destination {
+func (o *SandboxProxy) claimed(name string, addr netip.Addr) policy.Destination {
 	d := policy.Destination{Name: name, Addr: addr, Resolved: name != "" && slices.Contains(o.names.of(addr), name)}
 	if o.proxy.uplink.ProxyResolves && standIns.Contains(addr) && name != "" {
 		d.Addr, d.Resolved = netip.Addr{}, true
@@ -55,7 +55,7 @@ func (o *Outlet) claimed(name string, addr netip.Addr) policy.Destination {
 }
 
 // inferName is for a protocol that names no host: it goes by the guest's lookups.
-func (o *Outlet) inferName(g *grant, addr netip.Addr) string {
+func (o *SandboxProxy) inferName(g *grant, addr netip.Addr) string {
 	candidates := o.names.of(addr)
 	if len(candidates) == 0 {
 		return ""
@@ -67,7 +67,7 @@ func (o *Outlet) inferName(g *grant, addr netip.Addr) string {
 }
 
 // plan decides about a connection.
-func (o *Outlet) plan(ctx context.Context, g *grant, to netip.AddrPort, opening sniff.Opening) *route {
+func (o *SandboxProxy) plan(ctx context.Context, g *grant, to netip.AddrPort, opening sniff.Opening) *route {
 	name := opening.Name
 	if opening.Silent || opening.Protocol == sniff.Opaque && !isWeb(to.Port()) {
 		name = o.inferName(g, to.Addr())
@@ -88,7 +88,7 @@ func (o *Outlet) plan(ctx context.Context, g *grant, to netip.AddrPort, opening 
 }
 
 // follow points a route at those of a name's addresses that check allows.
-func (o *Outlet) follow(ctx context.Context, r *route, name string, check func(policy.Destination) policy.Verdict) {
+func (o *SandboxProxy) follow(ctx context.Context, r *route, name string, check func(policy.Destination) policy.Verdict) {
 	r.destinations = []policy.Destination{{Name: name, Resolved: true}}
 	addrs, verdict, err := o.resolve(ctx, name)
 	r.problem = err
@@ -111,7 +111,7 @@ func (o *Outlet) follow(ctx context.Context, r *route, name string, check func(p
 
 // stillAllowed judges an open connection by a new grant. One that would now take
 // another path is cut too, so that its client makes a new one.
-func (o *Outlet) stillAllowed(g *grant, r *route) bool {
+func (o *SandboxProxy) stillAllowed(g *grant, r *route) bool {
 	for _, d := range r.destinations {
 		if v := g.Check(d); !v.Allowed {
 			o.note(string(r.opening.Protocol), d, r.port, v, nil)

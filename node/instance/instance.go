@@ -29,9 +29,9 @@ type Instance struct {
 	platform *nodepb.Platform
 	runtime  machine.Runtime
 	group    *cgroup.Group
-	slot     *network.Slot   // nil until made
-	outlet   *egress.Outlet  // made with slot
-	machine  machine.Machine // nil until started
+	slot     *network.Slot        // nil until made
+	outlet   *egress.SandboxProxy // made with slot
+	machine  machine.Machine      // nil until started
 
 	guest     atomic.Pointer[guestClient]
 	detached  bool          // by Park
@@ -71,13 +71,13 @@ func (in *Instance) attach(m machine.Machine) {
 func (in *Instance) PIDs() []int { return in.group.PIDs() }
 
 // Outlet returns the instance's way out, which is shut at first.
-func (in *Instance) Outlet() *egress.Outlet { return in.outlet }
+func (in *Instance) Outlet() *egress.SandboxProxy { return in.outlet }
 
 // Network returns the instance's link.
 func (in *Instance) Network() machine.Network { return in.slot }
 
 func (in *Instance) setSlot(slot *network.Slot) {
-	in.slot, in.outlet = slot, in.host.egress.NewOutlet(slot.GuestPrefix().Addr())
+	in.slot, in.outlet = slot, in.host.egress.ForSandbox(slot.GuestPrefix().Addr())
 }
 
 // Machine returns the runtime's handle.

@@ -44,7 +44,7 @@ func (h *Host) BootForSteps(ctx context.Context, shape *directorypb.MachineSpec,
 
 // OpenFor gives a machine the network that a build has.
 func (in *Instance) OpenFor(built *nodepb.Built) error {
-	return in.outlet.EgressConfig(inject.Subject{Tenant: built.Tenant, TemplateID: built.Template.GetId()}, built.EgressConfig)
+	return in.outlet.Apply(inject.Subject{Tenant: built.Tenant, TemplateID: built.Template.GetId()}, built.EgressConfig)
 }
 
 // Act has the guest carry out a step. files may be nil.

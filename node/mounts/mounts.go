@@ -167,7 +167,7 @@ func (s *Sandbox) Hold(ctx context.Context) (release func()) {
 	}
 	conn := volumepb.NewConn(raw)
 	_ = conn.SetDeadline(time.Now().Add(holdTimeout))
-	if conn.Send(&volumepb.Hello{Hold: true}) == nil {
+	if conn.Send(&volumepb.Hello{Freeze: true}) == nil {
 		_ = conn.Receive(&volumepb.Welcome{})
 	}
 	return func() {

@@ -16,8 +16,15 @@ const (
 	maxLabelBytes = 1 << 20
 )
 
-// WriteLabels deletes those that have no data.
-func (s *Store) WriteLabels(ctx context.Context, labels []*nodepb.WriteLabels_Label) error {
+// Labels are the labels in a store.
+type Labels struct{ store *Store }
+
+// Labels returns the store's labels.
+func (s *Store) Labels() Labels { return Labels{s} }
+
+// Write deletes those that have no data.
+func (l Labels) Write(ctx context.Context, labels []*nodepb.WriteLabels_Label) error {
+	s := l.store
 	if err := s.presentLately(ctx); err != nil {
 		return s.explain(err)
 	}
@@ -53,8 +60,9 @@ func (s *Store) WriteLabels(ctx context.Context, labels []*nodepb.WriteLabels_La
 	return nil
 }
 
-// Label returns no data if the store has none, or only a spoilt one.
-func (s *Store) Label(ctx context.Context, ref *nodepb.StoredRef) ([]byte, error) {
+// Read returns no data if the store has none, or only a spoilt one.
+func (l Labels) Read(ctx context.Context, ref *nodepb.StoredRef) ([]byte, error) {
+	s := l.store
 	if err := errors.Join(checkRef(ref), s.present(ctx)); err != nil {
 		return nil, s.explain(err)
 	}
@@ -75,8 +83,9 @@ func (s *Store) readLabel(ctx context.Context, ref *nodepb.StoredRef) ([]byte, e
 	return data, err
 }
 
-// ListLabels is List, for labels.
-func (s *Store) ListLabels(ctx context.Context, after *nodepb.StoredRef, limit int) (page []*nodepb.StoredRef, more bool, err error) {
+// List is List, for labels.
+func (l Labels) List(ctx context.Context, after *nodepb.StoredRef, limit int) (page []*nodepb.StoredRef, more bool, err error) {
+	s := l.store
 	if err := s.present(ctx); err != nil {
 		return nil, false, s.explain(err)
 	}

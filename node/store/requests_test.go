@@ -38,7 +38,7 @@ func testRequests(t *testing.T, service *s3test.Service) {
 		checkpoint(i)
 		if i%perLabel == 0 {
 			labels := []*nodepb.WriteLabels_Label{{Ref: ref("a/sandbox"), Data: []byte{1}}, {Ref: ref("skerry/watermark"), Data: []byte{1}}}
-			home.check(home.WriteLabels(t.Context(), labels))
+			home.check(home.Labels().Write(t.Context(), labels))
 		}
 	}
 	last := fmt.Sprint("a/", checkpoints)

@@ -162,7 +162,7 @@ func (a *arrival) adoptCopy(ctx context.Context, record *volumepb.Volume) (*stor
 	about := proto.CloneOf(m.Copy)
 	about.Volume = identityOf(record)
 	if !about.Settled {
-		about.Era, about.LastInode = newEra(), about.LastInode+lostInodes
+		about.HistoryId, about.LastInode = newHistoryID(), about.LastInode+lostInodes
 	}
 	// An earlier arrival may have ended before the leader heard what it had found.
 	mayLackWrites := !about.Settled || about.Origin.GetMayLackWrites()
@@ -171,7 +171,7 @@ func (a *arrival) adoptCopy(ctx context.Context, record *volumepb.Volume) (*stor
 	return draft.Commit(ctx, about)
 }
 
-func newEra() uint64 { return uint64(time.Now().UnixNano()) }
+func newHistoryID() uint64 { return uint64(time.Now().UnixNano()) }
 
 // identityOf leaves out what changes within an epoch.
 func identityOf(record *volumepb.Volume) *volumepb.Volume {
@@ -181,19 +181,19 @@ func identityOf(record *volumepb.Volume) *volumepb.Volume {
 	}
 }
 
-func (a *arrival) holding() *volumepb.Holding {
+func (a *arrival) holding() *volumepb.Status {
 	record := a.record.Load()
-	h := &volumepb.Holding{VolumeId: record.Id, Epoch: record.Epoch, CopyUnixNs: a.fetchedNs.Load()}
+	h := &volumepb.Status{VolumeId: record.Id, Epoch: record.Epoch, CopyUnixNs: a.fetchedNs.Load()}
 	if problem := a.problem.Load(); problem != nil {
 		h.Problem = *problem
 	}
 	switch {
 	case record.Arriving:
-		h.State = volumepb.Holding_STATE_ARRIVING
+		h.State = volumepb.Status_STATE_ARRIVING
 	case h.CopyUnixNs != 0:
-		h.State = volumepb.Holding_STATE_FETCHED
+		h.State = volumepb.Status_STATE_FETCHED
 	default:
-		h.State = volumepb.Holding_STATE_FETCHING
+		h.State = volumepb.Status_STATE_FETCHING
 	}
 	return h
 }

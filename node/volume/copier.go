@@ -328,7 +328,7 @@ func (c *copier) takeBatch(blocks int) (b *batch, about *volumepb.Copy, err erro
 func (c *copier) describeDraft() (about *volumepb.Copy, err error) {
 	header := c.header.Load()
 	about = &volumepb.Copy{
-		Volume: header.Volume, Serial: header.Serial, UnixNs: header.CopyUnixNs, Era: header.Era, Settled: c.shouldSettle(),
+		Volume: header.Volume, Serial: header.Serial, UnixNs: header.CopyUnixNs, HistoryId: header.HistoryId, Settled: c.shouldSettle(),
 	}
 	if c.edited {
 		about.Serial, about.UnixNs = header.Serial+1, time.Now().UnixNano()

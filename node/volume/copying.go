@@ -119,11 +119,11 @@ func (v *volume) shouldSettle() bool {
 }
 
 // holding needs no mu, so a busy volume does not delay a report.
-func (v *volume) holding(id string) *volumepb.Holding {
+func (v *volume) holding(id string) *volumepb.Status {
 	header := v.header.Load()
-	h := &volumepb.Holding{VolumeId: id, Epoch: header.Volume.GetEpoch(), CopyUnixNs: header.CopyUnixNs, Origin: header.Origin}
+	h := &volumepb.Status{VolumeId: id, Epoch: header.Volume.GetEpoch(), CopyUnixNs: header.CopyUnixNs, Origin: header.Origin}
 	if v.handedOver.Load() {
-		h.State = volumepb.Holding_STATE_HANDED_OVER
+		h.State = volumepb.Status_STATE_HANDED_OVER
 	}
 	if since := v.behindSince.Load(); since != 0 {
 		h.BehindMs = max(time.Since(time.Unix(0, since)).Milliseconds(), 1)

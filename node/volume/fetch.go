@@ -266,7 +266,7 @@ func (f *fetcher) complete(about *volumepb.Copy) error {
 		return err
 	}
 	return writeHeader(f.dir, &volumepb.Header{
-		LimitBytes: about.Volume.LimitBytes, Volume: about.Volume, Era: about.Era, Origin: about.Origin,
+		LimitBytes: about.Volume.LimitBytes, Volume: about.Volume, HistoryId: about.HistoryId, Origin: about.Origin,
 		Serial: about.Serial, CopyUnixNs: about.UnixNs, CopiedBeforeNs: time.Now().UnixNano(),
 	})
 }

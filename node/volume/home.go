@@ -199,7 +199,7 @@ func (h *Home) newVolume(id string) (*volume, error) {
 	if err := os.RemoveAll(filepath.Join(v.dir, locksDir)); err != nil {
 		return nil, err
 	}
-	return v, v.editHeader(func(header *volumepb.Header) { header.ChangedInBoot, header.Era = h.bootID, newEra() })
+	return v, v.editHeader(func(header *volumepb.Header) { header.ChangedInBoot, header.HistoryId = h.bootID, newHistoryID() })
 }
 
 // keep copies a volume until it is closed, and sets it aside if it has gone elsewhere.

@@ -15,7 +15,7 @@ func (f *fixture) awaitLeftover(assignment *volumepb.Assignment) (left *volumepb
 	f.Helper()
 	f.eventually("the volume is set aside", func() bool {
 		report := f.assign(assignment)
-		if len(report.Leftovers) == 1 && len(report.Holdings) == 0 {
+		if len(report.Leftovers) == 1 && len(report.Statuses) == 0 {
 			left = report.Leftovers[0]
 		}
 		return left != nil
@@ -29,7 +29,7 @@ func TestAHandOverKeepsWritesLocksAndReceipts(t *testing.T) {
 	old, record := r.newVolume(&link{}, quick)
 	next := r.node(old.id)
 	file := old.make(root, "file", syscall.S_IFREG)
-	next.await(volumepb.Holding_STATE_FETCHED, &volumepb.Assignment{Incoming: []*volumepb.Volume{record}})
+	next.await(volumepb.Status_STATE_FETCHED, &volumepb.Assignment{Incoming: []*volumepb.Volume{record}})
 
 	m := old.mount("holder")
 	m.lock(file)
@@ -87,9 +87,9 @@ func TestAHomeThatIsCutOffStopsAndKeepsItsWrites(t *testing.T) {
 
 	// The mount is told before it can write under a lock that is gone.
 	m.f = next
-	era := m.era
+	historyID := m.historyID
 	reply := m.append(file, ", under the lock")
-	next.equal(reply.LocksLost && reply.Era != era, true)
+	next.equal(reply.LocksLost && reply.HistoryId != historyID, true)
 	next.equal(next.make(root, "new", syscall.S_IFREG) != uncopied, true)
 	next.awaitCopy()
 
@@ -197,8 +197,8 @@ func TestMountsLearnOfAPowerCut(t *testing.T) {
 	check(t, v.editHeader(func(h *volumepb.Header) { h.ChangedInBoot = "an earlier one" }))
 	f.restart()
 	f.confirm(record)
-	era := m.era
+	historyID := m.historyID
 	reply := m.append(file, "text")
-	f.equal(reply.LocksLost && reply.Era != era, true)
+	f.equal(reply.LocksLost && reply.HistoryId != historyID, true)
 	f.equal(f.read(file), "")
 }

@@ -21,7 +21,7 @@ import (
 const copiesPage = 1024
 
 // Obey carries out an order of the region's leader.
-func (h *Home) Obey(ctx context.Context, order *volumepb.Order) (report *volumepb.Report, err error) {
+func (h *Home) Execute(ctx context.Context, order *volumepb.Order) (report *volumepb.Report, err error) {
 	report = &volumepb.Report{}
 	switch {
 	case order.Assignment != nil:
@@ -251,14 +251,14 @@ func (h *Home) report(assignment *volumepb.Assignment) *volumepb.Report {
 		if !assigned[id] {
 			holding.Volume = v.identity()
 		}
-		report.Holdings = append(report.Holdings, holding)
+		report.Statuses = append(report.Statuses, holding)
 	}
 	for id, err := range h.unreadable {
-		state := volumepb.Holding_STATE_UNREADABLE
-		report.Holdings = append(report.Holdings, &volumepb.Holding{VolumeId: id, State: state, Problem: describeProblem(err)})
+		state := volumepb.Status_STATE_UNREADABLE
+		report.Statuses = append(report.Statuses, &volumepb.Status{VolumeId: id, State: state, Problem: describeProblem(err)})
 	}
 	for _, a := range h.arrivals {
-		report.Holdings = append(report.Holdings, a.holding())
+		report.Statuses = append(report.Statuses, a.holding())
 	}
 	for _, left := range h.leftovers {
 		report.Leftovers = append(report.Leftovers, left)

@@ -130,10 +130,10 @@ func (f *fixture) confirm(record *volumepb.Volume) {
 }
 
 // await repeats an assignment until the volume is in a state.
-func (f *fixture) await(state volumepb.Holding_State, assignment *volumepb.Assignment) (found *volumepb.Holding) {
+func (f *fixture) await(state volumepb.Status_State, assignment *volumepb.Assignment) (found *volumepb.Status) {
 	f.Helper()
 	f.eventually(state.String(), func() bool {
-		for _, h := range f.assign(assignment).Holdings {
+		for _, h := range f.assign(assignment).Statuses {
 			if h.VolumeId == f.id && h.State == state {
 				found = h
 			}
@@ -157,12 +157,12 @@ func (f *fixture) arrive(record *volumepb.Volume, handedOver bool) *volumepb.Ori
 	record.Epoch++
 	arriving := proto.CloneOf(record)
 	arriving.Arriving, arriving.HandedOver = true, handedOver
-	return f.await(volumepb.Holding_STATE_SERVING, &volumepb.Assignment{Homes: []*volumepb.Volume{arriving}}).Origin
+	return f.await(volumepb.Status_STATE_SERVING, &volumepb.Assignment{Homes: []*volumepb.Volume{arriving}}).Origin
 }
 
 func (f *fixture) handOver(record *volumepb.Volume) {
 	f.Helper()
-	f.await(volumepb.Holding_STATE_HANDED_OVER, &volumepb.Assignment{Homes: []*volumepb.Volume{record}, Leaving: []string{f.id}})
+	f.await(volumepb.Status_STATE_HANDED_OVER, &volumepb.Assignment{Homes: []*volumepb.Volume{record}, Leaving: []string{f.id}})
 }
 
 // restored returns the store's copy as a volume of its own, and leaves the store as it is.
@@ -220,9 +220,9 @@ func noise(seed byte, n int) []byte {
 
 // A testMount keeps the era and the stamp, as a mounter does.
 type testMount struct {
-	f                             *fixture
-	sandbox                       string
-	session, sequence, era, stamp uint64
+	f                                   *fixture
+	sandbox                             string
+	session, sequence, historyID, stamp uint64
 }
 
 func (f *fixture) mount(sandbox string) *testMount {
@@ -231,9 +231,9 @@ func (f *fixture) mount(sandbox string) *testMount {
 
 func (m *testMount) send(req *request) *volumepb.Reply {
 	m.sequence++
-	req.SandboxId, req.Session, req.Sequence, req.Era, req.Stamp = m.sandbox, m.session, m.sequence, m.era, m.stamp
+	req.SandboxId, req.Session, req.Sequence, req.HistoryId, req.Stamp = m.sandbox, m.session, m.sequence, m.historyID, m.stamp
 	reply := m.f.home.Do(m.f.id, req)
-	m.era, m.stamp = reply.Era, reply.Stamp
+	m.historyID, m.stamp = reply.HistoryId, reply.Stamp
 	return reply
 }
 

@@ -77,10 +77,10 @@ func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 
 // checkCurrent refuses a request of a mount that has yet to learn of lost writes or lost locks.
 func (v *volume) checkCurrent(req *volumepb.Request, reply *volumepb.Reply) error {
-	reply.Era = max(v.header.Load().Era, 1)
+	reply.HistoryId = max(v.header.Load().HistoryId, 1)
 	err := v.locks.check(req)
 	reply.Stamp, reply.LocksLost = v.locks.stamp(req), errors.Is(err, errLocksLost)
-	if err != nil || req.Era != 0 && req.Era != reply.Era {
+	if err != nil || req.HistoryId != 0 && req.HistoryId != reply.HistoryId {
 		return syscall.ESTALE
 	}
 	return nil

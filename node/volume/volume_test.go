@@ -54,7 +54,7 @@ func openTestHome(t *testing.T, dir string, copies *store.Store, timing timing) 
 
 func (f *fixture) obey(order *volumepb.Order) *volumepb.Report {
 	f.Helper()
-	report, err := f.home.Obey(f.Context(), order)
+	report, err := f.home.Execute(f.Context(), order)
 	check(f.T, err)
 	return report
 }

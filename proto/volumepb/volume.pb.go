@@ -25,23 +25,23 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type Holding_State int32
+type Status_State int32
 
 const (
-	Holding_STATE_SERVING Holding_State = 0
+	Status_STATE_SERVING Status_State = 0
 	// It is not served, and the store has all of it.
-	Holding_STATE_HANDED_OVER Holding_State = 1
-	Holding_STATE_ARRIVING    Holding_State = 2
+	Status_STATE_HANDED_OVER Status_State = 1
+	Status_STATE_ARRIVING    Status_State = 2
 	// It is being fetched ahead, or has been.
-	Holding_STATE_FETCHING Holding_State = 3
-	Holding_STATE_FETCHED  Holding_State = 4
+	Status_STATE_FETCHING Status_State = 3
+	Status_STATE_FETCHED  Status_State = 4
 	// Its header cannot be read, so its epoch is not known.
-	Holding_STATE_UNREADABLE Holding_State = 5
+	Status_STATE_UNREADABLE Status_State = 5
 )
 
-// Enum value maps for Holding_State.
+// Enum value maps for Status_State.
 var (
-	Holding_State_name = map[int32]string{
+	Status_State_name = map[int32]string{
 		0: "STATE_SERVING",
 		1: "STATE_HANDED_OVER",
 		2: "STATE_ARRIVING",
@@ -49,7 +49,7 @@ var (
 		4: "STATE_FETCHED",
 		5: "STATE_UNREADABLE",
 	}
-	Holding_State_value = map[string]int32{
+	Status_State_value = map[string]int32{
 		"STATE_SERVING":     0,
 		"STATE_HANDED_OVER": 1,
 		"STATE_ARRIVING":    2,
@@ -59,30 +59,30 @@ var (
 	}
 )
 
-func (x Holding_State) Enum() *Holding_State {
-	p := new(Holding_State)
+func (x Status_State) Enum() *Status_State {
+	p := new(Status_State)
 	*p = x
 	return p
 }
 
-func (x Holding_State) String() string {
+func (x Status_State) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Holding_State) Descriptor() protoreflect.EnumDescriptor {
+func (Status_State) Descriptor() protoreflect.EnumDescriptor {
 	return file_volumepb_volume_proto_enumTypes[0].Descriptor()
 }
 
-func (Holding_State) Type() protoreflect.EnumType {
+func (Status_State) Type() protoreflect.EnumType {
 	return &file_volumepb_volume_proto_enumTypes[0]
 }
 
-func (x Holding_State) Number() protoreflect.EnumNumber {
+func (x Status_State) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Holding_State.Descriptor instead.
-func (Holding_State) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use Status_State.Descriptor instead.
+func (Status_State) EnumDescriptor() ([]byte, []int) {
 	return file_volumepb_volume_proto_rawDescGZIP(), []int{8, 0}
 }
 
@@ -684,7 +684,7 @@ func (x *Assignment) GetDiscard() []*Leftover {
 type Report struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Ticket    uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	Holdings  []*Holding             `protobuf:"bytes,2,rep,name=holdings,proto3" json:"holdings,omitempty"`
+	Statuses  []*Status              `protobuf:"bytes,2,rep,name=statuses,proto3" json:"statuses,omitempty"`
 	Leftovers []*Leftover            `protobuf:"bytes,3,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
 	// What the node has put in the store since its last report.
 	AddedBytes int64 `protobuf:"varint,4,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
@@ -733,9 +733,9 @@ func (x *Report) GetTicket() uint64 {
 	return 0
 }
 
-func (x *Report) GetHoldings() []*Holding {
+func (x *Report) GetStatuses() []*Status {
 	if x != nil {
-		return x.Holdings
+		return x.Statuses
 	}
 	return nil
 }
@@ -768,12 +768,12 @@ func (x *Report) GetFollowed() bool {
 	return false
 }
 
-// Holding is the state of a volume on a node.
-type Holding struct {
+// Status is the state of a volume on a node.
+type Status struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
 	Epoch    uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	State    Holding_State          `protobuf:"varint,3,opt,name=state,proto3,enum=skerry.volume.v1.Holding_State" json:"state,omitempty"`
+	State    Status_State           `protobuf:"varint,3,opt,name=state,proto3,enum=skerry.volume.v1.Status_State" json:"state,omitempty"`
 	// Of its last copy. Zero if it has none.
 	CopyUnixNs int64 `protobuf:"varint,4,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
 	// The age of the oldest change that the store lacks.
@@ -787,20 +787,20 @@ type Holding struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Holding) Reset() {
-	*x = Holding{}
+func (x *Status) Reset() {
+	*x = Status{}
 	mi := &file_volumepb_volume_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Holding) String() string {
+func (x *Status) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Holding) ProtoMessage() {}
+func (*Status) ProtoMessage() {}
 
-func (x *Holding) ProtoReflect() protoreflect.Message {
+func (x *Status) ProtoReflect() protoreflect.Message {
 	mi := &file_volumepb_volume_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -812,61 +812,61 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
-func (*Holding) Descriptor() ([]byte, []int) {
+// Deprecated: Use Status.ProtoReflect.Descriptor instead.
+func (*Status) Descriptor() ([]byte, []int) {
 	return file_volumepb_volume_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Holding) GetVolumeId() string {
+func (x *Status) GetVolumeId() string {
 	if x != nil {
 		return x.VolumeId
 	}
 	return ""
 }
 
-func (x *Holding) GetEpoch() uint64 {
+func (x *Status) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
 	}
 	return 0
 }
 
-func (x *Holding) GetState() Holding_State {
+func (x *Status) GetState() Status_State {
 	if x != nil {
 		return x.State
 	}
-	return Holding_STATE_SERVING
+	return Status_STATE_SERVING
 }
 
-func (x *Holding) GetCopyUnixNs() int64 {
+func (x *Status) GetCopyUnixNs() int64 {
 	if x != nil {
 		return x.CopyUnixNs
 	}
 	return 0
 }
 
-func (x *Holding) GetBehindMs() int64 {
+func (x *Status) GetBehindMs() int64 {
 	if x != nil {
 		return x.BehindMs
 	}
 	return 0
 }
 
-func (x *Holding) GetProblem() string {
+func (x *Status) GetProblem() string {
 	if x != nil {
 		return x.Problem
 	}
 	return ""
 }
 
-func (x *Holding) GetOrigin() *Origin {
+func (x *Status) GetOrigin() *Origin {
 	if x != nil {
 		return x.Origin
 	}
 	return nil
 }
 
-func (x *Holding) GetVolume() *Volume {
+func (x *Status) GetVolume() *Volume {
 	if x != nil {
 		return x.Volume
 	}
@@ -938,11 +938,12 @@ type Copy struct {
 	UnixNs int64 `protobuf:"varint,3,opt,name=unix_ns,json=unixNs,proto3" json:"unix_ns,omitempty"`
 	// Its home changes nothing before it has replaced this copy by one that is not settled.
 	// So a settled copy lacks no write. Only such a copy has receipts and holders.
-	Settled   bool      `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
-	Receipts  []byte    `protobuf:"bytes,5,opt,name=receipts,proto3" json:"receipts,omitempty"`
-	Holders   []*Holder `protobuf:"bytes,6,rep,name=holders,proto3" json:"holders,omitempty"`
-	Era       uint64    `protobuf:"varint,7,opt,name=era,proto3" json:"era,omitempty"`
-	LastInode uint64    `protobuf:"varint,8,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
+	Settled  bool      `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
+	Receipts []byte    `protobuf:"bytes,5,opt,name=receipts,proto3" json:"receipts,omitempty"`
+	Holders  []*Holder `protobuf:"bytes,6,rep,name=holders,proto3" json:"holders,omitempty"`
+	// As in Reply.
+	HistoryId uint64 `protobuf:"varint,7,opt,name=history_id,json=historyId,proto3" json:"history_id,omitempty"`
+	LastInode uint64 `protobuf:"varint,8,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
 	// Set only in the copy with which a home begins.
 	Origin        *Origin `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1021,9 +1022,9 @@ func (x *Copy) GetHolders() []*Holder {
 	return nil
 }
 
-func (x *Copy) GetEra() uint64 {
+func (x *Copy) GetHistoryId() uint64 {
 	if x != nil {
-		return x.Era
+		return x.HistoryId
 	}
 	return 0
 }
@@ -1047,8 +1048,8 @@ func (x *Copy) GetOrigin() *Origin {
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The mounter takes no request from its kernel until another Hello comes on this
-	// connection, or one without hold on any. The other fields are unset.
-	Hold   bool     `protobuf:"varint,1,opt,name=hold,proto3" json:"hold,omitempty"`
+	// connection, or one without freeze on any. The other fields are unset.
+	Freeze bool     `protobuf:"varint,1,opt,name=freeze,proto3" json:"freeze,omitempty"`
 	Mounts []*Mount `protobuf:"bytes,2,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// If not empty, the connection goes on to carry the requests of the mount at this path.
 	Path          string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
@@ -1087,9 +1088,9 @@ func (*Hello) Descriptor() ([]byte, []int) {
 	return file_volumepb_volume_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *Hello) GetHold() bool {
+func (x *Hello) GetFreeze() bool {
 	if x != nil {
-		return x.Hold
+		return x.Freeze
 	}
 	return false
 }
@@ -1170,10 +1171,10 @@ type Request struct {
 	// These two are set by the guest's node.
 	SandboxId string `protobuf:"bytes,3,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	MountPath string `protobuf:"bytes,21,opt,name=mount_path,json=mountPath,proto3" json:"mount_path,omitempty"`
-	// As in the last Reply. With another era than the volume's, or another stamp than its
-	// Holder's, the request is not carried out. Zero means no era yet, and no locks.
-	Era   uint64 `protobuf:"varint,22,opt,name=era,proto3" json:"era,omitempty"`
-	Stamp uint64 `protobuf:"varint,23,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// As in the last Reply. With another history ID than the volume's, or another stamp than its
+	// Holder's, the request is not carried out. Zero means no history ID yet, and no locks.
+	HistoryId uint64 `protobuf:"varint,22,opt,name=history_id,json=historyId,proto3" json:"history_id,omitempty"`
+	Stamp     uint64 `protobuf:"varint,23,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// The file, or the directory that has the name.
 	Inode uint64 `protobuf:"varint,4,opt,name=inode,proto3" json:"inode,omitempty"`
 	Name  []byte `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
@@ -1259,9 +1260,9 @@ func (x *Request) GetMountPath() string {
 	return ""
 }
 
-func (x *Request) GetEra() uint64 {
+func (x *Request) GetHistoryId() uint64 {
 	if x != nil {
-		return x.Era
+		return x.HistoryId
 	}
 	return 0
 }
@@ -2166,9 +2167,9 @@ type Reply struct {
 	LimitBytes int64    `protobuf:"varint,6,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
 	// For the length of a Lease from the request, no other session's change is acknowledged.
 	Leased bool `protobuf:"varint,7,opt,name=leased,proto3" json:"leased,omitempty"`
-	// Changes whenever the volume may have lost writes.
-	Era   uint64 `protobuf:"varint,8,opt,name=era,proto3" json:"era,omitempty"`
-	Stamp uint64 `protobuf:"varint,9,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// Names an unbroken history of writes. It changes whenever the volume may have lost some.
+	HistoryId uint64 `protobuf:"varint,8,opt,name=history_id,json=historyId,proto3" json:"history_id,omitempty"`
+	Stamp     uint64 `protobuf:"varint,9,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// The mount has none of the locks that it believed it had.
 	LocksLost     bool  `protobuf:"varint,10,opt,name=locks_lost,json=locksLost,proto3" json:"locks_lost,omitempty"`
 	Conflict      *Lock `protobuf:"bytes,11,opt,name=conflict,proto3" json:"conflict,omitempty"`
@@ -2255,9 +2256,9 @@ func (x *Reply) GetLeased() bool {
 	return false
 }
 
-func (x *Reply) GetEra() uint64 {
+func (x *Reply) GetHistoryId() uint64 {
 	if x != nil {
-		return x.Era
+		return x.HistoryId
 	}
 	return 0
 }
@@ -2540,8 +2541,9 @@ type Header struct {
 	// Not empty if it may have changed since: the ID of the host's boot in which it did.
 	ChangedInBoot string `protobuf:"bytes,7,opt,name=changed_in_boot,json=changedInBoot,proto3" json:"changed_in_boot,omitempty"`
 	// It is being handed over, and is not served.
-	Sealed        bool    `protobuf:"varint,8,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	Era           uint64  `protobuf:"varint,9,opt,name=era,proto3" json:"era,omitempty"`
+	Sealed bool `protobuf:"varint,8,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	// As in Reply.
+	HistoryId     uint64  `protobuf:"varint,9,opt,name=history_id,json=historyId,proto3" json:"history_id,omitempty"`
 	Origin        *Origin `protobuf:"bytes,10,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2633,9 +2635,9 @@ func (x *Header) GetSealed() bool {
 	return false
 }
 
-func (x *Header) GetEra() uint64 {
+func (x *Header) GetHistoryId() uint64 {
 	if x != nil {
-		return x.Era
+		return x.HistoryId
 	}
 	return 0
 }
@@ -2708,19 +2710,19 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\aleaving\x18\x03 \x03(\tR\aleaving\x124\n" +
 	"\bincoming\x18\x04 \x03(\v2\x18.skerry.volume.v1.VolumeR\bincoming\x12/\n" +
 	"\x06routes\x18\x05 \x03(\v2\x17.skerry.volume.v1.MountR\x06routes\x124\n" +
-	"\adiscard\x18\x06 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\adiscard\"\xfe\x01\n" +
+	"\adiscard\x18\x06 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\adiscard\"\xfd\x01\n" +
 	"\x06Report\x12\x16\n" +
-	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x125\n" +
-	"\bholdings\x18\x02 \x03(\v2\x19.skerry.volume.v1.HoldingR\bholdings\x128\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x124\n" +
+	"\bstatuses\x18\x02 \x03(\v2\x18.skerry.volume.v1.StatusR\bstatuses\x128\n" +
 	"\tleftovers\x18\x03 \x03(\v2\x1a.skerry.volume.v1.LeftoverR\tleftovers\x12\x1f\n" +
 	"\vadded_bytes\x18\x04 \x01(\x03R\n" +
 	"addedBytes\x12.\n" +
 	"\x06copies\x18\x05 \x03(\v2\x16.skerry.volume.v1.CopyR\x06copies\x12\x1a\n" +
-	"\bfollowed\x18\x06 \x01(\bR\bfollowed\"\xb5\x03\n" +
-	"\aHolding\x12\x1b\n" +
+	"\bfollowed\x18\x06 \x01(\bR\bfollowed\"\xb3\x03\n" +
+	"\x06Status\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x125\n" +
-	"\x05state\x18\x03 \x01(\x0e2\x1f.skerry.volume.v1.Holding.StateR\x05state\x12 \n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x124\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x1e.skerry.volume.v1.Status.StateR\x05state\x12 \n" +
 	"\fcopy_unix_ns\x18\x04 \x01(\x03R\n" +
 	"copyUnixNs\x12\x1b\n" +
 	"\tbehind_ms\x18\x05 \x01(\x03R\bbehindMs\x12\x18\n" +
@@ -2737,33 +2739,35 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x06Origin\x12 \n" +
 	"\fcopy_unix_ns\x18\x01 \x01(\x03R\n" +
 	"copyUnixNs\x12&\n" +
-	"\x0fmay_lack_writes\x18\x02 \x01(\bR\rmayLackWrites\"\xb6\x02\n" +
+	"\x0fmay_lack_writes\x18\x02 \x01(\bR\rmayLackWrites\"\xc3\x02\n" +
 	"\x04Copy\x120\n" +
 	"\x06volume\x18\x01 \x01(\v2\x18.skerry.volume.v1.VolumeR\x06volume\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x17\n" +
 	"\aunix_ns\x18\x03 \x01(\x03R\x06unixNs\x12\x18\n" +
 	"\asettled\x18\x04 \x01(\bR\asettled\x12\x1a\n" +
 	"\breceipts\x18\x05 \x01(\fR\breceipts\x122\n" +
-	"\aholders\x18\x06 \x03(\v2\x18.skerry.volume.v1.HolderR\aholders\x12\x10\n" +
-	"\x03era\x18\a \x01(\x04R\x03era\x12\x1d\n" +
+	"\aholders\x18\x06 \x03(\v2\x18.skerry.volume.v1.HolderR\aholders\x12\x1d\n" +
+	"\n" +
+	"history_id\x18\a \x01(\x04R\thistoryId\x12\x1d\n" +
 	"\n" +
 	"last_inode\x18\b \x01(\x04R\tlastInode\x120\n" +
-	"\x06origin\x18\t \x01(\v2\x18.skerry.volume.v1.OriginR\x06origin\"z\n" +
-	"\x05Hello\x12\x12\n" +
-	"\x04hold\x18\x01 \x01(\bR\x04hold\x12/\n" +
+	"\x06origin\x18\t \x01(\v2\x18.skerry.volume.v1.OriginR\x06origin\"~\n" +
+	"\x05Hello\x12\x16\n" +
+	"\x06freeze\x18\x01 \x01(\bR\x06freeze\x12/\n" +
 	"\x06mounts\x18\x02 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x12\n" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x12\x18\n" +
 	"\asession\x18\x04 \x01(\x04R\asession\"#\n" +
 	"\aWelcome\x12\x18\n" +
-	"\aproblem\x18\x01 \x01(\tR\aproblem\"\x96\a\n" +
+	"\aproblem\x18\x01 \x01(\tR\aproblem\"\xa3\a\n" +
 	"\aRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x03 \x01(\tR\tsandboxId\x12\x1d\n" +
 	"\n" +
-	"mount_path\x18\x15 \x01(\tR\tmountPath\x12\x10\n" +
-	"\x03era\x18\x16 \x01(\x04R\x03era\x12\x14\n" +
+	"mount_path\x18\x15 \x01(\tR\tmountPath\x12\x1d\n" +
+	"\n" +
+	"history_id\x18\x16 \x01(\x04R\thistoryId\x12\x14\n" +
 	"\x05stamp\x18\x17 \x01(\x04R\x05stamp\x12\x14\n" +
 	"\x05inode\x18\x04 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\fR\x04name\x12\x12\n" +
@@ -2835,7 +2839,7 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x05Write\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
-	"\x06append\x18\x03 \x01(\bR\x06append\"\xf0\x02\n" +
+	"\x06append\x18\x03 \x01(\bR\x06append\"\xfd\x02\n" +
 	"\x05Reply\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x127\n" +
 	"\n" +
@@ -2847,8 +2851,9 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\x12\x1f\n" +
 	"\vlimit_bytes\x18\x06 \x01(\x03R\n" +
 	"limitBytes\x12\x16\n" +
-	"\x06leased\x18\a \x01(\bR\x06leased\x12\x10\n" +
-	"\x03era\x18\b \x01(\x04R\x03era\x12\x14\n" +
+	"\x06leased\x18\a \x01(\bR\x06leased\x12\x1d\n" +
+	"\n" +
+	"history_id\x18\b \x01(\x04R\thistoryId\x12\x14\n" +
 	"\x05stamp\x18\t \x01(\x04R\x05stamp\x12\x1d\n" +
 	"\n" +
 	"locks_lost\x18\n" +
@@ -2874,7 +2879,7 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"\x06Orphan\x12\"\n" +
 	"\rsince_unix_ms\x18\x01 \x01(\x03R\vsinceUnixMs\x12\x1d\n" +
 	"\n" +
-	"sandbox_id\x18\x02 \x01(\tR\tsandboxId\"\xdb\x02\n" +
+	"sandbox_id\x18\x02 \x01(\tR\tsandboxId\"\xe8\x02\n" +
 	"\x06Header\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1f\n" +
 	"\vlimit_bytes\x18\x02 \x01(\x03R\n" +
@@ -2885,8 +2890,9 @@ const file_volumepb_volume_proto_rawDesc = "" +
 	"copyUnixNs\x12(\n" +
 	"\x10copied_before_ns\x18\x06 \x01(\x03R\x0ecopiedBeforeNs\x12&\n" +
 	"\x0fchanged_in_boot\x18\a \x01(\tR\rchangedInBoot\x12\x16\n" +
-	"\x06sealed\x18\b \x01(\bR\x06sealed\x12\x10\n" +
-	"\x03era\x18\t \x01(\x04R\x03era\x120\n" +
+	"\x06sealed\x18\b \x01(\bR\x06sealed\x12\x1d\n" +
+	"\n" +
+	"history_id\x18\t \x01(\x04R\thistoryId\x120\n" +
 	"\x06origin\x18\n" +
 	" \x01(\v2\x18.skerry.volume.v1.OriginR\x06originB\"Z skerry.dev/skerry/proto/volumepbb\x06proto3"
 
@@ -2905,7 +2911,7 @@ func file_volumepb_volume_proto_rawDescGZIP() []byte {
 var file_volumepb_volume_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_volumepb_volume_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_volumepb_volume_proto_goTypes = []any{
-	(Holding_State)(0), // 0: skerry.volume.v1.Holding.State
+	(Status_State)(0),  // 0: skerry.volume.v1.Status.State
 	(*Volume)(nil),     // 1: skerry.volume.v1.Volume
 	(*Leftover)(nil),   // 2: skerry.volume.v1.Leftover
 	(*Loss)(nil),       // 3: skerry.volume.v1.Loss
@@ -2914,7 +2920,7 @@ var file_volumepb_volume_proto_goTypes = []any{
 	(*Order)(nil),      // 6: skerry.volume.v1.Order
 	(*Assignment)(nil), // 7: skerry.volume.v1.Assignment
 	(*Report)(nil),     // 8: skerry.volume.v1.Report
-	(*Holding)(nil),    // 9: skerry.volume.v1.Holding
+	(*Status)(nil),     // 9: skerry.volume.v1.Status
 	(*Origin)(nil),     // 10: skerry.volume.v1.Origin
 	(*Copy)(nil),       // 11: skerry.volume.v1.Copy
 	(*Hello)(nil),      // 12: skerry.volume.v1.Hello
@@ -2946,12 +2952,12 @@ var file_volumepb_volume_proto_depIdxs = []int32{
 	1,  // 6: skerry.volume.v1.Assignment.incoming:type_name -> skerry.volume.v1.Volume
 	4,  // 7: skerry.volume.v1.Assignment.routes:type_name -> skerry.volume.v1.Mount
 	2,  // 8: skerry.volume.v1.Assignment.discard:type_name -> skerry.volume.v1.Leftover
-	9,  // 9: skerry.volume.v1.Report.holdings:type_name -> skerry.volume.v1.Holding
+	9,  // 9: skerry.volume.v1.Report.statuses:type_name -> skerry.volume.v1.Status
 	2,  // 10: skerry.volume.v1.Report.leftovers:type_name -> skerry.volume.v1.Leftover
 	11, // 11: skerry.volume.v1.Report.copies:type_name -> skerry.volume.v1.Copy
-	0,  // 12: skerry.volume.v1.Holding.state:type_name -> skerry.volume.v1.Holding.State
-	10, // 13: skerry.volume.v1.Holding.origin:type_name -> skerry.volume.v1.Origin
-	1,  // 14: skerry.volume.v1.Holding.volume:type_name -> skerry.volume.v1.Volume
+	0,  // 12: skerry.volume.v1.Status.state:type_name -> skerry.volume.v1.Status.State
+	10, // 13: skerry.volume.v1.Status.origin:type_name -> skerry.volume.v1.Origin
+	1,  // 14: skerry.volume.v1.Status.volume:type_name -> skerry.volume.v1.Volume
 	1,  // 15: skerry.volume.v1.Copy.volume:type_name -> skerry.volume.v1.Volume
 	17, // 16: skerry.volume.v1.Copy.holders:type_name -> skerry.volume.v1.Holder
 	10, // 17: skerry.volume.v1.Copy.origin:type_name -> skerry.volume.v1.Origin

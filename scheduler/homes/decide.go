@@ -78,7 +78,7 @@ func (p *Planner) advance(v *volumepb.Volume) (event string) {
 	case p.isLost(v), held != nil && home.Draining:
 		return p.move(v, held)
 	case v.Arriving:
-		arrival := p.holding(v.Node, v.Id, volumepb.Holding_STATE_ARRIVING)
+		arrival := p.holding(v.Node, v.Id, volumepb.Status_STATE_ARRIVING)
 		if v.HandedOver && arrival.GetProblem() == "" {
 			p.Hurry()
 		}
@@ -98,9 +98,9 @@ func (p *Planner) isLost(v *volumepb.Volume) bool {
 	case !n.current, p.atHome(v) != nil:
 		return false
 	case v.Arriving: // a drain is how an operator gets it off a node that cannot take it
-		return home.Draining && p.holding(v.Node, v.Id, volumepb.Holding_STATE_ARRIVING).GetProblem() != ""
+		return home.Draining && p.holding(v.Node, v.Id, volumepb.Status_STATE_ARRIVING).GetProblem() != ""
 	}
-	return p.holding(v.Node, v.Id, volumepb.Holding_STATE_UNREADABLE) == nil
+	return p.holding(v.Node, v.Id, volumepb.Status_STATE_UNREADABLE) == nil
 }
 
 func (p *Planner) finishArrival(v *volumepb.Volume, origin *volumepb.Origin) (event string) {
@@ -118,7 +118,7 @@ func (p *Planner) finishArrival(v *volumepb.Volume, origin *volumepb.Origin) (ev
 }
 
 // move takes a volume one step towards its next home. held is nil if the home is lost.
-func (p *Planner) move(v *volumepb.Volume, held *volumepb.Holding) (event string) {
+func (p *Planner) move(v *volumepb.Volume, held *volumepb.Status) (event string) {
 	m := p.moves[v.Id]
 	if m == nil {
 		if p.movesUnderWay() >= maxMoves {
@@ -159,7 +159,7 @@ func (p *Planner) movesUnderWay() (count int) {
 
 // fetchAhead reports whether the next home has a copy.
 func (p *Planner) fetchAhead(v *volumepb.Volume, m *move) bool {
-	h := p.holding(m.to, v.Id, volumepb.Holding_STATE_FETCHING, volumepb.Holding_STATE_FETCHED)
+	h := p.holding(m.to, v.Id, volumepb.Status_STATE_FETCHING, volumepb.Status_STATE_FETCHED)
 	hasFailed := h.GetProblem() != "" && p.view.Now.Sub(m.since) > retryAfter
 	if !p.view.Nodes[m.to].isOpen() || hasFailed {
 		m.to, m.since, m.problem = p.chooseNode(v, m.to), p.view.Now, h.GetProblem()
@@ -177,7 +177,7 @@ func (p *Planner) fetchAhead(v *volumepb.Volume, m *move) bool {
 	if p.view.Now.After(m.notBefore) {
 		m.problem = ""
 	}
-	return p.node(m.to).current && h.GetState() == volumepb.Holding_STATE_FETCHED
+	return p.node(m.to).current && h.GetState() == volumepb.Status_STATE_FETCHED
 }
 
 // chooseNode prefers the volume's own home, and then the node with the fewest. It takes the
@@ -200,10 +200,10 @@ func (p *Planner) chooseNode(v *volumepb.Volume, failed string) (best string) {
 }
 
 // handOver reports whether the home has stopped serving the volume, and the store has all of it.
-func (p *Planner) handOver(m *move, held *volumepb.Holding) bool {
+func (p *Planner) handOver(m *move, held *volumepb.Status) bool {
 	now, isLeaving := p.view.Now, !m.leavingSince.IsZero()
 	switch {
-	case isLeaving && held.State == volumepb.Holding_STATE_HANDED_OVER:
+	case isLeaving && held.State == volumepb.Status_STATE_HANDED_OVER:
 		return true
 	case held.Problem != "":
 		m.leavingSince, m.problem = time.Time{}, "its home cannot copy it: "+held.Problem
@@ -272,7 +272,7 @@ func (p *Planner) unrecorded() (changes []Change) {
 }
 
 // adopt believes a node over a record that has gone back in time. held may be nil.
-func (p *Planner) adopt(name string, held *volumepb.Holding, taken Names) (_ Change, ok bool) {
+func (p *Planner) adopt(name string, held *volumepb.Status, taken Names) (_ Change, ok bool) {
 	old := p.byID[held.GetVolumeId()]
 	var next *volumepb.Volume
 	switch {

@@ -71,7 +71,7 @@ type Planner struct {
 type node struct {
 	// report is the last that it has sent, and heard is when.
 	report   *volumepb.Report
-	holdings map[string][]*volumepb.Holding // of that report, by volume
+	holdings map[string][]*volumepb.Status // of that report, by volume
 	heard    time.Time
 	// current says that the report answers this round's assignment.
 	current bool
@@ -202,8 +202,8 @@ func (p *Planner) Observe(name string, report *volumepb.Report) {
 	defer p.mu.Unlock()
 	n := p.node(name)
 	n.report, n.heard, n.current = report, p.view.Now, report.Followed
-	n.holdings = map[string][]*volumepb.Holding{}
-	for _, h := range report.Holdings {
+	n.holdings = map[string][]*volumepb.Status{}
+	for _, h := range report.Statuses {
 		n.holdings[h.VolumeId] = append(n.holdings[h.VolumeId], h)
 	}
 	if !report.Followed {
@@ -212,7 +212,7 @@ func (p *Planner) Observe(name string, report *volumepb.Report) {
 }
 
 // holding returns what a node last reported of a volume in one of those states, or nil.
-func (p *Planner) holding(name, id string, states ...volumepb.Holding_State) *volumepb.Holding {
+func (p *Planner) holding(name, id string, states ...volumepb.Status_State) *volumepb.Status {
 	for _, h := range p.node(name).holdings[id] {
 		if slices.Contains(states, h.State) {
 			return h
@@ -222,12 +222,12 @@ func (p *Planner) holding(name, id string, states ...volumepb.Holding_State) *vo
 }
 
 // files returns a node's holding of a volume that it has the files of, or nil.
-func (p *Planner) files(name, id string) *volumepb.Holding {
-	return p.holding(name, id, volumepb.Holding_STATE_SERVING, volumepb.Holding_STATE_HANDED_OVER)
+func (p *Planner) files(name, id string) *volumepb.Status {
+	return p.holding(name, id, volumepb.Status_STATE_SERVING, volumepb.Status_STATE_HANDED_OVER)
 }
 
 // atHome is files, for the home and the epoch on record.
-func (p *Planner) atHome(v *volumepb.Volume) *volumepb.Holding {
+func (p *Planner) atHome(v *volumepb.Volume) *volumepb.Status {
 	if h := p.files(v.Node, v.Id); h != nil && h.Epoch == v.Epoch {
 		return h
 	}

@@ -13,15 +13,15 @@ import (
 const id = "sjcaaaaaaaaaaaaaaaaaaaa"
 
 type (
-	holding = volumepb.Holding
+	holding = volumepb.Status
 	reports = map[string]*volumepb.Report
 )
 
 const (
-	serving    = volumepb.Holding_STATE_SERVING
-	handedOver = volumepb.Holding_STATE_HANDED_OVER
-	fetching   = volumepb.Holding_STATE_FETCHING
-	fetched    = volumepb.Holding_STATE_FETCHED
+	serving    = volumepb.Status_STATE_SERVING
+	handedOver = volumepb.Status_STATE_HANDED_OVER
+	fetching   = volumepb.Status_STATE_FETCHING
+	fetched    = volumepb.Status_STATE_FETCHED
 )
 
 // A script plays a leader with nodes a and b, and a volume on a.
@@ -74,7 +74,7 @@ func (s *script) rounds(count int, answers reports) {
 
 func has(h *holding) *volumepb.Report {
 	h.VolumeId = id
-	return &volumepb.Report{Holdings: []*holding{h}}
+	return &volumepb.Report{Statuses: []*holding{h}}
 }
 
 func left(copyUnixNs int64) *volumepb.Report {
@@ -123,7 +123,7 @@ func TestADrainMovesAVolumeOnlyOnceItIsHandedOver(t *testing.T) {
 	s.round(reports{"a": has(&holding{State: handedOver}), "b": has(&holding{State: fetched})})
 	s.wantHome("b arriving=true handedOver=true")
 
-	s.rounds(2, reports{"a": left(7), "b": has(&holding{State: volumepb.Holding_STATE_ARRIVING})})
+	s.rounds(2, reports{"a": left(7), "b": has(&holding{State: volumepb.Status_STATE_ARRIVING})})
 	s.equal(len(s.sent["a"].Discard), 0) // the next home has yet to get it
 	s.equal(s.sent["b"].Routes[0].Node, "b")
 	arrived := s.arrived(&volumepb.Origin{CopyUnixNs: 7})
@@ -170,7 +170,7 @@ func TestAVolumeOfASilentHomeComesBackAndItsWritesAreRecovered(t *testing.T) {
 	s.equal(len(s.record), 2)
 	recovered := s.sent["a"].Homes[0]
 	s.equal(recovered.Name+" "+recovered.RecoveredFrom.VolumeId, "data-recovered "+id)
-	s.round(reports{"a": {Holdings: []*holding{{VolumeId: recovered.Id}}}, "b": arrived})
+	s.round(reports{"a": {Statuses: []*holding{{VolumeId: recovered.Id}}}, "b": arrived})
 	s.wantProblem(LostWrites, "volume data-recovered has them")
 }
 
@@ -196,7 +196,7 @@ func TestAHomeWithAnEmptyDiskGetsItsVolumeBack(t *testing.T) {
 func TestNodesAreBelievedOverAnOldRecord(t *testing.T) {
 	s := newScript(t)
 	const newer = "sjcbbbbbbbbbbbbbbbbbbbb"
-	s.round(reports{"b": {Holdings: []*holding{
+	s.round(reports{"b": {Statuses: []*holding{
 		{VolumeId: id, Epoch: 5},
 		{VolumeId: newer, Volume: &volumepb.Volume{Id: newer, Tenant: "acme", Name: "data"}},
 	}}})
@@ -217,10 +217,10 @@ func TestADeletedVolumeIsNeitherServedNorAdopted(t *testing.T) {
 func TestProblemsOfCopies(t *testing.T) {
 	for h, kind := range map[*holding]Kind{
 		{State: serving, CopyUnixNs: 1, BehindMs: 9000}: "",
-		{BehindMs: 9000}:                                           "",
-		{BehindMs: 11000, Problem: "why"}:                          NoCopy,
-		{CopyUnixNs: 1, BehindMs: 11000, Problem: "why"}:           Behind,
-		{State: volumepb.Holding_STATE_UNREADABLE, Problem: "why"}: Unavailable,
+		{BehindMs: 9000}:                                          "",
+		{BehindMs: 11000, Problem: "why"}:                         NoCopy,
+		{CopyUnixNs: 1, BehindMs: 11000, Problem: "why"}:          Behind,
+		{State: volumepb.Status_STATE_UNREADABLE, Problem: "why"}: Unavailable,
 	} {
 		s := newScript(t)
 		s.rounds(2, reports{"a": has(h)})

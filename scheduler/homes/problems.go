@@ -39,7 +39,7 @@ type Problem struct {
 	Text string
 }
 
-func isBehind(h *volumepb.Holding) bool { return h.BehindMs > CopyWithin.Milliseconds() }
+func isBehind(h *volumepb.Status) bool { return h.BehindMs > CopyWithin.Milliseconds() }
 
 func formatNs(unixNs int64) string { return time.Unix(0, unixNs).UTC().Format(time.RFC3339) }
 
@@ -92,7 +92,7 @@ func (p *Planner) stateOf(v *volumepb.Volume) (Kind, string) {
 		}
 		return text + ": " + problem
 	}
-	unreadable := p.holding(v.Node, v.Id, volumepb.Holding_STATE_UNREADABLE)
+	unreadable := p.holding(v.Node, v.Id, volumepb.Status_STATE_UNREADABLE)
 	switch {
 	case p.isLost(v):
 		return Unavailable, because("has lost its home, and waits to come back from the store", why)
@@ -103,7 +103,7 @@ func (p *Planner) stateOf(v *volumepb.Volume) (Kind, string) {
 	case unreadable != nil:
 		return Unavailable, because("cannot be read on node "+v.Node, unreadable.Problem)
 	case v.Arriving:
-		why = p.holding(v.Node, v.Id, volumepb.Holding_STATE_ARRIVING).GetProblem()
+		why = p.holding(v.Node, v.Id, volumepb.Status_STATE_ARRIVING).GetProblem()
 		if why != "" || !v.HandedOver {
 			return Unavailable, because("is being fetched from the store by node "+v.Node, why)
 		}

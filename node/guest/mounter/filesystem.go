@@ -29,7 +29,7 @@ type filesystem struct {
 	kernel             kernel
 	locks              locks
 	// era is the volume's, as of the last reply.
-	era uint64
+	historyID uint64
 	// writers has the handles of the files that are open for writing. Those that were open when
 	// the volume lost writes are false, and can no longer be used: their offsets mean nothing.
 	writers map[uint64]bool
@@ -55,21 +55,21 @@ const (
 
 // send reports whether the home has refused a request, in order to tell of lost writes or locks.
 func (f *filesystem) send(req *request) (reply *volumepb.Reply, status fuse.Status, corrected bool) {
-	req.Era, req.Stamp, req.Sequence = f.era, f.locks.stamp, 0
+	req.HistoryId, req.Stamp, req.Sequence = f.historyID, f.locks.stamp, 0
 	reply, status = f.home.do(req)
 	if req.Sequence != 0 { // it was not answered from the cache
 		f.locks.renewAt = time.Now().Add(renewLocksEvery)
 	}
-	if reply.Era == 0 { // the volume has not seen it
+	if reply.HistoryId == 0 { // the volume has not seen it
 		return reply, status, false
 	}
-	isRewound := f.era != 0 && f.era != reply.Era
+	isRewound := f.historyID != 0 && f.historyID != reply.HistoryId
 	if isRewound {
 		for handle := range f.writers {
 			f.writers[handle] = false
 		}
 	}
-	f.era, f.locks.stamp = reply.Era, reply.Stamp
+	f.historyID, f.locks.stamp = reply.HistoryId, reply.Stamp
 	if isRewound || reply.LocksLost {
 		f.locks.lose()
 	}

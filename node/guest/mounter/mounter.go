@@ -62,7 +62,7 @@ func (m *mounter) greet(conn *volumepb.Conn) {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	if hello.Hold {
+	if hello.Freeze {
 		m.hold(conn)
 		return
 	}

@@ -37,7 +37,7 @@ func mountTwice(t *testing.T) *twoMounts {
 		t.Fatal(err)
 	}
 	t.Cleanup(home.Close)
-	if _, err := home.Obey(t.Context(), &volumepb.Order{VolumeId: id, LimitBytes: 64 << 20}); err != nil {
+	if _, err := home.Execute(t.Context(), &volumepb.Order{VolumeId: id, LimitBytes: 64 << 20}); err != nil {
 		t.Fatal(err)
 	}
 	m := &mounter{mounts: map[string]*mount{}, endHold: func() {}}

@@ -156,7 +156,7 @@ func (r *run) measureDownloads(ctx context.Context) error {
 	}
 	under := func(allow []string) error {
 		egress := &networkpb.Egress{Lists: &networkpb.Lists{Allow: allow}}
-		return in.Outlet().EgressConfig(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: egress}})
+		return in.Outlet().Apply(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: egress}})
 	}
 	for i := range min(r.Samples, downloadSamples) {
 		go callGuest(ctx, in, uint16(directPort+i))
