@@ -31,10 +31,11 @@ import (
 // A twoRegions is a gateway, the region hub with the federation's voter, and the region
 // own, which tests reserve. Both are in one place, and the gateway prefers hub.
 type twoRegions struct {
-	hub, own            *region
-	hubNode, ownNode    *node
-	url                 string
-	admin, acme, globex *skerry.Client
+	hub, own         *region
+	hubNode, ownNode *node
+	url              string
+	admin            *skerry.Admin
+	acme, globex     *skerry.Client
 	// operator changes the directory as a gateway that has no checks of its own would.
 	operator *directory.Cache
 }
@@ -65,7 +66,7 @@ func newTwoRegions(t *testing.T) *twoRegions {
 	w.operator, err = directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, cfg.Credentials, quiet)
 	w.hub.check(err)
 	w.url = gateway.LocalURL(listener.Addr())
-	w.admin = w.client(cfg.Credentials.AdminKey)
+	w.admin = w.client(cfg.Credentials.AdminKey).Admin()
 	w.hub.eventually("both regions are ready", func() bool {
 		all, _ := w.admin.Status(t.Context())
 		return len(all) == 2 && !slices.ContainsFunc(all, func(r api.RegionStatus) bool { return !r.Healthy || !r.Leased })
@@ -383,7 +384,7 @@ func TestReservationsThatAreRefused(t *testing.T) {
 	}
 	wantRefusal(t, "no tenants", errOf(w.admin.ReserveRegion(ctx, "own")), "at least one")
 	wantRefusal(t, "a misspelt tenant", errOf(w.admin.ReserveRegion(ctx, "own", "acne")), `no tenant "acne"`)
-	wantRefusal(t, "a tenant's key", errOf(w.acme.ReserveRegion(ctx, "own", "acme")), "admin key")
+	wantRefusal(t, "a tenant's key", errOf(w.acme.Admin().ReserveRegion(ctx, "own", "acme")), "admin key")
 	w.hub.check(limit("own"))
 	wantRefusal(t, "a tenant's only region", errOf(w.admin.ReserveRegion(ctx, "own", "acme")), "would have no region left")
 	w.hub.check(limit())

@@ -14,10 +14,10 @@ import (
 
 // Backup returns the bytes of a new backup, which the caller has to close. Only reading all
 // of it with the admin key shows that it is whole. partial leaves out regions that are down.
-func (c *Client) Backup(ctx context.Context, partial bool) (io.ReadCloser, error) {
+func (a *Admin) Backup(ctx context.Context, partial bool) (io.ReadCloser, error) {
 	header := http.Header{}
-	header.Set(api.HeaderAPIKey, c.key)
-	resp, err := c.send(ctx, http.MethodPost, "/admin/backup?partial="+strconv.FormatBool(partial), header, nil)
+	header.Set(api.HeaderAPIKey, a.client.key)
+	resp, err := a.client.send(ctx, http.MethodPost, "/admin/backup?partial="+strconv.FormatBool(partial), header, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -25,7 +25,7 @@ func (c *Client) Backup(ctx context.Context, partial bool) (io.ReadCloser, error
 }
 
 // Restore takes a deployment that runs back to a backup. Regions may then be held until FinishRestore.
-func (c *Client) Restore(ctx context.Context, backup io.Reader, opts api.RestoreOptions) (result api.Restoration, _ error) {
+func (a *Admin) Restore(ctx context.Context, backup io.Reader, opts api.RestoreOptions) (result api.Restoration, _ error) {
 	query := url.Values{}
 	for name, value := range map[string]bool{"federation": opts.Federation, "revokedKeys": opts.RevokedKeys, "hold": opts.Hold, "dryRun": opts.DryRun} {
 		query.Set(name, strconv.FormatBool(value))
@@ -33,22 +33,22 @@ func (c *Client) Restore(ctx context.Context, backup io.Reader, opts api.Restore
 	if len(opts.Regions) > 0 {
 		query.Set("regions", strings.Join(opts.Regions, ","))
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url+"/admin/restore?"+query.Encode(), io.NopCloser(backup))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.client.url+"/admin/restore?"+query.Encode(), io.NopCloser(backup))
 	if err != nil {
 		return result, err
 	}
-	req.Header.Set(api.HeaderAPIKey, c.key)
+	req.Header.Set(api.HeaderAPIKey, a.client.key)
 	req.Header.Set("Content-Type", "application/octet-stream")
-	resp, err := c.do(req)
+	resp, err := a.client.do(req)
 	if err != nil {
 		return result, err
 	}
 	defer resp.Body.Close()
-	err = json.NewDecoder(io.LimitReader(resp.Body, int64(c.maxReply))).Decode(&result)
+	err = json.NewDecoder(io.LimitReader(resp.Body, int64(a.client.maxReply))).Decode(&result)
 	return result, err
 }
 
 // FinishRestore lets all that is held after a restore or a recovery go on.
-func (c *Client) FinishRestore(ctx context.Context, opts api.FinishRestore) (api.Restoration, error) {
-	return call[api.Restoration](ctx, c, http.MethodPost, "/admin/restore/finish", opts)
+func (a *Admin) FinishRestore(ctx context.Context, opts api.FinishRestore) (api.Restoration, error) {
+	return call[api.Restoration](ctx, a.client, http.MethodPost, "/admin/restore/finish", opts)
 }

@@ -86,7 +86,7 @@ func (s *Sandbox) RunCode(ctx context.Context, code string) (Execution, error) {
 func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 	var all Execution
 	var stdout, stderr strings.Builder
-	err := s.execute(ctx, cell, int64(s.client.maxReply), func(out Output) bool {
+	err := s.guest().execute(ctx, cell, int64(s.client.maxReply), func(out Output) bool {
 		stdout.WriteString(out.Stdout)
 		stderr.WriteString(out.Stderr)
 		if r := out.Result; r != nil {
@@ -113,21 +113,21 @@ func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 // An error ends it. Leaving the loop early, or the end of ctx, interrupts the cell.
 func (s *Sandbox) StreamCell(ctx context.Context, cell Cell) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
-		if err := s.execute(ctx, cell, math.MaxInt64, func(out Output) bool { return yield(out, nil) }); err != nil {
+		if err := s.guest().execute(ctx, cell, math.MaxInt64, func(out Output) bool { return yield(out, nil) }); err != nil {
 			yield(Output{}, err)
 		}
 	}
 }
 
 // execute reads at most maxBytes of output, and stops with no error if take returns false.
-func (s *Sandbox) execute(ctx context.Context, cell Cell, maxBytes int64, take func(Output) bool) error {
-	resp, err := s.client.send(ctx, http.MethodPost, "/execute", s.header(api.InterpreterPort), cell)
+func (g guest) execute(ctx context.Context, cell Cell, maxBytes int64, take func(Output) bool) error {
+	resp, err := g.client.send(ctx, http.MethodPost, "/execute", g.header(api.InterpreterPort), cell)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
 	for lines := bufio.NewReader(http.MaxBytesReader(nil, resp.Body, maxBytes)); ; {
-		line, size, err := readLine(lines, s.client.maxReply)
+		line, size, err := readLine(lines, g.client.maxReply)
 		out, kind := Output{Skipped: size}, "skipped"
 		if err == nil && line != nil {
 			out, kind, err = parseOutput(line)

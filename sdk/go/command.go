@@ -62,10 +62,6 @@ type Command struct {
 	exit    Exit
 }
 
-func (s *Sandbox) processes() processpb.ProcessClient {
-	return daemonClient(s, processpb.NewProcessClient)
-}
-
 // Start runs a bash script. It has no deadline: ctx bounds only the start.
 func (s *Sandbox) Start(ctx context.Context, script string) (*Command, error) {
 	return s.StartCommand(ctx, CommandOptions{Args: Bash(script)})
@@ -84,7 +80,7 @@ func (s *Sandbox) StartCommand(ctx context.Context, opts CommandOptions) (*Comma
 		Process: &processpb.Config{Cmd: opts.Args[0], Args: opts.Args[1:], Envs: opts.Env, Cwd: unlessEmpty(opts.Dir)},
 		Pty:     opts.Terminal.proto(), Stdin: &opts.Stdin, Tag: unlessEmpty(opts.Tag),
 	}
-	c := &Command{client: s.processes(), terminal: opts.Terminal != nil}
+	c := &Command{client: s.guest().processes(), terminal: opts.Terminal != nil}
 	_, err := attach(ctx, c, func(ctx context.Context) (*connect.ServerStreamForClient[processpb.StartResponse], error) {
 		ctx, call := connect.NewClientContext(ctx)
 		if opts.Timeout > 0 { // the sandbox keeps this time, and so leaves out a pause
@@ -114,7 +110,7 @@ type AttachOptions struct {
 // Attach finds a command that runs or has lately finished. Its output goes on from
 // the first byte that no client has been sent. As after a start, call Wait or Detach next.
 func (s *Sandbox) Attach(ctx context.Context, pid uint32, opts AttachOptions) (*Command, error) {
-	c := &Command{PID: pid, client: s.processes(), terminal: opts.Terminal}
+	c := &Command{PID: pid, client: s.guest().processes(), terminal: opts.Terminal}
 	var err error
 	if c.offset, err = c.connect(ctx, ""); err != nil {
 		return nil, err
@@ -131,7 +127,7 @@ type CommandInfo struct {
 
 // Commands lists those that are running, oldest first.
 func (s *Sandbox) Commands(ctx context.Context) ([]CommandInfo, error) {
-	reply, err := s.processes().List(ctx, &processpb.ListRequest{})
+	reply, err := s.guest().processes().List(ctx, &processpb.ListRequest{})
 	var list []CommandInfo
 	for _, p := range reply.GetProcesses() {
 		list = append(list, CommandInfo{PID: p.Pid, Args: append([]string{p.Config.GetCmd()}, p.Config.GetArgs()...), Tag: p.GetTag()})

@@ -38,6 +38,6 @@ func (s *Sandbox) DeleteContext(ctx context.Context, id string) error {
 }
 
 func callInterpreter[Reply any](ctx context.Context, s *Sandbox, method, path string, body any) (Reply, error) {
-	reply, _, err := exchange[Reply](ctx, s.client, method, path, s.header(api.InterpreterPort), body)
+	reply, _, err := exchange[Reply](ctx, s.client, method, path, s.guest().header(api.InterpreterPort), body)
 	return reply, err
 }

@@ -6,7 +6,7 @@
 //   - commands and terminals: [Sandbox.Exec], or in the background [Sandbox.StartCommand] and [Sandbox.Attach];
 //
 // and has files ([Sandbox.Upload], [Sandbox.Open], [Sandbox.ListDir]), and can be forked, paused,
-// snapshotted and moved.
+// snapshotted and moved. The operator's calls are those of [Client.Admin].
 //
 // # Errors
 //

@@ -31,7 +31,7 @@ func (s *Sandbox) Open(ctx context.Context, path string) (*File, error) {
 
 // OpenAt is Open, from an offset on. Beyond the end there is nothing to read.
 func (s *Sandbox) OpenAt(ctx context.Context, path string, offset int64) (*File, error) {
-	header := s.header(api.DaemonPort)
+	header := s.guest().header(api.DaemonPort)
 	if offset < 0 {
 		return nil, fmt.Errorf("the offset is %d, and cannot be negative", offset)
 	}
@@ -73,7 +73,7 @@ func (s *Sandbox) Upload(ctx context.Context, path string, content io.Reader) er
 		_, err := io.CopyBuffer(feed, content, make([]byte, uploadPiece))
 		feed.CloseWithError(err)
 	}()
-	return s.upload(ctx, path, inLargePieces{body})
+	return s.guest().upload(ctx, path, inLargePieces{body})
 }
 
 // uploadPiece is eight times what io.Copy takes, and spares each hop as many system calls.
@@ -85,14 +85,13 @@ func (r inLargePieces) WriteTo(w io.Writer) (int64, error) {
 	return io.CopyBuffer(w, r.PipeReader, make([]byte, uploadPiece))
 }
 
-func (s *Sandbox) upload(ctx context.Context, path string, content io.Reader) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.client.url+filesPath(path), content)
+func (g guest) upload(ctx context.Context, path string, content io.Reader) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, g.client.url+filesPath(path), content)
 	if err != nil {
 		return err
 	}
-	req.Header = s.header(api.DaemonPort)
 	req.Header.Set("Content-Type", "application/octet-stream")
-	resp, err := s.client.do(req)
+	resp, err := g.Do(req)
 	if err != nil {
 		return err
 	}
@@ -102,7 +101,7 @@ func (s *Sandbox) upload(ctx context.Context, path string, content io.Reader) er
 
 // WriteFile is Upload, for bytes.
 func (s *Sandbox) WriteFile(ctx context.Context, path string, data []byte) error {
-	return s.upload(ctx, path, bytes.NewReader(data))
+	return s.guest().upload(ctx, path, bytes.NewReader(data))
 }
 
 func filesPath(path string) string { return "/files?path=" + url.QueryEscape(path) }
@@ -128,13 +127,9 @@ func describeEntry(e *filesystempb.Entry) FileInfo {
 	}
 }
 
-func (s *Sandbox) filesystem() filesystempb.FilesystemClient {
-	return daemonClient(s, filesystempb.NewFilesystemClient)
-}
-
 // Stat describes a path.
 func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
-	reply, err := s.filesystem().Stat(ctx, &filesystempb.StatRequest{Path: path})
+	reply, err := s.guest().filesystem().Stat(ctx, &filesystempb.StatRequest{Path: path})
 	if err != nil {
 		return FileInfo{}, plain(ctx, err)
 	}
@@ -144,7 +139,7 @@ func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
 // ListDir lists a tree down to a depth, by name, each directory before its contents.
 // A depth of 1 gives only the directory's own entries.
 func (s *Sandbox) ListDir(ctx context.Context, path string, depth int) ([]FileInfo, error) {
-	reply, err := s.filesystem().ListDir(ctx, &filesystempb.ListDirRequest{Path: path, Depth: uint32(max(depth, 1))})
+	reply, err := s.guest().filesystem().ListDir(ctx, &filesystempb.ListDirRequest{Path: path, Depth: uint32(max(depth, 1))})
 	var entries []FileInfo
 	for _, entry := range reply.GetEntries() {
 		entries = append(entries, describeEntry(entry))
@@ -154,7 +149,7 @@ func (s *Sandbox) ListDir(ctx context.Context, path string, depth int) ([]FileIn
 
 // MakeDir makes a directory and its parents. One that exists is no error.
 func (s *Sandbox) MakeDir(ctx context.Context, path string) error {
-	_, err := s.filesystem().MakeDir(ctx, &filesystempb.MakeDirRequest{Path: path})
+	_, err := s.guest().filesystem().MakeDir(ctx, &filesystempb.MakeDirRequest{Path: path})
 	if StatusOf(err) == http.StatusConflict {
 		return nil
 	}
@@ -163,12 +158,12 @@ func (s *Sandbox) MakeDir(ctx context.Context, path string) error {
 
 // Move renames a path within one filesystem. It makes the destination's parents.
 func (s *Sandbox) Move(ctx context.Context, from, to string) error {
-	_, err := s.filesystem().Move(ctx, &filesystempb.MoveRequest{Source: from, Destination: to})
+	_, err := s.guest().filesystem().Move(ctx, &filesystempb.MoveRequest{Source: from, Destination: to})
 	return plain(ctx, err)
 }
 
 // Remove removes a path and all below it. One that is missing is no error.
 func (s *Sandbox) Remove(ctx context.Context, path string) error {
-	_, err := s.filesystem().Remove(ctx, &filesystempb.RemoveRequest{Path: path})
+	_, err := s.guest().filesystem().Remove(ctx, &filesystempb.RemoveRequest{Path: path})
 	return plain(ctx, err)
 }

@@ -10,6 +10,8 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/e2b/filesystempb"
+	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
 // As returns a handle whose commands run as that user of the sandbox, and whose
@@ -20,29 +22,42 @@ func (s *Sandbox) As(user string) *Sandbox {
 	return &other
 }
 
+// A guest reaches the services inside one sandbox, through the gateway, as one of its users.
+type guest struct {
+	client    *Client
+	sandboxID string
+	token     string
+	user      string
+}
+
+func (s *Sandbox) guest() guest {
+	return guest{client: s.client, sandboxID: s.SandboxID, token: s.EnvdAccessToken, user: s.user}
+}
+
 // header addresses one of the sandbox's services.
-func (s *Sandbox) header(port string) http.Header {
+func (g guest) header(port string) http.Header {
 	header := http.Header{}
-	header.Set(api.HeaderSandboxID, s.SandboxID)
+	header.Set(api.HeaderSandboxID, g.sandboxID)
 	header.Set(api.HeaderSandboxPort, port)
-	header.Set(api.HeaderAccessToken, s.EnvdAccessToken)
-	if s.user != "" {
-		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(s.user+":")))
+	header.Set(api.HeaderAccessToken, g.token)
+	if g.user != "" {
+		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(g.user+":")))
 	}
 	return header
 }
 
-// intoSandbox is a connect.HTTPClient.
-type intoSandbox struct{ *Sandbox }
-
-func (s intoSandbox) Do(r *http.Request) (*http.Response, error) {
-	maps.Copy(r.Header, s.header(api.DaemonPort))
-	return s.client.do(r)
+// Do sends a request to the sandbox's daemon. It makes a guest a connect.HTTPClient.
+func (g guest) Do(r *http.Request) (*http.Response, error) {
+	maps.Copy(r.Header, g.header(api.DaemonPort))
+	return g.client.do(r)
 }
 
-// daemonClient returns a client of one of the services of the sandbox's daemon.
-func daemonClient[Service any](s *Sandbox, newClient func(connect.HTTPClient, string, ...connect.ClientOption) Service) Service {
-	return newClient(intoSandbox{s}, s.client.url, connect.WithReadMaxBytes(s.client.maxReply))
+func (g guest) processes() processpb.ProcessClient {
+	return processpb.NewProcessClient(g, g.client.url, connect.WithReadMaxBytes(g.client.maxReply))
+}
+
+func (g guest) filesystem() filesystempb.FilesystemClient {
+	return filesystempb.NewFilesystemClient(g, g.client.url, connect.WithReadMaxBytes(g.client.maxReply))
 }
 
 var statusOfCode = map[connect.Code]int{

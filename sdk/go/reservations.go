@@ -13,17 +13,17 @@ func reservationPath(region string) string {
 }
 
 // ReserveRegion makes these the only tenants that a region serves. Reservations shows the others leave.
-func (c *Client) ReserveRegion(ctx context.Context, region string, tenants ...string) (api.Reservation, error) {
-	return call[api.Reservation](ctx, c, http.MethodPut, reservationPath(region), api.NewReservation{Tenants: tenants})
+func (a *Admin) ReserveRegion(ctx context.Context, region string, tenants ...string) (api.Reservation, error) {
+	return call[api.Reservation](ctx, a.client, http.MethodPut, reservationPath(region), api.NewReservation{Tenants: tenants})
 }
 
 // ReleaseRegion opens a region to all tenants.
-func (c *Client) ReleaseRegion(ctx context.Context, region string) error {
-	_, err := call[struct{}](ctx, c, http.MethodDelete, reservationPath(region), nil)
+func (a *Admin) ReleaseRegion(ctx context.Context, region string) error {
+	_, err := call[struct{}](ctx, a.client, http.MethodDelete, reservationPath(region), nil)
 	return err
 }
 
 // Reservations lists the regions that are reserved.
-func (c *Client) Reservations(ctx context.Context) ([]api.Reservation, error) {
-	return call[[]api.Reservation](ctx, c, http.MethodGet, "/admin/reservations", nil)
+func (a *Admin) Reservations(ctx context.Context) ([]api.Reservation, error) {
+	return call[[]api.Reservation](ctx, a.client, http.MethodGet, "/admin/reservations", nil)
 }

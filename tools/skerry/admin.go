@@ -16,7 +16,7 @@ import (
 
 func statusCommand() *cobra.Command {
 	return adminReport(&cobra.Command{Use: "status", Short: "Show what is wrong, and then the regions, schedulers and nodes"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.RegionStatus, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.RegionStatus, error) {
 			return admin.Status(ctx)
 		}, showStatus)
 }

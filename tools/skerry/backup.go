@@ -27,7 +27,7 @@ func backupCommand() *cobra.Command {
 			"It does not hold the regions' stores (see `skerry store copy`), volumes' files, or the memory of sandboxes that run."}
 	partial := cmd.Flags().Bool("partial", false, "leave out the regions that are down")
 	overwrite := cmd.Flags().Bool("overwrite", false, "replace FILE if it is not a backup")
-	report(cmd, withClient(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, admin *skerry.Client, args []string) (api.Backup, error) {
+	report(cmd, withAdmin(cmd, func(ctx context.Context, admin *skerry.Admin, args []string) (api.Backup, error) {
 		key, err := adminKeyFor(cmd)
 		if err == nil && !*overwrite {
 			err = checkReplaceable(args[0])
@@ -88,7 +88,7 @@ func checkReplaceable(path string) error {
 }
 
 // saveBackup leaves the file as it was unless the new one is whole.
-func saveBackup(ctx context.Context, admin *skerry.Client, key, path string, partial bool) (api.Backup, error) {
+func saveBackup(ctx context.Context, admin *skerry.Admin, key, path string, partial bool) (api.Backup, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return api.Backup{}, fmt.Errorf("%s is not a regular file", path)
 	}

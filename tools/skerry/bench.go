@@ -94,10 +94,11 @@ func runBench(ctx context.Context, cmd *cobra.Command, cfg bench.Config, runtime
 	if err != nil {
 		return nil, err
 	}
-	cfg.Admin, err = clientFor(cmd, "SKERRY_ADMIN_KEY")
+	operator, err := clientFor(cmd, "SKERRY_ADMIN_KEY")
 	if err != nil {
 		return nil, err
 	}
+	cfg.Admin = operator.Admin()
 	if err := doctor.Preflight(ctx, assets.Find()); err != nil {
 		return nil, err
 	} else if runtime.Name, err = bench.Runtime(ctx, cfg.Admin); err != nil {

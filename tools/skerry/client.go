@@ -16,8 +16,16 @@ const (
 )
 
 // adminReport is report, for a command that calls the admin API.
-func adminReport[T any](cmd *cobra.Command, run func(ctx context.Context, admin *skerry.Client, args []string) (T, error), show func(*table, T)) *cobra.Command {
-	return clientReport(cmd, endpoints.AdminKeyVariable, run, show)
+func adminReport[T any](cmd *cobra.Command, run func(ctx context.Context, admin *skerry.Admin, args []string) (T, error), show func(*table, T)) *cobra.Command {
+	return clientReport(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, client *skerry.Client, args []string) (T, error) {
+		return run(ctx, client.Admin(), args)
+	}, show)
+}
+
+func withAdmin[T any](cmd *cobra.Command, run func(context.Context, *skerry.Admin, []string) (T, error)) func(context.Context, []string) (T, error) {
+	return withClient(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, client *skerry.Client, args []string) (T, error) {
+		return run(ctx, client.Admin(), args)
+	})
 }
 
 // clientReport is report, for a command that calls the gateway with the key that a variable stands for.

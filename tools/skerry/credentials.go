@@ -58,7 +58,7 @@ func rotateCommand() *cobra.Command {
 	var asked api.NewRotation
 	cmd.Flags().BoolVar(&asked.RevokeTokens, "revoke-tokens", false,
 		"also end the tokens of the old keys, so that clients have to connect again; for when a gateway or scheduler has been broken into")
-	return adminReport(cmd, func(ctx context.Context, admin *skerry.Client, _ []string) (api.Rotation, error) {
+	return adminReport(cmd, func(ctx context.Context, admin *skerry.Admin, _ []string) (api.Rotation, error) {
 		return admin.RotateCredentials(ctx, asked)
 	}, func(t *table, done api.Rotation) {
 		t.row(fmt.Sprintf("The keys have been replaced, and are now of generation %d. Take a new backup.", done.Generation))

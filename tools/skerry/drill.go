@@ -38,7 +38,7 @@ func drillCommand() *cobra.Command {
 	yes := flags.Bool("yes", false, "do not ask for confirmation")
 	html := flags.String("html", "", "also write the report to `FILE`, as one page with a chart")
 
-	return adminReport(cmd, func(ctx context.Context, admin *skerry.Client, args []string) (_ any, err error) {
+	return adminReport(cmd, func(ctx context.Context, admin *skerry.Admin, args []string) (_ any, err error) {
 		cfg.Name, cfg.Admin, cfg.Progress = args[0], admin, cmd.ErrOrStderr()
 		if cfg.Limit < time.Second || cfg.Limit > api.MaxFaultSeconds*time.Second {
 			return nil, errors.New("--limit must be from 1s to 10m")

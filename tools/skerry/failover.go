@@ -33,17 +33,17 @@ type drained struct {
 // A drainable is a region or a node.
 type drainable struct {
 	kind, goes string
-	set        func(*skerry.Client, context.Context, string, bool) error
+	set        func(*skerry.Admin, context.Context, string, bool) error
 	// left reports false if the status does not show it.
 	left func(status api.RegionStatus, name string) (uint32, bool)
 }
 
 var (
-	drainableRegion = drainable{"region", "the nearest other regions that they may be in", (*skerry.Client).DrainRegion,
+	drainableRegion = drainable{"region", "the nearest other regions that they may be in", (*skerry.Admin).DrainRegion,
 		func(status api.RegionStatus, name string) (uint32, bool) {
 			return status.Sandboxes, status.Name == api.RegionName(name) && status.Draining
 		}}
-	drainableNode = drainable{"node", "its region's other nodes, which also get its volumes, or else to another region", (*skerry.Client).DrainNode,
+	drainableNode = drainable{"node", "its region's other nodes, which also get its volumes, or else to another region", (*skerry.Admin).DrainNode,
 		func(status api.RegionStatus, name string) (uint32, bool) {
 			i := slices.IndexFunc(status.Nodes, func(n api.NodeStatus) bool { return n.Name == name && n.Draining })
 			if i < 0 {
@@ -63,7 +63,7 @@ func (d drainable) commands() []*cobra.Command {
 		Long: "Move a " + d.kind + "'s sandboxes to " + d.goes + ", with all their state.\nThe drain goes on if this command is stopped, until `undrain`."}
 	detach := drain.Flags().Bool("detach", false, "do not wait for the sandboxes to leave")
 	timeout := drain.Flags().Duration("timeout", time.Hour, "how long to wait")
-	adminReport(drain, func(ctx context.Context, admin *skerry.Client, args []string) (drained, error) {
+	adminReport(drain, func(ctx context.Context, admin *skerry.Admin, args []string) (drained, error) {
 		if err := d.set(admin, ctx, args[0], true); err != nil {
 			return drained{}, err
 		}
@@ -72,14 +72,14 @@ func (d drainable) commands() []*cobra.Command {
 		return d.watch(ctx, admin, args[0], *detach, drain.ErrOrStderr())
 	}, show)
 	undrain := adminReport(&cobra.Command{Use: "undrain NAME", Short: "Let a " + d.kind + " take sandboxes again", Args: cobra.ExactArgs(1)},
-		func(ctx context.Context, admin *skerry.Client, args []string) (drained, error) {
+		func(ctx context.Context, admin *skerry.Admin, args []string) (drained, error) {
 			return drained{Name: args[0]}, d.set(admin, ctx, args[0], false)
 		}, func(t *table, result drained) { t.row(result.Name + " takes sandboxes again.") })
 	return []*cobra.Command{drain, undrain}
 }
 
 // watch tells out of a drain's progress, until it is done or gets no further.
-func (d drainable) watch(ctx context.Context, admin *skerry.Client, name string, once bool, out io.Writer) (drained, error) {
+func (d drainable) watch(ctx context.Context, admin *skerry.Admin, name string, once bool, out io.Writer) (drained, error) {
 	result, changed := drained{Name: name}, time.Now()
 	for ; ctx.Err() == nil; time.Sleep(progressEvery) {
 		statuses, _ := admin.Status(ctx) // the next may work
@@ -120,7 +120,7 @@ func regionCommand() *cobra.Command {
 			"This is for a deployment of two regions, or a federation without a majority. Make sure first that they are\n" +
 			"down, and not only cut off: otherwise their sandboxes will run twice."}
 	force := failover.Flags().Bool("force", false, "give your word that they are down")
-	adminReport(failover, func(ctx context.Context, admin *skerry.Client, names []string) (api.FailedOver, error) {
+	adminReport(failover, func(ctx context.Context, admin *skerry.Admin, names []string) (api.FailedOver, error) {
 		if !*force {
 			return api.FailedOver{}, errors.New("this needs --force: if a region is only cut off, its sandboxes will run twice; see `skerry region failover --help`")
 		}

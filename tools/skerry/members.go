@@ -30,7 +30,7 @@ func tokenCommand() *cobra.Command {
 	flags.Uint32Var(&asked.Uses, "uses", 1, "how many hosts may join with it")
 	ttl := flags.Duration("ttl", api.DefaultTokenSeconds*time.Second, "how long it can be used")
 	require(create, "role")
-	adminReport(create, func(ctx context.Context, admin *skerry.Client, _ []string) (api.JoinToken, error) {
+	adminReport(create, func(ctx context.Context, admin *skerry.Admin, _ []string) (api.JoinToken, error) {
 		if _, err := parseRoles("role", asked.Roles); err != nil {
 			return api.JoinToken{}, err
 		}
@@ -47,7 +47,7 @@ func tokenCommand() *cobra.Command {
 	}, func(t *table, token api.JoinToken) { t.row(token.Token) })
 
 	list := adminReport(&cobra.Command{Use: "list", Short: "List the tokens that can still be used"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.JoinToken, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.JoinToken, error) {
 			return admin.JoinTokens(ctx)
 		},
 		func(t *table, tokens []api.JoinToken) {
@@ -57,7 +57,7 @@ func tokenCommand() *cobra.Command {
 			}
 		})
 	revoke := adminReport(&cobra.Command{Use: "revoke ID", Short: "End a token early; those who have joined with it stay", Args: cobra.ExactArgs(1)},
-		func(ctx context.Context, admin *skerry.Client, args []string) (struct{}, error) {
+		func(ctx context.Context, admin *skerry.Admin, args []string) (struct{}, error) {
 			if strings.HasPrefix(args[0], "skerry_join_") { // paths end up in logs
 				return struct{}{}, errors.New("give the token's ID, from `skerry token list`, and not the token")
 			}
@@ -82,7 +82,7 @@ const rotateAdvice = "It still knows the keys that it had. Unless you have wiped
 
 func memberCommand() *cobra.Command {
 	list := adminReport(&cobra.Command{Use: "list", Short: "List gateways, schedulers and nodes"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Member, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.Member, error) {
 			return admin.Members(ctx)
 		}, showMembers)
 
@@ -90,7 +90,7 @@ func memberCommand() *cobra.Command {
 		Long: "Remove a member for good. Its connections are cut, its certificate is refused, and its name is not used again.\n" +
 			"A scheduler first leaves its Raft groups. A node has to be drained first."}
 	force := remove.Flags().Bool("force", false, "give up what a node holds, or lock a scheduler out even if its groups need its vote")
-	adminReport(remove, func(ctx context.Context, admin *skerry.Client, args []string) (struct{}, error) {
+	adminReport(remove, func(ctx context.Context, admin *skerry.Admin, args []string) (struct{}, error) {
 		return struct{}{}, admin.RemoveMember(ctx, args[0], *force)
 	}, func(t *table, _ struct{}) {
 		t.row("It has been removed, and is locked out.")
@@ -104,7 +104,7 @@ func withRemoval(region *cobra.Command) *cobra.Command {
 	remove := &cobra.Command{Use: "remove NAME", Short: "Remove a region for good, and lock out its members", Args: cobra.ExactArgs(1),
 		Long: "Remove a region that has been drained, or is lost. Its name is not used again, since sandboxes' IDs have it."}
 	force := remove.Flags().Bool("force", false, "give up its ordinary sandboxes, snapshots and volumes")
-	region.AddCommand(adminReport(remove, func(ctx context.Context, admin *skerry.Client, args []string) (struct{}, error) {
+	region.AddCommand(adminReport(remove, func(ctx context.Context, admin *skerry.Admin, args []string) (struct{}, error) {
 		return struct{}{}, admin.RemoveRegion(ctx, api.RegionName(args[0]), *force)
 	}, func(t *table, _ struct{}) {
 		t.row("It has been removed, and its members are locked out.")

@@ -27,7 +27,7 @@ import (
 type cluster struct {
 	*testing.T
 	adminKey string
-	admin    *skerry.Client
+	admin    *skerry.Admin
 	hosts    map[string]*clusterHost // by their last member's name
 }
 
@@ -60,8 +60,9 @@ func newCluster(t *testing.T, flags ...string) *cluster {
 }
 
 func (c *cluster) use(h *clusterHost) {
-	c.admin = skerry.New("http://"+h.listen, c.adminKey)
-	c.Cleanup(c.admin.Close)
+	client := skerry.New("http://"+h.listen, c.adminKey)
+	c.admin = client.Admin()
+	c.Cleanup(client.Close)
 }
 
 func (c *cluster) enrol(args ...string) (*clusterHost, enrolled, error) {

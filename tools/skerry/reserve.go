@@ -36,7 +36,7 @@ func reservationCommands() []*cobra.Command {
 	detach := reserve.Flags().Bool("detach", false, "do not wait for the others to leave")
 	timeout := reserve.Flags().Duration("timeout", time.Hour, "how long to wait")
 	require(reserve, "tenants")
-	adminReport(reserve, func(ctx context.Context, admin *skerry.Client, args []string) (reserved, error) {
+	adminReport(reserve, func(ctx context.Context, admin *skerry.Admin, args []string) (reserved, error) {
 		for i, tenant := range *tenants {
 			(*tenants)[i] = strings.TrimSpace(tenant)
 		}
@@ -55,19 +55,19 @@ func reservationCommands() []*cobra.Command {
 	release := adminReport(&cobra.Command{Use: "release NAME", Short: "Open a reserved region to all tenants", Args: cobra.ExactArgs(1),
 		Long: "Open a reserved region to all tenants. Its schedulers then get the whole directory, and may become the\n" +
 			"federation's voters, so release only a region whose hosts are yours."},
-		func(ctx context.Context, admin *skerry.Client, args []string) (map[string]string, error) {
+		func(ctx context.Context, admin *skerry.Admin, args []string) (map[string]string, error) {
 			return map[string]string{"released": api.RegionName(args[0])}, admin.ReleaseRegion(ctx, args[0])
 		}, func(t *table, result map[string]string) { t.row(result["released"] + " serves all tenants.") })
 
 	list := adminReport(&cobra.Command{Use: "reservations", Short: "List the reserved regions, and who has yet to leave them"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Reservation, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.Reservation, error) {
 			return admin.Reservations(ctx)
 		}, showReservations)
 	return []*cobra.Command{reserve, release, list}
 }
 
 // watchLeaving tells out of the other tenants' progress, until they have left or get no further.
-func watchLeaving(ctx context.Context, admin *skerry.Client, start api.Reservation, out io.Writer) (reserved, error) {
+func watchLeaving(ctx context.Context, admin *skerry.Admin, start api.Reservation, out io.Writer) (reserved, error) {
 	result, progress, changed := reserved{Reservation: start}, "", time.Now()
 	for ; ctx.Err() == nil; time.Sleep(progressEvery) {
 		all, err := admin.Reservations(ctx)

@@ -14,7 +14,6 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/cli/endpoints"
 	"skerry.dev/skerry/tools/ops/rebuild"
 )
 
@@ -82,7 +81,7 @@ func restoreCommand() *cobra.Command {
 	flags.BoolVar(&r.Hold, "hold", false, "stop the regions, so that their stores can be copied back, until 'skerry restore finish'")
 	flags.BoolVar(&r.partial, "partial", false, partialUsage)
 	r.stopped.addFlags(flags)
-	online := withClient(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, admin *skerry.Client, args []string) (any, error) {
+	online := withAdmin(cmd, func(ctx context.Context, admin *skerry.Admin, args []string) (any, error) {
 		return r.online(ctx, admin, args[0])
 	})
 	report(cmd, func(ctx context.Context, args []string) (any, error) {
@@ -113,12 +112,12 @@ func finishCommand() *cobra.Command {
 			"This compares it with the nodes, the stores and the other regions, shows what that costs, and lets it go on."}
 	r := &restorer{consent: newConsent(cmd)}
 	cmd.Flags().BoolVar(&r.partial, "partial", false, partialUsage)
-	return report(cmd, withClient(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, admin *skerry.Client, _ []string) (any, error) {
+	return report(cmd, withAdmin(cmd, func(ctx context.Context, admin *skerry.Admin, _ []string) (any, error) {
 		return r.finish(ctx, admin)
 	}), r.show)
 }
 
-func (r *restorer) online(ctx context.Context, admin *skerry.Client, path string) (api.Restoration, error) {
+func (r *restorer) online(ctx context.Context, admin *skerry.Admin, path string) (api.Restoration, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return api.Restoration{}, err
@@ -148,7 +147,7 @@ func (r *restorer) online(ctx context.Context, admin *skerry.Client, path string
 	return finished, err
 }
 
-func (r *restorer) finish(ctx context.Context, admin *skerry.Client) (api.Restoration, error) {
+func (r *restorer) finish(ctx context.Context, admin *skerry.Admin) (api.Restoration, error) {
 	plan, err := admin.FinishRestore(ctx, api.FinishRestore{DryRun: true})
 	if err != nil || r.dryRun || len(plan.Held) == 0 {
 		return plan, err

@@ -18,7 +18,7 @@ func templatesCommand() *cobra.Command {
 		}
 	}
 	list := adminReport(&cobra.Command{Use: "list", Short: "List templates"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Template, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.Template, error) {
 			return admin.Templates(ctx)
 		}, show)
 
@@ -29,7 +29,7 @@ func templatesCommand() *cobra.Command {
 	memory := flags.Uint32("memory-mb", 0, "memory limit")
 	disk := flags.Uint32("disk-mb", 0, "size of the writable layer")
 	pool := flags.Uint32("pool", 0, "warm sandboxes on each node (0 for a new template)")
-	adminReport(set, func(ctx context.Context, admin *skerry.Client, args []string) (api.Template, error) {
+	adminReport(set, func(ctx context.Context, admin *skerry.Admin, args []string) (api.Template, error) {
 		template, err := admin.Template(ctx, args[0])
 		if skerry.StatusOf(err) == http.StatusNotFound {
 			template, err = admin.Template(ctx, *from)

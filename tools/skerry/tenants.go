@@ -17,7 +17,7 @@ import (
 func keysCommand() *cobra.Command {
 	var newKey api.NewKey
 	create := adminReport(&cobra.Command{Use: "create [NAME]", Short: "Make an API key and print it, this once", Args: cobra.MaximumNArgs(1)},
-		func(ctx context.Context, admin *skerry.Client, args []string) (api.Key, error) {
+		func(ctx context.Context, admin *skerry.Admin, args []string) (api.Key, error) {
 			if len(args) > 0 {
 				newKey.Name = args[0]
 			}
@@ -29,7 +29,7 @@ func keysCommand() *cobra.Command {
 	create.Flags().StringVar(&newKey.Scope, "scope", api.ScopeUser, "user, or admin: it also manages its tenant's keys, and reads its usage and audit log")
 
 	list := adminReport(&cobra.Command{Use: "list", Short: "List API keys"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Key, error) { return admin.Keys(ctx) },
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.Key, error) { return admin.Keys(ctx) },
 		func(t *table, keys []api.Key) {
 			t.row("ID", "TENANT", "SCOPE", "NAME", "ENDS IN", "CREATED")
 			for _, k := range keys {
@@ -40,7 +40,7 @@ func keysCommand() *cobra.Command {
 	revoke := &cobra.Command{Use: "revoke ID|KEY", Short: "Revoke an API key", Args: cobra.ExactArgs(1)}
 	kill := revoke.Flags().Bool("kill-sandboxes", false, "also kill the sandboxes that it made, running or paused; otherwise their tokens stay valid")
 	adminReport(revoke,
-		func(ctx context.Context, admin *skerry.Client, args []string) (map[string]string, error) {
+		func(ctx context.Context, admin *skerry.Admin, args []string) (map[string]string, error) {
 			if *kill {
 				return map[string]string{"revoked": args[0]}, admin.RevokeKeyAndKill(ctx, args[0])
 			}
@@ -60,7 +60,7 @@ func showTenants(t *table, tenants []api.Tenant) {
 
 func tenantsCommand() *cobra.Command {
 	list := adminReport(&cobra.Command{Use: "list", Short: "List tenants"},
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Tenant, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.Tenant, error) {
 			return admin.Tenants(ctx)
 		}, showTenants)
 
@@ -76,7 +76,7 @@ func tenantsCommand() *cobra.Command {
 	flags.StringSliceVar(&given.Regions, "regions", nil, "the only regions for its sandboxes and their checkpoints; empty clears it")
 	flags.StringSliceVar(&given.AllowOut, "allow-out", nil, "a ceiling for its sandboxes, as allowOut; empty clears it")
 	flags.StringSliceVar(&given.DenyOut, "deny-out", nil, "the same, as denyOut")
-	adminReport(set, func(ctx context.Context, admin *skerry.Client, args []string) (api.Tenant, error) {
+	adminReport(set, func(ctx context.Context, admin *skerry.Admin, args []string) (api.Tenant, error) {
 		tenant := api.Tenant{ID: args[0]}
 		tenants, err := admin.Tenants(ctx)
 		if err != nil {
@@ -103,7 +103,7 @@ func usageCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "usage", Short: "Show what tenants have used, and hold now"}
 	tenant := cmd.Flags().String("tenant", "", "only this one")
 	return adminReport(cmd,
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.Usage, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.Usage, error) {
 			usage, missing, err := admin.Usage(ctx, *tenant)
 			if missing != "" {
 				err = errShown("these regions did not answer, and are left out: " + missing)
@@ -123,7 +123,7 @@ func auditCommand() *cobra.Command {
 	tenant := cmd.Flags().String("tenant", "", "only this one's")
 	limit := cmd.Flags().Int("limit", 1000, "how many events")
 	return adminReport(cmd,
-		func(ctx context.Context, admin *skerry.Client, _ []string) ([]api.AuditEvent, error) {
+		func(ctx context.Context, admin *skerry.Admin, _ []string) ([]api.AuditEvent, error) {
 			return admin.Audit(ctx, *tenant, *limit)
 		},
 		func(t *table, events []api.AuditEvent) {

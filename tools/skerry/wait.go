@@ -9,7 +9,6 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/cli/endpoints"
 )
 
 func waitCommand() *cobra.Command {
@@ -17,7 +16,7 @@ func waitCommand() *cobra.Command {
 		Long: "Wait until every scheduler has caught up with its logs, and every node is in touch with its schedulers and\n" +
 			"can start each template. Run it between the restarts of an upgrade. It fails if that takes too long."}
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait; 0 asks once")
-	return report(cmd, withClient(cmd, endpoints.AdminKeyVariable, func(ctx context.Context, admin *skerry.Client, _ []string) (api.Settled, error) {
+	return report(cmd, withAdmin(cmd, func(ctx context.Context, admin *skerry.Admin, _ []string) (api.Settled, error) {
 		if *timeout < 0 {
 			return api.Settled{}, errors.New("--timeout cannot be negative")
 		}

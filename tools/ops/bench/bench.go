@@ -22,11 +22,12 @@ const roundTimeout = 5 * time.Minute
 
 // Config describes a run.
 type Config struct {
-	Client, Admin *skerry.Client
-	Lab           *bare.Lab
-	Template      string
-	Samples       int
-	Idle          int // sandboxes over which memory is measured
+	Client   *skerry.Client
+	Admin    *skerry.Admin
+	Lab      *bare.Lab
+	Template string
+	Samples  int
+	Idle     int // sandboxes over which memory is measured
 	// Forks and pauses get StateSamples each, with each of InUseMB.
 	StateSamples int
 	InUseMB      []int
@@ -197,7 +198,7 @@ func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 }
 
 // Runtime returns the runtime of the nodes that a run will use.
-func Runtime(ctx context.Context, admin *skerry.Client) (string, error) {
+func Runtime(ctx context.Context, admin *skerry.Admin) (string, error) {
 	regions, err := admin.Status(ctx)
 	if err != nil {
 		return "", err

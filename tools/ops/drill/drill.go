@@ -35,7 +35,8 @@ const (
 type Config struct {
 	Name string
 	// Client has an API key, and Admin the operator's. The fault goes through Admin's gateway.
-	Client, Admin *skerry.Client
+	Client *skerry.Client
+	Admin  *skerry.Admin
 	// Spare, if not nil, is Client at another gateway, for when that does not answer.
 	Spare *skerry.Client
 	// Region is the nearest if empty, and Node the one there with the most sandboxes.

@@ -37,7 +37,7 @@ func RemoveEnv(dir string) error {
 // apiKey returns the key for the env file. It is derived from the admin key and
 // its own name, so it outlasts restarts and is stored nowhere else. Once
 // revoked, it is replaced by another.
-func (d Deployment) apiKey(ctx context.Context, admin *skerry.Client) (string, error) {
+func (d Deployment) apiKey(ctx context.Context, admin *skerry.Admin) (string, error) {
 	derive := func(name string) string {
 		mac := hmac.New(sha256.New, []byte(d.AdminKey))
 		mac.Write([]byte(name))

@@ -49,7 +49,7 @@ type Secure struct {
 	Link        *gateway.Link
 }
 
-func (d Deployment) admin() *skerry.Client {
+func (d Deployment) client() *skerry.Client {
 	if d.Secure != nil {
 		return skerry.New(gateway.LinkURL, d.AdminKey, skerry.WithTransport(d.Secure.Link))
 	}
@@ -58,10 +58,11 @@ func (d Deployment) admin() *skerry.Client {
 
 // Finish waits until the deployment is ready, and then writes its env file.
 func (d Deployment) Finish(ctx context.Context) error {
-	admin := d.admin()
-	defer admin.Close()
+	client := d.client()
+	defer client.Close()
+	admin := client.Admin()
 	if d.Secure != nil { // a certificate may take any time, and the log says why
-		if err := retry(ctx, func() error { return admin.Ready(ctx) }); err != nil {
+		if err := retry(ctx, func() error { return client.Ready(ctx) }); err != nil {
 			return err
 		}
 	}
@@ -106,8 +107,9 @@ func (d Deployment) URL() string {
 
 // Ping returns nil if the gateway is serving.
 func (d Deployment) Ping(ctx context.Context) error {
-	admin := d.admin()
-	defer admin.Close()
+	client := d.client()
+	defer client.Close()
+	admin := client.Admin()
 	_, err := admin.Templates(ctx)
 	return err
 }
@@ -135,7 +137,7 @@ func retry(ctx context.Context, step func() error) error {
 
 func isStock(t api.Template) bool { return t.ID == api.TemplateBase || t.ID == api.TemplateInterpreter }
 
-func (d Deployment) sizePools(ctx context.Context, admin *skerry.Client) ([]api.Template, error) {
+func (d Deployment) sizePools(ctx context.Context, admin *skerry.Admin) ([]api.Template, error) {
 	templates, err := admin.Templates(ctx)
 	if err != nil || d.Pool == nil {
 		return templates, err
@@ -153,7 +155,7 @@ func (d Deployment) sizePools(ctx context.Context, admin *skerry.Client) ([]api.
 
 // missing returns how far the pools are from their sizes, or an error unless
 // every node can start every template.
-func (d Deployment) missing(ctx context.Context, admin *skerry.Client, templates []api.Template) (missing int, err error) {
+func (d Deployment) missing(ctx context.Context, admin *skerry.Admin, templates []api.Template) (missing int, err error) {
 	regions, err := admin.Status(ctx)
 	if d.Only != "" {
 		for i := range regions {

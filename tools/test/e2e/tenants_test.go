@@ -116,19 +116,19 @@ func testEveryRoute(w world) {
 
 func testTenantAdmin(w world) {
 	admin, _ := w.newKey("--tenant=team", "--scope=admin")
-	made, err := admin.client.CreateKey(w.Context(), api.NewKey{Name: "ci"})
+	made, err := admin.client.Admin().CreateKey(w.Context(), api.NewKey{Name: "ci"})
 	w.check(err)
 	w.equal(made.Tenant+" "+made.Scope, "team user")
-	keys, err := admin.client.Keys(w.Context())
+	keys, err := admin.client.Admin().Keys(w.Context())
 	w.check(err)
 	w.equal(len(keys), 2)
-	_, err = skerry.New(w.url(), made.Secret).CreateKey(w.Context(), api.NewKey{Scope: api.ScopeAdmin})
+	_, err = skerry.New(w.url(), made.Secret).Admin().CreateKey(w.Context(), api.NewKey{Scope: api.ScopeAdmin})
 	w.refused(err, http.StatusForbidden, "scope is user")
-	_, err = admin.client.PutTenant(w.Context(), api.Tenant{ID: "team"}) // which would lift its limits
+	_, err = admin.client.Admin().PutTenant(w.Context(), api.Tenant{ID: "team"}) // which would lift its limits
 	w.refused(err, http.StatusForbidden, "operator")
-	_, err = admin.client.Status(w.Context())
+	_, err = admin.client.Admin().Status(w.Context())
 	w.refused(err, http.StatusForbidden)
-	w.check(admin.client.RevokeKey(w.Context(), made.ID))
+	w.check(admin.client.Admin().RevokeKey(w.Context(), made.ID))
 	_, err = skerry.New(w.url(), made.Secret).List(w.Context())
 	w.refused(err, http.StatusUnauthorized)
 }
@@ -182,7 +182,7 @@ func testRate(w world) {
 func testUsageAndAudit(w world) {
 	tenant, key := w.newKey("--tenant=metered", "--scope=admin")
 	usage := func() api.Usage {
-		rows, _, err := tenant.client.Usage(w.Context(), "")
+		rows, _, err := tenant.client.Admin().Usage(w.Context(), "")
 		w.check(err)
 		w.equal(len(rows), 1)
 		return rows[0]

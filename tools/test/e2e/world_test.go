@@ -81,12 +81,13 @@ type world struct {
 }
 
 type deployment struct {
-	dir           string
-	args          []string
-	cmd           *exec.Cmd // nil while stopped
-	done          chan error
-	env           map[string]string
-	client, admin *skerry.Client
+	dir    string
+	args   []string
+	cmd    *exec.Cmd // nil while stopped
+	done   chan error
+	env    map[string]string
+	client *skerry.Client
+	admin  *skerry.Admin
 }
 
 // startWorld starts `skerry dev`. When the test ends it is stopped, and must
@@ -149,7 +150,7 @@ func (w world) start() {
 		name, value, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(line, "export ")), "=")
 		w.env[name] = value
 	}
-	w.client, w.admin = skerry.New(w.url(), w.env["E2B_API_KEY"]), skerry.New(w.url(), w.env["SKERRY_ADMIN_KEY"])
+	w.client, w.admin = skerry.New(w.url(), w.env["E2B_API_KEY"]), skerry.New(w.url(), w.env["SKERRY_ADMIN_KEY"]).Admin()
 }
 
 func (w world) url() string { return w.env["E2B_API_URL"] }
