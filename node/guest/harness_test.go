@@ -20,6 +20,7 @@ import (
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // These tests run the daemon's handler on the host, without cgroups. What takes
@@ -64,9 +65,7 @@ func (k *fakeKernel) record(call string) error {
 }
 
 func newDaemon(t *testing.T) *daemon {
-	if os.Geteuid() != 0 {
-		t.Skip("acting for other users needs root")
-	}
+	need.Root(t)
 	t.Parallel()
 	d := &daemon{T: t, ctx: t.Context(), etc: t.TempDir(), home: t.TempDir(), kernel: new(fakeKernel)}
 	d.check(os.Chmod(filepath.Dir(d.home), 0o755))

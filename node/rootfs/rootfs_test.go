@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // layer takes "dir/", "file=contents", "symlink->target" and "link=>file".
@@ -126,9 +128,10 @@ func TestAnImageHoldsItsTree(t *testing.T) {
 		t.Error("modes, owners, times or links differ once it has been read")
 	}
 
+	fsck := need.Program(t, "fsck.erofs")
 	file := filepath.Join(t.TempDir(), "image")
 	check(t, os.WriteFile(file, written.Bytes(), 0o600))
-	if output, err := exec.Command("fsck.erofs", "--extract", file).CombinedOutput(); err != nil {
+	if output, err := exec.Command(fsck, "--extract", file).CombinedOutput(); err != nil {
 		t.Errorf("fsck.erofs: %v: %s", err, output)
 	}
 }

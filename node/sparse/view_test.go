@@ -11,12 +11,12 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/tools/test/need"
 )
 
 func openView(t *testing.T, layers []string) *View {
-	if os.Geteuid() != 0 {
-		t.Skip("mounts need root")
-	}
+	need.Root(t)
 	view, err := OpenView(layers)
 	// Those are the errors of a kernel that has no erofs, or mounts only block devices.
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENOTBLK) {

@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket/s3test"
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // scribble makes random changes of every kind. Some are refused, which is as good.
@@ -222,9 +223,7 @@ func TestADraftOfAKilledAgentDoesNotHoldGarbageBack(t *testing.T) {
 }
 
 func TestAFullStoreKeepsItsReserveAndCanFreeItsGarbage(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("mounting needs root")
-	}
+	need.Root(t)
 	t.Parallel()
 	dir := t.TempDir()
 	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16m"))

@@ -18,13 +18,12 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/server/launch"
 	"skerry.dev/skerry/tools/server/runtimes"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // This puts all three roles, with real sandboxes, under the race detector.
 func TestConcurrentClients(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("sandboxes need root")
-	}
+	need.Root(t)
 	t.Setenv("SKERRY_LIB", "../../lib/skerry")
 	s := server{dir: t.TempDir(), gateway: gatewayConfig{listen: "127.0.0.1:0"}, internal: identitytest.Address(t).String(), region: "local", pool: new(uint32(2))}
 	s.node.runtime, s.gateway.Limits = runtimes.Defaults(), front.DefaultLimits

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
 	"testing"
 
 	"github.com/google/nftables"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // These exist only in the test's two namespaces, which have no other links.
@@ -78,9 +78,7 @@ func listenIn(t *testing.T, ns *netns.Namespace, network string) {
 }
 
 func TestAPublicAddressBehindNATIsTheHosts(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("network namespaces need root")
-	}
+	need.Root(t)
 	for name, c := range map[string]struct {
 		source  netip.Addr
 		network string

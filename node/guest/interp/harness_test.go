@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // patience bounds every wait in these tests.
@@ -54,9 +56,7 @@ func newFixture(t testing.TB, adjust ...func(*Config)) *fixture {
 	if override := os.Getenv("SKERRY_TEST_PYTHON"); override != "" {
 		python = override
 	}
-	if _, err := os.Stat(python); err != nil {
-		t.Skipf("no Python with IPython (run make sdks): %v", err)
-	}
+	need.Built(t, python, "sdks")
 	f := &fixture{TB: t, home: t.TempDir()}
 	config := Config{
 		Start:  startOnHost,
@@ -91,12 +91,10 @@ func newFixtureFor(t *testing.T, language string, adjust ...func(*Config)) *fixt
 func toolchain(t *testing.T, name string) string {
 	t.Helper()
 	dir, err := filepath.Abs("../../../.tools/" + name)
-	if err == nil {
-		_, err = os.Stat(dir)
-	}
 	if err != nil {
-		t.Skipf("%s is not installed (run make languages): %v", name, err)
+		t.Fatal(err)
 	}
+	need.Built(t, dir, "languages")
 	return dir
 }
 

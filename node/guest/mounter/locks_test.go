@@ -2,10 +2,10 @@ package mounter
 
 import (
 	"math/rand/v2"
-	"os/exec"
 	"testing"
 
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 func TestALockSetAgreesWithATableOfBytes(t *testing.T) {
@@ -57,9 +57,7 @@ func TestAMountThatHasLostALockChangesNothingUntilItLetsGo(t *testing.T) {
 }
 
 func TestSQLiteWritersUnderLinux(t *testing.T) {
-	if _, err := exec.LookPath("python3"); err != nil {
-		t.Skip("SQLite is reached through python3")
-	}
+	need.Program(t, "python3")
 	mountTwice(t).run(`touch a/db; cat >count.py <<-END
 		import os, sqlite3, sys, time
 		db = sqlite3.connect(sys.argv[1] + "/db", timeout=60, isolation_level=None)

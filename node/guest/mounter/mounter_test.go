@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/node/volume"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/volumepb"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // End-to-end tests mostly run under gVisor. These mounts are Linux's FUSE, as a microVM has it.
@@ -27,8 +28,9 @@ type twoMounts struct {
 const forkName = "fork"
 
 func mountTwice(t *testing.T) *twoMounts {
-	if _, err := os.Stat("/dev/fuse"); err != nil || os.Geteuid() != 0 {
-		t.Skip("mounting needs root and /dev/fuse")
+	need.Root(t)
+	if _, err := os.Stat("/dev/fuse"); err != nil {
+		t.Skip("this kernel has no /dev/fuse")
 	}
 	dir, id := t.TempDir(), ids.NewSandbox("sjc")
 	// A volume that is never assigned needs no store.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -22,6 +21,7 @@ import (
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 const diskMB = 32
@@ -41,15 +41,12 @@ func check(t *testing.T, err error) {
 }
 
 func startSandbox(t *testing.T) *sandbox {
-	if os.Geteuid() != 0 {
-		t.Skip("a sandbox needs root")
-	}
+	need.Root(t)
 	repo, err := filepath.Abs("../../..")
 	check(t, err)
+	need.Built(t, repo+"/lib/skerry/gvisor", "build")
 	runtime, err := gvisor.New(repo + "/lib/skerry/gvisor")
-	if err != nil {
-		t.Skipf("run make build first: %v", err)
-	}
+	check(t, err)
 	dir := t.TempDir()
 	if out, err := exec.Command(repo+"/deploy/guest-image.sh", dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

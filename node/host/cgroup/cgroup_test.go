@@ -2,7 +2,6 @@ package cgroup
 
 import (
 	"context"
-	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -12,6 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // These tests use whichever version the host has.
@@ -24,9 +24,7 @@ func check(t *testing.T, err error) {
 }
 
 func newGroup(t *testing.T, limits Limits) (parent, group *Group) {
-	if os.Geteuid() != 0 {
-		t.Skip("cgroups need root")
-	}
+	need.Root(t)
 	parent, err := Find("skerry-test-" + ids.Random())
 	check(t, err)
 	t.Logf("cgroup v%d", parent.Version())

@@ -9,15 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/store/bucket"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 const mb = 1 << 20
 
 // smallDisk has 16 MB, and so a reserve of 4.
 func smallDisk(t *testing.T) string {
-	if os.Geteuid() != 0 {
-		t.Skip("mounting needs root")
-	}
+	need.Root(t)
 	dir := t.TempDir()
 	check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=16m"))
 	t.Cleanup(func() { check(t, unix.Unmount(dir, 0)) })

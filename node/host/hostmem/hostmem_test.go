@@ -3,11 +3,11 @@ package hostmem
 import (
 	"context"
 	"errors"
-	"os"
 	"testing"
 
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 func check(t *testing.T, err error) {
@@ -19,9 +19,7 @@ func check(t *testing.T, err error) {
 
 // newGroups returns a group for machines, inside one of 1,000 MB.
 func newGroups(t *testing.T) *cgroup.Group {
-	if os.Geteuid() != 0 {
-		t.Skip("cgroups need root")
-	}
+	need.Root(t)
 	outer, err := cgroup.Find("skerry-test-" + ids.Random())
 	check(t, err)
 	t.Cleanup(func() { check(t, outer.Destroy(context.Background())) })

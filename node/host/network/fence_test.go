@@ -3,19 +3,17 @@ package network
 import (
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // Nothing of ours runs between the grant and the drop.
 func TestTheKernelEndsALease(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("network namespaces need root")
-	}
+	need.Root(t)
 	check := func(err error) {
 		t.Helper()
 		if err != nil {

@@ -10,14 +10,14 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // newBuildHost has the real seed. The real recipes need the network, so script stands in for them.
 func newBuildHost(t *testing.T, script string) *host {
 	seed, _ := filepath.Abs("../../../lib/skerry/seed")
-	if _, err := os.Stat(seed); err != nil || os.Geteuid() != 0 {
-		t.Skip("this needs root, and `make seed`")
-	}
+	need.Root(t)
+	need.Built(t, seed, "seed")
 	h := newHost(t)
 	h.cfg.Images = true
 	h.check(os.Symlink(seed, filepath.Join(string(h.cfg.Lib), "seed")))

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // These check what deploy/monitoring has. That the metrics which it names exist is
@@ -27,12 +29,7 @@ func read(t *testing.T, path ...string) string {
 
 func promtool(t *testing.T, args ...string) {
 	t.Helper()
-	program, err := exec.LookPath("../../../.tools/promtool/promtool")
-	if err != nil {
-		if program, err = exec.LookPath("promtool"); err != nil {
-			t.Skip("promtool is not installed; run `make promtool`")
-		}
-	}
+	program := need.Program(t, "../../../.tools/promtool/promtool", "promtool")
 	if output, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput(); err != nil {
 		t.Fatalf("promtool %s: %v\n%s", args, err, output)
 	}

@@ -22,6 +22,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/tools/ops/shell"
 	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 const (
@@ -46,9 +47,7 @@ type fixture struct {
 }
 
 func newSuite(t *testing.T) suite {
-	if os.Geteuid() != 0 {
-		t.Skip("sandboxes need root")
-	}
+	need.Root(t)
 	s := suite{t, &fixture{}}
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	cfg := Defaults()

@@ -8,10 +8,12 @@ import (
 
 	"skerry.dev/skerry/node/runtime/firecracker"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // The scripts here stand in only for --version.
 func TestUnusableBinaries(t *testing.T) {
+	need.Built(t, lib.GVisor(), "build")
 	s := suite{T: t}
 	says := func(version string) string {
 		path := filepath.Join(t.TempDir(), "program")

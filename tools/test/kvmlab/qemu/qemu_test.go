@@ -10,11 +10,15 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/tools/ops/shell"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // This checks a microVM's kernel, init and daemon. It is no test of Firecracker.
 func TestTheGuestBootsAndServes(t *testing.T) {
-	m, err := Boot(t.Context(), Config{Lib: "../../../../lib/skerry", Dir: t.TempDir(), MemoryMB: 256, DiskMB: 32})
+	const lib = "../../../../lib/skerry"
+	need.Built(t, lib+"/kernel", "build")
+	need.Program(t, "qemu-system-x86_64")
+	m, err := Boot(t.Context(), Config{Lib: lib, Dir: t.TempDir(), MemoryMB: 256, DiskMB: 32})
 	if err != nil {
 		t.Fatal(err)
 	}
