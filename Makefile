@@ -4,6 +4,9 @@ TOOLS  := .tools
 VENV   := $(TOOLS)/sdks/venv/bin
 CACHED := deploy/cached.sh
 
+# apt fails if it runs twice at once. deploy/host-packages.sh takes the same lock.
+APT_LOCK := $(if $(wildcard /var/lib/apt),flock /var/lib/apt)
+
 PREFIX  := /usr/local
 VERSION := $(shell deploy/package/version.sh)
 LDFLAGS := -s -w
@@ -15,55 +18,95 @@ CROSS := $(filter-out $(NATIVE),$(ARCH))
 BUILT := $(if $(CROSS),$(TOOLS)/$(CROSS),.)
 LIB   := $(BUILT)/lib/skerry
 
-.PHONY: build dist install demo test test-long test-firecracker soak lint unit e2e bench bench-region generate clean
-.PHONY: host qemu chromium console-tools xterm parts seed wheel skerry guest gvisor kernel image sdks frameworks mcp registry languages seaweedfs promtool
+# Go compiles a package anew for each set of flags, so builds, tests and linters all use these.
+export CGO_ENABLED := 0
+export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS 2>/dev/null)) -trimpath
 
-build: skerry guest gvisor kernel image
+# Builds the targets after it side by side, unless make was given its own -j. Tests are never
+# run that way, since a busy host makes them time out.
+TOGETHER = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j)
+
+# Compilers use every CPU, while the image's build can use only one. They give way, or it would end last and alone.
+NICE := nice
+
+# What each kind of work needs.
+FOR_BUILD := skerry guest gvisor kernel image
+FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
+FOR_LINT  := golangci-lint sdks console-tools
+FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool
+FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium
+
+.PHONY: build dist install demo check test test-long test-firecracker soak unit e2e bench bench-region generate clean
+.PHONY: lint lint-go lint-python lint-console golangci-lint
+.PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
+.PHONY: demo-sdk sdks frameworks mcp registry languages seaweedfs promtool old-release
+
+build:
+	@+$(TOGETHER) $(FOR_BUILD)
 
 # Neither has the image or the guest kernel, which `skerry setup` prepares.
-dist: parts wheel
+dist:
+	@+$(TOGETHER) parts wheel
 	@deploy/package/dist.sh $(BUILT) $(ARCH) $(VERSION) dist
 
-install: parts
+install:
+	@+$(TOGETHER) parts
 	deploy/package/install.sh $(BUILT) "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
 	@echo "Installed. To run sandboxes on this host, next run: skerry setup"
 
-demo: build sdks
-	$(VENV)/python tools/test/demo/demo.py bin/skerry
+demo:
+	@+$(TOGETHER) $(FOR_DEMO)
+	$(TOOLS)/demo-sdk/bin/python tools/test/demo/demo.py bin/skerry
 
-test: lint unit e2e
+# Needs nothing but Go. With -short, tests that need root or something built are skipped.
+check: lint-go
+	go test -short ./...
+
+test:
+	@+$(TOGETHER) $(FOR_LINT) $(FOR_UNIT) $(FOR_E2E)
+	@for step in lint unit e2e; do $(MAKE) --no-print-directory $$step || exit; done
 	@echo "NOT run: the longest tests (make test-long), and the Firecracker suite (make test-firecracker)."
 
-# Adds the tests that call long, such as those of the packages, backups, pressure and random faults.
+# Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
 test-long: dist
+	@+$(TOGETHER) $(FOR_E2E)
+	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
 
 # Needs FIRECRACKER_BIN and JAILER_BIN.
 test-firecracker:
 	@go run ./tools/test/kvmlab -check
-	@$(MAKE) --no-print-directory build sdks registry qemu
+	@+$(TOGETHER) $(FOR_BUILD) sdks registry qemu
 	go run ./tools/test/kvmlab
 
-lint: sdks console-tools
-	@$(CACHED) tools/toolchain/lint $(TOOLS)/lint
-	go vet -tags e2e,firecracker,soak ./...
+lint:
+	@+$(TOGETHER) --output-sync=target lint-go lint-python lint-console
+
+# This includes go vet.
+lint-go: golangci-lint
 	$(TOOLS)/lint/golangci-lint run
+
+lint-python: sdks
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
+
+lint-console: console-tools
 	$(TOOLS)/console/node_modules/.bin/tsc --project gateway/console
 	$(TOOLS)/console/node_modules/.bin/biome ci --error-on-warnings
 
 # When a voter's address changes, hashicorp/raft reads that voter's unchanged ID without its
 # lock. So the test of such a change runs without the race detector.
 RACY := '^TestASchedulerMovesToAnotherAddress$$'
-unit: build seed sdks languages qemu seaweedfs promtool
-	go test -race -skip $(RACY) ./...
+unit:
+	@+$(TOGETHER) $(FOR_UNIT)
+	CGO_ENABLED=1 go test -race -skip $(RACY) ./...
 	go test -run $(RACY) ./tools/skerry
 
 SHORT := -short
-e2e: build sdks frameworks mcp registry seaweedfs console-tools chromium
-	go test -tags e2e $(SHORT) -count=1 -parallel 3 -timeout 30m ./tools/test/e2e/...
+e2e:
+	@+$(TOGETHER) $(FOR_E2E)
+	go test -tags e2e $(SHORT) -count=1 -parallel 3 -timeout $(if $(SHORT),30m,60m) ./tools/test/e2e/...
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
 soak: build
@@ -71,7 +114,8 @@ soak: build
 
 # PARTS, CHART, FLAGS and the variables of run.sh may be set; see docs/performance.md.
 bench: PARTS = latency,sdk,refill,burst,files
-bench: build sdks
+bench:
+	@+$(TOGETHER) $(FOR_BUILD) sdks
 	tools/ops/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS) $(FLAGS)
 
 bench-region: skerry
@@ -97,23 +141,31 @@ chromium: host
 
 parts: skerry guest gvisor seed
 
-GO_BUILD = go build -trimpath -ldflags '$(LDFLAGS) -X skerry.dev/skerry/proto/release.stamp=$(VERSION)'
+# Compiles what the command and the guest daemon import from outside this module. That needs
+# no host packages, so it can start at once, and the two do not each compile what they share.
+OUTSIDE := '{{if not (and .Module .Module.Main)}}{{.ImportPath}}{{end}}'
+go-deps:
+	@deploy/host-packages.sh --go
+	@echo "go: compiling dependencies"
+	@packages=$$(go list -deps -f $(OUTSIDE) ./tools/skerry ./node/guest/skerry-guest) && $(NICE) go build $$packages
+
+GO_BUILD = $(NICE) go build -ldflags '$(LDFLAGS) -X skerry.dev/skerry/proto/release.stamp=$(VERSION)'
 
 # Packages for any ARCH need this host's command too, which writes the completions.
-skerry: xterm
-	CGO_ENABLED=0 $(GO_BUILD) -o bin/skerry ./tools/skerry
-	$(if $(CROSS),CGO_ENABLED=0 GOARCH=$(CROSS) $(GO_BUILD) -o $(BUILT)/bin/skerry ./tools/skerry)
+skerry: xterm go-deps
+	$(GO_BUILD) -o bin/skerry ./tools/skerry
+	$(if $(CROSS),GOARCH=$(CROSS) $(GO_BUILD) -o $(BUILT)/bin/skerry ./tools/skerry)
 
 # The console embeds this.
 xterm: host
 	@$(CACHED) deploy/xterm $(TOOLS)/xterm
 	@mkdir -p gateway/console/static/xterm && cp $(TOOLS)/xterm/* gateway/console/static/xterm/
 
-guest: host
-	@GOARCH=$(ARCH) deploy/guest-image.sh $(LIB)
+guest: host go-deps
+	@GOARCH=$(ARCH) $(NICE) deploy/guest-image.sh $(LIB)
 
 gvisor: host
-	@$(CACHED) deploy/gvisor $(LIB)/gvisor $(CROSS)
+	@$(NICE) $(CACHED) deploy/gvisor $(LIB)/gvisor $(CROSS)
 
 seed: host
 	@$(CACHED) deploy/seed $(LIB)/seed $(CROSS)
@@ -129,6 +181,16 @@ kernel: host
 image: host
 	@$(CACHED) deploy/image $(LIB)/image
 
+# Release 33eca20, from which the longest tests upgrade.
+old-release: host
+	@$(CACHED) tools/toolchain/old-release $(TOOLS)/old-release
+
+golangci-lint: go-deps
+	@$(NICE) $(CACHED) tools/toolchain/lint $(TOOLS)/lint
+
+demo-sdk: host
+	@$(CACHED) tools/toolchain/demo-sdk $(TOOLS)/demo-sdk
+
 sdks: host
 	@$(CACHED) tools/toolchain/sdks $(TOOLS)/sdks
 
@@ -142,20 +204,20 @@ mcp: host
 	@$(CACHED) tools/toolchain/mcp $(TOOLS)/mcp
 
 registry: host
-	@$(CACHED) tools/toolchain/registry $(TOOLS)/registry
+	@$(APT_LOCK) $(CACHED) tools/toolchain/registry $(TOOLS)/registry
 
 # What the interpreter's tests run besides Python, Node.js and Bash.
 languages: host
 	@$(CACHED) tools/toolchain/typescript $(TOOLS)/typescript
 	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/r $(TOOLS)/r; \
-	else echo "The tests of Jupyter kernels will NOT be run: install micromamba."; fi
+	else echo "The tests of Jupyter kernels need R: install micromamba, which fetches it." >&2; exit 1; fi
 
 # Debian has no SeaweedFS. The tests also take a `weed` from PATH.
 seaweedfs:
 	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/seaweedfs $(TOOLS)/seaweedfs; \
-	elif ! command -v weed >/dev/null; then echo "The S3 tests will NOT be run: install micromamba, or SeaweedFS."; fi
+	elif ! command -v weed >/dev/null; then echo "The S3 tests need SeaweedFS: install it, or micromamba." >&2; exit 1; fi
 
 # The tests also take one from PATH.
 promtool: host
-	@if command -v apt-get >/dev/null; then $(CACHED) tools/toolchain/promtool $(TOOLS)/promtool; \
-	elif ! command -v promtool >/dev/null; then echo "The alerts will NOT be checked: install promtool."; fi
+	@if command -v apt-get >/dev/null; then $(APT_LOCK) $(CACHED) tools/toolchain/promtool $(TOOLS)/promtool; \
+	elif ! command -v promtool >/dev/null; then echo "The tests of the alerts need promtool: install it." >&2; exit 1; fi

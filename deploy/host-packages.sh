@@ -2,7 +2,14 @@
 # Installs what building needs on this host, if anything is missing. With --qemu,
 # also what testing the microVMs' guest needs; with --chromium, what testing the console
 # needs; with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
+# With --go it only checks for Go.
 set -euo pipefail
+
+if ! command -v go >/dev/null; then
+	echo "Go is missing: install Go 1.26 or later, and put it on PATH" >&2
+	exit 1
+fi
+[ "${1:-}" != --go ] || exit 0
 
 PATH=$PATH:/usr/sbin:/sbin
 missing=()
@@ -33,10 +40,6 @@ case $* in
 --cross*) echo "ARCH must be amd64 or arm64" >&2 && exit 1 ;;
 esac
 
-if ! command -v go >/dev/null; then
-	echo "Go is missing: install Go 1.26 or later, and put it on PATH" >&2
-	exit 1
-fi
 [ ${#missing[@]} -gt 0 ] || exit 0
 
 if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
@@ -44,6 +47,10 @@ if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
 	echo "Install them, or run make as root on a host that has apt." >&2
 	exit 1
 fi
+
+# apt fails if it runs twice at once, and make runs several of these side by side.
+exec 9</var/lib/apt
+flock 9
 echo "host: installing ${missing[*]}"
-apt-get update -qq
-DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+apt-get update -qq 9<&-
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null 9<&-
