@@ -182,3 +182,17 @@ require (
 	google.golang.org/grpc v1.85.0 // indirect
 	gopkg.in/yaml.v2 v2.4.0 // indirect
 )
+
+// The Go client and the two packages that it needs are modules of their own, so
+// that a program which uses it gets none of the above.
+require (
+	skerry.dev/skerry/proto/api v0.0.0
+	skerry.dev/skerry/proto/e2b v0.0.0
+	skerry.dev/skerry/sdk/go v0.0.0
+)
+
+replace (
+	skerry.dev/skerry/proto/api => ./proto/api
+	skerry.dev/skerry/proto/e2b => ./proto/e2b
+	skerry.dev/skerry/sdk/go => ./sdk/go
+)

@@ -8,7 +8,8 @@ echo "Skerry's programs contain xterm.js and these Go modules. For gVisor and De
 printf '\n\n======== xterm.js\n\n%s\n' "$(<.tools/xterm/LICENSE.txt)"
 {
 	echo "std $(go env GOVERSION GOROOT | paste -sd' ')"
-	CGO_ENABLED=0 go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}} {{.Dir}}{{end}}{{end}}' \
+	# Only this repository's own modules are replaced.
+	CGO_ENABLED=0 go list -deps -f '{{with .Module}}{{if not (or .Main .Replace)}}{{.Path}} {{.Version}} {{.Dir}}{{end}}{{end}}' \
 		./tools/skerry ./node/guest/skerry-guest
 } | LC_ALL=C sort -u | while read -r module version dir; do
 	printf '\n\n======== %s %s\n\n' "$module" "$version"
