@@ -10,10 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -72,6 +69,7 @@ type Config struct {
 
 type gateway struct {
 	cfg       Config
+	connector identity.Connector
 	directory *directory.Cache
 	regions   *regionclient.Set
 	locator   *locator
@@ -90,9 +88,9 @@ type gateway struct {
 	draining  <-chan struct{} // closed once it is stopping; a stream with no end of its own ends then
 }
 
-func newGateway(cfg Config) *gateway {
+func newGateway(cfg Config, connect identity.Connector) *gateway {
 	g := &gateway{
-		cfg: cfg, routes: newRoutes(cfg.Credentials), creates: make(chan struct{}, maxCreates),
+		cfg: cfg, connector: connect, routes: newRoutes(connect), creates: make(chan struct{}, maxCreates),
 		searcher: searcher{waiting: make(chan struct{}, maxSearches)}, rates: rates{buckets: map[string]*rate.Limiter{}},
 		hosts: newHosts(cfg), refusals: rate.NewLimiter(refusalsPerSecond, 10*refusalsPerSecond),
 	}
@@ -118,54 +116,21 @@ func (cfg *Config) OwnURL() string {
 }
 
 // Run serves until ctx ends.
-func Run(ctx context.Context, cfg Config) (err error) {
+func Run(ctx context.Context, cfg Config) error {
 	defer cfg.Listener.Close()
-	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
-		return err
-	}
 	cfg.PublicURL = cmp.Or(cfg.PublicURL, cfg.OwnURL())
-	g := newGateway(cfg)
-	g.draining = ctx.Done()
-	defer g.routes.close()
-	defer g.tunnels.CloseIdleConnections()
-	if g.audit, err = audit.Open(filepath.Join(cfg.Dir, "audit")); err != nil {
+	server, err := Start(ctx, cfg, cfg.Credentials.Connect)
+	if err != nil {
 		return err
 	}
-	defer g.audit.Close()
-	if g.locator, err = newLocator(cfg); err != nil {
-		return err
-	}
-	if g.directory, err = directory.Open(filepath.Join(cfg.Dir, "directory"), cfg.Federation, cfg.Credentials, cfg.Logger); err != nil {
-		return err
-	}
-	g.regions = regionclient.NewSet(g.directory.Current, cfg.Credentials, cfg.Logger)
-
-	// These outlast ctx, since requests need them while they drain.
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	background, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	tasks.Go(func() { g.directory.Run(background) })
-	tasks.Go(func() { g.regions.Run(background) })
-	if g.locator.database != nil {
-		tasks.Go(func() { g.locator.database.Watch(background, cfg.Logger) })
-	}
-	<-g.regions.Probed()
-
-	g.measures = g.instrument(cfg.Telemetry)
-	handler := g.measures.observe(g.handler(), g.locator.clientIP)
-	g.self = startSelfLink(handler)
-	defer g.self.stop()
-	defer g.startConsole(ctx)()
-	cfg.Link.join(g.self)
+	defer server.Close()
 	serving := front.Config{
-		Handler: keepAlive(handler, cfg.KeepAlive), Limits: cfg.Limits, Drain: cfg.Drain,
+		Handler: keepAlive(server, cfg.KeepAlive), Limits: cfg.Limits, Drain: cfg.Drain,
 		Proxies: cfg.TrustedProxies, Balancers: cfg.Balancers,
 		IsDialogue: isDialogue, Logger: cfg.Logger,
 	}
 	if cfg.Certificates != nil {
 		serving.TLS = cfg.Certificates.TLSConfig()
-		tasks.Go(func() { cfg.Certificates.Run(background) })
 	}
 	cfg.Logger.Info("gateway is listening", "address", cfg.Listener.Addr().String(), "tls", serving.TLS != nil)
 	return front.Serve(ctx, cfg.Listener, serving)

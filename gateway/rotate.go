@@ -37,7 +37,7 @@ func (g *gateway) rotate(c echo.Context) error {
 		return err
 	}
 	ctx := c.Request().Context()
-	transport := g.cfg.Credentials.Transport(identity.ID{Role: identity.Scheduler})
+	transport := g.connector(identity.ID{Role: identity.Scheduler})
 	defer transport.CloseIdleConnections()
 	census := keyCensus{g.directory.Current, &http.Client{Transport: transport}}
 	// An old scheduler would halt at the change, and an old node would drop out of gossip.

@@ -27,7 +27,7 @@ type route = schedulerpb.RouteResponse
 // routes remembers where sandboxes are, and keeps connections to their nodes. A
 // stale route does no harm, since the node checks the sandbox and its epoch.
 type routes struct {
-	creds     *identity.Credentials
+	connect   identity.Connector
 	sandboxes *lru.Cache[string, *route]
 	holders   *lru.Cache[string, string] // the regions of those that have left their first
 	nodes     *lru.Cache[nodeKey, *nodeClient]
@@ -44,13 +44,13 @@ type nodeClient struct {
 	suspected atomic.Bool
 }
 
-func newRoutes(creds *identity.Credentials) *routes {
+func newRoutes(connect identity.Connector) *routes {
 	// These fail only for a size below one.
 	sandboxes, _ := lru.New[string, *route](maxRoutes)
 	nodes, _ := lru.NewWithEvict(maxNodes, func(_ nodeKey, n *nodeClient) { n.transport.CloseIdleConnections() })
 	holders, _ := lru.New[string, string](maxRoutes)
 	volumes, _ := lru.New[string, *volumepb.Volume](maxRoutes)
-	return &routes{creds, sandboxes, holders, nodes, volumes}
+	return &routes{connect, sandboxes, holders, nodes, volumes}
 }
 
 // setHolder takes "" for the region that the ID names.
@@ -99,7 +99,7 @@ func (rs *routes) node(r *route) *nodeClient {
 		return n
 	}
 	// Addresses come from gossip. The certificate is what proves the node.
-	transport := graceful.Transport{Transport: rs.creds.Transport(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})}
+	transport := graceful.Transport{Transport: rs.connect(identity.ID{Role: identity.Node, Region: r.Region, Name: r.Node})}
 	n := &nodeClient{transport: nodeTransport{transport, r.Region, r.Node}, pulse: keepalive.New(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+key.address+nodepb.PingPath, nil)
 		if err != nil {

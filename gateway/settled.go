@@ -27,7 +27,7 @@ type fitness struct {
 }
 
 func (g *gateway) settled(c echo.Context) error {
-	transport := g.cfg.Credentials.Transport(identity.ID{Role: identity.Scheduler})
+	transport := g.connector(identity.ID{Role: identity.Scheduler})
 	defer transport.CloseIdleConnections()
 	var all []*fitness
 	var clients []schedulerpb.FitnessClient

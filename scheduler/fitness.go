@@ -12,7 +12,6 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/consensus/raftlog"
-	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/scheduler/placement"
 )
 
@@ -56,7 +55,7 @@ func (s *scheduler) callNodes(ctx context.Context) (reached []string) {
 				return nil
 			}
 			clock := &nodepb.Command{Kind: &nodepb.Command_Lease{Lease: &nodepb.Lease{}}} // it changes nothing
-			if reply, err := s.bus.Send(ctx, node.Report.Node, clock); err == nil && reply.Report.GetIncarnation() == node.Report.Incarnation && !reply.Report.GetStopping() {
+			if reply, err := s.nodes.Send(ctx, node.Report.Node, clock); err == nil && reply.Report.GetIncarnation() == node.Report.Incarnation && !reply.Report.GetStopping() {
 				reached[i] = node.Report.Node
 			}
 			return nil
@@ -68,7 +67,7 @@ func (s *scheduler) callNodes(ctx context.Context) (reached []string) {
 
 // pending says what keeps the region from its full strength.
 func (l *leader) pending(reached []string) (pending []string) {
-	if lease.Now() >= l.regionLease() {
+	if l.clock() >= l.regionLease() {
 		pending = append(pending, "it has no lease from the federation")
 	}
 	names := slices.Collect(maps.Keys(l.record.Fingerprints()))

@@ -46,9 +46,9 @@ func (s *scheduler) ForceFailover(ctx context.Context, req *schedulerpb.ForceFai
 // the federation, theirs end about when ours has.
 func (l *leader) awaitLapse(ctx context.Context, regions []string) error {
 	isUp := func(region string) bool { return !l.standing(region).GetDown() }
-	for began := time.Now(); l.tenure.lapsedFor() < lease.Term; {
+	for began := time.Now(); l.tenure.lapsedFor(l.clock()) < lease.Term; {
 		i := slices.IndexFunc(regions, isUp)
-		if i < 0 && l.tenure.lapsedFor() < 0 {
+		if i < 0 && l.tenure.lapsedFor(l.clock()) < 0 {
 			break
 		}
 		if time.Since(began) > 2*leaseOutage && i >= 0 {
@@ -112,7 +112,7 @@ func (l *leader) obeyForce() {
 
 // file reports whether the federation's titles now show what this region has taken.
 func (l *leader) file(forced []string) bool {
-	if lease.Now() >= l.tenure.get().until {
+	if l.clock() >= l.tenure.get().until {
 		return false
 	}
 	for _, region := range forced {

@@ -106,7 +106,8 @@ func (r *region) run(i int) {
 }
 
 func (r *region) addTenant() {
-	cache, err := directory.Open(filepath.Join(r.TempDir(), "directory"), r.members, r.issue(identity.Gateway, "", "g"), quiet)
+	creds := r.issue(identity.Gateway, "", "g")
+	cache, err := directory.Open(filepath.Join(r.TempDir(), "directory"), r.members, creds, creds.Connect, quiet)
 	r.check(err)
 	r.eventually("the tenant is added", func() bool {
 		return cache.Apply(r.Context(), &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: &directorypb.Tenant{Id: "t"}}}) == nil

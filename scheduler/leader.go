@@ -16,7 +16,6 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/consensus/raftlog"
-	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/labels"
@@ -73,8 +72,8 @@ func (s *scheduler) lead(ctx context.Context) {
 	s.log.Lead(ctx, s.eachReign(func(ctx context.Context, term uint64) {
 		l := &leader{scheduler: s, term: term, ctx: ctx, began: time.Now(), confirms: newConfirms(), garbage: newGarbage()}
 		l.removed, _ = lru.New[string, removal](maxRemoved) // fails only for a size below one
-		l.peers, l.nudge = regionclient.NewSet(s.otherRegions, s.cfg.Credentials, s.cfg.Logger), make(chan struct{}, 1)
-		l.tenure.began = lease.Now()
+		l.peers, l.nudge = regionclient.NewSet(s.otherRegions, s.connect, s.cfg.Logger), make(chan struct{}, 1)
+		l.tenure.began = l.clock()
 		l.labels = labels.NewWriter(s.record, l.workOnLabels)
 		if err := l.prepare(); err != nil {
 			s.cfg.Logger.Warn("taking up the lead", "term", term, "error", err)
@@ -170,7 +169,7 @@ func (l *leader) send(node string, command *nodepb.Command, timeout time.Duratio
 	if err != nil {
 		return nil, err
 	}
-	reply, err := l.bus.Send(ctx, node, command)
+	reply, err := l.nodes.Send(ctx, node, command)
 	switch {
 	case l.ctx.Err() != nil:
 		return nil, raftlog.ErrNotLeader

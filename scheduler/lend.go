@@ -69,7 +69,7 @@ func (l *leader) lapseOf(node string) lease.Time {
 // lend reports whether the node answered.
 func (l *leader) lend(node string) bool {
 	began, timeout := time.Now(), lendTimeout
-	if remaining := l.lapseOf(node).Sub(lease.Now()); remaining > 0 {
+	if remaining := l.lapseOf(node).Sub(l.clock()); remaining > 0 {
 		timeout = min(timeout, max(remaining, commandTimeout))
 	}
 	send := func(req *nodepb.Lease) *nodepb.Reply {
@@ -85,7 +85,7 @@ func (l *leader) lend(node string) bool {
 	}
 	// The node read its clock before this moment, and we led the region after it.
 	clock := send(&nodepb.Lease{})
-	heard := lease.Now()
+	heard := l.clock()
 	if clock == nil || l.log.Prove() != nil {
 		return clock != nil
 	}
@@ -113,7 +113,7 @@ func (l *leader) rescue(node string) {
 	if l.fleet.Node(node).Restarting {
 		return
 	}
-	if failing := l.loans.get(node).failing; lease.Now() < l.lapseOf(node) || failing.IsZero() || time.Since(failing) < minSilence {
+	if failing := l.loans.get(node).failing; l.clock() < l.lapseOf(node) || failing.IsZero() || time.Since(failing) < minSilence {
 		return
 	}
 	for _, sandbox := range l.record.OnNode(node) {

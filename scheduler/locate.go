@@ -37,7 +37,7 @@ func (l *leader) whereabouts(id string) (_ schedulerpb.Location_State, reason st
 	)
 	// In the order in which it passes from one to the next.
 	replica, sandbox, trace, loss := l.record.Replica(id), l.record.Get(id), l.record.Tombstone(id), l.record.Loss(id)
-	isCutOff := l.tenure.lapsedFor() > lease.Term/2 && !l.tenure.get().alone
+	isCutOff := l.tenure.lapsedFor(l.clock()) > lease.Term/2 && !l.tenure.get().alone
 	switch {
 	case sandbox != nil && l.checkSettled(sandbox) == nil:
 		return here, ""

@@ -8,7 +8,6 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/statepb"
-	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler/homes"
 	"skerry.dev/skerry/scheduler/state"
@@ -64,7 +63,7 @@ func (l *leader) measureRegion(s telemetry.Scrape) {
 	orders := l.record.OperatorState()
 	s.Flag("skerry_region_draining", "Whether an operator drains the region.", orders.Draining)
 	s.Flag("skerry_region_held", "Whether the region's record has gone back in time, and waits for an operator.", orders.Quarantined)
-	s.Gauge("skerry_region_lease_seconds", "What is left of the region's lease. Without one, durable sandboxes are frozen.", max(0, l.regionLease().Sub(lease.Now())).Seconds())
+	s.Gauge("skerry_region_lease_seconds", "What is left of the region's lease. Without one, durable sandboxes are frozen.", max(0, l.regionLease().Sub(l.clock())).Seconds())
 	s.Gauge("skerry_replicas", "Sandboxes of other regions that this is the standby for.", float64(len(l.record.Replicas())))
 
 	nodes := map[string]int{"ready": 0, "draining": 0, "unready": 0, "unreachable": 0}

@@ -63,7 +63,7 @@ func newTwoRegions(t *testing.T) *twoRegions {
 			t.Error(err)
 		}
 	})
-	w.operator, err = directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, cfg.Credentials, quiet)
+	w.operator, err = directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, cfg.Credentials, cfg.Credentials.Connect, quiet)
 	w.hub.check(err)
 	w.url = gateway.LocalURL(listener.Addr())
 	w.admin = w.client(cfg.Credentials.AdminKey).Admin()
@@ -120,7 +120,7 @@ func createIn(r *region, tenant *skerry.Client, regions string) (*skerry.Sandbox
 // asOwn returns what a scheduler of own can call: the federation, and hub's leader.
 func (w *twoRegions) asOwn() (*directory.Cache, client) {
 	creds := w.own.issue(identity.Scheduler, "own", "o2")
-	federation, err := directory.Open(filepath.Join(w.own.TempDir(), "directory"), w.hub.members, creds, quiet)
+	federation, err := directory.Open(filepath.Join(w.own.TempDir(), "directory"), w.hub.members, creds, creds.Connect, quiet)
 	w.own.check(err)
 	transport := creds.Transport(identity.ID{Role: identity.Scheduler})
 	w.own.Cleanup(transport.CloseIdleConnections)
@@ -348,7 +348,8 @@ func TestAReservedRegionIsBelievedOnlyAboutItsOwn(t *testing.T) {
 	ctx := t.Context()
 	// A third region, which is down, so that the gateway looks for its sandboxes elsewhere.
 	far := planRegion(t, w.hub.issue, "far", "f")
-	asFar, err := directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, far.issue(identity.Scheduler, "far", "f"), quiet)
+	farCreds := far.issue(identity.Scheduler, "far", "f")
+	asFar, err := directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, farCreds, farCreds.Connect, quiet)
 	far.check(err)
 	far.check(asFar.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: &directorypb.Region{Name: "far", Schedulers: far.members}}}))
 	w.reserve()

@@ -3,8 +3,6 @@ package scheduler
 import (
 	"context"
 	"errors"
-	"net"
-	"net/http"
 	"sync"
 	"time"
 
@@ -50,27 +48,7 @@ func (l *leader) isSaving(node string, command *nodepb.Command) bool {
 	return s != nil && s.Node == node && !s.Durable()
 }
 
-// serve runs the server and the tasks until the scheduler fails, or a moment after stop ends.
-func (s *scheduler) serve(stop context.Context, server *http.Server, calls net.Listener, tasks []func(context.Context)) error {
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer server.Close()
-	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
-	defer cancel()
-	for _, task := range tasks {
-		running.Go(func() { task(ctx) })
-	}
-	running.Go(func() { s.fail(server.Serve(calls)) })
-	select {
-	case err := <-s.failed:
-		return err
-	case <-stop.Done():
-		s.handOver()
-		return nil
-	}
-}
-
-// fail ends serve with an error, unless another has.
+// fail ends Run with an error, unless another has.
 func (s *scheduler) fail(err error) {
 	select {
 	case s.failed <- err:

@@ -12,7 +12,6 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/consensus/raftlog"
-	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/scheduler/state"
 )
 
@@ -77,7 +76,7 @@ func (s *scheduler) Status(_ context.Context, req *schedulerpb.StatusRequest) (*
 	if l == nil {
 		return status, nil
 	}
-	status.Leading, status.Term, status.OperatorState, status.Leased = true, l.term, s.record.OperatorState(), lease.Now() < l.regionLease()
+	status.Leading, status.Term, status.OperatorState, status.Leased = true, l.term, s.record.OperatorState(), l.clock() < l.regionLease()
 	storeID := s.record.StoreID()
 	for _, node := range s.fleet.Nodes() {
 		if node.HasJoined(storeID) && len(node.Report.Templates) > 0 && !slices.Contains(status.OperatorState.DrainingNodes, node.Report.Node) {

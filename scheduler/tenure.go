@@ -50,8 +50,8 @@ func (t *tenure) edit(edit func(*holding)) {
 }
 
 // lapsedFor is negative while there is a lease. An earlier leader may have had one.
-func (t *tenure) lapsedFor() time.Duration {
-	return lease.Now().Sub(max(t.get().until, t.began.Add(lease.Term)))
+func (t *tenure) lapsedFor(now lease.Time) time.Duration {
+	return now.Sub(max(t.get().until, t.began.Add(lease.Term)))
 }
 
 // holdLease renews the region's lease.
@@ -59,7 +59,7 @@ func (l *leader) holdLease() {
 	var renewals sync.WaitGroup
 	defer renewals.Wait()
 	for more := true; more; {
-		wait := l.tenure.get().until.Sub(lease.Now()) - (lease.Term - lease.RenewEvery)
+		wait := l.tenure.get().until.Sub(l.clock()) - (lease.Term - lease.RenewEvery)
 		if wait <= 0 {
 			wait = renewRetry
 			if !l.fault.IsCut() {
@@ -71,7 +71,7 @@ func (l *leader) holdLease() {
 }
 
 func (l *leader) renew() {
-	asked := lease.Now()
+	asked := l.clock()
 	generation, err := l.directory.Renew(l.ctx)
 	if err != nil {
 		return
@@ -92,15 +92,15 @@ func (l *leader) renew() {
 func (l *leader) regionLease() lease.Time {
 	h := l.tenure.get()
 	if h.alone {
-		return lease.Now().Add(lease.Term)
+		return l.clock().Add(lease.Term)
 	}
 	return h.until
 }
 
 // awaitTenure waits through an election of the federation's, and no longer.
 func (l *leader) awaitTenure(ctx context.Context) error {
-	for lease.Now() >= l.regionLease() {
-		if l.tenure.lapsedFor() > lease.Term/2 || ctx.Err() != nil || !l.sleep(20*time.Millisecond) {
+	for l.clock() >= l.regionLease() {
+		if l.tenure.lapsedFor(l.clock()) > lease.Term/2 || ctx.Err() != nil || !l.sleep(20*time.Millisecond) {
 			return unavailable("it has no lease from the federation, which a durable sandbox needs")
 		}
 	}
@@ -118,7 +118,7 @@ func (l *leader) isLeased(s *state.Sandbox) bool {
 		return s.Ownership == nil || s.Ownership.Generation >= l.standing(l.cfg.Region.Name).GetGeneration()
 	}
 	// After a lapse, each title has to be claimed anew, ahead of its standby.
-	return lease.Now() < h.until && s.Ownership != nil && s.Ownership.Generation == h.generation && l.hasLeftUsAlone(s.Ownership.Standby, h.since)
+	return l.clock() < h.until && s.Ownership != nil && s.Ownership.Generation == h.generation && l.hasLeftUsAlone(s.Ownership.Standby, h.since)
 }
 
 // hasLeftUsAlone reports whether a standby is known not to have taken our sandboxes by

@@ -48,7 +48,7 @@ func (l *leader) withTitle(ctx context.Context, id string, fn func(*state.Sandbo
 
 // mayAskFederation is false while its titles do not show a forced failover yet.
 func (l *leader) mayAskFederation() bool {
-	return !l.tenure.get().alone && !l.fault.IsCut() && l.tenure.lapsedFor() < lease.Term/2
+	return !l.tenure.get().alone && !l.fault.IsCut() && l.tenure.lapsedFor(l.clock()) < lease.Term/2
 }
 
 func (l *leader) retitle(ctx context.Context, change *directorypb.OwnershipChange) (*directorypb.Ownership, error) {
@@ -66,7 +66,7 @@ func (l *leader) retitle(ctx context.Context, change *directorypb.OwnershipChang
 func (l *leader) needsClaim(s *state.Sandbox) bool {
 	h := l.tenure.get()
 	unsure := s.Ownership.GetLeaving() || s.Ownership.GetUnsettled() && !l.busy.isHeld(copyKey(s.Id))
-	return !h.alone && lease.Now() < h.until && (unsure || s.Durable() && (s.Ownership == nil || s.Ownership.Generation < h.generation))
+	return !h.alone && l.clock() < h.until && (unsure || s.Durable() && (s.Ownership == nil || s.Ownership.Generation < h.generation))
 }
 
 func (l *leader) reclaim(id string) {

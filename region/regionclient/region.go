@@ -3,7 +3,6 @@ package regionclient
 import (
 	"context"
 	"log/slog"
-	"net/http"
 	"sync"
 	"time"
 
@@ -30,7 +29,7 @@ type Region struct {
 	spec       *directorypb.Region
 	logger     *slog.Logger
 	schedulers []*scheduler
-	transports []*http.Transport
+	transports []identity.Pool
 	confirms   *sync.WaitGroup
 	stopping   <-chan struct{}
 
@@ -61,8 +60,8 @@ func (set *Set) newRegion(spec *directorypb.Region) *Region {
 	}
 	// Pings have connections of their own, so that they never wait for a handshake.
 	peer := identity.ID{Role: identity.Scheduler, Region: spec.Name}
-	calls, pings := set.creds.Transport(peer), set.creds.Transport(peer)
-	r.transports = []*http.Transport{calls, pings}
+	calls, pings := set.connect(peer), set.connect(peer)
+	r.transports = []identity.Pool{calls, pings}
 	for _, member := range spec.Schedulers {
 		client := func(transport telemetry.Pool) schedulerpb.SchedulerClient {
 			return schedulerpb.NewSchedulerClient(relay.Client{Transport: telemetry.Transport{Pool: transport}}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))

@@ -20,7 +20,7 @@ import (
 // A Set holds the regions that the directory lists. It is safe for concurrent use.
 type Set struct {
 	directory func() *directorypb.Directory
-	creds     *identity.Credentials
+	connect   identity.Connector
 	logger    *slog.Logger
 
 	regions  atomic.Pointer[[]*Region] // by name
@@ -30,8 +30,11 @@ type Set struct {
 }
 
 // NewSet returns a Set that Run fills.
-func NewSet(directory func() *directorypb.Directory, creds *identity.Credentials, logger *slog.Logger) *Set {
-	s := &Set{directory: directory, creds: creds, logger: logger, probed: make(chan struct{}), stopping: make(chan struct{})}
+func NewSet(directory func() *directorypb.Directory, connect identity.Connector, logger *slog.Logger) *Set {
+	s := &Set{
+		directory: directory, connect: connect, logger: logger,
+		probed: make(chan struct{}), stopping: make(chan struct{}),
+	}
 	s.regions.Store(new([]*Region))
 	return s
 }

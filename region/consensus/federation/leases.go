@@ -19,8 +19,9 @@ type grantor struct {
 }
 
 type grants struct {
-	// mu is held from the decision that a lease has lapsed until that is committed.
-	mu sync.Mutex
+	// locked is full from the decision that a lease has lapsed until that is committed. It is
+	// no mutex, since a simulation's clock stands still while anything waits for one.
+	locked chan struct{}
 	// silent adds up ticks, so that a stall of this process is not held against the region.
 	silent time.Duration
 }
@@ -32,13 +33,15 @@ func (g *grantor) lock(region string) *grants {
 	g.mu.Lock()
 	r := g.regions[region]
 	if r == nil {
-		r = &grants{}
+		r = &grants{locked: make(chan struct{}, 1)}
 		g.regions[region] = r
 	}
 	g.mu.Unlock()
-	r.mu.Lock()
+	r.locked <- struct{}{}
 	return r
 }
+
+func (r *grants) unlock() { <-r.locked }
 
 // Renew implements directorypb.FederationHandler.
 func (v *Voter) Renew(ctx context.Context, _ *directorypb.RenewRequest) (*directorypb.RenewResponse, error) {
@@ -51,7 +54,7 @@ func (v *Voter) Renew(ctx context.Context, _ *directorypb.RenewRequest) (*direct
 		return nil, errNotLeader
 	}
 	r := g.lock(region)
-	defer r.mu.Unlock()
+	defer r.unlock()
 	r.silent = -leaseTick // the next tick may be due at once
 	current, _ := v.state.get()
 	if current.LeaseStatuses[region].GetDown() {
@@ -83,7 +86,7 @@ func (v *Voter) watchLeases(ctx context.Context, g *grantor) {
 
 func (v *Voter) age(g *grantor, region string) {
 	r := g.lock(region)
-	defer r.mu.Unlock()
+	defer r.unlock()
 	current, _ := v.state.get()
 	r.silent += leaseTick
 	if r.silent < lease.Wait || current.LeaseStatuses[region].GetDown() {

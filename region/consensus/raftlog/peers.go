@@ -1,7 +1,6 @@
 package raftlog
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -108,38 +107,22 @@ func majorityWithout(name string, peers []Peer, indexes map[string]uint64) bool 
 	return answering > voters/2
 }
 
-// probe returns the last index of each peer that answers. Raft keeps those to itself.
+// probe returns the last index of each peer that answers.
 func (l *Log) probe(peers []Peer) map[string]uint64 {
 	indexes := map[string]uint64{}
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	for _, p := range peers {
 		wg.Go(func() {
-			conn, err := l.probes.Dial(raft.ServerAddress(p.Address), probeTimeout)
+			index, err := l.transport.AskLastIndex(p.Address)
 			if err != nil {
 				return
 			}
-			defer conn.Close()
-			var index uint64
-			if conn.SetDeadline(time.Now().Add(probeTimeout)) == nil && binary.Read(conn, binary.BigEndian, &index) == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				indexes[p.Name] = index
-			}
+			mu.Lock()
+			defer mu.Unlock()
+			indexes[p.Name] = index
 		})
 	}
 	wg.Wait()
 	return indexes
-}
-
-func (l *Log) answerProbes() {
-	for {
-		conn, err := l.probes.Accept()
-		if err != nil {
-			return
-		}
-		// Eight bytes never have to wait for the reader.
-		_ = binary.Write(conn, binary.BigEndian, l.raft.LastIndex())
-		conn.Close()
-	}
 }

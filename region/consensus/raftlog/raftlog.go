@@ -8,16 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/prometheus/client_golang/prometheus"
-	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/directorypb"
@@ -67,31 +63,29 @@ type Config struct {
 	Logger *slog.Logger
 	// Commits, if set, is told how many seconds each entry took.
 	Commits prometheus.Observer
+
+	// Storage, if not nil, replaces the log and the snapshots in Dir. The voter does not close it.
+	Storage *Storage
+	// Transport, if not nil, replaces the connections through Mux. All its voters are of one era.
+	Transport Transport
 }
 
 // A Log is one voter's copy of the log.
 type Log struct {
 	raft      *raft.Raft
-	store     *raftboltdb.BoltStore
-	transport *raft.NetworkTransport
+	storage   *Storage
+	transport Transport
 	guard     *guard
 	rounds    rounds
 	self      raft.Server
 	addresses *addressBook
-	probes    *streams
 	commits   prometheus.Observer
 	era       *era
-	eras      net.Listener
 	closed    chan struct{}
 }
 
 // Open starts a voter, and restores fsm from its disk.
-func Open(cfg Config, fsm raft.FSM) (*Log, error) {
-	return open(cfg, fsm, func(disk raft.LogStore) raft.LogStore { return disk })
-}
-
-// open lets a test come between Raft and the disk.
-func open(cfg Config, fsm raft.FSM, wrapDisk func(raft.LogStore) raft.LogStore) (_ *Log, err error) {
+func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if founder := directorypb.Find(cfg.Voters, cfg.Name); founder != nil {
 		cfg.Address = founder.Address
 	} else if len(cfg.Voters) > 0 || cfg.Address == "" {
@@ -101,64 +95,65 @@ func open(cfg Config, fsm raft.FSM, wrapDisk func(raft.LogStore) raft.LogStore) 
 		return nil, err
 	}
 	conf := raftConfig(cfg)
-
-	l := &Log{guard: newGuard(cfg, fsm), commits: cfg.Commits, self: raft.Server{ID: conf.LocalID, Address: raft.ServerAddress(cfg.Address)}}
+	self := &directorypb.Member{Name: cfg.Name, Address: cfg.Address}
+	l := &Log{
+		transport: cfg.Transport,
+		guard:     newGuard(cfg, fsm),
+		self:      serverOf(self),
+		addresses: &addressBook{fixed: append([]*directorypb.Member{self}, cfg.Voters...), lookup: cfg.Lookup},
+		commits:   cfg.Commits,
+		closed:    make(chan struct{}),
+	}
 	if l.era, err = openEra(cfg, cfg.Superseded); err != nil {
 		return nil, err
 	}
-	l.addresses = &addressBook{fixed: append([]*directorypb.Member{{Name: cfg.Name, Address: cfg.Address}}, cfg.Voters...), lookup: cfg.Lookup}
-	l.store, err = raftboltdb.New(raftboltdb.Options{
-		Path:        filepath.Join(cfg.Dir, "log.db"),
-		BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("opening the log in %s (is another process using it?): %w", cfg.Dir, err)
-	}
-	l.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:                newStreams(cfg, cfg.Protocol, l.era),
-		ServerAddressProvider: l.addresses,
-		MaxPool:               3,
-		Timeout:               networkTimeout,
-		Logger:                conf.Logger,
-	})
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, l.transport.Close(), l.store.Close())
-		}
-	}()
-
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(cfg.Dir, 2, conf.Logger)
-	if err != nil {
+	if l.storage, err = openStorage(cfg, conf.Logger); err != nil {
 		return nil, err
 	}
-	entries, err := raft.NewLogCache(cachedEntries, wrapDisk(gentleStore{l.store}))
-	if err != nil {
-		return nil, err
+	if cfg.Transport == nil {
+		l.transport = newTLSTransport(cfg, l.era, l.addresses, conf.Logger)
 	}
-	if len(cfg.Voters) > 0 && l.era.mayFound() {
-		var founders raft.Configuration
-		for _, voter := range cfg.Voters {
-			founders.Servers = append(founders.Servers, raft.Server{ID: raft.ServerID(voter.Name), Address: raft.ServerAddress(voter.Address)})
-		}
-		// Every founder writes the same first entry, so they may start in any order.
-		err = raft.BootstrapCluster(conf, entries, l.store, snapshots, l.transport, founders)
-		if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-			return nil, err
-		}
+	if err := l.startRaft(cfg, conf); err != nil {
+		return nil, errors.Join(err, l.transport.Close(), l.storage.close())
 	}
-	if l.raft, err = raft.NewRaft(conf, l.guard, entries, l.store, snapshots, l.transport); err != nil {
-		return nil, cmp.Or(l.guard.err(), fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err))
+	l.transport.Serve(l.raft.LastIndex)
+	var toAsk []Peer
+	if cfg.Transport == nil {
+		toAsk = l.Peers()
 	}
-	l.probes = newStreams(cfg, cfg.Protocol+"/index", l.era)
-	go l.answerProbes()
-	l.eras = cfg.Mux.Listen(cfg.Protocol+eraSuffix, cfg.OpenTLS)
-	go l.era.tell(l.eras)
-	l.era.start(l.raft.LastIndex() == 0, l.Peers())
-	l.closed = make(chan struct{})
+	l.era.start(l.raft.LastIndex() == 0, toAsk)
 	if cfg.Size != nil {
 		go l.spaceSnapshots(cfg.Size)
 	}
 	return l, nil
+}
+
+// startRaft founds the group first, if this is a founder's first start.
+func (l *Log) startRaft(cfg Config, conf *raft.Config) error {
+	entries, err := raft.NewLogCache(cachedEntries, l.storage.Entries)
+	if err != nil {
+		return err
+	}
+	if len(cfg.Voters) > 0 && l.era.mayFound() {
+		var founders raft.Configuration
+		for _, voter := range cfg.Voters {
+			founders.Servers = append(founders.Servers, serverOf(voter))
+		}
+		// Every founder writes the same first entry, so they may start in any order.
+		err = raft.BootstrapCluster(conf, entries, l.storage.Votes, l.storage.Snapshots, l.transport, founders)
+		if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+			return err
+		}
+	}
+	l.raft, err = raft.NewRaft(conf, l.guard, entries, l.storage.Votes, l.storage.Snapshots, l.transport)
+	if err != nil {
+		return cmp.Or(l.guard.err(), fmt.Errorf("starting Raft from %s: %w", cfg.Dir, err))
+	}
+	return nil
+}
+
+func serverOf(m *directorypb.Member) raft.Server {
+	return raft.Server{ID: raft.ServerID(m.Name), Address: raft.ServerAddress(m.Address)}
 }
 
 func raftConfig(cfg Config) *raft.Config {
@@ -258,5 +253,5 @@ func (l *Log) SaveState() error { return l.raft.Snapshot().Error() }
 func (l *Log) Close() error {
 	l.era.close()
 	close(l.closed)
-	return errors.Join(l.raft.Shutdown().Error(), l.probes.Close(), l.eras.Close(), l.transport.Close(), l.store.Close())
+	return errors.Join(l.raft.Shutdown().Error(), l.transport.Close(), l.storage.close())
 }

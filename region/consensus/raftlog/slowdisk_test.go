@@ -51,11 +51,10 @@ func startSlowVoters(t *testing.T, timeout time.Duration) []slowVoter {
 			TLS: creds.TLS(identity.ID{Role: identity.Scheduler}), OpenTLS: creds.OpenTLS(),
 			Logger: slog.New(slog.DiscardHandler),
 		}
-		disk := &slowDisk{}
-		log, err := open(cfg, &raft.MockFSM{}, func(real raft.LogStore) raft.LogStore {
-			disk.LogStore = real
-			return disk
-		})
+		entries := raft.NewInmemStore()
+		disk := &slowDisk{LogStore: entries}
+		cfg.Storage = &Storage{Entries: disk, Votes: entries, Snapshots: raft.NewInmemSnapshotStore()}
+		log, err := Open(cfg, &raft.MockFSM{})
 		storedtest.Check(t, err)
 		t.Cleanup(func() { storedtest.Check(t, log.Close()) })
 		go muxes[i].Serve(t.Context())

@@ -60,12 +60,15 @@ type Cache struct {
 // Open loads the copy at path, if there is one. Run keeps it fresh. The seeds are asked
 // until a directory names the voters. The credentials follow its list of removed members,
 // and its keyring.
-func Open(path string, seeds []*directorypb.Member, creds *identity.Credentials, logger *slog.Logger) (*Cache, error) {
+func Open(
+	path string, seeds []*directorypb.Member, creds *identity.Credentials, connect identity.Connector,
+	logger *slog.Logger,
+) (*Cache, error) {
 	if len(seeds) == 0 {
 		return nil, errors.New("no federation voters are configured")
 	}
 	c := &Cache{path: path, logger: logger, creds: creds, seeds: seeds, changed: make(chan struct{})}
-	c.client = &http.Client{Transport: telemetry.Transport{Pool: creds.Transport(identity.ID{Role: identity.Scheduler})}}
+	c.client = &http.Client{Transport: telemetry.Transport{Pool: connect(identity.ID{Role: identity.Scheduler})}}
 	c.heard.Store(new(time.Now()))
 	saved := &directorypb.Directory{}
 	if err := stored.Read(path, saved, directorypb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {

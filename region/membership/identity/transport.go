@@ -14,6 +14,18 @@ import (
 // dialTimeout bounds a TCP connect, and again the TLS handshake after it.
 const dialTimeout = 3 * time.Second
 
+// A Pool is a process's connections to the peers that match one pattern.
+type Pool interface {
+	http.RoundTripper
+	CloseIdleConnections()
+}
+
+// A Connector is how a process calls its peers. Credentials.Connect is the real one.
+type Connector func(peer ID) Pool
+
+// Connect is Transport, as a Connector.
+func (c *Credentials) Connect(peer ID) Pool { return c.Transport(peer) }
+
 // Transport returns an HTTP/1.1 transport that talks only to the given peer.
 //
 // A connection for each call in flight costs fewer wake-ups than HTTP/2's

@@ -39,6 +39,9 @@ func Now() Time {
 	return Time(now.Nano())
 }
 
+// A Clock gives a process its Times. Now is the real one.
+type Clock func() Time
+
 // FromMs is the reverse of Ms.
 func FromMs(ms int64) Time { return Time(time.Duration(ms) * time.Millisecond) }
 
@@ -54,6 +57,8 @@ func (t Time) Sub(earlier Time) time.Duration { return time.Duration(t - earlier
 // A Lease is the holder's side. The zero value has lapsed, and a nil one never does.
 // It is safe for concurrent use.
 type Lease struct {
+	// Clock is Now if nil. It must not change once the lease is in use.
+	Clock Clock
 	until atomic.Int64
 
 	mu       sync.Mutex
@@ -75,7 +80,14 @@ func (l *Lease) Extend(until Time) {
 func (l *Lease) Until() Time { return Time(l.until.Load()) }
 
 // Valid reads the clock, and so is right even in a process that has just been woken.
-func (l *Lease) Valid() bool { return l == nil || Now() < l.Until() }
+func (l *Lease) Valid() bool { return l == nil || l.now() < l.Until() }
+
+func (l *Lease) now() Time {
+	if l.Clock == nil {
+		return Now()
+	}
+	return l.Clock()
+}
 
 // Await returns nil once the lease is valid.
 func (l *Lease) Await(ctx context.Context) error {
@@ -102,7 +114,7 @@ func (l *Lease) Await(ctx context.Context) error {
 func (l *Lease) AwaitLapse(ctx context.Context) error {
 	for l.Valid() {
 		select {
-		case <-time.After(l.Until().Sub(Now())):
+		case <-time.After(l.Until().Sub(l.now())):
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -115,7 +115,15 @@ func (d *Door) isBusy(grace time.Duration) bool {
 
 // A Transport is the client's side. It returns ErrStopping for a request that a Door
 // has turned away.
-type Transport struct{ *http.Transport }
+type Transport struct {
+	Transport interface {
+		http.RoundTripper
+		CloseIdleConnections()
+	}
+}
+
+// CloseIdleConnections closes those of the transport beneath.
+func (t Transport) CloseIdleConnections() { t.Transport.CloseIdleConnections() }
 
 // RoundTrip implements http.RoundTripper.
 func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -65,7 +65,7 @@ func newWorld(t *testing.T) (*world, *host) {
 	w.check(err)
 	w.gateway = w.issue(identity.ID{Role: identity.Gateway, Name: "g"})
 	w.start(first)
-	w.directory, err = directory.Open(w.cacheFile, []*directorypb.Member{{Name: first.Name, Address: first.address.String()}}, w.gateway, quiet)
+	w.directory, err = directory.Open(w.cacheFile, []*directorypb.Member{{Name: first.Name, Address: first.address.String()}}, w.gateway, w.gateway.Connect, quiet)
 	w.check(err)
 	w.background(w.directory.Run)
 	w.addKey("first")

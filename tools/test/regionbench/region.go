@@ -118,10 +118,10 @@ func (r *region) connect(ctx context.Context, voters []*directorypb.Member) erro
 	if err != nil {
 		return err
 	}
-	if r.directory, err = directory.Open(filepath.Join(r.dir, "directory"), voters, creds, quiet); err != nil {
+	if r.directory, err = directory.Open(filepath.Join(r.dir, "directory"), voters, creds, creds.Connect, quiet); err != nil {
 		return err
 	}
-	set := regionclient.NewSet(r.directory.Current, creds, quiet)
+	set := regionclient.NewSet(r.directory.Current, creds.Connect, quiet)
 	r.tasks.Go(func() { r.directory.Run(r.ctx) })
 	r.tasks.Go(func() { set.Run(r.ctx) })
 	if _, err := await(ctx, "the region has a leader", func() bool {
