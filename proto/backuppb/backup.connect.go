@@ -55,17 +55,20 @@ const (
 type BackupClient interface {
 	// Save gives one Part, and then its data.
 	Save(context.Context, *SaveRequest) (*connect.ServerStreamForClient[Frame], error)
-	// RestoreFederation takes a federation that runs back to a backup.
+	// RestoreFederation takes a running federation back to a backup.
 	RestoreFederation(context.Context, *RestoreRequest) (*RestoreResponse, error)
-	// GetTitles returns all of them.
+	// GetTitles returns every ownership record.
 	GetTitles(context.Context, *GetOwnershipsRequest) (*Ownerships, error)
-	// Reissue returns those that it names, as they are afterwards.
+	// Reissue repairs ownership records, and returns those that it names as they are afterwards.
 	Reissue(context.Context, *directorypb.Reissue) (*Ownerships, error)
-	// RestoreRegion adds what a backup has and the record lacks, and holds the region if that is anything.
+	// RestoreRegion adds what a backup has and the region's record lacks. If it adds anything, it
+	// quarantines the region.
 	RestoreRegion(context.Context, *RestoreRequest) (*RestoreResponse, error)
-	// Review says what the region has. It changes nothing.
+	// Review lists the sandboxes and images that the region has, for comparing with the ownership
+	// records. It changes nothing.
 	Review(context.Context, *ReviewRequest) (*ReviewResponse, error)
-	// Settle makes a held region's record agree with its nodes, its store and the titles.
+	// Settle makes a quarantined region's record agree with its nodes, its store and the
+	// ownership records.
 	Settle(context.Context, *SettleRequest) (*SettleResponse, error)
 }
 
@@ -199,17 +202,20 @@ func (c *backupClient) Settle(ctx context.Context, req *SettleRequest) (*SettleR
 type BackupHandler interface {
 	// Save gives one Part, and then its data.
 	Save(context.Context, *SaveRequest, *connect.ServerStream[Frame]) error
-	// RestoreFederation takes a federation that runs back to a backup.
+	// RestoreFederation takes a running federation back to a backup.
 	RestoreFederation(context.Context, *RestoreRequest) (*RestoreResponse, error)
-	// GetTitles returns all of them.
+	// GetTitles returns every ownership record.
 	GetTitles(context.Context, *GetOwnershipsRequest) (*Ownerships, error)
-	// Reissue returns those that it names, as they are afterwards.
+	// Reissue repairs ownership records, and returns those that it names as they are afterwards.
 	Reissue(context.Context, *directorypb.Reissue) (*Ownerships, error)
-	// RestoreRegion adds what a backup has and the record lacks, and holds the region if that is anything.
+	// RestoreRegion adds what a backup has and the region's record lacks. If it adds anything, it
+	// quarantines the region.
 	RestoreRegion(context.Context, *RestoreRequest) (*RestoreResponse, error)
-	// Review says what the region has. It changes nothing.
+	// Review lists the sandboxes and images that the region has, for comparing with the ownership
+	// records. It changes nothing.
 	Review(context.Context, *ReviewRequest) (*ReviewResponse, error)
-	// Settle makes a held region's record agree with its nodes, its store and the titles.
+	// Settle makes a quarantined region's record agree with its nodes, its store and the
+	// ownership records.
 	Settle(context.Context, *SettleRequest) (*SettleResponse, error)
 }
 

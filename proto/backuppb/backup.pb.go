@@ -93,7 +93,7 @@ const (
 	Claim_KIND_OWNED   Claim_Kind = 0
 	Claim_KIND_REPLICA Claim_Kind = 1
 	Claim_KIND_LEFT    Claim_Kind = 2
-	// It was removed there, and its title has yet to be ended.
+	// The sandbox was removed there, and its ownership record has yet to be deleted.
 	Claim_KIND_ENDED Claim_Kind = 3
 )
 
@@ -140,13 +140,14 @@ func (Claim_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_backuppb_backup_proto_rawDescGZIP(), []int{13, 0}
 }
 
-// Incarnation is stored beside a Raft log that has been made anew, and those of its followers.
+// Incarnation numbers a Raft group that has been rebuilt from a backup or from one survivor. It
+// is stored beside each voter's log, in the file "era".
 type Incarnation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	// Voters talk only to those with the same. Later ones are higher.
+	// Voters talk only to those with the same number. A later incarnation has a higher one.
 	Number uint64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	// The log is of an earlier era, and has to be set aside.
+	// The log belongs to an earlier incarnation, and has to be set aside.
 	Superseded    bool `protobuf:"varint,3,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -372,6 +373,7 @@ func (x *Header) GetMissing() map[string]string {
 	return nil
 }
 
+// Part begins the state of one Raft group.
 type Part struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for the federation.
@@ -437,7 +439,7 @@ func (x *Part) GetCounts() map[string]uint64 {
 
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of each part's data, in order.
+	// The checksum of each part's data, in order.
 	Sha256 [][]byte `protobuf:"bytes,1,rep,name=sha256,proto3" json:"sha256,omitempty"`
 	// If not empty, why the backup is not whole.
 	Failure       string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
@@ -544,12 +546,12 @@ func (x *SaveRequest) GetAdminKey() string {
 
 type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// All of one part's.
+	// All of one part's data.
 	Data   []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	DryRun bool   `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// As in Restore.
 	RevokedKeys bool `protobuf:"varint,3,opt,name=revoked_keys,json=revokedKeys,proto3" json:"revoked_keys,omitempty"`
-	// Hold a region in any case, and add even what its store lacks.
+	// Quarantine the region in any case, and add even what its store lacks.
 	Hold          bool `protobuf:"varint,4,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -616,7 +618,7 @@ func (x *RestoreRequest) GetHold() bool {
 type RestoreResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Effects []*Effect              `protobuf:"bytes,1,rep,name=effects,proto3" json:"effects,omitempty"`
-	// Of the builds that return.
+	// The images of the builds that come back.
 	Images        []*directorypb.Image `protobuf:"bytes,2,rep,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -774,9 +776,9 @@ func (*GetOwnershipsRequest) Descriptor() ([]byte, []int) {
 
 type Ownerships struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By sandbox.
+	// The key is a sandbox's ID.
 	Ownerships map[string]*directorypb.Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Of the same moment. Reissue leaves it out.
+	// The directory at the same moment. Reissue leaves it out.
 	Directory     *directorypb.Directory `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -828,7 +830,7 @@ func (x *Ownerships) GetDirectory() *directorypb.Directory {
 
 type ReviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Also ask the nodes and the store, as a held region always does.
+	// Also ask the nodes and the store, as a quarantined region always does.
 	WithStore     bool `protobuf:"varint,1,opt,name=with_store,json=withStore,proto3" json:"with_store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -879,7 +881,7 @@ type ReviewResponse struct {
 	Forced []string `protobuf:"bytes,3,rep,name=forced,proto3" json:"forced,omitempty"`
 	// Whether its store could be listed.
 	Listed bool `protobuf:"varint,4,opt,name=listed,proto3" json:"listed,omitempty"`
-	// The images in that, and those of them that no sandbox or snapshot needs.
+	// The images in the store, and those of them that no sandbox or snapshot needs.
 	Images        []*directorypb.Image `protobuf:"bytes,5,rep,name=images,proto3" json:"images,omitempty"`
 	UnusedImages  []*directorypb.Image `protobuf:"bytes,6,rep,name=unused_images,json=unusedImages,proto3" json:"unused_images,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -958,20 +960,20 @@ func (x *ReviewResponse) GetUnusedImages() []*directorypb.Image {
 	return nil
 }
 
-// Claim is what a region knows of one sandbox. One that is not held leaves out those
-// that have never had a title.
+// Claim is what a region knows of one sandbox's ownership. A region that is not quarantined
+// leaves out the sandboxes that have never had an ownership record.
 type Claim struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Kind   Claim_Kind             `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.backup.v1.Claim_Kind" json:"kind,omitempty"`
 	Id     string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	// These three are of its title, as the region knows that.
+	// These three fields are the region's copy of the ownership record.
 	Serial  uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
 	Owner   string `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
 	Standby string `protobuf:"bytes,6,opt,name=standby,proto3" json:"standby,omitempty"`
 	// When the checkpoint in this region's store was taken. Zero if there is none.
 	CheckpointUnixMs int64 `protobuf:"varint,7,opt,name=checkpoint_unix_ms,json=checkpointUnixMs,proto3" json:"checkpoint_unix_ms,omitempty"`
-	// The same, for the one that the owner takes its standby to have.
+	// The same, for the checkpoint that the owner believes its standby to have.
 	SafeUnixMs int64 `protobuf:"varint,8,opt,name=safe_unix_ms,json=safeUnixMs,proto3" json:"safe_unix_ms,omitempty"`
 	// A node has a copy.
 	Runs          bool `protobuf:"varint,9,opt,name=runs,proto3" json:"runs,omitempty"`
@@ -1074,11 +1076,12 @@ func (x *Claim) GetRuns() bool {
 
 type SettleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of all that the region has claimed or has given birth to, if they have one.
+	// The ownership records of the sandboxes that the region has claimed, or that were created
+	// there.
 	Ownerships map[string]*directorypb.Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Of those that have left it.
+	// The tenants of the sandboxes that have left the region, by sandbox.
 	Tenants map[string]string `protobuf:"bytes,2,rep,name=tenants,proto3" json:"tenants,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Only say what would happen. Otherwise the hold ends.
+	// Only say what would happen. Otherwise the quarantine ends.
 	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

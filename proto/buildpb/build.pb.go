@@ -406,7 +406,7 @@ type isAction_Kind interface {
 }
 
 type Action_Run struct {
-	// For the shell.
+	// A command for the shell.
 	Run string `protobuf:"bytes,4,opt,name=run,proto3,oneof"`
 }
 
@@ -502,7 +502,7 @@ func (x *Copy) GetMode() string {
 	return ""
 }
 
-// Log is a part of a build's. The node stores all of it once the build has ended.
+// Log is a part of a build's log. The node stores the whole log once the build has ended.
 type Log struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`

@@ -2,7 +2,7 @@
 //
 // Source: directorypb/directory.proto
 
-// What the federation holds for all regions, and how it is read and changed.
+// The state that the federation keeps for all regions, and the calls that read and change it.
 package directorypb
 
 import (
@@ -55,14 +55,16 @@ type FederationClient interface {
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
 	// Apply commits a change and returns the result. A change may be repeated.
 	Apply(context.Context, *Change) (*Directory, error)
-	// GetRegistry is for gateways. It leaves out the authority's key.
+	// GetRegistry is for gateways. The answer leaves out the authority's key.
 	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
-	// Renew grants a lease, which counts from when the request was sent.
+	// Renew grants the caller's region its lease. The region counts the lease from when it sent
+	// the request.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
-	// Retitle returns the title as it now is, changed or not. If there is none, its
-	// serial is zero.
+	// Retitle changes a sandbox's ownership record by compare-and-swap. It returns the record as
+	// it is afterwards, changed or not. If there is no record, the answer's serial is zero.
 	Retitle(context.Context, *OwnershipChange) (*Ownership, error)
-	// GetTitles leaves out those that do not exist. It is up to date.
+	// GetTitles returns the ownership records of the sandboxes that have one. The answer includes
+	// every change that has been acknowledged.
 	GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error)
 }
 
@@ -187,14 +189,16 @@ type FederationHandler interface {
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
 	// Apply commits a change and returns the result. A change may be repeated.
 	Apply(context.Context, *Change) (*Directory, error)
-	// GetRegistry is for gateways. It leaves out the authority's key.
+	// GetRegistry is for gateways. The answer leaves out the authority's key.
 	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
-	// Renew grants a lease, which counts from when the request was sent.
+	// Renew grants the caller's region its lease. The region counts the lease from when it sent
+	// the request.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
-	// Retitle returns the title as it now is, changed or not. If there is none, its
-	// serial is zero.
+	// Retitle changes a sandbox's ownership record by compare-and-swap. It returns the record as
+	// it is afterwards, changed or not. If there is no record, the answer's serial is zero.
 	Retitle(context.Context, *OwnershipChange) (*Ownership, error)
-	// GetTitles leaves out those that do not exist. It is up to date.
+	// GetTitles returns the ownership records of the sandboxes that have one. The answer includes
+	// every change that has been acknowledged.
 	GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error)
 }
 

@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: directorypb/directory.proto
 
-// What the federation holds for all regions, and how it is read and changed.
+// The state that the federation keeps for all regions, and the calls that read and change it.
 
 package directorypb
 
@@ -29,7 +29,7 @@ const (
 type Build_State int32
 
 const (
-	// For its recipe.
+	// The build is waiting for its recipe.
 	Build_STATE_WAITING  Build_State = 0
 	Build_STATE_BUILDING Build_State = 1
 	Build_STATE_READY    Build_State = 2
@@ -156,8 +156,10 @@ func (*RenewRequest) Descriptor() ([]byte, []int) {
 }
 
 type RenewResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Generation    uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generation in the region's LeaseStatus. If it has risen, the region has to claim each
+	// of its durable sandboxes again.
+	Generation    uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,8 +246,9 @@ func (x *GetOwnershipsRequest) GetIds() []string {
 }
 
 type GetOwnershipsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ownerships    map[string]*Ownership  `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The key is a sandbox's ID.
+	Ownerships    map[string]*Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,15 +290,17 @@ func (x *GetOwnershipsResponse) GetOwnerships() map[string]*Ownership {
 	return nil
 }
 
-// Ownership says whose a sandbox is. Only one that is durable, or has been moved, has one.
+// Ownership is the federation's record of which region owns a sandbox. Only a sandbox that is
+// durable, or has been moved, has one.
 type Ownership struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
-	// The one region that may take it if the owner's lease lapses. It may be empty.
+	// The one region that may take the sandbox if the owner's lease lapses. It may be empty.
 	Standby string `protobuf:"bytes,2,opt,name=standby,proto3" json:"standby,omitempty"`
-	// The owner's, when the title last changed.
+	// The generation of the owner's lease when the record last changed. The standby may take the
+	// sandbox once the owner's generation is higher than this.
 	Generation uint64 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
-	// Rises with every change.
+	// Rises with every change. It is what the compare-and-swap compares.
 	Serial        uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -359,15 +364,16 @@ func (x *Ownership) GetSerial() uint64 {
 	return 0
 }
 
-// OwnershipChange is made by the owner, or by the standby to take the sandbox.
+// OwnershipChange asks for a new ownership record. The owner may send one, and so may the
+// standby in order to take the sandbox.
 type OwnershipChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The federation fills this in.
+	// The region that asks. The federation fills this in from the caller's certificate.
 	Caller string `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
-	// The title's, as the owner knows it. Zero makes a new title.
+	// The record's serial, as the owner knows it. Zero asks for the first record.
 	Serial uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
-	// Empty to end the title.
+	// Empty to delete the record, because the sandbox has ended.
 	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	Standby       string `protobuf:"bytes,5,opt,name=standby,proto3" json:"standby,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -442,9 +448,10 @@ func (x *OwnershipChange) GetStandby() string {
 // LeaseStatus is what the federation knows of a region's lease.
 type LeaseStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Rises when the lease has lapsed, and the region's sandboxes may be taken.
+	// Rises when the lease lapses and standbys may take the region's sandboxes. It also rises
+	// after a forced takeover and after a restore.
 	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
-	// Its lease has lapsed, and it has not asked for another.
+	// True if the lease has lapsed, and the region has not asked for another since.
 	Down          bool `protobuf:"varint,2,opt,name=down,proto3" json:"down,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -494,11 +501,14 @@ func (x *LeaseStatus) GetDown() bool {
 	return false
 }
 
-// ForceTakeover is an operator's decision, which a standby files once it can.
+// ForceTakeover records an operator's decision that a region is lost. The standby has acted on
+// it already, and sends this once it can reach the federation.
 type ForceTakeover struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	From          string                 `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
-	By            string                 `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The region that is lost.
+	From string `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	// The standby that has taken its sandboxes.
+	By            string `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -594,8 +604,8 @@ func (x *WatchRequest) GetVersion() uint64 {
 type WatchResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Directory *Directory             `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
-	// The caller's is newer than the federation's own, which has gone back in time.
-	// A gateway then offers its own in a CatchUp.
+	// True if the caller's directory is newer than the federation's own, which means that the
+	// federation has gone back in time. A gateway then offers its copy in a CatchUp.
 	Behind        bool `protobuf:"varint,2,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -645,44 +655,45 @@ func (x *WatchResponse) GetBehind() bool {
 	return false
 }
 
-// Directory is stored: as the federation's Raft snapshot, and as the cache of
-// every gateway and scheduler.
+// Directory is the state that every gateway and scheduler has a copy of. It is stored: as the
+// federation's Raft snapshot, and in each process's cache.
 type Directory struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// Rises with every change.
 	Version uint64             `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	Tenants map[string]*Tenant `protobuf:"bytes,3,rep,name=tenants,proto3" json:"tenants,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By the SHA-256 of the secret, in hex.
+	// The map's key is the SHA-256 of the API key, in hex.
 	Keys      map[string]*Key      `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Regions   map[string]*Region   `protobuf:"bytes,5,rep,name=regions,proto3" json:"regions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Templates map[string]*Template `protobuf:"bytes,6,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By OwnKey.
+	// The key is what OwnKey returns.
 	Secrets map[string]*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The latest keys that were revoked with their sandboxes, oldest first. Every
-	// region ends those, whenever it hears.
+	// The latest API keys that were revoked together with their sandboxes, oldest first. Each
+	// region kills those sandboxes when it reads this.
 	KilledKeyIds []string `protobuf:"bytes,8,rep,name=killed_key_ids,json=killedKeyIds,proto3" json:"killed_key_ids,omitempty"`
-	// By region.
+	// The key is a region's name.
 	LeaseStatuses map[string]*LeaseStatus `protobuf:"bytes,9,rep,name=lease_statuses,json=leaseStatuses,proto3" json:"lease_statuses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By sandbox. Only Raft's snapshots have these.
+	// The key is a sandbox's ID. This is set only in Raft's snapshots.
 	Ownerships map[string]*Ownership `protobuf:"bytes,10,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By OwnKey.
+	// The key is what OwnKey returns.
 	OwnTemplates map[string]*OwnTemplate `protobuf:"bytes,11,rep,name=own_templates,json=ownTemplates,proto3" json:"own_templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The schedulers in the federation's Raft group, as its leader last said.
 	Voters []*Member `protobuf:"bytes,12,rep,name=voters,proto3" json:"voters,omitempty"`
-	// By MemberKey.
+	// The key is what MemberKey returns.
 	Removals map[string]*Removal `protobuf:"bytes,13,rep,name=removals,proto3" json:"removals,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Only Raft's snapshots have this. It is not set if credentials are issued by hand.
+	// This is set only in Raft's snapshots, and not if credentials are issued by hand.
 	Registry *joinpb.Registry `protobuf:"bytes,14,opt,name=registry,proto3" json:"registry,omitempty"`
-	// The federation has gone back in time, and grants no lease and changes no title
-	// until an operator has finished that.
+	// True if the federation has gone back in time. It grants no lease and changes no ownership
+	// record until an operator has finished the restore.
 	Quarantined bool `protobuf:"varint,30,opt,name=quarantined,proto3" json:"quarantined,omitempty"`
-	// Oldest first.
+	// The latest reports, oldest first.
 	Drills []*Drill `protobuf:"bytes,40,rep,name=drills,proto3" json:"drills,omitempty"`
-	// Raft's snapshots have all of it, and each process only its own view. It is not
+	// Raft's snapshots have the whole keyring, and each process has only its own view. It is not
 	// set while the deployment has only the keys in its members' credentials.
 	Keyring *keyringpb.Keyring `protobuf:"bytes,50,opt,name=keyring,proto3" json:"keyring,omitempty"`
-	// Is added to the log's index, to make versions and titles' serials. A CatchUp raises it.
+	// This is added to the log's index to make versions and ownership serials. A CatchUp raises
+	// it.
 	VersionBase   uint64 `protobuf:"varint,51,opt,name=version_base,json=versionBase,proto3" json:"version_base,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -844,18 +855,19 @@ func (x *Directory) GetVersionBase() uint64 {
 	return 0
 }
 
-// Removal is of one member, or of a region with all of its members. A scheduler is
-// locked out only once it has left its Raft groups, which may need its vote for that.
+// Removal removes one member, or a region with all of its members. A scheduler is locked out
+// only after it has left its Raft groups, because they may need its vote to let it leave.
 type Removal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty for a region, like the name.
+	// For a whole region, role and name are empty.
 	Role   string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
 	Region string `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
 	Name   string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	UnixMs int64  `protobuf:"varint,4,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
-	// When its certificate has expired, and it can be forgotten. Zero means never.
+	// When the member's certificate will have expired, so that the removal can be forgotten. Zero
+	// means never.
 	ForgetUnixMs int64 `protobuf:"varint,5,opt,name=forget_unix_ms,json=forgetUnixMs,proto3" json:"forget_unix_ms,omitempty"`
-	// Lock it out at once.
+	// Lock the member out at once.
 	Force         bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -936,17 +948,17 @@ func (x *Removal) GetForce() bool {
 type Tenant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// In each region. Zero means no limit.
+	// The limit applies in each region. Zero means no limit.
 	MaxSandboxes uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
 	// Its sandboxes run only in microVMs.
 	MicrovmOnly bool `protobuf:"varint,3,opt,name=microvm_only,json=microvmOnly,proto3" json:"microvm_only,omitempty"`
-	// These three are for each region too, and zero means no limit.
+	// These three limits also apply in each region, and zero means no limit.
 	MaxCpus        uint32 `protobuf:"varint,4,opt,name=max_cpus,json=maxCpus,proto3" json:"max_cpus,omitempty"`
 	MaxMemoryMb    uint64 `protobuf:"varint,5,opt,name=max_memory_mb,json=maxMemoryMb,proto3" json:"max_memory_mb,omitempty"`
 	MaxStoredBytes uint64 `protobuf:"varint,6,opt,name=max_stored_bytes,json=maxStoredBytes,proto3" json:"max_stored_bytes,omitempty"`
-	// At each gateway. Zero means no limit.
+	// The limit applies at each gateway. Zero means no limit.
 	RequestsPerSecond uint32 `protobuf:"varint,7,opt,name=requests_per_second,json=requestsPerSecond,proto3" json:"requests_per_second,omitempty"`
-	// Its sandboxes reach only what this allows as well.
+	// The tenant's sandboxes reach only what both this and their own policy allow.
 	EgressCeiling *networkpb.Lists `protobuf:"bytes,8,opt,name=egress_ceiling,json=egressCeiling,proto3" json:"egress_ceiling,omitempty"`
 	// If not empty, the only regions where its sandboxes and their checkpoints may be.
 	Regions       []string `protobuf:"bytes,9,rep,name=regions,proto3" json:"regions,omitempty"`
@@ -1052,7 +1064,7 @@ type Secret struct {
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Only schedulers can open it.
+	// The encrypted value. Only schedulers can open it.
 	Sealed        []byte            `protobuf:"bytes,4,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	Version       uint64            `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
 	Metadata      map[string]string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1250,9 +1262,10 @@ type Region struct {
 	Schedulers []*Member              `protobuf:"bytes,4,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
 	// If not empty, the only tenants that it serves.
 	Tenants []string `protobuf:"bytes,5,rep,name=tenants,proto3" json:"tenants,omitempty"`
-	// The scheduler that is to start its Raft group, until that has had a leader.
+	// The scheduler that is to start the region's Raft group. It is cleared once the group has
+	// had a leader.
 	Founder string `protobuf:"bytes,6,opt,name=founder,proto3" json:"founder,omitempty"`
-	// Tenants that it no longer serves, and that may still have something there.
+	// Tenants that the region no longer serves, but that may still have something there.
 	Leaving       []string `protobuf:"bytes,7,rep,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1390,7 +1403,8 @@ func (x *AddScheduler) GetScheduler() *Member {
 	return nil
 }
 
-// Settle is what a region's leader says: that there is one, and who has left its Raft group.
+// Settle is a report from a region's leader. It shows that the region's Raft group has started,
+// and names the removed schedulers that have left the group.
 type Settle struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
@@ -1748,7 +1762,7 @@ type OwnTemplate struct {
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	CreatedUnixMs int64                  `protobuf:"varint,3,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	UpdatedUnixMs int64                  `protobuf:"varint,4,opt,name=updated_unix_ms,json=updatedUnixMs,proto3" json:"updated_unix_ms,omitempty"`
-	// Of all that there have been.
+	// The number of builds that there have ever been.
 	BuildCount uint32 `protobuf:"varint,5,opt,name=build_count,json=buildCount,proto3" json:"build_count,omitempty"`
 	// Oldest first.
 	Builds        []*Build        `protobuf:"bytes,6,rep,name=builds,proto3" json:"builds,omitempty"`
@@ -1895,7 +1909,7 @@ type Build struct {
 	Spec  *MachineSpec           `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Warm sandboxes on each node, while it has the default tag.
 	PoolSize uint32 `protobuf:"varint,4,opt,name=pool_size,json=poolSize,proto3" json:"pool_size,omitempty"`
-	// Those that it gets once it is ready.
+	// The tags that it gets once it is ready.
 	Tags []string `protobuf:"bytes,5,rep,name=tags,proto3" json:"tags,omitempty"`
 	// Where it runs, and where its log is.
 	Region         string `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
@@ -1905,7 +1919,7 @@ type Build struct {
 	// The image that it starts from, while it is building.
 	Base    *Image   `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
 	Outcome *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	// The node's.
+	// The address of that node.
 	Address       string `protobuf:"bytes,12,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2094,7 +2108,7 @@ type TemplateChange struct {
 	Tenant    string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	NowUnixMs int64                  `protobuf:"varint,3,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
-	// What start, finish and tag are about.
+	// The build that start, finish and tag apply to.
 	BuildId string `protobuf:"bytes,4,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -2238,7 +2252,7 @@ type TemplateChange_Add struct {
 }
 
 type TemplateChange_Start struct {
-	// Only its shape and its base count.
+	// Only spec and base are read.
 	Start *Build `protobuf:"bytes,6,opt,name=start,proto3,oneof"`
 }
 
@@ -2255,7 +2269,7 @@ type TemplateChange_Untag struct {
 }
 
 type TemplateChange_RemoveCreatedUnixMs struct {
-	// Removes the template, if this is when it was made.
+	// Removes the template, if it was made at this time.
 	RemoveCreatedUnixMs int64 `protobuf:"varint,10,opt,name=remove_created_unix_ms,json=removeCreatedUnixMs,proto3,oneof"`
 }
 
@@ -2315,7 +2329,7 @@ func (x *Tags) GetTags() []string {
 	return nil
 }
 
-// Change is stored in the federation's Raft log.
+// Change is one entry of the federation's Raft log. It is stored.
 type Change struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -2715,7 +2729,7 @@ type isChange_Kind interface {
 }
 
 type Change_Seed struct {
-	// The first contents. Ignored once the directory has templates.
+	// The first contents. It is ignored once the directory has templates.
 	Seed *Directory `protobuf:"bytes,2,opt,name=seed,proto3,oneof"`
 }
 
@@ -2733,7 +2747,7 @@ type Change_RevokeKeyId struct {
 }
 
 type Change_PutRegion struct {
-	// Sets its position, and adds its schedulers or changes their addresses.
+	// Sets the region's position, and adds its schedulers or changes their addresses.
 	PutRegion *Region `protobuf:"bytes,6,opt,name=put_region,json=putRegion,proto3,oneof"`
 }
 
@@ -2742,7 +2756,7 @@ type Change_PutTemplate struct {
 }
 
 type Change_KillKeyId struct {
-	// Revokes a key, and has its sandboxes ended.
+	// Revokes a key, and makes the regions kill its sandboxes.
 	KillKeyId string `protobuf:"bytes,8,opt,name=kill_key_id,json=killKeyId,proto3,oneof"`
 }
 
@@ -2756,7 +2770,7 @@ type Change_UpdateSecret struct {
 }
 
 type Change_RemoveSecret struct {
-	// Goes by tenant, name and ID.
+	// The secret's tenant, name and ID all have to match.
 	RemoveSecret *Secret `protobuf:"bytes,11,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
 }
 
@@ -2787,7 +2801,7 @@ type Change_Barrier struct {
 }
 
 type Change_ReserveRegion struct {
-	// Only its name and its tenants count.
+	// Only name and tenants are read.
 	ReserveRegion *Region `protobuf:"bytes,18,opt,name=reserve_region,json=reserveRegion,proto3,oneof"`
 }
 
@@ -2825,7 +2839,8 @@ type Change_SetVoters struct {
 }
 
 type Change_Vacate struct {
-	// Takes its leaving off the region's. Only that region's leader makes it.
+	// Removes the tenants in leaving from the region's own list. Only that region's leader may
+	// send it.
 	Vacate *Region `protobuf:"bytes,27,opt,name=vacate,proto3,oneof"`
 }
 
@@ -2846,12 +2861,13 @@ type Change_Rotate struct {
 }
 
 type Change_OfferKeys struct {
-	// Ignored once the federation has them.
+	// The original keys, from a node. They are ignored once the federation has them.
 	OfferKeys *keyringpb.OriginalKeys `protobuf:"bytes,51,opt,name=offer_keys,json=offerKeys,proto3,oneof"`
 }
 
 type Change_DepositKeys struct {
-	// The same from a gateway, which has opened the vault. It replaces what a node has offered.
+	// The original keys, from a gateway that has opened the vault. They replace what a node has
+	// offered.
 	DepositKeys *keyringpb.OriginalKeys `protobuf:"bytes,52,opt,name=deposit_keys,json=depositKeys,proto3,oneof"`
 }
 
@@ -2932,11 +2948,12 @@ func (*Change_Reseal) isChange_Kind() {}
 
 func (*Change_CatchUp) isChange_Kind() {}
 
-// CatchUp holds a federation that was started from an old copy of its log.
+// CatchUp quarantines a federation that was started from an old copy of its log.
 type CatchUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A gateway's copy, which is taken over. It is not set if no gateway has offered one.
-	// The federation's leader replaces its view of the keyring with a whole one.
+	// A gateway's copy of the directory, which replaces the old one. It is not set if no gateway
+	// has offered one. The federation's leader replaces the view of the keyring in it with a
+	// whole keyring.
 	Later *Directory `protobuf:"bytes,1,opt,name=later,proto3" json:"later,omitempty"`
 	// The next version, which is above any that a cache has. The leader fills it in.
 	Version       uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
@@ -3035,7 +3052,8 @@ func (x *Resealing) GetValues() []*Resealing_Value {
 
 type UpdateSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its tenant, name and ID say which. Its version and creation are ignored.
+	// Its tenant, name and ID say which secret to update. Its version and creation time are
+	// ignored.
 	Secret        *Secret `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
 	KeepMetadata  bool    `protobuf:"varint,2,opt,name=keep_metadata,json=keepMetadata,proto3" json:"keep_metadata,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3140,12 +3158,13 @@ func (x *Restore) GetRevokedKeys() bool {
 	return false
 }
 
-// Reissue mends titles after a restore.
+// Reissue repairs ownership records after a restore.
 type Reissue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By sandbox. Each has the serial of the one that it replaces, and one with no owner ends that.
+	// The key is a sandbox's ID. Each record has the serial of the one that it replaces. A record
+	// with no owner deletes the old one.
 	Ownerships map[string]*Ownership `protobuf:"bytes,1,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Ends the hold.
+	// Ends the quarantine.
 	Release       bool `protobuf:"varint,2,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3197,9 +3216,9 @@ func (x *Reissue) GetRelease() bool {
 
 type Resealing_Value struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As OwnKey gives it.
+	// What OwnKey returns for the secret.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// A secret that no longer has this is left alone.
+	// The sealed value to replace. A secret that has changed since is left alone.
 	Old           []byte `protobuf:"bytes,2,opt,name=old,proto3" json:"old,omitempty"`
 	Sealed        []byte `protobuf:"bytes,3,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -54,14 +54,14 @@ const (
 type ControlClient interface {
 	// Prepare returns once the guest is in the state that clones should start from.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
-	// Refresh returns once the clone has the right time and randomness of its own.
-	// It lets go of whatever was held.
+	// Refresh returns once the clone has the right time and randomness of its own. It thaws the
+	// processes and the disk, if they were frozen.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
 	// Mark notes which files there are, and how much output clients have been sent.
 	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
 	// Flush makes the streams of commands send what there is, and end.
 	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
-	// HoldDisk makes the disk whole without the memory, and keeps it so until Refresh.
+	// HoldDisk freezes the disk until Refresh, in a state that is consistent without the memory.
 	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
 	// FreeMemory kills the largest process, for a kernel that does not do so itself.
 	// It returns once that has ended. Unlike the others, a repeat kills another.
@@ -204,14 +204,14 @@ func (c *controlClient) Activity(ctx context.Context, req *ActivityRequest) (*Ac
 type ControlHandler interface {
 	// Prepare returns once the guest is in the state that clones should start from.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
-	// Refresh returns once the clone has the right time and randomness of its own.
-	// It lets go of whatever was held.
+	// Refresh returns once the clone has the right time and randomness of its own. It thaws the
+	// processes and the disk, if they were frozen.
 	Refresh(context.Context, *RefreshRequest) (*RefreshResponse, error)
 	// Mark notes which files there are, and how much output clients have been sent.
 	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
 	// Flush makes the streams of commands send what there is, and end.
 	Flush(context.Context, *FlushRequest) (*FlushResponse, error)
-	// HoldDisk makes the disk whole without the memory, and keeps it so until Refresh.
+	// HoldDisk freezes the disk until Refresh, in a state that is consistent without the memory.
 	HoldDisk(context.Context, *HoldDiskRequest) (*HoldDiskResponse, error)
 	// FreeMemory kills the largest process, for a kernel that does not do so itself.
 	// It returns once that has ended. Unlike the others, a repeat kills another.

@@ -81,7 +81,7 @@ type PrepareRequest struct {
 	PreloadInterpreter bool `protobuf:"varint,1,opt,name=preload_interpreter,json=preloadInterpreter,proto3" json:"preload_interpreter,omitempty"`
 	// Certificates for its tools to trust beside the image's, as PEM.
 	Roots []byte `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
-	// The template's, by which processes are limited.
+	// The template's memory, from which the limit on processes follows.
 	MemoryMb uint32 `protobuf:"varint,3,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// As in MarkRequest, for a template's start command.
 	HoldProcesses bool `protobuf:"varint,4,opt,name=hold_processes,json=holdProcesses,proto3" json:"hold_processes,omitempty"`
@@ -188,8 +188,8 @@ type RefreshRequest struct {
 	// Entropy from the host, different for each restore. Empty after a thaw.
 	Seed []byte                 `protobuf:"bytes,1,opt,name=seed,proto3" json:"seed,omitempty"`
 	Now  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
-	// Touch the pages that a first request needs, leaving no visible trace.
-	// Set when the sandbox goes to the pool and nobody is waiting for it.
+	// Touch the pages that a first request needs, in a way that users cannot see. Set when the
+	// sandbox goes to the pool and nobody is waiting for it.
 	WarmUp bool `protobuf:"varint,3,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
 	// The address for eth0, with its prefix length. The first address of that
 	// network is the gateway. Empty if the runtime sets both.
@@ -332,8 +332,8 @@ type MarkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Kind  MarkRequest_Kind       `protobuf:"varint,2,opt,name=kind,proto3,enum=skerry.guest.v1.MarkRequest_Kind" json:"kind,omitempty"`
-	// Stop users' processes until Refresh, so that in a copy none of them sees the
-	// old time or the old randomness.
+	// Freeze users' processes until Refresh, so that in a copy none of them sees the old time or
+	// the old randomness.
 	HoldProcesses bool `protobuf:"varint,3,opt,name=hold_processes,json=holdProcesses,proto3" json:"hold_processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

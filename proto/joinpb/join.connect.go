@@ -43,10 +43,12 @@ const (
 
 // DoorClient is a client for the skerry.join.v1.Door service.
 type DoorClient interface {
-	// Join may be repeated with the same keys.
+	// Join spends a token, and returns certificates. It may be repeated with the same keys.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
+	// Renew returns a new certificate for a member.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
-	// Check says PERMISSION_DENIED to a member that has been locked out.
+	// Check returns the schedulers that a member should know of, or PERMISSION_DENIED if the
+	// member has been locked out.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 }
 
@@ -118,10 +120,12 @@ func (c *doorClient) Check(ctx context.Context, req *CheckRequest) (*CheckRespon
 
 // DoorHandler is an implementation of the skerry.join.v1.Door service.
 type DoorHandler interface {
-	// Join may be repeated with the same keys.
+	// Join spends a token, and returns certificates. It may be repeated with the same keys.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
+	// Renew returns a new certificate for a member.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
-	// Check says PERMISSION_DENIED to a member that has been locked out.
+	// Check returns the schedulers that a member should know of, or PERMISSION_DENIED if the
+	// member has been locked out.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 }
 

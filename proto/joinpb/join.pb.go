@@ -30,7 +30,7 @@ type Token struct {
 	Secret []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// The SHA-256 of the authority's certificate.
 	Authority []byte `protobuf:"bytes,3,opt,name=authority,proto3" json:"authority,omitempty"`
-	// Of schedulers.
+	// The addresses of schedulers to send the join request to.
 	Addresses     []string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	Roles         []string `protobuf:"bytes,5,rep,name=roles,proto3" json:"roles,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -155,6 +155,7 @@ func (x *JoinRequest) GetApplicants() []*Applicant {
 	return nil
 }
 
+// Applicant is one role of the host that is joining.
 type Applicant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Role  string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
@@ -232,7 +233,7 @@ type JoinResponse struct {
 	Members []*Admitted `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
 	// As in the Invitation.
 	SealedSecrets []byte `protobuf:"bytes,2,opt,name=sealed_secrets,json=sealedSecrets,proto3" json:"sealed_secrets,omitempty"`
-	// The region's, or for a gateway alone the nearest thing: a voter's.
+	// The region's position. A gateway that joins alone has no region, and gets a voter's.
 	Latitude      float64 `protobuf:"fixed64,3,opt,name=latitude,proto3" json:"latitude,omitempty"`
 	Longitude     float64 `protobuf:"fixed64,4,opt,name=longitude,proto3" json:"longitude,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -351,11 +352,11 @@ func (x *Admitted) GetSeeds() []*Seed {
 
 type RenewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The member's own, which may have expired.
+	// The member's present certificate, which may have expired.
 	Certificate []byte `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
-	// The new one, in PKIX form.
+	// The new key, in PKIX form.
 	PublicKey []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
-	// Of public_key, by the certificate's key.
+	// A signature of public_key, made with the certificate's key.
 	Signature     []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -597,7 +598,7 @@ func (x *Seed) GetAddress() string {
 	return ""
 }
 
-// Site is a region, before it has a scheduler.
+// Site describes a region that may not have a scheduler yet.
 type Site struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
@@ -666,7 +667,8 @@ func (x *Site) GetTenants() []string {
 	return nil
 }
 
-// Place is stored in the directory of a process that init or join has made.
+// Place says where a process listens, and whom it asks first. It is stored in the directory of
+// a process that init or join has made.
 type Place struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -753,7 +755,7 @@ func (x *Place) GetSeeds() []*Seed {
 	return nil
 }
 
-// Files are those of a credentials directory, or of an authority's.
+// Files are the files of a credentials directory or of an authority's, by name.
 type Files struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Files         map[string][]byte      `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -843,8 +845,8 @@ func (x *Secrets) GetRoles() map[string]*Files {
 	return nil
 }
 
-// Registry is stored: in the federation's state, and in the directory of its first
-// scheduler until it is there.
+// Registry lists the members and the invitations, and has the key that signs certificates. It
+// is stored: in the federation's state, and until then in the first scheduler's directory.
 type Registry struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -853,13 +855,13 @@ type Registry struct {
 	// The authority's other Files, sealed under the admin key, which no scheduler has.
 	Vault              []byte `protobuf:"bytes,3,opt,name=vault,proto3" json:"vault,omitempty"`
 	CertificateSeconds int64  `protobuf:"varint,4,opt,name=certificate_seconds,json=certificateSeconds,proto3" json:"certificate_seconds,omitempty"`
-	// By name.
+	// The key is a member's name.
 	Members map[string]*Enrolled `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By ID.
+	// The key is an invitation's ID.
 	Invitations map[string]*Invitation `protobuf:"bytes,6,rep,name=invitations,proto3" json:"invitations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By region.
+	// The key is a region's name.
 	Sites map[string]*Site `protobuf:"bytes,7,rep,name=sites,proto3" json:"sites,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The last number that a name was given, by what goes before it.
+	// For each prefix of generated names, such as "sjc-node", the last number given out.
 	Numbers       map[string]uint32 `protobuf:"bytes,8,rep,name=numbers,proto3" json:"numbers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -951,6 +953,7 @@ func (x *Registry) GetNumbers() map[string]uint32 {
 	return nil
 }
 
+// Enrolled is a member that has joined.
 type Enrolled struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Role         string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
@@ -1034,7 +1037,7 @@ type Invitation struct {
 	// The SHA-256 of the proof, in hex.
 	Id    string   `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Roles []string `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
-	// Not set for a gateway alone. Of a region that exists, only the name counts.
+	// Not set for a gateway that joins alone. If the region exists, only its name is read.
 	Site          *Site  `protobuf:"bytes,3,opt,name=site,proto3" json:"site,omitempty"`
 	CreatedUnixMs int64  `protobuf:"varint,4,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	ExpiresUnixMs int64  `protobuf:"varint,5,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
@@ -1129,7 +1132,7 @@ type Admission struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Invitation string                 `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
 	NowUnixMs  int64                  `protobuf:"varint,2,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
-	// Only their roles, names and keys count, and the names may be empty.
+	// Only their roles, names and keys are read. The names may be empty.
 	Members       []*Enrolled `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1231,14 +1234,14 @@ func (x *RemovalImpactRequest) GetNode() string {
 	return ""
 }
 
-// RemovalImpact are what would be lost with a node, or with a region.
+// RemovalImpact is what would be lost with a node, or with a region.
 type RemovalImpact struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Sandboxes uint32                 `protobuf:"varint,1,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Volumes   uint32                 `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	// Paused sandboxes and snapshots. They count for a node only if it is the last to reach the store.
 	Stored uint32 `protobuf:"varint,3,opt,name=stored,proto3" json:"stored,omitempty"`
-	// It may be given new sandboxes.
+	// True if it may still be given new sandboxes.
 	Open bool `protobuf:"varint,4,opt,name=open,proto3" json:"open,omitempty"`
 	// The images and runtimes that snapshots need, and that neither the store nor another node has.
 	Parts         []string `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`

@@ -28,7 +28,7 @@ type Rotation_Step int32
 const (
 	Rotation_STEP_ANNOUNCE Rotation_Step = 0
 	Rotation_STEP_USE      Rotation_Step = 1
-	// Retires those before it.
+	// Retires the generations before it.
 	Rotation_STEP_RETIRE Rotation_Step = 2
 )
 
@@ -79,14 +79,14 @@ func (Rotation_Step) EnumDescriptor() ([]byte, []int) {
 type Keyring struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	// That of the directory, when the keyring last changed.
+	// The version of the directory when the keyring last changed.
 	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	// Oldest first. The first is number 0, and stands for the original keys, which
 	// members have in their credentials.
 	Generations []*Generation `protobuf:"bytes,3,rep,name=generations,proto3" json:"generations,omitempty"`
 	// Private sealing keys that a restore would otherwise have lost.
 	FormerSealKeys [][]byte `protobuf:"bytes,4,rep,name=former_seal_keys,json=formerSealKeys,proto3" json:"former_seal_keys,omitempty"`
-	// The original keys in it are the vault's, and not only what a node has offered.
+	// True if the original keys came from the vault, and not just from a node's offer.
 	HasVaultKeys  bool `protobuf:"varint,5,opt,name=has_vault_keys,json=hasVaultKeys,proto3" json:"has_vault_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -157,11 +157,13 @@ func (x *Keyring) GetHasVaultKeys() bool {
 	return false
 }
 
-// Generation is one set of keys. It is announced, then used, and retired once a later one is.
+// Generation is one set of keys. It is first announced, then used, and retired once a later one
+// is used.
 type Generation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// Members act with the newest that has this. Until then they only accept it.
+	// Members act with the newest generation that has this set. Until then they only accept its
+	// keys.
 	Used bool `protobuf:"varint,2,opt,name=used,proto3" json:"used,omitempty"`
 	// Zero until it is retired. Its gossip key is then refused, and its identity
 	// tokens run out.
@@ -180,7 +182,7 @@ type Generation struct {
 	SigningPublicKey []byte `protobuf:"bytes,9,opt,name=signing_public_key,json=signingPublicKey,proto3" json:"signing_public_key,omitempty"`
 	// For gateways.
 	TokenKey []byte `protobuf:"bytes,10,opt,name=token_key,json=tokenKey,proto3" json:"token_key,omitempty"`
-	// The federation derives each region's from its own. For schedulers and nodes.
+	// For schedulers and nodes. The federation derives each region's key from its own.
 	GossipKey     []byte `protobuf:"bytes,11,opt,name=gossip_key,json=gossipKey,proto3" json:"gossip_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -293,7 +295,7 @@ func (x *Generation) GetGossipKey() []byte {
 	return nil
 }
 
-// OriginalKeys are as in Generation.
+// OriginalKeys are the private keys of generation 0, in the same form as in Generation.
 type OriginalKeys struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SealKey       []byte                 `protobuf:"bytes,1,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
@@ -350,10 +352,10 @@ func (x *OriginalKeys) GetSigningKey() []byte {
 type Rotation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Step  Rotation_Step          `protobuf:"varint,1,opt,name=step,proto3,enum=skerry.keyring.v1.Rotation_Step" json:"step,omitempty"`
-	// Only its number counts. The federation's leader fills in the keys of one that is announced.
+	// Only its number is read. For an announcement, the federation's leader fills in the keys.
 	Generation *Generation `protobuf:"bytes,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	NowUnixMs  int64       `protobuf:"varint,3,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
-	// Also revoke those that are retired.
+	// Also revoke the generations that are retired.
 	Revoke        bool `protobuf:"varint,4,opt,name=revoke,proto3" json:"revoke,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -508,7 +510,7 @@ func (x *WatchResponse) GetKeyring() *Keyring {
 type MintRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	// Of one of its iam tokens.
+	// The name of one of the sandbox's iam tokens.
 	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -4,8 +4,9 @@
 // 	protoc        (unknown)
 // source: networkpb/network.proto
 
-// What a sandbox may reach, who may reach it, and what it has tried. All of it is
-// stored. Whatever is "sealed" can be read only by nodes.
+// What a sandbox may reach, who may reach it, and what it has tried to reach. All of it is
+// stored. A "sealed" value is encrypted. Only schedulers can open it, and they seal it again
+// for the node that needs it.
 
 package networkpb
 
@@ -370,7 +371,7 @@ type Proxy struct {
 	SealedPassword []byte                 `protobuf:"bytes,3,opt,name=sealed_password,json=sealedPassword,proto3" json:"sealed_password,omitempty"`
 	Tls            bool                   `protobuf:"varint,4,opt,name=tls,proto3" json:"tls,omitempty"`
 	ServerName     string                 `protobuf:"bytes,5,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
-	// If not empty, these are its only roots.
+	// If not empty, these are the only root certificates trusted for it.
 	CaPem         string `protobuf:"bytes,6,opt,name=ca_pem,json=caPem,proto3" json:"ca_pem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -450,7 +451,7 @@ func (x *Proxy) GetCaPem() string {
 
 type Ingress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its ports take the traffic token.
+	// Calls to the sandbox's ports need the traffic token.
 	Private bool `protobuf:"varint,1,opt,name=private,proto3" json:"private,omitempty"`
 	// Servers that listen only on loopback are not reached.
 	HideLocalhost bool `protobuf:"varint,2,opt,name=hide_localhost,json=hideLocalhost,proto3" json:"hide_localhost,omitempty"`
@@ -523,9 +524,9 @@ func (x *Ingress) GetHttpsPorts() []uint32 {
 type Workload struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Issuer string                 `protobuf:"bytes,1,opt,name=issuer,proto3" json:"issuer,omitempty"`
-	// By the token's name.
+	// The key is a token's name.
 	Audiences map[string]string `protobuf:"bytes,2,rep,name=audiences,proto3" json:"audiences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The names of those that code in the sandbox may read, in order.
+	// The sorted names of the tokens that code in the sandbox may read.
 	Readable      []string `protobuf:"bytes,3,rep,name=readable,proto3" json:"readable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -582,17 +583,17 @@ func (x *Workload) GetReadable() []string {
 	return nil
 }
 
-// EgressConfig is all that a node needs to open one sandbox's network. Of two, the one
-// with the later network counts, and then the one with the later directory.
+// EgressConfig is all that a node needs to open one sandbox's network. Of two configs, the one
+// with the later network version wins, and then the one with the later directory version.
 type EgressConfig struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Network          *Network               `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	DirectoryVersion uint64                 `protobuf:"varint,2,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
 	// The operator's limit for the tenant.
 	Ceiling *Lists `protobuf:"bytes,3,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
-	// Those that the rules name: sealed values, by name.
+	// The sealed values of the secrets that the rules name, by name.
 	Secrets map[string][]byte `protobuf:"bytes,4,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Stands for all of the above but directory_version. It is never zero.
+	// A digest of all the fields above except directory_version. It is never zero.
 	Digest        uint64 `protobuf:"varint,5,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -726,7 +727,7 @@ func (x *Log) GetDropped() uint64 {
 	return 0
 }
 
-// Contact sums up the attempts that went alike.
+// Contact sums up the attempts that had the same destination and result.
 type Contact struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// dns, http, tls, tcp or udp.
@@ -739,7 +740,7 @@ type Contact struct {
 	Rule    string `protobuf:"bytes,6,opt,name=rule,proto3" json:"rule,omitempty"`
 	// The entry of allowOut that lets this through, if one can.
 	CoveredBy string `protobuf:"bytes,7,opt,name=covered_by,json=coveredBy,proto3" json:"covered_by,omitempty"`
-	// Why the latest failed, though it was allowed.
+	// Why the latest attempt failed, though it was allowed.
 	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
 	Count         uint64 `protobuf:"varint,9,opt,name=count,proto3" json:"count,omitempty"`
 	FirstUnixMs   int64  `protobuf:"varint,10,opt,name=first_unix_ms,json=firstUnixMs,proto3" json:"first_unix_ms,omitempty"`

@@ -32,13 +32,14 @@ const (
 	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
 	Outcome_OUTCOME_DONE        Outcome = 1
 	Outcome_OUTCOME_STARTING    Outcome = 2
-	// No memory for it.
+	// The node has no memory for it.
 	Outcome_OUTCOME_FULL Outcome = 3
-	// Too much is waiting. Of a job, it says nothing about an earlier delivery.
+	// Too much work is waiting. For a job, this does not mean that an earlier delivery was
+	// refused too.
 	Outcome_OUTCOME_BUSY Outcome = 4
 	// The copy has ended, or the term has been superseded.
 	Outcome_OUTCOME_STALE Outcome = 5
-	// Spared, as only_if_unused asks.
+	// The copy was left alone, as only_if_unused asks.
 	Outcome_OUTCOME_IN_USE Outcome = 6
 	Outcome_OUTCOME_FAILED Outcome = 7
 )
@@ -268,11 +269,11 @@ type Command struct {
 	// The client's request that this is for, if any, and its W3C trace context.
 	RequestId   string `protobuf:"bytes,30,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Traceparent string `protobuf:"bytes,31,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
-	// If not zero, how far the sender's record has come. The node keeps the highest, and
-	// so a later scheduler can tell that it has started from an old copy of the record.
+	// If not zero, how far the sender's record has come. The node keeps the highest value, so a
+	// later scheduler can tell that it has started from an old copy of the record.
 	Watermark int64 `protobuf:"varint,32,opt,name=watermark,proto3" json:"watermark,omitempty"`
-	// For a Place: the sandbox's Label, which the node only keeps. It is beside the
-	// Place so that a node of an earlier release passes over it.
+	// For a Place: the sandbox's Label, which the node keeps and does not read. It is outside the
+	// Place so that a node of an earlier release ignores it.
 	Label         []byte `protobuf:"bytes,33,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -588,7 +589,7 @@ type Built struct {
 	// Its ID is the build's.
 	Template *directorypb.Template `protobuf:"bytes,1,opt,name=template,proto3" json:"template,omitempty"`
 	Tenant   string                `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	// For its steps and its start command.
+	// The network for its steps and its start command.
 	EgressConfig  *networkpb.EgressConfig `protobuf:"bytes,3,opt,name=egress_config,json=egressConfig,proto3" json:"egress_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -645,11 +646,11 @@ func (x *Built) GetEgressConfig() *networkpb.EgressConfig {
 	return nil
 }
 
-// Lease lets durable copies act until a time on the node's own clock. An empty one
-// only asks for that clock.
+// Lease grants a node lease: the durable copies that it lists may act until a time on the
+// node's own clock. An empty Lease only asks for a reading of that clock.
 type Lease struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The agent's, whose clock this is.
+	// The incarnation of the agent whose clock until_ms refers to, as in its Report.
 	Incarnation   uint64  `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	UntilMs       int64   `protobuf:"varint,2,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
 	Copies        []*Copy `protobuf:"bytes,3,rep,name=copies,proto3" json:"copies,omitempty"`
@@ -770,7 +771,7 @@ func (x *Offer) GetTicket() string {
 	return ""
 }
 
-// Source is where an Offer can be taken up.
+// Source says where to fetch what an Offer has made available.
 type Source struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
@@ -839,7 +840,7 @@ func (x *Source) GetTicket() string {
 	return ""
 }
 
-// Fault is a drill's. It ends by itself.
+// Fault is injected by a drill. It ends by itself.
 type Fault struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          Fault_Kind             `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.node.v1.Fault_Kind" json:"kind,omitempty"`
@@ -892,9 +893,9 @@ func (x *Fault) GetDurationMs() int64 {
 	return 0
 }
 
-// Place starts a copy of a sandbox. An ID and an epoch name one copy, and a node
-// may hold several of one sandbox. It answers within PlaceWait; if the copy is
-// still starting by then, the scheduler repeats the command.
+// Place starts a copy of a sandbox. An ID and an epoch name one copy, and a node may have
+// several copies of one sandbox. The node answers within PlaceWait. If the copy is still
+// starting by then, the scheduler repeats the command.
 type Place struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId  string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -910,8 +911,8 @@ type Place struct {
 	PausedEpoch uint64 `protobuf:"varint,8,opt,name=paused_epoch,json=pausedEpoch,proto3" json:"paused_epoch,omitempty"`
 	// Keep only the files of from.
 	Reboot bool `protobuf:"varint,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
-	// Set only for a template, in which no user's code runs yet. Other copies have
-	// no network until the record names them, and a ApplyEgress follows.
+	// Set only for a copy of a template, in which no user's code runs yet. Other copies have no
+	// network until the record names them and an ApplyEgress follows.
 	EgressConfig *networkpb.EgressConfig `protobuf:"bytes,10,opt,name=egress_config,json=egressConfig,proto3" json:"egress_config,omitempty"`
 	// For a rollback, the epoch of the copy that this one is to replace.
 	ReplacesEpoch uint64 `protobuf:"varint,11,opt,name=replaces_epoch,json=replacesEpoch,proto3" json:"replaces_epoch,omitempty"`
@@ -919,7 +920,7 @@ type Place struct {
 	Durable bool `protobuf:"varint,12,opt,name=durable,proto3" json:"durable,omitempty"`
 	// Set if the template is a tenant's own. A node prepares it first if need be.
 	Built *Built `protobuf:"bytes,13,opt,name=built,proto3" json:"built,omitempty"`
-	// Not set if it has none, and from can hold none.
+	// Not set if the sandbox has no volumes, and from cannot have any mounted.
 	Volumes *volumepb.Mounts `protobuf:"bytes,14,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	// The sandbox was suspended, so the node makes room for it by having idle ones suspended.
 	Displaced bool `protobuf:"varint,15,opt,name=displaced,proto3" json:"displaced,omitempty"`
@@ -1071,8 +1072,8 @@ func (x *Place) GetLabel() []byte {
 	return nil
 }
 
-// ApplyEgress opens a copy's network, or changes it. By the answer, the connections that
-// the permit does not allow have been cut.
+// ApplyEgress opens a copy's network, or changes it. By the time of the answer, the connections
+// that the config does not allow have been cut.
 type ApplyEgress struct {
 	state         protoimpl.MessageState  `protogen:"open.v1"`
 	SandboxId     string                  `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -1195,12 +1196,12 @@ func (x *ReadLog) GetPause() *StoredRef {
 	return nil
 }
 
-// Stop ends one copy, running or frozen, and bars its return.
+// Stop ends one copy, running or frozen, and keeps it from being placed again.
 type Stop struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	Epoch     uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Spare a sandbox that a client has called.
+	// Leave the copy alone if a client has called it.
 	OnlyIfUnused  bool `protobuf:"varint,3,opt,name=only_if_unused,json=onlyIfUnused,proto3" json:"only_if_unused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1518,7 +1519,7 @@ type Job_ReadLabel struct {
 }
 
 type Job_Describe struct {
-	// Gives the label that a copy was placed with, and the network that it has now.
+	// Returns the label that a copy was placed with, and the network that it has now.
 	Describe *Copy `protobuf:"bytes,14,opt,name=describe,proto3,oneof"`
 }
 
@@ -1652,7 +1653,7 @@ func (x *ListLabels) GetAfter() *StoredRef {
 	return nil
 }
 
-// FetchImage is done if the store has an image, or it can be copied from source.
+// FetchImage succeeds if the store has an image, or if the image can be copied from source.
 type FetchImage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image *directorypb.Image     `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
@@ -1834,7 +1835,7 @@ type Capture struct {
 	RequireHealthy bool `protobuf:"varint,6,opt,name=require_healthy,json=requireHealthy,proto3" json:"require_healthy,omitempty"`
 	// If not empty, and the sandbox has not run since this checkpoint, nothing is saved.
 	UnlessSameAs string `protobuf:"bytes,7,opt,name=unless_same_as,json=unlessSameAs,proto3" json:"unless_same_as,omitempty"`
-	// Do not read the chunks that the store has, to see whether they are spoilt.
+	// Do not read back the chunks that the store has already, to check them for damage.
 	TrustChunks bool `protobuf:"varint,8,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
 	// For a pause: the sandbox is only being moved, so brief commands are waited for.
 	Moving        bool `protobuf:"varint,9,opt,name=moving,proto3" json:"moving,omitempty"`
@@ -1985,8 +1986,8 @@ type Join struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty if the region has none yet.
 	StoreId string `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
-	// If not empty, and the region's is not there, the node's store becomes the
-	// region's under this ID.
+	// If this is not empty and the node does not find the region's store, the node's own store
+	// becomes the region's under this ID.
 	NewId         string `protobuf:"bytes,2,opt,name=new_id,json=newId,proto3" json:"new_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2140,10 +2141,10 @@ type Saved struct {
 	Id    string                   `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Needs *Needs                   `protobuf:"bytes,2,opt,name=needs,proto3" json:"needs,omitempty"`
 	Spec  *directorypb.MachineSpec `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
-	// What a copy uses before it has done anything.
+	// The memory that a copy uses before it has done anything.
 	MemoryMb int64 `protobuf:"varint,4,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	DiskOnly bool  `protobuf:"varint,5,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
-	// The node that took it, and may still have it at hand.
+	// The node that captured it, and may still have it in its cache.
 	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	// What it added to the store.
 	AddedBytes int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
@@ -2412,7 +2413,7 @@ func (x *Parts) GetParts() []*Part {
 // StoreParts has a node put its parts in the store.
 type StoreParts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If not empty, only those that these name.
+	// If not empty, only the parts that these name are stored.
 	Needs []*Needs `protobuf:"bytes,1,rep,name=needs,proto3" json:"needs,omitempty"`
 	// Also write those that the store seems to have.
 	Rewrite       bool `protobuf:"varint,2,opt,name=rewrite,proto3" json:"rewrite,omitempty"`
@@ -2536,13 +2537,14 @@ type Sync struct {
 	Needs      []*Needs `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
 	// The hosts of every region's schedulers, which sandboxes must not reach.
 	SchedulerHosts []string `protobuf:"bytes,5,rep,name=scheduler_hosts,json=schedulerHosts,proto3" json:"scheduler_hosts,omitempty"`
-	// Those that have a pool.
+	// The tenants' templates that have a pool.
 	Built []*Built `protobuf:"bytes,6,rep,name=built,proto3" json:"built,omitempty"`
-	// Those of the node's own region.
+	// The schedulers of the node's own region.
 	Schedulers []*directorypb.Member `protobuf:"bytes,7,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
-	// As Directory.LockedOut gives them.
+	// The removed members, as Directory.LockedOut gives them.
 	LockedOut []string `protobuf:"bytes,8,rep,name=locked_out,json=lockedOut,proto3" json:"locked_out,omitempty"`
-	// For a node whose host is shutting down: the region has all of its sandboxes safe.
+	// For a node whose host is shutting down: the region has recorded all of the node's sandboxes
+	// as saved.
 	AllSaved      bool `protobuf:"varint,9,opt,name=all_saved,json=allSaved,proto3" json:"all_saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2645,7 +2647,7 @@ type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=skerry.node.v1.Outcome" json:"outcome,omitempty"`
 	Detail  string                 `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	// As of after the command, so that the scheduler need not wait for gossip.
+	// The node's capacity after the command, so that the scheduler need not wait for gossip.
 	Report *Report `protobuf:"bytes,3,opt,name=report,proto3" json:"report,omitempty"`
 	// For Place.
 	FromPool bool `protobuf:"varint,4,opt,name=from_pool,json=fromPool,proto3" json:"from_pool,omitempty"`
@@ -2660,7 +2662,7 @@ type Reply struct {
 	More bool `protobuf:"varint,9,opt,name=more,proto3" json:"more,omitempty"`
 	// For ReadLog.
 	Log *networkpb.Log `protobuf:"bytes,10,opt,name=log,proto3" json:"log,omitempty"`
-	// For Lease.
+	// For Lease: a reading of the node's clock.
 	ClockMs int64 `protobuf:"varint,11,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	// For RunBuild.
 	Build *directorypb.Outcome `protobuf:"bytes,12,opt,name=build,proto3" json:"build,omitempty"`
@@ -2817,12 +2819,13 @@ func (x *Reply) GetVolumes() *volumepb.Report {
 	return nil
 }
 
+// Copy names one copy of a sandbox on a node.
 type Copy struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId   string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	Epoch       uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	CrashReason string                 `protobuf:"bytes,3,opt,name=crash_reason,json=crashReason,proto3" json:"crash_reason,omitempty"`
-	// Zero if no scheduler has given this agent a permit for it.
+	// The digest of the copy's EgressConfig. Zero if no scheduler has sent this agent one.
 	EgressDigest  uint64 `protobuf:"varint,4,opt,name=egress_digest,json=egressDigest,proto3" json:"egress_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2896,8 +2899,8 @@ type Report struct {
 	// Chosen when the agent starts. Within one incarnation, sequence orders reports.
 	Incarnation uint64 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Sequence    uint64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// What sandboxes may use in all, and what is left. The pool counts as free,
-	// since it gives way.
+	// What sandboxes may use in all, and what is left. The pool counts as free, since warm
+	// sandboxes are dropped to make room.
 	MemoryMb      int64  `protobuf:"varint,6,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	FreeMemoryMb  int64  `protobuf:"varint,7,opt,name=free_memory_mb,json=freeMemoryMb,proto3" json:"free_memory_mb,omitempty"`
 	CpuMillis     int64  `protobuf:"varint,8,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
@@ -2923,12 +2926,12 @@ type Report struct {
 	Frozen uint32 `protobuf:"varint,21,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	// The most memory that the agent's own process has had.
 	AgentPeakMb int64 `protobuf:"varint,22,opt,name=agent_peak_mb,json=agentPeakMb,proto3" json:"agent_peak_mb,omitempty"`
-	// The agent has been told to stop, and is expected back within RestartWait. What it
-	// answers with OUTCOME_BUSY meanwhile is for its successor, or for another node.
+	// The agent has been told to stop, and is expected back within RestartWait. A command that it
+	// answers with OUTCOME_BUSY meanwhile should go to the next agent, or to another node.
 	Stopping bool `protobuf:"varint,23,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	// Skerry's version on the node.
 	Release string `protobuf:"bytes,30,opt,name=release,proto3" json:"release,omitempty"`
-	// Of the file system under its directory.
+	// The size of the file system that its directory is on.
 	DiskMb     int64 `protobuf:"varint,31,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	FreeDiskMb int64 `protobuf:"varint,32,opt,name=free_disk_mb,json=freeDiskMb,proto3" json:"free_disk_mb,omitempty"`
 	// The longest until its next report. Zero means ReportInterval.
@@ -3237,6 +3240,7 @@ func (x *Report) GetKeysVersion() uint64 {
 	return 0
 }
 
+// Stock is what a node has of one template.
 type Stock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Warm  uint32                 `protobuf:"varint,1,opt,name=warm,proto3" json:"warm,omitempty"`
@@ -3384,7 +3388,7 @@ func (x *Claim) GetImages() *Images {
 	return nil
 }
 
-// AppliedEgress is stored beside a Claim, and replaces the permit in that.
+// AppliedEgress is stored beside a Claim, and replaces the egress config in that.
 type AppliedEgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -3561,7 +3565,7 @@ func (x *Membership) GetStoreId() string {
 	return ""
 }
 
-// Watermark is stored by a node. It holds the highest Command.watermark.
+// Watermark is stored by a node. It has the highest Command.watermark that the node has seen.
 type Watermark struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -3621,7 +3625,7 @@ type Snapshot struct {
 	Platform *Platform                `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
 	Images   *Images                  `protobuf:"bytes,3,opt,name=images,proto3" json:"images,omitempty"`
 	Spec     *directorypb.MachineSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
-	// What a copy uses before it has done anything.
+	// The memory that a copy uses before it has done anything.
 	MemoryMb int64 `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// The variables of the sandbox that it was taken of.
 	Env      map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -3736,10 +3740,10 @@ func (x *Snapshot) GetDiskMb() int64 {
 	return 0
 }
 
-// Images names files by their contents, and so alike on every node.
+// Images names files by their contents, so the names are the same on every node.
 type Images struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty if the shape names the image, which any node can then fetch.
+	// Empty if the machine spec names the image, which any node can then fetch.
 	Root          string `protobuf:"bytes,1,opt,name=root,proto3" json:"root,omitempty"`
 	Guest         string `protobuf:"bytes,2,opt,name=guest,proto3" json:"guest,omitempty"`
 	unknownFields protoimpl.UnknownFields

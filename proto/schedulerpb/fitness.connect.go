@@ -38,6 +38,8 @@ const (
 
 // FitnessClient is a client for the skerry.scheduler.v1.Fitness service.
 type FitnessClient interface {
+	// GetFitness returns this scheduler's readiness: how far its logs have come, and which nodes
+	// it reaches.
 	GetFitness(context.Context, *ReadinessRequest) (*ReadinessResponse, error)
 }
 
@@ -77,6 +79,8 @@ func (c *fitnessClient) GetFitness(ctx context.Context, req *ReadinessRequest) (
 
 // FitnessHandler is an implementation of the skerry.scheduler.v1.Fitness service.
 type FitnessHandler interface {
+	// GetFitness returns this scheduler's readiness: how far its logs have come, and which nodes
+	// it reaches.
 	GetFitness(context.Context, *ReadinessRequest) (*ReadinessResponse, error)
 }
 

@@ -21,7 +21,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// KeyStatus says which version of the keyring a scheduler has, and each node that it hears from.
+// KeyStatus gives the version of the keyring that a scheduler has, and that of each node which
+// it hears from.
 type KeyStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -76,7 +77,7 @@ func (x *KeyStatus) GetNodes() []*KeyStatus_Node {
 
 type ReadinessRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Have it call each of its nodes.
+	// Make the scheduler call each of its nodes.
 	WithNodes     bool `protobuf:"varint,1,opt,name=with_nodes,json=withNodes,proto3" json:"with_nodes,omitempty"`
 	WithKeys      bool `protobuf:"varint,2,opt,name=with_keys,json=withKeys,proto3" json:"with_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -130,11 +131,11 @@ func (x *ReadinessRequest) GetWithKeys() bool {
 type ReadinessResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Region *LogPosition           `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
-	// Not set unless it is a voter.
+	// Not set unless the scheduler is one of the federation's voters.
 	Federation *LogPosition `protobuf:"bytes,2,opt,name=federation,proto3" json:"federation,omitempty"`
 	// The nodes that it hears from, and that have answered it.
 	Reached []string `protobuf:"bytes,3,rep,name=reached,proto3" json:"reached,omitempty"`
-	// What its region is still waiting for, if it leads that.
+	// What the region is still waiting for. Only its leader sets this.
 	Pending []string `protobuf:"bytes,4,rep,name=pending,proto3" json:"pending,omitempty"`
 	// Set if it was asked for, unless the scheduler's release knows no keyring.
 	Keys          *KeyStatus `protobuf:"bytes,5,opt,name=keys,proto3" json:"keys,omitempty"`
@@ -207,6 +208,7 @@ func (x *ReadinessResponse) GetKeys() *KeyStatus {
 	return nil
 }
 
+// LogPosition is how far one voter has come in a Raft log.
 type LogPosition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Leading       bool                   `protobuf:"varint,1,opt,name=leading,proto3" json:"leading,omitempty"`
@@ -279,7 +281,7 @@ type KeyStatus_Node struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Version uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
-	// Its release knows no keyring.
+	// The node's release is too old to have a keyring.
 	TooOld        bool `protobuf:"varint,3,opt,name=too_old,json=tooOld,proto3" json:"too_old,omitempty"`
 	Reachable     bool `protobuf:"varint,4,opt,name=reachable,proto3" json:"reachable,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -132,8 +132,8 @@ const (
 type SchedulerClient interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
-	// Confirm says that clients have been told of these sandboxes. One that is
-	// neither confirmed nor used is removed within seconds.
+	// Confirm says that clients have been told of these sandboxes. A sandbox that is neither
+	// confirmed nor used is removed within seconds.
 	Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error)
 	Get(context.Context, *Ref) (*Sandbox, error)
 	FindByKey(context.Context, *FindByKeyRequest) (*Sandbox, error)
@@ -141,10 +141,10 @@ type SchedulerClient interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
-	// LastRoute names the node where a sandbox runs, or last ran if it is paused or has
-	// lately been removed. Only one that runs has an epoch.
+	// LastRoute names the node where a sandbox runs. For a sandbox that is paused or was removed
+	// recently, it names the node where that last ran, and gives no epoch.
 	LastRoute(context.Context, *Ref) (*RouteResponse, error)
-	// TakeRewind clears a sandbox's Rewind, which the caller then has to tell a client.
+	// TakeRewind clears a sandbox's Rewind and returns it. The caller then has to tell a client.
 	TakeRewind(context.Context, *TakeRewindRequest) (*TakeRewindResponse, error)
 	// Pause returns once the sandbox is safe in the store.
 	Pause(context.Context, *PauseRequest) (*Sandbox, error)
@@ -155,20 +155,23 @@ type SchedulerClient interface {
 	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
 	Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error)
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
-	// GetSnapshot also takes a name.
+	// GetSnapshot takes an ID or a name.
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
-	// ReleaseName takes a name from this region's snapshot, since a newer one elsewhere has it.
+	// ReleaseName takes a name away from this region's snapshot, because a newer snapshot in
+	// another region has it now.
 	ReleaseName(context.Context, *ReleaseNameRequest) (*ReleaseNameResponse, error)
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
+	// GetHoldings returns the removal impact: what would be lost if a node, or the whole region,
+	// were removed.
 	GetHoldings(context.Context, *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error)
 	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
 	// DeleteVolume does not wait for a node that is unreachable.
 	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
-	// SetEgress returns once the sandbox's node enforces it.
+	// SetEgress returns once the sandbox's node enforces the new policy.
 	SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error)
 	// GetEgressLog also answers for a sandbox that has lately been removed.
 	GetEgressLog(context.Context, *Ref) (*networkpb.Log, error)
@@ -176,29 +179,31 @@ type SchedulerClient interface {
 	// sandboxes. Without the call, that takes a moment longer.
 	CatchUp(context.Context, *CatchUpRequest) (*CatchUpResponse, error)
 	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
-	// ListIDs gives all of the region's, unless there are too many.
+	// ListIDs returns the IDs of all of the region's sandboxes, unless there are too many.
 	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
 	// Search is List for people: newest first, and of any number of tenants.
 	Search(context.Context, *SearchRequest) (*ListResponse, error)
 	// Census counts sandboxes. It may be a moment out of date.
 	Census(context.Context, *CensusRequest) (*CensusResponse, error)
-	// Checkpoint returns once the standby holds the sandbox as it is now.
+	// Checkpoint returns once the standby has a replica of the sandbox as it is now.
 	Checkpoint(context.Context, *Ref) (*Sandbox, error)
-	// Migrate returns once the sandbox is the other region's.
+	// Migrate returns once the other region owns the sandbox.
 	Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error)
-	// Locate waits a moment for a sandbox that is on its way here.
+	// Locate says what this region knows of a sandbox. It waits a moment for one that is on its
+	// way here.
 	Locate(context.Context, *RouteRequest) (*Location, error)
 	SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error)
-	// ForceFailover takes the operator's word that regions are down.
+	// ForceFailover takes over the durable sandboxes of regions that an operator says are down.
 	ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error)
 	// InjectFault is answered by any scheduler. Only the leader reaches nodes.
 	InjectFault(context.Context, *InjectFaultRequest) (*InjectFaultResponse, error)
-	// Receive copies a snapshot into this region's store, and keeps it for a Hold.
+	// Receive copies a snapshot into this region's store, and keeps it for the Hold that follows.
 	Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error)
-	// Hold stores a replica. Without a checkpoint, it keeps the one that it has.
+	// Hold stores a replica. If the replica has no checkpoint, the stored one's checkpoint is
+	// kept.
 	Hold(context.Context, *Replica) (*PutReplicaResponse, error)
-	// Review says that a replica's title has changed. If the sandbox is now this
-	// region's, it is returned.
+	// Review tells a standby that a sandbox's ownership record has changed, so that it resolves
+	// who owns the sandbox now. If this region does, the sandbox is returned.
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
 	// OfferImage lets the caller's region copy a template's image.
 	OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error)
@@ -914,8 +919,8 @@ func (c *schedulerClient) OfferImage(ctx context.Context, req *directorypb.Image
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
-	// Confirm says that clients have been told of these sandboxes. One that is
-	// neither confirmed nor used is removed within seconds.
+	// Confirm says that clients have been told of these sandboxes. A sandbox that is neither
+	// confirmed nor used is removed within seconds.
 	Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error)
 	Get(context.Context, *Ref) (*Sandbox, error)
 	FindByKey(context.Context, *FindByKeyRequest) (*Sandbox, error)
@@ -923,10 +928,10 @@ type SchedulerHandler interface {
 	SetTimeout(context.Context, *SetTimeoutRequest) (*Sandbox, error)
 	Delete(context.Context, *Ref) (*DeleteResponse, error)
 	Route(context.Context, *RouteRequest) (*RouteResponse, error)
-	// LastRoute names the node where a sandbox runs, or last ran if it is paused or has
-	// lately been removed. Only one that runs has an epoch.
+	// LastRoute names the node where a sandbox runs. For a sandbox that is paused or was removed
+	// recently, it names the node where that last ran, and gives no epoch.
 	LastRoute(context.Context, *Ref) (*RouteResponse, error)
-	// TakeRewind clears a sandbox's Rewind, which the caller then has to tell a client.
+	// TakeRewind clears a sandbox's Rewind and returns it. The caller then has to tell a client.
 	TakeRewind(context.Context, *TakeRewindRequest) (*TakeRewindResponse, error)
 	// Pause returns once the sandbox is safe in the store.
 	Pause(context.Context, *PauseRequest) (*Sandbox, error)
@@ -937,20 +942,23 @@ type SchedulerHandler interface {
 	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
 	Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error)
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
-	// GetSnapshot also takes a name.
+	// GetSnapshot takes an ID or a name.
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	DeleteSnapshot(context.Context, *Ref) (*DeleteResponse, error)
-	// ReleaseName takes a name from this region's snapshot, since a newer one elsewhere has it.
+	// ReleaseName takes a name away from this region's snapshot, because a newer snapshot in
+	// another region has it now.
 	ReleaseName(context.Context, *ReleaseNameRequest) (*ReleaseNameResponse, error)
 	// CreateVolume returns once a node has made it.
 	CreateVolume(context.Context, *CreateVolumeRequest) (*volumepb.Volume, error)
 	GetVolume(context.Context, *Ref) (*volumepb.Volume, error)
+	// GetHoldings returns the removal impact: what would be lost if a node, or the whole region,
+	// were removed.
 	GetHoldings(context.Context, *joinpb.RemovalImpactRequest) (*joinpb.RemovalImpact, error)
 	ListVolumes(context.Context, *ListVolumesRequest) (*ListVolumesResponse, error)
 	// DeleteVolume does not wait for a node that is unreachable.
 	DeleteVolume(context.Context, *Ref) (*DeleteResponse, error)
-	// SetEgress returns once the sandbox's node enforces it.
+	// SetEgress returns once the sandbox's node enforces the new policy.
 	SetEgress(context.Context, *SetEgressRequest) (*Sandbox, error)
 	// GetEgressLog also answers for a sandbox that has lately been removed.
 	GetEgressLog(context.Context, *Ref) (*networkpb.Log, error)
@@ -958,29 +966,31 @@ type SchedulerHandler interface {
 	// sandboxes. Without the call, that takes a moment longer.
 	CatchUp(context.Context, *CatchUpRequest) (*CatchUpResponse, error)
 	GetUsage(context.Context, *UsageRequest) (*UsageResponse, error)
-	// ListIDs gives all of the region's, unless there are too many.
+	// ListIDs returns the IDs of all of the region's sandboxes, unless there are too many.
 	ListIDs(context.Context, *ListIDsRequest) (*ListIDsResponse, error)
 	// Search is List for people: newest first, and of any number of tenants.
 	Search(context.Context, *SearchRequest) (*ListResponse, error)
 	// Census counts sandboxes. It may be a moment out of date.
 	Census(context.Context, *CensusRequest) (*CensusResponse, error)
-	// Checkpoint returns once the standby holds the sandbox as it is now.
+	// Checkpoint returns once the standby has a replica of the sandbox as it is now.
 	Checkpoint(context.Context, *Ref) (*Sandbox, error)
-	// Migrate returns once the sandbox is the other region's.
+	// Migrate returns once the other region owns the sandbox.
 	Migrate(context.Context, *MigrateRequest) (*ResumeResponse, error)
-	// Locate waits a moment for a sandbox that is on its way here.
+	// Locate says what this region knows of a sandbox. It waits a moment for one that is on its
+	// way here.
 	Locate(context.Context, *RouteRequest) (*Location, error)
 	SetDrain(context.Context, *SetDrainRequest) (*SetDrainResponse, error)
-	// ForceFailover takes the operator's word that regions are down.
+	// ForceFailover takes over the durable sandboxes of regions that an operator says are down.
 	ForceFailover(context.Context, *ForceFailoverRequest) (*ForceFailoverResponse, error)
 	// InjectFault is answered by any scheduler. Only the leader reaches nodes.
 	InjectFault(context.Context, *InjectFaultRequest) (*InjectFaultResponse, error)
-	// Receive copies a snapshot into this region's store, and keeps it for a Hold.
+	// Receive copies a snapshot into this region's store, and keeps it for the Hold that follows.
 	Receive(context.Context, *ReceiveRequest) (*nodepb.Saved, error)
-	// Hold stores a replica. Without a checkpoint, it keeps the one that it has.
+	// Hold stores a replica. If the replica has no checkpoint, the stored one's checkpoint is
+	// kept.
 	Hold(context.Context, *Replica) (*PutReplicaResponse, error)
-	// Review says that a replica's title has changed. If the sandbox is now this
-	// region's, it is returned.
+	// Review tells a standby that a sandbox's ownership record has changed, so that it resolves
+	// who owns the sandbox now. If this region does, the sandbox is returned.
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
 	// OfferImage lets the caller's region copy a template's image.
 	OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error)

@@ -133,9 +133,9 @@ const (
 	Location_STATE_UNKNOWN Location_State = 0
 	// This region answers for it, if only to say that it has ended.
 	Location_STATE_HERE Location_State = 1
-	// It may soon.
+	// This region may answer for it soon.
 	Location_STATE_COMING Location_State = 2
-	// It would, but something has to be mended or decided first.
+	// This region would answer for it, but something has to be repaired or decided first.
 	Location_STATE_STUCK Location_State = 3
 	Location_STATE_LEFT  Location_State = 4
 )
@@ -192,7 +192,7 @@ type Sandbox struct {
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// Rises each time that the sandbox is given to a node.
 	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// While it is paused, where it last ran.
+	// The node that runs it or, while it is paused, the one where it last ran.
 	Node          string            `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
 	Runtime       string            `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	TemplateId    string            `protobuf:"bytes,6,opt,name=template_id,json=templateId,proto3" json:"template_id,omitempty"`
@@ -205,12 +205,12 @@ type Sandbox struct {
 	Confirmed     bool              `protobuf:"varint,13,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	Idempotency   *Idempotency      `protobuf:"bytes,14,opt,name=idempotency,proto3" json:"idempotency,omitempty"`
 	Lifecycle     *Lifecycle        `protobuf:"bytes,15,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
-	// Set from before its node is told to pause it, until the outcome is known.
+	// Set from just before its node is told to pause it, until the outcome is known.
 	Pausing *nodepb.Job `protobuf:"bytes,16,opt,name=pausing,proto3" json:"pausing,omitempty"`
 	// Not zero while it is paused.
 	PausedUnixMs int64 `protobuf:"varint,17,opt,name=paused_unix_ms,json=pausedUnixMs,proto3" json:"paused_unix_ms,omitempty"`
-	// Its last pause, or what it was last rolled back to. That is kept while it runs, and
-	// the sandbox is paused there again if the copy that runs is lost.
+	// Its last pause, or the snapshot that it was last rolled back to. This is kept while it
+	// runs. If the running copy is lost, the sandbox goes back to this state, paused.
 	Saved *nodepb.Saved `protobuf:"bytes,18,opt,name=saved,proto3" json:"saved,omitempty"`
 	// When it is deleted, if it is paused. Zero means never.
 	ExpiresUnixMs int64              `protobuf:"varint,19,opt,name=expires_unix_ms,json=expiresUnixMs,proto3" json:"expires_unix_ms,omitempty"`
@@ -219,15 +219,16 @@ type Sandbox struct {
 	KeyId string `protobuf:"bytes,21,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// Set only if it is durable.
 	Durability *Durability `protobuf:"bytes,22,opt,name=durability,proto3" json:"durability,omitempty"`
-	// Set once it has a title in the federation.
+	// Set once the federation has an ownership record for it.
 	Ownership *OwnershipState `protobuf:"bytes,23,opt,name=ownership,proto3" json:"ownership,omitempty"`
-	// Rises with each change that a standby has to hear of.
+	// Rises with each change that has to be replicated to the standby.
 	Revision uint64 `protobuf:"varint,24,opt,name=revision,proto3" json:"revision,omitempty"`
-	// It is being paused, or is paused, only to go on elsewhere. To its user it runs.
+	// True if it is paused, or being paused, only in order to continue elsewhere. Its user sees
+	// it as running.
 	InTransit bool `protobuf:"varint,25,opt,name=in_transit,json=inTransit,proto3" json:"in_transit,omitempty"`
-	// Where it is, if it has ever changed regions.
+	// The region that it is in. Set only if it has ever changed regions.
 	Region string `protobuf:"bytes,26,opt,name=region,proto3" json:"region,omitempty"`
-	// The latest, oldest first.
+	// Its latest moves and recoveries, oldest first.
 	Events []*Event `protobuf:"bytes,27,rep,name=events,proto3" json:"events,omitempty"`
 	// The ID of its root image in the store, if a build has made that.
 	Image  string            `protobuf:"bytes,28,opt,name=image,proto3" json:"image,omitempty"`
@@ -235,12 +236,12 @@ type Sandbox struct {
 	// The sandboxes that it descends from by forks, its parent last. Of a long line,
 	// only the first and the latest are kept.
 	Ancestors []string `protobuf:"bytes,30,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
-	// It is being paused, or is paused, for its host's sake. To its user it runs, and its
-	// next call resumes it.
+	// True if it is paused, or being paused, because its host is short of room or shutting down.
+	// Its user sees it as running, and the next call resumes it.
 	Suspended bool `protobuf:"varint,31,opt,name=suspended,proto3" json:"suspended,omitempty"`
-	// When it was in the state of saved. Zero if that is not known.
+	// When the state in saved was captured. Zero if that is not known.
 	SavedUnixMs int64 `protobuf:"varint,32,opt,name=saved_unix_ms,json=savedUnixMs,proto3" json:"saved_unix_ms,omitempty"`
-	// Set until a client has been told.
+	// Set from when it goes back to an earlier state, until a client has been told.
 	Rewind        *Rewind `protobuf:"bytes,33,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -744,8 +745,8 @@ func (x *Incident) GetStateUnixMs() int64 {
 	return 0
 }
 
-// Label is a copy of one sandbox's or one snapshot's record, which is kept in the store
-// or on a node. A record that has gone back in time takes up what is newer from there.
+// Label is a copy of one sandbox's or one snapshot's record, kept in the store or on a node. A
+// region whose record has gone back in time recovers newer entries from labels.
 type Label struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -845,19 +846,20 @@ func (*Label_Sandbox) isLabel_Kind() {}
 
 func (*Label_Snapshot) isLabel_Kind() {}
 
+// Durability is the state of a durable sandbox's checkpoints and replication.
 type Durability struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	IntervalMs int64                  `protobuf:"varint,1,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
-	// The latest in this region's store.
+	// The latest checkpoint in this region's store.
 	Last *Checkpoint `protobuf:"bytes,2,opt,name=last,proto3" json:"last,omitempty"`
-	// The latest that the standby holds, without its saved.
+	// The latest checkpoint that the standby has. Its saved is left out.
 	Safe *Checkpoint `protobuf:"bytes,3,opt,name=safe,proto3" json:"safe,omitempty"`
-	// The sandbox's revision that the standby holds.
+	// The revision of the sandbox that the standby has.
 	ReplicatedRevision uint64 `protobuf:"varint,4,opt,name=replicated_revision,json=replicatedRevision,proto3" json:"replicated_revision,omitempty"`
-	// These two are not stored. The leader adds them to its answers.
-	// The sandbox was found not to have run since last.
+	// This field and the next are not stored; the leader adds them to its answers. True if the
+	// sandbox has not run since the checkpoint in last.
 	Unchanged bool `protobuf:"varint,5,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
-	// Why it has no standby, or the standby is behind.
+	// Why it has no standby, or why the standby is behind.
 	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -935,14 +937,14 @@ func (x *Durability) GetProblem() string {
 	return ""
 }
 
-// Checkpoint is a state that a durable sandbox can come back from. A pause is one
-// too, and so is what it was resumed or rolled back from.
+// Checkpoint is a state that a durable sandbox can come back from. A pause counts as one, and
+// so does the state that the sandbox was resumed or rolled back from.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The same in every region, unlike the ID in saved.
 	Id          string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	TakenUnixMs int64  `protobuf:"varint,2,opt,name=taken_unix_ms,json=takenUnixMs,proto3" json:"taken_unix_ms,omitempty"`
-	// Of the copy that was in this state.
+	// The epoch of the copy that was captured.
 	Epoch         uint64        `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Saved         *nodepb.Saved `protobuf:"bytes,4,opt,name=saved,proto3" json:"saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1007,15 +1009,18 @@ func (x *Checkpoint) GetSaved() *nodepb.Saved {
 	return nil
 }
 
-// OwnershipState is a region's knowledge of a sandbox's title.
+// OwnershipState is a region's copy of a sandbox's ownership record. The leader commits one of
+// the two marks before it asks the federation for a change, so that a later leader knows to
+// check if the answer is lost.
 type OwnershipState struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Serial     uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	Generation uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	Standby    string                 `protobuf:"bytes,3,opt,name=standby,proto3" json:"standby,omitempty"`
-	// The title may be about to name another standby. Nothing is acknowledged meanwhile.
+	// The federation's record may be about to name another standby. No change is acknowledged
+	// meanwhile.
 	Unsettled bool `protobuf:"varint,4,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
-	// The title may be about to name another owner. Nothing may change meanwhile.
+	// The federation's record may be about to name another owner. Nothing may change meanwhile.
 	Leaving       bool `protobuf:"varint,5,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1091,11 +1096,11 @@ type Event struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Kind   Event_Kind             `protobuf:"varint,1,opt,name=kind,proto3,enum=skerry.scheduler.v1.Event_Kind" json:"kind,omitempty"`
 	UnixMs int64                  `protobuf:"varint,2,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
-	// A region or a node.
+	// The region or node that the sandbox came from.
 	From string `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
-	// The region that it went on in.
+	// The region where it continued.
 	Region string `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
-	// What it came back from, without its saved. A move has none.
+	// The checkpoint that it came back from, without its saved. A move has none.
 	Checkpoint    *Checkpoint `protobuf:"bytes,5,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	Detail        string      `protobuf:"bytes,6,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1174,13 +1179,14 @@ func (x *Event) GetDetail() string {
 	return ""
 }
 
-// Replica is a sandbox of another region's, as it would be taken over. It is stored.
+// Replica is a standby's copy of another region's sandbox, from which it can take over. It is
+// stored.
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its pause and its checkpoints are left out.
+	// The owner's record, without its pause and its checkpoints.
 	Sandbox *Sandbox `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Owner   string   `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
-	// Its saved is in this region's store.
+	// Its saved names a snapshot in this region's store.
 	Checkpoint    *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1275,18 +1281,18 @@ func (*PutReplicaResponse) Descriptor() ([]byte, []int) {
 
 type ReceiveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only its ID, tenant, size and metadata count.
+	// Only its ID, tenant, size and metadata are read.
 	Sandbox     *Sandbox       `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Saved       *nodepb.Saved  `protobuf:"bytes,2,opt,name=saved,proto3" json:"saved,omitempty"`
 	Source      *nodepb.Source `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
 	TrustChunks bool           `protobuf:"varint,4,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
 	// The sandbox is about to run here.
 	ToRun bool `protobuf:"varint,5,opt,name=to_run,json=toRun,proto3" json:"to_run,omitempty"`
-	// An earlier answer for the same move, or nothing.
+	// The answer to an earlier Receive of the same move, if there was one.
 	Base *nodepb.Saved `protobuf:"bytes,6,opt,name=base,proto3" json:"base,omitempty"`
-	// It stays where it is, or is forced to move, so quotas do not count.
+	// Set if the sandbox stays where it is, or is forced to move.
 	IgnoreQuota bool `protobuf:"varint,7,opt,name=ignore_quota,json=ignoreQuota,proto3" json:"ignore_quota,omitempty"`
-	// What saved needs, as the caller's record has it.
+	// The parts that saved needs, as the caller's record has them.
 	Parts         []*nodepb.Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1581,21 +1587,23 @@ func (*SetDrainResponse) Descriptor() ([]byte, []int) {
 	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
 }
 
-// OperatorState are what an operator has told a region. They are stored.
+// OperatorState is what an operator has told a region to do. It is stored.
 type OperatorState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Draining      bool                   `protobuf:"varint,1,opt,name=draining,proto3" json:"draining,omitempty"`
 	DrainingNodes []string               `protobuf:"bytes,2,rep,name=draining_nodes,json=drainingNodes,proto3" json:"draining_nodes,omitempty"`
-	// Regions that are to be taken as down, until the federation has heard of that.
+	// Regions that an operator has declared down. Each is listed until the federation has
+	// recorded the takeover.
 	Forced []string `protobuf:"bytes,3,rep,name=forced,proto3" json:"forced,omitempty"`
 	// If not zero, when draining ends.
 	DrainingUntilUnixMs int64 `protobuf:"varint,4,opt,name=draining_until_unix_ms,json=drainingUntilUnixMs,proto3" json:"draining_until_unix_ms,omitempty"`
-	// The record has gone back in time. The region serves nothing, and destroys nothing,
-	// until an operator has seen what that costs.
+	// True if the record has gone back in time. The region serves nothing and destroys nothing,
+	// until an operator has seen what the restore costs.
 	Quarantined bool `protobuf:"varint,5,opt,name=quarantined,proto3" json:"quarantined,omitempty"`
-	// Is added to Raft's terms, which start again in a log that has been made anew.
+	// This is added to Raft's terms, which start again from 1 in a log that has been rebuilt.
 	TermBase uint64 `protobuf:"varint,6,opt,name=term_base,json=termBase,proto3" json:"term_base,omitempty"`
-	// Why a leader has held the region by itself, having found its record out of date.
+	// Set if a leader has quarantined the region itself. It says how the leader found the record
+	// to be out of date.
 	Behind        string `protobuf:"bytes,7,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1771,7 +1779,7 @@ func (x *ForceFailoverResponse) GetTaken() uint32 {
 type InjectFaultRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fault *nodepb.Fault          `protobuf:"bytes,1,opt,name=fault,proto3" json:"fault,omitempty"`
-	// The scheduler that is called suffers it too.
+	// Also inject the fault into the scheduler that is called.
 	Self          bool     `protobuf:"varint,2,opt,name=self,proto3" json:"self,omitempty"`
 	Nodes         []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1868,7 +1876,7 @@ func (*InjectFaultResponse) Descriptor() ([]byte, []int) {
 type Lifecycle struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	PauseOnTimeout bool                   `protobuf:"varint,1,opt,name=pause_on_timeout,json=pauseOnTimeout,proto3" json:"pause_on_timeout,omitempty"`
-	// That pause keeps only its files.
+	// The pause at its timeout keeps only its files.
 	DiskOnly      bool `protobuf:"varint,2,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
 	WakeOnTraffic bool `protobuf:"varint,3,opt,name=wake_on_traffic,json=wakeOnTraffic,proto3" json:"wake_on_traffic,omitempty"`
 	// The timeout that it was created with.
@@ -1950,7 +1958,7 @@ type Snapshot struct {
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant    string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	SandboxId string                 `protobuf:"bytes,3,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	// Empty once a later snapshot has taken it.
+	// Empty once a later snapshot has taken the name.
 	Name          string        `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
 	Saved         *nodepb.Saved `protobuf:"bytes,5,opt,name=saved,proto3" json:"saved,omitempty"`
 	CreatedUnixMs int64         `protobuf:"varint,6,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
@@ -1958,7 +1966,7 @@ type Snapshot struct {
 	Regions string `protobuf:"bytes,7,opt,name=regions,proto3" json:"regions,omitempty"`
 	// The sandbox had volumes mounted, which its copies do not inherit.
 	Mounted bool `protobuf:"varint,8,opt,name=mounted,proto3" json:"mounted,omitempty"`
-	// The sandbox's, which its copies inherit. It is not set if that is not known.
+	// The sandbox's network, which its copies inherit. It is not set if that is not known.
 	Network       *networkpb.Network `protobuf:"bytes,9,opt,name=network,proto3" json:"network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2060,7 +2068,7 @@ func (x *Snapshot) GetNetwork() *networkpb.Network {
 type CreateSnapshotRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *Ref                   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	// The region puts its own name before one that has none.
+	// If this does not start with a region's name, the region puts its own in front.
 	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	DiskOnly      bool   `protobuf:"varint,4,opt,name=disk_only,json=diskOnly,proto3" json:"disk_only,omitempty"`
@@ -2290,8 +2298,8 @@ type ResumeRequest struct {
 	// Keep only its files.
 	Reboot     bool `protobuf:"varint,3,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	BypassPool bool `protobuf:"varint,4,opt,name=bypass_pool,json=bypassPool,proto3" json:"bypass_pool,omitempty"`
-	// A call has come, with the sandbox's own token or to a public port. The ref
-	// has no tenant, and the timeout is the sandbox's own.
+	// The resume is for a call that came with the sandbox's own token, or to a public port. The
+	// ref then has no tenant, and the sandbox's own timeout is used.
 	ForTraffic    bool `protobuf:"varint,5,opt,name=for_traffic,json=forTraffic,proto3" json:"for_traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2738,7 +2746,7 @@ func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
 
 type CreateVolumeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only its ID, tenant, name and limit count. A limit of zero means the default.
+	// Only its ID, tenant, name and limit are read. A limit of zero means the default.
 	Volume *volumepb.Volume `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
 	// As in CreateRequest.
 	DirectoryVersion uint64 `protobuf:"varint,2,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
@@ -2890,7 +2898,7 @@ func (x *ListVolumesResponse) GetVolumes() []*volumepb.Volume {
 type Idempotency struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Of the request, to tell a repeat from another use of the key.
+	// A digest of the request, to tell a repeat from another use of the key.
 	Digest        []byte `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3045,18 +3053,19 @@ type StatusResponse struct {
 	ReadyNodes    uint32         `protobuf:"varint,3,opt,name=ready_nodes,json=readyNodes,proto3" json:"ready_nodes,omitempty"`
 	Nodes         []*NodeStatus  `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	OperatorState *OperatorState `protobuf:"bytes,5,opt,name=operator_state,json=operatorState,proto3" json:"operator_state,omitempty"`
-	// Whether its durable sandboxes may act.
+	// Whether the region has its lease, so that its durable sandboxes may act.
 	Leased bool `protobuf:"varint,6,opt,name=leased,proto3" json:"leased,omitempty"`
-	// These come with the nodes.
+	// The fields from here to problems are set only if with_nodes was.
 	Sandboxes uint32 `protobuf:"varint,7,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Durable   uint32 `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
 	Replicas  uint32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	// Why some sandboxes that should move or be restored have not, by their IDs.
 	Stuck map[string]string `protobuf:"bytes,10,rep,name=stuck,proto3" json:"stuck,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Durable sandboxes that may have a standby and have none, and why for some of them.
+	// The number of durable sandboxes that could have a standby and have none. The map gives the
+	// reasons for some of them.
 	Unprotected    uint32            `protobuf:"varint,11,opt,name=unprotected,proto3" json:"unprotected,omitempty"`
 	UnprotectedWhy map[string]string `protobuf:"bytes,12,rep,name=unprotected_why,json=unprotectedWhy,proto3" json:"unprotected_why,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The latest, newest first.
+	// The latest incidents, newest first.
 	Incidents []*Incident `protobuf:"bytes,13,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	// What else an operator should look into, in whole sentences.
 	Problems []string `protobuf:"bytes,14,rep,name=problems,proto3" json:"problems,omitempty"`
@@ -3288,7 +3297,8 @@ type CreateRequest struct {
 	Lifecycle    *Lifecycle         `protobuf:"bytes,11,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
 	Network      *networkpb.Network `protobuf:"bytes,12,opt,name=network,proto3" json:"network,omitempty"`
 	KeyId        string             `protobuf:"bytes,13,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
-	// The gateway's. A region that has an older one waits a moment for it.
+	// The version of the gateway's directory. A region that has an older one waits a moment for
+	// it.
 	DirectoryVersion uint64 `protobuf:"varint,14,opt,name=directory_version,json=directoryVersion,proto3" json:"directory_version,omitempty"`
 	// Zero unless it is durable.
 	CheckpointIntervalMs int64 `protobuf:"varint,15,opt,name=checkpoint_interval_ms,json=checkpointIntervalMs,proto3" json:"checkpoint_interval_ms,omitempty"`
@@ -3453,7 +3463,7 @@ type CreateResponse struct {
 	// Its ID differs from the request's if the idempotency key was known.
 	Sandbox  *Sandbox `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	FromPool bool     `protobuf:"varint,2,opt,name=from_pool,json=fromPool,proto3" json:"from_pool,omitempty"`
-	// Saves the sandbox's first call a question.
+	// With this, the sandbox's first call needs no Route request.
 	Route         *RouteResponse `protobuf:"bytes,3,opt,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3816,7 +3826,7 @@ func (x *ListRequest) GetSkipPaused() bool {
 type ListResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Sandboxes []*Sandbox             `protobuf:"bytes,1,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
-	// Some are left out, since they may be another region's by now.
+	// True if some sandboxes are left out, because another region may own them by now.
 	Partial       bool `protobuf:"varint,2,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4012,7 +4022,7 @@ type RouteResponse struct {
 	Durable       bool               `protobuf:"varint,8,opt,name=durable,proto3" json:"durable,omitempty"`
 	// The node's agent has stopped on purpose, and is worth waiting for.
 	NodeRestarting bool `protobuf:"varint,9,opt,name=node_restarting,json=nodeRestarting,proto3" json:"node_restarting,omitempty"`
-	// It is paused only for its host's sake, and runs as its user sees it.
+	// As in Sandbox.
 	Suspended     bool    `protobuf:"varint,10,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	Rewind        *Rewind `protobuf:"bytes,11,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -4763,7 +4773,7 @@ type CensusResponse struct {
 	Running uint32                 `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
 	Paused  uint32                 `protobuf:"varint,2,opt,name=paused,proto3" json:"paused,omitempty"`
 	Durable uint32                 `protobuf:"varint,3,opt,name=durable,proto3" json:"durable,omitempty"`
-	// Counts the durable ones that another region holds a checkpoint of, by that region.
+	// For each standby region, the number of durable sandboxes that it has a checkpoint of.
 	Standbys map[string]uint32 `protobuf:"bytes,4,rep,name=standbys,proto3" json:"standbys,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The sizes of those that run.
 	Cpus     uint64 `protobuf:"varint,5,opt,name=cpus,proto3" json:"cpus,omitempty"`

@@ -440,7 +440,7 @@ type Entry_SetRetention struct {
 }
 
 type Entry_SetStoreId struct {
-	// Fails if the region holds anything.
+	// Fails if the region has anything in its present store.
 	SetStoreId string `protobuf:"bytes,13,opt,name=set_store_id,json=setStoreId,proto3,oneof"`
 }
 
@@ -481,7 +481,7 @@ type Entry_SetOperatorState struct {
 }
 
 type Entry_PutVolume struct {
-	// Fails if it is live, and another that is has its name.
+	// Fails if the volume is live, and another live volume has its name.
 	PutVolume *volumepb.Volume `protobuf:"bytes,24,opt,name=put_volume,json=putVolume,proto3,oneof"`
 }
 
@@ -767,7 +767,8 @@ func (x *Reassign) GetRuntime() string {
 	return ""
 }
 
-// With no IDs, it only shows that the region is serving.
+// Confirm marks sandboxes as handed to their clients. With no IDs, it only shows that the
+// region is serving.
 type Confirm struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
@@ -879,9 +880,9 @@ type BeginPause struct {
 	Job   *nodepb.Job            `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
 	// If set, it fails if the sandbox's end has been moved past this time.
 	OnlyEndedByUnixMs int64 `protobuf:"varint,3,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
-	// The sandbox is to go on elsewhere.
+	// The sandbox is to continue elsewhere.
 	Transit bool `protobuf:"varint,4,opt,name=transit,proto3" json:"transit,omitempty"`
-	// It is for its host's sake.
+	// The pause is a suspension, which its user does not see.
 	Suspend       bool `protobuf:"varint,5,opt,name=suspend,proto3" json:"suspend,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1039,7 +1040,7 @@ func (x *EndPause) GetRetryUnixMs() int64 {
 	return 0
 }
 
-// Run makes a copy that has started the sandbox, after a resume or a rollback.
+// Run makes a copy that has started the sandbox's current one, after a resume or a rollback.
 type Run struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1049,7 +1050,7 @@ type Run struct {
 	Runtime  string                 `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	// What the copy was restored from.
 	From *nodepb.Saved `protobuf:"bytes,6,opt,name=from,proto3" json:"from,omitempty"`
-	// This counts only if it was paused.
+	// This is used only if the sandbox was paused.
 	EndUnixMs int64 `protobuf:"varint,7,opt,name=end_unix_ms,json=endUnixMs,proto3" json:"end_unix_ms,omitempty"`
 	// As in Create.
 	MaxSandboxes  uint32 `protobuf:"varint,8,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
@@ -1159,14 +1160,15 @@ func (x *Run) GetMaxMemoryMb() uint64 {
 	return 0
 }
 
-// SetOwnership fails if the record has a later serial.
+// SetOwnership updates the region's copy of an ownership record. It fails if the region has a
+// later serial.
 type SetOwnership struct {
 	state     protoimpl.MessageState      `protogen:"open.v1"`
 	Id        string                      `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Ownership *schedulerpb.OwnershipState `protobuf:"bytes,2,opt,name=ownership,proto3" json:"ownership,omitempty"`
-	// If not zero, the standby now holds this revision.
+	// If not zero, the standby now has this revision.
 	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
-	// If set, it also holds this in place of the one that it had.
+	// If set, the standby now has this checkpoint in place of its earlier one.
 	Checkpoint    *schedulerpb.Checkpoint `protobuf:"bytes,4,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1230,7 +1232,7 @@ func (x *SetOwnership) GetCheckpoint() *schedulerpb.Checkpoint {
 	return nil
 }
 
-// Checkpointed fails unless the checkpoint is of the copy that runs.
+// Checkpointed records a new checkpoint. It fails unless that is of the copy that runs.
 type Checkpointed struct {
 	state         protoimpl.MessageState  `protogen:"open.v1"`
 	Id            string                  `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1283,13 +1285,14 @@ func (x *Checkpointed) GetCheckpoint() *schedulerpb.Checkpoint {
 	return nil
 }
 
-// MarkForRestore gives up on a durable sandbox's copy. It is then in transit, from its last checkpoint.
+// MarkForRestore gives up on a durable sandbox's copy. The sandbox is then in transit, and the
+// leader restores it from its last checkpoint.
 type MarkForRestore struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Event *schedulerpb.Event     `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
-	// It gets a Rewind. Entries of earlier releases lack this.
+	// Give the sandbox a Rewind. Entries of earlier releases lack this.
 	Tell          bool `protobuf:"varint,4,opt,name=tell,proto3" json:"tell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1592,12 +1595,13 @@ func (x *Postpone) GetDeadlines() []*Postpone_Deadline {
 	return nil
 }
 
-// Depart removes a sandbox, or the trace of one that had ended here, whose title is
-// not this region's. It spares one with a later serial.
+// Depart removes a sandbox that this region no longer owns, or the tombstone of one that had
+// ended here. It leaves one with a later serial alone.
 type Depart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The title's. Zero means that there is none, and then known_serial has to be the record's.
+	// The serial of the federation's ownership record. Zero means that there is no record, and
+	// then known_serial has to match the region's.
 	Serial        uint64 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
 	KnownSerial   uint64 `protobuf:"varint,3,opt,name=known_serial,json=knownSerial,proto3" json:"known_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1655,7 +1659,7 @@ func (x *Depart) GetKnownSerial() uint64 {
 	return 0
 }
 
-// DropReplica spares one with another serial.
+// DropReplica removes a replica, unless that has another serial.
 type DropReplica struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1717,14 +1721,14 @@ func (x *DropReplica) GetEnded() bool {
 	return false
 }
 
-// Adopt makes a replica a sandbox of this region's.
+// Adopt turns a replica into a sandbox that this region owns.
 type Adopt struct {
 	state     protoimpl.MessageState      `protogen:"open.v1"`
 	Id        string                      `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Ownership *schedulerpb.OwnershipState `protobuf:"bytes,2,opt,name=ownership,proto3" json:"ownership,omitempty"`
 	Epoch     uint64                      `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Region    string                      `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
-	// It was handed over, and has lost nothing.
+	// The owner has handed it over in a move, so it has lost nothing.
 	Planned bool `protobuf:"varint,5,opt,name=planned,proto3" json:"planned,omitempty"`
 	// As in MarkForRestore.
 	Tell          bool `protobuf:"varint,6,opt,name=tell,proto3" json:"tell,omitempty"`
@@ -1804,16 +1808,18 @@ func (x *Adopt) GetTell() bool {
 	return false
 }
 
-// Tombstone stands for a sandbox that is off the record, for as long as it has a title.
-// So the region that an ID names never denies a sandbox that lives elsewhere.
+// Tombstone stands for a sandbox that the region no longer has, for as long as the federation
+// has its ownership record. So the region that an ID names never denies a sandbox that lives
+// elsewhere.
 type Tombstone struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Serial uint64                 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
-	// Unless it has left, it was removed here, and its title has yet to be ended.
+	// True if the sandbox has gone to another region. Otherwise it was removed here, and its
+	// ownership record has yet to be deleted.
 	Left bool `protobuf:"varint,4,opt,name=left,proto3" json:"left,omitempty"`
-	// No other region can have taken it.
+	// True if no other region can have taken it.
 	Certain       bool   `protobuf:"varint,5,opt,name=certain,proto3" json:"certain,omitempty"`
 	Standby       string `protobuf:"bytes,6,opt,name=standby,proto3" json:"standby,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1955,11 +1961,12 @@ func (x *SetRetention) GetMaxRetentionMs() int64 {
 type Remove struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ids   []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
-	// If set, spares those that are no longer due by this time.
+	// If set, leaves the sandboxes that are no longer due by this time.
 	OnlyEndedByUnixMs int64 `protobuf:"varint,2,opt,name=only_ended_by_unix_ms,json=onlyEndedByUnixMs,proto3" json:"only_ended_by_unix_ms,omitempty"`
 	// If set, is remembered as the answer to why the sandboxes are gone.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
-	// If set, has an epoch for each ID. Those with another, or paused, are spared.
+	// If set, has an epoch for each ID. A sandbox that has another epoch, or is paused, is left
+	// alone.
 	OnlyEpochs    []uint64 `protobuf:"varint,4,rep,packed,name=only_epochs,json=onlyEpochs,proto3" json:"only_epochs,omitempty"`
 	SparePausing  bool     `protobuf:"varint,5,opt,name=spare_pausing,json=sparePausing,proto3" json:"spare_pausing,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2031,12 +2038,12 @@ func (x *Remove) GetSparePausing() bool {
 	return false
 }
 
-// Amend changes the record by decree, while that is held after a restore. What it
+// Amend changes the record directly, while the region is quarantined after a restore. What it
 // puts replaces whatever has the same ID.
 type Amend struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	PutSandboxes []*schedulerpb.Sandbox `protobuf:"bytes,1,rep,name=put_sandboxes,json=putSandboxes,proto3" json:"put_sandboxes,omitempty"`
-	// They leave no trace but those in put_traces.
+	// These get no tombstones, other than those in put_tombstones.
 	DropSandboxes   []*Loss                 `protobuf:"bytes,2,rep,name=drop_sandboxes,json=dropSandboxes,proto3" json:"drop_sandboxes,omitempty"`
 	PutSnapshots    []*schedulerpb.Snapshot `protobuf:"bytes,3,rep,name=put_snapshots,json=putSnapshots,proto3" json:"put_snapshots,omitempty"`
 	DropSnapshotIds []string                `protobuf:"bytes,4,rep,name=drop_snapshot_ids,json=dropSnapshotIds,proto3" json:"drop_snapshot_ids,omitempty"`
@@ -2044,9 +2051,9 @@ type Amend struct {
 	DropReplicaIds  []string                `protobuf:"bytes,6,rep,name=drop_replica_ids,json=dropReplicaIds,proto3" json:"drop_replica_ids,omitempty"`
 	PutTombstones   []*Tombstone            `protobuf:"bytes,7,rep,name=put_tombstones,json=putTombstones,proto3" json:"put_tombstones,omitempty"`
 	PutVolumes      []*volumepb.Volume      `protobuf:"bytes,8,rep,name=put_volumes,json=putVolumes,proto3" json:"put_volumes,omitempty"`
-	// These are added to the tenants' own.
+	// These are added to the tenants' meters.
 	AddMeters []*schedulerpb.Meter `protobuf:"bytes,9,rep,name=add_meters,json=addMeters,proto3" json:"add_meters,omitempty"`
-	// If not empty, becomes the store's.
+	// If not empty, becomes the ID of the region's store.
 	StoreId       string                  `protobuf:"bytes,10,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	AddIncidents  []*schedulerpb.Incident `protobuf:"bytes,11,rep,name=add_incidents,json=addIncidents,proto3" json:"add_incidents,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2160,8 +2167,8 @@ func (x *Amend) GetAddIncidents() []*schedulerpb.Incident {
 	return nil
 }
 
-// A snapshot of the log is a SnapshotHeader, and then that many Sandbox, Loss,
-// Snapshot, Meter, Replica, Trace and Volume messages, each after its length as a varint.
+// SnapshotHeader begins a snapshot of the log. It is followed by that many Sandbox, Loss,
+// Snapshot, Meter, Replica, Tombstone and Volume messages, each after its length as a varint.
 type SnapshotHeader struct {
 	state         protoimpl.MessageState     `protogen:"open.v1"`
 	Format        uint32                     `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -2303,14 +2310,14 @@ func (x *SnapshotHeader) GetParts() []*nodepb.Part {
 	return nil
 }
 
-// History is what a record knows of its own past, in the times of its entries.
+// History is what a region's record knows of its own past. The times are those in its entries.
 type History struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The latest time of any entry. It is the record's watermark.
 	LatestUnixMs int64 `protobuf:"varint,1,opt,name=latest_unix_ms,json=latestUnixMs,proto3" json:"latest_unix_ms,omitempty"`
 	// The Raft term of the last entry.
 	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
-	// The latest, oldest first.
+	// The latest gaps, oldest first.
 	Gaps          []*History_Gap `protobuf:"bytes,3,rep,name=gaps,proto3" json:"gaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2367,7 +2374,7 @@ func (x *History) GetGaps() []*History_Gap {
 	return nil
 }
 
-// Loss remembers a sandbox that ended without being asked to, or that had a title.
+// Loss remembers a sandbox that ended without being asked to, or that had an ownership record.
 type Loss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2431,7 +2438,7 @@ func (x *Loss) GetReason() string {
 type Postpone_Deadline struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// One that is due at another time has been changed since, and is spared.
+	// A sandbox that is due at another time has been changed since, and is left alone.
 	FromUnixMs    int64 `protobuf:"varint,2,opt,name=from_unix_ms,json=fromUnixMs,proto3" json:"from_unix_ms,omitempty"`
 	ToUnixMs      int64 `protobuf:"varint,3,opt,name=to_unix_ms,json=toUnixMs,proto3" json:"to_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields

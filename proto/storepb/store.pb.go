@@ -231,7 +231,7 @@ type Chunk struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
 	Length uint32                 `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
-	// Of its contents, keyed for its owner.
+	// The hash of its contents, keyed for its owner.
 	Hash []byte `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
 	// It is part of a template, and belongs to no tenant.
 	Shared bool `protobuf:"varint,4,opt,name=shared,proto3" json:"shared,omitempty"`
@@ -388,7 +388,7 @@ type Segment struct {
 	// The index is stored as a chunk, and this is its hash.
 	IndexHash   []byte `protobuf:"bytes,4,opt,name=index_hash,json=indexHash,proto3" json:"index_hash,omitempty"`
 	IndexLength uint32 `protobuf:"varint,5,opt,name=index_length,json=indexLength,proto3" json:"index_length,omitempty"`
-	// Of the chunks and the index together.
+	// The length of the chunks and the index together.
 	StoredLength uint32 `protobuf:"varint,6,opt,name=stored_length,json=storedLength,proto3" json:"stored_length,omitempty"`
 	// The name of a pack of the file's owner, without its folder.
 	Pack          string `protobuf:"bytes,7,opt,name=pack,proto3" json:"pack,omitempty"`
@@ -539,7 +539,7 @@ func (x *Index) GetChunks() []*Chunk {
 type Claim struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	// Their whole names.
+	// The packs' full names.
 	Packs         []string `protobuf:"bytes,2,rep,name=packs,proto3" json:"packs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -662,7 +662,7 @@ func (x *Pin) GetFile() *PackedFile {
 type Seal struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	// These were under way, and may yet turn out to need some of them.
+	// These uploads were under way, and may turn out to need some of the chunks.
 	Uploads       []*nodepb.StoredRef `protobuf:"bytes,2,rep,name=uploads,proto3" json:"uploads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -775,8 +775,8 @@ func (x *Parcel) GetNewLayers() []string {
 	return nil
 }
 
-// Wanted asks for chunks by their places in a manifest, counted through its files.
-// Each comes after its length, as 4 bytes with the highest first.
+// Wanted asks for chunks by their positions in a manifest, counted through its files. In the
+// answer, each chunk comes after its length, as 4 big-endian bytes.
 type Wanted struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Chunks []uint32               `protobuf:"varint,1,rep,packed,name=chunks,proto3" json:"chunks,omitempty"`
@@ -891,7 +891,8 @@ func (x *VolumeManifest) GetPages() []*PageRef {
 	return nil
 }
 
-// PageRef names the chunk that holds a Page. That has the keys up to the next one's first.
+// PageRef names the chunk that has a Page. The page has the keys from first_key up to the next
+// PageRef's.
 type PageRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FirstKey      []byte                 `protobuf:"bytes,1,opt,name=first_key,json=firstKey,proto3" json:"first_key,omitempty"`

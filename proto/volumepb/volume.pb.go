@@ -92,18 +92,18 @@ type Volume struct {
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Its home, which serves its files, and where that was reached at the time.
+	// Its home, which is the node that serves its files, and that node's address at the time.
 	Node          string `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
 	Address       string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
 	LimitBytes    int64  `protobuf:"varint,6,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
 	CreatedUnixMs int64  `protobuf:"varint,7,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	// Unless this is set it is being made or has been deleted, and no user sees it.
+	// False while it is being made, and after it has been deleted. No user sees it then.
 	Live bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
 	// Rises whenever it gets a new home.
 	Epoch uint64 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Its home has yet to fetch it from the store.
 	Arriving bool `protobuf:"varint,10,opt,name=arriving,proto3" json:"arriving,omitempty"`
-	// The home before has stopped serving it, so its lease need not be waited for.
+	// The previous home has stopped serving it, so there is no need to wait for that one's lease.
 	HandedOver bool `protobuf:"varint,11,opt,name=handed_over,json=handedOver,proto3" json:"handed_over,omitempty"`
 	// Earlier homes that may still have its files.
 	Former []*Leftover `protobuf:"bytes,12,rep,name=former,proto3" json:"former,omitempty"`
@@ -314,7 +314,7 @@ func (x *Leftover) GetCopyUnixNs() int64 {
 	return 0
 }
 
-// Loss is stored.
+// Loss records that a volume came back from a copy that may lack writes. It is stored.
 type Loss struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	UnixMs int64                  `protobuf:"varint,1,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
@@ -499,8 +499,8 @@ func (x *Mounts) GetMounts() []*Mount {
 	return nil
 }
 
-// Order has a node make a volume, unless it has one of the fields after limit_bytes.
-// Any order may be repeated.
+// Order makes a node create a volume, unless one of the fields after limit_bytes is set. Any
+// order may be repeated.
 type Order struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId   string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
@@ -591,18 +591,19 @@ func (x *Order) GetListAfter() string {
 // Assignment tells a node its part in the region's volumes, and is answered by a Report.
 type Assignment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// That of the node's last Report. With any other, the assignment is out of date, and
-	// is ignored. The leases of the homes run from when that report was made.
+	// The ticket in the node's last Report. With any other, the assignment is out of date and is
+	// ignored. The node's leases on its volumes run from when that report was made.
 	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	// Those that it is the home of.
+	// The volumes that the node is the home of.
 	Homes []*Volume `protobuf:"bytes,2,rep,name=homes,proto3" json:"homes,omitempty"`
 	// The IDs of those among them that it is to stop serving, and copy for the last time.
 	Leaving []string `protobuf:"bytes,3,rep,name=leaving,proto3" json:"leaving,omitempty"`
-	// Those that it is to fetch ahead, since it may become their home. They have only an ID and a tenant.
+	// The volumes that it is to fetch ahead, since it may become their home. They have only an ID
+	// and a tenant.
 	Incoming []*Volume `protobuf:"bytes,4,rep,name=incoming,proto3" json:"incoming,omitempty"`
 	// The homes of the volumes that it has files of, or that its sandboxes mount.
 	Routes []*Mount `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
-	// Those that it is to erase.
+	// The leftovers that it is to erase.
 	Discard       []*Leftover `protobuf:"bytes,6,rep,name=discard,proto3" json:"discard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -774,7 +775,7 @@ type Status struct {
 	VolumeId string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
 	Epoch    uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	State    Status_State           `protobuf:"varint,3,opt,name=state,proto3,enum=skerry.volume.v1.Status_State" json:"state,omitempty"`
-	// Of its last copy. Zero if it has none.
+	// The time of its last copy. Zero if it has none.
 	CopyUnixNs int64 `protobuf:"varint,4,opt,name=copy_unix_ns,json=copyUnixNs,proto3" json:"copy_unix_ns,omitempty"`
 	// The age of the oldest change that the store lacks.
 	BehindMs int64 `protobuf:"varint,5,opt,name=behind_ms,json=behindMs,proto3" json:"behind_ms,omitempty"`
@@ -1047,8 +1048,8 @@ func (x *Copy) GetOrigin() *Origin {
 // answers it. Every message on one comes after its length, as a varint.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The mounter takes no request from its kernel until another Hello comes on this
-	// connection, or one without freeze on any. The other fields are unset.
+	// Freeze the mounts: the mounter takes no request from its kernel until another Hello comes
+	// on this connection, or one without freeze comes on any. The other fields are unset.
 	Freeze bool     `protobuf:"varint,1,opt,name=freeze,proto3" json:"freeze,omitempty"`
 	Mounts []*Mount `protobuf:"bytes,2,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// If not empty, the connection goes on to carry the requests of the mount at this path.
@@ -1651,8 +1652,8 @@ type Holder struct {
 	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	SandboxId string                 `protobuf:"bytes,2,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	MountPath string                 `protobuf:"bytes,3,opt,name=mount_path,json=mountPath,proto3" json:"mount_path,omitempty"`
-	// Those of its last change. Their sum is its stamp, so a mount whose memory is from
-	// before that change cannot pass for the holder.
+	// The session and sequence of its last change. Their sum is its stamp, so a mount whose
+	// memory is from before that change cannot pass for the holder.
 	Session       uint64  `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
 	Sequence      uint64  `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Locks         []*Lock `protobuf:"bytes,6,rep,name=locks,proto3" json:"locks,omitempty"`
