@@ -7,15 +7,15 @@ import (
 	"skerry.dev/skerry/proto/api"
 )
 
-// Effects gathers them.
+// Effects is a list of what a restore does.
 type Effects []*Effect
 
-// Add notes one.
+// Add appends an Effect.
 func (e *Effects) Add(action Effect_Action, kind, name, why string) {
 	*e = append(*e, &Effect{Action: action, Kind: kind, Name: name, Why: why})
 }
 
-// Describe returns those of a region, or of the federation, as an operator is shown them.
+// Describe returns the effects as an operator is shown them. region is empty for the federation.
 func (e Effects) Describe(region string) []api.Effect {
 	described := make([]api.Effect, len(e))
 	for i, effect := range e {

@@ -69,7 +69,8 @@ func ParseSettings(text []byte) (*Settings, error) {
 		return nil, fmt.Errorf("%s: %w", SettingsFile, err)
 	}
 	if s.Format > Format {
-		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d: run a later release", SettingsFile, s.Format, Format)
+		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d: run a later release",
+			SettingsFile, s.Format, Format)
 	}
 	return s, nil
 }
@@ -114,7 +115,8 @@ func (s *Step) Validate() error {
 		if mode, err := strconv.ParseUint("0"+s.Arg(3), 8, 32); err != nil || mode > 0o7777 {
 			return fmt.Errorf("the mode %.20q is not in octal, from 0 to 7777", s.Arg(3))
 		}
-		return errors.Join(takes(2, 4, "a source and a destination, and perhaps an owner and a mode"), CheckHash(s.FilesHash))
+		err := takes(2, 4, "a source and a destination, and perhaps an owner and a mode")
+		return errors.Join(err, CheckHash(s.FilesHash))
 	case StepEnv, StepArg:
 		for i := 0; i < len(s.Args); i += 2 {
 			if i+1 == len(s.Args) || s.Args[i] == "" || strings.Contains(s.Args[i], "=") {

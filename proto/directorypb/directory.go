@@ -26,7 +26,7 @@ func HashKey(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// OwnKey is where the directory has a tenant's secret or template.
+// OwnKey returns the map key under which the directory keeps a tenant's secret or template.
 func OwnKey(tenant, name string) string { return tenant + "/" + name }
 
 // Secret returns a tenant's secret of that name, or nil.
@@ -38,7 +38,9 @@ func (d *Directory) Secret(tenant, name string) *Secret {
 // checkpoints, may be in a region.
 func (t *Tenant) Allows(metadata map[string]string, region string) bool {
 	own, limited := api.RegionsOf(metadata)
-	return (!limited || slices.Contains(own, region)) && (len(t.GetRegions()) == 0 || slices.Contains(t.Regions, region))
+	sandboxAllows := !limited || slices.Contains(own, region)
+	tenantAllows := len(t.GetRegions()) == 0 || slices.Contains(t.Regions, region)
+	return sandboxAllows && tenantAllows
 }
 
 // Validate checks a change on its own, before it enters the log.
@@ -86,7 +88,8 @@ func (c *Change) Validate() error {
 		return nil
 	case *Change_OfferKeys, *Change_DepositKeys, *Change_CatchUp:
 		return nil
-	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Vacate, *Change_Remove, *Change_Invite, *Change_RevokeInvitation:
+	case *Change_Seed, *Change_Barrier, *Change_Settle, *Change_Vacate, *Change_Remove,
+		*Change_Invite, *Change_RevokeInvitation:
 		return nil
 	default:
 		return errors.New("unknown kind of change")

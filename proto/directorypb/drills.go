@@ -54,7 +54,8 @@ func (d *Drill) Open() (report api.Drill, _ error) {
 	err = json.NewDecoder(io.LimitReader(r, maxOpenedDrill)).Decode(&report)
 	report.ID = d.Id
 	if report.Format > api.DrillFormat {
-		return report, fmt.Errorf("it has format %d, and this release reads up to %d: run a later release", report.Format, api.DrillFormat)
+		return report, fmt.Errorf("it has format %d, and this release reads up to %d: run a later release",
+			report.Format, api.DrillFormat)
 	}
 	return report, err
 }
@@ -65,7 +66,8 @@ func (d *Drill) Validate() error {
 		return errors.New("a drill's report needs an ID")
 	}
 	if len(d.Report) > maxDrillBytes {
-		return fmt.Errorf("a drill's report may have %d bytes when compressed, and this has %d; use fewer canaries", maxDrillBytes, len(d.Report))
+		return fmt.Errorf("a drill's report may have %d bytes when compressed, and this has %d; use fewer canaries",
+			maxDrillBytes, len(d.Report))
 	}
 	return nil
 }

@@ -23,13 +23,15 @@ func TestKeepsTheLatestDrillsOnce(t *testing.T) {
 	for i := range 2 * (MaxDrills + 3) {
 		kept = WithDrill(kept, pack(t, api.Drill{Format: api.DrillFormat, Name: fmt.Sprint(i / 2)}))
 	}
-	if oldest, err := kept[0].Open(); len(kept) != MaxDrills || oldest.Name != "3" || oldest.ID != kept[0].Id || err != nil {
+	oldest, err := kept[0].Open()
+	if len(kept) != MaxDrills || oldest.Name != "3" || oldest.ID != kept[0].Id || err != nil {
 		t.Errorf("%d are kept, from %+v (%v)", len(kept), oldest, err)
 	}
 }
 
 func TestRefusesALaterOrALargeDrill(t *testing.T) {
-	if _, err := pack(t, api.Drill{Format: api.DrillFormat + 1}).Open(); err == nil || !strings.Contains(err.Error(), "later release") {
+	_, err := pack(t, api.Drill{Format: api.DrillFormat + 1}).Open()
+	if err == nil || !strings.Contains(err.Error(), "later release") {
 		t.Errorf("a later format: got %v", err)
 	}
 	large := api.Drill{Format: api.DrillFormat}

@@ -10,7 +10,7 @@ import (
 // MemberKey names a process or, with no role and no name, a whole region.
 func MemberKey(role, region, name string) string { return role + "/" + region + "/" + name }
 
-// Key is where the directory has the removal.
+// Key returns the removal's key in Directory.Removals.
 func (r *Removal) Key() string { return MemberKey(r.Role, r.Region, r.Name) }
 
 // Removed reports whether a member is leaving, or has left.
@@ -18,21 +18,25 @@ func (d *Directory) Removed(role, region, name string) bool {
 	return d.GetRemovals()[MemberKey(role, region, name)] != nil || d.GetRemovals()[MemberKey("", region, "")] != nil
 }
 
-// LockedOut returns the keys of those that no process may talk to, in order.
+// LockedOut returns the sorted MemberKeys of the members that no process may talk to.
 func (d *Directory) LockedOut() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.GetRemovals())), func(key string) bool { return d.IsLeaving(d.Removals[key]) })
+	removed := slices.Sorted(maps.Keys(d.GetRemovals()))
+	return slices.DeleteFunc(removed, func(key string) bool { return d.IsLeaving(d.Removals[key]) })
 }
 
-// IsLeaving reports whether a Raft group still counts on one that has been removed.
+// IsLeaving reports whether a Raft group still counts on a member that has been removed.
 func (d *Directory) IsLeaving(r *Removal) bool {
 	if r.Force {
 		return false
 	}
-	return slices.ContainsFunc(d.Voters, r.covers) || r.Role == "scheduler" && Find(d.Regions[r.Region].GetSchedulers(), r.Name) != nil
+	votesInRegion := r.Role == "scheduler" && Find(d.Regions[r.Region].GetSchedulers(), r.Name) != nil
+	return votesInRegion || slices.ContainsFunc(d.Voters, r.covers)
 }
 
 func (r *Removal) covers(voter *Member) bool {
-	return voter.Region == r.Region && (r.Role == "" || r.Role == "scheduler" && r.Name == voter.Name)
+	isOfWholeRegion := r.Role == ""
+	isOfVoter := r.Role == "scheduler" && r.Name == voter.Name
+	return voter.Region == r.Region && (isOfWholeRegion || isOfVoter)
 }
 
 // Find returns the member of that name, or nil.
@@ -43,7 +47,7 @@ func Find(members []*Member, name string) *Member {
 	return nil
 }
 
-// Scheduler returns one of any region, with its region filled in, or nil.
+// Scheduler looks for a scheduler in every region. It returns nil, or a copy with Region set.
 func (d *Directory) Scheduler(name string) *Member {
 	for _, region := range slices.Sorted(maps.Keys(d.GetRegions())) {
 		if m := Find(d.Regions[region].Schedulers, name); m != nil {
@@ -53,8 +57,8 @@ func (d *Directory) Scheduler(name string) *Member {
 	return nil
 }
 
-// SeedsFor returns the schedulers that a member has to know of: a node its region's,
-// and the others the voters too.
+// SeedsFor returns the schedulers that a member has to know of. A node gets its own region's.
+// Other roles also get the federation's voters.
 func (d *Directory) SeedsFor(role, region string) (seeds []*joinpb.Seed) {
 	members := d.GetRegions()[region].GetSchedulers()
 	if role != "node" {

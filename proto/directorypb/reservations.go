@@ -2,10 +2,10 @@ package directorypb
 
 import "slices"
 
-// A region is shared by all tenants, or reserved for some. Those that it was shared
-// with before are leaving, until it has nothing of theirs.
+// A region is either shared by all tenants, or reserved for some. When it becomes reserved, the
+// other tenants are listed as leaving, until it has nothing of theirs.
 
-// IsReserved is false of nil.
+// IsReserved reports whether the region serves only some tenants. A nil region is not reserved.
 func (r *Region) IsReserved() bool { return len(r.GetTenants()) > 0 }
 
 // Serves reports whether the region takes anything new from a tenant.
@@ -18,13 +18,14 @@ func (r *Region) MayHold(tenant string) bool {
 	return r.Serves(tenant) || slices.Contains(r.Leaving, tenant)
 }
 
-// Sees reports whether the region knows of another: not if they are for different tenants.
+// Sees reports whether the region may know of another. It may not if the other is reserved, and
+// they have no tenant in common.
 func (r *Region) Sees(other *Region) bool {
 	return !other.IsReserved() || slices.ContainsFunc(slices.Concat(other.Tenants, other.Leaving), r.MayHold)
 }
 
-// Allows reports whether a tenant's sandbox with that metadata, its checkpoints, or with
-// nil anything else of the tenant's, may go to a region.
+// Allows reports whether a tenant's sandbox with that metadata, and its checkpoints, may go to a
+// region. For anything else of the tenant's, metadata is nil.
 func (d *Directory) Allows(tenant string, metadata map[string]string, region string) bool {
 	return d.GetTenants()[tenant].Allows(metadata, region) && d.GetRegions()[region].Serves(tenant)
 }
@@ -39,9 +40,9 @@ func (d *Directory) VotersIn(region string) (names []string) {
 	return names
 }
 
-// FailsOverFrom reports whether that region's durable sandboxes move without an operator
-// when it is lost. That takes two others that vote. A reserved one does so only if the
-// operator has made its scheduler a voter.
+// FailsOverFrom reports whether a region's durable sandboxes move without an operator when it is
+// lost. That takes two other regions that vote in the federation. A reserved region votes only if
+// the operator has made its scheduler a voter.
 func (d *Directory) FailsOverFrom(region string) bool {
 	others := 0
 	for name, r := range d.GetRegions() {

@@ -58,7 +58,7 @@ func (t *OwnTemplate) Tagged(tagOrID string) *Build {
 	return nil
 }
 
-// TagsOf returns those of a build, in order. It never returns nil.
+// TagsOf returns a build's tags, sorted. It never returns nil.
 func (t *OwnTemplate) TagsOf(b *Build) []string {
 	names := []string{}
 	for name, tag := range t.Tags {
@@ -80,7 +80,8 @@ func IsImageID(id string) bool { return strings.HasPrefix(id, imagePrefix) }
 
 func (c *TemplateChange) validate() error {
 	if add := c.GetAdd(); add != nil {
-		return errors.Join(ids.CheckName("tenant", c.Tenant), (&Template{Id: add.Id, Spec: add.Spec, PoolSize: add.PoolSize}).Validate())
+		template := &Template{Id: add.Id, Spec: add.Spec, PoolSize: add.PoolSize}
+		return errors.Join(ids.CheckName("tenant", c.Tenant), template.Validate())
 	}
 	return ids.CheckName("tenant", c.GetTenant())
 }

@@ -15,9 +15,11 @@ import (
 func overTheWire(t *testing.T, err error) error {
 	type ref = schedulerpb.Ref
 	const procedure = schedulerpb.SchedulerGetProcedure
-	server := httptest.NewServer(connect.NewUnaryHandlerSimple(procedure, func(context.Context, *ref) (*ref, error) { return nil, err }))
+	fail := func(context.Context, *ref) (*ref, error) { return nil, err }
+	server := httptest.NewServer(connect.NewUnaryHandlerSimple(procedure, fail))
 	defer server.Close()
-	_, got := connect.NewClient[ref, ref](server.Client(), server.URL+procedure).CallUnary(t.Context(), connect.NewRequest(&ref{}))
+	client := connect.NewClient[ref, ref](server.Client(), server.URL+procedure)
+	_, got := client.CallUnary(t.Context(), connect.NewRequest(&ref{}))
 	return got
 }
 

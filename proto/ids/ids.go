@@ -40,7 +40,8 @@ func NewMarked(region string, mark []byte) string {
 	return start + markOf(start, mark)
 }
 
-// HasMark is true of one in 33 million other IDs too.
+// HasMark reports whether NewMarked could have made the ID with that mark. One in 33 million other
+// IDs passes too.
 func HasMark(id string, mark []byte) bool {
 	cut := len(id) - markLength
 	return len(mark) > 0 && cut > 0 && id[cut:] == markOf(id[:cut], mark)
@@ -51,16 +52,24 @@ func markOf(start string, mark []byte) string {
 	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:markLength])[:markLength])
 }
 
-// IsSandbox reports whether id has the form of a sandbox's. Every request asks, so it is
-// no regular expression.
+// IsSandbox reports whether id has the form of a sandbox's ID. Every request calls it, so it
+// avoids a regular expression.
 func IsSandbox(id string) bool {
 	region := len(id) - randomLength
 	if region < 1 || region > maxRegionLength {
 		return false
 	}
 	for i, c := range []byte(id) {
-		isLetter, isDigit := 'a' <= c && c <= 'z', '0' <= c && c <= '9'
-		if !isLetter && (!isDigit || i == 0 || i >= region && (c < '2' || c > '7')) {
+		var isValid bool
+		switch {
+		case 'a' <= c && c <= 'z':
+			isValid = true
+		case i >= region: // base32
+			isValid = '2' <= c && c <= '7'
+		case i > 0:
+			isValid = '0' <= c && c <= '9'
+		}
+		if !isValid {
 			return false
 		}
 	}
@@ -88,7 +97,8 @@ func CheckRegion(name string) error {
 // safe in paths, NATS subjects and host names. kind is for the error.
 func CheckName(kind, name string) error {
 	if !namePattern.MatchString(name) {
-		return fmt.Errorf("%s name %.80q must be 1 to 63 lower-case letters, digits and hyphens, not starting with a hyphen", kind, name)
+		return fmt.Errorf("%s name %.80q must be 1 to 63 lower-case letters, digits and hyphens, "+
+			"not starting with a hyphen", kind, name)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 // Format is the version of Token, Place and Registry that this build writes.
 const Format = 1
 
-// InvitationID returns that of the invitation which a proof is for.
+// InvitationID returns the ID of the invitation that a proof is for.
 func InvitationID(proof []byte) string {
 	sum := sha256.Sum256(proof)
 	return hex.EncodeToString(sum[:])

@@ -10,11 +10,12 @@ const (
 	// Format is the version of Keyring that this build writes.
 	Format = 1
 
-	// TokenLifetime is that of an identity token.
+	// TokenLifetime is how long an identity token is valid.
 	TokenLifetime = 10 * time.Minute
 )
 
-// OrOriginal returns the keyring, or for nil that of a deployment which has only its original keys.
+// OrOriginal returns the keyring. If that is nil or empty, it returns the keyring of a deployment
+// that has only its original keys.
 func (k *Keyring) OrOriginal() *Keyring {
 	if len(k.GetGenerations()) == 0 {
 		return &Keyring{Format: Format, Generations: []*Generation{{Used: true}}}
@@ -33,13 +34,13 @@ func (k *Keyring) Current() *Generation {
 	return all[0]
 }
 
-// Newest may not be in use yet.
+// Newest returns the last generation, which may not be in use yet.
 func (k *Keyring) Newest() *Generation {
 	all := k.OrOriginal().Generations
 	return all[len(all)-1]
 }
 
-// SealKeys returns all the private ones that it has.
+// SealKeys returns all of the keyring's private sealing keys.
 func (k *Keyring) SealKeys() [][]byte {
 	keys := slices.Clone(k.GetFormerSealKeys())
 	for _, g := range k.GetGenerations() {
@@ -50,7 +51,7 @@ func (k *Keyring) SealKeys() [][]byte {
 	return keys
 }
 
-// KeepSealKeys adds those that it lacks, since values may still be sealed for them.
+// KeepSealKeys adds the sealing keys that it lacks, since values may still be sealed for them.
 func (k *Keyring) KeepSealKeys(keys [][]byte) {
 	for _, key := range keys {
 		if !slices.ContainsFunc(k.SealKeys(), func(known []byte) bool { return slices.Equal(known, key) }) {
@@ -65,5 +66,6 @@ func (g *Generation) IsRetired() bool { return g.GetRetiredUnixMs() != 0 }
 // Verifies reports whether identity tokens that it has signed may still be valid.
 func (g *Generation) Verifies(now time.Time) bool {
 	const clockSlack = time.Minute
-	return !g.Revoked && (!g.IsRetired() || now.Sub(time.UnixMilli(g.RetiredUnixMs)) < TokenLifetime+clockSlack)
+	tokensExpired := g.IsRetired() && now.Sub(time.UnixMilli(g.RetiredUnixMs)) >= TokenLifetime+clockSlack
+	return !g.Revoked && !tokensExpired
 }

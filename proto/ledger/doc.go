@@ -1,3 +1,3 @@
-// Package ledger has no code. Its test holds the protobuf files to testdata/fields.txt,
+// Package ledger has no code. Its test compares the protobuf files with testdata/fields.txt,
 // which lists every field, value of an enum and method that a release has ever had.
 package ledger

@@ -77,7 +77,8 @@ func (e entries) addServices(services protoreflect.ServiceDescriptors) {
 		for j := range services.Get(i).Methods().Len() {
 			m := services.Get(i).Methods().Get(j)
 			stream := map[bool]string{true: "stream "}
-			e[string(m.FullName())] = fmt.Sprintf("%s%s to %s%s", stream[m.IsStreamingClient()], m.Input().FullName(), stream[m.IsStreamingServer()], m.Output().FullName())
+			e[string(m.FullName())] = fmt.Sprintf("%s%s to %s%s",
+				stream[m.IsStreamingClient()], m.Input().FullName(), stream[m.IsStreamingServer()], m.Output().FullName())
 		}
 	}
 }
@@ -114,7 +115,8 @@ func TestNothingIsChangedOrReused(t *testing.T) {
 	for _, line := range lines {
 		place, was, _ := strings.Cut(strings.TrimSpace(line), ": ")
 		if now[place] != was {
-			t.Errorf("%s was %q and is %q; stored data and other releases rely on it, so put it back and add a new one", place, was, now[place])
+			t.Errorf("%s was %q and is %q; stored data and other releases rely on it, so put it back and add a new one",
+				place, was, now[place])
 		}
 		delete(now, place)
 	}

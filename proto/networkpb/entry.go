@@ -69,7 +69,8 @@ func ParseEntry(text string) (Entry, error) {
 		}
 	}
 	if !ok {
-		return Entry{}, fmt.Errorf("%.80q is not a domain, *.DOMAIN, an address or a CIDR range; it can have no scheme, port or path", text)
+		return Entry{}, fmt.Errorf("%.80q is not a domain, *.DOMAIN, an address or a CIDR range; "+
+			"it can have no scheme, port or path", text)
 	}
 	return Entry{Domain: name, Wildcard: wildcard}, nil
 }
@@ -107,14 +108,17 @@ func (e Entry) MatchesName(name string) bool {
 // NewLists checks and normalises two lists. It returns nil if both are empty.
 func NewLists(allow, deny []string) (*Lists, error) {
 	if len(allow)+len(deny) == 0 {
-		return nil, nil
+		return nil, nil //nolint:nilnil // in protobuf, a nil message is the valid empty one
 	}
-	var err error
-	lists := &Lists{}
-	if lists.Allow, err = normalise("allowOut", allow); err == nil {
-		lists.Deny, err = normalise("denyOut", deny)
+	allow, err := normalise("allowOut", allow)
+	if err != nil {
+		return nil, err
 	}
-	return lists, err
+	deny, err = normalise("denyOut", deny)
+	if err != nil {
+		return nil, err
+	}
+	return &Lists{Allow: allow, Deny: deny}, nil
 }
 
 func normalise(field string, texts []string) (entries []string, _ error) {

@@ -51,7 +51,7 @@ func Fill(template string, valueOf func(Placeholder) (string, error)) (_ string,
 	return filled, err
 }
 
-// Placeholders returns those that the rules use, each once.
+// Placeholders returns the placeholders that the rules use, each once.
 func (e *Egress) Placeholders() (all []Placeholder) {
 	for _, rule := range e.GetRules() {
 		for _, header := range rule.Headers {
@@ -68,11 +68,11 @@ func (e *Egress) Placeholders() (all []Placeholder) {
 
 // A sealed value opens only for the use that it was sealed for. These name the uses.
 
-// SecretUse is that of a tenant's secret.
+// SecretUse names the use of a tenant's secret.
 func SecretUse(tenant, name string) string { return "secret/" + tenant + "/" + name }
 
-// HeaderUse is that of a header's value in a rule for a host.
+// HeaderUse names the use of a header's value in a rule for a host.
 func HeaderUse(tenant, host string) string { return "header/" + tenant + "/" + host }
 
-// ProxyUse is that of a proxy's password.
+// ProxyUse names the use of a proxy's password.
 func ProxyUse(tenant, address string) string { return "proxy/" + tenant + "/" + address }

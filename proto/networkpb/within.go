@@ -12,13 +12,15 @@ func (e *Egress) IsWithin(other *Egress) bool {
 	case e.reachesOnlyAllowed():
 		return isSubset(own.GetAllow(), others.GetAllow())
 	default:
-		return !other.GetOffline() && slices.Equal(own.GetAllow(), others.GetAllow()) && slices.Equal(own.GetDeny(), others.GetDeny())
+		sameLists := slices.Equal(own.GetAllow(), others.GetAllow()) && slices.Equal(own.GetDeny(), others.GetDeny())
+		return sameLists && !other.GetOffline()
 	}
 }
 
 func (e *Egress) reachesOnlyAllowed() bool {
 	allow, deny := e.GetLists().GetAllow(), e.GetLists().GetDeny()
-	return e.GetOffline() || slices.Contains(deny, Everything.String()) || len(allow) > 0 && len(deny) == 0
+	onlyAllows := len(allow) > 0 && len(deny) == 0
+	return e.GetOffline() || onlyAllows || slices.Contains(deny, Everything.String())
 }
 
 func isSubset(some, all []string) bool {

@@ -18,14 +18,14 @@ const (
 	// Format is the version of the messages that a node of this build stores.
 	Format = 1
 
-	// PlaceWait is the longest that a node holds back its answer to a Place or a Job.
+	// PlaceWait is the longest that a node delays its answer to a Place or a Job.
 	PlaceWait = 200 * time.Millisecond
 
 	// ReportInterval is how often a node gossips its Report, unless its region is large.
 	ReportInterval = 500 * time.Millisecond
 	// reportsPerSecond is all that a scheduler gets from nodes that have no news.
 	reportsPerSecond = 1000
-	// maxReportInterval is that of a region of 10,000 nodes.
+	// maxReportInterval is reached in a region of 10,000 nodes.
 	maxReportInterval = 10 * time.Second
 
 	// RestartWait is how long a node that has said that it is stopping is waited for.
@@ -83,8 +83,8 @@ func (n *Needs) MetBy(r *Report) bool {
 }
 
 // CostMB is what a new copy of a snapshot takes from a node's free memory.
-func CostMB(memoryMB int64, shape *directorypb.MachineSpec, reserveMB int64) int64 {
-	return max(memoryMB, min(reserveMB, int64(shape.GetMemoryMb())))
+func CostMB(memoryMB int64, spec *directorypb.MachineSpec, reserveMB int64) int64 {
+	return max(memoryMB, min(reserveMB, int64(spec.GetMemoryMb())))
 }
 
 // PingPath is answered by a node itself, when a request names no sandbox.
@@ -111,7 +111,7 @@ func Fingerprint(sandboxID string, epoch uint64) uint64 {
 	return h.Sum64()
 }
 
-// Shelf names what a node's pool and its Report have the place's template under.
+// PoolKey returns the key of the place's template in a node's pool and in its Report.
 func (p *Place) PoolKey() string {
 	return cmp.Or(p.GetBuilt().GetTemplate().GetId(), p.GetTemplateId())
 }

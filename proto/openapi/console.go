@@ -7,22 +7,57 @@ func init() {
 	owner := text("tenant", "The sandbox's owner. Only the operator has to name it.")
 	const sandbox = "GET /console/api/sandboxes/:id"
 	about := func(route, summary string, reply any, query ...Param) Operation {
-		return Operation{Route: route, Summary: summary, Auth: viewer, Query: append(query, owner), Replies: Replies{200: reply}}
+		return Operation{
+			Route:   route,
+			Summary: summary,
+			Auth:    viewer,
+			Query:   append(query, owner),
+			Replies: Replies{200: reply},
+		}
 	}
 	area("Console", "The web console, and what its page reads. These routes may change in any release.",
-		Operation{Route: "GET /console", Summary: "Give the console's page", Auth: public, Replies: Replies{200: raw("text/html")}},
-		Operation{Route: "GET /console/", Summary: "Give the same page", Auth: public, Replies: Replies{200: raw("text/html")}},
-		Operation{Route: "GET /console/static/:file", Summary: "Give one of the page's files", Auth: public, Replies: Replies{200: raw("*/*")}},
-		Operation{Route: "GET /console/api/overview", Summary: "Describe the regions that the key may see", Auth: viewer, Replies: Replies{200: api.Overview{}}},
 		Operation{
-			Route: "GET /console/api/trends", Summary: "Give what this gateway has lately seen of them", Auth: viewer,
-			Query: []Param{integer("minutes", "How far back, up to 60.")}, Replies: Replies{200: api.Trends{}},
+			Route:   "GET /console",
+			Summary: "Give the console's page",
+			Auth:    public,
+			Replies: Replies{200: raw("text/html")},
 		},
 		Operation{
-			Route: "GET /console/api/sandboxes", Summary: "Find sandboxes, newest first", Auth: viewer, Replies: Replies{200: api.SandboxPage{}},
+			Route:   "GET /console/",
+			Summary: "Give the same page",
+			Auth:    public,
+			Replies: Replies{200: raw("text/html")},
+		},
+		Operation{
+			Route:   "GET /console/static/:file",
+			Summary: "Give one of the page's files",
+			Auth:    public,
+			Replies: Replies{200: raw("*/*")},
+		},
+		Operation{
+			Route:   "GET /console/api/overview",
+			Summary: "Describe the regions that the key may see",
+			Auth:    viewer,
+			Replies: Replies{200: api.Overview{}},
+		},
+		Operation{
+			Route:   "GET /console/api/trends",
+			Summary: "Give what this gateway has lately seen of them",
+			Auth:    viewer,
+			Query:   []Param{integer("minutes", "How far back, up to 60.")},
+			Replies: Replies{200: api.Trends{}},
+		},
+		Operation{
+			Route:   "GET /console/api/sandboxes",
+			Summary: "Find sandboxes, newest first",
+			Auth:    viewer,
+			Replies: Replies{200: api.SandboxPage{}},
 			Query: []Param{
-				text("search", "Part of an ID, a tenant, a template or a KEY=VALUE of metadata."), text("tenant", "The one tenant to show."),
-				text("region", "The one region to show."), text("state", "running or paused."), boolean("durable", "Show only durable ones."),
+				text("search", "Part of an ID, a tenant, a template or a KEY=VALUE of metadata."),
+				text("tenant", "The one tenant to show."),
+				text("region", "The one region to show."),
+				text("state", "running or paused."),
+				boolean("durable", "Show only durable ones."),
 				text("founder", "Show only the fork tree that starts at this sandbox."),
 				integer("limit", "The most to give, up to 500."), text("nextToken", "From the page before."),
 			},
@@ -31,19 +66,40 @@ func init() {
 		about(sandbox+"/metrics", "List its use of CPU, memory and disk", []api.Metric{}),
 		about(sandbox+"/egress", "Give its egress log", api.EgressLog{}),
 		about(sandbox+"/events", "List its moves and recoveries", []api.Event{}),
-		about(sandbox+"/logs", "Read its log", api.Logs{}, integer("limit", "The most entries to give."), text("direction", "forward, or backward from the newest.")),
+		about(sandbox+"/logs", "Read its log", api.Logs{}, integer("limit", "The most entries to give."),
+			text("direction", "forward, or backward from the newest.")),
 		Operation{
-			Route: sandbox + "/terminal", Summary: "Open a shell in it over a WebSocket, which is audited", Auth: viewer, Query: []Param{owner},
-			Headers: []Param{text("Sec-WebSocket-Protocol", api.TerminalProtocol+", and "+api.TerminalKeyPrefix+"KEY if the key is in no other header.")},
+			Route:   sandbox + "/terminal",
+			Summary: "Open a shell in it over a WebSocket, which is audited",
+			Auth:    viewer,
+			Query:   []Param{owner},
+			Headers: []Param{
+				text("Sec-WebSocket-Protocol",
+					api.TerminalProtocol+", and "+api.TerminalKeyPrefix+"KEY if the key is in no other header."),
+			},
 			Replies: Replies{101: nil},
 		},
 	)
 	area("Drills", "The reports of the latest drills.",
-		Operation{Route: "GET /admin/drills", Summary: "List the reports, latest first", Auth: operator, Replies: Replies{200: []api.Drill{}}},
 		Operation{
-			Route: "POST /admin/drills", Summary: "Keep a report, in place of the oldest", Auth: operator,
-			Body: api.Drill{}, Required: []string{"format", "name", "began"}, Replies: Replies{201: api.Drill{}},
+			Route:   "GET /admin/drills",
+			Summary: "List the reports, latest first",
+			Auth:    operator,
+			Replies: Replies{200: []api.Drill{}},
 		},
-		Operation{Route: "GET /admin/drills/:id", Summary: "Give a whole report", Auth: operator, Replies: Replies{200: api.Drill{}}},
+		Operation{
+			Route:    "POST /admin/drills",
+			Summary:  "Keep a report, in place of the oldest",
+			Auth:     operator,
+			Body:     api.Drill{},
+			Required: []string{"format", "name", "began"},
+			Replies:  Replies{201: api.Drill{}},
+		},
+		Operation{
+			Route:   "GET /admin/drills/:id",
+			Summary: "Give a whole report",
+			Auth:    operator,
+			Replies: Replies{200: api.Drill{}},
+		},
 	)
 }

@@ -14,17 +14,22 @@ import (
 var (
 	accessToken = Credential{"accessToken", api.HeaderAccessToken, "The sandbox's envdAccessToken."}
 	inSandbox   = []Param{text(api.HeaderSandboxID, "The sandbox. It may instead be in the host name, as PORT-ID.DOMAIN.")}
-	asUser      = append(slices.Clip(inSandbox), text("Authorization", "Basic, with the name of the user to act as and no password."))
+	asUser      = append(slices.Clip(inSandbox),
+		text("Authorization", "Basic, with the name of the user to act as and no password."))
 )
 
 var procedureSummaries = map[protoreflect.Name]string{
 	"Start": "Run a command or a terminal, and follow it", "Connect": "Follow a command that runs or has lately ended",
 	"List": "List the commands that run", "Update": "Resize a terminal", "SendSignal": "End a command",
-	"SendInput": "Write to a command", "StreamInput": "Write to a command, in order", "CloseStdin": "End a command's input",
+	"SendInput":   "Write to a command",
+	"StreamInput": "Write to a command, in order",
+	"CloseStdin":  "End a command's input",
 
 	"Stat": "Describe a path", "ListDir": "List a directory", "MakeDir": "Make a directory, and its parents",
 	"Move": "Rename a path", "Remove": "Remove a tree", "WatchDir": "Follow the changes in a directory",
-	"CreateWatcher": "Begin to collect the changes in a directory", "GetWatcherEvents": "Take what a watcher has collected", "RemoveWatcher": "End a watcher",
+	"CreateWatcher":    "Begin to collect the changes in a directory",
+	"GetWatcherEvents": "Take what a watcher has collected",
+	"RemoveWatcher":    "End a watcher",
 }
 
 // procedures describes a Connect service in its JSON codec.
@@ -33,8 +38,12 @@ func procedures(file protoreflect.FileDescriptor) (list []Operation) {
 	for i := range service.Methods().Len() {
 		method := service.Methods().Get(i)
 		op := Operation{
-			Route: fmt.Sprintf("POST /%s/%s", service.FullName(), method.Name()), Summary: procedureSummaries[method.Name()],
-			Auth: []Credential{accessToken}, Headers: asUser, Body: method.Input(), Replies: Replies{200: method.Output()},
+			Route:   fmt.Sprintf("POST /%s/%s", service.FullName(), method.Name()),
+			Summary: procedureSummaries[method.Name()],
+			Auth:    []Credential{accessToken},
+			Headers: asUser,
+			Body:    method.Input(),
+			Replies: Replies{200: method.Output()},
 		}
 		if method.IsStreamingClient() || method.IsStreamingServer() {
 			framed := []string{"application/connect+json"}
@@ -44,7 +53,9 @@ func procedures(file protoreflect.FileDescriptor) (list []Operation) {
 				integer("Keepalive-Ping-Interval", "Seconds of silence before a keepalive event."))
 		}
 		if method.FullName() == "process.Process.Connect" {
-			op.ReplyHeaders = []Param{integer(api.HeaderOutputOffset, "The count of the bytes of output that come before this stream's.")}
+			op.ReplyHeaders = []Param{
+				integer(api.HeaderOutputOffset, "The count of the bytes of output that come before this stream's."),
+			}
 			op.Headers = append(op.Headers, op.ReplyHeaders...)
 		}
 		op.refusal = rpcError{}
@@ -68,24 +79,41 @@ type writtenFile struct {
 }
 
 func init() {
-	const connect = " These are Connect procedures, which also take binary protobuf. A stream's schema is that of each of its frames."
+	const connect = " These are Connect procedures, which also take binary protobuf. " +
+		"A stream's schema is that of each of its frames."
 	area("Commands", "Processes in a sandbox."+connect, procedures(processpb.File_e2b_processpb_process_proto)...)
 	area("Directories", "Paths in a sandbox."+connect, procedures(filesystempb.File_e2b_filesystempb_filesystem_proto)...)
 
 	const bytes = "application/octet-stream"
 	query := []Param{
 		text("path", "Relative to the user's home, unless it starts with a slash."), text("username", "The user to act as."),
-		text("signature", "In place of a token, in a URL that an SDK has signed."), integer("signature_expiration", "When that ends, in Unix seconds."),
+		text("signature", "In place of a token, in a URL that an SDK has signed."),
+		integer("signature_expiration", "When that ends, in Unix seconds."),
 	}
 	area("Files", "The contents of a sandbox's files.",
-		Operation{Route: "GET /health", Summary: "Succeed if the sandbox runs", Auth: public, Headers: inSandbox, Replies: Replies{204: nil}},
 		Operation{
-			Route: "GET /files", Summary: "Read a file", Auth: []Credential{accessToken}, Query: query,
-			Headers: append(slices.Clip(asUser), text("Range", "The part to read.")), Replies: Replies{200: raw(bytes), 206: raw(bytes)},
+			Route:   "GET /health",
+			Summary: "Succeed if the sandbox runs",
+			Auth:    public,
+			Headers: inSandbox,
+			Replies: Replies{204: nil},
 		},
 		Operation{
-			Route: "POST /files", Summary: "Write one file, or one for each part named file. Headers X-Metadata-KEY label them",
-			Auth: []Credential{accessToken}, Query: query, Headers: asUser, Body: raw(bytes, "multipart/form-data"), Replies: Replies{200: []writtenFile{}},
+			Route:   "GET /files",
+			Summary: "Read a file",
+			Auth:    []Credential{accessToken},
+			Query:   query,
+			Headers: append(slices.Clip(asUser), text("Range", "The part to read.")),
+			Replies: Replies{200: raw(bytes), 206: raw(bytes)},
+		},
+		Operation{
+			Route:   "POST /files",
+			Summary: "Write one file, or one for each part named file. Headers X-Metadata-KEY label them",
+			Auth:    []Credential{accessToken},
+			Query:   query,
+			Headers: asUser,
+			Body:    raw(bytes, "multipart/form-data"),
+			Replies: Replies{200: []writtenFile{}},
 		},
 	)
 }

@@ -27,16 +27,47 @@ func init() {
 	either := []Credential{{"trafficToken", api.HeaderTrafficToken, "The sandbox's trafficAccessToken."}, accessToken}
 	area("Interpreter", "Code that keeps its state between calls.",
 		Operation{
-			Route: "POST /execute", Summary: "Run code, and follow its output. Leaving interrupts it", Auth: []Credential{accessToken}, Headers: inSandbox,
-			Body: execution{}, Required: []string{"code"}, Replies: Replies{200: Raw{[]string{"application/x-ndjson"}, outputLine{}}},
+			Route:    "POST /execute",
+			Summary:  "Run code, and follow its output. Leaving interrupts it",
+			Auth:     []Credential{accessToken},
+			Headers:  inSandbox,
+			Body:     execution{},
+			Required: []string{"code"},
+			Replies:  Replies{200: Raw{[]string{"application/x-ndjson"}, outputLine{}}},
 		},
-		Operation{Route: "POST /contexts", Summary: "Start an interpreter", Auth: either, Headers: inSandbox, Body: newCodeContext{}, Replies: Replies{200: codeContext{}}},
-		Operation{Route: "GET /contexts", Summary: "List the interpreters", Auth: either, Headers: inSandbox, Replies: Replies{200: []codeContext{}}},
-		Operation{Route: "DELETE /contexts/:id", Summary: "End an interpreter", Auth: either, Headers: inSandbox, Replies: Replies{200: nil}},
-		Operation{Route: "POST /contexts/:id/restart", Summary: "Replace an interpreter with a new one", Auth: either, Headers: inSandbox, Replies: Replies{200: nil}},
+		Operation{
+			Route:   "POST /contexts",
+			Summary: "Start an interpreter",
+			Auth:    either,
+			Headers: inSandbox,
+			Body:    newCodeContext{},
+			Replies: Replies{200: codeContext{}},
+		},
+		Operation{
+			Route:   "GET /contexts",
+			Summary: "List the interpreters",
+			Auth:    either,
+			Headers: inSandbox,
+			Replies: Replies{200: []codeContext{}},
+		},
+		Operation{
+			Route:   "DELETE /contexts/:id",
+			Summary: "End an interpreter",
+			Auth:    either,
+			Headers: inSandbox,
+			Replies: Replies{200: nil},
+		},
+		Operation{
+			Route:   "POST /contexts/:id/restart",
+			Summary: "Replace an interpreter with a new one",
+			Auth:    either,
+			Headers: inSandbox,
+			Replies: Replies{200: nil},
+		},
 	)
 	explain[execution]("language", "Runs it in that language's default context. It cannot be given with context_id.")
 	explain[execution]("env_vars", "Variables for this execution alone.")
-	explain[outputLine]("type", "Says what else the line has. stdout and stderr: text and timestamp. error: name, value and traceback. "+
-		"result: is_main_result, and a field for each format. number_of_executions: execution_count. Other lines can be skipped.")
+	explain[outputLine]("type", "Says what else the line has. stdout and stderr: text and timestamp. "+
+		"error: name, value and traceback. result: is_main_result, and a field for each format. "+
+		"number_of_executions: execution_count. Other lines can be skipped.")
 }

@@ -12,15 +12,29 @@ func init() {
 	session := []Param{text("Mcp-Session-Id", "Set by the reply to initialize.")}
 	area("MCP", "The Model Context Protocol, over streamable HTTP.",
 		Operation{
-			Route: "POST /mcp", Summary: "Send one JSON-RPC message", Auth: auth, Query: query, Headers: session,
-			Body: object{}, Replies: Replies{200: raw("text/event-stream"), 202: nil}, ReplyHeaders: session,
+			Route:        "POST /mcp",
+			Summary:      "Send one JSON-RPC message",
+			Auth:         auth,
+			Query:        query,
+			Headers:      session,
+			Body:         object{},
+			Replies:      Replies{200: raw("text/event-stream"), 202: nil},
+			ReplyHeaders: session,
 		},
 		Operation{
-			Route: "DELETE /mcp", Summary: "End a session, and its sandboxes unless it has a name", Auth: auth, Query: query, Headers: session,
+			Route:   "DELETE /mcp",
+			Summary: "End a session, and its sandboxes unless it has a name",
+			Auth:    auth,
+			Query:   query,
+			Headers: session,
 			Replies: Replies{204: nil},
 		},
 		Operation{
-			Route: "GET /mcp", Summary: "Learn that the server has no stream of its own", Auth: auth, Query: query, Headers: session,
+			Route:   "GET /mcp",
+			Summary: "Learn that the server has no stream of its own",
+			Auth:    auth,
+			Query:   query,
+			Headers: session,
 			Replies: Replies{405: api.Error{}},
 		},
 	)

@@ -93,10 +93,12 @@ func area(name, description string, list ...Operation) {
 	for _, op := range list {
 		if operations[op.Route] != nil {
 			panic("openapi: " + op.Route + " is described twice")
-		} else if op.Auth == nil {
+		}
+		if op.Auth == nil {
 			op.Auth = []Credential{tenantKey}
 		}
-		op.area, operations[op.Route] = name, &op
+		op.area = name
+		operations[op.Route] = &op
 	}
 }
 
@@ -159,10 +161,17 @@ func (d *document) operation(op *Operation) object {
 	for _, p := range op.ReplyHeaders {
 		headers[p.Name] = p.describe()
 	}
-	refusal := object{"description": "A refusal, whose message names the cause.", "content": d.content(cmp.Or[any](op.refusal, api.Error{}), reply)}
+	refusal := object{
+		"description": "A refusal, whose message names the cause.",
+		"content":     d.content(cmp.Or[any](op.refusal, api.Error{}), reply),
+	}
 	responses := object{"default": refusal}
 	for status, body := range op.Replies {
-		responses[strconv.Itoa(status)] = object{"description": http.StatusText(status), "headers": headers, "content": d.content(body, reply)}
+		responses[strconv.Itoa(status)] = object{
+			"description": http.StatusText(status),
+			"headers":     headers,
+			"content":     d.content(body, reply),
+		}
 	}
 	described := object{
 		"operationId": strings.ToLower(notAWord.ReplaceAllString(op.Route, "_")), "tags": []string{op.area},
@@ -203,7 +212,7 @@ func (d *document) content(body any, way direction) object {
 	case nil:
 	case Raw:
 		for _, mediaType := range body.MediaTypes {
-			content[mediaType] = (object{"schema": object{"type": "string", "format": "binary"}})
+			content[mediaType] = object{"schema": object{"type": "string", "format": "binary"}}
 			if body.Each != nil {
 				content[mediaType] = object{"schema": d.schemaOf(body.Each, way)}
 			}

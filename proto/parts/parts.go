@@ -28,7 +28,7 @@ type Key struct {
 	Name string
 }
 
-// KeyOf returns a part's.
+// KeyOf returns a part's key.
 func KeyOf(part *nodepb.Part) Key { return Key{part.GetKind(), part.GetName()} }
 
 func (k Key) String() string {
@@ -38,7 +38,7 @@ func (k Key) String() string {
 	return "image " + k.Name
 }
 
-// Needs returns those that name only this part.
+// Needs returns a Needs that names only this part.
 func (k Key) Needs() *nodepb.Needs {
 	if k.Kind == nodepb.Part_KIND_RUNTIME {
 		return &nodepb.Needs{Platform: &nodepb.Platform{Version: k.Name}}

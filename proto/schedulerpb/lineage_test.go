@@ -10,7 +10,8 @@ func TestALongLineKeepsItsFounderAndItsLatest(t *testing.T) {
 	for i := 1; i <= 100; i++ {
 		s = &Sandbox{Id: fmt.Sprint(i), Ancestors: s.Lineage()}
 	}
-	if line := s.Ancestors; len(line) != maxAncestors || s.Founder() != "0" || line[1] != "85" || line[maxAncestors-1] != "99" {
+	line := s.Ancestors
+	if len(line) != maxAncestors || s.Founder() != "0" || line[1] != "85" || line[maxAncestors-1] != "99" {
 		t.Errorf("got %v", line)
 	}
 }

@@ -34,7 +34,7 @@ func (s *Sandbox) RewindTo(stateUnixMs int64, cause string) *Rewind {
 	return &Rewind{StateUnixMs: stateUnixMs, Cause: cause}
 }
 
-// Time is that of the state, in RFC 3339.
+// Time returns the time of the state, in RFC 3339.
 func (r *Rewind) Time() string {
 	return time.UnixMilli(r.StateUnixMs).UTC().Format("2006-01-02T15:04:05.000Z07:00")
 }

@@ -32,7 +32,10 @@ func (s *Sandbox) Running() bool { return s != nil && !s.Paused() && s.Pausing =
 // WakesOnTraffic reports whether a call may resume the paused sandbox. One
 // without its memory would come back without what the call was meant for.
 func (s *Sandbox) WakesOnTraffic() bool {
-	return s.GetSuspended() || s.GetLifecycle().GetWakeOnTraffic() && !s.Saved.GetDiskOnly()
+	if s.GetSuspended() {
+		return true
+	}
+	return s.GetLifecycle().GetWakeOnTraffic() && !s.Saved.GetDiskOnly()
 }
 
 // Asleep reports whether the sandbox is paused as its user sees it.
@@ -47,7 +50,7 @@ func (s *Sandbox) Home() string {
 	return cmp.Or(s.GetRegion(), born)
 }
 
-// Bare returns what can be said of a checkpoint outside its own region's store.
+// Bare returns a copy without Saved, which means nothing outside its own region's store.
 func (c *Checkpoint) Bare() *Checkpoint {
 	return &Checkpoint{Id: c.GetId(), TakenUnixMs: c.GetTakenUnixMs(), Epoch: c.GetEpoch()}
 }

@@ -50,9 +50,11 @@ func CheckEncoded(data []byte, m proto.Message) error {
 }
 
 func findUnknown(data []byte, message protoreflect.MessageDescriptor) (what string) {
-	for fields := message.Fields(); len(data) > 0 && what == ""; {
+	fields := message.Fields()
+	for len(data) > 0 && what == "" {
 		number, kind, tagSize := protowire.ConsumeTag(data)
-		field, size := fields.ByNumber(number), protowire.ConsumeFieldValue(number, kind, data[max(0, tagSize):])
+		field := fields.ByNumber(number)
+		size := protowire.ConsumeFieldValue(number, kind, data[max(0, tagSize):])
 		if field == nil || size < 0 {
 			return fmt.Sprintf("field %d of %s", number, message.FullName())
 		}

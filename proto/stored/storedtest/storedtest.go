@@ -41,13 +41,15 @@ func Each(t *testing.T, format string, newest int, write, check func(t *testing.
 	for version := 1; version <= newest; version++ {
 		t.Run(fmt.Sprint(format, "-", version), func(t *testing.T) {
 			kept := filepath.Join(root(), format, strconv.Itoa(version))
-			if _, err := os.Stat(kept); err != nil && version == newest && os.Getenv(WriteVariable) != "" {
+			if _, err := os.Stat(kept); err != nil {
+				if version != newest || os.Getenv(WriteVariable) == "" {
+					t.Fatalf("version %d of %s has no fixture; run this test once with %s=1, and commit what it writes",
+						version, format, WriteVariable)
+				}
 				dir := t.TempDir()
 				write(t, dir)
 				Check(t, os.CopyFS(kept, os.DirFS(dir)))
 				Check(t, os.WriteFile(kept+".sha256", []byte(sums(t, kept)), 0o644))
-			} else if err != nil {
-				t.Fatalf("version %d of %s has no fixture; run this test once with %s=1, and commit what it writes", version, format, WriteVariable)
 			}
 			if written, _ := os.ReadFile(kept + ".sha256"); sums(t, kept) != string(written) {
 				t.Fatalf("%s has been changed; restore it, since deployments still hold what it stood for", kept)
@@ -77,7 +79,8 @@ func sums(t *testing.T, dir string) string {
 func Refused(t *testing.T, dir, file string, open func() error) {
 	t.Helper()
 	before := sums(t, dir)
-	if err := open(); err == nil || !strings.Contains(err.Error(), file) || !strings.Contains(err.Error(), "later release") {
+	err := open()
+	if err == nil || !strings.Contains(err.Error(), file) || !strings.Contains(err.Error(), "later release") {
 		t.Errorf("got %v, want a refusal that names %s and asks for a later release", err, file)
 	}
 	if after := sums(t, dir); after != before {
