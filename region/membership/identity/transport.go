@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"time"
-
-	"skerry.dev/skerry/region/transport/bulk"
 )
 
 // dialTimeout bounds a TCP connect, and again the TLS handshake after it.
@@ -38,20 +36,20 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			conn := bulk.Client(raw, config)
+			conn := tls.Client(raw, config)
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
 			if err := conn.HandshakeContext(ctx); err != nil {
 				raw.Close()
 				return nil, err
 			}
-			c.Track(conn.Conn)
+			c.Track(conn)
 			return conn, nil
 		},
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     90 * time.Second,
 		DisableCompression:  true,
-		// As good as for ever: callers watch for a silent peer themselves.
+		// In effect no timeout: callers watch for a silent peer themselves.
 		ExpectContinueTimeout: time.Hour,
 	}
 }
@@ -67,11 +65,8 @@ func (c *Credentials) Server(handler http.Handler) *http.Server {
 		// Longer than the client's, so that a request never meets a closing connection.
 		IdleTimeout: 2 * time.Minute,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			switch conn := conn.(type) {
-			case *tls.Conn:
+			if conn, ok := conn.(*tls.Conn); ok {
 				c.Track(conn)
-			case *bulk.Conn:
-				c.Track(conn.Conn)
 			}
 			return ctx
 		},

@@ -1,7 +1,7 @@
-// Package bulk moves large bodies in few system calls, and costs small ones nothing.
+// Package bulk copies large bodies in few system calls, with buffers that stay small for small ones.
 //
-// io.Copy moves 32 KiB at a time, and TLS half of that. Each piece then wakes the next
-// process, which takes longer than copying and encrypting it.
+// io.Copy moves 32 KiB at a time. Each piece wakes the next process, which takes longer than
+// copying it.
 package bulk
 
 import (
@@ -30,7 +30,8 @@ type Buffer struct {
 func (b *Buffer) ReadOnce(r io.Reader) ([]byte, error) {
 	if b.bytes == nil {
 		b.bytes = smallBuffers.Get().(*[smallSize]byte)[:]
-	} else if b.filled && len(b.bytes) == smallSize {
+	}
+	if b.filled && len(b.bytes) == smallSize {
 		b.Release()
 		b.bytes = largeBuffers.Get().(*[Size]byte)[:]
 	}

@@ -1,0 +1,6 @@
+package bulk
+
+import "crypto/tls"
+
+// Listener is tls.NewListener.
+var Listener = tls.NewListener
