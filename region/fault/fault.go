@@ -1,5 +1,5 @@
-// Package fault lets a drill trouble a process of a live deployment. Each fault ends
-// by itself, whatever becomes of the drill.
+// Package fault lets a drill inject a fault into a process of a live deployment. Each fault
+// ends by itself, even if the drill dies.
 package fault
 
 import (
@@ -19,10 +19,11 @@ import (
 	"skerry.dev/skerry/region/membership/lease"
 )
 
-// Delay lets the order reach all that it is for, and their answers get back.
+// Delay is how long a fault waits to start. In that time the request reaches every process
+// that it is for, and their answers get back.
 const Delay = 500 * time.Millisecond
 
-// A Switch is one process's. The zero value has no fault.
+// A Switch holds the faults of one process. The zero value has none.
 type Switch struct {
 	cutUntil atomic.Int64
 }
@@ -37,7 +38,9 @@ func (s *Switch) Inject(f *nodepb.Fault, logger *slog.Logger) error {
 	time.AfterFunc(Delay, func() {
 		if f.Kind == nodepb.Fault_KIND_CUT {
 			s.cutUntil.Store(int64(lease.Now().Add(duration)))
-		} else if err := stall(duration); err != nil {
+			return
+		}
+		if err := stall(duration); err != nil {
 			logger.Error("the drill's fault was not injected", "error", err)
 		}
 	})
@@ -62,7 +65,7 @@ func (s *Switch) Guard(next http.Handler) http.Handler {
 	})
 }
 
-// sigevent is the kernel's, of 64 bytes.
+// sigevent is the kernel's struct of that name, which has 64 bytes.
 type sigevent struct {
 	value          uint64
 	signal, notify int32 // zero sends the signal to the process
@@ -74,12 +77,15 @@ type sigevent struct {
 func stall(duration time.Duration) error {
 	var timer int32
 	event := sigevent{signal: int32(unix.SIGCONT)}
-	if _, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE,
+		unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer)))
+	if errno != 0 {
 		return errno
 	}
 	defer unix.Syscall(unix.SYS_TIMER_DELETE, uintptr(timer), 0, 0) //nolint:errcheck // it exists
 	when := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(duration)), Interval: unix.Timespec{Sec: 1}}
-	if _, _, errno := unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&when)), 0, 0, 0); errno != 0 {
+	_, _, errno = unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(timer), 0, uintptr(unsafe.Pointer(&when)), 0, 0, 0)
+	if errno != 0 {
 		return errno
 	}
 	// Other threads take a moment to stop, and this one must not delete the timer before.

@@ -110,7 +110,8 @@ func TestANodeThatIsLockedOutGetsNoMoreCommands(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"stays", "goes"} {
-		client, err := Connect([]ports.Address{address}, issue(identity.Node, "sjc", name), func(_ *nodepb.Command, reply func(*nodepb.Reply)) { reply(&nodepb.Reply{}) }, quiet)
+		client, err := Connect([]ports.Address{address}, issue(identity.Node, "sjc", name),
+			func(_ *nodepb.Command, reply func(*nodepb.Reply)) { reply(&nodepb.Reply{}) }, quiet)
 		check(t, err)
 		defer client.Close()
 		await(name, nil)

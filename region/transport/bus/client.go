@@ -35,13 +35,15 @@ type Client struct {
 	handle Handler
 	logger *slog.Logger
 	conns  map[ports.Address]*nats.Conn
-	// pace is the time between the node's reports, or zero.
-	pace atomic.Int64
+	// reportInterval is the time between the node's reports, or zero.
+	reportInterval atomic.Int64
 }
 
 // Connect takes commands from the servers at the given addresses, whenever
 // they are up, until Close.
-func Connect(servers []ports.Address, creds *identity.Credentials, handle Handler, logger *slog.Logger) (*Client, error) {
+func Connect(
+	servers []ports.Address, creds *identity.Credentials, handle Handler, logger *slog.Logger,
+) (*Client, error) {
 	c := &Client{creds: creds, handle: handle, logger: logger, conns: map[ports.Address]*nats.Conn{}}
 	if err := c.SetServers(servers); err != nil {
 		c.Close()
@@ -50,12 +52,11 @@ func Connect(servers []ports.Address, creds *identity.Credentials, handle Handle
 	return c, nil
 }
 
-// SetServers connects to those that are new, and leaves those that are not listed. It
-// also leaves one whose scheduler has been locked out.
+// SetServers connects to the servers that are new. It disconnects from those that are not
+// listed, and from any whose scheduler has been locked out.
 func (c *Client) SetServers(servers []ports.Address) error {
 	for address, conn := range c.conns {
-		state, _ := conn.TLSConnectionState() // empty while it is not connected
-		if peer, err := identity.Peer(&state); !slices.Contains(servers, address) || err == nil && c.creds.IsLockedOut(peer) {
+		if !slices.Contains(servers, address) || c.isLockedOut(conn) {
 			conn.Close()
 			delete(c.conns, address)
 		}
@@ -70,6 +71,11 @@ func (c *Client) SetServers(servers []ports.Address) error {
 	return nil
 }
 
+func (c *Client) isLockedOut(conn *nats.Conn) bool {
+	state, _ := conn.TLSConnectionState() // empty while it is not connected
+	peer, err := identity.Peer(&state)
+	return err == nil && c.creds.IsLockedOut(peer)
+}
 func (c *Client) connect(address ports.Address) error {
 	closed := make(chan struct{})
 	conn, err := nats.Connect("tls://"+address.String(),
@@ -96,16 +102,17 @@ func (c *Client) connect(address ports.Address) error {
 	return nil
 }
 
-// SetReportInterval spaces pings out as reports are, in a large region.
-func (c *Client) SetReportInterval(d time.Duration) { c.pace.Store(int64(d)) }
+// SetReportInterval makes pings less frequent in a large region, in step with the node's reports.
+func (c *Client) SetReportInterval(d time.Duration) { c.reportInterval.Store(int64(d)) }
 
-// watch connects anew when a server falls silent. NATS would, but only at a fixed pace.
+// watch reconnects when a server falls silent. NATS can do that itself, but only with pings at
+// a fixed interval.
 func (c *Client) watch(conn *nats.Conn, closed <-chan struct{}) {
 	for {
 		select {
 		case <-closed:
 			return
-		case <-time.After(reportsPerPing * max(nodepb.ReportInterval, time.Duration(c.pace.Load()))):
+		case <-time.After(reportsPerPing * max(nodepb.ReportInterval, time.Duration(c.reportInterval.Load()))):
 		}
 		// The first ping may have timed out only because this process was starved.
 		if conn.IsConnected() && isUnanswered(conn, pingTimeout) && isUnanswered(conn, pingTimeout/2) {

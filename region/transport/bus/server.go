@@ -27,7 +27,7 @@ import (
 const (
 	// maxPayload holds the inventory of a node with every network slot in use.
 	maxPayload = 2 << 20
-	// sweepInterval is how often a server pings. That only frees what a dead node has left.
+	// sweepInterval is how often a server pings nodes. Its pings only free the connections of dead ones.
 	sweepInterval = time.Minute
 	// noResponders is the status with which NATS answers for a subject that nobody listens to.
 	noResponders = "503"
@@ -86,17 +86,24 @@ func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Log
 func (s *Server) cutRemoved(creds *identity.Credentials) {
 	for {
 		changed := creds.LockoutChanged()
-		if all, err := s.nats.Connz(&server.ConnzOptions{Username: true, Limit: math.MaxInt32}); err == nil {
-			for _, conn := range all.Conns {
-				if creds.IsLockedOut(identity.ID{Role: identity.Node, Region: creds.Region, Name: conn.AuthorizedUser}) && conn.AuthorizedUser != "" {
-					_ = s.nats.DisconnectClientByID(conn.Cid) // it may have left
-				}
-			}
-		}
+		s.disconnectLockedOut(creds)
 		select {
 		case <-changed:
 		case <-s.stop:
 			return
+		}
+	}
+}
+
+func (s *Server) disconnectLockedOut(creds *identity.Credentials) {
+	all, err := s.nats.Connz(&server.ConnzOptions{Username: true, Limit: math.MaxInt32})
+	if err != nil {
+		return
+	}
+	for _, conn := range all.Conns {
+		node := identity.ID{Role: identity.Node, Region: creds.Region, Name: conn.AuthorizedUser}
+		if node.Name != "" && creds.IsLockedOut(node) { // our own connection has no name
+			_ = s.nats.DisconnectClientByID(conn.Cid) // it may have left
 		}
 	}
 }
@@ -132,7 +139,7 @@ func (s *Server) Send(ctx context.Context, node string, command *nodepb.Command)
 // replySubject is where a node answers one command. No other node may publish there.
 func replySubject(node, command string) string { return "skerry.v1.reply." + node + "." + command }
 
-// takeReply drops one that is late.
+// takeReply hands a reply to the Send that waits for it, and drops a late one.
 func (s *Server) takeReply(msg *nats.Msg) {
 	if replies, ok := s.waiting.LoadAndDelete(msg.Subject); ok {
 		replies.(chan *nats.Msg) <- msg
@@ -161,7 +168,7 @@ func (authenticator) Check(client server.ClientAuthentication) bool {
 	client.GetOpts().Username = peer.Name // which Connz gives
 	client.RegisterUser(&server.User{Username: peer.Name, Permissions: &server.Permissions{
 		Subscribe: &server.SubjectPermission{Allow: []string{nodepb.Subject(peer.Name)}},
-		// Not a permission for each reply, which would end with time and with the connection.
+		// NATS can permit each reply by itself, but that permission expires and ends with the connection.
 		Publish: &server.SubjectPermission{Allow: []string{replySubject(peer.Name, "*")}},
 	}})
 	return true

@@ -55,13 +55,16 @@ func (m *Monitor) Check(ctx context.Context) error { return m.ping(ctx) }
 //
 // If check is not nil, it is called as often, and an error from it ends the
 // context too. The caller must call stop.
-func (m *Monitor) Watch(parent context.Context, limit time.Duration, check func() error) (ctx context.Context, stop func()) {
+func (m *Monitor) Watch(
+	parent context.Context, limit time.Duration, check func() error,
+) (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	var mu sync.Mutex
 	var timer *time.Timer
 	// Silence is counted in ticks and not by the clock, so that a stall of this
 	// process is not blamed on the peer.
-	silent, answers := 0, m.answers.Load()
+	silent := 0
+	answers := m.answers.Load()
 
 	mu.Lock()
 	defer mu.Unlock()
@@ -72,7 +75,8 @@ func (m *Monitor) Watch(parent context.Context, limit time.Duration, check func(
 			return
 		}
 		if now := m.answers.Load(); now != answers {
-			silent, answers = 0, now
+			silent = 0
+			answers = now
 		}
 		silent++
 		if silent == ticks {

@@ -1,5 +1,5 @@
-// Package localsocket lets a command give orders to a process on the same host, over a Unix
-// socket in that one's directory. Only the process's own user can connect.
+// Package localsocket lets a command make requests of a process on the same host, over a Unix
+// socket in that process's directory. Only the process's own user can connect.
 package localsocket
 
 import (
@@ -23,10 +23,10 @@ const (
 	closeTimeout   = 2 * time.Second
 )
 
-// ErrNobody means that no process took the order.
+// ErrNobody means that no process took the request.
 var ErrNobody = errors.New("no process of this user listens there")
 
-// An Order is carried out while its sender waits. The sender gets the error's text.
+// An Order handles one kind of request while the sender waits. The sender gets the error's text.
 type Order func(context.Context, url.Values) error
 
 // atSocket calls fn with a name for dir's socket that fits the 108 bytes allowed.
@@ -39,8 +39,8 @@ func atSocket(dir string, fn func(path string) error) error {
 	return fn(fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), socketName))
 }
 
-// Serve takes orders by their names until stop is called. The caller has to have locked dir.
-func Serve(dir string, orders map[string]Order) (stop func(), _ error) {
+// Serve handles requests by their names until stop is called. The caller must have locked dir.
+func Serve(dir string, handlers map[string]Order) (stop func(), _ error) {
 	var listener *net.UnixListener
 	err := atSocket(dir, func(path string) (err error) {
 		_ = os.Remove(path) // an earlier process's; if this mattered, listening fails
@@ -55,9 +55,9 @@ func Serve(dir string, orders map[string]Order) (stop func(), _ error) {
 		return nil, err
 	}
 	routes := http.NewServeMux()
-	for name, order := range orders {
+	for name, handle := range handlers {
 		routes.HandleFunc("POST /"+name, func(w http.ResponseWriter, r *http.Request) {
-			if err := order(r.Context(), r.URL.Query()); err != nil {
+			if err := handle(r.Context(), r.URL.Query()); err != nil {
 				http.Error(w, err.Error(), http.StatusConflict)
 			}
 		})
@@ -73,12 +73,12 @@ func Serve(dir string, orders map[string]Order) (stop func(), _ error) {
 	}, nil
 }
 
-// Exists reports whether dir has a socket that this user may send orders to.
+// Exists reports whether dir has a socket that this user may send requests to.
 func Exists(dir string) bool {
 	return atSocket(dir, func(path string) error { return unix.Access(path, unix.W_OK) }) == nil
 }
 
-// Send returns once the process in dir has carried an order out.
+// Send returns once the process in dir has handled the request.
 func Send(ctx context.Context, dir, name string, args url.Values) error {
 	dial := func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 		err = atSocket(dir, func(path string) error {

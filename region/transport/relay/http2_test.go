@@ -23,7 +23,8 @@ func TestARefusalEndsOverHTTP2(t *testing.T) {
 	client := server.Client()
 	client.Transport.(*http.Transport).ExpectContinueTimeout = time.Minute
 	for _, header := range []http.Header{{}, {"Expect": {"100-continue"}}} {
-		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL, strings.NewReader(strings.Repeat("x", 32<<20)))
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL,
+			strings.NewReader(strings.Repeat("x", 32<<20)))
 		req.Header = header
 		resp, err := client.Do(req)
 		if err != nil {

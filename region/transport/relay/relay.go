@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"skerry.dev/skerry/region/transport/bulk"
 )
@@ -37,7 +38,7 @@ func Request(ctx context.Context, r *http.Request, scheme, host string) *http.Re
 	header := make(http.Header, len(r.Header)+3)
 	copyHeaders(header, r.Header, requestHeaders)
 	for name, values := range r.Header {
-		if len(name) > len(fileMetadataPrefix) && name[:len(fileMetadataPrefix)] == fileMetadataPrefix {
+		if key, ok := strings.CutPrefix(name, fileMetadataPrefix); ok && key != "" {
 			header[name] = values
 		}
 	}
@@ -72,14 +73,14 @@ func Respond(w http.ResponseWriter, resp *http.Response) {
 	var buffer bulk.Buffer
 	defer buffer.Release()
 	for {
-		data, err := buffer.ReadOnce(resp.Body)
+		data, readErr := buffer.ReadOnce(resp.Body)
 		if _, err := w.Write(data); err != nil && len(data) > 0 {
 			panic(http.ErrAbortHandler)
 		}
-		if errors.Is(err, io.EOF) {
+		if errors.Is(readErr, io.EOF) {
 			return
 		}
-		if flusher.Flush() != nil || err != nil {
+		if err := flusher.Flush(); err != nil || readErr != nil {
 			panic(http.ErrAbortHandler)
 		}
 	}

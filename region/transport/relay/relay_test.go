@@ -20,7 +20,8 @@ func through(t *testing.T, handler http.HandlerFunc) string {
 	t.Cleanup(back.Close)
 	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		Serve(w, r, func() *api.Error {
-			resp, err := back.Client().Transport.RoundTrip(Request(r.Context(), r, "http", back.Listener.Addr().String())) //nolint:bodyclose // Respond closes it
+			out := Request(r.Context(), r, "http", back.Listener.Addr().String())
+			resp, err := back.Client().Transport.RoundTrip(out) //nolint:bodyclose // Respond closes it
 			if err != nil {
 				return api.Errorf(http.StatusBadGateway, "%v", err)
 			}
@@ -57,9 +58,14 @@ func TestOnlyListedHeadersPass(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Fprintf(w, "%q %s", r.Header.Get("X-Api-Key")+r.Header.Get("Skerry-Identity")+r.Header.Get("X-Metadata-A"), body)
 	})
-	resp := post(t, url, strings.NewReader("small"), http.Header{"X-Api-Key": {"secret"}, "Skerry-Identity": {"forged"}, "X-Metadata-A": {"kept"}})
+	resp := post(t, url, strings.NewReader("small"), http.Header{
+		"X-Api-Key":       {"secret"},
+		"Skerry-Identity": {"forged"},
+		"X-Metadata-A":    {"kept"},
+	})
 	defer resp.Body.Close()
-	if body, _ := io.ReadAll(resp.Body); string(body) != `"kept" small` || resp.Header.Get("Set-Cookie")+resp.Header.Get("Skerry-Gone") != "" {
+	body, _ := io.ReadAll(resp.Body)
+	if string(body) != `"kept" small` || resp.Header.Get("Set-Cookie")+resp.Header.Get("Skerry-Gone") != "" {
 		t.Errorf("got %q, %v", body, resp.Header)
 	}
 }

@@ -22,8 +22,8 @@ const (
 	drainQuiet = 500 * time.Millisecond
 )
 
-// Serve looks after the body of r while pass passes it on. pass either answers,
-// or returns a refusal.
+// Serve manages the body of r while pass relays the request. pass either writes an answer, or
+// returns a refusal for Serve to write.
 func Serve(w http.ResponseWriter, r *http.Request, pass func() *api.Error) {
 	conn := http.NewResponseController(w)
 	var stream *streamedBody
@@ -42,16 +42,21 @@ func Serve(w http.ResponseWriter, r *http.Request, pass func() *api.Error) {
 		r.Body = stream
 	}
 	refusal := pass()
-	if refusal != nil && stream != nil && !stream.begun.Load() && r.Header.Get("Expect") != "" {
+	clientIsWaiting := stream != nil && !stream.begun.Load() && r.Header.Get("Expect") != ""
+	if refusal != nil && clientIsWaiting {
 		w.Header().Set("Connection", "close") // or the client sends its body after all
-		stream = nil
+		refusal.Write(w)
+		return
 	}
 	if refusal != nil {
 		refusal.Write(w)
 	}
-	if stream != nil && r.ProtoMajor > 1 {
+	if stream == nil {
+		return
+	}
+	if r.ProtoMajor > 1 {
 		stream.drainWhileItFlows(conn)
-	} else if stream != nil {
+	} else {
 		stream.drain(conn)
 	}
 }

@@ -12,6 +12,10 @@ import (
 // tunnelProtocol is what a request asks to upgrade to, for a stream of bytes both ways.
 const tunnelProtocol = "skerry-tunnel"
 
+const tunnelAccepted = "HTTP/1.1 101 Switching Protocols\r\n" +
+	"Connection: Upgrade\r\n" +
+	"Upgrade: " + tunnelProtocol + "\r\n\r\n"
+
 // AskForTunnel makes a request one that Tunnel can answer.
 func AskForTunnel(out *http.Request) {
 	out.Header.Set("Connection", "Upgrade")
@@ -34,10 +38,11 @@ func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {
 		return
 	}
 	defer near.Close()
-	// A reset, also if we die. A clean end could pass for that of an answer with no length.
+	// From here on a close is a reset, also if this process dies. A clean close could be taken
+	// for the end of an answer that has no length.
 	setLinger(near, 0)
 	_ = near.SetDeadline(time.Time{})
-	if _, err := io.WriteString(near, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+tunnelProtocol+"\r\n\r\n"); err != nil {
+	if _, err := io.WriteString(near, tunnelAccepted); err != nil {
 		return
 	}
 	go func() {
