@@ -71,7 +71,8 @@ func Listen(cfg Config) (*Member, error) {
 	conf.Name = cfg.Credentials.Name
 	conf.BindAddr, conf.BindPort = ip.String(), cfg.Address.Port
 	conf.AdvertiseAddr, conf.AdvertisePort = ip.String(), cfg.Address.Port
-	if m.keyring, err = newKeyring(cfg.Credentials); err != nil {
+	m.keyring, err = newKeyring(cfg.Credentials)
+	if err != nil {
 		return nil, fmt.Errorf("starting gossip: %w", err)
 	}
 	conf.Keyring = m.keyring
@@ -79,7 +80,9 @@ func Listen(cfg Config) (*Member, error) {
 	conf.TCPTimeout = 2 * time.Second
 	conf.DeadNodeReclaimTime = time.Second // a member may come back at a new address
 	conf.EnableCompression = false         // costs more than it saves on messages this small
-	conf.Delegate, conf.Events, conf.Alive = delegate{m}, delegate{m}, delegate{m}
+	conf.Delegate = delegate{m}
+	conf.Events = delegate{m}
+	conf.Alive = delegate{m}
 	conf.LogOutput = logWriter{cfg.Logger}
 	conf.Transport, err = listen(&net.TCPAddr{IP: ip.IP, Zone: ip.Zone, Port: cfg.Address.Port})
 	if err != nil {
@@ -102,7 +105,8 @@ func (m *Member) Run(ctx context.Context) {
 		name    string
 		address ports.Address
 	}
-	for following := map[seed]context.CancelFunc{}; ; {
+	following := map[seed]context.CancelFunc{}
+	for {
 		m.mu.Lock()
 		seeds := m.seeds
 		m.mu.Unlock()
@@ -126,15 +130,20 @@ func (m *Member) Run(ctx context.Context) {
 }
 
 func (m *Member) stayJoined(ctx context.Context, name string, address ports.Address) {
-	// Join once in any case: a restarted member is remembered, but knows nobody.
-	for joined, more := false, true; more; more = sleep(ctx) {
+	// Join once in any case: the others remember a restarted member, but it knows none of them.
+	joined := false
+	for {
 		if !joined || !m.knows(name) {
 			_, err := m.list.Join([]string{address.String()})
 			joined = err == nil
 		}
+		if !sleep(ctx) {
+			return
+		}
 	}
 }
 
+// sleep waits for rejoinInterval, and returns false if ctx ends first.
 func sleep(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
@@ -144,7 +153,7 @@ func sleep(ctx context.Context) bool {
 	}
 }
 
-// SetSeeds replaces the seeds. It keeps the map.
+// SetSeeds replaces the seeds. The caller must not modify the map afterwards.
 func (m *Member) SetSeeds(seeds map[string]ports.Address) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -219,8 +228,14 @@ type delegate struct{ m *Member }
 func (d delegate) NodeMeta(int) []byte { return []byte(d.m.cfg.Credentials.Role) }
 
 func (d delegate) NotifyMsg(data []byte) {
+	if d.m.cfg.OnReport == nil {
+		return
+	}
 	report := &nodepb.Report{}
-	if d.m.cfg.OnReport != nil && proto.Unmarshal(data, report) == nil && !d.m.isLockedOut(identity.Node, report.Node) {
+	if err := proto.Unmarshal(data, report); err != nil {
+		return
+	}
+	if !d.m.isLockedOut(identity.Node, report.Node) {
 		d.m.cfg.OnReport(report)
 	}
 }
@@ -234,7 +249,7 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	}
 }
 
-// NotifyAlive keeps a removed member from coming back once it has been missed.
+// NotifyAlive keeps a removed member from coming back once it has been declared dead.
 func (d delegate) NotifyAlive(node *memberlist.Node) error {
 	if node.Name != d.m.cfg.Credentials.Name && d.m.isLockedOut(identity.Role(node.Meta), node.Name) {
 		return errors.New("it has been removed")

@@ -15,7 +15,7 @@ func newKeyring(creds *identity.Credentials) (*memberlist.Keyring, error) {
 	return memberlist.NewKeyring(accepted, current)
 }
 
-// followKeys keeps the member's keys those of its credentials, until ctx ends.
+// followKeys copies each change of the credentials' gossip keys to memberlist, until ctx ends.
 func (m *Member) followKeys(ctx context.Context) {
 	for {
 		changed := m.cfg.Credentials.KeysChanged()
@@ -35,7 +35,7 @@ func (m *Member) useKeys(current []byte, accepted [][]byte) error {
 		return err
 	}
 	var errs []error
-	// The last first: to remove any other, memberlist writes to a list that it may be reading.
+	// Go from the end: to remove any other key, memberlist writes to a list that it may be reading.
 	for _, key := range slices.Backward(slices.Clone(m.keyring.GetKeys())) {
 		if !slices.ContainsFunc(accepted, func(other []byte) bool { return slices.Equal(key, other) }) {
 			errs = append(errs, m.keyring.RemoveKey(key))

@@ -14,8 +14,8 @@ import (
 // receiveBuffer holds a few seconds of a large region's reports, if the kernel allows that much.
 const receiveBuffer = 4 << 20
 
-// A transport is memberlist's own, less the 64 KiB which that allocates for each datagram.
-// On a scheduler they would be most of the garbage.
+// A transport does what memberlist's own does, without allocating 64 KiB for each datagram.
+// On a scheduler those buffers would be most of the garbage.
 type transport struct {
 	tcp     *net.TCPListener
 	udp     *net.UDPConn

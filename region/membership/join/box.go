@@ -13,7 +13,7 @@ import (
 	"skerry.dev/skerry/region/membership/identity"
 )
 
-// What is derived from the admin key, and from a token's secret.
+// These are the purposes for which keys are derived from the admin key and from a token's secret.
 const (
 	forVault   = "skerry vault v1"
 	forSecrets = "skerry token secrets v1"
@@ -38,8 +38,11 @@ func newBox(secret []byte, purpose string) (cipher.AEAD, error) {
 
 func seal(secret []byte, purpose string, m proto.Message) ([]byte, error) {
 	box, err := newBox(secret, purpose)
-	data, marshalErr := proto.Marshal(m)
-	if err := errors.Join(err, marshalErr); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	data, err := proto.Marshal(m)
+	if err != nil {
 		return nil, err
 	}
 	return box.Seal(nil, nil, data, nil), nil
@@ -60,7 +63,7 @@ func unseal(secret []byte, purpose string, sealed []byte, m proto.Message) error
 // ErrWrongKey means that a vault was not sealed under the key that was given.
 var ErrWrongKey = errors.New("that is not this deployment's admin key")
 
-// OpenVault returns the secrets that roles share. It also proves an admin key.
+// OpenVault returns the secrets that roles share. Success also proves that the admin key is right.
 func OpenVault(registry *joinpb.Registry, adminKey string) (identity.Vault, error) {
 	vault := &joinpb.Files{}
 	if unseal([]byte(adminKey), forVault, registry.GetVault(), vault) != nil {

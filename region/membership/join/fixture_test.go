@@ -24,7 +24,8 @@ func TestFixtures(t *testing.T) {
 		own := Host(dir).Dir(identity.Scheduler)
 		place, err := ReadPlace(own)
 		storedtest.Check(t, err)
-		storedtest.Equal(t, []any{place.GetAddress(), place.GetLatitude(), place.GetLongitude()}, "[127.0.0.1:7400 37.36 -121.93]")
+		storedtest.Equal(t, []any{place.GetAddress(), place.GetLatitude(), place.GetLongitude()},
+			"[127.0.0.1:7400 37.36 -121.93]")
 		registry, err := ReadFounding(own)
 		storedtest.Check(t, err)
 		storedtest.Equal(t, []any{len(registry.Members), registry.Members["sjc-scheduler-1"].GetRegion()}, "[1 sjc]")

@@ -40,30 +40,17 @@ type Founding struct {
 	Lifetime time.Duration
 }
 
-// Found makes a deployment, with the host's authority if it has one. It returns the members.
-// Their other state is left alone, so it also turns a server's whose credentials were issued
-// by hand into one that others can join.
-func (h Host) Found(f Founding) (members []identity.ID, _ error) {
+// Found makes a deployment, with the host's authority if it has one, and returns its members.
+// It leaves their other state alone. So it also turns a server whose credentials were issued by
+// hand into one that others can join.
+func (h Host) Found(f Founding) ([]identity.ID, error) {
 	f.Lifetime = cmp.Or(f.Lifetime, DefaultLifetime)
-	if err := ids.CheckRegion(f.Region); err != nil {
+	if err := f.check(); err != nil {
 		return nil, err
 	}
-	if !slices.Contains(f.Roles, identity.Scheduler) {
-		return nil, errors.New("the first host has to have a scheduler")
-	}
-	if f.Lifetime < MinLifetime || f.Lifetime > MaxLifetime {
-		return nil, fmt.Errorf("a certificate's lifetime must be from %s to %s", MinLifetime, MaxLifetime)
-	}
-	for _, role := range f.Roles {
-		id := identity.ID{Role: role, Region: f.Region, Name: fmt.Sprintf("%s-%s-1", f.Region, role)}
-		if role == identity.Gateway {
-			id = identity.ID{Role: role, Name: "gateway"}
-		}
-		id.Name = cmp.Or(f.Names[role], id.Name)
-		if old, err := identity.Load(identity.Dir(h.Dir(role)), role); err == nil && (old.ID != id || !h.HasAuthority()) {
-			return nil, fmt.Errorf("%s holds %s of region %q; use that region, or another directory", h.Dir(role), old.Name, old.Region)
-		}
-		members = append(members, id)
+	members, err := h.founders(f)
+	if err != nil {
+		return nil, err
 	}
 	if err := h.prepare(); err != nil {
 		return nil, err
@@ -79,27 +66,62 @@ func (h Host) Found(f Founding) (members []identity.ID, _ error) {
 	places := map[identity.Role]*joinpb.Place{}
 	for _, id := range members {
 		files, err := authority.Grant(id, f.Lifetime)
-		if err == nil {
-			err = files.Write(identity.Dir(h.Dir(id.Role)))
-		}
 		if err != nil {
 			return nil, err
 		}
-		registry.Members[id.Name] = &joinpb.Enrolled{Role: string(id.Role), Region: id.Region, Name: id.Name, JoinedUnixMs: time.Now().UnixMilli()}
-		places[id.Role] = &joinpb.Place{Address: addressOf(id.Role, f.Address), Latitude: f.Position.Lat, Longitude: f.Position.Lon, Relocate: true}
+		if err := files.Write(identity.Dir(h.Dir(id.Role))); err != nil {
+			return nil, err
+		}
+		registry.Members[id.Name] = &joinpb.Enrolled{
+			Role: string(id.Role), Region: id.Region, Name: id.Name, JoinedUnixMs: time.Now().UnixMilli(),
+		}
+		places[id.Role] = &joinpb.Place{
+			Address: addressOf(id.Role, f.Address), Latitude: f.Position.Lat, Longitude: f.Position.Lon, Relocate: true,
+		}
 	}
 	if err := stored.Write(filepath.Join(h.Dir(identity.Scheduler), foundingFile), registry); err != nil {
 		return nil, err
 	}
-	return members, h.settle(places)
+	return members, h.writePlaces(places)
+}
+
+func (f Founding) check() error {
+	if err := ids.CheckRegion(f.Region); err != nil {
+		return err
+	}
+	if !slices.Contains(f.Roles, identity.Scheduler) {
+		return errors.New("the first host has to have a scheduler")
+	}
+	if f.Lifetime < MinLifetime || f.Lifetime > MaxLifetime {
+		return fmt.Errorf("a certificate's lifetime must be from %s to %s", MinLifetime, MaxLifetime)
+	}
+	return nil
+}
+
+// founders names the first members. It fails if a role's directory has another member's credentials.
+func (h Host) founders(f Founding) (members []identity.ID, _ error) {
+	for _, role := range f.Roles {
+		id := identity.ID{Role: role, Region: f.Region, Name: fmt.Sprintf("%s-%s-1", f.Region, role)}
+		if role == identity.Gateway {
+			id = identity.ID{Role: role, Name: "gateway"}
+		}
+		id.Name = cmp.Or(f.Names[role], id.Name)
+		old, err := identity.Load(identity.Dir(h.Dir(role)), role)
+		if err == nil && (old.ID != id || !h.HasAuthority()) {
+			return nil, fmt.Errorf("%s holds %s of region %q; use that region, or another directory",
+				h.Dir(role), old.Name, old.Region)
+		}
+		members = append(members, id)
+	}
+	return members, nil
 }
 
 // prepare makes the host's directory. Each role may be a user of its own, who has to pass through it.
 func (h Host) prepare() error { return os.MkdirAll(string(h), 0o755) }
 
-// settle writes the places, the scheduler's last: a founding that was cut short is repeated.
-func (h Host) settle(places map[identity.Role]*joinpb.Place) error {
-	if err := h.introduce(places); err != nil {
+// writePlaces writes the scheduler's place last, so that a founding that was cut short is repeated.
+func (h Host) writePlaces(places map[identity.Role]*joinpb.Place) error {
+	if err := h.addOwnSeed(places); err != nil {
 		return err
 	}
 	for _, role := range []identity.Role{identity.Gateway, identity.Node, identity.Scheduler} {
@@ -119,9 +141,14 @@ func newRegistry(authority *identity.Authority, f Founding) (*joinpb.Registry, e
 	}
 	vault, err := seal([]byte(adminKey), forVault, &joinpb.Files{Files: authority.Vault})
 	return &joinpb.Registry{
-		Format: joinpb.Format, Signer: authority.SignerPEM, Vault: vault, CertificateSeconds: int64(f.Lifetime.Seconds()),
-		Members: map[string]*joinpb.Enrolled{},
-		Sites:   map[string]*joinpb.Site{f.Region: {Region: f.Region, Latitude: f.Position.Lat, Longitude: f.Position.Lon}},
+		Format:             joinpb.Format,
+		Signer:             authority.SignerPEM,
+		Vault:              vault,
+		CertificateSeconds: int64(f.Lifetime.Seconds()),
+		Members:            map[string]*joinpb.Enrolled{},
+		Sites: map[string]*joinpb.Site{
+			f.Region: {Region: f.Region, Latitude: f.Position.Lat, Longitude: f.Position.Lon},
+		},
 	}, err
 }
 

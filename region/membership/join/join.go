@@ -20,21 +20,21 @@ const joinRetry = 500 * time.Millisecond
 
 // Join gives the host the roles that a token is for, and returns the members. It waits for
 // the federation until ctx ends. The host's ports start at first. names need not have every role.
-func (h Host) Join(ctx context.Context, token *joinpb.Token, first ports.Address, names map[identity.Role]string) ([]identity.ID, error) {
+func (h Host) Join(
+	ctx context.Context, token *joinpb.Token, first ports.Address, names map[identity.Role]string,
+) ([]identity.ID, error) {
 	proof, err := derive(token.Secret, forProof)
 	if err != nil {
 		return nil, err
 	}
-	for _, role := range Roles {
-		if old, err := identity.Load(identity.Dir(h.Dir(role)), role); err == nil && !bytes.Equal(old.Fingerprint(), token.Authority) {
-			return nil, fmt.Errorf("%s belongs to another deployment, as after a first `skerry serve`; use another directory, or move that one away", h)
-		}
+	if err := h.checkDeployment(token.Authority); err != nil {
+		return nil, err
 	}
 	req := &joinpb.JoinRequest{Proof: proof}
 	var keys []*ecdsa.PrivateKey
 	for _, text := range token.Roles {
 		role := identity.Role(text)
-		key, err := h.apply(role)
+		key, err := h.prepareRole(role)
 		if err != nil {
 			return nil, err
 		}
@@ -43,39 +43,73 @@ func (h Host) Join(ctx context.Context, token *joinpb.Token, first ports.Address
 			return nil, err
 		}
 		keys = append(keys, key)
-		req.Applicants = append(req.Applicants, &joinpb.Applicant{Role: text, Name: names[role], Address: addressOf(role, first), PublicKey: public})
+		req.Applicants = append(req.Applicants, &joinpb.Applicant{
+			Role: text, Name: names[role], Address: addressOf(role, first), PublicKey: public,
+		})
 	}
-	reply, err := ask(ctx, token, req)
+	reply, err := requestJoin(ctx, token, req)
 	if err != nil {
 		return nil, err
 	}
 	secrets := &joinpb.Secrets{}
-	if err := unseal(token.Secret, forSecrets, reply.SealedSecrets, secrets); err != nil || len(reply.Members) != len(keys) {
+	err = unseal(token.Secret, forSecrets, reply.SealedSecrets, secrets)
+	if err != nil || len(reply.Members) != len(keys) {
 		return nil, errors.New("the federation's answer does not fit the token")
 	}
 
 	var members []identity.ID
 	places := map[identity.Role]*joinpb.Place{}
-	for i, a := range req.Applicants {
-		role, files := identity.Role(a.Role), identity.Files(secrets.Roles[a.Role].GetFiles())
-		if files == nil {
-			return nil, fmt.Errorf("the federation has sent no secrets for a %s", role)
-		}
-		if err := errors.Join(files.AddCertificate(reply.Members[i].Certificate, keys[i]), files.Write(identity.Dir(h.Dir(role)))); err != nil {
-			return nil, err
-		}
-		creds, err := identity.Load(identity.Dir(h.Dir(role)), role)
+	for i, applicant := range req.Applicants {
+		role := identity.Role(applicant.Role)
+		admitted := reply.Members[i]
+		id, err := h.saveCredentials(role, secrets.Roles[applicant.Role].GetFiles(), admitted.Certificate, keys[i])
 		if err != nil {
 			return nil, err
 		}
-		members = append(members, creds.ID)
-		places[role] = &joinpb.Place{Address: a.Address, Latitude: reply.Latitude, Longitude: reply.Longitude, Seeds: reply.Members[i].Seeds}
+		members = append(members, id)
+		places[role] = &joinpb.Place{
+			Address: applicant.Address, Latitude: reply.Latitude, Longitude: reply.Longitude, Seeds: admitted.Seeds,
+		}
 	}
-	return members, h.settle(places)
+	return members, h.writePlaces(places)
 }
 
-// apply finds out, before a token is spent, whether a role's directory can be used.
-func (h Host) apply(role identity.Role) (*ecdsa.PrivateKey, error) {
+// checkDeployment fails if one of the host's roles has credentials from another authority.
+func (h Host) checkDeployment(authority []byte) error {
+	for _, role := range Roles {
+		old, err := identity.Load(identity.Dir(h.Dir(role)), role)
+		if err == nil && !bytes.Equal(old.Fingerprint(), authority) {
+			return fmt.Errorf("%s belongs to another deployment, as after a first `skerry serve`; "+
+				"use another directory, or move that one away", h)
+		}
+	}
+	return nil
+}
+
+// saveCredentials writes a role's secrets and certificate, and returns whom the certificate names.
+func (h Host) saveCredentials(
+	role identity.Role, files identity.Files, certificate []byte, key *ecdsa.PrivateKey,
+) (identity.ID, error) {
+	if files == nil {
+		return identity.ID{}, fmt.Errorf("the federation has sent no secrets for a %s", role)
+	}
+	if err := files.AddCertificate(certificate, key); err != nil {
+		return identity.ID{}, err
+	}
+	dir := identity.Dir(h.Dir(role))
+	if err := files.Write(dir); err != nil {
+		return identity.ID{}, err
+	}
+	creds, err := identity.Load(dir, role)
+	if err != nil {
+		return identity.ID{}, err
+	}
+	return creds.ID, nil
+}
+
+// prepareRole checks that a role's directory can be used, before the token is spent. It returns
+// a new key for the role.
+func (h Host) prepareRole(role identity.Role) (*ecdsa.PrivateKey, error) {
 	if !slices.Contains(Roles, role) {
 		return nil, fmt.Errorf("the token is for a role that this release lacks: %.80q", role)
 	}
@@ -87,7 +121,8 @@ func (h Host) apply(role identity.Role) (*ecdsa.PrivateKey, error) {
 		return nil, err
 	}
 	if len(entries) > 0 {
-		return nil, fmt.Errorf("%s is not empty; to join anew, remove that member with `skerry member remove` and move its directory away", h.Dir(role))
+		return nil, fmt.Errorf("%s is not empty; to join anew, "+
+			"remove that member with `skerry member remove` and move its directory away", h.Dir(role))
 	}
 	probe, err := os.CreateTemp(h.Dir(role), "")
 	if err != nil {
@@ -99,13 +134,17 @@ func (h Host) apply(role identity.Role) (*ecdsa.PrivateKey, error) {
 	return identity.NewKey()
 }
 
-func ask(ctx context.Context, token *joinpb.Token, req *joinpb.JoinRequest) (*joinpb.JoinResponse, error) {
-	for last := errNoAnswer; ; {
-		reply, err := knock(ctx, identity.PinnedTLS(token.Authority), token.Addresses, nil, req, joinpb.DoorClient.Join)
+// requestJoin repeats the request until a scheduler answers, or ctx ends.
+func requestJoin(ctx context.Context, token *joinpb.Token, req *joinpb.JoinRequest) (*joinpb.JoinResponse, error) {
+	config := identity.PinnedTLS(token.Authority)
+	var last error
+	for {
+		reply, err := askAny(ctx, config, token.Addresses, nil, req, joinpb.DoorClient.Join)
 		if !errors.Is(err, errNoAnswer) {
 			return reply, cause(err)
 		}
-		if ctx.Err() == nil || last == errNoAnswer { //nolint:errorlint // it is true only at first
+		// An attempt that ctx has cut short says less than the one before it.
+		if ctx.Err() == nil || last == nil {
 			last = err
 		}
 		select {

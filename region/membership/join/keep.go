@@ -20,30 +20,29 @@ const (
 	firstRetry = 250 * time.Millisecond
 )
 
-// ErrRemoved is why a process stops that no other will talk to.
+// ErrRemoved means that the other members refuse this process, so it has to stop.
 var ErrRemoved = errors.New("this member has been removed from its deployment")
 
 // Keep renews the certificate of the process in dir, and keeps its seeds fresh. It returns
 // nil when ctx ends, or ErrRemoved.
-func Keep(ctx context.Context, dir string, place *joinpb.Place, creds *identity.Credentials, logger *slog.Logger) error {
+func Keep(
+	ctx context.Context, dir string, place *joinpb.Place, creds *identity.Credentials, logger *slog.Logger,
+) error {
 	k := &keeper{dir: dir, place: proto.CloneOf(place), creds: creds, logger: logger}
-	for retry := firstRetry; ; {
+	retry := firstRetry
+	for {
 		if err := k.check(ctx); err != nil {
 			return err
 		}
 		if time.Now().After(creds.RenewalDue()) {
-			if err := k.renew(ctx); err == nil {
-				retry = firstRetry
-				logger.Info("renewed this member's certificate", "expires", creds.Expires())
-			} else if retry = min(2*retry, checkEvery); ctx.Err() == nil {
-				logger.Error("renewing this member's certificate", "expires", creds.Expires(), "error", err)
-			}
+			retry = k.tryRenewal(ctx, retry)
 		}
+		untilNext := min(time.Until(creds.RenewalDue()), checkEvery)
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-creds.LockoutChanged():
-		case <-time.After(max(retry, min(time.Until(creds.RenewalDue()), checkEvery))):
+		case <-time.After(max(retry, untilNext)):
 		}
 	}
 }
@@ -55,7 +54,20 @@ type keeper struct {
 	logger *slog.Logger
 }
 
-// others returns the seeds' addresses in any order, which spreads the members over them.
+// tryRenewal returns the least time to wait before the next try, given the last such time.
+func (k *keeper) tryRenewal(ctx context.Context, retry time.Duration) time.Duration {
+	err := k.renew(ctx)
+	if err == nil {
+		k.logger.Info("renewed this member's certificate", "expires", k.creds.Expires())
+		return firstRetry
+	}
+	if ctx.Err() == nil {
+		k.logger.Error("renewing this member's certificate", "expires", k.creds.Expires(), "error", err)
+	}
+	return min(2*retry, checkEvery)
+}
+
+// others returns the seeds' addresses in random order, which spreads the members over them.
 func (k *keeper) others() (addresses []string) {
 	for _, seed := range k.place.Seeds {
 		if seed.Name != k.creds.Name {
@@ -66,21 +78,23 @@ func (k *keeper) others() (addresses []string) {
 	return addresses
 }
 
-// doors starts with a scheduler's own.
-func (k *keeper) doors() []string {
+// addresses returns whom to ask for a renewal. A scheduler asks itself first.
+func (k *keeper) addresses() []string {
 	if k.creds.Role == identity.Scheduler {
 		return append([]string{k.place.Address}, k.others()...)
 	}
 	return k.others()
 }
 
+// check asks whether this process is still a member, and saves the seeds in the answer.
 func (k *keeper) check(ctx context.Context) error {
-	doors := k.others()
+	addresses := k.others()
 	if k.creds.Role == identity.Scheduler {
-		doors = append(doors, k.place.Address) // which would not have heard
+		addresses = append(addresses, k.place.Address) // last, since a removed scheduler may not know it
 	}
 	req := &joinpb.CheckRequest{Certificate: k.creds.Certificate()}
-	reply, err := knock(ctx, k.creds.TLS(identity.ID{Role: identity.Scheduler}), doors, nil, req, joinpb.DoorClient.Check)
+	schedulers := k.creds.TLS(identity.ID{Role: identity.Scheduler})
+	reply, err := askAny(ctx, schedulers, addresses, nil, req, joinpb.DoorClient.Check)
 	if connect.CodeOf(err) == connect.CodePermissionDenied || k.creds.IsLockedOut(k.creds.ID) {
 		return ErrRemoved
 	}
@@ -94,7 +108,7 @@ func (k *keeper) check(ctx context.Context) error {
 	return nil
 }
 
-// saveSeeds keeps what flags have put over the place out of the file.
+// saveSeeds reads the place again, because the one in memory has the command's flags applied.
 func saveSeeds(dir string, seeds []*joinpb.Seed) error {
 	place, err := ReadPlace(dir)
 	if place == nil {
@@ -107,7 +121,7 @@ func saveSeeds(dir string, seeds []*joinpb.Seed) error {
 func (k *keeper) renew(ctx context.Context) error {
 	return k.creds.Renew(func(r identity.Renewal) ([]byte, error) {
 		req := &joinpb.RenewRequest{Certificate: r.Certificate, PublicKey: r.PublicKey, Signature: r.Signature}
-		reply, err := knock(ctx, k.creds.RenewalTLS(), k.doors(), nil, req, joinpb.DoorClient.Renew)
+		reply, err := askAny(ctx, k.creds.RenewalTLS(), k.addresses(), nil, req, joinpb.DoorClient.Renew)
 		return reply.GetCertificate(), err
 	})
 }

@@ -1,6 +1,6 @@
-// Package join makes processes members of a deployment, and keeps them so. The first
-// host founds it. The others join with a token, which the federation honours for a short
-// time. Each then has its certificate renewed, until it is removed.
+// Package join makes processes members of a deployment. The first host founds the deployment.
+// The others join with a token, which the federation accepts for a short time. Each member then
+// renews its certificate, until it is removed.
 package join
 
 import (
@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// DefaultPort is a scheduler's first. A node's follow those.
+	// DefaultPort is the first of a scheduler's ports. A node's ports follow the scheduler's.
 	DefaultPort = 7400
 
 	authorityDir = "authority"
@@ -28,28 +28,30 @@ const (
 // Roles are all that a host can have, in the order that they are listed in.
 var Roles = []identity.Role{identity.Gateway, identity.Scheduler, identity.Node}
 
-// A Host is a directory with one for each of its roles in it.
+// A Host is the path of a directory that has a subdirectory for each of the host's roles.
 type Host string
 
-// Dir is a role's own.
+// Dir returns a role's directory.
 func (h Host) Dir(role identity.Role) string { return filepath.Join(string(h), string(role)) }
 
-// AuthorityDir exists only on the host that has founded the deployment.
+// AuthorityDir returns the authority's directory, which only the founding host has.
 func (h Host) AuthorityDir() string { return filepath.Join(string(h), authorityDir) }
 
-// HasAuthority reports whether it does.
+// HasAuthority reports whether AuthorityDir exists.
 func (h Host) HasAuthority() bool {
 	_, err := os.Stat(h.AuthorityDir())
 	return err == nil
 }
 
-// Places returns those of the roles that the host has been given.
+// Places returns the place of each role that the host has: its address, position and seeds.
 func (h Host) Places() (map[identity.Role]*joinpb.Place, error) {
 	places := map[identity.Role]*joinpb.Place{}
 	for _, role := range Roles {
-		if place, err := ReadPlace(h.Dir(role)); err != nil {
+		place, err := ReadPlace(h.Dir(role))
+		if err != nil {
 			return nil, err
-		} else if place != nil {
+		}
+		if place != nil {
 			places[role] = place
 		}
 	}
@@ -98,18 +100,22 @@ func addressOf(role identity.Role, first ports.Address) string {
 // leaves what is nil as it is.
 func (h Host) Move(first *ports.Address, position *geo.Point) error {
 	places, err := h.Places()
-	if err != nil || first == nil && position == nil {
+	if err != nil {
 		return err
+	}
+	if first == nil && position == nil {
+		return nil
 	}
 	for role, place := range places {
 		if position != nil {
-			place.Latitude, place.Longitude, place.Relocate = position.Lat, position.Lon, true
+			place.Latitude, place.Longitude = position.Lat, position.Lon
+			place.Relocate = true
 		}
 		if first != nil {
 			place.Address = addressOf(role, *first)
 		}
 	}
-	if err := h.introduce(places); err != nil {
+	if err := h.addOwnSeed(places); err != nil {
 		return err
 	}
 	for role, place := range places {
@@ -120,8 +126,8 @@ func (h Host) Move(first *ports.Address, position *geo.Point) error {
 	return nil
 }
 
-// introduce makes the host's own scheduler, if it has one, a seed of its other roles.
-func (h Host) introduce(places map[identity.Role]*joinpb.Place) error {
+// addOwnSeed makes the host's own scheduler, if it has one, a seed of its other roles.
+func (h Host) addOwnSeed(places map[identity.Role]*joinpb.Place) error {
 	if places[identity.Scheduler] == nil {
 		return nil
 	}

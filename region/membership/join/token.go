@@ -23,7 +23,13 @@ const (
 // Invite fills in an invitation's ID and secrets, and returns its token. The federation
 // never learns the token, so it cannot read what it hands out.
 func Invite(invitation *joinpb.Invitation, vault identity.Vault, authority []byte, addresses []string) (string, error) {
-	token := &joinpb.Token{Format: joinpb.Format, Secret: make([]byte, secretBytes), Authority: authority, Addresses: addresses, Roles: invitation.Roles}
+	token := &joinpb.Token{
+		Format:    joinpb.Format,
+		Secret:    make([]byte, secretBytes),
+		Authority: authority,
+		Addresses: addresses,
+		Roles:     invitation.Roles,
+	}
 	rand.Read(token.Secret)
 	secrets := &joinpb.Secrets{Roles: map[string]*joinpb.Files{}}
 	for _, role := range invitation.Roles {
@@ -53,7 +59,9 @@ func checksum(data []byte) string { return fmt.Sprintf("_%08x", crc32.ChecksumIE
 
 // ParseToken ignores white space, which mail and terminals add to long lines.
 func ParseToken(text string) (*joinpb.Token, error) {
-	body, ok := strings.CutPrefix(strings.Join(strings.Fields(strings.TrimPrefix(text, "\ufeff")), ""), tokenPrefix)
+	text = strings.TrimPrefix(text, "\ufeff")
+	text = strings.Join(strings.Fields(text), "")
+	body, ok := strings.CutPrefix(text, tokenPrefix)
 	if !ok {
 		return nil, fmt.Errorf("a token starts with %s; make one with `skerry token create`", tokenPrefix)
 	}

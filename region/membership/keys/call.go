@@ -20,7 +20,7 @@ import (
 const (
 	protocol = "skerry-keys/1"
 	maxBytes = 1 << 20
-	// dialTimeout passes over a silent scheduler.
+	// dialTimeout is short, so that a silent scheduler is soon skipped.
 	dialTimeout = time.Second
 	// maxCalls bounds the connections to one scheduler. Further calls wait.
 	maxCalls = 16
@@ -40,13 +40,15 @@ func newCaller(creds *identity.Credentials, peers identity.ID) *caller {
 			defer cancel()
 			return portmux.Dial(ctx, address, protocol, config)
 		},
-		MaxConnsPerHost: maxCalls, IdleConnTimeout: idleTimeout / 2, DisableCompression: true,
+		MaxConnsPerHost:    maxCalls,
+		IdleConnTimeout:    idleTimeout / 2,
+		DisableCompression: true,
 	}}}
 }
 
-// ask returns the first success. A refusal counts for no more than silence, since one
-// scheduler's record may be behind another's. Each gets patience to answer in.
-func ask[Req, Reply any](ctx context.Context, c *caller, addresses []string, patience time.Duration, req *Req,
+// ask returns the first success. It goes on after a refusal, since one scheduler's record may
+// be behind another's. The timeout is for each scheduler.
+func ask[Req, Reply any](ctx context.Context, c *caller, addresses []string, timeout time.Duration, req *Req,
 	method func(keyringpb.KeysClient, context.Context, *Req) (*Reply, error),
 ) (*Reply, error) {
 	if last := c.last.Load(); last != nil {
@@ -55,19 +57,21 @@ func ask[Req, Reply any](ctx context.Context, c *caller, addresses []string, pat
 	}
 	failure := errors.New("no scheduler is known")
 	for _, address := range addresses {
-		// A context of its own, since Connect would take a handler's for this call's.
-		callCtx, cancel := context.WithTimeout(context.Background(), patience)
+		// The call needs a context of its own, or Connect would mistake a handler's headers for the call's.
+		callCtx, cancel := context.WithTimeout(context.Background(), timeout)
 		stop := context.AfterFunc(ctx, cancel)
-		reply, err := method(keyringpb.NewKeysClient(c.http, "https://"+address, connect.WithReadMaxBytes(maxBytes)), callCtx, req)
+		client := keyringpb.NewKeysClient(c.http, "https://"+address, connect.WithReadMaxBytes(maxBytes))
+		reply, err := method(client, callCtx, req)
 		stop()
 		cancel()
-		switch rpc, _ := errors.AsType[*connect.Error](err); {
+		switch {
 		case err == nil:
 			c.last.Store(&address)
 			return reply, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case connect.IsWireError(err):
+			rpc, _ := errors.AsType[*connect.Error](err)
 			failure = refusal{rpc.Message()}
 		case !errors.As(failure, new(refusal)):
 			failure = errSilent
@@ -79,7 +83,7 @@ func ask[Req, Reply any](ctx context.Context, c *caller, addresses []string, pat
 // errSilent names no address, since a sandbox may be shown it.
 var errSilent = errors.New("no scheduler answers; try again")
 
-// A refusal says more than another scheduler's silence.
+// A refusal is a scheduler's answer. It is reported in preference to another's silence.
 type refusal struct{ reason string }
 
 func (r refusal) Error() string { return fmt.Sprintf("the scheduler says: %s", r.reason) }

@@ -14,18 +14,18 @@ import (
 )
 
 const (
-	// mintPatience leaves a reserved region's scheduler the time to ask others.
-	mintPatience = 3 * time.Second
+	// mintCallTimeout gives a reserved region's scheduler the time to ask another region's.
+	mintCallTimeout = 3 * time.Second
 	// mintTimeout bounds a sandbox's wait for a token.
 	mintTimeout = 10 * time.Second
 	watchRetry  = time.Second
 	// handOverRetry is also how long a node keeps the original keys after they have been taken.
-	// By then its sandboxes have been given permits that are sealed for the node itself.
-	handOverRetry    = 10 * time.Second
-	handOverPatience = 15 * time.Second
+	// By then its sandboxes have egress configs whose secrets are sealed for the node itself.
+	handOverRetry   = 10 * time.Second
+	handOverTimeout = 15 * time.Second
 )
 
-// A Client is a node's side.
+// A Client is a node's side of the service.
 type Client struct {
 	creds      *identity.Credentials
 	schedulers func() []string
@@ -34,17 +34,18 @@ type Client struct {
 }
 
 // NewClient gives the node's credentials a sealing key and a Minter. schedulers returns the
-// main addresses of the region's.
+// main addresses of the region's schedulers.
 func NewClient(creds *identity.Credentials, schedulers func() []string, logger *slog.Logger) (*Client, error) {
 	if err := creds.MakeNodeSealKey(); err != nil {
 		return nil, fmt.Errorf("making this node's key for secrets: %w", err)
 	}
-	c := &Client{creds, schedulers, newCaller(creds, identity.ID{Role: identity.Scheduler, Region: creds.Region}), logger}
+	caller := newCaller(creds, identity.ID{Role: identity.Scheduler, Region: creds.Region})
+	c := &Client{creds: creds, schedulers: schedulers, caller: caller, logger: logger}
 	creds.SetMinter(c.mint)
 	return c, nil
 }
 
-// addresses are in any order, which spreads the nodes over the schedulers.
+// addresses returns them in random order, which spreads the nodes over the schedulers.
 func (c *Client) addresses() []string {
 	all := slices.Clone(c.schedulers())
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
@@ -59,7 +60,7 @@ func (c *Client) mint(ctx context.Context, name string, claims *keyringpb.Claims
 	ctx, cancel := context.WithTimeout(ctx, mintTimeout)
 	defer cancel()
 	req := &keyringpb.MintRequest{SandboxId: claims.SandboxId, Name: name}
-	token, err := ask(ctx, c.caller, c.addresses(), mintPatience, req, keyringpb.KeysClient.Mint)
+	token, err := ask(ctx, c.caller, c.addresses(), mintCallTimeout, req, keyringpb.KeysClient.Mint)
 	return token.GetJwt(), err
 }
 
@@ -71,10 +72,12 @@ func (c *Client) Run(ctx context.Context) {
 	tasks.Go(func() { c.handOver(ctx) })
 	for ctx.Err() == nil {
 		req := &keyringpb.WatchRequest{Version: c.creds.KeysVersion()}
-		reply, err := ask(ctx, c.caller, c.addresses(), watchWait+mintPatience, req, keyringpb.KeysClient.Watch)
+		reply, err := ask(ctx, c.caller, c.addresses(), watchWait+mintCallTimeout, req, keyringpb.KeysClient.Watch)
 		if err != nil {
 			sleep(ctx, watchRetry) // the bus reports schedulers that cannot be reached
-		} else if err := c.creds.UseKeyring(reply.Keyring); err != nil {
+			continue
+		}
+		if err := c.creds.UseKeyring(reply.Keyring); err != nil {
 			c.logger.Error("taking the region's new gossip keys", "error", err)
 			sleep(ctx, watchRetry)
 		}
@@ -87,7 +90,7 @@ func (c *Client) handOver(ctx context.Context) {
 		return
 	}
 	for attempt := 0; ; attempt++ {
-		_, err := ask(ctx, c.caller, c.addresses(), handOverPatience, original, keyringpb.KeysClient.HandOver)
+		_, err := ask(ctx, c.caller, c.addresses(), handOverTimeout, original, keyringpb.KeysClient.HandOver)
 		if !sleep(ctx, handOverRetry) {
 			return
 		}
@@ -95,7 +98,8 @@ func (c *Client) handOver(ctx context.Context) {
 			err = c.creds.DropOriginalKeys()
 		}
 		if err == nil {
-			c.logger.Info("this node has deleted the deployment's keys, which its schedulers have now; replace them with `skerry credentials rotate`")
+			c.logger.Info("this node has deleted the deployment's keys, which its schedulers have now; " +
+				"replace them with `skerry credentials rotate`")
 			return
 		}
 		if attempt == 1 { // at first, the schedulers may only be starting

@@ -84,7 +84,12 @@ func (d *deployment) node(region, name string, schedulers ...string) (*identity.
 func (d *deployment) place(tenant, node string) string {
 	id := ids.NewSandbox("hub")
 	workload := &networkpb.Workload{Issuer: "https://api.example.test", Audiences: map[string]string{"aws": "sts"}}
-	d.sandboxes[id] = &schedulerpb.Sandbox{Id: id, Tenant: tenant, Node: node, Network: &networkpb.Network{Workload: workload}}
+	d.sandboxes[id] = &schedulerpb.Sandbox{
+		Id:      id,
+		Tenant:  tenant,
+		Node:    node,
+		Network: &networkpb.Network{Workload: workload},
+	}
 	return id
 }
 
@@ -96,7 +101,11 @@ func (d *deployment) wantToken(text, subject, region string) {
 	var claims jwt.Claims
 	var own map[string]any
 	d.check(token.Claims(jose.JSONWebKeySet{Keys: d.gateway.VerifyingKeys(time.Now())}, &claims, &own))
-	d.check(claims.Validate(jwt.Expected{Issuer: "https://api.example.test", AnyAudience: jwt.Audience{"sts"}, Subject: subject}))
+	d.check(claims.Validate(jwt.Expected{
+		Issuer:      "https://api.example.test",
+		AnyAudience: jwt.Audience{"sts"},
+		Subject:     subject,
+	}))
 	if own["region"] != region {
 		d.Errorf("its region is %q", own["region"])
 	}
@@ -114,7 +123,11 @@ func (d *deployment) rotate(schedulers ...*identity.Credentials) {
 	next, err := identity.NewGeneration(1)
 	d.check(err)
 	next.Used = true
-	whole := &keyringpb.Keyring{Format: keyringpb.Format, Version: 5, Generations: []*keyringpb.Generation{{RetiredUnixMs: 1}, next}}
+	whole := &keyringpb.Keyring{
+		Format:      keyringpb.Format,
+		Version:     5,
+		Generations: []*keyringpb.Generation{{RetiredUnixMs: 1}, next},
+	}
 	for _, creds := range append(schedulers, d.gateway) {
 		d.check(creds.UseKeyring(identity.ViewOf(whole, creds.ID, d.directory.Regions[creds.Region].IsReserved())))
 	}
@@ -136,11 +149,14 @@ func TestANodeGetsTokensOnlyForItsOwnSandboxes(t *testing.T) {
 
 	// A node of that name in another region is not let in, and no node may have claims signed.
 	stranger := newCaller(d.issue(identity.Node, "own", "n1"), identity.ID{})
-	_, err = ask(t.Context(), stranger, []string{scheduler}, time.Minute, &keyringpb.MintRequest{SandboxId: own, Name: "aws"}, keyringpb.KeysClient.Mint)
+	_, err = ask(t.Context(), stranger, []string{scheduler}, time.Minute,
+		&keyringpb.MintRequest{SandboxId: own, Name: "aws"}, keyringpb.KeysClient.Mint)
 	d.wantRefusal(err, "no scheduler answers")
 	direct := newCaller(node, identity.ID{})
 	defer direct.http.CloseIdleConnections()
-	if _, err = ask(t.Context(), direct, []string{scheduler}, time.Minute, &keyringpb.Claims{Tenant: "globex", SandboxId: own}, keyringpb.KeysClient.Sign); err == nil {
+	_, err = ask(t.Context(), direct, []string{scheduler}, time.Minute,
+		&keyringpb.Claims{Tenant: "globex", SandboxId: own}, keyringpb.KeysClient.Sign)
+	if err == nil {
 		t.Error("a node has had its own claims signed")
 	}
 }
@@ -199,7 +215,12 @@ func TestAnOldNodeKeepsItsKeysUntilTheFederationHasThem(t *testing.T) {
 	_, err = NewClient(node, func() []string { return nil }, slog.New(slog.DiscardHandler))
 	d.check(err)
 	id := ids.NewSandbox("sjc")
-	token, err := node.Mint(t.Context(), "aws", &keyringpb.Claims{Issuer: "https://api.example.test", Audience: "sts", Tenant: "acme", SandboxId: id})
+	token, err := node.Mint(t.Context(), "aws", &keyringpb.Claims{
+		Issuer:    "https://api.example.test",
+		Audience:  "sts",
+		Tenant:    "acme",
+		SandboxId: id,
+	})
 	d.check(err)
 	d.wantToken(token, "spiffe://api.example.test/tenant/acme/sandbox/"+id, "sjc")
 
@@ -222,7 +243,7 @@ func TestAnOldNodeKeepsItsKeysUntilTheFederationHasThem(t *testing.T) {
 	}
 }
 
-func TestEverySealedValueOfAPermitIsSealedForTheNode(t *testing.T) {
+func TestEverySealedValueOfAnEgressConfigIsSealedForTheNode(t *testing.T) {
 	d := newDeployment(t)
 	scheduler := d.issue(identity.Scheduler, "hub", "s")
 	node, _ := d.node("hub", "n")
@@ -231,19 +252,28 @@ func TestEverySealedValueOfAPermitIsSealedForTheNode(t *testing.T) {
 		d.check(err)
 		return sealed
 	}
-	header := &networkpb.Header{Name: "a", Value: &networkpb.Header_Sealed{Sealed: seal(networkpb.HeaderUse("acme", "api.test"))}}
-	permit := networkpb.NewEgressConfig(&networkpb.Network{Egress: &networkpb.Egress{
+	header := &networkpb.Header{
+		Name:  "a",
+		Value: &networkpb.Header_Sealed{Sealed: seal(networkpb.HeaderUse("acme", "api.test"))},
+	}
+	config := networkpb.NewEgressConfig(&networkpb.Network{Egress: &networkpb.Egress{
 		Rules: []*networkpb.Rule{{Host: "api.test", Headers: []*networkpb.Header{header}}},
-		Proxy: &networkpb.Proxy{Address: "proxy.test:1080", SealedPassword: seal(networkpb.ProxyUse("acme", "proxy.test:1080"))},
-	}}, 1, nil, map[string][]byte{"own": seal(networkpb.SecretUse("acme", "own")), "stolen": seal(networkpb.SecretUse("globex", "stolen"))})
+		Proxy: &networkpb.Proxy{
+			Address:        "proxy.test:1080",
+			SealedPassword: seal(networkpb.ProxyUse("acme", "proxy.test:1080")),
+		},
+	}}, 1, nil, map[string][]byte{
+		"own":    seal(networkpb.SecretUse("acme", "own")),
+		"stolen": seal(networkpb.SecretUse("globex", "stolen")),
+	})
 
-	countOpened := func(permit *networkpb.EgressConfig) (opened int) {
-		egress := permit.Network.Egress
+	countOpened := func(config *networkpb.EgressConfig) (opened int) {
+		egress := config.Network.Egress
 		for use, sealed := range map[string][]byte{
-			networkpb.SecretUse("acme", "own"):            permit.Secrets["own"],
-			networkpb.SecretUse("globex", "stolen"):       permit.Secrets["stolen"],
-			networkpb.HeaderUse("acme", "api.test"):       permit.OwnCopy(egress.Rules[0].Headers[0].GetSealed()),
-			networkpb.ProxyUse("acme", "proxy.test:1080"): permit.OwnCopy(egress.Proxy.SealedPassword),
+			networkpb.SecretUse("acme", "own"):            config.Secrets["own"],
+			networkpb.SecretUse("globex", "stolen"):       config.Secrets["stolen"],
+			networkpb.HeaderUse("acme", "api.test"):       config.OwnCopy(egress.Rules[0].Headers[0].GetSealed()),
+			networkpb.ProxyUse("acme", "proxy.test:1080"): config.OwnCopy(egress.Proxy.SealedPassword),
 		} {
 			if value, _ := node.Unseal(use, sealed); value == use {
 				opened++
@@ -251,11 +281,12 @@ func TestEverySealedValueOfAPermitIsSealedForTheNode(t *testing.T) {
 		}
 		return opened
 	}
-	sealed, err := SealForNode(scheduler, node.NodeSealKey(), "acme", permit)
-	if err == nil || countOpened(sealed) != 3 || countOpened(permit) != 0 || sealed.Digest != permit.Digest {
-		t.Errorf("the node opens %d of its own permit and %d of the record's: %v", countOpened(sealed), countOpened(permit), err)
+	sealed, err := SealForNode(scheduler, node.NodeSealKey(), "acme", config)
+	if err == nil || countOpened(sealed) != 3 || countOpened(config) != 0 || sealed.Digest != config.Digest {
+		t.Errorf("the node opens %d of its own config and %d of the record's: %v",
+			countOpened(sealed), countOpened(config), err)
 	}
-	if !proto.Equal(sealed.Network, permit.Network) {
+	if !proto.Equal(sealed.Network, config.Network) {
 		t.Error("a record that took its policy back from the node could not give it to another")
 	}
 }

@@ -25,12 +25,12 @@ import (
 )
 
 const (
-	// watchWait is how long a Watch with no news is held. It is also how long a node may
+	// watchWait is how long a Watch with no news waits. It is also how long a node may
 	// go on waiting for a scheduler that has been cut off.
 	watchWait   = 5 * time.Second
 	idleTimeout = 2 * time.Minute
-	// signPatience is for a scheduler of another region.
-	signPatience = 1500 * time.Millisecond
+	// signTimeout is for a call to a scheduler of another region.
+	signTimeout = 1500 * time.Millisecond
 )
 
 // A Directory is the scheduler's copy of what the federation holds.
@@ -39,7 +39,7 @@ type Directory interface {
 	Apply(context.Context, *directorypb.Change) error
 }
 
-// A Server is a scheduler's side. It implements keyringpb.KeysHandler.
+// A Server is a scheduler's side of the service. It implements keyringpb.KeysHandler.
 type Server struct {
 	listener  net.Listener
 	creds     *identity.Credentials
@@ -50,13 +50,20 @@ type Server struct {
 	signing *semaphore.Weighted
 }
 
-// Listen takes its protocol of a mux that is not serving yet. sandbox returns nil for one that is not on record.
-func Listen(mux *portmux.Mux, creds *identity.Credentials, directory Directory, sandbox func(id string) *schedulerpb.Sandbox) *Server {
+// Listen registers the service's protocol with a mux that is not serving yet. sandbox looks up
+// the region's record, and returns nil for an unknown ID.
+func Listen(
+	mux *portmux.Mux, creds *identity.Credentials, directory Directory, sandbox func(id string) *schedulerpb.Sandbox,
+) *Server {
+	nodes := identity.ID{Role: identity.Node, Region: creds.Region}
 	schedulers := identity.ID{Role: identity.Scheduler}
 	return &Server{
-		listener: mux.Listen(protocol, creds.TLS(identity.ID{Role: identity.Node, Region: creds.Region}, schedulers)),
-		creds:    creds, directory: directory, sandbox: sandbox,
-		others: newCaller(creds, schedulers), signing: semaphore.NewWeighted(int64(max(1, runtime.NumCPU()/2))),
+		listener:  mux.Listen(protocol, creds.TLS(nodes, schedulers)),
+		creds:     creds,
+		directory: directory,
+		sandbox:   sandbox,
+		others:    newCaller(creds, schedulers),
+		signing:   semaphore.NewWeighted(int64(max(1, runtime.NumCPU()/2))),
 	}
 }
 
@@ -128,14 +135,19 @@ func (s *Server) Mint(ctx context.Context, req *keyringpb.MintRequest) (*keyring
 		return nil, deny("the sandbox was not created with the iam token %.80q", req.Name)
 	}
 	claims := &keyringpb.Claims{
-		Issuer: workload.Issuer, Audience: audience, Tenant: sandbox.Tenant, SandboxId: sandbox.Id, TemplateId: sandbox.TemplateId,
+		Issuer:     workload.Issuer,
+		Audience:   audience,
+		Tenant:     sandbox.Tenant,
+		SandboxId:  sandbox.Id,
+		TemplateId: sandbox.TemplateId,
 	}
 	if s.creds.SigningKey() != nil {
 		return s.sign(ctx, claims, s.creds.Region)
 	}
-	token, err := ask(ctx, s.others, s.signers(), signPatience, claims, keyringpb.KeysClient.Sign)
+	token, err := ask(ctx, s.others, s.signers(), signTimeout, claims, keyringpb.KeysClient.Sign)
 	if err != nil {
-		return nil, connect.NewError(connect.CodeUnavailable, fmt.Errorf("this region has no signing key, and asks the shared ones: %w", err))
+		err = fmt.Errorf("this region has no signing key, and asks the shared ones: %w", err)
+		return nil, connect.NewError(connect.CodeUnavailable, err)
 	}
 	return token, nil
 }
@@ -147,7 +159,8 @@ func (s *Server) signers() (addresses []string) {
 		more = false
 		for _, name := range slices.Sorted(maps.Keys(regions)) {
 			if region := regions[name]; !region.IsReserved() && i < len(region.Schedulers) {
-				addresses, more = append(addresses, region.Schedulers[i].Address), true
+				addresses = append(addresses, region.Schedulers[i].Address)
+				more = true
 			}
 		}
 	}
@@ -156,7 +169,8 @@ func (s *Server) signers() (addresses []string) {
 
 // Sign implements keyringpb.KeysHandler.
 func (s *Server) Sign(ctx context.Context, claims *keyringpb.Claims) (*keyringpb.Token, error) {
-	d, name := s.directory.Current(), identity.Caller(ctx).Region
+	d := s.directory.Current()
+	name := identity.Caller(ctx).Region
 	if region := d.Regions[name]; region == nil || d.Tenants[claims.Tenant] == nil || !region.MayHold(claims.Tenant) {
 		return nil, deny("region %s does not serve that tenant", name)
 	}
@@ -184,7 +198,8 @@ func (s *Server) sign(ctx context.Context, claims *keyringpb.Claims, region stri
 func (s *Server) HandOver(ctx context.Context, keys *keyringpb.OriginalKeys) (*keyringpb.HandOverResponse, error) {
 	deposited := func() []byte { return s.directory.Current().Keyring.OrOriginal().Generations[0].SealKey }
 	if len(deposited()) == 0 {
-		if err := s.directory.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_OfferKeys{OfferKeys: keys}}); err != nil {
+		offer := &directorypb.Change{Kind: &directorypb.Change_OfferKeys{OfferKeys: keys}}
+		if err := s.directory.Apply(ctx, offer); err != nil {
 			return nil, connect.NewError(connect.CodeUnavailable, err)
 		}
 	}

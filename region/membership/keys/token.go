@@ -29,7 +29,8 @@ func sign(creds *identity.Credentials, claims *keyringpb.Claims, region string) 
 	if err != nil {
 		return "", err
 	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: key}, new(jose.SignerOptions).WithType("JWT"))
+	options := new(jose.SignerOptions).WithType("JWT")
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: key}, options)
 	if err != nil {
 		return "", err
 	}
@@ -39,6 +40,11 @@ func sign(creds *identity.Credentials, claims *keyringpb.Claims, region string) 
 		Subject:  fmt.Sprintf("spiffe://%s/tenant/%s/sandbox/%s", issuer.Hostname(), claims.Tenant, claims.SandboxId),
 		IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(keyringpb.TokenLifetime)),
 	}
-	own := map[string]any{"tenant": claims.Tenant, "sandbox_id": claims.SandboxId, "template_id": claims.TemplateId, "region": region}
+	own := map[string]any{
+		"tenant":      claims.Tenant,
+		"sandbox_id":  claims.SandboxId,
+		"template_id": claims.TemplateId,
+		"region":      region,
+	}
 	return jwt.Signed(signer).Claims(standard).Claims(own).Serialize()
 }

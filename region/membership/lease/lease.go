@@ -1,9 +1,8 @@
-// Package lease is the right to act for a while, which passes from the federation to
-// a region's leader, and from that to each durable sandbox on a node.
+// Package lease implements the right to act for a limited time. The federation grants a lease to
+// a region's leader, which grants one to each durable sandbox on its nodes.
 //
-// No two hosts compare their clocks. A holder counts from before it asked, and a
-// grantor from after it answered, so all that is assumed is that clocks run at
-// nearly the same rate.
+// No two hosts compare their clocks. The holder counts from before it asked, and the grantor from
+// after it answered. So the only assumption is that clocks run at nearly the same rate.
 package lease
 
 import (
@@ -19,7 +18,7 @@ import (
 const (
 	// Term is how long a lease lasts.
 	Term = 5 * time.Second
-	// RenewEvery leaves most of a Term for an election or a slow network.
+	// RenewEvery is how often the holder asks again. That leaves most of a Term for an election or a slow network.
 	RenewEvery = time.Second
 	// Wait is how long after a grant its grantor takes it to have lapsed. It allows
 	// for clocks whose rates differ by a tenth.

@@ -18,20 +18,21 @@ import (
 const (
 	protocol = "skerry-door/1"
 	maxBytes = 256 << 10
-	// dialTimeout passes over a silent scheduler.
+	// dialTimeout is short, so that a silent scheduler is soon skipped.
 	dialTimeout = 2 * time.Second
-	// knockTimeout leaves a door the time to ask each voter.
-	knockTimeout = 20 * time.Second
+	// requestTimeout gives a scheduler the time to forward the request to each voter.
+	requestTimeout = 20 * time.Second
 )
 
-// errNoAnswer wraps why no door gave one. Trying again may help.
+// errNoAnswer is joined with each scheduler's failure. Trying again may help.
 var errNoAnswer = errors.New("no scheduler could answer")
 
-// knock makes a call at one door after another, until one answers.
-func knock[Req, Reply any](ctx context.Context, config *tls.Config, addresses []string, header http.Header, req *Req,
+// askAny calls the join service of one scheduler after another, until one answers.
+func askAny[Req, Reply any](
+	ctx context.Context, config *tls.Config, addresses []string, header http.Header, req *Req,
 	method func(joinpb.DoorClient, context.Context, *Req) (*Reply, error),
 ) (*Reply, error) {
-	client := &http.Client{Timeout: knockTimeout, Transport: &http.Transport{
+	client := &http.Client{Timeout: requestTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
@@ -45,8 +46,10 @@ func knock[Req, Reply any](ctx context.Context, config *tls.Config, addresses []
 		for name := range header {
 			call.RequestHeader().Set(name, header.Get(name))
 		}
-		reply, err := method(joinpb.NewDoorClient(client, "https://"+address, connect.WithReadMaxBytes(maxBytes)), ctx, req)
-		if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+		service := joinpb.NewDoorClient(client, "https://"+address, connect.WithReadMaxBytes(maxBytes))
+		reply, err := method(service, ctx, req)
+		isRefusal := connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
+		if err == nil || isRefusal {
 			return reply, err
 		}
 		errs = append(errs, fmt.Errorf("%s: %w", address, cause(err)))
