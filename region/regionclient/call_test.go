@@ -3,6 +3,7 @@ package regionclient
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"testing"
@@ -11,7 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/transport/keepalive"
 )
@@ -27,6 +28,10 @@ const (
 	silent
 	// greeting is following, on a connection that is slow to open.
 	greeting
+	// racing is leading, and every call loses a race.
+	racing
+	// refusing says that it leads, and refuses every call as if it did not.
+	refusing
 )
 
 // A script says how a scheduler is at some time after the call began.
@@ -42,6 +47,16 @@ func then(first condition, after time.Duration, second condition) script {
 		return second
 	}
 }
+
+// wireError is an error as it arrives from a scheduler.
+func wireError(reason failure.Reason) error {
+	err := connect.NewWireError(failure.CodeOf(reason), fmt.Errorf("%v", reason))
+	detail, _ := connect.NewErrorDetail(&schedulerpb.Failure{Reason: reason})
+	err.AddDetail(detail)
+	return err
+}
+
+var errRaced = wireError(failure.Raced)
 
 type fakeScheduler struct {
 	schedulerpb.SchedulerClient
@@ -67,15 +82,19 @@ func (f *fakeScheduler) Status(ctx context.Context, _ *schedulerpb.StatusRequest
 	if err := f.reach(ctx); err != nil {
 		return nil, err
 	}
-	return &schedulerpb.StatusResponse{Leading: f.now() == leading, Term: f.term, ReadyNodes: 1}, nil
+	leads := f.now() == leading || f.now() == racing || f.now() == refusing
+	return &schedulerpb.StatusResponse{Leading: leads, Term: f.term, ReadyNodes: 1}, nil
 }
 
 func (f *fakeScheduler) Get(ctx context.Context, _ *schedulerpb.Ref) (*schedulerpb.Sandbox, error) {
 	if err := f.reach(ctx); err != nil {
 		return nil, err
 	}
+	if f.now() == racing {
+		return nil, errRaced
+	}
 	if f.now() != leading {
-		return nil, connect.NewWireError(connect.CodeAborted, errors.New("not the leader"))
+		return nil, wireError(failure.NotLeader)
 	}
 	select {
 	case <-time.After(f.callTime):
@@ -85,46 +104,107 @@ func (f *fakeScheduler) Get(ctx context.Context, _ *schedulerpb.Ref) (*scheduler
 	}
 }
 
+// newFakeRegion returns a healthy region whose first scheduler has led until now.
+func newFakeRegion(scripts [3]script, callTime time.Duration) *Region {
+	began := time.Now().Add(probeInterval)
+	r := &Region{logger: slog.New(slog.DiscardHandler), confirms: new(sync.WaitGroup)}
+	for i, script := range scripts {
+		fake := &fakeScheduler{term: uint64(i), callTime: callTime, now: func() condition {
+			if elapsed := time.Since(began); elapsed >= 0 {
+				return script(elapsed)
+			}
+			return [3]condition{leading}[i]
+		}}
+		s := &scheduler{client: fake}
+		s.keepalive = keepalive.New(func(ctx context.Context) error { return r.ping(ctx, s, fake) })
+		r.schedulers = append(r.schedulers, s)
+	}
+	r.pingAll()
+	time.Sleep(probeInterval)
+	r.judge(time.Now())
+	return r
+}
+
 func TestCall(t *testing.T) {
 	const ms = time.Millisecond
+	follower := always(following)
 	for name, c := range map[string]struct {
 		schedulers [3]script // the first led until now
 		callTime   time.Duration
 		want       error
 		within     time.Duration
 	}{
-		"a dead region costs nothing":      {[3]script{always(dead), always(dead), always(dead)}, 0, errDead, 10 * ms},
-		"nor does one without a majority":  {[3]script{always(dead), always(dead), always(following)}, 0, errDead, 10 * ms},
-		"a silent one costs under 1 s":     {[3]script{always(silent), always(silent), always(silent)}, 0, errSilent, 900 * ms},
-		"also with a minority that speaks": {[3]script{always(silent), always(silent), always(following)}, 0, errSilent, 900 * ms},
-		"a slow one is waited for":         {[3]script{always(leading), always(following), always(following)}, time.Minute, nil, time.Minute},
-		"so is an election":                {[3]script{always(dead), then(following, 2000*ms, leading), always(following)}, 0, nil, 2100 * ms},
-		"also after a silent leader":       {[3]script{always(silent), then(following, 1500*ms, leading), always(following)}, 0, nil, 1600 * ms},
-		"a new leader ends the wait":       {[3]script{always(silent), then(following, 150*ms, leading), always(following)}, 0, nil, 400 * ms},
-		"one dies as another returns":      {[3]script{then(leading, 150*ms, dead), then(dead, 140*ms, greeting), then(following, 500*ms, leading)}, 150 * ms, nil, 800 * ms},
-		"an election has a bound":          {[3]script{always(following), always(following), always(following)}, 0, errNoLeader, 3100 * ms},
+		"a dead region costs nothing": {
+			schedulers: [3]script{always(dead), always(dead), always(dead)},
+			want:       errDead, within: 10 * ms,
+		},
+		"nor does one without a majority": {
+			schedulers: [3]script{always(dead), always(dead), follower},
+			want:       errDead, within: 10 * ms,
+		},
+		"a silent one costs under 1 s": {
+			schedulers: [3]script{always(silent), always(silent), always(silent)},
+			want:       errSilent, within: 900 * ms,
+		},
+		"also with a minority that speaks": {
+			schedulers: [3]script{always(silent), always(silent), follower},
+			want:       errSilent, within: 900 * ms,
+		},
+		"a slow one is waited for": {
+			schedulers: [3]script{always(leading), follower, follower},
+			callTime:   time.Minute, within: time.Minute,
+		},
+		"so is an election": {
+			schedulers: [3]script{always(dead), then(following, 2000*ms, leading), follower},
+			within:     2100 * ms,
+		},
+		"also after a silent leader": {
+			schedulers: [3]script{always(silent), then(following, 1500*ms, leading), follower},
+			within:     1600 * ms,
+		},
+		"a new leader ends the wait": {
+			schedulers: [3]script{always(silent), then(following, 150*ms, leading), follower},
+			within:     400 * ms,
+		},
+		"one dies as another returns": {
+			schedulers: [3]script{
+				then(leading, 150*ms, dead), then(dead, 140*ms, greeting), then(following, 500*ms, leading),
+			},
+			callTime: 150 * ms, within: 800 * ms,
+		},
+		"an election has a bound": {
+			schedulers: [3]script{follower, follower, follower},
+			want:       errNoLeader, within: 3100 * ms,
+		},
+		"a long call outlasts two elections that are far apart": {
+			schedulers: [3]script{follower, then(leading, 15*time.Second, dead), then(following, 17*time.Second, leading)},
+			callTime:   20 * time.Second, within: 38 * time.Second,
+		},
+		"a leader that is found at the last moment is tried": {
+			schedulers: [3]script{follower, then(following, 2960*ms, leading), follower},
+			within:     3100 * ms,
+		},
+		"a leader that refuses every call has a bound": {
+			schedulers: [3]script{always(refusing), follower, follower},
+			want:       errNoLeader, within: 3300 * ms,
+		},
+		"a lost race is repeated soon": {
+			schedulers: [3]script{then(racing, 5*ms, leading), follower, follower},
+			within:     10 * ms,
+		},
+		"races have a bound, and leave the region healthy": {
+			schedulers: [3]script{always(racing), follower, follower},
+			want:       errRaced, within: 3200 * ms,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				began := time.Now().Add(probeInterval)
-				r := &Region{spec: &directorypb.Region{}, logger: slog.New(slog.DiscardHandler), confirms: new(sync.WaitGroup)}
-				for i, script := range c.schedulers {
-					fake := &fakeScheduler{term: uint64(i), callTime: c.callTime, now: func() condition {
-						if elapsed := time.Since(began); elapsed >= 0 {
-							return script(elapsed)
-						}
-						return [3]condition{leading}[i]
-					}}
-					s := &scheduler{client: fake}
-					s.pulse = keepalive.New(func(ctx context.Context) error { return r.ping(ctx, s, fake) })
-					r.schedulers = append(r.schedulers, s)
-				}
-				r.pingAll()
-				time.Sleep(probeInterval)
-				r.judge(time.Now())
-
-				_, err := Call(t.Context(), r, Hasty, &schedulerpb.Ref{}, schedulerpb.SchedulerClient.Get)
-				if took := time.Since(began); !errors.Is(err, c.want) || took > c.within || r.Healthy() != (err == nil) {
+				r := newFakeRegion(c.schedulers, c.callTime)
+				began := time.Now()
+				_, err := Call(t.Context(), r, ShortTimeouts, &schedulerpb.Ref{}, schedulerpb.SchedulerClient.Get)
+				took := time.Since(began)
+				_, isDown := errors.AsType[DownError](err)
+				if !errors.Is(err, c.want) || took > c.within || r.Healthy() == isDown {
 					t.Errorf("got %v after %v, healthy %v; want %v within %v", err, took, r.Healthy(), c.want, c.within)
 				}
 				time.Sleep(time.Minute) // for pings to end

@@ -14,81 +14,49 @@ import (
 const (
 	confirmTimeout = 30 * time.Second
 	confirmRetry   = 250 * time.Millisecond
-	// sendWait bounds the wait for a confirmation to leave.
+	// sendWait bounds the wait for a confirmation to be sent.
 	sendWait = 20 * time.Millisecond
-	// With busyCalls under way, confirmations wait for gatherFor, and share a call.
-	busyCalls = 8
-	gatherFor = 2 * time.Millisecond
 )
 
-// A confirmation is one call.
-type confirmation struct {
-	ids  []string
-	sent chan struct{}
-}
-
-// Confirm tells the region that a client is being given sandboxes.
+// Confirm tells the region that a client is being given these sandboxes.
 //
-// It returns as the message leaves, without waiting for the answer. So the
-// client pays no round trip, and yet a gateway that dies right after replying
-// has not abandoned the sandbox. Until the region has committed it, the message
-// is repeated in the background.
+// It returns once the request has been sent, without waiting for the answer. So the client pays
+// no round trip, and yet a gateway that dies right after replying has not abandoned the sandbox.
+// The request is repeated in the background until the region has committed it.
 func (r *Region) Confirm(ids ...string) {
-	r.mu.Lock()
-	for _, id := range ids {
-		r.confirming[id]++
-	}
-	c := r.gathering
-	if c == nil {
-		c = &confirmation{sent: make(chan struct{})}
-		r.confirmCalls++
-		if r.confirmCalls > busyCalls {
-			r.gathering = c
-		}
-		r.confirms.Go(func() { r.confirm(c) })
-	}
-	c.ids = append(c.ids, ids...)
-	r.mu.Unlock()
-
-	timer := time.NewTimer(sendWait)
-	defer timer.Stop()
+	ids = slices.Clone(ids) // they are used after the return
+	r.countConfirming(ids, +1)
+	sent := make(chan struct{})
+	r.confirms.Go(func() {
+		defer r.countConfirming(ids, -1)
+		r.confirm(ids, sync.OnceFunc(func() { close(sent) }))
+	})
 	select {
-	case <-c.sent:
-	case <-timer.C:
+	case <-sent:
+	case <-time.After(sendWait):
 	}
 }
 
-// gather returns once nothing more can be added to c.
-func (r *Region) gather(c *confirmation) []string {
+func (r *Region) countConfirming(ids []string, change int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.gathering == c {
-		r.mu.Unlock()
-		time.Sleep(gatherFor)
-		r.mu.Lock()
-		r.gathering = nil
+	for _, id := range ids {
+		r.confirming[id] += change
+		if r.confirming[id] == 0 {
+			delete(r.confirming, id)
+		}
 	}
-	return c.ids
 }
 
-func (r *Region) confirm(c *confirmation) {
-	ids, markSent := r.gather(c), sync.OnceFunc(func() { close(c.sent) })
-	defer func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.confirmCalls--
-		for _, id := range ids {
-			r.confirming[id]--
-			if r.confirming[id] == 0 {
-				delete(r.confirming, id)
-			}
-		}
-	}()
+// confirm repeats the request until it succeeds, confirmTimeout passes or the Set stops.
+func (r *Region) confirm(ids []string, onSent func()) {
 	ctx, cancel := context.WithTimeout(context.Background(), confirmTimeout)
 	defer cancel()
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { markSent() }})
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		WroteRequest: func(httptrace.WroteRequestInfo) { onSent() },
+	})
 	for {
-		_, err := Call(ctx, r, Patient, &schedulerpb.ConfirmRequest{Ids: ids}, schedulerpb.SchedulerClient.Confirm)
+		_, err := Call(ctx, r, LongTimeouts, &schedulerpb.ConfirmRequest{Ids: ids}, schedulerpb.SchedulerClient.Confirm)
 		if err == nil {
 			return
 		}

@@ -27,15 +27,23 @@ type health struct {
 func (h *health) probeSucceeded(now time.Time) {
 	if h.healthy {
 		h.streak = 0
-	} else if h.streak++; h.streak >= h.toRise {
-		h.healthy, h.streak, h.rose = true, 0, now
+		return
+	}
+	h.streak++
+	if h.streak >= h.toRise {
+		h.healthy = true
+		h.streak = 0
+		h.rose = now
 	}
 }
 
 func (h *health) probeFailed(now time.Time, toFall int) {
 	if !h.healthy {
 		h.streak = 0
-	} else if h.streak++; h.streak >= toFall {
+		return
+	}
+	h.streak++
+	if h.streak >= toFall {
 		h.fall(now)
 	}
 }
@@ -48,5 +56,6 @@ func (h *health) fall(now time.Time) {
 		}
 		h.toRise = min(max(2*h.toRise, minProbesToRise), maxProbesToRise)
 	}
-	h.healthy, h.streak = false, 0
+	h.healthy = false
+	h.streak = 0
 }

@@ -25,7 +25,8 @@ func TestHealth(t *testing.T) {
 		var got []byte
 		now := time.Unix(1e9, 0)
 		for _, event := range c[0] {
-			switch now = now.Add(probeInterval); event {
+			now = now.Add(probeInterval)
+			switch event {
 			case '+':
 				h.probeSucceeded(now)
 			case '-':

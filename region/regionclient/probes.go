@@ -17,9 +17,10 @@ type Probe struct {
 func (r *Region) Probes() []Probe {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	probes, answers := make([]Probe, len(r.schedulers)), heardSince(time.Now().Add(-Patient.Silence))
+	answers := heardSince(time.Now().Add(-LongTimeouts.Silence))
+	probes := make([]Probe, len(r.schedulers))
 	for i, s := range r.schedulers {
-		probes[i] = (Probe{Name: s.name, Address: r.spec.Schedulers[i].Address})
+		probes[i] = Probe{Name: s.name, Address: s.address}
 		if answers(s) {
 			probes[i].Status = s.status
 		}

@@ -3,6 +3,7 @@ package regionclient
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,59 +27,93 @@ const (
 // A Region is a connection to one region's schedulers. It is safe for
 // concurrent use.
 type Region struct {
-	spec       *directorypb.Region
-	logger     *slog.Logger
-	schedulers []*scheduler
-	transports []identity.Pool
-	confirms   *sync.WaitGroup
-	stopping   <-chan struct{}
+	name   string
+	logger *slog.Logger
+	// Pings have connections of their own, so that they never wait for a handshake.
+	calls, pings identity.Pool
+	confirms     *sync.WaitGroup
+	stopping     <-chan struct{}
 
 	mu         sync.Mutex // also guards the schedulers' state
+	position   geo.Point
+	schedulers []*scheduler // never empty; replaced, and not modified
 	health     health
+	// confirming counts the confirmations under way for each sandbox.
 	confirming map[string]int
-	led        *schedulerpb.StatusResponse // the latest of a leader's
-	ledAsked   time.Time
-
-	confirmCalls int
-	gathering    *confirmation // nil unless one is waiting for more
+	// leaderStatus is the latest status that a leader has given, in answer to a ping sent at leaderAsked.
+	leaderStatus *schedulerpb.StatusResponse
+	leaderAsked  time.Time
 }
 
 type scheduler struct {
-	name   string
-	client schedulerpb.SchedulerClient
-	pulse  *keepalive.Monitor
+	name, address string
+	client        schedulerpb.SchedulerClient
+	keepalive     *keepalive.Monitor
 
 	status *schedulerpb.StatusResponse // nil after a failure
 	heard  time.Time
 	failed time.Time // when the last ping was sent, if it failed
 }
 
-func (set *Set) newRegion(spec *directorypb.Region) *Region {
-	r := &Region{
-		spec: spec, logger: set.logger.With("region", spec.Name),
-		confirms: &set.confirms, stopping: set.stopping, confirming: map[string]int{},
+// newRegion returns a Region that needs an update before it is used.
+func (set *Set) newRegion(name string) *Region {
+	peer := identity.ID{Role: identity.Scheduler, Region: name}
+	return &Region{
+		name:       name,
+		logger:     set.logger.With("region", name),
+		calls:      set.connect(peer),
+		pings:      set.connect(peer),
+		confirms:   &set.confirms,
+		stopping:   set.stopping,
+		confirming: map[string]int{},
 	}
-	// Pings have connections of their own, so that they never wait for a handshake.
-	peer := identity.ID{Role: identity.Scheduler, Region: spec.Name}
-	calls, pings := set.connect(peer), set.connect(peer)
-	r.transports = []identity.Pool{calls, pings}
-	for _, member := range spec.Schedulers {
-		client := func(transport telemetry.Pool) schedulerpb.SchedulerClient {
-			return schedulerpb.NewSchedulerClient(relay.Client{Transport: telemetry.Transport{Pool: transport}}, "https://"+member.Address, connect.WithReadMaxBytes(maxReplyBytes))
-		}
-		s := &scheduler{name: member.Name, client: client(calls)}
-		pinger := client(pings)
-		s.pulse = keepalive.New(func(ctx context.Context) error { return r.ping(ctx, s, pinger) })
-		r.schedulers = append(r.schedulers, s)
-	}
-	return r
 }
 
-// Name is the region's.
-func (r *Region) Name() string { return r.spec.Name }
+// update takes the region's position and schedulers from the directory. What is known of a
+// scheduler is kept unless it has moved.
+func (r *Region) update(spec *directorypb.Region) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.position = geo.Point{Lat: spec.Latitude, Lon: spec.Longitude}
+	var schedulers []*scheduler
+	for _, member := range spec.Schedulers {
+		isSame := func(s *scheduler) bool { return s.name == member.Name && s.address == member.Address }
+		if i := slices.IndexFunc(r.schedulers, isSame); i >= 0 {
+			schedulers = append(schedulers, r.schedulers[i])
+		} else {
+			schedulers = append(schedulers, r.newScheduler(member))
+		}
+	}
+	r.schedulers = schedulers
+}
+
+func (r *Region) newScheduler(member *directorypb.Member) *scheduler {
+	s := &scheduler{name: member.Name, address: member.Address, client: newClient(r.calls, member.Address)}
+	pinger := newClient(r.pings, member.Address)
+	s.keepalive = keepalive.New(func(ctx context.Context) error { return r.ping(ctx, s, pinger) })
+	return s
+}
+
+func newClient(pool identity.Pool, address string) schedulerpb.SchedulerClient {
+	client := relay.Client{Transport: telemetry.Transport{Next: pool}}
+	return schedulerpb.NewSchedulerClient(client, "https://"+address, connect.WithReadMaxBytes(maxReplyBytes))
+}
+
+// Name returns the region's name.
+func (r *Region) Name() string { return r.name }
 
 // Position implements geo.Place.
-func (r *Region) Position() geo.Point { return geo.Point{Lat: r.spec.Latitude, Lon: r.spec.Longitude} }
+func (r *Region) Position() geo.Point {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.position
+}
+
+func (r *Region) allSchedulers() []*scheduler {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.schedulers
+}
 
 // Healthy reports whether creates should go here.
 func (r *Region) Healthy() bool {
@@ -97,20 +132,20 @@ func (r *Region) Leader() string {
 	return ""
 }
 
-// Status returns the latest that a leader has given, or nil, and when that was asked for.
+// Status returns the latest status that a leader has given, or nil, and when that was asked for.
 func (r *Region) Status() (*schedulerpb.StatusResponse, time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.led, r.ledAsked
+	return r.leaderStatus, r.leaderAsked
 }
 
 // Absent reports whether a call would most likely only wait for the region to be found down.
 func (r *Region) Absent() bool { return !r.Healthy() && r.Leader() == "" }
 
-// Schedulers returns a client of each, by its name.
+// Schedulers returns a client of each scheduler, by name.
 func (r *Region) Schedulers() map[string]schedulerpb.SchedulerClient {
 	clients := map[string]schedulerpb.SchedulerClient{}
-	for _, s := range r.schedulers {
+	for _, s := range r.allSchedulers() {
 		clients[s.name] = s.client
 	}
 	return clients
@@ -125,17 +160,19 @@ func (r *Region) ping(ctx context.Context, s *scheduler, client schedulerpb.Sche
 	if err != nil {
 		s.failed = sent
 	} else {
-		s.heard, s.failed = time.Now(), time.Time{}
+		s.heard = time.Now()
+		s.failed = time.Time{}
 	}
 	if status.GetLeading() {
-		r.led, r.ledAsked = status, sent
+		r.leaderStatus = status
+		r.leaderAsked = sent
 	}
 	return err
 }
 
 func (r *Region) pingAll() {
-	for _, s := range r.schedulers {
-		s.pulse.Ping()
+	for _, s := range r.allSchedulers() {
+		s.keepalive.Ping()
 	}
 }
 
@@ -143,7 +180,8 @@ func (r *Region) pingAll() {
 // latest term, or nil. The caller holds mu.
 func (r *Region) leader(since time.Time) (leader *scheduler) {
 	for _, s := range r.schedulers {
-		if s.status.GetLeading() && s.heard.After(since) && (leader == nil || s.status.Term > leader.status.Term) {
+		leads := s.status.GetLeading() && s.heard.After(since)
+		if leads && (leader == nil || s.status.Term > leader.status.Term) {
 			leader = s
 		}
 	}
@@ -193,7 +231,6 @@ func (r *Region) changeHealth(change func(*health)) {
 }
 
 func (r *Region) close() {
-	for _, transport := range r.transports {
-		transport.CloseIdleConnections()
-	}
+	r.calls.CloseIdleConnections()
+	r.pings.CloseIdleConnections()
 }

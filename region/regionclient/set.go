@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/membership/identity"
 )
@@ -61,7 +59,8 @@ func (set *Set) Probed() <-chan struct{} { return set.probed }
 func (set *Set) Run(ctx context.Context) {
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
-	for probed := sync.OnceFunc(func() { close(set.probed) }); ; probed() {
+	markProbed := sync.OnceFunc(func() { close(set.probed) })
+	for {
 		set.follow(set.directory().Regions)
 		for _, r := range set.All() {
 			r.pingAll()
@@ -69,7 +68,7 @@ func (set *Set) Run(ctx context.Context) {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
-			probed()
+			markProbed()
 			close(set.stopping)
 			set.confirms.Wait()
 			set.follow(nil)
@@ -78,23 +77,24 @@ func (set *Set) Run(ctx context.Context) {
 		for _, r := range set.All() {
 			r.judge(time.Now())
 		}
+		markProbed()
 	}
 }
 
-// isSame goes by what a Region uses, so that a reservation costs it neither its health nor its connections.
-func isSame(a, b *directorypb.Region) bool {
-	return a.Latitude == b.Latitude && a.Longitude == b.Longitude &&
-		slices.EqualFunc(a.Schedulers, b.Schedulers, func(x, y *directorypb.Member) bool { return proto.Equal(x, y) })
-}
-
+// follow makes the set match the directory. A region that stays keeps its Region, and with that
+// its health, its connections and its confirmations.
 func (set *Set) follow(specs map[string]*directorypb.Region) {
 	var regions []*Region
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
-		if r := set.Get(name); r != nil && isSame(r.spec, specs[name]) {
-			regions = append(regions, r)
-		} else if len(specs[name].Schedulers) > 0 {
-			regions = append(regions, set.newRegion(specs[name]))
+		if len(specs[name].Schedulers) == 0 {
+			continue
 		}
+		r := set.Get(name)
+		if r == nil {
+			r = set.newRegion(name)
+		}
+		r.update(specs[name])
+		regions = append(regions, r)
 	}
 	for _, old := range *set.regions.Swap(&regions) {
 		if !slices.Contains(regions, old) {

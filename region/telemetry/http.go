@@ -11,10 +11,10 @@ import (
 	"skerry.dev/skerry/proto/api"
 )
 
-// StatusLeft stands for the answer to a client that did not wait for one.
+// StatusLeft is the status that is logged when a client leaves before it is answered.
 const StatusLeft = 499
 
-// An Exchange is a Request over HTTP, and the writer of its answer. It holds nothing back.
+// An Exchange is a Request over HTTP. It is also the http.ResponseWriter, and buffers nothing.
 type Exchange struct {
 	Request
 	http.ResponseWriter
@@ -24,9 +24,12 @@ type Exchange struct {
 	id      [1]string
 }
 
-// Serve has next answer r, and returns the ID with the answer. The line of a request that
-// succeeds has the level that routine gives, which is asked afterwards.
-func (rs *Requests) Serve(w http.ResponseWriter, r *http.Request, kind, route string, origin Origin, next http.Handler, routine func(*Exchange) slog.Level) {
+// Serve has next answer r, and adds the request's ID to the answer's headers. Afterwards it
+// calls routine, which gives the log level for a request that has succeeded.
+func (rs *Requests) Serve(
+	w http.ResponseWriter, r *http.Request, kind, route string, origin Origin,
+	next http.Handler, routine func(*Exchange) slog.Level,
+) {
 	x := &Exchange{ResponseWriter: w}
 	rs.begin(r.Context(), &x.Request, kind, route, origin)
 	whole := false
@@ -46,7 +49,8 @@ func SetRoute(r *http.Request, kind, route string) {
 // RouteOf joins a request's method, if it is a known one, and a route's pattern.
 func RouteOf(r *http.Request, pattern string) string {
 	switch r.Method {
-	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
+	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete,
+		http.MethodOptions:
 		return r.Method + " " + pattern
 	}
 	return OtherRoute
@@ -63,25 +67,32 @@ func ServiceRouteOf(r *http.Request) string {
 // OtherRoute stands for every route that does not exist.
 const OtherRoute = "other"
 
+// outcome judges how the exchange has ended. whole says that the handler returned normally.
 func (x *Exchange) outcome(whole bool, routine slog.Level) Outcome {
-	o, status := Outcome{Level: routine}, x.status
+	o := Outcome{Failed: true, Level: slog.LevelInfo}
+	status := x.status
 	switch {
 	case status == 0 && x.Err() != nil:
-		status, o.Failed, o.Level = StatusLeft, true, slog.LevelInfo
+		status = StatusLeft
 	case status == 0:
-		status, o.Failed, o.Level, o.Problem = http.StatusInternalServerError, true, slog.LevelWarn, "it was given up without an answer"
+		status = http.StatusInternalServerError
+		o.Level = slog.LevelWarn
+		o.Problem = "it was given up without an answer"
 	case !whole && x.Err() == nil:
-		o.Failed, o.Level, o.Problem = true, slog.LevelInfo, "the answer broke off"
-	case x.refusal == nil: // an error is then a guest's own, and its text is the user's
+		o.Problem = "the answer broke off"
+	case x.refusal == nil:
+		// An error is then the guest's own, and its text is the user's.
 		o.Failed = status >= http.StatusBadRequest
-	case status == http.StatusBadRequest: // its message quotes the request
-		o.Failed, o.Level = true, slog.LevelInfo
+		o.Level = routine
+	case status == http.StatusBadRequest:
+		// The message quotes the request, so it is not logged.
 	case status == http.StatusInternalServerError, status == http.StatusServiceUnavailable:
-		o.Failed, o.Level, o.Problem = true, slog.LevelWarn, x.refusal.Message
+		o.Level = slog.LevelWarn
+		o.Problem = x.refusal.Message
 	default:
-		o.Failed, o.Level, o.Problem = true, slog.LevelInfo, x.refusal.Message
+		o.Problem = x.refusal.Message
 	}
-	// A guest can answer with any status, so only Skerry's own refusals are told apart.
+	// A guest can answer with any status, so only Skerry's own refusals get a label each.
 	o.Code = strconv.Itoa(status)
 	if x.refusal == nil && x.status != 0 {
 		o.Class = statusClasses[min(status/100, len(statusClasses))-1]
@@ -96,7 +107,8 @@ func (x *Exchange) answer(status int) {
 	if x.status != 0 {
 		return
 	}
-	x.status, x.answered = status, time.Since(x.began)
+	x.status = status
+	x.answered = time.Since(x.began)
 	if header := x.Header(); x.origin.RequestID != "" && header[api.HeaderRequestID] == nil {
 		x.id[0] = x.origin.RequestID
 		header[api.HeaderRequestID] = x.id[:]

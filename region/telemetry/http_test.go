@@ -42,17 +42,27 @@ func TestHowAnAnswerIsCountedAndLogged(t *testing.T) {
 		left               bool
 		label, level, tail string
 	}{
-		"an empty answer": {handler: func(http.ResponseWriter, *http.Request) {}, label: "2xx", level: "DEBUG", tail: "code=200 ms="},
+		"an empty answer": {
+			handler: func(http.ResponseWriter, *http.Request) {},
+			label:   "2xx",
+			level:   "DEBUG",
+			tail:    "code=200 ms=",
+		},
 		"a guest's own status": {
 			handler: func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "the user's text", 567) },
 			label:   "5xx", level: "DEBUG", tail: "code=567 ms=",
 		},
-		"a status beyond the classes": {handler: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(999) }, label: "5xx", level: "DEBUG", tail: "code=999"},
-		"a bad request":               {handler: refuse(400), label: "400", level: "INFO", tail: "code=400 ms="},
-		"a refusal":                   {handler: refuse(429), label: "429", level: "INFO", tail: "code=429 error=why"},
-		"an outage":                   {handler: refuse(503), label: "503", level: "WARN", tail: "code=503 error=why"},
-		"a client that left":          {handler: abort, left: true, label: "499", level: "INFO", tail: "code=499"},
-		"a panic":                     {handler: abort, label: "500", level: "WARN", tail: "without an answer"},
+		"a status beyond the classes": {
+			handler: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(999) },
+			label:   "5xx",
+			level:   "DEBUG",
+			tail:    "code=999",
+		},
+		"a bad request":      {handler: refuse(400), label: "400", level: "INFO", tail: "code=400 ms="},
+		"a refusal":          {handler: refuse(429), label: "429", level: "INFO", tail: "code=429 error=why"},
+		"an outage":          {handler: refuse(503), label: "503", level: "WARN", tail: "code=503 error=why"},
+		"a client that left": {handler: abort, left: true, label: "499", level: "INFO", tail: "code=499"},
+		"a panic":            {handler: abort, label: "500", level: "WARN", tail: "without an answer"},
 		"a stream that broke": {
 			handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); abort(w, r) },
 			label:   "2xx", level: "INFO", tail: "broke off",
@@ -61,7 +71,8 @@ func TestHowAnAnswerIsCountedAndLogged(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var log bytes.Buffer
 			registry, w := prometheus.NewRegistry(), httptest.NewRecorder()
-			requests := NewRequests(Outputs{Metrics: registry}, slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})))
+			requests := NewRequests(Outputs{Metrics: registry},
+				slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 			ctx, leave := context.WithCancel(t.Context())
 			defer leave()
 			if c.left {
@@ -69,9 +80,11 @@ func TestHowAnAnswerIsCountedAndLogged(t *testing.T) {
 			}
 			func() {
 				defer func() { _ = recover() }()
-				requests.Serve(w, httptest.NewRequestWithContext(ctx, "GET", "/", nil), KindAPI, "r", Origin{RequestID: "the-id"}, c.handler, routineIsDebug)
+				requests.Serve(w, httptest.NewRequestWithContext(ctx, "GET", "/", nil), KindAPI, "r", Origin{RequestID: "the-id"},
+					c.handler, routineIsDebug)
 			}()
-			if label := codeLabel(t, registry); label != c.label || !strings.Contains(log.String(), "level="+c.level) || !strings.Contains(log.String(), c.tail) {
+			label := codeLabel(t, registry)
+			if label != c.label || !strings.Contains(log.String(), "level="+c.level) || !strings.Contains(log.String(), c.tail) {
 				t.Errorf("it was counted as %s, and logged as %s", label, &log)
 			}
 			if answered := c.label != "499" && c.label != "500"; answered && w.Header().Get(api.HeaderRequestID) != "the-id" {
@@ -84,7 +97,7 @@ func TestHowAnAnswerIsCountedAndLogged(t *testing.T) {
 func TestStreamsAndTunnelsPassThrough(t *testing.T) {
 	requests, read := NewRequests(Outputs{}, slog.New(slog.DiscardHandler)), make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		requests.Serve(w, r, KindPort, "r", Origin{RequestID: "the-id"}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		guest := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			control := http.NewResponseController(w)
 			w.Header().Set(api.HeaderRequestID, "the-guest's")
 			_, _ = io.WriteString(w, "a")
@@ -99,7 +112,8 @@ func TestStreamsAndTunnelsPassThrough(t *testing.T) {
 			}
 			defer conn.Close()
 			_, _ = io.WriteString(conn, "1\r\nb\r\n0\r\n\r\n")
-		}), routineIsDebug)
+		})
+		requests.Serve(w, r, KindPort, "r", Origin{RequestID: "the-id"}, guest, routineIsDebug)
 	}))
 	defer server.Close()
 	resp, err := http.Get(server.URL)
@@ -108,7 +122,8 @@ func TestStreamsAndTunnelsPassThrough(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer resp.Body.Close()
-	if body, err := io.ReadAll(resp.Body); string(body) != "ab" || err != nil || resp.Header.Get(api.HeaderRequestID) != "the-guest's" {
+	body, err := io.ReadAll(resp.Body)
+	if string(body) != "ab" || err != nil || resp.Header.Get(api.HeaderRequestID) != "the-guest's" {
 		t.Errorf("got %q, %v, with %v", body, err, resp.Header)
 	}
 }
@@ -121,7 +136,8 @@ func TestAFloodOfFailuresIsNotAllLogged(t *testing.T) {
 		requests.Begin(t.Context(), KindAPI, "bad", Origin{RequestID: "id"}).End(Outcome{Failed: true})
 	}
 	requests.Begin(t.Context(), KindAPI, "good", Origin{RequestID: "id"}).End(Outcome{})
-	if bad, good := strings.Count(log.String(), "route=bad"), strings.Count(log.String(), "route=good"); bad != 10*failuresPerSecond || good != 1 {
+	bad, good := strings.Count(log.String(), "route=bad"), strings.Count(log.String(), "route=good")
+	if bad != 10*failuresPerSecond || good != 1 {
 		t.Errorf("the log has %d failures and %d successes", bad, good)
 	}
 }

@@ -40,7 +40,7 @@ func OriginOf(ctx context.Context) Origin {
 	return origin
 }
 
-// RequestID returns that of the request which ctx belongs to, or "".
+// RequestID returns the ID of the request that ctx belongs to, or "".
 func RequestID(ctx context.Context) string {
 	if r := requestIn(ctx); r != nil {
 		return r.origin.RequestID
@@ -57,7 +57,8 @@ func Carry(ctx, from context.Context) context.Context {
 	return ctx
 }
 
-// Stamp gives a request to another of Skerry's processes the origin of its context.
+// Stamp copies the origin in a request's context to its headers. It is for requests to
+// another of Skerry's processes.
 func Stamp(r *http.Request) {
 	origin := OriginOf(r.Context())
 	if origin.RequestID != "" {
@@ -68,19 +69,15 @@ func Stamp(r *http.Request) {
 	}
 }
 
-// A Transport stamps each request. Unlike most, it changes the one that it is given.
-type Transport struct{ Pool }
-
-// A Pool is an http.Transport, or what wraps one.
-type Pool interface {
-	http.RoundTripper
-	CloseIdleConnections()
+// A Transport calls Stamp on each request. Unlike most transports, it changes the request that it is given.
+type Transport struct {
+	Next http.RoundTripper
 }
 
 // RoundTrip implements http.RoundTripper.
 func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	Stamp(r)
-	return t.Pool.RoundTrip(r)
+	return t.Next.RoundTrip(r)
 }
 
 // A carrier holds a traceparent and nothing else: tracestate and baggage are a

@@ -45,11 +45,15 @@ type Requests struct {
 
 // NewRequests is called once for each role.
 func NewRequests(out Outputs, logger *slog.Logger) *Requests {
+	unlogged := out.Counters("skerry_unlogged_requests_total",
+		"Failed requests that were left out of the log, since there were too many.")
 	return &Requests{
-		logger: logger, tracer: out.Tracer, failures: rate.NewLimiter(failuresPerSecond, 10*failuresPerSecond),
+		logger:   logger,
+		tracer:   out.Tracer,
 		total:    out.Counters("skerry_requests_total", "Requests that have ended.", "kind", "route", "code"),
 		seconds:  out.Timers("skerry_request_seconds", "Time until an answer begins.", "kind", "route"),
-		unlogged: out.Counters("skerry_unlogged_requests_total", "Failed requests that were left out of the log, since there were too many.").WithLabelValues(),
+		unlogged: unlogged.WithLabelValues(),
+		failures: rate.NewLimiter(failuresPerSecond, 10*failuresPerSecond),
 	}
 }
 
@@ -92,7 +96,7 @@ func (rs *Requests) Begin(ctx context.Context, kind, route string, origin Origin
 }
 
 func (rs *Requests) begin(ctx context.Context, r *Request, kind, route string, origin Origin) {
-	r.Context, r.Route, r.of, r.Kind, r.origin, r.began = ctx, route, rs, kind, origin, time.Now()
+	*r = Request{Context: ctx, Kind: kind, Route: route, of: rs, origin: origin, began: time.Now()}
 	if rs.tracer != nil && origin.RequestID != "" && kind != KindProbe {
 		ctx = propagation.TraceContext{}.Extract(ctx, (*carrier)(&r.origin.Traceparent))
 		r.Context, r.span = rs.tracer.Start(ctx, route, trace.WithSpanKind(trace.SpanKindServer))
@@ -123,19 +127,20 @@ type Outcome struct {
 	// Failed says that it was refused, or went wrong. Problem may say why.
 	Failed  bool
 	Problem string
-	// Level is that of its line. From Warn up, the fault is ours and the span shows it.
+	// Level is the level of its log line. From Warn up, the fault is ours and the span shows it.
 	Level slog.Level
 }
 
-// End is called once.
+// End counts, logs and traces the request. It must be called exactly once.
 func (r *Request) End(o Outcome) {
 	took := time.Since(r.began)
 	r.of.total.WithLabelValues(r.Kind, r.Route, cmp.Or(o.Class, o.Code)).Inc()
 	r.of.seconds.WithLabelValues(r.Kind, r.Route).Observe(cmp.Or(r.answered, took).Seconds())
-	if r.origin.RequestID == "" { // whoever has asked says what matters, and may ask many times a second
+	if r.origin.RequestID == "" { // no client asked for it, and background calls may come many times a second
 		o.Level = slog.LevelDebug
 	}
-	logged, traced := r.of.logger.Enabled(r, o.Level), r.span != nil && r.span.IsRecording()
+	logged := r.of.logger.Enabled(r, o.Level)
+	traced := r.span != nil && r.span.IsRecording()
 	if logged && o.Failed && !r.of.failures.Allow() {
 		r.of.unlogged.Inc()
 		logged = false
@@ -158,7 +163,11 @@ func (r *Request) End(o Outcome) {
 }
 
 func (r *Request) describe(attrs []slog.Attr, o Outcome) []slog.Attr {
-	attrs = append(attrs, slog.String("request_id", r.origin.RequestID), slog.String("kind", r.Kind), slog.String("route", r.Route), slog.String("code", o.Code))
+	attrs = append(attrs,
+		slog.String("request_id", r.origin.RequestID),
+		slog.String("kind", r.Kind),
+		slog.String("route", r.Route),
+		slog.String("code", o.Code))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, n := range r.notes {
@@ -194,7 +203,8 @@ func Call(ctx context.Context, name, peer string) (context.Context, Step) {
 	if r == nil || r.span == nil {
 		return ctx, Step{}
 	}
-	ctx, span := r.of.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attribute.String("skerry.peer", peer)))
+	ctx, span := r.of.tracer.Start(ctx, name,
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attribute.String("skerry.peer", peer)))
 	return ctx, Step{span}
 }
 

@@ -28,11 +28,12 @@ func (o Outputs) Counters(name, help string, labels ...string) *prometheus.Count
 
 // Timers is Counters, for histograms of time.
 func (o Outputs) Timers(name, help string, labels ...string) *prometheus.HistogramVec {
-	return promauto.With(o.Metrics).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: Seconds}, labels)
+	options := prometheus.HistogramOpts{Name: name, Help: help, Buckets: Seconds}
+	return promauto.With(o.Metrics).NewHistogramVec(options, labels)
 }
 
-// OnScrape has read called for each scrape. So what a role knows anyway costs nothing
-// in between, and a series ends with the thing that it describes.
+// OnScrape calls read for each scrape. State that a role keeps anyway then costs nothing
+// between scrapes, and a series disappears with the thing that it describes.
 func (o Outputs) OnScrape(read func(Scrape)) {
 	if o.Metrics != nil {
 		o.Metrics.MustRegister(reader(read))

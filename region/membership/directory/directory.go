@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// WatchWait is how long the federation holds a Watch with no news. It is short,
+	// WatchWait is how long the federation delays its answer to a Watch with no news. It is short,
 	// so that a revoked key is heard of in seconds even if two voters are silent.
 	WatchWait = time.Second
 
@@ -46,7 +46,8 @@ type Cache struct {
 	path   string
 	logger *slog.Logger
 	creds  *identity.Credentials
-	client *http.Client
+	pool   identity.Pool
+	client *http.Client // uses pool
 	seeds  []*directorypb.Member
 	roster atomic.Pointer[roster]
 	leader atomic.Pointer[voter] // the one to ask first
@@ -68,7 +69,8 @@ func Open(
 		return nil, errors.New("no federation voters are configured")
 	}
 	c := &Cache{path: path, logger: logger, creds: creds, seeds: seeds, changed: make(chan struct{})}
-	c.client = &http.Client{Transport: telemetry.Transport{Pool: connect(identity.ID{Role: identity.Scheduler})}}
+	c.pool = connect(identity.ID{Role: identity.Scheduler})
+	c.client = &http.Client{Transport: telemetry.Transport{Next: c.pool}}
 	c.heard.Store(new(time.Now()))
 	saved := &directorypb.Directory{}
 	if err := stored.Read(path, saved, directorypb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -84,7 +86,8 @@ func (c *Cache) Current() *directorypb.Directory { return c.current.Load() }
 
 // Measure gives the cache's metrics.
 func (c *Cache) Measure(s telemetry.Scrape) {
-	s.Gauge("skerry_directory_age_seconds", "Time since the federation's leader last answered.", time.Since(*c.heard.Load()).Seconds())
+	age := time.Since(*c.heard.Load())
+	s.Gauge("skerry_directory_age_seconds", "Time since the federation's leader last answered.", age.Seconds())
 }
 
 // Changed returns a channel that is closed by the next change.
@@ -111,26 +114,35 @@ func (c *Cache) Await(ctx context.Context, version uint64) error {
 
 // Run follows the federation until ctx ends.
 func (c *Cache) Run(ctx context.Context) {
-	defer c.client.CloseIdleConnections()
+	defer c.pool.CloseIdleConnections()
 	for ctx.Err() == nil {
-		var reply *directorypb.WatchResponse
-		err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
-			reply, err = voter.Watch(ctx, &directorypb.WatchRequest{Version: c.Current().Version})
-			return err
-		})
-		if err == nil {
-			c.heard.Store(new(time.Now()))
-			err = c.install(reply.Directory)
-		}
-		if err == nil && reply.Behind {
-			c.logger.Warn("the federation has gone back in time, and is given this process's copy of the directory")
-			err = c.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: &directorypb.CatchUp{Later: c.Current()}}})
-		}
-		if err != nil && ctx.Err() == nil {
+		if err := c.watch(ctx); err != nil && ctx.Err() == nil {
 			c.logger.Warn("watching the directory", "error", err)
 			pause(ctx, WatchWait)
 		}
 	}
+}
+
+// watch waits a moment for a newer directory, and installs it.
+func (c *Cache) watch(ctx context.Context) error {
+	var reply *directorypb.WatchResponse
+	err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
+		reply, err = voter.Watch(ctx, &directorypb.WatchRequest{Version: c.Current().Version})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	c.heard.Store(new(time.Now()))
+	if err := c.install(reply.Directory); err != nil {
+		return err
+	}
+	if !reply.Behind {
+		return nil
+	}
+	c.logger.Warn("the federation has gone back in time, and is given this process's copy of the directory")
+	catchUp := &directorypb.CatchUp{Later: c.Current()}
+	return c.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: catchUp}})
 }
 
 // Apply commits a change. On success, Current includes it.

@@ -18,7 +18,7 @@ func TestFixtures(t *testing.T) {
 		templates {key: "base" value {id: "base" pool_size: 4 spec {cpus: 2}}} secrets {key: "acme/token" value {name: "token" sealed: "\x01"}}`
 	creds := identitytest.NewIssuer(t)(identity.Gateway, "", "g")
 	open := func(dir string) (*Cache, error) {
-		return Open(filepath.Join(dir, "directory"), []*directorypb.Member{{Name: "s1", Address: "127.0.0.1:7000"}}, creds, slog.New(slog.DiscardHandler))
+		return Open(filepath.Join(dir, "directory"), []*directorypb.Member{{Name: "s1", Address: "127.0.0.1:7000"}}, creds, creds.Connect, slog.New(slog.DiscardHandler))
 	}
 	storedtest.Each(t, "directory", directorypb.Format, func(t *testing.T, dir string) {
 		cache, err := open(dir)

@@ -35,31 +35,34 @@ func (c *Cache) Renew(ctx context.Context) (generation uint64, _ error) {
 	return 0, ErrUnreachable
 }
 
-// Retitle returns the title as it is afterwards. After an error, the change may yet be made.
-func (c *Cache) Retitle(ctx context.Context, change *directorypb.OwnershipChange) (title *directorypb.Ownership, _ error) {
+// ChangeOwnership asks for a compare-and-swap of an ownership record, and returns the record as it
+// is afterwards. After an error, the change may still be made.
+func (c *Cache) ChangeOwnership(
+	ctx context.Context, change *directorypb.OwnershipChange,
+) (record *directorypb.Ownership, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
 	err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
-		title, err = voter.Retitle(ctx, change)
+		record, err = voter.Retitle(ctx, change)
 		return err
 	})
-	return title, err
+	return record, err
 }
 
-// Titles returns those that exist, by their sandboxes' IDs.
+// Ownerships returns the ownership records of the sandboxes that have one, by ID.
 func (c *Cache) Ownerships(ctx context.Context, ids []string) (map[string]*directorypb.Ownership, error) {
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
-	titles := map[string]*directorypb.Ownership{}
+	records := map[string]*directorypb.Ownership{}
 	for chunk := range slices.Chunk(ids, maxAsked) {
 		err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) error {
 			reply, err := voter.GetTitles(ctx, &directorypb.GetOwnershipsRequest{Ids: chunk})
-			maps.Copy(titles, reply.GetOwnerships())
+			maps.Copy(records, reply.GetOwnerships())
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return titles, nil
+	return records, nil
 }

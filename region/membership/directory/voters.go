@@ -19,12 +19,12 @@ type voter struct {
 	address string
 }
 
-// A roster is whom to ask. The spares are all other schedulers, since the voters may
-// have changed while this process was away.
+// A roster lists whom to ask. The spares are all the schedulers that are not voters. They are
+// tried too, because the voters may have changed while this process was away.
 type roster struct{ voters, spares []*voter }
 
 func (c *Cache) newRoster(d *directorypb.Directory) *roster {
-	r, known := &roster{}, map[string]*voter{}
+	known := map[string]*voter{} // by address, so that the last leader is still recognised
 	if old := c.roster.Load(); old != nil {
 		for _, v := range slices.Concat(old.voters, old.spares) {
 			known[v.address] = v
@@ -35,29 +35,35 @@ func (c *Cache) newRoster(d *directorypb.Directory) *roster {
 		all = append(all, region.Schedulers...)
 	}
 	listed := map[string]bool{}
-	add := func(to *[]*voter, address string) {
-		if known[address] == nil {
-			known[address] = &voter{directorypb.NewFederationClient(c.client, "https://"+address, connect.WithReadMaxBytes(MaxBytes)), address}
+	add := func(list []*voter, address string) []*voter {
+		if listed[address] {
+			return list
 		}
-		if !listed[address] {
-			listed[address], *to = true, append(*to, known[address])
+		listed[address] = true
+		if v := known[address]; v != nil {
+			return append(list, v)
 		}
+		client := directorypb.NewFederationClient(c.client, "https://"+address, connect.WithReadMaxBytes(MaxBytes))
+		return append(list, &voter{client, address})
 	}
+	r := &roster{}
 	for i, m := range all {
-		// A seed may have a voter's new address.
-		if directorypb.Find(d.Voters, m.Name) != nil || len(d.Voters) == 0 && i < len(c.seeds) {
-			add(&r.voters, m.Address)
+		isVoter := directorypb.Find(d.Voters, m.Name) != nil // by name, since a seed may have its new address
+		standsIn := len(d.Voters) == 0 && i < len(c.seeds)
+		if isVoter || standsIn {
+			r.voters = add(r.voters, m.Address)
 		}
 	}
 	for _, m := range all {
-		add(&r.spares, m.Address)
+		r.spares = add(r.spares, m.Address)
 	}
 	return r
 }
 
 // askLeader tries voters in turn until one gives an answer, or ctx ends.
 func (c *Cache) askLeader(ctx context.Context, call func(context.Context, directorypb.FederationClient) error) error {
-	for round, began := 0, time.Now(); ctx.Err() == nil; round++ {
+	began := time.Now()
+	for round := 0; ctx.Err() == nil; round++ {
 		r := c.roster.Load()
 		first := max(0, slices.Index(r.voters, c.leader.Load()))
 		voters := slices.Concat(r.voters[first:], r.voters[:first])
@@ -68,7 +74,8 @@ func (c *Cache) askLeader(ctx context.Context, call func(context.Context, direct
 			callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 			err := call(callCtx, v)
 			cancel()
-			if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+			isRefusal := connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
+			if err == nil || isRefusal {
 				c.leader.Store(v)
 				return err
 			}
