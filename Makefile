@@ -101,7 +101,7 @@ RACY := '^TestASchedulerMovesToAnotherAddress$$'
 unit:
 	@+$(TOGETHER) $(FOR_UNIT)
 	CGO_ENABLED=1 go test -race -skip $(RACY) ./...
-	go test -run $(RACY) ./tools/skerry
+	go test -run $(RACY) ./tools/server/servercmd
 
 SHORT := -short
 e2e:

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/proto/release"
+	"skerry.dev/skerry/tools/cli/output"
 )
 
 func versionCommand() *cobra.Command {
@@ -15,9 +16,10 @@ func versionCommand() *cobra.Command {
 		Platform string `json:"platform"`
 		Go       string `json:"go"`
 	}
-	return report(&cobra.Command{Use: "version", Short: "Say which release this is"},
-		func(context.Context, []string) (build, error) {
-			return build{release.Version(), runtime.GOOS + "/" + runtime.GOARCH, runtime.Version()}, nil
-		},
-		func(t *table, b build) { t.row("skerry " + b.Version + " " + b.Platform + " " + b.Go) })
+	cmd := &cobra.Command{Use: "version", Short: "Say which release this is"}
+	run := func(context.Context, []string) (build, error) {
+		return build{release.Version(), runtime.GOOS + "/" + runtime.GOARCH, runtime.Version()}, nil
+	}
+	show := func(t *output.Table, b build) { t.Row("skerry " + b.Version + " " + b.Platform + " " + b.Go) }
+	return output.Report(cmd, run, show)
 }

@@ -17,6 +17,10 @@ const (
 	AdminKeyVariable = "SKERRY_ADMIN_KEY"
 )
 
+// RegistryPasswordVariable has the password for a build's registry, since other users
+// can see a command's arguments.
+const RegistryPasswordVariable = "SKERRY_REGISTRY_PASSWORD"
+
 // An Endpoint is a gateway and its keys. The three always come from one place, so that
 // no key goes to another deployment.
 type Endpoint struct {

@@ -10,9 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
-
-	"github.com/google/renameio/v2"
 )
 
 const formatVersion = 1
@@ -66,14 +63,11 @@ func Update(change func(*Saved) error) (*Saved, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	locked, err := lock(filepath.Dir(path))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("locking %s: %w", filepath.Dir(path), err)
 	}
-	defer dir.Close()
-	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, fmt.Errorf("locking %s: %w", dir.Name(), err)
-	}
+	defer locked.Close()
 	saved, err := Load()
 	if err != nil {
 		return nil, err
@@ -84,19 +78,22 @@ func Update(change func(*Saved) error) (*Saved, error) {
 	return saved, saved.write(path)
 }
 
-// write does without renameio.WriteFile, which would keep a mode that has been loosened.
+// write replaces the file whole, with one that only its owner can read even if the old one's mode was loosened.
 func (s *Saved) write(path string) error {
-	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
+	text, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Cleanup() }() // nothing is left after a success
-	encoder := json.NewEncoder(file)
-	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(s); err != nil {
+	file, err := os.CreateTemp(filepath.Dir(path), ".endpoints-") // its mode is 0600
+	if err != nil {
 		return err
 	}
-	return file.CloseAtomicallyReplace()
+	defer os.Remove(file.Name()) // nothing is left after a success
+	_, err = file.Write(append(text, '\n'))
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }
 
 func (s *Saved) index(name string) int {

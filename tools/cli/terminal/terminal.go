@@ -1,4 +1,4 @@
-// Package terminal lends the user's terminal to a command in a sandbox.
+// Package terminal connects the user's terminal to a command in a sandbox.
 package terminal
 
 import (
@@ -28,44 +28,34 @@ func Run(ctx context.Context, sandbox *skerry.Sandbox, opts skerry.CommandOption
 	// By default this signal would end the process at once, with the terminal raw.
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGQUIT)
 	defer stop()
-	changes := make(chan os.Signal, 1)
-	signal.Notify(changes, syscall.SIGWINCH)
-	defer signal.Stop(changes)
+	changes := watchSize(ctx) // before the size is read, so that no change is missed
 
 	stdin := int(os.Stdin.Fd())
 	state, err := term.MakeRaw(stdin)
 	if err != nil {
 		return exit, fmt.Errorf("taking over the terminal: %w", err)
 	}
+	restoreOutput := makeOutputRaw()
 	defer func() {
-		if (err != nil || exit.Signal != "") && term.IsTerminal(int(os.Stdout.Fd())) {
+		wasCutOff := err != nil || exit.Signal != ""
+		if wasCutOff && term.IsTerminal(int(os.Stdout.Fd())) {
 			fmt.Print(resetModes)
 		}
+		restoreOutput()
 		_ = term.Restore(stdin, state) // fails only if the terminal has gone
 	}()
 
 	env := map[string]string{"TERM": cmp.Or(os.Getenv("TERM"), "xterm-256color")}
 	maps.Copy(env, opts.Env)
-	opts.Env, opts.Terminal = env, new(sizeOf(stdin))
-	sizes := make(chan skerry.TerminalSize)
-	go forwardSizes(ctx, stdin, changes, sizes)
-	return sandbox.Exec(ctx, opts, skerry.Stdio{In: os.Stdin, Out: os.Stdout, Resize: sizes})
+	opts.Env = env
+	opts.Terminal = new(size())
+	return sandbox.Exec(ctx, opts, skerry.Stdio{In: keyboard(), Out: os.Stdout, Resize: changes})
 }
 
-func sizeOf(fd int) skerry.TerminalSize {
-	columns, rows, _ := term.GetSize(fd) // zeros stand for the default
-	return skerry.TerminalSize{Columns: columns, Rows: rows}
-}
-
-func forwardSizes(ctx context.Context, fd int, changes <-chan os.Signal, sizes chan<- skerry.TerminalSize) {
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-changes:
-			select {
-			case <-ctx.Done():
-			case sizes <- sizeOf(fd):
-			}
-		}
+// sendSize gives up when ctx ends.
+func sendSize(ctx context.Context, sizes chan<- skerry.TerminalSize, now skerry.TerminalSize) {
+	select {
+	case <-ctx.Done():
+	case sizes <- now:
 	}
 }

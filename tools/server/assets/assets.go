@@ -2,6 +2,7 @@
 package assets
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 )
@@ -45,3 +46,9 @@ func (d Dir) Seed() string { return filepath.Join(string(d), "seed", "seed.tar.g
 
 // Recipes has a folder for each part that is built, and one for the builder.
 func (d Dir) Recipes() string { return filepath.Join(string(d), "recipes") }
+
+// ScratchDir makes a directory in which to try sandboxes. It is not in /tmp,
+// which is often memory, and closed to a jail's devices.
+func ScratchDir() (string, error) {
+	return os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "skerry-")
+}

@@ -61,8 +61,8 @@ func (d Deployment) apiKey(ctx context.Context, admin *skerry.Admin) (string, er
 func (d Deployment) writeEnv(apiKey string) error {
 	_, port, _ := net.SplitHostPort(d.Gateway.String())
 	domain := "localhost:" + port
-	if d.Secure != nil {
-		domain = cmp.Or(d.Secure.Domain, domain)
+	if d.TLS != nil {
+		domain = cmp.Or(d.TLS.Domain, domain)
 	}
 	var text []byte
 	for _, pair := range [][2]string{

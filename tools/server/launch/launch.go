@@ -39,19 +39,19 @@ type Deployment struct {
 	Only string
 	// Pool, if not nil, becomes the pool size of the stock templates.
 	Pool *uint32
-	// Secure, if not nil, is for a gateway that speaks TLS.
-	Secure *Secure
+	// TLS, if not nil, is for a gateway that speaks TLS.
+	TLS *TLS
 }
 
-// Secure says how clients know a gateway that speaks TLS. This host need not know it so.
-type Secure struct {
+// TLS says how clients know a gateway that speaks TLS. This host need not know it so.
+type TLS struct {
 	URL, Domain string
 	Link        *gateway.Link
 }
 
 func (d Deployment) client() *skerry.Client {
-	if d.Secure != nil {
-		return skerry.New(gateway.LinkURL, d.AdminKey, skerry.WithTransport(d.Secure.Link))
+	if d.TLS != nil {
+		return skerry.New(gateway.LinkURL, d.AdminKey, skerry.WithTransport(d.TLS.Link))
 	}
 	return skerry.New(d.URL(), d.AdminKey)
 }
@@ -61,7 +61,7 @@ func (d Deployment) Finish(ctx context.Context) error {
 	client := d.client()
 	defer client.Close()
 	admin := client.Admin()
-	if d.Secure != nil { // a certificate may take any time, and the log says why
+	if d.TLS != nil { // a certificate may take any time, and the log says why
 		if err := retry(ctx, func() error { return client.Ready(ctx) }); err != nil {
 			return err
 		}
@@ -99,8 +99,8 @@ func (d Deployment) Finish(ctx context.Context) error {
 
 // URL is where a client on this host reaches the gateway.
 func (d Deployment) URL() string {
-	if d.Secure != nil {
-		return d.Secure.URL
+	if d.TLS != nil {
+		return d.TLS.URL
 	}
 	return gateway.LocalURL(d.Gateway)
 }

@@ -1,0 +1,12 @@
+// Package usercmd has the commands of those who use sandboxes. They need only a gateway
+// and an API key, and work on any operating system.
+package usercmd
+
+import "github.com/spf13/cobra"
+
+// Commands returns the top-level ones.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{
+		runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand(),
+	}
+}

@@ -1,0 +1,23 @@
+// Package servercmd has the commands that give a Linux host its roles, check it and run them.
+package servercmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/tools/server/hostconfig"
+)
+
+// Serve returns the top-level commands that run roles. underNode go under `skerry node`.
+func Serve(underNode ...*cobra.Command) []*cobra.Command {
+	node := nodeCommand()
+	node.AddCommand(underNode...)
+	return []*cobra.Command{serveCommand(), gatewayCommand(), schedulerCommand(), node}
+}
+
+// Deploy returns the top-level commands that prepare and check a host. underCredentials go
+// under `skerry credentials`.
+func Deploy(loader hostconfig.Loader, underCredentials ...*cobra.Command) []*cobra.Command {
+	credentials := credentialsCommand()
+	credentials.AddCommand(underCredentials...)
+	return []*cobra.Command{doctorCommand(), initCommand(), joinCommand(), configCommand(loader), credentials}
+}
