@@ -133,8 +133,8 @@ func TestAnOldReleasesPauseGetsItsPartsAndKeepsThem(t *testing.T) {
 	fresh := w.hub.addPartNode("fresh", store, "v2", false)
 	w.hub.check(w.admin.DrainNode(ctx, "old", true))
 
-	if !w.waitsFor("lacks runtime v1, which snapshots or paused sandboxes need; upgrade node old") {
-		t.Error("nothing is waited for")
+	if w.waitsFor("lacks runtime v1") {
+		t.Error("`skerry wait` would not return until the node is upgraded, which comes after it")
 	}
 	wantRefusal(t, "the removal", w.admin.RemoveMember(ctx, "old", false), "snapshots need runtime v1")
 	wantRefusal(t, "a resume", errOf(w.acme.Connect(ctx, sandbox.SandboxID, skerry.ConnectOptions{})), "which the snapshot needs")

@@ -184,7 +184,10 @@ func (k partKeeper) pending(ctx context.Context) (pending []string) {
 	ctx, cancel := context.WithTimeout(ctx, partsLookup)
 	defer cancel()
 	for _, key := range k.missing(ctx) {
-		pending = append(pending, k.describeMissing(key))
+		// Schedulers are upgraded first, with a wait after each, so that wait must not be for a node's upgrade.
+		if !k.awaitsUpgrade(key) {
+			pending = append(pending, k.describeMissing(key))
+		}
 	}
 	if ctx.Err() != nil {
 		pending = []string{"its store is slow to say whether it has the images and runtimes that snapshots need"}
@@ -198,6 +201,12 @@ func (k partKeeper) pending(ctx context.Context) (pending []string) {
 		}
 	}
 	return pending
+}
+
+// awaitsUpgrade reports whether only nodes that are too old to store a part have it.
+func (k partKeeper) awaitsUpgrade(key parts.Key) bool {
+	isOld := func(node string) bool { return !storesParts(k.fleet.Node(node).Report) }
+	return k.holderOf(key) == "" && slices.ContainsFunc(k.holders(key), isOld)
 }
 
 // unstored says which parts snapshots need that the leader has not seen in the store. It asks nobody.
