@@ -57,7 +57,8 @@ func testBadInput(w world) {
 		{"POST /v2/sandboxes", base + `, "timeout": 99999999999999999}`, "", 400, "timeout"},
 		{"POST /v2/sandboxes", base + `, "envVars": {"A=B": ""}}`, "", 400, "envVars"},
 		{"POST /v2/sandboxes", base + `, "metadata": {"a": 1}}`, "", 400, "metadata"},
-		{"POST /v2/sandboxes", base + `, "metadata": {"a": "` + strings.Repeat("x", 20000) + `"}}`, "", 400, "metadata is too large"},
+		{"POST /v2/sandboxes", base + `, "metadata": {"a": "` + strings.Repeat("x", 20000) + `"}}`,
+			"", 400, "metadata is too large"},
 		{"POST /v2/sandboxes", base + `, "x": "` + strings.Repeat("x", 5<<20) + `"}`, "", 413, "too large"},
 		{"POST /v2/sandboxes", base + `, "metadata": {"skerry.regions": "mars"}}`, "", 400, "mars"},
 		{"POST /v2/sandboxes", base + `, "metadata": {"skerry.region": "sjc"}}`, "", 400, "reserved"},
@@ -105,7 +106,8 @@ func testBadInput(w world) {
 		{"POST /v2/sandboxes", base + `, "network": {"dnsServers": ["192.0.2.1"]}}`, "", 501, "dnsServers"},
 		{"POST /v2/sandboxes", base + `, "network": {"httpsPorts": [49983]}}`, "", 400, "httpsPorts"},
 		{"POST /v2/sandboxes", base + `, "network": {"maskRequestHost": "a\r\nb"}}`, "", 400, "maskRequestHost"},
-		{"POST /v2/sandboxes", base + `, "iam": {"tokens": {"a": {"audience": "b", "tokenType": "SAML"}}}}`, "", 400, "JWT-SVID"},
+		{"POST /v2/sandboxes",
+			base + `, "iam": {"tokens": {"a": {"audience": "b", "tokenType": "SAML"}}}}`, "", 400, "JWT-SVID"},
 		{network, `{"denyOut": ["1.2.3.999"]}`, "", 400, "1.2.3.999"},
 		{network, `{"allowPublicTraffic": false}`, "", 501, "allowPublicTraffic"},
 		{network, `{"egressProxy": {"address": "proxy.test"}}`, "", 400, "HOST:PORT"},
@@ -134,8 +136,10 @@ func testBadInput(w world) {
 		method, path, _ := strings.Cut(c.route, " ")
 		r := w.http(method, path, c.body, strings.FieldsFunc(c.header, func(rune) bool { return false })...)
 		var refusal api.Error
-		if json.Unmarshal([]byte(r.body), &refusal) != nil || r.status != c.status || refusal.Code != c.status || !strings.Contains(refusal.Message, c.cause) {
-			w.Errorf("%s %.80q %.40q: got %d %.300s, want %d about %q", c.route, c.body, c.header, r.status, r.body, c.status, c.cause)
+		isRefusal := json.Unmarshal([]byte(r.body), &refusal) == nil && r.status == c.status && refusal.Code == c.status
+		if !isRefusal || !strings.Contains(refusal.Message, c.cause) {
+			w.Errorf("%s %.80q %.40q: got %d %.300s, want %d about %q",
+				c.route, c.body, c.header, r.status, r.body, c.status, c.cause)
 		}
 	}
 	w.equal(w.listed(), idsOf(b))
@@ -193,7 +197,8 @@ func testTenants(w world) {
 	w.equal(guest.listed(), idsOf(first, second))
 	for _, route := range []string{"GET ", "DELETE ", "POST /connect", "POST /timeout"} {
 		method, suffix, _ := strings.Cut(route, " ")
-		w.equal(w.http(method, "/sandboxes/"+mine.SandboxID+suffix, `{"timeout": 0}`, "X-API-Key: "+key.Secret).status, http.StatusNotFound)
+		r := w.http(method, "/sandboxes/"+mine.SandboxID+suffix, `{"timeout": 0}`, "X-API-Key: "+key.Secret)
+		w.equal(r.status, http.StatusNotFound)
 	}
 	w.equal(mine.sh("echo unharmed"), "unharmed")
 
@@ -228,9 +233,11 @@ func testTokens(w world) {
 }
 
 func testTimeouts(w world) {
-	extended, shortened := w.create(options{Timeout: 8 * time.Second}), w.create(options{Timeout: time.Hour})
+	extended := w.create(options{Timeout: 8 * time.Second})
+	shortened := w.create(options{Timeout: time.Hour})
 	w.check(extended.SetTimeout(w.Context(), time.Hour))
-	w.equal(w.http("POST", "/v2/sandboxes/"+extended.SandboxID+"/connect", `{"timeout": 1}`).status, http.StatusOK) // only extends
+	// A connect only ever extends the timeout.
+	w.equal(w.http("POST", "/v2/sandboxes/"+extended.SandboxID+"/connect", `{"timeout": 1}`).status, http.StatusOK)
 	w.check(shortened.SetTimeout(w.Context(), time.Second))
 	expiring := w.create(options{Timeout: 8 * time.Second})
 	w.equal(expiring.EndAt.Sub(expiring.StartedAt) >= 8*time.Second, true)

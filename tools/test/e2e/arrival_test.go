@@ -23,14 +23,16 @@ func (w world) awaitNoOwnLayers() {
 	})
 }
 
-// holdBack makes reads of a pack that has only noise hang, until end is called. Then it is
+// stallPack makes reads of a pack that has only noise hang, until end is called. Then it is
 // back, or else lost.
-func (w world) holdBack() (end func(back bool)) {
+func (w world) stallPack() (end func(back bool)) {
 	packs := slices.DeleteFunc(w.stored("sjc", "packs/default"), func(path string) bool {
 		info, err := os.Stat(path)
 		return err != nil || info.Size() < 8<<20
 	})
-	pack, aside, pipe := packs[len(packs)/2], filepath.Join(w.dir, "pack"), filepath.Join(w.dir, "pipe")
+	pack := packs[len(packs)/2]
+	aside := filepath.Join(w.dir, "pack")
+	pipe := filepath.Join(w.dir, "pipe")
 	w.check(errors.Join(os.Rename(pack, aside), unix.Mkfifo(pipe, 0o600), os.Link(pipe, pack)))
 	return func(back bool) {
 		if back {
@@ -44,7 +46,7 @@ func (w world) holdBack() (end func(back bool)) {
 	}
 }
 
-// startOnDemand returns a sandbox that runs though a part of its snapshot is held back.
+// startOnDemand returns a sandbox that runs though a part of its snapshot is delayed.
 func (w world) startOnDemand() (b box, snapshot string, end func(back bool)) {
 	w.awaitNothingSaved("sjc")
 	source := w.create(options{})
@@ -54,7 +56,7 @@ func (w world) startOnDemand() (b box, snapshot string, end func(back bool)) {
 	w.restart("sjc-node") // which empties their caches
 	w.awaitNoOwnLayers()
 
-	end = w.holdBack()
+	end = w.stallPack()
 	b = w.create(options{Template: snapshot})
 	w.equal(b.sh("echo runs"), "runs")
 	return b, snapshot, end

@@ -16,9 +16,11 @@ func TestBackupAndRestore(t *testing.T) {
 	long(t)
 	t.Parallel()
 	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0")
-	safe, key := t.TempDir(), w.env["E2B_API_KEY"]
+	safe := t.TempDir()
+	key := w.env["E2B_API_KEY"]
 	file, store := filepath.Join(safe, "backup"), filepath.Join(w.dir, "node", "store")
-	w.build("own", "--from", "base", "--start-cmd", "echo built >/tmp/mark; sleep infinity", "--ready-cmd", "test -s /tmp/mark")
+	w.build("own", "--from", "base",
+		"--start-cmd", "echo built >/tmp/mark; sleep infinity", "--ready-cmd", "test -s /tmp/mark")
 	w.newSecret("token")
 	paused, running := w.create(options{Template: "own"}), w.create(options{Template: "own"})
 	paused.sh("echo kept >/dev/shm/mark")
@@ -30,7 +32,8 @@ func TestBackupAndRestore(t *testing.T) {
 	w.equal(info.Mode(), os.FileMode(0o600))
 	w.contains(w.fails(nil, "backup", filepath.Join(w.dir, "env")), "is not a backup")
 	w.seedCopy(store, filepath.Join(safe, "store"))
-	w.contains(w.skerry("store", "copy", store, filepath.Join(safe, "store"), "--json"), `"snapshots": 5`) // three are parts
+	// Three of the five are parts.
+	w.contains(w.skerry("store", "copy", store, filepath.Join(safe, "store"), "--json"), `"snapshots": 5`)
 
 	w.check(w.client.DeleteSecret(t.Context(), "token"))
 	w.contains(w.fails(nil, "restore", file), "token", "nothing was done")

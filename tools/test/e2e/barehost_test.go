@@ -101,6 +101,7 @@ func (h *bareHost) serve(program string, flags ...string) (stop func()) {
 		name, value, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(line, "export ")), "=")
 		h.env[name] = value
 	}
-	h.client, h.admin = skerry.New(h.url(), h.env["E2B_API_KEY"]), skerry.New(h.url(), h.env["SKERRY_ADMIN_KEY"]).Admin()
+	h.client = skerry.New(h.url(), h.env["E2B_API_KEY"])
+	h.admin = skerry.New(h.url(), h.env["SKERRY_ADMIN_KEY"]).Admin()
 	return stop
 }

@@ -28,18 +28,18 @@ type box struct {
 
 func (w world) tryCreate(opts options) (box, error) {
 	opts.Template = cmp.Or(opts.Template, api.TemplateBase)
-	ctx, cancel := context.WithTimeout(w.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(w.Context(), 2*waitLimit)
 	defer cancel()
-	sandbox, err := patiently(func() (*skerry.Sandbox, error) { return w.client.Create(ctx, opts) })
+	sandbox, err := retryInLab(func() (*skerry.Sandbox, error) { return w.client.Create(ctx, opts) })
 	if err == nil {
 		w.atEnd(sandbox.Kill)
 	}
 	return box{sandbox, w}, err
 }
 
-// patiently repeats a call in the lab, whose one emulated CPU can keep a scheduler
+// retryInLab repeats a call in the lab, whose one emulated CPU can keep a scheduler
 // or a node quiet for as long as it is waited for. An SDK would try again too.
-func patiently[Reply any](call func() (Reply, error)) (Reply, error) {
+func retryInLab[Reply any](call func() (Reply, error)) (Reply, error) {
 	for tries := 0; ; tries++ {
 		reply, err := call()
 		quiet := err != nil && (strings.Contains(err.Error(), "silent") || strings.Contains(err.Error(), "did not answer"))
@@ -104,7 +104,7 @@ func script(text string) *processpb.StartRequest {
 func (b box) trySh(text string) (string, error) { return b.tryStart(script("exec 2>&1\n" + text)) }
 
 func (b box) tryStart(req *processpb.StartRequest) (string, error) {
-	ctx, cancel := context.WithTimeout(b.w.Context(), patience)
+	ctx, cancel := context.WithTimeout(b.w.Context(), waitLimit)
 	defer cancel()
 	stream, err := b.processes().Start(ctx, req)
 	if err != nil {
@@ -126,7 +126,7 @@ func (b box) sh(text string) string {
 }
 
 func (b box) tryPython(code string) (skerry.Execution, error) {
-	ctx, cancel := context.WithTimeout(b.w.Context(), patience)
+	ctx, cancel := context.WithTimeout(b.w.Context(), waitLimit)
 	defer cancel()
 	return b.RunCode(ctx, code)
 }
@@ -141,7 +141,7 @@ func (b box) python(code string) string {
 }
 
 func (b box) tryPause() error {
-	_, err := patiently(func() (int64, error) { return b.Pause(b.w.Context(), skerry.PauseOptions{}) })
+	_, err := retryInLab(func() (int64, error) { return b.Pause(b.w.Context(), skerry.PauseOptions{}) })
 	return err
 }
 
@@ -151,7 +151,9 @@ func (b box) pause() {
 }
 
 func (b box) tryResume(opts skerry.ConnectOptions) (box, error) {
-	sandbox, err := patiently(func() (*skerry.Sandbox, error) { return b.w.client.Connect(b.w.Context(), b.SandboxID, opts) })
+	sandbox, err := retryInLab(func() (*skerry.Sandbox, error) {
+		return b.w.client.Connect(b.w.Context(), b.SandboxID, opts)
+	})
 	return box{sandbox, b.w}, err
 }
 
@@ -207,7 +209,7 @@ type reply struct {
 // value removes one.
 func (w world) http(method, path, body string, headers ...string) reply {
 	w.Helper()
-	ctx, cancel := context.WithTimeout(w.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.Context(), waitLimit)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, w.url()+path, strings.NewReader(body))
 	w.check(err)

@@ -42,7 +42,8 @@ func newCampus(w world, addresses map[string]string, names string) *campus {
 	if len(tarballs) != 1 {
 		w.Fatalf("dist has %q; run `make dist`", tarballs)
 	}
-	w.exec("sh", "-ec", `cd "$0"; mkdir -m 755 local hosts; tar -xf "$1" -C local --strip-components=1; cp -r "$2" local/sbin`,
+	w.exec("sh", "-ec", `cd "$0"; mkdir -m 755 local hosts
+		tar -xf "$1" -C local --strip-components=1; cp -r "$2" local/sbin`,
 		c.root, tarballs[0], filepath.Join(repo, "tools", "test", "e2e", "hosts"))
 
 	var err error
@@ -50,7 +51,8 @@ func newCampus(w world, addresses map[string]string, names string) *campus {
 	w.check(err)
 	w.Cleanup(func() { c.backbone.Close() })
 	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
-	bridge.Name, bridge.HardwareAddr = "backbone", []byte{0x02, 0, 0, 0, 0, 1}
+	bridge.Name = "backbone"
+	bridge.HardwareAddr = []byte{0x02, 0, 0, 0, 0, 1}
 	w.check(c.backbone.Do(func() error {
 		if err := netlink.LinkAdd(bridge); err != nil {
 			return err
@@ -80,7 +82,8 @@ func newCampus(w world, addresses map[string]string, names string) *campus {
 func (c *campus) addHost(name string, ns *netns.Namespace, names string) {
 	holder := exec.Command("nsenter", "--net="+ns.Path(), "unshare", "--mount", "sh", "-ec", `
 		mkdir -p "$0/$1"; cd "$0/$1"; umask 022
-		mkdir -p etc/skerry var/log var/run var/hosts var/skerry-assets/image var/skerry-assets/kernel; mkdir -m 711 var/skerry
+		mkdir -p etc/skerry var/log var/run var/hosts var/skerry-assets/image var/skerry-assets/kernel
+		mkdir -m 711 var/skerry
 		cp -a /etc/alternatives /etc/ld.so.cache etc; touch etc/skerry/environment
 		printf '127.0.0.1 localhost\n%s\n' "$3" >etc/hosts
 		printf 'root:x:0:0::/:\nskerry-gateway:x:901:901::/:\nskerry-scheduler:x:902:902::/:\n' >etc/passwd
@@ -112,12 +115,13 @@ func (c *campus) file(name string) string { return filepath.Join(c.root, operato
 func (c *campus) try(script string) (string, error) {
 	holder, err := os.ReadFile(filepath.Join(c.root, "hosts", operator))
 	c.check(err)
-	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 4*waitLimit)
 	defer cancel()
 	// A PID namespace would end the hosts' services too, so a script that hangs is ended by its group.
 	output, err := exec.CommandContext(ctx, "nsenter", "--target", string(holder), "--mount", "--net",
-		"env", "-i", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "SSL_CERT_FILE=/var/lib/ca.pem", "HOME=/var/lib",
-		"timeout", fmt.Sprint((3 * patience).Seconds()), "bash", "-euo", "pipefail", "-c",
+		"env", "-i", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"SSL_CERT_FILE=/var/lib/ca.pem", "HOME=/var/lib",
+		"timeout", fmt.Sprint((3 * waitLimit).Seconds()), "bash", "-euo", "pipefail", "-c",
 		"cd /var/lib; touch session; . ./session; trap '{ export -p; declare -f; } >session' EXIT\n"+script).CombinedOutput()
 	return strings.TrimSpace(string(output)), err
 }
@@ -174,7 +178,8 @@ func (c *campus) shutDown() {
 	}
 	// Killed, since a stop would wait for others that are stopping too.
 	output, err := c.try(`for host in $(ls /var/lib/hosts); do
-		ssh $host 'for unit in $(ls /var/lib/run); do systemctl kill $unit; done; ! test -e /var/lib/skerry/node/host || skerry node purge'
+		ssh $host 'for unit in $(ls /var/lib/run); do systemctl kill $unit; done
+			! test -e /var/lib/skerry/node/host || skerry node purge'
 	done`)
 	if err != nil {
 		c.Errorf("shutting down: %v\n%s", err, output)

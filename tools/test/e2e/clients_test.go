@@ -41,7 +41,7 @@ type subject struct {
 
 // persist repeats a call until it succeeds or is refused for good.
 func (s *soak) persist(what string, call func(context.Context) error) (err error) {
-	for deadline := time.Now().Add(2 * patience); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * waitLimit); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
 		if err = s.attempt(call); err == nil || skerry.StatusOf(err) == http.StatusNotFound {
 			return err
 		}
@@ -51,7 +51,7 @@ func (s *soak) persist(what string, call func(context.Context) error) (err error
 }
 
 func (s *soak) attempt(call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	defer cancel()
 	err := call(ctx)
 	if ctx.Err() != nil {
@@ -62,13 +62,13 @@ func (s *soak) attempt(call func(context.Context) error) error {
 
 // createUnder fails the soak if a create fails under a single fault.
 func (s *soak) createUnder(opts options) (sandbox *skerry.Sandbox) {
-	unrest := s.unrest.Load()
+	disruptions := s.disruptions.Load()
 	err := s.attempt(func(ctx context.Context) (err error) {
 		sandbox, err = s.client.Create(ctx, opts)
 		return err
 	})
 	s.count("creates")
-	if err != nil && unrest%2 == 0 && s.unrest.Load() == unrest {
+	if err != nil && disruptions%2 == 0 && s.disruptions.Load() == disruptions {
 		s.breach("a create failed under a single fault: %v", err)
 	}
 	return sandbox
@@ -78,7 +78,8 @@ func (s *soak) useOrdinaries(dice *rand.Rand) {
 	var kills sync.WaitGroup
 	defer kills.Wait()
 	for ; !s.ending.Load(); time.Sleep(time.Second) {
-		if sandbox := s.createUnder(options{Template: api.TemplateBase, Location: choose(dice, seattle, paris, jakarta), Timeout: time.Minute}); sandbox != nil {
+		opts := options{Template: api.TemplateBase, Location: choose(dice, seattle, paris, jakarta), Timeout: time.Minute}
+		if sandbox := s.createUnder(opts); sandbox != nil {
 			kills.Go(func() { _ = s.persist("a kill", sandbox.Kill) })
 		}
 	}
@@ -91,7 +92,14 @@ func (s *soak) useDurables(dice *rand.Rand) {
 			Metadata: map[string]string{api.MetadataDurable: "3s"},
 		})
 		if sandbox != nil {
-			(&subject{soak: s, box: box{sandbox, s.world}, answers: map[string]time.Time{}, hours: []string{"1"}, denied: []string{""}}).live(dice)
+			u := &subject{
+				soak:    s,
+				box:     box{sandbox, s.world},
+				answers: map[string]time.Time{},
+				hours:   []string{"1"},
+				denied:  []string{""},
+			}
+			u.live(dice)
 		}
 	}
 }
@@ -101,7 +109,8 @@ func (u *subject) live(dice *rand.Rand) {
 	// Until this is saved, a failover takes the canary away.
 	err := u.persist("starting a canary", func(ctx context.Context) error {
 		before := u.losses(ctx)
-		if _, err := u.RunCode(ctx, "if 'ledger' not in dir():\n ledger = ''\n exec("+fmt.Sprintf("%q", canary)+")"); err != nil {
+		code := fmt.Sprintf("if 'ledger' not in dir():\n ledger = ''\n exec(%q)", canary)
+		if _, err := u.RunCode(ctx, code); err != nil {
 			return err
 		}
 		if _, err := u.Checkpoint(ctx); err != nil || before < 0 || u.losses(ctx) != before {
@@ -129,7 +138,7 @@ func (u *subject) live(dice *rand.Rand) {
 	appender.Wait()
 	_ = u.persist("a last append to "+u.SandboxID, func(context.Context) error { _, err := u.append(); return err })
 	_ = u.persist("a last look at "+u.SandboxID, u.look)
-	if porcupine.CheckOperationsTimeout(ledgerModel, u.history, patience) == porcupine.Illegal {
+	if porcupine.CheckOperationsTimeout(ledgerModel, u.history, waitLimit) == porcupine.Illegal {
 		u.breach("the ledger of %s has no explanation: %v", u.SandboxID, u.history)
 	}
 	if reports, _ := u.witness.of(u.SandboxID); reports == 0 {
@@ -149,7 +158,8 @@ func (u *subject) record(in entry, began time.Time, out string) {
 
 // append returns the ledger.
 func (u *subject) append() (text string, err error) {
-	word, began := fmt.Sprint(u.words.Add(1), " "), time.Now()
+	word := fmt.Sprint(u.words.Add(1), " ")
+	began := time.Now()
 	var result skerry.Execution
 	err = u.attempt(func(ctx context.Context) (err error) {
 		result, err = u.RunCode(ctx, fmt.Sprintf("ledger += %q; ledger", word))
@@ -161,13 +171,15 @@ func (u *subject) append() (text string, err error) {
 		u.told = time.Now()
 		u.mu.Unlock()
 	}
-	switch text = strings.Trim(result.Value, "'"); {
+	text = strings.Trim(result.Value, "'")
+	says := func(part string) bool { return err != nil && strings.Contains(err.Error(), part) }
+	switch {
 	case isRewind:
 		u.count("rewinds that were told")
 		return "", err // it was not passed on
-	case err != nil && strings.Contains(err.Error(), "it is paused"), err != nil && strings.Contains(err.Error(), "refused"):
+	case says("it is paused"), says("refused"):
 		return "", err // it was not passed on
-	case err != nil && strings.Contains(err.Error(), "was not found"), err == nil && result.Error != "":
+	case says("was not found"), err == nil && result.Error != "":
 		u.breach("%s is gone, or its state is: %v %s", u.SandboxID, err, result.Error)
 		return "", err
 	case err != nil:
@@ -202,7 +214,8 @@ func (u *subject) explainLosses(word, text string, began time.Time) {
 	u.count("times that work was lost")
 	u.afterwards(func() { // the call that was told may return after this one
 		if u.told.Before(oldest) {
-			u.breach("%s has lost a call that was answered at %s, and no call was told", u.SandboxID, oldest.Format(time.StampMilli))
+			u.breach("%s has lost a call that was answered at %s, and no call was told",
+				u.SandboxID, oldest.Format(time.StampMilli))
 		}
 	})
 	var events []api.Event
@@ -214,7 +227,8 @@ func (u *subject) explainLosses(word, text string, began time.Time) {
 		return e.Checkpoint != nil && e.Checkpoint.TakenAt.Before(oldest) && e.Time.After(oldest)
 	}
 	if err == nil && !slices.ContainsFunc(events, explains) {
-		u.breach("%s has lost a call that was answered at %s, and its events do not say why: %+v", u.SandboxID, oldest.Format(time.StampMilli), events)
+		u.breach("%s has lost a call that was answered at %s, and its events do not say why: %+v",
+			u.SandboxID, oldest.Format(time.StampMilli), events)
 	}
 }
 
@@ -274,7 +288,9 @@ func (u *subject) control(dice *rand.Rand) {
 		u.nap(dice)
 	case 4, 5:
 		hours := 1 + dice.IntN(1000)
-		set("timeouts", &u.hours, fmt.Sprint(hours), func(ctx context.Context) error { return u.SetTimeout(ctx, time.Duration(hours)*time.Hour) })
+		set("timeouts", &u.hours, fmt.Sprint(hours), func(ctx context.Context) error {
+			return u.SetTimeout(ctx, time.Duration(hours)*time.Hour)
+		})
 	case 6:
 		denied := fmt.Sprint("203.0.113.", dice.IntN(250))
 		set("policies", &u.denied, denied, func(ctx context.Context) error {
@@ -320,9 +336,12 @@ func (u *subject) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	hours, denied := fmt.Sprint(math.Round(time.Until(now.EndAt).Hours())), strings.TrimSuffix(strings.Join(now.Network.DenyOut, ""), "/32")
-	if now.State != api.StateRunning || !slices.Contains(u.hours, hours) || !slices.Contains(u.denied, denied) || now.EnvdAccessToken != u.EnvdAccessToken {
-		u.breach("%s is %s, ends in %s hours and denies %q; want one of %q and of %q", u.SandboxID, now.State, hours, denied, u.hours, u.denied)
+	hours := fmt.Sprint(math.Round(time.Until(now.EndAt).Hours()))
+	denied := strings.TrimSuffix(strings.Join(now.Network.DenyOut, ""), "/32")
+	hasSettings := slices.Contains(u.hours, hours) && slices.Contains(u.denied, denied)
+	if now.State != api.StateRunning || !hasSettings || now.EnvdAccessToken != u.EnvdAccessToken {
+		u.breach("%s is %s, ends in %s hours and denies %q; want one of %q and of %q",
+			u.SandboxID, now.State, hours, denied, u.hours, u.denied)
 	}
 	return nil
 }

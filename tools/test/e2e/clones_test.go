@@ -10,7 +10,8 @@ import (
 )
 
 func testClonesInheritPolicy(w online) {
-	offline, limited := w.create(options{Offline: true}).snapshot().SnapshotID, w.create(allowOnly("allowed.test")).snapshot().SnapshotID
+	offline := w.create(options{Offline: true}).snapshot().SnapshotID
+	limited := w.create(allowOnly("allowed.test")).snapshot().SnapshotID
 
 	clone := w.create(options{Template: offline})
 	w.contains(clone.get(sharedAddr), "allow_internet_access: false")
@@ -30,7 +31,8 @@ for ask in {}, {"allow_internet_access": True}:
 with skerry.Sandbox(template=sys.argv[1]) as box:
     print(e2b.Sandbox.get_info(box.id).allow_internet_access)`
 	python := filepath.Join(sdks, "venv", "bin", "python")
-	w.equal(w.exec("env", "PYTHONPATH="+filepath.Join(repo, "sdk", "python", "src"), python, "-B", "-c", script, offline), "False\nTrue\nFalse\n")
+	source := filepath.Join(repo, "sdk", "python", "src")
+	w.equal(w.exec("env", "PYTHONPATH="+source, python, "-B", "-c", script, offline), "False\nTrue\nFalse\n")
 
 	open := w.create(options{})
 	w.refused(open.Rollback(w.Context(), offline), http.StatusConflict, "may reach more")

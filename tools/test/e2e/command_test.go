@@ -32,7 +32,7 @@ type invocation struct {
 }
 
 func (w world) prepare(args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(w.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.Context(), waitLimit)
 	w.Cleanup(cancel)
 	return w.command(ctx, program, args...)
 }
@@ -96,7 +96,8 @@ sys.exit(3)`)
 	w.equal(w.fileText(dir, "own.png")+w.fileText(dir, "my report-1.png")[:4], "mine\x89PNG")
 
 	for name, text := range map[string]string{
-		"a.js": "console.log(process.argv[2]); process.exit(4)", "a.ts": "const a: string = process.argv[2]; console.log(a); process.exit(4)",
+		"a.js": "console.log(process.argv[2]); process.exit(4)",
+		"a.ts": "const a: string = process.argv[2]; console.log(a); process.exit(4)",
 		"a.sh": `echo "$1"; exit 4`,
 	} {
 		w.equal(w.invoke("", "run", w.putFile(dir, name, text), "x y"), invocation{4, "x y\n", ""})
@@ -118,10 +119,12 @@ sys.exit(3)`)
 func testExec(w world) {
 	b := w.create(options{})
 	id := b.SandboxID
-	w.equal(w.invoke("", "sandbox", "exec", id, "--", "printf", "[%s]", "$HOME", "a b", "", "'; `x` *\n", "-n"), invocation{0, "[$HOME][a b][]['; `x` *\n][-n]", ""})
+	w.equal(w.invoke("", "sandbox", "exec", id, "--", "printf", "[%s]", "$HOME", "a b", "", "'; `x` *\n", "-n"),
+		invocation{0, "[$HOME][a b][]['; `x` *\n][-n]", ""})
 	binary := strings.Repeat("\x00\xff\r\n", 1<<19)
 	w.equal(w.invoke(binary, "sandbox", "exec", id, "cat") == invocation{0, binary, ""}, true)
-	w.equal(w.invoke(binary, "sandbox", "exec", "-e", "A=1,2", "-u", "root", id, "sh", "-c", "echo $A $USER >&2; exit 9"), invocation{9, "", "1,2 root\n"})
+	w.equal(w.invoke(binary, "sandbox", "exec", "-e", "A=1,2", "-u", "root", id, "sh", "-c", "echo $A $USER >&2; exit 9"),
+		invocation{9, "", "1,2 root\n"})
 	w.equal(w.invoke("", "sandbox", "exec", id, "sh", "-c", "kill -TERM $$").code, 143)
 	w.equal(w.invoke("", "sandbox", "exec", id, "no-such-program").code, 127)
 	w.equal(w.invoke("", "sandbox", "exec", "--timeout=1s", id, "sleep", "600").code, 124)
@@ -129,7 +132,8 @@ func testExec(w world) {
 	w.equal(missing.code, 125)
 	w.contains(missing.stdout, `"exitCode": 125`, "was not found")
 	var outcome map[string]any
-	w.check(json.Unmarshal([]byte(w.invoke("", "sandbox", "exec", "--json", id, "sh", "-c", "echo out; exit 2").stdout), &outcome))
+	printed := w.invoke("", "sandbox", "exec", "--json", id, "sh", "-c", "echo out; exit 2").stdout
+	w.check(json.Unmarshal([]byte(printed), &outcome))
 	w.equal(outcome, map[string]any{"sandboxID": id, "exitCode": 2, "stdout": "out\n", "stderr": ""})
 
 	cmd, stdout := w.begin("sandbox", "exec", id, "yes")
@@ -246,7 +250,9 @@ func testShell(w world) {
 }
 
 func testCopy(w world) {
-	b, here, back := w.create(options{}), w.TempDir(), w.TempDir()
+	b := w.create(options{})
+	here := w.TempDir()
+	back := w.TempDir()
 	remote := b.SandboxID + ":"
 	const tree = "-t\xffree $(x)\n"
 	names := []string{"-rf", "a b/c\nd", "é\\'\"*", "\xfe\xff", strings.Repeat("long/", 30) + "name"}
@@ -254,7 +260,9 @@ func testCopy(w world) {
 		w.putFile(filepath.Join(here, tree), name, name)
 	}
 	tool := w.putFile(here, tree+"/tool", "#!/bin/sh\necho ran")
-	w.check(errors.Join(os.Chmod(tool, 0o755), os.Symlink("../tool", filepath.Join(here, tree, "a b", "link")), os.Mkdir(filepath.Join(here, tree, "empty"), 0o755)))
+	w.check(os.Chmod(tool, 0o755))
+	w.check(os.Symlink("../tool", filepath.Join(here, tree, "a b", "link")))
+	w.check(os.Mkdir(filepath.Join(here, tree, "empty"), 0o755))
 	w.equal(w.invoke("", "sandbox", "cp", filepath.Join(here, tree), remote), invocation{})
 	w.equal(w.invoke("", "sandbox", "cp", remote+tree, back), invocation{})
 	w.exec("diff", "-r", "--no-dereference", here, back)
@@ -283,7 +291,8 @@ func testCopy(w world) {
 
 func testLifecycleCommands(w world) {
 	sandbox := func(args ...string) string { return w.skerry(append([]string{"sandbox"}, args...)...) }
-	id := strings.TrimSpace(sandbox("create", "-t", "base", "-m", "note=\x1b]0;title\a\u009b", "-e", "A=a", "--location", paris))
+	const note = "note=\x1b]0;title\a\u009b"
+	id := strings.TrimSpace(sandbox("create", "-t", "base", "-m", note, "-e", "A=a", "--location", paris))
 	sandbox("exec", id, "sh", "-c", "echo $A >file")
 	table, listed := sandbox("list"), sandbox("list", "--json")
 	w.contains(table, id, "fra", `\x1b]0;title`)

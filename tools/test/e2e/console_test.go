@@ -45,7 +45,8 @@ func testConsole(w world) {
 		}
 		text, err := json.Marshal(scene)
 		w.check(err)
-		output := w.exec("env", "NODE_PATH="+filepath.Join(repo, ".tools", "console", "node_modules"), "CHROMIUM="+chromium, "SCENE="+string(text),
+		output := w.exec("env", "NODE_PATH="+filepath.Join(repo, ".tools", "console", "node_modules"),
+			"CHROMIUM="+chromium, "SCENE="+string(text),
 			"node", "--test-reporter=tap", "browser/console.test.cjs")
 		w.contains(output, "\nok 1 ", "# fail 0")
 		if os.Getenv("SKERRY_TEST_SCREENSHOTS") != "" {
@@ -56,7 +57,8 @@ func testConsole(w world) {
 		w.check(err)
 		for _, action := range []string{"OPEN terminal", "GET /console/api/sandboxes/:id/terminal"} {
 			if !slices.ContainsFunc(events, func(e api.AuditEvent) bool {
-				return e.Action == action && e.Scope == api.ScopeOperator && e.Target == scene.Tenants && e.Status == http.StatusSwitchingProtocols
+				isOperators := e.Action == action && e.Scope == api.ScopeOperator
+				return isOperators && e.Target == scene.Tenants && e.Status == http.StatusSwitchingProtocols
 			}) {
 				w.Errorf("the tenant's audit log lacks the operator's %q: %+v", action, events)
 			}
@@ -69,7 +71,11 @@ func (w world) setConsoleScene() consoleScene {
 	w.check(err)
 	_, err = w.admin.PutTenant(w.Context(), api.Tenant{ID: "acme", Regions: []string{"fra", "sin"}})
 	w.check(err)
-	tenants, err := skerry.New(w.url(), key.Secret).Create(w.Context(), options{Template: api.TemplateBase, Location: paris, Timeout: time.Hour})
+	tenants, err := skerry.New(w.url(), key.Secret).Create(w.Context(), options{
+		Template: api.TemplateBase,
+		Location: paris,
+		Timeout:  time.Hour,
+	})
 	w.check(err)
 	w.atEnd(tenants.Kill)
 
@@ -85,16 +91,29 @@ func (w world) setConsoleScene() consoleScene {
 	grandchild := fork(child)
 	w.check(child.Kill(w.Context()))
 	site.sh("! getent hosts refused.test")
-	w.check(site.WriteFile(w.Context(), "/tmp/site/index.html", []byte(`<title>theirs</title><script>window.ran = true</script>`)))
+	w.check(site.WriteFile(w.Context(), "/tmp/site/index.html",
+		[]byte(`<title>theirs</title><script>window.ran = true</script>`)))
 	w.check(site.WriteFile(w.Context(), "/tmp/site/planted.js", []byte(`window.planted = 1`)))
 	site.sh("cd /tmp/site && ln -s . console && (setsid python3 -m http.server 8000 >/dev/null 2>&1 &)")
 
-	durable := w.create(options{Timeout: time.Hour, Location: jakarta, Metadata: map[string]string{api.MetadataDurable: "1h"}})
+	durable := w.create(options{
+		Timeout:  time.Hour,
+		Location: jakarta,
+		Metadata: map[string]string{api.MetadataDurable: "1h"},
+	})
 	_, err = durable.Migrate(w.Context(), "fra")
 	w.check(err)
 	return consoleScene{
-		Hostile: hostile, Dir: w.dir, Program: program, TenantKey: key.Secret, TenantKeyID: key.ID,
-		Site: site.SandboxID, Child: child.SandboxID, Grandchild: grandchild.SandboxID, Durable: durable.SandboxID, Tenants: tenants.SandboxID,
+		Hostile:     hostile,
+		Dir:         w.dir,
+		Program:     program,
+		TenantKey:   key.Secret,
+		TenantKeyID: key.ID,
+		Site:        site.SandboxID,
+		Child:       child.SandboxID,
+		Grandchild:  grandchild.SandboxID,
+		Durable:     durable.SandboxID,
+		Tenants:     tenants.SandboxID,
 	}
 }
 
@@ -114,7 +133,8 @@ func (w world) askConsole(key, path string) (int, string) {
 
 func testConsoleAccess(w world, scene consoleScene) {
 	const list = "/console/api/sandboxes"
-	operator, site := w.env["SKERRY_ADMIN_KEY"], list+"/"+scene.Site
+	operator := w.env["SKERRY_ADMIN_KEY"]
+	site := list + "/" + scene.Site
 	want := func(key, path string, status int) string {
 		w.Helper()
 		got, body := w.askConsole(key, path)
@@ -138,7 +158,8 @@ func testConsoleAccess(w world, scene consoleScene) {
 	want(operator, list+"?search=%ff", http.StatusBadRequest)
 	for _, path := range []string{"/console/api/overview", "/console/api/trends", list} {
 		want("", path, http.StatusUnauthorized)
-		if body := want(scene.TenantKey, path, http.StatusOK); !strings.Contains(body, "fra") || strings.Contains(body, "sjc") || strings.Contains(body, "fra-") {
+		body := want(scene.TenantKey, path, http.StatusOK)
+		if !strings.Contains(body, "fra") || strings.Contains(body, "sjc") || strings.Contains(body, "fra-") {
 			w.Errorf("GET %s should show a tenant its regions, and none of their processes: %s", path, body)
 		}
 	}
@@ -159,7 +180,8 @@ func testConsoleAccess(w world, scene consoleScene) {
 		}
 		return ids
 	}
-	w.equal(found(operator, url.Values{"search": {"BASE"}}), []string{scene.Durable, scene.Grandchild, scene.Site, scene.Tenants})
+	w.equal(found(operator, url.Values{"search": {"BASE"}}),
+		[]string{scene.Durable, scene.Grandchild, scene.Site, scene.Tenants})
 	w.equal(found(operator, url.Values{"search": {"onerror="}}), []string{scene.Grandchild, scene.Site})
 	w.equal(found(operator, url.Values{"founder": {scene.Site}}), []string{scene.Grandchild, scene.Site})
 	w.equal(found(operator, url.Values{"durable": {"true"}, "region": {"FRA"}}), []string{scene.Durable})
@@ -184,8 +206,14 @@ func testDrillReports(w world) {
 	w.refused(err, http.StatusBadRequest, "format 2")
 
 	_, err = w.admin.AddDrill(w.Context(), api.Drill{
-		Format: api.DrillFormat, Name: hostile, Region: hostile, Fault: hostile, Began: time.Now(), Checks: []api.DrillCheck{{What: hostile}},
-		Timeline: []api.DrillMoment{{What: hostile}}, Canaries: []api.DrillCanary{{Name: hostile, SandboxID: hostile, Region: hostile}},
+		Format:   api.DrillFormat,
+		Name:     hostile,
+		Region:   hostile,
+		Fault:    hostile,
+		Began:    time.Now(),
+		Checks:   []api.DrillCheck{{What: hostile}},
+		Timeline: []api.DrillMoment{{What: hostile}},
+		Canaries: []api.DrillCanary{{Name: hostile, SandboxID: hostile, Region: hostile}},
 	})
 	w.check(err)
 }

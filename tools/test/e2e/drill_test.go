@@ -34,12 +34,16 @@ func TestDrills(t *testing.T) {
 	w := startWorld(t, "--schedulers=1", "--pool=0")
 
 	w.run("nothing is done unasked", func(w world) {
-		w.contains(w.skerry("drill", "region-loss", "--live", "--dry-run"), "stop sjc-scheduler-1, sjc-node-1", "for up to 30 s")
+		w.contains(w.skerry("drill", "region-loss", "--live", "--dry-run"),
+			"stop sjc-scheduler-1, sjc-node-1", "for up to 30 s")
 		for args, refusal := range map[string]string{
 			"node-loss --live": "not confirmed", "earthquake": "the drills are", "evacuate --region=mars": "no region",
-			"node-loss --node=nobody": "no reachable node", "evacuate --limit=1h": "--limit", "evacuate --canaries=0": "--canaries",
+			"node-loss --node=nobody": "no reachable node",
+			"evacuate --limit=1h":     "--limit",
+			"evacuate --canaries=0":   "--canaries",
 		} {
-			output, err := w.command(w.Context(), program, append([]string{"drill"}, strings.Fields(args)...)...).CombinedOutput()
+			command := append([]string{"drill"}, strings.Fields(args)...)
+			output, err := w.command(w.Context(), program, command...).CombinedOutput()
 			w.equal(err != nil, true)
 			w.contains(string(output), refusal)
 		}

@@ -145,7 +145,8 @@ while True: time.sleep(0.5)' >/dev/null 2>&1 &`)
 
 func testLostRegion(w world) {
 	opts := durable(seattle)
-	opts.Template, opts.Env = api.TemplateInterpreter, map[string]string{"KEPT": "yes"}
+	opts.Template = api.TemplateInterpreter
+	opts.Env = map[string]string{"KEPT": "yes"}
 	b, ordinary := w.create(opts), w.create(options{Location: seattle})
 	b.python("x = 42")
 	b.sh("echo saved >file")
@@ -160,7 +161,9 @@ func testLostRegion(w world) {
 	b.python("x = 'lost'")
 
 	// Each of these is acknowledged just before the region dies.
-	paused, rolledBack, killed := w.create(durable(seattle)), w.create(durable(seattle)), w.create(durable(seattle))
+	paused := w.create(durable(seattle))
+	rolledBack := w.create(durable(seattle))
+	killed := w.create(durable(seattle))
 	paused.sh("echo paused >file")
 	rolledBack.sh("echo early >file")
 	snapshot, err := rolledBack.Snapshot(w.Context(), skerry.SnapshotOptions{})
@@ -194,7 +197,8 @@ func testLostRegion(w world) {
 	w.equal(b.python("x"), "42")
 	w.equal(b.sh("cat file; echo $KEPT; ls in-flight >/dev/null 2>&1 || echo not replayed"), "saved\nyes\nnot replayed")
 	after := b.info()
-	w.equal(fmt.Sprint(after.Region, after.EndAt, after.Network.AllowOut, after.EnvdAccessToken), fmt.Sprint("fra", before.EndAt, before.Network.AllowOut, b.EnvdAccessToken))
+	w.equal(fmt.Sprint(after.Region, after.EndAt, after.Network.AllowOut, after.EnvdAccessToken),
+		fmt.Sprint("fra", before.EndAt, before.Network.AllowOut, b.EnvdAccessToken))
 	w.equal(after.Durability.RestoredFrom, checkpoint)
 	w.equal(b.events(), "[region-lost sjc>fra]")
 	w.contains(w.skerry("sandbox", "events", b.SandboxID), checkpoint.ID)
@@ -223,7 +227,7 @@ func testLostRegion(w world) {
 	w.equal(w.listed(), idsOf(b, child, paused, rolledBack))
 	w.contains(b.snapshot().SnapshotID[:3], "fra")
 
-	// The region that returns has neither a copy nor a say, also for a gateway that knows nothing.
+	// The region that returns has no copy and owns nothing, even when a gateway with no cached routes asks it.
 	w.check(child.Kill(w.Context()))
 	b.python("x = 43")
 	w.restart("sjc", "gateway")

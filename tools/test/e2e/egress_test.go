@@ -123,8 +123,10 @@ func testTools(w online) {
 		return // these take many minutes under emulation
 	}
 	w.equal(b.sh("pip install -qi https://mirror.test/simple tiny && python3 -c 'import tiny'"), "from pip")
-	w.equal(b.sh("npm install --silent --no-audit --registry https://mirror.test/npm/ tiny && node node_modules/tiny"), "from npm")
-	w.contains(b.sh(`sudo sh -ec 'rm -f /etc/apt/sources.list.d/*; echo "deb [trusted=yes] https://mirror.test/apt ./" >/etc/apt/sources.list
+	const npm = "npm install --silent --no-audit --registry https://mirror.test/npm/ tiny && node node_modules/tiny"
+	w.equal(b.sh(npm), "from npm")
+	w.contains(b.sh(`sudo sh -ec 'rm -f /etc/apt/sources.list.d/*
+		echo "deb [trusted=yes] https://mirror.test/apt ./" >/etc/apt/sources.list
 		apt-get update -qq; apt-get install -qq tiny'; cat /opt/tiny`), "from apt")
 }
 
@@ -135,7 +137,8 @@ func testClosedRanges(w online) {
 	go func() { _ = http.Serve(recorder{service, w.net}, nil) }()
 	port := service.Addr().(*net.TCPAddr).Port
 	neighbour := w.create(options{})
-	beside := neighbour.sh("setsid python3 -m http.server 8000 >/dev/null 2>&1 & until curl -so /dev/null localhost:8000; do sleep 0.1; done; hostname -I")
+	beside := neighbour.sh(`setsid python3 -m http.server 8000 >/dev/null 2>&1 &
+		until curl -so /dev/null localhost:8000; do sleep 0.1; done; hostname -I`)
 
 	// Not even a sandbox's own allowlist opens them.
 	for _, opts := range []options{{}, allowOnly("0.0.0.0/0", "10.0.0.0/8", "*.test", hostAddr)} {
@@ -148,13 +151,15 @@ func testClosedRanges(w online) {
 		for _, name := range []string{"private.test", "host.test", "loopback.test"} {
 			w.contains(b.get(fmt.Sprint(name, ":", port)), "Could not resolve")
 		}
-		w.contains(b.egress(), "dns private.test@:0 refused: the private range", "dns loopback.test@:0 refused: the loopback range")
+		w.contains(b.egress(),
+			"dns private.test@:0 refused: the private range", "dns loopback.test@:0 refused: the loopback range")
 		w.lacks(w.net.take(), "tcp ")
 		w.contains(b.get("listed.test"), listedAddr)
 		w.net.take()
 	}
 	b := w.create(allowOnly("*.test"))
-	w.contains(b.get(fmt.Sprintf("--resolve host.test:%d:%s host.test:%[1]d", port, evilAddr)), "an address of the host itself")
+	w.contains(b.get(fmt.Sprintf("--resolve host.test:%d:%s host.test:%[1]d", port, evilAddr)),
+		"an address of the host itself")
 	w.lacks(w.net.take(), "tcp ")
 }
 
@@ -170,7 +175,8 @@ func testOffline(w online) {
 
 func testDomains(w online) {
 	b := w.create(allowOnly("Allowed.Test.", "*.wild.test", evilAddr+"/31"))
-	w.equal(b.get("https://allowed.test http://a.b.wild.test"), "allowed.test at "+sharedAddr+":443\na.b.wild.test at "+otherAddr+":80")
+	w.equal(b.get("https://allowed.test http://a.b.wild.test"),
+		"allowed.test at "+sharedAddr+":443\na.b.wild.test at "+otherAddr+":80")
 	w.contains(b.get(evilAddr), evilAddr)
 	w.contains(b.get("wild.test"), "Could not resolve")
 	w.contains(b.banner("allowed.test"), "hello")
@@ -191,16 +197,21 @@ print(ssl.create_default_context().wrap_socket(s, server_hostname="%s").version(
 	w.contains(b.get("-H 'Host: neighbour.test' allowed.test"), "not in allowOut")
 	w.contains(b.get("--connect-to ::allowed.test: https://neighbour.test"), "access denied")
 	w.contains(b.get("-k -H 'Host: neighbour.test' https://"+sharedAddr), "access denied")
-	b.sh(`exec 3<>/dev/tcp/allowed.test/80; sleep 1.5; printf ' GET /late HTTP/1.1\r\nHost: allowed.test\r\n\r\n' >&3; cat <&3`)
+	b.sh(`exec 3<>/dev/tcp/allowed.test/80; sleep 1.5
+		printf ' GET /late HTTP/1.1\r\nHost: allowed.test\r\n\r\n' >&3; cat <&3`)
 	w.contains(b.egress(), "tcp @"+sharedAddr+":80 refused")
 	answers := b.sh(`exec 3<>/dev/tcp/allowed.test/80
-		printf 'POST /one HTTP/1.1\r\nHost: allowed.test\r\nContent-Length: 2\r\n\r\nhiGET /two HTTP/1.1\r\nHost: neighbour.test\r\n\r\n' >&3; cat <&3`)
+		printf 'POST /one HTTP/1.1\r\nHost: allowed.test\r\nContent-Length: 2\r\n\r\nhi` +
+		`GET /two HTTP/1.1\r\nHost: neighbour.test\r\n\r\n' >&3; cat <&3`)
 	w.lacks(answers, "neighbour.test at")
 	seen := w.net.take()
 	w.contains(seen, "allowed.test/one")
 	w.lacks(seen, evilAddr, "neighbour")
 
-	b.setNetwork(api.Egress{DenyOut: []string{"*.wild.test", "neighbour.test", evilAddr}, AllowOut: []string{"good.wild.test"}})
+	b.setNetwork(api.Egress{
+		DenyOut:  []string{"*.wild.test", "neighbour.test", evilAddr},
+		AllowOut: []string{"good.wild.test"},
+	})
 	w.contains(b.get("other.test good.wild.test"), "other.test at", "good.wild.test at")
 	w.contains(b.get("bad.wild.test"), "Could not resolve")
 	w.contains(b.get("evil.test"), "denyOut "+evilAddr)
@@ -211,7 +222,8 @@ print(ssl.create_default_context().wrap_socket(s, server_hostname="%s").version(
 const ask = `ask() { python3 - "$@" <<'END'
 import socket, sys
 server, name, kind, tcp = sys.argv[1], sys.argv[2], int(sys.argv[3]), len(sys.argv) > 4
-query = b"\0\7\1\0\0\1\0\0\0\0\0\0" + b"".join(bytes([len(l)]) + l for l in name.encode().split(b".")) + bytes([0, 0, kind, 0, 1])
+labels = b"".join(bytes([len(l)]) + l for l in name.encode().split(b"."))
+query = b"\0\7\1\0\0\1\0\0\0\0\0\0" + labels + bytes([0, 0, kind, 0, 1])
 s = socket.socket(type=socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM)
 s.connect((server, 53))
 s.send(bytes([0, len(query)]) * tcp + query)
@@ -225,7 +237,8 @@ func testDNS(w online) {
 	b := w.create(allowOnly("allowed.test", resolverAddr))
 	w.contains(b.sh("getent hosts allowed.test; getent hosts stolen.evil.test"), sharedAddr)
 	w.equal(b.sh(ask+fmt.Sprintf(`ask %s aLLoWeD.test 16; ask %[1]s allowed.test 28 tcp
-		ask %[1]s stolen.evil.test 16; ask %[1]s stolen.evil.test 1 tcp; ask %s stolen.allowed.test 1`, resolverAddr, evilAddr)), "0 1\n0 0\n3 0\n3 0\n3 0")
+		ask %[1]s stolen.evil.test 16; ask %[1]s stolen.evil.test 1 tcp; ask %s stolen.allowed.test 1`,
+		resolverAddr, evilAddr)), "0 1\n0 0\n3 0\n3 0\n3 0")
 	w.equal(w.net.take(), "dns allowed.test")
 	w.contains(b.egress(), "dns stolen.evil.test@:0 refused: not in allowOut")
 }
@@ -235,9 +248,12 @@ func testOtherProtocols(w online) {
 	w.equal(b.sh("ip -6 route show default; ip -6 address show dev eth0"), "")
 	for _, sender := range []box{b, neighbour} {
 		sender.sh(fmt.Sprintf("echo hello >/dev/udp/%s/%d", evilAddr, udpPort))
-		w.eventually("the datagram is logged", func() bool { return strings.Contains(sender.egress(), "refused: only TCP and DNS") })
+		w.eventually("the datagram is logged", func() bool {
+			return strings.Contains(sender.egress(), "refused: only TCP and DNS")
+		})
 	}
-	w.equal(neighbour.sh(fmt.Sprintf(`echo 0 9999 | sudo tee /proc/sys/net/ipv4/ping_group_range >/dev/null 2>&1; python3 -c '
+	w.equal(neighbour.sh(fmt.Sprintf(`echo 0 9999 | sudo tee /proc/sys/net/ipv4/ping_group_range >/dev/null 2>&1
+python3 -c '
 import select, socket
 s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)
 s.sendto(bytes([8, 0, 0, 0, 0, 0, 0, 1]), ("%s", 0))
@@ -248,13 +264,14 @@ print(select.select([s], [], [], 0.5)[0])'`, evilAddr)), "[]")
 import socket
 query = b"\0\7\1\0\0\1\0\0\0\0\0\0\6forged\4test\0\0\1\0\1"
 s = socket.socket(type=socket.SOCK_DGRAM); s.bind(("%[1]s", 0)); s.sendto(query, ("%[2]s", 53))
-s = socket.socket(); s.bind(("%[1]s", 0)); s.settimeout(1); print(s.connect_ex(("%[2]s", 2222)) == 0)'`, forged, evilAddr)), "False")
+s = socket.socket(); s.bind(("%[1]s", 0)); s.settimeout(1)
+print(s.connect_ex(("%[2]s", 2222)) == 0)'`, forged, evilAddr)), "False")
 	w.equal(w.net.take(), "")
 	w.lacks(neighbour.egress(), "forged", "tcp")
 }
 
-// holdOpen leaves a process with a connection to each host. poke then tells how they are.
-const holdOpen = `cat >hold.py <<'END'
+// keepOpen leaves a process with a connection to each host. poke then tells how they are.
+const keepOpen = `cat >hold.py <<'END'
 import os, socket, sys
 held = [socket.create_connection((host, 2222)) for host in sys.argv[1:]]
 def state(s):
@@ -280,7 +297,7 @@ func (b box) poke() string {
 
 func testChange(w online) {
 	b := w.create(options{})
-	b.sh(holdOpen + "allowed.test evil.test " + otherAddr)
+	b.sh(keepOpen + "allowed.test evil.test " + otherAddr)
 	w.equal(b.poke(), "open open open")
 	b.setNetwork(api.Egress{AllowOut: []string{"allowed.test", otherAddr}})
 	w.equal(b.poke(), "open reset open")
@@ -294,7 +311,7 @@ func testChange(w online) {
 // Its connections go through its lease, and outlast its checkpoints.
 func testLeasedNetwork(w online) {
 	b := w.create(durable(seattle))
-	b.sh(holdOpen + "allowed.test evil.test")
+	b.sh(keepOpen + "allowed.test evil.test")
 	b.checkpoint()
 	w.equal(b.poke(), "open open")
 	w.contains(b.get("https://allowed.test"), sharedAddr)
@@ -310,7 +327,7 @@ func (b box) wantOnlyAllowed() {
 
 func testFollows(w online) {
 	b := w.create(options{})
-	b.sh(holdOpen + "allowed.test")
+	b.sh(keepOpen + "allowed.test")
 	wideOpen := b.snapshot()
 	b.setNetwork(api.Egress{AllowOut: []string{"allowed.test"}})
 	child := b.fork(1)[0]
@@ -338,7 +355,7 @@ func testFollows(w online) {
 func testCeiling(w online) {
 	tenant, _ := w.newKey("--tenant=bounded")
 	running := tenant.create(options{})
-	running.sh(holdOpen + "allowed.test evil.test")
+	running.sh(keepOpen + "allowed.test evil.test")
 	w.skerry("tenants", "set", "bounded", "--allow-out=allowed.test,other.test")
 	w.equal(running.poke(), "open reset")
 	w.net.take()
@@ -352,10 +369,13 @@ func testCeiling(w online) {
 }
 
 func testEgressLog(w online) {
-	const work = "curl -sf https://allowed.test http://a.wild.test " + evilAddr + "; : </dev/tcp/allowed.test/443; head -1 </dev/tcp/other.test/2222; curl -s nowhere.example " + privateAddr + " >/dev/null"
+	const work = "curl -sf https://allowed.test http://a.wild.test " + evilAddr +
+		"; : </dev/tcp/allowed.test/443; head -1 </dev/tcp/other.test/2222" +
+		"; curl -s nowhere.example " + privateAddr + " >/dev/null"
 	b := w.create(options{})
 	want := b.sh(work)
-	w.contains(w.skerry("sandbox", "egress", b.SandboxID), "tls", "allowed.test", "open by default", "refused", "private range", "no such name")
+	w.contains(w.skerry("sandbox", "egress", b.SandboxID),
+		"tls", "allowed.test", "open by default", "refused", "private range", "no such name")
 	w.check(b.Kill(w.Context())) // the log is wanted afterwards
 
 	var opts options
@@ -389,9 +409,11 @@ sum(map(greeted, held))`, otherAddr, bannerPort)), 512)
 
 func testRestartingNode(w online) {
 	const try = "while sleep 0.1; do curl -sm 1 %s/%s; done >/dev/null 2>&1 &"
-	kept, tightened, killed := w.create(allowOnly("allowed.test")), w.create(options{}), w.create(options{})
+	kept := w.create(allowOnly("allowed.test"))
+	tightened := w.create(options{})
+	killed := w.create(options{})
 	kept.setNetwork(api.Egress{AllowOut: []string{"allowed.test", otherAddr}})
-	kept.sh(holdOpen + "allowed.test")
+	kept.sh(keepOpen + "allowed.test")
 	kept.sh(fmt.Sprintf(try+try, evilAddr, "kept", otherAddr, "kept"))
 	tightened.sh(fmt.Sprintf(try, evilAddr, "tightened"))
 	killed.sh(fmt.Sprintf(try, evilAddr, "killed"))
@@ -409,7 +431,8 @@ func testRestartingNode(w online) {
 		return len(logs) == 3
 	})
 	w.signal(syscall.SIGKILL, node)
-	w.refused(tightened.SetNetwork(w.Context(), api.NetworkUpdate{AllowInternetAccess: new(false)}), http.StatusServiceUnavailable, "on record")
+	offline := api.NetworkUpdate{AllowInternetAccess: new(false)}
+	w.refused(tightened.SetNetwork(w.Context(), offline), http.StatusServiceUnavailable, "on record")
 	w.check(killed.Kill(w.Context()))
 	w.net.take()
 	seen = ""

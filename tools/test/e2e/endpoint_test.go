@@ -55,12 +55,14 @@ func TestGlobalEndpoint(t *testing.T) {
 		t.Skip("sandboxes need root")
 	}
 	ca := acmetest.Start(t, acmetest.Options{DNSAddress: endpointResolver + ":53"})
-	w := startDeployment(t, "serve", append(endpointFlags, "--listen="+endpointHost, "--internal="+endpointInternal, "--pool=1",
-		"--acme-email=ops@skerry.test", "--acme-ca="+ca.URL, "--acme-ca-bundle="+ca.Server.File, "--acme-resolver="+ca.DNS.Address,
+	w := startDeployment(t, "serve", append(endpointFlags,
+		"--listen="+endpointHost, "--internal="+endpointInternal, "--pool=1",
+		"--acme-email=ops@skerry.test", "--acme-ca="+ca.URL,
+		"--acme-ca-bundle="+ca.Server.File, "--acme-resolver="+ca.DNS.Address,
 		"--acme-dns-server="+ca.DNS.Address, "--acme-dns-key="+ca.DNS.KeyFile)...)
 	w.equal(w.url()+" "+w.env["E2B_DOMAIN"], "https://api."+apiDomain+" "+apiDomain)
 	e := endpoint{world: w, ca: ca}
-	e.shared = &http.Client{Transport: e.transport(true), Timeout: patience}
+	e.shared = &http.Client{Transport: e.transport(true), Timeout: waitLimit}
 	w.client = skerry.New(w.url(), w.env["E2B_API_KEY"], skerry.WithTransport(e.transport(true)))
 	run := func(name string, test func(endpoint)) {
 		w.run(name, func(w world) { test(endpoint{w, ca, e.shared}) })
@@ -93,10 +95,13 @@ func (e endpoint) asClient(args ...string) []string {
 
 func testSDKsByDomain(e endpoint) {
 	byDomain := func(args ...string) string {
-		return e.exec("unshare", e.asClient(append([]string{"-uE2B_API_URL", "-uE2B_SANDBOX_URL", "-uE2B_VOLUME_API_URL"}, args...)...)...)
+		unset := []string{"-uE2B_API_URL", "-uE2B_SANDBOX_URL", "-uE2B_VOLUME_API_URL"}
+		return e.exec("unshare", e.asClient(append(unset, args...)...)...)
 	}
 	e.Log(byDomain(filepath.Join(sdks, "venv", "bin", "python"), "-B", "-m", "pytest", "-q", "endpoint"))
-	e.contains(byDomain("NODE_PATH="+filepath.Join(sdks, "node_modules"), "node", "--test-reporter=tap", "endpoint/sdk.test.cjs"), "\nok 1 ", "# fail 0")
+	tap := byDomain("NODE_PATH="+filepath.Join(sdks, "node_modules"),
+		"node", "--test-reporter=tap", "endpoint/sdk.test.cjs")
+	e.contains(tap, "\nok 1 ", "# fail 0")
 }
 
 // send asks for a host on the connection that was made for the API's.
@@ -184,10 +189,14 @@ func (h withHeader) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func testStreamsOverHTTP2(e endpoint) {
 	agent := &http.Client{Transport: withHeader{e.transport(true), api.HeaderAPIKey, e.env["E2B_API_KEY"]}}
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(e.Context(), &mcp.StreamableClientTransport{Endpoint: e.url() + "/mcp", HTTPClient: agent}, nil)
+	overHTTP := &mcp.StreamableClientTransport{Endpoint: e.url() + "/mcp", HTTPClient: agent}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(e.Context(), overHTTP, nil)
 	e.check(err)
 	defer session.Close()
-	result, err := session.CallTool(e.Context(), &mcp.CallToolParams{Name: "run_code", Arguments: map[string]any{"code": "6 * 7"}})
+	result, err := session.CallTool(e.Context(), &mcp.CallToolParams{
+		Name:      "run_code",
+		Arguments: map[string]any{"code": "6 * 7"},
+	})
 	e.check(err)
 	e.contains(fmt.Sprint(result.Content[len(result.Content)-1]), "result:\n42")
 
@@ -197,7 +206,10 @@ func testStreamsOverHTTP2(e endpoint) {
 	owner := &http.Client{Transport: withHeader{e.transport(true), api.HeaderAccessToken, b.EnvdAccessToken}}
 	input, err := processpb.NewProcessClient(owner, "https://49983-"+b.SandboxID+"."+b.Domain).StreamInput(e.Context())
 	e.check(err)
-	for _, text := range []string{fmt.Sprintf(`{"start": {"process": {"pid": %d}}}`, command.PID), `{"data": {"input": {"stdin": "c3RyZWFtZWQK"}}}`} {
+	for _, text := range []string{
+		fmt.Sprintf(`{"start": {"process": {"pid": %d}}}`, command.PID),
+		`{"data": {"input": {"stdin": "c3RyZWFtZWQK"}}}`,
+	} {
 		var message processpb.StreamInputRequest
 		e.check(protojson.Unmarshal([]byte(text), &message))
 		e.check(input.Send(&message))
@@ -217,7 +229,8 @@ func (e endpoint) startOther(flags ...string) (world, *exec.Cmd) {
 	const address = "127.0.44.2:3000"
 	dir := e.TempDir()
 	e.skerry("credentials", "issue", "gateway", "other", "--authority", filepath.Join(e.dir, "authority"), "--dir", dir)
-	cmd := exec.Command(program, slices.Concat([]string{"gateway", "--dir", dir, "--listen", address, "--federation", scheduler.Name + "=" + endpointInternal}, endpointFlags, flags)...)
+	args := []string{"gateway", "--dir", dir, "--listen", address, "--federation", scheduler.Name + "=" + endpointInternal}
+	cmd := exec.Command(program, slices.Concat(args, endpointFlags, flags)...)
 	e.check(cmd.Start())
 	e.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
 	other := world{e.T, &deployment{env: maps.Clone(e.env), client: skerry.New("http://"+address, e.env["E2B_API_KEY"])}}
@@ -240,7 +253,8 @@ func testTwoGateways(e endpoint) {
 
 	// This asks one gateway for the build, which sends the files to the other by its public URL.
 	archive := e.putFile(e.TempDir(), "root.tar", string(e.tarOf(append(e.busyBox(), "note=built")...)))
-	e.exec("unshare", e.asClient("E2B_API_URL="+other.url(), program, "template", "build", "across", "--archive", archive)...)
+	build := e.asClient("E2B_API_URL="+other.url(), program, "template", "build", "across", "--archive", archive)
+	e.exec("unshare", build...)
 	var first box
 	e.eventually("the first gateway knows the template", func() bool {
 		var err error
@@ -249,8 +263,10 @@ func testTwoGateways(e endpoint) {
 	})
 	again := other.create(options{Template: "across", IdempotencyKey: "once"})
 	e.equal(again.SandboxID+again.EnvdAccessToken, first.SandboxID+first.EnvdAccessToken)
-	e.equal(e.exec("unshare", e.asClient(program, "sandbox", "exec", first.SandboxID, "--", "cat", "/note")...), "built")
-	untrusting, _ := e.command(e.Context(), "unshare", e.asClient("SSL_CERT_FILE=", program, "sandbox", "list")...).CombinedOutput()
+	readNote := e.asClient(program, "sandbox", "exec", first.SandboxID, "--", "cat", "/note")
+	e.equal(e.exec("unshare", readNote...), "built")
+	withoutCA := e.asClient("SSL_CERT_FILE=", program, "sandbox", "list")
+	untrusting, _ := e.command(e.Context(), "unshare", withoutCA...).CombinedOutput()
 	e.contains(string(untrusting), "unknown authority", "SSL_CERT_FILE")
 
 	// A route that one gateway has cached is out of date once the other has been at work.
@@ -258,7 +274,9 @@ func testTwoGateways(e endpoint) {
 	first.resume()
 	e.contains(other.http("GET", signedPath(again, "/note"), "").body, "built")
 
-	command, err := again.StartCommand(e.Context(), skerry.CommandOptions{Args: []string{"sh", "-c", "until [ -e go ]; do sleep 0.1; done; echo outlasted"}})
+	command, err := again.StartCommand(e.Context(), skerry.CommandOptions{
+		Args: []string{"sh", "-c", "until [ -e go ]; do sleep 0.1; done; echo outlasted"},
+	})
 	e.check(err)
 	e.check(process.Process.Signal(syscall.SIGTERM))
 	e.eventually("it is not ready", func() bool { return !other.answers("/readyz") })

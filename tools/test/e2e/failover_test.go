@@ -146,11 +146,13 @@ func TestFullRegion(t *testing.T) {
 			if err == nil {
 				outcomes[b.Region]++
 				last = b
-			} else if text := err.Error(); strings.Contains(text, "full") && strings.Contains(text, "fra: ") && strings.Contains(text, "sjc: ") {
-				outcomes["full"]++
-			} else {
-				outcomes[text]++
+				return
 			}
+			text := err.Error()
+			if strings.Contains(text, "full") && strings.Contains(text, "fra: ") && strings.Contains(text, "sjc: ") {
+				text = "full"
+			}
+			outcomes[text]++
 		})
 	}
 	wg.Wait()
@@ -164,6 +166,18 @@ func TestFullRegion(t *testing.T) {
 	w.refused(err, http.StatusServiceUnavailable, "full")
 	w.check(last.Kill(w.Context()))
 	w.equal(w.create(options{Location: paris}).Region, last.Region)
+}
+
+// createGetAndKill makes three calls, each of which goes to the leader.
+func (w world) createGetAndKill() error {
+	b, err := w.tryCreate(options{})
+	if err != nil {
+		return err
+	}
+	if _, err := w.client.Get(w.Context(), b.SandboxID); err != nil {
+		return err
+	}
+	return b.Kill(w.Context())
 }
 
 func TestSchedulers(t *testing.T) {
@@ -181,14 +195,7 @@ func TestSchedulers(t *testing.T) {
 		for range 3 {
 			clients.Go(func() {
 				for i := 0; i < 1000 && !stop.Load(); i++ {
-					b, err := w.tryCreate(options{})
-					if err == nil {
-						_, err = w.client.Get(w.Context(), b.SandboxID)
-					}
-					if err == nil {
-						err = b.Kill(w.Context())
-					}
-					if err != nil {
+					if err := w.createGetAndKill(); err != nil {
 						w.Error(err)
 					}
 					rounds.Add(1)

@@ -14,7 +14,11 @@ import (
 )
 
 func testFork(w world) {
-	parent := w.create(options{Template: api.TemplateInterpreter, Env: map[string]string{"A": "set"}, Metadata: map[string]string{"k": "v"}})
+	parent := w.create(options{
+		Template: api.TemplateInterpreter,
+		Env:      map[string]string{"A": "set"},
+		Metadata: map[string]string{"k": "v"},
+	})
 	parent.python("import os, random, uuid, numpy; x = [1]; own, rng = random.Random(), numpy.random.default_rng()")
 	command, err := parent.Start(w.Context(), "echo before; until [ -e go ]; do sleep 0.05; done; cat go")
 	w.check(err)
@@ -26,12 +30,16 @@ func testFork(w world) {
 		w.equal(b.sh("echo $A $E2B_SANDBOX_ID; pgrep -of '^/bin/bash -l' | wc -l"), "set "+b.SandboxID+"\n1")
 		w.equal(b.Metadata, "map[k:v]")
 		values = append(values, b.SandboxID, b.EnvdAccessToken, b.TrafficAccessToken)
-		values = append(values, strings.Fields(b.python("f'{random.random()} {numpy.random.rand()} {uuid.uuid4()} {os.urandom(8).hex()}'"))...)
+		random := b.python("f'{random.random()} {numpy.random.rand()} {uuid.uuid4()} {os.urandom(8).hex()}'")
+		values = append(values, strings.Fields(random)...)
 		values = append(values, b.python("own.random()"), b.python("rng.random()"))
 	}
 	w.equal(len(slices.Compact(slices.Sorted(slices.Values(values)))), 4*9)
 	w.equal(w.listed(), idsOf(append(children, parent)...))
-	w.equal(w.http("GET", "/files?path=.bashrc", "", api.HeaderSandboxID+": "+children[0].SandboxID, api.HeaderAccessToken+": "+parent.EnvdAccessToken).status,
+	childWithParentsToken := []string{
+		api.HeaderSandboxID + ": " + children[0].SandboxID, api.HeaderAccessToken + ": " + parent.EnvdAccessToken,
+	}
+	w.equal(w.http("GET", "/files?path=.bashrc", "", childWithParentsToken...).status,
 		http.StatusUnauthorized)
 
 	// The parent's stream was never cut, and hears nothing of a child.
@@ -87,7 +95,8 @@ func testRollback(w world) {
 	w.check(winner.Kill(w.Context()))
 
 	w.check(b.Rollback(w.Context(), "won"))
-	w.equal(b.python("import os; x + ' ' + os.environ['E2B_SANDBOX_ID']")+" "+b.sh("echo $E2B_SANDBOX_ID"), "won "+b.SandboxID+" "+b.SandboxID)
+	w.equal(b.python("import os; x + ' ' + os.environ['E2B_SANDBOX_ID']")+" "+b.sh("echo $E2B_SANDBOX_ID"),
+		"won "+b.SandboxID+" "+b.SandboxID)
 	w.equal(fmt.Sprint(b.diff(""), b.diff("start")), "[] "+changes)
 	b.pause()
 	w.check(b.Rollback(w.Context(), "start"))

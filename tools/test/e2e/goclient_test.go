@@ -26,7 +26,8 @@ func TestGoClientCommandAndMCP(t *testing.T) {
 	w.run("SideBySide", func(w world) {
 		for name, test := range map[string]func(world){
 			"Commands": testGoCommands, "Files": testGoFiles, "Cells": testGoCells, "Lists": testGoLists,
-			"Run": testRun, "Exec": testExec, "Shell": testShell, "Copy": testCopy, "Lifecycle": testLifecycleCommands, "Endpoints": testEndpoints,
+			"Run": testRun, "Exec": testExec, "Shell": testShell, "Copy": testCopy,
+			"Lifecycle": testLifecycleCommands, "Endpoints": testEndpoints,
 			"MCP": testOfficialMCPClient,
 		} {
 			w.run(name, func(w world) {
@@ -42,28 +43,40 @@ func TestGoClientCommandAndMCP(t *testing.T) {
 }
 
 func testGoCommands(w world) {
-	b, ctx := w.create(options{}), w.Context()
+	b := w.create(options{})
+	ctx := w.Context()
 	var stdout, stderr bytes.Buffer
 	input := bytes.Repeat([]byte("\x00\xffdata"), 1<<19)
 	exit, err := b.As("root").Exec(ctx, skerry.CommandOptions{
-		Args: []string{"sh", "-c", `cat; echo "$1 $A $PWD $USER" >&2; exit 3`, "sh", "$(a b)"}, Env: map[string]string{"A": "a"}, Dir: "/tmp",
+		Args: []string{"sh", "-c", `cat; echo "$1 $A $PWD $USER" >&2; exit 3`, "sh", "$(a b)"},
+		Env:  map[string]string{"A": "a"},
+		Dir:  "/tmp",
 	}, skerry.Stdio{In: bytes.NewReader(input), Out: &stdout, Err: &stderr})
 	w.check(err)
-	w.equal(fmt.Sprint(exit, bytes.Equal(stdout.Bytes(), input), " ", &stderr), fmt.Sprint(skerry.Exit{Code: 3}, true, " $(a b) a /tmp root\n"))
+	w.equal(fmt.Sprint(exit, bytes.Equal(stdout.Bytes(), input), " ", &stderr),
+		fmt.Sprint(skerry.Exit{Code: 3}, true, " $(a b) a /tmp root\n"))
 
 	_, err = b.StartCommand(ctx, skerry.CommandOptions{Args: []string{"no-such-program"}})
 	w.refused(err, http.StatusBadRequest, "no-such-program")
-	exit, err = b.Exec(ctx, skerry.CommandOptions{Args: []string{"sleep", "600"}, Timeout: 50 * time.Millisecond}, skerry.Stdio{})
+	exit, err = b.Exec(ctx, skerry.CommandOptions{
+		Args:    []string{"sleep", "600"},
+		Timeout: 50 * time.Millisecond,
+	}, skerry.Stdio{})
 	w.check(err)
 	w.equal(fmt.Sprint(exit.Code, exit.TimedOut, " ", exit.Signal), "-1 true killed")
 
 	// Input that breaks off must not pass for all of it.
 	broken := errors.New("broken")
-	_, err = b.Exec(ctx, skerry.CommandOptions{Args: skerry.Bash("cat; touch whole")}, skerry.Stdio{In: iotest.ErrReader(broken)})
+	_, err = b.Exec(ctx, skerry.CommandOptions{Args: skerry.Bash("cat; touch whole")},
+		skerry.Stdio{In: iotest.ErrReader(broken)})
 	w.equal(errors.Is(err, broken), true)
 	w.equal(b.sh("ls"), "")
 
-	job, err := b.StartCommand(ctx, skerry.CommandOptions{Args: skerry.Bash(`trap 'exit 7' TERM; read word; echo "got $word"; touch read; read`), Stdin: true, Tag: "job"})
+	job, err := b.StartCommand(ctx, skerry.CommandOptions{
+		Args:  skerry.Bash(`trap 'exit 7' TERM; read word; echo "got $word"; touch read; read`),
+		Stdin: true,
+		Tag:   "job",
+	})
 	w.check(err)
 	job.Detach()
 	running, err := b.Commands(ctx)
@@ -82,10 +95,12 @@ func testGoCommands(w world) {
 }
 
 func testGoFiles(w world) {
-	b, ctx := w.create(options{}), w.Context()
+	b := w.create(options{})
+	ctx := w.Context()
 	const name = "a dir/100% ?#&+é"
 	w.check(b.Upload(ctx, name, iotest.OneByteReader(strings.NewReader("old content"))))
-	w.contains(fmt.Sprint(b.Upload(ctx, name, io.MultiReader(strings.NewReader("new"), iotest.ErrReader(errors.New("broken"))))), "broken")
+	failing := io.MultiReader(strings.NewReader("new"), iotest.ErrReader(errors.New("broken")))
+	w.contains(fmt.Sprint(b.Upload(ctx, name, failing)), "broken")
 	for offset, want := range map[int64]string{0: "old content", 4: "content", 99: ""} {
 		file, err := b.OpenAt(ctx, name, offset)
 		w.check(err)
@@ -93,7 +108,10 @@ func testGoFiles(w world) {
 		w.check(errors.Join(err, file.Close()))
 		w.equal(string(got), want)
 	}
-	w.check(errors.Join(b.MakeDir(ctx, "x/y"), b.MakeDir(ctx, "x/y"), b.Move(ctx, name, "x/y/z"), b.As("root").WriteFile(ctx, "/home/user/x/roots", nil)))
+	w.check(b.MakeDir(ctx, "x/y"))
+	w.check(b.MakeDir(ctx, "x/y"))
+	w.check(b.Move(ctx, name, "x/y/z"))
+	w.check(b.As("root").WriteFile(ctx, "/home/user/x/roots", nil))
 	entries, err := b.ListDir(ctx, "x", 2)
 	w.check(err)
 	var listed []string
@@ -112,16 +130,20 @@ func testGoFiles(w world) {
 }
 
 func testGoCells(w world) {
-	b, ctx := w.create(options{Template: api.TemplateInterpreter}), w.Context()
+	b := w.create(options{Template: api.TemplateInterpreter})
+	ctx := w.Context()
 	all, err := b.RunCell(ctx, skerry.Cell{Env: map[string]string{"A": "a"},
 		Code: "import os, pandas; print(os.environ['A']); frame = pandas.DataFrame({'y': [1, 4]}); frame.plot(); frame"})
 	w.check(err)
 	w.equal(all.Stdout, "a\n")
-	w.equal(slices.ContainsFunc(all.Results, func(r skerry.Result) bool { return bytes.HasPrefix(r.PNG, []byte("\x89PNG")) }), true)
-	w.equal(slices.ContainsFunc(all.Results, func(r skerry.Result) bool { return r.Main && strings.Contains(r.HTML, "<table") }), true)
+	isPlot := func(r skerry.Result) bool { return bytes.HasPrefix(r.PNG, []byte("\x89PNG")) }
+	isTable := func(r skerry.Result) bool { return r.Main && strings.Contains(r.HTML, "<table") }
+	w.equal(slices.ContainsFunc(all.Results, isPlot), true)
+	w.equal(slices.ContainsFunc(all.Results, isTable), true)
 
 	// Output comes while the cell runs, and leaving the loop interrupts it.
-	for out, err := range b.StreamCell(ctx, skerry.Cell{Code: "import time; print('first', flush=True); time.sleep(600)"}) {
+	endless := skerry.Cell{Code: "import time; print('first', flush=True); time.sleep(600)"}
+	for out, err := range b.StreamCell(ctx, endless) {
 		w.check(err)
 		if strings.Contains(out.Stdout, "first") {
 			break
@@ -143,10 +165,12 @@ func testGoCells(w world) {
 
 func testGoLists(w world) {
 	label := map[string]string{"a b&c": "100%=+"}
-	first, second := w.create(options{Metadata: label}), w.create(options{Metadata: label, Location: paris})
+	first := w.create(options{Metadata: label})
+	second := w.create(options{Metadata: label, Location: paris})
 	w.create(options{})
 	var ids []string
-	for sandbox, err := range w.client.Sandboxes(w.Context(), skerry.ListOptions{Metadata: label, PageSize: 1, OldestFirst: true}) {
+	oneByOne := skerry.ListOptions{Metadata: label, PageSize: 1, OldestFirst: true}
+	for sandbox, err := range w.client.Sandboxes(w.Context(), oneByOne) {
 		w.check(err)
 		ids = append(ids, sandbox.SandboxID)
 	}

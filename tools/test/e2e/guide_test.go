@@ -86,7 +86,8 @@ func TestDeploymentGuide(t *testing.T) {
 	c.follow("A private region")
 	c.equal(c.voters(), "map[fra:3]")
 	c.equal(s3.Count("skerry-fra", "snapshots/default/"), 1)
-	c.equal(c.sh(`for p in fra-2/scheduler fra-2/node gw-1/gateway; do ssh ${p%/*} 'stat -c %U /proc/$(cat /var/lib/run/skerry-'${p#*/}')'; done`),
+	c.equal(c.sh(`for p in fra-2/scheduler fra-2/node gw-1/gateway; do
+		ssh ${p%/*} 'stat -c %U /proc/$(cat /var/lib/run/skerry-'${p#*/}')'; done`),
 		"skerry-scheduler\nroot\nskerry-gateway")
 
 	c.contains(c.follow("Several regions"), "PASS")
@@ -106,6 +107,7 @@ func TestDeploymentGuide(t *testing.T) {
 		for id in $running $paused; do test "$(skerry sandbox exec $id cat /dev/shm/note)" = "from $id"; done
 		ssh fra-1 systemctl stop skerry`)
 	refusal, _ = c.try("ssh fra-1 'set -a; . /etc/skerry/environment; timeout 80 skerry serve'")
-	c.contains(refusal, "fra-node-1: this member has been removed", "gateway: this member has been removed", "fra-scheduler-1: this member has been removed")
+	c.contains(refusal, "fra-node-1: this member has been removed",
+		"gateway: this member has been removed", "fra-scheduler-1: this member has been removed")
 	c.equal(c.voters(), "map[fra:2 sin:1 sjc:2]")
 }

@@ -36,7 +36,8 @@ func testHistory(w world) {
 	}
 
 	idle := metrics()[0]
-	b.sh(`head -c 64M /dev/zero >large; python3 -c 'import time; x = b"x" * (128 << 20); sum(range(10**7)); time.sleep(600)' >/dev/null 2>&1 &`)
+	b.sh(`head -c 64M /dev/zero >large
+		python3 -c 'import time; x = b"x" * (128 << 20); sum(range(10**7)); time.sleep(600)' >/dev/null 2>&1 &`)
 	w.eventually("the metrics show what it uses", func() bool {
 		all := metrics()
 		last := all[len(all)-1]
@@ -54,7 +55,8 @@ func testHistory(w world) {
 	}
 	b.python("'hush5'")
 	w.lacks(w.http("GET", own+"/logs", "").body, "hush")
-	w.contains(messages(""), "info the sandbox started from template base", "(false) started", "(bash) ended with exit code 0", "ran code")
+	w.contains(messages(""),
+		"info the sandbox started from template base", "(false) started", "(bash) ended with exit code 0", "ran code")
 	w.equal(strings.Count(messages("level=warn"), "\n"), 1)
 	w.contains(messages("search=false&direction=backward&limit=1"), "warn", "(false) ended with exit code 1")
 	all := log("")

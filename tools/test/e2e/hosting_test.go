@@ -22,7 +22,7 @@ import (
 // fails runs a command that has to fail by itself, and returns what it printed.
 func (w world) fails(prepare func(*exec.Cmd), args ...string) string {
 	w.Helper()
-	ctx, cancel := context.WithTimeout(w.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.Context(), waitLimit)
 	defer cancel()
 	cmd := w.command(ctx, program, args...)
 	if prepare != nil {
@@ -47,7 +47,10 @@ func TestBadStarts(t *testing.T) {
 	w.check(err)
 	defer self.Close()
 	asNobody := func(cmd *exec.Cmd) {
-		cmd.Path, cmd.ExtraFiles, cmd.Dir = "/proc/self/fd/3", []*os.File{self}, "/" // the checkout may be closed to that user
+		// The checkout may be closed to that user.
+		cmd.Path = "/proc/self/fd/3"
+		cmd.ExtraFiles = []*os.File{self}
+		cmd.Dir = "/"
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	}
 	withoutFiles := func(cmd *exec.Cmd) {
@@ -63,7 +66,8 @@ func TestBadStarts(t *testing.T) {
 	w.check(os.WriteFile(junk, []byte("<html>"), 0o600))
 	for flag, cause := range map[string]string{
 		"--geoip=" + junk: "MaxMind", "--geoip=" + junk + "x": "no such file", "--ca-bundle=" + junk: "PEM",
-		"--dns=resolver": "--dns", "--trusted-proxy=10.0.0.0/33": "10.0.0.0/33", "--regions=0": "--regions", "--pool=5000": "--pool",
+		"--dns=resolver": "--dns", "--trusted-proxy=10.0.0.0/33": "10.0.0.0/33",
+		"--regions=0": "--regions", "--pool=5000": "--pool",
 		"--runtime=docker": "docker", "--kernel=" + junk: "ELF", "--store-key-file=" + junk: "32 bytes",
 	} {
 		w.contains(w.fails(nil, append(dev, flag)...), cause)
@@ -86,7 +90,11 @@ func TestBadStarts(t *testing.T) {
 
 	// Images that look whole, and yet hold no daemon.
 	lib := t.TempDir()
-	for name, target := range map[string]string{"gvisor": "gvisor", "image": "image", "guest.erofs": "image/rootfs.erofs"} {
+	for name, target := range map[string]string{
+		"gvisor":      "gvisor",
+		"image":       "image",
+		"guest.erofs": "image/rootfs.erofs",
+	} {
 		w.check(os.Symlink(filepath.Join(repo, "lib", "skerry", target), filepath.Join(lib, name)))
 	}
 	wrongImage := func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SKERRY_LIB="+lib) }
@@ -148,7 +156,8 @@ var portsGiven atomic.Int32
 func freePorts(t *testing.T, n int) string {
 	// Below the range from which the kernel gives ports to others meanwhile.
 	for range 1000 {
-		first, free := 20000+int(portsGiven.Add(int32(n)))-n, 0
+		first := 20000 + int(portsGiven.Add(int32(n))) - n
+		free := 0
 		for port := first; port < first+n; port++ {
 			if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 				l.Close()

@@ -36,12 +36,16 @@ func (w world) tarOf(entries ...string) []byte {
 	archive := tar.NewWriter(&data)
 	for _, entry := range entries {
 		i := strings.IndexAny(entry, "=>")
-		h, contents := &tar.Header{Name: entry[:i], Mode: 0o755}, ""
+		h := &tar.Header{Name: entry[:i], Mode: 0o755}
+		contents := ""
 		switch {
 		case entry[i] == '>':
-			h.Name, h.Typeflag, h.Linkname = entry[:i-1], tar.TypeSymlink, entry[i+1:]
+			h.Name = entry[:i-1]
+			h.Typeflag = tar.TypeSymlink
+			h.Linkname = entry[i+1:]
 		case strings.HasPrefix(entry[i:], "=>"):
-			h.Typeflag, h.Linkname = tar.TypeLink, entry[i+2:]
+			h.Typeflag = tar.TypeLink
+			h.Linkname = entry[i+2:]
 		default:
 			contents = entry[i+1:]
 		}
@@ -72,7 +76,9 @@ func (w world) imageOf(architecture string, layers ...[]string) v1.Image {
 	w.check(err)
 	for _, entries := range layers {
 		data := w.tarOf(entries...)
-		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+			return io.NopCloser(bytes.NewReader(data)), nil
+		})
 		w.check(err)
 		image, err = mutate.AppendLayers(image, layer)
 		w.check(err)
@@ -97,9 +103,11 @@ func (w world) startRegistry() string {
 	w.check(free.Close())
 	hash, err := bcrypt.GenerateFromPassword([]byte(registryPassword), bcrypt.MinCost)
 	w.check(err)
-	config := fmt.Sprintf(`{version: 0.1, log: {level: error}, storage: {filesystem: {rootdirectory: %q}}, http: {addr: %q}, auth: {htpasswd: {realm: test, path: %q}}}`,
+	config := fmt.Sprintf(`{version: 0.1, log: {level: error}, storage: {filesystem: {rootdirectory: %q}}, `+
+		`http: {addr: %q}, auth: {htpasswd: {realm: test, path: %q}}}`,
 		dir, address, w.putFile(dir, "users", registryUser+":"+string(hash)+"\n"))
-	registry := exec.CommandContext(w.Context(), filepath.Join(registryTools, "docker-registry"), "serve", w.putFile(dir, "config.yml", config))
+	registry := exec.CommandContext(w.Context(),
+		filepath.Join(registryTools, "docker-registry"), "serve", w.putFile(dir, "config.yml", config))
 	w.check(registry.Start())
 	w.Cleanup(func() { _ = registry.Wait() })
 	w.eventually("the registry answers", func() bool {
@@ -108,7 +116,8 @@ func (w world) startRegistry() string {
 	})
 	ref, err := name.ParseReference(address + "/team/small:1")
 	w.check(err)
-	w.check(remote.Write(ref, w.smallImage(), remote.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})))
+	login := &authn.Basic{Username: registryUser, Password: registryPassword}
+	w.check(remote.Write(ref, w.smallImage(), remote.WithAuth(login)))
 	return ref.String()
 }
 

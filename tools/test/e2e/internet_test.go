@@ -45,7 +45,8 @@ const (
 
 // zone is what the resolver knows. A name has the address of its nearest parent here.
 var zone = map[string]string{
-	"allowed.test": sharedAddr, "neighbour.test": sharedAddr, "api.test": sharedAddr, "forged.test": sharedAddr, "mirror.test": sharedAddr,
+	"allowed.test": sharedAddr, "neighbour.test": sharedAddr,
+	"api.test": sharedAddr, "forged.test": sharedAddr, "mirror.test": sharedAddr,
 	"other.test": otherAddr, "wild.test": otherAddr, "evil.test": evilAddr, "proxy.test": proxyAddr,
 	"private.test": privateAddr, "listed.test": listedAddr, "host.test": hostAddr, "loopback.test": "127.0.0.1",
 }
@@ -103,7 +104,8 @@ func (n *internet) bundle() string { return filepath.Join(n.dir, "roots.pem") }
 
 // flags point a deployment at the internet.
 func (n *internet) flags(more ...string) []string {
-	return append([]string{"--dns=" + resolverAddr + ":53", "--ca-bundle=" + n.bundle(), "--egress-allow=10.99.1.0/24"}, more...)
+	flags := []string{"--dns=" + resolverAddr + ":53", "--ca-bundle=" + n.bundle(), "--egress-allow=10.99.1.0/24"}
+	return append(flags, more...)
 }
 
 func (n *internet) connect() {
@@ -151,7 +153,9 @@ func (n *internet) certificate(name string, issuer *tls.Certificate) tls.Certifi
 		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
 	if name == "" {
-		template.IsCA, template.KeyUsage, template.DNSNames = true, x509.KeyUsageCertSign, nil
+		template.IsCA = true
+		template.KeyUsage = x509.KeyUsageCertSign
+		template.DNSNames = nil
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, key.Public(), issuer.PrivateKey)
 	if err != nil {
@@ -218,10 +222,15 @@ func (n *internet) serveTCP(port int, serve func(net.Conn)) {
 }
 
 func (n *internet) serveHTTP() {
-	server := &http.Server{TLSConfig: n.tlsConfig(), ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		n.record("%s %s%s %s", map[bool]string{false: "http", true: "https"}[r.TLS != nil], r.Host, r.URL.Path, r.Header.Get("Authorization"))
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		scheme := "http"
+		if r.TLS != nil {
+			scheme = "https"
+		}
+		n.record("%s %s%s %s", scheme, r.Host, r.URL.Path, r.Header.Get("Authorization"))
 		n.routes.ServeHTTP(w, r)
-	})}
+	})
+	server := &http.Server{TLSConfig: n.tlsConfig(), ErrorLog: log.New(io.Discard, "", 0), Handler: handler}
 	n.t.Cleanup(func() { server.Close() })
 	for _, port := range []int{443, tlsPort} {
 		go func(l net.Listener) { _ = server.ServeTLS(l, "", "") }(n.listen(port))
@@ -240,8 +249,10 @@ func addressOf(name string) net.IP {
 
 func (n *internet) serveDNS() {
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		q, reply := query.Question[0], new(dns.Msg).SetReply(query)
-		name, header := strings.TrimSuffix(q.Name, "."), dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: 60}
+		q := query.Question[0]
+		reply := new(dns.Msg).SetReply(query)
+		name := strings.TrimSuffix(q.Name, ".")
+		header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: 60}
 		n.record("dns %s", name)
 		if ip := addressOf(name); ip == nil {
 			reply.Rcode = dns.RcodeNameError

@@ -32,7 +32,11 @@ type keeper struct {
 func (s *soak) useKeeper(dice *rand.Rand) {
 	var sandbox *skerry.Sandbox
 	for sandbox == nil && !s.ending.Load() {
-		sandbox = s.createUnder(options{Template: api.TemplateBase, Location: choose(dice, seattle, paris, jakarta), Timeout: 24 * time.Hour})
+		sandbox = s.createUnder(options{
+			Template: api.TemplateBase,
+			Location: choose(dice, seattle, paris, jakarta),
+			Timeout:  24 * time.Hour,
+		})
 	}
 	if sandbox == nil {
 		return
@@ -88,7 +92,9 @@ func (k *keeper) step(ctx context.Context) error {
 	case count <= k.count && k.powerCuts == k.soak.powerCuts.Load() && k.powerCuts%2 == 0:
 		k.breach("%s went back from %d to %d, though no node has lost power", k.SandboxID, k.count, count)
 	}
-	k.count, k.doubt, k.powerCuts = count, false, cuts
+	k.count = count
+	k.doubt = false
+	k.powerCuts = cuts
 	return nil
 }
 

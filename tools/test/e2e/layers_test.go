@@ -27,31 +27,31 @@ func TestLayers(t *testing.T) {
 	w.run("a copy outlives its snapshot and its agent", testCopyOutlivesSnapshot)
 }
 
-// holdRandom and sumHeld are cells. Each MB is random, so that none can be left out or shared.
-func holdRandom(mb int) string {
+// allocateRandom and sumAllocated are cells. Each MB is random, so that none can be left out or shared.
+func allocateRandom(mb int) string {
 	return fmt.Sprintf("import os, zlib; held = [bytearray(os.urandom(1 << 20)) for _ in range(%d)]", mb)
 }
 
-const sumHeld = "zlib.crc32(repr([zlib.crc32(part) for part in held]).encode())"
+const sumAllocated = "zlib.crc32(repr([zlib.crc32(part) for part in held]).encode())"
 
 func testInheritedMemoryCounts(w world) {
 	// A kill takes a measurement, so the memory is held for a while.
 	const asMuchAgain = "import time; more = [b'x' * (10 << 20) for _ in range(30)]; time.sleep(20)"
 	parent := w.create(options{Template: "small"})
-	parent.python(holdRandom(300))
-	sum := parent.python(sumHeld)
+	parent.python(allocateRandom(300))
+	sum := parent.python(sumAllocated)
 	children := parent.fork(2)
 	children[1].snapshot()
 	grandchild := children[1].fork(1)[0]
 	// Pages count whether or not a copy has touched them, and count once.
-	w.equal(children[1].python(sumHeld), sum)
+	w.equal(children[1].python(sumAllocated), sum)
 	w.equal(children[1].python("for part in held: part.reverse()\nlen(held)"), "300")
 	for _, b := range append(children, grandchild, parent) {
 		result, err := b.tryPython(asMuchAgain)
 		w.check(err)
 		w.contains(result.Error, "ran out of memory")
 		// What the killed process had inherited no longer counts.
-		w.equal(b.python(holdRandom(300)+"; len(held)"), "300")
+		w.equal(b.python(allocateRandom(300)+"; len(held)"), "300")
 		w.check(b.Kill(w.Context()))
 	}
 }
@@ -71,7 +71,7 @@ func (b box) storedMB() (id string, mb int) {
 
 func testSecondSnapshot(w world) {
 	b := w.create(options{})
-	b.python(holdRandom(100))
+	b.python(allocateRandom(100))
 	b.sh("head -c 100M /dev/urandom >large")
 	_, first := b.storedMB()
 	b.python("held[50][:] = os.urandom(1 << 20)")
@@ -82,7 +82,7 @@ func testSecondSnapshot(w world) {
 		w.Error("want at least 200, and then from 2 to 12")
 	}
 	clone := w.create(options{Template: id})
-	w.equal(clone.python(sumHeld), b.python(sumHeld))
+	w.equal(clone.python(sumAllocated), b.python(sumAllocated))
 	w.equal(clone.sh("cksum large"), b.sh("cksum large"))
 }
 
@@ -92,7 +92,7 @@ func testChainIsBounded(w world) {
 	}
 	const checkpoints, maxLayers = 40, 18
 	b := w.create(options{})
-	b.python(holdRandom(0))
+	b.python(allocateRandom(0))
 	var most int
 	for range checkpoints {
 		// No layer dies, since each has pages that stay in use.
@@ -107,15 +107,16 @@ func testChainIsBounded(w world) {
 	if most < 2 || most > maxLayers {
 		w.Errorf("a machine had %d layers; want from 2 to %d", most, maxLayers)
 	}
-	w.equal(b.fork(1)[0].python(sumHeld), b.python(sumHeld))
+	w.equal(b.fork(1)[0].python(sumAllocated), b.python(sumAllocated))
 }
 
 func testCopyOutlivesSnapshot(w world) {
 	source := w.create(options{})
-	source.python(holdRandom(30))
+	source.python(allocateRandom(30))
 	source.sh("head -c 30M /dev/urandom | tee large >/dev/shm/large")
 	const sumFiles = "cksum large /dev/shm/large"
-	memory, files := source.python(sumHeld), source.sh(sumFiles)
+	memory := source.python(sumAllocated)
+	files := source.sh(sumFiles)
 	first := source.snapshot().SnapshotID
 	b := w.create(options{Template: first})
 	w.check(source.Kill(w.Context()))
@@ -131,7 +132,7 @@ func testCopyOutlivesSnapshot(w world) {
 	// The copy has read none of it so far.
 	second := b.snapshot().SnapshotID
 	for _, b := range []box{w.create(options{Template: second}), b} {
-		w.equal(b.python(sumHeld), memory)
+		w.equal(b.python(sumAllocated), memory)
 		w.equal(b.sh(sumFiles), files)
 	}
 }

@@ -25,7 +25,9 @@ const unanswered = "?"
 var ledgerModel = (&porcupine.NondeterministicModel{
 	Init: func() []any { return []any{ledger{}} },
 	Step: func(state, input, output any) (next []any) {
-		l, in, out := state.(ledger), input.(entry), output.(string)
+		l := state.(ledger)
+		in := input.(entry)
+		out := output.(string)
 		before, appended := strings.CutSuffix(out, in.word)
 		switch {
 		case in.word == "" && strings.HasPrefix(l.text, in.saved):
@@ -60,7 +62,12 @@ func TestLedgerModel(t *testing.T) {
 		words := func(text string) string { return strings.Join(strings.Split(text, ""), " ") + " " }
 		for i, step := range strings.Split(steps, ",") {
 			word, text, _ := strings.Cut(step, "=")
-			op := porcupine.Operation{Input: entry{word: word + " "}, Output: words(text), Call: int64(2 * i), Return: int64(2*i + 1)}
+			op := porcupine.Operation{
+				Input:  entry{word: word + " "},
+				Output: words(text),
+				Call:   int64(2 * i),
+				Return: int64(2*i + 1),
+			}
 			if word == "saved" {
 				op.Input = entry{saved: words(text)}
 			} else if text == unanswered {

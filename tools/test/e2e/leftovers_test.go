@@ -71,12 +71,15 @@ func (w world) storedData(region string) []string {
 // inStore returns the files of a region's store that an empty one would not have.
 func (w world) inStore(region string) []string {
 	return slices.DeleteFunc(w.stored(region, ""), func(path string) bool {
+		name := filepath.Base(path)
+		isBookkeeping := name == "identity" || name == "released" || strings.HasSuffix(path, "labels/skerry/watermark")
 		// A node that is killed leaves these for an hour.
-		return filepath.Base(path) == "identity" || filepath.Base(path) == "released" || strings.HasSuffix(path, "labels/skerry/watermark") || filepath.Base(filepath.Dir(path)) == "tmp"
+		isTemporary := filepath.Base(filepath.Dir(path)) == "tmp"
+		return isBookkeeping || isTemporary
 	})
 }
 
-// awaitNothingSaved waits until a region holds no sandbox, and no byte of a snapshot.
+// awaitNothingSaved waits until a region has no sandbox, and no byte of a snapshot.
 func (w world) awaitNothingSaved(region string) {
 	w.Helper()
 	w.awaitSandboxes(region, 0)

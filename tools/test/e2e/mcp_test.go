@@ -21,7 +21,8 @@ func testOfficialMCPClient(w world) {
 		_, err := skerry.New(other, strangers.Secret).Regions(w.Context())
 		return err == nil
 	})
-	w.Log(w.exec("env", "SKERRY="+program, "MCP_KEY="+key.Secret, "STRANGERS_KEY="+strangers.Secret, "OTHER_GATEWAY="+other,
+	w.Log(w.exec("env", "SKERRY="+program,
+		"MCP_KEY="+key.Secret, "STRANGERS_KEY="+strangers.Secret, "OTHER_GATEWAY="+other,
 		filepath.Join(repo, ".tools", "mcp", "venv", "bin", "python"), "-B", "-m", "pytest", "-q", "agent"))
 }
 
@@ -36,7 +37,8 @@ func testMCPAtTheGateway(w world) {
 		"params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}`
 	session := "Mcp-Session-Id: " + post(initialize).header.Get("Mcp-Session-Id")
 	call := func(tool, arguments string) reply {
-		return post(fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`, tool, arguments), session)
+		const request = `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`
+		return post(fmt.Sprintf(request, tool, arguments), session)
 	}
 	w.equal(post(initialize, "X-API-Key: ", "Authorization: Bearer e2b_wrong").status, http.StatusUnauthorized)
 	w.equal(post("["+initialize+"]").status, http.StatusBadRequest)
@@ -57,7 +59,8 @@ func testMCPAtTheGateway(w world) {
 			created = append(created, e)
 		}
 	}
-	w.equal(fmt.Sprint(created[0].KeyID, created[0].Client, created[0].Created), fmt.Sprint(key.ID, "127.0.0.1", tenant.listed()))
+	w.equal(fmt.Sprint(created[0].KeyID, created[0].Client, created[0].Created),
+		fmt.Sprint(key.ID, "127.0.0.1", tenant.listed()))
 
 	// A call counts once, however many it makes.
 	w.skerry("tenants", "set", "travelling-agent", "--requests-per-second=1")

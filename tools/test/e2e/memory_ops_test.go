@@ -214,8 +214,15 @@ func (b *batch) mapAnonymous(p *modelProcess) {
 	if len(p.mappings) == maxMappings {
 		return
 	}
-	size, flags := roundUpToPage(b.newSize()), oneOf(b.rng, unix.MAP_PRIVATE, unix.MAP_PRIVATE, unix.MAP_SHARED)
-	m := &modelMapping{buffer: &buffer{make([]byte, size)}, id: b.newID(), size: size, isShared: flags == unix.MAP_SHARED, protection: readWrite}
+	size := roundUpToPage(b.newSize())
+	flags := oneOf(b.rng, unix.MAP_PRIVATE, unix.MAP_PRIVATE, unix.MAP_SHARED)
+	m := &modelMapping{
+		buffer:     &buffer{make([]byte, size)},
+		id:         b.newID(),
+		size:       size,
+		isShared:   flags == unix.MAP_SHARED,
+		protection: readWrite,
+	}
 	b.do(p, "map", m.id, size, flags|unix.MAP_ANONYMOUS)
 	p.mappings = append(p.mappings, m)
 	// What is left unwritten must read as zeros, whatever its pages held before.
@@ -226,10 +233,19 @@ func (b *batch) mapFile(p *modelProcess, f *modelFile) {
 	if len(p.mappings) == maxMappings {
 		return
 	}
-	m := &modelMapping{buffer: f.buffer, id: b.newID(), size: roundUpToPage(len(f.data)), isShared: true, protection: readWrite}
+	m := &modelMapping{
+		buffer:     f.buffer,
+		id:         b.newID(),
+		size:       roundUpToPage(len(f.data)),
+		isShared:   true,
+		protection: readWrite,
+	}
 	flags := unix.MAP_SHARED
 	if f.isFixed {
-		m.buffer, m.original, m.isShared, flags = &buffer{f.data}, f.data, false, unix.MAP_PRIVATE
+		m.buffer = &buffer{f.data}
+		m.original = f.data
+		m.isShared = false
+		flags = unix.MAP_PRIVATE
 	}
 	b.do(p, "map_file", m.id, m.size, flags, f.path)
 	p.mappings = append(p.mappings, m)
@@ -239,7 +255,10 @@ func (b *batch) createFile(p *modelProcess) {
 	if len(b.files) == maxFiles {
 		return
 	}
-	f := &modelFile{buffer: &buffer{}, path: fmt.Sprint(oneOf(b.rng, "/dev/shm/", "/home/user/", "/home/user/"), b.newID())}
+	f := &modelFile{
+		buffer: &buffer{},
+		path:   fmt.Sprint(oneOf(b.rng, "/dev/shm/", "/home/user/", "/home/user/"), b.newID()),
+	}
 	b.writeFileRange(p, f, 0, b.newSize())
 	f.isFixed = b.rng.IntN(4) == 0
 	b.files = append(b.files, f)

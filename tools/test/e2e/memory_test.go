@@ -40,7 +40,8 @@ const (
 // checkpoint and restore. A seed fixes the operations, though not how far a thread gets.
 func TestMemoryAgainstModel(t *testing.T) {
 	t.Parallel()
-	first, runs := *memorySeed, *memoryRuns
+	first := *memorySeed
+	runs := *memoryRuns
 	if first == 0 {
 		first = 1 + rand.Uint64N(1<<32)
 	}
@@ -52,7 +53,8 @@ func TestMemoryAgainstModel(t *testing.T) {
 	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=0")
 	for seed := first; seed < first+runs; seed++ {
 		w.run(fmt.Sprint("seed ", seed), func(w world) {
-			w.Logf("to repeat it: go test -tags e2e -run TestMemoryAgainstModel ./tools/test/e2e -args -memory-runs=1 -memory-seed=%d", seed)
+			w.Logf("to repeat it: go test -tags e2e -run TestMemoryAgainstModel ./tools/test/e2e "+
+				"-args -memory-runs=1 -memory-seed=%d", seed)
 			walk := &memoryWalk{world: w, rng: rand.New(rand.NewPCG(seed, 0))}
 			walk.start()
 			walk.walk()
@@ -152,7 +154,9 @@ func (w *memoryWalk) forkToChild() { w.switchTo(w.fork()) }
 
 func (w *memoryWalk) snapshot() {
 	w.current.model.generation++
-	w.snapshots = append(w.snapshots, modelledSnapshot{w.current.snapshot().SnapshotID, w.current.Region, w.current.model.clone()})
+	w.snapshots = append(w.snapshots, modelledSnapshot{
+		w.current.snapshot().SnapshotID, w.current.Region, w.current.model.clone(),
+	})
 }
 
 // clone may delete the snapshot from under its copy.
@@ -234,7 +238,8 @@ func (w *memoryWalk) apply(s modelled, maxSpan int, fill func(*batch)) {
 	}
 	for i, reply := range w.send(s, texts) {
 		if want := b.requests[i].want; reply != want {
-			w.Fatalf("generation %d, in %s: %q: %s\nThe requests before it: %q", s.model.generation, s.SandboxID, texts[i], describeMismatch(reply, want), texts[:i])
+			w.Fatalf("generation %d, in %s: %q: %s\nThe requests before it: %q",
+				s.model.generation, s.SandboxID, texts[i], describeMismatch(reply, want), texts[:i])
 		}
 	}
 }
@@ -262,7 +267,8 @@ func (w *memoryWalk) send(s modelled, requests []string) []string {
 	w.check(err)
 	replies := strings.Split(output, "\n")
 	if len(replies) != len(requests) || strings.Contains(output, "Traceback") {
-		w.Fatalf("generation %d, in %s: the guest has failed, at one of %q:\n%s", s.model.generation, s.SandboxID, requests, output[max(0, len(output)-2000):])
+		w.Fatalf("generation %d, in %s: the guest has failed, at one of %q:\n%s",
+			s.model.generation, s.SandboxID, requests, output[max(0, len(output)-2000):])
 	}
 	return replies
 }

@@ -41,7 +41,8 @@ func after(l life, in step, out result) []any {
 		}
 		return []any{next}
 	}
-	running, answers := l.state == api.StateRunning, l.state == api.StateRunning || l.state == dying
+	running := l.state == api.StateRunning
+	answers := l.state == api.StateRunning || l.state == dying
 	switch ok, turnedAway := out.status == http.StatusOK, strings.Contains(out.value, "it is paused"); {
 	case in.call == "write" && ok:
 		return only(answers, life{l.state, in.value})
@@ -60,8 +61,10 @@ func after(l life, in step, out result) []any {
 		return only(out.value == l.state, l)
 	case in.call == "fork":
 		return only(ok && out.value == l.value, l)
+	case in.call == "pause" && running:
+		return only(out.status == http.StatusNoContent, life{api.StatePaused, l.value})
 	case in.call == "pause":
-		return only(running && out.status == http.StatusNoContent || !running && out.status == http.StatusConflict, life{api.StatePaused, l.value})
+		return only(out.status == http.StatusConflict, life{api.StatePaused, l.value})
 	case in.call == "kill" && running:
 		return only(out.status == http.StatusNoContent, life{dying, l.value})
 	case in.call == "kill":
@@ -72,7 +75,8 @@ func after(l life, in step, out result) []any {
 }
 
 func (b box) take(in step) result {
-	w, path := b.w, "/sandboxes/"+b.SandboxID
+	w := b.w
+	path := "/sandboxes/" + b.SandboxID
 	file := func(b box, method, body string) result {
 		r := w.http(method, "/files?path=/dev/shm/value", body, "Content-Type: application/octet-stream",
 			api.HeaderSandboxID+": "+b.SandboxID, api.HeaderAccessToken+": "+b.EnvdAccessToken)
@@ -126,7 +130,8 @@ func testRandomCalls(w world) {
 		began := time.Now()
 		record := func(client int, in step) {
 			op := porcupine.Operation{ClientId: client, Input: in, Call: int64(time.Since(began))}
-			op.Output, op.Return = b.take(in), int64(time.Since(began))
+			op.Output = b.take(in)
+			op.Return = int64(time.Since(began))
 			mu.Lock()
 			defer mu.Unlock()
 			history = append(history, op)
@@ -140,11 +145,11 @@ func testRandomCalls(w world) {
 			clients.Go(func() {
 				dice := rand.New(rand.NewPCG(seed, uint64(client)))
 				for i := range 12 {
-					if in := (step{calls[dice.IntN(len(calls))], fmt.Sprint(client, "-", i)}); seed%2 == 1 && client == 0 && i == 8 {
-						record(client, step{call: "kill"})
-					} else {
-						record(client, in)
+					in := step{calls[dice.IntN(len(calls))], fmt.Sprint(client, "-", i)}
+					if seed%2 == 1 && client == 0 && i == 8 {
+						in = step{call: "kill"}
 					}
+					record(client, in)
 				}
 			})
 		}
@@ -152,9 +157,10 @@ func testRandomCalls(w world) {
 		for _, call := range []string{"get", "restore", "read", "kill"} {
 			record(0, step{call: call})
 		}
-		if porcupine.CheckOperationsTimeout(model, history, patience) != porcupine.Ok {
+		if porcupine.CheckOperationsTimeout(model, history, waitLimit) != porcupine.Ok {
 			for _, op := range history {
-				w.Logf("%d %12v to %12v: %v gave %v", op.ClientId, time.Duration(op.Call), time.Duration(op.Return), op.Input, op.Output)
+				w.Logf("%d %12v to %12v: %v gave %v",
+					op.ClientId, time.Duration(op.Call), time.Duration(op.Return), op.Input, op.Output)
 			}
 			w.Fatalf("seed %d: no order explains these", seed)
 		}

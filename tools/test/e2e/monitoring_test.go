@@ -36,7 +36,8 @@ type watched struct {
 func TestMonitoring(t *testing.T) {
 	t.Parallel()
 	collector := collectortest.Start(t)
-	w := startWorld(t, "--regions=2", "--schedulers=1", "--metrics-listen="+worldMetrics, "--otlp-endpoint="+collector.URL, "--log-format=json", "--log-level=debug")
+	w := startWorld(t, "--regions=2", "--schedulers=1", "--metrics-listen="+worldMetrics,
+		"--otlp-endpoint="+collector.URL, "--log-format=json", "--log-level=debug")
 	run := func(name string, test func(watched)) {
 		w.run(name, func(w world) { test(watched{w, collector}) })
 	}
@@ -74,7 +75,9 @@ func (w watched) linesOf(id string) map[string][]string {
 func (w watched) awaitLines(id string, want map[string]string) {
 	w.Helper()
 	for process, line := range want {
-		w.eventually(fmt.Sprintf("%s has logged %q for %s", process, line, id), func() bool { return slices.Contains(w.linesOf(id)[process], line) })
+		w.eventually(fmt.Sprintf("%s has logged %q for %s", process, line, id), func() bool {
+			return slices.Contains(w.linesOf(id)[process], line)
+		})
 	}
 }
 
@@ -91,11 +94,16 @@ func (w watched) ancestry(trace, name string) (path []string) {
 
 func testRequestIDs(w watched) {
 	const trace = "4bf92f3577b34da6a3ce929d0e0e4736"
-	made := w.http("POST", "/v2/sandboxes", `{"templateID":"base"}`, "X-Request-Id: my-create-1", "Traceparent: 00-"+trace+"-00f067aa0ba902b7-01")
+	made := w.http("POST", "/v2/sandboxes", `{"templateID":"base"}`,
+		"X-Request-Id: my-create-1", "Traceparent: 00-"+trace+"-00f067aa0ba902b7-01")
 	var sandbox struct{ SandboxID, EnvdAccessToken string }
 	w.check(json.Unmarshal([]byte(made.body), &sandbox))
 	w.equal(made.header.Get(api.HeaderRequestID), "my-create-1")
-	w.awaitLines("my-create-1", map[string]string{"gateway": "POST /v2/sandboxes 201", "sjc-scheduler-1": "Create ok", "sjc-node-1": "place done"})
+	w.awaitLines("my-create-1", map[string]string{
+		"gateway":         "POST /v2/sandboxes 201",
+		"sjc-scheduler-1": "Create ok",
+		"sjc-node-1":      "place done",
+	})
 	w.contains(w.skerry("audit"), `"requestID":"my-create-1"`)
 
 	// Those that are made for the client, also in place of one that is not fit for a log.
@@ -104,17 +112,25 @@ func testRequestIDs(w watched) {
 		w.equal(regexp.MustCompile(`^[a-z2-7]{20}$`).MatchString(id), true)
 		return id
 	}
-	path, inside := "/sandboxes/"+sandbox.SandboxID, []string{"E2b-Sandbox-Id: " + sandbox.SandboxID, "X-Access-Token: " + sandbox.EnvdAccessToken}
+	path := "/sandboxes/" + sandbox.SandboxID
+	inside := []string{"E2b-Sandbox-Id: " + sandbox.SandboxID, "X-Access-Token: " + sandbox.EnvdAccessToken}
 	w.awaitLines(idOf(w.http("GET", "/files?path=/etc/hostname", "", append(inside, `X-Request-Id: a" level=ERROR`)...)),
 		map[string]string{"gateway": "GET /files 200", "sjc-node-1": "GET /files 200"})
 	w.awaitLines(idOf(w.http("POST", path+"/migrate", `{"region":"fra"}`)), map[string]string{
 		"gateway": "POST /sandboxes/:id/migrate 200", "sjc-scheduler-1": "Migrate ok", "sjc-node-1": "pause done",
 		"fra-scheduler-1": "Receive ok", "fra-node-1": "receive done",
 	})
-	w.awaitLines(idOf(w.http("DELETE", path, "")), map[string]string{"gateway": "DELETE /sandboxes/:id 204", "fra-scheduler-1": "Delete ok", "fra-node-1": "stop done"})
+	w.awaitLines(idOf(w.http("DELETE", path, "")), map[string]string{
+		"gateway":         "DELETE /sandboxes/:id 204",
+		"fra-scheduler-1": "Delete ok",
+		"fra-node-1":      "stop done",
+	})
 	w.awaitLines(idOf(w.http("GET", path, "", "X-API-Key: wrong")), map[string]string{"gateway": "GET /sandboxes/:id 401"})
 
-	want := []string{"skerry-gateway: POST /v2/sandboxes", "skerry-gateway: call scheduler", "skerry-scheduler: Create", "skerry-scheduler: send to node", "skerry-node: place"}
+	want := []string{
+		"skerry-gateway: POST /v2/sandboxes", "skerry-gateway: call scheduler",
+		"skerry-scheduler: Create", "skerry-scheduler: send to node", "skerry-node: place",
+	}
 	w.eventually("the create's trace is whole", func() bool { return slices.Equal(w.ancestry(trace, "place"), want) })
 }
 
@@ -131,7 +147,8 @@ func (w world) scrape(address string) string {
 // metric sums the series of that name which have all the labels, as in `state="running"`.
 func (w watched) metric(name string, labels ...string) (sum float64) {
 	for line := range strings.Lines(w.scrape(worldMetrics)) {
-		if strings.HasPrefix(line, name+"{") && !slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
+		isMissing := func(label string) bool { return !strings.Contains(line, label) }
+		if strings.HasPrefix(line, name+"{") && !slices.ContainsFunc(labels, isMissing) {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
 			w.check(err)
 			sum += value
@@ -150,7 +167,10 @@ func (w watched) awaitMetric(want float64, name string, labels ...string) {
 
 func testBoundedLabels(w watched) {
 	b := w.create(options{})
-	for _, request := range []string{"GET /chosen", "CHOSEN /sandboxes", "GET /sandboxes/chosen", "GET /templates/chosen", "DELETE /contexts/chosen", "GET /process.Process/chosen"} {
+	for _, request := range []string{
+		"GET /chosen", "CHOSEN /sandboxes", "GET /sandboxes/chosen",
+		"GET /templates/chosen", "DELETE /contexts/chosen", "GET /process.Process/chosen",
+	} {
 		method, path, _ := strings.Cut(request, " ")
 		w.http(method, path, "", "E2b-Sandbox-Id: "+b.SandboxID, "X-Access-Token: "+b.EnvdAccessToken)
 	}
@@ -195,11 +215,15 @@ func testNamedMetrics(w watched) {
 	w.contains(ofServer, `role="gateway"`, `role="scheduler"`, `role="node"`)
 
 	exported := map[string]bool{}
-	for _, match := range regexp.MustCompile(`(?m)^(\w+)[{ ]|^# TYPE (\w+)`).FindAllStringSubmatch(ofServer+w.scrape(worldMetrics), -1) {
+	metricName := regexp.MustCompile(`(?m)^(\w+)[{ ]|^# TYPE (\w+)`)
+	for _, match := range metricName.FindAllStringSubmatch(ofServer+w.scrape(worldMetrics), -1) {
 		exported[match[1]+match[2]] = true
 	}
-	names, manual := regexp.MustCompile(`\b(skerry|process|go)_[a-z_]+[a-z]\b`), w.fileText(repo, "docs/monitoring.md")
-	for _, file := range []string{"docs/monitoring.md", "deploy/monitoring/alerts.yml", "deploy/monitoring/dashboard.json"} {
+	names := regexp.MustCompile(`\b(skerry|process|go)_[a-z_]+[a-z]\b`)
+	manual := w.fileText(repo, "docs/monitoring.md")
+	for _, file := range []string{
+		"docs/monitoring.md", "deploy/monitoring/alerts.yml", "deploy/monitoring/dashboard.json",
+	} {
 		for _, name := range names.FindAllString(w.fileText(repo, file), -1) {
 			if !exported[name] {
 				w.Errorf("%s names %s, which no process exports", file, name)
@@ -216,7 +240,8 @@ func testNamedMetrics(w watched) {
 
 func testWatchingAFailure(w watched) {
 	status := w.skerry("status")
-	w.contains(strings.Join(strings.Fields(status), " "), "sjc-scheduler-1 sjc leader ", "fra-node-1 fra ready "+runtime+" "+w.region("fra").Schedulers[0].Release+" ")
+	w.contains(strings.Join(strings.Fields(status), " "),
+		"sjc-scheduler-1 sjc leader ", "fra-node-1 fra ready "+runtime+" "+w.region("fra").Schedulers[0].Release+" ")
 	w.equal(w.metric("skerry_create_failovers_total"), 0)
 
 	w.signal(syscall.SIGKILL, "sjc-scheduler")
@@ -229,7 +254,8 @@ func testWatchingAFailure(w watched) {
 		status = w.skerry("status")
 		return strings.Contains(status, "the federation has no leader")
 	})
-	w.contains(status, "PROBLEMS\n- the federation has no leader, and 1 of its 2 voters answer", "- region sjc: ", "- scheduler sjc-scheduler-1 does not answer")
+	w.contains(status, "PROBLEMS\n- the federation has no leader, and 1 of its 2 voters answer",
+		"- region sjc: ", "- scheduler sjc-scheduler-1 does not answer")
 	w.restart("sjc-scheduler")
 	w.awaitHealthy("sjc")
 }
@@ -250,7 +276,9 @@ func testNoSecrets(w watched) {
 	w.stop() // each process sends all that it has
 	everything := fmt.Sprint(w.logs(), w.collector.Spans())
 	w.contains(everything, `"request_id":"`+last, "skerry.request_id:"+last)
-	for _, hidden := range []string{secret, "signature=", b.EnvdAccessToken, w.env["E2B_API_KEY"], w.env["SKERRY_ADMIN_KEY"]} {
+	for _, hidden := range []string{
+		secret, "signature=", b.EnvdAccessToken, w.env["E2B_API_KEY"], w.env["SKERRY_ADMIN_KEY"],
+	} {
 		if i := strings.Index(everything, hidden); i >= 0 {
 			w.Errorf("a secret is shown: %s", everything[max(0, i-300):i+len(hidden)])
 		}

@@ -26,8 +26,8 @@ type soak struct {
 	witness *witness
 	began   time.Time
 	ending  atomic.Bool
-	// unrest is odd while a create may fail: during two faults at once, or one of the gateway's.
-	unrest atomic.Int64
+	// disruptions is odd while a create may fail: during two faults at once, or one of the gateway's.
+	disruptions atomic.Int64
 	// powerCuts is odd during one.
 	powerCuts atomic.Int64
 
@@ -65,7 +65,7 @@ func killing(victims func(*soak, string, *rand.Rand) string) nemesis {
 		for _, p := range s.processes(victims(s, region, dice)) {
 			names = append(names, p.Name)
 		}
-		s.check(dev.Kill(s.Context(), s.dir, names, patience))
+		s.check(dev.Kill(s.Context(), s.dir, names, waitLimit))
 		return func() {}
 	}
 }
@@ -85,7 +85,7 @@ func stopping(victims func(*soak, string, *rand.Rand) string) nemesis {
 
 func cutting(cut dev.Cut) nemesis {
 	return func(s *soak, region string, _ *rand.Rand) func() {
-		s.check(dev.Partition(s.Context(), s.dir, region, cut, patience))
+		s.check(dev.Partition(s.Context(), s.dir, region, cut, waitLimit))
 		return func() {}
 	}
 }
@@ -139,45 +139,57 @@ func draining(node bool) nemesis {
 }
 
 var nemeses = map[string]nemesis{
-	"kill a region": killing(wholeRegion), "stop a region": stopping(wholeRegion),
-	"kill a leader": killing(theLeader), "stop a leader": stopping(theLeader), "kill a scheduler": killing(aScheduler),
-	"kill a node": killing(aNode), "stop a node": stopping(aNode), "stop all nodes": stopping(allNodes),
-	"cut off": cutting(dev.CutAll), "cut inbound": cutting(dev.CutInbound), "cut outbound": cutting(dev.CutOutbound),
-	"cut from the regions": cutting(dev.CutRegions), "cut from the gateway": cutting(dev.CutGateway),
-	"reboot a node": rebooting(false), "cut a node's power": rebooting(true), "kill all schedulers": killing(allSchedulers),
-	"drain a region": draining(false), "drain a node": draining(true),
-	"kill the gateway": killing(func(*soak, string, *rand.Rand) string { return "gateway" }),
+	"kill a region":        killing(wholeRegion),
+	"stop a region":        stopping(wholeRegion),
+	"kill a leader":        killing(theLeader),
+	"stop a leader":        stopping(theLeader),
+	"kill a scheduler":     killing(aScheduler),
+	"kill a node":          killing(aNode),
+	"stop a node":          stopping(aNode),
+	"stop all nodes":       stopping(allNodes),
+	"cut off":              cutting(dev.CutAll),
+	"cut inbound":          cutting(dev.CutInbound),
+	"cut outbound":         cutting(dev.CutOutbound),
+	"cut from the regions": cutting(dev.CutRegions),
+	"cut from the gateway": cutting(dev.CutGateway),
+	"reboot a node":        rebooting(false),
+	"cut a node's power":   rebooting(true),
+	"kill all schedulers":  killing(allSchedulers),
+	"drain a region":       draining(false),
+	"drain a node":         draining(true),
+	"kill the gateway":     killing(func(*soak, string, *rand.Rand) string { return "gateway" }),
 }
 
-// A blow is one fault, or two at once in different regions.
-type blow struct {
+// A faultRound is one fault, or two at once in different regions.
+type faultRound struct {
 	faults []string
 	lasts  time.Duration
 }
 
-// randomBlows has at least n faults. Half of them outlast a lease.
-func randomBlows(dice *rand.Rand, n int) (blows []blow) {
+// randomRounds has at least n faults. Half of them outlast a lease.
+func randomRounds(dice *rand.Rand, n int) (rounds []faultRound) {
 	names := slices.Sorted(maps.Keys(nemeses))
 	for n > 0 {
-		b := blow{[]string{choose(dice, names...)}, time.Duration(500+dice.IntN(13000)) * time.Millisecond}
+		b := faultRound{[]string{choose(dice, names...)}, time.Duration(500+dice.IntN(13000)) * time.Millisecond}
 		if dice.IntN(5) == 0 {
 			b.faults = append(b.faults, choose(dice, names...))
 		}
-		blows, n = append(blows, b), n-len(b.faults)
+		rounds = append(rounds, b)
+		n = n - len(b.faults)
 	}
-	return blows
+	return rounds
 }
 
-// strike aims first at the region with the most durable sandboxes, or else at any.
-func (s *soak) strike(b blow, dice *rand.Rand, aimed bool) {
+// inject aims first at the region with the most durable sandboxes, or else at any.
+func (s *soak) inject(b faultRound, dice *rand.Rand, aimed bool) {
 	regions := s.awaitWhole()
 	dice.Shuffle(len(regions), func(i, j int) { regions[i], regions[j] = regions[j], regions[i] })
 	if aimed {
 		slices.SortStableFunc(regions, func(a, b api.RegionStatus) int { return int(b.Durable) - int(a.Durable) })
 	}
 	if len(b.faults) > 1 || b.faults[0] == "kill the gateway" {
-		s.unrest.Add(1)
-		defer s.unrest.Add(1)
+		s.disruptions.Add(1)
+		defer s.disruptions.Add(1)
 	}
 	var undos []func()
 	for i, name := range b.faults {
@@ -200,14 +212,15 @@ func (w world) awaitWhole() (regions []api.RegionStatus) {
 		var err error
 		regions, err = w.admin.Status(w.Context())
 		return err == nil && !slices.ContainsFunc(regions, func(r api.RegionStatus) bool {
-			return r.Problem != "" || !r.Leased || len(r.Nodes) == 0 || slices.ContainsFunc(r.Nodes, func(n api.NodeStatus) bool { return !n.Reachable })
+			isUnreachable := func(n api.NodeStatus) bool { return !n.Reachable }
+			return r.Problem != "" || !r.Leased || len(r.Nodes) == 0 || slices.ContainsFunc(r.Nodes, isUnreachable)
 		})
 	})
 	return regions
 }
 
 // runSoak returns the promises that were broken.
-func runSoak(t *testing.T, seed uint64, blows []blow) []string {
+func runSoak(t *testing.T, seed uint64, rounds []faultRound) []string {
 	t.Logf("the seed is %d", seed)
 	n := newInternet(t)
 	s := &soak{witness: newWitness(n), began: time.Now(), tally: map[string]int{}}
@@ -233,8 +246,8 @@ func runSoak(t *testing.T, seed uint64, blows []blow) []string {
 		return s.tally["durable sandboxes"] >= durableClients
 	})
 	dice := rand.New(rand.NewPCG(seed, 1))
-	for i, b := range blows {
-		s.strike(b, dice, i%2 == 0)
+	for i, b := range rounds {
+		s.inject(b, dice, i%2 == 0)
 	}
 	stop()
 	for _, check := range s.checks {
@@ -269,18 +282,21 @@ func (w world) awaitNothingKept() {
 	}
 }
 
-// leaseBlows outlast a lease, each in its own way.
-var leaseBlows = []blow{
-	{[]string{"cut from the regions"}, 9 * time.Second}, {[]string{"kill a leader"}, time.Second}, {[]string{"stop a region"}, 9 * time.Second},
+// leaseRounds outlast a lease, each in its own way.
+var leaseRounds = []faultRound{
+	{[]string{"cut from the regions"}, 9 * time.Second},
+	{[]string{"kill a leader"}, time.Second},
+	{[]string{"stop a region"}, 9 * time.Second},
 }
 
-var rebootBlows = []blow{{[]string{"reboot a node"}, time.Second}, {[]string{"cut a node's power"}, time.Second}}
+var rebootRounds = []faultRound{{[]string{"reboot a node"}, time.Second}, {[]string{"cut a node's power"}, time.Second}}
 
 func TestFaults(t *testing.T) {
 	long(t)
 	t.Parallel()
 	const seed = 1
-	for _, broken := range runSoak(t, seed, slices.Concat(leaseBlows, rebootBlows, randomBlows(rand.New(rand.NewPCG(seed, 0)), 2))) {
+	rounds := slices.Concat(leaseRounds, rebootRounds, randomRounds(rand.New(rand.NewPCG(seed, 0)), 2))
+	for _, broken := range runSoak(t, seed, rounds) {
 		t.Error(broken)
 	}
 }

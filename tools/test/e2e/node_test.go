@@ -19,7 +19,7 @@ import (
 
 const node = "sjc-node-1"
 
-// idleMachines is a warm sandbox and a shell for each stock template.
+// idleMachines is a warm sandbox and a prestarted runtime for each stock template.
 const idleMachines = 4
 
 func TestNode(t *testing.T) {
@@ -56,12 +56,14 @@ func testAdoption(w world) {
 	w.equal(b.sh("touch go; echo $A"), "set")
 	w.equal(untouched.sh("echo $A"), "set")
 
-	again, err := b.processes().Connect(w.Context(), &processpb.ConnectRequest{Process: &processpb.Selector{By: &processpb.Selector_Tag{Tag: "job"}}})
+	again, err := b.processes().Connect(w.Context(),
+		&processpb.ConnectRequest{Process: &processpb.Selector{By: &processpb.Selector_Tag{Tag: "job"}}})
 	w.check(err)
 	var output []byte
 	var end *processpb.Event_End
 	for again.Receive() {
-		output, end = append(output, again.Msg().GetEvent().GetData().GetStdout()...), again.Msg().GetEvent().GetEnd()
+		output = append(output, again.Msg().GetEvent().GetData().GetStdout()...)
+		end = again.Msg().GetEvent().GetEnd()
 	}
 	w.check(again.Err())
 	w.equal(string(output), "after\n")
@@ -122,7 +124,9 @@ func testOrphans(w world) {
 func testStuckDeletes(w world) {
 	w.skerry("tenants", "set", "three", "--max-sandboxes=3")
 	tenant, _ := w.newKey("--tenant", "three")
-	busy, onStalled, onDead := tenant.create(options{}), tenant.create(options{}), tenant.create(options{})
+	busy := tenant.create(options{})
+	onStalled := tenant.create(options{})
+	onDead := tenant.create(options{})
 	busy.sh("for i in $(seq 20); do sudo setsid sh -c 'trap \"\" TERM; while :; do :; done' >/dev/null 2>&1 & done")
 	w.check(busy.Kill(w.Context()))
 	w.signal(syscall.SIGSTOP, node)
@@ -145,7 +149,7 @@ func testCrashedSandbox(w world) {
 	w.awaitMachines(node, idleMachines)
 	b := w.create(options{})
 	b.sh("true")
-	// Warm sandboxes and shells die with it, and must not be handed out.
+	// Warm sandboxes and prestarted runtimes die with it, and must not be handed out.
 	group := w.group(node)
 	for _, name := range group.Children() {
 		w.check(group.Child(name).Destroy(w.Context()))
@@ -164,7 +168,9 @@ func testQuietNode(w world) {
 	w.signal(syscall.SIGKILL, node)
 	_, err := b.tryPython("1")
 	w.refused(err, http.StatusServiceUnavailable, node)
-	w.eventually("the status says so", func() bool { return strings.Contains(w.skerry("status"), "1 sandboxes wait for node "+node) })
+	w.eventually("the status says so", func() bool {
+		return strings.Contains(w.skerry("status"), "1 sandboxes wait for node "+node)
+	})
 	time.Sleep(4 * time.Second) // past the node's grace
 	w.equal(w.listed(), idsOf(b))
 	w.restart(node)

@@ -12,41 +12,43 @@ import (
 	"time"
 
 	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/test/need"
 )
 
-// oldReleaseVariable names a checkout of release 33eca20 in which `make build` has run.
-const oldReleaseVariable = "SKERRY_TEST_OLD_RELEASE"
+// oldRelease returns the skerry command of release 33eca20.
+func oldRelease(t *testing.T) string {
+	long(t)
+	command := filepath.Join(repo, ".tools", "old-release", "bin", "skerry")
+	need.Built(t, command, "old-release")
+	return command
+}
 
-// useOldRelease makes it the program, and returns the one that it has replaced.
-func useOldRelease(t *testing.T) (current string) {
-	old := os.Getenv(oldReleaseVariable)
-	if old == "" {
-		t.Skip("NOT run; set " + oldReleaseVariable + " to a built checkout of 33eca20")
-	}
-	current = program
-	t.Cleanup(func() { program = current })
-	program = filepath.Join(old, "bin", "skerry")
-	return current
+// upgradeServer restarts `skerry serve` with this release.
+func (w world) upgradeServer() {
+	w.stop()
+	w.release = ""
+	w.start()
 }
 
 // That release kept no policy with a snapshot, and no copy of a volume.
 func TestSandboxesOfTheFirstRelease(t *testing.T) {
-	current := useOldRelease(t)
-	w := startDeployment(t, "serve", "--listen="+freePorts(t, 1), "--internal="+freePorts(t, 6), "--pool=0", "--store="+t.TempDir())
-	dir, v := filepath.Join(w.dir, "node"), w.volume("old", 0)
+	old := oldRelease(t)
+	w := startRelease(t, old, "serve",
+		"--listen="+freePorts(t, 1), "--internal="+freePorts(t, 6), "--pool=0", "--store="+t.TempDir())
+	dir := filepath.Join(w.dir, "node")
+	v := w.volume("old", 0)
 	opts := mounting(v)
 	opts.Timeout = time.Hour
 	running, paused, ended := w.create(opts), w.create(options{}), w.create(options{})
 	running.remember("1M")
 	running.sh("echo kept >/mnt/old/file")
 	paused.remember("1M")
-	withSource, withoutSource := paused.snapshot(), ended.snapshot()
+	withSource := paused.snapshot()
+	withoutSource := ended.snapshot()
 	paused.pause()
 	w.check(ended.Kill(w.Context()))
 
-	w.stop()
-	program = current
-	w.start()
+	w.upgradeServer()
 	w.skerry("wait")
 	w.equal(*w.create(options{Template: withSource.SnapshotID}).AllowInternetAccess, true)
 	w.equal(*w.create(options{Template: withoutSource.SnapshotID}).AllowInternetAccess, false)
@@ -63,19 +65,21 @@ func TestSandboxesOfTheFirstRelease(t *testing.T) {
 
 // That release gave its nodes the deployment's keys, and kept no parts in its store.
 func TestKeysAndPartsOfTheFirstRelease(t *testing.T) {
-	current := useOldRelease(t)
-	n, safe, internal := newInternet(t), t.TempDir(), freePorts(t, 6)
-	flags := n.flags("--listen="+freePorts(t, 1), "--internal="+internal, "--pool=0", "--store="+filepath.Join(safe, "store"))
-	w := online{startDeployment(t, "serve", flags...), n}
-	key, secret := w.env["E2B_API_KEY"], w.newSecret("kept")
+	old := oldRelease(t)
+	n := newInternet(t)
+	safe := t.TempDir()
+	internal := freePorts(t, 6)
+	flags := n.flags("--listen="+freePorts(t, 1), "--internal="+internal,
+		"--pool=0", "--store="+filepath.Join(safe, "store"))
+	w := online{startRelease(t, old, "serve", flags...), n}
+	key := w.env["E2B_API_KEY"]
+	secret := w.newSecret("kept")
 	running, paused := w.create(withCredentials()), w.create(withCredentials())
 	w.wantCredentials(running, secret)
 	paused.remember("1M")
 	paused.pause()
 
-	w.stop()
-	program = current
-	w.start()
+	w.upgradeServer()
 	w.wantCredentials(running, secret)
 	w.eventually("the node has deleted the deployment's keys", func() bool {
 		_, err := os.Stat(filepath.Join(w.dir, "node", "credentials", "seal.key"))

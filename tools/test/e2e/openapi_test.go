@@ -20,9 +20,9 @@ import (
 	"skerry.dev/skerry/proto/openapi"
 )
 
-// heldToOpenAPI returns the world with these variables set to a proxy, which fails the
+// checkedByOpenAPI returns the world with these variables set to a proxy, which fails the
 // test on a JSON reply, or a request that succeeds, that does not fit the served document.
-func (w world) heldToOpenAPI(variables ...string) world {
+func (w world) checkedByOpenAPI(variables ...string) world {
 	doc, err := openapi3.NewLoader().LoadFromData([]byte(w.http("GET", openapi.Path, "", "X-API-Key: ").body))
 	w.check(err)
 	router, err := legacy.NewRouter(doc)
@@ -37,10 +37,18 @@ func (w world) heldToOpenAPI(variables ...string) world {
 			return err
 		}
 		options := &openapi3filter.Options{
-			AuthenticationFunc: openapi3filter.NoopAuthenticationFunc, ExcludeRequestBody: !isJSON(r.Header), ExcludeResponseBody: !isJSON(resp.Header),
+			AuthenticationFunc:  openapi3filter.NoopAuthenticationFunc,
+			ExcludeRequestBody:  !isJSON(r.Header),
+			ExcludeResponseBody: !isJSON(resp.Header),
 		}
 		request := &openapi3filter.RequestValidationInput{Request: r, Route: route, PathParams: params, Options: options}
-		reply := &openapi3filter.ResponseValidationInput{RequestValidationInput: request, Status: resp.StatusCode, Header: resp.Header, Body: resp.Body, Options: options}
+		reply := &openapi3filter.ResponseValidationInput{
+			RequestValidationInput: request,
+			Status:                 resp.StatusCode,
+			Header:                 resp.Header,
+			Body:                   resp.Body,
+			Options:                options,
+		}
 		err = openapi3filter.ValidateResponse(w.Context(), reply)
 		resp.Body = reply.Body
 		if err == nil && resp.StatusCode < 400 {
@@ -68,25 +76,28 @@ func (w world) heldToOpenAPI(variables ...string) world {
 	}))
 	w.Cleanup(server.Close)
 
-	held := *w.deployment
-	held.env = maps.Clone(w.env)
+	checked := *w.deployment
+	checked.env = maps.Clone(w.env)
 	for _, name := range variables {
-		held.env[name] = server.URL
+		checked.env[name] = server.URL
 	}
-	return world{w.T, &held}
+	return world{w.T, &checked}
 }
 
 // testOwnRoutes calls routes that no official client does.
 func testOwnRoutes(w world) {
 	b := w.create(options{})
-	own, admin := "/sandboxes/"+b.SandboxID, "X-API-Key: "+w.env["SKERRY_ADMIN_KEY"]
+	own := "/sandboxes/" + b.SandboxID
+	admin := "X-API-Key: " + w.env["SKERRY_ADMIN_KEY"]
 	succeeds := func(route, body string, headers ...string) {
 		method, path, _ := strings.Cut(route, " ")
 		if got := w.http(method, path, body, headers...); got.status >= 300 {
 			w.Errorf("%s: %d %s", route, got.status, got.body)
 		}
 	}
-	for _, path := range []string{"/healthz", "/regions", "/sandboxes", "/.well-known/jwks.json", own + "/diff", own + "/egress", own + "/events"} {
+	for _, path := range []string{
+		"/healthz", "/regions", "/sandboxes", "/.well-known/jwks.json", own + "/diff", own + "/egress", own + "/events",
+	} {
 		succeeds("GET "+path, "")
 	}
 	for _, path := range []string{"keys", "tenants", "usage", "audit?limit=20", "status", "templates", "templates/base"} {

@@ -33,7 +33,8 @@ func testOutputAcrossPauses(w world) {
 	var output []byte
 	var end *processpb.Event_End
 	take := func(event *processpb.Event) {
-		output, end = append(output, event.GetData().GetStdout()...), event.GetEnd()
+		output = append(output, event.GetData().GetStdout()...)
+		end = event.GetEnd()
 	}
 
 	// It reads nothing during the pause, so every buffer on the way is full.
@@ -52,7 +53,8 @@ func testOutputAcrossPauses(w world) {
 		w.equal(connect.CodeOf(err), connect.CodeUnavailable)
 		_, err = b.tryResume(skerry.ConnectOptions{BypassPool: round == 0})
 		w.check(err)
-		again, connectErr := b.processes().Connect(w.Context(), &processpb.ConnectRequest{Process: &processpb.Selector{By: &processpb.Selector_Tag{Tag: "job"}}})
+		again, connectErr := b.processes().Connect(w.Context(),
+			&processpb.ConnectRequest{Process: &processpb.Selector{By: &processpb.Selector_Tag{Tag: "job"}}})
 		w.check(connectErr)
 		var pausing sync.WaitGroup
 		for events := 0; again.Receive(); events++ {
@@ -64,7 +66,8 @@ func testOutputAcrossPauses(w world) {
 		pausing.Wait()
 		err = again.Err()
 	}
-	w.equal(fmt.Sprint(end.GetExitCode(), len(output), string(output) == numbers(1200000)), fmt.Sprint(3, len(numbers(1200000)), true))
+	w.equal(fmt.Sprint(end.GetExitCode(), len(output), string(output) == numbers(1200000)),
+		fmt.Sprint(3, len(numbers(1200000)), true))
 }
 
 // A trigger calls a function as the output passes some size.
@@ -83,7 +86,8 @@ func (t *trigger) Write(p []byte) (int, error) {
 
 func testReattach(w world) {
 	b := w.create(options{})
-	command, err := b.Start(w.Context(), "for i in $(seq 100); do seq $((i * 1000 - 999)) $((i * 1000)); sleep 0.01; done; exit 3")
+	command, err := b.Start(w.Context(),
+		"for i in $(seq 100); do seq $((i * 1000 - 999)) $((i * 1000)); sleep 0.01; done; exit 3")
 	w.check(err)
 	output := &trigger{at: 50_000, fire: func() {
 		time.Sleep(200 * time.Millisecond) // for bytes to be on their way

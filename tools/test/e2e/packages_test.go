@@ -46,14 +46,16 @@ func TestPackages(t *testing.T) {
 	dpkg("--install", deb)
 	version := strings.Replace(h.exec("dpkg-deb", "--field", deb, "Version"), "~", "-", 1)
 	h.contains(h.inside("/usr/bin/skerry", "version"), "skerry "+strings.TrimSpace(version)+" linux/")
-	h.contains(h.inside("/busybox", "cat", "/usr/lib/skerry/gvisor/LICENSE", "/usr/lib/skerry/gvisor/NOTICE"), "Apache License", "Skerry has changed")
+	h.contains(h.inside("/busybox", "cat", "/usr/lib/skerry/gvisor/LICENSE", "/usr/lib/skerry/gvisor/NOTICE"),
+		"Apache License", "Skerry has changed")
 	h.run("units", func(w world) { checkUnits(w, h) })
 
 	nothingYet := exec.Command("nsenter", h.enter("/usr/bin/skerry", "serve")...)
 	output, _ := nothingYet.CombinedOutput()
 	h.contains(string(output), "run `skerry setup`")
 	h.skerry("setup", "--export", h.path("tmp/bundle"))
-	h.contains(h.inside("/usr/bin/skerry", "setup", "--bundle", "/tmp/bundle", "--download-geoip", "--geoip-mirror", geoIPMirror(h.world)), "new", "DB-IP")
+	h.contains(h.inside("/usr/bin/skerry", "setup", "--bundle", "/tmp/bundle",
+		"--download-geoip", "--geoip-mirror", geoIPMirror(h.world)), "new", "DB-IP")
 
 	// The old release differs in its daemon, and the operator has changed its configuration.
 	h.exec("truncate", "-s", "+4096", h.path("usr/lib/skerry/guest.erofs"))
@@ -113,7 +115,8 @@ func checkUnits(w world, h *bareHost) {
 	w.contains(h.inside("/busybox", "cat", "/etc/passwd"), "skerry-gateway:", "skerry-scheduler:")
 	// systemd looks for each unit's program.
 	units := w.TempDir()
-	w.exec("sh", "-ec", `cd "$0/usr/lib/systemd/system"; for unit in *; do sed "s#/usr/bin/skerry#$0&#" $unit >"$1/$unit"; done`, h.root, units)
+	w.exec("sh", "-ec", `cd "$0/usr/lib/systemd/system"
+		for unit in *; do sed "s#/usr/bin/skerry#$0&#" $unit >"$1/$unit"; done`, h.root, units)
 	w.equal(w.exec("sh", "-ec", `cd "$0"; ls; systemd-analyze verify ./* 2>&1 | grep skerry || true`, units),
 		"skerry-gateway.service\nskerry-node.service\nskerry-scheduler.service\nskerry-shutdown.service\nskerry.service\n")
 }

@@ -11,9 +11,11 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
-// installOtherBuild fills lib with a runtime, a guest image and a stock image that have other names than the checkout's.
+// installOtherBuild fills lib with a runtime, a guest image and a stock image that have other
+// names than the checkout's.
 func installOtherBuild(t *testing.T, lib string) {
-	world{t, &deployment{}}.exec("bash", "-ec", `cd "$1"; cp -rL gvisor guest.erofs image "$0"; cd "$0"; echo other >gvisor/VERSION
+	world{t, &deployment{}}.exec("bash", "-ec", `cd "$1"; cp -rL gvisor guest.erofs image "$0"
+		cd "$0"; echo other >gvisor/VERSION
 		for image in guest.erofs image/rootfs.erofs; do echo other >>$image; truncate -s %4096 $image; done`,
 		lib, filepath.Join(repo, "lib", "skerry"))
 }
@@ -25,7 +27,8 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	installOtherBuild(t, oldLib)
 	t.Setenv("SKERRY_LIB", oldLib)
 	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0")
-	key, file := w.env["E2B_API_KEY"], filepath.Join(safe, "backup")
+	key := w.env["E2B_API_KEY"]
+	file := filepath.Join(safe, "backup")
 	store, copied := filepath.Join(w.dir, "node", "store"), filepath.Join(safe, "store")
 	paused := w.create(options{})
 	paused.remember("1M")

@@ -26,7 +26,8 @@ const startSleep = "setsid sleep 600 >/dev/null 2>&1 & until pgrep sleep; do :; 
 // TestState is about pauses, forks and rollbacks, in a region of two nodes.
 func TestState(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, "--regions=1", "--nodes=2", "--pool=0", "--node-memory-mb=1500", "--node-grace=5s", "--frozen-for=1h")
+	w := startWorld(t, "--regions=1", "--nodes=2", "--pool=0",
+		"--node-memory-mb=1500", "--node-grace=5s", "--frozen-for=1h")
 	for _, test := range []struct {
 		name string
 		run  func(world)
@@ -71,7 +72,8 @@ func testPause(w world) {
 		w.check(err)
 		w.equal(resumed.FromPool, !bypass)
 		w.equal(time.Until(resumed.EndAt).Round(time.Minute), time.Hour)
-		w.equal(b.python("x")+" "+b.sh("echo $A $E2B_SANDBOX_ID; cat file; pgrep -c sleep"), "42 set "+b.SandboxID+"\nkept\n1")
+		w.equal(b.python("x")+" "+b.sh("echo $A $E2B_SANDBOX_ID; cat file; pgrep -c sleep"),
+			"42 set "+b.SandboxID+"\nkept\n1")
 	}
 
 	path := "/sandboxes/" + b.SandboxID
@@ -80,7 +82,8 @@ func testPause(w world) {
 		status      int
 	}{
 		{"/connect", `{"timeout": 60}`, 200}, {"/resume", "", 409}, {"/pause", `{"memory": "no"}`, 400},
-		{"/pause", `{"requireHealthyGuest": true}`, 204}, {"/connect", `{"timeout": -1}`, 400}, {"/connect", `{"memoryMB": 512}`, 501},
+		{"/pause", `{"requireHealthyGuest": true}`, 204},
+		{"/connect", `{"timeout": -1}`, 400}, {"/connect", `{"memoryMB": 512}`, 501},
 		{"/resume", "", 201}, {"/pause", "", 204}, {"/connect", `{"timeout": 60}`, 201},
 		{"/fork", `{"count": 0}`, 400}, {"/fork", `{"count": 101}`, 400}, {"/fork", `{"timeout": 0}`, 400},
 		{"/rollback", "", 400}, {"/rollback", `{"snapshotID": "none"}`, 404},
@@ -157,7 +160,11 @@ func testAutoPause(w world) {
 	w.contains(r.body, "/home/user/large")
 	w.equal(waker.sh("wc -c <large"), 5<<20)
 
-	for _, body := range []string{`"autoPauseMemory": false`, `"autoPause": true, "autoPauseMemory": false, "autoResume": {"enabled": true}`, `"pausedRetentionSeconds": 0`} {
+	for _, body := range []string{
+		`"autoPauseMemory": false`,
+		`"autoPause": true, "autoPauseMemory": false, "autoResume": {"enabled": true}`,
+		`"pausedRetentionSeconds": 0`,
+	} {
 		w.equal(w.http("POST", "/v2/sandboxes", `{"templateID": "base", `+body+"}").status, http.StatusBadRequest)
 	}
 }
@@ -166,7 +173,8 @@ func testRetention(w world) {
 	dropped, kept := w.create(options{}), w.create(options{Timeout: 3 * time.Second})
 	kept.pause()
 	retain := func(b box, seconds string) {
-		w.equal(w.http("PUT", "/sandboxes/"+b.SandboxID+"/paused-retention", `{"pausedRetentionSeconds": `+seconds+"}").status, http.StatusNoContent)
+		r := w.http("PUT", "/sandboxes/"+b.SandboxID+"/paused-retention", `{"pausedRetentionSeconds": `+seconds+"}")
+		w.equal(r.status, http.StatusNoContent)
 	}
 	retain(kept, "3600")
 	w.contains(w.http("GET", "/sandboxes/"+kept.SandboxID, "").body, `"pausedRetentionSeconds":3600,"expiresAt":"`)
@@ -257,13 +265,19 @@ func testStaleClock(w world) {
 		time.Sleep(2 * time.Second)
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 		w.check(err)
-		template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{"localhost"}, NotBefore: time.Now(), NotAfter: time.Now().Add(time.Hour)}
+		template := &x509.Certificate{
+			SerialNumber: big.NewInt(1),
+			DNSNames:     []string{"localhost"},
+			NotBefore:    time.Now(),
+			NotAfter:     time.Now().Add(time.Hour),
+		}
 		template.Subject.CommonName = "localhost"
 		certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 		w.check(err)
 		secret, err := x509.MarshalPKCS8PrivateKey(key)
 		w.check(err)
-		both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})...)
+		both := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})
+		both = append(both, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})...)
 
 		time.Sleep(time.Second) // a restore under emulation sets the clock a little late
 		_, err = b.tryResume(skerry.ConnectOptions{BypassPool: bypass})

@@ -27,7 +27,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             for line in self.rfile:
                 self.wfile.write(line.upper())
         elif self.path == "/events":
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\ndata: first\n")
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+                             b"Connection: close\r\n\r\ndata: first\n")
             proceed.wait()
             self.wfile.write(b"data: second\n")
         else:
@@ -35,14 +36,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 proceed.set()
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
             text = f"{self.requestline}\n{self.headers}{hashlib.sha256(body).hexdigest()}  -".encode()
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nSet-Cookie: a=b\r\nSkerry-Gone: ended\r\nContent-Length: %d\r\n\r\n%s" % (len(text), text))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nSet-Cookie: a=b\r\nSkerry-Gone: ended\r\n"
+                             b"Content-Length: %d\r\n\r\n%s" % (len(text), text))
             return
         self.close_connection = True
     do_PUT = do_GET
 class Six(http.server.ThreadingHTTPServer):
     address_family = socket.AF_INET6
 Four = http.server.ThreadingHTTPServer
-servers = [Four(("127.0.0.1", 8001), Handler), Six(("::1", 8002), Handler), Four(("", 8003), Handler), Four(("", 8004), Handler)]
+servers = [Four(("127.0.0.1", 8001), Handler), Six(("::1", 8002), Handler),
+           Four(("", 8003), Handler), Four(("", 8004), Handler)]
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain("server.pem")
 servers[3].socket = context.wrap_socket(servers[3].socket, server_side=True)
@@ -51,7 +54,8 @@ if not os.fork():
         threading.Thread(target=server.serve_forever).start()
     threading.Event().wait()
 END
-openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x -keyout server.pem -out server.pem 2>/dev/null
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x \
+    -keyout server.pem -out server.pem 2>/dev/null
 setsid python3 server.py >/dev/null 2>&1`
 
 func (b box) host(port int) string { return fmt.Sprintf("%d-%s.sandboxes.test", port, b.SandboxID) }
@@ -59,7 +63,7 @@ func (b box) host(port int) string { return fmt.Sprintf("%d-%s.sandboxes.test", 
 // open sends a request to one of the sandbox's ports, by its host name.
 func (b box) open(method string, port int, path string, body io.Reader, headers ...string) *http.Response {
 	b.w.Helper()
-	ctx, cancel := context.WithTimeout(b.w.Context(), patience)
+	ctx, cancel := context.WithTimeout(b.w.Context(), waitLimit)
 	b.w.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, method, b.w.url()+path, body)
 	b.w.check(err)
@@ -95,7 +99,8 @@ func testPorts(w online) {
 	w.contains(b.visit(49900, "/health"), "502", "cannot be reached")
 	w.contains(b.visit(0, "/"), "400")
 
-	routed := w.http("GET", "/sandboxes", "", "E2b-Sandbox-Id: "+b.SandboxID, "E2b-Sandbox-Port: 8001", "X-Access-Token: "+b.EnvdAccessToken)
+	routed := w.http("GET", "/sandboxes", "", "E2b-Sandbox-Id: "+b.SandboxID,
+		"E2b-Sandbox-Port: 8001", "X-Access-Token: "+b.EnvdAccessToken)
 	w.contains(routed.body, "GET /sandboxes")
 	w.lacks(routed.body+routed.header.Get("Set-Cookie"), w.env["E2B_API_KEY"], b.EnvdAccessToken, "a=b")
 

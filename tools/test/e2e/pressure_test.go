@@ -85,7 +85,8 @@ func testFastGrowers(w world) {
 		growers = append(growers, w.create(lasting))
 	}
 	// Each would take nearly half of the node.
-	const grow = `setsid python3 -c "held = [b'x' * (10 << 20) for _ in range(85)]; open('grown', 'w'); import time; time.sleep(3600)" >/dev/null 2>&1 &`
+	const grow = `setsid python3 -c "held = [b'x' * (10 << 20) for _ in range(85)]; open('grown', 'w'); ` +
+		`import time; time.sleep(3600)" >/dev/null 2>&1 &`
 	var started sync.WaitGroup
 	for _, b := range growers {
 		started.Go(func() { _, _ = b.trySh(grow) }) // it may be stalled before it has answered
@@ -137,13 +138,15 @@ func TestManyFiles(t *testing.T) {
 	b.python("kept = 42")
 	const batch = 25_000 // so that no call takes long
 	for first := 0; first < files; first += batch {
-		b.sh(fmt.Sprintf(`mkdir -p many; cd many; perl -e 'for (%d..%d) { open F, ">$_" or die $!; print F "hello"; close F or die $! }'`,
+		b.sh(fmt.Sprintf(`mkdir -p many; cd many
+			perl -e 'for (%d..%d) { open F, ">$_" or die $!; print F "hello"; close F or die $! }'`,
 			first+1, first+batch))
 	}
 	whole := func(step string, b box) {
 		w.Helper()
 		w.Log(step, "at", time.Now().Format(time.TimeOnly))
-		w.equal(b.sh(fmt.Sprintf("cat many/1 many/%d; echo; [ $(df --output=iused . | tail -1) -gt %[1]d ] && echo all", files)), "hellohello\nall")
+		const check = "cat many/1 many/%d; echo; [ $(df --output=iused . | tail -1) -gt %[1]d ] && echo all"
+		w.equal(b.sh(fmt.Sprintf(check, files)), "hellohello\nall")
 		w.equal(b.python("kept"), "42")
 	}
 	whole("written", b)
@@ -210,7 +213,7 @@ func TestDiskReserve(t *testing.T) {
 	w := startOnSmallDisk(t, 5<<30)
 	neighbour, hog := w.create(lasting), w.create(lasting)
 	neighbour.sh("head -c 3M /dev/urandom >mine")
-	// These pages are granted while there is room, and take none until they are written.
+	// These pages are promised while there is room, and take none until they are written.
 	mapper := w.create(lasting)
 	mapper.python(`import mmap, os, threading
 f = os.open("mapped", os.O_CREAT | os.O_RDWR); os.truncate(f, 700 << 20)
@@ -253,7 +256,8 @@ pages = mmap.mmap(f, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE)`)
 	}
 
 	// What cannot be failed is stalled, as a microVM would be.
-	mapper.python("writer = threading.Thread(target=lambda: [pages.write(b'x' * (1 << 20)) for _ in range(700)]); writer.start()")
+	mapper.python("writer = threading.Thread(target=lambda: [pages.write(b'x' * (1 << 20)) for _ in range(700)])\n" +
+		"writer.start()")
 	w.eventually("a call to the stalled sandbox says why", func() bool {
 		_, err = mapper.tryPython("1")
 		return skerry.StatusOf(err) != 0 // one that was in flight may only be cut

@@ -29,7 +29,8 @@ func strayAttempts(t *testing.T) (count int) {
 	lines := strings.Split(string(v4), "\n")
 	for i := 0; i+1 < len(lines); i += 2 {
 		for j, name := range strings.Fields(lines[i]) {
-			if n, _ := strconv.Atoi(strings.Fields(lines[i+1])[j]); name == "OutNoRoutes" || name == "NoPorts" {
+			if name == "OutNoRoutes" || name == "NoPorts" {
+				n, _ := strconv.Atoi(strings.Fields(lines[i+1])[j])
 				count += n
 			}
 		}

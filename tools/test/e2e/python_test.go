@@ -11,7 +11,8 @@ import (
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
 	w := startWorld(t, "--regions=2", "--schedulers=1")
-	source, installed := filepath.Join(repo, "sdk", "python"), t.TempDir()
+	source := filepath.Join(repo, "sdk", "python")
+	installed := t.TempDir()
 	w.exec(filepath.Join(repo, ".tools", "frameworks", "venv", "bin", "pip"), "install",
 		"--no-index", "--no-deps", "--no-build-isolation", "--target", installed, source)
 

@@ -183,7 +183,9 @@ func testRewindInSDKs(w world) {
 		ids = append(ids, w.create(durable("")).SandboxID)
 	}
 	w.reboot(node, "--hard")
-	w.eventually("all have gone back", func() bool { return strings.Count(w.skerry("status", "--json"), `"rewound"`) == len(ids) })
+	w.eventually("all have gone back", func() bool {
+		return strings.Count(w.skerry("status", "--json"), `"rewound"`) == len(ids)
+	})
 	python := filepath.Join(sdks, "venv", "bin", "python")
 	w.contains(w.exec(python, append([]string{"-B", "python/rewind.py"}, ids[:kinds]...)...), "all were told")
 	w.env["REWOUND"] = strings.Join(ids[kinds:], " ")
@@ -257,7 +259,8 @@ func testOldCopy(w world) {
 	known.resume().sh("echo new >file")
 	snapshot := known.named("newer")
 	known.pause()
-	paused, running := w.create(options{Offline: true, Metadata: map[string]string{"job": "17"}}), w.create(options{Timeout: time.Hour})
+	paused := w.create(options{Offline: true, Metadata: map[string]string{"job": "17"}})
+	running := w.create(options{Timeout: time.Hour})
 	paused.remember("1M")
 	running.remember("1M")
 	running.setNetwork(api.Egress{AllowOut: []string{"allowed.test"}})
@@ -267,8 +270,11 @@ func testOldCopy(w world) {
 	w.check(os.RemoveAll(dir))
 	w.check(os.Rename(old, dir))
 	w.restart(scheduler)
-	w.eventually("the status says so", func() bool { return strings.Contains(w.skerry("status"), "old copy of its directory") })
-	w.contains(w.skerry("restore", "finish", "--dry-run"), "adopted", snapshot.SnapshotID, paused.SandboxID, running.SandboxID)
+	w.eventually("the status says so", func() bool {
+		return strings.Contains(w.skerry("status"), "old copy of its directory")
+	})
+	w.contains(w.skerry("restore", "finish", "--dry-run"),
+		"adopted", snapshot.SnapshotID, paused.SandboxID, running.SandboxID)
 	w.skerry("restore", "finish", "--yes")
 	w.awaitWhole()
 

@@ -61,7 +61,8 @@ func TestRollingRestart(t *testing.T) {
 		waiting.Go(func() { work, err = durable.trySh("touch go; cat work") })
 
 		var settled api.Settled
-		output, waitErr := w.command(w.Context(), program, "wait", "--json", fmt.Sprint("--timeout=", lease.Wait+time.Second)).Output()
+		timeout := fmt.Sprint("--timeout=", lease.Wait+time.Second)
+		output, waitErr := w.command(w.Context(), program, "wait", "--json", timeout).Output()
 		w.check(json.Unmarshal(output, &settled))
 		w.equal(waitErr != nil, true)
 		w.contains(fmt.Sprint(settled.WaitingFor), "region sjc: node sjc-node-1 is restarting")
@@ -71,7 +72,9 @@ func TestRollingRestart(t *testing.T) {
 		waiting.Wait()
 		w.check(err)
 		w.equal(work, "after the checkpoint")
-		w.eventually("the command whose stream was cut has run to its end", func() bool { return durable.sh("cat long") == "done" })
+		w.eventually("the command whose stream was cut has run to its end", func() bool {
+			return durable.sh("cat long") == "done"
+		})
 		events, err := durable.Events(w.Context())
 		w.check(err)
 		w.equal(len(events), 0)

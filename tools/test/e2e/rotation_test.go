@@ -21,7 +21,8 @@ import (
 
 // withCredentials gives a sandbox a secret, a literal value and an identity token, each for a host of its own.
 func withCredentials() options {
-	opts := with(authorize("api.test", "${e2b.secrets.kept}", "other.test", "literal", "neighbour.test", "${e2b.identity.tokens.sts}"))
+	opts := with(authorize("api.test", "${e2b.secrets.kept}",
+		"other.test", "literal", "neighbour.test", "${e2b.identity.tokens.sts}"))
 	opts.IAM = api.IAM{Tokens: map[string]api.IAMToken{"sts": {Audience: "sts.test", TokenType: api.TokenJWTSVID}}}
 	return opts
 }
@@ -57,7 +58,8 @@ func TestRotation(t *testing.T) {
 			t.Errorf("a node has %s", name)
 		}
 	}
-	secret, data := w.newSecret("kept"), w.volume("data", 0)
+	secret := w.newSecret("kept")
+	data := w.volume("data", 0)
 	data.write("/note", "kept")
 	running, paused := w.create(withCredentials()), w.create(withCredentials())
 	oldToken := w.wantCredentials(running, secret)
@@ -93,7 +95,8 @@ func TestRotation(t *testing.T) {
 	w.lacks(rotation, "once they are back", "still being sealed")
 	_, err = running.trySh("true")
 	w.contains(fmt.Sprint(err), "401")
-	if _, err := data.Open(w.Context(), "/note"); skerry.StatusOf(err) != http.StatusUnauthorized || w.verify(oldToken) == nil {
+	_, err = data.Open(w.Context(), "/note")
+	if skerry.StatusOf(err) != http.StatusUnauthorized || w.verify(oldToken) == nil {
 		t.Errorf("a volume's token or an identity token has outlasted its key: %v", err)
 	}
 	running = running.resume() // which connects

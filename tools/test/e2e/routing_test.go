@@ -20,7 +20,10 @@ import (
 func TestRouting(t *testing.T) {
 	t.Parallel()
 	geoIP := filepath.Join(t.TempDir(), "city.mmdb")
-	geotest.Write(t, geoIP, "GeoLite2-City", map[string]*geo.Point{"203.0.113.0/24": {Lat: 52.5, Lon: 13.4}, "198.51.100.0/24": nil})
+	geotest.Write(t, geoIP, "GeoLite2-City", map[string]*geo.Point{
+		"203.0.113.0/24":  {Lat: 52.5, Lon: 13.4},
+		"198.51.100.0/24": nil,
+	})
 	w := startWorld(t, "--geoip", geoIP, "--trusted-proxy", "127.0.0.1/32")
 
 	w.run("each region has a network namespace", func(w world) {
@@ -40,7 +43,13 @@ func TestRouting(t *testing.T) {
 	})
 
 	w.run("the nearest region is taken", func(w world) {
-		for location, region := range map[string]string{"": "sjc", seattle: "sjc", paris: "fra", jakarta: "sin", "-36.8,179.9": "sin"} {
+		for location, region := range map[string]string{
+			"":            "sjc",
+			seattle:       "sjc",
+			paris:         "fra",
+			jakarta:       "sin",
+			"-36.8,179.9": "sin",
+		} {
 			b := w.create(options{Location: location})
 			w.equal(b.Region+" "+b.Runtime, region+" gvisor")
 			got, err := w.client.Get(w.Context(), b.SandboxID)
@@ -78,7 +87,9 @@ func TestRouting(t *testing.T) {
 		geotest.Write(w, geoIP, "GeoLite2-City", map[string]*geo.Point{"203.0.113.0/24": {Lat: 3.1, Lon: 101.7}})
 		w.eventually("the new file is used", func() bool { return nearest(berlin) == "sin" })
 		w.check(os.WriteFile(geoIP, []byte("half a download"), 0o600))
-		w.eventually("the broken file is noticed", func() bool { return strings.Contains(w.logs()["gateway.log"], "last good") })
+		w.eventually("the broken file is noticed", func() bool {
+			return strings.Contains(w.logs()["gateway.log"], "last good")
+		})
 		w.equal(nearest(berlin), "sin")
 	})
 

@@ -41,7 +41,8 @@ func testIsolation(w world) {
 	w.equal(a.sh("id -un; sudo id -un; pwd; cat /proc/1/comm"), "user\nroot\n/home/user\nskerry-guest")
 	w.contains(a.sh("dmesg"), "gVisor")
 	w.equal(a.sh(`for tool in python3 pip node git curl ps; do command -v $tool >/dev/null || echo no $tool; done`), "")
-	a.sh("echo mine | sudo tee /etc/mark /tmp/mark /dev/shm/mark; sudo rm /usr/bin/git; setsid sleep 600 >/dev/null 2>&1 &")
+	a.sh(`echo mine | sudo tee /etc/mark /tmp/mark /dev/shm/mark; sudo rm /usr/bin/git
+		setsid sleep 600 >/dev/null 2>&1 &`)
 	const look = "cat /etc/mark /tmp/mark /dev/shm/mark 2>/dev/null; command -v git; pgrep -c sleep"
 	w.equal(a.sh(look), "mine\nmine\nmine\n1")
 	w.equal(w.create(options{}).sh(look), "/usr/bin/git\n0")
@@ -62,7 +63,8 @@ import os, random, time, uuid, numpy
                    uuid.uuid4(), open("/dev/urandom", "rb").read(16).hex()]))`))
 		seconds, err := strconv.ParseFloat(values[0], 64)
 		w.check(err)
-		if at := time.UnixMicro(int64(seconds * 1e6)); at.Before(b.StartedAt.Add(-100*time.Millisecond)) || at.After(time.Now().Add(100*time.Millisecond)) {
+		at := time.UnixMicro(int64(seconds * 1e6))
+		if at.Before(b.StartedAt.Add(-100*time.Millisecond)) || at.After(time.Now().Add(100*time.Millisecond)) {
 			w.Errorf("a sandbox that started at %v has the time %v", b.StartedAt, at)
 		}
 		for _, value := range append(values[1:], b.SandboxID, b.EnvdAccessToken, b.sh("echo $RANDOM$RANDOM$RANDOM")) {
@@ -89,7 +91,8 @@ func testCPULimit(w world) {
 	hostSeconds := func() (total float64) {
 		group := w.group("sjc-node-1")
 		for _, name := range group.Children() {
-			if quota := w.exec("sh", "-c", `cd "$0"; cat cpu.max cpu.cfs_quota_us 2>/dev/null; true`, group.Child(name).Dirs().CPU); !strings.HasPrefix(quota, "100000") {
+			quota := w.exec("sh", "-c", `cd "$0"; cat cpu.max cpu.cfs_quota_us 2>/dev/null; true`, group.Child(name).Dirs().CPU)
+			if !strings.HasPrefix(quota, "100000") {
 				continue
 			}
 			for _, pid := range group.Child(name).PIDs() {
@@ -101,7 +104,8 @@ func testCPULimit(w world) {
 		return total
 	}
 	b.sh("for i in 1 2 3 4; do setsid sh -c 'while :; do :; done' >/dev/null 2>&1 & done")
-	began, before := time.Now(), hostSeconds()
+	began := time.Now()
+	before := hostSeconds()
 	time.Sleep(3 * time.Second)
 	// A busy host can only lower this.
 	if cpus := (hostSeconds() - before) / time.Since(began).Seconds(); cpus <= 0 || cpus > 1.2 {
@@ -140,13 +144,14 @@ release.set()
 500 < started <= 1024`), "True")
 
 	bomb, neighbour := w.create(options{Template: "small"}), w.create(options{Template: "small"})
-	bomb.sh(`sudo bash -c 'b() { b | b & }; b' >/dev/null 2>&1; until grep -qv ' 0$' /sys/fs/cgroup/skerry/*/pids.events 2>/dev/null; do :; done`)
+	bomb.sh(`sudo bash -c 'b() { b | b & }; b' >/dev/null 2>&1; ` +
+		`until grep -qv ' 0$' /sys/fs/cgroup/skerry/*/pids.events 2>/dev/null; do :; done`)
 	w.equal(bomb.sh("echo answers")+", "+neighbour.sh("echo unharmed"), "answers, unharmed")
 }
 
 // upload returns the status, or 0 if the connection broke.
 func (b box) upload(path string, content io.Reader) int {
-	ctx, cancel := context.WithTimeout(b.w.Context(), 4*patience)
+	ctx, cancel := context.WithTimeout(b.w.Context(), 4*waitLimit)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, "POST", b.w.url()+"/files?path="+path, content)
 	b.w.check(err)

@@ -19,17 +19,21 @@ func TestOfficialSDKs(t *testing.T) {
 	defer waiting.Wait()
 	waiting.Go(func() {
 		w.run("Python", func(w world) {
-			w = w.heldToOpenAPI("E2B_API_URL")
+			w = w.checkedByOpenAPI("E2B_API_URL")
 			w.Log(w.exec(filepath.Join(sdks, "venv", "bin", "python"), "-B", "-m", "pytest", "-q", "python"))
 		})
 	})
-	w.run("JavaScript", func(w world) { w.heldToOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/sdk.test.cjs") })
-	w.run("Languages", func(w world) { w.heldToOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/languages.test.cjs") })
-	w.run("E2B's command", func(w world) { testE2BCommand(w.heldToOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL")) })
+	w.run("JavaScript", func(w world) {
+		w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/sdk.test.cjs")
+	})
+	w.run("Languages", func(w world) {
+		w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/languages.test.cjs")
+	})
+	w.run("E2B's command", func(w world) { testE2BCommand(w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL")) })
 	w.run("with only the API's URL", testSDKsStayAwayFromE2B)
 	w.run("behind a balancer", testSlowCallsBehindABalancer)
-	w.run("metrics and logs", func(w world) { testHistory(w.heldToOpenAPI("E2B_API_URL")) })
-	w.run("the other routes match OpenAPI", func(w world) { testOwnRoutes(w.heldToOpenAPI("E2B_API_URL")) })
+	w.run("metrics and logs", func(w world) { testHistory(w.checkedByOpenAPI("E2B_API_URL")) })
+	w.run("the other routes match OpenAPI", func(w world) { testOwnRoutes(w.checkedByOpenAPI("E2B_API_URL")) })
 }
 
 func (w world) javascript(file string) {
@@ -39,7 +43,9 @@ func (w world) javascript(file string) {
 }
 
 func testE2BCommand(w world) {
-	args := []string{"HOME=" + w.TempDir(), "NO_UPDATE_NOTIFIER=1", filepath.Join(sdks, "node_modules", ".bin", "e2b"), "sandbox"}
+	args := []string{
+		"HOME=" + w.TempDir(), "NO_UPDATE_NOTIFIER=1", filepath.Join(sdks, "node_modules", ".bin", "e2b"), "sandbox",
+	}
 	e2b := func(more ...string) string { return w.exec("env", append(args, more...)...) }
 
 	id := strings.TrimSpace(e2b("create", "--detach", "--timeout=600", "--lifecycle.ontimeout=pause", "small"))
@@ -54,5 +60,6 @@ func testE2BCommand(w world) {
 	e2b("resume", id)
 	w.equal(e2b("exec", id, "cat", "/note"), "b root\n")
 	e2b("kill", id)
-	w.contains(e2b("logs", id, "--follow", "--format=json"), "(echo) started", "(cat) ended with exit code 0", "was paused", "was resumed", "was killed")
+	w.contains(e2b("logs", id, "--follow", "--format=json"),
+		"(echo) started", "(cat) ended with exit code 0", "was paused", "was resumed", "was killed")
 }

@@ -38,7 +38,8 @@ func with(egress api.Egress) options { return options{Network: api.Network{Egres
 func testInjection(w online) {
 	value := w.newSecret("Token")
 	const bearer = "Bearer ${e2b.secrets.token}"
-	b := w.create(with(authorize("api.test", bearer, "forged.test", bearer, "*.wild.test", "wide", "*.deep.wild.test", "deep")))
+	b := w.create(with(authorize("api.test", bearer, "forged.test", bearer,
+		"*.wild.test", "wide", "*.deep.wild.test", "deep")))
 	b.get("-H 'Authorization: mine' -H 'Connection: Authorization' --http1.1 https://api.test/one")
 	b.get("https://api.test:8443/two https://a.wild.test https://a.deep.wild.test https://wild.test")
 	w.contains(w.net.take()+"\n", "https api.test/one Bearer "+value, "https api.test:8443/two Bearer "+value,
@@ -81,17 +82,22 @@ func testInjection(w online) {
 func testSecretsAndTools(w online) {
 	value := w.newSecret("git")
 	b := w.create(with(authorize("api.test", "Bearer ${e2b.secrets.git}", "mirror.test", "literal")))
-	w.equal(b.sh(`git clone -q https://api.test/repo.git && cd repo && head -c 2000000 /dev/urandom >more && git add more &&
-		git -c user.name=test -c user.email=test@example.test commit -qm more && git push -q origin HEAD:pushed && git fsck && cat README`), "cloned")
+	w.equal(b.sh(`git clone -q https://api.test/repo.git && cd repo &&
+		head -c 2000000 /dev/urandom >more && git add more &&
+		git -c user.name=test -c user.email=test@example.test commit -qm more &&
+		git push -q origin HEAD:pushed && git fsck && cat README`), "cloned")
 	sum := b.sh("seq 200000 | gzip >body; sha256sum <body | cut -c-64")
 	for _, version := range []string{"--http1.1", "--http2"} {
-		w.equal(b.get(version+" -H 'Content-Encoding: gzip' --data-binary @body 'https://api.test/sum?a=1;b=%zz'"), sum+" gzip a=1;b=%zz")
+		w.equal(b.get(version+" -H 'Content-Encoding: gzip' --data-binary @body 'https://api.test/sum?a=1;b=%zz'"),
+			sum+" gzip a=1;b=%zz")
 		w.equal(b.get(version+" https://api.test/noise?2000000 | sha256sum"), noiseSum(2_000_000))
-		w.equal(b.get(version+" -N https://api.test/events | (read -r first; echo $first; curl -s other.test/next; grep data)"), "data: first\ndata: second")
+		const events = " -N https://api.test/events | (read -r first; echo $first; curl -s other.test/next; grep data)"
+		w.equal(b.get(version+events), "data: first\ndata: second")
 	}
 	w.equal(b.sh(`python3 -c 'import urllib.request as r; print(r.urlopen("https://api.test/python").status)'`), "200")
 	w.equal(b.sh(`python3 -c 'import socket, ssl
-for s in ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test"), socket.create_connection(("api.test", 80)):
+tls = ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test")
+for s in tls, socket.create_connection(("api.test", 80)):
     s.sendall(b"GET /socket HTTP/1.1\r\nHost: api.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
     s.recv(999)
     s.sendall(b"\x81\x02hi")
@@ -105,7 +111,8 @@ for s in ssl.create_default_context().wrap_socket(socket.create_connection(("api
 }
 
 func testSecretsStayOutside(w online) {
-	value, literal := w.newSecret("kept"), "literal-"+ids.Random()
+	value := w.newSecret("kept")
+	literal := "literal-" + ids.Random()
 	b := w.create(with(authorize("api.test", "${e2b.secrets.kept}", "other.test", literal)))
 	b.get("https://api.test https://other.test")
 	w.contains(w.net.take(), value, literal)
@@ -139,7 +146,11 @@ func testOwnProxy(w online) {
 	user, password, _ := strings.Cut(proxyLogin, ":")
 	egress := authorize("api.test", "added")
 	egress.AllowOut = []string{"api.test", otherAddr}
-	egress.EgressProxy = &api.EgressProxy{Address: fmt.Sprint("proxy.test:", socksPort), Username: user, Password: password}
+	egress.EgressProxy = &api.EgressProxy{
+		Address:  fmt.Sprint("proxy.test:", socksPort),
+		Username: user,
+		Password: password,
+	}
 	b := w.create(with(egress))
 	w.equal(*b.Network.EgressProxy, api.EgressProxy{Address: "proxy.test:1080", Username: user})
 	w.contains(b.get("https://api.test "+otherAddr+" "+evilAddr), "api.test at", otherAddr+" at", "not in allowOut")
@@ -147,7 +158,8 @@ func testOwnProxy(w online) {
 	w.contains(seen, "socks api.test:443", "socks "+otherAddr+":80", "https api.test/ added")
 	w.lacks(seen, evilAddr)
 
-	egress.EgressProxy.Address, egress.EgressProxy.TLS = fmt.Sprint("proxy.test:", socksPort+1), &api.EgressProxyTLS{Enabled: true}
+	egress.EgressProxy.Address = fmt.Sprint("proxy.test:", socksPort+1)
+	egress.EgressProxy.TLS = &api.EgressProxyTLS{Enabled: true}
 	b.setNetwork(egress)
 	w.contains(b.get(otherAddr), otherAddr+" at")
 	egress.EgressProxy.TLS.ServerName = "forged.test"
@@ -155,7 +167,11 @@ func testOwnProxy(w online) {
 	w.contains(b.get(otherAddr), "egressProxy", "certificate")
 	w.net.take()
 
-	for address, cause := range map[string]string{"proxy.test:9": "refused", "private.test:1080": "private range", hostAddr + ":1080": "the host itself"} {
+	for address, cause := range map[string]string{
+		"proxy.test:9":      "refused",
+		"private.test:1080": "private range",
+		hostAddr + ":1080":  "the host itself",
+	} {
 		b.setNetwork(api.Egress{EgressProxy: &api.EgressProxy{Address: address}})
 		w.contains(b.get(otherAddr), "egressProxy", cause)
 	}

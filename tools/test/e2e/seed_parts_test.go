@@ -55,7 +55,8 @@ func findInstalledParts() (installedParts, error) {
 
 // seedParts returns a folder with a store, and a node's folder of parts.
 var seedParts = sync.OnceValues(func() (string, error) {
-	ctx, dir := context.Background(), filepath.Join(os.Getenv("XDG_CACHE_HOME"), "seeded-parts")
+	ctx := context.Background()
+	dir := filepath.Join(os.Getenv("XDG_CACHE_HOME"), "seeded-parts")
 	installed, err := findInstalledParts()
 	if err != nil {
 		return "", err
@@ -102,7 +103,7 @@ func (w world) seedStores() {
 	}
 }
 
-// seedCopy makes to an earlier copy of a store that has only its parts, which take long to copy.
+// seedCopy starts a copy of a store with links to its parts, which take long to copy.
 func (w world) seedCopy(from, to string) {
 	for _, name := range []string{"identity", "chunks/skerry", "snapshots/skerry"} {
 		w.check(linkTree(filepath.Join(from, name), filepath.Join(to, name)))

@@ -40,7 +40,8 @@ const makePackages = `
 	mkdir -p www/apt deb/DEBIAN deb/opt && echo 'from apt' >deb/opt/tiny
 	printf 'Package: tiny\nVersion: 1.0\nArchitecture: all\nMaintainer: test\nDescription: test\n' >deb/DEBIAN/control
 	dpkg-deb -Zgzip -b deb www/apt/tiny.deb >/dev/null && cd www/apt
-	(cat ../../deb/DEBIAN/control; echo "Filename: ./tiny.deb"; echo "Size: $(wc -c <tiny.deb)"; echo "SHA256: $(sha256sum <tiny.deb | cut -c-64)") >Packages
+	(cat ../../deb/DEBIAN/control; echo "Filename: ./tiny.deb"; echo "Size: $(wc -c <tiny.deb)"
+		echo "SHA256: $(sha256sum <tiny.deb | cut -c-64)") >Packages
 `
 
 func (n *internet) addSites() {
@@ -51,14 +52,20 @@ func (n *internet) addSites() {
 	}
 	git, err := exec.LookPath("git")
 	n.check(err)
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + n.dir, "GIT_HTTP_EXPORT_ALL=1"}}
+	backend := &cgi.Handler{
+		Path: git,
+		Args: []string{"http-backend"},
+		Env:  []string{"GIT_PROJECT_ROOT=" + n.dir, "GIT_HTTP_EXPORT_ALL=1"},
+	}
 	n.routes.HandleFunc("/repo.git/", func(w http.ResponseWriter, r *http.Request) {
 		if r.Host == "api.test" && r.Header.Get("Authorization") == "" {
 			http.Error(w, "this repository is private", http.StatusForbidden)
 			return
 		}
 		body, _ := io.ReadAll(r.Body) // CGI has no chunks
-		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.ContentLength = int64(len(body))
+		r.TransferEncoding = nil
 		backend.ServeHTTP(w, r)
 	})
 	files := http.FileServer(http.Dir(filepath.Join(n.dir, "www")))
@@ -68,7 +75,9 @@ func (n *internet) addSites() {
 	n.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(w, r.Host, "at", r.Context().Value(http.LocalAddrContextKey))
 	})
-	n.routes.HandleFunc("/headers", func(w http.ResponseWriter, r *http.Request) { _ = json.NewEncoder(w).Encode(r.Header) })
+	n.routes.HandleFunc("/headers", func(w http.ResponseWriter, r *http.Request) {
+		_ = json.NewEncoder(w).Encode(r.Header)
+	})
 	n.routes.HandleFunc("/sum", func(w http.ResponseWriter, r *http.Request) {
 		sum := sha256.New()
 		_, _ = io.Copy(sum, r.Body)
@@ -140,8 +149,10 @@ func (n *internet) serveProxies() {
 		if err != nil {
 			return
 		}
-		user, password, _ := (&http.Request{Header: http.Header{"Authorization": req.Header["Proxy-Authorization"]}}).BasicAuth()
-		switch n.record("proxy %s %s", req.Method, req.RequestURI); {
+		login := &http.Request{Header: http.Header{"Authorization": req.Header["Proxy-Authorization"]}}
+		user, password, _ := login.BasicAuth()
+		n.record("proxy %s %s", req.Method, req.RequestURI)
+		switch {
 		case user+":"+password != proxyLogin:
 			fmt.Fprint(conn, "HTTP/1.1 407 No\r\n\r\n")
 		case req.Method == http.MethodConnect:

@@ -23,7 +23,9 @@ func (b box) snapshot() api.Snapshot {
 // named takes a snapshot, which is deleted when its test ends.
 func (b box) named(name string) api.Snapshot {
 	b.w.Helper()
-	snapshot, err := patiently(func() (api.Snapshot, error) { return b.Snapshot(b.w.Context(), skerry.SnapshotOptions{Name: name}) })
+	snapshot, err := retryInLab(func() (api.Snapshot, error) {
+		return b.Snapshot(b.w.Context(), skerry.SnapshotOptions{Name: name})
+	})
 	b.w.check(err)
 	b.w.atEnd(func(ctx context.Context) error { return b.w.client.DeleteSnapshot(ctx, snapshot.SnapshotID) })
 	return snapshot
@@ -44,7 +46,8 @@ func TestSnapshots(t *testing.T) {
 	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=0")
 	b := w.create(options{Location: paris, Metadata: map[string]string{api.MetadataRegions: "fra"}})
 	b.sh("echo kept >file")
-	first, second := b.named("first:v1").SnapshotID, b.snapshot().SnapshotID
+	first := b.named("first:v1").SnapshotID
+	second := b.snapshot().SnapshotID
 	near := w.create(options{})
 	other := near.snapshot().SnapshotID
 	w.check(b.Kill(w.Context()))
@@ -70,10 +73,14 @@ func TestSnapshots(t *testing.T) {
 			_, err = own.Diff(w.Context(), name, "")
 			w.refused(err, http.StatusNotFound)
 		}
-		for _, route := range []string{"POST /pause", "POST /resume", "POST /connect", "POST /fork", "POST /snapshots", "GET /diff", "PUT /paused-retention", "POST /rollback"} {
+		for _, route := range []string{
+			"POST /pause", "POST /resume", "POST /connect", "POST /fork",
+			"POST /snapshots", "GET /diff", "PUT /paused-retention", "POST /rollback",
+		} {
 			method, path, _ := strings.Cut(route, " ")
 			body := fmt.Sprintf(`{"snapshotID": %q}`, own.snapshot().SnapshotID)
-			w.equal(w.http(method, "/sandboxes/"+near.SandboxID+path, body, "X-API-Key: "+key.Secret, "Skerry-Ignore: snapshotID").status, http.StatusNotFound)
+			r := w.http(method, "/sandboxes/"+near.SandboxID+path, body, "X-API-Key: "+key.Secret, "Skerry-Ignore: snapshotID")
+			w.equal(r.status, http.StatusNotFound)
 		}
 		listed, _ := w.snapshots("?sandboxID="+near.SandboxID, "X-API-Key: "+key.Secret)
 		w.equal(listed, "[]")
@@ -109,7 +116,13 @@ func TestSnapshots(t *testing.T) {
 		w.refused(err, http.StatusNotFound, "stock templates")
 		w.equal(w.create(options{Template: ids[1]}).sh("cat version"), "1")
 
-		for name, status := range map[string]int{"a/b": 400, "-": 400, strings.Repeat("x", 129): 400, other: 400, api.TemplateBase: 409} {
+		for name, status := range map[string]int{
+			"a/b":                    400,
+			"-":                      400,
+			strings.Repeat("x", 129): 400,
+			other:                    400,
+			api.TemplateBase:         409,
+		} {
 			_, err := near.Snapshot(w.Context(), skerry.SnapshotOptions{Name: name})
 			w.refused(err, status)
 		}

@@ -25,7 +25,7 @@ func TestSoak(t *testing.T) {
 	if seed == 0 {
 		seed = rand.Uint64N(1e9)
 	}
-	for _, broken := range runSoak(t, seed, randomBlows(rand.New(rand.NewPCG(seed, 0)), *soakFaults)) {
+	for _, broken := range runSoak(t, seed, randomRounds(rand.New(rand.NewPCG(seed, 0)), *soakFaults)) {
 		t.Error(broken)
 	}
 }
@@ -33,14 +33,18 @@ func TestSoak(t *testing.T) {
 // The soak is worth something only if it fails for nodes that ignore their leases.
 func TestSoakWithoutFencing(t *testing.T) {
 	const fenced = "place.Durable {"
-	dir, original := t.TempDir(), filepath.Join(repo, "node", "sandbox.go")
+	dir := t.TempDir()
+	original := filepath.Join(repo, "node", "sandbox.go")
 	source, err := os.ReadFile(original)
 	if err != nil || strings.Count(string(source), fenced) != 1 {
 		t.Fatalf("%s does not have %q once: %v", original, fenced, err)
 	}
 	changed, overlay := filepath.Join(dir, "sandbox.go"), filepath.Join(dir, "overlay.json")
 	replacements, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: changed}})
-	for path, text := range map[string]string{changed: strings.Replace(string(source), fenced, "false {", 1), overlay: string(replacements)} {
+	for path, text := range map[string]string{
+		changed: strings.Replace(string(source), fenced, "false {", 1),
+		overlay: string(replacements),
+	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -49,11 +53,12 @@ func TestSoakWithoutFencing(t *testing.T) {
 	program = filepath.Join(dir, "skerry")
 	t.Setenv("SKERRY_LIB", filepath.Join(repo, "lib", "skerry"))
 	build := exec.Command("go", "build", "-overlay", overlay, "-o", program, "./tools/skerry")
-	build.Dir, build.Env = repo, append(os.Environ(), "CGO_ENABLED=0", "GOPROXY=off")
+	build.Dir = repo
+	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOPROXY=off")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	broken := strings.Join(runSoak(t, 1, leaseBlows), "\n")
+	broken := strings.Join(runSoak(t, 1, leaseRounds), "\n")
 	t.Logf("as it should, the soak has found:\n%.2000s", broken)
 	if !strings.Contains(broken, "two copies") {
 		t.Error("the witness did not see two copies")

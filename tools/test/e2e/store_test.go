@@ -22,7 +22,7 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
-// busyNode returns the one node that holds a sandbox.
+// busyNode returns the one node that has a sandbox.
 func (w world) busyNode() (name string) {
 	w.awaitSandboxes("sjc", 1)
 	for _, node := range w.region("sjc").Nodes {
@@ -63,7 +63,8 @@ func testDeadNode(w world) {
 			w.Error("it did not move")
 		}
 	}
-	w.contains(b.egress(), "after-19.test@:0 refused: not in allowOut", "after-9.test@:0 refused") // its policy and its log came along
+	// Its policy and its log came along.
+	w.contains(b.egress(), "after-19.test@:0 refused: not in allowOut", "after-9.test@:0 refused")
 	w.check(b.Kill(w.Context()))
 	w.awaitNothingSaved("sjc")
 }
@@ -75,7 +76,8 @@ func testCorruptChunk(w world) {
 	before := w.storedData("sjc")
 	b.remember("8M")
 	later := b.snapshot().SnapshotID
-	victim := slices.DeleteFunc(w.stored("sjc", "packs/default"), func(path string) bool { return slices.Contains(before, path) })[0]
+	isOld := func(path string) bool { return slices.Contains(before, path) }
+	victim := slices.DeleteFunc(w.stored("sjc", "packs/default"), isOld)[0]
 	paused := w.create(options{Template: later})
 	paused.pause()
 	w.check(b.Kill(w.Context())) // or its node would have the layer
@@ -133,7 +135,9 @@ func testBrokenStore(w world) {
 
 	// A node that starts now is refused, and serves what it has.
 	w.restart("sjc-node")
-	w.eventually("both nodes are refused", func() bool { return strings.Count(w.skerry("status"), "refused (the store at") == 2 })
+	w.eventually("both nodes are refused", func() bool {
+		return strings.Count(w.skerry("status"), "refused (the store at") == 2
+	})
 	_, err = w.tryCreate(options{})
 	w.refused(err, http.StatusServiceUnavailable, "2 not let in", "not mounted")
 	b.recall()
@@ -178,11 +182,15 @@ func testCrashHalfway(w world) {
 
 func TestS3(t *testing.T) {
 	long(t)
-	service, keyFile := s3test.Start(t), filepath.Join(t.TempDir(), "key")
+	service := s3test.Start(t)
+	keyFile := filepath.Join(t.TempDir(), "key")
 	if err := os.WriteFile(keyFile, []byte(strings.Repeat("5ec2e7", 8)+"\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	flags := []string{"--listen=127.0.0.1:0", "--internal=" + freePorts(t, 6), "--pool=0", "--frozen-for=0", "--cache-mb=0", "--store=" + service.URL("local")}
+	flags := []string{
+		"--listen=127.0.0.1:0", "--internal=" + freePorts(t, 6), "--pool=0",
+		"--frozen-for=0", "--cache-mb=0", "--store=" + service.URL("local"),
+	}
 	w := startDeployment(t, "serve", append(flags, "--store-key-file="+keyFile)...)
 	b := w.create(options{})
 	b.remember("8M")

@@ -73,7 +73,9 @@ func (b box) login(command string) string {
 }
 
 func (w world) images(region string) []string {
-	return slices.DeleteFunc(w.stored(region, "snapshots"), func(name string) bool { return !strings.Contains(name, "image-") })
+	return slices.DeleteFunc(w.stored(region, "snapshots"), func(name string) bool {
+		return !strings.Contains(name, "image-")
+	})
 }
 
 func testRegistries(w world, image string) {
@@ -94,7 +96,8 @@ func testRegistries(w world, image string) {
 
 	log := w.build("small", "--image", image, "--username", registryUser)
 	b := w.create(options{Template: "small"})
-	w.equal(b.login("echo $(whoami) $PWD $FROM_IMAGE $(tool) $(cat /kept /gone 2>/dev/null) $(stat -c %a /tmp)"), "user /home/user yes tool new 1777")
+	w.equal(b.login("echo $(whoami) $PWD $FROM_IMAGE $(tool) $(cat /kept /gone 2>/dev/null) $(stat -c %a /tmp)"),
+		"user /home/user yes tool new 1777")
 	cell, err := b.tryPython("1")
 	w.check(err)
 	w.contains(fmt.Sprint(cell.Error), "python3")
@@ -110,7 +113,8 @@ func testDockerfile(w world, image string) {
 		"ARG IMAGE", "FROM $IMAGE", "ARG TOKEN=none",
 		`ENV SITE=/srv/www PATH="/srv/bin:$PATH" QUOTED='$5 "off"'`,
 		"WORKDIR $SITE",
-		"RUN head -c 9 /dev/urandom | base64 >nonce && ln nonce twin && mv /image/bin /srv/bin && rm /kept && (sleep 1000 &) && echo token $TOKEN",
+		"RUN head -c 9 /dev/urandom | base64 >nonce && ln nonce twin && mv /image/bin /srv/bin && rm /kept && "+
+			"(sleep 1000 &) && echo token $TOKEN",
 		"COPY --chown=7:8 --chmod=640 site/ ./",
 		"USER app",
 		`CMD ["httpd", "-f", "-p", "8080"]`,
@@ -120,11 +124,13 @@ func testDockerfile(w world, image string) {
 	w.putFile(dir, "site/private.key", "x")
 	w.putFile(dir, ".dockerignore", "**/*.key")
 	flags := []string{dir, "--username", registryUser, "--build-arg", "IMAGE=" + image, "--build-arg", "TOKEN=it's $x"}
-	w.contains(w.build("site", append(flags, "--cpus=1", "--memory-mb=256", "--disk-mb=32", "--pool=1")...), "token it's $x")
+	w.contains(w.build("site", append(flags, "--cpus=1", "--memory-mb=256", "--disk-mb=32", "--pool=1")...),
+		"token it's $x")
 
 	b := w.create(options{Template: "site", Location: paris, Metadata: map[string]string{api.MetadataRegions: "fra"}})
 	w.equal([]any{b.TemplateID, b.Region, b.CPUCount, b.MemoryMB, b.DiskSizeMB}, []any{"site", "fra", 1, 256, 32})
-	w.equal(b.login(`echo $(whoami) $PWD $(tool) "$QUOTED" ${TOKEN-unset} $(ls) $(stat -c '%u:%g %a' 'a page') $(stat -c %h twin) $(ls -d /kept /image/* 2>/dev/null) $(pidof sleep)`),
+	w.equal(b.login(`echo $(whoami) $PWD $(tool) "$QUOTED" ${TOKEN-unset} $(ls) $(stat -c '%u:%g %a' 'a page') `+
+		`$(stat -c %h twin) $(ls -d /kept /image/* 2>/dev/null) $(pidof sleep)`),
 		`app /srv/www tool $5 "off" unset a page nonce twin 7:8 640 2`)
 	w.contains(b.login("dd if=/dev/zero of=/tmp/big bs=1M count=40 2>&1; true"), "No space left")
 	nonce := b.login("wget -qO- localhost:8080/nonce")
@@ -163,20 +169,24 @@ func testArchives(w world) {
 	file := func(entries ...string) string { return w.putFile(w.TempDir(), "root.tar", string(w.tarOf(entries...))) }
 	// Links to the host's files lead to the image's own.
 	host := w.TempDir()
-	w.build("archived", "--archive", file(append(w.busyBox(), "out->"+host, "out/planted=1", "up->../../../../../.."+host, "up/too=2")...))
+	escapes := []string{"out->" + host, "out/planted=1", "up->../../../../../.." + host, "up/too=2"}
+	w.build("archived", "--archive", file(append(w.busyBox(), escapes...)...))
 	w.equal(w.create(options{Template: "archived"}).login("cat "+host+"/*"), "12")
 	left, err := os.ReadDir(host)
 	w.check(err)
 	w.equal(len(left), 0)
 
 	w.buildFails([]string{"archived", "--archive", file("bin/a=1", "../../planted=1")}, "outside the image")
-	w.buildFails([]string{"archived", "--archive", w.putFile(w.TempDir(), "text", "no archive")}, "not a whole tar archive")
+	w.buildFails([]string{"archived", "--archive", w.putFile(w.TempDir(), "text", "no archive")},
+		"not a whole tar archive")
 	w.buildFails([]string{"archived", "--archive", w.saved(w.imageOf("riscv64", w.busyBox()))}, "it is for linux/riscv64")
 
-	w.contains(w.build("bare", "--archive", w.saved(w.imageOf(goruntime.GOARCH, []string{"data=1"}))), "neither /bin/bash nor /bin/sh")
+	w.contains(w.build("bare", "--archive", w.saved(w.imageOf(goruntime.GOARCH, []string{"data=1"}))),
+		"neither /bin/bash nor /bin/sh")
 	_, err = w.create(options{Template: "bare"}).tryStart(asSDKs("true"))
 	w.contains(fmt.Sprint(err), "neither /bin/bash nor /bin/sh")
-	w.buildFails([]string{"barer", w.dockerfile("FROM template/bare", "RUN true")}, "neither /bin/bash nor /bin/sh", "line 2")
+	w.buildFails([]string{"barer", w.dockerfile("FROM template/bare", "RUN true")},
+		"neither /bin/bash nor /bin/sh", "line 2")
 }
 
 func testCopyStaysInside(w world) {
@@ -190,7 +200,10 @@ func testCopyStaysInside(w world) {
 		hash := strings.ReplaceAll(want, " ", "-")
 		build, err := w.client.StartBuild(w.Context(), skerry.TemplateBuild{
 			NewBuild: api.NewBuild{Name: "copied"},
-			Recipe:   api.Recipe{FromTemplate: "small", Steps: []api.Step{{Type: "COPY", Args: []string{".", "/app"}, FilesHash: hash}}},
+			Recipe: api.Recipe{
+				FromTemplate: "small",
+				Steps:        []api.Step{{Type: "COPY", Args: []string{".", "/app"}, FilesHash: hash}},
+			},
 			Files: map[string]func(io.Writer) error{hash: func(to io.Writer) error {
 				_, err := to.Write(w.tarOf(entries...))
 				return err
@@ -200,13 +213,16 @@ func testCopyStaysInside(w world) {
 		failure, _ := errors.AsType[*skerry.BuildError](w.client.FollowBuild(w.Context(), "copied", build.BuildID, nil))
 		w.equal(failure != nil && failure.Step == "1" && strings.Contains(failure.Message, want), true)
 	}
-	w.equal(w.http("PUT", "/templates/copied/files/abc?tenant=default&build=x&expires=9999999999&signature=00", "x", "X-API-Key: ").status, http.StatusUnauthorized)
+	const forged = "/templates/copied/files/abc?tenant=default&build=x&expires=9999999999&signature=00"
+	w.equal(w.http("PUT", forged, "x", "X-API-Key: ").status, http.StatusUnauthorized)
 }
 
 func testFailedBuilds(w world) {
 	from := "FROM template/small"
-	w.buildFails([]string{"small", w.dockerfile(from, "", "RUN echo \"it\"s broken >&2; exit 3")}, "its broken", "exit status 3", "line 3")
-	w.buildFails([]string{"small", "--from=small", "--start-cmd=echo no port; exit 4", "--ready-cmd=false"}, "no port", "the start command failed")
+	w.buildFails([]string{"small", w.dockerfile(from, "", "RUN echo \"it\"s broken >&2; exit 3")},
+		"its broken", "exit status 3", "line 3")
+	w.buildFails([]string{"small", "--from=small", "--start-cmd=echo no port; exit 4", "--ready-cmd=false"},
+		"no port", "the start command failed")
 	w.buildFails([]string{"small", "--from=none"}, `"none" was not found`)
 	w.buildFails([]string{"base", "--from=small"}, "operator's templates")
 	w.buildFails([]string{"small", "--from=small", "--memory-mb=1"}, "memory in MB must be")
@@ -216,7 +232,10 @@ func testFailedBuilds(w world) {
 	slow := func(then string) (ended chan error) {
 		build, err := w.client.StartBuild(w.Context(), skerry.TemplateBuild{
 			NewBuild: api.NewBuild{Name: "slow"},
-			Recipe:   api.Recipe{FromTemplate: "small", Steps: []api.Step{{Type: "RUN", Args: []string{"echo running; " + then}}}},
+			Recipe: api.Recipe{
+				FromTemplate: "small",
+				Steps:        []api.Step{{Type: "RUN", Args: []string{"echo running; " + then}}},
+			},
 		})
 		w.check(err)
 		running := make(chan struct{})
@@ -240,7 +259,9 @@ func testFailedBuilds(w world) {
 	w.refused(<-ended, http.StatusNotFound)
 	w.eventually("its step has been ended", func() bool {
 		logs, _ := filepath.Glob(filepath.Join(w.dir, "sjc-node-1", "builds", "logs", "*"))
-		return slices.ContainsFunc(logs, func(file string) bool { return strings.Contains(w.fileText(file), "the template was deleted") })
+		return slices.ContainsFunc(logs, func(file string) bool {
+			return strings.Contains(w.fileText(file), "the template was deleted")
+		})
 	})
 
 	// The next leader sees it through.
@@ -288,7 +309,8 @@ func testTemplatesOfTenants(w world) {
 
 func testDeletedTemplate(w world) {
 	w.build("doomed", w.dockerfile("FROM template/small", "RUN echo built >/note"))
-	paused, running := w.create(options{Template: "doomed", Timeout: time.Hour}), w.create(options{Template: "doomed", Timeout: time.Hour})
+	paused := w.create(options{Template: "doomed", Timeout: time.Hour})
+	running := w.create(options{Template: "doomed", Timeout: time.Hour})
 	paused.pause()
 	templates, err := w.client.UsableTemplates(w.Context())
 	w.check(err)
@@ -297,7 +319,9 @@ func testDeletedTemplate(w world) {
 			w.check(w.client.DeleteTemplate(w.Context(), template.TemplateID))
 		}
 	}
-	w.eventually("only the image in use is left", func() bool { return len(w.images("sjc")) == 1 && len(w.images("fra")) == 0 })
+	w.eventually("only the image in use is left", func() bool {
+		return len(w.images("sjc")) == 1 && len(w.images("fra")) == 0
+	})
 	w.signal(syscall.SIGKILL, "sjc-node") // which empties its cache
 	w.restart("sjc-node")
 	w.awaitHealthy("sjc")
@@ -319,7 +343,7 @@ func testDeletedTemplate(w world) {
 // testTemplatesBySDK builds on the stock image, which it spares the trip to another region.
 func testTemplatesBySDK(w world) {
 	w.skerry("tenants", "set", "local", "--regions=sjc")
-	local := w.asTenant("local").heldToOpenAPI("E2B_API_URL")
+	local := w.asTenant("local").checkedByOpenAPI("E2B_API_URL")
 	w.Log(local.exec(filepath.Join(sdks, "venv", "bin", "python"), "-B", "-m", "pytest", "-q", "python/templates.py"))
 	local.javascript("js/templates.test.cjs")
 	w.equal(len(w.images("fra")), 0)

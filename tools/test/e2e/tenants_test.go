@@ -23,6 +23,47 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
+// A probe asks one route about another tenant's things.
+type probe struct {
+	w               world
+	method, pattern string
+	key             api.Key
+}
+
+func (p probe) ask(id, query, body string) reply {
+	path := strings.Replace(p.pattern, ":id", id, 1) + query
+	return p.w.http(p.method, path, body, "X-API-Key: "+p.key.Secret, "Skerry-Ignore: *")
+}
+
+// wantNotListed checks that a list shows none of the names, whatever it is filtered by.
+func (p probe) wantNotListed(names []string, sandboxID string) {
+	shown := p.ask("", "", "").body
+	for _, query := range []string{
+		"tenant=victim", "sandboxID=" + sandboxID, "name=victims-snapshot", "metadata=note%3Dvictims-note",
+	} {
+		shown += p.ask("", "?"+query, "").body
+	}
+	p.w.lacks(p.method+" "+p.pattern+shown, names...)
+}
+
+// wantUnknown checks that what is another tenant's looks like what has never existed.
+func (p probe) wantUnknown(names []string) {
+	const template = `{"templateID": %q, "snapshotID": %[1]q, "tenant": "victim", "timeout": 0, "value": "taken"}`
+	for _, name := range names {
+		if name == "victim" && !strings.HasPrefix(p.pattern, "/admin/") {
+			continue
+		}
+		never := name[:len(name)-3] + "aaa"
+		body := fmt.Sprintf(template, name)
+		got := p.ask(name, "?killSandboxes=true", body)
+		want := p.ask(never, "?killSandboxes=true", strings.ReplaceAll(body, name, never))
+		if got.status < 400 || got.status != want.status || strings.ReplaceAll(got.body, name, never) != want.body {
+			p.w.Errorf("%s %s of %s by a %s: %d %s, and of %s: %d %s",
+				p.method, p.pattern, name, p.key.Scope, got.status, got.body, never, want.status, want.body)
+		}
+	}
+}
+
 // testEveryRoute takes its routes from the gateway, so a new one is walked too.
 func testEveryRoute(w world) {
 	owner, ownerKey := w.newKey("--tenant=victim", "--scope=admin", "--name=victims-key")
@@ -44,7 +85,10 @@ func testEveryRoute(w world) {
 		ownerKey.ID, directorypb.HashKey(ownerKey.Secret), "victim",
 	}
 	everything := func() (text string) {
-		for _, path := range []string{"/sandboxes/" + b.SandboxID, "/v2/sandboxes", "/snapshots", "/secrets", "/templates", "/admin/keys", "/admin/tenants"} {
+		for _, path := range []string{
+			"/sandboxes/" + b.SandboxID, "/v2/sandboxes", "/snapshots",
+			"/secrets", "/templates", "/admin/keys", "/admin/tenants",
+		} {
 			text += w.http("GET", path, "", "X-API-Key: "+ownerKey.Secret).body
 		}
 		return text
@@ -55,7 +99,8 @@ func testEveryRoute(w world) {
 	_, adminKey := w.newKey("--tenant=stranger", "--scope=admin")
 	own := stranger.create(options{})
 	public := []string{
-		"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /.well-known/openid-configuration", "GET /.well-known/jwks.json",
+		"GET /healthz", "GET /readyz", "GET /openapi.json",
+		"GET /.well-known/openid-configuration", "GET /.well-known/jwks.json",
 		"GET /console", "GET /console/", "GET /console/static/:file",
 	}
 	walked := 0
@@ -68,30 +113,14 @@ func testEveryRoute(w world) {
 			continue
 		}
 		walked++
-		w.equal(fmt.Sprint(route, w.http(method, strings.Replace(pattern, ":id", b.SandboxID, 1), "", "X-API-Key: ").status), fmt.Sprint(route, 401))
+		withoutKey := w.http(method, strings.Replace(pattern, ":id", b.SandboxID, 1), "", "X-API-Key: ")
+		w.equal(fmt.Sprint(route, withoutKey.status), fmt.Sprint(route, 401))
 		for _, key := range []api.Key{userKey, adminKey} {
-			ask := func(id, query, body string) reply {
-				return w.http(method, strings.Replace(pattern, ":id", id, 1)+query, body, "X-API-Key: "+key.Secret, "Skerry-Ignore: *")
-			}
+			p := probe{w, method, pattern, key}
 			if isList(route) {
-				shown := ask("", "", "").body
-				for _, query := range []string{"tenant=victim", "sandboxID=" + b.SandboxID, "name=victims-snapshot", "metadata=note%3Dvictims-note"} {
-					shown += ask("", "?"+query, "").body
-				}
-				w.lacks(route+shown, theirs...)
-				continue
-			}
-			for _, name := range theirs {
-				if name == "victim" && !strings.HasPrefix(pattern, "/admin/") {
-					continue
-				}
-				// What is another's has to look like what never was.
-				never := name[:len(name)-3] + "aaa"
-				body := fmt.Sprintf(`{"templateID": %q, "snapshotID": %[1]q, "tenant": "victim", "timeout": 0, "value": "taken"}`, name)
-				got, want := ask(name, "?killSandboxes=true", body), ask(never, "?killSandboxes=true", strings.ReplaceAll(body, name, never))
-				if got.status < 400 || got.status != want.status || strings.ReplaceAll(got.body, name, never) != want.body {
-					w.Errorf("%s of %s by a %s: %d %s, and of %s: %d %s", route, name, key.Scope, got.status, got.body, never, want.status, want.body)
-				}
+				p.wantNotListed(theirs, b.SandboxID)
+			} else {
+				p.wantUnknown(theirs)
 			}
 		}
 	}
@@ -100,12 +129,16 @@ func testEveryRoute(w world) {
 	// Nor can they be used with a sandbox of one's own.
 	for _, name := range []string{snapshot.SnapshotID, "victims-snapshot"} {
 		w.refused(own.Rollback(w.Context(), name), http.StatusNotFound)
-		w.equal(w.http("GET", "/sandboxes/"+own.SandboxID+"/diff?since="+name, "", "X-API-Key: "+userKey.Secret).status, http.StatusNotFound)
+		diff := w.http("GET", "/sandboxes/"+own.SandboxID+"/diff?since="+name, "", "X-API-Key: "+userKey.Secret)
+		w.equal(diff.status, http.StatusNotFound)
 	}
 	for _, name := range []string{secret.Name, secret.SecretID, "../victim/" + secret.Name} {
-		w.refused(own.SetNetwork(w.Context(), api.NetworkUpdate{Egress: authorize("a.test", "${e2b.secrets."+name+"}")}), http.StatusBadRequest, "does not exist")
+		update := api.NetworkUpdate{Egress: authorize("a.test", "${e2b.secrets."+name+"}")}
+		w.refused(own.SetNetwork(w.Context(), update), http.StatusBadRequest, "does not exist")
 	}
-	for _, path := range []string{"/files?path=file", "/process.Process/List", "/filesystem.Filesystem/Stat", "/execute", "/contexts"} {
+	for _, path := range []string{
+		"/files?path=file", "/process.Process/List", "/filesystem.Filesystem/Stat", "/execute", "/contexts",
+	} {
 		status := w.http("POST", path, "{}", "X-API-Key: "+adminKey.Secret, "E2b-Sandbox-Id: "+b.SandboxID,
 			"X-Access-Token: "+own.EnvdAccessToken, "E2B-Traffic-Access-Token: "+own.TrafficAccessToken).status
 		w.equal(status, http.StatusForbidden)
@@ -173,7 +206,8 @@ func testRate(w world) {
 	w.equal(ask().status, http.StatusOK)
 	w.eventually("it is refused", func() bool {
 		r := ask()
-		return r.status == http.StatusTooManyRequests && r.header.Get("Retry-After") == "1" && strings.Contains(r.body, "1 requests a second")
+		isLimited := r.status == http.StatusTooManyRequests && r.header.Get("Retry-After") == "1"
+		return isLimited && strings.Contains(r.body, "1 requests a second")
 	})
 	w.equal(w.http("GET", "/regions", "").status, http.StatusOK)
 	w.eventually("it is served again", func() bool { return ask().status == http.StatusOK })
@@ -192,12 +226,15 @@ func testUsageAndAudit(w world) {
 	time.Sleep(time.Second)
 	w.equal(fmt.Sprint(usage().Sandboxes, usage().CPUs, usage().MemoryMB), "1 2 2048")
 	b.pause()
-	paused, most := usage(), 2*time.Since(began).Seconds()+0.01
-	if paused.CPUSeconds < 2 || paused.CPUSeconds > most || paused.GiBSeconds != paused.CPUSeconds || paused.StoredBytes == 0 {
+	paused := usage()
+	most := 2*time.Since(began).Seconds() + 0.01
+	isPlausible := paused.CPUSeconds >= 2 && paused.CPUSeconds <= most
+	if !isPlausible || paused.GiBSeconds != paused.CPUSeconds || paused.StoredBytes == 0 {
 		w.Errorf("2 CPUs and 2 GiB for 1 to %.1f s gave %+v", most/2, paused)
 	}
 	w.check(b.Kill(w.Context()))
-	w.equal(usage(), api.Usage{Tenant: "metered", Region: "sjc", CPUSeconds: paused.CPUSeconds, GiBSeconds: paused.GiBSeconds})
+	w.equal(usage(),
+		api.Usage{Tenant: "metered", Region: "sjc", CPUSeconds: paused.CPUSeconds, GiBSeconds: paused.GiBSeconds})
 	w.contains(w.skerry("usage"), "metered", fmt.Sprintf("%.1f", paused.CPUSeconds))
 
 	w.refused(b.Kill(w.Context()), http.StatusNotFound)
@@ -206,7 +243,8 @@ func testUsageAndAudit(w world) {
 	for line := range strings.Lines(w.skerry("audit", "--tenant=metered")) {
 		var e api.AuditEvent
 		w.check(json.Unmarshal([]byte(line), &e))
-		told = append(told, strings.NewReplacer(key.ID, "KEY", b.SandboxID, "BOX").Replace(fmt.Sprint(e.Scope, " ", e.KeyID, " ", e.Action, " ", e.Target, e.Created, e.Status)))
+		entry := fmt.Sprint(e.Scope, " ", e.KeyID, " ", e.Action, " ", e.Target, e.Created, e.Status)
+		told = append(told, strings.NewReplacer(key.ID, "KEY", b.SandboxID, "BOX").Replace(entry))
 		w.equal(e.Client, "127.0.0.1")
 	}
 	w.equal(strings.Join(told, "\n"), `operator  POST /admin/keys [KEY] 201
@@ -233,7 +271,9 @@ func (w world) addGateway() string {
 	socket, err := listener.(*net.TCPListener).File()
 	w.check(err)
 	defer socket.Close()
-	cmd := exec.Command("nsenter", slices.Concat([]string{"-t", fmt.Sprint(first.PID), "-n"}, strings.Split(strings.TrimRight(string(args), "\x00"), "\x00"), []string{"--dir", dir})...)
+	inItsNetwork := []string{"-t", fmt.Sprint(first.PID), "-n"}
+	itsCommand := strings.Split(strings.TrimRight(string(args), "\x00"), "\x00")
+	cmd := exec.Command("nsenter", slices.Concat(inItsNetwork, itsCommand, []string{"--dir", dir})...)
 	cmd.ExtraFiles = []*os.File{socket}
 	w.check(cmd.Start())
 	w.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
@@ -244,8 +284,11 @@ func testRevocation(w world) {
 	other := w.addGateway()
 	spared, sparedKey := w.newKey()
 	doomed, doomedKey := w.newKey()
-	running, paused, far := doomed.create(options{}), doomed.create(options{}), doomed.create(options{Location: jakarta})
-	child, kept := running.fork(1)[0], spared.create(options{})
+	running := doomed.create(options{})
+	paused := doomed.create(options{})
+	far := doomed.create(options{Location: jakarta})
+	child := running.fork(1)[0]
+	kept := spared.create(options{})
 	paused.pause()
 	statusAtOther := func(key api.Key) int {
 		_, err := skerry.New(other, key.Secret).Regions(w.Context())
@@ -263,7 +306,9 @@ func testRevocation(w world) {
 	w.signal(syscall.SIGSTOP, "sin-")
 	w.skerry("keys", "revoke", sparedKey.ID)
 	w.skerry("keys", "revoke", doomedKey.ID, "--kill-sandboxes")
-	w.eventually("the other gateway refuses them", func() bool { return statusAtOther(sparedKey)+statusAtOther(doomedKey) == 2*http.StatusUnauthorized })
+	w.eventually("the other gateway refuses them", func() bool {
+		return statusAtOther(sparedKey)+statusAtOther(doomedKey) == 2*http.StatusUnauthorized
+	})
 	w.contains(w.http("GET", "/files?signature=v1_wrong", "").body, "region sin is unavailable", "49983-ID.DOMAIN")
 	w.equal(kept.sh("echo valid"), "valid")
 	w.eventually("the others are killed", func() bool { return slices.Equal(w.listed(), idsOf(kept)) })

@@ -18,14 +18,16 @@ func TestUpgrade(t *testing.T) {
 	lib := t.TempDir()
 	t.Setenv("SKERRY_LIB", lib)
 	install := func(release string) {
-		world{t, &deployment{}}.exec("bash", "-ec", `cd "$1"; rm -rf "$0"/*; cp -rL gvisor guest.erofs "$0"; ln -s "$PWD/image" "$0"
+		world{t, &deployment{}}.exec("bash", "-ec", `cd "$1"; rm -rf "$0"/*
+			cp -rL gvisor guest.erofs "$0"; ln -s "$PWD/image" "$0"
 			echo $2 >"$0/gvisor/VERSION"; echo $2 >>"$0/guest.erofs"; truncate -s %4096 "$0/guest.erofs"`,
 			lib, filepath.Join(repo, "lib", "skerry"), release)
 	}
 	install("old")
 	internal := netip.MustParseAddrPort(freePorts(t, 7))
 	public := netip.AddrPortFrom(internal.Addr(), internal.Port()+6)
-	w := startDeployment(t, "serve", "--listen="+public.String(), "--internal="+internal.String(), "--pool=0", "--paused-retention=1h")
+	w := startDeployment(t, "serve", "--listen="+public.String(),
+		"--internal="+internal.String(), "--pool=0", "--paused-retention=1h")
 	kept := func() (counts []int) {
 		for _, folder := range []string{"runtimes", "images"} {
 			entries, err := os.ReadDir(filepath.Join(w.dir, "node", folder))
@@ -47,7 +49,8 @@ func TestUpgrade(t *testing.T) {
 	// A create that gets as far as the port waits for the node, and for its new templates.
 	install("new")
 	w.stop()
-	created, early := make(chan error, 1), world{t, &deployment{client: w.client}}
+	created := make(chan error, 1)
+	early := world{t, &deployment{client: w.client}}
 	go func() {
 		b, err := early.tryCreate(options{})
 		for ; errors.Is(err, syscall.ECONNREFUSED); b, err = early.tryCreate(options{}) {
@@ -71,7 +74,9 @@ func TestUpgrade(t *testing.T) {
 	clone.recall()
 	w.equal(kept(), "[2 3]")
 
-	w.check(errors.Join(paused.Kill(w.Context()), clone.Kill(w.Context()), w.client.DeleteSnapshot(w.Context(), snapshot.SnapshotID)))
+	w.check(paused.Kill(w.Context()))
+	w.check(clone.Kill(w.Context()))
+	w.check(w.client.DeleteSnapshot(w.Context(), snapshot.SnapshotID))
 	w.awaitSandboxes("local", 1)
 	restart()
 	w.eventually("the old ones are removed", func() bool { return fmt.Sprint(kept()) == "[1 2]" })

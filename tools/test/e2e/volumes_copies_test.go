@@ -68,7 +68,8 @@ func (w world) createAwayFrom(v volume) box {
 	w.Helper()
 	for range 20 {
 		b := w.create(mounting(v))
-		if found, _ := filepath.Glob(filepath.Join(w.dir, v.Node, "machines", "*", "claim")); !anyContains(found, b.SandboxID) {
+		found, _ := filepath.Glob(filepath.Join(w.dir, v.Node, "machines", "*", "claim"))
+		if !anyContains(found, b.SandboxID) {
 			return b
 		}
 	}
@@ -114,7 +115,9 @@ func testVolumeDrain(w world) {
 	w.equal(writers[1].ledgerRows(db), added)
 	w.equal(writers[1].canLock("/mnt/drained/lock"), false)
 	w.equal(writers[0].pokeHolder(), "written")
-	w.eventually("the old home has erased it", func() bool { return countFiles(filepath.Join(w.dir, v.Node, "volumes")) == 0 })
+	w.eventually("the old home has erased it", func() bool {
+		return countFiles(filepath.Join(w.dir, v.Node, "volumes")) == 0
+	})
 }
 
 func testVolumeHomeLost(w world) {
@@ -186,7 +189,8 @@ func TestVolumesComeBackFromABackup(t *testing.T) {
 	long(t)
 	t.Parallel()
 	w := startDeployment(t, "serve", "--listen=127.0.0.1:0", "--internal="+freePorts(t, 6), "--pool=0")
-	safe, key := t.TempDir(), w.env["E2B_API_KEY"]
+	safe := t.TempDir()
+	key := w.env["E2B_API_KEY"]
 	file, store := filepath.Join(safe, "backup"), filepath.Join(w.dir, "node", "store")
 	fill := func(name string) {
 		created, err := w.client.CreateVolume(t.Context(), api.NewVolume{Name: name})

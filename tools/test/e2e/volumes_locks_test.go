@@ -67,7 +67,8 @@ fcntl.lockf(ranges, fcntl.LOCK_EX, 10, 5)`)
 	const probe = `import fcntl, struct
 with open("/mnt/locks/ranges", "r+") as f:
     fcntl.lockf(f, fcntl.LOCK_EX | fcntl.LOCK_NB, 5, 0)
-    kind, _, start, length, _ = struct.unpack("hhqqi", fcntl.fcntl(f, fcntl.F_GETLK, struct.pack("hhqqi", fcntl.F_RDLCK, 0, 0, 0, 0)))
+    answer = fcntl.fcntl(f, fcntl.F_GETLK, struct.pack("hhqqi", fcntl.F_RDLCK, 0, 0, 0, 0))
+    kind, _, start, length, _ = struct.unpack("hhqqi", answer)
 (start, length) if kind == fcntl.F_WRLCK else None`
 	w.equal(b.python(probe), "(5, 10)")
 	child.python(`open("/mnt/locks/ranges").close()`)
@@ -105,7 +106,8 @@ func (b box) ledgerRows(path string) (rows int) {
 	output := b.sh(`python3 -c 'import sqlite3, sys
 db = sqlite3.connect(sys.argv[1], timeout=120, isolation_level=None)
 db.execute("begin")
-print(*(db.execute(q).fetchone()[0] for q in ["pragma integrity_check", "select n from total", "select count(*) from entries"]))' ` + path)
+queries = ["pragma integrity_check", "select n from total", "select count(*) from entries"]
+print(*(db.execute(q).fetchone()[0] for q in queries))' ` + path)
 	fields := strings.Fields(output)
 	if len(fields) != 3 || fields[0] != "ok" || fields[1] != fields[2] {
 		b.w.Fatalf("%s is not whole: %s", path, output)

@@ -75,12 +75,15 @@ func testVolumeTools(w world) {
 	v := w.volume("tools", 0)
 	a, b := w.create(mounting(v)), w.create(mounting(v))
 	w.equal(a.sh(`set -e; cd /mnt/tools
-		mkdir -p d/e; echo one >d/e/f; echo two >>d/e/f; mv d g; ln -s g/e/f link; ln g/e/f hard; chmod 600 hard; truncate -s 7 link
+		mkdir -p d/e; echo one >d/e/f; echo two >>d/e/f; mv d g
+		ln -s g/e/f link; ln g/e/f hard; chmod 600 hard; truncate -s 7 link
 		stat -c '%a %h %s %U' g/e/f; touch -d @86400 hard; stat -c %Y g/e/f
 		cp /bin/echo program; ./program ran
 		exec 3<>scratch; rm scratch; echo unnamed >&3; df . >/dev/null; stat -L -c %s /dev/fd/3
-		git init -q r; cd r; echo x >x; git add x; git -c user.name=a -c user.email=a@a.test commit -qm first`), "600 2 7 user\n86400\nran\n8")
-	w.equal(b.sh(`cd /mnt/tools; cat link; echo; git -C r log --format=%s; ln -s /etc/passwd absolute; ln -s ../../header relative`), "one\ntwo\nfirst")
+		git init -q r; cd r; echo x >x; git add x
+		git -c user.name=a -c user.email=a@a.test commit -qm first`), "600 2 7 user\n86400\nran\n8")
+	w.equal(b.sh(`cd /mnt/tools; cat link; echo; git -C r log --format=%s
+		ln -s /etc/passwd absolute; ln -s ../../header relative`), "one\ntwo\nfirst")
 	w.equal(v.read("link"), "one\ntwo")
 	for _, link := range []string{"absolute", "relative"} {
 		_, err := v.Open(w.Context(), link)
@@ -103,9 +106,11 @@ func testVolumeTools(w world) {
 func testFullVolume(w world) {
 	v := w.volume("small", 1)
 	v.write("file", "old")
-	_, err := v.Write(w.Context(), "file", io.MultiReader(strings.NewReader(strings.Repeat("x", 2<<20)))) // of unknown length
+	// The MultiReader hides the length.
+	_, err := v.Write(w.Context(), "file", io.MultiReader(strings.NewReader(strings.Repeat("x", 2<<20))))
 	w.refused(err, http.StatusInsufficientStorage, "full")
-	_, err = v.Write(w.Context(), "file", io.MultiReader(strings.NewReader(strings.Repeat("x", 500<<10)), iotest.ErrReader(errors.New("cut"))))
+	cut := io.MultiReader(strings.NewReader(strings.Repeat("x", 500<<10)), iotest.ErrReader(errors.New("cut")))
+	_, err = v.Write(w.Context(), "file", cut)
 	w.contains(fmt.Sprint(err), "cut")
 	w.equal(v.read("file"), "old")
 
@@ -168,7 +173,8 @@ func testMountsThroughLife(w world) {
 	w.equal(fmt.Sprint(b.VolumeMounts), "[{x /mnt/x} {y /mnt/y}]")
 	// Each of these would be missing, or there twice, if an operation were lost or repeated.
 	b.sh(`mkdir /mnt/x/work; cd /mnt/x/work; exec 3>>log 4>>/mnt/y/log
-		(for ((i = 1; i < 1000000; i++)); do echo $i >&3 && echo $i >&4 && [ ! -e ~/stop ] || break; done; echo $i >~/last) &>~/errors &`)
+		(for ((i = 1; i < 1000000; i++)); do echo $i >&3 && echo $i >&4 && [ ! -e ~/stop ] || break; done
+			echo $i >~/last) &>~/errors &`)
 	count := func(v volume, path string) int {
 		w.Helper()
 		lines := strings.Fields(v.read(path))

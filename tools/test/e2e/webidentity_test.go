@@ -38,7 +38,8 @@ func (s mockSTS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
-		<AccessKeyId>%s</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken><Expiration>%s</Expiration>
+		<AccessKeyId>%s</AccessKeyId><SecretAccessKey>s</SecretAccessKey>
+		<SessionToken>t</SessionToken><Expiration>%s</Expiration>
 		</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`,
 		sandbox, time.Now().Add(time.Hour).UTC().Format(time.RFC3339))
 }
@@ -72,7 +73,7 @@ func (s mockSTS) verify(r *http.Request) (sandboxID string, _ error) {
 }
 
 func fetchPublic(url string, into any) error {
-	resp, err := (&http.Client{Timeout: patience}).Get(url)
+	resp, err := (&http.Client{Timeout: waitLimit}).Get(url)
 	if err != nil {
 		return err
 	}
@@ -87,7 +88,8 @@ func testWebIdentity(w online) {
 	goCache := cmp.Or(os.Getenv("GOCACHE"), filepath.Join(userCache, "go-build"))
 	w.net.routes.Handle("POST sts.api.test/{$}", mockSTS{w.url()})
 	login := filepath.Join(w.TempDir(), "awslogin")
-	w.exec("env", "CGO_ENABLED=0", "GOCACHE="+goCache, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", login, "./testdata/awslogin")
+	w.exec("env", "CGO_ENABLED=0", "GOCACHE="+goCache,
+		"go", "build", "-trimpath", "-ldflags=-s -w", "-o", login, "./testdata/awslogin")
 	program, err := os.ReadFile(login)
 	w.check(err)
 

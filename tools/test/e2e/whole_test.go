@@ -39,7 +39,8 @@ func TestWholePath(t *testing.T) {
 	w.run("a tenant that needs microVMs", func(w world) {
 		w.skerry("tenants", "set", "strict", "--microvm-only")
 		tenant, _ := w.newKey("--tenant", "strict")
-		if b, err := tenant.tryCreate(options{}); runtime == nodepb.Firecracker {
+		b, err := tenant.tryCreate(options{})
+		if runtime == nodepb.Firecracker {
 			w.check(err)
 			w.equal(b.sh("grep -c hypervisor /proc/cpuinfo; test -b /dev/vda && echo disk"), "2\ndisk")
 		} else {
@@ -50,7 +51,9 @@ func TestWholePath(t *testing.T) {
 	w.run("bench", func(w world) {
 		long(w.T)
 		var report bench.Report
-		w.check(json.Unmarshal([]byte(w.skerry("bench", "--template=base", "--samples=1", "--idle=5", "--in-use-mb=0", "--download-mb=4", "--json", probeFlag)), &report))
+		printed := w.skerry("bench", "--template=base", "--samples=1",
+			"--idle=5", "--in-use-mb=0", "--download-mb=4", "--json", probeFlag)
+		w.check(json.Unmarshal([]byte(printed), &report))
 		w.equal(report.Runtime, runtime)
 		w.equal(len(report.Measures), 18)
 		for _, target := range report.Targets {

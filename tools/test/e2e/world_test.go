@@ -29,8 +29,8 @@ const (
 	jakarta = "-6.2,106.8"
 )
 
-// patience bounds every wait. It is no measure of speed.
-var patience = 90 * time.Second
+// waitLimit bounds every wait. It is no measure of speed.
+var waitLimit = 90 * time.Second
 
 var runtime = cmp.Or(os.Getenv("SKERRY_TEST_RUNTIME"), nodepb.GVisor)
 
@@ -48,14 +48,15 @@ func TestMain(m *testing.M) {
 	// Nothing here may reach another deployment, or go through a proxy.
 	for _, pair := range os.Environ() {
 		name, _, _ := strings.Cut(pair, "=")
-		isSetting := strings.HasPrefix(name, "SKERRY_") && !strings.HasPrefix(name, "SKERRY_TEST_") && name != "SKERRY_LIB" && name != "SKERRY_BUILD_CACHE"
+		isForTests := strings.HasPrefix(name, "SKERRY_TEST_") || name == "SKERRY_LIB" || name == "SKERRY_BUILD_CACHE"
+		isSetting := strings.HasPrefix(name, "SKERRY_") && !isForTests
 		if isSetting || strings.HasPrefix(name, "E2B_") || strings.HasSuffix(strings.ToLower(name), "_proxy") {
 			os.Unsetenv(name)
 		}
 	}
 	os.Setenv("SKERRY_CONFIG", os.DevNull)
 	if runtime == nodepb.Firecracker {
-		patience = 10 * time.Minute
+		waitLimit = 10 * time.Minute
 	}
 	// Probes are remembered here.
 	cache, err := os.MkdirTemp("", "skerry-e2e-")
@@ -81,28 +82,36 @@ type world struct {
 }
 
 type deployment struct {
-	dir    string
-	args   []string
-	cmd    *exec.Cmd // nil while stopped
-	done   chan error
-	env    map[string]string
-	client *skerry.Client
-	admin  *skerry.Admin
+	release string // the skerry command of another release; empty for this one
+	dir     string
+	args    []string
+	cmd     *exec.Cmd // nil while stopped
+	done    chan error
+	env     map[string]string
+	client  *skerry.Client
+	admin   *skerry.Admin
 }
 
 // startWorld starts `skerry dev`. When the test ends it is stopped, and must
 // have left nothing behind. Its pools keep their sizes, so that tests can count machines.
 func startWorld(t *testing.T, flags ...string) world {
-	return startDeployment(t, "dev", append([]string{"--listen=127.0.0.1:0", "--pool=1", "--pool-growth-mb=0"}, flags...)...)
+	defaults := []string{"--listen=127.0.0.1:0", "--pool=1", "--pool-growth-mb=0"}
+	return startDeployment(t, "dev", append(defaults, flags...)...)
 }
 
 func startDeployment(t *testing.T, command string, flags ...string) world {
+	return startRelease(t, "", command, flags...)
+}
+
+// startRelease is startDeployment with another release's skerry command.
+func startRelease(t *testing.T, release, command string, flags ...string) world {
 	if os.Geteuid() != 0 {
 		t.Skip("sandboxes need root")
 	}
 	// Spaces, commas and a length that no socket's path may have.
 	dir := filepath.Join(t.TempDir(), "a world, "+strings.Repeat("x", 80))
-	w := world{t, &deployment{dir: dir, args: append([]string{command, "--dir", dir, "--runtime=" + runtime, probeFlag}, flags...)}}
+	args := append([]string{command, "--dir", dir, "--runtime=" + runtime, probeFlag}, flags...)
+	w := world{t, &deployment{release: release, dir: dir, args: args}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			w.showLogs()
@@ -113,9 +122,16 @@ func startDeployment(t *testing.T, command string, flags ...string) world {
 		}
 		w.wantNothingLeft()
 	})
-	w.startSeeded()
+	if release == "" {
+		w.startSeeded()
+	} else {
+		w.start()
+	}
 	return w
 }
+
+// program returns the skerry command that the world starts, and that its operator uses.
+func (d *deployment) program() string { return cmp.Or(d.release, program) }
 
 func (w world) run(name string, test func(world)) {
 	w.Run(name, func(t *testing.T) { test(world{t, w.deployment}) })
@@ -124,10 +140,12 @@ func (w world) run(name string, test func(world)) {
 func (w world) start() {
 	w.Helper()
 	var output bytes.Buffer
-	cmd, done := exec.Command(program, w.args...), make(chan error, 1)
+	cmd := exec.Command(w.program(), w.args...)
+	done := make(chan error, 1)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	w.check(cmd.Start())
-	w.cmd, w.done = cmd, done
+	w.cmd = cmd
+	w.done = done
 	go func() {
 		if err := cmd.Wait(); err != nil {
 			done <- fmt.Errorf("%w: %s", err, &output)
@@ -150,7 +168,8 @@ func (w world) start() {
 		name, value, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(line, "export ")), "=")
 		w.env[name] = value
 	}
-	w.client, w.admin = skerry.New(w.url(), w.env["E2B_API_KEY"]), skerry.New(w.url(), w.env["SKERRY_ADMIN_KEY"]).Admin()
+	w.client = skerry.New(w.url(), w.env["E2B_API_KEY"])
+	w.admin = skerry.New(w.url(), w.env["SKERRY_ADMIN_KEY"]).Admin()
 }
 
 func (w world) url() string { return w.env["E2B_API_URL"] }
@@ -165,7 +184,7 @@ func (w world) stop() {
 		if err != nil {
 			w.Errorf("skerry %s: %v", w.args[0], err)
 		}
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		w.Errorf("skerry %s ignored SIGTERM", w.args[0])
 		_ = w.cmd.Process.Kill()
 	}
@@ -201,7 +220,7 @@ func (w world) command(ctx context.Context, name string, args ...string) *exec.C
 // exec runs a command that has to succeed, and returns its standard output.
 func (w world) exec(name string, args ...string) string {
 	w.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*waitLimit)
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := w.command(ctx, name, args...)
@@ -215,7 +234,7 @@ func (w world) exec(name string, args ...string) string {
 
 func (w world) skerry(args ...string) string {
 	w.Helper()
-	return w.exec(program, args...)
+	return w.exec(w.program(), args...)
 }
 
 // processes returns those whose name starts with one of the prefixes.
@@ -279,18 +298,19 @@ func (w world) awaitHealthy(name string) {
 	})
 }
 
-// awaitSandboxes waits until a region's nodes hold n sandboxes between them.
+// awaitSandboxes waits until a region's nodes have n sandboxes between them.
 func (w world) awaitSandboxes(region string, n int) {
 	w.Helper()
-	w.eventually(fmt.Sprintf("%s holds %d sandboxes", region, n), func() bool {
-		nodes, held := w.region(region).Nodes, 0
+	w.eventually(fmt.Sprintf("%s has %d sandboxes", region, n), func() bool {
+		nodes := w.region(region).Nodes
+		total := 0
 		for _, node := range nodes {
 			if !node.Reachable {
 				return false
 			}
-			held += int(node.Sandboxes)
+			total += int(node.Sandboxes)
 		}
-		return len(nodes) > 0 && held == n
+		return len(nodes) > 0 && total == n
 	})
 }
 
@@ -346,7 +366,7 @@ func (w world) refused(err error, status int, parts ...string) {
 
 func (w world) eventually(what string, ok func() bool) {
 	w.Helper()
-	for deadline := time.Now().Add(patience); !ok(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !ok(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			w.Fatalf("still waiting until %s", what)
 		}

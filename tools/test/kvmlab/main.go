@@ -26,12 +26,27 @@ import (
 // A suite is some of one package's tests.
 type suite struct{ dir, pattern string }
 
-var suites = []suite{{"node/host/cgroup", "."}, {"tools/server/runtimes", "."}, {"tools/test/e2e", "^Test(WholePath|Network|InMicroVMs)$"}}
+var suites = []suite{
+	{"node/host/cgroup", "."},
+	{"tools/server/runtimes", "."},
+	{"tools/test/e2e", "^Test(WholePath|Network|InMicroVMs)$"},
+}
+
+// program returns the path of the suite's test program in a folder.
+func (s suite) program(folder string) string { return filepath.Join(folder, filepath.Base(s.dir)) }
+
+func (s suite) build(ctx context.Context, folder string) error {
+	cmd := exec.CommandContext(ctx, "go", "test", "-c", "-tags=e2e,firecracker", "-o", s.program(folder), "./"+s.dir)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd.Run()
+}
 
 func main() {
 	onlyCheck := flag.Bool("check", false, "only check that the binaries are named, and of a release that works")
 	only := flag.String("run", "", "run only the tests that match")
-	kernel := flag.String("kernel", "", "boot the lab with the kernel in this folder, which deploy/kernel/build.sh has made")
+	kernel := flag.String("kernel", "",
+		"boot the lab with the kernel in this folder, which deploy/kernel/build.sh has made")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := run(ctx, *onlyCheck, *only, *kernel)
@@ -73,9 +88,7 @@ func run(ctx context.Context, onlyCheck bool, only, kernel string) error {
 	}
 	programs := filepath.Join(dir, "payload", "tests")
 	for _, s := range suites {
-		build := exec.CommandContext(ctx, "go", "test", "-c", "-tags=e2e,firecracker", "-o", filepath.Join(programs, filepath.Base(s.dir)), "./"+s.dir)
-		build.Env, build.Stdout, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stdout, os.Stderr
-		if err := build.Run(); err != nil {
+		if err := s.build(ctx, programs); err != nil {
 			return fmt.Errorf("building the tests of %s: %w", s.dir, err)
 		}
 	}
@@ -87,7 +100,7 @@ func run(ctx context.Context, onlyCheck bool, only, kernel string) error {
 	results := &tally{out: os.Stdout}
 	for _, s := range suites {
 		args := []string{"-test.v", "-test.timeout=90m", "-test.run=" + cmp.Or(only, s.pattern)}
-		err = errors.Join(err, place.run(ctx, results, s.dir, filepath.Join(programs, filepath.Base(s.dir)), args))
+		err = errors.Join(err, place.run(ctx, results, s.dir, s.program(programs), args))
 	}
 	fmt.Printf("kvmlab: Firecracker %s: %s\n", binaries.Release, results)
 	return errors.Join(err, results.check())

@@ -38,8 +38,10 @@ func (host) close()                                                  {}
 
 func (host) run(ctx context.Context, out io.Writer, dir, program string, args []string) error {
 	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir = dir
 	// /tmp often forbids the devices and programs of a jail.
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), chooseFirecracker, "TMPDIR=/var/tmp"), out, out
+	cmd.Env = append(os.Environ(), chooseFirecracker, "TMPDIR=/var/tmp")
+	cmd.Stdout, cmd.Stderr = out, out
 	return cmd.Run()
 }
 
@@ -74,12 +76,19 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 		return "", err
 	}
 	l.machine, err = qemu.Boot(ctx, qemu.Config{
-		Lib: l.lib, Dir: l.dir, MemoryMB: 6 << 10, DiskMB: 1 << 10, Kernel: l.kernel, KVM: true, Disks: []string{payload, scratch},
+		Lib:      l.lib,
+		Dir:      l.dir,
+		MemoryMB: 6 << 10,
+		DiskMB:   1 << 10,
+		Kernel:   l.kernel,
+		KVM:      true,
+		Disks:    []string{payload, scratch},
 	})
 	if err != nil {
 		return "", err
 	}
-	_, err = guestpb.NewControlClient(l.machine.Client, shell.URL).Refresh(ctx, &guestpb.RefreshRequest{Now: timestamppb.Now()})
+	control := guestpb.NewControlClient(l.machine.Client, shell.URL)
+	_, err = control.Refresh(ctx, &guestpb.RefreshRequest{Now: timestamppb.Now()})
 	if err == nil {
 		err = shell.Run(ctx, l.machine.Client, os.Stdout, "sudo", "sh", "-ec",
 			"mount -r /dev/vdc "+mountPoint+"; mount -o noinit_itable /dev/vdd /tmp; chmod 1777 /tmp; test -c /dev/kvm")
@@ -94,7 +103,8 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 func (l *lab) run(ctx context.Context, out io.Writer, dir, program string, args []string) error {
 	err := shell.Run(ctx, l.machine.Client, out, "sudo", append([]string{
 		"env", "-C", filepath.Join(mountPoint, dir), chooseFirecracker,
-		runtimes.FirecrackerVariable + "=" + mountPoint + "/firecracker", runtimes.JailerVariable + "=" + mountPoint + "/jailer", program,
+		runtimes.FirecrackerVariable + "=" + mountPoint + "/firecracker",
+		runtimes.JailerVariable + "=" + mountPoint + "/jailer", program,
 	}, args...)...)
 	if err != nil {
 		return fmt.Errorf("%s: %w; the end of the lab's console:\n%s", dir, err, l.machine.Console())

@@ -22,7 +22,8 @@ func (t *tally) Write(p []byte) (int, error) {
 			}
 			continue
 		}
-		switch verdict, _, _ := bytes.Cut(bytes.TrimSpace(t.line), []byte(":")); string(verdict) {
+		verdict, _, _ := bytes.Cut(bytes.TrimSpace(t.line), []byte(":"))
+		switch string(verdict) {
 		case "--- PASS":
 			t.passed++
 		case "--- FAIL":

@@ -9,13 +9,13 @@ import (
 // measureGossip makes each node a member of its own.
 func (r *region) measureGossip(ctx context.Context, s settings) error {
 	began := time.Now()
-	criers, err := r.addNodes(ctx, s.members, 1)
+	publishers, err := r.addNodes(ctx, s.members, 1)
 	if err != nil {
 		return err
 	}
 	row("until the leader has all ready", "%.1f s, for %d nodes", time.Since(began).Seconds(), s.members)
 	allKnow := func() bool {
-		return !slices.ContainsFunc(criers, func(c crier) bool { return c.Size() != len(criers)+len(r.voters) })
+		return !slices.ContainsFunc(publishers, func(c publisher) bool { return c.Size() != len(publishers)+len(r.voters) })
 	}
 	if _, err := await(ctx, "each member knows all", allKnow); err != nil {
 		return err
@@ -26,15 +26,17 @@ func (r *region) measureGossip(ctx context.Context, s settings) error {
 	looks, wrong := 0, 0
 	for began := time.Now(); time.Since(began) < s.duration && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 		looks++
-		if !allKnow() || r.readyNodes(ctx) != len(criers) {
+		if !allKnow() || r.readyNodes(ctx) != len(publishers) {
 			wrong++
 		}
 	}
 	row("a live member was taken for dead", "in %d of %d looks", wrong, looks)
 
-	criers[0].stop()
-	began, criers = time.Now(), criers[1:]
-	if _, err := await(ctx, "the leader misses a node", func() bool { return r.readyNodes(ctx) == len(criers) }); err != nil {
+	publishers[0].stop()
+	began = time.Now()
+	publishers = publishers[1:]
+	leaderKnows := func() bool { return r.readyNodes(ctx) == len(publishers) }
+	if _, err := await(ctx, "the leader misses a node", leaderKnows); err != nil {
 		return err
 	}
 	row("from a death until the leader knows", "%.1f s", time.Since(began).Seconds())

@@ -21,10 +21,17 @@ import (
 func (r *region) place(ctx context.Context) (id string, _ error) {
 	timeoutMs := time.Hour.Milliseconds()
 	req := &schedulerpb.CreateRequest{
-		Id: ids.NewSandbox(regionName), Tenant: tenant, TemplateId: api.TemplateBase, TimeoutMs: timeoutMs, KeyId: "key-of-the-benchmark",
-		Lifecycle: &schedulerpb.Lifecycle{TimeoutMs: timeoutMs}, LastResort: true, DirectoryVersion: r.directory.Current().Version,
+		Id:               ids.NewSandbox(regionName),
+		Tenant:           tenant,
+		TemplateId:       api.TemplateBase,
+		TimeoutMs:        timeoutMs,
+		KeyId:            "key-of-the-benchmark",
+		Lifecycle:        &schedulerpb.Lifecycle{TimeoutMs: timeoutMs},
+		LastResort:       true,
+		DirectoryVersion: r.directory.Current().Version,
 	}
-	if _, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.Create); err != nil {
+	_, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.Create)
+	if err != nil {
 		return "", fmt.Errorf("a create failed: %w", err)
 	}
 	r.Confirm(req.Id)
@@ -32,7 +39,9 @@ func (r *region) place(ctx context.Context) (id string, _ error) {
 }
 
 // load keeps creates in flight for as long as more says, which is told how many have begun.
-func (r *region) load(ctx context.Context, inFlight int, more func(begun int) bool) (made []string, took []time.Duration, _ error) {
+func (r *region) load(
+	ctx context.Context, inFlight int, more func(begun int) bool,
+) (made []string, took []time.Duration, _ error) {
 	group, failed := errgroup.WithContext(ctx)
 	var begun atomic.Int64
 	each, times := make([][]string, inFlight), make([][]time.Duration, inFlight)
@@ -44,7 +53,8 @@ func (r *region) load(ctx context.Context, inFlight int, more func(begun int) bo
 				if err != nil {
 					return err
 				}
-				each[i], times[i] = append(each[i], id), append(times[i], time.Since(began))
+				each[i] = append(each[i], id)
+				times[i] = append(times[i], time.Since(began))
 			}
 			return nil
 		})
@@ -58,7 +68,8 @@ func (r *region) load(ctx context.Context, inFlight int, more func(begun int) bo
 
 // checkRecord fails unless the region and its nodes both have n sandboxes.
 func (r *region) checkRecord(ctx context.Context, n int) error {
-	usage, err := regionclient.Call(ctx, r.Region, regionclient.Patient, &schedulerpb.UsageRequest{Tenant: tenant}, schedulerpb.SchedulerClient.GetUsage)
+	req := &schedulerpb.UsageRequest{Tenant: tenant}
+	usage, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.GetUsage)
 	if err != nil {
 		return err
 	}
@@ -68,7 +79,7 @@ func (r *region) checkRecord(ctx context.Context, n int) error {
 	}
 	for _, node := range r.nodes {
 		node.mu.Lock()
-		onNodes += len(node.held)
+		onNodes += len(node.copies)
 		node.mu.Unlock()
 	}
 	if recorded != n || onNodes != n {
@@ -96,7 +107,8 @@ func (r *region) meter() func(by float64) (leader, follower, simulation float64)
 	before := r.cpuTimes(leader)
 	return func(by float64) (float64, float64, float64) {
 		after := r.cpuTimes(leader)
-		return (after[0] - before[0]).Seconds() / by, (after[1] - before[1]).Seconds() / by / 2, (after[2] - before[2]).Seconds() / by
+		used := func(i int) float64 { return (after[i] - before[i]).Seconds() / by }
+		return used(0), used(1) / 2, used(2)
 	}
 }
 
@@ -112,13 +124,15 @@ func (r *region) measureRate(ctx context.Context, s settings) error {
 	m := bench.Summarise("", took)
 	row("one at a time", "p50 %.2f ms, p99 %.2f ms", m.P50, m.P99)
 
-	began, used := time.Now(), r.meter()
+	began := time.Now()
+	used := r.meter()
 	made, took, err := r.load(ctx, s.inFlight, func(int) bool { return time.Since(began) < s.duration })
 	if err != nil {
 		return err
 	}
 	m = bench.Summarise("", took)
-	row(fmt.Sprint(s.inFlight, " at once"), "%.0f a second, p50 %.1f ms, p99 %.1f ms", float64(len(made))/time.Since(began).Seconds(), m.P50, m.P99)
+	row(fmt.Sprint(s.inFlight, " at once"), "%.0f a second, p50 %.1f ms, p99 %.1f ms",
+		float64(len(made))/time.Since(began).Seconds(), m.P50, m.P99)
 	leader, follower, simulation := used(float64(len(made)) / 1e6)
 	row("CPU time for one", "leader %.0f µs, a follower %.0f µs, gateway and nodes %.0f µs", leader, follower, simulation)
 	return r.checkRecord(ctx, alone+len(made))

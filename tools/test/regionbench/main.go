@@ -60,7 +60,8 @@ func main() {
 
 func run(ctx context.Context, s settings, names []string) error {
 	if s.duration <= 0 || s.inFlight < 1 || s.members < 2 || s.nodes < 10 || s.sandboxes < 10*pageSize {
-		return fmt.Errorf("it takes a duration, a create in flight, 2 members, 10 nodes and %d sandboxes at the least", 10*pageSize)
+		return fmt.Errorf("it takes a duration, a create in flight, 2 members, 10 nodes and %d sandboxes at the least",
+			10*pageSize)
 	}
 	for _, name := range names {
 		i := slices.IndexFunc(parts, func(p part) bool { return p.name == name })
@@ -85,12 +86,12 @@ func row(name, format string, values ...any) {
 
 // await returns how long it took until ok.
 func await(ctx context.Context, what string, ok func() bool) (time.Duration, error) {
-	const patience = 5 * time.Minute
+	const waitLimit = 5 * time.Minute
 	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		if ok() {
 			return time.Since(began), nil
 		}
-		if ctx.Err() != nil || time.Since(began) > patience {
+		if ctx.Err() != nil || time.Since(began) > waitLimit {
 			return 0, errors.Join(fmt.Errorf("gave up waiting until %s", what), ctx.Err())
 		}
 	}

@@ -40,23 +40,24 @@ type node struct {
 	commands *bus.Client
 
 	mu                               sync.Mutex
-	held                             map[string]held
+	copies                           map[string]sandboxCopy
 	fingerprint, catalogue, sequence uint64
 	storeID                          string
 	interval                         time.Duration
 }
 
-type held struct{ epoch, permit uint64 }
+type sandboxCopy struct{ epoch, egressDigest uint64 }
 
-// A crier is one member of gossip, which publishes the reports of some nodes.
-type crier struct {
+// A publisher is one member of gossip, which publishes the reports of some nodes.
+type publisher struct {
 	*gossip.Member
 	stop context.CancelFunc
 }
 
 // addNodes grows the region to total nodes, and returns once all are ready.
-func (r *region) addNodes(ctx context.Context, total, perCrier int) (criers []crier, _ error) {
-	first, interval := len(r.nodes), nodepb.ReportIntervalAmong(total)
+func (r *region) addNodes(ctx context.Context, total, perPublisher int) (publishers []publisher, _ error) {
+	first := len(r.nodes)
+	interval := nodepb.ReportIntervalAmong(total)
 	for _, n := range r.nodes {
 		n.setInterval(interval)
 	}
@@ -71,24 +72,29 @@ func (r *region) addNodes(ctx context.Context, total, perCrier int) (criers []cr
 			return err
 		})
 	}
-	if err := cmp.Or(joins.Wait(), ctx.Err()); err != nil {
+	if err := joins.Wait(); err != nil {
 		return nil, err
 	}
-	for nodes := range slices.Chunk(r.nodes[first:], perCrier) {
-		c, err := r.startCrier(nodes)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	for nodes := range slices.Chunk(r.nodes[first:], perPublisher) {
+		c, err := r.startPublisher(nodes)
 		if err != nil {
 			return nil, err
 		}
-		criers = append(criers, c)
+		publishers = append(publishers, c)
 	}
 	_, err := await(ctx, "every node is ready", func() bool { return r.readyNodes(ctx) == total })
-	return criers, err
+	return publishers, err
 }
 
 func (r *region) newNode(name string) (_ *node, err error) {
-	n, dir := &node{held: map[string]held{}}, filepath.Join(r.dir, name)
+	n := &node{copies: map[string]sandboxCopy{}}
+	dir := filepath.Join(r.dir, name)
 	defer os.RemoveAll(dir)
-	if n.creds, err = r.authority.Credentials(identity.ID{Role: identity.Node, Region: regionName, Name: name}, dir); err != nil {
+	id := identity.ID{Role: identity.Node, Region: regionName, Name: name}
+	if n.creds, err = r.authority.Credentials(id, dir); err != nil {
 		return nil, err
 	}
 	var buses []ports.Address
@@ -101,14 +107,19 @@ func (r *region) newNode(name string) (_ *node, err error) {
 	return n, nil
 }
 
-func (r *region) startCrier(nodes []*node) (crier, error) {
+func (r *region) startPublisher(nodes []*node) (publisher, error) {
 	seeds := map[string]ports.Address{}
 	for _, v := range r.voters {
 		seeds[v.name] = v.address.Gossip()
 	}
-	member, err := gossip.Listen(gossip.Config{Credentials: nodes[0].creds, Address: r.newAddress(), Seeds: seeds, Logger: quiet})
+	member, err := gossip.Listen(gossip.Config{
+		Credentials: nodes[0].creds,
+		Address:     r.newAddress(),
+		Seeds:       seeds,
+		Logger:      quiet,
+	})
 	if err != nil {
-		return crier{}, err
+		return publisher{}, err
 	}
 	ctx, stop := context.WithCancel(r.ctx)
 	r.tasks.Go(func() { member.Run(ctx) })
@@ -128,7 +139,7 @@ func (r *region) startCrier(nodes []*node) (crier, error) {
 			}
 		}
 	})
-	return crier{member, stop}, nil
+	return publisher{member, stop}, nil
 }
 
 func (n *node) setInterval(d time.Duration) {
@@ -142,13 +153,29 @@ func (n *node) setInterval(d time.Duration) {
 func (n *node) report() *nodepb.Report {
 	n.sequence++
 	report := &nodepb.Report{
-		Node: n.creds.Name, Address: "127.0.0.1:7403", Platform: platform, Incarnation: 1, Sequence: n.sequence, IntervalMs: uint32(n.interval.Milliseconds()),
-		MemoryMb: nodeMemoryMB, FreeMemoryMb: nodeMemoryMB - int64(len(n.held))*costMB, CpuMillis: 64_000, FreeCpuMillis: 32_000, ReserveMb: costMB,
-		Sandboxes: uint32(len(n.held)), Fingerprint: n.fingerprint, CatalogueVersion: n.catalogue, StoreId: n.storeID,
-		Versions: []string{platform.Version}, Images: images,
+		Node:             n.creds.Name,
+		Address:          "127.0.0.1:7403",
+		Platform:         platform,
+		Incarnation:      1,
+		Sequence:         n.sequence,
+		IntervalMs:       uint32(n.interval.Milliseconds()),
+		MemoryMb:         nodeMemoryMB,
+		FreeMemoryMb:     nodeMemoryMB - int64(len(n.copies))*costMB,
+		CpuMillis:        64_000,
+		FreeCpuMillis:    32_000,
+		ReserveMb:        costMB,
+		Sandboxes:        uint32(len(n.copies)),
+		Fingerprint:      n.fingerprint,
+		CatalogueVersion: n.catalogue,
+		StoreId:          n.storeID,
+		Versions:         []string{platform.Version},
+		Images:           images,
 	}
 	if n.catalogue > 0 {
-		report.Templates = map[string]*nodepb.Stock{api.TemplateBase: {Warm: 64, CostMb: costMB}, api.TemplateInterpreter: {Warm: 64, CostMb: costMB}}
+		report.Templates = map[string]*nodepb.Stock{
+			api.TemplateBase:        {Warm: 64, CostMb: costMB},
+			api.TemplateInterpreter: {Warm: 64, CostMb: costMB},
+		}
 	}
 	return report
 }
@@ -157,19 +184,21 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	reply := &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE}
-	switch place, stop, join := command.GetPlace(), command.GetStop(), command.GetJob().GetJoin(); {
+	place, stop, join := command.GetPlace(), command.GetStop(), command.GetJob().GetJoin()
+	switch {
 	case place != nil:
 		n.drop(place.SandboxId)
-		n.held[place.SandboxId], reply.FromPool = held{place.Epoch, place.EgressConfig.GetDigest()}, true
+		n.copies[place.SandboxId] = sandboxCopy{place.Epoch, place.EgressConfig.GetDigest()}
+		reply.FromPool = true
 		n.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
-	case stop != nil && n.held[stop.SandboxId].epoch == stop.Epoch:
+	case stop != nil && n.copies[stop.SandboxId].epoch == stop.Epoch:
 		n.drop(stop.SandboxId)
 	case join != nil:
 		n.storeID = cmp.Or(join.StoreId, join.NewId)
 	case command.GetSync() != nil:
 		n.catalogue = command.GetSync().CatalogueVersion
-		for id, h := range n.held {
-			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id, Epoch: h.epoch, EgressDigest: h.permit})
+		for id, h := range n.copies {
+			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id, Epoch: h.epoch, EgressDigest: h.egressDigest})
 		}
 	}
 	reply.Report = n.report()
@@ -177,8 +206,8 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 }
 
 func (n *node) drop(id string) {
-	if h, ok := n.held[id]; ok {
-		delete(n.held, id)
+	if h, ok := n.copies[id]; ok {
+		delete(n.copies, id)
 		n.fingerprint -= nodepb.Fingerprint(id, h.epoch)
 	}
 }

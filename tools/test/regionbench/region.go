@@ -73,7 +73,8 @@ func startRegion(ctx context.Context, skerry string, syncDelay time.Duration) (_
 	var listed []string
 	for _, name := range []string{"s1", "s2", "s3"} {
 		v := &voter{name: name, address: r.newAddress()}
-		r.voters, members = append(r.voters, v), append(members, &directorypb.Member{Name: name, Address: v.address.String()})
+		r.voters = append(r.voters, v)
+		members = append(members, &directorypb.Member{Name: name, Address: v.address.String()})
 		listed = append(listed, name+"="+v.address.String())
 	}
 	for _, v := range r.voters {
@@ -91,7 +92,8 @@ func (r *region) newAddress() ports.Address {
 
 func (r *region) startVoter(v *voter, skerry, peers string, syncDelay time.Duration) error {
 	dir := filepath.Join(r.dir, v.name)
-	if err := r.authority.Issue(identity.ID{Role: identity.Scheduler, Region: regionName, Name: v.name}, identity.Dir(dir)); err != nil {
+	id := identity.ID{Role: identity.Scheduler, Region: regionName, Name: v.name}
+	if err := r.authority.Issue(id, identity.Dir(dir)); err != nil {
 		return err
 	}
 	log, err := os.Create(filepath.Join(dir, "log"))
@@ -102,10 +104,12 @@ func (r *region) startVoter(v *voter, skerry, peers string, syncDelay time.Durat
 	args := []string{skerry, "scheduler", "--dir", dir, "--schedulers", peers, "--federation", peers, "--position", "0,0"}
 	if syncDelay > 0 { // -D keeps the scheduler our own child
 		inject := fmt.Sprintf("--inject=fsync,fdatasync:delay_exit=%d", syncDelay.Microseconds())
-		args = append([]string{"strace", "-D", "-f", "--seccomp-bpf", "--trace=fsync,fdatasync", inject, "--output=" + os.DevNull}, args...)
+		strace := []string{"strace", "-D", "-f", "--seccomp-bpf", "--trace=fsync,fdatasync", inject, "--output=" + os.DevNull}
+		args = append(strace, args...)
 	}
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Stderr, cmd.Env = log, append(os.Environ(), "SKERRY_CONFIG="+os.DevNull)
+	cmd.Stderr = log
+	cmd.Env = append(os.Environ(), "SKERRY_CONFIG="+os.DevNull)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -118,7 +122,8 @@ func (r *region) connect(ctx context.Context, voters []*directorypb.Member) erro
 	if err != nil {
 		return err
 	}
-	if r.directory, err = directory.Open(filepath.Join(r.dir, "directory"), voters, creds, creds.Connect, quiet); err != nil {
+	r.directory, err = directory.Open(filepath.Join(r.dir, "directory"), voters, creds, creds.Connect, quiet)
+	if err != nil {
 		return err
 	}
 	set := regionclient.NewSet(r.directory.Current, creds.Connect, quiet)
@@ -130,7 +135,8 @@ func (r *region) connect(ctx context.Context, voters []*directorypb.Member) erro
 	}); err != nil {
 		return err
 	}
-	return r.directory.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: &directorypb.Tenant{Id: tenant}}})
+	put := &directorypb.Change_PutTenant{PutTenant: &directorypb.Tenant{Id: tenant}}
+	return r.directory.Apply(ctx, &directorypb.Change{Kind: put})
 }
 
 // leader returns nil during an election.
@@ -144,7 +150,8 @@ func (r *region) leader() *voter {
 
 // readyNodes returns how many the leader would place on.
 func (r *region) readyNodes(ctx context.Context) int {
-	status, _ := regionclient.Call(ctx, r.Region, regionclient.Patient, &schedulerpb.StatusRequest{}, schedulerpb.SchedulerClient.Status)
+	req := &schedulerpb.StatusRequest{}
+	status, _ := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.Status)
 	return int(status.GetReadyNodes())
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	pageSize      = 100
-	nodesPerCrier = 250
+	pageSize          = 100
+	nodesPerPublisher = 250
 )
 
 // measureSize times the same calls at a tenth of the size and at all of it.
@@ -24,17 +24,21 @@ func (r *region) measureSize(ctx context.Context, s settings) error {
 	for _, part := range []int{10, 1} {
 		nodes, sandboxes := s.nodes/part, s.sandboxes/part
 		fmt.Printf(" %d nodes, %d sandboxes\n", nodes, sandboxes)
-		if _, err := r.addNodes(ctx, nodes, nodesPerCrier); err != nil {
+		if _, err := r.addNodes(ctx, nodes, nodesPerPublisher); err != nil {
 			return err
 		}
-		missing, began, used, before := sandboxes-len(all), time.Now(), r.meter(), r.largestRSS()
+		missing := sandboxes - len(all)
+		began := time.Now()
+		used := r.meter()
+		before := r.largestRSS()
 		made, _, err := r.load(ctx, s.inFlight, func(begun int) bool { return begun < missing })
 		all = append(all, made...)
 		if err != nil {
 			return err
 		}
 		leader, _, _ := used(float64(missing) / 1e6)
-		row("filling it", "%.0f a second, %.0f µs of the leader's CPU each", float64(missing)/time.Since(began).Seconds(), leader)
+		row("filling it", "%.0f a second, %.0f µs of the leader's CPU each",
+			float64(missing)/time.Since(began).Seconds(), leader)
 		after := r.largestRSS()
 		row("a scheduler's resident memory", "%d MB; %d bytes for each new sandbox", after>>20, (after-before)/int64(missing))
 		r.measureRest(min(s.duration, 5*time.Second))
@@ -82,7 +86,8 @@ func (r *region) measureRest(d time.Duration) {
 	used := r.meter()
 	time.Sleep(d)
 	leader, follower, simulation := used(d.Seconds() / 100)
-	row("CPU at rest, of one core", "leader %.0f%%, a follower %.0f%%, gateway and nodes %.0f%%", leader, follower, simulation)
+	row("CPU at rest, of one core", "leader %.0f%%, a follower %.0f%%, gateway and nodes %.0f%%",
+		leader, follower, simulation)
 }
 
 // timeCalls makes them one at a time, about sandboxes that are chosen at random.
@@ -103,7 +108,11 @@ func (r *region) timeCalls(ctx context.Context, all *[]string, samples int) (mea
 			return err
 		}},
 		{"a page of 100", func() error {
-			req := &schedulerpb.ListRequest{Tenant: tenant, Limit: pageSize, After: &schedulerpb.Position{StartedUnixMs: found.StartedUnixMs, Id: found.Id}}
+			req := &schedulerpb.ListRequest{
+				Tenant: tenant,
+				Limit:  pageSize,
+				After:  &schedulerpb.Position{StartedUnixMs: found.StartedUnixMs, Id: found.Id},
+			}
 			_, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.List)
 			return err
 		}},

@@ -77,7 +77,8 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 	args := []string{
 		// One CPU: with two, the emulated SVM is slower, and at times hangs.
 		"-machine", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
-		"-m", strconv.Itoa(cfg.MemoryMB), "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-m", strconv.Itoa(cfg.MemoryMB), "-nodefaults", "-no-user-config",
+		"-no-reboot", "-display", "none", "-serial", "stdio",
 		"-kernel", filepath.Join(kernel, assets.KernelFile), "-initrd", initrd,
 		// Mitigations cost much under emulation, and this kernel guards nothing.
 		"-append", guestpb.InitArgs + " reboot=t mitigations=off " + guestpb.AddressVariable + "=10.0.2.15/24",
@@ -132,7 +133,8 @@ func (m *Machine) start(args []string) error {
 	var life context.Context
 	life, m.kill = context.WithCancel(context.Background())
 	cmd := exec.CommandContext(life, "qemu-system-x86_64", args...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = console, console, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Stdout, cmd.Stderr = console, console
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)
 	go func() {
 		defer close(m.done)

@@ -24,7 +24,8 @@ func TestTheGuestBootsAndServes(t *testing.T) {
 	}
 	defer m.Close()
 	future := timestamppb.New(time.Date(2100, 6, 1, 0, 0, 0, 0, time.UTC))
-	if _, err := guestpb.NewControlClient(m.Client, shell.URL).Refresh(t.Context(), &guestpb.RefreshRequest{Seed: []byte("seed"), Now: future}); err != nil {
+	control := guestpb.NewControlClient(m.Client, shell.URL)
+	if _, err := control.Refresh(t.Context(), &guestpb.RefreshRequest{Seed: []byte("seed"), Now: future}); err != nil {
 		t.Fatal(err)
 	}
 	resp, err := m.Client.Post(shell.URL+volumepb.StartPath, "", nil)
@@ -41,12 +42,15 @@ func TestTheGuestBootsAndServes(t *testing.T) {
 		{"cat <(echo pipe); script -qc tty /dev/null | cut -c1-8", "pipe\n/dev/pts"},
 		{"sudo mv /etc/apt /etc/moved; ls -d /etc/moved/apt.conf.d", "/etc/moved/apt.conf.d"},
 		{"head -c 40M /dev/zero 2>&1 >/tmp/fill | grep -o 'No space'; rm /tmp/fill", "No space"},
-		{"grep -c '^vmw_vsock_virtio_transport ' /proc/modules; cut -c1-10 /sys/class/misc/hw_random/rng_current", "1\nvirtio_rng"},
+		{"grep -c '^vmw_vsock_virtio_transport ' /proc/modules; cut -c1-10 /sys/class/misc/hw_random/rng_current",
+			"1\nvirtio_rng"},
 		{"(python3 -c 'b\"x\" * (1 << 30)'; echo $?) 2>/dev/null | grep -c '^1\\|137'", "1"},
-		{"python3 -c 'import socket; s = socket.create_server((\"localhost\", 0)); socket.create_connection(s.getsockname()); print(1)'", "1"},
+		{"python3 -c 'import socket; s = socket.create_server((\"localhost\", 0)); " +
+			"socket.create_connection(s.getsockname()); print(1)'", "1"},
 	} {
 		var output strings.Builder
-		if err := shell.Run(t.Context(), m.Client, &output, "bash", "-c", c[0]); err != nil || strings.TrimSpace(output.String()) != c[1] {
+		err := shell.Run(t.Context(), m.Client, &output, "bash", "-c", c[0])
+		if err != nil || strings.TrimSpace(output.String()) != c[1] {
 			t.Errorf("%s\ngave %q, %v\nwant %q\n%s", c[0], output.String(), err, c[1], m.Console())
 		}
 	}
