@@ -1,20 +1,18 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/storepb"
 )
 
 const (
-	maxKnownLayers = 16384
-	maxSpoiltPacks = 4096
+	maxKnownLayers  = 16384
+	maxDamagedPacks = 4096
 	// A search reads the manifests of the newest claims, up to maxSearched.
 	maxSearched = 256
 )
@@ -24,7 +22,7 @@ const (
 type catalog struct {
 	// witnesses has, for each layer, the last snapshot that was seen to have it.
 	witnesses *lru.Cache[LayerID, *witness]
-	spoilt    *lru.Cache[string, struct{}] // by the packs' whole names
+	damaged   *lru.Cache[string, struct{}] // by the packs' whole names
 	scrubbed  *lru.Cache[string, int64]    // when, by the pieces' places
 
 	mu      sync.Mutex
@@ -41,7 +39,7 @@ func newCatalog() *catalog {
 	c := &catalog{writing: map[LayerID]chan struct{}{}}
 	// These fail only for a size below one.
 	c.witnesses, _ = lru.New[LayerID, *witness](maxKnownLayers)
-	c.spoilt, _ = lru.New[string, struct{}](maxSpoiltPacks)
+	c.damaged, _ = lru.New[string, struct{}](maxDamagedPacks)
 	c.scrubbed, _ = lru.New[string, int64](maxScrubbed)
 	return c
 }
@@ -76,21 +74,25 @@ func (c *catalog) forget(w *witness) {
 	}
 }
 
-// noteDamage returns err.
+// noteDamage keeps uploads from relying on a piece's pack if err says that it is corrupt. It returns err.
 func (c *catalog) noteDamage(p piece, err error) error {
 	if errors.Is(err, ErrCorrupt) {
-		c.spoilt.Add(p.packName(), struct{}{})
+		c.damaged.Add(p.packName(), struct{}{})
 	}
 	return err
 }
 
-// offers reports whether a witness has a layer, in no pack that is known to be spoilt.
+// offers reports whether a witness has a layer, in no pack that is known to be damaged.
 func (c *catalog) offers(w *witness, id LayerID) bool {
 	file := w.layers[id]
-	if file == nil || c.spoilt.Len() == 0 {
-		return file != nil
+	if file == nil {
+		return false
 	}
-	return !slices.ContainsFunc(piecesOf(w.claim.tenant, file), func(p piece) bool { return c.spoilt.Contains(p.packName()) })
+	if c.damaged.Len() == 0 {
+		return true
+	}
+	isDamaged := func(p piece) bool { return c.damaged.Contains(p.packName()) }
+	return !slices.ContainsFunc(piecesOf(w.claim.tenant, file), isDamaged)
 }
 
 // cover gives as many of the layers as it can a witness, and uses few: each costs a request.
@@ -106,7 +108,9 @@ func (c *catalog) cover(layers []LayerID) map[LayerID]*witness {
 		var best *witness
 		var most []LayerID
 		for _, w := range candidates {
-			offered := slices.DeleteFunc(slices.Clone(layers), func(id LayerID) bool { return covered[id] != nil || !c.offers(w, id) })
+			offered := slices.DeleteFunc(slices.Clone(layers), func(id LayerID) bool {
+				return covered[id] != nil || !c.offers(w, id)
+			})
 			if len(offered) > len(most) {
 				best, most = w, offered
 			}
@@ -145,41 +149,4 @@ func (c *catalog) beginWriting(layers []LayerID) (end func(), busy <-chan struct
 		}
 		close(ended)
 	}, nil
-}
-
-// search looks for witnesses of layers among the newest snapshots, and tells the catalog.
-func (s *Store) search(ctx context.Context, tenant string, layers []LayerID) error {
-	prefix := claimsPrefix + tenant + "/"
-	if slices.ContainsFunc(layers, LayerID.Shared) {
-		prefix = claimsPrefix
-	}
-	claims, err := s.scan(ctx, prefix)
-	if err != nil {
-		return err
-	}
-	claims = slices.DeleteFunc(claims, func(e bucket.Entry) bool { return claimant(e.Name) == nil })
-	slices.SortFunc(claims, func(a, b bucket.Entry) int { return b.Written.Compare(a.Written) })
-
-	for batch := range slices.Chunk(claims[:min(len(claims), maxSearched)], cap(s.turns)) {
-		found := make([]Manifest, len(batch))
-		var reads sync.WaitGroup
-		for i, entry := range batch {
-			reads.Go(func() {
-				// One that is unfinished, discarded or unreadable only costs the layer's upload.
-				if m, err := s.manifest(ctx, claimant(entry.Name)); err == nil && m.claimName() == entry.Name {
-					found[i] = m
-				}
-			})
-		}
-		reads.Wait()
-		for _, m := range slices.Backward(found) {
-			if m.Manifest != nil && slices.ContainsFunc(m.Layers(), func(id LayerID) bool { return slices.Contains(layers, id) }) {
-				s.catalog.learn(m)
-			}
-		}
-		if len(s.catalog.cover(layers)) == len(layers) {
-			break
-		}
-	}
-	return ctx.Err()
 }

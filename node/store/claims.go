@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -54,26 +53,30 @@ func claimant(name string) *nodepb.StoredRef {
 	return refIn(path)
 }
 
-// putClaim leaves it to the caller to sync the claim's folder.
-func (s *Store) putClaim(ctx context.Context, m Manifest) error {
-	object, err := s.encodeMessage(m.claimName(), &storepb.Claim{Format: packFormat, Packs: packsOf(m.tenant, m.Packed)})
+// claims writes, lists and deletes the claims in a store.
+type claims struct{ objects *objectStore }
+
+// put writes the claim of a manifest. It leaves it to the caller to sync the claim's folder.
+func (c *claims) put(ctx context.Context, m Manifest) error {
+	claim := &storepb.Claim{Format: packFormat, Packs: packsOf(m.tenant, m.Packed)}
+	object, err := c.objects.encodeMessage(m.claimName(), claim)
 	if err != nil {
 		return err
 	}
-	return s.bucket.Put(ctx, m.claimName(), object)
+	return c.objects.bucket.Put(ctx, m.claimName(), object)
 }
 
-func (s *Store) isClaimed(ctx context.Context, m Manifest) (bool, error) {
-	_, err := s.bucket.Stat(ctx, m.claimName())
+func (c *claims) has(ctx context.Context, m Manifest) (bool, error) {
+	_, err := c.objects.bucket.Stat(ctx, m.claimName())
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// claimedRefs returns the snapshots that have claims, whole or not.
-func (s *Store) claimedRefs(ctx context.Context) (refs []*nodepb.StoredRef, err error) {
-	err = s.bucket.List(ctx, claimsPrefix, func(name string) error {
+// claimants returns the snapshots that have claims, whole or not.
+func (c *claims) claimants(ctx context.Context) (refs []*nodepb.StoredRef, err error) {
+	err = c.objects.bucket.List(ctx, claimsPrefix, func(name string) error {
 		if ref := claimant(name); ref != nil {
 			refs = append(refs, ref)
 		}
@@ -82,13 +85,13 @@ func (s *Store) claimedRefs(ctx context.Context) (refs []*nodepb.StoredRef, err 
 	return refs, err
 }
 
-func (s *Store) releaseClaimsOf(ctx context.Context, refs []*nodepb.StoredRef) error {
+func (c *claims) releaseAllOf(ctx context.Context, refs []*nodepb.StoredRef) error {
 	discarded := map[string]bool{}
 	for _, ref := range refs {
 		discarded[refPath(ref)] = true
 	}
 	var names []string
-	err := s.bucket.List(ctx, claimsPrefix, func(name string) error {
+	err := c.objects.bucket.List(ctx, claimsPrefix, func(name string) error {
 		if ref := claimant(name); ref != nil && discarded[refPath(ref)] {
 			names = append(names, name)
 		}
@@ -97,132 +100,61 @@ func (s *Store) releaseClaimsOf(ctx context.Context, refs []*nodepb.StoredRef) e
 	if err != nil {
 		return err
 	}
-	return s.release(ctx, names...)
+	return c.release(ctx, names...)
 }
 
 // release deletes claims, which have to have been written before the call.
-func (s *Store) release(ctx context.Context, names ...string) error {
+func (c *claims) release(ctx context.Context, names ...string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	if err := s.bucket.Put(ctx, releasedName, []byte(ids.Random())); err != nil {
+	if err := c.objects.bucket.Put(ctx, releasedName, []byte(ids.Random())); err != nil {
 		return err
 	}
-	return s.bucket.DeleteAll(ctx, names)
+	return c.objects.bucket.DeleteAll(ctx, names)
 }
 
-func (s *Store) lastRelease(ctx context.Context) ([]byte, error) {
-	data, err := s.bucket.Get(ctx, releasedName, 1<<10)
+// lastRelease returns a value that changes before any claim is deleted. At first it is empty.
+func (c *claims) lastRelease(ctx context.Context) (string, error) {
+	data, err := c.objects.bucket.Get(ctx, releasedName, 1<<10)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return "", nil
 	}
-	return data, err
+	return string(data), err
 }
 
 // errClaimsChanged means that a collector has to try again.
 var errClaimsChanged = errors.New("claims were deleted while they were read")
 
-// collectPacks deletes the packs that have no claim. It reports whether it has to be called again.
-func (s *Store) collectPacks(ctx context.Context) (again bool, _ error) {
-	// First, so that the claim under which each was written is older than the listings.
-	var packs []string
-	err := s.bucket.List(ctx, packsPrefix, func(name string) error {
-		packs = append(packs, name)
-		return nil
-	})
-	if err != nil {
-		return false, err
-	}
-	claims, err := s.listClaims(ctx)
-	var claimed, pinned *chunkSet
-	if err == nil {
-		claimed, pinned, err = s.claimedPacks(ctx, claims)
-	}
-	if errors.Is(err, errClaimsChanged) {
-		return true, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	packs = slices.DeleteFunc(packs, claimed.has)
-	// Nobody tells the leader when a pin goes, so what it alone keeps is waited for.
-	again = slices.ContainsFunc(packs, pinned.has)
-	if err := s.deleteUnnamed(ctx, slices.DeleteFunc(packs, pinned.has)); err != nil {
-		return false, err
-	}
-	expired := expiredPins(claims)
-	return again || len(expired) > 0, s.release(ctx, expired...)
-}
-
-// deleteUnnamed spares the packs that a manifest names, in case an operator has lost its claim.
-func (s *Store) deleteUnnamed(ctx context.Context, packs []string) error {
-	if len(packs) == 0 {
-		return nil
-	}
-	named, err := s.liveChunks(ctx)
-	if err != nil {
-		return err
-	}
-	return s.bucket.DeleteAll(ctx, slices.DeleteFunc(packs, named.has))
-}
-
-// listClaims returns at least all the claims that there were at one moment.
-func (s *Store) listClaims(ctx context.Context) ([]bucket.Entry, error) {
-	before, err := s.lastRelease(ctx)
+// list returns at least all the claims that there were at one moment.
+func (c *claims) list(ctx context.Context) ([]bucket.Entry, error) {
+	before, err := c.lastRelease(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var claims []bucket.Entry
+	var entries []bucket.Entry
 	for range 2 {
-		listed, err := s.scan(ctx, claimsPrefix)
+		listed, err := c.objects.scan(ctx, claimsPrefix)
 		if err != nil {
 			return nil, err
 		}
-		claims = append(claims, listed...)
+		entries = append(entries, listed...)
 	}
-	after, err := s.lastRelease(ctx)
+	after, err := c.lastRelease(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !bytes.Equal(before, after) {
+	if before != after {
 		return nil, errClaimsChanged
 	}
-	slices.SortFunc(claims, func(a, b bucket.Entry) int { return strings.Compare(a.Name, b.Name) })
-	return slices.CompactFunc(claims, func(a, b bucket.Entry) bool { return a.Name == b.Name }), nil
-}
-
-// claimedPacks returns those of the pins that are likely to go soon apart.
-func (s *Store) claimedPacks(ctx context.Context, claims []bucket.Entry) (claimed, pinned *chunkSet, _ error) {
-	s.claimed.keepOnly(claims)
-	claimed, pinned = newChunkSet(s.hashSeed), newChunkSet(s.hashSeed)
-	for _, entry := range claims {
-		hashes, err := s.claimed.get(entry, func() ([]uint64, error) {
-			claim := &storepb.Claim{}
-			err := s.readMessage(ctx, entry.Name, claim, packFormat)
-			return s.hashNames(claim.Packs), err
-		})
-		switch {
-		case errors.Is(err, fs.ErrNotExist): // it may have been the witness of one that was not listed
-			return nil, nil, errClaimsChanged
-		case errors.Is(err, ErrCorrupt):
-			claimed.keepAllOf(ownerIn(entry.Name))
-		case err != nil:
-			return nil, nil, err
-		case isPin(entry) && time.Since(entry.Written) < pinAwaited:
-			pinned.addHashes(hashes...)
-		default:
-			claimed.addHashes(hashes...)
-		}
-	}
-	claimed.sort()
-	pinned.sort()
-	return claimed, pinned, nil
+	slices.SortFunc(entries, func(a, b bucket.Entry) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(entries, func(a, b bucket.Entry) bool { return a.Name == b.Name }), nil
 }
 
 func isPin(claim bucket.Entry) bool { return strings.Contains(claim.Name, "/"+pinID+".") }
 
-func expiredPins(claims []bucket.Entry) (names []string) {
-	for _, entry := range claims {
+func expiredPins(entries []bucket.Entry) (names []string) {
+	for _, entry := range entries {
 		if isPin(entry) && time.Since(entry.Written) > pinLasts {
 			names = append(names, entry.Name)
 		}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hmac"
@@ -13,6 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/proto/storepb"
 )
 
 // An object is its format, a flag, one zstd frame and a CRC-32C of all that. If
@@ -125,4 +127,14 @@ func (c *codec) decode(name string, object, scratch []byte) (data []byte, err er
 		return nil, fmt.Errorf("%s is %w: %w", name, ErrCorrupt, err)
 	}
 	return data, nil
+}
+
+// openChunk overwrites object, and returns its contents if they are the chunk's.
+func (c *codec) openChunk(tenant string, chunk *storepb.Chunk, object []byte, scratch *chunkBuffer) ([]byte, error) {
+	name := chunkName(tenant, chunk)
+	data, err := c.decode(name, object, scratch[:])
+	if err == nil && !bytes.Equal(c.hash(ownerOf(tenant, chunk), sha256.Sum256(data)), chunk.Hash) {
+		return nil, fmt.Errorf("%s is %w: its contents do not match its name", name, ErrCorrupt)
+	}
+	return data, err
 }

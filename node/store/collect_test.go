@@ -18,9 +18,9 @@ func testGarbage(b bench) {
 	one, two := slices.Concat(shared, noise(2, mb)), slices.Concat(shared, noise(3, mb))
 	b.put("a/one", one)
 	b.put("a/two", two)
-	before := len(b.objects(chunksPrefix))
+	before := len(b.names(chunksPrefix))
 	b.discard("a/one")
-	if b.collect() || len(b.objects(chunksPrefix, trashPrefix)) >= before {
+	if b.collect() || len(b.names(chunksPrefix, trashPrefix)) >= before {
 		b.Error("nothing was freed")
 	}
 	b.check(b.verify("a/two", two))
@@ -37,7 +37,7 @@ func testGarbageBesideUpload(b bench) {
 	b.another(func(op, name string) error {
 		if op == "put" && name == snapshotsPrefix+"a/new" {
 			b.discard("a/old")
-			if !b.collect() || len(b.objects(chunksPrefix)) > 0 {
+			if !b.collect() || len(b.names(chunksPrefix)) > 0 {
 				b.Error("the chunks should be waiting in the trash")
 			}
 		}
@@ -45,7 +45,7 @@ func testGarbageBesideUpload(b bench) {
 	}).put("a/new", data)
 
 	b.check(b.verify("a/new", data))
-	if b.collect() || len(b.objects(trashPrefix)) > 0 {
+	if b.collect() || len(b.names(trashPrefix)) > 0 {
 		b.Error("the trash was not emptied")
 	}
 	b.check(b.verify("a/new", data))
@@ -70,7 +70,7 @@ func testBrokenCollector(b bench) {
 	}
 
 	// An hour passes for the batches that were never sealed.
-	for _, name := range b.objects(trashPrefix) {
+	for _, name := range b.names(trashPrefix) {
 		_, rest, _ := strings.Cut(name, "-")
 		b.check(b.raw.Move(b.Context(), name, trashPrefix+"1-"+rest))
 	}
@@ -104,7 +104,8 @@ func testGarbageAtRandom(b bench) {
 				name := fmt.Sprintf("a/%d-%d", user, i)
 				data := slices.Concat(noise(byte(random.IntN(4)), mb/8), noise(byte(random.IntN(4)), mb/8))
 				_, err := b.tryPut(name, data)
-				err = errors.Join(err, b.verify(name, data), b.verify(name, data), b.Discard(b.Context(), []*nodepb.StoredRef{ref(name)}))
+				err = errors.Join(err, b.verify(name, data), b.verify(name, data))
+				err = errors.Join(err, b.Discard(b.Context(), []*nodepb.StoredRef{ref(name)}))
 				if err != nil {
 					b.Error(err)
 				}

@@ -29,7 +29,7 @@ func (b bench) copyTo(to bench, opts CopyOptions) Copied {
 	return copied
 }
 
-func (b bench) spoil(name string) {
+func (b bench) damage(name string) {
 	b.Helper()
 	object, err := b.raw.Get(b.Context(), name, mb)
 	b.check(err)
@@ -39,7 +39,9 @@ func (b bench) spoil(name string) {
 
 func TestAStoreMovesToS3AndBack(t *testing.T) {
 	service := s3test.Start(t)
-	from, remote, back := found(t, t.TempDir(), testKey), unfounded(t, service.URL("copy"), testKey), unfounded(t, t.TempDir(), testKey)
+	from := found(t, t.TempDir(), testKey)
+	remote := unfounded(t, service.URL("copy"), testKey)
+	back := unfounded(t, t.TempDir(), testKey)
 	from.put("a/one", noise(1, mb))
 	from.put("b/image-two", noise(2, mb))
 	from.copyTo(remote, CopyOptions{})
@@ -54,7 +56,7 @@ func TestACopyThatWasCutShortGoesOn(t *testing.T) {
 	from, to := found(t, t.TempDir(), nil), unfounded(t, t.TempDir(), nil)
 	from.put("a/one", noise(1, 2*mb))
 	from.put("a/two", noise(2, 2*mb))
-	chunks := int64(len(from.objects(chunksPrefix)))
+	chunks := int64(len(from.names(chunksPrefix)))
 	var puts atomic.Int64
 	_, err := from.Copy(t.Context(), to.another(func(op, name string) error {
 		if op == "put" && strings.HasPrefix(name, chunksPrefix) && puts.Add(1) > chunks*3/4 {
@@ -68,13 +70,13 @@ func TestACopyThatWasCutShortGoesOn(t *testing.T) {
 	}
 	to.fails(to.Found(t.Context(), "other"), "another region")
 
-	written := int64(len(to.objects(chunksPrefix)))
+	written := int64(len(to.names(chunksPrefix)))
 	if copied := from.copyTo(to, CopyOptions{}); copied.Snapshots != 2 || written == 0 || copied.Chunks != chunks-written {
 		t.Errorf("of %d chunks %d were there, and then %+v", chunks, written, copied)
 	}
 	to.check(to.Join(t.Context(), "region"))
 	to.check(errors.Join(to.verify("a/one", noise(1, 2*mb)), to.verify("a/two", noise(2, 2*mb))))
-	if left := to.objects(uploadsPrefix); len(left) > 0 {
+	if left := to.names(uploadsPrefix); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
 
@@ -92,16 +94,17 @@ func TestACopyFindsDamage(t *testing.T) {
 	from, to := found(t, t.TempDir(), nil), unfounded(t, t.TempDir(), nil)
 	from.put("a/one", noise(1, mb))
 	from.put("b/two", noise(2, mb))
-	from.spoil(from.objects(chunksPrefix + "a/")[0])
-	if copied := from.copyTo(to, CopyOptions{}); copied.Snapshots != 1 || !strings.Contains(copied.Damaged["a/one"], "checksum") {
+	from.damage(from.names(chunksPrefix + "a/")[0])
+	copied := from.copyTo(to, CopyOptions{})
+	if copied.Snapshots != 1 || !strings.Contains(copied.Damaged["a/one"], "checksum") {
 		t.Fatalf("got %+v", copied)
 	}
-	if got := to.objects(snapshotsPrefix, uploadsPrefix); len(got) != 1 {
+	if got := to.names(snapshotsPrefix, uploadsPrefix); len(got) != 1 {
 		t.Fatalf("the copy has %v", got)
 	}
 
 	from.discard("a/one")
-	to.spoil(to.objects(chunksPrefix + "b/")[0])
+	to.damage(to.names(chunksPrefix + "b/")[0])
 	if copied := from.copyTo(to, CopyOptions{Recheck: true}); copied.Chunks != 1 {
 		t.Errorf("mending one chunk: %+v", copied)
 	}

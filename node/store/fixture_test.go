@@ -48,11 +48,12 @@ func TestFixtures(t *testing.T) {
 			manifest, err := b.Manifest(t.Context(), ref("acme/kept"))
 			b.check(err)
 			storedtest.Holds(t, manifest.Snapshot, `env {key: "TOKEN" value: "hunter2"}`)
-			storedtest.Equal(t, slices.ContainsFunc(b.objects(trashPrefix), func(name string) bool { return strings.HasSuffix(name, sealName) }), true)
+			isSeal := func(name string) bool { return strings.HasSuffix(name, sealName) }
+			storedtest.Equal(t, slices.ContainsFunc(b.names(trashPrefix), isSeal), true)
 			b.collect()
-			storedtest.Equal(t, b.objects(trashPrefix), "[]")
+			storedtest.Equal(t, b.names(trashPrefix), "[]")
 
-			for _, name := range b.objects(snapshotsPrefix, chunksPrefix) {
+			for _, name := range b.names(snapshotsPrefix, chunksPrefix) {
 				undo := storedtest.Edit(t, filepath.Join(dir, name), laterObject)
 				storedtest.Refused(t, dir, name, func() error { return b.verify("acme/kept", memory) })
 				undo()
@@ -90,7 +91,9 @@ func TestFixturesWithPacks(t *testing.T) {
 			fetched, err := b.fetch("acme/kept")
 			b.check(err)
 			for name, want := range map[string][]byte{
-				own: slices.Concat(make([]byte, mb), page, make([]byte, mb-pageBytes)), shared: page, "state": []byte("the state of acme/kept"),
+				own:     slices.Concat(make([]byte, mb), page, make([]byte, mb-pageBytes)),
+				shared:  page,
+				"state": []byte("the state of acme/kept"),
 			} {
 				got, err := os.ReadFile(filepath.Join(fetched, name))
 				b.check(err)
@@ -100,9 +103,9 @@ func TestFixturesWithPacks(t *testing.T) {
 
 			// This is how a release that knows nothing of packs reads a manifest.
 			storedtest.Refused(t, dir, "format 2", func() error {
-				return b.readMessage(t.Context(), snapshotsPrefix+"acme/kept", &storepb.Manifest{}, Format)
+				return b.objects.readMessage(t.Context(), snapshotsPrefix+"acme/kept", &storepb.Manifest{}, Format)
 			})
-			claim := b.objects(claimsPrefix)[0]
+			claim := b.names(claimsPrefix)[0]
 			storedtest.Edit(t, filepath.Join(dir, claim), laterObject)
 			storedtest.Refused(t, dir, claim, func() error { _, err := b.restarted().Collect(t.Context()); return err })
 		})

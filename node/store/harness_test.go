@@ -38,7 +38,7 @@ func found(t testing.TB, location string, key []byte) bench {
 
 // another returns a second node's view, which calls before ahead of each change, Get and Stat.
 func (b bench) another(before func(op, name string) error) bench {
-	s, err := New(hooked{b.raw, before}, b.codec.key)
+	s, err := New(hooked{b.raw, before}, b.objects.codec.key)
 	b.check(err)
 	s.Expect("region")
 	return bench{b.TB, s, b.raw}
@@ -125,7 +125,8 @@ func (b bench) files(data []byte) Files {
 }
 
 func (b bench) tryPut(name string, data []byte) (int64, error) {
-	sizes, err := b.Put(b.Context(), ref(name), &nodepb.Snapshot{Env: map[string]string{"TOKEN": "hunter2"}}, b.files(data), PutOptions{})
+	snapshot := &nodepb.Snapshot{Env: map[string]string{"TOKEN": "hunter2"}}
+	sizes, err := b.Put(b.Context(), ref(name), snapshot, b.files(data), PutOptions{})
 	return sizes.Added, err
 }
 
@@ -166,7 +167,7 @@ func (b bench) collect() (waiting bool) {
 	return waiting
 }
 
-func (b bench) objects(prefixes ...string) (names []string) {
+func (b bench) names(prefixes ...string) (names []string) {
 	for _, prefix := range prefixes {
 		b.check(b.raw.List(b.Context(), prefix, func(name string) error {
 			names = append(names, name)
@@ -178,7 +179,8 @@ func (b bench) objects(prefixes ...string) (names []string) {
 
 func (b bench) wantEmpty() {
 	b.Helper()
-	if left := b.objects(chunksPrefix, trashPrefix, snapshotsPrefix, uploadsPrefix, packsPrefix, claimsPrefix); len(left) > 0 {
+	left := b.names(chunksPrefix, trashPrefix, snapshotsPrefix, uploadsPrefix, packsPrefix, claimsPrefix)
+	if len(left) > 0 {
 		b.Fatalf("%d objects are left, such as %s", len(left), left[0])
 	}
 }

@@ -9,73 +9,65 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-// A label is a scheduler's copy of one record. The store does not look into it.
-
 const (
 	labelsPrefix  = "labels/"
 	maxLabelBytes = 1 << 20
 )
 
-// Labels are the labels in a store.
-type Labels struct{ store *Store }
+// Labels are a scheduler's copies of its records, from which it can recover them. The store does
+// not look into them.
+type Labels struct{ objects *objectStore }
 
-// Labels returns the store's labels.
-func (s *Store) Labels() Labels { return Labels{s} }
-
-// Write deletes those that have no data.
+// Write stores labels, and deletes those that have no data.
 func (l Labels) Write(ctx context.Context, labels []*nodepb.WriteLabels_Label) error {
-	s := l.store
-	if err := s.presentLately(ctx); err != nil {
-		return s.explain(err)
+	return l.objects.explain(l.write(ctx, labels))
+}
+
+func (l Labels) write(ctx context.Context, labels []*nodepb.WriteLabels_Label) error {
+	if err := l.objects.identity.verifyLately(ctx); err != nil {
+		return err
 	}
-	folders := map[string]bool{}
-	crew := s.newCrew(ctx)
-	var err error
+	folders := folderSet{}
+	jobs := l.objects.newJobs(ctx)
 	for _, label := range labels {
-		if err = checkRef(label.Ref); err != nil {
-			break
+		if err := checkRef(label.Ref); err != nil {
+			return jobs.finish(err)
 		}
 		name := labelsPrefix + refPath(label.Ref)
 		if len(label.Data) > 0 {
-			folders[folderOf(name)] = true
+			folders.addFolderOf(name)
 		}
-		err = crew.do(func(ctx context.Context) error {
-			if len(label.Data) == 0 {
-				return s.bucket.Delete(ctx, name)
-			}
-			return s.bucket.Put(ctx, name, s.codec.encode(name, label.Data, nil))
-		})
-		if err != nil {
-			break
+		if err := jobs.do(func(ctx context.Context) error { return l.set(ctx, name, label.Data) }); err != nil {
+			return jobs.finish(err)
 		}
 	}
-	if err := crew.finish(err); err != nil {
-		return s.explain(err)
+	if err := jobs.finish(nil); err != nil {
+		return err
 	}
-	for folder := range folders {
-		if err := s.bucket.Sync(ctx, folder); err != nil {
-			return s.explain(err)
-		}
-	}
-	return nil
+	return l.objects.sync(ctx, folders)
 }
 
-// Read returns no data if the store has none, or only a spoilt one.
+func (l Labels) set(ctx context.Context, name string, data []byte) error {
+	if len(data) == 0 {
+		return l.objects.bucket.Delete(ctx, name)
+	}
+	return l.objects.bucket.Put(ctx, name, l.objects.codec.encode(name, data, nil))
+}
+
+// Read returns a label's data. That is empty if the store has no such label, or only a damaged one.
 func (l Labels) Read(ctx context.Context, ref *nodepb.StoredRef) ([]byte, error) {
-	s := l.store
-	if err := errors.Join(checkRef(ref), s.present(ctx)); err != nil {
-		return nil, s.explain(err)
+	if err := errors.Join(checkRef(ref), l.objects.identity.verify(ctx)); err != nil {
+		return nil, l.objects.explain(err)
 	}
-	data, err := s.readLabel(ctx, ref)
-	return data, s.explain(err)
+	data, err := l.get(ctx, labelsPrefix+refPath(ref))
+	return data, l.objects.explain(err)
 }
 
-func (s *Store) readLabel(ctx context.Context, ref *nodepb.StoredRef) ([]byte, error) {
-	name := labelsPrefix + refPath(ref)
-	object, err := s.bucket.Get(ctx, name, maxLabelBytes)
+func (l Labels) get(ctx context.Context, name string) ([]byte, error) {
+	object, err := l.objects.bucket.Get(ctx, name, maxLabelBytes)
 	var data []byte
 	if err == nil {
-		data, err = s.codec.decode(name, object, nil)
+		data, err = l.objects.codec.decode(name, object, nil)
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) {
 		return []byte{}, nil
@@ -83,43 +75,39 @@ func (s *Store) readLabel(ctx context.Context, ref *nodepb.StoredRef) ([]byte, e
 	return data, err
 }
 
-// List is List, for labels.
-func (l Labels) List(ctx context.Context, after *nodepb.StoredRef, limit int) (page []*nodepb.StoredRef, more bool, err error) {
-	s := l.store
-	if err := s.present(ctx); err != nil {
-		return nil, false, s.explain(err)
+// List is Store.List, for labels.
+func (l Labels) List(
+	ctx context.Context, after *nodepb.StoredRef, limit int,
+) (page []*nodepb.StoredRef, more bool, err error) {
+	if err := l.objects.check(ctx); err != nil {
+		return nil, false, err
 	}
-	refs, err := s.refsUnder(ctx, labelsPrefix)
-	refs = slices.DeleteFunc(refs, func(ref *nodepb.StoredRef) bool { return compareRefs(ref, after) <= 0 })
+	refs, err := l.objects.refsUnder(ctx, labelsPrefix)
 	slices.SortFunc(refs, compareRefs)
-	return refs[:min(len(refs), limit)], len(refs) > limit, s.explain(err)
+	page, more = pageAfter(refs, after, limit)
+	return page, more, l.objects.explain(err)
 }
 
-// CopyLabels gives another store, which has the same key, all of this one's.
-func (s *Store) CopyLabels(ctx context.Context, to *Store) error {
-	refs, err := s.refsUnder(ctx, labelsPrefix)
+// copyTo gives another store, which has the same key, all of this one's labels.
+func (l Labels) copyTo(ctx context.Context, to Labels) error {
+	refs, err := l.objects.refsUnder(ctx, labelsPrefix)
 	if err != nil {
-		return s.explain(err)
+		return l.objects.explain(err)
 	}
-	folders := map[string]bool{}
+	folders := folderSet{}
 	for _, ref := range refs {
-		data, err := s.readLabel(ctx, ref)
+		name := labelsPrefix + refPath(ref)
+		data, err := l.get(ctx, name)
 		if err != nil {
-			return s.explain(err)
+			return l.objects.explain(err)
 		}
 		if len(data) == 0 {
 			continue
 		}
-		name := labelsPrefix + refPath(ref)
-		if err := to.bucket.Put(ctx, name, to.codec.encode(name, data, nil)); err != nil {
-			return to.explain(err)
+		if err := to.set(ctx, name, data); err != nil {
+			return to.objects.explain(err)
 		}
-		folders[folderOf(name)] = true
+		folders.addFolderOf(name)
 	}
-	for folder := range folders {
-		if err := to.bucket.Sync(ctx, folder); err != nil {
-			return to.explain(err)
-		}
-	}
-	return nil
+	return to.objects.explain(to.objects.sync(ctx, folders))
 }

@@ -12,9 +12,9 @@ import (
 	"skerry.dev/skerry/proto/storepb"
 )
 
-// sendPacked takes nothing of the budget. Two regions that each waited for the other to read
-// could otherwise use theirs up.
-func (s *Store) sendPacked(ctx context.Context, m Manifest, wanted *storepb.Wanted, w io.Writer) error {
+// send is Store.Send, for a snapshot with layers. It takes nothing of a budget: two regions
+// that each waited for the other to read could otherwise use theirs up.
+func (ps *packStore) send(ctx context.Context, m Manifest, wanted *storepb.Wanted, w io.Writer) error {
 	var pieces []piece
 	for _, i := range wanted.Packed {
 		if int(i) >= len(m.Packed) {
@@ -22,38 +22,43 @@ func (s *Store) sendPacked(ctx context.Context, m Manifest, wanted *storepb.Want
 		}
 		pieces = append(pieces, piecesOf(m.tenant, m.Packed[i])...)
 	}
-	for _, span := range s.spansOf(pieces) {
-		data, err := s.spanToSend(ctx, m, span)
+	for _, span := range ps.reader.spansOf(pieces) {
+		data, err := ps.spanToSend(ctx, m, span)
 		if err != nil {
-			return s.explain(s.catalog.noteDamage(span[0], err))
+			return ps.objects.explain(ps.catalog.noteDamage(span[0], err))
 		}
 		if _, err := w.Write(data); err != nil {
 			return err
 		}
 	}
 	// A standby asks once.
-	s.recent.forget(refPath(claimant(m.claimName())))
+	ps.recent.forget(refPath(claimant(m.claimName())))
 	return nil
 }
 
-func (s *Store) spanToSend(ctx context.Context, m Manifest, span span) ([]byte, error) {
+func (ps *packStore) spanToSend(ctx context.Context, m Manifest, span span) ([]byte, error) {
 	first := span[0]
 	if pack, ok := m.packs[first.packName()]; ok {
 		return pack[first.PackOffset:][:span.bytes()], nil
 	}
-	return s.readPack(ctx, first, first.PackOffset, span.bytes())
+	return ps.reader.readPack(ctx, first, first.PackOffset, span.bytes())
 }
 
 // A parcelSource is a packSource whose files are in another store.
 type parcelSource struct {
-	*Store
+	codec     *codec
+	memory    *budget
 	manifest  Manifest
 	newLayers []string
-	ask       func(*storepb.Wanted) (io.ReadCloser, error)
+	ask       AskFunc
 
 	stream io.ReadCloser // nil until something is wanted
 	// origins has each segment as it is in the other store.
 	origins map[*storepb.Segment]piece
+}
+
+func (ps *packStore) newParcelSource(m Manifest, newLayers []string, ask AskFunc) *parcelSource {
+	return &parcelSource{codec: ps.objects.codec, memory: ps.receiving, manifest: m, newLayers: newLayers, ask: ask}
 }
 
 func (r *parcelSource) files() (files []sourceFile) {
@@ -94,7 +99,8 @@ func (r *parcelSource) begin(files []int) (err error) {
 
 func (r *parcelSource) prepare(pieces []piece) (func() ([]byte, error), error) {
 	if span(pieces).bytes() > 2*packRoom(pieces) {
-		return nil, fmt.Errorf("a manifest from the other region is %w: its segments are larger than their contents", ErrCorrupt)
+		return nil, fmt.Errorf(
+			"a manifest from the other region is %w: its segments are larger than their contents", ErrCorrupt)
 	}
 	pack := make([]byte, span(pieces).bytes())
 	if _, err := io.ReadFull(r.stream, pack); err != nil {
@@ -111,14 +117,14 @@ func (r *parcelSource) check(pack []byte, pieces []piece) error {
 		p.PackOffset = offset
 		offset += int64(p.StoredLength)
 		scratch = append(scratch[:0], pack[p.PackOffset:offset]...)
-		if err := r.openSegment(r.origins[p.Segment], scratch, ignoreChunk); err != nil {
+		if err := r.codec.openSegment(r.origins[p.Segment], scratch, ignoreChunk); err != nil {
 			return fmt.Errorf("from the other store: %w", err)
 		}
 	}
 	return nil
 }
 
-func (r *parcelSource) budget() *budget { return r.receiving }
+func (r *parcelSource) budget() *budget { return r.memory }
 
 func (r *parcelSource) stored(Manifest) {}
 

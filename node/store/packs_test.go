@@ -209,8 +209,8 @@ func testLayerOwners(b bench) {
 	}
 	b.discard("a/one")
 	b.collect()
-	if left := b.objects(packsPrefix + "a/"); len(left) > 0 || len(b.objects(packsPrefix+sharedOwner+"/")) != 1 {
-		b.Errorf("the packs are %v", b.objects(packsPrefix))
+	if left := b.names(packsPrefix + "a/"); len(left) > 0 || len(b.names(packsPrefix+sharedOwner+"/")) != 1 {
+		b.Errorf("the packs are %v", b.names(packsPrefix))
 	}
 	b.check(c.matches("b/one"))
 }
@@ -218,7 +218,7 @@ func testLayerOwners(b bench) {
 func testDamagedPacks(b bench) {
 	c, ctx := b.newChain(noise(1, mb/2)), b.Context()
 	c.save("a/one")
-	pack := b.objects(packsPrefix)[0]
+	pack := b.names(packsPrefix)[0]
 	good, err := b.raw.Get(ctx, pack, mb)
 	b.check(err)
 	for _, at := range []int{0, len(good) / 2, len(good) - 1} {
@@ -231,13 +231,13 @@ func testDamagedPacks(b bench) {
 	}
 	b.check(b.raw.Delete(ctx, pack))
 	b.fails(c.matches("a/one"), pack+" is missing")
-	c.save("a/two") // does not rely on what it has found to be spoilt
+	c.save("a/two") // does not rely on what it has found to be damaged
 	b.check(c.matches("a/two"))
 
-	// Nothing is collected for the sake of a claim that is spoilt or lost.
-	claims := b.objects(claimsPrefix)
+	// Nothing is collected for the sake of a claim that is damaged or lost.
+	claims := b.names(claimsPrefix)
 	for _, claim := range claims {
-		b.spoil(claim)
+		b.damage(claim)
 	}
 	b.collect()
 	b.check(b.raw.DeleteAll(ctx, claims))
@@ -245,7 +245,7 @@ func testDamagedPacks(b bench) {
 	b.check(c.matches("a/two"))
 }
 
-func TestUploadsFindASpoiltLayerPartByPart(t *testing.T) {
+func TestUploadsFindADamagedLayerPartByPart(t *testing.T) {
 	b := found(t, t.TempDir(), nil)
 	c := b.newChain(noise(1, 3*scrubBytes))
 	c.save("a/first")
@@ -359,7 +359,7 @@ func TestCopyingLayers(t *testing.T) {
 	c.save("a/one")
 	first := c.on(to)
 	from.copyTo(to, CopyOptions{})
-	pack := to.objects(packsPrefix)[0]
+	pack := to.names(packsPrefix)[0]
 	c.add(noise(2, pageBytes))
 	c.save("a/two")
 	from.wantLittle("a second copy", from.copyTo(to.restarted(), CopyOptions{}).Bytes)
@@ -373,11 +373,11 @@ func TestCopyingLayers(t *testing.T) {
 	to.check(errors.Join(first.matches("a/one"), c.on(to).matches("a/two")))
 
 	from.newChain(noise(4, mb/2)).save("b/damaged")
-	from.spoil(from.objects(packsPrefix + "b/")[0])
+	from.damage(from.names(packsPrefix + "b/")[0])
 	if copied := from.copyTo(to, CopyOptions{}); !strings.Contains(copied.Damaged["b/damaged"], "checksum") {
 		t.Errorf("got %+v", copied)
 	}
-	if left := to.objects(packsPrefix+"b/", claimsPrefix+"b/", snapshotsPrefix+"b/"); len(left) > 0 {
+	if left := to.names(packsPrefix+"b/", claimsPrefix+"b/", snapshotsPrefix+"b/"); len(left) > 0 {
 		t.Errorf("the copy has %v", left)
 	}
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -15,7 +14,7 @@ const (
 	maxRecentBytes = 2 * remotePackBytes
 )
 
-// recentUploads holds what this node has just written, so that it is not read back to be
+// recentUploads keeps what this node has just written, so that it is not read back to be
 // sent to another region. The zero value is empty.
 type recentUploads struct {
 	mu        sync.Mutex
@@ -23,7 +22,7 @@ type recentUploads struct {
 	bytes     int
 }
 
-func (m Manifest) heldBytes() (total int) {
+func (m Manifest) bytesInMemory() (total int) {
 	for _, pack := range m.packs {
 		total += cap(pack)
 	}
@@ -38,14 +37,14 @@ func (r *recentUploads) add(ref *nodepb.StoredRef, m Manifest) {
 	if len(r.manifests) >= maxRecent {
 		return
 	}
-	if r.bytes+m.heldBytes() > maxRecentBytes {
+	if r.bytes+m.bytesInMemory() > maxRecentBytes {
 		m.packs = nil
 	}
 	if r.manifests == nil {
 		r.manifests = map[string]Manifest{}
 	}
 	r.manifests[key] = m
-	r.bytes += m.heldBytes()
+	r.bytes += m.bytesInMemory()
 	time.AfterFunc(recentFor, func() { r.forget(key) })
 }
 
@@ -57,20 +56,14 @@ func (r *recentUploads) forget(key string) {
 
 // remove is forget, for a caller that holds mu.
 func (r *recentUploads) remove(key string) {
-	r.bytes -= r.manifests[key].heldBytes()
+	r.bytes -= r.manifests[key].bytesInMemory()
 	delete(r.manifests, key)
 }
 
-// ManifestToSend is Manifest, but costs no request just after this node has stored the snapshot.
-func (s *Store) ManifestToSend(ctx context.Context, ref *nodepb.StoredRef) (Manifest, error) {
-	if err := checkRef(ref); err != nil {
-		return Manifest{}, err
-	}
-	s.recent.mu.Lock()
-	m, ok := s.recent.manifests[refPath(ref)]
-	s.recent.mu.Unlock()
-	if ok {
-		return m, nil
-	}
-	return s.Manifest(ctx, ref)
+// get returns a snapshot that this node has just stored.
+func (r *recentUploads) get(ref *nodepb.StoredRef) (Manifest, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m, ok := r.manifests[refPath(ref)]
+	return m, ok
 }

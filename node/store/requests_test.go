@@ -17,7 +17,8 @@ import (
 func testRequests(t *testing.T, service *s3test.Service) {
 	const checkpoints, perLabel = 90, 6
 	var requests atomic.Int64
-	home, standby := found(t, service.CountingURL("home", &requests), testKey), found(t, service.CountingURL("standby", &requests), testKey)
+	home := found(t, service.CountingURL("home", &requests), testKey)
+	standby := found(t, service.CountingURL("standby", &requests), testKey)
 	c := home.newChain(noise(1, mb), noise(2, 9*mb))
 	c.local.Record(c.layers[0], SharedLayer(filepath.Base(c.layers[0])))
 	checkpoint := func(i int) {
@@ -37,7 +38,10 @@ func testRequests(t *testing.T, service *s3test.Service) {
 	for i := 1; i <= checkpoints; i++ {
 		checkpoint(i)
 		if i%perLabel == 0 {
-			labels := []*nodepb.WriteLabels_Label{{Ref: ref("a/sandbox"), Data: []byte{1}}, {Ref: ref("skerry/watermark"), Data: []byte{1}}}
+			labels := []*nodepb.WriteLabels_Label{
+				{Ref: ref("a/sandbox"), Data: []byte{1}},
+				{Ref: ref("skerry/watermark"), Data: []byte{1}},
+			}
 			home.check(home.Labels().Write(t.Context(), labels))
 		}
 	}
@@ -55,7 +59,7 @@ func testRequests(t *testing.T, service *s3test.Service) {
 	}
 
 	home.check(errors.Join(c.matches(last), c.on(standby).matches(last)))
-	if packs := standby.objects(packsPrefix); len(packs) > len(c.layers) {
+	if packs := standby.names(packsPrefix); len(packs) > len(c.layers) {
 		t.Errorf("%d layers are in %d packs", len(c.layers), len(packs))
 	}
 }

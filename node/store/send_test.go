@@ -15,12 +15,13 @@ import (
 func (b bench) send(name string, to bench, change func([]byte) []byte) (travelled int, _ error) {
 	m, err := b.ManifestToSend(b.Context(), ref(name))
 	b.check(err)
-	_, err = to.Receive(b.Context(), ref(name), b.Parcel(m), PutOptions{}, func(wanted *storepb.Wanted) (io.ReadCloser, error) {
+	ask := func(wanted *storepb.Wanted) (io.ReadCloser, error) {
 		var stream bytes.Buffer
 		err := b.Send(b.Context(), m, wanted, &stream)
 		travelled = stream.Len()
 		return io.NopCloser(bytes.NewReader(change(stream.Bytes()))), err
-	})
+	}
+	_, err = to.Receive(b.Context(), ref(name), b.Parcel(m), PutOptions{}, ask)
 	return travelled, err
 }
 

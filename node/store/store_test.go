@@ -40,14 +40,27 @@ func TestS3(t *testing.T) {
 
 func testStore(t *testing.T, location func(*testing.T) string) {
 	for name, test := range map[string]func(bench){
-		"sizes": testSizes, "sharing": testSharing, "damage": testDamage, "a failed upload": testFailedUpload,
-		"joining": testJoining, "pages": testPages, "sending": testSending,
-		"garbage": testGarbage, "garbage beside an upload": testGarbageBesideUpload, "a collector that ends": testBrokenCollector,
-		"garbage beside everything": testGarbageAtRandom,
-		"layers":                    testLayers, "holes": testHoles, "layers' owners": testLayerOwners, "damaged packs": testDamagedPacks,
-		"sending layers": testSendingLayers, "ranges": testRanges, "a collector at each step": testCollectorAtEachStep,
-		"a listing that misses claims": testListingThatMissesClaims, "layers beside collectors": testLayersAtRandom,
-		"reading manifests once": testCollectorReadsOnce,
+		"sizes":                        testSizes,
+		"sharing":                      testSharing,
+		"damage":                       testDamage,
+		"a failed upload":              testFailedUpload,
+		"joining":                      testJoining,
+		"pages":                        testPages,
+		"sending":                      testSending,
+		"garbage":                      testGarbage,
+		"garbage beside an upload":     testGarbageBesideUpload,
+		"a collector that ends":        testBrokenCollector,
+		"garbage beside everything":    testGarbageAtRandom,
+		"layers":                       testLayers,
+		"holes":                        testHoles,
+		"layers' owners":               testLayerOwners,
+		"damaged packs":                testDamagedPacks,
+		"sending layers":               testSendingLayers,
+		"ranges":                       testRanges,
+		"a collector at each step":     testCollectorAtEachStep,
+		"a listing that misses claims": testListingThatMissesClaims,
+		"layers beside collectors":     testLayersAtRandom,
+		"reading manifests once":       testCollectorReadsOnce,
 	} {
 		t.Run(name, func(t *testing.T) { test(found(t, location(t), nil)) })
 	}
@@ -129,7 +142,7 @@ func testSharing(b bench) {
 func testDamage(b bench) {
 	data, ctx := noise(1, mb), b.Context()
 	b.put("a/one", data)
-	chunks := b.objects(chunksPrefix)
+	chunks := b.names(chunksPrefix)
 	get := func(name string) []byte {
 		object, err := b.raw.Get(ctx, name, mb)
 		b.check(err)
@@ -155,7 +168,7 @@ func testDamage(b bench) {
 	b.check(b.raw.Delete(ctx, chunks[0]))
 	b.fails(b.verify("a/one", data), "is missing")
 	if !b.raw.Remote() {
-		b.check(b.raw.Put(ctx, chunks[1], []byte("spoilt")))
+		b.check(b.raw.Put(ctx, chunks[1], []byte("damaged")))
 	}
 	b.put("a/two", data) // relies on neither, and so mends both
 	b.check(errors.Join(b.verify("a/one", data), b.verify("a/two", data)))
@@ -164,7 +177,7 @@ func testDamage(b bench) {
 func testFailedUpload(b bench) {
 	earlier := noise(1, mb)
 	b.put("a/earlier", earlier)
-	kept := len(b.objects(chunksPrefix))
+	kept := len(b.names(chunksPrefix))
 	var puts atomic.Int32
 	_, err := b.another(func(op, _ string) error {
 		if op == "put" && puts.Add(1) > 5 {
@@ -181,7 +194,7 @@ func testFailedUpload(b bench) {
 	}
 	b.discard("a/later")
 	b.collect()
-	if left := len(b.objects(chunksPrefix, trashPrefix)); left != kept {
+	if left := len(b.names(chunksPrefix, trashPrefix)); left != kept {
 		b.Errorf("%d chunks are left, want %d", left, kept)
 	}
 	b.check(b.verify("a/earlier", earlier))
@@ -245,7 +258,7 @@ func testEncrypted(b bench) {
 	plain.put("a/one", data)
 
 	reveals := func(b bench) (secrets int) {
-		for _, name := range b.objects(chunksPrefix, snapshotsPrefix) {
+		for _, name := range b.names(chunksPrefix, snapshotsPrefix) {
 			object, err := b.raw.Get(b.Context(), name, mb)
 			b.check(err)
 			if bytes.Contains(object, data[:32]) || bytes.Contains(object, []byte("hunter2")) {
@@ -257,7 +270,7 @@ func testEncrypted(b bench) {
 	if reveals(plain) != 2 || reveals(b) != 0 {
 		b.Errorf("%d plain and %d encrypted objects show their contents", reveals(plain), reveals(b))
 	}
-	if slices.Contains(plain.objects(chunksPrefix), b.objects(chunksPrefix)[0]) {
+	if slices.Contains(plain.names(chunksPrefix), b.names(chunksPrefix)[0]) {
 		b.Error("names can be guessed without the key")
 	}
 	for _, key := range [][]byte{nil, bytes.ToUpper(testKey)} {
@@ -275,19 +288,22 @@ func TestALaterFormatIsRefused(t *testing.T) {
 	m, err := b.Manifest(t.Context(), ref("a/one"))
 	b.check(err)
 	m.Format = packedManifest + 1
-	_, err = b.writeMessage(t.Context(), snapshotsPrefix+"a/one", m.Manifest)
+	_, err = b.objects.writeMessage(t.Context(), snapshotsPrefix+"a/one", m.Manifest)
 	b.check(err)
 	b.fails(b.verify("a/one", nil), "later release")
 	_, err = b.Collect(t.Context())
 	b.fails(err, "later release")
-	if len(b.objects(chunksPrefix)) != 1 {
+	if len(b.names(chunksPrefix)) != 1 {
 		t.Error("its chunk was collected")
 	}
 }
 
 func TestBadLocations(t *testing.T) {
 	for location, want := range map[string]string{
-		"gs://bucket": "not gs://", "s3://": "s3://BUCKET", "s3://me:secret@bucket": "not in the URL", "s3://bucket?endpiont=x": "endpiont",
+		"gs://bucket":            "not gs://",
+		"s3://":                  "s3://BUCKET",
+		"s3://me:secret@bucket":  "not in the URL",
+		"s3://bucket?endpiont=x": "endpiont",
 	} {
 		_, err := bucket.Open(t.Context(), location)
 		bench{TB: t}.fails(err, want)

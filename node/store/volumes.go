@@ -9,9 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
@@ -33,16 +31,12 @@ const MaxValue = maxChunkBytes
 
 // Volumes keeps a copy of each volume: a sorted set of records, as of one point in time.
 type Volumes struct {
-	root, objects *Store
+	objects *objectStore // under volumesPrefix
+	chunks  *chunkStore  // in those
 }
 
-// Volumes returns the store's volumes. Call it for each piece of work, since it keeps the
-// identity that the store is expected to have now.
-func (s *Store) Volumes() *Volumes {
-	objects := &Store{bucket: volumesBucket{s.bucket}, codec: s.codec, turns: s.turns}
-	objects.id.Store(s.id.Load())
-	objects.lastBatches.Store(new([]string))
-	return &Volumes{root: s, objects: objects}
+func newVolumes(objects *objectStore) *Volumes {
+	return &Volumes{objects: objects, chunks: newChunkStore(objects)}
 }
 
 func refOf(volume *volumepb.Volume) *nodepb.StoredRef {
@@ -86,29 +80,31 @@ func (v *Volumes) epochs(ctx context.Context, ref *nodepb.StoredRef) (found epoc
 func (v *Volumes) Epoch(ctx context.Context, volume *volumepb.Volume) (uint64, error) {
 	found, err := v.epochs(ctx, refOf(volume))
 	if err == nil {
-		err = v.root.present(ctx)
+		err = v.objects.identity.verify(ctx)
 	}
-	return found.highest(), v.root.explain(err)
+	return found.highest(), v.objects.explain(err)
 }
 
 // Claim tells a volume's earlier homes, through Epoch, that it has a new one.
 func (v *Volumes) Claim(ctx context.Context, volume *volumepb.Volume) error {
 	ref := refOf(volume)
-	if err := errors.Join(checkRef(ref), v.root.present(ctx)); err != nil {
-		return v.root.explain(err)
+	if err := errors.Join(checkRef(ref), v.objects.identity.verify(ctx)); err != nil {
+		return v.objects.explain(err)
 	}
-	return v.root.explain(v.objects.putSynced(ctx, manifestName(ref, volume.Epoch)+claimSuffix, nil))
+	name := manifestName(ref, volume.Epoch) + claimSuffix
+	return v.objects.explain(putSynced(ctx, v.objects.bucket, name, nil))
 }
 
 // Latest returns the copy with the highest epoch, or fs.ErrNotExist if the store is there and has none.
 func (v *Volumes) Latest(ctx context.Context, volume *volumepb.Volume) (*storepb.VolumeManifest, error) {
 	m, err := v.latest(ctx, refOf(volume))
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = v.root.present(ctx); err == nil {
-			err = fmt.Errorf("it has no copy of the volume: %w", fs.ErrNotExist)
+		if err := v.objects.check(ctx); err != nil {
+			return m, err
 		}
+		err = fmt.Errorf("it has no copy of the volume: %w", fs.ErrNotExist)
 	}
-	return m, v.root.explain(err)
+	return m, v.objects.explain(err)
 }
 
 func (v *Volumes) latest(ctx context.Context, ref *nodepb.StoredRef) (*storepb.VolumeManifest, error) {
@@ -150,7 +146,7 @@ func (v *Volumes) refs(ctx context.Context) ([]*nodepb.StoredRef, error) {
 func (v *Volumes) List(ctx context.Context, after string, limit int) (page []*volumepb.Copy, _ error) {
 	refs, err := v.refs(ctx)
 	if err != nil {
-		return nil, v.root.explain(err)
+		return nil, v.objects.explain(err)
 	}
 	for _, ref := range refs {
 		if ref.Id <= after || len(page) == limit {
@@ -161,26 +157,26 @@ func (v *Volumes) List(ctx context.Context, after string, limit int) (page []*vo
 			continue
 		}
 		if err != nil {
-			return nil, v.root.explain(err)
+			return nil, v.objects.explain(err)
 		}
-		page = append(page, &volumepb.Copy{Volume: m.Copy.GetVolume(), UnixNs: m.Copy.GetUnixNs(), Settled: m.Copy.GetSettled()})
+		about := m.Copy
+		page = append(page, &volumepb.Copy{Volume: about.GetVolume(), UnixNs: about.GetUnixNs(), Settled: about.GetSettled()})
 	}
-	return page, v.root.Check(ctx)
+	return page, v.objects.check(ctx)
 }
 
 // Erase deletes a volume's copies. Nothing else does. Collect then frees their chunks.
 func (v *Volumes) Erase(ctx context.Context, volume *volumepb.Volume) error {
 	ref := refOf(volume)
-	err := v.root.present(ctx)
-	if err == nil {
-		err = v.deleteEpochs(ctx, ref, func(uint64) bool { return true })
+	if err := v.objects.check(ctx); err != nil {
+		return err
 	}
-	if err != nil {
-		return v.root.explain(err)
+	if err := v.deleteEpochs(ctx, ref, func(uint64) bool { return true }); err != nil {
+		return v.objects.explain(err)
 	}
 	v.objects.bucket.Prune(volumeFolder(ref))
-	// A home that crashed may have left a marker, which would hold the chunks back.
-	return v.root.explain(v.deleteMarkers(ctx, ref, func(string, uint64) bool { return true }))
+	// A home that crashed may have left a marker, which would keep the chunks from being collected.
+	return v.objects.explain(v.deleteMarkers(ctx, ref, func(string, uint64) bool { return true }))
 }
 
 func (v *Volumes) deleteEpochs(ctx context.Context, ref *nodepb.StoredRef, match func(uint64) bool) error {
@@ -200,7 +196,7 @@ func (v *Volumes) Read(ctx context.Context, m *storepb.VolumeManifest, visit fun
 	for _, page := range m.Pages {
 		records, err := v.readPage(ctx, m.Copy.GetVolume().GetTenant(), page)
 		if err != nil {
-			return v.root.explain(err)
+			return v.objects.explain(err)
 		}
 		if err := visit(records); err != nil {
 			return err
@@ -214,38 +210,27 @@ func (v *Volumes) Read(ctx context.Context, m *storepb.VolumeManifest, visit fun
 func (v *Volumes) ReadValues(
 	ctx context.Context, tenant string, records []*storepb.Record,
 	known func(*storepb.Record) []byte, visit func(r *storepb.Record, data []byte) error,
-) (err error) {
-	crew := v.objects.newCrew(ctx)
-	for _, r := range records {
-		err = crew.do(func(ctx context.Context) error {
-			if data := known(r); data != nil && slices.Equal(v.hash(tenant, data), r.Hash) {
-				return nil
-			}
-			scratch := chunkBuffers.Get().(*chunkBuffer)
-			defer chunkBuffers.Put(scratch)
-			data, err := v.readChunk(ctx, tenant, r.Hash, scratch)
-			if err != nil {
-				return v.root.explain(err)
-			}
-			return visit(r, data)
-		})
-		if err != nil {
-			break
+) error {
+	return v.objects.forEach(ctx, len(records), func(ctx context.Context, i int) error {
+		r := records[i]
+		if data := known(r); data != nil && slices.Equal(v.hash(tenant, data), r.Hash) {
+			return nil
 		}
-	}
-	return crew.finish(err)
+		scratch := chunkBuffers.Get().(*chunkBuffer)
+		defer chunkBuffers.Put(scratch)
+		data, err := v.readChunk(ctx, tenant, r.Hash, scratch)
+		if err != nil {
+			return v.objects.explain(err)
+		}
+		return visit(r, data)
+	})
 }
 
 func (v *Volumes) readChunk(ctx context.Context, tenant string, hash []byte, scratch *chunkBuffer) ([]byte, error) {
 	if len(hash) != len(digest{}) {
 		return nil, fmt.Errorf("a volume's copy is %w: it names a chunk by %d bytes", ErrCorrupt, len(hash))
 	}
-	chunk := &storepb.Chunk{Hash: hash}
-	object, err := v.objects.findChunk(ctx, chunkName(tenant, chunk))
-	if err != nil {
-		return nil, err
-	}
-	return v.objects.openChunk(tenant, chunk, object, scratch)
+	return v.chunks.read(ctx, tenant, &storepb.Chunk{Hash: hash}, scratch)
 }
 
 func (v *Volumes) readPage(ctx context.Context, tenant string, ref *storepb.PageRef) ([]*storepb.Record, error) {
@@ -259,60 +244,3 @@ func (v *Volumes) readPage(ctx context.Context, tenant string, ref *storepb.Page
 	err = stored.Decode(data, page, Format)
 	return page.Records, err
 }
-
-// A volumesBucket is the part of a bucket under volumesPrefix, with the whole's identity.
-type volumesBucket struct{ bucket.Bucket }
-
-func (b volumesBucket) Put(ctx context.Context, name string, data []byte) error {
-	return b.Bucket.Put(ctx, volumesPrefix+name, data)
-}
-
-func (b volumesBucket) Sync(ctx context.Context, prefix string) error {
-	return b.Bucket.Sync(ctx, volumesPrefix+prefix)
-}
-
-func (b volumesBucket) Get(ctx context.Context, name string, limit int64) ([]byte, error) {
-	if name == identityName {
-		return b.Bucket.Get(ctx, name, limit)
-	}
-	return b.Bucket.Get(ctx, volumesPrefix+name, limit)
-}
-
-func (b volumesBucket) Stat(ctx context.Context, name string) (time.Time, error) {
-	return b.Bucket.Stat(ctx, volumesPrefix+name)
-}
-
-func (b volumesBucket) Move(ctx context.Context, from, to string) error {
-	return b.Bucket.Move(ctx, volumesPrefix+from, volumesPrefix+to)
-}
-
-func (b volumesBucket) Delete(ctx context.Context, name string) error {
-	return b.Bucket.Delete(ctx, volumesPrefix+name)
-}
-
-func (b volumesBucket) List(ctx context.Context, prefix string, visit func(string) error) error {
-	return b.Bucket.List(ctx, volumesPrefix+prefix, func(name string) error {
-		return visit(strings.TrimPrefix(name, volumesPrefix))
-	})
-}
-
-func (b volumesBucket) GetRange(ctx context.Context, name string, offset, length int64) ([]byte, error) {
-	return b.Bucket.GetRange(ctx, volumesPrefix+name, offset, length)
-}
-
-func (b volumesBucket) DeleteAll(ctx context.Context, names []string) error {
-	var whole []string
-	for _, name := range names {
-		whole = append(whole, volumesPrefix+name)
-	}
-	return b.Bucket.DeleteAll(ctx, whole)
-}
-
-func (b volumesBucket) Scan(ctx context.Context, prefix string, visit func(bucket.Entry) error) error {
-	return b.Bucket.Scan(ctx, volumesPrefix+prefix, func(entry bucket.Entry) error {
-		entry.Name = strings.TrimPrefix(entry.Name, volumesPrefix)
-		return visit(entry)
-	})
-}
-
-func (b volumesBucket) Prune(prefix string) { b.Bucket.Prune(volumesPrefix + prefix) }

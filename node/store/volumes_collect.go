@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"io/fs"
 	"time"
 
@@ -11,12 +12,12 @@ import (
 )
 
 // liveChunks returns the chunks that the latest copies name. Nothing reads an earlier one.
-func (v *Volumes) liveChunks(ctx context.Context) (*chunkSet, error) {
+func (v *Volumes) liveChunks(ctx context.Context) (*nameSet, error) {
 	refs, err := v.refs(ctx)
 	if err != nil {
 		return nil, err
 	}
-	live := newChunkSet(v.root.hashSeed)
+	live := newNameSet(maphash.MakeSeed())
 	for _, ref := range refs {
 		m, err := v.latest(ctx, ref)
 		if err == nil {
@@ -31,10 +32,10 @@ func (v *Volumes) liveChunks(ctx context.Context) (*chunkSet, error) {
 		}
 	}
 	live.sort()
-	return live, v.root.present(ctx)
+	return live, v.objects.identity.verify(ctx)
 }
 
-func (v *Volumes) addChunks(ctx context.Context, live *chunkSet, tenant string, m *storepb.VolumeManifest) error {
+func (v *Volumes) addChunks(ctx context.Context, live *nameSet, tenant string, m *storepb.VolumeManifest) error {
 	for _, page := range m.Pages {
 		records, err := v.readPage(ctx, tenant, page)
 		if err != nil {

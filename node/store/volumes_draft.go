@@ -47,11 +47,8 @@ type Draft struct {
 	marker  string
 	marked  time.Time
 	pages   []*storepb.PageRef
-	folders map[string]bool // of chunks, to be synced
+	folders folderSet // of chunks, to be synced
 }
-
-// A Span is the keys from First up to, and without, End.
-type Span struct{ First, End []byte }
 
 // An Edit deletes the records in Clear, and then adds or replaces those in Put and Chunks.
 // The values of Chunks are stored apart, and may have up to MaxValue bytes.
@@ -64,11 +61,11 @@ func markerPrefix(ref *nodepb.StoredRef) string { return uploadsPrefix + refPath
 
 // Begin returns an empty draft.
 func (v *Volumes) Begin(ctx context.Context, volume *volumepb.Volume) (*Draft, error) {
-	if err := v.root.Check(ctx); err != nil {
+	if err := v.objects.check(ctx); err != nil {
 		return nil, err
 	}
 	d, err := v.mark(ctx, refOf(volume), volume.GetEpoch())
-	return d, v.root.explain(err)
+	return d, v.objects.explain(err)
 }
 
 func (v *Volumes) mark(ctx context.Context, ref *nodepb.StoredRef, epoch uint64) (*Draft, error) {
@@ -77,7 +74,7 @@ func (v *Volumes) mark(ctx context.Context, ref *nodepb.StoredRef, epoch uint64)
 	}
 	// Short, since the last part of the name has to pass for an ID.
 	marker := markerPrefix(ref) + strconv.FormatUint(epoch, markerBase) + "-" + ids.Random()[:10]
-	d := &Draft{volumes: v, ref: ref, epoch: epoch, marker: marker, marked: time.Now(), folders: map[string]bool{}}
+	d := &Draft{volumes: v, ref: ref, epoch: epoch, marker: marker, marked: time.Now(), folders: folderSet{}}
 	if err := v.objects.bucket.Put(ctx, d.marker, nil); err != nil {
 		return nil, err
 	}
@@ -98,7 +95,7 @@ func (d *Draft) Renew(ctx context.Context) error {
 		return nil
 	}
 	if err := d.volumes.objects.bucket.Put(ctx, d.marker, nil); err != nil {
-		return d.volumes.root.explain(err)
+		return d.volumes.objects.explain(err)
 	}
 	d.marked = now
 	return nil
@@ -110,18 +107,21 @@ func (d *Draft) Close(ctx context.Context) {
 }
 
 // CloseEarlier closes the drafts that the volume's earlier agents and homes have left, which would
-// hold collectors back for an hour. It is for a home whose own copy is in the store.
+// keep collectors waiting for an hour. It is for a home whose own copy is in the store.
 func (d *Draft) CloseEarlier(ctx context.Context) error {
 	return d.volumes.deleteMarkers(ctx, d.ref, func(marker string, epoch uint64) bool {
 		return marker != d.marker && epoch <= d.epoch
 	})
 }
 
-func (v *Volumes) deleteMarkers(ctx context.Context, ref *nodepb.StoredRef, match func(marker string, epoch uint64) bool) error {
+func (v *Volumes) deleteMarkers(
+	ctx context.Context, ref *nodepb.StoredRef, match func(marker string, epoch uint64) bool,
+) error {
 	return v.objects.bucket.List(ctx, uploadsPrefix+ref.Tenant+"/", func(name string) error {
 		rest, isOurs := strings.CutPrefix(name, markerPrefix(ref))
 		number, _, _ := strings.Cut(rest, "-")
-		if epoch, _ := strconv.ParseUint(number, markerBase, 64); !isOurs || !match(name, epoch) {
+		epoch, _ := strconv.ParseUint(number, markerBase, 64)
+		if !isOurs || !match(name, epoch) {
 			return nil
 		}
 		return v.objects.bucket.Delete(ctx, name)
@@ -134,16 +134,16 @@ func (d *Draft) Apply(ctx context.Context, edit Edit) (added int64, _ error) {
 		return 0, err
 	}
 	if err := d.checkRoom(edit); err != nil {
-		return 0, d.volumes.root.explain(err)
+		return 0, d.volumes.objects.explain(err)
 	}
-	u := &upload{Store: d.volumes.objects, tenant: d.ref.Tenant, seen: map[string]bool{}, folders: map[string]bool{}}
+	u := d.volumes.chunks.newUpload(d.ref.Tenant, PutOptions{})
 	values := make([][]byte, len(edit.Chunks))
 	for i, r := range edit.Chunks {
 		values[i] = r.Value
 	}
 	hashes, err := u.putValues(ctx, values)
 	if err != nil {
-		return u.added, d.volumes.root.explain(err)
+		return u.added, d.volumes.objects.explain(err)
 	}
 	puts := slices.Clone(edit.Put)
 	for i, r := range edit.Chunks {
@@ -151,7 +151,7 @@ func (d *Draft) Apply(ctx context.Context, edit Edit) (added int64, _ error) {
 	}
 	pages, err := d.rewrite(ctx, u, mergeSpans(edit.Clear), puts)
 	if err != nil {
-		return u.added, d.volumes.root.explain(err)
+		return u.added, d.volumes.objects.explain(err)
 	}
 	d.pages = pages
 	maps.Copy(d.folders, u.folders)
@@ -161,7 +161,7 @@ func (d *Draft) Apply(ctx context.Context, edit Edit) (added int64, _ error) {
 // checkRoom leaves most of a disk's reserve to pauses and checkpoints. The rest lets a volume
 // that has filled the same disk be copied to its end.
 func (d *Draft) checkRoom(edit Edit) error {
-	place := d.volumes.root.bucket
+	place := d.volumes.objects.bucket
 	if place.Remote() || len(edit.Chunks) == 0 {
 		return nil
 	}
@@ -177,21 +177,15 @@ func (d *Draft) checkRoom(edit Edit) error {
 }
 
 // putValues stores each as a chunk, and returns their hashes.
-func (u *upload) putValues(ctx context.Context, values [][]byte) (hashes [][]byte, err error) {
-	hashes = make([][]byte, len(values))
-	crew := u.newCrew(ctx)
-	for i, value := range values {
-		err = crew.do(func(ctx context.Context) error {
-			chunk := &storepb.Chunk{}
-			err := u.putChunk(ctx, chunk, value)
-			hashes[i] = chunk.Hash
-			return err
-		})
-		if err != nil {
-			break
-		}
-	}
-	return hashes, crew.finish(err)
+func (u *chunkUpload) putValues(ctx context.Context, values [][]byte) ([][]byte, error) {
+	hashes := make([][]byte, len(values))
+	err := u.objects.forEach(ctx, len(values), func(ctx context.Context, i int) error {
+		chunk := &storepb.Chunk{}
+		err := u.putChunk(ctx, chunk, values[i])
+		hashes[i] = chunk.Hash
+		return err
+	})
+	return hashes, err
 }
 
 func (v *Volumes) hash(tenant string, data []byte) []byte {
@@ -199,7 +193,9 @@ func (v *Volumes) hash(tenant string, data []byte) []byte {
 }
 
 // rewrite returns the draft's pages after an edit. It reads and writes only those that are touched.
-func (d *Draft) rewrite(ctx context.Context, u *upload, cleared spans, puts []*storepb.Record) (pages []*storepb.PageRef, _ error) {
+func (d *Draft) rewrite(
+	ctx context.Context, u *chunkUpload, cleared spans, puts []*storepb.Record,
+) (pages []*storepb.PageRef, _ error) {
 	puts = sortRecords(puts)
 	var carried []*storepb.Record // too few for a page of their own
 	for i := range max(len(d.pages), 1) {
@@ -225,7 +221,8 @@ func (d *Draft) rewrite(ctx context.Context, u *upload, cleared spans, puts []*s
 			records = slices.DeleteFunc(old, func(r *storepb.Record) bool { return cleared.contain(r.Key) })
 		}
 		records = sortRecords(slices.Concat(carried, records, puts[:count]))
-		puts, carried = puts[count:], nil
+		puts = puts[count:]
+		carried = nil
 		if covers.End != nil && proto.Size(&storepb.Page{Records: records}) < minPageBytes {
 			carried = records
 			continue
@@ -246,7 +243,7 @@ func sortRecords(records []*storepb.Record) []*storepb.Record {
 	return slices.CompactFunc(records, func(a, b *storepb.Record) bool { return bytes.Equal(a.Key, b.Key) })
 }
 
-func (u *upload) putPages(ctx context.Context, records []*storepb.Record) (pages []*storepb.PageRef, _ error) {
+func (u *chunkUpload) putPages(ctx context.Context, records []*storepb.Record) (pages []*storepb.PageRef, _ error) {
 	var encoded [][]byte
 	for left := proto.Size(&storepb.Page{Records: records}); len(records) > 0; {
 		count := len(records)
@@ -262,7 +259,8 @@ func (u *upload) putPages(ctx context.Context, records []*storepb.Record) (pages
 		}
 		encoded = append(encoded, data)
 		pages = append(pages, &storepb.PageRef{FirstKey: records[0].Key})
-		records, left = records[count:], left-len(data)
+		records = records[count:]
+		left -= len(data)
 	}
 	hashes, err := u.putValues(ctx, encoded)
 	for i, page := range pages {
@@ -274,22 +272,21 @@ func (u *upload) putPages(ctx context.Context, records []*storepb.Record) (pages
 // Commit makes the draft the volume's copy under the epoch in about, and deletes those of
 // earlier epochs. Once it has returned nil, the copy outlasts a power cut. It may be repeated.
 func (d *Draft) Commit(ctx context.Context, about *volumepb.Copy) (*storepb.VolumeManifest, error) {
-	root := d.volumes.root
-	if err := root.Check(ctx); err != nil {
+	objects := d.volumes.objects
+	if err := objects.check(ctx); err != nil {
 		return nil, err
 	}
 	if err := d.writeManifest(ctx, about); err != nil {
-		return nil, root.explain(err)
+		return nil, objects.explain(err)
 	}
-	return &storepb.VolumeManifest{Format: Format, Copy: about, Pages: d.pages}, root.Check(ctx)
+	return &storepb.VolumeManifest{Format: Format, Copy: about, Pages: d.pages}, objects.check(ctx)
 }
 
 func (d *Draft) writeManifest(ctx context.Context, about *volumepb.Copy) error {
-	objects, epoch := d.volumes.objects, about.Volume.GetEpoch()
-	for folder := range d.folders {
-		if err := objects.bucket.Sync(ctx, folder); err != nil {
-			return err
-		}
+	objects := d.volumes.objects
+	epoch := about.Volume.GetEpoch()
+	if err := objects.sync(ctx, d.folders); err != nil {
+		return err
 	}
 	clear(d.folders)
 	if err := d.Renew(ctx); err != nil {
@@ -301,38 +298,4 @@ func (d *Draft) writeManifest(ctx context.Context, about *volumepb.Copy) error {
 	}
 	_ = d.volumes.deleteEpochs(ctx, d.ref, func(other uint64) bool { return other < epoch }) // or the next commit does
 	return nil
-}
-
-// spans are in order, and do not touch.
-type spans []Span
-
-func mergeSpans(all []Span) (merged spans) {
-	byFirst := func(a, b Span) int { return bytes.Compare(a.First, b.First) }
-	for _, span := range slices.SortedFunc(slices.Values(all), byFirst) {
-		last := len(merged) - 1
-		switch {
-		case bytes.Compare(span.First, span.End) >= 0: // it is empty
-		case last < 0 || bytes.Compare(span.First, merged[last].End) > 0:
-			merged = append(merged, span)
-		case bytes.Compare(span.End, merged[last].End) > 0:
-			merged[last].End = span.End
-		}
-	}
-	return merged
-}
-
-// from returns the spans that end after a key.
-func (s spans) from(key []byte) spans {
-	return s[sort.Search(len(s), func(i int) bool { return bytes.Compare(s[i].End, key) > 0 }):]
-}
-
-func (s spans) contain(key []byte) bool {
-	rest := s.from(key)
-	return len(rest) > 0 && bytes.Compare(rest[0].First, key) <= 0
-}
-
-// overlap takes a nil End for none.
-func (s spans) overlap(span Span) bool {
-	rest := s.from(span.First)
-	return len(rest) > 0 && (span.End == nil || bytes.Compare(rest[0].First, span.End) < 0)
 }

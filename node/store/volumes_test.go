@@ -37,7 +37,8 @@ func TestAVolumesPagesAgreeWithAMap(t *testing.T) {
 	b := found(t, t.TempDir(), nil)
 	random := rand.New(rand.NewPCG(1, 2))
 	key := func(n int) []byte { return fmt.Appendf(nil, "%04d", n) }
-	want, mostPages := map[string][]byte{}, 0
+	want := map[string][]byte{}
+	mostPages := 0
 	for round := range 30 {
 		var edit Edit
 		for range random.IntN(3) {
@@ -48,7 +49,8 @@ func TestAVolumesPagesAgreeWithAMap(t *testing.T) {
 		}
 		for range []int{1000, 1, 0}[round%3] {
 			r := &storepb.Record{Key: key(random.IntN(2000)), Value: noise(byte(round), random.IntN(500))}
-			edit.Put, want[string(r.Key)] = append(edit.Put, r), r.Value
+			edit.Put = append(edit.Put, r)
+			want[string(r.Key)] = r.Value
 		}
 		m := b.editVolume(testVolume, edit)
 		mostPages = max(mostPages, len(m.Pages))
@@ -80,9 +82,9 @@ func TestAVolumeWhoseManifestIsCorruptKeepsItsChunks(t *testing.T) {
 	dir := t.TempDir()
 	b := found(t, dir, testKey)
 	b.editVolume(testVolume, oneChunk(1))
-	b.check(os.WriteFile(filepath.Join(dir, volumesPrefix, manifestName(refOf(testVolume), 0)), []byte("spoilt"), 0o600))
+	b.check(os.WriteFile(filepath.Join(dir, volumesPrefix, manifestName(refOf(testVolume), 0)), []byte("damaged"), 0o600))
 	b.collect()
-	if chunks := b.objects(volumesPrefix + chunksPrefix); len(chunks) != 2 {
+	if chunks := b.names(volumesPrefix + chunksPrefix); len(chunks) != 2 {
 		t.Fatalf("got %v, want a page and its value", chunks)
 	}
 	copied, err := b.Copy(t.Context(), unfounded(t, t.TempDir(), testKey).Store, CopyOptions{})
@@ -97,14 +99,14 @@ func TestAVolumeIsCopiedWhileItChanges(t *testing.T) {
 	b.editVolume(testVolume, oneChunk(1))
 	// Once the copy has read the first manifest, its chunks become garbage and go.
 	changed := false
-	source := b.another(nil)
-	source.bucket = afterGet{b.raw, func(name string) {
+	source, err := New(afterGet{b.raw, func(name string) {
 		if !changed && strings.HasPrefix(name, volumesPrefix+manifestsPrefix) {
 			changed = true
 			b.editVolume(testVolume, oneChunk(2))
 			b.collect()
 		}
-	}}
+	}}, nil)
+	b.check(err)
 	copied, err := source.Copy(t.Context(), target.Store, CopyOptions{})
 	b.check(err)
 	b.check(target.Join(t.Context(), "region"))

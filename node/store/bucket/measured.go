@@ -16,7 +16,8 @@ func Measure(b Bucket, out telemetry.Outputs) Bucket {
 	m := measured{
 		Bucket:  b,
 		seconds: out.Timers("skerry_store_seconds", "Time that requests to the region's store took.", "operation"),
-		errors:  out.Counters("skerry_store_errors_total", "Requests to the store that failed. A missing object is no failure.", "operation"),
+		errors: out.Counters("skerry_store_errors_total",
+			"Requests to the store that failed. A missing object is no failure.", "operation"),
 	}
 	for _, operation := range []string{"put", "sync", "get", "stat", "move", "delete", "list"} {
 		m.errors.WithLabelValues(operation)

@@ -39,7 +39,7 @@ type s3Bucket struct {
 	credentials  aws.CredentialsProvider
 	name, prefix string
 	region       atomic.Pointer[string] // a guess, until the service corrects it
-	patience     patience
+	timeouts     retryTimeouts
 }
 
 // openS3 finds credentials as AWS's own tools do.
@@ -59,14 +59,15 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 		}
 	}
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-		t.MaxIdleConnsPerHost, t.ResponseHeaderTimeout = 64, answerTimeout
+		t.MaxIdleConnsPerHost = 64
+		t.ResponseHeaderTimeout = answerTimeout
 	})
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
 	}
 	b := &s3Bucket{
-		credentials: cfg.Credentials, patience: defaultPatience,
+		credentials: cfg.Credentials, timeouts: defaultRetryTimeouts,
 		name: u.Host, prefix: strings.TrimLeft(strings.TrimRight(u.Path, "/")+"/", "/"),
 	}
 	b.region.Store(new(cmp.Or(query.Get("region"), cfg.Region, "us-east-1")))
@@ -75,10 +76,12 @@ func openS3(ctx context.Context, location string) (Bucket, error) {
 		// The client's own second attempt corrects for a wrong clock. Further ones are ours.
 		o.RetryMaxAttempts = 2
 		o.Retryer = retry.NewStandard(func(s *retry.StandardOptions) {
-			s.MaxBackoff, s.RateLimiter = firstBackoff, ratelimit.None
+			s.MaxBackoff = firstBackoff
+			s.RateLimiter = ratelimit.None
 		})
 		if endpoint := query.Get("endpoint"); endpoint != "" {
-			o.BaseEndpoint, o.UsePathStyle = &endpoint, true
+			o.BaseEndpoint = &endpoint
+			o.UsePathStyle = true
 		}
 		// Objects carry their own checksums, and not every service knows AWS's.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
@@ -94,7 +97,9 @@ func (b *s3Bucket) Remote() bool { return true }
 func (b *s3Bucket) key(name string) *string { return new(b.prefix + name) }
 
 // request makes a call that has no body, and makes a missing object fs.ErrNotExist.
-func request[In, Out any](ctx context.Context, b *s3Bucket, call func(context.Context, *In, ...func(*s3.Options)) (*Out, error), in *In) (*Out, error) {
+func request[In, Out any](
+	ctx context.Context, b *s3Bucket, call func(context.Context, *In, ...func(*s3.Options)) (*Out, error), in *In,
+) (*Out, error) {
 	var out *Out
 	err := b.repeat(ctx, 0, func(ctx context.Context, inRegion func(*s3.Options)) (err error) {
 		out, err = call(ctx, in, inRegion)
@@ -163,15 +168,18 @@ func (b *s3Bucket) Stat(ctx context.Context, name string) (time.Time, error) {
 func (b *s3Bucket) Move(ctx context.Context, from, to string) (err error) {
 	source := url.URL{Path: b.name + "/" + *b.key(from)}
 	for range copyAttempts {
-		_, err = request(ctx, b, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())})
+		in := &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(to), CopySource: new(source.EscapedPath())}
+		_, err = request(ctx, b, b.client.CopyObject, in)
 		if err == nil {
 			return b.Delete(ctx, from)
 		}
 		// Services differ in what they say of a missing source. If it is there now, it
 		// may have been written again since.
-		if _, missing := b.Stat(ctx, from); errors.Is(missing, fs.ErrNotExist) {
-			return missing
-		} else if missing != nil {
+		_, statErr := b.Stat(ctx, from)
+		if errors.Is(statErr, fs.ErrNotExist) {
+			return statErr
+		}
+		if statErr != nil {
 			break
 		}
 	}
@@ -218,7 +226,8 @@ func (b *s3Bucket) List(ctx context.Context, prefix string, visit func(string) e
 }
 
 func (b *s3Bucket) Scan(ctx context.Context, prefix string, visit func(Entry) error) error {
-	for in := (&s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(prefix)}); ; {
+	in := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(prefix)}
+	for {
 		page, err := request(ctx, b, b.client.ListObjectsV2, in)
 		if err != nil {
 			return err

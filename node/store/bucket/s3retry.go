@@ -29,15 +29,15 @@ const (
 	regionHeader = "X-Amz-Bucket-Region"
 )
 
-// patience is how long a request is repeated, from its first failure.
-type patience struct {
+// retryTimeouts say how long a request is repeated, from its first failure.
+type retryTimeouts struct {
 	// busy is for a service that throttles, fails or drops requests.
 	busy time.Duration
 	// absent is for one that cannot be reached. It is short, since a sandbox may be frozen meanwhile.
 	absent time.Duration
 }
 
-var defaultPatience = patience{busy: time.Minute, absent: 8 * time.Second}
+var defaultRetryTimeouts = retryTimeouts{busy: time.Minute, absent: 8 * time.Second}
 
 var (
 	errNoCredentials = errors.New("no S3 credentials were found")
@@ -45,14 +45,16 @@ var (
 )
 
 // forError returns zero for an error that a repeat would meet again.
-func (p patience) forError(err error) time.Duration {
+func (t retryTimeouts) forError(err error) time.Duration {
 	network, isNetwork := errors.AsType[*net.OpError](err)
 	switch {
 	case errors.Is(err, errNoCredentials), isNetwork && network.Op == "dial":
-		return p.absent
-	case errors.Is(err, errCutShort), errors.Is(err, context.DeadlineExceeded), statusOf(err) == http.StatusTooManyRequests,
+		return t.absent
+	case errors.Is(err, errCutShort),
+		errors.Is(err, context.DeadlineExceeded),
+		statusOf(err) == http.StatusTooManyRequests,
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary:
-		return p.busy
+		return t.busy
 	}
 	return 0
 }
@@ -77,7 +79,7 @@ func (b *s3Bucket) repeat(ctx context.Context, size int64, attempt try) error {
 		if firstFailure.IsZero() {
 			firstFailure = time.Now()
 		}
-		if time.Since(firstFailure) >= b.patience.forError(err) {
+		if time.Since(firstFailure) >= b.timeouts.forError(err) {
 			return err
 		}
 		select {

@@ -70,7 +70,8 @@ func TestABucketIsFoundInItsRegion(t *testing.T) {
 func TestAcceptEncodingIsSentButNotSigned(t *testing.T) {
 	b, _ := openMock(t, func(w http.ResponseWriter, r *http.Request) {
 		signature, encoding := r.Header.Get("Authorization"), r.Header.Get("Accept-Encoding")
-		if !strings.Contains(signature, "SignedHeaders=") || strings.Contains(signature, "accept-encoding") || encoding != "identity" {
+		isLeftOut := strings.Contains(signature, "SignedHeaders=") && !strings.Contains(signature, "accept-encoding")
+		if !isLeftOut || encoding != "identity" {
 			t.Errorf("%s has Accept-Encoding %q, and the signature %q", r.Method, encoding, signature)
 		}
 		if r.Header.Get("X-Amz-Copy-Source") != "" {
@@ -79,7 +80,8 @@ func TestAcceptEncodingIsSentButNotSigned(t *testing.T) {
 	})
 	_, getErr := b.Get(t.Context(), "a", 10)
 	listErr := b.List(t.Context(), "a/", func(string) error { return nil })
-	if err := errors.Join(getErr, listErr, b.Put(t.Context(), "a", []byte("x")), b.Move(t.Context(), "a", "b")); err != nil {
+	putErr := b.Put(t.Context(), "a", []byte("x"))
+	if err := errors.Join(getErr, listErr, putErr, b.Move(t.Context(), "a", "b")); err != nil {
 		t.Error(err)
 	}
 }
@@ -139,13 +141,13 @@ func TestRepeatsEnd(t *testing.T) {
 		}
 	}
 
-	b.patience = patience{busy: 200 * time.Millisecond, absent: time.Hour}
+	b.timeouts = retryTimeouts{busy: 200 * time.Millisecond, absent: time.Hour}
 	status.Store(http.StatusInternalServerError)
 	if _, err := b.Stat(t.Context(), "a"); statusOf(err) != http.StatusInternalServerError {
 		t.Errorf("a service that always fails: %v", err)
 	}
 
-	b.patience = patience{busy: time.Hour, absent: 200 * time.Millisecond}
+	b.timeouts = retryTimeouts{busy: time.Hour, absent: 200 * time.Millisecond}
 	service.Close()
 	if _, err := b.Stat(t.Context(), "a"); err == nil || !strings.Contains(err.Error(), "connection refused") {
 		t.Errorf("a service that is down: %v", err)

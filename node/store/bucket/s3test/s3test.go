@@ -24,7 +24,7 @@ import (
 const (
 	accessKey, secretKey = "tester", "not-a-secret"
 	bucket               = "skerry"
-	patience             = 2 * time.Minute
+	startTimeout         = 2 * time.Minute
 )
 
 // A Service has one empty bucket.
@@ -71,7 +71,8 @@ func StartBeside(t *testing.T) *Service {
 	}
 	s := &Service{t: t, args: []string{
 		program, "server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
-		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=0",
+		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256",
+		"-volume.max=64", "-volume.minFreeSpace=0",
 		"-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
 	}}
 	flags := []string{"s3.port", "s3.port.grpc"}
@@ -157,7 +158,8 @@ func (s *Service) Restart() {
 	}
 	defer log.Close()
 	cmd := exec.Command(s.args[0], s.args[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = filepath.Dir(log.Name()), log, log
+	cmd.Dir = filepath.Dir(log.Name())
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = []string{"HOME=" + cmd.Dir, "AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + secretKey}
 	if err := cmd.Start(); err != nil {
 		s.t.Fatal(err)
@@ -165,9 +167,11 @@ func (s *Service) Restart() {
 	s.cmd = cmd
 
 	client := s.client()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
-		_, _ = client.CreateBucket(s.t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)}) // the put shows whether it is there
-		_, err := client.PutObject(s.t.Context(), &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: strings.NewReader("yes")})
+	for deadline := time.Now().Add(startTimeout); ; time.Sleep(100 * time.Millisecond) {
+		// The put shows whether the bucket is there.
+		_, _ = client.CreateBucket(s.t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)})
+		probe := &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: strings.NewReader("yes")}
+		_, err := client.PutObject(s.t.Context(), probe)
 		if err == nil {
 			return
 		}

@@ -39,7 +39,7 @@ var (
 
 var zeroPage [pageBytes]byte
 
-type chunkBuffer = [maxChunkBytes + objectOverhead]byte
+type chunkBuffer = [maxChunkObjectBytes]byte
 
 var chunkBuffers = sync.Pool{New: func() any { return new(chunkBuffer) }}
 
@@ -53,7 +53,9 @@ func split(layers []string, visit func(offset int64, data []byte) error) (size i
 }
 
 // splitBy is split, with the rule that ruleFor gives for each page.
-func splitBy(ruleFor func(page []byte) cutRule, layers []string, visit func(offset int64, data []byte) error) (size int64, err error) {
+func splitBy(
+	ruleFor func(page []byte) cutRule, layers []string, visit func(offset int64, data []byte) error,
+) (size int64, err error) {
 	file, err := sparse.Open(layers)
 	if err != nil {
 		return 0, err
@@ -61,14 +63,20 @@ func splitBy(ruleFor func(page []byte) cutRule, layers []string, visit func(offs
 	defer file.Close()
 	buffer := make([]byte, min(readAhead, file.Size()))
 	for offset := int64(0); ; {
-		if offset, err = file.NextData(offset); err != nil || offset >= file.Size() {
+		offset, err = file.NextData(offset)
+		if err != nil || offset >= file.Size() {
 			return file.Size(), err
 		}
 		data := buffer[:min(readAhead, file.Size()-offset)]
 		if err := file.Read(data, offset); err != nil {
 			return 0, err
 		}
-		for last := offset+int64(len(data)) == file.Size(); len(data) >= maxChunkBytes || last && len(data) > 0; {
+		// What is too short for a whole chunk is read again with what follows it, if anything does.
+		least := maxChunkBytes
+		if offset+int64(len(data)) == file.Size() {
+			least = 1
+		}
+		for len(data) >= least {
 			n := pageBytes
 			if !bytes.HasPrefix(data, zeroPage[:]) {
 				n = chunkLength(data, ruleFor)
@@ -76,7 +84,8 @@ func splitBy(ruleFor func(page []byte) cutRule, layers []string, visit func(offs
 					return 0, err
 				}
 			}
-			data, offset = data[n:], offset+int64(n)
+			data = data[n:]
+			offset += int64(n)
 		}
 	}
 }
@@ -87,7 +96,10 @@ func chunkLength(data []byte, ruleFor func(page []byte) cutRule) int {
 	for n := pageBytes; n < end; n += pageBytes {
 		page := data[n-pageBytes : n]
 		rule := ruleFor(page)
-		if n >= rule.minBytes && (bytes.Equal(page, zeroPage[:]) || crc32.Checksum(page, castagnoli)%rule.every == 0) {
+		if n < rule.minBytes {
+			continue
+		}
+		if bytes.Equal(page, zeroPage[:]) || crc32.Checksum(page, castagnoli)%rule.every == 0 {
 			return n
 		}
 	}
@@ -95,7 +107,7 @@ func chunkLength(data []byte, ruleFor func(page []byte) cutRule) int {
 }
 
 func ruleByContents(page []byte) cutRule {
-	if holdsPointers(page) {
+	if hasPointers(page) {
 		return cutObjects
 	}
 	return cutData
@@ -103,8 +115,8 @@ func ruleByContents(page []byte) cutRule {
 
 func coarseRule([]byte) cutRule { return cutCoarse }
 
-// holdsPointers guesses from a sample of a page's words.
-func holdsPointers(page []byte) bool {
+// hasPointers guesses from a sample of a page's words.
+func hasPointers(page []byte) bool {
 	found := 0
 	for i := 0; i < pageBytes; i += 7 * 8 {
 		// An address, of a program or of the kernel, has 40 to 47 significant bits.

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A disk may spoil a layer that every later snapshot of a sandbox relies on. To read all of it
+// A disk may damage a layer that every later snapshot of a sandbox relies on. To read all of it
 // would make each cost the whole size, so an upload reads a part, and the next another.
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // scrub checks that the pieces' packs are there, and reads those pieces that it has not read
 // for the longest. It reports whether it has told the catalog of damage.
-func (s *Store) scrub(ctx context.Context, pieces []piece) (damaged bool) {
+func (r *packReader) scrub(ctx context.Context, pieces []piece) (damaged bool) {
 	type candidate struct {
 		piece
 		scrubbed int64
@@ -28,14 +28,14 @@ func (s *Store) scrub(ctx context.Context, pieces []piece) (damaged bool) {
 	var candidates []candidate
 	seen := map[string]bool{}
 	for _, p := range pieces {
-		scrubbed, _ := s.catalog.scrubbed.Peek(p.place())
+		scrubbed, _ := r.catalog.scrubbed.Peek(p.place())
 		candidates = append(candidates, candidate{p, scrubbed})
 		if seen[p.packName()] {
 			continue
 		}
 		seen[p.packName()] = true
-		if _, err := s.bucket.Stat(ctx, p.packName()); errors.Is(err, fs.ErrNotExist) {
-			s.catalog.spoilt.Add(p.packName(), struct{}{})
+		if _, err := r.objects.bucket.Stat(ctx, p.packName()); errors.Is(err, fs.ErrNotExist) {
+			r.catalog.damaged.Add(p.packName(), struct{}{})
 			damaged = true
 		}
 	}
@@ -47,9 +47,9 @@ func (s *Store) scrub(ctx context.Context, pieces []piece) (damaged bool) {
 		if room < 0 {
 			break
 		}
-		s.catalog.scrubbed.Add(c.place(), time.Now().UnixNano())
-		if !s.isIntact(ctx, c.piece) && ctx.Err() == nil {
-			s.catalog.spoilt.Add(c.packName(), struct{}{})
+		r.catalog.scrubbed.Add(c.place(), time.Now().UnixNano())
+		if !r.isIntact(ctx, c.piece) && ctx.Err() == nil {
+			r.catalog.damaged.Add(c.packName(), struct{}{})
 			damaged = true
 		}
 	}
@@ -57,12 +57,12 @@ func (s *Store) scrub(ctx context.Context, pieces []piece) (damaged bool) {
 }
 
 // isIntact goes by the chunks' checksums, which costs far less than to decode them.
-func (s *Store) isIntact(ctx context.Context, p piece) bool {
-	data, err := s.readPack(ctx, p, p.PackOffset, int64(p.StoredLength))
+func (r *packReader) isIntact(ctx context.Context, p piece) bool {
+	data, err := r.readPack(ctx, p, p.PackOffset, int64(p.StoredLength))
 	if err != nil {
 		return false
 	}
-	chunks, err := s.openIndex(p, data[p.StoredLength-p.IndexLength:])
+	chunks, err := r.objects.codec.openIndex(p, data[p.StoredLength-p.IndexLength:])
 	if err != nil {
 		return false
 	}

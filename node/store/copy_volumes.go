@@ -13,16 +13,21 @@ import (
 	"skerry.dev/skerry/proto/volumepb"
 )
 
-// copyAll is Store.Copy, for the volumes.
-func (v *Volumes) copyAll(ctx context.Context, to *Volumes, recheck bool, result *Copied) error {
-	refs, err := v.refs(ctx)
+// A volumeCopier is the part of Store.Copy that copies volumes.
+type volumeCopier struct {
+	from, to *Volumes
+	recheck  bool
+	written  *copyCounts
+}
+
+// copyAll notes in result how many volumes it has copied, and which are damaged.
+func (c volumeCopier) copyAll(ctx context.Context, result *Copied) error {
+	refs, err := c.from.refs(ctx)
 	if err != nil {
-		return v.root.explain(err)
+		return c.from.objects.explain(err)
 	}
-	c := &copier{from: v.objects, to: to.objects, recheck: recheck}
-	defer func() { result.Chunks, result.Bytes = result.Chunks+c.chunks.Load(), result.Bytes+c.bytes.Load() }()
 	for _, ref := range refs {
-		err := v.copyVolume(ctx, to, c, ref)
+		err := c.copyVolume(ctx, ref)
 		switch {
 		case err == nil:
 			result.Volumes++
@@ -36,13 +41,13 @@ func (v *Volumes) copyAll(ctx context.Context, to *Volumes, recheck bool, result
 	return nil
 }
 
-func (v *Volumes) copyVolume(ctx context.Context, to *Volumes, c *copier, ref *nodepb.StoredRef) error {
-	draft, err := to.mark(ctx, ref, math.MaxUint64) // so that no home closes it
+func (c volumeCopier) copyVolume(ctx context.Context, ref *nodepb.StoredRef) error {
+	draft, err := c.to.mark(ctx, ref, math.MaxUint64) // so that no home closes it
 	if err != nil {
-		return to.root.explain(err)
+		return c.to.objects.explain(err)
 	}
 	defer draft.Close(context.WithoutCancel(ctx))
-	there, _ := to.latest(ctx, ref) // one that cannot be read is replaced
+	there, _ := c.to.latest(ctx, ref) // one that cannot be read is replaced
 	done := map[string]bool{}
 	for _, page := range there.GetPages() {
 		done[string(page.Hash)] = !c.recheck
@@ -53,15 +58,16 @@ func (v *Volumes) copyVolume(ctx context.Context, to *Volumes, c *copier, ref *n
 	const attempts = 10
 	var m *storepb.VolumeManifest
 	for range attempts {
-		next, readErr := v.latest(ctx, ref)
+		next, readErr := c.from.latest(ctx, ref)
 		if readErr != nil {
-			return v.root.explain(readErr)
+			return c.from.objects.explain(readErr)
 		}
 		if proto.Equal(next, m) {
 			break // it has not moved on, so the damage is real
 		}
 		m = next
-		if err = v.copyPages(ctx, draft, c, m, done); !errors.Is(err, ErrCorrupt) {
+		err = c.copyPages(ctx, draft, m, done)
+		if !errors.Is(err, ErrCorrupt) {
 			break
 		}
 	}
@@ -69,9 +75,11 @@ func (v *Volumes) copyVolume(ctx context.Context, to *Volumes, c *copier, ref *n
 		return err
 	}
 	// Its home makes no promise to this store.
-	m.Copy.Settled, m.Copy.Receipts, m.Copy.Holders = false, nil, nil
+	m.Copy.Settled = false
+	m.Copy.Receipts = nil
+	m.Copy.Holders = nil
 	draft.pages = m.Pages
-	return to.root.explain(draft.writeManifest(ctx, m.Copy))
+	return c.to.objects.explain(draft.writeManifest(ctx, m.Copy))
 }
 
 func isLater(a, b *volumepb.Copy) bool {
@@ -81,8 +89,11 @@ func isLater(a, b *volumepb.Copy) bool {
 	return a.GetSerial() > b.GetSerial()
 }
 
-func (v *Volumes) copyPages(ctx context.Context, draft *Draft, c *copier, m *storepb.VolumeManifest, done map[string]bool) error {
+func (c volumeCopier) copyPages(
+	ctx context.Context, draft *Draft, m *storepb.VolumeManifest, done map[string]bool,
+) error {
 	tenant := draft.ref.Tenant
+	copier := chunkCopier{from: c.from.chunks, to: c.to.objects, written: c.written}
 	for _, page := range m.Pages {
 		if done[string(page.Hash)] {
 			continue
@@ -90,18 +101,11 @@ func (v *Volumes) copyPages(ctx context.Context, draft *Draft, c *copier, m *sto
 		if err := draft.Renew(ctx); err != nil {
 			return err
 		}
-		records, err := v.readPage(ctx, tenant, page)
+		records, err := c.from.readPage(ctx, tenant, page)
 		if err != nil {
-			return v.root.explain(err)
+			return c.from.objects.explain(err)
 		}
-		seen, crew := map[string]bool{}, c.to.newCrew(ctx)
-		for _, chunk := range chunksOf(page, records) {
-			if name := chunkName(tenant, chunk); err == nil && !seen[name] {
-				seen[name], draft.folders[folderOf(name)] = true, true
-				err = crew.do(func(ctx context.Context) error { return c.copyChunk(ctx, tenant, chunk) })
-			}
-		}
-		if err := crew.finish(err); err != nil {
+		if _, err := copier.copyAll(ctx, tenant, chunksOf(page, records), draft.folders); err != nil {
 			return err
 		}
 		done[string(page.Hash)] = true

@@ -16,7 +16,8 @@ import (
 
 // A Layer reads ranges of one layer in the store. It is safe for concurrent use.
 type Layer struct {
-	store   *Store
+	reader  *packReader
+	claims  *claims
 	pin     *storepb.Pin
 	pieces  []piece
 	indexes []layerIndex // of each piece
@@ -34,48 +35,52 @@ func (s *Store) PinLayer(ctx context.Context, m Manifest, name string) (*Layer, 
 	if i < 0 {
 		return nil, fmt.Errorf("the snapshot has no layer %s", name)
 	}
-	layer, err := s.OpenLayer(&storepb.Pin{Format: packFormat, Tenant: m.tenant, Claim: newClaim(pinID), File: m.Packed[i]})
+	pin := &storepb.Pin{Format: packFormat, Tenant: m.tenant, Claim: newClaim(pinID), File: m.Packed[i]}
+	layer, err := s.OpenLayer(pin)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.putClaim(ctx, layer.manifest()); err != nil {
-		return nil, s.explain(err)
+	if err := s.claims.put(ctx, layer.manifest()); err != nil {
+		return nil, s.objects.explain(err)
 	}
-	isThere, err := s.isClaimed(ctx, m)
+	isThere, err := s.claims.has(ctx, m)
 	if err == nil && !isThere {
 		err = fmt.Errorf("the snapshot has been deleted: %w", fs.ErrNotExist)
 	}
 	if err != nil {
-		return nil, errors.Join(s.explain(err), layer.Unpin(ctx))
+		return nil, errors.Join(s.objects.explain(err), layer.Unpin(ctx))
 	}
 	return layer, nil
 }
 
 // OpenLayer takes up a layer that has been pinned, perhaps by an earlier process.
 func (s *Store) OpenLayer(pin *storepb.Pin) (*Layer, error) {
-	if pin.File == nil || !isWellFormed(pin.File) || !isFileName(pin.Claim) || ids.CheckName("tenant", pin.Tenant) != nil {
+	hasFile := pin.File != nil && isWellFormed(pin.File)
+	if !hasFile || !isFileName(pin.Claim) || ids.CheckName("tenant", pin.Tenant) != nil {
 		return nil, fmt.Errorf("the pin of a layer is %w", ErrCorrupt)
 	}
 	pieces := piecesOf(pin.Tenant, pin.File)
-	return &Layer{store: s, pin: pin, pieces: pieces, indexes: make([]layerIndex, len(pieces))}, nil
+	indexes := make([]layerIndex, len(pieces))
+	return &Layer{reader: s.packs.reader, claims: s.claims, pin: pin, pieces: pieces, indexes: indexes}, nil
 }
 
 func (l *Layer) manifest() Manifest {
-	return Manifest{Manifest: &storepb.Manifest{Claim: l.pin.Claim, Packed: []*storepb.PackedFile{l.pin.File}}, tenant: l.pin.Tenant}
+	m := &storepb.Manifest{Claim: l.pin.Claim, Packed: []*storepb.PackedFile{l.pin.File}}
+	return Manifest{Manifest: m, tenant: l.pin.Tenant}
 }
 
-// Pin is what OpenLayer takes.
+// Pin returns what OpenLayer takes.
 func (l *Layer) Pin() *storepb.Pin { return l.pin }
 
 // Unpin lets the layer go with its snapshots.
 func (l *Layer) Unpin(ctx context.Context) error {
-	return l.store.explain(l.store.release(ctx, l.manifest().claimName()))
+	return l.reader.objects.explain(l.claims.release(ctx, l.manifest().claimName()))
 }
 
 // ID names the layer.
 func (l *Layer) ID() LayerID { return idOf(l.pin.Tenant, l.pin.File) }
 
-// Size is that of its file.
+// Size is the size of the layer's file.
 func (l *Layer) Size() int64 { return l.pin.File.Size }
 
 // FetchRange writes the chunks that overlap a range into f, each once it has been checked.
@@ -85,7 +90,7 @@ func (l *Layer) FetchRange(ctx context.Context, f *os.File, offset, length int64
 	first := sort.Search(len(l.pieces), func(i int) bool { return l.pieces[i].Offset+l.pieces[i].Length > offset })
 	for i := first; i < len(l.pieces) && l.pieces[i].Offset < end; i++ {
 		if err := l.fetchFrom(ctx, i, f, offset, end); err != nil {
-			return l.store.explain(l.store.catalog.noteDamage(l.pieces[i], err))
+			return l.reader.objects.explain(l.reader.catalog.noteDamage(l.pieces[i], err))
 		}
 	}
 	return nil
@@ -94,7 +99,7 @@ func (l *Layer) FetchRange(ctx context.Context, f *os.File, offset, length int64
 func (l *Layer) fetchFrom(ctx context.Context, i int, f *os.File, offset, end int64) error {
 	p := l.pieces[i]
 	if offset <= p.Offset && p.Offset+p.Length <= end {
-		return l.store.readSpan(ctx, span{p}, func(piece) chunkVisitor { return writerTo(f) })
+		return l.reader.readSpan(ctx, span{p}, func(piece) chunkVisitor { return writerTo(f) })
 	}
 	all, err := l.index(ctx, i)
 	if err != nil {
@@ -114,11 +119,11 @@ func (l *Layer) fetchFrom(ctx context.Context, i int, f *os.File, offset, end in
 	if length == 0 {
 		return nil
 	}
-	objects, err := l.store.readPack(ctx, p, p.PackOffset+skipped, length)
+	objects, err := l.reader.readPack(ctx, p, p.PackOffset+skipped, length)
 	if err != nil {
 		return err
 	}
-	return l.store.openChunks(p, chunks, objects, writerTo(f))
+	return l.reader.objects.codec.openChunks(p, chunks, objects, writerTo(f))
 }
 
 func (l *Layer) index(ctx context.Context, i int) ([]*storepb.Chunk, error) {
@@ -128,10 +133,10 @@ func (l *Layer) index(ctx context.Context, i int) ([]*storepb.Chunk, error) {
 	if index.chunks != nil {
 		return index.chunks, nil
 	}
-	object, err := l.store.readPack(ctx, p, p.PackOffset+int64(p.StoredLength-p.IndexLength), int64(p.IndexLength))
+	object, err := l.reader.readPack(ctx, p, p.PackOffset+int64(p.StoredLength-p.IndexLength), int64(p.IndexLength))
 	if err != nil {
 		return nil, err
 	}
-	index.chunks, err = l.store.openIndex(p, object)
+	index.chunks, err = l.reader.objects.codec.openIndex(p, object)
 	return index.chunks, err
 }

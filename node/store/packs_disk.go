@@ -22,7 +22,7 @@ type LocalLayers interface {
 
 // A diskSource is a packSource whose files are on this node.
 type diskSource struct {
-	*Store
+	packs *packStore
 	ref   *nodepb.StoredRef
 	paths Files
 	names []string
@@ -33,17 +33,20 @@ type diskSource struct {
 	chunks map[*storepb.Segment][]*storepb.Chunk
 }
 
-func (s *Store) putPacked(ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, opts PutOptions) (Sizes, error) {
+// put is Store.Put, for a snapshot with layers.
+func (ps *packStore) put(
+	ctx context.Context, ref *nodepb.StoredRef, snapshot *nodepb.Snapshot, files Files, opts PutOptions,
+) (Sizes, error) {
 	for name, paths := range files {
 		if IsLayer(name) && len(paths) != 1 {
 			return Sizes{}, fmt.Errorf("the layer %s has %d paths", name, len(paths))
 		}
 	}
 	source := &diskSource{
-		Store: s, ref: ref, paths: files, names: slices.Sorted(maps.Keys(files)), local: opts.Layers,
+		packs: ps, ref: ref, paths: files, names: slices.Sorted(maps.Keys(files)), local: opts.Layers,
 		open: map[string]*sparse.Stack{}, chunks: map[*storepb.Segment][]*storepb.Chunk{},
 	}
-	return s.writePacked(ctx, ref, snapshot, source, opts)
+	return ps.write(ctx, ref, snapshot, source, opts)
 }
 
 func (d *diskSource) files() []sourceFile {
@@ -61,7 +64,8 @@ func (d *diskSource) describe(name string) sourceFile {
 	}
 	path := d.paths[name][0]
 	id := d.local.Identify(path)
-	if id.Name != name || id.Owner != d.ref.Tenant && !id.Shared() {
+	mayUse := id.Owner == d.ref.Tenant || id.Shared()
+	if id.Name != name || !mayUse {
 		return file
 	}
 	file.id = id
@@ -132,7 +136,7 @@ func (d *diskSource) prepare(pieces []piece) (func() ([]byte, error), error) {
 	return func() (pack []byte, err error) {
 		pack = make([]byte, 0, packRoom(pieces))
 		for _, p := range pieces {
-			pack, err = d.appendSegment(pack, p, d.chunks[p.Segment], d.open[p.file.Name].Read)
+			pack, err = d.packs.objects.codec.appendSegment(pack, p, d.chunks[p.Segment], d.open[p.file.Name].Read)
 			if err != nil {
 				return nil, err
 			}
@@ -141,10 +145,10 @@ func (d *diskSource) prepare(pieces []piece) (func() ([]byte, error), error) {
 	}, nil
 }
 
-func (d *diskSource) budget() *budget { return d.writing }
+func (d *diskSource) budget() *budget { return d.packs.writing }
 
 func (d *diskSource) stored(m Manifest) {
-	d.recent.add(d.ref, m)
+	d.packs.recent.add(d.ref, m)
 	if d.local == nil {
 		return
 	}
