@@ -41,7 +41,7 @@ type arrival struct {
 func (h *Home) startArrival(record *volumepb.Volume) *arrival {
 	ctx, cancel := context.WithCancel(h.ctx)
 	a := &arrival{
-		home: h, fetcher: fetcher{dir: h.path(record.Id + scratchInfix + ids.Random()), store: h.store},
+		home: h, fetcher: fetcher{dir: h.path(record.Id + scratchInfix + ids.Random()), store: h.uplink.store},
 		cancel: cancel, done: make(chan struct{}), wake: make(chan struct{}, 1),
 	}
 	a.record.Store(record)
@@ -82,8 +82,11 @@ func (a *arrival) run(ctx context.Context) {
 			return
 		case err == nil:
 			a.problem.Store(nil)
-		case a.problem.Swap(new(describeProblem(err))) == nil && ctx.Err() == nil:
-			a.home.logger.Warn("fetching a volume from the store; it is tried again", "volume", record.Id, "error", err)
+		default:
+			isNews := a.problem.Swap(new(describeProblem(err))) == nil
+			if isNews && ctx.Err() == nil {
+				a.home.logger.Warn("fetching a volume from the store; it is tried again", "volume", record.Id, "error", err)
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -94,7 +97,7 @@ func (a *arrival) run(ctx context.Context) {
 }
 
 func (a *arrival) fetchAhead(ctx context.Context, record *volumepb.Volume) error {
-	m, err := a.home.store.Volumes().Latest(ctx, record)
+	m, err := a.fetcher.store.Volumes().Latest(ctx, record)
 	if err != nil {
 		return err
 	}
@@ -108,10 +111,11 @@ func (a *arrival) fetchAhead(ctx context.Context, record *volumepb.Volume) error
 // takeOver returns nil once this node serves the volume.
 func (a *arrival) takeOver(ctx context.Context, record *volumepb.Volume) error {
 	if a.claimedEpoch != record.Epoch {
-		if err := a.home.store.Volumes().Claim(ctx, record); err != nil {
+		if err := a.fetcher.store.Volumes().Claim(ctx, record); err != nil {
 			return err
 		}
-		a.claimedEpoch, a.claimedAt = record.Epoch, time.Now()
+		a.claimedEpoch = record.Epoch
+		a.claimedAt = time.Now()
 	}
 	if !record.HandedOver {
 		// A tenth more allows for clocks whose rates differ.
@@ -145,7 +149,7 @@ func (a *arrival) takeOver(ctx context.Context, record *volumepb.Volume) error {
 func (a *arrival) adoptCopy(ctx context.Context, record *volumepb.Volume) (*storepb.VolumeManifest, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	volumes := a.home.store.Volumes()
+	volumes := a.fetcher.store.Volumes()
 	draft, err := volumes.Begin(ctx, record)
 	if err != nil {
 		return nil, err
@@ -162,11 +166,13 @@ func (a *arrival) adoptCopy(ctx context.Context, record *volumepb.Volume) (*stor
 	about := proto.CloneOf(m.Copy)
 	about.Volume = identityOf(record)
 	if !about.Settled {
-		about.HistoryId, about.LastInode = newHistoryID(), about.LastInode+lostInodes
+		about.HistoryId = newHistoryID()
+		about.LastInode += lostInodes
 	}
 	// An earlier arrival may have ended before the leader heard what it had found.
 	mayLackWrites := !about.Settled || about.Origin.GetMayLackWrites()
-	about.Settled, about.Origin = true, &volumepb.Origin{CopyUnixNs: about.UnixNs, MayLackWrites: mayLackWrites}
+	about.Settled = true
+	about.Origin = &volumepb.Origin{CopyUnixNs: about.UnixNs, MayLackWrites: mayLackWrites}
 	draft.StartFrom(m)
 	return draft.Commit(ctx, about)
 }
@@ -181,33 +187,33 @@ func identityOf(record *volumepb.Volume) *volumepb.Volume {
 	}
 }
 
-func (a *arrival) holding() *volumepb.Status {
+func (a *arrival) status() *volumepb.Status {
 	record := a.record.Load()
-	h := &volumepb.Status{VolumeId: record.Id, Epoch: record.Epoch, CopyUnixNs: a.fetchedNs.Load()}
+	status := &volumepb.Status{VolumeId: record.Id, Epoch: record.Epoch, CopyUnixNs: a.fetchedNs.Load()}
 	if problem := a.problem.Load(); problem != nil {
-		h.Problem = *problem
+		status.Problem = *problem
 	}
 	switch {
 	case record.Arriving:
-		h.State = volumepb.Status_STATE_ARRIVING
-	case h.CopyUnixNs != 0:
-		h.State = volumepb.Status_STATE_FETCHED
+		status.State = volumepb.Status_STATE_ARRIVING
+	case status.CopyUnixNs != 0:
+		status.State = volumepb.Status_STATE_FETCHED
 	default:
-		h.State = volumepb.Status_STATE_FETCHING
+		status.State = volumepb.Status_STATE_FETCHING
 	}
-	return h
+	return status
 }
 
 // install makes a complete directory the volume's, once any earlier one has been set aside.
 func (h *Home) install(ctx context.Context, id, dir string) error {
 	if old := h.volume(id); old != nil {
-		old.depose()
+		old.supersede()
 		if err := awaitDone(ctx, old.done); err != nil {
 			return err
 		}
 	}
-	h.orders.Lock()
-	defer h.orders.Unlock()
+	h.dirMu.Lock()
+	defer h.dirMu.Unlock()
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -31,20 +31,21 @@ var zeroBlock [copyBlock]byte
 
 // A batch is some of a volume's changes, read while the volume stood still.
 type batch struct {
-	v     *volume
-	edit  store.Edit
-	taken *pending
-	room  int // for more blocks
+	files   *files
+	pending *pending // what it is taken from
+	edit    store.Edit
+	taken   *pending
+	room    int // for more blocks
 }
 
-// take moves up to that many blocks, and some records, out of what is pending. The caller holds mu.
-func (v *volume) take(blocks int) (*batch, error) {
-	b := &batch{v: v, taken: newPending(), room: blocks}
-	err := v.view(func(t *tree) error {
+// takeBatch moves up to that many blocks, and some records, out of what is pending. The caller holds mu.
+func takeBatch(from *pending, files *files, blocks int) (*batch, error) {
+	b := &batch{files: files, pending: from, taken: newPending(), room: blocks}
+	err := files.view(func(t *tree) error {
 		if err := b.takeRecords(t); err != nil {
 			return err
 		}
-		for number := range v.pending.files {
+		for number := range from.files {
 			if err := b.takeFile(number); err != nil || b.room == 0 {
 				return err
 			}
@@ -52,10 +53,10 @@ func (v *volume) take(blocks int) (*batch, error) {
 		return b.takeScan(t)
 	})
 	if err != nil {
-		v.pending.putBack(b.taken)
+		from.putBack(b.taken)
 		return nil, err
 	}
-	v.pending.fresh = 0
+	from.fresh = 0
 	return b, nil
 }
 
@@ -72,12 +73,12 @@ func after(recordKey []byte) []byte {
 }
 
 func (b *batch) takeRecords(t *tree) error {
-	for name := range b.v.pending.records {
+	for name := range b.pending.records {
 		if len(b.taken.records) == maxBatchRecords {
 			break
 		}
 		k := []byte(name)
-		delete(b.v.pending.records, name)
+		delete(b.pending.records, name)
 		b.taken.touch(k)
 		value := t.bucket(k[0]).Get(k[1:])
 		if value == nil {
@@ -93,7 +94,7 @@ func (b *batch) takeRecords(t *tree) error {
 func (b *batch) putRecord(k, value []byte) (n *inode, err error) {
 	if k[0] == inodesTable {
 		n = &inode{}
-		if err := errors.Join(proto.Unmarshal(value, n), b.v.complete(n)); err != nil {
+		if err := errors.Join(proto.Unmarshal(value, n), b.files.complete(n)); err != nil {
 			return nil, err
 		}
 		value, err = proto.Marshal(n)
@@ -103,13 +104,14 @@ func (b *batch) putRecord(k, value []byte) (n *inode, err error) {
 }
 
 func (b *batch) takeFile(number uint64) error {
-	p := b.v.pending
+	p := b.pending
 	changes := p.files[number]
 	if changes.droppedFrom != never {
 		b.clear(blockKey(number, changes.droppedFrom), inodeKey(number+1))
-		b.taken.file(number).droppedFrom, changes.droppedFrom = changes.droppedFrom, never
+		b.taken.file(number).droppedFrom = changes.droppedFrom
+		changes.droppedFrom = never
 	}
-	f, err := os.Open(b.v.dataPath(number))
+	f, err := os.Open(b.files.dataPath(number))
 	if errors.Is(err, fs.ErrNotExist) { // it has been deleted
 		p.blocks -= len(changes.blocks)
 		delete(p.files, number)
@@ -175,7 +177,7 @@ func readBlock(f *os.File, index int64) ([]byte, error) {
 // takeScan replaces a stretch of the copy's records, and adds the files among them that may
 // have changed to what is pending.
 func (b *batch) takeScan(t *tree) error {
-	p := b.v.pending
+	p := b.pending
 	if p.scan == nil {
 		return nil
 	}
@@ -201,7 +203,7 @@ func (b *batch) takeScan(t *tree) error {
 			if err != nil {
 				return err
 			}
-			if n != nil && (n.Size == 0 || !isFile(n) || !time.Unix(0, n.CtimeNs).Before(since)) {
+			if n != nil && !hasCopiedData(n, since) {
 				b.rereadFile(n)
 			}
 			next = after(k)
@@ -212,10 +214,15 @@ func (b *batch) takeScan(t *tree) error {
 	return nil
 }
 
+// hasCopiedData reports whether an inode is a file with data, which has not changed since a time.
+func hasCopiedData(n *inode, since time.Time) bool {
+	return isFile(n) && n.Size != 0 && time.Unix(0, n.CtimeNs).Before(since)
+}
+
 func (b *batch) rereadFile(n *inode) {
 	b.clear(blockKey(n.Number, 0), inodeKey(n.Number+1))
 	if isFile(n) && n.Size > 0 {
-		b.v.pending.file(n.Number).unreadFrom = 0
+		b.pending.file(n.Number).unreadFrom = 0
 	}
 }
 
@@ -228,12 +235,7 @@ func (b *batch) sync() error {
 	var syncs errgroup.Group
 	syncs.SetLimit(parallelSyncs)
 	for number := range b.taken.files {
-		syncs.Go(func() error {
-			if err := stored.Sync(b.v.dataPath(number)); !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			return nil
-		})
+		syncs.Go(func() error { return unlessMissing(stored.Sync(b.files.dataPath(number))) })
 	}
-	return errors.Join(syncs.Wait(), stored.Sync(filepath.Join(b.v.dir, dataDir)))
+	return errors.Join(syncs.Wait(), stored.Sync(filepath.Join(b.files.dir, dataDir)))
 }

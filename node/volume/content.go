@@ -27,7 +27,7 @@ const (
 
 // A call is one request of E2B's content API.
 type call struct {
-	*volume
+	v     *volume
 	w     http.ResponseWriter
 	r     *http.Request
 	query url.Values
@@ -45,13 +45,14 @@ func (h *Home) ServeContent(w http.ResponseWriter, r *http.Request, volumeID str
 	c := &call{w: w, r: r, query: r.URL.Query()}
 	relay.Serve(w, r, func() *api.Error {
 		serve := contentRoutes[r.Method+" "+path.Base(r.URL.Path)]
-		text := c.query.Get("path")
-		switch c.path = path.Clean("/" + text); {
-		case serve == nil:
+		if serve == nil {
 			return api.Errorf(http.StatusNotFound, "a volume has no route %s %.100q", r.Method, r.URL.Path)
-		case text == "" || len(text) > volumepb.MaxPath || strings.Contains(text, "\x00") || slices.Contains(namesOf(text), ".."):
+		}
+		text := c.query.Get("path")
+		if !isValidPath(text) {
 			return badRequest("path is required, has at most %d bytes, and cannot hold a NUL or \"..\"", volumepb.MaxPath)
 		}
+		c.path = path.Clean("/" + text)
 		err := h.use(volumeID, func(v *volume) error {
 			select {
 			case v.calls <- struct{}{}:
@@ -59,7 +60,7 @@ func (h *Home) ServeContent(w http.ResponseWriter, r *http.Request, volumeID str
 			default:
 				return api.Errorf(http.StatusTooManyRequests, "a volume takes at most %d requests at once; try again", maxCalls)
 			}
-			c.volume = v
+			c.v = v
 			return serve(c)
 		})
 		if err == nil {
@@ -71,6 +72,13 @@ func (h *Home) ServeContent(w http.ResponseWriter, r *http.Request, volumeID str
 		}
 		return refusal
 	})
+}
+
+func isValidPath(text string) bool {
+	if text == "" || len(text) > volumepb.MaxPath {
+		return false
+	}
+	return !strings.Contains(text, "\x00") && !slices.Contains(namesOf(text), "..")
 }
 
 func badRequest(format string, args ...any) *api.Error {
@@ -93,11 +101,14 @@ func (c *call) explain(err error) *api.Error {
 	case syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL:
 		return badRequest("path %.200q: %v", c.path, errno)
 	case syscall.ENOSPC:
-		return api.Errorf(http.StatusInsufficientStorage, "the volume or its node's disk is full; delete some files, or use a volume with a larger sizeMB")
+		return api.Errorf(http.StatusInsufficientStorage,
+			"the volume or its node's disk is full; delete some files, or use a volume with a larger sizeMB")
 	case errAway: // the gateway looks for its home
-		return api.Errorf(http.StatusMisdirectedRequest, "it is moving or being restored, or its node is restarting or cut off")
+		return api.Errorf(http.StatusMisdirectedRequest,
+			"it is moving or being restored, or its node is restarting or cut off")
 	default:
-		return api.Errorf(http.StatusInternalServerError, "the volume's node could not read or write it; its log has the cause")
+		return api.Errorf(http.StatusInternalServerError,
+			"the volume's node could not read or write it; its log has the cause")
 	}
 }
 
@@ -123,7 +134,8 @@ func (c *call) readOptions(like *inode) (spec *volumepb.Make, force bool, err er
 			err = badRequest("force must be true or false")
 		}
 	}
-	return &volumepb.Make{Mode: like.Mode&syscall.S_IFMT | mode, Uid: uid, Gid: gid}, force, errors.Join(modeErr, uidErr, gidErr, err, checkMode(mode))
+	spec = &volumepb.Make{Mode: like.Mode&syscall.S_IFMT | mode, Uid: uid, Gid: gid}
+	return spec, force, errors.Join(modeErr, uidErr, gidErr, err, checkMode(mode))
 }
 
 func checkMode(mode uint32) error {
@@ -135,7 +147,8 @@ func checkMode(mode uint32) error {
 
 func describe(at string, n *inode) api.VolumeEntry {
 	e := api.VolumeEntry{
-		Name: path.Base(at), Type: "file", Path: at, Size: n.Size, Mode: n.Mode & permissionBits, UID: n.Uid, GID: n.Gid, Target: string(n.Target),
+		Name: path.Base(at), Type: "file", Path: at, Size: n.Size,
+		Mode: n.Mode & permissionBits, UID: n.Uid, GID: n.Gid, Target: string(n.Target),
 		Atime: time.Unix(0, n.AtimeNs).UTC(), Mtime: time.Unix(0, n.MtimeNs).UTC(), Ctime: time.Unix(0, n.CtimeNs).UTC(),
 	}
 	if isDir(n) {
@@ -149,9 +162,9 @@ func describe(at string, n *inode) api.VolumeEntry {
 // exclusively does work under mu.
 func (c *call) exclusively(work func() error) error {
 	if c.r.Method == http.MethodGet {
-		return c.locked(work)
+		return c.v.locked(work)
 	}
-	return c.changing(contentAPI, work)
+	return c.v.changing(contentAPI, work)
 }
 
 // answer describes the inode that work returns. It takes mu for that.
@@ -161,7 +174,7 @@ func (c *call) answer(status int, work func() (*inode, error)) error {
 		if n, err = work(); err != nil {
 			return err
 		}
-		return c.complete(n)
+		return c.v.files.complete(n)
 	})
 	if err == nil {
 		c.w.Header().Set("Content-Type", "application/json")
@@ -173,7 +186,7 @@ func (c *call) answer(status int, work func() (*inode, error)) error {
 
 func (c *call) getInfo() error {
 	return c.answer(http.StatusOK, func() (*inode, error) {
-		at, err := c.existing(c.path, walk{})
+		at, err := c.v.files.existing(c.path, walk{})
 		return at.inode, err
 	})
 }
@@ -188,11 +201,11 @@ func (c *call) patch() error {
 		return err
 	}
 	return c.answer(http.StatusOK, func() (*inode, error) {
-		at, err := c.existing(c.path, walk{follow: true})
+		at, err := c.v.files.existing(c.path, walk{follow: true})
 		if err != nil {
 			return nil, err
 		}
-		return at.inode, c.change(at.inode, change)
+		return at.inode, c.v.files.change(at.inode, change)
 	})
 }
 
@@ -201,11 +214,11 @@ func (c *call) delete() error {
 		return badRequest("a volume's top directory cannot be removed; delete the volume, or what is in it")
 	}
 	err := c.exclusively(func() error {
-		at, err := c.existing(c.path, walk{})
+		at, err := c.v.files.existing(c.path, walk{})
 		if err != nil {
 			return err
 		}
-		return c.update(func(t *tree) error {
+		return c.v.files.update(func(t *tree) error {
 			t.unlink(at.dir, at.name, at.inode, "")
 			return nil
 		})
@@ -226,11 +239,11 @@ func (c *call) makeDir() error {
 		how.parents = spec
 	}
 	return c.answer(http.StatusCreated, func() (*inode, error) {
-		switch at, err := c.resolve(c.path, how); {
+		switch at, err := c.v.files.resolve(c.path, how); {
 		case err != nil:
 			return nil, err
 		case at.inode == nil:
-			return c.make(at.dir, at.name, spec)
+			return c.v.files.make(at.dir, at.name, spec)
 		case force && isDir(at.inode):
 			return at.inode, nil
 		default:
@@ -245,8 +258,12 @@ func (c *call) listDir() error {
 	if err != nil || depth < 1 || depth > maxDepth {
 		return badRequest("depth must be from 1 to %d", maxDepth)
 	}
-	var top spot
-	if err := c.locked(func() (err error) { top, err = c.existing(c.path, walk{follow: true}); return err }); err != nil {
+	var top pathEnd
+	err = c.v.locked(func() (err error) {
+		top, err = c.v.files.existing(c.path, walk{follow: true})
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if !isDir(top.inode) {
@@ -257,7 +274,7 @@ func (c *call) listDir() error {
 	defer done()
 	fmt.Fprint(out, "[")
 	separator := ""
-	err = c.visit(c.path, top.Number, depth, func(entry api.VolumeEntry) error {
+	err = c.v.visit(c.path, top.Number, depth, func(entry api.VolumeEntry) error {
 		fmt.Fprint(out, separator)
 		separator = ","
 		return json.NewEncoder(out).Encode(entry)
@@ -271,16 +288,12 @@ func (c *call) listDir() error {
 
 // visit takes mu for each page. It follows no symbolic links.
 func (v *volume) visit(at string, dir uint64, depth uint32, show func(api.VolumeEntry) error) error {
-	const pageSize = 64
-	for after := []byte(nil); depth > 0; {
-		var page []child
-		err := v.locked(func() (err error) {
-			page, err = v.list(dir, after, pageSize)
-			for _, c := range page {
-				err = errors.Join(err, v.complete(c.inode))
-			}
-			return err
-		})
+	if depth == 0 {
+		return nil
+	}
+	var after []byte
+	for {
+		page, err := v.listPage(dir, after)
 		if errno := errnoOf(err); errno == syscall.ENOENT || errno == syscall.ESTALE {
 			return nil // it has been removed meanwhile
 		}
@@ -289,13 +302,29 @@ func (v *volume) visit(at string, dir uint64, depth uint32, show func(api.Volume
 		}
 		for _, c := range page {
 			below := path.Join(at, string(c.name))
-			if after, err = c.name, show(describe(below, c.inode)); err == nil && isDir(c.inode) {
-				err = v.visit(below, c.Number, depth-1, show)
+			if err := show(describe(below, c.inode)); err != nil {
+				return err
 			}
-			if err != nil {
+			if !isDir(c.inode) {
+				continue
+			}
+			if err := v.visit(below, c.Number, depth-1, show); err != nil {
 				return err
 			}
 		}
+		after = page[len(page)-1].name
 	}
-	return nil
+}
+
+// listPage returns some of a directory's children, with their sizes and times. It takes mu.
+func (v *volume) listPage(dir uint64, after []byte) (page []child, err error) {
+	const pageSize = 64
+	err = v.locked(func() (err error) {
+		page, err = v.files.list(dir, after, pageSize)
+		for _, c := range page {
+			err = errors.Join(err, v.files.complete(c.inode))
+		}
+		return err
+	})
+	return page, err
 }

@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/store"
@@ -19,7 +21,7 @@ import (
 
 // Changes go to a draft in the store, a batch at a time. The draft is committed only after a
 // batch that left nothing pending. It is then the volume as it was when that batch was read,
-// so a copy holds what a crash of every writer at that moment would have left.
+// so a copy has what a crash of every writer at that moment would have left.
 
 const (
 	// stepTimeout bounds one batch or commit.
@@ -36,9 +38,19 @@ const (
 
 var errUnconfirmed = errors.New("the store no longer has its copy; a new one is made once the region's leader answers")
 
+// An uplink is a node's way to the store, which all of its copiers share.
+type uplink struct {
+	store  *store.Store
+	memory *semaphore.Weighted // for batches, in blocks
+	added  atomic.Int64        // to the store, since the last report
+}
+
 // A copier keeps one volume's copy up to date. It is for one goroutine.
 type copier struct {
-	*volume
+	v       *volume
+	backlog *backlog // the volume's, and so guarded by its mu
+	uplink  *uplink
+
 	draft *store.Draft // nil between copies
 	// edited says that the next copy differs from the last, and applied that the draft has some of that.
 	edited, applied bool
@@ -56,6 +68,10 @@ type copier struct {
 	tidied bool
 }
 
+func newCopier(v *volume, uplink *uplink) *copier {
+	return &copier{v: v, backlog: v.backlog, uplink: uplink, scanSince: scanStart(v.header.get())}
+}
+
 func scanStart(header *volumepb.Header) time.Time {
 	if header.CopiedBeforeNs == 0 {
 		return time.Time{}
@@ -69,10 +85,11 @@ func (c *copier) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		wait, isLast := c.nextCopy()
 		if wait > 0 && !isLast {
-			c.sleep(ctx, wait, c.wake)
+			c.sleep(ctx, wait, c.backlog.wake)
 			continue
 		}
-		if c.identity() == nil || isLast && c.last.GetSettled() && c.isUpToDate() {
+		hasNothingToDo := isLast && c.last.GetSettled() && c.isUpToDate()
+		if c.v.header.identity() == nil || hasNothingToDo {
 			return
 		}
 		err := c.copy(ctx)
@@ -84,7 +101,7 @@ func (c *copier) run(ctx context.Context) {
 			return
 		}
 		if err != nil {
-			c.sleep(ctx, c.home.timing.retry, nil)
+			c.sleep(ctx, c.v.timing.retry, nil)
 		}
 	}
 }
@@ -99,25 +116,25 @@ func (c *copier) sleep(ctx context.Context, d time.Duration, wake <-chan struct{
 
 // nextCopy returns how long it is until one is due. It takes mu.
 func (c *copier) nextCopy() (wait time.Duration, isLast bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Since(c.lastUsed) > idleFor && len(c.uploads) == 0 {
-		c.closeFiles()
+	c.v.mu.Lock()
+	defer c.v.mu.Unlock()
+	if time.Since(c.v.lastUsed) > idleFor && len(c.v.files.uploads) == 0 {
+		c.v.closeFiles()
 	}
-	timing := c.home.timing
+	timing := c.v.timing
 	switch {
-	case c.closed != nil:
+	case c.v.closed != nil:
 		return 0, true
-	case c.identity() == nil:
+	case c.v.header.identity() == nil:
 		return idleFor, false
-	case c.problem.Load() != nil, !c.stalledAt.IsZero(), c.pending.fresh >= window*recordsPerBlock/2:
+	case c.backlog.problem.Load() != nil, !c.backlog.stalledAt.IsZero(), c.backlog.isFillingUp():
 		return 0, false
-	case c.header.Load().Sealed && !c.handedOver.Load(), c.pending.scan != nil:
+	case c.v.header.get().Sealed && !c.backlog.handedOver.Load(), c.backlog.pending.scan != nil:
 		return 0, false
-	case !c.changedAt.IsZero():
-		return time.Until(c.changedAt.Add(timing.copyAfter)), false
-	case !c.settled:
-		return time.Until(c.lastActive.Add(timing.settleAfter)), false
+	case !c.backlog.changedAt.IsZero():
+		return time.Until(c.backlog.changedAt.Add(timing.copyAfter)), false
+	case !c.backlog.settled:
+		return time.Until(c.backlog.lastActive.Add(timing.settleAfter)), false
 	}
 	return time.Until(c.finished.Add(verifyEvery)), false
 }
@@ -125,23 +142,26 @@ func (c *copier) nextCopy() (wait time.Duration, isLast bool) {
 // noteOutcome takes mu.
 func (c *copier) noteOutcome(err error) {
 	// An open draft keeps the store from freeing garbage, which may be why it fails.
-	isWorthKeeping := c.applied && time.Since(c.advanced) < c.home.timing.keepDraft
-	if err == nil || !isWorthKeeping || errors.Is(err, store.ErrExpired) || errors.Is(err, store.ErrCorrupt) {
+	isWorthKeeping := c.applied && time.Since(c.advanced) < c.v.timing.keepDraft
+	isUnusable := errors.Is(err, store.ErrExpired) || errors.Is(err, store.ErrCorrupt)
+	if err == nil || !isWorthKeeping || isUnusable {
 		c.closeDraft()
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	defer c.noteProgress()
+	c.v.mu.Lock()
+	defer c.v.mu.Unlock()
+	defer c.backlog.wakeWriters()
 	if err == nil {
-		c.problem.Store(nil)
+		c.backlog.problem.Store(nil)
 		return
 	}
-	if c.problem.Swap(new(describeProblem(err))) == nil && !c.deposed.Load() && !errors.Is(c.closed, errGone) {
-		c.logger.Warn("copying a volume to the store; it is tried again", "error", err)
+	isNews := c.backlog.problem.Swap(new(describeProblem(err))) == nil
+	if isNews && !c.v.superseded.Load() && !errors.Is(c.v.closed, errGone) {
+		c.v.logger.Warn("copying a volume to the store; it is tried again", "error", err)
 	}
 	c.damaged = c.damaged || errors.Is(err, store.ErrCorrupt)
-	if c.draft == nil && c.applied || c.pending.size() > maxPending {
-		c.pending.rescan(c.scanSince)
+	hasLostBatches := c.draft == nil && c.applied
+	if hasLostBatches || c.backlog.pending.size() > maxPending {
+		c.backlog.pending.rescan(c.scanSince)
 	}
 	c.applied = c.applied && c.draft != nil
 }
@@ -182,40 +202,43 @@ func (c *copier) copy(ctx context.Context) error {
 func (c *copier) begin(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	volumes, header := c.home.store.Volumes(), c.header.Load()
-	if c.draft, err = volumes.Begin(ctx, header.Volume); err != nil {
+	volumes := c.uplink.store.Volumes()
+	header := c.v.header.get()
+	c.draft, err = volumes.Begin(ctx, header.Volume)
+	if err != nil {
 		return err
 	}
-	if err := c.checkEpoch(ctx); err != nil {
+	if err := c.v.fence.checkEpoch(ctx); err != nil {
 		return err
 	}
 	m, err := volumes.Latest(ctx, header.Volume)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrCorrupt):
 		// It may have been deleted while this node was cut off.
-		if header.Serial > 0 && !c.fence.confirmed.Valid() {
+		if header.Serial > 0 && !c.v.fence.confirmed.Valid() {
 			return errUnconfirmed
 		}
 		m, err = nil, nil
 	case err != nil:
 		return err
 	case isAhead(m.Copy, header):
-		c.depose()
+		c.v.supersede()
 		return errAway
 	}
-	c.last, c.edited = m.GetCopy(), false
+	c.last = m.GetCopy()
+	c.edited = false
 	c.draft.StartFrom(m)
 
-	c.mu.Lock()
+	c.v.mu.Lock()
 	isExpected := c.last.GetSerial() == header.Serial && c.last.GetUnixNs() == header.CopyUnixNs
 	if m == nil || !isExpected || c.damaged {
 		c.scanSince = time.Time{}
-		c.pending.rescan(c.scanSince)
-		err = c.markChanged()
+		c.backlog.pending.rescan(c.scanSince)
+		err = c.backlog.markChanged()
 	}
-	c.settled = c.last.GetSettled()
-	mayChange := !c.shouldSettle() || !c.pending.isEmpty()
-	c.mu.Unlock()
+	c.backlog.settled = c.last.GetSettled()
+	mayChange := !c.shouldSettle() || !c.backlog.pending.isEmpty()
+	c.v.mu.Unlock()
 	if err == nil && c.last.GetSettled() && mayChange {
 		err = c.unsettle(ctx, m)
 	}
@@ -227,117 +250,137 @@ func (c *copier) begin(ctx context.Context) (err error) {
 
 // isAhead reports whether a copy is of a later home, or of a later state of this one's disk.
 func isAhead(last *volumepb.Copy, header *volumepb.Header) bool {
-	epoch, serial := last.GetVolume().GetEpoch(), header.Serial
+	if epoch := last.GetVolume().GetEpoch(); epoch != header.Volume.Epoch {
+		return epoch > header.Volume.Epoch
+	}
+	serial := header.Serial
 	if header.ChangedInBoot != "" {
 		serial++ // its agent may have been killed between a commit and the header
 	}
-	return epoch > header.Volume.Epoch || epoch == header.Volume.Epoch && last.GetSerial() > serial
+	return last.GetSerial() > serial
 }
 
 // unsettle tells the store that the volume may change, and then lets it. It takes mu.
 func (c *copier) unsettle(ctx context.Context, m *storepb.VolumeManifest) error {
 	about := proto.CloneOf(m.Copy)
-	about.Settled, about.Receipts, about.Holders, about.Origin = false, nil, nil, nil
+	about.Settled = false
+	about.Receipts, about.Holders, about.Origin = nil, nil, nil
 	if _, err := c.draft.Commit(ctx, about); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.last, c.settled = about, false
-	c.noteProgress()
+	c.v.mu.Lock()
+	defer c.v.mu.Unlock()
+	c.last = about
+	c.backlog.settled = false
+	c.backlog.wakeWriters()
 	return nil
+}
+
+// shouldSettle reports whether the next copy is to be the last for a while, or for good. The
+// caller holds mu.
+func (c *copier) shouldSettle() bool {
+	isIdle := time.Since(c.backlog.lastActive) >= c.v.timing.settleAfter
+	return isIdle || c.v.closed != nil || c.v.header.get().Sealed
 }
 
 // isUpToDate reports whether there is nothing to commit. It takes mu.
 func (c *copier) isUpToDate() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.edited || !c.changedAt.IsZero() || !c.pending.isEmpty() || c.last.GetSettled() != c.shouldSettle() {
+	c.v.mu.Lock()
+	defer c.v.mu.Unlock()
+	if c.edited || c.backlog.hasChanges() || c.last.GetSettled() != c.shouldSettle() {
 		return false
 	}
-	if c.settled != c.last.GetSettled() || c.settled && c.lastActive.After(c.finished) {
-		return false // a commit may have arrived after all, or locks have changed while the store failed
+	if c.backlog.settled != c.last.GetSettled() {
+		return false // a commit that failed may have arrived after all
+	}
+	if c.backlog.settled && c.backlog.lastActive.After(c.finished) {
+		return false // locks may have changed while the store failed
 	}
 	c.finished = time.Now()
-	c.handedOver.Store(c.header.Load().Sealed)
+	c.backlog.handedOver.Store(c.v.header.get().Sealed)
 	return true
 }
 
 // step takes one batch to the draft. If that left nothing pending, it describes the draft.
 func (c *copier) step(ctx context.Context, first bool) (about *volumepb.Copy, _ error) {
 	blocks := maxBatchBlocks
-	c.mu.Lock()
-	if first && c.problem.Load() == nil {
-		blocks = min(blocks, c.pending.blocks+spareBlocks)
+	c.v.mu.Lock()
+	if first && c.backlog.problem.Load() == nil {
+		blocks = min(blocks, c.backlog.pending.blocks+spareBlocks)
 	}
-	c.mu.Unlock()
-	if err := c.home.memory.Acquire(ctx, int64(blocks)); err != nil {
+	c.v.mu.Unlock()
+	if err := c.uplink.memory.Acquire(ctx, int64(blocks)); err != nil {
 		return nil, err
 	}
-	defer c.home.memory.Release(int64(blocks))
+	defer c.uplink.memory.Release(int64(blocks))
 
-	b, about, err := c.takeBatch(blocks)
+	b, about, err := c.nextBatch(blocks)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	added, err := c.draft.Apply(ctx, b.edit)
-	c.home.added.Add(added)
+	c.uplink.added.Add(added)
 	if err == nil {
-		c.applied, c.advanced = c.edited, time.Now()
+		c.applied = c.edited
+		c.advanced = time.Now()
 		err = b.sync()
 	}
 	if err != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.pending.putBack(b.taken)
+		c.v.mu.Lock()
+		defer c.v.mu.Unlock()
+		c.backlog.pending.putBack(b.taken)
 		if c.edited {
-			c.noteBehind()
+			c.backlog.noteBehind()
 		}
 		return nil, err
 	}
 	return about, nil
 }
 
-// takeBatch takes mu.
-func (c *copier) takeBatch(blocks int) (b *batch, about *volumepb.Copy, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.open(); err != nil {
+// nextBatch takes a batch out of the backlog, and describes the draft if nothing is left. It takes mu.
+func (c *copier) nextBatch(blocks int) (b *batch, about *volumepb.Copy, err error) {
+	c.v.mu.Lock()
+	defer c.v.mu.Unlock()
+	if err := c.v.open(); err != nil {
 		return nil, nil, err
 	}
-	c.edited = c.edited || !c.changedAt.IsZero() || !c.pending.isEmpty()
-	if b, err = c.take(blocks); err != nil {
+	c.edited = c.edited || c.backlog.hasChanges()
+	b, err = takeBatch(c.backlog.pending, c.v.files, blocks)
+	if err != nil {
 		return nil, nil, err
 	}
-	c.noteProgress()
-	if !c.pending.isEmpty() {
+	c.backlog.wakeWriters()
+	if !c.backlog.pending.isEmpty() {
 		return b, nil, nil
 	}
 	if about, err = c.describeDraft(); err != nil {
-		c.pending.putBack(b.taken)
+		c.backlog.pending.putBack(b.taken)
 		return nil, nil, err
 	}
-	c.finished, c.changedAt = time.Now(), time.Time{}
-	c.settled = c.settled || about.Settled
+	c.finished = time.Now()
+	c.backlog.changedAt = time.Time{}
+	c.backlog.settled = c.backlog.settled || about.Settled
 	return b, about, nil
 }
 
 // describeDraft is for a draft that is about to be all of the volume. The caller holds mu.
 func (c *copier) describeDraft() (about *volumepb.Copy, err error) {
-	header := c.header.Load()
+	header := c.v.header.get()
 	about = &volumepb.Copy{
-		Volume: header.Volume, Serial: header.Serial, UnixNs: header.CopyUnixNs, HistoryId: header.HistoryId, Settled: c.shouldSettle(),
+		Volume: header.Volume, Serial: header.Serial, UnixNs: header.CopyUnixNs,
+		HistoryId: header.HistoryId, Settled: c.shouldSettle(),
 	}
 	if c.edited {
-		about.Serial, about.UnixNs = header.Serial+1, time.Now().UnixNano()
+		about.Serial = header.Serial + 1
+		about.UnixNs = time.Now().UnixNano()
 	}
 	if about.Settled {
-		about.Holders = c.locks.all()
-		about.Receipts, err = io.ReadAll(io.NewSectionReader(c.receipts.file, 0, math.MaxInt64))
+		about.Holders = c.v.locks.all()
+		about.Receipts, err = io.ReadAll(io.NewSectionReader(c.v.receipts.file, 0, math.MaxInt64))
 	}
-	return about, errors.Join(err, c.view(func(t *tree) error {
+	return about, errors.Join(err, c.v.files.view(func(t *tree) error {
 		about.LastInode = t.inodes.Sequence()
 		return nil
 	}))
@@ -350,13 +393,16 @@ func (c *copier) commit(ctx context.Context, about *volumepb.Copy) error {
 	if _, err := c.draft.Commit(ctx, about); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.last, c.settled = about, about.Settled
+	c.v.mu.Lock()
+	defer c.v.mu.Unlock()
+	c.last = about
+	c.backlog.settled = about.Settled
 	if c.edited {
-		err := c.editHeader(func(h *volumepb.Header) {
-			h.Serial, h.CopyUnixNs, h.CopiedBeforeNs = about.Serial, about.UnixNs, about.UnixNs
-			if c.changedAt.IsZero() {
+		err := c.v.header.edit(func(h *volumepb.Header) {
+			h.Serial = about.Serial
+			h.CopyUnixNs = about.UnixNs
+			h.CopiedBeforeNs = about.UnixNs
+			if c.backlog.changedAt.IsZero() {
 				h.ChangedInBoot = ""
 			}
 		})
@@ -364,12 +410,13 @@ func (c *copier) commit(ctx context.Context, about *volumepb.Copy) error {
 			return err
 		}
 	}
-	c.edited, c.applied, c.damaged, c.scanSince = false, false, false, scanStart(c.header.Load())
-	if c.changedAt.IsZero() {
-		c.behindSince.Store(0)
-		c.handedOver.Store(c.header.Load().Sealed && about.Settled)
+	c.edited, c.applied, c.damaged = false, false, false
+	c.scanSince = scanStart(c.v.header.get())
+	if c.backlog.changedAt.IsZero() {
+		c.backlog.behindSince.Store(0)
+		c.backlog.handedOver.Store(c.v.header.get().Sealed && about.Settled)
 	} else {
-		c.behindSince.Store(c.changedAt.UnixNano())
+		c.backlog.behindSince.Store(c.backlog.changedAt.UnixNano())
 	}
 	return nil
 }

@@ -50,13 +50,14 @@ func (f *fixture) scribble(random *rand.Rand, count int) {
 
 func (f *fixture) collect() {
 	f.Helper()
-	_, err := f.home.store.Collect(f.Context())
+	_, err := f.home.uplink.store.Collect(f.Context())
 	check(f.T, err)
 }
 
 func TestACopyFollowsEveryChangeThroughFaults(t *testing.T) {
 	t.Parallel()
-	r, l := newRegion(t), &link{}
+	r := newRegion(t)
+	l := &link{}
 	timing := quick
 	timing.lease = time.Hour
 	f, record := r.newVolume(l, timing)
@@ -127,7 +128,7 @@ func TestEachCopyIsOnePointInTime(t *testing.T) {
 			data := restored.http("GET", "file?path="+[]string{"first", "second"}[i%2], "").Body.Bytes()
 			numbers = append(numbers, binary.BigEndian.Uint64(data[i/2*copyBlock:]))
 			if i > 0 && (numbers[i] > numbers[i-1] || numbers[i]+1 < numbers[0]) {
-				t.Fatalf("the volume never held %v", numbers)
+				t.Fatalf("the volume never had %v", numbers)
 			}
 		}
 		seen[numbers[0]] = true
@@ -144,7 +145,8 @@ func total(sizes map[string]int64) (sum int64) {
 
 func TestALargeVolumeCostsWhatChangesAndIsFreedWhenErased(t *testing.T) {
 	t.Parallel()
-	r, l := newRegion(t), &link{}
+	r := newRegion(t)
+	l := &link{}
 	timing := quick
 	timing.lease = time.Hour
 	f, record := r.newVolume(l, timing)
@@ -179,10 +181,10 @@ func TestALargeVolumeCostsWhatChangesAndIsFreedWhenErased(t *testing.T) {
 		}
 	}
 
-	f.obey(&volumepb.Order{VolumeId: f.id, Erase: true})
+	f.execute(&volumepb.Order{VolumeId: f.id, Erase: true})
 	f.collect()
 	f.equal(total(r.objects("volumes")) > 4<<20, true) // only an order about the store erases it there
-	f.obey(&volumepb.Order{VolumeId: f.id, EraseCopyOfTenant: record.Tenant})
+	f.execute(&volumepb.Order{VolumeId: f.id, EraseCopyOfTenant: record.Tenant})
 	f.collect()
 	f.equal(len(r.objects("volumes")), 0)
 	f.want(syscall.ENODEV, making(root, "late", syscall.S_IFREG))
@@ -190,7 +192,8 @@ func TestALargeVolumeCostsWhatChangesAndIsFreedWhenErased(t *testing.T) {
 
 func TestCollectingSparesACopyUnderWay(t *testing.T) {
 	t.Parallel()
-	r, l := newRegion(t), &link{}
+	r := newRegion(t)
+	l := &link{}
 	f, _ := r.newVolume(l, quick)
 	file, collector := f.make(root, "file", syscall.S_IFREG), r.join()
 	l.beforePut.Store(new(func(name string) {
@@ -208,7 +211,7 @@ func TestCollectingSparesACopyUnderWay(t *testing.T) {
 	f.equal(f.restored().contents(), f.contents())
 }
 
-func TestADraftOfAKilledAgentDoesNotHoldGarbageBack(t *testing.T) {
+func TestADraftOfAKilledAgentDoesNotKeepGarbage(t *testing.T) {
 	t.Parallel()
 	r := newRegion(t)
 	f, record := r.newVolume(&link{}, quick)
@@ -235,17 +238,17 @@ func TestAFullStoreKeepsItsReserveAndCanFreeItsGarbage(t *testing.T) {
 	second, _ := r.newVolume(&link{}, quick)
 	second.write(second.make(root, "file", syscall.S_IFREG), 0, noise(2, 6<<20))
 	second.eventually("the store is full", func() bool {
-		return strings.Contains(second.home.volume(second.id).holding(second.id).Problem, "disk is full")
+		return strings.Contains(second.home.volume(second.id).status(second.id).Problem, "disk is full")
 	})
 	disk, err := diskspace.Measure(dir)
 	check(t, err)
 	second.equal(disk.Free > disk.SaveFloor(), true)
 
-	first.obey(&volumepb.Order{VolumeId: first.id, Erase: true})
-	first.obey(&volumepb.Order{VolumeId: first.id, EraseCopyOfTenant: record.Tenant})
+	first.execute(&volumepb.Order{VolumeId: first.id, Erase: true})
+	first.execute(&volumepb.Order{VolumeId: first.id, EraseCopyOfTenant: record.Tenant})
 	second.eventually("the copy catches up", func() bool {
 		second.collect()
-		return second.home.volume(second.id).holding(second.id).BehindMs == 0
+		return second.home.volume(second.id).status(second.id).BehindMs == 0
 	})
 	second.equal(second.restored().contents(), second.contents())
 }
@@ -271,7 +274,8 @@ func TestAVolumeMovesThroughS3(t *testing.T) {
 
 func TestWritersWaitForASlowStoreAndNotForOneThatFails(t *testing.T) {
 	t.Parallel()
-	r, l := newRegion(t), &link{}
+	r := newRegion(t)
+	l := &link{}
 	timing := quick
 	timing.lease = time.Hour
 	f, _ := r.newVolume(l, timing)
@@ -290,14 +294,14 @@ func TestWritersWaitForASlowStoreAndNotForOneThatFails(t *testing.T) {
 	f.eventually("the writer waits", func() bool {
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		unsaved = v.pending.blocks
-		return !v.stalledAt.IsZero()
+		unsaved = v.backlog.pending.blocks
+		return !v.backlog.stalledAt.IsZero()
 	})
 	l.cut.Store(true)
 	close(slow)
 	writer.Wait()
 	f.equal(unsaved, window)
-	h := v.holding(f.id)
+	h := v.status(f.id)
 	f.equal(h.BehindMs > 0 && strings.Contains(h.Problem, errCut.Error()), true)
 }
 
@@ -315,7 +319,7 @@ func TestAHomeMendsACopyThatIsDamagedOrGone(t *testing.T) {
 		f.write(file, 0, []byte(part))
 		f.eventually("it is copied again", func() bool {
 			f.confirm(record)
-			return f.home.volume(f.id).holding(f.id).BehindMs == 0
+			return f.home.volume(f.id).status(f.id).BehindMs == 0
 		})
 		f.equal(f.restored().contents(), f.contents())
 	}

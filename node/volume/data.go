@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -14,25 +15,25 @@ import (
 	"skerry.dev/skerry/proto/volumepb"
 )
 
-// dataPath is missing until the file is first written to.
-func (v *volume) dataPath(number uint64) string { return dataPath(v.dir, number) }
+// dataPath returns where a file's data is, once it has been written to. It needs no mu.
+func (fl *files) dataPath(number uint64) string { return dataPath(fl.dir, number) }
 
 func dataPath(dir string, number uint64) string {
 	return filepath.Join(dir, dataDir, strconv.FormatUint(number, 10))
 }
 
 // complete adds to a record what the host knows of the file's data.
-func (v *volume) complete(n *inode) error {
+func (fl *files) complete(n *inode) error {
 	if !isFile(n) {
 		return nil
 	}
 	var data syscall.Stat_t
-	if err := syscall.Stat(v.dataPath(n.Number), &data); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	if err := syscall.Stat(fl.dataPath(n.Number), &data); err != nil {
+		return unlessMissing(err)
 	}
-	n.Size, n.MtimeNs, n.CtimeNs = data.Size, data.Mtim.Nano(), max(n.CtimeNs, data.Ctim.Nano())
+	n.Size = data.Size
+	n.MtimeNs = data.Mtim.Nano()
+	n.CtimeNs = max(n.CtimeNs, data.Ctim.Nano())
 	return nil
 }
 
@@ -46,24 +47,37 @@ func checkFile(n *inode) error {
 	return nil
 }
 
-// openData returns nil for a file that has none.
-func (v *volume) openData(n *inode) (*os.File, error) {
+// fileData is a file's data, open for reading.
+type fileData interface {
+	io.ReadSeekCloser
+	io.ReaderAt
+}
+
+// noData is that of a file which has never been written to.
+type noData struct{ *bytes.Reader }
+
+func (noData) Close() error { return nil }
+
+func (fl *files) openData(n *inode) (fileData, error) {
 	if err := checkFile(n); err != nil {
 		return nil, err
 	}
-	f, err := os.Open(v.dataPath(n.Number))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+	f, err := os.Open(fl.dataPath(n.Number))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return noData{bytes.NewReader(nil)}, nil
+	case err != nil:
+		return nil, err
 	}
-	return f, err
+	return f, nil
 }
 
-func (v *volume) read(n *inode, part *volumepb.Read) ([]byte, error) {
+func (fl *files) read(n *inode, part *volumepb.Read) ([]byte, error) {
 	if part.Offset < 0 || part.Length > volumepb.MaxData {
 		return nil, syscall.EINVAL
 	}
-	f, err := v.openData(n)
-	if f == nil {
+	f, err := fl.openData(n)
+	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
@@ -76,43 +90,45 @@ func (v *volume) read(n *inode, part *volumepb.Read) ([]byte, error) {
 }
 
 // alter lets edit change a file's data, once there is room for that to reach to end.
-func (v *volume) alter(n *inode, end func(size int64) int64, edit func(f *os.File, size int64) error) error {
-	if err := errors.Join(checkFile(n), v.complete(n)); err != nil {
+func (fl *files) alter(n *inode, end func(size int64) int64, edit func(f *os.File, size int64) error) error {
+	if err := errors.Join(checkFile(n), fl.complete(n)); err != nil {
 		return err
 	}
 	size := n.Size
-	if end(size) < 0 || end(size) > v.limit {
+	if end(size) < 0 || end(size) > fl.limit {
 		return syscall.ENOSPC
 	}
-	if err := v.makeRoom(0, rounded(end(size))-rounded(size)); err != nil {
+	if err := fl.makeRoom(0, rounded(end(size))-rounded(size)); err != nil {
 		return err
 	}
 	// Making room may have freed it, or one of its names.
-	now, err := v.load(n.Number)
+	now, err := fl.load(n.Number)
 	if err != nil {
 		return err
 	}
 	n.Links = now.Links
-	if err := v.markChanged(); err != nil {
+	if err := fl.backlog.markChanged(); err != nil {
 		return err
 	}
-	v.pending.touch(inodeKey(n.Number))
-	f, err := os.OpenFile(v.dataPath(n.Number), os.O_WRONLY|os.O_CREATE, 0o600)
+	fl.backlog.pending.touch(inodeKey(n.Number))
+	f, err := os.OpenFile(fl.dataPath(n.Number), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	before := n.MtimeNs
-	err = errors.Join(edit(f, size), f.Close(), v.complete(n))
-	v.data += rounded(n.Size) - rounded(size)
+	err = errors.Join(edit(f, size), f.Close(), fl.complete(n))
+	fl.data += rounded(n.Size) - rounded(size)
 	// A guest's kernel drops its cache of a file when this time changes, and the host's is coarse.
-	if lag := time.Duration(before - n.MtimeNs); err == nil && n.Size == size && lag >= 0 && lag < time.Second {
+	lag := time.Duration(before - n.MtimeNs)
+	looksUnchanged := n.Size == size && lag >= 0 && lag < time.Second
+	if err == nil && looksUnchanged {
 		n.MtimeNs = before + 1
-		err = os.Chtimes(v.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs))
+		err = os.Chtimes(fl.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs))
 	}
 	return err
 }
 
-func (v *volume) write(n *inode, w *volumepb.Write) error {
+func (fl *files) write(n *inode, w *volumepb.Write) error {
 	if w.Offset < 0 || len(w.Data) > volumepb.MaxData {
 		return syscall.EINVAL
 	}
@@ -122,23 +138,24 @@ func (v *volume) write(n *inode, w *volumepb.Write) error {
 		}
 		return w.Offset
 	}
-	return v.alter(n, func(size int64) int64 { return offset(size) + int64(len(w.Data)) }, func(f *os.File, size int64) error {
-		v.pending.write(n.Number, offset(size), len(w.Data))
+	end := func(size int64) int64 { return offset(size) + int64(len(w.Data)) }
+	return fl.alter(n, end, func(f *os.File, size int64) error {
+		fl.backlog.pending.write(n.Number, offset(size), len(w.Data))
 		_, err := f.WriteAt(w.Data, offset(size))
 		return err
 	})
 }
 
-func (v *volume) resize(n *inode, size int64) error {
-	return v.alter(n, func(int64) int64 { return size }, func(f *os.File, _ int64) error {
-		v.pending.truncate(n.Number, size)
+func (fl *files) resize(n *inode, size int64) error {
+	return fl.alter(n, func(int64) int64 { return size }, func(f *os.File, _ int64) error {
+		fl.backlog.pending.truncate(n.Number, size)
 		return f.Truncate(size)
 	})
 }
 
-func (v *volume) change(n *inode, c *volumepb.Change) error {
+func (fl *files) change(n *inode, c *volumepb.Change) error {
 	if c.Size != nil {
-		if err := v.resize(n, *c.Size); err != nil {
+		if err := fl.resize(n, *c.Size); err != nil {
 			return err
 		}
 	}
@@ -148,16 +165,17 @@ func (v *volume) change(n *inode, c *volumepb.Change) error {
 	if c.Mode != nil {
 		n.Mode = n.Mode&syscall.S_IFMT | *c.Mode&permissionBits
 	}
-	if err := v.markChanged(); err != nil {
+	if err := fl.backlog.markChanged(); err != nil {
 		return err
 	}
 	set(&n.MtimeNs, c.MtimeNs)
 	if c.MtimeNs != nil {
-		if err := os.Chtimes(v.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := os.Chtimes(fl.dataPath(n.Number), time.Time{}, time.Unix(0, n.MtimeNs))
+		if unlessMissing(err) != nil {
 			return err
 		}
 	}
-	return v.update(func(t *tree) error {
+	return fl.update(func(t *tree) error {
 		t.save(n)
 		return nil
 	})
@@ -170,11 +188,17 @@ func set[T any](field, value *T) {
 }
 
 // sync makes a file's data outlast a power cut, as its record does already. It needs no mu.
-func (v *volume) sync(number uint64) error {
-	if err := stored.Sync(v.dataPath(number)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+func (fl *files) sync(number uint64) error {
+	if err := stored.Sync(fl.dataPath(number)); err != nil {
+		return unlessMissing(err)
 	}
-	return stored.Sync(filepath.Join(v.dir, dataDir))
+	return stored.Sync(filepath.Join(fl.dir, dataDir))
+}
+
+// unlessMissing drops the error of a file that is not there.
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

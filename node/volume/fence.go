@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/region/membership/lease"
 )
 
@@ -19,7 +20,14 @@ import (
 // renewWait is how long a request waits for a lease that has lapsed.
 const renewWait = 2 * time.Second
 
+// A fence keeps a volume's lease. It is safe for concurrent use.
 type fence struct {
+	ctx    context.Context // the home's
+	store  *store.Store
+	header *header
+	term   time.Duration
+	// onSuperseded is called when the store shows that the volume has another home.
+	onSuperseded func()
 	// serving is from either, and confirmed only from the leader.
 	serving, confirmed lease.Lease
 
@@ -28,15 +36,22 @@ type fence struct {
 }
 
 // hasLease is true of a volume that has never been copied, and so cannot be anywhere else.
-func (v *volume) hasLease() bool { return v.identity() == nil || v.fence.serving.Valid() }
+func (f *fence) hasLease() bool { return f.header.identity() == nil || f.serving.Valid() }
+
+// confirm renews the lease on the leader's word, from a time before the leader gave that.
+func (f *fence) confirm(since lease.Time) {
+	until := since.Add(f.term)
+	f.serving.Extend(until)
+	f.confirmed.Extend(until)
+}
 
 // awaitLease asks the store if the leader is overdue. It waits only once the lease has lapsed.
-func (v *volume) awaitLease() {
-	if v.identity() == nil || v.fence.serving.Until().Sub(lease.Now()) > v.home.timing.lease/2 {
+func (f *fence) awaitLease() {
+	if f.header.identity() == nil || f.serving.Until().Sub(lease.Now()) > f.term/2 {
 		return
 	}
-	renewed := v.renewLease()
-	if v.hasLease() {
+	renewed := f.renewLease()
+	if f.hasLease() {
 		return
 	}
 	select {
@@ -45,8 +60,7 @@ func (v *volume) awaitLease() {
 	}
 }
 
-func (v *volume) renewLease() <-chan struct{} {
-	f := &v.fence
+func (f *fence) renewLease() <-chan struct{} {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.renewing != nil {
@@ -55,9 +69,9 @@ func (v *volume) renewLease() <-chan struct{} {
 	renewed := make(chan struct{})
 	f.renewing = renewed
 	go func() {
-		ctx, cancel := context.WithTimeout(v.home.ctx, v.home.timing.lease)
+		ctx, cancel := context.WithTimeout(f.ctx, f.term)
 		defer cancel()
-		_ = v.checkEpoch(ctx) // the lease lapses, and the next request asks again
+		_ = f.checkEpoch(ctx) // the lease lapses, and the next request asks again
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.renewing = nil
@@ -67,25 +81,16 @@ func (v *volume) renewLease() <-chan struct{} {
 }
 
 // checkEpoch renews the lease, or finds that the volume has another home.
-func (v *volume) checkEpoch(ctx context.Context) error {
+func (f *fence) checkEpoch(ctx context.Context) error {
 	asked := lease.Now()
-	epoch, err := v.home.store.Volumes().Epoch(ctx, v.identity())
+	epoch, err := f.store.Volumes().Epoch(ctx, f.header.identity())
 	if err != nil {
 		return err
 	}
-	if epoch > v.identity().Epoch {
-		v.depose()
+	if epoch > f.header.identity().Epoch {
+		f.onSuperseded()
 	} else {
-		v.fence.serving.Extend(asked.Add(v.home.timing.lease))
+		f.serving.Extend(asked.Add(f.term))
 	}
 	return nil
-}
-
-// depose is for a volume that has another home. Its copier tries one last copy, which that
-// home may yet take, and then sets the files aside. It takes mu.
-func (v *volume) depose() {
-	if v.deposed.CompareAndSwap(false, true) {
-		v.close(errAway)
-		time.AfterFunc(v.home.timing.lease, v.cancel)
-	}
 }

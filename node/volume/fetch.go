@@ -132,8 +132,11 @@ func (f *fetch) putRecord(t *tree, r *storepb.Record) error {
 		return err
 	}
 	n := &inode{}
-	if err := errors.Join(proto.Unmarshal(r.Value, n), f.endFile()); err != nil || !isFile(n) || f.isUnchanged(n) {
+	if err := errors.Join(proto.Unmarshal(r.Value, n), f.endFile()); err != nil {
 		return err
+	}
+	if !isFile(n) || f.isUnchanged(n) {
+		return nil
 	}
 	path := dataPath(f.dir, n.Number)
 	_, err := os.Stat(path)

@@ -24,7 +24,7 @@ func TestFixtures(t *testing.T) {
 	}
 	storedtest.Each(t, "volume", volumepb.Format, func(t *testing.T, dir string) {
 		f := at(t, dir)
-		f.obey(&volumepb.Order{VolumeId: id, LimitBytes: 1 << 20})
+		f.execute(&volumepb.Order{VolumeId: id, LimitBytes: 1 << 20})
 		f.confirm(record)
 		file := f.make(f.make(root, "notes", syscall.S_IFDIR), "today", syscall.S_IFREG)
 		f.want(0, lastWrite(file))
@@ -33,7 +33,7 @@ func TestFixtures(t *testing.T) {
 		f.home.Close()
 	}, func(t *testing.T, dir string) {
 		f := at(t, dir)
-		hasLocks := f.home.volume(id).header.Load().Format >= 2
+		hasLocks := f.home.volume(id).header.get().Format >= 2
 		f.confirm(record)
 		for _, path := range []string{"/notes/today", "/link"} {
 			f.equal(f.http(http.MethodGet, "file?path="+path, "").Body.String(), "hello")
@@ -42,7 +42,7 @@ func TestFixtures(t *testing.T) {
 		f.want(0, lastWrite(file)) // it has a receipt, and so is not made again
 		f.equal(f.read(file), "hello")
 		storedtest.Check(t, f.home.use(id, func(v *volume) error {
-			storedtest.Equal(t, []int64{v.limit, v.entries, v.data}, []int64{1 << 20, 3, block})
+			storedtest.Equal(t, []int64{v.files.limit, v.files.entries, v.files.data}, []int64{1 << 20, 3, block})
 			return nil
 		}))
 
@@ -66,7 +66,7 @@ func TestFixturesOfCopies(t *testing.T) {
 	record := &volumepb.Volume{Id: "sjcaaaaaaaaaaaaaaaaaaaa", Tenant: "acme", Name: "data", LimitBytes: 1 << 20}
 	storedtest.Each(t, "volume-copy", store.Format, func(t *testing.T, dir string) {
 		f := &fixture{T: t, home: openTestHome(t, t.TempDir(), regionAt(t, dir).join(), quick), id: record.Id}
-		f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
+		f.execute(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
 		f.confirm(record)
 		file := f.make(f.make(root, "notes", syscall.S_IFDIR), "today", syscall.S_IFREG)
 		f.write(file, 2*copyBlock, []byte("after a hole"))
@@ -74,11 +74,13 @@ func TestFixturesOfCopies(t *testing.T) {
 		f.home.Close()
 	}, func(t *testing.T, dir string) {
 		r := &region{T: t, dir: dir}
-		listed := r.node(record.Id).obey(&volumepb.Order{ListAfter: new("")}).Copies
-		storedtest.Holds(t, listed[0].Volume, `id: "sjcaaaaaaaaaaaaaaaaaaaa" tenant: "acme" name: "data" limit_bytes: 1048576`)
+		listed := r.node(record.Id).execute(&volumepb.Order{ListAfter: new("")}).Copies
+		storedtest.Holds(t, listed[0].Volume,
+			`id: "sjcaaaaaaaaaaaaaaaaaaaa" tenant: "acme" name: "data" limit_bytes: 1048576`)
 		f := r.node(record.Id)
 		f.equal(f.arrive(record, true).MayLackWrites, false)
-		f.equal(f.http(http.MethodGet, "file?path=/notes/today", "").Body.String(), string(make([]byte, 2*copyBlock))+"after a hole")
+		want := string(make([]byte, 2*copyBlock)) + "after a hole"
+		f.equal(f.http(http.MethodGet, "file?path=/notes/today", "").Body.String(), want)
 		f.equal(f.mount("another").lock(root+2).Conflict != nil, true)
 	})
 }

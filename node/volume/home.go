@@ -18,7 +18,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -77,18 +76,16 @@ var defaultTiming = timing{
 // A Home is safe for concurrent use.
 type Home struct {
 	dir    string
-	store  *store.Store
 	logger *slog.Logger
 	timing timing
 	bootID string
 	ctx    context.Context
 	cancel context.CancelFunc
-	memory *semaphore.Weighted // in blocks
-	added  atomic.Int64        // to the store, since the last report
+	uplink *uplink
 	erased *lru.Cache[string, bool]
 
-	// orders is held while directories are made or renamed, and guards the ticket.
-	orders   sync.Mutex
+	// dirMu is held while directories are made or renamed, and guards the ticket.
+	dirMu    sync.Mutex
 	ticket   uint64
 	ticketAt lease.Time
 
@@ -116,8 +113,8 @@ func openHome(dir string, copies *store.Store, logger *slog.Logger, timing timin
 		return nil, err
 	}
 	h := &Home{
-		dir: dir, store: copies, logger: logger, timing: timing, bootID: strings.TrimSpace(string(bootID)),
-		memory:  semaphore.NewWeighted(maxCopyBytes / copyBlock),
+		dir: dir, logger: logger, timing: timing, bootID: strings.TrimSpace(string(bootID)),
+		uplink:  &uplink{store: copies, memory: semaphore.NewWeighted(maxCopyBytes / copyBlock)},
 		volumes: map[string]*volume{}, unreadable: map[string]error{},
 		arrivals: map[string]*arrival{}, leftovers: map[string]*volumepb.Leftover{},
 	}
@@ -172,53 +169,62 @@ func (h *Home) load(id string) error {
 	var ctx context.Context
 	ctx, v.cancel = context.WithCancel(h.ctx)
 	h.volumes[id] = v
-	go h.keep(ctx, id, v)
+	go h.runCopier(ctx, id, v)
 	return nil
 }
 
 func (h *Home) newVolume(id string) (*volume, error) {
-	header, err := readHeader(h.path(id))
+	dir := h.path(id)
+	last, err := readHeader(dir)
 	if err != nil {
 		return nil, err
 	}
 	v := &volume{
-		home: h, dir: h.path(id), limit: header.LimitBytes, logger: h.logger.With("volume", id),
-		calls: make(chan struct{}, maxCalls), done: make(chan struct{}), uploads: map[uint64]bool{},
+		logger: h.logger.With("volume", id), timing: h.timing, header: &header{dir: dir},
+		calls: make(chan struct{}, maxCalls), done: make(chan struct{}),
 	}
-	v.header.Store(header)
-	v.pending, v.settled, v.progress, v.wake = newPending(), true, make(chan struct{}), make(chan struct{}, 1)
-	if header.ChangedInBoot == "" {
+	v.header.current.Store(last)
+	v.fence = &fence{ctx: h.ctx, store: h.uplink.store, header: v.header, term: h.timing.lease, onSuperseded: v.supersede}
+	v.backlog = newBacklog(v.header, h.bootID)
+	v.files = &files{
+		dir: dir, limit: last.LimitBytes, backlog: v.backlog, onOrphan: v.sweepSoon, uploads: map[uint64]bool{},
+	}
+	if last.ChangedInBoot == "" {
 		return v, nil
 	}
-	v.pending.rescan(scanStart(header))
-	v.noteBehind()
-	if header.ChangedInBoot == h.bootID {
+	// The last agent has left changes that the store may lack.
+	v.backlog.pending.rescan(scanStart(last))
+	v.backlog.noteBehind()
+	if last.ChangedInBoot == h.bootID {
 		return v, nil
 	}
 	// The host has crashed, and writes that were not synced may be gone. Mounts have to learn that.
-	if err := os.RemoveAll(filepath.Join(v.dir, locksDir)); err != nil {
+	if err := os.RemoveAll(filepath.Join(dir, locksDir)); err != nil {
 		return nil, err
 	}
-	return v, v.editHeader(func(header *volumepb.Header) { header.ChangedInBoot, header.HistoryId = h.bootID, newHistoryID() })
+	return v, v.header.edit(func(next *volumepb.Header) {
+		next.ChangedInBoot = h.bootID
+		next.HistoryId = newHistoryID()
+	})
 }
 
-// keep copies a volume until it is closed, and sets it aside if it has gone elsewhere.
-func (h *Home) keep(ctx context.Context, id string, v *volume) {
+// runCopier copies a volume until it is closed, and sets it aside if it has gone elsewhere.
+func (h *Home) runCopier(ctx context.Context, id string, v *volume) {
 	defer close(v.done)
 	defer v.cancel()
-	(&copier{volume: v, scanSince: scanStart(v.header.Load())}).run(ctx)
+	newCopier(v, h.uplink).run(ctx)
 	v.close(errAway)
 	v.mu.Lock()
 	v.closeFiles()
 	v.mu.Unlock()
-	if !v.deposed.Load() {
+	if !v.superseded.Load() {
 		return
 	}
 
-	h.orders.Lock()
-	defer h.orders.Unlock()
-	aside := h.leftoverPath(id, v.identity().GetEpoch())
-	err := h.rename(v.dir, aside)
+	h.dirMu.Lock()
+	defer h.dirMu.Unlock()
+	aside := h.leftoverPath(id, v.header.identity().GetEpoch())
+	err := h.rename(h.path(id), aside)
 	if err == nil {
 		err = h.loadLeftover(aside)
 	}
@@ -256,7 +262,8 @@ func (h *Home) loadLeftover(dir string) error {
 func (h *Home) Close() {
 	h.mu.Lock()
 	h.closed = true
-	volumes, arrivals := slices.Collect(maps.Values(h.volumes)), slices.Collect(maps.Values(h.arrivals))
+	volumes := slices.Collect(maps.Values(h.volumes))
+	arrivals := slices.Collect(maps.Values(h.arrivals))
 	h.mu.Unlock()
 	defer h.cancel()
 	ctx, cancel := context.WithTimeout(h.ctx, flushTimeout)
@@ -268,7 +275,9 @@ func (h *Home) Close() {
 		v.close(errAway)
 	}
 	for _, v := range volumes {
-		if awaitDone(ctx, v.done) != nil || v.behindSince.Load() != 0 && !v.deposed.Load() {
+		err := awaitDone(ctx, v.done)
+		isBehind := v.backlog.behindSince.Load() != 0 && !v.superseded.Load()
+		if err != nil || isBehind {
 			v.logger.Warn("a volume has changes that are only on this node's disk until it starts again")
 		}
 	}
@@ -296,7 +305,8 @@ func (h *Home) volume(id string) *volume {
 // use fails unless the node has the volume.
 func (h *Home) use(id string, work func(*volume) error) error {
 	h.mu.Lock()
-	v, unreadable := h.volumes[id], h.unreadable[id]
+	v := h.volumes[id]
+	unreadable := h.unreadable[id]
 	h.mu.Unlock()
 	switch {
 	case !ids.IsSandbox(id), h.erased.Contains(id):

@@ -58,10 +58,14 @@ func openLocks(dir string, lease time.Duration) (*lockTable, error) {
 	}
 	t := &lockTable{dir: dir, lease: lease, holders: map[mountID]*holder{}}
 	for _, file := range files {
-		h, path := &volumepb.Holder{}, filepath.Join(dir, file.Name())
+		h := &volumepb.Holder{}
+		path := filepath.Join(dir, file.Name())
 		if stored.Read(path, h, volumepb.Format) == nil {
 			t.holders[mountID{h.SandboxId, h.MountPath}] = &holder{h, time.Now()}
-		} else if err := os.Remove(path); err != nil { // an agent was killed while it wrote this
+			continue
+		}
+		// An agent was killed while it wrote this.
+		if err := os.Remove(path); err != nil {
 			return nil, err
 		}
 	}
@@ -221,10 +225,12 @@ func (t *lockTable) makeRoom(id mountID, count int) error {
 		return syscall.ENOLCK
 	}
 	fits := func() bool {
-		holders, locks := 1, count
+		holders := 1
+		locks := count
 		for other, h := range t.holders {
 			if other != id {
-				holders, locks = holders+1, locks+len(h.Locks)
+				holders++
+				locks += len(h.Locks)
 			}
 		}
 		return holders <= maxHolders && locks <= maxAllLocks

@@ -12,7 +12,7 @@ func TestLocksOfMountsConflictAcrossARestart(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	type lock = volumepb.Lock
 	holder := f.mount("holder")
-	holder.hold(&lock{Inode: 2, First: 10, Last: 19, Exclusive: true}, &lock{Inode: 2, First: 30, Last: 39})
+	holder.setLocks(&lock{Inode: 2, First: 10, Last: 19, Exclusive: true}, &lock{Inode: 2, First: 30, Last: 39})
 	f.restart()
 	for wanted, conflicts := range map[*lock]bool{
 		{Inode: 2, First: 19, Last: 20}:                  true,
@@ -24,14 +24,14 @@ func TestLocksOfMountsConflictAcrossARestart(t *testing.T) {
 	} {
 		other := f.mount("other")
 		f.equal(other.send(&request{Kind: &volumepb.Request_TestLock{TestLock: wanted}}).Conflict != nil, conflicts)
-		f.equal(other.hold(wanted).Conflict != nil, conflicts)
+		f.equal(other.setLocks(wanted).Conflict != nil, conflicts)
 		f.equal(other.stamp == 0, conflicts)
 	}
-	f.equal(holder.hold().LocksLost, false)
+	f.equal(holder.setLocks().LocksLost, false)
 	f.equal(f.mount("other").lock(2).Conflict == nil, true)
 
 	tooMany := slices.Repeat([]*lock{{Inode: 9}}, volumepb.MaxLocks+1)
-	f.equal(holder.hold(tooMany...).Errno, uint32(syscall.ENOLCK))
+	f.equal(holder.setLocks(tooMany...).Errno, uint32(syscall.ENOLCK))
 }
 
 func TestOnlyTheHolderItselfCanWriteUnderItsLock(t *testing.T) {
@@ -51,7 +51,7 @@ func TestOnlyTheHolderItselfCanWriteUnderItsLock(t *testing.T) {
 			f.restartWith(func(t *timing) { t.lockLease = 0 })
 			other := f.mount("other")
 			f.equal(other.lock(file).Conflict == nil, true)
-			other.hold()
+			other.setLocks()
 			return m
 		},
 	} {

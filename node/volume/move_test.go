@@ -48,7 +48,8 @@ func TestAHandOverKeepsWritesLocksAndReceipts(t *testing.T) {
 	next.equal(next.read(file), "once more")
 	next.equal(next.mount("another").lock(file).Conflict != nil, true)
 
-	left := old.awaitLeftover(&volumepb.Assignment{Routes: []*volumepb.Mount{{VolumeId: old.id, Node: "next", Epoch: record.Epoch}}})
+	route := &volumepb.Mount{VolumeId: old.id, Node: "next", Epoch: record.Epoch}
+	left := old.awaitLeftover(&volumepb.Assignment{Routes: []*volumepb.Mount{route}})
 	old.equal(left.CopyUnixNs, origin.CopyUnixNs)
 	old.assign(&volumepb.Assignment{Discard: []*volumepb.Leftover{left}})
 	old.eventually("its files are erased", func() bool {
@@ -62,7 +63,7 @@ func TestAHandOverCanBeCalledOffButNotByALateAssignment(t *testing.T) {
 	f, record := newRegion(t).newVolume(&link{}, quick)
 	late := &volumepb.Assignment{Ticket: f.assign(&volumepb.Assignment{}).Ticket, Homes: []*volumepb.Volume{record}}
 	f.handOver(record)
-	f.equal(f.obey(&volumepb.Order{Assignment: late}).Followed, false)
+	f.equal(f.execute(&volumepb.Order{Assignment: late}).Followed, false)
 	f.want(syscall.EAGAIN, making(root, "file", syscall.S_IFREG))
 	f.confirm(record)
 	f.make(root, "file", syscall.S_IFREG)
@@ -70,7 +71,8 @@ func TestAHandOverCanBeCalledOffButNotByALateAssignment(t *testing.T) {
 
 func TestAHomeThatIsCutOffStopsAndKeepsItsWrites(t *testing.T) {
 	t.Parallel()
-	r, l := newRegion(t), &link{}
+	r := newRegion(t)
+	l := &link{}
 	old, record := r.newVolume(l, quick)
 	file, m := old.make(root, "file", syscall.S_IFREG), old.mount("writer")
 	m.lock(file)
@@ -99,7 +101,9 @@ func TestAHomeThatIsCutOffStopsAndKeepsItsWrites(t *testing.T) {
 	next.collect()
 	next.equal(next.restored().read(file), "copied")
 
-	recovered := &volumepb.Volume{Id: ids.NewSandbox("sjc"), Tenant: "acme", Name: "recovered", LimitBytes: 1 << 30, RecoveredFrom: left}
+	recovered := &volumepb.Volume{
+		Id: ids.NewSandbox("sjc"), Tenant: "acme", Name: "recovered", LimitBytes: 1 << 30, RecoveredFrom: left,
+	}
 	old.id = recovered.Id
 	old.confirm(recovered)
 	old.equal(old.read(file), "copied, not copied")
@@ -147,7 +151,7 @@ func TestOnlyASettledCopyIsSaidToLackNothing(t *testing.T) {
 			r := newRegion(t)
 			record := &volumepb.Volume{Id: ids.NewSandbox("sjc"), Tenant: "acme", LimitBytes: 1 << 20}
 			f := &fixture{T: t, home: openTestHome(t, t.TempDir(), r.join(), c.timing), id: record.Id}
-			f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
+			f.execute(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
 			f.confirm(record)
 			file := f.make(root, "file", syscall.S_IFREG)
 			f.write(file, 0, []byte("text"))
@@ -161,8 +165,8 @@ func TestOnlyASettledCopyIsSaidToLackNothing(t *testing.T) {
 
 func (f *fixture) isSettled() bool {
 	v := f.home.volume(f.id)
-	m, err := f.home.store.Volumes().Latest(f.Context(), v.identity())
-	return err == nil && m.Copy.Settled && v.behindSince.Load() == 0
+	m, err := f.home.uplink.store.Volumes().Latest(f.Context(), v.header.identity())
+	return err == nil && m.Copy.Settled && v.backlog.behindSince.Load() == 0
 }
 
 func TestAnOldDiskDoesNotOverwriteTheCopy(t *testing.T) {
@@ -194,7 +198,7 @@ func TestMountsLearnOfAPowerCut(t *testing.T) {
 	m.lock(file)
 	f.crash()
 	v := f.home.volume(f.id)
-	check(t, v.editHeader(func(h *volumepb.Header) { h.ChangedInBoot = "an earlier one" }))
+	check(t, v.header.edit(func(h *volumepb.Header) { h.ChangedInBoot = "an earlier one" }))
 	f.restart()
 	f.confirm(record)
 	historyID := m.historyID

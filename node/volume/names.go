@@ -2,6 +2,7 @@ package volume
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"syscall"
 
@@ -11,7 +12,7 @@ import (
 const permissionBits = 0o7777
 
 // make adds a file, a directory or a symbolic link.
-func (v *volume) make(dir uint64, name []byte, spec *volumepb.Make) (n *inode, err error) {
+func (fl *files) make(dir uint64, name []byte, spec *volumepb.Make) (n *inode, err error) {
 	switch kind := (&inode{Mode: spec.Mode}); {
 	case !isFile(kind) && !isDir(kind) && !isSymlink(kind):
 		return nil, syscall.EPERM
@@ -20,20 +21,27 @@ func (v *volume) make(dir uint64, name []byte, spec *volumepb.Make) (n *inode, e
 	case isSymlink(kind) != (len(spec.Target) > 0), bytes.IndexByte(spec.Target, 0) >= 0:
 		return nil, syscall.EINVAL
 	}
-	switch n, err = v.find(dir, name); {
+	n, err = fl.find(dir, name)
+	switch {
+	case errors.Is(err, errNoEntry):
+		return fl.create(dir, name, spec)
 	case err != nil:
 		return nil, err
 	case isFile(n) && spec.OrOpen && spec.Truncate:
-		return n, v.resize(n, 0)
+		return n, fl.resize(n, 0)
 	case isFile(n) && spec.OrOpen:
 		return n, nil
-	case n != nil:
+	default:
 		return nil, syscall.EEXIST
 	}
-	if err := v.makeRoom(1, 0); err != nil {
+}
+
+// create is make, for a name that is free.
+func (fl *files) create(dir uint64, name []byte, spec *volumepb.Make) (n *inode, err error) {
+	if err := fl.makeRoom(1, 0); err != nil {
 		return nil, err
 	}
-	err = v.update(func(t *tree) error {
+	err = fl.update(func(t *tree) error {
 		parent, err := t.directory(dir)
 		if err != nil {
 			return err
@@ -51,24 +59,24 @@ func (v *volume) make(dir uint64, name []byte, spec *volumepb.Make) (n *inode, e
 	return n, err
 }
 
-func (v *volume) find(dir uint64, name []byte) (n *inode, err error) {
-	err = v.view(func(t *tree) error {
+func (fl *files) find(dir uint64, name []byte) (n *inode, err error) {
+	err = fl.view(func(t *tree) error {
 		n, err = t.find(dir, name)
 		return err
 	})
 	return n, err
 }
 
-func (v *volume) load(number uint64) (n *inode, err error) {
-	err = v.view(func(t *tree) error {
+func (fl *files) load(number uint64) (n *inode, err error) {
+	err = fl.view(func(t *tree) error {
 		n, err = t.load(number)
 		return err
 	})
 	return n, err
 }
 
-func (v *volume) list(dir uint64, after []byte, limit int) (found []child, err error) {
-	err = v.view(func(t *tree) error {
+func (fl *files) list(dir uint64, after []byte, limit int) (found []child, err error) {
+	err = fl.view(func(t *tree) error {
 		if _, err = t.directory(dir); err == nil {
 			found, err = t.children(dir, after, limit)
 		}
@@ -77,15 +85,16 @@ func (v *volume) list(dir uint64, after []byte, limit int) (found []child, err e
 	return found, err
 }
 
-func (v *volume) link(dir uint64, name []byte, number uint64) (n *inode, err error) {
-	if err := v.makeRoom(1, 0); err != nil {
+func (fl *files) link(dir uint64, name []byte, number uint64) (n *inode, err error) {
+	if err := fl.makeRoom(1, 0); err != nil {
 		return nil, err
 	}
-	err = v.update(func(t *tree) error {
+	err = fl.update(func(t *tree) error {
 		taken, err := t.find(dir, name)
-		if err == nil {
-			n, err = t.load(number)
+		if err != nil && !errors.Is(err, errNoEntry) {
+			return err
 		}
+		n, err = t.load(number)
 		switch {
 		case err != nil:
 			return err
@@ -103,44 +112,52 @@ func (v *volume) link(dir uint64, name []byte, number uint64) (n *inode, err err
 }
 
 // displace unlinks n, which has to be an empty directory or, without wantDir, none. It
-// returns n if that is kept for the request's sandbox.
-func (t *tree) displace(req *volumepb.Request, dir uint64, name []byte, n *inode, wantDir bool) (kept *inode, _ error) {
-	switch children, err := t.children(n.Number, nil, 1); {
+// reports whether n is kept for the request's sandbox, which has it open.
+func (t *tree) displace(req *volumepb.Request, dir uint64, name []byte, n *inode, wantDir bool) (bool, error) {
+	children, err := t.children(n.Number, nil, 1)
+	switch {
 	case err != nil:
-		return nil, err
+		return false, err
 	case wantDir && !isDir(n):
-		return nil, syscall.ENOTDIR
+		return false, syscall.ENOTDIR
 	case !wantDir && isDir(n):
-		return nil, syscall.EISDIR
+		return false, syscall.EISDIR
 	case len(children) > 0:
-		return nil, syscall.ENOTEMPTY
+		return false, syscall.ENOTEMPTY
 	case n.Links == 1 && slices.Contains(req.Open, n.Number):
 		t.unlink(dir, name, n, req.SandboxId)
-		return n, nil
+		return true, nil
 	}
 	t.unlink(dir, name, n, "")
-	return nil, nil
+	return false, nil
 }
 
-func (v *volume) remove(req *volumepb.Request, wantDir bool) (kept *inode, err error) {
-	err = v.update(func(t *tree) error {
-		n, err := t.lookup(req.Inode, req.Name)
-		if err == nil {
-			kept, err = t.displace(req, req.Inode, req.Name, n, wantDir)
+// remove takes a name away. kept is its inode if that is kept for the request's sandbox.
+func (fl *files) remove(req *volumepb.Request, wantDir bool) (kept *inode, err error) {
+	err = fl.update(func(t *tree) error {
+		n, err := t.find(req.Inode, req.Name)
+		if err != nil {
+			return err
+		}
+		isKept, err := t.displace(req, req.Inode, req.Name, n, wantDir)
+		if isKept {
+			kept = n
 		}
 		return err
 	})
 	return kept, err
 }
 
-func (v *volume) rename(req *volumepb.Request, to *volumepb.Rename) (kept *inode, err error) {
-	err = v.update(func(t *tree) error {
-		n, err := t.lookup(req.Inode, req.Name)
+// rename moves a name. kept is the inode that it replaces, if that is kept for the request's sandbox.
+func (fl *files) rename(req *volumepb.Request, to *volumepb.Rename) (kept *inode, err error) {
+	err = fl.update(func(t *tree) error {
+		n, err := t.find(req.Inode, req.Name)
 		if err != nil {
 			return err
 		}
-		switch old, err := t.find(to.Directory, to.Name); {
-		case err != nil:
+		old, err := t.find(to.Directory, to.Name)
+		switch {
+		case err != nil && !errors.Is(err, errNoEntry):
 			return err
 		case old != nil && to.NoReplace:
 			return syscall.EEXIST
@@ -148,9 +165,14 @@ func (v *volume) rename(req *volumepb.Request, to *volumepb.Rename) (kept *inode
 			return nil
 		case isDir(n) && t.isWithin(to.Directory, n.Number):
 			return syscall.EINVAL
-		case old != nil:
-			if kept, err = t.displace(req, to.Directory, to.Name, old, isDir(n)); err != nil {
+		}
+		if old != nil {
+			isKept, err := t.displace(req, to.Directory, to.Name, old, isDir(n))
+			if err != nil {
 				return err
+			}
+			if isKept {
+				kept = old
 			}
 		}
 		t.detach(req.Inode, req.Name, n)

@@ -38,9 +38,10 @@ func (t *tree) unorphan(number uint64) {
 }
 
 // findOrphans returns up to limit of those that match.
-func (v *volume) findOrphans(limit int, match func(uint64, *volumepb.Orphan) bool) (found []uint64, _ error) {
-	err := v.view(func(t *tree) error {
-		cursor, orphan := t.orphans.Cursor(), &volumepb.Orphan{}
+func (fl *files) findOrphans(limit int, match func(uint64, *volumepb.Orphan) bool) (found []uint64, _ error) {
+	err := fl.view(func(t *tree) error {
+		cursor := t.orphans.Cursor()
+		orphan := &volumepb.Orphan{}
 		for k, data := cursor.First(); k != nil && len(found) < limit; k, data = cursor.Next() {
 			if err := proto.Unmarshal(data, orphan); err != nil {
 				return err
@@ -55,14 +56,14 @@ func (v *volume) findOrphans(limit int, match func(uint64, *volumepb.Orphan) boo
 }
 
 // release lets go of one file that is kept for a sandbox, or with 0, of all.
-func (v *volume) release(sandboxID string, only uint64) error {
-	kept, err := v.findOrphans(maxEntries, func(number uint64, o *volumepb.Orphan) bool {
+func (fl *files) release(sandboxID string, only uint64) error {
+	kept, err := fl.findOrphans(maxEntries, func(number uint64, o *volumepb.Orphan) bool {
 		return sandboxID != "" && o.SandboxId == sandboxID && (only == 0 || only == number)
 	})
 	if len(kept) == 0 {
 		return err
 	}
-	return v.update(func(t *tree) error {
+	return fl.update(func(t *tree) error {
 		for _, number := range kept {
 			t.put(orphansTable, number, &volumepb.Orphan{SinceUnixMs: time.Now().UnixMilli()})
 		}
@@ -73,36 +74,27 @@ func (v *volume) release(sandboxID string, only uint64) error {
 
 // sweep frees some of the orphans that nothing needs and are at least that old. It
 // reports whether there were any.
-func (v *volume) sweep(age time.Duration) (bool, error) {
-	due, err := v.findOrphans(sweepBatch, func(number uint64, o *volumepb.Orphan) bool {
+func (fl *files) sweep(age time.Duration) (bool, error) {
+	due, err := fl.findOrphans(sweepBatch, func(number uint64, o *volumepb.Orphan) bool {
 		since := time.Since(time.UnixMilli(o.SinceUnixMs))
-		return !v.uploads[number] && (o.SandboxId == "" && (age == 0 || since >= age) || since >= keptFor)
+		hasLingered := o.SandboxId == "" && (age == 0 || since >= age)
+		return !fl.uploads[number] && (hasLingered || since >= keptFor)
 	})
 	if len(due) == 0 {
 		return false, err
 	}
-	return true, v.update(func(t *tree) error {
+	return true, fl.update(func(t *tree) error {
 		budget := sweepBatch
 		for _, number := range due {
-			children, err := t.children(number, nil, budget+1)
+			found, err := t.unlinkChildren(number, budget)
 			if err != nil {
 				return err
 			}
-			for _, c := range children[:min(len(children), budget)] {
-				n, err := t.load(c.Number) // an earlier one may have been a link to it
-				if err != nil {
-					return err
-				}
-				t.unlink(number, c.name, n, "")
-				if n.Links == 0 { // it has lingered with its directory
-					t.put(orphansTable, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().Add(-linger).UnixMilli()})
-				}
-			}
-			budget -= len(children)
+			budget -= found
 			if budget < 0 {
 				return nil
 			}
-			if err := v.removeData(number); err != nil {
+			if err := fl.removeData(number); err != nil {
 				return err
 			}
 			t.unorphan(number)
@@ -112,19 +104,47 @@ func (v *volume) sweep(age time.Duration) (bool, error) {
 	})
 }
 
-func (v *volume) removeData(number uint64) error {
-	info, err := os.Stat(v.dataPath(number))
+// unlinkChildren takes up to limit names out of a directory that is an orphan. It returns how
+// many it has found, which is more than limit if some are left.
+func (t *tree) unlinkChildren(dir uint64, limit int) (found int, _ error) {
+	children, err := t.children(dir, nil, limit+1)
+	if err != nil {
+		return 0, err
+	}
+	for _, c := range children[:min(len(children), limit)] {
+		n, err := t.load(c.Number) // an earlier one may have been a link to it
+		if err != nil {
+			return 0, err
+		}
+		t.unlink(dir, c.name, n, "")
+		if n.Links == 0 { // it has lingered with its directory
+			t.put(orphansTable, n.Number, &volumepb.Orphan{SinceUnixMs: time.Now().Add(-linger).UnixMilli()})
+		}
+	}
+	return len(children), nil
+}
+
+// hasLingering reports whether a later sweep will have an orphan to free that no sandbox has open.
+func (fl *files) hasLingering() bool {
+	found, _ := fl.findOrphans(1, func(number uint64, o *volumepb.Orphan) bool {
+		return o.SandboxId == "" && !fl.uploads[number]
+	})
+	return len(found) > 0
+}
+
+func (fl *files) removeData(number uint64) error {
+	info, err := os.Stat(fl.dataPath(number))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	if err := os.Remove(v.dataPath(number)); err != nil {
+	if err := os.Remove(fl.dataPath(number)); err != nil {
 		return err
 	}
-	v.data -= rounded(info.Size())
-	v.pending.truncate(number, 0)
+	fl.data -= rounded(info.Size())
+	fl.backlog.pending.truncate(number, 0)
 	return nil
 }
 
@@ -132,7 +152,7 @@ func (v *volume) removeData(number uint64) error {
 func (v *volume) sweepAll(age time.Duration) (err error) {
 	for more := true; more && err == nil; {
 		err = v.locked(func() (err error) {
-			more, err = v.sweep(age)
+			more, err = v.files.sweep(age)
 			return err
 		})
 	}
@@ -148,13 +168,12 @@ func (v *volume) sweepSoon() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		v.sweeper = nil
-		if v.db == nil {
+		if !v.files.isOpen() {
 			return
 		}
-		young, _ := v.findOrphans(1, func(number uint64, o *volumepb.Orphan) bool { return o.SandboxId == "" && !v.uploads[number] })
 		if failure != nil && !errors.Is(failure, errAway) {
 			v.logger.Error("freeing a volume's deleted files", "error", failure)
-		} else if len(young) > 0 {
+		} else if v.files.hasLingering() {
 			v.sweepSoon()
 		}
 	})

@@ -13,8 +13,8 @@ import (
 // maxSymlinks is Linux's.
 const maxSymlinks = 40
 
-// A spot is where a path leads. Its inode is nil if only the last name is missing.
-type spot struct {
+// A pathEnd is where a path leads. Its inode is nil if only the last name is missing.
+type pathEnd struct {
 	dir  uint64 // 0 if the path does not end in a name
 	name []byte
 	*inode
@@ -30,45 +30,64 @@ type walk struct {
 
 // resolve finds nothing behind a symbolic link that leads out of the volume, as an
 // absolute one does: that means a path of whichever sandbox reads it.
-func (v *volume) resolve(text string, how walk) (at spot, err error) {
-	if at.inode, err = v.load(volumepb.Root); err != nil {
+func (fl *files) resolve(text string, how walk) (at pathEnd, err error) {
+	at.inode, err = fl.load(volumepb.Root)
+	if err != nil {
 		return at, err
 	}
-	for names, followed := namesOf(text), 0; len(names) > 0; {
+	names := namesOf(text)
+	followed := 0
+	for len(names) > 0 {
 		name, here := names[0], at.inode
-		switch names = names[1:]; {
-		case here == nil, name == ".." && here.Number == volumepb.Root:
-			return at, syscall.ENOENT
-		case !isDir(here):
-			return at, syscall.ENOTDIR
-		case name == "..":
-			at = spot{}
-			at.inode, err = v.load(here.Parent)
-		default:
-			at = spot{dir: here.Number, name: []byte(name)}
-			if at.inode, err = v.find(at.dir, at.name); err == nil && at.inode == nil && len(names) > 0 && how.parents != nil {
-				at.inode, err = v.make(at.dir, at.name, how.parents)
+		names = names[1:]
+		isLast := len(names) == 0
+		at, err = fl.step(here, name)
+		if errors.Is(err, errNoEntry) {
+			if isLast {
+				return at, nil
+			}
+			if how.parents != nil {
+				at.inode, err = fl.make(at.dir, at.name, how.parents)
 			}
 		}
 		switch {
 		case err != nil:
 			return at, err
-		case !isSymlink(at.inode), len(names) == 0 && !how.follow:
+		case !isSymlink(at.inode), isLast && !how.follow:
+			continue
 		case path.IsAbs(string(at.Target)):
 			return at, syscall.ENOENT
 		case followed == maxSymlinks:
 			return at, syscall.ELOOP
-		default:
-			names, at, followed = append(namesOf(string(at.Target)), names...), spot{inode: here}, followed+1
 		}
+		names = append(namesOf(string(at.Target)), names...)
+		at = pathEnd{inode: here}
+		followed++
 	}
-	return at, v.complete(at.inode)
+	return at, fl.complete(at.inode)
+}
+
+// step goes from an inode to a name in it, or to its parent.
+func (fl *files) step(here *inode, name string) (at pathEnd, err error) {
+	switch {
+	case name == ".." && here.Number == volumepb.Root:
+		return at, syscall.ENOENT
+	case !isDir(here):
+		return at, syscall.ENOTDIR
+	case name == "..":
+		at.inode, err = fl.load(here.Parent)
+		return at, err
+	}
+	at = pathEnd{dir: here.Number, name: []byte(name)}
+	at.inode, err = fl.find(at.dir, at.name)
+	return at, err
 }
 
 // existing is resolve, for a path that has to be there.
-func (v *volume) existing(text string, how walk) (spot, error) {
-	at, err := v.resolve(text, how)
-	if err == nil && at.inode == nil || errors.Is(err, syscall.ENOTDIR) {
+func (fl *files) existing(text string, how walk) (pathEnd, error) {
+	at, err := fl.resolve(text, how)
+	lacksName := err == nil && at.inode == nil
+	if lacksName || errors.Is(err, syscall.ENOTDIR) {
 		err = syscall.ENOENT
 	}
 	return at, err

@@ -39,12 +39,16 @@ func openReceipts(path string) (*receipts, error) {
 	rs := &receipts{file: file, slots: map[uint64]int{}}
 	for len(rs.all) < maxReceipts {
 		var r receipt
-		if err := binary.Read(file, binary.BigEndian, &r); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err := binary.Read(file, binary.BigEndian, &r)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, errors.Join(err, file.Close())
 		}
-		rs.slots[r.Sender], rs.all, rs.clock = len(rs.all), append(rs.all, r), max(rs.clock, r.Clock)
+		rs.slots[r.Sender] = len(rs.all)
+		rs.all = append(rs.all, r)
+		rs.clock = max(rs.clock, r.Clock)
 	}
 	return rs, nil
 }
@@ -68,7 +72,8 @@ func (rs *receipts) keep(r receipt) {
 	switch {
 	case ok:
 	case len(rs.all) < maxReceipts:
-		slot, rs.all = len(rs.all), append(rs.all, r)
+		slot = len(rs.all)
+		rs.all = append(rs.all, r)
 	default:
 		for i, other := range rs.all {
 			if other.Clock < rs.all[slot].Clock {
@@ -79,7 +84,8 @@ func (rs *receipts) keep(r receipt) {
 	}
 	rs.clock++
 	r.Clock = rs.clock
-	rs.all[slot], rs.slots[r.Sender] = r, slot
+	rs.all[slot] = r
+	rs.slots[r.Sender] = slot
 	// The change has been made, so a failure here must not fail it.
 	_ = binary.Write(io.NewOffsetWriter(rs.file, int64(slot*binary.Size(r))), binary.BigEndian, r)
 }

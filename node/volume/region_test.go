@@ -61,7 +61,7 @@ func (r *region) node(id string) *fixture {
 func (r *region) newVolume(l *link, timing timing) (*fixture, *volumepb.Volume) {
 	record := &volumepb.Volume{Id: ids.NewSandbox("sjc"), Tenant: "acme", Name: "data", LimitBytes: 1 << 40}
 	f := &fixture{T: r.T, home: openTestHome(r.T, r.TempDir(), r.joinThrough(l), timing), id: record.Id}
-	f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
+	f.execute(&volumepb.Order{VolumeId: f.id, LimitBytes: record.LimitBytes})
 	f.confirm(record)
 	f.awaitCopy()
 	return f, record
@@ -115,14 +115,14 @@ func (f *fixture) eventually(what string, ok func() bool) {
 	f.Helper()
 	for deadline := time.Now().Add(30 * time.Second); !ok(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			f.Fatalf("still waiting until %s: %v", what, f.obey(&volumepb.Order{Assignment: &volumepb.Assignment{}}))
+			f.Fatalf("still waiting until %s: %v", what, f.execute(&volumepb.Order{Assignment: &volumepb.Assignment{}}))
 		}
 	}
 }
 
 func (f *fixture) assign(assignment *volumepb.Assignment) *volumepb.Report {
-	assignment.Ticket = f.obey(&volumepb.Order{Assignment: &volumepb.Assignment{}}).Ticket
-	return f.obey(&volumepb.Order{Assignment: assignment})
+	assignment.Ticket = f.execute(&volumepb.Order{Assignment: &volumepb.Assignment{}}).Ticket
+	return f.execute(&volumepb.Order{Assignment: assignment})
 }
 
 func (f *fixture) confirm(record *volumepb.Volume) {
@@ -146,7 +146,7 @@ func (f *fixture) await(state volumepb.Status_State, assignment *volumepb.Assign
 func (f *fixture) awaitCopy() {
 	f.Helper()
 	f.eventually("the store has every change", func() bool {
-		h := f.home.volume(f.id).holding(f.id)
+		h := f.home.volume(f.id).status(f.id)
 		return h.BehindMs == 0 && h.CopyUnixNs != 0
 	})
 }
@@ -162,18 +162,19 @@ func (f *fixture) arrive(record *volumepb.Volume, handedOver bool) *volumepb.Ori
 
 func (f *fixture) handOver(record *volumepb.Volume) {
 	f.Helper()
-	f.await(volumepb.Status_STATE_HANDED_OVER, &volumepb.Assignment{Homes: []*volumepb.Volume{record}, Leaving: []string{f.id}})
+	leaving := &volumepb.Assignment{Homes: []*volumepb.Volume{record}, Leaving: []string{f.id}}
+	f.await(volumepb.Status_STATE_HANDED_OVER, leaving)
 }
 
 // restored returns the store's copy as a volume of its own, and leaves the store as it is.
 func (f *fixture) restored() *fixture {
 	f.Helper()
-	return f.restoredBy(&fetcher{dir: f.TempDir(), store: f.home.store})
+	return f.restoredBy(&fetcher{dir: f.TempDir(), store: f.home.uplink.store})
 }
 
 func (f *fixture) restoredBy(fetcher *fetcher) *fixture {
 	f.Helper()
-	m, err := fetcher.store.Volumes().Latest(f.Context(), f.home.volume(f.id).identity())
+	m, err := fetcher.store.Volumes().Latest(f.Context(), f.home.volume(f.id).header.identity())
 	check(f.T, err)
 	check(f.T, fetcher.fetch(f.Context(), m))
 	dir := f.TempDir()
@@ -193,7 +194,8 @@ func (f *fixture) write(file uint64, offset int64, data []byte) {
 	for len(data) > 0 {
 		n := min(len(data), volumepb.MaxData)
 		f.want(0, writing(file, &volumepb.Write{Offset: offset, Data: data[:n]}))
-		data, offset = data[n:], offset+int64(n)
+		data = data[n:]
+		offset += int64(n)
 	}
 }
 
@@ -218,7 +220,7 @@ func noise(seed byte, n int) []byte {
 	return data
 }
 
-// A testMount keeps the era and the stamp, as a mounter does.
+// A testMount keeps the history ID and the stamp, as a mounter does.
 type testMount struct {
 	f                                   *fixture
 	sandbox                             string
@@ -231,18 +233,20 @@ func (f *fixture) mount(sandbox string) *testMount {
 
 func (m *testMount) send(req *request) *volumepb.Reply {
 	m.sequence++
-	req.SandboxId, req.Session, req.Sequence, req.HistoryId, req.Stamp = m.sandbox, m.session, m.sequence, m.historyID, m.stamp
+	req.SandboxId = m.sandbox
+	req.Session, req.Sequence = m.session, m.sequence
+	req.HistoryId, req.Stamp = m.historyID, m.stamp
 	reply := m.f.home.Do(m.f.id, req)
 	m.historyID, m.stamp = reply.HistoryId, reply.Stamp
 	return reply
 }
 
-func (m *testMount) hold(locks ...*volumepb.Lock) *volumepb.Reply {
+func (m *testMount) setLocks(locks ...*volumepb.Lock) *volumepb.Reply {
 	return m.send(&request{Kind: &volumepb.Request_SetLocks{SetLocks: &volumepb.Locks{Locks: locks}}})
 }
 
 func (m *testMount) lock(file uint64) *volumepb.Reply {
-	return m.hold(&volumepb.Lock{Inode: file, Last: 100, Exclusive: true})
+	return m.setLocks(&volumepb.Lock{Inode: file, Last: 100, Exclusive: true})
 }
 
 func (m *testMount) append(file uint64, text string) *volumepb.Reply {

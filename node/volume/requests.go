@@ -19,7 +19,8 @@ func (h *Home) Do(volumeID string, req *volumepb.Request) *volumepb.Reply {
 		if errno == syscall.EIO {
 			h.logger.Error("serving a volume", "volume", volumeID, "error", err)
 		}
-		reply.Errno, reply.Attributes, reply.Data, reply.Entries = uint32(errno), nil, nil, nil
+		reply.Errno = uint32(errno)
+		reply.Attributes, reply.Data, reply.Entries = nil, nil, nil
 	}
 	return reply
 }
@@ -27,7 +28,10 @@ func (h *Home) Do(volumeID string, req *volumepb.Request) *volumepb.Reply {
 // errnoOf hides what went wrong on the host, which would mean something else to a guest.
 func errnoOf(err error) syscall.Errno {
 	errno, ok := errors.AsType[syscall.Errno](err)
-	if _, onHost := errors.AsType[*fs.PathError](err); !ok || onHost && errno != syscall.ENOSPC {
+	if !ok {
+		return syscall.EIO
+	}
+	if _, onHost := errors.AsType[*fs.PathError](err); onHost && errno != syscall.ENOSPC {
 		return syscall.EIO
 	}
 	return errno
@@ -42,11 +46,12 @@ func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 				return err
 			}
 			err := work()
-			reply.Leased, reply.Stamp = v.lend(sender), v.locks.stamp(req)
+			reply.Leased = v.caches.grant(sender)
+			reply.Stamp = v.locks.stamp(req)
 			if err != nil {
 				return err
 			}
-			return v.complete(reply.Attributes)
+			return v.files.complete(reply.Attributes)
 		}
 	}
 	switch kind := req.Kind.(type) {
@@ -54,7 +59,7 @@ func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 		if err := v.locked(answer(func() error { return nil })); err != nil {
 			return err
 		}
-		return v.sync(req.Inode)
+		return v.files.sync(req.Inode)
 	case *volumepb.Request_SetLocks:
 		return v.writing(answer(func() (err error) {
 			reply.Conflict, err = v.locks.set(req, kind.SetLocks.GetLocks())
@@ -64,10 +69,11 @@ func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 		if err := v.sweepAll(0); err != nil {
 			return err
 		}
-	case *volumepb.Request_Stat, *volumepb.Request_List, *volumepb.Request_Read, *volumepb.Request_Release, *volumepb.Request_TestLock:
+	case *volumepb.Request_Stat, *volumepb.Request_List, *volumepb.Request_Read,
+		*volumepb.Request_Release, *volumepb.Request_TestLock:
 	default:
-		return v.changing(sender, answer(func() (err error) {
-			reply.Attributes, err = v.applyOnce(sender, req)
+		return v.changing(sender, answer(func() error {
+			err := v.applyOnce(sender, req, reply)
 			v.locks.advance(req)
 			return err
 		}))
@@ -77,10 +83,12 @@ func (v *volume) do(req *volumepb.Request, reply *volumepb.Reply) error {
 
 // checkCurrent refuses a request of a mount that has yet to learn of lost writes or lost locks.
 func (v *volume) checkCurrent(req *volumepb.Request, reply *volumepb.Reply) error {
-	reply.HistoryId = max(v.header.Load().HistoryId, 1)
+	reply.HistoryId = max(v.header.get().HistoryId, 1)
 	err := v.locks.check(req)
-	reply.Stamp, reply.LocksLost = v.locks.stamp(req), errors.Is(err, errLocksLost)
-	if err != nil || req.HistoryId != 0 && req.HistoryId != reply.HistoryId {
+	reply.Stamp = v.locks.stamp(req)
+	reply.LocksLost = errors.Is(err, errLocksLost)
+	hasLostWrites := req.HistoryId != 0 && req.HistoryId != reply.HistoryId
+	if err != nil || hasLostWrites {
 		return syscall.ESTALE
 	}
 	return nil
@@ -90,78 +98,75 @@ func (v *volume) checkCurrent(req *volumepb.Request, reply *volumepb.Reply) erro
 func (v *volume) inspect(req *volumepb.Request, reply *volumepb.Reply) (err error) {
 	switch kind := req.Kind.(type) {
 	case *volumepb.Request_Stat:
-		reply.Attributes, err = v.stat(req)
+		reply.Attributes, err = v.files.stat(req)
 	case *volumepb.Request_List:
 		var page []child
-		page, err = v.list(req.Inode, req.Name, listPage)
+		page, err = v.files.list(req.Inode, req.Name, listPage)
 		for _, c := range page {
 			reply.Entries = append(reply.Entries, &volumepb.Entry{Name: c.name, Inode: c.Number, Mode: c.Mode})
 		}
 	case *volumepb.Request_Read:
 		var n *inode
-		if n, err = v.load(req.Inode); err == nil {
-			reply.Data, err = v.read(n, kind.Read)
+		if n, err = v.files.load(req.Inode); err == nil {
+			reply.Data, err = v.files.read(n, kind.Read)
 		}
 	case *volumepb.Request_Usage:
-		reply.UsedBytes, reply.LimitBytes = v.used(), v.limit
+		reply.UsedBytes = v.files.used()
+		reply.LimitBytes = v.files.limit
 	case *volumepb.Request_Release:
-		err = v.release(req.SandboxId, req.Inode)
+		err = v.files.release(req.SandboxId, req.Inode)
 	case *volumepb.Request_TestLock:
 		reply.Conflict, err = v.locks.conflict(req, []*volumepb.Lock{kind.TestLock})
 	}
 	return err
 }
 
-func (v *volume) stat(req *volumepb.Request) (*inode, error) {
+func (fl *files) stat(req *volumepb.Request) (*inode, error) {
 	if len(req.Name) == 0 {
-		return v.load(req.Inode)
+		return fl.load(req.Inode)
 	}
-	n, err := v.find(req.Inode, req.Name)
-	if n == nil && err == nil {
-		err = syscall.ENOENT
-	}
-	return n, err
+	return fl.find(req.Inode, req.Name)
 }
 
-func (v *volume) applyOnce(sender uint64, req *volumepb.Request) (*inode, error) {
-	switch last, known := v.receipts.last(sender); {
+// applyOnce makes a change, or answers a repeat of it from its receipt.
+func (v *volume) applyOnce(sender uint64, req *volumepb.Request, reply *volumepb.Reply) (err error) {
+	last, known := v.receipts.last(sender)
+	switch {
 	case !known || req.Sequence > last.Sequence:
+		reply.Attributes, err = v.files.apply(req)
+		r := receipt{Sender: sender, Sequence: req.Sequence, Inode: reply.Attributes.GetNumber()}
+		if err != nil {
+			r.Errno = uint64(errnoOf(err))
+		}
+		v.receipts.keep(r)
 	case req.Sequence < last.Sequence:
-		return nil, syscall.ESTALE
+		err = syscall.ESTALE
 	case last.Errno != 0:
-		return nil, syscall.Errno(last.Errno)
-	case last.Inode == 0:
-		return nil, nil
-	default:
-		return v.load(last.Inode)
+		err = syscall.Errno(last.Errno)
+	case last.Inode != 0:
+		reply.Attributes, err = v.files.load(last.Inode)
 	}
-	n, err := v.apply(req)
-	r := receipt{Sender: sender, Sequence: req.Sequence, Inode: n.GetNumber()}
-	if err != nil {
-		r.Errno = uint64(errnoOf(err))
-	}
-	v.receipts.keep(r)
-	return n, err
+	return err
 }
 
-func (v *volume) apply(req *volumepb.Request) (*inode, error) {
-	n, err := v.load(req.Inode)
+func (fl *files) apply(req *volumepb.Request) (*inode, error) {
+	n, err := fl.load(req.Inode)
 	if err != nil {
 		return nil, err
 	}
 	switch kind := req.Kind.(type) {
 	case *volumepb.Request_Change:
-		return n, v.change(n, kind.Change)
+		return n, fl.change(n, kind.Change)
 	case *volumepb.Request_Write:
-		return nil, v.write(n, kind.Write)
+		return nil, fl.write(n, kind.Write)
 	case *volumepb.Request_Make:
-		return v.make(req.Inode, req.Name, kind.Make)
+		return fl.make(req.Inode, req.Name, kind.Make)
 	case *volumepb.Request_Link:
-		return v.link(req.Inode, req.Name, kind.Link)
+		return fl.link(req.Inode, req.Name, kind.Link)
 	case *volumepb.Request_Remove:
-		return v.remove(req, kind.Remove.Directory)
+		return fl.remove(req, kind.Remove.Directory)
 	case *volumepb.Request_Rename:
-		return v.rename(req, kind.Rename)
+		return fl.rename(req, kind.Rename)
 	default:
 		return nil, syscall.ENOSYS
 	}

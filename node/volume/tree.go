@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 	"time"
@@ -80,8 +81,8 @@ func createTree(path string) (*bbolt.DB, error) {
 	return db, nil
 }
 
-// plantTree makes one with an empty top directory.
-func plantTree(path string) error {
+// initTree makes one with an empty top directory.
+func initTree(path string) error {
 	db, err := createTree(path)
 	if err != nil {
 		return err
@@ -100,7 +101,8 @@ func openTree(path string) (db *bbolt.DB, entries int64, err error) {
 	if _, err := os.Stat(path); err != nil {
 		return nil, 0, err
 	}
-	db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
+	options := &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
+	db, err = bbolt.Open(path, 0o600, options)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -168,7 +170,8 @@ func (t *tree) load(number uint64) (*inode, error) {
 }
 
 func (t *tree) save(n *inode) {
-	n.CtimeNs, n.Size = time.Now().UnixNano(), int64(len(n.Target)) // a file's is that of its data
+	n.CtimeNs = time.Now().UnixNano()
+	n.Size = int64(len(n.Target)) // a file's is that of its data
 	t.put(inodesTable, n.Number, n)
 }
 
@@ -197,7 +200,10 @@ func (t *tree) directory(number uint64) (*inode, error) {
 	}
 }
 
-// find returns nil if the directory lacks the name.
+// errNoEntry means that a directory lacks a name. A plain ENOENT means that the directory is gone.
+var errNoEntry = fmt.Errorf("no such name: %w", syscall.ENOENT)
+
+// find returns what has a name in a directory, or errNoEntry.
 func (t *tree) find(dir uint64, name []byte) (*inode, error) {
 	switch {
 	case len(name) > volumepb.MaxName:
@@ -211,16 +217,7 @@ func (t *tree) find(dir uint64, name []byte) (*inode, error) {
 	if number := t.entries.Get(key(dir, name...)); number != nil {
 		return t.load(binary.BigEndian.Uint64(number))
 	}
-	return nil, nil
-}
-
-// lookup is find, for a name that has to be there.
-func (t *tree) lookup(dir uint64, name []byte) (*inode, error) {
-	n, err := t.find(dir, name)
-	if n == nil && err == nil {
-		err = syscall.ENOENT
-	}
-	return n, err
+	return nil, errNoEntry
 }
 
 // A child is an inode under one of its names.
@@ -231,8 +228,10 @@ type child struct {
 
 // children returns up to limit, in the order of their names.
 func (t *tree) children(dir uint64, after []byte, limit int) (found []child, _ error) {
-	prefix, cursor := key(dir), t.entries.Cursor()
-	for k, number := cursor.Seek(append(key(dir, after...), 0)); bytes.HasPrefix(k, prefix) && len(found) < limit; k, number = cursor.Next() {
+	prefix := key(dir)
+	cursor := t.entries.Cursor()
+	k, number := cursor.Seek(append(key(dir, after...), 0))
+	for ; bytes.HasPrefix(k, prefix) && len(found) < limit; k, number = cursor.Next() {
 		n, err := t.load(binary.BigEndian.Uint64(number))
 		if err != nil {
 			return nil, err
@@ -257,7 +256,8 @@ func (t *tree) attach(dir uint64, name []byte, n *inode) {
 // detach takes a name from n. Unless that gets another, the caller wants unlink.
 func (t *tree) detach(dir uint64, name []byte, n *inode) {
 	t.unset(entriesTable, key(dir, name...))
-	n.Links, n.Parent = n.Links-1, 0
+	n.Links--
+	n.Parent = 0
 	t.added--
 	t.save(n)
 	t.touch(dir)

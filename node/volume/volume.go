@@ -3,20 +3,12 @@ package volume
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"go.etcd.io/bbolt"
-	"google.golang.org/protobuf/proto"
-
-	"skerry.dev/skerry/node/host/diskspace"
-	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/volumepb"
 )
 
@@ -39,122 +31,67 @@ const (
 	idleFor = 10 * time.Minute
 )
 
-// A volume does one thing at a time. Only locked and the methods that say so take mu.
+// A volume lets one request at a time at its files, and only while this node may serve them.
+// Only locked and the methods that say so take mu.
 type volume struct {
-	home   *Home
-	dir    string
-	limit  int64
 	logger *slog.Logger
-	calls  chan struct{}
-	fence  fence
-	// header is replaced under mu, and never modified.
-	header atomic.Pointer[volumepb.Header]
+	timing timing
+	header *header
+	fence  *fence
+	calls  chan struct{} // has a token for each call of the content API
+	// superseded says that the volume has another home.
+	superseded atomic.Bool
 	// cancel ends its copier, and done is closed once the volume has closed its files after that.
 	cancel context.CancelFunc
 	done   chan struct{}
 
-	mu     sync.Mutex
-	closed error // why, once it takes no more requests
-	copying
-
-	// These are set while db is not nil.
-	db       *bbolt.DB
-	receipts *receipts
-	entries  int64 // names and orphans
-	data     int64 // the sizes of the files, each rounded up
+	mu       sync.Mutex
+	closed   error // why, once it takes no more requests
+	files    *files
+	backlog  *backlog
+	receipts *receipts  // nil unless the files are open
+	locks    *lockTable // nil until they are first opened
+	caches   cacheLeases
 	lastUsed time.Time
-
-	locks           *lockTable // nil until it is first opened
-	uploads         map[uint64]bool
-	leases, changes latest
-	sweeper         *time.Timer // nil unless a sweep is due
+	sweeper  *time.Timer // nil unless a sweep is due
 }
-
-func readHeader(dir string) (*volumepb.Header, error) {
-	header := &volumepb.Header{}
-	return header, stored.Read(filepath.Join(dir, headerFile), header, volumepb.Format)
-}
-
-func writeHeader(dir string, header *volumepb.Header) error {
-	header.Format = volumepb.Format
-	if err := stored.Write(filepath.Join(dir, headerFile), header); err != nil {
-		return err
-	}
-	return stored.Sync(dir)
-}
-
-func (v *volume) editHeader(edit func(*volumepb.Header)) error {
-	header := proto.CloneOf(v.header.Load())
-	edit(header)
-	if err := writeHeader(v.dir, header); err != nil {
-		return err
-	}
-	v.header.Store(header)
-	return nil
-}
-
-// identity is nil until the leader has said whose volume this is.
-func (v *volume) identity() *volumepb.Volume { return v.header.Load().Volume }
 
 // open does nothing if the files are open.
 func (v *volume) open() (err error) {
 	v.lastUsed = time.Now()
-	if v.db != nil {
+	if v.files.isOpen() {
 		return nil
 	}
 	if v.locks == nil {
-		if v.locks, err = openLocks(filepath.Join(v.dir, locksDir), v.home.timing.lockLease); err != nil {
+		v.locks, err = openLocks(filepath.Join(v.files.dir, locksDir), v.timing.lockLease)
+		if err != nil {
 			return err
 		}
 	}
-	if v.data, err = measure(filepath.Join(v.dir, dataDir)); err != nil {
+	if err := v.files.open(); err != nil {
 		return err
 	}
-	if v.receipts, err = openReceipts(filepath.Join(v.dir, receiptsFile)); err != nil {
-		return err
-	}
-	if v.db, v.entries, err = openTree(filepath.Join(v.dir, treeFile)); err != nil {
-		return errors.Join(err, v.receipts.file.Close())
+	v.receipts, err = openReceipts(filepath.Join(v.files.dir, receiptsFile))
+	if err != nil {
+		return errors.Join(err, v.files.close())
 	}
 	v.sweepSoon()
 	return nil
 }
 
-// measure adds up the files in a directory, a part of it at a time.
-func measure(dir string) (total int64, _ error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	for {
-		files, err := f.Readdir(1024)
-		if errors.Is(err, io.EOF) {
-			return total, nil
-		}
-		if err != nil {
-			return 0, err
-		}
-		for _, file := range files {
-			total += rounded(file.Size())
-		}
-	}
-}
-
-func rounded(size int64) int64 { return (size + block - 1) / block * block }
-
 // closeFiles does nothing unless they are open.
 func (v *volume) closeFiles() {
-	if v.db == nil {
+	if !v.files.isOpen() {
 		return
 	}
 	if v.sweeper != nil {
 		v.sweeper.Stop()
 	}
-	if err := errors.Join(v.db.Close(), v.receipts.file.Close()); err != nil {
+	if err := errors.Join(v.files.close(), v.receipts.file.Close()); err != nil {
 		v.logger.Error("closing a volume", "error", err)
 	}
-	v.db, v.receipts, v.sweeper = nil, nil, nil
+	v.receipts = nil
+	v.sweeper = nil
 }
 
 // close ends requests for good, and has the copier finish. It takes mu.
@@ -164,78 +101,113 @@ func (v *volume) close(why error) {
 	if v.closed == nil {
 		v.closed = why
 	}
-	v.wakeCopier()
-	v.noteProgress()
+	v.backlog.wakeCopier()
+	v.backlog.wakeWriters()
 }
 
 // locked does work for a request, if this node may serve the volume now.
 func (v *volume) locked(work func() error) error {
-	v.awaitLease()
+	v.fence.awaitLease()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
 	case v.closed != nil:
 		return v.closed
-	case v.header.Load().Sealed:
+	case v.header.get().Sealed:
 		return errAway
 	}
 	if err := v.open(); err != nil {
 		return err
 	}
-	if !v.hasLease() {
+	if !v.fence.hasLease() {
 		return errAway
 	}
 	return work()
 }
 
-func (v *volume) view(read func(*tree) error) error {
-	return v.db.View(func(tx *bbolt.Tx) error { return read(treeOf(tx)) })
-}
-
-// update makes all of an edit or none, and returns once that is on disk.
-func (v *volume) update(edit func(*tree) error) error {
-	if err := v.markChanged(); err != nil {
-		return err
-	}
-	var t *tree
-	err := v.db.Update(func(tx *bbolt.Tx) error {
-		t = treeOf(tx)
-		if err := edit(t); err != nil {
+// writing is locked, for work that may change the files or the locks. It first waits for the
+// copier, if it has to.
+func (v *volume) writing(work func() error) error {
+	for {
+		var progress <-chan struct{}
+		var delay time.Duration
+		err := v.locked(func() error {
+			delay = v.backlog.admitWriter()
+			if delay > 0 {
+				progress = v.backlog.progress
+				return nil
+			}
+			return work()
+		})
+		if progress == nil {
 			return err
 		}
-		return t.failure
-	})
-	if err != nil {
-		return err
+		select {
+		case <-progress:
+		case <-time.After(delay):
+		}
 	}
-	for _, k := range t.touched {
-		v.pending.touch(k)
-	}
-	v.entries += t.added
-	if t.orphaned {
-		v.sweepSoon()
-	}
-	return nil
 }
 
-func (v *volume) used() int64 { return v.entries*block + v.data }
+// changing is writing, for work that may change something. It returns once everyone sees that.
+func (v *volume) changing(sender uint64, work func() error) error {
+	var wait time.Duration
+	err := v.writing(func() error {
+		defer v.caches.noteChange(sender)
+		wait = v.caches.untilOthersExpire(sender)
+		return work()
+	})
+	time.Sleep(wait)
+	return err
+}
 
-// makeRoom fails unless that many more names and bytes fit.
-func (v *volume) makeRoom(entries, bytes int64) error {
-	bytes += entries * block
-	if bytes <= 0 {
+// supersede is for a volume that has another home. Its copier tries one last copy, which that
+// home may yet take, and then sets the files aside. It takes mu.
+func (v *volume) supersede() {
+	if v.superseded.CompareAndSwap(false, true) {
+		v.close(errAway)
+		time.AfterFunc(v.timing.lease, v.cancel)
+	}
+}
+
+// status needs no mu, so a busy volume does not delay a report.
+func (v *volume) status(id string) *volumepb.Status {
+	header := v.header.get()
+	status := &volumepb.Status{
+		VolumeId: id, Epoch: header.Volume.GetEpoch(), CopyUnixNs: header.CopyUnixNs, Origin: header.Origin,
+	}
+	if v.backlog.handedOver.Load() {
+		status.State = volumepb.Status_STATE_HANDED_OVER
+	}
+	if since := v.backlog.behindSince.Load(); since != 0 {
+		status.BehindMs = max(time.Since(time.Unix(0, since)).Milliseconds(), 1)
+	}
+	if problem := v.backlog.problem.Load(); problem != nil {
+		status.Problem = *problem
+	}
+	return status
+}
+
+// confirm gives a volume its identity if it has none, and seals or unseals it. It takes mu only for that.
+func (v *volume) confirm(record *volumepb.Volume, sealed bool) error {
+	if header := v.header.get(); header.Volume != nil && header.Sealed == sealed {
 		return nil
 	}
-	for v.used()+bytes > v.limit || v.entries+entries > maxEntries {
-		if freed, err := v.sweep(0); err != nil {
-			return err
-		} else if !freed {
-			return syscall.ENOSPC
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.closed != nil {
+		return nil
+	}
+	defer v.backlog.wakeCopier()
+	defer v.backlog.wakeWriters()
+	v.backlog.handedOver.Store(false)
+	return v.header.edit(func(header *volumepb.Header) {
+		header.Sealed = sealed
+		if header.Volume == nil {
+			header.Volume = identityOf(record)
+			header.ChangedInBoot = v.backlog.bootID
+			v.backlog.settled = false
+			v.backlog.noteBehind()
 		}
-	}
-	available, err := diskspace.Available(v.dir)
-	if err == nil && available < bytes {
-		return syscall.ENOSPC
-	}
-	return err
+	})
 }

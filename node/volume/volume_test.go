@@ -52,7 +52,7 @@ func openTestHome(t *testing.T, dir string, copies *store.Store, timing timing) 
 	return home
 }
 
-func (f *fixture) obey(order *volumepb.Order) *volumepb.Report {
+func (f *fixture) execute(order *volumepb.Order) *volumepb.Report {
 	f.Helper()
 	report, err := f.home.Execute(f.Context(), order)
 	check(f.T, err)
@@ -62,7 +62,7 @@ func (f *fixture) obey(order *volumepb.Order) *volumepb.Report {
 // newFixture makes a volume that has not been assigned yet, and so needs no store.
 func newFixture(t *testing.T, limit int64) *fixture {
 	f := &fixture{T: t, home: openTestHome(t, t.TempDir(), nil, quick), id: ids.NewSandbox("sjc")}
-	f.obey(&volumepb.Order{VolumeId: f.id, LimitBytes: limit})
+	f.execute(&volumepb.Order{VolumeId: f.id, LimitBytes: limit})
 	return f
 }
 
@@ -73,7 +73,7 @@ func (f *fixture) restartWith(change func(*timing)) {
 	f.home.Close()
 	timing := f.home.timing
 	change(&timing)
-	f.home = openTestHome(f.T, f.home.dir, f.home.store, timing)
+	f.home = openTestHome(f.T, f.home.dir, f.home.uplink.store, timing)
 }
 
 // want numbers a request that is new.
@@ -115,7 +115,7 @@ func (f *fixture) read(file uint64) string {
 func (f *fixture) linkMany(dir, file uint64, count int) {
 	v := f.home.volume(f.id)
 	check(f.T, v.writing(func() error {
-		return v.update(func(t *tree) error {
+		return v.files.update(func(t *tree) error {
 			n, err := t.load(file)
 			for i := range count {
 				t.attach(dir, fmt.Appendf(nil, "%06d", i), n)
@@ -140,7 +140,8 @@ func writing(file uint64, w *volumepb.Write) *request {
 }
 
 func renaming(dir uint64, name string, toDir uint64, toName string) *request {
-	return &request{Inode: dir, Name: []byte(name), Kind: &volumepb.Request_Rename{Rename: &volumepb.Rename{Directory: toDir, Name: []byte(toName)}}}
+	to := &volumepb.Rename{Directory: toDir, Name: []byte(toName)}
+	return &request{Inode: dir, Name: []byte(name), Kind: &volumepb.Request_Rename{Rename: to}}
 }
 
 func TestAChangeIsMadeOnceAcrossARestart(t *testing.T) {
@@ -148,7 +149,8 @@ func TestAChangeIsMadeOnceAcrossARestart(t *testing.T) {
 	create := making(root, "log", syscall.S_IFREG)
 	file := f.want(0, create).Attributes.Number
 	f.equal(f.want(0, create).Attributes.Number, file)
-	first, second := writing(file, &volumepb.Write{Data: []byte("a"), Append: true}), writing(file, &volumepb.Write{Data: []byte("b"), Append: true})
+	first := writing(file, &volumepb.Write{Data: []byte("a"), Append: true})
+	second := writing(file, &volumepb.Write{Data: []byte("b"), Append: true})
 	f.want(0, first)
 	f.want(0, second)
 	f.restart()
@@ -172,18 +174,24 @@ func TestWhatNoKernelWouldAskIsRefused(t *testing.T) {
 	}
 	for errno, requests := range map[syscall.Errno][]*request{
 		syscall.ENAMETOOLONG: {making(root, strings.Repeat("x", 256), syscall.S_IFREG)},
-		syscall.EPERM:        {making(root, "disk", syscall.S_IFBLK), {Inode: inner, Name: []byte("loop"), Kind: &volumepb.Request_Link{Link: outer}}},
-		syscall.ENOTDIR:      {making(file, "x", syscall.S_IFREG), renaming(root, "outer", root, "file")},
-		syscall.EISDIR:       {writing(outer, &volumepb.Write{Data: []byte("x")}), renaming(root, "file", root, "outer")},
-		syscall.ENOTEMPTY:    {renaming(outer, "inner", root, "outer")},
-		syscall.ESTALE:       {writing(99, &volumepb.Write{})},
-		syscall.ENOSYS:       {{Inode: root}},
+		syscall.EPERM: {
+			making(root, "disk", syscall.S_IFBLK),
+			{Inode: inner, Name: []byte("loop"), Kind: &volumepb.Request_Link{Link: outer}},
+		},
+		syscall.ENOTDIR:   {making(file, "x", syscall.S_IFREG), renaming(root, "outer", root, "file")},
+		syscall.EISDIR:    {writing(outer, &volumepb.Write{Data: []byte("x")}), renaming(root, "file", root, "outer")},
+		syscall.ENOTEMPTY: {renaming(outer, "inner", root, "outer")},
+		syscall.ESTALE:    {writing(99, &volumepb.Write{})},
+		syscall.ENOSYS:    {{Inode: root}},
 		syscall.EINVAL: {
-			renaming(root, "outer", inner, "loop"), making(root, "link", syscall.S_IFLNK), writing(file, &volumepb.Write{Offset: -1}),
+			renaming(root, "outer", inner, "loop"),
+			making(root, "link", syscall.S_IFLNK),
+			writing(file, &volumepb.Write{Offset: -1}),
 			{Inode: file, Kind: &volumepb.Request_Read{Read: &volumepb.Read{Length: math.MaxUint32}}},
 		},
 		syscall.ENOSPC: {
-			writing(file, &volumepb.Write{Offset: math.MaxInt64, Data: []byte("x")}), writing(file, &volumepb.Write{Offset: 1<<20 - 1, Data: []byte("x")}),
+			writing(file, &volumepb.Write{Offset: math.MaxInt64, Data: []byte("x")}),
+			writing(file, &volumepb.Write{Offset: 1<<20 - 1, Data: []byte("x")}),
 			{Inode: file, Kind: &volumepb.Request_Change{Change: &volumepb.Change{Size: new(int64(1 << 40))}}},
 		},
 	} {
@@ -198,21 +206,23 @@ func TestWhatNoKernelWouldAskIsRefused(t *testing.T) {
 func TestARemovedTreeFreesAllButWhatIsLinkedOrOpen(t *testing.T) {
 	f := newFixture(t, 1<<30)
 	dir := f.make(f.make(root, "top", syscall.S_IFDIR), "dir", syscall.S_IFDIR)
-	linked, held := f.make(root, "linked", syscall.S_IFREG), f.make(root, "held", syscall.S_IFREG)
-	for _, file := range []uint64{linked, held, f.make(dir, "file", syscall.S_IFREG)} {
+	linked, opened := f.make(root, "linked", syscall.S_IFREG), f.make(root, "opened", syscall.S_IFREG)
+	for _, file := range []uint64{linked, opened, f.make(dir, "file", syscall.S_IFREG)} {
 		f.want(0, writing(file, &volumepb.Write{Data: []byte("data")}))
 	}
 	f.linkMany(dir, linked, sweepBatch+1) // more than one sweep takes
 	f.equal(strings.Count(f.http("GET", "dir?path=top&depth=2", "").Body.String(), `"name"`), sweepBatch+3)
-	f.want(0, &request{Inode: root, Name: []byte("held"), Open: []uint64{held}, Kind: &volumepb.Request_Remove{Remove: &volumepb.Remove{}}})
+	remove := &volumepb.Request_Remove{Remove: &volumepb.Remove{}}
+	f.want(0, &request{Inode: root, Name: []byte("opened"), Open: []uint64{opened}, Kind: remove})
 	f.equal(f.http("DELETE", "path?path=top", "").Code, http.StatusNoContent)
 
 	f.restart()
 	f.equal(f.used(), int64(4*block))
-	f.equal(f.read(linked)+f.read(held), "datadata")
+	f.equal(f.read(linked)+f.read(opened), "datadata")
 	f.want(0, &request{Kind: &volumepb.Request_Release{Release: &volumepb.Nothing{}}})
 	f.equal(f.used(), int64(2*block))
-	f.equal(f.want(0, &request{Inode: linked, Kind: &volumepb.Request_Stat{Stat: &volumepb.Nothing{}}}).Attributes.Links, uint32(1))
+	stat := &request{Inode: linked, Kind: &volumepb.Request_Stat{Stat: &volumepb.Nothing{}}}
+	f.equal(f.want(0, stat).Attributes.Links, uint32(1))
 	files, _ := os.ReadDir(filepath.Join(f.home.dir, f.id, dataDir))
 	f.equal(len(files), 1)
 }
@@ -242,7 +252,8 @@ func TestContentRefusals(t *testing.T) {
 		"PUT file?path=x&mode=65536": 400, "PUT file?path=x&uid=-1": 400, "PUT file?path=x&force=maybe": 400,
 		"PATCH path?path=d": 400, "DELETE path?path=/": 400,
 		"GET file?path=d": 404, "GET dir?path=d/f": 404, "GET path?path=d/f/x": 404, "POST dir?path=a/b": 404,
-		"PUT file?path=d": 409, "PUT file?path=d/f/x&force=true": 409, "POST dir?path=d": 409, "POST dir?path=d/f&force=true": 409,
+		"PUT file?path=d": 409, "PUT file?path=d/f/x&force=true": 409,
+		"POST dir?path=d": 409, "POST dir?path=d/f&force=true": 409,
 	} {
 		method, route, _ := strings.Cut(call, " ")
 		f.equal(fmt.Sprint(call, " ", f.http(method, route, "").Code), fmt.Sprint(call, " ", status))
