@@ -25,14 +25,8 @@ var nothing = &volumepb.Nothing{}
 // its own change has changed a directory's.
 type filesystem struct {
 	fuse.RawFileSystem // refuses the rest
-	home               *cache
-	kernel             kernel
-	locks              locks
-	// era is the volume's, as of the last reply.
-	historyID uint64
-	// writers has the handles of the files that are open for writing. Those that were open when
-	// the volume lost writes are false, and can no longer be used: their offsets mean nothing.
-	writers map[uint64]bool
+	home               *session
+	locker             *locker
 
 	open       map[uint64]int  // how often each inode is
 	kept       map[uint64]bool // those of them that have no name
@@ -40,60 +34,21 @@ type filesystem struct {
 	lastHandle uint64
 }
 
-func newFilesystem(l *lane, k kernel) *filesystem {
+func newFilesystem(link *nodeLink, k kernel) *filesystem {
+	home := &session{cache: newCache(link), writers: map[uint64]bool{}}
 	return &filesystem{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), home: newCache(l), kernel: k, writers: map[uint64]bool{},
-		open: map[uint64]int{}, kept: map[uint64]bool{}, listings: map[uint64][]*volumepb.Entry{},
+		RawFileSystem: fuse.NewDefaultRawFileSystem(),
+		home:          home,
+		locker:        &locker{home: home, state: &home.locks, kernel: k},
+		open:          map[uint64]int{},
+		kept:          map[uint64]bool{},
+		listings:      map[uint64][]*volumepb.Entry{},
 	}
 }
-
-const (
-	stale = fuse.Status(syscall.ESTALE)
-	// maxCorrections bounds how often one request is sent again.
-	maxCorrections = 3
-)
-
-// send reports whether the home has refused a request, in order to tell of lost writes or locks.
-func (f *filesystem) send(req *request) (reply *volumepb.Reply, status fuse.Status, corrected bool) {
-	req.HistoryId, req.Stamp, req.Sequence = f.historyID, f.locks.stamp, 0
-	reply, status = f.home.do(req)
-	if req.Sequence != 0 { // it was not answered from the cache
-		f.locks.renewAt = time.Now().Add(renewLocksEvery)
-	}
-	if reply.HistoryId == 0 { // the volume has not seen it
-		return reply, status, false
-	}
-	isRewound := f.historyID != 0 && f.historyID != reply.HistoryId
-	if isRewound {
-		for handle := range f.writers {
-			f.writers[handle] = false
-		}
-	}
-	f.historyID, f.locks.stamp = reply.HistoryId, reply.Stamp
-	if isRewound || reply.LocksLost {
-		f.locks.lose()
-	}
-	return reply, status, isRewound || reply.LocksLost
-}
-
-// doThrough carries out a request about an open file. It never returns a nil reply.
-func (f *filesystem) doThrough(handle uint64, req *request) (*volumepb.Reply, fuse.Status) {
-	for range maxCorrections {
-		if usable, isWriter := f.writers[handle]; isWriter && !usable || f.locks.forbid(req) {
-			break
-		}
-		if reply, status, corrected := f.send(req); !corrected {
-			return reply, status
-		}
-	}
-	return &volumepb.Reply{}, fuse.EIO
-}
-
-func (f *filesystem) do(req *request) (*volumepb.Reply, fuse.Status) { return f.doThrough(0, req) }
 
 // describe sends a request whose reply has attributes.
 func (f *filesystem) describe(req *request, out *fuse.Attr) fuse.Status {
-	reply, status := f.do(req)
+	reply, status := f.home.do(req)
 	setAttributes(reply.Attributes, out)
 	return status
 }
@@ -112,7 +67,7 @@ func setAttributes(n *volumepb.Inode, out *fuse.Attr) {
 func (f *filesystem) entry(req *request, out *fuse.EntryOut) fuse.Status {
 	status := f.describe(req, &out.Attr)
 	out.NodeId = out.Ino
-	out.SetEntryTimeout(f.home.left())
+	out.SetEntryTimeout(f.home.cache.left())
 	return status
 }
 
@@ -125,7 +80,7 @@ func (f *filesystem) GetAttr(_ cancel, in *fuse.GetAttrIn, out *fuse.AttrOut) fu
 }
 
 func (f *filesystem) Readlink(_ cancel, in *fuse.InHeader) ([]byte, fuse.Status) {
-	reply, status := f.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Stat{Stat: nothing}})
+	reply, status := f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Stat{Stat: nothing}})
 	return reply.Attributes.GetTarget(), status
 }
 
@@ -141,7 +96,7 @@ func (f *filesystem) SetAttr(_ cancel, in *fuse.SetAttrIn, out *fuse.AttrOut) fu
 		change.MtimeNs = timeOf(in.Mtime, in.Mtimensec)
 	}
 	handle, _ := in.GetFh()
-	reply, status := f.doThrough(handle, &request{Inode: in.NodeId, Kind: &volumepb.Request_Change{Change: change}})
+	reply, status := f.home.doThrough(handle, &request{Inode: in.NodeId, Kind: &volumepb.Request_Change{Change: change}})
 	setAttributes(reply.Attributes, &out.Attr)
 	return status
 }
@@ -179,7 +134,11 @@ func (f *filesystem) Symlink(_ cancel, in *fuse.InHeader, target, name string, o
 }
 
 func (f *filesystem) Create(_ cancel, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	spec := &volumepb.Make{Mode: syscall.S_IFREG | in.Mode&^in.Umask, OrOpen: in.Flags&syscall.O_EXCL == 0, Truncate: in.Flags&syscall.O_TRUNC != 0}
+	spec := &volumepb.Make{
+		Mode:     syscall.S_IFREG | in.Mode&^in.Umask,
+		OrOpen:   in.Flags&syscall.O_EXCL == 0,
+		Truncate: in.Flags&syscall.O_TRUNC != 0,
+	}
 	status := f.make(&in.InHeader, name, spec, &out.EntryOut)
 	if status.Ok() {
 		f.opened(out.NodeId, in.Flags, &out.OpenOut)
@@ -195,7 +154,7 @@ func (f *filesystem) Link(_ cancel, in *fuse.LinkIn, name string, out *fuse.Entr
 func (f *filesystem) displace(req *request) fuse.Status {
 	req.Open = slices.Collect(maps.Keys(f.open))
 	req.Open = req.Open[:min(len(req.Open), volumepb.MaxOpen)]
-	reply, status := f.do(req)
+	reply, status := f.home.do(req)
 	if reply.Attributes != nil {
 		f.kept[reply.Attributes.Number] = true
 	}
@@ -203,11 +162,15 @@ func (f *filesystem) displace(req *request) fuse.Status {
 }
 
 func (f *filesystem) Unlink(_ cancel, in *fuse.InHeader, name string) fuse.Status {
-	return f.displace(&request{Inode: in.NodeId, Name: []byte(name), Kind: &volumepb.Request_Remove{Remove: &volumepb.Remove{}}})
+	return f.displace(removal(in.NodeId, name, &volumepb.Remove{}))
 }
 
 func (f *filesystem) Rmdir(_ cancel, in *fuse.InHeader, name string) fuse.Status {
-	return f.displace(&request{Inode: in.NodeId, Name: []byte(name), Kind: &volumepb.Request_Remove{Remove: &volumepb.Remove{Directory: true}}})
+	return f.displace(removal(in.NodeId, name, &volumepb.Remove{Directory: true}))
+}
+
+func removal(dir uint64, name string, remove *volumepb.Remove) *request {
+	return &request{Inode: dir, Name: []byte(name), Kind: &volumepb.Request_Remove{Remove: remove}}
 }
 
 func (f *filesystem) Rename(_ cancel, in *fuse.RenameIn, oldName, newName string) fuse.Status {
@@ -230,13 +193,14 @@ func (f *filesystem) opened(inode uint64, flags uint32, out *fuse.OpenOut) {
 	// Linux's cache would split an append at page boundaries, and guess where it went. Without the
 	// cache it also refuses a shared mapping, which SQLite's WAL mode takes to be shared with all.
 	if flags&syscall.O_ACCMODE != syscall.O_RDONLY {
-		out.OpenFlags, f.writers[out.Fh] = fuse.FOPEN_DIRECT_IO, true
+		out.OpenFlags = fuse.FOPEN_DIRECT_IO
+		f.home.writers[out.Fh] = true
 	}
 }
 
 func (f *filesystem) Release(_ cancel, in *fuse.ReleaseIn) {
-	delete(f.writers, in.Fh)
-	f.releaseLocks(in.Fh)
+	delete(f.home.writers, in.Fh)
+	f.locker.releaseLocks(in.Fh)
 	f.open[in.NodeId]--
 	if f.open[in.NodeId] > 0 {
 		return
@@ -244,24 +208,25 @@ func (f *filesystem) Release(_ cancel, in *fuse.ReleaseIn) {
 	delete(f.open, in.NodeId)
 	if f.kept[in.NodeId] {
 		delete(f.kept, in.NodeId)
-		f.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}}) // or it goes with the sandbox
+		// If this fails, the file goes with the sandbox.
+		f.home.do(&request{Inode: in.NodeId, Kind: &volumepb.Request_Release{Release: nothing}})
 	}
 }
 
 func (f *filesystem) Read(_ cancel, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
 	read := &volumepb.Read{Offset: int64(in.Offset), Length: in.Size}
-	reply, status := f.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Read{Read: read}})
+	reply, status := f.home.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Read{Read: read}})
 	return fuse.ReadResultData(reply.Data), status
 }
 
 func (f *filesystem) Write(_ cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	write := &volumepb.Write{Offset: int64(in.Offset), Data: data, Append: in.Flags&syscall.O_APPEND != 0}
-	_, status := f.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Write{Write: write}})
+	_, status := f.home.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Write{Write: write}})
 	return uint32(len(data)), status
 }
 
 func (f *filesystem) Fsync(_ cancel, in *fuse.FsyncIn) fuse.Status {
-	_, status := f.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Sync{Sync: nothing}})
+	_, status := f.home.doThrough(in.Fh, &request{Inode: in.NodeId, Kind: &volumepb.Request_Sync{Sync: nothing}})
 	return status
 }
 
@@ -277,14 +242,17 @@ func (f *filesystem) OpenDir(_ cancel, _ *fuse.OpenIn, out *fuse.OpenOut) fuse.S
 func (f *filesystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	listing := f.listings[in.Fh]
 	if in.Offset == 0 || listing == nil {
-		listing = []*volumepb.Entry{{Name: []byte("."), Inode: in.NodeId, Mode: syscall.S_IFDIR}, {Name: []byte(".."), Mode: syscall.S_IFDIR}}
+		listing = []*volumepb.Entry{
+			{Name: []byte("."), Inode: in.NodeId, Mode: syscall.S_IFDIR},
+			{Name: []byte(".."), Mode: syscall.S_IFDIR},
+		}
 	}
 	for uint64(len(listing)) <= max(in.Offset, 2) {
 		req := &request{Inode: in.NodeId, Kind: &volumepb.Request_List{List: nothing}}
 		if len(listing) > 2 {
 			req.Name = listing[len(listing)-1].Name
 		}
-		reply, status := f.do(req)
+		reply, status := f.home.do(req)
 		if !status.Ok() {
 			return status
 		}
@@ -304,16 +272,37 @@ func (f *filesystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) 
 
 func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) {
 	delete(f.listings, in.Fh)
-	f.releaseLocks(in.Fh)
+	f.locker.releaseLocks(in.Fh)
 }
 
 func (f *filesystem) StatFs(_ cancel, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	const block = 4096
-	reply, status := f.do(&request{Kind: &volumepb.Request_Usage{Usage: nothing}})
-	total, free := uint64(reply.LimitBytes/block), uint64(max(reply.LimitBytes-reply.UsedBytes, 0)/block)
-	*out = fuse.StatfsOut{Blocks: total, Bfree: free, Bavail: free, Files: total, Ffree: free, Bsize: block, Frsize: block, NameLen: volumepb.MaxName}
+	reply, status := f.home.do(&request{Kind: &volumepb.Request_Usage{Usage: nothing}})
+	total := uint64(reply.LimitBytes / block)
+	free := uint64(max(reply.LimitBytes-reply.UsedBytes, 0) / block)
+	*out = fuse.StatfsOut{
+		Blocks: total, Bfree: free, Bavail: free, Files: total, Ffree: free,
+		Bsize: block, Frsize: block, NameLen: volumepb.MaxName,
+	}
 	return status
 }
+
+// Flush comes with each close, which ends the process's fcntl locks on the file.
+func (f *filesystem) Flush(_ cancel, in *fuse.FlushIn) fuse.Status {
+	if in.LockOwner == 0 { // gVisor unlocks by itself, and stops flushing after this
+		return fuse.ENOSYS
+	}
+	f.locker.unlockFile(in.NodeId, in.LockOwner)
+	return fuse.OK
+}
+
+func (f *filesystem) GetLk(_ cancel, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
+	return f.locker.findConflict(in, out)
+}
+
+func (f *filesystem) SetLk(_ cancel, in *fuse.LkIn) fuse.Status { return f.locker.setLock(in, false) }
+
+func (f *filesystem) SetLkw(_ cancel, in *fuse.LkIn) fuse.Status { return f.locker.setLock(in, true) }
 
 // gVisor passes ENOSYS on to programs, which expect this of a filesystem that lacks a feature.
 const unsupported = fuse.Status(syscall.EOPNOTSUPP)

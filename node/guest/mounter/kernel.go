@@ -15,8 +15,8 @@ const (
 	opcodeInterrupt       = 36
 	notifyInvalidateInode = 2
 
-	// answeredApart is a status that is not passed on, since its request gets its answer from a kernel.
-	answeredApart = fuse.Status(syscall.EINPROGRESS)
+	// answeredLater is a status that is not passed on, since a method of kernel answers its request.
+	answeredLater = fuse.Status(syscall.EINPROGRESS)
 )
 
 // A kernel is the other end of a mount's device.
@@ -31,9 +31,9 @@ func (k kernel) write(unique uint64, code int32, payload []byte) {
 
 func (k kernel) answer(unique uint64, status fuse.Status) { k.write(unique, -int32(status), nil) }
 
-// grant answers a request for a lock, once Linux has forgotten what it had cached of the file.
+// answerLocked answers a request for a lock, once Linux has forgotten what it had cached of the file.
 // gVisor caches nothing, and refuses the notice.
-func (k kernel) grant(unique, inode uint64) {
+func (k kernel) answerLocked(unique, inode uint64) {
 	// In the background, since Linux first waits for the reads that it has asked us for.
 	go func() {
 		wholeFile := make([]byte, 16)

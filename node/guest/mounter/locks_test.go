@@ -15,7 +15,8 @@ func TestALockSetAgreesWithATableOfBytes(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
 		first, owner, kind := random.Uint64N(size), random.Uint64N(owners), random.IntN(3)
-		l := ownedLock{Lock: &volumepb.Lock{First: first, Last: first + random.Uint64N(size-first), Exclusive: kind == 2}, owner: owner}
+		last := first + random.Uint64N(size-first)
+		l := ownedLock{Lock: &volumepb.Lock{First: first, Last: last, Exclusive: kind == 2}, owner: owner}
 		if kind == 0 {
 			set = set.without(l)
 		} else {
@@ -75,6 +76,7 @@ func TestSQLiteWritersUnderLinux(t *testing.T) {
 		timeout 90 python3 count.py a & timeout 90 python3 count.py b; wait $!
 		python3 -c 'import sqlite3; db = sqlite3.connect("b/db")
 print(*db.execute("pragma integrity_check").fetchone(), *db.execute("select count(*) from t").fetchone())'
-		python3 -c 'import sqlite3; sqlite3.connect("a/wal").executescript("pragma journal_mode=wal; create table t (n)")' 2>&1 | tail -1`,
+		python3 -c 'import sqlite3; db = sqlite3.connect("a/wal")
+db.executescript("pragma journal_mode=wal; create table t (n)")' 2>&1 | tail -1`,
 		"ok 30\nsqlite3.OperationalError: disk I/O error")
 }

@@ -21,11 +21,11 @@ import (
 const bufferBytes = volumepb.MaxData + 4096
 
 // A mount takes one request at a time from the kernel. It reads the device itself,
-// since a fuse.Server cannot be held back from that.
+// since a fuse.Server cannot be made to stop reading.
 type mount struct {
 	volumeID, path string
 	device         *os.File
-	lane           *lane
+	link           *nodeLink
 	ended          atomic.Bool
 }
 
@@ -41,25 +41,27 @@ func newMount(spec *volumepb.Mount, gate *sync.RWMutex) (*mount, error) {
 		return nil, fmt.Errorf("opening /dev/fuse: %w", err)
 	}
 	// gVisor sends us the locks of a mount whose options end like these; see deploy/gvisor.
-	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions,max_read=%d", fd, volumepb.MaxData)
+	const form = "fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions,max_read=%d"
+	options := fmt.Sprintf(form, fd, volumepb.MaxData)
 	if err := unix.Mount(spec.Name, spec.Path, "fuse", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	m := &mount{volumeID: spec.VolumeId, path: spec.Path, device: os.NewFile(uintptr(fd), "/dev/fuse"), lane: newLane()}
+	device := os.NewFile(uintptr(fd), "/dev/fuse")
+	m := &mount{volumeID: spec.VolumeId, path: spec.Path, device: device, link: newNodeLink()}
 	go m.serve(gate)
 	return m, nil
 }
 
 // remove fails whatever still uses the mount.
 func (m *mount) remove() {
-	m.lane.end()
+	m.link.end()
 	m.device.Close()
 	_ = unix.Unmount(m.path, unix.MNT_DETACH) // a user may have done so
 }
 
 func (m *mount) serve(gate *sync.RWMutex) {
 	defer m.ended.Store(true)
-	files := newFilesystem(m.lane, kernel{m.device})
+	files := newFilesystem(m.link, kernel{m.device})
 	server := fuse.NewProtocolServer(files, &fuse.MountOptions{
 		MaxWrite: volumepb.MaxData, EnableLocks: true, Logger: log.New(io.Discard, "", 0),
 		DisabledCapabilities: fuse.CAP_READDIRPLUS | fuse.CAP_PASSTHROUGH,
@@ -70,8 +72,8 @@ func (m *mount) serve(gate *sync.RWMutex) {
 	}
 	in, out := make([]byte, bufferBytes), make([]byte, bufferBytes)
 	for {
-		// However many chores are due, the kernel gets its turn.
-		deadline := files.nextChore()
+		// However much the locker has to do, the kernel gets its turn.
+		deadline := files.locker.nextDue()
 		if soon := time.Now().Add(time.Millisecond); !deadline.IsZero() && deadline.Before(soon) {
 			deadline = soon
 		}
@@ -81,14 +83,14 @@ func (m *mount) serve(gate *sync.RWMutex) {
 			return
 		}
 		if unique, ok := interrupted(in[:size]); ok {
-			files.interrupt(unique)
+			files.locker.interrupt(unique)
 		} else if size > 0 {
 			n, _ := server.HandleRequest([][]byte{in[:size]}, [][]byte{out})
-			if n > 0 && statusOf(out) != answeredApart {
+			if n > 0 && statusOf(out) != answeredLater {
 				_, _ = m.device.Write(out[:n]) // fails if its process has been killed
 			}
 		}
-		files.doChore()
+		files.locker.runDue()
 		gate.RUnlock()
 	}
 }
@@ -97,12 +99,12 @@ func (m *mount) serve(gate *sync.RWMutex) {
 // the gate read-locked.
 func next(device syscall.RawConn, gate *sync.RWMutex, in []byte) (size int, _ error) {
 	for {
-		// Read holds up a Close, so the gate is only tried in there.
-		var held bool
+		// A Close waits for Read, so the gate is only tried in there.
+		var frozen bool
 		var readErr error
 		err := device.Read(func(fd uintptr) bool {
-			held = !gate.TryRLock()
-			if held {
+			frozen = !gate.TryRLock()
+			if frozen {
 				return true
 			}
 			size, readErr = unix.Read(int(fd), in)
@@ -117,7 +119,7 @@ func next(device syscall.RawConn, gate *sync.RWMutex, in []byte) (size int, _ er
 			return 0, nil
 		case err != nil:
 			return 0, err
-		case held:
+		case frozen:
 			gate.RLock()
 			gate.RUnlock() //nolint:staticcheck // it only waits
 		case errors.Is(readErr, unix.EINTR), errors.Is(readErr, unix.ENOENT): // the request was withdrawn

@@ -1,4 +1,4 @@
-// Package mounter shows volumes inside a sandbox, through FUSE. It holds back no write, and
+// Package mounter shows volumes inside a sandbox, through FUSE. It buffers no write, and
 // the home knows nothing of it but its locks, so a restored copy just goes on.
 //
 // It is a process apart from the daemon, which stands still while a child that it starts
@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// holdLimit lets mounts go on if their node never ends a hold.
-	holdLimit        = 2 * time.Minute
+	// freezeLimit lets mounts go on if their node never thaws them.
+	freezeLimit      = 2 * time.Minute
 	helloTimeout     = 30 * time.Second
 	acceptRetryPause = 50 * time.Millisecond
 )
@@ -30,9 +30,9 @@ type mounter struct {
 	// gate is read-locked from when a request is taken from the kernel until it is answered.
 	gate sync.RWMutex
 
-	mu      sync.Mutex
-	mounts  map[string]*mount // by path
-	endHold func()
+	mu     sync.Mutex
+	mounts map[string]*mount // by path
+	thaw   func()            // ends the latest freeze
 }
 
 // Run is the mounter's process. It does what its node says, and returns only if it cannot listen.
@@ -44,17 +44,18 @@ func Run(listen func() (net.Listener, error)) {
 	}
 	os.Stdout.Close()
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // gVisor kills nothing itself
-	m := &mounter{mounts: map[string]*mount{}, endHold: func() {}}
+	m := &mounter{mounts: map[string]*mount{}, thaw: func() {}}
 	for {
-		if conn, err := listener.Accept(); err != nil {
+		conn, err := listener.Accept()
+		if err != nil {
 			time.Sleep(acceptRetryPause)
-		} else {
-			go m.greet(volumepb.NewConn(conn))
+			continue
 		}
+		go m.serveNode(volumepb.NewConn(conn))
 	}
 }
 
-func (m *mounter) greet(conn *volumepb.Conn) {
+func (m *mounter) serveNode(conn *volumepb.Conn) {
 	hello := &volumepb.Hello{}
 	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout))
 	if conn.Receive(hello) != nil {
@@ -63,38 +64,40 @@ func (m *mounter) greet(conn *volumepb.Conn) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	if hello.Freeze {
-		m.hold(conn)
+		m.freeze(conn)
 		return
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	defer m.endHold()
+	defer m.thaw()
 	welcome := &volumepb.Welcome{}
-	if err := m.arrange(hello.Mounts); err != nil {
+	if err := m.setMounts(hello.Mounts); err != nil {
 		welcome.Problem = strings.ToValidUTF8(err.Error(), "")
 	}
-	if mount := m.mounts[hello.Path]; conn.Send(welcome) == nil && welcome.Problem == "" && mount != nil {
-		mount.lane.replace(conn, hello.Session)
-	} else {
+	err := conn.Send(welcome)
+	mount := m.mounts[hello.Path]
+	if err != nil || welcome.Problem != "" || mount == nil {
 		conn.Close()
+		return
 	}
+	mount.link.replace(conn, hello.Session)
 }
 
-// hold keeps requests in the kernel during a snapshot. One that had left it would be
+// freeze keeps requests in the kernel during a snapshot. One that had left it would be
 // made twice: gVisor starts its system call again, and forks would each repeat it.
 //
 // A broken connection does not end it, since every copy starts with one.
-func (m *mounter) hold(conn *volumepb.Conn) {
+func (m *mounter) freeze(conn *volumepb.Conn) {
 	defer conn.Close()
-	ctx, end := context.WithTimeout(context.Background(), holdLimit)
+	ctx, end := context.WithTimeout(context.Background(), freezeLimit)
 	defer end()
 	m.mu.Lock()
-	m.endHold()
-	m.endHold = end
-	before := map[*lane]*volumepb.Conn{}
+	m.thaw()
+	m.thaw = end
+	before := map[*nodeLink]*volumepb.Conn{}
 	for _, mount := range m.mounts {
-		before[mount.lane] = mount.lane.current()
+		before[mount.link] = mount.link.current()
 	}
 	m.mu.Unlock()
 	released := make(chan struct{})
@@ -109,16 +112,17 @@ func (m *mounter) hold(conn *volumepb.Conn) {
 	select {
 	case <-released:
 	case <-ctx.Done(): // this may be a copy, which must not go on with its source's sessions
-		for lane, conn := range before {
-			lane.drop(conn)
+		for link, conn := range before {
+			link.drop(conn)
 		}
 	}
 }
 
-// arrange leaves just these mounted. The caller holds mu.
-func (m *mounter) arrange(wanted []*volumepb.Mount) (err error) {
+// setMounts leaves just these mounted. The caller holds mu.
+func (m *mounter) setMounts(wanted []*volumepb.Mount) (err error) {
 	for path, mount := range m.mounts {
-		if mount.ended.Load() || !slices.ContainsFunc(wanted, func(w *volumepb.Mount) bool { return w.Path == path && w.VolumeId == mount.volumeID }) {
+		isThisOne := func(w *volumepb.Mount) bool { return w.Path == path && w.VolumeId == mount.volumeID }
+		if mount.ended.Load() || !slices.ContainsFunc(wanted, isThisOne) {
 			delete(m.mounts, path)
 			mount.remove()
 		}
@@ -127,11 +131,12 @@ func (m *mounter) arrange(wanted []*volumepb.Mount) (err error) {
 		if m.mounts[w.Path] != nil {
 			continue
 		}
-		if mount, failure := newMount(w, &m.gate); failure != nil {
+		mount, failure := newMount(w, &m.gate)
+		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("mounting volume %s at %s: %w", w.Name, w.Path, failure))
-		} else {
-			m.mounts[w.Path] = mount
+			continue
 		}
+		m.mounts[w.Path] = mount
 	}
 	return err
 }

@@ -42,18 +42,19 @@ func mountTwice(t *testing.T) *twoMounts {
 	if _, err := home.Execute(t.Context(), &volumepb.Order{VolumeId: id, LimitBytes: 64 << 20}); err != nil {
 		t.Fatal(err)
 	}
-	m := &mounter{mounts: map[string]*mount{}, endHold: func() {}}
+	m := &mounter{mounts: map[string]*mount{}, thaw: func() {}}
 	t.Cleanup(func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		_ = m.arrange(nil) // removing cannot fail
+		_ = m.setMounts(nil) // removing cannot fail
 	})
 	mounts := []*volumepb.Mount{{VolumeId: id, Name: "v", Path: dir + "/a"}, {VolumeId: id, Name: "v", Path: dir + "/b"}}
 	for i, mount := range mounts {
 		ours, theirs := net.Pipe()
-		go m.greet(volumepb.NewConn(theirs))
+		go m.serveNode(volumepb.NewConn(theirs))
 		conn, welcome := volumepb.NewConn(ours), &volumepb.Welcome{}
-		if conn.Send(&volumepb.Hello{Mounts: mounts, Path: mount.Path, Session: uint64(i)}) != nil || conn.Receive(welcome) != nil || welcome.Problem != "" {
+		hello := &volumepb.Hello{Mounts: mounts, Path: mount.Path, Session: uint64(i)}
+		if conn.Send(hello) != nil || conn.Receive(welcome) != nil || welcome.Problem != "" {
 			t.Fatal("no welcome: ", welcome.Problem)
 		}
 		go func() {

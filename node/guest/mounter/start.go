@@ -28,7 +28,9 @@ func Start(w http.ResponseWriter, _ *http.Request) {
 	output.Close()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
-	} else if problem, _ := io.ReadAll(said); len(problem) > 0 {
+		return
+	}
+	if problem, _ := io.ReadAll(said); len(problem) > 0 {
 		http.Error(w, string(problem), http.StatusInternalServerError)
 	}
 }

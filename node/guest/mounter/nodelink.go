@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// patience is how many retryPauses a request waits for its node and its volume's home.
+	// maxRetries is how many retryPauses a request waits for its node and its volume's home.
 	// They are counted, since the clock leaps over a pause.
-	patience   = 600
+	maxRetries = 600
 	retryPause = 100 * time.Millisecond
 )
 
-// A lane carries a mount's requests to its node, over whichever connection that made last.
-type lane struct {
+// A nodeLink carries a mount's requests to its node, over whichever connection that made last.
+type nodeLink struct {
 	changed chan struct{}
 
 	mu                sync.Mutex
@@ -27,25 +27,26 @@ type lane struct {
 	ended             bool
 }
 
-func newLane() *lane { return &lane{changed: make(chan struct{}, 1)} }
+func newNodeLink() *nodeLink { return &nodeLink{changed: make(chan struct{}, 1)} }
 
-func (l *lane) replace(conn *volumepb.Conn, session uint64) {
+func (l *nodeLink) replace(conn *volumepb.Conn, session uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conn != nil {
 		l.conn.Close()
 	}
-	l.conn, l.session, l.ended = conn, session, conn == nil
+	l.conn, l.session = conn, session
+	l.ended = conn == nil
 	select {
 	case l.changed <- struct{}{}:
 	default:
 	}
 }
 
-func (l *lane) end() { l.replace(nil, 0) }
+func (l *nodeLink) end() { l.replace(nil, 0) }
 
 // take numbers a request when it is first sent.
-func (l *lane) take(req *volumepb.Request) (conn *volumepb.Conn, ended bool) {
+func (l *nodeLink) take(req *volumepb.Request) (conn *volumepb.Conn, ended bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conn != nil && req.Sequence == 0 {
@@ -55,14 +56,14 @@ func (l *lane) take(req *volumepb.Request) (conn *volumepb.Conn, ended bool) {
 	return l.conn, l.ended
 }
 
-func (l *lane) current() *volumepb.Conn {
+func (l *nodeLink) current() *volumepb.Conn {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.conn
 }
 
 // drop does nothing if conn has been replaced.
-func (l *lane) drop(conn *volumepb.Conn) {
+func (l *nodeLink) drop(conn *volumepb.Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if conn != nil && l.conn == conn {
@@ -72,9 +73,9 @@ func (l *lane) drop(conn *volumepb.Conn) {
 }
 
 // do never returns a nil reply. Calls must not overlap.
-func (l *lane) do(req *volumepb.Request) (*volumepb.Reply, fuse.Status) {
+func (l *nodeLink) do(req *volumepb.Request) (*volumepb.Reply, fuse.Status) {
 	reply := &volumepb.Reply{}
-	for waited := 0; waited < patience; waited++ {
+	for waited := 0; waited < maxRetries; waited++ {
 		switch conn, ended := l.take(req); {
 		case ended:
 			return reply, fuse.EIO
