@@ -20,12 +20,14 @@ import (
 const handshakeTimeout = 15 * time.Second
 
 // dial returns a connection to the first of a route's destinations that takes one.
-func (o *SandboxProxy) dial(ctx context.Context, r *route) (conn net.Conn, d policy.Destination, err error) {
+func (s *SandboxProxy) dial(ctx context.Context, r *route) (conn net.Conn, d policy.Destination, err error) {
 	for _, d = range r.destinations {
-		if r.grant.via != nil {
-			conn, err = o.dialThrough(ctx, r.grant, d, r.port)
+		if r.config.via != nil {
+			conn, err = s.dialThrough(ctx, r.config, d, r.port)
 		} else {
-			conn, err = o.dialLeased(ctx, func(ctx context.Context) (net.Conn, error) { return o.dialFromHost(ctx, d, r.port) })
+			conn, err = s.dialLeased(ctx, func(ctx context.Context) (net.Conn, error) {
+				return s.dialFromHost(ctx, d, r.port)
+			})
 		}
 		if err == nil || ctx.Err() != nil {
 			break
@@ -35,13 +37,13 @@ func (o *SandboxProxy) dial(ctx context.Context, r *route) (conn net.Conn, d pol
 }
 
 // dialFromHost dials the address that was judged, and never resolves a name again.
-func (o *SandboxProxy) dialFromHost(ctx context.Context, d policy.Destination, port uint16) (net.Conn, error) {
-	switch u := o.proxy.uplink; {
+func (s *SandboxProxy) dialFromHost(ctx context.Context, d policy.Destination, port uint16) (net.Conn, error) {
+	switch u := s.proxy.uplink; {
 	case !d.Addr.IsValid() && u.ProxyResolves:
 		return u.Dial(ctx, net.JoinHostPort(d.Name, strconv.Itoa(int(port))))
 	case !d.Addr.IsValid():
 		return nil, errNoAddress
-	case o.proxy.guard.Lists(d.Addr): // the operator's own network
+	case s.proxy.guard.Lists(d.Addr): // the operator's own network
 		return u.DialDirect(ctx, netip.AddrPortFrom(d.Addr, port).String())
 	default:
 		return u.DialElsewhere(ctx, netip.AddrPortFrom(d.Addr, port))
@@ -49,12 +51,14 @@ func (o *SandboxProxy) dialFromHost(ctx context.Context, d policy.Destination, p
 }
 
 // dialThrough goes by way of the sandbox's own proxy.
-func (o *SandboxProxy) dialThrough(ctx context.Context, g *grant, d policy.Destination, port uint16) (net.Conn, error) {
-	password, err := g.rules.ProxyPassword(g.via)
+func (s *SandboxProxy) dialThrough(
+	ctx context.Context, cfg *config, d policy.Destination, port uint16,
+) (net.Conn, error) {
+	password, err := cfg.rules.ProxyPassword(cfg.via)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := o.dialOwnProxy(ctx, g)
+	conn, err := s.dialOwnProxy(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("egressProxy: %w", uplink.Cause(err))
 	}
@@ -62,7 +66,8 @@ func (o *SandboxProxy) dialThrough(ctx context.Context, g *grant, d policy.Desti
 	if d.Resolved {
 		host = d.Name
 	}
-	if err := uplink.SOCKS(ctx, conn, net.JoinHostPort(host, strconv.Itoa(int(port))), g.via.Username, password); err != nil {
+	address := net.JoinHostPort(host, strconv.Itoa(int(port)))
+	if err := uplink.SOCKS(ctx, conn, address, cfg.via.Username, password); err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("egressProxy: %w", err)
 	}
@@ -70,25 +75,28 @@ func (o *SandboxProxy) dialThrough(ctx context.Context, g *grant, d policy.Desti
 }
 
 // dialOwnProxy is bound by the operator's limits, though not by the sandbox's lists.
-func (o *SandboxProxy) dialOwnProxy(ctx context.Context, g *grant) (net.Conn, error) {
-	conn, err := o.dialWithinLimits(ctx, g.Policy, g.via.Address)
-	if err != nil || !g.via.Tls {
+func (s *SandboxProxy) dialOwnProxy(ctx context.Context, cfg *config) (net.Conn, error) {
+	conn, err := s.dialWithinLimits(ctx, cfg.Policy, cfg.via.Address)
+	if err != nil || !cfg.via.Tls {
 		return conn, err
 	}
-	host, _, _ := net.SplitHostPort(g.via.Address)
-	return o.secureOwnProxy(ctx, conn, g.via, host)
+	host, _, _ := net.SplitHostPort(cfg.via.Address)
+	return s.handshakeWithOwnProxy(ctx, conn, cfg.via, host)
 }
 
 // dialWithinLimits connects to a HOST:PORT that a tenant has named, if the operator allows that.
-func (o *SandboxProxy) dialWithinLimits(ctx context.Context, p *policy.Policy, address string) (net.Conn, error) {
+func (s *SandboxProxy) dialWithinLimits(ctx context.Context, p *policy.Policy, address string) (net.Conn, error) {
 	host, portText, _ := net.SplitHostPort(address) // a bad one leads nowhere
 	port, _ := strconv.ParseUint(portText, 10, 16)
-	r := &route{grant: &grant{}, port: uint16(port)}
+	r := &route{config: &config{}, port: uint16(port)}
 	if addr, err := netip.ParseAddr(host); err == nil {
 		r.destinations = []policy.Destination{{Addr: addr}}
 		r.verdict = p.CheckForOperator(r.destinations[0])
-	} else if r.verdict = p.CheckForOperator(policy.Destination{Name: host, Resolved: true}); r.verdict.Allowed {
-		o.follow(ctx, r, host, p.CheckForOperator)
+	} else {
+		r.verdict = p.CheckForOperator(policy.Destination{Name: host, Resolved: true})
+		if r.verdict.Allowed {
+			s.follow(ctx, r, host, p.CheckForOperator)
+		}
 	}
 	if !r.verdict.Allowed {
 		return nil, errors.New("refused by " + r.verdict.Rule)
@@ -96,41 +104,45 @@ func (o *SandboxProxy) dialWithinLimits(ctx context.Context, p *policy.Policy, a
 	if r.problem != nil {
 		return nil, r.problem
 	}
-	conn, _, err := o.dial(ctx, r)
+	conn, _, err := s.dial(ctx, r)
 	return conn, err
 }
 
 // Transport is for requests that the node makes on a tenant's word. It reaches only
 // what that tenant's sandboxes could.
-func (p *Proxy) Transport(permit *networkpb.EgressConfig) (*http.Transport, error) {
-	limits, err := policy.New(p.guard, permit)
+func (p *Proxy) Transport(spec *networkpb.EgressConfig) (*http.Transport, error) {
+	limits, err := policy.New(p.guard, spec)
 	if err != nil {
 		return nil, err
 	}
-	o := p.newOutlet(netip.Addr{})
+	s := p.newSandboxProxy(netip.Addr{})
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return o.dialWithinLimits(ctx, limits, address)
+			return s.dialWithinLimits(ctx, limits, address)
 		},
-		TLSClientConfig: &tls.Config{RootCAs: p.roots()}, TLSHandshakeTimeout: handshakeTimeout, ResponseHeaderTimeout: time.Minute,
+		TLSClientConfig:       &tls.Config{RootCAs: p.roots()},
+		TLSHandshakeTimeout:   handshakeTimeout,
+		ResponseHeaderTimeout: time.Minute,
 	}, nil
 }
 
-func (o *SandboxProxy) secureOwnProxy(ctx context.Context, conn net.Conn, via *networkpb.Proxy, host string) (net.Conn, error) {
-	config := &tls.Config{ServerName: host, RootCAs: o.proxy.roots()}
+func (s *SandboxProxy) handshakeWithOwnProxy(
+	ctx context.Context, conn net.Conn, via *networkpb.Proxy, host string,
+) (net.Conn, error) {
+	settings := &tls.Config{ServerName: host, RootCAs: s.proxy.roots()}
 	if via.ServerName != "" {
-		config.ServerName = via.ServerName
+		settings.ServerName = via.ServerName
 	}
 	if via.CaPem != "" {
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM([]byte(via.CaPem))
+		settings.RootCAs = x509.NewCertPool()
+		settings.RootCAs.AppendCertsFromPEM([]byte(via.CaPem))
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	secured := tls.Client(conn, config)
-	if err := secured.HandshakeContext(ctx); err != nil {
+	tlsConn := tls.Client(conn, settings)
+	if err := tlsConn.HandshakeContext(ctx); err != nil {
 		conn.Close()
 		return nil, err
 	}
-	return secured, nil
+	return tlsConn, nil
 }

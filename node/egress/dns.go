@@ -34,10 +34,12 @@ const (
 // askedUpstream are the types of record that a guest can get. The others come back
 // empty: a guest has no IPv6, HTTPS records would invite QUIC and hide names, and
 // PTR records would map the operator's network.
-var askedUpstream = []uint16{dns.TypeA, dns.TypeCNAME, dns.TypeMX, dns.TypeNS, dns.TypeSOA, dns.TypeSRV, dns.TypeTXT, dns.TypeCAA, dns.TypeNAPTR}
+var askedUpstream = []uint16{
+	dns.TypeA, dns.TypeCNAME, dns.TypeMX, dns.TypeNS, dns.TypeSOA, dns.TypeSRV, dns.TypeTXT, dns.TypeCAA, dns.TypeNAPTR,
+}
 
-// standIns are the addresses of names that only the operator's proxy can resolve.
-var standIns = netip.MustParsePrefix("198.18.0.0/15")
+// placeholderAddrs are the addresses of names that only the operator's proxy can resolve.
+var placeholderAddrs = netip.MustParsePrefix("198.18.0.0/15")
 
 var (
 	errNoSuchName = errors.New("there is no such name")
@@ -47,17 +49,17 @@ var (
 )
 
 // receive takes a datagram, which it does not keep.
-func (o *SandboxProxy) receive(datagram []byte, to netip.AddrPort, send func([]byte)) {
+func (s *SandboxProxy) receive(datagram []byte, to netip.AddrPort, send func([]byte)) {
 	switch {
 	case to.Port() != dnsPort:
-		o.note("udp", policy.Destination{Addr: to.Addr()}, to.Port(), onlyTCP, nil)
-	case !o.begin():
-		o.note("dns", policy.Destination{}, 0, tooBusy, nil)
+		s.note("udp", policy.Destination{Addr: to.Addr()}, to.Port(), onlyTCP, nil)
+	case !s.begin():
+		s.note("dns", policy.Destination{}, 0, tooBusy, nil)
 	default:
 		query := slices.Clone(datagram)
-		o.proxy.working.Go(func() {
-			defer o.end()
-			if answer := o.answer(o.proxy.ctx, query, false); answer != nil {
+		s.proxy.working.Go(func() {
+			defer s.end()
+			if answer := s.answer(s.proxy.ctx, query, false); answer != nil {
 				send(answer)
 			}
 		})
@@ -65,7 +67,7 @@ func (o *SandboxProxy) receive(datagram []byte, to netip.AddrPort, send func([]b
 }
 
 // serveDNS answers the queries on a TCP connection.
-func (o *SandboxProxy) serveDNS(ctx context.Context, conn net.Conn) {
+func (s *SandboxProxy) serveDNS(ctx context.Context, conn net.Conn) {
 	for buffer := make([]byte, maxQueryBytes); ; {
 		_ = conn.SetDeadline(time.Now().Add(dnsIdle))
 		var length uint16
@@ -75,7 +77,7 @@ func (o *SandboxProxy) serveDNS(ctx context.Context, conn net.Conn) {
 		if _, err := io.ReadFull(conn, buffer[:length]); err != nil {
 			return
 		}
-		answer := o.answer(ctx, buffer[:length], true)
+		answer := s.answer(ctx, buffer[:length], true)
 		if answer == nil {
 			return
 		}
@@ -86,19 +88,21 @@ func (o *SandboxProxy) serveDNS(ctx context.Context, conn net.Conn) {
 }
 
 // answer returns nil for what is not a query.
-func (o *SandboxProxy) answer(ctx context.Context, packet []byte, overTCP bool) []byte {
+func (s *SandboxProxy) answer(ctx context.Context, packet []byte, overTCP bool) []byte {
 	query := new(dns.Msg)
 	if query.Unpack(packet) != nil || query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
 		return nil
 	}
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
-	size, reason := dns.MinMsgSize, o.fillReply(ctx, query.Question[0], reply)
+	reason := s.fillReply(ctx, query.Question[0], reply)
+	size := dns.MinMsgSize
 	if options := query.IsEdns0(); options != nil {
 		size = min(int(options.UDPSize()), maxQueryBytes)
 		reply.SetEdns0(maxQueryBytes, false)
 		if reason != "" {
-			reply.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: fmt.Sprintf("%.200s", reason)}}
+			blocked := &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: fmt.Sprintf("%.200s", reason)}
+			reply.IsEdns0().Option = []dns.EDNS0{blocked}
 		}
 	}
 	if overTCP {
@@ -113,11 +117,11 @@ func (o *SandboxProxy) answer(ctx context.Context, packet []byte, overTCP bool) 
 }
 
 // fillReply returns the rule that refused the question, if one did.
-func (o *SandboxProxy) fillReply(ctx context.Context, q dns.Question, reply *dns.Msg) (rule string) {
+func (s *SandboxProxy) fillReply(ctx context.Context, q dns.Question, reply *dns.Msg) (rule string) {
 	name, valid := networkpb.HostName(q.Name)
-	g := o.await(ctx)
+	cfg := s.await(ctx)
 	switch {
-	case g == nil:
+	case cfg == nil:
 		reply.Rcode = dns.RcodeServerFailure
 		return ""
 	case !valid || q.Qclass != dns.ClassINET:
@@ -125,12 +129,14 @@ func (o *SandboxProxy) fillReply(ctx context.Context, q dns.Question, reply *dns
 		return ""
 	}
 	var problem error
-	verdict, asked := g.CheckName(name), slices.Contains(askedUpstream, q.Qtype)
+	verdict := cfg.CheckName(name)
+	asked := slices.Contains(askedUpstream, q.Qtype)
 	if verdict.Allowed && asked {
-		reply.Answer, verdict, problem = o.lookup(ctx, name, q.Qtype, verdict)
+		reply.Answer, verdict, problem = s.lookup(ctx, name, q.Qtype, verdict)
 	}
-	if asked || !verdict.Allowed && q.Qtype != dns.TypeAAAA { // which comes with each A
-		o.note("dns", policy.Destination{Name: name, Resolved: true}, 0, verdict, problem)
+	isNewRefusal := !verdict.Allowed && q.Qtype != dns.TypeAAAA // one of those comes with each A
+	if asked || isNewRefusal {
+		s.note("dns", policy.Destination{Name: name, Resolved: true}, 0, verdict, problem)
 	}
 	switch {
 	case !verdict.Allowed: // a resolver would try again after REFUSED
@@ -146,36 +152,43 @@ func (o *SandboxProxy) fillReply(ctx context.Context, q dns.Question, reply *dns
 
 // lookup resolves a name that is allowed. It leaves out the addresses that the
 // guard refuses, and if those are all, its verdict replaces the name's.
-func (o *SandboxProxy) lookup(ctx context.Context, name string, kind uint16, verdict policy.Verdict) (records []dns.RR, _ policy.Verdict, _ error) {
-	if o.proxy.uplink.ProxyResolves {
-		return o.standIn(name, kind), verdict, nil
+func (s *SandboxProxy) lookup(
+	ctx context.Context, name string, kind uint16, verdict policy.Verdict,
+) (records []dns.RR, _ policy.Verdict, _ error) {
+	if s.proxy.uplink.ProxyResolves {
+		return s.placeholder(name, kind), verdict, nil
 	}
-	if err := o.lookups.Wait(ctx); err != nil {
+	if err := s.lookups.Wait(ctx); err != nil {
 		return nil, verdict, err
 	}
-	answer, err := o.proxy.uplink.Lookup(ctx, name, kind)
+	answer, err := s.proxy.uplink.Lookup(ctx, name, kind)
 	if err != nil {
 		return nil, verdict, err
 	}
 	if answer.Rcode == dns.RcodeNameError {
 		return nil, verdict, errNoSuchName
 	}
-	refusal, reachable := verdict, false
+	refusal := verdict
+	reachable := false
 	for _, record := range answer.Answer[:min(len(answer.Answer), maxRecords)] {
-		if a, ok := record.(*dns.A); ok && kind == dns.TypeA {
-			addr, _ := netip.AddrFromSlice(a.A.To4())
-			if !addr.IsValid() {
-				continue
+		a, isAddress := record.(*dns.A)
+		if !isAddress || kind != dns.TypeA {
+			if found := record.Header().Rrtype; found == kind || found == dns.TypeCNAME {
+				records = append(records, record)
 			}
-			if v := o.proxy.guard.Check(addr); !v.Allowed {
-				refusal = v
-			} else {
-				o.names.add(name, addr, time.Duration(a.Hdr.Ttl)*time.Second)
-				records, reachable = append(records, a), true
-			}
-		} else if found := record.Header().Rrtype; found == kind || found == dns.TypeCNAME {
-			records = append(records, record)
+			continue
 		}
+		addr, ok := netip.AddrFromSlice(a.A.To4())
+		if !ok {
+			continue
+		}
+		if v := s.proxy.guard.Check(addr); !v.Allowed {
+			refusal = v
+			continue
+		}
+		s.names.add(name, addr, time.Duration(a.Hdr.Ttl)*time.Second)
+		records = append(records, a)
+		reachable = true
 	}
 	if !reachable && !refusal.Allowed {
 		return nil, refusal, nil
@@ -183,20 +196,22 @@ func (o *SandboxProxy) lookup(ctx context.Context, name string, kind uint16, ver
 	return records, verdict, nil
 }
 
-// standIn makes the address from the name, so that it is the same on every node.
-func (o *SandboxProxy) standIn(name string, kind uint16) []dns.RR {
+// placeholder makes the address from the name, so that it is the same on every node.
+func (s *SandboxProxy) placeholder(name string, kind uint16) []dns.RR {
 	if kind != dns.TypeA {
 		return nil
 	}
-	sum, addr := sha256.Sum256([]byte(name)), standIns.Addr().As4()
+	sum := sha256.Sum256([]byte(name))
+	addr := placeholderAddrs.Addr().As4()
 	addr[1], addr[2], addr[3] = addr[1]|sum[0]&1, sum[1], sum[2]
-	o.names.add(name, netip.AddrFrom4(addr), maxRemembered)
-	return []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: name + ".", Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 60}, A: addr[:]}}
+	s.names.add(name, netip.AddrFrom4(addr), maxRemembered)
+	header := dns.RR_Header{Name: name + ".", Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 60}
+	return []dns.RR{&dns.A{Hdr: header, A: addr[:]}}
 }
 
 // resolve returns at least one address of a name that is allowed, or else a refusal or an error.
-func (o *SandboxProxy) resolve(ctx context.Context, name string) (addrs []netip.Addr, _ policy.Verdict, _ error) {
-	records, verdict, err := o.lookup(ctx, name, dns.TypeA, policy.Verdict{Allowed: true})
+func (s *SandboxProxy) resolve(ctx context.Context, name string) (addrs []netip.Addr, _ policy.Verdict, _ error) {
+	records, verdict, err := s.lookup(ctx, name, dns.TypeA, policy.Verdict{Allowed: true})
 	for _, record := range records {
 		if a, ok := record.(*dns.A); ok {
 			addrs = append(addrs, netip.AddrFrom4([4]byte(a.A.To4())))

@@ -16,9 +16,9 @@ import (
 	"skerry.dev/skerry/proto/networkpb"
 )
 
-// newResolvingOutlet allows *.allowed.test. Its resolver, on loopback, gives every name
+// newResolvingProxy allows *.allowed.test. Its resolver, on loopback, gives every name
 // a private address and a metadata address, and all but inside.allowed.test another.
-func newResolvingOutlet(t testing.TB) (o *SandboxProxy, takeAsked func() []string) {
+func newResolvingProxy(t testing.TB) (o *SandboxProxy, takeAsked func() []string) {
 	conn, err := net.ListenPacket("udp4", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -33,7 +33,8 @@ func newResolvingOutlet(t testing.TB) (o *SandboxProxy, takeAsked func() []strin
 		mu.Unlock()
 		for _, addr := range []string{"10.0.0.1", "169.254.169.254", "203.0.113.9"} {
 			if addr != "203.0.113.9" || name != "inside.allowed.test." {
-				reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.ParseIP(addr)})
+				header := dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET}
+				reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: net.ParseIP(addr)})
 			}
 		}
 		reply.Compress = true
@@ -41,7 +42,8 @@ func newResolvingOutlet(t testing.TB) (o *SandboxProxy, takeAsked func() []strin
 	})}
 	go func() { _ = server.ActivateAndServe() }()
 
-	p, err := newProxy(Config{Uplink: uplink.Config{Resolvers: []netip.AddrPort{conn.LocalAddr().(*net.UDPAddr).AddrPort()}}}, slog.Default())
+	resolver := conn.LocalAddr().(*net.UDPAddr).AddrPort()
+	p, err := newProxy(Config{Uplink: uplink.Config{Resolvers: []netip.AddrPort{resolver}}}, slog.Default())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,7 +51,8 @@ func newResolvingOutlet(t testing.TB) (o *SandboxProxy, takeAsked func() []strin
 	o = p.ForSandbox(netip.Addr{})
 	o.lookups.SetLimit(rate.Inf)
 	lists := &networkpb.Lists{Allow: []string{"*.allowed.test"}}
-	if err := o.Apply(inject.Subject{}, &networkpb.EgressConfig{Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: lists}}}); err != nil {
+	spec := &networkpb.EgressConfig{Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: lists}}}
+	if err := o.Apply(inject.Subject{}, spec); err != nil {
 		t.Fatal(err)
 	}
 	return o, func() (taken []string) {
@@ -66,22 +69,28 @@ func query(name string) []byte {
 }
 
 func TestAnswersLeaveOutClosedAddresses(t *testing.T) {
-	o, _ := newResolvingOutlet(t)
+	o, _ := newResolvingProxy(t)
 	for name, want := range map[string]string{
-		"a.allowed.test.": "ANSWER: 1,", "inside.allowed.test.": "link-local", "other.test.": "not in allowOut", `other\.allowed.test.`: "NXDOMAIN",
+		"a.allowed.test.":      "ANSWER: 1,",
+		"inside.allowed.test.": "link-local",
+		"other.test.":          "not in allowOut",
+		`other\.allowed.test.`: "NXDOMAIN",
 	} {
 		answer := new(dns.Msg)
-		if err := answer.Unpack(o.answer(t.Context(), query(name), false)); err != nil || !strings.Contains(answer.String(), want) {
+		err := answer.Unpack(o.answer(t.Context(), query(name), false))
+		if err != nil || !strings.Contains(answer.String(), want) {
 			t.Errorf("%s: %v, %v; want %q", name, answer, err, want)
 		}
 	}
 }
 
 func FuzzAnswer(f *testing.F) {
-	for _, name := range []string{"a.allowed.test.", "A.ALLOWED.test.", "other.test.", `other\.allowed.test.`, `\000.allowed.test.`, "."} {
+	for _, name := range []string{
+		"a.allowed.test.", "A.ALLOWED.test.", "other.test.", `other\.allowed.test.`, `\000.allowed.test.`, ".",
+	} {
 		f.Add(query(name))
 	}
-	o, takeAsked := newResolvingOutlet(f)
+	o, takeAsked := newResolvingProxy(f)
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		packed, answer := o.answer(t.Context(), packet, false), new(dns.Msg)
 		if packed != nil && (len(packed) > maxQueryBytes || answer.Unpack(packed) != nil) {

@@ -52,12 +52,12 @@ type Proxy struct {
 	cancel       context.CancelFunc
 
 	controlPlane atomic.Pointer[map[netip.Addr]bool]
-	busy         atomic.Int64 // the sum of the outlets'
+	busy         atomic.Int64 // the sum of the sandboxes'
 	maxBusy      int64
-	tally        tally
+	counters     counters
 
-	mu      sync.RWMutex
-	outlets map[netip.Addr]*SandboxProxy
+	mu        sync.RWMutex
+	sandboxes map[netip.Addr]*SandboxProxy
 }
 
 // Open takes the hub's traffic, which waits until Serve.
@@ -77,7 +77,12 @@ func newProxy(cfg Config, logger *slog.Logger) (_ *Proxy, err error) {
 	if cfg.Credentials == nil {
 		cfg.Credentials = &identity.Credentials{}
 	}
-	p := &Proxy{cfg: cfg, logger: logger, outlets: map[netip.Addr]*SandboxProxy{}, certificates: inject.NewCertificates(cfg.Credentials.EgressIssuer)}
+	p := &Proxy{
+		cfg:          cfg,
+		logger:       logger,
+		sandboxes:    map[netip.Addr]*SandboxProxy{},
+		certificates: inject.NewCertificates(cfg.Credentials.EgressIssuer),
+	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	var files syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
@@ -89,9 +94,7 @@ func newProxy(cfg Config, logger *slog.Logger) (_ *Proxy, err error) {
 		return nil, err
 	}
 	p.SetControlPlane(nil)
-	p.guard = &policy.Guard{Allow: cfg.Allow, Deny: cfg.Deny, IsHost: p.uplink.IsHost, IsControlPlane: func(addr netip.Addr) bool {
-		return (*p.controlPlane.Load())[addr]
-	}}
+	p.guard = &policy.Guard{Allow: cfg.Allow, Deny: cfg.Deny, IsHost: p.uplink.IsHost, IsControlPlane: p.isControlPlane}
 	p.roots = sync.OnceValue(func() *x509.CertPool {
 		roots, err := x509.SystemCertPool()
 		if err != nil {
@@ -120,7 +123,9 @@ func OnlyCertificates(text []byte) (certificates []byte) {
 // SetControlPlane replaces the addresses of Skerry's own processes. It keeps addrs.
 func (p *Proxy) SetControlPlane(addrs map[netip.Addr]bool) { p.controlPlane.Store(&addrs) }
 
-// Serve starts to serve. A guest that has no Outlet by then is refused.
+func (p *Proxy) isControlPlane(addr netip.Addr) bool { return (*p.controlPlane.Load())[addr] }
+
+// Serve starts to serve. A guest that has no SandboxProxy by then is refused.
 func (p *Proxy) Serve() {
 	p.serving.Go(func() { p.repeat(p.acceptStream) })
 	p.serving.Go(func() {
@@ -132,9 +137,11 @@ func (p *Proxy) Serve() {
 // repeat takes a step until its socket is closed.
 func (p *Proxy) repeat(step func() error) {
 	for {
-		if err := step(); errors.Is(err, net.ErrClosed) {
+		err := step()
+		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			p.logger.Error("taking a sandbox's traffic", "error", err)
 			time.Sleep(100 * time.Millisecond)
 		}
@@ -146,8 +153,8 @@ func (p *Proxy) acceptStream() error {
 	if err != nil {
 		return err
 	}
-	if o := p.outletOf(conn.RemoteAddr().(*net.TCPAddr).AddrPort()); o != nil {
-		o.accept(conn, conn.LocalAddr().(*net.TCPAddr).AddrPort())
+	if s := p.sandboxAt(conn.RemoteAddr().(*net.TCPAddr).AddrPort()); s != nil {
+		s.accept(conn, conn.LocalAddr().(*net.TCPAddr).AddrPort())
 	} else {
 		reset(conn)
 	}
@@ -156,16 +163,21 @@ func (p *Proxy) acceptStream() error {
 
 func (p *Proxy) acceptDatagram(buffer []byte) error {
 	n, guest, to, err := p.datagrams.Read(buffer)
-	if o := p.outletOf(guest); err == nil && o != nil {
-		o.receive(buffer[:n], to, func(answer []byte) { _ = p.datagrams.Answer(answer, to.Addr(), guest) }) // the guest asks again
+	if err != nil {
+		return err
 	}
-	return err
+	if s := p.sandboxAt(guest); s != nil {
+		s.receive(buffer[:n], to, func(answer []byte) {
+			_ = p.datagrams.Answer(answer, to.Addr(), guest) // the guest asks again
+		})
+	}
+	return nil
 }
 
-func (p *Proxy) outletOf(guest netip.AddrPort) *SandboxProxy {
+func (p *Proxy) sandboxAt(guest netip.AddrPort) *SandboxProxy {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	return p.outlets[guest.Addr().Unmap()]
+	return p.sandboxes[guest.Addr().Unmap()]
 }
 
 // Close cuts every sandbox off.
@@ -175,8 +187,8 @@ func (p *Proxy) Close() {
 	p.serving.Wait()
 	p.cancel()
 	p.mu.RLock()
-	for _, o := range p.outlets {
-		o.Shut()
+	for _, s := range p.sandboxes {
+		s.Shut()
 	}
 	p.mu.RUnlock()
 	p.working.Wait()

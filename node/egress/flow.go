@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"time"
 
 	"skerry.dev/skerry/node/egress/policy"
@@ -22,8 +21,8 @@ const (
 	webWait   = time.Second
 	// A connection that would be refused has longer, since a name may change that. If
 	// none can, it may still be told why.
-	namedWait  = 5 * time.Second
-	excuseWait = 500 * time.Millisecond
+	namedWait   = 5 * time.Second
+	explainWait = 500 * time.Millisecond
 )
 
 var errRefused = errors.New("refused")
@@ -37,36 +36,37 @@ type flow struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	route *route // nil until it is allowed; guarded by Outlet.mu
+	route *route // nil until it is allowed; guarded by SandboxProxy.mu
 }
 
 // accept takes a connection that the guest has made to an address.
-func (o *SandboxProxy) accept(conn *net.TCPConn, to netip.AddrPort) {
-	f := &flow{SandboxProxy: o, guest: conn, stream: sniff.New(conn), to: netip.AddrPortFrom(to.Addr().Unmap(), to.Port())}
-	if !o.begin() {
-		o.note(string(sniff.Opaque), policy.Destination{Addr: f.to.Addr()}, to.Port(), tooBusy, nil)
+func (s *SandboxProxy) accept(conn *net.TCPConn, to netip.AddrPort) {
+	to = netip.AddrPortFrom(to.Addr().Unmap(), to.Port())
+	f := &flow{SandboxProxy: s, guest: conn, stream: sniff.New(conn), to: to}
+	if !s.begin() {
+		s.note(string(sniff.Opaque), policy.Destination{Addr: f.to.Addr()}, to.Port(), tooBusy, nil)
 		reset(conn)
 		return
 	}
-	if o.busy.Load() <= wideBusy {
+	if s.busy.Load() <= wideBusy {
 		network.Widen(conn)
 	}
 	// Whatever goes wrong, our own death too, must not look like the server's last word.
 	_ = conn.SetLinger(0)
-	f.ctx, f.cancel = context.WithCancel(o.proxy.ctx)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.flows == nil {
-		o.flows = map[*flow]struct{}{}
+	f.ctx, f.cancel = context.WithCancel(s.proxy.ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.flows == nil {
+		s.flows = map[*flow]struct{}{}
 	}
-	o.flows[f] = struct{}{}
-	o.proxy.working.Go(func() {
+	s.flows[f] = struct{}{}
+	s.proxy.working.Go(func() {
 		f.run()
 		f.cut()
-		o.end()
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		delete(o.flows, f)
+		s.end()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.flows, f)
 	})
 }
 
@@ -80,8 +80,8 @@ func (f *flow) cut() {
 func (f *flow) finish() { _ = f.guest.SetLinger(-1) }
 
 func (f *flow) run() {
-	g := f.await(f.ctx)
-	if g == nil {
+	cfg := f.await(f.ctx)
+	if cfg == nil {
 		return
 	}
 	if f.to.Port() == dnsPort {
@@ -90,7 +90,7 @@ func (f *flow) run() {
 		return
 	}
 	if f.to == guestpb.TokensAddress {
-		f.serveTokens(g)
+		f.serveTokens(cfg)
 		return
 	}
 	opened := make(chan sniff.Opening, 1)
@@ -104,20 +104,22 @@ func (f *flow) run() {
 		}
 	}
 
-	patience, more := briefWait, excuseWait
-	if isWeb(f.to.Port()) {
-		patience, more = webWait, namedWait
-	} else if g.HasDomains() {
+	first, more := briefWait, explainWait
+	switch {
+	case isWeb(f.to.Port()):
+		first, more = webWait, namedWait
+	case cfg.HasDomains():
 		more = namedWait
 	}
-	opening, ok := wait(patience)
+	opening, ok := wait(first)
 	if !ok {
 		r := f.decide(sniff.Opening{Protocol: sniff.Opaque, Silent: true})
 		if r.open() {
 			f.carryUnnamed(r, opened)
 			return
 		}
-		if opening, ok = wait(more); !ok {
+		opening, ok = wait(more)
+		if !ok {
 			f.refuse(r)
 			return
 		}
@@ -128,21 +130,21 @@ func (f *flow) run() {
 // decide plans a route, and makes it the flow's if it is open.
 func (f *flow) decide(opening sniff.Opening) *route {
 	for {
-		g, _ := f.current()
-		if g == nil || f.ctx.Err() != nil {
+		cfg, _ := f.current()
+		if cfg == nil || f.ctx.Err() != nil {
 			return &route{opening: opening, destinations: []policy.Destination{{Addr: f.to.Addr()}}}
 		}
-		if r := f.plan(f.ctx, g, f.to, opening); !r.open() || f.adopt(r) {
+		if r := f.plan(f.ctx, cfg, f.to, opening); !r.open() || f.adopt(r) {
 			return r
 		}
 	}
 }
 
-// adopt fails if the grant has changed since the route was planned.
+// adopt fails if the config has changed since the route was planned.
 func (f *flow) adopt(r *route) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.grant != r.grant {
+	if f.config != r.config {
 		return false
 	}
 	f.route = r
@@ -183,13 +185,12 @@ func (f *flow) carryUnnamed(unnamed *route, opened <-chan sniff.Opening) {
 		return
 	}
 	opening := <-opened // nothing, if the flow ends
-	if opening.Silent || opening.Protocol == sniff.Opaque && !isWeb(unnamed.port) {
+	if namesNoHost(opening, unnamed.port) {
 		f.relay(unnamed, server)
 		return
 	}
 	r := f.decide(opening)
-	sameAddress := func(a, b policy.Destination) bool { return a.Addr == b.Addr && (a.Addr.IsValid() || a.Name == b.Name) }
-	if !r.open() || r.underRule || f.isForHTTPProxy(r) || !slices.EqualFunc(r.destinations, unnamed.destinations, sameAddress) {
+	if !r.open() || r.underRule || f.isForHTTPProxy(r) || !r.leadsToSame(unnamed) {
 		server.withdraw()
 		f.carry(r)
 		return
@@ -202,19 +203,22 @@ func (f *flow) carryUnnamed(unnamed *route, opened <-chan sniff.Opening) {
 func (f *flow) checkNext(name string) error {
 	for {
 		f.mu.Lock()
-		g, old := f.grant, f.route
+		cfg, old := f.config, f.route
 		f.mu.Unlock()
-		if g == nil {
+		if cfg == nil {
 			return errRefused
 		}
 		if name == old.opening.Name {
 			return nil
 		}
 		r := *old
-		r.grant, r.opening.Name, r.destinations = g, name, nil
+		r.config = cfg
+		r.opening.Name = name
+		r.destinations = nil
 		for _, d := range old.destinations {
 			d = f.claimed(name, d.Addr)
-			r.destinations, r.verdict = append(r.destinations, d), g.Check(d)
+			r.destinations = append(r.destinations, d)
+			r.verdict = cfg.Check(d)
 			if !r.verdict.Allowed {
 				f.note(string(sniff.HTTP), d, r.port, r.verdict, nil)
 				return errRefused
@@ -236,7 +240,7 @@ func (f *flow) fail(r *route, problem error) {
 
 // refuse tells the guest as much as its protocol can carry. The log has the rest.
 func (f *flow) refuse(r *route) {
-	if r.grant == nil {
+	if r.config == nil {
 		return
 	}
 	d := r.destinations[0]
@@ -251,8 +255,8 @@ func (f *flow) refuse(r *route) {
 		}
 	case sniff.HTTP:
 		status, text := explain(d, r.verdict, r.problem)
-		answer = fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
-			status, http.StatusText(status), len(text)+1, text)
+		const form = "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n"
+		answer = fmt.Appendf(nil, form, status, http.StatusText(status), len(text)+1, text)
 	default:
 		return
 	}

@@ -8,14 +8,14 @@ import (
 )
 
 // The kernel stops a durable guest's packets when its lease ends. What it had sent
-// before may still be waiting here, if this process was stalled, and is held back too.
+// before may still be waiting here, if this process was stalled, and has to wait too.
 
-// Bind makes all that leaves the outlet wait for a lease.
-func (o *SandboxProxy) Bind(l *lease.Lease) { o.lease.Store(l) }
+// Bind makes all that leaves the sandbox wait for a lease.
+func (s *SandboxProxy) Bind(l *lease.Lease) { s.lease.Store(l) }
 
-// dialLeased makes a connection, and writes to it, only under the outlet's lease.
-func (o *SandboxProxy) dialLeased(ctx context.Context, dial func(context.Context) (net.Conn, error)) (net.Conn, error) {
-	l := o.lease.Load()
+// dialLeased makes a connection, and writes to it, only under the sandbox's lease.
+func (s *SandboxProxy) dialLeased(ctx context.Context, dial func(context.Context) (net.Conn, error)) (net.Conn, error) {
+	l := s.lease.Load()
 	if l == nil {
 		return dial(ctx)
 	}

@@ -7,21 +7,21 @@ import (
 	"skerry.dev/skerry/region/telemetry"
 )
 
-// A tally counts what the sandboxes' logs have, without saying whose it was.
-type tally struct{ allowed, failed, byPolicy, byOperator, overLimit atomic.Uint64 }
+// counters count what the sandboxes' logs have, without saying whose it was.
+type counters struct{ allowed, failed, byPolicy, byOperator, overLimit atomic.Uint64 }
 
-func (t *tally) count(v policy.Verdict, problem error) {
+func (c *counters) count(v policy.Verdict, problem error) {
 	switch {
 	case v.Allowed && problem == nil:
-		t.allowed.Add(1)
+		c.allowed.Add(1)
 	case v.Allowed:
-		t.failed.Add(1)
+		c.failed.Add(1)
 	case v == tooBusy:
-		t.overLimit.Add(1)
+		c.overLimit.Add(1)
 	case v.Operators:
-		t.byOperator.Add(1)
+		c.byOperator.Add(1)
 	default:
-		t.byPolicy.Add(1)
+		c.byPolicy.Add(1)
 	}
 }
 
@@ -29,8 +29,11 @@ func (t *tally) count(v policy.Verdict, problem error) {
 func (p *Proxy) Measure(s telemetry.Scrape) {
 	const name, help = "skerry_egress_attempts_total", "Connections and lookups that sandboxes have tried."
 	for verdict, count := range map[string]*atomic.Uint64{
-		"allowed": &p.tally.allowed, "failed": &p.tally.failed,
-		"refused_by_policy": &p.tally.byPolicy, "refused_by_operator": &p.tally.byOperator, "refused_by_limit": &p.tally.overLimit,
+		"allowed":             &p.counters.allowed,
+		"failed":              &p.counters.failed,
+		"refused_by_policy":   &p.counters.byPolicy,
+		"refused_by_operator": &p.counters.byOperator,
+		"refused_by_limit":    &p.counters.overLimit,
 	} {
 		s.Counter(name, help, float64(count.Load()), "verdict", verdict)
 	}

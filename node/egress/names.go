@@ -30,8 +30,13 @@ func (n *names) add(name string, addr netip.Addr, ttl time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	now := time.Now()
-	n.known = slices.DeleteFunc(n.known, func(r resolved) bool { return r.addr == addr && r.name == name || now.After(r.until) })
-	n.known = append(n.known[max(0, len(n.known)+1-maxNames):], resolved{name, addr, now.Add(min(max(ttl, minRemembered), maxRemembered))})
+	n.known = slices.DeleteFunc(n.known, func(r resolved) bool {
+		isSame := r.addr == addr && r.name == name
+		return isSame || now.After(r.until)
+	})
+	excess := max(0, len(n.known)+1-maxNames)
+	until := now.Add(min(max(ttl, minRemembered), maxRemembered))
+	n.known = append(n.known[excess:], resolved{name, addr, until})
 }
 
 // of returns the names of an address, newest first.

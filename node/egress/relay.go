@@ -77,9 +77,12 @@ func (f *flow) relay(r *route, s *server) {
 	if r.opening.Protocol == sniff.HTTP {
 		err = f.stream.Forward(s.conn, f.checkNext)
 	} else {
-		_, err = io.Copy(struct{ io.Writer }{s.conn}, struct{ io.Reader }{f.stream}) // a second pipe would cost more than it saves
+		// Hiding ReadFrom and WriteTo prevents a splice. A second pipe would cost more than it saves.
+		_, err = io.Copy(struct{ io.Writer }{s.conn}, struct{ io.Reader }{f.stream})
 	}
-	if failed, _ := errors.AsType[*net.OpError](err); failed != nil && failed.Op == "write" || errors.Is(err, errRefused) {
+	failed, isNetwork := errors.AsType[*net.OpError](err)
+	cannotWrite := isNetwork && failed.Op == "write"
+	if cannotWrite || errors.Is(err, errRefused) {
 		// An answer may be on its way: to an upload that was turned down, or to an earlier request.
 		select {
 		case <-s.done:

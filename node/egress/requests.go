@@ -27,9 +27,9 @@ const (
 )
 
 var (
-	// silence drops what net/http would log, which a guest or its server can cause at will.
-	silence = log.New(io.Discard, "", 0)
-	// http2 bounds what is held for one connection.
+	// discardLog drops what net/http would log, which a guest or its server can cause at will.
+	discardLog = log.New(io.Discard, "", 0)
+	// http2 bounds what is buffered for one connection.
 	http2 = &http.HTTP2Config{MaxReceiveBufferPerConnection: 2 << 20, MaxReceiveBufferPerStream: 1 << 20}
 )
 
@@ -58,7 +58,9 @@ func (f *flow) serveUnderRule(r *route) {
 // proxies seldom allow CONNECT to port 80.
 func (f *flow) isForHTTPProxy(r *route) bool {
 	u := f.proxy.uplink
-	return u.ProxyResolves && u.Proxy.Scheme == "http" && r.opening.Protocol == sniff.HTTP && !r.destinations[0].Addr.IsValid() && r.grant.via == nil
+	hasHTTPProxy := u.ProxyResolves && u.Proxy.Scheme == "http"
+	isUnresolved := !r.destinations[0].Addr.IsValid()
+	return hasHTTPProxy && isUnresolved && r.opening.Protocol == sniff.HTTP && r.config.via == nil
 }
 
 func (f *flow) serveByHTTPProxy(r *route) {
@@ -70,17 +72,21 @@ func (f *flow) serveByHTTPProxy(r *route) {
 	}, nil)
 }
 
-func (f *flow) serveRequests(r *route, scheme string, transport *http.Transport, secure *tls.Config) {
-	transport.DisableCompression, transport.HTTP2, transport.MaxResponseHeaderBytes = true, http2, 4*maxHeaderBytes
-	transport.TLSHandshakeTimeout, transport.IdleConnTimeout, transport.ExpectContinueTimeout = handshakeTimeout, idleTimeout, time.Second
+func (f *flow) serveRequests(r *route, scheme string, transport *http.Transport, tlsConfig *tls.Config) {
+	transport.DisableCompression = true
+	transport.HTTP2 = http2
+	transport.MaxResponseHeaderBytes = 4 * maxHeaderBytes
+	transport.TLSHandshakeTimeout = handshakeTimeout
+	transport.IdleConnTimeout = idleTimeout
+	transport.ExpectContinueTimeout = time.Second
 	defer transport.CloseIdleConnections()
 	server := &http.Server{
-		Handler: &requests{f, r, scheme, transport}, TLSConfig: secure, HTTP2: http2, ErrorLog: silence,
+		Handler: &requests{f, r, scheme, transport}, TLSConfig: tlsConfig, HTTP2: http2, ErrorLog: discardLog,
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: idleTimeout, IdleTimeout: idleTimeout,
 		BaseContext: func(net.Listener) context.Context { return f.ctx },
 	}
 	listener := &oneConn{flow: f}
-	if secure != nil {
+	if tlsConfig != nil {
 		_ = server.ServeTLS(listener, "", "")
 	} else {
 		_ = server.Serve(listener)
@@ -146,9 +152,11 @@ func (h *requests) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 	(&httputil.ReverseProxy{
-		Transport: h.transport, FlushInterval: -1, ErrorLog: silence,
+		Transport: h.transport, FlushInterval: -1, ErrorLog: discardLog,
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.User = h.scheme, net.JoinHostPort(d.Name, strconv.Itoa(int(r.port))), nil
+			p.Out.URL.Scheme = h.scheme
+			p.Out.URL.Host = net.JoinHostPort(d.Name, strconv.Itoa(int(r.port)))
+			p.Out.URL.User = nil
 			// ReverseProxy takes these out, and they are the guest's business.
 			p.Out.URL.RawQuery = p.In.URL.RawQuery
 			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
@@ -168,16 +176,18 @@ func (h *requests) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 			}
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, http.StatusBadGateway, harmless(err)) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			fail(w, http.StatusBadGateway, harmless(err))
+		},
 	}).ServeHTTP(w, req)
 }
 
 // headersFor returns what to add to a request, as of now, or why it is not sent.
 func (h *requests) headersFor(req *http.Request) (_ http.Header, status int, _ error) {
-	g, _ := h.flow.current()
+	cfg, _ := h.flow.current()
 	name := h.route.opening.Name
 	switch {
-	case g == nil:
+	case cfg == nil:
 		panic(http.ErrAbortHandler)
 	// A server with several sites would hand our headers to the other one.
 	case sniff.HostOf(req) != name, req.URL.Opaque != "":
@@ -188,7 +198,7 @@ func (h *requests) headersFor(req *http.Request) (_ http.Header, status int, _ e
 	case slices.Contains([]string{http.MethodTrace, "TRACK", http.MethodConnect}, strings.ToUpper(req.Method)):
 		return nil, http.StatusMethodNotAllowed, errors.New("this method is not sent to a host that has a rule")
 	}
-	headers, err := g.rules.Headers(name)
+	headers, err := cfg.rules.Headers(name)
 	return headers, http.StatusBadGateway, err
 }
 

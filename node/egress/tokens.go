@@ -14,23 +14,23 @@ const tokensTimeout = 10 * time.Second
 
 // serveTokens gives a guest those of its identity tokens that its creator has let it read.
 // No policy applies, since nothing leaves the node.
-func (f *flow) serveTokens(g *grant) {
+func (f *flow) serveTokens(cfg *config) {
 	server := &http.Server{
-		ErrorLog: silence, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: tokensTimeout, WriteTimeout: 2 * tokensTimeout,
-		Handler: http.HandlerFunc(g.answerTokens),
+		ErrorLog: discardLog, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: tokensTimeout, WriteTimeout: 2 * tokensTimeout,
+		Handler: http.HandlerFunc(cfg.answerTokens),
 	}
-	server.SetKeepAlivesEnabled(false) // the next request may be under another grant
+	server.SetKeepAlivesEnabled(false) // the next request may be under another config
 	_ = server.Serve(&oneConn{flow: f})
 }
 
-func (g *grant) answerTokens(w http.ResponseWriter, r *http.Request) {
+func (cfg *config) answerTokens(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet || r.URL.Path != guestpb.TokensPath || r.Header.Get(guestpb.TokensHeader) == "" {
 		http.Error(w, "read this sandbox's identity tokens from the files in "+guestpb.TokensDir, http.StatusNotFound)
 		return
 	}
 	tokens := map[string]string{}
-	for _, name := range g.readableTokens {
-		token, err := g.rules.Token(r.Context(), name)
+	for _, name := range cfg.readableTokens {
+		token, err := cfg.rules.Token(r.Context(), name)
 		if err != nil {
 			http.Error(w, fmt.Sprintf("the identity token %q: %v", name, err), http.StatusServiceUnavailable)
 			return

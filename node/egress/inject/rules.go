@@ -16,24 +16,27 @@ import (
 // A Subject is the sandbox that rules act for.
 type Subject struct{ SandboxID, Tenant, TemplateID string }
 
-// Rules are those of one permit. They are safe for concurrent use.
+// Rules are those of one EgressConfig. They are safe for concurrent use.
 type Rules struct {
 	creds   *identity.Credentials
 	subject Subject
-	permit  *networkpb.EgressConfig
+	config  *networkpb.EgressConfig
 
 	minting *semaphore.Weighted // guards tokens
 	tokens  map[string]token
 }
 
 // NewRules opens nothing yet. A value is in the clear only while a request needs it.
-func NewRules(creds *identity.Credentials, subject Subject, permit *networkpb.EgressConfig) *Rules {
-	return &Rules{creds: creds, subject: subject, permit: permit, minting: semaphore.NewWeighted(1), tokens: map[string]token{}}
+func NewRules(creds *identity.Credentials, subject Subject, config *networkpb.EgressConfig) *Rules {
+	return &Rules{
+		creds: creds, subject: subject, config: config,
+		minting: semaphore.NewWeighted(1), tokens: map[string]token{},
+	}
 }
 
 // For returns a name's own rule, or else that of its longest wildcard, or nil.
 func (r *Rules) For(name string) (found *networkpb.Rule) {
-	for _, rule := range r.permit.GetNetwork().GetEgress().GetRules() {
+	for _, rule := range r.config.GetNetwork().GetEgress().GetRules() {
 		suffix, wildcard := strings.CutPrefix(rule.Host, "*")
 		if rule.Host == name {
 			return rule
@@ -45,14 +48,15 @@ func (r *Rules) For(name string) (found *networkpb.Rule) {
 	return found
 }
 
-// Headers returns what to set in a request to a name. Its errors hold no value.
+// Headers returns what to set in a request to a name. Its errors never show a value.
 func (r *Rules) Headers(name string) (http.Header, error) {
-	headers, rule := http.Header{}, r.For(name)
+	headers := http.Header{}
+	rule := r.For(name)
 	for _, header := range rule.GetHeaders() {
 		var value string
 		var err error
 		if sealed := header.GetSealed(); sealed != nil {
-			value, err = r.creds.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), r.permit.OwnCopy(sealed))
+			value, err = r.creds.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), r.config.OwnCopy(sealed))
 		} else {
 			value, err = networkpb.Fill(header.GetTemplate(), r.valueOf)
 		}
@@ -72,7 +76,7 @@ func (r *Rules) valueOf(p networkpb.Placeholder) (string, error) {
 	if p.IsToken {
 		return r.headerToken(p.Name)
 	}
-	sealed := r.permit.Secrets[p.Name]
+	sealed := r.config.Secrets[p.Name]
 	if sealed == nil {
 		return "", fmt.Errorf("secret %q has been deleted; make it again, or change the rule", p.Name)
 	}
@@ -84,5 +88,5 @@ func (r *Rules) ProxyPassword(proxy *networkpb.Proxy) (string, error) {
 	if len(proxy.SealedPassword) == 0 {
 		return "", nil
 	}
-	return r.creds.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), r.permit.OwnCopy(proxy.SealedPassword))
+	return r.creds.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), r.config.OwnCopy(proxy.SealedPassword))
 }

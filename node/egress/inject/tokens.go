@@ -35,7 +35,7 @@ func (r *Rules) headerToken(name string) (string, error) {
 
 // Token returns a JWT-SVID for this sandbox and the audience of that name.
 func (r *Rules) Token(ctx context.Context, name string) (string, error) {
-	workload := r.permit.GetNetwork().GetWorkload()
+	workload := r.config.GetNetwork().GetWorkload()
 	audience, ok := workload.GetAudiences()[name]
 	if !ok {
 		return "", fmt.Errorf("the sandbox was not created with the iam token %q", name)
@@ -52,7 +52,8 @@ func (r *Rules) Token(ctx context.Context, name string) (string, error) {
 	}
 	var err error
 	fresh.text, err = r.creds.Mint(ctx, name, &keyringpb.Claims{
-		Issuer: workload.Issuer, Audience: audience, Tenant: r.subject.Tenant, SandboxId: r.subject.SandboxID, TemplateId: r.subject.TemplateID,
+		Issuer: workload.Issuer, Audience: audience,
+		Tenant: r.subject.Tenant, SandboxId: r.subject.SandboxID, TemplateId: r.subject.TemplateID,
 	})
 	if err != nil && hasOld && old.age() < tokenLastUse {
 		return old.text, nil

@@ -40,7 +40,8 @@ func TestATokenOutlastsAnOutageOfTheSchedulers(t *testing.T) {
 		after(2*time.Minute, "token 2")
 
 		// A rotation may have revoked it.
-		if err := creds.UseKeyring(&keyringpb.Keyring{Format: keyringpb.Format, Version: 1, Generations: []*keyringpb.Generation{{}}}); err != nil {
+		keyring := &keyringpb.Keyring{Format: keyringpb.Format, Version: 1, Generations: []*keyringpb.Generation{{}}}
+		if err := creds.UseKeyring(keyring); err != nil {
 			t.Fatal(err)
 		}
 		after(0, "token 3")

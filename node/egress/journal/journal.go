@@ -44,7 +44,8 @@ func keyOf(c *networkpb.Contact) key {
 // Note counts one attempt, now. It keeps c.
 func (j *Journal) Note(c *networkpb.Contact) {
 	now := time.Now().UnixMilli()
-	c.Count, c.FirstUnixMs, c.LastUnixMs = 1, now, now
+	c.Count = 1
+	c.FirstUnixMs, c.LastUnixMs = now, now
 	c.Problem = strings.ToValidUTF8(c.Problem[:min(len(c.Problem), maxProblemBytes)], "?") // a server may have written it
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -55,14 +56,18 @@ func (j *Journal) add(c *networkpb.Contact) {
 	j.changed = true
 	switch old := j.byKey[keyOf(c)]; {
 	case old != nil:
-		old.Count, old.Address, old.Problem, old.LastUnixMs = old.Count+c.Count, c.Address, c.Problem, c.LastUnixMs
+		old.Count += c.Count
+		old.Address = c.Address
+		old.Problem = c.Problem
+		old.LastUnixMs = c.LastUnixMs
 	case c.Allowed && j.allowed >= MaxContacts, !c.Allowed && len(j.contacts)-j.allowed >= MaxContacts:
 		j.dropped += c.Count
 	default:
 		if j.byKey == nil {
 			j.byKey = map[key]*networkpb.Contact{}
 		}
-		j.contacts, j.byKey[keyOf(c)] = append(j.contacts, c), c
+		j.contacts = append(j.contacts, c)
+		j.byKey[keyOf(c)] = c
 		if c.Allowed {
 			j.allowed++
 		}

@@ -21,7 +21,8 @@ func TestAScanCrowdsNothingOut(t *testing.T) {
 	var later Journal
 	later.Continue(j.Log())
 	log := later.Log()
-	if last := log.Contacts[len(log.Contacts)-1]; len(log.Contacts) != MaxContacts+1 || log.Dropped != 2*MaxContacts || last.Count != 3 {
+	last := log.Contacts[len(log.Contacts)-1]
+	if len(log.Contacts) != MaxContacts+1 || log.Dropped != 2*MaxContacts || last.Count != 3 {
 		t.Errorf("%d contacts, %d dropped, and at the end %v", len(log.Contacts), log.Dropped, last)
 	}
 }
@@ -31,7 +32,8 @@ func TestTheFullestLogFitsOnTheBus(t *testing.T) {
 	for i := range 2 * MaxContacts {
 		name := fmt.Sprintf("%0253d", i)
 		j.Note(&networkpb.Contact{
-			Protocol: "http", Name: name, CoveredBy: name, Rule: "allowOut " + name, Allowed: i%2 == 0, Problem: strings.Repeat("\U0001F600", 1000),
+			Protocol: "http", Name: name, CoveredBy: name, Rule: "allowOut " + name, Allowed: i%2 == 0,
+			Problem: strings.Repeat("\U0001F600", 1000),
 		})
 	}
 	if size := proto.Size(j.Log()); size > 900<<10 {

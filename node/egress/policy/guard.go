@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// A Guard holds the operator's limits, which no tenant can lift.
+// A Guard has the operator's limits, which no tenant can lift.
 type Guard struct {
 	// Allow opens ranges that are closed by default. The host's own addresses and the
 	// control plane's are opened only by an entry for exactly that address.

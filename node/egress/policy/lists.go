@@ -66,7 +66,9 @@ func covers(entries []entry, p netip.Prefix) bool {
 	}
 	upper := p.Addr().As4()
 	upper[p.Bits()/8] |= 0x80 >> (p.Bits() % 8)
-	return covers(inside, netip.PrefixFrom(p.Addr(), p.Bits()+1)) && covers(inside, netip.PrefixFrom(netip.AddrFrom4(upper), p.Bits()+1))
+	lowerHalf := netip.PrefixFrom(p.Addr(), p.Bits()+1)
+	upperHalf := netip.PrefixFrom(netip.AddrFrom4(upper), p.Bits()+1)
+	return covers(inside, lowerHalf) && covers(inside, upperHalf)
 }
 
 // denies reports whether deny matches all that e does.
@@ -82,7 +84,8 @@ func (l *lists) denies(e entry) bool {
 // match returns the first entry for a name or an address. Either may be missing.
 func match(entries []entry, name string, addr netip.Addr) (entry, bool) {
 	for _, e := range entries {
-		if e.Prefix == networkpb.Everything || e.Prefix.Contains(addr) || name != "" && e.MatchesName(name) {
+		matchesName := name != "" && e.MatchesName(name)
+		if e.Prefix == networkpb.Everything || e.Prefix.Contains(addr) || matchesName {
 			return e, true
 		}
 	}

@@ -34,10 +34,11 @@ type Policy struct {
 	ceiling, own lists
 }
 
-// New reads a permit.
-func New(guard *Guard, permit *networkpb.EgressConfig) (_ *Policy, err error) {
-	p, egress := &Policy{guard: guard}, permit.GetNetwork().GetEgress()
-	if p.ceiling, err = newLists("the tenant's ceiling's ", permit.GetCeiling(), false); err != nil {
+// New compiles the lists of a config.
+func New(guard *Guard, config *networkpb.EgressConfig) (_ *Policy, err error) {
+	p := &Policy{guard: guard}
+	egress := config.GetNetwork().GetEgress()
+	if p.ceiling, err = newLists("the tenant's ceiling's ", config.GetCeiling(), false); err != nil {
 		return nil, err
 	}
 	p.own, err = newLists("", egress.GetLists(), egress.GetOffline())
@@ -80,12 +81,14 @@ func (p *Policy) CheckName(name string) Verdict {
 // Allows reports whether an entry allows a name as such, whatever its address.
 func (p *Policy) Allows(name string) bool {
 	names := func(e entry) bool { return e.MatchesName(name) }
-	return (slices.ContainsFunc(p.own.allow, names) || slices.ContainsFunc(p.ceiling.allow, names)) && p.CheckName(name).Allowed
+	isListed := slices.ContainsFunc(p.own.allow, names) || slices.ContainsFunc(p.ceiling.allow, names)
+	return isListed && p.CheckName(name).Allowed
 }
 
 // HasDomains reports whether a name can change a verdict.
 func (p *Policy) HasDomains() bool {
-	return slices.ContainsFunc([][]entry{p.own.allow, p.own.deny, p.ceiling.allow, p.ceiling.deny}, func(entries []entry) bool {
+	all := [][]entry{p.own.allow, p.own.deny, p.ceiling.allow, p.ceiling.deny}
+	return slices.ContainsFunc(all, func(entries []entry) bool {
 		return slices.ContainsFunc(entries, isDomain)
 	})
 }

@@ -15,7 +15,8 @@ func listsOf(allow, deny string) *networkpb.Lists {
 }
 
 func compile(t *testing.T, guard *Guard, own, ceiling *networkpb.Lists) *Policy {
-	p, err := New(guard, &networkpb.EgressConfig{Ceiling: ceiling, Network: &networkpb.Network{Egress: &networkpb.Egress{Lists: own}}})
+	network := &networkpb.Network{Egress: &networkpb.Egress{Lists: own}}
+	p, err := New(guard, &networkpb.EgressConfig{Ceiling: ceiling, Network: network})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,18 +46,25 @@ func TestClosedRangesStayClosed(t *testing.T) {
 	everything := listsOf("0.0.0.0/0 ::/0 169.254.169.254 a.test", "")
 	for _, p := range []*Policy{compile(t, guard, nil, nil), compile(t, guard, everything, everything)} {
 		for rule, addrs := range map[string]string{
-			"loopback": "127.0.0.1 127.255.0.9 ::1 ::ffff:127.0.0.1", "private": "10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1 ::ffff:10.0.0.1",
-			"carrier NAT": "100.64.0.1 100.100.100.200 100.127.255.255", "link-local": "169.254.169.254 ::ffff:169.254.169.254 fe80::1 fe80::1%eth0",
-			"unique-local": "fd00:ec2::254 fc00::1", "multicast": "224.0.0.251 239.255.255.250 ff02::1", "metadata": "168.63.129.16 192.0.0.192",
+			"loopback":        "127.0.0.1 127.255.0.9 ::1 ::ffff:127.0.0.1",
+			"private":         "10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1 ::ffff:10.0.0.1",
+			"carrier NAT":     "100.64.0.1 100.100.100.200 100.127.255.255",
+			"link-local":      "169.254.169.254 ::ffff:169.254.169.254 fe80::1 fe80::1%eth0",
+			"unique-local":    "fd00:ec2::254 fc00::1",
+			"multicast":       "224.0.0.251 239.255.255.250 ff02::1",
+			"metadata":        "168.63.129.16 192.0.0.192",
 			"reserved":        "0.0.0.0 0.1.2.3 255.255.255.255 :: 64:ff9b::a9fe:a9fe 2002:a9fe:a9fe::",
-			"the host itself": "198.51.100.1", "control plane": "198.51.100.2", "--egress-deny": "198.51.100.200",
+			"the host itself": "198.51.100.1",
+			"control plane":   "198.51.100.2",
+			"--egress-deny":   "198.51.100.200",
 		} {
 			for addr := range strings.FieldsSeq(addrs) {
 				wantVerdict(t, p, "@"+addr, false, rule)
 				wantVerdict(t, p, "a.test@"+addr, false, rule)
 			}
 		}
-		for addr := range strings.FieldsSeq("192.0.2.1 198.51.100.3 203.0.113.1 2001:db8::1 172.15.255.255 172.32.0.0 100.63.255.255 100.128.0.0") {
+		const open = "192.0.2.1 198.51.100.3 203.0.113.1 2001:db8::1 172.15.255.255 172.32.0.0 100.63.255.255 100.128.0.0"
+		for addr := range strings.FieldsSeq(open) {
 			wantVerdict(t, p, "@"+addr, true, "")
 		}
 	}

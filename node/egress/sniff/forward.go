@@ -14,7 +14,7 @@ import (
 func (s *Stream) Forward(w io.Writer, check func(name string) error) error {
 	for upgraded := false; ; {
 		opening, req := s.peek()
-		if len(s.held) == 0 {
+		if len(s.buffered) == 0 {
 			break
 		}
 		if !upgraded || opening.Protocol != Opaque {
@@ -26,9 +26,11 @@ func (s *Stream) Forward(w io.Writer, check func(name string) error) error {
 			break
 		}
 		upgraded = req.Header.Get("Upgrade") != ""
-		if framed, err := s.forwardRequest(w); err != nil {
+		framed, err := s.forwardRequest(w)
+		if err != nil {
 			return err
-		} else if !framed {
+		}
+		if !framed {
 			if err := check(""); err != nil {
 				return err
 			}
@@ -49,7 +51,7 @@ type sender struct {
 }
 
 func (s *sender) Read(p []byte) (int, error) {
-	if s.offset == len(s.held) {
+	if s.offset == len(s.buffered) {
 		s.send(s.offset)
 		if s.writeErr != nil {
 			return 0, s.writeErr
@@ -58,30 +60,32 @@ func (s *sender) Read(p []byte) (int, error) {
 			return 0, err
 		}
 	}
-	n := copy(p, s.held[s.offset:])
+	n := copy(p, s.buffered[s.offset:])
 	s.offset += n
 	return n, nil
 }
 
 func (s *sender) send(n int) {
 	if n > 0 && s.writeErr == nil {
-		_, s.writeErr = s.w.Write(s.held[:n])
-		s.held, s.offset = s.held[:copy(s.held, s.held[n:])], s.offset-n
+		_, s.writeErr = s.w.Write(s.buffered[:n])
+		s.buffered = s.buffered[:copy(s.buffered, s.buffered[n:])]
+		s.offset -= n
 	}
 }
 
-// forwardRequest sends the request that starts the stream, whose head is held. It
+// forwardRequest sends the request that starts the stream, whose head is buffered. It
 // reports false if the body's end cannot be told.
 func (s *Stream) forwardRequest(w io.Writer) (framed bool, err error) {
 	source := &sender{Stream: s, w: w}
-	buffered := bufio.NewReader(source)
-	req, err := http.ReadRequest(buffered)
+	reader := bufio.NewReader(source)
+	req, err := http.ReadRequest(reader)
 	if err == nil && req.ContentLength != 0 {
 		_, err = io.Copy(struct{ io.Writer }{io.Discard}, req.Body) // in pieces larger than Discard's own
 	}
 	if err == nil {
-		source.send(source.offset - buffered.Buffered())
+		source.send(source.offset - reader.Buffered())
 	}
 	// A body that was cut short is the server's to refuse.
-	return err == nil || errors.Is(err, io.ErrUnexpectedEOF) && len(s.held) == 0, source.writeErr
+	wasCutShort := errors.Is(err, io.ErrUnexpectedEOF) && len(s.buffered) == 0
+	return err == nil || wasCutShort, source.writeErr
 }

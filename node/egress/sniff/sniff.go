@@ -50,17 +50,17 @@ type Opening struct {
 // A Stream is a guest's connection. Reading it gives what Open has looked at too.
 type Stream struct {
 	net.Conn
-	held []byte // received, and not yet passed on
-	err  error  // how the connection ended, after that
+	buffered []byte // received, and not yet passed on
+	err      error  // how the connection ended, after that
 }
 
 // New reads nothing yet.
 func New(conn net.Conn) *Stream { return &Stream{Conn: conn} }
 
 func (s *Stream) Read(p []byte) (int, error) {
-	if len(s.held) > 0 {
-		n := copy(p, s.held)
-		s.held = s.held[n:]
+	if len(s.buffered) > 0 {
+		n := copy(p, s.buffered)
+		s.buffered = s.buffered[n:]
 		return n, nil
 	}
 	if s.err != nil {
@@ -69,14 +69,14 @@ func (s *Stream) Read(p []byte) (int, error) {
 	return s.Conn.Read(p)
 }
 
-// receive adds up to n bytes to held.
+// receive adds up to n bytes to what is buffered.
 func (s *Stream) receive(n int) error {
 	if s.err != nil {
 		return s.err
 	}
-	s.held = slices.Grow(s.held, n)
-	n, err := s.Conn.Read(s.held[len(s.held):][:n])
-	s.held = s.held[:len(s.held)+n]
+	s.buffered = slices.Grow(s.buffered, n)
+	n, err := s.Conn.Read(s.buffered[len(s.buffered):][:n])
+	s.buffered = s.buffered[:len(s.buffered)+n]
 	if err != nil {
 		if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
 			s.err = err // a reset is reported only once, and must not become a clean end
@@ -88,7 +88,7 @@ func (s *Stream) receive(n int) error {
 	return err
 }
 
-// A peeker reads a stream from its start, and leaves it all held.
+// A peeker reads a stream from its start, and leaves it all buffered.
 type peeker struct {
 	*Stream
 	offset int
@@ -100,12 +100,12 @@ func (p *peeker) Read(into []byte) (int, error) {
 	if p.offset >= maxHead {
 		return 0, errLongHead
 	}
-	if p.offset == len(p.held) {
+	if p.offset == len(p.buffered) {
 		if err := p.receive(4 << 10); err != nil {
 			return 0, err
 		}
 	}
-	n := copy(into, p.held[p.offset:])
+	n := copy(into, p.buffered[p.offset:])
 	p.offset += n
 	return n, nil
 }
@@ -121,14 +121,14 @@ func (s *Stream) Open() Opening {
 
 // peek also returns the head of an HTTP request.
 func (s *Stream) peek() (Opening, *http.Request) {
-	if len(s.held) == 0 && s.receive(4<<10) != nil {
+	if len(s.buffered) == 0 && s.receive(4<<10) != nil {
 		return Opening{Protocol: Opaque, Silent: true}, nil
 	}
 	defer func() { _ = s.SetReadDeadline(time.Time{}) }()
 	_ = s.SetReadDeadline(time.Now().Add(guessTimeout))
-	protocol, sure := guess(s.held)
-	for !sure && len(s.held) < maxHead && s.receive(4<<10) == nil {
-		protocol, sure = guess(s.held)
+	protocol, sure := guess(s.buffered)
+	for !sure && len(s.buffered) < maxHead && s.receive(4<<10) == nil {
+		protocol, sure = guess(s.buffered)
 	}
 	_ = s.SetReadDeadline(time.Now().Add(headTimeout))
 	switch protocol {

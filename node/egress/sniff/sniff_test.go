@@ -55,7 +55,8 @@ var openings = map[string]string{
 	"GET / HTTP/1.1\r\nHost: a.test:x@b.test\r\n\r\n":           "http  []",
 	"GET / HTTP/1.1\r\nHost: 192.0.2.1\r\n\r\n":                 "http  []",
 	postA + "X: " + strings.Repeat("x", 2*maxHead) + "\r\n\r\n": "http  []",
-	"": "tcp  []", "SSH-2.0-x\r\n": "tcp  []", "GET key\r\n": "tcp  []", "\x16": "tcp  []", "0032git-upload-pack /x\x00": "tcp  []",
+	"": "tcp  []", "SSH-2.0-x\r\n": "tcp  []", "GET key\r\n": "tcp  []", "\x16": "tcp  []",
+	"0032git-upload-pack /x\x00": "tcp  []",
 }
 
 func TestOpen(t *testing.T) {

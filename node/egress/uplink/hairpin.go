@@ -19,7 +19,8 @@ import (
 // without asking anybody: once such a connection is made, its other end is among the host's sockets.
 
 // ErrOwnAddress is the error of a connection that has come back to the host.
-var ErrOwnAddress = errors.New("it is a public address of the host itself (an operator can open it with --egress-allow)")
+var ErrOwnAddress = errors.New(
+	"it is a public address of the host itself (an operator can open it with --egress-allow)")
 
 const (
 	// Looking through the host's sockets takes time, so the outcome is kept. A cloud may
@@ -101,7 +102,8 @@ const (
 	diagReplyAddress = 24 // the peer's
 
 	// Sockets in other states are left from earlier connections.
-	liveStates = 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_SYN_RECV | 1<<unix.BPF_TCP_FIN_WAIT1 | 1<<unix.BPF_TCP_FIN_WAIT2
+	liveStates = 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_SYN_RECV |
+		1<<unix.BPF_TCP_FIN_WAIT1 | 1<<unix.BPF_TCP_FIN_WAIT2
 )
 
 // peersAtPort returns the addresses of those that the host has a TCP connection with, whose port is port.

@@ -61,7 +61,8 @@ func behindNAT(t *testing.T, source netip.Addr) (host, router *netns.Namespace) 
 			nat,
 		}})
 	}
-	translate("in", nftables.ChainHookPrerouting, publicAddr, privateAddr, &expr.NAT{Type: expr.NATTypeDestNAT, RegProtoMin: 2})
+	toPort22 := &expr.NAT{Type: expr.NATTypeDestNAT, RegProtoMin: 2}
+	translate("in", nftables.ChainHookPrerouting, publicAddr, privateAddr, toPort22)
 	translate("out", nftables.ChainHookPostrouting, privateAddr, source, &expr.NAT{Type: expr.NATTypeSourceNAT})
 	check(t, rules.Flush())
 	return host, router

@@ -20,8 +20,10 @@ const maxProxyHead = 16 << 10
 // ParseProxy reads the operator's proxy. Its error leaves out the password.
 func ParseProxy(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "socks5" || u.Hostname() == "" || u.Port() == "" {
-		return nil, errors.New("a proxy is http://HOST:PORT or socks5://HOST:PORT, with USER:PASSWORD@ before HOST if it needs them")
+	isKnown := err == nil && (u.Scheme == "http" || u.Scheme == "socks5")
+	if !isKnown || u.Hostname() == "" || u.Port() == "" {
+		return nil, errors.New(
+			"a proxy is http://HOST:PORT or socks5://HOST:PORT, with USER:PASSWORD@ before HOST if it needs them")
 	}
 	return u, nil
 }
@@ -104,13 +106,15 @@ func httpConnect(ctx context.Context, conn net.Conn, address, user, password str
 	}
 	// A byte at a time, since what follows the head is the server's.
 	var head []byte
-	for next := [1]byte{}; !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")); head = append(head, next[0]) {
+	var next [1]byte
+	for !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")) {
 		if _, err := io.ReadFull(conn, next[:]); err != nil {
 			return Cause(err)
 		}
 		if len(head) >= maxProxyHead {
 			return errors.New("its answer is too long")
 		}
+		head = append(head, next[0])
 	}
 	resp, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(head)), req)
 	if err != nil {

@@ -31,7 +31,8 @@ func (s *systemResolvers) get() []netip.AddrPort {
 	if time.Since(s.read) < 5*time.Second {
 		return s.servers
 	}
-	s.read, s.servers = time.Now(), nil
+	s.read = time.Now()
+	s.servers = nil
 	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
 		for _, server := range config.Servers {
 			if addr, err := netip.ParseAddr(server); err == nil {
@@ -51,7 +52,8 @@ func (u *Uplink) Lookup(ctx context.Context, name string, kind uint16) (*dns.Msg
 	}
 	err := errors.New("the host has no resolver; an operator names one with --dns")
 	for try := 0; try < lookupTries && len(servers) > 0 && ctx.Err() == nil; try++ {
-		query, server := new(dns.Msg).SetQuestion(name+".", kind).SetEdns0(maxDatagram, false), servers[try%len(servers)].String()
+		query := new(dns.Msg).SetQuestion(name+".", kind).SetEdns0(maxDatagram, false)
+		server := servers[try%len(servers)].String()
 		answer, askErr := u.ask(ctx, "udp", server, query)
 		if answer != nil && answer.Truncated {
 			answer, askErr = u.ask(ctx, "tcp", server, query)

@@ -76,7 +76,7 @@ func (u *Uplink) Close() {
 }
 
 // moveSocket swaps a new socket for one in the namespace. Dialling from inside that
-// would hold a thread for as long as the other end stays silent.
+// would block a thread for as long as the other end stays silent.
 func (u *Uplink) moveSocket(network, _ string, raw syscall.RawConn) (err error) {
 	family, kind := unix.AF_INET, unix.SOCK_STREAM
 	if strings.HasSuffix(network, "6") {
