@@ -57,11 +57,14 @@ func (t *Tree) add(h *tar.Header, data *io.SectionReader) error {
 	}
 	switch h.Typeflag {
 	case tar.TypeReg:
-		n.mode, n.data = n.mode|unix.S_IFREG, data
+		n.mode |= unix.S_IFREG
+		n.data = data
 	case tar.TypeDir:
-		n.mode, n.children = n.mode|unix.S_IFDIR, map[string]*inode{}
+		n.mode |= unix.S_IFDIR
+		n.children = map[string]*inode{}
 	case tar.TypeSymlink:
-		n.mode, n.target = unix.S_IFLNK|0o777, strings.Clone(h.Linkname)
+		n.mode = unix.S_IFLNK | 0o777
+		n.target = strings.Clone(h.Linkname)
 		if n.target == "" {
 			return refuse("is a link to nothing")
 		}

@@ -41,9 +41,13 @@ type reader struct {
 	linked map[int64]*inode
 }
 
-var specialBits = map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX}
+var specialBits = map[fs.FileMode]uint32{
+	fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX,
+}
 
-// read returns nil for what a Tree cannot hold.
+// errSpecialFile is for a device or a socket, which a Tree leaves out.
+var errSpecialFile = errors.New("it is a device or a socket")
+
 func (r *reader) read(name string, info fs.FileInfo) (n *inode, err error) {
 	stat := info.Sys().(*erofs.Stat)
 	n = r.linked[stat.Ino]
@@ -58,7 +62,8 @@ func (r *reader) read(name string, info fs.FileInfo) (n *inode, err error) {
 	}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
-		n.mode, n.children = n.mode|unix.S_IFDIR, map[string]*inode{}
+		n.mode |= unix.S_IFDIR
+		n.children = map[string]*inode{}
 		return n, r.readDirectory(name, n)
 	case fs.ModeSymlink:
 		n.mode |= unix.S_IFLNK
@@ -69,7 +74,7 @@ func (r *reader) read(name string, info fs.FileInfo) (n *inode, err error) {
 		n.mode |= unix.S_IFREG
 		n.data, err = r.dataOf(info)
 	default:
-		return nil, nil
+		return nil, errSpecialFile
 	}
 	if stat.Nlink > 1 {
 		r.linked[stat.Ino] = n
@@ -91,17 +96,24 @@ func (r *reader) readDirectory(name string, dir *inode) error {
 		return err
 	}
 	for _, entry := range entries {
-		var child *inode
-		info, err := entry.Info()
-		if err == nil {
-			child, err = r.read(path.Join(name, entry.Name()), info)
-		}
-		if err == nil && child != nil {
-			err = r.link(dir, entry.Name(), child)
-		}
-		if err != nil {
+		if err := r.readEntry(name, dir, entry); err != nil {
 			return fmt.Errorf("%s: %w", entry.Name(), err)
 		}
 	}
 	return nil
+}
+
+func (r *reader) readEntry(dirName string, dir *inode, entry fs.DirEntry) error {
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	child, err := r.read(path.Join(dirName, entry.Name()), info)
+	if errors.Is(err, errSpecialFile) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return r.link(dir, entry.Name(), child)
 }

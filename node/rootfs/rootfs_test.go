@@ -26,7 +26,8 @@ func layer(t *testing.T, entries ...string) *io.SectionReader {
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
 	for _, entry := range entries {
-		h, contents := &tar.Header{Name: entry, Typeflag: tar.TypeDir, Mode: 0o4750, Uid: 70000, Gid: 5, ModTime: time.Unix(1e9, 0)}, ""
+		h := &tar.Header{Name: entry, Typeflag: tar.TypeDir, Mode: 0o4750, Uid: 70000, Gid: 5, ModTime: time.Unix(1e9, 0)}
+		contents := ""
 		if name, target, ok := strings.Cut(entry, "->"); ok {
 			h.Name, h.Linkname, h.Typeflag = name, target, tar.TypeSymlink
 		} else if name, target, ok := strings.Cut(entry, "=>"); ok {
@@ -88,7 +89,12 @@ func TestLayers(t *testing.T) {
 			tree := New()
 			check(t, tree.Apply(t.Context(), layer(t, strings.Fields(c.lower)...)))
 			err := tree.Apply(t.Context(), layer(t, strings.Fields(c.upper)...))
-			if got := strings.Join(list(tree.root, ""), " "); err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
+			got := strings.Join(list(tree.root, ""), " ")
+			isRight := got == c.want
+			if err != nil {
+				isRight = strings.Contains(err.Error(), c.want)
+			}
+			if !isRight {
 				t.Errorf("got %q, %v; want %q", got, err, c.want)
 			}
 		})
@@ -104,7 +110,9 @@ func TestALayerThatIsCutShortIsRefused(t *testing.T) {
 
 func TestAnImageHoldsItsTree(t *testing.T) {
 	big := strings.Repeat("0123456789abcdef", 1024)
-	entries := []string{"empty=", "block=" + big[:blockSize], "big=" + big + "!", "link->big", "void/", "-first=1", "caf\xe9/na\xefve=1"}
+	entries := []string{
+		"empty=", "block=" + big[:blockSize], "big=" + big + "!", "link->big", "void/", "-first=1", "caf\xe9/na\xefve=1",
+	}
 	for i := range 400 { // a listing of several blocks
 		entries = append(entries, fmt.Sprintf("many/%s%d=>big", strings.Repeat("n", i%200), i))
 	}

@@ -57,7 +57,9 @@ func New() *Tree {
 }
 
 func (t *Tree) newDirectory(permissions uint32) *inode {
-	return &inode{mode: unix.S_IFDIR | permissions, modified: time.Unix(0, 0), children: map[string]*inode{}, layer: t.layer}
+	return &inode{
+		mode: unix.S_IFDIR | permissions, modified: time.Unix(0, 0), children: map[string]*inode{}, layer: t.layer,
+	}
 }
 
 // link gives n a name in a directory. A directory that replaces another keeps its files.
@@ -72,17 +74,20 @@ func (t *Tree) link(dir *inode, name string, n *inode) error {
 	if old := dir.children[name]; old.is(unix.S_IFDIR) && n.is(unix.S_IFDIR) {
 		n.children = old.children
 	}
-	n.layer, dir.children[strings.Clone(name)] = t.layer, n
+	n.layer = t.layer
+	dir.children[strings.Clone(name)] = n
 	return nil
 }
 
 // resolve follows a path as a process inside would, so that neither ".." nor a link
 // leads above the root. With create, it makes the directories that are missing.
 func (t *Tree) resolve(name string, create bool) (*inode, error) {
-	stack, rest := []*inode{t.root}, strings.Split(name, "/")
+	stack := []*inode{t.root}
+	rest := strings.Split(name, "/")
 	for links := 0; len(rest) > 0; {
 		dir, part := stack[len(stack)-1], rest[0]
-		switch rest = rest[1:]; {
+		rest = rest[1:]
+		switch {
 		case !dir.is(unix.S_IFDIR):
 			return nil, unix.ENOTDIR
 		case part == "" || part == ".":
@@ -173,7 +178,8 @@ type Attributes struct{ Permissions, UID, GID uint32 }
 // WriteFile replaces whatever has that name.
 func (t *Tree) WriteFile(name string, data []byte, a Attributes) error {
 	contents := io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-	return t.put(name, &inode{mode: unix.S_IFREG | a.Permissions, uid: a.UID, gid: a.GID, modified: time.Unix(0, 0), data: contents})
+	n := &inode{mode: unix.S_IFREG | a.Permissions, uid: a.UID, gid: a.GID, modified: time.Unix(0, 0), data: contents}
+	return t.put(name, n)
 }
 
 // Mkdir replaces anything but a directory, and gives that the attributes.
@@ -190,7 +196,8 @@ func (t *Tree) put(name string, n *inode) error {
 	case base != "":
 		err = t.link(dir, base, n)
 	case n.is(unix.S_IFDIR):
-		n.children, t.root = t.root.children, n
+		n.children = t.root.children
+		t.root = n
 	default:
 		err = errors.New("the root has to be a directory")
 	}

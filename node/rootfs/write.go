@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/erofs"
 )
 
 // An image is a block with the superblock, a table of inodes, and then each inode's
@@ -17,45 +19,14 @@ import (
 // both map. The go-erofs writer would not do: it stores each hard link's data again,
 // and some images have hundreds to one program.
 
-const (
-	blockBits        = 12
-	blockSize        = 1 << blockBits
-	superblockOffset = 1024
-	erofsMagic       = 0xE0F5E1E2
-	// An inode's number is its offset in slots.
-	slotSize      = 32
-	inodeSize     = 64
-	extendedInode = 1
-	direntSize    = 12
-)
+const blockSize = erofs.BlockSize
 
-type superblock struct {
-	Magic     uint32
-	_         [8]byte
-	BlockBits uint8
-	_         uint8
-	Root      uint16
-	Inodes    uint64
-	_         [12]byte
-	Blocks    uint32
+var direntTypes = map[uint32]byte{
+	unix.S_IFREG: erofs.TypeRegular,
+	unix.S_IFDIR: erofs.TypeDirectory,
+	unix.S_IFIFO: erofs.TypeFIFO,
+	unix.S_IFLNK: erofs.TypeSymlink,
 }
-
-type diskInode struct {
-	Format       uint16
-	_            uint16
-	Mode         uint16
-	_            uint16
-	Size         uint64
-	Block        uint32
-	Serial       uint32
-	UID, GID     uint32
-	Modified     int64
-	ModifiedNano uint32
-	Links        uint32
-	_            [16]byte
-}
-
-var direntTypes = map[uint32]byte{unix.S_IFREG: 1, unix.S_IFDIR: 2, unix.S_IFIFO: 5, unix.S_IFLNK: 7}
 
 // A place is where an inode goes.
 type place struct {
@@ -91,8 +62,10 @@ func (m *Image) visit(n, parent *inode) {
 		p.links++
 		return
 	}
-	p := &place{number: uint64(blockSize+len(m.order)*inodeSize) / slotSize, links: 1, parent: parent}
-	m.order, m.places[n] = append(m.order, n), p
+	offset := blockSize + len(m.order)*erofs.InodeSize
+	p := &place{number: uint64(offset / erofs.InodeUnit), links: 1, parent: parent}
+	m.order = append(m.order, n)
+	m.places[n] = p
 	if n.is(unix.S_IFDIR) && n != parent {
 		p.links++
 		m.places[parent].links++
@@ -104,7 +77,7 @@ func (m *Image) visit(n, parent *inode) {
 
 func blocksOf(bytes int64) int64 { return (bytes + blockSize - 1) / blockSize }
 
-func (m *Image) firstDataBlock() int64 { return 1 + blocksOf(int64(len(m.order))*inodeSize) }
+func (m *Image) firstDataBlock() int64 { return 1 + blocksOf(int64(len(m.order))*erofs.InodeSize) }
 
 // Size is what Write writes. It must be under 16 TiB.
 func (m *Image) Size() int64 { return m.blocks * blockSize }
@@ -126,17 +99,20 @@ func (m *Image) listing(dir *inode) (data []byte) {
 	children["."], children[".."] = dir, m.places[dir].parent
 	for names := slices.Sorted(maps.Keys(children)); len(names) > 0; {
 		count := 0
-		for used := 0; count < len(names) && used+direntSize+len(names[count]) <= blockSize; count++ {
-			used += direntSize + len(names[count])
+		for used := 0; count < len(names) && used+erofs.DirentSize+len(names[count]) <= blockSize; count++ {
+			used += erofs.DirentSize + len(names[count])
 		}
 		data = append(data, make([]byte, padding(int64(len(data))))...)
-		offset := count * direntSize
+		offset := count * erofs.DirentSize
 		for _, name := range names[:count] {
-			data = binary.LittleEndian.AppendUint64(data, m.places[children[name]].number)
-			data = binary.LittleEndian.AppendUint16(data, uint16(offset))
-			data, offset = append(data, direntTypes[children[name].mode&unix.S_IFMT], 0), offset+len(name)
+			child := children[name]
+			data, _ = binary.Append(data, binary.LittleEndian, erofs.Dirent{ // fails only for a type of no fixed size
+				Number: m.places[child].number, NameOffset: uint16(offset), Type: direntTypes[child.mode&unix.S_IFMT],
+			})
+			offset += len(name)
 		}
-		data, names = append(data, strings.Join(names[:count], "")...), names[count:]
+		data = append(data, strings.Join(names[:count], "")...)
+		names = names[count:]
 	}
 	return data
 }
@@ -146,23 +122,26 @@ func padding(bytes int64) int64 { return blocksOf(bytes)*blockSize - bytes }
 // Write writes the image.
 func (m *Image) Write(ctx context.Context, to io.Writer) error {
 	// A bufio.Writer keeps its first error for Flush. Hiding ReadFrom makes it buffer small files.
-	w, zeros := bufio.NewWriterSize(struct{ io.Writer }{to}, 1<<20), make([]byte, blockSize)
+	w := bufio.NewWriterSize(struct{ io.Writer }{to}, 1<<20)
+	zeros := make([]byte, blockSize)
 	head := make([]byte, blockSize)
-	_, _ = binary.Encode(head[superblockOffset:], binary.LittleEndian, superblock{
-		Magic: erofsMagic, BlockBits: blockBits, Root: uint16(m.places[m.order[0]].number), Inodes: uint64(len(m.order)), Blocks: uint32(m.blocks),
+	_, _ = binary.Encode(head[erofs.SuperblockOffset:], binary.LittleEndian, erofs.Superblock{
+		Magic: erofs.Magic, BlockBits: erofs.BlockBits,
+		Root: uint16(m.places[m.order[0]].number), Inodes: uint64(len(m.order)), Blocks: uint32(m.blocks),
 	})
 	_, _ = w.Write(head)
 
 	block := m.firstDataBlock()
 	for i, n := range m.order {
 		p := m.places[n]
-		_ = binary.Write(w, binary.LittleEndian, diskInode{
-			Format: extendedInode, Mode: uint16(n.mode), Size: uint64(p.size), Block: uint32(block), Serial: uint32(i + 1), UID: n.uid, GID: n.gid,
+		_ = binary.Write(w, binary.LittleEndian, erofs.Inode{
+			Format: erofs.FormatExtended, Mode: uint16(n.mode), Size: uint64(p.size), Data: uint32(block),
+			Serial: uint32(i + 1), UID: n.uid, GID: n.gid,
 			Modified: max(n.modified.Unix(), 0), ModifiedNano: uint32(n.modified.Nanosecond()), Links: p.links,
 		})
 		block += blocksOf(p.size)
 	}
-	_, _ = w.Write(zeros[:padding(int64(len(m.order))*inodeSize)])
+	_, _ = w.Write(zeros[:padding(int64(len(m.order))*erofs.InodeSize)])
 
 	for _, n := range m.order {
 		size := m.places[n].size

@@ -11,10 +11,12 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/erofs"
 )
 
 // blockSize is the grain of a layer. The filesystem's must be no larger.
-const blockSize = 4096
+const blockSize = erofs.BlockSize
 
 // Extents calls visit for each run of f that is not a hole.
 func Extents(f *os.File, visit func(start, end int64) error) error {
@@ -83,7 +85,8 @@ func Merge(out *os.File, layers []string) error {
 
 // MergeToFile makes path a read-only file of the merged layers, whole or not at all.
 func MergeToFile(path string, layers []string) error {
-	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o444))
+	f, err := renameio.NewPendingFile(path,
+		renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o444))
 	if err != nil {
 		return err
 	}

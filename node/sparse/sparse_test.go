@@ -40,7 +40,7 @@ func TestLayersHoldWhatChangedAndNoMore(t *testing.T) {
 			}
 			now, err := os.ReadFile(live.Name())
 			check(t, err)
-			var changed, held int64
+			var changed, inLayer int64
 			for at := 0; at < len(now); at += blockSize {
 				if !bytes.Equal(now[at:at+blockSize], saved[at:at+blockSize]) {
 					changed += blockSize
@@ -49,11 +49,13 @@ func TestLayersHoldWhatChangedAndNoMore(t *testing.T) {
 
 			layer := create(fmt.Sprint("layer", round))
 			check(t, Diff(layer, live, append(layers, layer.Name())))
-			layers, saved = append(layers, layer.Name()), now
-			check(t, Extents(layer, func(start, end int64) error { held += end - start; return nil }))
+			layers = append(layers, layer.Name())
+			saved = now
+			check(t, Extents(layer, func(start, end int64) error { inLayer += end - start; return nil }))
 			check(t, MergeToFile(filepath.Join(dir, "merged"), layers))
-			if merged, _ := os.ReadFile(filepath.Join(dir, "merged")); !bytes.Equal(merged, now) || held != changed {
-				t.Fatalf("seed %d, round %d: %d bytes changed, the layer holds %d, merged equal: %v", seed, round, changed, held, bytes.Equal(merged, now))
+			if merged, _ := os.ReadFile(filepath.Join(dir, "merged")); !bytes.Equal(merged, now) || inLayer != changed {
+				t.Fatalf("seed %d, round %d: %d bytes changed, the layer holds %d, merged equal: %v",
+					seed, round, changed, inLayer, bytes.Equal(merged, now))
 			}
 		}
 	}

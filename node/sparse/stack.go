@@ -100,7 +100,7 @@ func (s *Stack) NextData(offset int64) (int64, error) {
 	return max(offset, rest[0].start), nil
 }
 
-// Read fills p with what the layers hold at offset.
+// Read fills p with what the layers have at offset.
 func (s *Stack) Read(p []byte, offset int64) error {
 	clear(p)
 	for _, e := range appendRange(nil, s.extents, offset, offset+int64(len(p))) {

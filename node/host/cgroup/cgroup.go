@@ -139,7 +139,8 @@ func (g *Group) start(cmd *exec.Cmd, prepare func() error) error {
 		if cmd.SysProcAttr == nil {
 			cmd.SysProcAttr = &unix.SysProcAttr{}
 		}
-		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
+		cmd.SysProcAttr.UseCgroupFD = true
+		cmd.SysProcAttr.CgroupFD = int(dir.Fd())
 		return machine.Unconfined{}.Start(cmd, prepare)
 	}
 	// A child inherits the cgroups of the thread that forks it. A thread that

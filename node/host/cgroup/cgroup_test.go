@@ -67,7 +67,8 @@ func TestMemoryLimit(t *testing.T) {
 	if limit, _ := group.MemoryLimit(); limit != 32<<20 || group.OOMKilled() {
 		t.Fatalf("the limit is %d", limit)
 	}
-	if err := start(t, group, "exec dd if=/dev/zero of=/dev/null bs=128M count=1").Wait(); err == nil || !group.OOMKilled() {
+	err := start(t, group, "exec dd if=/dev/zero of=/dev/null bs=128M count=1").Wait()
+	if err == nil || !group.OOMKilled() {
 		t.Errorf("128 MB in 32 gave %v", err)
 	}
 }

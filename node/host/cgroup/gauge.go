@@ -36,7 +36,8 @@ func (g *Gauge) Bytes() (n int64, err error) {
 	var text [32]byte
 	var size int
 	// Not ReadAt, which would ask again for the rest.
-	if closed := raw.Control(func(fd uintptr) { size, err = unix.Pread(int(fd), text[:], 0) }); closed != nil || err != nil {
+	closed := raw.Control(func(fd uintptr) { size, err = unix.Pread(int(fd), text[:], 0) })
+	if closed != nil || err != nil {
 		return 0, errors.Join(closed, err)
 	}
 	return strconv.ParseInt(string(bytes.TrimSpace(text[:size])), 10, 64)

@@ -81,7 +81,8 @@ func (g *Group) Outside() (limit, unused int64) {
 			continue
 		}
 		used, _ := ancestor.MemoryBytes() // its limit counts even so
-		limit, unused = min(limit, own), min(unused, own-used)
+		limit = min(limit, own)
+		unused = min(unused, own-used)
 	}
 	if g.v2 {
 		return limit, unused
@@ -89,7 +90,8 @@ func (g *Group) Outside() (limit, unused int64) {
 	// In a container, v1 hides the ancestors but shows their limit.
 	stat, _ := readCounters(filepath.Dir(g.memory), "memory.stat")
 	if inherited := stat["hierarchical_memory_limit"]; inherited > 0 && inherited < min(limit, noLimit) {
-		limit, unused = inherited, min(unused, inherited-stat["total_rss"]-stat["total_shmem"])
+		limit = inherited
+		unused = min(unused, inherited-stat["total_rss"]-stat["total_shmem"])
 	}
 	return limit, unused
 }

@@ -18,7 +18,7 @@ const enableControllers = "+cpu +memory +pids"
 //
 // Under v2 it is directly below the root, since a cgroup with processes, such
 // as ours, cannot have limited children. There it also survives a restart of
-// our service. Under v1 it is below our own cgroup, whose limits then hold.
+// our service. Under v1 it is below our own cgroup, whose limits then apply.
 func Find(name string) (*Group, error) {
 	self, err := procfs.Self()
 	if err != nil {
@@ -94,7 +94,10 @@ func (g *Group) Dirs() Dirs { return Dirs{g.cpu, g.memory, g.pids} }
 // Reopen returns the group at dirs, if it still exists.
 func Reopen(dirs Dirs) (*Group, bool) {
 	var fs unix.Statfs_t
-	if unix.Statfs(dirs.PIDs, &fs) != nil || fs.Type != unix.CGROUP_SUPER_MAGIC && fs.Type != unix.CGROUP2_SUPER_MAGIC {
+	if unix.Statfs(dirs.PIDs, &fs) != nil {
+		return nil, false
+	}
+	if fs.Type != unix.CGROUP_SUPER_MAGIC && fs.Type != unix.CGROUP2_SUPER_MAGIC {
 		return nil, false
 	}
 	return &Group{fs.Type == unix.CGROUP2_SUPER_MAGIC, dirs.CPU, dirs.Memory, dirs.PIDs}, true

@@ -5,7 +5,7 @@
 //	free space     what may still grow
 //	Reserve        nothing below this line for volumes, builds, snapshots and large sandboxes
 //	SaveFloor      pauses, checkpoints, resumes and a store on the same disk, down to here
-//	Floor          sandboxes that hold less than Grace, down to here
+//	Floor          sandboxes that use less than Grace, down to here
 //	0              Skerry's own logs and records
 package diskspace
 
@@ -20,9 +20,9 @@ const (
 	maxReserve = 2 << 30
 	// A small disk keeps one part in reserveShare.
 	reserveShare = 4
-	// Grace is how many bytes a sandbox may hold and still count as small.
+	// Grace is how many bytes a sandbox may use and still count as small.
 	Grace = 64 << 20
-	// Under gVisor, a larger one also leaves free one part in Share of what it holds. So the
+	// Under gVisor, a larger one also leaves free one part in Share of what it uses. So the
 	// largest is refused first. The figure is fixed in deploy/gvisor/patches.
 	Share = 8
 )

@@ -181,7 +181,8 @@ func (m *Meter) book(c *Claim) error {
 	}
 	spareMB := max(0, r.AvailableMB-c.Keep(r))
 	if spareMB < c.MB {
-		return fmt.Errorf("%w: %d MB more are needed, and it can spare %d; try again, or delete sandboxes", ErrShort, c.MB, spareMB)
+		return fmt.Errorf("%w: %d MB more are needed, and it can spare %d; try again, or delete sandboxes",
+			ErrShort, c.MB, spareMB)
 	}
 	m.claims[c] = struct{}{}
 	return nil

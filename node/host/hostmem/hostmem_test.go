@@ -56,7 +56,8 @@ func TestAClaimCountsUntilItIsTakenOrReleased(t *testing.T) {
 	var takenMB int64
 	meter := NewMeter(newGroups(t), func() int64 { return takenMB })
 	check(t, meter.Limit(600))
-	release, err := meter.Claim(t.Context(), Claim{MB: 300, Keep: Reading.StallMB, TakenMB: func() int64 { return takenMB }})
+	first := Claim{MB: 300, Keep: Reading.StallMB, TakenMB: func() int64 { return takenMB }}
+	release, err := meter.Claim(t.Context(), first)
 	check(t, err)
 	takenMB = 200
 	if r, _ := meter.Read(); r.AvailableMB != 300 {

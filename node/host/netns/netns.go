@@ -125,11 +125,13 @@ type End struct {
 func Join(a, b End, mtu int) error {
 	err := a.Namespace.Do(func() error {
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.MTU = a.Name, mtu
+		attrs.Name = a.Name
+		attrs.MTU = mtu
 		// By default each end gets a queue for every CPU, which is slow to set up.
 		attrs.NumTxQueues, attrs.NumRxQueues = 1, 1
 		veth := netlink.NewVeth(attrs)
-		veth.PeerName, veth.PeerNamespace = b.Name, netlink.NsFd(b.Namespace.file.Fd())
+		veth.PeerName = b.Name
+		veth.PeerNamespace = netlink.NsFd(b.Namespace.file.Fd())
 		if err := netlink.LinkAdd(veth); err != nil {
 			return err
 		}

@@ -36,7 +36,9 @@ func addFence(conn *nftables.Conn, chain *nftables.Chain) error {
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: 4},
 		&expr.Lookup{SourceRegister: 1, SetID: durable.ID, SetName: durable.Name},
 		&expr.Lookup{SourceRegister: 1, SetID: leased.ID, SetName: leased.Name, Invert: true},
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: destinationOffset, Len: uint32(len(guests))},
+		&expr.Payload{
+			DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: destinationOffset, Len: uint32(len(guests)),
+		},
 		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: guests},
 		&expr.Verdict{Kind: expr.VerdictDrop},
 	}})

@@ -34,9 +34,9 @@ func TestTheKernelEndsALease(t *testing.T) {
 	defer slot.Remove()
 
 	// The hub has no way out, and takes the connection itself.
-	connects := func(patience time.Duration) bool {
+	connects := func(timeout time.Duration) bool {
 		return slot.ns.Do(func() error {
-			conn, err := net.DialTimeout("tcp", "192.0.2.1:80", patience)
+			conn, err := net.DialTimeout("tcp", "192.0.2.1:80", timeout)
 			if err == nil {
 				conn.Close()
 			}
@@ -58,7 +58,11 @@ func TestTheKernelEndsALease(t *testing.T) {
 	} {
 		check(hub.Fence(c.leases))
 		time.Sleep(brief)
-		if patience := map[bool]time.Duration{true: time.Minute, false: brief}[c.want]; connects(patience) != c.want {
+		timeout := brief
+		if c.want {
+			timeout = time.Minute
+		}
+		if connects(timeout) != c.want {
 			t.Errorf("under %v, want it to connect: %v", c.leases, c.want)
 		}
 	}

@@ -49,23 +49,30 @@ func (h *Hub) Intercept() (streams *net.TCPListener, datagrams *Datagrams, err e
 		}
 		// The node learns of a guest's death from its process.
 		config := net.ListenConfig{KeepAlive: -1, Control: setOptions(
-			[3]int{unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, streamBuffer / 2}, [3]int{unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, streamBuffer / 2})}
+			socketOption{unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, streamBuffer / 2},
+			socketOption{unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, streamBuffer / 2},
+		)}
 		config.SetMultipathTCP(false)
 		listener, err := config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", tcpPort))
 		if err != nil {
 			return err
 		}
-		config.Control = setOptions([3]int{unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, datagramBuffer / 2}, [3]int{unix.SOL_IP, unix.IP_RECVORIGDSTADDR, 1})
+		config.Control = setOptions(
+			socketOption{unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, datagramBuffer / 2},
+			socketOption{unix.SOL_IP, unix.IP_RECVORIGDSTADDR, 1},
+		)
 		conn, err := config.ListenPacket(context.Background(), "udp4", fmt.Sprintf(":%d", udpPort))
 		if err != nil {
 			listener.Close()
 			return err
 		}
-		streams, datagrams = listener.(*net.TCPListener), &Datagrams{conn.(*net.UDPConn)}
+		streams = listener.(*net.TCPListener)
+		datagrams = &Datagrams{conn.(*net.UDPConn)}
 		return nil
 	})
 	if err != nil {
-		return nil, nil, fmt.Errorf("taking sandboxes' traffic (are the kernel's nf_tables, nft_tproxy and nft_limit modules missing?): %w", err)
+		return nil, nil, fmt.Errorf(
+			"taking sandboxes' traffic (are the kernel's nf_tables, nft_tproxy and nft_limit modules missing?): %w", err)
 	}
 	return streams, datagrams, nil
 }
@@ -89,14 +96,16 @@ func CheckIntercept(ns *netns.Namespace) error {
 	return errors.Join(streams.Close(), datagrams.Close())
 }
 
-// setOptions makes a socket transparent. An option is a level, a name and a value.
-func setOptions(options ...[3]int) func(string, string, syscall.RawConn) error {
+type socketOption struct{ level, name, value int }
+
+// setOptions makes a socket transparent, and sets some further options.
+func setOptions(options ...socketOption) func(string, string, syscall.RawConn) error {
 	return func(_, _ string, raw syscall.RawConn) (err error) {
 		controlErr := raw.Control(func(fd uintptr) {
 			err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1)
 			for _, o := range options {
 				// Forcing a buffer's size is refused inside a user namespace.
-				if setErr := unix.SetsockoptInt(int(fd), o[0], o[1], o[2]); !errors.Is(setErr, unix.EPERM) {
+				if setErr := unix.SetsockoptInt(int(fd), o.level, o.name, o.value); !errors.Is(setErr, unix.EPERM) {
 					err = errors.Join(err, setErr)
 				}
 			}
@@ -107,7 +116,9 @@ func setOptions(options ...[3]int) func(string, string, syscall.RawConn) error {
 
 func routeLocally() error {
 	rule := netlink.NewRule()
-	rule.Mark, rule.Table, rule.Priority = localMark, localTable, localTable
+	rule.Mark = localMark
+	rule.Table = localTable
+	rule.Priority = localTable
 	if err := netlink.RuleAdd(rule); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
@@ -141,16 +152,27 @@ func divert(hub *netns.Namespace) error {
 	})
 	err = addFence(conn, chain)
 	add := func(protocol byte, verdict expr.VerdictKind, steps ...expr.Any) {
-		exprs := []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Register: 1, Data: []byte{protocol}}}
-		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: append(append(exprs, steps...), &expr.Verdict{Kind: verdict})})
+		exprs := []expr.Any{
+			&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1},
+			&expr.Cmp{Register: 1, Data: []byte{protocol}},
+		}
+		exprs = append(exprs, steps...)
+		exprs = append(exprs, &expr.Verdict{Kind: verdict})
+		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: exprs})
 	}
 	overRate := func(name string) []expr.Any {
-		set := &nftables.Set{Table: table, Name: name, KeyType: nftables.TypeIFIndex, Dynamic: true, HasTimeout: true, Timeout: 5 * time.Second}
+		set := &nftables.Set{
+			Table: table, Name: name, KeyType: nftables.TypeIFIndex, Dynamic: true, HasTimeout: true, Timeout: 5 * time.Second,
+		}
 		err = errors.Join(err, conn.AddSet(set, nil))
-		limit := &expr.Limit{Type: expr.LimitTypePkts, Rate: packetRate, Unit: expr.LimitTimeSecond, Burst: packetBurst, Over: true}
+		limit := &expr.Limit{
+			Type: expr.LimitTypePkts, Rate: packetRate, Unit: expr.LimitTimeSecond, Burst: packetBurst, Over: true,
+		}
 		return []expr.Any{
 			&expr.Meta{Key: expr.MetaKeyIIF, Register: 1},
-			&expr.Dynset{SrcRegKey: 1, SetID: set.ID, SetName: name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{limit}},
+			&expr.Dynset{
+				SrcRegKey: 1, SetID: set.ID, SetName: name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{limit},
+			},
 		}
 	}
 	tproxy := func(port uint16) []expr.Any {

@@ -180,7 +180,10 @@ func (s *Slot) AddTap(name string, uid int) error {
 		if err := errors.Join(err, netlink.LinkAdd(bridge), netlink.LinkAdd(tap)); err != nil {
 			return err
 		}
-		return errors.Join(netlink.LinkSetMaster(veth, bridge), netlink.LinkSetMaster(tap, bridge), netlink.LinkSetUp(tap), netlink.LinkSetUp(bridge))
+		return errors.Join(
+			netlink.LinkSetMaster(veth, bridge), netlink.LinkSetMaster(tap, bridge),
+			netlink.LinkSetUp(tap), netlink.LinkSetUp(bridge),
+		)
 	})
 	if err != nil {
 		return fmt.Errorf("making a tap device (are the kernel's tun and bridge modules missing?): %w", err)
@@ -189,7 +192,8 @@ func (s *Slot) AddTap(name string, uid int) error {
 }
 
 func (s *Slot) addr(host int) netip.Addr {
-	n, base := s.index*4+host, guestpb.Addresses.Addr().As4()
+	n := s.index*4 + host
+	base := guestpb.Addresses.Addr().As4()
 	return netip.AddrFrom4([4]byte{base[0], base[1], byte(n >> 8), byte(n)})
 }
 

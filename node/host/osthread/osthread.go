@@ -15,7 +15,7 @@ func Disposable(fn func() error) error {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
 			// The main thread cannot end, and it stands for the whole process in
-			// /proc and in memory accounting. Hold it, so that another is chosen.
+			// /proc and in memory accounting. Keep it locked, so that another is chosen.
 			result <- Disposable(fn)
 			runtime.UnlockOSThread()
 			return
