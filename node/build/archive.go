@@ -38,7 +38,9 @@ func (j *build) loadArchive() error {
 	case archive.Exists("bin") || archive.Exists("usr"):
 		return nil
 	default:
-		return errors.New("it has no manifest.json or oci-layout, and no /bin or /usr either; make it with `docker save` or `docker export`")
+		return errors.New(
+			"it has no manifest.json or oci-layout, and no /bin or /usr either; " +
+				"make it with `docker save` or `docker export`")
 	}
 	if err != nil {
 		return err
@@ -111,10 +113,11 @@ func findInLayout(archive *rootfs.Tree, file string, depth int) (config string, 
 		}
 		return fileOf(*found.Config), layers, nil
 	}
-	// An image with two tags is listed twice.
-	fitting := slices.CompactFunc(slices.DeleteFunc(found.Manifests, func(d v1.Descriptor) bool {
+	fitting := slices.DeleteFunc(found.Manifests, func(d v1.Descriptor) bool {
 		return d.Platform != nil && !d.Platform.Satisfies(v1.Platform{OS: "linux", Architecture: runtime.GOARCH})
-	}), func(a, b v1.Descriptor) bool { return a.Digest == b.Digest })
+	})
+	// An image with two tags is listed twice.
+	fitting = slices.CompactFunc(fitting, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest })
 	if len(fitting) != 1 || depth == 0 {
 		return "", nil, fmt.Errorf("it holds %d images for linux/%s; save just one", len(fitting), runtime.GOARCH)
 	}

@@ -23,7 +23,8 @@ const (
 
 // loadBase gives the build the tree and the settings that its first step starts from.
 func (j *build) loadBase() error {
-	j.tree, j.args = rootfs.New(), map[string]string{}
+	j.tree = rootfs.New()
+	j.args = map[string]string{}
 	j.settings = &buildpb.Settings{Format: buildpb.Format, Env: map[string]string{}}
 	var err error
 	switch {
@@ -45,7 +46,7 @@ func (j *build) loadBase() error {
 }
 
 func (j *build) loadTemplate() error {
-	base := j.currentOrder().Base
+	base := j.currentRequest().Base
 	root, err := j.cfg.Host.RootImage(j.ctx, base)
 	if err != nil {
 		return err
@@ -59,7 +60,8 @@ func (j *build) loadTemplate() error {
 	if j.tree, err = rootfs.Read(image); err != nil {
 		return err
 	}
-	j.image, j.lineage = root.Path, base.GetId()
+	j.image = root.Path
+	j.lineage = base.GetId()
 	if base == nil {
 		j.lineage = j.cfg.Host.InstalledRoot()
 		return nil
@@ -68,7 +70,8 @@ func (j *build) loadTemplate() error {
 	if err != nil {
 		return err
 	}
-	if j.settings, err = buildpb.ParseSettings(text); err == nil && j.settings.Env == nil {
+	j.settings, err = buildpb.ParseSettings(text)
+	if err == nil && j.settings.Env == nil {
 		j.settings.Env = map[string]string{}
 	}
 	return err
@@ -76,8 +79,11 @@ func (j *build) loadTemplate() error {
 
 // useConfig takes an image's variables. Its user, directory and command are a container's.
 func (j *build) useConfig(config *v1.ConfigFile, layers int) error {
-	if config.OS != "" && config.OS != "linux" || config.Architecture != "" && config.Architecture != runtime.GOARCH {
-		return fmt.Errorf("it is for %.20s/%.20s, and sandboxes here are linux/%s", config.OS, config.Architecture, runtime.GOARCH)
+	isForLinux := config.OS == "" || config.OS == "linux"
+	isForThisCPU := config.Architecture == "" || config.Architecture == runtime.GOARCH
+	if !isForLinux || !isForThisCPU {
+		return fmt.Errorf("it is for %.20s/%.20s, and sandboxes here are linux/%s",
+			config.OS, config.Architecture, runtime.GOARCH)
 	}
 	if layers > maxLayers {
 		return fmt.Errorf("it has more than %d layers", maxLayers)
@@ -90,7 +96,7 @@ func (j *build) useConfig(config *v1.ConfigFile, layers int) error {
 	return nil
 }
 
-// provision adds what the daemon and E2B's clients take for granted.
+// provision adds what the daemon and E2B's clients expect of an image.
 func provision(tree *rootfs.Tree) error {
 	var err error
 	for _, dir := range []string{"/etc", "/proc", "/sys", "/dev", guestpb.MountPoint} {

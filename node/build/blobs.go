@@ -70,19 +70,19 @@ func (b *blobs) get(ctx context.Context, key string) *blob {
 }
 
 func (b *blobs) open(ctx context.Context, id string, fill cache.Fill) (*blob, error) {
-	held, err := b.cache.Get(ctx, id, fill)
+	entry, err := b.cache.Get(ctx, id, fill)
 	if err != nil {
 		return nil, err
 	}
-	f, err := os.Open(filepath.Join(held.Dir, blobFile))
+	f, err := os.Open(filepath.Join(entry.Dir, blobFile))
 	if err != nil {
-		held.Release()
+		entry.Release()
 		return nil, err
 	}
 	size, _ := f.Seek(0, io.SeekEnd) // a file can seek
 	return &blob{io.NewSectionReader(f, 0, size), id, func() {
 		f.Close()
-		held.Release()
+		entry.Release()
 	}}, nil
 }
 

@@ -40,14 +40,14 @@ type build struct {
 	done    chan struct{} // closed once outcome is set
 	outcome *directorypb.Outcome
 
-	orderMu sync.Mutex
-	order   *nodepb.RunBuild   // the leader's latest
-	sandbox *instance.Instance // nil until a step is not in the cache
+	requestMu sync.Mutex
+	request   *nodepb.RunBuild   // the leader's latest
+	sandbox   *instance.Instance // nil until a step is not in the cache
 
 	tree *rootfs.Tree
-	// lineage names what the tree holds, for the cache.
+	// lineage names what is in the tree, for the cache.
 	lineage string
-	// image is the path of one that holds just what the tree does, or empty.
+	// image is the path of an image of the tree as it is now, or empty.
 	image      string
 	settings   *buildpb.Settings
 	args       map[string]string // variables that only steps see
@@ -56,22 +56,22 @@ type build struct {
 	cleanups   []func()
 }
 
-// setOrder also passes a change of the tenant's ceiling on to the sandbox.
-func (j *build) setOrder(order *nodepb.RunBuild) (isFirst bool) {
-	j.orderMu.Lock()
-	defer j.orderMu.Unlock()
-	old := j.order
-	j.order = order
-	if j.sandbox != nil && order.Built.EgressConfig.GetDigest() != old.Built.EgressConfig.GetDigest() {
-		_ = j.sandbox.OpenFor(order.Built) // after an error it is shut
+// setRequest also passes a change of the tenant's ceiling on to the sandbox.
+func (j *build) setRequest(request *nodepb.RunBuild) (isFirst bool) {
+	j.requestMu.Lock()
+	defer j.requestMu.Unlock()
+	old := j.request
+	j.request = request
+	if j.sandbox != nil && request.Built.EgressConfig.GetDigest() != old.Built.EgressConfig.GetDigest() {
+		_ = j.sandbox.OpenFor(request.Built) // after an error it is shut
 	}
 	return old == nil
 }
 
-func (j *build) currentOrder() *nodepb.RunBuild {
-	j.orderMu.Lock()
-	defer j.orderMu.Unlock()
-	return j.order
+func (j *build) currentRequest() *nodepb.RunBuild {
+	j.requestMu.Lock()
+	defer j.requestMu.Unlock()
+	return j.request
 }
 
 func (j *build) run() error {
@@ -79,9 +79,11 @@ func (j *build) run() error {
 		for _, cleanup := range slices.Backward(j.cleanups) {
 			cleanup()
 		}
-		j.tree, j.cleanups = nil, nil
+		j.tree = nil
+		j.cleanups = nil
 	}()
-	began, built := time.Now(), j.currentOrder().Built
+	began := time.Now()
+	built := j.currentRequest().Built
 	// A template that differs from its base only in size has the same image.
 	if image := built.Template.Spec.GetImage(); proto.Equal(image, directorypb.ImageOf(built.Tenant, j.id)) {
 		if err := j.makeImage(image); err != nil {
@@ -113,7 +115,8 @@ func (j *build) makeImage(image *directorypb.Image) error {
 		return err
 	}
 	if !j.tree.Exists("/bin/bash") && !j.tree.Exists("/bin/sh") {
-		j.log.note(levelWarn, "The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
+		j.log.note(levelWarn,
+			"The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
 	}
 	root, err := j.writeImage(image.Id)
 	if err != nil {
@@ -134,7 +137,7 @@ func (j *build) prepare() error {
 	if j.settings.GetStartCommand() != "" {
 		j.log.note(levelInfo, "Running the start command: %s", j.settings.StartCommand)
 	}
-	return j.cfg.Pool.Prepare(j.ctx, j.currentOrder().Built, j.log)
+	return j.cfg.Pool.Prepare(j.ctx, j.currentRequest().Built, j.log)
 }
 
 func (j *build) writeImage(id string) (instance.RootImage, error) {
@@ -152,7 +155,8 @@ func (j *build) writeImage(id string) (instance.RootImage, error) {
 
 func (j *build) writeSettings() error {
 	if j.recipe.StartCommand != "" { // the base's ready command was for another
-		j.settings.StartCommand, j.settings.ReadyCommand = j.recipe.StartCommand, ""
+		j.settings.StartCommand = j.recipe.StartCommand
+		j.settings.ReadyCommand = ""
 	}
 	if j.recipe.ReadyCommand != "" {
 		j.settings.ReadyCommand = j.recipe.ReadyCommand
@@ -176,7 +180,8 @@ func restorePath(env map[string]string) string {
 	if env["PATH"] == "" {
 		return ""
 	}
-	return fmt.Sprintf(`case ":$PATH:" in *:%s:*) ;; *) PATH=%[1]s:$PATH ;; esac; `, "'"+strings.ReplaceAll(env["PATH"], "'", `'\''`)+"'")
+	quoted := "'" + strings.ReplaceAll(env["PATH"], "'", `'\''`) + "'"
+	return fmt.Sprintf(`case ":$PATH:" in *:%s:*) ;; *) PATH=%[1]s:$PATH ;; esac; `, quoted)
 }
 
 // variables are those that a step sees. As in a Dockerfile, ENV wins over ARG.
@@ -187,7 +192,7 @@ func (j *build) variables() map[string]string {
 	return all
 }
 
-// boot returns the sandbox that holds what the tree does.
+// boot returns the sandbox whose files are those of the tree.
 func (j *build) boot() (*instance.Instance, error) {
 	if j.sandbox != nil {
 		return j.sandbox, nil
@@ -201,22 +206,23 @@ func (j *build) boot() (*instance.Instance, error) {
 		}
 		j.image = root.Path
 	}
-	shape := j.currentOrder().Built.Template.Spec
-	in, err := j.cfg.Host.BootForSteps(j.ctx, &directorypb.MachineSpec{Cpus: shape.Cpus, MemoryMb: shape.MemoryMb, DiskMb: max(shape.DiskMb, stepsDiskMB)}, j.image)
+	spec := j.currentRequest().Built.Template.Spec
+	forSteps := &directorypb.MachineSpec{Cpus: spec.Cpus, MemoryMb: spec.MemoryMb, DiskMb: max(spec.DiskMb, stepsDiskMB)}
+	in, err := j.cfg.Host.BootForSteps(j.ctx, forSteps, j.image)
 	if err != nil {
 		return nil, fmt.Errorf("booting the image: %w", err)
 	}
 	j.cleanups = append(j.cleanups, j.endSandbox)
 	go in.WatchMemory(j.ctx)
-	j.orderMu.Lock()
-	defer j.orderMu.Unlock()
+	j.requestMu.Lock()
+	defer j.requestMu.Unlock()
 	j.sandbox = in
-	return in, in.OpenFor(j.order.Built)
+	return in, in.OpenFor(j.request.Built)
 }
 
 func (j *build) endSandbox() {
-	j.orderMu.Lock()
-	defer j.orderMu.Unlock()
+	j.requestMu.Lock()
+	defer j.requestMu.Unlock()
 	if j.sandbox != nil {
 		j.sandbox.Destroy()
 		j.sandbox = nil
@@ -225,7 +231,8 @@ func (j *build) endSandbox() {
 
 // apply lays a blob over the tree, and keeps it open for as long as that is used.
 func (j *build) apply(layer *blob) error {
-	j.cleanups, j.image = append(j.cleanups, layer.Close), ""
+	j.cleanups = append(j.cleanups, layer.Close)
+	j.image = ""
 	j.layerBytes += layer.Size()
 	if j.layerBytes > maxLayerBytes {
 		return fmt.Errorf("its layers and steps have more than %d GiB together", maxLayerBytes>>30)

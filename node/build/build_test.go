@@ -48,7 +48,9 @@ func TestALogIsBoundedAndKeepsTheEndOfEachStep(t *testing.T) {
 
 	lines := l.all()
 	last := len(lines) - 1
-	got := fmt.Sprintf("%s %s %.3s %s %s, %s, %s", lines[0].Text, lines[1].Text, lines[2].Text, lines[3].Text, lines[last-2].Text, lines[last-1].Text, lines[last].Text)
+	got := fmt.Sprintf("%s %s %.3s %s %s, %s, %s",
+		lines[0].Text, lines[1].Text, lines[2].Text, lines[3].Text,
+		lines[last-2].Text, lines[last-1].Text, lines[last].Text)
 	if got != "one two ?xx xx line 99999, the cause, failed" || len(lines) > maxOutputBytes/lineBytes {
 		t.Errorf("%d lines: %s", len(lines), got)
 	}

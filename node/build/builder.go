@@ -56,7 +56,7 @@ type Builder struct {
 	cancel  context.CancelCauseFunc
 	blobs   *blobs
 	logs    logs
-	turns   chan struct{} // a token for each build that runs
+	slots   chan struct{} // a token for each build that runs
 	uploads chan struct{}
 	work    sync.WaitGroup // added to only under mu while ctx lasts
 
@@ -70,11 +70,14 @@ type Builder struct {
 func Open(cfg Config) (_ *Builder, err error) {
 	b := &Builder{
 		cfg: cfg, logs: logs{filepath.Join(cfg.Dir, "logs")}, builds: map[string]*build{},
-		turns: make(chan struct{}, max(2, runtime.NumCPU()/4)), uploads: make(chan struct{}, maxUploads),
+		slots: make(chan struct{}, max(2, runtime.NumCPU()/4)), uploads: make(chan struct{}, maxUploads),
 	}
 	if err := os.MkdirAll(b.logs.dir, 0o700); err != nil {
 		return nil, err
-	} else if b.blobs, err = openBlobs(filepath.Join(cfg.Dir, "cache"), max(cfg.CacheMB, minCacheMB), cfg.Host.Disk(), cfg.Logger); err != nil {
+	}
+	cacheMB := max(cfg.CacheMB, minCacheMB)
+	b.blobs, err = openBlobs(filepath.Join(cfg.Dir, "cache"), cacheMB, cfg.Host.Disk(), cfg.Logger)
+	if err != nil {
 		return nil, err
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())
@@ -95,7 +98,7 @@ func (b *Builder) Measure(s telemetry.Scrape) {
 	const name, help = "skerry_builds_total", "Builds of templates that have ended."
 	s.Counter(name, help, float64(b.ready.Load()), "outcome", "ready")
 	s.Counter(name, help, float64(b.failed.Load()), "outcome", "failed")
-	s.Gauge("skerry_builds_running", "Builds that have their turn.", float64(len(b.turns)))
+	s.Gauge("skerry_builds_running", "Builds that have their turn.", float64(len(b.slots)))
 }
 
 // accept takes a recipe, unless it is a repeat.
@@ -146,25 +149,26 @@ func (b *Builder) start(req *nodepb.RunBuild) *build {
 	if req.Cancel {
 		j.cancel(errors.New("the template was deleted"))
 	}
-	if isNew := j.setOrder(req); isNew {
-		b.work.Go(j.runInTurn)
+	if isNew := j.setRequest(req); isNew {
+		b.work.Go(j.runInSlot)
 	}
 	return j
 }
 
-func (j *build) runInTurn() {
+func (j *build) runInSlot() {
 	defer close(j.done)
-	err := j.awaitTurn()
+	err := j.awaitSlot()
 	j.outcome = new(directorypb.Outcome)
 	if err == nil {
 		var cancel context.CancelFunc
 		j.ctx, cancel = context.WithTimeoutCause(j.ctx, buildTimeout, fmt.Errorf("a build may take at most %s", buildTimeout))
 		err = j.run()
 		cancel()
-		<-j.turns
+		<-j.slots
 	}
 	if err != nil {
-		j.outcome.Failure, j.outcome.FailedStep = strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "?"), j.log.currentStep()
+		j.outcome.Failure = strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "?")
+		j.outcome.FailedStep = j.log.currentStep()
 		j.log.note(levelError, "Build failed: %v", err)
 		j.failed.Add(1)
 	} else {
@@ -175,12 +179,12 @@ func (j *build) runInTurn() {
 	}
 }
 
-func (j *build) awaitTurn() error {
-	if len(j.turns) == cap(j.turns) {
+func (j *build) awaitSlot() error {
+	if len(j.slots) == cap(j.slots) {
 		j.log.note(levelInfo, "Waiting for other builds on this node")
 	}
 	select {
-	case j.turns <- struct{}{}:
+	case j.slots <- struct{}{}:
 		return nil
 	case <-j.ctx.Done():
 		return context.Cause(j.ctx)

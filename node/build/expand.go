@@ -22,12 +22,14 @@ var hasReplacement = regexp.MustCompile(`\$\{[^}:#%+?-]*/`)
 
 // expand replaces variables, as a Dockerfile does. A command's are left to its shell.
 func expand(step *buildpb.Step, variables map[string]string) (*buildpb.Step, error) {
-	lexer, env := shell.NewLex('\\'), &lookup{variables: variables}
+	lexer := shell.NewLex('\\')
+	env := &lookup{variables: variables}
 	lexer.SkipProcessQuotes = !step.Quoted
 	step = proto.CloneOf(step)
 	for i, word := range step.Args {
 		isName := i%2 == 0 && (step.Type == buildpb.StepEnv || step.Type == buildpb.StepArg)
-		if isName || step.Type == buildpb.StepRun || step.Type == buildpb.StepCopy && i == 0 {
+		isSource := i == 0 && step.Type == buildpb.StepCopy
+		if isName || isSource || step.Type == buildpb.StepRun {
 			continue
 		}
 		if !step.Quoted {

@@ -12,7 +12,8 @@ import (
 )
 
 func TestLogFixtures(t *testing.T) {
-	const contents = `lines {unix_ms: 1000 level: "info" step: "1" text: "Collecting numpy"} lines {unix_ms: 2000 level: "error" step: "finalize" text: "exit 1"}`
+	const contents = `lines {unix_ms: 1000 level: "info" step: "1" text: "Collecting numpy"}
+		lines {unix_ms: 2000 level: "error" step: "finalize" text: "exit 1"}`
 	storedtest.Each(t, "build-log", buildpb.Format, func(t *testing.T, dir string) {
 		storedtest.Check(t, logs{dir}.keep("b1", &log{lines: storedtest.Parse[buildpb.Log](t, contents).Lines}))
 	}, func(t *testing.T, dir string) {
@@ -26,7 +27,8 @@ func TestLogFixtures(t *testing.T) {
 }
 
 func TestSettingsFixtures(t *testing.T) {
-	const contents = `user: "web" workdir: "/srv" env {key: "PORT" value: "8000"} start_command: "serve" ready_command: "curl localhost:8000"`
+	const contents = `user: "web" workdir: "/srv" env {key: "PORT" value: "8000"}
+		start_command: "serve" ready_command: "curl localhost:8000"`
 	name := filepath.Base(buildpb.SettingsFile)
 	storedtest.Each(t, "image-settings", buildpb.Format, func(t *testing.T, dir string) {
 		settings := storedtest.Parse[buildpb.Settings](t, contents)
@@ -38,6 +40,9 @@ func TestSettingsFixtures(t *testing.T) {
 		settings, err := buildpb.ParseSettings(text)
 		storedtest.Check(t, err)
 		storedtest.Holds(t, settings, contents)
-		storedtest.Refused(t, dir, name, func() error { _, err := buildpb.ParseSettings(storedtest.LaterJSON("format")(text)); return err })
+		storedtest.Refused(t, dir, name, func() error {
+			_, err := buildpb.ParseSettings(storedtest.LaterJSON("format")(text))
+			return err
+		})
 	})
 }

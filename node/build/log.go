@@ -72,7 +72,8 @@ func (l *log) note(level, format string, args ...any) {
 }
 
 func (l *log) line(level, text string) *buildpb.Line {
-	return &buildpb.Line{UnixMs: time.Now().UnixMilli(), Level: level, Step: l.step, Text: strings.ToValidUTF8(text[:min(len(text), maxLineBytes)], "?")}
+	text = strings.ToValidUTF8(text[:min(len(text), maxLineBytes)], "?")
+	return &buildpb.Line{UnixMs: time.Now().UnixMilli(), Level: level, Step: l.step, Text: text}
 }
 
 func (l *log) Write(p []byte) (int, error) {
@@ -82,12 +83,14 @@ func (l *log) Write(p []byte) (int, error) {
 		end := bytes.IndexAny(rest, "\r\n") // a progress bar goes back to the start of its line
 		if room := maxLineBytes - len(l.partial); end < 0 || end > room {
 			n := min(len(rest), room)
-			l.partial, rest = append(l.partial, rest[:n]...), rest[n:]
+			l.partial = append(l.partial, rest[:n]...)
+			rest = rest[n:]
 			if len(rest) == 0 {
 				break
 			}
 		} else {
-			l.partial, rest = append(l.partial, rest[:end]...), rest[end+1:]
+			l.partial = append(l.partial, rest[:end]...)
+			rest = rest[end+1:]
 		}
 		l.endLine()
 	}
@@ -108,16 +111,17 @@ func (l *log) endLine() {
 	}
 }
 
-// flush adds the output that has been held back. The caller holds mu.
+// flush adds the output that is not in the log yet. The caller holds mu.
 func (l *log) flush() {
 	l.endLine()
 	if len(l.tail) > 0 {
-		l.lines = append(append(l.lines, l.line(levelWarn, "The log is full, so only the end of this step's output follows")), l.tail...)
+		l.lines = append(l.lines, l.line(levelWarn, "The log is full, so only the end of this step's output follows"))
+		l.lines = append(l.lines, l.tail...)
 		l.tail = nil
 	}
 }
 
-// logs holds those of the builds that have ended last.
+// logs keeps the logs of the builds that have ended last.
 type logs struct{ dir string }
 
 func (s logs) keep(id string, l *log) error {

@@ -22,7 +22,7 @@ func (j *build) pull() error {
 	if err != nil {
 		return err
 	}
-	uplink, err := j.cfg.Host.Egress().Transport(j.currentOrder().Built.EgressConfig)
+	uplink, err := j.cfg.Host.Egress().Transport(j.currentRequest().Built.EgressConfig)
 	if err != nil {
 		return err
 	}
@@ -42,13 +42,18 @@ func (j *build) pull() error {
 	j.log.note(levelInfo, "Pulling %s", ref.Name())
 	image, err := remote.Image(ref, remote.WithContext(j.ctx), remote.WithTransport(uplink), remote.WithAuth(auth),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden) {
+	if isRefused(err) {
 		return fmt.Errorf("the registry refuses; check the image's name, and the username and password: %w", err)
 	}
 	if err != nil {
 		return err
 	}
 	return j.pullLayers(image)
+}
+
+func isRefused(err error) bool {
+	refusal, ok := errors.AsType[*transport.Error](err)
+	return ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden)
 }
 
 func (j *build) pullLayers(image v1.Image) error {

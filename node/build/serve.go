@@ -37,19 +37,22 @@ func (b *Builder) Route(next http.Handler) http.Handler {
 
 // serve answers a gateway, which has checked the tenant's right to ask.
 func (b *Builder) serve(w http.ResponseWriter, r *http.Request) {
-	var refusal *api.Error
-	if name, ok := strings.CutPrefix(r.URL.Path, buildpb.FilesPath); ok {
-		refusal = b.serveFiles(w, r, name)
-	} else if id, ok := strings.CutPrefix(r.URL.Path, buildpb.RecipePath); ok && ids.CheckName("build", id) == nil {
-		refusal = b.takeRecipe(r, id)
-	} else if id, ok := strings.CutPrefix(r.URL.Path, buildpb.LogPath); ok && ids.CheckName("build", id) == nil {
-		refusal = b.serveLog(w, r, id)
-	} else {
-		refusal = api.Errorf(http.StatusNotFound, "this node has no route %.100q; upgrade it", r.URL.Path)
-	}
-	if refusal != nil {
+	if refusal := b.dispatch(w, r); refusal != nil {
 		refusal.Write(w)
 	}
+}
+
+func (b *Builder) dispatch(w http.ResponseWriter, r *http.Request) *api.Error {
+	if name, ok := strings.CutPrefix(r.URL.Path, buildpb.FilesPath); ok {
+		return b.serveFiles(w, r, name)
+	}
+	if id, ok := strings.CutPrefix(r.URL.Path, buildpb.RecipePath); ok && ids.CheckName("build", id) == nil {
+		return b.takeRecipe(r, id)
+	}
+	if id, ok := strings.CutPrefix(r.URL.Path, buildpb.LogPath); ok && ids.CheckName("build", id) == nil {
+		return b.serveLog(w, r, id)
+	}
+	return api.Errorf(http.StatusNotFound, "this node has no route %.100q; upgrade it", r.URL.Path)
 }
 
 func uploadKey(tenant, hash string) string { return "upload " + tenant + "/" + hash }
@@ -71,7 +74,8 @@ func (b *Builder) serveFiles(w http.ResponseWriter, r *http.Request, name string
 	}
 	conn := http.NewResponseController(w)
 	files, err := b.blobs.unpack(r.Context(), uploadKey(tenant, hash), watched{r.Body, conn.SetReadDeadline})
-	switch _ = conn.SetReadDeadline(time.Time{}); {
+	_ = conn.SetReadDeadline(time.Time{})
+	switch {
 	case errors.Is(err, errTooLarge):
 		return api.Errorf(http.StatusRequestEntityTooLarge, "%v", err)
 	case errors.As(err, new(diskError)):
@@ -96,7 +100,8 @@ func (w watched) Read(p []byte) (int, error) {
 
 func (b *Builder) takeRecipe(r *http.Request, id string) *api.Error {
 	recipe := &buildpb.Recipe{}
-	if data, err := io.ReadAll(io.LimitReader(r.Body, maxRecipeBytes)); err != nil || proto.Unmarshal(data, recipe) != nil {
+	data, err := io.ReadAll(io.LimitReader(r.Body, maxRecipeBytes))
+	if err != nil || proto.Unmarshal(data, recipe) != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "the recipe did not arrive whole; try again")
 	}
 	if err := b.accept(id, recipe); err != nil {
@@ -105,22 +110,28 @@ func (b *Builder) takeRecipe(r *http.Request, id string) *api.Error {
 	return nil
 }
 
-func (b *Builder) serveLog(w http.ResponseWriter, r *http.Request, id string) *api.Error {
+// linesOf returns the log of a build that is known, or that has ended lately.
+func (b *Builder) linesOf(id string) ([]*buildpb.Line, error) {
 	b.mu.Lock()
 	j := b.builds[id]
 	b.mu.Unlock()
-	var lines []*buildpb.Line
-	var err error
 	if j != nil {
-		lines = j.log.all()
-	} else if lines, err = b.logs.read(id); err != nil {
+		return j.log.all(), nil
+	}
+	return b.logs.read(id)
+}
+
+func (b *Builder) serveLog(w http.ResponseWriter, r *http.Request, id string) *api.Error {
+	lines, err := b.linesOf(id)
+	if err != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "reading the build's log: %v", err)
 	}
 	offset, _ := strconv.Atoi(r.FormValue("offset"))
 	limit, _ := strconv.Atoi(r.FormValue("limit"))
 	lines = atLevel(lines, r.FormValue("level"))
 	lines = lines[min(max(offset, 0), len(lines)):]
-	data, _ := proto.Marshal(&buildpb.Log{Format: buildpb.Format, Lines: lines[:min(max(limit, 0), len(lines))]}) // the text is valid
+	lines = lines[:min(max(limit, 0), len(lines))]
+	data, _ := proto.Marshal(&buildpb.Log{Format: buildpb.Format, Lines: lines}) // the text is valid
 	_, _ = w.Write(data)
 	return nil
 }

@@ -29,27 +29,26 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		j.log.note(levelInfo, "%s %s %s", label, step.Type, strings.Join(j.setVariables(step), " "))
 		return j.checkVariables()
 	case buildpb.StepRun:
-		action.User, action.Env = cmp.Or(step.Arg(1), action.User), j.variables()
+		action.User = cmp.Or(step.Arg(1), action.User)
+		action.Env = j.variables()
 		action.Kind = &buildpb.Action_Run{Run: restorePath(action.Env) + step.Arg(0)}
 	case buildpb.StepCopy:
-		action.Kind = &buildpb.Action_Copy{Copy: &buildpb.Copy{Source: step.Arg(0), Destination: step.Arg(1), Owner: step.Arg(2), Mode: step.Arg(3)}}
+		action.Kind = &buildpb.Action_Copy{Copy: &buildpb.Copy{
+			Source: step.Arg(0), Destination: step.Arg(1), Owner: step.Arg(2), Mode: step.Arg(3),
+		}}
 		shown += " " + step.Arg(1)
 	case buildpb.StepWorkdir:
-		if dir := step.Arg(0); dir == "~" {
-			j.settings.Workdir = ""
-		} else if path.IsAbs(dir) || strings.HasPrefix(dir, "~/") {
-			j.settings.Workdir = dir
-		} else {
-			j.settings.Workdir = cmp.Or(j.settings.Workdir, "~") + "/" + dir
-		}
-		action.Workdir, action.Kind = j.settings.Workdir, &buildpb.Action_MakeWorkdir{MakeWorkdir: true}
+		j.settings.Workdir = changeDir(j.settings.Workdir, step.Arg(0))
+		action.Workdir = j.settings.Workdir
+		action.Kind = &buildpb.Action_MakeWorkdir{MakeWorkdir: true}
 	case buildpb.StepUser:
 		user, group, _ := strings.Cut(step.Arg(0), ":")
 		j.settings.User = user
 		if group != "" && group != user {
 			j.log.note(levelWarn, "USER takes no group: %s keeps its own", user)
 		}
-		action.User, action.Kind = user, &buildpb.Action_MakeUser{MakeUser: true}
+		action.User = user
+		action.Kind = &buildpb.Action_MakeUser{MakeUser: true}
 	default:
 		return errors.New("this node does not know the step; upgrade it")
 	}
@@ -68,6 +67,17 @@ func (j *build) take(step *buildpb.Step, label string) error {
 	return nil
 }
 
+// changeDir returns the working directory after a WORKDIR step. Empty means the user's home.
+func changeDir(current, dir string) string {
+	switch {
+	case dir == "~":
+		return ""
+	case path.IsAbs(dir), strings.HasPrefix(dir, "~/"):
+		return dir
+	}
+	return cmp.Or(current, "~") + "/" + dir
+}
+
 // isDone saves a look at every file, for the steps that each Dockerfile starts and ends with.
 func (j *build) isDone(action *buildpb.Action) bool {
 	if action.GetMakeUser() {
@@ -83,7 +93,8 @@ func (j *build) setVariables(step *buildpb.Step) (names []string) {
 		variables = j.args
 	}
 	for i := 0; i+1 < len(step.Args); i += 2 {
-		variables[step.Args[i]], names = step.Args[i+1], append(names, step.Args[i])
+		variables[step.Args[i]] = step.Args[i+1]
+		names = append(names, step.Args[i])
 	}
 	return names
 }
@@ -99,7 +110,8 @@ func (j *build) checkVariables() error {
 // act takes a step's changes from the cache, or else from the sandbox.
 func (j *build) act(action *buildpb.Action, filesHash, shown string) error {
 	text, _ := proto.MarshalOptions{Deterministic: true}.Marshal(action) // it has been through protobuf before
-	key := fmt.Sprintf("step %s/%x", j.recipe.Tenant, sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.lineage, filesHash, text)))
+	inputs := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.lineage, filesHash, text))
+	key := fmt.Sprintf("step %s/%x", j.recipe.Tenant, inputs)
 	var layer *blob
 	if j.sandbox == nil && !j.forced {
 		layer = j.blobs.get(j.ctx, key)

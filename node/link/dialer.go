@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// dialerPatience bounds a handshake, and the attempts to resume a stream.
-	dialerPatience = 30 * time.Second
+	// dialerTimeout bounds a handshake, and the attempts to resume a stream.
+	dialerTimeout = 30 * time.Second
 
 	minRedialPause = time.Millisecond
 	maxRedialPause = 500 * time.Millisecond
@@ -29,13 +29,13 @@ type Dialer struct {
 	ctx        context.Context // done once the Dialer is closed
 	cancel     context.CancelFunc
 
-	patience, maxPause time.Duration
+	timeout, maxPause time.Duration
 }
 
 // NewDialer returns a Dialer that gets its transports from dial. For idle
 // streams to cost the guest no wakeups, dial should turn TCP keep-alives off.
 func NewDialer(dial func(ctx context.Context) (net.Conn, error)) *Dialer {
-	d := &Dialer{dial: dial, patience: dialerPatience, maxPause: maxRedialPause}
+	d := &Dialer{dial: dial, timeout: dialerTimeout, maxPause: maxRedialPause}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	rand.Read(d.instance[:])
 	return d
@@ -47,7 +47,7 @@ func (d *Dialer) DialContext(ctx context.Context) (net.Conn, error) {
 	if d.ctx.Err() != nil {
 		return nil, errDialerClosed
 	}
-	ctx, cancel := context.WithTimeout(ctx, d.patience)
+	ctx, cancel := context.WithTimeout(ctx, d.timeout)
 	defer cancel()
 	defer context.AfterFunc(d.ctx, cancel)()
 
@@ -57,7 +57,7 @@ func (d *Dialer) DialContext(ctx context.Context) (net.Conn, error) {
 		return nil, fmt.Errorf("opening a stream to the guest: %w", err)
 	}
 
-	s := newStream(conn, d.patience)
+	s := newStream(conn, d.timeout)
 	life, ended := context.WithCancel(d.ctx)
 	r := &redialer{dialer: d, stream: s, hello: h}
 	s.onCut = func() { r.resume(life) }
@@ -73,7 +73,7 @@ func (d *Dialer) DialContext(ctx context.Context) (net.Conn, error) {
 	return s, nil
 }
 
-// Close breaks all of the Dialer's streams, without a word to the guest.
+// Close breaks all of the Dialer's streams, without telling the guest.
 func (d *Dialer) Close() error {
 	d.cancel()
 	return nil
@@ -133,7 +133,7 @@ func (r *redialer) resume(ctx context.Context) {
 		r.pause = min(max(2*r.pause, minRedialPause), r.dialer.maxPause)
 
 		r.hello.Attempt++
-		attempt, cancel := context.WithTimeout(ctx, r.dialer.patience/4)
+		attempt, cancel := context.WithTimeout(ctx, r.dialer.timeout/4)
 		conn, peerReceived, err := r.dialer.connect(attempt, r.hello)
 		cancel()
 		switch {

@@ -12,7 +12,9 @@ import (
 
 // A snapshot holds the daemon that it was taken with, so what that says and expects is a stored format.
 func TestFixtures(t *testing.T) {
-	said, answered, frame := hello{instanceID{1, 2, 3}, 4, 5, 6}, welcome{statusTooManyStreams, 7}, header{frameData, 8, 9}
+	said := hello{instanceID{1, 2, 3}, 4, 5, 6}
+	answered := welcome{statusTooManyStreams, 7}
+	frame := header{frameData, 8, 9}
 	encode := func() []byte {
 		var b bytes.Buffer
 		_ = writeHandshake(&b, said)

@@ -37,10 +37,11 @@ func listen(t *testing.T) net.Listener {
 	return l
 }
 
-func newRig(t *testing.T, patience time.Duration) *rig {
-	r := &rig{listener: newListener(listen(t), patience)}
+func newRig(t *testing.T, timeout time.Duration) *rig {
+	r := &rig{listener: newListener(listen(t), timeout)}
 	r.Dialer = NewDialer(r.dialTransport)
-	r.patience, r.maxPause = patience, time.Millisecond
+	r.timeout = timeout
+	r.maxPause = time.Millisecond
 	t.Cleanup(func() { r.Close() })
 	return r
 }

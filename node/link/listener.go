@@ -9,18 +9,18 @@ import (
 )
 
 const (
-	// listenerPatience outlasts the dialer's, so the dialer is the one to give up.
-	listenerPatience = 2 * dialerPatience
+	// listenerTimeout outlasts the dialer's, so the dialer is the one to give up.
+	listenerTimeout = 2 * dialerTimeout
 
 	maxStreams       = 1024
 	acceptRetryPause = 50 * time.Millisecond
 )
 
 type listener struct {
-	inner    net.Listener
-	patience time.Duration
-	opened   chan *stream
-	done     chan struct{} // closed once inner is
+	inner   net.Listener
+	timeout time.Duration
+	opened  chan *stream
+	done    chan struct{} // closed once inner is
 
 	mu       sync.Mutex // taken before any stream's
 	instance instanceID
@@ -36,16 +36,16 @@ type accepted struct {
 // NewListener returns a listener for the streams that a Dialer opens through
 // inner. Closing it closes inner; open streams go on, but cannot be resumed.
 func NewListener(inner net.Listener) net.Listener {
-	return newListener(inner, listenerPatience)
+	return newListener(inner, listenerTimeout)
 }
 
-func newListener(inner net.Listener, patience time.Duration) *listener {
+func newListener(inner net.Listener, timeout time.Duration) *listener {
 	l := &listener{
-		inner:    inner,
-		patience: patience,
-		opened:   make(chan *stream),
-		done:     make(chan struct{}),
-		streams:  make(map[uint64]*accepted),
+		inner:   inner,
+		timeout: timeout,
+		opened:  make(chan *stream),
+		done:    make(chan struct{}),
+		streams: make(map[uint64]*accepted),
 	}
 	go l.serve()
 	return l
@@ -74,13 +74,13 @@ func (l *listener) serve() {
 			// Out of descriptors or memory. Giving up would end the sandbox.
 			time.Sleep(acceptRetryPause)
 		default:
-			go l.greet(conn)
+			go l.handshake(conn)
 		}
 	}
 }
 
-func (l *listener) greet(conn net.Conn) {
-	_ = conn.SetDeadline(time.Now().Add(l.patience))
+func (l *listener) handshake(conn net.Conn) {
+	_ = conn.SetDeadline(time.Now().Add(l.timeout))
 	var h hello
 	if err := readHandshake(conn, &h); err != nil {
 		if errors.Is(err, ErrVersion) {
@@ -160,7 +160,7 @@ func (l *listener) open(conn net.Conn, h hello) status {
 	case len(l.streams) >= maxStreams:
 		return statusTooManyStreams
 	}
-	a := &accepted{stream: newStream(conn, l.patience)}
+	a := &accepted{stream: newStream(conn, l.timeout)}
 	a.onEnd = func() { go l.forget(h.Stream, a) }
 	l.streams[h.Stream] = a
 	return statusOK

@@ -50,7 +50,8 @@ func (q *queue) release(offset uint64) {
 	spent := q.skip / blockSize
 	q.skip %= blockSize
 	if q.len() == 0 {
-		spent, q.skip = len(q.blocks), 0
+		spent = len(q.blocks)
+		q.skip = 0
 	}
 	for _, b := range q.blocks[:spent] {
 		blocks.Put(b)

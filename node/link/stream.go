@@ -16,7 +16,7 @@ import (
 // transport, while there is one, moves bytes between those and the other end.
 type stream struct {
 	local, remote net.Addr
-	patience      time.Duration // how long a cut or a close may stay unresolved
+	timeout       time.Duration // how long a cut or a close may stay unresolved
 	onCut         func()        // nil, or run in its own goroutine when the transport breaks
 	onEnd         func()        // called once, with mu held, when no transport is needed any more
 
@@ -33,8 +33,8 @@ type stream struct {
 	err                          error // why the stream has ended; nil while it lives
 }
 
-func newStream(conn net.Conn, patience time.Duration) *stream {
-	s := &stream{local: conn.LocalAddr(), remote: conn.RemoteAddr(), patience: patience}
+func newStream(conn net.Conn, timeout time.Duration) *stream {
+	s := &stream{local: conn.LocalAddr(), remote: conn.RemoteAddr(), timeout: timeout}
 	s.readable.L, s.writable.L, s.sendable.L = &s.mu, &s.mu, &s.mu
 	return s
 }
@@ -158,11 +158,11 @@ func (s *stream) startGiveUp() {
 		return
 	}
 	var timer *time.Timer
-	timer = time.AfterFunc(s.patience, func() {
+	timer = time.AfterFunc(s.timeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.giveUp == timer {
-			s.end(fmt.Errorf("%w: no contact with the other end for %v", ErrBroken, s.patience))
+			s.end(fmt.Errorf("%w: no contact with the other end for %v", ErrBroken, s.timeout))
 		}
 	})
 	s.giveUp = timer

@@ -26,7 +26,7 @@ type (
 	batchBuffer [batchFrames * len(frameBuffer{})]byte
 )
 
-// These are borrowed while there is data to move, so idle streams hold none.
+// These are borrowed while there is data to move, so idle streams have none.
 var (
 	frameBuffers = sync.Pool{New: func() any { return new(frameBuffer) }}
 	batchBuffers = sync.Pool{New: func() any { return new(batchBuffer) }}
@@ -106,7 +106,8 @@ func (s *stream) send(t *transport) error {
 			s.sendable.Wait()
 			continue
 		case s.peerClosed, s.closed && t.sent == s.out.end:
-			h.kind, closeSent = frameClose, true
+			h.kind = frameClose
+			closeSent = true
 		case t.sent == s.out.end && !s.owesAck(t):
 			s.sendable.Wait()
 			continue
@@ -118,7 +119,7 @@ func (s *stream) send(t *transport) error {
 	}
 }
 
-// sendBatch sends h, and for data as many more frames as there are. It lets go of mu meanwhile.
+// sendBatch sends h, and for data as many more frames as there are. It unlocks mu meanwhile.
 func (s *stream) sendBatch(t *transport, h header) error {
 	var buf []byte
 	if h.kind == frameData && s.out.end-t.sent > maxPayload {
@@ -131,12 +132,17 @@ func (s *stream) sendBatch(t *transport, h header) error {
 		buf = frame[:]
 	}
 	n := 0
-	for more := true; more; more = h.kind == frameData && t.sent < s.out.end && len(buf)-n >= len(frameBuffer{}) {
+	for {
 		if h.kind == frameData {
 			h.length = uint32(s.out.peek(buf[n+headerSize:][:maxPayload], t.sent))
 		}
 		h.put(buf[n:])
-		t.sent, n = t.sent+uint64(h.length), n+headerSize+int(h.length)
+		t.sent += uint64(h.length)
+		n += headerSize + int(h.length)
+		hasRoom := len(buf)-n >= len(frameBuffer{})
+		if h.kind != frameData || t.sent == s.out.end || !hasRoom {
+			break
+		}
 	}
 	t.acked = h.consumed
 

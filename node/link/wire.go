@@ -128,7 +128,9 @@ func (h header) put(b []byte) {
 
 func parseHeader(b []byte) (header, error) {
 	h := header{frameKind(b[0]), binary.BigEndian.Uint32(b[1:]), binary.BigEndian.Uint64(b[5:])}
-	if h.kind == frameData && h.length <= maxPayload || h.kind == frameClose && h.length == 0 {
+	isData := h.kind == frameData && h.length <= maxPayload
+	isClose := h.kind == frameClose && h.length == 0
+	if isData || isClose {
 		return h, nil
 	}
 	return h, fmt.Errorf("%w: frame of kind %d and length %d", errProtocol, h.kind, h.length)
