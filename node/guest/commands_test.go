@@ -76,9 +76,11 @@ func TestStdin(t *testing.T) {
 	stream, err := d.process.StreamInput(d.ctx)
 	d.check(err)
 	type request = processpb.StreamInputRequest
-	d.check(stream.Send(&request{Kind: &processpb.StreamInputRequest_Start_{Start: &processpb.StreamInputRequest_Start{Process: byPID(f.pid)}}}))
+	start := &processpb.StreamInputRequest_Start{Process: byPID(f.pid)}
+	d.check(stream.Send(&request{Kind: &processpb.StreamInputRequest_Start_{Start: start}}))
 	for _, text := range []string{"b", "c"} {
-		d.check(stream.Send(&request{Kind: &processpb.StreamInputRequest_Data_{Data: &processpb.StreamInputRequest_Data{Input: stdin(text)}}}))
+		data := &processpb.StreamInputRequest_Data{Input: stdin(text)}
+		d.check(stream.Send(&request{Kind: &processpb.StreamInputRequest_Data_{Data: data}}))
 	}
 	_, err = stream.CloseAndReceive()
 	d.check(err)
@@ -98,7 +100,8 @@ func TestStdin(t *testing.T) {
 func TestUnreadInputTimesOutAndStdinStillWorks(t *testing.T) {
 	d := newDaemon(t)
 	f := d.start(d.ctx, shell("until [ -e go ]; do sleep 0.02; done; grep -c end"))
-	d.wantCode(d.send(d.withHeader("Connect-Timeout-Ms", "300"), f.pid, stdin(strings.Repeat("x", 2<<20))), connect.CodeDeadlineExceeded)
+	tooMuch := stdin(strings.Repeat("x", 2<<20))
+	d.wantCode(d.send(d.withHeader("Connect-Timeout-Ms", "300"), f.pid, tooMuch), connect.CodeDeadlineExceeded)
 	d.put("go", "")
 	d.check(d.send(d.ctx, f.pid, stdin("end\n")))
 	_, err := d.process.CloseStdin(d.ctx, &processpb.CloseStdinRequest{Process: byPID(f.pid)})
@@ -149,7 +152,8 @@ func TestDeadlineKillsAttachedOrNot(t *testing.T) {
 func TestBackgroundJobOutlivesItsCommand(t *testing.T) {
 	d := newDaemon(t)
 	// The job waits for something that happens only after the end event.
-	f := d.run(`(for i in $(seq 3000); do [ -e go ] && break; sleep 0.01; done; head -c 3000000 /dev/zero && echo ok >done) & echo started`)
+	f := d.run(`(for i in $(seq 3000); do [ -e go ] && break; sleep 0.01; done
+		head -c 3000000 /dev/zero && echo ok >done) & echo started`)
 	d.equal([]any{f.stdout, f.end.GetExited(), f.err}, []any{"started\n", true, nil})
 	d.put("go", "")
 	d.eventually("the job has written all its output", func() bool { return d.content("done") == "ok\n" })

@@ -20,8 +20,8 @@ import (
 const (
 	// clockTolerance allows for the time that a Refresh spends on its way here.
 	clockTolerance = 50 * time.Millisecond
-	// holdLimit lets processes go on if their Refresh overtook their Mark.
-	holdLimit = time.Minute
+	// freezeLimit lets processes go on if their Refresh overtook their Mark.
+	freezeLimit = time.Minute
 )
 
 // control implements guestpb.ControlHandler.
@@ -52,7 +52,7 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 	runtime.GC()
 	debug.FreeOSMemory()
 	if req.GetHoldProcesses() {
-		return &guestpb.PrepareResponse{}, c.config.Spawner.Hold(holdLimit)
+		return &guestpb.PrepareResponse{}, c.config.Spawner.Freeze(freezeLimit)
 	}
 	return &guestpb.PrepareResponse{}, nil
 }
@@ -66,7 +66,14 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 	}
 	spawner := c.config.Spawner
 	// The kernel goes first, since the interpreter takes its seeds from there.
-	if err := errors.Join(c.refreshKernel(req), c.config.Kernel.HoldDisk(false), spawner.LimitFor(req.GetMemoryMb()), spawner.Release()); err != nil {
+	// Each is tried whatever became of the others, so that nothing stays frozen.
+	err := errors.Join(
+		c.refreshKernel(req),
+		c.config.Kernel.FreezeDisk(false),
+		spawner.LimitFor(req.GetMemoryMb()),
+		spawner.Thaw(),
+	)
+	if err != nil {
 		return nil, err
 	}
 	if req.GetMark() != "" {
@@ -119,7 +126,7 @@ func (c *control) refreshKernel(req *guestpb.RefreshRequest) error {
 func (c *control) Mark(ctx context.Context, req *guestpb.MarkRequest) (*guestpb.MarkResponse, error) {
 	var err error
 	if req.GetHoldProcesses() && ctx.Err() == nil {
-		err = c.config.Spawner.Hold(holdLimit)
+		err = c.config.Spawner.Freeze(freezeLimit)
 	}
 	c.config.Changes.Mark(ctx, req.GetName(), req.GetKind())
 	c.commands.Mark(req.GetName())
@@ -135,7 +142,7 @@ func (c *control) HoldDisk(ctx context.Context, _ *guestpb.HoldDiskRequest) (*gu
 	if err := ctx.Err(); err != nil { // the Refresh may have come already
 		return nil, err
 	}
-	return &guestpb.HoldDiskResponse{}, c.config.Kernel.HoldDisk(true)
+	return &guestpb.HoldDiskResponse{}, c.config.Kernel.FreezeDisk(true)
 }
 
 func (c *control) FreeMemory(ctx context.Context, req *guestpb.FreeMemoryRequest) (*guestpb.FreeMemoryResponse, error) {

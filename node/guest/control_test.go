@@ -36,11 +36,12 @@ func TestIdentitySetsTheEnvironment(t *testing.T) {
 func TestRefreshStepsTheClockAndSeeds(t *testing.T) {
 	d := newDaemon(t)
 	now := timestamppb.New(time.Date(2200, 6, 1, 0, 0, 0, 0, time.UTC))
-	_, err := d.control.Refresh(d.ctx, &guestpb.RefreshRequest{Seed: []byte("abc"), Now: now, WarmUp: true, Address: "10.0.0.2/30"})
+	refresh := &guestpb.RefreshRequest{Seed: []byte("abc"), Now: now, WarmUp: true, Address: "10.0.0.2/30"}
+	_, err := d.control.Refresh(d.ctx, refresh)
 	d.check(err)
 	d.kernel.mu.Lock()
 	defer d.kernel.mu.Unlock()
-	d.equal(d.kernel.calls, "[clock 2200 address 10.0.0.2/30 seed abc hold false]")
+	d.equal(d.kernel.calls, "[clock 2200 address 10.0.0.2/30 seed abc freeze false]")
 }
 
 func TestAFlushEndsStreamsAndLosesNothing(t *testing.T) {

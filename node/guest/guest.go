@@ -49,12 +49,12 @@ type Kernel interface {
 	SetClock(now time.Time) error
 	Reseed(seed []byte) error
 	SetAddress(netip.Prefix) error
-	// ResetConnections ends those to the outside, which a copy cannot carry on.
+	// ResetConnections ends those to the outside, which a copy cannot use.
 	ResetConnections()
 	// Trust installs the node's resolver, and more root certificates.
 	Trust(roots []byte) error
-	// HoldDisk writes out what is cached and blocks writers, or lets them go on.
-	HoldDisk(hold bool) error
+	// FreezeDisk writes out what is cached and blocks writers, or lets them go on.
+	FreezeDisk(freeze bool) error
 }
 
 // NewHandler returns all of the daemon's routes. It trusts its callers: the

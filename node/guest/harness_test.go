@@ -55,7 +55,7 @@ func (k *fakeKernel) Trust([]byte) error              { return nil }
 func (k *fakeKernel) ResetConnections()               {}
 func (k *fakeKernel) SetAddress(a netip.Prefix) error { return k.record("address " + a.String()) }
 
-func (k *fakeKernel) HoldDisk(hold bool) error { return k.record(fmt.Sprint("hold ", hold)) }
+func (k *fakeKernel) FreezeDisk(freeze bool) error { return k.record(fmt.Sprint("freeze ", freeze)) }
 
 func (k *fakeKernel) record(call string) error {
 	k.mu.Lock()
@@ -79,7 +79,8 @@ func newDaemon(t *testing.T) *daemon {
 	d.check(err)
 	t.Cleanup(func() { home.Close() })
 	tracker := changes.New(int(home.Fd()), int(home.Fd()))
-	handler, err := NewHandler(Config{Accounts: account.NewDatabase(d.etc), Spawner: spawner, Kernel: d.kernel, Changes: tracker})
+	config := Config{Accounts: account.NewDatabase(d.etc), Spawner: spawner, Kernel: d.kernel, Changes: tracker}
+	handler, err := NewHandler(config)
 	d.check(err)
 	d.server = httptest.NewServer(handler)
 	client := d.server.Client()
@@ -171,7 +172,9 @@ type follower struct {
 	err                 error
 }
 
-func newFollower[T any](d *daemon, stream *connect.ServerStreamForClient[T], event func(*T) *processpb.Event) *follower {
+func newFollower[T any](
+	d *daemon, stream *connect.ServerStreamForClient[T], event func(*T) *processpb.Event,
+) *follower {
 	d.Cleanup(func() { stream.Close() })
 	f := &follower{disconnect: stream.Close, next: func() (*processpb.Event, error) {
 		if !stream.Receive() {

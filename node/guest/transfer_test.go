@@ -101,14 +101,16 @@ func TestRoundTrips(t *testing.T) {
 		}
 	}
 	d.put("digits", "0123456789")
-	d.equal(d.http("GET", "/files?path=digits", "", "Range: bytes=2-4", "Accept-Encoding: gzip"), answer{http.StatusPartialContent, "234"})
+	part := d.http("GET", "/files?path=digits", "", "Range: bytes=2-4", "Accept-Encoding: gzip")
+	d.equal(part, answer{http.StatusPartialContent, "234"})
 }
 
 func TestFormMakesDirectoriesForItsUser(t *testing.T) {
 	d := newDaemon(t)
 	body, header := form("a/b/one", "1", "two", "2")
 	d.equal(d.http("POST", "/files?username=other", body, header), answer{http.StatusOK, fmt.Sprintf(
-		`[{"name":"one","type":"file","path":"%[1]s/a/b/one"},{"name":"two","type":"file","path":"%[1]s/two"}]`+"\n", d.home)})
+		`[{"name":"one","type":"file","path":"%[1]s/a/b/one"},{"name":"two","type":"file","path":"%[1]s/two"}]`+"\n",
+		d.home)})
 	d.equal(d.content("a/b/one")+d.content("two"), "12")
 	d.equal(d.ownerAndMode("a")[:10], fmt.Sprint(otherID, " drwx"))
 	d.equal(d.ownerAndMode("a/b/one"), fmt.Sprint(otherID, " -rw-r--r--"))
@@ -135,7 +137,8 @@ func TestCutUploadLeavesTheOldFile(t *testing.T) {
 	for header, body := range map[string]string{octets: content, formHeader: formBody} {
 		conn, err := net.Dial("tcp", d.server.Listener.Addr().String())
 		d.check(err)
-		fmt.Fprintf(conn, "POST /files?path=file HTTP/1.1\r\nHost: guest\r\n%s\r\nContent-Length: %d\r\n\r\n%s", header, len(body), body[:len(body)/2])
+		fmt.Fprintf(conn, "POST /files?path=file HTTP/1.1\r\nHost: guest\r\n%s\r\nContent-Length: %d\r\n\r\n%s",
+			header, len(body), body[:len(body)/2])
 		d.eventually("the upload has begun", func() bool { return len(d.names()) == 2 })
 		conn.Close()
 		d.eventually("the temporary file is gone", func() bool { return len(d.names()) == 1 })

@@ -40,7 +40,7 @@ func serveTunnel(w http.ResponseWriter, r *http.Request) {
 func dialOwn(port int, localhost bool) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: tunnelDialTimeout, KeepAlive: -1}
 	dialer.SetMultipathTCP(false)
-	first := error(nil)
+	var first error
 	dial := func(ip net.IP) net.Conn {
 		conn, err := dialer.Dial("tcp", net.JoinHostPort(ip.String(), strconv.Itoa(port)))
 		if first == nil {

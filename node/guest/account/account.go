@@ -67,7 +67,7 @@ func (u User) Resolve(path string) string {
 }
 
 // A Database answers from the files passwd and group. Unlike os/user it reads
-// them again only when they change, since system calls are dear in a sandbox.
+// them again only when they change, since system calls are slow in a sandbox.
 type Database struct {
 	template *buildpb.Settings // may be nil
 
@@ -76,7 +76,7 @@ type Database struct {
 }
 
 // NewDatabase returns the database whose files are in dir, usually /etc. The
-// template's settings are there too. A user may have spoilt those, and then goes without.
+// template's settings are there too. A user may have damaged those, and then goes without.
 func NewDatabase(dir string) *Database {
 	text, _ := os.ReadFile(filepath.Join(dir, strings.TrimPrefix(buildpb.SettingsFile, "/etc")))
 	var template *buildpb.Settings
@@ -97,7 +97,8 @@ func (d *Database) Lookup(name string) (User, error) {
 	for _, row := range users {
 		uid, uidOK := parseID(row[2])
 		gid, gidOK := parseID(row[3])
-		if row[0] != name && row[2] != name || !uidOK || !gidOK {
+		isNamed := row[0] == name || row[2] == name
+		if !isNamed || !uidOK || !gidOK {
 			continue
 		}
 		u := User{Name: row[0], UID: uid, GID: gid, Home: row[5], Shell: row[6], Groups: []uint32{gid}, template: d.template}
@@ -193,7 +194,8 @@ func (t *table) load() [][]string {
 	if err != nil {
 		return t.rows
 	}
-	t.version, t.rows = info, parseRows(text, t.columns)
+	t.version = info
+	t.rows = parseRows(text, t.columns)
 	return t.rows
 }
 

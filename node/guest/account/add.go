@@ -33,7 +33,8 @@ func Has(root Root, name string) bool {
 
 // Add makes a user with a group and a home, unless there is one of that name or number.
 func Add(root Root, name string) error {
-	passwd, group := &textTable{root: root, path: "/etc/passwd"}, &textTable{root: root, path: "/etc/group"}
+	passwd := &textTable{root: root, path: "/etc/passwd"}
+	group := &textTable{root: root, path: "/etc/group"}
 	if err := errors.Join(passwd.read(passwdColumns), group.read(groupColumns)); err != nil {
 		return err
 	}
@@ -51,7 +52,8 @@ func Add(root Root, name string) error {
 			id++
 		}
 	}
-	home, shell := path.Join("/home", name), "/bin/sh"
+	home := path.Join("/home", name)
+	shell := "/bin/sh"
 	if id == 0 {
 		home = "/root"
 	}

@@ -112,11 +112,13 @@ func assembleRoot() error {
 		return err
 	}
 	// Without redirect_dir, a directory of the image could not be renamed.
-	return mountAll(mount{"overlay", "/root", "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"})
+	const options = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+	return mountAll(mount{"overlay", "/root", "overlay", unix.MS_NOATIME, options})
 }
 
 func enterRoot() error {
-	if err := errors.Join(os.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
+	err := errors.Join(os.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
+	if err != nil {
 		return fmt.Errorf("entering the root: %w", err)
 	}
 	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC

@@ -63,7 +63,8 @@ func requestDiag(socket int, kind, flags uint16, family byte, id []byte) error {
 }
 
 func listConnections(socket int, family byte) (ids [][]byte, _ error) {
-	if err := requestDiag(socket, unix.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, family, make([]byte, socketIDBytes)); err != nil {
+	anyID := make([]byte, socketIDBytes)
+	if err := requestDiag(socket, unix.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, family, anyID); err != nil {
 		return nil, err
 	}
 	for {

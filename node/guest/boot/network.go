@@ -73,7 +73,8 @@ func (l link) addDefaultRoute(gateway netip.Addr) error {
 	}{flags: unix.RTF_UP | unix.RTF_GATEWAY}
 	route.to.Family, route.toMask.Family = unix.AF_INET, unix.AF_INET
 	route.gateway = unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: gateway.As4()}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.socket), unix.SIOCADDRT, uintptr(unsafe.Pointer(&route))); errno != 0 && errno != unix.EEXIST {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.socket), unix.SIOCADDRT, uintptr(unsafe.Pointer(&route)))
+	if errno != 0 && errno != unix.EEXIST {
 		return errno
 	}
 	return nil

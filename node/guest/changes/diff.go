@@ -39,7 +39,8 @@ func (t *Tracker) Diff(ctx context.Context, since, under string) (api.Diff, erro
 	case then == nil && since == api.SinceFork:
 		return api.Diff{}, errors.New("the sandbox has been part of no fork since it booted")
 	case then == nil:
-		return api.Diff{}, fmt.Errorf("that snapshot is not one of the last %d in the sandbox's own past since it booted", maxMarks)
+		return api.Diff{}, fmt.Errorf(
+			"that snapshot is not one of the last %d in the sandbox's own past since it booted", maxMarks)
 	case then.err != nil:
 		return api.Diff{}, then.err
 	}
@@ -51,7 +52,8 @@ func (t *Tracker) Diff(ctx context.Context, since, under string) (api.Diff, erro
 	if err != nil {
 		return api.Diff{}, err
 	}
-	c := &comparison{scan: s, since: then.at, under: strings.TrimRight(path.Clean(under), "/") + "/", changes: []api.Change{}}
+	under = strings.TrimRight(path.Clean(under), "/") + "/"
+	c := &comparison{scan: s, since: then.at, under: under, changes: []api.Change{}}
 	if err = c.compare(".", then.root, now); errors.Is(err, errFull) {
 		return api.Diff{Changes: c.changes, Truncated: true}, nil
 	}
@@ -68,7 +70,9 @@ type comparison struct {
 // compare takes two listings of a directory. nil means as in the image.
 func (c *comparison) compare(name string, then, now *directory) error {
 	inside := strings.TrimSuffix(path.Join("/", name), "/") + "/"
-	if then == nil && now == nil || then == unlisted || now == unlisted || !strings.HasPrefix(inside, c.under) && !strings.HasPrefix(c.under, inside) {
+	isUntouched := then == nil && now == nil
+	isAskedFor := strings.HasPrefix(inside, c.under) || strings.HasPrefix(c.under, inside)
+	if isUntouched || then == unlisted || now == unlisted || !isAskedFor {
 		return c.ctx.Err()
 	}
 	before, errBefore := c.entriesOf(name, then)
@@ -125,11 +129,23 @@ func (c *comparison) kept(dir string, was, is entry, then, now *directory) error
 	case was.kind == unix.DT_DIR && is.kind == unix.DT_DIR:
 		return c.compare(name, then.child(is.name), now.child(is.name))
 	case was.kind == unix.DT_DIR || is.kind == unix.DT_DIR:
-		return cmp.Or(c.removed(dir, was, then), c.added(dir, is, now))
+		if err := c.removed(dir, was, then); err != nil {
+			return err
+		}
+		return c.added(dir, is, now)
 	}
 	stat, ok := lstat(c.root, name)
-	// A file keeps its ctime when a directory above it is moved into another's place.
-	if ok && (then == nil && !c.isPristine(name, &stat) || then != nil && (stat.Ctim.Nano() > c.since || was.inode != is.inode)) {
+	if !ok {
+		return nil
+	}
+	var isChanged bool
+	if then == nil {
+		isChanged = !c.isPristine(name, &stat)
+	} else {
+		// A file keeps its ctime when a directory above it is moved into another's place.
+		isChanged = stat.Ctim.Nano() > c.since || was.inode != is.inode
+	}
+	if isChanged {
 		return c.report(dir, is, api.Changed)
 	}
 	return nil

@@ -60,7 +60,7 @@ func (t *Tracker) newScan(ctx context.Context) (*scan, error) {
 }
 
 // lstat reports false for a path that has gone, or is too long to name. It does not
-// ask a volume that is mounted there, which a snapshot holds still.
+// ask a volume that is mounted there, which is frozen during a snapshot.
 func lstat(dir int, name string) (stat unix.Stat_t, ok bool) {
 	var x unix.Statx_t
 	err := unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS, &x)
@@ -88,27 +88,32 @@ func (s *scan) directory(name string, stat *unix.Stat_t, earlier *directory) (_ 
 		earlier = &directory{}
 	}
 	same := earlier.settled && earlier.stamp == d.stamp
-	if same {
-		d.entries = earlier.entries
-	} else if d.entries, err = s.list(s.root, name); err != nil {
-		return nil, err
+	d.entries = earlier.entries
+	if !same {
+		d.entries, err = s.list(s.root, name)
+		if err != nil {
+			return nil, err
+		}
 	}
 	s.entries += len(d.entries)
 	if s.entries > maxEntries {
 		return nil, fmt.Errorf("there were over %d", maxEntries)
 	}
 
-	d.written, d.pristine = map[string]*directory{}, map[string]int64{}
+	d.written = map[string]*directory{}
+	d.pristine = map[string]int64{}
 	for _, e := range d.entries {
 		if e.kind != unix.DT_DIR {
 			continue
 		}
 		child := path.Join(name, e.name)
 		stat, ok := lstat(s.root, child)
-		switch ctime, was := earlier.pristine[e.name]; {
+		ctime, wasPristine := earlier.pristine[e.name]
+		switch {
 		case !ok || stat.Dev != s.device:
 			d.written[e.name] = unlisted
-		case was && ctime == stat.Ctim.Nano() || earlier.written[e.name] == nil && s.isPristine(child, &stat):
+		case wasPristine && ctime == stat.Ctim.Nano(),
+			earlier.written[e.name] == nil && s.isPristine(child, &stat):
 			d.pristine[e.name] = stat.Ctim.Nano()
 		default:
 			if d.written[e.name], err = s.directory(child, &stat, earlier.written[e.name]); err != nil {

@@ -20,7 +20,7 @@ import (
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
-// A command is a process that a client started. It owes nothing to the request
+// A command is a process that a client started. It does not depend on the request
 // that started it, and goes on when that is gone.
 type command struct {
 	record
@@ -28,7 +28,7 @@ type command struct {
 	process *spawn.Process
 	stdio   stdio
 
-	inputTurn  chan struct{}   // holds a token during each write to stdio.input
+	inputTurn  chan struct{}   // has a token during each write to stdio.input
 	running    context.Context // done once the process has exited
 	markExited context.CancelFunc
 }

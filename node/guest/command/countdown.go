@@ -13,14 +13,16 @@ const countdownStep = time.Second
 func afterRunning(left time.Duration, fn func()) (stop func() bool) {
 	var mu sync.Mutex
 	var timer *time.Timer
-	over, last := false, time.Now()
+	over := false
+	last := time.Now()
 
 	mu.Lock()
 	defer mu.Unlock()
 	timer = time.AfterFunc(min(left, countdownStep), func() {
 		mu.Lock()
 		now := time.Now()
-		left, last = left-min(now.Sub(last), 2*countdownStep), now
+		left -= min(now.Sub(last), 2*countdownStep)
+		last = now
 		due := !over && left <= 0
 		over = over || due
 		if !over {

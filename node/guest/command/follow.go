@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,9 +18,12 @@ var errFlushed = connect.NewError(connect.CodeUnavailable,
 	errors.New("the sandbox is being paused; connect to the command again for the rest of its output"))
 
 // follow sends the events of a command to one client, and detaches r.
-func follow(ctx context.Context, pid uint32, r *reader, pingEvery time.Duration, send func(*processpb.Event) error) (err error) {
+func follow(
+	ctx context.Context, pid uint32, r *reader, pingEvery time.Duration, send func(*processpb.Event) error,
+) (err error) {
 	defer func() { r.detach(err == nil) }()
-	if err := send(&processpb.Event{Kind: &processpb.Event_Start_{Start: &processpb.Event_Start{Pid: pid}}}); err != nil {
+	start := &processpb.Event_Start_{Start: &processpb.Event_Start{Pid: pid}}
+	if err := send(&processpb.Event{Kind: start}); err != nil {
 		return err
 	}
 	silence := time.NewTimer(pingEvery)
@@ -38,8 +40,11 @@ func follow(ctx context.Context, pid uint32, r *reader, pingEvery time.Duration,
 			return errFlushed
 		}
 		if len(output.data) > 0 {
+			if err := send(dataEvent(output)); err != nil {
+				return err
+			}
 			// A failed flush shows only in the context.
-			if err := cmp.Or(send(dataEvent(output)), ctx.Err()); err != nil {
+			if err := ctx.Err(); err != nil {
 				return err
 			}
 			r.advance(output)
@@ -50,7 +55,8 @@ func follow(ctx context.Context, pid uint32, r *reader, pingEvery time.Duration,
 		case <-ctx.Done():
 		case <-r.ready:
 		case <-silence.C:
-			if err := send(&processpb.Event{Kind: &processpb.Event_Keepalive_{Keepalive: &processpb.Event_Keepalive{}}}); err != nil {
+			ping := &processpb.Event_Keepalive_{Keepalive: &processpb.Event_Keepalive{}}
+			if err := send(&processpb.Event{Kind: ping}); err != nil {
 				return err
 			}
 			silence.Reset(pingEvery)
@@ -82,7 +88,8 @@ func dataEvent(c chunk) *processpb.Event {
 
 func endEvent(result *processpb.Event_End, missed uint64) *processpb.Event {
 	if missed > 0 {
-		notice := fmt.Sprintf("%d earlier bytes of output were dropped: only the last %d MiB is kept for a client that is not attached",
+		notice := fmt.Sprintf(
+			"%d earlier bytes of output were dropped: only the last %d MiB is kept for a client that is not attached",
 			missed, maxLogSize>>20)
 		if result.Error != nil {
 			notice = result.GetError() + "; " + notice

@@ -14,7 +14,9 @@ import (
 )
 
 // SendInput returns once the command's pipe or terminal has taken the input.
-func (s *Service) SendInput(ctx context.Context, req *processpb.SendInputRequest) (*processpb.SendInputResponse, error) {
+func (s *Service) SendInput(
+	ctx context.Context, req *processpb.SendInputRequest,
+) (*processpb.SendInputResponse, error) {
 	c, err := s.commands.findRunning(req.GetProcess())
 	if err != nil {
 		return nil, err
@@ -23,7 +25,9 @@ func (s *Service) SendInput(ctx context.Context, req *processpb.SendInputRequest
 }
 
 // StreamInput writes a stream of inputs to the command that its start names.
-func (s *Service) StreamInput(ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest]) (*processpb.StreamInputResponse, error) {
+func (s *Service) StreamInput(
+	ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest],
+) (*processpb.StreamInputResponse, error) {
 	var c *command
 	for stream.Receive() {
 		var err error
@@ -44,7 +48,9 @@ func (s *Service) StreamInput(ctx context.Context, stream *connect.ClientStream[
 }
 
 // CloseStdin ends a command's standard input. It may be repeated.
-func (s *Service) CloseStdin(_ context.Context, req *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error) {
+func (s *Service) CloseStdin(
+	_ context.Context, req *processpb.CloseStdinRequest,
+) (*processpb.CloseStdinResponse, error) {
 	c, err := s.commands.findRunning(req.GetProcess())
 	switch {
 	case err != nil:

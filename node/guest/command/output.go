@@ -82,7 +82,8 @@ func (l *outputLog) append(from source, data []byte) {
 			continue
 		}
 		l.chunks[0] = chunk{}
-		l.chunks, l.start = l.chunks[1:], oldest
+		l.chunks = l.chunks[1:]
+		l.start = oldest
 	}
 
 	last := len(l.chunks) - 1
@@ -119,7 +120,7 @@ func (l *outputLog) usage() (size int, collected bool) {
 	return l.size(), l.collected
 }
 
-// A reader is one client's place in a log. It holds the command back until it
+// A reader is one client's place in a log. It makes a command whose log is full wait, until it
 // is detached.
 type reader struct {
 	log    *outputLog
@@ -176,7 +177,8 @@ func (l *outputLog) flush() {
 	defer l.mu.Unlock()
 	for _, r := range l.readers {
 		if !r.flushing {
-			r.flushing, r.last = true, l.end
+			r.flushing = true
+			r.last = l.end
 		}
 	}
 	l.wakeReaders()
@@ -241,7 +243,9 @@ func (r *reader) detach(collected bool) {
 	l := r.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.collected = l.collected || collected && slices.Contains(l.readers, r)
+	if collected && slices.Contains(l.readers, r) {
+		l.collected = true
+	}
 	if !r.flushing || collected || l.awaited != nil {
 		l.removeReader(r)
 		return

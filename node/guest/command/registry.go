@@ -61,7 +61,8 @@ func (r *registry) trim() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	type allowance struct{ count, size int }
-	uncollected, collected := allowance{maxFinished, maxUncollectedSize}, allowance{maxFinished, maxCollectedSize}
+	uncollected := allowance{maxFinished, maxUncollectedSize}
+	collected := allowance{maxFinished, maxCollectedSize}
 	for i, rec := range slices.Backward(r.finished) {
 		left := &uncollected
 		size, isCollected := rec.log.usage()

@@ -68,7 +68,9 @@ func (s *Service) Rewind(name string) {
 
 // Start runs a command and follows it. The command outlives a disconnect, but
 // not the call's deadline.
-func (s *Service) Start(ctx context.Context, req *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse]) error {
+func (s *Service) Start(
+	ctx context.Context, req *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse],
+) error {
 	header := stream.Conn().RequestHeader()
 	user, err := s.accounts.FromHeader(header)
 	if err != nil {
@@ -103,7 +105,9 @@ func (s *Service) Start(ctx context.Context, req *processpb.StartRequest, stream
 }
 
 // Connect follows a command that is running or has lately finished.
-func (s *Service) Connect(ctx context.Context, req *processpb.ConnectRequest, stream *connect.ServerStream[processpb.ConnectResponse]) error {
+func (s *Service) Connect(
+	ctx context.Context, req *processpb.ConnectRequest, stream *connect.ServerStream[processpb.ConnectResponse],
+) error {
 	header := stream.Conn().RequestHeader()
 	pingEvery, err := keepalive.Interval(header)
 	if err != nil {
@@ -160,7 +164,9 @@ func (s *Service) Update(_ context.Context, req *processpb.UpdateRequest) (*proc
 
 // SendSignal asks a command's process group to end, or kills the command and
 // all that it started.
-func (s *Service) SendSignal(ctx context.Context, req *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error) {
+func (s *Service) SendSignal(
+	ctx context.Context, req *processpb.SendSignalRequest,
+) (*processpb.SendSignalResponse, error) {
 	c, err := s.commands.findRunning(req.GetProcess())
 	if err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 
 const (
 	// exitGrace is how long output is still collected after a command's exit,
-	// if something else holds its pipes: the tee of "cmd > >(tee log)", say.
+	// if something else has its pipes open: the tee of "cmd > >(tee log)", say.
 	exitGrace = 50 * time.Millisecond
 	// maxPipeSize is the most that a pipe can hold, short of root raising it.
 	maxPipeSize = 1 << 20
@@ -39,7 +39,8 @@ func (s *stdio) openPipes(cmd *exec.Cmd, withStdin bool) error {
 			return err
 		}
 		*stream = w
-		s.outputs, s.theirs = append(s.outputs, output{source(from), r}), append(s.theirs, w)
+		s.outputs = append(s.outputs, output{source(from), r})
+		s.theirs = append(s.theirs, w)
 	}
 	if withStdin {
 		r, w, err := os.Pipe()
@@ -47,7 +48,8 @@ func (s *stdio) openPipes(cmd *exec.Cmd, withStdin bool) error {
 			return err
 		}
 		cmd.Stdin = r
-		s.input, s.theirs = w, append(s.theirs, r)
+		s.input = w
+		s.theirs = append(s.theirs, r)
 	}
 	return nil
 }
@@ -96,7 +98,7 @@ func (o output) collect(log *outputLog) (open bool) {
 		}
 	}
 
-	// A slow client may have kept us from the command's last words.
+	// A slow client may have kept us from the command's last output.
 	_ = o.file.SetReadDeadline(time.Time{})
 	for left := maxPipeSize; left > 0; {
 		var n int

@@ -20,7 +20,9 @@ func (s *stdio) openTerminal(cmd *exec.Cmd, size *processpb.Terminal_Size) error
 	if err != nil {
 		return err
 	}
-	s.input, s.terminal, s.outputs = master, true, []output{{fromTerminal, master}}
+	s.input = master
+	s.terminal = true
+	s.outputs = []output{{fromTerminal, master}}
 
 	var number uint32
 	err = withDescriptor(master, func(fd int) (err error) {

@@ -44,7 +44,7 @@ func describe(path string, names account.Names) (*filesystempb.Entry, error) {
 		Group:       names.Group(owner.Gid),
 		Metadata:    readMetadata(path),
 	}
-	// One file dated after the year 9999 must not spoil a whole listing.
+	// One file dated after the year 9999 must not fail a whole listing.
 	entry.ModifiedTime = timestamppb.New(info.ModTime())
 	if !entry.ModifiedTime.IsValid() {
 		entry.ModifiedTime = new(timestamppb.Timestamp)
@@ -56,7 +56,8 @@ func describe(path string, names account.Names) (*filesystempb.Entry, error) {
 		} else if info, err := os.Stat(target); err == nil {
 			entry.Type = typeOf(info)
 		}
-		entry.IsSymlink, entry.SymlinkTarget = true, new(toText(target))
+		entry.IsSymlink = true
+		entry.SymlinkTarget = new(toText(target))
 	}
 	return entry, nil
 }
@@ -95,7 +96,8 @@ func followLinks(path string) (string, error) {
 
 // parseMetadata returns the metadata that an upload's headers set.
 func parseMetadata(header http.Header) (map[string]string, error) {
-	metadata, size := make(map[string]string), 0
+	metadata := make(map[string]string)
+	size := 0
 	for name := range header {
 		key, ok := strings.CutPrefix(name, metadataHeaderPrefix)
 		if !ok {
@@ -133,7 +135,8 @@ func readMetadata(path string) map[string]string {
 	if err != nil || n == 0 {
 		return nil
 	}
-	metadata, room := make(map[string]string), len(buf)
+	metadata := make(map[string]string)
+	room := len(buf)
 	for attr := range strings.SplitSeq(string(buf[:n]), "\x00") {
 		if key, ok := strings.CutPrefix(attr, metadataAttrPrefix); ok {
 			if n, err := unix.Getxattr(path, attr, buf[:]); err == nil && n <= room {

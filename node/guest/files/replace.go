@@ -30,7 +30,9 @@ func replaceFile(path string, content io.Reader, user account.User, metadata map
 	if path, err = followLinks(path); err != nil {
 		return err
 	}
-	prefix, uid, gid, mode := tempNewPrefix, user.UID, user.GID, fs.FileMode(0o644)
+	prefix := tempNewPrefix
+	uid, gid := user.UID, user.GID
+	mode := fs.FileMode(0o644)
 	switch old, err := os.Lstat(path); {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
 		if err := makeDirs(filepath.Dir(path), user); err != nil {
@@ -42,10 +44,13 @@ func replaceFile(path string, content io.Reader, user account.User, metadata map
 		return notRegular(path, old)
 	default:
 		owner := old.Sys().(*syscall.Stat_t)
-		prefix, uid, gid, mode = tempReplacePrefix, owner.Uid, owner.Gid, old.Mode()
+		prefix = tempReplacePrefix
+		uid, gid = owner.Uid, owner.Gid
+		mode = old.Mode()
 	}
 
-	temp, err := os.OpenFile(filepath.Join(filepath.Dir(path), prefix+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	tempPath := filepath.Join(filepath.Dir(path), prefix+rand.Text())
+	temp, err := os.OpenFile(tempPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return blame(path, err)
 	}

@@ -65,7 +65,9 @@ func (s *Service) Stat(ctx context.Context, req *filesystempb.StatRequest) (*fil
 }
 
 // MakeDir makes a directory and its parents.
-func (s *Service) MakeDir(ctx context.Context, req *filesystempb.MakeDirRequest) (*filesystempb.MakeDirResponse, error) {
+func (s *Service) MakeDir(
+	ctx context.Context, req *filesystempb.MakeDirRequest,
+) (*filesystempb.MakeDirResponse, error) {
 	user, path, err := s.resolve(ctx, req.GetPath())
 	if err != nil {
 		return nil, err
@@ -145,7 +147,9 @@ func (s *Service) Remove(ctx context.Context, req *filesystempb.RemoveRequest) (
 
 // ListDir lists a tree in lexical order, each directory before its contents.
 // It follows a symbolic link only at the top.
-func (s *Service) ListDir(ctx context.Context, req *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error) {
+func (s *Service) ListDir(
+	ctx context.Context, req *filesystempb.ListDirRequest,
+) (*filesystempb.ListDirResponse, error) {
 	_, path, err := s.resolve(ctx, req.GetPath())
 	if err != nil {
 		return nil, err

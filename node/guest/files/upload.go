@@ -140,7 +140,8 @@ func (u *upload) storeParts(path string, parts *multipart.Reader) error {
 	}
 }
 
-var errNoPath = connect.NewError(connect.CodeInvalidArgument, errors.New("the request names no file; set the path parameter"))
+var errNoPath = connect.NewError(connect.CodeInvalidArgument,
+	errors.New("the request names no file; set the path parameter"))
 
 func (u *upload) store(name string, content io.Reader) error {
 	if name == "" {

@@ -16,7 +16,9 @@ import (
 const maxWatchers = 64
 
 // WatchDir streams the changes in a directory until the call ends.
-func (s *Service) WatchDir(ctx context.Context, req *filesystempb.WatchRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+func (s *Service) WatchDir(
+	ctx context.Context, req *filesystempb.WatchRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse],
+) error {
 	pingEvery, err := keepalive.Interval(stream.Conn().RequestHeader())
 	if err != nil {
 		return err
@@ -28,7 +30,8 @@ func (s *Service) WatchDir(ctx context.Context, req *filesystempb.WatchRequest, 
 	defer s.closeWatcher(w)
 
 	type response = filesystempb.WatchDirResponse
-	if err := stream.Send(&response{Kind: &filesystempb.WatchDirResponse_Start_{Start: &filesystempb.WatchDirResponse_Start{}}}); err != nil {
+	start := &filesystempb.WatchDirResponse_Start_{Start: &filesystempb.WatchDirResponse_Start{}}
+	if err := stream.Send(&response{Kind: start}); err != nil {
 		return err
 	}
 	for {
@@ -49,7 +52,8 @@ func (s *Service) WatchDir(ctx context.Context, req *filesystempb.WatchRequest, 
 			return ctx.Err()
 		case <-w.ready:
 		case <-time.After(pingEvery):
-			if err := stream.Send(&response{Kind: &filesystempb.WatchDirResponse_Keepalive_{Keepalive: &filesystempb.WatchDirResponse_Keepalive{}}}); err != nil {
+			ping := &filesystempb.WatchDirResponse_Keepalive_{Keepalive: &filesystempb.WatchDirResponse_Keepalive{}}
+			if err := stream.Send(&response{Kind: ping}); err != nil {
 				return err
 			}
 		}
@@ -57,7 +61,9 @@ func (s *Service) WatchDir(ctx context.Context, req *filesystempb.WatchRequest, 
 }
 
 // CreateWatcher starts a watcher that lasts until RemoveWatcher.
-func (s *Service) CreateWatcher(ctx context.Context, req *filesystempb.WatchRequest) (*filesystempb.CreateWatcherResponse, error) {
+func (s *Service) CreateWatcher(
+	ctx context.Context, req *filesystempb.WatchRequest,
+) (*filesystempb.CreateWatcherResponse, error) {
 	w, err := s.openWatcher(ctx, req)
 	if err != nil {
 		return nil, err
@@ -70,7 +76,9 @@ func (s *Service) CreateWatcher(ctx context.Context, req *filesystempb.WatchRequ
 }
 
 // GetWatcherEvents returns the changes since the last call.
-func (s *Service) GetWatcherEvents(_ context.Context, req *filesystempb.GetWatcherEventsRequest) (*filesystempb.GetWatcherEventsResponse, error) {
+func (s *Service) GetWatcherEvents(
+	_ context.Context, req *filesystempb.GetWatcherEventsRequest,
+) (*filesystempb.GetWatcherEventsResponse, error) {
 	s.mu.Lock()
 	w := s.polled[req.GetWatcherId()]
 	s.mu.Unlock()
@@ -82,7 +90,9 @@ func (s *Service) GetWatcherEvents(_ context.Context, req *filesystempb.GetWatch
 }
 
 // RemoveWatcher stops a watcher from CreateWatcher.
-func (s *Service) RemoveWatcher(_ context.Context, req *filesystempb.RemoveWatcherRequest) (*filesystempb.RemoveWatcherResponse, error) {
+func (s *Service) RemoveWatcher(
+	_ context.Context, req *filesystempb.RemoveWatcherRequest,
+) (*filesystempb.RemoveWatcherResponse, error) {
 	s.mu.Lock()
 	w := s.polled[req.GetWatcherId()]
 	delete(s.polled, req.GetWatcherId())
@@ -107,10 +117,12 @@ func (s *Service) openWatcher(ctx context.Context, req *filesystempb.WatchReques
 		return nil, classify(err)
 	}
 	if !req.GetAllowNetworkMounts() && onNetworkMount(path) {
-		return nil, invalid("%q is on a network mount, where changes may go unseen; allow network mounts to watch it anyway", path)
+		return nil, invalid(
+			"%q is on a network mount, where changes may go unseen; allow network mounts to watch it anyway", path)
 	}
 	if !s.countWatcher(+1) {
-		return nil, connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("the sandbox has %d watchers already; stop some first", maxWatchers))
+		return nil, connect.NewError(connect.CodeResourceExhausted,
+			fmt.Errorf("the sandbox has %d watchers already; stop some first", maxWatchers))
 	}
 	w := &watcher{root: path, recursive: req.GetRecursive()}
 	if req.GetIncludeEntry() {

@@ -50,7 +50,8 @@ func (w *watcher) start() (err error) {
 	if w.notify, err = fsnotify.NewWatcher(); err != nil {
 		return err
 	}
-	w.ready, w.dirs = make(chan struct{}, 1), make(map[string]bool)
+	w.ready = make(chan struct{}, 1)
+	w.dirs = make(map[string]bool)
 	if w.recursive {
 		err = w.addTree(w.realRoot, func(string, fsnotify.Op) {})
 	} else {

@@ -12,9 +12,9 @@ const Own = "the sandbox's disk is full"
 const (
 	// lastBytes may be kept from any one write.
 	lastBytes = 256 << 10
-	// heldBack is more than a filesystem keeps for itself. If more is free and cannot be
+	// ownReserve is more than a filesystem keeps for itself. If more is free and cannot be
 	// had, it is the host that withholds it.
-	heldBack = 20 << 20
+	ownReserve = 20 << 20
 )
 
 // Cause returns "" if there is room on the root filesystem.
@@ -30,7 +30,7 @@ func causeOf(disk *syscall.Statfs_t) string {
 	size := uint64(disk.Bsize)
 	isFull := disk.Blocks > 0 && disk.Bavail*size < lastBytes
 	switch {
-	case isFull && disk.Bfree*size > heldBack:
+	case isFull && disk.Bfree*size > ownReserve:
 		return "the node's disk is full, though the sandbox is within its own limit"
 	case isFull:
 		return Own

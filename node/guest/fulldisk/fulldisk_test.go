@@ -18,7 +18,9 @@ func TestTheCauseIsWhatHasRunOut(t *testing.T) {
 		{"the host", 500, 0, 5, "the node's disk is full"},
 		{"inodes", 500, 500, 0, Own + ": it has 100 files"},
 	} {
-		got := causeOf(&syscall.Statfs_t{Bsize: 1 << 20, Blocks: 1000, Bfree: c.freeMB, Bavail: c.availableMB, Files: 100, Ffree: c.inodes})
+		got := causeOf(&syscall.Statfs_t{
+			Bsize: 1 << 20, Blocks: 1000, Bfree: c.freeMB, Bavail: c.availableMB, Files: 100, Ffree: c.inodes,
+		})
 		if !strings.HasPrefix(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s: got %q", c.name, got)
 		}

@@ -44,13 +44,15 @@ func (g *governor) collected() {
 		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
 	}
 	metrics.Read(now)
-	allocated, askedFor, held := now[0].Value.Uint64(), now[1].Value.Uint64(), now[2].Value.Uint64()-now[3].Value.Uint64()
+	allocated := now[0].Value.Uint64()
+	askedFor := now[1].Value.Uint64()
+	inUse := now[2].Value.Uint64() - now[3].Value.Uint64()
 	g.idle++
 	if allocated-g.allocated > idleBytes {
 		g.idle = 0
 	}
 	if g.idle >= idleCollections || askedFor != g.askedFor {
-		debug.SetMemoryLimit(int64(held + wakeBytes))
+		debug.SetMemoryLimit(int64(inUse + wakeBytes))
 		debug.SetGCPercent(-1) // which also stops the clock's
 	} else {
 		debug.SetGCPercent(percent)

@@ -172,9 +172,11 @@ func checkBashEnv(env map[string]string) error {
 }
 
 func canSetInBash(name string) bool {
-	const digits, letters = "0123456789", "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+	const digits = "0123456789"
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 	readOnly := []string{"BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"}
-	return strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+digits) == "" && !slices.Contains(readOnly, name)
+	isIdentifier := strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+digits) == ""
+	return isIdentifier && !slices.Contains(readOnly, name)
 }
 
 // quoteForBash returns text as one word of printable ASCII.

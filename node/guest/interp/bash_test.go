@@ -24,7 +24,8 @@ func TestBashState(t *testing.T) {
 	} {
 		f.expectOutput(c.code, c.stdout)
 	}
-	if got := f.expect("unset $(compgen -v) 2>/dev/null; unset -f $(compgen -A function) 2>/dev/null; echo no >&2", ""); got.stderr != "no\n" || got.count != 12 {
+	const unsetAll = "unset $(compgen -v) 2>/dev/null; unset -f $(compgen -A function) 2>/dev/null; echo no >&2"
+	if got := f.expect(unsetAll, ""); got.stderr != "no\n" || got.count != 12 {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -53,32 +53,47 @@ func TestChartsAndData(t *testing.T) {
 	f.expect("import datetime as dt, matplotlib.pyplot as plt, numpy as np, pandas as pd\nnan = np.nan", "")
 	const box = `"min": 1, "first_quartile": 2, "median": 3, "third_quartile": 4, "max": 4, "outliers": [50]`
 	for _, c := range []struct{ code, chart string }{
-		{"plt.plot([1, 2, 3], [10, nan, 100], label='a'); plt.plot([1], [1]); plt.axhline(5); plt.yscale('log'); plt.xticks([1, 3], ['lo', 'hi'])\n" +
+		{"plt.plot([1, 2, 3], [10, nan, 100], label='a'); plt.plot([1], [1]); plt.axhline(5)\n" +
+			"plt.yscale('log'); plt.xticks([1, 3], ['lo', 'hi'])\n" +
 			"plt.title('T'); plt.xlabel('Time (s)'); plt.ylabel('f(x) [m/s]')",
-			`{"type": "line", "title": "T", "x_label": "Time (s)", "x_unit": "s", "y_unit": "m/s", "x_scale": "linear", "y_scale": "log",
+			`{"type": "line", "title": "T", "x_label": "Time (s)", "x_unit": "s", "y_unit": "m/s",
+			"x_scale": "linear", "y_scale": "log",
 			"x_ticks": [1, 3], "x_tick_labels": ["lo", "hi"],
 			"elements": [{"label": "a", "points": [[1, 10], [2, null], [3, 100]]}, {"label": "Line 1", "points": [[1, 1]]}]}`},
 		{"plt.scatter([dt.datetime(2024, 1, 2, 3, 4, 5)], ['cat']); plt.xticks([dt.date(2024, 1, 1)])",
 			`{"type": "scatter", "title": null, "x_label": null, "x_unit": null, "x_scale": "datetime", "y_scale": "categorical",
-			"x_ticks": ["2024-01-01T00:00:00"], "y_tick_labels": ["cat"], "elements": [{"points": [["2024-01-02T03:04:05", "cat"]]}]}`},
+			"x_ticks": ["2024-01-01T00:00:00"], "y_tick_labels": ["cat"],
+			"elements": [{"points": [["2024-01-02T03:04:05", "cat"]]}]}`},
 		{"pd.Series([1, 2, 3], pd.date_range('2024-01-01', periods=3, freq='MS')).plot()",
-			`{"x_scale": "datetime", "elements": [{"points": [["2024-01-01T00:00:00", 1], ["2024-02-01T00:00:00", 2], ["2024-03-01T00:00:00", 3]]}]}`},
+			`{"x_scale": "datetime",
+			"elements": [{"points": [["2024-01-01T00:00:00", 1], ["2024-02-01T00:00:00", 2], ["2024-03-01T00:00:00", 3]]}]}`},
 		{"pd.Series([1, 2, 3], pd.bdate_range('2024-01-04', periods=3)).plot()",
-			`{"x_scale": "datetime", "elements": [{"points": [["2024-01-04T00:00:00", 1], ["2024-01-05T00:00:00", 2], ["2024-01-08T00:00:00", 3]]}]}`},
-		{"plt.plot([pd.Timestamp('2024-01-01 12:00+02:00')], [1], 'o')", `{"type": "scatter", "elements": [{"points": [["2024-01-01T10:00:00Z", 1]]}]}`},
-		{"plt.errorbar([1, 2], [3, 4], 1, capsize=2, label='e')", `{"type": "line", "elements": [{"label": "e", "points": [[1, 3], [2, 4]]}]}`},
-		{"plt.colorbar(plt.scatter([1, 2], [3, nan], c=[1, 2]))", `{"type": "scatter", "elements": [{"points": [[1, 3], [null, null]]}]}`},
+			`{"x_scale": "datetime",
+			"elements": [{"points": [["2024-01-04T00:00:00", 1], ["2024-01-05T00:00:00", 2], ["2024-01-08T00:00:00", 3]]}]}`},
+		{"plt.plot([pd.Timestamp('2024-01-01 12:00+02:00')], [1], 'o')",
+			`{"type": "scatter", "elements": [{"points": [["2024-01-01T10:00:00Z", 1]]}]}`},
+		{"plt.errorbar([1, 2], [3, 4], 1, capsize=2, label='e')",
+			`{"type": "line", "elements": [{"label": "e", "points": [[1, 3], [2, 4]]}]}`},
+		{"plt.colorbar(plt.scatter([1, 2], [3, nan], c=[1, 2]))",
+			`{"type": "scatter", "elements": [{"points": [[1, 3], [null, null]]}]}`},
 		{"pd.DataFrame({'g': [1, 2], 'h': [3, -4]}, index=['a', 'b']).plot.bar()",
-			`{"type": "bar", "elements": [{"label": "a", "group": "g", "value": 1}, {"label": "b"}, {"label": "a", "group": "h"}, {"label": "b", "value": -4}]}`},
+			`{"type": "bar", "elements": [{"label": "a", "group": "g", "value": 1}, {"label": "b"},
+			{"label": "a", "group": "h"}, {"label": "b", "value": -4}]}`},
 		{"plt.barh(['a', 'b'], [1, nan]); plt.xlabel('Mass (kg)')",
-			`{"type": "bar", "y_unit": "kg", "elements": [{"label": "a", "group": "Group 0", "value": 1}, {"label": "b", "value": null}]}`},
-		{"plt.hist([0, 0, 4], 2, label='h')", `{"type": "bar", "elements": [{"label": "1", "group": "h", "value": 2}, {"label": "3", "value": 1}]}`},
-		{"plt.pie([1, 3], labels=['a', 'b'], shadow=True)", `{"type": "pie", "elements": [{"label": "a", "angle": 90, "radius": 1}, {"angle": 270}]}`},
+			`{"type": "bar", "y_unit": "kg",
+			"elements": [{"label": "a", "group": "Group 0", "value": 1}, {"label": "b", "value": null}]}`},
+		{"plt.hist([0, 0, 4], 2, label='h')",
+			`{"type": "bar", "elements": [{"label": "1", "group": "h", "value": 2}, {"label": "3", "value": 1}]}`},
+		{"plt.pie([1, 3], labels=['a', 'b'], shadow=True)",
+			`{"type": "pie", "elements": [{"label": "a", "angle": 90, "radius": 1}, {"angle": 270}]}`},
 		{"plt.boxplot([[1, 2, 3, 4, 50], [7], []], tick_labels=['a', 'b', 'c'], showmeans=True)",
-			`{"type": "box_and_whisker", "elements": [{"label": "a", ` + box + `}, {"min": 7, "max": 7, "outliers": []}, {"label": "c", "median": null}]}`},
-		{"plt.boxplot([1, 2, 3, 4, 50], orientation='horizontal', patch_artist=True, notch=True, showcaps=False)", `{"elements": [{"label": "1", ` + box + `}]}`},
+			`{"type": "box_and_whisker", "elements": [{"label": "a", ` + box + `},
+			{"min": 7, "max": 7, "outliers": []}, {"label": "c", "median": null}]}`},
+		{"plt.boxplot([1, 2, 3, 4, 50], orientation='horizontal', patch_artist=True, notch=True, showcaps=False)",
+			`{"elements": [{"label": "1", ` + box + `}]}`},
 		{"figure, (a, b) = plt.subplots(2); figure.suptitle('All'); a.plot([1]); b.imshow([[1]]); b.set_title('B')",
-			`{"type": "superchart", "title": "All", "elements": [{"type": "line"}, {"type": "unknown", "title": "B", "elements": []}]}`},
+			`{"type": "superchart", "title": "All",
+			"elements": [{"type": "line"}, {"type": "unknown", "title": "B", "elements": []}]}`},
 		{"plt.plot([1]); plt.gca().xaxis.get_label_text = None", `{"type": "unknown"}`},
 	} {
 		f.expectField(c.code+";", "chart", c.chart)
@@ -90,7 +105,8 @@ func TestChartsAndData(t *testing.T) {
 		t.Errorf("a large chart takes %d bytes: %.200s", len(text), text)
 	}
 
-	f.expectField(`pd.DataFrame([[1, nan, pd.Timestamp('2024-01-01'), 'é', {'k': np.arange(1)}], [2, 0.5, pd.NaT, None, 1j]], columns=['n', 'n', 't', 3, 'o'])`, "data",
+	f.expectField(`pd.DataFrame([[1, nan, pd.Timestamp('2024-01-01'), 'é', {'k': np.arange(1)}],
+		[2, 0.5, pd.NaT, None, 1j]], columns=['n', 'n', 't', 3, 'o'])`, "data",
 		`{"n": [1, 2], "n.1": [null, 0.5], "t": ["2024-01-01T00:00:00", null], "3": ["é", null], "o": [{"k": [0]}, "1j"]}`)
 	for _, code := range []string{"pd.DataFrame(np.zeros((10**6, 2)))", "pd.DataFrame({'a': ['x' * 10**6] * 50})"} {
 		if f.field(code, "data") != nil {

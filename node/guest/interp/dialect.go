@@ -37,7 +37,8 @@ func dialectOf(language string) dialect {
 			setup: `options(interrupt = function() invokeRestart("resume"))`,
 			setEnv: func(env map[string]string) string {
 				names, values := quoteEnv(env)
-				return fmt.Sprintf("base::do.call(base::Sys.setenv, base::structure(base::list(%s), names = base::c(%s)))", values, names)
+				const form = "base::do.call(base::Sys.setenv, base::structure(base::list(%s), names = base::c(%s)))"
+				return fmt.Sprintf(form, values, names)
 			},
 			saveEnv: func(env map[string]string) string {
 				names, _ := quoteEnv(env)

@@ -41,12 +41,14 @@ func TestOutput(t *testing.T) {
 	f.expect("import ctypes, os, subprocess, sys, time", "")
 	for _, c := range []struct{ code, stdout, stderr string }{
 		{"print('a'); print('b', file=sys.stderr)", "a\n", "b\n"},
-		{`print(1, end=''); os.system('printf 2'); ctypes.CDLL(None).printf(b'3'); os.write(1, b'4'); print(5)`, "12345\n", ""},
+		{`print(1, end=''); os.system('printf 2'); ctypes.CDLL(None).printf(b'3'); os.write(1, b'4'); print(5)`,
+			"12345\n", ""},
 		{`os.write(1, b'a\xff\x00"\\\xe2\x82');`, "a\ufffd\x00\"\\\ufffd\ufffd", ""},
 		{`os.write(1, b'\xf0\x9f'); time.sleep(0.05); os.write(1, b'\x98\x80');`, "😀", ""},
 		{`print('\ud800')`, `\ud800` + "\n", ""},
 		{"print('€' * 500_000)", strings.Repeat("€", 500_000) + "\n", ""},
-		{"os.set_blocking(1, False); print('x' * 500_000); os.set_blocking(1, True)", strings.Repeat("x", 500_000) + "\n", ""},
+		{"os.set_blocking(1, False); print('x' * 500_000); os.set_blocking(1, True)",
+			strings.Repeat("x", 500_000) + "\n", ""},
 		{"word = 'hi'\n!echo $word; echo no >&2; exit 3\nprint(_exit_code)", "hi\n3\n", "no\n"},
 		{"%%bash\necho a\necho b >&2", "a\n", "b\n"},
 		{"%%bash --out said\necho c", "", ""},
@@ -147,7 +149,8 @@ func TestErrors(t *testing.T) {
 
 func TestTopLevelAwait(t *testing.T) {
 	f := newFixture(t)
-	f.expect("import asyncio\nqueue = asyncio.Queue()\ntask = asyncio.create_task(queue.get())\nawait asyncio.sleep(0)", "")
+	f.expect("import asyncio\nqueue = asyncio.Queue()\ntask = asyncio.create_task(queue.get())\n"+
+		"await asyncio.sleep(0)", "")
 	f.expect("asyncio.run(asyncio.sleep(0, 'own loop'))", "own loop")
 	f.expect("await queue.put(7)\nawait task", "7")
 	f.expectError("await asyncio.sleep(0)\n1 / 0", "ZeroDivisionError", "")
@@ -206,7 +209,8 @@ func TestDataLibraries(t *testing.T) {
 		}
 	}
 	got := f.run("import pandas\npandas.DataFrame({f'column{i}': [i] for i in range(15)})")
-	if len(got.results) != 1 || !strings.Contains(fmt.Sprint(got.results[0]["html"]), "<table") || !strings.Contains(got.value, "column7") {
+	if len(got.results) != 1 || !strings.Contains(fmt.Sprint(got.results[0]["html"]), "<table") ||
+		!strings.Contains(got.value, "column7") {
 		t.Errorf("frame: %+v", got)
 	}
 }
@@ -217,7 +221,8 @@ func TestEnvironment(t *testing.T) {
 	f.SetEnv(map[string]string{"A": "early", "BAD=NAME": "x"})
 	f.expect(show, "early - -")
 	f.SetEnv(map[string]string{"B": "late"})
-	got := f.send("POST", "/execute", object{"code": "!echo $A $B $C\n1 / 0", "env_vars": object{"A": "call", "C": "call"}}).finish()
+	body := object{"code": "!echo $A $B $C\n1 / 0", "env_vars": object{"A": "call", "C": "call"}}
+	got := f.send("POST", "/execute", body).finish()
 	if got.stdout != "call late call\n" {
 		t.Errorf("got %+v", got)
 	}
@@ -243,14 +248,16 @@ func TestUnrulyCellsLeaveTheKernelWorking(t *testing.T) {
 		{"os.closerange(3, 5)", ""},
 		{"pid = os.fork()\nif pid: os.waitpid(pid, 0)\nbool(pid)", "True"},
 		{"pid = os.fork()\nif not pid: sys.exit(7)\nos.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])", "7"},
-		{"def square(n): display(n); return n * n\nwith multiprocessing.Pool(2) as pool: r = pool.map(square, [2, 3])\nr", "[4, 9]"},
+		{"def square(n): display(n); return n * n\nwith multiprocessing.Pool(2) as pool: r = pool.map(square, [2, 3])\nr",
+			"[4, 9]"},
 		{"with multiprocessing.get_context('spawn').Pool(1) as pool: r = pool.map(abs, [-1])\nr", "[1]"},
 	} {
 		if strings.Contains(c.code, "spawn") {
 			f.expect("os.chdir('/')", "") // a new Python would import the shadowing files
 		}
 		f.expect(c.code, c.value)
-		if got := f.expect("print('out'); print('err', file=sys.stderr); mine.answer", "42"); got.stdout != "out\n" || got.stderr != "err\n" {
+		got := f.expect("print('out'); print('err', file=sys.stderr); mine.answer", "42")
+		if got.stdout != "out\n" || got.stderr != "err\n" {
 			t.Errorf("after %s: %+v", c.code, got)
 		}
 	}
@@ -263,7 +270,8 @@ def ring(*_):
     open('rang', 'w').close()
     raise TimeoutError
 signal.signal(signal.SIGALRM, ring)
-job = subprocess.Popen(f'for i in $(seq 9000); do [ -e go ] && break; sleep 0.01; done; kill -ALRM {os.getpid()}', shell=True)`, "")
+job = subprocess.Popen(f'for i in $(seq 9000); do [ -e go ] && break; sleep 0.01; done; '
+    f'kill -ALRM {os.getpid()}', shell=True)`, "")
 	f.eventually("the kernel is waiting for a request", func() bool {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", f.defaultKernel().pid))
 		return strings.Contains(string(stat), ") S ")

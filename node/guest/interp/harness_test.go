@@ -20,8 +20,8 @@ import (
 	"skerry.dev/skerry/tools/test/need"
 )
 
-// patience bounds every wait in these tests.
-const patience = 90 * time.Second
+// waitTimeout bounds every wait in these tests.
+const waitTimeout = 90 * time.Second
 
 // hostProcess stands in for the guest daemon's reaper.
 type hostProcess struct{ cmd *exec.Cmd }
@@ -109,7 +109,7 @@ func (f *fixture) send(method, path string, body any) *reply {
 		f.must(err)
 		text = string(data)
 	}
-	ctx, cancel := context.WithTimeout(f.Context(), patience)
+	ctx, cancel := context.WithTimeout(f.Context(), waitTimeout)
 	f.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, method, f.server.URL+path, strings.NewReader(text))
 	f.must(err)
@@ -182,9 +182,9 @@ func (f *fixture) must(err error) {
 	}
 }
 
-func (f *fixture) eventually(what string, holds func() bool) {
+func (f *fixture) eventually(what string, isTrue func() bool) {
 	f.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !isTrue(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			f.Fatalf("gave up waiting until %s", what)
 		}

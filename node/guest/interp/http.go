@@ -203,7 +203,8 @@ func resolveCwd(cwd, home string) (string, error) {
 func readJSON(w http.ResponseWriter, r *http.Request, into any) error {
 	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return refuse(http.StatusRequestEntityTooLarge, "the request is over %d MiB; upload large data as a file", maxRequestBytes>>20)
+		return refuse(http.StatusRequestEntityTooLarge,
+			"the request is over %d MiB; upload large data as a file", maxRequestBytes>>20)
 	}
 	if err == nil && len(data) > 0 {
 		err = json.Unmarshal(data, into)

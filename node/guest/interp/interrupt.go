@@ -54,7 +54,7 @@ func (k *kernel) interruptUntil(finished <-chan struct{}, interrupt func(attempt
 }
 
 // interruptOnceBegun is interruptWhenDone for a kernel that would miss an
-// interrupt ahead of its cell. The first is held back until begin is called.
+// interrupt ahead of its cell. The first is delayed until begin is called.
 func (k *kernel) interruptOnceBegun(ctx context.Context, interrupt func(attempt int)) (begin, stop func()) {
 	begun, begin := context.WithCancel(context.Background())
 	ended := make(chan struct{})

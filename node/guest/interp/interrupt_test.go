@@ -93,7 +93,7 @@ func TestASlowCellKeepsItsStateWhileNoOtherWaits(t *testing.T) {
 	time.Sleep(20 * grace)
 	f.touch("go")
 	queue := &f.allSessions()[0].queue
-	for giveUp := time.Now().Add(patience); !queue.enterIfEmpty(); time.Sleep(time.Millisecond) {
+	for giveUp := time.Now().Add(waitTimeout); !queue.enterIfEmpty(); time.Sleep(time.Millisecond) {
 		if time.Now().After(giveUp) {
 			t.Fatal("the cell has not ended")
 		}
@@ -136,7 +136,8 @@ func TestDeathIsAnnounced(t *testing.T) {
 		if got := f.expect("import os\n'x' in globals()", "False"); got.count != 1 {
 			t.Errorf("a fresh kernel counts %d", got.count)
 		}
-		if got := f.expectError("x = 1; print('last words', end='')\n"+c.code, "StateLost", c.cause); got.stdout != "last words" {
+		got := f.expectError("x = 1; print('last words', end='')\n"+c.code, "StateLost", c.cause)
+		if got.stdout != "last words" {
 			t.Errorf("%s: stdout %q", c.code, got.stdout)
 		}
 	}

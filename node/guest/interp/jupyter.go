@@ -42,14 +42,14 @@ func jupyterLanguages(env environment) (languages []*language, broken map[string
 		if len(names) == 0 {
 			continue
 		}
-		l := &language{name: names[0], aliases: names[1:], title: "the Jupyter kernel " + spec.Name}
+		l := &language{name: names[0], aliases: names[1:], displayName: "the Jupyter kernel " + spec.Name}
 		l.prepare = func(l *launch) (driver, error) { return prepareJupyter(l, spec) }
 		if dialectOf(spec.Language).setEnv == nil {
 			l.checkEnv = func(env map[string]string) error {
 				if len(env) == 0 {
 					return nil
 				}
-				return fmt.Errorf("%s cannot take variables for one cell; set them in the cell, or for the sandbox", l.title)
+				return fmt.Errorf("%s cannot take variables for one cell; set them in the cell, or for the sandbox", l.displayName)
 			}
 		}
 		languages = append(languages, l)
@@ -155,7 +155,9 @@ func (d *jupyterDriver) runSilently(ctx context.Context, statements []string) er
 
 func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 	d.kernel.count(c, out)
-	d.seeded = d.seeded || d.dialect.seeding != "" && strings.Contains(c.Code, d.dialect.seeding)
+	if d.dialect.seeding != "" && strings.Contains(c.Code, d.dialect.seeding) {
+		d.seeded = true
+	}
 	begin, stop := d.kernel.interruptOnceBegun(ctx, d.interrupt)
 	defer stop()
 	var leadIn *time.Timer
@@ -166,7 +168,8 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 			leadIn = time.AfterFunc(jupyterLeadIn, begin)
 		}
 		d.kernel.drainOutput()
-		if line := relayJupyter(m, out); failed == nil {
+		line := relayJupyter(m, out)
+		if failed == nil {
 			failed = line
 		}
 	})
@@ -207,7 +210,8 @@ func (d *jupyterDriver) interrupt(int) {
 func relayJupyter(m *jupyter.Message, out sink) []byte {
 	switch {
 	case m.TooLarge:
-		advice := fmt.Sprintf("a result or a piece of output is over the limit of %d MiB; write it to a file and download that", maxMessageBytes>>20)
+		const form = "a result or a piece of output is over the limit of %d MiB; write it to a file and download that"
+		advice := fmt.Sprintf(form, maxMessageBytes>>20)
 		return (&failure{"ResultTooLarge", advice}).line()
 	case m.Type == "error":
 		return jupyterErrorLine(m)
@@ -229,7 +233,7 @@ func relayJupyter(m *jupyter.Message, out sink) []byte {
 	return nil
 }
 
-// plain removes a terminal's colours. An idle sandbox should not hold the compiled pattern.
+// plain removes a terminal's colours. An idle sandbox should not keep the compiled pattern.
 func plain(text string) string {
 	return regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]").ReplaceAllString(text, "")
 }

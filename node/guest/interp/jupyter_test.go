@@ -12,16 +12,19 @@ func TestR(t *testing.T) {
 	f := newFixtureFor(t, "R", func(c *Config) { c.Env = append(c.Env, "JUPYTER_PATH="+prefix+"/share/jupyter") })
 	f.SetEnv(map[string]string{"A": "early"})
 	f.expectOutput("x <- 21; cat('é😀\\n')", "é😀\n")
-	if got := f.run("message('note'); x * 2"); got.count != 2 || got.stderr == "" || len(got.results) != 1 || got.results[0]["text"] != "[1] 42" {
+	got := f.run("message('note'); x * 2")
+	if got.count != 2 || got.stderr == "" || len(got.results) != 1 || got.results[0]["text"] != "[1] 42" {
 		t.Errorf("value: %+v", got)
 	}
-	if got := f.run("data.frame(a = 1:2)"); len(got.results) != 1 || !strings.Contains(fmt.Sprint(got.results[0]["html"]), "<table") {
+	got = f.run("data.frame(a = 1:2)")
+	if len(got.results) != 1 || !strings.Contains(fmt.Sprint(got.results[0]["html"]), "<table") {
 		t.Errorf("table: %+v", got)
 	}
 	if got := f.run("plot(1:3)"); countPNGs(got) != 1 {
 		t.Errorf("plot: %+v", got)
 	}
-	if got := f.expectError("f <- function() stop('no good'); f()", "ERROR", "no good"); !strings.Contains(got.err.Traceback, "f()") {
+	got = f.expectError("f <- function() stop('no good'); f()", "ERROR", "no good")
+	if !strings.Contains(got.err.Traceback, "f()") {
 		t.Errorf("traceback: %q", got.err.Traceback)
 	}
 	f.expectOutput("system('echo child')", "child\n")
@@ -47,7 +50,8 @@ func TestR(t *testing.T) {
 
 	// The interrupt comes before its cell, and around its end.
 	for i := range 4 {
-		f.interruptAfter(time.Millisecond, fmt.Sprintf("Sys.sleep(%v)", (jupyterLeadIn-time.Duration(i)*8*time.Millisecond).Seconds()))
+		sleep := jupyterLeadIn - time.Duration(i)*8*time.Millisecond
+		f.interruptAfter(time.Millisecond, fmt.Sprintf("Sys.sleep(%v)", sleep.Seconds()))
 		f.expectOutput("cat(x)", "21")
 	}
 

@@ -29,8 +29,8 @@ var rehearsal = request{Cell: &cell{Code: "len(str(6 * 7)) + 1", Rehearsal: true
 
 func (r request) isUsers() bool { return r.Cell != nil && !r.Cell.Rehearsal }
 
-// sink takes what a kernel produces. Its methods may block, which holds the
-// kernel back, and must not keep their arguments.
+// sink takes what a kernel produces. Its methods may block, which makes the
+// kernel wait, and must not keep their arguments.
 type sink interface {
 	text(from descriptor, data []byte)
 	line(json []byte)

@@ -8,9 +8,9 @@ import (
 
 // language is a kind of kernel.
 type language struct {
-	name    string // in the API
-	aliases []string
-	title   string // in messages
+	name        string // in the API
+	aliases     []string
+	displayName string // in messages
 	// prepare completes the kernel's command.
 	prepare func(*launch) (driver, error)
 	// checkEnv, if set, refuses variables that a cell cannot be given.
@@ -18,10 +18,16 @@ type language struct {
 }
 
 var (
-	python     = &language{name: "python", aliases: []string{"", "py"}, title: "Python", prepare: preparePython}
-	javascript = &language{name: "javascript", aliases: []string{"js"}, title: "JavaScript", prepare: prepareNode("js")}
-	typescript = &language{name: "typescript", aliases: []string{"ts"}, title: "TypeScript", prepare: prepareNode("ts")}
-	bash       = &language{name: "bash", title: "Bash", prepare: prepareBash, checkEnv: checkBashEnv}
+	python = &language{
+		name: "python", aliases: []string{"", "py"}, displayName: "Python", prepare: preparePython,
+	}
+	javascript = &language{
+		name: "javascript", aliases: []string{"js"}, displayName: "JavaScript", prepare: prepareNode("js"),
+	}
+	typescript = &language{
+		name: "typescript", aliases: []string{"ts"}, displayName: "TypeScript", prepare: prepareNode("ts"),
+	}
+	bash = &language{name: "bash", displayName: "Bash", prepare: prepareBash, checkEnv: checkBashEnv}
 
 	builtInLanguages = []*language{python, javascript, typescript, bash}
 )
@@ -55,6 +61,7 @@ func (s *Service) findLanguage(name string) (*language, error) {
 	for _, l := range slices.Concat(builtInLanguages, installed) {
 		names = append(names, l.name)
 	}
-	return nil, refuse(http.StatusBadRequest, "unknown language %.100q; this sandbox has %s. To add one, install its Jupyter kernel",
+	return nil, refuse(http.StatusBadRequest,
+		"unknown language %.100q; this sandbox has %s. To add one, install its Jupyter kernel",
 		name, strings.Join(names, ", "))
 }

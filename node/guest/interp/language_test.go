@@ -47,7 +47,8 @@ func TestKernelSpecs(t *testing.T) {
 	refused(object{"language": "cobol"}, "python, javascript, typescript, bash")
 
 	for name, spec := range map[string]string{
-		"Cob1":   `{"language": "COBOL", "argv": ["sh", "-c", "echo $GREETING; grep -c hmac $0; exit 3", "{connection_file}"], "env": {"GREETING": "hi ${USER}"}}`,
+		"Cob1": `{"language": "COBOL", "argv": ["sh", "-c", "echo $GREETING; grep -c hmac $0; exit 3", "{connection_file}"],
+			"env": {"GREETING": "hi ${USER}"}}`,
 		"cob2":   `{"language": "cobol", "argv": ["no-such-cobol"]}`,
 		"py":     `{"language": "python", "argv": ["false"]}`,
 		"venv":   `{"language": "python", "argv": ["false"]}`,

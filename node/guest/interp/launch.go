@@ -70,7 +70,8 @@ func (l *launch) run(remedy, program string, args ...string) error {
 	}
 	for _, path := range candidates {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			l.cmd.Path, l.cmd.Args = path, append([]string{path}, args...)
+			l.cmd.Path = path
+			l.cmd.Args = append([]string{path}, args...)
 			return nil
 		}
 	}
@@ -148,7 +149,8 @@ func (l *launch) connectOutput(log sink) error {
 		if err != nil {
 			return err
 		}
-		l.cmd.Stdin, l.theirs = null, append(l.theirs, null)
+		l.cmd.Stdin = null
+		l.theirs = append(l.theirs, null)
 	}
 	for from, stream := range []*io.Writer{&l.cmd.Stdout, &l.cmd.Stderr} {
 		var fds [2]int

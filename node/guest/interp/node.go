@@ -23,7 +23,10 @@ const sources = JSON.parse(fs.readFileSync(4, "utf8"))
 fs.closeSync(4)
 const load = (name) => {
   if (!sources[name]) return builtIn(name)
-  if (!loaded[name]) builtIn("vm").compileFunction(sources[name], ["require", "exports"], { filename: "skerry:" + name })(load, loaded[name] = {})
+  if (!loaded[name]) {
+    const run = builtIn("vm").compileFunction(sources[name], ["require", "exports"], { filename: "skerry:" + name })
+    run(load, loaded[name] = {})
+  }
   return loaded[name]
 }
 load("./main.js").main(process.argv[1])
@@ -41,7 +44,8 @@ func prepareNode(extension string) func(*launch) (driver, error) {
 	return func(l *launch) (_ driver, err error) {
 		// The first flag gives the kernel Node's own parser. Without the second,
 		// Node aborts when the watchdog stops a timer's callback.
-		err = l.run("install Node.js 18 or later", "node", "--expose-internals", "--no-force-async-hooks-checks", "-e", nodeBootstrap, extension)
+		err = l.run("install Node.js 18 or later", "node",
+			"--expose-internals", "--no-force-async-hooks-checks", "-e", nodeBootstrap, extension)
 		if err != nil {
 			return nil, err
 		}

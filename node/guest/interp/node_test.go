@@ -25,8 +25,10 @@ func TestJavaScriptState(t *testing.T) {
 		{"pending = new Promise(() => {})", "Promise { <pending> }"},
 		{"let sum = 0\nfor await (const n of (async function* () { yield 1; yield 2 })()) sum += n\nsum", "3"},
 		{"'use strict'\nconst strict = (function () { return this })()\ntypeof strict", "undefined"},
-		{"#!/usr/bin/env node\nexport const a = 1\nexport default function b() {}\nexport { a as c }\n`${a} ${b}`", "1 function b() {}"},
-		{"function down(n) { return n && down(n - 1) }\nlet calls = 0, plain = down\ndown = n => (calls++, plain(n))\ndown(3); calls", "4"},
+		{"#!/usr/bin/env node\nexport const a = 1\nexport default function b() {}\nexport { a as c }\n`${a} ${b}`",
+			"1 function b() {}"},
+		{"function down(n) { return n && down(n - 1) }\nlet calls = 0, plain = down\n" +
+			"down = n => (calls++, plain(n))\ndown(3); calls", "4"},
 		{"import { setTimeout } from 'timers/promises'\nconst process = 1", ""},
 		{"[await setTimeout(1, process), globalThis.setTimeout === require('timers').setTimeout]", "[ 1, true ]"},
 		{"require.main === module && __dirname", f.home},
@@ -41,13 +43,16 @@ func TestJavaScriptState(t *testing.T) {
 
 func TestJavaScriptOutput(t *testing.T) {
 	f := newFixtureFor(t, "javascript")
-	f.expectOutput(`process.stdout.write('1'); require('child_process').execSync('printf 2; cat', {stdio: 'inherit'}); console.log(3)`, "123\n")
+	f.expectOutput(`process.stdout.write('1'); require('child_process').execSync('printf 2; cat', {stdio: 'inherit'})
+console.log(3)`, "123\n")
 	f.expectOutput("console.log('€'.repeat(500000))", strings.Repeat("€", 500_000)+"\n")
-	f.expectOutput("await require('stream/promises').pipeline(require('stream').Readable.from(['a']), process.stdout); process.stdout.end('b')", "ab")
+	f.expectOutput("await require('stream/promises').pipeline(require('stream').Readable.from(['a']), process.stdout); "+
+		"process.stdout.end('b')", "ab")
 	f.expectOutput("for await (const chunk of process.stdin) console.log(chunk)\nconsole.log('empty')", "empty\n")
 	f.write("child.js", "console.log(process.execArgv)")
 	f.expectOutput("await require('events').once(require('child_process').fork('child.js'), 'exit')", "[]\n")
-	got := f.expect("console.error('a'); Promise.reject(new Error('b')); setTimeout(() => { throw 'c' }); await new Promise(r => setTimeout(r, 20))", "")
+	got := f.expect("console.error('a'); Promise.reject(new Error('b')); setTimeout(() => { throw 'c' }); "+
+		"await new Promise(r => setTimeout(r, 20))", "")
 	if !strings.HasPrefix(got.stderr, "a\n") || strings.Count(got.stderr, "Uncaught") != 2 {
 		t.Errorf("got %+v", got)
 	}
@@ -57,14 +62,17 @@ func TestJavaScriptErrors(t *testing.T) {
 	f := newFixtureFor(t, "js")
 	f.expect("const kept = 1\n\nfunction fail() {\n  return null.x\n}", "")
 	got := f.expectError("import {\n  join\n} from 'path'\nconst kept = fail(), never = 1", "TypeError", "null")
-	want := "cell-1.js:4\n    return null.x\nTypeError: Cannot read properties of null (reading 'x')\n    at fail (cell-1.js:4)\n    at cell-2.js:4\n"
+	want := "cell-1.js:4\n    return null.x\nTypeError: Cannot read properties of null (reading 'x')\n" +
+		"    at fail (cell-1.js:4)\n    at cell-2.js:4\n"
 	if got.err.Traceback != want {
 		t.Errorf("traceback:\n%s", got.err.Traceback)
 	}
-	if got := f.expectError("1\nlet = = 2", "SyntaxError", "Unexpected token"); !strings.HasPrefix(got.err.Traceback, "cell-3.js:2\n    let = = 2\n") {
+	got = f.expectError("1\nlet = = 2", "SyntaxError", "Unexpected token")
+	if !strings.HasPrefix(got.err.Traceback, "cell-3.js:2\n    let = = 2\n") {
 		t.Errorf("traceback:\n%s", got.err.Traceback)
 	}
-	if got := f.expectError("1\nconst r = /(/", "SyntaxError", "regular expression"); !strings.HasPrefix(got.err.Traceback, "cell-4.js:2\n    const r = /(/\n") {
+	got = f.expectError("1\nconst r = /(/", "SyntaxError", "regular expression")
+	if !strings.HasPrefix(got.err.Traceback, "cell-4.js:2\n    const r = /(/\n") {
 		t.Errorf("traceback:\n%s", got.err.Traceback)
 	}
 	for _, c := range []struct{ code, name, detail string }{
@@ -87,7 +95,8 @@ func TestJavaScriptErrors(t *testing.T) {
 	f.expect("kept", "1")
 
 	for code, cause := range map[string]string{"process.exit(3)": "status 3", "process.kill(process.pid, 9)": "SIGKILL"} {
-		if got := f.expectError("var x = 1; console.log('last words'); "+code, "StateLost", cause); got.stdout != "last words\n" || got.stderr != "" {
+		got := f.expectError("var x = 1; console.log('last words'); "+code, "StateLost", cause)
+		if got.stdout != "last words\n" || got.stderr != "" {
 			t.Errorf("%s: %+v", code, got)
 		}
 		f.expect("typeof x", "undefined")
@@ -105,12 +114,15 @@ func TestJavaScriptModules(t *testing.T) {
 		f.write(dir+"/package.json", `{"exports": {"import": "./a.mjs", "require": "./b.cjs"}}`)
 		f.write(dir+"/a.mjs", "export default await 'esm'; export const n = 1")
 		f.write(dir+"/b.cjs", "module.exports = 'cjs'")
-		f.expect(fmt.Sprintf("import d, {n as m} from '%s'; import * as all from '%[1]s'\n[d, m, all.n, require('%[1]s'), (await import('%[1]s')).n].join()", name), "esm,1,1,cjs,1")
+		f.expect(fmt.Sprintf("import d, {n as m} from '%s'; import * as all from '%[1]s'\n"+
+			"[d, m, all.n, require('%[1]s'), (await import('%[1]s')).n].join()", name), "esm,1,1,cjs,1")
 	}
 	f.write("dynamic.cjs", "Object.assign(exports, {hidden: 2})")
 	f.write("data.json", "[3]")
-	f.expect("import {hidden} from './dynamic.cjs'\nimport data from './data.json' with {type: 'json'}\nhidden * data[0]", "6")
-	f.expect("import {createRequire} from 'node:module'\nconst require = createRequire(import.meta.url)\nrequire('near')", "cjs")
+	f.expect("import {hidden} from './dynamic.cjs'\nimport data from './data.json' with {type: 'json'}\n"+
+		"hidden * data[0]", "6")
+	f.expect("import {createRequire} from 'node:module'\nconst require = createRequire(import.meta.url)\n"+
+		"require('near')", "cjs")
 }
 
 func TestJavaScriptEnvironment(t *testing.T) {
@@ -126,12 +138,14 @@ func TestJavaScriptEnvironment(t *testing.T) {
 	if got := f.expect(show, "early,late,"); got.stderr != "" {
 		t.Errorf("after a reseed: %+v", got)
 	}
-	f.expect("const draws = Array.from({length: 1e4}, Math.random)\nnew Set(draws).size > 9990 && new Set(draws.map(x => Math.floor(x * 10))).size", "10")
+	f.expect("const draws = Array.from({length: 1e4}, Math.random)\n"+
+		"new Set(draws).size > 9990 && new Set(draws.map(x => Math.floor(x * 10))).size", "10")
 }
 
 func TestJavaScriptInterrupts(t *testing.T) {
 	f := newFixtureFor(t, "js")
-	f.write("slow.js", "if (!globalThis.hurry) { console.log(); for (let i = 0; i < 1e13; i++); }\nmodule.exports = 'whole'")
+	f.write("slow.js",
+		"if (!globalThis.hurry) { console.log(); for (let i = 0; i < 1e13; i++); }\nmodule.exports = 'whole'")
 	f.expect(`const {execSync, spawn} = require('child_process'), job = spawn('sleep', ['600'])
 const sleep = ms => new Promise(r => setTimeout(r, ms))
 function spin() { console.log(); for (let i = 0; i < 1e13; i++); }`, "")
@@ -164,7 +178,8 @@ func TestTypeScript(t *testing.T) {
 	for _, step := range []struct{ code, value string }{
 		{"enum Colour { Red, Green }\nconst enum Size { Big = 9 }\ninterface Named { name: string }", ""},
 		{"import { join, ParsedPath } from 'path'\nimport type { Nothing } from 'nowhere'\nimport os = require('os')", ""},
-		{"class Pet implements Named { constructor(public name: string) {} }\nnamespace Zoo { export const pet = new Pet('Rex') }", ""},
+		{"class Pet implements Named { constructor(public name: string) {} }\n" +
+			"namespace Zoo { export const pet = new Pet('Rex') }", ""},
 		{"const n: number = await (Size.Big as number);\njoin(Colour[1], Zoo.pet.name, `${n}`) + os.EOL", "Green/Rex/9\n"},
 		{"enum Colour { Blue }\nObject.keys(Colour).join()", "0,Blue"},
 		{"const loud = (f: Function) => () => f() + '!'\nclass A { @loud say() { return 'hi' } }\nnew A().say()", "hi!"},

@@ -19,7 +19,9 @@ const (
 )
 
 // startKernel starts a kernel, without waiting for it to be ready.
-func startKernel(config *Config, lang *language, cwd string, env map[string]string, waiting *queue) (_ *kernel, err error) {
+func startKernel(
+	config *Config, lang *language, cwd string, env map[string]string, waiting *queue,
+) (_ *kernel, err error) {
 	k := &kernel{
 		env:            env,
 		interruptGrace: config.InterruptGrace,
@@ -59,11 +61,11 @@ func (k *kernel) awaitGreeting(lang *language, log *startLog) {
 
 	if err := k.driver.greet(log); err != nil {
 		k.abandon(err)
-		k.startErr = fmt.Errorf("cannot start %s: %s%s", lang.title, k.causeOfDeath(), log)
+		k.startErr = fmt.Errorf("cannot start %s: %s%s", lang.displayName, k.causeOfDeath(), log)
 	}
 }
 
-// reap frees all that the kernel holds, once it has ended.
+// reap frees all of the kernel's resources, once it has ended.
 func (k *kernel) reap() {
 	cause := describeExit(k.process.Wait())
 	if shortage := k.process.Shortage(); shortage != "" {

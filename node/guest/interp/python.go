@@ -36,7 +36,8 @@ type pythonDriver struct{ *channel }
 
 func preparePython(l *launch) (driver, error) {
 	// -u leaves C's stdio unbuffered.
-	err := l.run("install Python 3.11 or later, and IPython", cmp.Or(l.config.Python, "python3"), "-u", "-c", pythonBootstrap)
+	program := cmp.Or(l.config.Python, "python3")
+	err := l.run("install Python 3.11 or later, and IPython", program, "-u", "-c", pythonBootstrap)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,8 @@ import (
 
 const maxWaitingCells = 64
 
-var errQueueFull = fmt.Errorf("%d cells are already waiting on this context; wait for them, or use another context", maxWaitingCells)
+var errQueueFull = fmt.Errorf(
+	"%d cells are already waiting on this context; wait for them, or use another context", maxWaitingCells)
 
 // queue gives its members their turns one at a time, in order of joining.
 type queue struct {

@@ -115,7 +115,7 @@ func (s *Service) ReseedSoon() {
 	}
 }
 
-// WarmUp touches the memory that a first cell needs, leaving no trace. It does
+// WarmUp touches the memory that a first cell needs, and changes nothing. It does
 // nothing unless Python's default context is running and idle.
 func (s *Service) WarmUp(ctx context.Context) error {
 	// One run does not reach all the pages that the allocators move on to.

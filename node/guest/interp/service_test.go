@@ -39,7 +39,8 @@ func TestContexts(t *testing.T) {
 	}
 
 	f.expect("x = 'first'", "")
-	if got := f.startIn(second, "import os; y = 1\nf'{\"x\" in dir()} {os.getcwd()}'").finish(); got.value != "False "+dir {
+	inSecond := f.startIn(second, "import os; y = 1\nf'{\"x\" in dir()} {os.getcwd()}'")
+	if got := inSecond.finish(); got.value != "False "+dir {
 		t.Errorf("second context: %+v", got)
 	}
 

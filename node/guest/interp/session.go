@@ -19,7 +19,8 @@ func (f *failure) Error() string { return f.name + ": " + f.value }
 func (f *failure) line() []byte { return errorLine(f.name, f.value, f.Error()+"\n") }
 
 func stateLost(cause, consequence string) *failure {
-	return &failure{"StateLost", fmt.Sprintf("%s; the context's variables and imports are gone, and %s", cause, consequence)}
+	value := fmt.Sprintf("%s; the context's variables and imports are gone, and %s", cause, consequence)
+	return &failure{"StateLost", value}
 }
 
 // session is what the API calls a context. It outlives its kernels.
@@ -116,7 +117,7 @@ func (s *session) currentKernel() (*kernel, error) {
 	if s.kernel == nil {
 		k, err := startKernel(s.config, s.language, s.cwd, s.sandboxEnv(), &s.queue)
 		if err != nil {
-			return nil, fmt.Errorf("cannot start %s in %s: %w", s.language.title, s.cwd, err)
+			return nil, fmt.Errorf("cannot start %s in %s: %w", s.language.displayName, s.cwd, err)
 		}
 		s.kernel = k
 	}

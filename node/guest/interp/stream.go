@@ -27,16 +27,16 @@ type stream struct {
 	cancel  context.CancelFunc
 
 	mu        sync.Mutex
-	lines     []byte      // encoded, not yet written
-	held      [2]heldText // by descriptor
+	lines     []byte         // encoded, not yet written
+	pending   [2]pendingText // by descriptor
 	timer     *time.Timer
 	flushSoon bool      // the timer is set for flushDelay, not for a keepalive
 	lastWrite time.Time // zero until the headers are sent
 	closed    bool      // ended, or the client has left
 }
 
-// heldText is output that is not yet encoded.
-type heldText struct {
+// pendingText is output that is not yet encoded.
+type pendingText struct {
 	data  []byte
 	since time.Time // when the first of it was read
 }
@@ -59,13 +59,13 @@ func (s *stream) text(from descriptor, data []byte) {
 	if s.closed {
 		return
 	}
-	held := &s.held[from]
-	if len(held.data) == 0 {
-		held.since = time.Now()
+	pending := &s.pending[from]
+	if len(pending.data) == 0 {
+		pending.since = time.Now()
 	}
-	held.data = append(held.data, data...)
-	if len(held.data) >= batchBytes {
-		s.encodeText(from, wholeLinesOrRunes(held.data))
+	pending.data = append(pending.data, data...)
+	if len(pending.data) >= batchBytes {
+		s.encodeText(from, wholeLinesOrRunes(pending.data))
 	}
 	s.added()
 }
@@ -76,8 +76,8 @@ func (s *stream) line(json []byte) {
 	if s.closed {
 		return
 	}
-	for from, held := range s.held {
-		s.encodeText(descriptor(from), wholeRunes(held.data))
+	for from, pending := range s.pending {
+		s.encodeText(descriptor(from), wholeRunes(pending.data))
 	}
 	s.lines = append(append(s.lines, json...), '\n')
 	s.added()
@@ -88,8 +88,8 @@ func (s *stream) end() {
 	defer s.mu.Unlock()
 	s.timer.Stop()
 	if !s.closed {
-		for from, held := range s.held {
-			s.encodeText(descriptor(from), len(held.data))
+		for from, pending := range s.pending {
+			s.encodeText(descriptor(from), len(pending.data))
 		}
 		s.lines = append(s.lines, `{"type":"end_of_execution"}`+"\n"...)
 		s.write() // net/http flushes as the handler returns
@@ -106,15 +106,15 @@ func (s *stream) tick() {
 		return
 	}
 	s.flushSoon = false
-	for from, held := range s.held {
+	for from, pending := range s.pending {
 		// print writes its text and its newline apart, so a young, unfinished
 		// line waits for the next tick.
-		n := wholeLines(held.data)
-		if n == 0 && time.Since(held.since) >= flushDelay {
-			n = wholeRunes(held.data)
+		n := wholeLines(pending.data)
+		if n == 0 && time.Since(pending.since) >= flushDelay {
+			n = wholeRunes(pending.data)
 		}
 		s.encodeText(descriptor(from), n)
-		s.flushSoon = s.flushSoon || wholeRunes(s.held[from].data) > 0
+		s.flushSoon = s.flushSoon || wholeRunes(s.pending[from].data) > 0
 	}
 	if len(s.lines) == 0 && !s.lastWrite.IsZero() && time.Since(s.lastWrite) >= keepaliveInterval {
 		s.lines = append(s.lines, `{"type":"keepalive"}`+"\n"...)
@@ -141,19 +141,19 @@ func (s *stream) added() {
 	}
 }
 
-// encodeText turns the first n held bytes into a line.
+// encodeText turns the first n pending bytes into a line.
 func (s *stream) encodeText(from descriptor, n int) {
 	if n == 0 {
 		return
 	}
-	held := &s.held[from]
+	pending := &s.pending[from]
 	s.lines = append(s.lines, `{"type":"`+from.String()+`","text":`...)
-	s.lines = appendASCIIString(s.lines, held.data[:n])
+	s.lines = appendASCIIString(s.lines, pending.data[:n])
 	s.lines = append(s.lines, `,"timestamp":`...)
-	s.lines = strconv.AppendInt(s.lines, held.since.UnixNano(), 10)
+	s.lines = strconv.AppendInt(s.lines, pending.since.UnixNano(), 10)
 	s.lines = append(s.lines, "}\n"...)
-	held.data = held.data[:copy(held.data, held.data[n:])]
-	held.since = time.Now()
+	pending.data = pending.data[:copy(pending.data, pending.data[n:])]
+	pending.since = time.Now()
 }
 
 func (s *stream) write() {

@@ -24,9 +24,9 @@ const (
 	thawFilesystem   = 0xc0045878
 )
 
-func (k kernel) HoldDisk(hold bool) error {
+func (k kernel) FreezeDisk(freeze bool) error {
 	request, already := uint(thawFilesystem), unix.EINVAL
-	if hold {
+	if freeze {
 		request, already = freezeFilesystem, unix.EBUSY
 	}
 	if k.disk < 0 {
@@ -65,7 +65,8 @@ func (kernel) Reseed(seed []byte) error {
 	}
 	entropy.size = int32(copy(entropy.data[:], seed))
 	entropy.bits = 8 * entropy.size
-	switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&entropy))); errno {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&entropy)))
+	switch errno {
 	case 0:
 		// Otherwise clones would share the generator's output for up to a minute.
 		return unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0)

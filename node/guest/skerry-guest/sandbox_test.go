@@ -94,8 +94,11 @@ func eventually(t *testing.T, what string, ok func() bool) {
 }
 
 // start returns a command's process ID, and a function that waits for its output.
-func (s *sandbox) start(ctx context.Context, t *testing.T, script string) (*processpb.Selector, func() (string, error)) {
-	stream, err := s.process.Start(ctx, &processpb.StartRequest{Process: &processpb.Config{Cmd: "bash", Args: []string{"-c", script}}})
+func (s *sandbox) start(
+	ctx context.Context, t *testing.T, script string,
+) (*processpb.Selector, func() (string, error)) {
+	config := &processpb.Config{Cmd: "bash", Args: []string{"-c", script}}
+	stream, err := s.process.Start(ctx, &processpb.StartRequest{Process: config})
 	check(t, err)
 	if !stream.Receive() {
 		t.Fatalf("starting %q: %v", script, stream.Err())
@@ -131,7 +134,8 @@ func TestInSandbox(t *testing.T) {
 	t.Run("a kill ends all that a command started", func(t *testing.T) {
 		pid, wait := s.start(t.Context(), t, escapers)
 		s.awaitSleepers(t, "4")
-		_, err := s.process.SendSignal(t.Context(), &processpb.SendSignalRequest{Process: pid, Signal: processpb.Signal_SIGNAL_SIGKILL})
+		kill := &processpb.SendSignalRequest{Process: pid, Signal: processpb.Signal_SIGNAL_SIGKILL}
+		_, err := s.process.SendSignal(t.Context(), kill)
 		check(t, err)
 		_, err = wait()
 		check(t, err)
@@ -171,10 +175,12 @@ func TestInSandbox(t *testing.T) {
 
 	t.Run("a full disk leaves the old file", func(t *testing.T) {
 		s.run(t, "mkdir full; echo old >full/file")
-		resp, err := s.http.Post("http://guest/files?path=full/file", "application/octet-stream", bytes.NewReader(make([]byte, 2*diskMB<<20)))
+		tooLarge := bytes.NewReader(make([]byte, 2*diskMB<<20))
+		resp, err := s.http.Post("http://guest/files?path=full/file", "application/octet-stream", tooLarge)
 		check(t, err)
 		defer resp.Body.Close()
-		if body, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusInsufficientStorage {
+		if resp.StatusCode != http.StatusInsufficientStorage {
+			body, _ := io.ReadAll(resp.Body)
 			t.Errorf("got %s: %s", resp.Status, body)
 		}
 		if got := s.run(t, "ls -A full; cat full/file"); got != "file\nold" {

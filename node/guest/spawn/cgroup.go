@@ -29,7 +29,8 @@ func MountCgroups(dir string) (*Cgroups, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(dir, &stat); err != nil || stat.Type != unix.CGROUP2_SUPER_MAGIC {
 		if err := unix.Mount("cgroup2", dir, "cgroup2", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-			return nil, fmt.Errorf("mounting cgroup2 on %s (needs CAP_SYS_ADMIN, and under gVisor --in-sandbox-cgroup=v2): %w", dir, err)
+			return nil, fmt.Errorf(
+				"mounting cgroup2 on %s (needs CAP_SYS_ADMIN, and under gVisor --in-sandbox-cgroup=v2): %w", dir, err)
 		}
 	}
 	parent := filepath.Join(dir, "skerry")
@@ -41,7 +42,11 @@ func MountCgroups(dir string) (*Cgroups, error) {
 		return nil, fmt.Errorf("opening %s: %w", parent, err)
 	}
 	c := &Cgroups{dir: fd}
-	err = errors.Join(writeAt(fd, "../cgroup.subtree_control", "+pids"), writeAt(fd, "cgroup.subtree_control", "+pids"), c.setLimit(guestpb.MaxProcesses))
+	err = errors.Join(
+		writeAt(fd, "../cgroup.subtree_control", "+pids"),
+		writeAt(fd, "cgroup.subtree_control", "+pids"),
+		c.setLimit(guestpb.MaxProcesses),
+	)
 	// All of them together then weigh no more than the daemon, where the kernel can tell.
 	_ = writeAt(fd, "../cgroup.subtree_control", "+cpu")
 	return c, err
@@ -97,7 +102,8 @@ func (c *Cgroups) create() (cgroup, int, error) {
 	if err := unix.Mkdirat(g.parent, g.name, 0o755); err != nil {
 		return g, -1, err
 	}
-	fd, err := -1, writeAt(g.parent, g.name+"/pids.max", strconv.Itoa(int(c.limit.Load()/2)))
+	fd := -1
+	err := writeAt(g.parent, g.name+"/pids.max", strconv.Itoa(int(c.limit.Load()/2)))
 	if err == nil {
 		fd, err = unix.Openat(g.parent, g.name, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	}

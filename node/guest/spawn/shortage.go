@@ -50,15 +50,16 @@ func (s *Spawner) shortageOf(p *Process) string {
 		return "the sandbox ran out of memory, and its largest process was killed"
 	case p.cgroup.refusedFork():
 		limit := s.cgroups.limit.Load()
-		return fmt.Sprintf("the sandbox ran out of processes: it allows %d with their threads, and %d for each command", limit, limit/2)
+		return fmt.Sprintf("the sandbox ran out of processes: it allows %d with their threads, and %d for each command",
+			limit, limit/2)
 	case s.cgroups != nil:
 		return fulldisk.Cause()
 	}
 	return ""
 }
 
-// A hog is the processes of one command.
-type hog struct {
+// commandMemory is what the processes of one command use.
+type commandMemory struct {
 	cgroup       cgroup
 	processes    int
 	pages        uint64 // of them all
@@ -66,21 +67,22 @@ type hog struct {
 	largestPages uint64
 }
 
-// swarm is how many processes of a command are measured. More are taken to be alike.
-const swarm = 64
+// maxSampled is how many processes of a command are measured. More are taken to be alike.
+const maxSampled = 64
 
-func measure(g cgroup) hog {
+func measure(g cgroup) commandMemory {
 	pids := g.processes()
-	h, sample := hog{cgroup: g, processes: len(pids)}, pids[:min(len(pids), swarm)]
+	used := commandMemory{cgroup: g, processes: len(pids)}
+	sample := pids[:min(len(pids), maxSampled)]
 	for _, pid := range sample {
 		pages := residentPages(pid)
-		h.pages += pages
-		if pages > h.largestPages {
-			h.largest, h.largestPages = pid, pages
+		used.pages += pages
+		if pages > used.largestPages {
+			used.largest, used.largestPages = pid, pages
 		}
 	}
-	h.pages = h.pages * uint64(len(pids)) / uint64(max(len(sample), 1))
-	return h
+	used.pages = used.pages * uint64(len(pids)) / uint64(max(len(sample), 1))
+	return used
 }
 
 // FreeMemory is KillLargest, unless use has fallen well below what the node has measured. A
@@ -100,7 +102,7 @@ func (s *Spawner) FreeMemory(ctx context.Context, measuredMB int64) error {
 }
 
 // KillLargest kills the largest process of the command that uses the most memory, and
-// waits until that has ended. Of a swarm of small ones, it kills all.
+// waits until that has ended. Of very many small ones, it kills all.
 func (s *Spawner) KillLargest(ctx context.Context) error {
 	s.mu.Lock()
 	groups := slices.Clone(s.lingering)
@@ -108,17 +110,17 @@ func (s *Spawner) KillLargest(ctx context.Context) error {
 		groups = append(groups, p.cgroup)
 	}
 	s.mu.Unlock()
-	var worst hog
+	var worst commandMemory
 	for _, g := range groups {
-		if h := measure(g); h.pages > worst.pages {
-			worst = h
+		if used := measure(g); used.pages > worst.pages {
+			worst = used
 		}
 	}
 	if worst.largest == 0 {
 		return errors.New("no process is left to kill")
 	}
 	s.killed.Add(1)
-	if worst.processes > swarm && worst.largestPages < worst.pages/8 {
+	if worst.processes > maxSampled && worst.largestPages < worst.pages/8 {
 		worst.cgroup.kill()
 	} else {
 		_ = syscall.Kill(worst.largest, syscall.SIGKILL) // it may have just ended

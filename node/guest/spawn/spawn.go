@@ -29,16 +29,17 @@ type Spawner struct {
 	mu        sync.Mutex // held from fork until the child is in running
 	running   map[int]*Process
 	lingering []cgroup    // of processes that have exited, while their jobs go on
-	held      *time.Timer // nil unless all processes are stopped
-	released  sync.Cond
+	frozen    *time.Timer // nil unless all processes are stopped
+	thawed    sync.Cond
 }
 
 // New returns a Spawner that lives as long as the program. With nil cgroups,
 // which is for tests, KillTree reaches only a process group.
 func New(cgroups *Cgroups) *Spawner {
 	s := &Spawner{cgroups: cgroups, running: make(map[int]*Process)}
-	s.released.L = &s.mu
-	if text, _ := os.ReadFile("/proc/vmstat"); cgroups != nil {
+	s.thawed.L = &s.mu
+	if cgroups != nil {
+		text, _ := os.ReadFile("/proc/vmstat")
 		s.kernelKills = bytes.Contains(text, []byte("oom_kill "))
 	}
 	exits := make(chan os.Signal, 1)
@@ -82,13 +83,15 @@ func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
 			return nil, fmt.Errorf("making a cgroup: %w", err)
 		}
 		defer syscall.Close(fd)
-		p.cgroup, attr.UseCgroupFD, attr.CgroupFD = group, true, fd
+		p.cgroup = group
+		attr.UseCgroupFD = true
+		attr.CgroupFD = fd
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.held != nil { // a child that stopped before its exec would stop us too
-		s.released.Wait()
+	for s.frozen != nil { // a child that stopped before its exec would stop us too
+		s.thawed.Wait()
 	}
 	if err := cmd.Start(); err != nil {
 		s.lingering = append(s.lingering, p.cgroup)
@@ -100,33 +103,33 @@ func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
 	return p, nil
 }
 
-// Hold stops every process, and makes new ones wait, until Release or the limit.
-func (s *Spawner) Hold(limit time.Duration) error {
+// Freeze stops every process, and makes new ones wait, until Thaw or the limit.
+func (s *Spawner) Freeze(limit time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held != nil || s.cgroups == nil {
+	if s.frozen != nil || s.cgroups == nil {
 		return nil
 	}
 	if err := s.cgroups.freeze(true); err != nil {
 		return err
 	}
-	s.held = time.AfterFunc(limit, func() { _ = s.Release() }) // the node tries too
+	s.frozen = time.AfterFunc(limit, func() { _ = s.Thaw() }) // the node tries too
 	return nil
 }
 
-// Release undoes Hold, if there is one.
-func (s *Spawner) Release() error {
+// Thaw undoes Freeze. It does nothing if the processes are not frozen.
+func (s *Spawner) Thaw() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held == nil {
+	if s.frozen == nil {
 		return nil
 	}
 	if err := s.cgroups.freeze(false); err != nil {
 		return err
 	}
-	s.held.Stop()
-	s.held = nil
-	s.released.Broadcast()
+	s.frozen.Stop()
+	s.frozen = nil
+	s.thawed.Broadcast()
 	return nil
 }
 

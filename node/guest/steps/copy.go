@@ -28,7 +28,11 @@ type copying struct {
 }
 
 func (s Service) copy(c *buildpb.Copy, user account.User, dir string, files io.Reader) (err error) {
-	to := &copying{source: c.Source, destination: path.Join(dir, c.Destination), intoDirectory: strings.HasSuffix(c.Destination, "/")}
+	to := &copying{
+		source:        c.Source,
+		destination:   path.Join(dir, c.Destination),
+		intoDirectory: strings.HasSuffix(c.Destination, "/"),
+	}
 	if path.IsAbs(c.Destination) || c.Destination == "~" || strings.HasPrefix(c.Destination, "~/") {
 		to.destination = user.Resolve(c.Destination)
 	}
@@ -86,17 +90,23 @@ func (c *copying) place(h *tar.Header) (string, error) {
 	if !fs.ValidPath(strings.ToValidUTF8(name, "?")) {
 		return "", errors.New("it lies outside the files")
 	}
-	parts, depth := strings.Split(name, "/"), strings.Count(source, "/")+1
+	parts := strings.Split(name, "/")
+	depth := strings.Count(source, "/") + 1
 	isPattern := name != source && !strings.HasPrefix(name, source+"/") && source != "."
-	if fixed, _, anyDepth := strings.Cut(source, "**"); anyDepth && isPattern || source == "." {
+	fixed, _, anyDepth := strings.Cut(source, "**")
+	switch {
+	case source == ".", isPattern && anyDepth:
 		depth = strings.Count(fixed, "/")
-	} else if isPattern && !strings.ContainsAny(source, "*?[{") {
+	case isPattern && !strings.ContainsAny(source, "*?[{"):
 		return "", fmt.Errorf("it is not part of %q", c.source)
 	}
-	inside, dir := path.Join(parts[min(depth, len(parts)):]...), c.destination
+	inside := path.Join(parts[min(depth, len(parts)):]...)
+	dir := c.destination
 	if inside == "" && h.Typeflag != tar.TypeDir {
 		inside = path.Base(name)
-		if info, err := os.Stat(dir); !isPattern && !c.intoDirectory && (err != nil || !info.IsDir()) {
+		info, err := os.Stat(dir)
+		isDirectory := err == nil && info.IsDir()
+		if !isPattern && !c.intoDirectory && !isDirectory {
 			dir, inside = path.Dir(dir), path.Base(dir)
 		}
 	}
@@ -123,7 +133,8 @@ func (c *copying) add(h *tar.Header, contents io.Reader) error {
 	if err := c.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	switch c.copied[path.Clean(h.Name)] = name; h.Typeflag {
+	c.copied[path.Clean(h.Name)] = name
+	switch h.Typeflag {
 	case tar.TypeDir:
 		err = c.root.Mkdir(name, 0o700)
 	case tar.TypeReg, tar.TypeGNUSparse:
@@ -146,7 +157,11 @@ func (c *copying) add(h *tar.Header, contents io.Reader) error {
 		mode = *c.mode
 	}
 	// In this order, since a new owner clears the set-ID bits.
-	return errors.Join(c.root.Chown(name, c.owner.uid, c.owner.gid), c.root.Chmod(name, mode&^fs.ModeType), c.root.Chtimes(name, h.ModTime, h.ModTime))
+	return errors.Join(
+		c.root.Chown(name, c.owner.uid, c.owner.gid),
+		c.root.Chmod(name, mode&^fs.ModeType),
+		c.root.Chtimes(name, h.ModTime, h.ModTime),
+	)
 }
 
 func (c *copying) makeParents(dir string) error {

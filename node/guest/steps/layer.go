@@ -31,7 +31,7 @@ type stamp struct {
 }
 
 // Layers serves buildpb.LayerPath. It looks at every file each time: a build can move
-// a directory into another's place, and leave no trace on what is inside.
+// a directory into another's place, and change no time of what is inside.
 type Layers struct {
 	// Root is a directory. What is mounted under it is left out.
 	Root string
@@ -53,7 +53,10 @@ func (l *Layers) Take(to io.Writer) error {
 		return err
 	}
 	buffered := bufio.NewWriterSize(to, 256<<10)
-	w := &walk{Writer: tar.NewWriter(buffered), root: l.Root, device: stat.Dev, quiet: l.last == nil, linked: map[[2]uint64]string{}}
+	w := &walk{
+		Writer: tar.NewWriter(buffered), root: l.Root, device: stat.Dev,
+		quiet: l.last == nil, linked: map[[2]uint64]string{},
+	}
 	now, err := w.visit(".", &stat, l.last)
 	if err != nil {
 		return err
@@ -110,13 +113,15 @@ func (w *walk) visitChildren(name string, were map[string]*record) (map[string]*
 		var stat unix.Stat_t
 		if err := unix.Fstatat(int(dir.Fd()), child, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return nil, &fs.PathError{Op: "stat", Path: path.Join("/", name, child), Err: err}
-		} else if children[child], err = w.visit(path.Join(name, child), &stat, were[child]); err != nil {
+		}
+		children[child], err = w.visit(path.Join(name, child), &stat, were[child])
+		if err != nil {
 			return nil, err
 		}
 	}
 	for child := range were {
 		if _, kept := children[child]; !kept {
-			if err := w.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: path.Join(name, buildpb.WhiteoutPrefix+child)}); err != nil {
+			if err := w.WriteHeader(whiteout(name, child)); err != nil {
 				return nil, err
 			}
 		}
@@ -124,10 +129,18 @@ func (w *walk) visitChildren(name string, were map[string]*record) (map[string]*
 	return children, nil
 }
 
+// whiteout returns the entry that removes a name from a directory.
+func whiteout(dir, name string) *tar.Header {
+	return &tar.Header{Typeflag: tar.TypeReg, Name: path.Join(dir, buildpb.WhiteoutPrefix+name)}
+}
+
 func (w *walk) add(name string, stat *unix.Stat_t) (err error) {
 	// The time is cut here. The writer would round it, and Python's caches go by whole seconds.
-	h := &tar.Header{Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: time.Unix(stat.Mtim.Sec, 0)}
-	switch file := [2]uint64{stat.Dev, stat.Ino}; stat.Mode & unix.S_IFMT {
+	h := &tar.Header{
+		Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid),
+		ModTime: time.Unix(stat.Mtim.Sec, 0),
+	}
+	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
 		h.Typeflag = tar.TypeDir
 	case unix.S_IFIFO:
@@ -136,17 +149,20 @@ func (w *walk) add(name string, stat *unix.Stat_t) (err error) {
 		h.Typeflag = tar.TypeSymlink
 		h.Linkname, err = os.Readlink(path.Join(w.root, name))
 	case unix.S_IFREG:
-		h.Typeflag, h.Linkname = tar.TypeLink, w.linked[file]
+		file := [2]uint64{stat.Dev, stat.Ino}
+		h.Linkname = w.linked[file]
 		if h.Linkname != "" {
+			h.Typeflag = tar.TypeLink
 			break
 		}
 		if stat.Nlink > 1 {
 			w.linked[file] = name
 		}
-		h.Typeflag, h.Size = tar.TypeReg, stat.Size
+		h.Typeflag = tar.TypeReg
+		h.Size = stat.Size
 		return w.addFile(h)
 	default: // an image holds no sockets or devices, but one may have replaced a file
-		h = &tar.Header{Typeflag: tar.TypeReg, Name: path.Join(path.Dir(name), buildpb.WhiteoutPrefix+path.Base(name))}
+		h = whiteout(path.Dir(name), path.Base(name))
 	}
 	if err != nil {
 		return err

@@ -34,7 +34,8 @@ type Service struct {
 
 func (s Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	reply(w, func() error {
-		body, action := bufio.NewReader(r.Body), &buildpb.Action{}
+		body := bufio.NewReader(r.Body)
+		action := &buildpb.Action{}
 		defer io.Copy(io.Discard, body) //nolint:errcheck // unread, it would cost the node the answer
 		if err := protodelim.UnmarshalFrom(body, action); err != nil {
 			return err
@@ -76,7 +77,9 @@ func (s Service) act(ctx context.Context, action *buildpb.Action, files io.Reade
 
 // run ends all that the command has started, as a step that is taken from the cache
 // would have left nothing running either.
-func (s Service) run(ctx context.Context, action *buildpb.Action, user account.User, dir string, w http.ResponseWriter) error {
+func (s Service) run(
+	ctx context.Context, action *buildpb.Action, user account.User, dir string, w http.ResponseWriter,
+) error {
 	shell := "/bin/bash"
 	if !(ownRoot{}).Exists(shell) {
 		shell = "/bin/sh"
@@ -84,10 +87,11 @@ func (s Service) run(ctx context.Context, action *buildpb.Action, user account.U
 	if !(ownRoot{}).Exists(shell) {
 		return errors.New("the image has neither /bin/bash nor /bin/sh to run it with")
 	}
-	if exists := (ownRoot{}).Exists(dir); !exists && action.Workdir == "" {
+	if !(ownRoot{}).Exists(dir) {
+		if action.Workdir != "" {
+			return fmt.Errorf("the working directory %s does not exist", dir)
+		}
 		dir = "/" // some users have no home
-	} else if !exists {
-		return fmt.Errorf("the working directory %s does not exist", dir)
 	}
 	output, input, err := os.Pipe()
 	if err != nil {
@@ -95,7 +99,8 @@ func (s Service) run(ctx context.Context, action *buildpb.Action, user account.U
 	}
 	defer output.Close()
 	cmd := &exec.Cmd{
-		Path: shell, Args: []string{shell, "-l", "-c", action.GetRun()}, Dir: dir, Env: user.Environ(), Stdout: input, Stderr: input,
+		Path: shell, Args: []string{shell, "-l", "-c", action.GetRun()}, Dir: dir, Env: user.Environ(),
+		Stdout: input, Stderr: input,
 		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}},
 	}
 	for name, value := range action.Env {

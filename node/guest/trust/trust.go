@@ -34,7 +34,8 @@ func Install(root string, roots []byte) error {
 	newIn := func(text []byte) (found []byte) {
 		for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 			if block.Type == "CERTIFICATE" && !known[string(block.Bytes)] {
-				known[string(block.Bytes)], found = true, append(found, pem.EncodeToMemory(block)...)
+				known[string(block.Bytes)] = true
+				found = append(found, pem.EncodeToMemory(block)...)
 			}
 		}
 		return found

@@ -32,6 +32,8 @@ func Serve(w http.ResponseWriter, _ *http.Request) {
 		}
 	}
 	_ = json.NewEncoder(w).Encode(guestpb.Usage{ // fails only if the node has left
-		Memory: memory["MemTotal:"] - memory["MemAvailable:"], Cache: memory["Cached:"], Disk: int64(disk.Blocks-disk.Bfree) * disk.Bsize,
+		Memory: memory["MemTotal:"] - memory["MemAvailable:"],
+		Cache:  memory["Cached:"],
+		Disk:   int64(disk.Blocks-disk.Bfree) * disk.Bsize,
 	})
 }

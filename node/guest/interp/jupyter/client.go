@@ -108,14 +108,18 @@ func (c *Client) Connect() error {
 		if err := c.probe(probe); err != nil {
 			return err
 		}
-		for {
-			m, err := c.next(l, time.After(probeInterval))
-			if err != nil || m.isIdleAfter(probe) {
-				return err
-			}
-			if m == nil {
-				break
-			}
+		if err := c.awaitIdle(l, probe); !errors.Is(err, errSilent) {
+			return err
+		}
+	}
+}
+
+// awaitIdle returns once the kernel has published that it is done with a request.
+func (c *Client) awaitIdle(l *listener, request string) error {
+	for {
+		m, err := c.next(l, time.After(probeInterval))
+		if err != nil || m.isIdleAfter(request) {
+			return err
 		}
 	}
 }
@@ -151,9 +155,9 @@ func (c *Client) Execute(code string, silent bool, each func(*Message)) (reply *
 		}
 		var m *Message
 		switch m, err = c.next(l, overdue); {
-		case err != nil:
-		case m == nil:
+		case errors.Is(err, errSilent):
 			err = c.probe(probe)
+		case err != nil:
 		case m.isIdleAfter(id), m.isIdleAfter(probe):
 			idle = true
 		case m.Type == "input_request": // some ask although they may not
@@ -178,7 +182,7 @@ func (c *Client) probe(id string) error {
 }
 
 func (m *Message) isIdleAfter(request string) bool {
-	return m != nil && m.parent == request && m.Type == "status" && m.State == "idle"
+	return m.parent == request && m.Type == "status" && m.State == "idle"
 }
 
 func (c *Client) send(socket int, id, kind string, parent json.RawMessage, content map[string]any) error {
@@ -200,13 +204,15 @@ func (c *Client) stopListening(l *listener) {
 	close(l.gone)
 }
 
-// next returns nil if the timeout comes first.
+var errSilent = errors.New("the kernel has sent nothing")
+
+// next returns errSilent if the timeout comes first.
 func (c *Client) next(l *listener, timeout <-chan time.Time) (*Message, error) {
 	select {
 	case m := <-l.messages:
 		return m, nil
 	case <-timeout:
-		return nil, nil
+		return nil, errSilent
 	case <-c.life.Done():
 		return nil, context.Cause(c.life)
 	}

@@ -85,6 +85,8 @@ func (c *Client) decode(frames [][]byte) *Message {
 	_ = json.Unmarshal(parts[0], &own)
 	_ = json.Unmarshal(parts[1], &parent)
 	_ = json.Unmarshal(parts[3], m)
-	m.Type, m.header, m.parent = own.Type, parts[0], parent.ID
+	m.Type = own.Type
+	m.header = parts[0]
+	m.parent = parent.ID
 	return m
 }

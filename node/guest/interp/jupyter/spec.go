@@ -61,9 +61,11 @@ func FindSpecs(getenv func(string) string, programDirs []string) (specs []Spec) 
 func (s *Spec) Load() error {
 	*s = Spec{Name: s.Name, Dir: s.Dir}
 	path := filepath.Join(s.Dir, "kernel.json")
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return err
-	} else if !info.Mode().IsRegular() {
+	}
+	if !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
 	}
 	file, err := os.Open(path)

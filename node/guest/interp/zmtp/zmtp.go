@@ -67,9 +67,11 @@ func Open(conn io.ReadWriter, kind Kind, identity string, limit int) (*Conn, err
 	if _, err := conn.Write(appendFrame(nil, command, ready)); err != nil {
 		return nil, err
 	}
-	if flags, body, err := c.readFrame(c.limit); err != nil {
+	flags, body, err := c.readFrame(c.limit)
+	if err != nil {
 		return nil, err
-	} else if flags&command == 0 || !bytes.HasPrefix(body, []byte("\x05READY")) {
+	}
+	if flags&command == 0 || !bytes.HasPrefix(body, []byte("\x05READY")) {
 		return nil, ErrProtocol
 	}
 	if kind == Subscriber {
@@ -119,7 +121,8 @@ func (c *Conn) Receive() (frames [][]byte, _ error) {
 		if flags&command != 0 {
 			continue
 		}
-		frames, room = append(frames, body), room-uint64(len(body))
+		frames = append(frames, body)
+		room -= uint64(len(body))
 		if flags&more == 0 {
 			return frames, nil
 		}
