@@ -5,12 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/http"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -23,56 +20,95 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
-// A holding is something that a leak would add to.
-type holding struct {
+// A resource is something that a leak would add to.
+type resource struct {
 	name, unit string
 	// slack allows for connections and buffers that come and go.
 	slack float64
 }
 
 var (
-	heap        = holding{"live heap", "MB", 4}
-	goroutines  = holding{"goroutines", "", 50}
-	descriptors = holding{"descriptors", "", 50}
-	mounts      = holding{"mounts", "", 0}
-	groups      = holding{"sandboxes' cgroups", "", 0}
-	raftLogs    = holding{"Raft logs", "MB", 4}
-	disk        = holding{"disk, but for logs", "MB", 4}
+	descriptors = resource{"descriptors", "", 50}
+	disk        = resource{"disk, but for logs", "MB", 4}
+	goroutines  = resource{"goroutines", "", 50}
+	heap        = resource{"live heap", "MB", 4}
+	mounts      = resource{"mounts", "", 0}
+	raftLogs    = resource{"Raft logs", "MB", 4}
+	cgroups     = resource{"sandboxes' cgroups", "", 0}
+
+	resources = []resource{raftLogs, descriptors, disk, goroutines, heap, mounts, cgroups}
 )
 
-// measureChurn compares the world after half of the cycles, when its caches and logs have
-// filled, with the world after all of them.
-func (r *run) measureChurn(ctx context.Context) error {
-	var held [3]map[holding]float64
+// churnBench looks for leaks. It compares the world after half of the cycles, when its caches
+// and logs have filled, with the world after all of them.
+type churnBench struct {
+	deployment *deployment
+	world      world
+	metricsURL string
+	cycles     int
+}
+
+func newChurnBench(e environment) benchmark {
+	return churnBench{deployment: e.deployment, world: e.world, metricsURL: e.cfg.MetricsURL, cycles: e.cfg.Cycles}
+}
+
+func (b churnBench) run(ctx context.Context, report *Report) error {
 	began := time.Now()
-	for half := range held {
-		var err error
-		if half > 0 {
-			err = r.cycle(ctx, r.Cycles/2)
-		}
-		if err := errors.Join(err, r.awaitAllCalm(ctx)); err != nil {
-			return err
-		}
-		time.Sleep(settle)
-		if held[half], err = r.holdings(ctx); err != nil {
-			return err
-		}
+	before, err := b.usageAfter(ctx, 0)
+	if err != nil {
+		return err
 	}
-	r.addFigure(fmt.Sprintf("%d creates and kills", r.Cycles), "s", time.Since(began).Seconds())
-	for _, h := range slices.SortedFunc(maps.Keys(held[0]), func(a, b holding) int { return strings.Compare(a.name, b.name) }) {
-		r.addFigure(h.name+", before them", h.unit, held[0][h])
-		r.addFigure(h.name+", after half", h.unit, held[1][h])
-		r.addTarget(fmt.Sprintf("%s, after %d cycles", h.name, r.Cycles), "no more than after half", h.unit, held[2][h], held[1][h]+h.slack)
+	halfway, err := b.usageAfter(ctx, b.cycles/2)
+	if err != nil {
+		return err
+	}
+	after, err := b.usageAfter(ctx, b.cycles/2)
+	if err != nil {
+		return err
+	}
+	report.addFigure(fmt.Sprintf("%d creates and kills", b.cycles), "s", time.Since(began).Seconds())
+	for _, r := range resources {
+		report.addFigure(r.name+", before them", r.unit, before[r])
+		report.addFigure(r.name+", after half", r.unit, halfway[r])
+		name := fmt.Sprintf("%s, after %d cycles", r.name, b.cycles)
+		report.addTarget(name, "no more than after half", r.unit, after[r], halfway[r]+r.slack)
 	}
 	return nil
 }
 
-func (r *run) cycle(ctx context.Context, n int) error {
+// usageAfter runs cycles, lets the world settle, and returns what all its processes use.
+func (b churnBench) usageAfter(ctx context.Context, cycles int) (map[resource]float64, error) {
+	if err := b.cycle(ctx, cycles); err != nil {
+		return nil, err
+	}
+	if err := b.deployment.awaitAllPools(ctx); err != nil {
+		return nil, err
+	}
+	time.Sleep(settle)
+
+	metrics, metricsErr := sumGauges(ctx, b.metricsURL)
+	mounted, mountsErr := procfs.GetMounts()
+	sandboxes, sandboxesErr := b.world.sandboxPIDs()
+	raftMB, otherMB, diskErr := diskUsage(b.world.dir)
+	return map[resource]float64{
+		heap:        metrics["go_gc_heap_live_bytes"] / (1 << 20),
+		goroutines:  metrics["go_goroutines"],
+		descriptors: metrics["process_open_fds"],
+		mounts:      float64(len(mounted)),
+		cgroups:     float64(len(sandboxes)),
+		raftLogs:    raftMB,
+		disk:        otherMB,
+	}, errors.Join(metricsErr, mountsErr, sandboxesErr, diskErr)
+}
+
+// cycle creates, calls and kills n sandboxes.
+func (b churnBench) cycle(ctx context.Context, n int) error {
+	base := skerry.CreateOptions{Template: api.TemplateBase, Timeout: roundTimeout}
 	cycles, failed := errgroup.WithContext(ctx)
 	cycles.SetLimit(runtime.NumCPU() + 1)
 	for i := 0; i < n && failed.Err() == nil; i++ {
 		cycles.Go(func() error {
-			sandbox, err := r.Client.Create(ctx, skerry.CreateOptions{Template: api.TemplateBase, Timeout: roundTimeout})
+			sandbox, err := b.deployment.client.Create(ctx, base)
 			if err != nil {
 				return err
 			}
@@ -83,40 +119,37 @@ func (r *run) cycle(ctx context.Context, n int) error {
 	return errors.Join(cycles.Wait(), ctx.Err())
 }
 
-// holdings adds up those of all the world's processes.
-func (r *run) holdings(ctx context.Context) (map[holding]float64, error) {
-	metrics, metricsErr := r.scrape(ctx)
-	mounted, mountsErr := procfs.GetMounts()
-	running, groupsErr := r.machines()
-	blocks := map[holding]int64{}
-	diskErr := filepath.WalkDir(r.World, func(path string, entry fs.DirEntry, err error) error {
+// diskUsage leaves out the text logs and the audit log, which rotate.
+func diskUsage(dir string) (raftMB, otherMB float64, err error) {
+	const blocksPerMB = 2048
+	err = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		if name := entry.Name(); path != r.World && (name == "logs" || name == "audit") {
-			return fs.SkipDir // they rotate
+		rotates := entry.Name() == "logs" || entry.Name() == "audit"
+		if rotates && path != dir {
+			return fs.SkipDir
 		}
-		kind := disk
+		info, err := entry.Info()
+		if err != nil {
+			return nil // it has been removed meanwhile
+		}
+		mb := float64(info.Sys().(*syscall.Stat_t).Blocks) / blocksPerMB
 		if entry.Name() == "log.db" {
-			kind = raftLogs
-		}
-		if info, err := entry.Info(); err == nil {
-			blocks[kind] += info.Sys().(*syscall.Stat_t).Blocks
+			raftMB += mb
+		} else {
+			otherMB += mb
 		}
 		return nil
 	})
-	return map[holding]float64{
-		heap: metrics["go_gc_heap_live_bytes"] / (1 << 20), goroutines: metrics["go_goroutines"], descriptors: metrics["process_open_fds"],
-		mounts: float64(len(mounted)), groups: float64(len(running)),
-		disk: float64(blocks[disk]) / 2048, raftLogs: float64(blocks[raftLogs]) / 2048,
-	}, errors.Join(metricsErr, mountsErr, groupsErr, diskErr)
+	return raftMB, otherMB, err
 }
 
-// scrape returns the sum of each gauge.
-func (r *run) scrape(ctx context.Context) (map[string]float64, error) {
+// sumGauges scrapes metrics, and returns the sum of each gauge over all its labels.
+func sumGauges(ctx context.Context, url string) (map[string]float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.MetricsURL, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +161,7 @@ func (r *run) scrape(ctx context.Context) (map[string]float64, error) {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(resp.Body)
 	if err == nil && families["go_gc_heap_live_bytes"] == nil {
-		err = fmt.Errorf("%s does not give Skerry's metrics", r.MetricsURL)
+		err = fmt.Errorf("%s does not give Skerry's metrics", url)
 	}
 	sums := map[string]float64{}
 	for name, family := range families {

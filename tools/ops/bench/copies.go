@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"runtime"
 	"time"
 
@@ -12,202 +11,195 @@ import (
 )
 
 const (
-	sdkBypass = "JS SDK: create past the pool, first result"
-	sdkFork   = "JS SDK: fork(5) while idle, first results"
-
 	copySamples = 15
 	burstRounds = 3
-	// pythonSamples go with each sample of a copy, since one alone is noisy.
-	pythonSamples = 3
 )
 
-// Cells for a sandbox that holds much memory, in rows of one page. Its bytes are
-// random, so that neither compression nor sharing can hide any of them.
-const (
-	fillCell = `import numpy
-rng = numpy.random.default_rng()
-pages = rng.integers(2**64, size=(%d * 256, 512), dtype="uint64")
-total = pages.sum()`
-	readCell   = `assert pages.sum() == total`
-	changeCell = `at = rng.integers(len(pages) - 255); pages[at : at + 256] += 1`
-)
-
-// A copyRun times copies through the JS SDK, in turn with the host's Python.
-type copyRun struct {
-	*run
-	sdk   sdkProcess
-	taken samples
+// copiesBench times copies of a sandbox that has no data of its own.
+type copiesBench struct {
+	sampler copySampler
+	rounds  int
 }
 
-func (r *run) withCopyRun(ctx context.Context, fn func(copyRun) error) error {
-	return r.withSDK(ctx, func(sdk sdkProcess) error {
-		// Node.js loads and compiles the SDK in these.
-		for range min(sdkWarmUp, r.Samples) {
-			if err := sdk.do("lifecycle", nil); err != nil {
-				return err
-			}
-		}
-		return fn(copyRun{r, sdk, samples{}})
-	})
+func newCopiesBench(e environment) benchmark {
+	return copiesBench{sampler: newCopySampler(e), rounds: min(copySamples, e.cfg.Samples)}
 }
 
-// sample times a step on a calm host, and then kills the copies that it has made.
-func (c copyRun) sample(ctx context.Context, name, step string, argument any) error {
-	if err := c.awaitAllCalm(ctx); err != nil {
-		return err
-	}
-	for range pythonSamples {
-		if err := c.taken.time(hostPython, exec.CommandContext(ctx, python, "-c", "print(1)").Run); err != nil {
+func (b copiesBench) run(ctx context.Context, report *Report) error {
+	const (
+		bypass = "JS SDK: create past the pool, first result"
+		fork   = "JS SDK: fork(5) while idle, first results"
+	)
+	return b.sampler.withSDK(ctx, func(sdk sdkProcess) error {
+		if err := sdk.do("open", nil); err != nil {
 			return err
 		}
-	}
-	took, err := c.sdk.take(step, argument)
-	if err != nil {
-		return err
-	}
-	c.taken.add(name, took)
-	return c.sdk.do("discard", nil)
-}
-
-// A multiple limits a measure's median, in medians of the host's Python.
-type multiple struct {
-	name  string
-	limit float64
-}
-
-func (c copyRun) addMultiples(part string, multiples ...multiple) {
-	unit := c.addMeasures(c.taken, " ("+part+")", hostPython)[hostPython]
-	for _, m := range multiples {
-		p50 := c.addMeasures(c.taken, "", m.name)[m.name]
-		c.addTarget(m.name, fmt.Sprintf("p50 <= %g x the host's Python", m.limit), "x", p50/unit, m.limit)
-	}
-}
-
-// measureCopies times copies of a sandbox that holds nothing of its own.
-func (r *run) measureCopies(ctx context.Context) error {
-	return r.withCopyRun(ctx, func(c copyRun) error {
-		if err := errors.Join(c.sdk.do("open", nil), c.sdk.do("cell", nil)); err != nil {
+		if err := sdk.do("cell", nil); err != nil {
 			return err
 		}
-		for range min(copySamples, r.Samples) {
-			if err := c.sample(ctx, sdkBypass, "bypass", nil); err != nil {
+		for range b.rounds {
+			if err := b.sampler.sample(ctx, sdk, bypass, "bypass", nil); err != nil {
 				return err
 			}
-			if err := c.sample(ctx, sdkFork, "fork", children); err != nil {
+			if err := b.sampler.sample(ctx, sdk, fork, "fork", children); err != nil {
 				return err
 			}
 		}
-		c.addMultiples("copies", multiple{sdkBypass, 4}, multiple{sdkFork, 12})
+		b.sampler.addMultiples(report, "copies", multiple{bypass, 4}, multiple{fork, 12})
 		return nil
 	})
 }
 
-func (r *run) measureBurst(ctx context.Context) error {
-	return r.withPool(ctx, func() error {
-		name := fmt.Sprintf("JS SDK: %d creates at once on a pool of %d, first results", r.Burst, r.template.PoolSize)
-		return r.withCopyRun(ctx, func(c copyRun) error {
-			for range min(burstRounds, r.Samples) {
-				if err := c.sample(ctx, name, "create", r.Burst); err != nil {
-					return err
-				}
-				time.Sleep(settle) // for the teardowns
-			}
-			c.addMultiples("burst", multiple{name, 220})
-			return nil
-		})
-	})
+// burstBench times many more creates at once than the pool has sandboxes.
+type burstBench struct {
+	deployment *deployment
+	sampler    copySampler
+	creates    int
+	rounds     int
 }
 
-// measureLargeCopies measures copies of a sandbox that holds LargeMB.
-func (r *run) measureLargeCopies(ctx context.Context) error {
-	fork := fmt.Sprintf("JS SDK: fork(5) of %d MB again after 1 MB changed, first results", r.LargeMB)
-	snapshot := fmt.Sprintf("JS SDK: snapshot of %d MB again after 1 MB changed", r.LargeMB)
-	return r.withCopyRun(ctx, func(c copyRun) error {
-		if err := c.openLarge(); err != nil {
+func newBurstBench(e environment) benchmark {
+	return burstBench{
+		deployment: e.deployment,
+		sampler:    newCopySampler(e),
+		creates:    e.cfg.Burst,
+		rounds:     min(burstRounds, e.cfg.Samples),
+	}
+}
+
+func (b burstBench) run(ctx context.Context, report *Report) error {
+	poolSize := poolForBurst(b.creates)
+	name := fmt.Sprintf("JS SDK: %d creates at once on a pool of %d, first results", b.creates, poolSize)
+	bursts := func(sdk sdkProcess) error {
+		for range b.rounds {
+			if err := b.sampler.sample(ctx, sdk, name, "create", b.creates); err != nil {
+				return err
+			}
+			time.Sleep(settle) // for the teardowns
+		}
+		b.sampler.addMultiples(report, "burst", multiple{name, 220})
+		return nil
+	}
+	return b.deployment.withPoolSize(ctx, poolSize, func() error { return b.sampler.withSDK(ctx, bursts) })
+}
+
+// largeCopiesBench measures forks and snapshots of a sandbox that uses much memory.
+type largeCopiesBench struct {
+	deployment *deployment
+	world      world
+	sampler    copySampler
+	megabytes  int
+	rounds     int
+}
+
+func newLargeCopiesBench(e environment) benchmark {
+	return largeCopiesBench{
+		deployment: e.deployment,
+		world:      e.world,
+		sampler:    newCopySampler(e),
+		megabytes:  e.cfg.LargeMB,
+		rounds:     e.cfg.StateSamples,
+	}
+}
+
+func (b largeCopiesBench) run(ctx context.Context, report *Report) error {
+	fork := fmt.Sprintf("JS SDK: fork(5) of %d MB again after 1 MB changed, first results", b.megabytes)
+	snapshot := fmt.Sprintf("JS SDK: snapshot of %d MB again after 1 MB changed", b.megabytes)
+	return b.sampler.withLargeSandbox(ctx, b.megabytes, func(sdk sdkProcess) error {
+		if err := b.measureFirstFork(ctx, sdk, report); err != nil {
 			return err
 		}
-		if err := c.measureSharing(ctx); err != nil {
+		if err := b.sampleChanged(ctx, sdk, fork, "fork", children); err != nil {
 			return err
 		}
-		if err := c.sampleChanged(ctx, fork, "fork", children); err != nil {
-			return err
-		}
-		// The store has none of it yet.
-		first, err := c.sdk.take("snapshot", nil)
+		// The store has none of the sandbox's memory yet.
+		first, err := sdk.time("snapshot", nil)
 		if err != nil {
 			return err
 		}
-		c.addFigure(fmt.Sprintf("JS SDK: the first snapshot of %d MB", r.LargeMB), "ms", float64(first.Milliseconds()))
-		if err := c.sampleChanged(ctx, snapshot, "snapshot", nil); err != nil {
+		name := fmt.Sprintf("JS SDK: the first snapshot of %d MB", b.megabytes)
+		report.addFigure(name, "ms", float64(first.Milliseconds()))
+		if err := b.sampleChanged(ctx, sdk, snapshot, "snapshot", nil); err != nil {
 			return err
 		}
-		c.addMultiples("copies-large", multiple{fork, 20}, multiple{snapshot, 8})
+		b.sampler.addMultiples(report, "copies-large", multiple{fork, 20}, multiple{snapshot, 8})
 		return nil
 	})
 }
 
-func (c copyRun) openLarge() error {
-	return errors.Join(c.sdk.do("open", nil), c.sdk.do("run", fmt.Sprintf(fillCell, c.LargeMB)))
-}
-
 // sampleChanged samples a step, each time after 1 MB has changed.
-func (c copyRun) sampleChanged(ctx context.Context, name, step string, argument any) error {
-	for range c.StateSamples {
-		if err := c.sdk.do("run", changeCell); err != nil {
+func (b largeCopiesBench) sampleChanged(ctx context.Context, sdk sdkProcess, name, step string, argument any) error {
+	for range b.rounds {
+		if err := sdk.do("run", changeCell); err != nil {
 			return err
 		}
-		if err := c.sample(ctx, name, step, argument); err != nil {
+		if err := b.sampler.sample(ctx, sdk, name, step, argument); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// measureSharing takes the first fork. The source reads its memory too, so that
+// measureFirstFork also measures how much memory the children share. The source reads its memory too, so that
 // its pages count wherever the fork has left them.
-func (c copyRun) measureSharing(ctx context.Context) error {
-	before, err := c.settledMemoryMB(ctx)
+func (b largeCopiesBench) measureFirstFork(ctx context.Context, sdk sdkProcess, report *Report) error {
+	before, err := b.world.settledMemoryMB(ctx, b.deployment)
 	if err != nil {
 		return err
 	}
-	first, err := c.sdk.take("fork", children)
+	took, err := sdk.time("fork", children)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(c.sdk.do("runInCopies", readCell), c.sdk.do("run", readCell)); err != nil {
-		return err
+	for _, step := range []string{"runInCopies", "run"} {
+		if err := sdk.do(step, readCell); err != nil {
+			return err
+		}
 	}
-	after, err := c.settledMemoryMB(ctx)
+	after, err := b.world.settledMemoryMB(ctx, b.deployment)
 	if err != nil {
 		return err
 	}
-	c.addTarget(fmt.Sprintf("host memory that 5 copies of %d MB add, having read it", c.LargeMB), "<= 400 MB", "MB", after-before, 400)
-	c.addFigure(fmt.Sprintf("JS SDK: the first fork(5) of %d MB, first results", c.LargeMB), "ms", float64(first.Milliseconds()))
-	return c.sdk.do("discard", nil)
+	memory := fmt.Sprintf("host memory that 5 copies of %d MB add, having read it", b.megabytes)
+	report.addTarget(memory, "<= 400 MB", "MB", after-before, 400)
+	fork := fmt.Sprintf("JS SDK: the first fork(5) of %d MB, first results", b.megabytes)
+	report.addFigure(fork, "ms", float64(took.Milliseconds()))
+	return sdk.do("discard", nil)
 }
 
-// measureIdleCopies measures what each of many sandboxes adds to the host, after its first result.
-func (r *run) measureIdleCopies(ctx context.Context) (err error) {
-	before, err := r.settledMemoryMB(ctx)
+// idleCopiesBench measures the memory that each of many sandboxes adds to the host, after its first result.
+type idleCopiesBench struct {
+	deployment *deployment
+	world      world
+	sandboxes  int
+}
+
+func newIdleCopiesBench(e environment) benchmark {
+	return idleCopiesBench{deployment: e.deployment, world: e.world, sandboxes: e.cfg.IdleCopies}
+}
+
+func (b idleCopiesBench) run(ctx context.Context, report *Report) (err error) {
+	before, err := b.world.settledMemoryMB(ctx, b.deployment)
 	if err != nil {
 		return err
 	}
 	availableBefore := availableMB()
-	idle := make([]*skerry.Sandbox, r.IdleCopies)
-	defer func() { err = errors.Join(err, killAll(ctx, idle)) }()
-	if err := r.createAll(ctx, idle, runtime.NumCPU()+1, skerry.CreateOptions{Template: r.template.ID}); err != nil {
+	idle := make([]*skerry.Sandbox, b.sandboxes)
+	defer func() { err = errors.Join(err, killAll(ctx, idle...)) }()
+	if err := b.deployment.createAll(ctx, idle, runtime.NumCPU()+1, b.deployment.options(partTimeout)); err != nil {
 		return err
 	}
-	if err := inEach(idle, func(sandbox *skerry.Sandbox) error { return cell(ctx, sandbox) }); err != nil {
+	if err := runTrivialCells(ctx, idle); err != nil {
 		return err
 	}
 	time.Sleep(idleAfter)
-	after, err := r.settledMemoryMB(ctx)
+	after, err := b.world.settledMemoryMB(ctx, b.deployment)
 	if err != nil {
 		return err
 	}
-	name, n := fmt.Sprintf("an idle %s, as one of %d", r.template.ID, len(idle)), float64(len(idle))
-	r.addTarget(name, "host memory <= 30 MB", "MB", (after-before)/n, 30)
-	r.addFigure(name+": the fall in MemAvailable", "MB", (availableBefore-availableMB())/n)
+	name := fmt.Sprintf("an idle %s, as one of %d", b.deployment.template.ID, b.sandboxes)
+	n := float64(b.sandboxes)
+	report.addTarget(name, "host memory <= 30 MB", "MB", (after-before)/n, 30)
+	report.addFigure(name+": the fall in MemAvailable", "MB", (availableBefore-availableMB())/n)
 	return nil
 }

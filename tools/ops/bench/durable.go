@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,85 +25,104 @@ random.choice(held)[:] = os.urandom(1 << 20)
 with open("busy", "wb") as file: file.write(os.urandom(1 << 16))`
 )
 
-func (r *run) measureDurable(ctx context.Context) error {
-	if err := r.awaitAllCalm(ctx); err != nil {
+// durableBench measures the CPU that idle durable sandboxes cost, and whether the checkpoints of busy ones keep up.
+type durableBench struct {
+	deployment *deployment
+	world      world
+	idle, busy int           // sandboxes
+	window     time.Duration // for which each kind is watched
+}
+
+func newDurableBench(e environment) benchmark {
+	return durableBench{
+		deployment: e.deployment,
+		world:      e.world,
+		idle:       e.cfg.IdleDurable,
+		busy:       e.cfg.BusyDurable,
+		window:     e.cfg.DurableFor,
+	}
+}
+
+func (b durableBench) run(ctx context.Context, report *Report) error {
+	if err := b.deployment.awaitAllPools(ctx); err != nil {
 		return err
 	}
-	atRest, err := r.worldCoreShare(ctx, r.DurableFor/4)
+	atRest, err := b.world.coreShare(ctx, b.window/4)
 	if err != nil {
 		return err
 	}
-	r.addFigure("the deployment's share of a core, with only its pools", "%", atRest)
-	if err := r.withDurable(ctx, r.IdleDurable, idleInterval, r.measureIdleDurable); err != nil {
+	report.addFigure("the deployment's share of a core, with only its pools", "%", atRest)
+	if err := b.measureIdle(ctx, report); err != nil {
 		return err
 	}
-	return r.withDurable(ctx, r.BusyDurable, busyInterval, r.measureBusyDurable)
+	return b.measureBusy(ctx, report)
 }
 
-// withDurable keeps n durable sandboxes for as long as fn takes.
-func (r *run) withDurable(ctx context.Context, n int, interval time.Duration, fn func(context.Context, []*skerry.Sandbox) error) (err error) {
-	sandboxes := make([]*skerry.Sandbox, n)
-	defer func() { err = errors.Join(err, killAll(ctx, sandboxes)) }()
-	opts := skerry.CreateOptions{Template: r.template.ID, Metadata: map[string]string{api.MetadataDurable: interval.String()}}
-	if err := r.createAll(ctx, sandboxes, runtime.NumCPU(), opts); err != nil {
+// start fills a slice with durable sandboxes that have each run a cell. The caller kills them, also after an error.
+func (b durableBench) start(ctx context.Context, into []*skerry.Sandbox, interval time.Duration) error {
+	opts := b.deployment.options(partTimeout)
+	opts.Metadata = map[string]string{api.MetadataDurable: interval.String()}
+	if err := b.deployment.createAll(ctx, into, runtime.NumCPU(), opts); err != nil {
 		return err
 	}
-	if err := inEach(sandboxes, func(sandbox *skerry.Sandbox) error { return cell(ctx, sandbox) }); err != nil {
+	if err := runTrivialCells(ctx, into); err != nil {
 		return err
 	}
-	if err := r.awaitAllCalm(ctx); err != nil {
-		return err
-	}
-	return fn(ctx, sandboxes)
+	return b.deployment.awaitAllPools(ctx)
 }
 
-func (r *run) measureIdleDurable(ctx context.Context, sandboxes []*skerry.Sandbox) error {
+func (b durableBench) measureIdle(ctx context.Context, report *Report) (err error) {
+	sandboxes := make([]*skerry.Sandbox, b.idle)
+	defer func() { err = errors.Join(err, killAll(ctx, sandboxes...)) }()
+	if err := b.start(ctx, sandboxes, idleInterval); err != nil {
+		return err
+	}
 	time.Sleep(idleAfter)
-	share, err := r.worldCoreShare(ctx, r.DurableFor)
+	share, err := b.world.coreShare(ctx, b.window)
 	if err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%d idle durable sandboxes, at %s", len(sandboxes), idleInterval)
-	r.addTarget(name, "the whole deployment <= 20% of a core", "%", share, 20)
+	name := fmt.Sprintf("%d idle durable sandboxes, at %s", b.idle, idleInterval)
+	report.addTarget(name, "the whole deployment <= 20% of a core", "%", share, 20)
 	return nil
 }
 
-func (r *run) measureBusyDurable(ctx context.Context, sandboxes []*skerry.Sandbox) error {
-	var (
-		work   errgroup.Group
-		mu     sync.Mutex
-		oldest float64
-	)
-	for _, sandbox := range sandboxes {
-		work.Go(func() error {
-			age, err := r.keepBusy(ctx, sandbox)
-			mu.Lock()
-			defer mu.Unlock()
-			oldest = max(oldest, age)
+func (b durableBench) measureBusy(ctx context.Context, report *Report) (err error) {
+	sandboxes := make([]*skerry.Sandbox, b.busy)
+	defer func() { err = errors.Join(err, killAll(ctx, sandboxes...)) }()
+	if err := b.start(ctx, sandboxes, busyInterval); err != nil {
+		return err
+	}
+	var work errgroup.Group
+	ages := make([]float64, len(sandboxes))
+	for i, sandbox := range sandboxes {
+		work.Go(func() (err error) {
+			ages[i], err = b.keepBusy(ctx, sandbox)
 			return err
 		})
 	}
-	share, err := r.worldCoreShare(ctx, r.DurableFor)
+	share, err := b.world.coreShare(ctx, b.window)
 	if err := errors.Join(err, work.Wait()); err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%d busy durable sandboxes, at %s", len(sandboxes), busyInterval)
+	name := fmt.Sprintf("%d busy durable sandboxes, at %s", b.busy, busyInterval)
 	// A checkpoint is as old as the interval when the next one begins.
-	r.addTarget(name, "no safe checkpoint is older than 1.2 x that", "s", oldest, 1.2*busyInterval.Seconds())
-	r.addFigure(name+": the deployment's share of a core", "%", share)
+	limit := 1.2 * busyInterval.Seconds()
+	report.addTarget(name, "no safe checkpoint is older than 1.2 x that", "s", slices.Max(ages), limit)
+	report.addFigure(name+": the deployment's share of a core", "%", share)
 	return nil
 }
 
 // keepBusy returns the greatest age of the sandbox's safe checkpoint, in seconds. It leaves out
 // the time for which the sandbox was idle beforehand, since that needs no checkpoint.
-func (r *run) keepBusy(ctx context.Context, sandbox *skerry.Sandbox) (oldest float64, _ error) {
+func (b durableBench) keepBusy(ctx context.Context, sandbox *skerry.Sandbox) (oldest float64, _ error) {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
-	for began := time.Now(); time.Since(began) < r.DurableFor; <-tick.C {
+	for began := time.Now(); time.Since(began) < b.window; <-tick.C {
 		if err := runCell(ctx, sandbox, busyCell); err != nil {
 			return 0, err
 		}
-		now, err := r.Client.Get(ctx, sandbox.SandboxID)
+		now, err := b.deployment.client.Get(ctx, sandbox.SandboxID)
 		if err != nil {
 			return 0, err
 		}

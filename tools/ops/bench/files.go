@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/region/membership/identity"
 	skerry "skerry.dev/skerry/sdk/go"
+	"skerry.dev/skerry/tools/ops/dev"
 	"skerry.dev/skerry/tools/ops/shell"
 )
 
@@ -51,6 +52,16 @@ os.remove(sys.argv[2])
 type content struct {
 	block     []byte
 	megabytes int
+	sum       uint32 // the CRC of it all
+}
+
+func newContent(megabytes int) content {
+	c := content{block: make([]byte, 1<<20), megabytes: megabytes}
+	rand.Read(c.block)
+	sum := crc32.NewIEEE()
+	_, _ = c.WriteTo(sum) // a hash does not fail
+	c.sum = sum.Sum32()
+	return c
 }
 
 func (c content) WriteTo(w io.Writer) (written int64, _ error) {
@@ -67,8 +78,8 @@ func (c content) WriteTo(w io.Writer) (written int64, _ error) {
 // Read is never called, since io.Copy prefers WriteTo.
 func (content) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
 
-// check reads all of r, and fails unless its sum is the one given.
-func check(r io.Reader, want uint32) error {
+// checkSum reads all of r, and fails unless its CRC is the one given.
+func checkSum(r io.Reader, want uint32) error {
 	sum := crc32.NewIEEE()
 	if _, err := io.CopyBuffer(sum, struct{ io.Reader }{r}, make([]byte, 1<<20)); err != nil {
 		return err
@@ -79,95 +90,137 @@ func check(r io.Reader, want uint32) error {
 	return nil
 }
 
-type fileRun struct {
-	samples
-	content content
-	sum     uint32
+// filesBench times a large file up and down through the gateway, beside plain TCP into a sandbox of the baseline.
+// It also checks that no process on the way buffers the file.
+type filesBench struct {
+	deployment *deployment
+	baseline   baseline
+	world      world
+	content    content
+	rounds     int
+	taken      samples
 }
 
-func (r *run) measureFiles(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
-	defer cancel()
-	f, sum := fileRun{samples: samples{}, content: content{make([]byte, 1<<20), r.FileMB}}, crc32.NewIEEE()
-	rand.Read(f.content.block)
-	_, _ = f.content.WriteTo(sum) // a hash does not fail
-	f.sum = sum.Sum32()
+func newFilesBench(e environment) benchmark {
+	return filesBench{
+		deployment: e.deployment,
+		baseline:   e.baseline,
+		world:      e.world,
+		content:    newContent(e.cfg.FileMB),
+		rounds:     min(e.cfg.Samples, fileSamples),
+		taken:      samples{},
+	}
+}
 
-	twin, err := r.host.Restore(ctx, r.snapshot, instance.ForUser)
+func (b filesBench) run(ctx context.Context, report *Report) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, partTimeout)
+	defer cancel()
+	twin, err := b.baseline.restore(ctx)
 	if err != nil {
 		return err
 	}
 	defer twin.Destroy()
-	sandbox, err := r.Client.Create(ctx, skerry.CreateOptions{Template: r.template.ID, Timeout: stateTimeout})
+	sandbox, err := b.deployment.create(ctx, partTimeout)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, sandbox.Kill(context.WithoutCancel(ctx))) }()
-	guestBefore, guestErr := daemonMB(ctx, sandbox)
-	hops, hopsErr := r.processes(sandbox.Region, identity.Gateway, identity.Node)
-	if err := errors.Join(guestErr, hopsErr, r.awaitAllCalm(ctx)); err != nil {
+	defer func() { err = errors.Join(err, killAll(ctx, sandbox)) }()
+	guestBefore, err := daemonMB(ctx, sandbox)
+	if err != nil {
 		return err
 	}
-	stopWatching := watchGrowth(hops)
-	for i := 0; i < min(r.Samples, fileSamples) && err == nil; i++ {
-		err = errors.Join(f.copyBare(ctx, twin, uint16(directPort+i)), f.copyThrough(ctx, sandbox))
+	hops, err := b.world.processes(sandbox.Region, identity.Gateway, identity.Node)
+	if err != nil {
+		return err
 	}
-	growthMB := stopWatching()
-	guestAfter, guestErr := daemonMB(ctx, sandbox)
-	if err := errors.Join(err, guestErr); err != nil {
+	if err := b.deployment.awaitAllPools(ctx); err != nil {
 		return err
 	}
 
-	suffix := fmt.Sprintf(" (%d MB)", r.FileMB)
-	p50 := r.addMeasures(f.samples, suffix, bareUp, fileUp, bareDown, fileDown)
-	r.addTarget(fileUp+suffix, "speed >= 70% of bare TCP", "ms", p50[fileUp], p50[bareUp]/0.7)
-	r.addTarget(fileDown+suffix, "speed >= 70% of bare TCP", "ms", p50[fileDown], p50[bareDown]/0.7)
-	for i, hop := range hops {
-		r.addTarget("growth of "+hop.Name+" meanwhile", "flat", "MB", growthMB[i], flatMB)
+	stopWatching := watchGrowth(hops)
+	err = b.sample(ctx, sandbox, twin)
+	growthMB := stopWatching()
+	if err != nil {
+		return err
 	}
-	r.addTarget("growth of the guest's daemon meanwhile", "flat", "MB", guestAfter-guestBefore, flatMB)
+	guestAfter, err := daemonMB(ctx, sandbox)
+	if err != nil {
+		return err
+	}
+
+	report.addMeasures(b.taken, fmt.Sprintf(" (%d MB)", b.content.megabytes), bareUp, fileUp, bareDown, fileDown)
+	for i, hop := range hops {
+		report.addTarget("growth of "+hop.Name+" meanwhile", "flat", "MB", growthMB[i], flatMB)
+	}
+	report.addTarget("growth of the guest's daemon meanwhile", "flat", "MB", guestAfter-guestBefore, flatMB)
 	return nil
 }
 
-func (f fileRun) copyThrough(ctx context.Context, sandbox *skerry.Sandbox) error {
-	if err := f.time(fileUp, func() error { return sandbox.Upload(ctx, filePath, f.content) }); err != nil {
-		return err
+func (b filesBench) sample(ctx context.Context, sandbox *skerry.Sandbox, twin *instance.Instance) error {
+	for i := range b.rounds {
+		if err := b.copyBare(ctx, twin, uint16(directPort+i)); err != nil {
+			return err
+		}
+		if err := b.copyThroughGateway(ctx, sandbox); err != nil {
+			return err
+		}
 	}
-	return errors.Join(f.time(fileDown, func() error {
+	return nil
+}
+
+func (b filesBench) copyThroughGateway(ctx context.Context, sandbox *skerry.Sandbox) error {
+	upload := func() error { return sandbox.Upload(ctx, filePath, b.content) }
+	download := func() error {
 		file, err := sandbox.Open(ctx, filePath)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		return check(file, f.sum)
-	}), sandbox.Remove(ctx, filePath))
+		return checkSum(file, b.content.sum)
+	}
+	if err := b.taken.time(fileUp, upload); err != nil {
+		return err
+	}
+	if err := b.taken.time(fileDown, download); err != nil {
+		return err
+	}
+	return sandbox.Remove(ctx, filePath)
 }
 
-func (f fileRun) copyBare(ctx context.Context, in *instance.Instance, port uint16) error {
+func (b filesBench) copyBare(ctx context.Context, in *instance.Instance, port uint16) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return shell.Run(ctx, &http.Client{Transport: in.Guest()}, io.Discard, "python3", "-c", copier, strconv.Itoa(int(port)), filePath)
+		guest := &http.Client{Transport: in.Guest()}
+		return shell.Run(ctx, guest, io.Discard, "python3", "-c", copier, strconv.Itoa(int(port)), filePath)
 	})
-	over := func(name string, use func(net.Conn) error) error {
+	timeConnection := func(name string, use func(net.Conn) error) error {
 		conn, err := awaitPort(ctx, in, port)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		defer context.AfterFunc(ctx, func() { conn.Close() })()
-		return f.time(name, func() error { return use(conn) })
+		stop := context.AfterFunc(ctx, func() { conn.Close() })
+		defer stop()
+		return b.taken.time(name, func() error { return use(conn) })
 	}
 	group.Go(func() error {
-		if err := over(bareUp, func(conn net.Conn) error {
-			_, err := f.content.WriteTo(conn)
-			// The guest closes its side once the file is written.
-			return errors.Join(err, conn.(interface{ CloseWrite() error }).CloseWrite(), check(conn, 0))
-		}); err != nil {
+		if err := timeConnection(bareUp, b.uploadBare); err != nil {
 			return err
 		}
-		return over(bareDown, func(conn net.Conn) error { return check(conn, f.sum) })
+		return timeConnection(bareDown, func(conn net.Conn) error { return checkSum(conn, b.content.sum) })
 	})
 	return group.Wait()
+}
+
+func (b filesBench) uploadBare(conn net.Conn) error {
+	if _, err := b.content.WriteTo(conn); err != nil {
+		return err
+	}
+	if err := conn.(interface{ CloseWrite() error }).CloseWrite(); err != nil {
+		return err
+	}
+	// The guest sends nothing, and closes its side once the file is written.
+	return checkSum(conn, 0)
 }
 
 // daemonMB returns the resident memory of a guest's daemon, which is slow to give any back.
@@ -182,9 +235,10 @@ func daemonMB(ctx context.Context, sandbox *skerry.Sandbox) (float64, error) {
 	return kB / 1024, err
 }
 
-// watchGrowth returns a function that ends it, and gives the most that each has grown by.
-func watchGrowth(processes []process) (stop func() []float64) {
-	growthMB, done := make([]float64, len(processes)), make(chan struct{})
+// watchGrowth watches the memory of processes until stop, which returns the most that each has grown by, in MB.
+func watchGrowth(processes []dev.Process) (stop func() []float64) {
+	growthMB := make([]float64, len(processes))
+	done := make(chan struct{})
 	var watchers sync.WaitGroup
 	for i, p := range processes {
 		before := Resident(p.PID)

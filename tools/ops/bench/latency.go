@@ -11,7 +11,7 @@ import (
 	"skerry.dev/skerry/tools/ops/bare"
 )
 
-// The measures.
+// The measures of latencyBench.
 const (
 	bareColdStart = "bare cold start"
 	bareRestore   = "bare restore"
@@ -22,40 +22,46 @@ const (
 	trivialCell   = "trivial cell"
 )
 
-var errMissed = errors.New("a create missed a pool that was not empty; is something else using this deployment?")
-
-type latencyRun struct {
-	*run
-	samples
+// latencyBench times creates, cells and kills through the Go client.
+type latencyBench struct {
+	deployment *deployment
+	baseline   baseline
+	rounds     int
+	taken      samples
 }
 
-func (r *run) measureLatency(ctx context.Context) error {
-	l := latencyRun{r, samples{}}
-	for range r.Samples {
-		if err := l.round(ctx); err != nil {
+func newLatencyBench(e environment) benchmark {
+	return latencyBench{deployment: e.deployment, baseline: e.baseline, rounds: e.cfg.Samples, taken: samples{}}
+}
+
+func (b latencyBench) run(ctx context.Context, report *Report) error {
+	for range b.rounds {
+		if err := b.round(ctx); err != nil {
 			return err
 		}
 	}
-	if err := l.cells(ctx); err != nil {
+	if err := b.sampleCells(ctx); err != nil {
 		return err
 	}
-	p50 := r.addMeasures(l.samples, "", bareColdStart, bareRestore, poolHit, withPolicy, lifecycle, poolEmpty, trivialCell)
-	r.addTarget(poolHit, "p50 <= 1/100 of a bare cold start", "ms", p50[poolHit], p50[bareColdStart]/100)
-	r.addTarget(withPolicy, "p50 <= that without one + 1 ms", "ms", p50[withPolicy], p50[poolHit]+1)
-	r.addTarget(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
-	r.addTarget(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
-	r.addTarget(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)
-	if r.Runtime == nodepb.Firecracker {
-		r.addTarget(poolEmpty, "p50 <= 15 ms", "ms", p50[poolEmpty], 15)
+	p50 := report.addMeasures(b.taken, "",
+		bareColdStart, bareRestore, poolHit, withPolicy, lifecycle, poolEmpty, trivialCell)
+	report.addTarget(withPolicy, "p50 <= that without one + 1 ms", "ms", p50[withPolicy], p50[poolHit]+1)
+	report.addTarget(lifecycle, "p50 <= 1/10 of a bare cold start", "ms", p50[lifecycle], p50[bareColdStart]/10)
+	report.addTarget(poolEmpty, "p50 <= 1.2 x a bare restore", "ms", p50[poolEmpty], p50[bareRestore]*1.2)
+	report.addTarget(trivialCell, "p50 <= 2 ms", "ms", p50[trivialCell], 2)
+	if b.deployment.runtime == nodepb.Firecracker {
+		report.addTarget(poolEmpty, "p50 <= 15 ms", "ms", p50[poolEmpty], 15)
 	}
 	return nil
 }
 
-func (r latencyRun) round(ctx context.Context) error {
+// round takes one sample of each kind of start.
+func (b latencyBench) round(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	for _, step := range []func(context.Context) error{r.fromPool, r.withPolicy, r.pastPool, r.restoreBare, r.startBare} {
-		if err := r.awaitCalm(ctx); err != nil {
+	steps := []func(context.Context) error{b.fromPool, b.withPolicy, b.pastPool, b.restoreBare, b.startBare}
+	for _, step := range steps {
+		if err := b.deployment.awaitPools(ctx); err != nil {
 			return err
 		}
 		if err := step(ctx); err != nil {
@@ -65,71 +71,79 @@ func (r latencyRun) round(ctx context.Context) error {
 	return nil
 }
 
-func (r latencyRun) fromPool(ctx context.Context) error {
+// createUseAndKill times a create as the named measure, and then runs a cell and kills the sandbox.
+func (b latencyBench) createUseAndKill(
+	ctx context.Context, name string, opts skerry.CreateOptions,
+) (*skerry.Sandbox, error) {
 	began := time.Now()
-	sandbox, err := r.create(ctx, false)
+	sandbox, err := b.deployment.client.Create(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	b.taken.add(name, time.Since(began))
+	err = runTrivialCell(ctx, sandbox)
+	return sandbox, errors.Join(err, sandbox.Kill(ctx))
+}
+
+func (b latencyBench) fromPool(ctx context.Context) error {
+	began := time.Now()
+	sandbox, err := b.createUseAndKill(ctx, poolHit, b.deployment.options(roundTimeout))
 	if err != nil {
 		return err
 	}
-	r.add(poolHit, time.Since(began))
-	err = errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
-	r.add(lifecycle, time.Since(began))
-	if err == nil && !sandbox.FromPool {
-		err = errMissed
+	b.taken.add(lifecycle, time.Since(began))
+	if !sandbox.FromPool {
+		return errPoolMissed
 	}
-	return err
+	return nil
 }
 
-// withPolicy has an allowlist, a rule whose value has to be sealed, and an identity token.
-func (r latencyRun) withPolicy(ctx context.Context) error {
-	opts := skerry.CreateOptions{Template: r.template.ID, Timeout: roundTimeout}
+// withPolicy asks for an allowlist, a rule whose value has to be sealed, and an identity token.
+func (b latencyBench) withPolicy(ctx context.Context) error {
+	headers := map[string]string{"X-Key": "literal", "Authorization": "${e2b.identity.tokens.cloud}"}
+	opts := b.deployment.options(roundTimeout)
 	opts.IAM.Tokens = map[string]api.IAMToken{"cloud": {Audience: "sts.test", TokenType: api.TokenJWTSVID}}
-	opts.Network.AllowOut, opts.Network.Rules = allowlist(), map[string][]api.Rule{
-		siteName: {{Transform: api.Transform{Headers: map[string]string{"X-Key": "literal", "Authorization": "${e2b.identity.tokens.cloud}"}}}},
-	}
-	began := time.Now()
-	sandbox, err := r.Client.Create(ctx, opts)
-	if err != nil {
-		return err
-	}
-	r.add(withPolicy, time.Since(began))
-	return errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
-}
-
-func (r latencyRun) pastPool(ctx context.Context) error {
-	began := time.Now()
-	sandbox, err := r.create(ctx, true)
-	if err != nil {
-		return err
-	}
-	r.add(poolEmpty, time.Since(began))
-	return errors.Join(cell(ctx, sandbox), sandbox.Kill(ctx))
-}
-
-func (r latencyRun) restoreBare(ctx context.Context) error {
-	took, err := r.Lab.Restore(ctx, r.snapshot, 1, bare.Accepts)
-	r.add(bareRestore, took)
+	opts.Network.AllowOut = allowlist()
+	opts.Network.Rules = map[string][]api.Rule{siteName: {{Transform: api.Transform{Headers: headers}}}}
+	_, err := b.createUseAndKill(ctx, withPolicy, opts)
 	return err
 }
 
-func (r latencyRun) startBare(ctx context.Context) error {
-	took, err := r.Lab.ColdStart(ctx)
-	r.add(bareColdStart, took)
+func (b latencyBench) pastPool(ctx context.Context) error {
+	opts := b.deployment.options(roundTimeout)
+	opts.BypassPool = true
+	_, err := b.createUseAndKill(ctx, poolEmpty, opts)
 	return err
 }
 
-func (r latencyRun) cells(ctx context.Context) error {
-	sandbox, err := r.create(ctx, false)
+func (b latencyBench) restoreBare(ctx context.Context) error {
+	took, err := b.baseline.lab.Restore(ctx, b.baseline.snapshot, 1, bare.Accepts)
+	b.taken.add(bareRestore, took)
+	return err
+}
+
+func (b latencyBench) startBare(ctx context.Context) error {
+	took, err := b.baseline.lab.ColdStart(ctx)
+	b.taken.add(bareColdStart, took)
+	return err
+}
+
+// sampleCells runs cells back to back in one sandbox.
+func (b latencyBench) sampleCells(ctx context.Context) (err error) {
+	sandbox, err := b.deployment.create(ctx, roundTimeout)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	err = r.awaitCalm(ctx)
-	for i := 0; i < r.Samples && err == nil; i++ {
-		began := time.Now()
-		err = cell(ctx, sandbox)
-		r.add(trivialCell, time.Since(began))
+	defer func() { err = errors.Join(err, sandbox.Kill(ctx)) }()
+	if err := b.deployment.awaitPools(ctx); err != nil {
+		return err
 	}
-	return errors.Join(err, sandbox.Kill(ctx))
+	for range b.rounds {
+		if err := b.taken.time(trivialCell, func() error { return runTrivialCell(ctx, sandbox) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -10,36 +10,46 @@ import (
 )
 
 const (
-	// probeEvery is the error of a move's pause, at most.
+	// probeEvery is the gap between cells during a move, and so the greatest error of the measured pause.
 	probeEvery = 10 * time.Millisecond
 	// restAfterMove lets the region that was left collect its garbage, so that each move copies all.
 	restAfterMove = 4 * time.Second
 )
 
-// measureMove moves a sandbox that holds LargeMB through the regions.
-func (r *run) measureMove(ctx context.Context) (err error) {
-	regions, err := r.Client.Regions(ctx)
+// moveBench moves a sandbox that uses much memory from region to region.
+type moveBench struct {
+	deployment *deployment
+	megabytes  int
+	moves      int
+}
+
+func newMoveBench(e environment) benchmark {
+	return moveBench{deployment: e.deployment, megabytes: e.cfg.LargeMB, moves: e.cfg.StateSamples}
+}
+
+func (b moveBench) run(ctx context.Context, report *Report) (err error) {
+	regions, err := b.deployment.client.Regions(ctx)
 	if err != nil {
 		return err
 	}
 	if len(regions) < 2 {
 		return errors.New("a move needs two regions")
 	}
-	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
+	ctx, cancel := context.WithTimeout(ctx, partTimeout)
 	defer cancel()
-	sandbox, err := r.Client.Create(ctx, skerry.CreateOptions{Template: r.template.ID, Timeout: stateTimeout})
+	sandbox, err := b.deployment.create(ctx, partTimeout)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, sandbox.Kill(context.WithoutCancel(ctx))) }()
-	if err := runCell(ctx, sandbox, fmt.Sprintf(fillCell, r.LargeMB)); err != nil {
+	defer func() { err = errors.Join(err, killAll(ctx, sandbox)) }()
+	if err := runCell(ctx, sandbox, fmt.Sprintf(fillCell, b.megabytes)); err != nil {
 		return err
 	}
 
-	whole := fmt.Sprintf("a move of %d MB to another region", r.LargeMB)
+	whole := fmt.Sprintf("a move of %d MB to another region", b.megabytes)
 	paused := "the pause in " + whole
 	taken := samples{}
-	for i := range r.StateSamples {
+	for i := range b.moves {
 		began := time.Now()
 		longest, err := move(ctx, sandbox, regions[(i+1)%len(regions)].Name)
 		if err != nil {
@@ -52,8 +62,8 @@ func (r *run) measureMove(ctx context.Context) (err error) {
 		}
 		time.Sleep(restAfterMove)
 	}
-	p50 := r.addMeasures(taken, "", whole, paused)
-	r.addTarget(paused, "p50 <= 300 ms", "ms", p50[paused], 300)
+	p50 := report.addMeasures(taken, "", whole, paused)
+	report.addTarget(paused, "p50 <= 300 ms", "ms", p50[paused], 300)
 	return nil
 }
 
@@ -64,10 +74,11 @@ func move(ctx context.Context, sandbox *skerry.Sandbox, region string) (longest 
 		_, err := sandbox.Migrate(ctx, region)
 		moved <- err
 	}()
-	for ; len(moved) == 0 && err == nil; time.Sleep(probeEvery) {
+	for len(moved) == 0 && err == nil {
 		began := time.Now()
-		err = cell(ctx, sandbox)
+		err = runTrivialCell(ctx, sandbox)
 		longest = max(longest, time.Since(began))
+		time.Sleep(probeEvery)
 	}
 	return longest, errors.Join(err, <-moved)
 }

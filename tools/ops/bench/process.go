@@ -3,7 +3,7 @@ package bench
 import (
 	"context"
 	"errors"
-	"maps"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,11 +13,6 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/proto/stored"
-	"skerry.dev/skerry/region/membership/identity"
-	"skerry.dev/skerry/tools/ops/dev"
 )
 
 // CPUTime returns what a process has used so far, or zero if it has ended.
@@ -28,7 +23,42 @@ func CPUTime(pid int) time.Duration {
 	return time.Duration(clock.Nano())
 }
 
-// Resident returns the bytes of a process's memory that no file holds, or zero if it has ended.
+// childrenCPUTime returns what the ended children of a process have used, or zero if it has ended itself.
+func childrenCPUTime(pid int) time.Duration {
+	const tick = 10 * time.Millisecond // USER_HZ
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0
+	}
+	stat, _ := proc.Stat()
+	return time.Duration(stat.CUTime+stat.CSTime) * tick
+}
+
+func totalCPUTime(pids []int) (used time.Duration) {
+	for _, pid := range pids {
+		used += CPUTime(pid)
+	}
+	return used
+}
+
+// coreShares returns how much of one core each set of processes takes for a time, in percent.
+func coreShares(ctx context.Context, d time.Duration, sets ...[]int) []float64 {
+	before := make([]time.Duration, len(sets))
+	for i, pids := range sets {
+		before[i] = totalCPUTime(pids)
+	}
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	shares := make([]float64, len(sets))
+	for i, pids := range sets {
+		shares[i] = 100 * (totalCPUTime(pids) - before[i]).Seconds() / d.Seconds()
+	}
+	return shares
+}
+
+// Resident returns the bytes of a process's memory that no file backs, or zero if it has ended.
 func Resident(pid int) int64 {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
@@ -38,80 +68,86 @@ func Resident(pid int) int64 {
 	return int64(status.RssAnon + status.RssShmem)
 }
 
-type process = dev.Process
-
-// processes returns those of the world that have one of the roles, and are in a region or in none.
-func (r *run) processes(region string, roles ...identity.Role) ([]process, error) {
-	all, err := dev.Processes(r.World)
-	return slices.DeleteFunc(all, func(p process) bool { return p.Region != "" && p.Region != region || !slices.Contains(roles, p.Role) }), err
+// availableMB returns the host's MemAvailable, or zero if it cannot tell.
+func availableMB() float64 {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0
+	}
+	mem, err := fs.Meminfo()
+	if err != nil || mem.MemAvailable == nil {
+		return 0
+	}
+	return float64(*mem.MemAvailable) / 1024
 }
 
-// machines returns the processes of every sandbox of the world, by its cgroup.
-func (r *run) machines() (map[string][]int, error) {
-	world, err := dev.Processes(r.World)
-	if err != nil {
-		return nil, err
-	}
-	found := map[string][]int{}
-	for _, p := range world {
-		if p.Role != identity.Node {
+// A footprint is the memory of one sandbox's host processes.
+type footprint struct{ pssMB, privateMB float64 }
+
+// footprintOf leaves out processes that have ended.
+func footprintOf(pids []int) (f footprint, _ error) {
+	for _, pid := range addressSpaces(pids) {
+		rollup, err := readRollup(pid)
+		if errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ESRCH) {
 			continue
 		}
-		host := &nodepb.Host{}
-		if err := stored.Read(filepath.Join(r.World, p.Name, "host"), host, nodepb.Format); err != nil {
-			return nil, err
-		}
-		lists, _ := filepath.Glob(filepath.Join(host.PidsCgroup, "*", "cgroup.procs")) // the pattern is valid
-		for _, list := range lists {
-			text, _ := os.ReadFile(list) // it may have ended
-			for field := range strings.FieldsSeq(string(text)) {
-				pid, _ := strconv.Atoi(field) // the kernel wrote it
-				found[list] = append(found[list], pid)
-			}
-		}
-	}
-	return found, nil
-}
-
-// worldCPU returns what the world's processes and sandboxes have used so far.
-// That includes their children that have ended, such as the runtime's commands.
-func (r *run) worldCPU() (used time.Duration, _ error) {
-	const tick = 10 * time.Millisecond // USER_HZ
-	world, worldErr := dev.Processes(r.World)
-	groups, groupsErr := r.machines()
-	pids := slices.Concat(slices.Collect(maps.Values(groups))...)
-	for _, p := range world {
-		pids = append(pids, p.PID)
-	}
-	for _, pid := range pids {
-		proc, err := procfs.NewProc(pid)
 		if err != nil {
-			continue // it has ended
+			return footprint{}, err
 		}
-		stat, _ := proc.Stat()
-		used += CPUTime(pid) + time.Duration(stat.CUTime+stat.CSTime)*tick
+		f.pssMB += float64(rollup.Pss) / (1 << 20)
+		f.privateMB += float64(rollup.PrivateClean+rollup.PrivateDirty) / (1 << 20)
 	}
-	return used, errors.Join(worldErr, groupsErr)
+	return f, nil
 }
 
-// worldCoreShare returns how much of one core the world takes for a time, in percent.
-func (r *run) worldCoreShare(ctx context.Context, d time.Duration) (float64, error) {
-	before, err := r.worldCPU()
+func readRollup(pid int) (procfs.ProcSMapsRollup, error) {
+	proc, err := procfs.NewProc(pid)
 	if err != nil {
-		return 0, err
+		return procfs.ProcSMapsRollup{}, err
 	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-	after, err := r.worldCPU()
-	return 100 * (after - before).Seconds() / d.Seconds(), err
+	return proc.ProcSMapsRollup()
 }
 
-func cpuOf(pids []int) (used time.Duration) {
+// addressSpaces returns one process for each address space, which several may share.
+func addressSpaces(pids []int) (distinct []int) {
+	const kcmpVM = 1
 	for _, pid := range pids {
-		used += CPUTime(pid)
+		isShared := slices.ContainsFunc(distinct, func(other int) bool {
+			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(pid), uintptr(other), kcmpVM, 0, 0, 0)
+			return errno == 0 && order == 0
+		})
+		if !isShared {
+			distinct = append(distinct, pid)
+		}
 	}
-	return used
+	return distinct
+}
+
+// procBytes returns the sizes in one of a process's files in /proc, or none if it has ended.
+func procBytes(pid int, file string) map[string]int64 {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	sizes := map[string]int64{}
+	for line := range strings.Lines(string(text)) {
+		fields := strings.Fields(line)
+		if len(fields) == 3 && fields[2] == "kB" {
+			kB, _ := strconv.ParseInt(fields[1], 10, 64) // the kernel wrote it
+			sizes[strings.TrimSuffix(fields[0], ":")] = kB << 10
+		}
+	}
+	return sizes
+}
+
+// addMemfds adds the bytes allocated to each memfd that a process has open, by its inode.
+func addMemfds(sizes map[uint64]int64, pid int) {
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // the pattern is valid
+	for _, path := range paths {
+		target, _ := os.Readlink(path) // it may have been closed
+		if !strings.HasPrefix(target, "/memfd:") {
+			continue
+		}
+		var stat unix.Stat_t
+		if err := unix.Stat(path, &stat); err == nil {
+			sizes[stat.Ino] = stat.Blocks * 512
+		}
+	}
 }

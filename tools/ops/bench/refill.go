@@ -10,53 +10,70 @@ import (
 
 const (
 	whileRefilling = "create, pool hit, while it refills"
-	// refillBegun is when the first of a series has surely set off a refill, and refillGap
-	// lies between the others.
+	// refillBegun is how long the first create of a series takes to set off a refill, at most.
 	refillBegun = 80 * time.Millisecond
-	refillGap   = 25 * time.Millisecond
+	// refillGap lies between the other creates.
+	refillGap = 25 * time.Millisecond
 )
 
-// withPool gives the template a pool of a tenth of the burst, for as long as fn takes.
-func (r *run) withPool(ctx context.Context, fn func() error) error {
-	was := r.template
-	r.template.PoolSize = uint32(max(2, r.Burst/10))
-	_, err := r.Admin.PutTemplate(ctx, r.template)
-	if err == nil {
-		err = fn()
-	}
-	r.template = was
-	_, undoErr := r.Admin.PutTemplate(context.WithoutCancel(ctx), was)
-	return errors.Join(err, undoErr)
+// refillBench times pool hits while it empties the pool faster than the node fills it.
+type refillBench struct {
+	deployment *deployment
+	poolSize   uint32
+	creates    int
+	taken      samples
 }
 
-// measureRefill empties the pool faster than it fills.
-func (r *run) measureRefill(ctx context.Context) error {
-	taken := samples{}
-	series := func() (err error) {
-		made := make([]*skerry.Sandbox, r.template.PoolSize)
-		if err = r.awaitAllCalm(ctx); err == nil {
-			made[0], err = r.create(ctx, false)
-			time.Sleep(refillBegun)
-		}
-		for i := 1; i < len(made) && err == nil; i++ {
-			err = taken.time(whileRefilling, func() (err error) { made[i], err = r.create(ctx, false); return err })
-			time.Sleep(refillGap)
-			if err == nil && !made[i].FromPool {
-				err = errMissed
+func newRefillBench(e environment) benchmark {
+	return refillBench{
+		deployment: e.deployment,
+		poolSize:   poolForBurst(e.cfg.Burst),
+		creates:    e.cfg.Samples,
+		taken:      samples{},
+	}
+}
+
+func (b refillBench) run(ctx context.Context, report *Report) error {
+	err := b.deployment.withPoolSize(ctx, b.poolSize, func() error {
+		for len(b.taken[whileRefilling]) < b.creates {
+			if err := b.emptyPool(ctx); err != nil {
+				return err
 			}
 		}
-		return errors.Join(err, killAll(ctx, made))
+		return nil
+	})
+	if err != nil {
+		return err
 	}
-	if err := r.withPool(ctx, func() (err error) {
-		for len(taken[whileRefilling]) < r.Samples && err == nil {
-			err = series()
+	m := Summarise(whileRefilling, b.taken[whileRefilling])
+	report.Measures = append(report.Measures, m)
+	report.addTarget(whileRefilling, "p99 <= 4 x p50", "ms", m.P99, 4*m.P50)
+	return nil
+}
+
+// emptyPool takes every sandbox of a full pool, and times all the creates but the first.
+func (b refillBench) emptyPool(ctx context.Context) (err error) {
+	if err := b.deployment.awaitAllPools(ctx); err != nil {
+		return err
+	}
+	made := make([]*skerry.Sandbox, b.poolSize)
+	defer func() { err = errors.Join(err, killAll(ctx, made...)) }()
+	made[0], err = b.deployment.create(ctx, roundTimeout)
+	if err != nil {
+		return err
+	}
+	time.Sleep(refillBegun)
+	for i := 1; i < len(made); i++ {
+		began := time.Now()
+		made[i], err = b.deployment.create(ctx, roundTimeout)
+		if err != nil {
+			return err
 		}
-		return err
-	}); err != nil {
-		return err
+		b.taken.add(whileRefilling, time.Since(began))
+		if !made[i].FromPool {
+			return errPoolMissed
+		}
+		time.Sleep(refillGap)
 	}
-	m := Summarise(whileRefilling, taken[whileRefilling])
-	r.Measures = append(r.Measures, m)
-	r.addTarget(whileRefilling, "p99 <= 4 x p50", "ms", m.P99, 4*m.P50)
 	return nil
 }

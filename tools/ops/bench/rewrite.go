@@ -12,19 +12,31 @@ var rewrites = []struct{ order, cell string }{
 	{"in random order", `pages[order] = pages[0] + 1`},
 }
 
-// measureRewrite times the worst case of copy-on-write. It has no target, since
-// what it is compared with is another release.
-func (r *run) measureRewrite(ctx context.Context) error {
-	return r.withCopyRun(ctx, func(c copyRun) error {
-		if err := c.openLarge(); err != nil {
-			return err
-		}
-		if err := c.sdk.do("run", "order = rng.permutation(len(pages))"); err != nil {
+// rewriteBench times the worst case of copy-on-write: after a fork, both sides overwrite all their memory.
+type rewriteBench struct {
+	deployment *deployment
+	sampler    copySampler
+	megabytes  int
+	rounds     int
+}
+
+func newRewriteBench(e environment) benchmark {
+	return rewriteBench{
+		deployment: e.deployment,
+		sampler:    newCopySampler(e),
+		megabytes:  e.cfg.LargeMB,
+		rounds:     e.cfg.StateSamples,
+	}
+}
+
+func (b rewriteBench) run(ctx context.Context, report *Report) error {
+	return b.sampler.withLargeSandbox(ctx, b.megabytes, func(sdk sdkProcess) error {
+		if err := sdk.do("run", "order = rng.permutation(len(pages))"); err != nil {
 			return err
 		}
 		for _, rewrite := range rewrites {
-			name := fmt.Sprintf("rewrite %d MB %s", r.LargeMB, rewrite.order)
-			if err := c.sampleRewrites(ctx, name, rewrite.cell); err != nil {
+			name := fmt.Sprintf("rewrite %d MB %s", b.megabytes, rewrite.order)
+			if err := b.measure(ctx, sdk, report, name, rewrite.cell); err != nil {
 				return err
 			}
 		}
@@ -32,33 +44,32 @@ func (r *run) measureRewrite(ctx context.Context) error {
 	})
 }
 
-func (c copyRun) sampleRewrites(ctx context.Context, name, cell string) error {
+func (b rewriteBench) measure(ctx context.Context, sdk sdkProcess, report *Report, name, cell string) error {
 	writers := []struct{ name, step string }{
 		{name + ": a fork's child", "runInCopies"},
 		{name + ": its source", "run"},
 		{name + ": the source again", "run"},
 	}
-	for range c.StateSamples {
-		if err := c.sdk.do("fork", 1); err != nil {
+	taken := samples{}
+	for range b.rounds {
+		if err := sdk.do("fork", 1); err != nil {
 			return err
 		}
 		time.Sleep(settle) // a runtime may load the child's memory in the background
 		for _, writer := range writers {
-			took, err := c.sdk.take(writer.step, cell)
-			if err != nil {
+			if err := sdk.sample(taken, writer.name, writer.step, cell); err != nil {
 				return err
 			}
-			c.taken.add(writer.name, took)
 		}
-		if err := c.sdk.do("discard", nil); err != nil {
+		if err := sdk.do("discard", nil); err != nil {
 			return err
 		}
-		if err := c.awaitAllCalm(ctx); err != nil {
+		if err := b.deployment.awaitAllPools(ctx); err != nil {
 			return err
 		}
 	}
 	for _, writer := range writers {
-		c.addMeasures(c.taken, "", writer.name)
+		report.addMeasures(taken, "", writer.name)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func Summarise(name string, samples []time.Duration) Measure {
 		rank := int(math.Ceil(percent / 100 * float64(len(sorted))))
 		return float64(sorted[rank-1].Microseconds()) / 1000
 	}
-	return Measure{name, len(sorted), at(50), at(95), at(99), at(100)}
+	return Measure{Name: name, Samples: len(sorted), P50: at(50), P95: at(95), P99: at(99), Max: at(100)}
 }
 
 // samples are times, by their measure.

@@ -17,7 +17,7 @@ import (
 	"skerry.dev/skerry/tools/ops/shell"
 )
 
-// The measures of forks and pauses, beside bareRestore.
+// The measures of stateBench, beside bareRestore.
 const (
 	bareCheckpoint = "bare checkpoint"
 	bareResult     = "bare restore, first result"
@@ -30,120 +30,121 @@ const (
 	agentMemory    = "the node agent's own memory"
 )
 
-const (
-	children     = 5
-	stateTimeout = time.Hour
-)
-
-// A stateRun has a sandbox of the deployment and one of the lab, with the same memory in use.
-type stateRun struct {
-	*run
-	sandbox *skerry.Sandbox
-	twin    *instance.Instance
-	samples map[string][]time.Duration
+// stateBench times forks, pauses and resumes, beside the same work on the bare runtime.
+type stateBench struct {
+	deployment *deployment
+	baseline   baseline
+	inUseMB    []int
+	rounds     int
 }
 
-func (r *run) measureStates(ctx context.Context) error {
-	for _, mb := range r.InUseMB {
-		if err := r.measureState(ctx, r.host, mb, r.Report); err != nil {
+func newStateBench(e environment) benchmark {
+	return stateBench{deployment: e.deployment, baseline: e.baseline, inUseMB: e.cfg.InUseMB, rounds: e.cfg.StateSamples}
+}
+
+func (b stateBench) run(ctx context.Context, report *Report) error {
+	for _, mb := range b.inUseMB {
+		if err := b.measure(ctx, report, mb); err != nil {
 			return fmt.Errorf("with %d MB in use: %w", mb, err)
 		}
 	}
 	return nil
 }
 
-func (r *run) measureState(ctx context.Context, host *instance.Host, inUseMB int, report *Report) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
+func (b stateBench) measure(ctx context.Context, report *Report, inUseMB int) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, partTimeout)
 	defer cancel()
-	s := &stateRun{run: r, samples: map[string][]time.Duration{}}
-	if s.twin, err = host.Restore(ctx, r.snapshot, instance.ForUser); err != nil {
-		return err
-	}
-	defer s.twin.Destroy()
-	if s.sandbox, err = r.Client.Create(ctx, skerry.CreateOptions{Template: r.template.ID, Timeout: stateTimeout}); err != nil {
-		return err
-	}
-	// One that is left paused would have no timeout to clean it up.
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-		defer cancel()
-		err = errors.Join(err, s.sandbox.Kill(ctx))
-	}()
-
-	// Random, so that neither compression nor sharing can hide any of it.
-	fill := fmt.Sprintf("import os; data = [bytearray(os.urandom(1 << 20)) for _ in range(%d)]", inUseMB)
-	if _, err := shell.Evaluate(ctx, &http.Client{Transport: s.twin.Guest()}, fill); err != nil {
-		return err
-	}
-	if err := runCell(ctx, s.sandbox, fill); err != nil {
-		return err
-	}
-	first, second, err := s.pauseTwice(ctx)
-	for i := 0; i < r.StateSamples && err == nil; i++ {
-		err = s.round(ctx)
-	}
+	twin, err := b.baseline.restore(ctx)
 	if err != nil {
 		return err
 	}
+	defer twin.Destroy()
+	sandbox, err := b.deployment.create(ctx, partTimeout)
+	if err != nil {
+		return err
+	}
+	// A sandbox that is left paused would have no timeout to clean it up.
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		err = errors.Join(err, sandbox.Kill(ctx))
+	}()
+
+	s := stateSeries{deployment: b.deployment, baseline: b.baseline, sandbox: sandbox, twin: twin, taken: samples{}}
+	if err := s.fill(ctx, inUseMB); err != nil {
+		return err
+	}
+	firstMB, err := s.pauseAndChange(ctx)
+	if err != nil {
+		return err
+	}
+	secondMB, err := s.pauseAndChange(ctx)
+	if err != nil {
+		return err
+	}
+	for range b.rounds {
+		if err := s.round(ctx); err != nil {
+			return err
+		}
+	}
 
 	suffix := fmt.Sprintf(" (%d MB)", inUseMB)
-	p50 := report.addMeasures(s.samples, suffix, bareCheckpoint, bareRestore, bareResult, bareFork, forkFive, pause, resumeFrozen, resumeStored)
+	p50 := report.addMeasures(s.taken, suffix,
+		bareCheckpoint, bareRestore, bareResult, bareFork, forkFive, pause, resumeFrozen, resumeStored)
 	report.addTarget(forkFive+suffix, "p50 <= 1.1 x the same, bare", "ms", p50[forkFive], 1.1*p50[bareFork])
-	if r.Runtime == nodepb.Firecracker {
+	if b.deployment.runtime == nodepb.Firecracker {
 		report.addTarget(forkFive+suffix, "p50 <= 40 ms", "ms", p50[forkFive], 40)
 	}
 	report.addTarget(resumeFrozen+suffix, "p50 <= 10 ms", "ms", p50[resumeFrozen], 10)
 	report.addTarget(resumeStored+suffix, "p50 <= 1.5 x the same, bare", "ms", p50[resumeStored], 1.5*p50[bareResult])
 	if inUseMB >= 100 {
-		report.addTarget(secondPause+suffix, "<= 10% of the first, after 1 MB changed", "MB", float64(second)/(1<<20), float64(first)/(10<<20))
+		report.addTarget(secondPause+suffix, "<= 10% of the first, after 1 MB changed", "MB", secondMB, firstMB/10)
 	}
-	peak, err := r.agentPeakMB(ctx)
+	peak, err := b.deployment.agentPeakMB(ctx)
+	if err != nil {
+		return err
+	}
 	report.addTarget(agentMemory+suffix, "peak RSS <= 150 MB", "MB", float64(peak), 150)
-	return err
+	return nil
 }
 
-func runCell(ctx context.Context, sandbox *skerry.Sandbox, code string) error {
-	result, err := sandbox.RunCode(ctx, code)
-	if err == nil && result.Error != "" {
-		return errors.New(result.Error)
+// A stateSeries has a sandbox of the deployment and its twin on the bare runtime, with the same memory in use.
+type stateSeries struct {
+	deployment *deployment
+	baseline   baseline
+	sandbox    *skerry.Sandbox
+	twin       *instance.Instance
+	taken      samples
+}
+
+// fill uses random bytes, so that neither compression nor sharing can hide any of them.
+func (s stateSeries) fill(ctx context.Context, megabytes int) error {
+	cell := fmt.Sprintf("import os; data = [bytearray(os.urandom(1 << 20)) for _ in range(%d)]", megabytes)
+	if _, err := shell.Evaluate(ctx, &http.Client{Transport: s.twin.Guest()}, cell); err != nil {
+		return err
 	}
-	return err
+	return runCell(ctx, s.sandbox, cell)
 }
 
-func (r *run) agentPeakMB(ctx context.Context) (peak int64, _ error) {
-	regions, err := r.Admin.Status(ctx)
-	for _, node := range nearestNodes(regions) {
-		peak = max(peak, node.AgentPeakMB)
+// pauseAndChange pauses the sandbox, restores it, and overwrites 1 MB. It returns what the pause stored.
+func (s stateSeries) pauseAndChange(ctx context.Context) (storedMB float64, _ error) {
+	stored, err := s.sandbox.Pause(ctx, skerry.PauseOptions{})
+	if err != nil {
+		return 0, err
 	}
-	return peak, err
-}
-
-// pauseTwice returns the bytes that each pause stores.
-func (s *stateRun) pauseTwice(ctx context.Context) (first, second int64, err error) {
-	for _, stored := range []*int64{&first, &second} {
-		*stored, err = s.sandbox.Pause(ctx, skerry.PauseOptions{})
-		if err != nil {
-			return 0, 0, err
-		}
-		if _, err := s.resume(ctx, true); err != nil {
-			return 0, 0, err
-		}
-		if err := runCell(ctx, s.sandbox, `if data: open("/dev/urandom", "rb", 0).readinto(data[len(data) // 2])`); err != nil {
-			return 0, 0, err
-		}
+	if _, err := s.resume(ctx, true); err != nil {
+		return 0, err
 	}
-	return first, second, nil
+	err = runCell(ctx, s.sandbox, `if data: open("/dev/urandom", "rb", 0).readinto(data[len(data) // 2])`)
+	return float64(stored) / (1 << 20), err
 }
 
-func (s *stateRun) resume(ctx context.Context, bypass bool) (*skerry.Sandbox, error) {
-	return s.Client.Connect(ctx, s.sandbox.SandboxID, skerry.ConnectOptions{Timeout: stateTimeout, BypassPool: bypass})
+func (s stateSeries) resume(ctx context.Context, bypassPool bool) (*skerry.Sandbox, error) {
+	opts := skerry.ConnectOptions{Timeout: partTimeout, BypassPool: bypassPool}
+	return s.deployment.client.Connect(ctx, s.sandbox.SandboxID, opts)
 }
 
-func (s *stateRun) add(name string, took time.Duration) {
-	s.samples[name] = append(s.samples[name], took)
-}
-
-func (s *stateRun) round(ctx context.Context) error {
+func (s stateSeries) round(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{s.forkBare, s.fork, s.resumeFrozen, s.resumeStored} {
 		if err := s.awaitQuiet(ctx); err != nil {
 			return err
@@ -155,36 +156,44 @@ func (s *stateRun) round(ctx context.Context) error {
 	return nil
 }
 
-// awaitQuiet also lets the host free the memory of the last sample, and the store
-// collect its garbage.
-func (s *stateRun) awaitQuiet(ctx context.Context) error {
-	time.Sleep(10 * rest)
-	return s.awaitCalm(ctx)
+// awaitQuiet lets the host free the memory of the last sample, the store collect its garbage, and the pools fill.
+func (s stateSeries) awaitQuiet(ctx context.Context) error {
+	time.Sleep(time.Second)
+	return s.deployment.awaitPools(ctx)
 }
 
-func (s *stateRun) forkBare(ctx context.Context) error {
-	snapshot, checkpoint, err := s.Lab.Checkpoint(ctx, s.twin, s.snapshot)
+func (s stateSeries) forkBare(ctx context.Context) error {
+	lab := s.baseline.lab
+	snapshot, checkpoint, err := lab.Checkpoint(ctx, s.twin, s.baseline.snapshot)
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(snapshot.Dir)
-	s.add(bareCheckpoint, checkpoint)
-	all, err := s.Lab.Restore(ctx, snapshot, children, bare.Answers)
-	s.add(bareFork, checkpoint+all)
-	if err = errors.Join(err, s.awaitQuiet(ctx)); err != nil {
+	s.taken.add(bareCheckpoint, checkpoint)
+	restores, err := lab.Restore(ctx, snapshot, children, bare.Answers)
+	if err != nil {
 		return err
 	}
-	accepted, err := s.Lab.Restore(ctx, snapshot, 1, bare.Accepts)
-	s.add(bareRestore, accepted)
-	if err = errors.Join(err, s.awaitQuiet(ctx)); err != nil {
+	s.taken.add(bareFork, checkpoint+restores)
+
+	if err := s.awaitQuiet(ctx); err != nil {
 		return err
 	}
-	answered, err := s.Lab.Restore(ctx, snapshot, 1, bare.Answers)
-	s.add(bareResult, answered)
+	accepted, err := lab.Restore(ctx, snapshot, 1, bare.Accepts)
+	if err != nil {
+		return err
+	}
+	s.taken.add(bareRestore, accepted)
+
+	if err := s.awaitQuiet(ctx); err != nil {
+		return err
+	}
+	answered, err := lab.Restore(ctx, snapshot, 1, bare.Answers)
+	s.taken.add(bareResult, answered)
 	return err
 }
 
-func (s *stateRun) fork(ctx context.Context) error {
+func (s stateSeries) fork(ctx context.Context) error {
 	began := time.Now()
 	forked, err := s.sandbox.Fork(ctx, children, roundTimeout)
 	var answers errgroup.Group
@@ -193,11 +202,11 @@ func (s *stateRun) fork(ctx context.Context) error {
 			if child.Err != nil {
 				return child.Err
 			}
-			return cell(ctx, child.Sandbox)
+			return runTrivialCell(ctx, child.Sandbox)
 		})
 	}
 	err = errors.Join(err, answers.Wait())
-	s.add(forkFive, time.Since(began))
+	s.taken.add(forkFive, time.Since(began))
 	for _, child := range forked {
 		if child.Err == nil {
 			err = errors.Join(err, child.Kill(ctx))
@@ -206,43 +215,37 @@ func (s *stateRun) fork(ctx context.Context) error {
 	return err
 }
 
-func (s *stateRun) pause(ctx context.Context) error {
-	began := time.Now()
-	if _, err := s.sandbox.Pause(ctx, skerry.PauseOptions{}); err != nil {
-		return err
-	}
-	s.add(pause, time.Since(began))
-	time.Sleep(10 * rest) // garbage is collected a second later
-	return s.awaitQuiet(ctx)
-}
-
-func (s *stateRun) resumeFrozen(ctx context.Context) error {
-	if err := s.pause(ctx); err != nil {
-		return err
-	}
-	began := time.Now()
-	resumed, err := s.resume(ctx, false)
-	if err != nil {
-		return err
-	}
-	if !resumed.FromPool {
+func (s stateSeries) resumeFrozen(ctx context.Context) error {
+	resumed, err := s.pauseAndResume(ctx, resumeFrozen, false)
+	if err == nil && !resumed.FromPool {
 		return errors.New("a paused sandbox did not stay frozen; is its node short of memory?")
 	}
-	err = cell(ctx, resumed)
-	s.add(resumeFrozen, time.Since(began))
 	return err
 }
 
-func (s *stateRun) resumeStored(ctx context.Context) error {
-	if err := s.pause(ctx); err != nil {
-		return err
-	}
-	began := time.Now()
-	resumed, err := s.resume(ctx, true)
-	if err != nil {
-		return err
-	}
-	err = cell(ctx, resumed)
-	s.add(resumeStored, time.Since(began))
+func (s stateSeries) resumeStored(ctx context.Context) error {
+	_, err := s.pauseAndResume(ctx, resumeStored, true)
 	return err
+}
+
+// pauseAndResume times a pause, and then a resume up to its first result as the named measure.
+func (s stateSeries) pauseAndResume(ctx context.Context, name string, bypassPool bool) (*skerry.Sandbox, error) {
+	began := time.Now()
+	if _, err := s.sandbox.Pause(ctx, skerry.PauseOptions{}); err != nil {
+		return nil, err
+	}
+	s.taken.add(pause, time.Since(began))
+	time.Sleep(time.Second) // the store's garbage is collected a second later
+	if err := s.awaitQuiet(ctx); err != nil {
+		return nil, err
+	}
+
+	began = time.Now()
+	resumed, err := s.resume(ctx, bypassPool)
+	if err != nil {
+		return nil, err
+	}
+	err = runTrivialCell(ctx, resumed)
+	s.taken.add(name, time.Since(began))
+	return resumed, err
 }
