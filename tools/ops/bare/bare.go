@@ -21,7 +21,7 @@ import (
 
 // A Lab is a temporary directory and network. It is not safe for concurrent use.
 type Lab struct {
-	// Egress is the way out of Host's instances. Set it before that is first called.
+	// Egress is the egress proxy of Host's instances. Set it before Host is first called.
 	Egress egress.Config
 
 	kit  instance.Kit
@@ -33,11 +33,15 @@ type Lab struct {
 // Open makes a Lab in dir, which Close removes. Whatever an earlier Lab left
 // there goes first.
 func Open(kit instance.Kit, dir string) (_ *Lab, err error) {
-	l := &Lab{kit: kit}
-	if l.dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(l.Close(), os.Mkdir(l.dir, 0o700)); err != nil {
+	l := &Lab{kit: kit, dir: dir}
+	if err := l.Close(); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(l.dir, 0o700); err != nil {
 		return nil, err
 	}
 	pin := filepath.Join(l.dir, "hub")
@@ -74,8 +78,18 @@ func (l *Lab) Host() (host *instance.Host, err error) {
 	return l.host, err
 }
 
-// timed gives fn a directory and a network for each of n machines, made before its clock starts.
-func (l *Lab) timed(shape *directorypb.MachineSpec, n int, fn func([]machine.Spec) (time.Duration, error)) (_ time.Duration, err error) {
+// withMachines gives fn a directory and a network for each of n machines. They are made beforehand, so that
+// they are no part of the time that fn returns.
+func (l *Lab) withMachines(
+	size *directorypb.MachineSpec, n int, fn func([]machine.Spec) (time.Duration, error),
+) (_ time.Duration, err error) {
+	hardware := machine.Hardware{
+		RootImage:  l.kit.RootImage,
+		GuestImage: l.kit.GuestImage,
+		CPUs:       int(size.Cpus),
+		MemoryMB:   int(size.MemoryMb),
+		DiskMB:     int(size.DiskMb),
+	}
 	specs := make([]machine.Spec, n)
 	for i := range specs {
 		slot, slotErr := l.hub.NewSlot()
@@ -84,14 +98,12 @@ func (l *Lab) timed(shape *directorypb.MachineSpec, n int, fn func([]machine.Spe
 		}
 		defer slot.Remove()
 		id := ids.Random()
-		specs[i] = machine.Spec{ID: id, Dir: filepath.Join(l.dir, id), Group: machine.Unconfined{}, Network: slot, Hardware: machine.Hardware{
-			RootImage: l.kit.RootImage, GuestImage: l.kit.GuestImage,
-			CPUs: int(shape.Cpus), MemoryMB: int(shape.MemoryMb), DiskMB: int(shape.DiskMb),
-		}}
-		if err := os.Mkdir(specs[i].Dir, 0o700); err != nil {
+		dir := filepath.Join(l.dir, id)
+		if err := os.Mkdir(dir, 0o700); err != nil {
 			return 0, err
 		}
-		defer func() { err = errors.Join(err, os.RemoveAll(specs[i].Dir)) }()
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+		specs[i] = machine.Spec{ID: id, Dir: dir, Group: machine.Unconfined{}, Network: slot, Hardware: hardware}
 	}
 	return fn(specs)
 }

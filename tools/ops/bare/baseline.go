@@ -24,7 +24,8 @@ var plainPython = []string{"python3", "-c", "print(1, flush=True)"}
 
 // ColdStart returns the time from starting the runtime to plain Python's output.
 func (l *Lab) ColdStart(ctx context.Context) (time.Duration, error) {
-	return l.timed(&directorypb.MachineSpec{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}, 1, func(specs []machine.Spec) (time.Duration, error) {
+	size := &directorypb.MachineSpec{Cpus: 2, MemoryMb: 2048, DiskMb: 8192}
+	return l.withMachines(size, 1, func(specs []machine.Spec) (time.Duration, error) {
 		if runtime, ok := l.kit.Runtime.(*gvisor.Runtime); ok {
 			return runDirectly(ctx, runtime, specs[0])
 		}
@@ -61,7 +62,7 @@ func runAfterBoot(ctx context.Context, runtime machine.Runtime, spec machine.Spe
 		return 0, err
 	}
 	defer end(m)
-	client, disconnect, err := shell.Connect(ctx, func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
+	client, disconnect, err := shell.Connect(ctx, dialGuest(m))
 	if err != nil {
 		return 0, fmt.Errorf("%w: %s", err, m.Console())
 	}
@@ -80,8 +81,10 @@ func checkOutput(output string, err error, log string) error {
 
 // Restore starts n copies side by side, and returns the time from starting the
 // runtime until ready has returned for each.
-func (l *Lab) Restore(ctx context.Context, snapshot *instance.Snapshot, n int, ready func(context.Context, machine.Machine) error) (time.Duration, error) {
-	return l.timed(snapshot.Spec, n, func(specs []machine.Spec) (time.Duration, error) {
+func (l *Lab) Restore(
+	ctx context.Context, snapshot *instance.Snapshot, n int, ready func(context.Context, machine.Machine) error,
+) (time.Duration, error) {
+	return l.withMachines(snapshot.Spec, n, func(specs []machine.Spec) (time.Duration, error) {
 		machines := make([]machine.Machine, n)
 		var group errgroup.Group
 		began := time.Now()
@@ -109,7 +112,7 @@ func Answers(ctx context.Context, m machine.Machine) error {
 	if err := Accepts(ctx, m); err != nil {
 		return err
 	}
-	client, disconnect := shell.NewClient(func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) })
+	client, disconnect := shell.NewClient(dialGuest(m))
 	defer disconnect()
 	_, err := shell.Evaluate(ctx, client, "1 + 1")
 	return err
@@ -119,18 +122,23 @@ func Answers(ctx context.Context, m machine.Machine) error {
 // it has run any of the guest's code, or loaded its memory.
 func Accepts(ctx context.Context, m machine.Machine) error {
 	// A microVM turns connections away until it has dealt with the reset of its vsock.
-	for ; ; time.Sleep(100 * time.Microsecond) {
-		if conn, err := m.Dial(ctx, guestpb.Port); err == nil {
+	for {
+		conn, err := m.Dial(ctx, guestpb.Port)
+		if err == nil {
 			return conn.Close()
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			return err
 		}
+		time.Sleep(100 * time.Microsecond)
 	}
 }
 
 // Checkpoint returns how long the runtime takes to snapshot a running copy of
 // template. The caller removes the snapshot's directory.
-func (l *Lab) Checkpoint(ctx context.Context, in *instance.Instance, template *instance.Snapshot) (*instance.Snapshot, time.Duration, error) {
+func (l *Lab) Checkpoint(
+	ctx context.Context, in *instance.Instance, template *instance.Snapshot,
+) (*instance.Snapshot, time.Duration, error) {
 	dir, err := os.MkdirTemp(l.dir, "checkpoint-")
 	if err != nil {
 		return nil, 0, err
@@ -138,6 +146,10 @@ func (l *Lab) Checkpoint(ctx context.Context, in *instance.Instance, template *i
 	began := time.Now()
 	err = in.Machine().Snapshot(ctx, dir, machine.SnapshotOptions{})
 	return &instance.Snapshot{Dir: dir, Snapshot: template.Snapshot}, time.Since(began), err
+}
+
+func dialGuest(m machine.Machine) shell.DialFunc {
+	return func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestpb.Port) }
 }
 
 func end(m machine.Machine) {

@@ -23,7 +23,8 @@ const (
 // Config describes a run.
 type Config struct {
 	// Client has an API key, and Admin the operator's key.
-	Client, Admin *skerry.Client
+	Client *skerry.Client
+	Admin  *skerry.Admin
 	// Lab runs the baselines, outside the deployment.
 	Lab      *bare.Lab
 	Template string

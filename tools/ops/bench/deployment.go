@@ -18,9 +18,10 @@ import (
 
 // A deployment is the system under test, as seen through its gateway.
 type deployment struct {
-	client, admin *skerry.Client
-	runtime       string
-	template      api.Template // the one that is measured
+	client   *skerry.Client
+	admin    *skerry.Admin
+	runtime  string
+	template api.Template // the one that is measured
 }
 
 func openDeployment(ctx context.Context, cfg Config) (*deployment, error) {
@@ -40,7 +41,7 @@ func openDeployment(ctx context.Context, cfg Config) (*deployment, error) {
 }
 
 // Runtime returns the runtime of the nodes that a run will use.
-func Runtime(ctx context.Context, admin *skerry.Client) (string, error) {
+func Runtime(ctx context.Context, admin *skerry.Admin) (string, error) {
 	regions, err := admin.Status(ctx)
 	if err != nil {
 		return "", err

@@ -14,7 +14,8 @@ func TestAPoolThatDoesNotFillNamesItsNode(t *testing.T) {
 	if err := checkFull([]api.NodeStatus{full}, template); err != nil {
 		t.Error(err)
 	}
-	if err := checkFull([]api.NodeStatus{full, short}, template); err == nil || !strings.Contains(err.Error(), "1 of 4 on short") {
+	err := checkFull([]api.NodeStatus{full, short}, template)
+	if err == nil || !strings.Contains(err.Error(), "1 of 4 on short") {
 		t.Errorf("got %v", err)
 	}
 	if checkFull(nil, template) == nil {

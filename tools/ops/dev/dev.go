@@ -28,20 +28,20 @@ import (
 
 // Files in a world's directory, beside a folder for each process.
 const (
-	shapeFile     = "world.json"
+	worldFile     = "world.json"
 	processesFile = "processes.json"
 	authorityDir  = "authority"
 	logsDir       = "logs"
 )
 
 const (
-	shapeFormat  = 1
+	worldFormat  = 1
 	purgeTimeout = time.Minute
 )
 
 // Config describes a world.
 type Config struct {
-	Shape
+	Size
 	Dir    string
 	Listen string
 	// Pool, if not nil, becomes the pool size of the stock templates.
@@ -52,7 +52,7 @@ type Config struct {
 	GatewayArgs, SchedulerArgs, NodeArgs []string
 	// MetricsListen, if not empty, is where every process's metrics are served.
 	MetricsListen string
-	// Traces, if not nil, is where their spans go.
+	// Traces, if not nil, is where every process's spans go.
 	Traces *url.URL
 	// Out is told of progress.
 	Out io.Writer
@@ -69,11 +69,14 @@ type Process struct {
 // Processes lists those of the world that runs in dir.
 func Processes(dir string) (processes []Process, _ error) {
 	data, err := os.ReadFile(filepath.Join(dir, processesFile))
-	if err == nil {
-		err = json.Unmarshal(data, &processes)
+	if err != nil {
+		return nil, err
 	}
+	err = json.Unmarshal(data, &processes)
 	return processes, err
 }
+
+// A world is the running deployment.
 
 type world struct {
 	cfg        Config
@@ -83,7 +86,7 @@ type world struct {
 
 	mu        sync.Mutex // held while processes start or stop
 	processes []*process
-	killed    []string    // by an order, and not healed yet
+	killed    []string    // by Kill, and not healed yet
 	undo      *time.Timer // nil unless there is a fault
 	socket    *os.File    // the gateway's, while that is being restarted
 }
@@ -101,7 +104,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer lock.Close()
-	if err := errors.Join(launch.RemoveEnv(cfg.Dir), keepShape(cfg)); err != nil {
+	if err := launch.RemoveEnv(cfg.Dir); err != nil {
+		return err
+	}
+	if err := recordSize(cfg); err != nil {
 		return err
 	}
 	network, err := newNetwork(places[:cfg.Regions])
@@ -121,7 +127,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	defer func() { err = errors.Join(err, w.remove()) }()
 
 	began := time.Now()
-	fmt.Fprintf(cfg.Out, "Starting %d processes; their logs are in %s\n", len(w.processes), filepath.Join(cfg.Dir, logsDir))
+	logs := filepath.Join(cfg.Dir, logsDir)
+	fmt.Fprintf(cfg.Out, "Starting %d processes; their logs are in %s\n", len(w.processes), logs)
 	if err := w.start(w.processes); err != nil {
 		return err
 	}
@@ -130,9 +137,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer stopControl()
-	if err := w.awaitReady(ctx); ctx.Err() != nil {
-		return nil
-	} else if err != nil {
+	err = w.awaitReady(ctx)
+	if ctx.Err() != nil {
+		return nil // being stopped while starting is no failure
+	}
+	if err != nil {
 		return err
 	}
 	fmt.Fprintf(cfg.Out, "Ready after %.0f s at %s. To point an SDK at it:\n  . %s\n",
@@ -141,30 +150,38 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	return nil
 }
 
-// keepShape records the world's shape, or checks it against the record: Raft's
+// A worldRecord is the content of world.json.
+type worldRecord struct {
+	Format uint32 `json:"format"`
+	Size
+}
+
+// recordSize records the world's size, after checking it against any earlier record: Raft's
 // voters are fixed when a group is founded.
-func keepShape(cfg Config) error {
-	var saved struct {
-		Format uint32 `json:"format"`
-		Shape
-	}
-	path := filepath.Join(cfg.Dir, shapeFile)
-	data, err := os.ReadFile(path)
-	if err == nil {
-		if err = json.Unmarshal(data, &saved); err == nil {
-			err = stored.CheckFormat(saved.Format, shapeFormat)
-		}
-	}
+func recordSize(cfg Config) error {
+	path := filepath.Join(cfg.Dir, worldFile)
+	saved, err := readSize(path)
 	switch {
-	case errors.Is(err, os.ErrNotExist):
+	case errors.Is(err, os.ErrNotExist): // the world is new
 	case err != nil:
 		return fmt.Errorf("reading %s: %w", path, err)
 	case saved.Regions != cfg.Regions || saved.Schedulers != cfg.Schedulers || saved.Nodes > cfg.Nodes:
-		return fmt.Errorf("%s holds a world of --regions %d --schedulers %d --nodes %d, which can only gain nodes; use those, or another --dir",
-			cfg.Dir, saved.Regions, saved.Schedulers, saved.Nodes)
+		return fmt.Errorf("%s holds a world of --regions %d --schedulers %d --nodes %d, which can only gain nodes; "+
+			"use those, or another --dir", cfg.Dir, saved.Regions, saved.Schedulers, saved.Nodes)
 	}
-	saved.Format, saved.Shape = shapeFormat, cfg.Shape
-	return writeJSON(path, saved)
+	return writeJSON(path, worldRecord{Format: worldFormat, Size: cfg.Size})
+}
+
+func readSize(path string) (Size, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Size{}, err
+	}
+	var saved worldRecord
+	if err := json.Unmarshal(data, &saved); err != nil {
+		return Size{}, err
+	}
+	return saved.Size, stored.CheckFormat(saved.Format, worldFormat)
 }
 
 func writeJSON(path string, v any) error {
@@ -176,7 +193,8 @@ func writeJSON(path string, v any) error {
 }
 
 func newWorld(cfg Config, network network) (_ *world, err error) {
-	w := &world{cfg: cfg, network: network, deployment: launch.Deployment{Dir: cfg.Dir, Regions: cfg.Regions, Nodes: cfg.Nodes, Pool: cfg.Pool}}
+	deployment := launch.Deployment{Dir: cfg.Dir, Regions: cfg.Regions, Nodes: cfg.Nodes, Pool: cfg.Pool}
+	w := &world{cfg: cfg, network: network, deployment: deployment}
 	if w.program, err = os.Executable(); err != nil {
 		return nil, err
 	}
@@ -191,7 +209,8 @@ func newWorld(cfg Config, network network) (_ *world, err error) {
 		if err := authority.Issue(m.ID, identity.Dir(m.dir(cfg.Dir))); err != nil {
 			return nil, err
 		}
-		log := &lumberjack.Logger{Filename: filepath.Join(cfg.Dir, logsDir, m.Name+".log"), MaxSize: maxLogMB, MaxBackups: 1}
+		logFile := filepath.Join(cfg.Dir, logsDir, m.Name+".log")
+		log := &lumberjack.Logger{Filename: logFile, MaxSize: maxLogMB, MaxBackups: 1}
 		w.processes = append(w.processes, &process{member: m, ns: network[m.Region], log: log})
 	}
 	return w, nil
@@ -212,14 +231,14 @@ func (w *world) start(processes []*process) (err error) {
 	var list []Process
 	for _, p := range w.processes {
 		if p.cmd != nil {
-			list = append(list, Process{p.Name, p.Role, p.Region, p.cmd.Process.Pid})
+			list = append(list, Process{Name: p.Name, Role: p.Role, Region: p.Region, PID: p.cmd.Process.Pid})
 		}
 	}
 	return errors.Join(err, writeJSON(filepath.Join(w.cfg.Dir, processesFile), list))
 }
 
 // startGateway hands the gateway a socket in our own namespace. Our copy is closed when
-// the gateway ends, so that a dead one refuses connections.
+// the gateway ends, so that a dead gateway refuses connections.
 func (w *world) startGateway(p *process) (err error) {
 	socket := w.socket
 	w.socket = nil
@@ -295,7 +314,7 @@ func (w *world) remove() error {
 	return errors.Join(append(errs, os.RemoveAll(filepath.Join(w.cfg.Dir, processesFile)))...)
 }
 
-// named is called with mu held.
+// named finds processes by their names. The caller holds mu.
 func (w *world) named(names []string) (chosen []*process, _ error) {
 	for _, name := range names {
 		i := slices.IndexFunc(w.processes, func(p *process) bool { return p.Name == name })
@@ -318,7 +337,8 @@ func (w *world) restart(ctx context.Context, names []string) error {
 		return err
 	}
 	for _, p := range chosen {
-		if p.Role == identity.Gateway { // clients wait in its socket meanwhile, as they do under systemd's
+		if p.Role == identity.Gateway {
+			// Keeping the socket open makes clients wait for the new gateway, as systemd's socket unit does.
 			w.socket = p.copySocket()
 		}
 	}

@@ -29,8 +29,8 @@ const (
 
 const healTimeout = time.Minute
 
-// limited has a fault healed after the order's limit, whatever becomes of who gave it.
-func (w *world) limited(inject func(url.Values) error) func(context.Context, url.Values) error {
+// timeLimited wraps a fault so that it heals after the request's limit, even if its caller has died by then.
+func (w *world) timeLimited(inject func(url.Values) error) func(context.Context, url.Values) error {
 	return func(_ context.Context, q url.Values) error {
 		limit, err := time.ParseDuration(q.Get("limit"))
 		if err != nil {
@@ -52,7 +52,7 @@ func (w *world) limited(inject func(url.Values) error) func(context.Context, url
 	}
 }
 
-// kill is called with mu held.
+// kill returns once the named processes have ended. The caller holds mu.
 func (w *world) kill(names []string) error {
 	chosen, err := w.named(names)
 	for _, p := range chosen {
@@ -70,7 +70,9 @@ func (w *world) forgetFaults() (killed []string) {
 	if w.undo != nil {
 		w.undo.Stop()
 	}
-	killed, w.killed, w.undo = w.killed, nil, nil
+	w.undo = nil
+	killed = w.killed
+	w.killed = nil
 	return killed
 }
 
@@ -100,7 +102,7 @@ func (n network) edit(at string, edit func(*nftables.Conn, *nftables.Table)) err
 // cut drops packets on their way in. What the region sends is dropped where it would
 // arrive, since a sender is told of a drop on its own host.
 func (n network) cut(region string, cut Cut) error {
-	const sourceOffset = 12
+
 	var own netip.Addr
 	others := map[string]netip.Addr{}
 	if cut != CutRegions {
@@ -116,26 +118,33 @@ func (n network) cut(region string, cut Cut) error {
 	if !own.IsValid() || !slices.Contains([]Cut{CutAll, CutInbound, CutOutbound, CutRegions, CutGateway}, cut) {
 		return fmt.Errorf("there is no region %.80q, or no cut %.80q", region, cut)
 	}
-	drop := func(at string, from netip.Addr) error {
-		return n.edit(at, func(conn *nftables.Conn, table *nftables.Table) {
-			chain := conn.AddChain(&nftables.Chain{
-				Table: table, Name: "input", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter,
-			})
-			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-				&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: 4},
-				&expr.Cmp{Register: 1, Data: from.AsSlice()},
-				&expr.Verdict{Kind: expr.VerdictDrop},
-			}})
-		})
-	}
 	var errs []error
 	for other, addr := range others {
 		if cut != CutOutbound {
-			errs = append(errs, drop(region, addr))
+			errs = append(errs, n.drop(region, addr))
 		}
 		if cut != CutInbound {
-			errs = append(errs, drop(other, own))
+			errs = append(errs, n.drop(other, own))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// drop makes a namespace drop every packet from an address.
+func (n network) drop(at string, from netip.Addr) error {
+	const sourceOffset = 12 // in an IPv4 header
+	return n.edit(at, func(conn *nftables.Conn, table *nftables.Table) {
+		chain := conn.AddChain(&nftables.Chain{
+			Table:    table,
+			Name:     "input",
+			Type:     nftables.ChainTypeFilter,
+			Hooknum:  nftables.ChainHookInput,
+			Priority: nftables.ChainPriorityFilter,
+		})
+		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: 4},
+			&expr.Cmp{Register: 1, Data: from.AsSlice()},
+			&expr.Verdict{Kind: expr.VerdictDrop},
+		}})
+	})
 }

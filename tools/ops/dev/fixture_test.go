@@ -9,16 +9,17 @@ import (
 )
 
 func TestFixtures(t *testing.T) {
-	shape := Shape{Regions: 2, Schedulers: 3, Nodes: 4}
-	storedtest.Each(t, "dev-world", shapeFormat, func(t *testing.T, dir string) {
-		storedtest.Check(t, keepShape(Config{Dir: dir, Shape: shape}))
+	size := Size{Regions: 2, Schedulers: 3, Nodes: 4}
+	storedtest.Each(t, "dev-world", worldFormat, func(t *testing.T, dir string) {
+		storedtest.Check(t, recordSize(Config{Dir: dir, Size: size}))
 	}, func(t *testing.T, dir string) {
-		if err := keepShape(Config{Dir: dir}); err == nil || !strings.Contains(err.Error(), "--regions 2 --schedulers 3 --nodes 4") {
-			t.Errorf("another shape gave %v", err)
+		err := recordSize(Config{Dir: dir})
+		if err == nil || !strings.Contains(err.Error(), "--regions 2 --schedulers 3 --nodes 4") {
+			t.Errorf("another size gave %v", err)
 		}
-		storedtest.Check(t, keepShape(Config{Dir: dir, Shape: shape}))
+		storedtest.Check(t, recordSize(Config{Dir: dir, Size: size}))
 
-		storedtest.Edit(t, filepath.Join(dir, shapeFile), storedtest.LaterJSON("format"))
-		storedtest.Refused(t, dir, shapeFile, func() error { return keepShape(Config{Dir: dir, Shape: shape}) })
+		storedtest.Edit(t, filepath.Join(dir, worldFile), storedtest.LaterJSON("format"))
+		storedtest.Refused(t, dir, worldFile, func() error { return recordSize(Config{Dir: dir, Size: size}) })
 	})
 }

@@ -36,7 +36,8 @@ const (
 // readTimeout keeps a stalled process from spoiling the others' scrape.
 const readTimeout = 3 * time.Second
 
-// watch is called before the processes first start, since it adds to their flags.
+// watch serves the metrics and relays the spans, if asked to. It adds to the processes' flags, so it has to be
+// called before they first start.
 func (w *world) watch(metricsListen string, traces *url.URL) (stop func(), err error) {
 	var servers []*http.Server
 	stop = func() {
@@ -64,7 +65,10 @@ func (w *world) watch(metricsListen string, traces *url.URL) (stop func(), err e
 
 func newRelay(collector *url.URL) *http.Server {
 	return &http.Server{ReadHeaderTimeout: readTimeout, Handler: &httputil.ReverseProxy{
-		Rewrite:  func(r *httputil.ProxyRequest) { r.Out.URL, r.Out.Host = new(*collector), "" },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL = new(*collector)
+			r.Out.Host = ""
+		},
 		ErrorLog: log.New(io.Discard, "", 0), // each process logs that its spans are dropped
 	}}
 }
@@ -72,10 +76,11 @@ func newRelay(collector *url.URL) *http.Server {
 func (w *world) serveEverywhere(relay *http.Server) error {
 	for _, ns := range w.network {
 		var listener net.Listener
-		if err := ns.Do(func() (err error) {
+		err := ns.Do(func() (err error) {
 			listener, err = net.Listen("tcp", relayAddress)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		go func() { _ = relay.Serve(listener) }() // it fails only once it is closed
@@ -91,7 +96,7 @@ func (w *world) serveMetrics(listen string) (*http.Server, error) {
 	for i, p := range w.processes {
 		address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), uint16(firstMetricsPort+i)).String()
 		p.args = append(p.args, "--metrics-listen="+address)
-		all = append(all, target{p.Name, address, p.ns})
+		all = append(all, target{name: p.Name, address: address, ns: p.ns})
 	}
 	server, err := monitor.ServeMetrics(listen, all, slog.New(slog.DiscardHandler))
 	if err == nil {
@@ -100,6 +105,7 @@ func (w *world) serveMetrics(listen string) (*http.Server, error) {
 	return server, err
 }
 
+// A target is one process's metrics endpoint.
 type target struct {
 	name, address string
 	ns            *netns.Namespace
@@ -122,7 +128,8 @@ func (all targets) Gather() ([]*dto.MetricFamily, error) {
 }
 
 func (t target) read() (families []*dto.MetricFamily, _ error) {
-	client := http.Client{Timeout: readTimeout, Transport: &http.Transport{DialContext: t.dial, DisableKeepAlives: true, DisableCompression: true}}
+	transport := &http.Transport{DialContext: t.dial, DisableKeepAlives: true, DisableCompression: true}
+	client := http.Client{Timeout: readTimeout, Transport: transport}
 	req, err := http.NewRequest(http.MethodGet, "http://"+t.address+"/metrics", nil)
 	if err != nil {
 		return nil, err
@@ -133,14 +140,17 @@ func (t target) read() (families []*dto.MetricFamily, _ error) {
 		return nil, err
 	}
 	defer resp.Body.Close()
-	for decoder := expfmt.NewDecoder(resp.Body, expfmt.ResponseFormat(resp.Header)); ; {
+	decoder := expfmt.NewDecoder(resp.Body, expfmt.ResponseFormat(resp.Header))
+	for {
 		family := new(dto.MetricFamily)
-		if err := decoder.Decode(family); errors.Is(err, io.EOF) {
+		err := decoder.Decode(family)
+		if errors.Is(err, io.EOF) {
 			return families, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		for _, m := range family.Metric { // Go's own do not say whose they are
+		for _, m := range family.Metric { // the Go runtime's metrics do not name their process
 			if !slices.ContainsFunc(m.Label, func(l *dto.LabelPair) bool { return l.GetName() == "process" }) {
 				m.Label = append(m.Label, &dto.LabelPair{Name: new("process"), Value: &t.name})
 			}

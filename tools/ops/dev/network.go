@@ -39,8 +39,9 @@ func newNetwork(regions []place) (_ network, err error) {
 		}
 	}()
 	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
+	bridge.Name = bridgeName
 	// Without an address of its own, a bridge takes its lowest port's, which changes as ports are added.
-	bridge.Name, bridge.HardwareAddr = bridgeName, []byte{0x02, 0, 0, 0, 0, 1}
+	bridge.HardwareAddr = []byte{0x02, 0, 0, 0, 0, 1}
 	err = backbone.Do(func() error {
 		if err := netlink.LinkAdd(bridge); err != nil {
 			return fmt.Errorf("making a bridge (is the kernel's bridge module missing?): %w", err)
@@ -57,7 +58,8 @@ func newNetwork(regions []place) (_ network, err error) {
 		}
 		n[region.name] = ns
 		port := netns.End{Namespace: backbone, Name: region.name}
-		if err := netns.Join(port, netns.End{Namespace: ns, Name: "eth0", Addr: netip.PrefixFrom(regionAddr(i), subnetBits)}, mtu); err != nil {
+		inside := netns.End{Namespace: ns, Name: "eth0", Addr: netip.PrefixFrom(regionAddr(i), subnetBits)}
+		if err := netns.Join(port, inside, mtu); err != nil {
 			return nil, err
 		}
 		err = backbone.Do(func() error {

@@ -38,21 +38,25 @@ const (
 	gatewayListener = "fd:3"
 )
 
-// Shape is how many of each thing a world has.
-type Shape struct {
+// Size is how many of each thing a world has.
+type Size struct {
 	Regions    int `json:"regions"`
 	Schedulers int `json:"schedulers"` // in each region
 	Nodes      int `json:"nodes"`      // in each region
 }
 
-func (s Shape) check() error {
+func (s Size) check() error {
 	within := func(flag string, n, most int) error {
 		if n < 1 || n > most {
 			return fmt.Errorf("--%s must be from 1 to %d, not %d", flag, most, n)
 		}
 		return nil
 	}
-	return errors.Join(within("regions", s.Regions, len(places)), within("schedulers", s.Schedulers, maxSchedulers), within("nodes", s.Nodes, maxNodes))
+	return errors.Join(
+		within("regions", s.Regions, len(places)),
+		within("schedulers", s.Schedulers, maxSchedulers),
+		within("nodes", s.Nodes, maxNodes),
+	)
 }
 
 // A member is one process of the plan.
@@ -72,7 +76,13 @@ func plan(cfg Config) []member {
 	federation := "--federation=" + list(federationVoters(schedulers))
 
 	gateway := member{ID: identity.ID{Role: identity.Gateway, Name: gatewayName}}
-	gateway.args = []string{federation, "--listen=" + gatewayListener, "--position=" + places[0].position.String(), "--geoip=" + cfg.GeoIP, "--dev-dir=" + cfg.Dir}
+	gateway.args = []string{
+		federation,
+		"--listen=" + gatewayListener,
+		"--position=" + places[0].position.String(),
+		"--geoip=" + cfg.GeoIP,
+		"--dev-dir=" + cfg.Dir,
+	}
 	for _, proxy := range cfg.TrustedProxies {
 		gateway.args = append(gateway.args, "--trusted-proxy="+proxy.String())
 	}
@@ -87,13 +97,14 @@ func plan(cfg Config) []member {
 			m.args = append([]string{federation, peers, "--position=" + region.position.String()}, cfg.SchedulerArgs...)
 			all = append(all, m)
 		}
+		store := "--store=" + filepath.Join(cfg.Dir, region.name+"-store")
 		for _, m := range members(identity.Node, region.name, regionAddr(i), 8000, cfg.Nodes) {
-			m.args = append([]string{peers, outside, "--listen=" + m.address, "--store=" + filepath.Join(cfg.Dir, region.name+"-store")}, cfg.NodeArgs...)
+			m.args = append([]string{peers, outside, "--listen=" + m.address, store}, cfg.NodeArgs...)
 			all = append(all, m)
 		}
 	}
 	for i, m := range all {
-		// The host's settings are those of another deployment.
+		// --flags-only ignores the host's settings, which may belong to another deployment.
 		all[i].args = slices.Concat([]string{string(m.Role), "--dir=" + m.dir(cfg.Dir)}, m.args, []string{"--flags-only"})
 	}
 	return all
@@ -120,7 +131,7 @@ func federationVoters(schedulers [][]member) []member {
 	for _, region := range schedulers {
 		voters = append(voters, region[0])
 	}
-	// An even number bears no more failures than the odd number below it.
+	// An even number of voters survives no more failures than the odd number below it.
 	if len(voters)%2 == 0 && len(schedulers[0]) > 1 {
 		voters = append(voters, schedulers[0][1])
 	}

@@ -7,7 +7,7 @@ import (
 
 func TestNoRegionOfThreeHoldsTheFederation(t *testing.T) {
 	for regions := 1; regions <= len(places); regions++ {
-		members := plan(Config{Shape: Shape{Regions: regions, Schedulers: 3, Nodes: 2}})
+		members := plan(Config{Size: Size{Regions: regions, Schedulers: 3, Nodes: 2}})
 		if len(members) != 1+regions*5 {
 			t.Errorf("%d regions have %d processes", regions, len(members))
 		}

@@ -38,7 +38,8 @@ type process struct {
 
 // start runs the member in its namespace.
 func (p *process) start(program string) error {
-	cmd, socket := exec.Command(program, p.args...), p.socket
+	socket := p.socket
+	cmd := exec.Command(program, p.args...)
 	cmd.Stderr = p.log
 	if socket != nil {
 		cmd.ExtraFiles = []*os.File{socket}
@@ -52,7 +53,8 @@ func (p *process) start(program string) error {
 	// may also share out CPUs by session: in ours, all of a world would get no more than
 	// one node's sandboxes, and schedulers would miss their heartbeats.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	started, done := make(chan error, 1), make(chan struct{})
+	started := make(chan error, 1)
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		defer socket.Close() // does nothing to nil
@@ -72,20 +74,23 @@ func (p *process) start(program string) error {
 	if err := <-started; err != nil {
 		return fmt.Errorf("starting %s: %w", p.Name, err)
 	}
-	p.cmd, p.done = cmd, done
+	p.cmd = cmd
+	p.done = done
 	return nil
 }
 
-// copySocket returns nil if the process has ended. It does without File.Fd, which would
-// make the socket block for the process too.
+// copySocket duplicates the process's socket, or returns nil if the process has ended. It avoids File.Fd,
+// which would make the socket blocking for the process too.
 func (p *process) copySocket() (socket *os.File) {
-	if raw, err := p.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); err == nil {
-				socket = os.NewFile(uintptr(copied), "socket")
-			}
-		})
+	raw, err := p.socket.SyscallConn()
+	if err != nil {
+		return nil
 	}
+	_ = raw.Control(func(fd uintptr) {
+		if copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			socket = os.NewFile(uintptr(copied), "socket")
+		}
+	})
 	return socket
 }
 

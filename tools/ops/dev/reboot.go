@@ -25,7 +25,7 @@ func (w *world) reboot(ctx context.Context, name string, hard bool) error {
 	if p.Role != identity.Node {
 		return fmt.Errorf("%s is a %s, and only a node has a host to reboot; use `skerry dev restart`", name, p.Role)
 	}
-	// A reboot does not stop halfway for a caller who has left.
+	// A reboot must not stop halfway if its caller disconnects.
 	ctx = context.WithoutCancel(ctx)
 
 	var unsaved error
@@ -58,6 +58,7 @@ func (w *world) shutDown(ctx context.Context, p *process) error {
 	if err := w.start([]*process{p}); err != nil {
 		return err
 	}
+	// Repeat the request until the new agent takes it.
 	listens := func(ctx context.Context) error {
 		err = node.ShutDown(context.WithoutCancel(ctx), p.dir(w.cfg.Dir))
 		if errors.Is(err, localsocket.ErrNobody) {
@@ -65,6 +66,6 @@ func (w *world) shutDown(ctx context.Context, p *process) error {
 		}
 		return nil
 	}
-	_ = p.await(ctx, listens) // it ends once it has shut down
+	_ = p.await(ctx, listens) // fails when the agent ends, which it does once it has shut down
 	return err
 }

@@ -29,38 +29,48 @@ type check struct {
 	name string
 	run  func(context.Context, assets.Dir) (detail string, err error)
 	fix  string
-	// later checks are left out unless all before them pass, since they would
+	// dependent checks are left out unless all before them pass, since they would
 	// only repeat the cause.
-	later bool
+	dependent bool
 }
 
+// What to do about each check that fails.
 const (
-	installFix = "install Skerry's package or the whole of its tarball, or set SKERRY_LIB to its lib/skerry; in a checkout, run `make build`"
-	setupFix   = "run `skerry setup` as root, or with no internet `skerry setup --bundle FILE`; in a checkout, run `make build`"
+	privilegesFix = "run as root, with sudo; in a container, add --privileged"
+	kernelFix     = "boot Linux 5.10 or later"
+	installFix    = "install Skerry's package or the whole of its tarball, or set SKERRY_LIB to its lib/skerry; " +
+		"in a checkout, run `make build`"
+	setupFix = "run `skerry setup` as root, or with no internet `skerry setup --bundle FILE`; " +
+		"in a checkout, run `make build`"
+	cgroupsFix = "mount cgroups, v1 or v2, writable, with the cpu, memory and pids controllers; " +
+		"in a container, add --privileged --cgroupns=host"
+	networkFix     = "allow network namespaces, and run `modprobe -a veth nf_tables nft_tproxy nft_limit`"
+	firecrackerFix = "run `skerry setup --download-firecracker`, or name both with --firecracker-bin and --jailer-bin"
+	runtimeFix     = "use a host with working KVM, and a directory that is mounted without nodev and noexec; " +
+		"or use --runtime gvisor"
+	sandboxFix = "lift any security profile that denies this process seccomp, ptrace or mount"
 )
 
 var quickChecks = []check{
-	{name: "privileges", run: privileges, fix: "run as root, with sudo; in a container, add --privileged"},
-	{name: "kernel", run: kernel, fix: "boot Linux 5.10 or later"},
+	{name: "privileges", run: privileges, fix: privilegesFix},
+	{name: "kernel", run: kernel, fix: kernelFix},
 	{name: "gVisor", run: installedRuntime, fix: installFix},
 	{name: "guest daemon", run: guestImage, fix: installFix},
 	{name: "root image", run: rootImage, fix: setupFix},
-	{name: "cgroups", run: cgroups, later: true,
-		fix: "mount cgroups, v1 or v2, writable, with the cpu, memory and pids controllers; in a container, add --privileged --cgroupns=host"},
-	{name: "network", run: networking, later: true, fix: "allow network namespaces, and run `modprobe -a veth nf_tables nft_tproxy nft_limit`"},
+	{name: "cgroups", run: cgroups, fix: cgroupsFix, dependent: true},
+	{name: "network", run: networking, fix: networkFix, dependent: true},
 }
 
 // Examine runs every check, the last of which runs Python in a sandbox. dir is
 // where it may keep files meanwhile.
 func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir string) []Finding {
 	trial := &trial{cfg: cfg, dir: dir}
-	return run(ctx, lib, append(slices.Clone(quickChecks),
-		check{name: "Firecracker", run: trial.binaries, fix: "run `skerry setup --download-firecracker`, or name both with --firecracker-bin and --jailer-bin"},
-		check{name: "runtime", run: trial.choose, later: true,
-			fix: "use a host with working KVM, and a directory that is mounted without nodev and noexec; or use --runtime gvisor"},
-		check{name: "sandbox", run: trial.sandbox, later: true,
-			fix: "lift any security profile that denies this process seccomp, ptrace or mount"},
-	))
+	slowChecks := []check{
+		{name: "Firecracker", run: trial.binaries, fix: firecrackerFix},
+		{name: "runtime", run: trial.choose, fix: runtimeFix, dependent: true},
+		{name: "sandbox", run: trial.sandbox, fix: sandboxFix, dependent: true},
+	}
+	return run(ctx, lib, slices.Concat(quickChecks, slowChecks))
 }
 
 // Preflight runs the quick checks, and returns what a node could not start with.
@@ -80,13 +90,15 @@ func Preflight(ctx context.Context, lib assets.Dir) error {
 func run(ctx context.Context, lib assets.Dir, checks []check) (findings []Finding) {
 	healthy := true
 	for _, c := range checks {
-		if c.later && !healthy {
+		if c.dependent && !healthy {
 			break
 		}
 		detail, err := c.run(ctx, lib)
 		finding := Finding{Check: c.name, OK: err == nil, Detail: detail}
 		if err != nil {
-			finding.Detail, finding.Fix, healthy = err.Error(), c.fix, false
+			finding.Detail = err.Error()
+			finding.Fix = c.fix
+			healthy = false
 		}
 		findings = append(findings, finding)
 	}
@@ -97,16 +109,21 @@ func privileges(context.Context, assets.Dir) (string, error) {
 	if uid := os.Geteuid(); uid != 0 {
 		return "", fmt.Errorf("sandboxes need root, and this is user %d", uid)
 	}
-	var held [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil {
+	var granted [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &granted[0]); err != nil {
 		return "", err
 	}
-	var missing []string
-	for _, need := range []struct {
+	needed := []struct {
 		bit  uint
 		name string
-	}{{unix.CAP_SYS_ADMIN, "CAP_SYS_ADMIN"}, {unix.CAP_NET_ADMIN, "CAP_NET_ADMIN"}, {unix.CAP_NET_RAW, "CAP_NET_RAW"}} {
-		if held[0].Effective&(1<<need.bit) == 0 {
+	}{
+		{unix.CAP_SYS_ADMIN, "CAP_SYS_ADMIN"},
+		{unix.CAP_NET_ADMIN, "CAP_NET_ADMIN"},
+		{unix.CAP_NET_RAW, "CAP_NET_RAW"},
+	}
+	var missing []string
+	for _, need := range needed {
+		if granted[0].Effective&(1<<need.bit) == 0 {
 			missing = append(missing, need.name)
 		}
 	}
@@ -122,7 +139,7 @@ func kernel(context.Context, assets.Dir) (string, error) {
 		return "", err
 	}
 	release := fmt.Sprintf("Linux %s on %s", unix.ByteSliceToString(name.Release[:]), runtime.GOARCH)
-	// The newest thing that a node needs.
+	// Of all that a node needs from the kernel, this is the newest feature.
 	fd, err := unix.PidfdOpen(os.Getpid(), unix.PIDFD_NONBLOCK)
 	if err != nil {
 		return "", fmt.Errorf("%s has no non-blocking pidfd: %w", release, err)

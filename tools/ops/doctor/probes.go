@@ -62,7 +62,8 @@ func cgroups(ctx context.Context, _ assets.Dir) (_ string, err error) {
 	if err := group.CreateParent(); err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("v%d", group.Version()), group.Child("probe").Create(cgroup.Limits{CPUs: 1, MemoryBytes: 1 << 30, Tasks: 1})
+	limits := cgroup.Limits{CPUs: 1, MemoryBytes: 1 << 30, Tasks: 1}
+	return fmt.Sprintf("v%d", group.Version()), group.Child("probe").Create(limits)
 }
 
 func networking(context.Context, assets.Dir) (string, error) {

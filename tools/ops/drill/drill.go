@@ -19,13 +19,19 @@ import (
 
 // Names are those of the drills.
 var Names = []string{
-	api.FaultRegionLoss, api.FaultRegionPartition, api.FaultLeaderLoss, api.FaultNodeLoss, api.FaultGatewayLoss, api.FaultEvacuate, RollingRestart,
+	api.FaultRegionLoss,
+	api.FaultRegionPartition,
+	api.FaultLeaderLoss,
+	api.FaultNodeLoss,
+	api.FaultGatewayLoss,
+	api.FaultEvacuate,
+	RollingRestart,
 }
 
 const (
 	// lull is how long the load runs before the checkpoint, before the fault, and after the heal.
 	lull = 1500 * time.Millisecond
-	// returnTimeout is how long a deployment has to be whole again after the heal.
+	// returnTimeout is how long a deployment has to be healthy again after the heal.
 	returnTimeout  = time.Minute
 	cleanUpTimeout = 40 * time.Second
 	pollInterval   = 100 * time.Millisecond
@@ -37,14 +43,15 @@ type Config struct {
 	// Client has an API key, and Admin the operator's. The fault goes through Admin's gateway.
 	Client *skerry.Client
 	Admin  *skerry.Admin
-	// Spare, if not nil, is Client at another gateway, for when that does not answer.
+	// Spare, if not nil, has Client's key at another gateway, for when Client's gateway does not answer.
 	Spare *skerry.Client
 	// Region is the nearest if empty, and Node the one there with the most sandboxes.
 	Region, Node string
-	// Canaries is how many are durable. One more is not.
+	// Canaries is how many durable sandboxes take the load. One ordinary sandbox runs beside them.
 	Canaries int
+	// Interval is their checkpoint interval.
 	Interval time.Duration
-	// Limit is when the fault undoes itself, and Within the time to recover that passes.
+	// Limit is when the fault undoes itself. Within is the longest time to recover that passes the drill.
 	Limit, Within time.Duration
 	// Live uses the admin API even under `skerry dev`.
 	Live bool
@@ -57,7 +64,7 @@ type Plan struct {
 	Drill  string `json:"drill"`
 	Region string `json:"region"`
 	Node   string `json:"node,omitempty"`
-	// Fault is in words.
+	// Fault describes the fault for a person.
 	Fault        string  `json:"fault"`
 	LimitSeconds float64 `json:"limitSeconds"`
 	api.FaultPlan
@@ -67,7 +74,7 @@ type Plan struct {
 	position, leader string
 }
 
-// Prepare changes nothing.
+// Prepare checks that a drill can run, and says what it would do. It changes nothing.
 func Prepare(ctx context.Context, cfg Config) (Plan, error) {
 	switch {
 	case !slices.Contains(Names, cfg.Name):
@@ -81,18 +88,27 @@ func Prepare(ctx context.Context, cfg Config) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	i := slices.IndexFunc(regions, func(r api.RegionStatus) bool { return cfg.Region == "" || r.Name == api.RegionName(cfg.Region) })
+	i := slices.IndexFunc(regions, func(r api.RegionStatus) bool {
+		return cfg.Region == "" || r.Name == api.RegionName(cfg.Region)
+	})
 	if i < 0 {
 		return Plan{}, fmt.Errorf("there is no region %.80q; `skerry status` lists them", cfg.Region)
 	}
+	region := regions[i]
 	// A second fault beside a real one could take the federation's majority.
 	for _, r := range regions {
-		if r.Leader == "" || !r.Leased || !r.Healthy && r.Name == regions[i].Name {
+		targetIsDown := r.Name == region.Name && !r.Healthy
+		if r.Leader == "" || !r.Leased || targetIsDown {
 			return Plan{}, fmt.Errorf("region %s is not well, so this is no time for a drill; see `skerry status`", r.Name)
 		}
 	}
-	region := regions[i]
-	plan := Plan{Drill: cfg.Name, Region: region.Name, LimitSeconds: cfg.Limit.Seconds(), position: region.Position, leader: region.Leader}
+	plan := Plan{
+		Drill:        cfg.Name,
+		Region:       region.Name,
+		LimitSeconds: cfg.Limit.Seconds(),
+		position:     region.Position,
+		leader:       region.Leader,
+	}
 	switch cfg.Name {
 	case api.FaultNodeLoss:
 		plan.Node = cmp.Or(cfg.Node, busiest(region.Nodes))
@@ -111,7 +127,10 @@ func Prepare(ctx context.Context, cfg Config) (Plan, error) {
 func busiest(nodes []api.NodeStatus) (name string) {
 	var most uint32
 	for _, node := range nodes {
-		if node.Reachable && !node.Draining && (name == "" || node.Assigned > most) {
+		if !node.Reachable || node.Draining {
+			continue
+		}
+		if name == "" || node.Assigned > most {
 			name, most = node.Name, node.Assigned
 		}
 	}
@@ -124,26 +143,28 @@ type run struct {
 	plan  Plan
 	began time.Time
 
-	mu       sync.Mutex
-	canaries []*canary
-	calls    []Call
-	timeline []Moment
+	canaries []*canary // the durable ones come first
 	// These are seconds since began.
 	faultAt, healAt float64
+
+	mu       sync.Mutex
+	calls    []Call
+	timeline []Moment
 }
 
 func (r *run) now() float64 { return time.Since(r.began).Round(time.Millisecond).Seconds() }
 
+// note adds an entry to the timeline, and returns its time.
 func (r *run) note(format string, args ...any) float64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := Moment{r.now(), fmt.Sprintf(format, args...)}
+	m := Moment{Seconds: r.now(), What: fmt.Sprintf(format, args...)}
 	r.timeline = append(r.timeline, m)
 	fmt.Fprintf(r.Progress, "%6.1f s  %s\n", m.Seconds, m.What)
 	return m.Seconds
 }
 
-// Run returns an error only if the drill could not be carried out.
+// Run carries out a plan. It returns an error only if it could not; the report says whether the drill passed.
 func Run(ctx context.Context, cfg Config, plan Plan) (Report, error) {
 	r := &run{Config: cfg, plan: plan, began: time.Now()}
 	defer r.killCanaries(ctx)
@@ -157,7 +178,7 @@ func Run(ctx context.Context, cfg Config, plan Plan) (Report, error) {
 		return Report{}, fmt.Errorf("checkpointing the canaries: %w", err)
 	}
 	sleep(ctx, lull)
-	if err := r.trouble(ctx); err != nil {
+	if err := r.injectAndHeal(ctx); err != nil {
 		return Report{}, err
 	}
 	whole := r.await(ctx, returnTimeout, func() bool { return r.isWhole(ctx) })
@@ -169,26 +190,30 @@ func Run(ctx context.Context, cfg Config, plan Plan) (Report, error) {
 	return r.report(ctx, whole), ctx.Err()
 }
 
-// trouble applies the fault, waits for the canaries to get over it, and heals it.
-func (r *run) trouble(ctx context.Context) (err error) {
+// injectAndHeal applies the fault, waits for the canaries to recover, and heals the fault.
+func (r *run) injectAndHeal(ctx context.Context) error {
 	if r.Name == RollingRestart {
-		return r.roll(ctx)
+		return r.restartEach(ctx)
 	}
 	if err := r.inject(ctx); err != nil {
 		return errors.Join(fmt.Errorf("applying the fault: %w", err), r.heal(ctx))
 	}
 	r.faultAt = r.note("fault: %s", r.plan.Fault)
 	recovered := r.await(ctx, r.Limit, func() bool { return r.hasRecovered(ctx) })
-	if recovered && (r.Name != api.FaultGatewayLoss || r.Spare != nil) {
+	if recovered && r.hasGateway() {
 		r.note("every durable canary answers")
 	}
-	if r.plan.Live && r.Name != api.FaultEvacuate { // only its limit ends it
+	if r.plan.Live && r.Name != api.FaultEvacuate { // a live fault cannot be healed, and ends at its limit
 		sleep(ctx, r.Limit-time.Duration((r.now()-r.faultAt)*float64(time.Second)))
 	}
 	r.healAt = r.note("healing the fault")
 	return errors.Join(r.heal(ctx), ctx.Err())
 }
 
+// hasGateway reports whether any gateway answers during the fault.
+func (r *run) hasGateway() bool { return r.Name != api.FaultGatewayLoss || r.Spare != nil }
+
+// region returns the status of the drill's region, or an empty one.
 func (r *run) region(ctx context.Context) (status api.RegionStatus) {
 	regions, _ := r.Admin.Status(ctx) // the fault may be the gateway's
 	if i := slices.IndexFunc(regions, func(s api.RegionStatus) bool { return s.Name == r.plan.Region }); i >= 0 {
@@ -208,24 +233,29 @@ func (r *run) hasRecovered(ctx context.Context) bool {
 			return false
 		}
 	case api.FaultEvacuate:
-		if status := r.region(ctx); !status.Draining || len(status.Stuck) < min(int(status.Sandboxes), api.MaxStuck) {
+		status := r.region(ctx)
+		stillMoving := len(status.Stuck) < min(int(status.Sandboxes), api.MaxStuck)
+		if !status.Draining || stillMoving {
 			return false
 		}
 	}
-	return r.haveAnswered(r.faultAt+lull.Seconds(), false)
+	return haveAnswered(r.durableCanaries(), r.faultAt+lull.Seconds())
 }
 
 func (r *run) isWhole(ctx context.Context) bool {
 	status := r.region(ctx)
 	isBack := func(n api.NodeStatus) bool { return n.Name == r.plan.Node && n.Reachable }
-	return status.Healthy && status.Leased && (r.plan.Node == "" || slices.ContainsFunc(status.Nodes, isBack)) && r.haveAnswered(r.healAt, true)
+	nodeIsBack := r.plan.Node == "" || slices.ContainsFunc(status.Nodes, isBack)
+	return status.Healthy && status.Leased && nodeIsBack && haveAnswered(r.canaries, r.healAt)
 }
 
 func (r *run) await(ctx context.Context, limit time.Duration, ok func() bool) bool {
-	for deadline := time.Now().Add(limit); !ok(); sleep(ctx, pollInterval) {
+	deadline := time.Now().Add(limit)
+	for !ok() {
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			return false
 		}
+		sleep(ctx, pollInterval)
 	}
 	return true
 }

@@ -12,11 +12,13 @@ import (
 )
 
 func (p Plan) fault(dryRun bool) api.Fault {
-	return api.Fault{Kind: p.Drill, Region: p.Region, Node: p.Node, Seconds: int(math.Ceil(p.LimitSeconds)), DryRun: dryRun}
+	seconds := int(math.Ceil(p.LimitSeconds))
+	return api.Fault{Kind: p.Drill, Region: p.Region, Node: p.Node, Seconds: seconds, DryRun: dryRun}
 }
 
 func (p Plan) describe() string {
-	switch processes := strings.Join(p.Processes, ", "); {
+	processes := strings.Join(p.Processes, ", ")
+	switch {
 	case p.Drill == api.FaultEvacuate:
 		return fmt.Sprintf("drain region %s, whose sandboxes do not move back", p.Region)
 	case p.Drill == api.FaultRegionPartition && p.Live:
@@ -30,16 +32,23 @@ func (p Plan) describe() string {
 	}
 }
 
-// inject returns once the fault is in force.
-func (r *run) inject(ctx context.Context) error {
-	// The canaries, or an election, may have changed who it is for.
-	if status := r.region(ctx); r.Name == api.FaultLeaderLoss && status.Leader != "" {
-		r.plan.leader, r.plan.Processes = status.Leader, []string{status.Leader}
-	} else if r.Name == api.FaultNodeLoss && r.Node == "" && !r.plan.Live {
+// retarget chooses the fault's victim again, since the canaries or an election may have changed the right choice.
+func (r *run) retarget(ctx context.Context) {
+	status := r.region(ctx)
+	switch {
+	case r.Name == api.FaultLeaderLoss && status.Leader != "":
+		r.plan.leader = status.Leader
+		r.plan.Processes = []string{status.Leader}
+	case r.Name == api.FaultNodeLoss && r.Node == "" && !r.plan.Live:
 		r.plan.Node = busiest(status.Nodes)
 		r.plan.Processes = []string{r.plan.Node}
 	}
 	r.plan.Fault = r.plan.describe()
+}
+
+// inject returns once the fault is in force.
+func (r *run) inject(ctx context.Context) error {
+	r.retarget(ctx)
 	switch {
 	case r.plan.Live || r.Name == api.FaultEvacuate:
 		_, err := r.Admin.InjectFault(ctx, r.plan.fault(false))

@@ -51,9 +51,11 @@ func (r Report) WriteHTML(w io.Writer) error {
 }
 
 func (r Report) chart() (c chart) {
-	end, most := 1.0, 1
+	end := 1.0
+	most := 1
 	for _, call := range r.Calls {
-		end, most = max(end, call.Ended), max(most, call.Count)
+		end = max(end, call.Ended)
+		most = max(most, call.Count)
 	}
 	tenths := func(v float64) float64 { return math.Round(v*10) / 10 }
 	x := func(seconds float64) float64 { return tenths(plotLeft + plotWidth*seconds/end) }
@@ -61,7 +63,8 @@ func (r Report) chart() (c chart) {
 	latencyY := func(seconds float64) float64 {
 		return tenths(latencyTop + latencyHeight*(1-min(math.Log10(max(seconds*1000, 1))/decades, 1)))
 	}
-	c.FaultX, c.FaultWidth = x(r.FaultAt), tenths(x(r.HealAt)-x(r.FaultAt))
+	c.FaultX = x(r.FaultAt)
+	c.FaultWidth = tenths(x(r.HealAt) - x(r.FaultAt))
 
 	classes := map[string]string{creates: "create"}
 	for _, o := range r.Canaries {
@@ -82,11 +85,13 @@ func (r Report) chart() (c chart) {
 	for _, call := range r.Calls {
 		d := dot{Class: classes[call.Canary], X: x(call.Began), Y: latencyY(call.Ended - call.Began)}
 		if call.Error != "" {
-			d.Class, d.Title = "failed", call.Canary+": "+call.Error
+			d.Class = "failed"
+			d.Title = call.Canary + ": " + call.Error
 		}
 		c.Dots = append(c.Dots, d)
 	}
-	for seconds, step := 0.0, 5*math.Ceil(end/60); seconds <= end; seconds += step {
+	step := 5 * math.Ceil(end/60)
+	for seconds := 0.0; seconds <= end; seconds += step {
 		c.Times = append(c.Times, label{x(seconds), fmt.Sprintf("%g s", seconds)})
 	}
 	c.Levels = []label{{countY(0), "0"}, {countY(most / 2), fmt.Sprint(most / 2)}, {countY(most), fmt.Sprint(most)}}

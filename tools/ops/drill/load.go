@@ -3,6 +3,7 @@ package drill
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -14,7 +15,7 @@ import (
 )
 
 const (
-	// All canaries together make a call this often, or each one, if that is less.
+	// The canaries together make a call every callEvery, but none more often than every canaryCallEvery.
 	callEvery       = 25 * time.Millisecond
 	canaryCallEvery = 100 * time.Millisecond
 	createEvery     = 500 * time.Millisecond
@@ -22,7 +23,7 @@ const (
 	// spareAfter is how long a gateway has to answer a ping before a spare one is used.
 	spareAfter = time.Second
 
-	// creates stands in for a canary's name.
+	// creates takes the place of a canary's name in the Calls that create a sandbox.
 	creates = "creates"
 )
 
@@ -34,11 +35,42 @@ type canary struct {
 	sandbox *skerry.Sandbox
 	spare   *skerry.Sandbox // the same, at the spare gateway
 
-	// Guarded by run.mu.
+	mu       sync.Mutex
 	count    int     // in its last answer
 	answered float64 // when the last call that it answered began
-	safe     int     // before its checkpoint was acknowledged
+	safe     int     // its count just before its acknowledged checkpoint
 }
+
+// recordAnswer returns the count of the answer before.
+func (c *canary) recordAnswer(count int, began float64) (previous int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	previous = c.count
+	c.count = count
+	c.answered = began
+	return previous
+}
+
+func (c *canary) hasAnswered(after float64) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.answered > after
+}
+
+func (c *canary) checkpoint(ctx context.Context) error {
+	c.mu.Lock()
+	c.safe = c.count
+	c.mu.Unlock()
+	_, err := c.sandbox.Checkpoint(ctx)
+	return err
+}
+
+// haveAnswered reports whether each canary has answered a call that began after a time.
+func haveAnswered(canaries []*canary, after float64) bool {
+	return !slices.ContainsFunc(canaries, func(c *canary) bool { return !c.hasAnswered(after) })
+}
+
+func (r *run) durableCanaries() []*canary { return r.canaries[:r.Canaries] }
 
 // A Call is one request of the load.
 type Call struct {
@@ -52,7 +84,10 @@ type Call struct {
 
 func (r *run) options(lifetime time.Duration) skerry.CreateOptions {
 	return skerry.CreateOptions{
-		Template: api.TemplateInterpreter, Location: r.plan.position, Timeout: lifetime, Metadata: map[string]string{"drill": r.Name},
+		Template: api.TemplateInterpreter,
+		Location: r.plan.position,
+		Timeout:  lifetime,
+		Metadata: map[string]string{"drill": r.Name},
 	}
 }
 
@@ -60,34 +95,40 @@ func (r *run) startCanaries(ctx context.Context) error {
 	var starts errgroup.Group
 	starts.SetLimit(4)
 	for i := range r.Canaries + 1 {
-		// They end by themselves if the drill is killed.
-		c, opts := &canary{name: "ordinary", durable: i < r.Canaries}, r.options(r.Limit+5*time.Minute)
-		if c.durable {
-			c.name, opts.Metadata[api.MetadataDurable] = fmt.Sprint("durable-", i+1), r.Interval.String()
+		c := &canary{name: "ordinary"}
+		if i < r.Canaries {
+			c = &canary{name: fmt.Sprint("durable-", i+1), durable: true}
 		}
 		r.canaries = append(r.canaries, c)
-		starts.Go(func() (err error) {
-			c.sandbox, err = r.Client.Create(ctx, opts)
-			if err != nil {
-				return err
-			}
-			if c.sandbox.Region != r.plan.Region {
-				return fmt.Errorf("region %s did not take one; it may be full, or closed to this key's tenant", r.plan.Region)
-			}
-			if r.Spare != nil {
-				if c.spare, err = r.Spare.Get(ctx, c.sandbox.SandboxID); err != nil {
-					return err
-				}
-			}
-			_, err = c.sandbox.RunCode(ctx, "count = 0")
-			return err
-		})
+		starts.Go(func() error { return r.startCanary(ctx, c) })
 	}
 	if err := starts.Wait(); err != nil {
 		return err
 	}
 	r.note("%d durable canaries and an ordinary one run in %s", r.Canaries, r.plan.Region)
 	return nil
+}
+
+func (r *run) startCanary(ctx context.Context, c *canary) (err error) {
+	// The timeout removes it if the drill is killed.
+	opts := r.options(r.Limit + 5*time.Minute)
+	if c.durable {
+		opts.Metadata[api.MetadataDurable] = r.Interval.String()
+	}
+	c.sandbox, err = r.Client.Create(ctx, opts)
+	if err != nil {
+		return err
+	}
+	if c.sandbox.Region != r.plan.Region {
+		return fmt.Errorf("region %s did not take one; it may be full, or closed to this key's tenant", r.plan.Region)
+	}
+	if r.Spare != nil {
+		if c.spare, err = r.Spare.Get(ctx, c.sandbox.SandboxID); err != nil {
+			return err
+		}
+	}
+	_, err = c.sandbox.RunCode(ctx, "count = 0")
+	return err
 }
 
 func (r *run) killCanaries(ctx context.Context) {
@@ -102,7 +143,7 @@ func (r *run) killCanaries(ctx context.Context) {
 	kills.Wait()
 }
 
-// useSpare does what a load balancer would.
+// useSpare reports whether a load balancer would now send a call to the spare gateway.
 func (r *run) useSpare(ctx context.Context) bool {
 	if r.Spare == nil {
 		return false
@@ -113,7 +154,8 @@ func (r *run) useSpare(ctx context.Context) bool {
 	return err != nil
 }
 
-// startLoad returns a function that waits for the calls in flight. It may be called again.
+// startLoad calls the canaries and creates sandboxes until stop, which waits for the calls in flight.
+// stop may be called twice.
 func (r *run) startLoad(ctx context.Context) (stop func()) {
 	var clients sync.WaitGroup
 	more, cancel := context.WithCancel(ctx)
@@ -128,12 +170,14 @@ func (r *run) startLoad(ctx context.Context) (stop func()) {
 			}
 		})
 	}
+	every := max(canaryCallEvery, callEvery*time.Duration(len(r.canaries)))
 	for _, c := range r.canaries {
-		repeat(c.name, max(canaryCallEvery, callEvery*time.Duration(len(r.canaries))), func(ctx context.Context) (int, error) { return r.count(ctx, c) })
+		repeat(c.name, every, func(ctx context.Context) (int, error) { return r.count(ctx, c) })
 	}
 	repeat(creates, createEvery, func(ctx context.Context) (int, error) {
-		client, opts := r.Client, r.options(30*time.Second)
+		opts := r.options(30 * time.Second)
 		opts.Template = api.TemplateBase
+		client := r.Client
 		if r.useSpare(ctx) {
 			client = r.Spare
 		}
@@ -150,7 +194,8 @@ func (r *run) startLoad(ctx context.Context) (stop func()) {
 }
 
 func (r *run) count(ctx context.Context, c *canary) (int, error) {
-	sandbox, began := c.sandbox, r.now()
+	began := r.now()
+	sandbox := c.sandbox
 	if r.useSpare(ctx) {
 		sandbox = c.spare
 	}
@@ -162,11 +207,7 @@ func (r *run) count(ctx context.Context, c *canary) (int, error) {
 	if err != nil {
 		return 0, fmt.Errorf("it has lost its variable: %s", result.Error)
 	}
-	r.mu.Lock()
-	last := c.count
-	c.count, c.answered = count, began
-	r.mu.Unlock()
-	if count <= last {
+	if last := c.recordAnswer(count, began); count <= last {
 		r.note("%s is back, and its count has gone from %d to %d", c.name, last, count-1)
 	}
 	return count, nil
@@ -181,29 +222,11 @@ func (r *run) record(call Call, err error) {
 	r.calls = append(r.calls, call)
 }
 
-// haveAnswered reports whether each durable canary, or each of all, has answered a call that began after a time.
-func (r *run) haveAnswered(after float64, all bool) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, c := range r.canaries {
-		if (all || c.durable) && c.answered <= after {
-			return false
-		}
-	}
-	return true
-}
-
 func (r *run) checkpoint(ctx context.Context) error {
 	var checkpoints errgroup.Group
 	checkpoints.SetLimit(4)
-	for _, c := range r.canaries[:r.Canaries] {
-		checkpoints.Go(func() error {
-			r.mu.Lock()
-			c.safe = c.count
-			r.mu.Unlock()
-			_, err := c.sandbox.Checkpoint(ctx)
-			return err
-		})
+	for _, c := range r.durableCanaries() {
+		checkpoints.Go(func() error { return c.checkpoint(ctx) })
 	}
 	if err := checkpoints.Wait(); err != nil {
 		return err

@@ -72,30 +72,37 @@ type Outcome struct {
 	lowest int
 	// jumped says that its count has risen by more than the calls that were made.
 	jumped bool
+	// lostCheckpoint says that it went back to before its acknowledged checkpoint.
+	lostCheckpoint bool
 }
 
 func round(seconds float64) float64 { return math.Round(seconds*1000) / 1000 }
 
 // measure reads one canary's calls, which are in order.
 func measure(calls []Call, faultAt, endAt float64) Outcome {
-	o, unanswered := Outcome{Requests: len(calls), lowest: math.MaxInt}, 0
+	o := Outcome{Requests: len(calls), lowest: math.MaxInt}
 	var kept []Call // the answers that it has not forgotten
+	unanswered := 0 // since the last answer; each of these calls may have been made all the same
 	quietSince := faultAt
 	for _, call := range calls {
 		if call.Error != "" {
-			o.FailedRequests, unanswered = o.FailedRequests+1, unanswered+1
+			o.FailedRequests++
+			unanswered++
 			continue
 		}
-		if len(kept) > 0 {
-			o.jumped = o.jumped || call.Count > kept[len(kept)-1].Count+unanswered+1
+		if len(kept) > 0 && call.Count > kept[len(kept)-1].Count+unanswered+1 {
+			o.jumped = true
 		}
 		if i := slices.IndexFunc(kept, func(c Call) bool { return c.Count >= call.Count }); i >= 0 {
-			o.CallsLost, o.lowest = o.CallsLost+len(kept)-i, min(o.lowest, call.Count-1)
+			o.CallsLost += len(kept) - i
+			o.lowest = min(o.lowest, call.Count-1)
 			o.WorkLostSeconds = round(o.WorkLostSeconds + kept[len(kept)-1].Ended - kept[i].Began)
 			kept = kept[:i]
 		}
-		kept, unanswered = append(kept, call), 0
-		o.OutageSeconds, quietSince = max(o.OutageSeconds, call.Ended-quietSince), max(call.Ended, faultAt)
+		kept = append(kept, call)
+		unanswered = 0
+		o.OutageSeconds = max(o.OutageSeconds, call.Ended-quietSince)
+		quietSince = max(call.Ended, faultAt)
 	}
 	if unanswered > 0 {
 		o.OutageSeconds = max(o.OutageSeconds, endAt-quietSince)
@@ -104,43 +111,63 @@ func measure(calls []Call, faultAt, endAt float64) Outcome {
 	return o
 }
 
-// callsOf returns a canary's, or the creates.
+// callsOf returns the calls of one canary, or the creates.
 func callsOf(all []Call, name string) []Call {
 	return slices.DeleteFunc(slices.Clone(all), func(c Call) bool { return c.Canary != name })
 }
 
 func (r *run) report(ctx context.Context, whole bool) Report {
-	report := Report{Format: ReportFormat, Plan: r.plan, Began: r.began.UTC(), FaultAt: r.faultAt, HealAt: r.healAt, Timeline: r.timeline, Calls: r.calls}
+	report := Report{
+		Format:   ReportFormat,
+		Plan:     r.plan,
+		Began:    r.began.UTC(),
+		FaultAt:  r.faultAt,
+		HealAt:   r.healAt,
+		Timeline: r.timeline,
+		Calls:    r.calls,
+	}
 	for _, call := range callsOf(r.calls, creates) {
 		report.Creates++
 		if call.Error != "" {
 			report.FailedCreates++
 		}
 	}
-	keptCheckpoints, ranOnce, ordinaryLost := true, true, 0
 	for _, c := range r.canaries {
-		o := measure(callsOf(r.calls, c.name), r.faultAt, r.now())
-		o.Name, o.SandboxID, o.Durable = c.name, c.sandbox.SandboxID, c.durable
-		if now, err := r.Client.Get(ctx, o.SandboxID); err == nil {
-			o.Region = now.Region
-			o.Events, _ = now.Events(ctx) // they are only for show
+		o := r.outcome(ctx, c)
+		report.Canaries = append(report.Canaries, o)
+		if c.durable {
+			report.TimeToRecoverSeconds = max(report.TimeToRecoverSeconds, o.OutageSeconds)
+			report.WorkLostSeconds = max(report.WorkLostSeconds, o.WorkLostSeconds)
+			report.Requests += o.Requests
+			report.FailedRequests += o.FailedRequests
 		}
-		report.Canaries, ranOnce = append(report.Canaries, o), ranOnce && !o.jumped
-		if !c.durable {
-			ordinaryLost = o.CallsLost
-			continue
-		}
-		keptCheckpoints = keptCheckpoints && o.lowest >= c.safe
-		report.TimeToRecoverSeconds, report.WorkLostSeconds = max(report.TimeToRecoverSeconds, o.OutageSeconds), max(report.WorkLostSeconds, o.WorkLostSeconds)
-		report.Requests, report.FailedRequests = report.Requests+o.Requests, report.FailedRequests+o.FailedRequests
 	}
+	report.Checks = r.judge(report, whole)
+	report.Passed = !slices.ContainsFunc(report.Checks, func(c Check) bool { return !c.Passed })
+	return report
+}
 
-	report.Passed = true
-	check := func(passed bool, format string, args ...any) {
-		report.Checks, report.Passed = append(report.Checks, Check{fmt.Sprintf(format, args...), passed}), report.Passed && passed
+func (r *run) outcome(ctx context.Context, c *canary) Outcome {
+	o := measure(callsOf(r.calls, c.name), r.faultAt, r.now())
+	o.Name = c.name
+	o.SandboxID = c.sandbox.SandboxID
+	o.Durable = c.durable
+	o.lostCheckpoint = c.durable && o.lowest < c.safe
+	if now, err := r.Client.Get(ctx, o.SandboxID); err == nil {
+		o.Region = now.Region
+		o.Events, _ = now.Events(ctx) // they are only for show
 	}
-	// With one gateway, nothing can be reached while that is gone.
-	if r.Name != api.FaultGatewayLoss || r.Spare != nil {
+	return o
+}
+
+// judge returns the conditions for passing this kind of drill. whole says that the deployment came back after the heal.
+func (r *run) judge(report Report, whole bool) (checks []Check) {
+	check := func(passed bool, format string, args ...any) {
+		checks = append(checks, Check{What: fmt.Sprintf(format, args...), Passed: passed})
+	}
+	noCanary := func(fails func(Outcome) bool) bool { return !slices.ContainsFunc(report.Canaries, fails) }
+
+	if r.hasGateway() {
 		check(report.TimeToRecoverSeconds <= r.Within.Seconds(), "every durable canary answers again within %s", r.Within)
 	}
 	if r.Name != api.FaultGatewayLoss {
@@ -148,21 +175,25 @@ func (r *run) report(ctx context.Context, whole bool) Report {
 	}
 	switch r.Name {
 	case RollingRestart:
-		check(!slices.ContainsFunc(report.Canaries, func(o Outcome) bool { return o.FailedRequests+len(o.Events) > 0 }), "no call fails, and no canary is moved or restored")
+		check(noCanary(func(o Outcome) bool { return o.FailedRequests > 0 || len(o.Events) > 0 }),
+			"no call fails, and no canary is moved or restored")
 		check(report.WorkLostSeconds == 0, "no work is lost")
 	case api.FaultLeaderLoss, api.FaultEvacuate:
 		check(report.FailedRequests == 0, "no call to a durable canary fails")
-		fallthrough
+		check(report.WorkLostSeconds == 0, "no work is lost")
 	case api.FaultGatewayLoss:
 		check(report.WorkLostSeconds == 0, "no work is lost")
 	default:
-		check(report.WorkLostSeconds <= (r.Interval+copyAllowance).Seconds(), "the work lost is at most the interval of %s, and %s to copy", r.Interval, copyAllowance)
-		check(keptCheckpoints, "nothing from before an acknowledged checkpoint is lost")
+		check(report.WorkLostSeconds <= (r.Interval+copyAllowance).Seconds(),
+			"the work lost is at most the interval of %s, and %s to copy", r.Interval, copyAllowance)
+		check(noCanary(func(o Outcome) bool { return o.lostCheckpoint }),
+			"nothing from before an acknowledged checkpoint is lost")
 	}
 	if r.Name == api.FaultEvacuate {
-		check(!slices.ContainsFunc(report.Canaries, func(o Outcome) bool { return o.Region == r.plan.Region }), "every canary has left %s", r.plan.Region)
+		check(noCanary(func(o Outcome) bool { return o.Region == r.plan.Region }), "every canary has left %s", r.plan.Region)
 	}
-	check(ranOnce, "no call is made twice, and no stale copy answers")
-	check(whole && ordinaryLost == 0, "after the heal the region is healthy, and the ordinary canary has all its state")
-	return report
+	check(noCanary(func(o Outcome) bool { return o.jumped }), "no call is made twice, and no stale copy answers")
+	check(whole && noCanary(func(o Outcome) bool { return !o.Durable && o.CallsLost > 0 }),
+		"after the heal the region is healthy, and the ordinary canary has all its state")
+	return checks
 }

@@ -30,7 +30,8 @@ func TestMeasure(t *testing.T) {
 		"1 2 3 x x x x x": "outage 7.5, lost 0 calls in 0, failed 5, jumped false",
 	} {
 		o := measure(callsFrom(answers), 2.5, 10)
-		got := fmt.Sprintf("outage %g, lost %d calls in %g, failed %d, jumped %v", o.OutageSeconds, o.CallsLost, o.WorkLostSeconds, o.FailedRequests, o.jumped)
+		got := fmt.Sprintf("outage %g, lost %d calls in %g, failed %d, jumped %v",
+			o.OutageSeconds, o.CallsLost, o.WorkLostSeconds, o.FailedRequests, o.jumped)
 		if got != want {
 			t.Errorf("%s: got %s, want %s", answers, got, want)
 		}
@@ -40,7 +41,8 @@ func TestMeasure(t *testing.T) {
 func TestThePageKeepsTextAsText(t *testing.T) {
 	var page strings.Builder
 	report := Report{Plan: Plan{Fault: "<script>"}, Canaries: []Outcome{{Name: "c"}}, Calls: callsFrom("1 x 2")}
-	if err := report.WriteHTML(&page); err != nil || strings.Contains(page.String(), "<script") || strings.Count(page.String(), "<circle") != 3 {
+	err := report.WriteHTML(&page)
+	if err != nil || strings.Contains(page.String(), "<script") || strings.Count(page.String(), "<circle") != 3 {
 		t.Errorf("%v: %s", err, &page)
 	}
 }

@@ -20,16 +20,21 @@ const RollingRestart = "rolling-restart"
 // planRestarts lists the processes in the order of an upgrade.
 func (p *Plan) planRestarts(ctx context.Context, cfg Config) error {
 	// Any dry run tells whether this is `skerry dev`.
-	about, err := cfg.Admin.InjectFault(ctx, api.Fault{Kind: api.FaultGatewayLoss, Region: p.Region, Seconds: 1, DryRun: true})
+	dryRun := api.Fault{Kind: api.FaultGatewayLoss, Region: p.Region, Seconds: 1, DryRun: true}
+	about, err := cfg.Admin.InjectFault(ctx, dryRun)
 	if err != nil {
 		return err
 	}
 	if cfg.Live || about.DevDir == "" || !dev.Runs(about.DevDir) {
-		return errors.New("this drill runs only under `skerry dev`, since no process can start itself again; elsewhere, restart each one and then run `skerry wait`")
+		return errors.New("this drill runs only under `skerry dev`, since no process can start itself again; " +
+			"elsewhere, restart each one and then run `skerry wait`")
 	}
 	processes, err := dev.Processes(about.DevDir)
+	if err != nil {
+		return err
+	}
 	rank := func(process dev.Process) int {
-		if process.Name == p.leader { // after the others, so that the lead changes hands once
+		if process.Name == p.leader { // after the other schedulers, so that there is only one election
 			return 1
 		}
 		return map[identity.Role]int{identity.Scheduler: 0, identity.Node: 2, identity.Gateway: 3}[process.Role]
@@ -40,12 +45,13 @@ func (p *Plan) planRestarts(ctx context.Context, cfg Config) error {
 			p.Processes = append(p.Processes, process.Name)
 		}
 	}
-	p.DevDir, p.Fault = about.DevDir, "restart "+strings.Join(p.Processes, ", ")+", one at a time"
-	return err
+	p.DevDir = about.DevDir
+	p.Fault = "restart " + strings.Join(p.Processes, ", ") + ", one at a time"
+	return nil
 }
 
-// roll is trouble, for a RollingRestart. Each process has Limit to be back at work.
-func (r *run) roll(ctx context.Context) error {
+// restartEach is the fault of a RollingRestart. Each process has Limit to be back at work.
+func (r *run) restartEach(ctx context.Context) error {
 	r.faultAt = r.note("fault: %s", r.plan.Fault)
 	for _, name := range r.plan.Processes {
 		if err := dev.Restart(ctx, r.plan.DevDir, []string{name}); err != nil {

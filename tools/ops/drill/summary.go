@@ -25,19 +25,21 @@ func (r Report) Summary() api.Drill {
 	}
 	for _, o := range r.Canaries {
 		d.Canaries = append(d.Canaries, api.DrillCanary{
-			Name: o.Name, SandboxID: o.SandboxID, Region: o.Region, OutageSeconds: o.OutageSeconds, WorkLostSeconds: o.WorkLostSeconds,
+			Name: o.Name, SandboxID: o.SandboxID, Region: o.Region,
+			OutageSeconds: o.OutageSeconds, WorkLostSeconds: o.WorkLostSeconds,
 			Requests: o.Requests, FailedRequests: o.FailedRequests,
 		})
 	}
 	return d
 }
 
-// load leaves out the last span, which is cut short.
+// load returns the rates of calls in each span of time. It leaves out the last span, which is cut short.
 func (r Report) load() []api.DrillSpan {
-	end, durable := 0.0, map[string]bool{}
+	end := 0.0
 	for _, call := range r.Calls {
 		end = max(end, call.Ended)
 	}
+	durable := map[string]bool{}
 	for _, o := range r.Canaries {
 		if o.Durable {
 			durable[o.Name] = true
@@ -46,7 +48,8 @@ func (r Report) load() []api.DrillSpan {
 	width := max(1, math.Ceil(end/maxSpans))
 	spans := make([]api.DrillSpan, int(end/width)+1)
 	for _, call := range r.Calls {
-		switch span := &spans[int(call.Ended/width)]; {
+		span := &spans[int(call.Ended/width)]
+		switch {
 		case call.Error != "":
 			span.Failed++
 		case call.Canary == creates:
@@ -59,8 +62,11 @@ func (r Report) load() []api.DrillSpan {
 	}
 	for i, s := range spans {
 		spans[i] = api.DrillSpan{
-			Seconds: float64(i+1) * width,
-			Durable: round(s.Durable / width), Ordinary: round(s.Ordinary / width), Creates: round(s.Creates / width), Failed: round(s.Failed / width),
+			Seconds:  float64(i+1) * width,
+			Durable:  round(s.Durable / width),
+			Ordinary: round(s.Ordinary / width),
+			Creates:  round(s.Creates / width),
+			Failed:   round(s.Failed / width),
 		}
 	}
 	return spans[:len(spans)-1]

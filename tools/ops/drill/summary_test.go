@@ -27,7 +27,9 @@ func TestSummaryHasRates(t *testing.T) {
 func TestTheLargestDrillCanBeKept(t *testing.T) {
 	var report Report
 	for i := range 101 {
-		report.Canaries = append(report.Canaries, Outcome{Name: fmt.Sprint("durable-", i), SandboxID: rand.Text(), Durable: true, OutageSeconds: float64(i) / 7})
+		report.Canaries = append(report.Canaries, Outcome{
+			Name: fmt.Sprint("durable-", i), SandboxID: rand.Text(), Durable: true, OutageSeconds: float64(i) / 7,
+		})
 	}
 	for i := range 30_000 {
 		report.Calls = append(report.Calls, Call{Canary: report.Canaries[i%101].Name, Ended: float64(i) / 41})

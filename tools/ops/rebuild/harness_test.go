@@ -30,8 +30,8 @@ import (
 )
 
 const (
-	tenant   = "t"
-	patience = 90 * time.Second
+	tenant    = "t"
+	waitLimit = 90 * time.Second
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -56,7 +56,8 @@ type host struct {
 
 func newWorld(t *testing.T) (*world, *host) {
 	t.Parallel()
-	w, first := &world{T: t, cacheFile: filepath.Join(t.TempDir(), "directory")}, &host{Host: join.Host(t.TempDir()), address: identitytest.Address(t)}
+	w := &world{T: t, cacheFile: filepath.Join(t.TempDir(), "directory")}
+	first := &host{Host: join.Host(t.TempDir()), address: identitytest.Address(t)}
 	_, err := first.Found(join.Founding{Region: "sjc", Address: first.address, Roles: join.Roles})
 	w.check(err)
 	w.authority, err = identity.OpenAuthority(first.AuthorityDir())
@@ -65,7 +66,8 @@ func newWorld(t *testing.T) (*world, *host) {
 	w.check(err)
 	w.gateway = w.issue(identity.ID{Role: identity.Gateway, Name: "g"})
 	w.start(first)
-	w.directory, err = directory.Open(w.cacheFile, []*directorypb.Member{{Name: first.Name, Address: first.address.String()}}, w.gateway, w.gateway.Connect, quiet)
+	voters := []*directorypb.Member{{Name: first.Name, Address: first.address.String()}}
+	w.directory, err = directory.Open(w.cacheFile, voters, w.gateway, w.gateway.Connect, quiet)
 	w.check(err)
 	w.background(w.directory.Run)
 	w.addKey("first")
@@ -79,21 +81,22 @@ func (w *world) issue(id identity.ID) *identity.Credentials {
 }
 
 func (w *world) join(region string) *host {
-	h, now := &host{Host: join.Host(w.TempDir()), address: identitytest.Address(w)}, time.Now()
+	h := &host{Host: join.Host(w.TempDir()), address: identitytest.Address(w)}
+	now := time.Now()
 	invitation := &joinpb.Invitation{
 		Roles: []string{string(identity.Scheduler)}, Site: &joinpb.Site{Region: region}, UsesLeft: 1,
 		CreatedUnixMs: now.UnixMilli(), ExpiresUnixMs: now.Add(time.Hour).UnixMilli(),
 	}
-	var doors []string
+	var voters []string
 	for _, other := range w.hosts {
-		doors = append(doors, other.address.String())
+		voters = append(voters, other.address.String())
 	}
-	text, err := join.Invite(invitation, w.authority.Vault, w.gateway.Fingerprint(), doors)
+	text, err := join.Invite(invitation, w.authority.Vault, w.gateway.Fingerprint(), voters)
 	w.check(err)
 	w.apply(&directorypb.Change{Kind: &directorypb.Change_Invite{Invite: invitation}})
 	token, err := join.ParseToken(text)
 	w.check(err)
-	ctx, cancel := context.WithTimeout(w.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.Context(), waitLimit)
 	defer cancel()
 	_, err = h.Join(ctx, token, h.address, nil)
 	w.check(err)
@@ -111,7 +114,8 @@ func (w *world) start(h *host) *host {
 		w.hosts = append(w.hosts, h)
 	}
 	stop := w.background(func(ctx context.Context) {
-		cfg := scheduler.Config{Credentials: creds, Dir: dir, Place: place, Region: &directorypb.Region{Name: creds.Region}, Logger: quiet}
+		region := &directorypb.Region{Name: creds.Region}
+		cfg := scheduler.Config{Credentials: creds, Dir: dir, Place: place, Region: region, Logger: quiet}
 		if err := scheduler.Run(ctx, cfg); err != nil {
 			w.Error(err)
 		}
@@ -145,7 +149,7 @@ func (w *world) fails(err error, part string) {
 
 func (w *world) eventually(what string, ok func() bool) {
 	w.Helper()
-	for deadline := time.Now().Add(patience); !ok(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !ok(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			w.Fatalf("still waiting until %s", what)
 		}
@@ -155,10 +159,12 @@ func (w *world) eventually(what string, ok func() bool) {
 // retry is for what fails while a group has no leader.
 func (w *world) retry(try func() error) {
 	w.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
-		if err := try(); err == nil {
+	for deadline := time.Now().Add(waitLimit); ; time.Sleep(100 * time.Millisecond) {
+		err := try()
+		if err == nil {
 			return
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			w.Fatal(err)
 		}
 	}
@@ -170,7 +176,13 @@ func (w *world) apply(change *directorypb.Change) {
 }
 
 func (w *world) addKey(id string) {
-	w.apply(&directorypb.Change{Kind: &directorypb.Change_PutKey{PutKey: &directorypb.Key{Id: id, Tenant: tenant, Sha256: id}}})
+	key := &directorypb.Key{Id: id, Tenant: tenant, Sha256: id}
+	w.apply(&directorypb.Change{Kind: &directorypb.Change_PutKey{PutKey: key}})
+}
+
+func (w *world) removeMember(role, region, name string) {
+	removal := &directorypb.Removal{Role: role, Region: region, Name: name, UnixMs: 1}
+	w.apply(&directorypb.Change{Kind: &directorypb.Change_Remove{Remove: removal}})
 }
 
 func (w *world) revokeKey(id string) {
@@ -187,7 +199,8 @@ func (w *world) awaitVoters(n int) {
 func (w *world) client(h *host) schedulerpb.SchedulerClient {
 	transport := w.gateway.Transport(identity.ID{Role: identity.Scheduler})
 	transport.DisableKeepAlives = true
-	return schedulerpb.NewSchedulerClient(&http.Client{Transport: transport, Timeout: patience}, "https://"+h.address.String())
+	client := &http.Client{Transport: transport, Timeout: waitLimit}
+	return schedulerpb.NewSchedulerClient(client, "https://"+h.address.String())
 }
 
 func (w *world) leads(h *host) bool {
@@ -195,8 +208,11 @@ func (w *world) leads(h *host) bool {
 	return status.GetLeading()
 }
 
+// An rpc is a method of a scheduler's client.
+type rpc[Req, Reply any] = func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error)
+
 // call repeats a call at each of a region's schedulers until the leader answers.
-func call[Req, Reply any](w *world, region string, method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error), req *Req) (reply *Reply, err error) {
+func call[Req, Reply any](w *world, region string, method rpc[Req, Reply], req *Req) (reply *Reply, err error) {
 	w.Helper()
 	w.eventually("the leader of "+region+" answers", func() bool {
 		return slices.ContainsFunc(w.hosts, func(h *host) bool {
@@ -211,7 +227,7 @@ func call[Req, Reply any](w *world, region string, method func(schedulerpb.Sched
 }
 
 // must repeats a call until it succeeds.
-func must[Req, Reply any](w *world, region string, method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error), req *Req) (reply *Reply) {
+func must[Req, Reply any](w *world, region string, method rpc[Req, Reply], req *Req) (reply *Reply) {
 	w.Helper()
 	w.retry(func() (err error) { reply, err = call(w, region, method, req); return err })
 	return reply
@@ -224,7 +240,8 @@ func (w *world) create(region string, checkpointEvery time.Duration) (id string)
 	w.retry(func() error {
 		id = ids.NewSandbox(region)
 		_, err := call(w, region, schedulerpb.SchedulerClient.Create, &schedulerpb.CreateRequest{
-			Id: id, Tenant: tenant, TemplateId: api.TemplateBase, TimeoutMs: time.Hour.Milliseconds(), CheckpointIntervalMs: checkpointEvery.Milliseconds(),
+			Id: id, Tenant: tenant, TemplateId: api.TemplateBase,
+			TimeoutMs: time.Hour.Milliseconds(), CheckpointIntervalMs: checkpointEvery.Milliseconds(),
 		})
 		return err
 	})
@@ -244,7 +261,8 @@ func (w *world) pause(region, id string) *schedulerpb.Sandbox {
 
 func (w *world) resume(region, id string) *schedulerpb.Sandbox {
 	w.Helper()
-	return must(w, region, schedulerpb.SchedulerClient.Resume, &schedulerpb.ResumeRequest{Ref: ref(id), TimeoutMs: time.Hour.Milliseconds()}).Sandbox
+	request := &schedulerpb.ResumeRequest{Ref: ref(id), TimeoutMs: time.Hour.Milliseconds()}
+	return must(w, region, schedulerpb.SchedulerClient.Resume, request).Sandbox
 }
 
 func (w *world) deployment() restore.Deployment {

@@ -18,7 +18,7 @@ import (
 	"skerry.dev/skerry/region/transport/bus"
 )
 
-// A node speaks real NATS and gossip, and minds terms, versions and leases as a real one
+// A node speaks real NATS and gossip, and checks terms, versions and leases as a real one
 // does. Its sandboxes and its store are only lists.
 type node struct {
 	name string
@@ -36,19 +36,22 @@ type copyID struct {
 }
 
 type running struct {
-	term, permit uint64
-	leased       lease.Time
+	term, egressDigest uint64
+	leased             lease.Time
 }
 
 func (w *world) addNode(schedulers ...*host) *node {
 	region := schedulers[0].Region
 	n := &node{name: region + "-node", copies: map[copyID]*running{}, stored: map[string]bool{}}
 	creds := w.issue(identity.ID{Role: identity.Node, Region: region, Name: n.name})
-	seeds, buses := map[string]ports.Address{}, []ports.Address{}
+	seeds := map[string]ports.Address{}
+	var buses []ports.Address
 	for _, h := range schedulers {
-		seeds[h.Name], buses = h.address.Gossip(), append(buses, h.address.Bus())
+		seeds[h.Name] = h.address.Gossip()
+		buses = append(buses, h.address.Bus())
 	}
-	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(w), Seeds: seeds, Logger: quiet})
+	address := identitytest.Address(w)
+	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: address, Seeds: seeds, Logger: quiet})
 	w.check(err)
 	w.Cleanup(func() { member.Close() })
 	commands, err := bus.Connect(buses, creds, n.handle, quiet)
@@ -74,7 +77,8 @@ func (n *node) find(sandbox string) (copies int, leased bool) {
 	n.change(func() {
 		for id, c := range n.copies {
 			if id.sandbox == sandbox {
-				copies, leased = copies+1, leased || lease.Now() < c.leased
+				copies++
+				leased = leased || lease.Now() < c.leased
 			}
 		}
 	})
@@ -98,7 +102,10 @@ func (n *node) stores(id string) (ok bool) {
 
 func (n *node) report() *nodepb.Report {
 	n.sequence++
-	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
+	report := &nodepb.Report{
+		Node: n.name, StoreId: n.storeID, Sequence: n.sequence, CatalogueVersion: n.catalogue,
+		MemoryMb: 1000, FreeMemoryMb: 1000,
+	}
 	report.HasLabels = true // or garbage would wait. It keeps none, so nothing is adopted
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
@@ -118,7 +125,8 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		if from := kind.Place.From; from != nil && !n.stored[from.Id] {
 			reply.Outcome = nodepb.Outcome_OUTCOME_FAILED
 		} else {
-			n.copies[copyID{kind.Place.SandboxId, kind.Place.Epoch}] = &running{term: command.Term, permit: kind.Place.EgressConfig.GetDigest()}
+			id := copyID{kind.Place.SandboxId, kind.Place.Epoch}
+			n.copies[id] = &running{term: command.Term, egressDigest: kind.Place.EgressConfig.GetDigest()}
 		}
 	case *nodepb.Command_Stop:
 		if id := (copyID{kind.Stop.SandboxId, kind.Stop.Epoch}); n.copies[id] != nil && command.Term < n.copies[id].term {
@@ -128,18 +136,19 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		}
 	case *nodepb.Command_ApplyEgress:
 		if c := n.copies[copyID{kind.ApplyEgress.SandboxId, kind.ApplyEgress.Epoch}]; c != nil {
-			c.permit = kind.ApplyEgress.EgressConfig.GetDigest()
+			c.egressDigest = kind.ApplyEgress.EgressConfig.GetDigest()
 		}
 	case *nodepb.Command_Lease:
-		for _, held := range kind.Lease.Copies {
-			if c := n.copies[copyID{held.SandboxId, held.Epoch}]; c != nil {
+		for _, granted := range kind.Lease.Copies {
+			if c := n.copies[copyID{granted.SandboxId, granted.Epoch}]; c != nil {
 				c.leased = lease.FromMs(kind.Lease.UntilMs)
 			}
 		}
 	case *nodepb.Command_Sync:
 		n.catalogue = max(n.catalogue, kind.Sync.CatalogueVersion)
 		for id, c := range n.copies {
-			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, EgressDigest: c.permit})
+			reply.Copies = append(reply.Copies,
+				&nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, EgressDigest: c.egressDigest})
 		}
 	case *nodepb.Command_Job:
 		n.work(kind.Job, reply)
@@ -154,12 +163,14 @@ func (n *node) work(job *nodepb.Job, reply *nodepb.Reply) {
 	case *nodepb.Job_Join:
 		n.storeID = cmp.Or(n.storeID, kind.Join.StoreId, kind.Join.NewId)
 	case *nodepb.Job_Capture:
-		n.stored[job.Id], reply.Saved = true, saved
+		n.stored[job.Id] = true
+		reply.Saved = saved
 		if kind.Capture.Purpose == nodepb.Capture_PURPOSE_PAUSE {
 			delete(n.copies, copyID{kind.Capture.SandboxId, kind.Capture.Epoch})
 		}
 	case *nodepb.Job_Receive:
-		n.stored[job.Id], reply.Saved = true, saved
+		n.stored[job.Id] = true
+		reply.Saved = saved
 	case *nodepb.Job_ListAfter:
 		for _, id := range slices.Sorted(maps.Keys(n.stored)) {
 			reply.Stored = append(reply.Stored, &nodepb.StoredRef{Tenant: tenant, Id: id})

@@ -37,17 +37,17 @@ type Plan struct {
 	NewMembers []string `json:"newMembers,omitempty"`
 
 	self      *directorypb.Member
-	authority []byte // its fingerprint
+	authority []byte // the fingerprint of the deployment's certificate authority
 	now       time.Time
 	locks     []io.Closer
-	equip     func() error // nil unless the host is new
+	setUpHost func() error // gives a new host its credentials; nil unless the host is new
 }
 
-// A Group is one that is made anew.
+// A Group is a Raft group that the plan makes anew.
 type Group struct {
 	// Name is "the federation" or "region NAME".
 	Name string `json:"name"`
-	// Others were in it. They lose their votes and their logs.
+	// Others are the group's other members. They lose their votes and their logs.
 	Others []string `json:"others"`
 	// Kept is where its old log is, once that has been replaced.
 	Kept string `json:"kept,omitempty"`
@@ -71,7 +71,8 @@ func (p *Plan) findScheduler(dir string) error {
 		return err
 	}
 	place, err := join.ReadPlace(p.Dir)
-	p.Scheduler, p.authority = creds.Name, creds.Fingerprint()
+	p.Scheduler = creds.Name
+	p.authority = creds.Fingerprint()
 	p.self = &directorypb.Member{Name: creds.Name, Region: creds.Region, Address: place.GetAddress()}
 	return err
 }
@@ -102,7 +103,7 @@ func (p *Plan) nameOf(kind scheduler.Group) string {
 	return "region " + p.self.Region
 }
 
-// answering returns the names of the others that run.
+// answering returns the names of the members that are running.
 func (p *Plan) answering(kind scheduler.Group, members []*directorypb.Member) (names []string) {
 	var mu sync.Mutex
 	var asks sync.WaitGroup
@@ -120,14 +121,18 @@ func (p *Plan) answering(kind scheduler.Group, members []*directorypb.Member) (n
 	return slices.Compact(names)
 }
 
-// newestCache returns nil unless the host, or one of the files, has a copy of the directory.
+// newestCache returns the newest copy of the directory among the host's own and the given files, or nil if there
+// is none. The host's own copies may be missing or unreadable.
 func (p *Plan) newestCache(files []string) (newest *directorypb.Directory, _ error) {
-	own := []string{filepath.Join(p.Dir, "directory"), filepath.Join(join.Host(filepath.Dir(p.Dir)).Dir(identity.Gateway), "directory")}
+	gatewayDir := join.Host(filepath.Dir(p.Dir)).Dir(identity.Gateway)
+	own := []string{filepath.Join(p.Dir, "directory"), filepath.Join(gatewayDir, "directory")}
 	for _, path := range slices.Concat(own, files) {
 		cache := &directorypb.Directory{}
-		if err := stored.Read(path, cache, directorypb.Format); err != nil && slices.Contains(files, path) {
+		err := stored.Read(path, cache, directorypb.Format)
+		if err != nil && slices.Contains(files, path) {
 			return nil, fmt.Errorf("--cache: %w", err)
-		} else if err == nil && cache.Version > newest.GetVersion() {
+		}
+		if err == nil && cache.Version > newest.GetVersion() {
 			newest = cache
 		}
 	}
@@ -160,7 +165,7 @@ func (p *Plan) addFederation(f federation.Stopped, members []*directorypb.Member
 	return err
 }
 
-// Commit replaces each log at once. After an error, the plan can be made and committed again.
+// Commit replaces each log atomically. After an error, the plan can be made and committed again.
 func (p *Plan) Commit() (err error) {
 	if err := os.MkdirAll(filepath.Dir(p.Dir), 0o755); err != nil { // as init leaves it
 		return err
@@ -174,8 +179,8 @@ func (p *Plan) Commit() (err error) {
 		}
 	}
 	// After the logs, so that a host which is ready to start never starts empty.
-	if p.equip != nil {
-		if err := p.equip(); err != nil {
+	if p.setUpHost != nil {
+		if err := p.setUpHost(); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/consensus/raftlog"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/scheduler"
@@ -41,12 +40,14 @@ func loseTwoOfThree(t *testing.T) (w *world, survivor *host, dead []*host, sandb
 		t.Fatalf("got %+v", plan.Groups)
 	}
 	old := state.New()
-	if _, err := raftlog.Replay(plan.Groups[0].Kept, old); err != nil || old.Get(sandbox) == nil || old.OperatorState().Quarantined {
+	_, err = raftlog.Replay(plan.Groups[0].Kept, old)
+	if err != nil || old.Get(sandbox) == nil || old.OperatorState().Quarantined {
 		t.Fatalf("the log that was kept is not the old one: %v", err)
 	}
 	w.start(survivor)
 	w.eventually("the gateway's cache follows", func() bool { return w.directory.Current().Quarantined })
-	if result := w.finish(api.FinishRestore{}); slices.ContainsFunc(result.Effects, api.Effect.Costs) || w.hasKey("leaked") {
+	result := w.finish(api.FinishRestore{})
+	if slices.ContainsFunc(result.Effects, api.Effect.Costs) || w.hasKey("leaked") {
 		t.Fatalf("got %+v, and keys %v", result, w.directory.Current().Keys)
 	}
 	w.get("sjc", sandbox)
@@ -81,7 +82,7 @@ func hasSetAside(h *host) bool {
 func TestTheDeadAreReplaced(t *testing.T) {
 	w, survivor, dead, sandbox := loseTwoOfThree(t)
 	for _, h := range dead {
-		w.apply(&directorypb.Change{Kind: &directorypb.Change_Remove{Remove: &directorypb.Removal{Role: "scheduler", Region: "sjc", Name: h.Name, UnixMs: 1}}})
+		w.removeMember("scheduler", "sjc", h.Name)
 	}
 	w.eventually("the dead are locked out", func() bool { return len(w.directory.Current().LockedOut()) == 2 })
 

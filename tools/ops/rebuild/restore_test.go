@@ -33,15 +33,17 @@ func TestWhoMayTakeABackup(t *testing.T) {
 
 	transport := w.issue(second.ID).Transport(first.ID)
 	defer transport.CloseIdleConnections()
+	client := backuppb.NewBackupClient(&http.Client{Transport: transport}, "https://"+first.address.String())
 	for _, req := range []*backuppb.SaveRequest{{}, {Federation: true, AdminKey: w.adminKey}} {
-		stream, err := backuppb.NewBackupClient(&http.Client{Transport: transport}, "https://"+first.address.String()).Save(t.Context(), req)
+		stream, err := client.Save(t.Context(), req)
 		w.check(err)
 		if stream.Receive() || connect.CodeOf(stream.Err()) != connect.CodePermissionDenied {
 			t.Errorf("a scheduler's call: %v", stream.Err())
 		}
 		stream.Close()
 	}
-	w.fails(w.deployment().Save(t.Context(), "a guess", true, func() io.Writer { return io.Discard }), "only the admin key")
+	err = w.deployment().Save(t.Context(), "a guess", true, func() io.Writer { return io.Discard })
+	w.fails(err, "only the admin key")
 
 	second.stop()
 	file, err := w.tryBackUp(false)
@@ -51,7 +53,8 @@ func TestWhoMayTakeABackup(t *testing.T) {
 	}
 	file, err = w.tryBackUp(true)
 	w.check(err)
-	if summary, err = backup.Read(bytes.NewReader(file), w.adminKey, nil); err != nil || len(summary.Parts) != 2 || summary.Missing["fra"] == "" {
+	summary, err = backup.Read(bytes.NewReader(file), w.adminKey, nil)
+	if err != nil || len(summary.Parts) != 2 || summary.Missing["fra"] == "" {
 		t.Errorf("got %+v, %v", summary, err)
 	}
 }
@@ -61,7 +64,8 @@ func TestADeploymentThatRunsGoesBack(t *testing.T) {
 	n := w.addNode(first)
 	secret := &directorypb.Secret{Id: "s", Tenant: tenant, Name: "token", Sealed: []byte("old")}
 	w.apply(&directorypb.Change{Kind: &directorypb.Change_AddSecret{AddSecret: secret}})
-	deleted, killed := w.pause("sjc", w.create("sjc", 0)), w.create("sjc", 0)
+	deleted := w.pause("sjc", w.create("sjc", 0))
+	killed := w.create("sjc", 0)
 	file := w.backUp()
 
 	w.revokeKey("first")
@@ -118,8 +122,11 @@ func TestADeploymentThatRunsGoesBack(t *testing.T) {
 func TestANewHostTakesOver(t *testing.T) {
 	w, first := newWorld(t)
 	n := w.addNode(first)
-	paused, resumed, deleted := w.pause("sjc", w.create("sjc", 0)), w.pause("sjc", w.create("sjc", 0)), w.pause("sjc", w.create("sjc", 0))
-	killed, durable := w.create("sjc", 0), w.create("sjc", time.Hour)
+	paused := w.pause("sjc", w.create("sjc", 0))
+	resumed := w.pause("sjc", w.create("sjc", 0))
+	deleted := w.pause("sjc", w.create("sjc", 0))
+	killed := w.create("sjc", 0)
+	durable := w.create("sjc", time.Hour)
 	w.addKey("leaked")
 	file := w.backUp()
 
@@ -129,12 +136,13 @@ func TestANewHostTakesOver(t *testing.T) {
 		w.get("sjc", killed)
 	}
 	w.revokeKey("leaked")
-	w.apply(&directorypb.Change{Kind: &directorypb.Change_Remove{Remove: &directorypb.Removal{Role: "node", Region: "sjc", Name: "stolen", UnixMs: 1}}})
+	w.removeMember("node", "sjc", "stolen")
 	resumed = w.resume("sjc", resumed.Id)
 	must(w, "sjc", schedulerpb.SchedulerClient.Delete, ref(killed))
 	must(w, "sjc", schedulerpb.SchedulerClient.Delete, ref(deleted.Id))
 	w.eventually("the pause is collected", func() bool { return !n.stores(deleted.Saved.Id) })
-	orphan, garbage := w.create("sjc", 0), w.pause("sjc", w.create("sjc", 0)).Saved.Id
+	orphan := w.create("sjc", 0)
+	garbage := w.pause("sjc", w.create("sjc", 0)).Saved.Id
 
 	fresh := &host{Host: join.Host(t.TempDir() + "/new"), address: first.address}
 	plan := func(dir join.Host, key string) (*Plan, error) {
@@ -162,26 +170,34 @@ func TestANewHostTakesOver(t *testing.T) {
 		t.Error("the first attempt's log was not kept")
 	}
 	w.start(fresh)
-	w.eventually("the gateway's cache follows the restored federation", func() bool { return w.directory.Current().Quarantined })
+	w.eventually("the gateway's cache follows the restored federation", func() bool {
+		return w.directory.Current().Quarantined
+	})
 	if d := w.directory.Current(); w.hasKey("leaked") || !w.hasKey("first") || !d.Removed("node", "sjc", "stolen") {
 		t.Errorf("keys %v, removals %v", d.Keys, d.Removals)
 	}
 
 	var review api.Restoration
-	w.eventually("the node is heard", func() bool { review = w.finish(api.FinishRestore{DryRun: true}); return len(review.Doubts) == 0 })
+	w.eventually("the node is heard", func() bool {
+		review = w.finish(api.FinishRestore{DryRun: true})
+		return len(review.Doubts) == 0
+	})
 	w.wantEffect(review.Effects, api.EffectDestroyed, orphan)
 	w.wantEffect(review.Effects, api.EffectDestroyed, tenant+"/"+garbage)
 	w.wantEffect(review.Effects, api.EffectGone, killed)
 	w.wantEffect(review.Effects, api.EffectGone, deleted.Id)
 	if !n.runs(orphan) || !n.stores(garbage) || n.acts(durable) {
-		t.Fatal("a held region has acted")
+		t.Fatal("a quarantined region has acted")
 	}
 
 	w.finish(api.FinishRestore{})
-	w.eventually("what was announced is done", func() bool { return !n.runs(orphan) && !n.stores(garbage) && n.acts(durable) })
+	w.eventually("what was announced is done", func() bool {
+		return !n.runs(orphan) && !n.stores(garbage) && n.acts(durable)
+	})
 	if got := w.get("sjc", resumed.Id); !got.Running() || got.Epoch != resumed.Epoch || !n.runs(resumed.Id) {
 		t.Errorf("the copy that was resumed since is not the sandbox: %v", got)
-	} else if epoch := w.resume("sjc", paused.Id).Epoch; epoch <= resumed.Epoch {
+	}
+	if epoch := w.resume("sjc", paused.Id).Epoch; epoch <= resumed.Epoch {
 		t.Errorf("epoch %d is not above %d", epoch, resumed.Epoch)
 	}
 	_, err = call(w, "sjc", schedulerpb.SchedulerClient.Get, ref(killed))
@@ -201,7 +217,8 @@ func TestSandboxesThatHaveMovedSince(t *testing.T) {
 			return err == nil
 		})
 	}
-	moved, ordinary := w.create("sjc", time.Hour), w.pause("sjc", w.create("sjc", 0)).Id
+	moved := w.create("sjc", time.Hour)
+	ordinary := w.pause("sjc", w.create("sjc", 0)).Id
 	must(w, "sjc", schedulerpb.SchedulerClient.Checkpoint, ref(moved))
 	file := w.backUp()
 	var oldStore map[string]bool
@@ -214,7 +231,8 @@ func TestSandboxesThatHaveMovedSince(t *testing.T) {
 		return w.get("sjc", newer).Durability.Safe != nil && w.get("fra", theirs).Durability.Safe != nil
 	})
 
-	// The federation and sjc go back, with its store. So the titles and its record both say that it has them.
+	// The federation, sjc and sjc's store all go back. So the ownership records and sjc's own record both say
+	// that sjc has the sandboxes.
 	sjc.stop()
 	home.change(func() { home.stored = oldStore })
 	w.check(os.RemoveAll(scheduler.FederationGroup.Dir(sjc.Dir(identity.Scheduler))))
@@ -229,11 +247,12 @@ func TestSandboxesThatHaveMovedSince(t *testing.T) {
 	w.eventually("sjc has no copy", func() bool { return !home.runs(moved) && !home.runs(newer) })
 	for _, id := range []string{moved, ordinary, newer} {
 		w.get("fra", id)
-		if _, err := call(w, "sjc", schedulerpb.SchedulerClient.Resume, &schedulerpb.ResumeRequest{Ref: ref(id)}); connect.CodeOf(err) != schedulerpb.CodeElsewhere {
+		_, err := call(w, "sjc", schedulerpb.SchedulerClient.Resume, &schedulerpb.ResumeRequest{Ref: ref(id)})
+		if connect.CodeOf(err) != schedulerpb.CodeElsewhere {
 			t.Errorf("resuming %s in its old region: %v", id, err)
 		}
 	}
-	w.eventually("sjc holds a new replica for fra", func() bool {
+	w.eventually("sjc stores a new replica for fra", func() bool {
 		safe := w.get("fra", theirs).Durability.Safe
 		status, _ := call(w, "sjc", schedulerpb.SchedulerClient.Status, &schedulerpb.StatusRequest{WithNodes: true})
 		return safe != nil && status.GetReplicas() == 3

@@ -28,11 +28,14 @@ const (
 
 // caBundles are where distributions keep the certificate authorities that they trust.
 var caBundles = []string{
-	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/tls/certs/ca-bundle.crt",
+	"/etc/ssl/ca-bundle.pem",
+	"/etc/ssl/cert.pem",
 }
 
-// build follows the recipes that make does. They need Debian's tools, so they run
-// inside the seed, and take nothing from the host but its kernel and its network.
+// build follows the same recipes as make. They need Debian's tools, so they run inside the seed, a
+// minimal Debian root that ships with Skerry. They take nothing from the host but its kernel and its network.
 func (j *job) build(ctx context.Context, parts []assets.Part) error {
 	var names []string
 	for _, part := range parts {
@@ -47,43 +50,57 @@ func (j *job) build(ctx context.Context, parts []assets.Part) error {
 	if os.Geteuid() != 0 {
 		return errors.New("that needs root; use sudo")
 	}
-	if err := j.shelf.need(buildBytes); err != nil {
+	if err := j.assetDir.checkSpace(buildBytes); err != nil {
 		return err
 	}
-	root, err := j.shelf.stage()
+	root, err := j.assetDir.stage()
 	if err != nil {
 		return err
 	}
 	j.say("Building the %s from Debian's packages, which takes a few minutes", strings.Join(names, " and the "))
-	if err := j.furnish(root); err != nil {
+	if err := j.prepareRoot(root); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/bash", append([]string{"/recipes/builder/run.sh"}, names...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = j.builderEnv(), j.Progress, j.Progress
+	cmd.Env = j.builderEnv()
+	cmd.Stdout = j.Progress
+	cmd.Stderr = j.Progress
 	if err := runInside(root, cmd); err != nil {
 		return fmt.Errorf("%w; if this host cannot reach Debian, PyPI and npm, use the mirror flags or --bundle", err)
 	}
 
 	for _, part := range parts {
-		built := filepath.Join(root, "out", string(part))
-		recipe, err := j.hashRecipe(part)
-		if err == nil && part == assets.Image {
-			err = writeText(built, versionFile, j.now.Format(time.RFC3339))
-		}
-		if err := errors.Join(err, checkWhole(part, built), writeText(built, recipeFile, recipe)); err != nil {
-			return err
-		}
-		if err := j.commit(part, built); err != nil {
+		if err := j.installBuilt(part, filepath.Join(root, "out", string(part))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// furnish gives root the seed, the recipes, and what it needs to use this host's network.
-func (j *job) furnish(root string) error {
+// installBuilt labels a folder that a recipe has made, and commits it.
+func (j *job) installBuilt(part assets.Part, built string) error {
+	if err := checkWhole(part, built); err != nil {
+		return err
+	}
+	recipe, err := j.hashRecipe(part)
+	if err != nil {
+		return err
+	}
+	if err := writeText(built, recipeFile, recipe); err != nil {
+		return err
+	}
+	if part == assets.Image {
+		if err := writeText(built, versionFile, j.now.Format(time.RFC3339)); err != nil {
+			return err
+		}
+	}
+	return j.commit(part, built)
+}
+
+// prepareRoot gives root the seed, the recipes, and what it needs to use this host's network.
+func (j *job) prepareRoot(root string) error {
 	// The image takes its files' modes from the recipe's.
 	defer unix.Umask(unix.Umask(0o022))
 	if err := unpackSeed(j.Lib.Seed(), root); err != nil {
@@ -92,23 +109,31 @@ func (j *job) furnish(root string) error {
 	if err := os.CopyFS(filepath.Join(root, "recipes"), os.DirFS(j.Lib.Recipes())); err != nil {
 		return err
 	}
-	for name, sources := range map[string][]string{
-		"etc/resolv.conf": {"/etc/resolv.conf"}, "etc/hosts": {"/etc/hosts"}, "etc/hostname": {"/dev/null"},
-		"host-ca.pem": append([]string{os.Getenv("SSL_CERT_FILE")}, caBundles...),
-	} {
-		for _, source := range sources {
-			if text, err := os.ReadFile(source); err != nil {
-				continue
-			} else if err := writeFile(filepath.Join(root, name), 0o644, bytes.NewReader(text), int64(len(text))); err != nil {
-				return err
-			}
-			break
+	hostFiles := map[string][]string{
+		"etc/resolv.conf": {"/etc/resolv.conf"},
+		"etc/hosts":       {"/etc/hosts"},
+		"etc/hostname":    {"/dev/null"},
+		"host-ca.pem":     append([]string{os.Getenv("SSL_CERT_FILE")}, caBundles...),
+	}
+	for name, sources := range hostFiles {
+		if err := copyFirst(filepath.Join(root, name), sources); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// builderEnv leaves out the rest of ours, which may hold secrets.
+// copyFirst copies the first of the sources that can be read, if any can.
+func copyFirst(target string, sources []string) error {
+	for _, source := range sources {
+		if text, err := os.ReadFile(source); err == nil {
+			return writeFile(target, 0o644, bytes.NewReader(text), int64(len(text)))
+		}
+	}
+	return nil
+}
+
+// builderEnv has only the proxies and mirrors, since the rest of our environment may hold secrets.
 func (j *job) builderEnv() []string {
 	env := []string{}
 	set := func(name, value string) {
@@ -135,7 +160,12 @@ func (j *job) builderEnv() []string {
 // kernel then ends all that it has started, and undoes all that it has mounted.
 func runInside(root string, cmd *exec.Cmd) error {
 	cmd.Dir = "/"
-	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Cloneflags: unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL, Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Chroot:     root,
+		Cloneflags: unix.CLONE_NEWPID,
+		Pdeathsig:  unix.SIGKILL,
+		Setsid:     true,
+	}
 	return osthread.Disposable(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return fmt.Errorf("making a mount namespace, for which a container needs --privileged: %w", err)
@@ -144,7 +174,10 @@ func runInside(root string, cmd *exec.Cmd) error {
 			return fmt.Errorf("making mounts private: %w", err)
 		}
 		// mmdebstrap wants a root that is a mount, with programs and devices allowed.
-		if err := errors.Join(unix.Mount(root, root, "", unix.MS_BIND, ""), unix.Mount("", root, "", unix.MS_BIND|unix.MS_REMOUNT, "")); err != nil {
+		if err := unix.Mount(root, root, "", unix.MS_BIND, ""); err != nil {
+			return fmt.Errorf("mounting %s: %w", root, err)
+		}
+		if err := unix.Mount("", root, "", unix.MS_BIND|unix.MS_REMOUNT, ""); err != nil {
 			return fmt.Errorf("mounting %s: %w", root, err)
 		}
 		return cmd.Run()
@@ -152,7 +185,8 @@ func runInside(root string, cmd *exec.Cmd) error {
 }
 
 func (j *job) hashRecipe(part assets.Part) (string, error) {
-	sum, recipe := sha256.New(), os.DirFS(filepath.Join(j.Lib.Recipes(), string(part)))
+	sum := sha256.New()
+	recipe := os.DirFS(filepath.Join(j.Lib.Recipes(), string(part)))
 	err := fs.WalkDir(recipe, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err

@@ -36,14 +36,15 @@ func TestBuildsRunInTheSeed(t *testing.T) {
 	h.cfg.Mirrors.PyPI = "http://me:key@127.0.0.1:2/simple"
 	h.run()
 	image := h.read(assets.Image, assets.RootImageFile)
-	for _, want := range []string{"process 1\napt 3.", "https_proxy=http://127.0.0.1:1", "PIP_TRUSTED_HOST=127.0.0.1:2\n"} {
+	wanted := []string{"process 1\napt 3.", "https_proxy=http://127.0.0.1:1", "PIP_TRUSTED_HOST=127.0.0.1:2\n"}
+	for _, want := range wanted {
 		if !strings.Contains(image, want) || strings.Contains(image, "hush") {
 			t.Fatalf("want %q and no secret in %s", want, image)
 		}
 	}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	h.check(err)
-	h.equal(strings.Contains(string(mounts), h.shelf), false)
+	h.equal(strings.Contains(string(mounts), h.assetDir), false)
 
 	// An upgrade brings another recipe, which fails. The image that works stays.
 	h.write("recipes/image/build.sh", "second")

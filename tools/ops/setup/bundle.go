@@ -30,7 +30,7 @@ const (
 
 type manifest struct {
 	Format  uint32        `json:"format"`
-	Release string        `json:"release"` // that wrote it; any may read it
+	Release string        `json:"release"` // the one that wrote the bundle; any release may read it
 	Arch    string        `json:"arch"`
 	Files   []bundledFile `json:"files"`
 }
@@ -58,7 +58,7 @@ var fileNamePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
 
 var errNotBundle = errors.New("it is not a bundle, as `skerry setup --export` writes")
 
-// readManifest returns one whose names are all safe to use.
+// readManifest returns a manifest whose names are all safe to use.
 func readManifest(entries *tar.Reader) (*manifest, error) {
 	header, err := entries.Next()
 	if err != nil || header.Name != manifestName || header.Size > maxManifestBytes {
@@ -68,7 +68,7 @@ func readManifest(entries *tar.Reader) (*manifest, error) {
 	if err != nil {
 		return nil, damaged(err)
 	}
-	// A later format may differ in all but this.
+	// A later format may differ in everything but this field.
 	var head struct{ Format uint32 }
 	var m manifest
 	if json.Unmarshal(text, &head) != nil || head.Format == 0 {
@@ -84,7 +84,8 @@ func readManifest(entries *tar.Reader) (*manifest, error) {
 		return nil, fmt.Errorf("it is for %.20q, and this host is %s; export one on a host like this", m.Arch, runtime.GOARCH)
 	}
 	for _, f := range m.Files {
-		if !slices.Contains(assets.Parts, f.Part) || !fileNamePattern.MatchString(f.Name) || f.Size < 0 || f.Size > maxBundledBytes {
+		safeName := slices.Contains(assets.Parts, f.Part) && fileNamePattern.MatchString(f.Name)
+		if !safeName || f.Size < 0 || f.Size > maxBundledBytes {
 			return nil, fmt.Errorf("it lists %.100q, which no bundle may have", f.path())
 		}
 	}

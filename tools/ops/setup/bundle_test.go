@@ -80,7 +80,8 @@ func TestBadBundlesChangeNothing(t *testing.T) {
 	packer, err := zstd.NewWriter(nil)
 	h.check(err)
 	bundle := func(old, new string, files ...entry) []byte {
-		return packer.EncodeAll(tarOf(append([]entry{{name: manifestName, text: strings.Replace(manifest, old, new, 1)}}, files...)...), nil)
+		first := entry{name: manifestName, text: strings.Replace(manifest, old, new, 1)}
+		return packer.EncodeAll(tarOf(append([]entry{first}, files...)...), nil)
 	}
 	good := bundle("", "", image)
 	for _, c := range []struct {
@@ -120,11 +121,11 @@ func TestWhatAKilledSetupLeftIsRemoved(t *testing.T) {
 	h := newHost(t)
 	h.cfg.Bundle, _ = exported(t, "image")
 	h.run()
-	h.check(os.WriteFile(filepath.Join(h.shelf, "notes"), nil, 0o600))
+	h.check(os.WriteFile(filepath.Join(h.assetDir, "notes"), nil, 0o600))
 	whole := h.contents()
 	for _, dir := range []string{workDir + "/1", partsDir + "/image-unlinked"} {
-		h.check(os.MkdirAll(filepath.Join(h.shelf, dir), 0o700))
-		h.check(os.WriteFile(filepath.Join(h.shelf, dir, assets.RootImageFile), []byte("half"), 0o600))
+		h.check(os.MkdirAll(filepath.Join(h.assetDir, dir), 0o700))
+		h.check(os.WriteFile(filepath.Join(h.assetDir, dir, assets.RootImageFile), []byte("half"), 0o600))
 	}
 	h.run()
 	h.equal(h.contents(), whole)
@@ -133,7 +134,11 @@ func TestWhatAKilledSetupLeftIsRemoved(t *testing.T) {
 func TestBadExports(t *testing.T) {
 	h := newHost(t)
 	dir := t.TempDir()
-	for path, want := range map[string]string{dir: "regular file", dir + "/bundle": "nothing to put", dir + "/absent/bundle": "no such file"} {
+	for path, want := range map[string]string{
+		dir:                    "regular file",
+		dir + "/bundle":        "nothing to put",
+		dir + "/absent/bundle": "no such file",
+	} {
 		h.cfg.Export = path
 		h.fails(want)
 	}

@@ -44,7 +44,7 @@ func (j *job) download(ctx context.Context, limit int64, mirror string, path ...
 		return download{}, err
 	}
 	source = source.JoinPath(path...)
-	dir, err := j.shelf.stage()
+	dir, err := j.assetDir.stage()
 	if err != nil {
 		return download{}, err
 	}
@@ -52,7 +52,8 @@ func (j *job) download(ctx context.Context, limit int64, mirror string, path ...
 	defer stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("the server has sent nothing for %s", stallTimeout)) })
+	stalled := fmt.Errorf("the server has sent nothing for %s", stallTimeout)
+	stall := time.AfterFunc(stallTimeout, func() { cancel(stalled) })
 	defer stall.Stop()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source.String(), nil)
@@ -74,7 +75,8 @@ func (j *job) download(ctx context.Context, limit int64, mirror string, path ...
 	}
 
 	name := path[len(path)-1]
-	line, sum := progress.Start(j.Progress, name), sha256.New()
+	sum := sha256.New()
+	line := progress.Start(j.Progress, name)
 	defer line.Stop()
 	line.Expect(response.ContentLength)
 	body := io.TeeReader(response.Body, io.MultiWriter(sum, line, watchdog{stall}))
@@ -84,7 +86,7 @@ func (j *job) download(ctx context.Context, limit int64, mirror string, path ...
 	return download{filepath.Join(dir, name), fmt.Sprintf("%x", sum.Sum(nil))}, nil
 }
 
-// A watchdog puts its timer off with each write.
+// A watchdog restarts its timer with each write.
 type watchdog struct{ *time.Timer }
 
 func (w watchdog) Write(p []byte) (int, error) {

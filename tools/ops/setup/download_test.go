@@ -67,8 +67,9 @@ func releasePath(version string) string {
 }
 
 func (h *host) publishRelease(version string, archive []byte) {
-	h.publish(releasePath(version), archive)
-	h.publish(releasePath(version)+".sha256.txt", fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(archive), filepath.Base(releasePath(version))))
+	path := releasePath(version)
+	h.publish(path, archive)
+	h.publish(path+".sha256.txt", fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(archive), filepath.Base(path)))
 }
 
 func newFirecrackerHost(t *testing.T) *host {
@@ -77,7 +78,8 @@ func newFirecrackerHost(t *testing.T) *host {
 	}
 	h := newHost(t)
 	h.cfg.Firecracker = true
-	h.publishRelease("1.16.1", zipped(tarOf(append(programs("1.16.1", "1.16.1"), entry{name: "release-v1.16.1-x86_64/LICENSE", text: "terms"})...)))
+	licence := entry{name: "release-v1.16.1-x86_64/LICENSE", text: "terms"}
+	h.publishRelease("1.16.1", zipped(tarOf(append(programs("1.16.1", "1.16.1"), licence)...)))
 	return h
 }
 
@@ -114,6 +116,7 @@ func TestBadReleasesChangeNothing(t *testing.T) {
 		return func(h *host) { h.publishRelease(version, zipped(tarOf(entries...))) }
 	}
 	pair := programs(version, version)
+	zeros := strings.Repeat("0", 64)
 	for name, c := range map[string]struct {
 		spoil func(*host)
 		want  string
@@ -122,7 +125,7 @@ func TestBadReleasesChangeNothing(t *testing.T) {
 		"no checksum":           {func(h *host) { h.handle(path+".sha256.txt", nil) }, "does not exist"},
 		"a page for a checksum": {func(h *host) { h.publish(path+".sha256.txt", []byte("<html>")) }, "holds no checksum"},
 		"a huge checksum":       {func(h *host) { h.publish(path+".sha256.txt", make([]byte, 1<<20)) }, "larger than"},
-		"another than pinned":   {func(h *host) { h.cfg.FirecrackerSHA256 = strings.Repeat("0", 64) }, "--firecracker-sha256"},
+		"another than pinned":   {func(h *host) { h.cfg.FirecrackerSHA256 = zeros }, "--firecracker-sha256"},
 		"a cut archive":         {func(h *host) { h.publishRelease(version, good[:len(good)/2]) }, "unexpected EOF"},
 		"no jailer":             {archive(pair[0]), "lacks the file jailer"},
 		"a link for a program":  {archive(pair[0], entry{name: pair[1].name, link: "/bin/sh"}), "lacks the file jailer"},
@@ -137,7 +140,9 @@ func TestBadReleasesChangeNothing(t *testing.T) {
 		"a failing server": {func(h *host) {
 			h.handle(path, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
 		}, "status 502"},
-		"a loop": {func(h *host) { h.handle(path, http.RedirectHandler(path, http.StatusFound).ServeHTTP) }, "too many redirects"},
+		"a loop": {func(h *host) {
+			h.handle(path, http.RedirectHandler(path, http.StatusFound).ServeHTTP)
+		}, "too many redirects"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newFirecrackerHost(t)
@@ -214,7 +219,7 @@ func TestGeoIPIsTheLatestThatIsPublished(t *testing.T) {
 
 	// The gateway's user has to get there.
 	h.equal(h.mode(assets.GeoIP, assets.GeoIPFile), "-rw-r--r--")
-	for _, dir := range []string{h.shelf, filepath.Join(h.shelf, partsDir), h.cfg.Lib.Folder(assets.GeoIP)} {
+	for _, dir := range []string{h.assetDir, filepath.Join(h.assetDir, partsDir), h.cfg.Lib.Folder(assets.GeoIP)} {
 		info, err := os.Stat(dir)
 		h.check(err)
 		h.equal(info.Mode().Perm(), "-rwxr-xr-x")
@@ -245,7 +250,7 @@ func TestAFailedDownloadHoldsUpNoOther(t *testing.T) {
 	h.publish(databasePath(0), zipped(h.database("DBIP-City-Lite", 1)))
 	_, err := Run(t.Context(), h.cfg)
 	if err == nil || strings.Contains(err.Error(), "hush") || !h.cfg.Lib.Has(assets.GeoIP) {
-		t.Fatalf("got %v, and the shelf has %v", err, h.contents())
+		t.Fatalf("got %v, and the asset dir has %v", err, h.contents())
 	}
 }
 

@@ -24,7 +24,8 @@ func (j *job) exportBundle(ctx context.Context) error {
 	if info, err := os.Stat(j.Export); err == nil && !info.Mode().IsRegular() {
 		return errors.New("it has to be a regular file")
 	}
-	out, err := renameio.NewPendingFile(j.Export, renameio.WithTempDir(filepath.Dir(j.Export)), renameio.WithPermissions(0o644))
+	out, err := renameio.NewPendingFile(j.Export,
+		renameio.WithTempDir(filepath.Dir(j.Export)), renameio.WithPermissions(0o644))
 	if err != nil {
 		return err
 	}
@@ -40,20 +41,12 @@ func (j *job) exportBundle(ctx context.Context) error {
 		if !j.Lib.Has(part) {
 			continue
 		}
-		// Another setup may move the link meanwhile.
-		dir, err := filepath.EvalSymlinks(j.Lib.Folder(part))
+		paths, err := partFiles(j.Lib.Folder(part))
 		if err != nil {
 			return err
 		}
-		entries, err := os.ReadDir(dir)
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
-			if entry.IsDir() || !fileNamePattern.MatchString(entry.Name()) {
-				continue
-			}
-			f, err := os.Open(filepath.Join(dir, entry.Name()))
+		for _, path := range paths {
+			f, err := os.Open(path)
 			if err != nil {
 				return err
 			}
@@ -62,7 +55,8 @@ func (j *job) exportBundle(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			m.Files, contents = append(m.Files, file), append(contents, io.TeeReader(interruptible{ctx, f}, line))
+			m.Files = append(m.Files, file)
+			contents = append(contents, io.TeeReader(interruptible{ctx, f}, line))
 			total += file.Size
 		}
 	}
@@ -76,6 +70,24 @@ func (j *job) exportBundle(ctx context.Context) error {
 	return out.CloseAtomicallyReplace()
 }
 
+// partFiles returns the real paths of a part's files, since another setup may move the part's link meanwhile.
+func partFiles(link string) (paths []string, _ error) {
+	dir, err := filepath.EvalSymlinks(link)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if !entry.IsDir() && fileNamePattern.MatchString(entry.Name()) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths, nil
+}
+
 func describe(ctx context.Context, part assets.Part, f *os.File) (bundledFile, error) {
 	info, err := f.Stat()
 	if err != nil {
@@ -83,21 +95,34 @@ func describe(ctx context.Context, part assets.Part, f *os.File) (bundledFile, e
 	}
 	sum, err := hashFile(ctx, f)
 	return bundledFile{
-		Part: part, Name: info.Name(), Size: info.Size(), SHA256: sum, Executable: info.Mode()&0o100 != 0, Modified: info.ModTime().UTC(),
+		Part:       part,
+		Name:       info.Name(),
+		Size:       info.Size(),
+		SHA256:     sum,
+		Executable: info.Mode()&0o100 != 0,
+		Modified:   info.ModTime().UTC(),
 	}, err
 }
 
 // writeBundle takes a reader for each of m's files.
 func writeBundle(out io.Writer, m manifest, contents []io.Reader) error {
-	text, err := json.MarshalIndent(m, "", "  ")
-	if err != nil {
-		return err
-	}
 	packer, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest))
 	if err != nil {
 		return err
 	}
-	archive := tar.NewWriter(packer)
+	if err := writeArchive(packer, m, contents); err != nil {
+		packer.Close()
+		return err
+	}
+	return packer.Close()
+}
+
+func writeArchive(out io.Writer, m manifest, contents []io.Reader) error {
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(out)
 	add := func(header tar.Header, from io.Reader) error {
 		if err := archive.WriteHeader(&header); err != nil {
 			return err
@@ -105,17 +130,15 @@ func writeBundle(out io.Writer, m manifest, contents []io.Reader) error {
 		_, err := io.Copy(archive, from)
 		return err
 	}
-	err = add(tar.Header{Name: manifestName, Mode: 0o644, Size: int64(len(text))}, bytes.NewReader(text))
+	header := tar.Header{Name: manifestName, Mode: 0o644, Size: int64(len(text))}
+	if err := add(header, bytes.NewReader(text)); err != nil {
+		return err
+	}
 	for i, f := range m.Files {
-		if err == nil {
-			err = add(tar.Header{Name: f.path(), Mode: int64(f.mode()), Size: f.Size, ModTime: f.Modified}, contents[i])
+		header := tar.Header{Name: f.path(), Mode: int64(f.mode()), Size: f.Size, ModTime: f.Modified}
+		if err := add(header, contents[i]); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		err = archive.Close()
-	}
-	if closeErr := packer.Close(); err == nil {
-		err = closeErr
-	}
-	return err
+	return archive.Close()
 }

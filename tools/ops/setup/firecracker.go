@@ -68,17 +68,19 @@ func (j *job) downloadFirecracker(ctx context.Context) error {
 		return err
 	}
 	if archive.sha256 != published {
-		return fmt.Errorf("%s has the checksum %s, and the published one is %s; try again, or another mirror", name, archive.sha256, published)
+		return fmt.Errorf("%s has the checksum %s, and the published one is %s; try again, or another mirror",
+			name, archive.sha256, published)
 	}
 
-	staged, err := j.shelf.stage()
+	staged, err := j.assetDir.stage()
 	if err != nil {
 		return err
 	}
 	if err := unpackRelease(archive.path, build, staged); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	found, err := firecracker.FindBinaries(ctx, filepath.Join(staged, assets.FirecrackerFile), filepath.Join(staged, assets.JailerFile))
+	found, err := firecracker.FindBinaries(ctx,
+		filepath.Join(staged, assets.FirecrackerFile), filepath.Join(staged, assets.JailerFile))
 	if err != nil {
 		return err
 	}
@@ -131,7 +133,8 @@ func unpackRelease(archive, build, dir string) error {
 	if err != nil {
 		return err
 	}
-	for entries := tar.NewReader(io.LimitReader(unzipped, maxUnpackedBytes)); ; {
+	entries := tar.NewReader(io.LimitReader(unzipped, maxUnpackedBytes))
+	for {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return checkWhole(assets.Firecracker, dir)

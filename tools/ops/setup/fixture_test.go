@@ -21,12 +21,16 @@ import (
 func TestBundleFixtures(t *testing.T) {
 	const contents = "an image"
 	file := bundledFile{
-		Part: "image", Name: "rootfs.erofs", Size: int64(len(contents)), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(contents))),
+		Part:     "image",
+		Name:     "rootfs.erofs",
+		Size:     int64(len(contents)),
+		SHA256:   fmt.Sprintf("%x", sha256.Sum256([]byte(contents))),
 		Modified: time.Unix(1700000000, 0).UTC(),
 	}
 	pack := func(format uint32, arch string) []byte {
 		var out bytes.Buffer
-		storedtest.Check(t, writeBundle(&out, manifest{Format: format, Release: "0.1.0", Arch: arch, Files: []bundledFile{file}}, []io.Reader{strings.NewReader(contents)}))
+		m := manifest{Format: format, Release: "0.1.0", Arch: arch, Files: []bundledFile{file}}
+		storedtest.Check(t, writeBundle(&out, m, []io.Reader{strings.NewReader(contents)}))
 		return out.Bytes()
 	}
 	unpack := func(bundle []byte) *tar.Reader {
@@ -47,9 +51,13 @@ func TestBundleFixtures(t *testing.T) {
 		header, err := entries.Next()
 		storedtest.Check(t, err)
 		data, _ := io.ReadAll(entries)
-		storedtest.Equal(t, []any{m.Files, header.Name, string(data)}, []any{[]bundledFile{file}, "image/rootfs.erofs", contents})
+		want := []any{[]bundledFile{file}, "image/rootfs.erofs", contents}
+		storedtest.Equal(t, []any{m.Files, header.Name, string(data)}, want)
 
 		// The caller names the file.
-		storedtest.Refused(t, dir, "format 99", func() error { _, err := readManifest(unpack(pack(storedtest.Later, runtime.GOARCH))); return err })
+		storedtest.Refused(t, dir, "format 99", func() error {
+			_, err := readManifest(unpack(pack(storedtest.Later, runtime.GOARCH)))
+			return err
+		})
 	})
 }

@@ -26,8 +26,9 @@ const (
 
 func (j *job) downloadGeoIP(ctx context.Context) (err error) {
 	const month = "2006-01"
-	// A month's database is not there from its first hour.
-	for _, version := range []string{j.now.Format(month), j.now.AddDate(0, 0, -j.now.Day()).Format(month)} {
+	// Early in a month, its database may not have been published yet.
+	lastMonth := j.now.AddDate(0, 0, -j.now.Day())
+	for _, version := range []string{j.now.Format(month), lastMonth.Format(month)} {
 		if j.label(assets.GeoIP, versionFile) >= version {
 			return nil
 		}
@@ -47,9 +48,9 @@ func (j *job) downloadGeoIP(ctx context.Context) (err error) {
 	return fmt.Errorf("there is none for this month or the last: %w", err)
 }
 
-// installGeoIP has no published checksum to go by. gzip has its own, and the database is opened.
+// installGeoIP has no published checksum to check. It relies on gzip's own, and on opening the database.
 func (j *job) installGeoIP(packed, version string) error {
-	staged, err := j.shelf.stage()
+	staged, err := j.assetDir.stage()
 	if err != nil {
 		return err
 	}
@@ -69,7 +70,10 @@ func (j *job) installGeoIP(packed, version string) error {
 	if _, err := geo.OpenDatabase(path); err != nil {
 		return err
 	}
-	if err := errors.Join(writeText(staged, versionFile, version), writeText(staged, "ATTRIBUTION", licenceText)); err != nil {
+	if err := writeText(staged, versionFile, version); err != nil {
+		return err
+	}
+	if err := writeText(staged, "ATTRIBUTION", licenceText); err != nil {
 		return err
 	}
 	return j.commit(assets.GeoIP, staged)

@@ -16,11 +16,11 @@ import (
 	"skerry.dev/skerry/tools/server/assets"
 )
 
-// A host has an empty lib and shelf, and a mirror on loopback in place of the real ones.
+// A host has an empty lib and asset dir, and a mirror on loopback in place of the real ones.
 type host struct {
 	*testing.T
-	cfg   Config
-	shelf string
+	cfg      Config
+	assetDir string
 
 	mu       sync.Mutex
 	files    map[string]http.HandlerFunc
@@ -28,7 +28,7 @@ type host struct {
 }
 
 func newHost(t *testing.T) *host {
-	h := &host{T: t, shelf: filepath.Join(t.TempDir(), "assets"), files: map[string]http.HandlerFunc{}}
+	h := &host{T: t, assetDir: filepath.Join(t.TempDir(), "assets"), files: map[string]http.HandlerFunc{}}
 	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h.mu.Lock()
 		handler := h.files[r.URL.Path]
@@ -48,8 +48,8 @@ func newHost(t *testing.T) *host {
 	return h
 }
 
-// enter makes this the host whose shelf is found.
-func (h *host) enter() { h.Setenv("SKERRY_ASSETS", h.shelf) }
+// enter makes this the host whose asset dir is found.
+func (h *host) enter() { h.Setenv("SKERRY_ASSETS", h.assetDir) }
 
 func (h *host) handle(path string, handler http.HandlerFunc) {
 	h.mu.Lock()
@@ -89,10 +89,10 @@ func (h *host) fails(words ...string) {
 	h.equal(h.contents(), before)
 }
 
-// contents describes every file on the shelf and beside it.
+// contents describes every file in the asset dir and beside it.
 func (h *host) contents() (lines []string) {
 	h.Helper()
-	h.check(filepath.WalkDir(filepath.Dir(h.shelf), func(path string, entry fs.DirEntry, err error) error {
+	h.check(filepath.WalkDir(filepath.Dir(h.assetDir), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && entry.Name() != "lock" {
 			data, _ := os.ReadFile(path) // a link to a folder has none
 			lines = append(lines, fmt.Sprintf("%s %.4x", path, sha256.Sum256(data)))

@@ -43,16 +43,9 @@ func (j *job) importBundle(ctx context.Context) error {
 	j.say("Reading %s", j.Bundle)
 	line := progress.Start(j.Progress, "unpacking")
 	defer line.Stop()
-	staged := map[assets.Part]string{}
-	for _, file := range m.Files {
-		if staged[file.Part] != "" || j.has(ctx, file) {
-			continue
-		}
-		if err := j.mayReplace(file.Part); err != nil {
-			return err
-		} else if staged[file.Part], err = j.shelf.stage(); err != nil {
-			return err
-		}
+	staged, err := j.stageChanged(ctx, m)
+	if err != nil {
+		return err
 	}
 	var total, needed int64
 	for _, file := range m.Files {
@@ -61,17 +54,16 @@ func (j *job) importBundle(ctx context.Context) error {
 			needed += file.Size
 		}
 	}
-	if err := j.shelf.need(needed); err != nil {
+	if err := j.assetDir.checkSpace(needed); err != nil {
 		return err
 	}
 	line.Expect(total)
 
 	for _, file := range m.Files {
-		if header, err := entries.Next(); err != nil {
+		if err := expectEntry(entries, file); err != nil {
 			return damaged(err)
-		} else if header.Name != file.path() || header.Typeflag != tar.TypeReg || header.Size != file.Size {
-			return damaged(fmt.Errorf("it has %.100q in place of the file %s", header.Name, file.path()))
-		} else if err := unpackFile(file, io.TeeReader(entries, line), staged[file.Part]); err != nil {
+		}
+		if err := unpackFile(file, io.TeeReader(entries, line), staged[file.Part]); err != nil {
 			return err
 		}
 	}
@@ -79,6 +71,42 @@ func (j *job) importBundle(ctx context.Context) error {
 	if _, err := io.Copy(io.Discard, io.LimitReader(stream, maxManifestBytes)); err != nil {
 		return damaged(err)
 	}
+	return j.commitAll(staged)
+}
+
+// stageChanged returns an empty folder for each part of the bundle that differs from the installed one.
+func (j *job) stageChanged(ctx context.Context, m *manifest) (map[assets.Part]string, error) {
+	staged := map[assets.Part]string{}
+	for _, file := range m.Files {
+		if staged[file.Part] != "" || j.has(ctx, file) {
+			continue
+		}
+		if err := j.mayReplace(file.Part); err != nil {
+			return nil, err
+		}
+		dir, err := j.assetDir.stage()
+		if err != nil {
+			return nil, err
+		}
+		staged[file.Part] = dir
+	}
+	return staged, nil
+}
+
+// expectEntry moves to the archive's next entry, which has to be the file that the manifest lists.
+func expectEntry(entries *tar.Reader, file bundledFile) error {
+	header, err := entries.Next()
+	if err != nil {
+		return err
+	}
+	if header.Name != file.path() || header.Typeflag != tar.TypeReg || header.Size != file.Size {
+		return fmt.Errorf("it has %.100q in place of the file %s", header.Name, file.path())
+	}
+	return nil
+}
+
+// commitAll commits no part unless all are whole.
+func (j *job) commitAll(staged map[assets.Part]string) error {
 	parts := slices.DeleteFunc(slices.Clone(assets.Parts), func(part assets.Part) bool { return staged[part] == "" })
 	for _, part := range parts {
 		if err := checkWhole(part, staged[part]); err != nil {
@@ -93,7 +121,7 @@ func (j *job) importBundle(ctx context.Context) error {
 	return nil
 }
 
-// has reports whether that very file is installed.
+// has reports whether a file with the same contents is installed.
 func (j *job) has(ctx context.Context, file bundledFile) bool {
 	f, err := os.Open(j.Lib.File(file.Part, file.Name))
 	if err != nil {
@@ -104,13 +132,13 @@ func (j *job) has(ctx context.Context, file bundledFile) bool {
 	return err == nil && sum == file.SHA256
 }
 
-// unpackFile only checks the file if dir is "".
+// unpackFile checks a file, and writes it to dir unless that is "".
 func unpackFile(file bundledFile, from io.Reader, dir string) (err error) {
 	sum := sha256.New()
-	if path := filepath.Join(dir, file.Name); dir == "" {
+	if dir == "" {
 		_, err = io.Copy(sum, from)
-	} else if err = writeFile(path, file.mode(), io.TeeReader(from, sum), file.Size); err == nil {
-		err = os.Chtimes(path, file.Modified, file.Modified)
+	} else {
+		err = writeBundled(file, io.TeeReader(from, sum), dir)
 	}
 	switch {
 	case errors.As(err, new(*fs.PathError)): // a disk's fault, and not the bundle's
@@ -121,4 +149,12 @@ func unpackFile(file bundledFile, from io.Reader, dir string) (err error) {
 		return damaged(fmt.Errorf("%s does not have its checksum", file.path()))
 	}
 	return nil
+}
+
+func writeBundled(file bundledFile, from io.Reader, dir string) error {
+	path := filepath.Join(dir, file.Name)
+	if err := writeFile(path, file.mode(), from, file.Size); err != nil {
+		return err
+	}
+	return os.Chtimes(path, file.Modified, file.Modified)
 }

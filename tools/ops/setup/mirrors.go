@@ -14,6 +14,15 @@ type Mirrors struct {
 	Firecracker, GeoIP                string
 }
 
+// parseHTTP accepts an absolute http or https URL. Spaces would add fields to a line of apt's sources.
+func parseHTTP(text string) (_ *url.URL, ok bool) {
+	u, err := url.Parse(text)
+	if err != nil || strings.ContainsFunc(text, unicode.IsSpace) {
+		return nil, false
+	}
+	return u, u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
+}
+
 func (m Mirrors) check() error {
 	var errs []error
 	for _, mirror := range []struct {
@@ -25,13 +34,16 @@ func (m Mirrors) check() error {
 		{"pypi", m.PyPI, true, false}, {"npm", m.NPM, true, false},
 		{"firecracker", m.Firecracker, false, false}, {"geoip", m.GeoIP, false, false},
 	} {
-		u, err := url.Parse(mirror.url)
+		if mirror.url == "" && mirror.optional {
+			continue
+		}
+		u, ok := parseHTTP(mirror.url)
 		switch {
-		case mirror.url == "" && mirror.optional:
-		case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.ContainsFunc(mirror.url, unicode.IsSpace):
+		case !ok:
 			errs = append(errs, fmt.Errorf("--%s-mirror must be an http or https URL", mirror.flag))
 		case mirror.public && u.User != nil:
-			errs = append(errs, fmt.Errorf("--%s-mirror cannot have a login, since sandboxes could read it in /etc/apt", mirror.flag))
+			errs = append(errs,
+				fmt.Errorf("--%s-mirror cannot have a login, since sandboxes could read it in /etc/apt", mirror.flag))
 		}
 	}
 	if m.DebianSecurity != "" && m.Debian == "" {

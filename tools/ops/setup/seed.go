@@ -27,7 +27,8 @@ func unpackSeed(archive, dir string) error {
 		return err
 	}
 	defer root.Close()
-	for entries := tar.NewReader(unzipped); ; {
+	entries := tar.NewReader(unzipped)
+	for {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -42,7 +43,8 @@ func unpackSeed(archive, dir string) error {
 }
 
 func unpackEntry(root *os.Root, header *tar.Header, contents io.Reader) error {
-	name, mode := path.Clean(header.Name), header.FileInfo().Mode()
+	name := path.Clean(header.Name)
+	mode := header.FileInfo().Mode()
 	switch header.Typeflag {
 	case tar.TypeDir:
 		return errors.Join(root.MkdirAll(name, 0o700), root.Chmod(name, mode&(fs.ModePerm|fs.ModeSticky)))

@@ -26,12 +26,12 @@ const (
 	recipeFile  = "RECIPE" // a hash of what it was built from
 )
 
-// Config is an operator's wishes.
+// Config says what to prepare.
 type Config struct {
 	Lib assets.Dir
 	// Bundle, if not empty, is installed first. Export is written last.
 	Bundle, Export string
-	// Images builds those that are missing, and Rebuild also the others.
+	// Images builds the root image and the guest kernel if they are missing. Rebuild builds them in any case.
 	Images, Rebuild bool
 	Mirrors         Mirrors
 
@@ -69,21 +69,21 @@ func (c *Config) Check() error {
 // job is one run.
 type job struct {
 	Config
-	now     time.Time
-	shelf   *shelf // nil until something has to change
-	changed []assets.Part
+	now      time.Time
+	assetDir *assetDir // nil until something has to change
+	changed  []assets.Part
 }
 
 // Run does what cfg asks for, and then describes every part. A download that fails does
-// not hold up the rest. Whatever fails, each part is either as it was, or wholly new.
+// not stop the rest. Whatever fails, each part is either as it was, or wholly new.
 func Run(ctx context.Context, cfg Config) ([]Status, error) {
 	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
 	j := &job{Config: cfg, now: time.Now().UTC()}
 	err := j.run(ctx)
-	if j.shelf != nil {
-		err = errors.Join(err, j.shelf.close())
+	if j.assetDir != nil {
+		err = errors.Join(err, j.assetDir.close())
 	}
 	if ctx.Err() != nil && err != nil {
 		err = fmt.Errorf("%w; run `skerry setup` again to do the rest", context.Cause(ctx))
@@ -95,16 +95,28 @@ func Run(ctx context.Context, cfg Config) ([]Status, error) {
 	return all, err
 }
 
-func (j *job) run(ctx context.Context) error {
-	var missing []assets.Part
-	for _, part := range []assets.Part{assets.Kernel, assets.Image} {
-		if j.Bundle == "" && (j.Rebuild || j.Images && !j.Lib.Has(part)) && (part == assets.Image || MicroVMs) {
-			missing = append(missing, part)
+// partsToBuild returns none when a bundle brings the parts.
+func (j *job) partsToBuild() (parts []assets.Part) {
+	if j.Bundle != "" {
+		return nil
+	}
+	buildable := []assets.Part{assets.Image}
+	if MicroVMs {
+		buildable = []assets.Part{assets.Kernel, assets.Image}
+	}
+	for _, part := range buildable {
+		if j.Rebuild || (j.Images && !j.Lib.Has(part)) {
+			parts = append(parts, part)
 		}
 	}
+	return parts
+}
+
+func (j *job) run(ctx context.Context) error {
+	missing := j.partsToBuild()
 	if j.Bundle != "" || j.Firecracker || j.GeoIP || missing != nil {
 		var err error
-		if j.shelf, err = openShelf(assets.Prepared()); err != nil {
+		if j.assetDir, err = openAssetDir(assets.Prepared()); err != nil {
 			return err
 		}
 	}
@@ -138,7 +150,7 @@ func (j *job) mayReplace(part assets.Part) error {
 }
 
 func (j *job) commit(part assets.Part, staged string) error {
-	if err := j.shelf.commit(part, staged); err != nil {
+	if err := j.assetDir.commit(part, staged); err != nil {
 		return err
 	}
 	j.changed = append(j.changed, part)
@@ -157,7 +169,12 @@ func (j *job) label(part assets.Part, name string) string {
 }
 
 func (j *job) status(part assets.Part) Status {
-	s := Status{Part: part, Ready: j.Lib.Has(part), Changed: slices.Contains(j.changed, part), Version: j.label(part, versionFile)}
+	s := Status{
+		Part:    part,
+		Ready:   j.Lib.Has(part),
+		Changed: slices.Contains(j.changed, part),
+		Version: j.label(part, versionFile),
+	}
 	if !s.Ready {
 		switch {
 		case !MicroVMs && (part == assets.Kernel || part == assets.Firecracker):
@@ -174,10 +191,18 @@ func (j *job) status(part assets.Part) Status {
 	s.Path = j.Lib.Folder(part)
 	if part == assets.GeoIP {
 		s.Note = attribution
-	} else if built := j.label(part, recipeFile); built != "" {
-		if now, err := j.hashRecipe(part); err == nil && now != built {
-			s.Note = "from another release's recipe; for this one's: skerry setup --rebuild"
-		}
+	} else if j.hasOtherRecipe(part) {
+		s.Note = "from another release's recipe; for this one's: skerry setup --rebuild"
 	}
 	return s
+}
+
+// hasOtherRecipe reports whether a part was built from another recipe than this release's.
+func (j *job) hasOtherRecipe(part assets.Part) bool {
+	built := j.label(part, recipeFile)
+	if built == "" {
+		return false
+	}
+	current, err := j.hashRecipe(part)
+	return err == nil && current != built
 }

@@ -20,16 +20,20 @@ import (
 // URL stands for the guest in requests.
 const URL = "http://guest"
 
+// A DialFunc connects to a guest daemon's port.
+type DialFunc = func(context.Context) (net.Conn, error)
+
 // NewClient returns a client of the daemon that dial reaches.
-func NewClient(dial func(context.Context) (net.Conn, error)) (client *http.Client, disconnect func()) {
+func NewClient(dial DialFunc) (client *http.Client, disconnect func()) {
 	dialer := link.NewDialer(dial)
-	return &http.Client{Transport: &http.Transport{
+	transport := &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx) },
-	}}, func() { dialer.Close() }
+	}
+	return &http.Client{Transport: transport}, func() { dialer.Close() }
 }
 
 // Connect is NewClient, but returns once the daemon answers.
-func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error)) (client *http.Client, disconnect func(), err error) {
+func Connect(ctx context.Context, dial DialFunc) (client *http.Client, disconnect func(), err error) {
 	client, disconnect = NewClient(dial)
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -49,7 +53,8 @@ func Connect(ctx context.Context, dial func(context.Context) (net.Conn, error)) 
 // Run runs a command, and writes both its streams to out. An exit code other
 // than 0 is an error.
 func Run(ctx context.Context, client *http.Client, out io.Writer, command string, args ...string) error {
-	stream, err := processpb.NewProcessClient(client, URL).Start(ctx, &processpb.StartRequest{Process: &processpb.Config{Cmd: command, Args: args}})
+	request := &processpb.StartRequest{Process: &processpb.Config{Cmd: command, Args: args}}
+	stream, err := processpb.NewProcessClient(client, URL).Start(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -83,16 +88,18 @@ func Evaluate(ctx context.Context, client *http.Client, code string) (value stri
 		return "", err
 	}
 	defer resp.Body.Close()
-	for lines := json.NewDecoder(resp.Body); ; {
+	lines := json.NewDecoder(resp.Body)
+	for {
 		var line struct{ Type, Text, Traceback string }
-		switch err := lines.Decode(&line); {
-		case err != nil:
+		if err := lines.Decode(&line); err != nil {
 			return "", err
-		case line.Type == "error":
+		}
+		switch line.Type {
+		case "error":
 			return "", errors.New(line.Traceback)
-		case line.Type == "result":
+		case "result":
 			value = line.Text
-		case line.Type == "end_of_execution":
+		case "end_of_execution":
 			return value, nil
 		}
 	}
