@@ -1,6 +1,14 @@
-// Package gateway is the public endpoint. It authenticates clients, chooses a
-// region for each new sandbox, and streams calls to the nodes that run them.
-// It keeps no state but its audit log, so any number can run side by side.
+// Package gateway is the public endpoint. It authenticates clients, chooses a region for each
+// new sandbox, and streams calls to the nodes that run them. It keeps no state but its audit
+// log, so any number can run side by side.
+//
+// This package only wires the others together. A request comes through front, and then goes
+// one of two ways:
+//
+//   - A call into a sandbox goes to proxy, and from there straight to a node.
+//   - Any other passes auth, and reaches one of the packages in handlers, or console.
+//
+// Both ways find their region with router, which has all that happens in a failover.
 package gateway
 
 import (
@@ -13,24 +21,20 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/time/rate"
-
-	"skerry.dev/skerry/gateway/audit"
 	"skerry.dev/skerry/gateway/certs"
 	"skerry.dev/skerry/gateway/front"
+	"skerry.dev/skerry/gateway/hostnames"
+	"skerry.dev/skerry/gateway/proxy"
 	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/region/fault"
-	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/membership/identity"
-	"skerry.dev/skerry/region/regionclient"
 	"skerry.dev/skerry/region/telemetry"
 )
 
 // Config describes one gateway.
 type Config struct {
 	Credentials *identity.Credentials
-	// Dir holds the cached directory, and the audit log.
+	// Dir has the cached directory, and the audit log.
 	Dir string
 	// Listener is closed when Run returns.
 	Listener   net.Listener
@@ -67,37 +71,6 @@ type Config struct {
 	Telemetry telemetry.Outputs
 }
 
-type gateway struct {
-	cfg       Config
-	connector identity.Connector
-	directory *directory.Cache
-	regions   *regionclient.Set
-	locator   *locator
-	measures  *instruments
-	routes    *routes
-	creates   chan struct{} // a token for each create in flight
-	tunnels   *http.Transport
-	self      *selfLink
-	searcher  searcher
-	rates     rates
-	audit     *audit.Log
-	fault     fault.Switch
-	refusals  *rate.Limiter // of those that are audited
-	hosts     hosts
-	console   consoleState
-	draining  <-chan struct{} // closed once it is stopping; a stream with no end of its own ends then
-}
-
-func newGateway(cfg Config, connect identity.Connector) *gateway {
-	g := &gateway{
-		cfg: cfg, connector: connect, routes: newRoutes(connect), creates: make(chan struct{}, maxCreates),
-		searcher: searcher{waiting: make(chan struct{}, maxSearches)}, rates: rates{buckets: map[string]*rate.Limiter{}},
-		hosts: newHosts(cfg), refusals: rate.NewLimiter(refusalsPerSecond, 10*refusalsPerSecond),
-	}
-	g.tunnels = g.newTunnels()
-	return g
-}
-
 // LocalURL is where a client on this host reaches a gateway that listens at an address.
 func LocalURL(address net.Addr) string {
 	host, port, _ := net.SplitHostPort(address.String())
@@ -115,6 +88,14 @@ func (cfg *Config) OwnURL() string {
 	return LocalURL(cfg.Listener.Addr())
 }
 
+// givenURL returns the PublicURL, or "" if that is only the listener's address.
+func (cfg *Config) givenURL() string {
+	if cfg.Listener != nil && cfg.PublicURL == cfg.OwnURL() {
+		return ""
+	}
+	return cfg.PublicURL
+}
+
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
 	defer cfg.Listener.Close()
@@ -127,11 +108,23 @@ func Run(ctx context.Context, cfg Config) error {
 	serving := front.Config{
 		Handler: keepAlive(server, cfg.KeepAlive), Limits: cfg.Limits, Drain: cfg.Drain,
 		Proxies: cfg.TrustedProxies, Balancers: cfg.Balancers,
-		IsDialogue: isDialogue, Logger: cfg.Logger,
+		IsDialogue: proxy.IsDialogue, Logger: cfg.Logger,
 	}
 	if cfg.Certificates != nil {
 		serving.TLS = cfg.Certificates.TLSConfig()
 	}
 	cfg.Logger.Info("gateway is listening", "address", cfg.Listener.Addr().String(), "tls", serving.TLS != nil)
 	return front.Serve(ctx, cfg.Listener, serving)
+}
+
+// keepAlive leaves out sandboxes' own ports, whose clients and answers are not ours.
+func keepAlive(handler http.Handler, interval time.Duration) http.Handler {
+	keptAlive := front.KeepAlive(handler, interval)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if target, ok := hostnames.TargetOf(r); ok && !target.IsService() {
+			handler.ServeHTTP(w, r)
+		} else {
+			keptAlive.ServeHTTP(w, r)
+		}
+	})
 }

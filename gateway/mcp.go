@@ -7,25 +7,37 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"skerry.dev/skerry/gateway/auth"
+	"skerry.dev/skerry/gateway/httpx"
 	"skerry.dev/skerry/proto/api"
 )
 
-// maxMCPRequests is how many one tenant has in flight, since each holds a message in memory.
+// maxMCPRequests is how many one tenant has in flight, since each keeps a message in memory.
 const maxMCPRequests = 256
 
 // An MCPHandler answers a request whose key has been checked. Its own calls go through
 // self, to this gateway's routes, as those of the same client. After an error it has written nothing.
 type MCPHandler func(w http.ResponseWriter, r *http.Request, key string, self http.RoundTripper) error
 
-func (g *gateway) routeMCP(e *echo.Echo) {
-	serve := g.serveMCP(&inFlight{counts: map[string]int{}})
-	e.POST("/mcp", serve, acceptBearer, g.requireKey)
-	e.DELETE("/mcp", serve, acceptBearer, g.requireKey)
-	// Clients ask for a stream of the server's own, and take this for a no.
-	e.GET("/mcp", func(c echo.Context) error {
-		c.Response().Header().Set(echo.HeaderAllow, "POST, DELETE")
-		return api.Errorf(http.StatusMethodNotAllowed, "this is MCP's streamable HTTP transport; send messages by POST")
-	}, acceptBearer, g.requireKey)
+// mcpRoutes checks the requests for /mcp, and passes them to an MCPHandler.
+type mcpRoutes struct {
+	handler MCPHandler // nil if the gateway has none
+	self    *selfLink
+
+	mu       sync.Mutex
+	inFlight map[string]int // by tenant
+}
+
+func (m *mcpRoutes) register(e *echo.Echo, guard *auth.Guard) {
+	e.POST("/mcp", m.serve, acceptBearer, guard.RequireKey)
+	e.DELETE("/mcp", m.serve, acceptBearer, guard.RequireKey)
+	e.GET("/mcp", refuseMCPStream, acceptBearer, guard.RequireKey)
+}
+
+// refuseMCPStream answers a client that asks for a stream of the server's own, which it can do without.
+func refuseMCPStream(c echo.Context) error {
+	c.Response().Header().Set(echo.HeaderAllow, "POST, DELETE")
+	return api.Errorf(http.StatusMethodNotAllowed, "this is MCP's streamable HTTP transport; send messages by POST")
 }
 
 // acceptBearer takes a key in the one header that all MCP clients can send.
@@ -40,29 +52,24 @@ func acceptBearer(next echo.HandlerFunc) echo.HandlerFunc {
 	}
 }
 
-func (g *gateway) serveMCP(requests *inFlight) echo.HandlerFunc {
-	return func(c echo.Context) error {
-		if g.cfg.MCP == nil {
-			return unsupported("MCP")
-		}
-		r, tenant := c.Request(), tenantOf(c)
-		defer requests.add(tenant, -1)
-		if requests.add(tenant, 1) > maxMCPRequests {
-			return api.Errorf(http.StatusTooManyRequests, "tenant %s has %d MCP requests in flight at this gateway; wait for some to end", tenant, maxMCPRequests)
-		}
-		return g.cfg.MCP(c.Response(), r, r.Header.Get(api.HeaderAPIKey), g.self.as(r))
+func (m *mcpRoutes) serve(c echo.Context) error {
+	if m.handler == nil {
+		return httpx.Unsupported("MCP")
 	}
+	r := c.Request()
+	tenant := auth.TenantOf(c)
+	defer m.count(tenant, -1)
+	if m.count(tenant, 1) > maxMCPRequests {
+		return api.Errorf(http.StatusTooManyRequests,
+			"tenant %s has %d MCP requests in flight at this gateway; wait for some to end", tenant, maxMCPRequests)
+	}
+	return m.handler(c.Response(), r, r.Header.Get(api.HeaderAPIKey), m.self.as(r))
 }
 
-// inFlight counts requests by tenant.
-type inFlight struct {
-	mu     sync.Mutex
-	counts map[string]int
-}
-
-func (f *inFlight) add(tenant string, n int) int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.counts[tenant] += n
-	return f.counts[tenant]
+// count adds n to a tenant's requests in flight, and returns the sum.
+func (m *mcpRoutes) count(tenant string, n int) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.inFlight[tenant] += n
+	return m.inFlight[tenant]
 }

@@ -15,7 +15,7 @@ import (
 
 func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 	served := httptest.NewRecorder()
-	new(gateway).handler().ServeHTTP(served, httptest.NewRequest(http.MethodGet, openapi.Path, nil))
+	new(controlPlane).echo().ServeHTTP(served, httptest.NewRequest(http.MethodGet, openapi.Path, nil))
 	doc, err := openapi3.NewLoader().LoadFromData(served.Body.Bytes())
 	if err == nil {
 		err = doc.Validate(t.Context())
@@ -34,7 +34,10 @@ func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 			}
 			if api.ServicePort(path) != "" {
 				inSandbox[path] = true
-			} else if described = append(described, method+" "+path); !slices.Contains(Routes(), method+" "+path) {
+				continue
+			}
+			described = append(described, method+" "+path)
+			if !slices.Contains(Routes(), method+" "+path) {
 				t.Errorf("%s %s is described in proto/openapi, and not served", method, path)
 			}
 		}

@@ -1,0 +1,47 @@
+package admin
+
+import (
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/gateway/calls"
+	"skerry.dev/skerry/gateway/httpx"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+)
+
+func describeTemplate(t *directorypb.Template) api.Template {
+	return api.Template{
+		ID: t.Id, CPUCount: t.Spec.Cpus, MemoryMB: t.Spec.MemoryMb, DiskSizeMB: t.Spec.DiskMb,
+		PreloadInterpreter: t.Spec.PreloadInterpreter, PoolSize: t.PoolSize,
+	}
+}
+
+func (h *Handlers) listTemplates(c echo.Context) error {
+	return c.JSON(http.StatusOK, httpx.ListOf(h.Directory.Current().Templates, describeTemplate))
+}
+
+func (h *Handlers) getTemplate(c echo.Context) error {
+	template := h.Directory.Current().Templates[c.Param("id")]
+	if template == nil {
+		return api.Errorf(http.StatusNotFound, "template %.80q was not found; `skerry templates list` shows them",
+			c.Param("id"))
+	}
+	return c.JSON(http.StatusOK, describeTemplate(template))
+}
+
+func (h *Handlers) putTemplate(c echo.Context) error {
+	var body api.Template
+	if err := httpx.ReadJSON(c, &body); err != nil {
+		return err
+	}
+	template := &directorypb.Template{Id: c.Param("id"), PoolSize: body.PoolSize, Spec: &directorypb.MachineSpec{
+		Cpus: body.CPUCount, MemoryMb: body.MemoryMB, DiskMb: body.DiskSizeMB, PreloadInterpreter: body.PreloadInterpreter,
+	}}
+	change := &directorypb.Change{Kind: &directorypb.Change_PutTemplate{PutTemplate: template}}
+	if err := calls.Change(c, h.Directory, change); err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, describeTemplate(template))
+}

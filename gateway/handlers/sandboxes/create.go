@@ -1,0 +1,211 @@
+package sandboxes
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/gateway/auth"
+	"skerry.dev/skerry/gateway/httpx"
+	"skerry.dev/skerry/gateway/netpolicy"
+	"skerry.dev/skerry/gateway/router"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// Limits on a create. docs/api.md lists them.
+const (
+	maxMetadataKeys   = 128
+	maxMetadataBytes  = 16 << 10
+	maxEnvKeys        = 1024
+	maxEnvBytes       = 100 << 10
+	maxIdempotencyKey = 255
+)
+
+// create reads the request and writes the reply. What happens between is in the router's create.go.
+func (h *Handlers) create(c echo.Context) error {
+	ctx := c.Request().Context()
+	began := time.Now()
+	req, candidates, err := h.readCreate(c)
+	if err != nil {
+		h.Metrics.countFailure(ctx, err)
+		return err
+	}
+	made, err := h.Router.Create(ctx, req, candidates)
+	if err != nil {
+		h.Metrics.countFailure(ctx, err)
+		return err
+	}
+	defer h.Metrics.countCreated(ctx, made, began)
+	auth.AuditOf(c).Target = req.TemplateId
+	auth.AuditOf(c).Created = []string{made.Reply.Sandbox.Id}
+	showPool(c, made.Reply.FromPool)
+	return h.respond(c, http.StatusCreated, made.Region, made.Reply.Sandbox)
+}
+
+// readCreate returns a checked request, and the regions to try, in order.
+func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*router.Region, error) {
+	var body api.NewSandbox
+	if err := httpx.ReadJSON(c, &body); err != nil {
+		return nil, nil, err
+	}
+	from, findErr := h.resolveSource(c, &body)
+	if err := checkMCP(c.Request(), &body, findErr); err != nil {
+		return nil, nil, err
+	}
+	if err := checkNewSandbox(&body, from.spec); err != nil {
+		return nil, nil, err
+	}
+	req, err := h.readOptions(c, &body, from)
+	if err != nil {
+		return nil, nil, err
+	}
+	candidates, err := h.candidates(c, req, from)
+	if err != nil {
+		return nil, nil, err
+	}
+	candidates, err = h.nearVolumes(c, req, candidates)
+	return req, candidates, err
+}
+
+func (h *Handlers) readOptions(c echo.Context, body *api.NewSandbox, from source) (*schedulerpb.CreateRequest, error) {
+	header := c.Request().Header
+	fallback := int64(defaultTimeoutV1)
+	if isV2(c) {
+		fallback = defaultTimeoutV2
+	}
+	timeout, err := timeoutMs(body.Timeout, fallback, 1)
+	if err != nil {
+		return nil, err
+	}
+	interval, err := api.CheckpointInterval(body.Metadata)
+	if err != nil {
+		return nil, httpx.BadRequest("%v", err)
+	}
+	req := &schedulerpb.CreateRequest{
+		Tenant:               auth.TenantOf(c),
+		KeyId:                auth.CallerOf(c).KeyID,
+		TemplateId:           body.TemplateID,
+		BuildId:              from.buildID,
+		FromSnapshot:         from.home != nil,
+		TimeoutMs:            timeout,
+		Metadata:             body.Metadata,
+		CheckpointIntervalMs: interval.Milliseconds(),
+		BypassPool:           header.Get(api.HeaderPool) == api.PoolBypass,
+		DirectoryVersion:     h.Directory().Version,
+	}
+	req.Network, err = h.Network.ReadNetwork(req.Tenant, body)
+	if err != nil {
+		return nil, err
+	}
+	if from.network != nil {
+		req.Network = netpolicy.Inherit(from.network, req.Network, header, body)
+	}
+	req.Env = body.EnvVars // only now, since ReadNetwork may have added one
+	req.Mounts, err = readMounts(body.VolumeMounts)
+	if err != nil {
+		return nil, err
+	}
+	req.Lifecycle, err = readLifecycle(body, timeout)
+	if err != nil {
+		return nil, err
+	}
+	if key := header.Get(api.HeaderIdempotencyKey); key != "" {
+		req.Idempotency, err = h.idempotency(key, body)
+	}
+	return req, err
+}
+
+// candidates returns the regions that may have a new sandbox, nearest first. A snapshot's clone
+// can be only in the snapshot's.
+func (h *Handlers) candidates(c echo.Context, req *schedulerpb.CreateRequest, from source) ([]*router.Region, error) {
+	position, err := h.Locator.Locate(c.Request())
+	if err != nil {
+		return nil, err
+	}
+	// A snapshot's list may name a region that has since been removed, or reserved.
+	if !from.limitsRegions {
+		if err := h.Router.CheckRegionNames(req.Tenant, req.Metadata); err != nil {
+			return nil, err
+		}
+	}
+	ranked, err := h.Router.Candidates(req.Tenant, req.Metadata, position)
+	if err != nil || from.home == nil {
+		return ranked, err
+	}
+	if !slices.Contains(ranked, from.home) {
+		return nil, httpx.BadRequest("snapshot %s is in region %s, which %s, the tenant's list or a reservation leaves out",
+			req.TemplateId, from.home.Name(), api.MetadataRegions)
+	}
+	return []*router.Region{from.home}, nil
+}
+
+func (h *Handlers) idempotency(key string, body *api.NewSandbox) (*schedulerpb.Idempotency, error) {
+	if len(key) > maxIdempotencyKey || !utf8.ValidString(key) {
+		return nil, httpx.BadRequest("%s must be at most %d bytes of UTF-8", api.HeaderIdempotencyKey, maxIdempotencyKey)
+	}
+	// Keyed, since the digest is stored and envVars may have guessable secrets.
+	mac := hmac.New(sha256.New, h.DigestKey)
+	err := json.NewEncoder(mac).Encode(body)
+	return &schedulerpb.Idempotency{Key: key, Digest: mac.Sum(nil)}, err
+}
+
+// checkMCP takes the error of looking for a create's template, and returns it unless the mcp
+// option is the trouble. That asks nothing of a server: E2B's SDKs start the program mcp-gateway
+// themselves, and fail if it is missing.
+func checkMCP(r *http.Request, body *api.NewSandbox, findErr error) error {
+	switch {
+	case httpx.HasStatus(findErr, http.StatusNotFound) && body.TemplateID == "mcp-gateway":
+		return httpx.Unsupported("the mcp option out of the box: it has no template mcp-gateway, unless you build one")
+	case findErr == nil && body.MCP != nil && r.Header.Get("Publisher") != "e2b":
+		return httpx.Unsupported("the mcp option, which only E2B's SDKs act on")
+	}
+	return findErr
+}
+
+// checkNewSandbox checks a create's size, metadata and variables.
+func checkNewSandbox(body *api.NewSandbox, spec *directorypb.MachineSpec) error {
+	otherCPUs := body.CPUCount != 0 && body.CPUCount != spec.Cpus
+	otherMemory := body.MemoryMB != 0 && body.MemoryMB != spec.MemoryMb
+	if otherCPUs || otherMemory {
+		return httpx.BadRequest(
+			"size belongs to the template, and %s has %d CPUs and %d MB; use a template of the size that you need",
+			body.TemplateID, spec.Cpus, spec.MemoryMb)
+	}
+	if err := httpx.CheckSize("metadata", body.Metadata, maxMetadataKeys, maxMetadataBytes); err != nil {
+		return err
+	}
+	if err := httpx.CheckSize("envVars", body.EnvVars, maxEnvKeys, maxEnvBytes); err != nil {
+		return err
+	}
+	for name, value := range body.EnvVars {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
+			return httpx.BadRequest(
+				"envVars entry %.80q: a name cannot be empty or hold '=', and neither name nor value can hold a NUL", name)
+		}
+	}
+	return checkSupported(body)
+}
+
+// checkSupported refuses options that a user would wrongly rely on.
+func checkSupported(body *api.NewSandbox) error {
+	if _, err := api.IsRewindQuiet(body.Metadata); err != nil {
+		return httpx.BadRequest("%v", err)
+	}
+	options := []string{api.MetadataRegions, api.MetadataDurable, api.MetadataRewind}
+	for key := range body.Metadata {
+		if strings.HasPrefix(key, "skerry.") && !slices.Contains(options, key) {
+			// A misspelt skerry.regions must not put data in the wrong country.
+			return httpx.BadRequest("metadata key %.80q is not an option; keys that start with \"skerry.\" are reserved", key)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package sandboxes
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/gateway/catalog"
+	"skerry.dev/skerry/gateway/httpx"
+	"skerry.dev/skerry/gateway/netpolicy"
+	"skerry.dev/skerry/gateway/router"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/networkpb"
+)
+
+// A source is what a new sandbox is a copy of: a template, or a snapshot.
+type source struct {
+	spec    *directorypb.MachineSpec
+	buildID string // of a tenant's own template
+
+	// These are a snapshot's.
+	home          *router.Region
+	network       *networkpb.Network
+	limitsRegions bool // it passes on its list of regions
+}
+
+// resolveSource finds a create's source. It gives the body a template's plain name, or a
+// snapshot's ID and its limit on regions.
+func (h *Handlers) resolveSource(c echo.Context, body *api.NewSandbox) (source, error) {
+	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
+	if body.TemplateID == "" {
+		return source{}, httpx.BadRequest("templateID is required; %s", stock)
+	}
+	if t, tag, err := h.Catalog.Template(c, body.TemplateID); err == nil {
+		body.TemplateID = t.Name
+		return templateSource(t, tag)
+	}
+	home, snapshot, err := h.Catalog.Snapshot(c, "template or snapshot", body.TemplateID)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == http.StatusNotFound {
+		refusal.Message += "; " + stock
+	}
+	if err != nil {
+		return source{}, err
+	}
+	body.TemplateID = snapshot.Id // a name may pass to another snapshot
+	if snapshot.Regions != "" {
+		if own, ok := body.Metadata[api.MetadataRegions]; ok && own != snapshot.Regions {
+			return source{}, httpx.BadRequest("a sandbox inherits %s from its snapshot, which has %q",
+				api.MetadataRegions, snapshot.Regions)
+		}
+		if body.Metadata == nil {
+			body.Metadata = map[string]string{}
+		}
+		body.Metadata[api.MetadataRegions] = snapshot.Regions
+	}
+	return source{
+		spec:          snapshot.Saved.GetSpec(),
+		home:          home,
+		network:       netpolicy.OfSnapshot(snapshot),
+		limitsRegions: snapshot.Regions != "",
+	}, nil
+}
+
+func templateSource(t catalog.Template, tag string) (source, error) {
+	build, err := t.Ready(tag)
+	if err != nil {
+		return source{}, err
+	}
+	if t.IsOperators() {
+		return source{spec: build.Spec}, nil
+	}
+	return source{spec: build.Spec, buildID: build.Id}, nil
+}

@@ -1,0 +1,156 @@
+package templates
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/labstack/echo/v4"
+	"google.golang.org/protobuf/proto"
+
+	"skerry.dev/skerry/gateway/auth"
+	"skerry.dev/skerry/gateway/httpx"
+	"skerry.dev/skerry/gateway/router"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/proto/directorypb"
+)
+
+const maxSteps = 256
+
+// stockImages are E2B's own, which its SDKs start from by default. Ours stand in for them.
+var stockImages = map[string]string{"e2bdev/base": api.TemplateBase, "e2bdev/code-interpreter": api.TemplateInterpreter}
+
+func (h *Handlers) startBuild(c echo.Context) error {
+	t, b, err := h.findBuild(c)
+	if err != nil {
+		return err
+	}
+	var body api.Recipe
+	if err := httpx.ReadJSON(c, &body); err != nil {
+		return err
+	}
+	if b.State == directorypb.Build_STATE_BUILDING { // a repeat
+		return c.JSON(http.StatusAccepted, struct{}{})
+	}
+	if b.State != directorypb.Build_STATE_WAITING {
+		return api.Errorf(http.StatusConflict, "the build has ended; request another")
+	}
+	recipe, start, err := h.readRecipe(c, &body, b)
+	if err != nil {
+		// Or its template would be shown as waiting for hours. The refusal matters more than this.
+		failed := &directorypb.Outcome{Failure: strings.ToValidUTF8(err.Error(), "?")}
+		finish := &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Finish{Finish: failed}}
+		_ = h.changeTemplate(c, t.Name, finish)
+		return err
+	}
+	data, err := proto.Marshal(recipe)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), router.CallTimeout)
+	defer cancel()
+	if _, err := h.askBuilder(ctx, b, http.MethodPut, buildpb.RecipePath+b.Id, bytes.NewReader(data)); err != nil {
+		return err
+	}
+	change := &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}}
+	if err := h.changeTemplate(c, t.Name, change); err != nil {
+		return err
+	}
+	return c.JSON(http.StatusAccepted, struct{}{})
+}
+
+// readRecipe returns what the node is to know, and what the directory is.
+func (h *Handlers) readRecipe(
+	c echo.Context, body *api.Recipe, b *directorypb.Build,
+) (*buildpb.Recipe, *directorypb.Build, error) {
+	recipe := &buildpb.Recipe{Tenant: auth.TenantOf(c), StartCommand: body.StartCmd, ReadyCommand: body.ReadyCmd}
+	start := &directorypb.Build{Spec: proto.CloneOf(b.Spec)}
+	start.Spec.Image = directorypb.ImageOf(recipe.Tenant, b.Id)
+	if len(body.Steps) > maxSteps {
+		return nil, nil, httpx.BadRequest("a build has at most %d steps", maxSteps)
+	}
+	if strings.Contains(body.StartCmd+body.ReadyCmd, "\x00") {
+		return nil, nil, httpx.BadRequest("startCmd and readyCmd cannot hold a NUL")
+	}
+	for i, s := range body.Steps {
+		step := &buildpb.Step{
+			Type:      strings.ToUpper(s.Type),
+			Args:      s.Args,
+			FilesHash: s.FilesHash,
+			Force:     s.Force || body.Force,
+			Quoted:    s.Quoted,
+		}
+		if err := step.Validate(); err != nil {
+			return nil, nil, httpx.BadRequest("step %d: %v", i+1, err)
+		}
+		recipe.Steps = append(recipe.Steps, step)
+	}
+
+	baseName, err := readSource(body, recipe)
+	if err != nil || baseName == "" {
+		return recipe, start, err
+	}
+	t, tag, err := h.Catalog.Template(c, baseName)
+	if err != nil {
+		return nil, nil, err
+	}
+	base, err := t.Ready(tag)
+	if err != nil {
+		return nil, nil, err
+	}
+	start.Base = base.Spec.Image
+	start.Spec.PreloadInterpreter = base.Spec.PreloadInterpreter
+	if len(body.Steps) == 0 && body.StartCmd+body.ReadyCmd == "" {
+		start.Spec.Image = start.Base
+	}
+	return recipe, start, nil
+}
+
+// readSource returns the template that a build starts from, or else tells recipe its image.
+func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ error) {
+	sources := slices.DeleteFunc([]string{body.FromImage, body.FromTemplate, body.FromArchive}, func(s string) bool {
+		return s == ""
+	})
+	if len(sources) != 1 {
+		return "", httpx.BadRequest("a build starts from exactly one of fromImage, fromTemplate and fromArchive")
+	}
+	template = cmp.Or(body.FromTemplate, stockImages[strings.TrimSuffix(body.FromImage, ":latest")])
+	if named, ok := strings.CutPrefix(body.FromImage, api.TemplateImagePrefix); ok {
+		template = cmp.Or(named, body.FromImage)
+	}
+	switch {
+	case template != "":
+		return template, nil
+	case body.FromArchive != "":
+		recipe.Archive = body.FromArchive
+		if buildpb.CheckHash(recipe.Archive) != nil {
+			return "", httpx.BadRequest("fromArchive must be the hash of an upload")
+		}
+		return "", nil
+	}
+	if _, err := name.ParseReference(body.FromImage); err != nil {
+		return "", httpx.BadRequest("fromImage %.200q is not a reference such as python:3.13 or HOST/NAME@sha256:DIGEST",
+			body.FromImage)
+	}
+	switch r := body.FromImageRegistry; {
+	case r == nil:
+	case r.Type == "registry":
+		recipe.Username = r.Username
+		recipe.Password = r.Password
+	case r.Type == "gcp":
+		recipe.Username = "_json_key"
+		recipe.Password = r.ServiceAccountJSON
+	case r.Type == "aws":
+		return "", httpx.Unsupported(
+			"AWS keys for a registry; give the username AWS, and the password from `aws ecr get-login-password`")
+	default:
+		return "", httpx.BadRequest("fromImageRegistry.type must be registry or gcp")
+	}
+	recipe.Image = body.FromImage
+	return "", nil
+}

@@ -1,0 +1,192 @@
+package templates
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/labstack/echo/v4"
+
+	"skerry.dev/skerry/gateway/auth"
+	"skerry.dev/skerry/gateway/catalog"
+	"skerry.dev/skerry/gateway/httpx"
+	"skerry.dev/skerry/gateway/router"
+	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
+)
+
+// reservedNames would be taken for a part of a route.
+var reservedNames = []string{"aliases", "tags"}
+
+func (h *Handlers) requestBuild(c echo.Context) error {
+	var body api.NewBuild
+	if err := httpx.ReadJSON(c, &body); err != nil {
+		return err
+	}
+	name, tag := catalog.SplitName(auth.TenantOf(c), cmp.Or(body.Name, body.Alias))
+	if tag != "" || len(body.Tags) == 0 {
+		body.Tags = append(body.Tags, cmp.Or(tag, directorypb.DefaultTag))
+	}
+	tags, err := readTags(body.Tags)
+	if err != nil {
+		return err
+	}
+	old := h.Directory.Current().OwnTemplate(auth.TenantOf(c), name)
+	if old == nil {
+		if err := h.checkNewName(c, name); err != nil {
+			return err
+		}
+	}
+	b := &directorypb.Build{
+		Id:            uuid.NewString(),
+		Tags:          tags,
+		CreatedUnixMs: time.Now().UnixMilli(),
+		PoolSize:      *cmp.Or(body.PoolSize, new(old.Tagged(directorypb.DefaultTag).GetPoolSize())),
+		Spec: &directorypb.MachineSpec{
+			Cpus:     cmp.Or(body.CPUCount, directorypb.DefaultCPUs),
+			MemoryMb: cmp.Or(body.MemoryMB, directorypb.DefaultMemoryMB),
+			DiskMb:   cmp.Or(body.MinFreeDiskMB, directorypb.DefaultDiskMB),
+		},
+	}
+	if err := h.checkBuildQuota(auth.TenantOf(c), b); err != nil {
+		return err
+	}
+	if err := h.placeBuild(c, old, b); err != nil {
+		return err
+	}
+	change := &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: b}}
+	if err := h.changeTemplate(c, name, change); err != nil {
+		return err
+	}
+	auth.AuditOf(c).Created = []string{b.Id}
+	c.Response().Header().Set(api.HeaderRegion, b.Region)
+	return c.JSON(http.StatusAccepted, api.RequestedBuild{
+		TemplateID: name,
+		BuildID:    b.Id,
+		Names:      []string{name},
+		Aliases:    []string{name},
+		Tags:       tags,
+	})
+}
+
+// checkNewName keeps a template from hiding another, or a snapshot.
+func (h *Handlers) checkNewName(c echo.Context, name string) error {
+	switch {
+	case !httpx.PlainName.MatchString(name) || h.Router.BirthRegion(name) != nil || slices.Contains(reservedNames, name):
+		return httpx.BadRequest("a template's name is 1 to 128 letters, digits and ._- that "+
+			"do not start with a dot or a hyphen, do not look like an ID, and are not %s",
+			strings.Join(reservedNames, " or "))
+	case h.Directory.Current().Templates[name] != nil:
+		return api.Errorf(http.StatusConflict, "%s is the name of one of the operator's templates; choose another", name)
+	}
+	if _, err := h.Catalog.Snapshots(c, "snapshot", name); err == nil {
+		return api.Errorf(http.StatusConflict, "%s is the name of a snapshot; choose another", name)
+	}
+	return nil
+}
+
+// checkBuildQuota is the only check, as neither a build nor a warm sandbox is on a region's record.
+func (h *Handlers) checkBuildQuota(tenantID string, b *directorypb.Build) error {
+	directory := h.Directory.Current()
+	tenant := directory.Tenants[tenantID]
+	stored := uint64(0)
+	for t, ready := range directory.Builds(directorypb.Build_STATE_READY) {
+		if t.Tenant == tenantID {
+			stored += uint64(ready.Outcome.GetImageBytes())
+		}
+	}
+	exceeds := func(value, limit uint64) bool { return limit != 0 && value > limit }
+	switch {
+	case exceeds(uint64(b.Spec.Cpus), uint64(tenant.GetMaxCpus())),
+		exceeds(uint64(b.Spec.MemoryMb), tenant.GetMaxMemoryMb()):
+		return httpx.BadRequest(
+			"one sandbox of %d CPUs and %d MB would be over the quota of tenant %s; ask for a smaller size", b.Spec.Cpus,
+			b.Spec.MemoryMb, tenantID)
+	case exceeds(uint64(b.PoolSize), uint64(tenant.GetMaxSandboxes())):
+		return httpx.BadRequest("a pool of %d would be over the quota of tenant %s, which is %d sandboxes",
+			b.PoolSize, tenantID, tenant.MaxSandboxes)
+	case exceeds(stored, tenant.GetMaxStoredBytes()):
+		return api.Errorf(http.StatusConflict,
+			"the templates of tenant %s take %d MB, which is over its quota of stored bytes; delete some", tenantID, stored>>20)
+	}
+	return nil
+}
+
+// placeBuild picks a node. The tenant's builds in a region all go to the same one, which
+// has its cache, and a template stays in the region of its last build. old may be nil.
+func (h *Handlers) placeBuild(c echo.Context, old *directorypb.OwnTemplate, b *directorypb.Build) error {
+	from, err := h.Locator.Locate(c.Request())
+	if err != nil {
+		return err
+	}
+	ranked, err := h.Router.Candidates(auth.TenantOf(c), nil, from)
+	if err != nil {
+		return err
+	}
+	if builds := old.GetBuilds(); len(builds) > 0 {
+		last := slices.Index(ranked, h.Router.Region(builds[len(builds)-1].Region))
+		if last > 0 {
+			ranked = slices.Concat(ranked[last:last+1], ranked[:last], ranked[last+1:])
+		}
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), router.CallTimeout)
+	defer cancel()
+	var reasons []string
+	for _, region := range ranked {
+		node, err := h.findBuilder(ctx, region, auth.TenantOf(c))
+		if err == nil {
+			b.Region = region.Name()
+			b.Node = node.Node
+			b.Address = node.Address
+			return nil
+		}
+		reasons = append(reasons, router.Blame(region, err))
+	}
+	return api.Errorf(http.StatusServiceUnavailable, "no region can take the build now; try again. %s",
+		strings.Join(reasons, "; "))
+}
+
+// findBuilder goes by rendezvous hashing, so that every gateway picks the same node for a tenant.
+func (h *Handlers) findBuilder(
+	ctx context.Context, region *router.Region, tenant string,
+) (best *nodepb.Report, _ error) {
+	req := &schedulerpb.StatusRequest{WithNodes: true}
+	status, err := router.CallQuickly(ctx, region, req, schedulerpb.SchedulerClient.Status)
+	if err != nil {
+		return nil, err
+	}
+	if status.OperatorState.GetDraining() {
+		return nil, errors.New("it is draining")
+	}
+	microVMOnly := h.Directory.Current().Tenants[tenant].GetMicrovmOnly()
+	rank := func(r *nodepb.Report) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(tenant+"/"+r.GetNode()))) }
+	for _, node := range status.Nodes {
+		r := node.Report
+		mayUse := !microVMOnly || r.Platform.GetRuntime() == nodepb.Firecracker
+		if !mayUse || !canBuild(node, status.OperatorState) {
+			continue
+		}
+		if best == nil || rank(r) < rank(best) {
+			best = r
+		}
+	}
+	if best == nil {
+		return nil, errors.New("no node is ready that this tenant may use")
+	}
+	return best, nil
+}
+
+// canBuild reports whether a node has a working store, and is not being emptied.
+func canBuild(node *schedulerpb.NodeStatus, state *schedulerpb.OperatorState) bool {
+	hasStore := node.Report.StoreId != "" && node.Report.StoreProblem == ""
+	return node.Reachable && hasStore && !slices.Contains(state.GetDrainingNodes(), node.Report.Node)
+}

@@ -1,0 +1,48 @@
+// Package hostnames knows the names under which clients reach the gateway: which requests are
+// for a sandbox, which hosts may be used for what, and which domain a reply gives to an SDK.
+package hostnames
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+
+	"skerry.dev/skerry/proto/api"
+)
+
+// sandboxHost matches PORT-ID.DOMAIN, which SDKs use when they have no sandbox URL.
+var sandboxHost = regexp.MustCompile(`^([0-9]{1,5})-([a-z][a-z0-9]{20,35})\.`)
+
+// daemonRoute matches what E2B's daemon and interpreter have, or may come to have.
+var daemonRoute = regexp.MustCompile(
+	`^/(envs$|metrics$|init$|files/|contexts/|process\.Process/|filesystem\.Filesystem/)`)
+
+// PortVariable stands for a sandbox's port in the host that its servers are shown.
+const PortVariable = "${PORT}"
+
+// A Target is a port of a sandbox. Either part may be missing.
+type Target struct{ ID, Port string }
+
+// TargetOf returns what a request is for, or false if that is the control plane.
+func TargetOf(r *http.Request) (Target, bool) {
+	if match := sandboxHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil {
+		return Target{ID: match[2], Port: match[1]}, true
+	}
+	t := Target{ID: r.Header.Get(api.HeaderSandboxID), Port: r.Header.Get(api.HeaderSandboxPort)}
+	if api.ServicePort(r.URL.Path) != "" {
+		return t, true
+	}
+	return t, t.ID != "" && (!t.IsService() || IsDaemonRoute(r.URL.Path))
+}
+
+// IsService reports whether the target is the guest's daemon or interpreter, and not a
+// server of the user's.
+func (t Target) IsService() bool {
+	return t.Port == "" || t.Port == api.DaemonPort || t.Port == api.InterpreterPort
+}
+
+// NamesSandbox reports whether a host has the form PORT-ID.DOMAIN.
+func NamesSandbox(host string) bool { return sandboxHost.MatchString(strings.ToLower(host)) }
+
+// IsDaemonRoute reports whether E2B's daemon or interpreter has a path, or may come to have it.
+func IsDaemonRoute(path string) bool { return daemonRoute.MatchString(path) }
