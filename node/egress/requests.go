@@ -132,8 +132,10 @@ type requests struct {
 }
 
 func (h *requests) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	f, r := h.flow, h.route
-	d, verdict := r.destinations[0], r.verdict
+	f := h.flow
+	r := h.route
+	d := r.destinations[0]
+	verdict := r.verdict
 	fail := func(w http.ResponseWriter, status int, problem error) {
 		f.note(string(r.opening.Protocol), d, r.port, verdict, problem)
 		_, text := explain(d, verdict, problem)

@@ -155,7 +155,8 @@ func (s *SandboxProxy) current() (*config, <-chan struct{}) {
 
 // begin counts one more piece of work, unless there are too many. If it reports true, call end.
 func (s *SandboxProxy) begin() bool {
-	own, all := s.busy.Add(1), s.proxy.busy.Add(1)
+	own := s.busy.Add(1)
+	all := s.proxy.busy.Add(1)
 	isUnfair := all > s.proxy.maxBusy/2 && own > fairBusy
 	if own > MaxBusy || all > s.proxy.maxBusy || isUnfair {
 		s.end()

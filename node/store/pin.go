@@ -127,7 +127,8 @@ func (l *Layer) fetchFrom(ctx context.Context, i int, f *os.File, offset, end in
 }
 
 func (l *Layer) index(ctx context.Context, i int) ([]*storepb.Chunk, error) {
-	p, index := l.pieces[i], &l.indexes[i]
+	p := l.pieces[i]
+	index := &l.indexes[i]
 	index.mu.Lock()
 	defer index.mu.Unlock()
 	if index.chunks != nil {

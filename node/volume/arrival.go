@@ -41,7 +41,7 @@ type arrival struct {
 func (h *Home) startArrival(record *volumepb.Volume) *arrival {
 	ctx, cancel := context.WithCancel(h.ctx)
 	a := &arrival{
-		home: h, fetcher: fetcher{dir: h.path(record.Id + scratchInfix + ids.Random()), store: h.uplink.store},
+		home: h, fetcher: fetcher{dir: h.path(record.Id + scratchInfix + ids.Random()), store: h.target.store},
 		cancel: cancel, done: make(chan struct{}), wake: make(chan struct{}, 1),
 	}
 	a.record.Store(record)

@@ -129,7 +129,7 @@ func (h *Home) report(assignment *volumepb.Assignment) *volumepb.Report {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	report := &volumepb.Report{Ticket: h.ticket, AddedBytes: h.uplink.added.Swap(0)}
+	report := &volumepb.Report{Ticket: h.ticket, AddedBytes: h.target.added.Swap(0)}
 	for id, v := range h.volumes {
 		status := v.status(id)
 		if !assigned[id] {

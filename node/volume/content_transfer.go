@@ -102,7 +102,8 @@ func (c *call) target() (at pathEnd, spec *volumepb.Make, err error) {
 	if force {
 		how.parents = &volumepb.Make{Mode: syscall.S_IFDIR | 0o755, Uid: spec.Uid, Gid: spec.Gid}
 	}
-	switch at, err = c.v.files.resolve(c.path, how); {
+	at, err = c.v.files.resolve(c.path, how)
+	switch {
 	case err != nil, at.inode == nil:
 	case isDir(at.inode):
 		err = syscall.EISDIR

@@ -38,8 +38,8 @@ const (
 
 var errUnconfirmed = errors.New("the store no longer has its copy; a new one is made once the region's leader answers")
 
-// An uplink is a node's way to the store, which all of its copiers share.
-type uplink struct {
+// A copyTarget is the store, and what all of a node's copiers share on the way there.
+type copyTarget struct {
 	store  *store.Store
 	memory *semaphore.Weighted // for batches, in blocks
 	added  atomic.Int64        // to the store, since the last report
@@ -49,7 +49,7 @@ type uplink struct {
 type copier struct {
 	v       *volume
 	backlog *backlog // the volume's, and so guarded by its mu
-	uplink  *uplink
+	target  *copyTarget
 
 	draft *store.Draft // nil between copies
 	// edited says that the next copy differs from the last, and applied that the draft has some of that.
@@ -68,8 +68,8 @@ type copier struct {
 	tidied bool
 }
 
-func newCopier(v *volume, uplink *uplink) *copier {
-	return &copier{v: v, backlog: v.backlog, uplink: uplink, scanSince: scanStart(v.header.get())}
+func newCopier(v *volume, target *copyTarget) *copier {
+	return &copier{v: v, backlog: v.backlog, target: target, scanSince: scanStart(v.header.get())}
 }
 
 func scanStart(header *volumepb.Header) time.Time {
@@ -202,7 +202,7 @@ func (c *copier) copy(ctx context.Context) error {
 func (c *copier) begin(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	volumes := c.uplink.store.Volumes()
+	volumes := c.target.store.Volumes()
 	header := c.v.header.get()
 	c.draft, err = volumes.Begin(ctx, header.Volume)
 	if err != nil {
@@ -309,10 +309,10 @@ func (c *copier) step(ctx context.Context, first bool) (about *volumepb.Copy, _ 
 		blocks = min(blocks, c.backlog.pending.blocks+spareBlocks)
 	}
 	c.v.mu.Unlock()
-	if err := c.uplink.memory.Acquire(ctx, int64(blocks)); err != nil {
+	if err := c.target.memory.Acquire(ctx, int64(blocks)); err != nil {
 		return nil, err
 	}
-	defer c.uplink.memory.Release(int64(blocks))
+	defer c.target.memory.Release(int64(blocks))
 
 	b, about, err := c.nextBatch(blocks)
 	if err != nil {
@@ -321,7 +321,7 @@ func (c *copier) step(ctx context.Context, first bool) (about *volumepb.Copy, _ 
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	added, err := c.draft.Apply(ctx, b.edit)
-	c.uplink.added.Add(added)
+	c.target.added.Add(added)
 	if err == nil {
 		c.applied = c.edited
 		c.advanced = time.Now()

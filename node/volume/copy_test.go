@@ -50,7 +50,7 @@ func (f *fixture) scribble(random *rand.Rand, count int) {
 
 func (f *fixture) collect() {
 	f.Helper()
-	_, err := f.home.uplink.store.Collect(f.Context())
+	_, err := f.home.target.store.Collect(f.Context())
 	check(f.T, err)
 }
 

@@ -24,11 +24,11 @@ func (h *Home) Execute(ctx context.Context, order *volumepb.Order) (report *volu
 	case order.Assignment != nil:
 		report = h.assign(order.Assignment)
 	case order.ListAfter != nil:
-		report.Copies, err = h.uplink.store.Volumes().List(ctx, *order.ListAfter, copiesPage)
+		report.Copies, err = h.target.store.Volumes().List(ctx, *order.ListAfter, copiesPage)
 	case !ids.IsSandbox(order.VolumeId):
 		err = fmt.Errorf("%.80q is not the ID of a volume", order.VolumeId)
 	case order.EraseCopyOfTenant != "":
-		err = h.uplink.store.Volumes().Erase(ctx, &volumepb.Volume{Id: order.VolumeId, Tenant: order.EraseCopyOfTenant})
+		err = h.target.store.Volumes().Erase(ctx, &volumepb.Volume{Id: order.VolumeId, Tenant: order.EraseCopyOfTenant})
 	case order.Erase:
 		err = h.erase(ctx, order.VolumeId)
 	default:

@@ -81,7 +81,7 @@ type Home struct {
 	bootID string
 	ctx    context.Context
 	cancel context.CancelFunc
-	uplink *uplink
+	target *copyTarget
 	erased *lru.Cache[string, bool]
 
 	// dirMu is held while directories are made or renamed, and guards the ticket.
@@ -114,7 +114,7 @@ func openHome(dir string, copies *store.Store, logger *slog.Logger, timing timin
 	}
 	h := &Home{
 		dir: dir, logger: logger, timing: timing, bootID: strings.TrimSpace(string(bootID)),
-		uplink:  &uplink{store: copies, memory: semaphore.NewWeighted(maxCopyBytes / copyBlock)},
+		target:  &copyTarget{store: copies, memory: semaphore.NewWeighted(maxCopyBytes / copyBlock)},
 		volumes: map[string]*volume{}, unreadable: map[string]error{},
 		arrivals: map[string]*arrival{}, leftovers: map[string]*volumepb.Leftover{},
 	}
@@ -184,7 +184,7 @@ func (h *Home) newVolume(id string) (*volume, error) {
 		calls: make(chan struct{}, maxCalls), done: make(chan struct{}),
 	}
 	v.header.current.Store(last)
-	v.fence = &fence{ctx: h.ctx, store: h.uplink.store, header: v.header, term: h.timing.lease, onSuperseded: v.supersede}
+	v.fence = &fence{ctx: h.ctx, store: h.target.store, header: v.header, term: h.timing.lease, onSuperseded: v.supersede}
 	v.backlog = newBacklog(v.header, h.bootID)
 	v.files = &files{
 		dir: dir, limit: last.LimitBytes, backlog: v.backlog, onOrphan: v.sweepSoon, uploads: map[uint64]bool{},
@@ -212,7 +212,7 @@ func (h *Home) newVolume(id string) (*volume, error) {
 func (h *Home) runCopier(ctx context.Context, id string, v *volume) {
 	defer close(v.done)
 	defer v.cancel()
-	newCopier(v, h.uplink).run(ctx)
+	newCopier(v, h.target).run(ctx)
 	v.close(errAway)
 	v.mu.Lock()
 	v.closeFiles()

@@ -165,7 +165,7 @@ func TestOnlyASettledCopyIsSaidToLackNothing(t *testing.T) {
 
 func (f *fixture) isSettled() bool {
 	v := f.home.volume(f.id)
-	m, err := f.home.uplink.store.Volumes().Latest(f.Context(), v.header.identity())
+	m, err := f.home.target.store.Volumes().Latest(f.Context(), v.header.identity())
 	return err == nil && m.Copy.Settled && v.backlog.behindSince.Load() == 0
 }
 

@@ -169,7 +169,7 @@ func (f *fixture) handOver(record *volumepb.Volume) {
 // restored returns the store's copy as a volume of its own, and leaves the store as it is.
 func (f *fixture) restored() *fixture {
 	f.Helper()
-	return f.restoredBy(&fetcher{dir: f.TempDir(), store: f.home.uplink.store})
+	return f.restoredBy(&fetcher{dir: f.TempDir(), store: f.home.target.store})
 }
 
 func (f *fixture) restoredBy(fetcher *fetcher) *fixture {

@@ -73,7 +73,7 @@ func (f *fixture) restartWith(change func(*timing)) {
 	f.home.Close()
 	timing := f.home.timing
 	change(&timing)
-	f.home = openTestHome(f.T, f.home.dir, f.home.uplink.store, timing)
+	f.home = openTestHome(f.T, f.home.dir, f.home.target.store, timing)
 }
 
 // want numbers a request that is new.

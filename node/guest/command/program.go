@@ -15,7 +15,8 @@ var firstWord = regexp.MustCompile(`^\s*(?:([\w./+-]+)|'([\w./+-]+)')(?:[\s;|&]|
 
 // programOf names a command for the sandbox's log. Its arguments may hold secrets.
 func programOf(config *processpb.Config) string {
-	program, args := path.Base(config.GetCmd()), config.GetArgs()
+	program := path.Base(config.GetCmd())
+	args := config.GetArgs()
 	isShell := program == "bash" || program == "sh"
 	if i := slices.Index(args, "-c"); isShell && i >= 0 && i+1 < len(args) {
 		if strings.HasSuffix(args[i+1], `exec "$@"`) && i+3 < len(args) { // the shell only starts it

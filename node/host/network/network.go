@@ -176,7 +176,8 @@ func (s *Slot) AddTap(name string, uid int) error {
 			LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP,
 			Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR, Owner: uint32(uid), Group: uint32(uid),
 		}
-		bridge.Name, tap.Name = "bridge", name
+		bridge.Name = "bridge"
+		tap.Name = name
 		if err := errors.Join(err, netlink.LinkAdd(bridge), netlink.LinkAdd(tap)); err != nil {
 			return err
 		}

@@ -154,7 +154,8 @@ func (c *Client) Execute(code string, silent bool, each func(*Message)) (reply *
 			overdue = time.After(probeInterval)
 		}
 		var m *Message
-		switch m, err = c.next(l, overdue); {
+		m, err = c.next(l, overdue)
+		switch {
 		case errors.Is(err, errSilent):
 			err = c.probe(probe)
 		case err != nil:
