@@ -35,7 +35,8 @@ const (
 )
 
 // ErrWrongKey means that the file was not made under this admin key.
-var ErrWrongKey = errors.New("this admin key does not open the backup; it needs that of the deployment which it was taken of")
+var ErrWrongKey = errors.New(
+	"this admin key does not open the backup; it needs that of the deployment which it was taken of")
 
 // A Writer writes one backup.
 type Writer struct {
@@ -85,41 +86,81 @@ func (w *Writer) Close(failure error) error {
 
 // Read checks all of a backup, and describes it. Each part's data goes to the writer that
 // keep returns, which must not be trusted unless Read succeeds. keep may be, or return, nil.
-func Read(r io.Reader, adminKey string, keep func(*backuppb.Part) io.Writer) (api.Backup, error) {
-	frames, format, err := open(bufio.NewReader(r), adminKey)
+func Read(file io.Reader, adminKey string, keep func(*backuppb.Part) io.Writer) (api.Backup, error) {
+	frames, format, err := open(bufio.NewReader(file), adminKey)
 	if err != nil {
 		return api.Backup{}, err
 	}
-	summary := api.Backup{Format: format}
-	var sums []hash.Hash
-	var data io.Writer // of the current part
-	for first := true; ; first = false {
+	r := reader{keep: keep, summary: api.Backup{Format: format}}
+	for {
 		frame := &backuppb.Frame{}
 		if err := (protodelim.UnmarshalOptions{MaxSize: maxFrameBytes}).UnmarshalFrom(frames, frame); err != nil {
-			return summary, damaged(err)
+			return r.summary, damaged(err)
 		}
-		switch header, part, end := frame.GetHeader(), frame.GetPart(), frame.GetEnd(); {
-		case first != (header != nil), part == nil && end == nil && !first && data == nil, len(sums) > maxParts:
-			return summary, damaged(errors.New("its frames are out of order"))
-		case header != nil:
-			summary.TakenAt, summary.Missing = time.UnixMilli(header.TakenUnixMs).UTC(), header.Missing
-		case part != nil:
-			summary.Parts = append(summary.Parts, api.BackupPart{Region: part.Region, Source: part.Source, Counts: part.Counts})
-			sums = append(sums, sha256.New())
-			data = sums[len(sums)-1]
-			if keep != nil {
-				if w := keep(part); w != nil {
-					data = io.MultiWriter(data, w)
-				}
-			}
-		case end != nil:
-			return summary, checkEnd(end, sums, frames)
-		default:
-			if _, err := data.Write(frame.GetData()); err != nil {
-				return summary, err
-			}
-			summary.Parts[len(sums)-1].Bytes += int64(len(frame.GetData()))
+		if !r.expects(frame) {
+			return r.summary, damaged(errors.New("its frames are out of order"))
 		}
+		if end := frame.GetEnd(); end != nil {
+			return r.summary, checkEnd(end, r.sums, frames)
+		}
+		if err := r.add(frame); err != nil {
+			return r.summary, err
+		}
+	}
+}
+
+// A reader is the state of one Read.
+type reader struct {
+	keep      func(*backuppb.Part) io.Writer
+	summary   api.Backup
+	hasHeader bool
+	sums      []hash.Hash // one for each part
+	data      io.Writer   // takes the current part's data; nil before the first part
+}
+
+// expects reports whether a frame may come next.
+func (r *reader) expects(frame *backuppb.Frame) bool {
+	switch {
+	case !r.hasHeader:
+		return frame.GetHeader() != nil
+	case frame.GetHeader() != nil, len(r.sums) > maxParts:
+		return false
+	case frame.GetPart() != nil, frame.GetEnd() != nil:
+		return true
+	default:
+		return r.data != nil
+	}
+}
+
+// add takes any expected frame but the end.
+func (r *reader) add(frame *backuppb.Frame) error {
+	switch kind := frame.Kind.(type) {
+	case *backuppb.Frame_Header:
+		r.hasHeader = true
+		r.summary.TakenAt = time.UnixMilli(kind.Header.TakenUnixMs).UTC()
+		r.summary.Missing = kind.Header.Missing
+	case *backuppb.Frame_Part:
+		r.beginPart(kind.Part)
+	default:
+		if _, err := r.data.Write(frame.GetData()); err != nil {
+			return err
+		}
+		r.summary.Parts[len(r.sums)-1].Bytes += int64(len(frame.GetData()))
+	}
+	return nil
+}
+
+func (r *reader) beginPart(part *backuppb.Part) {
+	described := api.BackupPart{Region: part.Region, Source: part.Source, Counts: part.Counts}
+	r.summary.Parts = append(r.summary.Parts, described)
+	sum := sha256.New()
+	r.sums = append(r.sums, sum)
+	r.data = sum
+	if r.keep == nil {
+		return
+	}
+	if w := r.keep(part); w != nil {
+		r.data = io.MultiWriter(sum, w)
 	}
 }
 
@@ -160,7 +201,8 @@ func checkEnd(end *backuppb.End, sums []hash.Hash, rest *bufio.Reader) error {
 	if end.Failure != "" {
 		return fmt.Errorf("the backup was not finished: %s", end.Failure)
 	}
-	if !slices.EqualFunc(sums, end.Sha256, func(sum hash.Hash, want []byte) bool { return bytes.Equal(sum.Sum(nil), want) }) {
+	matches := func(sum hash.Hash, want []byte) bool { return bytes.Equal(sum.Sum(nil), want) }
+	if !slices.EqualFunc(sums, end.Sha256, matches) {
 		return damaged(errors.New("a checksum is wrong"))
 	}
 	if _, err := rest.ReadByte(); !errors.Is(err, io.EOF) {

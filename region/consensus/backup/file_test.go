@@ -36,7 +36,10 @@ func (b *blob) Restore(r io.ReadCloser) (err error) {
 func write(t *testing.T, failure error, parts ...[]byte) []byte {
 	t.Helper()
 	var file bytes.Buffer
-	w, err := NewWriter(&file, testKey, &backuppb.Header{TakenUnixMs: 1000, Missing: map[string]string{"sin": "it is down"}})
+	w, err := NewWriter(&file, testKey, &backuppb.Header{
+		TakenUnixMs: 1000,
+		Missing:     map[string]string{"sin": "it is down"},
+	})
 	for i, data := range parts {
 		err = errors.Join(err, Send(&backuppb.Part{Region: []string{Federation, "fra"}[i], Source: "s1"}, &blob{data}, w.Add))
 	}
@@ -59,7 +62,8 @@ func TestPartsLargerThanAFrameComeBack(t *testing.T) {
 		t.Error("the file is not encrypted")
 	}
 	summary, parts, err := ReadParts(bytes.NewReader(file), testKey, func(region string) bool { return region == "fra" })
-	if err != nil || len(summary.Parts) != 2 || summary.TakenAt.Unix() != 1 || summary.Missing["sin"] == "" || len(parts) != 1 {
+	if err != nil || len(summary.Parts) != 2 || summary.TakenAt.Unix() != 1 || summary.Missing["sin"] == "" ||
+		len(parts) != 1 {
 		t.Fatalf("got %+v, %d parts, %v", summary, len(parts), err)
 	}
 	var restored blob
@@ -80,9 +84,11 @@ func TestWhatIsRefused(t *testing.T) {
 	refused("no key", file, "", "does not open")
 	refused("empty", nil, testKey, "not a file that")
 	refused("noise", noise(10_000), testKey, "not a file that")
-	refused("a later format", bytes.Replace(file, []byte("backup 1"), []byte("backup 2"), 1), testKey, "run a later release")
+	refused("a later format", bytes.Replace(file, []byte("backup 1"), []byte("backup 2"), 1), testKey,
+		"run a later release")
 	refused("more after the end", append(slices.Clone(file), 0), testKey, "damaged")
-	refused("a failed backup", write(t, errors.New("region fra: gone"), noise(100)), testKey, "not finished: region fra: gone")
+	refused("a failed backup", write(t, errors.New("region fra: gone"), noise(100)), testKey,
+		"not finished: region fra: gone")
 	for _, at := range []int{30, 300, len(file) / 2, len(file) - 17, len(file) - 1} {
 		refused("cut short", file[:at], testKey, "damaged or cut short")
 		flipped := slices.Clone(file)

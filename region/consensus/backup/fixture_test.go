@@ -13,12 +13,14 @@ import (
 func TestFixtures(t *testing.T) {
 	all := func(string) bool { return true }
 	storedtest.Each(t, "backup", Format, func(t *testing.T, dir string) {
-		storedtest.Check(t, os.WriteFile(filepath.Join(dir, "backup"), write(t, nil, []byte("the directory"), []byte("the record")), 0o600))
+		storedtest.Check(t,
+			os.WriteFile(filepath.Join(dir, "backup"), write(t, nil, []byte("the directory"), []byte("the record")), 0o600))
 	}, func(t *testing.T, dir string) {
 		file, _ := os.ReadFile(filepath.Join(dir, "backup"))
 		summary, parts, err := ReadParts(bytes.NewReader(file), testKey, all)
 		storedtest.Check(t, err)
-		storedtest.Equal(t, []any{summary.TakenAt.Unix(), summary.Missing, summary.Parts[1].Source}, "[1 map[sin:it is down] s1]")
+		storedtest.Equal(t, []any{summary.TakenAt.Unix(), summary.Missing, summary.Parts[1].Source},
+			"[1 map[sin:it is down] s1]")
 		for group, want := range map[string]string{Federation: "the directory", "fra": "the record"} {
 			var got blob
 			storedtest.Check(t, Load(parts[group], &got))

@@ -21,7 +21,7 @@ const (
 	MaxPartBytes = 512 << 20
 
 	pieceBytes = 256 << 10
-	// Federation stands for that where a region's name is expected.
+	// Federation names the federation's part, where a region's name is expected.
 	Federation = ""
 )
 

@@ -14,11 +14,12 @@ const (
 	maxDeleted = 2048
 )
 
-// spaceSnapshots keeps what they add to an entry's cost the same, whatever the state's
-// size. It returns once the log is closed.
+// spaceSnapshots takes snapshots less often as the state grows, so that their cost for each entry
+// stays the same. It returns once the log is closed.
 func (l *Log) spaceSnapshots(size func() int) {
 	conf := l.raft.ReloadableConfig()
-	for least := conf.SnapshotThreshold; ; {
+	least := conf.SnapshotThreshold
+	for {
 		conf.SnapshotThreshold = max(least, uint64(size()))
 		_ = l.raft.ReloadConfig(conf) // any threshold is valid
 		select {
@@ -29,17 +30,18 @@ func (l *Log) spaceSnapshots(size func() int) {
 	}
 }
 
-// A gentleStore drops the start of the log in steps.
-type gentleStore struct{ raft.LogStore }
+// A stepwiseStore deletes the start of the log in small steps, so that new entries can be stored in between.
+type stepwiseStore struct{ raft.LogStore }
 
-func (s gentleStore) DeleteRange(from, to uint64) error {
+func (s stepwiseStore) DeleteRange(from, to uint64) error {
 	first, firstErr := s.FirstIndex()
 	last, lastErr := s.LastIndex()
 	if err := errors.Join(firstErr, lastErr); err != nil {
 		return err
 	}
-	// Anywhere else, a process that ended between two steps would leave a gap.
-	for ; from <= first && to < last && first+maxDeleted <= to; first += maxDeleted {
+	// Only a prefix is deleted in steps. Anywhere else, a crash between two steps would leave a gap.
+	isPrefix := from <= first && to < last
+	for ; isPrefix && first+maxDeleted <= to; first += maxDeleted {
 		if err := s.LogStore.DeleteRange(first, first+maxDeleted-1); err != nil {
 			return err
 		}

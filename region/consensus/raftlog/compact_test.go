@@ -41,7 +41,7 @@ func TestOnlyTheStartOfALogIsDroppedInSteps(t *testing.T) {
 		if err := store.StoreLogs(entries); err != nil {
 			t.Fatal(err)
 		}
-		if err := (gentleStore{store}).DeleteRange(c.from, c.to); err != nil {
+		if err := (stepwiseStore{store}).DeleteRange(c.from, c.to); err != nil {
 			t.Fatal(err)
 		}
 		first, _ := store.FirstIndex()

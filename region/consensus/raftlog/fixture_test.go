@@ -8,15 +8,18 @@ import (
 )
 
 // The logs' own fixtures are opened by their state machines' tests.
-func TestEraFixtures(t *testing.T) {
-	storedtest.Each(t, "era", eraFormat, func(t *testing.T, dir string) {
-		storedtest.Check(t, writeEra(dir, 7, true))
+func TestIncarnationFixtures(t *testing.T) {
+	storedtest.Each(t, "era", incarnationFormat, func(t *testing.T, dir string) {
+		storedtest.Check(t, writeIncarnation(dir, 7, true))
 	}, func(t *testing.T, dir string) {
-		era, err := readEra(dir)
+		incarnation, err := readIncarnation(dir)
 		storedtest.Check(t, err)
-		storedtest.Holds(t, era, `number: 7 superseded: true`)
+		storedtest.Holds(t, incarnation, `number: 7 superseded: true`)
 
-		storedtest.Edit(t, filepath.Join(dir, eraFile), storedtest.LaterMessage)
-		storedtest.Refused(t, dir, filepath.Join(dir, eraFile), func() error { _, err := openEra(Config{Dir: dir}, nil); return err })
+		storedtest.Edit(t, filepath.Join(dir, incarnationFile), storedtest.LaterMessage)
+		storedtest.Refused(t, dir, filepath.Join(dir, incarnationFile), func() error {
+			_, err := openIncarnation(Config{Dir: dir}, nil)
+			return err
+		})
 	})
 }

@@ -46,8 +46,8 @@ func (g *guard) halt(what string, cause error) error {
 	return err
 }
 
-// admit encodes an entry, unless this voter could not read it back. A later release's
-// gateway or node may have sent a part of it.
+// admit encodes an entry, unless this voter could not read it back. That can happen if part of
+// the entry has come from a gateway or node of a later release.
 func (g *guard) admit(entry proto.Message) ([]byte, error) {
 	if err := g.err(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotLeader, err)

@@ -7,18 +7,24 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// HandOver has another voter lead, if this one does and one is able to. It takes a few
-// election timeouts at most. If it fails, the others hold an election once this one stops.
+// HandOver transfers the lead to another voter, if this one leads and another is able to. It takes
+// a few election timeouts at most. If it fails, the others hold an election once this one stops.
 func (l *Log) HandOver() {
-	timeout, group := l.raft.ReloadableConfig().ElectionTimeout, l.raft.GetConfiguration()
+	timeout := l.raft.ReloadableConfig().ElectionTimeout
+	group := l.raft.GetConfiguration()
 	if l.raft.State() != raft.Leader || group.Error() != nil {
 		return
 	}
 	// Raft's own choice is the one with the longest log, which may have died since.
 	giveUp := time.Now().Add(2 * timeout)
 	for _, other := range group.Configuration().Servers {
-		if other.ID != l.self.ID && other.Suffrage == raft.Voter && time.Now().Before(giveUp) &&
-			l.raft.LeadershipTransferToServer(other.ID, other.Address).Error() == nil {
+		if !time.Now().Before(giveUp) {
+			return
+		}
+		if other.ID == l.self.ID || other.Suffrage != raft.Voter {
+			continue
+		}
+		if err := l.raft.LeadershipTransferToServer(other.ID, other.Address).Error(); err == nil {
 			l.awaitLeader(timeout) // it may need our vote
 			return
 		}
@@ -41,10 +47,15 @@ type Position struct {
 	Stored, Committed uint64
 }
 
-// Position does not wait.
+// Position returns this voter's position, without waiting for the others.
 func (l *Log) Position() Position {
 	_, leader := l.raft.LeaderWithID()
 	leading := l.raft.State() == raft.Leader
 	votes := slices.ContainsFunc(l.Peers(), func(p Peer) bool { return p.Name == string(l.self.ID) && p.Voting })
-	return Position{Leading: leading, Following: leader != "" && !leading && votes, Stored: l.raft.LastIndex(), Committed: l.raft.CommitIndex()}
+	return Position{
+		Leading:   leading,
+		Following: leader != "" && !leading && votes,
+		Stored:    l.raft.LastIndex(),
+		Committed: l.raft.CommitIndex(),
+	}
 }

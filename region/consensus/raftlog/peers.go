@@ -18,10 +18,10 @@ const (
 	maxLag = 256
 )
 
-// A Peer is one of the group.
+// A Peer is a member of the Raft group.
 type Peer struct {
 	Name, Address string
-	// Voting is false of a newcomer until it has caught up.
+	// Voting is false for a newcomer until it has caught up.
 	Voting bool
 }
 
@@ -39,7 +39,7 @@ func (l *Log) Peers() (peers []Peer) {
 
 // Found starts a group of this voter alone, unless it has been in one.
 func (l *Log) Found() error {
-	if !l.era.mayFound() {
+	if !l.incarnation.mayFound() {
 		return nil
 	}
 	err := l.raft.BootstrapCluster(raft.Configuration{Servers: []raft.Server{l.self}}).Error()
@@ -49,46 +49,57 @@ func (l *Log) Found() error {
 	return err
 }
 
-// Steer has the leader take one step from the group that there is to the one that is
-// wanted, and says which, or "" if none can be taken now. No step costs the group its
-// majority: a newcomer votes only once it has the log, and a voter leaves only if most
-// of the others answer.
-func (l *Log) Steer(want []*directorypb.Member) (step string, _ error) {
+// ReconcileVoters takes one step from the present group towards the wanted one. Only the leader
+// can. It returns a description of the step, or "" if none can be taken now.
+//
+// No step costs the group its majority: a newcomer votes only once it has the log, and a voter
+// leaves only if most of the others answer.
+func (l *Log) ReconcileVoters(want []*directorypb.Member) (step string, _ error) {
 	peers := l.Peers()
 	for _, m := range want {
 		if !slices.ContainsFunc(peers, func(p Peer) bool { return p.Name == m.Name }) {
-			return "adding " + m.Name, l.raft.AddNonvoter(raft.ServerID(m.Name), raft.ServerAddress(m.Address), 0, enqueueTimeout).Error()
+			server := serverOf(m)
+			return "adding " + m.Name, l.raft.AddNonvoter(server.ID, server.Address, 0, enqueueTimeout).Error()
 		}
 	}
 	isWanted := func(p Peer) bool { return directorypb.Find(want, p.Name) != nil }
 	if !slices.ContainsFunc(peers, func(p Peer) bool { return !p.Voting || !isWanted(p) }) {
 		return l.recordAddresses(peers)
 	}
-	committed, indexes := l.raft.CommitIndex(), l.probe(peers)
+	committed := l.raft.CommitIndex()
+	indexes := l.probe(peers)
 	for _, p := range peers {
-		if isWanted(p) && !p.Voting && indexes[p.Name] > 0 && indexes[p.Name]+maxLag >= committed {
-			return "giving " + p.Name + " a vote", l.raft.AddVoter(raft.ServerID(p.Name), raft.ServerAddress(p.Address), 0, enqueueTimeout).Error()
+		hasCaughtUp := indexes[p.Name] > 0 && indexes[p.Name]+maxLag >= committed
+		if isWanted(p) && !p.Voting && hasCaughtUp {
+			err := l.raft.AddVoter(raft.ServerID(p.Name), raft.ServerAddress(p.Address), 0, enqueueTimeout).Error()
+			return "giving " + p.Name + " a vote", err
 		}
 	}
 	for _, p := range peers {
-		switch {
-		case isWanted(p) || p.Voting && !majorityWithout(p.Name, peers, indexes):
-		case p.Name == string(l.self.ID):
-			return "handing over, in order to leave", l.raft.LeadershipTransfer().Error()
-		default:
-			return "removing " + p.Name, l.raft.RemoveServer(raft.ServerID(p.Name), 0, enqueueTimeout).Error()
+		isNeeded := p.Voting && !majorityWithout(p.Name, peers, indexes)
+		if !isWanted(p) && !isNeeded {
+			return l.remove(p.Name)
 		}
 	}
 	return "", nil
 }
 
-// recordAddresses keeps those in the log true, since a newcomer knows no others.
+// remove takes a peer out of the group. A leader hands over first, and its successor removes it.
+func (l *Log) remove(name string) (step string, _ error) {
+	if name == string(l.self.ID) {
+		return "handing over, in order to leave", l.raft.LeadershipTransfer().Error()
+	}
+	return "removing " + name, l.raft.RemoveServer(raft.ServerID(name), 0, enqueueTimeout).Error()
+}
+
+// recordAddresses keeps the addresses in the log up to date, since a newcomer knows no others.
 func (l *Log) recordAddresses(voters []Peer) (step string, _ error) {
 	for _, server := range l.raft.GetConfiguration().Configuration().Servers {
 		i := slices.IndexFunc(voters, func(p Peer) bool { return p.Name == string(server.ID) })
 		if i >= 0 && voters[i].Address != string(server.Address) {
 			address := raft.ServerAddress(voters[i].Address)
-			return fmt.Sprintf("moving %s to %s", server.ID, address), l.raft.AddVoter(server.ID, address, 0, enqueueTimeout).Error()
+			err := l.raft.AddVoter(server.ID, address, 0, enqueueTimeout).Error()
+			return fmt.Sprintf("moving %s to %s", server.ID, address), err
 		}
 	}
 	return "", nil

@@ -33,12 +33,12 @@ const (
 // Config describes one voter.
 type Config struct {
 	Dir string
-	// Name is this voter's. Address may be left out if it is among Voters.
+	// Name is this voter's name. Address may be left out if it is among Voters.
 	Name, Address string
 	// Voters found the group on its first start. Later, only their addresses are read.
 	// With none, this one waits for a leader to add it, or for Found.
 	Voters []*directorypb.Member
-	// Lookup, if set, returns the address of one that is not among Voters, or "".
+	// Lookup, if set, returns the address of a voter that is not among Voters, or "".
 	Lookup func(name string) string
 	// Mux and Protocol are where the other voters connect. TLS says who may.
 	Mux      *portmux.Mux
@@ -46,7 +46,7 @@ type Config struct {
 	TLS      *tls.Config
 	// Track, if set, is given each connection.
 	Track func(*tls.Conn)
-	// OpenTLS is for telling the log's era, also to a voter that has been locked out.
+	// OpenTLS is for giving the log's incarnation, also to a voter that has been locked out.
 	OpenTLS *tls.Config
 	// Superseded, if set, is given ErrSuperseded once the log has to be closed and opened again.
 	Superseded func(error)
@@ -66,22 +66,22 @@ type Config struct {
 
 	// Storage, if not nil, replaces the log and the snapshots in Dir. The voter does not close it.
 	Storage *Storage
-	// Transport, if not nil, replaces the connections through Mux. All its voters are of one era.
+	// Transport, if not nil, replaces the connections through Mux. All its voters are of one incarnation.
 	Transport Transport
 }
 
 // A Log is one voter's copy of the log.
 type Log struct {
-	raft      *raft.Raft
-	storage   *Storage
-	transport Transport
-	guard     *guard
-	rounds    rounds
-	self      raft.Server
-	addresses *addressBook
-	commits   prometheus.Observer
-	era       *era
-	closed    chan struct{}
+	raft        *raft.Raft
+	storage     *Storage
+	transport   Transport
+	guard       *guard
+	rounds      rounds
+	self        raft.Server
+	addresses   *addressBook
+	commits     prometheus.Observer
+	incarnation *incarnation
+	closed      chan struct{}
 }
 
 // Open starts a voter, and restores fsm from its disk.
@@ -104,14 +104,14 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 		commits:   cfg.Commits,
 		closed:    make(chan struct{}),
 	}
-	if l.era, err = openEra(cfg, cfg.Superseded); err != nil {
+	if l.incarnation, err = openIncarnation(cfg, cfg.Superseded); err != nil {
 		return nil, err
 	}
 	if l.storage, err = openStorage(cfg, conf.Logger); err != nil {
 		return nil, err
 	}
 	if cfg.Transport == nil {
-		l.transport = newTLSTransport(cfg, l.era, l.addresses, conf.Logger)
+		l.transport = newTLSTransport(cfg, l.incarnation, l.addresses, conf.Logger)
 	}
 	if err := l.startRaft(cfg, conf); err != nil {
 		return nil, errors.Join(err, l.transport.Close(), l.storage.close())
@@ -121,7 +121,7 @@ func Open(cfg Config, fsm raft.FSM) (_ *Log, err error) {
 	if cfg.Transport == nil {
 		toAsk = l.Peers()
 	}
-	l.era.start(l.raft.LastIndex() == 0, toAsk)
+	l.incarnation.start(l.raft.LastIndex() == 0, toAsk)
 	if cfg.Size != nil {
 		go l.spaceSnapshots(cfg.Size)
 	}
@@ -134,7 +134,7 @@ func (l *Log) startRaft(cfg Config, conf *raft.Config) error {
 	if err != nil {
 		return err
 	}
-	if len(cfg.Voters) > 0 && l.era.mayFound() {
+	if len(cfg.Voters) > 0 && l.incarnation.mayFound() {
 		var founders raft.Configuration
 		for _, voter := range cfg.Voters {
 			founders.Servers = append(founders.Servers, serverOf(voter))
@@ -159,7 +159,9 @@ func serverOf(m *directorypb.Member) raft.Server {
 func raftConfig(cfg Config) *raft.Config {
 	conf := raft.DefaultConfig()
 	conf.LocalID = raft.ServerID(cfg.Name)
-	conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout = cfg.Timeout, cfg.Timeout, cfg.Timeout
+	conf.HeartbeatTimeout = cfg.Timeout
+	conf.ElectionTimeout = cfg.Timeout
+	conf.LeaderLeaseTimeout = cfg.Timeout
 	// An idle leader sends an empty append this often. Only followers' own reads wait for it.
 	conf.CommitTimeout = cfg.Timeout / 2
 	conf.MaxAppendEntries = 512
@@ -237,7 +239,7 @@ func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint
 			go func() {
 				defer close(done)
 				term := l.raft.CurrentTerm()
-				if l.era.mayLead() && l.raft.Barrier(0).Error() == nil && l.guard.err() == nil {
+				if l.incarnation.mayLead() && l.raft.Barrier(0).Error() == nil && l.guard.err() == nil {
 					lead(termCtx, term)
 				}
 			}()
@@ -245,13 +247,13 @@ func (l *Log) Lead(ctx context.Context, lead func(ctx context.Context, term uint
 	}
 }
 
-// SaveState has the next start begin with the state as it now is. Otherwise that applies
-// nothing until a leader has said what is committed.
+// SaveState takes a snapshot, so that the next start begins with the present state. Without one,
+// a voter applies no entries until a leader has said which are committed.
 func (l *Log) SaveState() error { return l.raft.Snapshot().Error() }
 
 // Close stops the voter.
 func (l *Log) Close() error {
-	l.era.close()
+	l.incarnation.close()
 	close(l.closed)
 	return errors.Join(l.raft.Shutdown().Error(), l.transport.Close(), l.storage.close())
 }

@@ -34,8 +34,13 @@ func Lock(dir string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Exclusively first, to keep out another like us. Replay's bolt then shares it.
-	if err := errors.Join(unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB)); err != nil {
+	// The exclusive lock fails if anybody has the file. It then becomes a shared one, because bolt
+	// takes that too when Replay opens the file.
+	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		err = unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	}
+	if err != nil {
 		f.Close()
 		return nil, fmt.Errorf("another process is using %s; stop the scheduler first", dir)
 	}
@@ -54,18 +59,21 @@ func Replay(dir string, fsm raft.FSM) (peers []Peer, err error) {
 			err = fmt.Errorf("%v", problem)
 		}
 	}()
-	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, ReadOnly: true}})
+	readOnly := &bbolt.Options{Timeout: time.Second, ReadOnly: true}
+	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: readOnly})
 	if err != nil {
 		return nil, err
 	}
 	defer store.Close()
 	conf := raft.DefaultConfig()
-	conf.LocalID, conf.Logger, conf.NoSnapshotRestoreOnStart = "stopped", hclog.NewNullLogger(), true
+	conf.LocalID = "stopped"
+	conf.Logger = hclog.NewNullLogger()
+	conf.NoSnapshotRestoreOnStart = true
 	files, err := raft.NewFileSnapshotStoreWithLogger(dir, 2, conf.Logger)
 	if err != nil {
 		return nil, err
 	}
-	entries, snapshots := keptEntries{store}, keptSnapshots{files}
+	entries, snapshots := readOnlyEntries{store}, readOnlySnapshots{files}
 	_, transport := raft.NewInmemTransport("")
 	group, err := raft.GetConfiguration(conf, fsm, entries, raft.NewInmemStore(), snapshots, transport)
 	if err != nil {
@@ -82,25 +90,27 @@ func Replay(dir string, fsm raft.FSM) (peers []Peer, err error) {
 
 // These two let RecoverCluster read, and drop what it writes.
 type (
-	keptEntries   struct{ raft.LogStore }
-	keptSnapshots struct{ raft.SnapshotStore }
+	readOnlyEntries   struct{ raft.LogStore }
+	readOnlySnapshots struct{ raft.SnapshotStore }
 )
 
-func (keptEntries) DeleteRange(uint64, uint64) error { return nil }
+func (readOnlyEntries) DeleteRange(uint64, uint64) error { return nil }
 
-func (keptSnapshots) Create(raft.SnapshotVersion, uint64, uint64, raft.Configuration, uint64, raft.Transport) (raft.SnapshotSink, error) {
+func (readOnlySnapshots) Create(
+	raft.SnapshotVersion, uint64, uint64, raft.Configuration, uint64, raft.Transport,
+) (raft.SnapshotSink, error) {
 	return &raft.DiscardSnapshotSink{}, nil
 }
 
-// Beginning returns the number of an era that begins now, which is also the index that its
-// log starts at. That is above any that the group has had, known or not, since it has had
-// less than one entry a microsecond.
-func Beginning(now time.Time) uint64 { return uint64(now.UnixMicro()) }
+// NewIncarnation returns the number of an incarnation that begins now, which is also the index at
+// which its log starts. That is above any index that the group has had, known or not, because a
+// group makes fewer than one entry a microsecond.
+func NewIncarnation(now time.Time) uint64 { return uint64(now.UnixMicro()) }
 
 // Rebuild replaces dir, at once or not at all, with the log of a group that has one voter and
 // fsm's state. It returns where the old one is kept, if there was one.
-func Rebuild(dir string, voter *directorypb.Member, beginning uint64, fsm raft.FSM) (kept string, err error) {
-	if old, _ := readEra(dir); old.Number >= beginning { // one that cannot be read is why we are here
+func Rebuild(dir string, voter *directorypb.Member, number uint64, fsm raft.FSM) (kept string, err error) {
+	if old, _ := readIncarnation(dir); old.Number >= number { // an unreadable file may be why it is rebuilt
 		return "", errors.New("this host's clock is behind that of the last restore or recovery; set it")
 	}
 	// The new log is made under the name that the old one is to have.
@@ -108,22 +118,28 @@ func Rebuild(dir string, voter *directorypb.Member, beginning uint64, fsm raft.F
 	if err := os.Mkdir(kept, 0o700); err != nil {
 		return "", err
 	}
-	if err = seed(kept, voter, beginning, fsm); err == nil {
-		err = giveToOwner(kept)
+	discard := func(err error) error {
+		return errors.Join(fmt.Errorf("replacing %s: %w", dir, err), os.RemoveAll(kept))
 	}
-	if _, missing := os.Lstat(dir); err == nil && missing != nil {
-		if err = os.Rename(kept, dir); err == nil {
-			return "", stored.Sync(filepath.Dir(dir))
-		}
-	} else if err == nil {
-		if err = unix.Renameat2(unix.AT_FDCWD, kept, unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE); err == nil {
-			return kept, stored.Sync(filepath.Dir(dir))
-		}
+	if err := seed(kept, voter, number, fsm); err != nil {
+		return "", discard(err)
 	}
-	return "", errors.Join(fmt.Errorf("replacing %s: %w", dir, err), os.RemoveAll(kept))
+	if err := giveToOwner(kept); err != nil {
+		return "", discard(err)
+	}
+	if _, err := os.Lstat(dir); err != nil { // there is no old log to keep
+		if err := os.Rename(kept, dir); err != nil {
+			return "", discard(err)
+		}
+		return "", stored.Sync(filepath.Dir(dir))
+	}
+	if err := unix.Renameat2(unix.AT_FDCWD, kept, unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE); err != nil {
+		return "", discard(err)
+	}
+	return kept, stored.Sync(filepath.Dir(dir))
 }
 
-func seed(dir string, voter *directorypb.Member, beginning uint64, fsm raft.FSM) error {
+func seed(dir string, voter *directorypb.Member, number uint64, fsm raft.FSM) error {
 	files, err := raft.NewFileSnapshotStoreWithLogger(dir, 2, hclog.NewNullLogger())
 	if err != nil {
 		return err
@@ -134,8 +150,8 @@ func seed(dir string, voter *directorypb.Member, beginning uint64, fsm raft.FSM)
 	}
 	defer snapshot.Release()
 	_, transport := raft.NewInmemTransport("")
-	group := raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(voter.Name), Address: raft.ServerAddress(voter.Address)}}}
-	sink, err := files.Create(raft.SnapshotVersionMax, beginning, 1, group, beginning, transport)
+	group := raft.Configuration{Servers: []raft.Server{serverOf(voter)}}
+	sink, err := files.Create(raft.SnapshotVersionMax, number, 1, group, number, transport)
 	if err != nil {
 		return err
 	}
@@ -145,7 +161,7 @@ func seed(dir string, voter *directorypb.Member, beginning uint64, fsm raft.FSM)
 	if err := sink.Close(); err != nil {
 		return err
 	}
-	return writeEra(dir, beginning, false)
+	return writeIncarnation(dir, number, false)
 }
 
 // giveToOwner is for when root has made dir among the files of a scheduler that is not root's.

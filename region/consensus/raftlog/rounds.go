@@ -7,14 +7,15 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// maxRound is how long a round holds up the next. Between regions a commit takes longer,
-// and they overlap.
+// maxRound is the longest that a round delays the next. A commit between regions takes longer
+// than this, so their rounds overlap.
 const maxRound = 20 * time.Millisecond
 
-// rounds hands entries to Raft one round at a time: those that come while a round is being
-// committed make up the next. Raft itself writes whatever has come as soon as its disk is
-// free, and under load spends most of its time on syncing an entry or two. An entry that
-// finds no round under way does not wait. The zero value is ready to use.
+// rounds is a group commit. It hands entries to Raft one round at a time, and the entries that
+// come during one round make up the next. An entry that finds no round under way does not wait.
+//
+// Raft batches too, but it writes whatever has come as soon as its disk is free, and so syncs
+// twice as often under load. BenchmarkCommit compares the two. The zero value is ready to use.
 type rounds struct {
 	mu      sync.Mutex
 	busy    bool
@@ -48,7 +49,7 @@ func (r *rounds) commit(log applier, data []byte) (raft.ApplyFuture, error) {
 	return p.future, p.err
 }
 
-// run ends once Raft has an answer for each, which it has at the latest when it stops leading.
+// run returns once Raft has answered for each entry. It does that at the latest when it stops leading.
 func (r *rounds) run(log applier, round []*proposal) {
 	for _, p := range round {
 		p.future = log.Apply(p.data, enqueueTimeout)

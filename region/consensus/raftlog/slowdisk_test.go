@@ -28,51 +28,53 @@ func (d *slowDisk) StoreLogs(entries []*raft.Log) error {
 	return d.LogStore.StoreLogs(entries)
 }
 
-type slowVoter struct {
-	*Log
-	disk *slowDisk
-}
-
-func startSlowVoters(t *testing.T, timeout time.Duration) []slowVoter {
+// startVoters starts a group of three on loopback. newStorage is called for each in turn.
+func startVoters(t testing.TB, timeout time.Duration, newStorage func(Config) *Storage) (voters []*Log) {
 	var members []*directorypb.Member
 	var muxes []*portmux.Mux
 	for i := range 3 {
 		port, err := net.Listen("tcp", "127.0.0.1:0")
-		storedtest.Check(t, err)
+		if err != nil {
+			t.Fatal(err)
+		}
 		members = append(members, &directorypb.Member{Name: fmt.Sprint("s", i), Address: port.Addr().String()})
 		muxes = append(muxes, portmux.New(port))
 	}
 	issue := identitytest.NewIssuer(t)
-	var voters []slowVoter
 	for i, member := range members {
 		creds := issue(identity.Scheduler, "sjc", member.Name)
 		cfg := Config{
 			Dir: t.TempDir(), Name: member.Name, Voters: members, Mux: muxes[i], Protocol: "test", Timeout: timeout,
 			TLS: creds.TLS(identity.ID{Role: identity.Scheduler}), OpenTLS: creds.OpenTLS(),
-			Logger: slog.New(slog.DiscardHandler),
+			SnapshotEntries: 1 << 30, Logger: slog.New(slog.DiscardHandler),
 		}
-		entries := raft.NewInmemStore()
-		disk := &slowDisk{LogStore: entries}
-		cfg.Storage = &Storage{Entries: disk, Votes: entries, Snapshots: raft.NewInmemSnapshotStore()}
+		cfg.Storage = newStorage(cfg)
 		log, err := Open(cfg, &raft.MockFSM{})
-		storedtest.Check(t, err)
-		t.Cleanup(func() { storedtest.Check(t, log.Close()) })
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() {
+			if err := log.Close(); err != nil {
+				t.Error(err)
+			}
+		})
 		go muxes[i].Serve(t.Context())
-		voters = append(voters, slowVoter{log, disk})
+		voters = append(voters, log)
 	}
 	return voters
 }
 
-func awaitLeader(t *testing.T, voters []slowVoter) slowVoter {
+// awaitLeader returns the leader's index.
+func awaitLeader(t testing.TB, voters []*Log) int {
 	for giveUp := time.Now().Add(time.Minute); time.Now().Before(giveUp); time.Sleep(10 * time.Millisecond) {
-		for _, voter := range voters {
+		for i, voter := range voters {
 			if voter.Prove() == nil {
-				return voter
+				return i
 			}
 		}
 	}
 	t.Fatal("no leader was elected")
-	return slowVoter{}
+	return -1
 }
 
 func TestOneSlowSyncDeposesNoLeader(t *testing.T) {
@@ -81,18 +83,25 @@ func TestOneSlowSyncDeposesNoLeader(t *testing.T) {
 	for name, everywhere := range map[string]bool{"on the leader": false, "on every voter": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			voters := startSlowVoters(t, timeout)
-			leader := awaitLeader(t, voters)
+			var disks []*slowDisk
+			voters := startVoters(t, timeout, func(Config) *Storage {
+				entries := raft.NewInmemStore()
+				disk := &slowDisk{LogStore: entries}
+				disks = append(disks, disk)
+				return &Storage{Entries: disk, Votes: entries, Snapshots: raft.NewInmemSnapshotStore()}
+			})
+			leading := awaitLeader(t, voters)
+			leader := voters[leading]
 			term := leader.raft.CurrentTerm()
-			for _, voter := range voters {
-				if everywhere || voter == leader {
-					voter.disk.nextDelay.Store(int64(3 * timeout))
+			for i, disk := range disks {
+				if everywhere || i == leading {
+					disk.nextDelay.Store(int64(3 * timeout))
 				}
 			}
 
 			_, err := leader.Apply(&directorypb.Change{})
 			storedtest.Check(t, err)
-			storedtest.Equal(t, leader.disk.nextDelay.Load(), 0)
+			storedtest.Equal(t, disks[leading].nextDelay.Load(), 0)
 			storedtest.Check(t, leader.Prove())
 			storedtest.Equal(t, leader.raft.CurrentTerm(), term)
 		})

@@ -70,7 +70,8 @@ func TestAnOlderReleaseHaltsAndLeavesTheLogWhole(t *testing.T) {
 		})
 		older, later := &counter{newest: 1}, &counter{newest: 2}
 		err := raftlogtest.Run(t, dir, older, 1, func(*raftlog.Log) { t.Error("it has led") })
-		if !errors.Is(err, stored.ErrLater) || !strings.HasPrefix(err.Error(), want.what+" in "+dir) || older.applied.Load() != want.applied {
+		if !errors.Is(err, stored.ErrLater) || !strings.HasPrefix(err.Error(), want.what+" in "+dir) ||
+			older.applied.Load() != want.applied {
 			t.Errorf("after %d entries: %v", older.applied.Load(), err)
 		}
 		storedtest.Check(t, raftlogtest.Run(t, dir, later, 0, func(*raftlog.Log) {}))
@@ -97,14 +98,17 @@ func TestHandOver(t *testing.T) {
 	for i := range 3 {
 		port, err := net.Listen("tcp", "127.0.0.1:0")
 		storedtest.Check(t, err)
-		voters, ports = append(voters, &directorypb.Member{Name: fmt.Sprint("s", i), Address: port.Addr().String()}), append(ports, port)
+		voters = append(voters, &directorypb.Member{Name: fmt.Sprint("s", i), Address: port.Addr().String()})
+		ports = append(ports, port)
 	}
 	var logs []*raftlog.Log
 	for i, voter := range voters {
 		mux, creds := portmux.New(ports[i]), issue(identity.Scheduler, "sjc", voter.Name)
 		log, err := raftlog.Open(raftlog.Config{
 			Dir: t.TempDir(), Name: voter.Name, Voters: voters, Mux: mux, Protocol: "test", Timeout: time.Second,
-			TLS: creds.TLS(identity.ID{Role: identity.Scheduler}), OpenTLS: creds.OpenTLS(), Logger: slog.New(slog.DiscardHandler),
+			TLS:     creds.TLS(identity.ID{Role: identity.Scheduler}),
+			OpenTLS: creds.OpenTLS(),
+			Logger:  slog.New(slog.DiscardHandler),
 		}, &counter{newest: 1})
 		storedtest.Check(t, err)
 		defer log.Close()

@@ -38,7 +38,7 @@ func openStorage(cfg Config, logger hclog.Logger) (*Storage, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return &Storage{Entries: gentleStore{db}, Votes: db, Snapshots: snapshots, files: db}, nil
+	return &Storage{Entries: stepwiseStore{db}, Votes: db, Snapshots: snapshots, files: db}, nil
 }
 
 func (s *Storage) close() error {

@@ -38,11 +38,18 @@ type streams struct {
 	address, protocol string
 	tls               *tls.Config
 	track             func(*tls.Conn)
-	era               *era
+	incarnation       *incarnation
 }
 
-func newStreams(cfg Config, protocol string, era *era) *streams {
-	return &streams{cfg.Mux.Listen(protocol, cfg.TLS), cfg.Address, protocol, cfg.TLS, cfg.Track, era}
+func newStreams(cfg Config, protocol string, incarnation *incarnation) *streams {
+	return &streams{
+		Listener:    cfg.Mux.Listen(protocol, cfg.TLS),
+		address:     cfg.Address,
+		protocol:    protocol,
+		tls:         cfg.TLS,
+		track:       cfg.Track,
+		incarnation: incarnation,
+	}
 }
 
 func (s *streams) Addr() net.Addr { return advertised(s.address) }
@@ -50,7 +57,7 @@ func (s *streams) Addr() net.Addr { return advertised(s.address) }
 func (s *streams) Accept() (net.Conn, error) {
 	for {
 		conn, err := s.Listener.Accept()
-		if err != nil || s.era.admits(conn) {
+		if err != nil || s.incarnation.admits(conn) {
 			return s.tracked(conn, err)
 		}
 		conn.Close()
@@ -60,13 +67,13 @@ func (s *streams) Accept() (net.Conn, error) {
 func (s *streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	config, err := s.era.dialing(s.tls)
+	config, err := s.incarnation.dialConfig(s.tls)
 	if err != nil {
 		return nil, err
 	}
 	conn, err := portmux.Dial(ctx, string(address), s.protocol, config)
 	if err == nil {
-		s.era.askSoon(string(address))
+		s.incarnation.askSoon(string(address))
 	}
 	return s.tracked(conn, err)
 }

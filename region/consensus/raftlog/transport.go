@@ -24,29 +24,29 @@ type Transport interface {
 // A tlsTransport is the Transport of a real process: three protocols on its port.
 type tlsTransport struct {
 	*raft.NetworkTransport
-	era    *era
-	probes *streams
-	eras   net.Listener
+	incarnation     *incarnation
+	probes          *streams
+	incarnationPort net.Listener
 }
 
-func newTLSTransport(cfg Config, era *era, addresses *addressBook, logger hclog.Logger) *tlsTransport {
+func newTLSTransport(cfg Config, incarnation *incarnation, addresses *addressBook, logger hclog.Logger) *tlsTransport {
 	return &tlsTransport{
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-			Stream:                newStreams(cfg, cfg.Protocol, era),
+			Stream:                newStreams(cfg, cfg.Protocol, incarnation),
 			ServerAddressProvider: addresses,
 			MaxPool:               3,
 			Timeout:               networkTimeout,
 			Logger:                logger,
 		}),
-		era:    era,
-		probes: newStreams(cfg, cfg.Protocol+"/index", era),
-		eras:   cfg.Mux.Listen(cfg.Protocol+eraSuffix, cfg.OpenTLS),
+		incarnation:     incarnation,
+		probes:          newStreams(cfg, cfg.Protocol+"/index", incarnation),
+		incarnationPort: cfg.Mux.Listen(cfg.Protocol+protocolSuffix, cfg.OpenTLS),
 	}
 }
 
 func (t *tlsTransport) Serve(lastIndex func() uint64) {
 	go t.answerProbes(lastIndex)
-	go t.era.tell(t.eras)
+	go t.incarnation.serve(t.incarnationPort)
 }
 
 func (t *tlsTransport) answerProbes(lastIndex func() uint64) {
@@ -77,5 +77,5 @@ func (t *tlsTransport) AskLastIndex(address string) (uint64, error) {
 
 // Close may be called twice, since Raft calls it too.
 func (t *tlsTransport) Close() error {
-	return errors.Join(t.probes.Close(), t.eras.Close(), t.NetworkTransport.Close())
+	return errors.Join(t.probes.Close(), t.incarnationPort.Close(), t.NetworkTransport.Close())
 }

@@ -23,7 +23,7 @@ import (
 )
 
 // Run opens the log in dir, calls work once fsm has all of it, and closes it. It returns
-// an error if the log cannot be read. snapshotEntries is as in replog.Config.
+// an error if the log cannot be read. snapshotEntries is as in raftlog.Config.
 func Run(t *testing.T, dir string, fsm raft.FSM, snapshotEntries uint64, work func(*raftlog.Log)) error {
 	port, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -35,7 +35,11 @@ func Run(t *testing.T, dir string, fsm raft.FSM, snapshotEntries uint64, work fu
 	defer end(nil)
 	log, err := raftlog.Open(raftlog.Config{
 		Dir: dir, Name: creds.Name, Voters: []*directorypb.Member{{Name: creds.Name, Address: port.Addr().String()}},
-		Mux: portmux.New(port), Protocol: "test", TLS: creds.TLS(creds.ID), OpenTLS: creds.OpenTLS(), Timeout: 50 * time.Millisecond,
+		Mux:             portmux.New(port),
+		Protocol:        "test",
+		TLS:             creds.TLS(creds.ID),
+		OpenTLS:         creds.OpenTLS(),
+		Timeout:         50 * time.Millisecond,
 		SnapshotEntries: snapshotEntries, OnHalt: end, Logger: slog.New(slog.DiscardHandler),
 	}, fsm)
 	if err != nil {
