@@ -188,8 +188,8 @@ func (c *Cache) install(d *directorypb.Directory) error {
 }
 
 func (c *Cache) use(d *directorypb.Directory) {
-	c.creds.LockOut(d.LockedOut())
-	if err := c.creds.UseKeyring(d.Keyring); err != nil {
+	c.creds.Lockout.Set(d.LockedOut())
+	if err := c.creds.Keys.UseKeyring(d.Keyring); err != nil {
 		c.logger.Error("taking the deployment's new keys", "error", err)
 	}
 	c.roster.Store(c.newRoster(d))

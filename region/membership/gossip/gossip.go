@@ -172,7 +172,7 @@ func (m *Member) Schedulers() map[string]ports.Address {
 }
 
 func (m *Member) isLockedOut(role identity.Role, name string) bool {
-	return m.cfg.Credentials.IsLockedOut(identity.ID{Role: role, Region: m.cfg.Credentials.Region, Name: name})
+	return m.cfg.Credentials.Lockout.Has(identity.ID{Role: role, Region: m.cfg.Credentials.Region, Name: name})
 }
 
 func (m *Member) knows(scheduler string) bool {

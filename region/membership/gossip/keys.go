@@ -11,15 +11,15 @@ import (
 )
 
 func newKeyring(creds *identity.Credentials) (*memberlist.Keyring, error) {
-	current, accepted := creds.GossipKeys()
+	current, accepted := creds.Keys.GossipKeys()
 	return memberlist.NewKeyring(accepted, current)
 }
 
 // followKeys copies each change of the credentials' gossip keys to memberlist, until ctx ends.
 func (m *Member) followKeys(ctx context.Context) {
 	for {
-		changed := m.cfg.Credentials.KeysChanged()
-		if err := m.useKeys(m.cfg.Credentials.GossipKeys()); err != nil {
+		changed := m.cfg.Credentials.Keys.Changed()
+		if err := m.useKeys(m.cfg.Credentials.Keys.GossipKeys()); err != nil {
 			m.cfg.Logger.Error("changing gossip's keys", "error", err)
 		}
 		select {

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -39,7 +38,10 @@ func OpenAuthority(dir string) (*Authority, error) {
 	for name, create := range map[string]func() ([]byte, error){
 		authorityKeyFile:  func() ([]byte, error) { return newRoot("Skerry", 0) },
 		egressRootKeyFile: func() ([]byte, error) { return newRoot("Skerry sandbox egress", 1) },
-		workloadKeyFile:   newWorkloadKey, tokenKeyFile: newSecret, adminKeyFile: newSecret, sealKeyFile: newSecret,
+		workloadKeyFile:   newWorkloadKey,
+		tokenKeyFile:      newSecret,
+		adminKeyFile:      newSecret,
+		sealKeyFile:       newSecret,
 	} {
 		if files[name] == nil {
 			if made[name], err = create(); err != nil {
@@ -85,10 +87,14 @@ func (v Vault) For(role Role, region string) (Files, error) {
 	if err != nil {
 		return nil, err
 	}
-	if role == Gateway {
-		files[tokenKeyFile], files[adminHashFile] = v[tokenKeyFile], encodePEM(secretBlock, hashAdminKey(adminKey(admin)))
-	} else if files[gossipKeyFile] = v[region+"."+gossipKeyFile]; files[gossipKeyFile] == nil {
-		// Derived, so that a new region changes nothing in the vault.
+	switch savedKey := v[region+"."+gossipKeyFile]; {
+	case role == Gateway:
+		files[tokenKeyFile] = v[tokenKeyFile]
+		files[adminHashFile] = encodePEM(secretBlock, hashAdminKey(adminKey(admin)))
+	case savedKey != nil:
+		files[gossipKeyFile] = savedKey
+	default:
+		// The key is derived, so that a new region changes nothing in the vault.
 		key, err := hkdf.Key(sha256.New, admin, nil, "gossip/"+region, secretLength)
 		if err != nil {
 			return nil, err
@@ -98,15 +104,18 @@ func (v Vault) For(role Role, region string) (Files, error) {
 	return files, v.addWorkloadKeys(role, files)
 }
 
-// Grant returns whole credentials for id.
-func (a *Authority) Grant(id ID, lifetime time.Duration) (Files, error) {
+// NewCredentialFiles returns all the files of a new credentials directory for id.
+func (a *Authority) NewCredentialFiles(id ID, lifetime time.Duration) (Files, error) {
 	key, err := NewKey()
 	if err != nil {
 		return nil, err
 	}
 	certificate, err := a.Sign(id, key.Public(), lifetime)
-	files, vaultErr := a.Vault.For(id.Role, id.Region)
-	if err := errors.Join(err, vaultErr); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	files, err := a.Vault.For(id.Role, id.Region)
+	if err != nil {
 		return nil, err
 	}
 	return files, files.AddCertificate(certificate, key)
@@ -114,7 +123,7 @@ func (a *Authority) Grant(id ID, lifetime time.Duration) (Files, error) {
 
 // Issue writes credentials for id to dir, for a deployment that is put together by hand.
 func (a *Authority) Issue(id ID, dir string) error {
-	files, err := a.Grant(id, handLifetime)
+	files, err := a.NewCredentialFiles(id, handLifetime)
 	if err != nil {
 		return err
 	}

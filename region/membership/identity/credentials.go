@@ -30,7 +30,12 @@ func Dir(processDir string) string { return filepath.Join(processDir, "credentia
 // safe for concurrent use.
 type Credentials struct {
 	ID
-	// These two are the original keys, which may have been replaced; see GossipKeys and TokenKeys.
+	// Keys are the deployment's keys, as far as this role may have them.
+	Keys Keys
+	// Lockout lists the members that this process's connections refuse.
+	Lockout Lockout
+
+	// These two are the original keys, which may have been replaced; see Keys.GossipKeys and Keys.TokenKeys.
 	GossipKey []byte // schedulers and nodes
 	TokenKey  []byte // gateways
 	AdminKey  string // only gateways whose credentials were issued by hand; see IsAdminKey
@@ -40,12 +45,10 @@ type Credentials struct {
 	EgressIssuer *tls.Certificate // nodes: signs the certificates of the hosts that rules name
 	EgressRoot   []byte           // nodes: its root, as PEM
 
-	keys        keyHolder
 	minter      atomic.Pointer[Minter]
 	dir         string
 	certificate atomic.Pointer[tls.Certificate]
 	root        *x509.Certificate
-	lockout     lockout
 }
 
 // Load reads the credentials in dir, which must be for the given role. Their
@@ -83,7 +86,7 @@ func (c *Credentials) load() error {
 	if err := c.loadEgressKeys(files); err != nil {
 		return err
 	}
-	return c.loadKeys(files)
+	return c.Keys.load(c.dir, files, c.TokenKey, c.GossipKey)
 }
 
 func (c *Credentials) loadSecrets(files Files) (err error) {
@@ -100,7 +103,8 @@ func (c *Credentials) loadSecrets(files Files) (err error) {
 		return err
 	}
 	admin, err := files.secret(adminKeyFile)
-	c.AdminKey, c.adminHash = adminKey(admin), hashAdminKey(adminKey(admin))
+	c.AdminKey = adminKey(admin)
+	c.adminHash = hashAdminKey(c.AdminKey)
 	return err
 }
 
@@ -109,19 +113,19 @@ func (c *Credentials) IsAdminKey(key string) bool {
 	return subtle.ConstantTimeCompare(hashAdminKey(key), c.adminHash) == 1
 }
 
-// Certificate returns the present one, without its key.
+// Certificate returns the present certificate, without its key.
 func (c *Credentials) Certificate() []byte { return c.certificate.Load().Leaf.Raw }
 
-// Expires is when the present certificate does.
+// Expires returns when the present certificate expires.
 func (c *Credentials) Expires() time.Time { return c.certificate.Load().Leaf.NotAfter }
 
-// RenewalDue is a third of the way to Expires, which leaves time to mend what fails.
+// RenewalDue is a third of the way to Expires, which leaves time to repair whatever makes a renewal fail.
 func (c *Credentials) RenewalDue() time.Time {
 	issued := c.certificate.Load().Leaf.NotBefore.Add(backdating)
 	return issued.Add(c.Expires().Sub(issued) / 3)
 }
 
-// A Renewal asks for a certificate for a new key, on the strength of the old one.
+// A Renewal asks for a certificate for a new key, and is signed with the old key.
 type Renewal struct{ Certificate, PublicKey, Signature []byte }
 
 // Renew replaces the key and the certificate, on disk and for new connections. ask
@@ -155,9 +159,11 @@ func (c *Credentials) Renew(ask func(Renewal) ([]byte, error)) error {
 	if err != nil {
 		return err
 	}
-	if id, err := verify(pair.Leaf, c.root, time.Now()); err != nil {
+	id, err := verify(pair.Leaf, c.root, time.Now())
+	if err != nil {
 		return fmt.Errorf("the new certificate is of no use; check this host's clock: %w", err)
-	} else if id != c.ID {
+	}
+	if id != c.ID {
 		return fmt.Errorf("the new certificate is for %s", id)
 	}
 	// It is used even if the disk is full: the one that is saved can be renewed again.

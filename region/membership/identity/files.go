@@ -23,7 +23,7 @@ const (
 	secretBlock = "SKERRY SECRET V1"
 )
 
-// Files are those of a credentials directory or of an authority's, by their names.
+// Files are the contents of a credentials directory or of an authority's, by their names.
 type Files map[string][]byte
 
 // readFiles returns none if there is no such directory.
@@ -62,7 +62,8 @@ func (f Files) Write(dir string) error {
 func (f Files) secret(name string) ([]byte, error) {
 	return parseFile(f, name, func(block *pem.Block) ([]byte, error) {
 		if block.Type != secretBlock || len(block.Bytes) != secretLength {
-			return nil, fmt.Errorf("it is not a %s of %d bytes; if a later release wrote it, run that", secretBlock, secretLength)
+			return nil, fmt.Errorf("it is not a %s of %d bytes; if a later release wrote it, run that",
+				secretBlock, secretLength)
 		}
 		return block.Bytes, nil
 	})
@@ -81,15 +82,18 @@ func parseKey[Key any](f Files, name string, parse func([]byte) (Key, error)) (K
 
 // parseFile gives os.ErrNotExist for a file that is missing.
 func parseFile[T any](f Files, name string, parse func(*pem.Block) (T, error)) (value T, err error) {
-	block, _ := pem.Decode(f[name])
 	if f[name] == nil {
-		err = os.ErrNotExist
-	} else if block == nil {
-		err = errors.New("it is not PEM")
-	} else if value, err = parse(block); err == nil {
-		return value, nil
+		return value, fmt.Errorf("%s: %w", name, os.ErrNotExist)
 	}
-	return value, fmt.Errorf("%s: %w", name, err)
+	block, _ := pem.Decode(f[name])
+	if block == nil {
+		return value, fmt.Errorf("%s: it is not PEM", name)
+	}
+	value, err = parse(block)
+	if err != nil {
+		return value, fmt.Errorf("%s: %w", name, err)
+	}
+	return value, nil
 }
 
 func encodePEM(kind string, data []byte) []byte {
@@ -105,7 +109,7 @@ func encodePair(certificate []byte, key *ecdsa.PrivateKey) ([]byte, error) {
 	return append(encodePEM("CERTIFICATE", certificate), encodePEM("PRIVATE KEY", keyDER)...), err
 }
 
-// AddCertificate completes what Vault.For has given.
+// AddCertificate adds a certificate and its key to the files that Vault.For has returned.
 func (f Files) AddCertificate(certificate []byte, key *ecdsa.PrivateKey) (err error) {
 	f[certificateFile], err = encodePair(certificate, key)
 	return err

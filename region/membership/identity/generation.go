@@ -35,7 +35,8 @@ func NewGeneration(number uint32) (*keyringpb.Generation, error) {
 		return nil, err
 	}
 	g.SealPublicKey = opener.PublicKey().Bytes()
-	g.SigningKey, g.SigningPublicKey = x509.MarshalPKCS1PrivateKey(signer), x509.MarshalPKCS1PublicKey(&signer.PublicKey)
+	g.SigningKey = x509.MarshalPKCS1PrivateKey(signer)
+	g.SigningPublicKey = x509.MarshalPKCS1PublicKey(&signer.PublicKey)
 	return g, nil
 }
 
@@ -61,9 +62,13 @@ func ViewOf(whole *keyringpb.Keyring, member ID, isReserved bool) *keyringpb.Key
 		shown := view.Generations[i]
 		switch member.Role {
 		case Gateway:
-			shown.SealPublicKey, shown.SigningPublicKey, shown.TokenKey = g.SealPublicKey, g.SigningPublicKey, g.TokenKey
+			shown.SealPublicKey = g.SealPublicKey
+			shown.SigningPublicKey = g.SigningPublicKey
+			shown.TokenKey = g.TokenKey
 		case Scheduler:
-			shown.SealKey, shown.SealPublicKey, shown.GossipKey = g.SealKey, g.SealPublicKey, regionKey(g.GossipKey, member.Region)
+			shown.SealKey = g.SealKey
+			shown.SealPublicKey = g.SealPublicKey
+			shown.GossipKey = regionKey(g.GossipKey, member.Region)
 			if !isReserved {
 				shown.SigningKey = g.SigningKey
 			}

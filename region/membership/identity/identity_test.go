@@ -17,22 +17,27 @@ func TestBothEndsCheckRoles(t *testing.T) {
 	server := httptest.NewUnstartedServer(Allow(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, Caller(r.Context()).Name)
 	}), Gateway))
-	server.Listener = tls.NewListener(server.Listener, issue(Node, "sjc", "n1").TLS(ID{Role: Gateway}, ID{Role: Scheduler, Region: "sjc"}))
+	server.Listener = tls.NewListener(server.Listener,
+		issue(Node, "sjc", "n1").TLS(ID{Role: Gateway}, ID{Role: Scheduler, Region: "sjc"}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.Start()
 	defer server.Close()
 
 	gateway, n1 := issue(Gateway, "", "g1"), ID{Role: Node, Region: "sjc", Name: "n1"}
 	trusting := func(config *tls.Config) *http.Transport {
-		return &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, GetClientCertificate: config.GetClientCertificate}}
+		return &http.Transport{
+			TLSClientConfig: &tls.Config{InsecureSkipVerify: true, GetClientCertificate: config.GetClientCertificate},
+		}
 	}
 	const refused = "no connection"
 	for name, c := range map[string]struct {
 		transport *http.Transport
 		want      string
 	}{
-		"the right role":               {gateway.Transport(n1), "g1"},
-		"a role for another service":   {issue(Scheduler, "sjc", "s1").Transport(n1), "this role may not call this service\n"},
+		"the right role": {gateway.Transport(n1), "g1"},
+		"a role for another service": {
+			issue(Scheduler, "sjc", "s1").Transport(n1), "this role may not call this service\n",
+		},
 		"another region":               {issue(Scheduler, "fra", "s1").Transport(n1), refused},
 		"another role":                 {issue(Node, "sjc", "n2").Transport(n1), refused},
 		"another deployment":           {trusting(stranger(Gateway, "", "g1").TLS()), refused},
@@ -58,10 +63,12 @@ func TestEachRoleGetsOnlyItsSecrets(t *testing.T) {
 	if gateway.GossipKey != nil || node.TokenKey != nil || node.AdminKey != "" {
 		t.Error("a role has another's secret")
 	}
-	if string(node.GossipKey) != string(issue(Scheduler, "sjc", "s").GossipKey) || string(node.GossipKey) == string(issue(Node, "fra", "n").GossipKey) {
+	if string(node.GossipKey) != string(issue(Scheduler, "sjc", "s").GossipKey) ||
+		string(node.GossipKey) == string(issue(Node, "fra", "n").GossipKey) {
 		t.Error("gossip keys do not follow regions")
 	}
-	if other := issue(Gateway, "", "g2"); string(other.TokenKey) != string(gateway.TokenKey) || other.AdminKey != gateway.AdminKey {
+	other := issue(Gateway, "", "g2")
+	if string(other.TokenKey) != string(gateway.TokenKey) || other.AdminKey != gateway.AdminKey {
 		t.Error("two gateways disagree on tokens")
 	}
 }

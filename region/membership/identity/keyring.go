@@ -21,13 +21,15 @@ import (
 	"skerry.dev/skerry/proto/stored"
 )
 
-// A process starts with the original keys of its role, which it was given when it joined.
-// Those that replace them come from the federation, as its view of the keyring.
-
 const keyringFile = "keyring"
 
-// A keyHolder has a process's keys. The zero value has none.
-type keyHolder struct {
+// Keys are a process's share of the deployment's keys, for gossip, tokens and secrets. A process
+// starts with the original keys of its role, which it was given when it joined. Those that
+// replace them come from the federation, as the process's view of the keyring.
+//
+// The zero value has no keys. Keys are safe for concurrent use.
+type Keys struct {
+	dir     string
 	current atomic.Pointer[keySet]
 
 	mu       sync.Mutex // orders changes
@@ -37,7 +39,7 @@ type keyHolder struct {
 	changed  chan struct{}
 }
 
-// A keySet is never modified.
+// A keySet is the keys of one moment, parsed for use. It is never modified.
 type keySet struct {
 	// ring is the view, with the original keys filled in.
 	ring           *keyringpb.Keyring
@@ -51,44 +53,48 @@ type keySet struct {
 
 var noKeys = &keySet{}
 
-func (h *keyHolder) get() *keySet { return cmp.Or(h.current.Load(), noKeys) }
+func (k *Keys) get() *keySet { return cmp.Or(k.current.Load(), noKeys) }
 
-func (c *Credentials) loadKeys(files Files) (err error) {
-	h := &c.keys
-	if h.original, err = files.originalKeys(); err != nil {
+// load reads the keys in dir. files are those of dir, and the other two keys have been read from them.
+func (k *Keys) load(dir string, files Files, tokenKey, gossipKey []byte) (err error) {
+	k.dir = dir
+	if k.original, err = files.originalKeys(); err != nil {
 		return err
 	}
-	h.original.TokenKey, h.original.GossipKey = c.TokenKey, c.GossipKey
+	k.original.TokenKey = tokenKey
+	k.original.GossipKey = gossipKey
 	if files[nodeSealKeyFile] != nil {
-		if h.nodeSeed, err = files.secret(nodeSealKeyFile); err != nil {
+		if k.nodeSeed, err = files.secret(nodeSealKeyFile); err != nil {
 			return err
 		}
 	}
 	view := &keyringpb.Keyring{}
-	if err := stored.Read(filepath.Join(c.dir, keyringFile), view, keyringpb.Format); errors.Is(err, os.ErrNotExist) {
+	if err := stored.Read(filepath.Join(k.dir, keyringFile), view, keyringpb.Format); errors.Is(err, os.ErrNotExist) {
 		view = nil
 	} else if err != nil {
 		return err
 	}
-	return h.rebuild(view)
+	return k.rebuild(view)
 }
 
-// rebuild changes nothing if it fails. The caller holds mu, or is the only one with h.
-func (h *keyHolder) rebuild(view *keyringpb.Keyring) error {
+// rebuild changes nothing if it fails. The caller holds mu, or is the only one with k.
+func (k *Keys) rebuild(view *keyringpb.Keyring) error {
 	set := &keySet{
-		ring: proto.CloneOf(view.OrOriginal()), openers: map[string]hpke.PrivateKey{}, verifiers: map[uint32]jose.JSONWebKey{},
+		ring:      proto.CloneOf(view.OrOriginal()),
+		openers:   map[string]hpke.PrivateKey{},
+		verifiers: map[uint32]jose.JSONWebKey{},
 	}
-	if h.original != nil {
-		proto.Merge(set.ring.Generations[0], h.original)
+	if k.original != nil {
+		proto.Merge(set.ring.Generations[0], k.original)
 	}
-	if err := errors.Join(set.parseSealKeys(h.nodeSeed), set.parseSigningKeys()); err != nil {
+	if err := errors.Join(set.parseSealKeys(k.nodeSeed), set.parseSigningKeys()); err != nil {
 		return err
 	}
-	h.view = view
-	h.current.Store(set)
-	if h.changed != nil {
-		close(h.changed)
-		h.changed = nil
+	k.view = view
+	k.current.Store(set)
+	if k.changed != nil {
+		close(k.changed)
+		k.changed = nil
 	}
 	return nil
 }
@@ -155,11 +161,10 @@ func (s *keySet) parseSigningKeys() error {
 
 // UseKeyring takes this process's view of the keyring, unless that is nil or no newer than
 // the one that it has. The keys are used even if they cannot be saved.
-func (c *Credentials) UseKeyring(view *keyringpb.Keyring) error {
-	h := &c.keys
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if view.GetVersion() <= h.view.GetVersion() {
+func (k *Keys) UseKeyring(view *keyringpb.Keyring) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if view.GetVersion() <= k.view.GetVersion() {
 		return nil
 	}
 	if err := stored.CheckFormat(view.Format, keyringpb.Format); err != nil {
@@ -167,37 +172,36 @@ func (c *Credentials) UseKeyring(view *keyringpb.Keyring) error {
 	}
 	// A federation that has been restored lacks the later keys, which sandboxes here may need.
 	view = proto.CloneOf(view)
-	view.KeepSealKeys(h.view.SealKeys())
-	if err := h.rebuild(view); err != nil {
+	view.KeepSealKeys(k.view.SealKeys())
+	if err := k.rebuild(view); err != nil {
 		return err
 	}
-	return stored.Write(filepath.Join(c.dir, keyringFile), view)
+	return stored.Write(filepath.Join(k.dir, keyringFile), view)
 }
 
 // Keyring returns this process's view, or nil. It must not be modified.
-func (c *Credentials) Keyring() *keyringpb.Keyring {
-	c.keys.mu.Lock()
-	defer c.keys.mu.Unlock()
-	return c.keys.view
+func (k *Keys) Keyring() *keyringpb.Keyring {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.view
 }
 
-// KeysVersion is that of Keyring, or zero.
-func (c *Credentials) KeysVersion() uint64 { return c.keys.get().ring.GetVersion() }
+// Version returns the version of Keyring, or zero.
+func (k *Keys) Version() uint64 { return k.get().ring.GetVersion() }
 
-// KeysChanged returns a channel that is closed by the next change of the keys.
-func (c *Credentials) KeysChanged() <-chan struct{} {
-	h := &c.keys
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.changed == nil {
-		h.changed = make(chan struct{})
+// Changed returns a channel that is closed by the next change of the keys.
+func (k *Keys) Changed() <-chan struct{} {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.changed == nil {
+		k.changed = make(chan struct{})
 	}
-	return h.changed
+	return k.changed
 }
 
 // GossipKeys returns the key that a scheduler or node encrypts with, and all that it accepts.
-func (c *Credentials) GossipKeys() (current []byte, accepted [][]byte) {
-	ring := c.keys.get().ring
+func (k *Keys) GossipKeys() (current []byte, accepted [][]byte) {
+	ring := k.get().ring
 	for _, g := range ring.GetGenerations() {
 		if !g.IsRetired() && len(g.GossipKey) > 0 {
 			accepted = append(accepted, g.GossipKey)
@@ -206,16 +210,16 @@ func (c *Credentials) GossipKeys() (current []byte, accepted [][]byte) {
 	return ring.Current().GossipKey, accepted
 }
 
-// NewID returns the ID of a new sandbox or volume. No key from before the current one makes
-// a token for it.
-func (c *Credentials) NewID(region string) string {
-	return ids.NewMarked(region, c.keys.get().ring.Current().Mark)
+// NewID returns an ID for a new sandbox or volume. It carries the current generation's mark, so
+// tokens made with an earlier key do not open it.
+func (k *Keys) NewID(region string) string {
+	return ids.NewMarked(region, k.get().ring.Current().Mark)
 }
 
-// CurrentTokenKey is the one that a gateway makes tokens with. The ID, which may be empty,
-// can be from a member that has begun to use the next key a moment sooner.
-func (c *Credentials) CurrentTokenKey(id string) []byte {
-	ring := c.keys.get().ring
+// CurrentTokenKey returns the key with which a gateway makes tokens for an ID, which may be empty.
+// The ID may come from a member that began to use the next generation a moment before this one.
+func (k *Keys) CurrentTokenKey(id string) []byte {
+	ring := k.get().ring
 	if next := ring.Newest(); !next.Used && ids.HasMark(id, next.Mark) {
 		return next.TokenKey
 	}
@@ -224,8 +228,8 @@ func (c *Credentials) CurrentTokenKey(id string) []byte {
 
 // TokenKeys returns the keys whose tokens open a sandbox or volume, newest first. Those
 // that were replaced before it was made are not among them.
-func (c *Credentials) TokenKeys(id string) (keys [][]byte) {
-	for _, g := range slices.Backward(c.keys.get().ring.GetGenerations()) {
+func (k *Keys) TokenKeys(id string) (keys [][]byte) {
+	for _, g := range slices.Backward(k.get().ring.GetGenerations()) {
 		if !g.Revoked && len(g.TokenKey) > 0 {
 			keys = append(keys, g.TokenKey)
 		}
@@ -237,8 +241,8 @@ func (c *Credentials) TokenKeys(id string) (keys [][]byte) {
 }
 
 // RecentTokenKeys is TokenKeys, for a token that has no ID and lasts only so long.
-func (c *Credentials) RecentTokenKeys(lifetime time.Duration) (keys [][]byte) {
-	for _, g := range slices.Backward(c.keys.get().ring.GetGenerations()) {
+func (k *Keys) RecentTokenKeys(lifetime time.Duration) (keys [][]byte) {
+	for _, g := range slices.Backward(k.get().ring.GetGenerations()) {
 		isRecent := !g.IsRetired() || time.Since(time.UnixMilli(g.RetiredUnixMs)) < lifetime
 		if isRecent && !g.Revoked && len(g.TokenKey) > 0 {
 			keys = append(keys, g.TokenKey)
@@ -248,11 +252,11 @@ func (c *Credentials) RecentTokenKeys(lifetime time.Duration) (keys [][]byte) {
 }
 
 // SigningKey returns the key of identity tokens, or nil if this process may not sign them.
-func (c *Credentials) SigningKey() *jose.JSONWebKey { return c.keys.get().signer }
+func (k *Keys) SigningKey() *jose.JSONWebKey { return k.get().signer }
 
 // VerifyingKeys returns the public keys that a gateway publishes, newest first.
-func (c *Credentials) VerifyingKeys(now time.Time) (keys []jose.JSONWebKey) {
-	set := c.keys.get()
+func (k *Keys) VerifyingKeys(now time.Time) (keys []jose.JSONWebKey) {
+	set := k.get()
 	for _, g := range slices.Backward(set.ring.GetGenerations()) {
 		if key, ok := set.verifiers[g.Number]; ok && g.Verifies(now) {
 			keys = append(keys, key)

@@ -10,19 +10,18 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 )
 
-// A lockout is the members that have been removed, and the connections that they may have.
-type lockout struct {
+// A Lockout is the list of members that have been removed. It also tracks a process's connections,
+// in order to cut those of a member that is added to the list. The zero value is ready to use.
+type Lockout struct {
 	mu      sync.Mutex
-	keys    []string // in order
+	keys    []string // sorted
 	changed chan struct{}
 	// These are weak, since their owners do not say when they close them.
 	conns map[weak.Pointer[tls.Conn]]bool
 }
 
-// LockOut replaces the list of those who are refused, as Directory.LockedOut gives it,
-// and cuts their tracked connections.
-func (c *Credentials) LockOut(keys []string) {
-	l := &c.lockout
+// Set replaces the list with what Directory.LockedOut gives, and cuts the listed members' connections.
+func (l *Lockout) Set(keys []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if slices.Equal(l.keys, keys) {
@@ -35,14 +34,13 @@ func (c *Credentials) LockOut(keys []string) {
 	}
 	for pointer := range l.conns {
 		if conn := pointer.Value(); conn != nil {
-			go c.cutIfLockedOut(conn) // it waits for a handshake that is under way
+			go l.cutIfLockedOut(conn) // it waits for a handshake that is under way
 		}
 	}
 }
 
-// LockoutChanged returns a channel that is closed by the next change of that list.
-func (c *Credentials) LockoutChanged() <-chan struct{} {
-	l := &c.lockout
+// Changed returns a channel that is closed by the next change of the list.
+func (l *Lockout) Changed() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.changed == nil {
@@ -51,9 +49,8 @@ func (c *Credentials) LockoutChanged() <-chan struct{} {
 	return l.changed
 }
 
-// IsLockedOut reports whether a member has been removed, alone or with its region.
-func (c *Credentials) IsLockedOut(id ID) bool {
-	l := &c.lockout
+// Has reports whether a member has been removed, alone or with its region.
+func (l *Lockout) Has(id ID) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.keys) == 0 {
@@ -64,9 +61,9 @@ func (c *Credentials) IsLockedOut(id ID) bool {
 	return alone || withRegion
 }
 
-// Track has a connection cut if its peer is ever locked out.
-func (c *Credentials) Track(conn *tls.Conn) {
-	l, pointer := &c.lockout, weak.Make(conn)
+// Track makes sure that a connection is cut if its peer is ever locked out.
+func (l *Lockout) Track(conn *tls.Conn) {
+	pointer := weak.Make(conn)
 	l.mu.Lock()
 	if l.conns == nil {
 		l.conns = map[weak.Pointer[tls.Conn]]bool{}
@@ -78,12 +75,12 @@ func (c *Credentials) Track(conn *tls.Conn) {
 		defer l.mu.Unlock()
 		delete(l.conns, pointer)
 	}, pointer)
-	c.cutIfLockedOut(conn) // it may have happened since the handshake
+	l.cutIfLockedOut(conn) // it may have happened since the handshake
 }
 
-func (c *Credentials) cutIfLockedOut(conn *tls.Conn) {
+func (l *Lockout) cutIfLockedOut(conn *tls.Conn) {
 	state := conn.ConnectionState()
-	if peer, err := Peer(&state); err == nil && c.IsLockedOut(peer) {
+	if peer, err := Peer(&state); err == nil && l.Has(peer) {
 		conn.NetConn().Close()
 	}
 }

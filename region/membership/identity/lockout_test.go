@@ -17,12 +17,14 @@ import (
 func TestLockingOutCutsStreamsAtEitherEnd(t *testing.T) {
 	issue := identitytest.NewIssuer(t)
 	for name, lockOut := range map[string]func(gateway, node *identity.Credentials){
-		"the client": func(_, node *identity.Credentials) { node.LockOut([]string{directorypb.MemberKey("gateway", "", "g")}) },
+		"the client": func(_, node *identity.Credentials) {
+			node.Lockout.Set([]string{directorypb.MemberKey("gateway", "", "g")})
+		},
 		"the server": func(gateway, _ *identity.Credentials) {
-			gateway.LockOut([]string{directorypb.MemberKey("node", "sjc", "n")})
+			gateway.Lockout.Set([]string{directorypb.MemberKey("node", "sjc", "n")})
 		},
 		"its region": func(gateway, _ *identity.Credentials) {
-			gateway.LockOut([]string{directorypb.MemberKey("", "sjc", "")})
+			gateway.Lockout.Set([]string{directorypb.MemberKey("", "sjc", "")})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -40,7 +42,7 @@ func TestLockingOutCutsStreamsAtEitherEnd(t *testing.T) {
 			defer server.Close()
 
 			client, url := &http.Client{Transport: gateway.Transport(node.ID)}, "https://"+listener.Addr().String()
-			gateway.LockOut([]string{directorypb.MemberKey("node", "sjc", "other")})
+			gateway.Lockout.Set([]string{directorypb.MemberKey("node", "sjc", "other")})
 			stream, err := client.Get(url)
 			if err != nil {
 				t.Fatal(err)
@@ -83,7 +85,8 @@ func TestARenewalNeedsTheOldKey(t *testing.T) {
 	if err := check(creds, func(*identity.Renewal) {}); err != nil {
 		t.Error(err)
 	}
-	if check(stranger, func(*identity.Renewal) {}) == nil || check(stranger, func(r *identity.Renewal) { r.Certificate = before }) == nil ||
+	if check(stranger, func(*identity.Renewal) {}) == nil ||
+		check(stranger, func(r *identity.Renewal) { r.Certificate = before }) == nil ||
 		check(creds, func(r *identity.Renewal) { r.PublicKey[40] ^= 1 }) == nil {
 		t.Error("a renewal without the member's key has passed")
 	}

@@ -16,48 +16,45 @@ import (
 const nodeSealKeyFile = "node-seal.key"
 
 // MakeNodeSealKey gives a node its own key, unless it has one.
-func (c *Credentials) MakeNodeSealKey() error {
-	h := &c.keys
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.nodeSeed != nil {
+func (k *Keys) MakeNodeSealKey() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.nodeSeed != nil {
 		return nil
 	}
 	seed := randomBytes(secretLength)
-	if err := (Files{nodeSealKeyFile: encodePEM(secretBlock, seed)}).Write(c.dir); err != nil {
+	if err := (Files{nodeSealKeyFile: encodePEM(secretBlock, seed)}).Write(k.dir); err != nil {
 		return err
 	}
-	h.nodeSeed = seed
-	return h.rebuild(h.view)
+	k.nodeSeed = seed
+	return k.rebuild(k.view)
 }
 
-// NodeSealKey returns the public half, or nil.
-func (c *Credentials) NodeSealKey() []byte { return c.keys.get().nodeKey }
+// NodeSealKey returns the public half of the node's own key, or nil.
+func (k *Keys) NodeSealKey() []byte { return k.get().nodeKey }
 
-// OriginalKeys returns the private ones that release 33eca20 gave every node, or nil if it has none.
-func (c *Credentials) OriginalKeys() *keyringpb.OriginalKeys {
-	h := &c.keys
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.original.GetSealKey())+len(h.original.GetSigningKey()) == 0 {
+// OriginalKeys returns the private keys that release 33eca20 gave every node, or nil.
+func (k *Keys) OriginalKeys() *keyringpb.OriginalKeys {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.original.GetSealKey())+len(k.original.GetSigningKey()) == 0 {
 		return nil
 	}
-	return &keyringpb.OriginalKeys{SealKey: h.original.SealKey, SigningKey: h.original.SigningKey}
+	return &keyringpb.OriginalKeys{SealKey: k.original.SealKey, SigningKey: k.original.SigningKey}
 }
 
-// DropOriginalKeys deletes those, from the disk and from memory.
-func (c *Credentials) DropOriginalKeys() error {
-	h := &c.keys
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	// The sealing key last: it is what a scheduler goes by, if this is cut short.
+// DropOriginalKeys deletes the OriginalKeys, from the disk and from memory.
+func (k *Keys) DropOriginalKeys() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// The sealing key goes last. If this is cut short, a scheduler needs that to accept the next hand-over.
 	for _, name := range []string{workloadKeyFile, sealKeyFile} {
-		if err := os.Remove(filepath.Join(c.dir, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := os.Remove(filepath.Join(k.dir, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 	}
-	h.original.SealKey, h.original.SigningKey = nil, nil
-	return errors.Join(h.rebuild(h.view), stored.Sync(c.dir))
+	k.original.SealKey, k.original.SigningKey = nil, nil
+	return errors.Join(k.rebuild(k.view), stored.Sync(k.dir))
 }
 
 // A Minter gets the identity token of that name for a sandbox.

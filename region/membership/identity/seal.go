@@ -23,7 +23,8 @@ var sealKEM = hpke.DHKEM(ecdh.X25519())
 
 var (
 	// ErrOldCredentials is what a process says when it lacks a key that it needs.
-	ErrOldCredentials = errors.New("its credentials have no keys for secrets; issue them again with `skerry credentials issue`")
+	ErrOldCredentials = errors.New(
+		"its credentials have no keys for secrets; issue them again with `skerry credentials issue`")
 
 	errOtherSealKey = errors.New("it is sealed for a key that this process lacks; if that lasts, set the value again")
 )
@@ -49,26 +50,26 @@ func (t sealTarget) seal(use string, value []byte) ([]byte, error) {
 }
 
 // Seal encrypts a tenant's value for one use. Gateways can seal, and only schedulers can open.
-func (c *Credentials) Seal(use, value string) ([]byte, error) {
-	return c.keys.get().sealTo.seal(use, []byte(value))
+func (k *Keys) Seal(use, value string) ([]byte, error) {
+	return k.get().sealTo.seal(use, []byte(value))
 }
 
-// IsSealedForCurrentKey is false of a value from before a rotation.
-func (c *Credentials) IsSealedForCurrentKey(sealed []byte) bool {
-	return bytes.HasPrefix(sealed, c.keys.get().sealTo.header)
+// IsSealedForCurrentKey is false for a value from before a rotation.
+func (k *Keys) IsSealedForCurrentKey(sealed []byte) bool {
+	return bytes.HasPrefix(sealed, k.get().sealTo.header)
 }
 
 // Unseal undoes Seal for the same use, or on a node, SealForNode.
-func (c *Credentials) Unseal(use string, sealed []byte) (string, error) {
+func (k *Keys) Unseal(use string, sealed []byte) (string, error) {
 	if len(sealed) == 0 || sealed[0] > sealFormat {
 		return "", errors.New("it was sealed by a later release")
 	}
-	openers := c.keys.get().openers
+	openers := k.get().openers
 	if sealed[0] != originalSeal {
 		cut := min(len(sealed), 1+sealIDLength)
 		return open(openers[string(sealed[:cut])], use, sealed[cut:])
 	}
-	if value, err := open(c.keys.get().originalOpener, use, sealed[1:]); err == nil {
+	if value, err := open(k.get().originalOpener, use, sealed[1:]); err == nil {
 		return value, nil
 	}
 	for _, key := range openers { // after a restore, the original may be any of them
@@ -87,25 +88,25 @@ func open(key hpke.PrivateKey, use string, sealed []byte) (string, error) {
 	return string(value), err
 }
 
-// SealKeyCount changes when this process becomes able to open more.
-func (c *Credentials) SealKeyCount() int { return len(c.keys.get().openers) }
+// SealKeyCount returns how many keys this process can unseal with. A caller can retry when it changes.
+func (k *Keys) SealKeyCount() int { return len(k.get().openers) }
 
 // Reseal returns the same value, sealed for the current key.
-func (c *Credentials) Reseal(use string, sealed []byte) ([]byte, error) {
-	value, err := c.Unseal(use, sealed)
+func (k *Keys) Reseal(use string, sealed []byte) ([]byte, error) {
+	value, err := k.Unseal(use, sealed)
 	if err != nil {
 		return nil, err
 	}
-	return c.Seal(use, value)
+	return k.Seal(use, value)
 }
 
 // SealForNode returns the same value, which only the node with that NodeSealKey can open.
-func (c *Credentials) SealForNode(nodeKey []byte, use string, sealed []byte) ([]byte, error) {
+func (k *Keys) SealForNode(nodeKey []byte, use string, sealed []byte) ([]byte, error) {
 	key, err := sealKEM.NewPublicKey(nodeKey)
 	if err != nil {
 		return nil, err
 	}
-	value, err := c.Unseal(use, sealed)
+	value, err := k.Unseal(use, sealed)
 	if err != nil {
 		return nil, err
 	}

@@ -15,14 +15,14 @@ func TestANodeOpensOnlyWhatIsSealedForIt(t *testing.T) {
 	issue := identitytest.NewIssuer(t)
 	gateway, scheduler := issue(identity.Gateway, "", "g"), issue(identity.Scheduler, "sjc", "s")
 	node, neighbour := issue(identity.Node, "sjc", "n1"), issue(identity.Node, "sjc", "n2")
-	check(t, errors.Join(node.MakeNodeSealKey(), neighbour.MakeNodeSealKey()))
-	sealed, err := gateway.Seal("secret/a/x", "value")
+	check(t, errors.Join(node.Keys.MakeNodeSealKey(), neighbour.Keys.MakeNodeSealKey()))
+	sealed, err := gateway.Keys.Seal("secret/a/x", "value")
 	check(t, err)
-	forNode, err := scheduler.SealForNode(node.NodeSealKey(), "secret/a/x", sealed)
+	forNode, err := scheduler.Keys.SealForNode(node.Keys.NodeSealKey(), "secret/a/x", sealed)
 	check(t, err)
 	wantOpens(t, node, "secret/a/x", forNode, "value")
 
-	if _, err := scheduler.SealForNode(node.NodeSealKey(), "secret/b/x", sealed); err == nil {
+	if _, err := scheduler.Keys.SealForNode(node.Keys.NodeSealKey(), "secret/b/x", sealed); err == nil {
 		t.Error("it opened for another tenant")
 	}
 	stranger := identitytest.NewIssuer(t)(identity.Scheduler, "sjc", "s")
@@ -39,12 +39,13 @@ func TestANodeOpensOnlyWhatIsSealedForIt(t *testing.T) {
 
 func TestOnlySchedulersSign(t *testing.T) {
 	issue := identitytest.NewIssuer(t)
-	gateway, scheduler, node := issue(identity.Gateway, "", "g"), issue(identity.Scheduler, "sjc", "s"), issue(identity.Node, "sjc", "n")
-	if gateway.SigningKey() != nil || node.SigningKey() != nil || node.OriginalKeys() != nil {
+	gateway, scheduler, node := issue(identity.Gateway, "", "g"), issue(identity.Scheduler, "sjc",
+		"s"), issue(identity.Node, "sjc", "n")
+	if gateway.Keys.SigningKey() != nil || node.Keys.SigningKey() != nil || node.Keys.OriginalKeys() != nil {
 		t.Error("a gateway or a node has the signing key")
 	}
-	published := gateway.VerifyingKeys(time.Now())
-	if len(published) != 1 || !published[0].IsPublic() || published[0].KeyID != scheduler.SigningKey().KeyID {
+	published := gateway.Keys.VerifyingKeys(time.Now())
+	if len(published) != 1 || !published[0].IsPublic() || published[0].KeyID != scheduler.Keys.SigningKey().KeyID {
 		t.Error("the gateway does not have just the public half of the scheduler's key")
 	}
 }
@@ -58,14 +59,14 @@ func check(t *testing.T, err error) {
 
 func wantOpens(t *testing.T, creds *identity.Credentials, use string, sealed []byte, want string) {
 	t.Helper()
-	if got, err := creds.Unseal(use, sealed); got != want {
+	if got, err := creds.Keys.Unseal(use, sealed); got != want {
 		t.Errorf("%s got %q, %v", creds.ID, got, err)
 	}
 }
 
 func wantShut(t *testing.T, creds *identity.Credentials, use string, sealed []byte) {
 	t.Helper()
-	if _, err := creds.Unseal(use, sealed); err == nil {
+	if _, err := creds.Keys.Unseal(use, sealed); err == nil {
 		t.Errorf("%s opened it", creds.ID)
 	}
 }
@@ -79,7 +80,7 @@ func TestCredentialsWithoutTheseKeysStillLoad(t *testing.T) {
 	if err := errors.Join(err, loadErr); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := creds.Seal("use", "value"); !errors.Is(err, identity.ErrOldCredentials) {
+	if _, err := creds.Keys.Seal("use", "value"); !errors.Is(err, identity.ErrOldCredentials) {
 		t.Error(err)
 	}
 }

@@ -24,7 +24,7 @@ const (
 // A Signer is a root certificate with its key.
 type Signer struct{ pair tls.Certificate }
 
-// ParseSigner reads what Authority.SignerPEM returns.
+// ParseSigner reads the text in Authority.SignerPEM.
 func ParseSigner(text []byte) (*Signer, error) {
 	pair, err := tls.X509KeyPair(text, text)
 	return &Signer{pair}, err
@@ -76,7 +76,8 @@ func (s *Signer) CheckRenewal(r Renewal) (id ID, expires time.Time, _ error) {
 	if id, err = verify(cert, s.pair.Leaf, cert.NotAfter); err != nil {
 		return id, expires, err
 	}
-	if key, ok := cert.PublicKey.(*ecdsa.PublicKey); !ok || !ecdsa.VerifyASN1(key, renewalDigest(r.PublicKey), r.Signature) {
+	key, ok := cert.PublicKey.(*ecdsa.PublicKey)
+	if !ok || !ecdsa.VerifyASN1(key, renewalDigest(r.PublicKey), r.Signature) {
 		return id, expires, errors.New("the request is not signed with its certificate's key")
 	}
 	return id, cert.NotAfter, nil
@@ -89,7 +90,11 @@ func renewalDigest(publicKey []byte) []byte {
 
 // verify returns who a certificate names, if root has signed it and it is valid at that time.
 func verify(cert, root *x509.Certificate, at time.Time) (ID, error) {
-	options := x509.VerifyOptions{Roots: x509.NewCertPool(), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	options := x509.VerifyOptions{
+		Roots:       x509.NewCertPool(),
+		CurrentTime: at,
+		KeyUsages:   []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	}
 	options.Roots.AddCert(root)
 	if _, err := cert.Verify(options); err != nil {
 		return ID{}, err

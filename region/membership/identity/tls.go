@@ -22,8 +22,9 @@ func (c *Credentials) TLS(patterns ...ID) *tls.Config {
 	return c.config(func(*x509.Certificate) time.Time { return time.Now() }, patterns)
 }
 
-// RenewalTLS is a client's that also accepts a scheduler whose certificate has expired, as
-// all have if the deployment has been off for long. A renewal holds no secret, and proves itself.
+// RenewalTLS returns a client's configuration that also accepts a scheduler whose certificate has
+// expired, as all have if the deployment has been off for long. That is safe because a renewal has
+// no secret in it, and carries its own proof.
 func (c *Credentials) RenewalTLS() *tls.Config {
 	return c.config(func(cert *x509.Certificate) time.Time { return cert.NotAfter }, []ID{{Role: Scheduler}})
 }
@@ -39,19 +40,23 @@ func (c *Credentials) Identify(certificate []byte) (ID, error) {
 
 func (c *Credentials) config(validAt func(*x509.Certificate) time.Time, patterns []ID) *tls.Config {
 	return &tls.Config{
-		MinVersion:           tls.VersionTLS13,
-		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.certificate.Load(), nil },
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.certificate.Load(), nil },
-		ClientAuth:           tls.RequireAnyClientCert,
-		InsecureSkipVerify:   true,
+		MinVersion:     tls.VersionTLS13,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.certificate.Load(), nil },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return c.certificate.Load(), nil
+		},
+		ClientAuth:         tls.RequireAnyClientCert,
+		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 {
 				return errNoCertificate
 			}
-			switch peer, err := verify(state.PeerCertificates[0], c.root, validAt(state.PeerCertificates[0])); {
+			cert := state.PeerCertificates[0]
+			peer, err := verify(cert, c.root, validAt(cert))
+			switch {
 			case err != nil:
 				return err
-			case c.IsLockedOut(peer):
+			case c.Lockout.Has(peer):
 				return fmt.Errorf("%s has been removed from the deployment", peer)
 			case !slices.ContainsFunc(patterns, peer.Matches):
 				return fmt.Errorf("%s is not welcome on this connection", peer)
@@ -72,19 +77,21 @@ func fingerprint(root *x509.Certificate) []byte {
 // OpenTLS returns a server's configuration for clients that have no certificate, and
 // know only the Fingerprint.
 func (c *Credentials) OpenTLS() *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	withRoot := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		chain := *c.certificate.Load()
 		chain.Certificate = [][]byte{chain.Leaf.Raw, c.root.Raw}
 		return &chain, nil
-	}}
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: withRoot}
 }
 
 // ErrStranger means that a server is not of the deployment that was expected.
 var ErrStranger = errors.New("it belongs to another deployment")
 
-// PinnedTLS returns the configuration for such a client. It accepts only schedulers.
+// PinnedTLS returns the configuration for a client of OpenTLS. It accepts only the schedulers of
+// the authority with that fingerprint.
 func PinnedTLS(authority []byte) *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
+	check := func(state tls.ConnectionState) error {
 		chain := state.PeerCertificates
 		if len(chain) != 2 || !bytes.Equal(fingerprint(chain[1]), authority) {
 			return ErrStranger
@@ -94,5 +101,6 @@ func PinnedTLS(authority []byte) *tls.Config {
 			return fmt.Errorf("%s is not a scheduler", peer)
 		}
 		return err
-	}}
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true, VerifyConnection: check}
 }

@@ -43,7 +43,7 @@ func (c *Credentials) Transport(peer ID) *http.Transport {
 				raw.Close()
 				return nil, err
 			}
-			c.Track(conn)
+			c.Lockout.Track(conn)
 			return conn, nil
 		},
 		MaxIdleConnsPerHost: 256,
@@ -66,7 +66,7 @@ func (c *Credentials) Server(handler http.Handler) *http.Server {
 		IdleTimeout: 2 * time.Minute,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			if conn, ok := conn.(*tls.Conn); ok {
-				c.Track(conn)
+				c.Lockout.Track(conn)
 			}
 			return ctx
 		},

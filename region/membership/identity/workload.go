@@ -75,39 +75,41 @@ func (v Vault) addWorkloadKeys(role Role, to Files) error {
 	return nil
 }
 
-// WithoutSigningKey is for a scheduler of a reserved region, whose host may be a tenant's.
+// WithoutSigningKey returns the files for a reserved region's scheduler, whose host may be a tenant's.
 func (f Files) WithoutSigningKey() Files {
 	rest := maps.Clone(f)
 	delete(rest, workloadKeyFile)
 	return rest
 }
 
-// OriginalKeys returns the private ones that schedulers need.
+// OriginalKeys returns the private keys that schedulers need.
 func (v Vault) OriginalKeys() (*keyringpb.OriginalKeys, error) {
 	original, err := Files(v).originalKeys()
 	return &keyringpb.OriginalKeys{SealKey: original.SealKey, SigningKey: original.SigningKey}, err
 }
 
-// originalKeys returns those of sealing and signing that are among the files.
+// originalKeys returns the sealing and signing keys that are among the files.
 func (f Files) originalKeys() (*keyringpb.Generation, error) {
 	g := &keyringpb.Generation{}
 	var errs []error
 	for name, key := range map[string]*[]byte{sealKeyFile: &g.SealKey, sealPublicFile: &g.SealPublicKey} {
 		if f[name] != nil {
 			secret, err := f.secret(name)
-			*key, errs = secret, append(errs, err)
+			*key = secret
+			errs = append(errs, err)
 		}
 	}
 	for name, key := range map[string]*[]byte{workloadKeyFile: &g.SigningKey, workloadPublicFile: &g.SigningPublicKey} {
 		if f[name] != nil {
 			der, err := parseKey(f, name, func(der []byte) ([]byte, error) { return der, nil })
-			*key, errs = der, append(errs, err)
+			*key = der
+			errs = append(errs, err)
 		}
 	}
 	return g, errors.Join(errs...)
 }
 
-// loadEgressKeys leaves them nil in credentials that were issued without them.
+// loadEgressKeys leaves EgressIssuer and EgressRoot nil in credentials that were issued without them.
 func (c *Credentials) loadEgressKeys(files Files) (err error) {
 	if files[egressIssuerFile] == nil {
 		return nil

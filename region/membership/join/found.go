@@ -65,7 +65,7 @@ func (h Host) Found(f Founding) ([]identity.ID, error) {
 	}
 	places := map[identity.Role]*joinpb.Place{}
 	for _, id := range members {
-		files, err := authority.Grant(id, f.Lifetime)
+		files, err := authority.NewCredentialFiles(id, f.Lifetime)
 		if err != nil {
 			return nil, err
 		}

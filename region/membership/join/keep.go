@@ -41,7 +41,7 @@ func Keep(
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-creds.LockoutChanged():
+		case <-creds.Lockout.Changed():
 		case <-time.After(max(retry, untilNext)):
 		}
 	}
@@ -95,7 +95,7 @@ func (k *keeper) check(ctx context.Context) error {
 	req := &joinpb.CheckRequest{Certificate: k.creds.Certificate()}
 	schedulers := k.creds.TLS(identity.ID{Role: identity.Scheduler})
 	reply, err := askAny(ctx, schedulers, addresses, nil, req, joinpb.DoorClient.Check)
-	if connect.CodeOf(err) == connect.CodePermissionDenied || k.creds.IsLockedOut(k.creds.ID) {
+	if connect.CodeOf(err) == connect.CodePermissionDenied || k.creds.Lockout.Has(k.creds.ID) {
 		return ErrRemoved
 	}
 	isSame := func(a, b *joinpb.Seed) bool { return proto.Equal(a, b) }

@@ -133,7 +133,7 @@ func (s *Service) Check(_ context.Context, req *joinpb.CheckRequest) (*joinpb.Ch
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	if s.creds.IsLockedOut(id) {
+	if s.creds.Lockout.Has(id) {
 		return nil, connect.NewError(connect.CodePermissionDenied, ErrRemoved)
 	}
 	seeds := s.directory().SeedsFor(string(id.Role), id.Region)

@@ -36,7 +36,7 @@ type Client struct {
 // NewClient gives the node's credentials a sealing key and a Minter. schedulers returns the
 // main addresses of the region's schedulers.
 func NewClient(creds *identity.Credentials, schedulers func() []string, logger *slog.Logger) (*Client, error) {
-	if err := creds.MakeNodeSealKey(); err != nil {
+	if err := creds.Keys.MakeNodeSealKey(); err != nil {
 		return nil, fmt.Errorf("making this node's key for secrets: %w", err)
 	}
 	caller := newCaller(creds, identity.ID{Role: identity.Scheduler, Region: creds.Region})
@@ -54,7 +54,7 @@ func (c *Client) addresses() []string {
 
 // mint implements identity.Minter. The scheduler takes the claims from its own record.
 func (c *Client) mint(ctx context.Context, name string, claims *keyringpb.Claims) (string, error) {
-	if c.creds.SigningKey() != nil { // the original, which the schedulers may not have yet
+	if c.creds.Keys.SigningKey() != nil { // the original, which the schedulers may not have yet
 		return sign(c.creds, claims, c.creds.Region)
 	}
 	ctx, cancel := context.WithTimeout(ctx, mintTimeout)
@@ -71,13 +71,13 @@ func (c *Client) Run(ctx context.Context) {
 	defer tasks.Wait()
 	tasks.Go(func() { c.handOver(ctx) })
 	for ctx.Err() == nil {
-		req := &keyringpb.WatchRequest{Version: c.creds.KeysVersion()}
+		req := &keyringpb.WatchRequest{Version: c.creds.Keys.Version()}
 		reply, err := ask(ctx, c.caller, c.addresses(), watchWait+mintCallTimeout, req, keyringpb.KeysClient.Watch)
 		if err != nil {
 			sleep(ctx, watchRetry) // the bus reports schedulers that cannot be reached
 			continue
 		}
-		if err := c.creds.UseKeyring(reply.Keyring); err != nil {
+		if err := c.creds.Keys.UseKeyring(reply.Keyring); err != nil {
 			c.logger.Error("taking the region's new gossip keys", "error", err)
 			sleep(ctx, watchRetry)
 		}
@@ -85,7 +85,7 @@ func (c *Client) Run(ctx context.Context) {
 }
 
 func (c *Client) handOver(ctx context.Context) {
-	original := c.creds.OriginalKeys()
+	original := c.creds.Keys.OriginalKeys()
 	if original == nil {
 		return
 	}
@@ -95,7 +95,7 @@ func (c *Client) handOver(ctx context.Context) {
 			return
 		}
 		if err == nil {
-			err = c.creds.DropOriginalKeys()
+			err = c.creds.Keys.DropOriginalKeys()
 		}
 		if err == nil {
 			c.logger.Info("this node has deleted the deployment's keys, which its schedulers have now; " +

@@ -24,7 +24,7 @@ func SealForNode(
 	own := map[string][]byte{}
 	var errs []error
 	add := func(name, use string, sealed []byte) {
-		forNode, err := creds.SealForNode(nodeKey, use, sealed)
+		forNode, err := creds.Keys.SealForNode(nodeKey, use, sealed)
 		if err != nil {
 			errs = append(errs, err)
 			forNode = sealed // a node that still has the original key can open it

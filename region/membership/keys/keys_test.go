@@ -100,7 +100,7 @@ func (d *deployment) wantToken(text, subject, region string) {
 	d.check(err)
 	var claims jwt.Claims
 	var own map[string]any
-	d.check(token.Claims(jose.JSONWebKeySet{Keys: d.gateway.VerifyingKeys(time.Now())}, &claims, &own))
+	d.check(token.Claims(jose.JSONWebKeySet{Keys: d.gateway.Keys.VerifyingKeys(time.Now())}, &claims, &own))
 	d.check(claims.Validate(jwt.Expected{
 		Issuer:      "https://api.example.test",
 		AnyAudience: jwt.Audience{"sts"},
@@ -129,7 +129,7 @@ func (d *deployment) rotate(schedulers ...*identity.Credentials) {
 		Generations: []*keyringpb.Generation{{RetiredUnixMs: 1}, next},
 	}
 	for _, creds := range append(schedulers, d.gateway) {
-		d.check(creds.UseKeyring(identity.ViewOf(whole, creds.ID, d.directory.Regions[creds.Region].IsReserved())))
+		d.check(creds.Keys.UseKeyring(identity.ViewOf(whole, creds.ID, d.directory.Regions[creds.Region].IsReserved())))
 	}
 }
 
@@ -168,7 +168,7 @@ func TestAReservedRegionGetsTokensOnlyForItsOwnTenants(t *testing.T) {
 	d.rotate(shared, reserved)
 	d.serve(shared)
 	node, _ := d.node("own", "n", d.serve(reserved))
-	if reserved.SigningKey() != nil {
+	if reserved.Keys.SigningKey() != nil {
 		t.Fatal("it has the signing key")
 	}
 	token, err := node.Mint(t.Context(), "aws", &keyringpb.Claims{SandboxId: own})
@@ -182,7 +182,7 @@ func TestANodeFollowsItsRegionsGossipKey(t *testing.T) {
 	d := newDeployment(t)
 	scheduler := d.issue(identity.Scheduler, "hub", "s")
 	node, client := d.node("hub", "n", d.serve(scheduler))
-	changed := node.KeysChanged()
+	changed := node.Keys.Changed()
 	d.background(client.Run)
 	d.rotate(scheduler)
 	select {
@@ -190,8 +190,9 @@ func TestANodeFollowsItsRegionsGossipKey(t *testing.T) {
 	case <-time.After(time.Minute):
 		t.Fatal("the node has not heard")
 	}
-	want, _ := scheduler.GossipKeys()
-	if got, accepted := node.GossipKeys(); string(got) != string(want) || len(accepted) != 1 || node.SigningKey() != nil {
+	want, _ := scheduler.Keys.GossipKeys()
+	got, accepted := node.Keys.GossipKeys()
+	if string(got) != string(want) || len(accepted) != 1 || node.Keys.SigningKey() != nil {
 		t.Error("the node does not have just the new gossip key")
 	}
 }
@@ -210,7 +211,7 @@ func TestAnOldNodeKeepsItsKeysUntilTheFederationHasThem(t *testing.T) {
 	d.check(err)
 	server := &Server{creds: scheduler, directory: d}
 
-	_, err = server.HandOver(t.Context(), node.OriginalKeys())
+	_, err = server.HandOver(t.Context(), node.Keys.OriginalKeys())
 	d.wantRefusal(err, "unavailable")
 	_, err = NewClient(node, func() []string { return nil }, slog.New(slog.DiscardHandler))
 	d.check(err)
@@ -225,19 +226,20 @@ func TestAnOldNodeKeepsItsKeysUntilTheFederationHasThem(t *testing.T) {
 	d.wantToken(token, "spiffe://api.example.test/tenant/acme/sandbox/"+id, "sjc")
 
 	d.directory.Keyring = &keyringpb.Keyring{Generations: []*keyringpb.Generation{{SealKey: []byte("another node's")}}}
-	_, err = server.HandOver(t.Context(), node.OriginalKeys())
+	_, err = server.HandOver(t.Context(), node.Keys.OriginalKeys())
 	d.wantRefusal(err, "other keys")
-	d.directory.Keyring.Generations[0].SealKey = node.OriginalKeys().SealKey
-	_, err = server.HandOver(t.Context(), node.OriginalKeys())
+	d.directory.Keyring.Generations[0].SealKey = node.Keys.OriginalKeys().SealKey
+	_, err = server.HandOver(t.Context(), node.Keys.OriginalKeys())
 	d.check(err)
 
-	d.check(node.DropOriginalKeys())
+	d.check(node.Keys.DropOriginalKeys())
 	restarted, err := identity.Load(filepath.Join(dir, "n1"), identity.Node)
 	d.check(err)
 	sealed, err := os.ReadFile(filepath.Join(dir, "sealed"))
 	d.check(err)
 	for _, creds := range []*identity.Credentials{node, restarted} {
-		if _, err := creds.Unseal("a use", sealed); err == nil || creds.SigningKey() != nil || creds.EgressIssuer == nil {
+		_, err := creds.Keys.Unseal("a use", sealed)
+		if err == nil || creds.Keys.SigningKey() != nil || creds.EgressIssuer == nil {
 			t.Error("it still has the deployment's keys, or has lost its own")
 		}
 	}
@@ -248,7 +250,7 @@ func TestEverySealedValueOfAnEgressConfigIsSealedForTheNode(t *testing.T) {
 	scheduler := d.issue(identity.Scheduler, "hub", "s")
 	node, _ := d.node("hub", "n")
 	seal := func(use string) []byte {
-		sealed, err := d.gateway.Seal(use, use)
+		sealed, err := d.gateway.Keys.Seal(use, use)
 		d.check(err)
 		return sealed
 	}
@@ -275,13 +277,13 @@ func TestEverySealedValueOfAnEgressConfigIsSealedForTheNode(t *testing.T) {
 			networkpb.HeaderUse("acme", "api.test"):       config.OwnCopy(egress.Rules[0].Headers[0].GetSealed()),
 			networkpb.ProxyUse("acme", "proxy.test:1080"): config.OwnCopy(egress.Proxy.SealedPassword),
 		} {
-			if value, _ := node.Unseal(use, sealed); value == use {
+			if value, _ := node.Keys.Unseal(use, sealed); value == use {
 				opened++
 			}
 		}
 		return opened
 	}
-	sealed, err := SealForNode(scheduler, node.NodeSealKey(), "acme", config)
+	sealed, err := SealForNode(scheduler, node.Keys.NodeSealKey(), "acme", config)
 	if err == nil || countOpened(sealed) != 3 || countOpened(config) != 0 || sealed.Digest != config.Digest {
 		t.Errorf("the node opens %d of its own config and %d of the record's: %v",
 			countOpened(sealed), countOpened(config), err)

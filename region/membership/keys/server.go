@@ -93,7 +93,7 @@ func (l listener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	secured := conn.(*tls.Conn) // as all of a mux's are
-	l.creds.Track(secured)
+	l.creds.Lockout.Track(secured)
 	return struct{ *tls.Conn }{secured}, nil
 }
 
@@ -102,10 +102,10 @@ func (s *Server) Watch(ctx context.Context, req *keyringpb.WatchRequest) (*keyri
 	ctx, cancel := context.WithTimeout(ctx, watchWait)
 	defer cancel()
 	for {
-		changed := s.creds.KeysChanged()
-		view := s.creds.Keyring()
+		changed := s.creds.Keys.Changed()
+		view := s.creds.Keys.Keyring()
 		// Its removal and the new keys may have come together, and its connection not be cut yet.
-		if s.creds.IsLockedOut(identity.Caller(ctx)) {
+		if s.creds.Lockout.Has(identity.Caller(ctx)) {
 			return nil, deny("this node has been removed")
 		}
 		if view.GetVersion() > req.Version {
@@ -141,7 +141,7 @@ func (s *Server) Mint(ctx context.Context, req *keyringpb.MintRequest) (*keyring
 		SandboxId:  sandbox.Id,
 		TemplateId: sandbox.TemplateId,
 	}
-	if s.creds.SigningKey() != nil {
+	if s.creds.Keys.SigningKey() != nil {
 		return s.sign(ctx, claims, s.creds.Region)
 	}
 	token, err := ask(ctx, s.others, s.signers(), signTimeout, claims, keyringpb.KeysClient.Sign)

@@ -21,7 +21,7 @@ var errNoSigningKey = errors.New("it has no key for identity tokens")
 
 // sign returns a JWT-SVID for a sandbox in a region.
 func sign(creds *identity.Credentials, claims *keyringpb.Claims, region string) (string, error) {
-	key := creds.SigningKey()
+	key := creds.Keys.SigningKey()
 	if key == nil {
 		return "", errNoSigningKey
 	}

@@ -116,7 +116,7 @@ func TestANodeThatIsLockedOutGetsNoMoreCommands(t *testing.T) {
 		defer client.Close()
 		await(name, nil)
 	}
-	creds.LockOut([]string{directorypb.MemberKey("node", "sjc", "goes")})
+	creds.Lockout.Set([]string{directorypb.MemberKey("node", "sjc", "goes")})
 	await("goes", ErrNotConnected)
 	time.Sleep(3 * reconnectWait)
 	if _, err := server.Send(ctx, "goes", &nodepb.Command{}); !errors.Is(err, ErrNotConnected) {

@@ -74,7 +74,7 @@ func (c *Client) SetServers(servers []ports.Address) error {
 func (c *Client) isLockedOut(conn *nats.Conn) bool {
 	state, _ := conn.TLSConnectionState() // empty while it is not connected
 	peer, err := identity.Peer(&state)
-	return err == nil && c.creds.IsLockedOut(peer)
+	return err == nil && c.creds.Lockout.Has(peer)
 }
 func (c *Client) connect(address ports.Address) error {
 	closed := make(chan struct{})

@@ -85,7 +85,7 @@ func Listen(address ports.Address, creds *identity.Credentials, logger *slog.Log
 // cutRemoved disconnects each node that is locked out, until Close.
 func (s *Server) cutRemoved(creds *identity.Credentials) {
 	for {
-		changed := creds.LockoutChanged()
+		changed := creds.Lockout.Changed()
 		s.disconnectLockedOut(creds)
 		select {
 		case <-changed:
@@ -102,7 +102,7 @@ func (s *Server) disconnectLockedOut(creds *identity.Credentials) {
 	}
 	for _, conn := range all.Conns {
 		node := identity.ID{Role: identity.Node, Region: creds.Region, Name: conn.AuthorizedUser}
-		if node.Name != "" && creds.IsLockedOut(node) { // our own connection has no name
+		if node.Name != "" && creds.Lockout.Has(node) { // our own connection has no name
 			_ = s.nats.DisconnectClientByID(conn.Cid) // it may have left
 		}
 	}
