@@ -26,7 +26,7 @@ func (v *Voter) GetRegistry(ctx context.Context, _ *directorypb.GetRegistryReque
 	if identity.Caller(ctx).Role != identity.Gateway {
 		return nil, connect.NewError(connect.CodePermissionDenied, errors.New("only gateways may ask this"))
 	}
-	if v.grantor.Load() == nil || v.log.Verify() != nil {
+	if !v.Leads() || v.log.Verify() != nil {
 		return nil, errNotLeader
 	}
 	r := v.state.getRegistry()
@@ -38,13 +38,13 @@ func (v *Voter) GetRegistry(ctx context.Context, _ *directorypb.GetRegistryReque
 	return r, nil
 }
 
-// Join admits the holder of a token. Unless this voter leads, it says UNAVAILABLE.
+// Join admits the holder of a token. It returns UNAVAILABLE unless this voter leads.
 func (v *Voter) Join(_ context.Context, req *joinpb.JoinRequest) (*joinpb.JoinResponse, error) {
-	if v.grantor.Load() == nil {
+	if !v.Leads() {
 		return nil, errNotLeader
 	}
 	r := v.state.getRegistry()
-	d, _ := v.state.get()
+	d := v.state.directory()
 	// Checked here too, so that a stranger cannot add to the log.
 	invitation := r.GetInvitations()[joinpb.InvitationID(req.Proof)]
 	if invitation == nil || invitation.ExpiresUnixMs < time.Now().UnixMilli() {
@@ -59,7 +59,8 @@ func (v *Voter) Join(_ context.Context, req *joinpb.JoinRequest) (*joinpb.JoinRe
 		sum := sha256.Sum256(a.PublicKey)
 		admission.Members = append(admission.Members, &joinpb.Enrolled{Role: a.Role, Name: a.Name, FirstKey: sum[:]})
 	}
-	admitted, err := commit[[]*joinpb.Enrolled](v, &directorypb.Change{Kind: &directorypb.Change_Admit{Admit: admission}})
+	change := &directorypb.Change{Kind: &directorypb.Change_Admit{Admit: admission}}
+	admitted, err := commit[[]*joinpb.Enrolled](v, change)
 	if err != nil {
 		return nil, err
 	}
@@ -68,21 +69,26 @@ func (v *Voter) Join(_ context.Context, req *joinpb.JoinRequest) (*joinpb.JoinRe
 	if site := invitation.Site; site != nil {
 		reply.Latitude, reply.Longitude = site.Latitude, site.Longitude
 	} else if len(d.Voters) > 0 {
-		reply.Latitude, reply.Longitude = d.Regions[d.Voters[0].Region].GetLatitude(), d.Regions[d.Voters[0].Region].GetLongitude()
+		region := d.Regions[d.Voters[0].Region]
+		reply.Latitude, reply.Longitude = region.GetLatitude(), region.GetLongitude()
 	}
 	for i, m := range admitted {
 		certificate, err := sign(r, m, keys[i])
 		if err != nil {
 			return nil, err
 		}
-		reply.Members = append(reply.Members, &joinpb.Admitted{Certificate: certificate, Seeds: d.SeedsFor(m.Role, m.Region)})
+		seeds := d.SeedsFor(m.Role, m.Region)
+		reply.Members = append(reply.Members, &joinpb.Admitted{Certificate: certificate, Seeds: seeds})
 		v.logger.Info("a member has joined", "role", m.Role, "region", m.Region, "name", m.Name)
 	}
 	return reply, nil
 }
 
-func checkApplicants(d *directorypb.Directory, invitation *joinpb.Invitation, applicants []*joinpb.Applicant) (keys []*ecdsa.PublicKey, _ error) {
-	if !slices.EqualFunc(applicants, invitation.Roles, func(a *joinpb.Applicant, role string) bool { return a.Role == role }) {
+func checkApplicants(
+	d *directorypb.Directory, invitation *joinpb.Invitation, applicants []*joinpb.Applicant,
+) (keys []*ecdsa.PublicKey, _ error) {
+	hasRole := func(a *joinpb.Applicant, role string) bool { return a.Role == role }
+	if !slices.EqualFunc(applicants, invitation.Roles, hasRole) {
 		return nil, refuse("the token is for other roles")
 	}
 	for _, a := range applicants {
@@ -119,25 +125,30 @@ func sign(r *joinpb.Registry, m *joinpb.Enrolled, key *ecdsa.PublicKey) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	return signer.Sign(identity.ID{Role: identity.Role(m.Role), Region: m.Region, Name: m.Name}, key, time.Duration(r.CertificateSeconds)*time.Second)
+	id := identity.ID{Role: identity.Role(m.Role), Region: m.Region, Name: m.Name}
+	return signer.Sign(id, key, time.Duration(r.CertificateSeconds)*time.Second)
 }
 
-// saveMembers sees to it that Certify knows them after a restart, with no leader.
+// saveMembers takes a snapshot after the members have changed, so that Certify knows them after a
+// restart even if there is no leader.
 func (v *Voter) saveMembers(ctx context.Context) {
-	for saved := v.state.getRegistry(); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(saveEvery):
+	saved := v.state.getRegistry()
+	for sleep(ctx, saveEvery) {
+		now := v.state.getRegistry()
+		if now == saved {
+			continue
 		}
-		if now := v.state.getRegistry(); now != saved && (maps.Equal(now.GetMembers(), saved.GetMembers()) || v.log.SaveState() == nil) {
-			saved = now
+		if !maps.Equal(now.GetMembers(), saved.GetMembers()) {
+			if err := v.log.SaveState(); err != nil {
+				continue // the next turn tries again
+			}
 		}
+		saved = now
 	}
 }
 
 // Certify renews a member's certificate. Any voter can, even without a majority:
-// voters whose own have expired could not elect a leader.
+// voters whose own certificates have expired could not elect a leader.
 func (v *Voter) Certify(_ context.Context, req *joinpb.RenewRequest) (*joinpb.RenewResponse, error) {
 	r := v.state.getRegistry()
 	if r == nil || !v.IsVoter() {
@@ -147,7 +158,8 @@ func (v *Voter) Certify(_ context.Context, req *joinpb.RenewRequest) (*joinpb.Re
 	if err != nil {
 		return nil, err
 	}
-	id, expires, err := signer.CheckRenewal(identity.Renewal{Certificate: req.Certificate, PublicKey: req.PublicKey, Signature: req.Signature})
+	renewal := identity.Renewal{Certificate: req.Certificate, PublicKey: req.PublicKey, Signature: req.Signature}
+	id, expires, err := signer.CheckRenewal(renewal)
 	key, keyErr := parseKey(req.PublicKey)
 	if err := errors.Join(err, keyErr); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)

@@ -17,12 +17,14 @@ import (
 // A reserved region's hosts may be a customer's own. So its schedulers are shown only
 // their tenants' part of the directory, and can change nothing of anybody else's.
 
-var errNotItsOwn = connect.NewError(connect.CodePermissionDenied, errors.New("a reserved region may change only what is its tenants'"))
+var errNotItsOwn = connect.NewError(connect.CodePermissionDenied,
+	errors.New("a reserved region may change only what is its tenants'"))
 
 // Handler returns the voter, as other processes may call it.
-func (v *Voter) Handler() directorypb.FederationHandler { return screened{v} }
+func (v *Voter) Handler() directorypb.FederationHandler { return authorised{v} }
 
-type screened struct{ *Voter }
+// authorised limits what a reserved region may see and change.
+type authorised struct{ *Voter }
 
 // nobody is no tenant's name.
 const nobody = "-"
@@ -35,8 +37,9 @@ func (s *state) reservationOf(caller identity.ID, d *directorypb.Directory) *dir
 		return nil
 	case d.Removed("", caller.Region, ""):
 		region = &directorypb.Region{Name: caller.Region, Tenants: []string{nobody}}
-	case region == nil: // its first scheduler has joined, and has yet to enlist
-		region = &directorypb.Region{Name: caller.Region, Tenants: s.getRegistry().GetSites()[caller.Region].GetTenants()}
+	case region == nil: // its first scheduler has joined, and is not in the directory yet
+		site := s.getRegistry().GetSites()[caller.Region]
+		region = &directorypb.Region{Name: caller.Region, Tenants: site.GetTenants()}
 	}
 	if !region.IsReserved() {
 		return nil
@@ -44,39 +47,44 @@ func (s *state) reservationOf(caller identity.ID, d *directorypb.Directory) *dir
 	return region
 }
 
-func (s screened) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
-	reply, err := s.Voter.Watch(ctx, req)
+func (a authorised) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
+	reply, err := a.Voter.Watch(ctx, req)
 	if err == nil {
-		reply.Directory = s.shown(ctx, reply.Directory)
+		reply.Directory = a.visible(ctx, reply.Directory)
 	}
 	return reply, err
 }
 
-func (s screened) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
-	if s.grantor.Load() == nil { // its directory may be behind
+func (a authorised) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
+	if !a.Leads() { // its directory may be behind
 		return nil, errNotLeader
 	}
-	d, _ := s.state.get()
+	d := a.state.directory()
 	template := change.GetTemplate()
 	if err := checkBuildPlace(d, template); err != nil {
 		return nil, err
 	}
-	switch region, seize := s.state.reservationOf(identity.Caller(ctx), d), change.GetForceTakeover(); {
+	region := a.state.reservationOf(identity.Caller(ctx), d)
+	takeover := change.GetForceTakeover()
+	switch {
 	case region == nil:
+		// The caller is not limited.
 	case template != nil && !region.MayHold(template.Tenant), change.GetOfferKeys() != nil:
 		return nil, errNotItsOwn
-	case seize != nil && seize.By == region.Name && !s.state.shareTitle(seize.From, seize.By):
-		// There is nothing to file, and it would make the other region claim all its titles anew.
+	case takeover != nil && takeover.By == region.Name && !a.state.shareASandbox(takeover.From, takeover.By):
+		// There is nothing to take, and the change would make the other region claim all its sandboxes again.
 		change = &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}
 	}
-	result, err := s.Voter.Apply(ctx, change)
-	return s.shown(ctx, result), err
+	result, err := a.Voter.Apply(ctx, change)
+	return a.visible(ctx, result), err
 }
 
-// checkBuildPlace is for a gateway that has not heard of a reservation. The region would never see the build.
+// checkBuildPlace refuses a build in a region that is reserved for other tenants, which would never
+// see the build. A gateway asks for one if it has not heard of the reservation yet.
 func checkBuildPlace(d *directorypb.Directory, c *directorypb.TemplateChange) error {
 	build := c.GetAdd()
-	if listed := d.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId()); c.GetStart() != nil && listed.GetState() == directorypb.Build_STATE_WAITING {
+	listed := d.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
+	if c.GetStart() != nil && listed.GetState() == directorypb.Build_STATE_WAITING {
 		build = listed
 	}
 	if build != nil && !d.Regions[build.Region].Serves(c.Tenant) {
@@ -85,43 +93,34 @@ func checkBuildPlace(d *directorypb.Directory, c *directorypb.TemplateChange) er
 	return nil
 }
 
-// Retitle refuses a first title for a sandbox that was born elsewhere. Its real region would give it up for that.
-func (s screened) Retitle(ctx context.Context, change *directorypb.OwnershipChange) (*directorypb.Ownership, error) {
-	if s.grantor.Load() == nil {
+// Retitle keeps a reserved region from creating the record of a sandbox that was born elsewhere.
+// The sandbox's real region would give it up on seeing that record.
+func (a authorised) Retitle(ctx context.Context, change *directorypb.OwnershipChange) (*directorypb.Ownership, error) {
+	if !a.Leads() {
 		return nil, errNotLeader
 	}
-	d, _ := s.state.get()
+	d := a.state.directory()
 	born, _ := ids.BirthRegion(change.Id)
-	if region := s.state.reservationOf(identity.Caller(ctx), d); region != nil && change.Serial == 0 && change.Owner != "" && born != region.Name {
+	region := a.state.reservationOf(identity.Caller(ctx), d)
+	creates := change.Serial == 0 && change.Owner != ""
+	if region != nil && creates && born != region.Name {
 		return nil, errNotItsOwn
 	}
-	return s.Voter.Retitle(ctx, change)
+	return a.Voter.Retitle(ctx, change)
 }
 
-// shareTitle reports whether one of two regions is the other's standby for some sandbox.
-func (s *state) shareTitle(a, b string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, title := range s.titles {
-		if title.Owner == a && title.Standby == b || title.Owner == b && title.Standby == a {
-			return true
-		}
-	}
-	return false
-}
-
-// shown takes nil too.
-func (s screened) shown(ctx context.Context, d *directorypb.Directory) *directorypb.Directory {
+// visible returns what the caller may see of a directory, which may be nil.
+func (a authorised) visible(ctx context.Context, d *directorypb.Directory) *directorypb.Directory {
 	if d == nil {
 		return nil
 	}
 	caller := identity.Caller(ctx)
-	region := s.state.reservationOf(caller, d)
+	region := a.state.reservationOf(caller, d)
 	if region != nil {
 		d = viewOf(d, region)
 	}
 	// A member that is leaving is not locked out yet, and must not learn the keys that replace its own.
-	if keyring := s.state.getKeyring(); keyring != nil && !s.state.isRemoved(caller) {
+	if keyring := a.state.getKeyring(); keyring != nil && !a.state.isRemoved(caller) {
 		d = withKeyring(d, identity.ViewOf(keyring, caller, region != nil))
 	}
 	return d
@@ -139,18 +138,21 @@ func viewOf(d *directorypb.Directory, region *directorypb.Region) *directorypb.D
 		Format: d.Format, Version: d.Version, Templates: d.Templates, Voters: d.Voters, Quarantined: d.Quarantined,
 		KilledKeyIds: d.KilledKeyIds, // random, and of keys that are no more
 
-		Tenants:       only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
-		Secrets:       only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
-		OwnTemplates:  only(d.OwnTemplates, func(_ string, t *directorypb.OwnTemplate) bool { return known[t.Tenant] }),
-		Regions:       only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
-		LeaseStatuses: only(d.LeaseStatuses, func(name string, _ *directorypb.LeaseStatus) bool { return d.Regions[name] != nil && sees(name) }),
-		Removals:      only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
+		Tenants:      only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
+		Secrets:      only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
+		OwnTemplates: only(d.OwnTemplates, func(_ string, t *directorypb.OwnTemplate) bool { return known[t.Tenant] }),
+		Regions:      only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
+		Removals:     only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
+		LeaseStatuses: only(d.LeaseStatuses, func(name string, _ *directorypb.LeaseStatus) bool {
+			return d.Regions[name] != nil && sees(name)
+		}),
 	}
 	isStranger := func(tenant string) bool { return !known[tenant] }
 	for name, other := range view.Regions {
 		if other.IsReserved() {
 			other = proto.CloneOf(other)
-			other.Tenants, other.Leaving = slices.DeleteFunc(other.Tenants, isStranger), slices.DeleteFunc(other.Leaving, isStranger)
+			other.Tenants = slices.DeleteFunc(other.Tenants, isStranger)
+			other.Leaving = slices.DeleteFunc(other.Leaving, isStranger)
 			if len(other.Tenants) == 0 { // it must not pass for a shared one
 				other.Tenants = []string{nobody}
 			}

@@ -25,14 +25,19 @@ func TestAViewHidesOtherTenantsRegions(t *testing.T) {
 			&directorypb.Region{Name: "globexhq", Tenants: []string{"globex"}},
 		),
 		LeaseStatuses: map[string]*directorypb.LeaseStatus{"hub": {}, "globexhq": {}},
-		Removals:      map[string]*directorypb.Removal{"node/globexhq/n": {Region: "globexhq"}, "gateway//g": {Role: "gateway"}},
+		Removals: map[string]*directorypb.Removal{
+			"node/globexhq/n": {Region: "globexhq"},
+			"gateway//g":      {Role: "gateway"},
+		},
 	}
 	before := d.String()
 	view := viewOf(d, d.Regions["own"])
-	if strings.Contains(view.String(), "globex") || len(view.Regions) != 4 || len(view.LeaseStatuses) != 1 || len(view.Removals) != 1 {
+	if strings.Contains(view.String(), "globex") || len(view.Regions) != 4 || len(view.LeaseStatuses) != 1 ||
+		len(view.Removals) != 1 {
 		t.Errorf("the view is %v", view)
 	}
-	if former := view.Regions["former"]; former.Serves("acme") || !former.MayHold("acme") || !view.Regions["joint"].Serves("acme") {
+	former := view.Regions["former"]
+	if former.Serves("acme") || !former.MayHold("acme") || !view.Regions["joint"].Serves("acme") {
 		t.Errorf("the view has changed where acme may go: %v", view)
 	}
 	if d.String() != before {
@@ -41,9 +46,13 @@ func TestAViewHidesOtherTenantsRegions(t *testing.T) {
 }
 
 func TestEveryFieldOfTheDirectoryIsDecidedOn(t *testing.T) {
-	const decided = " format version tenants regions templates secrets killed_key_ids lease_statuses own_templates voters removals quarantined " + // in viewOf
-		"keys ownerships registry drills version_base " + // left out
-		"keyring " // in identity.ViewOf
+	const (
+		inViewOf = " format version tenants regions templates secrets killed_key_ids lease_statuses own_templates" +
+			" voters removals quarantined"
+		leftOut          = " keys ownerships registry drills version_base"
+		inIdentityViewOf = " keyring "
+		decided          = inViewOf + leftOut + inIdentityViewOf
+	)
 	fields := new(directorypb.Directory).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
 		if name := fields.Get(i).Name(); !strings.Contains(decided, string(" "+name+" ")) {
@@ -60,16 +69,20 @@ func TestOnlyRegionsThatVoteBreakATie(t *testing.T) {
 		lost      string
 		taken     bool
 	}{
-		"one of three shared":        {&directorypb.Directory{Regions: regionsOf(a, b, c, own)}, "a", true},
-		"one of two shared":          {&directorypb.Directory{Regions: regionsOf(a, b, own)}, "a", false},
-		"reserved, beside two":       {&directorypb.Directory{Regions: regionsOf(a, b, own)}, "own", true},
-		"reserved, beside one":       {&directorypb.Directory{Regions: regionsOf(a, own)}, "own", false},
-		"reserved, and made a voter": {&directorypb.Directory{Regions: regionsOf(a, b, own), Voters: []*directorypb.Member{{Region: "own"}}}, "a", true},
+		"one of three shared":  {&directorypb.Directory{Regions: regionsOf(a, b, c, own)}, "a", true},
+		"one of two shared":    {&directorypb.Directory{Regions: regionsOf(a, b, own)}, "a", false},
+		"reserved, beside two": {&directorypb.Directory{Regions: regionsOf(a, b, own)}, "own", true},
+		"reserved, beside one": {&directorypb.Directory{Regions: regionsOf(a, own)}, "own", false},
+		"reserved, and made a voter": {
+			&directorypb.Directory{Regions: regionsOf(a, b, own), Voters: []*directorypb.Member{{Region: "own"}}},
+			"a",
+			true,
+		},
 	} {
 		test.directory.LeaseStatuses = map[string]*directorypb.LeaseStatus{}
 		lapse(test.directory, test.lost)
 		if (test.directory.LeaseStatuses[test.lost].Generation > 0) != test.taken {
-			t.Errorf("%s: the standing is %v", name, test.directory.LeaseStatuses[test.lost])
+			t.Errorf("%s: the lease status is %v", name, test.directory.LeaseStatuses[test.lost])
 		}
 	}
 }

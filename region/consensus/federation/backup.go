@@ -15,13 +15,13 @@ import (
 	"skerry.dev/skerry/region/membership/join"
 )
 
-// These are the federation's side of backuppb.BackupHandler. Their caller is a gateway.
+// This file is the federation's side of backuppb.BackupHandler, whose caller is a gateway.
 
 var errAborted = connect.NewError(connect.CodeAborted, errors.New("this scheduler does not lead the federation"))
 
-// fresh returns nil if the state has every change that has been acknowledged. v may be nil.
-func (v *Voter) fresh() error {
-	if v == nil || v.grantor.Load() == nil || v.log.Prove() != nil {
+// checkFresh returns nil if the state has every change that has been acknowledged. v may be nil.
+func (v *Voter) checkFresh() error {
+	if !v.Leads() || v.log.Prove() != nil {
 		return errAborted
 	}
 	return nil
@@ -29,7 +29,7 @@ func (v *Voter) fresh() error {
 
 // Save sends the federation's part of a backup.
 func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
-	if err := v.fresh(); err != nil {
+	if err := v.checkFresh(); err != nil {
 		return err
 	}
 	if registry := v.state.getRegistry(); registry != nil {
@@ -43,15 +43,20 @@ func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
 	}
 	d := taken.(snapshot).directory
 	return backup.Send(&backuppb.Part{Source: v.name, Counts: map[string]uint64{
-		"tenants": uint64(len(d.Tenants)), "keys": uint64(len(d.Keys)), "secrets": uint64(len(d.Secrets)), "regions": uint64(len(d.Regions)),
-		"templates": uint64(len(d.Templates) + len(d.OwnTemplates)), "titles": uint64(len(d.Ownerships)), "members": uint64(len(d.Registry.GetMembers())),
+		"tenants":   uint64(len(d.Tenants)),
+		"keys":      uint64(len(d.Keys)),
+		"secrets":   uint64(len(d.Secrets)),
+		"regions":   uint64(len(d.Regions)),
+		"templates": uint64(len(d.Templates) + len(d.OwnTemplates)),
+		"titles":    uint64(len(d.Ownerships)), // backups have always counted ownership records under this key
+		"members":   uint64(len(d.Registry.GetMembers())),
 	}}, taken, send)
 }
 
 // Restore takes tenants, keys, secrets and templates back to a backup, in one change. Members,
-// leases and titles stay, since they say what is so now.
+// leases and ownership records stay, since they describe the present.
 func (v *Voter) Restore(req *backuppb.RestoreRequest) (*backuppb.RestoreResponse, error) {
-	if err := v.fresh(); err != nil {
+	if err := v.checkFresh(); err != nil {
 		return nil, err
 	}
 	saved := newState()
@@ -65,16 +70,17 @@ func (v *Voter) Restore(req *backuppb.RestoreRequest) (*backuppb.RestoreResponse
 	if keys := saved.keyring.SealKeys(); len(keys) > 0 {
 		change.Directory.Keyring = &keyringpb.Keyring{FormerSealKeys: keys}
 	}
-	current, _ := v.state.get()
+	current := v.state.directory()
 	reply := describeRestore(current, change)
 	if req.DryRun {
 		return reply, nil
 	}
-	return reply, v.decree(&directorypb.Change{Kind: &directorypb.Change_Restore{Restore: change}})
+	return reply, v.commitForBackup(&directorypb.Change{Kind: &directorypb.Change_Restore{Restore: change}})
 }
 
-func (v *Voter) decree(change *directorypb.Change) error {
-	_, err := commit[*directorypb.Directory](v, change)
+// commitForBackup commits a change. It reports a lost lead with the code that the Backup service uses.
+func (v *Voter) commitForBackup(change *directorypb.Change) error {
+	_, err := v.commitDirectory(change)
 	if errors.Is(err, errNotLeader) {
 		return errAborted
 	}
@@ -101,12 +107,15 @@ func restore(d *directorypb.Directory, r *directorypb.Restore) {
 			secrets[name].Version = max(now.Version, secret.Version) + 1
 		}
 	}
-	d.Keys, d.Secrets, d.OwnTemplates = keys, secrets, old.OwnTemplates
+	d.Keys = keys
+	d.Secrets = secrets
+	d.OwnTemplates = old.OwnTemplates
 }
 
 func isSameSecret(a, b *directorypb.Secret) bool {
 	// A rotation seals a value anew, and leaves its version and its time alone.
-	isSameValue := slices.Equal(a.Sealed, b.Sealed) || a.Version == b.Version && a.UpdatedUnixMs == b.UpdatedUnixMs
+	isResealed := a.Version == b.Version && a.UpdatedUnixMs == b.UpdatedUnixMs
+	isSameValue := isResealed || slices.Equal(a.Sealed, b.Sealed)
 	return a.Id == b.Id && isSameValue && maps.Equal(a.Metadata, b.Metadata)
 }
 
@@ -119,7 +128,7 @@ func describeRestore(now *directorypb.Directory, r *directorypb.Restore) *backup
 	compare(&effects, "key", now.Keys, next.Keys, (*directorypb.Key).GetId)
 	compare(&effects, "secret", now.Secrets, next.Secrets, keyOf)
 	compare(&effects, "template", now.Templates, next.Templates, (*directorypb.Template).GetId)
-	compare(&effects, "template", now.OwnTemplates, next.OwnTemplates, func(t *directorypb.OwnTemplate) string { return directorypb.OwnKey(t.Tenant, t.Name) })
+	compare(&effects, "template", now.OwnTemplates, next.OwnTemplates, templateKey)
 	for hash, key := range r.Directory.Keys {
 		if next.Keys[hash] == nil {
 			effects.Add(backuppb.Effect_ACTION_NOTED, "key", key.Id, "it stays revoked, unless you pass --revoked-keys")
@@ -134,6 +143,9 @@ func describeRestore(now *directorypb.Directory, r *directorypb.Restore) *backup
 	return reply
 }
 
+func templateKey(t *directorypb.OwnTemplate) string { return directorypb.OwnKey(t.Tenant, t.Name) }
+
+// compare adds the effects of replacing now with next.
 func compare[M proto.Message](effects *backuppb.Effects, kind string, now, next map[string]M, name func(M) string) {
 	for key, m := range next {
 		if was, ok := now[key]; !ok {
@@ -149,31 +161,23 @@ func compare[M proto.Message](effects *backuppb.Effects, kind string, now, next 
 	}
 }
 
-// AllTitles also gives the directory.
+// AllOwnerships returns every ownership record, and the directory of the same moment.
 func (v *Voter) AllOwnerships() (*backuppb.Ownerships, error) {
-	if err := v.fresh(); err != nil {
+	if err := v.checkFresh(); err != nil {
 		return nil, err
 	}
 	v.state.mu.Lock()
 	defer v.state.mu.Unlock()
-	return &backuppb.Ownerships{Ownerships: maps.Clone(v.state.titles), Directory: v.state.current}, nil
+	return &backuppb.Ownerships{Ownerships: maps.Clone(v.state.ownerships), Directory: v.state.current}, nil
 }
 
-// Reissue returns the titles that it names, as they are afterwards.
+// Reissue repairs ownership records, and returns those that it names as they are afterwards.
 func (v *Voter) Reissue(req *directorypb.Reissue) (*backuppb.Ownerships, error) {
-	if err := v.fresh(); err != nil {
+	if err := v.checkFresh(); err != nil {
 		return nil, err
 	}
-	if err := v.decree(&directorypb.Change{Kind: &directorypb.Change_Reissue{Reissue: req}}); err != nil {
+	if err := v.commitForBackup(&directorypb.Change{Kind: &directorypb.Change_Reissue{Reissue: req}}); err != nil {
 		return nil, err
 	}
-	v.state.mu.Lock()
-	defer v.state.mu.Unlock()
-	reply := &backuppb.Ownerships{Ownerships: map[string]*directorypb.Ownership{}}
-	for id := range req.Ownerships {
-		if title := v.state.titles[id]; title != nil {
-			reply.Ownerships[id] = title
-		}
-	}
-	return reply, nil
+	return &backuppb.Ownerships{Ownerships: v.state.ownershipsOf(slices.Collect(maps.Keys(req.Ownerships)))}, nil
 }

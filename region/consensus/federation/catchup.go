@@ -11,9 +11,10 @@ import (
 	"skerry.dev/skerry/region/membership/identity"
 )
 
-// A federation that was started from an old copy of its log finds out from a cache that is
-// ahead of it. It then takes over a gateway's copy of the directory, so that no revoked key comes
-// back and nothing newer is lost. Titles are in no cache, so it holds itself, as after a restore.
+// A federation that was started from an old copy of its log finds that out from a cache that is
+// ahead of it. It then adopts a gateway's copy of the directory, so that no revoked key comes back
+// and nothing newer is lost. No cache has the ownership records, so it also quarantines itself, as
+// after a restore.
 
 const (
 	// catchUpWait is how long a gateway is waited for, if only a scheduler's cache is ahead.
@@ -21,7 +22,7 @@ const (
 	behindPoll  = 250 * time.Millisecond
 )
 
-// A lag is what a leader has noticed.
+// A lag records that a cache was found to be ahead of the log.
 type lag struct {
 	since   time.Time
 	version uint64 // of the cache
@@ -29,7 +30,7 @@ type lag struct {
 
 // noticeBehind reports whether a cache of that version shows the log to be an old copy.
 func (v *Voter) noticeBehind(caller identity.ID, version uint64) bool {
-	current, _ := v.state.get()
+	current := v.state.directory()
 	if v.state.reservationOf(caller, current) != nil { // its hosts may be a tenant's
 		return false
 	}
@@ -37,42 +38,40 @@ func (v *Voter) noticeBehind(caller identity.ID, version uint64) bool {
 	if v.log.Prove() != nil {
 		return false
 	}
-	current, _ = v.state.get()
+	current = v.state.directory()
 	if version <= current.Version {
 		return false
 	}
 	if v.behind.CompareAndSwap(nil, &lag{time.Now(), version}) {
-		v.logger.Error("the federation's log is an old copy, and is held until `skerry restore finish`",
+		v.logger.Error("the federation's log is an old copy, and is quarantined until `skerry restore finish`",
 			"version", current.Version, "cache", version, "of", caller.Name)
 	}
 	return true
 }
 
-// holdIfBehind sees to it that the hold comes even if no gateway has a later directory.
-func (v *Voter) holdIfBehind(ctx context.Context) {
+// quarantineIfBehind starts the quarantine even if no gateway offers a later directory.
+func (v *Voter) quarantineIfBehind(ctx context.Context) {
 	defer v.behind.Store(nil) // the next leader finds out for itself
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(behindPoll):
+	for sleep(ctx, behindPoll) {
+		lag := v.behind.Load()
+		if lag == nil || time.Since(lag.since) <= catchUpWait {
+			continue
 		}
-		if lag := v.behind.Load(); lag != nil && time.Since(lag.since) > catchUpWait {
-			if _, err := v.catchUp(nil); err != nil && ctx.Err() == nil {
-				v.logger.Warn("holding the federation", "error", err)
-			}
+		if _, err := v.catchUp(nil); err != nil && ctx.Err() == nil {
+			v.logger.Warn("quarantining the federation", "error", err)
 		}
 	}
 }
 
 // catchUp does nothing unless the federation is behind. later is a gateway's directory, or nil.
 func (v *Voter) catchUp(later *directorypb.Directory) (*directorypb.Directory, error) {
-	if v.grantor.Load() == nil {
+	if !v.Leads() {
 		return nil, errNotLeader
 	}
-	current, _ := v.state.get()
+	current := v.state.directory()
 	lag := v.behind.Load()
-	if lag == nil || later != nil && later.Version <= current.Version {
+	isOutOfDate := later != nil && later.Version <= current.Version
+	if lag == nil || isOutOfDate {
 		return current, nil
 	}
 	if later != nil {
@@ -80,16 +79,18 @@ func (v *Voter) catchUp(later *directorypb.Directory) (*directorypb.Directory, e
 		if err != nil {
 			return nil, err
 		}
-		later.Keyring, later.Ownerships, later.Registry = ring, nil, nil
+		later.Keyring = ring
+		later.Ownerships = nil
+		later.Registry = nil
 	}
 	// A cache's version is never above the time of day, unless a clock is wrong or the cache lies.
-	version := raftlog.Beginning(time.Now())
+	version := raftlog.NewIncarnation(time.Now())
 	if version <= max(lag.version, later.GetVersion()) {
 		v.behind.Store(nil)
 		return nil, refuse("the federation is behind a cache, and so is its leader's clock; set that")
 	}
-	change := &directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: &directorypb.CatchUp{Later: later, Version: version}}}
-	d, err := commit[*directorypb.Directory](v, change)
+	catchUp := &directorypb.CatchUp{Later: later, Version: version}
+	d, err := v.commitDirectory(&directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: catchUp}})
 	if err == nil {
 		v.behind.Store(nil)
 	}
@@ -111,9 +112,15 @@ func (s *state) catchUp(d *directorypb.Directory, c *directorypb.CatchUp) {
 				secrets[key] = own
 			}
 		}
-		d.Tenants, d.Keys, d.Secrets, d.KilledKeyIds = clone(later.Tenants), clone(later.Keys), secrets, later.KilledKeyIds
-		d.Templates, d.OwnTemplates = clone(later.Templates), later.OwnTemplates
-		d.Regions, d.Removals, d.Drills = clone(later.Regions), later.Removals, later.Drills
+		d.Tenants = clone(later.Tenants)
+		d.Keys = clone(later.Keys)
+		d.KilledKeyIds = later.KilledKeyIds
+		d.Secrets = secrets
+		d.Templates = clone(later.Templates)
+		d.OwnTemplates = later.OwnTemplates
+		d.Regions = clone(later.Regions)
+		d.Removals = later.Removals
+		d.Drills = later.Drills
 		ring = later.Keyring
 	}
 	s.setKeyring(d, ring)

@@ -1,7 +1,8 @@
-// Package federation is the Raft group, spread over regions, that holds the
-// directory: tenants, keys, secrets, regions and templates. It also grants regions
-// their leases, and says whose each durable or moved sandbox is. Its voters run
-// inside schedulers. Package directory is its client.
+// Package federation is the Raft group that spans regions. It keeps the directory: tenants, keys,
+// secrets, regions and templates. It also grants regions their leases (leases.go), and records
+// which region owns each durable or moved sandbox (ownership.go).
+//
+// Its voters run inside schedulers. Package directory is its client.
 package federation
 
 import (
@@ -27,13 +28,14 @@ const (
 	// Timeout is the group's election timeout. Its voters are oceans apart.
 	Timeout = time.Second
 
-	// DefaultPoolSize is that of the stock templates, until an operator changes it.
+	// DefaultPoolSize is the pool size of the stock templates, until an operator changes it.
 	DefaultPoolSize = 4
 )
 
 var errNotLeader = connect.NewError(connect.CodeUnavailable, errors.New("this voter does not lead the federation"))
 
-// A Voter is one member of the group, or a scheduler that is ready to be added. It implements directorypb.FederationHandler.
+// A Voter is one member of the group, or a scheduler that is ready to be added to it. Other
+// processes call it through Handler.
 type Voter struct {
 	log     *raftlog.Log
 	state   *state
@@ -58,26 +60,47 @@ func (v *Voter) Run(ctx context.Context, founding *joinpb.Registry) {
 	var saving sync.WaitGroup
 	defer saving.Wait()
 	saving.Go(func() { v.saveMembers(ctx) })
-	v.log.Lead(ctx, func(ctx context.Context, _ uint64) {
-		if founding != nil && !v.HasRegistry() {
-			if _, err := v.log.Apply(&directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_Found{Found: founding}}); err != nil {
-				return // its next term does it
-			}
+	v.log.Lead(ctx, func(ctx context.Context, _ uint64) { v.lead(ctx, founding) })
+}
+
+// lead does the leader's work for one term.
+func (v *Voter) lead(ctx context.Context, founding *joinpb.Registry) {
+	if founding != nil && !v.HasRegistry() {
+		found := &directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_Found{Found: founding}}
+		if _, err := v.log.Apply(found); err != nil {
+			return // its next term does it
 		}
-		if current, _ := v.state.get(); len(current.Templates) == 0 {
-			if _, err := v.log.Apply(seed()); err != nil {
-				return // the next leader does it
-			}
+	}
+	if len(v.state.directory().Templates) == 0 {
+		if _, err := v.log.Apply(seed()); err != nil {
+			return // the next leader does it
 		}
-		var steering sync.WaitGroup
-		defer steering.Wait()
-		steering.Go(func() { v.steer(ctx) })
-		steering.Go(func() { v.holdIfBehind(ctx) })
-		g := newGrantor()
-		v.grantor.Store(g)
-		v.watchLeases(ctx, g)
-		v.grantor.Store(nil)
-	})
+	}
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	reconciler := voterReconciler{log: v.log, state: v.state, logger: v.logger}
+	tasks.Go(func() { reconciler.run(ctx) })
+	tasks.Go(func() { v.quarantineIfBehind(ctx) })
+
+	g := &grantor{
+		directory: v.state.directory,
+		commit:    v.commitDirectory,
+		logger:    v.logger,
+		regions:   map[string]*regionLease{},
+	}
+	v.grantor.Store(g)
+	g.run(ctx)
+	v.grantor.Store(nil)
+}
+
+// sleep waits for d, and returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
 }
 
 // HasRegistry reports whether members can join with tokens, as far as this voter knows.
@@ -109,10 +132,14 @@ func seed() *directorypb.Change {
 func (v *Voter) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, directory.WatchWait)
 	defer cancel()
-	for v.grantor.Load() != nil {
+	for v.Leads() {
 		current, changed := v.state.get()
-		if req.Version > current.Version && v.noticeBehind(identity.Caller(ctx), req.Version) && identity.Caller(ctx).Role == identity.Gateway {
-			return &directorypb.WatchResponse{Behind: true}, nil
+		if req.Version > current.Version {
+			caller := identity.Caller(ctx)
+			isBehind := v.noticeBehind(caller, req.Version)
+			if isBehind && caller.Role == identity.Gateway { // only a gateway has all of the directory to offer
+				return &directorypb.WatchResponse{Behind: true}, nil
+			}
 		}
 		if current.Version > req.Version {
 			return &directorypb.WatchResponse{Directory: current}, nil
@@ -140,16 +167,23 @@ func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directo
 	if err := completeKeys(change); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
+	return v.commitDirectory(change)
+}
+
+// commitDirectory is commit, for the changes whose result is the new directory.
+func (v *Voter) commitDirectory(change *directorypb.Change) (*directorypb.Directory, error) {
 	return commit[*directorypb.Directory](v, change)
 }
 
+// commit puts a change in the log, and returns what the state machine has made of it.
 func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ error) {
-	if v.grantor.Load() == nil {
+	if !v.Leads() {
 		return none, errNotLeader
 	}
-	// Any other change could take the old directory past the caches, which would then take it for newer.
+	// Any other change could raise the old directory's version past the caches', which would then
+	// take it for the newer one.
 	if v.behind.Load() != nil && change.GetCatchUp() == nil {
-		return none, errHeld
+		return none, errQuarantined
 	}
 	change.Format = directorypb.Format
 	result, err := v.log.Apply(change)
@@ -168,7 +202,10 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	case *directorypb.Change_PutRegion:
 		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
 	case *directorypb.Change_AddScheduler:
-		return caller == identity.ID{Role: identity.Scheduler, Region: kind.AddScheduler.GetRegion(), Name: kind.AddScheduler.GetScheduler().GetName()}
+		added := kind.AddScheduler
+		return caller == identity.ID{
+			Role: identity.Scheduler, Region: added.GetRegion(), Name: added.GetScheduler().GetName(),
+		}
 	case *directorypb.Change_Settle:
 		return caller.Role == identity.Scheduler && caller.Region == kind.Settle.GetRegion()
 	case *directorypb.Change_Vacate:
@@ -178,19 +215,20 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	case *directorypb.Change_Barrier, *directorypb.Change_OfferKeys:
 		return caller.Role == identity.Scheduler
 	case *directorypb.Change_Template:
-		current, _ := v.state.get()
 		c := kind.Template
-		build := current.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
-		return caller.Role == identity.Gateway || c.GetFinish() != nil && (build == nil || build.Region == caller.Region)
+		build := v.state.directory().OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
+		finishesOwnBuild := c.GetFinish() != nil && (build == nil || build.Region == caller.Region)
+		return caller.Role == identity.Gateway || finishesOwnBuild
 	default:
 		return caller.Role == identity.Gateway
 	}
 }
 
-// callingRegion refuses all but schedulers, and those too while the federation is held.
+// callingRegion returns the region of the calling scheduler. It refuses other roles, and refuses
+// everybody while the federation is quarantined.
 func (v *Voter) callingRegion(ctx context.Context) (string, error) {
-	if v.state.isHeld() || v.behind.Load() != nil {
-		return "", errHeld
+	if v.state.isQuarantined() || v.behind.Load() != nil {
+		return "", errQuarantined
 	}
 	if caller := identity.Caller(ctx); caller.Role == identity.Scheduler {
 		return caller.Region, nil

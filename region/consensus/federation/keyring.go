@@ -49,19 +49,19 @@ func (s *state) setKeyring(d *directorypb.Directory, ring *keyringpb.Keyring) {
 }
 
 func (s *state) isRemoved(id identity.ID) bool {
-	current, _ := s.get()
+	current := s.directory()
 	return current.Removed(string(id.Role), id.Region, id.Name)
 }
 
-// withKeyring shares all else with d.
+// withKeyring returns a shallow copy of d with another keyring.
 func withKeyring(d *directorypb.Directory, view *keyringpb.Keyring) *directorypb.Directory {
-	shown := &directorypb.Directory{}
+	visible := &directorypb.Directory{}
 	d.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		shown.ProtoReflect().Set(field, value)
+		visible.ProtoReflect().Set(field, value)
 		return true
 	})
-	shown.Keyring = view
-	return shown
+	visible.Keyring = view
+	return visible
 }
 
 // completeKeys does what a change of the keyring needs before it enters the log. New keys
@@ -95,7 +95,7 @@ func (s *state) deposit(d *directorypb.Directory, keys *keyringpb.OriginalKeys, 
 	})
 }
 
-// keepSealKeys takes nil too.
+// keepSealKeys adds the sealing keys of another keyring, which may be nil.
 func (s *state) keepSealKeys(d *directorypb.Directory, other *keyringpb.Keyring) {
 	if keys := other.SealKeys(); len(keys) > 0 {
 		s.editKeyring(d, func(ring *keyringpb.Keyring) { ring.KeepSealKeys(keys) })
@@ -131,7 +131,8 @@ func retire(old []*keyringpb.Generation, r *keyringpb.Rotation) {
 		}
 		g.SigningKey, g.GossipKey, g.SealPublicKey = nil, nil, nil
 		if r.Revoke || len(old)-i >= maxTokenKeys {
-			g.Revoked, g.TokenKey, g.SigningPublicKey, g.Mark = true, nil, nil, nil
+			g.Revoked = true
+			g.TokenKey, g.SigningPublicKey, g.Mark = nil, nil, nil
 		}
 	}
 }
@@ -172,19 +173,16 @@ func reseal(d *directorypb.Directory, r *directorypb.Resealing) {
 	}
 }
 
-// KeepSealed has every secret sealed for the current key whenever this voter leads, until ctx
-// ends. That covers a rotation, a gateway that has not heard of one, and a restored backup.
+// KeepSealed seals every secret for the current key whenever this voter leads, until ctx ends.
+// That covers a rotation, a gateway that has not heard of one, and a restored backup.
 func (v *Voter) KeepSealed(ctx context.Context, creds *identity.Credentials) {
-	var done *directorypb.Directory // that was last found to need nothing
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(resealEvery):
-		}
-		d, _ := v.state.get()
+	var done *directorypb.Directory // the last one that was found to need nothing
+	for sleep(ctx, resealEvery) {
+		d := v.state.directory()
 		ring := v.state.getKeyring()
-		if d == done || v.grantor.Load() == nil || ring.Current().Number == 0 || creds.KeysVersion() != ring.GetVersion() {
+		hasRotated := ring.Current().Number > 0
+		hasCurrentKeys := creds.Keys.Version() == ring.GetVersion()
+		if d == done || !v.Leads() || !hasRotated || !hasCurrentKeys {
 			continue
 		}
 		if err := v.resealAll(ctx, d, creds); err == nil {
@@ -198,10 +196,10 @@ func (v *Voter) KeepSealed(ctx context.Context, creds *identity.Credentials) {
 func (v *Voter) resealAll(ctx context.Context, d *directorypb.Directory, creds *identity.Credentials) error {
 	var values []*directorypb.Resealing_Value
 	for key, secret := range d.Secrets {
-		if creds.IsSealedForCurrentKey(secret.Sealed) || ctx.Err() != nil {
+		if creds.Keys.IsSealedForCurrentKey(secret.Sealed) || ctx.Err() != nil {
 			continue
 		}
-		sealed, err := creds.Reseal(networkpb.SecretUse(secret.Tenant, secret.Name), secret.Sealed)
+		sealed, err := creds.Keys.Reseal(networkpb.SecretUse(secret.Tenant, secret.Name), secret.Sealed)
 		if err != nil {
 			v.logger.Warn("a secret stays sealed for an earlier key", "secret", key, "error", err)
 			continue
@@ -210,7 +208,7 @@ func (v *Voter) resealAll(ctx context.Context, d *directorypb.Directory, creds *
 	}
 	for batch := range slices.Chunk(values, maxResealed) {
 		change := &directorypb.Change{Kind: &directorypb.Change_Reseal{Reseal: &directorypb.Resealing{Values: batch}}}
-		if _, err := commit[*directorypb.Directory](v, change); err != nil {
+		if _, err := v.commitDirectory(change); err != nil {
 			return err
 		}
 	}

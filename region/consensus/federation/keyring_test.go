@@ -40,7 +40,7 @@ func newKeyed(t *testing.T) keyed {
 
 func (k keyed) show() {
 	for _, creds := range []*identity.Credentials{k.gateway, k.scheduler, k.other, k.reserved} {
-		storedtest.Check(k.T, creds.UseKeyring(identity.ViewOf(k.getKeyring(), creds.ID, creds == k.reserved)))
+		storedtest.Check(k.T, creds.Keys.UseKeyring(identity.ViewOf(k.getKeyring(), creds.ID, creds == k.reserved)))
 	}
 }
 
@@ -70,17 +70,17 @@ func has(keys [][]byte, key []byte) bool {
 
 func TestAKeyIsAcceptedBeforeItIsUsed(t *testing.T) {
 	k := newKeyed(t)
-	original, _ := k.scheduler.GossipKeys()
-	originalSigner := k.scheduler.SigningKey().KeyID
+	original, _ := k.scheduler.Keys.GossipKeys()
+	originalSigner := k.scheduler.Keys.SigningKey().KeyID
 
 	k.step(announce, 1)
 	announced := k.getKeyring().Newest()
 	k.step(announce, 1) // a repeat must not replace what members have
-	current, accepted := k.scheduler.GossipKeys()
+	current, accepted := k.scheduler.Keys.GossipKeys()
 	if !proto.Equal(announced, k.getKeyring().Newest()) || !bytes.Equal(current, original) || len(accepted) != 2 {
 		t.Fatal("the announced gossip key is in use, is not accepted, or has changed")
 	}
-	if len(k.gateway.VerifyingKeys(time.Now())) != 2 || k.scheduler.SigningKey().KeyID != originalSigner {
+	if len(k.gateway.Keys.VerifyingKeys(time.Now())) != 2 || k.scheduler.Keys.SigningKey().KeyID != originalSigner {
 		t.Fatal("the announced signing key is in use, or is not published")
 	}
 	if k.try(retireIt, 1, false) == nil || k.try(use, 2, false) == nil || k.try(announce, 3, false) == nil {
@@ -88,38 +88,42 @@ func TestAKeyIsAcceptedBeforeItIsUsed(t *testing.T) {
 	}
 
 	k.step(use, 1)
-	current, accepted = k.scheduler.GossipKeys()
-	if elsewhere, _ := k.other.GossipKeys(); bytes.Equal(current, original) || !has(accepted, original) || bytes.Equal(current, elsewhere) {
+	current, accepted = k.scheduler.Keys.GossipKeys()
+	elsewhere, _ := k.other.Keys.GossipKeys()
+	if bytes.Equal(current, original) || !has(accepted, original) || bytes.Equal(current, elsewhere) {
 		t.Fatal("the new gossip key is not the region's own, or the old one is refused too soon")
 	}
 
 	k.step(retireIt, 1)
-	_, accepted = k.scheduler.GossipKeys()
+	_, accepted = k.scheduler.Keys.GossipKeys()
 	if len(accepted) != 1 || has(accepted, original) {
 		t.Error("the old gossip key is still accepted")
 	}
-	soon, later := k.gateway.VerifyingKeys(time.Now().Add(keyringpb.TokenLifetime)), k.gateway.VerifyingKeys(time.Now().Add(time.Hour))
-	if len(soon) != 2 || len(later) != 1 || later[0].KeyID != k.scheduler.SigningKey().KeyID {
+	soon, later := k.gateway.Keys.VerifyingKeys(time.Now().Add(
+		keyringpb.TokenLifetime)), k.gateway.Keys.VerifyingKeys(time.Now().Add(time.Hour))
+	if len(soon) != 2 || len(later) != 1 || later[0].KeyID != k.scheduler.Keys.SigningKey().KeyID {
 		t.Error("the old signing key is not published for just as long as its tokens last")
 	}
 }
 
 func TestAnOldTokenKeyOpensOnlyOldSandboxes(t *testing.T) {
 	k := newKeyed(t)
-	original, oldID := k.gateway.CurrentTokenKey(""), k.gateway.NewID("sjc")
+	original, oldID := k.gateway.Keys.CurrentTokenKey(""), k.gateway.Keys.NewID("sjc")
 	k.rotateAll(false)
-	second, forkID := k.gateway.CurrentTokenKey(""), k.scheduler.NewID("sjc")
+	second, forkID := k.gateway.Keys.CurrentTokenKey(""), k.scheduler.Keys.NewID("sjc")
 	k.rotateAll(false)
-	newID := k.gateway.NewID("sjc")
+	newID := k.gateway.Keys.NewID("sjc")
 	for id, want := range map[string][2]bool{oldID: {true, true}, forkID: {false, true}, newID: {false, false}} {
-		keys := k.gateway.TokenKeys(id)
-		if got := [2]bool{has(keys, original), has(keys, second)}; got != want || !has(keys, k.gateway.CurrentTokenKey(id)) {
+		keys := k.gateway.Keys.TokenKeys(id)
+		got := [2]bool{has(keys, original), has(keys, second)}
+		if got != want || !has(keys, k.gateway.Keys.CurrentTokenKey(id)) {
 			t.Errorf("%s takes the two old keys: %v, want %v", id, got, want)
 		}
 	}
 
 	k.rotateAll(true)
-	if len(k.gateway.TokenKeys(oldID)) != 1 || len(k.gateway.RecentTokenKeys(time.Hour)) != 1 || len(k.gateway.VerifyingKeys(time.Now())) != 1 {
+	if len(k.gateway.Keys.TokenKeys(oldID)) != 1 || len(k.gateway.Keys.RecentTokenKeys(time.Hour)) != 1 ||
+		len(k.gateway.Keys.VerifyingKeys(time.Now())) != 1 {
 		t.Error("a revoked key is still accepted")
 	}
 }
@@ -131,11 +135,11 @@ func TestAForksTokenLastsThroughARotation(t *testing.T) {
 	storedtest.Check(t, apply(k.state, &directorypb.Change{Kind: &directorypb.Change_Rotate{
 		Rotate: &keyringpb.Rotation{Step: use, Generation: &keyringpb.Generation{Number: 1}},
 	}}))
-	storedtest.Check(t, k.scheduler.UseKeyring(identity.ViewOf(k.getKeyring(), k.scheduler.ID, false)))
-	id := k.scheduler.NewID("sjc")
-	key := k.gateway.CurrentTokenKey(id)
+	storedtest.Check(t, k.scheduler.Keys.UseKeyring(identity.ViewOf(k.getKeyring(), k.scheduler.ID, false)))
+	id := k.scheduler.Keys.NewID("sjc")
+	key := k.gateway.Keys.CurrentTokenKey(id)
 	k.step(retireIt, 1)
-	if !has(k.gateway.TokenKeys(id), key) {
+	if !has(k.gateway.Keys.TokenKeys(id), key) {
 		t.Error("its token is refused")
 	}
 }
@@ -144,15 +148,20 @@ func TestEachRoleSeesOnlyItsOwnKeys(t *testing.T) {
 	k := newKeyed(t)
 	k.rotateAll(false)
 	g := k.getKeyring().Current()
-	secrets := map[string][]byte{"seal": g.SealKey, "signing": g.SigningKey, "token": g.TokenKey, "every region's gossip": g.GossipKey}
+	secrets := map[string][]byte{
+		"seal":                  g.SealKey,
+		"signing":               g.SigningKey,
+		"token":                 g.TokenKey,
+		"every region's gossip": g.GossipKey,
+	}
 	for name, test := range map[string]struct {
 		view *keyringpb.Keyring
 		want []string
 	}{
-		"gateway":            {k.gateway.Keyring(), []string{"token"}},
-		"scheduler":          {k.scheduler.Keyring(), []string{"seal", "signing"}},
-		"reserved scheduler": {k.reserved.Keyring(), []string{"seal"}},
-		"node":               {identity.NodeViewOf(k.scheduler.Keyring()), nil},
+		"gateway":            {k.gateway.Keys.Keyring(), []string{"token"}},
+		"scheduler":          {k.scheduler.Keys.Keyring(), []string{"seal", "signing"}},
+		"reserved scheduler": {k.reserved.Keys.Keyring(), []string{"seal"}},
+		"node":               {identity.NodeViewOf(k.scheduler.Keys.Keyring()), nil},
 	} {
 		data, _ := proto.Marshal(test.view)
 		for secret, key := range secrets {
@@ -170,7 +179,7 @@ func TestValuesOpenAfterRotationsAndARestore(t *testing.T) {
 	k := newKeyed(t)
 	var values [][]byte
 	for range 3 {
-		sealed, err := k.gateway.Seal("use", "value")
+		sealed, err := k.gateway.Keys.Seal("use", "value")
 		storedtest.Check(t, err)
 		values = append(values, sealed)
 		k.rotateAll(true)
@@ -183,37 +192,38 @@ func TestValuesOpenAfterRotationsAndARestore(t *testing.T) {
 		k.state = s
 		k.show()
 		for i, sealed := range values {
-			if value, err := k.scheduler.Unseal("use", sealed); value != "value" {
+			if value, err := k.scheduler.Keys.Unseal("use", sealed); value != "value" {
 				t.Errorf("value %d: %v", i, err)
 			}
 		}
 	}
-	if k.gateway.KeysVersion() != 1000 || !bytes.Equal(k.gateway.CurrentTokenKey(""), k.gateway.TokenKey) {
+	if k.gateway.KeysVersion() != 1000 || !bytes.Equal(k.gateway.Keys.CurrentTokenKey(""), k.gateway.TokenKey) {
 		t.Error("the gateway has not gone back to the restored keys")
 	}
 }
 
 func TestARestoreDoesNotUndoARotationThatACacheShows(t *testing.T) {
 	k := newKeyed(t)
-	oldID := k.gateway.NewID("sjc")
+	oldID := k.gateway.Keys.NewID("sjc")
 	k.rotateAll(true)
-	tokenKey := k.gateway.CurrentTokenKey("")
+	tokenKey := k.gateway.Keys.CurrentTokenKey("")
 
 	restored := NewStopped()
-	cache := &directorypb.Directory{Version: 10, Keyring: k.gateway.Keyring()}
+	cache := &directorypb.Directory{Version: 10, Keyring: k.gateway.Keys.Keyring()}
 	_, err := restored.Rewind(&directorypb.Member{Name: "s", Region: "sjc", Address: "127.0.0.1:7000"}, 1000, cache)
 	storedtest.Check(t, err)
 	k.state = restored.state
 	k.show()
-	if keys := k.gateway.TokenKeys(oldID); len(keys) != 1 || !has(keys, tokenKey) {
+	if keys := k.gateway.Keys.TokenKeys(oldID); len(keys) != 1 || !has(keys, tokenKey) {
 		t.Error("a revoked token key is back, or clients' tokens have ended")
 	}
-	if _, accepted := k.scheduler.GossipKeys(); len(accepted) != 1 || has(accepted, k.scheduler.GossipKey) {
+	if _, accepted := k.scheduler.Keys.GossipKeys(); len(accepted) != 1 || has(accepted, k.scheduler.GossipKey) {
 		t.Error("the original gossip key is back")
 	}
-	sealed, err := k.gateway.Seal("use", "value")
+	sealed, err := k.gateway.Keys.Seal("use", "value")
 	storedtest.Check(t, err)
-	if _, err := k.scheduler.Unseal("use", sealed); err != nil || k.gateway.VerifyingKeys(time.Now())[0].KeyID != k.scheduler.SigningKey().KeyID {
+	_, err = k.scheduler.Keys.Unseal("use", sealed)
+	if err != nil || k.gateway.Keys.VerifyingKeys(time.Now())[0].KeyID != k.scheduler.Keys.SigningKey().KeyID {
 		t.Errorf("gateways and schedulers have different keys: %v", err)
 	}
 }
@@ -225,19 +235,24 @@ func TestResealingLosesToAnUpdate(t *testing.T) {
 		storedtest.Check(t, apply(s, &directorypb.Change{Kind: &directorypb.Change_AddSecret{AddSecret: secret}}))
 	}
 	storedtest.Check(t, apply(s, storedtest.Parse[directorypb.Change](t, `reseal {
-		values {key: "t/kept" old: "kept" sealed: "anew"} values {key: "t/updated" old: "earlier" sealed: "stale"} values {key: "t/deleted"}}`)))
+		values {key: "t/kept" old: "kept" sealed: "anew"}
+		values {key: "t/updated" old: "earlier" sealed: "stale"} values {key: "t/deleted"}}`)))
 	d, _ := s.get()
 	kept := d.Secret("t", "kept")
-	storedtest.Equal(t, []any{string(kept.Sealed), kept.Version, string(d.Secret("t", "updated").Sealed), len(d.Secrets)}, "[anew 1 updated 2]")
+	storedtest.Equal(t, []any{string(kept.Sealed), kept.Version, string(d.Secret("t", "updated").Sealed), len(d.Secrets)},
+		"[anew 1 updated 2]")
 }
 
 // The fixture is a log with each kind of change of the keyring.
 func TestKeyringFixtures(t *testing.T) {
-	const next = `number: 1 mark: "m" seal_key: "a" seal_public_key: "b" signing_key: "c" signing_public_key: "d" token_key: "e" gossip_key: "f"`
+	const next = `number: 1 mark: "m" seal_key: "a" seal_public_key: "b"
+		signing_key: "c" signing_public_key: "d" token_key: "e" gossip_key: "f"`
 	storedtest.Each(t, "federation-keyring", keyringpb.Format, func(t *testing.T, dir string) {
 		var changes []proto.Message
 		for _, text := range []string{
-			`offer_keys {seal_key: "wrong" signing_key: "wrong"}`, `deposit_keys {seal_key: "seal" signing_key: "sign"}`, `offer_keys {seal_key: "late"}`,
+			`offer_keys {seal_key: "wrong" signing_key: "wrong"}`,
+			`deposit_keys {seal_key: "seal" signing_key: "sign"}`,
+			`offer_keys {seal_key: "late"}`,
 			`add_secret {id: "sec1" tenant: "acme" name: "token" sealed: "old" version: 1}`,
 			`rotate {generation {` + next + `}}`, `rotate {step: STEP_USE generation {number: 1}}`,
 			`rotate {step: STEP_RETIRE generation {number: 1} now_unix_ms: 1000 revoke: true}`,

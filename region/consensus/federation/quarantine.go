@@ -13,63 +13,69 @@ import (
 	"skerry.dev/skerry/proto/joinpb"
 )
 
-// A federation that has gone back in time has titles that the regions know to be out of
-// date. So it is held: it grants no lease, lets none lapse, answers nothing about titles,
-// and lets no image be taken for garbage, until the titles have been reissued.
+// A federation that has gone back in time has ownership records that the regions know to be out of
+// date. So it is quarantined until the records have been reissued. Meanwhile it grants no lease,
+// lets none lapse, answers nothing about ownership, and lets no image be collected as garbage.
 
-// nameGap is left after the members' numbers, which may have been given out further since.
+// nameGap is how many numbers of members' names are skipped, since some may have been given out
+// after the backup was taken.
 const nameGap = 100
 
-var errHeld = connect.NewError(connect.CodeUnavailable, errors.New("the federation waits for an operator to run `skerry restore finish`"))
+var errQuarantined = connect.NewError(connect.CodeUnavailable,
+	errors.New("the federation waits for an operator to run `skerry restore finish`"))
 
-func (s *state) isHeld() bool {
-	current, _ := s.get()
-	return current.Quarantined
-}
+func (s *state) isQuarantined() bool { return s.directory().Quarantined }
 
+// reissue replaces each named record that still has the serial which the operator's tool has seen.
 func (s *state) reissue(d *directorypb.Directory, r *directorypb.Reissue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	due := maps.Clone(r.Ownerships)
-	maps.DeleteFunc(due, func(id string, title *directorypb.Ownership) bool {
-		return title.GetSerial() != s.titles[id].GetSerial()
+	maps.DeleteFunc(due, func(id string, record *directorypb.Ownership) bool {
+		return record.GetSerial() != s.ownerships[id].GetSerial()
 	})
 	owners := map[string]bool{}
 	for id := range due {
-		if old := s.titles[id]; old != nil {
+		if old := s.ownerships[id]; old != nil {
 			owners[old.Owner] = true
 		}
 	}
-	for region := range owners { // its next lease then makes it look at its titles
-		d.LeaseStatuses[region] = &directorypb.LeaseStatus{Generation: d.LeaseStatuses[region].GetGeneration() + 1, Down: d.LeaseStatuses[region].GetDown()}
+	for region := range owners {
+		raiseGeneration(d, region)
 	}
-	for id, title := range due {
-		delete(s.titles, id)
-		if title.GetOwner() != "" {
-			s.titles[id] = &directorypb.Ownership{Owner: title.Owner, Standby: title.Standby, Generation: d.LeaseStatuses[title.Owner].GetGeneration(), Serial: d.Version}
+	for id, record := range due {
+		delete(s.ownerships, id)
+		if record.GetOwner() != "" {
+			s.ownerships[id] = &directorypb.Ownership{
+				Owner:      record.Owner,
+				Standby:    record.Standby,
+				Generation: d.LeaseStatuses[record.Owner].GetGeneration(),
+				Serial:     d.Version,
+			}
 		}
 	}
 	if r.Release && d.Quarantined {
 		d.Quarantined = false
 		for region := range d.Regions { // versions have risen past any generation that has been forgotten
-			d.LeaseStatuses[region] = &directorypb.LeaseStatus{Generation: max(d.LeaseStatuses[region].GetGeneration()+1, d.Version)}
+			generation := max(d.LeaseStatuses[region].GetGeneration()+1, d.Version)
+			d.LeaseStatuses[region] = &directorypb.LeaseStatus{Generation: generation}
 		}
 	}
 }
 
-// Stopped is the federation's state machine, where no Raft is using it.
+// Stopped is the federation's state machine outside Raft, for tools that rebuild a stopped voter.
 type Stopped struct{ *state }
 
-// NewStopped returns an empty one.
+// NewStopped returns an empty state.
 func NewStopped() Stopped { return Stopped{newState()} }
 
-// Directory must not be modified.
+// Directory returns the directory, which must not be modified.
 func (s Stopped) Directory() *directorypb.Directory { return s.current }
 
-// Registry is nil if credentials are issued by hand.
+// Registry returns the registry, or nil if credentials are issued by hand.
 func (s Stopped) Registry() *joinpb.Registry { return s.registry }
 
-// Enrol makes members of a host's, which have been given their credentials without a token.
+// Enrol registers members that have been given their credentials without a token.
 func (s Stopped) Enrol(members ...*joinpb.Enrolled) {
 	s.editRegistry(func(r *joinpb.Registry) {
 		for _, m := range members {
@@ -78,10 +84,11 @@ func (s Stopped) Enrol(members ...*joinpb.Enrolled) {
 	})
 }
 
-// NewName returns one that no member has had, not even one that has been forgotten.
+// NewName returns a name that no member has had, not even a member that has been forgotten.
 func (s Stopped) NewName(prefix string) (name string) {
 	s.editRegistry(func(r *joinpb.Registry) {
-		for r.Numbers[prefix] += nameGap; name == "" || isTaken(r, s.current, name); {
+		r.Numbers[prefix] += nameGap
+		for name == "" || isTaken(r, s.current, name) {
 			r.Numbers[prefix]++
 			name = fmt.Sprint(prefix, "-", r.Numbers[prefix])
 		}
@@ -89,10 +96,12 @@ func (s Stopped) NewName(prefix string) (name string) {
 	return name
 }
 
-// Rewind readies a state that has gone back in time for one voter to start on, and holds it.
-// version has to be above any that a cache may have. later, if not nil, is the newest cache
-// that is left: nobody gets back what that has taken from them.
-func (s Stopped) Rewind(voter *directorypb.Member, version uint64, later *directorypb.Directory) (backuppb.Effects, error) {
+// Rewind prepares a state that has gone back in time for one voter to start on, and quarantines it.
+// version has to be above any that a cache may have. later, if not nil, is the newest cache that is
+// left. Keys and members that it shows to be revoked or removed stay so.
+func (s Stopped) Rewind(
+	voter *directorypb.Member, version uint64, later *directorypb.Directory,
+) (backuppb.Effects, error) {
 	var effects backuppb.Effects
 	d := proto.CloneOf(s.current)
 	if later.GetVersion() > d.Version {
@@ -106,17 +115,22 @@ func (s Stopped) Rewind(voter *directorypb.Member, version uint64, later *direct
 		compare(&effects, "tenant", later.Tenants, d.Tenants, (*directorypb.Tenant).GetId)
 		compare(&effects, "secret", later.Secrets, d.Secrets, keyOf)
 		compare(&effects, "template", later.Templates, d.Templates, (*directorypb.Template).GetId)
-		compare(&effects, "template", later.OwnTemplates, d.OwnTemplates, func(t *directorypb.OwnTemplate) string { return directorypb.OwnKey(t.Tenant, t.Name) })
-		d.KilledKeyIds, d.Removals, d.Regions = later.KilledKeyIds, later.Removals, later.Regions
+		compare(&effects, "template", later.OwnTemplates, d.OwnTemplates, templateKey)
+		d.KilledKeyIds = later.KilledKeyIds
+		d.Removals = later.Removals
+		d.Regions = later.Regions
 	}
 	d.Regions = clone(d.Regions)
-	if err := s.enlist(d, voter.Region, voter); err != nil {
+	if err := s.addScheduler(d, voter.Region, voter); err != nil {
 		return nil, err
 	}
-	d.Quarantined, d.Version, d.Voters = true, version, []*directorypb.Member{voter}
+	d.Quarantined = true
+	d.Version = version
+	d.Voters = []*directorypb.Member{voter}
 	d.VersionBase = 0 // the new log's own index is as high
 	if later.GetKeyring().Newest().Number > s.getKeyring().Newest().Number {
-		effects.Add(backuppb.Effect_ACTION_NOTED, "credentials", "the deployment's keys", "they have been rotated since, and the old ones stay retired")
+		effects.Add(backuppb.Effect_ACTION_NOTED, "credentials", "the deployment's keys",
+			"they have been rotated since, and the old ones stay retired")
 	}
 	ring, err := rewoundKeyring(s.getKeyring(), later.GetKeyring())
 	if err != nil {

@@ -42,7 +42,11 @@ func (s *state) openRegion(d *directorypb.Directory, name, founder string) error
 	}
 	site := s.getRegistry().GetSites()[name]
 	d.Regions[name] = &directorypb.Region{
-		Name: name, Latitude: site.GetLatitude(), Longitude: site.GetLongitude(), Tenants: site.GetTenants(), Founder: founder,
+		Name:      name,
+		Latitude:  site.GetLatitude(),
+		Longitude: site.GetLongitude(),
+		Tenants:   site.GetTenants(),
+		Founder:   founder,
 	}
 	return nil
 }
@@ -53,7 +57,7 @@ func (s *state) putRegion(d *directorypb.Directory, put *directorypb.Region) err
 	}
 	for _, m := range put.Schedulers {
 		if !d.Removed(scheduler, put.Name, m.Name) {
-			if err := s.enlist(d, put.Name, m); err != nil {
+			if err := s.addScheduler(d, put.Name, m); err != nil {
 				return err
 			}
 		}
@@ -61,8 +65,8 @@ func (s *state) putRegion(d *directorypb.Directory, put *directorypb.Region) err
 	return editRegion(d, put.Name, func(r *directorypb.Region) { r.Latitude, r.Longitude = put.Latitude, put.Longitude })
 }
 
-// enlist makes the first scheduler of a new region its founder.
-func (s *state) enlist(d *directorypb.Directory, region string, m *directorypb.Member) error {
+// addScheduler adds a scheduler, or changes its address. The first one of a new region is its founder.
+func (s *state) addScheduler(d *directorypb.Directory, region string, m *directorypb.Member) error {
 	listed := d.Regions[region].GetSchedulers()
 	if d.Removed(scheduler, region, m.Name) {
 		return refuse("%s has been removed", m.Name)
@@ -82,24 +86,27 @@ func (s *state) enlist(d *directorypb.Directory, region string, m *directorypb.M
 	})
 }
 
-func settle(d *directorypb.Directory, settle *directorypb.Settle) error {
-	return editRegion(d, settle.Region, func(r *directorypb.Region) {
+// applyLeaderReport notes that a region's Raft group has started, and drops the removed schedulers
+// that have left the group.
+func applyLeaderReport(d *directorypb.Directory, report *directorypb.Settle) error {
+	return editRegion(d, report.Region, func(r *directorypb.Region) {
 		r.Founder = ""
 		r.Schedulers = slices.DeleteFunc(r.Schedulers, func(m *directorypb.Member) bool {
-			return slices.Contains(settle.Left, m.Name) && d.Removed(scheduler, r.Name, m.Name)
+			return slices.Contains(report.Left, m.Name) && d.Removed(scheduler, r.Name, m.Name)
 		})
 	})
 }
 
-// staying returns a region's schedulers that have not been removed.
-func staying(d *directorypb.Directory, region string) []*directorypb.Member {
+// remainingSchedulers returns a region's schedulers that have not been removed.
+func remainingSchedulers(d *directorypb.Directory, region string) []*directorypb.Member {
 	return slices.DeleteFunc(slices.Clone(d.Regions[region].GetSchedulers()), func(m *directorypb.Member) bool {
 		return d.Removed(scheduler, region, m.Name)
 	})
 }
 
 func (s *state) remove(d *directorypb.Directory, asked *directorypb.Removal) error {
-	removal, old := proto.CloneOf(asked), d.Removals[asked.Key()]
+	removal := proto.CloneOf(asked)
+	old := d.Removals[asked.Key()]
 	d.Removals = clone(d.Removals)
 	maps.DeleteFunc(d.Removals, func(_ string, r *directorypb.Removal) bool {
 		return r.ForgetUnixMs != 0 && r.ForgetUnixMs < asked.UnixMs
@@ -112,30 +119,44 @@ func (s *state) remove(d *directorypb.Directory, asked *directorypb.Removal) err
 	}
 	d.Removals[removal.Key()] = removal
 	if len(d.Removals) > maxRemovals {
-		return refuse("a deployment remembers at most %d removed members, each until its certificate has expired", maxRemovals)
+		return refuse("a deployment remembers at most %d removed members, each until its certificate has expired",
+			maxRemovals)
 	}
 
-	region := d.Regions[removal.Region]
-	switch {
-	case removal.Role == "":
-		delete(d.Regions, removal.Region)
-		if len(d.Regions) == 0 {
-			return refuse("%s is the only region", removal.Region)
-		}
-	case removal.Role != scheduler || region == nil:
-	case len(staying(d, region.Name)) == 0:
-		return refuse("%s is the last scheduler of %s; join another first, or remove the region", removal.Name, region.Name)
-	case region.Founder == removal.Name:
-		return refuse("%s has yet to start region %s; start it, or remove the region", removal.Name, region.Name)
-	case removal.Force:
-		if err := settle(d, &directorypb.Settle{Region: region.Name, Left: []string{removal.Name}}); err != nil {
-			return err
-		}
-		d.Regions[region.Name].Founder = region.Founder
+	if err := removeFromRegions(d, removal); err != nil {
+		return err
 	}
 	s.editRegistry(func(r *joinpb.Registry) {
 		maps.DeleteFunc(r.Members, func(_ string, m *joinpb.Enrolled) bool { return d.Removed(m.Role, m.Region, m.Name) })
 		maps.DeleteFunc(r.Sites, func(name string, _ *joinpb.Site) bool { return d.Removed("", name, "") })
 	})
 	return nil
+}
+
+// removeFromRegions applies a removal to the list of regions, or refuses one that would leave a
+// region without a scheduler.
+func removeFromRegions(d *directorypb.Directory, removal *directorypb.Removal) error {
+	if removal.Role == "" {
+		delete(d.Regions, removal.Region)
+		if len(d.Regions) == 0 {
+			return refuse("%s is the only region", removal.Region)
+		}
+		return nil
+	}
+	region := d.Regions[removal.Region]
+	if removal.Role != scheduler || region == nil {
+		return nil
+	}
+	if len(remainingSchedulers(d, region.Name)) == 0 {
+		return refuse("%s is the last scheduler of %s; join another first, or remove the region", removal.Name, region.Name)
+	}
+	if region.Founder == removal.Name {
+		return refuse("%s has yet to start region %s; start it, or remove the region", removal.Name, region.Name)
+	}
+	if !removal.Force {
+		return nil // it stays listed until its leader reports that it has left
+	}
+	return editRegion(d, region.Name, func(r *directorypb.Region) {
+		r.Schedulers = slices.DeleteFunc(r.Schedulers, func(m *directorypb.Member) bool { return m.Name == removal.Name })
+	})
 }

@@ -24,7 +24,8 @@ const (
 )
 
 var (
-	errByHand     = refuse("this deployment's credentials are issued by hand, with `skerry credentials issue`; tokens need one that `skerry init` has made")
+	errByHand = refuse("this deployment's credentials are issued by hand, with `skerry credentials issue`; " +
+		"tokens need one that `skerry init` has made")
 	errNotInvited = connect.NewError(connect.CodePermissionDenied,
 		errors.New("the token has expired, or has been used up or revoked; make another with `skerry token create`"))
 )
@@ -35,7 +36,7 @@ func (s *state) getRegistry() *joinpb.Registry {
 	return s.registry
 }
 
-// copyOf shares the maps' values, which are never changed in place.
+// copyOf returns a shallow copy. It shares the maps' values, which are never changed in place.
 func copyOf(r *joinpb.Registry) *joinpb.Registry {
 	return &joinpb.Registry{
 		Format: r.Format, Signer: r.Signer, Vault: r.Vault, CertificateSeconds: r.CertificateSeconds,
@@ -57,8 +58,8 @@ func (s *state) editRegistry(edit func(*joinpb.Registry)) {
 	}
 }
 
-// register applies a change that concerns the registry alone, and otherwise returns nil.
-func (s *state) register(d *directorypb.Directory, change *directorypb.Change) any {
+// applyToRegistry applies a change that concerns the registry alone, and otherwise returns nil.
+func (s *state) applyToRegistry(d *directorypb.Directory, change *directorypb.Change) any {
 	r := s.getRegistry()
 	switch kind := change.Kind.(type) {
 	case *directorypb.Change_Found:
@@ -72,7 +73,9 @@ func (s *state) register(d *directorypb.Directory, change *directorypb.Change) a
 			return errByHand
 		}
 		r = copyOf(r)
-		maps.DeleteFunc(r.Invitations, func(_ string, i *joinpb.Invitation) bool { return i.ExpiresUnixMs < kind.Invite.CreatedUnixMs })
+		maps.DeleteFunc(r.Invitations, func(_ string, i *joinpb.Invitation) bool {
+			return i.ExpiresUnixMs < kind.Invite.CreatedUnixMs
+		})
 		if len(r.Invitations) >= maxInvitations {
 			return refuse("%d tokens have yet to expire; make one with several uses", maxInvitations)
 		}
@@ -111,7 +114,7 @@ func admit(r *joinpb.Registry, d *directorypb.Directory, a *joinpb.Admission) (a
 	if len(r.Members) >= maxMembers {
 		return nil, refuse("a deployment has at most %d members; remove those that are gone", maxMembers)
 	}
-	if err := claimSite(r, d, invitation.Site); err != nil {
+	if err := checkSite(r, d, invitation.Site); err != nil {
 		return nil, err
 	}
 	for _, asked := range a.Members {
@@ -122,25 +125,32 @@ func admit(r *joinpb.Registry, d *directorypb.Directory, a *joinpb.Admission) (a
 			prefix = m.Region + "-" + m.Role
 		}
 		if m.Name != "" && isTaken(r, d, m.Name) {
-			return nil, refuse("the name %s is another member's, or was one's that has been removed; choose another, or leave it out", m.Name)
+			return nil, refuse("the name %s is another member's, or was one's that has been removed; "+
+				"choose another, or leave it out", m.Name)
 		}
 		for m.Name == "" || isTaken(r, d, m.Name) {
 			r.Numbers[prefix]++
 			m.Name = fmt.Sprint(prefix, "-", r.Numbers[prefix])
 		}
-		r.Members[m.Name], admitted = m, append(admitted, m)
+		r.Members[m.Name] = m
+		admitted = append(admitted, m)
 	}
 	r.Invitations[a.Invitation] = proto.CloneOf(invitation)
 	r.Invitations[a.Invitation].UsesLeft--
 	return admitted, nil
 }
 
-// admittedBefore finds those whose answer has been lost.
+// admittedBefore recognises a repeated request by its keys. It returns the members that it made, or nil.
 func admittedBefore(r *joinpb.Registry, invitation *joinpb.Invitation, asked []*joinpb.Enrolled) []*joinpb.Enrolled {
 	found := make([]*joinpb.Enrolled, len(asked))
 	for _, m := range r.Members {
-		if i := slices.IndexFunc(asked, func(a *joinpb.Enrolled) bool { return a.Role == m.Role && bytes.Equal(a.FirstKey, m.FirstKey) }); i >= 0 &&
-			(m.Region == "" || m.Region == invitation.Site.GetRegion()) && (found[i] == nil || m.Name < found[i].Name) {
+		hasSameKey := func(a *joinpb.Enrolled) bool { return a.Role == m.Role && bytes.Equal(a.FirstKey, m.FirstKey) }
+		i := slices.IndexFunc(asked, hasSameKey)
+		isOfSite := m.Region == "" || m.Region == invitation.Site.GetRegion()
+		if i < 0 || !isOfSite {
+			continue
+		}
+		if found[i] == nil || m.Name < found[i].Name { // so that every voter picks the same
 			found[i] = m
 		}
 	}
@@ -150,8 +160,9 @@ func admittedBefore(r *joinpb.Registry, invitation *joinpb.Invitation, asked []*
 	return found
 }
 
-// claimSite keeps a token for a reserved region from admitting to one that is open to all.
-func claimSite(r *joinpb.Registry, d *directorypb.Directory, site *joinpb.Site) error {
+// checkSite records a new region's site. It keeps a token for a reserved region from admitting
+// members to one that is open to all.
+func checkSite(r *joinpb.Registry, d *directorypb.Directory, site *joinpb.Site) error {
 	if site == nil {
 		return nil
 	}
@@ -166,12 +177,13 @@ func claimSite(r *joinpb.Registry, d *directorypb.Directory, site *joinpb.Site) 
 		tenants = region.Tenants
 	}
 	if !slices.Equal(slices.Sorted(slices.Values(tenants)), slices.Sorted(slices.Values(site.Tenants))) {
-		return refuse("region %s is not for the same tenants as when the token was made (%q); make another", site.Region, strings.Join(site.Tenants, ","))
+		return refuse("region %s is not for the same tenants as when the token was made (%q); make another",
+			site.Region, strings.Join(site.Tenants, ","))
 	}
 	return nil
 }
 
-// isTaken is true of removed names too: Raft and the record would take a newcomer for the old one.
+// isTaken is true for removed names too: Raft and the record would take a newcomer for the old one.
 func isTaken(r *joinpb.Registry, d *directorypb.Directory, name string) bool {
 	for _, removal := range d.Removals {
 		if removal.Name == name {

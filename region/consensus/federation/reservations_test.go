@@ -38,14 +38,17 @@ func TestARegionIsScreenedBeforeAndAfterItIsListed(t *testing.T) {
 	s := newState()
 	s.setRegistry(&joinpb.Registry{Sites: map[string]*joinpb.Site{"own": {Tenants: []string{"a"}}, "open": {}}})
 	removal := &directorypb.Removal{Region: "gone"}
-	d := &directorypb.Directory{Tenants: map[string]*directorypb.Tenant{"a": {}, "b": {}}, Removals: map[string]*directorypb.Removal{removal.Key(): removal}}
+	d := &directorypb.Directory{
+		Tenants:  map[string]*directorypb.Tenant{"a": {}, "b": {}},
+		Removals: map[string]*directorypb.Removal{removal.Key(): removal},
+	}
 	for name, want := range map[string]int{"open": 2, "own": 1, "gone": 0} {
-		shown := d
+		visible := d
 		if region := s.reservationOf(identity.ID{Role: identity.Scheduler, Region: name}, d); region != nil {
-			shown = viewOf(d, region)
+			visible = viewOf(d, region)
 		}
-		if len(shown.Tenants) != want {
-			t.Errorf("region %s is shown %v", name, shown.Tenants)
+		if len(visible.Tenants) != want {
+			t.Errorf("region %s is shown %v", name, visible.Tenants)
 		}
 	}
 }

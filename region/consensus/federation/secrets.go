@@ -2,10 +2,6 @@ package federation
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
-
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/directorypb"
@@ -27,7 +23,7 @@ func addSecret(d *directorypb.Directory, s *directorypb.Secret) error {
 	case old.Id == s.Id: // a repeat
 		return nil
 	default:
-		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("a secret named %q exists already; update it, or choose another name", s.Name))
+		return refuse("a secret named %q exists already; update it, or choose another name", s.Name)
 	}
 }
 
@@ -35,12 +31,13 @@ func updateSecret(d *directorypb.Directory, update *directorypb.UpdateSecret) er
 	s := update.Secret
 	old := d.Secrets[keyOf(s)]
 	if old == nil || old.Id != s.Id {
-		return connect.NewError(connect.CodeFailedPrecondition, errors.New("the secret has just been deleted"))
+		return refuse("the secret has just been deleted")
 	}
 	if bytes.Equal(old.Sealed, s.Sealed) { // a repeat, since no two sealings are alike
 		return nil
 	}
-	s.Version, s.CreatedUnixMs = old.Version+1, old.CreatedUnixMs
+	s.Version = old.Version + 1
+	s.CreatedUnixMs = old.CreatedUnixMs
 	if update.KeepMetadata {
 		s.Metadata = old.Metadata
 	}
@@ -60,15 +57,16 @@ func putSecret(d *directorypb.Directory, s *directorypb.Secret) error {
 		size := proto.Size(other)
 		all += size
 		if other.Tenant == s.Tenant {
-			count, own = count+1, own+size
+			count++
+			own += size
 		}
 	}
 	switch {
 	case count > maxTenantSecrets || own > maxTenantSecretBytes:
-		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
-			"a tenant holds at most %d secrets and %d KiB of them; delete some", maxTenantSecrets, maxTenantSecretBytes>>10))
+		return refuse("a tenant holds at most %d secrets and %d KiB of them; delete some",
+			maxTenantSecrets, maxTenantSecretBytes>>10)
 	case all > maxSecretBytes:
-		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("a deployment holds at most %d MiB of secrets; delete some", maxSecretBytes>>20))
+		return refuse("a deployment holds at most %d MiB of secrets; delete some", maxSecretBytes>>20)
 	}
 	return nil
 }

@@ -32,10 +32,10 @@ const (
 // state is the federation's Raft state machine. Each change makes a new
 // Directory, so readers and snapshots share them without locks.
 type state struct {
-	mu      sync.Mutex
-	current *directorypb.Directory
-	changed chan struct{} // closed when current is replaced
-	titles  map[string]*directorypb.Ownership
+	mu         sync.Mutex
+	current    *directorypb.Directory
+	changed    chan struct{} // closed when current is replaced
+	ownerships map[string]*directorypb.Ownership
 	// registry is replaced by each change too. It is nil if credentials are issued by hand.
 	registry *joinpb.Registry
 	// keyring is kept beside the directory too, since each process may see only its own part.
@@ -44,9 +44,20 @@ type state struct {
 }
 
 func newState() *state {
-	return &state{current: &directorypb.Directory{Format: directorypb.Format}, changed: make(chan struct{}), titles: map[string]*directorypb.Ownership{}}
+	return &state{
+		current:    &directorypb.Directory{Format: directorypb.Format},
+		changed:    make(chan struct{}),
+		ownerships: map[string]*directorypb.Ownership{},
+	}
 }
 
+// directory returns the present directory, which must not be modified.
+func (s *state) directory() *directorypb.Directory {
+	d, _ := s.get()
+	return d
+}
+
+// get also returns a channel that is closed by the next change.
 func (s *state) get() (*directorypb.Directory, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,18 +71,18 @@ func (s *state) set(d *directorypb.Directory) {
 	s.current, s.changed = d, make(chan struct{})
 }
 
-// Apply returns the new Directory, a Title or those admitted, or else an error that changes nothing.
+// Apply returns the new Directory, an Ownership or the admitted members, or else an error that changes nothing.
 func (s *state) Apply(entry *raft.Log) any {
 	change := &directorypb.Change{}
 	if err := stored.DecodeWhole(entry.Data, change, directorypb.Format); err != nil {
 		return raftlog.Unreadable{Err: err}
 	}
-	current, _ := s.get()
+	current := s.directory()
 	version := current.VersionBase + entry.Index
-	if retitle := change.GetChangeOwnership(); retitle != nil {
-		return s.retitle(retitle, version)
+	if request := change.GetChangeOwnership(); request != nil {
+		return s.changeOwnership(request, version)
 	}
-	if result := s.register(current, change); result != nil {
+	if result := s.applyToRegistry(current, change); result != nil {
 		return result
 	}
 	next := &directorypb.Directory{
@@ -96,20 +107,19 @@ func (s *state) Apply(entry *raft.Log) any {
 		return err
 	}
 	if len(next.Keys) > maxKeys || len(next.Tenants) > maxTenants || len(next.Templates) > maxTemplates {
-		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
-			"a deployment holds at most %d keys, %d tenants and %d templates", maxKeys, maxTenants, maxTemplates))
+		return refuse("a deployment holds at most %d keys, %d tenants and %d templates", maxKeys, maxTenants, maxTemplates)
 	}
 	if change.GetPutTenant() != nil && proto.Size(&directorypb.Directory{Tenants: next.Tenants}) > maxTenantBytes {
-		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
-			"all tenants' ceilings together hold at most %d MiB; use wildcards or ranges", maxTenantBytes>>20))
+		return refuse("all tenants' ceilings together hold at most %d MiB; use wildcards or ranges", maxTenantBytes>>20)
 	}
-	if seize := change.GetForceTakeover(); seize != nil {
-		s.seize(seize, next)
+	if takeover := change.GetForceTakeover(); takeover != nil {
+		s.forceTakeover(takeover, next)
 	}
 	s.set(next)
 	return next
 }
 
+// edit applies a change to d, which is a copy of the present directory.
 func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error {
 	switch kind := change.Kind.(type) {
 	case *directorypb.Change_Seed:
@@ -129,7 +139,8 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_KillKeyId:
 		revoke(d, kind.KillKeyId)
 		if !slices.Contains(d.KilledKeyIds, kind.KillKeyId) {
-			d.KilledKeyIds = slices.Concat(d.KilledKeyIds[max(0, len(d.KilledKeyIds)+1-maxKilledKeys):], []string{kind.KillKeyId})
+			newest := d.KilledKeyIds[max(0, len(d.KilledKeyIds)+1-maxKilledKeys):]
+			d.KilledKeyIds = slices.Concat(newest, []string{kind.KillKeyId})
 		}
 	case *directorypb.Change_AddSecret:
 		return addSecret(d, kind.AddSecret)
@@ -140,9 +151,9 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_PutRegion:
 		return s.putRegion(d, kind.PutRegion)
 	case *directorypb.Change_AddScheduler:
-		return s.enlist(d, kind.AddScheduler.Region, kind.AddScheduler.Scheduler)
+		return s.addScheduler(d, kind.AddScheduler.Region, kind.AddScheduler.Scheduler)
 	case *directorypb.Change_Settle:
-		return settle(d, kind.Settle)
+		return applyLeaderReport(d, kind.Settle)
 	case *directorypb.Change_Remove:
 		return s.remove(d, kind.Remove)
 	case *directorypb.Change_SetVoters:
@@ -154,10 +165,9 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 	case *directorypb.Change_LapseRegion:
 		lapse(d, kind.LapseRegion)
 	case *directorypb.Change_ReturnRegion:
-		d.LeaseStatuses[kind.ReturnRegion] = &directorypb.LeaseStatus{Generation: d.LeaseStatuses[kind.ReturnRegion].GetGeneration()}
-	case *directorypb.Change_ForceTakeover: // its next lease then makes the region look at its titles
-		old := d.LeaseStatuses[kind.ForceTakeover.From]
-		d.LeaseStatuses[kind.ForceTakeover.From] = &directorypb.LeaseStatus{Generation: old.GetGeneration() + 1, Down: old.GetDown()}
+		markReturned(d, kind.ReturnRegion)
+	case *directorypb.Change_ForceTakeover:
+		raiseGeneration(d, kind.ForceTakeover.From)
 	case *directorypb.Change_PutTemplate:
 		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
 	case *directorypb.Change_Template:
@@ -181,7 +191,7 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		s.reissue(d, kind.Reissue)
 	case *directorypb.Change_Barrier:
 		if d.Quarantined { // or regions would take newer templates' images for garbage
-			return errHeld
+			return errQuarantined
 		}
 	default:
 		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))
@@ -204,7 +214,9 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	whole := proto.CloneOf(s.current)
-	whole.Ownerships, whole.Registry, whole.Keyring = maps.Clone(s.titles), s.registry, s.keyring
+	whole.Ownerships = maps.Clone(s.ownerships)
+	whole.Registry = s.registry
+	whole.Keyring = s.keyring
 	return snapshot{whole}, nil
 }
 
@@ -218,10 +230,11 @@ func (s *state) Restore(r io.ReadCloser) error {
 		return fmt.Errorf("reading the federation's snapshot: %w", err)
 	}
 	s.mu.Lock()
-	s.titles, d.Ownerships = clone(d.Ownerships), nil
-	s.registry, d.Registry = d.Registry, nil
-	s.keyring, d.Keyring = d.Keyring, nil
+	s.ownerships = clone(d.Ownerships)
+	s.registry = d.Registry
+	s.keyring = d.Keyring
 	s.mu.Unlock()
+	d.Ownerships, d.Registry, d.Keyring = nil, nil, nil // the directory is sent to every process
 	s.set(d)
 	return nil
 }

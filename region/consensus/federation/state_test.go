@@ -22,14 +22,18 @@ func apply(s *state, change *directorypb.Change) error {
 }
 
 func putTemplate(id string) *directorypb.Change {
-	return &directorypb.Change{Kind: &directorypb.Change_PutTemplate{PutTemplate: &directorypb.Template{Id: id, PoolSize: 99}}}
+	return &directorypb.Change{
+		Kind: &directorypb.Change_PutTemplate{PutTemplate: &directorypb.Template{Id: id, PoolSize: 99}},
+	}
 }
 
 // A caller whose leader fell cannot know whether its change was made.
 func TestEveryChangeCanBeRepeated(t *testing.T) {
 	s := newState()
 	putKey := func(id string) *directorypb.Change {
-		return &directorypb.Change{Kind: &directorypb.Change_PutKey{PutKey: &directorypb.Key{Id: id, Sha256: "hash of " + id, Tenant: "t"}}}
+		return &directorypb.Change{
+			Kind: &directorypb.Change_PutKey{PutKey: &directorypb.Key{Id: id, Sha256: "hash of " + id, Tenant: "t"}},
+		}
 	}
 	for _, change := range []*directorypb.Change{
 		seed(), putTemplate("base"), seed(),
@@ -43,7 +47,8 @@ func TestEveryChangeCanBeRepeated(t *testing.T) {
 		}
 	}
 	d, _ := s.get()
-	if len(d.Keys) != 1 || d.Keys["hash of kept"] == nil || d.Tenants["t"].MaxSandboxes != 5 || d.Templates["base"].PoolSize != 99 {
+	if len(d.Keys) != 1 || d.Keys["hash of kept"] == nil || d.Tenants["t"].MaxSandboxes != 5 ||
+		d.Templates["base"].PoolSize != 99 {
 		t.Errorf("got %v", d)
 	}
 
@@ -74,7 +79,8 @@ func TestWhoMayChangeWhat(t *testing.T) {
 		{Role: identity.Scheduler, Region: "fra"}: "false false",
 		{Role: identity.Node, Region: "sjc"}:      "false false",
 	} {
-		if got := fmt.Sprint((&Voter{state: newState()}).mayApply(caller, putTemplate("t")), (&Voter{state: newState()}).mayApply(caller, sjc)); got != want {
+		voter := &Voter{state: newState()}
+		if got := fmt.Sprint(voter.mayApply(caller, putTemplate("t")), voter.mayApply(caller, sjc)); got != want {
 			t.Errorf("%s: got %s, want %s", caller, got, want)
 		}
 	}

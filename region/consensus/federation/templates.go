@@ -44,7 +44,8 @@ func changeTemplate(d *directorypb.Directory, c *directorypb.TemplateChange) err
 	if t == nil {
 		t = &directorypb.OwnTemplate{Tenant: c.Tenant, Name: c.Name, CreatedUnixMs: c.NowUnixMs}
 	}
-	t.Tags, t.UpdatedUnixMs = clone(t.Tags), c.NowUnixMs
+	t.Tags = clone(t.Tags)
+	t.UpdatedUnixMs = c.NowUnixMs
 	if err := editTemplate(t, c); err != nil {
 		return err
 	}
@@ -61,14 +62,17 @@ func editTemplate(t *directorypb.OwnTemplate, c *directorypb.TemplateChange) err
 	switch kind := c.Kind.(type) {
 	case *directorypb.TemplateChange_Add:
 		if t.Build(kind.Add.Id) == nil {
-			t.Builds, t.BuildCount = append(t.Builds, kind.Add), t.BuildCount+1
+			t.Builds = append(t.Builds, kind.Add)
+			t.BuildCount++
 		}
 	case *directorypb.TemplateChange_Start:
 		if b == nil {
 			return refuse("the build has been given up; request another")
 		}
 		if b.State == directorypb.Build_STATE_WAITING {
-			b.State, b.Spec, b.Base = directorypb.Build_STATE_BUILDING, kind.Start.Spec, kind.Start.Base
+			b.State = directorypb.Build_STATE_BUILDING
+			b.Spec = kind.Start.Spec
+			b.Base = kind.Start.Base
 		}
 	case *directorypb.TemplateChange_Finish:
 		if b != nil && b.Outcome == nil {
@@ -92,7 +96,10 @@ func editTemplate(t *directorypb.OwnTemplate, c *directorypb.TemplateChange) err
 }
 
 func finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcome *directorypb.Outcome, now int64) {
-	b.State, b.Outcome, b.FinishedUnixMs, b.Base = directorypb.Build_STATE_READY, outcome, now, nil
+	b.State = directorypb.Build_STATE_READY
+	b.Outcome = outcome
+	b.FinishedUnixMs = now
+	b.Base = nil
 	if outcome.Failure != "" {
 		b.State = directorypb.Build_STATE_FAILED
 		return
@@ -152,7 +159,9 @@ func checkShare(d *directorypb.Directory, tenant string) error {
 			pools++
 		}
 		if t.Tenant == tenant {
-			count, own, pool = count+1, own+size, pool+poolOf(t)
+			count++
+			own += size
+			pool += poolOf(t)
 		}
 	}
 	for t := range d.Builds(directorypb.Build_STATE_BUILDING) {
@@ -162,13 +171,15 @@ func checkShare(d *directorypb.Directory, tenant string) error {
 	}
 	switch {
 	case count > maxTenantTemplates || own > maxTenantTemplateBytes:
-		return refuse("a tenant holds at most %d templates, and %d KiB of their tags and history; delete some", maxTenantTemplates, maxTenantTemplateBytes>>10)
+		return refuse("a tenant holds at most %d templates, and %d KiB of their tags and history; delete some",
+			maxTenantTemplates, maxTenantTemplateBytes>>10)
 	case all > maxTemplateBytes:
 		return refuse("a deployment holds at most %d MiB of templates' tags and history; delete some", maxTemplateBytes>>20)
 	case building > maxTenantBuilding:
 		return refuse("a tenant has at most %d builds under way; wait for one", maxTenantBuilding)
 	case pool > maxTenantPool:
-		return refuse("the pools of a tenant's templates hold at most %d sandboxes together; ask for a smaller one", maxTenantPool)
+		return refuse("the pools of a tenant's templates hold at most %d sandboxes together; ask for a smaller one",
+			maxTenantPool)
 	case pools > maxPools:
 		return refuse("at most %d of all tenants' templates have a pool; build this one without", maxPools)
 	}

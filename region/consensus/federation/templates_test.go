@@ -31,11 +31,17 @@ func (b builds) start(id string, pool uint32) error {
 	if err := b.change(&directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: build}}); err != nil {
 		return err
 	}
-	return b.change(&directorypb.TemplateChange{BuildId: id, Kind: &directorypb.TemplateChange_Start{Start: &directorypb.Build{}}})
+	return b.change(&directorypb.TemplateChange{
+		BuildId: id,
+		Kind:    &directorypb.TemplateChange_Start{Start: &directorypb.Build{}},
+	})
 }
 
 func finishing(id, failure string) *directorypb.TemplateChange {
-	return &directorypb.TemplateChange{BuildId: id, Kind: &directorypb.TemplateChange_Finish{Finish: &directorypb.Outcome{Failure: failure}}}
+	return &directorypb.TemplateChange{
+		BuildId: id,
+		Kind:    &directorypb.TemplateChange_Finish{Finish: &directorypb.Outcome{Failure: failure}},
+	}
 }
 
 func (b builds) must(errs ...error) {
@@ -63,13 +69,17 @@ func (b builds) want(want string) {
 
 func TestATagGoesToTheLastBuildThatSucceeds(t *testing.T) {
 	b := builds{t, newState(), "t", "app"}
-	b.must(b.start("a", 0), b.start("b", 0), b.start("c", 0), b.change(finishing("b", "")), b.change(finishing("a", "")), b.change(finishing("c", "no")))
+	b.must(b.start("a", 0), b.start("b", 0), b.start("c", 0), b.change(finishing("b", "")), b.change(finishing("a", "")),
+		b.change(finishing("c", "no")))
 	b.want("a_READY[] b_READY[default] c_FAILED[]")
 	b.must(b.change(finishing("c", "")), b.start("d", 0), b.change(finishing("d", "")))
 	b.want("a_RETIRED[] b_READY[] c_FAILED[] d_READY[default]")
 
 	tag := func(id string) error {
-		return b.change(&directorypb.TemplateChange{BuildId: id, Kind: &directorypb.TemplateChange_Tag{Tag: &directorypb.Tags{Tags: []string{"default"}}}})
+		return b.change(&directorypb.TemplateChange{
+			BuildId: id,
+			Kind:    &directorypb.TemplateChange_Tag{Tag: &directorypb.Tags{Tags: []string{"default"}}},
+		})
 	}
 	b.must(tag("b"))
 	if tag("a") == nil || tag("c") == nil {
@@ -81,7 +91,9 @@ func TestATagGoesToTheLastBuildThatSucceeds(t *testing.T) {
 		b.must(b.start(fmt.Sprint(i), 0), b.change(finishing(fmt.Sprint(i), "no")))
 	}
 	d, _ := b.state.get()
-	if app := d.OwnTemplate("t", "app"); len(app.Builds) != maxUntagged+2 || app.BuildCount != 2*maxUntagged+4 || app.Tagged("default").Id != "b" || app.Tagged("d") == nil {
+	app := d.OwnTemplate("t", "app")
+	if len(app.Builds) != maxUntagged+2 || app.BuildCount != 2*maxUntagged+4 || app.Tagged("default").Id != "b" ||
+		app.Tagged("d") == nil {
 		t.Error(app)
 	}
 }

@@ -3,6 +3,7 @@ package federation
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -15,34 +16,52 @@ import (
 
 const (
 	maxVoters = 5
-	// steerRetry is between tries at a step that has to wait, such as for a newcomer to catch up.
-	steerRetry = 500 * time.Millisecond
+	// reconcileRetry is the pause between tries at a step that has to wait, such as for a newcomer to catch up.
+	reconcileRetry = 500 * time.Millisecond
 )
 
-// steer keeps the group as the directory calls for, and the directory's list of it true.
-func (v *Voter) steer(ctx context.Context) {
-	for failed := ""; ctx.Err() == nil; {
-		d, changed := v.state.get()
-		peers := v.log.Peers()
-		step, err := "listing the voters", error(nil)
-		if listed := (&directorypb.Members{Members: membersOf(d, peers)}); !proto.Equal(listed, &directorypb.Members{Members: d.Voters}) {
-			_, err = v.log.Apply(&directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_SetVoters{SetVoters: listed}})
-		} else if step, err = v.log.Steer(wanted(d, peers, v.state.getRegistry() != nil)); err == nil && step != "" {
-			v.logger.Info("changing the federation's voters", "step", step)
-		}
+// A voterReconciler makes the Raft group match the voters that the directory calls for, and keeps
+// the directory's list of the group up to date. It runs on the leader.
+type voterReconciler struct {
+	log    *raftlog.Log
+	state  *state
+	logger *slog.Logger
+}
+
+func (r voterReconciler) run(ctx context.Context) {
+	var lastFailed string // a step that keeps failing is logged once
+	for ctx.Err() == nil {
+		d, changed := r.state.get()
+		step, err := r.step(d)
 		if err == nil && step != "" {
 			continue
 		}
-		if err != nil && step != failed && ctx.Err() == nil {
-			failed = step
-			v.logger.Warn("changing the federation's voters", "step", step, "error", err)
+		if err != nil && step != lastFailed && ctx.Err() == nil {
+			lastFailed = step
+			r.logger.Warn("changing the federation's voters", "step", step, "error", err)
 		}
 		select {
 		case <-ctx.Done():
 		case <-changed:
-		case <-time.After(steerRetry):
+		case <-time.After(reconcileRetry):
 		}
 	}
+}
+
+// step makes one change, and describes it. It returns "" if there is none to make now.
+func (r voterReconciler) step(d *directorypb.Directory) (string, error) {
+	peers := r.log.Peers()
+	group := &directorypb.Members{Members: membersOf(d, peers)}
+	if !proto.Equal(group, &directorypb.Members{Members: d.Voters}) {
+		list := &directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_SetVoters{SetVoters: group}}
+		_, err := r.log.Apply(list)
+		return "listing the voters", err
+	}
+	step, err := r.log.ReconcileVoters(wantedVoters(d, peers, r.state.getRegistry() != nil))
+	if err == nil && step != "" {
+		r.logger.Info("changing the federation's voters", "step", step)
+	}
+	return step, err
 }
 
 func membersOf(d *directorypb.Directory, peers []raftlog.Peer) (members []*directorypb.Member) {
@@ -54,9 +73,10 @@ func membersOf(d *directorypb.Directory, peers []raftlog.Peer) (members []*direc
 	return members
 }
 
-// wanted leaves an operator's own choice of voters alone, but for those who are removed.
-// Otherwise old voters keep their seats until the chosen ones have taken theirs.
-func wanted(d *directorypb.Directory, peers []raftlog.Peer, choose bool) (want []*directorypb.Member) {
+// wantedVoters returns who should be in the group now. If choose is false, an operator has chosen
+// the voters, and only those that have been removed leave. Otherwise the old voters stay until the
+// chosen ones have their votes.
+func wantedVoters(d *directorypb.Directory, peers []raftlog.Peer, choose bool) (want []*directorypb.Member) {
 	if choose && !d.Quarantined {
 		want = chooseVoters(d)
 	}
@@ -76,34 +96,20 @@ func wanted(d *directorypb.Directory, peers []raftlog.Peer, choose bool) (want [
 // chooseVoters returns the schedulers that should be the federation's voters. It keeps
 // those that it can, so that a region which joins moves as little as possible.
 func chooseVoters(d *directorypb.Directory) (voters []*directorypb.Member) {
-	isVoter := func(m *directorypb.Member) int {
-		if directorypb.Find(d.Voters, m.Name) != nil {
-			return 1
-		}
-		return 0
-	}
-	type bench struct {
-		schedulers []*directorypb.Member
-		voters     int
-	}
-	var open, reserved []bench
+	var open, reserved []candidates
 	for _, name := range slices.Sorted(maps.Keys(d.Regions)) {
-		var b bench
-		for _, m := range staying(d, name) {
-			b.schedulers, b.voters = append(b.schedulers, &directorypb.Member{Name: m.Name, Address: m.Address, Region: name}), b.voters+isVoter(m)
-		}
-		slices.SortStableFunc(b.schedulers, func(a, b *directorypb.Member) int { return cmp.Compare(isVoter(b), isVoter(a)) })
-		if len(d.Regions[name].Tenants) == 0 {
-			open = append(open, b)
-		} else if b.voters > 0 {
-			reserved = append(reserved, b)
+		c := candidatesIn(d, name)
+		if !d.Regions[name].IsReserved() {
+			open = append(open, c)
+		} else if c.voters > 0 {
+			reserved = append(reserved, c)
 		}
 	}
-	// A voter holds every tenant's keys, so a reserved region has one only if no other can.
+	// A voter has every tenant's keys, so a reserved region has one only if no other can.
 	if len(open) == 0 {
 		open = reserved
 	}
-	slices.SortStableFunc(open, func(a, b bench) int { return cmp.Compare(b.voters, a.voters) })
+	slices.SortStableFunc(open, func(a, b candidates) int { return cmp.Compare(b.voters, a.voters) })
 	if len(open) == 1 {
 		return open[0].schedulers[:min(len(open[0].schedulers), maxVoters)]
 	}
@@ -116,5 +122,27 @@ func chooseVoters(d *directorypb.Directory) (voters []*directorypb.Member) {
 		}
 	}
 	// An even number bears no more failures than the odd number below it.
-	return voters[:max(0, len(voters)-1+len(voters)%2)]
+	if len(voters) > 0 && len(voters)%2 == 0 {
+		return voters[:len(voters)-1]
+	}
+	return voters
+}
+
+// candidates are one region's schedulers, with those that are voters already in front.
+type candidates struct {
+	schedulers []*directorypb.Member
+	voters     int
+}
+
+func candidatesIn(d *directorypb.Directory, region string) candidates {
+	var voters, others []*directorypb.Member
+	for _, m := range remainingSchedulers(d, region) {
+		member := &directorypb.Member{Name: m.Name, Address: m.Address, Region: region}
+		if directorypb.Find(d.Voters, m.Name) != nil {
+			voters = append(voters, member)
+		} else {
+			others = append(others, member)
+		}
+	}
+	return candidates{schedulers: slices.Concat(voters, others), voters: len(voters)}
 }

@@ -73,7 +73,8 @@ func TestChosenVotersOutlastAnyRegionAndStayPut(t *testing.T) {
 		for _, m := range d.Voters {
 			seats[m.Region]++
 		}
-		if n := len(d.Voters); n%2 == 0 || slices.Max(slices.Collect(maps.Values(seats))) > n/2 || namesOf(chooseVoters(d)) != namesOf(d.Voters) {
+		n := len(d.Voters)
+		if n%2 == 0 || slices.Max(slices.Collect(maps.Values(seats))) > n/2 || namesOf(chooseVoters(d)) != namesOf(d.Voters) {
 			t.Fatalf("%s: chose %s, and then %s", text, namesOf(d.Voters), namesOf(chooseVoters(d)))
 		}
 	}
