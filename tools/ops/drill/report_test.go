@@ -5,6 +5,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
+
+	"skerry.dev/skerry/proto/api"
 )
 
 // callsFrom makes one call a second, with these answers. x is a failure.
@@ -34,6 +37,42 @@ func TestMeasure(t *testing.T) {
 			o.OutageSeconds, o.CallsLost, o.WorkLostSeconds, o.FailedRequests, o.jumped)
 		if got != want {
 			t.Errorf("%s: got %s, want %s", answers, got, want)
+		}
+	}
+}
+
+func TestJudgeFailsOnlyTheBrokenPromise(t *testing.T) {
+	canary := func(o Outcome) Report { return Report{Canaries: []Outcome{o}} }
+	for name, c := range map[string]struct {
+		drill  string
+		report Report
+		fails  string // part of the one check that fails, or "" if none does
+	}{
+		"work within the interval": {api.FaultRegionLoss, Report{WorkLostSeconds: 15}, ""},
+		"more work than that":      {api.FaultRegionLoss, Report{WorkLostSeconds: 16}, "at most the interval"},
+		"any work at an election":  {api.FaultLeaderLoss, Report{WorkLostSeconds: 1}, "no work is lost"},
+		"a slow recovery":          {api.FaultNodeLoss, Report{TimeToRecoverSeconds: 21}, "answers again within"},
+		"the only gateway":         {api.FaultGatewayLoss, Report{TimeToRecoverSeconds: 21, FailedCreates: 1}, ""},
+		"a lost checkpoint":        {api.FaultRegionLoss, canary(Outcome{lostCheckpoint: true}), "acknowledged checkpoint"},
+		"a second copy":            {api.FaultRegionLoss, canary(Outcome{jumped: true}), "no stale copy"},
+		"a canary that stays":      {api.FaultEvacuate, canary(Outcome{Region: "sjc"}), "has left sjc"},
+		"a rewound ordinary one":   {api.FaultRegionLoss, canary(Outcome{CallsLost: 1}), "ordinary canary"},
+	} {
+		r := &run{
+			Config: Config{Name: c.drill, Interval: 10 * time.Second, Within: 20 * time.Second},
+			plan:   Plan{Region: "sjc"},
+		}
+		for _, check := range r.judge(c.report, true) {
+			shouldFail := c.fails != "" && strings.Contains(check.What, c.fails)
+			if check.Passed == shouldFail {
+				t.Errorf("%s: got %+v", name, check)
+			}
+			if shouldFail {
+				c.fails = ""
+			}
+		}
+		if c.fails != "" {
+			t.Errorf("%s: no check mentions %q", name, c.fails)
 		}
 	}
 }
