@@ -22,7 +22,7 @@ type BackupPart struct {
 	Counts map[string]uint64 `json:"counts"`
 }
 
-// ProblemHeld is that of a region while it, or the federation, is held.
+// ProblemHeld is the problem that a region reports while it, or the federation, is quarantined.
 const ProblemHeld = "a restore or a recovery waits for `skerry restore finish`"
 
 // What a restore can do to something.
@@ -72,7 +72,7 @@ type RestoreOptions struct {
 	DryRun bool
 }
 
-// FinishRestore ends the hold that a restore or a recovery has left.
+// FinishRestore ends the quarantine that a restore or a recovery has left.
 type FinishRestore struct {
 	DryRun bool `json:"dryRun,omitempty"`
 	// Partial goes on in spite of doubts.

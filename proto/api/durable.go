@@ -20,7 +20,8 @@ func CheckpointInterval(metadata map[string]string) (time.Duration, error) {
 	}
 	interval, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
 	if err != nil || interval < MinCheckpointInterval || interval > MaxCheckpointInterval {
-		return 0, fmt.Errorf("%s is the time between checkpoints, from 1s to 24h, such as 10s or 5m; %.40q is not", MetadataDurable, text)
+		return 0, fmt.Errorf("%s is the time between checkpoints, from 1s to 24h, such as 10s or 5m; %.40q is not",
+			MetadataDurable, text)
 	}
 	return interval, nil
 }
@@ -113,7 +114,7 @@ type Failover struct {
 	Force   bool     `json:"force"`
 }
 
-// FailedOver answers that.
+// FailedOver is the answer to a Failover.
 type FailedOver struct {
 	Lost []string `json:"lost"`
 	// Taken counts the sandboxes that each other region has taken over.
@@ -144,7 +145,7 @@ type Fault struct {
 
 // FaultPlan answers a Fault.
 type FaultPlan struct {
-	// Processes are those that suffer it.
+	// Processes are those that the fault is injected into.
 	Processes []string `json:"processes"`
 	// Sandboxes counts those that are in the region, or on the node, and Durable the region's durable ones.
 	Sandboxes uint32 `json:"sandboxes"`

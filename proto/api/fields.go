@@ -14,10 +14,11 @@ type Field struct {
 	Optional bool
 }
 
-// FieldsOf lists those of a struct type, and of the structs that it embeds.
+// FieldsOf lists the fields of a struct type, and of the structs that it embeds.
 func FieldsOf(t reflect.Type) (fields []Field) {
 	for f := range t.Fields() {
-		switch name, options, _ := strings.Cut(f.Tag.Get("json"), ","); {
+		name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
+		switch {
 		case f.Anonymous && name == "" && f.Type.Kind() == reflect.Struct:
 			fields = append(fields, FieldsOf(f.Type)...)
 		case f.IsExported() && name != "-":

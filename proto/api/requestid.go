@@ -13,6 +13,8 @@ func IsRequestID(id string) bool {
 		return false
 	}
 	return !strings.ContainsFunc(id, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("-_.:=", c)
+		isLetter := ('a' <= c && c <= 'z') || ('A' <= c && c <= 'Z')
+		isDigit := '0' <= c && c <= '9'
+		return !isLetter && !isDigit && !strings.ContainsRune("-_.:=", c)
 	})
 }

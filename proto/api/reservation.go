@@ -11,6 +11,6 @@ type Reservation struct {
 	Tenants []string `json:"tenants"`
 	// Leaving are the other tenants that it may still have something of.
 	Leaving []string `json:"leaving"`
-	// Voters are its schedulers that vote in the federation, and so hold all that that does.
+	// Voters are its schedulers that vote in the federation, and so have all of its state.
 	Voters []string `json:"voters"`
 }

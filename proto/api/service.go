@@ -20,10 +20,18 @@ const (
 
 var servicePorts = func() map[string]string {
 	ports := map[string]string{
-		"/health": DaemonPort, "/files": DaemonPort,
-		"/execute": InterpreterPort, "/contexts": InterpreterPort, "/contexts/:id": InterpreterPort, "/contexts/:id/restart": InterpreterPort,
+		"/health":               DaemonPort,
+		"/files":                DaemonPort,
+		"/execute":              InterpreterPort,
+		"/contexts":             InterpreterPort,
+		"/contexts/:id":         InterpreterPort,
+		"/contexts/:id/restart": InterpreterPort,
 	}
-	for _, file := range []protoreflect.FileDescriptor{processpb.File_e2b_processpb_process_proto, filesystempb.File_e2b_filesystempb_filesystem_proto} {
+	daemonFiles := []protoreflect.FileDescriptor{
+		processpb.File_e2b_processpb_process_proto,
+		filesystempb.File_e2b_filesystempb_filesystem_proto,
+	}
+	for _, file := range daemonFiles {
 		service := file.Services().Get(0)
 		for i := range service.Methods().Len() {
 			ports["/"+string(service.FullName())+"/"+string(service.Methods().Get(i).Name())] = DaemonPort
@@ -32,7 +40,7 @@ var servicePorts = func() map[string]string {
 	return ports
 }()
 
-// contextID matches any but the names that would lead out of /contexts.
+// contextID matches a context's ID in a path. It does not match one, such as "..", that leads elsewhere.
 var contextID = regexp.MustCompile(`^/contexts/[^/.][^/]*`)
 
 // ServiceRoutes lists the paths of a sandbox's services. No other route of a guest is

@@ -24,7 +24,7 @@ type NewBuild struct {
 	CPUCount      uint32   `json:"cpuCount,omitempty"`
 	MemoryMB      uint32   `json:"memoryMB,omitempty"`
 	MinFreeDiskMB uint32   `json:"minFreeDiskMb,omitempty"`
-	// PoolSize is that of the template's present build if nil.
+	// If PoolSize is nil, the template keeps its present pool size.
 	PoolSize *uint32 `json:"poolSize,omitempty"`
 }
 
@@ -71,7 +71,7 @@ type Registry struct {
 	AWSRegion          string `json:"awsRegion,omitempty"`
 }
 
-// Step is one of a Recipe's.
+// Step is one step of a Recipe.
 type Step struct {
 	Type      string   `json:"type"`
 	Args      []string `json:"args"`
