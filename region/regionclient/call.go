@@ -40,7 +40,10 @@ const (
 	errNoLeader = DownError("its schedulers have not elected a leader")
 )
 
-var errDeposed = errors.New("another scheduler leads now")
+var (
+	errDeposed     = errors.New("another scheduler leads now")
+	errKeepsRacing = errors.New("other calls keep changing the same thing; try again")
+)
 
 // Call makes a call at the region's leader, and again at the next one if the
 // leader changes. It returns the leader's answer, a DownError, or ctx's error.
@@ -56,7 +59,8 @@ const (
 
 // Call makes a call at the region's leader. It repeats the call if the leader changes, or says
 // that the call has lost a race. It returns the leader's answer, a DownError, or ctx's error.
-// Only a DownError makes the region unhealthy.
+// A call that keeps losing races fails as failure.Unavailable. Only a DownError makes the region
+// unhealthy.
 func Call[Req, Reply any](ctx context.Context, r *Region, timeouts Timeouts, req *Req,
 	method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error),
 ) (*Reply, error) {
@@ -74,7 +78,7 @@ func Call[Req, Reply any](ctx context.Context, r *Region, timeouts Timeouts, req
 		case needsLeader(err):
 			err = retry.afterLostLeader(ctx, began)
 		case failure.ReasonOf(err) == failure.Raced:
-			err = retry.afterRace(ctx, err)
+			err = retry.afterRace(ctx)
 		default:
 			return reply, err
 		}
@@ -109,12 +113,12 @@ type retrier struct {
 	giveUp    time.Time // of the wait for a leader
 }
 
-func (t *retrier) afterRace(ctx context.Context, raced error) error {
+func (t *retrier) afterRace(ctx context.Context) error {
 	if t.firstRace.IsZero() {
 		t.firstRace = time.Now()
 	}
 	if time.Since(t.firstRace) > t.timeouts.Election {
-		return raced
+		return failure.New(failure.Unavailable, errKeepsRacing)
 	}
 	return sleep(ctx, t.pause)
 }

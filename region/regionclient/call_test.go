@@ -56,8 +56,6 @@ func wireError(reason failure.Reason) error {
 	return err
 }
 
-var errRaced = wireError(failure.Raced)
-
 type fakeScheduler struct {
 	schedulerpb.SchedulerClient
 	term     uint64
@@ -91,7 +89,7 @@ func (f *fakeScheduler) Get(ctx context.Context, _ *schedulerpb.Ref) (*scheduler
 		return nil, err
 	}
 	if f.now() == racing {
-		return nil, errRaced
+		return nil, wireError(failure.Raced)
 	}
 	if f.now() != leading {
 		return nil, wireError(failure.NotLeader)
@@ -194,7 +192,7 @@ func TestCall(t *testing.T) {
 		},
 		"races have a bound, and leave the region healthy": {
 			schedulers: [3]script{always(racing), follower, follower},
-			want:       errRaced, within: 3200 * ms,
+			want:       errKeepsRacing, within: 3200 * ms,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
