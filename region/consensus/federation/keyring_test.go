@@ -99,8 +99,8 @@ func TestAKeyIsAcceptedBeforeItIsUsed(t *testing.T) {
 	if len(accepted) != 1 || has(accepted, original) {
 		t.Error("the old gossip key is still accepted")
 	}
-	soon, later := k.gateway.Keys.VerifyingKeys(time.Now().Add(
-		keyringpb.TokenLifetime)), k.gateway.Keys.VerifyingKeys(time.Now().Add(time.Hour))
+	soon := k.gateway.Keys.VerifyingKeys(time.Now().Add(keyringpb.TokenLifetime))
+	later := k.gateway.Keys.VerifyingKeys(time.Now().Add(time.Hour))
 	if len(soon) != 2 || len(later) != 1 || later[0].KeyID != k.scheduler.Keys.SigningKey().KeyID {
 		t.Error("the old signing key is not published for just as long as its tokens last")
 	}
@@ -197,7 +197,7 @@ func TestValuesOpenAfterRotationsAndARestore(t *testing.T) {
 			}
 		}
 	}
-	if k.gateway.KeysVersion() != 1000 || !bytes.Equal(k.gateway.Keys.CurrentTokenKey(""), k.gateway.TokenKey) {
+	if k.gateway.Keys.Version() != 1000 || !bytes.Equal(k.gateway.Keys.CurrentTokenKey(""), k.gateway.TokenKey) {
 		t.Error("the gateway has not gone back to the restored keys")
 	}
 }

@@ -47,7 +47,7 @@ func (m fixtureMembers) describe(signer *Credentials) string {
 	nodeGossip, _ := m.node.Keys.GossipKeys()
 	return fmt.Sprintf("token %x\ngossip %x %x\nworkload %s %s\negress %x\n",
 		m.gateway.Keys.CurrentTokenKey(""), schedulerGossip, nodeGossip,
-		m.gateway.Keys.VerifyingKeys(time.Now())[0].KeyID, signer.SigningKey().KeyID, sha256.Sum256(m.node.EgressRoot))
+		m.gateway.Keys.VerifyingKeys(time.Now())[0].KeyID, signer.Keys.SigningKey().KeyID, sha256.Sum256(m.node.EgressRoot))
 }
 
 // Each version has an authority, the credentials of each role, a sealed value, and in "keys"
@@ -63,7 +63,7 @@ func TestFixtures(t *testing.T) {
 			opener = loaded.node
 		}
 		wantFixture := func(m fixtureMembers, opener *Credentials) {
-			value, err := opener.Unseal("a use", sealed)
+			value, err := opener.Keys.Unseal("a use", sealed)
 			storedtest.Equal(t, []any{m.describe(opener), m.gateway.IsAdminKey(wantAdminKey), value, err},
 				[]any{wantKeys, true, "hunter2", nil})
 		}
@@ -87,7 +87,7 @@ func TestFixtures(t *testing.T) {
 			})
 		}
 		sealed[0] = storedtest.Later
-		storedtest.Refused(t, dir, "sealed", func() error { _, err := opener.Unseal("a use", sealed); return err })
+		storedtest.Refused(t, dir, "sealed", func() error { _, err := opener.Keys.Unseal("a use", sealed); return err })
 		later := func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("SECRET V1"), []byte("SECRET V99")) }
 		storedtest.Edit(t, filepath.Join(dir, "g1", "token.key"), later)
 		storedtest.Refused(t, dir, "token.key", func() error {
