@@ -12,91 +12,105 @@ import (
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/failure"
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/region/consensus/backup"
 )
 
-// maxReissued keeps an entry of the federation's log small.
-const maxReissued = 2048
+const (
+	// maxReissued keeps an entry of the federation's log small.
+	maxReissued = 2048
 
-// Finish ends every hold: it mends the titles, lets the federation go on, and then each
-// region. It does nothing if nothing is held, and may be repeated after an error.
+	finishAgain = "run `skerry restore finish` again"
+)
+
+// Finish ends every quarantine: it repairs the ownership records, lets the federation go on, and
+// then each region. It does nothing if nothing is quarantined, and may be repeated after an error.
 func (d Deployment) Finish(ctx context.Context, opts api.FinishRestore) (api.Restoration, error) {
-	const repeat = "run `skerry restore finish` again"
 	result := api.Restoration{Effects: []api.Effect{}}
-	titles, err := d.titles(ctx)
+	federation, err := d.ownerships(ctx)
 	if err != nil {
 		return result, err
 	}
-	d.Directory = titles.Directory // the gateway's own may be from before a restore
+	d.Directory = federation.Directory // the gateway's own may be from before a restore
 	if d.Directory.Quarantined {
 		result.Held = append(result.Held, nameOf(backup.Federation))
 	}
 	reviews, absent := d.review(ctx, d.Directory.Quarantined)
-	var held []string
+	var quarantined []string
 	for _, region := range d.regions() {
 		if reviews[region].GetQuarantined() {
-			held, result.Held = append(held, region), append(result.Held, nameOf(region))
+			quarantined = append(quarantined, region)
+			result.Held = append(result.Held, nameOf(region))
 		} else if absent[region] != nil {
-			result.Doubts = append(result.Doubts, fmt.Sprintf(
-				"%s: %s; if it returns, it discards the durable sandboxes whose titles are not its own", nameOf(region), failure.Message(absent[region])))
+			const format = "%s: %s; if it returns, it discards the durable sandboxes that it no longer owns"
+			result.Doubts = append(result.Doubts, fmt.Sprintf(format, nameOf(region), failure.Message(absent[region])))
 		}
 	}
 	if len(result.Held) == 0 {
 		return result, ctx.Err()
 	}
 
-	// A sandbox whose title is missing is taken to have ended, so these must be no older than the claims.
-	if titles, err = d.titles(ctx); err != nil {
+	// A sandbox whose record is missing is taken to have ended, so these must be no older than the reviews.
+	federation, err = d.ownerships(ctx)
+	if err != nil {
 		return result, err
 	}
-	r := newRetitling(titles, reviews)
-	changes := r.changes()
-	settle := func(dryRun bool) (effects []api.Effect, doubts []string, _ error) {
-		replies, errs := askEach(ctx, d, held, func(region string, client backuppb.BackupClient) (*backuppb.SettleResponse, error) {
-			return client.Settle(ctx, r.settleRequest(region, dryRun))
-		})
-		effects = append([]api.Effect{}, r.effects...)
-		for _, region := range held {
-			effects = append(effects, backuppb.Effects(replies[region].GetEffects()).Describe(region)...)
-			for _, doubt := range replies[region].GetDoubts() {
-				doubts = append(doubts, nameOf(region)+": "+doubt)
-			}
-		}
-		if r.rewound {
-			effects = append(effects, d.federationEffects(reviews)...)
-		}
-		sortEffects(effects)
-		return effects, doubts, firstRefusal(errs, repeat)
-	}
-	effects, doubts, err := settle(true)
-	result.Effects, result.Doubts = effects, append(result.Doubts, doubts...)
+	repair := newOwnershipRepair(federation, reviews)
+	changes := repair.changes()
+	effects, doubts, err := d.settle(ctx, quarantined, repair, true)
+	result.Effects = effects
+	result.Doubts = append(result.Doubts, doubts...)
 	if err != nil || opts.DryRun {
 		return result, err
 	}
 	if len(result.Doubts) > 0 && !opts.Partial {
-		return result, api.Errorf(http.StatusConflict, "%s. Mend that, or go on with --partial; nothing has been changed", strings.Join(result.Doubts, ". "))
+		return result, api.Errorf(http.StatusConflict, "%s. Mend that, or go on with --partial; nothing has been changed",
+			strings.Join(result.Doubts, ". "))
 	}
 
-	if err := d.reissue(ctx, r, changes); err != nil {
-		return result, refusal(backup.Federation, err, repeat)
+	if err := d.reissue(ctx, repair, changes); err != nil {
+		return result, refusal(backup.Federation, err, finishAgain)
 	}
-	result.Effects, _, err = settle(false)
+	result.Effects, _, err = d.settle(ctx, quarantined, repair, false)
 	return result, err
 }
 
-func (d Deployment) titles(ctx context.Context) (*backuppb.Ownerships, error) {
-	titles, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Ownerships, error) {
+// ownerships returns the federation's records, and its directory.
+func (d Deployment) ownerships(ctx context.Context) (*backuppb.Ownerships, error) {
+	reply, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Ownerships, error) {
 		return client.GetTitles(ctx, &backuppb.GetOwnershipsRequest{})
 	})
 	if err != nil {
 		return nil, refusal(backup.Federation, err, "start it, or restore or recover it")
 	}
-	return titles, nil
+	return reply, nil
 }
 
-// reissue commits the changes, ends the federation's hold, and tells r how the titles then are.
-func (d Deployment) reissue(ctx context.Context, r *retitling, changes map[string]*directorypb.Ownership) error {
+// settle ends the quarantine of regions, or in a dry run only tells what that would do.
+func (d Deployment) settle(
+	ctx context.Context, regions []string, repair *ownershipRepair, dryRun bool,
+) (effects []api.Effect, doubts []string, _ error) {
+	call := func(region string, client backuppb.BackupClient) (*backuppb.SettleResponse, error) {
+		return client.Settle(ctx, repair.settleRequest(region, dryRun))
+	}
+	replies, errs := askEach(ctx, d, regions, call)
+	effects = append([]api.Effect{}, repair.effects...)
+	for _, region := range regions {
+		effects = append(effects, backuppb.Effects(replies[region].GetEffects()).Describe(region)...)
+		for _, doubt := range replies[region].GetDoubts() {
+			doubts = append(doubts, nameOf(region)+": "+doubt)
+		}
+	}
+	if repair.rewound {
+		effects = append(effects, d.federationEffects(repair.reviews)...)
+	}
+	sortEffects(effects)
+	return effects, doubts, firstRefusal(errs, finishAgain)
+}
+
+// reissue commits the changes, ends the federation's quarantine, and gives repair the new records.
+func (d Deployment) reissue(
+	ctx context.Context, repair *ownershipRepair, changes map[string]*directorypb.Ownership,
+) error {
 	var batches []*directorypb.Reissue
 	for chunk := range slices.Chunk(slices.Sorted(maps.Keys(changes)), maxReissued) {
 		batch := &directorypb.Reissue{Ownerships: map[string]*directorypb.Ownership{}}
@@ -105,32 +119,21 @@ func (d Deployment) reissue(ctx context.Context, r *retitling, changes map[strin
 		}
 		batches = append(batches, batch)
 	}
-	if r.rewound {
+	if repair.rewound {
 		batches = append(batches, &directorypb.Reissue{Release: true})
 	}
 	for _, batch := range batches {
-		reply, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Ownerships, error) { return client.Reissue(ctx, batch) })
+		reply, err := ask(ctx, d, backup.Federation, func(client backuppb.BackupClient) (*backuppb.Ownerships, error) {
+			return client.Reissue(ctx, batch)
+		})
 		if err != nil {
 			return err
 		}
 		for id := range batch.Ownerships {
-			r.set(id, reply.Ownerships[id])
+			repair.set(id, reply.Ownerships[id])
 		}
 	}
 	return nil
-}
-
-func (r *retitling) settleRequest(region string, dryRun bool) *backuppb.SettleRequest {
-	req := &backuppb.SettleRequest{Ownerships: map[string]*directorypb.Ownership{}, Tenants: map[string]string{}, DryRun: dryRun}
-	for id, title := range r.titles {
-		if born, _ := ids.BirthRegion(id); born == region || r.claim(id, region, backuppb.Claim_KIND_OWNED) != nil {
-			req.Ownerships[id] = title
-			if title.Owner != region && len(r.claims[id]) > 0 {
-				req.Tenants[id] = r.claims[id][0].Tenant
-			}
-		}
-	}
-	return req
 }
 
 // federationEffects compares a directory that has gone back in time with the stores.
@@ -139,7 +142,8 @@ func (d Deployment) federationEffects(reviews map[string]*backuppb.ReviewRespons
 	var ready []*directorypb.Image
 	for _, build := range d.Directory.Builds(directorypb.Build_STATE_READY) {
 		if image := build.Spec.GetImage(); image != nil {
-			ready, listed[image.Id] = append(ready, image), true
+			ready = append(ready, image)
+			listed[image.Id] = true
 		}
 	}
 	effects := d.missingImages(ready, reviews)
@@ -147,13 +151,22 @@ func (d Deployment) federationEffects(reviews map[string]*backuppb.ReviewRespons
 		for _, image := range review.UnusedImages {
 			if !listed[image.Id] {
 				effects = append(effects, api.Effect{
-					Region: region, Action: api.EffectDestroyed, Kind: "template's image", Name: image.Tenant + "/" + image.Id, Why: "no template has it",
+					Region: region,
+					Action: api.EffectDestroyed,
+					Kind:   "template's image",
+					Name:   image.Tenant + "/" + image.Id,
+					Why:    "no template has it",
 				})
 			}
 		}
 	}
 	for _, key := range d.Directory.Keys {
-		effects = append(effects, api.Effect{Action: api.EffectNoted, Kind: "key", Name: key.Id, Why: "it is valid; if it was revoked since, revoke it again"})
+		effects = append(effects, api.Effect{
+			Action: api.EffectNoted,
+			Kind:   "key",
+			Name:   key.Id,
+			Why:    "it is valid; if it was revoked since, revoke it again",
+		})
 	}
 	return effects
 }

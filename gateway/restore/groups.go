@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// patience covers an election. It is also longer than a lease, so a region that is
+	// leaderWait covers an election. It is also longer than a lease, so a region that is
 	// given up on has none left from a federation that is gone.
-	patience   = 10 * time.Second
+	leaderWait = 10 * time.Second
 	retryPause = 200 * time.Millisecond
 )
 
@@ -55,7 +55,9 @@ func (e downError) Error() string {
 }
 
 // ask calls each member of a group in turn, until its leader has answered.
-func ask[Reply any](ctx context.Context, d Deployment, group string, call func(backuppb.BackupClient) (Reply, error)) (reply Reply, _ error) {
+func ask[Reply any](
+	ctx context.Context, d Deployment, group string, call func(backuppb.BackupClient) (Reply, error),
+) (reply Reply, _ error) {
 	members := d.Directory.GetRegions()[group].GetSchedulers()
 	if group == backup.Federation {
 		members = d.Directory.GetVoters()
@@ -66,11 +68,13 @@ func ask[Reply any](ctx context.Context, d Deployment, group string, call func(b
 	// With a handshake for each call, a scheduler that stands still is found out in seconds.
 	transport := d.Credentials.Transport(identity.ID{Role: identity.Scheduler, Region: group})
 	transport.DisableKeepAlives = true
+	client := &http.Client{Transport: transport}
+	readLimit := connect.WithReadMaxBytes(backup.MaxPartBytes)
 	err := errors.New("it has no schedulers")
-	for began := time.Now(); time.Since(began) < patience; {
+	for began := time.Now(); time.Since(began) < leaderWait; {
 		for _, member := range members {
-			reply, err = call(backuppb.NewBackupClient(&http.Client{Transport: transport}, "https://"+member.Address, connect.WithReadMaxBytes(backup.MaxPartBytes)))
-			if err == nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeAborted {
+			reply, err = call(backuppb.NewBackupClient(client, "https://"+member.Address, readLimit))
+			if err == nil || isLeadersAnswer(err) {
 				return reply, err
 			}
 		}
@@ -83,9 +87,18 @@ func ask[Reply any](ctx context.Context, d Deployment, group string, call func(b
 	return reply, downError{err}
 }
 
+// isLeadersAnswer reports whether an error is final, and no reason to ask again.
+func isLeadersAnswer(err error) bool {
+	reason := failure.ReasonOf(err)
+	return connect.IsWireError(err) && reason != failure.NotLeader && reason != failure.Raced
+}
+
 // askEach asks groups side by side. Each has a reply or an error.
-func askEach[Reply any](ctx context.Context, d Deployment, groups []string, call func(string, backuppb.BackupClient) (Reply, error)) (map[string]Reply, map[string]error) {
-	replies, errs := map[string]Reply{}, map[string]error{}
+func askEach[Reply any](
+	ctx context.Context, d Deployment, groups []string, call func(string, backuppb.BackupClient) (Reply, error),
+) (map[string]Reply, map[string]error) {
+	replies := map[string]Reply{}
+	errs := map[string]error{}
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	for _, group := range groups {
@@ -104,7 +117,8 @@ func askEach[Reply any](ctx context.Context, d Deployment, groups []string, call
 	return replies, errs
 }
 
-// refusal is what the operator is told of a group's error.
+// refusal is what the operator is told of a group's error. The backup service uses RPC codes in
+// their usual senses, for which there are no failure reasons.
 func refusal(group string, err error, advice string) error {
 	status := http.StatusServiceUnavailable
 	switch connect.CodeOf(err) {
@@ -114,7 +128,6 @@ func refusal(group string, err error, advice string) error {
 		status = http.StatusBadRequest
 	case connect.CodePermissionDenied:
 		status = http.StatusForbidden
-	default:
 	}
 	return api.Errorf(status, "%s: %s; %s", nameOf(group), failure.Message(err), advice)
 }

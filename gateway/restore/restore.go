@@ -15,20 +15,17 @@ import (
 )
 
 // Restore takes groups that run back to a backup. It changes nothing until it has checked
-// all of the file, and every group has said that it can. Regions may be held afterwards.
-func (d Deployment) Restore(ctx context.Context, file io.Reader, adminKey string, opts api.RestoreOptions) (api.Restoration, error) {
+// all of the file, and every group has said that it can. Regions may be quarantined afterwards.
+func (d Deployment) Restore(
+	ctx context.Context, file io.Reader, adminKey string, opts api.RestoreOptions,
+) (api.Restoration, error) {
 	named := slices.Clone(opts.Regions)
 	if opts.Federation {
 		named = append(named, backup.Federation)
 	}
-	_, parts, err := backup.ReadParts(file, adminKey, func(group string) bool { return len(named) == 0 || slices.Contains(named, group) })
+	parts, err := readParts(file, adminKey, named)
 	if err != nil {
-		return api.Restoration{}, api.Errorf(http.StatusBadRequest, "%v", err)
-	}
-	for _, group := range named {
-		if parts[group] == nil {
-			return api.Restoration{}, api.Errorf(http.StatusBadRequest, "the backup does not have %.80s; `skerry backup inspect` shows what it has", nameOf(group))
-		}
+		return api.Restoration{}, err
 	}
 	result := api.Restoration{Effects: []api.Effect{}}
 	for region := range parts {
@@ -36,20 +33,27 @@ func (d Deployment) Restore(ctx context.Context, file io.Reader, adminKey string
 			continue
 		}
 		if len(named) > 0 {
-			return result, api.Errorf(http.StatusNotFound, "the deployment has no region %s now; join a scheduler and a node for it first", region)
+			return result, api.Errorf(http.StatusNotFound,
+				"the deployment has no region %s now; join a scheduler and a node for it first", region)
 		}
 		delete(parts, region)
-		result.Effects = append(result.Effects, api.Effect{Action: api.EffectGone, Kind: "region", Name: region, Why: "it is no longer part of the deployment"})
+		result.Effects = append(result.Effects, api.Effect{
+			Action: api.EffectGone,
+			Kind:   "region",
+			Name:   region,
+			Why:    "it is no longer part of the deployment",
+		})
 	}
 
 	restore := func(dryRun bool) (map[string]*backuppb.RestoreResponse, map[string]error) {
-		return askEach(ctx, d, slices.Collect(maps.Keys(parts)), func(group string, client backuppb.BackupClient) (*backuppb.RestoreResponse, error) {
+		call := func(group string, client backuppb.BackupClient) (*backuppb.RestoreResponse, error) {
 			req := &backuppb.RestoreRequest{Data: parts[group], DryRun: dryRun, RevokedKeys: opts.RevokedKeys, Hold: opts.Hold}
 			if group == backup.Federation {
 				return client.RestoreFederation(ctx, req)
 			}
 			return client.RestoreRegion(ctx, req)
-		})
+		}
+		return askEach(ctx, d, slices.Collect(maps.Keys(parts)), call)
 	}
 	replies, errs := restore(true)
 	if len(errs) > 0 {
@@ -72,14 +76,35 @@ func (d Deployment) Restore(ctx context.Context, file io.Reader, adminKey string
 	return result, nil
 }
 
-func (d Deployment) review(ctx context.Context, withStore bool) (map[string]*backuppb.ReviewResponse, map[string]error) {
+// readParts returns those of the named groups, or if none is named, all.
+func readParts(file io.Reader, adminKey string, named []string) (map[string][]byte, error) {
+	isWanted := func(group string) bool { return len(named) == 0 || slices.Contains(named, group) }
+	_, parts, err := backup.ReadParts(file, adminKey, isWanted)
+	if err != nil {
+		return nil, api.Errorf(http.StatusBadRequest, "%v", err)
+	}
+	for _, group := range named {
+		if parts[group] == nil {
+			return nil, api.Errorf(http.StatusBadRequest,
+				"the backup does not have %.80s; `skerry backup inspect` shows what it has", nameOf(group))
+		}
+	}
+	return parts, nil
+}
+
+// review asks every region what it has.
+func (d Deployment) review(
+	ctx context.Context, withStore bool,
+) (map[string]*backuppb.ReviewResponse, map[string]error) {
 	return askEach(ctx, d, d.regions(), func(_ string, client backuppb.BackupClient) (*backuppb.ReviewResponse, error) {
 		return client.Review(ctx, &backuppb.ReviewRequest{WithStore: withStore})
 	})
 }
 
 // missingImages tells of the images that no region is known to have.
-func (d Deployment) missingImages(images []*directorypb.Image, reviews map[string]*backuppb.ReviewResponse) (effects []api.Effect) {
+func (d Deployment) missingImages(
+	images []*directorypb.Image, reviews map[string]*backuppb.ReviewResponse,
+) (effects []api.Effect) {
 	found := map[string]bool{}
 	for _, review := range reviews {
 		for _, image := range review.Images {
@@ -99,6 +124,7 @@ func (d Deployment) missingImages(images []*directorypb.Image, reviews map[strin
 
 func sortEffects(effects []api.Effect) {
 	slices.SortFunc(effects, func(a, b api.Effect) int {
-		return cmp.Or(cmp.Compare(a.Region, b.Region), cmp.Compare(a.Action, b.Action), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Why, b.Why), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Region, b.Region), cmp.Compare(a.Action, b.Action), cmp.Compare(a.Kind, b.Kind),
+			cmp.Compare(a.Why, b.Why), cmp.Compare(a.Name, b.Name))
 	})
 }

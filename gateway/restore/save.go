@@ -23,18 +23,20 @@ type partStream = connect.ServerStreamForClient[backuppb.Frame]
 // refusal. partial lets it leave out the regions that are down.
 func (d Deployment) Save(ctx context.Context, adminKey string, partial bool, begin func() io.Writer) error {
 	taken := time.Now()
-	streams, errs := askEach(ctx, d, append(d.regions(), backup.Federation), func(group string, client backuppb.BackupClient) (*partStream, error) {
+	open := func(group string, client backuppb.BackupClient) (*partStream, error) {
 		req := &backuppb.SaveRequest{}
 		if group == backup.Federation {
-			req.Federation, req.AdminKey = true, adminKey
+			req.Federation = true
+			req.AdminKey = adminKey
 		}
 		stream, err := client.Save(ctx, req)
-		if err == nil && (!stream.Receive() || stream.Msg().GetPart() == nil || stream.Msg().GetPart().Region != group) {
+		if err == nil && !beginsPart(stream, group) {
 			err = cmp.Or(stream.Err(), errors.New("it has sent something else"))
 			stream.Close()
 		}
 		return stream, err
-	})
+	}
+	streams, errs := askEach(ctx, d, append(d.regions(), backup.Federation), open)
 	for _, stream := range streams {
 		defer stream.Close()
 	}
@@ -60,6 +62,15 @@ func (d Deployment) Save(ctx context.Context, adminKey string, partial bool, beg
 		}
 	}
 	return errors.Join(err, file.Close(err))
+}
+
+// beginsPart receives a stream's first frame, and reports whether that starts the group's part.
+func beginsPart(stream *partStream, group string) bool {
+	if !stream.Receive() {
+		return false
+	}
+	part := stream.Msg().GetPart()
+	return part != nil && part.Region == group
 }
 
 // copyPart takes a stream whose first frame has been received.
