@@ -75,7 +75,7 @@ func (d *Database) reload() (loaded bool, err error) {
 		d.seen = nil
 		return false, fmt.Errorf("GeoIP database: %w", err)
 	}
-	if d.seen != nil && os.SameFile(info, d.seen) && info.ModTime().Equal(d.seen.ModTime()) && info.Size() == d.seen.Size() {
+	if d.seen != nil && isUnchanged(d.seen, info) {
 		return false, nil
 	}
 	d.seen = info
@@ -85,6 +85,10 @@ func (d *Database) reload() (loaded bool, err error) {
 	}
 	d.reader.Store(reader)
 	return true, nil
+}
+
+func isUnchanged(before, now os.FileInfo) bool {
+	return os.SameFile(before, now) && before.ModTime().Equal(now.ModTime()) && before.Size() == now.Size()
 }
 
 func read(path string, info os.FileInfo) (*geoip2.Reader, error) {

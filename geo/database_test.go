@@ -12,9 +12,12 @@ import (
 )
 
 func TestLocate(t *testing.T) {
-	path, berlin := filepath.Join(t.TempDir(), "city.mmdb"), geo.Point{Lat: 52.5, Lon: 13.4}
+	path := filepath.Join(t.TempDir(), "city.mmdb")
+	berlin := geo.Point{Lat: 52.5, Lon: 13.4}
 	for _, kind := range []string{"GeoLite2-City", "GeoIP2-City", "DBIP-City-Lite"} {
-		geotest.Write(t, path, kind, map[string]*geo.Point{"203.0.113.0/24": &berlin, "2001:db8::/32": &berlin, "198.51.100.0/24": nil})
+		geotest.Write(t, path, kind, map[string]*geo.Point{
+			"203.0.113.0/24": &berlin, "2001:db8::/32": &berlin, "198.51.100.0/24": nil,
+		})
 		database, err := geo.OpenDatabase(path)
 		if err != nil {
 			t.Fatal(err)

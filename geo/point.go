@@ -28,7 +28,8 @@ func ParsePoint(text string) (Point, error) {
 	}
 	p := Point{lat, lon}
 	if !p.valid() {
-		return Point{}, fmt.Errorf("location %.80q is off the globe: latitude is from -90 to 90, and longitude from -180 to 180", text)
+		return Point{}, fmt.Errorf("location %.80q is off the globe: "+
+			"latitude is from -90 to 90, and longitude from -180 to 180", text)
 	}
 	return p, nil
 }

@@ -4,7 +4,7 @@ package audit
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
+
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,9 +34,9 @@ type Log struct {
 
 // Open fails if the log cannot be written.
 func Open(dir string) (*Log, error) {
-	l := &Log{dir: dir, file: &lumberjack.Logger{Filename: filepath.Join(dir, "audit.jsonl"), MaxSize: fileMB, MaxBackups: oldFiles}}
-	_, err := l.file.Write(nil)
-	return l, err
+	file := &lumberjack.Logger{Filename: filepath.Join(dir, "audit.jsonl"), MaxSize: fileMB, MaxBackups: oldFiles}
+	_, err := file.Write(nil)
+	return &Log{dir: dir, file: file}, err
 }
 
 // Close closes the file.
@@ -63,24 +63,34 @@ func (l *Log) Read(tenant string, limit int) ([]api.AuditEvent, error) {
 	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return !strings.HasSuffix(e.Name(), ".jsonl") })
 	events := []api.AuditEvent{}
 	for _, entry := range entries[max(0, len(entries)-readFiles):] {
-		f, err := os.Open(filepath.Join(l.dir, entry.Name()))
-		if err != nil {
-			return nil, err
-		}
-		lines := bufio.NewScanner(f)
-		for lines.Scan() {
-			var event api.AuditEvent
-			err := json.Unmarshal(lines.Bytes(), &event) // a full disk may have cut a line short
-			if event.Format > api.AuditFormat {
-				return nil, errors.Join(fmt.Errorf("a line of %s: %w", f.Name(), stored.CheckFormat(uint32(event.Format), api.AuditFormat)), f.Close())
-			}
-			if err == nil && (tenant == "" || event.Tenant == tenant) {
+		err := eachEvent(filepath.Join(l.dir, entry.Name()), func(event api.AuditEvent) {
+			if tenant == "" || event.Tenant == tenant {
 				events = append(events[max(0, len(events)+1-limit):], event)
 			}
-		}
-		if err := errors.Join(lines.Err(), f.Close()); err != nil {
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
 	return events, nil
+}
+
+func eachEvent(path string, take func(api.AuditEvent)) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	lines := bufio.NewScanner(f)
+	for lines.Scan() {
+		var event api.AuditEvent
+		err := json.Unmarshal(lines.Bytes(), &event)
+		if event.Format > api.AuditFormat {
+			return fmt.Errorf("a line of %s: %w", path, stored.CheckFormat(uint32(event.Format), api.AuditFormat))
+		}
+		if err == nil { // a full disk may have cut a line short
+			take(event)
+		}
+	}
+	return lines.Err()
 }

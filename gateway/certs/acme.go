@@ -48,11 +48,11 @@ type ACMEConfig struct {
 	// CA is the URL of a directory. Roots, if not nil, are the only ones that vouch for it.
 	CA    string
 	Roots *x509.CertPool
-	// Email is the account's, whose holder accepts the CA's terms.
+	// Email is the account's, whose owner accepts the CA's terms.
 	Email string
 	// Binding, if not nil, ties the account to one that the CA knows.
 	Binding *acme.EAB
-	// Dir holds the account and the certificates. Gateways that share it share those, and take turns.
+	// Dir has the account and the certificates. Gateways that share it share those, and take turns.
 	Dir string
 
 	// DNS answers DNS-01 challenges, which a wildcard needs. If it is nil, TLS-ALPN-01 is
@@ -81,11 +81,15 @@ func NewACME(cfg ACMEConfig) (*ACME, error) {
 	if err := openStorage(cfg.Dir); err != nil {
 		return nil, err
 	}
-	a, logger := &ACME{cfg: cfg}, zapTo(cfg.Logger)
+	a := &ACME{cfg: cfg}
+	logger := zapTo(cfg.Logger)
 	made := make(chan struct{})
 	defer close(made)
 	a.cache = certmagic.NewCache(certmagic.CacheOptions{
-		GetConfigForCert:   func(certmagic.Certificate) (*certmagic.Config, error) { <-made; return a.magic, nil },
+		GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) {
+			<-made
+			return a.magic, nil
+		},
 		RenewCheckInterval: cfg.CheckEvery, Logger: logger,
 	})
 	a.magic = certmagic.New(a.cache, certmagic.Config{
@@ -102,12 +106,14 @@ func NewACME(cfg ACMEConfig) (*ACME, error) {
 			OverrideDomain: cfg.Alias, Resolvers: cfg.Resolvers, Logger: logger,
 		}}
 	} else { // certmagic finds this address taken, and so opens no port of its own
-		issuer.ListenHost, issuer.AltTLSALPNPort = cfg.Listener.IP.String(), cfg.Listener.Port
+		issuer.ListenHost = cfg.Listener.IP.String()
+		issuer.AltTLSALPNPort = cfg.Listener.Port
 	}
 	a.magic.Issuers = []certmagic.Issuer{certmagic.NewACMEIssuer(a.magic, issuer)}
 	for _, name := range cfg.Names {
 		// Clients may be waiting at an inherited socket. One that is missing or due is left to Run.
-		if cert, err := a.magic.CacheManagedCertificate(context.Background(), name); err == nil && cert.NeedsRenewal(a.magic) {
+		cert, err := a.magic.CacheManagedCertificate(context.Background(), name)
+		if err == nil && cert.NeedsRenewal(a.magic) {
 			a.cache.Remove([]string{cert.Hash()})
 		}
 	}
@@ -119,7 +125,8 @@ func (a *ACME) TLSConfig() *tls.Config {
 	return &tls.Config{
 		NextProtos: []string{"h2", "http/1.1", acmez.ACMETLS1Protocol},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if a.cfg.DNS == nil && slices.Contains(hello.SupportedProtos, acmez.ACMETLS1Protocol) && slices.Contains(a.cfg.Names, hello.ServerName) {
+			isChallenge := a.cfg.DNS == nil && slices.Contains(hello.SupportedProtos, acmez.ACMETLS1Protocol)
+			if isChallenge && slices.Contains(a.cfg.Names, hello.ServerName) {
 				return a.magic.GetCertificate(hello)
 			}
 			if cert := cmp.Or(a.find(strings.ToLower(hello.ServerName)), a.find(a.cfg.Names[0])); cert != nil {

@@ -81,7 +81,8 @@ func TestACMEWithoutDNSAnswersOnItsOwnPort(t *testing.T) {
 	address := listener.Addr().(*net.TCPAddr)
 	ca := acmetest.Start(t, acmetest.Options{TLSPort: address.Port})
 	cfg := testConfig(t, ca, "api.alpn.test")
-	cfg.DNS, cfg.Listener = nil, address
+	cfg.DNS = nil
+	cfg.Listener = address
 	a, _ := startACME(t, cfg)
 	server := &http.Server{ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelInfo)}
 	go func() { _ = server.Serve(tls.NewListener(listener, a.TLSConfig())) }()
@@ -126,7 +127,8 @@ func TestGatewaysThatShareADirectoryOrderOnce(t *testing.T) {
 	cfg := testConfig(t, ca, "*.shared.test")
 	first, _ := startACME(t, cfg)
 	second, _ := startACME(t, cfg)
-	if !awaitServed(t, first, ca, "api.shared.test").Equal(awaitServed(t, second, ca, "api.shared.test")) || ca.Orders.Load() != 1 {
+	isShared := awaitServed(t, first, ca, "api.shared.test").Equal(awaitServed(t, second, ca, "api.shared.test"))
+	if !isShared || ca.Orders.Load() != 1 {
 		t.Errorf("they have different certificates, or made %d orders", ca.Orders.Load())
 	}
 }
@@ -192,7 +194,8 @@ func TestACMEWaitsLongAfterARefusal(t *testing.T) {
 	failures := make(lines, 100)
 	cfg.Logger = slog.New(slog.NewTextHandler(failures, &slog.HandlerOptions{Level: slog.LevelError}))
 	startACME(t, cfg)
-	if line := failures.await(t, "retryIn=2m0s"); !strings.Contains(line, "NOTAUTH") || !strings.Contains(line, "key gateways.") {
+	line := failures.await(t, "retryIn=2m0s")
+	if !strings.Contains(line, "NOTAUTH") || !strings.Contains(line, "key gateways.") {
 		t.Errorf("the log has %s", line)
 	}
 }
@@ -237,7 +240,9 @@ func TestUpdatesLeaveOtherValues(t *testing.T) {
 	server := acmetest.StartNameServer(t, "")
 	key, err := ReadTSIGKey(server.KeyFile)
 	check(t, err)
-	updates, ours, theirs := Updates{server.Address, key}, Record{"test.", "a.test.", "ours"}, Record{"test.", "a.test.", "theirs"}
+	updates := Updates{server.Address, key}
+	ours := Record{"test.", "a.test.", "ours"}
+	theirs := Record{"test.", "a.test.", "theirs"}
 	check(t, updates.Add(t.Context(), theirs))
 	check(t, updates.Add(t.Context(), ours))
 	check(t, updates.Remove(t.Context(), ours))
@@ -258,7 +263,11 @@ func TestTSIGKeys(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "key")
 		check(t, os.WriteFile(path, []byte(text), 0o600))
 		got, err := ReadTSIGKey(path)
-		if refusal == "" && got != want || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal) || strings.Contains(err.Error(), want.Secret)) {
+		isRight := got == want
+		if refusal != "" {
+			isRight = err != nil && strings.Contains(err.Error(), refusal) && !strings.Contains(err.Error(), want.Secret)
+		}
+		if !isRight {
 			t.Errorf("%q gave %v, %v", text, got, err)
 		}
 	}
@@ -284,17 +293,24 @@ func (h hookBeside) Add(ctx context.Context, r Record) error {
 func TestHook(t *testing.T) {
 	// Not parallel until the program is written: a fork meanwhile would keep it busy.
 	hook := filepath.Join(t.TempDir(), "a hook")
-	check(t, os.WriteFile(hook, []byte("#!/bin/sh\n[ \"$3\" != bad ] || { echo no such zone >&2; exit 3; }\necho \"$ACME_ZONE $2 $3\" >\"$0.$1\"\n"), 0o700))
+	const script = `#!/bin/sh
+[ "$3" != bad ] || { echo no such zone >&2; exit 3; }
+echo "$ACME_ZONE $2 $3" >"$0.$1"
+`
+	check(t, os.WriteFile(hook, []byte(script), 0o700))
 	t.Parallel()
 	ca := acmetest.Start(t, acmetest.Options{})
 	cfg := testConfig(t, ca, "*.hooked.test")
 	cfg.DNS = hookBeside{Hook(hook), cfg.DNS}
 	a, _ := startACME(t, cfg)
 	awaitServed(t, a, ca, "api.hooked.test")
-	if present := string(read(t, hook+".present")); !strings.HasPrefix(present, "test. _acme-challenge.hooked.test. ") || present != string(read(t, hook+".cleanup")) {
+	present := string(read(t, hook+".present"))
+	cleanup := string(read(t, hook+".cleanup"))
+	if !strings.HasPrefix(present, "test. _acme-challenge.hooked.test. ") || present != cleanup {
 		t.Errorf("it presented %q, and cleaned up %q", present, read(t, hook+".cleanup"))
 	}
-	if err := Hook(hook).Add(t.Context(), Record{Value: "bad"}); err == nil || !strings.Contains(err.Error(), `exit status 3: "no such zone"`) {
+	err := Hook(hook).Add(t.Context(), Record{Value: "bad"})
+	if err == nil || !strings.Contains(err.Error(), `exit status 3: "no such zone"`) {
 		t.Errorf("a failure gave %v", err)
 	}
 }

@@ -47,7 +47,9 @@ func (p provider) DeleteRecords(ctx context.Context, zone string, records []libd
 	return forEach(ctx, zone, records, p.Remove)
 }
 
-func forEach(ctx context.Context, zone string, records []libdns.Record, change func(context.Context, Record) error) ([]libdns.Record, error) {
+func forEach(
+	ctx context.Context, zone string, records []libdns.Record, change func(context.Context, Record) error,
+) ([]libdns.Record, error) {
 	for i, record := range records {
 		rr := record.RR()
 		if err := change(ctx, Record{zone, dns.Fqdn(libdns.AbsoluteName(rr.Name, zone)), rr.Data}); err != nil {
@@ -80,7 +82,8 @@ func (u Updates) send(ctx context.Context, r Record, change func(*dns.Msg, []dns
 	client := dns.Client{Net: "tcp", Timeout: updateTimeout, TsigSecret: map[string]string{u.Key.Name: u.Key.Secret}}
 	reply, _, err := client.ExchangeContext(ctx, update, u.Server)
 	if reply != nil && reply.Rcode != dns.RcodeSuccess {
-		return fmt.Errorf("%s answered %s to an update of zone %s; check the clocks, and that key %s is right and may change TXT records at %s",
+		return fmt.Errorf("%s answered %s to an update of zone %s; "+
+			"check the clocks, and that key %s is right and may change TXT records at %s",
 			u.Server, dns.RcodeToString[reply.Rcode], r.Zone, u.Key.Name, r.Name)
 	}
 	if err != nil {
@@ -105,14 +108,18 @@ func ReadTSIGKey(path string) (TSIGKey, error) {
 		return TSIGKey{}, err
 	}
 	parts := strings.Split(string(bytes.TrimSpace(data)), ":")
-	if name, algorithm, secret := bindName.FindSubmatch(data), bindAlgorithm.FindSubmatch(data), bindSecret.FindSubmatch(data); name != nil && algorithm != nil && secret != nil {
+	name := bindName.FindSubmatch(data)
+	algorithm := bindAlgorithm.FindSubmatch(data)
+	secret := bindSecret.FindSubmatch(data)
+	if name != nil && algorithm != nil && secret != nil {
 		parts = []string{string(algorithm[1]), string(name[1]), string(secret[1])}
 	}
 	if len(parts) != 3 || slices.Contains(parts, "") {
 		return TSIGKey{}, fmt.Errorf("%s must be what tsig-keygen writes, or one line of ALGORITHM:NAME:SECRET", path)
 	}
 	key := TSIGKey{Algorithm: dns.CanonicalName(parts[0]), Name: dns.CanonicalName(parts[1]), Secret: parts[2]}
-	if !slices.Contains([]string{dns.HmacSHA1, dns.HmacSHA224, dns.HmacSHA256, dns.HmacSHA384, dns.HmacSHA512}, key.Algorithm) {
+	supported := []string{dns.HmacSHA1, dns.HmacSHA224, dns.HmacSHA256, dns.HmacSHA384, dns.HmacSHA512}
+	if !slices.Contains(supported, key.Algorithm) {
 		return TSIGKey{}, fmt.Errorf("the algorithm in %s is not supported; use hmac-sha256", path)
 	}
 	if _, err := base64.StdEncoding.DecodeString(key.Secret); err != nil {
@@ -135,7 +142,10 @@ func (h Hook) run(ctx context.Context, verb string, r Record) error {
 	defer cancel()
 	var output head
 	cmd := exec.CommandContext(ctx, string(h), verb, r.Name, r.Value)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), "ACME_ZONE="+r.Zone), &output, &output, time.Second
+	cmd.Env = append(os.Environ(), "ACME_ZONE="+r.Zone)
+	cmd.Stdout = &output
+	cmd.Stderr = &output
+	cmd.WaitDelay = time.Second
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return fmt.Errorf("%s %s %s: %w: %q", h, verb, r.Name, cmp.Or(ctx.Err(), err), bytes.TrimSpace(output))
 	}

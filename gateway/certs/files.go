@@ -125,9 +125,14 @@ func (f *Files) refresh() {
 		}
 		if err == nil {
 			p.failure = ""
-		} else if err.Error() != p.failure {
-			p.failure, p.failures = err.Error(), 1
-		} else if p.failures++; p.failures == 2 {
+			continue
+		}
+		if err.Error() != p.failure {
+			p.failure = err.Error()
+			p.failures = 0
+		}
+		p.failures++
+		if p.failures == 2 {
 			f.logger.Error("keeping the last good certificate", "error", err)
 		}
 	}
@@ -169,19 +174,23 @@ func parsePair(certPEM, keyPEM []byte) (tls.Certificate, error) {
 }
 
 func checkDates(cert *tls.Certificate) error {
-	if now := time.Now(); now.After(cert.Leaf.NotAfter) {
+	now := time.Now()
+	if now.After(cert.Leaf.NotAfter) {
 		return fmt.Errorf("it expired at %s", cert.Leaf.NotAfter.Format(time.RFC3339))
-	} else if now.Before(cert.Leaf.NotBefore) {
+	}
+	if now.Before(cert.Leaf.NotBefore) {
 		return fmt.Errorf("it is not valid before %s", cert.Leaf.NotBefore.Format(time.RFC3339))
 	}
 	return nil
 }
 
-// readFile drops the mark that some editors put first.
+// readFile drops the byte order mark that some editors put first.
 func readFile(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return nil, err
-	} else if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
 		return nil, fmt.Errorf("%s is not a regular file of at most %d bytes", path, maxFileBytes)
 	}
 	data, err := os.ReadFile(path)

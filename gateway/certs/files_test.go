@@ -80,10 +80,13 @@ func read(t *testing.T, path string) []byte {
 
 func TestFilesGoByName(t *testing.T) {
 	ca := certstest.NewCA(t)
-	api, boxes := ca.Issue(2*time.Hour, "api.example.test"), ca.Issue(time.Hour, "*.boxes.test")
-	files, err := OpenFiles([]Pair{{api.CertFile, api.KeyFile}, {boxes.CertFile, boxes.KeyFile}}, slog.New(slog.DiscardHandler))
+	api := ca.Issue(2*time.Hour, "api.example.test")
+	boxes := ca.Issue(time.Hour, "*.boxes.test")
+	pairs := []Pair{{api.CertFile, api.KeyFile}, {boxes.CertFile, boxes.KeyFile}}
+	files, err := OpenFiles(pairs, slog.New(slog.DiscardHandler))
 	check(t, err)
-	for name, want := range map[string]certstest.Leaf{"api.example.test": api, "80-x.boxes.test": boxes, "other.test": api, "": api} {
+	served := map[string]certstest.Leaf{"api.example.test": api, "80-x.boxes.test": boxes, "other.test": api, "": api}
+	for name, want := range served {
 		if !serves(files, name, want) {
 			t.Errorf("%q got the wrong certificate", name)
 		}
@@ -96,7 +99,8 @@ func TestFilesGoByName(t *testing.T) {
 func TestFilesAreReloaded(t *testing.T) {
 	t.Parallel()
 	ca := certstest.NewCA(t)
-	old, fresh := ca.Issue(time.Hour, "a.test"), ca.Issue(time.Hour, "a.test")
+	old := ca.Issue(time.Hour, "a.test")
+	fresh := ca.Issue(time.Hour, "a.test")
 	files, err := OpenFiles([]Pair{{old.CertFile, old.KeyFile}}, slog.New(slog.DiscardHandler))
 	check(t, err)
 	run(t, files)
@@ -108,8 +112,11 @@ func TestFilesAreReloaded(t *testing.T) {
 
 func TestBrokenFilesLeaveTheLastGoodOnes(t *testing.T) {
 	ca := certstest.NewCA(t)
-	good, other, expired := ca.Issue(time.Hour, "a.test"), ca.Issue(time.Hour, "a.test"), ca.Issue(-time.Minute, "a.test")
-	chain, key := read(t, other.CertFile), read(t, other.KeyFile)
+	good := ca.Issue(time.Hour, "a.test")
+	other := ca.Issue(time.Hour, "a.test")
+	expired := ca.Issue(-time.Minute, "a.test")
+	chain := read(t, other.CertFile)
+	key := read(t, other.KeyFile)
 	var log bytes.Buffer
 	pair := Pair{good.CertFile, good.KeyFile}
 	files, err := OpenFiles([]Pair{pair}, slog.New(slog.NewTextHandler(&log, nil)))

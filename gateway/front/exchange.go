@@ -27,7 +27,8 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = e.control.SetWriteDeadline(time.Time{}) // its connection is watched
 	}
 	if r.ContentLength != 0 {
-		e.body.ReadCloser, e.body.clock = r.Body, e.clock()
+		e.body.ReadCloser = r.Body
+		e.body.clock = e.clock()
 		e.body.mayPause = r.ContentLength < 0 && g.IsDialogue != nil && g.IsDialogue(r)
 		r = new(*r) // net/http looks at the body of its own
 		r.Body = &e.body

@@ -56,7 +56,8 @@ func each(t *testing.T, test func(*testing.T, protocol)) {
 }
 
 func start(t testing.TB, p protocol, cfg Config, handler http.HandlerFunc) *site {
-	cfg.Handler, cfg.Logger = handler, slog.New(slog.DiscardHandler)
+	cfg.Handler = handler
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	return startWith(t, p, func(ctx context.Context, listener net.Listener, certs *tls.Config) error {
 		cfg.TLS = certs
 		return Serve(ctx, listener, cfg)

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// maxUnsent bounds what the kernel holds for a client that does not read, beyond what is in
+// maxUnsent bounds what the kernel buffers for a client that does not read, beyond what is in
 // flight. A blocked write then goes on after that much has been taken, and not after megabytes.
 const maxUnsent = 256 << 10
 
@@ -77,15 +77,18 @@ func (l *listener) wrap(socket net.Conn) *conn {
 		return c
 	}
 	if raw, err := tcp.SyscallConn(); err == nil { // it works without, only more coarsely
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
+		})
 	}
 	c.socket = tcp
 	remote, _ := tcp.RemoteAddr().(*net.TCPAddr)
 	peer := remote.AddrPort().Addr().Unmap().WithZone("")
-	holdsPeer := func(p netip.Prefix) bool { return p.Contains(peer) }
-	if slices.ContainsFunc(l.cfg.Balancers, holdsPeer) {
-		c.Conn = proxyproto.NewConn(c.Conn, proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(l.cfg.Limits.Header))
-	} else if !slices.ContainsFunc(l.cfg.Proxies, holdsPeer) {
+	hasPeer := func(p netip.Prefix) bool { return p.Contains(peer) }
+	if slices.ContainsFunc(l.cfg.Balancers, hasPeer) {
+		c.Conn = proxyproto.NewConn(c.Conn, proxyproto.WithPolicy(proxyproto.REQUIRE),
+			proxyproto.SetReadHeaderTimeout(l.cfg.Limits.Header))
+	} else if !slices.ContainsFunc(l.cfg.Proxies, hasPeer) {
 		c.client, _ = peer.Prefix(min(peer.BitLen(), 64))
 	}
 	return c

@@ -48,7 +48,8 @@ func TestIdleConnectionsMakeRoomAndBusyOnesDoNot(t *testing.T) {
 	each(t, func(t *testing.T, p protocol) {
 		release := make(chan struct{})
 		s := start(t, p, Config{Limits: Limits{Connections: 2, Header: 2 * patience}}, holding(release))
-		first, idle := s.stream("/hold"), s.dialTCP()
+		first := s.stream("/hold")
+		idle := s.dialTCP()
 		s.client = s.newClient()
 		second := s.stream("/hold")
 		s.wantClosed(idle)
@@ -63,7 +64,8 @@ func TestOneClientCannotTakeAllConnections(t *testing.T) {
 	t.Parallel()
 	limits := Limits{ClientConnections: 2, Header: 2 * patience}
 	s := start(t, plain, Config{Limits: limits}, hello)
-	first, _ := s.dialTCP(), s.dialTCP()
+	first := s.dialTCP()
+	s.dialTCP()
 	s.equal(s.admits(), false)
 
 	other, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).Dial("tcp", s.address)
@@ -98,7 +100,8 @@ func TestProxyProtocolIsBelievedOnlyFromBalancers(t *testing.T) {
 	t.Parallel()
 	const request = "GET / HTTP/1.0\r\n\r\n"
 	peer := func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "from ", r.RemoteAddr) }
-	behind, direct := start(t, plain, Config{Balancers: loopback, Limits: Limits{Header: bound}}, peer), start(t, plain, Config{}, peer)
+	behind := start(t, plain, Config{Balancers: loopback, Limits: Limits{Header: bound}}, peer)
+	direct := start(t, plain, Config{}, peer)
 	silent := behind.dialTCP() // it holds up no other
 	for _, version := range []byte{1, 2} {
 		client := &net.TCPAddr{IP: net.IPv4(192, 0, 2, 7), Port: 4000}
@@ -125,7 +128,8 @@ func TestTheLogExplainsTLSAtAPlainPort(t *testing.T) {
 		t.Fatal(err)
 	}
 	lines := make(logLines, 100)
-	cfg := Config{Handler: http.HandlerFunc(hello), Logger: slog.New(slog.NewTextHandler(lines, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	warnings := slog.New(slog.NewTextHandler(lines, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	cfg := Config{Handler: http.HandlerFunc(hello), Logger: warnings}
 	go func() { _ = Serve(t.Context(), socket, cfg) }()
 
 	if resp, err := (&http.Client{Timeout: patience}).Get("https://" + socket.Addr().String()); err == nil {

@@ -24,7 +24,8 @@ type complaints struct {
 
 func (c *complaints) Write(line []byte) (int, error) {
 	switch text := strings.TrimSpace(string(line)); {
-	case strings.HasPrefix(text, "http: panic"), strings.HasPrefix(text, "http2: panic"), strings.HasPrefix(text, "http: Accept"):
+	case strings.HasPrefix(text, "http: panic"), strings.HasPrefix(text, "http2: panic"),
+		strings.HasPrefix(text, "http: Accept"):
 		c.logger.Error("the server failed", "error", text)
 	case strings.HasSuffix(text, ": EOF"): // a balancer's check of the port
 	default:

@@ -1,5 +1,5 @@
 // Package front is the HTTP server that faces the internet. It bounds what slow and idle
-// clients can hold, without cutting streams that are long or quiet, and stops gently.
+// clients can tie up, without cutting streams that are long or quiet, and stops gently.
 package front
 
 import (
@@ -55,9 +55,12 @@ var DefaultLimits = Limits{
 func (l Limits) orDefaults() Limits {
 	d := DefaultLimits
 	return Limits{
-		Header: cmp.Or(l.Header, d.Header), Stall: cmp.Or(l.Stall, d.Stall), Idle: cmp.Or(l.Idle, d.Idle),
-		Connections: cmp.Or(l.Connections, d.Connections), ClientConnections: cmp.Or(l.ClientConnections, d.ClientConnections),
-		Streams: cmp.Or(l.Streams, d.Streams),
+		Header:            cmp.Or(l.Header, d.Header),
+		Stall:             cmp.Or(l.Stall, d.Stall),
+		Idle:              cmp.Or(l.Idle, d.Idle),
+		Connections:       cmp.Or(l.Connections, d.Connections),
+		ClientConnections: cmp.Or(l.ClientConnections, d.ClientConnections),
+		Streams:           cmp.Or(l.Streams, d.Streams),
 	}
 }
 
@@ -98,9 +101,12 @@ func Serve(ctx context.Context, listener net.Listener, cfg Config) (err error) {
 		WriteTimeout:      stalls.writeTimeout(),
 		IdleTimeout:       cfg.Limits.Idle,
 		MaxHeaderBytes:    maxHeaderBytes,
-		// No pings: a client that blocks answers them only while it waits for a reply. TCP's keep-alive finds the dead.
+		// No pings: a client that blocks answers them only while it waits for a reply. TCP's keep-alive
+		// finds the dead.
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: cfg.Limits.Streams, MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: connectionWindow,
+			MaxConcurrentStreams:          cfg.Limits.Streams,
+			MaxReceiveBufferPerStream:     streamWindow,
+			MaxReceiveBufferPerConnection: connectionWindow,
 		},
 		BaseContext: func(net.Listener) context.Context { return requests },
 		ConnContext: withConn,
@@ -123,7 +129,8 @@ func Serve(ctx context.Context, listener net.Listener, cfg Config) (err error) {
 	select {
 	case err = <-ended:
 	case <-ctx.Done():
-		cfg.Logger.Info("gateway is draining", "delay", cfg.Drain.Delay, "timeout", cfg.Drain.Timeout, "requests", stalls.count())
+		cfg.Logger.Info("gateway is draining",
+			"delay", cfg.Drain.Delay, "timeout", cfg.Drain.Timeout, "requests", stalls.count())
 		time.Sleep(cfg.Drain.Delay)
 		conns.Close()
 		<-ended //nolint:errcheck // it says that the listener has been closed

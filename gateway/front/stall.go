@@ -20,7 +20,7 @@ const (
 // A clock counts ticks.
 type clock struct{ atomic.Int64 }
 
-// A wait holds the tick at which a read or write that is under way began, or zero.
+// A wait has the tick at which a read or write that is under way began, or zero.
 type wait struct{ since atomic.Int64 }
 
 func (w *wait) begin(c *clock) { w.since.Store(c.Load()) }

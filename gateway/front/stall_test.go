@@ -29,7 +29,12 @@ func (s *site) dialH2(window uint32, whole bool) (net.Conn, *http2.Framer) {
 	for _, field := range [][2]string{{":method", "GET"}, {":scheme", "https"}, {":authority", "a"}, {":path", "/"}} {
 		s.check(hpack.NewEncoder(&block).WriteField(hpack.HeaderField{Name: field[0], Value: field[1]}))
 	}
-	s.check(frames.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: whole}))
+	s.check(frames.WriteHeaders(http2.HeadersFrameParam{
+		StreamID:      1,
+		BlockFragment: block.Bytes(),
+		EndStream:     true,
+		EndHeaders:    whole,
+	}))
 	return conn, frames
 }
 
@@ -64,7 +69,8 @@ func TestStalledBodyIsCut(t *testing.T) {
 func TestUnreadBodyIsNotWaitedFor(t *testing.T) {
 	t.Parallel()
 	handled := make(chan string, 100)
-	s := start(t, plain, Config{Limits: Limits{Header: bound, Stall: bound}}, func(w http.ResponseWriter, r *http.Request) {
+	cfg := Config{Limits: Limits{Header: bound, Stall: bound}}
+	s := start(t, plain, cfg, func(w http.ResponseWriter, r *http.Request) {
 		handled <- r.URL.Path
 		if strings.Contains(r.URL.Path, "duplex") {
 			_ = http.NewResponseController(w).EnableFullDuplex()
@@ -261,7 +267,8 @@ func TestBlockedUploadsLeaveRoomForOthers(t *testing.T) {
 	})
 	for range blocked {
 		full := readerFunc(func([]byte) (int, error) { arrived <- struct{}{}; return 0, io.EOF })
-		s.open("/blocked", io.MultiReader(bytes.NewReader(make([]byte, streamWindow)), full)) //nolint:bodyclose // open sees to it
+		upload := io.MultiReader(bytes.NewReader(make([]byte, streamWindow)), full)
+		s.open("/blocked", upload) //nolint:bodyclose // open sees to it
 		s.await("a window is full", arrived)
 	}
 	s.equal(s.fetch("/", bytes.NewReader(make([]byte, 4<<20))), "4194304 <nil>")

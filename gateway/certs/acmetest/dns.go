@@ -38,12 +38,20 @@ type NameServer struct {
 // StartNameServer runs one until the test ends. An empty address stands for a free port.
 func StartNameServer(t testing.TB, address string) *NameServer {
 	tcp, udp := listenTwice(t, cmp.Or(address, "127.0.0.1:0"))
-	n := &NameServer{Address: tcp.Addr().String(), KeyFile: filepath.Join(t.TempDir(), "tsig.key"), texts: map[string][]string{}, aliases: map[string]string{}}
+	n := &NameServer{
+		Address: tcp.Addr().String(),
+		KeyFile: filepath.Join(t.TempDir(), "tsig.key"),
+		texts:   map[string][]string{},
+		aliases: map[string]string{},
+	}
 	secret := base64.StdEncoding.EncodeToString([]byte(rand.Text()))
-	check(t, os.WriteFile(n.KeyFile, fmt.Appendf(nil, "key \"gateways\" {\n\talgorithm hmac-sha256;\n\tsecret %q;\n};\n", secret), 0o600))
+	key := fmt.Appendf(nil, "key \"gateways\" {\n\talgorithm hmac-sha256;\n\tsecret %q;\n};\n", secret)
+	check(t, os.WriteFile(n.KeyFile, key, 0o600))
 	for _, server := range []*dns.Server{{Listener: tcp}, {PacketConn: udp}} {
 		started := make(chan struct{})
-		server.Handler, server.TsigSecret, server.NotifyStartedFunc = n, map[string]string{keyName: secret}, func() { close(started) }
+		server.Handler = n
+		server.TsigSecret = map[string]string{keyName: secret}
+		server.NotifyStartedFunc = func() { close(started) }
 		server.MsgAcceptFunc = func(dns.Header) dns.MsgAcceptAction { return dns.MsgAccept } // also updates
 		go func() { _ = server.ActivateAndServe() }()
 		<-started

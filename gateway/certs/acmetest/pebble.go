@@ -53,12 +53,19 @@ type CA struct {
 func Start(t testing.TB, o Options) *CA {
 	os.Setenv("PEBBLE_VA_NOSLEEP", "1")
 	os.Setenv("PEBBLE_WFE_NONCEREJECT", "0")
-	c := &CA{DNS: StartNameServer(t, o.DNSAddress), Server: certstest.NewCA(t), Roots: x509.NewCertPool(), RootsFile: filepath.Join(t.TempDir(), "roots.pem")}
-	quiet, store := log.New(io.Discard, "", 0), db.NewMemoryStore()
+	c := &CA{
+		DNS:       StartNameServer(t, o.DNSAddress),
+		Server:    certstest.NewCA(t),
+		Roots:     x509.NewCertPool(),
+		RootsFile: filepath.Join(t.TempDir(), "roots.pem"),
+	}
+	quiet := log.New(io.Discard, "", 0)
+	store := db.NewMemoryStore()
 	if o.KeyID != "" {
 		check(t, store.AddExternalAccountKeyByID(o.KeyID, o.MACKey))
 	}
-	issuer := ca.New(quiet, store, "", "ecdsa", 0, 1, map[string]ca.Profile{"default": {ValidityPeriod: uint64(o.Life.Seconds())}})
+	profiles := map[string]ca.Profile{"default": {ValidityPeriod: uint64(o.Life.Seconds())}}
+	issuer := ca.New(quiet, store, "", "ecdsa", 0, 1, profiles)
 	validator := va.New(quiet, 0, o.TLSPort, false, c.DNS.Address, store)
 	front := wfe.New(quiet, store, validator, issuer, []string{"ca.test"}, false, o.KeyID != "", 1, 1)
 	c.Roots.AddCert(issuer.GetRootCert(0).Cert)
@@ -68,7 +75,8 @@ func Start(t testing.TB, o Options) *CA {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c.Down.Load() {
 			panic(http.ErrAbortHandler)
-		} else if r.URL.Path == "/order-plz" {
+		}
+		if r.URL.Path == "/order-plz" {
 			c.Orders.Add(1)
 		}
 		handler.ServeHTTP(w, r)

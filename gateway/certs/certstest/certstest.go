@@ -70,9 +70,11 @@ func (ca *CA) Issue(life time.Duration, names ...string) Leaf {
 func (ca *CA) sign(template *x509.Certificate) (*x509.Certificate, *ecdsa.PrivateKey) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	ca.check(err)
-	parent, signer := ca.cert, ca.key
+	parent := ca.cert
+	signer := ca.key
 	if parent == nil {
-		parent, signer = template, key
+		parent = template
+		signer = key
 	}
 	template.NotBefore = time.Now().Add(-time.Hour)
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)

@@ -79,7 +79,8 @@ func (h *History) Sample(now time.Time, regions []api.RegionOverview) {
 		}
 		samples[r.Name] = append(kept[max(0, len(kept)+1-int(Span/Step)):], sample{point, h.pending[r.Name]})
 	}
-	h.samples, h.pending = samples, nil
+	h.samples = samples
+	h.pending = nil
 }
 
 // Read returns the window that ends now, in steps that keep it short.
@@ -107,16 +108,20 @@ func (h *History) Read(now time.Time, window time.Duration) api.Trends {
 
 // merge keeps the peaks, and shows an outage however short it was.
 func merge(samples []sample) api.TrendPoint {
-	point, creates := api.TrendPoint{Answered: true}, histogram{}
+	point := api.TrendPoint{Answered: true}
+	creates := histogram{}
 	for _, s := range samples {
-		point.Unix, point.Answered = s.Unix, point.Answered && s.Answered
-		point.Running, point.UsedMemoryMB = max(point.Running, s.Running), max(point.UsedMemoryMB, s.UsedMemoryMB)
+		point.Unix = s.Unix
+		point.Answered = point.Answered && s.Answered
+		point.Running = max(point.Running, s.Running)
+		point.UsedMemoryMB = max(point.UsedMemoryMB, s.UsedMemoryMB)
 		point.RoundTripMs = max(point.RoundTripMs, s.RoundTripMs)
 		for bucket, count := range s.creates {
 			creates[bucket] += count
 			point.Creates += count
 		}
 	}
-	point.CreateP50Ms, point.CreateP95Ms = creates.quantile(0.5, point.Creates), creates.quantile(0.95, point.Creates)
+	point.CreateP50Ms = creates.quantile(0.5, point.Creates)
+	point.CreateP95Ms = creates.quantile(0.95, point.Creates)
 	return point
 }

@@ -47,7 +47,8 @@ func TestKeepsAnHourWithItsPeaksAndOutages(t *testing.T) {
 		t.Errorf("%d samples are kept, want 720", kept)
 	}
 	points := h.Read(now, Span).Regions["fra"]
-	outages, peaks := 0, 0
+	outages := 0
+	peaks := 0
 	for _, p := range points {
 		if !p.Answered {
 			outages++
