@@ -131,6 +131,9 @@ func (p *Proxy) wake(r *http.Request, id string, paused *router.Route) (*router.
 
 // tryCopy keeps trying one copy of a sandbox. It returns a route if the sandbox is paused by
 // now, or has another copy. It returns neither a route nor a refusal once the call is answered.
+//
+// Only the region says that a sandbox is gone. One whose copy has ended may have been saved at
+// its host's shutdown, or have a pause to go back to.
 func (p *Proxy) tryCopy(c call, to *router.Route) (*router.Route, *api.Error) {
 	ctx := c.req.Context()
 	maxWait := nodeclient.QuietWait
@@ -166,10 +169,8 @@ func (p *Proxy) tryCopy(c call, to *router.Route) (*router.Route, *api.Error) {
 			return fresh, nil
 		case router.IsUnlocated(askErr) && (to.Durable || gone != nil):
 			return nil, router.Unavailable(nil, askErr)
-		case gone != nil && gone.why == nodepb.GoneEnded && !to.Durable:
-			return nil, gone.answer
 		case time.Since(waitBegan) >= maxWait || ctx.Err() != nil:
-			return nil, giveUp(c.id, to.Node, gone)
+			return nil, giveUp(c.id, to, gone)
 		}
 		to = cmp.Or(fresh, to) // its address may be new
 		time.Sleep(pause)      // for a node to come back, or the region to hear of a pause
@@ -182,7 +183,8 @@ func supersedes(fresh, old *router.Route) bool {
 }
 
 // giveUp explains a wait that has run out. gone is nil if the node has not answered.
-func giveUp(id, node string, gone *goneError) *api.Error {
+func giveUp(id string, route *router.Route, gone *goneError) *api.Error {
+	node := route.Node
 	switch {
 	case gone == nil:
 		return api.Errorf(http.StatusServiceUnavailable,
@@ -190,6 +192,9 @@ func giveUp(id, node string, gone *goneError) *api.Error {
 				"If it has ever been paused, a fork goes on from there", node)
 	case gone.why == nodepb.GonePaused:
 		return api.SandboxGone(id, httpx.PausedReason)
+	case gone.why == nodepb.GoneEnded && !route.Durable:
+		return api.Errorf(http.StatusServiceUnavailable,
+			"the sandbox is no longer on node %s, and its region has yet to say what is left of it; try again", node)
 	default:
 		return api.Errorf(http.StatusServiceUnavailable, "the sandbox has not been restored yet; try again. Node %s: %s",
 			node, gone.answer.Message)
