@@ -36,7 +36,7 @@ FOR_LINT  := golangci-lint sdks console-tools
 FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium
 
-.PHONY: build dist install demo check test test-long test-firecracker soak unit e2e bench bench-region generate clean
+.PHONY: build dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e bench bench-region generate clean
 .PHONY: lint lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: demo-sdk sdks frameworks mcp registry languages seaweedfs promtool old-release
@@ -107,6 +107,10 @@ SHORT := -short
 e2e:
 	@+$(TOGETHER) $(FOR_E2E)
 	go test -tags e2e $(SHORT) -count=1 -parallel 3 -timeout $(if $(SHORT),30m,60m) ./tools/test/e2e/...
+
+# Each run has 200 faults. A seed of 0 picks one, which the output shows. See docs/simulation.md.
+sim:
+	cd tools/test/sim && go test -count=1 -timeout 0 -run '^TestSimulation$$' -runs=$(or $(RUNS),50) -seed=$(or $(SEED),0)
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
 soak: build
