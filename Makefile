@@ -29,6 +29,10 @@ TOGETHER = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j)
 # Compilers use every CPU, while the image's build can use only one. They give way, or it would end last and alone.
 NICE := nice
 
+# The Go client and what it imports are modules of their own, which ./... would leave out.
+MODULES  := . proto/api proto/e2b sdk/go
+PACKAGES := skerry.dev/skerry/...
+
 # What each kind of work needs.
 FOR_BUILD := skerry guest gvisor kernel image
 FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
@@ -37,7 +41,7 @@ FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium
 
 .PHONY: build dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e bench bench-region generate clean
-.PHONY: lint lint-go lint-python lint-console golangci-lint
+.PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: demo-sdk sdks frameworks mcp registry languages seaweedfs promtool old-release
 
@@ -60,7 +64,7 @@ demo:
 
 # Needs nothing but Go. With -short, tests that need root or something built are skipped.
 check: lint-go
-	go test -short ./...
+	go test -short $(PACKAGES)
 
 test:
 	@+$(TOGETHER) $(FOR_LINT) $(FOR_UNIT) $(FOR_E2E)
@@ -80,11 +84,16 @@ test-firecracker:
 	go run ./tools/test/kvmlab
 
 lint:
-	@+$(TOGETHER) --output-sync=target lint-go lint-python lint-console
+	@+$(TOGETHER) --output-sync=target lint-go cross lint-python lint-console
 
 # This includes go vet.
 lint-go: golangci-lint
-	$(TOOLS)/lint/golangci-lint run
+	for module in $(MODULES); do (cd $$module && "$(abspath $(TOOLS))/lint/golangci-lint" run) || exit; done
+
+# The commands that need no Linux host, for other systems. Needs nothing but Go.
+cross:
+	GOOS=windows GOARCH=amd64 $(GO_BUILD) -o bin/windows-amd64/skerry.exe ./tools/skerry
+	GOOS=darwin GOARCH=arm64 $(GO_BUILD) -o bin/darwin-arm64/skerry ./tools/skerry
 
 lint-python: sdks
 	$(VENV)/ruff check .
@@ -100,7 +109,7 @@ lint-console: console-tools
 RACY := '^TestASchedulerMovesToAnotherAddress$$'
 unit:
 	@+$(TOGETHER) $(FOR_UNIT)
-	CGO_ENABLED=1 go test -race -skip $(RACY) ./...
+	CGO_ENABLED=1 go test -race -skip $(RACY) $(PACKAGES)
 	go test -run $(RACY) ./tools/server/servercmd
 
 SHORT := -short

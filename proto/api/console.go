@@ -28,7 +28,7 @@ type RegionOverview struct {
 	Running     uint32  `json:"running"`
 	Paused      uint32  `json:"paused"`
 	Durable     uint32  `json:"durable"`
-	// Standbys counts the durable sandboxes that each other region holds a checkpoint of.
+	// Standbys counts the durable sandboxes that each other region has a replica of.
 	Standbys map[string]uint32 `json:"standbys,omitempty"`
 	// For the operator, memory is what reachable nodes have and use. For a tenant it is
 	// its quota, if it has one and the key may know it, and its running sandboxes' sizes.

@@ -60,7 +60,8 @@ func (a *Admin) PutTenant(ctx context.Context, tenant api.Tenant) (api.Tenant, e
 // Usage returns a tenant's in each region, or for "" every tenant's. It also names the
 // regions that did not answer.
 func (a *Admin) Usage(ctx context.Context, tenant string) (_ []api.Usage, missingRegions string, _ error) {
-	usage, header, err := callWith[[]api.Usage](ctx, a.client, http.MethodGet, "/admin/usage?tenant="+url.QueryEscape(tenant), http.Header{}, nil)
+	path := "/admin/usage?tenant=" + url.QueryEscape(tenant)
+	usage, header, err := callWith[[]api.Usage](ctx, a.client, http.MethodGet, path, http.Header{}, nil)
 	return usage, header.Get(api.HeaderMissingRegions), err
 }
 

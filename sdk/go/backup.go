@@ -24,16 +24,21 @@ func (a *Admin) Backup(ctx context.Context, partial bool) (io.ReadCloser, error)
 	return resp.Body, nil
 }
 
-// Restore takes a deployment that runs back to a backup. Regions may then be held until FinishRestore.
-func (a *Admin) Restore(ctx context.Context, backup io.Reader, opts api.RestoreOptions) (result api.Restoration, _ error) {
-	query := url.Values{}
-	for name, value := range map[string]bool{"federation": opts.Federation, "revokedKeys": opts.RevokedKeys, "hold": opts.Hold, "dryRun": opts.DryRun} {
-		query.Set(name, strconv.FormatBool(value))
+// Restore takes a deployment that runs back to a backup. Regions may then be quarantined until FinishRestore.
+func (a *Admin) Restore(
+	ctx context.Context, backup io.Reader, opts api.RestoreOptions,
+) (result api.Restoration, _ error) {
+	query := url.Values{
+		"federation":  {strconv.FormatBool(opts.Federation)},
+		"revokedKeys": {strconv.FormatBool(opts.RevokedKeys)},
+		"hold":        {strconv.FormatBool(opts.Hold)},
+		"dryRun":      {strconv.FormatBool(opts.DryRun)},
 	}
 	if len(opts.Regions) > 0 {
 		query.Set("regions", strings.Join(opts.Regions, ","))
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.client.url+"/admin/restore?"+query.Encode(), io.NopCloser(backup))
+	target := a.client.url + "/admin/restore?" + query.Encode()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target, io.NopCloser(backup))
 	if err != nil {
 		return result, err
 	}
@@ -48,7 +53,7 @@ func (a *Admin) Restore(ctx context.Context, backup io.Reader, opts api.RestoreO
 	return result, err
 }
 
-// FinishRestore lets all that is held after a restore or a recovery go on.
+// FinishRestore lets all that is quarantined after a restore or a recovery go on.
 func (a *Admin) FinishRestore(ctx context.Context, opts api.FinishRestore) (api.Restoration, error) {
 	return call[api.Restoration](ctx, a.client, http.MethodPost, "/admin/restore/finish", opts)
 }

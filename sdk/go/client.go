@@ -19,8 +19,8 @@ import (
 // maxReplyBytes is the default of WithMaxReplyBytes.
 const maxReplyBytes = 64 << 20
 
-// silence is how long a gateway may leave a handshake or a ping unanswered.
-const silence = 30 * time.Second
+// silenceTimeout is how long a gateway may leave a handshake or a ping unanswered.
+const silenceTimeout = 30 * time.Second
 
 // A Client calls one gateway with one key. It is safe for concurrent use.
 // A refusal by the gateway or a sandbox is returned as an *api.Error.
@@ -55,15 +55,19 @@ func WithMaxReplyBytes(n int) Option { return func(c *Client) { c.maxReply = n }
 func New(url, key string, options ...Option) *Client {
 	own := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		MaxIdleConnsPerHost: 128, DisableCompression: true, ForceAttemptHTTP2: true, TLSHandshakeTimeout: silence,
+		MaxIdleConnsPerHost: 128,
+		DisableCompression:  true,
+		ForceAttemptHTTP2:   true,
+		TLSHandshakeTimeout: silenceTimeout,
 		// All calls share a connection, so one that leads nowhere has to be found out.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: silence, PingTimeout: silence},
+		HTTP2: &http.HTTP2Config{SendPingTimeout: silenceTimeout, PingTimeout: silenceTimeout},
 	}
-	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, own: own, http: &http.Client{
+	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, own: own}
+	c.http = &http.Client{
 		Transport: own,
 		// A redirect would take the key to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	}
 	for _, option := range options {
 		option(c)
 	}
@@ -75,7 +79,7 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // StatusOf returns the HTTP status of a refusal, or 0 for any other error.
 func StatusOf(err error) int {
-	if refusal := new(api.Error); errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		return refusal.Code
 	}
 	return 0
@@ -98,13 +102,17 @@ func call[Reply any](ctx context.Context, c *Client, method, path string, body a
 }
 
 // callWith makes a call to the control plane, and also returns the reply's headers.
-func callWith[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body any) (reply Reply, _ http.Header, err error) {
+func callWith[Reply any](
+	ctx context.Context, c *Client, method, path string, header http.Header, body any,
+) (reply Reply, _ http.Header, err error) {
 	header.Set(api.HeaderAPIKey, c.key)
 	return exchange[Reply](ctx, c, method, path, header, body)
 }
 
 // exchange sends JSON and reads JSON, with no credentials but those in header.
-func exchange[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body any) (reply Reply, _ http.Header, err error) {
+func exchange[Reply any](
+	ctx context.Context, c *Client, method, path string, header http.Header, body any,
+) (reply Reply, _ http.Header, err error) {
 	resp, err := c.send(ctx, method, path, header, body)
 	if err != nil {
 		return reply, nil, err
@@ -151,6 +159,7 @@ func (c *Client) do(req *http.Request) (*http.Response, error) {
 	if data, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10)); err == nil {
 		_ = json.Unmarshal(data, refusal) // a proxy on the way may send anything
 	}
-	refusal.Code, refusal.RewoundTo = resp.StatusCode, resp.Header.Get(api.HeaderRewoundTo)
+	refusal.Code = resp.StatusCode
+	refusal.RewoundTo = resp.Header.Get(api.HeaderRewoundTo)
 	return nil, refusal
 }

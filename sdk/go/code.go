@@ -95,7 +95,8 @@ func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 				all.Value = r.Text
 			}
 		} else if e := out.Exception; e != nil {
-			all.Exception, all.Error = e, e.Name+": "+e.Value
+			all.Exception = e
+			all.Error = e.Name + ": " + e.Value
 		}
 		return true
 	})
@@ -126,7 +127,8 @@ func (g guest) execute(ctx context.Context, cell Cell, maxBytes int64, take func
 		return err
 	}
 	defer resp.Body.Close()
-	for lines := bufio.NewReader(http.MaxBytesReader(nil, resp.Body, maxBytes)); ; {
+	lines := bufio.NewReader(http.MaxBytesReader(nil, resp.Body, maxBytes))
+	for {
 		line, size, err := readLine(lines, g.client.maxReply)
 		out, kind := Output{Skipped: size}, "skipped"
 		if err == nil && line != nil {

@@ -14,18 +14,23 @@ func TestACellsOutputIsBoundedAndWhole(t *testing.T) {
 	stdout := func(text string) string { return fmt.Sprintf(`{"type":"stdout","text":%q}`+"\n", text) }
 	for name, test := range map[string]struct{ lines, streamed, gathered string }{
 		"unknown types are passed over": {`{"type":"new"}` + "\n" + stdout("a") + end, "a", "a"},
-		"a form of the wrong type":      {`{"html":1,"png":"?","type":"result","text":"t","is_main_result":true}` + "\n" + end, "t", "t"},
-		"no end":                        {stdout("a"), "a<the cell's output ended early>", "<the cell's output ended early>"},
+		"a form of the wrong type": {
+			`{"html":1,"png":"?","type":"result","text":"t","is_main_result":true}` + "\n" + end, "t", "t",
+		},
+		"no end": {stdout("a"), "a<the cell's output ended early>", "<the cell's output ended early>"},
 		"a piece over the limit": {stdout(strings.Repeat("x", 9000)) + stdout("a") + end,
 			"<9028 skipped>a", "<the cell's output is over 5000 bytes; read it with StreamCell>"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, test.lines) }))
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprint(w, test.lines)
+			}))
 			defer server.Close()
 			sandbox := &Sandbox{client: New(server.URL, "", WithMaxReplyBytes(5000))}
 			var streamed string
 			for out, err := range sandbox.StreamCell(t.Context(), Cell{}) {
-				switch streamed += out.Stdout; {
+				streamed += out.Stdout
+				switch {
 				case err != nil:
 					streamed += fmt.Sprintf("<%v>", err)
 				case out.Skipped > 0:

@@ -81,14 +81,14 @@ func (s *Sandbox) StartCommand(ctx context.Context, opts CommandOptions) (*Comma
 		Pty:     opts.Terminal.proto(), Stdin: &opts.Stdin, Tag: unlessEmpty(opts.Tag),
 	}
 	c := &Command{client: s.guest().processes(), terminal: opts.Terminal != nil}
-	_, err := attach(ctx, c, func(ctx context.Context) (*connect.ServerStreamForClient[processpb.StartResponse], error) {
+	open := func(ctx context.Context) (*connect.ServerStreamForClient[processpb.StartResponse], error) {
 		ctx, call := connect.NewClientContext(ctx)
 		if opts.Timeout > 0 { // the sandbox keeps this time, and so leaves out a pause
 			call.RequestHeader().Set("Connect-Timeout-Ms", strconv.FormatInt(max(opts.Timeout.Milliseconds(), 1), 10))
 		}
 		return c.client.Start(ctx, req)
-	}, (*processpb.StartResponse).GetEvent)
-	if err != nil {
+	}
+	if _, err := attach(ctx, c, open, (*processpb.StartResponse).GetEvent); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -130,7 +130,11 @@ func (s *Sandbox) Commands(ctx context.Context) ([]CommandInfo, error) {
 	reply, err := s.guest().processes().List(ctx, &processpb.ListRequest{})
 	var list []CommandInfo
 	for _, p := range reply.GetProcesses() {
-		list = append(list, CommandInfo{PID: p.Pid, Args: append([]string{p.Config.GetCmd()}, p.Config.GetArgs()...), Tag: p.GetTag()})
+		list = append(list, CommandInfo{
+			PID:  p.Pid,
+			Args: append([]string{p.Config.GetCmd()}, p.Config.GetArgs()...),
+			Tag:  p.GetTag(),
+		})
 	}
 	return list, plain(ctx, err)
 }

@@ -17,7 +17,8 @@ type CodeContext struct {
 
 // CreateContext starts an interpreter. The defaults, for "", are Python and the user's home.
 func (s *Sandbox) CreateContext(ctx context.Context, language, dir string) (CodeContext, error) {
-	return callInterpreter[CodeContext](ctx, s, http.MethodPost, "/contexts", map[string]string{"language": language, "cwd": dir})
+	return callInterpreter[CodeContext](ctx, s, http.MethodPost, "/contexts",
+		map[string]string{"language": language, "cwd": dir})
 }
 
 // Contexts lists the sandbox's interpreters.

@@ -57,7 +57,8 @@ func ExampleSandbox_Exec() {
 }
 
 func ExampleSandbox_StreamCell() {
-	for out, err := range sandbox.StreamCell(context.Background(), skerry.Cell{Code: "print('drawing'); frame.plot();"}) {
+	cell := skerry.Cell{Code: "print('drawing'); frame.plot();"}
+	for out, err := range sandbox.StreamCell(context.Background(), cell) {
 		if err != nil {
 			log.Fatal(err)
 		}

@@ -59,7 +59,8 @@ func (s *Sandbox) Exec(ctx context.Context, opts CommandOptions, stdio Stdio) (E
 
 // feed returns an error only if the command lacks input that it would have taken.
 func (c *Command) feed(ctx context.Context, in io.Reader) error {
-	for buffer := make([]byte, maxInputBytes); ; {
+	buffer := make([]byte, maxInputBytes)
+	for {
 		n, readErr := in.Read(buffer)
 		err := c.Send(ctx, buffer[:n])
 		if err == nil && readErr == io.EOF && !c.terminal {

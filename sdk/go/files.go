@@ -121,9 +121,15 @@ type FileInfo struct {
 
 func describeEntry(e *filesystempb.Entry) FileInfo {
 	return FileInfo{
-		Name: e.GetName(), Path: e.GetPath(), IsDir: e.GetType() == filesystempb.FileType_FILE_TYPE_DIRECTORY, Size: e.GetSize(),
-		Permissions: fs.FileMode(e.GetMode()).Perm(), Owner: e.GetOwner(), Group: e.GetGroup(),
-		Modified: e.GetModifiedTime().AsTime(), LinkTarget: e.GetSymlinkTarget(),
+		Name:        e.GetName(),
+		Path:        e.GetPath(),
+		IsDir:       e.GetType() == filesystempb.FileType_FILE_TYPE_DIRECTORY,
+		Size:        e.GetSize(),
+		Permissions: fs.FileMode(e.GetMode()).Perm(),
+		Owner:       e.GetOwner(),
+		Group:       e.GetGroup(),
+		Modified:    e.GetModifiedTime().AsTime(),
+		LinkTarget:  e.GetSymlinkTarget(),
 	}
 }
 
@@ -139,7 +145,8 @@ func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
 // ListDir lists a tree down to a depth, by name, each directory before its contents.
 // A depth of 1 gives only the directory's own entries.
 func (s *Sandbox) ListDir(ctx context.Context, path string, depth int) ([]FileInfo, error) {
-	reply, err := s.guest().filesystem().ListDir(ctx, &filesystempb.ListDirRequest{Path: path, Depth: uint32(max(depth, 1))})
+	req := &filesystempb.ListDirRequest{Path: path, Depth: uint32(max(depth, 1))}
+	reply, err := s.guest().filesystem().ListDir(ctx, req)
 	var entries []FileInfo
 	for _, entry := range reply.GetEntries() {
 		entries = append(entries, describeEntry(entry))

@@ -24,11 +24,17 @@ type LogOptions struct {
 
 // Logs returns what a sandbox did, and what was done to it, oldest first.
 func (c *Client) Logs(ctx context.Context, id string, opts LogOptions) ([]api.LogEntry, error) {
-	query := url.Values{"direction": {"forward"}, "limit": {strconv.Itoa(api.MaxLogEntries)}, "level": {opts.Level}, "search": {opts.Search}}
+	query := url.Values{
+		"direction": {"forward"},
+		"limit":     {strconv.Itoa(api.MaxLogEntries)},
+		"level":     {opts.Level},
+		"search":    {opts.Search},
+	}
 	if !opts.After.IsZero() {
 		query.Set("cursor", strconv.FormatInt(opts.After.UnixMilli()+1, 10))
 	}
-	reply, err := call[api.Logs](ctx, c, http.MethodGet, withQuery("/v2/sandboxes/"+url.PathEscape(id)+"/logs", query), nil)
+	path := withQuery("/v2/sandboxes/"+url.PathEscape(id)+"/logs", query)
+	reply, err := call[api.Logs](ctx, c, http.MethodGet, path, nil)
 	return reply.Logs, err
 }
 

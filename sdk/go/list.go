@@ -33,7 +33,12 @@ func (o ListOptions) query() url.Values {
 	for key, value := range o.Metadata {
 		metadata.Set(url.PathEscape(key), url.PathEscape(value)) // E2B's API has them escaped once more
 	}
-	query := url.Values{"metadata": {metadata.Encode()}, "template": {o.Template}, "state": {o.State}, "nextToken": {o.NextToken}}
+	query := url.Values{
+		"metadata":  {metadata.Encode()},
+		"template":  {o.Template},
+		"state":     {o.State},
+		"nextToken": {o.NextToken},
+	}
 	if !o.StartedAfter.IsZero() {
 		query.Set("startedAfter", o.StartedAfter.Format(time.RFC3339Nano))
 	}
@@ -57,7 +62,7 @@ type Page[Item any] struct {
 	Items []Item
 	// NextToken is empty on the last page.
 	NextToken string
-	// MissingRegions did not answer, so what they hold is left out.
+	// MissingRegions did not answer, so what they have is left out.
 	MissingRegions []string
 }
 
@@ -94,9 +99,12 @@ func getPage[Item any](ctx context.Context, c *Client, path string, query url.Va
 	return Page[Item]{Items: items, NextToken: header.Get(api.HeaderNextToken), MissingRegions: missing}, err
 }
 
-func allPages[Item any](ctx context.Context, c *Client, path string, firstQuery func() url.Values) iter.Seq2[Item, error] {
+func allPages[Item any](
+	ctx context.Context, c *Client, path string, firstQuery func() url.Values,
+) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		for query := firstQuery(); ; {
+		query := firstQuery()
+		for {
 			page, err := getPage[Item](ctx, c, path, query)
 			if err != nil {
 				yield(*new(Item), err)

@@ -30,7 +30,7 @@ func (a *Admin) Members(ctx context.Context) ([]api.Member, error) {
 	return call[[]api.Member](ctx, a.client, http.MethodGet, "/admin/members", nil)
 }
 
-// RemoveMember returns once a member is locked out. With force, what a node holds is given
+// RemoveMember returns once a member is locked out. With force, what a node has is given
 // up, and a scheduler is locked out even if a Raft group needs its vote.
 func (a *Admin) RemoveMember(ctx context.Context, name string, force bool) error {
 	return a.remove(ctx, "/admin/members/", name, force)
@@ -42,7 +42,8 @@ func (a *Admin) RemoveRegion(ctx context.Context, name string, force bool) error
 }
 
 func (a *Admin) remove(ctx context.Context, path, name string, force bool) error {
-	_, err := call[struct{}](ctx, a.client, http.MethodDelete, path+url.PathEscape(name)+"?force="+strconv.FormatBool(force), nil)
+	_, err := call[struct{}](ctx, a.client, http.MethodDelete,
+		path+url.PathEscape(name)+"?force="+strconv.FormatBool(force), nil)
 	return err
 }
 

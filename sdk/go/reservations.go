@@ -14,7 +14,8 @@ func reservationPath(region string) string {
 
 // ReserveRegion makes these the only tenants that a region serves. Reservations shows the others leave.
 func (a *Admin) ReserveRegion(ctx context.Context, region string, tenants ...string) (api.Reservation, error) {
-	return call[api.Reservation](ctx, a.client, http.MethodPut, reservationPath(region), api.NewReservation{Tenants: tenants})
+	return call[api.Reservation](ctx, a.client, http.MethodPut, reservationPath(region),
+		api.NewReservation{Tenants: tenants})
 }
 
 // ReleaseRegion opens a region to all tenants.

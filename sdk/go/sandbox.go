@@ -48,9 +48,17 @@ type Sandbox struct {
 
 // Create starts a sandbox in the nearest region that can take it.
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
-	body := api.NewSandbox{TemplateID: cmp.Or(opts.Template, api.TemplateInterpreter), Metadata: opts.Metadata, EnvVars: opts.Env, Timeout: seconds(opts.Timeout)}
-	body.AutoPause, body.AutoResume.Enabled, body.VolumeMounts = opts.AutoPause, opts.AutoResume, opts.Volumes
-	body.Network, body.IAM = opts.Network, opts.IAM
+	body := api.NewSandbox{
+		TemplateID: cmp.Or(opts.Template, api.TemplateInterpreter),
+		Metadata:   opts.Metadata,
+		EnvVars:    opts.Env,
+		Timeout:    seconds(opts.Timeout),
+	}
+	body.AutoPause = opts.AutoPause
+	body.AutoResume.Enabled = opts.AutoResume
+	body.VolumeMounts = opts.Volumes
+	body.Network = opts.Network
+	body.IAM = opts.IAM
 	if opts.Offline {
 		body.AllowInternetAccess = new(false)
 	}
@@ -64,7 +72,7 @@ func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, erro
 	if opts.BypassPool {
 		header.Set(api.HeaderPool, api.PoolBypass)
 	}
-	return c.sandbox(callWith[api.Sandbox](ctx, c, http.MethodPost, "/v2/sandboxes", header, body))
+	return c.callForSandbox(ctx, http.MethodPost, "/v2/sandboxes", header, body)
 }
 
 // seconds leaves out a time of zero.
@@ -77,17 +85,28 @@ func seconds(d time.Duration) *int64 {
 
 // Get returns a sandbox, running or paused.
 func (c *Client) Get(ctx context.Context, id string) (*Sandbox, error) {
-	return c.sandbox(callWith[api.Sandbox](ctx, c, http.MethodGet, "/sandboxes/"+url.PathEscape(id), http.Header{}, nil))
+	return c.callForSandbox(ctx, http.MethodGet, "/sandboxes/"+url.PathEscape(id), http.Header{}, nil)
 }
 
-func (c *Client) sandbox(info api.Sandbox, header http.Header, err error) (*Sandbox, error) {
+// callForSandbox makes a call whose reply describes a sandbox.
+func (c *Client) callForSandbox(
+	ctx context.Context, method, path string, header http.Header, body any,
+) (*Sandbox, error) {
+	info, replyHeader, err := callWith[api.Sandbox](ctx, c, method, path, header, body)
 	if err != nil {
 		return nil, err
 	}
+	return c.sandbox(info, replyHeader), nil
+}
+
+func (c *Client) sandbox(info api.Sandbox, header http.Header) *Sandbox {
 	return &Sandbox{
-		Sandbox: info, Region: header.Get(api.HeaderRegion), Runtime: header.Get(api.HeaderRuntime),
-		FromPool: header.Get(api.HeaderPool) == api.PoolHit, client: c,
-	}, nil
+		Sandbox:  info,
+		Region:   header.Get(api.HeaderRegion),
+		Runtime:  header.Get(api.HeaderRuntime),
+		FromPool: header.Get(api.HeaderPool) == api.PoolHit,
+		client:   c,
+	}
 }
 
 // Kill ends the sandbox.
@@ -106,52 +125,57 @@ func (s *Sandbox) SetTimeout(ctx context.Context, timeout time.Duration) error {
 	return err
 }
 
-// KeepAlive sees to it that a running sandbox has most of lease left to live, from a third
-// of lease from now until stop is called. It never shortens a life. So a sandbox with that
-// timeout lasts as long as it is needed, and ends by itself if this process dies.
-func (s *Sandbox) KeepAlive(lease time.Duration) (stop func()) {
+// KeepAlive renews a running sandbox's timeout until stop is called: after each third of
+// life, it has that long again. It never shortens a timeout.
+// So a sandbox with that timeout lasts as long as it is
+// needed, and ends by itself if this process dies.
+func (s *Sandbox) KeepAlive(life time.Duration) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		for pause := lease / 3; sleep(ctx, pause) == nil; {
-			attempt, cancel := context.WithTimeout(ctx, lease/2)
-			err := s.extend(attempt, lease)
+		for pause := life / 3; sleep(ctx, pause) == nil; {
+			attempt, cancel := context.WithTimeout(ctx, life/2)
+			err := s.extend(attempt, life)
 			cancel()
-			pause = lease / 3
+			pause = life / 3
 			if StatusOf(err) == http.StatusNotFound {
 				return
 			}
 			if err != nil {
-				pause = lease / 20
+				pause = life / 20
 			}
 		}
 	})
-	return func() { cancel(); renewing.Wait() }
+	return func() {
+		cancel()
+		renewing.Wait()
+	}
 }
 
 // extend leaves a paused sandbox alone, which Connect would resume.
-func (s *Sandbox) extend(ctx context.Context, lease time.Duration) error {
+func (s *Sandbox) extend(ctx context.Context, life time.Duration) error {
 	now, err := s.client.Get(ctx, s.SandboxID)
 	if err == nil && now.State == api.StateRunning {
-		_, err = s.client.Connect(ctx, s.SandboxID, ConnectOptions{Timeout: lease})
+		_, err = s.client.Connect(ctx, s.SandboxID, ConnectOptions{Timeout: life})
 	}
 	return err
 }
 
-// Use returns a sandbox that can take calls, and has at least lease to live. Unlike Connect
+// Use returns a sandbox that can take calls, and has at least life to live. Unlike Connect
 // it resumes none, and so never puts an end to one that was paused to be kept: for that the
 // status is 409, unless calls wake it.
-func (c *Client) Use(ctx context.Context, id string, lease time.Duration) (*Sandbox, error) {
+func (c *Client) Use(ctx context.Context, id string, life time.Duration) (*Sandbox, error) {
 	s, err := c.Get(ctx, id)
 	switch {
 	case err != nil:
 		return nil, err
 	case s.State == api.StateRunning:
-		return c.Connect(ctx, id, ConnectOptions{Timeout: lease})
+		return c.Connect(ctx, id, ConnectOptions{Timeout: life})
 	case s.Lifecycle.AutoResume:
 		return s, nil
 	}
-	return nil, api.Errorf(http.StatusConflict, "sandbox %s is paused; resume it first, as with `skerry sandbox resume %[1]s`", id)
+	return nil, api.Errorf(http.StatusConflict,
+		"sandbox %s is paused; resume it first, as with `skerry sandbox resume %[1]s`", id)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -19,7 +19,8 @@ func (a *Admin) Settled(ctx context.Context) (api.Settled, error) {
 // AwaitSettled asks until the deployment has settled or the timeout has passed, and returns
 // the last answer. A gateway that does not answer is one more thing to wait for.
 func (a *Admin) AwaitSettled(ctx context.Context, timeout time.Duration) (api.Settled, error) {
-	for giveUp := time.Now().Add(timeout); ; {
+	giveUp := time.Now().Add(timeout)
+	for {
 		askCtx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		settled, err := a.Settled(askCtx)
 		cancel()

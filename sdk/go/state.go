@@ -19,7 +19,8 @@ type PauseOptions struct {
 // Pause returns once the sandbox is safe in the store, with the bytes that this
 // added there. If it is paused already, the error's status is 409.
 func (s *Sandbox) Pause(ctx context.Context, opts PauseOptions) (storedBytes int64, err error) {
-	_, header, err := callWith[struct{}](ctx, s.client, http.MethodPost, s.path("/pause"), http.Header{}, api.Pause{Memory: new(!opts.FilesOnly)})
+	body := api.Pause{Memory: new(!opts.FilesOnly)}
+	_, header, err := callWith[struct{}](ctx, s.client, http.MethodPost, s.path("/pause"), http.Header{}, body)
 	storedBytes, _ = strconv.ParseInt(header.Get(api.HeaderStoredBytes), 10, 64) // zero if it is not known
 	return storedBytes, err
 }
@@ -41,7 +42,7 @@ func (c *Client) Connect(ctx context.Context, id string, opts ConnectOptions) (*
 		header.Set(api.HeaderPool, api.PoolBypass)
 	}
 	body := api.Connect{Timeout: seconds(opts.Timeout), Memory: new(!opts.Reboot)}
-	return c.sandbox(callWith[api.Sandbox](ctx, c, http.MethodPost, "/v2/sandboxes/"+url.PathEscape(id)+"/connect", header, body))
+	return c.callForSandbox(ctx, http.MethodPost, "/v2/sandboxes/"+url.PathEscape(id)+"/connect", header, body)
 }
 
 // A Child is the outcome of one part of a fork. It has a Sandbox or an Err.
@@ -59,7 +60,7 @@ func (s *Sandbox) Fork(ctx context.Context, count int, timeout time.Duration) ([
 		if outcome.Sandbox == nil {
 			children[i].Err = outcome.Error
 		} else {
-			children[i].Sandbox, children[i].Err = s.client.sandbox(*outcome.Sandbox, header, nil)
+			children[i].Sandbox = s.client.sandbox(*outcome.Sandbox, header)
 		}
 	}
 	return children, err
@@ -75,7 +76,8 @@ type SnapshotOptions struct {
 
 // Snapshot saves the sandbox, which keeps running. The ID or name serves as a template.
 func (s *Sandbox) Snapshot(ctx context.Context, opts SnapshotOptions) (api.Snapshot, error) {
-	return call[api.Snapshot](ctx, s.client, http.MethodPost, s.path("/snapshots"), api.NewSnapshot{Name: opts.Name, Memory: new(!opts.FilesOnly)})
+	body := api.NewSnapshot{Name: opts.Name, Memory: new(!opts.FilesOnly)}
+	return call[api.Snapshot](ctx, s.client, http.MethodPost, s.path("/snapshots"), body)
 }
 
 // DeleteSnapshot takes an ID or a name. Sandboxes that were started from it run on.
@@ -94,7 +96,8 @@ func (s *Sandbox) Rollback(ctx context.Context, snapshot string) error {
 // Diff lists the files that have changed at or under a path. since is a snapshot,
 // api.SinceFork, or empty for what the sandbox started from.
 func (s *Sandbox) Diff(ctx context.Context, since, under string) (api.Diff, error) {
-	return call[api.Diff](ctx, s.client, http.MethodGet, s.path("/diff?"+url.Values{"since": {since}, "path": {under}}.Encode()), nil)
+	query := url.Values{"since": {since}, "path": {under}}
+	return call[api.Diff](ctx, s.client, http.MethodGet, s.path("/diff?"+query.Encode()), nil)
 }
 
 func (s *Sandbox) path(rest string) string { return "/sandboxes/" + s.SandboxID + rest }

@@ -37,7 +37,8 @@ func (c *Client) StartBuild(ctx context.Context, b TemplateBuild) (api.Requested
 		return build, err
 	}
 	for hash, write := range b.Files {
-		link, err := call[api.FileUpload](ctx, c, http.MethodGet, templatePath(build.TemplateID)+"/files/"+url.PathEscape(hash), nil)
+		path := templatePath(build.TemplateID) + "/files/" + url.PathEscape(hash)
+		link, err := call[api.FileUpload](ctx, c, http.MethodGet, path, nil)
 		if err == nil && !link.Present {
 			err = c.putFiles(ctx, link.URL, write)
 		}
@@ -45,7 +46,8 @@ func (c *Client) StartBuild(ctx context.Context, b TemplateBuild) (api.Requested
 			return build, fmt.Errorf("uploading the build's files: %w", err)
 		}
 	}
-	_, err = call[struct{}](ctx, c, http.MethodPost, "/v2"+templatePath(build.TemplateID)+"/builds/"+build.BuildID, b.Recipe)
+	path := "/v2" + templatePath(build.TemplateID) + "/builds/" + build.BuildID
+	_, err = call[struct{}](ctx, c, http.MethodPost, path, b.Recipe)
 	return build, err
 }
 
@@ -67,8 +69,10 @@ func (c *Client) putFiles(ctx context.Context, link string, write func(io.Writer
 // FollowBuild passes on all of a build's log, and returns once that has ended. If the build
 // has failed, the error is a *BuildError. onLine may be nil.
 func (c *Client) FollowBuild(ctx context.Context, template, buildID string, onLine func(api.BuildLogLine)) error {
-	for offset := 0; ; {
-		status, err := call[api.BuildStatus](ctx, c, http.MethodGet, fmt.Sprintf("%s/builds/%s/status?logsOffset=%d", templatePath(template), url.PathEscape(buildID), offset), nil)
+	offset := 0
+	for {
+		path := fmt.Sprintf("%s/builds/%s/status?logsOffset=%d", templatePath(template), url.PathEscape(buildID), offset)
+		status, err := call[api.BuildStatus](ctx, c, http.MethodGet, path, nil)
 		for _, line := range status.LogEntries {
 			offset++
 			if onLine != nil {

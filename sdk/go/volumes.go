@@ -52,7 +52,8 @@ func (v *Volume) header() http.Header { return http.Header{"Authorization": {"Be
 
 // Write makes or replaces a file, whole or not at all, and makes its directories.
 func (v *Volume) Write(ctx context.Context, path string, content io.Reader) (entry api.VolumeEntry, _ error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPut, v.client.url+v.route("file", url.Values{"path": {path}, "force": {"true"}}), content)
+	route := v.route("file", url.Values{"path": {path}, "force": {"true"}})
+	req, err := http.NewRequestWithContext(ctx, http.MethodPut, v.client.url+route, content)
 	if err != nil {
 		return entry, err
 	}
@@ -77,12 +78,14 @@ func (v *Volume) Open(ctx context.Context, path string) (io.ReadCloser, error) {
 
 // List returns what is in a directory, by name.
 func (v *Volume) List(ctx context.Context, path string) ([]api.VolumeEntry, error) {
-	entries, _, err := exchange[[]api.VolumeEntry](ctx, v.client, http.MethodGet, v.route("dir", url.Values{"path": {path}}), v.header(), nil)
+	route := v.route("dir", url.Values{"path": {path}})
+	entries, _, err := exchange[[]api.VolumeEntry](ctx, v.client, http.MethodGet, route, v.header(), nil)
 	return entries, err
 }
 
 // Remove removes a file, or a directory with all that is in it.
 func (v *Volume) Remove(ctx context.Context, path string) error {
-	_, _, err := exchange[struct{}](ctx, v.client, http.MethodDelete, v.route("path", url.Values{"path": {path}}), v.header(), nil)
+	route := v.route("path", url.Values{"path": {path}})
+	_, _, err := exchange[struct{}](ctx, v.client, http.MethodDelete, route, v.header(), nil)
 	return err
 }

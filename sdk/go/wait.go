@@ -40,9 +40,11 @@ type Exit struct {
 }
 
 func exitOf(end *processpb.Event_End) Exit {
-	exit := Exit{Code: int(end.ExitCode), Problem: strings.TrimPrefix(strings.TrimPrefix(end.GetError(), end.Status), "; ")}
+	problem := strings.TrimPrefix(end.GetError(), end.Status)
+	exit := Exit{Code: int(end.ExitCode), Problem: strings.TrimPrefix(problem, "; ")}
 	if !end.Exited {
-		exit.Signal, exit.TimedOut = strings.TrimPrefix(end.Status, "signal: "), strings.Contains(exit.Problem, "at its deadline")
+		exit.Signal = strings.TrimPrefix(end.Status, "signal: ")
+		exit.TimedOut = strings.Contains(exit.Problem, "at its deadline")
 	}
 	return exit
 }
@@ -89,13 +91,14 @@ func (c *Command) Detach() {
 
 // connect asks for output from an offset, which may be empty, and returns where it does start.
 func (c *Command) connect(ctx context.Context, offset string) (uint64, error) {
-	header, err := attach(ctx, c, func(ctx context.Context) (*connect.ServerStreamForClient[processpb.ConnectResponse], error) {
+	open := func(ctx context.Context) (*connect.ServerStreamForClient[processpb.ConnectResponse], error) {
 		ctx, call := connect.NewClientContext(ctx)
 		if offset != "" {
 			call.RequestHeader().Set(api.HeaderOutputOffset, offset)
 		}
 		return c.client.Connect(ctx, &processpb.ConnectRequest{Process: c.selector()})
-	}, (*processpb.ConnectResponse).GetEvent)
+	}
+	header, err := attach(ctx, c, open, (*processpb.ConnectResponse).GetEvent)
 	from, _ := strconv.ParseUint(header.Get(api.HeaderOutputOffset), 10, 64) // zero after an error
 	return from, err
 }
@@ -103,7 +106,8 @@ func (c *Command) connect(ctx context.Context, offset string) (uint64, error) {
 func (c *Command) reattach(ctx context.Context) error {
 	from, err := c.connect(ctx, strconv.FormatUint(c.offset, 10))
 	if from > c.offset {
-		c.offset, c.dropped = from, c.dropped+from-c.offset
+		c.dropped += from - c.offset
+		c.offset = from
 	}
 	return err
 }
@@ -149,7 +153,8 @@ type writeError struct{ error }
 func (e writeError) Unwrap() error { return e.error }
 
 func worthReattaching(err error) bool {
-	if errors.As(err, new(writeError)) || connect.CodeOf(err) == connect.CodeResourceExhausted { // a message is too large
+	tooLarge := connect.CodeOf(err) == connect.CodeResourceExhausted
+	if tooLarge || errors.As(err, new(writeError)) {
 		return false
 	}
 	// A command's timeout ends its first stream, and the next has the rest.

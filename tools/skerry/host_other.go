@@ -15,8 +15,9 @@ import (
 // commands of a host only say what they need.
 func addHostCommands(root *cobra.Command) {
 	add(root, groupServe, cmdline.Parent("node", "Drain a node; running one needs Linux", admincmd.UnderNode()...))
-	add(root, groupDeploy, cmdline.Parent("credentials", "Replace a deployment's keys; issuing them needs Linux",
-		admincmd.UnderCredentials()...))
+	credentials := cmdline.Parent("credentials", "Replace a deployment's keys; issuing them needs Linux")
+	credentials.AddCommand(admincmd.UnderCredentials()...)
+	add(root, groupDeploy, credentials)
 	for _, name := range []string{
 		"backup", "bench", "config", "dev", "doctor", "drill", "gateway", "init",
 		"join", "recover", "restore", "scheduler", "serve", "setup", "store",

@@ -14,8 +14,8 @@ import (
 )
 
 func keysCommand() *cobra.Command {
-	return cmdline.Parent("keys", "Create, list and revoke API keys", createKeyCommand(), listKeysCommand(),
-		revokeKeyCommand())
+	return cmdline.Parent("keys", "Create, list and revoke API keys",
+		createKeyCommand(), listKeysCommand(), revokeKeyCommand())
 }
 
 func createKeyCommand() *cobra.Command {
@@ -32,13 +32,12 @@ func createKeyCommand() *cobra.Command {
 		return admin.CreateKey(ctx, newKey)
 	}
 	show := func(t *output.Table, key api.Key) { t.Row(key.Secret) }
-	remote.AdminReport(cmd, run, show)
 	cmd.Flags().StringVar(&newKey.Name, "name", "", "what the key is for")
 	cmd.Flags().StringVar(&newKey.Tenant, "tenant", "",
 		"whose key it is; a new tenant is made (default: your own, or \""+api.DefaultTenant+"\")")
 	cmd.Flags().StringVar(&newKey.Scope, "scope", api.ScopeUser,
 		"user, or admin: it also manages its tenant's keys, and reads its usage and audit log")
-	return cmd
+	return remote.AdminReport(cmd, run, show)
 }
 
 func listKeysCommand() *cobra.Command {

@@ -20,7 +20,8 @@ func soundRegions() (regions []api.RegionStatus) {
 				Release:    "1.0.0",
 			}},
 			Nodes: []api.NodeStatus{{
-				Name: name + "-n", Reachable: true, Release: "1.0.0", Warm: map[string]uint32{"base": 1}, MemoryMB: 100, FreeMemoryMB: 10, DiskMB: 100, FreeDiskMB: 10,
+				Name: name + "-n", Reachable: true, Release: "1.0.0", Warm: map[string]uint32{"base": 1},
+				MemoryMB: 100, FreeMemoryMB: 10, DiskMB: 100, FreeDiskMB: 10,
 			}},
 		})
 	}
@@ -31,7 +32,8 @@ func soundRegions() (regions []api.RegionStatus) {
 func TestProblemsComeWidestFirst(t *testing.T) {
 	lose := func(r *api.RegionStatus) {
 		r.Problem, r.Healthy, r.Leader, r.Leased, r.Nodes = "its schedulers are silent", false, "", false, nil
-		r.Schedulers[0].State, r.Schedulers[0].Federation, r.Schedulers[0].Release = api.StateUnreachable, api.StateUnreachable, ""
+		s := &r.Schedulers[0]
+		s.State, s.Federation, s.Release = api.StateUnreachable, api.StateUnreachable, ""
 	}
 	for name, c := range map[string]struct {
 		spoil func([]api.RegionStatus)

@@ -67,8 +67,8 @@ func showSchedulers(t *output.Table, regions []api.RegionStatus) {
 
 func showNodes(t *output.Table, regions []api.RegionStatus) {
 	t.Row()
-	t.Row("NODE", "REGION", "STATE", "RUNTIME", "RELEASE", "SANDBOXES", "FROZEN", "FREE MB", "FREE CPUS", "FREE DISK GB",
-		"WARM")
+	t.Row("NODE", "REGION", "STATE", "RUNTIME", "RELEASE", "SANDBOXES", "FROZEN",
+		"FREE MB", "FREE CPUS", "FREE DISK GB", "WARM")
 	for _, r := range regions {
 		for _, n := range r.Nodes {
 			var warm []string

@@ -10,7 +10,9 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"time"
 
@@ -97,7 +99,8 @@ func (c *Context) pack(to io.Writer, pattern string, withTimes bool) error {
 			return fmt.Errorf("the context has no %q: %w", pattern, err)
 		}
 	}
-	w, packed := tar.NewWriter(to), 0
+	w := tar.NewWriter(to)
+	packed := 0
 	for _, match := range matches {
 		err := fs.WalkDir(c.root.FS(), match, func(name string, entry fs.DirEntry, err error) error {
 			switch ignored, _ := c.ignored.MatchesOrParentMatches(name); {
@@ -136,7 +139,16 @@ func (c *Context) packOne(w *tar.Writer, name string, entry fs.DirEntry, withTim
 	if err != nil {
 		return err
 	}
-	h := &tar.Header{Typeflag: found.Typeflag, Name: name, Linkname: target, Size: found.Size, Mode: found.Mode}
+	h := &tar.Header{
+		Typeflag: found.Typeflag,
+		Name:     name,
+		Linkname: filepath.ToSlash(target),
+		Size:     found.Size,
+		Mode:     found.Mode,
+	}
+	if runtime.GOOS == "windows" {
+		h.Mode = h.Mode&0o755 | 0o111 // as Docker does, since nothing there says which files are programs
+	}
 	if withTimes {
 		h.ModTime = found.ModTime.Truncate(time.Second)
 	}

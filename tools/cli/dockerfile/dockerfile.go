@@ -50,7 +50,13 @@ func Parse(text io.Reader, context *Context, args map[string]string) (*Build, er
 	if parsed.EscapeToken != '\\' {
 		return nil, errors.New("only a backslash can be the escape character")
 	}
-	c := &converter{context: context, lexer: shell.NewLex('\\'), given: args, globals: map[string]string{}, unused: map[string]bool{}}
+	c := &converter{
+		context: context,
+		lexer:   shell.NewLex('\\'),
+		given:   args,
+		globals: map[string]string{},
+		unused:  map[string]bool{},
+	}
 	c.Files = map[string]func(io.Writer) error{}
 	for name := range args {
 		c.unused[name] = true
@@ -84,7 +90,8 @@ func argsOf(node *parser.Node) (args []string) {
 }
 
 func (c *converter) add(kind string, args ...string) *api.Step {
-	c.Recipe.Steps, c.Lines = append(c.Recipe.Steps, api.Step{Type: kind, Args: args, Quoted: true}), append(c.Lines, c.line)
+	c.Recipe.Steps = append(c.Recipe.Steps, api.Step{Type: kind, Args: args, Quoted: true})
+	c.Lines = append(c.Lines, c.line)
 	return &c.Recipe.Steps[len(c.Recipe.Steps)-1]
 }
 
@@ -147,14 +154,16 @@ func (c *converter) convert(instruction string, node *parser.Node) error {
 func (c *converter) readFlags(instruction string, node *parser.Node) (_ map[string]string, err error) {
 	flags := map[string]string{}
 	for _, flag := range node.Flags {
-		switch name, value, _ := strings.Cut(flag, "="); {
+		name, value, _ := strings.Cut(flag, "=")
+		isCacheMount := name == "--mount" && slices.Contains(strings.Split(value, ","), "type=cache")
+		switch {
 		case name == "--chown" && (instruction == "COPY" || instruction == "ADD"):
 			flags[name] = value
 		case name == "--chmod" && (instruction == "COPY" || instruction == "ADD"):
 			flags[name], err = c.expand(value)
 		case name == "--from":
 			err = errStages
-		case name == "--link", name == "--platform", instruction == "HEALTHCHECK", name == "--mount" && slices.Contains(strings.Split(value, ","), "type=cache"):
+		case name == "--link", name == "--platform", instruction == "HEALTHCHECK", isCacheMount:
 			c.note(name)
 		default:
 			err = fmt.Errorf("%.80s is not supported", flag)
@@ -166,7 +175,8 @@ func (c *converter) readFlags(instruction string, node *parser.Node) (_ map[stri
 	return flags, nil
 }
 
-var errStages = errors.New("several stages are not supported; build that image elsewhere, and give it with --image or --archive")
+var errStages = errors.New("several stages are not supported; " +
+	"build that image elsewhere, and give it with --image or --archive")
 
 func (c *converter) from(word string) (err error) {
 	if c.Recipe.FromImage != "" {
@@ -221,7 +231,8 @@ func (c *converter) env(args []string) error {
 		if err != nil {
 			return err
 		}
-		pairs, known = append(pairs, entry[0], entry[1]), append(known, entry[0]+"="+value)
+		pairs = append(pairs, entry[0], entry[1])
+		known = append(known, entry[0]+"="+value)
 	}
 	c.variables = append(c.variables, known...)
 	c.add(buildpb.StepEnv, pairs...)

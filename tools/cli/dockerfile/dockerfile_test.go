@@ -56,7 +56,8 @@ func TestSteps(t *testing.T) {
 	for i, step := range build.Recipe.Steps {
 		got += fmt.Sprintf("; %d %s %s", build.Lines[i], step.Type, strings.Join(step.Args, "|"))
 	}
-	const want = `img:it's; 2 USER root; 2 WORKDIR /; 3 ARG TAG|'it'\''s'; 4 ARG SRC|a; 6 ENV A|"x y"|B|$A; 8 ENV OLD|style here; ` +
+	const want = `img:it's; 2 USER root; 2 WORKDIR /; 3 ARG TAG|'it'\''s'; 4 ARG SRC|a; ` +
+		`6 ENV A|"x y"|B|$A; 8 ENV OLD|style here; ` +
 		`9 COPY a|/app/|me|; 9 COPY b|/app/|me|; 11 USER me; 11 WORKDIR ~`
 	if got != want || len(build.Notes) != 2 {
 		t.Errorf("got %s\nwant %s\nwith the notes %q", got, want, build.Notes)
@@ -86,7 +87,8 @@ func TestCommandsMeanWhatTheyDoInDocker(t *testing.T) {
 		if step := build.Recipe.Steps[2]; step.Type == "RUN" {
 			command = step.Args[0]
 		}
-		if output, err := exec.Command("sh", "-c", command).CombinedOutput(); err != nil || command == "" || strings.TrimSpace(string(output)) != want {
+		output, err := exec.Command("sh", "-c", command).CombinedOutput()
+		if err != nil || command == "" || strings.TrimSpace(string(output)) != want {
 			t.Errorf("%s became %s, which gave %q, %v", text, command, output, err)
 		}
 	}
@@ -115,13 +117,15 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}
-	if _, err := parse(t, dir, "FROM a", map[string]string{"TYPO": ""}); !strings.Contains(fmt.Sprint(err), "no ARG TYPO") {
+	_, err := parse(t, dir, "FROM a", map[string]string{"TYPO": ""})
+	if !strings.Contains(fmt.Sprint(err), "no ARG TYPO") {
 		t.Error(err)
 	}
 }
 
 func TestFilesGoByTheirContents(t *testing.T) {
-	dir := contextOf(t, "src/a=1", "src/link->/etc/passwd", "logs/x.log=1", "logs/keep.log=1", ".dockerignore=logs\n!logs/keep.log\n.dockerignore")
+	dir := contextOf(t, "src/a=1", "src/link->/etc/passwd", "logs/x.log=1", "logs/keep.log=1",
+		".dockerignore=logs\n!logs/keep.log\n.dockerignore")
 	pack := func() (hash, names string) {
 		build, err := parse(t, dir, "FROM a\nCOPY . /", nil)
 		if err != nil {

@@ -33,7 +33,11 @@ type Endpoint struct {
 
 // FromVariables returns an endpoint with no URL if they name none.
 func FromVariables() Endpoint {
-	return Endpoint{URL: strings.TrimRight(os.Getenv(URLVariable), "/"), APIKey: os.Getenv(APIKeyVariable), AdminKey: os.Getenv(AdminKeyVariable)}
+	return Endpoint{
+		URL:      strings.TrimRight(os.Getenv(URLVariable), "/"),
+		APIKey:   os.Getenv(APIKeyVariable),
+		AdminKey: os.Getenv(AdminKeyVariable),
+	}
 }
 
 // Choose returns the first there is of: the saved endpoint of that name, the one that
@@ -67,5 +71,6 @@ func (e Endpoint) Key(variable string) (string, error) {
 	case e.Name == "":
 		return "", fmt.Errorf("%s is not set; run `. DIR/env`, with the DIR of skerry dev or skerry serve", variable)
 	}
-	return "", fmt.Errorf("endpoint %s has no %s key; give it one with `skerry endpoint add --replace %[1]s %[3]s`", e.Name, kind, e.URL)
+	return "", fmt.Errorf("endpoint %s has no %s key; give it one with `skerry endpoint add --replace %[1]s %[3]s`",
+		e.Name, kind, e.URL)
 }

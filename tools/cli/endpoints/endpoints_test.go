@@ -30,8 +30,13 @@ func TestAURLAndItsKeysComeFromOnePlace(t *testing.T) {
 		"the one in use, whatever keys are set": {want: "first-url first-key "},
 		"the variables before that":             {url: "env-url", want: "env-url env-key env-admin"},
 		"a name before the variables":           {url: "env-url", named: "second", want: "second-url second-key "},
-		"the flag before all":                   {url: "env-url", named: "second", flag: "first", want: "first-url first-key "},
-		"no other for an unknown name":          {url: "env-url", flag: "third", want: "  "},
+		"the flag before all": {
+			url:   "env-url",
+			named: "second",
+			flag:  "first",
+			want:  "first-url first-key ",
+		},
+		"no other for an unknown name": {url: "env-url", flag: "third", want: "  "},
 	} {
 		t.Run(name, func(t *testing.T) {
 			isolate(t)
@@ -83,7 +88,11 @@ func TestTheFileIsPrivateAndLosesNoChange(t *testing.T) {
 func TestAFileThatIsNotUnderstoodIsLeftAlone(t *testing.T) {
 	path := isolate(t)
 	add(t, "first")
-	for text, want := range map[string]string{`{"version": 2, "endpoints": {}}`: "upgrade", `{"version": 1,`: "damaged", `{}`: "no version"} {
+	for text, want := range map[string]string{
+		`{"version": 2, "endpoints": {}}`: "upgrade",
+		`{"version": 1,`:                  "damaged",
+		`{}`:                              "no version",
+	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}

@@ -45,7 +45,8 @@ func Load() (*Saved, error) {
 	saved := new(Saved)
 	switch err := json.Unmarshal(text, saved); {
 	case saved.Version > formatVersion:
-		return nil, fmt.Errorf("%s has version %d, and this skerry knows %d: upgrade it to a later release", path, saved.Version, formatVersion)
+		return nil, fmt.Errorf("%s has version %d, and this skerry knows %d: upgrade it to a later release",
+			path, saved.Version, formatVersion)
 	case err != nil:
 		return nil, fmt.Errorf("%s is damaged (%w); mend or remove it", path, err)
 	case saved.Version != formatVersion:

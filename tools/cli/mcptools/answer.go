@@ -63,6 +63,7 @@ func (a *answer) image(data []byte) mcp.Content {
 	if !slices.Contains(imageTypes, kind) || a.images == maxImages || a.imageBytes+len(data) > maxImageBytes {
 		return nil
 	}
-	a.images, a.imageBytes = a.images+1, a.imageBytes+len(data)
+	a.images++
+	a.imageBytes += len(data)
 	return &mcp.ImageContent{Data: data, MIMEType: kind}
 }

@@ -31,13 +31,25 @@ var errEncoding = errors.New(`encoding must be "text" or "base64", or be left ou
 
 func addFileTools(server *mcp.Server) {
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
-	addTool(server, &mcp.Tool{Name: "read_file", Title: "Read a file", Annotations: readOnly,
+	addTool(server, &mcp.Tool{
+		Name:        "read_file",
+		Title:       "Read a file",
+		Annotations: readOnly,
 		Description: "Read a file in a sandbox. Text comes as text, a small image as an image, and all else as base64. " +
-			"A long file comes in parts."}, within(readFile))
-	addTool(server, &mcp.Tool{Name: "write_file", Title: "Write a file", Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
-		Description: "Make or replace a file in a sandbox, of up to about 5 MB, and any missing directories."}, within(writeFile))
-	addTool(server, &mcp.Tool{Name: "list_files", Title: "List files", Annotations: readOnly,
-		Description: "List a directory in a sandbox, with the sizes of its files."}, within(listFiles))
+			"A long file comes in parts.",
+	}, within(readFile))
+	addTool(server, &mcp.Tool{
+		Name:        "write_file",
+		Title:       "Write a file",
+		Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
+		Description: "Make or replace a file in a sandbox, of up to about 5 MB, and any missing directories.",
+	}, within(writeFile))
+	addTool(server, &mcp.Tool{
+		Name:        "list_files",
+		Title:       "List files",
+		Annotations: readOnly,
+		Description: "List a directory in a sandbox, with the sizes of its files.",
+	}, within(listFiles))
 }
 
 type readInput struct {
@@ -76,25 +88,34 @@ func readFile(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in readIn
 		}
 	}
 
+	shown := a.filePart(data, limit, in.Encoding)
+	if shown < len(data) {
+		rest := "the rest"
+		if file.Size > 0 {
+			rest = fmt.Sprint(file.Size-int64(shown), " bytes")
+		}
+		a.textf("[... %s left out; go on with offset %d ...]", rest, in.Offset+int64(shown))
+	}
+	return nil
+}
+
+// filePart adds up to limit bytes of data, and returns how many. With no encoding, it takes whichever suits them.
+func (a *answer) filePart(data []byte, limit int, encoding string) int {
 	part := data[:min(limit, len(data))]
 	text := part
 	if len(part) < len(data) {
 		text = clip.WholeRunes(part)
 	}
-	if in.Encoding == encodingText || in.Encoding == "" && utf8.Valid(text) && !bytes.Contains(text, []byte{0}) {
-		part = text
-		a.text(strings.ToValidUTF8(string(part), "\uFFFD"))
-	} else if a.text(base64.StdEncoding.EncodeToString(part)); in.Encoding == "" {
+	looksLikeText := utf8.Valid(text) && !bytes.Contains(text, []byte{0})
+	if encoding == encodingText || (encoding == "" && looksLikeText) {
+		a.text(strings.ToValidUTF8(string(text), "\uFFFD"))
+		return len(text)
+	}
+	a.text(base64.StdEncoding.EncodeToString(part))
+	if encoding == "" {
 		a.text("[The file is binary, and the above is base64.]")
 	}
-	if len(part) < len(data) {
-		rest := "the rest"
-		if file.Size > 0 {
-			rest = fmt.Sprint(file.Size-int64(len(part)), " bytes")
-		}
-		a.textf("[... %s left out; go on with offset %d ...]", rest, in.Offset+int64(len(part)))
-	}
-	return nil
+	return len(part)
 }
 
 type writeInput struct {

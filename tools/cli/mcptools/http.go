@@ -36,15 +36,17 @@ type Handler struct {
 func NewHandler() *Handler {
 	server := newServer()
 	server.AddReceivingMiddleware(describeSessionless)
-	return &Handler{defaults: newDefaults(), protocol: mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
-		&mcp.StreamableHTTPOptions{
-			Stateless: true, MaxRequestBodyBytes: maxMessageBytes,
-			// A key guards against rebinding, and a TLS proxy on this host has to get through.
-			DisableLocalhostProtection: true,
-		})}
+	options := &mcp.StreamableHTTPOptions{
+		Stateless:           true,
+		MaxRequestBodyBytes: maxMessageBytes,
+		// A key guards against rebinding, and a TLS proxy on this host has to get through.
+		DisableLocalhostProtection: true,
+	}
+	protocol := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options)
+	return &Handler{defaults: newDefaults(), protocol: protocol}
 }
 
-// Serve answers a POST or a DELETE from the holder of key. gateway carries the tools' calls.
+// Serve answers a POST or a DELETE from whoever has key. gateway carries the tools' calls.
 func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gateway http.RoundTripper) error {
 	name, id := r.URL.Query().Get("session"), r.Header.Get(sessionHeader)
 	idle, _ := time.ParseDuration(cmp.Or(r.URL.Query().Get("idle"), DefaultIdle.String())) // zero if it is none
@@ -55,9 +57,12 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gate
 		return api.Errorf(http.StatusBadRequest, "a session's name or ID has at most %d bytes", maxNameBytes)
 	}
 	s := &session{
-		client: skerry.New("http://gateway", key, skerry.WithTransport(gateway), skerry.WithMaxReplyBytes(maxMessageBytes)),
-		label:  digest(key, cmp.Or(name, id, rand.Text())), sessionless: name == "" && id == "", defaults: h.defaults,
-		create: skerry.CreateOptions{Template: r.URL.Query().Get("template"), Timeout: idle},
+		client: skerry.New("http://gateway", key, skerry.WithTransport(gateway),
+			skerry.WithMaxReplyBytes(maxMessageBytes)),
+		label:       digest(key, cmp.Or(name, id, rand.Text())),
+		sessionless: name == "" && id == "",
+		defaults:    h.defaults,
+		create:      skerry.CreateOptions{Template: r.URL.Query().Get("template"), Timeout: idle},
 	}
 	if r.Method == http.MethodPost {
 		return h.post(w, r, &caller{session: s})
@@ -104,7 +109,8 @@ func peek(w http.ResponseWriter, r *http.Request) (*jsonrpc.Request, error) {
 	_ = conn.SetReadDeadline(time.Now().Add(bodyTimeout))
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessageBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, api.Errorf(http.StatusRequestEntityTooLarge, "a message has at most %d MiB; write a large file in parts", maxMessageBytes>>20)
+		return nil, api.Errorf(http.StatusRequestEntityTooLarge, "a message has at most %d MiB; write a large file in parts",
+			maxMessageBytes>>20)
 	}
 	if err != nil {
 		return nil, api.Errorf(http.StatusBadRequest, "reading the request body: %v", err)

@@ -20,13 +20,21 @@ const defaultCallTime = 5 * time.Minute
 const cutNotice = " The middle of long output is left out, so write large results to files."
 
 func addRunTools(server *mcp.Server) {
-	addTool(server, &mcp.Tool{Name: "run_code", Title: "Run code",
-		Description: "Run code in a sandbox, like a notebook cell: variables, functions and imports last from call to call. " +
+	addTool(server, &mcp.Tool{
+		Name:  "run_code",
+		Title: "Run code",
+		Description: "Run code in a sandbox, like a notebook cell: " +
+			"variables, functions and imports last from call to call. " +
 			"It returns what was printed, the value of the last expression, and plots as images. " +
-			"Python has numpy, pandas and matplotlib; install more with run_command." + cutNotice}, within(runCode))
-	addTool(server, &mcp.Tool{Name: "run_command", Title: "Run a command",
-		Description: "Run a bash command in a sandbox, and return its output and exit code. Each call has a new shell; files last. " +
-			"To leave a server running, end with `>log 2>&1 &`." + cutNotice}, within(runCommand))
+			"Python has numpy, pandas and matplotlib; install more with run_command." + cutNotice,
+	}, within(runCode))
+	addTool(server, &mcp.Tool{
+		Name:  "run_command",
+		Title: "Run a command",
+		Description: "Run a bash command in a sandbox, and return its output and exit code. " +
+			"Each call has a new shell; files last. " +
+			"To leave a server running, end with `>log 2>&1 &`." + cutNotice,
+	}, within(runCommand))
 }
 
 type timed struct {
@@ -42,7 +50,7 @@ func (t timed) timeout() (time.Duration, error) {
 
 type codeInput struct {
 	Code     string `json:"code"`
-	Language string `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript or bash; each has variables of its own"`
+	Language string `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript or bash; each has variables of its own"` //nolint:lll // a tag cannot be split
 	timed
 	inSandbox
 }
@@ -96,7 +104,8 @@ func runCode(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in codeInp
 	a.output("result:\n", o.results)
 	a.Content = append(a.Content, o.images...)
 	if o.leftOut > 0 {
-		a.textf("[... %d results left out: a call returns up to %d images, of %d KiB together. Show fewer or smaller ones, or save them to files. ...]",
+		a.textf("[... %d results left out: a call returns up to %d images, of %d KiB together. "+
+			"Show fewer or smaller ones, or save them to files. ...]",
 			o.leftOut, maxImages, maxImageBytes>>10)
 	}
 	switch e := o.exception; {
@@ -132,7 +141,8 @@ func runCommand(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in comm
 	if in.Stdin != "" {
 		stdio.In = strings.NewReader(in.Stdin)
 	}
-	exit, err := sandbox.Exec(ctx, skerry.CommandOptions{Args: skerry.Bash(in.Command), Dir: in.Cwd, Timeout: timeout}, stdio)
+	opts := skerry.CommandOptions{Args: skerry.Bash(in.Command), Dir: in.Cwd, Timeout: timeout}
+	exit, err := sandbox.Exec(ctx, opts, stdio)
 	a.output("", stdout)
 	a.output("stderr:\n", stderr)
 	switch {

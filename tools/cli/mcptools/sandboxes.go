@@ -17,15 +17,33 @@ const maxListed = 200
 
 func addSandboxTools(server *mcp.Server) {
 	additive := &mcp.ToolAnnotations{DestructiveHint: new(false)}
-	addTool(server, &mcp.Tool{Name: "create_sandbox", Title: "Create a sandbox", Annotations: additive,
-		Description: "Start another sandbox, and return its sandbox_id. You need this only to keep work apart from your default sandbox."}, createSandbox)
-	addTool(server, &mcp.Tool{Name: "fork_sandbox", Title: "Fork a sandbox", Annotations: additive,
+	addTool(server, &mcp.Tool{
+		Name:        "create_sandbox",
+		Title:       "Create a sandbox",
+		Annotations: additive,
+		Description: "Start another sandbox, and return its sandbox_id. " +
+			"You need this only to keep work apart from your default sandbox.",
+	}, createSandbox)
+	addTool(server, &mcp.Tool{
+		Name:        "fork_sandbox",
+		Title:       "Fork a sandbox",
+		Annotations: additive,
 		Description: "Copy a sandbox with its variables, files and running processes, and return the copies' sandbox_ids. " +
-			"Use it to try several things from the same state, or before a risky step. The original is unchanged."}, within(forkSandbox))
-	addTool(server, &mcp.Tool{Name: "list_sandboxes", Title: "List sandboxes", Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
-		Description: "List your running sandboxes, oldest first."}, listSandboxes)
-	addTool(server, &mcp.Tool{Name: "kill_sandbox", Title: "Kill a sandbox", Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
-		Description: "End a sandbox for good, with its variables and files. If it is your default one, the next call starts another."}, killSandbox)
+			"Use it to try several things from the same state, or before a risky step. The original is unchanged.",
+	}, within(forkSandbox))
+	addTool(server, &mcp.Tool{
+		Name:        "list_sandboxes",
+		Title:       "List sandboxes",
+		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
+		Description: "List your running sandboxes, oldest first.",
+	}, listSandboxes)
+	addTool(server, &mcp.Tool{
+		Name:        "kill_sandbox",
+		Title:       "Kill a sandbox",
+		Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
+		Description: "End a sandbox for good, with its variables and files. " +
+			"If it is your default one, the next call starts another.",
+	}, killSandbox)
 }
 
 type createInput struct {
@@ -39,7 +57,11 @@ func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) er
 	if err != nil {
 		return err
 	}
-	return a.data(map[string]string{"sandbox_id": sandbox.SandboxID, "region": sandbox.Region, "ends_once_unused_for": c.idle().String()})
+	return a.data(map[string]string{
+		"sandbox_id":           sandbox.SandboxID,
+		"region":               sandbox.Region,
+		"ends_once_unused_for": c.idle().String(),
+	})
 }
 
 type forkInput struct {
@@ -61,7 +83,12 @@ func forkSandbox(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in for
 		c.remember(ctx, child.Sandbox)
 		ids = append(ids, child.SandboxID)
 	}
-	return errors.Join(a.data(map[string]any{"sandbox_ids": ids, "forked_from": sandbox.SandboxID, "ends_once_unused_for": c.idle().String()}), err)
+	result := map[string]any{
+		"sandbox_ids":          ids,
+		"forked_from":          sandbox.SandboxID,
+		"ends_once_unused_for": c.idle().String(),
+	}
+	return errors.Join(a.data(result), err)
 }
 
 type listedSandbox struct {

@@ -25,17 +25,23 @@ const (
 	progressEvery = 10 * time.Second
 )
 
-const instructions = `These tools work in sandboxes: isolated Linux machines, where you have sudo and can install packages.
-No set-up is needed. A call without sandbox_id goes to your default sandbox, which starts by itself and keeps its
-variables and files between calls. To try alternatives without losing work, fork it. A sandbox that is left unused ends.`
+const instructions = "These tools work in sandboxes: " +
+	"isolated Linux machines, where you have sudo and can install packages.\n" +
+	"No set-up is needed. " +
+	"A call without sandbox_id goes to your default sandbox, which starts by itself and keeps its\n" +
+	"variables and files between calls. " +
+	"To try alternatives without losing work, fork it. A sandbox that is left unused ends."
 
 func newServer() *mcp.Server {
 	version := "unknown"
 	if build, ok := debug.ReadBuildInfo(); ok {
 		version = build.Main.Version
 	}
-	server := mcp.NewServer(&mcp.Implementation{Name: "skerry", Title: "Skerry sandboxes", Version: version},
-		&mcp.ServerOptions{Instructions: instructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}})
+	options := &mcp.ServerOptions{
+		Instructions: instructions,
+		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
+	}
+	server := mcp.NewServer(&mcp.Implementation{Name: "skerry", Title: "Skerry sandboxes", Version: version}, options)
 	addRunTools(server)
 	addFileTools(server)
 	addSandboxTools(server)
@@ -61,7 +67,7 @@ func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*cal
 
 // addTool adds one whose errors go to the model, after whatever it has answered by then.
 func addTool[In any](server *mcp.Server, tool *mcp.Tool, run func(context.Context, *caller, In, *answer) error) {
-	mcp.AddTool(server, tool, func(ctx context.Context, req *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+	handle := func(ctx context.Context, req *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		c := callerOf(ctx)
 		ctx, cancel := context.WithTimeout(ctx, maxCallTime+overhead)
 		defer cancel()
@@ -74,7 +80,8 @@ func addTool[In any](server *mcp.Server, tool *mcp.Tool, run func(context.Contex
 			a.fail(c.advise(err))
 		}
 		return &a.CallToolResult, nil, nil
-	})
+	}
+	mcp.AddTool(server, tool, handle)
 }
 
 // reportProgress keeps clients and proxies from giving up on a long call.
@@ -86,7 +93,9 @@ func reportProgress(ctx context.Context, req *mcp.CallToolRequest) {
 		case <-time.After(progressEvery):
 		}
 		_ = req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ // the call finds out if the client has left
-			ProgressToken: req.Params.GetProgressToken(), Progress: waited.Seconds(), Message: fmt.Sprintf("running for %s", waited),
+			ProgressToken: req.Params.GetProgressToken(),
+			Progress:      waited.Seconds(),
+			Message:       fmt.Sprintf("running for %s", waited),
 		})
 	}
 }

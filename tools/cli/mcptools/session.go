@@ -87,7 +87,12 @@ func (s *session) running(ctx context.Context) (list []api.Sandbox, _ error) {
 	if s.made != nil {
 		return s.runningOfMade(ctx), nil
 	}
-	for sandbox, err := range s.client.Sandboxes(ctx, skerry.ListOptions{Metadata: map[string]string{labelKey: s.label}, State: api.StateRunning, OldestFirst: true}) {
+	filter := skerry.ListOptions{
+		Metadata:    map[string]string{labelKey: s.label},
+		State:       api.StateRunning,
+		OldestFirst: true,
+	}
+	for sandbox, err := range s.client.Sandboxes(ctx, filter) {
 		if err != nil {
 			return nil, err
 		}
@@ -166,10 +171,12 @@ func (s *session) useDefault(ctx context.Context, a *answer) (*skerry.Sandbox, e
 		return nil, err
 	}
 	s.defaults.Add(opts.IdempotencyKey, sandbox.SandboxID)
-	if sandbox.State != api.StateRunning || slices.ContainsFunc(before, func(old api.Sandbox) bool { return old.SandboxID == sandbox.SandboxID }) {
+	existed := slices.ContainsFunc(before, func(old api.Sandbox) bool { return old.SandboxID == sandbox.SandboxID })
+	if existed || sandbox.State != api.StateRunning {
 		return s.client.Use(ctx, sandbox.SandboxID, s.idle())
 	}
-	a.textf("[Started %s as your default sandbox, with no earlier variables or files. It ends once unused for %s.]", sandbox.SandboxID, s.idle())
+	a.textf("[Started %s as your default sandbox, with no earlier variables or files. It ends once unused for %s.]",
+		sandbox.SandboxID, s.idle())
 	return sandbox, nil
 }
 
@@ -181,7 +188,9 @@ type inSandbox struct {
 func (in inSandbox) id() string { return in.SandboxID }
 
 // within makes a tool of work in a sandbox, which does not expire meanwhile.
-func within[In interface{ id() string }](work func(context.Context, *caller, *skerry.Sandbox, In, *answer) error) func(context.Context, *caller, In, *answer) error {
+func within[In interface{ id() string }](
+	work func(context.Context, *caller, *skerry.Sandbox, In, *answer) error,
+) func(context.Context, *caller, In, *answer) error {
 	return func(ctx context.Context, c *caller, in In, a *answer) error {
 		sandbox, err := c.use(ctx, in.id(), a)
 		if err != nil {

@@ -15,9 +15,12 @@ import (
 // firstSessionless is the first version of the protocol that has no sessions.
 const firstSessionless = "2026-07-28"
 
-const sessionlessInstructions = `These tools work in sandboxes: isolated Linux machines, where you have sudo and can install packages.
-Call create_sandbox first, and pass the sandbox_id that it returns to every other tool. A sandbox keeps its
-variables and files between calls. To try alternatives without losing work, fork it. A sandbox that is left unused ends.`
+const sessionlessInstructions = "These tools work in sandboxes: " +
+	"isolated Linux machines, where you have sudo and can install packages.\n" +
+	"Call create_sandbox first, and pass the sandbox_id that it returns to every other tool. " +
+	"A sandbox keeps its\n" +
+	"variables and files between calls. " +
+	"To try alternatives without losing work, fork it. A sandbox that is left unused ends."
 
 var (
 	errNoDefault = errors.New("sandbox_id is required, since this connection has no session and so no default sandbox. " +

@@ -24,22 +24,24 @@ func ServeStdio(ctx context.Context, url, key string, create skerry.CreateOption
 	s := &session{client: client, label: digest(rand.Text()), create: create, defaults: newDefaults(), made: new(sync.Map)}
 
 	serving, stop := context.WithCancel(ctx)
-	var holding sync.WaitGroup
-	holding.Go(func() { s.hold(serving) })
-	err := newServer().Run(withCaller(serving, &caller{session: s, left: serving}), &mcp.StdioTransport{MaxLineLength: maxMessageBytes})
+	var renewing sync.WaitGroup
+	renewing.Go(func() { s.renew(serving) })
+	transport := &mcp.StdioTransport{MaxLineLength: maxMessageBytes}
+	err := newServer().Run(withCaller(serving, &caller{session: s, left: serving}), transport)
 	stop()
-	holding.Wait()
+	renewing.Wait()
 	if ctx.Err() != nil {
 		err = nil
 	}
 	if endErr := s.end(ctx); endErr != nil {
-		return errors.Join(err, fmt.Errorf("some sandboxes could not be killed, and will end by themselves within %s: %w", s.idle(), endErr))
+		return errors.Join(err,
+			fmt.Errorf("some sandboxes could not be killed, and will end by themselves within %s: %w", s.idle(), endErr))
 	}
 	return err
 }
 
-// hold keeps the session's sandboxes from expiring, until ctx ends.
-func (s *session) hold(ctx context.Context) {
+// renew keeps the session's sandboxes from expiring, until ctx ends.
+func (s *session) renew(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():

@@ -31,7 +31,10 @@ func Start(out io.Writer, what string) *Line {
 	stopped := make(chan struct{})
 	var drawing sync.WaitGroup
 	drawing.Go(func() { l.draw(file, what, stopped) })
-	l.stop = sync.OnceFunc(func() { close(stopped); drawing.Wait() })
+	l.stop = sync.OnceFunc(func() {
+		close(stopped)
+		drawing.Wait()
+	})
 	return l
 }
 
@@ -54,7 +57,8 @@ func (l *Line) draw(terminal *os.File, what string, stopped <-chan struct{}) {
 	const clear = "\r\x1b[K"
 	ticker := time.NewTicker(redrawEvery)
 	defer ticker.Stop()
-	for began, drawn := time.Now(), false; ; drawn = true {
+	began := time.Now()
+	for drawn := false; ; drawn = true {
 		select {
 		case <-stopped:
 			if drawn {

@@ -35,12 +35,14 @@ func (s *Installed) SaveImages(ctx context.Context, dir string) (saved []string,
 	}
 	room := int64(maxImageBytes)
 	for _, entry := range entries {
-		if entry.IsDir || entry.LinkTarget != "" || !slices.Contains(imageExtensions, strings.ToLower(path.Ext(entry.Name))) ||
-			slices.Contains(s.before, entry) {
+		isFile := !entry.IsDir && entry.LinkTarget == ""
+		isImage := slices.Contains(imageExtensions, strings.ToLower(path.Ext(entry.Name)))
+		if !isFile || !isImage || slices.Contains(s.before, entry) {
 			continue
 		}
 		if len(saved) == maxImages {
-			return saved, fmt.Errorf("there are more than %d; use `skerry sandbox` to keep a sandbox and copy from it", maxImages)
+			return saved, fmt.Errorf("there are more than %d; use `skerry sandbox` to keep a sandbox and copy from it",
+				maxImages)
 		}
 		local, err := s.saveImage(ctx, entry, dir, &room)
 		if err != nil {
@@ -84,7 +86,8 @@ func createUnique(dir, name string) (*os.File, error) {
 		}
 		return '_'
 	}, strings.TrimSuffix(name, extension))
-	if stem == "" || stem[0] == '.' || stem[0] == '-' { // hidden, or an option
+	isHiddenOrOption := stem == "" || stem[0] == '.' || stem[0] == '-'
+	if isHiddenOrOption || !filepath.IsLocal(stem+extension) { // on Windows, a name such as NUL.png is a device
 		stem = "_" + stem
 	}
 	name = stem + extension

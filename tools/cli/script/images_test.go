@@ -8,7 +8,8 @@ import (
 func TestAGuestsNameMakesOnlyANewPlainFile(t *testing.T) {
 	dir := t.TempDir()
 	for _, test := range [][2]string{
-		{"plot é.png", "plot é.png"}, {"plot é.png", "plot é.2.png"}, {"../../up.png", "_.._.._up.png"}, {"/abs.svg", "_abs.svg"},
+		{"plot é.png", "plot é.png"}, {"plot é.png", "plot é.2.png"},
+		{"../../up.png", "_.._.._up.png"}, {"/abs.svg", "_abs.svg"},
 		{".png", "_.png"}, {"-rf.png", "_-rf.png"}, {"\x1b[2J$(x).pdf", "__2J__x_.pdf"},
 	} {
 		file, err := createUnique(dir, test[0])

@@ -41,7 +41,8 @@ type Script struct {
 func Load(file string) (*Script, error) {
 	s := &Script{name: filepath.Base(file), interpreter: interpreters[strings.ToLower(filepath.Ext(file))]}
 	if s.interpreter == "" {
-		return nil, fmt.Errorf("the name of %q does not say what runs it; it has to end in one of %s", file, strings.Join(Extensions(), " "))
+		return nil, fmt.Errorf("the name of %q does not say what runs it; it has to end in one of %s",
+			file, strings.Join(Extensions(), " "))
 	}
 	var err error
 	s.text, err = os.ReadFile(file)

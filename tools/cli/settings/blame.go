@@ -57,7 +57,8 @@ func Blame(err error, values []Value) error {
 // at its first finding, so it is run again without the values that it has blamed.
 func Examine(values []Value, check func([]Value) error) (problems []Problem) {
 	var blamed []Value
-	for left := slices.Clone(values); ; {
+	left := slices.Clone(values)
+	for {
 		earlier := blamed
 		for _, err := range parts(check(left)) {
 			problem := Problem{Message: err.Error()}
@@ -65,7 +66,8 @@ func Examine(values []Value, check func([]Value) error) (problems []Problem) {
 				continue // it follows from leaving one out
 			}
 			if i := culprit(err, values); i >= 0 {
-				problem.Source, blamed = values[i].Source, append(blamed, values[i])
+				problem.Source = values[i].Source
+				blamed = append(blamed, values[i])
 			}
 			if !slices.Contains(problems, problem) {
 				problems = append(problems, problem)

@@ -33,19 +33,28 @@ func (s *Set) ReadFile(name string) {
 		return
 	}
 	r.lines = strings.Split(text, "\n")
-	for decoder, seen := yaml.NewDecoder(strings.NewReader(text)), false; ; {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	seen := false
+	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			r.syntax(err)
 			return
-		} else if len(document.Content) == 0 || isNull(document.Content[0]) {
+		}
+		if len(document.Content) == 0 || isNull(document.Content[0]) {
 			continue
-		} else if root := document.Content[0]; seen {
+		}
+		root := document.Content[0]
+		if seen {
 			r.fail(root.Line, "a second YAML document starts here; remove the --- above it")
 			return
-		} else if seen = true; r.isReadable(root) {
+		}
+		seen = true
+		if r.isReadable(root) {
 			r.mapping(Top, root)
 		}
 	}
@@ -58,7 +67,8 @@ func readText(name string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileBytes+1))
+	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	data, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
 	if err != nil {
 		return "", err
 	}
@@ -93,12 +103,15 @@ func (r fileReader) syntax(err error) {
 	// The parser often notices a tab only by what follows from it.
 	for i, text := range r.lines[:line] {
 		rest := strings.TrimLeft(text, " \t")
-		if strings.Contains(text[:len(text)-len(rest)], "\t") && (i+1 == line || rest != "" && rest[0] != '#') {
+		hasTab := strings.Contains(text[:len(text)-len(rest)], "\t")
+		isContent := rest != "" && rest[0] != '#'
+		if hasTab && (isContent || i+1 == line) {
 			r.fail(i+1, "this line is indented with a tab, which YAML forbids; use spaces")
 			return
 		}
 	}
-	r.fail(line, "this is not YAML: %s; check the indentation, the quotes, and that a space follows each key's colon", message)
+	r.fail(line, "this is not YAML: %s; check the indentation, the quotes, and that a space follows each key's colon",
+		message)
 }
 
 // isReadable comes before all else, since a later format's keys would be reported as misspelt.
@@ -106,7 +119,9 @@ func (r fileReader) isReadable(root *yaml.Node) bool {
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key, value := root.Content[i], root.Content[i+1]; fold(key.Value) == versionKey {
 			if version, err := strconv.ParseFloat(strings.TrimSpace(value.Value), 64); err != nil || version != Version {
-				r.fail(key.Line, "the file has version %.20q, and this release reads version %d; upgrade Skerry, or correct the number", value.Value, Version)
+				r.fail(key.Line,
+					"the file has version %.20q, and this release reads version %d; "+
+						"upgrade Skerry, or correct the number", value.Value, Version)
 				return false
 			}
 		}
@@ -127,15 +142,25 @@ func (r fileReader) mapping(section string, node *yaml.Node) {
 			continue
 		}
 		lines[fold(key.Value)] = key.Line
-		if name, ok := r.schema.section(key.Value); ok && section == Top {
-			if !isNull(value) {
-				r.mapping(name, value)
-			}
-		} else if flag := r.schema.Flag(section, key.Value); flag != nil {
-			r.setting(section, flag, key.Line, value)
-		} else if section != Top || fold(key.Value) != versionKey {
-			r.fail(key.Line, "%s", r.schema.unknown(section, key.Value))
+		r.entry(section, key, value)
+	}
+}
+
+// entry reads one key, which names a section, a setting or the file's version.
+func (r fileReader) entry(section string, key, value *yaml.Node) {
+	name, isSection := r.schema.section(key.Value)
+	flag := r.schema.Flag(section, key.Value)
+	switch {
+	case section == Top && isSection:
+		if !isNull(value) {
+			r.mapping(name, value)
 		}
+	case flag != nil:
+		r.setting(section, flag, key.Line, value)
+	case section == Top && fold(key.Value) == versionKey:
+	// isReadable has checked it.
+	default:
+		r.fail(key.Line, "%s", r.schema.unknown(section, key.Value))
 	}
 }
 

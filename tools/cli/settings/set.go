@@ -111,17 +111,26 @@ func NewSet(schema *Schema, environment []string) *Set {
 			delete(unread, variable)
 		}
 	}
-	// Others set variables with our prefix too, as Kubernetes does for a service
-	// of that name. So only a near miss is worth a word.
+	s.noteMisspelt(environment, unread, known)
+	return s
+}
+
+// noteMisspelt looks at the variables that were not read. known are the names of settings, without the prefix.
+//
+// Others set variables with our prefix too, as Kubernetes does for a service
+// of that name. So only a near miss is worth a word.
+func (s *Set) noteMisspelt(environment []string, unread map[string]string, known []string) {
 	for _, pair := range environment {
 		name, _, _ := strings.Cut(pair, "=")
-		if rest, ours := strings.CutPrefix(name, schema.Prefix); ours && unread[name] != "" {
-			if meant := nearest(rest, known); meant != "" && distance(fold(rest), fold(meant)) <= 2 {
-				s.Notes = append(s.Notes, Problem{Source{Variable: name}, fmt.Sprintf("this is not a setting; did you mean %s%s?", schema.Prefix, meant)})
-			}
+		rest, ours := strings.CutPrefix(name, s.schema.Prefix)
+		if !ours || unread[name] == "" {
+			continue
+		}
+		if meant := nearest(rest, known); meant != "" && distance(fold(rest), fold(meant)) <= 2 {
+			message := fmt.Sprintf("this is not a setting; did you mean %s%s?", s.schema.Prefix, meant)
+			s.Notes = append(s.Notes, Problem{Source{Variable: name}, message})
 		}
 	}
-	return s
 }
 
 func (s *Set) add(section string, flag *pflag.Flag, texts []string, source Source) {

@@ -59,12 +59,16 @@ func nearest(text string, names []string) (best string) {
 			best, fewest = name, edits
 		}
 	}
+	if best != "" {
+		return best
+	}
 	for _, name := range names {
-		if best == "" && min(len(text), len(name)) >= minPart && (strings.Contains(fold(name), text) || strings.Contains(text, fold(name))) {
-			best = name
+		overlaps := strings.Contains(fold(name), text) || strings.Contains(text, fold(name))
+		if overlaps && min(len(text), len(name)) >= minPart {
+			return name
 		}
 	}
-	return best
+	return ""
 }
 
 // distance counts the letters that have to be added, dropped, changed or swapped to make a into b.

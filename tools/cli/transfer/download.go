@@ -18,7 +18,9 @@ import (
 // Download copies remote to local, or into it if that is a directory. A local of "-" is stdout.
 // Whatever the sandbox sends, nothing else is written, and what is there is replaced only
 // once all has arrived.
-func Download(ctx context.Context, sandbox *skerry.Sandbox, remote, local string, line *progress.Line) (Summary, error) {
+func Download(
+	ctx context.Context, sandbox *skerry.Sandbox, remote, local string, line *progress.Line,
+) (Summary, error) {
 	j := &job{sandbox: sandbox, progress: line, Summary: Summary{Destination: local}}
 	there, err := j.stat(ctx, remote)
 	if err != nil {
@@ -54,8 +56,9 @@ func Download(ctx context.Context, sandbox *skerry.Sandbox, remote, local string
 
 // destination follows the links that the user has named, and no others.
 func destination(local, name string, isTree bool) (string, error) {
+	endsInSeparator := strings.HasSuffix(filepath.ToSlash(local), "/")
 	switch info, err := os.Stat(local); {
-	case errors.Is(err, fs.ErrNotExist) && (isTree || !strings.HasSuffix(local, "/")):
+	case errors.Is(err, fs.ErrNotExist) && (isTree || !endsInSeparator):
 		return local, nil
 	case err != nil:
 		return "", err
@@ -68,7 +71,14 @@ func destination(local, name string, isTree bool) (string, error) {
 	case !info.IsDir() || name == "":
 		return local, nil
 	}
-	inside := strings.TrimSuffix(local, "/") + "/" + name // not cleaned, so that it cannot become "-"
+	if !canBeNamedHere(name) {
+		return "", fmt.Errorf("%q %s; name the destination in full", name, badName)
+	}
+	inside := local + name                                // not cleaned, so that it cannot become "-"
+	isDrive := onWindows && strings.HasSuffix(local, ":") // C: is that drive's working directory, and not its root
+	if !endsInSeparator && !isDrive {
+		inside = local + string(filepath.Separator) + name
+	}
 	if info, err := os.Lstat(inside); err == nil && info.Mode().Type() == fs.ModeSymlink {
 		return "", fmt.Errorf("%s is a symbolic link; remove it, or name it as the destination", inside)
 	}
@@ -86,7 +96,8 @@ func save(path string, content io.Reader, mode fs.FileMode) error {
 		_, err := io.Copy(os.Stdout, content)
 		return err
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // such as /dev/null, which must not be replaced
+	// A device such as /dev/null must not be replaced.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		device, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {
 			return err
@@ -126,6 +137,10 @@ func (j *job) downloadTree(ctx context.Context, remote string) error {
 		defer close(ended)
 		writer.CloseWithError(j.shell(ctx, `cd "$p" && exec tar -cf - .`, remote, skerry.Stdio{Out: writer}))
 	}()
-	defer func() { cancel(); reader.Close(); <-ended }()
+	defer func() {
+		cancel()
+		reader.Close()
+		<-ended
+	}()
 	return j.unpack(reader)
 }

@@ -9,6 +9,8 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"unicode/utf8"
 
@@ -21,7 +23,11 @@ const (
 	// maxSkipped bounds Summary.Skipped.
 	maxSkipped = 100
 	notCopied  = "is not a file, a directory or a link"
+	badName    = "is not a possible name on Windows"
 )
+
+// onWindows says that this host has no modes, no plain symbolic links, and fewer possible names.
+const onWindows = runtime.GOOS == "windows"
 
 // Summary is what a copy has done.
 type Summary struct {
@@ -67,6 +73,11 @@ func nameOf(source string) string {
 	return name
 }
 
+// nameOfLocal is nameOf, for a path of this host.
+func nameOfLocal(source string) string {
+	return nameOf(filepath.ToSlash(strings.TrimPrefix(source, filepath.VolumeName(source))))
+}
+
 // stat describes a path in the sandbox. It gives nothing for one that is missing, or cannot be asked about.
 func (j *job) stat(ctx context.Context, remote string) (skerry.FileInfo, error) {
 	if !utf8.ValidString(remote) {
@@ -93,12 +104,14 @@ func (j *job) shell(ctx context.Context, script, remote string, stdio skerry.Std
 	const decode = `p=$(printf %bx "$1"); p=${p%x}; ` // the x keeps newlines at the end
 	complaints := clip.New(2 << 10)
 	stdio.Err = complaints
-	exit, err := j.sandbox.Exec(ctx, skerry.CommandOptions{Args: []string{"/bin/sh", "-c", decode + script, "sh", escaped.String()}, Dir: "~"}, stdio)
+	args := []string{"/bin/sh", "-c", decode + script, "sh", escaped.String()}
+	exit, err := j.sandbox.Exec(ctx, skerry.CommandOptions{Args: args, Dir: "~"}, stdio)
 	switch {
 	case err != nil:
 		return err
 	case exit.Code == 127:
-		return fmt.Errorf("the sandbox lacks a program (%s); add it to the template, or copy plain files one by one", strings.TrimSpace(complaints.String()))
+		return fmt.Errorf("the sandbox lacks a program (%s); add it to the template, or copy plain files one by one",
+			strings.TrimSpace(complaints.String()))
 	case exit.Code != 0:
 		return fmt.Errorf("in the sandbox: %s", strings.TrimSpace(complaints.String()+exit.Signal+" "+exit.Problem))
 	}

@@ -60,7 +60,8 @@ func (j *job) unpack(stream io.Reader) (err error) {
 }
 
 func (j *job) extractAll(stage *os.Root, stream io.Reader) error {
-	for archive, entries := tar.NewReader(stream), 0; ; entries++ {
+	archive := tar.NewReader(stream)
+	for entries := 0; ; entries++ {
 		header, err := archive.Next()
 		if err == io.EOF {
 			break
@@ -69,7 +70,12 @@ func (j *job) extractAll(stage *os.Root, stream io.Reader) error {
 			return err
 		}
 		if entries > maxEntries {
-			return fmt.Errorf("the directory has more than %d entries; pack it into one file in the sandbox, and copy that", maxEntries)
+			return fmt.Errorf("the directory has more than %d entries; pack it into one file in the sandbox, and copy that",
+				maxEntries)
+		}
+		if !canBeNamedHere(header.Name) {
+			j.skip(header.Name, badName)
+			continue
 		}
 		if !filepath.IsLocal(header.Name) {
 			return fmt.Errorf("the sandbox sent %.200q, which lies outside the directory", header.Name)
@@ -78,10 +84,26 @@ func (j *job) extractAll(stage *os.Root, stream io.Reader) error {
 			return err
 		}
 	}
-	// Only the stream's end says whether tar has read everything.
-	if _, err := io.CopyN(io.Discard, stream, maxPadding); err == nil {
+	return readPadding(stream)
+}
+
+// canBeNamedHere is false on Windows for a path with a part such as NUL, a:b or a\b. Those
+// would mean a device, a stream of another file, or another directory.
+func canBeNamedHere(name string) bool {
+	if !onWindows {
+		return true
+	}
+	_, err := filepath.Localize(path.Clean(name))
+	return err == nil && !strings.ContainsAny(name, `<>"|?*`)
+}
+
+// readPadding reads what follows an archive. Only the stream's end says whether tar has read everything.
+func readPadding(stream io.Reader) error {
+	_, err := io.CopyN(io.Discard, stream, maxPadding)
+	if err == nil {
 		return errors.New("the sandbox sent more after the end of its archive")
-	} else if err != io.EOF { //nolint:errorlint // a wrapped one is a cut connection
+	}
+	if err != io.EOF { //nolint:errorlint // a wrapped one is a cut connection
 		return err
 	}
 	return nil
@@ -108,6 +130,10 @@ func (j *job) extract(stage *os.Root, name string, header *tar.Header, content i
 		}
 		j.skip(name, "is a hard link, and not to a file")
 	case tar.TypeSymlink:
+		if onWindows { // making one takes a privilege, and staysInside knows only slashes
+			j.skip(name, "is a symbolic link, which is not copied to Windows")
+			return nil
+		}
 		if staysInside(stage, name, header.Linkname) {
 			return stage.Symlink(header.Linkname, name)
 		}
@@ -153,7 +179,8 @@ func merge(root *os.Root, from, to string, move func(from, to string) error) err
 		case old.IsDir() && entry.IsDir():
 			err = merge(root, from, to, move)
 		case entry.IsDir() || old.Mode().Type()&^fs.ModeSymlink != 0:
-			err = fmt.Errorf("%q is another kind of file here than in the sandbox; move it away first", filepath.Join(root.Name(), to))
+			err = fmt.Errorf("%q is another kind of file here than in the sandbox; move it away first",
+				filepath.Join(root.Name(), to))
 		default:
 			err = move(from, to)
 		}

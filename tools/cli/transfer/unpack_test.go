@@ -79,17 +79,29 @@ func TestADownloadStaysInItsTarget(t *testing.T) {
 	}{
 		"a tree": {entries: []string{"./", "./file", "./d/", "./d/link -> ../file", "./d/same => ./file"},
 			want: "outside=old target/d/link->../file target/d/same=new target/file=new target/up->.."},
-		"a name that climbs":               {entries: []string{"file", "../outside"}},
-		"an absolute name":                 {entries: []string{"file", "OUTSIDE"}},
-		"through a link that was there":    {entries: []string{"file", "up/", "up/outside"}},
-		"through a link of its own":        {entries: []string{"l -> ..", "l/outside"}, skipped: 1},
-		"a file in place of a link":        {entries: []string{"up"}, want: "outside=old target/file=old target/up=new"},
-		"a directory in place of a file":   {entries: []string{"a", "file/"}},
-		"a stream that is cut":             {entries: []string{"file", "other"}, stream: cut},
-		"a failure after the end":          {entries: []string{"file"}, stream: failing},
-		"links that lead out":              {entries: []string{"a -> ../outside", "b -> /", "c => ../outside"}, want: untouched, skipped: 3},
-		"a link that climbs after another": {entries: []string{"a -> .", "b -> a/..", "a/c -> .."}, want: "outside=old target/a->. target/file=old target/up->..", skipped: 2},
-		"a second name for a link":         {entries: []string{"d/", "d/a -> ..", "b => d/a"}, want: "outside=old target/d/a->.. target/file=old target/up->..", skipped: 1},
+		"a name that climbs":             {entries: []string{"file", "../outside"}},
+		"an absolute name":               {entries: []string{"file", "OUTSIDE"}},
+		"through a link that was there":  {entries: []string{"file", "up/", "up/outside"}},
+		"through a link of its own":      {entries: []string{"l -> ..", "l/outside"}, skipped: 1},
+		"a file in place of a link":      {entries: []string{"up"}, want: "outside=old target/file=old target/up=new"},
+		"a directory in place of a file": {entries: []string{"a", "file/"}},
+		"a stream that is cut":           {entries: []string{"file", "other"}, stream: cut},
+		"a failure after the end":        {entries: []string{"file"}, stream: failing},
+		"links that lead out": {
+			entries: []string{"a -> ../outside", "b -> /", "c => ../outside"},
+			want:    untouched,
+			skipped: 3,
+		},
+		"a link that climbs after another": {
+			entries: []string{"a -> .", "b -> a/..", "a/c -> .."},
+			want:    "outside=old target/a->. target/file=old target/up->..",
+			skipped: 2,
+		},
+		"a second name for a link": {
+			entries: []string{"d/", "d/a -> ..", "b => d/a"},
+			want:    "outside=old target/d/a->.. target/file=old target/up->..",
+			skipped: 1,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -105,7 +117,8 @@ func TestADownloadStaysInItsTarget(t *testing.T) {
 				stream = test.stream(archive)
 			}
 			err := j.unpack(stream)
-			if got := describe(t, dir); (err != nil) != (test.want == "") || got != cmp.Or(test.want, untouched) || len(j.Skipped) != test.skipped {
+			got := describe(t, dir)
+			if (err != nil) != (test.want == "") || got != cmp.Or(test.want, untouched) || len(j.Skipped) != test.skipped {
 				t.Errorf("left %s\nwith error %v, and skipped %q", got, err, j.Skipped)
 			}
 		})

@@ -33,10 +33,12 @@ func Upload(ctx context.Context, sandbox *skerry.Sandbox, local, remote string, 
 	if err != nil {
 		return Summary{}, err
 	}
-	if there, err := j.stat(ctx, remote); err != nil {
+	there, err := j.stat(ctx, remote)
+	if err != nil {
 		return Summary{}, err
-	} else if there.IsDir || strings.HasSuffix(remote, "/") {
-		j.Destination = path.Join(remote, nameOf(local))
+	}
+	if there.IsDir || strings.HasSuffix(remote, "/") {
+		j.Destination = path.Join(remote, nameOfLocal(local))
 	}
 	if info.IsDir() {
 		err = j.uploadTree(ctx, local)
@@ -57,7 +59,10 @@ func (j *job) uploadTree(ctx context.Context, dir string) error {
 		defer close(packed)
 		writer.CloseWithError(j.pack(dir, writer))
 	}()
-	defer func() { reader.Close(); <-packed }()
+	defer func() {
+		reader.Close()
+		<-packed
+	}()
 	return j.shell(ctx, `mkdir -p "$p" && cd "$p" && exec tar -xof -`, j.Destination, skerry.Stdio{In: reader})
 }
 
@@ -76,7 +81,7 @@ func (j *job) pack(dir string, out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		return j.packEntry(archive, full, name, entry)
+		return j.packEntry(archive, full, filepath.ToSlash(name), entry)
 	})
 	if err != nil {
 		return err
@@ -93,18 +98,24 @@ func (j *job) packEntry(archive *tar.Writer, full, name string, entry fs.DirEntr
 		return err
 	}
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatGNU}
+	if onWindows {
+		header.Mode &^= 0o022 // Go reports all that can be written there as writable by everyone
+	}
 	switch entry.Type() {
 	case fs.ModeDir:
 		header.Typeflag = tar.TypeDir
 		return archive.WriteHeader(header)
 	case fs.ModeSymlink:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(full); err != nil {
+		target, err := os.Readlink(full)
+		if err != nil {
 			return err
 		}
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname = filepath.ToSlash(target)
 		return archive.WriteHeader(header)
 	case 0:
-		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		header.Typeflag = tar.TypeReg
+		header.Size = info.Size()
 	default:
 		j.skip(name, notCopied)
 		return nil

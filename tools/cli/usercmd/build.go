@@ -143,8 +143,12 @@ func (o *buildOptions) readDockerfile(dir string, notes io.Writer) (release func
 		_, _ = fmt.Fprintf(notes, "%s: %s\n", o.file, note)
 	}
 	r := &o.Recipe
-	r.FromImage, r.Steps, o.Files, o.lines = parsed.Recipe.FromImage, parsed.Recipe.Steps, parsed.Files, parsed.Lines
-	r.StartCmd, r.ReadyCmd = cmp.Or(r.StartCmd, parsed.Recipe.StartCmd), cmp.Or(r.ReadyCmd, parsed.Recipe.ReadyCmd)
+	r.FromImage = parsed.Recipe.FromImage
+	r.Steps = parsed.Recipe.Steps
+	r.StartCmd = cmp.Or(r.StartCmd, parsed.Recipe.StartCmd)
+	r.ReadyCmd = cmp.Or(r.ReadyCmd, parsed.Recipe.ReadyCmd)
+	o.Files = parsed.Files
+	o.lines = parsed.Lines
 	return func() { _ = context.Close() }, nil
 }
 

@@ -66,7 +66,8 @@ func splitRemote(arg string) (id, path string) {
 	return id, cmp.Or(path, "~")
 }
 
-type copier func(ctx context.Context, sandbox *skerry.Sandbox, from, to string, line *progress.Line) (transfer.Summary, error)
+// A copier is transfer.Upload or transfer.Download.
+type copier func(context.Context, *skerry.Sandbox, string, string, *progress.Line) (transfer.Summary, error)
 
 // copyWith tells stderr how it goes, and what it has left out.
 func copyWith(

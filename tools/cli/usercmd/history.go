@@ -96,7 +96,8 @@ func metricsCommand() *cobra.Command {
 		t.Row("TIME", "CPU", "MEMORY", "DISK")
 		for _, m := range metrics {
 			t.Row(m.Timestamp.Format(time.RFC3339), fmt.Sprintf("%.0f%% of %d", m.CPUUsedPct, m.CPUCount),
-				progress.Size(m.MemUsed)+" of "+progress.Size(m.MemTotal), progress.Size(m.DiskUsed)+" of "+progress.Size(m.DiskTotal))
+				progress.Size(m.MemUsed)+" of "+progress.Size(m.MemTotal),
+				progress.Size(m.DiskUsed)+" of "+progress.Size(m.DiskTotal))
 		}
 	}
 	return remote.Report(cmd, run, show)

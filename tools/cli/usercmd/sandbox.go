@@ -119,7 +119,8 @@ func listSandboxes(
 			return nil, err
 		}
 		if len(page.MissingRegions) > 0 {
-			incomplete = output.ShownError("these regions did not answer, and are left out: " + strings.Join(page.MissingRegions, ","))
+			missing := strings.Join(page.MissingRegions, ",")
+			incomplete = output.ShownError("these regions did not answer, and are left out: " + missing)
 		}
 		list = append(list, page.Items...)
 		if limit > 0 && len(list) >= limit {

@@ -127,5 +127,7 @@ func buildLogsCommand() *cobra.Command {
 }
 
 func showBuildLine(out io.Writer) func(api.BuildLogLine) {
-	return func(line api.BuildLogLine) { _, _ = fmt.Fprintln(out, output.Printable(line.Message)) } // the build goes on regardless
+	return func(line api.BuildLogLine) {
+		_, _ = fmt.Fprintln(out, output.Printable(line.Message)) // the build goes on regardless
+	}
 }

@@ -50,7 +50,7 @@ func devCommand() *cobra.Command {
 		cfg.NodeArgs = append(nodeArgs(), logArgs()...)
 		cfg.Out = cmd.ErrOrStderr()
 		cfg.MetricsListen = watching.MetricsListen
-		if cfg.Traces, err = monitor.TracesURL(watching.OTLPEndpoint); err != nil {
+		if cfg.Traces, _, err = monitor.TracesURL(watching.OTLPEndpoint); err != nil {
 			return err
 		}
 		if !flags.Changed("ca-bundle") {

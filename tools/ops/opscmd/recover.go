@@ -114,7 +114,8 @@ func showPlan(t *output.Table, plan *rebuild.Plan) {
 	for _, g := range plan.Groups {
 		t.Row(plan.Scheduler + " becomes the only voter of " + g.Name + ".")
 		if len(g.Others) > 0 {
-			t.Row("  Make sure that these are down, and not only cut off: " + strings.Join(g.Others, ", ") + ". What only they know is lost.")
+			t.Row("  Make sure that these are down, and not only cut off: " + strings.Join(g.Others, ", ") +
+				". What only they know is lost.")
 		}
 	}
 	if len(plan.Effects) > 0 {

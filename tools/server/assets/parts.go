@@ -33,7 +33,10 @@ var Parts = []Part{Image, Kernel, Firecracker, GeoIP}
 // Needs returns the files without which the part is of no use.
 func (p Part) Needs() []string {
 	return map[Part][]string{
-		Image: {RootImageFile}, Kernel: {KernelFile, ModulesFile}, Firecracker: {FirecrackerFile, JailerFile}, GeoIP: {GeoIPFile},
+		Image:       {RootImageFile},
+		Kernel:      {KernelFile, ModulesFile},
+		Firecracker: {FirecrackerFile, JailerFile},
+		GeoIP:       {GeoIPFile},
 	}[p]
 }
 

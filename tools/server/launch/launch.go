@@ -69,32 +69,38 @@ func (d Deployment) Finish(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 
-	var templates []api.Template
-	var key string
-	for _, step := range []func() error{
-		func() (err error) { templates, err = d.sizePools(ctx, admin); return err },
-		func() (err error) { key, err = d.apiKey(ctx, admin); return err },
-		func() error { _, err := d.missing(ctx, admin, templates); return err },
-	} {
-		if err := retry(ctx, step); err != nil {
-			return err
-		}
+	templates, err := retryFor(ctx, func() ([]api.Template, error) { return d.sizePools(ctx, admin) })
+	if err != nil {
+		return err
 	}
-	fewest, since := -1, time.Now()
-	err := retry(ctx, func() error {
+	key, err := retryFor(ctx, func() (string, error) { return d.apiKey(ctx, admin) })
+	if err != nil {
+		return err
+	}
+	if err := d.awaitPools(ctx, admin, templates); err != nil {
+		return err
+	}
+	return d.writeEnv(key)
+}
+
+// awaitPools waits until every node can start every template, and then for as long as the pools grow.
+func (d Deployment) awaitPools(ctx context.Context, admin *skerry.Admin, templates []api.Template) error {
+	if _, err := retryFor(ctx, func() (int, error) { return d.missing(ctx, admin, templates) }); err != nil {
+		return err
+	}
+	fewest := -1
+	grewAt := time.Now()
+	return retry(ctx, func() error {
 		missing, err := d.missing(ctx, admin, templates)
 		if fewest < 0 || missing < fewest {
-			fewest, since = missing, time.Now()
+			fewest = missing
+			grewAt = time.Now()
 		}
-		if err == nil && missing > 0 && time.Since(since) < stalled {
+		if err == nil && missing > 0 && time.Since(grewAt) < stalled {
 			return errors.New("the pools are filling")
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return d.writeEnv(key)
 }
 
 // URL is where a client on this host reaches the gateway.
@@ -109,11 +115,21 @@ func (d Deployment) URL() string {
 func (d Deployment) Ping(ctx context.Context) error {
 	client := d.client()
 	defer client.Close()
-	admin := client.Admin()
-	_, err := admin.Templates(ctx)
+	_, err := client.Admin().Templates(ctx)
 	return err
 }
 
+// retryFor is retry, for a step that has a result.
+func retryFor[T any](ctx context.Context, step func() (T, error)) (result T, err error) {
+	err = retry(ctx, func() error {
+		var err error
+		result, err = step()
+		return err
+	})
+	return result, err
+}
+
+// retry repeats a step until it succeeds, fails with errBroken, or ctx ends.
 func retry(ctx context.Context, step func() error) error {
 	var last error
 	for {
@@ -155,45 +171,63 @@ func (d Deployment) sizePools(ctx context.Context, admin *skerry.Admin) ([]api.T
 
 // missing returns how far the pools are from their sizes, or an error unless
 // every node can start every template.
-func (d Deployment) missing(ctx context.Context, admin *skerry.Admin, templates []api.Template) (missing int, err error) {
+func (d Deployment) missing(ctx context.Context, admin *skerry.Admin, templates []api.Template) (int, error) {
 	regions, err := admin.Status(ctx)
-	if d.Only != "" {
-		for i := range regions {
-			regions[i].Nodes = slices.DeleteFunc(regions[i].Nodes, func(n api.NodeStatus) bool { return n.Name != d.Only })
-		}
-		if own := slices.IndexFunc(regions, func(r api.RegionStatus) bool { return len(r.Nodes) > 0 }); own >= 0 {
-			regions = regions[own : own+1]
-		}
-	}
 	if err != nil {
 		return 0, err
+	}
+	if d.Only != "" {
+		regions = withOnlyNode(regions, d.Only)
 	}
 	if len(regions) < d.Regions {
 		return 0, fmt.Errorf("%d of %d regions have joined", len(regions), d.Regions)
 	}
+	total := 0
 	for _, region := range regions {
-		if region.Problem == api.ProblemHeld { // the operator needs the env file to end that
+		if region.Problem == api.ProblemHeld { // the operator needs the env file to end that quarantine
 			continue
 		}
 		for _, node := range region.Nodes {
-			if node.Refused != "" {
-				return 0, fmt.Errorf("%w node %s, which is refused: %s", errBroken, node.Name, node.Refused)
+			missing, err := missingOn(node, templates)
+			if err != nil {
+				return 0, err
 			}
-			for _, template := range templates {
-				// An operator's own template that cannot start must not keep the rest down.
-				warm, prepared := node.Warm[template.ID]
-				switch {
-				case !prepared && isStock(template) && node.Problems[template.ID] != "":
-					return 0, fmt.Errorf("node %s %w template %s: %s; try `skerry doctor`", node.Name, errBroken, template.ID, node.Problems[template.ID])
-				case !prepared && node.Problems[template.ID] == "":
-					return 0, fmt.Errorf("node %s has not prepared template %s", node.Name, template.ID)
-				case prepared:
-					missing += int(max(template.PoolSize, warm) - min(template.PoolSize, warm))
-				}
-			}
+			total += missing
 		}
 		if !region.Healthy || len(region.Nodes) < d.Nodes {
-			return 0, fmt.Errorf("region %s has %d of %d nodes, and is not healthy yet: %s", region.Name, len(region.Nodes), d.Nodes, region.Problem)
+			return 0, fmt.Errorf("region %s has %d of %d nodes, and is not healthy yet: %s",
+				region.Name, len(region.Nodes), d.Nodes, region.Problem)
+		}
+	}
+	return total, nil
+}
+
+// withOnlyNode leaves out all other nodes and, once that one has shown up, all other regions.
+func withOnlyNode(regions []api.RegionStatus, name string) []api.RegionStatus {
+	for i := range regions {
+		regions[i].Nodes = slices.DeleteFunc(regions[i].Nodes, func(n api.NodeStatus) bool { return n.Name != name })
+		if len(regions[i].Nodes) > 0 {
+			return regions[i : i+1]
+		}
+	}
+	return regions
+}
+
+// missingOn is Deployment.missing, for one node.
+func missingOn(node api.NodeStatus, templates []api.Template) (missing int, _ error) {
+	if node.Refused != "" {
+		return 0, fmt.Errorf("%w node %s, which is refused: %s", errBroken, node.Name, node.Refused)
+	}
+	for _, template := range templates {
+		warm, prepared := node.Warm[template.ID]
+		problem := node.Problems[template.ID]
+		switch {
+		case prepared:
+			missing += int(max(template.PoolSize, warm) - min(template.PoolSize, warm))
+		case problem == "":
+			return 0, fmt.Errorf("node %s has not prepared template %s", node.Name, template.ID)
+		case isStock(template): // an operator's own that cannot start must not keep the rest down
+			return 0, fmt.Errorf("node %s %w template %s: %s; try `skerry doctor`", node.Name, errBroken, template.ID, problem)
 		}
 	}
 	return missing, nil

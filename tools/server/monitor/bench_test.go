@@ -23,7 +23,9 @@ func (nowhere) Write(p []byte) (int, error) { return len(p), nil }
 func (nowhere) WriteHeader(int)             {}
 
 func benchmark(b *testing.B, once func(requests *telemetry.Requests, r *http.Request)) {
-	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}))
 	defer collector.Close()
 	for name, endpoint := range map[string]string{"untraced": "", "traced": collector.URL} {
 		b.Run(name, func(b *testing.B) {
@@ -33,7 +35,8 @@ func benchmark(b *testing.B, once func(requests *telemetry.Requests, r *http.Req
 			}
 			defer m.Close()
 			logger, out := m.Role(identitytest.NewIssuer(b)(identity.Gateway, "", "g"))
-			requests, r := telemetry.NewRequests(out, logger), httptest.NewRequest("POST", "/process.Process/Start", nil)
+			requests := telemetry.NewRequests(out, logger)
+			r := httptest.NewRequest("POST", "/process.Process/Start", nil)
 			for b.ReportAllocs(); b.Loop(); {
 				once(requests, r)
 			}
@@ -55,33 +58,40 @@ func BenchmarkCreate(b *testing.B) {
 	w := nowhere{}
 	benchmark(b, func(requests *telemetry.Requests, r *http.Request) {
 		clear(w)
-		requests.Serve(w, r, telemetry.KindAPI, telemetry.RouteOf(r, "/sandboxes"), telemetry.Origin{RequestID: ids.Random()}, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			note(r, "client", "sandbox", "region", "node", "pool", "tenant", "key_id", "target")
-			telemetry.Stamp(r)
-			ctx, call := telemetry.Call(r.Context(), "call scheduler", "s")
-			scheduler := requests.Begin(b.Context(), telemetry.KindCall, "Create", telemetry.OriginOf(ctx))
-			ctx, send := telemetry.Call(scheduler, "send to node", "n")
-			node := requests.Begin(b.Context(), telemetry.KindCommand, "place", telemetry.OriginOf(ctx))
-			for _, key := range []string{"sandbox", "node", "pool"} {
-				telemetry.Note(scheduler, key, "sjcabcdefghijklmnopqrst")
-				telemetry.Note(node, key, "sjcabcdefghijklmnopqrst")
-			}
-			node.End(succeeded)
-			send.End(nil)
-			scheduler.End(succeeded)
-			call.End(nil)
-		}), atLevel(slog.LevelInfo))
+		requests.Serve(w, r, telemetry.KindAPI, telemetry.RouteOf(r, "/sandboxes"),
+			telemetry.Origin{RequestID: ids.Random()},
+			http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				note(r, "client", "sandbox", "region", "node", "pool", "tenant", "key_id", "target")
+				telemetry.Stamp(r)
+				ctx, call := telemetry.Call(r.Context(), "call scheduler", "s")
+				scheduler := requests.Begin(b.Context(), telemetry.KindCall, "Create", telemetry.OriginOf(ctx))
+				ctx, send := telemetry.Call(scheduler, "send to node", "n")
+				node := requests.Begin(b.Context(), telemetry.KindCommand, "place", telemetry.OriginOf(ctx))
+				for _, key := range []string{"sandbox", "node", "pool"} {
+					telemetry.Note(scheduler, key, "sjcabcdefghijklmnopqrst")
+					telemetry.Note(node, key, "sjcabcdefghijklmnopqrst")
+				}
+				node.End(succeeded)
+				send.End(nil)
+				scheduler.End(succeeded)
+				call.End(nil)
+			}), atLevel(slog.LevelInfo))
 	})
 }
 
 func BenchmarkCallIntoASandbox(b *testing.B) {
-	w, guest := nowhere{}, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { note(r, "sandbox") })
+	w := nowhere{}
+	guest := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { note(r, "sandbox") })
 	benchmark(b, func(requests *telemetry.Requests, r *http.Request) {
 		clear(w)
-		requests.Serve(w, r, telemetry.KindSandbox, telemetry.ServiceRouteOf(r), telemetry.Origin{RequestID: ids.Random()}, http.HandlerFunc(func(w http.ResponseWriter, stamped *http.Request) {
-			note(stamped, "client", "sandbox", "region", "node")
-			telemetry.Stamp(stamped)
-			requests.Serve(w, r, telemetry.KindSandbox, telemetry.ServiceRouteOf(r), telemetry.OriginIn(stamped.Header), guest, atLevel(slog.LevelDebug))
-		}), atLevel(slog.LevelInfo))
+		requests.Serve(w, r, telemetry.KindSandbox, telemetry.ServiceRouteOf(r),
+			telemetry.Origin{RequestID: ids.Random()},
+			http.HandlerFunc(func(w http.ResponseWriter, stamped *http.Request) {
+				note(stamped, "client", "sandbox", "region", "node")
+				telemetry.Stamp(stamped)
+				requests.Serve(w, r, telemetry.KindSandbox, telemetry.ServiceRouteOf(r),
+					telemetry.OriginIn(stamped.Header), guest,
+					atLevel(slog.LevelDebug))
+			}), atLevel(slog.LevelInfo))
 	})
 }

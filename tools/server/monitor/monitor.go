@@ -54,11 +54,20 @@ func Open(cfg Config) (_ *Monitor, err error) {
 	if m.logger, err = newLogger(m.lines, cfg.LogFormat, cfg.LogLevel); err != nil {
 		return nil, err
 	}
-	if m.traces, err = openTraces(cfg.OTLPEndpoint, m.logger); err != nil {
+	to, exported, err := TracesURL(cfg.OTLPEndpoint)
+	if err != nil {
 		return nil, err
 	}
-	liveHeap := collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:`)})
-	m.newRegistry().MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if exported {
+		if m.traces, err = openTraces(to, m.logger); err != nil {
+			return nil, err
+		}
+	}
+	liveHeap := collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:`)}
+	m.newRegistry().MustRegister(
+		collectors.NewGoCollector(collectors.WithGoCollectorRuntimeMetrics(liveHeap)),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	if cfg.MetricsListen != "" {
 		if m.metrics, err = ServeMetrics(cfg.MetricsListen, m, m.logger); err != nil {
 			m.Close()
@@ -80,7 +89,8 @@ func (m *Monitor) Role(creds *identity.Credentials) (*slog.Logger, telemetry.Out
 	out := telemetry.Outputs{Metrics: prometheus.WrapRegistererWith(labels, m.newRegistry())}
 	out.OnScrape(func(s telemetry.Scrape) {
 		s.Gauge("skerry_build_info", "Always 1.", 1, "release", release.Version(), "go", runtime.Version())
-		s.Gauge("skerry_certificate_expiry_timestamp_seconds", "When the certificate that the process shows to the others runs out.", float64(creds.Expires().Unix()))
+		s.Gauge("skerry_certificate_expiry_timestamp_seconds",
+			"When the certificate that the process shows to the others runs out.", float64(creds.Expires().Unix()))
 	})
 	if m.traces != nil {
 		out.Tracer = m.traces.tracer(creds.ID, out)

@@ -68,7 +68,10 @@ func wantIn(t *testing.T, text string, parts ...string) {
 
 func TestRolesShareOneListener(t *testing.T) {
 	m, _ := open(t, Config{MetricsListen: "127.0.0.1:0"})
-	for _, requests := range []*telemetry.Requests{requestsOf(t, m, identity.Gateway, "", "g"), requestsOf(t, m, identity.Node, "fra", "n")} {
+	for _, requests := range []*telemetry.Requests{
+		requestsOf(t, m, identity.Gateway, "", "g"),
+		requestsOf(t, m, identity.Node, "fra", "n"),
+	} {
 		requests.Begin(t.Context(), "api", "r", telemetry.Origin{}).End(succeeded)
 	}
 	resp, err := http.Get("http://" + m.metrics.Addr)
@@ -81,7 +84,8 @@ func TestRolesShareOneListener(t *testing.T) {
 		`skerry_requests_total{code="ok",kind="api",process="g",role="gateway",route="r"} 1`,
 		`skerry_requests_total{code="ok",kind="api",process="n",region="fra",role="node",route="r"} 1`)
 
-	if _, err := Open(Config{Log: io.Discard, MetricsListen: m.metrics.Addr}); err == nil || !strings.Contains(err.Error(), "--metrics-listen") {
+	_, err = Open(Config{Log: io.Discard, MetricsListen: m.metrics.Addr})
+	if err == nil || !strings.Contains(err.Error(), "--metrics-listen") {
 		t.Errorf("a port in use gave %v", err)
 	}
 }
@@ -110,7 +114,8 @@ func TestRoutineLinesComeLateButInOrder(t *testing.T) {
 	}
 	serve("first")
 	m.Logger().Info("second")
-	if first, second := strings.Index(log.String(), "first"), strings.Index(log.String(), "second"); first < 0 || second < first {
+	first, second := strings.Index(log.String(), "first"), strings.Index(log.String(), "second")
+	if first < 0 || second < first {
 		t.Errorf("a line that is no request's has to be written at once, after the earlier ones:\n%s", log)
 	}
 	serve("third")
@@ -128,7 +133,8 @@ func TestLevel(t *testing.T) {
 	m, log := open(t, Config{LogLevel: slog.LevelWarn})
 	requests := requestsOf(t, m, identity.Gateway, "", "g")
 	requests.Begin(t.Context(), "api", "r", telemetry.Origin{RequestID: "fine"}).End(succeeded)
-	requests.Begin(t.Context(), "api", "r", telemetry.Origin{RequestID: "broken"}).End(telemetry.Outcome{Level: slog.LevelWarn})
+	broken := requests.Begin(t.Context(), "api", "r", telemetry.Origin{RequestID: "broken"})
+	broken.End(telemetry.Outcome{Level: slog.LevelWarn})
 	m.Close()
 	if strings.Contains(log.String(), "fine") || !strings.Contains(log.String(), "broken") {
 		t.Errorf("at level warn:\n%s", log)
@@ -153,18 +159,23 @@ func TestTracesURL(t *testing.T) {
 		{"http://user:password@c", "", "--otlp-endpoint must be"},
 	} {
 		t.Run(c.flag+" "+c.env, func(t *testing.T) {
-			for _, name := range []string{"SDK_DISABLED", "TRACES_EXPORTER", "EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_PROTOCOL"} {
+			for _, name := range []string{
+				"SDK_DISABLED", "TRACES_EXPORTER",
+				"EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_PROTOCOL",
+			} {
 				t.Setenv("OTEL_"+name, "")
 			}
 			for pair := range strings.FieldsSeq(c.env) {
 				name, value, _ := strings.Cut(pair, "=")
 				t.Setenv(name, value)
 			}
-			got := "<nil>"
-			if u, err := TracesURL(c.flag); err != nil {
+			u, exported, err := TracesURL(c.flag)
+			if err != nil {
 				wantIn(t, err.Error(), c.want)
 				return
-			} else if u != nil {
+			}
+			got := "<nil>"
+			if exported {
 				got = u.String()
 			}
 			if got != c.want {
@@ -181,7 +192,8 @@ func TestOneTraceCrossesAProcessThatDoesNotTrace(t *testing.T) {
 	m, log := open(t, Config{OTLPEndpoint: collector.URL})
 	untraced := telemetry.NewRequests(telemetry.Outputs{}, slog.New(slog.DiscardHandler))
 
-	first := requestsOf(t, m, identity.Gateway, "", "g").Begin(t.Context(), "api", "first", telemetry.Origin{RequestID: "the-request"})
+	first := requestsOf(t, m, identity.Gateway, "", "g").Begin(t.Context(), "api", "first",
+		telemetry.Origin{RequestID: "the-request"})
 	ctx, step := telemetry.Call(telemetry.Carry(context.Background(), first), "call", "s")
 	middle := untraced.Begin(t.Context(), "call", "middle", telemetry.OriginOf(ctx))
 	last := requestsOf(t, m, identity.Node, "fra", "n").Begin(t.Context(), "command", "last", telemetry.OriginOf(middle))
@@ -194,11 +206,13 @@ func TestOneTraceCrossesAProcessThatDoesNotTrace(t *testing.T) {
 	for _, s := range collector.Spans() {
 		spans[s.Name] = s
 	}
-	if len(spans) != 3 || spans["call"].Parent != spans["first"].ID || spans["last"].Parent != spans["call"].ID || spans["last"].Trace != spans["first"].Trace {
+	isChain := spans["call"].Parent == spans["first"].ID && spans["last"].Parent == spans["call"].ID
+	if len(spans) != 3 || !isChain || spans["last"].Trace != spans["first"].Trace {
 		t.Fatalf("the spans are %+v", spans)
 	}
 	for name, want := range map[string]string{
-		"service.name": "skerry-node", "service.instance.id": "n", "cloud.region": "fra", "deployment.environment.name": "test",
+		"service.name": "skerry-node", "service.instance.id": "n",
+		"cloud.region": "fra", "deployment.environment.name": "test",
 		"skerry.request_id": "the-request", "skerry.error": "GET /files?[redacted] ?",
 	} {
 		if got := spans["last"].Attributes[name]; got != want {

@@ -67,11 +67,13 @@ func TestDashboardsQueriesParse(t *testing.T) {
 			Targets     []struct{ Expr string }
 		}
 	}
-	if err := json.Unmarshal([]byte(read(t, shipped, "dashboard.json")), &dashboard); err != nil || len(dashboard.Panels) == 0 {
+	err := json.Unmarshal([]byte(read(t, shipped, "dashboard.json")), &dashboard)
+	if err != nil || len(dashboard.Panels) == 0 {
 		t.Fatalf("the dashboard has no panels: %v", err)
 	}
 	// promtool parses the queries of rules, so each becomes one.
-	rules, variables := "groups:\n- name: dashboard\n  rules:\n", strings.NewReplacer("$__rate_interval", "1m", "$region", ".*")
+	rules := "groups:\n- name: dashboard\n  rules:\n"
+	variables := strings.NewReplacer("$__rate_interval", "1m", "$region", ".*")
 	for i, panel := range dashboard.Panels {
 		if len(panel.Targets) == 0 && panel.Type != "row" {
 			t.Errorf("panel %q has no query", panel.Title)

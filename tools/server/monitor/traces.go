@@ -29,34 +29,61 @@ import (
 const TracesPath = "/v1/traces"
 
 // TracesURL returns where spans go, by a flag's endpoint or else by OpenTelemetry's
-// variables. It returns nil if they go nowhere.
-func TracesURL(endpoint string) (*url.URL, error) {
-	source, path := "--otlp-endpoint", TracesPath
+// variables. exported is false if they go nowhere.
+func TracesURL(endpoint string) (to *url.URL, exported bool, err error) {
+	c := collector{endpoint: endpoint, path: TracesPath, source: "--otlp-endpoint"}
 	if endpoint == "" {
-		exporter := strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER"))
-		source, path = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", ""
-		if os.Getenv(source) == "" {
-			source, path = "OTEL_EXPORTER_OTLP_ENDPOINT", TracesPath
-		}
-		endpoint = os.Getenv(source)
-		if exporter == "otlp" {
-			endpoint = cmp.Or(endpoint, "http://localhost:4318")
-		}
-		if endpoint == "" || exporter == "none" || strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {
-			return nil, nil
-		}
-		if protocol := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL")); protocol == "grpc" {
-			return nil, errors.New("spans go by OTLP over HTTP, not gRPC: set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf and use the collector's port 4318, or set OTEL_TRACES_EXPORTER=none")
-		}
+		c, err = collectorOfVariables()
 	}
-	u, err := url.Parse(endpoint)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" {
-		return nil, fmt.Errorf("%s must be a collector's URL, such as http://127.0.0.1:4318; credentials go in OTEL_EXPORTER_OTLP_HEADERS", source)
+	if err != nil || c.endpoint == "" {
+		return nil, false, err
 	}
-	if !strings.HasSuffix(u.Path, path) {
-		u.Path = strings.TrimSuffix(u.Path, "/") + path
+	to, err = url.Parse(c.endpoint)
+	if err != nil || !isCollectorURL(to) {
+		return nil, false, fmt.Errorf("%s must be a collector's URL, such as http://127.0.0.1:4318; "+
+			"credentials go in OTEL_EXPORTER_OTLP_HEADERS", c.source)
 	}
-	return u, nil
+	if !strings.HasSuffix(to.Path, c.path) {
+		to.Path = strings.TrimSuffix(to.Path, "/") + c.path
+	}
+	return to, true, nil
+}
+
+func isCollectorURL(u *url.URL) bool {
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	return isHTTP && u.Host != "" && u.User == nil && u.RawQuery == ""
+}
+
+// A collector is where spans go, as the operator has written it.
+type collector struct {
+	// endpoint is empty if they go nowhere.
+	endpoint string
+	// path is added to the endpoint.
+	path string
+	// source is the flag or the variable, for errors.
+	source string
+}
+
+func collectorOfVariables() (collector, error) {
+	c := collector{source: "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"}
+	if os.Getenv(c.source) == "" {
+		c = collector{source: "OTEL_EXPORTER_OTLP_ENDPOINT", path: TracesPath}
+	}
+	c.endpoint = os.Getenv(c.source)
+	exporter := strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER"))
+	if exporter == "otlp" && c.endpoint == "" {
+		c.endpoint = "http://localhost:4318"
+	}
+	if c.endpoint == "" || exporter == "none" || strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {
+		return collector{}, nil
+	}
+	protocol := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL"))
+	if protocol == "grpc" {
+		return collector{}, errors.New("spans go by OTLP over HTTP, not gRPC: " +
+			"set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf and use the collector's port 4318, " +
+			"or set OTEL_TRACES_EXPORTER=none")
+	}
+	return c, nil
 }
 
 // traces share one connection to the collector. Each role has a provider, so that it is
@@ -70,11 +97,7 @@ type traces struct {
 	providers []*sdktrace.TracerProvider
 }
 
-func openTraces(endpoint string, logger *slog.Logger) (*traces, error) {
-	to, err := TracesURL(endpoint)
-	if to == nil {
-		return nil, err
-	}
+func openTraces(to *url.URL, logger *slog.Logger) (*traces, error) {
 	exporter, err := otlptracehttp.New(context.Background(), otlptracehttp.WithEndpointURL(to.String()))
 	if err != nil {
 		return nil, fmt.Errorf("exporting spans: %w", err)

@@ -26,7 +26,7 @@ func TestGatewayNames(t *testing.T) {
 	const hook = " --acme-dns-hook=true"
 	for args, want := range map[string]string{
 		"--domain=Example.Test.:443" + hook:                  "https://api.example.test example.test [*.example.test]",
-		"--domain=example.test:8443":                         "https://api.example.test:8443 example.test:8443 [api.example.test]",
+		"--domain=a.test:8443":                               "https://api.a.test:8443 a.test:8443 [api.a.test]",
 		"--domain=a.test --sandbox-domain=b.test:444" + hook: "https://api.a.test a.test [api.a.test *.b.test]",
 		"--public-url=https://api.a.test/" + hook:            "https://api.a.test a.test [*.a.test]",
 		"--public-url=https://a.test --domain=a.test" + hook: "https://a.test a.test [a.test *.a.test]",

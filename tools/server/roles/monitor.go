@@ -11,7 +11,8 @@ import (
 	"skerry.dev/skerry/tools/server/monitor"
 )
 
-// AddMonitorFlags adds the flags of logs, metrics and traces. They mean the same to each role's command, to serve and to dev.
+// AddMonitorFlags adds the flags of logs, metrics and traces. They mean the same
+// to each role's command, to serve and to dev.
 func AddMonitorFlags(flags *pflag.FlagSet, cfg *monitor.Config) {
 	AddLogFlags(flags, cfg)
 	AddExportFlags(flags, cfg)
@@ -29,7 +30,7 @@ func AddExportFlags(flags *pflag.FlagSet, cfg *monitor.Config) {
 	flags.Var(checkedFlag{&cfg.MetricsListen, monitor.CheckAddress}, "metrics-listen",
 		"`HOST:PORT` at which Prometheus reads /metrics, with no key (default: none)")
 	flags.Var(checkedFlag{&cfg.OTLPEndpoint, func(endpoint string) error {
-		_, err := monitor.TracesURL(endpoint)
+		_, _, err := monitor.TracesURL(endpoint)
 		return err
 	}}, "otlp-endpoint", "`URL` of a collector that takes traces by OTLP over HTTP; also $OTEL_EXPORTER_OTLP_ENDPOINT")
 }

@@ -55,6 +55,6 @@ func credentialsCommand() *cobra.Command {
 			"`DIR` of the deployment's certificate authority, made on first use")
 		cmdline.Require(cmd, "authority")
 	}
-	return cmdline.Parent("credentials", "Issue what processes need to join a deployment, and replace its keys", issue,
-		adminKey)
+	return cmdline.Parent("credentials", "Issue what processes need to join a deployment, and replace its keys",
+		issue, adminKey)
 }

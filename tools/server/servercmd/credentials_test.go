@@ -34,8 +34,8 @@ func (c *cluster) tenant(name string) (*skerry.Client, api.Key) {
 // open has a member open a secret, as the first host's scheduler has it now.
 func (c *cluster) open(member *identity.Credentials, name string) (string, error) {
 	d := &directorypb.Directory{}
-	c.check(stored.Read(filepath.Join(join.Host(c.hosts[firstHost].dir).Dir(identity.Scheduler), "directory"), d,
-		directorypb.Format))
+	dir := join.Host(c.hosts[firstHost].dir).Dir(identity.Scheduler)
+	c.check(stored.Read(filepath.Join(dir, "directory"), d, directorypb.Format))
 	return member.Unseal(networkpb.SecretUse("default", name), d.Secret("default", name).GetSealed())
 }
 

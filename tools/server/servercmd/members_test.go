@@ -55,8 +55,8 @@ func TestOneServerGrowsAndOutlivesItsFirstHost(t *testing.T) {
 		}
 	}
 	_ = c.hosts["fra-scheduler-1"].stop()
-	_, err = command(t.Context(), "serve", "--dir", c.hosts["fra-scheduler-1"].dir, "--listen=127.0.0.1:0",
-		"--log-level=error")
+	_, err = command(t.Context(), "serve", "--dir", c.hosts["fra-scheduler-1"].dir,
+		"--listen=127.0.0.1:0", "--log-level=error")
 	c.refused(err, "has been removed")
 
 	// The authority has outlasted that host. A dead voter is replaced, and no name comes back.
@@ -153,8 +153,8 @@ func TestTokens(t *testing.T) {
 	}
 
 	// A scheduler can open what the gateway seals. No file of a node's or a gateway's has the key to that.
-	gateway, opener := c.credentials("fra-scheduler-1", identity.Gateway), c.credentials("fra-scheduler-1",
-		identity.Scheduler)
+	gateway := c.credentials("fra-scheduler-1", identity.Gateway)
+	opener := c.credentials("fra-scheduler-1", identity.Scheduler)
 	sealed, err := gateway.Seal("use", "value")
 	if value, openErr := opener.Unseal("use", sealed); value != "value" {
 		t.Error(err, openErr)

@@ -33,13 +33,14 @@ func serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&s.Dir, "dir", hosts.DefaultDir, "`DIR` for all state")
 	flags.StringVar(&s.Internal, "internal", "",
-		"`HOST:PORT`, the first of six ports for the other members ("+hosts.DefaultAddress.String()+" at first, then as last set)")
+		"`HOST:PORT`, the first of six ports for the other members ("+hosts.DefaultAddress.String()+
+			" at first, then as last set)")
 	flags.StringVar(&s.Region, "region", "",
 		"the region's `NAME`, which cannot change later (default: "+hosts.DefaultRegion+")")
 	flags.Var(&position, "position", "where the region is")
-	pool := roles.AddPoolFlag(cmd.Flags())
+	pool := roles.AddPoolFlag(flags)
 	roles.AddMonitorFlags(flags, &s.Monitor)
-	s.Gateway.AddFlags(cmd.Flags())
+	s.Gateway.AddFlags(flags)
 	roles.AddSchedulerFlags(flags, &s.Scheduler)
 	s.Node.AddFlags(flags)
 	s.Node.AddStoreFlag(flags)

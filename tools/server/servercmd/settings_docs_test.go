@@ -28,7 +28,8 @@ func TestDocsListEverySetting(t *testing.T) {
 	if err != nil || !found {
 		t.Fatalf("%s lacks its table: %v", path, err)
 	}
-	if want := settingsTable(hostconfig.SchemaOf(rootCommand())); *updateDocs {
+	want := settingsTable(hostconfig.SchemaOf(rootCommand()))
+	if *updateDocs {
 		if err := os.WriteFile(path, []byte(prose+marker+want), 0o644); err != nil {
 			t.Fatal(err)
 		}

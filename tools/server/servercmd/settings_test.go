@@ -130,7 +130,8 @@ node:
 `, "SKERRY_NODE_MEMORY_MB=3", "SKERRY_FROZEN_FOR=3s", "SKERRY_NODE_FROZEN_FOR=4s", "SKERRY_NODE_PROBE_TIMEOUT=4s",
 		"FIRECRACKER_BIN=/of/its/variable", "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:2")
 	for _, command := range []string{"node", "serve"} {
-		wantFlags(t, command+" --probe-timeout=5s", "reserve-mb=1", "cache-mb=2", "node-memory-mb=3", "frozen-for=4s", "probe-timeout=5s",
+		wantFlags(t, command+" --probe-timeout=5s",
+			"reserve-mb=1", "cache-mb=2", "node-memory-mb=3", "frozen-for=4s", "probe-timeout=5s",
 			"egress-allow=10.2.0.0/16", "egress-deny=", "jailer-bin=", "firecracker-bin=/of/its/variable", "otlp-endpoint=")
 		wantFlags(t, command+" --egress-allow=10.5.0.0/16", "egress-allow=10.5.0.0/16")
 	}

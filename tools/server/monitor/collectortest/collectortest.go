@@ -59,8 +59,12 @@ func (c *Collector) take(export *collectorpb.ExportTraceServiceRequest, header h
 		for _, scope := range service.ScopeSpans {
 			for _, s := range scope.Spans {
 				c.spans = append(c.spans, Span{
-					Trace: hex.EncodeToString(s.TraceId), ID: hex.EncodeToString(s.SpanId), Parent: hex.EncodeToString(s.ParentSpanId), Name: s.Name,
-					Failed: s.Status.GetCode() == tracepb.Status_STATUS_CODE_ERROR, Attributes: mapOf(slices.Concat(service.Resource.Attributes, s.Attributes)),
+					Trace:      hex.EncodeToString(s.TraceId),
+					ID:         hex.EncodeToString(s.SpanId),
+					Parent:     hex.EncodeToString(s.ParentSpanId),
+					Name:       s.Name,
+					Failed:     s.Status.GetCode() == tracepb.Status_STATUS_CODE_ERROR,
+					Attributes: mapOf(slices.Concat(service.Resource.Attributes, s.Attributes)),
 				})
 			}
 		}
