@@ -86,7 +86,7 @@ func (g *Guard) IsOperator(r *http.Request) bool {
 
 // IsKey reports whether a secret is the operator's key, or any tenant's.
 func (g *Guard) IsKey(secret string) bool {
-	return g.cfg.Directory().Keys[directorypb.HashKey(secret)] != nil || g.cfg.IsAdminKey(secret)
+	return g.cfg.Directory().Keys[api.HashKey(secret)] != nil || g.cfg.IsAdminKey(secret)
 }
 
 // RequireKey lets in any of a tenant's keys.
@@ -121,7 +121,7 @@ func (g *Guard) require(identify func(echo.Context) error, next echo.HandlerFunc
 func (g *Guard) identifyTenant(c echo.Context) error {
 	secret := c.Request().Header.Get(api.HeaderAPIKey)
 	d := g.cfg.Directory()
-	key := d.Keys[directorypb.HashKey(secret)]
+	key := d.Keys[api.HashKey(secret)]
 	switch {
 	case secret == "":
 		return api.Errorf(http.StatusUnauthorized, "no API key: send one in the %s header", api.HeaderAPIKey)

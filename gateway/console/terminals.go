@@ -17,7 +17,6 @@ import (
 	"skerry.dev/skerry/gateway/console/terminal"
 	"skerry.dev/skerry/gateway/httpx"
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
@@ -153,7 +152,7 @@ func (h *Handlers) runTerminal(c echo.Context, socket *websocket.Conn) error {
 	}
 	var watching sync.WaitGroup
 	if who.Scope != api.ScopeOperator {
-		keyHash := directorypb.HashKey(r.Header.Get(api.HeaderAPIKey))
+		keyHash := api.HashKey(r.Header.Get(api.HeaderAPIKey))
 		watching.Go(func() { h.awaitRevocation(ctx, keyHash, cancel) })
 	}
 	link := daemonLink{self: h.Self(r), id: sandbox.Id, token: h.Tokens.Access(sandbox.Id)}

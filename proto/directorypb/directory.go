@@ -2,8 +2,6 @@
 package directorypb
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,13 +16,6 @@ const Format = 1
 
 // MaxPoolSize bounds the warm sandboxes of one template on one node.
 const MaxPoolSize = 1000
-
-// HashKey returns what is stored in place of an API key. Keys are long and
-// random, so a fast hash is enough.
-func HashKey(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return hex.EncodeToString(sum[:])
-}
 
 // OwnKey returns the map key under which the directory keeps a tenant's secret or template.
 func OwnKey(tenant, name string) string { return tenant + "/" + name }

@@ -126,9 +126,8 @@ func (s *Sandbox) SetTimeout(ctx context.Context, timeout time.Duration) error {
 }
 
 // KeepAlive renews a running sandbox's timeout until stop is called: after each third of
-// life, it has that long again. It never shortens a timeout.
-// So a sandbox with that timeout lasts as long as it is
-// needed, and ends by itself if this process dies.
+// life, it has that long again. It never shortens a timeout. So a sandbox that was made with
+// that timeout lasts as long as it is needed, and ends by itself if this process dies.
 func (s *Sandbox) KeepAlive(life time.Duration) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var renewing sync.WaitGroup

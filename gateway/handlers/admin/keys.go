@@ -68,13 +68,13 @@ func (h *Handlers) createKey(c echo.Context) error {
 			tenant, maxOwnKeys)
 	case body.Secret != "" && !api.KeyPattern.MatchString(body.Secret):
 		return httpx.BadRequest("key must be e2b_ and 40 random hex digits; leave it out to have one made")
-	case h.Directory.Current().Keys[directorypb.HashKey(body.Secret)] != nil:
+	case h.Directory.Current().Keys[api.HashKey(body.Secret)] != nil:
 		return api.Errorf(http.StatusConflict, "that key exists already")
 	}
 	secret := cmp.Or(body.Secret, api.FormatKey(random))
 	key := &directorypb.Key{
 		Id: ids.Random(), Tenant: cmp.Or(tenant, api.DefaultTenant), Name: body.Name, Admin: body.Scope == api.ScopeAdmin,
-		Sha256: directorypb.HashKey(secret), Hint: secret[len(secret)-4:], CreatedUnixMs: time.Now().UnixMilli(),
+		Sha256: api.HashKey(secret), Hint: secret[len(secret)-4:], CreatedUnixMs: time.Now().UnixMilli(),
 	}
 	change := &directorypb.Change{Kind: &directorypb.Change_PutKey{PutKey: key}}
 	if err := calls.Change(c, h.Directory, change); err != nil {

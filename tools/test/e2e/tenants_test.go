@@ -19,7 +19,6 @@ import (
 
 	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/proto/directorypb"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
@@ -82,7 +81,7 @@ func testEveryRoute(w world) {
 	w.check(owner.client.FollowBuild(w.Context(), build.TemplateID, build.BuildID, nil))
 	theirs := []string{
 		build.TemplateID, b.SandboxID, ended.SandboxID, snapshot.SnapshotID, "victims-snapshot", secret.SecretID, secret.Name,
-		ownerKey.ID, directorypb.HashKey(ownerKey.Secret), "victim",
+		ownerKey.ID, api.HashKey(ownerKey.Secret), "victim",
 	}
 	everything := func() (text string) {
 		for _, path := range []string{
