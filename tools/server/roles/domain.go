@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"skerry.dev/skerry/gateway"
+	"skerry.dev/skerry/gateway/hostnames"
 )
 
 var domainName = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
@@ -56,7 +56,7 @@ func (cfg *Gateway) names() publicNames {
 	}
 	if public, err := url.Parse(n.url); err == nil {
 		if _, err := netip.ParseAddr(public.Hostname()); err != nil {
-			n.api = gateway.Hostname(public.Host)
+			n.api = hostnames.Hostname(public.Host)
 		}
 		if domain, ok := strings.CutPrefix(strings.ToLower(public.Host), "api."); ok {
 			n.domain = cmp.Or(n.domain, domain)
@@ -64,7 +64,7 @@ func (cfg *Gateway) names() publicNames {
 	}
 	n.domain = cmp.Or(n.domain, cfg.SandboxDomain)
 	if n.domain != "" {
-		n.sandboxes = "*." + gateway.Hostname(cmp.Or(cfg.SandboxDomain, n.domain))
+		n.sandboxes = "*." + hostnames.Hostname(cmp.Or(cfg.SandboxDomain, n.domain))
 	}
 	return n
 }
