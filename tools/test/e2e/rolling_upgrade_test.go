@@ -16,8 +16,8 @@ import (
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
-// The regions of the upgraded world. Of the federation's three voters sjc has two, so fra can be lost.
-var upgradedRegions = []struct{ name, near string }{{"sjc", seattle}, {"fra", paris}}
+// It takes three regions for a sandbox to fail over without an operator.
+var upgradedRegions = []struct{ name, near string }{{"sjc", seattle}, {"fra", paris}, {"sin", jakarta}}
 
 // This follows docs/upgrades.md, from release 33eca20 to this one.
 func TestRollingUpgradeFromTheFirstRelease(t *testing.T) {
@@ -31,18 +31,21 @@ func TestRollingUpgradeFromTheFirstRelease(t *testing.T) {
 			u.replace(scheduler)
 		}
 	}
-	for _, node := range u.processes("sjc-node", "fra-node") {
-		u.replace(node.Name)
+	for _, node := range []string{"-node-1", "-node-2"} {
+		for _, region := range upgradedRegions {
+			u.replace(region.name + node)
+		}
 	}
 	u.replace("gateway")
 	u.skerry("backup", filepath.Join(t.TempDir(), "after"))
 
-	sjc, fra := u.sandboxes["sjc"], u.sandboxes["fra"]
 	t.Log("resuming what has been paused all along")
-	sjc.leftPaused.restore().wantState()
-	fra.leftPaused.restore().wantState()
+	for _, old := range u.sandboxes {
+		old.leftPaused.restore().wantState()
+	}
 
 	t.Log("moving a sandbox")
+	fra := u.sandboxes["fra"]
 	moved, err := fra.running.Migrate(t.Context(), "sjc")
 	u.check(err)
 	u.equal(moved.Region, "sjc")
@@ -54,7 +57,7 @@ func TestRollingUpgradeFromTheFirstRelease(t *testing.T) {
 	u.equal(fra.durable.wantRewind().Equal(checkpoint.TakenAt), true)
 	fra.durable.wantState()
 	u.equal(fra.durable.events(), "[region-lost fra>sjc]")
-	sjc.durable.wantState()
+	u.sandboxes["sjc"].durable.wantState()
 }
 
 // An upgrade is a world that the old release has started, and what that release has made in it.
@@ -92,7 +95,7 @@ func startUpgrade(t *testing.T) *upgrade {
 	world{t, &deployment{}}.exec("sh", "-ec",
 		`install -D "$1" "$0/bin/skerry"; ln -s "$(dirname "$1")/../lib" "$0/lib"`, prefix, old)
 	u.world = startRelease(t, u.installed, "dev",
-		"--listen=127.0.0.1:0", "--regions=2", "--schedulers=3", "--nodes=2", "--pool=0")
+		"--listen=127.0.0.1:0", "--regions=3", "--schedulers=3", "--nodes=2", "--pool=0")
 
 	for _, region := range upgradedRegions {
 		ordinary := options{Location: region.near, Timeout: time.Hour}
@@ -159,8 +162,7 @@ func (u *upgrade) checkEverything() {
 	for _, region := range upgradedRegions {
 		old := u.sandboxes[region.name]
 		u.checkOldSandboxes(old)
-		u.checkNewSandbox(region.name, options{Location: region.near})
-		u.checkNewSandbox(region.name, durable(region.near))
+		u.checkNewSandboxes(region.name, region.near)
 		ids = append(ids, idsOf(old.running, old.durable, old.paused, old.leftPaused)...)
 	}
 	u.equal(u.interpreter.python("checks += 1; checks"), u.checks)
@@ -193,15 +195,29 @@ func (u *upgrade) checkOldSandboxes(old oldSandboxes) {
 	clone.kill()
 }
 
-func (u *upgrade) checkNewSandbox(region string, opts options) {
-	parent := u.createWithState(opts)
-	u.equal(parent.Region, region)
-	child := parent.fork(1)[0]
+func (u *upgrade) checkNewSandboxes(region, near string) {
+	ordinary := u.createWithState(options{Location: near})
+	u.equal(ordinary.Region, region)
+	ordinary.forkPauseAndKill()
+
+	replicated := u.createWithState(durable(near))
+	u.equal(replicated.Durability.Standby != "", true)
+	// Old nodes cannot run what a new one has started, so a region with no new node cannot be
+	// the standby of such a sandbox. The create then goes on to the next region.
+	mayGoElsewhere := u.runsThisRelease(region+"-node-1") && !u.runsThisRelease("fra-node-1")
+	if !mayGoElsewhere {
+		u.equal(replicated.Region, region)
+	}
+	replicated.forkPauseAndKill()
+}
+
+func (b box) forkPauseAndKill() {
+	child := b.fork(1)[0]
 	child.wantState()
 	child.kill()
-	parent.pause()
-	parent.restore().wantState()
-	parent.kill()
+	b.pause()
+	b.restore().wantState()
+	b.kill()
 }
 
 // createWithState returns a sandbox with a file, shared memory and a process, for wantState to find.
