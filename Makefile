@@ -40,7 +40,8 @@ FOR_LINT  := golangci-lint sdks console-tools
 FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium
 
-.PHONY: build dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e bench bench-region generate clean
+.PHONY: build dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
+.PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: demo-sdk sdks frameworks mcp registry languages seaweedfs promtool old-release
@@ -63,12 +64,13 @@ demo:
 	$(TOOLS)/demo-sdk/bin/python tools/test/demo/demo.py bin/skerry
 
 # Needs nothing but Go. With -short, tests that need root or something built are skipped.
+# The packages include tools/test/sim, which makes a few runs of the simulation.
 check: lint-go
 	go test -short $(PACKAGES)
 
 test:
 	@+$(TOGETHER) $(FOR_LINT) $(FOR_UNIT) $(FOR_E2E)
-	@for step in lint unit e2e; do $(MAKE) --no-print-directory $$step || exit; done
+	@for step in lint unit 'sim RUNS=10' e2e; do $(MAKE) --no-print-directory $$step || exit; done
 	@echo "NOT run: the longest tests (make test-long), and the Firecracker suite (make test-firecracker)."
 
 # Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
@@ -123,7 +125,8 @@ sim:
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
 soak: build
-	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/test/e2e -args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
+	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/test/e2e \
+		-args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
 # PARTS, CHART, FLAGS and the variables of run.sh may be set; see docs/performance.md.
 bench: PARTS = latency,sdk,refill,burst,files
