@@ -44,8 +44,8 @@ func newFixture() *fixture {
 		Version: 1,
 		Tenants: map[string]*directorypb.Tenant{"acme": {Id: "acme"}},
 		Keys: map[string]*directorypb.Key{
-			directorypb.HashKey(adminKey): {Id: "a", Tenant: "acme", Admin: true},
-			directorypb.HashKey(userKey):  {Id: "u", Tenant: "acme"},
+			api.HashKey(adminKey): {Id: "a", Tenant: "acme", Admin: true},
+			api.HashKey(userKey):  {Id: "u", Tenant: "acme"},
 		},
 	}
 	logger := slog.New(slog.DiscardHandler)

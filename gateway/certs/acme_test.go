@@ -180,7 +180,7 @@ func TestACMEStartsWhileTheCAIsDown(t *testing.T) {
 	ca.Down.Store(true)
 	a, err := NewACME(cfg)
 	check(t, err)
-	defer func() { run(t, a) }() // only afterwards, and to free what it holds
+	defer func() { run(t, a) }() // only afterwards, and to free its resources
 	if again, err := served(a, "api.down.test", ca.Roots); err != nil || !again.Equal(first) {
 		t.Errorf("it did not serve what it had stored at once: %v", err)
 	}

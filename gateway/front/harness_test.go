@@ -21,8 +21,8 @@ const (
 	// bound stands for a limit under test. Things that must outlast it go on for quiet.
 	bound = time.Second
 	quiet = 3 * bound
-	// patience bounds every wait. It is no measure of speed.
-	patience = time.Minute
+	// maxWait bounds every wait. It is no measure of speed.
+	maxWait = time.Minute
 )
 
 type protocol string
@@ -93,7 +93,7 @@ func startWith(t testing.TB, p protocol, serve func(context.Context, net.Listene
 }
 
 func (s *site) newClient() *http.Client {
-	return &http.Client{Timeout: patience, Transport: &http.Transport{
+	return &http.Client{Timeout: maxWait, Transport: &http.Transport{
 		ForceAttemptHTTP2: s.protocol == h2, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			s.dials.Add(1)
@@ -167,7 +167,7 @@ func (s *site) keep(conn net.Conn, err error) net.Conn {
 	s.Helper()
 	s.check(err)
 	s.Cleanup(func() { conn.Close() })
-	s.check(conn.SetDeadline(time.Now().Add(patience)))
+	s.check(conn.SetDeadline(time.Now().Add(maxWait)))
 	return conn
 }
 
@@ -199,14 +199,14 @@ func (s *site) await(what string, done <-chan struct{}) {
 	s.Helper()
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(maxWait):
 		s.Fatalf("still waiting until %s", what)
 	}
 }
 
 func (s *site) eventually(what string, ok func() bool) {
 	s.Helper()
-	for deadline := time.Now().Add(patience); !ok(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(maxWait); !ok(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatalf("still waiting until %s", what)
 		}

@@ -15,15 +15,15 @@ import (
 
 var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
 
-// holding keeps requests for /hold under way until released.
-func holding(release chan struct{}) http.HandlerFunc {
+// blocking keeps requests for /wait under way until released.
+func blocking(release chan struct{}) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/upgrade":
 			upgrade(w, r)
 			return
-		case "/hold":
-			say(w, "held, ")
+		case "/wait":
+			say(w, "begun, ")
 			select {
 			case <-release:
 			case <-r.Context().Done():
@@ -47,22 +47,22 @@ func (s *site) admits() bool {
 func TestIdleConnectionsMakeRoomAndBusyOnesDoNot(t *testing.T) {
 	each(t, func(t *testing.T, p protocol) {
 		release := make(chan struct{})
-		s := start(t, p, Config{Limits: Limits{Connections: 2, Header: 2 * patience}}, holding(release))
-		first := s.stream("/hold")
+		s := start(t, p, Config{Limits: Limits{Connections: 2, Header: 2 * maxWait}}, blocking(release))
+		first := s.stream("/wait")
 		idle := s.dialTCP()
 		s.client = s.newClient()
-		second := s.stream("/hold")
+		second := s.stream("/wait")
 		s.wantClosed(idle)
 		s.equal(s.admits(), false)
 		close(release)
-		s.equal(s.rest(first)+s.rest(second), "held, helloheld, hello")
+		s.equal(s.rest(first)+s.rest(second), "begun, hellobegun, hello")
 		s.eventually("there is room again", s.admits)
 	})
 }
 
 func TestOneClientCannotTakeAllConnections(t *testing.T) {
 	t.Parallel()
-	limits := Limits{ClientConnections: 2, Header: 2 * patience}
+	limits := Limits{ClientConnections: 2, Header: 2 * maxWait}
 	s := start(t, plain, Config{Limits: limits}, hello)
 	first := s.dialTCP()
 	s.dialTCP()
@@ -84,14 +84,14 @@ func TestOneClientCannotTakeAllConnections(t *testing.T) {
 
 func TestStreamsAreLimited(t *testing.T) {
 	t.Parallel()
-	s := start(t, h2, Config{Limits: Limits{Streams: 2}}, holding(nil))
+	s := start(t, h2, Config{Limits: Limits{Streams: 2}}, blocking(nil))
 	_, frames := s.dialH2(1<<16, true)
 	frame, err := frames.ReadFrame()
 	s.check(err)
 	most, _ := frame.(*http2.SettingsFrame).Value(http2.SettingMaxConcurrentStreams)
 	s.equal(most, uint32(2))
 	for range 3 {
-		s.stream("/hold")
+		s.stream("/wait")
 	}
 	s.equal(s.dials.Load(), int32(2))
 }
@@ -102,7 +102,7 @@ func TestProxyProtocolIsBelievedOnlyFromBalancers(t *testing.T) {
 	peer := func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "from ", r.RemoteAddr) }
 	behind := start(t, plain, Config{Balancers: loopback, Limits: Limits{Header: bound}}, peer)
 	direct := start(t, plain, Config{}, peer)
-	silent := behind.dialTCP() // it holds up no other
+	silent := behind.dialTCP() // it delays no other
 	for _, version := range []byte{1, 2} {
 		client := &net.TCPAddr{IP: net.IPv4(192, 0, 2, 7), Port: 4000}
 		header, err := proxyproto.HeaderProxyFromAddrs(version, client, silent.RemoteAddr()).Format()
@@ -132,7 +132,7 @@ func TestTheLogExplainsTLSAtAPlainPort(t *testing.T) {
 	cfg := Config{Handler: http.HandlerFunc(hello), Logger: warnings}
 	go func() { _ = Serve(t.Context(), socket, cfg) }()
 
-	if resp, err := (&http.Client{Timeout: patience}).Get("https://" + socket.Addr().String()); err == nil {
+	if resp, err := (&http.Client{Timeout: maxWait}).Get("https://" + socket.Addr().String()); err == nil {
 		resp.Body.Close()
 		t.Fatal("it has spoken TLS")
 	}

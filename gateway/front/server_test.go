@@ -17,8 +17,8 @@ import (
 func TestDrainSendsClientsAwayAndLetsRequestsFinish(t *testing.T) {
 	each(t, func(t *testing.T, p protocol) {
 		release := make(chan struct{})
-		s := start(t, p, Config{Drain: Drain{Delay: quiet, Timeout: 2 * patience}}, holding(release))
-		held := s.stream("/hold")
+		s := start(t, p, Config{Drain: Drain{Delay: quiet, Timeout: 2 * maxWait}}, blocking(release))
+		waiting := s.stream("/wait")
 		s.equal(s.fetch("/", nil), "hello")
 		s.stop()
 		dials := s.dials.Load()
@@ -27,14 +27,14 @@ func TestDrainSendsClientsAwayAndLetsRequestsFinish(t *testing.T) {
 		s.eventually("it has to connect again", func() bool { return s.fetch("/", nil) == "hello" && s.dials.Load() > dials })
 		s.eventually("the listener is closed", func() bool { return !s.admits() })
 		close(release)
-		s.equal(s.rest(held), "held, hello")
+		s.equal(s.rest(waiting), "begun, hello")
 		s.await("the server stops", s.stopped)
 	})
 }
 
 func TestDrainTellsIdleConnectionsOfHTTP2ToGoAway(t *testing.T) {
 	t.Parallel()
-	s := start(t, h2, Config{Drain: Drain{Timeout: patience}}, hello)
+	s := start(t, h2, Config{Drain: Drain{Timeout: maxWait}}, hello)
 	_, frames := s.dialH2(1<<16, true)
 	for {
 		frame, err := frames.ReadFrame()
@@ -50,7 +50,7 @@ func TestDrainTellsIdleConnectionsOfHTTP2ToGoAway(t *testing.T) {
 
 func TestDrainWaitsForUpgradedConnections(t *testing.T) {
 	t.Parallel()
-	s := start(t, secure, Config{Drain: Drain{Timeout: 2 * patience}}, holding(nil))
+	s := start(t, secure, Config{Drain: Drain{Timeout: 2 * maxWait}}, blocking(nil))
 	conn := s.upgraded()
 	s.stop()
 	time.Sleep(bound)
@@ -61,14 +61,14 @@ func TestDrainWaitsForUpgradedConnections(t *testing.T) {
 
 func TestDrainEndsWhatOutlastsIt(t *testing.T) {
 	each(t, func(t *testing.T, p protocol) {
-		s := start(t, p, Config{Drain: Drain{Timeout: bound}}, holding(nil))
-		held := s.stream("/hold")
+		s := start(t, p, Config{Drain: Drain{Timeout: bound}}, blocking(nil))
+		waiting := s.stream("/wait")
 		if p != h2 {
 			defer s.wantClosed(s.upgraded())
 		}
 		s.stop()
 		s.await("the server stops", s.stopped)
-		if _, err := io.ReadAll(held); err == nil {
+		if _, err := io.ReadAll(waiting); err == nil {
 			t.Error("the answer seemed whole")
 		}
 	})
@@ -85,7 +85,7 @@ func BenchmarkServe(b *testing.B) {
 			}
 		})
 		bare := func(ctx context.Context, listener net.Listener, certs *tls.Config) error {
-			server := &http.Server{Handler: handler, TLSConfig: certs, ReadHeaderTimeout: patience, IdleTimeout: patience}
+			server := &http.Server{Handler: handler, TLSConfig: certs, ReadHeaderTimeout: maxWait, IdleTimeout: maxWait}
 			context.AfterFunc(ctx, func() { server.Close() })
 			if certs != nil {
 				_ = server.ServeTLS(listener, "", "")

@@ -18,7 +18,7 @@ import (
 
 // A CA is a private authority.
 type CA struct {
-	// File holds its certificate, and so does Roots.
+	// File has its certificate, and so does Roots.
 	File  string
 	Roots *x509.CertPool
 

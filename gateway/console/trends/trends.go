@@ -37,7 +37,7 @@ type sample struct {
 // A histogram counts times by their logarithms, so that any two can be added up.
 type histogram map[int16]uint32
 
-// quantile returns milliseconds. The histogram holds count times.
+// quantile returns milliseconds. The histogram has count times.
 func (h histogram) quantile(q float64, count uint32) float64 {
 	var seen uint32
 	for _, bucket := range slices.Sorted(maps.Keys(h)) {
