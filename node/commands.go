@@ -1,89 +1,83 @@
 package node
 
 import (
-	"fmt"
-	"path/filepath"
-	"strings"
+	"context"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/reply"
+	"skerry.dev/skerry/node/sandboxes"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/membership/lease"
 )
 
-// maxCrashes bounds the reply to a Sync.
-const maxCrashes = 256
+const readLogTimeout = 2 * time.Second
 
-func outcome(o nodepb.Outcome, format string, args ...any) *nodepb.Reply {
-	return &nodepb.Reply{Outcome: o, Detail: strings.ToValidUTF8(fmt.Sprintf(format, args...), "")}
-}
-
-func failed(err error) *nodepb.Reply { return outcome(nodepb.Outcome_OUTCOME_FAILED, "%.4000s", err) }
-
-func done() *nodepb.Reply { return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE} }
-
-func stale() *nodepb.Reply { return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_STALE} }
-
-// handle implements bus.Handler.
+// handle implements bus.Handler. A scheduler's commands come one at a time, so whatever may wait
+// gets a goroutine. Places, stops and the starts of jobs take effect in the order of their arrival.
 func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
-	reply := func(r *nodepb.Reply) {
+	answer := func(r *nodepb.Reply) {
 		r.Report = a.report()
 		send(r)
 	}
 	a.watermark.raise(command.Watermark)
 	if err := checkKnown(command); err != nil {
-		reply(outcome(nodepb.Outcome_OUTCOME_FAILED, "this node is older than the command: %v", err))
+		answer(reply.With(nodepb.Outcome_OUTCOME_FAILED, "this node is older than the command: %v", err))
 		return
 	}
 	switch kind := command.Kind.(type) {
 	case *nodepb.Command_Place:
 		kind.Place.Label = command.Label
-		if s, refusal := a.place(kind.Place, command.Term); refusal != nil {
-			reply(refusal)
-		} else {
-			go func() { reply(a.awaitStart(s)) }()
+		c, refusal := a.table.Place(kind.Place, command.Term)
+		if refusal != nil {
+			answer(refusal)
+			return
 		}
+		go func() { answer(a.table.AwaitStart(c)) }()
 	case *nodepb.Command_Stop:
-		reply(a.stop(kind.Stop, command.Term))
+		answer(a.table.Stop(kind.Stop, command.Term))
 	case *nodepb.Command_Job:
-		j := a.startJob(kind.Job)
-		go func() { reply(j.await()) }()
+		job := a.jobs.Start(kind.Job)
+		go func() { answer(job.Await()) }()
 	case *nodepb.Command_Drop:
-		a.drop(kind.Drop.SnapshotIds...)
+		a.forks.Drop(kind.Drop.SnapshotIds...)
 		a.pool.DropImages(kind.Drop.SnapshotIds)
-		reply(done())
+		answer(reply.Done())
 	case *nodepb.Command_ApplyEgress:
-		go func() { reply(a.grant(kind.ApplyEgress)) }()
+		go func() { answer(a.table.ApplyEgress(kind.ApplyEgress)) }()
 	case *nodepb.Command_Lease:
-		go func() { reply(a.extend(kind.Lease)) }()
+		go func() { answer(a.extendLeases(kind.Lease)) }()
 	case *nodepb.Command_Offer:
-		reply(a.offer(kind.Offer))
+		a.transfer.Offer(kind.Offer)
+		answer(reply.Done())
 	case *nodepb.Command_RunBuild:
-		go func() { reply(a.builder.Run(kind.RunBuild)) }()
+		go func() { answer(a.builder.Run(kind.RunBuild)) }()
 	case *nodepb.Command_Fault:
-		if err := a.fault.Inject(kind.Fault, a.cfg.Logger); err != nil {
-			reply(failed(err))
-		} else {
-			reply(done())
-		}
+		answer(a.injectFault(kind))
 	case *nodepb.Command_ReadLog:
-		go func() { reply(a.readLog(kind.ReadLog)) }()
+		go func() { answer(a.readEgressLog(kind.ReadLog)) }()
 	case *nodepb.Command_Sync:
 		a.shutdown.hear(kind.Sync)
 		go func() {
-			a.saveCatalogue(kind.Sync)
+			a.catalogue.update(a.ctx, kind.Sync)
 			a.pruneKept(kind.Sync)
-			reply(a.inventory())
+			answer(a.table.Inventory())
 		}()
 	default:
-		reply(outcome(nodepb.Outcome_OUTCOME_FAILED, "this node does not know the command; upgrade it"))
+		answer(reply.With(nodepb.Outcome_OUTCOME_FAILED, "this node does not know the command; upgrade it"))
 	}
 }
 
 // checkKnown refuses a command that could do harm if a part of it went unheeded. The others
 // keep sandboxes going, and have to get through from a scheduler that has been upgraded.
 func checkKnown(command *nodepb.Command) error {
-	for _, m := range []proto.Message{command.GetPlace(), command.GetJob(), command.GetApplyEgress(), command.GetStop(), command.GetRunBuild(), command.GetOffer()} {
+	strict := []proto.Message{
+		command.GetPlace(), command.GetJob(), command.GetApplyEgress(),
+		command.GetStop(), command.GetRunBuild(), command.GetOffer(),
+	}
+	for _, m := range strict {
 		if err := stored.CheckKnown(m); err != nil {
 			return err
 		}
@@ -91,42 +85,65 @@ func checkKnown(command *nodepb.Command) error {
 	return nil
 }
 
-func (a *agent) stop(stop *nodepb.Stop, term uint64) *nodepb.Reply {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	id := copyID{stop.SandboxId, stop.Epoch}
-	if s := a.sandboxes[id]; s != nil {
-		switch {
-		case term < s.term:
-			return stale()
-		case stop.OnlyIfUnused && s.used:
-			return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_IN_USE}
-		}
-		a.end(s, "")
+// doJob carries out one job for the runner.
+func (a *agent) doJob(ctx context.Context, job *nodepb.Job) (*nodepb.Reply, error) {
+	switch kind := job.Kind.(type) {
+	case *nodepb.Job_Capture:
+		return a.capturer.Capture(ctx, job.Id, kind.Capture)
+	case *nodepb.Job_Upload:
+		return reply.Done(), a.forks.Upload(ctx, kind.Upload)
+	case *nodepb.Job_Receive:
+		return a.transfer.Receive(ctx, job.Id, kind.Receive)
+	case *nodepb.Job_FetchImage:
+		return reply.Done(), a.transfer.FetchImage(ctx, kind.FetchImage)
+	case *nodepb.Job_Unpack:
+		return reply.Done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
+	case *nodepb.Job_Describe:
+		return a.describeCopy(sandboxes.IDOf(kind.Describe)), nil
+	case *nodepb.Job_Join:
+		return reply.Done(), a.membership.join(ctx, kind.Join)
+	default:
+		return storeJobs{archive: a.archive, kept: a.host.Kept(), volumes: a.volumes, logger: a.cfg.Logger}.do(ctx, job)
 	}
-	a.evict(id)
-	// Its Place may still be on the way, through another scheduler's server.
-	if !a.ended.Contains(id) {
-		a.ended.Add(id, ending{})
-	}
-	return done()
 }
 
-func (a *agent) inventory() *nodepb.Reply {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	reply := done()
-	for id, s := range a.sandboxes {
-		reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, EgressDigest: s.permitDigest.Load()})
+// extendLeases answers once the copies can act, with the clock that the next grant counts from.
+func (a *agent) extendLeases(req *nodepb.Lease) *nodepb.Reply {
+	if len(req.Copies) > 0 && req.Incarnation != a.reports.incarnation {
+		return reply.Stale() // its time may be of another boot's clock
 	}
-	oldestFirst := a.ended.Keys()
-	for i := len(oldestFirst) - 1; i >= 0 && len(reply.Crashes) < maxCrashes; i-- {
-		id := oldestFirst[i]
-		if end, _ := a.ended.Peek(id); end.reason != "" {
-			reply.Crashes = append(reply.Crashes, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch, CrashReason: end.reason})
-		}
+	a.table.ExtendLeases(req.Copies, lease.FromMs(req.UntilMs))
+	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, ClockMs: lease.Now().Ms()}
+}
+
+func (a *agent) injectFault(command *nodepb.Command_Fault) *nodepb.Reply {
+	if err := a.fault.Inject(command.Fault, a.cfg.Logger); err != nil {
+		return reply.Failed(err)
 	}
-	return reply
+	return reply.Done()
+}
+
+// describeCopy gives nothing of one that has ended.
+func (a *agent) describeCopy(id sandboxes.ID) *nodepb.Reply {
+	c := a.table.Find(id)
+	if c == nil {
+		return reply.Done()
+	}
+	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Label: c.Place.Label, Network: c.Network()}
+}
+
+// readEgressLog finds that of a paused sandbox in the store.
+func (a *agent) readEgressLog(req *nodepb.ReadLog) *nodepb.Reply {
+	if req.Pause == nil {
+		return a.table.EgressLog(sandboxes.IDOf(req))
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, readLogTimeout)
+	defer cancel()
+	manifest, err := a.archive.Manifest(ctx, req.Pause)
+	if err != nil {
+		return reply.Failed(err)
+	}
+	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Log: manifest.Snapshot.GetEgressLog()}
 }
 
 // pruneKept acts once, since only a restart brings another runtime or image.
@@ -135,33 +152,8 @@ func (a *agent) pruneKept(sync *nodepb.Sync) {
 		return
 	}
 	a.pruned.Do(func() {
-		if err := a.host.PruneKept(sync.Needs); err != nil {
+		if err := a.host.Kept().Prune(sync.Needs); err != nil {
 			a.cfg.Logger.Error("removing old runtimes and images", "error", err)
 		}
 	})
-}
-
-func (a *agent) saveCatalogue(sync *nodepb.Sync) {
-	a.catalogueMu.Lock()
-	defer a.catalogueMu.Unlock()
-	if !a.useCatalogue(sync) {
-		return
-	}
-	err := stored.Write(filepath.Join(a.cfg.Dir, catalogueFile), &nodepb.Catalogue{Format: nodepb.Format, Sync: sync})
-	if err != nil {
-		a.cfg.Logger.Error("saving the templates", "error", err)
-	}
-}
-
-// useCatalogue reports whether the catalogue was newer than the one in use.
-func (a *agent) useCatalogue(sync *nodepb.Sync) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if sync.GetCatalogueVersion() <= a.catalogue || a.closed {
-		return false
-	}
-	a.catalogue, a.schedulerHosts, a.schedulers = sync.CatalogueVersion, sync.SchedulerHosts, sync.Schedulers
-	a.cfg.Credentials.LockOut(sync.LockedOut)
-	a.pool.SetTemplates(sync.Templates, sync.Built)
-	return true
 }

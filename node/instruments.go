@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 
+	"skerry.dev/skerry/node/proxy"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -20,21 +21,22 @@ import (
 func observeCommands(requests *telemetry.Requests, next bus.Handler) bus.Handler {
 	return func(command *nodepb.Command, send func(*nodepb.Reply)) {
 		route, sandbox := describeCommand(command)
-		r := requests.Begin(context.Background(), telemetry.KindCommand, route, telemetry.Origin{RequestID: command.RequestId, Traceparent: command.Traceparent})
+		origin := telemetry.Origin{RequestID: command.RequestId, Traceparent: command.Traceparent}
+		r := requests.Begin(context.Background(), telemetry.KindCommand, route, origin)
 		telemetry.Note(r, "sandbox", sandbox)
-		next(command, func(reply *nodepb.Reply) {
-			send(reply)
-			if place := command.GetPlace(); place != nil && reply.Outcome == nodepb.Outcome_OUTCOME_DONE {
+		next(command, func(answer *nodepb.Reply) {
+			send(answer)
+			if place := command.GetPlace(); place != nil && answer.Outcome == nodepb.Outcome_OUTCOME_DONE {
 				telemetry.Note(r, "template", place.TemplateId)
-				telemetry.Note(r, "pool", poolOf(reply))
+				telemetry.Note(r, "pool", poolOf(answer))
 			}
-			r.End(outcomeOf(reply))
+			r.End(outcomeOf(answer))
 		})
 	}
 }
 
-func poolOf(reply *nodepb.Reply) string {
-	if reply.FromPool {
+func poolOf(answer *nodepb.Reply) string {
+	if answer.FromPool {
 		return api.PoolHit
 	}
 	return api.PoolMiss
@@ -78,15 +80,16 @@ func labelsOf[Enum ~int32](names map[int32]string) map[Enum]string {
 	return labels
 }
 
-func outcomeOf(reply *nodepb.Reply) telemetry.Outcome {
-	o := telemetry.Outcome{Code: outcomeCodes[reply.Outcome], Problem: reply.Detail, Level: slog.LevelInfo}
-	switch reply.Outcome {
+func outcomeOf(answer *nodepb.Reply) telemetry.Outcome {
+	o := telemetry.Outcome{Code: outcomeCodes[answer.Outcome], Problem: answer.Detail, Level: slog.LevelInfo}
+	switch answer.Outcome {
 	case nodepb.Outcome_OUTCOME_STARTING: // it is asked again
 		o.Level = slog.LevelDebug
 	case nodepb.Outcome_OUTCOME_FAILED:
-		o.Failed, o.Level = true, slog.LevelWarn
+		o.Failed = true
+		o.Level = slog.LevelWarn
 	default:
-		o.Failed = reply.Outcome != nodepb.Outcome_OUTCOME_DONE
+		o.Failed = answer.Outcome != nodepb.Outcome_OUTCOME_DONE
 	}
 	return o
 }
@@ -122,7 +125,7 @@ func topicOf(r *http.Request) string {
 		return "volume"
 	case strings.HasPrefix(path, buildpb.Prefix):
 		return "build"
-	case historyReaders[path] != nil, path == guestpb.DiffPath, path == nodepb.ParcelPath, path == nodepb.ChunksPath:
+	case proxy.IsHistoryPath(path), path == guestpb.DiffPath, path == nodepb.ParcelPath, path == nodepb.ChunksPath:
 		return path
 	}
 	return telemetry.OtherRoute

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"skerry.dev/skerry/node/archive"
@@ -24,64 +25,92 @@ const (
 	recallTimeout = 2 * time.Second
 )
 
-func (a *agent) join(ctx context.Context, req *nodepb.Join) error {
+// A membership says which store the node has joined. It is safe for concurrent use.
+type membership struct {
+	path      string
+	archive   *archive.Archive
+	watermark *watermark
+	logger    *slog.Logger
+
+	mu      sync.Mutex
+	storeID string // empty until it has joined one
+	problem string // why it could not
+}
+
+func (m *membership) join(ctx context.Context, req *nodepb.Join) error {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	id, err := req.StoreId, store.ErrMissing
-	if id != "" {
-		_, err = archive.Bounded(ctx, func() (any, error) { return nil, a.archive.Store.Join(ctx, req.StoreId) })
-	}
-	if req.NewId != "" && errors.Is(err, store.ErrMissing) {
-		id = req.NewId
-		_, err = archive.Bounded(ctx, func() (any, error) { return nil, a.archive.Store.Found(ctx, req.NewId) })
-	}
-	if err == nil && !a.hasJoined(id) {
-		err = a.watermark.forget()
+	id, err := m.joinOrFound(ctx, req)
+	if err == nil && !m.hasJoined(id) {
+		err = m.watermark.forget()
 	}
 	if err == nil {
-		err = stored.Write(filepath.Join(a.cfg.Dir, membershipFile), &nodepb.Membership{Format: nodepb.Format, StoreId: id})
+		err = stored.Write(m.path, &nodepb.Membership{Format: nodepb.Format, StoreId: id})
 	}
-	a.setMembership(id, err)
+	m.set(id, err)
 	return err
 }
 
-// hasJoined reports whether a store is the last that this node has joined.
-func (a *agent) hasJoined(storeID string) bool {
-	membership := &nodepb.Membership{}
-	err := stored.Read(filepath.Join(a.cfg.Dir, membershipFile), membership, nodepb.Format)
-	return err == nil && membership.StoreId == storeID
+// joinOrFound returns the ID of the store. It founds one if that is missing, and the leader allows it.
+func (m *membership) joinOrFound(ctx context.Context, req *nodepb.Join) (id string, err error) {
+	err = store.ErrMissing
+	if req.StoreId != "" {
+		err = archive.BoundedErr(ctx, func() error { return m.archive.Store.Join(ctx, req.StoreId) })
+	}
+	if req.NewId == "" || !errors.Is(err, store.ErrMissing) {
+		return req.StoreId, err
+	}
+	return req.NewId, archive.BoundedErr(ctx, func() error { return m.archive.Store.Found(ctx, req.NewId) })
 }
 
-// recallMembership lets a node that has joined before start during an outage of
+// hasJoined reports whether a store is the last that this node has joined.
+func (m *membership) hasJoined(storeID string) bool {
+	last := &nodepb.Membership{}
+	err := stored.Read(m.path, last, nodepb.Format)
+	return err == nil && last.StoreId == storeID
+}
+
+// recall lets a node that has joined before start during an outage of
 // the store, though not with another store.
-func (a *agent) recallMembership() error {
-	membership := &nodepb.Membership{}
-	if err := stored.Read(filepath.Join(a.cfg.Dir, membershipFile), membership, nodepb.Format); errors.Is(err, os.ErrNotExist) {
+func (m *membership) recall(ctx context.Context) error {
+	last := &nodepb.Membership{}
+	err := stored.Read(m.path, last, nodepb.Format)
+	if errors.Is(err, os.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	a.archive.Store.Expect(membership.StoreId)
-	ctx, cancel := context.WithTimeout(a.ctx, recallTimeout)
+	m.archive.Store.Expect(last.StoreId)
+	ctx, cancel := context.WithTimeout(ctx, recallTimeout)
 	defer cancel()
-	err := a.archive.Check(ctx)
+	err = m.archive.Check(ctx)
 	if err != nil && !errors.Is(err, store.ErrForeign) {
-		a.cfg.Logger.Warn("pauses and snapshots will fail until the store is back", "error", err)
+		m.logger.Warn("pauses and snapshots will fail until the store is back", "error", err)
 		err = nil
 	}
-	a.setMembership(membership.StoreId, err)
+	m.set(last.StoreId, err)
 	return nil
 }
 
-func (a *agent) setMembership(storeID string, refusal error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
+func (m *membership) set(storeID string, refusal error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if refusal == nil {
-		a.storeID, a.storeProblem = storeID, ""
+		m.storeID = storeID
+		m.problem = ""
 		return
 	}
-	if a.storeProblem == "" {
-		a.cfg.Logger.Error("this node is refused, and gets no sandboxes until it can use its region's store", "error", refusal)
+	if m.problem == "" {
+		m.logger.Error("this node is refused, and gets no sandboxes until it can use its region's store",
+			"error", refusal)
 	}
-	a.storeID, a.storeProblem = "", strings.ToValidUTF8(fmt.Sprintf("%.600s", refusal), "")
+	m.storeID = ""
+	m.problem = strings.ToValidUTF8(fmt.Sprintf("%.600s", refusal), "")
+}
+
+func (m *membership) status() (storeID, problem string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.storeID, m.problem
 }

@@ -7,28 +7,17 @@ import (
 
 const megabyte = 1 << 20
 
-// giveMetrics is for a scrape.
-func (a *agent) giveMetrics(s telemetry.Scrape) {
-	a.mu.Lock()
-	var fenced int
-	for _, sandbox := range a.sandboxes {
-		if sandbox.lease != nil && sandbox.instance != nil && !sandbox.lease.Valid() {
-			fenced++
-		}
-	}
-	states := map[string]int{"running": len(a.sandboxes) - int(a.starting) - fenced, "starting": int(a.starting), "fenced": fenced, "frozen": len(a.frozen)}
-	a.mu.Unlock()
-	for state, count := range states {
-		s.Gauge("skerry_node_sandboxes", "Sandboxes that the node holds, apart from its pool.", float64(count), "state", state)
-	}
-
+// measure gives the metrics of a scrape.
+func (a *agent) measure(s telemetry.Scrape) {
 	r := a.report()
 	s.Gauge("skerry_node_info", "Always 1.", 1, "runtime", r.Platform.GetRuntime())
 	s.Gauge("skerry_node_memory_bytes", "What sandboxes may use in all.", float64(r.MemoryMb*megabyte))
-	s.Gauge("skerry_node_memory_free_bytes", "What is left of that. The pool and the frozen count as free.", float64(r.FreeMemoryMb*megabyte))
+	s.Gauge("skerry_node_memory_free_bytes", "What is left of that. The pool and the frozen count as free.",
+		float64(r.FreeMemoryMb*megabyte))
 	s.Gauge("skerry_node_cpus", "The host's CPUs.", float64(r.CpuMillis)/1000)
 	s.Gauge("skerry_node_cpus_free", "How many of them were idle in the last second.", float64(r.FreeCpuMillis)/1000)
-	s.Flag("skerry_node_admitted", "Whether the node has joined its region's store, without which it gets no sandboxes.", r.StoreId != "")
+	s.Flag("skerry_node_admitted", "Whether the node has joined its region's store, without which it gets no sandboxes.",
+		r.StoreId != "")
 	if d, err := diskspace.Measure(a.cfg.Dir); err == nil {
 		s.Gauge("skerry_node_disk_bytes", "The size of the file system under the node's directory.", float64(d.Size))
 		s.Gauge("skerry_node_disk_free_bytes", "What is free there.", float64(d.Free))
@@ -40,8 +29,11 @@ func (a *agent) giveMetrics(s telemetry.Scrape) {
 			stalled++
 		}
 	}
-	s.Gauge("skerry_node_stalled_machines", "Sandboxes and builds that stand still until there is memory or disk.", float64(stalled))
-	s.Flag("skerry_node_pressure", "Whether the node takes no new sandboxes, for lack of memory or disk.", r.Pressure != "")
+	s.Gauge("skerry_node_stalled_machines", "Sandboxes and builds that stand still until there is memory or disk.",
+		float64(stalled))
+	s.Flag("skerry_node_pressure", "Whether the node takes no new sandboxes, for lack of memory or disk.",
+		r.Pressure != "")
+	a.table.Measure(s)
 	a.pool.Measure(s)
 	a.builder.Measure(s)
 	a.host.Egress().Measure(s)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,7 +11,9 @@ import (
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/membership/identity"
+	"skerry.dev/skerry/region/membership/keys"
 	"skerry.dev/skerry/region/membership/ports"
+	"skerry.dev/skerry/region/transport/bus"
 )
 
 // schedulersEvery is short, since a newcomer may lead as soon as it has a vote.
@@ -28,13 +31,13 @@ func checkSchedulers(schedulers []*directorypb.Member) error {
 	return nil
 }
 
-// followSchedulers keeps the node connected to all of its region's until the agent stops.
-func (c *controlPlane) followSchedulers() {
-	defer c.commands.Close()
-	for c.sleep(schedulersEvery) {
-		c.commands.SetReportInterval(nodepb.ReportIntervalAmong(c.member.Size()))
-		if err := c.commands.SetServers(c.findSchedulers()); err != nil {
-			c.cfg.Logger.Warn("following the schedulers", "error", err)
+// followSchedulers keeps the node connected to all of its region's until ctx ends.
+func (c *controlPlane) followSchedulers(ctx context.Context, commands *bus.Client) {
+	defer commands.Close()
+	for sleep(ctx, schedulersEvery) {
+		commands.SetReportInterval(nodepb.ReportIntervalAmong(c.member.Size()))
+		if err := commands.SetServers(c.findSchedulers()); err != nil {
+			c.logger.Warn("following the schedulers", "error", err)
 		}
 	}
 }
@@ -43,7 +46,8 @@ func (c *controlPlane) followSchedulers() {
 func (c *controlPlane) findSchedulers() (buses []ports.Address) {
 	seeds := map[string]ports.Address{}
 	for name, address := range c.knownSchedulers() {
-		buses, seeds[name] = append(buses, address.Bus()), address.Gossip()
+		buses = append(buses, address.Bus())
+		seeds[name] = address.Gossip()
 	}
 	c.member.SetSeeds(seeds)
 	return buses
@@ -52,13 +56,16 @@ func (c *controlPlane) findSchedulers() (buses []ports.Address) {
 // knownSchedulers returns their main addresses, by name. Gossip knows of a leader that has
 // joined while this node was away, and so has not told it anything.
 func (c *controlPlane) knownSchedulers() map[string]ports.Address {
-	c.mu.Lock()
-	told := c.schedulers
-	c.mu.Unlock()
-	alive, all := c.member.Schedulers(), map[string]ports.Address{}
-	for _, m := range slices.Concat(told, c.cfg.Schedulers) {
+	told := c.catalogue.current().GetSchedulers()
+	alive := c.member.Schedulers()
+	all := map[string]ports.Address{}
+	for _, m := range slices.Concat(told, c.configured) {
+		address, err := ports.Parse(m.Address)
+		if err != nil {
+			continue
+		}
 		// Of two addresses, the node's own setting counts unless the other is seen to work.
-		if address, err := ports.Parse(m.Address); err == nil && (all[m.Name].Port == 0 || all[m.Name] != alive[m.Name]) {
+		if other := all[m.Name]; other.Port == 0 || other != alive[m.Name] {
 			all[m.Name] = address
 		}
 	}
@@ -68,7 +75,18 @@ func (c *controlPlane) knownSchedulers() map[string]ports.Address {
 		}
 	}
 	maps.DeleteFunc(all, func(name string, _ ports.Address) bool {
-		return c.cfg.Credentials.IsLockedOut(identity.ID{Role: identity.Scheduler, Region: c.cfg.Credentials.Region, Name: name})
+		return c.creds.IsLockedOut(identity.ID{Role: identity.Scheduler, Region: c.creds.Region, Name: name})
 	})
 	return all
+}
+
+// openKeys has the region's schedulers act for the node wherever the deployment's keys are needed.
+func (c *controlPlane) openKeys() (*keys.Client, error) {
+	addresses := func() (all []string) {
+		for _, address := range c.knownSchedulers() {
+			all = append(all, address.String())
+		}
+		return all
+	}
+	return keys.NewClient(c.creds, addresses, c.logger)
 }

@@ -2,9 +2,7 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"runtime"
 	"slices"
@@ -13,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"skerry.dev/skerry/node/sandboxes"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/transport/localsocket"
 )
@@ -38,7 +37,7 @@ func ShutDown(ctx context.Context, dir string) error {
 	return localsocket.Send(ctx, dir, shutdownOrder, nil)
 }
 
-// A shutdown is the agent's one, from before it is asked for.
+// A shutdown is the state of the host's shutdown. An agent has one from its start.
 type shutdown struct {
 	// begun ends when it is asked for.
 	begun context.Context
@@ -83,7 +82,8 @@ func (s *shutdown) order(ctx context.Context, _ url.Values) error {
 func (s *shutdown) hear(sync *nodepb.Sync) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heard, s.allSaved = time.Now(), sync.AllSaved
+	s.heard = time.Now()
+	s.allSaved = sync.AllSaved
 }
 
 // isLeaderDone reports whether it has confirmed since some time, or has been silent for too long.
@@ -98,9 +98,7 @@ func (s *shutdown) isLeaderDone(since time.Time) (done, confirmed bool) {
 
 // shutDown returns an error if some sandboxes will be lost with the host.
 func (a *agent) shutDown() error {
-	a.mu.Lock()
-	a.stopping = true
-	a.mu.Unlock()
+	a.stopping.Store(true)
 	a.reportSoon()
 	a.cfg.Logger.Info("the host is shutting down; saving its sandboxes")
 
@@ -118,9 +116,7 @@ func (a *agent) shutDown() error {
 func (a *agent) saveAll() (saved int, _ error) {
 	lastProgress := time.Now()
 	for {
-		a.mu.Lock()
-		left := slices.Collect(maps.Values(a.sandboxes))
-		a.mu.Unlock()
+		left := a.table.All()
 		if len(left) == 0 {
 			return saved, nil
 		}
@@ -128,9 +124,9 @@ func (a *agent) saveAll() (saved int, _ error) {
 		errs := make([]error, len(left))
 		var saves errgroup.Group
 		saves.SetLimit(runtime.NumCPU() + 1)
-		for i, s := range left {
+		for i, c := range left {
 			saves.Go(func() error {
-				errs[i] = a.saveForShutdown(s)
+				errs[i] = a.saveForShutdown(c)
 				return nil
 			})
 		}
@@ -140,27 +136,26 @@ func (a *agent) saveAll() (saved int, _ error) {
 		saved += len(left) - len(errs)
 		if len(errs) < len(left) {
 			lastProgress = time.Now()
-		} else if time.Since(lastProgress) > saveRetry || !a.sleep(time.Second) {
-			return saved, fmt.Errorf("%d sandboxes could not be saved, and lose their work if the host goes down: %w", len(errs), errs[0])
+		} else if time.Since(lastProgress) > saveRetry || !sleep(a.ctx, time.Second) {
+			return saved, fmt.Errorf("%d sandboxes could not be saved, and lose their work if the host goes down: %w",
+				len(errs), errs[0])
 		}
 	}
 }
 
-func (a *agent) saveForShutdown(s *sandbox) error {
-	reply := a.do(nodepb.ShutdownJob(s.place.Tenant, s.place.SandboxId, s.place.Epoch))
-	if reply.Outcome != nodepb.Outcome_OUTCOME_DONE && s.ctx.Err() == nil {
-		return fmt.Errorf("sandbox %s: %w", s.place.SandboxId, errors.New(reply.Detail))
+func (a *agent) saveForShutdown(c *sandboxes.Copy) error {
+	result := a.jobs.Run(nodepb.ShutdownJob(c.Place.Tenant, c.Place.SandboxId, c.Place.Epoch))
+	if result.Outcome != nodepb.Outcome_OUTCOME_DONE && c.Context().Err() == nil {
+		return fmt.Errorf("sandbox %s: %s", c.Place.SandboxId, result.Detail)
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.evict(idOf(s.place)) // its memory is of no more use
+	a.table.Evict(c.ID()) // its memory is of no more use
 	return nil
 }
 
 // awaitLeader reports whether one has confirmed that the sandboxes are on record.
 func (a *agent) awaitLeader() bool {
 	began := time.Now()
-	for time.Since(began) < leaderWait && a.sleep(shutdownPoll) {
+	for time.Since(began) < leaderWait && sleep(a.ctx, shutdownPoll) {
 		if done, confirmed := a.shutdown.isLeaderDone(began); done {
 			return confirmed
 		}

@@ -30,7 +30,7 @@ func (a *agent) serve(stop context.Context, server *http.Server, port net.Listen
 		return err
 	}
 	defer stopOrders()
-	door := graceful.Fit(server)
+	closer := graceful.Fit(server)
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(port) }()
@@ -46,50 +46,48 @@ func (a *agent) serve(stop context.Context, server *http.Server, port net.Listen
 		a.shutdown.err = a.shutDown()
 		close(a.shutdown.done)
 	}
-	a.windDown(member, port, door)
+	a.windDown(member, port, closer)
 	return a.shutdown.err
 }
 
 // windDown returns once the agent can stop without failing what is under way, or has
-// waited long enough. Until then it holds its leases, and sandboxes have their network.
-func (a *agent) windDown(member *gossip.Member, port io.Closer, door *graceful.Door) {
-	a.mu.Lock()
-	a.stopping = true
-	a.mu.Unlock()
+// waited long enough. Until then it keeps its leases, and sandboxes have their network.
+func (a *agent) windDown(member *gossip.Member, port io.Closer, closer *graceful.Door) {
+	a.stopping.Store(true)
 	member.Publish(a.report())
 	a.cfg.Logger.Info("node is stopping")
 
 	ctx, cancel := context.WithTimeout(a.ctx, workGrace)
 	defer cancel()
 	for a.hasWork() && ctx.Err() == nil {
-		a.sleep(10 * time.Millisecond)
+		sleep(a.ctx, 10*time.Millisecond)
 	}
 	port.Close()
-	door.Shut(a.ctx, callGrace)
+	closer.Shut(a.ctx, callGrace)
 	member.Publish(a.report()) // the first may have been lost
 }
 
-// hasWork reports whether a user is waiting for something that this agent has begun.
+// hasWork reports whether a user is waiting for something that this agent has begun. A fork is
+// first a job, then a snapshot, and then starting copies. Looking in that order cannot miss it.
 func (a *agent) hasWork() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, j := range a.jobs {
-		if j.isAwaited() {
-			return true
-		}
+	return a.jobs.AnyAwaited() || a.forks.Any() || a.table.Status().Starting > 0
+}
+
+// The table and the runner ask the next two with their locks held. So once stopping is set, work
+// is either refused or seen by hasWork.
+
+// acceptsPlace leaves new copies to the next agent, but for a fork's, whose snapshot only this one has.
+func (a *agent) acceptsPlace(place *nodepb.Place) bool {
+	if a.ctx.Err() != nil {
+		return false
 	}
-	return a.starting > 0 || len(a.forks) > 0
+	return !a.stopping.Load() || a.forks.Has(place.From.GetId())
 }
 
-// turnsAway reports whether new work has to wait for the next agent. That from a fork's
-// capture cannot, since only this one has it. The caller holds mu.
-func (a *agent) turnsAway(snapshotID string) bool {
-	return a.closed || a.stopping && a.forks[snapshotID] == nil
+// acceptsJob is like acceptsPlace, and also takes the jobs with which the leader follows a host's shutdown.
+func (a *agent) acceptsJob(job *nodepb.Job) bool {
+	if a.ctx.Err() != nil {
+		return false
+	}
+	return !a.stopping.Load() || a.forks.Has(job.GetUpload().GetId()) || a.shutdown.isUnderWay()
 }
-
-// turnsAwayJob is turnsAway, but for the jobs with which the leader follows a host's shutdown.
-func (a *agent) turnsAwayJob(job *nodepb.Job) bool {
-	return a.turnsAway(job.GetUpload().GetId()) && (a.closed || !a.shutdown.isUnderWay())
-}
-
-func shuttingDown() *nodepb.Reply { return outcome(nodepb.Outcome_OUTCOME_BUSY, "%v", errShuttingDown) }

@@ -1,7 +1,9 @@
 package node
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -29,12 +31,13 @@ type watermark struct {
 }
 
 func openWatermark(dir string) (*watermark, error) {
-	w, kept := &watermark{path: filepath.Join(dir, watermarkFile)}, &nodepb.Watermark{}
-	if err := stored.Read(w.path, kept, nodepb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
+	w := &watermark{path: filepath.Join(dir, watermarkFile)}
+	last := &nodepb.Watermark{}
+	if err := stored.Read(w.path, last, nodepb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	w.value.Store(kept.Value)
-	w.written = kept.Value
+	w.value.Store(last.Value)
+	w.written = last.Value
 	return w, nil
 }
 
@@ -67,20 +70,18 @@ func (w *watermark) store() error {
 	return nil
 }
 
-// keepWatermark stores it until the agent stops, and once more then.
-func (a *agent) keepWatermark() {
-	for running, failing := true, false; running; {
-		running = a.sleep(watermarkEvery)
-		err := a.watermark.store()
-		if err != nil && !failing {
-			a.cfg.Logger.Error("storing the record's watermark", "error", err)
+// run stores it until ctx ends, and once more then.
+func (w *watermark) run(ctx context.Context, logger *slog.Logger) {
+	wasFailing := false
+	for {
+		isRunning := sleep(ctx, watermarkEvery)
+		err := w.store()
+		if err != nil && !wasFailing {
+			logger.Error("storing the record's watermark", "error", err)
 		}
-		failing = err != nil
+		wasFailing = err != nil
+		if !isRunning {
+			return
+		}
 	}
-}
-
-// completeReport adds what is not about capacity. The caller holds mu.
-func (a *agent) completeReport(report *nodepb.Report) {
-	report.Watermark, report.HasLabels = a.watermark.value.Load(), true
-	report.ShuttingDown = a.shutdown.hasBegun()
 }

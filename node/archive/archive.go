@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/instance"
 	nodeparts "skerry.dev/skerry/node/parts"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/directorypb"
@@ -33,8 +34,8 @@ const (
 	// These are in the folder of layers.
 	wholeDir    = "whole"
 	arrivingDir = "arriving"
-	// arrivalPatience is how long a running sandbox waits for a store that fails.
-	arrivalPatience = 30 * time.Second
+	// arrivalRetry is how long a running sandbox waits for a store that fails.
+	arrivalRetry = 30 * time.Second
 )
 
 // Config describes an Archive.
@@ -88,13 +89,15 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 		return nil, err
 	}
 	a.host.SetImageSource(a.image)
-	a.Parts, err = nodeparts.Open(nodeparts.Config{Host: a.host, Store: a.Store, Dir: a.host.PartsDir(), MakeRoom: a.cache.MakeRoom})
+	a.Parts, err = nodeparts.Open(nodeparts.Config{
+		Host: a.host.Kept(), Store: a.Store, Dir: a.host.Kept().PartsDir(), MakeRoom: a.cache.MakeRoom,
+	})
 	if err != nil {
 		return nil, err
 	}
 	a.arrivals, err = arrival.Open(arrival.Config{
 		Store: a.Store, Dir: filepath.Join(layersDir, arrivingDir), Whole: a.cache.Layers.Record,
-		Patience: arrivalPatience, Logger: cfg.Logger,
+		RetryFor: arrivalRetry, Logger: cfg.Logger,
 	})
 	return a, err
 }
@@ -133,6 +136,12 @@ func Bounded[Result any](ctx context.Context, work func() (Result, error)) (Resu
 	}
 }
 
+// BoundedErr is Bounded for work that has no result.
+func BoundedErr(ctx context.Context, work func() error) error {
+	_, err := Bounded(ctx, func() (struct{}, error) { return struct{}{}, work() })
+	return err
+}
+
 // Check returns nil if the store answers.
 func (a *Archive) Check(ctx context.Context) error { return check(ctx, a.Store.Check) }
 
@@ -142,13 +151,20 @@ func (a *Archive) CheckLately(ctx context.Context) error { return check(ctx, a.S
 func check(ctx context.Context, ask func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	_, err := Bounded(ctx, func() (any, error) { return nil, ask(ctx) })
-	return err
+	return BoundedErr(ctx, func() error { return ask(ctx) })
+}
+
+// A Machine can be captured. *instance.Instance is one.
+type Machine interface {
+	SnapshotBytes(machine.SnapshotOptions) int64
+	Save(ctx context.Context, dir string, opts instance.SaveOptions) (*nodepb.Snapshot, error)
 }
 
 // Capture snapshots an instance into the cache. before, if not nil, is called once
 // it is known that there is room.
-func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance, opts instance.SaveOptions, before func()) (*cache.Held, error) {
+func (a *Archive) Capture(
+	ctx context.Context, id string, in Machine, opts instance.SaveOptions, before func(),
+) (*cache.Pinned, error) {
 	a.cache.Drop(id) // what a pause that failed has left
 	return a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
 		isPauseOrCheckpoint := opts.Freeze || opts.KeepLog
@@ -165,7 +181,9 @@ func (a *Archive) Capture(ctx context.Context, id string, in *instance.Instance,
 }
 
 // Upload puts a snapshot in the store, after the parts that it needs. It fills in what opts says of this node.
-func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot, opts store.PutOptions) (store.Sizes, error) {
+func (a *Archive) Upload(
+	ctx context.Context, ref *nodepb.StoredRef, snapshot *instance.Snapshot, opts store.PutOptions,
+) (store.Sizes, error) {
 	files, err := a.host.Files(snapshot)
 	if err != nil {
 		return store.Sizes{}, err
@@ -190,19 +208,19 @@ func (a *Archive) Upload(ctx context.Context, ref *nodepb.StoredRef, snapshot *i
 	})
 }
 
-// template returns nil if there is no template of that shape, which costs only room.
+// template returns nil if there is no template of that spec, which costs only room.
 // A tenant's own template is its secret, and shares no chunks with others.
-func (a *Archive) template(shape *directorypb.MachineSpec) store.Template {
-	if shape.GetImage() != nil {
+func (a *Archive) template(spec *directorypb.MachineSpec) store.Template {
+	if spec.GetImage() != nil {
 		return nil
 	}
 	a.reading.Lock()
 	defer a.reading.Unlock()
-	name := a.host.SnapshotName(shape)
+	name := a.host.SnapshotName(spec)
 	if template, ok := a.templates.Get(name); ok {
 		return template
 	}
-	snapshot, err := a.host.FindSnapshot(shape)
+	snapshot, err := a.host.FindSnapshot(spec)
 	if err != nil {
 		return nil
 	}

@@ -16,13 +16,13 @@ import (
 const minOnDemandBytes = 32 << 20
 
 // Get returns a whole snapshot from the cache, or else by way of that from the store.
-func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, error) {
+func (a *Archive) Get(ctx context.Context, ref *nodepb.StoredRef) (*cache.Pinned, error) {
 	return a.getWhole(ctx, ref, store.Base{})
 }
 
 // GetOnDemand is Get, but does not wait for large layers if the snapshot's runtime need not.
 // It returns those that are on their way.
-func (a *Archive) GetOnDemand(ctx context.Context, ref *nodepb.StoredRef) (*cache.Held, []*arrival.Fill, error) {
+func (a *Archive) GetOnDemand(ctx context.Context, ref *nodepb.StoredRef) (*cache.Pinned, []*arrival.Fill, error) {
 	return a.get(ctx, ref, fetchOptions{onDemand: true})
 }
 
@@ -33,18 +33,19 @@ func (a *Archive) FillsIn(dir string) ([]*arrival.Fill, error) { return a.arriva
 // if the cache has an earlier one of the same sandbox; baseID may be empty.
 func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID string) error {
 	var base store.Base
-	if held, err := a.cache.Get(ctx, baseID, func(string) (*nodepb.Snapshot, error) { return nil, fs.ErrNotExist }); err == nil {
-		defer held.Release()
+	onlyIfCached := func(string) (*nodepb.Snapshot, error) { return nil, fs.ErrNotExist }
+	if pinned, err := a.cache.Get(ctx, baseID, onlyIfCached); err == nil {
+		defer pinned.Release()
 		if manifest, err := a.Manifest(ctx, &nodepb.StoredRef{Tenant: ref.Tenant, Id: baseID}); err == nil {
-			base = store.Base{Manifest: manifest, Dir: held.Dir}
+			base = store.Base{Manifest: manifest, Dir: pinned.Dir}
 		}
 	}
-	held, err := a.getWhole(ctx, ref, base)
+	pinned, err := a.getWhole(ctx, ref, base)
 	if err != nil {
 		return err
 	}
-	defer held.Release()
-	root, err := a.host.RootImage(ctx, held.Spec.GetImage())
+	defer pinned.Release()
+	root, err := a.host.RootImage(ctx, pinned.Spec.GetImage())
 	if err == nil {
 		root.Release()
 	}
@@ -57,44 +58,50 @@ type fetchOptions struct {
 }
 
 // getWhole also waits for the layers that another caller has left on their way.
-func (a *Archive) getWhole(ctx context.Context, ref *nodepb.StoredRef, base store.Base) (*cache.Held, error) {
-	held, fills, err := a.get(ctx, ref, fetchOptions{base: base})
+func (a *Archive) getWhole(ctx context.Context, ref *nodepb.StoredRef, base store.Base) (*cache.Pinned, error) {
+	pinned, fills, err := a.get(ctx, ref, fetchOptions{base: base})
 	for _, fill := range fills {
 		if err := fill.Wait(ctx); err != nil {
-			held.Release()
+			pinned.Release()
 			return nil, err
 		}
 	}
-	return held, err
+	return pinned, err
 }
 
-func (a *Archive) get(ctx context.Context, ref *nodepb.StoredRef, opts fetchOptions) (*cache.Held, []*arrival.Fill, error) {
-	held, fills, err := a.getOnce(ctx, ref, opts)
+func (a *Archive) get(
+	ctx context.Context, ref *nodepb.StoredRef, opts fetchOptions,
+) (*cache.Pinned, []*arrival.Fill, error) {
+	pinned, fills, err := a.getOnce(ctx, ref, opts)
 	if errors.Is(err, arrival.ErrIncomplete) {
 		// The store may have been mended since. If not, this says what is wrong with it.
 		a.cache.Drop(ref.Id)
 		opts.onDemand = false
 		return a.getOnce(ctx, ref, opts)
 	}
-	return held, fills, err
+	return pinned, fills, err
 }
 
-func (a *Archive) getOnce(ctx context.Context, ref *nodepb.StoredRef, opts fetchOptions) (*cache.Held, []*arrival.Fill, error) {
-	held, err := a.cache.Get(ctx, ref.Id, func(dir string) (*nodepb.Snapshot, error) {
+func (a *Archive) getOnce(
+	ctx context.Context, ref *nodepb.StoredRef, opts fetchOptions,
+) (*cache.Pinned, []*arrival.Fill, error) {
+	pinned, err := a.cache.Get(ctx, ref.Id, func(dir string) (*nodepb.Snapshot, error) {
 		return Bounded(ctx, func() (*nodepb.Snapshot, error) { return a.fetch(ctx, ref, dir, opts) })
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	fills, err := a.arrivals.FillsIn(held.Dir)
+	fills, err := a.arrivals.FillsIn(pinned.Dir)
 	if err != nil {
-		held.Release()
+		pinned.Release()
 		return nil, nil, err
 	}
-	return held, fills, nil
+	return pinned, fills, nil
 }
 
-func (a *Archive) fetch(ctx context.Context, ref *nodepb.StoredRef, dir string, opts fetchOptions) (*nodepb.Snapshot, error) {
+func (a *Archive) fetch(
+	ctx context.Context, ref *nodepb.StoredRef, dir string, opts fetchOptions,
+) (*nodepb.Snapshot, error) {
 	manifest, err := a.Store.Manifest(ctx, ref)
 	if err != nil {
 		return nil, err

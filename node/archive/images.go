@@ -17,22 +17,22 @@ import (
 // A built image is kept as a snapshot is, with this as its one file.
 const imageFile = "root.erofs"
 
-func rootOf(held *cache.Held) instance.RootImage {
-	return instance.RootImage{Path: filepath.Join(held.Dir, imageFile), Release: held.Release}
+func rootOf(pinned *cache.Pinned) instance.RootImage {
+	return instance.RootImage{Path: filepath.Join(pinned.Dir, imageFile), Release: pinned.Release}
 }
 
 // image implements instance.ImageSource.
 func (a *Archive) image(ctx context.Context, image *directorypb.Image) (instance.RootImage, error) {
-	held, err := a.Get(ctx, nodepb.RefOf(image))
+	pinned, err := a.Get(ctx, nodepb.RefOf(image))
 	if err != nil {
 		return instance.RootImage{}, err
 	}
-	return rootOf(held), nil
+	return rootOf(pinned), nil
 }
 
 // WriteImage puts an image in the cache, where instances can boot from it.
 func (a *Archive) WriteImage(ctx context.Context, id string, image *rootfs.Image) (instance.RootImage, error) {
-	held, err := a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
+	pinned, err := a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
 		release, err := a.cache.Claim(dir, image.Size(), false)
 		if err != nil {
 			return nil, err
@@ -47,12 +47,15 @@ func (a *Archive) WriteImage(ctx context.Context, id string, image *rootfs.Image
 	if err != nil {
 		return instance.RootImage{}, err
 	}
-	return rootOf(held), nil
+	return rootOf(pinned), nil
 }
 
 // UploadImage puts what WriteImage has returned in the store.
-func (a *Archive) UploadImage(ctx context.Context, image *directorypb.Image, root instance.RootImage) (store.Sizes, error) {
+func (a *Archive) UploadImage(
+	ctx context.Context, image *directorypb.Image, root instance.RootImage,
+) (store.Sizes, error) {
 	return Bounded(ctx, func() (store.Sizes, error) {
-		return a.Store.Put(ctx, nodepb.RefOf(image), &nodepb.Snapshot{Format: nodepb.Format}, store.Files{imageFile: {root.Path}}, store.PutOptions{})
+		files := store.Files{imageFile: {root.Path}}
+		return a.Store.Put(ctx, nodepb.RefOf(image), &nodepb.Snapshot{Format: nodepb.Format}, files, store.PutOptions{})
 	})
 }

@@ -45,12 +45,12 @@ type localLayers struct {
 }
 
 // layersFor shares nothing of a tenant's own template, which is its secret.
-func (a *Archive) layersFor(shape *directorypb.MachineSpec) localLayers {
+func (a *Archive) layersFor(spec *directorypb.MachineSpec) localLayers {
 	local := localLayers{Layers: a.cache.Layers}
-	if shape.GetImage() != nil {
+	if spec.GetImage() != nil {
 		return local
 	}
-	if template, err := a.host.FindSnapshot(shape); err == nil {
+	if template, err := a.host.FindSnapshot(spec); err == nil {
 		local.templateDir = template.Dir
 	}
 	return local

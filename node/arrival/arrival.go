@@ -7,7 +7,6 @@
 package arrival
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -25,9 +24,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 )
 
-const (
-	unpinTimeout = 10 * time.Second
-)
+const unpinTimeout = 10 * time.Second
 
 // Config describes a Fetcher.
 type Config struct {
@@ -37,8 +34,8 @@ type Config struct {
 	Dir string
 	// Whole is told of each layer that has arrived, before any machine can see that.
 	Whole func(path string, id store.LayerID)
-	// Patience is how long a read is repeated that has failed for another reason than damage.
-	Patience time.Duration
+	// RetryFor is how long a read is repeated that has failed for another reason than damage.
+	RetryFor time.Duration
 	Logger   *slog.Logger
 }
 
@@ -209,11 +206,11 @@ func (f *Fetcher) FillsIn(dir string) (fills []*Fill, _ error) {
 			fills = append(fills, fill)
 			continue
 		}
-		arrived, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		isWhole, err := machine.HasArrived(path)
+		if err != nil {
 			return nil, err
 		}
-		if bytes.IndexByte(arrived, 0) >= 0 {
+		if !isWhole {
 			return nil, fmt.Errorf("%w (%s)", ErrIncomplete, entry.Name())
 		}
 	}

@@ -24,7 +24,7 @@ const blocks = 24
 
 var theSnapshot = &nodepb.StoredRef{Tenant: "acme", Id: "one"}
 
-// A slowBucket holds large reads back until it is opened. The background makes no others.
+// A slowBucket delays large reads until it is opened. The background makes no others.
 type slowBucket struct {
 	bucket.Bucket
 	opened   chan struct{}
@@ -53,7 +53,7 @@ type node struct {
 	bucket   *slowBucket
 	store    *store.Store
 	data     []byte
-	patience time.Duration
+	retryFor time.Duration
 	whole    atomic.Int32
 }
 
@@ -95,7 +95,7 @@ func (n *node) restart() {
 		n.Close()
 	}
 	fetcher, err := Open(Config{
-		Store: n.store, Dir: filepath.Join(n.dir, "fills"), Patience: n.patience, Logger: slog.New(slog.DiscardHandler),
+		Store: n.store, Dir: filepath.Join(n.dir, "fills"), RetryFor: n.retryFor, Logger: slog.New(slog.DiscardHandler),
 		Whole: func(string, store.LayerID) { n.whole.Add(1) },
 	})
 	n.check(err)
@@ -227,7 +227,8 @@ func TestADamagedBlockNeverArrives(t *testing.T) {
 	dir := n.start()
 	fill := n.fillIn(dir)
 	close(n.bucket.opened)
-	if err := fill.Wait(t.Context()); !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), filepath.Base(packs[1])) {
+	err := fill.Wait(t.Context())
+	if !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), filepath.Base(packs[1])) {
 		t.Errorf("got %v", err)
 	}
 	n.wantArrivedRight(dir)
@@ -238,16 +239,16 @@ func TestADamagedBlockNeverArrives(t *testing.T) {
 }
 
 func TestReadsThatFail(t *testing.T) {
-	for patience, want := range map[time.Duration]string{0: "the link is down", time.Hour: ""} {
+	for retryFor, want := range map[time.Duration]string{0: "the link is down", time.Hour: ""} {
 		n := newNode(t)
-		n.patience = patience
+		n.retryFor = retryFor
 		n.restart()
 		fill := n.fillIn(n.start())
 		n.bucket.failures.Store(2)
 		close(n.bucket.opened)
 		err := fill.Wait(t.Context())
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
-			t.Errorf("with a patience of %v: %v", patience, err)
+			t.Errorf("with retries for %v: %v", retryFor, err)
 		}
 	}
 }

@@ -103,10 +103,13 @@ func (f *Fetcher) fetch(fill *Fill) error {
 	if _, err := fill.arrived.ReadAt(arrived, 0); err != nil {
 		return err
 	}
-	plan, results := newPlan(arrived), make(chan read, maxReads)
-	polls, audits, stall := time.NewTicker(wantedPoll), time.NewTicker(unusedPoll), time.NewTimer(stallTimeout)
+	plan := newPlan(arrived)
+	results := make(chan read, maxReads)
+	polls := time.NewTicker(wantedPoll)
 	defer polls.Stop()
+	audits := time.NewTicker(unusedPoll)
 	defer audits.Stop()
+	stall := time.NewTimer(stallTimeout)
 	defer stall.Stop()
 
 	for plan.missing > 0 {
@@ -117,7 +120,7 @@ func (f *Fetcher) fetch(fill *Fill) error {
 		}
 		for _, r := range plan.begin(wanted[:n]) {
 			go func() {
-				r.err = f.readPatiently(ctx, fill, r)
+				r.err = f.readWithRetries(ctx, fill, r)
 				results <- r
 			}()
 		}
@@ -154,11 +157,11 @@ func (f *Fetcher) publish(fill *Fill, r read, isLast bool) error {
 	return err
 }
 
-func (f *Fetcher) readPatiently(ctx context.Context, fill *Fill, r read) error {
+func (f *Fetcher) readWithRetries(ctx context.Context, fill *Fill, r read) error {
 	began := time.Now()
 	for {
 		err := fill.layer.FetchRange(ctx, fill.data, int64(r.first)*blockBytes, int64(r.end-r.first)*blockBytes)
-		if err == nil || errors.Is(err, store.ErrCorrupt) || time.Since(began) >= f.cfg.Patience {
+		if err == nil || errors.Is(err, store.ErrCorrupt) || time.Since(began) >= f.cfg.RetryFor {
 			return err
 		}
 		select {

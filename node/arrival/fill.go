@@ -66,7 +66,8 @@ func createFiles(dir string, layer *store.Layer) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	id, zeros := layer.ID(), make([]byte, blocksOf(layer))
+	id := layer.ID()
+	zeros := make([]byte, blocksOf(layer))
 	err = errors.Join(
 		allocate(pathOf(dir, id, machine.LayerSuffix), layer.Size()),
 		os.WriteFile(pathOf(dir, id, machine.ArrivedSuffix), zeros, 0o644),
@@ -102,7 +103,12 @@ func openFill(s *store.Store, dir string) (*Fill, error) {
 		return nil, err
 	}
 	f := &Fill{id: layer.ID(), layer: layer, dir: dir, done: make(chan struct{})}
-	for suffix, file := range map[string]**os.File{machine.LayerSuffix: &f.data, machine.ArrivedSuffix: &f.arrived, machine.WantedSuffix: &f.wanted} {
+	files := map[string]**os.File{
+		machine.LayerSuffix:   &f.data,
+		machine.ArrivedSuffix: &f.arrived,
+		machine.WantedSuffix:  &f.wanted,
+	}
+	for suffix, file := range files {
 		*file, err = os.OpenFile(pathOf(dir, f.id, suffix), os.O_RDWR, 0)
 		if err != nil {
 			f.close()

@@ -41,8 +41,8 @@ type build struct {
 	outcome *directorypb.Outcome
 
 	requestMu sync.Mutex
-	request   *nodepb.RunBuild   // the leader's latest
-	sandbox   *instance.Instance // nil until a step is not in the cache
+	request   *nodepb.RunBuild       // the leader's latest
+	sandbox   *instance.BuildMachine // nil until a step is not in the cache
 
 	tree *rootfs.Tree
 	// lineage names what is in the tree, for the cache.
@@ -193,7 +193,7 @@ func (j *build) variables() map[string]string {
 }
 
 // boot returns the sandbox whose files are those of the tree.
-func (j *build) boot() (*instance.Instance, error) {
+func (j *build) boot() (*instance.BuildMachine, error) {
 	if j.sandbox != nil {
 		return j.sandbox, nil
 	}

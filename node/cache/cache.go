@@ -51,7 +51,7 @@ type Cache struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry
-	idle    list.List // of the entries that nobody holds, least lately used first
+	idle    list.List // of the entries that nobody has pinned, least lately used first
 	bytes   int64     // but for those of Layers
 }
 
@@ -63,10 +63,10 @@ type entry struct {
 	err      error
 
 	// Guarded by Cache.mu.
-	holders int
-	layers  map[string]*layer // the files that Layers counts
-	bytes   int64
-	place   *list.Element // in idle, or nil
+	pins   int
+	layers map[string]*layer // the files that Layers counts
+	bytes  int64
+	place  *list.Element // in idle, or nil
 }
 
 // A stamp changes when a file is written to.
@@ -111,7 +111,7 @@ func (c *Cache) keepSweeping() {
 	}
 }
 
-// Close empties the cache. Nothing may be held, or used afterwards.
+// Close empties the cache. Nothing may be pinned, or used afterwards.
 func (c *Cache) Close() {
 	close(c.closed)
 	c.sweeping.Wait()
@@ -128,8 +128,8 @@ func (c *Cache) remove(dir string) {
 	}
 }
 
-// A Held snapshot stays on the disk until it is released.
-type Held struct {
+// A Pinned snapshot stays on the disk until it is released.
+type Pinned struct {
 	*instance.Snapshot
 	// Release may be called again.
 	Release func()
@@ -139,25 +139,25 @@ type Held struct {
 type Fill func(dir string) (*nodepb.Snapshot, error)
 
 // Get returns a snapshot. If it is not here, one caller fills it while the others wait.
-func (c *Cache) Get(ctx context.Context, id string, fill Fill) (*Held, error) {
+func (c *Cache) Get(ctx context.Context, id string, fill Fill) (*Pinned, error) {
 	if err := ids.CheckName("snapshot", id); err != nil {
 		return nil, err
 	}
 	for ctx.Err() == nil {
-		e, isNew := c.hold(id)
-		held := &Held{&e.snapshot, sync.OnceFunc(func() { c.release(e) })}
+		e, isNew := c.pin(id)
+		pinned := &Pinned{&e.snapshot, sync.OnceFunc(func() { c.release(e) })}
 		if isNew {
 			c.fill(e, fill)
 		}
 		select {
 		case <-e.filled:
 			if e.err == nil && (isNew || e.untouched()) {
-				return held, nil
+				return pinned, nil
 			}
 			c.drop(e)
 		case <-ctx.Done():
 		}
-		held.Release()
+		pinned.Release()
 		// Whoever filled it may have given up for reasons of their own.
 		if ctx.Err() == nil && e.err != nil && (isNew || !errors.Is(e.err, context.Canceled)) {
 			return nil, e.err
@@ -166,22 +166,23 @@ func (c *Cache) Get(ctx context.Context, id string, fill Fill) (*Held, error) {
 	return nil, ctx.Err()
 }
 
-func (c *Cache) hold(id string) (e *entry, isNew bool) {
+func (c *Cache) pin(id string) (e *entry, isNew bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e = c.entries[id]
 	if e == nil {
-		e, isNew = &entry{id: id, filled: make(chan struct{})}, true
+		isNew = true
+		e = &entry{id: id, filled: make(chan struct{})}
 		e.snapshot.Dir = filepath.Join(c.cfg.Dir, id+"-"+ids.Random())
 		c.entries[id] = e
 	}
-	c.wake(e)
-	e.holders++
+	c.unlist(e)
+	e.pins++
 	return e, isNew
 }
 
-// wake takes an entry off the idle list. The caller holds mu.
-func (c *Cache) wake(e *entry) {
+// unlist takes an entry off the idle list. The caller holds mu.
+func (c *Cache) unlist(e *entry) {
 	if e.place != nil {
 		c.idle.Remove(e.place)
 		e.place = nil
@@ -204,7 +205,7 @@ func (c *Cache) fill(e *entry, fill Fill) {
 		if !store.IsLayer(name) {
 			continue
 		}
-		if l := c.Layers.hold(filepath.Join(e.snapshot.Dir, name)); l != nil {
+		if l := c.Layers.pin(filepath.Join(e.snapshot.Dir, name)); l != nil {
 			layers[name] = l
 		}
 	}
@@ -247,11 +248,12 @@ func (c *Cache) release(e *entry) {
 			bytes += size
 		}
 	}
-	c.bytes, e.bytes = c.bytes+bytes-e.bytes, bytes
-	e.holders--
-	if e.holders == 0 && c.entries[e.id] == e {
+	c.bytes += bytes - e.bytes
+	e.bytes = bytes
+	e.pins--
+	if e.pins == 0 && c.entries[e.id] == e {
 		e.place = c.idle.PushBack(e)
-	} else if e.holders == 0 {
+	} else if e.pins == 0 {
 		c.forget(e)
 	}
 	for c.bytes+c.Layers.size() > c.cfg.LimitBytes && c.idle.Len() > 0 {
@@ -264,9 +266,10 @@ func (c *Cache) forget(e *entry) {
 	if c.entries[e.id] == e {
 		delete(c.entries, e.id)
 	}
-	c.wake(e)
-	if e.holders == 0 {
-		c.bytes, e.bytes = c.bytes-e.bytes, 0
+	c.unlist(e)
+	if e.pins == 0 {
+		c.bytes -= e.bytes
+		e.bytes = 0
 		c.Layers.release(e.snapshot.Dir, e.layers)
 		e.layers = nil
 		c.removals.Go(func() { c.remove(e.snapshot.Dir) })
@@ -279,7 +282,7 @@ func (c *Cache) drop(e *entry) {
 	c.forget(e)
 }
 
-// Drop removes a snapshot, as soon as nobody holds it.
+// Drop removes a snapshot, as soon as nobody has it pinned.
 func (c *Cache) Drop(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -302,7 +305,8 @@ func (c *Cache) MakeRoom(bytes int64) error { return c.disk().MakeRoom(bytes) }
 func (c *Cache) Claim(dir string, bytes int64, urgent bool) (release func(), err error) {
 	filled := diskspace.Filling(dir)
 	linked := filled() // layers that took no room
-	return c.disk().Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: func() int64 { return filled() - linked }})
+	written := func() int64 { return filled() - linked }
+	return c.disk().Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: written})
 }
 
 // evict reports whether it has removed a snapshot, or layers that nothing had.

@@ -19,42 +19,45 @@ import (
 
 const fileBytes = 64 << 10
 
-// A shelf is a cache with room for two snapshots.
-type shelf struct {
+// A testCache is a cache with room for two snapshots.
+type testCache struct {
 	*testing.T
 	*Cache
 	fills string
 }
 
-func newShelf(t *testing.T) *shelf { return newShelfWith(t, "") }
+func newTestCache(t *testing.T) *testCache { return newTestCacheWith(t, "") }
 
-func newShelfWith(t *testing.T, layersDir string) *shelf {
+func newTestCacheWith(t *testing.T, layersDir string) *testCache {
 	dir := t.TempDir()
 	if err := os.Mkdir(filepath.Join(dir, "z-left-over"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	c, err := Open(Config{Dir: dir, LayersDir: layersDir, LimitBytes: 2*fileBytes + 8192, Disk: diskspace.NewLedger(dir), Logger: slog.Default()})
+	c, err := Open(Config{
+		Dir: dir, LayersDir: layersDir, LimitBytes: 2*fileBytes + 8192,
+		Disk: diskspace.NewLedger(dir), Logger: slog.Default(),
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Close)
-	return &shelf{T: t, Cache: c}
+	return &testCache{T: t, Cache: c}
 }
 
-func (s *shelf) get(id string) *Held {
+func (s *testCache) get(id string) *Pinned {
 	s.Helper()
-	held, err := s.Get(s.Context(), id, func(dir string) (*nodepb.Snapshot, error) {
+	pinned, err := s.Get(s.Context(), id, func(dir string) (*nodepb.Snapshot, error) {
 		s.fills += id
 		return &nodepb.Snapshot{}, os.WriteFile(filepath.Join(dir, "memory"), make([]byte, fileBytes), 0o600)
 	})
 	if err != nil {
 		s.Fatal(err)
 	}
-	return held
+	return pinned
 }
 
 // want checks which snapshots have been filled, and which are on the disk.
-func (s *shelf) want(fills, onDisk string) {
+func (s *testCache) want(fills, onDisk string) {
 	s.Helper()
 	s.removals.Wait()
 	entries, _ := os.ReadDir(s.cfg.Dir)
@@ -68,7 +71,7 @@ func (s *shelf) want(fills, onDisk string) {
 }
 
 func TestTheLeastLatelyUsedGoesUnlessItIsHeld(t *testing.T) {
-	s := newShelf(t)
+	s := newTestCache(t)
 	for _, id := range "abac" {
 		s.get(string(id)).Release()
 	}
@@ -86,15 +89,15 @@ func TestTheLeastLatelyUsedGoesUnlessItIsHeld(t *testing.T) {
 }
 
 func TestASnapshotThatWasWrittenToIsFilledAgain(t *testing.T) {
-	s := newShelf(t)
-	held := s.get("a")
-	held.Release()
-	if err := os.WriteFile(filepath.Join(held.Dir, "merged"), nil, 0o600); err != nil {
+	s := newTestCache(t)
+	pinned := s.get("a")
+	pinned.Release()
+	if err := os.WriteFile(filepath.Join(pinned.Dir, "merged"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	s.get("a").Release()
 	s.want("a", "a")
-	if err := os.Chtimes(filepath.Join(held.Dir, "memory"), time.Time{}, time.Unix(1, 0)); err != nil {
+	if err := os.Chtimes(filepath.Join(pinned.Dir, "memory"), time.Time{}, time.Unix(1, 0)); err != nil {
 		t.Fatal(err)
 	}
 	s.get("a").Release()
@@ -102,7 +105,7 @@ func TestASnapshotThatWasWrittenToIsFilledAgain(t *testing.T) {
 }
 
 func TestAFullDiskEmptiesTheCacheAndThenRefuses(t *testing.T) {
-	s := newShelf(t)
+	s := newTestCache(t)
 	s.get("a").Release()
 	defer s.get("b").Release()
 	if err := s.MakeRoom(1 << 60); err == nil || !strings.Contains(err.Error(), "disk is full") {
@@ -112,9 +115,14 @@ func TestAFullDiskEmptiesTheCacheAndThenRefuses(t *testing.T) {
 }
 
 func TestOneCallerFillsForAll(t *testing.T) {
-	for firstErr, wantFills := range map[error]int{nil: 1, context.Canceled: 2, errors.New("corrupt"): 1} {
+	for firstErr, want := range map[error]struct{ fills, failures int }{
+		nil:                   {1, 0},
+		context.Canceled:      {2, 1},
+		errors.New("corrupt"): {1, 5},
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			s, fills := newShelf(t), 0
+			s := newTestCache(t)
+			fills := 0
 			var callers sync.WaitGroup
 			errs := make([]error, 5)
 			for i := range errs {
@@ -125,13 +133,13 @@ func TestOneCallerFillsForAll(t *testing.T) {
 						if fills == 1 {
 							return nil, firstErr
 						}
-						return nil, nil
+						return &nodepb.Snapshot{}, nil
 					})
 				})
 			}
 			callers.Wait()
 			failures := len(slices.DeleteFunc(errs, func(err error) bool { return err == nil }))
-			if fills != wantFills || firstErr == nil && failures != 0 || wantFills == 2 && failures != 1 || firstErr != nil && wantFills == 1 && failures != 5 {
+			if fills != want.fills || failures != want.failures {
 				t.Errorf("after %v: %d fills and %d failures", firstErr, fills, failures)
 			}
 		})

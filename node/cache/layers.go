@@ -160,7 +160,9 @@ func (ls *Layers) Record(path string, id store.LayerID) {
 		delete(ls.byID, l.id)
 	}
 	ls.bytes += diskspace.Allocated(info) - l.bytes
-	l.id, l.stamp, l.bytes = id, stampOf(info), diskspace.Allocated(info)
+	l.id = id
+	l.stamp = stampOf(info)
+	l.bytes = diskspace.Allocated(info)
 	ls.byID[id] = l
 }
 
@@ -179,8 +181,8 @@ func (ls *Layers) Link(id store.LayerID, dir string) bool {
 	return os.Link(ls.path(l), filepath.Join(dir, id.Name)) == nil
 }
 
-// hold counts a layer for an entry of the cache, or returns nil if it cannot.
-func (ls *Layers) hold(path string) *layer {
+// pin counts a layer for an entry of the cache, or returns nil if it cannot.
+func (ls *Layers) pin(path string) *layer {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	l := ls.adopt(path)

@@ -11,7 +11,7 @@ import (
 
 var layerID = store.LayerID{Owner: "acme", Name: "one.layer", Digest: "abc"}
 
-func (s *shelf) check(err error) {
+func (s *testCache) check(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
@@ -19,11 +19,11 @@ func (s *shelf) check(err error) {
 }
 
 // getLayered fills a snapshot with the one layer, which it writes unless the node has it.
-func (s *shelf) getLayered(id string) *Held {
+func (s *testCache) getLayered(id string) *Pinned {
 	s.Helper()
-	held, err := s.Get(s.Context(), id, func(dir string) (*nodepb.Snapshot, error) {
+	pinned, err := s.Get(s.Context(), id, func(dir string) (*nodepb.Snapshot, error) {
 		if s.Layers.Link(layerID, dir) {
-			return nil, nil
+			return &nodepb.Snapshot{}, nil
 		}
 		s.fills += id
 		path := filepath.Join(dir, layerID.Name)
@@ -31,11 +31,11 @@ func (s *shelf) getLayered(id string) *Held {
 		return nil, os.WriteFile(path, make([]byte, fileBytes), 0o600)
 	})
 	s.check(err)
-	return held
+	return pinned
 }
 
 func TestALayerCountsOnce(t *testing.T) {
-	s := newShelfWith(t, t.TempDir())
+	s := newTestCacheWith(t, t.TempDir())
 	for _, id := range "abcd" {
 		s.getLayered(string(id)).Release()
 	}
@@ -46,11 +46,11 @@ func TestALayerCountsOnce(t *testing.T) {
 }
 
 func TestALayerCountsWhileAMachineHasIt(t *testing.T) {
-	s := newShelfWith(t, t.TempDir())
+	s := newTestCacheWith(t, t.TempDir())
 	inMachine := filepath.Join(t.TempDir(), layerID.Name)
-	held := s.getLayered("a")
-	s.check(os.Link(filepath.Join(held.Dir, layerID.Name), inMachine))
-	held.Release()
+	pinned := s.getLayered("a")
+	s.check(os.Link(filepath.Join(pinned.Dir, layerID.Name), inMachine))
+	pinned.Release()
 	s.Drop("a")
 	s.get("b").Release()
 	s.get("c").Release()
@@ -61,7 +61,10 @@ func TestALayerCountsWhileAMachineHasIt(t *testing.T) {
 	if got := next.Identify(inMachine); got != layerID {
 		t.Errorf("the next agent knows it as %v", got)
 	}
-	for _, other := range []store.LayerID{{Owner: "other", Name: "one.layer", Digest: "abc"}, {Owner: "acme", Name: "one.layer", Digest: "def"}} {
+	for _, other := range []store.LayerID{
+		{Owner: "other", Name: "one.layer", Digest: "abc"},
+		{Owner: "acme", Name: "one.layer", Digest: "def"},
+	} {
 		if next.Link(other, t.TempDir()) {
 			t.Errorf("it passed for %v", other)
 		}
@@ -77,10 +80,10 @@ func TestALayerCountsWhileAMachineHasIt(t *testing.T) {
 }
 
 func TestALayerThatWasWrittenToIsNotLinked(t *testing.T) {
-	s := newShelfWith(t, t.TempDir())
-	held := s.getLayered("a")
-	defer held.Release()
-	s.check(os.Truncate(filepath.Join(held.Dir, layerID.Name), 1))
+	s := newTestCacheWith(t, t.TempDir())
+	pinned := s.getLayered("a")
+	defer pinned.Release()
+	s.check(os.Truncate(filepath.Join(pinned.Dir, layerID.Name), 1))
 	s.getLayered("b").Release()
 	s.want("ab", "ab")
 }

@@ -50,10 +50,11 @@ const (
 type Gate struct {
 	mu       sync.Mutex
 	reopened chan struct{} // nil while it is open
-	counts   map[bool]int  // in flight or waiting, by whether they are tunnels
-	calls    map[*Call]struct{}
-	passed   uint64
-	lastEnd  time.Time
+	// These count the calls that are in flight or waiting.
+	tunnels, others int
+	calls           map[*Call]struct{}
+	passed          uint64
+	lastEnd         time.Time
 }
 
 // A Call has passed a Gate. Once it has a response, it is that response's body.
@@ -71,18 +72,26 @@ type Call struct {
 	rest    io.Reader // what drain has read; nil until then
 }
 
+// counter returns the count that a kind of call adds to, and its limit. The caller holds mu.
+func (g *Gate) counter(kind Kind) (count *int, limit int) {
+	if kind == Tunnel {
+		return &g.tunnels, MaxTunnels
+	}
+	return &g.others, Max
+}
+
 // Enter waits while the gate is closed, until ctx or gone ends. Call Leave afterwards.
 func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	isTunnel := kind == Tunnel
-	if n := g.counts[isTunnel]; n >= Max || isTunnel && n >= MaxTunnels {
+	count, limit := g.counter(kind)
+	if *count >= limit {
 		return nil, ErrTooMany
 	}
 	if g.calls == nil {
-		g.calls, g.counts = map[*Call]struct{}{}, map[bool]int{}
+		g.calls = map[*Call]struct{}{}
 	}
-	g.counts[isTunnel]++
+	*count++
 	for reopened := g.reopened; reopened != nil; reopened = g.reopened {
 		g.mu.Unlock()
 		select {
@@ -92,7 +101,7 @@ func (g *Gate) Enter(ctx, gone context.Context, kind Kind) (*Call, error) {
 		}
 		g.mu.Lock()
 		if err := errors.Join(ctx.Err(), gone.Err()); err != nil {
-			g.counts[isTunnel]--
+			*count--
 			return nil, err
 		}
 	}
@@ -122,7 +131,8 @@ func (c *Call) Leave() {
 	defer c.gate.mu.Unlock()
 	delete(c.gate.calls, c)
 	c.gate.lastEnd = time.Now()
-	c.gate.counts[c.kind == Tunnel]--
+	count, _ := c.gate.counter(c.kind)
+	*count--
 }
 
 // Answered takes the body of the guest's response, and returns what to read instead.
@@ -166,9 +176,9 @@ type brokenReader struct{ err error }
 func (b brokenReader) Read([]byte) (int, error) { return 0, b.err }
 
 // Close makes new calls wait, and returns once those in flight have had their
-// chance. flush asks the guest to end the streams of its commands. If patient is set,
+// chance. flush asks the guest to end the streams of its commands. If waitForYoung is set,
 // the commands that have only just begun get a chance to end first.
-func (g *Gate) Close(ctx context.Context, flush func(context.Context) error, patient bool) (reopen func()) {
+func (g *Gate) Close(ctx context.Context, flush func(context.Context) error, waitForYoung bool) (reopen func()) {
 	reopened := make(chan struct{})
 	g.mu.Lock()
 	g.reopened = reopened
@@ -177,7 +187,7 @@ func (g *Gate) Close(ctx context.Context, flush func(context.Context) error, pat
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	began := time.Now()
-	for patient && ctx.Err() == nil && g.hasYoungOutput() {
+	for waitForYoung && ctx.Err() == nil && g.hasYoungOutput() {
 		time.Sleep(2 * time.Millisecond)
 	}
 	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
@@ -231,7 +241,12 @@ func (g *Gate) drain() (ordinary, output bool) {
 			c.draining = true
 			go c.drain()
 		}
-		ordinary, output = ordinary || c.kind == Ordinary, output || c.kind == Output && !c.received
+		if c.kind == Ordinary {
+			ordinary = true
+		}
+		if c.kind == Output && !c.received {
+			output = true
+		}
 	}
 	return ordinary, output
 }

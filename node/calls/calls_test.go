@@ -22,7 +22,7 @@ func TestWhatAPauseWaitsFor(t *testing.T) {
 			began := time.Now()
 			g.Close(t.Context(), func(context.Context) error { return nil }, false)
 			if took := time.Since(began); took < want || took > want+50*time.Millisecond {
-				t.Errorf("a call of kind %d held it for %v", kind, took)
+				t.Errorf("a call of kind %d delayed it for %v", kind, took)
 			}
 		})
 	}

@@ -36,8 +36,12 @@ func (h *History) Watch(route string, resp *http.Response) io.ReadCloser {
 	case resp.StatusCode != http.StatusOK:
 	case route == processpb.ProcessStartProcedure, route == processpb.ProcessConnectProcedure:
 		return &commandStream{
-			ReadCloser: resp.Body, history: h, isStart: route == processpb.ProcessStartProcedure, began: time.Now(),
-			isJSON: strings.Contains(resp.Header.Get("Content-Type"), "json"), program: plainProgram.FindString(resp.Header.Get(guestpb.ProgramHeader)),
+			ReadCloser: resp.Body,
+			history:    h,
+			isStart:    route == processpb.ProcessStartProcedure,
+			began:      time.Now(),
+			isJSON:     strings.Contains(resp.Header.Get("Content-Type"), "json"),
+			program:    plainProgram.FindString(resp.Header.Get(guestpb.ProgramHeader)),
 		}
 	case route == "/execute":
 		return &codeStream{resp.Body, h, time.Now()}
@@ -85,7 +89,8 @@ func (s *commandStream) Read(p []byte) (int, error) {
 func (s *commandStream) consume(data []byte) []byte {
 	if len(s.header) < frameHeaderSize {
 		n := min(len(data), frameHeaderSize-len(s.header))
-		s.header, data = append(s.header, data[:n]...), data[n:]
+		s.header = append(s.header, data[:n]...)
+		data = data[n:]
 		if len(s.header) < frameHeaderSize {
 			return data
 		}
@@ -124,7 +129,8 @@ func (s *commandStream) logStart() {
 	if s.started {
 		return
 	}
-	s.started, s.pid = true, s.event().GetStart().GetPid()
+	s.started = true
+	s.pid = s.event().GetStart().GetPid()
 	if s.isStart && s.pid != 0 {
 		s.history.Log(api.LevelInfo, s.name()+" started", s.fields()...)
 	}
@@ -138,12 +144,15 @@ func (s *commandStream) logEnd() {
 	end := s.event().GetEnd()
 	if end == nil {
 		if s.isStart {
-			s.history.Log(api.LevelInfo, s.name()+" has no client now: it left, its deadline passed, or the sandbox stopped", s.fields()...)
+			message := s.name() + " has no client now: it left, its deadline passed, or the sandbox stopped"
+			s.history.Log(api.LevelInfo, message, s.fields()...)
 		}
 		return
 	}
 	code := strconv.Itoa(int(end.GetExitCode()))
-	level, outcome, fields := api.LevelWarn, "exit code "+code, append(s.fields(), "exitCode", code)
+	level := api.LevelWarn
+	outcome := "exit code " + code
+	fields := append(s.fields(), "exitCode", code)
 	if end.GetExitCode() == 0 {
 		level = api.LevelInfo
 	} else if plainStatus.MatchString(end.GetStatus()) {

@@ -53,7 +53,12 @@ func (h *History) Entries() []api.LogEntry {
 	defer h.mu.Unlock()
 	entries := make([]api.LogEntry, len(h.entries))
 	for i, e := range h.entries {
-		entries[i] = api.LogEntry{Timestamp: time.UnixMilli(e.unixMs).UTC(), Level: e.level, Message: e.message, Fields: map[string]string{}}
+		entries[i] = api.LogEntry{
+			Timestamp: time.UnixMilli(e.unixMs).UTC(),
+			Level:     e.level,
+			Message:   e.message,
+			Fields:    map[string]string{},
+		}
 		for pair := range slices.Chunk(e.fields, 2) {
 			entries[i].Fields[pair[0]] = pair[1]
 		}

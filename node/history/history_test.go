@@ -25,12 +25,13 @@ type liar struct{ asked atomic.Int64 }
 
 func (*liar) PIDs() []int                { return nil }
 func (*liar) UsedMB() int64              { return 1 }
-func (*liar) Held() bool                 { return false }
+func (*liar) MayBeFrozen() bool          { return false }
 func (l *liar) Guest() http.RoundTripper { return l }
 
 func (l *liar) RoundTrip(*http.Request) (*http.Response, error) {
 	l.asked.Add(1)
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(`{"memory": -5, "disk": 999}`))}, nil
+	body := io.NopCloser(strings.NewReader(`{"memory": -5, "disk": 999}`))
+	return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
 }
 
 func TestAnIdleSandboxIsLeftAloneAndItsHistoryIsBounded(t *testing.T) {
@@ -93,7 +94,8 @@ func TestWatch(t *testing.T) {
 		for _, reader := range []io.Reader{strings.NewReader(stream), iotest.OneByteReader(strings.NewReader(stream))} {
 			var h History
 			header := http.Header{"Content-Type": {"application/connect+json"}, guestpb.ProgramHeader: {"make"}}
-			body := h.Watch(processpb.ProcessStartProcedure, &http.Response{StatusCode: http.StatusOK, Header: header, Body: io.NopCloser(reader)})
+			resp := &http.Response{StatusCode: http.StatusOK, Header: header, Body: io.NopCloser(reader)}
+			body := h.Watch(processpb.ProcessStartProcedure, resp)
 			if passed, err := io.ReadAll(body); err != nil || body.Close() != nil || !bytes.Equal(passed, []byte(stream)) {
 				t.Fatalf("the stream was changed: %v", err)
 			}

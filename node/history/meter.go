@@ -9,9 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/node/beat"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -33,8 +31,8 @@ type Machine interface {
 	PIDs() []int
 	UsedMB() int64
 	Guest() http.RoundTripper
-	// Held reports whether its guest may be unable to answer.
-	Held() bool
+	// MayBeFrozen reports whether its guest may be unable to answer.
+	MayBeFrozen() bool
 }
 
 // A Subject is what Measure needs.
@@ -58,7 +56,7 @@ type sample struct {
 
 // A meter holds what was so at the last sample.
 type meter struct {
-	Subject
+	subject  Subject
 	at       time.Time
 	cpu      map[int]time.Duration // by host process
 	overhead time.Duration
@@ -71,10 +69,11 @@ type meter struct {
 // Measure samples a copy until ctx ends. It returns at once, and does nothing on the
 // caller's time.
 func (h *History) Measure(ctx context.Context, subject Subject) {
-	m := &meter{Subject: subject, stale: true}
+	m := &meter{subject: subject, stale: true}
 	begin := sync.OnceFunc(func() { m.cpuShare() })
 	take := func() {
-		if s := m.take(ctx); ctx.Err() == nil {
+		s := m.take(ctx)
+		if ctx.Err() == nil {
 			h.add(s)
 		}
 	}
@@ -88,11 +87,11 @@ func (h *History) Measure(ctx context.Context, subject Subject) {
 	h.measure = first
 
 	go func() {
-		if !sleep(ctx, beat.Interval) { // a new sandbox's first call has the CPU meanwhile
+		if !sleep(ctx, machine.PollInterval) { // a new sandbox's first call has the CPU meanwhile
 			return
 		}
 		begin()
-		for next := first; sleep(ctx, sampleInterval+beat.Interval/2); next = take {
+		for next := first; sleep(ctx, sampleInterval+machine.PollInterval/2); next = take {
 			next()
 		}
 	}()
@@ -102,24 +101,29 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(beat.Within(d)):
+	case <-time.After(machine.AlignPoll(d)):
 		return true
 	}
 }
 
 func (m *meter) take(ctx context.Context) sample {
-	share, calls := m.cpuShare(), m.Calls()
+	share := m.cpuShare()
+	calls := m.subject.Calls()
 	// An idle guest is asked once more, for what it did last, and then left to sleep.
 	busy := share > idleShare || calls != m.calls
 	m.calls = calls
 	if busy || m.stale {
-		m.stale = m.Held() || m.ask(ctx) != nil || busy
+		answered := !m.subject.MayBeFrozen() && m.ask(ctx) == nil
+		m.stale = busy || !answered
 	}
-	s := sample{unix: m.at.Unix(), cpuPct: math.Round(min(1, share/float64(m.CPUs))*1e4) / 100, size: m.Size, Usage: m.usage}
-	if !m.OwnMemory {
-		s.Memory = m.UsedMB() << 20
+	cpuPct := math.Round(min(1, share/float64(m.subject.CPUs))*1e4) / 100
+	s := sample{unix: m.at.Unix(), cpuPct: cpuPct, size: m.subject.Size, Usage: m.usage}
+	if !m.subject.OwnMemory {
+		s.Memory = m.subject.UsedMB() << 20
 	}
-	s.Memory, s.Cache, s.Disk = within(s.Memory, m.Memory), within(s.Cache, m.Memory), within(s.Disk, m.Disk)
+	s.Memory = within(s.Memory, m.subject.Memory)
+	s.Cache = within(s.Cache, m.subject.Memory)
+	s.Disk = within(s.Disk, m.subject.Disk)
 	return s
 }
 
@@ -135,33 +139,28 @@ func (m *meter) cpuShare() float64 {
 	}
 	var used time.Duration
 	cpu := make(map[int]time.Duration, len(m.cpu))
-	for _, pid := range m.PIDs() {
-		if total, ok := cpuTime(pid); ok {
+	for _, pid := range m.subject.PIDs() {
+		if total, ok := machine.CPUTime(pid); ok {
 			cpu[pid] = total
 			used += max(0, total-m.cpu[pid])
 		}
 	}
-	overhead := m.Overhead.Total()
+	overhead := m.subject.Overhead.Total()
 	share := max(0, used-(overhead-m.overhead)).Seconds() / now.Sub(m.at).Seconds()
-	m.at, m.cpu, m.overhead = now, cpu, overhead
+	m.at = now
+	m.cpu = cpu
+	m.overhead = overhead
 	return share
 }
 
 // hasSlept spares an idle machine the listing of its processes: if none has run, none is new.
 func (m *meter) hasSlept() bool {
 	for pid, before := range m.cpu {
-		if total, ok := cpuTime(pid); !ok || total != before {
+		if total, ok := machine.CPUTime(pid); !ok || total != before {
 			return false
 		}
 	}
 	return len(m.cpu) > 0
-}
-
-func cpuTime(pid int) (_ time.Duration, ok bool) {
-	const processClock = 2 // as in clock_getcpuclockid
-	var clock unix.Timespec
-	err := unix.ClockGettime(int32(^pid<<3|processClock), &clock)
-	return time.Duration(clock.Nano()), err == nil
 }
 
 func (m *meter) ask(ctx context.Context) error {
@@ -171,7 +170,7 @@ func (m *meter) ask(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	resp, err := m.Guest().RoundTrip(req)
+	resp, err := m.subject.Guest().RoundTrip(req)
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func TestProcessesAreListedOnlyWhenOneHasRun(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = cat.Wait() })
 	machine := &listed{pid: cat.Process.Pid}
-	m := &meter{Subject: Subject{Machine: machine}}
+	m := &meter{subject: Subject{Machine: machine}}
 	await := func(runs bool) {
 		t.Helper()
 		for range 1000 {
@@ -58,7 +58,7 @@ func TestASnapshotIsNoUseOfTheCPU(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = spinner.Wait() })
 	machine := &listed{pid: spinner.Process.Pid}
-	m := &meter{Subject: Subject{Machine: machine, Overhead: &Overhead{}}}
+	m := &meter{subject: Subject{Machine: machine, Overhead: &Overhead{}}}
 	signal := func(s syscall.Signal, state int) {
 		t.Helper()
 		err := errors.Join(spinner.Process.Signal(s), unix.Waitid(unix.P_PID, machine.pid, &unix.Siginfo{}, state, nil))

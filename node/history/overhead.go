@@ -3,6 +3,8 @@ package history
 import (
 	"sync"
 	"time"
+
+	"skerry.dev/skerry/node/runtime/machine"
 )
 
 // An Overhead counts the CPU time that a machine spends on being saved. If that passed for
@@ -20,12 +22,14 @@ type Overhead struct {
 func (o *Overhead) Begin(m Machine) (end func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.machine, o.before = m, cpuTimeOf(m)
+	o.machine = m
+	o.before = cpuTimeOf(m)
 	return func() {
 		total := o.Total()
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		o.total, o.machine = total, nil
+		o.total = total
+		o.machine = nil
 	}
 }
 
@@ -42,11 +46,4 @@ func (o *Overhead) Total() time.Duration {
 	return o.total + max(0, cpuTimeOf(o.machine)-o.before)
 }
 
-func cpuTimeOf(m Machine) (total time.Duration) {
-	for _, pid := range m.PIDs() {
-		if used, ok := cpuTime(pid); ok {
-			total += used
-		}
-	}
-	return total
-}
+func cpuTimeOf(m Machine) time.Duration { return machine.TotalCPUTime(m.PIDs()) }

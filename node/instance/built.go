@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"skerry.dev/skerry/node/instance/guestclient"
 	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/e2b/processpb"
@@ -35,34 +36,38 @@ const (
 // outlasts upgrades, as a stock one does.
 func (h *Host) SnapshotBuilt(ctx context.Context, built *nodepb.Built, output io.Writer) (*Snapshot, error) {
 	return h.snapshotAfter(ctx, built.Template.Spec, func(in *Instance) error {
-		settings, err := in.settings()
+		settings, err := readSettings(in.root.Path)
 		if err != nil || settings.GetStartCommand()+settings.GetReadyCommand() == "" {
 			return err
 		}
-		if err := errors.Join(in.individualise(ctx, &guestpb.RefreshRequest{}), in.OpenFor(built)); err != nil {
+		b := &BuildMachine{in}
+		if err := in.guest.Individualise(ctx, &guestpb.RefreshRequest{}); err != nil {
 			return err
 		}
-		if err := in.start(ctx, settings, output); err != nil {
+		if err := b.OpenFor(built); err != nil {
 			return err
 		}
-		in.outlet.Shut()
-		return in.prepare(ctx, &guestpb.PrepareRequest{HoldProcesses: in.runtime.Info().OwnClock})
+		if err := b.start(ctx, settings, output); err != nil {
+			return err
+		}
+		in.egress.Shut()
+		return h.prepareGuest(ctx, in, &guestpb.PrepareRequest{HoldProcesses: in.runtime.Info().OwnClock})
 	})
 }
 
-// settings returns nil for an image without any.
-func (in *Instance) settings() (*buildpb.Settings, error) {
-	if in.root.Path == "" {
-		return nil, nil
+// readSettings returns those of the image at a path. They are empty if it has none, or if the path is.
+func readSettings(path string) (*buildpb.Settings, error) {
+	if path == "" {
+		return &buildpb.Settings{}, nil
 	}
-	image, err := os.Open(in.root.Path)
+	image, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer image.Close()
 	text, err := rootfs.ReadFile(image, buildpb.SettingsFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return &buildpb.Settings{}, nil
 	}
 	if err != nil {
 		return nil, err
@@ -71,60 +76,68 @@ func (in *Instance) settings() (*buildpb.Settings, error) {
 }
 
 // start returns once the ready command has succeeded. The start command runs on.
-func (in *Instance) start(ctx context.Context, settings *buildpb.Settings, output io.Writer) error {
+func (b *BuildMachine) start(ctx context.Context, settings *buildpb.Settings, output io.Writer) error {
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	ctx, cancel := context.WithTimeoutCause(ctx, readyTimeout, fmt.Errorf("the ready command did not succeed within %s", readyTimeout))
+	notReady := fmt.Errorf("the ready command did not succeed within %s", readyTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, readyTimeout, notReady)
 	defer cancel()
-	watchers.Go(func() { in.WatchMemory(ctx) })
+	watchers.Go(func() { b.WatchMemory(ctx) })
 
-	begun, pause := make(chan struct{}), readyRetry
+	begun := make(chan struct{})
 	if settings.StartCommand == "" {
 		close(begun)
 	} else {
 		watchers.Go(func() {
-			if err := in.follow(ctx, settings.StartCommand, sync.OnceFunc(func() { close(begun) }), output); err != nil {
+			onBegun := sync.OnceFunc(func() { close(begun) })
+			if err := b.follow(ctx, settings.StartCommand, onBegun, output); err != nil {
 				fail(fmt.Errorf("the start command failed: %w", err))
 			}
 		})
-	}
-	if settings.ReadyCommand == "" {
-		pause = startGrace
 	}
 	select {
 	case <-begun:
 	case <-ctx.Done():
 	}
-	for attempt := 0; ; attempt++ {
+	return b.awaitReady(ctx, settings.ReadyCommand, output)
+}
+
+// awaitReady repeats the ready command until it succeeds. If there is none, it only waits a moment.
+func (b *BuildMachine) awaitReady(ctx context.Context, command string, output io.Writer) error {
+	pause := readyRetry
+	if command == "" {
+		pause = startGrace
+	}
+	action := &buildpb.Action{Kind: &buildpb.Action_Run{Run: command}}
+	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-in.Done():
-			return fmt.Errorf("its sandbox ended: %s", in.Cause())
+		case <-b.in.Done():
+			return fmt.Errorf("its sandbox ended: %s", b.in.Cause())
 		case <-time.After(pause):
 		}
-		said := output
-		if attempt > 0 { // each would say the same
-			said = io.Discard
-		}
-		if settings.ReadyCommand == "" || in.Act(ctx, &buildpb.Action{Kind: &buildpb.Action_Run{Run: settings.ReadyCommand}}, nil, said) == nil {
+		if command == "" || b.Act(ctx, action, nil, output) == nil {
 			return context.Cause(ctx)
 		}
+		output = io.Discard // each attempt would say the same
 	}
 }
 
 // follow runs a command as a client would, so that a sandbox lists it and has its output.
-func (in *Instance) follow(ctx context.Context, command string, begun func(), output io.Writer) error {
-	client := processpb.NewProcessClient(relay.Client{Transport: in.Guest()}, guestURL,
+func (b *BuildMachine) follow(ctx context.Context, command string, begun func(), output io.Writer) error {
+	client := processpb.NewProcessClient(relay.Client{Transport: b.in.Guest()}, guestclient.URL,
 		connect.WithReadMaxBytes(maxEventBytes), connect.WithAcceptCompression("gzip", nil, nil))
 	// A deadline would go with the call, and end the command.
 	call, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	events, err := client.Start(call, &processpb.StartRequest{
-		Process: &processpb.Config{Cmd: "/bin/bash", Args: []string{"-l", "-c", command}}, Tag: new("start_cmd"), Stdin: new(false),
+		Process: &processpb.Config{Cmd: "/bin/bash", Args: []string{"-l", "-c", command}},
+		Tag:     new("start_cmd"),
+		Stdin:   new(false),
 	})
 	if err != nil {
 		return err

@@ -18,12 +18,12 @@ func (in *Instance) Loading() bool {
 	return in.load.release != nil
 }
 
-// A diskLoad holds the room for a copy of a snapshot's writable layer until that has been
+// A diskLoad books the room for a copy of a snapshot's writable layer until that has been
 // written, which a runtime may finish after the restore.
 type diskLoad struct {
 	mu      sync.Mutex
 	bytes   int64
-	release func()          // nil unless room is held
+	release func()          // nil unless room is booked
 	machine machine.Machine // nil until it has started
 }
 
@@ -34,7 +34,8 @@ func (l *diskLoad) claim(disk *diskspace.Ledger, bytes int64, urgent bool) error
 	release, err := disk.Claim(diskspace.Claim{Bytes: bytes, Urgent: urgent, Written: l.written})
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.bytes, l.release = bytes, release
+	l.bytes = bytes
+	l.release = release
 	return err
 }
 

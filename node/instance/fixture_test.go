@@ -13,36 +13,42 @@ import (
 )
 
 const (
-	fixtureShape = `spec {cpus: 2 memory_mb: 2048 disk_mb: 8192} platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"} `
-	fixturePlace = `sandbox_id: "box" epoch: 3 tenant: "acme" template_id: "base" env {key: "A" value: "1"} durable: true egress_config {digest: 1}
+	fixtureSpec = `spec {cpus: 2 memory_mb: 2048 disk_mb: 8192}
+		platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"} `
+	fixturePlace = `sandbox_id: "box" epoch: 3 tenant: "acme" template_id: "base"
+		env {key: "A" value: "1"} durable: true egress_config {digest: 1}
 		volumes {mounts {volume_id: "vol" node: "n1"}}`
-	fixturePermit = `digest: 2 directory_version: 12 ceiling {deny: "10.0.0.0/8"} secrets {key: "token" value: "\x01"}
-		network {version: 1 egress {lists {allow: "pypi.example"} rules {host: "api.example" headers {name: "Authorization" sealed: "\x01"}}}}`
-	fixtureLog = `dropped: 1 contacts {protocol: "tls" name: "pypi.example" address: "192.0.2.1" port: 443 allowed: true count: 2 first_unix_ms: 1000 last_unix_ms: 2000}`
+	fixtureEgress = `digest: 2 directory_version: 12 ceiling {deny: "10.0.0.0/8"} secrets {key: "token" value: "\x01"}
+		network {version: 1 egress {lists {allow: "pypi.example"}
+			rules {host: "api.example" headers {name: "Authorization" sealed: "\x01"}}}}`
+	fixtureLog = `dropped: 1 contacts {protocol: "tls" name: "pypi.example" address: "192.0.2.1" port: 443
+		allowed: true count: 2 first_unix_ms: 1000 last_unix_ms: 2000}`
 )
 
 func fixtureInstance(dir string) *Instance {
-	return &Instance{host: &Host{cfg: Config{Dir: dir}}, id: "m1", slot: &network.Slot{}}
+	return &Instance{dir: machineDir(filepath.Join(dir, machinesDir, "m1")), slot: &network.Slot{}}
 }
 
 func TestClaimFixtures(t *testing.T) {
 	storedtest.Each(t, "claim", nodepb.Format, func(t *testing.T, dir string) {
-		in, like := fixtureInstance(dir), storedtest.Parse[nodepb.Claim](t, fixtureShape)
-		in.shape, in.platform, in.images = like.Spec, like.Platform, like.Images
-		storedtest.Check(t, os.MkdirAll(in.dir(), 0o700))
+		in, like := fixtureInstance(dir), storedtest.Parse[nodepb.Claim](t, fixtureSpec)
+		in.spec, in.platform, in.images = like.Spec, like.Platform, like.Images
+		storedtest.Check(t, os.MkdirAll(string(in.dir), 0o700))
 		storedtest.Check(t, in.Claim(storedtest.Parse[nodepb.Place](t, fixturePlace), 5))
-		storedtest.Check(t, in.KeepGrant(&nodepb.ApplyEgress{SandboxId: "box", Epoch: 3, EgressConfig: storedtest.Parse[networkpb.EgressConfig](t, fixturePermit)}))
+		config := storedtest.Parse[networkpb.EgressConfig](t, fixtureEgress)
+		apply := &nodepb.ApplyEgress{SandboxId: "box", Epoch: 3, EgressConfig: config}
+		storedtest.Check(t, in.dir.writeEgressConfig(apply))
 	}, func(t *testing.T, dir string) {
 		in := fixtureInstance(dir)
-		claim, err := in.readClaim()
+		claim, err := in.dir.readClaim()
 		storedtest.Check(t, err)
-		storedtest.Holds(t, claim, fixtureShape+`term: 5 place {`+fixturePlace+`}`)
-		storedtest.Holds(t, in.recallPermit(claim.Place), fixturePermit)
+		storedtest.Holds(t, claim, fixtureSpec+`term: 5 place {`+fixturePlace+`}`)
+		storedtest.Holds(t, in.dir.readEgressConfig(claim.Place), fixtureEgress)
 
-		for _, file := range []string{claimFile, grantFile} {
+		for _, file := range []string{claimFile, egressConfigFile} {
 			for _, edit := range []func([]byte) []byte{storedtest.LaterMessage, storedtest.UnknownField} {
-				undo := storedtest.Edit(t, filepath.Join(in.dir(), file), edit)
-				storedtest.Refused(t, dir, filepath.Join(in.dir(), file), func() error { _, err := in.readClaim(); return err })
+				undo := storedtest.Edit(t, in.dir.path(file), edit)
+				storedtest.Refused(t, dir, in.dir.path(file), func() error { _, err := in.dir.readClaim(); return err })
 				undo()
 			}
 		}
@@ -53,22 +59,24 @@ func TestEgressLogFixtures(t *testing.T) {
 	storedtest.Each(t, "egress-log", networkpb.Format, func(t *testing.T, dir string) {
 		in, log := fixtureInstance(dir), storedtest.Parse[networkpb.Log](t, fixtureLog)
 		log.Format = networkpb.Format
-		storedtest.Check(t, os.MkdirAll(in.dir(), 0o700))
-		storedtest.Check(t, in.replace(logFile, log))
+		storedtest.Check(t, os.MkdirAll(string(in.dir), 0o700))
+		storedtest.Check(t, in.dir.replace(egressLogFile, log))
 	}, func(t *testing.T, dir string) {
 		in, log := fixtureInstance(dir), &networkpb.Log{}
-		storedtest.Check(t, stored.Read(filepath.Join(in.dir(), logFile), log, networkpb.Format))
+		storedtest.Check(t, stored.Read(in.dir.path(egressLogFile), log, networkpb.Format))
 		storedtest.Holds(t, log, fixtureLog)
 
-		storedtest.Edit(t, filepath.Join(in.dir(), logFile), storedtest.LaterMessage)
-		storedtest.Refused(t, dir, logFile, func() error { _, err := in.readClaim(); return err })
+		storedtest.Edit(t, in.dir.path(egressLogFile), storedtest.LaterMessage)
+		storedtest.Refused(t, dir, egressLogFile, func() error { _, err := in.dir.readClaim(); return err })
 	})
 }
 
 func TestHostFixtures(t *testing.T) {
 	const (
-		host     = `cpu_cgroup: "/sys/fs/cgroup/cpu/skerry-0" memory_cgroup: "/sys/fs/cgroup/memory/skerry-0" pids_cgroup: "/sys/fs/cgroup/pids/skerry-0"`
-		snapshot = fixtureShape + `memory_mb: 40 mark: "booted"`
+		host = `cpu_cgroup: "/sys/fs/cgroup/cpu/skerry-0"
+			memory_cgroup: "/sys/fs/cgroup/memory/skerry-0"
+			pids_cgroup: "/sys/fs/cgroup/pids/skerry-0"`
+		snapshot = fixtureSpec + `memory_mb: 40 mark: "booted"`
 	)
 	storedtest.Each(t, "host", nodepb.Format, func(t *testing.T, dir string) {
 		h, s := storedtest.Parse[nodepb.Host](t, host), storedtest.Parse[nodepb.Snapshot](t, snapshot)

@@ -11,12 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,19 +26,18 @@ import (
 	"skerry.dev/skerry/node/host/hostmem"
 	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/node/instance/kept"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/stored"
 )
 
-// Names in a host's directory.
+// Names in a host's directory, beside those of package kept.
 const (
 	hostFile     = "host"
 	hubFile      = "hub.netns"
 	machinesDir  = "machines"
-	imagesDir    = "images"
 	snapshotsDir = "snapshots" // of templates
-	runtimesDir  = "runtimes"
 )
 
 // A Kit is a runtime, and the images that it boots.
@@ -60,10 +59,7 @@ type Config struct {
 type Host struct {
 	cfg       Config
 	lock      *os.File
-	images    *nodepb.Images // those that are installed
-	unlinked  map[string]*os.File
-	copying   sync.Mutex // held while an unlinked image is copied
-	kept      kept
+	kept      *kept.Set
 	built     ImageSource
 	group     *cgroup.Group
 	hub       *network.Hub
@@ -77,13 +73,13 @@ func Open(cfg Config) (_ *Host, err error) {
 	if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
-	h := &Host{cfg: cfg, images: &nodepb.Images{}, unlinked: map[string]*os.File{}}
+	h := &Host{cfg: cfg}
 	defer func() {
 		if err != nil {
 			h.Close()
 		}
 	}()
-	for _, dir := range []string{machinesDir, imagesDir, snapshotsDir, runtimesDir} {
+	for _, dir := range []string{machinesDir, snapshotsDir} {
 		if err := os.MkdirAll(h.path(dir), 0o700); err != nil {
 			return nil, err
 		}
@@ -91,17 +87,7 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.lock, err = stored.Lock(cfg.Dir); err != nil {
 		return nil, err
 	}
-	if h.images.Root, err = h.openImage(cfg.RootImage); err != nil {
-		return nil, err
-	}
-	if h.images.Guest, err = h.openImage(cfg.GuestImage); err != nil {
-		return nil, err
-	}
-	// Every upgrade replaces the daemon under running sandboxes, and it is small.
-	if err := h.keepImages(&nodepb.Images{Guest: h.images.Guest}); err != nil {
-		return nil, err
-	}
-	if err := h.findKept(); err != nil {
+	if h.kept, err = kept.Open(cfg.Dir, cfg.Runtime, cfg.RootImage, cfg.GuestImage); err != nil {
 		return nil, err
 	}
 	if h.group, err = findGroup(cfg.Dir); err != nil {
@@ -109,7 +95,9 @@ func Open(cfg Config) (_ *Host, err error) {
 	}
 	h.resources.open(cfg.Dir, h.group)
 	dirs := h.group.Dirs()
-	err = stored.Write(h.path(hostFile), &nodepb.Host{Format: nodepb.Format, CpuCgroup: dirs.CPU, MemoryCgroup: dirs.Memory, PidsCgroup: dirs.PIDs})
+	err = stored.Write(h.path(hostFile), &nodepb.Host{
+		Format: nodepb.Format, CpuCgroup: dirs.CPU, MemoryCgroup: dirs.Memory, PidsCgroup: dirs.PIDs,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +119,8 @@ func (h *Host) Egress() *egress.Proxy { return h.egress }
 // findGroup returns the cgroup that the host in dir has, or should have.
 func findGroup(dir string) (*cgroup.Group, error) {
 	saved := &nodepb.Host{}
-	if err := stored.Read(filepath.Join(dir, hostFile), saved, nodepb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
+	err := stored.Read(filepath.Join(dir, hostFile), saved, nodepb.Format)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
 	// The name is checked, so that a copy of a directory cannot act on the original's sandboxes.
@@ -165,23 +154,13 @@ func (h *Host) path(names ...string) string {
 }
 
 // Platform is what runs this host's new machines.
-func (h *Host) Platform() *nodepb.Platform { return platformOf(h.cfg.Runtime) }
+func (h *Host) Platform() *nodepb.Platform { return kept.PlatformOf(h.cfg.Runtime) }
 
-func platformOf(runtime machine.Runtime) *nodepb.Platform {
-	info := runtime.Info()
-	return &nodepb.Platform{Runtime: info.Name, Version: info.Version, Cpu: machine.HostCPU()}
-}
+// Kept returns the runtimes and the images that the host can restore with.
+func (h *Host) Kept() *kept.Set { return h.kept }
 
-// prune removes the entries of a folder that are not named in keep.
-func (h *Host) prune(folder string, keep map[string]bool) error {
-	entries, err := os.ReadDir(h.path(folder))
-	for _, entry := range entries {
-		if !keep[entry.Name()] {
-			err = errors.Join(err, os.RemoveAll(h.path(folder, entry.Name())))
-		}
-	}
-	return err
-}
+// Fence lets the guest at each of these addresses send for so much longer. See network.Hub.Fence.
+func (h *Host) Fence(remaining map[netip.Addr]time.Duration) error { return h.hub.Fence(remaining) }
 
 // Memory returns the meter of the host's memory.
 func (h *Host) Memory() *hostmem.Meter { return h.resources.memory }
@@ -199,11 +178,18 @@ func (h *Host) Close() {
 	if h.hub != nil {
 		h.hub.Close()
 	}
-	for _, f := range append(slices.Collect(maps.Values(h.unlinked)), h.lock) {
-		if f != nil {
-			f.Close()
-		}
+	if h.kept != nil {
+		h.kept.Close()
 	}
+	if h.lock != nil {
+		h.lock.Close()
+	}
+}
+
+// HasMachines reports whether the node in dir may have sandboxes.
+func HasMachines(dir string) bool {
+	entries, _ := os.ReadDir(filepath.Join(dir, machinesDir)) // a host with no node has no such folder
+	return len(entries) > 0
 }
 
 // Purge ends every sandbox of the node in dir, which must not be running, and
@@ -216,14 +202,18 @@ func Purge(ctx context.Context, dir string) error {
 	if _, err := os.Stat(filepath.Join(dir, hostFile)); errors.Is(err, os.ErrNotExist) {
 		return nil // no node has got far enough to leave anything
 	}
-	held, err := stored.Lock(dir)
+	lock, err := stored.Lock(dir)
 	if err != nil {
 		return err
 	}
-	defer held.Close()
+	defer lock.Close()
 	group, err := findGroup(dir)
 	if err != nil {
 		return err
 	}
-	return errors.Join(group.Destroy(ctx), netns.Unpin(filepath.Join(dir, hubFile)), os.RemoveAll(filepath.Join(dir, machinesDir)))
+	return errors.Join(
+		group.Destroy(ctx),
+		netns.Unpin(filepath.Join(dir, hubFile)),
+		os.RemoveAll(filepath.Join(dir, machinesDir)),
+	)
 }

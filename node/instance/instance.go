@@ -4,81 +4,125 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/node/instance/guestclient"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
 const teardownTimeout = 30 * time.Second
 
 // An Instance is a running machine. It is safe for concurrent use.
+//
+// It joins parts that each have one job and their own state. Where their locks nest, the
+// freezer's turn comes first.
 type Instance struct {
 	host     *Host
 	id       string
-	shape    *directorypb.MachineSpec
+	dir      machineDir
+	spec     *directorypb.MachineSpec
 	images   *nodepb.Images
 	root     RootImage // not set for the installed one, nor once adopted
 	platform *nodepb.Platform
 	runtime  machine.Runtime
 	group    *cgroup.Group
-	slot     *network.Slot        // nil until made
-	outlet   *egress.SandboxProxy // made with slot
-	machine  machine.Machine      // nil until started
 
-	guest     atomic.Pointer[guestClient]
-	detached  bool          // by Park
-	snapshots atomic.Uint64 // counts their starts and their ends
-	saving    sync.Mutex
-	stalled   atomic.Bool
-	working   atomic.Pointer[context.Context] // WatchMemory's
-	memory    memoryReading
-	leeway    leeway
-	load      diskLoad
-	destroy   sync.Once
+	// These two are nil until the network is made.
+	slot   *network.Slot
+	egress *storedEgress
+	// These two are nil until the machine has started.
+	machine machine.Machine
+	guest   *guestclient.Client
+
+	freezer
+	memory memoryAccount
+	load   diskLoad
+
+	detached bool                            // by Park
+	working  atomic.Pointer[context.Context] // WatchMemory's
+	destroy  sync.Once
 }
 
 func (h *Host) newInstance(id string) *Instance {
-	return &Instance{host: h, id: id, group: h.group.Child(id)}
+	in := &Instance{host: h, id: id, dir: machineDir(h.path(machinesDir, id)), group: h.group.Child(id)}
+	in.markPath = in.dir.path(frozenFile)
+	in.freezer.group = in.group
+	in.memory.group = in.group
+	return in
 }
 
-func (in *Instance) dir() string { return in.host.path(machinesDir, in.id) }
+// configure says what the instance runs.
+func (in *Instance) configure(rt machine.Runtime, spec *directorypb.MachineSpec, images *nodepb.Images) {
+	in.runtime = rt
+	in.spec = spec
+	in.images = images
+	in.memory.limitMB = memoryLimitMB(spec)
+	in.memory.ownMemory = rt.Info().OwnMemory
+}
 
-func (in *Instance) spec() machine.Spec {
+func (in *Instance) setSlot(slot *network.Slot) {
+	address := slot.GuestPrefix().Addr()
+	in.slot = slot
+	in.egress = &storedEgress{SandboxProxy: in.host.egress.ForSandbox(address), address: address, dir: in.dir}
+}
+
+// runtimeSpec tells the runtime what to run and where.
+func runtimeSpec(in *Instance) machine.Spec {
 	return machine.Spec{
-		ID: in.id, Dir: in.dir(), Group: in.group, Network: in.slot, KillAboveMB: in.limitMB() + maxGraceMB,
+		ID:          in.id,
+		Dir:         string(in.dir),
+		Group:       in.group,
+		Network:     in.slot,
+		KillAboveMB: in.memory.limitMB + maxGraceMB,
 		Hardware: machine.Hardware{
-			RootImage: cmp.Or(in.root.Path, in.host.imagePath(in.images.GetRoot())), GuestImage: in.host.imagePath(in.images.GetGuest()),
-			CPUs: int(in.shape.Cpus), MemoryMB: int(in.shape.MemoryMb), DiskMB: int(in.shape.DiskMb),
+			RootImage:  cmp.Or(in.root.Path, in.host.kept.ImagePath(in.images.GetRoot())),
+			GuestImage: in.host.kept.ImagePath(in.images.GetGuest()),
+			CPUs:       int(in.spec.Cpus),
+			MemoryMB:   int(in.spec.MemoryMb),
+			DiskMB:     int(in.spec.DiskMb),
 		},
 	}
 }
 
+// attach gives the instance and its parts the machine, once that has started.
 func (in *Instance) attach(m machine.Machine) {
 	in.machine = m
+	in.guest = guestclient.New(m, in.runtime.Info().OwnClock)
+	in.freezer.machine = m
+	in.freezer.guest = in.guest
+	in.memory.machine = m
 	in.load.follow(m)
-	in.connect()
 }
 
-// PIDs returns the instance's host processes.
-func (in *Instance) PIDs() []int { return in.group.PIDs() }
-
-// Outlet returns the instance's way out, which is shut at first.
-func (in *Instance) Outlet() *egress.SandboxProxy { return in.outlet }
+// Egress returns the instance's way out, which is shut at first.
+func (in *Instance) Egress() Egress { return in.egress }
 
 // Network returns the instance's link.
 func (in *Instance) Network() machine.Network { return in.slot }
 
-func (in *Instance) setSlot(slot *network.Slot) {
-	in.slot, in.outlet = slot, in.host.egress.ForSandbox(slot.GuestPrefix().Addr())
+// Guest returns the transport to the guest daemon. Nothing that it returns is to be trusted.
+func (in *Instance) Guest() http.RoundTripper { return in.guest.Transport() }
+
+// Detach cuts the connections to the guest daemon, and leaves the instance as it is.
+func (in *Instance) Detach() { in.guest.Close() }
+
+// Flush makes the streams of the guest's commands send what there is, and end.
+func (in *Instance) Flush(ctx context.Context) error {
+	_, err := in.guest.Control().Flush(ctx, &guestpb.FlushRequest{})
+	return err
 }
+
+// LayersDir is where a runtime that loads on demand links the layers that the instance uses.
+func (in *Instance) LayersDir() string { return in.dir.path(machine.LayersDir) }
 
 // Machine returns the runtime's handle.
 func (in *Instance) Machine() machine.Machine { return in.machine }
@@ -86,13 +130,29 @@ func (in *Instance) Machine() machine.Machine { return in.machine }
 // Done is closed once the machine has ended.
 func (in *Instance) Done() <-chan struct{} { return in.machine.Done() }
 
+// Ended reports whether the machine has ended. One that is ending is not seen as Done until
+// its memory has been freed, so this waits for that or for a sign of life.
+func (in *Instance) Ended(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), guestTimeout)
+	defer cancel()
+	if !in.MayBeFrozen() || in.group.OOMKilled() {
+		_ = in.guest.Ping(ctx) // it returns as soon as the machine is done
+	}
+	select {
+	case <-in.Done():
+		return true
+	default:
+		return false
+	}
+}
+
 // Cause says, for its user, why the machine ended by itself. Call it before Destroy.
 func (in *Instance) Cause() string {
 	if in.group.OOMKilled() && !in.group.OwnLimitReached() {
 		return "its node ran out of memory"
 	}
 	if in.group.OOMKilled() {
-		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.shape.MemoryMb)
+		return fmt.Sprintf("it ran out of memory; its template allows %d MB", in.spec.MemoryMb)
 	}
 	cause := "its kernel or its first process ended"
 	if console := in.machine.Console(); console != "" {
@@ -101,12 +161,12 @@ func (in *Instance) Cause() string {
 	return cause
 }
 
-// Destroy ends the instance and cuts its connections. What it held on the host
+// Destroy ends the instance and cuts its connections. What it had on the host
 // is freed in the background.
 func (in *Instance) Destroy() {
 	in.destroy.Do(func() {
-		if in.outlet != nil {
-			in.outlet.Remove()
+		if in.egress != nil {
+			in.egress.Remove()
 		}
 		if in.machine != nil {
 			in.machine.Destroy()
@@ -126,12 +186,12 @@ func (in *Instance) teardown() {
 		}
 	}
 	// A snapshot that was under way fails now, and must be done with the directory.
-	in.saving.Lock()
-	defer in.saving.Unlock()
+	in.turn.Lock()
+	defer in.turn.Unlock()
 	if in.root.Release != nil {
 		defer in.root.Release()
 	}
-	in.memory.close()
+	in.memory.reading.close()
 	in.load.end()
 	in.host.resources.remove(in)
 	err := in.group.Destroy(ctx)
@@ -139,7 +199,7 @@ func (in *Instance) teardown() {
 		if in.slot != nil {
 			in.slot.Remove()
 		}
-		err = os.RemoveAll(in.dir())
+		err = os.RemoveAll(string(in.dir))
 	}
 	if err != nil {
 		in.host.cfg.Logger.Error("tearing down a machine; the next start tries again", "machine", in.id, "error", err)

@@ -2,14 +2,13 @@ package instance
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
-	"skerry.dev/skerry/node/beat"
+	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/hostmem"
 	"skerry.dev/skerry/node/runtime/machine"
-	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/proto/directorypb"
 )
 
 const (
@@ -25,24 +24,31 @@ const (
 	// of a process. maxGraceMB bounds that excess.
 	graceStepMB = 64
 	maxGraceMB  = headroomMB / 2
-	// fastestMBPerSecond is how fast a guest is expected to fill memory.
-	fastestMBPerSecond = 4096
-	minWatchInterval   = 20 * time.Millisecond
-	// settling is how long memory may stay in use after its process has ended.
-	settling    = 250 * time.Millisecond
-	killTimeout = 20 * time.Second
 
 	// A kernel's heap of under largeHeapMB is not worth shrinking, or booking memory to save.
 	largeHeapMB   = 64
-	shrinkEvery   = 10 * time.Second
 	shrinkTimeout = time.Minute
 	// To save itself, gVisor takes about twice its heap again. The limit allows for far more.
-	saveHeaps, maxSaveHeaps = 2, 5
+	saveHeaps    = 2
+	maxSaveHeaps = 5
 	// saveWait is how long a save waits for that memory.
 	saveWait = 20 * time.Second
 )
 
-// A leeway is how far an instance may go beyond its template's memory for now.
+// A memoryAccount measures one machine's memory, and sets its limits.
+type memoryAccount struct {
+	group *cgroup.Group
+	// limitMB is where the largest process is killed: the template's memory, and the runtime's own.
+	limitMB int64
+	// ownMemory is as in machine.Info.
+	ownMemory bool
+	machine   machine.Machine // nil until it has started
+
+	reading memoryReading
+	leeway  leeway
+}
+
+// A leeway is how far an instance may go beyond its limit for now.
 type leeway struct {
 	mu      sync.Mutex
 	graceMB int64 // before a process is killed
@@ -52,193 +58,176 @@ type leeway struct {
 	heapMB int64 // the kernel's before it began
 }
 
-func (in *Instance) limitMB() int64 {
-	return int64(in.shape.MemoryMb + in.shape.MemoryMb/pageTableShare + runtimeMemoryMB)
+func memoryLimitMB(spec *directorypb.MachineSpec) int64 {
+	return int64(spec.MemoryMb + spec.MemoryMb/pageTableShare + runtimeMemoryMB)
 }
 
-func (in *Instance) hardLimitMB() int64 {
-	if in.runtime.Info().OwnMemory {
-		return in.limitMB()
+// hardLimitMB is the cgroup's limit.
+func (m *memoryAccount) hardLimitMB() int64 {
+	if m.ownMemory {
+		return m.limitMB
 	}
-	return in.limitMB() + headroomMB
+	return m.limitMB + headroomMB
+}
+
+func (m *memoryAccount) privateMB() int64 { return m.reading.read(m.group, m.limitMB) }
+
+func (m *memoryAccount) usedMB() int64 {
+	return m.privateMB() + sharedBytes(m.machine, machine.Memory)>>20
+}
+
+func sharedBytes(m machine.Machine, of machine.Resource) int64 {
+	if sharer, ok := m.(machine.Sharer); ok {
+		return sharer.SharedBytes(of)
+	}
+	return 0
+}
+
+// heapMB is what the runtime's own kernel uses. The guest's memory is shared, and not counted.
+func (m *memoryAccount) heapMB() int64 {
+	used, _ := m.group.Memory() // zero once it is gone
+	return used.Private >> 20
 }
 
 // makeRoomToSave sees to it that a snapshot does not run the instance or its host out of
 // memory. Call done afterwards.
-func (in *Instance) makeRoomToSave(ctx context.Context) (done func(), err error) {
-	if in.runtime.Info().OwnMemory {
+func (m *memoryAccount) makeRoomToSave(ctx context.Context, host *hostmem.Meter) (done func(), err error) {
+	if m.ownMemory {
 		return func() {}, nil
 	}
-	heapMB, release := in.heapMB(), func() {}
+	heapMB := m.heapMB()
+	release := func() {}
 	if heapMB >= largeHeapMB {
 		ctx, cancel := context.WithTimeout(ctx, saveWait)
 		defer cancel()
-		release, err = in.host.Memory().Claim(ctx, hostmem.Claim{
-			MB: saveHeaps * heapMB, Keep: hostmem.Reading.FloorMB,
-			TakenMB: func() int64 { return in.heapMB() - heapMB },
+		release, err = host.Claim(ctx, hostmem.Claim{
+			MB:      saveHeaps * heapMB,
+			Keep:    hostmem.Reading.FloorMB,
+			TakenMB: func() int64 { return m.heapMB() - heapMB },
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	if err := in.lift(headroomMB+maxSaveHeaps*heapMB, heapMB); err != nil {
+	if err := m.lift(headroomMB+maxSaveHeaps*heapMB, heapMB); err != nil {
 		release()
 		return nil, err
 	}
 	return func() {
 		release()
-		in.settle(ctx, heapMB)
+		m.settle(ctx, heapMB)
 	}, nil
 }
 
 // makeRoomToRestore is makeRoomToSave for the opposite. A copy takes about twice its heap at first.
-func (in *Instance) makeRoomToRestore(ctx context.Context, snapshot *Snapshot) (done func(), err error) {
-	if in.runtime.Info().OwnMemory || !snapshot.DiskOnly && 3*snapshot.MemoryMb < in.limitMB() {
+func (m *memoryAccount) makeRoomToRestore(ctx context.Context, snapshot *Snapshot) (done func(), err error) {
+	isSmall := !snapshot.DiskOnly && 3*snapshot.MemoryMb < m.limitMB
+	if m.ownMemory || isSmall {
 		return func() {}, nil
 	}
-	return func() { in.settle(ctx, largeHeapMB) }, in.lift(3*in.hardLimitMB(), 0)
+	if err := m.lift(3*m.hardLimitMB(), 0); err != nil {
+		return nil, err
+	}
+	return func() { m.settle(ctx, largeHeapMB) }, nil
 }
 
 // lift raises the cgroup's limit until settle.
-func (in *Instance) lift(extraMB, heapMB int64) error {
-	l := &in.leeway
+func (m *memoryAccount) lift(extraMB, heapMB int64) error {
+	l := &m.leeway
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := in.group.SetMemoryLimit((in.hardLimitMB() + extraMB) << 20); err != nil {
+	if err := m.group.SetMemoryLimit((m.hardLimitMB() + extraMB) << 20); err != nil {
 		return err
 	}
-	// The daemon lists a sandbox's files ahead of a snapshot.
-	l.graceMB = maxGraceMB
-	l.lifted, l.inUse, l.heapMB = true, true, heapMB
+	l.graceMB = maxGraceMB // the daemon lists a sandbox's files ahead of a snapshot
+	l.lifted = true
+	l.inUse = true
+	l.heapMB = heapMB
 	return nil
 }
 
 // settle takes back what a save or a restore has used. No process is killed for what remains.
-func (in *Instance) settle(ctx context.Context, heapBeforeMB int64) {
-	if in.heapMB() > heapBeforeMB+largeHeapMB/2 {
-		in.shrink(ctx)
+func (m *memoryAccount) settle(ctx context.Context, heapBeforeMB int64) {
+	if m.heapMB() > heapBeforeMB+largeHeapMB/2 {
+		m.shrink(ctx)
 	}
-	in.leeway.mu.Lock()
-	in.leeway.inUse = false
-	in.leeway.mu.Unlock()
-	in.tighten(in.UsedMB())
+	m.leeway.mu.Lock()
+	m.leeway.inUse = false
+	m.leeway.mu.Unlock()
+	m.tighten(m.usedMB())
 }
 
-func (in *Instance) shrink(ctx context.Context) {
-	if kernel, ok := in.machine.(machine.Shrinker); ok {
+func (m *memoryAccount) shrink(ctx context.Context) {
+	if kernel, ok := m.machine.(machine.Shrinker); ok {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shrinkTimeout)
 		defer cancel()
-		_ = kernel.Shrink(ctx) // it is the memory that tells
+		_ = kernel.Shrink(ctx) // the next measurement shows whether it worked
 	}
 }
 
 // tighten takes away the leeway that is no longer used, and returns the limit for processes.
-func (in *Instance) tighten(usedMB int64) (limitMB int64) {
-	l := &in.leeway
+func (m *memoryAccount) tighten(usedMB int64) (limitMB int64) {
+	l := &m.leeway
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.inUse { // processes may run again before the heap has shrunk
-		return in.limitMB() + l.graceMB + max(0, in.heapMB()-l.heapMB)
+		return m.limitMB + l.graceMB + max(0, m.heapMB()-l.heapMB)
 	}
-	l.graceMB = max(0, min(l.graceMB, usedMB+graceStepMB-in.limitMB()))
-	limitMB = in.limitMB() + l.graceMB
+	l.graceMB = max(0, min(l.graceMB, usedMB+graceStepMB-m.limitMB))
+	limitMB = m.limitMB + l.graceMB
 	if l.lifted && usedMB <= limitMB {
-		l.lifted = in.group.SetMemoryLimit(in.hardLimitMB()<<20) != nil // tried again at the next call
+		err := m.group.SetMemoryLimit(m.hardLimitMB() << 20)
+		l.lifted = err != nil // tried again at the next call
 	}
 	return limitMB
 }
 
 // tolerate lets an instance keep memory that killing processes has not freed.
-func (in *Instance) tolerate() {
-	in.leeway.mu.Lock()
-	defer in.leeway.mu.Unlock()
-	in.leeway.graceMB = maxGraceMB // tighten cuts it to size
+func (m *memoryAccount) tolerate() {
+	m.leeway.mu.Lock()
+	defer m.leeway.mu.Unlock()
+	m.leeway.graceMB = maxGraceMB // tighten cuts it to size
 }
 
-// WatchMemory does for a kernel that knows no limit what another does itself: over the
-// limit, the largest process is killed. It returns when ctx or the machine ends, or at once
-// for that other kind. Until ctx ends, the instance is among the host's Working.
-func (in *Instance) WatchMemory(ctx context.Context) {
-	in.working.Store(&ctx)
-	if in.runtime.Info().OwnMemory {
-		return
-	}
-	var shrunk time.Time
-	// A new sandbox's first call does not have to share the CPU with a measurement.
-	pause := headroomMB * time.Second / fastestMBPerSecond / 2
-	for in.sleep(ctx, pause) {
-		usedMB := in.UsedMB()
-		limitMB := in.tighten(usedMB)
-		switch {
-		case usedMB <= limitMB:
-			untilTrouble := time.Duration(in.limitMB()+headroomMB/4-usedMB) * time.Second / fastestMBPerSecond
-			pause = max(minWatchInterval, beat.Within(untilTrouble))
-		case in.snapshots.Load()%2 == 1 || in.Held(): // its daemon cannot answer
-			pause = minWatchInterval
-		case in.UsedMB() <= limitMB: // the heap shrank between the two measurements
-			pause = minWatchInterval
-		case in.heapMB() > 2*largeHeapMB && time.Since(shrunk) > shrinkEvery:
-			pause = minWatchInterval
-			if in.shrinkFrozen(ctx) {
-				shrunk, pause = time.Now(), 0
-			}
-		case in.KillLargest(ctx) == nil:
-			pause = 0
-		default:
-			in.tolerate()
-			pause = settling
-		}
-	}
+// A memoryReading spares an idle instance the kernel's full statistics, which a node would
+// otherwise ask for three times a second.
+type memoryReading struct {
+	mu           sync.Mutex
+	gauge        *cgroup.Gauge // nil until it is needed
+	closed       bool
+	chargedBytes int64
+	usedMB       int64
 }
 
-// shrinkFrozen spares processes from being killed for the kernel's garbage, such as that of
-// a snapshot which an earlier agent began. They cannot grow meanwhile. It reports false if a
-// snapshot is under way.
-func (in *Instance) shrinkFrozen(ctx context.Context) bool {
-	if !in.saving.TryLock() {
-		return false
+func (r *memoryReading) read(group *cgroup.Group, limitMB int64) (usedMB int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	charged := r.readCharge(group)
+	// Near a limit, use can grow at the page cache's cost.
+	if charged == 0 || charged != r.chargedBytes || charged>>20 >= limitMB/2 {
+		bytes, _ := group.MemoryBytes() // zero once it is gone
+		r.chargedBytes = charged
+		r.usedMB = bytes >> 20
 	}
-	defer in.saving.Unlock()
-	_ = in.standStill(ctx, func() error { // a machine that cannot go on says so itself
-		in.shrink(ctx)
-		return nil
-	})
-	return true
+	return r.usedMB
 }
 
-// KillLargest has the guest kill one process, and waits until its memory has been freed. It
-// fails if the guest has none, or does not answer.
-func (in *Instance) KillLargest(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, killTimeout)
-	defer cancel()
-	go func() {
-		in.sleep(ctx, killTimeout) // a call would outwait the machine's end
-		cancel()
-	}()
-	before, _ := in.group.Memory() // zero has a process killed in any case
-	guestBytes := before.Shared + in.sharedBytes(machine.Memory)
-	if _, err := in.control().FreeMemory(ctx, &guestpb.FreeMemoryRequest{UsedMb: guestBytes >> 20}); err != nil {
-		return fmt.Errorf("having a process killed: %w", err)
+// readCharge returns zero if it cannot tell.
+func (r *memoryReading) readCharge(group *cgroup.Group) (bytes int64) {
+	if r.gauge == nil && !r.closed {
+		r.gauge, _ = group.OpenGauge()
 	}
-	for least, until := in.UsedMB(), time.Now().Add(settling); in.sleep(ctx, minWatchInterval); {
-		switch used := in.UsedMB(); {
-		case used < least: // it is still being freed
-			least, until = used, time.Now().Add(settling)
-		case used <= in.limitMB(), time.Now().After(until), used > least+headroomMB/32: // or there is another hog
-			return nil
-		}
+	if r.gauge != nil {
+		bytes, _ = r.gauge.Bytes()
 	}
-	return nil
+	return bytes
 }
 
-// sleep reports whether ctx and the machine have lasted for d more.
-func (in *Instance) sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-in.Done():
-		return false
-	case <-time.After(d):
-		return true
+func (r *memoryReading) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed = true
+	if r.gauge != nil {
+		r.gauge.Close()
 	}
 }

@@ -47,3 +47,12 @@ func (r *resources) list() []*Instance {
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Keys(r.instances))
 }
+
+// Working returns the instances that run users' code: sandboxes, builds and start commands.
+// They are those for which WatchMemory has been called.
+func (h *Host) Working() []*Instance {
+	return slices.DeleteFunc(h.resources.list(), func(in *Instance) bool {
+		life := in.working.Load()
+		return life == nil || (*life).Err() != nil
+	})
+}

@@ -4,28 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
-	"time"
 
-	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
-)
-
-const (
-	// heldFile, in a machine's directory, exists while a snapshot may be holding
-	// the machine, its processes or its disk still.
-	heldFile = "held"
-
-	// guestTimeout is how long a guest can keep a snapshot or a thaw waiting.
-	guestTimeout = 10 * time.Second
-	// holdTimeout allows for writing out all that the guest has cached.
-	holdTimeout = time.Minute
-	// releaseTimeout is how long a machine may refuse to go on before it is given up.
-	releaseTimeout = 5 * time.Minute
 )
 
 // SaveOptions describe a snapshot of a user's sandbox.
@@ -43,24 +26,72 @@ type SaveOptions struct {
 
 // Save snapshots a user's sandbox into the empty directory dir, without waiting
 // for the host's disk. After an error the sandbox runs on.
-func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *nodepb.Snapshot, err error) {
-	in.saving.Lock()
-	defer in.saving.Unlock()
-	if in.Held() && !in.Stalled() {
+func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (*nodepb.Snapshot, error) {
+	in.turn.Lock()
+	defer in.turn.Unlock()
+	if in.MayBeFrozen() && !in.Stalled() {
 		return nil, errors.New("it is being paused")
 	}
-	if err := errors.Join(ctx.Err(), in.host.keepImages(in.images)); err != nil {
+	if err := errors.Join(ctx.Err(), in.host.kept.KeepImages(in.images)); err != nil {
 		return nil, err
 	}
-	done, err := in.makeRoomToSave(ctx)
+	s, err := beginSave(ctx, in, dir, opts)
 	if err != nil {
 		return nil, err
 	}
-	done = sync.OnceFunc(done)
-	defer done()
+	defer s.freeRoom()
+
+	snapshot, err := s.saveSandbox(ctx)
+	if err != nil {
+		return nil, err
+	}
+	snapshot.Env = opts.Env
+	if opts.Freeze || opts.KeepLog {
+		snapshot.EgressLog = in.egress.Log()
+	}
+	if !opts.DiskOnly {
+		snapshot.Mark = opts.Mark.GetName()
+	}
+	return snapshot, nil
+}
+
+// SnapshotBytes estimates what a snapshot would take of the host's disk.
+func (in *Instance) SnapshotBytes(opts machine.SnapshotOptions) int64 {
+	if !opts.DiskOnly {
+		return in.MemoryMB()<<20 + in.DiskBytes()
+	}
+	// What it shares with its snapshots is copied to the writable layer first.
+	bytes := in.DiskBytes() + 2*sharedBytes(in.machine, machine.Disk)
+	if !in.OwnMemory() {
+		bytes += in.memory.heapMB() << 20 // which has its files' names
+	}
+	return bytes
+}
+
+// A save is one snapshot that is being taken.
+type save struct {
+	in   *Instance
+	dir  string
+	opts SaveOptions
+	// freeRoom gives back the memory that was set aside. It may be called again.
+	freeRoom func()
+}
+
+// beginSave sets memory aside for a snapshot.
+func beginSave(ctx context.Context, in *Instance, dir string, opts SaveOptions) (*save, error) {
+	done, err := in.memory.makeRoomToSave(ctx, in.host.Memory())
+	if err != nil {
+		return nil, err
+	}
+	return &save{in: in, dir: dir, opts: opts, freeRoom: sync.OnceFunc(done)}, nil
+}
+
+// saveSandbox brings a guest to rest, and saves it. The caller has the freezer's turn.
+func (s *save) saveSandbox(ctx context.Context) (_ *nodepb.Snapshot, err error) {
+	in, opts := s.in, s.opts
 	// A stalled sandbox would go on growing while its daemon is asked. A pause can do without.
 	skipGuest := in.Stalled() && opts.Freeze && !opts.DiskOnly && !opts.RequireHealthy
-	if err := in.unstall(ctx); err != nil {
+	if err := in.unstallLocked(ctx); err != nil {
 		return nil, err
 	}
 	if preparer, ok := in.machine.(machine.Preparer); ok && !skipGuest && !opts.DiskOnly {
@@ -69,146 +100,87 @@ func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (_ *
 		}
 	}
 	// Under gVisor a copy has the right time and randomness from its first instruction.
-	holdProcesses := in.runtime.Info().OwnClock && !opts.DiskOnly
-	if opts.Freeze || opts.DiskOnly || holdProcesses {
-		if err := os.WriteFile(in.heldPath(), nil, 0o600); err != nil {
+	freezeProcesses := in.runtime.Info().OwnClock && !opts.DiskOnly
+	if opts.Freeze || opts.DiskOnly || freezeProcesses {
+		if err := in.writeMark(); err != nil {
 			return nil, err
 		}
 		defer func() {
 			if err != nil || !opts.Freeze {
-				err = errors.Join(err, in.Release(ctx))
+				err = errors.Join(err, in.Unfreeze(ctx))
 			}
 		}()
 	}
 	if !skipGuest {
-		if err := in.mark(ctx, opts, holdProcesses); err != nil {
+		if err := s.markGuest(ctx, freezeProcesses); err != nil {
 			return nil, err
 		}
 	}
-	if opts.DiskOnly {
-		if err := in.holdDisk(ctx); err != nil {
-			return nil, fmt.Errorf("the guest did not write out its files: %w", err)
-		}
+	if err := s.freezeDisk(ctx); err != nil {
+		return nil, fmt.Errorf("the guest did not write out its files: %w", err)
 	}
-	snapshot, err := in.snapshotThen(ctx, dir, opts.SnapshotOptions, done)
-	if err != nil {
-		return nil, err
-	}
-	snapshot.Env = opts.Env
-	if opts.Freeze || opts.KeepLog {
-		snapshot.EgressLog = in.outlet.Journal.Log()
-	}
-	if !opts.DiskOnly {
-		snapshot.Mark = opts.Mark.GetName()
-	}
-	return snapshot, nil
+	return s.write(ctx)
 }
 
-// mark fails only if the guest has to answer. Otherwise a guest that does not
+// markGuest fails only if the guest has to answer. Otherwise a guest that does not
 // spoils its own diffs, and no more.
-func (in *Instance) mark(ctx context.Context, opts SaveOptions, holdProcesses bool) error {
+func (s *save) markGuest(ctx context.Context, freezeProcesses bool) error {
 	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 	defer cancel()
-	if opts.RequireHealthy {
-		if err := in.await(ctx, in.ping); err != nil {
+	if s.opts.RequireHealthy {
+		if err := s.in.guest.Ping(ctx); err != nil {
 			return err
 		}
 	}
-	if opts.Mark != nil {
-		_ = in.await(ctx, func(ctx context.Context) error {
-			_, err := in.control().Mark(ctx, &guestpb.MarkRequest{Name: opts.Mark.Name, Kind: opts.Mark.Kind, HoldProcesses: holdProcesses})
-			return err
-		})
+	if mark := s.opts.Mark; mark != nil {
+		_ = s.in.guest.Mark(ctx, &guestpb.MarkRequest{Name: mark.Name, Kind: mark.Kind, HoldProcesses: freezeProcesses})
 	}
 	return nil
 }
 
-func (in *Instance) holdDisk(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
+// freezeDisk does nothing unless the disk is saved without the memory.
+func (s *save) freezeDisk(ctx context.Context) error {
+	if !s.opts.DiskOnly {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()
-	return in.await(ctx, func(ctx context.Context) error {
-		_, err := in.control().HoldDisk(ctx, &guestpb.HoldDiskRequest{})
-		return err
-	})
+	return s.in.guest.FreezeDisk(ctx)
 }
 
-// snapshot saves a template.
-func (in *Instance) snapshot(ctx context.Context, dir string, opts machine.SnapshotOptions) (*nodepb.Snapshot, error) {
-	release, err := in.host.Disk().Claim(diskspace.Claim{Bytes: in.SnapshotBytes(opts), Written: diskspace.Filling(dir)})
+// write has the machine save itself, and describes the result.
+func (s *save) write(ctx context.Context) (*nodepb.Snapshot, error) {
+	in := s.in
+	in.guest.BeginSnapshot()
+	err := in.machine.Snapshot(ctx, s.dir, s.opts.SnapshotOptions)
+	in.guest.EndSnapshot()
+	s.freeRoom()
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	done, err := in.makeRoomToSave(ctx)
-	if err != nil {
-		return nil, err
+
+	snapshot := &nodepb.Snapshot{
+		Format:   nodepb.Format,
+		Platform: in.platform,
+		Images:   in.images,
+		Spec:     in.spec,
+		DiskOnly: s.opts.DiskOnly,
+		DiskMb:   in.DiskBytes() >> 20,
 	}
-	return in.snapshotThen(ctx, dir, opts, done)
+	switch info := in.runtime.Info(); {
+	case s.opts.DiskOnly:
+		snapshot.Platform = &nodepb.Platform{Runtime: info.Name, Version: info.DiskVersion}
+		snapshot.Images = &nodepb.Images{Root: in.images.Root}
+	case !info.OwnMemory:
+		snapshot.MemoryMb = in.MemoryMB() // what the snapshot lets copies share has now left it
+	}
+	return snapshot, nil
 }
 
-// snapshotThen describes what it has had the machine save. done is from makeRoomToSave.
-func (in *Instance) snapshotThen(ctx context.Context, dir string, opts machine.SnapshotOptions, done func()) (*nodepb.Snapshot, error) {
-	in.snapshots.Add(1)
-	err := in.machine.Snapshot(ctx, dir, opts)
-	in.snapshots.Add(1)
-	done()
-
-	s := &nodepb.Snapshot{
-		Format: nodepb.Format, Platform: in.platform, Images: in.images, Spec: in.shape,
-		DiskOnly: opts.DiskOnly, DiskMb: in.DiskBytes() >> 20,
-	}
-	if info := in.runtime.Info(); opts.DiskOnly {
-		s.Platform, s.Images = &nodepb.Platform{Runtime: info.Name, Version: info.DiskVersion}, &nodepb.Images{Root: in.images.Root}
-	} else if !info.OwnMemory {
-		s.MemoryMb = in.MemoryMB() // what the snapshot lets copies share has now left it
-	}
-	return s, err
-}
-
-func (in *Instance) heldPath() string { return filepath.Join(in.dir(), heldFile) }
-
-// Held reports whether a snapshot has left the instance standing still, or may have.
-func (in *Instance) Held() bool {
-	_, err := os.Stat(in.heldPath())
-	return err == nil
-}
-
-// Release lets a sandbox go on after a snapshot that held it, with its calls as
-// they were. It carries on if ctx has ended.
-func (in *Instance) Release(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
-	defer cancel()
-	err := in.thaw(ctx)
-	for err != nil && in.sleep(ctx, time.Second) { // it may be slow, or still writing the snapshot
-		err = in.thaw(ctx)
-	}
-	if err != nil {
-		in.machine.Destroy() // a sandbox that is lost says so, and one that is frozen hangs
-		return err
-	}
-	return os.Remove(in.heldPath())
-}
-
-// Ended reports whether the machine has ended. One that is ending is not seen as Done until
-// its memory has been freed, so this waits for that or for a sign of life.
-func (in *Instance) Ended(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), guestTimeout)
-	defer cancel()
-	if !in.Held() || in.group.OOMKilled() {
-		_ = in.await(ctx, in.ping) // it returns as soon as the machine is done
-	}
-	select {
-	case <-in.Done():
-		return true
-	default:
-		return false
-	}
-}
-
-// Park lets a frozen sandbox wait for Resume, with its outlet shut. If cut is set,
+// Park lets a frozen sandbox wait for Resume, with its egress shut. If cut is set,
 // calls in flight are cut.
 func (in *Instance) Park(cut bool) {
-	in.outlet.Shut()
+	in.egress.Shut()
 	// A connection that is kept saves the first call a handshake. A microVM's have
 	// been cut by the snapshot, and would keep dialling it.
 	in.detached = cut || in.runtime.Info().OwnClock
@@ -221,33 +193,11 @@ func (in *Instance) Park(cut bool) {
 func (in *Instance) Resume(ctx context.Context) error {
 	thaw := in.machine.Thaw
 	if in.detached {
-		in.connect()
+		in.guest.Reconnect()
 		thaw = in.thaw
 	}
 	if err := thaw(ctx); err != nil {
 		return err
 	}
-	return os.Remove(in.heldPath())
-}
-
-func (in *Instance) thaw(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
-	defer cancel()
-	if err := in.machine.Thaw(ctx); err != nil {
-		return err
-	}
-	// This lets go of what the guest holds, and ends the calls that were cut. A
-	// guest that is slow to answer is not waited for, and not given up on either.
-	refreshed := make(chan struct{})
-	go func() {
-		defer close(refreshed)
-		ctx, cancel := context.WithTimeout(context.Background(), holdTimeout)
-		defer cancel()
-		_ = in.refresh(ctx, &guestpb.RefreshRequest{})
-	}()
-	select {
-	case <-refreshed:
-	case <-ctx.Done():
-	}
-	return nil
+	return in.removeMark()
 }

@@ -2,7 +2,6 @@ package instance
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/instance/kept"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -33,84 +33,47 @@ const (
 	ForResume
 )
 
-// A Shell is an instance that lacks only its snapshot. It is used once.
-type Shell struct {
-	in    *Instance
-	shell machine.Shell
+// A Prestarted is an instance whose runtime has been launched ahead of need, and that lacks only
+// its snapshot. It is used once.
+type Prestarted struct {
+	in        *Instance
+	processes machine.Prestarted
 }
 
-// Launch makes a shell for a snapshot.
-func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Shell, error) {
+// Launch prestarts a runtime for a snapshot.
+func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Prestarted, error) {
 	in, err := h.allocateFor(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}
-	s := &Shell{in: in}
-	err = in.attempt(purpose, func() (err error) {
-		s.shell, err = in.runtime.Launch(ctx, in.spec())
+	p := &Prestarted{in: in}
+	err = startup{in, purpose}.attempt(func() (err error) {
+		p.processes, err = in.runtime.Launch(ctx, runtimeSpec(in))
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return p, nil
 }
 
-// Fits reports whether the shell can restore a snapshot.
-func (s *Shell) Fits(snapshot *Snapshot) bool {
-	return !snapshot.DiskOnly && proto.Equal(s.in.platform, snapshot.Platform) &&
-		proto.Equal(s.in.images, snapshot.Images) && proto.Equal(s.in.shape, snapshot.Spec)
+// Fits reports whether it can restore a snapshot.
+func (p *Prestarted) Fits(snapshot *Snapshot) bool {
+	return !snapshot.DiskOnly && proto.Equal(p.in.platform, snapshot.Platform) &&
+		proto.Equal(p.in.images, snapshot.Images) && proto.Equal(p.in.spec, snapshot.Spec)
 }
 
-// Destroy frees a shell that will not be used.
-func (s *Shell) Destroy() { s.in.Destroy() }
+// Destroy frees one that will not be used.
+func (p *Prestarted) Destroy() { p.in.Destroy() }
 
 // Restore starts a copy of a snapshot, with the right time and randomness of its own.
-func (s *Shell) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
-	return s.in.restore(ctx, snapshot, purpose, func() (machine.Machine, error) { return s.shell.Restore(ctx, snapshot.Dir) })
-}
-
-func (in *Instance) restore(ctx context.Context, snapshot *Snapshot, purpose Purpose, start func() (machine.Machine, error)) (*Instance, error) {
-	err := in.attempt(purpose, func() error {
-		done, err := in.makeRoomFor(ctx, snapshot, purpose)
-		if err != nil {
-			return err
-		}
-		m, err := start()
-		if err != nil {
-			return err
-		}
-		in.attach(m)
-		defer done()
-		return in.individualise(ctx, &guestpb.RefreshRequest{
-			WarmUp: purpose == ForPool, Mark: snapshot.Mark, Resumed: purpose == ForResume, Started: snapshot.Spec.GetImage() != nil,
-		})
+func (p *Prestarted) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
+	return startup{p.in, purpose}.restore(ctx, snapshot, func() (machine.Machine, error) {
+		return p.processes.Restore(ctx, snapshot.Dir)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return in, nil
 }
 
-// makeRoomFor finds the disk and the memory for a restore. Call done once it has a machine.
-func (in *Instance) makeRoomFor(ctx context.Context, snapshot *Snapshot, purpose Purpose) (done func(), err error) {
-	if err := in.load.claim(in.host.Disk(), snapshot.DiskMb<<20, purpose == ForResume); err != nil {
-		return nil, err
-	}
-	return in.makeRoomToRestore(ctx, snapshot)
-}
-
-// individualise gives a guest what it must not share with another.
-func (in *Instance) individualise(ctx context.Context, req *guestpb.RefreshRequest) error {
-	req.Seed = make([]byte, 32)
-	rand.Read(req.Seed)
-	if address := in.machine.Address(); address.IsValid() {
-		req.Address = address.String()
-	}
-	return in.refresh(ctx, req)
-}
-
-// Restore is Launch and then Shell.Restore, or for a snapshot of a disk, a boot.
+// Restore is Launch and then Prestarted.Restore, or for a snapshot of a disk, a boot.
 func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
 	if snapshot.DiskOnly {
 		return h.bootDisk(ctx, snapshot, purpose)
@@ -119,110 +82,180 @@ func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose)
 	if err != nil {
 		return nil, err
 	}
-	return in.restore(ctx, snapshot, purpose, func() (machine.Machine, error) { return machine.Restore(ctx, in.runtime, in.spec(), snapshot.Dir) })
-}
-
-func (h *Host) allocateFor(ctx context.Context, snapshot *Snapshot) (*Instance, error) {
-	runtime, err := h.runtimeFor(snapshot)
-	if err != nil {
-		return nil, err
-	}
-	return h.allocate(ctx, runtime, snapshot.Spec, snapshot.Images)
+	return startup{in, purpose}.restore(ctx, snapshot, func() (machine.Machine, error) {
+		return machine.Restore(ctx, in.runtime, runtimeSpec(in), snapshot.Dir)
+	})
 }
 
 // Boot starts a new kernel, and prepares it to be a template.
-func (h *Host) Boot(ctx context.Context, shape *directorypb.MachineSpec) (*Instance, error) {
-	in, err := h.allocate(ctx, h.cfg.Runtime, shape, h.imagesFor(shape))
+func (h *Host) Boot(ctx context.Context, spec *directorypb.MachineSpec) (*Instance, error) {
+	images := h.kept.Installed()
+	if spec.Image != nil {
+		images = &nodepb.Images{Guest: images.Guest}
+	}
+	in, err := h.allocate(ctx, h.cfg.Runtime, spec, images)
 	if err != nil {
 		return nil, err
 	}
-	return in, in.boot(ctx, "", func() error {
-		return in.prepare(ctx, &guestpb.PrepareRequest{PreloadInterpreter: shape.PreloadInterpreter})
+	return startup{in, ForUser}.boot(ctx, "", func() error {
+		return h.prepareGuest(ctx, in, &guestpb.PrepareRequest{PreloadInterpreter: spec.PreloadInterpreter})
 	})
 }
 
-func (in *Instance) prepare(ctx context.Context, req *guestpb.PrepareRequest) error {
-	req.Roots, req.MemoryMb = in.host.egress.GuestRoots(), in.shape.MemoryMb
-	return in.await(ctx, func(ctx context.Context) error {
-		_, err := in.control().Prepare(ctx, req)
-		return err
-	})
+func (h *Host) prepareGuest(ctx context.Context, in *Instance, req *guestpb.PrepareRequest) error {
+	req.Roots = h.egress.GuestRoots()
+	req.MemoryMb = in.spec.MemoryMb
+	return in.guest.Prepare(ctx, req)
 }
 
 // bootDisk starts a new kernel, with the installed daemon, on a snapshot of a disk.
 func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot, purpose Purpose) (*Instance, error) {
-	runtime, err := h.runtimeFor(snapshot)
+	rt, err := h.kept.RuntimeFor(snapshot.Snapshot)
 	if err != nil {
 		return nil, err
 	}
-	in, err := h.allocate(ctx, runtime, snapshot.Spec, &nodepb.Images{Root: snapshot.Images.GetRoot(), Guest: h.images.Guest})
+	images := &nodepb.Images{Root: snapshot.Images.GetRoot(), Guest: h.kept.Installed().Guest}
+	in, err := h.allocate(ctx, rt, snapshot.Spec, images)
 	if err != nil {
 		return nil, err
 	}
-	done, err := in.makeRoomFor(ctx, snapshot, purpose)
+	done, err := startup{in, purpose}.makeRoomFor(ctx, snapshot)
 	if err != nil {
 		in.Destroy()
 		return nil, err
 	}
-	return in, in.boot(ctx, snapshot.Dir, func() error {
+	return startup{in, ForUser}.boot(ctx, snapshot.Dir, func() error {
 		defer done()
-		return in.individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb()})
+		return in.guest.Individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb()})
 	})
 }
 
-func (in *Instance) boot(ctx context.Context, disk string, greet func() error) error {
-	return in.attempt(ForUser, func() error {
-		spec := in.spec()
-		spec.Disk = disk
-		m, err := in.runtime.Boot(ctx, spec)
-		if err != nil {
-			return err
-		}
-		in.attach(m)
-		return greet()
-	})
+func (h *Host) allocateFor(ctx context.Context, snapshot *Snapshot) (*Instance, error) {
+	rt, err := h.kept.RuntimeFor(snapshot.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	return h.allocate(ctx, rt, snapshot.Spec, snapshot.Images)
 }
 
 // allocate makes what a machine needs from the host.
-func (h *Host) allocate(ctx context.Context, runtime machine.Runtime, shape *directorypb.MachineSpec, images *nodepb.Images) (*Instance, error) {
+func (h *Host) allocate(
+	ctx context.Context, rt machine.Runtime, spec *directorypb.MachineSpec, images *nodepb.Images,
+) (*Instance, error) {
 	in := h.newInstance(ids.Random())
-	in.runtime, in.platform, in.shape, in.images = runtime, platformOf(runtime), shape, images
-	return in, in.attempt(ForUser, func() (err error) {
-		if shape.Image != nil {
-			if in.root, err = h.RootImage(ctx, shape.Image); err != nil {
+	in.configure(rt, spec, images)
+	in.platform = kept.PlatformOf(rt)
+	err := startup{in, ForUser}.attempt(func() (err error) {
+		if spec.Image != nil {
+			if in.root, err = h.RootImage(ctx, spec.Image); err != nil {
 				return fmt.Errorf("fetching the template's image: %w", err)
 			}
 		}
-		if err := errors.Join(ctx.Err(), os.Mkdir(in.dir(), 0o700)); err != nil {
+		if err := errors.Join(ctx.Err(), os.Mkdir(string(in.dir), 0o700)); err != nil {
 			return err
 		}
-		limits := cgroup.Limits{CPUs: int(shape.Cpus), MemoryBytes: in.hardLimitMB() << 20, Tasks: maxTasks}
+		limits := cgroup.Limits{CPUs: int(spec.Cpus), MemoryBytes: in.memory.hardLimitMB() << 20, Tasks: maxTasks}
 		if err := in.group.Create(limits); err != nil {
 			return err
 		}
 		h.resources.add(in)
 		slot, err := h.hub.NewSlot()
-		if err == nil {
-			in.setSlot(slot)
+		if err != nil {
+			return err
 		}
-		return err
+		in.setSlot(slot)
+		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return in, nil
 }
 
-// attempt takes one step of a start, and destroys the instance if it fails.
-func (in *Instance) attempt(purpose Purpose, step func() error) (err error) {
-	if purpose != ForPool {
-		err = step()
-	} else if err = in.group.SetIdle(true); err == nil {
-		err = errors.Join(step(), in.group.SetIdle(false))
-	}
-	if err != nil {
-		if in.group.OOMKilled() && !in.group.OwnLimitReached() {
-			err = fmt.Errorf("the node ran out of memory: %w", err)
-		} else if in.group.OOMKilled() {
-			err = fmt.Errorf("%d MB is too little memory to start in: %w", in.shape.MemoryMb, err)
+// A startup takes an instance through the steps that give it a machine.
+type startup struct {
+	in      *Instance
+	purpose Purpose
+}
+
+func (s startup) restore(
+	ctx context.Context, snapshot *Snapshot, start func() (machine.Machine, error),
+) (*Instance, error) {
+	err := s.attempt(func() error {
+		done, err := s.makeRoomFor(ctx, snapshot)
+		if err != nil {
+			return err
 		}
-		in.Destroy()
+		m, err := start()
+		if err != nil {
+			return err
+		}
+		s.in.attach(m)
+		defer done()
+		return s.in.guest.Individualise(ctx, &guestpb.RefreshRequest{
+			WarmUp:  s.purpose == ForPool,
+			Mark:    snapshot.Mark,
+			Resumed: s.purpose == ForResume,
+			Started: snapshot.Spec.GetImage() != nil,
+		})
+	})
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return s.in, nil
+}
+
+// boot starts a new kernel, on a snapshot of a disk unless that is empty, and then calls greet.
+func (s startup) boot(ctx context.Context, disk string, greet func() error) (*Instance, error) {
+	err := s.attempt(func() error {
+		spec := runtimeSpec(s.in)
+		spec.Disk = disk
+		m, err := s.in.runtime.Boot(ctx, spec)
+		if err != nil {
+			return err
+		}
+		s.in.attach(m)
+		return greet()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.in, nil
+}
+
+// makeRoomFor finds the disk and the memory for a restore. Call done once it has a machine.
+func (s startup) makeRoomFor(ctx context.Context, snapshot *Snapshot) (done func(), err error) {
+	if err := s.in.load.claim(s.in.host.Disk(), snapshot.DiskMb<<20, s.purpose == ForResume); err != nil {
+		return nil, err
+	}
+	return s.in.memory.makeRoomToRestore(ctx, snapshot)
+}
+
+// attempt takes one step, and destroys the instance if it fails.
+func (s startup) attempt(step func() error) error {
+	err := s.atPriority(step)
+	if err == nil {
+		return nil
+	}
+	defer s.in.Destroy()
+	switch group := s.in.group; {
+	case !group.OOMKilled():
+		return err
+	case group.OwnLimitReached():
+		return fmt.Errorf("%d MB is too little memory to start in: %w", s.in.spec.MemoryMb, err)
+	default:
+		return fmt.Errorf("the node ran out of memory: %w", err)
+	}
+}
+
+// atPriority takes a step for the pool with only the CPU that nothing else wants.
+func (s startup) atPriority(step func() error) error {
+	if s.purpose != ForPool {
+		return step()
+	}
+	if err := s.in.group.SetIdle(true); err != nil {
+		return err
+	}
+	err := step()
+	return errors.Join(err, s.in.group.SetIdle(false))
 }

@@ -31,15 +31,13 @@ type Homes struct {
 
 // NewHomes takes over this node's own.
 func NewHomes(own *volume.Home, creds *identity.Credentials) *Homes {
-	peers, _ := lru.NewWithEvict(maxHomes, func(_ string, t *http.Transport) { t.CloseIdleConnections() }) // fails only for a size below one
+	closeIdle := func(_ string, t *http.Transport) { t.CloseIdleConnections() }
+	peers, _ := lru.NewWithEvict(maxHomes, closeIdle) // fails only for a size below one
 	return &Homes{own, creds, peers}
 }
 
-// Close copies this node's volumes for the last time, and closes them. h may be nil.
+// Close copies this node's volumes for the last time, and closes them.
 func (h *Homes) Close() {
-	if h == nil {
-		return
-	}
 	h.Home.Close()
 	h.peers.Purge()
 }

@@ -19,8 +19,8 @@ import (
 const (
 	// guestTimeout bounds one greeting, with the start of the mounter.
 	guestTimeout = 30 * time.Second
-	// holdTimeout is how long a guest can keep a snapshot waiting.
-	holdTimeout = 10 * time.Second
+	// freezeTimeout is how long a guest can keep a snapshot waiting.
+	freezeTimeout = 10 * time.Second
 
 	minRedialPause = 5 * time.Millisecond
 	maxRedialPause = 2 * time.Second
@@ -61,7 +61,8 @@ func (s *Sandbox) Attach(ctx context.Context) (err error) {
 // keep serves a mount over one connection after another. The first may be nil.
 func (s *Sandbox) keep(ctx context.Context, mount *volumepb.Mount, conn *volumepb.Conn) {
 	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
-		if began := time.Now(); conn != nil {
+		if conn != nil {
+			began := time.Now()
 			s.serve(ctx, mount, conn)
 			if time.Since(began) > maxRedialPause {
 				pause = minRedialPause
@@ -153,26 +154,26 @@ func greet(ctx context.Context, conn *volumepb.Conn, hello *volumepb.Hello) (*vo
 	return conn, nil
 }
 
-// Hold keeps the guest from beginning an operation until release, and waits for those
+// Freeze keeps the guest from beginning an operation until thaw, and waits for those
 // under way. A guest that does not go along spoils only its own. s may be nil.
-func (s *Sandbox) Hold(ctx context.Context) (release func()) {
+func (s *Sandbox) Freeze(ctx context.Context) (thaw func()) {
 	if s == nil || len(s.Mounts) == 0 {
 		return func() {}
 	}
-	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
+	ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
 	raw, err := s.Dial(ctx, volumepb.Port)
 	if err != nil {
 		return func() {}
 	}
 	conn := volumepb.NewConn(raw)
-	_ = conn.SetDeadline(time.Now().Add(holdTimeout))
+	_ = conn.SetDeadline(time.Now().Add(freezeTimeout))
 	if conn.Send(&volumepb.Hello{Freeze: true}) == nil {
 		_ = conn.Receive(&volumepb.Welcome{})
 	}
 	return func() {
-		// If the snapshot has cut this connection it has cut the mounts', and a new one ends the hold.
-		_ = conn.SetDeadline(time.Now().Add(holdTimeout))
+		// If the snapshot has cut this connection it has cut the mounts', and a new one ends the freeze.
+		_ = conn.SetDeadline(time.Now().Add(freezeTimeout))
 		_ = conn.Send(&volumepb.Hello{})
 		conn.Close()
 	}
@@ -181,6 +182,7 @@ func (s *Sandbox) Hold(ctx context.Context) (release func()) {
 // Release frees the sandbox's locks, and the files that were kept only because it had them open.
 func (s *Sandbox) Release(ctx context.Context) {
 	for _, mount := range s.Mounts {
-		s.Homes.ask(ctx, mount, &volumepb.Request{SandboxId: s.ID, Kind: &volumepb.Request_Release{Release: &volumepb.Nothing{}}}) // or they age out
+		release := &volumepb.Request_Release{Release: &volumepb.Nothing{}}
+		s.Homes.ask(ctx, mount, &volumepb.Request{SandboxId: s.ID, Kind: release}) // or they age out
 	}
 }

@@ -34,7 +34,7 @@ const (
 // ErrDamaged means that the store's copy of a part is missing, or is not what the record says.
 var ErrDamaged = errors.New("the store's copy is damaged")
 
-// A Host is where a node has its parts. *instance.Host is one.
+// A Host is where a node has its parts. *kept.Set is one.
 type Host interface {
 	// PartFiles returns the paths of a part's files by their names, or fs.ErrNotExist.
 	PartFiles(parts.Key) (map[string]string, error)

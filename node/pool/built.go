@@ -30,13 +30,14 @@ type request struct {
 // command has to run for that, it writes to output. The work outlasts ctx.
 func (p *Pool) Prepare(ctx context.Context, built *nodepb.Built, output io.Writer) error {
 	p.mu.Lock()
-	s := p.shelfFor(built.Template)
-	s.built, s.usedAt = built, time.Now()
-	if s.snapshot == nil && s.wanted == nil {
-		s.wanted = &request{output: output, done: make(chan struct{})}
-		p.nudge()
+	e := p.entryFor(built.Template)
+	e.built = built
+	e.usedAt = time.Now()
+	if e.snapshot == nil && e.wanted == nil {
+		e.wanted = &request{output: output, done: make(chan struct{})}
+		p.wakeRefiller()
 	}
-	wanted := s.wanted
+	wanted := e.wanted
 	p.mu.Unlock()
 	if wanted == nil {
 		return nil
@@ -49,11 +50,11 @@ func (p *Pool) Prepare(ctx context.Context, built *nodepb.Built, output io.Write
 	}
 }
 
-func (s *shelf) answer(err error) {
-	if s.wanted != nil {
-		s.wanted.err = err
-		close(s.wanted.done)
-		s.wanted = nil
+func (e *entry) answer(err error) {
+	if e.wanted != nil {
+		e.wanted.err = err
+		close(e.wanted.done)
+		e.wanted = nil
 	}
 }
 
@@ -61,28 +62,28 @@ func (s *shelf) answer(err error) {
 func (p *Pool) DropImages(ids []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.shelves {
-		if image := s.template.Spec.GetImage(); image != nil && slices.Contains(ids, image.Id) {
-			p.remove(s)
-			p.nudge()
+	for _, e := range p.entries {
+		if image := e.template.Spec.GetImage(); image != nil && slices.Contains(ids, image.Id) {
+			p.remove(e)
+			p.wakeRefiller()
 		}
 	}
 }
 
-func (s *shelf) isUnpooled() bool { return s.built != nil && s.template.PoolSize == 0 }
+func (e *entry) isUnpooled() bool { return e.built != nil && e.template.PoolSize == 0 }
 
 // forgetUnused keeps the templates that have been used last. The caller holds mu.
 func (p *Pool) forgetUnused(now time.Time) {
-	var idle []*shelf
-	for _, s := range p.shelves {
-		if s.isUnpooled() && s.wanted == nil {
-			idle = append(idle, s)
+	var idle []*entry
+	for _, e := range p.entries {
+		if e.isUnpooled() && e.wanted == nil {
+			idle = append(idle, e)
 		}
 	}
-	slices.SortFunc(idle, func(a, b *shelf) int { return b.usedAt.Compare(a.usedAt) })
-	for i, s := range idle {
-		if i >= maxUnpooled || s.snapshot == nil || now.Sub(s.usedAt) > unpooledFor {
-			p.remove(s)
+	slices.SortFunc(idle, func(a, b *entry) int { return b.usedAt.Compare(a.usedAt) })
+	for i, e := range idle {
+		if i >= maxUnpooled || e.snapshot == nil || now.Sub(e.usedAt) > unpooledFor {
+			p.remove(e)
 		}
 	}
 }

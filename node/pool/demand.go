@@ -19,7 +19,7 @@ func (p *Pool) SetGrowth(mb int64) {
 	p.cfg.GrowthMB = mb
 }
 
-// A demand is how far a shelf has grown beyond its template's pool size.
+// A demand is how far an entry has grown beyond its template's pool size.
 type demand struct {
 	extra int
 	// fewest is the least that has been warm since the window began.
@@ -27,27 +27,28 @@ type demand struct {
 	since  time.Time
 }
 
-// size is how many the shelf should have warm.
-func (s *shelf) size() int {
-	if s.template.PoolSize == 0 {
+// size is how many the entry should have warm.
+func (e *entry) size() int {
+	if e.template.PoolSize == 0 {
 		return 0
 	}
-	return int(s.template.PoolSize) + s.demand.extra
+	return int(e.template.PoolSize) + e.demand.extra
 }
 
-// noteMiss makes room for the sandbox that a shelf has lacked, if Config.GrowthMB allows.
+// noteMiss makes room for the sandbox that an entry has lacked, if Config.GrowthMB allows.
 // The caller holds mu.
-func (p *Pool) noteMiss(missed *shelf, now time.Time) {
+func (p *Pool) noteMiss(missed *entry, now time.Time) {
 	if missed.size() == 0 || missed.snapshot == nil {
 		return
 	}
 	grownMB := p.costMB(missed)
-	for _, s := range p.shelves {
-		if s.snapshot != nil {
-			grownMB += int64(s.demand.extra) * p.costMB(s)
+	for _, e := range p.entries {
+		if e.snapshot != nil {
+			grownMB += int64(e.demand.extra) * p.costMB(e)
 		}
 	}
-	missed.demand.fewest, missed.demand.since = 0, now
+	missed.demand.fewest = 0
+	missed.demand.since = now
 	if grownMB <= p.cfg.GrowthMB {
 		missed.demand.extra++
 	}

@@ -11,17 +11,20 @@ import (
 )
 
 func TestPoolsGrowByTheirMissesWithinOneBudget(t *testing.T) {
-	p, shape := New(Config{ReserveMB: 100, GrowthMB: 550}), &directorypb.MachineSpec{MemoryMb: 512}
-	p.SetTemplates([]*directorypb.Template{{Id: "a", PoolSize: 2, Spec: shape}, {Id: "b", PoolSize: 1, Spec: shape}, {Id: "none", Spec: shape}}, nil)
-	for _, s := range p.shelves {
-		s.snapshot = &instance.Snapshot{Snapshot: &nodepb.Snapshot{Spec: shape}}
+	p := New(Config{ReserveMB: 100, GrowthMB: 550})
+	spec := &directorypb.MachineSpec{MemoryMb: 512}
+	p.SetTemplates([]*directorypb.Template{
+		{Id: "a", PoolSize: 2, Spec: spec}, {Id: "b", PoolSize: 1, Spec: spec}, {Id: "none", Spec: spec},
+	}, nil)
+	for _, e := range p.entries {
+		e.snapshot = &instance.Snapshot{Snapshot: &nodepb.Snapshot{Spec: spec}}
 	}
 	var sizes []int
 	for _, id := range []string{"none", "a", "b"} {
 		for range 3 {
 			p.Take(id)
 		}
-		sizes = append(sizes, p.shelves[id].size())
+		sizes = append(sizes, p.entries[id].size())
 	}
 	if got := fmt.Sprint(sizes); got != "[0 5 3]" {
 		t.Error(got)

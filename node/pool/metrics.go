@@ -11,14 +11,14 @@ func (p *Pool) Measure(s telemetry.Scrape) {
 	type counts struct{ warm, wanted, failing float64 }
 	byLabel := map[string]counts{}
 	p.mu.Lock()
-	for label, shelf := range p.shelves {
-		if shelf.built != nil {
+	for label, entry := range p.entries {
+		if entry.built != nil {
 			label = tenantsLabel
 		}
 		c := byLabel[label]
-		c.warm += float64(len(shelf.warm))
-		c.wanted += float64(shelf.template.PoolSize)
-		if shelf.problem != "" {
+		c.warm += float64(len(entry.warm))
+		c.wanted += float64(entry.template.PoolSize)
+		if entry.problem != "" {
 			c.failing++
 		}
 		byLabel[label] = c

@@ -46,37 +46,38 @@ type Pool struct {
 	wake     chan struct{}
 	restores chan struct{} // a token for each restore that a user waits for
 
-	mu        sync.Mutex
-	shelves   map[string]*shelf
-	budgetMB  int64
-	waiting   int // users in Restore
-	lastTaken time.Time
-	untidy    bool // the disk may hold snapshots that no template needs
+	mu         sync.Mutex
+	entries    map[string]*entry
+	budgetMB   int64
+	waiting    int // users in Restore
+	lastTaken  time.Time
+	needsPrune bool // the disk may hold snapshots that no template needs
 }
 
-// A shelf is one template's part of the pool.
-type shelf struct {
-	template *directorypb.Template
-	snapshot *instance.Snapshot   // nil until it is made
-	warm     []*instance.Instance // oldest first
-	shells   []*instance.Shell    // launched ahead for forks, resumes and users who miss the pool
-	demand   demand
-	filling  int
-	failures int
-	retryAt  time.Time
-	problem  string // why the snapshot could not be made
+// An entry is one template's part of the pool.
+type entry struct {
+	template   *directorypb.Template
+	snapshot   *instance.Snapshot     // nil until it is made
+	warm       []*instance.Instance   // oldest first
+	prestarted []*instance.Prestarted // launched ahead for forks, resumes and users who miss the pool
+	demand     demand
+	filling    int
+	failures   int
+	retryAt    time.Time
+	problem    string // why the snapshot could not be made
 
 	// These are for a tenant's own template.
 	built   *nodepb.Built
 	wanted  *request // nil unless somebody waits for the snapshot
 	usedAt  time.Time
-	setback time.Duration // between attempts at the snapshot
+	backoff time.Duration // between attempts at the snapshot
 }
 
 // New returns an empty Pool. Run fills it.
 func New(cfg Config) *Pool {
 	// Restores are bound by CPU. More at once would make all of them late.
-	return &Pool{cfg: cfg, shelves: map[string]*shelf{}, wake: make(chan struct{}, 1), restores: make(chan struct{}, runtime.NumCPU()+1)}
+	restores := make(chan struct{}, runtime.NumCPU()+1)
+	return &Pool{cfg: cfg, entries: map[string]*entry{}, wake: make(chan struct{}, 1), restores: restores}
 }
 
 // SetTemplates replaces the catalogue. Tenants' templates that it leaves out stay
@@ -86,42 +87,48 @@ func (p *Pool) SetTemplates(templates []*directorypb.Template, pooled []*nodepb.
 	defer p.mu.Unlock()
 	listed := map[string]bool{}
 	for _, template := range templates {
-		p.shelfFor(template).template, listed[template.Id] = template, true
+		p.entryFor(template).template = template
+		listed[template.Id] = true
 	}
 	for _, built := range pooled {
-		s := p.shelfFor(built.Template)
-		s.template, s.built, listed[built.Template.Id] = built.Template, built, true
+		e := p.entryFor(built.Template)
+		e.template = built.Template
+		e.built = built
+		listed[built.Template.Id] = true
 	}
-	for id, s := range p.shelves {
-		if !listed[id] && s.built == nil {
-			p.remove(s)
-		} else if !listed[id] {
-			s.template = &directorypb.Template{Id: id, Spec: s.template.Spec}
+	for id, e := range p.entries {
+		switch {
+		case listed[id]:
+		case e.built == nil:
+			p.remove(e)
+		default: // a tenant's loses its pool
+			e.template = &directorypb.Template{Id: id, Spec: e.template.Spec}
 		}
 	}
-	p.nudge()
+	p.wakeRefiller()
 }
 
-// shelfFor makes a new one unless the template has one of that shape. The caller holds mu.
-func (p *Pool) shelfFor(template *directorypb.Template) *shelf {
-	s := p.shelves[template.Id]
-	if s != nil && proto.Equal(s.template.Spec, template.Spec) {
-		return s
+// entryFor makes a new one unless the template has one of that spec. The caller holds mu.
+func (p *Pool) entryFor(template *directorypb.Template) *entry {
+	e := p.entries[template.Id]
+	if e != nil && proto.Equal(e.template.Spec, template.Spec) {
+		return e
 	}
-	if s != nil {
-		p.remove(s)
+	if e != nil {
+		p.remove(e)
 	}
-	s, p.untidy = &shelf{template: template}, true
-	p.shelves[template.Id] = s
-	return s
+	e = &entry{template: template}
+	p.needsPrune = true
+	p.entries[template.Id] = e
+	return e
 }
 
-// remove takes a shelf away. The caller holds mu.
-func (p *Pool) remove(s *shelf) {
-	s.clear()
-	s.answer(errWithdrawn)
-	delete(p.shelves, s.template.Id)
-	p.untidy = true
+// remove takes an entry away. The caller holds mu.
+func (p *Pool) remove(e *entry) {
+	e.clear()
+	e.answer(errWithdrawn)
+	delete(p.entries, e.template.Id)
+	p.needsPrune = true
 }
 
 // SetBudget says how much memory warm instances may take.
@@ -130,7 +137,7 @@ func (p *Pool) SetBudget(mb int64) {
 	defer p.mu.Unlock()
 	if mb != p.budgetMB {
 		p.budgetMB = mb
-		p.nudge()
+		p.wakeRefiller()
 	}
 }
 
@@ -138,10 +145,10 @@ func (p *Pool) SetBudget(mb int64) {
 func (p *Pool) Stock() map[string]*nodepb.Stock {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	stock := make(map[string]*nodepb.Stock, len(p.shelves))
-	for id, s := range p.shelves {
-		if s.snapshot != nil {
-			stock[id] = &nodepb.Stock{Warm: uint32(len(s.warm)), CostMb: p.costMB(s)}
+	stock := make(map[string]*nodepb.Stock, len(p.entries))
+	for id, e := range p.entries {
+		if e.snapshot != nil {
+			stock[id] = &nodepb.Stock{Warm: uint32(len(e.warm)), CostMb: p.costMB(e)}
 		}
 	}
 	return stock
@@ -152,25 +159,25 @@ func (p *Pool) Problems() map[string]string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	problems := map[string]string{}
-	for id, s := range p.shelves {
-		if s.problem != "" {
-			problems[id] = s.problem
+	for id, e := range p.entries {
+		if e.problem != "" {
+			problems[id] = e.problem
 		}
 	}
 	return problems
 }
 
-func (p *Pool) costMB(s *shelf) int64 {
-	return nodepb.CostMB(s.snapshot.MemoryMb, s.snapshot.Spec, p.cfg.ReserveMB)
+func (p *Pool) costMB(e *entry) int64 {
+	return nodepb.CostMB(e.snapshot.MemoryMb, e.snapshot.Spec, p.cfg.ReserveMB)
 }
 
 // MemoryMB estimates what the warm instances really use.
 func (p *Pool) MemoryMB() (total int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.shelves {
-		if s.snapshot != nil {
-			total += int64(len(s.warm)) * s.snapshot.MemoryMb
+	for _, e := range p.entries {
+		if e.snapshot != nil {
+			total += int64(len(e.warm)) * e.snapshot.MemoryMb
 		}
 	}
 	return total
@@ -180,23 +187,24 @@ func (p *Pool) MemoryMB() (total int64) {
 func (p *Pool) Take(template string) *instance.Instance {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := p.shelves[template]
-	if s == nil {
+	e := p.entries[template]
+	if e == nil {
 		return nil
 	}
-	s.dropDead()
-	if len(s.warm) == 0 {
-		p.noteMiss(s, time.Now())
+	e.dropDead()
+	if len(e.warm) == 0 {
+		p.noteMiss(e, time.Now())
 		return nil
 	}
-	in := s.warm[0]
-	s.warm = slices.Delete(s.warm, 0, 1)
-	p.lastTaken, s.usedAt = time.Now(), time.Now()
-	p.nudge()
+	in := e.warm[0]
+	e.warm = slices.Delete(e.warm, 0, 1)
+	p.lastTaken = time.Now()
+	e.usedAt = p.lastTaken
+	p.wakeRefiller()
 	return in
 }
 
-// takeTurn waits until a user's restore may start, and holds refills back until done.
+// takeTurn waits until a user's restore may start, and delays refills until done.
 func (p *Pool) takeTurn(ctx context.Context) (done func(), err error) {
 	p.addWaiting(1)
 	select {
@@ -217,7 +225,9 @@ func (p *Pool) takeTurn(ctx context.Context) (done func(), err error) {
 }
 
 // RestoreSaved makes an instance of a user's snapshot, in turn with other restores.
-func (p *Pool) RestoreSaved(ctx context.Context, snapshot *instance.Snapshot, purpose instance.Purpose) (*instance.Instance, error) {
+func (p *Pool) RestoreSaved(
+	ctx context.Context, snapshot *instance.Snapshot, purpose instance.Purpose,
+) (*instance.Instance, error) {
 	done, err := p.takeTurn(ctx)
 	if err != nil {
 		return nil, err
@@ -225,22 +235,22 @@ func (p *Pool) RestoreSaved(ctx context.Context, snapshot *instance.Snapshot, pu
 	defer done()
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout) // it may be far larger than a template's
 	defer cancel()
-	if shell := p.takeShell(snapshot); shell != nil {
-		if in, err := shell.Restore(ctx, snapshot, purpose); err == nil {
+	if prestarted := p.takePrestarted(snapshot); prestarted != nil {
+		if in, err := prestarted.Restore(ctx, snapshot, purpose); err == nil {
 			return in, nil
 		}
 	}
 	return p.cfg.Host.Restore(ctx, snapshot, purpose)
 }
 
-// takeShell returns a template's shell that fits a snapshot, or nil. It may have
+// takePrestarted returns a template's prestarted runtime that fits a snapshot, or nil. It may have
 // died while it waited.
-func (p *Pool) takeShell(snapshot *instance.Snapshot) *instance.Shell {
+func (p *Pool) takePrestarted(snapshot *instance.Snapshot) *instance.Prestarted {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.shelves {
-		if len(s.shells) > 0 && s.shells[0].Fits(snapshot) {
-			return s.takeShell()
+	for _, e := range p.entries {
+		if len(e.prestarted) > 0 && e.prestarted[0].Fits(snapshot) {
+			return e.takePrestarted()
 		}
 	}
 	return nil
@@ -255,32 +265,35 @@ func (p *Pool) Restore(ctx context.Context, template string) (*instance.Instance
 	defer done()
 
 	p.mu.Lock()
-	s := p.shelves[template]
-	if s == nil || s.snapshot == nil {
+	e := p.entries[template]
+	if e == nil || e.snapshot == nil {
 		p.mu.Unlock()
 		return nil, fmt.Errorf("template %s is being prepared again", template)
 	}
-	snapshot, shell := s.snapshot, s.takeShell()
+	snapshot := e.snapshot
+	prestarted := e.takePrestarted()
 	p.mu.Unlock()
-	if shell != nil {
+	if prestarted != nil {
 		ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
 		defer cancel()
-		if in, err := shell.Restore(ctx, snapshot, instance.ForUser); err == nil {
+		if in, err := prestarted.Restore(ctx, snapshot, instance.ForUser); err == nil {
 			return in, nil
 		}
-		// The shell may have died while it waited.
+		// It may have died while it waited.
 	}
-	return p.restore(ctx, s, snapshot, instance.ForUser)
+	return p.restore(ctx, e, snapshot, instance.ForUser)
 }
 
 func (p *Pool) addWaiting(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiting += n
-	p.nudge()
+	p.wakeRefiller()
 }
 
-func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapshot, purpose instance.Purpose) (*instance.Instance, error) {
+func (p *Pool) restore(
+	ctx context.Context, e *entry, snapshot *instance.Snapshot, purpose instance.Purpose,
+) (*instance.Instance, error) {
 	ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
 	defer cancel()
 	in, err := p.cfg.Host.Restore(ctx, snapshot, purpose)
@@ -289,14 +302,15 @@ func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapsho
 	defer p.mu.Unlock()
 	switch {
 	case err == nil:
-		s.failures = 0
+		e.failures = 0
 	case ctx.Err() == nil: // a busy host or a caller who left says nothing of the snapshot
-		p.cfg.Logger.Error("restoring a template", "template", s.template.Id, "error", err)
-		s.retryAt = time.Now().Add(time.Second)
-		s.failures++
-		if s.failures >= maxFailures && s.snapshot == snapshot {
-			s.clear()
-			s.snapshot, s.failures = nil, 0
+		p.cfg.Logger.Error("restoring a template", "template", e.template.Id, "error", err)
+		e.retryAt = time.Now().Add(time.Second)
+		e.failures++
+		if e.failures >= maxFailures && e.snapshot == snapshot {
+			e.clear()
+			e.snapshot = nil
+			e.failures = 0
 			err = errors.Join(err, snapshot.Discard())
 			p.cfg.Changed()
 		}
@@ -304,42 +318,42 @@ func (p *Pool) restore(ctx context.Context, s *shelf, snapshot *instance.Snapsho
 	return in, err
 }
 
-func (p *Pool) nudge() {
+func (p *Pool) wakeRefiller() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (s *shelf) clear() {
-	s.trim(0)
-	for _, shell := range s.shells {
-		shell.Destroy()
+func (e *entry) clear() {
+	e.trim(0)
+	for _, prestarted := range e.prestarted {
+		prestarted.Destroy()
 	}
-	s.shells = nil
+	e.prestarted = nil
 }
 
-// takeShell returns nil if the shelf has none.
-func (s *shelf) takeShell() *instance.Shell {
-	if len(s.shells) == 0 {
+// takePrestarted returns nil if the entry has none.
+func (e *entry) takePrestarted() *instance.Prestarted {
+	if len(e.prestarted) == 0 {
 		return nil
 	}
-	shell := s.shells[0]
-	s.shells = slices.Delete(s.shells, 0, 1)
-	return shell
+	prestarted := e.prestarted[0]
+	e.prestarted = slices.Delete(e.prestarted, 0, 1)
+	return prestarted
 }
 
 // trim destroys the warm instances beyond the first n.
-func (s *shelf) trim(n int) {
-	for len(s.warm) > n {
-		last := len(s.warm) - 1
-		s.warm[last].Destroy()
-		s.warm = slices.Delete(s.warm, last, last+1)
+func (e *entry) trim(n int) {
+	for len(e.warm) > n {
+		last := len(e.warm) - 1
+		e.warm[last].Destroy()
+		e.warm = slices.Delete(e.warm, last, last+1)
 	}
 }
 
-func (s *shelf) dropDead() {
-	s.warm = slices.DeleteFunc(s.warm, func(in *instance.Instance) bool {
+func (e *entry) dropDead() {
+	e.warm = slices.DeleteFunc(e.warm, func(in *instance.Instance) bool {
 		select {
 		case <-in.Done():
 			in.Destroy()

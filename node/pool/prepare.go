@@ -16,39 +16,54 @@ const (
 	snapshotRetry   = 10 * time.Second
 	// A tenant's template fails at first if its image is still on its way, and for good
 	// if its start command does.
-	minSetback, maxSetback = time.Second, 10 * time.Minute
+	minBackoff = time.Second
+	maxBackoff = 10 * time.Minute
 	// maxPreparing is for tenants' templates, whose start commands may mostly wait.
 	maxPreparing = 8
 )
 
 // prepareNext starts on templates that lack a snapshot. For the operator's, one at a
-// time is enough. Templates of the same shape share theirs.
+// time is enough. Templates of the same spec share theirs.
 func (r *refiller) prepareNext(now time.Time) {
-	if r.untidy && !r.pruning && len(r.preparing) == 0 {
+	if r.needsPrune && !r.pruning && len(r.preparing) == 0 {
 		r.prune()
 	}
-	for _, s := range r.shelves {
-		if r.pruning || s.snapshot != nil || s.wanted == nil && now.Before(s.retryAt) {
+	if r.pruning {
+		return
+	}
+	for _, e := range r.entries {
+		isBackingOff := e.wanted == nil && now.Before(e.retryAt)
+		if e.snapshot != nil || isBackingOff {
 			continue
 		}
-		name, alike := r.cfg.Host.SnapshotName(s.template.Spec), 0
-		for _, isBuilt := range r.preparing {
-			if isBuilt == (s.built != nil) {
-				alike++
-			}
-		}
-		if _, busy := r.preparing[name]; !busy && (alike == 0 || s.built != nil && alike < maxPreparing) {
-			r.preparing[name] = s.built != nil
-			r.jobs.Go(func() { r.prepare(s, name) })
+		name := r.cfg.Host.SnapshotName(e.template.Spec)
+		isTenants := e.built != nil
+		if _, busy := r.preparing[name]; !busy && r.canPrepareAnother(isTenants) {
+			r.preparing[name] = isTenants
+			r.jobs.Go(func() { r.prepare(e, name) })
 		}
 	}
 }
 
+func (r *refiller) canPrepareAnother(isTenants bool) bool {
+	alike := 0
+	for _, other := range r.preparing {
+		if other == isTenants {
+			alike++
+		}
+	}
+	if isTenants {
+		return alike < maxPreparing
+	}
+	return alike == 0
+}
+
 func (r *refiller) prune() {
-	r.untidy, r.pruning = false, true
+	r.needsPrune = false
+	r.pruning = true
 	keep := map[string]bool{}
-	for _, s := range r.shelves {
-		keep[r.cfg.Host.SnapshotName(s.template.Spec)] = true
+	for _, e := range r.entries {
+		keep[r.cfg.Host.SnapshotName(e.template.Spec)] = true
 	}
 	r.jobs.Go(func() {
 		if err := r.cfg.Host.PruneSnapshots(keep); err != nil {
@@ -57,15 +72,16 @@ func (r *refiller) prune() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.pruning = false
-		r.nudge()
+		r.wakeRefiller()
 	})
 }
 
-func (r *refiller) prepare(s *shelf, name string) {
+func (r *refiller) prepare(e *entry, name string) {
 	r.mu.Lock()
-	template, built, output := s.template, s.built, io.Discard
-	if s.wanted != nil {
-		output = s.wanted.output
+	template, built := e.template, e.built
+	output := io.Discard
+	if e.wanted != nil {
+		output = e.wanted.output
 	}
 	r.mu.Unlock()
 
@@ -82,20 +98,24 @@ func (r *refiller) prepare(s *shelf, name string) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.nudge()
+	defer r.wakeRefiller()
 	delete(r.preparing, name)
-	s.answer(err)
+	e.answer(err)
 	if err != nil {
 		r.cfg.Logger.Error("preparing a template", "template", template.Id, "error", err)
-		s.setback = min(max(2*s.setback, minSetback), maxSetback)
+		e.backoff = min(max(2*e.backoff, minBackoff), maxBackoff)
 		if built == nil {
-			s.setback = snapshotRetry
+			e.backoff = snapshotRetry
 		}
-		s.retryAt = time.Now().Add(s.setback)
-		s.problem = strings.ToValidUTF8(fmt.Sprintf("%.300s", err), "")
+		e.retryAt = time.Now().Add(e.backoff)
+		e.problem = strings.ToValidUTF8(fmt.Sprintf("%.300s", err), "")
 		return
 	}
-	r.cfg.Logger.Info("template is ready", "template", template.Id, "memory_mb", snapshot.MemoryMb, "took", time.Since(began))
-	s.snapshot, s.problem, s.setback, s.retryAt = snapshot, "", 0, time.Time{}
+	r.cfg.Logger.Info("template is ready", "template", template.Id,
+		"memory_mb", snapshot.MemoryMb, "took", time.Since(began))
+	e.snapshot = snapshot
+	e.problem = ""
+	e.backoff = 0
+	e.retryAt = time.Time{}
 	r.cfg.Changed()
 }

@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// A pool that is at least half full waits for calm before it refills, so
+	// A pool that is at least half full waits for a quiet moment before it refills, so
 	// that a new sandbox's first call has the CPU to itself.
-	calm = 50 * time.Millisecond
-	// maxShells is enough for a typical fork.
-	maxShells = 5
+	quietTime = 50 * time.Millisecond
+	// maxPrestarted is enough for a typical fork.
+	maxPrestarted = 5
 )
 
 // Run prepares templates and refills the pool until ctx ends, and then empties it.
@@ -29,8 +29,8 @@ func (p *Pool) Run(ctx context.Context) {
 			jobs.Wait()
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			for _, s := range p.shelves {
-				p.remove(s)
+			for _, e := range p.entries {
+				p.remove(e)
 			}
 			return
 		case <-p.wake:
@@ -40,6 +40,7 @@ func (p *Pool) Run(ctx context.Context) {
 	}
 }
 
+// A refiller is the state of Pool.Run.
 type refiller struct {
 	*Pool
 	ctx  context.Context
@@ -62,24 +63,24 @@ func (r *refiller) step() time.Duration {
 
 	// Refills leave most CPUs, and all of them while a user waits for a restore.
 	for r.waiting == 0 && r.filling < max(1, runtime.NumCPU()/4) {
-		s := r.emptiest(now, spareMB)
-		if s == nil {
+		e := r.emptiest(now, spareMB)
+		if e == nil {
 			break
 		}
-		if wait := calm - now.Sub(r.lastTaken); wait > 0 && s.fullness() >= 0.5 {
+		if wait := quietTime - now.Sub(r.lastTaken); wait > 0 && e.fullness() >= 0.5 {
 			return wait
 		}
-		spareMB -= r.costMB(s)
-		s.filling++
+		spareMB -= r.costMB(e)
+		e.filling++
 		r.filling++
-		snapshot := s.snapshot
-		r.jobs.Go(func() { r.fill(s, snapshot) })
+		snapshot := e.snapshot
+		r.jobs.Go(func() { r.fill(e, snapshot) })
 	}
-	for _, s := range r.shelves {
-		if r.waiting+r.filling == 0 && s.lacksShells() && s.snapshot != nil && now.After(s.retryAt) && r.costMB(s) <= spareMB {
+	for _, e := range r.entries {
+		if r.waiting+r.filling == 0 && e.lacksPrestarted() && r.canAddTo(e, now, spareMB) {
 			r.filling++
-			snapshot := s.snapshot
-			r.jobs.Go(func() { r.launch(s, snapshot) })
+			snapshot := e.snapshot
+			r.jobs.Go(func() { r.launch(e, snapshot) })
 		}
 	}
 	return time.Second
@@ -89,79 +90,84 @@ func (r *refiller) step() time.Duration {
 // left of the budget.
 func (r *refiller) shrink(now time.Time) (spareMB int64) {
 	spareMB = r.budgetMB
-	for _, s := range r.shelves {
-		if s.snapshot != nil {
-			s.dropDead()
-			s.demand.age(len(s.warm), now)
-			s.trim(s.size())
-			spareMB -= int64(len(s.warm)+s.filling) * r.costMB(s)
+	for _, e := range r.entries {
+		if e.snapshot != nil {
+			e.dropDead()
+			e.demand.age(len(e.warm), now)
+			e.trim(e.size())
+			spareMB -= int64(len(e.warm)+e.filling) * r.costMB(e)
 		}
 	}
-	for _, s := range r.shelves {
-		for spareMB < 0 && len(s.warm) > 0 {
-			s.trim(len(s.warm) - 1)
-			spareMB += r.costMB(s)
+	for _, e := range r.entries {
+		for spareMB < 0 && len(e.warm) > 0 {
+			e.trim(len(e.warm) - 1)
+			spareMB += r.costMB(e)
 		}
 	}
 	return spareMB
 }
 
-func (s *shelf) fullness() float64 {
-	if s.size() == 0 {
+func (e *entry) fullness() float64 {
+	if e.size() == 0 {
 		return 1
 	}
-	return float64(len(s.warm)+s.filling) / float64(s.size())
+	return float64(len(e.warm)+e.filling) / float64(e.size())
 }
 
-// emptiest returns the shelf most in need of an instance that fits, or nil.
-func (r *refiller) emptiest(now time.Time, spareMB int64) (found *shelf) {
-	for _, s := range r.shelves {
-		wanted := s.snapshot != nil && s.fullness() < 1 && now.After(s.retryAt) && r.costMB(s) <= spareMB
-		if wanted && (found == nil || s.fullness() < found.fullness()) {
-			found = s
+// canAddTo reports whether a template is ready for one more instance, and that would fit.
+func (r *refiller) canAddTo(e *entry, now time.Time, spareMB int64) bool {
+	return e.snapshot != nil && now.After(e.retryAt) && r.costMB(e) <= spareMB
+}
+
+// emptiest returns the entry most in need of an instance that fits, or nil.
+func (r *refiller) emptiest(now time.Time, spareMB int64) (found *entry) {
+	for _, e := range r.entries {
+		wanted := e.fullness() < 1 && r.canAddTo(e, now, spareMB)
+		if wanted && (found == nil || e.fullness() < found.fullness()) {
+			found = e
 		}
 	}
 	return found
 }
 
-func (r *refiller) fill(s *shelf, snapshot *instance.Snapshot) {
-	in, err := r.restore(r.ctx, s, snapshot, instance.ForPool)
+func (r *refiller) fill(e *entry, snapshot *instance.Snapshot) {
+	in, err := r.restore(r.ctx, e, snapshot, instance.ForPool)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.nudge()
-	s.filling--
+	defer r.wakeRefiller()
+	e.filling--
 	r.filling--
 	if err != nil {
 		return
 	}
-	if r.shelves[s.template.Id] != s || s.snapshot != snapshot {
+	if r.entries[e.template.Id] != e || e.snapshot != snapshot {
 		in.Destroy() // the template changed meanwhile
 		return
 	}
-	s.warm = append(s.warm, in)
+	e.warm = append(e.warm, in)
 	r.cfg.Changed()
 }
 
-// lacksShells gives a template as many as its pool's size, between one and maxShells.
-func (s *shelf) lacksShells() bool {
-	return len(s.shells) < min(max(1, int(s.template.PoolSize)), maxShells)
+// lacksPrestarted gives a template as many as its pool's size, between one and maxPrestarted.
+func (e *entry) lacksPrestarted() bool {
+	return len(e.prestarted) < min(max(1, int(e.template.PoolSize)), maxPrestarted)
 }
 
-// launch gives a shelf another shell.
-func (r *refiller) launch(s *shelf, snapshot *instance.Snapshot) {
+// launch gives an entry another prestarted runtime.
+func (r *refiller) launch(e *entry, snapshot *instance.Snapshot) {
 	ctx, cancel := context.WithTimeout(r.ctx, restoreTimeout)
 	defer cancel()
-	shell, err := r.cfg.Host.Launch(ctx, snapshot, instance.ForPool)
+	prestarted, err := r.cfg.Host.Launch(ctx, snapshot, instance.ForPool)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.nudge()
+	defer r.wakeRefiller()
 	r.filling--
 	switch {
 	case err != nil: // a restore meets the same error, and reports it
-		s.retryAt = time.Now().Add(time.Second)
-	case r.shelves[s.template.Id] != s || s.snapshot != snapshot:
-		shell.Destroy()
+		e.retryAt = time.Now().Add(time.Second)
+	case r.entries[e.template.Id] != e || e.snapshot != snapshot:
+		prestarted.Destroy()
 	default:
-		s.shells = append(s.shells, shell)
+		e.prestarted = append(e.prestarted, prestarted)
 	}
 }

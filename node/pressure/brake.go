@@ -32,6 +32,11 @@ const (
 	diskGrowth = 32 << 20
 )
 
+// A Stallable is what a Brake knows a machine by.
+type Stallable interface {
+	Stalled() bool
+}
+
 // A Machine runs users' code.
 type Machine interface {
 	MemoryMB() int64
@@ -41,7 +46,7 @@ type Machine interface {
 	// Stall and Unstall may do nothing. Stalled tells.
 	Stall(ctx context.Context) error
 	Unstall(ctx context.Context) error
-	Stalled() bool
+	Stallable
 }
 
 // A Host is what a Brake sees at one moment.
@@ -107,7 +112,7 @@ type Brake struct {
 	actions sync.WaitGroup
 
 	mu     sync.Mutex
-	tracks map[Machine]*track // empty while no shortage is near
+	tracks map[Stallable]*track // empty while no shortage is near
 }
 
 // A track is what is known of one machine.
@@ -120,7 +125,7 @@ type track struct {
 
 // NewBrake returns one that Run puts to work.
 func NewBrake(logger *slog.Logger) *Brake {
-	return &Brake{logger: logger, tracks: map[Machine]*track{}}
+	return &Brake{logger: logger, tracks: map[Stallable]*track{}}
 }
 
 // Run returns when ctx ends. Machines that are stalled then stay so, for the next agent.
@@ -147,10 +152,11 @@ func (b *Brake) step(ctx context.Context, host Host) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	isNear := host.Memory.AvailableMB < 2*host.Memory.AdmitMB() || host.diskShortage() != None
-	tracks := map[Machine]*track{}
+	tracks := map[Stallable]*track{}
 	for _, m := range host.Machines {
 		t := b.tracks[m]
-		if !isNear && (t == nil || !t.acting && !m.Stalled()) {
+		isBraked := t != nil && (t.acting || m.Stalled())
+		if !isNear && !isBraked {
 			continue
 		}
 		if t == nil {
@@ -169,7 +175,8 @@ func (b *Brake) check(ctx context.Context, host Host, m Machine, t *track) {
 	}
 	if m.Stalled() {
 		if host.isOver(t.cause) {
-			t.memoryMB, t.diskBytes = m.MemoryMB(), -1
+			t.memoryMB = m.MemoryMB()
+			t.diskBytes = -1
 			b.act(ctx, t, m.Unstall)
 		}
 		return
@@ -226,7 +233,7 @@ func (b *Brake) act(ctx context.Context, t *track, action func(context.Context) 
 }
 
 // CauseOf returns why a machine is stalled, or None.
-func (b *Brake) CauseOf(m Machine) Cause {
+func (b *Brake) CauseOf(m Stallable) Cause {
 	if !m.Stalled() {
 		return None
 	}

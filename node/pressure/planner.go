@@ -15,8 +15,8 @@ const (
 	// A sandbox is idle once it has had no call for minIdle, and uses under idleCPU of one CPU.
 	minIdle = 2 * time.Second
 	idleCPU = 0.05
-	// stallPatience is how long a stalled sandbox waits for idle ones to be found.
-	stallPatience = 3 * time.Second
+	// stallWait is how long a stalled sandbox waits for idle ones to be found.
+	stallWait = 3 * time.Second
 	// retryAfter is how long a sandbox is passed over after its pause has failed. One that
 	// the leader has not begun to pause for as long counts as that too.
 	retryAfter = 30 * time.Second
@@ -83,7 +83,9 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	spareMB := memory.AvailableMB - p.wantedMB
-	p.short = spareMB < memory.SuspendMB() || p.short && spareMB < memory.AdmitMB()
+	// A shortage begins at one level and ends at a higher one, so that it does not flap.
+	staysShort := p.short && spareMB < memory.AdmitMB()
+	p.short = staysShort || spareMB < memory.SuspendMB()
 	plan := Plan[K]{Short: p.short}
 
 	var groups groups[K]
@@ -98,7 +100,7 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 		case c.pausing:
 			groups.pausingMB += c.MemoryMB
 		case now.Sub(c.failedAt) < retryAfter:
-		case c.Stalled && now.Sub(c.stalledSince) >= stallPatience:
+		case c.Stalled && now.Sub(c.stalledSince) >= stallWait:
 			groups.stalled = append(groups.stalled, c)
 		case c.Stalled:
 		case isQuiet:
@@ -119,13 +121,14 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 // groups are the sandboxes that could be suspended, by what that would cost their users.
 type groups[K comparable] struct {
 	idle, stalled, busy []candidate[K]
-	// pausingMB is held by those that are being paused already.
+	// pausingMB is used by those that are being paused already.
 	pausingMB int64
 }
 
 // choose fills in a plan for a shortage. spareMB is what is available, less what is wanted.
 func (plan *Plan[K]) choose(g groups[K], memory hostmem.Reading, spareMB int64) {
-	idle, stalled, busy, freedMB := g.idle, g.stalled, g.busy, g.pausingMB
+	idle, stalled, busy := g.idle, g.stalled, g.busy
+	freedMB := g.pausingMB
 	take := func(candidates []candidate[K], neededMB int64) {
 		for _, c := range candidates {
 			if freedMB < neededMB && len(plan.Suspend) < MaxSuspend {
@@ -167,7 +170,8 @@ func (r *record) noteAsked(now time.Time, isAsked bool) {
 	case !isAsked:
 		r.askedSince = time.Time{}
 	case r.askedSince.IsZero():
-		r.askedSince, r.chosen = now, true
+		r.askedSince = now
+		r.chosen = true
 	case now.Sub(r.askedSince) >= retryAfter:
 		r.failedAt = now
 	}
@@ -232,6 +236,7 @@ func (p *Planner[K]) FailPause(key K, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if r := p.records[key]; r != nil {
-		r.pausing, r.failedAt = false, now
+		r.pausing = false
+		r.failedAt = now
 	}
 }

@@ -95,7 +95,8 @@ func TestSlowGrowthAddsUp(t *testing.T) {
 }
 
 func TestWhoeverWritesIntoTheReserveIsStalled(t *testing.T) {
-	writer, full, small, restored := &fakeMachine{diskMB: 500}, &fakeMachine{diskMB: 500}, &fakeMachine{}, &fakeMachine{loading: true}
+	writer, full := &fakeMachine{diskMB: 500}, &fakeMachine{diskMB: 500}
+	small, restored := &fakeMachine{}, &fakeMachine{loading: true}
 	b := newBraked(t, writer, full, small, restored)
 	b.step()
 	// What was written before the shortage was seen does not count.
@@ -170,7 +171,8 @@ func TestTheIdlestAreSuspendedAndNoMoreThanNeeded(t *testing.T) {
 	p.addIdle("day", 400, 24*time.Hour)
 	p.addIdle("hour", 400, time.Hour)
 	p.add(Sandbox[string]{Key: "called", MemoryMB: 2000, InCall: true})
-	p.add(Sandbox[string]{Key: "computing", MemoryMB: 2000, LastCall: start.Add(-48 * time.Hour), CPUTime: func() time.Duration { return p.now.Sub(start) }})
+	alwaysBusy := func() time.Duration { return p.now.Sub(start) }
+	p.add(Sandbox[string]{Key: "computing", MemoryMB: 2000, LastCall: start.Add(-48 * time.Hour), CPUTime: alwaysBusy})
 
 	equal(t, p.after(2, 1600).Short, false)
 	equal(t, p.after(1, 1400).Suspend, []string{"day", "hour"})

@@ -30,6 +30,9 @@ type Reading struct {
 	TotalMB int64
 	// AvailableMB is what is unused of that, less what has been claimed.
 	AvailableMB int64
+	// UnmappedMB is the host's available memory, less the files that processes have mapped. The
+	// kernel could take those back, but they include all that sandboxes share with their snapshots.
+	UnmappedMB int64
 }
 
 // AdmitMB is what a new sandbox has to leave available.
@@ -108,7 +111,8 @@ func (m *Meter) read() (Reading, error) {
 		return Reading{}, err
 	}
 	if m.limitMB > 0 {
-		r = Reading{TotalMB: min(r.TotalMB, m.limitMB), AvailableMB: min(r.AvailableMB, m.limitMB-usedMB)}
+		r.TotalMB = min(r.TotalMB, m.limitMB)
+		r.AvailableMB = min(r.AvailableMB, m.limitMB-usedMB)
 	}
 	for c := range m.claims {
 		restMB := c.MB
@@ -127,21 +131,12 @@ func (m *Meter) readHost() (Reading, error) {
 	}
 	limit, unused := m.group.Outside()
 	m.isConfined = limit>>10 < int64(*info.MemTotal)
+	mappedFilesKB := max(0, int64(*info.Mapped)-int64(*info.Shmem))
 	return Reading{
 		TotalMB:     min(int64(*info.MemTotal>>10), limit>>20),
 		AvailableMB: min(int64(*info.MemAvailable>>10), unused>>20),
+		UnmappedMB:  (int64(*info.MemAvailable) - mappedFilesKB) >> 10,
 	}, nil
-}
-
-// UnmappedMB is the host's available memory, less the files that processes have mapped. The
-// kernel could take those back, but they include all that sandboxes share with their snapshots.
-func UnmappedMB() (int64, error) {
-	info, err := readMeminfo()
-	if err != nil {
-		return 0, err
-	}
-	filesKB := max(0, int64(*info.Mapped)-int64(*info.Shmem))
-	return (int64(*info.MemAvailable) - filesKB) >> 10, nil
 }
 
 func readMeminfo() (procfs.Meminfo, error) {

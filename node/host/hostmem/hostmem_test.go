@@ -46,7 +46,7 @@ func TestTheLowestLimitCounts(t *testing.T) {
 		r, err := meter.Read()
 		check(t, err)
 		ceiling, _ := group.MemoryLimit()
-		if r != (Reading{c.totalMB, c.availableMB}) || ceiling>>20 != c.ceilMB {
+		if r.TotalMB != c.totalMB || r.AvailableMB != c.availableMB || ceiling>>20 != c.ceilMB {
 			t.Errorf("%s: read %+v under a ceiling of %d MB", c.name, r, ceiling>>20)
 		}
 	}

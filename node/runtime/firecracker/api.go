@@ -33,7 +33,8 @@ const (
 
 const (
 	// A huge page would cost a clone 2 MB for its first byte.
-	bootArgs = guestpb.InitArgs + " transparent_hugepage=madvise reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+	bootArgs = guestpb.InitArgs + " transparent_hugepage=madvise reboot=k pci=off" +
+		" i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
 	// All guests have these, since each is alone on its link and on its socket.
 	guestMAC = "06:00:00:00:00:02"
 	guestCID = 3
@@ -53,7 +54,8 @@ func newAPI(j jail) *api {
 		DisableKeepAlives: true, // an idle VM then costs us no connection
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return j.dial(ctx, apiSocket) },
 	}}}}
-	a.ops = client.New(openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, a.http), strfmt.Default).Operations
+	transport := openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, a.http)
+	a.ops = client.New(transport, strfmt.Default).Operations
 	return a
 }
 
@@ -127,39 +129,62 @@ func limit(bytes, operations int64) *models.RateLimiter {
 
 // oneRequest is the lowest limit there is: a bucket starts full, and one of size zero is no limit.
 func oneRequest() *models.RateLimiter {
-	return &models.RateLimiter{Ops: &models.TokenBucket{Size: new(int64(1)), RefillTime: new(time.Hour.Milliseconds())}}
+	bucket := &models.TokenBucket{Size: new(int64(1)), RefillTime: new(time.Hour.Milliseconds())}
+	return &models.RateLimiter{Ops: bucket}
 }
 
 func (a *api) limitDisk(ctx context.Context, limiter *models.RateLimiter) error {
 	drive := &models.PartialDrive{DriveID: new(diskFile), RateLimiter: limiter}
-	return failure(a.ops.PatchGuestDriveByID(ops.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(diskFile).WithBody(drive)))
+	params := ops.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(diskFile).WithBody(drive)
+	return failure(a.ops.PatchGuestDriveByID(params))
 }
 
 func failure[Reply any](_ Reply, err error) error { return err }
 
-// boot gives the VM its devices, and starts it.
-func (a *api) boot(ctx context.Context, shape machine.Hardware) error {
-	drive := func(name string, readOnly bool) error {
-		return failure(a.ops.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(&models.Drive{
-			DriveID: &name, PathOnHost: &name, IsReadOnly: &readOnly, IsRootDevice: new(false), RateLimiter: limit(diskBytes, diskRequests),
-		})))
+func (a *api) putMachine(ctx context.Context, hardware machine.Hardware) error {
+	config := &models.MachineConfiguration{
+		VcpuCount:       new(int64(hardware.CPUs)),
+		MemSizeMib:      new(int64(hardware.MemoryMB)),
+		Smt:             new(false),
+		TrackDirtyPages: true,
 	}
+	return failure(a.ops.PutMachineConfiguration(ops.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(config)))
+}
+
+func (a *api) putDrive(ctx context.Context, name string, readOnly bool) error {
+	params := ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(&models.Drive{
+		DriveID:      &name,
+		PathOnHost:   &name,
+		IsReadOnly:   &readOnly,
+		IsRootDevice: new(false),
+		RateLimiter:  limit(diskBytes, diskRequests),
+	})
+	return failure(a.ops.PutGuestDriveByID(params))
+}
+
+func (a *api) putInterface(ctx context.Context) error {
+	device := &models.NetworkInterface{
+		IfaceID:       new("eth0"),
+		HostDevName:   new(tapName),
+		GuestMac:      guestMAC,
+		RxRateLimiter: limit(netBytes, netPackets),
+		TxRateLimiter: limit(netBytes, netPackets),
+	}
+	params := ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID("eth0").WithBody(device)
+	return failure(a.ops.PutGuestNetworkInterfaceByID(params))
+}
+
+// boot gives the VM its devices, and starts it.
+func (a *api) boot(ctx context.Context, hardware machine.Hardware) error {
+	source := &models.BootSource{KernelImagePath: new(kernelFile), InitrdPath: initrdFile, BootArgs: bootArgs}
+	socket := &models.Vsock{GuestCid: new(int64(guestCID)), UdsPath: new(vsockSocket)}
 	err := errors.Join(
-		failure(a.ops.PutMachineConfiguration(ops.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(&models.MachineConfiguration{
-			VcpuCount: new(int64(shape.CPUs)), MemSizeMib: new(int64(shape.MemoryMB)), Smt: new(false), TrackDirtyPages: true,
-		}))),
-		failure(a.ops.PutGuestBootSource(ops.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(&models.BootSource{
-			KernelImagePath: new(kernelFile), InitrdPath: initrdFile, BootArgs: bootArgs,
-		}))),
-		drive(imageFile, true),
-		drive(diskFile, false),
-		failure(a.ops.PutGuestNetworkInterfaceByID(ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID("eth0").WithBody(&models.NetworkInterface{
-			IfaceID: new("eth0"), HostDevName: new(tapName), GuestMac: guestMAC,
-			RxRateLimiter: limit(netBytes, netPackets), TxRateLimiter: limit(netBytes, netPackets),
-		}))),
-		failure(a.ops.PutGuestVsock(ops.NewPutGuestVsockParamsWithContext(ctx).WithBody(&models.Vsock{
-			GuestCid: new(int64(guestCID)), UdsPath: new(vsockSocket),
-		}))),
+		a.putMachine(ctx, hardware),
+		failure(a.ops.PutGuestBootSource(ops.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source))),
+		a.putDrive(ctx, imageFile, true),
+		a.putDrive(ctx, diskFile, false),
+		a.putInterface(ctx),
+		failure(a.ops.PutGuestVsock(ops.NewPutGuestVsockParamsWithContext(ctx).WithBody(socket))),
 		a.put(ctx, "/entropy", map[string]any{"rate_limiter": limit(entropyBytes, entropyCalls)}),
 		// The balloon is never inflated. The guest reports its free pages, and Firecracker zeroes them
 		// without marking them dirty. So a copy may find older bytes there, which is safe: Linux
@@ -188,7 +213,6 @@ func (a *api) setState(ctx context.Context, state string) error {
 }
 
 func (a *api) save(ctx context.Context, kind, state, memory string) error {
-	return failure(a.ops.CreateSnapshot(ops.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotType: kind, SnapshotPath: &state, MemFilePath: &memory,
-	})))
+	body := &models.SnapshotCreateParams{SnapshotType: kind, SnapshotPath: &state, MemFilePath: &memory}
+	return failure(a.ops.CreateSnapshot(ops.NewCreateSnapshotParamsWithContext(ctx).WithBody(body)))
 }

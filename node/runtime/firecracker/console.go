@@ -63,8 +63,8 @@ func (c *console) add(text []byte) {
 	c.tail = c.tail[max(0, len(c.tail)-machine.TailBytes):]
 }
 
-// lastWords gives a VM that is ending a moment to be read to its end.
-func (c *console) lastWords() string {
+// finalText gives a VM that is ending a moment to be read to its end.
+func (c *console) finalText() string {
 	select {
 	case <-c.ended:
 	case <-time.After(200 * time.Millisecond):

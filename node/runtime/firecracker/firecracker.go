@@ -59,7 +59,8 @@ func (r *Runtime) Info() machine.Info {
 // Kept implements machine.Runtime.
 func (r *Runtime) Kept(dir string) (_ machine.Runtime, err error) {
 	cfg := r.cfg
-	cfg.Binaries, err = FindBinaries(context.Background(), filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer"))
+	firecracker, jailer := filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
+	cfg.Binaries, err = FindBinaries(context.Background(), firecracker, jailer)
 	return &Runtime{cfg: cfg}, err
 }
 
@@ -100,9 +101,9 @@ func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine,
 }
 
 // Launch implements machine.Runtime.
-func (r *Runtime) Launch(ctx context.Context, spec machine.Spec) (machine.Shell, error) {
+func (r *Runtime) Launch(ctx context.Context, spec machine.Spec) (machine.Prestarted, error) {
 	v, err := r.launch(ctx, spec, map[string]string{imageFile: spec.RootImage})
-	return shell{r, v}, err
+	return prestarted{r, v}, err
 }
 
 // Adopt implements machine.Runtime.

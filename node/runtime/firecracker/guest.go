@@ -28,9 +28,10 @@ func FormatDisk(ctx context.Context, disk *os.File, sizeMB int) error {
 		return err
 	}
 	// No journal: the disk is never used without the memory that goes with it.
-	cmd := exec.CommandContext(ctx, mkfs, "-q", "-F", "-b4096", "-i16384", "-I256", "-m0", "-Elazy_itable_init=1,nodiscard",
-		"-Onone,extent,ext_attr,dir_index,filetype,flex_bg,huge_file,large_file,dir_nlink,extra_isize,sparse_super,sparse_super2,uninit_bg",
-		"/proc/self/fd/3")
+	const features = "none,extent,ext_attr,dir_index,filetype,flex_bg,huge_file,large_file,dir_nlink," +
+		"extra_isize,sparse_super,sparse_super2,uninit_bg"
+	cmd := exec.CommandContext(ctx, mkfs, "-q", "-F", "-b4096", "-i16384", "-I256", "-m0",
+		"-Elazy_itable_init=1,nodiscard", "-O"+features, "/proc/self/fd/3")
 	cmd.ExtraFiles = []*os.File{disk}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("mkfs.ext4: %w: %.500s", err, output)

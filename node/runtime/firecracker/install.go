@@ -42,7 +42,8 @@ func FindBinaries(ctx context.Context, firecracker, jailer string) (b Binaries, 
 	default:
 		return b, nil
 	}
-	return Binaries{}, fmt.Errorf("%w; run `skerry setup --download-firecracker`, or get firecracker and jailer from %s", err, ReleasesURL)
+	const advice = "run `skerry setup --download-firecracker`, or get firecracker and jailer from " + ReleasesURL
+	return Binaries{}, fmt.Errorf("%w; %s", err, advice)
 }
 
 func findBinary(ctx context.Context, product, name string) (path, release string, err error) {

@@ -48,8 +48,12 @@ func (r *Runtime) launch(ctx context.Context, spec machine.Spec, shared map[stri
 	root := filepath.Join(spec.Dir, name, "vm", "root")
 	// No two namespaces on a host have the same number, even those of different nodes.
 	uid := firstUID + int(spec.Network.Number()&uidMask)
-	err := errors.Join(os.MkdirAll(root, 0o700), os.Symlink(filepath.Join(name, "vm", "root"), filepath.Join(spec.Dir, jailLink)),
-		os.Mkdir(filepath.Join(spec.Dir, machine.LayersDir), 0o700), spec.Network.AddTap(tapName, uid))
+	err := errors.Join(
+		os.MkdirAll(root, 0o700),
+		os.Symlink(filepath.Join(name, "vm", "root"), filepath.Join(spec.Dir, jailLink)),
+		os.Mkdir(filepath.Join(spec.Dir, machine.LayersDir), 0o700),
+		spec.Network.AddTap(tapName, uid),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +73,8 @@ func (r *Runtime) launch(ctx context.Context, spec machine.Spec, shared map[stri
 		WithExecFile(r.cfg.Firecracker).WithChrootBaseDir(spec.Dir).WithNetNS(spec.Network.Path()).
 		WithFirecrackerArgs("--api-sock", "/"+apiSocket, "--level", "Error").Args()
 	cmd := exec.CommandContext(ctx, r.cfg.Jailer, append([]string{"--new-pid-ns"}, args...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{}, output, output
+	cmd.Env = []string{} // ours may have secrets
+	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err = spec.Group.Start(cmd, func() error { return share(root, shared) }); err == nil {
 		err = cmd.Wait()
@@ -80,7 +85,7 @@ func (r *Runtime) launch(ctx context.Context, spec machine.Spec, shared map[stri
 		process, err = machine.OpenPIDFile(filepath.Join(root, name+".pid"))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("jailer: %w: %s", err, console.lastWords())
+		return nil, fmt.Errorf("jailer: %w: %s", err, console.finalText())
 	}
 	v := newVM(spec, process, console)
 	if err := v.api.await(ctx, v.Done()); err != nil {
@@ -92,7 +97,11 @@ func (r *Runtime) launch(ctx context.Context, spec machine.Spec, shared map[stri
 // share mounts files in the jail, in a mount namespace of the calling thread's
 // own. The jailer inherits it, and the host never has a mount to clean up.
 func share(root string, files map[string]string) error {
-	if err := errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")); err != nil {
+	err := unix.Unshare(unix.CLONE_NEWNS)
+	if err == nil {
+		err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
+	}
+	if err != nil {
 		return fmt.Errorf("making a mount namespace: %w", err)
 	}
 	for name, source := range files {

@@ -2,7 +2,6 @@ package firecracker
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -76,9 +75,7 @@ func pathsOf(layers []layer) []string {
 }
 
 func (c chain) newPath(number int64) string {
-	var id [16]byte
-	rand.Read(id[:])
-	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%x%s", c.kind, number, id, machine.LayerSuffix))
+	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%s%s", c.kind, number, machine.NewLayerID(), machine.LayerSuffix))
 }
 
 // push moves a file to the top of the chain.

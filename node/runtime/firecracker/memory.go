@@ -62,9 +62,9 @@ func (m *memoryFiles) attach(v *vm, snapshot string) error {
 	}
 	_, err, _ = m.merges.Do(snapshot, func() (any, error) {
 		if exists(merged) {
-			return nil, nil
+			return merged, nil
 		}
-		return nil, sparse.MergeToFile(merged, layers)
+		return merged, sparse.MergeToFile(merged, layers)
 	})
 	if err != nil {
 		return err

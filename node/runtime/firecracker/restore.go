@@ -12,16 +12,17 @@ import (
 // oldLayersDir is what earlier releases had in place of machine.LayersDir.
 const oldLayersDir = "base"
 
-type shell struct {
+// A prestarted runtime is a jailed Firecracker that has no guest yet.
+type prestarted struct {
 	runtime *Runtime
 	vm      *vm
 }
 
-func (s shell) Restore(ctx context.Context, dir string) (machine.Machine, error) {
-	v := s.vm
+func (p prestarted) Restore(ctx context.Context, dir string) (machine.Machine, error) {
+	v := p.vm
 	err := errors.Join(
 		chain{dir, memoryFile}.linkTo(v.path(machine.LayersDir)),
-		s.runtime.memory.attach(v, dir),
+		p.runtime.memory.attach(v, dir),
 		os.Link(filepath.Join(dir, stateFile), v.jail.path(stateFile)),
 		v.restoreDisk(dir),
 	)

@@ -57,7 +57,7 @@ func (v *vm) Snapshot(ctx context.Context, dir string, opts machine.SnapshotOpti
 	return err
 }
 
-// saveDisk needs no pause, since the guest is holding its disk still.
+// saveDisk needs no pause, since the guest has frozen its disk.
 func (v *vm) saveDisk(ctx context.Context, dir string, freeze bool) error {
 	if err := v.stageDisk(ctx); err != nil {
 		return err

@@ -31,7 +31,14 @@ type vm struct {
 
 func newVM(spec machine.Spec, process *machine.Process, console *console) *vm {
 	j := jail(filepath.Join(spec.Dir, jailLink))
-	return &vm{Process: process, spec: spec, jail: j, api: newAPI(j), vsock: &vsock{jail: j, open: map[net.Conn]bool{}}, console: console}
+	return &vm{
+		Process: process,
+		spec:    spec,
+		jail:    j,
+		api:     newAPI(j),
+		vsock:   &vsock{jail: j, open: map[net.Conn]bool{}},
+		console: console,
+	}
 }
 
 func (v *vm) path(name string) string { return filepath.Join(v.spec.Dir, name) }
@@ -97,4 +104,4 @@ func (v *vm) DiskBytes() int64 {
 	return diskspace.Allocated(info)
 }
 
-func (v *vm) Console() string { return v.console.lastWords() }
+func (v *vm) Console() string { return v.console.finalText() }

@@ -14,11 +14,11 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 )
 
-// inodesPerMB keeps a sandbox's files within its memory. gVisor holds the name and inode of
+// inodesPerMB keeps a sandbox's files within its memory. gVisor keeps the name and inode of
 // each there, and no process can be killed to free those.
 const inodesPerMB = 512
 
-// rootCapabilities are held against gVisor's kernel, not the host's.
+// rootCapabilities apply to gVisor's kernel, not the host's.
 var rootCapabilities = []string{
 	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER",
 	"CAP_FSETID", "CAP_IPC_LOCK", "CAP_IPC_OWNER", "CAP_KILL", "CAP_MKNOD", "CAP_NET_ADMIN",
@@ -89,11 +89,15 @@ func (r *Runtime) writeBundle(spec machine.Spec, args []string) error {
 func (r *Runtime) mounts(spec machine.Spec, emptyDir string) []specs.Mount {
 	mounts := []specs.Mount{
 		{Destination: guestpb.MountPoint, Type: "erofs", Source: spec.GuestImage, Options: []string{"ro"}},
-		{Destination: guestpb.ImageMountPoint, Type: "erofs", Source: spec.RootImage, Options: []string{"ro", "nosuid", "noexec"}},
+		{
+			Destination: guestpb.ImageMountPoint, Type: "erofs", Source: spec.RootImage,
+			Options: []string{"ro", "nosuid", "noexec"},
+		},
 	}
 	if !r.hasLayers() {
 		// An earlier build gives the writable layer its file only if it also starts a gofer.
-		mounts = append(mounts, specs.Mount{Destination: "/dev/.empty", Type: "bind", Source: emptyDir, Options: []string{"ro"}})
+		empty := specs.Mount{Destination: "/dev/.empty", Type: "bind", Source: emptyDir, Options: []string{"ro"}}
+		mounts = append(mounts, empty)
 	}
 	shm := []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}
 	return append(mounts, specs.Mount{Destination: "/dev/shm", Type: "tmpfs", Options: shm})

@@ -92,7 +92,13 @@ func (r *Runtime) Info() machine.Info {
 		recipe = layersRecipe
 	}
 	version := fmt.Sprintf("%s+%d", r.upstream, recipe)
-	return machine.Info{Name: nodepb.GVisor, Version: version, DiskVersion: version, Programs: r.programs, LoadsOnDemand: r.hasLayers()}
+	return machine.Info{
+		Name:          nodepb.GVisor,
+		Version:       version,
+		DiskVersion:   version,
+		Programs:      r.programs,
+		LoadsOnDemand: r.hasLayers(),
+	}
 }
 
 // Boot implements machine.Runtime.
@@ -171,7 +177,7 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 		"--host-settings=ignore",
 		"--overlay2=root:dir=" + machineDir,
 		"--gofer-network-namespace=new",    // the default leaves a mount behind
-		"--restore-spec-validation=ignore", // paths differ between copies; the node compares shapes
+		"--restore-spec-validation=ignore", // paths differ between copies; the node compares machine specs
 		"--allow-suid",                     // for sudo
 		"--in-sandbox-cgroup=v2",           // the daemon keeps each command's processes in a cgroup
 		// The thread that reads a packet then handles it too, which saves a wake-up.

@@ -1,10 +1,7 @@
 package gvisor
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -98,11 +95,7 @@ func (f layerFolder) awaitAll(ctx context.Context, ended <-chan struct{}) error 
 
 func awaitArrival(ctx context.Context, path string, ended <-chan struct{}) error {
 	for {
-		arrived, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // it is removed once the layer is complete
-		}
-		if err != nil || bytes.IndexByte(arrived, 0) < 0 {
+		if isWhole, err := machine.HasArrived(path); isWhole || err != nil {
 			return err
 		}
 		select {
@@ -135,9 +128,7 @@ func (f layerFolder) checkpoint(ctx context.Context, spec machine.Spec, dir stri
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return err
 	}
-	var id [16]byte
-	rand.Read(id[:])
-	name := hex.EncodeToString(id[:])
+	name := machine.NewLayerID()
 	var paths []string
 	for _, file := range checkpointFiles {
 		paths = append(paths, filepath.Join(dir, file))
@@ -158,7 +149,8 @@ func (f layerFolder) checkpoint(ctx context.Context, spec machine.Spec, dir stri
 		Layers []string
 		Error  string
 	}
-	if err := call(ctx, spec, "containerManager.CheckpointLayer", map[string]string{"Name": name}, &reply, files...); err != nil {
+	arg := map[string]string{"Name": name}
+	if err := call(ctx, spec, "containerManager.CheckpointLayer", arg, &reply, files...); err != nil {
 		return err
 	}
 

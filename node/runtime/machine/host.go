@@ -37,7 +37,9 @@ var HostCPU = sync.OnceValue(func() string {
 	return fmt.Sprintf("%s-%s-%s-%.4x", cpu.VendorID, cpu.CPUFamily, cpu.Model, sha256.Sum256(fmt.Append(nil, features)))
 })
 
-var instructionSet = regexp.MustCompile(`^(s?sse|avx|amx|bmi|fma|f16c|adx|v?aes|v?pclmul|sha|gfni|xsave|rdrand|rdseed|movbe|popcnt|pku|rtm)`)
+var instructionSet = regexp.MustCompile(
+	`^(s?sse|avx|amx|bmi|fma|f16c|adx|v?aes|v?pclmul|sha|gfni|xsave|rdrand|rdseed|movbe|popcnt|pku|rtm)`,
+)
 
 // DescribeFiles returns a name that changes with the files' contents, without
 // reading them. A missing file is left for its reader to report.

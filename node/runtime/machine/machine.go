@@ -18,7 +18,7 @@ var ErrGone = errors.New("the machine is not running")
 
 // A Runtime starts machines. They outlive the process that started them.
 //
-// When a call fails, or a Shell is never used, it may leave processes in the spec's Group and
+// When a call fails, or a Prestarted is never used, it may leave processes in the spec's Group and
 // files in its Dir. Removing those two removes everything.
 type Runtime interface {
 	Info() Info
@@ -27,7 +27,7 @@ type Runtime interface {
 	Boot(ctx context.Context, spec Spec) (Machine, error)
 	// Launch does all of a restore that does not depend on the snapshot, so
 	// that it can be done ahead of need.
-	Launch(ctx context.Context, spec Spec) (Shell, error)
+	Launch(ctx context.Context, spec Spec) (Prestarted, error)
 	// Adopt finds the machine that an earlier process started with spec.
 	// It returns ErrGone if that machine has ended.
 	Adopt(spec Spec) (Machine, error)
@@ -60,9 +60,9 @@ type Info struct {
 	BootFiles []string
 }
 
-// A Shell is a runtime's host processes, with no guest in them yet.
-type Shell interface {
-	// Restore turns the shell into a copy of what Machine.Snapshot saved in dir,
+// A Prestarted is a runtime's host processes, with no guest in them yet.
+type Prestarted interface {
+	// Restore turns them into a copy of what Machine.Snapshot saved in dir,
 	// which must have the same Hardware. Its files may be removed afterwards, and
 	// must not be changed.
 	// It is called at most once.
@@ -137,7 +137,7 @@ type Sharer interface {
 
 // SnapshotOptions vary a snapshot.
 type SnapshotOptions struct {
-	// DiskOnly saves what a Spec's Disk takes. The guest has to be holding its disk.
+	// DiskOnly saves what a Spec's Disk takes. The guest has to have frozen its disk.
 	DiskOnly bool
 	// Freeze leaves the machine frozen, having done nothing that the snapshot lacks.
 	Freeze bool
@@ -204,19 +204,19 @@ type Network interface {
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
 }
 
-// A OneStepRestorer is a Runtime that can do Launch and Shell.Restore at once, for less.
+// A OneStepRestorer is a Runtime that can do Launch and Prestarted.Restore at once, for less.
 type OneStepRestorer interface {
 	RestoreInOneStep(ctx context.Context, spec Spec, dir string) (Machine, error)
 }
 
-// Restore starts a machine from a snapshot, with no shell made ahead.
+// Restore starts a machine from a snapshot, with nothing prestarted.
 func Restore(ctx context.Context, runtime Runtime, spec Spec, dir string) (Machine, error) {
 	if direct, ok := runtime.(OneStepRestorer); ok {
 		return direct.RestoreInOneStep(ctx, spec, dir)
 	}
-	shell, err := runtime.Launch(ctx, spec)
+	prestarted, err := runtime.Launch(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return shell.Restore(ctx, dir)
+	return prestarted.Restore(ctx, dir)
 }

@@ -151,10 +151,7 @@ func (p *Process) Stop(ctx context.Context) error {
 	p.signal(unix.SIGSTOP)
 	for {
 		threads, err := procfs.AllThreads(p.id.PID)
-		if err == nil && !slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
-			stat, err := thread.Stat()
-			return err == nil && stat.State != "T"
-		}) {
+		if err == nil && !slices.ContainsFunc(threads, isUnstopped) {
 			return nil
 		}
 		select {
@@ -165,6 +162,11 @@ func (p *Process) Stop(ctx context.Context) error {
 		case <-time.After(time.Millisecond):
 		}
 	}
+}
+
+func isUnstopped(thread procfs.Proc) bool {
+	stat, err := thread.Stat()
+	return err == nil && stat.State != "T"
 }
 
 // Continue undoes Stop.

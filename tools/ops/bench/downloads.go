@@ -105,7 +105,7 @@ func (b downloadsBench) sampleDirect(ctx context.Context, in *instance.Instance,
 func (b downloadsBench) sampleProxied(ctx context.Context, in *instance.Instance, name string, allow []string) error {
 	egress := &networkpb.Egress{Lists: &networkpb.Lists{Allow: allow}}
 	config := &networkpb.EgressConfig{Network: &networkpb.Network{Egress: egress}}
-	if err := in.Outlet().Apply(inject.Subject{}, config); err != nil {
+	if err := in.Egress().Apply(inject.Subject{}, config); err != nil {
 		return err
 	}
 	return b.sample(ctx, in, name, siteName, 80)

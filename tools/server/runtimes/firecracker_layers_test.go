@@ -76,9 +76,12 @@ func (g guest) watchPauses() func() traffic {
 	g.s.check(err)
 	relay := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "vm" },
-		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", moved)
-		}},
+		Transport: &http.Transport{
+			DisableKeepAlives: true,
+			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, "unix", moved)
+			},
+		},
 	}
 	var paused, resumed atomic.Pointer[traffic]
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -101,14 +104,18 @@ func (g guest) watchPauses() func() traffic {
 }
 
 func testOnlyChanges(s suite) {
-	s.Logf("the template: %d MB of memory, %d MB of disk", s.topMB(s.template.Dir, "memory"), s.topMB(s.template.Dir, "disk"))
+	s.Logf("the template: %d MB of memory, %d MB of disk",
+		s.topMB(s.template.Dir, "memory"), s.topMB(s.template.Dir, "disk"))
 	s.equal(s.topMB(s.template.Dir, "disk") < 2, true) // all that a create copies
 	g := s.start()
 	g.sh("yes | head -c 32M >large; sync")
 	first := g.save()
 	g.sh("echo small >small; sync")
 	second := g.save()
-	sizes := []int64{s.topMB(first.Dir, "memory"), s.topMB(first.Dir, "disk"), s.topMB(second.Dir, "memory"), s.topMB(second.Dir, "disk")}
+	sizes := []int64{
+		s.topMB(first.Dir, "memory"), s.topMB(first.Dir, "disk"),
+		s.topMB(second.Dir, "memory"), s.topMB(second.Dir, "disk"),
+	}
 	s.Log("MB of memory and disk, twice:", sizes)
 	if sizes[0] < 32 || sizes[0] > 80 || sizes[1] != 32 || sizes[2] > 16 || sizes[3] != 0 {
 		s.Error("those are not the changes")
@@ -131,29 +138,31 @@ func testFreedMemory(s suite) {
 	g.sh("head -c 8M /dev/urandom >/dev/shm/kept; cksum /dev/shm/kept >sum; yes | head -c 128M >/dev/shm/freed")
 	peak := g.memory().Anonymous >> 20
 	g.sh("rm /dev/shm/freed")
-	for deadline := time.Now().Add(patience); g.memory().Anonymous>>20 > peak-112; time.Sleep(time.Second) {
+	for deadline := time.Now().Add(waitLimit); g.memory().Anonymous>>20 > peak-112; time.Sleep(time.Second) {
 		if time.Now().After(deadline) {
 			s.Fatalf("it still has %d of %d MB", g.memory().Anonymous>>20, peak)
 		}
 	}
 	snapshot := g.save()
-	held := s.topMB(snapshot.Dir, "memory")
-	s.Logf("it went from %d MB to %d, and its next layer has %d", peak, g.memory().Anonymous>>20, held)
-	s.equal(held < 64, true)
+	layerMB := s.topMB(snapshot.Dir, "memory")
+	s.Logf("it went from %d MB to %d, and its next layer has %d", peak, g.memory().Anonymous>>20, layerMB)
+	s.equal(layerMB < 64, true)
 
 	// A copy gives back pages that its snapshot has. Those that it uses again are saved again.
 	g.sh("yes old | head -c 96M >/dev/shm/file")
 	clone := s.restore(g.save())
 	g.Destroy()
 	clone.sh("rm /dev/shm/file")
-	for deadline := time.Now().Add(patience); strings.Count(s.read(clone.proc("maps")), "/memory\n") < 2; time.Sleep(time.Second) {
+	mappings := func() int { return strings.Count(s.read(clone.proc("maps")), "/memory\n") }
+	for deadline := time.Now().Add(waitLimit); mappings() < 2; time.Sleep(time.Second) {
 		if time.Now().After(deadline) {
 			s.Fatal("the copy has given nothing back")
 		}
 	}
 	clone.save()
 	clone.sh("head -c 128M /dev/zero >/dev/shm/zeros")
-	s.equal(s.restore(clone.save()).sh("cksum /dev/shm/kept | cmp - sum && cmp -n 128M /dev/shm/zeros /dev/zero && echo whole"), "whole")
+	const verify = "cksum /dev/shm/kept | cmp - sum && cmp -n 128M /dev/shm/zeros /dev/zero && echo whole"
+	s.equal(s.restore(clone.save()).sh(verify), "whole")
 }
 
 func testDiskInPause(s suite) {

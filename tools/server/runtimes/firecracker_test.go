@@ -97,9 +97,12 @@ func testJail(s suite) {
 // api calls the VM's own socket.
 func (g guest) api(method, path, body string) []byte {
 	socket := g.proc("root/api.sock")
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}}
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}
 	req, err := http.NewRequestWithContext(g.s.ctx(), method, "http://vm"+path, strings.NewReader(body))
 	g.s.check(err)
 	resp, err := transport.RoundTrip(req)
@@ -200,7 +203,8 @@ func testCrash(s suite) {
 	g := s.start()
 	ctx, cancel := context.WithCancel(s.ctx())
 	defer cancel()
-	go g.stream(ctx, io.Discard, `sudo sh -c 'seq 3000 >/dev/console; echo c >/proc/sysrq-trigger'`) //nolint:errcheck // it cannot return
+	const crash = `sudo sh -c 'seq 3000 >/dev/console; echo c >/proc/sysrq-trigger'`
+	go g.stream(ctx, io.Discard, crash) //nolint:errcheck // it cannot return
 	s.await("the VM ends", g.Done())
 	s.contains(g.Cause(), "Kernel panic")
 	s.equal(len(g.Cause()) < 4<<10, true)
@@ -218,11 +222,13 @@ func TestTheProbe(t *testing.T) {
 		}
 		return choice.Runtime.Info().Name + ": " + choice.Reason
 	}
-	s.contains(choose(Auto, time.Millisecond), "gvisor: microVMs do not work on this host: a probe guest did not boot within 1ms")
+	s.contains(choose(Auto, time.Millisecond),
+		"gvisor: microVMs do not work on this host: a probe guest did not boot within 1ms")
 	s.contains(choose(Auto, time.Millisecond), "within 1ms (found on")
-	s.equal(choose(nodepb.Firecracker, time.Millisecond), "microVMs do not work on this host: a probe guest did not boot within 1ms")
-	s.equal(strings.HasSuffix(choose(Auto, patience), "booted a probe guest"), true)
-	again := choose(Auto, patience)
+	s.equal(choose(nodepb.Firecracker, time.Millisecond),
+		"microVMs do not work on this host: a probe guest did not boot within 1ms")
+	s.equal(strings.HasSuffix(choose(Auto, waitLimit), "booted a probe guest"), true)
+	again := choose(Auto, waitLimit)
 	s.contains(again, "firecracker: Firecracker 1.")
 	s.contains(again, "booted a probe guest on")
 }

@@ -27,11 +27,11 @@ import (
 
 const (
 	lib = assets.Dir("../../../lib/skerry")
-	// patience bounds every wait, also under emulation. It is no measure of speed.
-	patience = 4 * time.Minute
+	// waitLimit bounds every wait, also under emulation. It is no measure of speed.
+	waitLimit = 4 * time.Minute
 )
 
-var shape = &directorypb.MachineSpec{Cpus: 1, MemoryMb: 384, DiskMb: 64}
+var spec = &directorypb.MachineSpec{Cpus: 1, MemoryMb: 384, DiskMb: 64}
 
 // A suite is a node's host with one template, under the runtime that
 // SKERRY_TEST_RUNTIME names.
@@ -51,13 +51,14 @@ func newSuite(t *testing.T) suite {
 	s := suite{t, &fixture{}}
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	cfg := Defaults()
-	cfg.Name, cfg.ProbeTimeout = cmp.Or(os.Getenv("SKERRY_TEST_RUNTIME"), nodepb.GVisor), patience
+	cfg.Name, cfg.ProbeTimeout = cmp.Or(os.Getenv("SKERRY_TEST_RUNTIME"), nodepb.GVisor), waitLimit
 	absolute, err := filepath.Abs(string(lib))
 	s.check(err)
 	choice, err := Choose(t.Context(), assets.Dir(absolute), cfg, t.TempDir())
 	s.check(err)
 
-	s.cfg = instance.Config{Kit: choice.Kit, Dir: filepath.Join(t.TempDir(), "a node, "+strings.Repeat("x", 80)), Logger: slog.Default()}
+	awkwardDir := filepath.Join(t.TempDir(), "a node, "+strings.Repeat("x", 80))
+	s.cfg = instance.Config{Kit: choice.Kit, Dir: awkwardDir, Logger: slog.Default()}
 	s.host, err = instance.Open(s.cfg)
 	s.check(err)
 	t.Cleanup(func() {
@@ -71,7 +72,7 @@ func newSuite(t *testing.T) suite {
 		}
 	})
 	t.Log("testing", s.host.Platform().Describe())
-	s.template, err = s.host.Snapshot(s.ctx(), shape)
+	s.template, err = s.host.Snapshot(s.ctx(), spec)
 	s.check(err)
 	return s
 }
@@ -81,7 +82,7 @@ func (s suite) run(name string, test func(suite)) {
 }
 
 func (s suite) ctx() context.Context {
-	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.Context(), waitLimit)
 	s.Cleanup(cancel)
 	return ctx
 }
@@ -111,7 +112,7 @@ func (s suite) await(what string, done <-chan struct{}) {
 	s.Helper()
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		s.Fatalf("still waiting until %s", what)
 	}
 }
@@ -189,7 +190,8 @@ func (g guest) saveWith(opts machine.SnapshotOptions) *instance.Snapshot {
 }
 
 func (g guest) trySave(dir string, opts machine.SnapshotOptions) (*instance.Snapshot, error) {
-	saved, err := g.Save(g.s.ctx(), dir, instance.SaveOptions{SnapshotOptions: opts, Mark: &guestpb.MarkRequest{Name: ids.Random()}})
+	mark := &guestpb.MarkRequest{Name: ids.Random()}
+	saved, err := g.Save(g.s.ctx(), dir, instance.SaveOptions{SnapshotOptions: opts, Mark: mark})
 	return &instance.Snapshot{Dir: dir, Snapshot: saved}, err
 }
 

@@ -140,7 +140,7 @@ func (g guest) runsIn(dir string) bool {
 	return false
 }
 
-func testShells(s suite) {
+func testPrestarted(s suite) {
 	g := s.start()
 	g.sh("echo saved >file")
 	snapshot := g.save()
@@ -148,9 +148,9 @@ func testShells(s suite) {
 	s.check(err)
 	unused.Destroy()
 
-	shell, err := s.host.Launch(s.ctx(), s.template, instance.ForPool)
+	prestarted, err := s.host.Launch(s.ctx(), s.template, instance.ForPool)
 	s.check(err)
-	in, err := shell.Restore(s.ctx(), snapshot, instance.ForUser)
+	in, err := prestarted.Restore(s.ctx(), snapshot, instance.ForUser)
 	s.check(err)
 	defer in.Destroy()
 	s.equal(guest{in, s}.sh("cat file"), "saved")

@@ -37,15 +37,16 @@ func probeOnce(ctx context.Context, kit instance.Kit, cfg Config, dir string) (s
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	memory := dir
+	verdictDir := dir
 	if cache, err := os.UserCacheDir(); err == nil && os.MkdirAll(cache, 0o700) == nil {
-		memory = filepath.Join(cache, "skerry")
+		verdictDir = filepath.Join(cache, "skerry")
 	}
-	memory = filepath.Join(memory, "probe")
+	verdictDir = filepath.Join(verdictDir, "probe")
 	// Nodes that start together share one probe.
-	defer awaitLock(ctx, memory, 2*cfg.ProbeTimeout)()
+	defer awaitLock(ctx, verdictDir, 2*cfg.ProbeTimeout)()
 
-	path, host := filepath.Join(memory, "verdict.json"), describeHost(kit, cfg, dir)
+	path := filepath.Join(verdictDir, "verdict.json")
+	host := describeHost(kit, cfg, dir)
 	var last verdict
 	data, _ := os.ReadFile(path) // without it, we probe
 	known := json.Unmarshal(data, &last) == nil && last.Format == verdictFormat && last.Host == host && !cfg.Fresh
@@ -71,11 +72,13 @@ func probeOnce(ctx context.Context, kit instance.Kit, cfg Config, dir string) (s
 }
 
 // awaitLock gives up after a while, which costs only a second probe.
-func awaitLock(ctx context.Context, dir string, patience time.Duration) (unlock func()) {
-	for began := time.Now(); ctx.Err() == nil && time.Since(began) < patience; time.Sleep(20 * time.Millisecond) {
-		if lock, err := stored.Lock(dir); err == nil {
+func awaitLock(ctx context.Context, dir string, timeout time.Duration) (unlock func()) {
+	for began := time.Now(); ctx.Err() == nil && time.Since(began) < timeout; time.Sleep(20 * time.Millisecond) {
+		lock, err := stored.Lock(dir)
+		if err == nil {
 			return func() { lock.Close() }
-		} else if !errors.Is(err, unix.EWOULDBLOCK) {
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) {
 			break
 		}
 	}
@@ -83,10 +86,12 @@ func awaitLock(ctx context.Context, dir string, patience time.Duration) (unlock 
 }
 
 func describeHost(kit instance.Kit, cfg Config, dir string) string {
-	sum, info := sha256.New(), kit.Runtime.Info()
+	sum := sha256.New()
+	info := kit.Runtime.Info()
 	var fs unix.Statfs_t
 	_ = unix.Statfs(dir, &fs) // the probe meets the same error
-	fmt.Fprintln(sum, machine.HostKernel(), machine.HostCPU(), info.Version, cfg.ProbeTimeout, fs.Flags&(unix.ST_NODEV|unix.ST_NOEXEC))
+	mountFlags := fs.Flags & (unix.ST_NODEV | unix.ST_NOEXEC)
+	fmt.Fprintln(sum, machine.HostKernel(), machine.HostCPU(), info.Version, cfg.ProbeTimeout, mountFlags)
 	fmt.Fprintln(sum, machine.DescribeFiles(info.BootFiles))
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }

@@ -15,7 +15,8 @@ import (
 )
 
 // startBystander starts a process that has to outlive what a test does.
-const startBystander = "cp /bin/sleep bystander; setsid ./bystander 3600 >/dev/null 2>&1 & until pgrep bystander; do :; done"
+const startBystander = "cp /bin/sleep bystander; setsid ./bystander 3600 >/dev/null 2>&1 & " +
+	"until pgrep bystander; do :; done"
 
 // watched restores a guest, and watches its memory as an agent would.
 func (s suite) watched(snapshot *instance.Snapshot) guest {
@@ -34,7 +35,8 @@ func testOneSystemCall(s suite) {
 		"a file":    "dd if=sparse of=/dev/null bs=2G count=1",
 		"getrandom": fmt.Sprintf(python, "os.urandom(size)"),
 		"populate":  fmt.Sprintf(python, "mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).write(b'x' * size)"),
-		"mlock":     "sudo " + fmt.Sprintf(python, "m = mmap.mmap(-1, size, mmap.MAP_PRIVATE); ctypes.CDLL(None).mlockall(1); m.write(b'x' * size)"),
+		"mlock": "sudo " + fmt.Sprintf(python,
+			"m = mmap.mmap(-1, size, mmap.MAP_PRIVATE); ctypes.CDLL(None).mlockall(1); m.write(b'x' * size)"),
 		"fallocate": fmt.Sprintf(python, "os.posix_fallocate(os.memfd_create('big'), 0, size)"),
 		"a memfd":   fmt.Sprintf(python, "f = os.memfd_create('big'); [os.write(f, bytes(10 << 20)) for _ in range(100)]"),
 	} {
@@ -50,7 +52,10 @@ func testUnwatchedHog(s suite) {
 	g := s.start()
 	g.sh(startBystander)
 	s.equal(g.python("kept = 21; kept"), "21")
-	for _, hog := range []string{`perl -e 'push @all, "x" x 1e7 for 1..300'`, "dd if=/dev/zero of=/dev/null bs=2G count=1"} {
+	for _, hog := range []string{
+		`perl -e 'push @all, "x" x 1e7 for 1..300'`,
+		"dd if=/dev/zero of=/dev/null bs=2G count=1",
+	} {
 		if g.stream(s.ctx(), io.Discard, hog) == nil {
 			s.Errorf("%s: it fitted", hog)
 		}
@@ -72,8 +77,8 @@ written == len(data) and back == data[1:] and data[-64:] != bytes(64)`), "True")
 func testMemoryIsShown(s suite) {
 	totalMB, err := strconv.Atoi(s.start().sh("free -m | awk '/^Mem/ { print $2 }'"))
 	s.check(err)
-	if totalMB > int(shape.MemoryMb) || totalMB < int(shape.MemoryMb)/2 {
-		s.Errorf("a sandbox of %d MB is shown %d", shape.MemoryMb, totalMB)
+	if totalMB > int(spec.MemoryMb) || totalMB < int(spec.MemoryMb)/2 {
+		s.Errorf("a sandbox of %d MB is shown %d", spec.MemoryMb, totalMB)
 	}
 }
 
@@ -86,14 +91,15 @@ func testManyFiles(s suite) {
 	s.check(err)
 	g := s.watched(template)
 	g.sh(startBystander)
-	err = g.stream(s.ctx(), io.Discard, `perl -e 'for $d (1..1000) { mkdir $d or exit 1; open F, ">$d/$_" or exit 1 for 1..1000 }'`)
+	err = g.stream(s.ctx(), io.Discard,
+		`perl -e 'for $d (1..1000) { mkdir $d or exit 1; open F, ">$d/$_" or exit 1 for 1..1000 }'`)
 	s.contains(fmt.Sprint(err), "it has 65536 files")
 	g.sh("rm -r 1")
 
 	const count = "df --output=iused / | tail -1"
 	files := g.sh(count)
 	saved := g.saveWith(machine.SnapshotOptions{Freeze: true})
-	s.check(g.Release(s.ctx()))
+	s.check(g.Unfreeze(s.ctx()))
 	if saved.MemoryMb > 128 {
 		s.Errorf("a copy counts for %d MB", saved.MemoryMb)
 	}

@@ -25,10 +25,12 @@ import (
 )
 
 const (
-	tick = "setsid bash -c 'while :; do echo $EPOCHSECONDS; sleep 0.1; done' >ticks 2>&1 & until [ -s ticks ]; do sleep 0.1; done"
+	tick = "setsid bash -c 'while :; do echo $EPOCHSECONDS; sleep 0.1; done' >ticks 2>&1 & " +
+		"until [ -s ticks ]; do sleep 0.1; done"
 	// longestGap prints the most seconds between two ticks, once they have caught up.
 	longestGap = `now=$EPOCHSECONDS; until [ $(tail -1 ticks) -ge $now ]; do sleep 0.1; done
-		awk 'NR > 1 && $1 - last > gap { gap = $1 - last } { last = $1 } END { print (gap >= 3 ? "stood still" : gap) }' ticks`
+		awk 'NR > 1 && $1 - last > gap { gap = $1 - last } { last = $1 }
+			END { print (gap >= 3 ? "stood still" : gap) }' ticks`
 )
 
 func testPause(s suite) {
@@ -73,7 +75,9 @@ print("end")' >/dev/shm/log 2>&1 & until [ -s /dev/shm/log ]; do sleep 0.1; done
 	snapshot := parent.save()
 	log := func(g guest) []string {
 		defer g.Destroy()
-		return strings.Split(g.sh("sleep 0.2; touch stop; until grep -q end /dev/shm/log; do sleep 0.1; done; grep -v end /dev/shm/log"), "\n")
+		const script = "sleep 0.2; touch stop; until grep -q end /dev/shm/log; do sleep 0.1; done; " +
+			"grep -v end /dev/shm/log"
+		return strings.Split(g.sh(script), "\n")
 	}
 	before := log(parent)
 	time.Sleep(4 * time.Second)
@@ -103,19 +107,19 @@ func testStoppedInterpreter(s suite) {
 }
 
 // throughStore returns a snapshot as another node would have it.
-func (s suite) throughStore(shelf testStore, snapshot *instance.Snapshot) (_ *instance.Snapshot, added int64) {
+func (s suite) throughStore(regionStore testStore, snapshot *instance.Snapshot) (_ *instance.Snapshot, added int64) {
 	files, err := s.host.Files(snapshot)
 	s.check(err)
 	ref := &nodepb.StoredRef{Tenant: "t", Id: fmt.Sprint(time.Now().UnixNano())}
-	sizes, err := shelf.Put(s.ctx(), ref, snapshot.Snapshot, files, store.PutOptions{Layers: shelf})
+	sizes, err := regionStore.Put(s.ctx(), ref, snapshot.Snapshot, files, store.PutOptions{Layers: regionStore})
 	s.check(err)
 	added = sizes.Added
 	s.remove(snapshot)
 
-	manifest, err := shelf.Manifest(s.ctx(), ref)
+	manifest, err := regionStore.Manifest(s.ctx(), ref)
 	s.check(err)
 	fetched := &instance.Snapshot{Dir: s.TempDir(), Snapshot: manifest.Snapshot}
-	s.check(shelf.Fetch(s.ctx(), manifest, fetched.Dir, store.Base{}))
+	s.check(regionStore.Fetch(s.ctx(), manifest, fetched.Dir, store.Base{}))
 	return fetched, added
 }
 
@@ -132,22 +136,22 @@ func (t testStore) Record(path string, id store.LayerID) { t.layers[filepath.Bas
 func (s suite) newStore() testStore {
 	b, err := bucket.Open(s.ctx(), s.TempDir())
 	s.check(err)
-	shelf, err := store.New(b, nil)
+	regionStore, err := store.New(b, nil)
 	s.check(err)
-	s.check(shelf.Found(s.ctx(), "region"))
-	return testStore{shelf, map[string]store.LayerID{}}
+	s.check(regionStore.Found(s.ctx(), "region"))
+	return testStore{regionStore, map[string]store.LayerID{}}
 }
 
 func testThroughStore(s suite) {
-	g, shelf := s.start(), s.newStore()
+	g, regionStore := s.start(), s.newStore()
 	g.sh("head -c 100M /dev/urandom >/dev/shm/memory; head -c 4M /dev/urandom >disk; cksum /dev/shm/memory disk >sums")
-	snapshot, first := s.throughStore(shelf, g.save())
+	snapshot, first := s.throughStore(regionStore, g.save())
 	g.Destroy()
 
 	g = s.restore(snapshot)
 	s.equal(g.sh("cksum /dev/shm/memory disk | cmp - sums && echo whole"), "whole")
 	g.sh("dd if=/dev/urandom of=/dev/shm/memory bs=1M seek=40 count=1 conv=notrunc; cksum /dev/shm/memory disk >sums")
-	snapshot, second := s.throughStore(shelf, g.save())
+	snapshot, second := s.throughStore(regionStore, g.save())
 	g.Destroy()
 	s.Logf("the first snapshot added %d bytes, and the second %d", first, second)
 	if second > first/10 {
@@ -161,7 +165,8 @@ func testDiskOnly(s suite) {
 	const describe = `cat kept link; stat -c '%h %a %s' kept sparse; ls /usr/bin/git 2>/dev/null
 		python3 -c 'import os; print(os.getxattr("kept", "user.a"))'`
 	g.sh(`echo kept >kept; ln kept hard; ln -s kept link; chmod 640 kept; truncate -s 40M sparse; sudo rm /usr/bin/git
-		python3 -c 'import os; os.setxattr("kept", "user.a", b"b")'; touch /dev/shm/memory; setsid sleep 600 >/dev/null 2>&1 &`)
+		python3 -c 'import os; os.setxattr("kept", "user.a", b"b")'
+		touch /dev/shm/memory; setsid sleep 600 >/dev/null 2>&1 &`)
 	want := g.sh(describe)
 	snapshot, added := s.throughStore(s.newStore(), g.saveWith(machine.SnapshotOptions{DiskOnly: true}))
 	s.equal(added < 1<<20, true)
@@ -170,11 +175,12 @@ func testDiskOnly(s suite) {
 	booted := s.restore(snapshot)
 	s.remove(snapshot)
 	s.equal(booted.sh(describe), want)
-	s.equal(booted.sh("ls /dev/shm later 2>/dev/null; pgrep -c sleep; echo more >>kept; hostname -I | wc -w"), "/dev/shm:\n0\n1")
+	s.equal(booted.sh("ls /dev/shm later 2>/dev/null; pgrep -c sleep; echo more >>kept; hostname -I | wc -w"),
+		"/dev/shm:\n0\n1")
 	s.equal(s.restore(booted.save()).sh("cat hard"), "kept\nmore")
 
 	g.saveWith(machine.SnapshotOptions{DiskOnly: true, Freeze: true})
-	s.check(g.Release(s.ctx()))
+	s.check(g.Unfreeze(s.ctx()))
 	s.equal(g.sh("echo again >>later; sync; cat later"), "later\nagain")
 }
 
@@ -206,10 +212,10 @@ func testBrokenPause(s suite) {
 	for _, survivor := range survivors {
 		g := guest{survivor.Instance, s}
 		s.Cleanup(g.Destroy)
-		s.equal(g.Held(), true)
-		s.check(g.Release(s.ctx()))
+		s.equal(g.MayBeFrozen(), true)
+		s.check(g.Unfreeze(s.ctx()))
 		s.equal(g.sh("echo runs >file; sync; cat file"), "runs")
-		s.equal(g.Held(), false)
+		s.equal(g.MayBeFrozen(), false)
 	}
 }
 

@@ -47,7 +47,7 @@ func TestRuntime(t *testing.T) {
 	s.run("mapped files are saved once", testMappedFilesAreSavedOnce)
 	s.run("fragmented memory", testFragmentedMemory)
 	s.run("a layer that does not fit", testFullDiskUnderALayer)
-	s.run("shells", testShells)
+	s.run("prestarted runtimes", testPrestarted)
 	s.run("another platform", testOtherPlatform)
 	s.run("freeze", testFreeze)
 	s.run("without a lease", testStandingStill)
@@ -104,7 +104,7 @@ func testClones(s suite) {
 	}
 }
 
-// Without a permit, and without a node that serves, a guest reaches nothing. Every
+// Without an egress config, and without a node that serves, a guest reaches nothing. Every
 // address here is in this test's namespaces.
 func testNetwork(s suite) {
 	g, neighbour := s.start(), s.start()
@@ -129,7 +129,8 @@ func testLimits(s suite) {
 	s.equal(g.sh("rm fill; head -c 30M /dev/zero >fits && echo fits"), "fits")
 	fails(`perl -e 'push @all, "x" x 1e7 for 1..300'`, "ran out of memory")
 	// These stay, and root is bound too.
-	fails(`sudo perl -e 'close STDOUT; close STDERR; for (1..3000) { my $child = fork // exit 1; exec "sleep", 3600 unless $child }'`, "ran out of processes")
+	fails(`sudo perl -e 'close STDOUT; close STDERR;
+		for (1..3000) { my $child = fork // exit 1; exec "sleep", 3600 unless $child }'`, "ran out of processes")
 }
 
 func testDivergence(s suite) {
@@ -274,7 +275,7 @@ func testStandingStill(s suite) {
 	g.sh(tick)
 	s.equal(hasRun(), true)
 
-	s.check(g.StandStill(s.ctx(), func() error {
+	s.check(g.FreezeWhile(s.ctx(), func() error {
 		time.Sleep(5 * time.Second)
 		return nil
 	}))

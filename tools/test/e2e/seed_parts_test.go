@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/instance/kept"
 	nodeparts "skerry.dev/skerry/node/parts"
 	"skerry.dev/skerry/node/runtime/gvisor"
 	"skerry.dev/skerry/node/store"
@@ -44,11 +44,11 @@ func findInstalledParts() (installedParts, error) {
 	}
 	found := installedParts{{Kind: nodepb.Part_KIND_RUNTIME, Name: runsc.Info().Version}: runsc.Info().Programs}
 	for _, path := range []string{lib.RootImage(), lib.GuestImage()} {
-		name, err := instance.NameImage(path)
+		name, err := kept.NameImage(path)
 		if err != nil {
 			return nil, err
 		}
-		found[parts.Key{Name: name}] = map[string]string{instance.ImagePartFile: path}
+		found[parts.Key{Name: name}] = map[string]string{kept.ImagePartFile: path}
 	}
 	return found, nil
 }

@@ -1,0 +1,93 @@
+package sandboxes
+
+import (
+	"context"
+	"net/http"
+
+	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/runtime/machine"
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/networkpb"
+	"skerry.dev/skerry/proto/nodepb"
+)
+
+// An Instance is the machine that a copy runs on. *instance.Instance is the real one, and
+// describes each method.
+type Instance interface {
+	Lifecycle
+	Freezer
+	Meter
+	Guest
+	Egress() instance.Egress
+}
+
+// A Lifecycle is the part of an Instance that makes it a user's sandbox, and ends it.
+type Lifecycle interface {
+	Claim(place *nodepb.Place, term uint64) error
+	Disclaim() error
+	WatchMemory(context.Context)
+	Done() <-chan struct{}
+	Ended(context.Context) bool
+	Cause() string
+	Detach()
+	Destroy()
+}
+
+// A Freezer is the part of an Instance that stops it, saves it and lets it go on.
+type Freezer interface {
+	FreezeWhile(ctx context.Context, wait func() error) error
+	MayBeFrozen() bool
+	Unfreeze(context.Context) error
+	Stalled() bool
+	SnapshotBytes(machine.SnapshotOptions) int64
+	Save(ctx context.Context, dir string, opts instance.SaveOptions) (*nodepb.Snapshot, error)
+	Park(cut bool)
+	Resume(context.Context) error
+}
+
+// A Meter is the part of an Instance that says what it uses.
+type Meter interface {
+	Spec() *directorypb.MachineSpec
+	OwnMemory() bool
+	MemoryMB() int64
+	UsedMB() int64
+	PIDs() []int
+	Activity(context.Context) (uint64, error)
+}
+
+// A Guest is the part of an Instance that reaches what runs inside it.
+type Guest interface {
+	Guest() http.RoundTripper
+	Flush(context.Context) error
+	Machine() machine.Machine
+}
+
+// A Pool has instances that are ready to be a template's copies. Its methods are called with
+// the table locked, and must be quick.
+type Pool interface {
+	// Stock describes the templates that can be started now.
+	Stock() map[string]*nodepb.Stock
+	// Take returns nil if the template has no warm instance.
+	Take(poolKey string) Instance
+	// MemoryMB is what the warm instances use, and SetBudget says how much they may.
+	MemoryMB() int64
+	SetBudget(mb int64)
+}
+
+// A Starter does the slow part of a start.
+type Starter interface {
+	// Start returns a running instance, and whether that is req.Ready as it was. After an error
+	// it has destroyed req.Ready. It may add to req.Place.Env.
+	Start(ctx context.Context, req StartRequest) (in Instance, reused bool, err error)
+}
+
+// A StartRequest describes the copy that needs an instance.
+type StartRequest struct {
+	Place *nodepb.Place
+	// Ready is a warm instance from the pool, the paused sandbox itself, or nil.
+	Ready Instance
+	// ReplacedLog returns the egress log of the copy that a rollback replaces, if that runs here.
+	ReplacedLog func() *networkpb.Log
+	// Fail ends the copy. It may be called after Start has returned.
+	Fail func(reason string)
+}
