@@ -81,7 +81,7 @@ func TestASnapshotIsNoUseOfTheCPU(t *testing.T) {
 	}
 	m.cpuShare()
 
-	end := m.Overhead.Begin(machine)
+	end := m.subject.Overhead.Begin(machine)
 	spin()
 	during := used()
 	spin()
