@@ -30,7 +30,8 @@ func (r *region) settle(ctx context.Context) *backuppb.SettleResponse {
 	transport := r.issue(identity.Gateway, "", "g").Transport(identity.ID{Role: identity.Scheduler})
 	defer transport.CloseIdleConnections()
 	backups := backuppb.NewBackupClient(relay.Client{Transport: transport}, "https://"+r.members[0].Address)
-	reply, err := call(r, func(_ client, _ context.Context, req *backuppb.SettleRequest) (*backuppb.SettleResponse, error) {
+	reply, err := call(r, func(_ client, _ context.Context, req *backuppb.SettleRequest) (*backuppb.SettleResponse,
+		error) {
 		return backups.Settle(ctx, req)
 	}, &backuppb.SettleRequest{})
 	r.check(err)
@@ -43,7 +44,8 @@ func TestASchedulerFromAnOldCopyDeletesNothingAndAdoptsWhatIsNewer(t *testing.T)
 			r := newSmallRegion(t)
 			n, store := r.withSandbox()
 			snapshot := func(id string) {
-				_, err := call(r, client.CreateSnapshot, &schedulerpb.CreateSnapshotRequest{Sandbox: theSandbox, Id: id, Name: "latest"})
+				_, err := call(r, client.CreateSnapshot,
+					&schedulerpb.CreateSnapshotRequest{Sandbox: theSandbox, Id: id, Name: "latest"})
 				r.check(err)
 			}
 			snapshot("older")
@@ -78,7 +80,7 @@ func TestASchedulerFromAnOldCopyDeletesNothingAndAdoptsWhatIsNewer(t *testing.T)
 				}
 			})
 			r.run(0)
-			r.eventually("the region is held", func() bool { return r.status().OperatorState.GetQuarantined() })
+			r.eventually("the region is quarantined", func() bool { return r.status().OperatorState.GetQuarantined() })
 			if behind := r.status().OperatorState.Behind; !strings.HasPrefix(behind, witness) {
 				t.Errorf("got %q", behind)
 			}
@@ -91,7 +93,8 @@ func TestASchedulerFromAnOldCopyDeletesNothingAndAdoptsWhatIsNewer(t *testing.T)
 			if listed := r.listed(); !slices.Equal(listed, want) || r.sandbox().Saved.Id != latest.Saved.Id {
 				t.Errorf("got %v and %v", listed, r.sandbox())
 			}
-			if named, err := call(r, client.GetSnapshot, &schedulerpb.Ref{Tenant: "t", Id: "latest"}); named.GetId() != "sjcnewer" {
+			if named, err := call(r, client.GetSnapshot,
+				&schedulerpb.Ref{Tenant: "t", Id: "latest"}); named.GetId() != "sjcnewer" {
 				t.Errorf("got %v, %v", named, err)
 			}
 
@@ -100,8 +103,8 @@ func TestASchedulerFromAnOldCopyDeletesNothingAndAdoptsWhatIsNewer(t *testing.T)
 			r.check(err)
 			r.await(n, "garbage is collected again", func() bool { return len(store.discarded) == 3 })
 			n.change(func() {
-				if !slices.Equal(store.stored, kept[1:]) || len(n.held) != len(want)-2 {
-					t.Errorf("the store has %v of %v, and the node %v", store.stored, kept, n.held)
+				if !slices.Equal(store.stored, kept[1:]) || len(n.copies) != len(want)-2 {
+					t.Errorf("the store has %v of %v, and the node %v", store.stored, kept, n.copies)
 				}
 			})
 		})

@@ -8,7 +8,9 @@ import (
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/scheduler/expiry"
 	"skerry.dev/skerry/scheduler/placement"
+	"skerry.dev/skerry/scheduler/term"
 )
 
 func (r *region) pause(id string) *schedulerpb.Sandbox {
@@ -49,7 +51,7 @@ func TestASandboxWhoseCopyIsGoneIsPausedAtItsLastPause(t *testing.T) {
 	paused := r.pause("s")
 	r.resume()
 
-	n.change(func() { clear(n.held) })
+	n.change(func() { clear(n.copies) })
 	r.eventually("both are dealt with", func() bool { return r.sandbox().Asleep() && r.get("unsaved") != nil })
 	if s := r.sandbox(); s.Saved.Id != paused.Saved.Id || s.Rewind.GetStateUnixMs() != paused.PausedUnixMs {
 		t.Errorf("got %v after the pause %v", s, paused)
@@ -58,7 +60,8 @@ func TestASandboxWhoseCopyIsGoneIsPausedAtItsLastPause(t *testing.T) {
 	for _, incident := range r.status().Incidents {
 		kinds[incident.SandboxId] = incident.Kind
 	}
-	if len(kinds) != 2 || kinds["s"] != schedulerpb.Incident_KIND_REWOUND || kinds["unsaved"] != schedulerpb.Incident_KIND_LOST {
+	if len(kinds) != 2 || kinds["s"] != schedulerpb.Incident_KIND_REWOUND ||
+		kinds["unsaved"] != schedulerpb.Incident_KIND_LOST {
 		t.Errorf("got the incidents %v", kinds)
 	}
 
@@ -92,19 +95,22 @@ func TestASilentNodeKeepsItsSandboxesAndTheyCanBeForked(t *testing.T) {
 	r.leader(2)
 
 	n.change(func() { n.silent = true })
-	r.eventually("the operator is told", func() bool { return strings.Contains(strings.Join(r.status().Problems, ""), "wait for node n") })
-	time.Sleep(placement.QuietAfter + 2*tick) // the node's grace
-	forked, err := call(r, client.Fork, &schedulerpb.ForkRequest{Ref: theSandbox, Count: 1, TimeoutMs: time.Hour.Milliseconds()})
+	r.eventually("the operator is told", func() bool {
+		return strings.Contains(strings.Join(r.status().Problems, ""), "wait for node n")
+	})
+	time.Sleep(placement.QuietAfter + 2*term.Tick) // the node's grace
+	forked, err := call(r, client.Fork,
+		&schedulerpb.ForkRequest{Ref: theSandbox, Count: 1, TimeoutMs: time.Hour.Milliseconds()})
 	r.check(err)
 	child := forked.Children[0].GetCreated().GetSandbox()
-	if other.holds()[child.GetId()] == 0 || child.Rewind.GetStateUnixMs() != paused.PausedUnixMs {
+	if other.running()[child.GetId()] == 0 || child.Rewind.GetStateUnixMs() != paused.PausedUnixMs {
 		t.Errorf("got %v", forked)
 	}
 
 	n.change(func() { n.silent = false })
 	r.eventually("the node is back", func() bool { return len(r.status().Problems) == 0 })
-	if s := r.sandbox(); !s.Running() || s.Epoch != epoch || s.Rewind != nil || n.holds()["s"] != epoch {
-		t.Errorf("got %v, and the node has %v", s, n.holds())
+	if s := r.sandbox(); !s.Running() || s.Epoch != epoch || s.Rewind != nil || n.running()["s"] != epoch {
+		t.Errorf("got %v, and the node has %v", s, n.running())
 	}
 }
 
@@ -121,7 +127,7 @@ func TestWhatANodeSavesAtAShutdownIsFoundWithoutBeingTold(t *testing.T) {
 	r.await(n, "garbage is collected", func() bool { return slices.Contains(store.discarded, "stray") })
 	n.change(func() {
 		n.shutDown = store.stored
-		clear(n.held)
+		clear(n.copies)
 	})
 	r.eventually("it is suspended", func() bool { return r.sandbox().Paused() })
 	if s := r.sandbox(); s.Asleep() || s.Saved.Id != saved || s.Rewind != nil || len(r.status().Incidents) > 0 {
@@ -139,7 +145,7 @@ func TestASuspendedSandboxKeepsItsTimeoutAndCanBePaused(t *testing.T) {
 	r := newSmallRegion(t)
 	n, store := r.withSandbox()
 	suspend := func() {
-		n.change(func() { n.toPause = []*nodepb.Copy{{SandboxId: "s", Epoch: n.held["s"]}} })
+		n.change(func() { n.toPause = []*nodepb.Copy{{SandboxId: "s", Epoch: n.copies["s"]}} })
 		r.eventually("it is suspended", func() bool { return r.sandbox().Paused() && r.sandbox().Suspended })
 	}
 
@@ -163,8 +169,9 @@ func TestASuspendedSandboxKeepsItsTimeoutAndCanBePaused(t *testing.T) {
 func TestTimeWithoutALeaderDoesNotCount(t *testing.T) {
 	r := newSmallRegion(t)
 	r.withSandbox()
-	const timeout, outage = 4 * time.Second, minOutage + time.Second
-	before, err := call(r, client.SetTimeout, &schedulerpb.SetTimeoutRequest{Ref: theSandbox, TimeoutMs: timeout.Milliseconds()})
+	const timeout, outage = 4 * time.Second, expiry.MinOutage + time.Second
+	before, err := call(r, client.SetTimeout,
+		&schedulerpb.SetTimeoutRequest{Ref: theSandbox, TimeoutMs: timeout.Milliseconds()})
 	r.check(err)
 	r.stops[0]()
 	time.Sleep(outage)

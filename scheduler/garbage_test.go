@@ -2,41 +2,9 @@ package scheduler
 
 import (
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
 )
-
-func TestReplacedCheckpointsWaitForARound(t *testing.T) {
-	for name, enough := range map[string]func(*garbage){
-		"time":  func(*garbage) { time.Sleep(replacedFor) },
-		"bytes": func(g *garbage) { g.noticeCheckpoint(&nodepb.Saved{AddedBytes: maxReplacedBytes}) },
-		"number": func(g *garbage) {
-			for range maxReplaced {
-				g.noticeCheckpoint(nil)
-			}
-		},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			g := newGarbage()
-			for round := range 2 {
-				<-g.noticed
-				g.beginRound()
-				g.noticeCheckpoint(&nodepb.Saved{AddedBytes: 1 << 20})
-				time.Sleep(time.Minute)
-				if len(g.noticed) > 0 {
-					t.Fatalf("%s: one checkpoint has called for round %d", name, round)
-				}
-				enough(g)
-				synctest.Wait()
-				if len(g.noticed) == 0 {
-					t.Fatalf("%s: nothing has called for round %d", name, round)
-				}
-			}
-		})
-	}
-}
 
 func TestNothingIsDiscardedWhileNoNodeCanReadTheWatermark(t *testing.T) {
 	r := newSmallRegion(t)

@@ -72,7 +72,8 @@ func planRegion(t *testing.T, issue identitytest.Issuer, name string, schedulers
 		address := identitytest.Address(t)
 		r.members = append(r.members, &directorypb.Member{Name: name, Address: address.String()})
 		r.buses, r.seeds[name] = append(r.buses, address.Bus()), address.Gossip()
-		r.clients = append(r.clients, schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+address.String()))
+		r.clients = append(r.clients, schedulerpb.NewSchedulerClient(relay.Client{Transport: transport},
+			"https://"+address.String()))
 	}
 	return r
 }
@@ -96,7 +97,8 @@ func (r *region) start(voters []*directorypb.Member) {
 func (r *region) run(i int) {
 	cfg := Config{
 		Credentials: r.issue(identity.Scheduler, r.name, r.members[i].Name), Dir: r.dirs[i], Logger: quiet,
-		Region: &directorypb.Region{Name: r.name, Schedulers: r.members}, Federation: r.voters, NodeGrace: placement.QuietAfter,
+		Region: &directorypb.Region{Name: r.name, Schedulers: r.members}, Federation: r.voters,
+		NodeGrace: placement.QuietAfter,
 	}
 	r.stops[i] = r.background(func(ctx context.Context) {
 		if err := Run(ctx, cfg); err != nil {
@@ -109,9 +111,8 @@ func (r *region) addTenant() {
 	creds := r.issue(identity.Gateway, "", "g")
 	cache, err := directory.Open(filepath.Join(r.TempDir(), "directory"), r.members, creds, creds.Connect, quiet)
 	r.check(err)
-	r.eventually("the tenant is added", func() bool {
-		return cache.Apply(r.Context(), &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: &directorypb.Tenant{Id: "t"}}}) == nil
-	})
+	put := &directorypb.Change{Kind: &directorypb.Change_PutTenant{PutTenant: &directorypb.Tenant{Id: "t"}}}
+	r.eventually("the tenant is added", func() bool { return cache.Apply(r.Context(), put) == nil })
 }
 
 // background runs fn until stop is called, or the test ends.
@@ -152,7 +153,8 @@ func (r *region) leader(nodes int) (index int) {
 }
 
 // call repeats a call at each scheduler until the leader answers, as a gateway does.
-func call[Req, Reply any](r *region, method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error), req *Req) (reply *Reply, err error) {
+func call[Req, Reply any](r *region, method func(schedulerpb.SchedulerClient, context.Context, *Req) (*Reply, error),
+	req *Req) (reply *Reply, err error) {
 	r.Helper()
 	r.eventually("the leader answers", func() bool {
 		reply, err = method(r.clients[r.leader(0)], r.Context(), req)
@@ -165,9 +167,9 @@ type node struct {
 	name string
 
 	mu        sync.Mutex
-	held      map[string]uint64 // epochs
+	copies    map[string]uint64 // epochs
 	used      map[string]bool
-	permits   map[uint64]*networkpb.EgressConfig // by epoch
+	configs   map[uint64]*networkpb.EgressConfig // by epoch
 	placed    []uint64
 	onPlace   nodepb.Outcome // unspecified means that it is carried out in silence
 	catalogue uint64
@@ -188,10 +190,12 @@ type node struct {
 }
 
 func (r *region) addNode(name string, onPlace nodepb.Outcome) *node {
-	n := &node{name: name, held: map[string]uint64{}, used: map[string]bool{}, permits: map[uint64]*networkpb.EgressConfig{}, onPlace: onPlace}
+	n := &node{name: name, copies: map[string]uint64{}, used: map[string]bool{},
+		configs: map[uint64]*networkpb.EgressConfig{}, onPlace: onPlace}
 	n.labels, n.placedAs = &r.labels, map[string][]byte{}
 	creds := r.issue(identity.Node, r.name, name)
-	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
+	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds,
+		Logger: quiet})
 	r.check(err)
 	r.Cleanup(func() { member.Close() })
 	commands, err := bus.Connect(r.buses, creds, n.handle, quiet)
@@ -216,19 +220,23 @@ func (n *node) change(fn func()) {
 	fn()
 }
 
-func (n *node) holds() (held map[string]uint64) {
-	n.change(func() { held = maps.Clone(n.held) })
-	return held
+func (n *node) running() (copies map[string]uint64) {
+	n.change(func() { copies = maps.Clone(n.copies) })
+	return copies
 }
 
 func (n *node) report() *nodepb.Report {
 	n.sequence++
-	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000, CatalogueVersion: n.catalogue}
-	report.Watermark, report.HasLabels, report.ToPause, report.Sandboxes = n.watermark, !n.firstRelease, n.toPause, uint32(len(n.held))
+	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000,
+		CatalogueVersion: n.catalogue}
+	report.Watermark = n.watermark
+	report.HasLabels = !n.firstRelease
+	report.ToPause = n.toPause
+	report.Sandboxes = uint32(len(n.copies))
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{"base": {CostMb: 1}}
 	}
-	for id, epoch := range n.held {
+	for id, epoch := range n.copies {
 		report.Fingerprint += nodepb.Fingerprint(id, epoch)
 	}
 	return report
@@ -246,16 +254,16 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case place != nil:
 		n.placed = append(n.placed, place.Epoch)
 		if place.EgressConfig != nil {
-			n.permits[place.Epoch] = place.EgressConfig
+			n.configs[place.Epoch] = place.EgressConfig
 		}
 		reply.Outcome = n.onPlace
 		if n.onPlace != nodepb.Outcome_OUTCOME_FULL {
-			n.held[place.SandboxId], n.placedAs[place.SandboxId] = place.Epoch, command.Label
+			n.copies[place.SandboxId], n.placedAs[place.SandboxId] = place.Epoch, command.Label
 		}
 	case stop != nil && stop.OnlyIfUnused && n.used[stop.SandboxId]:
 		reply.Outcome = nodepb.Outcome_OUTCOME_IN_USE
-	case stop != nil && n.held[stop.SandboxId] == stop.Epoch:
-		delete(n.held, stop.SandboxId)
+	case stop != nil && n.copies[stop.SandboxId] == stop.Epoch:
+		delete(n.copies, stop.SandboxId)
 	case command.GetJob().GetJoin() != nil:
 		n.storeID = cmp.Or(command.GetJob().GetJoin().StoreId, command.GetJob().GetJoin().NewId)
 	case n.doOwnJob(command.GetJob(), reply):
@@ -263,11 +271,12 @@ func (n *node) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 	case command.GetJob() != nil && n.onJob != nil:
 		reply = n.onJob(command.GetJob())
 	case command.GetApplyEgress() != nil:
-		n.permits[command.GetApplyEgress().Epoch] = command.GetApplyEgress().EgressConfig
+		n.configs[command.GetApplyEgress().Epoch] = command.GetApplyEgress().EgressConfig
 	case command.GetSync() != nil:
 		n.catalogue = command.GetSync().CatalogueVersion
-		for id, epoch := range n.held {
-			reply.Copies = append(reply.Copies, &nodepb.Copy{SandboxId: id, Epoch: epoch, EgressDigest: n.permits[epoch].GetDigest()})
+		for id, epoch := range n.copies {
+			reply.Copies = append(reply.Copies,
+				&nodepb.Copy{SandboxId: id, Epoch: epoch, EgressDigest: n.configs[epoch].GetDigest()})
 		}
 	}
 	reply.Report = n.report()

@@ -40,11 +40,12 @@ func runtimePart(version string) *nodepb.Part {
 func (r *region) addPartNode(name string, store *sync.Map, version string, isOld bool) *partNode {
 	n := &partNode{store: store, versions: []string{version}, isOld: isOld, node: &node{
 		name: name, onPlace: accepts, labels: &r.labels,
-		held: map[string]uint64{}, permits: map[uint64]*networkpb.EgressConfig{}, placedAs: map[string][]byte{},
+		copies: map[string]uint64{}, configs: map[uint64]*networkpb.EgressConfig{}, placedAs: map[string][]byte{},
 	}}
 	n.onJob = n.doJob
 	creds := r.issue(identity.Node, r.name, name)
-	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds, Logger: quiet})
+	member, err := gossip.Listen(gossip.Config{Credentials: creds, Address: identitytest.Address(r), Seeds: r.seeds,
+		Logger: quiet})
 	r.check(err)
 	r.Cleanup(func() { member.Close() })
 	commands, err := bus.Connect(r.buses, creds, func(command *nodepb.Command, send func(*nodepb.Reply)) {
@@ -80,7 +81,7 @@ func (n *partNode) doJob(job *nodepb.Job) *nodepb.Reply {
 		needs := &nodepb.Needs{Platform: &nodepb.Platform{Version: n.versions[0]}}
 		reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Spec: &directorypb.MachineSpec{}, Needs: needs}
 		if job.GetCapture().Purpose == nodepb.Capture_PURPOSE_PAUSE {
-			delete(n.held, job.GetCapture().SandboxId)
+			delete(n.copies, job.GetCapture().SandboxId)
 		}
 	case job.GetStoreParts() != nil:
 		for _, version := range n.versions {
@@ -137,7 +138,8 @@ func TestAnOldReleasesPauseGetsItsPartsAndKeepsThem(t *testing.T) {
 		t.Error("`skerry wait` would not return until the node is upgraded, which comes after it")
 	}
 	wantRefusal(t, "the removal", w.admin.RemoveMember(ctx, "old", false), "snapshots need runtime v1")
-	wantRefusal(t, "a resume", errOf(w.acme.Connect(ctx, sandbox.SandboxID, skerry.ConnectOptions{})), "which the snapshot needs")
+	wantRefusal(t, "a resume", errOf(w.acme.Connect(ctx, sandbox.SandboxID, skerry.ConnectOptions{})),
+		"which the snapshot needs")
 
 	old.change(func() { old.isOld = false })
 	w.hub.eventually("the part is stored", func() bool { return stores(store, "v1") && !w.waitsFor("runtime") })
@@ -148,7 +150,8 @@ func TestAnOldReleasesPauseGetsItsPartsAndKeepsThem(t *testing.T) {
 	w.hub.check(w.admin.RemoveMember(ctx, "old", false))
 	w.hub.check(errOf(w.acme.Connect(ctx, sandbox.SandboxID, skerry.ConnectOptions{})))
 	fresh.change(func() {
-		if len(fresh.installed) != 1 || !slices.Equal(fresh.installed[0].Digest, runtimePart("v1").Digest) || !stores(store, "v1") {
+		if len(fresh.installed) != 1 || !slices.Equal(fresh.installed[0].Digest, runtimePart("v1").Digest) ||
+			!stores(store, "v1") {
 			t.Errorf("the new node was given %v", fresh.installed)
 		}
 		fresh.versions = []string{"v2"}

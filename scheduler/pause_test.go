@@ -43,7 +43,7 @@ func (n *node) withStore(outcome nodepb.Outcome) *fakeStore {
 				if s.outcome == accepts {
 					reply.Saved = &nodepb.Saved{Id: job.Id, Node: n.name, Spec: &directorypb.MachineSpec{}}
 					if capture.Purpose == nodepb.Capture_PURPOSE_PAUSE {
-						delete(n.held, capture.SandboxId)
+						delete(n.copies, capture.SandboxId)
 					}
 				}
 				time.Sleep(10 * time.Millisecond)
@@ -126,7 +126,7 @@ func TestAResumePassesOverASilentNodeAndLeavesOneCopy(t *testing.T) {
 	r.background(func(ctx context.Context) {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			a.change(func() {
-				if len(a.held) > 0 {
+				if len(a.copies) > 0 {
 					a.onPlace = refuses
 				}
 			})
@@ -137,5 +137,5 @@ func TestAResumePassesOverASilentNodeAndLeavesOneCopy(t *testing.T) {
 	if reply.Route.Node != "b" || !reply.Resumed {
 		t.Errorf("got %v", reply)
 	}
-	r.eventually("one copy is left", func() bool { return len(a.holds()) == 0 && b.holds()["s"] == reply.Route.Epoch })
+	r.eventually("one copy is left", func() bool { return len(a.running()) == 0 && b.running()["s"] == reply.Route.Epoch })
 }

@@ -57,13 +57,15 @@ func newTwoRegions(t *testing.T) *twoRegions {
 	w.hubNode, w.ownNode = start(w.hub), start(w.own)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	w.hub.check(err)
-	cfg := gateway.Config{Credentials: issue(identity.Gateway, "", "g"), Dir: t.TempDir(), Listener: listener, Federation: w.hub.members, Logger: quiet}
+	cfg := gateway.Config{Credentials: issue(identity.Gateway, "", "g"), Dir: t.TempDir(), Listener: listener,
+		Federation: w.hub.members, Logger: quiet}
 	w.hub.background(func(ctx context.Context) {
 		if err := gateway.Run(ctx, cfg); err != nil {
 			t.Error(err)
 		}
 	})
-	w.operator, err = directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, cfg.Credentials, cfg.Credentials.Connect, quiet)
+	w.operator, err = directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, cfg.Credentials,
+		cfg.Credentials.Connect, quiet)
 	w.hub.check(err)
 	w.url = gateway.LocalURL(listener.Addr())
 	w.admin = w.client(cfg.Credentials.AdminKey).Admin()
@@ -114,17 +116,20 @@ func addTenant(id string) *directorypb.Change {
 }
 
 func createIn(r *region, tenant *skerry.Client, regions string) (*skerry.Sandbox, error) {
-	return tenant.Create(r.Context(), skerry.CreateOptions{Template: "base", Timeout: time.Hour, Metadata: map[string]string{api.MetadataRegions: regions}})
+	return tenant.Create(r.Context(), skerry.CreateOptions{Template: "base", Timeout: time.Hour,
+		Metadata: map[string]string{api.MetadataRegions: regions}})
 }
 
 // asOwn returns what a scheduler of own can call: the federation, and hub's leader.
 func (w *twoRegions) asOwn() (*directory.Cache, client) {
 	creds := w.own.issue(identity.Scheduler, "own", "o2")
-	federation, err := directory.Open(filepath.Join(w.own.TempDir(), "directory"), w.hub.members, creds, creds.Connect, quiet)
+	federation, err := directory.Open(filepath.Join(w.own.TempDir(), "directory"), w.hub.members, creds, creds.Connect,
+		quiet)
 	w.own.check(err)
 	transport := creds.Transport(identity.ID{Role: identity.Scheduler})
 	w.own.Cleanup(transport.CloseIdleConnections)
-	return federation, schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+w.hub.members[0].Address)
+	return federation, schedulerpb.NewSchedulerClient(relay.Client{Transport: transport},
+		"https://"+w.hub.members[0].Address)
 }
 
 func wantRefusal(t *testing.T, what string, err error, part string) {
@@ -155,7 +160,8 @@ func TestOtherTenantsDoNotSeeAReservedRegion(t *testing.T) {
 			return errOf(w.globex.CreateVolume(ctx, api.NewVolume{Name: "v", Region: region}))
 		},
 	} {
-		if got, want := fmt.Sprint(try("own")), strings.ReplaceAll(fmt.Sprint(try("zzz")), "zzz", "own"); got != want || !strings.HasSuffix(got, "the regions are hub") {
+		if got, want := fmt.Sprint(try("own")), strings.ReplaceAll(fmt.Sprint(try("zzz")), "zzz", "own"); got != want ||
+			!strings.HasSuffix(got, "the regions are hub") {
 			t.Errorf("%s there gave %q, and in no region %q", what, got, want)
 		}
 	}
@@ -211,26 +217,32 @@ func TestNothingIsLostWhenARegionIsReserved(t *testing.T) {
 		return strings.Contains(stuck[pinned.SandboxID], "no other region") &&
 			strings.Contains(stuck[snapshot.SnapshotID], "a snapshot") && strings.Contains(stuck[volume.VolumeID], "a volume")
 	})
-	if list, err := w.globex.List(ctx); err != nil || len(list) != 1 || w.ownNode.holds()[pinned.SandboxID] == 0 {
+	if list, err := w.globex.List(ctx); err != nil || len(list) != 1 || w.ownNode.running()[pinned.SandboxID] == 0 {
 		t.Errorf("the sandbox that cannot move is listed as %v, %v", list, err)
 	}
 
 	// The region refuses by itself, as it has to for a gateway that is behind.
 	id, ref := ids.NewSandbox("own"), &schedulerpb.Ref{Tenant: "globex", Id: pinned.SandboxID}
 	for what, err := range map[string]error{
-		"a create":   errOf(call(w.own, client.Create, &schedulerpb.CreateRequest{Id: id, Tenant: "globex", TemplateId: "base", TimeoutMs: 60_000})),
-		"a clone":    errOf(call(w.own, client.Create, &schedulerpb.CreateRequest{Id: id, Tenant: "globex", TemplateId: snapshot.SnapshotID, FromSnapshot: true})),
+		"a create": errOf(call(w.own, client.Create,
+			&schedulerpb.CreateRequest{Id: id, Tenant: "globex", TemplateId: "base", TimeoutMs: 60_000})),
+		"a clone": errOf(call(w.own, client.Create,
+			&schedulerpb.CreateRequest{Id: id, Tenant: "globex", TemplateId: snapshot.SnapshotID, FromSnapshot: true})),
 		"a fork":     errOf(call(w.own, client.Fork, &schedulerpb.ForkRequest{Ref: ref, Count: 1})),
 		"a snapshot": errOf(call(w.own, client.CreateSnapshot, &schedulerpb.CreateSnapshotRequest{Sandbox: ref, Id: id})),
-		"a volume":   errOf(call(w.own, client.CreateVolume, &schedulerpb.CreateVolumeRequest{Volume: &volumepb.Volume{Id: id, Tenant: "globex", Name: "w"}})),
+		"a volume": errOf(call(w.own, client.CreateVolume,
+			&schedulerpb.CreateVolumeRequest{Volume: &volumepb.Volume{Id: id, Tenant: "globex", Name: "w"}})),
 	} {
 		wantRefusal(t, what, err, "reserved for other tenants")
 	}
 	transport := w.hub.issue(identity.Scheduler, "hub", "h2").Transport(identity.ID{Role: identity.Scheduler})
 	defer transport.CloseIdleConnections()
-	fromHub, sandbox := schedulerpb.NewSchedulerClient(relay.Client{Transport: transport}, "https://"+w.own.members[0].Address), &schedulerpb.Sandbox{Id: id, Tenant: "globex"}
-	wantRefusal(t, "a checkpoint", errOf(fromHub.Receive(ctx, &schedulerpb.ReceiveRequest{Sandbox: sandbox})), "reserved for other tenants")
-	wantRefusal(t, "a replica", errOf(fromHub.Hold(ctx, &schedulerpb.Replica{Sandbox: sandbox, Owner: "hub"})), "reserved for other tenants")
+	fromHub, sandbox := schedulerpb.NewSchedulerClient(relay.Client{Transport: transport},
+		"https://"+w.own.members[0].Address), &schedulerpb.Sandbox{Id: id, Tenant: "globex"}
+	wantRefusal(t, "a checkpoint", errOf(fromHub.Receive(ctx, &schedulerpb.ReceiveRequest{Sandbox: sandbox})),
+		"reserved for other tenants")
+	wantRefusal(t, "a replica", errOf(fromHub.Hold(ctx, &schedulerpb.Replica{Sandbox: sandbox, Owner: "hub"})),
+		"reserved for other tenants")
 	wantRefusal(t, "a build", w.operator.Apply(ctx, addBuild("globex", "own")), "no longer takes it")
 
 	w.own.check(pinned.Kill(ctx))
@@ -259,7 +271,13 @@ func addBuild(tenant, region string) *directorypb.Change {
 }
 
 func finishBuild(tenant string) *directorypb.Change {
-	return buildChange(tenant, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Finish{Finish: &directorypb.Outcome{}}})
+	finish := &directorypb.TemplateChange_Finish{Finish: &directorypb.Outcome{}}
+	return buildChange(tenant, &directorypb.TemplateChange{Kind: finish})
+}
+
+func putRegion(r *region) *directorypb.Change {
+	listed := &directorypb.Region{Name: r.name, Schedulers: r.members}
+	return &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: listed}}
 }
 
 func TestTheOnlyCopyOfAnImageKeepsItsTenantFromLeaving(t *testing.T) {
@@ -300,7 +318,8 @@ func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 	watched, err := os.ReadFile(filepath.Join(w.own.dirs[0], "directory"))
 	w.own.check(err)
 	for _, shown := range []string{string(watched), federation.Current().String()} {
-		if strings.Contains(shown, "globex") || strings.Contains(shown, "acme-key") || !strings.Contains(shown, "acme-secret") || !strings.Contains(shown, "acme-template") {
+		if strings.Contains(shown, "globex") || strings.Contains(shown, "acme-key") ||
+			!strings.Contains(shown, "acme-secret") || !strings.Contains(shown, "acme-template") {
 			t.Errorf("its directory is %q", shown)
 		}
 	}
@@ -309,37 +328,46 @@ func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 		t.Errorf("its own tenant's image is not offered: %v", err)
 	}
 	wantRefusal(t, "another's image", errOf(hub.OfferImage(ctx, directorypb.ImageOf("globex", "b"))), "may not be there")
-	if reply, err := hub.Review(ctx, &schedulerpb.RouteRequest{Id: theirs.SandboxID}); err != nil || reply.Sandbox != nil || reply.Route != nil {
+	if reply, err := hub.Review(ctx, &schedulerpb.RouteRequest{Id: theirs.SandboxID}); err != nil ||
+		reply.Sandbox != nil || reply.Route != nil {
 		t.Errorf("a review gave %v, %v", reply, err)
 	}
 	if status, err := hub.Status(ctx, &schedulerpb.StatusRequest{WithNodes: true}); err != nil || len(status.Nodes) > 0 {
 		t.Errorf("the status is %v, %v", status, err)
 	}
 	planted := &schedulerpb.Sandbox{Id: ids.NewSandbox("own"), Tenant: "globex", Ownership: &schedulerpb.OwnershipState{}}
-	wantRefusal(t, "a checkpoint", errOf(hub.Receive(ctx, &schedulerpb.ReceiveRequest{Sandbox: planted})), "does not know region own to serve")
-	wantRefusal(t, "a replica", errOf(hub.Hold(ctx, &schedulerpb.Replica{Sandbox: planted, Owner: "own"})), "does not know region own to serve")
+	wantRefusal(t, "a checkpoint", errOf(hub.Receive(ctx, &schedulerpb.ReceiveRequest{Sandbox: planted})),
+		"does not know region own to serve")
+	wantRefusal(t, "a replica", errOf(hub.Hold(ctx, &schedulerpb.Replica{Sandbox: planted, Owner: "own"})),
+		"does not know region own to serve")
 	planted.Tenant = "acme"
 	onTheirImage := &schedulerpb.Checkpoint{Saved: &nodepb.Saved{Spec: shapeOf("globex")}}
-	wantRefusal(t, "a replica on another's image", errOf(hub.Hold(ctx, &schedulerpb.Replica{Sandbox: planted, Owner: "own", Checkpoint: onTheirImage})), "not the caller's own")
+	wantRefusal(t, "a replica on another's image", errOf(hub.Hold(ctx,
+		&schedulerpb.Replica{Sandbox: planted, Owner: "own", Checkpoint: onTheirImage})), "not the caller's own")
 
 	for what, err := range map[string]error{
-		"a title":            errOf(federation.Retitle(ctx, &directorypb.OwnershipChange{Id: theirs.SandboxID, Owner: "own"})),
+		"an ownership record": errOf(federation.ChangeOwnership(ctx,
+			&directorypb.OwnershipChange{Id: theirs.SandboxID, Owner: "own"})),
 		"another's template": federation.Apply(ctx, finishBuild("globex")),
-		"its own release":    federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_ReserveRegion{ReserveRegion: &directorypb.Region{Name: "own"}}}),
-		"another's vacating": federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_Vacate{Vacate: &directorypb.Region{Name: "hub"}}}),
+		"its own release": federation.Apply(ctx,
+			&directorypb.Change{Kind: &directorypb.Change_ReserveRegion{ReserveRegion: &directorypb.Region{Name: "own"}}}),
+		"another's vacating": federation.Apply(ctx,
+			&directorypb.Change{Kind: &directorypb.Change_Vacate{Vacate: &directorypb.Region{Name: "hub"}}}),
 	} {
 		if connect.CodeOf(err) != connect.CodePermissionDenied {
 			t.Errorf("%s gave %v", what, err)
 		}
 	}
 	generation := federation.Current().LeaseStatuses["hub"].GetGeneration()
-	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_ForceTakeover{ForceTakeover: &directorypb.ForceTakeover{From: "hub", By: "own"}}}))
-	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: &directorypb.Region{Name: "own", Schedulers: w.own.members}}}))
+	takeover := &directorypb.Change_ForceTakeover{ForceTakeover: &directorypb.ForceTakeover{From: "hub", By: "own"}}
+	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: takeover}))
+	w.own.check(federation.Apply(ctx, putRegion(w.own)))
 	if d := federation.Current(); d.LeaseStatuses["hub"].GetGeneration() != generation || !d.Regions["own"].IsReserved() {
 		t.Errorf("it has made the directory %v", d)
 	}
-	if title, err := federation.Retitle(ctx, &directorypb.OwnershipChange{Id: planted.Id, Owner: "own"}); title.GetOwner() != "own" {
-		t.Errorf("its own sandbox's title is %v, %v", title, err)
+	if record, err := federation.ChangeOwnership(ctx,
+		&directorypb.OwnershipChange{Id: planted.Id, Owner: "own"}); record.GetOwner() != "own" {
+		t.Errorf("its own sandbox's ownership record is %v, %v", record, err)
 	}
 }
 
@@ -351,30 +379,32 @@ func TestAReservedRegionIsBelievedOnlyAboutItsOwn(t *testing.T) {
 	farCreds := far.issue(identity.Scheduler, "far", "f")
 	asFar, err := directory.Open(filepath.Join(t.TempDir(), "directory"), w.hub.members, farCreds, farCreds.Connect, quiet)
 	far.check(err)
-	far.check(asFar.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: &directorypb.Region{Name: "far", Schedulers: far.members}}}))
+	far.check(asFar.Apply(ctx, putRegion(far)))
 	w.reserve()
 	far.eventually("the gateway knows it", func() bool { all, _ := w.acme.Regions(ctx); return len(all) == 3 })
 
 	id := ids.NewSandbox("far")
-	w.own.check(errOf(call(w.own, client.Create, &schedulerpb.CreateRequest{Id: id, Tenant: "acme", TemplateId: "base", TimeoutMs: 600_000})))
+	w.own.check(errOf(call(w.own, client.Create,
+		&schedulerpb.CreateRequest{Id: id, Tenant: "acme", TemplateId: "base", TimeoutMs: 600_000})))
 	w.own.confirm(id)
-	wantRefusal(t, "a sandbox with no title", errOf(w.acme.Get(ctx, id)), "far, is unavailable")
+	wantRefusal(t, "a sandbox with no ownership record", errOf(w.acme.Get(ctx, id)), "far, is unavailable")
 
-	far.eventually("the title names own", func() bool {
-		_, _ = asFar.Renew(ctx) // or it may be down, and can have no title
-		title, _ := asFar.Retitle(ctx, &directorypb.OwnershipChange{Id: id, Owner: "far", Standby: "own"})
-		return title.GetStandby() == "own"
+	far.eventually("the ownership record names own", func() bool {
+		_, _ = asFar.Renew(ctx) // or it may be down, and can have no ownership record
+		record, _ := asFar.ChangeOwnership(ctx, &directorypb.OwnershipChange{Id: id, Owner: "far", Standby: "own"})
+		return record.GetStandby() == "own"
 	})
 	if found, err := w.acme.Get(ctx, id); err != nil || found.Region != "own" {
-		t.Errorf("with a title it is %v, %v", found, err)
+		t.Errorf("with an ownership record it is %v, %v", found, err)
 	}
 
 	// With the federation gone, as before a forced failover, its word has to do.
 	id = ids.NewSandbox("far")
-	w.own.check(errOf(call(w.own, client.Create, &schedulerpb.CreateRequest{Id: id, Tenant: "acme", TemplateId: "base", TimeoutMs: 600_000})))
+	w.own.check(errOf(call(w.own, client.Create,
+		&schedulerpb.CreateRequest{Id: id, Tenant: "acme", TemplateId: "base", TimeoutMs: 600_000})))
 	w.own.confirm(id)
 	w.hub.stops[0]()
-	far.eventually("it is found without a title", func() bool { return errOf(w.acme.Get(ctx, id)) == nil })
+	far.eventually("it is found without an ownership record", func() bool { return errOf(w.acme.Get(ctx, id)) == nil })
 }
 
 func TestReservationsThatAreRefused(t *testing.T) {
@@ -391,5 +421,6 @@ func TestReservationsThatAreRefused(t *testing.T) {
 	w.hub.check(limit())
 	w.reserve()
 	wantRefusal(t, "a list of only that region", limit("own"), "reserved for other tenants")
-	wantRefusal(t, "the last shared region", errOf(w.admin.ReserveRegion(ctx, "hub", "acme")), "the last region that is not reserved")
+	wantRefusal(t, "the last shared region", errOf(w.admin.ReserveRegion(ctx, "hub", "acme")),
+		"the last region that is not reserved")
 }

@@ -25,7 +25,8 @@ func (r *region) create(id string) *schedulerpb.Sandbox {
 	var reply *schedulerpb.CreateResponse
 	r.eventually(id+" is created", func() bool {
 		var err error
-		reply, err = call(r, client.Create, &schedulerpb.CreateRequest{Id: id, Tenant: "t", TemplateId: "base", TimeoutMs: time.Hour.Milliseconds()})
+		reply, err = call(r, client.Create,
+			&schedulerpb.CreateRequest{Id: id, Tenant: "t", TemplateId: "base", TimeoutMs: time.Hour.Milliseconds()})
 		if connect.CodeOf(err) != connect.CodeUnavailable { // the bus may connect after gossip
 			r.check(err)
 		}
@@ -69,7 +70,8 @@ func TestAnAbandonedCreateUndoesItself(t *testing.T) {
 
 	r.stops[r.leader(1)]() // the next leader has to finish this
 	r.eventually("only the abandoned one is gone", func() bool {
-		return r.get("c-abandoned") != nil && fmt.Sprint(r.listed(), n.holds()) == "[a-confirmed b-used] map[a-confirmed:1 b-used:1]"
+		return r.get("c-abandoned") != nil &&
+			fmt.Sprint(r.listed(), n.running()) == "[a-confirmed b-used] map[a-confirmed:1 b-used:1]"
 	})
 }
 
@@ -87,7 +89,9 @@ func TestTheNodeIsTheJudge(t *testing.T) {
 	if again := r.create("s"); again.Node != "c" || again.Epoch != sandbox.Epoch {
 		t.Errorf("a repeat gave %v", again)
 	}
-	r.eventually("one copy is left", func() bool { return len(mute.holds()) == 0 && good.holds()["s"] == sandbox.Epoch })
+	r.eventually("one copy is left", func() bool {
+		return len(mute.running()) == 0 && good.running()["s"] == sandbox.Epoch
+	})
 }
 
 func TestReconciliation(t *testing.T) {
@@ -97,10 +101,12 @@ func TestReconciliation(t *testing.T) {
 	r.create("vanished")
 	r.confirm("kept", "vanished")
 	n.change(func() {
-		delete(n.held, "vanished")
-		n.held["orphan"] = 1
+		delete(n.copies, "vanished")
+		n.copies["orphan"] = 1
 	})
-	r.eventually("the record and the node agree", func() bool { return fmt.Sprint(r.listed(), n.holds()) == "[kept] map[kept:1]" })
+	r.eventually("the record and the node agree", func() bool {
+		return fmt.Sprint(r.listed(), n.running()) == "[kept] map[kept:1]"
+	})
 	if err := r.get("vanished"); err == nil || !strings.Contains(err.Error(), "no longer on node n") {
 		t.Errorf("a lost sandbox gave %v", err)
 	}

@@ -10,30 +10,32 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect"
-
+	"skerry.dev/skerry/geo"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/consensus/federation"
 	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/region/telemetry"
+	"skerry.dev/skerry/scheduler/expiry"
+	"skerry.dev/skerry/scheduler/leader"
+	"skerry.dev/skerry/scheduler/nodes"
 	"skerry.dev/skerry/scheduler/placement"
+	"skerry.dev/skerry/scheduler/rpc"
 	"skerry.dev/skerry/scheduler/state"
+	"skerry.dev/skerry/scheduler/status"
+	"skerry.dev/skerry/scheduler/term"
 )
 
-// Nodes carries commands to the region's nodes.
-type Nodes interface {
-	// Send returns the node's reply. After an error, the node may have carried the command out.
-	Send(ctx context.Context, node string, command *nodepb.Command) (*nodepb.Reply, error)
-}
+// electionTimeout is short because a region's voters are close together.
+const electionTimeout = 400 * time.Millisecond
 
 // Deps are a scheduler's ways to the world. Run gives it the real ones, and a simulation its own.
 type Deps struct {
-	Nodes Nodes
+	Nodes nodes.Bus
 	// Connect leads to the federation, and to other regions.
 	Connect identity.Connector
 	// Clock is what leases are counted by.
@@ -44,9 +46,19 @@ type Deps struct {
 
 // A Server is a scheduler that listens nowhere. Its owner hands it calls and reports.
 type Server struct {
-	scheduler *scheduler
-	routes    *http.ServeMux
-	tasks     []func(context.Context)
+	cfg        Config
+	record     *state.Store
+	fleet      *placement.Fleet
+	directory  *directory.Cache
+	roster     roster
+	log        *raftlog.Log
+	voter      *federation.Voter // nil if it can never be one
+	membership *membership
+	terms      *leader.Terms
+	handler    http.Handler
+
+	tasks  []func(context.Context)
+	failed chan error // takes the first reason to stop
 }
 
 // New opens a scheduler's logs. The caller has to Close it.
@@ -59,43 +71,53 @@ func New(cfg Config, deps Deps) (*Server, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	s := &scheduler{
-		cfg: cfg, nodes: deps.Nodes, connect: deps.Connect, clock: deps.Clock,
-		record: state.New(), fleet: placement.NewFleet(time.Now), metrics: newMetrics(cfg.Telemetry),
-		failed: make(chan error, 1),
-	}
+	s := &Server{cfg: cfg, record: state.New(), fleet: placement.NewFleet(time.Now), failed: make(chan error, 1)}
+	drill := &fault.Switch{}
+	deps.Connect = drill.Cut(deps.Connect)
 	cache := filepath.Join(cfg.Dir, "directory")
 	if s.directory, err = directory.Open(cache, start.seeds, cfg.Credentials, deps.Connect, cfg.Logger); err != nil {
 		return nil, err
 	}
+	s.roster = roster{region: cfg.Region, federation: cfg.Federation, directory: s.directory}
 	if err := s.openLogs(start, deps.Raft); err != nil {
 		return nil, err
 	}
-	server := &Server{scheduler: s, routes: s.routes(), tasks: []func(context.Context){s.directory.Run, s.lead}}
+	s.membership = &membership{cfg: cfg, roster: s.roster, directory: s.directory, log: s.log, voter: s.voter}
+	s.prepareToLead(deps, drill)
+
+	s.tasks = []func(context.Context){s.directory.Run, func(ctx context.Context) { s.log.Lead(ctx, s.terms.Lead) }}
 	if s.voter != nil {
-		server.tasks = append(server.tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
+		s.tasks = append(s.tasks, func(ctx context.Context) { s.voter.Run(ctx, start.founding) })
 	}
-	cfg.Telemetry.OnScrape(s.giveMetrics)
-	return server, nil
+	cfg.Telemetry.OnScrape(s.measure)
+	return s, nil
 }
 
 // openLogs opens the region's, and the federation's if this scheduler can ever be in that.
-func (s *scheduler) openLogs(start start, complete func(Group, *raftlog.Config)) (err error) {
+func (s *Server) openLogs(start start, complete func(Group, *raftlog.Config)) (err error) {
 	cfg, creds := s.cfg, s.cfg.Credentials
-	voterIn := func(group Group, label string) raftlog.Config {
+	commits := cfg.Telemetry.Timers("skerry_raft_commit_seconds",
+		"Time that this scheduler, as the leader, took to commit and apply an entry.", "group")
+	voterIn := func(group Group) raftlog.Config {
 		return raftlog.Config{
-			Dir: group.Dir(cfg.Dir), Name: creds.Name, Address: start.address.String(),
-			Protocol: group.Protocol, Track: creds.Track, OpenTLS: creds.OpenTLS(),
-			SnapshotEntries: cfg.SnapshotEntries, OnHalt: s.fail,
-			Logger: cfg.Logger, Commits: s.metrics.commits.WithLabelValues(label),
+			Dir:             group.Dir(cfg.Dir),
+			Name:            creds.Name,
+			Address:         start.address.String(),
+			Protocol:        group.Protocol,
+			Track:           creds.Lockout.Track,
+			OpenTLS:         creds.OpenTLS(),
+			SnapshotEntries: cfg.SnapshotEntries,
+			OnHalt:          s.fail,
+			Logger:          cfg.Logger,
+			Commits:         commits.WithLabelValues(group.name),
 		}
 	}
-	voter := voterIn(RegionGroup, regionGroup)
+	voter := voterIn(RegionGroup)
 	voter.Voters = start.region
-	voter.Lookup = s.addressOfPeer
+	voter.Lookup = s.roster.addressOfPeer
 	voter.TLS = creds.TLS(identity.ID{Role: identity.Scheduler, Region: creds.Region})
 	voter.Timeout = electionTimeout
-	voter.Size = s.record.Len
+	voter.Size = func() int { return s.record.Counts().Sandboxes }
 	complete(RegionGroup, &voter)
 	if s.log, err = raftlog.Open(voter, s.record); err != nil {
 		return err
@@ -103,10 +125,10 @@ func (s *scheduler) openLogs(start start, complete func(Group, *raftlog.Config))
 	if cfg.Place == nil && directorypb.Find(cfg.Federation, creds.Name) == nil {
 		return nil
 	}
-	voter = voterIn(FederationGroup, federationGroup)
+	voter = voterIn(FederationGroup)
 	voter.Voters = start.federation
-	voter.Lookup = s.addressOfVoter
-	voter.TLS = s.federationTLS()
+	voter.Lookup = s.roster.addressOfVoter
+	voter.TLS = s.roster.onlyVoters(creds.TLS(identity.ID{Role: identity.Scheduler}))
 	voter.Timeout = federation.Timeout
 	complete(FederationGroup, &voter)
 	if s.voter, err = federation.Open(voter); err != nil {
@@ -115,31 +137,57 @@ func (s *scheduler) openLogs(start start, complete func(Group, *raftlog.Config))
 	return nil
 }
 
-func (s *scheduler) routes() *http.ServeMux {
-	// Compressing messages this small costs more time than it saves.
-	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(16<<10),
-		observeCalls(telemetry.NewRequests(s.cfg.Telemetry, s.cfg.Logger)))
-	routes := http.NewServeMux()
-	path, handler := schedulerpb.NewSchedulerHandler(s, options, connect.WithInterceptors(
-		connect.UnaryInterceptorFunc(s.refuseWhileHeld), connect.UnaryInterceptorFunc(s.intercept),
-		connect.UnaryInterceptorFunc(s.screen)))
-	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway, identity.Scheduler))
-	s.serveBackups(routes)
-	path, handler = schedulerpb.NewFitnessHandler(s, options)
-	routes.Handle(path, identity.Allow(s.fault.Guard(handler), identity.Gateway))
-	if s.voter != nil {
-		path, handler := directorypb.NewFederationHandler(s.voter.Handler(), options,
-			connect.WithReadMaxBytes(directory.MaxBytes))
-		routes.Handle(path, identity.Allow(handler, identity.Gateway, identity.Scheduler))
+// prepareToLead makes what leads the region in each term, and the handler of its calls.
+func (s *Server) prepareToLead(deps Deps, drill *fault.Switch) {
+	cfg := s.cfg
+	expiryClock := &expiry.Clock{}
+	s.terms = leader.NewTerms(leader.Config{
+		Term: term.Config{
+			Region: cfg.Region.Name, Record: s.record, Log: s.log, Directory: s.directory, Logger: cfg.Logger,
+		},
+		Position:        geo.Point{Lat: cfg.Region.Latitude, Lon: cfg.Region.Longitude},
+		Credentials:     cfg.Credentials,
+		Fleet:           s.fleet,
+		Bus:             deps.Nodes,
+		Federation:      s.directory,
+		Membership:      s.membership,
+		Connect:         deps.Connect,
+		LeaseClock:      deps.Clock,
+		ExpiryClock:     expiryClock,
+		Counters:        status.NewCounters(cfg.Telemetry),
+		NodeGrace:       cfg.NodeGrace,
+		PausedRetention: cfg.PausedRetention,
+	})
+	s.handler = rpc.NewHandler(rpc.Config{
+		Credentials: cfg.Credentials,
+		Terms:       s.terms,
+		Record:      s.record,
+		Log:         s.log,
+		Directory:   s.directory,
+		Fleet:       s.fleet,
+		Bus:         deps.Nodes,
+		Voter:       s.voter,
+		Fault:       drill,
+		ExpiryClock: expiryClock,
+		Logger:      cfg.Logger,
+		Telemetry:   cfg.Telemetry,
+	})
+}
+
+func (s *Server) measure(scrape telemetry.Scrape) {
+	s.log.Measure(scrape, RegionGroup.name)
+	s.voter.Measure(scrape, FederationGroup.name)
+	s.directory.Measure(scrape)
+	if l, err := s.terms.Current(); err == nil {
+		l.Reporter.Measure(scrape)
 	}
-	return routes
 }
 
 // Handler serves the RPCs. It knows a caller by the certificate in the request's TLS state.
-func (s *Server) Handler() http.Handler { return s.routes }
+func (s *Server) Handler() http.Handler { return s.handler }
 
 // Observe takes in a node's report.
-func (s *Server) Observe(report *nodepb.Report) { s.scheduler.fleet.Observe(report) }
+func (s *Server) Observe(report *nodepb.Report) { s.fleet.Observe(report) }
 
 // Run does the scheduler's work until that fails, or until a moment after stop ends.
 func (s *Server) Run(stop context.Context) error {
@@ -151,19 +199,38 @@ func (s *Server) Run(stop context.Context) error {
 		running.Go(func() { task(ctx) })
 	}
 	select {
-	case err := <-s.scheduler.failed:
+	case err := <-s.failed:
 		return err
 	case <-stop.Done():
-		s.scheduler.handOver()
+		s.handOver()
 		return nil
 	}
+}
+
+// fail ends Run with an error, unless another has.
+func (s *Server) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
+}
+
+// handOver spares the groups that this scheduler leads an election. Calls under way are not
+// waited for, since gateways repeat them at the next leader.
+func (s *Server) handOver() {
+	var groups sync.WaitGroup
+	groups.Go(s.log.HandOver)
+	if s.voter != nil {
+		groups.Go(s.voter.HandOver)
+	}
+	groups.Wait()
 }
 
 // Close closes the logs, once Run has returned.
 func (s *Server) Close() error {
 	var err error
-	if voter := s.scheduler.voter; voter != nil {
-		err = voter.Close()
+	if s.voter != nil {
+		err = s.voter.Close()
 	}
-	return errors.Join(err, s.scheduler.log.Close())
+	return errors.Join(err, s.log.Close())
 }

@@ -4,17 +4,7 @@ package schedulerpb
 import (
 	"cmp"
 
-	"connectrpc.com/connect"
-
 	"skerry.dev/skerry/proto/ids"
-)
-
-// After these codes, a gateway asks the regions where the sandbox is.
-const (
-	// CodeElsewhere means that the region does not answer for the sandbox now, and has done nothing.
-	CodeElsewhere = connect.CodeOutOfRange
-	// CodeInDoubt means that it has made the change, which another region may yet overrule.
-	CodeInDoubt = connect.CodeDataLoss
 )
 
 // CompareStart is the order of lists: by start, and then by ID. It is the same

@@ -3,10 +3,8 @@
 package fault
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os"
 	"sync/atomic"
 	"time"
@@ -45,24 +43,6 @@ func (s *Switch) Inject(f *nodepb.Fault, logger *slog.Logger) error {
 		}
 	})
 	return nil
-}
-
-func (s *Switch) remaining() time.Duration { return lease.Time(s.cutUntil.Load()).Sub(lease.Now()) }
-
-// IsCut reports whether the process must not call beyond its region.
-func (s *Switch) IsCut() bool { return s.remaining() > 0 }
-
-// Guard keeps requests waiting while the process is cut off, and then drops them.
-func (s *Switch) Guard(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if remaining := s.remaining(); remaining > 0 {
-			ctx, cancel := context.WithTimeout(r.Context(), remaining)
-			defer cancel()
-			<-ctx.Done()
-			panic(http.ErrAbortHandler)
-		}
-		next.ServeHTTP(w, r)
-	})
 }
 
 // sigevent is the kernel's struct of that name, which has 64 bytes.

@@ -68,22 +68,22 @@ func (p *Planner) Decide() (changes []Change) {
 
 // advance changes a volume's record, if the reports call for that.
 func (p *Planner) advance(v *volumepb.Volume) (event string) {
-	home, held := p.view.Nodes[v.Node], p.atHome(v)
+	home, found := p.view.Nodes[v.Node], p.atHome(v)
 	if !p.node(v.Node).current {
-		held = nil
+		found = nil
 	}
 	switch {
-	case held != nil && v.Arriving:
-		return p.finishArrival(v, held.Origin)
-	case p.isLost(v), held != nil && home.Draining:
-		return p.move(v, held)
+	case found != nil && v.Arriving:
+		return p.finishArrival(v, found.Origin)
+	case p.isLost(v), found != nil && home.Draining:
+		return p.move(v, found)
 	case v.Arriving:
-		arrival := p.holding(v.Node, v.Id, volumepb.Status_STATE_ARRIVING)
+		arrival := p.statusIn(v.Node, v.Id, volumepb.Status_STATE_ARRIVING)
 		if v.HandedOver && arrival.GetProblem() == "" {
 			p.Hurry()
 		}
 	}
-	if m := p.moves[v.Id]; m != nil && (held != nil || !home.Draining) {
+	if m := p.moves[v.Id]; m != nil && (found != nil || !home.Draining) {
 		delete(p.moves, v.Id)
 	}
 	return ""
@@ -98,9 +98,9 @@ func (p *Planner) isLost(v *volumepb.Volume) bool {
 	case !n.current, p.atHome(v) != nil:
 		return false
 	case v.Arriving: // a drain is how an operator gets it off a node that cannot take it
-		return home.Draining && p.holding(v.Node, v.Id, volumepb.Status_STATE_ARRIVING).GetProblem() != ""
+		return home.Draining && p.statusIn(v.Node, v.Id, volumepb.Status_STATE_ARRIVING).GetProblem() != ""
 	}
-	return p.holding(v.Node, v.Id, volumepb.Status_STATE_UNREADABLE) == nil
+	return p.statusIn(v.Node, v.Id, volumepb.Status_STATE_UNREADABLE) == nil
 }
 
 func (p *Planner) finishArrival(v *volumepb.Volume, origin *volumepb.Origin) (event string) {
@@ -117,8 +117,8 @@ func (p *Planner) finishArrival(v *volumepb.Volume, origin *volumepb.Origin) (ev
 	return "a volume has come back from its copy of " + formatNs(origin.CopyUnixNs) + ", and may have lost later writes"
 }
 
-// move takes a volume one step towards its next home. held is nil if the home is lost.
-func (p *Planner) move(v *volumepb.Volume, held *volumepb.Status) (event string) {
+// move takes a volume one step towards its next home. found is nil if the home is lost.
+func (p *Planner) move(v *volumepb.Volume, found *volumepb.Status) (event string) {
 	m := p.moves[v.Id]
 	if m == nil {
 		if p.movesUnderWay() >= maxMoves {
@@ -131,7 +131,7 @@ func (p *Planner) move(v *volumepb.Volume, held *volumepb.Status) (event string)
 		m.leavingSince = time.Time{}
 		return ""
 	}
-	if held != nil && !p.handOver(m, held) {
+	if found != nil && !p.handOver(m, found) {
 		return ""
 	}
 
@@ -141,8 +141,8 @@ func (p *Planner) move(v *volumepb.Volume, held *volumepb.Status) (event string)
 	}
 	// By the clock, so that it is also above the epochs which a restored record has forgotten.
 	v.Epoch = max(v.Epoch+1, uint64(p.view.Now.UnixMilli()))
-	v.Node, v.Address, v.Arriving, v.HandedOver = m.to, p.view.Nodes[m.to].Address, true, held != nil
-	if held == nil {
+	v.Node, v.Address, v.Arriving, v.HandedOver = m.to, p.view.Nodes[m.to].Address, true, found != nil
+	if found == nil {
 		return "a volume's home is lost, and it is coming back from the store"
 	}
 	return ""
@@ -159,7 +159,7 @@ func (p *Planner) movesUnderWay() (count int) {
 
 // fetchAhead reports whether the next home has a copy.
 func (p *Planner) fetchAhead(v *volumepb.Volume, m *move) bool {
-	h := p.holding(m.to, v.Id, volumepb.Status_STATE_FETCHING, volumepb.Status_STATE_FETCHED)
+	h := p.statusIn(m.to, v.Id, volumepb.Status_STATE_FETCHING, volumepb.Status_STATE_FETCHED)
 	hasFailed := h.GetProblem() != "" && p.view.Now.Sub(m.since) > retryAfter
 	if !p.view.Nodes[m.to].isOpen() || hasFailed {
 		m.to, m.since, m.problem = p.chooseNode(v, m.to), p.view.Now, h.GetProblem()
@@ -200,19 +200,19 @@ func (p *Planner) chooseNode(v *volumepb.Volume, failed string) (best string) {
 }
 
 // handOver reports whether the home has stopped serving the volume, and the store has all of it.
-func (p *Planner) handOver(m *move, held *volumepb.Status) bool {
+func (p *Planner) handOver(m *move, found *volumepb.Status) bool {
 	now, isLeaving := p.view.Now, !m.leavingSince.IsZero()
 	switch {
-	case isLeaving && held.State == volumepb.Status_STATE_HANDED_OVER:
+	case isLeaving && found.State == volumepb.Status_STATE_HANDED_OVER:
 		return true
-	case held.Problem != "":
-		m.leavingSince, m.problem = time.Time{}, "its home cannot copy it: "+held.Problem
+	case found.Problem != "":
+		m.leavingSince, m.problem = time.Time{}, "its home cannot copy it: "+found.Problem
 	case isLeaving && now.Sub(m.leavingSince) > handOverTimeout:
 		m.leavingSince, m.notBefore = time.Time{}, now.Add(retryAfter)
 		m.problem = "its last copy took too long; it is tried again"
 	case isLeaving:
 		p.Hurry()
-	case now.After(m.notBefore) && !isBehind(held):
+	case now.After(m.notBefore) && !isBehind(found):
 		m.leavingSince = now
 		p.Hurry()
 	}
@@ -257,7 +257,7 @@ func (p *Planner) unrecorded() (changes []Change) {
 		if !n.current {
 			continue
 		}
-		for id := range n.holdings {
+		for id := range n.statuses {
 			if change, ok := p.adopt(name, p.files(name, id), taken); ok {
 				changes = append(changes, change)
 			}
@@ -271,20 +271,20 @@ func (p *Planner) unrecorded() (changes []Change) {
 	return changes
 }
 
-// adopt believes a node over a record that has gone back in time. held may be nil.
-func (p *Planner) adopt(name string, held *volumepb.Status, taken Names) (_ Change, ok bool) {
-	old := p.byID[held.GetVolumeId()]
+// adopt believes a node over a record that has gone back in time. found may be nil.
+func (p *Planner) adopt(name string, found *volumepb.Status, taken Names) (_ Change, ok bool) {
+	old := p.byID[found.GetVolumeId()]
 	var next *volumepb.Volume
 	switch {
-	case old == nil && held.GetVolume() != nil:
-		next = proto.CloneOf(held.Volume)
+	case old == nil && found.GetVolume() != nil:
+		next = proto.CloneOf(found.Volume)
 		taken.Reserve(next, "found")
-	case old.GetLive() && (held.Epoch > old.Epoch || held.Epoch == old.Epoch && old.Node == NoNode):
+	case old.GetLive() && (found.Epoch > old.Epoch || found.Epoch == old.Epoch && old.Node == NoNode):
 		next = proto.CloneOf(old)
 	default:
 		return Change{}, false
 	}
-	next.Node, next.Address, next.Epoch = name, p.view.Nodes[name].Address, held.Epoch
+	next.Node, next.Address, next.Epoch = name, p.view.Nodes[name].Address, found.Epoch
 	next.Live, next.Arriving, next.HandedOver = true, false, false
 	return Change{old, next, "a node has a volume that the record did not know to be there; it is on record now"}, true
 }

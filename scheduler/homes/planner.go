@@ -71,7 +71,7 @@ type Planner struct {
 type node struct {
 	// report is the last that it has sent, and heard is when.
 	report   *volumepb.Report
-	holdings map[string][]*volumepb.Status // of that report, by volume
+	statuses map[string][]*volumepb.Status // of that report, by volume
 	heard    time.Time
 	// current says that the report answers this round's assignment.
 	current bool
@@ -166,7 +166,7 @@ func (p *Planner) assign() map[string]*volumepb.Assignment {
 
 	for name, n := range p.nodes {
 		routed := slices.Clone(p.view.Mounted[name])
-		for id := range n.holdings {
+		for id := range n.statuses {
 			if v := p.byID[id]; v != nil && v.Node != name {
 				routed = append(routed, id)
 			}
@@ -177,7 +177,7 @@ func (p *Planner) assign() map[string]*volumepb.Assignment {
 		}
 		// Each agent is asked at least once, since it may have volumes that are not on record.
 		isNew := !n.wasAsked || n.asked != p.view.Nodes[name].Incarnation
-		if isNew || len(n.holdings)+len(n.report.GetLeftovers()) > 0 {
+		if isNew || len(n.statuses)+len(n.report.GetLeftovers()) > 0 {
 			of(name)
 		}
 	}
@@ -202,18 +202,18 @@ func (p *Planner) Observe(name string, report *volumepb.Report) {
 	defer p.mu.Unlock()
 	n := p.node(name)
 	n.report, n.heard, n.current = report, p.view.Now, report.Followed
-	n.holdings = map[string][]*volumepb.Status{}
+	n.statuses = map[string][]*volumepb.Status{}
 	for _, h := range report.Statuses {
-		n.holdings[h.VolumeId] = append(n.holdings[h.VolumeId], h)
+		n.statuses[h.VolumeId] = append(n.statuses[h.VolumeId], h)
 	}
 	if !report.Followed {
 		p.Hurry() // the node has no leases from the leader until it has
 	}
 }
 
-// holding returns what a node last reported of a volume in one of those states, or nil.
-func (p *Planner) holding(name, id string, states ...volumepb.Status_State) *volumepb.Status {
-	for _, h := range p.node(name).holdings[id] {
+// statusIn returns what a node last reported of a volume in one of those states, or nil.
+func (p *Planner) statusIn(name, id string, states ...volumepb.Status_State) *volumepb.Status {
+	for _, h := range p.node(name).statuses[id] {
 		if slices.Contains(states, h.State) {
 			return h
 		}
@@ -221,9 +221,9 @@ func (p *Planner) holding(name, id string, states ...volumepb.Status_State) *vol
 	return nil
 }
 
-// files returns a node's holding of a volume that it has the files of, or nil.
+// files returns a node's status of a volume that it has the files of, or nil.
 func (p *Planner) files(name, id string) *volumepb.Status {
-	return p.holding(name, id, volumepb.Status_STATE_SERVING, volumepb.Status_STATE_HANDED_OVER)
+	return p.statusIn(name, id, volumepb.Status_STATE_SERVING, volumepb.Status_STATE_HANDED_OVER)
 }
 
 // atHome is files, for the home and the epoch on record.

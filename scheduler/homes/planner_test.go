@@ -13,7 +13,7 @@ import (
 const id = "sjcaaaaaaaaaaaaaaaaaaaa"
 
 type (
-	holding = volumepb.Status
+	status  = volumepb.Status
 	reports = map[string]*volumepb.Report
 )
 
@@ -72,9 +72,9 @@ func (s *script) rounds(count int, answers reports) {
 	}
 }
 
-func has(h *holding) *volumepb.Report {
+func has(h *status) *volumepb.Report {
 	h.VolumeId = id
-	return &volumepb.Report{Statuses: []*holding{h}}
+	return &volumepb.Report{Statuses: []*status{h}}
 }
 
 func left(copyUnixNs int64) *volumepb.Report {
@@ -82,7 +82,7 @@ func left(copyUnixNs int64) *volumepb.Report {
 }
 
 func (s *script) arrived(origin *volumepb.Origin) *volumepb.Report {
-	return has(&holding{Epoch: s.record[id].Epoch, CopyUnixNs: origin.CopyUnixNs, Origin: origin})
+	return has(&status{Epoch: s.record[id].Epoch, CopyUnixNs: origin.CopyUnixNs, Origin: origin})
 }
 
 func (s *script) equal(got, want any) {
@@ -114,16 +114,16 @@ func TestADrainMovesAVolumeOnlyOnceItIsHandedOver(t *testing.T) {
 	s := newScript(t)
 	s.mounted = map[string][]string{"b": {id}}
 	s.drainA()
-	s.rounds(3, reports{"a": has(&holding{CopyUnixNs: 1}), "b": has(&holding{State: fetching})})
+	s.rounds(3, reports{"a": has(&status{CopyUnixNs: 1}), "b": has(&status{State: fetching})})
 	s.equal(len(s.sent["b"].Incoming), 1)
 	s.equal(len(s.sent["a"].Leaving), 0)
-	s.rounds(3, reports{"a": has(&holding{CopyUnixNs: 1}), "b": has(&holding{State: fetched})})
+	s.rounds(3, reports{"a": has(&status{CopyUnixNs: 1}), "b": has(&status{State: fetched})})
 	s.equal(len(s.sent["a"].Leaving), 1)
 	s.wantHome("a arriving=false handedOver=false")
-	s.round(reports{"a": has(&holding{State: handedOver}), "b": has(&holding{State: fetched})})
+	s.round(reports{"a": has(&status{State: handedOver}), "b": has(&status{State: fetched})})
 	s.wantHome("b arriving=true handedOver=true")
 
-	s.rounds(2, reports{"a": left(7), "b": has(&holding{State: volumepb.Status_STATE_ARRIVING})})
+	s.rounds(2, reports{"a": left(7), "b": has(&status{State: volumepb.Status_STATE_ARRIVING})})
 	s.equal(len(s.sent["a"].Discard), 0) // the next home has yet to get it
 	s.equal(s.sent["b"].Routes[0].Node, "b")
 	arrived := s.arrived(&volumepb.Origin{CopyUnixNs: 7})
@@ -139,9 +139,9 @@ func TestAHandOverThatFailsIsCalledOff(t *testing.T) {
 	for problem, stuck := range map[string]string{"the store is down": "the store is down", "": "took too long"} {
 		s := newScript(t)
 		s.drainA()
-		s.rounds(3, reports{"a": has(&holding{}), "b": has(&holding{State: fetched})})
+		s.rounds(3, reports{"a": has(&status{}), "b": has(&status{State: fetched})})
 		s.equal(len(s.sent["a"].Leaving), 1)
-		s.rounds(12, reports{"a": has(&holding{Problem: problem}), "b": has(&holding{State: fetched})})
+		s.rounds(12, reports{"a": has(&status{Problem: problem}), "b": has(&status{State: fetched})})
 		s.equal(len(s.sent["a"].Leaving), 0)
 		s.equal(strings.Contains(s.planner.Stuck()[id], stuck), true)
 	}
@@ -149,13 +149,13 @@ func TestAHandOverThatFailsIsCalledOff(t *testing.T) {
 
 func TestAVolumeOfASilentHomeComesBackAndItsWritesAreRecovered(t *testing.T) {
 	s := newScript(t)
-	s.round(reports{"a": has(&holding{CopyUnixNs: 1})})
+	s.round(reports{"a": has(&status{CopyUnixNs: 1})})
 	s.nodes["a"] = Node{}
 	s.now = s.now.Add(time.Hour) // the leader was stalled
 	s.rounds(20, nil)
 	s.wantHome("a arriving=false handedOver=false")
 	s.wantProblem(Unavailable, "silent")
-	s.rounds(12, reports{"b": has(&holding{State: fetched})})
+	s.rounds(12, reports{"b": has(&status{State: fetched})})
 	s.equal(s.record[id].Node == "b" && s.record[id].Arriving && !s.record[id].HandedOver, true)
 
 	arrived := s.arrived(&volumepb.Origin{CopyUnixNs: 5e9, MayLackWrites: true})
@@ -163,25 +163,25 @@ func TestAVolumeOfASilentHomeComesBackAndItsWritesAreRecovered(t *testing.T) {
 	s.wantProblem(LostWrites, "1970-01-01T00:00:05Z")
 
 	s.nodes["a"] = Node{Reachable: true, HasStore: true}
-	s.rounds(2, reports{"a": has(&holding{}), "b": arrived})
+	s.rounds(2, reports{"a": has(&status{}), "b": arrived})
 	s.equal(s.sent["a"].Routes[0].Epoch, s.record[id].Epoch)
 	s.rounds(3, reports{"a": left(0), "b": arrived})
 	s.equal(len(s.sent["a"].Discard), 0)
 	s.equal(len(s.record), 2)
 	recovered := s.sent["a"].Homes[0]
 	s.equal(recovered.Name+" "+recovered.RecoveredFrom.VolumeId, "data-recovered "+id)
-	s.round(reports{"a": {Statuses: []*holding{{VolumeId: recovered.Id}}}, "b": arrived})
+	s.round(reports{"a": {Statuses: []*status{{VolumeId: recovered.Id}}}, "b": arrived})
 	s.wantProblem(LostWrites, "volume data-recovered has them")
 }
 
 func TestAVolumeWithoutACopyWaitsForItsHome(t *testing.T) {
 	s := newScript(t)
 	s.nodes["a"] = Node{}
-	s.rounds(100, reports{"b": has(&holding{State: fetching, Problem: "it has no copy"})})
+	s.rounds(100, reports{"b": has(&status{State: fetching, Problem: "it has no copy"})})
 	s.wantHome("a arriving=false handedOver=false")
 	s.wantProblem(Unavailable, "it has no copy")
 	s.nodes["a"] = Node{Reachable: true, HasStore: true}
-	s.rounds(2, reports{"a": has(&holding{CopyUnixNs: 1})})
+	s.rounds(2, reports{"a": has(&status{CopyUnixNs: 1})})
 	s.equal(len(s.sent["b"].GetIncoming()), 0)
 	s.wantProblem("", "")
 }
@@ -189,14 +189,14 @@ func TestAVolumeWithoutACopyWaitsForItsHome(t *testing.T) {
 func TestAHomeWithAnEmptyDiskGetsItsVolumeBack(t *testing.T) {
 	s := newScript(t)
 	s.round(nil)
-	s.round(reports{"a": has(&holding{State: fetched})})
+	s.round(reports{"a": has(&status{State: fetched})})
 	s.wantHome("a arriving=true handedOver=false")
 }
 
 func TestNodesAreBelievedOverAnOldRecord(t *testing.T) {
 	s := newScript(t)
 	const newer = "sjcbbbbbbbbbbbbbbbbbbbb"
-	s.round(reports{"b": {Statuses: []*holding{
+	s.round(reports{"b": {Statuses: []*status{
 		{VolumeId: id, Epoch: 5},
 		{VolumeId: newer, Volume: &volumepb.Volume{Id: newer, Tenant: "acme", Name: "data"}},
 	}}})
@@ -208,14 +208,14 @@ func TestADeletedVolumeIsNeitherServedNorAdopted(t *testing.T) {
 	s := newScript(t)
 	s.record[id].Live = false
 	s.mounted = map[string][]string{"b": {id}}
-	s.rounds(2, reports{"a": has(&holding{Volume: s.record[id]})})
+	s.rounds(2, reports{"a": has(&status{Volume: s.record[id]})})
 	s.equal(s.record[id].Live, false)
 	s.equal(len(s.sent["a"].Homes), 0)
 	s.equal(s.sent["b"].Routes[0].Node, "")
 }
 
 func TestProblemsOfCopies(t *testing.T) {
-	for h, kind := range map[*holding]Kind{
+	for h, kind := range map[*status]Kind{
 		{State: serving, CopyUnixNs: 1, BehindMs: 9000}: "",
 		{BehindMs: 9000}:                                          "",
 		{BehindMs: 11000, Problem: "why"}:                         NoCopy,

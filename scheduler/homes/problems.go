@@ -81,7 +81,7 @@ func (p *Planner) findProblems() (all []Problem) {
 
 // stateOf returns no kind if the volume is served, and its copy is up to date.
 func (p *Planner) stateOf(v *volumepb.Volume) (Kind, string) {
-	n, held := p.node(v.Node), p.atHome(v)
+	n, found := p.node(v.Node), p.atHome(v)
 	var why string
 	if m := p.moves[v.Id]; m != nil {
 		why = m.problem
@@ -92,29 +92,31 @@ func (p *Planner) stateOf(v *volumepb.Volume) (Kind, string) {
 		}
 		return text + ": " + problem
 	}
-	unreadable := p.holding(v.Node, v.Id, volumepb.Status_STATE_UNREADABLE)
+	unreadable := p.statusIn(v.Node, v.Id, volumepb.Status_STATE_UNREADABLE)
 	switch {
 	case p.isLost(v):
 		return Unavailable, because("has lost its home, and waits to come back from the store", why)
 	case n.silent > CopyWithin:
-		return Unavailable, fmt.Sprintf("is on node %s, which is silent; it comes back from the store after %s of that", v.Node, p.view.Grace)
+		return Unavailable, fmt.Sprintf("is on node %s, which is silent; it comes back from the store after %s of that",
+			v.Node, p.view.Grace)
 	case p.view.Now.Sub(n.heard) > CopyWithin && n.silent == 0:
-		return NoCopy, fmt.Sprintf("is not known to have a copy, since node %s does not report on its volumes; upgrade or restart it", v.Node)
+		return NoCopy, fmt.Sprintf("is not known to have a copy, since node %s does not report on its volumes; "+
+			"upgrade or restart it", v.Node)
 	case unreadable != nil:
 		return Unavailable, because("cannot be read on node "+v.Node, unreadable.Problem)
 	case v.Arriving:
-		why = p.holding(v.Node, v.Id, volumepb.Status_STATE_ARRIVING).GetProblem()
+		why = p.statusIn(v.Node, v.Id, volumepb.Status_STATE_ARRIVING).GetProblem()
 		if why != "" || !v.HandedOver {
 			return Unavailable, because("is being fetched from the store by node "+v.Node, why)
 		}
-	case held == nil:
-	case held.CopyUnixNs == 0 && isBehind(held):
-		return NoCopy, because("has no copy in the store yet, and would be lost with node "+v.Node, held.Problem)
-	case isBehind(held):
-		behind := (time.Duration(held.BehindMs) * time.Millisecond).Round(time.Second)
-		return Behind, because(fmt.Sprintf("has %s of changes that the store lacks", behind), held.Problem)
-	case held.Problem != "":
-		return Behind, because("cannot be compared with its copy", held.Problem)
+	case found == nil:
+	case found.CopyUnixNs == 0 && isBehind(found):
+		return NoCopy, because("has no copy in the store yet, and would be lost with node "+v.Node, found.Problem)
+	case isBehind(found):
+		behind := (time.Duration(found.BehindMs) * time.Millisecond).Round(time.Second)
+		return Behind, because(fmt.Sprintf("has %s of changes that the store lacks", behind), found.Problem)
+	case found.Problem != "":
+		return Behind, because("cannot be compared with its copy", found.Problem)
 	}
 	return "", ""
 }

@@ -58,7 +58,13 @@ type Writer struct {
 
 // NewWriter returns one that knows of no change yet.
 func NewWriter(record *state.Store, work Worker) *Writer {
-	return &Writer{record: record, work: work, flushing: make(chan struct{}, 1), changed: map[key]bool{}, deferred: map[key]bool{}}
+	return &Writer{
+		record:   record,
+		work:     work,
+		flushing: make(chan struct{}, 1),
+		changed:  map[key]bool{},
+		deferred: map[key]bool{},
+	}
 }
 
 // Note says that a sandbox or a snapshot has been changed or removed.
@@ -115,7 +121,7 @@ func (w *Writer) Flush(ctx context.Context) error {
 }
 
 func (w *Writer) nextBatch(due map[key]bool) *nodepb.WriteLabels {
-	watermark := w.record.Watermark()
+	watermark := w.record.History().Watermark
 	batch, size := &nodepb.WriteLabels{}, 0
 	add := func(k key, data []byte) {
 		batch.Labels = append(batch.Labels, &nodepb.WriteLabels_Label{Ref: k.ref(), Data: data})
@@ -160,7 +166,7 @@ func (w *Writer) Audit(ctx context.Context) error {
 			expect(key{s.Tenant, s.Id})
 		}
 	}
-	for _, s := range w.record.AllSnapshots() {
+	for _, s := range w.record.Snapshots(state.Any) {
 		expect(key{s.Tenant, s.Id})
 	}
 	for k := range listed {

@@ -100,7 +100,9 @@ func (f *Fleet) Forget(name string) {
 
 // position returns where a node is in sorted, or belongs.
 func (f *Fleet) position(name string) int {
-	i, _ := slices.BinarySearchFunc(f.sorted, name, func(n *node, name string) int { return cmp.Compare(n.report.Node, name) })
+	i, _ := slices.BinarySearchFunc(f.sorted, name, func(n *node, name string) int {
+		return cmp.Compare(n.report.Node, name)
+	})
 	return i
 }
 

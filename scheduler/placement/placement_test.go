@@ -43,7 +43,8 @@ func TestWarmComesFirstAndThenLoadIsSpread(t *testing.T) {
 
 func TestATenantsTemplateGoesWhereItIsPreparedUntilThatIsFull(t *testing.T) {
 	f := NewFleet(time.Now)
-	f.Observe(&nodepb.Report{Node: "a", StoreId: "s", MemoryMb: 10_000, FreeMemoryMb: 9000, CpuMillis: 4000, FreeCpuMillis: 4000})
+	f.Observe(&nodepb.Report{Node: "a", StoreId: "s", MemoryMb: 10_000, FreeMemoryMb: 9000, CpuMillis: 4000,
+		FreeCpuMillis: 4000})
 	f.Observe(report("b", 250, 0))
 	var nodes []string
 	for range 3 {
@@ -84,7 +85,9 @@ func TestARefusalCountsItsCauses(t *testing.T) {
 	f.Observe(&nodepb.Report{Node: "joining", StoreId: "old"})
 	f.Observe(&nodepb.Report{Node: "apart", StoreProblem: "no store"})
 	_, err := f.Reserve(Request{StoreID: "s", Template: "t", Refused: map[string]bool{"refused": true}})
-	if got := fmt.Sprint(err); got != "no node can take the sandbox (1 full, 1 unreachable, 1 still preparing the template, 1 refused, 1 still joining, 1 not let in: no store)" {
+	const want = "no node can take the sandbox (1 full, 1 unreachable, 1 still preparing the template, " +
+		"1 refused, 1 still joining, 1 not let in: no store)"
+	if got := fmt.Sprint(err); got != want {
 		t.Error(got)
 	}
 }
@@ -102,7 +105,8 @@ func TestSnapshotsAndMicroVMsGoOnlyWhereTheyCan(t *testing.T) {
 	}
 	from := func(node, runtime, version, cpu, root string) *nodepb.Saved {
 		platform := &nodepb.Platform{Runtime: runtime, Version: version, Cpu: cpu}
-		return &nodepb.Saved{Node: node, MemoryMb: 100, Needs: &nodepb.Needs{Platform: platform, Images: &nodepb.Images{Root: root}}}
+		return &nodepb.Saved{Node: node, MemoryMb: 100,
+			Needs: &nodepb.Needs{Platform: platform, Images: &nodepb.Images{Root: root}}}
 	}
 	for _, c := range []struct {
 		want string
@@ -115,7 +119,8 @@ func TestSnapshotsAndMicroVMsGoOnlyWhereTheyCan(t *testing.T) {
 		{"node b", Request{From: from("c", nodepb.Firecracker, "", "", "root"), Refused: map[string]bool{"c": true}}},
 		{"node c", Request{From: from("b", nodepb.Firecracker, "old", "x", "root")}},
 		{"node c", Request{From: from("b", nodepb.Firecracker, "1", "x", "old root")}},
-		{"3 without firecracker 0 on x with the images root,", Request{From: from("c", nodepb.Firecracker, "0", "x", "root")}},
+		{"3 without firecracker 0 on x with the images root,",
+			Request{From: from("c", nodepb.Firecracker, "0", "x", "root")}},
 		{"3 without firecracker 1 on y", Request{From: from("c", nodepb.Firecracker, "1", "y", "root")}},
 		{"1 without microVMs, which this ", Request{From: from("a", nodepb.GVisor, "", "", ""), MicroVMOnly: true}},
 	} {
@@ -135,15 +140,15 @@ func TestSnapshotsAndMicroVMsGoOnlyWhereTheyCan(t *testing.T) {
 
 // A model is the naive account of one node.
 type model struct {
-	report  *nodepb.Report
-	heard   time.Time
-	suspect bool
-	held    []*Reservation
-	warm    map[*Reservation]bool
+	report   *nodepb.Report
+	heard    time.Time
+	suspect  bool
+	reserved []*Reservation
+	warm     map[*Reservation]bool
 }
 
 func (m *model) fits(now time.Time) bool {
-	return !m.suspect && now.Sub(m.heard) < QuietAfter && int64(len(m.held)+1)*100 <= m.report.FreeMemoryMb
+	return !m.suspect && now.Sub(m.heard) < QuietAfter && int64(len(m.reserved)+1)*100 <= m.report.FreeMemoryMb
 }
 
 func (m *model) hasWarm() bool { return int(m.report.Templates["t"].Warm) > len(m.warm) }
@@ -171,12 +176,12 @@ func TestProperties(t *testing.T) {
 				f.Suspect(name)
 			case roll < 7:
 				now = now.Add(time.Duration(dice.Int64N(int64(time.Second))))
-			case roll < 12 && len(m.held) > 0:
-				i := dice.IntN(len(m.held))
-				m.held[i].Release()
-				m.held[i].Release()
-				delete(m.warm, m.held[i])
-				m.held = slices.Delete(m.held, i, i+1)
+			case roll < 12 && len(m.reserved) > 0:
+				i := dice.IntN(len(m.reserved))
+				m.reserved[i].Release()
+				m.reserved[i].Release()
+				delete(m.warm, m.reserved[i])
+				m.reserved = slices.Delete(m.reserved, i, i+1)
 			default:
 				if err := checkReserve(f, models, now, name); err != nil {
 					t.Fatalf("seed %d, step %d: %v", seed, step, err)
@@ -208,6 +213,6 @@ func checkReserve(f *Fleet, models map[string]*model, now time.Time, refused str
 	case m.hasWarm():
 		m.warm[r] = true
 	}
-	m.held = append(m.held, r)
+	m.reserved = append(m.reserved, r)
 	return nil
 }

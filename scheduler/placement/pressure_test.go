@@ -33,7 +33,8 @@ func TestARefusalNamesThePressureAndNotItsEffects(t *testing.T) {
 	pressed := report("a", 9000, 0)
 	pressed.Pressure, pressed.Templates = "the node's disk is full", nil
 	err := refusal(t, fleetOf(pressed), Request{Template: "t"})
-	if want := "no node can take the sandbox (1 under pressure: the node's disk is full)"; err.Error() != want || err.Passing() {
+	if want := "no node can take the sandbox (1 under pressure: the node's disk is full)"; err.Error() != want ||
+		err.Passing() {
 		t.Errorf("got %q, passing: %v", err, err.Passing())
 	}
 }
@@ -41,7 +42,8 @@ func TestARefusalNamesThePressureAndNotItsEffects(t *testing.T) {
 func TestARefusalSaysWhyATemplateIsNotReady(t *testing.T) {
 	failing := report("a", 9000, 0)
 	failing.Templates, failing.Problems = nil, map[string]string{"t": "no space left"}
-	if err := refusal(t, fleetOf(failing), Request{Template: "t"}); !strings.Contains(err.Error(), "unable to prepare the template: no space left") {
+	if err := refusal(t, fleetOf(failing), Request{Template: "t"}); !strings.Contains(err.Error(),
+		"unable to prepare the template: no space left") {
 		t.Error(err)
 	}
 }

@@ -138,7 +138,7 @@ type search struct {
 }
 
 func (s *search) consider(n *node) {
-	req, why, now, name := &s.Request, &s.why, s.now, n.report.Node
+	req := &s.Request
 	stock := n.report.Templates[req.Template]
 	unprepared := stock == nil && req.Built != nil
 	if req.From != nil {
@@ -146,40 +146,82 @@ func (s *search) consider(n *node) {
 	} else if unprepared {
 		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetSpec(), n.report.ReserveMb)}
 	}
+	if s.rulesOut(n) || s.isAway(n) || s.lacksMeans(n, stock) {
+		return
+	}
+	c := candidate{
+		node:       n,
+		costMB:     stock.CostMb,
+		warm:       !req.BypassPool && stock.Warm > n.pendingWarm[req.Template],
+		home:       n.report.Node == req.From.GetNode(),
+		unprepared: unprepared,
+	}
+	if s.best.node == nil || c.compare(s.best) < 0 {
+		s.best = c
+	}
+}
+
+// These three report whether a node cannot take the sandbox, and count the reason.
+
+func (s *search) rulesOut(n *node) bool {
+	req := &s.Request
+	switch {
+	case req.From != nil && !req.From.Needs.MetBy(n.report):
+		s.why.Incompatible++
+	case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
+		s.why.NoMicroVMs++
+	case slices.Contains(req.Draining, n.report.Node):
+		s.why.Draining++
+	case req.Refused[n.report.Node]:
+		s.why.Refused++
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *search) isAway(n *node) bool {
+	isSilent := n.suspect || !n.reachable(s.now)
+	isTriedAnyway := s.TryHome && n.report.Node == s.From.GetNode()
+	switch {
+	case s.now.Before(n.excused) && (isSilent || n.report.Stopping && !isTriedAnyway):
+		s.why.Restarting++
+		s.why.Soon = true
+	case isSilent:
+		s.why.Unreachable++
+	default:
+		return false
+	}
+	return true
+}
+
+// lacksMeans takes a nil stock if the node does not have the template.
+func (s *search) lacksMeans(n *node, stock *nodepb.Stock) bool {
+	req, why := &s.Request, &s.why
 	roomMB := n.freeMB()
 	if req.Displaced {
 		roomMB += n.report.IdleMemoryMb
 	}
 	switch {
-	case req.From != nil && !req.From.Needs.MetBy(n.report):
-		why.Incompatible++
-	case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
-		why.NoMicroVMs++
-	case slices.Contains(req.Draining, name):
-		why.Draining++
-	case req.Refused[name]:
-		why.Refused++
-	case now.Before(n.excused) && (n.suspect || !n.reachable(now) || n.report.Stopping && (!req.TryHome || name != req.From.GetNode())):
-		why.Restarting, why.Soon = why.Restarting+1, true
-	case n.suspect || !n.reachable(now):
-		why.Unreachable++
 	case n.report.Pressure != "" && (req.From == nil || roomMB < stock.CostMb): // it may take a resume
-		why.Pressed, why.Pressure = why.Pressed+1, n.report.Pressure
+		why.Pressed++
+		why.Pressure = n.report.Pressure
 	case n.report.StoreProblem != "":
-		why.NoStore, why.StoreProblem = why.NoStore+1, n.report.StoreProblem
+		why.NoStore++
+		why.StoreProblem = n.report.StoreProblem
 	case req.StoreID == "" || n.report.StoreId != req.StoreID:
-		why.Joining, why.Soon = why.Joining+1, why.Soon || n.isSettling(now, req.Template)
+		why.Joining++
+		why.Soon = why.Soon || n.isSettling(s.now, req.Template)
 	case stock == nil:
-		why.NoTemplate, why.Soon = why.NoTemplate+1, why.Soon || n.isSettling(now, req.Template)
+		why.NoTemplate++
+		why.Soon = why.Soon || n.isSettling(s.now, req.Template)
 		why.TemplateProblem = cmp.Or(n.report.Problems[req.Template], why.TemplateProblem)
 	case roomMB < stock.CostMb:
 		why.Full++
 	default:
-		c := candidate{n, stock.CostMb, !req.BypassPool && stock.Warm > n.pendingWarm[req.Template], name == req.From.GetNode(), unprepared}
-		if s.best.node == nil || c.compare(s.best) < 0 {
-			s.best = c
-		}
+		return false
 	}
+	return true
 }
 
 // Release ends a reservation, once the node's report covers the placement or

@@ -30,7 +30,8 @@ func TestARestartIsWaitedForAndALossIsNot(t *testing.T) {
 		}
 	}
 	working, stopping := func(*nodepb.Report) {}, func(r *nodepb.Report) { r.Stopping = true }
-	const restarts, unreachable = "no node can take the sandbox (1 restarting)", "no node can take the sandbox (1 unreachable)"
+	const restarts = "no node can take the sandbox (1 restarting)"
+	const unreachable = "no node can take the sandbox (1 unreachable)"
 
 	after(0, "no node has joined", true, false)
 	after(nodepb.RestartWait, "no node has joined", false, false)

@@ -17,9 +17,9 @@ const (
 )
 
 // A stockIndex finds the nodes that have a template, however few they are.
-type stockIndex map[shelf]map[*node]struct{}
+type stockIndex map[poolKey]map[*node]struct{}
 
-type shelf struct {
+type poolKey struct {
 	template string
 	warm     bool
 }
@@ -30,7 +30,8 @@ func (x stockIndex) update(n *node, before, after *nodepb.Report) {
 		return other == nil || (stock.GetWarm() > 0) != (other.Warm > 0)
 	}
 	for template, stock := range before.GetTemplates() {
-		if key := (shelf{template, stock.GetWarm() > 0}); differs(stock, after.GetTemplates()[template]) {
+		if differs(stock, after.GetTemplates()[template]) {
+			key := poolKey{template, stock.GetWarm() > 0}
 			delete(x[key], n)
 			if len(x[key]) == 0 {
 				delete(x, key)
@@ -38,7 +39,8 @@ func (x stockIndex) update(n *node, before, after *nodepb.Report) {
 		}
 	}
 	for template, stock := range after.GetTemplates() {
-		if key := (shelf{template, stock.GetWarm() > 0}); differs(stock, before.GetTemplates()[template]) {
+		if differs(stock, before.GetTemplates()[template]) {
+			key := poolKey{template, stock.GetWarm() > 0}
 			if x[key] == nil {
 				x[key] = map[*node]struct{}{}
 			}
@@ -54,7 +56,7 @@ func (f *Fleet) sample(req *Request, visit func(*node)) {
 	}
 	for _, warm := range []bool{true, false} {
 		taken := 0
-		for n := range f.stock[shelf{req.Template, warm}] { // each range starts at random
+		for n := range f.stock[poolKey{req.Template, warm}] { // each range starts at random
 			visit(n)
 			if taken+1 == perKind {
 				break

@@ -29,8 +29,9 @@ func TestTheOnlyGoodNodeOfManyIsFound(t *testing.T) {
 		change   func(*nodepb.Report)
 		Request
 	}{
-		"warm":      {9000, func(r *nodepb.Report) { r.Templates["t"].Warm = 1 }, Request{Template: "t"}},
-		"prepared":  {9000, func(r *nodepb.Report) { r.Templates["own"] = &nodepb.Stock{} }, Request{Template: "own", Built: &nodepb.Built{}}},
+		"warm": {9000, func(r *nodepb.Report) { r.Templates["t"].Warm = 1 }, Request{Template: "t"}},
+		"prepared": {9000, func(r *nodepb.Report) { r.Templates["own"] = &nodepb.Stock{} },
+			Request{Template: "own", Built: &nodepb.Built{}}},
 		"with room": {0, func(*nodepb.Report) {}, Request{Template: "t"}},
 	} {
 		f, good := largeFleet(time.Now, c.othersMB), report("n617", 9000, 0)
@@ -56,7 +57,8 @@ func TestALargeFleetIsLoadedEvenlyAndCountsEachRefusalOnce(t *testing.T) {
 		t.Errorf("one node got %d, where the mean is 10", most)
 	}
 	places(t, f, 10_000)
-	if _, err := f.Reserve(Request{StoreID: "s", Template: "t"}); fmt.Sprint(err) != "no node can take the sandbox (1000 full)" {
+	if _, err := f.Reserve(Request{StoreID: "s",
+		Template: "t"}); fmt.Sprint(err) != "no node can take the sandbox (1000 full)" {
 		t.Error(err)
 	}
 }

@@ -4,41 +4,19 @@ import (
 	"bytes"
 	"cmp"
 	"io"
-	"maps"
-	"slices"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 )
 
-// amend fails unless the record is held, since it checks nothing that other entries do.
+// amend fails unless the record is quarantined, since it checks nothing that other entries do.
 func (t *tables) amend(a *statepb.Amend) error {
-	if !t.orders.Quarantined {
+	if !t.operator.Quarantined {
 		return ErrConflict
 	}
 	t.storeID = cmp.Or(a.StoreId, t.storeID)
-	for _, loss := range a.DropSandboxes {
-		if s := t.byID[loss.Id]; s != nil {
-			t.drop(s)
-			if loss.Reason != "" {
-				t.addLoss(loss)
-				t.addIncident(&Incident{Kind: schedulerpb.Incident_KIND_LOST, SandboxId: s.Id, Tenant: s.Tenant, Cause: loss.Reason})
-			}
-		}
-	}
-	for _, s := range a.PutSandboxes {
-		if old := t.byID[s.Id]; old != nil {
-			t.drop(old)
-		}
-		if t.byKey[tenantKey{s.Tenant, s.Idempotency.GetKey()}] != nil {
-			s.Idempotency = nil
-		}
-		t.add(s)
-		t.forgetLoss(s.Id)
-	}
+	t.amendSandboxes(a)
 	for _, id := range a.DropSnapshotIds {
 		t.removeSnapshot(id)
 	}
@@ -55,10 +33,10 @@ func (t *tables) amend(a *statepb.Amend) error {
 		t.removeReplica(r.Sandbox.Id)
 		t.addReplica(r)
 	}
-	for _, trace := range a.PutTombstones {
-		t.traces[trace.Id] = trace
-		if trace.Left {
-			t.forgetLoss(trace.Id)
+	for _, tombstone := range a.PutTombstones {
+		t.tombstones[tombstone.Id] = tombstone
+		if tombstone.Left {
+			t.losses.forget(tombstone.Id)
 		}
 	}
 	for _, v := range a.PutVolumes {
@@ -69,23 +47,44 @@ func (t *tables) amend(a *statepb.Amend) error {
 	}
 	for _, m := range a.AddMeters {
 		account := t.account(m.Tenant)
-		account.cpuSeconds, account.gibSeconds = account.cpuSeconds+m.CpuSeconds, account.gibSeconds+m.GibSeconds
+		account.cpuSeconds += m.CpuSeconds
+		account.gibSeconds += m.GibSeconds
 	}
 	return nil
 }
 
-// setOrders also ends a hold. The record has then taken up all that it lacked.
-func (t *tables) setOrders(orders *schedulerpb.OperatorState) {
-	if t.orders.Quarantined && !orders.Quarantined {
-		t.history.Gaps = nil
+func (t *tables) amendSandboxes(a *statepb.Amend) {
+	for _, loss := range a.DropSandboxes {
+		s := t.byID[loss.Id]
+		if s == nil {
+			continue
+		}
+		t.drop(s)
+		if loss.Reason != "" {
+			t.losses.add(loss)
+			t.addLossIncident(s, loss.Reason)
+		}
 	}
-	t.orders = orders
+	for _, s := range a.PutSandboxes {
+		if old := t.byID[s.Id]; old != nil {
+			t.drop(old)
+		}
+		if t.byKey[keyOf(s)] != nil {
+			s.Idempotency = nil
+		}
+		t.add(s)
+		t.losses.forget(s.Id)
+	}
 }
 
-// With returns a copy of a record that is held, as it would be after some amendments.
-func (s *Store) With(amends []*statepb.Amend) (*Store, error) {
+// Amended returns a copy of a quarantined record, as it would be after some amendments.
+func Amended(record *Store, amends []*statepb.Amend) (*Store, error) {
+	snapshot, err := record.Snapshot()
+	if err != nil {
+		return nil, err
+	}
 	var data bytes.Buffer
-	if err := s.takeSnapshot().write(&data); err != nil {
+	if err := snapshot.(*raftSnapshot).write(&data); err != nil {
 		return nil, err
 	}
 	amended := New()
@@ -98,48 +97,4 @@ func (s *Store) With(amends []*statepb.Amend) (*Store, error) {
 		}
 	}
 	return amended, nil
-}
-
-// AllSnapshots returns every tenant's, in no order.
-func (s *Store) AllSnapshots() []*Snapshot {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return slices.Collect(maps.Values(s.snapshots))
-}
-
-// Counts returns how many things of each kind the record has.
-func (s *Store) Counts() map[string]uint64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return map[string]uint64{
-		"sandboxes": uint64(len(s.byID)), "snapshots": uint64(len(s.snapshots)),
-		"replicas": uint64(len(s.replicas)), "volumes": uint64(len(s.volumeNames)),
-	}
-}
-
-// NextTermBase is above every term that the region has had, known or not, since it has had
-// less than one a second. It leaves a term within the 32 bits that an epoch has for it.
-func NextTermBase(orders *schedulerpb.OperatorState, now time.Time) uint64 {
-	seconds := now.Sub(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)) / time.Second
-	return max(orders.TermBase+1, uint64(max(0, seconds)))
-}
-
-// Rewind makes a record that has gone back in time harmless, and holds it. It is for
-// one that no Raft is using.
-func (s *Store) Rewind(now time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// What was forced then may have been undone since.
-	s.orders = &schedulerpb.OperatorState{Quarantined: true, TermBase: NextTermBase(s.orders, now), DrainingNodes: s.orders.DrainingNodes}
-	if s.history.Term != unknownTerm {
-		s.history.Term = 0 // so that its next entry leaves a gap, whatever its new log's term
-	}
-	for id, v := range s.volumes {
-		if !v.Live { // it would be erased, and may only have been new
-			delete(s.volumes, id)
-		}
-	}
-	for _, a := range s.accounts {
-		a.asOfUnixMs = 0 // or its running sandboxes would be charged for all the time since
-	}
 }

@@ -11,10 +11,10 @@ const never = math.MaxInt64
 // Deadline returns when a sandbox's timeout, or its retention as paused, is up, in Unix
 // milliseconds. It reports false if it has neither now.
 func Deadline(s *Sandbox) (unixMs int64, ok bool) {
-	switch {
-	case s.Pausing != nil && !s.Suspended && !s.InTransit:
+	switch PhaseOf(s) {
+	case Pausing:
 		return 0, false
-	case s.Asleep():
+	case Paused:
 		return s.ExpiresUnixMs, s.ExpiresUnixMs != 0
 	default:
 		return s.EndUnixMs, true
@@ -39,13 +39,14 @@ func (t *tables) postpone(p *statepb.Postpone) (postponed []*Sandbox) {
 		if deadline, ok := Deadline(old); !ok || deadline != d.FromUnixMs {
 			continue
 		}
-		postponed = append(postponed, t.update(old, func(s *Sandbox) {
-			if s.Asleep() {
-				s.ExpiresUnixMs = d.ToUnixMs
-			} else {
-				s.EndUnixMs = d.ToUnixMs
-			}
-		}))
+		s := revise(old)
+		if PhaseOf(s) == Paused {
+			s.ExpiresUnixMs = d.ToUnixMs
+		} else {
+			s.EndUnixMs = d.ToUnixMs
+		}
+		t.replace(old, s)
+		postponed = append(postponed, s)
 	}
 	return postponed
 }

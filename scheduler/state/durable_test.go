@@ -39,11 +39,13 @@ func durableSandbox(serial, revision, epoch uint64) *Sandbox {
 }
 
 func put(serial, revision, epoch uint64, c *schedulerpb.Checkpoint) *statepb.Entry {
-	return &statepb.Entry{Kind: &statepb.Entry_PutReplica{PutReplica: &Replica{Sandbox: durableSandbox(serial, revision, epoch), Owner: "sjc", Checkpoint: c}}}
+	return &statepb.Entry{Kind: &statepb.Entry_PutReplica{PutReplica: &Replica{Sandbox: durableSandbox(serial, revision,
+		epoch), Owner: "sjc", Checkpoint: c}}}
 }
 
 func depart(serial, known uint64) *statepb.Entry {
-	return &statepb.Entry{Kind: &statepb.Entry_Depart{Depart: &statepb.Depart{Id: "s", Serial: serial, KnownSerial: known}}}
+	return &statepb.Entry{Kind: &statepb.Entry_Depart{Depart: &statepb.Depart{Id: "s", Serial: serial,
+		KnownSerial: known}}}
 }
 
 func TestAStandbyGoesOnlyForward(t *testing.T) {
@@ -56,12 +58,14 @@ func TestAStandbyGoesOnlyForward(t *testing.T) {
 	l.want(put(5, 3, 1, checkpoint("two", 1)), nil)
 	l.want(put(5, 4, 1, nil), nil)
 	l.want(&statepb.Entry{Kind: &statepb.Entry_DropReplica{DropReplica: &statepb.DropReplica{Id: "s", Serial: 4}}}, nil)
-	if l.Uses("one") || !l.Uses("two") || l.IsEmpty() {
+	if l.Uses("one") || !l.Uses("two") || l.Counts().IsEmpty() {
 		t.Fatal("the store has to keep the last checkpoint, and no other")
 	}
 
-	l.want(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: &statepb.Adopt{Id: "s", Epoch: 7, Region: "fra", Ownership: &schedulerpb.OwnershipState{Serial: 6}}}}, nil)
-	if s := l.Get("s"); s.Asleep() || !s.InTransit || s.Saved.Id != "two" || s.Events[0].Checkpoint.Id != "two" || len(l.Expired(99, 9, spareNone)) > 0 {
+	l.want(&statepb.Entry{Kind: &statepb.Entry_Adopt{Adopt: &statepb.Adopt{Id: "s", Epoch: 7, Region: "fra",
+		Ownership: &schedulerpb.OwnershipState{Serial: 6}}}}, nil)
+	if s := l.Get("s"); s.Asleep() || !s.InTransit || s.Saved.Id != "two" || s.Events[0].Checkpoint.Id != "two" ||
+		len(l.Expired(99, 9, spareNone)) > 0 {
 		t.Fatalf("got %v", s)
 	}
 	l.want(put(5, 9, 1, checkpoint("of the stale copy", 1)), ErrOutdated)
@@ -71,19 +75,21 @@ func TestAStandbyGoesOnlyForward(t *testing.T) {
 
 func TestOnlyTheCopyOnRecordCommitsACheckpoint(t *testing.T) {
 	l := ledger{t, New()}
-	checkpointed := func(id string, epoch uint64) *statepb.Entry {
-		return &statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: &statepb.Checkpointed{Id: "s", Checkpoint: checkpoint(id, epoch)}}}
+	checkpointedEntry := func(id string, epoch uint64) *statepb.Entry {
+		return &statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: &statepb.Checkpointed{Id: "s",
+			Checkpoint: checkpoint(id, epoch)}}}
 	}
-	strand := &statepb.Entry{Kind: &statepb.Entry_MarkForRestore{MarkForRestore: &statepb.MarkForRestore{Id: "s", Epoch: 1, Event: &schedulerpb.Event{}}}, NowUnixMs: 1}
+	markForRestoreEntry := entryOf(t, `mark_for_restore {id: "s" epoch: 1 event {}}`)
 	l.want(&statepb.Entry{Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: durableSandbox(5, 0, 1)}}}, nil)
-	l.want(strand, ErrConflict) // it has nothing to come back from
-	l.want(checkpointed("one", 1), nil)
-	l.want(strand, nil)
-	l.want(checkpointed("late", 1), ErrConflict)
+	l.want(markForRestoreEntry, ErrConflict) // it has nothing to come back from
+	l.want(checkpointedEntry("one", 1), nil)
+	l.want(markForRestoreEntry, nil)
+	l.want(checkpointedEntry("late", 1), ErrConflict)
 	l.want(&statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: &statepb.SetEnd{Id: "s"}}}, ErrMoving)
-	l.want(&statepb.Entry{Kind: &statepb.Entry_Run{Run: &statepb.Run{Id: "s", OldEpoch: 1, Epoch: 2, From: &nodepb.Saved{Id: "one"}, EndUnixMs: 9}}}, nil)
-	l.want(checkpointed("later", 1), ErrConflict)
-	l.want(strand, ErrConflict)
+	l.want(&statepb.Entry{Kind: &statepb.Entry_Run{Run: &statepb.Run{Id: "s", OldEpoch: 1, Epoch: 2,
+		From: &nodepb.Saved{Id: "one"}, EndUnixMs: 9}}}, nil)
+	l.want(checkpointedEntry("later", 1), ErrConflict)
+	l.want(markForRestoreEntry, ErrConflict)
 	if s := l.Get("s"); !s.Running() || s.EndUnixMs != 50 || s.Durability.Last.Id != "one" {
 		t.Fatalf("got %v", s)
 	}

@@ -16,29 +16,38 @@ import (
 )
 
 const (
-	fixtureSize  = `tenant: "acme" runtime: "gvisor" template_id: "base" cpus: 2 memory_mb: 1024 disk_mb: 8192 started_unix_ms: 1000 `
-	fixtureSaved = `needs {platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"}} spec {cpus: 2} memory_mb: 40 node: "n1" own_bytes: 500`
-	fixtureRest  = `metadata {key: "job" value: "17"} idempotency {key: "once" digest: "\x01\x02"} key_id: "k1" image: "img" lifecycle {pause_on_timeout: true timeout_ms: 60000}
+	fixtureSize = `tenant: "acme" runtime: "gvisor" template_id: "base" cpus: 2 memory_mb: 1024 disk_mb: 8192
+		started_unix_ms: 1000 `
+	fixtureSaved = `needs {platform {runtime: "gvisor" version: "v1" cpu: "x86"} images {root: "r" guest: "g"}}
+		spec {cpus: 2} memory_mb: 40 node: "n1" own_bytes: 500`
+	fixtureRest = `metadata {key: "job" value: "17"} idempotency {key: "once" digest: "\x01\x02"} key_id: "k1"
+		image: "img" lifecycle {pause_on_timeout: true timeout_ms: 60000}
 		mounts {volume_id: "vol"}`
-	fixtureVolume   = `id: "vol" tenant: "acme" name: "data" node: "n1" address: "10.0.0.4:8000" limit_bytes: 4096 live: true`
-	fixtureSnapshot = `id: "snap" tenant: "acme" sandbox_id: "runs" name: "before" regions: "sjc" saved {id: "sv1" ` + fixtureSaved + `}`
+	fixtureVolume = `id: "vol" tenant: "acme" name: "data" node: "n1" address: "10.0.0.4:8000" limit_bytes: 4096
+		live: true`
+	fixtureSnapshot = `id: "snap" tenant: "acme" sandbox_id: "runs" name: "before" regions: "sjc" saved {id: "sv1" ` +
+		fixtureSaved + `}`
 )
 
 func fixtureReplica(id string) string {
-	return `owner: "fra" sandbox {id: "` + id + `" epoch: 4 end_unix_ms: 70000 confirmed: true durability {interval_ms: 10000} ownership {serial: 8 standby: "sjc"} ` +
+	return `owner: "fra" sandbox {id: "` + id + `" epoch: 4 end_unix_ms: 70000 confirmed: true
+		durability {interval_ms: 10000} ownership {serial: 8 standby: "sjc"} ` +
 		fixtureSize + `} checkpoint {id: "cp-` + id + `" epoch: 4 saved {id: "here-` + id + `" ` + fixtureSaved + `}}`
 }
 
 // fixtureEntries has every kind of entry, a second apart.
 func fixtureEntries(t *testing.T) (entries []proto.Message) {
 	create := func(id, more string) string {
-		return `create {max_sandboxes: 10 sandbox {id: "` + id + `" epoch: 1 node: "n1" end_unix_ms: 61000 ` + fixtureSize + more + `}}`
+		return `create {max_sandboxes: 10 sandbox {id: "` + id + `" epoch: 1 node: "n1" end_unix_ms: 61000 ` + fixtureSize +
+			more + `}}`
 	}
 	pause := func(id string) string {
-		return `begin_pause {id: "` + id + `" job {id: "job-` + id + `" capture {sandbox_id: "` + id + `" epoch: 1 purpose: PURPOSE_PAUSE}}}`
+		return `begin_pause {id: "` + id + `" job {id: "job-` + id + `" capture {sandbox_id: "` + id +
+			`" epoch: 1 purpose: PURPOSE_PAUSE}}}`
 	}
 	paused := func(id string) string {
-		return `end_pause {id: "` + id + `" job_id: "job-` + id + `" now_unix_ms: 20000 saved {id: "job-` + id + `" ` + fixtureSaved + `}}`
+		return `end_pause {id: "` + id + `" job_id: "job-` + id + `" now_unix_ms: 20000 saved {id: "job-` + id + `" ` +
+			fixtureSaved + `}}`
 	}
 	for i, text := range []string{
 		`set_store_id: "the-store"`,
@@ -50,15 +59,20 @@ func fixtureEntries(t *testing.T) (entries []proto.Message) {
 		`set_end {id: "runs" end_unix_ms: 99000}`,
 		`set_egress {id: "runs" egress {lists {allow: "pypi.example" deny: "0.0.0.0/0"}}}`,
 		`remove {ids: "lost" reason: "its node was lost"}`,
-		`add_snapshot {` + fixtureSnapshot + `}`, `add_snapshot {id: "deleted" tenant: "acme" saved {id: "sv2"}}`, `remove_snapshot_id: "deleted"`,
+		`add_snapshot {` + fixtureSnapshot + `}`, `add_snapshot {id: "deleted" tenant: "acme" saved {id: "sv2"}}`,
+		`remove_snapshot_id: "deleted"`,
 		pause("paused"), paused("paused"), `set_retention {id: "paused" retention_ms: 3600000}`,
 		pause("resumed"), paused("resumed"), pause("pausing"),
-		`run {id: "resumed" old_epoch: 1 epoch: 7 node: "n2" runtime: "gvisor" end_unix_ms: 88000 from {id: "job-resumed" ` + fixtureSaved + `}}`,
-		`checkpointed {id: "durable" checkpoint {id: "cp" taken_unix_ms: 26000 epoch: 1 saved {id: "cp" ` + fixtureSaved + `}}}`,
-		`set_ownership {id: "durable" ownership {serial: 5 generation: 2 standby: "fra"} revision: 1 checkpoint {id: "cp" epoch: 1}}`,
+		`run {id: "resumed" old_epoch: 1 epoch: 7 node: "n2" runtime: "gvisor" end_unix_ms: 88000 from {id: "job-resumed" ` +
+			fixtureSaved + `}}`,
+		`checkpointed {id: "durable" checkpoint {id: "cp" taken_unix_ms: 26000 epoch: 1 saved {id: "cp" ` + fixtureSaved +
+			`}}}`,
+		`set_ownership {id: "durable" ownership {serial: 5 generation: 2 standby: "fra"} revision: 1 checkpoint {id: "cp"
+			epoch: 1}}`,
 		`mark_for_restore {id: "durable" epoch: 1 event {kind: KIND_NODE_LOST from: "n1"}}`,
 		`depart {id: "left" serial: 4}`,
-		`put_replica {` + fixtureReplica("held") + `}`, `put_replica {` + fixtureReplica("adopted") + `}`, `put_replica {` + fixtureReplica("ended") + `}`,
+		`put_replica {` + fixtureReplica("held") + `}`, `put_replica {` + fixtureReplica("adopted") + `}`,
+		`put_replica {` + fixtureReplica("ended") + `}`,
 		`drop_replica {id: "ended" serial: 8 ended: true}`,
 		`adopt {id: "adopted" ownership {serial: 9} epoch: 11 region: "sjc"}`,
 		`set_operator_state {draining_nodes: "n1" forced: "sin"}`,
@@ -90,14 +104,20 @@ func checkFixture(t *testing.T, store *Store) {
 	storedtest.Holds(t, store.Replica("held"), fixtureReplica("held"))
 	storedtest.Holds(t, store.Loss("lost"), `id: "lost" tenant: "acme" reason: "its node was lost"`)
 	storedtest.Holds(t, store.OperatorState(), `draining_nodes: "n1" forced: "sin"`)
-	paused, resumed, durable, adopted := store.Get("paused"), store.Get("resumed"), store.Get("durable"), store.Get("adopted")
+	paused, resumed := store.Get("paused"), store.Get("resumed")
+	durable, adopted := store.Get("durable"), store.Get("adopted")
 	storedtest.Holds(t, paused.GetSaved(), `id: "job-paused" `+fixtureSaved)
 	storedtest.Equal(t, []any{paused.Paused(), paused.GetExpiresUnixMs()}, "[true 3620000]")
-	storedtest.Equal(t, []any{resumed.Running(), resumed.GetNode(), resumed.GetEpoch(), resumed.GetEndUnixMs()}, "[true n2 7 88000]")
-	storedtest.Equal(t, []any{durable.GetInTransit(), durable.GetSaved().GetId(), durable.GetOwnership().GetStandby()}, "[true cp fra]")
-	storedtest.Equal(t, []any{adopted.GetInTransit(), adopted.GetSaved().GetId(), adopted.GetOwnership().GetSerial()}, "[true here-adopted 9]")
-	storedtest.Equal(t, []any{store.StoreID(), store.Get("pausing").GetPausing().GetId(), store.Tombstone("left").GetLeft()}, "[the-store job-pausing true]")
-	storedtest.Equal(t, []int{len(store.All()), len(store.Snapshots("acme")), len(store.Replicas()), len(store.volumes)}, "[6 1 1 1]")
+	storedtest.Equal(t, []any{resumed.Running(), resumed.GetNode(), resumed.GetEpoch(), resumed.GetEndUnixMs()},
+		"[true n2 7 88000]")
+	storedtest.Equal(t, []any{durable.GetInTransit(), durable.GetSaved().GetId(), durable.GetOwnership().GetStandby()},
+		"[true cp fra]")
+	storedtest.Equal(t, []any{adopted.GetInTransit(), adopted.GetSaved().GetId(), adopted.GetOwnership().GetSerial()},
+		"[true here-adopted 9]")
+	storedtest.Equal(t, []any{store.StoreID(), store.Get("pausing").GetPausing().GetId(),
+		store.Tombstone("left").GetLeft()}, "[the-store job-pausing true]")
+	storedtest.Equal(t, []int{len(store.All()), len(store.Snapshots(SnapshotOf("acme"))), len(store.Replicas()),
+		len(store.volumes)}, "[6 1 1 1]")
 
 	// All else, such as the meters, is as if this release had been given the same entries.
 	same := New()
@@ -107,7 +127,7 @@ func checkFixture(t *testing.T, store *Store) {
 	}
 	// A snapshot of the first release has none of these, which only its entries can give.
 	for _, s := range []*Store{store, same} {
-		s.history, s.incidents = &statepb.History{}, nil
+		s.history, s.incidents = History{}, nil
 		for _, sandbox := range s.All() {
 			sandbox.SavedUnixMs = 0
 		}
@@ -120,13 +140,16 @@ func checkFixture(t *testing.T, store *Store) {
 func TestWhatALaterReleaseWroteIsNotApplied(t *testing.T) {
 	nested := &Sandbox{Id: "s"}
 	nested.ProtoReflect().SetUnknown(storedtest.UnknownField(nil))
-	withField, _ := proto.Marshal(&statepb.Entry{Format: Format, Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: nested}}})
+	withField, _ := proto.Marshal(&statepb.Entry{Format: Format,
+		Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: nested}}})
 	empty, _ := proto.Marshal(&statepb.Entry{Format: Format})
 	for what, data := range map[string][]byte{
-		"format": storedtest.LaterMessage(bytes.Clone(empty)), "kind": storedtest.UnknownField(bytes.Clone(empty)), "field": withField,
+		"format": storedtest.LaterMessage(bytes.Clone(empty)), "kind": storedtest.UnknownField(bytes.Clone(empty)),
+		"field": withField,
 	} {
 		store := New()
-		if result, _ := store.Apply(&raft.Log{Data: data}).(raftlog.Unreadable); !errors.Is(result.Err, stored.ErrLater) || !store.IsEmpty() {
+		if result, _ := store.Apply(&raft.Log{Data: data}).(raftlog.Unreadable); !errors.Is(result.Err, stored.ErrLater) ||
+			!store.Counts().IsEmpty() {
 			t.Errorf("an entry with a later %s gave %v", what, result.Err)
 		}
 	}

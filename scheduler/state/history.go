@@ -3,17 +3,8 @@ package state
 import (
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"skerry.dev/skerry/proto/statepb"
 )
-
-// A record's watermark is the time of its latest entry. Nodes and the store keep the
-// watermarks that they are given.
-//
-// A scheduler that starts from an old copy of the log begins a new Raft term, so its record
-// has a gap from the copy to that start. The watermarks of the entries that it lacks all lie
-// in that gap, and no watermark of its own ever does.
 
 const (
 	// maxGaps is far more elections than pass before a leader hears of its nodes.
@@ -22,41 +13,27 @@ const (
 	unknownTerm = ^uint64(0)
 )
 
-// advance adds an entry to the history.
-func (t *tables) advance(term uint64, unixMs int64) {
-	h := t.history
-	if term != h.Term && h.Term != unknownTerm && unixMs > h.LatestUnixMs {
-		gap := &statepb.History_Gap{AfterUnixMs: h.LatestUnixMs, BeforeUnixMs: unixMs}
-		h.Gaps = append(h.Gaps[max(0, len(h.Gaps)+1-maxGaps):], gap)
-	}
-	h.Term = term
-	h.LatestUnixMs = max(h.LatestUnixMs, unixMs)
+// A History tells whether a record has gone back in time.
+//
+// A record's watermark is the time of its latest entry. Nodes and the store keep the watermarks
+// that they are given. A scheduler that starts from an old copy of the log begins a new Raft
+// term, so its record has a gap from the copy to that start. The watermarks of the entries that
+// it lacks all lie in that gap, and no watermark of its own ever does.
+type History struct {
+	// Watermark is in Unix milliseconds, or zero if it is not known.
+	Watermark int64
+
+	term uint64                 // of the last entry
+	gaps []*statepb.History_Gap // oldest first; only appended to, so copies can share them
 }
 
-// historyOf takes nil from a snapshot of a release that kept none.
-func historyOf(stored *statepb.History) *statepb.History {
-	if stored == nil {
-		return &statepb.History{Term: unknownTerm}
-	}
-	return proto.CloneOf(stored)
-}
-
-// Watermark returns the time of the latest entry, in Unix milliseconds, or zero if that is not known.
-func (s *Store) Watermark() int64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.history.LatestUnixMs
-}
-
-// Lacks reports whether a watermark was made by entries that this record does not have.
-func (s *Store) Lacks(watermark int64) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if watermark > s.history.LatestUnixMs {
+// Lacks reports whether a watermark was made by entries that the record does not have.
+func (h History) Lacks(watermark int64) bool {
+	if watermark > h.Watermark {
 		return true
 	}
 	// Newest first, since nearly every watermark is later than all of them.
-	for _, gap := range slices.Backward(s.history.Gaps) {
+	for _, gap := range slices.Backward(h.gaps) {
 		if watermark > gap.AfterUnixMs {
 			return watermark < gap.BeforeUnixMs
 		}
@@ -64,12 +41,31 @@ func (s *Store) Lacks(watermark int64) bool {
 	return false
 }
 
-// ChangedOn returns the watermark at which a node was last given a sandbox, or zero.
-func (s *Store) ChangedOn(node string) int64 {
+// advance adds an entry.
+func (h *History) advance(term uint64, unixMs int64) {
+	if term != h.term && h.term != unknownTerm && unixMs > h.Watermark {
+		gap := &statepb.History_Gap{AfterUnixMs: h.Watermark, BeforeUnixMs: unixMs}
+		h.gaps = appendBounded(h.gaps, gap, maxGaps)
+	}
+	h.term = term
+	h.Watermark = max(h.Watermark, unixMs)
+}
+
+func (h History) encode() *statepb.History {
+	return &statepb.History{LatestUnixMs: h.Watermark, Term: h.term, Gaps: h.gaps}
+}
+
+// decodeHistory takes nil from a snapshot of a release that kept none.
+func decodeHistory(stored *statepb.History) History {
+	if stored == nil {
+		return History{term: unknownTerm}
+	}
+	return History{Watermark: stored.LatestUnixMs, term: stored.Term, gaps: stored.Gaps}
+}
+
+// History returns the record's, as it is now.
+func (s *Store) History() History {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if held := s.byNode[node]; held != nil {
-		return held.changedUnixMs
-	}
-	return 0
+	return s.history
 }

@@ -18,7 +18,9 @@ func (s *Store) List(req *schedulerpb.ListRequest, show func(*Sandbox) bool) []*
 
 	var page []*Sandbox
 	for from != nil {
+		s.mu.RLock()
 		page, from = s.scan(req, show, page, from)
+		s.mu.RUnlock()
 	}
 	return page
 }
@@ -27,10 +29,13 @@ func (s *Store) List(req *schedulerpb.ListRequest, show func(*Sandbox) bool) []*
 const maxScanned = 1024
 
 // scan adds to a page from after a sandbox on. It returns where to go on, or nil at the end.
-func (s *Store) scan(req *schedulerpb.ListRequest, show func(*Sandbox) bool, page []*Sandbox, from *Sandbox) (_ []*Sandbox, next *Sandbox) {
+func (t *tables) scan(
+	req *schedulerpb.ListRequest, show func(*Sandbox) bool, page []*Sandbox, from *Sandbox,
+) (_ []*Sandbox, next *Sandbox) {
 	scanned := 0
 	visit := func(sandbox *Sandbox) bool {
-		if sandbox.Tenant != req.Tenant || len(page) >= int(req.Limit) || !req.Ascending && sandbox.StartedUnixMs < req.StartedAfterUnixMs {
+		isPastStart := !req.Ascending && sandbox.StartedUnixMs < req.StartedAfterUnixMs
+		if sandbox.Tenant != req.Tenant || len(page) >= int(req.Limit) || isPastStart {
 			return false
 		}
 		if schedulerpb.CompareStart(sandbox, from) != 0 && matches(sandbox, req) && show(sandbox) {
@@ -43,12 +48,10 @@ func (s *Store) scan(req *schedulerpb.ListRequest, show func(*Sandbox) bool, pag
 		return next == nil
 	}
 
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	if req.Ascending {
-		s.byStart.AscendGreaterOrEqual(from, visit)
+		t.byStart.AscendGreaterOrEqual(from, visit)
 	} else {
-		s.byStart.DescendLessOrEqual(from, visit)
+		t.byStart.DescendLessOrEqual(from, visit)
 	}
 	return page, next
 }
@@ -62,5 +65,6 @@ func matches(sandbox *Sandbox, req *schedulerpb.ListRequest) bool {
 			return false
 		}
 	}
-	return (req.TemplateId == "" || req.TemplateId == sandbox.TemplateId) && sandbox.StartedUnixMs >= req.StartedAfterUnixMs
+	isOfTemplate := req.TemplateId == "" || req.TemplateId == sandbox.TemplateId
+	return isOfTemplate && sandbox.StartedUnixMs >= req.StartedAfterUnixMs
 }

@@ -20,7 +20,8 @@ func TestAFilterFindsEachMatchOnceAcrossScans(t *testing.T) {
 	}
 	for _, ascending := range []bool{true, false} {
 		var got []string
-		for _, found := range s.List(&schedulerpb.ListRequest{Tenant: "t", TemplateId: "wanted", Limit: 100, Ascending: ascending}, func(*Sandbox) bool { return true }) {
+		for _, found := range s.List(&schedulerpb.ListRequest{Tenant: "t", TemplateId: "wanted", Limit: 100,
+			Ascending: ascending}, func(*Sandbox) bool { return true }) {
 			got = append(got, found.Id)
 		}
 		if !slices.Equal(got, want) {

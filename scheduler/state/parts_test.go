@@ -19,7 +19,8 @@ func TestPartsFixtures(t *testing.T) {
 	)
 	storedtest.Each(t, "region-parts", Format, func(t *testing.T, dir string) {
 		var entries []proto.Message
-		for _, text := range []string{`add_parts {parts {` + runtime + `}}`, `add_parts {parts {` + runtime + `} parts {` + image + `}}`} {
+		for _, text := range []string{`add_parts {parts {` + runtime + `}}`,
+			`add_parts {parts {` + runtime + `} parts {` + image + `}}`} {
 			entry := storedtest.Parse[statepb.Entry](t, text)
 			entry.Format = Format
 			entries = append(entries, entry)

@@ -29,14 +29,15 @@ func TestARecordLacksOnlyWhatFallsBetweenItsTerms(t *testing.T) {
 	applyAt(t, store, 3, 900, `confirm {}`)
 	restored := New()
 	storedtest.Check(t, restore(restored, save(t, store)))
-	for watermark, want := range map[int64]bool{0: false, 50: true, 100: false, 200: false, 201: true, 899: true, 900: false, 901: true} {
-		if store.Lacks(watermark) != want || restored.Lacks(watermark) != want {
+	for watermark, want := range map[int64]bool{0: false, 50: true, 100: false, 200: false, 201: true, 899: true,
+		900: false, 901: true} {
+		if store.History().Lacks(watermark) != want || restored.History().Lacks(watermark) != want {
 			t.Errorf("%d: want %v", watermark, want)
 		}
 	}
 	applyAt(t, store, 3, 910, `set_operator_state {quarantined: true}`)
 	applyAt(t, store, 3, 920, `set_operator_state {}`)
-	storedtest.Equal(t, store.Lacks(500), false)
+	storedtest.Equal(t, store.History().Lacks(500), false)
 }
 
 func TestOfTwoRewindsThatNobodyHeardTheEarlierIsTold(t *testing.T) {

@@ -34,20 +34,24 @@ func randomEntry(dice *rand.Rand) *statepb.Entry {
 	case roll < 4:
 		s := &Sandbox{
 			Id: id(), Tenant: pick(dice, tenants), Node: pick(dice, nodes), Epoch: 1,
-			StartedUnixMs: dice.Int64N(5), EndUnixMs: 1 + dice.Int64N(10), Metadata: map[string]string{"k": pick(dice, tenants), "l": ""},
+			StartedUnixMs: dice.Int64N(5), EndUnixMs: 1 + dice.Int64N(10),
+			Metadata: map[string]string{"k": pick(dice, tenants), "l": ""},
 		}
 		if dice.IntN(2) == 0 {
 			s.Idempotency = &schedulerpb.Idempotency{Key: fmt.Sprint(dice.IntN(4))}
 		}
 		entry.Kind = &statepb.Entry_Create{Create: &statepb.Create{Sandbox: s, MaxSandboxes: dice.Uint32N(8)}}
 	case roll < 5:
-		entry.Kind = &statepb.Entry_Reassign{Reassign: &statepb.Reassign{Id: id(), Epoch: dice.Uint64N(4), Node: pick(dice, nodes)}}
+		entry.Kind = &statepb.Entry_Reassign{Reassign: &statepb.Reassign{Id: id(), Epoch: dice.Uint64N(4),
+			Node: pick(dice, nodes)}}
 	case roll < 7:
 		entry.Kind = &statepb.Entry_Confirm{Confirm: &statepb.Confirm{Ids: []string{id(), id(), id()}}}
 	case roll < 8:
-		entry.Kind = &statepb.Entry_SetEnd{SetEnd: &statepb.SetEnd{Id: id(), EndUnixMs: 1 + dice.Int64N(10), OnlyExtend: dice.IntN(2) == 0}}
+		entry.Kind = &statepb.Entry_SetEnd{SetEnd: &statepb.SetEnd{Id: id(), EndUnixMs: 1 + dice.Int64N(10),
+			OnlyExtend: dice.IntN(2) == 0}}
 	default:
-		remove := &statepb.Remove{Ids: []string{id(), id()}, OnlyEndedByUnixMs: dice.Int64N(8), Reason: pick(dice, []string{"", "lost"})}
+		remove := &statepb.Remove{Ids: []string{id(), id()}, OnlyEndedByUnixMs: dice.Int64N(8),
+			Reason: pick(dice, []string{"", "lost"})}
 		entry.Kind = &statepb.Entry_Remove{Remove: remove}
 	}
 	return entry
@@ -118,15 +122,16 @@ func (m model) compare(store *Store) (err error) {
 	for _, node := range nodes {
 		same(node, sorted(store.OnNode(node)), m.where(func(s *Sandbox) bool { return s.Node == node }))
 	}
-	fingerprints := map[string]uint64{}
+	assignments := map[string]Assignment{}
 	for id, s := range m {
-		fingerprints[s.Node] += nodepb.Fingerprint(id, s.Epoch)
+		assignments[s.Node] = Assignment{Fingerprint: assignments[s.Node].Fingerprint + nodepb.Fingerprint(id, s.Epoch)}
 		same(id, []*Sandbox{store.Get(id)}, []*Sandbox{s})
 		if s.Idempotency != nil {
 			same("by key", []*Sandbox{store.ByKey(s.Tenant, s.Idempotency.Key)}, []*Sandbox{s})
 		}
 	}
-	if !maps.Equal(store.Fingerprints(), fingerprints) {
+	if !maps.EqualFunc(store.Assignments(), assignments,
+		func(a, b Assignment) bool { return a.Fingerprint == b.Fingerprint }) {
 		return errors.New("the fingerprints differ")
 	}
 	for _, tenant := range tenants {
@@ -235,9 +240,9 @@ func TestABadSnapshotChangesNothing(t *testing.T) {
 func TestOnlyRecentLossesAreKept(t *testing.T) {
 	store := New()
 	for i := range maxLosses + 1 {
-		store.addLoss(&statepb.Loss{Id: fmt.Sprint(i)})
+		store.losses.add(&statepb.Loss{Id: fmt.Sprint(i)})
 	}
-	if store.Loss("0") != nil || store.Loss("1") == nil || len(store.lossByID) != maxLosses {
-		t.Errorf("%d losses are kept", len(store.lossByID))
+	if store.Loss("0") != nil || store.Loss("1") == nil || len(store.losses.byID) != maxLosses {
+		t.Errorf("%d losses are kept", len(store.losses.byID))
 	}
 }

@@ -17,8 +17,8 @@ type Share struct {
 // ShareOf is that of one sandbox of a size.
 func ShareOf(cpus, memoryMB uint32) Share { return Share{1, uint64(cpus), uint64(memoryMB)} }
 
-// held is what a sandbox takes now. It may be nil.
-func held(s *Sandbox) Share {
+// usedBy is what a sandbox takes now. It may be nil.
+func usedBy(s *Sandbox) Share {
 	if s == nil || s.Paused() {
 		return Share{}
 	}
@@ -54,7 +54,12 @@ func (t *tables) account(tenant string) *account {
 // meter returns the account's totals at a time. One that is earlier than the last
 // adds nothing, so they never fall.
 func (a *account) meter(tenant string, nowUnixMs int64) *schedulerpb.Meter {
-	m := &schedulerpb.Meter{Tenant: tenant, CpuSeconds: a.cpuSeconds, GibSeconds: a.gibSeconds, AsOfUnixMs: max(a.asOfUnixMs, nowUnixMs)}
+	m := &schedulerpb.Meter{
+		Tenant:     tenant,
+		CpuSeconds: a.cpuSeconds,
+		GibSeconds: a.gibSeconds,
+		AsOfUnixMs: max(a.asOfUnixMs, nowUnixMs),
+	}
 	if a.asOfUnixMs != 0 {
 		// The conversions forbid fused operations, which would make voters differ by their CPUs.
 		seconds := float64(m.AsOfUnixMs-a.asOfUnixMs) / 1000
@@ -76,8 +81,11 @@ func (t *tables) book(s *Sandbox, delta int) {
 		return
 	}
 	a.setMeter(a.meter(s.Tenant, t.nowUnixMs))
-	share, times := held(s), uint64(delta) // wraps around for -1
-	a.running = Share{a.running.Sandboxes + times, a.running.CPUs + times*share.CPUs, a.running.MemoryMB + times*share.MemoryMB}
+	share := usedBy(s)
+	times := uint64(delta) // wraps around for -1
+	a.running.Sandboxes += times
+	a.running.CPUs += times * share.CPUs
+	a.running.MemoryMB += times * share.MemoryMB
 }
 
 func (a *account) store(saved *nodepb.Saved, delta int) {
@@ -105,9 +113,11 @@ func (t *tables) checkQuota(tenant string, quota, old, wanted Share) error {
 	case over(quota.Sandboxes, used.Sandboxes, old.Sandboxes, wanted.Sandboxes):
 		return QuotaError(fmt.Sprintf("%d running sandboxes", quota.Sandboxes))
 	case over(quota.CPUs, used.CPUs, old.CPUs, wanted.CPUs):
-		return QuotaError(fmt.Sprintf("%d CPUs (%d are in use, and the sandbox has %d)", quota.CPUs, used.CPUs, wanted.CPUs))
+		return QuotaError(fmt.Sprintf("%d CPUs (%d are in use, and the sandbox has %d)",
+			quota.CPUs, used.CPUs, wanted.CPUs))
 	case over(quota.MemoryMB, used.MemoryMB, old.MemoryMB, wanted.MemoryMB):
-		return QuotaError(fmt.Sprintf("%d MB of memory (%d are in use, and the sandbox has %d)", quota.MemoryMB, used.MemoryMB, wanted.MemoryMB))
+		return QuotaError(fmt.Sprintf("%d MB of memory (%d are in use, and the sandbox has %d)",
+			quota.MemoryMB, used.MemoryMB, wanted.MemoryMB))
 	}
 	return nil
 }
@@ -117,7 +127,7 @@ func (t *tables) checkQuota(tenant string, quota, old, wanted Share) error {
 func (s *Store) CheckQuota(tenant string, quota Share, id string, wanted Share) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.checkQuota(tenant, quota, held(s.byID[id]), wanted)
+	return s.checkQuota(tenant, quota, usedBy(s.byID[id]), wanted)
 }
 
 // StoredBytes returns the size of a tenant's snapshots and paused sandboxes.
@@ -162,7 +172,7 @@ func (s *Store) OfTenant(tenant string) (found []*Sandbox) {
 func (s *Store) MadeBy(keyIDs []string) (ids []string) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if !slices.ContainsFunc(keyIDs, func(id string) bool { return s.perKey[id] > 0 }) {
+	if !slices.ContainsFunc(keyIDs, func(id string) bool { return s.perAPIKey[id] > 0 }) {
 		return nil
 	}
 	wanted := map[string]bool{}

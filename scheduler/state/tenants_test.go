@@ -21,7 +21,7 @@ func TestUsageOutlastsSandboxesAndRestarts(t *testing.T) {
 	store, pause := New(), end("p", true, 0)
 	pause.GetEndPause().Saved.OwnBytes = 70
 	resume := func(oldEpoch uint64, cpus uint32) *statepb.Entry {
-		e := run(oldEpoch, oldEpoch+1, 0)
+		e := runEntry(oldEpoch, oldEpoch+1, 0)
 		e.GetRun().From, e.GetRun().MaxCpus = &nodepb.Saved{Spec: &directorypb.MachineSpec{Cpus: cpus, MemoryMb: 1024}}, 4
 		return e
 	}
@@ -31,10 +31,12 @@ func TestUsageOutlastsSandboxesAndRestarts(t *testing.T) {
 		err    error
 		want   string // ten seconds later: CPU-seconds, GiB-seconds and stored bytes
 	}{
-		{100, &statepb.Entry{Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: &Sandbox{Id: "s", Tenant: "t", Epoch: 1, Cpus: 2, MemoryMb: 512}}}}, nil, "20 5 0"},
+		{100, &statepb.Entry{Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: &Sandbox{Id: "s", Tenant: "t",
+			Epoch: 1, Cpus: 2, MemoryMb: 512}}}}, nil, "20 5 0"},
 		{110, begin("p", 0), nil, "40 10 0"},
 		{120, pause, nil, "40 10 70"},
-		{130, &statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: &Snapshot{Id: "shares", Tenant: "t", Saved: pause.GetEndPause().Saved}}}, nil, "40 10 70"},
+		{130, &statepb.Entry{Kind: &statepb.Entry_AddSnapshot{AddSnapshot: &Snapshot{Id: "shares", Tenant: "t",
+			Saved: pause.GetEndPause().Saved}}}, nil, "40 10 70"},
 		{200, resume(1, 4), nil, "80 20 70"},
 		{200, resume(2, 5), ErrQuota, "80 20 70"},
 		{205, &statepb.Entry{Kind: &statepb.Entry_RemoveSnapshotId{RemoveSnapshotId: "shares"}}, nil, "100 25 0"},

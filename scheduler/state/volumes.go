@@ -53,10 +53,3 @@ func (s *Store) Volumes(match func(*Volume) bool) (found []*Volume) {
 	}
 	return found
 }
-
-// AnyVolume is Volume, for one that need not be live.
-func (s *Store) AnyVolume(id string) *Volume {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.volumes[id]
-}

@@ -10,7 +10,8 @@ func TestOnlyALiveVolumeHoldsItsName(t *testing.T) {
 	put := func(id, tenant string, live bool) error {
 		return store.putVolume(&Volume{Id: id, Tenant: tenant, Name: "data", Live: live})
 	}
-	if err := errors.Join(put("old", "t", true), put("theirs", "u", true), put("old", "t", false), put("new", "t", true)); err != nil {
+	if err := errors.Join(put("old", "t", true), put("theirs", "u", true), put("old", "t", false),
+		put("new", "t", true)); err != nil {
 		t.Fatal(err)
 	}
 	saved := save(t, store)

@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/backuppb"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/consensus/backup"
 	"skerry.dev/skerry/region/membership/identity"
@@ -248,7 +249,7 @@ func TestSandboxesThatHaveMovedSince(t *testing.T) {
 	for _, id := range []string{moved, ordinary, newer} {
 		w.get("fra", id)
 		_, err := call(w, "sjc", schedulerpb.SchedulerClient.Resume, &schedulerpb.ResumeRequest{Ref: ref(id)})
-		if connect.CodeOf(err) != schedulerpb.CodeElsewhere {
+		if failure.ReasonOf(err) != failure.Elsewhere {
 			t.Errorf("resuming %s in its old region: %v", id, err)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 var errNotConnected = errors.New("the node is not connected")
 
-// A bus is the scheduler.Nodes of one life. Like NATS, it delivers a node's commands in the
+// A bus is the nodes.Bus of one life. Like NATS, it delivers a node's commands in the
 // order that they were sent, at most once, and also after their sender has given up.
 type bus struct {
 	region *region

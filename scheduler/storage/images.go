@@ -1,0 +1,236 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/parts"
+	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/scheduler/nodes"
+	"skerry.dev/skerry/scheduler/peers"
+	"skerry.dev/skerry/scheduler/placement"
+	"skerry.dev/skerry/scheduler/state"
+	"skerry.dev/skerry/scheduler/term"
+)
+
+// maxImageFetches leaves the link between regions to checkpoints.
+const maxImageFetches = 2
+
+var errStillFetching = errors.New("it is on its way")
+
+// Images sees to it that the store has the image of every build that its tenant may use in the
+// region, and of every sandbox and snapshot on record. So deleting a template harms none of
+// those. It is safe for concurrent use.
+type Images struct {
+	term  *term.Term
+	nodes *nodes.Client
+	peers *peers.Peers
+	pins  *Pins
+	known term.Map[imageStatus] // by ID
+}
+
+type imageStatus struct {
+	storeID string      // of the store that it was found in, or empty
+	fetch   *imageFetch // nil unless one is under way
+}
+
+// An imageFetch looks for an image, and copies it from another region if need be.
+type imageFetch struct {
+	done chan struct{} // closed once err is set
+	err  error
+}
+
+func (im *Images) isInStore(status imageStatus) bool {
+	return status.storeID != "" && status.storeID == im.term.Record.StoreID()
+}
+
+// has goes by what this leader has seen of the store.
+func (im *Images) has(id string) bool { return im.isInStore(im.known.Get(id)) }
+
+// setSeenIn notes which store an image was seen in, or with "" that it was not.
+func (im *Images) setSeenIn(id, storeID string) {
+	im.known.Edit(id, func(status *imageStatus) { status.storeID = storeID })
+}
+
+func (im *Images) forget(id string) { im.known.Delete(id) }
+
+// Run fetches what other regions have built, ahead of the first create, until the term ends.
+func (im *Images) Run() {
+	fetches := im.term.NewWorkers(maxImageFetches)
+	var listed map[string]bool
+	for {
+		changed := im.term.Directory.Changed()
+		before := listed
+		listed = im.listed()
+		for id := range before {
+			if !listed[id] {
+				im.pins.NoteGarbage()
+			}
+		}
+		wait := storeRetry
+		for _, image := range im.lacking() {
+			wait = term.Tick
+			fetches.Try(image.Id, func() { im.prefetch(image) })
+		}
+		if !im.term.SleepUntil(changed, wait) {
+			return
+		}
+	}
+}
+
+// listed returns the IDs of all images that the directory names. A region keeps those even if
+// their tenant may no longer use it, as it may have the only copy.
+func (im *Images) listed() map[string]bool {
+	directory := im.term.Directory.Current()
+	listed := map[string]bool{}
+	for _, wanted := range []directorypb.Build_State{directorypb.Build_STATE_READY, directorypb.Build_STATE_BUILDING} {
+		for _, build := range directory.Builds(wanted) {
+			listed[build.Spec.GetImage().GetId()] = true
+			listed[build.Base.GetId()] = true
+		}
+	}
+	delete(listed, "")
+	return listed
+}
+
+// lacking returns the images that could be asked for here, and have not been seen in the store.
+func (im *Images) lacking() (images []*directorypb.Image) {
+	directory := im.term.Directory.Current()
+	for template, build := range directory.Builds(directorypb.Build_STATE_READY) {
+		image := build.Spec.GetImage()
+		if image.GetId() != "" && directory.Allows(template.Tenant, nil, im.term.Region) && !im.has(image.Id) {
+			images = append(images, image)
+		}
+	}
+	return images
+}
+
+func (im *Images) prefetch(image *directorypb.Image) {
+	if err := im.Await(im.term.Context(), image); err != nil && !im.term.IsOver() {
+		im.term.Logger.Warn("fetching a template's image; it is tried again", "image", image.Id, "error", err)
+		im.term.Sleep(storeRetry)
+	}
+}
+
+// Await returns nil once the store has an image, which may be nil. A fetch outlasts ctx.
+func (im *Images) Await(ctx context.Context, image *directorypb.Image) error {
+	if image == nil {
+		return nil
+	}
+	var fetch *imageFetch
+	im.known.Edit(image.Id, func(status *imageStatus) {
+		if !im.isInStore(*status) && status.fetch == nil {
+			status.fetch = &imageFetch{done: make(chan struct{})}
+			started := status.fetch
+			im.term.Go(func() { im.runFetch(image, started) })
+		}
+		fetch = status.fetch
+	})
+	if fetch == nil {
+		return nil
+	}
+	select {
+	case <-fetch.done:
+		return fetch.err
+	case <-ctx.Done():
+		return errStillFetching
+	}
+}
+
+func (im *Images) runFetch(image *directorypb.Image, fetch *imageFetch) {
+	defer close(fetch.done)
+	defer im.pins.PinImage(image).Release()
+	storeID := im.term.Record.StoreID()
+	fetch.err = im.fetchFromAnywhere(image)
+	if fetch.err != nil {
+		storeID = ""
+	}
+	im.known.Set(image.Id, imageStatus{storeID: storeID})
+}
+
+func (im *Images) fetchFromAnywhere(image *directorypb.Image) error {
+	ctx := im.term.Context()
+	err := im.lookUp(ctx, image)
+	for _, region := range im.peers.Nearest() {
+		if err == nil {
+			break
+		}
+		if region.Absent() || !peers.MayHaveDataOf(im.term.Directory.Current(), region.Name(), image.Tenant) {
+			continue
+		}
+		source, _ := peers.Call(ctx, im.peers, region.Name(), image, schedulerpb.SchedulerClient.OfferImage)
+		if source.GetTicket() != "" {
+			err = im.fetchFrom(ctx, image, source)
+		}
+	}
+	return err
+}
+
+// lookUp returns nil if the store has an image.
+func (im *Images) lookUp(ctx context.Context, image *directorypb.Image) error {
+	return im.fetchFrom(ctx, image, nil)
+}
+
+func (im *Images) fetchFrom(ctx context.Context, image *directorypb.Image, source *nodepb.Source) error {
+	node, err := im.nodes.StoreReader("")
+	if err != nil {
+		return err
+	}
+	fetch := &nodepb.FetchImage{Image: image, Source: source}
+	_, err = im.nodes.CompleteJob(ctx, node, &nodepb.Job{Kind: &nodepb.Job_FetchImage{FetchImage: fetch}})
+	return err
+}
+
+func isBuiltImage(ref *nodepb.StoredRef) bool {
+	return directorypb.IsImageID(ref.Id) && !parts.IsID(ref.Id)
+}
+
+// spare takes the built images that are, or may be, needed out of what is to be discarded.
+func (im *Images) spare(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
+	discard = im.spareKnown(discard)
+	if !slices.ContainsFunc(discard, isBuiltImage) {
+		return discard
+	}
+	// A directory that is behind may not know of a build whose only image this is.
+	barrier := &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}
+	if im.isAnyNodeAhead() || im.term.Directory.Apply(im.term.Context(), barrier) != nil {
+		return slices.DeleteFunc(discard, isBuiltImage)
+	}
+	return im.spareKnown(discard)
+}
+
+func (im *Images) spareKnown(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
+	if !slices.ContainsFunc(discard, isBuiltImage) {
+		return discard
+	}
+	im.pins.whileUnchanged(func(isPinned func(string) bool) {
+		listed, used := im.listed(), im.term.Record.Images()
+		discard = slices.DeleteFunc(discard, func(ref *nodepb.StoredRef) bool {
+			return isBuiltImage(ref) && (listed[ref.Id] || used[ref.Id] || isPinned(ref.Id))
+		})
+	})
+	return discard
+}
+
+// isAnyNodeAhead reports whether a node has had a later directory than this scheduler has. The
+// federation itself may then have gone back in time.
+func (im *Images) isAnyNodeAhead() bool {
+	version := im.term.Directory.Current().Version
+	return slices.ContainsFunc(im.nodes.Fleet.Nodes(), func(node placement.Node) bool {
+		return node.Report.CatalogueVersion > version
+	})
+}
+
+// mayBeLastUser reports whether a sandbox's end may leave its image unused.
+func (im *Images) mayBeLastUser(s *state.Sandbox) bool {
+	if s.Image == "" {
+		return false
+	}
+	template := im.term.Directory.Current().OwnTemplate(s.Tenant, s.TemplateId)
+	return !slices.ContainsFunc(template.GetBuilds(), func(b *directorypb.Build) bool {
+		return b.State == directorypb.Build_STATE_READY && b.Spec.GetImage().GetId() == s.Image
+	})
+}
