@@ -79,6 +79,11 @@ func findRepeat(
 	ctx context.Context, req *schedulerpb.CreateRequest, candidates []*Region, refused *refusals,
 ) []*Region {
 	find := &schedulerpb.FindByKeyRequest{Tenant: req.Tenant, Key: req.Idempotency.Key}
+	// This is read first. A confirmation that ends while we wait shows neither in an earlier answer, nor here.
+	var confirming []string
+	for _, region := range candidates {
+		confirming = append(confirming, region.Confirming()...)
+	}
 	found, errs := AskEach(ctx, candidates, func(ctx context.Context, region *Region) (*schedulerpb.Sandbox, error) {
 		if region.Absent() {
 			return nil, errNotAsked
@@ -87,13 +92,16 @@ func findRepeat(
 	})
 
 	var unconfirmed, rest []*Region
+	var newest int64
 	for i, region := range candidates {
 		sandbox := found[i]
 		switch {
-		case sandbox != nil && (sandbox.Confirmed || slices.Contains(region.Confirming(), sandbox.Id)):
+		case sandbox != nil && (sandbox.Confirmed || slices.Contains(confirming, sandbox.Id)):
 			return []*Region{region} // the one that a client was given
-		case sandbox != nil && unconfirmed == nil:
+		// Another gateway may be confirming one. It would be the last that was made.
+		case sandbox != nil && (unconfirmed == nil || sandbox.StartedUnixMs > newest):
 			unconfirmed = []*Region{region}
+			newest = sandbox.StartedUnixMs
 		case IsDown(errs[i]):
 			refused.add(region, errs[i])
 		default:

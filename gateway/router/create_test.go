@@ -250,6 +250,26 @@ func TestARepeatGetsTheSandboxThatAClientWasGiven(t *testing.T) {
 	})
 }
 
+func TestARepeatGetsTheSandboxWhoseConfirmationArrivesMeanwhile(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *routertest.World) {
+		keyed := func() *schedulerpb.CreateRequest {
+			return &schedulerpb.CreateRequest{Idempotency: &schedulerpb.Idempotency{Key: "k"}}
+		}
+		w.SIN.Delay("FindByKey", 100*time.Millisecond)
+		w.FRA.DelayRequest("Confirm", 20*time.Second)
+		time.AfterFunc(50*time.Millisecond, func() { w.SJC.Set(routertest.Silent) })
+		first := createIn(t, w, "fra", keyed())
+
+		// The confirmation arrives after fra has answered for the key, and before sin has.
+		w.SJC.Set(routertest.Up)
+		time.Sleep(20*time.Second - 70*time.Millisecond)
+		w.FRA.DelayRequest("Confirm", 0)
+		if again := createIn(t, w, "fra", keyed()); again != first {
+			t.Errorf("got %s, and then %s", first, again)
+		}
+	})
+}
+
 func TestADurableSandboxOfASilentRegionIsKilledAtItsStandby(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *routertest.World) {
 		w.SJC.Set(routertest.Silent)

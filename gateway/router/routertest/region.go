@@ -40,6 +40,7 @@ type Region struct {
 	keys      map[string]string // sandboxes by their idempotency keys
 	failures  map[string]error
 	delays    map[string]time.Duration
+	lateBy    map[string]time.Duration
 	calls     map[string][]string
 }
 
@@ -51,6 +52,7 @@ func newRegion(name string) *Region {
 		keys:      map[string]string{},
 		failures:  map[string]error{},
 		delays:    map[string]time.Duration{},
+		lateBy:    map[string]time.Duration{},
 		calls:     map[string][]string{},
 	}
 	_, r.handler = schedulerpb.NewSchedulerHandler(&scheduler{region: r})
@@ -71,6 +73,11 @@ func (r *Region) Fail(call string, err error) { r.locked(func() { r.failures[cal
 
 // Delay makes the answers to a call take that long to arrive.
 func (r *Region) Delay(call string, by time.Duration) { r.locked(func() { r.delays[call] = by }) }
+
+// DelayRequest makes each request of that name arrive late.
+func (r *Region) DelayRequest(call string, by time.Duration) {
+	r.locked(func() { r.lateBy[call] = by })
+}
 
 // Calls returns the ID that each call of that name has been about.
 func (r *Region) Calls(call string) (sandboxes []string) {
@@ -112,14 +119,16 @@ func (r *Region) setLocation(id string, location *schedulerpb.Location) {
 // RoundTrip implements identity.Pool.
 func (r *Region) RoundTrip(req *http.Request) (*http.Response, error) {
 	var condition Condition
-	var delay time.Duration
+	var lateBy, delay time.Duration
 	r.locked(func() {
 		condition = r.condition
+		lateBy = r.lateBy[path.Base(req.URL.Path)]
 		delay = r.delays[path.Base(req.URL.Path)]
 	})
 	if condition == Dead {
 		return nil, errors.New("connection refused")
 	}
+	time.Sleep(lateBy)
 	w := httptest.NewRecorder()
 	r.handler.ServeHTTP(w, req)
 	arrival := time.After(delay)
