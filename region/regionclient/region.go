@@ -95,7 +95,7 @@ func (r *Region) newScheduler(member *directorypb.Member) *scheduler {
 }
 
 func newClient(pool identity.Pool, address string) schedulerpb.SchedulerClient {
-	client := relay.Client{Transport: telemetry.Transport{Next: pool}}
+	client := relay.Client{Transport: telemetry.Transport{Next: relay.Abandoning{Next: pool}}}
 	return schedulerpb.NewSchedulerClient(client, "https://"+address, connect.WithReadMaxBytes(maxReplyBytes))
 }
 

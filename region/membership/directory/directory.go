@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/telemetry"
+	"skerry.dev/skerry/region/transport/relay"
 )
 
 const (
@@ -70,7 +71,7 @@ func Open(
 	}
 	c := &Cache{path: path, logger: logger, creds: creds, seeds: seeds, changed: make(chan struct{})}
 	c.pool = connect(identity.ID{Role: identity.Scheduler})
-	c.client = &http.Client{Transport: telemetry.Transport{Next: c.pool}}
+	c.client = &http.Client{Transport: telemetry.Transport{Next: relay.Abandoning{Next: c.pool}}}
 	c.heard.Store(new(time.Now()))
 	saved := &directorypb.Directory{}
 	if err := stored.Read(path, saved, directorypb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
