@@ -127,7 +127,24 @@ func (c *cluster) add(region string, n uint32, tenants ...string) {
 		h, _, err := c.addHost("join", token.Token)
 		c.check(err)
 		c.start(h)
+		c.awaitListed(h)
 	}
+}
+
+// awaitListed waits for a new scheduler to enter the directory. The federation chooses its
+// voters in that order, so the next one must not overtake it.
+func (c *cluster) awaitListed(h *clusterHost) {
+	c.Helper()
+	isIt := func(s api.SchedulerStatus) bool { return s.Address == h.address.String() }
+	c.eventually("the new scheduler to be listed", func() error {
+		regions, err := c.admin.Status(c.Context())
+		for _, region := range regions {
+			if slices.ContainsFunc(region.Schedulers, isIt) {
+				return nil
+			}
+		}
+		return errors.Join(errors.New("no region has it"), err)
+	})
 }
 
 // await waits for these schedulers, with a star for a voter of the federation, and for each region to have a leader.
@@ -146,7 +163,7 @@ func (c *cluster) await(want string) {
 		}
 		text := strings.ReplaceAll(strings.Join(got, " "), "-scheduler-", "")
 		if text != strings.ReplaceAll(want, "-scheduler-", "") {
-			return fmt.Errorf("there are %s (%w)", text, err)
+			return errors.Join(fmt.Errorf("there are %s", text), err)
 		}
 		regions, err := c.admin.Status(c.Context())
 		if i := slices.IndexFunc(regions, func(r api.RegionStatus) bool { return r.Leader == "" || !r.Leased }); i >= 0 {
