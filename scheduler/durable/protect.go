@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -45,7 +44,7 @@ type Siblings struct {
 	// Snapshot is what they start from. It is their first checkpoint.
 	Snapshot *nodepb.Saved
 	// first goes to the standby ahead of the others, which then find its layers there.
-	first sync.Once
+	first term.Once
 }
 
 // Protect gives a new durable sandbox its ownership record, its lease, its first checkpoint and

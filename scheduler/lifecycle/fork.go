@@ -110,17 +110,19 @@ func (f *Forker) capture(ctx context.Context, s *state.Sandbox) (*copies.Capture
 // uploaderOf returns a function that puts a fresh capture in the store, when a child first has to
 // go to another node. Durable children need it there anyway, as their first checkpoint.
 func (f *Forker) uploaderOf(ctx context.Context, source *copies.Capture) func(node string) error {
-	upload := sync.OnceValue(func() error {
+	var once term.Once
+	var err error
+	upload := func() {
 		source.Pin.SetStored(true)
 		ref := &nodepb.StoredRef{Tenant: source.Of.Tenant, Id: source.Saved.Id}
-		_, err := f.nodes.CompleteJob(ctx, source.Saved.Node, &nodepb.Job{Kind: &nodepb.Job_Upload{Upload: ref}})
-		return err
-	})
+		_, err = f.nodes.CompleteJob(ctx, source.Saved.Node, &nodepb.Job{Kind: &nodepb.Job_Upload{Upload: ref}})
+	}
 	return func(node string) error {
 		if !source.Fresh || node == source.Saved.Node && !source.Of.Durable() {
 			return nil
 		}
-		return upload()
+		once.Do(upload)
+		return err
 	}
 }
 
