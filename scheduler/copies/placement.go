@@ -38,6 +38,9 @@ const (
 // made under a higher epoch.
 var ErrNotStarted = errors.New("the node has not started the sandbox")
 
+// ErrSilent is ErrNotStarted, from a node that has not answered. It may have started the copy.
+var ErrSilent = fmt.Errorf("%w, as far as is known", ErrNotStarted)
+
 // Parts gives nodes what they need to restore a snapshot.
 type Parts interface {
 	// Reserve is Fleet.Reserve, but also takes a node that has to Install something first.
@@ -201,7 +204,7 @@ func (p *Placement) Start(
 			return false, err
 		case err != nil:
 			p.refusals = append(p.refusals, node+" did not answer")
-			return false, ErrNotStarted
+			return false, ErrSilent
 		case reply.Outcome != nodepb.Outcome_OUTCOME_STARTING:
 			return reply.FromPool, p.judge(node, reply)
 		case ctx.Err() != nil:

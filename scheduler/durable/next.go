@@ -51,6 +51,9 @@ func next(s *state.Sandbox, f facts) action {
 	isBeingCreated := !s.Confirmed && !state.HasCheckpoint(s)
 	hasJustArrived := s.Ownership.GetStandby() == "" && len(s.Events) > 0
 	switch {
+	// A claim would get it a lease, while its create may yet give up on the node and start another copy.
+	case isBeingCreated && s.Ownership == nil && f.isInUse:
+		return nothing
 	case needsClaim(s, f):
 		return claim
 	case !f.isOwned:

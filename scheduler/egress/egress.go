@@ -114,6 +114,11 @@ func (a *Applier) Repair(node string, copies []*nodepb.Copy) error {
 		if !state.IsCopyOf(s, node, c) {
 			continue
 		}
+		// Its create may yet give up on this node and start another copy, so that opens the network itself.
+		if !s.Confirmed && c.EgressDigest == 0 && a.term.Locks.Sandbox.IsHeld(s.Id) {
+			a.nodes.MarkUnsynced(node)
+			continue
+		}
 		if config := a.Config(s.Tenant, s.Network); config == nil || config.Digest != c.EgressDigest {
 			group.Go(func() error { return a.Apply(a.term.Context(), s.Id) })
 		}

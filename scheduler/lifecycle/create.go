@@ -187,6 +187,12 @@ func (cr *Creator) resume(ctx context.Context, c *creation, s *state.Sandbox) (e
 	c.sandbox = s
 	c.placement.Label = labels.OfSandbox(s, time.Now().UnixMilli())
 	c.fromPool, err = c.placement.Start(ctx, s.Node, &nodepb.Copy{SandboxId: s.Id, Epoch: s.Epoch}, nil)
+	// The earlier attempt may have let the copy act, and then there must be no second one. A client
+	// may even have it already, if this is a repeat under an idempotency key.
+	mayAct := s.Durable() || c.placement.Place.From != nil || s.Id != c.req.Id
+	if errors.Is(err, copies.ErrSilent) && mayAct {
+		return nodes.ErrNoAnswer(s.Node)
+	}
 	if errors.Is(err, copies.ErrNotStarted) {
 		return cr.place(ctx, c)
 	}
