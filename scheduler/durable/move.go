@@ -114,7 +114,7 @@ func (m *Mover) move(
 	if s.Paused() {
 		return m.transit.handOver(ctx, s, to.region, to.base)
 	}
-	if to.region != ThisRegion && s.Ownership == nil { // now, and not during the pause
+	if to.region != ThisRegion && s.Ownership.GetSerial() == 0 { // now, and not during the pause
 		if err := m.ownership.lockAndClaim(ctx, s.Id); err != nil {
 			return nil, err
 		}

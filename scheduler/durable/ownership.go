@@ -98,6 +98,13 @@ func (o *Ownership) lockAndClaim(ctx context.Context, id string) error {
 // change asks for a new owner and standby, and makes the region's record agree with whatever the
 // answer is. It returns the sandbox, or state.ErrNotFound if that is no longer this region's.
 func (o *Ownership) change(ctx context.Context, s *state.Sandbox, owner, standby string) (*state.Sandbox, error) {
+	// An ordinary sandbox leaves a tombstone only if it is marked. Without one, nobody would end
+	// an ownership record that this region has not heard of.
+	if s.Ownership == nil && !s.Durable() {
+		if _, err := o.commit(&statepb.SetOwnership{Id: s.Id, Ownership: &schedulerpb.OwnershipState{}}); err != nil {
+			return nil, err
+		}
+	}
 	known := s.Ownership.GetSerial()
 	record, err := o.ask(ctx, &directorypb.OwnershipChange{Id: s.Id, Serial: known, Owner: owner, Standby: standby})
 	switch {

@@ -120,7 +120,7 @@ func (tr *transit) handOver(
 // giveUp returns nil only if another region now owns the sandbox. The caller holds the Ownership lock.
 func (tr *transit) giveUp(ctx context.Context, s *state.Sandbox, region string, there *nodepb.Saved) error {
 	var err error
-	if s.Ownership == nil {
+	if s.Ownership.GetSerial() == 0 {
 		if s, err = tr.ownership.change(ctx, s, tr.term.Region, ""); err != nil {
 			return err
 		}

@@ -83,7 +83,7 @@ func (r *restoration) additions() *amendment {
 
 func (r *restoration) addSandboxes(a *amendment) {
 	for _, s := range r.backup.All() {
-		isOrdinaryPause := s.Asleep() && !s.Durable() && s.Ownership == nil
+		isOrdinaryPause := s.Asleep() && !s.Durable() && s.Ownership.GetSerial() == 0
 		switch {
 		case r.record.Get(s.Id) != nil, r.record.Tombstone(s.Id) != nil:
 		case !r.isNew && !isOrdinaryPause:

@@ -28,7 +28,7 @@ func addImages(reply *backuppb.ReviewResponse, record *state.Store, stored map[s
 func claimsOf(record *state.Store, region string, found *inventory) (claims []*backuppb.Claim) {
 	isQuarantined := record.OperatorState().Quarantined
 	for _, s := range record.All() {
-		if s.Ownership != nil || isQuarantined {
+		if s.Ownership.GetSerial() != 0 || isQuarantined {
 			claims = append(claims, claimOfOwn(s, region, found))
 		}
 	}
