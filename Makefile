@@ -78,6 +78,7 @@ test-long: dist
 	@+$(TOGETHER) $(FOR_E2E)
 	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
+	@$(MAKE) --no-print-directory sim-mutants
 
 # Needs FIRECRACKER_BIN and JAILER_BIN.
 test-firecracker:
@@ -122,6 +123,9 @@ e2e:
 # Each run has 200 faults. A seed of 0 picks one, which the output shows. See docs/simulation.md.
 sim:
 	cd tools/test/sim && go test -count=1 -timeout 0 -run '^TestSimulation$$' -runs=$(or $(RUNS),50) -seed=$(or $(SEED),0)
+
+sim-mutants:
+	go test -count=1 -timeout 0 -v -run '^TestMutantsAreCaught$$' ./tools/test/sim -mutants
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
 soak: build

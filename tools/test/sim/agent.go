@@ -123,6 +123,9 @@ func (a *agent) report() *nodepb.Report {
 	}
 	for id := range n.machines {
 		report.Fingerprint += nodepb.Fingerprint(id.sandbox, id.epoch)
+		if n.pressed > 0 && len(report.ToPause) < 2 {
+			report.ToPause = append(report.ToPause, &nodepb.Copy{SandboxId: id.sandbox, Epoch: id.epoch})
+		}
 	}
 	return report
 }

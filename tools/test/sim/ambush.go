@@ -44,7 +44,8 @@ func (as *ambushes) spring(call string, caller, callee *process) bool {
 }
 
 // await returns the two ends of the call, or false if none has come.
-func (as *ambushes) await(a *ambush) (ends [2]*process, ok bool) {
+func (as *ambushes) await(call string, loseAnswer bool) (ends [2]*process, ok bool) {
+	a := &ambush{call: call, loseAnswer: loseAnswer, sprung: make(chan [2]*process, 1)}
 	as.mu.Lock()
 	as.waiting = append(as.waiting, a)
 	as.mu.Unlock()
@@ -60,13 +61,13 @@ func (as *ambushes) await(a *ambush) (ends [2]*process, ok bool) {
 }
 
 func (f *fault) ambush() {
-	a := &ambush{call: pick(f.dice, ambushedCalls), loseAnswer: f.dice.percent(60), sprung: make(chan [2]*process, 1)}
-	ends, ok := f.world.ambushes.await(a)
+	call, loseAnswer := pick(f.dice, ambushedCalls), f.dice.percent(60)
+	ends, ok := f.world.ambushes.await(call, loseAnswer)
 	if !ok {
 		return
 	}
-	f.world.history.noteFault("%s of %s at %s is ambushed; answer lost: %t", a.call, ends[0].Name, ends[1].Name, a.loseAnswer)
-	if !a.loseAnswer { // it strikes in one of the next steps
+	f.world.history.noteFault("%s of %s at %s is ambushed; answer lost: %t", call, ends[0].Name, ends[1].Name, loseAnswer)
+	if !loseAnswer { // it strikes in one of the next steps
 		time.Sleep(f.dice.between(0, 150*time.Millisecond))
 	}
 	victim := pick(f.dice, ends[:])
@@ -78,7 +79,7 @@ func (f *fault) ambush() {
 		f.stall(victim)
 	case roll < 60:
 		f.cutPower(victim)
-	case roll < 75 && a.loseAnswer:
+	case roll < 75 && loseAnswer:
 		f.begin("only the answer is lost")
 	default:
 		f.crash(victim)

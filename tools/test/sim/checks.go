@@ -23,12 +23,16 @@ type sandbox struct {
 	id, token, owner string
 	durable          bool
 	regions          string
+	// autoPause says that its timeout pauses it, and that a call into it resumes it.
+	autoPause bool
 
 	// attempted are all the writes that it may have. It has to have those that have been seen,
 	// unless it says that it went back in time, and those that are saved even then.
 	attempted, seen, saved writeSet
 	// mayBeTold is set from a notice of a rewind, or a call that may have swallowed one, until the next read.
 	mayBeTold bool
+	// rollbackInDoubt says that it may go back to a snapshot at any time.
+	rollbackInDoubt bool
 	// lastCopy answered the last read.
 	lastCopy string
 	// hasPause says that a pause was acknowledged, so that it can no longer be lost.
@@ -78,7 +82,7 @@ func (s *sandbox) checkGone(a *answer) {
 	s.goneSince = time.Now()
 	switch facts := s.world.truth.of(s.id); {
 	case s.killInDoubt:
-	case !time.Now().Before(s.leastEnd()):
+	case !s.autoPause && !time.Now().Before(s.leastEnd()):
 		s.world.history.count("sandboxes expired")
 	case facts.lostMachine && !s.durable && !s.hasPause:
 		s.world.history.count("sandboxes lost with their machines")
@@ -154,11 +158,13 @@ func (s *sandbox) checkGuest(got guestAnswer) {
 			s.broke(CallRunsOnce, "has write %d twice", write)
 		}
 		if !s.attempted[write] {
-			s.broke(CreateIsOwn, "has write %d, which is another's", write)
+			s.broke(CreateIsOwn, "has write %d, which is another's or was rolled back", write)
 		}
 		has[write] = true
 	}
-	s.checkNothingLost(has)
+	if !s.rollbackInDoubt {
+		s.checkNothingLost(has)
+	}
 	s.seen = has
 	s.mayBeTold = false
 	s.lastCopy = got.Copy
@@ -218,5 +224,6 @@ func (s *sandbox) offspring() *sandbox {
 		world: s.world, owner: s.owner, durable: s.durable, regions: s.regions,
 		attempted: maps.Clone(s.attempted), seen: maps.Clone(s.seen), saved: maps.Clone(s.saved), mayBeTold: s.mayBeTold,
 		policy: s.policy, policiesInDoubt: slices.Clone(s.policiesInDoubt), inherited: true, isCopy: true,
+		autoPause: s.autoPause, rollbackInDoubt: s.rollbackInDoubt,
 	}
 }

@@ -89,6 +89,7 @@ var (
 		{5, "migrate", (*client).migrate},
 		{3, "fork", (*client).fork},
 		{2, "snapshot", (*client).snapshot},
+		{3, "rollback", (*client).rollBack},
 		{3, "kill", (*client).kill},
 		{1, "expire", (*client).letExpire},
 	}
@@ -100,6 +101,7 @@ var (
 		{1, "policy", (*client).changePolicy},
 		{1, "fork", (*client).fork},
 		{1, "snapshot", (*client).snapshot},
+		{1, "rollback", (*client).rollBack},
 		{1, "kill", (*client).kill},
 	}
 	callsWhenExpiring = []choice[action]{{1, "inspect", (*client).inspect}, {1, "write", (*client).write}}

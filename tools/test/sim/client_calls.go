@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -21,6 +22,9 @@ func (c *client) callGuest(name string, s *sandbox, path string) *answer {
 	a := c.send(name, request{method: http.MethodPost, path: path, sandbox: s.id, header: map[string]string{
 		api.HeaderSandboxID: s.id, api.HeaderAccessToken: s.token,
 	}})
+	if s.autoPause {
+		s.mayHaveWoken(a)
+	}
 	switch {
 	case a.ok():
 		var got guestAnswer
@@ -39,6 +43,47 @@ func (c *client) callGuest(name string, s *sandbox, path string) *answer {
 		s.checkGone(a)
 	}
 	return a
+}
+
+// mayHaveWoken is for a call that resumes a sandbox, with a timeout of its own, if that is paused.
+func (s *sandbox) mayHaveWoken(a *answer) {
+	end := a.began.Add(leastTimeout * time.Second)
+	s.mustBePaused = false
+	s.mustExpire = false
+	if end.Before(s.endsAfter) {
+		s.endsAfter = end
+	}
+	if a.isInDoubt() {
+		s.resumeInDoubt = true
+		s.noteTimeout(a, leastTimeout)
+	}
+}
+
+// rollBack goes back to the client's snapshot, if that is of this sandbox.
+func (c *client) rollBack(s *sandbox) {
+	if len(c.snapshots) == 0 || c.snapshots[0].of != s {
+		c.snapshot(s)
+		return
+	}
+	// An ordinary copy has no lease, so nothing stops it if its node falls silent meanwhile.
+	isSurelyPaused := s.mustBePaused && !s.resumeInDoubt
+	if !s.durable && !isSurelyPaused {
+		c.pause(s)
+		return
+	}
+	to := c.snapshots[0]
+	a := c.control("rollback", s, http.MethodPost, "/rollback", api.Rollback{SnapshotID: to.id})
+	s.mayHaveWoken(a)
+	s.rollbackInDoubt = s.rollbackInDoubt || a.isInDoubt()
+	if !a.ok() {
+		return
+	}
+	maps.DeleteFunc(s.attempted, func(write int, _ bool) bool { return s.seen[write] && !to.source.attempted[write] })
+	maps.Copy(s.attempted, to.source.attempted)
+	s.seen = to.source.saved
+	s.saved = to.source.saved
+	s.lastCopy = ""
+	s.checkInfo(infoIn(a))
 }
 
 func (c *client) inspect(s *sandbox) {

@@ -11,12 +11,15 @@ import (
 // A snapshot is one that a client has taken.
 type snapshot struct {
 	id string
-	// source is the sandbox as it was then.
-	source *sandbox
+	// of is the sandbox, and source what that was then.
+	of, source *sandbox
 }
 
+// leastTimeout is that of every create, in seconds. A sandbox gets it again when it is woken or rolled back.
+const leastTimeout = 3600
+
 // longTimeout returns one that outlasts the run, and is longer than any before.
-func (c *client) longTimeout() int64 { return int64(3600 + c.next()) }
+func (c *client) longTimeout() int64 { return int64(leastTimeout + c.next()) }
 
 func (c *client) newPolicy() api.Egress {
 	return api.Egress{AllowOut: []string{fmt.Sprintf("p%d.example", c.next())}, DenyOut: []string{"0.0.0.0/0"}}
@@ -48,6 +51,9 @@ func (c *client) plan(durable bool) (_ *sandbox, _ request, timeout int64) {
 	}
 	s.owner = fmt.Sprint("owner-", c.next())
 	s.durable = durable
+	s.autoPause = c.dice.percent(25)
+	body.AutoPause = s.autoPause
+	body.AutoResume.Enabled = s.autoPause
 	if s.durable {
 		body.Metadata[api.MetadataDurable] = pick(c.dice, []string{"3s", "10s", "1m"})
 	}
@@ -129,7 +135,7 @@ func (c *client) fork(s *sandbox) {
 		return
 	}
 	timeout := c.longTimeout()
-	a := c.control("fork", s, http.MethodPost, "/fork", api.Fork{Count: new(int64(1)), Timeout: &timeout})
+	a := c.control("fork", s, http.MethodPost, "/fork", api.Fork{Count: new(int64(1 + c.dice.below(2))), Timeout: &timeout})
 	if a.broke() {
 		c.broken.Store(s.owner, true)
 	}
@@ -158,7 +164,7 @@ func (c *client) snapshot(s *sandbox) {
 	source.saved = s.savedBy(a)
 	source.seen = source.saved
 	source.mayBeTold = false
-	c.snapshots = append(c.snapshots, &snapshot{taken.SnapshotID, source})
+	c.snapshots = append(c.snapshots, &snapshot{taken.SnapshotID, s, source})
 	if len(c.snapshots) > 1 {
 		c.deleteSnapshot(c.snapshots[0].id)
 		c.snapshots = c.snapshots[1:]

@@ -223,10 +223,7 @@ func (c *crowd) awaitNoOwnerships() {
 		left, problem = c.world.ownerships(ids)
 		return problem
 	})
-	for id, record := range left {
-		if record.Standby == "" { // an ordinary sandbox's first move can leave one, which is yet to be fixed
-			continue
-		}
+	for id := range left {
 		c.world.awaitOf(id, "its ownership record is gone", func() string {
 			left, problem := c.world.ownerships([]string{id})
 			if left[id] != nil {

@@ -50,6 +50,7 @@ var allFaults = append([]choice[injection]{
 	{6, "stalled process", func(f *fault) { f.stall(f.someProcess()) }},
 	{3, "store out of reach", (*fault).failStore},
 	{3, "stale directory", (*fault).staleDirectory},
+	{2, "node short of memory", (*fault).pressNode},
 	{3, "drain", (*fault).drain},
 	{14, "fault in the middle of a call", (*fault).ambush},
 }, gentleFaults...)
@@ -182,6 +183,19 @@ func (f *fault) crashMachine() {
 	if n.crashMachine() {
 		f.begin("on %s", n.Name)
 	}
+}
+
+func (f *fault) pressNode() {
+	n := f.someNode()
+	press := func(by int) {
+		f.world.model.Lock()
+		defer f.world.model.Unlock()
+		n.pressed += by
+	}
+	f.begin("%s", n.Name)
+	press(1)
+	time.Sleep(f.lasts)
+	press(-1)
 }
 
 func (f *fault) impose(troubles ...*trouble) {

@@ -1,8 +1,13 @@
 package sim
 
 import (
+	"net/http"
+	"slices"
+	"sync"
 	"testing"
 	"time"
+
+	"skerry.dev/skerry/proto/api"
 )
 
 // Each test here replays, step by step, a bug that the simulation has found.
@@ -49,4 +54,87 @@ func TestASandboxIsNotGoneBeforeItsRegionHasHeardOfAReboot(t *testing.T) {
 		n.revive()
 		c.read(s)
 	})
+}
+
+// A request that a partition has held up may arrive after its repeat, and after the client's next call.
+func TestACallThatAGatewayHasGivenUpOnDoesNotUndoALaterOne(t *testing.T) {
+	replay(t, func(w *world, c *client) {
+		s := c.newSandbox(false)
+		leader := w.nodeOf(s).region.group.leader.Load()
+		for range 10 {
+			// The change is held up, and not the read that the gateway makes before it.
+			go func() {
+				w.ambushes.await("Get", false)
+				defer w.net.impose(&trouble{from: setOf(w.gateways...), to: leader.bit, cut: true})()
+				time.Sleep(2500 * time.Millisecond)
+			}()
+			time.Sleep(time.Millisecond)
+			c.changePolicy(s)
+			c.changePolicy(s)
+			time.Sleep(3 * time.Second)
+			c.inspect(s)
+		}
+	})
+}
+
+func TestAKillAfterALostAnswerOfTheFederationLeavesNoOwnershipRecord(t *testing.T) {
+	replay(t, func(w *world, c *client) {
+		s := c.newSandbox(false)
+		here := w.nodeOf(s).region
+		there := w.regions[(slices.Index(w.regions, here)+1)%len(w.regions)]
+		var fault sync.WaitGroup
+		fault.Go(func() {
+			// The leader dies once the federation has the record, and no gateway is left to repeat the call.
+			ends, _ := w.ambushes.await("Retitle", true)
+			for _, p := range append([]*process{ends[0]}, w.gateways...) {
+				p.kill()
+				defer p.revive()
+			}
+			time.Sleep(5 * time.Second)
+		})
+		c.control("migration", s, http.MethodPost, "/migrate", api.Migrate{Region: there.name})
+		fault.Wait()
+		c.kill(s)
+	})
+}
+
+// cloneOf returns the create of a sandbox that runs its user's code as soon as it has started.
+func (c *client) cloneOf(source *sandbox, durable bool) (s *sandbox, req request, timeout int64) {
+	c.snapshot(source)
+	for s == nil || !s.isCopy {
+		s, req, timeout = c.plan(durable)
+	}
+	return s, req, timeout
+}
+
+func TestARepeatedCreateStartsNoSecondCopyBesideASilentNode(t *testing.T) {
+	replay(t, func(w *world, c *client) {
+		source := c.newSandbox(false)
+		s, req, timeout := c.cloneOf(source, true)
+		n := w.nodeOf(source) // it has taken the snapshot, and so gets the clone
+		var fault sync.WaitGroup
+		defer fault.Wait()
+		fault.Go(func() {
+			w.ambushes.await("Create", true)
+			defer w.net.impose(&trouble{from: setOf(n.region.members...), to: n.bit, cut: true})()
+			time.Sleep(10 * time.Second)
+		})
+		c.createOnce(s, req, timeout)
+	})
+}
+
+func TestACopyThatItsCreateMayGiveUpOnGetsNoNetworkAndNoLease(t *testing.T) {
+	for _, durable := range []bool{false, true} {
+		replay(t, func(w *world, c *client) {
+			s, req, timeout := c.cloneOf(c.newSandbox(false), durable)
+			var fault sync.WaitGroup
+			defer fault.Wait()
+			fault.Go(func() {
+				// The node's answer is lost, while all else gets through. A new key has it synced.
+				w.ambushes.await("command", true)
+				w.operate(c.dice, http.MethodPost, "/admin/keys", api.NewKey{})
+			})
+			c.createOnce(s, req, timeout)
+		})
+	}
 }

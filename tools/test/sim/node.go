@@ -16,6 +16,8 @@ type node struct {
 	agent  *agent // the latest
 	// machines go on without an agent, and end with the power.
 	machines map[copyID]*machine
+	// pressed counts the faults that have it ask for its sandboxes to be suspended.
+	pressed int
 	// These are on its disk.
 	watermark int64
 	catalogue uint64

@@ -16,6 +16,8 @@ import (
 	"skerry.dev/skerry/region/membership/identity"
 )
 
+const firstRetransmission = 200 * time.Millisecond
+
 // routineCalls are made all the time, and are left out of the history.
 var routineCalls = map[string]bool{"Status": true, "Watch": true, "Renew": true, "Locate": true, "ping": true}
 
@@ -49,7 +51,7 @@ type exchange struct {
 	err      error
 }
 
-// SetLinger is how a caller has the kernel drop what it has not sent yet.
+// SetLinger is how a caller has the kernel drop what has not arrived when the connection is closed.
 func (x *exchange) SetLinger(seconds int) error {
 	x.isReset.Store(seconds == 0)
 	return nil
@@ -116,11 +118,15 @@ func (x *exchange) run() {
 
 func (x *exchange) deliver(method string) error {
 	network := x.world.net
+	link, _ := network.between(x.from.process, x.to)
 	if err := network.transmit(x.from.ctx, x.from.process, x.to); err != nil {
 		return errReset
 	}
+	if link.cut && network.dice.percent(50) { // TCP has backed off, and newer connections overtake this one
+		time.Sleep(network.dice.between(0, time.Since(x.sent)))
+	}
 	life, handler := x.to.listening()
-	if life == nil || x.isReset.Load() || network.awaitAwake(life.ctx, x.to) != nil {
+	if life == nil || x.wasThrownAway() || network.awaitAwake(life.ctx, x.to) != nil {
 		return errReset
 	}
 	ctx, hangUp := context.WithCancel(life.ctx)
@@ -149,6 +155,11 @@ func (x *exchange) deliver(method string) error {
 		return errReset
 	}
 	return nil
+}
+
+// wasThrownAway reports whether its caller has reset the connection before a retransmission got through.
+func (x *exchange) wasThrownAway() bool {
+	return x.isReset.Load() && x.request.Context().Err() != nil && time.Since(x.sent) > firstRetransmission
 }
 
 func (x *exchange) noteAnswer(method string) {
