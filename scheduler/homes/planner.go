@@ -165,14 +165,7 @@ func (p *Planner) assign() map[string]*volumepb.Assignment {
 	}
 
 	for name, n := range p.nodes {
-		routed := slices.Clone(p.view.Mounted[name])
-		for id := range n.statuses {
-			if v := p.byID[id]; v != nil && v.Node != name {
-				routed = append(routed, id)
-			}
-		}
-		slices.Sort(routed)
-		for _, id := range slices.Compact(routed) {
+		for _, id := range p.needRoutes(name) {
 			of(name).Routes = append(of(name).Routes, p.route(id))
 		}
 		// Each agent is asked at least once, since it may have volumes that are not on record.
@@ -182,6 +175,19 @@ func (p *Planner) assign() map[string]*volumepb.Assignment {
 		}
 	}
 	return all
+}
+
+// needRoutes returns the volumes whose homes a node has to know: those that its sandboxes have
+// mounted, and those that it has something of without being their home.
+func (p *Planner) needRoutes(name string) []string {
+	ids := slices.Clone(p.view.Mounted[name])
+	for id := range p.nodes[name].statuses {
+		if v := p.byID[id]; v != nil && v.Node != name {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 func (p *Planner) route(id string) *volumepb.Mount {

@@ -145,7 +145,8 @@ func (s *Store) Usage(only string, nowUnixMs int64) (all []*schedulerpb.Usage) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
-		if a := s.accounts[tenant]; only == "" || only == tenant {
+		if only == "" || only == tenant {
+			a := s.accounts[tenant]
 			all = append(all, &schedulerpb.Usage{
 				Meter: a.meter(tenant, nowUnixMs), Sandboxes: uint32(a.running.Sandboxes),
 				Cpus: a.running.CPUs, MemoryMb: a.running.MemoryMB, StoredBytes: uint64(a.storedBytes),
