@@ -57,12 +57,12 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 	cfg := s.cfg
 	current := s.directory.Current
 	names := &catalog.Catalog{Directory: current, Router: s.router}
-	network := &netpolicy.Reader{Keys: cfg.Credentials, Directory: current, Issuer: cfg.PublicURL}
+	network := &netpolicy.Reader{Keys: &cfg.Credentials.Keys, Directory: current, Issuer: cfg.PublicURL}
 	return &controlPlane{
 		logger: cfg.Logger,
 		guard:  s.guard,
 		probes: probes{router: s.router, directory: current, certificates: cfg.Certificates, draining: draining},
-		issuer: auth.Issuer{URL: cfg.PublicURL, VerifyingKeys: cfg.Credentials.VerifyingKeys},
+		issuer: auth.Issuer{URL: cfg.PublicURL, VerifyingKeys: cfg.Credentials.Keys.VerifyingKeys},
 		sandboxes: sandboxes.Handlers{
 			Router:    s.router,
 			Directory: current,
@@ -94,7 +94,7 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 			Locator:   s.locator,
 			Hosts:     s.hosts,
 			Tokens:    tokens,
-			NewID:     cfg.Credentials.NewID,
+			NewID:     cfg.Credentials.Keys.NewID,
 		}),
 		secrets: secrets.Handlers{Router: s.router, Directory: s.directory, Seal: network.Seal},
 		mcp:     mcpRoutes{handler: cfg.MCP, self: s.self, inFlight: map[string]int{}},

@@ -58,13 +58,13 @@ func Start(ctx context.Context, cfg Config, connect identity.Connector) (*Server
 	}
 	<-regions.Probed()
 
-	tokens := auth.Tokens{Keys: cfg.Credentials}
+	tokens := auth.Tokens{Keys: &cfg.Credentials.Keys}
 	s.hosts = hostnames.New(hostnames.Config{
 		PublicURL:     cfg.PublicURL,
 		Domain:        cfg.Domain,
 		SandboxDomain: cfg.SandboxDomain,
 	})
-	s.router = router.New(regions, s.directory, cfg.Credentials.NewID)
+	s.router = router.New(regions, s.directory, cfg.Credentials.Keys.NewID)
 	s.nodes = nodeclient.NewPool(connect)
 	s.self = newSelfLink()
 	s.guard = auth.NewGuard(auth.Config{

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"path/filepath"
@@ -29,7 +30,6 @@ import (
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/lease"
 	"skerry.dev/skerry/region/telemetry"
-	"skerry.dev/skerry/region/transport/bulk"
 	"skerry.dev/skerry/region/transport/bus"
 )
 
@@ -209,7 +209,7 @@ func (a *agent) run(stop context.Context, port net.Listener, member *gossip.Memb
 	server := creds.Server(observeCalls(requests, a.fault.Guard(routes)))
 	callers := creds.TLS(identity.ID{Role: identity.Gateway}, identity.ID{Role: identity.Node})
 	logger.Info("node is listening", "address", a.cfg.Address, "runtime", a.reports.platform.Describe())
-	return a.serve(stop, server, bulk.Listener(port, callers), member)
+	return a.serve(stop, server, tls.NewListener(port, callers), member)
 }
 
 // serveCall lets only gateways reach sandboxes. Other nodes come for snapshots.

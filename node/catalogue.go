@@ -60,7 +60,7 @@ func (c *catalogue) use(next *nodepb.Sync) bool {
 	if next.GetCatalogueVersion() <= c.current().GetCatalogueVersion() {
 		return false
 	}
-	c.creds.LockOut(next.LockedOut)
+	c.creds.Lockout.Set(next.LockedOut)
 	c.pool.SetTemplates(next.Templates, next.Built)
 	c.inUse.Store(next) // last, since reports then claim this version
 	return true

@@ -53,8 +53,8 @@ func (a *agent) report() *nodepb.Report {
 		Incarnation:  a.reports.incarnation,
 		Sequence:     a.reports.sequence,
 		IntervalMs:   a.reports.intervalMs.Load(),
-		SealKey:      a.cfg.Credentials.NodeSealKey(),
-		KeysVersion:  a.cfg.Credentials.KeysVersion(),
+		SealKey:      a.cfg.Credentials.Keys.NodeSealKey(),
+		KeysVersion:  a.cfg.Credentials.Keys.Version(),
 		Stopping:     stopping,
 		ShuttingDown: shuttingDown,
 

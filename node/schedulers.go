@@ -75,7 +75,7 @@ func (c *controlPlane) knownSchedulers() map[string]ports.Address {
 		}
 	}
 	maps.DeleteFunc(all, func(name string, _ ports.Address) bool {
-		return c.creds.IsLockedOut(identity.ID{Role: identity.Scheduler, Region: c.creds.Region, Name: name})
+		return c.creds.Lockout.Has(identity.ID{Role: identity.Scheduler, Region: c.creds.Region, Name: name})
 	})
 	return all
 }

@@ -68,7 +68,7 @@ func (s *shutdown) isUnderWay() bool {
 	}
 }
 
-// order implements localsocket.Order.
+// order implements localsocket.Handler.
 func (s *shutdown) order(ctx context.Context, _ url.Values) error {
 	s.begin()
 	select {

@@ -25,12 +25,12 @@ const (
 
 // serve returns a moment after stop ends, or once the agent has shut down for its host.
 func (a *agent) serve(stop context.Context, server *http.Server, port net.Listener, member *gossip.Member) error {
-	stopOrders, err := localsocket.Serve(a.cfg.Dir, map[string]localsocket.Order{shutdownOrder: a.shutdown.order})
+	stopOrders, err := localsocket.Serve(a.cfg.Dir, map[string]localsocket.Handler{shutdownOrder: a.shutdown.order})
 	if err != nil {
 		return err
 	}
 	defer stopOrders()
-	closer := graceful.Fit(server)
+	closer := graceful.NewStopper(server)
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(port) }()
@@ -52,7 +52,7 @@ func (a *agent) serve(stop context.Context, server *http.Server, port net.Listen
 
 // windDown returns once the agent can stop without failing what is under way, or has
 // waited long enough. Until then it keeps its leases, and sandboxes have their network.
-func (a *agent) windDown(member *gossip.Member, port io.Closer, closer *graceful.Door) {
+func (a *agent) windDown(member *gossip.Member, port io.Closer, closer *graceful.Stopper) {
 	a.stopping.Store(true)
 	member.Publish(a.report())
 	a.cfg.Logger.Info("node is stopping")
@@ -63,7 +63,7 @@ func (a *agent) windDown(member *gossip.Member, port io.Closer, closer *graceful
 		sleep(a.ctx, 10*time.Millisecond)
 	}
 	port.Close()
-	closer.Shut(a.ctx, callGrace)
+	closer.Shutdown(a.ctx, callGrace)
 	member.Publish(a.report()) // the first may have been lost
 }
 

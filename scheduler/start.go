@@ -29,7 +29,7 @@ func startOf(cfg Config) (start, error) {
 	if err != nil {
 		return start{}, err
 	}
-	founding, err := join.ReadFounding(cfg.Dir)
+	founding, _, err := join.ReadFounding(cfg.Dir)
 	if err != nil {
 		return start{}, err
 	}

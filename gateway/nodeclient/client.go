@@ -72,7 +72,7 @@ func (p *Pool) Close() { p.clients.Purge() }
 // A Client calls one node. It is safe for concurrent use.
 type Client struct {
 	node      Node
-	transport telemetry.Pool
+	transport identity.Pool
 	monitor   *keepalive.Monitor
 	answered  atomic.Int64 // when it last did, in Unix nanoseconds
 	// suspected is set from when it has gone silent during a call until it answers another.

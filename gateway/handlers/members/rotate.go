@@ -69,7 +69,7 @@ func (h *Handlers) rotate(c echo.Context) error {
 		if err := calls.Change(c, h.Directory, change); err != nil {
 			return err
 		}
-		result.Behind = census.await(ctx, h.Credentials.KeysVersion())
+		result.Behind = census.await(ctx, h.Credentials.Keys.Version())
 	}
 	result.SecretsLeft = h.awaitResealed(ctx)
 	return c.JSON(http.StatusOK, result)
@@ -96,7 +96,7 @@ func (h *Handlers) awaitResealed(ctx context.Context) int {
 		d := h.Directory.Current()
 		left := 0
 		for _, secret := range d.Secrets {
-			if !h.Credentials.IsSealedForCurrentKey(secret.Sealed) {
+			if !h.Credentials.Keys.IsSealedForCurrentKey(secret.Sealed) {
 				left++
 			}
 		}

@@ -56,7 +56,7 @@ func (r *Rules) Headers(name string) (http.Header, error) {
 		var value string
 		var err error
 		if sealed := header.GetSealed(); sealed != nil {
-			value, err = r.creds.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), r.config.OwnCopy(sealed))
+			value, err = r.creds.Keys.Unseal(networkpb.HeaderUse(r.subject.Tenant, rule.Host), r.config.OwnCopy(sealed))
 		} else {
 			value, err = networkpb.Fill(header.GetTemplate(), r.valueOf)
 		}
@@ -80,7 +80,7 @@ func (r *Rules) valueOf(p networkpb.Placeholder) (string, error) {
 	if sealed == nil {
 		return "", fmt.Errorf("secret %q has been deleted; make it again, or change the rule", p.Name)
 	}
-	return r.creds.Unseal(networkpb.SecretUse(r.subject.Tenant, p.Name), sealed)
+	return r.creds.Keys.Unseal(networkpb.SecretUse(r.subject.Tenant, p.Name), sealed)
 }
 
 // ProxyPassword is that of the sandbox's own proxy.
@@ -88,5 +88,5 @@ func (r *Rules) ProxyPassword(proxy *networkpb.Proxy) (string, error) {
 	if len(proxy.SealedPassword) == 0 {
 		return "", nil
 	}
-	return r.creds.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), r.config.OwnCopy(proxy.SealedPassword))
+	return r.creds.Keys.Unseal(networkpb.ProxyUse(r.subject.Tenant, proxy.Address), r.config.OwnCopy(proxy.SealedPassword))
 }

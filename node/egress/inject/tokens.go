@@ -46,7 +46,7 @@ func (r *Rules) Token(ctx context.Context, name string) (string, error) {
 	}
 	defer r.minting.Release(1)
 	old, hasOld := r.tokens[name]
-	fresh := token{minted: time.Now().Round(0), keysVersion: r.creds.KeysVersion()}
+	fresh := token{minted: time.Now().Round(0), keysVersion: r.creds.Keys.Version()}
 	if hasOld && old.age() < tokenReuse && old.keysVersion == fresh.keysVersion {
 		return old.text, nil
 	}

@@ -41,7 +41,7 @@ func TestATokenOutlastsAnOutageOfTheSchedulers(t *testing.T) {
 
 		// A rotation may have revoked it.
 		keyring := &keyringpb.Keyring{Format: keyringpb.Format, Version: 1, Generations: []*keyringpb.Generation{{}}}
-		if err := creds.UseKeyring(keyring); err != nil {
+		if err := creds.Keys.UseKeyring(keyring); err != nil {
 			t.Fatal(err)
 		}
 		after(0, "token 3")

@@ -22,11 +22,11 @@ func TestFixtures(t *testing.T) {
 		storedtest.Check(t, err)
 	}, func(t *testing.T, dir string) {
 		own := Host(dir).Dir(identity.Scheduler)
-		place, err := ReadPlace(own)
+		place, _, err := ReadPlace(own)
 		storedtest.Check(t, err)
 		storedtest.Equal(t, []any{place.GetAddress(), place.GetLatitude(), place.GetLongitude()},
 			"[127.0.0.1:7400 37.36 -121.93]")
-		registry, err := ReadFounding(own)
+		registry, _, err := ReadFounding(own)
 		storedtest.Check(t, err)
 		storedtest.Equal(t, []any{len(registry.Members), registry.Members["sjc-scheduler-1"].GetRegion()}, "[1 sjc]")
 		_, err = identity.ParseSigner(registry.Signer)
@@ -44,7 +44,10 @@ func TestFixtures(t *testing.T) {
 
 		storedtest.Edit(t, filepath.Join(own, placeFile), storedtest.LaterMessage)
 		storedtest.Edit(t, filepath.Join(own, foundingFile), storedtest.LaterMessage)
-		storedtest.Refused(t, dir, filepath.Join(own, placeFile), func() error { _, err := ReadPlace(own); return err })
-		storedtest.Refused(t, dir, filepath.Join(own, foundingFile), func() error { _, err := ReadFounding(own); return err })
+		storedtest.Refused(t, dir, filepath.Join(own, placeFile), func() error { _, _, err := ReadPlace(own); return err })
+		storedtest.Refused(t, dir, filepath.Join(own, foundingFile), func() error {
+			_, _, err := ReadFounding(own)
+			return err
+		})
 	})
 }

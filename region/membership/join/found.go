@@ -152,15 +152,18 @@ func newRegistry(authority *identity.Authority, f Founding) (*joinpb.Registry, e
 	}, err
 }
 
-// ReadFounding returns the registry that a scheduler is to start the federation with, or nil.
-func ReadFounding(dir string) (*joinpb.Registry, error) {
+// ReadFounding reads the registry that a scheduler is to start the federation with. Only the first
+// scheduler has one, and only until the federation has stored it.
+func ReadFounding(dir string) (_ *joinpb.Registry, found bool, _ error) {
 	registry := &joinpb.Registry{}
-	if err := stored.Read(filepath.Join(dir, foundingFile), registry, joinpb.Format); errors.Is(err, os.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	err := stored.Read(filepath.Join(dir, foundingFile), registry, joinpb.Format)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, false, nil
 	}
-	return registry, nil
+	if err != nil {
+		return nil, false, err
+	}
+	return registry, true, nil
 }
 
 // RemoveFounding keeps a scheduler that loses its logs from starting a second federation.

@@ -110,8 +110,8 @@ func (k *keeper) check(ctx context.Context) error {
 
 // saveSeeds reads the place again, because the one in memory has the command's flags applied.
 func saveSeeds(dir string, seeds []*joinpb.Seed) error {
-	place, err := ReadPlace(dir)
-	if place == nil {
+	place, found, err := ReadPlace(dir)
+	if !found {
 		return err
 	}
 	place.Seeds = seeds

@@ -47,26 +47,28 @@ func (h Host) HasAuthority() bool {
 func (h Host) Places() (map[identity.Role]*joinpb.Place, error) {
 	places := map[identity.Role]*joinpb.Place{}
 	for _, role := range Roles {
-		place, err := ReadPlace(h.Dir(role))
+		place, found, err := ReadPlace(h.Dir(role))
 		if err != nil {
 			return nil, err
 		}
-		if place != nil {
+		if found {
 			places[role] = place
 		}
 	}
 	return places, nil
 }
 
-// ReadPlace returns nil for a process whose credentials were issued by hand.
-func ReadPlace(dir string) (*joinpb.Place, error) {
+// ReadPlace reads a process's place. One whose credentials were issued by hand has none.
+func ReadPlace(dir string) (_ *joinpb.Place, found bool, _ error) {
 	place := &joinpb.Place{}
-	if err := stored.Read(filepath.Join(dir, placeFile), place, joinpb.Format); errors.Is(err, os.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	err := stored.Read(filepath.Join(dir, placeFile), place, joinpb.Format)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, false, nil
 	}
-	return place, nil
+	if err != nil {
+		return nil, false, err
+	}
+	return place, true, nil
 }
 
 func writePlace(dir string, place *joinpb.Place) error {

@@ -26,8 +26,8 @@ const (
 // ErrNobody means that no process took the request.
 var ErrNobody = errors.New("no process of this user listens there")
 
-// An Order handles one kind of request while the sender waits. The sender gets the error's text.
-type Order func(context.Context, url.Values) error
+// A Handler handles one kind of request while the sender waits. The sender gets the error's text.
+type Handler func(context.Context, url.Values) error
 
 // atSocket calls fn with a name for dir's socket that fits the 108 bytes allowed.
 func atSocket(dir string, fn func(path string) error) error {
@@ -40,7 +40,7 @@ func atSocket(dir string, fn func(path string) error) error {
 }
 
 // Serve handles requests by their names until stop is called. The caller must have locked dir.
-func Serve(dir string, handlers map[string]Order) (stop func(), _ error) {
+func Serve(dir string, handlers map[string]Handler) (stop func(), _ error) {
 	var listener *net.UnixListener
 	err := atSocket(dir, func(path string) (err error) {
 		_ = os.Remove(path) // an earlier process's; if this mattered, listening fails

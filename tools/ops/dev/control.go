@@ -13,7 +13,7 @@ import (
 
 // serveControl takes the requests of this file's functions, on a socket in the world's directory.
 func (w *world) serveControl() (stop func(), _ error) {
-	return localsocket.Serve(w.cfg.Dir, map[string]localsocket.Order{
+	return localsocket.Serve(w.cfg.Dir, map[string]localsocket.Handler{
 		"restart": func(ctx context.Context, q url.Values) error { return w.restart(ctx, q["name"]) },
 		"reboot": func(ctx context.Context, q url.Values) error {
 			return w.reboot(ctx, q.Get("name"), q.Get("hard") == "true")

@@ -107,7 +107,7 @@ func (w *world) start(h *host) *host {
 	dir := h.Dir(identity.Scheduler)
 	creds, err := identity.Load(identity.Dir(dir), identity.Scheduler)
 	w.check(err)
-	place, err := join.ReadPlace(dir)
+	place, _, err := join.ReadPlace(dir)
 	w.check(err)
 	h.ID = creds.ID
 	if !slices.Contains(w.hosts, h) {

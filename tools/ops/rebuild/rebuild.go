@@ -70,7 +70,7 @@ func (p *Plan) findScheduler(dir string) error {
 	if err != nil {
 		return err
 	}
-	place, err := join.ReadPlace(p.Dir)
+	place, _, err := join.ReadPlace(p.Dir)
 	p.Scheduler = creds.Name
 	p.authority = creds.Fingerprint()
 	p.self = &directorypb.Member{Name: creds.Name, Region: creds.Region, Address: place.GetAddress()}
@@ -109,7 +109,7 @@ func (p *Plan) answering(kind scheduler.Group, members []*directorypb.Member) (n
 	var asks sync.WaitGroup
 	for _, m := range members {
 		asks.Go(func() {
-			if _, err := raftlog.AskEra(m.Address, kind.Protocol, identity.PinnedTLS(p.authority)); err == nil {
+			if _, err := raftlog.AskIncarnation(m.Address, kind.Protocol, identity.PinnedTLS(p.authority)); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				names = append(names, m.Name)
@@ -155,7 +155,7 @@ func (p *Plan) addRegion(record *state.Store, members []*directorypb.Member) {
 }
 
 func (p *Plan) addFederation(f federation.Stopped, members []*directorypb.Member, later *directorypb.Directory) error {
-	beginning := raftlog.Beginning(p.now)
+	beginning := raftlog.NewIncarnation(p.now)
 	if beginning <= max(f.Directory().Version, later.GetVersion()) {
 		return errors.New("this host's clock is behind that of the last restore or recovery; set it")
 	}
@@ -174,7 +174,7 @@ func (p *Plan) Commit() (err error) {
 		return err
 	}
 	for _, g := range p.Groups {
-		if g.Kept, err = raftlog.Rebuild(g.kind.Dir(p.Dir), p.self, raftlog.Beginning(p.now), g.fsm); err != nil {
+		if g.Kept, err = raftlog.Rebuild(g.kind.Dir(p.Dir), p.self, raftlog.NewIncarnation(p.now), g.fsm); err != nil {
 			return err
 		}
 	}

@@ -61,7 +61,7 @@ func ReadMember(dir string, role identity.Role) (m Member, err error) {
 	if err != nil {
 		return m, err
 	}
-	m.place, err = join.ReadPlace(dir)
+	m.place, _, err = join.ReadPlace(dir)
 	return m, err
 }
 

@@ -36,7 +36,7 @@ func (c *cluster) open(member *identity.Credentials, name string) (string, error
 	d := &directorypb.Directory{}
 	dir := join.Host(c.hosts[firstHost].dir).Dir(identity.Scheduler)
 	c.check(stored.Read(filepath.Join(dir, "directory"), d, directorypb.Format))
-	return member.Unseal(networkpb.SecretUse("default", name), d.Secret("default", name).GetSealed())
+	return member.Keys.Unseal(networkpb.SecretUse("default", name), d.Secret("default", name).GetSealed())
 }
 
 func (c *cluster) awaitOpens(host, name, want string) {
@@ -64,7 +64,7 @@ func TestARotationShutsOutARemovedMember(t *testing.T) {
 	_, err := client.CreateSecret(t.Context(), api.NewSecret{Name: "token", Value: "kept"})
 	c.check(err)
 	c.awaitOpens("own-scheduler-1", "token", "kept")
-	if c.credentials("own-scheduler-1", identity.Scheduler).SigningKey() != nil {
+	if c.credentials("own-scheduler-1", identity.Scheduler).Keys.SigningKey() != nil {
 		t.Error("a reserved region has joined with the signing key")
 	}
 

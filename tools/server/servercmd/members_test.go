@@ -155,8 +155,8 @@ func TestTokens(t *testing.T) {
 	// A scheduler can open what the gateway seals. No file of a node's or a gateway's has the key to that.
 	gateway := c.credentials("fra-scheduler-1", identity.Gateway)
 	opener := c.credentials("fra-scheduler-1", identity.Scheduler)
-	sealed, err := gateway.Seal("use", "value")
-	if value, openErr := opener.Unseal("use", sealed); value != "value" {
+	sealed, err := gateway.Keys.Seal("use", "value")
+	if value, openErr := opener.Keys.Unseal("use", sealed); value != "value" {
 		t.Error(err, openErr)
 	}
 	first := join.Host(c.hosts["fra-scheduler-1"].dir)

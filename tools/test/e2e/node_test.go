@@ -183,7 +183,7 @@ func testStallInOnlyRegion(w world) {
 	w.awaitHealthy("sjc")
 	scheduler := w.processes("sjc-scheduler")[0].PID
 	w.check(syscall.Kill(scheduler, syscall.SIGSTOP))
-	time.AfterFunc(regionclient.Hasty.Silence*5/4, func() { _ = syscall.Kill(scheduler, syscall.SIGCONT) })
+	time.AfterFunc(regionclient.ShortTimeouts.Silence*5/4, func() { _ = syscall.Kill(scheduler, syscall.SIGCONT) })
 	w.equal(w.create(options{}).sh("echo made"), "made")
 }
 

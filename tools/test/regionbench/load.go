@@ -30,7 +30,7 @@ func (r *region) place(ctx context.Context) (id string, _ error) {
 		LastResort:       true,
 		DirectoryVersion: r.directory.Current().Version,
 	}
-	_, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.Create)
+	_, err := regionclient.Call(ctx, r.Region, regionclient.LongTimeouts, req, schedulerpb.SchedulerClient.Create)
 	if err != nil {
 		return "", fmt.Errorf("a create failed: %w", err)
 	}
@@ -69,7 +69,7 @@ func (r *region) load(
 // checkRecord fails unless the region and its nodes both have n sandboxes.
 func (r *region) checkRecord(ctx context.Context, n int) error {
 	req := &schedulerpb.UsageRequest{Tenant: tenant}
-	usage, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.GetUsage)
+	usage, err := regionclient.Call(ctx, r.Region, regionclient.LongTimeouts, req, schedulerpb.SchedulerClient.GetUsage)
 	if err != nil {
 		return err
 	}

@@ -151,7 +151,7 @@ func (r *region) leader() *voter {
 // readyNodes returns how many the leader would place on.
 func (r *region) readyNodes(ctx context.Context) int {
 	req := &schedulerpb.StatusRequest{}
-	status, _ := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.Status)
+	status, _ := regionclient.Call(ctx, r.Region, regionclient.LongTimeouts, req, schedulerpb.SchedulerClient.Status)
 	return int(status.GetReadyNodes())
 }
 

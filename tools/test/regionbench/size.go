@@ -104,7 +104,7 @@ func (r *region) timeCalls(ctx context.Context, all *[]string, samples int) (mea
 		}},
 		{"a get", func() (err error) {
 			ref := &schedulerpb.Ref{Tenant: tenant, Id: (*all)[rand.N(len(*all))]}
-			found, err = regionclient.Call(ctx, r.Region, regionclient.Patient, ref, schedulerpb.SchedulerClient.Get)
+			found, err = regionclient.Call(ctx, r.Region, regionclient.LongTimeouts, ref, schedulerpb.SchedulerClient.Get)
 			return err
 		}},
 		{"a page of 100", func() error {
@@ -113,7 +113,7 @@ func (r *region) timeCalls(ctx context.Context, all *[]string, samples int) (mea
 				Limit:  pageSize,
 				After:  &schedulerpb.Position{StartedUnixMs: found.StartedUnixMs, Id: found.Id},
 			}
-			_, err := regionclient.Call(ctx, r.Region, regionclient.Patient, req, schedulerpb.SchedulerClient.List)
+			_, err := regionclient.Call(ctx, r.Region, regionclient.LongTimeouts, req, schedulerpb.SchedulerClient.List)
 			return err
 		}},
 	}
