@@ -89,9 +89,9 @@ test-firecracker:
 lint:
 	@+$(TOGETHER) --output-sync=target lint-go cross lint-python lint-console
 
-# This includes go vet.
+# This includes go vet. If another checkout is being linted, it waits where it would otherwise fail.
 lint-go: golangci-lint
-	for module in $(MODULES); do (cd $$module && "$(abspath $(TOOLS))/lint/golangci-lint" run) || exit; done
+	for module in $(MODULES); do (cd $$module && "$(abspath $(TOOLS))/lint/golangci-lint" run --allow-serial-runners) || exit; done
 
 # The commands that need no Linux host, for other systems. Needs nothing but Go.
 cross:

@@ -34,12 +34,12 @@ func TestSoak(t *testing.T) {
 func TestSoakWithoutFencing(t *testing.T) {
 	const fenced = "place.Durable {"
 	dir := t.TempDir()
-	original := filepath.Join(repo, "node", "sandbox.go")
+	original := filepath.Join(repo, "node", "sandboxes", "table.go")
 	source, err := os.ReadFile(original)
 	if err != nil || strings.Count(string(source), fenced) != 1 {
 		t.Fatalf("%s does not have %q once: %v", original, fenced, err)
 	}
-	changed, overlay := filepath.Join(dir, "sandbox.go"), filepath.Join(dir, "overlay.json")
+	changed, overlay := filepath.Join(dir, "table.go"), filepath.Join(dir, "overlay.json")
 	replacements, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: changed}})
 	for path, text := range map[string]string{
 		changed: strings.Replace(string(source), fenced, "false {", 1),
