@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/region/consensus/raftlog"
 	"skerry.dev/skerry/scheduler/nodes"
@@ -66,6 +67,14 @@ func (c *Confirmer) Confirm(ctx context.Context, sandboxIDs []string) error {
 func (c *Confirmer) ConfirmSoon(sandboxIDs ...string) {
 	if len(sandboxIDs) > 0 {
 		c.add(sandboxIDs)
+	}
+}
+
+// NoteChange is for a call that changes a sandbox without using its copy. That shows that a client
+// has the sandbox, and the node could not say so if the confirmation is lost.
+func (c *Confirmer) NoteChange(ref *schedulerpb.Ref) {
+	if s := c.term.Record.Get(ref.GetId()); s != nil && !s.Confirmed && s.Tenant == ref.GetTenant() {
+		c.ConfirmSoon(s.Id)
 	}
 }
 

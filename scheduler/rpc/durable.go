@@ -20,6 +20,7 @@ func (c durableCalls) Checkpoint(ctx context.Context, ref *schedulerpb.Ref) (*sc
 	if err != nil {
 		return nil, err
 	}
+	l.Lifecycle.Confirmer.NoteChange(ref)
 	return l.Durable.Protector.Checkpoint(ctx, ref)
 }
 

@@ -87,6 +87,7 @@ func (c sandboxCalls) SetTimeout(
 	if err != nil {
 		return nil, err
 	}
+	l.Lifecycle.Confirmer.NoteChange(req.Ref)
 	return l.Lifecycle.Editor.SetTimeout(ctx, req)
 }
 
@@ -97,6 +98,7 @@ func (c sandboxCalls) SetRetention(
 	if err != nil {
 		return nil, err
 	}
+	l.Lifecycle.Confirmer.NoteChange(req.Ref)
 	return l.Lifecycle.Editor.SetRetention(ctx, req)
 }
 
@@ -105,6 +107,7 @@ func (c sandboxCalls) SetEgress(ctx context.Context, req *schedulerpb.SetEgressR
 	if err != nil {
 		return nil, err
 	}
+	l.Lifecycle.Confirmer.NoteChange(req.Ref)
 	return l.Lifecycle.Editor.SetEgress(ctx, req)
 }
 
