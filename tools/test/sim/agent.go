@@ -46,6 +46,7 @@ func (n *node) startAgent(l *life) {
 	n.agent = a
 	for _, m := range n.machines {
 		m.forget()
+		w.truth.noteAgentEnded(m.sandbox)
 		if !m.started {
 			m.destroy()
 		}
@@ -180,6 +181,9 @@ func (a *agent) stop(stop *nodepb.Stop, term uint64) *nodepb.Reply {
 		return outcome(nodepb.Outcome_OUTCOME_IN_USE, "")
 	default:
 		a.end(m, ending{})
+	}
+	if stop.OnlyIfUnused {
+		a.world.truth.noteStoppedAsUnused(id.sandbox)
 	}
 	if _, ok := a.ended[id]; !ok { // its Place may still be on the way
 		a.ended[id] = ending{}

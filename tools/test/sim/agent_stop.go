@@ -86,6 +86,7 @@ func (a *agent) saveAll() bool {
 	left := slices.Collect(maps.Keys(a.node.machines))
 	a.unlock()
 	for _, id := range left {
+		a.world.truth.noteAgentEnded(id.sandbox)
 		reply := a.do(nodepb.ShutdownJob(tenant, id.sandbox, id.epoch))
 		a.world.history.note(id.sandbox, "  %s saves epoch %x for its shutdown: %s", a.node.Name, id.epoch, reply.Outcome)
 		if reply.Saved != nil {

@@ -37,8 +37,9 @@ type sandbox struct {
 	lastCopy string
 	// hasPause says that a pause was acknowledged, so that it can no longer be lost.
 	hasPause bool
-	// used says that a call has reached it, after which it cannot be taken for abandoned.
-	used bool
+	// used and changed say that a call into it, or a change of it, was acknowledged. It must then
+	// not be taken for abandoned.
+	used, changed bool
 
 	// looksPaused is only the client's guess. mustBePaused follows an acknowledged pause.
 	looksPaused, mustBePaused, resumeInDoubt bool
@@ -86,8 +87,10 @@ func (s *sandbox) checkGone(a *answer) {
 		s.world.history.count("sandboxes expired")
 	case facts.lostMachine && !s.durable && !s.hasPause:
 		s.world.history.count("sandboxes lost with their machines")
-	case !facts.confirmed && !s.used:
-		s.world.history.count("unused sandboxes removed for want of a confirmation")
+	case facts.abandoned && !s.changed && !s.used:
+		s.world.history.count("unconfirmed sandboxes removed while unused")
+	case facts.abandoned && !s.changed && (facts.outlivedAgent || facts.lostMachine):
+		s.world.history.count("unconfirmed sandboxes removed once their node had forgotten their use")
 	default:
 		s.broke(LiveIsFound, "is alive, and the answer is: %s", a)
 	}

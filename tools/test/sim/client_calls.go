@@ -117,7 +117,7 @@ func (c *client) checkpoint(s *sandbox) {
 	}
 	if a := c.control("checkpoint", s, http.MethodPost, "/checkpoint", nil); a.ok() {
 		s.saved = s.savedBy(a)
-		s.used = true
+		s.changed = true
 	}
 }
 
@@ -125,7 +125,7 @@ func (c *client) pause(s *sandbox) {
 	if a := c.control("pause", s, http.MethodPost, "/pause", api.Pause{}); a.ok() {
 		s.saved = s.savedBy(a)
 		s.hasPause = true
-		s.used = true
+		s.changed = true
 		s.looksPaused = true
 		s.mustBePaused = true
 	}
@@ -152,6 +152,7 @@ func (c *client) setTimeout(s *sandbox, seconds int64) {
 	}
 	a := c.control("timeout", s, http.MethodPost, "/timeout", api.Timeout{Timeout: &seconds})
 	s.noteTimeout(a, seconds)
+	s.changed = s.changed || a.ok()
 }
 
 func (s *sandbox) noteTimeout(a *answer, seconds int64) {
@@ -176,6 +177,7 @@ func (c *client) changePolicy(s *sandbox) {
 	if a.ok() {
 		s.policy = policy
 		s.inherited = false
+		s.changed = true
 	} else if a.isInDoubt() {
 		s.policiesInDoubt = append(s.policiesInDoubt, policy)
 	}

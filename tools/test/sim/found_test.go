@@ -138,3 +138,25 @@ func TestACopyThatItsCreateMayGiveUpOnGetsNoNetworkAndNoLease(t *testing.T) {
 		})
 	}
 }
+
+func TestACheckpointKeepsASandboxWhoseConfirmationIsLost(t *testing.T) {
+	replay(t, func(w *world, c *client) {
+		first, second := w.gateways[0], w.gateways[1]
+		second.kill()
+		var fault sync.WaitGroup
+		fault.Go(func() {
+			w.ambushes.await("Create", false)
+			defer w.net.impose(&trouble{from: first.bit, to: ^set(0), cut: true})()
+			time.Sleep(500 * time.Millisecond)
+			first.kill()
+			second.revive()
+			time.Sleep(time.Second)
+		})
+		s := c.newSandbox(true)
+		fault.Wait()
+		c.checkpoint(s)
+		time.Sleep(10 * time.Second)
+		c.inspect(s)
+		first.revive()
+	})
+}

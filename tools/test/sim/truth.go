@@ -23,7 +23,11 @@ type facts struct {
 	lostMachine bool
 	// confirmed says that the region has heard that a client was given it.
 	confirmed bool
-	captures  []capture
+	// abandoned says that it has been stopped as unused before that.
+	abandoned bool
+	// outlivedAgent says that an agent has ended while it had a copy, and with it the knowledge of any use.
+	outlivedAgent bool
+	captures      []capture
 }
 
 type capture struct {
@@ -46,6 +50,14 @@ func (t *truth) edit(sandbox string, change func(*facts)) {
 }
 
 func (t *truth) noteLost(sandbox string) { t.edit(sandbox, func(f *facts) { f.lostMachine = true }) }
+
+func (t *truth) noteAgentEnded(sandbox string) {
+	t.edit(sandbox, func(f *facts) { f.outlivedAgent = true })
+}
+
+func (t *truth) noteStoppedAsUnused(sandbox string) {
+	t.edit(sandbox, func(f *facts) { f.abandoned = f.abandoned || !f.confirmed })
+}
 
 func (t *truth) noteCapture(sandbox string, taken time.Time, writes []int) {
 	t.edit(sandbox, func(f *facts) { f.captures = append(f.captures, capture{taken, writes}) })
