@@ -96,7 +96,7 @@ func (a *agent) finishSave(
 		a.forks[id] = saved
 	}
 	reply := done()
-	reply.Saved = a.describe(id)
+	reply.Saved = a.node.describe(id)
 	return reply
 }
 
@@ -114,7 +114,7 @@ func (a *agent) captureOfMissing(id string, req *nodepb.Capture) *nodepb.Reply {
 			return outcome(nodepb.Outcome_OUTCOME_BUSY, err.Error())
 		}
 		reply := done()
-		reply.Saved = a.describe(id)
+		reply.Saved = a.node.describe(id)
 		return reply
 	})
 }

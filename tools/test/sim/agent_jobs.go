@@ -72,10 +72,10 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 	case *nodepb.Job_Unpack:
 		_, err = a.fetch(kind.Unpack.Ref.Id)
 	case *nodepb.Job_Receive:
-		reply.Saved = a.describe(req.Id)
+		reply.Saved = a.node.describe(req.Id)
 		err = a.receive(req.Id, kind.Receive.Source)
 	default:
-		err = a.useStore(func(s *store) error { return a.keepStore(s, req, reply) })
+		err = a.useStore(func(s *store) error { return a.node.keepStore(s, req, reply) })
 	}
 	if err != nil {
 		return failed(err)
@@ -84,16 +84,16 @@ func (a *agent) do(req *nodepb.Job) *nodepb.Reply {
 }
 
 // keepStore does the jobs that concern only the store.
-func (a *agent) keepStore(s *store, req *nodepb.Job, reply *nodepb.Reply) error {
+func (n *node) keepStore(s *store, req *nodepb.Job, reply *nodepb.Reply) error {
 	switch kind := req.Kind.(type) {
 	case *nodepb.Job_Join:
-		return a.join(s, kind.Join)
+		return n.join(s, kind.Join)
 	case *nodepb.Job_ListAfter:
 		reply.Stored = s.list()
 	case *nodepb.Job_Collect:
 		for _, ref := range kind.Collect.Discard {
 			delete(s.images, ref.Id)
-			a.world.history.count("snapshots collected")
+			n.region.world.history.count("snapshots collected")
 		}
 	case *nodepb.Job_WriteLabels:
 		s.writeLabels(kind.WriteLabels.Labels)
@@ -107,13 +107,13 @@ func (a *agent) keepStore(s *store, req *nodepb.Job, reply *nodepb.Reply) error 
 	return nil
 }
 
-func (a *agent) join(s *store, join *nodepb.Join) error {
+func (n *node) join(s *store, join *nodepb.Join) error {
 	if s.id == "" || join.StoreId == "" {
 		s.id = join.NewId
 	} else if s.id != join.StoreId {
 		return errors.New("the store is another region's")
 	}
-	a.node.storeID = s.id
+	n.storeID = s.id
 	return nil
 }
 
@@ -197,7 +197,7 @@ func (a *agent) receive(id string, source *nodepb.Source) error {
 	return a.upload(id, saved)
 }
 
-func (a *agent) describe(id string) *nodepb.Saved {
+func (n *node) describe(id string) *nodepb.Saved {
 	spec := &directorypb.MachineSpec{Cpus: 1, MemoryMb: 128, DiskMb: 128}
-	return &nodepb.Saved{Id: id, Node: a.node.Name, Spec: spec, MemoryMb: 1, AddedBytes: 1, OwnBytes: 1}
+	return &nodepb.Saved{Id: id, Node: n.Name, Spec: spec, MemoryMb: 1, AddedBytes: 1, OwnBytes: 1}
 }

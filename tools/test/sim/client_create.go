@@ -135,7 +135,8 @@ func (c *client) fork(s *sandbox) {
 		return
 	}
 	timeout := c.longTimeout()
-	a := c.control("fork", s, http.MethodPost, "/fork", api.Fork{Count: new(int64(1 + c.dice.below(2))), Timeout: &timeout})
+	count := int64(1 + c.dice.below(2))
+	a := c.control("fork", s, http.MethodPost, "/fork", api.Fork{Count: &count, Timeout: &timeout})
 	if a.broke() {
 		c.broken.Store(s.owner, true)
 	}

@@ -50,7 +50,7 @@ func (a *agent) serveGateway(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(nodepb.HeaderGone, nodepb.GoneFenced)
 		api.Errorf(http.StatusServiceUnavailable, "%v", lease.ErrLapsed).Write(w)
 	default:
-		_ = json.NewEncoder(w).Encode(a.callGuest(m, r)) // it goes to memory
+		_ = json.NewEncoder(w).Encode(m.call(r)) // it goes to memory
 	}
 }
 
@@ -77,13 +77,13 @@ func (a *agent) lockOnceReady(m *machine) bool {
 	return false
 }
 
-func (a *agent) callGuest(m *machine, r *http.Request) guestAnswer {
+func (m *machine) call(r *http.Request) guestAnswer {
 	m.hasUserCode = true
 	m.sameAs = ""
 	if write, err := strconv.Atoi(r.URL.Query().Get(writeQuery)); err == nil {
 		m.image.writes = append(slices.Clip(m.image.writes), write)
 	}
-	a.world.checkOneCopyActs(m.sandbox)
+	m.node.region.world.checkOneCopyActs(m.sandbox)
 	return guestAnswer{
 		Sandbox: m.sandbox, Owner: m.image.owner, Copy: m.String(), Policy: policyIn(m.egress),
 		Writes: m.image.writes, Placed: m.placed,

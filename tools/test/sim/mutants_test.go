@@ -61,6 +61,16 @@ var mutants = []mutant{
 		breaks: NoWiderNetwork,
 	},
 	{
+		name: "what a shutdown has saved is not found", file: "scheduler/copies/recover.go",
+		old: "nodepb.ShutdownJob(s.Tenant, s.Id, s.Epoch)", new: "nodepb.ShutdownJob(s.Tenant, s.Id, 0)",
+		breaks: RestartLosesNothing,
+	},
+	{
+		name: "the collector ignores the record", file: "scheduler/storage/collector.go",
+		old: "isPinned(ref.Id) || c.term.Record.Uses(ref.Id)", new: "isPinned(ref.Id)",
+		breaks: Converges,
+	},
+	{
 		name: "a call that was sent is repeated", file: "gateway/proxy/forward.go",
 		old: "!sent && relay.Repeatable(c.req)", new: "sent || relay.Repeatable(c.req)",
 		breaks: CallRunsOnce,

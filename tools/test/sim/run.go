@@ -58,7 +58,8 @@ func simulate(t *testing.T, opts Options, script func(*crowd, *dice)) (result Re
 		for _, p := range w.processes {
 			p.revive()
 		}
-		if crowd := w.open(d.split()); !w.history.isBroken() {
+		crowd := w.open(d.split())
+		if !w.history.isBroken() {
 			script(crowd, d)
 		}
 		w.history.mu.Lock()

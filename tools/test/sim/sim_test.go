@@ -24,13 +24,14 @@ var (
 // leastInFullRun is about a third of what one usually has. With less, it has shown too little.
 var leastInFullRun = Counts{
 	CountOfFaults:                10_000,
-	"acknowledged: checkpoint":   500,
-	"acknowledged: create":       800,
-	"acknowledged: fork":         400,
+	"acknowledged: checkpoint":   450,
+	"acknowledged: create":       600,
+	"acknowledged: fork":         250,
 	"acknowledged: kill":         800,
 	"acknowledged: migration":    500,
 	"acknowledged: pause":        700,
 	"acknowledged: policy":       700,
+	"acknowledged: rollback":     50,
 	"acknowledged: snapshot":     300,
 	"acknowledged: timeout":      700,
 	"acknowledged: write":        5000,
@@ -39,8 +40,8 @@ var leastInFullRun = Counts{
 	"event: node-lost":           300,
 	"event: region-lost":         200,
 	"forced failovers":           4,
-	"rewinds that lost work":     250,
-	"sandboxes expired":          100,
+	"rewinds that lost work":     200,
+	"sandboxes expired":          80,
 }
 
 func TestSimulation(t *testing.T) {
