@@ -260,13 +260,13 @@ func buildChange(tenant string, change *directorypb.TemplateChange) *directorypb
 	return &directorypb.Change{Kind: &directorypb.Change_Template{Template: change}}
 }
 
-func shapeOf(tenant string) *directorypb.MachineSpec {
+func specOf(tenant string) *directorypb.MachineSpec {
 	return &directorypb.MachineSpec{Cpus: 1, MemoryMb: 128, DiskMb: 16, Image: directorypb.ImageOf(tenant, "b")}
 }
 
 func addBuild(tenant, region string) *directorypb.Change {
 	// A region gives up a build that has long been waiting.
-	build := &directorypb.Build{Id: "b", Region: region, Spec: shapeOf(tenant), CreatedUnixMs: time.Now().UnixMilli()}
+	build := &directorypb.Build{Id: "b", Region: region, Spec: specOf(tenant), CreatedUnixMs: time.Now().UnixMilli()}
 	return buildChange(tenant, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: build}})
 }
 
@@ -341,7 +341,7 @@ func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 	wantRefusal(t, "a replica", errOf(hub.Hold(ctx, &schedulerpb.Replica{Sandbox: planted, Owner: "own"})),
 		"does not know region own to serve")
 	planted.Tenant = "acme"
-	onTheirImage := &schedulerpb.Checkpoint{Saved: &nodepb.Saved{Spec: shapeOf("globex")}}
+	onTheirImage := &schedulerpb.Checkpoint{Saved: &nodepb.Saved{Spec: specOf("globex")}}
 	wantRefusal(t, "a replica on another's image", errOf(hub.Hold(ctx,
 		&schedulerpb.Replica{Sandbox: planted, Owner: "own", Checkpoint: onTheirImage})), "not the caller's own")
 

@@ -95,7 +95,7 @@ func TestOnlyTheCopyOnRecordCommitsACheckpoint(t *testing.T) {
 	}
 }
 
-func TestASandboxLeavesATraceWhileItHasATitle(t *testing.T) {
+func TestASandboxLeavesATombstoneWhileItHasAnOwnershipRecord(t *testing.T) {
 	l := ledger{t, New()}
 	l.want(&statepb.Entry{Kind: &statepb.Entry_Create{Create: &statepb.Create{Sandbox: durableSandbox(5, 0, 1)}}}, nil)
 	l.want(depart(4, 4), nil)
@@ -104,8 +104,8 @@ func TestASandboxLeavesATraceWhileItHasATitle(t *testing.T) {
 		t.Fatal("old news has removed it")
 	}
 	l.want(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: &statepb.Remove{Ids: []string{"s"}}}}, nil)
-	if trace := l.Tombstone("s"); trace == nil || trace.Certain || trace.Left {
-		t.Fatalf("its standby may have taken it, and the trace is %v", trace)
+	if tombstone := l.Tombstone("s"); tombstone == nil || tombstone.Certain || tombstone.Left {
+		t.Fatalf("its standby may have taken it, and the tombstone is %v", tombstone)
 	}
 	l.want(depart(6, 5), nil)
 	if !l.Tombstone("s").GetLeft() || l.Loss("s") != nil {
