@@ -102,6 +102,20 @@ func (p *Protector) Replicate(ctx context.Context, id string) error {
 	return p.replicator.replicate(ctx, id, forChange)
 }
 
+// AllowCalls returns nil once calls may go to a sandbox's copy. A resume that was never
+// acknowledged may have left the standby with a paused replica, and a failover to that would
+// lose the calls' work without telling anybody.
+func (p *Protector) AllowCalls(ctx context.Context, s *state.Sandbox) error {
+	if !s.Durable() || s.Paused() || s.Ownership.GetStandby() == "" {
+		return nil
+	}
+	if hasUsableReplica(s) || p.statuses.Get(s.Id).standbyKnowsItRuns {
+		return nil
+	}
+	_, err := p.Acknowledge(ctx, s)
+	return err
+}
+
 // Acknowledge ends every call that has changed a sandbox. It replicates the change, and returns
 // the sandbox as its user is to see it. It does nothing to an ordinary one.
 func (p *Protector) Acknowledge(ctx context.Context, s *state.Sandbox) (*state.Sandbox, error) {

@@ -178,6 +178,10 @@ func (r *replicator) putReplica(ctx context.Context, id, region string, checkpoi
 		if err != nil {
 			return err
 		}
+		runs := !s.Paused()
+		if !runs { // now, since the answer may be lost
+			r.statuses.noteStandbyKnowsItRuns(id, false)
+		}
 		if region != s.Ownership.Standby {
 			if s, err = r.ownership.markUnsettled(s); err != nil {
 				return err
@@ -195,6 +199,7 @@ func (r *replicator) putReplica(ctx context.Context, id, region string, checkpoi
 				return err
 			}
 		}
+		r.statuses.noteStandbyKnowsItRuns(id, runs)
 		replicated.Ownership = s.Ownership
 		_, err = r.ownership.commit(replicated)
 		return err

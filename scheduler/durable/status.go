@@ -30,6 +30,8 @@ type Status struct {
 
 	checkpoints         int
 	saving, replicating Backoff
+	// standbyKnowsItRuns is false if the standby's replica may be a paused one.
+	standbyKnowsItRuns bool
 }
 
 func (s Status) isVerifying() bool { return s.checkpoints%verifyEvery == verifyEvery-1 }
@@ -84,6 +86,10 @@ func (st *Statuses) noteReplicated(id string, nearerRefused bool) {
 		backoff.until = time.Now().Add(retryPause)
 	}
 	st.byID.Edit(id, func(s *Status) { s.replicating = backoff })
+}
+
+func (st *Statuses) noteStandbyKnowsItRuns(id string, knows bool) {
+	st.byID.Edit(id, func(s *Status) { s.standbyKnowsItRuns = knows })
 }
 
 // noteNotReplicated takes no problem if the sandbox may have no standby.

@@ -56,7 +56,7 @@ type routeCalls struct {
 
 // Route is answered by any scheduler that is sure of the sandbox, so that running sandboxes stay
 // reachable without a majority. The node checks the epoch.
-func (c routeCalls) Route(_ context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.RouteResponse, error) {
+func (c routeCalls) Route(ctx context.Context, req *schedulerpb.RouteRequest) (*schedulerpb.RouteResponse, error) {
 	s := c.record.Get(req.Id)
 	l, err := c.terms.Current()
 	if err != nil {
@@ -70,6 +70,9 @@ func (c routeCalls) Route(_ context.Context, req *schedulerpb.RouteRequest) (*sc
 		return nil, l.Term.NotFound(req.Id, c.record.Loss(req.Id).GetTenant())
 	}
 	if err := l.Lease.CheckAvailable(s); err != nil {
+		return nil, err
+	}
+	if err := l.Durable.Protector.AllowCalls(ctx, s); err != nil {
 		return nil, err
 	}
 	return c.router.routeTo(s), nil

@@ -160,3 +160,21 @@ func TestACheckpointKeepsASandboxWhoseConfirmationIsLost(t *testing.T) {
 		first.revive()
 	})
 }
+
+func TestAResumeThatTheStandbyHasMissedLosesNoWorkUntold(t *testing.T) {
+	replay(t, func(w *world, c *client) {
+		s := c.newSandbox(true)
+		inside := w.nodeOf(s).region.all()
+		c.pause(s)
+		outside := ^inside &^ setOf(w.gateways...)
+		heal := w.net.impose(&trouble{from: inside, to: outside, cut: true}, &trouble{from: outside, to: inside, cut: true})
+		time.AfterFunc(15*time.Second, heal)
+		s.resumeInDoubt = true
+		s.noteTimeout(w.call(c.dice, request{
+			method: http.MethodPost, path: "/sandboxes/" + s.id + "/connect", body: api.Connect{Timeout: new(c.longTimeout())},
+			header: map[string]string{api.HeaderAPIKey: c.apiKey}, sandbox: s.id, giveUpAfter: time.Second,
+		}), leastTimeout)
+		c.write(s)
+		time.Sleep(15 * time.Second)
+	})
+}
