@@ -43,8 +43,12 @@ func (a *answer) ok() bool { return a.status >= http.StatusOK && a.status < http
 
 func (a *answer) broke() bool { return a.status == 0 }
 
-// isInDoubt reports whether a call that has failed may have taken effect, or may yet.
-func (a *answer) isInDoubt() bool { return a.broke() || a.status >= http.StatusInternalServerError }
+// isInDoubt reports whether a call that has failed may have taken effect, or may yet. A conflict
+// may be the answer to the gateway's own repeat of a call that has.
+func (a *answer) isInDoubt() bool {
+	isConflict := a.status == http.StatusConflict && a.header.Get(api.HeaderRewoundTo) == ""
+	return a.broke() || isConflict || a.status >= http.StatusInternalServerError
+}
 
 // decode reads a body that the gateway or the guest has encoded.
 func (a *answer) decode(into any) {

@@ -79,6 +79,7 @@ func (a *agent) lockOnceReady(m *machine) bool {
 
 func (m *machine) call(r *http.Request) guestAnswer {
 	m.hasUserCode = true
+	m.called = true
 	m.sameAs = ""
 	if write, err := strconv.Atoi(r.URL.Query().Get(writeQuery)); err == nil {
 		m.image.writes = append(slices.Clip(m.image.writes), write)

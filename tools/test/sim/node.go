@@ -41,7 +41,9 @@ type machine struct {
 	egress    *networkpb.EgressConfig
 	// hasUserCode is false of a template's copy that nobody has called, which does nothing.
 	hasUserCode bool
-	started     bool
+	// called says that a gateway has had a route to it.
+	called  bool
+	started bool
 	// running is closed once it has started, and gone once it has ended.
 	running, gone chan struct{}
 
@@ -79,7 +81,7 @@ func (m *machine) canAct() bool {
 	if m.durable {
 		return m.lease.Valid()
 	}
-	return m.egress != nil || m.used
+	return m.egress != nil || m.called
 }
 
 func (m *machine) isGone() bool { return m.node.machines[m.copyID] != m }
