@@ -231,12 +231,12 @@ registry: host
 languages: host
 	@$(CACHED) tools/toolchain/typescript $(TOOLS)/typescript
 	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/r $(TOOLS)/r; \
-	else echo "The tests of Jupyter kernels need R: install micromamba, which fetches it." >&2; exit 1; fi
+	else echo "The tests of Jupyter kernels will NOT be run: install micromamba."; fi
 
 # Debian has no SeaweedFS. The tests also take a `weed` from PATH.
 seaweedfs:
 	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/seaweedfs $(TOOLS)/seaweedfs; \
-	elif ! command -v weed >/dev/null; then echo "The S3 tests need SeaweedFS: install it, or micromamba." >&2; exit 1; fi
+	elif ! command -v weed >/dev/null; then echo "The S3 tests will NOT be run: install micromamba, or SeaweedFS."; fi
 
 # The tests also take one from PATH.
 promtool: host

@@ -5,9 +5,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"skerry.dev/skerry/tools/test/need"
 )
 
 func TestR(t *testing.T) {
+	need.Micromamba(t)
 	prefix := toolchain(t, "r")
 	f := newFixtureFor(t, "R", func(c *Config) { c.Env = append(c.Env, "JUPYTER_PATH="+prefix+"/share/jupyter") })
 	f.SetEnv(map[string]string{"A": "early"})

@@ -43,6 +43,16 @@ func Program(t testing.TB, candidates ...string) string {
 	return ""
 }
 
+// Micromamba marks a test whose program only micromamba can fetch. Debian has no micromamba and
+// the Makefile does not install it, so a host without it skips the test.
+func Micromamba(t testing.TB) {
+	t.Helper()
+	skipIfShort(t, "a program from conda-forge")
+	if _, err := exec.LookPath("micromamba"); err != nil {
+		t.Skip("NOT run, since it needs a program from conda-forge: install micromamba")
+	}
+}
+
 func skipIfShort(t testing.TB, what string) {
 	t.Helper()
 	if testing.Short() {

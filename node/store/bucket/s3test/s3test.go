@@ -63,11 +63,8 @@ func findProgram() (string, error) {
 // StartBeside is Start for a parallel test, which has to pass the Variables on itself.
 func StartBeside(t *testing.T) *Service {
 	program, err := findProgram()
-	if err != nil && testing.Short() {
-		t.Skip("NOT run under -short, since it needs `make seaweedfs`")
-	}
 	if err != nil {
-		t.Fatal("this test needs `make seaweedfs`; -short leaves it out")
+		t.Skip("NOT run, since it needs SeaweedFS: install micromamba, and run `make seaweedfs`")
 	}
 	s := &Service{t: t, args: []string{
 		program, "server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
