@@ -85,7 +85,7 @@ func (cr *Capturer) stateOf(c *sandboxes.Copy) *copyState {
 // an error the sandbox runs on. If it has ended, the answer is stale.
 func (cr *Capturer) Capture(ctx context.Context, id string, req *nodepb.Capture) (*nodepb.Reply, error) {
 	ref := &nodepb.StoredRef{Tenant: req.Tenant, Id: id}
-	c := cr.cfg.Table.Find(sandboxes.IDOf(req))
+	c := cr.cfg.Table.FindOnRecord(sandboxes.IDOf(req))
 	if c == nil {
 		return cr.answerForMissing(ctx, ref, req)
 	}

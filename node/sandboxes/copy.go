@@ -55,6 +55,8 @@ type Copy struct {
 	reserveMB int64
 	countedMB int64 // the larger of reserveMB and its real use
 	used      bool  // a client has called it
+	// hasReplaced says that it is a rollback's, and that the copies before it have been ended.
+	hasReplaced bool
 }
 
 // ID names the copy.

@@ -32,7 +32,7 @@ type egressState struct {
 
 // ApplyEgress answers once the config, or a newer one, is in force.
 func (t *Table) ApplyEgress(apply *nodepb.ApplyEgress) *nodepb.Reply {
-	c := t.Find(IDOf(apply))
+	c := t.FindOnRecord(IDOf(apply))
 	if c == nil {
 		return reply.Stale()
 	}

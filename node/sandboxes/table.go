@@ -106,8 +106,34 @@ func (t *Table) Use(id ID) *Copy {
 	c := t.copies[id]
 	if c != nil {
 		c.used = true
+		t.endReplacedLocked(c)
 	}
 	return c
+}
+
+// FindOnRecord is Find, for a command that a leader sends only to the copy that its record names.
+func (t *Table) FindOnRecord(id ID) *Copy {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.copies[id]
+	if c != nil {
+		t.endReplacedLocked(c)
+	}
+	return c
+}
+
+// endReplacedLocked is for a copy that the record names. If a rollback has placed it, this ends
+// the sandbox's earlier copies before it can act, since the leader's Stop may have been lost.
+func (t *Table) endReplacedLocked(c *Copy) {
+	if c.Place.ReplacesEpoch == 0 || c.hasReplaced {
+		return
+	}
+	c.hasReplaced = true
+	for id, earlier := range t.copies {
+		if id.Sandbox == c.Place.SandboxId && id.Epoch < c.Place.Epoch {
+			t.endLocked(earlier, "")
+		}
+	}
 }
 
 // All returns the copies, also those that are starting.

@@ -137,6 +137,28 @@ func TestAnUnconfirmedCopyIsKeptOnceAClientHasUsedIt(t *testing.T) {
 	})
 }
 
+func TestARollbacksCopyEndsTheOldOneBeforeItActs(t *testing.T) {
+	apply := &nodepb.ApplyEgress{SandboxId: "a", Epoch: 2, EgressConfig: &networkpb.EgressConfig{Digest: 1}}
+	for name, act := range map[string]func(*sandboxestest.Node){
+		"a client's call": func(n *sandboxestest.Node) { n.Use(idOf("a", 2)) },
+		"a network":       func(n *sandboxestest.Node) { n.ApplyEgress(apply) },
+	} {
+		withNode(t, func(t *testing.T, n *sandboxestest.Node) {
+			rollback := placeOf("a", 2)
+			rollback.ReplacesEpoch = 1
+			for _, place := range []*nodepb.Place{placeOf("a", 1), placeOf("other", 1), rollback} {
+				wantOutcome(t, n.Run(place, 1), done)
+			}
+			n.Use(idOf("a", 1))
+			want(t, "copies before "+name, n.Status().Copies, 3)
+
+			act(n)
+			want(t, "the old copy is destroyed by "+name, n.Instances()[0].Destroyed.Load(), true)
+			want(t, "copies after "+name, n.Status().Copies, 2)
+		})
+	}
+}
+
 func TestACrashIsRememberedWithItsCause(t *testing.T) {
 	withNode(t, func(t *testing.T, n *sandboxestest.Node) {
 		wantOutcome(t, n.Run(placeOf("a", 1), 1), done)

@@ -39,6 +39,7 @@ type Replacer struct {
 	Term    *term.Term
 	Nodes   *nodes.Client
 	Placer  *Placer
+	Saver   *Saver
 	Pins    *storage.Pins
 	Mounts  Mounts
 	Network Network
@@ -58,6 +59,10 @@ func (r *Replacer) Replace(
 	for range MaxAttempts {
 		reservation, err := p.Reserve(ctx)
 		if err != nil {
+			return nil, err
+		}
+		if old, err = r.suspendIfLeaving(ctx, old, reservation.Node); err != nil {
+			reservation.Release()
 			return nil, err
 		}
 		epoch := r.Term.NewEpoch(old.Epoch)
@@ -88,6 +93,21 @@ func (r *Replacer) Replace(
 		return &schedulerpb.ResumeResponse{Sandbox: s, Resumed: old.Paused() && !old.Suspended, Thawed: thawed}, nil
 	}
 	return nil, p.GiveUp()
+}
+
+// suspendIfLeaving keeps a rollback from leaving two copies that can act. An ordinary copy has no
+// lease, so only its own node can end it. That node does so when a new copy beside it first acts.
+// If the new copy is to be elsewhere, the old one is suspended first, which loses nothing if the
+// rollback then fails.
+func (r *Replacer) suspendIfLeaving(ctx context.Context, s *state.Sandbox, newNode string) (*state.Sandbox, error) {
+	if !s.Running() || s.Durable() || s.Node == newNode {
+		return s, nil
+	}
+	s, err := r.Saver.BeginPause(s, &nodepb.Capture{}, &statepb.BeginPause{Suspend: true})
+	if err != nil {
+		return nil, err
+	}
+	return r.Saver.FinishPause(ctx, s)
 }
 
 func (r *Replacer) begin(old *state.Sandbox, place *nodepb.Place) *Placement {
@@ -138,13 +158,17 @@ func (r *Replacer) switchCopies(old *state.Sandbox, thawed bool, run *statepb.Ru
 		return nil, err
 	case err != nil: // it may have been committed
 		return nil, err
-	case old.Running():
-		r.Nodes.StopCopyOf(ctx, old)
-	case !thawed && old.Node != "": // this only frees memory, if the copy is still frozen there
-		r.Nodes.StopSoon(old)
 	}
 	if old.Saved != nil && old.Saved.Id != run.From.GetId() {
 		r.Pins.NoteGarbage()
+	}
+	if !old.Running() && !thawed && old.Node != "" { // this only frees memory, if the copy is still frozen there
+		r.Nodes.StopSoon(old)
+	}
+	// Until an ordinary copy has ended, it answers any gateway that still has its route.
+	if old.Running() && !old.Durable() && r.Nodes.StopCopyOf(ctx, old) != nodepb.Outcome_OUTCOME_DONE {
+		return nil, failure.Errorf(failure.Unavailable,
+			"the sandbox's node, %s, did not answer, and will finish the rollback when it does; try again", old.Node)
 	}
 	r.Network.ApplySoon(s.Id)
 	if s.Durable() {

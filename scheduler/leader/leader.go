@@ -113,13 +113,13 @@ func newLeader(t *term.Term, cfg Config, awaitNextTerm func(context.Context) (*t
 
 	// Copies on nodes.
 	placer := copies.NewPlacer(t, l.Nodes, l.Store.Parts)
-	replacer := &copies.Replacer{
-		Term: t, Nodes: l.Nodes, Placer: placer, Pins: l.Store.Pins,
-		Mounts: l.Volumes, Network: network, Leases: l.granter,
-	}
 	recoverer := &copies.Recoverer{Term: t, Nodes: l.Nodes, Store: l.Store, MaxRetention: cfg.PausedRetention}
 	l.saver = &copies.Saver{
 		Term: t, Nodes: l.Nodes, Store: l.Store, Recoverer: recoverer, MaxRetention: cfg.PausedRetention,
+	}
+	replacer := &copies.Replacer{
+		Term: t, Nodes: l.Nodes, Placer: placer, Saver: l.saver, Pins: l.Store.Pins,
+		Mounts: l.Volumes, Network: network, Leases: l.granter,
 	}
 
 	// Sandboxes.

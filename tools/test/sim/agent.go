@@ -192,7 +192,7 @@ func (a *agent) stop(stop *nodepb.Stop, term uint64) *nodepb.Reply {
 }
 
 func (a *agent) applyEgress(apply *nodepb.ApplyEgress) *nodepb.Reply {
-	switch m := a.node.machines[copyID{apply.SandboxId, apply.Epoch}]; {
+	switch m := a.findOnRecord(copyID{apply.SandboxId, apply.Epoch}); {
 	case m == nil:
 		return stale()
 	case !m.started:

@@ -29,7 +29,7 @@ func (a *agent) place(place *nodepb.Place, term uint64) (finish func() *nodepb.R
 	default:
 		m = &machine{
 			copyID: id, node: a.node, durable: place.Durable, placed: time.Now(), claimTerm: term,
-			running: make(chan struct{}), gone: make(chan struct{}),
+			isRollback: place.ReplacesEpoch != 0, running: make(chan struct{}), gone: make(chan struct{}),
 		}
 		m.forget()
 		a.node.machines[id] = m
@@ -105,12 +105,26 @@ func (a *agent) awaitStart(m *machine) *nodepb.Reply {
 	})
 }
 
+// findOnRecord is for a copy that the record names. A rollback's ends the copies before it.
+func (a *agent) findOnRecord(id copyID) *machine {
+	m := a.node.machines[id]
+	if m == nil || !m.isRollback {
+		return m
+	}
+	for _, earlier := range a.node.machines {
+		if earlier.sandbox == id.sandbox && earlier.epoch < id.epoch {
+			a.end(earlier, ending{})
+		}
+	}
+	return m
+}
+
 // awaitRunning returns a copy once it has started, or nil if it is not here.
 func (a *agent) awaitRunning(id copyID, isUse bool) *machine {
 	if !a.lock() {
 		return nil
 	}
-	m := a.node.machines[id]
+	m := a.findOnRecord(id)
 	if m != nil && isUse {
 		m.used = true
 	}

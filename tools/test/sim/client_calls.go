@@ -65,12 +65,6 @@ func (c *client) rollBack(s *sandbox) {
 		c.snapshot(s)
 		return
 	}
-	// An ordinary copy has no lease, so nothing stops it if its node falls silent meanwhile.
-	isSurelyPaused := s.mustBePaused && !s.resumeInDoubt
-	if !s.durable && !isSurelyPaused {
-		c.pause(s)
-		return
-	}
 	to := c.snapshots[0]
 	a := c.control("rollback", s, http.MethodPost, "/rollback", api.Rollback{SnapshotID: to.id})
 	s.mayHaveWoken(a)

@@ -178,3 +178,33 @@ func TestAResumeThatTheStandbyHasMissedLosesNoWorkUntold(t *testing.T) {
 		time.Sleep(15 * time.Second)
 	})
 }
+
+// The new copy starts on the node that took the snapshot. The old one is there too, unless it has moved.
+func TestARollbackLeavesNoSecondCopyOnANodeThatFallsSilent(t *testing.T) {
+	for _, hasMoved := range []bool{false, true} {
+		replay(t, func(w *world, c *client) {
+			s := c.newSandbox(false)
+			c.write(s)
+			c.snapshot(s)
+			if hasMoved {
+				drain := "/admin/nodes/" + w.nodeOf(s).Name + "/drain"
+				w.operate(c.dice, http.MethodPut, drain, nil)
+				time.Sleep(10 * time.Second)
+				w.operate(c.dice, http.MethodDelete, drain, nil)
+			}
+			n := w.nodeOf(s)
+			var fault sync.WaitGroup
+			defer fault.Wait()
+			fault.Go(func() {
+				w.ambushes.await("command", false)
+				defer w.net.impose(&trouble{from: setOf(n.region.members...), to: n.bit, cut: true})()
+				time.Sleep(time.Minute)
+			})
+			time.Sleep(time.Millisecond)
+			c.rollBack(s)
+			for range 5 {
+				c.read(s)
+			}
+		})
+	}
+}

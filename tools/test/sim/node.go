@@ -38,7 +38,9 @@ type machine struct {
 	placed  time.Time
 	// claimTerm is that of the leader that placed it first, which is all that the next agent knows.
 	claimTerm uint64
-	egress    *networkpb.EgressConfig
+	// isRollback says that it was placed to replace another copy.
+	isRollback bool
+	egress     *networkpb.EgressConfig
 	// hasUserCode is false of a template's copy that nobody has called, which does nothing.
 	hasUserCode bool
 	// called says that a gateway has had a route to it.
