@@ -7,6 +7,7 @@ import base64
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from e2b_code_interpreter.code_interpreter_sync import Sandbox
 
 READY_SECONDS = 240
 IN_PARIS = {"Skerry-Location": "48.86,2.35"}
+EXIT_WAIT_SECONDS = 30
 PLOT = Path("demo.png")
 
 LOAD = """
@@ -144,8 +146,13 @@ def kill_region(folder: Path, region: str) -> None:
     processes = json.loads((folder / "processes.json").read_text())
     victims = [process for process in processes if process["region"] == region]
     print(f"\nkill -9 {' '.join(process['name'] for process in victims)}")
-    for process in victims:
-        os.kill(process["pid"], signal.SIGKILL)
+    handles = [os.pidfd_open(process["pid"]) for process in victims]
+    for handle in handles:
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+    # A process takes a moment to die. A call that reached it then would fail as in doubt.
+    for handle in handles:
+        select.select([handle], [], [], EXIT_WAIT_SECONDS)
+        os.close(handle)
 
 
 def main() -> None:
