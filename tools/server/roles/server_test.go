@@ -24,7 +24,7 @@ import (
 // This puts all three roles, with real sandboxes, under the race detector.
 func TestConcurrentClients(t *testing.T) {
 	need.Root(t)
-	t.Setenv("SKERRY_LIB", "../../lib/skerry")
+	t.Setenv("SKERRY_LIB", "../../../lib/skerry")
 	s := Server{
 		Dir:      t.TempDir(),
 		Gateway:  Gateway{Listen: "127.0.0.1:0"},
