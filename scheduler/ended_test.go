@@ -166,6 +166,24 @@ func TestASuspendedSandboxKeepsItsTimeoutAndCanBePaused(t *testing.T) {
 	r.eventually("it is killed at its timeout", func() bool { return r.get("s") != nil })
 }
 
+func TestARefreshKeepsALongerTimeout(t *testing.T) {
+	r := newSmallRegion(t)
+	r.withSandbox()
+	extend := func(by time.Duration) int64 {
+		req := &schedulerpb.SetTimeoutRequest{Ref: theSandbox, TimeoutMs: by.Milliseconds(), OnlyExtend: true}
+		s, err := call(r, client.SetTimeout, req)
+		r.check(err)
+		return s.EndUnixMs
+	}
+	long := extend(24 * time.Hour)
+	if left := time.Until(time.UnixMilli(long)); left < 23*time.Hour {
+		t.Errorf("it has %v left", left)
+	}
+	if end := extend(time.Minute); end != long {
+		t.Errorf("its end has moved from %d to %d", long, end)
+	}
+}
+
 func TestTimeWithoutALeaderDoesNotCount(t *testing.T) {
 	r := newSmallRegion(t)
 	r.withSandbox()

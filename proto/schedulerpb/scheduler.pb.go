@@ -3877,9 +3877,11 @@ func (x *ListResponse) GetPartial() bool {
 }
 
 type SetTimeoutRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
-	TimeoutMs     int64                  `protobuf:"varint,2,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Ref       *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	TimeoutMs int64                  `protobuf:"varint,2,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// Keeps a timeout that is longer. Schedulers of release 33eca20 ignore this.
+	OnlyExtend    bool `protobuf:"varint,3,opt,name=only_extend,json=onlyExtend,proto3" json:"only_extend,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3926,6 +3928,13 @@ func (x *SetTimeoutRequest) GetTimeoutMs() int64 {
 		return x.TimeoutMs
 	}
 	return 0
+}
+
+func (x *SetTimeoutRequest) GetOnlyExtend() bool {
+	if x != nil {
+		return x.OnlyExtend
+	}
+	return false
 }
 
 type DeleteResponse struct {
@@ -5268,11 +5277,13 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
 	"\fListResponse\x12:\n" +
 	"\tsandboxes\x18\x01 \x03(\v2\x1c.skerry.scheduler.v1.SandboxR\tsandboxes\x12\x18\n" +
-	"\apartial\x18\x02 \x01(\bR\apartial\"^\n" +
+	"\apartial\x18\x02 \x01(\bR\apartial\"\x7f\n" +
 	"\x11SetTimeoutRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\"\x10\n" +
+	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\x12\x1f\n" +
+	"\vonly_extend\x18\x03 \x01(\bR\n" +
+	"onlyExtend\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\xf7\x02\n" +

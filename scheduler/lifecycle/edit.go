@@ -29,7 +29,8 @@ func extendTimeout(t *term.Term, id string, timeoutMs int64) (*state.Sandbox, er
 
 // SetTimeout counts from now.
 func (e *Editor) SetTimeout(ctx context.Context, req *schedulerpb.SetTimeoutRequest) (*state.Sandbox, error) {
-	set := &statepb.SetEnd{Id: req.Ref.GetId(), EndUnixMs: time.Now().UnixMilli() + req.TimeoutMs}
+	end := time.Now().UnixMilli() + req.TimeoutMs
+	set := &statepb.SetEnd{Id: req.Ref.GetId(), EndUnixMs: end, OnlyExtend: req.OnlyExtend}
 	s, err := e.commit(req.Ref, &statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: set}})
 	if err != nil {
 		return nil, err

@@ -77,7 +77,8 @@ func (h *Handlers) refresh(c echo.Context) error {
 		return api.Errorf(http.StatusConflict, "%s", httpx.PausedReason)
 	}
 	if sandbox.EndUnixMs < time.Now().UnixMilli()+duration {
-		req := &schedulerpb.SetTimeoutRequest{Ref: calls.Ref(c), TimeoutMs: duration}
+		// Another call may have given it longer since.
+		req := &schedulerpb.SetTimeoutRequest{Ref: calls.Ref(c), TimeoutMs: duration, OnlyExtend: true}
 		if _, _, err := calls.Sandbox(c, h.Router, req, schedulerpb.SchedulerClient.SetTimeout); err != nil {
 			return err
 		}

@@ -152,7 +152,7 @@ def test_renewals_outlast_refusals(
     refusals = [(409, "being paused"), (500, "broken")]
 
     def gateway(request: httpx.Request) -> httpx.Response:
-        if refusals and request.url.path.endswith("/timeout"):
+        if refusals and request.url.path.endswith("/refreshes"):
             code, message = refusals.pop(0)
             return httpx.Response(code, json={"code": code, "message": message})
         return forward(request)

@@ -8,8 +8,6 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from datetime import timedelta
-from email.utils import parsedate_to_datetime
 
 import e2b
 import httpx
@@ -91,20 +89,19 @@ def close(roots: Iterable[Lifetime]) -> None:
 def _renew(client: Client, sandbox_id: str, stop: threading.Event) -> None:
     while not stop.wait(RENEWAL_SECONDS):
         try:
-            response = _describe(client, sandbox_id)
-            info = read_info(response)
-            # By the server's clock. Another client may have given it longer, which has to stand.
-            left = info.ends_at - parsedate_to_datetime(response.headers["Date"])
-            due = info.state == "running" and left < timedelta(seconds=GRACE_SECONDS)
-            if due and not stop.is_set():
-                client.Sandbox.set_timeout(
-                    sandbox_id, GRACE_SECONDS, request_timeout=_REQUEST_SECONDS
-                )
+            _extend(client, sandbox_id)
         except e2b.NotFoundException:
             return
         except Exception as error:  # noqa: BLE001 (there is time for more attempts)
-            if getattr(error, "status_code", None) != httpx.codes.CONFLICT:  # it is being paused
+            if getattr(error, "status_code", None) != httpx.codes.CONFLICT:  # it is paused
                 _log.warning("could not extend the life of sandbox %s: %s", sandbox_id, error)
+
+
+def _extend(client: Client, sandbox_id: str) -> None:
+    """Unlike set_timeout, this keeps a longer timeout, even one that is set meanwhile."""
+    http = get_api_client(client.config()).get_httpx_client()
+    route, body = f"/sandboxes/{sandbox_id}/refreshes", {"duration": GRACE_SECONDS}
+    succeeded(http.post(route, json=body, timeout=_REQUEST_SECONDS))
 
 
 def _describe(client: Client, sandbox_id: str) -> httpx.Response:
