@@ -66,9 +66,9 @@ demo:
 
 # Needs nothing but Go. With -short, tests that need root or something built are skipped.
 # The packages include tools/test/sim, which makes a few runs of the simulation. The slow tests
-# mostly wait for timers, so even two CPUs can run six packages at once.
+# mostly wait for timers, so even two CPUs can run four packages at once.
 check: lint-go
-	go test -short -p 6 $(PACKAGES)
+	go test -short -p 4 $(PACKAGES)
 
 test:
 	@+$(TOGETHER) $(FOR_LINT) $(FOR_UNIT) $(FOR_E2E)

@@ -3,6 +3,7 @@ package s3test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -93,16 +94,23 @@ func StartBeside(t *testing.T) *Service {
 	return s
 }
 
+// freePorts stays below the ports that the kernel hands out. Another test's socket could be
+// given one of those before SeaweedFS has started.
 func freePorts(t *testing.T, n int) (ports []int) {
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
+	const lowest, choices = 10000, 20000
+	for _, offset := range rand.Perm(choices) {
+		l, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", lowest+offset))
 		if err != nil {
-			t.Fatal(err)
+			continue
 		}
-		defer l.Close()
-		ports = append(ports, l.Addr().(*net.TCPAddr).Port)
+		l.Close()
+		ports = append(ports, lowest+offset)
+		if len(ports) == n {
+			return ports
+		}
 	}
-	return ports
+	t.Fatalf("only %d of %d ports are free", len(ports), n)
+	return nil
 }
 
 // URL names a store under a prefix of the bucket.
