@@ -24,10 +24,10 @@ func (j *build) loadArchive() error {
 		return err
 	}
 	j.lineage = upload.id
-	if err := j.apply(upload); err != nil {
+	if err := j.image.Apply(j.ctx, upload); err != nil {
 		return err
 	}
-	archive := j.tree
+	archive := j.image.Tree
 	var configFile string
 	var layerFiles []string
 	switch {
@@ -52,7 +52,7 @@ func (j *build) loadArchive() error {
 	if err := j.useConfig(config, len(layerFiles)); err != nil {
 		return err
 	}
-	j.tree = rootfs.New()
+	j.useImage(emptyImage(j.cfg, j.recipe.Tenant, j.log))
 	for _, file := range layerFiles {
 		if err := j.loadLayer(archive, file, "archived "+upload.id+"/"+file); err != nil {
 			return fmt.Errorf("layer %.100s: %w", file, err)
@@ -72,7 +72,7 @@ func (j *build) loadLayer(archive *rootfs.Tree, file, key string) error {
 			return err
 		}
 	}
-	return j.apply(layer)
+	return j.image.ApplyShared(j.ctx, layer)
 }
 
 func readJSON(archive *rootfs.Tree, file string, v any) error {

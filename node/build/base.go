@@ -3,7 +3,6 @@ package build
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"strings"
 
@@ -23,7 +22,7 @@ const (
 
 // loadBase gives the build the tree and the settings that its first step starts from.
 func (j *build) loadBase() error {
-	j.tree = rootfs.New()
+	j.useImage(emptyImage(j.cfg, j.recipe.Tenant, j.log))
 	j.args = map[string]string{}
 	j.settings = &buildpb.Settings{Format: buildpb.Format, Env: map[string]string{}}
 	var err error
@@ -39,7 +38,7 @@ func (j *build) loadBase() error {
 	default:
 		return j.loadTemplate()
 	}
-	if err := provision(j.tree); err != nil {
+	if err := provision(j.image.Tree); err != nil {
 		return fmt.Errorf("making the image fit for a sandbox: %w", err)
 	}
 	return j.checkVariables()
@@ -47,26 +46,17 @@ func (j *build) loadBase() error {
 
 func (j *build) loadTemplate() error {
 	base := j.currentRequest().Base
-	root, err := j.cfg.Host.RootImage(j.ctx, base)
+	m, err := openImage(j.ctx, j.cfg, j.recipe.Tenant, j.log, base)
 	if err != nil {
 		return err
 	}
-	j.cleanups = append(j.cleanups, root.Release)
-	image, err := os.Open(root.Path)
-	if err != nil {
-		return err
-	}
-	j.cleanups = append(j.cleanups, func() { image.Close() })
-	if j.tree, err = rootfs.Read(image); err != nil {
-		return err
-	}
-	j.image = root.Path
+	j.useImage(m)
 	j.lineage = base.GetId()
 	if base == nil {
 		j.lineage = j.cfg.Host.InstalledRoot()
 		return nil
 	}
-	text, err := j.tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
+	text, err := j.image.Tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
 	if err != nil {
 		return err
 	}

@@ -17,16 +17,11 @@ import (
 	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-const (
-	// stepsDiskMB is the least disk that steps have, however little the template's sandboxes do.
-	stepsDiskMB = maxBytes >> 20
-	// maxLayerBytes bounds what one build keeps on the disk. An archive counts twice.
-	maxLayerBytes = 3 * maxBytes
-)
+// stepsDiskMB is the least disk that steps have, however little the template's sandboxes do.
+const stepsDiskMB = maxBytes >> 20
 
 // A build is one run of a recipe.
 type build struct {
@@ -44,16 +39,13 @@ type build struct {
 	request   *nodepb.RunBuild       // the leader's latest
 	sandbox   *instance.BuildMachine // nil until a step is not in the cache
 
-	tree *rootfs.Tree
+	image *image
 	// lineage names what is in the tree, for the cache.
-	lineage string
-	// image is the path of an image of the tree as it is now, or empty.
-	image      string
-	settings   *buildpb.Settings
-	args       map[string]string // variables that only steps see
-	forced     bool
-	layerBytes int64
-	cleanups   []func()
+	lineage  string
+	settings *buildpb.Settings
+	args     map[string]string // variables that only steps see
+	forced   bool
+	cleanups []func()
 }
 
 // setRequest also passes a change of the tenant's ceiling on to the sandbox.
@@ -79,7 +71,7 @@ func (j *build) run() error {
 		for _, cleanup := range slices.Backward(j.cleanups) {
 			cleanup()
 		}
-		j.tree = nil
+		j.image = nil
 		j.cleanups = nil
 	}()
 	began := time.Now()
@@ -114,20 +106,19 @@ func (j *build) makeImage(image *directorypb.Image) error {
 	if err := j.writeSettings(); err != nil {
 		return err
 	}
-	if !j.tree.Exists("/bin/bash") && !j.tree.Exists("/bin/sh") {
+	if !j.image.Tree.Exists("/bin/bash") && !j.image.Tree.Exists("/bin/sh") {
 		j.log.note(levelWarn,
 			"The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
 	}
-	root, err := j.writeImage(image.Id)
-	if err != nil {
+	if err := j.image.Finish(j.ctx, image); err != nil {
 		return err
 	}
 	if err := j.prepare(); err != nil {
 		return err
 	}
 	j.log.note(levelInfo, "Storing the image")
-	sizes, err := j.cfg.Archive.UploadImage(j.ctx, image, root)
-	j.outcome.ImageBytes = sizes.Own
+	stored, err := j.image.Store(j.ctx, image)
+	j.outcome.ImageBytes = stored
 	return err
 }
 
@@ -138,19 +129,6 @@ func (j *build) prepare() error {
 		j.log.note(levelInfo, "Running the start command: %s", j.settings.StartCommand)
 	}
 	return j.cfg.Pool.Prepare(j.ctx, j.currentRequest().Built, j.log)
-}
-
-func (j *build) writeImage(id string) (instance.RootImage, error) {
-	image := j.tree.Layout()
-	if image.Size() > maxBytes {
-		return instance.RootImage{}, fmt.Errorf("the image is too large: %w", errTooLarge)
-	}
-	j.log.note(levelInfo, "Writing an image of %d MB", image.Size()>>20)
-	root, err := j.cfg.Archive.WriteImage(j.ctx, id, image)
-	if err == nil {
-		j.cleanups = append(j.cleanups, root.Release)
-	}
-	return root, err
 }
 
 func (j *build) writeSettings() error {
@@ -169,10 +147,10 @@ func (j *build) writeSettings() error {
 		return fmt.Errorf("the template's variables and commands have more than %d KiB", buildpb.MaxSettingsBytes>>10)
 	}
 	public := rootfs.Attributes{Permissions: 0o644}
-	if err := j.tree.WriteFile(buildpb.SettingsFile, text, public); err != nil || j.settings.Env["PATH"] == "" {
+	if err := j.image.Tree.WriteFile(buildpb.SettingsFile, text, public); err != nil || j.settings.Env["PATH"] == "" {
 		return err
 	}
-	return j.tree.WriteFile("/etc/profile.d/00-skerry-path.sh", []byte(restorePath(j.settings.Env)+"\n"), public)
+	return j.image.Tree.WriteFile("/etc/profile.d/00-skerry-path.sh", []byte(restorePath(j.settings.Env)+"\n"), public)
 }
 
 // restorePath is for a login shell, since most images' /etc/profile sets PATH anew.
@@ -197,18 +175,13 @@ func (j *build) boot() (*instance.BuildMachine, error) {
 	if j.sandbox != nil {
 		return j.sandbox, nil
 	}
-	if j.image == "" {
-		id := ids.Random()
-		j.cleanups = append(j.cleanups, func() { j.cfg.Archive.Drop(id) })
-		root, err := j.writeImage(id)
-		if err != nil {
-			return nil, err
-		}
-		j.image = root.Path
+	root, err := j.image.Bootable(j.ctx)
+	if err != nil {
+		return nil, err
 	}
 	spec := j.currentRequest().Built.Template.Spec
 	forSteps := &directorypb.MachineSpec{Cpus: spec.Cpus, MemoryMb: spec.MemoryMb, DiskMb: max(spec.DiskMb, stepsDiskMB)}
-	in, err := j.cfg.Host.BootForSteps(j.ctx, forSteps, j.image)
+	in, err := j.cfg.Host.BootForSteps(j.ctx, forSteps, root)
 	if err != nil {
 		return nil, fmt.Errorf("booting the image: %w", err)
 	}
@@ -229,13 +202,8 @@ func (j *build) endSandbox() {
 	}
 }
 
-// apply lays a blob over the tree, and keeps it open for as long as that is used.
-func (j *build) apply(layer *blob) error {
-	j.cleanups = append(j.cleanups, layer.Close)
-	j.image = ""
-	j.layerBytes += layer.Size()
-	if j.layerBytes > maxLayerBytes {
-		return fmt.Errorf("its layers and steps have more than %d GiB together", maxLayerBytes>>30)
-	}
-	return j.tree.Apply(j.ctx, layer.SectionReader)
+// useImage makes m the image that steps change, and closes it when the build ends.
+func (j *build) useImage(m *image) {
+	j.image = m
+	j.cleanups = append(j.cleanups, m.Close)
 }

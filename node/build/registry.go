@@ -80,7 +80,7 @@ func (j *build) pullLayers(image v1.Image) error {
 			layer, err = j.pullLayer(image, entry.Digest, key)
 		}
 		if err == nil {
-			err = j.apply(layer)
+			err = j.image.ApplyShared(j.ctx, layer)
 		}
 		if err != nil {
 			return fmt.Errorf("layer %d: %w", i+1, err)

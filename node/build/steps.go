@@ -81,9 +81,9 @@ func changeDir(current, dir string) string {
 // isDone saves a look at every file, for the steps that each Dockerfile starts and ends with.
 func (j *build) isDone(action *buildpb.Action) bool {
 	if action.GetMakeUser() {
-		return account.Has(treeRoot{j.tree}, action.User)
+		return account.Has(treeRoot{j.image.Tree}, action.User)
 	}
-	return action.GetMakeWorkdir() && (action.Workdir == "" || j.tree.Exists(action.Workdir+"/"))
+	return action.GetMakeWorkdir() && (action.Workdir == "" || j.image.Tree.Exists(action.Workdir+"/"))
 }
 
 // setVariables returns their names. Their values may be secrets.
@@ -126,7 +126,7 @@ func (j *build) act(action *buildpb.Action, filesHash, shown string) error {
 		}
 	}
 	j.lineage = layer.id
-	return j.apply(layer)
+	return j.image.Apply(j.ctx, layer)
 }
 
 func (j *build) actInSandbox(action *buildpb.Action, filesHash, key string) (*blob, error) {

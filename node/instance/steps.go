@@ -31,13 +31,13 @@ func (b *BuildMachine) WatchMemory(ctx context.Context) { b.in.WatchMemory(ctx) 
 // Destroy is as in Instance.
 func (b *BuildMachine) Destroy() { b.in.Destroy() }
 
-// BootForSteps starts a machine on the image at a path, for a build to change its files.
-func (h *Host) BootForSteps(ctx context.Context, spec *directorypb.MachineSpec, image string) (*BuildMachine, error) {
+// BootForSteps starts a machine on an image, for a build to change its files. The caller releases the image.
+func (h *Host) BootForSteps(ctx context.Context, spec *directorypb.MachineSpec, root RootImage) (*BuildMachine, error) {
 	in, err := h.allocate(ctx, h.cfg.Runtime, spec, h.kept.Installed())
 	if err != nil {
 		return nil, err
 	}
-	in.root.Path = image
+	in.root.Path = root.Path
 	b := &BuildMachine{in}
 	_, err = startup{in, ForUser}.boot(ctx, "", func() error {
 		// The first layer has to have the roots that Prepare adds, as its step may build on them.

@@ -22,6 +22,7 @@ const opaqueMarker = buildpb.WhiteoutPrefix + buildpb.WhiteoutPrefix + ".opq"
 // are left out, since gVisor cannot mount an image with those.
 func (t *Tree) Apply(ctx context.Context, layer *io.SectionReader) error {
 	t.layer++
+	t.version++
 	stream := io.NewSectionReader(layer, 0, layer.Size())
 	for entries := tar.NewReader(stream); ctx.Err() == nil; {
 		header, err := entries.Next()

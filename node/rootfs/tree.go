@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"strings"
 	"time"
@@ -44,9 +45,10 @@ func (n *inode) is(kind uint32) bool { return n != nil && n.mode&unix.S_IFMT == 
 
 // A Tree is a filesystem. What it has been given to read from must stay open while it is used.
 type Tree struct {
-	root  *inode
-	layer int
-	bytes int // of memory, roughly
+	root    *inode
+	layer   int
+	bytes   int // of memory, roughly
+	version int
 }
 
 // New returns an empty Tree.
@@ -54,6 +56,28 @@ func New() *Tree {
 	t := &Tree{}
 	t.root = t.newDirectory(0o755)
 	return t
+}
+
+// Version rises with each change.
+func (t *Tree) Version() int { return t.version }
+
+// Clone returns a Tree with the same files, which changes on its own.
+func (t *Tree) Clone() *Tree {
+	clone := *t
+	clone.root = t.root.clone(map[*inode]*inode{})
+	return &clone
+}
+
+func (n *inode) clone(clones map[*inode]*inode) *inode {
+	if clones[n] == nil {
+		clone := *n
+		clones[n] = &clone
+		clone.children = maps.Clone(n.children)
+		for name, child := range clone.children {
+			clone.children[name] = child.clone(clones)
+		}
+	}
+	return clones[n]
 }
 
 func (t *Tree) newDirectory(permissions uint32) *inode {
@@ -190,6 +214,7 @@ func (t *Tree) Mkdir(name string, a Attributes) error {
 }
 
 func (t *Tree) put(name string, n *inode) error {
+	t.version++
 	dir, base, err := t.parent(name, true)
 	switch {
 	case err != nil:
