@@ -136,10 +136,32 @@ time.sleep(600)' >/dev/null 2>&1 &
 	}
 	parent.pause()
 	w.equal(frozen(), 1)
-	extra := parent.fork(1)[0]
+	extra := w.onceThereIsRoom(func() (box, error) {
+		children, errs := parent.tryFork(1)
+		if len(errs) > 0 {
+			return box{}, errs[0]
+		}
+		return children[0], nil
+	})
 	w.eventually("it is no longer frozen", func() bool { return frozen() == 0 })
 	_, err := parent.tryResume(skerry.ConnectOptions{})
 	w.refused(err, http.StatusServiceUnavailable, "full")
 	w.check(extra.Kill(w.Context()))
-	w.equal(parent.resume().sh("tail -c 2 /dev/shm/large"), "y")
+	resumed := w.onceThereIsRoom(func() (box, error) { return parent.tryResume(skerry.ConnectOptions{}) })
+	w.equal(resumed.sh("tail -c 2 /dev/shm/large"), "y")
+}
+
+// onceThereIsRoom repeats a call that is refused because the nodes are full. A node measures its
+// memory once a second. A sandbox that was starting or ending just then counts until the next time.
+func (w world) onceThereIsRoom(start func() (box, error)) (started box) {
+	w.Helper()
+	w.eventually("a node has room", func() bool {
+		var err error
+		started, err = start()
+		if err != nil {
+			w.refused(err, http.StatusServiceUnavailable, "full")
+		}
+		return err == nil
+	})
+	return started
 }
