@@ -122,14 +122,15 @@ func (m *Monitor) trimCaches() {
 }
 
 func (m *Monitor) sample(ctx context.Context) error {
-	running, cachedMB := m.cfg.Table.Running()
+	running, startingMB, cachedMB := m.cfg.Table.Running()
+	use := machineUse{startingMB: startingMB, cachedMB: cachedMB}
 	usedMB := make(map[*sandboxes.Copy]int64, len(running))
-	var runningMB int64
 	for _, c := range running {
 		usedMB[c] = c.Instance().MemoryMB()
-		runningMB += usedMB[c]
+		use.runningMB += usedMB[c]
 		c.StoreEgressLog(m.cfg.Logger) // this is the one loop that visits each copy every second
 	}
+	use.totalMB, use.endingMB = m.cfg.Host.MachinesMB()
 	freeCPUMillis, cpuErr := m.cpu.freeMillis()
 	memory, memoryErr := m.cfg.Host.Memory().Read()
 	disk, _, diskErr := m.cfg.Host.Disk().Measure()
@@ -154,7 +155,7 @@ func (m *Monitor) sample(ctx context.Context) error {
 	// New sandboxes must not push the shared memory of busy ones out to the disk.
 	spareMB := min(memory.AvailableMB, memory.UnmappedMB+cachedMB)
 	m.publish(reading, usedMB, sandboxes.Capacity{
-		UsableMB:       min(reading.MemoryMB, runningMB+spareMB-memory.AdmitMB()),
+		UsableMB:       min(reading.MemoryMB, use.sandboxesMB()+spareMB-memory.AdmitMB()),
 		ForSuspendedMB: plan.IdleMB + memory.AdmitMB() - memory.StallMB(),
 		Pressure:       describePressure(disk, memory, plan.Short),
 	})

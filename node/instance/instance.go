@@ -50,6 +50,7 @@ type Instance struct {
 	detached bool                            // by Park
 	working  atomic.Pointer[context.Context] // WatchMemory's
 	destroy  sync.Once
+	ending   atomic.Bool // set by Destroy
 }
 
 func (h *Host) newInstance(id string) *Instance {
@@ -165,6 +166,7 @@ func (in *Instance) Cause() string {
 // is freed in the background.
 func (in *Instance) Destroy() {
 	in.destroy.Do(func() {
+		in.ending.Store(true)
 		if in.egress != nil {
 			in.egress.Remove()
 		}

@@ -23,11 +23,20 @@ func (r *resources) open(dir string, group *cgroup.Group) {
 	r.instances = map[*Instance]struct{}{}
 	r.disk = diskspace.NewLedger(dir)
 	r.memory = hostmem.NewMeter(group, func() (totalMB int64) {
-		for _, in := range r.list() {
-			totalMB += in.MemoryMB()
-		}
+		totalMB, _ = r.memoryMB()
 		return totalMB
 	})
+}
+
+func (r *resources) memoryMB() (totalMB, endingMB int64) {
+	for _, in := range r.list() {
+		usedMB := in.MemoryMB()
+		totalMB += usedMB
+		if in.ending.Load() {
+			endingMB += usedMB
+		}
+	}
+	return totalMB, endingMB
 }
 
 func (r *resources) add(in *Instance) {
@@ -56,3 +65,7 @@ func (h *Host) Working() []*Instance {
 		return life == nil || (*life).Err() != nil
 	})
 }
+
+// MachinesMB returns the memory of all instances, and the part of it that destroyed ones are
+// about to give back.
+func (h *Host) MachinesMB() (totalMB, endingMB int64) { return h.resources.memoryMB() }

@@ -15,17 +15,20 @@ type Capacity struct {
 	Pressure string
 }
 
-// Running returns the copies that have started, and the memory that the pool and the frozen use.
-func (t *Table) Running() (running []*Copy, cachedMB int64) {
+// Running returns the copies that have started, the memory that is booked for the other copies,
+// and the memory that the pool and the frozen use.
+func (t *Table) Running() (running []*Copy, startingMB, cachedMB int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	running = make([]*Copy, 0, len(t.copies))
 	for _, c := range t.copies {
 		if c.instance != nil {
 			running = append(running, c)
+		} else {
+			startingMB += c.countedMB
 		}
 	}
-	return running, t.frozen.memoryMB + t.cfg.Pool.MemoryMB()
+	return running, startingMB, t.frozen.memoryMB + t.cfg.Pool.MemoryMB()
 }
 
 // SetCapacity takes a new measurement, with what the running copies really used in it.

@@ -152,7 +152,7 @@ time.sleep(600)' >/dev/null 2>&1 &
 }
 
 // onceThereIsRoom repeats a call that is refused because the nodes are full. A node measures its
-// memory once a second. A sandbox that was starting or ending just then counts until the next time.
+// memory only once a second, and may last have done so during a save.
 func (w world) onceThereIsRoom(start func() (box, error)) (started box) {
 	w.Helper()
 	w.eventually("a node has room", func() bool {
