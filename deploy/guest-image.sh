@@ -15,7 +15,7 @@ CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o "$work/root/skerry-guest" .
 # templates again when one changes.
 chmod 0755 "$work/root/skerry-guest"
 touch -d @0 "$work/root/skerry-guest"
-mkfs.erofs --quiet -E noinline_data -T 0 -U 00000000-0000-0000-0000-000000000000 --all-root \
+mkfs.erofs --quiet -x-1 -E noinline_data -T 0 -U 00000000-0000-0000-0000-000000000000 --all-root \
 	"$work/guest.erofs" "$work/root"
 echo skerry-guest | cpio --quiet -o -H newc -R 0:0 --reproducible -D "$work/root" >"$work/guest.cpio"
 for name in guest.erofs guest.cpio; do

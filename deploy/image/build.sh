@@ -22,18 +22,19 @@ python3 -m pip download --quiet --dest "$work/wheels" --requirement requirements
 cp requirements.txt "$work/wheels/"
 
 # TypeScript cells need the first, whose version tools/toolchain/typescript repeats.
-# The second runs .ts files.
+# The second runs .ts files. Debian's own npm is hundreds of packages, which take long to install.
 echo "image: downloading npm packages"
 npm install --global --prefix "$work/npm" --no-audit --no-fund --ignore-scripts --loglevel=error \
-	typescript@5.9.3 tsx@4.23.16
+	typescript@5.9.3 tsx@4.23.16 npm@10.9.11
 
-echo "image: installing Debian $suite (about two minutes)"
+echo "image: installing Debian $suite"
 mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
 	--dpkgopt='force-unsafe-io' \
 	--dpkgopt='path-exclude=/usr/share/man/*' \
 	--dpkgopt='path-exclude=/usr/share/locale/*' \
 	--dpkgopt='path-exclude=/usr/share/doc/*' \
 	--dpkgopt='path-include=/usr/share/doc/*/copyright' \
+	--dpkgopt='path-exclude=/usr/share/fonts/opentype/noto/NotoSerifCJK-*' \
 	--customize-hook="cp -r --no-preserve=all files/. \"\$1\"" \
 	--customize-hook="cp -r '$work/wheels' \"\$1/tmp/wheels\"" \
 	--customize-hook="cp -r '$work/npm/.' \"\$1/usr/local\"" \
@@ -48,6 +49,8 @@ mkdir -m 1777 "$work/root/tmp/.X11-unix"
 
 echo "image: packing"
 mkdir -p "$out"
+# For the images that are built on this one: fsck.erofs drops these bits as it unpacks.
+(cd "$work/root" && find . -perm /6000 -printf '%m %P\n') >"$out/setid.txt"
 # gVisor maps file data straight from the image, which needs it uncompressed
-# and aligned to blocks.
-mkfs.erofs --quiet -E noinline_data "$out/rootfs.erofs" "$work/root"
+# and aligned to blocks. It cannot open a file that has extended attributes.
+mkfs.erofs --quiet -x-1 -E noinline_data "$out/rootfs.erofs" "$work/root"
