@@ -1765,10 +1765,13 @@ type OwnTemplate struct {
 	// The number of builds that there have ever been.
 	BuildCount uint32 `protobuf:"varint,5,opt,name=build_count,json=buildCount,proto3" json:"build_count,omitempty"`
 	// Oldest first.
-	Builds        []*Build        `protobuf:"bytes,6,rep,name=builds,proto3" json:"builds,omitempty"`
-	Tags          map[string]*Tag `protobuf:"bytes,7,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Builds []*Build        `protobuf:"bytes,6,rep,name=builds,proto3" json:"builds,omitempty"`
+	Tags   map[string]*Tag `protobuf:"bytes,7,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// For an implicit template, which a create has asked for by naming an image: that image's
+	// reference.
+	ImageReference string `protobuf:"bytes,80,opt,name=image_reference,json=imageReference,proto3" json:"image_reference,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *OwnTemplate) Reset() {
@@ -1850,6 +1853,13 @@ func (x *OwnTemplate) GetTags() map[string]*Tag {
 	return nil
 }
 
+func (x *OwnTemplate) GetImageReference() string {
+	if x != nil {
+		return x.ImageReference
+	}
+	return ""
+}
+
 type Tag struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BuildId       string                 `protobuf:"bytes,1,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
@@ -1920,7 +1930,16 @@ type Build struct {
 	Base    *Image   `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
 	Outcome *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// The address of that node.
-	Address       string `protobuf:"bytes,12,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,12,opt,name=address,proto3" json:"address,omitempty"`
+	// While it is building: it has not had its turn on the node yet.
+	Queued bool `protobuf:"varint,80,opt,name=queued,proto3" json:"queued,omitempty"`
+	// The ID of an identical build, whose steps, log and image it shares.
+	Joins string `protobuf:"bytes,81,opt,name=joins,proto3" json:"joins,omitempty"`
+	// It stays in its template's history until so long after it has ended, however many builds
+	// follow, since its client is still asking about it. Release 33eca20 leaves this out.
+	KeepMs int64 `protobuf:"varint,82,opt,name=keep_ms,json=keepMs,proto3" json:"keep_ms,omitempty"`
+	// While it is building: the template's build whose image it takes if nothing has changed.
+	PreviousId    string `protobuf:"bytes,83,opt,name=previous_id,json=previousId,proto3" json:"previous_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2039,14 +2058,48 @@ func (x *Build) GetAddress() string {
 	return ""
 }
 
+func (x *Build) GetQueued() bool {
+	if x != nil {
+		return x.Queued
+	}
+	return false
+}
+
+func (x *Build) GetJoins() string {
+	if x != nil {
+		return x.Joins
+	}
+	return ""
+}
+
+func (x *Build) GetKeepMs() int64 {
+	if x != nil {
+		return x.KeepMs
+	}
+	return 0
+}
+
+func (x *Build) GetPreviousId() string {
+	if x != nil {
+		return x.PreviousId
+	}
+	return ""
+}
+
 // Outcome is how a build has ended.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty after a success.
 	Failure string `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
 	// "base", a step's number from 1, or "finalize".
-	FailedStep    string `protobuf:"bytes,2,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
-	ImageBytes    int64  `protobuf:"varint,3,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	FailedStep string `protobuf:"bytes,2,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
+	ImageBytes int64  `protobuf:"varint,3,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	// A digest of all that has gone into the image.
+	Inputs []byte `protobuf:"bytes,80,opt,name=inputs,proto3" json:"inputs,omitempty"`
+	// The inputs are those of the previous build, so no image was made.
+	Unchanged bool `protobuf:"varint,81,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
+	// The registry lacks the image that the build starts from, or will not give it out.
+	NoSuchImage   bool `protobuf:"varint,82,opt,name=no_such_image,json=noSuchImage,proto3" json:"no_such_image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2102,14 +2155,37 @@ func (x *Outcome) GetImageBytes() int64 {
 	return 0
 }
 
+func (x *Outcome) GetInputs() []byte {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Outcome) GetUnchanged() bool {
+	if x != nil {
+		return x.Unchanged
+	}
+	return false
+}
+
+func (x *Outcome) GetNoSuchImage() bool {
+	if x != nil {
+		return x.NoSuchImage
+	}
+	return false
+}
+
 // TemplateChange changes one OwnTemplate.
 type TemplateChange struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Tenant    string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	NowUnixMs int64                  `protobuf:"varint,3,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
-	// The build that start, finish and tag apply to.
+	// The build that start, dequeue, finish, withdraw and tag apply to.
 	BuildId string `protobuf:"bytes,4,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	// For add: the template is an implicit one, of this image.
+	ImageReference string `protobuf:"bytes,82,opt,name=image_reference,json=imageReference,proto3" json:"image_reference,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*TemplateChange_Add
@@ -2118,6 +2194,8 @@ type TemplateChange struct {
 	//	*TemplateChange_Tag
 	//	*TemplateChange_Untag
 	//	*TemplateChange_RemoveCreatedUnixMs
+	//	*TemplateChange_Dequeue
+	//	*TemplateChange_Withdraw
 	Kind          isTemplateChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2177,6 +2255,13 @@ func (x *TemplateChange) GetNowUnixMs() int64 {
 func (x *TemplateChange) GetBuildId() string {
 	if x != nil {
 		return x.BuildId
+	}
+	return ""
+}
+
+func (x *TemplateChange) GetImageReference() string {
+	if x != nil {
+		return x.ImageReference
 	}
 	return ""
 }
@@ -2242,6 +2327,24 @@ func (x *TemplateChange) GetRemoveCreatedUnixMs() int64 {
 	return 0
 }
 
+func (x *TemplateChange) GetDequeue() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Dequeue); ok {
+			return x.Dequeue
+		}
+	}
+	return false
+}
+
+func (x *TemplateChange) GetWithdraw() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*TemplateChange_Withdraw); ok {
+			return x.Withdraw
+		}
+	}
+	return false
+}
+
 type isTemplateChange_Kind interface {
 	isTemplateChange_Kind()
 }
@@ -2252,7 +2355,7 @@ type TemplateChange_Add struct {
 }
 
 type TemplateChange_Start struct {
-	// Only spec and base are read.
+	// Only spec, base, queued, joins and previous_id are read.
 	Start *Build `protobuf:"bytes,6,opt,name=start,proto3,oneof"`
 }
 
@@ -2273,6 +2376,16 @@ type TemplateChange_RemoveCreatedUnixMs struct {
 	RemoveCreatedUnixMs int64 `protobuf:"varint,10,opt,name=remove_created_unix_ms,json=removeCreatedUnixMs,proto3,oneof"`
 }
 
+type TemplateChange_Dequeue struct {
+	// Gives a queued build its turn.
+	Dequeue bool `protobuf:"varint,80,opt,name=dequeue,proto3,oneof"`
+}
+
+type TemplateChange_Withdraw struct {
+	// Removes a build that is still waiting for its recipe, and its template if it has no other.
+	Withdraw bool `protobuf:"varint,81,opt,name=withdraw,proto3,oneof"`
+}
+
 func (*TemplateChange_Add) isTemplateChange_Kind() {}
 
 func (*TemplateChange_Start) isTemplateChange_Kind() {}
@@ -2284,6 +2397,10 @@ func (*TemplateChange_Tag) isTemplateChange_Kind() {}
 func (*TemplateChange_Untag) isTemplateChange_Kind() {}
 
 func (*TemplateChange_RemoveCreatedUnixMs) isTemplateChange_Kind() {}
+
+func (*TemplateChange_Dequeue) isTemplateChange_Kind() {}
+
+func (*TemplateChange_Withdraw) isTemplateChange_Kind() {}
 
 type Tags struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3442,7 +3559,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05image\x18\x05 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\"/\n" +
 	"\x05Image\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xf1\x02\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\x9a\x03\n" +
 	"\vOwnTemplate\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -3451,13 +3568,14 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\vbuild_count\x18\x05 \x01(\rR\n" +
 	"buildCount\x122\n" +
 	"\x06builds\x18\x06 \x03(\v2\x1a.skerry.directory.v1.BuildR\x06builds\x12>\n" +
-	"\x04tags\x18\a \x03(\v2*.skerry.directory.v1.OwnTemplate.TagsEntryR\x04tags\x1aQ\n" +
+	"\x04tags\x18\a \x03(\v2*.skerry.directory.v1.OwnTemplate.TagsEntryR\x04tags\x12'\n" +
+	"\x0fimage_reference\x18P \x01(\tR\x0eimageReference\x1aQ\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
 	"\x05value\x18\x02 \x01(\v2\x18.skerry.directory.v1.TagR\x05value:\x028\x01\"H\n" +
 	"\x03Tag\x12\x19\n" +
 	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\x9c\x04\n" +
+	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\x84\x05\n" +
 	"\x05Build\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x05state\x18\x02 \x01(\x0e2 .skerry.directory.v1.Build.StateR\x05state\x124\n" +
@@ -3471,31 +3589,42 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x04base\x18\n" +
 	" \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x126\n" +
 	"\aoutcome\x18\v \x01(\v2\x1c.skerry.directory.v1.OutcomeR\aoutcome\x12\x18\n" +
-	"\aaddress\x18\f \x01(\tR\aaddress\"d\n" +
+	"\aaddress\x18\f \x01(\tR\aaddress\x12\x16\n" +
+	"\x06queued\x18P \x01(\bR\x06queued\x12\x14\n" +
+	"\x05joins\x18Q \x01(\tR\x05joins\x12\x17\n" +
+	"\akeep_ms\x18R \x01(\x03R\x06keepMs\x12\x1f\n" +
+	"\vprevious_id\x18S \x01(\tR\n" +
+	"previousId\"d\n" +
 	"\x05State\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x00\x12\x12\n" +
 	"\x0eSTATE_BUILDING\x10\x01\x12\x0f\n" +
 	"\vSTATE_READY\x10\x02\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x03\x12\x11\n" +
-	"\rSTATE_RETIRED\x10\x04\"e\n" +
+	"\rSTATE_RETIRED\x10\x04\"\xbf\x01\n" +
 	"\aOutcome\x12\x18\n" +
 	"\afailure\x18\x01 \x01(\tR\afailure\x12\x1f\n" +
 	"\vfailed_step\x18\x02 \x01(\tR\n" +
 	"failedStep\x12\x1f\n" +
 	"\vimage_bytes\x18\x03 \x01(\x03R\n" +
-	"imageBytes\"\xb4\x03\n" +
+	"imageBytes\x12\x16\n" +
+	"\x06inputs\x18P \x01(\fR\x06inputs\x12\x1c\n" +
+	"\tunchanged\x18Q \x01(\bR\tunchanged\x12\"\n" +
+	"\rno_such_image\x18R \x01(\bR\vnoSuchImage\"\x97\x04\n" +
 	"\x0eTemplateChange\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x03 \x01(\x03R\tnowUnixMs\x12\x19\n" +
-	"\bbuild_id\x18\x04 \x01(\tR\abuildId\x12.\n" +
+	"\bbuild_id\x18\x04 \x01(\tR\abuildId\x12'\n" +
+	"\x0fimage_reference\x18R \x01(\tR\x0eimageReference\x12.\n" +
 	"\x03add\x18\x05 \x01(\v2\x1a.skerry.directory.v1.BuildH\x00R\x03add\x122\n" +
 	"\x05start\x18\x06 \x01(\v2\x1a.skerry.directory.v1.BuildH\x00R\x05start\x126\n" +
 	"\x06finish\x18\a \x01(\v2\x1c.skerry.directory.v1.OutcomeH\x00R\x06finish\x12-\n" +
 	"\x03tag\x18\b \x01(\v2\x19.skerry.directory.v1.TagsH\x00R\x03tag\x121\n" +
 	"\x05untag\x18\t \x01(\v2\x19.skerry.directory.v1.TagsH\x00R\x05untag\x125\n" +
 	"\x16remove_created_unix_ms\x18\n" +
-	" \x01(\x03H\x00R\x13removeCreatedUnixMsB\x06\n" +
+	" \x01(\x03H\x00R\x13removeCreatedUnixMs\x12\x1a\n" +
+	"\adequeue\x18P \x01(\bH\x00R\adequeue\x12\x1c\n" +
+	"\bwithdraw\x18Q \x01(\bH\x00R\bwithdrawB\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
 	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd4\x0f\n" +
@@ -3760,6 +3889,8 @@ func file_directorypb_directory_proto_init() {
 		(*TemplateChange_Tag)(nil),
 		(*TemplateChange_Untag)(nil),
 		(*TemplateChange_RemoveCreatedUnixMs)(nil),
+		(*TemplateChange_Dequeue)(nil),
+		(*TemplateChange_Withdraw)(nil),
 	}
 	file_directorypb_directory_proto_msgTypes[30].OneofWrappers = []any{
 		(*Change_Seed)(nil),

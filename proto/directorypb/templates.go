@@ -47,6 +47,24 @@ func (t *OwnTemplate) Build(id string) *Build {
 	return nil
 }
 
+// LastBuild returns the one that was requested last, or nil if there is no template.
+func (t *OwnTemplate) LastBuild() *Build {
+	if len(t.GetBuilds()) == 0 {
+		return nil
+	}
+	return t.Builds[len(t.Builds)-1]
+}
+
+// Unfinished returns the builds that are waiting for a recipe, queued or running, oldest first.
+func (t *OwnTemplate) Unfinished() (builds []*Build) {
+	for _, b := range t.GetBuilds() {
+		if b.State == Build_STATE_WAITING || b.State == Build_STATE_BUILDING {
+			builds = append(builds, b)
+		}
+	}
+	return builds
+}
+
 // Tagged returns the build that has a tag, or that ID, if it is ready. Otherwise it returns nil.
 func (t *OwnTemplate) Tagged(tagOrID string) *Build {
 	if tag := t.GetTags()[tagOrID]; tag != nil {

@@ -215,10 +215,8 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	case *directorypb.Change_Barrier, *directorypb.Change_OfferKeys:
 		return caller.Role == identity.Scheduler
 	case *directorypb.Change_Template:
-		c := kind.Template
-		build := v.state.directory().OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
-		finishesOwnBuild := c.GetFinish() != nil && (build == nil || build.Region == caller.Region)
-		return caller.Role == identity.Gateway || finishesOwnBuild
+		t := v.state.directory().OwnTemplate(kind.Template.GetTenant(), kind.Template.GetName())
+		return caller.Role == identity.Gateway || regionMayChange(caller.Region, t, kind.Template)
 	default:
 		return caller.Role == identity.Gateway
 	}

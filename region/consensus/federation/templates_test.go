@@ -106,7 +106,7 @@ func TestATenantHasItsShareOfBuildsAndPools(t *testing.T) {
 	if err := b.start("a", 1); !strings.Contains(fmt.Sprint(err), "sandboxes together") {
 		t.Error(err)
 	}
-	for i := range maxTenantBuilding - 1 {
+	for i := range maxUnqueued - 1 {
 		b.must(b.start(fmt.Sprint(i), 0))
 	}
 	if err := b.start("last", 0); !strings.Contains(fmt.Sprint(err), "builds under way") {
