@@ -41,6 +41,7 @@ type Config struct {
 	Spawner  *spawn.Spawner
 	Kernel   Kernel
 	Changes  *changes.Tracker
+	Layers   *steps.Layers
 }
 
 // Kernel is what snapshots need of a guest's kernel. One that leaves a matter to
@@ -74,7 +75,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	mux.HandleFunc("GET "+guestpb.UsagePath, usage.Serve)
 	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
 	mux.Handle("POST "+buildpb.ActionPath, steps.Service{Accounts: config.Accounts, Spawner: config.Spawner})
-	mux.Handle("POST "+buildpb.LayerPath, &steps.Layers{Root: "/"})
+	mux.Handle("POST "+buildpb.LayerPath, config.Layers)
 	keeper := &tokens.Keeper{Dir: guestpb.TokensDir, Node: guestpb.TokensAddress.String()}
 	control := &control{config, commands, interpreter, keeper}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))

@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/node/guest/heap"
 	"skerry.dev/skerry/node/guest/mounter"
 	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/node/guest/steps"
 	"skerry.dev/skerry/node/link"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/volumepb"
@@ -71,6 +72,7 @@ func run() error {
 		Spawner:  spawn.New(cgroups),
 		Kernel:   kernel{disk: layers.Disk},
 		Changes:  changes.New(root, layers.Image),
+		Layers:   &steps.Layers{Root: root, Image: layers.Image, IsMoved: layers.IsMoved},
 	})
 	if err != nil {
 		return err
