@@ -37,6 +37,7 @@ require (
 	github.com/miekg/dns v1.1.73
 	github.com/moby/buildkit v0.17.3 // the newest would raise go-openapi under the Firecracker SDK
 	github.com/moby/patternmatcher v0.6.1
+	github.com/moby/sys/user v0.4.0
 	github.com/modelcontextprotocol/go-sdk v1.8.0
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0

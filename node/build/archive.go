@@ -18,16 +18,16 @@ import (
 const maxIndexDepth = 4
 
 // loadArchive takes what `docker save` writes, an OCI layout, or a plain root filesystem.
-func (j *build) loadArchive() error {
+func (j *build) loadArchive(into *stage) error {
 	upload, err := j.upload(j.recipe.Archive)
 	if err != nil {
 		return err
 	}
-	j.lineage = upload.id
-	if err := j.image.Apply(j.ctx, upload); err != nil {
+	into.lineage = upload.id
+	if err := into.image.Apply(j.ctx, upload); err != nil {
 		return err
 	}
-	archive := j.image.Tree
+	archive := into.image.Tree
 	var configFile string
 	var layerFiles []string
 	switch {
@@ -49,19 +49,19 @@ func (j *build) loadArchive() error {
 	if err := readJSON(archive, configFile, config); err != nil {
 		return err
 	}
-	if err := j.useConfig(config, len(layerFiles)); err != nil {
+	if err := into.useConfig(config, len(layerFiles)); err != nil {
 		return err
 	}
-	j.useImage(emptyImage(j.cfg, j.recipe.Tenant, j.log))
+	into.image = j.own(emptyImage(j.cfg, j.recipe.Tenant, j.log))
 	for _, file := range layerFiles {
-		if err := j.loadLayer(archive, file, "archived "+upload.id+"/"+file); err != nil {
+		if err := j.loadLayer(into, archive, file, "archived "+upload.id+"/"+file); err != nil {
 			return fmt.Errorf("layer %.100s: %w", file, err)
 		}
 	}
 	return nil
 }
 
-func (j *build) loadLayer(archive *rootfs.Tree, file, key string) error {
+func (j *build) loadLayer(into *stage, archive *rootfs.Tree, file, key string) error {
 	layer := j.blobs.get(j.ctx, key)
 	if layer == nil {
 		stream, err := archive.Open(file)
@@ -72,7 +72,7 @@ func (j *build) loadLayer(archive *rootfs.Tree, file, key string) error {
 			return err
 		}
 	}
-	return j.image.ApplyShared(j.ctx, layer)
+	return into.image.ApplyShared(j.ctx, layer)
 }
 
 func readJSON(archive *rootfs.Tree, file string, v any) error {

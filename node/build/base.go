@@ -7,10 +7,12 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/buildpb"
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -20,55 +22,84 @@ const (
 	maxJSONBytes = 4 << 20
 )
 
-// loadBase gives the build the tree and the settings that its first step starts from.
-func (j *build) loadBase() error {
-	j.useImage(emptyImage(j.cfg, j.recipe.Tenant, j.log))
+// loadBase gives the build the stage that its first step starts from.
+func (j *build) loadBase() (err error) {
 	j.args = map[string]string{}
-	j.settings = &buildpb.Settings{Format: buildpb.Format, Env: map[string]string{}}
-	var err error
+	j.stage = newStage(j.own(emptyImage(j.cfg, j.recipe.Tenant, j.log)))
 	switch {
 	case j.recipe.Image != "":
-		if err = j.pull(); err != nil {
+		if err := j.pull(j.recipe.Image, j.stage); err != nil {
 			return fmt.Errorf("pulling %s: %w", j.recipe.Image, err)
 		}
 	case j.recipe.Archive != "":
-		if err = j.loadArchive(); err != nil {
+		if err := j.loadArchive(j.stage); err != nil {
 			return fmt.Errorf("reading the image archive: %w", err)
 		}
 	default:
-		return j.loadTemplate()
+		j.stage, err = j.loadTemplate(j.currentRequest().Base)
+		return err
 	}
-	if err := provision(j.image.Tree); err != nil {
+	if j.recipe.ImageDefaults {
+		j.stage.useImageDefaults()
+	}
+	j.noteLeftOut(j.stage.config, j.recipe.ImageDefaults)
+	if err := provision(j.stage.image.Tree); err != nil {
 		return fmt.Errorf("making the image fit for a sandbox: %w", err)
 	}
 	return j.checkVariables()
 }
 
-func (j *build) loadTemplate() error {
-	base := j.currentRequest().Base
-	m, err := openImage(j.ctx, j.cfg, j.recipe.Tenant, j.log, base)
-	if err != nil {
-		return err
+// noteLeftOut tells of what a container of the image would have, and the template will not.
+func (j *build) noteLeftOut(config v1.Config, keepsDefaults bool) {
+	if config.User != "" && !keepsDefaults {
+		j.log.note(levelWarn, "Left out the image's USER %.100s: the user is %q, unless a step sets another",
+			config.User, account.Default)
 	}
-	j.useImage(m)
-	j.lineage = base.GetId()
-	if base == nil {
-		j.lineage = j.cfg.Host.InstalledRoot()
-		return nil
+	if config.WorkingDir != "" && config.WorkingDir != "/" && !keepsDefaults {
+		j.log.note(levelWarn, "Left out the image's WORKDIR %.200s: commands start in the user's home, "+
+			"unless a step sets another directory", config.WorkingDir)
 	}
-	text, err := j.image.Tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
-	if err != nil {
-		return err
+	if len(config.Entrypoint) > 0 {
+		j.log.note(levelWarn, "Left out the image's ENTRYPOINT %.200s: only a start command is run",
+			quote(config.Entrypoint...))
 	}
-	j.settings, err = buildpb.ParseSettings(text)
-	if err == nil && j.settings.Env == nil {
-		j.settings.Env = map[string]string{}
+	if len(config.Cmd) > 0 {
+		j.log.note(levelInfo, "Left out the image's CMD %.200s: only a start command is run", quote(config.Cmd...))
 	}
-	return err
+	if check := config.Healthcheck; check != nil && len(check.Test) > 1 {
+		j.log.note(levelInfo, "Left out the image's HEALTHCHECK: only a ready command is run")
+	}
+	if len(config.OnBuild) > 0 {
+		j.log.note(levelWarn, "Left out the image's ONBUILD instructions: they run only under a Dockerfile's FROM")
+	}
 }
 
-// useConfig takes an image's variables. Its user, directory and command are a container's.
-func (j *build) useConfig(config *v1.ConfigFile, layers int) error {
+// loadTemplate takes nil for the stock image.
+func (j *build) loadTemplate(base *directorypb.Image) (*stage, error) {
+	m, err := openImage(j.ctx, j.cfg, j.recipe.Tenant, j.log, base)
+	if err != nil {
+		return nil, err
+	}
+	s := newStage(j.own(m))
+	s.lineage = base.GetId()
+	if base == nil {
+		s.lineage = j.cfg.Host.InstalledRoot()
+		return s, nil
+	}
+	text, err := m.Tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := buildpb.ParseSettings(text)
+	if err != nil {
+		return nil, err
+	}
+	proto.Merge(s.settings, settings)
+	return s, nil
+}
+
+// useConfig takes an image's variables, and keeps the rest for those who want it.
+func (s *stage) useConfig(config *v1.ConfigFile, layers int) error {
 	isForLinux := config.OS == "" || config.OS == "linux"
 	isForThisCPU := config.Architecture == "" || config.Architecture == runtime.GOARCH
 	if !isForLinux || !isForThisCPU {
@@ -78,9 +109,10 @@ func (j *build) useConfig(config *v1.ConfigFile, layers int) error {
 	if layers > maxLayers {
 		return fmt.Errorf("it has more than %d layers", maxLayers)
 	}
+	s.config = config.Config
 	for _, pair := range config.Config.Env {
 		if name, value, _ := strings.Cut(pair, "="); name != "" && !strings.Contains(pair, "\x00") {
-			j.settings.Env[name] = value
+			s.settings.Env[name] = value
 		}
 	}
 	return nil

@@ -6,15 +6,12 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/instance"
-	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -39,10 +36,7 @@ type build struct {
 	request   *nodepb.RunBuild       // the leader's latest
 	sandbox   *instance.BuildMachine // nil until a step is not in the cache
 
-	image *image
-	// lineage names what is in the tree, for the cache.
-	lineage  string
-	settings *buildpb.Settings
+	stage    *stage            // the one that steps change
 	args     map[string]string // variables that only steps see
 	forced   bool
 	cleanups []func()
@@ -71,7 +65,7 @@ func (j *build) run() error {
 		for _, cleanup := range slices.Backward(j.cleanups) {
 			cleanup()
 		}
-		j.image = nil
+		j.stage = nil
 		j.cleanups = nil
 	}()
 	began := time.Now()
@@ -103,21 +97,17 @@ func (j *build) makeImage(image *directorypb.Image) error {
 	}
 	j.log.enter(buildpb.PhaseFinalize)
 	j.endSandbox()
-	if err := j.writeSettings(); err != nil {
+	if err := j.finalize(); err != nil {
 		return err
 	}
-	if !j.image.Tree.Exists("/bin/bash") && !j.image.Tree.Exists("/bin/sh") {
-		j.log.note(levelWarn,
-			"The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
-	}
-	if err := j.image.Finish(j.ctx, image); err != nil {
+	if err := j.stage.image.Finish(j.ctx, image); err != nil {
 		return err
 	}
 	if err := j.prepare(); err != nil {
 		return err
 	}
 	j.log.note(levelInfo, "Storing the image")
-	stored, err := j.image.Store(j.ctx, image)
+	stored, err := j.stage.image.Store(j.ctx, image)
 	j.outcome.ImageBytes = stored
 	return err
 }
@@ -125,48 +115,17 @@ func (j *build) makeImage(image *directorypb.Image) error {
 func (j *build) prepare() error {
 	j.log.enter(buildpb.PhaseFinalize)
 	j.log.note(levelInfo, "Starting the template")
-	if j.settings.GetStartCommand() != "" {
-		j.log.note(levelInfo, "Running the start command: %s", j.settings.StartCommand)
+	if j.stage != nil && j.stage.settings.StartCommand != "" {
+		j.log.note(levelInfo, "Running the start command: %s", j.stage.settings.StartCommand)
 	}
 	return j.cfg.Pool.Prepare(j.ctx, j.currentRequest().Built, j.log)
-}
-
-func (j *build) writeSettings() error {
-	if j.recipe.StartCommand != "" { // the base's ready command was for another
-		j.settings.StartCommand = j.recipe.StartCommand
-		j.settings.ReadyCommand = ""
-	}
-	if j.recipe.ReadyCommand != "" {
-		j.settings.ReadyCommand = j.recipe.ReadyCommand
-	}
-	text, err := protojson.MarshalOptions{Multiline: true}.Marshal(j.settings)
-	if err != nil {
-		return err
-	}
-	if len(text) > buildpb.MaxSettingsBytes {
-		return fmt.Errorf("the template's variables and commands have more than %d KiB", buildpb.MaxSettingsBytes>>10)
-	}
-	public := rootfs.Attributes{Permissions: 0o644}
-	if err := j.image.Tree.WriteFile(buildpb.SettingsFile, text, public); err != nil || j.settings.Env["PATH"] == "" {
-		return err
-	}
-	return j.image.Tree.WriteFile("/etc/profile.d/00-skerry-path.sh", []byte(restorePath(j.settings.Env)+"\n"), public)
-}
-
-// restorePath is for a login shell, since most images' /etc/profile sets PATH anew.
-func restorePath(env map[string]string) string {
-	if env["PATH"] == "" {
-		return ""
-	}
-	quoted := "'" + strings.ReplaceAll(env["PATH"], "'", `'\''`) + "'"
-	return fmt.Sprintf(`case ":$PATH:" in *:%s:*) ;; *) PATH=%[1]s:$PATH ;; esac; `, quoted)
 }
 
 // variables are those that a step sees. As in a Dockerfile, ENV wins over ARG.
 func (j *build) variables() map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, j.args)
-	maps.Copy(all, j.settings.Env)
+	maps.Copy(all, j.stage.settings.Env)
 	return all
 }
 
@@ -175,7 +134,7 @@ func (j *build) boot() (*instance.BuildMachine, error) {
 	if j.sandbox != nil {
 		return j.sandbox, nil
 	}
-	root, err := j.image.Bootable(j.ctx)
+	root, err := j.stage.image.Bootable(j.ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -202,8 +161,8 @@ func (j *build) endSandbox() {
 	}
 }
 
-// useImage makes m the image that steps change, and closes it when the build ends.
-func (j *build) useImage(m *image) {
-	j.image = m
+// own closes an image when the build ends.
+func (j *build) own(m *image) *image {
 	j.cleanups = append(j.cleanups, m.Close)
+	return m
 }

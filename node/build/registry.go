@@ -17,8 +17,8 @@ import (
 
 // pull reads an image from a registry. The tenant names that, so it is reached only as
 // the tenant's sandboxes could reach it, and never with the host's own credentials.
-func (j *build) pull() error {
-	ref, err := name.ParseReference(j.recipe.Image)
+func (j *build) pull(reference string, into *stage) error {
+	ref, err := name.ParseReference(reference)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (j *build) pull() error {
 	if err != nil {
 		return err
 	}
-	return j.pullLayers(image)
+	return j.pullLayers(image, into)
 }
 
 func isRefused(err error) bool {
@@ -56,7 +56,7 @@ func isRefused(err error) bool {
 	return ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden)
 }
 
-func (j *build) pullLayers(image v1.Image) error {
+func (j *build) pullLayers(image v1.Image, into *stage) error {
 	manifest, err := image.Manifest()
 	if err != nil {
 		return err
@@ -68,19 +68,19 @@ func (j *build) pullLayers(image v1.Image) error {
 	if err != nil {
 		return err
 	}
-	if err := j.useConfig(config, len(manifest.Layers)); err != nil {
+	if err := into.useConfig(config, len(manifest.Layers)); err != nil {
 		return err
 	}
 	for i, entry := range manifest.Layers {
 		key := "layer " + j.recipe.Tenant + "/" + entry.Digest.String()
 		layer := j.blobs.get(j.ctx, key)
-		j.lineage += entry.Digest.String()
+		into.lineage += entry.Digest.String()
 		if layer == nil {
 			j.log.note(levelInfo, "Layer %d of %d: %.1f MB", i+1, len(manifest.Layers), float64(entry.Size)/(1<<20))
 			layer, err = j.pullLayer(image, entry.Digest, key)
 		}
 		if err == nil {
-			err = j.image.ApplyShared(j.ctx, layer)
+			err = into.image.ApplyShared(j.ctx, layer)
 		}
 		if err != nil {
 			return fmt.Errorf("layer %d: %w", i+1, err)

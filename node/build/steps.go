@@ -22,7 +22,7 @@ func (j *build) take(step *buildpb.Step, label string) error {
 	if err != nil {
 		return err
 	}
-	action := &buildpb.Action{User: j.settings.User, Workdir: j.settings.Workdir}
+	action := &buildpb.Action{User: j.stage.settings.User, Workdir: j.stage.settings.Workdir}
 	shown := fmt.Sprintf("%s %s %s", label, step.Type, step.Arg(0))
 	switch step.Type {
 	case buildpb.StepEnv, buildpb.StepArg:
@@ -38,12 +38,12 @@ func (j *build) take(step *buildpb.Step, label string) error {
 		}}
 		shown += " " + step.Arg(1)
 	case buildpb.StepWorkdir:
-		j.settings.Workdir = changeDir(j.settings.Workdir, step.Arg(0))
-		action.Workdir = j.settings.Workdir
+		j.stage.settings.Workdir = changeDir(j.stage.settings.Workdir, step.Arg(0))
+		action.Workdir = j.stage.settings.Workdir
 		action.Kind = &buildpb.Action_MakeWorkdir{MakeWorkdir: true}
 	case buildpb.StepUser:
 		user, group, _ := strings.Cut(step.Arg(0), ":")
-		j.settings.User = user
+		j.stage.settings.User, j.stage.settings.Group = user, ""
 		if group != "" && group != user {
 			j.log.note(levelWarn, "USER takes no group: %s keeps its own", user)
 		}
@@ -78,17 +78,17 @@ func changeDir(current, dir string) string {
 	return cmp.Or(current, "~") + "/" + dir
 }
 
-// isDone saves a look at every file, for the steps that each Dockerfile starts and ends with.
+// isDone saves booting a sandbox, for the steps that each Dockerfile starts and ends with.
 func (j *build) isDone(action *buildpb.Action) bool {
 	if action.GetMakeUser() {
-		return account.Has(treeRoot{j.image.Tree}, action.User)
+		return account.Has(treeRoot{j.stage.image.Tree}, action.User)
 	}
-	return action.GetMakeWorkdir() && (action.Workdir == "" || j.image.Tree.Exists(action.Workdir+"/"))
+	return action.GetMakeWorkdir() && (action.Workdir == "" || j.stage.image.Tree.Exists(action.Workdir+"/"))
 }
 
 // setVariables returns their names. Their values may be secrets.
 func (j *build) setVariables(step *buildpb.Step) (names []string) {
-	variables := j.settings.Env
+	variables := j.stage.settings.Env
 	if step.Type == buildpb.StepArg {
 		variables = j.args
 	}
@@ -110,7 +110,7 @@ func (j *build) checkVariables() error {
 // act takes a step's changes from the cache, or else from the sandbox.
 func (j *build) act(action *buildpb.Action, filesHash, shown string) error {
 	text, _ := proto.MarshalOptions{Deterministic: true}.Marshal(action) // it has been through protobuf before
-	inputs := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.lineage, filesHash, text))
+	inputs := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.stage.lineage, filesHash, text))
 	key := fmt.Sprintf("step %s/%x", j.recipe.Tenant, inputs)
 	var layer *blob
 	if j.sandbox == nil && !j.forced {
@@ -125,8 +125,8 @@ func (j *build) act(action *buildpb.Action, filesHash, shown string) error {
 			return err
 		}
 	}
-	j.lineage = layer.id
-	return j.image.Apply(j.ctx, layer)
+	j.stage.lineage = layer.id
+	return j.stage.image.Apply(j.ctx, layer)
 }
 
 func (j *build) actInSandbox(action *buildpb.Action, filesHash, key string) (*blob, error) {

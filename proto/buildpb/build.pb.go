@@ -32,10 +32,12 @@ type Recipe struct {
 	Username string `protobuf:"bytes,3,opt,name=username,proto3" json:"username,omitempty"`
 	Password string `protobuf:"bytes,4,opt,name=password,proto3" json:"password,omitempty"`
 	// The hash of an upload.
-	Archive       string  `protobuf:"bytes,5,opt,name=archive,proto3" json:"archive,omitempty"`
-	Steps         []*Step `protobuf:"bytes,6,rep,name=steps,proto3" json:"steps,omitempty"`
-	StartCommand  string  `protobuf:"bytes,7,opt,name=start_command,json=startCommand,proto3" json:"start_command,omitempty"`
-	ReadyCommand  string  `protobuf:"bytes,8,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
+	Archive      string  `protobuf:"bytes,5,opt,name=archive,proto3" json:"archive,omitempty"`
+	Steps        []*Step `protobuf:"bytes,6,rep,name=steps,proto3" json:"steps,omitempty"`
+	StartCommand string  `protobuf:"bytes,7,opt,name=start_command,json=startCommand,proto3" json:"start_command,omitempty"`
+	ReadyCommand string  `protobuf:"bytes,8,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
+	// The image's own user and directory become the template's, as in Docker, in place of E2B's.
+	ImageDefaults bool `protobuf:"varint,70,opt,name=image_defaults,json=imageDefaults,proto3" json:"image_defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,6 +128,13 @@ func (x *Recipe) GetReadyCommand() string {
 	return ""
 }
 
+func (x *Recipe) GetImageDefaults() bool {
+	if x != nil {
+		return x.ImageDefaults
+	}
+	return false
+}
+
 type Step struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Type      string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
@@ -209,11 +218,13 @@ type Settings struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// Empty means the stock templates' user, and that user's home.
-	User          string            `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	Workdir       string            `protobuf:"bytes,3,opt,name=workdir,proto3" json:"workdir,omitempty"`
-	Env           map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	StartCommand  string            `protobuf:"bytes,5,opt,name=start_command,json=startCommand,proto3" json:"start_command,omitempty"`
-	ReadyCommand  string            `protobuf:"bytes,6,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
+	User         string            `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Workdir      string            `protobuf:"bytes,3,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	Env          map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	StartCommand string            `protobuf:"bytes,5,opt,name=start_command,json=startCommand,proto3" json:"start_command,omitempty"`
+	ReadyCommand string            `protobuf:"bytes,6,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
+	// The user's group, by name or number. Empty means the user's own.
+	Group         string `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -286,6 +297,13 @@ func (x *Settings) GetStartCommand() string {
 func (x *Settings) GetReadyCommand() string {
 	if x != nil {
 		return x.ReadyCommand
+	}
+	return ""
+}
+
+func (x *Settings) GetGroup() string {
+	if x != nil {
+		return x.Group
 	}
 	return ""
 }
@@ -627,7 +645,7 @@ var File_buildpb_build_proto protoreflect.FileDescriptor
 
 const file_buildpb_build_proto_rawDesc = "" +
 	"\n" +
-	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xff\x01\n" +
+	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xa6\x02\n" +
 	"\x06Recipe\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1a\n" +
@@ -636,21 +654,23 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\aarchive\x18\x05 \x01(\tR\aarchive\x12+\n" +
 	"\x05steps\x18\x06 \x03(\v2\x15.skerry.build.v1.StepR\x05steps\x12#\n" +
 	"\rstart_command\x18\a \x01(\tR\fstartCommand\x12#\n" +
-	"\rready_command\x18\b \x01(\tR\freadyCommand\"{\n" +
+	"\rready_command\x18\b \x01(\tR\freadyCommand\x12%\n" +
+	"\x0eimage_defaults\x18F \x01(\bR\rimageDefaults\"{\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x1d\n" +
 	"\n" +
 	"files_hash\x18\x03 \x01(\tR\tfilesHash\x12\x14\n" +
 	"\x05force\x18\x04 \x01(\bR\x05force\x12\x16\n" +
-	"\x06quoted\x18\x05 \x01(\bR\x06quoted\"\x88\x02\n" +
+	"\x06quoted\x18\x05 \x01(\bR\x06quoted\"\x9e\x02\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
 	"\aworkdir\x18\x03 \x01(\tR\aworkdir\x124\n" +
 	"\x03env\x18\x04 \x03(\v2\".skerry.build.v1.Settings.EnvEntryR\x03env\x12#\n" +
 	"\rstart_command\x18\x05 \x01(\tR\fstartCommand\x12#\n" +
-	"\rready_command\x18\x06 \x01(\tR\freadyCommand\x1a6\n" +
+	"\rready_command\x18\x06 \x01(\tR\freadyCommand\x12\x14\n" +
+	"\x05group\x18\a \x01(\tR\x05group\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaf\x02\n" +

@@ -102,6 +102,12 @@ func (d *Database) Lookup(name string) (User, error) {
 			continue
 		}
 		u := User{Name: row[0], UID: uid, GID: gid, Home: row[5], Shell: row[6], Groups: []uint32{gid}, template: d.template}
+		if group := d.template.GetGroup(); group != "" && name == cmp.Or(d.template.User, Default) {
+			if gid, err := d.LookupGroup(group); err == nil { // as in Docker, it takes the place of all others
+				u.GID, u.Groups = gid, []uint32{gid}
+				return u, nil
+			}
+		}
 		for _, row := range groups {
 			if id, ok := parseID(row[2]); ok && id != gid && slices.Contains(strings.Split(row[3], ","), u.Name) {
 				u.Groups = append(u.Groups, id)
