@@ -31,7 +31,7 @@ func (a *Archive) image(ctx context.Context, image *directorypb.Image) (instance
 }
 
 // WriteImage puts an image in the cache, where instances can boot from it.
-func (a *Archive) WriteImage(ctx context.Context, id string, image *rootfs.Image) (instance.RootImage, error) {
+func (a *Archive) WriteImage(ctx context.Context, id string, image *rootfs.Layout) (instance.RootImage, error) {
 	pinned, err := a.cache.Get(ctx, id, func(dir string) (*nodepb.Snapshot, error) {
 		release, err := a.cache.Claim(dir, image.Size(), false)
 		if err != nil {

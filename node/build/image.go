@@ -3,7 +3,6 @@ package build
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
 	"skerry.dev/skerry/node/instance"
@@ -51,12 +50,12 @@ func (m *image) open(ctx context.Context, base *directorypb.Image) error {
 		return err
 	}
 	m.cleanups = append(m.cleanups, root.Release)
-	file, err := os.Open(root.Path)
+	stack, err := rootfs.OpenStack(root.Path)
 	if err != nil {
 		return err
 	}
-	m.cleanups = append(m.cleanups, func() { file.Close() })
-	if m.Tree, err = rootfs.Read(file); err != nil {
+	m.cleanups = append(m.cleanups, stack.Close)
+	if m.Tree, err = stack.Tree(); err != nil {
 		return err
 	}
 	m.written, m.writtenVersion = &root, m.Tree.Version()
@@ -115,7 +114,10 @@ func (m *image) Store(ctx context.Context, as *directorypb.Image) (int64, error)
 }
 
 func (m *image) write(ctx context.Context, id string) error {
-	layout := m.Tree.Layout()
+	layout, err := m.Tree.Layout(0)
+	if err != nil {
+		return err
+	}
 	if layout.Size() > maxBytes {
 		return fmt.Errorf("the image is too large: %w", errTooLarge)
 	}

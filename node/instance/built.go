@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"sync"
 	"time"
 
@@ -60,12 +59,16 @@ func readSettings(path string) (*buildpb.Settings, error) {
 	if path == "" {
 		return &buildpb.Settings{}, nil
 	}
-	image, err := os.Open(path)
+	image, err := rootfs.OpenStack(path)
 	if err != nil {
 		return nil, err
 	}
 	defer image.Close()
-	text, err := rootfs.ReadFile(image, buildpb.SettingsFile)
+	tree, err := image.Tree()
+	if err != nil {
+		return nil, err
+	}
+	text, err := tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &buildpb.Settings{}, nil
 	}

@@ -18,8 +18,8 @@ import (
 // opaqueMarker hides all that lower layers have in its directory.
 const opaqueMarker = buildpb.WhiteoutPrefix + buildpb.WhiteoutPrefix + ".opq"
 
-// Apply lays an uncompressed OCI layer over the tree. Devices and extended attributes
-// are left out, since gVisor cannot mount an image with those.
+// Apply lays an uncompressed OCI layer over the tree. Devices are left out, and so are
+// extended attributes other than capabilities.
 func (t *Tree) Apply(ctx context.Context, layer *io.SectionReader) error {
 	t.layer++
 	t.version++
@@ -27,7 +27,7 @@ func (t *Tree) Apply(ctx context.Context, layer *io.SectionReader) error {
 	for entries := tar.NewReader(stream); ctx.Err() == nil; {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
+			return t.err
 		}
 		if err != nil {
 			return fmt.Errorf("it is not a whole tar archive: %w", err)
@@ -60,9 +60,13 @@ func (t *Tree) add(h *tar.Header, data *io.SectionReader) error {
 	case tar.TypeReg:
 		n.mode |= unix.S_IFREG
 		n.data = data
+		n.capability = strings.Clone(h.PAXRecords[capabilityRecord])
+		if n.capability != "" && !isCapability(n.capability) {
+			return refuse("has file capabilities in no known form")
+		}
 	case tar.TypeDir:
 		n.mode |= unix.S_IFDIR
-		n.children = map[string]*inode{}
+		n.entries = map[string]entry{}
 	case tar.TypeSymlink:
 		n.mode = unix.S_IFLNK | 0o777
 		n.target = strings.Clone(h.Linkname)
@@ -72,15 +76,34 @@ func (t *Tree) add(h *tar.Header, data *io.SectionReader) error {
 	case tar.TypeFifo:
 		n.mode |= unix.S_IFIFO
 	case tar.TypeLink:
-		dir, base, err := t.parent(h.Linkname, false)
-		if err != nil || dir.children[base] == nil || dir.children[base].is(unix.S_IFDIR) {
+		if n = t.linkTarget(h.Linkname); n == nil {
 			return refuse("is a hard link to a file that the image lacks")
 		}
-		n = dir.children[base]
 	default:
 		return nil
 	}
 	return t.put(h.Name, n)
+}
+
+// linkTarget returns nil unless there is such a file. One of the stack's gets a new inode for its
+// new count of links, as it would in an overlay.
+func (t *Tree) linkTarget(name string) *inode {
+	dir, base, err := t.parent(name, false)
+	if err != nil {
+		return nil
+	}
+	target := t.children(dir)[base]
+	if target.inode == nil || target.is(unix.S_IFDIR) {
+		return nil
+	}
+	if target.number != 0 {
+		copied := *target.inode
+		copied.number = 0
+		target.inode = &copied
+		dir.entries[strings.Clone(base)] = target
+		dir.number = 0
+	}
+	return target.inode
 }
 
 func isSparse(h *tar.Header) bool {
@@ -96,19 +119,25 @@ func (t *Tree) whiteOut(marker string) {
 	switch dir, base, err := t.parent(marker, false); {
 	case err != nil: // there is nothing to hide
 	case base == opaqueMarker:
-		t.hideLower(dir)
+		t.hideAll(dir)
 	default:
-		delete(dir.children, strings.TrimPrefix(base, buildpb.WhiteoutPrefix))
+		t.hide(dir, strings.TrimPrefix(base, buildpb.WhiteoutPrefix))
 	}
 }
 
-// hideLower spares what this layer has brought, as that may come ahead of the marker.
-func (t *Tree) hideLower(dir *inode) {
-	for name, child := range dir.children {
-		if child.layer != t.layer {
-			delete(dir.children, name)
-		} else {
-			t.hideLower(child)
-		}
+// hide spares what this layer has brought, as that may come ahead of the marker.
+func (t *Tree) hide(dir *inode, name string) {
+	switch child := t.children(dir)[name]; {
+	case child.inode == nil:
+	case child.layer == t.layer:
+		t.hideAll(child.inode)
+	default:
+		t.unlink(dir, name)
+	}
+}
+
+func (t *Tree) hideAll(dir *inode) {
+	for name := range t.children(dir) {
+		t.hide(dir, name)
 	}
 }

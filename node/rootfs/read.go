@@ -1,119 +1,209 @@
 package rootfs
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"path"
+	"time"
 
-	erofs "github.com/erofs/go-erofs"
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/erofs"
 )
 
-// Read returns the tree of an image that Skerry has made. No other may be given to it.
-func Read(image io.ReaderAt) (*Tree, error) {
-	files, err := erofs.Open(image)
+// The go-erofs reader would not do here. It goes by paths, and a layer has to refer to the inodes
+// and the blocks below it by their numbers.
+
+var (
+	errDamaged = errors.New("it is damaged")
+	// errSpecialFile is for a device or a socket, which a Tree leaves out.
+	errSpecialFile = errors.New("it is a device or a socket")
+)
+
+// Tree returns the image's files. It reads a directory only once that is asked for.
+func (s *Stack) Tree() (*Tree, error) {
+	t := &Tree{stack: s, linked: map[uint64]*inode{}}
+	root, err := t.readInode(uint64(s.super.Root))
+	if err == nil && !root.is(unix.S_IFDIR) {
+		err = errDamaged
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("reading the image: %w", err)
 	}
-	r := &reader{Tree: New(), image: image, files: files, linked: map[int64]*inode{}}
-	info, err := fs.Stat(files, ".")
-	if err == nil {
-		r.root, err = r.read(".", info)
-	}
-	return r.Tree, err
+	t.root = root
+	return t, nil
 }
 
-// ReadFile returns one file of such an image.
-func ReadFile(image io.ReaderAt, name string) ([]byte, error) {
-	files, err := erofs.Open(image)
-	if err != nil {
-		return nil, err
+// children returns a directory's entries, and none of anything else. If they cannot be read,
+// the tree is spoilt: see Err.
+func (t *Tree) children(dir *inode) map[string]entry {
+	if dir.listing == nil {
+		return dir.entries
 	}
-	return fs.ReadFile(files, path.Join(".", name))
-}
-
-type reader struct {
-	*Tree
-	image  io.ReaderAt
-	files  fs.FS
-	linked map[int64]*inode
-}
-
-var specialBits = map[fs.FileMode]uint32{
-	fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX,
-}
-
-// errSpecialFile is for a device or a socket, which a Tree leaves out.
-var errSpecialFile = errors.New("it is a device or a socket")
-
-func (r *reader) read(name string, info fs.FileInfo) (n *inode, err error) {
-	stat := info.Sys().(*erofs.Stat)
-	n = r.linked[stat.Ino]
-	if n != nil {
-		return n, nil
+	listing := dir.listing
+	dir.listing = nil
+	dir.entries = map[string]entry{}
+	if err := t.readListing(dir, listing); err != nil && t.err == nil {
+		t.err = fmt.Errorf("reading the image: %w", err)
 	}
-	n = &inode{mode: uint32(info.Mode().Perm()), uid: stat.UID, gid: stat.GID, modified: info.ModTime()}
-	for bit, value := range specialBits {
-		if stat.Mode&bit != 0 {
-			n.mode |= value
+	return dir.entries
+}
+
+// Err says why some of the tree's image could not be read, after which files seem to be missing.
+// Apply and Layout return it too.
+func (t *Tree) Err() error { return t.err }
+
+func (t *Tree) readListing(dir *inode, listing *io.SectionReader) error {
+	if dir.depth > maxDepth {
+		return errDamaged
+	}
+	buffer := make([]byte, blockSize)
+	for offset := int64(0); offset < listing.Size(); offset += blockSize {
+		block := buffer[:min(blockSize, listing.Size()-offset)]
+		if _, err := listing.ReadAt(block, offset); err != nil {
+			return err
 		}
-	}
-	switch info.Mode().Type() {
-	case fs.ModeDir:
-		n.mode |= unix.S_IFDIR
-		n.children = map[string]*inode{}
-		return n, r.readDirectory(name, n)
-	case fs.ModeSymlink:
-		n.mode |= unix.S_IFLNK
-		n.target, err = r.files.(interface{ ReadLink(string) (string, error) }).ReadLink(name)
-	case fs.ModeNamedPipe:
-		n.mode |= unix.S_IFIFO
-	case 0:
-		n.mode |= unix.S_IFREG
-		n.data, err = r.dataOf(info)
-	default:
-		return nil, errSpecialFile
-	}
-	if stat.Nlink > 1 {
-		r.linked[stat.Ino] = n
-	}
-	return n, err
-}
-
-func (r *reader) dataOf(info fs.FileInfo) (*io.SectionReader, error) {
-	ranges := append(info.(interface{ DataRange() []erofs.DataRange }).DataRange(), erofs.DataRange{})
-	if ranges[0].Size != info.Size() || ranges[0].Offset < 0 {
-		return nil, errors.New("its data is not in one piece")
-	}
-	return io.NewSectionReader(r.image, ranges[0].Offset, ranges[0].Size), nil
-}
-
-func (r *reader) readDirectory(name string, dir *inode) error {
-	entries, err := fs.ReadDir(r.files, name)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := r.readEntry(name, dir, entry); err != nil {
-			return fmt.Errorf("%s: %w", entry.Name(), err)
+		if err := t.readEntries(dir, block); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (r *reader) readEntry(dirName string, dir *inode, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
+func (t *Tree) readEntries(dir *inode, block []byte) error {
+	var first erofs.Dirent
+	if _, err := binary.Decode(block, binary.LittleEndian, &first); err != nil {
+		return errDamaged
 	}
-	child, err := r.read(path.Join(dirName, entry.Name()), info)
+	dirents := make([]erofs.Dirent, max(1, first.NameOffset/erofs.DirentSize))
+	if _, err := binary.Decode(block, binary.LittleEndian, dirents); err != nil {
+		return errDamaged
+	}
+	for i, dirent := range dirents {
+		end := len(block)
+		if i+1 < len(dirents) {
+			end = min(end, int(dirents[i+1].NameOffset))
+		}
+		if int(dirent.NameOffset) >= end {
+			return errDamaged
+		}
+		name, _, _ := bytes.Cut(block[dirent.NameOffset:end], []byte{0})
+		if err := t.readEntry(dir, string(name), dirent.Number); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Tree) readEntry(dir *inode, name string, number uint64) error {
+	if name == "." || name == ".." {
+		return nil
+	}
+	n, err := t.readInode(number)
 	if errors.Is(err, errSpecialFile) {
 		return nil
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("%.200q: %w", name, err)
 	}
-	return r.link(dir, entry.Name(), child)
+	if n.is(unix.S_IFDIR) {
+		n.depth = dir.depth + 1
+	}
+	dir.entries[name] = entry{inode: n}
+	return t.count(name, n)
+}
+
+func (t *Tree) readInode(number uint64) (*inode, error) {
+	if n := t.linked[number]; n != nil {
+		return n, nil
+	}
+	offset := int64(number) * erofs.InodeUnit
+	raw, size, err := t.stack.inodeAt(offset)
+	if err != nil {
+		return nil, err
+	}
+	n := &inode{
+		mode: uint32(raw.Mode), uid: raw.UID, gid: raw.GID,
+		modified: time.Unix(raw.Modified, int64(raw.ModifiedNano)), number: number,
+	}
+	xattrs := io.NewSectionReader(t.stack, offset+size, erofs.XattrBytes(raw.XattrCount))
+	contents, err := t.stack.contentsOf(raw, offset+size+xattrs.Size())
+	if err != nil {
+		return nil, err
+	}
+	switch n.mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		n.listing = contents
+		return n, nil
+	case unix.S_IFLNK:
+		var target []byte
+		target, err = io.ReadAll(io.LimitReader(contents, maxPath))
+		n.target = string(target)
+	case unix.S_IFREG:
+		n.data = contents
+		if raw.Format&erofs.FormatLayout == 0 {
+			n.block = raw.Data
+		}
+		n.capability, err = t.stack.capabilityIn(xattrs)
+	case unix.S_IFIFO:
+	default:
+		return nil, errSpecialFile
+	}
+	if raw.Links > 1 && err == nil {
+		t.linked[number] = n
+	}
+	return n, err
+}
+
+// inodeAt returns either kind of inode as an extended one, and the size that it has.
+func (s *Stack) inodeAt(offset int64) (raw erofs.Inode, size int64, _ error) {
+	data := make([]byte, erofs.InodeSize)
+	n, err := s.ReadAt(data, offset) // a compact one may end the image
+	if data[0]&erofs.FormatExtended != 0 {
+		_, _ = binary.Decode(data, binary.LittleEndian, &raw)
+		return raw, erofs.InodeSize, err
+	}
+	if n < erofs.CompactInodeSize {
+		return raw, 0, err
+	}
+	var c erofs.CompactInode
+	_, _ = binary.Decode(data, binary.LittleEndian, &c)
+	return erofs.Inode{
+		Format: c.Format, XattrCount: c.XattrCount, Mode: c.Mode, Size: uint64(c.Size), Data: c.Data,
+		UID: uint32(c.UID), GID: uint32(c.GID), Links: uint32(c.Links),
+		Modified: s.super.Built, ModifiedNano: s.super.BuiltNano,
+	}, erofs.CompactInodeSize, nil
+}
+
+// contentsOf takes the offset at which an inode and its extended attributes end.
+func (s *Stack) contentsOf(raw erofs.Inode, end int64) (*io.SectionReader, error) {
+	if raw.Size > uint64(s.Size()) {
+		return nil, errDamaged
+	}
+	start, size := int64(raw.Data)*blockSize, int64(raw.Size)
+	switch raw.Format & erofs.FormatLayout {
+	case 0:
+		return io.NewSectionReader(s, start, size), nil
+	case erofs.FormatInline:
+		return io.NewSectionReader(inlineData{s, start, size - size%blockSize, end}, 0, size), nil
+	}
+	return nil, errors.New("it is compressed, or in chunks")
+}
+
+// inlineData has its whole blocks at start, and the rest at tail.
+type inlineData struct {
+	stack              *Stack
+	start, whole, tail int64
+}
+
+func (d inlineData) ReadAt(p []byte, offset int64) (int, error) {
+	inBlocks := min(int64(len(p)), max(0, d.whole-offset))
+	n, err := d.stack.ReadAt(p[:inBlocks], d.start+offset)
+	if err != nil {
+		return n, err
+	}
+	rest, err := d.stack.ReadAt(p[n:], d.tail+max(0, offset-d.whole))
+	return n + rest, err
 }

@@ -6,21 +6,20 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
-	"os/exec"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/tools/test/need"
 )
 
-// layer takes "dir/", "file=contents", "symlink->target" and "link=>file".
+// bindService is cap_net_bind_service=ep.
+var bindService = "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)
+
+// layer takes "dir/", "file=contents", "symlink->target" and "link=>file". A file whose name ends
+// in "+" has a capability.
 func layer(t *testing.T, entries ...string) *io.SectionReader {
 	t.Helper()
 	var data bytes.Buffer
@@ -34,6 +33,9 @@ func layer(t *testing.T, entries ...string) *io.SectionReader {
 			h.Name, h.Linkname, h.Typeflag = name, target, tar.TypeLink
 		} else if name, text, ok := strings.Cut(entry, "="); ok {
 			h.Name, h.Size, h.Typeflag, contents = name, int64(len(text)), tar.TypeReg, text
+		}
+		if strings.HasSuffix(h.Name, "+") {
+			h.PAXRecords = map[string]string{capabilityRecord: bindService}
 		}
 		check(t, w.WriteHeader(h))
 		_, _ = io.WriteString(w, contents)
@@ -50,11 +52,13 @@ func check(t *testing.T, err error) {
 }
 
 // list is the inverse of layer, but for hard links.
-func list(dir *inode, prefix string) (entries []string) {
-	for _, name := range slices.Sorted(maps.Keys(dir.children)) {
-		switch n, name := dir.children[name], path.Join(prefix, name); {
+func list(tree *Tree) []string { return listUnder(tree, tree.root, "") }
+
+func listUnder(tree *Tree, dir *inode, prefix string) (entries []string) {
+	for _, name := range slices.Sorted(maps.Keys(tree.children(dir))) {
+		switch n, name := dir.entries[name], path.Join(prefix, name); {
 		case n.is(unix.S_IFDIR):
-			entries = append(append(entries, name+"/"), list(n, name)...)
+			entries = append(append(entries, name+"/"), listUnder(tree, n.inode, name)...)
 		case n.is(unix.S_IFLNK):
 			entries = append(entries, name+"->"+n.target)
 		default:
@@ -72,6 +76,8 @@ func TestLayers(t *testing.T) {
 		"a file replaces a directory": {"d/ d/a=1", "d=2", "d=2"},
 		"a whiteout":                  {"d/a=1 e=1", ".wh.d= none/.wh.x=", "e=1"},
 		"opaque, after its new files": {"d/a=1 d/s/b=1", "d/s/c=2 d/.wh..wh..opq=", "d/ d/s/ d/s/c=2"},
+		"a whiteout spares its layer": {"f=1 d/a=1", "f=2 d/b=2 .wh.f= .wh.d=", "d/ d/b=2 f=2"},
+		"a whiteout after a link":     {"a=1", "b=>a .wh.a=", "b=1"},
 		"a link is followed":          {"usr/bin/ bin->usr/bin", "bin/sh=1", "bin->usr/bin usr/ usr/bin/ usr/bin/sh=1"},
 		"an absolute link stays in":   {"out->/etc", "out/passwd=x", "etc/ etc/passwd=x out->/etc"},
 		"a link to above stays in":    {"out->../../..", "out/f=x", "f=x out->../../.."},
@@ -85,19 +91,27 @@ func TestLayers(t *testing.T) {
 		"a file as the root":          {"a=1", ".=x", "has to be a directory"},
 		"a long name":                 {"a=1", strings.Repeat("n", 256) + "=x", "too long"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			tree := New()
-			check(t, tree.Apply(t.Context(), layer(t, strings.Fields(c.lower)...)))
-			err := tree.Apply(t.Context(), layer(t, strings.Fields(c.upper)...))
-			got := strings.Join(list(tree.root, ""), " ")
-			isRight := got == c.want
-			if err != nil {
-				isRight = strings.Contains(err.Error(), c.want)
-			}
-			if !isRight {
-				t.Errorf("got %q, %v; want %q", got, err, c.want)
-			}
-		})
+		for _, isStored := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", stored ", isStored), func(t *testing.T) {
+				image := &image{T: t, tree: New()}
+				image.apply(c.lower)
+				if isStored {
+					image.store(0)
+				}
+				err := image.tree.Apply(t.Context(), layer(t, strings.Fields(c.upper)...))
+				if isStored && err == nil {
+					image.store(1)
+				}
+				got := strings.Join(list(image.tree), " ")
+				isRight := got == c.want
+				if err != nil {
+					isRight = strings.Contains(err.Error(), c.want)
+				}
+				if !isRight {
+					t.Errorf("got %q, %v; want %q", got, err, c.want)
+				}
+			})
+		}
 	}
 }
 
@@ -108,38 +122,9 @@ func TestALayerThatIsCutShortIsRefused(t *testing.T) {
 	}
 }
 
-func TestAnImageHoldsItsTree(t *testing.T) {
-	big := strings.Repeat("0123456789abcdef", 1024)
-	entries := []string{
-		"empty=", "block=" + big[:blockSize], "big=" + big + "!", "link->big", "void/", "-first=1", "caf\xe9/na\xefve=1",
-	}
-	for i := range 400 { // a listing of several blocks
-		entries = append(entries, fmt.Sprintf("many/%s%d=>big", strings.Repeat("n", i%200), i))
-	}
-	tree := New()
-	check(t, tree.Apply(t.Context(), layer(t, entries...)))
-	var written bytes.Buffer
-	image := tree.Layout()
-	check(t, image.Write(t.Context(), &written))
-	if size := int64(written.Len()); size != image.Size() || size > 40*blockSize {
-		t.Errorf("it has %d bytes, and was to have %d, with each file once", size, image.Size())
-	}
-
-	again, err := Read(bytes.NewReader(written.Bytes()))
-	check(t, err)
-	if !slices.Equal(list(again.root, ""), list(tree.root, "")) {
-		t.Errorf("read %.20q", list(again.root, ""))
-	}
-	var rewritten bytes.Buffer
-	check(t, again.Layout().Write(t.Context(), &rewritten))
-	if !bytes.Equal(written.Bytes(), rewritten.Bytes()) {
-		t.Error("modes, owners, times or links differ once it has been read")
-	}
-
-	fsck := need.Program(t, "fsck.erofs")
-	file := filepath.Join(t.TempDir(), "image")
-	check(t, os.WriteFile(file, written.Bytes(), 0o600))
-	if output, err := exec.Command(fsck, "--extract", file).CombinedOutput(); err != nil {
-		t.Errorf("fsck.erofs: %v: %s", err, output)
+func TestCapabilitiesInNoKnownFormAreRefused(t *testing.T) {
+	header := &tar.Header{Name: "ping", Typeflag: tar.TypeReg, PAXRecords: map[string]string{capabilityRecord: "all"}}
+	if err := New().add(header, nil); err == nil || !strings.Contains(err.Error(), "ping") {
+		t.Error(err)
 	}
 }

@@ -1,12 +1,13 @@
 // Package rootfs turns layers of tar into the erofs image that a sandbox boots from.
 //
 // Layers come from strangers' registries and from guests. They are never unpacked:
-// a Tree is only an index in memory, whose files point into the layers. So no name
-// or link in them can reach the host's files.
+// a Tree is only an index in memory, whose files point into the layers, and into the image
+// that it started from. So no name or link in them can reach the host's files.
 package rootfs
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,7 @@ const (
 	maxName  = 255
 	maxPath  = 4095
 	maxLinks = 40
+	maxDepth = maxPath/2 + 1
 	// maxIndexBytes bounds a Tree's memory, which allows about a million files.
 	maxIndexBytes = 256 << 20
 	inodeBytes    = 200
@@ -30,15 +32,29 @@ const (
 
 var errTooMany = errors.New("it has too many files: the limit is about a million")
 
-// An inode is shared by its hard links.
+// An inode is shared by its hard links. Only a directory ever changes.
 type inode struct {
 	mode     uint32 // with the type, as stat has it
 	uid, gid uint32
 	modified time.Time
-	data     *io.SectionReader // of a file
-	target   string            // of a symbolic link
-	children map[string]*inode // of a directory
-	layer    int               // the last that has named it
+	// number is the one that it has in the tree's stack, or zero if it is new or has changed.
+	number uint64
+
+	data       *io.SectionReader // of a file
+	block      uint32            // where the stack has that, or zero
+	capability string            // of a file: the value of security.capability
+	target     string            // of a symbolic link
+
+	// A directory has its listing in the stack until Tree.children has read that into entries.
+	listing *io.SectionReader
+	entries map[string]entry
+	depth   int // of one from the stack
+}
+
+// An entry is a name in a directory. Its inode is nil if there is no such name.
+type entry struct {
+	*inode
+	layer int // the last that has named it
 }
 
 func (n *inode) is(kind uint32) bool { return n != nil && n.mode&unix.S_IFMT == kind }
@@ -49,14 +65,14 @@ type Tree struct {
 	layer   int
 	bytes   int // of memory, roughly
 	version int
+
+	stack  *Stack            // nil for a tree that started empty
+	linked map[uint64]*inode // the stack's files that have several names, by number
+	err    error
 }
 
 // New returns an empty Tree.
-func New() *Tree {
-	t := &Tree{}
-	t.root = t.newDirectory(0o755)
-	return t
-}
+func New() *Tree { return &Tree{root: newDirectory(0o755)} }
 
 // Version rises with each change.
 func (t *Tree) Version() int { return t.version }
@@ -64,43 +80,56 @@ func (t *Tree) Version() int { return t.version }
 // Clone returns a Tree with the same files, which changes on its own.
 func (t *Tree) Clone() *Tree {
 	clone := *t
-	clone.root = t.root.clone(map[*inode]*inode{})
+	clone.root = t.root.clone()
+	clone.linked = maps.Clone(t.linked)
 	return &clone
 }
 
-func (n *inode) clone(clones map[*inode]*inode) *inode {
-	if clones[n] == nil {
-		clone := *n
-		clones[n] = &clone
-		clone.children = maps.Clone(n.children)
-		for name, child := range clone.children {
-			clone.children[name] = child.clone(clones)
-		}
+func (n *inode) clone() *inode {
+	if !n.is(unix.S_IFDIR) {
+		return n
 	}
-	return clones[n]
+	clone := *n
+	clone.entries = maps.Clone(n.entries)
+	for name, child := range n.entries {
+		clone.entries[name] = entry{child.clone(), child.layer}
+	}
+	return &clone
 }
 
-func (t *Tree) newDirectory(permissions uint32) *inode {
-	return &inode{
-		mode: unix.S_IFDIR | permissions, modified: time.Unix(0, 0), children: map[string]*inode{}, layer: t.layer,
-	}
+func newDirectory(permissions uint32) *inode {
+	return &inode{mode: unix.S_IFDIR | permissions, modified: time.Unix(0, 0), entries: map[string]entry{}}
 }
 
-// link gives n a name in a directory. A directory that replaces another keeps its files.
-func (t *Tree) link(dir *inode, name string, n *inode) error {
+// count books the memory of a name.
+func (t *Tree) count(name string, n *inode) error {
 	t.bytes += inodeBytes + len(name) + len(n.target)
 	if t.bytes > maxIndexBytes {
 		return errTooMany
 	}
+	return nil
+}
+
+// link gives n a name in a directory. A directory that replaces another keeps its files.
+func (t *Tree) link(dir *inode, name string, n *inode) error {
+	if err := t.count(name, n); err != nil {
+		return err
+	}
 	if len(name) > maxName || len(n.target) > maxPath || strings.Contains(name+n.target, "\x00") {
 		return errors.New("a name is too long, or has a NUL in it")
 	}
-	if old := dir.children[name]; old.is(unix.S_IFDIR) && n.is(unix.S_IFDIR) {
-		n.children = old.children
+	children := t.children(dir)
+	if old := children[name]; old.is(unix.S_IFDIR) && n.is(unix.S_IFDIR) {
+		n.entries = t.children(old.inode)
 	}
-	n.layer = t.layer
-	dir.children[strings.Clone(name)] = n
+	children[strings.Clone(name)] = entry{n, t.layer}
+	dir.number = 0
 	return nil
+}
+
+func (t *Tree) unlink(dir *inode, name string) {
+	delete(t.children(dir), name)
+	dir.number = 0
 }
 
 // resolve follows a path as a process inside would, so that neither ".." nor a link
@@ -119,15 +148,15 @@ func (t *Tree) resolve(name string, create bool) (*inode, error) {
 		case part == "..":
 			stack = stack[:max(1, len(stack)-1)]
 			continue
-		case len(stack) > maxPath/2:
+		case len(stack) >= maxDepth:
 			return nil, unix.ENAMETOOLONG
 		}
-		n := dir.children[part]
+		n := t.children(dir)[part].inode
 		switch {
 		case n == nil && !create:
-			return nil, fs.ErrNotExist
+			return nil, cmp.Or(t.err, fs.ErrNotExist)
 		case n == nil:
-			n = t.newDirectory(0o755)
+			n = newDirectory(0o755)
 			if err := t.link(dir, part, n); err != nil {
 				return nil, err
 			}
@@ -141,8 +170,8 @@ func (t *Tree) resolve(name string, create bool) (*inode, error) {
 			}
 			rest = append(strings.Split(n.target, "/"), rest...)
 			continue
-		case create:
-			n.layer = t.layer
+		case create && dir.entries[part].layer != t.layer:
+			dir.entries[strings.Clone(part)] = entry{n, t.layer}
 		}
 		stack = append(stack, n)
 	}
@@ -189,7 +218,7 @@ func (t *Tree) ReadFile(name string, limit int64) ([]byte, error) {
 // Names returns those in a directory, in no order, or none if there is no such directory.
 func (t *Tree) Names(dir string) (names []string) {
 	if n, err := t.resolve(dir, false); err == nil {
-		for name := range n.children {
+		for name := range t.children(n) {
 			names = append(names, name)
 		}
 	}
@@ -208,7 +237,7 @@ func (t *Tree) WriteFile(name string, data []byte, a Attributes) error {
 
 // Mkdir replaces anything but a directory, and gives that the attributes.
 func (t *Tree) Mkdir(name string, a Attributes) error {
-	dir := t.newDirectory(a.Permissions)
+	dir := newDirectory(a.Permissions)
 	dir.uid, dir.gid = a.UID, a.GID
 	return t.put(name, dir)
 }
@@ -221,7 +250,7 @@ func (t *Tree) put(name string, n *inode) error {
 	case base != "":
 		err = t.link(dir, base, n)
 	case n.is(unix.S_IFDIR):
-		n.children = t.root.children
+		n.entries = t.children(t.root)
 		t.root = n
 	default:
 		err = errors.New("the root has to be a directory")
