@@ -34,6 +34,9 @@ NICE := GOGC=400 GOMEMLIMIT=1GiB nice
 MODULES  := . proto/api proto/e2b sdk/go
 PACKAGES := skerry.dev/skerry/...
 
+# A target for each extra image, such as image-desktop.
+EXTRAS := $(patsubst deploy/extras/%/,image-%,$(wildcard deploy/extras/*/))
+
 # What each kind of work needs.
 FOR_BUILD := skerry guest gvisor kernel image
 FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
@@ -41,13 +44,18 @@ FOR_LINT  := golangci-lint sdks console-tools
 FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium
 
-.PHONY: build dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
+.PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
+.PHONY: $(EXTRAS)
 .PHONY: demo-sdk sdks frameworks mcp registry languages seaweedfs promtool old-release
 
 build:
+	@+$(TOGETHER) $(FOR_BUILD) $(EXTRAS)
+
+# Leaves out the extra images.
+build-stock:
 	@+$(TOGETHER) $(FOR_BUILD)
 
 # Neither has the image or the guest kernel, which `skerry setup` prepares.
@@ -77,7 +85,7 @@ test:
 
 # Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
 test-long: dist
-	@+$(TOGETHER) $(FOR_E2E)
+	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS)
 	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
 	@$(MAKE) --no-print-directory sim-mutants
@@ -130,7 +138,7 @@ sim-mutants:
 	go test -count=1 -timeout 0 -v -run '^TestMutantsAreCaught$$' ./tools/test/sim -mutants
 
 # FAULTS and SEED may be set. A seed of 0 picks one, which the log shows.
-soak: build
+soak: build-stock
 	GOCACHE="$$(go env GOCACHE)" go test -tags e2e,soak -count=1 -timeout 0 -v -run 'TestSoak' ./tools/test/e2e \
 		-args -faults=$(or $(FAULTS),200) -seed=$(or $(SEED),0)
 
@@ -202,6 +210,9 @@ kernel: host
 
 image: host
 	@$(CACHED) deploy/image $(LIB)/image
+
+$(EXTRAS): image-%: image
+	@BASE_IMAGE=$(LIB)/image $(CACHED) deploy/extras/$* $(LIB)/$*
 
 # Release 33eca20, from which the longest tests upgrade.
 old-release: host

@@ -3,7 +3,8 @@
 #
 # Runs SOURCE/build.sh once for each distinct content of the folder SOURCE,
 # keeps the result in the user's cache, and points the link DEST at it. ARCH is
-# passed on, and is only for another architecture than this host's.
+# passed on, and is only for another architecture than this host's. If $BASE_IMAGE
+# is set, it is the link to the image on which this one is built.
 #
 # Several run at once, so the output of each goes to a log, whose end is shown if it fails.
 set -euo pipefail
@@ -12,6 +13,7 @@ cache=${SKERRY_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/skerry}
 
 name=$(basename "$source")${arch:+-$arch}
 hash=$(cd "$source" && find -L . -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum | cut -c1-16)
+[ -z "${BASE_IMAGE:-}" ] || hash=$(echo "$hash $(basename "$(realpath "$BASE_IMAGE")")" | sha256sum | cut -c1-16)
 built=$cache/$name-$hash
 
 mkdir -p "$cache" "$(dirname "$dest")"

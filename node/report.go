@@ -43,6 +43,7 @@ func (a *agent) report() *nodepb.Report {
 	table := a.table.Status()
 	host := a.monitor.Last()
 	versions, images := a.host.Kept().List()
+	extraImages, unusedImages := a.host.Kept().Extras()
 	storeID, storeProblem := a.membership.status()
 	return &nodepb.Report{
 		Node:         a.cfg.Credentials.Name,
@@ -80,6 +81,8 @@ func (a *agent) report() *nodepb.Report {
 		Problems:         a.pool.Problems(),
 		Versions:         versions,
 		Images:           images,
+		ExtraImages:      extraImages,
+		UnusedImages:     unusedImages,
 
 		StoreId:      storeID,
 		StoreProblem: storeProblem,

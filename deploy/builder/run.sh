@@ -41,5 +41,5 @@ export LC_ALL=C.UTF-8
 [ -e "$SSL_CERT_FILE" ] || cat /usr/share/ca-certificates/mozilla/*.crt >"$SSL_CERT_FILE"
 
 for recipe; do
-	"../$recipe/build.sh" "/out/$recipe"
+	BASE_IMAGE=/out/image "../$recipe/build.sh" "/out/$recipe"
 done

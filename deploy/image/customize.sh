@@ -19,6 +19,9 @@ printf 'prefix=/usr/local\nglobalconfig=/etc/npmrc\nupdate-notifier=false\n' >/u
 echo 'prefix=/home/user/.local' >/home/user/.npmrc
 chown user:user /home/user/.npmrc
 
+# Manual pages are left out, but some packages, such as Java's, fail unless they can link to theirs.
+seq -f /usr/share/man/man%g 8 | xargs mkdir -p
+
 # Any user may mount with allow_other.
 echo user_allow_other >>/etc/fuse.conf
 

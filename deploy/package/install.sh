@@ -28,8 +28,8 @@ put 0644 lib/skerry/guest.erofs <"$lib/guest.erofs"
 put 0644 lib/skerry/guest.cpio <"$lib/guest.cpio"
 put_folder "$lib/seed" lib/skerry/seed
 rm -rf "$dest/lib/skerry/recipes" # a file that a recipe has lost must not reach an image
-for recipe in builder image kernel; do
-	put_folder "deploy/$recipe" "lib/skerry/recipes/$recipe"
+for recipe in deploy/{builder,image,kernel} deploy/extras/*/; do
+	put_folder "$recipe" "lib/skerry/recipes/$(basename "$recipe")"
 done
 put 0755 bin/skerry <"$built/bin/skerry"
 

@@ -43,7 +43,8 @@ func OperatorsTemplate(t *directorypb.Template) Template {
 }
 
 // Template returns the one that text names, and the tag in text, which may be empty. It prefers
-// the tenant's own, so that a new one of the operator's changes no program.
+// the tenant's own, so that a new one of the operator's changes no program. For the same reason, an
+// extra image's gives way to the tenant's snapshot of that name.
 func (cat *Catalog) Template(c echo.Context, text string) (_ Template, tag string, _ error) {
 	directory := cat.Directory()
 	name, tag := SplitName(auth.TenantOf(c), text)
@@ -53,8 +54,20 @@ func (cat *Catalog) Template(c echo.Context, text string) (_ Template, tag strin
 	if t := directory.Templates[name]; t != nil {
 		return OperatorsTemplate(t), tag, nil
 	}
+	if t := directorypb.ExtraTemplates()[name]; t != nil {
+		if _, err := cat.Snapshots(c, "snapshot", text); err != nil {
+			return OperatorsTemplate(t), tag, nil
+		}
+	}
 	return Template{}, "", api.Errorf(http.StatusNotFound,
 		"template %.80q was not found; `skerry template list` shows them", text)
+}
+
+// IsTemplateName reports whether a template would hide a snapshot of that name.
+func (cat *Catalog) IsTemplateName(c echo.Context, text string) bool {
+	directory := cat.Directory()
+	name, _ := SplitName(auth.TenantOf(c), text)
+	return directory.OwnTemplate(auth.TenantOf(c), name) != nil || directory.Templates[name] != nil
 }
 
 // IsOperators reports whether the template is the operator's.

@@ -45,7 +45,10 @@ func (a *Archive) Unpack(ctx context.Context, ref *nodepb.StoredRef, baseID stri
 		return err
 	}
 	defer pinned.Release()
-	root, err := a.host.RootImage(ctx, pinned.Spec.GetImage())
+	if pinned.Spec.GetImage() == nil { // an installed one is a part
+		return nil
+	}
+	root, err := a.host.RootImage(ctx, pinned.Spec)
 	if err == nil {
 		root.Release()
 	}

@@ -74,17 +74,19 @@ func (j *build) noteLeftOut(config v1.Config, keepsDefaults bool) {
 	}
 }
 
-// loadTemplate takes nil for the stock image.
+// loadTemplate takes nil for the installed image that the build's spec names.
 func (j *build) loadTemplate(base *directorypb.Image) (*stage, error) {
-	m, err := openImage(j.ctx, j.cfg, j.recipe.Tenant, j.log, base)
+	spec := proto.CloneOf(j.currentRequest().Built.Template.Spec)
+	spec.Image = base
+	m, err := openImage(j.ctx, j.cfg, j.recipe.Tenant, j.log, spec)
 	if err != nil {
 		return nil, err
 	}
 	s := newStage(j.own(m))
 	s.lineage = base.GetId()
 	if base == nil {
-		s.lineage = j.cfg.Host.InstalledRoot()
-		return s, nil
+		s.lineage, err = j.cfg.Host.Kept().RootFor(spec)
+		return s, err
 	}
 	text, err := m.Tree.ReadFile(buildpb.SettingsFile, buildpb.MaxSettingsBytes)
 	if err != nil {

@@ -34,8 +34,10 @@ func emptyImage(cfg Config, tenant string, log *log) *image {
 	return &image{Tree: rootfs.New(), cfg: cfg, tenant: tenant, log: log}
 }
 
-// openImage returns an image with the files of a template's, or for nil, of the stock image.
-func openImage(ctx context.Context, cfg Config, tenant string, log *log, base *directorypb.Image) (*image, error) {
+// openImage returns an image with the files of a template's.
+func openImage(
+	ctx context.Context, cfg Config, tenant string, log *log, base *directorypb.MachineSpec,
+) (*image, error) {
 	m := emptyImage(cfg, tenant, log)
 	if err := m.open(ctx, base); err != nil {
 		m.Close()
@@ -44,7 +46,7 @@ func openImage(ctx context.Context, cfg Config, tenant string, log *log, base *d
 	return m, nil
 }
 
-func (m *image) open(ctx context.Context, base *directorypb.Image) error {
+func (m *image) open(ctx context.Context, base *directorypb.MachineSpec) error {
 	root, err := m.cfg.Host.RootImage(ctx, base)
 	if err != nil {
 		return err

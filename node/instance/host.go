@@ -45,6 +45,8 @@ type Kit struct {
 	Runtime    machine.Runtime
 	RootImage  string
 	GuestImage string
+	// ExtraImages has the paths of those that are installed, by their names.
+	ExtraImages map[string]string
 }
 
 // Config says what a Host runs.
@@ -87,7 +89,7 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.lock, err = stored.Lock(cfg.Dir); err != nil {
 		return nil, err
 	}
-	if h.kept, err = kept.Open(cfg.Dir, cfg.Runtime, cfg.RootImage, cfg.GuestImage); err != nil {
+	if h.kept, err = kept.Open(cfg.Dir, cfg.Runtime, cfg.RootImage, cfg.GuestImage, cfg.ExtraImages); err != nil {
 		return nil, err
 	}
 	if h.group, err = findGroup(cfg.Dir); err != nil {

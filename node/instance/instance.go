@@ -66,6 +66,7 @@ func (in *Instance) configure(rt machine.Runtime, spec *directorypb.MachineSpec,
 	in.runtime = rt
 	in.spec = spec
 	in.images = images
+	in.host.kept.NoteUse(images)
 	in.memory.limitMB = memoryLimitMB(spec)
 	in.memory.ownMemory = rt.Info().OwnMemory
 }

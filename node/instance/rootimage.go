@@ -19,16 +19,14 @@ type ImageSource func(context.Context, *directorypb.Image) (RootImage, error)
 // SetImageSource is called before any instance is made.
 func (h *Host) SetImageSource(source ImageSource) { h.built = source }
 
-// RootImage returns a built image, or for nil, the installed one.
-func (h *Host) RootImage(ctx context.Context, image *directorypb.Image) (RootImage, error) {
-	if image == nil {
-		return RootImage{Path: h.kept.ImagePath(h.InstalledRoot()), Release: func() {}}, nil
+// RootImage returns the image that a spec boots: a built one, or else one that is installed.
+func (h *Host) RootImage(ctx context.Context, spec *directorypb.MachineSpec) (RootImage, error) {
+	if spec.GetImage() == nil {
+		name, err := h.kept.RootFor(spec)
+		return RootImage{Path: h.kept.ImagePath(name), Release: func() {}}, err
 	}
 	if h.built == nil {
 		return RootImage{}, errors.New("this host has no store to fetch a template's image from")
 	}
-	return h.built(ctx, image)
+	return h.built(ctx, spec.Image)
 }
-
-// InstalledRoot names the installed root image by its contents.
-func (h *Host) InstalledRoot() string { return h.kept.Installed().Root }

@@ -89,9 +89,12 @@ func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose)
 
 // Boot starts a new kernel, and prepares it to be a template.
 func (h *Host) Boot(ctx context.Context, spec *directorypb.MachineSpec) (*Instance, error) {
-	images := h.kept.Installed()
-	if spec.Image != nil {
-		images = &nodepb.Images{Guest: images.Guest}
+	images := &nodepb.Images{Guest: h.kept.Installed().Guest}
+	if spec.Image == nil {
+		var err error
+		if images.Root, err = h.kept.RootFor(spec); err != nil {
+			return nil, err
+		}
 	}
 	in, err := h.allocate(ctx, h.cfg.Runtime, spec, images)
 	if err != nil {
@@ -147,7 +150,7 @@ func (h *Host) allocate(
 	in.platform = kept.PlatformOf(rt)
 	err := startup{in, ForUser}.attempt(func() (err error) {
 		if spec.Image != nil {
-			if in.root, err = h.RootImage(ctx, spec.Image); err != nil {
+			if in.root, err = h.RootImage(ctx, spec); err != nil {
 				return fmt.Errorf("fetching the template's image: %w", err)
 			}
 		}

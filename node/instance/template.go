@@ -42,9 +42,9 @@ func (h *Host) LoadsOnDemand(s *nodepb.Snapshot) bool {
 // to any of it leads to a new one.
 func (h *Host) SnapshotName(spec *directorypb.MachineSpec) string {
 	sum := sha256.New()
-	images := h.kept.Installed()
+	root, _ := h.kept.RootFor(spec) // without one, Boot fails
 	bootFiles := machine.DescribeFiles(h.cfg.Runtime.Info().BootFiles)
-	fmt.Fprintln(sum, h.Platform().Describe(), images.Root, images.Guest, bootFiles,
+	fmt.Fprintln(sum, h.Platform().Describe(), root, h.kept.Installed().Guest, bootFiles,
 		spec.Cpus, spec.MemoryMb, spec.DiskMb, spec.PreloadInterpreter)
 	fmt.Fprint(sum, spec.Image.GetId())
 	sum.Write(h.egress.GuestRoots())

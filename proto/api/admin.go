@@ -109,6 +109,7 @@ type Template struct {
 	DiskSizeMB         uint32 `json:"diskSizeMB"`
 	PoolSize           uint32 `json:"poolSize"`
 	PreloadInterpreter bool   `json:"preloadInterpreter"`
+	ExtraImage         string `json:"extraImage,omitempty"`
 }
 
 // RegionStatus is one entry of GET /admin/status.

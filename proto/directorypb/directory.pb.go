@@ -1632,7 +1632,9 @@ type MachineSpec struct {
 	DiskMb             uint32                 `protobuf:"varint,3,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	PreloadInterpreter bool                   `protobuf:"varint,4,opt,name=preload_interpreter,json=preloadInterpreter,proto3" json:"preload_interpreter,omitempty"`
 	// Not set for the root image that is installed on each node.
-	Image         *Image `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	Image *Image `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	// The extra image that takes the stock one's place: to boot, or if image is set, to build that on.
+	ExtraImage    string `protobuf:"bytes,100,opt,name=extra_image,json=extraImage,proto3" json:"extra_image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1700,6 +1702,13 @@ func (x *MachineSpec) GetImage() *Image {
 		return x.Image
 	}
 	return nil
+}
+
+func (x *MachineSpec) GetExtraImage() string {
+	if x != nil {
+		return x.ExtraImage
+	}
+	return ""
 }
 
 // Image is a root filesystem that a build has made. It is in the regions' stores.
@@ -3550,13 +3559,15 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\bTemplate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x04spec\x18\x02 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12\x1b\n" +
-	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xba\x01\n" +
+	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xdb\x01\n" +
 	"\vMachineSpec\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\rR\bmemoryMb\x12\x17\n" +
 	"\adisk_mb\x18\x03 \x01(\rR\x06diskMb\x12/\n" +
 	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\x120\n" +
-	"\x05image\x18\x05 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\"/\n" +
+	"\x05image\x18\x05 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x1f\n" +
+	"\vextra_image\x18d \x01(\tR\n" +
+	"extraImage\"/\n" +
 	"\x05Image\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"\x9a\x03\n" +

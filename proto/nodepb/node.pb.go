@@ -2953,7 +2953,11 @@ type Report struct {
 	// The public key for which secrets are sealed to this node.
 	SealKey []byte `protobuf:"bytes,41,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
 	// The version of the keyring that it has its gossip keys from.
-	KeysVersion   uint64 `protobuf:"varint,42,opt,name=keys_version,json=keysVersion,proto3" json:"keys_version,omitempty"`
+	KeysVersion uint64 `protobuf:"varint,42,opt,name=keys_version,json=keysVersion,proto3" json:"keys_version,omitempty"`
+	// The extra images that it has installed, such as desktop.
+	ExtraImages []string `protobuf:"bytes,100,rep,name=extra_images,json=extraImages,proto3" json:"extra_images,omitempty"`
+	// Those of images that nothing has run on since the agent started. They need not be in the store yet.
+	UnusedImages  []string `protobuf:"bytes,101,rep,name=unused_images,json=unusedImages,proto3" json:"unused_images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3238,6 +3242,20 @@ func (x *Report) GetKeysVersion() uint64 {
 		return x.KeysVersion
 	}
 	return 0
+}
+
+func (x *Report) GetExtraImages() []string {
+	if x != nil {
+		return x.ExtraImages
+	}
+	return nil
+}
+
+func (x *Report) GetUnusedImages() []string {
+	if x != nil {
+		return x.UnusedImages
+	}
+	return nil
 }
 
 // Stock is what a node has of one template.
@@ -4132,8 +4150,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xee\n" +
-	"\n" +
+	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xb6\v\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -4176,7 +4193,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"has_labels\x18' \x01(\bR\thasLabels\x12\"\n" +
 	"\farchitecture\x18( \x01(\tR\farchitecture\x12\x19\n" +
 	"\bseal_key\x18) \x01(\fR\asealKey\x12!\n" +
-	"\fkeys_version\x18* \x01(\x04R\vkeysVersion\x1aS\n" +
+	"\fkeys_version\x18* \x01(\x04R\vkeysVersion\x12!\n" +
+	"\fextra_images\x18d \x03(\tR\vextraImages\x12#\n" +
+	"\runused_images\x18e \x03(\tR\funusedImages\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +

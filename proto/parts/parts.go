@@ -62,6 +62,11 @@ func On(node *nodepb.Report) []Key {
 	return add(keys, nodepb.Part_KIND_IMAGE, node.GetImages()...)
 }
 
+// InUseOn returns those of On that the store should have ahead of any snapshot.
+func InUseOn(node *nodepb.Report) []Key {
+	return slices.DeleteFunc(On(node), func(key Key) bool { return slices.Contains(node.GetUnusedImages(), key.Name) })
+}
+
 func add(keys []Key, kind nodepb.Part_Kind, names ...string) []Key {
 	for _, name := range names {
 		key := Key{kind, name}

@@ -159,10 +159,25 @@ func (cr *Creator) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Save
 		c.spec = place.Built.GetTemplate().GetSpec()
 	default:
 		c.spec = cr.term.Directory.Current().Templates[req.TemplateId].GetSpec()
+		if c.spec == nil {
+			place.Built = extraTemplate(req.TemplateId)
+			c.spec = place.Built.GetTemplate().GetSpec()
+		}
 	}
 	// No user's code runs in a template's copy yet, so it may have its network from the start.
 	place.EgressConfig = cr.egress.Config(req.Tenant, req.Network)
 	return c
+}
+
+// extraTemplate returns nil unless an extra image has that name. A node prepares its template as it does a
+// tenant's, when it is first asked for, and under an ID that none of the operator's can have.
+func extraTemplate(name string) *nodepb.Built {
+	template := directorypb.ExtraTemplates()[name]
+	if template == nil {
+		return nil
+	}
+	template.Id = "extra:" + name
+	return &nodepb.Built{Template: template}
 }
 
 // start makes a sandbox that is not on record yet.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -50,6 +51,9 @@ type NoRoomError struct {
 	NoMicroVMs, Incompatible, Draining     int
 	// Needs is what the incompatible nodes are not.
 	Needs *nodepb.Needs
+	// NoImage counts those that lack the extra image that Image names.
+	NoImage int
+	Image   string
 	// Joining and NoStore count those that are not let in yet, or have been refused.
 	Joining, NoStore int
 	StoreProblem     string // of one of those
@@ -83,6 +87,7 @@ func (e *NoRoomError) Error() string {
 	count(e.Refused, "refused")
 	count(e.NoMicroVMs, "without microVMs, which this tenant needs")
 	count(e.Incompatible, "without "+e.Needs.Describe()+", which the snapshot needs")
+	count(e.NoImage, "where "+directorypb.ErrNotInstalled(e.Image).Error())
 	count(e.Joining, "still joining")
 	count(e.NoStore, "not let in: "+e.StoreProblem)
 	if len(causes) == 0 {
@@ -94,7 +99,7 @@ func (e *NoRoomError) Error() string {
 // Passing reports whether waiting a moment might help.
 func (e *NoRoomError) Passing() bool {
 	passing := e.Unreachable + e.Restarting + e.NoTemplate + e.Joining
-	lasting := e.Full + e.Pressed + e.Refused + e.Draining + e.NoMicroVMs + e.Incompatible + e.NoStore
+	lasting := e.Full + e.Pressed + e.Refused + e.Draining + e.NoMicroVMs + e.Incompatible + e.NoImage + e.NoStore
 	return passing > 0 || lasting == 0
 }
 
@@ -165,9 +170,13 @@ func (s *search) consider(n *node) {
 
 func (s *search) rulesOut(n *node) bool {
 	req := &s.Request
+	image := req.Built.GetTemplate().GetSpec().NeededExtraImage()
 	switch {
 	case req.From != nil && !req.From.Needs.MetBy(n.report):
 		s.why.Incompatible++
+	case image != "" && !slices.Contains(n.report.ExtraImages, image):
+		s.why.NoImage++
+		s.why.Image = image
 	case req.MicroVMOnly && n.report.Platform.GetRuntime() != nodepb.Firecracker:
 		s.why.NoMicroVMs++
 	case slices.Contains(req.Draining, n.report.Node):

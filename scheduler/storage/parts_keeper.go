@@ -30,28 +30,35 @@ type PartKeeper struct {
 	parts  *Parts
 }
 
+// partsInUse changes when a node's agent restarts, or first runs a sandbox on an extra image.
+type partsInUse struct {
+	incarnation uint64
+	unused      int
+}
+
 // AskNodes has each agent store its parts once, until the term ends. That includes those which
 // the agent has kept for snapshots from before parts were stored.
 func (k *PartKeeper) AskNodes() {
 	// A part that is new to the region is uploaded by one node. The others only hash theirs.
 	uploads, checks := k.term.NewWorkers(1), k.term.NewWorkers(term.MaxCommands)
 	var asking term.KeyedLock
-	var asked term.Map[uint64] // the agent's incarnation, by node
+	var asked term.Map[partsInUse] // by node
 	isNew := func(key parts.Key) bool { return !k.parts.isOnRecord(key) }
 	for k.term.Sleep(term.Tick) {
 		asked.Retain(func(node string) bool { return k.nodes.Fleet.Node(node).Report != nil })
 		for _, node := range k.nodes.Fleet.Nodes() {
 			report := node.Report
-			if !k.nodes.HasStore(node) || !storesParts(report) || asked.Get(report.Node) == report.Incarnation {
+			inUse := partsInUse{report.Incarnation, len(report.UnusedImages)}
+			if !k.nodes.HasStore(node) || !storesParts(report) || asked.Get(report.Node) == inUse {
 				continue
 			}
 			workers := checks
-			if slices.ContainsFunc(parts.On(report), isNew) {
+			if slices.ContainsFunc(parts.InUseOn(report), isNew) {
 				workers = uploads
 			}
 			workers.TryLocked(&asking, report.Node, func() {
 				if k.ask(report.Node) {
-					asked.Set(report.Node, report.Incarnation)
+					asked.Set(report.Node, inUse)
 				}
 			})
 		}
@@ -139,8 +146,11 @@ func (k *PartKeeper) spare(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
 		isNeeded[id] = isNeeded[id] || wanted[parts.KeyOf(part)]
 	}
 	// One that is not on record may be an upload under way.
-	maps.DeleteFunc(wanted, func(key parts.Key, _ bool) bool { return k.parts.isOnRecord(key) })
-	anyUnrecorded := len(wanted) > 0
+	inUse := k.needed()
+	for _, node := range k.nodes.Fleet.Nodes() {
+		inUse = append(inUse, parts.InUseOn(node.Report)...)
+	}
+	anyUnrecorded := slices.ContainsFunc(inUse, func(key parts.Key) bool { return !k.parts.isOnRecord(key) })
 	return slices.DeleteFunc(discard, func(ref *nodepb.StoredRef) bool {
 		needed, isOnRecord := isNeeded[ref.Id]
 		return isPart(ref) && (needed || !isOnRecord && anyUnrecorded)
@@ -202,7 +212,7 @@ func (k *PartKeeper) Pending(ctx context.Context) (pending []string) {
 		pending = []string{"its store is slow to say whether it has the images and runtimes that snapshots need"}
 	}
 	for _, node := range k.nodes.Fleet.Nodes() {
-		if k.nodes.HasStore(node) && storesParts(node.Report) && !k.parts.hasAll(parts.On(node.Report)) {
+		if k.nodes.HasStore(node) && storesParts(node.Report) && !k.parts.hasAll(parts.InUseOn(node.Report)) {
 			pending = append(pending, fmt.Sprintf("node %s is putting its images and runtime in the store", node.Report.Node))
 		}
 	}

@@ -61,7 +61,7 @@ func (h *Handlers) createSnapshot(c echo.Context) error {
 			"a snapshot's name is 1 to 128 letters, digits and ._:- that start with a letter or digit, " +
 				"and do not look like an ID")
 	}
-	if _, _, err := h.Catalog.Template(c, body.Name); err == nil {
+	if h.Catalog.IsTemplateName(c, body.Name) {
 		return api.Errorf(http.StatusConflict, "%s is the name of a template; choose another", body.Name)
 	}
 	// A snapshot's ID names its region, which completes it.

@@ -105,6 +105,7 @@ func (h *Handlers) readRecipe(
 	}
 	start.Base = base.Spec.Image
 	start.Spec.PreloadInterpreter = base.Spec.PreloadInterpreter
+	start.Spec.ExtraImage = base.Spec.ExtraImage
 	if len(body.Steps) == 0 && body.StartCmd+body.ReadyCmd == "" {
 		start.Spec.Image = start.Base
 	}

@@ -1,6 +1,7 @@
 package templates
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -75,7 +76,9 @@ func (h *Handlers) listOwnTemplates(c echo.Context) error {
 }
 
 func (h *Handlers) listDefaultTemplates(c echo.Context) error {
-	list := httpx.ListOf(h.Directory.Current().Templates, func(t *directorypb.Template) api.TemplateInfo {
+	templates := directorypb.ExtraTemplates()
+	maps.Copy(templates, h.Directory.Current().Templates)
+	list := httpx.ListOf(templates, func(t *directorypb.Template) api.TemplateInfo {
 		return describeTemplate(catalog.OperatorsTemplate(t))
 	})
 	return c.JSON(http.StatusOK, list)

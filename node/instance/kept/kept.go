@@ -33,6 +33,7 @@ type Set struct {
 	dir       string
 	runtime   machine.Runtime // the installed one
 	installed *nodepb.Images
+	extras    map[string]string   // names of the installed extra images, by recipe
 	unlinked  map[string]*os.File // installed images on another filesystem, by name
 
 	// changing is held while the folders are written to, and is taken before mu.
@@ -42,10 +43,13 @@ type Set struct {
 	mu       sync.Mutex
 	runtimes map[string]machine.Runtime // by version
 	images   []string
+	unused   []string // extra images that no machine has run on
 }
 
-// Open reads what is kept in a host's directory, and adds the installed images at two paths.
-func Open(dir string, installed machine.Runtime, rootImage, guestImage string) (_ *Set, err error) {
+// Open reads what is kept in a host's directory, and adds the installed images at these paths.
+func Open(
+	dir string, installed machine.Runtime, rootImage, guestImage string, extraImages map[string]string,
+) (_ *Set, err error) {
 	s := &Set{dir: dir, runtime: installed, installed: &nodepb.Images{}, unlinked: map[string]*os.File{}}
 	defer func() {
 		if err != nil {
@@ -61,6 +65,9 @@ func Open(dir string, installed machine.Runtime, rootImage, guestImage string) (
 		return nil, err
 	}
 	if s.installed.Guest, err = s.openImage(guestImage); err != nil {
+		return nil, err
+	}
+	if err := s.openExtras(extraImages); err != nil {
 		return nil, err
 	}
 	// Every upgrade replaces the daemon under running sandboxes, and it is small.
@@ -84,7 +91,7 @@ func (s *Set) path(names ...string) string {
 	return filepath.Join(append([]string{s.dir}, names...)...)
 }
 
-// Installed names the images that new machines boot.
+// Installed names the stock image and the guest image.
 func (s *Set) Installed() *nodepb.Images { return s.installed }
 
 // PlatformOf describes a runtime on this host.
@@ -127,7 +134,7 @@ func (s *Set) scan() error {
 	}
 	s.runtimes[installed] = s.runtime
 
-	names := []string{s.installed.Root, s.installed.Guest}
+	names := slices.AppendSeq([]string{s.installed.Root, s.installed.Guest}, maps.Values(s.extras))
 	for _, entry := range images {
 		if !strings.HasPrefix(entry.Name(), ".") { // a copy that was cut short
 			names = append(names, entry.Name())
@@ -207,6 +214,9 @@ func (s *Set) Prune(needs []*nodepb.Needs) error {
 		runtimes[runtimeFolder(n.Platform.GetVersion())] = true
 		images[n.Images.GetRoot()] = true
 		images[n.Images.GetGuest()] = true
+	}
+	for _, name := range s.extras {
+		images[name] = true
 	}
 	err := errors.Join(RemoveExcept(s.path(runtimesDir), runtimes), RemoveExcept(s.path(imagesDir), images))
 	return errors.Join(err, s.scan())

@@ -21,11 +21,12 @@ const ImagePartFile = "image"
 // PartsDir is a folder on the filesystem of the host's parts.
 func (s *Set) PartsDir() string { return s.path(partsDir) }
 
-// Parts returns all that the host has. Those that new sandboxes run on come first.
+// Parts returns all that the host has, but for unused extra images. Those that new sandboxes run on come first.
 func (s *Set) Parts() []parts.Key {
 	keys := parts.Of(s.installedNeeds())
 	versions, images := s.List()
-	for _, key := range parts.On(&nodepb.Report{Versions: versions, Images: images}) {
+	_, unused := s.Extras()
+	for _, key := range parts.InUseOn(&nodepb.Report{Versions: versions, Images: images, UnusedImages: unused}) {
 		if !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}

@@ -20,10 +20,11 @@ import (
 func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup",
-		Short: "Prepare this host: the root image, the guest kernel, Firecracker and a GeoIP database",
-		Long: "Build the root image and the guest kernel, or take them from a bundle, " +
+		Short: "Prepare this host: the root images, the guest kernel, Firecracker and a GeoIP database",
+		Long: "Build the root images and the guest kernel, or take them from a bundle, " +
 			"and offer to download Firecracker and\n" +
-			"DB-IP City Lite. All goes to /var/lib/skerry-assets, or $SKERRY_ASSETS. It is safe to interrupt, and to repeat.",
+			"DB-IP City Lite. All goes to /var/lib/skerry-assets, or $SKERRY_ASSETS. It is safe to interrupt, and to repeat.\n" +
+			"$" + assets.ExtrasVariable + " lists the extra images to build, or is none; by default all are built.",
 	}
 	cfg := setup.Config{Lib: assets.Find()}
 	flags := cmd.Flags()
@@ -31,7 +32,7 @@ func setupCommand() *cobra.Command {
 	flags.StringVar(&cfg.Export, "export", "",
 		"afterwards, write all that this host has to `FILE`, as a bundle for others")
 	flags.BoolVar(&cfg.Images, "images", true,
-		"build the root image and the guest kernel if they are missing; only a node needs them")
+		"build the root images and the guest kernel if they are missing; only a node needs them")
 	flags.BoolVar(&cfg.Rebuild, "rebuild", false, "build them even if they are there, with Debian's latest fixes")
 	yes := flags.BoolP("yes", "y", false, "accept both downloads")
 	flags.BoolVar(&cfg.Firecracker, "download-firecracker", false,
@@ -52,6 +53,10 @@ func setupCommand() *cobra.Command {
 	flags.StringVar(&cfg.Mirrors.NPM, "npm-mirror", "", "`URL` of an npm registry")
 
 	run := func(ctx context.Context, _ []string) ([]setup.Status, error) {
+		var err error
+		if cfg.Extras, err = assets.WantedExtras(); err != nil {
+			return nil, err
+		}
 		if err := cfg.Check(); err != nil {
 			return nil, err
 		}

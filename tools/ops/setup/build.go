@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -21,9 +22,12 @@ import (
 )
 
 const (
-	// buildBytes is for the tools, the image's files and the image.
+	// buildBytes is for the tools, the image's files and the image. Each extra image adds extraBytes.
 	buildBytes   = 4 << 30
+	extraBytes   = 2 << 30
 	buildTimeout = 3 * time.Hour
+	// setIDFile comes with a stock image that others can be built on.
+	setIDFile = "setid.txt"
 )
 
 // caBundles are where distributions keep the certificate authorities that they trust.
@@ -38,11 +42,15 @@ var caBundles = []string{
 // minimal Debian root that ships with Skerry. They take nothing from the host but its kernel and its network.
 func (j *job) build(ctx context.Context, parts []assets.Part) error {
 	var names []string
+	space := int64(buildBytes)
 	for _, part := range parts {
 		if err := j.mayReplace(part); err != nil {
 			return err
 		}
 		names = append(names, string(part))
+		if part.IsExtra() {
+			space += extraBytes
+		}
 	}
 	if _, err := os.Stat(j.Lib.Recipes()); err != nil {
 		return fmt.Errorf("%w; install Skerry's package or the whole of its tarball, or in a checkout run `make build`", err)
@@ -50,16 +58,23 @@ func (j *job) build(ctx context.Context, parts []assets.Part) error {
 	if os.Geteuid() != 0 {
 		return errors.New("that needs root; use sudo")
 	}
-	if err := j.assetDir.checkSpace(buildBytes); err != nil {
+	if err := j.assetDir.checkSpace(space); err != nil {
 		return err
 	}
 	root, err := j.assetDir.stage()
 	if err != nil {
 		return err
 	}
-	j.say("Building the %s from Debian's packages, which takes a few minutes", strings.Join(names, " and the "))
+	j.say("Building from Debian's packages, which takes a few minutes: %s", strings.Join(names, ", "))
 	if err := j.prepareRoot(root); err != nil {
 		return err
+	}
+	if slices.ContainsFunc(parts, assets.Part.IsExtra) {
+		if !j.canBuildOnInstalledImage() {
+			names = slices.Insert(names, 0, string(assets.Image)) // for them alone
+		} else if err := j.copyInstalledImage(root); err != nil {
+			return err
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
@@ -79,6 +94,16 @@ func (j *job) build(ctx context.Context, parts []assets.Part) error {
 	return nil
 }
 
+// canBuildOnInstalledImage is false of another release's, which may lack what this one's recipes expect.
+func (j *job) canBuildOnInstalledImage() bool {
+	return j.Lib.Optional(assets.Image, setIDFile) != "" && !j.hasOtherRecipe(assets.Image)
+}
+
+// copyInstalledImage puts the stock image where its recipe would have.
+func (j *job) copyInstalledImage(root string) error {
+	return os.CopyFS(filepath.Join(root, "out", string(assets.Image)), os.DirFS(j.Lib.Folder(assets.Image)))
+}
+
 // installBuilt labels a folder that a recipe has made, and commits it.
 func (j *job) installBuilt(part assets.Part, built string) error {
 	if err := checkWhole(part, built); err != nil {
@@ -91,7 +116,7 @@ func (j *job) installBuilt(part assets.Part, built string) error {
 	if err := writeText(built, recipeFile, recipe); err != nil {
 		return err
 	}
-	if part == assets.Image {
+	if part == assets.Image || part.IsExtra() {
 		if err := writeText(built, versionFile, j.now.Format(time.RFC3339)); err != nil {
 			return err
 		}

@@ -1,6 +1,6 @@
-// Package setup prepares what Skerry's packages leave out: the root image and the
+// Package setup prepares what Skerry's packages leave out: the root images and the
 // guest kernel, which it builds; Firecracker and a GeoIP database, which it downloads;
-// and bundles, which carry all four to other hosts.
+// and bundles, which carry them all to other hosts.
 package setup
 
 import (
@@ -33,7 +33,9 @@ type Config struct {
 	Bundle, Export string
 	// Images builds the root image and the guest kernel if they are missing. Rebuild builds them in any case.
 	Images, Rebuild bool
-	Mirrors         Mirrors
+	// Extras are the extra images that those two apply to as well.
+	Extras  []assets.Part
+	Mirrors Mirrors
 
 	Firecracker        bool
 	FirecrackerVersion string
@@ -96,13 +98,9 @@ func Run(ctx context.Context, cfg Config) ([]Status, error) {
 }
 
 // partsToBuild returns none when a bundle brings the parts.
-func (j *job) partsToBuild() (parts []assets.Part) {
+func (j *job) partsToBuild(buildable []assets.Part) (parts []assets.Part) {
 	if j.Bundle != "" {
 		return nil
-	}
-	buildable := []assets.Part{assets.Image}
-	if MicroVMs {
-		buildable = []assets.Part{assets.Kernel, assets.Image}
 	}
 	for _, part := range buildable {
 		if j.Rebuild || (j.Images && !j.Lib.Has(part)) {
@@ -113,8 +111,12 @@ func (j *job) partsToBuild() (parts []assets.Part) {
 }
 
 func (j *job) run(ctx context.Context) error {
-	missing := j.partsToBuild()
-	if j.Bundle != "" || j.Firecracker || j.GeoIP || missing != nil {
+	essential := []assets.Part{assets.Image}
+	if MicroVMs {
+		essential = []assets.Part{assets.Kernel, assets.Image}
+	}
+	missing, extras := j.partsToBuild(essential), j.partsToBuild(j.Extras)
+	if j.Bundle != "" || j.Firecracker || j.GeoIP || missing != nil || extras != nil {
 		var err error
 		if j.assetDir, err = openAssetDir(assets.Prepared()); err != nil {
 			return err
@@ -137,6 +139,9 @@ func (j *job) run(ctx context.Context) error {
 	step(j.Firecracker, "downloading Firecracker", j.downloadFirecracker)
 	step(j.GeoIP, "downloading DB-IP City Lite", j.downloadGeoIP)
 	step(missing != nil, "building the images", func(ctx context.Context) error { return j.build(ctx, missing) })
+	// Apart, so that a host can run sandboxes even if these fail or are interrupted.
+	step(extras != nil && j.Lib.Has(assets.Image) && ctx.Err() == nil, "building the extra images",
+		func(ctx context.Context) error { return j.build(ctx, extras) })
 	step(j.Export != "" && errs == nil, "writing "+j.Export, j.exportBundle)
 	return errors.Join(errs...)
 }
@@ -183,6 +188,8 @@ func (j *job) status(part assets.Part) Status {
 			s.Note = "for microVMs, unless it is on PATH: skerry setup --download-firecracker"
 		case part == assets.GeoIP:
 			s.Note = "to route by address: skerry setup --download-geoip"
+		case part.IsExtra():
+			s.Note = "an extra image for a node: skerry setup"
 		default:
 			s.Note = "for a node: skerry setup"
 		}

@@ -28,10 +28,13 @@ const (
 )
 
 // Parts lists them all.
-var Parts = []Part{Image, Kernel, Firecracker, GeoIP}
+var Parts = append([]Part{Image, Kernel, Firecracker, GeoIP}, extraParts()...)
 
 // Needs returns the files without which the part is of no use.
 func (p Part) Needs() []string {
+	if p.IsExtra() {
+		return []string{RootImageFile}
+	}
 	return map[Part][]string{
 		Image:       {RootImageFile},
 		Kernel:      {KernelFile, ModulesFile},

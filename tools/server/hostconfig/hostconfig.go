@@ -109,7 +109,7 @@ func subcommand(root *cobra.Command, name string) *cobra.Command {
 // SchemaOf returns the settings that the commands under root have.
 func SchemaOf(root *cobra.Command) *settings.Schema {
 	schema := &settings.Schema{Prefix: "SKERRY_", Foreign: []string{
-		configVariable, "SKERRY_LIB", "SKERRY_ASSETS", "SKERRY_URL", "SKERRY_API_KEY",
+		configVariable, "SKERRY_LIB", "SKERRY_ASSETS", "SKERRY_EXTRA_IMAGES", "SKERRY_URL", "SKERRY_API_KEY",
 		endpoints.AdminKeyVariable, endpoints.NameVariable, endpoints.RegistryPasswordVariable,
 	}}
 	for _, name := range Sections {

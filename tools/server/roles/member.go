@@ -169,5 +169,8 @@ func (m Member) RunNode(ctx context.Context, cfg Node) error {
 	}
 	cfg.Logger.Info("chose a runtime", "runtime", choice.Runtime.Info().Name, "why", choice.Reason)
 	cfg.Kit = choice.Kit
+	if cfg.Kit.ExtraImages, err = assets.Find().ExtraImages(); err != nil {
+		return err
+	}
 	return m.run(ctx, func(ctx context.Context) error { return node.Run(ctx, cfg.Config) })
 }

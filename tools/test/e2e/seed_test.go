@@ -34,7 +34,7 @@ func (w world) startSeeded() {
 	w.seedStores()
 	// A microVM's first restore changes its snapshot's folder, and extra roots make for another snapshot.
 	hasRoots := slices.ContainsFunc(w.args, func(arg string) bool { return strings.HasPrefix(arg, "--ca-bundle") })
-	if w.args[0] != "dev" || runtime != nodepb.GVisor || hasRoots {
+	if w.args[0] != "dev" || runtime != nodepb.GVisor || hasRoots || w.extras != "" {
 		w.start()
 		return
 	}

@@ -20,6 +20,8 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/ops/dev"
+	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/test/need"
 )
 
 // Places, each nearest to one region.
@@ -83,6 +85,7 @@ type world struct {
 
 type deployment struct {
 	release string // the skerry command of another release; empty for this one
+	extras  string // the extra images that its nodes use, whatever else the checkout has built
 	dir     string
 	args    []string
 	cmd     *exec.Cmd // nil while stopped
@@ -105,13 +108,28 @@ func startDeployment(t *testing.T, command string, flags ...string) world {
 
 // startRelease is startDeployment with another release's skerry command.
 func startRelease(t *testing.T, release, command string, flags ...string) world {
+	return launchWorld(t, &deployment{release: release}, command, flags...)
+}
+
+// startWithExtras is startWorld, with a list of extra images. Only the longest tests may ask for one.
+func startWithExtras(t *testing.T, extras string, flags ...string) world {
+	long(t)
+	for name := range strings.SplitSeq(extras, ",") {
+		need.Built(t, filepath.Join(repo, "lib", "skerry", name), "image-"+name)
+	}
+	defaults := []string{"--listen=127.0.0.1:0", "--pool=0", "--regions=1", "--schedulers=1"}
+	return launchWorld(t, &deployment{extras: extras}, "dev", append(defaults, flags...)...)
+}
+
+func launchWorld(t *testing.T, d *deployment, command string, flags ...string) world {
 	if os.Geteuid() != 0 {
 		t.Skip("sandboxes need root")
 	}
 	// Spaces, commas and a length that no socket's path may have.
 	dir := filepath.Join(t.TempDir(), "a world, "+strings.Repeat("x", 80))
-	args := append([]string{command, "--dir", dir, "--runtime=" + runtime, probeFlag}, flags...)
-	w := world{t, &deployment{release: release, dir: dir, args: args}}
+	d.dir = dir
+	d.args = append([]string{command, "--dir", dir, "--runtime=" + runtime, probeFlag}, flags...)
+	w := world{t, d}
 	t.Cleanup(func() {
 		if t.Failed() {
 			w.showLogs()
@@ -122,7 +140,7 @@ func startRelease(t *testing.T, release, command string, flags ...string) world 
 		}
 		w.wantNothingLeft()
 	})
-	if release == "" {
+	if d.release == "" {
 		w.startSeeded()
 	} else {
 		w.start()
@@ -141,6 +159,9 @@ func (w world) start() {
 	w.Helper()
 	var output bytes.Buffer
 	cmd := exec.Command(w.program(), w.args...)
+	if w.release == "" {
+		cmd.Env = append(os.Environ(), assets.ExtrasVariable+"="+cmp.Or(w.extras, "none"))
+	}
 	done := make(chan error, 1)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	w.check(cmd.Start())
