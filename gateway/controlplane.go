@@ -56,7 +56,7 @@ type controlPlane struct {
 func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *controlPlane {
 	cfg := s.cfg
 	current := s.directory.Current
-	names := &catalog.Catalog{Directory: current, Router: s.router}
+	names := &catalog.Catalog{Directory: s.directory.Revision, Router: s.router}
 	network := &netpolicy.Reader{Keys: &cfg.Credentials.Keys, Directory: current, Issuer: cfg.PublicURL}
 	return &controlPlane{
 		logger: cfg.Logger,

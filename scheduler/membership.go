@@ -30,7 +30,7 @@ type membership struct {
 func (m *membership) follow(ctx context.Context, member *gossip.Member) {
 	mayHaveFoundingFile := m.cfg.Place != nil
 	for {
-		changed := m.directory.Changed()
+		changed := m.directory.SettingsChanged()
 		member.SetSeeds(m.roster.gossipSeeds())
 		if m.cfg.Place != nil {
 			if err := m.addSelf(ctx); err != nil && ctx.Err() == nil {

@@ -317,7 +317,7 @@ func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 	w.own.check(federation.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}))
 	watched, err := os.ReadFile(filepath.Join(w.own.dirs[0], "directory"))
 	w.own.check(err)
-	for _, shown := range []string{string(watched), federation.Current().String()} {
+	for _, shown := range []string{string(watched), federation.Revision().Whole().String()} {
 		if strings.Contains(shown, "globex") || strings.Contains(shown, "acme-key") ||
 			!strings.Contains(shown, "acme-secret") || !strings.Contains(shown, "acme-template") {
 			t.Errorf("its directory is %q", shown)

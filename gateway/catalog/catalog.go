@@ -9,6 +9,6 @@ import (
 
 // A Catalog finds only what belongs to a request's caller, and the operator's templates.
 type Catalog struct {
-	Directory func() *directorypb.Directory
+	Directory func() directorypb.Revision
 	Router    *router.Router
 }

@@ -48,10 +48,10 @@ func OperatorsTemplate(t *directorypb.Template) Template {
 func (cat *Catalog) Template(c echo.Context, text string) (_ Template, tag string, _ error) {
 	directory := cat.Directory()
 	name, tag := SplitName(auth.TenantOf(c), text)
-	if t := directory.OwnTemplate(auth.TenantOf(c), name); t != nil {
+	if t := directory.Templates.Get(auth.TenantOf(c), name); t != nil {
 		return Template{t}, tag, nil
 	}
-	if t := directory.Templates[name]; t != nil {
+	if t := directory.Settings.Templates[name]; t != nil {
 		return OperatorsTemplate(t), tag, nil
 	}
 	if t := directorypb.ExtraTemplates()[name]; t != nil {
@@ -67,7 +67,7 @@ func (cat *Catalog) Template(c echo.Context, text string) (_ Template, tag strin
 func (cat *Catalog) IsTemplateName(c echo.Context, text string) bool {
 	directory := cat.Directory()
 	name, _ := SplitName(auth.TenantOf(c), text)
-	return directory.OwnTemplate(auth.TenantOf(c), name) != nil || directory.Templates[name] != nil
+	return directory.Templates.Get(auth.TenantOf(c), name) != nil || directory.Settings.Templates[name] != nil
 }
 
 // IsOperators reports whether the template is the operator's.

@@ -26,7 +26,7 @@ func (cat *Catalog) Volumes(c echo.Context, names ...string) (found []*volumepb.
 	ctx, cancel := context.WithTimeout(c.Request().Context(), router.CallTimeout)
 	defer cancel()
 	all := cat.Router.RegionsOf(auth.TenantOf(c))
-	tenant := cat.Directory().Tenants[auth.TenantOf(c)]
+	tenant := cat.Directory().Settings.Tenants[auth.TenantOf(c)]
 	req := &schedulerpb.ListVolumesRequest{Tenant: auth.TenantOf(c), Names: names}
 	pages, errs := router.AskEach(ctx, all, router.Ask(req, schedulerpb.SchedulerClient.ListVolumes))
 	for i, region := range all {

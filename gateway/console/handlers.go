@@ -16,8 +16,8 @@ import (
 // A Directory has the tenants and their keys.
 type Directory interface {
 	Current() *directorypb.Directory
-	// Changed returns a channel that is closed at the next change.
-	Changed() <-chan struct{}
+	// SettingsChanged returns a channel that is closed at the next change of those.
+	SettingsChanged() <-chan struct{}
 }
 
 // History serves the parts of a sandbox's page that the API has too.

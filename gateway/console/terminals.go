@@ -171,7 +171,7 @@ func (h *Handlers) runTerminal(c echo.Context, socket *websocket.Conn) error {
 // awaitRevocation cancels a terminal once its key is revoked, and returns when ctx ends.
 func (h *Handlers) awaitRevocation(ctx context.Context, keyHash string, cancel context.CancelCauseFunc) {
 	for {
-		changed := h.Directory.Changed()
+		changed := h.Directory.SettingsChanged()
 		if h.Directory.Current().Keys[keyHash] == nil {
 			cancel(errRevoked)
 		}

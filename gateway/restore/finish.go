@@ -140,7 +140,7 @@ func (d Deployment) reissue(
 func (d Deployment) federationEffects(reviews map[string]*backuppb.ReviewResponse) []api.Effect {
 	listed := map[string]bool{}
 	var ready []*directorypb.Image
-	for _, build := range d.Directory.Builds(directorypb.Build_STATE_READY) {
+	for _, build := range directorypb.NewRevision(d.Directory).Templates.Builds(directorypb.Build_STATE_READY) {
 		if image := build.Spec.GetImage(); image != nil {
 			ready = append(ready, image)
 			listed[image.Id] = true

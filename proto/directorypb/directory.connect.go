@@ -36,6 +36,8 @@ const (
 const (
 	// FederationWatchProcedure is the fully-qualified name of the Federation's Watch RPC.
 	FederationWatchProcedure = "/skerry.directory.v1.Federation/Watch"
+	// FederationCommitProcedure is the fully-qualified name of the Federation's Commit RPC.
+	FederationCommitProcedure = "/skerry.directory.v1.Federation/Commit"
 	// FederationApplyProcedure is the fully-qualified name of the Federation's Apply RPC.
 	FederationApplyProcedure = "/skerry.directory.v1.Federation/Apply"
 	// FederationGetRegistryProcedure is the fully-qualified name of the Federation's GetRegistry RPC.
@@ -53,7 +55,9 @@ type FederationClient interface {
 	// Watch returns the directory once it is newer than the caller's, or nothing
 	// after a short wait.
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
-	// Apply commits a change and returns the result. A change may be repeated.
+	// Commit commits a change, and answers as Watch does. A change may be repeated.
+	Commit(context.Context, *CommitRequest) (*WatchResponse, error)
+	// Apply is Commit for release 33eca20. It returns the whole directory.
 	Apply(context.Context, *Change) (*Directory, error)
 	// GetRegistry is for gateways. The answer leaves out the authority's key.
 	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
@@ -83,6 +87,12 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+FederationWatchProcedure,
 			connect.WithSchema(federationMethods.ByName("Watch")),
+			connect.WithClientOptions(opts...),
+		),
+		commit: connect.NewClient[CommitRequest, WatchResponse](
+			httpClient,
+			baseURL+FederationCommitProcedure,
+			connect.WithSchema(federationMethods.ByName("Commit")),
 			connect.WithClientOptions(opts...),
 		),
 		apply: connect.NewClient[Change, Directory](
@@ -121,6 +131,7 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // federationClient implements FederationClient.
 type federationClient struct {
 	watch       *connect.Client[WatchRequest, WatchResponse]
+	commit      *connect.Client[CommitRequest, WatchResponse]
 	apply       *connect.Client[Change, Directory]
 	getRegistry *connect.Client[GetRegistryRequest, joinpb.Registry]
 	renew       *connect.Client[RenewRequest, RenewResponse]
@@ -131,6 +142,15 @@ type federationClient struct {
 // Watch calls skerry.directory.v1.Federation.Watch.
 func (c *federationClient) Watch(ctx context.Context, req *WatchRequest) (*WatchResponse, error) {
 	response, err := c.watch.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Commit calls skerry.directory.v1.Federation.Commit.
+func (c *federationClient) Commit(ctx context.Context, req *CommitRequest) (*WatchResponse, error) {
+	response, err := c.commit.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -187,7 +207,9 @@ type FederationHandler interface {
 	// Watch returns the directory once it is newer than the caller's, or nothing
 	// after a short wait.
 	Watch(context.Context, *WatchRequest) (*WatchResponse, error)
-	// Apply commits a change and returns the result. A change may be repeated.
+	// Commit commits a change, and answers as Watch does. A change may be repeated.
+	Commit(context.Context, *CommitRequest) (*WatchResponse, error)
+	// Apply is Commit for release 33eca20. It returns the whole directory.
 	Apply(context.Context, *Change) (*Directory, error)
 	// GetRegistry is for gateways. The answer leaves out the authority's key.
 	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
@@ -213,6 +235,12 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 		FederationWatchProcedure,
 		svc.Watch,
 		connect.WithSchema(federationMethods.ByName("Watch")),
+		connect.WithHandlerOptions(opts...),
+	)
+	federationCommitHandler := connect.NewUnaryHandlerSimple(
+		FederationCommitProcedure,
+		svc.Commit,
+		connect.WithSchema(federationMethods.ByName("Commit")),
 		connect.WithHandlerOptions(opts...),
 	)
 	federationApplyHandler := connect.NewUnaryHandlerSimple(
@@ -249,6 +277,8 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case FederationWatchProcedure:
 			federationWatchHandler.ServeHTTP(w, r)
+		case FederationCommitProcedure:
+			federationCommitHandler.ServeHTTP(w, r)
 		case FederationApplyProcedure:
 			federationApplyHandler.ServeHTTP(w, r)
 		case FederationGetRegistryProcedure:
@@ -270,6 +300,10 @@ type UnimplementedFederationHandler struct{}
 
 func (UnimplementedFederationHandler) Watch(context.Context, *WatchRequest) (*WatchResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Watch is not implemented"))
+}
+
+func (UnimplementedFederationHandler) Commit(context.Context, *CommitRequest) (*WatchResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Commit is not implemented"))
 }
 
 func (UnimplementedFederationHandler) Apply(context.Context, *Change) (*Directory, error) {

@@ -80,7 +80,7 @@ func (x Build_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Build_State.Descriptor instead.
 func (Build_State) EnumDescriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{26, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type GetRegistryRequest struct {
@@ -558,10 +558,14 @@ func (x *ForceTakeover) GetBy() string {
 }
 
 type WatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Asks for a Delta instead of the whole directory.
+	TakesDelta bool `protobuf:"varint,2,opt,name=takes_delta,json=takesDelta,proto3" json:"takes_delta,omitempty"`
+	// That of the last Delta which the caller has applied, or zero to be sent all settings.
+	SettingsVersion uint64 `protobuf:"varint,3,opt,name=settings_version,json=settingsVersion,proto3" json:"settings_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *WatchRequest) Reset() {
@@ -601,9 +605,78 @@ func (x *WatchRequest) GetVersion() uint64 {
 	return 0
 }
 
+func (x *WatchRequest) GetTakesDelta() bool {
+	if x != nil {
+		return x.TakesDelta
+	}
+	return false
+}
+
+func (x *WatchRequest) GetSettingsVersion() uint64 {
+	if x != nil {
+		return x.SettingsVersion
+	}
+	return 0
+}
+
+type CommitRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Change *Change                `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
+	// What the caller has of the directory.
+	Has           *WatchRequest `protobuf:"bytes,2,opt,name=has,proto3" json:"has,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitRequest) Reset() {
+	*x = CommitRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitRequest) ProtoMessage() {}
+
+func (x *CommitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
+func (*CommitRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CommitRequest) GetChange() *Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *CommitRequest) GetHas() *WatchRequest {
+	if x != nil {
+		return x.Has
+	}
+	return nil
+}
+
 type WatchResponse struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Directory *Directory             `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most one of directory and delta is set.
+	Directory *Directory `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	Delta     *Delta     `protobuf:"bytes,3,opt,name=delta,proto3" json:"delta,omitempty"`
 	// True if the caller's directory is newer than the federation's own, which means that the
 	// federation has gone back in time. A gateway then offers its copy in a CatchUp.
 	Behind        bool `protobuf:"varint,2,opt,name=behind,proto3" json:"behind,omitempty"`
@@ -613,7 +686,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +698,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +711,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchResponse) GetDirectory() *Directory {
@@ -648,11 +721,153 @@ func (x *WatchResponse) GetDirectory() *Directory {
 	return nil
 }
 
+func (x *WatchResponse) GetDelta() *Delta {
+	if x != nil {
+		return x.Delta
+	}
+	return nil
+}
+
 func (x *WatchResponse) GetBehind() bool {
 	if x != nil {
 		return x.Behind
 	}
 	return false
+}
+
+// Delta takes a copy of the directory to a later version. The directory's settings are all of it
+// except tenants' own templates. It is stored, in each process's cache.
+type Delta struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	// The earliest version that it applies to. For a caller that is too far behind, this equals
+	// version and nothing is listed.
+	Since   uint64 `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	// The templates that have been added or changed.
+	Templates []*OwnTemplate `protobuf:"bytes,4,rep,name=templates,proto3" json:"templates,omitempty"`
+	// Only tenant and name are set.
+	RemovedTemplates []*OwnTemplate `protobuf:"bytes,5,rep,name=removed_templates,json=removedTemplates,proto3" json:"removed_templates,omitempty"`
+	// The checksum and the size of all the templates that the caller should have afterwards.
+	TemplatesChecksum uint64 `protobuf:"fixed64,6,opt,name=templates_checksum,json=templatesChecksum,proto3" json:"templates_checksum,omitempty"`
+	TemplatesBytes    uint64 `protobuf:"varint,7,opt,name=templates_bytes,json=templatesBytes,proto3" json:"templates_bytes,omitempty"`
+	// The version since which the settings have not changed.
+	SettingsVersion uint64 `protobuf:"varint,8,opt,name=settings_version,json=settingsVersion,proto3" json:"settings_version,omitempty"`
+	// The settings_version that settings and removed_settings apply to. If it is zero, settings has
+	// them all.
+	SettingsSince uint64 `protobuf:"varint,9,opt,name=settings_since,json=settingsSince,proto3" json:"settings_since,omitempty"`
+	// The maps' entries and the other fields that have changed. It is not set if none has.
+	Settings        *Directory       `protobuf:"bytes,10,opt,name=settings,proto3" json:"settings,omitempty"`
+	RemovedSettings []*Delta_Removed `protobuf:"bytes,11,rep,name=removed_settings,json=removedSettings,proto3" json:"removed_settings,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Delta) Reset() {
+	*x = Delta{}
+	mi := &file_directorypb_directory_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delta) ProtoMessage() {}
+
+func (x *Delta) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delta.ProtoReflect.Descriptor instead.
+func (*Delta) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Delta) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Delta) GetSince() uint64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Delta) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Delta) GetTemplates() []*OwnTemplate {
+	if x != nil {
+		return x.Templates
+	}
+	return nil
+}
+
+func (x *Delta) GetRemovedTemplates() []*OwnTemplate {
+	if x != nil {
+		return x.RemovedTemplates
+	}
+	return nil
+}
+
+func (x *Delta) GetTemplatesChecksum() uint64 {
+	if x != nil {
+		return x.TemplatesChecksum
+	}
+	return 0
+}
+
+func (x *Delta) GetTemplatesBytes() uint64 {
+	if x != nil {
+		return x.TemplatesBytes
+	}
+	return 0
+}
+
+func (x *Delta) GetSettingsVersion() uint64 {
+	if x != nil {
+		return x.SettingsVersion
+	}
+	return 0
+}
+
+func (x *Delta) GetSettingsSince() uint64 {
+	if x != nil {
+		return x.SettingsSince
+	}
+	return 0
+}
+
+func (x *Delta) GetSettings() *Directory {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *Delta) GetRemovedSettings() []*Delta_Removed {
+	if x != nil {
+		return x.RemovedSettings
+	}
+	return nil
 }
 
 // Directory is the state that every gateway and scheduler has a copy of. It is stored: as the
@@ -676,7 +891,8 @@ type Directory struct {
 	LeaseStatuses map[string]*LeaseStatus `protobuf:"bytes,9,rep,name=lease_statuses,json=leaseStatuses,proto3" json:"lease_statuses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The key is a sandbox's ID. This is set only in Raft's snapshots.
 	Ownerships map[string]*Ownership `protobuf:"bytes,10,rep,name=ownerships,proto3" json:"ownerships,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The key is what OwnKey returns.
+	// The key is what OwnKey returns. This is set only where the whole directory is stored or sent.
+	// A process keeps these in a TemplateSet instead.
 	OwnTemplates map[string]*OwnTemplate `protobuf:"bytes,11,rep,name=own_templates,json=ownTemplates,proto3" json:"own_templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The schedulers in the federation's Raft group, as its leader last said.
 	Voters []*Member `protobuf:"bytes,12,rep,name=voters,proto3" json:"voters,omitempty"`
@@ -694,14 +910,20 @@ type Directory struct {
 	Keyring *keyringpb.Keyring `protobuf:"bytes,50,opt,name=keyring,proto3" json:"keyring,omitempty"`
 	// This is added to the log's index to make versions and ownership serials. A CatchUp raises
 	// it.
-	VersionBase   uint64 `protobuf:"varint,51,opt,name=version_base,json=versionBase,proto3" json:"version_base,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	VersionBase uint64 `protobuf:"varint,51,opt,name=version_base,json=versionBase,proto3" json:"version_base,omitempty"`
+	// This is set only in a cache's file, to whose end its records are appended. The first is empty.
+	// Each of the others is the CRC-32 of a Delta, big-endian, and then that Delta.
+	Journal [][]byte `protobuf:"bytes,90,rep,name=journal,proto3" json:"journal,omitempty"`
+	// This is set only in a large Change, in place of own_templates. It is a Directory with only
+	// those, in zstd.
+	PackedTemplates []byte `protobuf:"bytes,91,opt,name=packed_templates,json=packedTemplates,proto3" json:"packed_templates,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +935,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +948,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Directory) GetFormat() uint32 {
@@ -855,6 +1077,20 @@ func (x *Directory) GetVersionBase() uint64 {
 	return 0
 }
 
+func (x *Directory) GetJournal() [][]byte {
+	if x != nil {
+		return x.Journal
+	}
+	return nil
+}
+
+func (x *Directory) GetPackedTemplates() []byte {
+	if x != nil {
+		return x.PackedTemplates
+	}
+	return nil
+}
+
 // Removal removes one member, or a region with all of its members. A scheduler is locked out
 // only after it has left its Raft groups, because they may need its vote to let it leave.
 type Removal struct {
@@ -875,7 +1111,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_directorypb_directory_proto_msgTypes[12]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -887,7 +1123,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[12]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -900,7 +1136,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Removal) GetRole() string {
@@ -968,7 +1204,7 @@ type Tenant struct {
 
 func (x *Tenant) Reset() {
 	*x = Tenant{}
-	mi := &file_directorypb_directory_proto_msgTypes[13]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1216,7 @@ func (x *Tenant) String() string {
 func (*Tenant) ProtoMessage() {}
 
 func (x *Tenant) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[13]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1229,7 @@ func (x *Tenant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tenant.ProtoReflect.Descriptor instead.
 func (*Tenant) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Tenant) GetId() string {
@@ -1076,7 +1312,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_directorypb_directory_proto_msgTypes[14]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1324,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[14]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1337,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Secret) GetId() string {
@@ -1177,7 +1413,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_directorypb_directory_proto_msgTypes[15]
+	mi := &file_directorypb_directory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1425,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[15]
+	mi := &file_directorypb_directory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1438,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Key) GetId() string {
@@ -1273,7 +1509,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_directorypb_directory_proto_msgTypes[16]
+	mi := &file_directorypb_directory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1521,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[16]
+	mi := &file_directorypb_directory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1534,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Region) GetName() string {
@@ -1361,7 +1597,7 @@ type AddScheduler struct {
 
 func (x *AddScheduler) Reset() {
 	*x = AddScheduler{}
-	mi := &file_directorypb_directory_proto_msgTypes[17]
+	mi := &file_directorypb_directory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1609,7 @@ func (x *AddScheduler) String() string {
 func (*AddScheduler) ProtoMessage() {}
 
 func (x *AddScheduler) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[17]
+	mi := &file_directorypb_directory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1622,7 @@ func (x *AddScheduler) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddScheduler.ProtoReflect.Descriptor instead.
 func (*AddScheduler) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AddScheduler) GetRegion() string {
@@ -1415,7 +1651,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1663,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1676,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Settle) GetRegion() string {
@@ -1466,7 +1702,7 @@ type Members struct {
 
 func (x *Members) Reset() {
 	*x = Members{}
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1714,7 @@ func (x *Members) String() string {
 func (*Members) ProtoMessage() {}
 
 func (x *Members) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1727,7 @@ func (x *Members) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Members.ProtoReflect.Descriptor instead.
 func (*Members) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Members) GetMembers() []*Member {
@@ -1513,7 +1749,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_directorypb_directory_proto_msgTypes[20]
+	mi := &file_directorypb_directory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1761,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[20]
+	mi := &file_directorypb_directory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1774,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Member) GetName() string {
@@ -1575,7 +1811,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_directorypb_directory_proto_msgTypes[21]
+	mi := &file_directorypb_directory_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1587,7 +1823,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[21]
+	mi := &file_directorypb_directory_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1600,7 +1836,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Template) GetId() string {
@@ -1641,7 +1877,7 @@ type MachineSpec struct {
 
 func (x *MachineSpec) Reset() {
 	*x = MachineSpec{}
-	mi := &file_directorypb_directory_proto_msgTypes[22]
+	mi := &file_directorypb_directory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1653,7 +1889,7 @@ func (x *MachineSpec) String() string {
 func (*MachineSpec) ProtoMessage() {}
 
 func (x *MachineSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[22]
+	mi := &file_directorypb_directory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1666,7 +1902,7 @@ func (x *MachineSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineSpec.ProtoReflect.Descriptor instead.
 func (*MachineSpec) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MachineSpec) GetCpus() uint32 {
@@ -1722,7 +1958,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_directorypb_directory_proto_msgTypes[23]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1970,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[23]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1983,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Image) GetTenant() string {
@@ -1785,7 +2021,7 @@ type OwnTemplate struct {
 
 func (x *OwnTemplate) Reset() {
 	*x = OwnTemplate{}
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +2033,7 @@ func (x *OwnTemplate) String() string {
 func (*OwnTemplate) ProtoMessage() {}
 
 func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2046,7 @@ func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnTemplate.ProtoReflect.Descriptor instead.
 func (*OwnTemplate) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *OwnTemplate) GetTenant() string {
@@ -1879,7 +2115,7 @@ type Tag struct {
 
 func (x *Tag) Reset() {
 	*x = Tag{}
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1891,7 +2127,7 @@ func (x *Tag) String() string {
 func (*Tag) ProtoMessage() {}
 
 func (x *Tag) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1904,7 +2140,7 @@ func (x *Tag) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tag.ProtoReflect.Descriptor instead.
 func (*Tag) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Tag) GetBuildId() string {
@@ -1955,7 +2191,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1967,7 +2203,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1980,7 +2216,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Build) GetId() string {
@@ -2115,7 +2351,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_directorypb_directory_proto_msgTypes[27]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +2363,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[27]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +2376,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Outcome) GetFailure() string {
@@ -2195,6 +2431,9 @@ type TemplateChange struct {
 	BuildId string `protobuf:"bytes,4,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
 	// For add: the template is an implicit one, of this image.
 	ImageReference string `protobuf:"bytes,82,opt,name=image_reference,json=imageReference,proto3" json:"image_reference,omitempty"`
+	// The limits are in the entry, so that raising them does not change how a stored log replays. An
+	// entry without them has those of release 33eca20.
+	Limits *TemplateLimits `protobuf:"bytes,90,opt,name=limits,proto3" json:"limits,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*TemplateChange_Add
@@ -2212,7 +2451,7 @@ type TemplateChange struct {
 
 func (x *TemplateChange) Reset() {
 	*x = TemplateChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[28]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2463,7 @@ func (x *TemplateChange) String() string {
 func (*TemplateChange) ProtoMessage() {}
 
 func (x *TemplateChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[28]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2476,7 @@ func (x *TemplateChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateChange.ProtoReflect.Descriptor instead.
 func (*TemplateChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TemplateChange) GetTenant() string {
@@ -2273,6 +2512,13 @@ func (x *TemplateChange) GetImageReference() string {
 		return x.ImageReference
 	}
 	return ""
+}
+
+func (x *TemplateChange) GetLimits() *TemplateLimits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 func (x *TemplateChange) GetKind() isTemplateChange_Kind {
@@ -2411,6 +2657,68 @@ func (*TemplateChange_Dequeue) isTemplateChange_Kind() {}
 
 func (*TemplateChange_Withdraw) isTemplateChange_Kind() {}
 
+// TemplateLimits bound the part of the directory that tenants' own templates take.
+type TemplateLimits struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	TenantTemplates uint32                 `protobuf:"varint,1,opt,name=tenant_templates,json=tenantTemplates,proto3" json:"tenant_templates,omitempty"`
+	TenantBytes     uint64                 `protobuf:"varint,2,opt,name=tenant_bytes,json=tenantBytes,proto3" json:"tenant_bytes,omitempty"`
+	// For all tenants together.
+	Bytes         uint64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TemplateLimits) Reset() {
+	*x = TemplateLimits{}
+	mi := &file_directorypb_directory_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TemplateLimits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TemplateLimits) ProtoMessage() {}
+
+func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TemplateLimits.ProtoReflect.Descriptor instead.
+func (*TemplateLimits) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *TemplateLimits) GetTenantTemplates() uint32 {
+	if x != nil {
+		return x.TenantTemplates
+	}
+	return 0
+}
+
+func (x *TemplateLimits) GetTenantBytes() uint64 {
+	if x != nil {
+		return x.TenantBytes
+	}
+	return 0
+}
+
+func (x *TemplateLimits) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 type Tags struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tags          []string               `protobuf:"bytes,1,rep,name=tags,proto3" json:"tags,omitempty"`
@@ -2420,7 +2728,7 @@ type Tags struct {
 
 func (x *Tags) Reset() {
 	*x = Tags{}
-	mi := &file_directorypb_directory_proto_msgTypes[29]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2740,7 @@ func (x *Tags) String() string {
 func (*Tags) ProtoMessage() {}
 
 func (x *Tags) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[29]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2753,7 @@ func (x *Tags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tags.ProtoReflect.Descriptor instead.
 func (*Tags) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Tags) GetTags() []string {
@@ -2502,7 +2810,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2822,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2835,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -3089,7 +3397,7 @@ type CatchUp struct {
 
 func (x *CatchUp) Reset() {
 	*x = CatchUp{}
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3101,7 +3409,7 @@ func (x *CatchUp) String() string {
 func (*CatchUp) ProtoMessage() {}
 
 func (x *CatchUp) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3114,7 +3422,7 @@ func (x *CatchUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUp.ProtoReflect.Descriptor instead.
 func (*CatchUp) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CatchUp) GetLater() *Directory {
@@ -3141,7 +3449,7 @@ type Resealing struct {
 
 func (x *Resealing) Reset() {
 	*x = Resealing{}
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3153,7 +3461,7 @@ func (x *Resealing) String() string {
 func (*Resealing) ProtoMessage() {}
 
 func (x *Resealing) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3166,7 +3474,7 @@ func (x *Resealing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing.ProtoReflect.Descriptor instead.
 func (*Resealing) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Resealing) GetValues() []*Resealing_Value {
@@ -3188,7 +3496,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3200,7 +3508,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3213,7 +3521,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -3242,7 +3550,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3254,7 +3562,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3267,7 +3575,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Restore) GetDirectory() *Directory {
@@ -3298,7 +3606,7 @@ type Reissue struct {
 
 func (x *Reissue) Reset() {
 	*x = Reissue{}
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3310,7 +3618,7 @@ func (x *Reissue) String() string {
 func (*Reissue) ProtoMessage() {}
 
 func (x *Reissue) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3323,7 +3631,7 @@ func (x *Reissue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
 func (*Reissue) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Reissue) GetOwnerships() map[string]*Ownership {
@@ -3340,6 +3648,60 @@ func (x *Reissue) GetRelease() bool {
 	return false
 }
 
+// Removed is what has gone from one field of Directory.
+type Delta_Removed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Field uint32                 `protobuf:"varint,1,opt,name=field,proto3" json:"field,omitempty"`
+	// The keys that have gone from a map. With none, the whole field is cleared.
+	Keys          []string `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delta_Removed) Reset() {
+	*x = Delta_Removed{}
+	mi := &file_directorypb_directory_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delta_Removed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delta_Removed) ProtoMessage() {}
+
+func (x *Delta_Removed) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delta_Removed.ProtoReflect.Descriptor instead.
+func (*Delta_Removed) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{12, 0}
+}
+
+func (x *Delta_Removed) GetField() uint32 {
+	if x != nil {
+		return x.Field
+	}
+	return 0
+}
+
+func (x *Delta_Removed) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 type Resealing_Value struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What OwnKey returns for the secret.
@@ -3353,7 +3715,7 @@ type Resealing_Value struct {
 
 func (x *Resealing_Value) Reset() {
 	*x = Resealing_Value{}
-	mi := &file_directorypb_directory_proto_msgTypes[48]
+	mi := &file_directorypb_directory_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3365,7 +3727,7 @@ func (x *Resealing_Value) String() string {
 func (*Resealing_Value) ProtoMessage() {}
 
 func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[48]
+	mi := &file_directorypb_directory_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3378,7 +3740,7 @@ func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing_Value.ProtoReflect.Descriptor instead.
 func (*Resealing_Value) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *Resealing_Value) GetKey() string {
@@ -3442,12 +3804,35 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x04down\x18\x02 \x01(\bR\x04down\"3\n" +
 	"\rForceTakeover\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
-	"\x02by\x18\x02 \x01(\tR\x02by\"(\n" +
+	"\x02by\x18\x02 \x01(\tR\x02by\"t\n" +
 	"\fWatchRequest\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\"e\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1f\n" +
+	"\vtakes_delta\x18\x02 \x01(\bR\n" +
+	"takesDelta\x12)\n" +
+	"\x10settings_version\x18\x03 \x01(\x04R\x0fsettingsVersion\"y\n" +
+	"\rCommitRequest\x123\n" +
+	"\x06change\x18\x01 \x01(\v2\x1b.skerry.directory.v1.ChangeR\x06change\x123\n" +
+	"\x03has\x18\x02 \x01(\v2!.skerry.directory.v1.WatchRequestR\x03has\"\x97\x01\n" +
 	"\rWatchResponse\x12<\n" +
-	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x12\x16\n" +
-	"\x06behind\x18\x02 \x01(\bR\x06behind\"\xe4\x0e\n" +
+	"\tdirectory\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\tdirectory\x120\n" +
+	"\x05delta\x18\x03 \x01(\v2\x1a.skerry.directory.v1.DeltaR\x05delta\x12\x16\n" +
+	"\x06behind\x18\x02 \x01(\bR\x06behind\"\xc8\x04\n" +
+	"\x05Delta\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
+	"\x05since\x18\x02 \x01(\x04R\x05since\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12>\n" +
+	"\ttemplates\x18\x04 \x03(\v2 .skerry.directory.v1.OwnTemplateR\ttemplates\x12M\n" +
+	"\x11removed_templates\x18\x05 \x03(\v2 .skerry.directory.v1.OwnTemplateR\x10removedTemplates\x12-\n" +
+	"\x12templates_checksum\x18\x06 \x01(\x06R\x11templatesChecksum\x12'\n" +
+	"\x0ftemplates_bytes\x18\a \x01(\x04R\x0etemplatesBytes\x12)\n" +
+	"\x10settings_version\x18\b \x01(\x04R\x0fsettingsVersion\x12%\n" +
+	"\x0esettings_since\x18\t \x01(\x04R\rsettingsSince\x12:\n" +
+	"\bsettings\x18\n" +
+	" \x01(\v2\x1e.skerry.directory.v1.DirectoryR\bsettings\x12M\n" +
+	"\x10removed_settings\x18\v \x03(\v2\".skerry.directory.v1.Delta.RemovedR\x0fremovedSettings\x1a3\n" +
+	"\aRemoved\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\rR\x05field\x12\x12\n" +
+	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xa9\x0f\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -3469,7 +3854,9 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\vquarantined\x18\x1e \x01(\bR\vquarantined\x122\n" +
 	"\x06drills\x18( \x03(\v2\x1a.skerry.directory.v1.DrillR\x06drills\x124\n" +
 	"\akeyring\x182 \x01(\v2\x1a.skerry.keyring.v1.KeyringR\akeyring\x12!\n" +
-	"\fversion_base\x183 \x01(\x04R\vversionBase\x1aW\n" +
+	"\fversion_base\x183 \x01(\x04R\vversionBase\x12\x18\n" +
+	"\ajournal\x18Z \x03(\fR\ajournal\x12)\n" +
+	"\x10packed_templates\x18[ \x01(\fR\x0fpackedTemplates\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -3620,13 +4007,14 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"imageBytes\x12\x16\n" +
 	"\x06inputs\x18P \x01(\fR\x06inputs\x12\x1c\n" +
 	"\tunchanged\x18Q \x01(\bR\tunchanged\x12\"\n" +
-	"\rno_such_image\x18R \x01(\bR\vnoSuchImage\"\x97\x04\n" +
+	"\rno_such_image\x18R \x01(\bR\vnoSuchImage\"\xd4\x04\n" +
 	"\x0eTemplateChange\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x03 \x01(\x03R\tnowUnixMs\x12\x19\n" +
 	"\bbuild_id\x18\x04 \x01(\tR\abuildId\x12'\n" +
-	"\x0fimage_reference\x18R \x01(\tR\x0eimageReference\x12.\n" +
+	"\x0fimage_reference\x18R \x01(\tR\x0eimageReference\x12;\n" +
+	"\x06limits\x18Z \x01(\v2#.skerry.directory.v1.TemplateLimitsR\x06limits\x12.\n" +
 	"\x03add\x18\x05 \x01(\v2\x1a.skerry.directory.v1.BuildH\x00R\x03add\x122\n" +
 	"\x05start\x18\x06 \x01(\v2\x1a.skerry.directory.v1.BuildH\x00R\x05start\x126\n" +
 	"\x06finish\x18\a \x01(\v2\x1c.skerry.directory.v1.OutcomeH\x00R\x06finish\x12-\n" +
@@ -3636,7 +4024,11 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x13removeCreatedUnixMs\x12\x1a\n" +
 	"\adequeue\x18P \x01(\bH\x00R\adequeue\x12\x1c\n" +
 	"\bwithdraw\x18Q \x01(\bH\x00R\bwithdrawB\x06\n" +
-	"\x04kind\"\x1a\n" +
+	"\x04kind\"t\n" +
+	"\x0eTemplateLimits\x12)\n" +
+	"\x10tenant_templates\x18\x01 \x01(\rR\x0ftenantTemplates\x12!\n" +
+	"\ftenant_bytes\x18\x02 \x01(\x04R\vtenantBytes\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
 	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd4\x0f\n" +
 	"\x06Change\x12\x16\n" +
@@ -3704,10 +4096,11 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\arelease\x18\x02 \x01(\bR\arelease\x1a]\n" +
 	"\x0fOwnershipsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
-	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x012\xf9\x03\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x012\xcb\x04\n" +
 	"\n" +
 	"Federation\x12N\n" +
-	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
+	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12P\n" +
+	"\x06Commit\x12\".skerry.directory.v1.CommitRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
 	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.Directory\x12P\n" +
 	"\vGetRegistry\x12'.skerry.directory.v1.GetRegistryRequest\x1a\x18.skerry.join.v1.Registry\x12N\n" +
 	"\x05Renew\x12!.skerry.directory.v1.RenewRequest\x1a\".skerry.directory.v1.RenewResponse\x12O\n" +
@@ -3727,7 +4120,7 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_directorypb_directory_proto_goTypes = []any{
 	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
 	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
@@ -3740,151 +4133,165 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*LeaseStatus)(nil),            // 8: skerry.directory.v1.LeaseStatus
 	(*ForceTakeover)(nil),          // 9: skerry.directory.v1.ForceTakeover
 	(*WatchRequest)(nil),           // 10: skerry.directory.v1.WatchRequest
-	(*WatchResponse)(nil),          // 11: skerry.directory.v1.WatchResponse
-	(*Directory)(nil),              // 12: skerry.directory.v1.Directory
-	(*Removal)(nil),                // 13: skerry.directory.v1.Removal
-	(*Tenant)(nil),                 // 14: skerry.directory.v1.Tenant
-	(*Secret)(nil),                 // 15: skerry.directory.v1.Secret
-	(*Key)(nil),                    // 16: skerry.directory.v1.Key
-	(*Region)(nil),                 // 17: skerry.directory.v1.Region
-	(*AddScheduler)(nil),           // 18: skerry.directory.v1.AddScheduler
-	(*Settle)(nil),                 // 19: skerry.directory.v1.Settle
-	(*Members)(nil),                // 20: skerry.directory.v1.Members
-	(*Member)(nil),                 // 21: skerry.directory.v1.Member
-	(*Template)(nil),               // 22: skerry.directory.v1.Template
-	(*MachineSpec)(nil),            // 23: skerry.directory.v1.MachineSpec
-	(*Image)(nil),                  // 24: skerry.directory.v1.Image
-	(*OwnTemplate)(nil),            // 25: skerry.directory.v1.OwnTemplate
-	(*Tag)(nil),                    // 26: skerry.directory.v1.Tag
-	(*Build)(nil),                  // 27: skerry.directory.v1.Build
-	(*Outcome)(nil),                // 28: skerry.directory.v1.Outcome
-	(*TemplateChange)(nil),         // 29: skerry.directory.v1.TemplateChange
-	(*Tags)(nil),                   // 30: skerry.directory.v1.Tags
-	(*Change)(nil),                 // 31: skerry.directory.v1.Change
-	(*CatchUp)(nil),                // 32: skerry.directory.v1.CatchUp
-	(*Resealing)(nil),              // 33: skerry.directory.v1.Resealing
-	(*UpdateSecret)(nil),           // 34: skerry.directory.v1.UpdateSecret
-	(*Restore)(nil),                // 35: skerry.directory.v1.Restore
-	(*Reissue)(nil),                // 36: skerry.directory.v1.Reissue
-	nil,                            // 37: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	nil,                            // 38: skerry.directory.v1.Directory.TenantsEntry
-	nil,                            // 39: skerry.directory.v1.Directory.KeysEntry
-	nil,                            // 40: skerry.directory.v1.Directory.RegionsEntry
-	nil,                            // 41: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                            // 42: skerry.directory.v1.Directory.SecretsEntry
-	nil,                            // 43: skerry.directory.v1.Directory.LeaseStatusesEntry
-	nil,                            // 44: skerry.directory.v1.Directory.OwnershipsEntry
-	nil,                            // 45: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                            // 46: skerry.directory.v1.Directory.RemovalsEntry
-	nil,                            // 47: skerry.directory.v1.Secret.MetadataEntry
-	nil,                            // 48: skerry.directory.v1.OwnTemplate.TagsEntry
-	(*Resealing_Value)(nil),        // 49: skerry.directory.v1.Resealing.Value
-	nil,                            // 50: skerry.directory.v1.Reissue.OwnershipsEntry
-	(*joinpb.Registry)(nil),        // 51: skerry.join.v1.Registry
-	(*Drill)(nil),                  // 52: skerry.directory.v1.Drill
-	(*keyringpb.Keyring)(nil),      // 53: skerry.keyring.v1.Keyring
-	(*networkpb.Lists)(nil),        // 54: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),      // 55: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),       // 56: skerry.join.v1.Admission
-	(*keyringpb.Rotation)(nil),     // 57: skerry.keyring.v1.Rotation
-	(*keyringpb.OriginalKeys)(nil), // 58: skerry.keyring.v1.OriginalKeys
+	(*CommitRequest)(nil),          // 11: skerry.directory.v1.CommitRequest
+	(*WatchResponse)(nil),          // 12: skerry.directory.v1.WatchResponse
+	(*Delta)(nil),                  // 13: skerry.directory.v1.Delta
+	(*Directory)(nil),              // 14: skerry.directory.v1.Directory
+	(*Removal)(nil),                // 15: skerry.directory.v1.Removal
+	(*Tenant)(nil),                 // 16: skerry.directory.v1.Tenant
+	(*Secret)(nil),                 // 17: skerry.directory.v1.Secret
+	(*Key)(nil),                    // 18: skerry.directory.v1.Key
+	(*Region)(nil),                 // 19: skerry.directory.v1.Region
+	(*AddScheduler)(nil),           // 20: skerry.directory.v1.AddScheduler
+	(*Settle)(nil),                 // 21: skerry.directory.v1.Settle
+	(*Members)(nil),                // 22: skerry.directory.v1.Members
+	(*Member)(nil),                 // 23: skerry.directory.v1.Member
+	(*Template)(nil),               // 24: skerry.directory.v1.Template
+	(*MachineSpec)(nil),            // 25: skerry.directory.v1.MachineSpec
+	(*Image)(nil),                  // 26: skerry.directory.v1.Image
+	(*OwnTemplate)(nil),            // 27: skerry.directory.v1.OwnTemplate
+	(*Tag)(nil),                    // 28: skerry.directory.v1.Tag
+	(*Build)(nil),                  // 29: skerry.directory.v1.Build
+	(*Outcome)(nil),                // 30: skerry.directory.v1.Outcome
+	(*TemplateChange)(nil),         // 31: skerry.directory.v1.TemplateChange
+	(*TemplateLimits)(nil),         // 32: skerry.directory.v1.TemplateLimits
+	(*Tags)(nil),                   // 33: skerry.directory.v1.Tags
+	(*Change)(nil),                 // 34: skerry.directory.v1.Change
+	(*CatchUp)(nil),                // 35: skerry.directory.v1.CatchUp
+	(*Resealing)(nil),              // 36: skerry.directory.v1.Resealing
+	(*UpdateSecret)(nil),           // 37: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),                // 38: skerry.directory.v1.Restore
+	(*Reissue)(nil),                // 39: skerry.directory.v1.Reissue
+	nil,                            // 40: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	(*Delta_Removed)(nil),          // 41: skerry.directory.v1.Delta.Removed
+	nil,                            // 42: skerry.directory.v1.Directory.TenantsEntry
+	nil,                            // 43: skerry.directory.v1.Directory.KeysEntry
+	nil,                            // 44: skerry.directory.v1.Directory.RegionsEntry
+	nil,                            // 45: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                            // 46: skerry.directory.v1.Directory.SecretsEntry
+	nil,                            // 47: skerry.directory.v1.Directory.LeaseStatusesEntry
+	nil,                            // 48: skerry.directory.v1.Directory.OwnershipsEntry
+	nil,                            // 49: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                            // 50: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                            // 51: skerry.directory.v1.Secret.MetadataEntry
+	nil,                            // 52: skerry.directory.v1.OwnTemplate.TagsEntry
+	(*Resealing_Value)(nil),        // 53: skerry.directory.v1.Resealing.Value
+	nil,                            // 54: skerry.directory.v1.Reissue.OwnershipsEntry
+	(*joinpb.Registry)(nil),        // 55: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 56: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 57: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 58: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),      // 59: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 60: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 61: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 62: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	37, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	12, // 1: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	38, // 2: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	39, // 3: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	40, // 4: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	41, // 5: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	42, // 6: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	43, // 7: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
-	44, // 8: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
-	45, // 9: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
-	21, // 10: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
-	46, // 11: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	51, // 12: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	52, // 13: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	53, // 14: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
-	54, // 15: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	47, // 16: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	21, // 17: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	21, // 18: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
-	21, // 19: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
-	23, // 20: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
-	24, // 21: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
-	27, // 22: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	48, // 23: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
-	0,  // 24: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	23, // 25: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
-	24, // 26: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	28, // 27: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	27, // 28: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	27, // 29: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	28, // 30: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	30, // 31: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	30, // 32: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	12, // 33: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	14, // 34: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	16, // 35: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	17, // 36: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	22, // 37: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	15, // 38: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	34, // 39: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	15, // 40: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 41: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
-	7,  // 42: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
-	29, // 43: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	17, // 44: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	18, // 45: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
-	19, // 46: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	13, // 47: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	55, // 48: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	51, // 49: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	56, // 50: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	20, // 51: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	17, // 52: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	35, // 53: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	36, // 54: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	52, // 55: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	57, // 56: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	58, // 57: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	58, // 58: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	33, // 59: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	32, // 60: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
-	12, // 61: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
-	49, // 62: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	15, // 63: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	12, // 64: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	50, // 65: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
-	6,  // 66: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	14, // 67: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	16, // 68: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	17, // 69: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	22, // 70: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	15, // 71: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 72: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
-	6,  // 73: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	25, // 74: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	13, // 75: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	26, // 76: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 77: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	10, // 78: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	31, // 79: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 80: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 81: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 82: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
-	4,  // 83: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
-	11, // 84: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 85: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	51, // 86: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 87: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 88: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
-	5,  // 89: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
-	84, // [84:90] is the sub-list for method output_type
-	78, // [78:84] is the sub-list for method input_type
-	78, // [78:78] is the sub-list for extension type_name
-	78, // [78:78] is the sub-list for extension extendee
-	0,  // [0:78] is the sub-list for field type_name
+	40, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	34, // 1: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
+	10, // 2: skerry.directory.v1.CommitRequest.has:type_name -> skerry.directory.v1.WatchRequest
+	14, // 3: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
+	13, // 4: skerry.directory.v1.WatchResponse.delta:type_name -> skerry.directory.v1.Delta
+	27, // 5: skerry.directory.v1.Delta.templates:type_name -> skerry.directory.v1.OwnTemplate
+	27, // 6: skerry.directory.v1.Delta.removed_templates:type_name -> skerry.directory.v1.OwnTemplate
+	14, // 7: skerry.directory.v1.Delta.settings:type_name -> skerry.directory.v1.Directory
+	41, // 8: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
+	42, // 9: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	43, // 10: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	44, // 11: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	45, // 12: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	46, // 13: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	47, // 14: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
+	48, // 15: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
+	49, // 16: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	23, // 17: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
+	50, // 18: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	55, // 19: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	56, // 20: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	57, // 21: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	58, // 22: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	51, // 23: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	23, // 24: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	23, // 25: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
+	23, // 26: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
+	25, // 27: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
+	26, // 28: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
+	29, // 29: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	52, // 30: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,  // 31: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	25, // 32: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
+	26, // 33: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	30, // 34: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	32, // 35: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
+	29, // 36: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	29, // 37: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	30, // 38: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	33, // 39: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	33, // 40: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	14, // 41: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	16, // 42: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	18, // 43: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	19, // 44: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	24, // 45: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	17, // 46: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	37, // 47: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	17, // 48: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 49: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	7,  // 50: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
+	31, // 51: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	19, // 52: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	20, // 53: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
+	21, // 54: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	15, // 55: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	59, // 56: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	55, // 57: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	60, // 58: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	22, // 59: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	19, // 60: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	38, // 61: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	39, // 62: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	56, // 63: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	61, // 64: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	62, // 65: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	62, // 66: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	36, // 67: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	35, // 68: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	14, // 69: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	53, // 70: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	17, // 71: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	14, // 72: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	54, // 73: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	6,  // 74: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	16, // 75: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	18, // 76: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	19, // 77: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	24, // 78: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	17, // 79: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 80: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	6,  // 81: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	27, // 82: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	15, // 83: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	28, // 84: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 85: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	10, // 86: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	11, // 87: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
+	34, // 88: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 89: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 90: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 91: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	4,  // 92: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
+	12, // 93: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 94: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
+	14, // 95: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	55, // 96: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 97: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 98: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	5,  // 99: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
+	93, // [93:100] is the sub-list for method output_type
+	86, // [86:93] is the sub-list for method input_type
+	86, // [86:86] is the sub-list for extension type_name
+	86, // [86:86] is the sub-list for extension extendee
+	0,  // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -3893,7 +4300,7 @@ func file_directorypb_directory_proto_init() {
 		return
 	}
 	file_directorypb_drills_proto_init()
-	file_directorypb_directory_proto_msgTypes[28].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[30].OneofWrappers = []any{
 		(*TemplateChange_Add)(nil),
 		(*TemplateChange_Start)(nil),
 		(*TemplateChange_Finish)(nil),
@@ -3903,7 +4310,7 @@ func file_directorypb_directory_proto_init() {
 		(*TemplateChange_Dequeue)(nil),
 		(*TemplateChange_Withdraw)(nil),
 	}
-	file_directorypb_directory_proto_msgTypes[30].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[33].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -3945,7 +4352,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   50,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

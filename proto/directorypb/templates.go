@@ -2,7 +2,6 @@ package directorypb
 
 import (
 	"errors"
-	"iter"
 	"slices"
 	"strings"
 
@@ -19,22 +18,14 @@ const (
 	DefaultDiskMB   = 8192
 )
 
-// OwnTemplate returns a tenant's template of that name, or nil.
-func (d *Directory) OwnTemplate(tenant, name string) *OwnTemplate {
-	return d.GetOwnTemplates()[OwnKey(tenant, name)]
+// NewTemplateLimits returns the limits that a gateway puts in a TemplateChange. A template with one
+// build takes about 400 bytes.
+func NewTemplateLimits() *TemplateLimits {
+	return &TemplateLimits{TenantTemplates: 20_000, TenantBytes: 16 << 20, Bytes: 64 << 20}
 }
 
-// Builds yields every build that is in a state, with its template.
-func (d *Directory) Builds(state Build_State) iter.Seq2[*OwnTemplate, *Build] {
-	return func(yield func(*OwnTemplate, *Build) bool) {
-		for _, t := range d.GetOwnTemplates() {
-			for _, b := range t.Builds {
-				if b.State == state && !yield(t, b) {
-					return
-				}
-			}
-		}
-	}
+func (s Build_State) isUnfinished() bool {
+	return s == Build_STATE_WAITING || s == Build_STATE_BUILDING
 }
 
 // Build returns nil if the template has none with that ID.
@@ -58,7 +49,7 @@ func (t *OwnTemplate) LastBuild() *Build {
 // Unfinished returns the builds that are waiting for a recipe, queued or running, oldest first.
 func (t *OwnTemplate) Unfinished() (builds []*Build) {
 	for _, b := range t.GetBuilds() {
-		if b.State == Build_STATE_WAITING || b.State == Build_STATE_BUILDING {
+		if b.State.isUnfinished() {
 			builds = append(builds, b)
 		}
 	}

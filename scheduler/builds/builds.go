@@ -61,7 +61,7 @@ func (r *Runner) describe(t *directorypb.OwnTemplate, b *directorypb.Build) *nod
 
 // Find returns a build of a tenant's template as a node needs it, or nil if the directory lacks it.
 func (r *Runner) Find(tenant, template, buildID string) *nodepb.Built {
-	t := r.term.Directory.Current().OwnTemplate(tenant, template)
+	t := r.term.Directory.Templates().Get(tenant, template)
 	b := t.Tagged(buildID)
 	if b == nil {
 		return nil
@@ -72,7 +72,7 @@ func (r *Runner) Find(tenant, template, buildID string) *nodepb.Built {
 // Pooled returns the builds that a node is to keep warm copies of.
 func (r *Runner) Pooled(directory *directorypb.Directory, node *nodepb.Report) (pooled []*nodepb.Built) {
 	isMicroVM := node.GetPlatform().GetRuntime() == nodepb.Firecracker
-	for _, t := range directory.OwnTemplates {
+	for t := range r.term.Directory.Templates().Pooled() {
 		b := t.Tagged(directorypb.DefaultTag)
 		suitsNode := isMicroVM || !directory.Tenants[t.Tenant].GetMicrovmOnly()
 		if b.GetPoolSize() == 0 || !suitsNode || !directory.Allows(t.Tenant, nil, r.term.Region) {
@@ -91,13 +91,13 @@ func (r *Runner) Run() {
 	workers := r.term.NewWorkers(maxBuilds)
 	for {
 		changed := r.term.Directory.Changed()
-		directory := r.term.Directory.Current()
-		for t, b := range directory.Builds(directorypb.Build_STATE_BUILDING) {
+		templates := r.term.Directory.Templates()
+		for t, b := range templates.Builds(directorypb.Build_STATE_BUILDING) {
 			if b.Region == r.term.Region {
 				workers.Try(b.Id, func() { r.build(t, b) })
 			}
 		}
-		for t, b := range directory.Builds(directorypb.Build_STATE_WAITING) {
+		for t, b := range templates.Builds(directorypb.Build_STATE_WAITING) {
 			if b.Region == r.term.Region && time.Since(time.UnixMilli(b.CreatedUnixMs)) > recipeWait {
 				workers.Try(b.Id, func() { r.finish(t, b, &directorypb.Outcome{Failure: "the build was never started"}) })
 			}
@@ -118,7 +118,7 @@ func (r *Runner) build(t *directorypb.OwnTemplate, b *directorypb.Build) {
 func (r *Runner) awaitOutcome(t *directorypb.OwnTemplate, b *directorypb.Build) *directorypb.Outcome {
 	ctx := r.term.Context()
 	for heard := time.Now(); time.Since(heard) < maxSilence; {
-		current := r.term.Directory.Current().OwnTemplate(t.Tenant, t.Name).Build(b.Id)
+		current := r.term.Directory.Templates().Get(t.Tenant, t.Name).Build(b.Id)
 		isCancelled := current.GetState() != directorypb.Build_STATE_BUILDING
 		run := &nodepb.RunBuild{Built: r.describe(t, b), Base: b.Base, Cancel: isCancelled}
 		if err := r.images.Await(ctx, b.Base); err != nil && !r.term.IsOver() && !isCancelled {

@@ -104,12 +104,13 @@ func (v *Vacater) findOnRecord(d *departure) {
 }
 
 func (v *Vacater) findBuilds(d *departure, directory *directorypb.Directory) {
-	for t, b := range directory.Builds(directorypb.Build_STATE_BUILDING) {
+	templates := v.Term.Directory.Templates()
+	for t, b := range templates.Builds(directorypb.Build_STATE_BUILDING) {
 		if b.Region == v.Term.Region {
 			d.keep(t.Tenant, b.Id, "a build under way here")
 		}
 	}
-	for t, b := range directory.Builds(directorypb.Build_STATE_READY) {
+	for t, b := range templates.Builds(directorypb.Build_STATE_READY) {
 		image := b.Spec.GetImage()
 		isAllThatIsLeft := image != nil && slices.Contains(d.leaving, t.Tenant) && !d.staying[t.Tenant]
 		if isAllThatIsLeft && !v.isKeptElsewhere(directory, image) {

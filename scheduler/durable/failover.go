@@ -53,8 +53,8 @@ type Failover struct {
 func (f *Failover) WatchReplicas() {
 	workers := f.term.NewWorkers(term.MaxCommands)
 	audited := time.Now()
-	for changed := f.term.Directory.Changed(); f.term.SleepUntil(changed, time.Second); {
-		changed = f.term.Directory.Changed()
+	for changed := f.term.Directory.SettingsChanged(); f.term.SleepUntil(changed, time.Second); {
+		changed = f.term.Directory.SettingsChanged()
 		if !f.lease.MayAskFederation() {
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/membership/identity"
@@ -68,21 +69,37 @@ func (c *Client) pickReader(names []string) (string, error) {
 	return names[rand.IntN(len(names))], nil
 }
 
+// maxVersionLag is how long a node is left alone while only templates without a pool change. It needs
+// nothing of those but the directory's version, which shows if the federation goes back in time.
+const maxVersionLag = 5 * time.Second
+
 // A syncMark says which of a node's agents has all that a version of the directory implies.
-type syncMark struct{ incarnation, directoryVersion uint64 }
+type syncMark struct {
+	incarnation uint64
+	directory   directorypb.Revision
+	at          time.Time
+}
 
 // MarkSynced notes that the agent which made a report has been given a version of the directory.
-func (c *Client) MarkSynced(node string, report *nodepb.Report, directoryVersion uint64) {
-	c.synced.Set(node, &syncMark{report.GetIncarnation(), directoryVersion})
+func (c *Client) MarkSynced(node string, report *nodepb.Report, directory directorypb.Revision) {
+	c.synced.Set(node, &syncMark{report.GetIncarnation(), directory, time.Now()})
 }
 
 // MarkUnsynced has a node synced again.
 func (c *Client) MarkUnsynced(node string) { c.synced.Delete(node) }
 
-// IsSynced reports whether the agent which made a report has the current directory.
+// IsSynced reports whether the agent which made a report has what it needs of the current directory.
 func (c *Client) IsSynced(report *nodepb.Report) bool {
 	mark := c.synced.Get(report.GetNode())
-	return mark != nil && *mark == syncMark{report.GetIncarnation(), c.term.Directory.Current().Version}
+	if mark == nil || mark.incarnation != report.GetIncarnation() {
+		return false
+	}
+	then, now := mark.directory, c.term.Directory.Revision()
+	if then.Settings.Version == now.Settings.Version {
+		return true
+	}
+	needsNothing := now.SettingsVersion <= then.Settings.Version && now.Templates.HasPoolsOf(then.Templates)
+	return needsNothing && time.Since(mark.at) < maxVersionLag
 }
 
 // Forget drops all that is known of a node.

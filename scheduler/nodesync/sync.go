@@ -79,11 +79,12 @@ func (sy *Syncer) sync(node string) error {
 	}
 	// These are read before the node is asked, so that the absence of one is no race.
 	assigned := sy.Term.Record.OnNode(node)
-	directory := sy.Term.Directory.Current()
+	directory := sy.Term.Directory.Revision()
 	// This comes first too, so that an egress config which fails meanwhile undoes it.
-	sy.Nodes.MarkSynced(node, report, directory.Version)
+	sy.Nodes.MarkSynced(node, report, directory)
 
-	command := &nodepb.Command{Kind: &nodepb.Command_Sync{Sync: sy.commandFor(node, report, directory, assigned)}}
+	sync := sy.commandFor(node, report, directory.Settings, assigned)
+	command := &nodepb.Command{Kind: &nodepb.Command_Sync{Sync: sync}}
 	reply, _ := sy.Nodes.Send(sy.Term.Context(), node, command, nodes.SlowTimeout)
 	if reply.GetOutcome() != nodepb.Outcome_OUTCOME_DONE {
 		sy.Nodes.MarkUnsynced(node)

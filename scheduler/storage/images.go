@@ -60,15 +60,13 @@ func (im *Images) forget(id string) { im.known.Delete(id) }
 // Run fetches what other regions have built, ahead of the first create, until the term ends.
 func (im *Images) Run() {
 	fetches := im.term.NewWorkers(maxImageFetches)
-	var listed map[string]bool
+	listed := im.term.Directory.Templates()
 	for {
 		changed := im.term.Directory.Changed()
 		before := listed
-		listed = im.listed()
-		for id := range before {
-			if !listed[id] {
-				im.pins.NoteGarbage()
-			}
+		listed = im.term.Directory.Templates()
+		if !listed.KeepsImagesOf(before) {
+			im.pins.NoteGarbage()
 		}
 		wait := storeRetry
 		for _, image := range im.lacking() {
@@ -81,25 +79,10 @@ func (im *Images) Run() {
 	}
 }
 
-// listed returns the IDs of all images that the directory names. A region keeps those even if
-// their tenant may no longer use it, as it may have the only copy.
-func (im *Images) listed() map[string]bool {
-	directory := im.term.Directory.Current()
-	listed := map[string]bool{}
-	for _, wanted := range []directorypb.Build_State{directorypb.Build_STATE_READY, directorypb.Build_STATE_BUILDING} {
-		for _, build := range directory.Builds(wanted) {
-			listed[build.Spec.GetImage().GetId()] = true
-			listed[build.Base.GetId()] = true
-		}
-	}
-	delete(listed, "")
-	return listed
-}
-
 // lacking returns the images that could be asked for here, and have not been seen in the store.
 func (im *Images) lacking() (images []*directorypb.Image) {
 	directory := im.term.Directory.Current()
-	for template, build := range directory.Builds(directorypb.Build_STATE_READY) {
+	for template, build := range im.term.Directory.Templates().Builds(directorypb.Build_STATE_READY) {
 		image := build.Spec.GetImage()
 		if image.GetId() != "" && directory.Allows(template.Tenant, nil, im.term.Region) && !im.has(image.Id) {
 			images = append(images, image)
@@ -207,9 +190,10 @@ func (im *Images) spareKnown(discard []*nodepb.StoredRef) []*nodepb.StoredRef {
 		return discard
 	}
 	im.pins.whileUnchanged(func(isPinned func(string) bool) {
-		listed, used := im.listed(), im.term.Record.Images()
+		// A region keeps a listed image even if its tenant may no longer use it, as it may have the only copy.
+		listed, used := im.term.Directory.Templates(), im.term.Record.Images()
 		discard = slices.DeleteFunc(discard, func(ref *nodepb.StoredRef) bool {
-			return isBuiltImage(ref) && (listed[ref.Id] || used[ref.Id] || isPinned(ref.Id))
+			return isBuiltImage(ref) && (listed.NamesImage(ref.Id) || used[ref.Id] || isPinned(ref.Id))
 		})
 	})
 	return discard
@@ -229,7 +213,7 @@ func (im *Images) mayBeLastUser(s *state.Sandbox) bool {
 	if s.Image == "" {
 		return false
 	}
-	template := im.term.Directory.Current().OwnTemplate(s.Tenant, s.TemplateId)
+	template := im.term.Directory.Templates().Get(s.Tenant, s.TemplateId)
 	return !slices.ContainsFunc(template.GetBuilds(), func(b *directorypb.Build) bool {
 		return b.State == directorypb.Build_STATE_READY && b.Spec.GetImage().GetId() == s.Image
 	})

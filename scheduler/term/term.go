@@ -39,9 +39,14 @@ type Log interface {
 
 // Directory is this scheduler's copy of the federation's directory.
 type Directory interface {
+	// Current returns the settings, and Templates tenants' own templates. Revision returns both.
 	Current() *directorypb.Directory
+	Templates() *directorypb.TemplateSet
+	Revision() directorypb.Revision
 	// Changed returns a channel that is closed by the next version.
 	Changed() <-chan struct{}
+	// SettingsChanged is Changed, and passes over changes of tenants' own templates.
+	SettingsChanged() <-chan struct{}
 	// Await returns nil once the copy has at least that version.
 	Await(ctx context.Context, version uint64) error
 	// Apply has the federation commit a change.

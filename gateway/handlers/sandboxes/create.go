@@ -100,7 +100,7 @@ func (h *Handlers) readOptions(c echo.Context, body *api.NewSandbox, from source
 		Metadata:             body.Metadata,
 		CheckpointIntervalMs: interval.Milliseconds(),
 		BypassPool:           header.Get(api.HeaderPool) == api.PoolBypass,
-		DirectoryVersion:     h.Directory().Version,
+		DirectoryVersion:     h.Catalog.Directory().VersionFor(auth.TenantOf(c), body.TemplateID),
 	}
 	req.Network, err = h.Network.ReadNetwork(req.Tenant, body)
 	if err != nil {

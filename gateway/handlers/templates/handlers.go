@@ -20,6 +20,7 @@ import (
 // A Directory has the templates, and the state of their builds.
 type Directory interface {
 	Current() *directorypb.Directory
+	Templates() *directorypb.TemplateSet
 	// Await returns once Current has at least that version.
 	Await(ctx context.Context, version uint64) error
 	calls.Federation

@@ -40,7 +40,7 @@ func (h *Handlers) requestBuild(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	old := h.Directory.Current().OwnTemplate(auth.TenantOf(c), name)
+	old := h.Directory.Templates().Get(auth.TenantOf(c), name)
 	if old == nil {
 		if err := h.checkNewName(c, name); err != nil {
 			return err
@@ -96,14 +96,8 @@ func (h *Handlers) checkNewName(c echo.Context, name string) error {
 
 // checkBuildQuota is the only check, as neither a build nor a warm sandbox is on a region's record.
 func (h *Handlers) checkBuildQuota(tenantID string, b *directorypb.Build) error {
-	directory := h.Directory.Current()
-	tenant := directory.Tenants[tenantID]
-	stored := uint64(0)
-	for t, ready := range directory.Builds(directorypb.Build_STATE_READY) {
-		if t.Tenant == tenantID {
-			stored += uint64(ready.Outcome.GetImageBytes())
-		}
-	}
+	tenant := h.Directory.Current().Tenants[tenantID]
+	stored := h.Directory.Templates().UsageOf(tenantID).ImageBytes
 	exceeds := func(value, limit uint64) bool { return limit != 0 && value > limit }
 	switch {
 	case exceeds(uint64(b.Spec.Cpus), uint64(tenant.GetMaxCpus())),

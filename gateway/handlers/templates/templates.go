@@ -2,8 +2,8 @@ package templates
 
 import (
 	"maps"
+	"math"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -61,16 +61,15 @@ func (h *Handlers) listOwnTemplates(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	var own []catalog.Template
-	for _, t := range h.Directory.Current().OwnTemplates {
-		template := catalog.Template{OwnTemplate: t}
-		if t.Tenant == auth.TenantOf(c) && httpx.IsAfter(template, after) {
-			own = append(own, template)
-		}
-	}
-	slices.SortFunc(own, httpx.NewestFirst)
 	if c.Path() == "/templates" {
-		limit = len(own)
+		limit = math.MaxInt
+	}
+	var own []catalog.Template
+	for t := range h.Directory.Templates().NewestFirst(auth.TenantOf(c), after.GetStartedUnixMs(), after.GetId()) {
+		own = append(own, catalog.Template{OwnTemplate: t})
+		if len(own) > limit {
+			break
+		}
 	}
 	return httpx.WritePage(c, own, limit, describeTemplate)
 }
@@ -159,6 +158,7 @@ func (h *Handlers) deleteSnapshot(c echo.Context) error {
 func (h *Handlers) changeTemplate(c echo.Context, name string, change *directorypb.TemplateChange) error {
 	change.Tenant = auth.TenantOf(c)
 	change.Name = name
+	change.Limits = directorypb.NewTemplateLimits()
 	change.NowUnixMs = time.Now().UnixMilli()
 	auth.AuditOf(c).Target = name
 	return calls.Change(c, h.Directory, &directorypb.Change{Kind: &directorypb.Change_Template{Template: change}})

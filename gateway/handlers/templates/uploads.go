@@ -79,7 +79,7 @@ func (h *Handlers) uploadFiles(c echo.Context) error {
 	name := c.Param("id")
 	hash := c.Param("hash")
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // it is signed
-	b := h.Directory.Current().OwnTemplate(query.Get("tenant"), name).Build(query.Get("build"))
+	b := h.Directory.Templates().Get(query.Get("tenant"), name).Build(query.Get("build"))
 	isSigned := h.Tokens.IsUpload(query.Get("signature"), uploadSubject(name, hash, query), uploadTimeout)
 	switch {
 	case !isSigned || time.Now().Unix() > expires:

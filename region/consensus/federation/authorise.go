@@ -48,21 +48,37 @@ func (s *state) reservationOf(caller identity.ID, d *directorypb.Directory) *dir
 }
 
 func (a authorised) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
-	reply, err := a.Voter.Watch(ctx, req)
-	if err == nil {
-		reply.Directory = a.visible(ctx, reply.Directory)
+	isBehind, err := a.awaitNews(ctx, req.Version)
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	if isBehind {
+		return &directorypb.WatchResponse{Behind: true}, nil
+	}
+	return a.state.newsFor(identity.Caller(ctx), req), nil
+}
+
+func (a authorised) Commit(ctx context.Context, req *directorypb.CommitRequest) (*directorypb.WatchResponse, error) {
+	if err := a.applyIfItsOwn(ctx, req.Change); err != nil {
+		return nil, err
+	}
+	return a.state.newsFor(identity.Caller(ctx), req.Has), nil
 }
 
 func (a authorised) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
+	reply, err := a.Commit(ctx, &directorypb.CommitRequest{Change: change})
+	return reply.GetDirectory(), err
+}
+
+func (a authorised) applyIfItsOwn(ctx context.Context, change *directorypb.Change) error {
 	if !a.Leads() { // its directory may be behind
-		return nil, errNotLeader
+		return errNotLeader
 	}
-	d := a.state.directory()
+	now, _ := a.state.revision()
+	d := now.Settings
 	template := change.GetTemplate()
-	if err := checkBuildPlace(d, template); err != nil {
-		return nil, err
+	if err := checkBuildPlace(now, template); err != nil {
+		return err
 	}
 	region := a.state.reservationOf(identity.Caller(ctx), d)
 	takeover := change.GetForceTakeover()
@@ -70,24 +86,23 @@ func (a authorised) Apply(ctx context.Context, change *directorypb.Change) (*dir
 	case region == nil:
 		// The caller is not limited.
 	case template != nil && !region.MayHold(template.Tenant), change.GetOfferKeys() != nil:
-		return nil, errNotItsOwn
+		return errNotItsOwn
 	case takeover != nil && takeover.By == region.Name && !a.state.shareASandbox(takeover.From, takeover.By):
 		// There is nothing to take, and the change would make the other region claim all its sandboxes again.
 		change = &directorypb.Change{Kind: &directorypb.Change_Barrier{Barrier: true}}
 	}
-	result, err := a.Voter.Apply(ctx, change)
-	return a.visible(ctx, result), err
+	return a.apply(ctx, change)
 }
 
 // checkBuildPlace refuses a build in a region that is reserved for other tenants, which would never
 // see the build. A gateway asks for one if it has not heard of the reservation yet.
-func checkBuildPlace(d *directorypb.Directory, c *directorypb.TemplateChange) error {
+func checkBuildPlace(now directorypb.Revision, c *directorypb.TemplateChange) error {
 	build := c.GetAdd()
-	listed := d.OwnTemplate(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
+	listed := now.Templates.Get(c.GetTenant(), c.GetName()).Build(c.GetBuildId())
 	if c.GetStart() != nil && listed.GetState() == directorypb.Build_STATE_WAITING {
 		build = listed
 	}
-	if build != nil && !d.Regions[build.Region].Serves(c.Tenant) {
+	if build != nil && !now.Settings.Regions[build.Region].Serves(c.Tenant) {
 		return refuse("the build's region no longer takes it; build again")
 	}
 	return nil
@@ -109,40 +124,42 @@ func (a authorised) Retitle(ctx context.Context, change *directorypb.OwnershipCh
 	return a.Voter.Retitle(ctx, change)
 }
 
-// visible returns what the caller may see of a directory, which may be nil.
-func (a authorised) visible(ctx context.Context, d *directorypb.Directory) *directorypb.Directory {
-	if d == nil {
-		return nil
-	}
-	caller := identity.Caller(ctx)
-	region := a.state.reservationOf(caller, d)
+// visibleSettings returns what a caller may see of the settings. region is its reservation, or nil.
+func (s *state) visibleSettings(
+	d *directorypb.Directory, caller identity.ID, region *directorypb.Region,
+) *directorypb.Directory {
 	if region != nil {
 		d = viewOf(d, region)
 	}
 	// A member that is leaving is not locked out yet, and must not learn the keys that replace its own.
-	if keyring := a.state.getKeyring(); keyring != nil && !a.state.isRemoved(caller) {
+	if keyring := s.getKeyring(); keyring != nil && !s.isRemoved(caller) {
 		d = withKeyring(d, identity.ViewOf(keyring, caller, region != nil))
 	}
 	return d
 }
 
-// viewOf names each field that a reserved region gets, so that a new one starts out hidden.
-// Schedulers have no use for keys.
-func viewOf(d *directorypb.Directory, region *directorypb.Region) *directorypb.Directory {
+// tenantsOf returns the tenants that a reserved region knows of.
+func tenantsOf(region *directorypb.Region) map[string]bool {
 	known := map[string]bool{}
 	for _, tenant := range slices.Concat(region.Tenants, region.Leaving) {
 		known[tenant] = true
 	}
+	return known
+}
+
+// viewOf names each field that a reserved region gets, so that a new one starts out hidden.
+// Schedulers have no use for keys.
+func viewOf(d *directorypb.Directory, region *directorypb.Region) *directorypb.Directory {
+	known := tenantsOf(region)
 	sees := func(name string) bool { return region.Sees(d.Regions[name]) }
 	view := &directorypb.Directory{
 		Format: d.Format, Version: d.Version, Templates: d.Templates, Voters: d.Voters, Quarantined: d.Quarantined,
 		KilledKeyIds: d.KilledKeyIds, // random, and of keys that are no more
 
-		Tenants:      only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
-		Secrets:      only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
-		OwnTemplates: only(d.OwnTemplates, func(_ string, t *directorypb.OwnTemplate) bool { return known[t.Tenant] }),
-		Regions:      only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
-		Removals:     only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
+		Tenants:  only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
+		Secrets:  only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
+		Regions:  only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
+		Removals: only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
 		LeaseStatuses: only(d.LeaseStatuses, func(name string, _ *directorypb.LeaseStatus) bool {
 			return d.Regions[name] != nil && sees(name)
 		}),

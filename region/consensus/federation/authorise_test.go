@@ -49,7 +49,7 @@ func TestEveryFieldOfTheDirectoryIsDecidedOn(t *testing.T) {
 	const (
 		inViewOf = " format version tenants regions templates secrets killed_key_ids lease_statuses own_templates" +
 			" voters removals quarantined"
-		leftOut          = " keys ownerships registry drills version_base"
+		leftOut          = " keys ownerships registry drills version_base journal packed_templates"
 		inIdentityViewOf = " keyring "
 		decided          = inViewOf + leftOut + inIdentityViewOf
 	)

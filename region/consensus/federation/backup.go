@@ -41,7 +41,7 @@ func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
 	if err != nil {
 		return err
 	}
-	d := taken.(snapshot).directory
+	d := taken.(snapshot).directory.Whole()
 	return backup.Send(&backuppb.Part{Source: v.name, Counts: map[string]uint64{
 		"tenants":   uint64(len(d.Tenants)),
 		"keys":      uint64(len(d.Keys)),
@@ -63,15 +63,16 @@ func (v *Voter) Restore(req *backuppb.RestoreRequest) (*backuppb.RestoreResponse
 	if err := backup.Load(req.Data, saved); err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	old := saved.current
+	backedUp, _ := saved.revision()
+	old := backedUp.Whole()
 	change := &directorypb.Restore{RevokedKeys: req.RevokedKeys, Directory: &directorypb.Directory{
 		Tenants: old.Tenants, Keys: old.Keys, Secrets: old.Secrets, Templates: old.Templates, OwnTemplates: old.OwnTemplates,
 	}}
 	if keys := saved.keyring.SealKeys(); len(keys) > 0 {
 		change.Directory.Keyring = &keyringpb.Keyring{FormerSealKeys: keys}
 	}
-	current := v.state.directory()
-	reply := describeRestore(current, change)
+	now, _ := v.state.revision()
+	reply := describeRestore(now, change)
 	if req.DryRun {
 		return reply, nil
 	}
@@ -119,8 +120,9 @@ func isSameSecret(a, b *directorypb.Secret) bool {
 	return a.Id == b.Id && isSameValue && maps.Equal(a.Metadata, b.Metadata)
 }
 
-func describeRestore(now *directorypb.Directory, r *directorypb.Restore) *backuppb.RestoreResponse {
-	next := proto.CloneOf(now)
+func describeRestore(present directorypb.Revision, r *directorypb.Restore) *backuppb.RestoreResponse {
+	now := present.Whole()
+	next := now.ShallowCopy()
 	next.Tenants, next.Templates = clone(next.Tenants), clone(next.Templates)
 	restore(next, r)
 	var effects backuppb.Effects
@@ -135,8 +137,8 @@ func describeRestore(now *directorypb.Directory, r *directorypb.Restore) *backup
 		}
 	}
 	reply := &backuppb.RestoreResponse{Effects: effects}
-	for t, build := range next.Builds(directorypb.Build_STATE_READY) {
-		if image := build.Spec.GetImage(); image != nil && now.OwnTemplate(t.Tenant, t.Name).Tagged(build.Id) == nil {
+	for t, build := range directorypb.NewRevision(next).Templates.Builds(directorypb.Build_STATE_READY) {
+		if image := build.Spec.GetImage(); image != nil && present.Templates.Get(t.Tenant, t.Name).Tagged(build.Id) == nil {
 			reply.Images = append(reply.Images, image)
 		}
 	}
@@ -167,8 +169,10 @@ func (v *Voter) AllOwnerships() (*backuppb.Ownerships, error) {
 		return nil, err
 	}
 	v.state.mu.Lock()
-	defer v.state.mu.Unlock()
-	return &backuppb.Ownerships{Ownerships: maps.Clone(v.state.ownerships), Directory: v.state.current}, nil
+	ownerships := maps.Clone(v.state.ownerships)
+	now := v.state.revisionLocked()
+	v.state.mu.Unlock()
+	return &backuppb.Ownerships{Ownerships: ownerships, Directory: now.Whole()}, nil
 }
 
 // Reissue repairs ownership records, and returns those that it names as they are afterwards.

@@ -167,17 +167,11 @@ func isWatched(b *directorypb.Build, now int64) bool {
 	return b.KeepMs != 0 && (b.Outcome == nil || now < b.FinishedUnixMs+b.KeepMs)
 }
 
-// checkBuilding takes a directory in which a build has just been started.
-func checkBuilding(d *directorypb.Directory, tenant string, started *directorypb.Build) error {
+// checkBuilding takes how many builds a tenant has under way or queued, with one that has just been started.
+func checkBuilding(building int, started *directorypb.Build) error {
 	limit := maxTenantBuilding
 	if started.KeepMs == 0 {
 		limit = maxUnqueued
-	}
-	building := 0
-	for t := range d.Builds(directorypb.Build_STATE_BUILDING) {
-		if t.Tenant == tenant {
-			building++
-		}
 	}
 	if building > limit {
 		return refuse("a tenant has at most %d builds under way or queued; wait for one", limit)

@@ -20,7 +20,7 @@ func (b builds) startWith(id, image, previous string) error {
 }
 
 func (b builds) template() *directorypb.OwnTemplate {
-	return b.state.directory().OwnTemplate(b.tenant, b.name)
+	return b.state.ownTemplates().Get(b.tenant, b.name)
 }
 
 func TestManyClientsBuildOneTemplateAtOnce(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/membership/identity"
 )
 
@@ -54,47 +55,49 @@ func (v *Voter) quarantineIfBehind(ctx context.Context) {
 	defer v.behind.Store(nil) // the next leader finds out for itself
 	for sleep(ctx, behindPoll) {
 		lag := v.behind.Load()
-		if lag == nil || time.Since(lag.since) <= catchUpWait {
+		wait := catchUpWait + directory.TransferTime(v.state.ownTemplates().Usage().Bytes)
+		if lag == nil || time.Since(lag.since) <= wait {
 			continue
 		}
-		if _, err := v.catchUp(nil); err != nil && ctx.Err() == nil {
+		if err := v.catchUp(nil); err != nil && ctx.Err() == nil {
 			v.logger.Warn("quarantining the federation", "error", err)
 		}
 	}
 }
 
 // catchUp does nothing unless the federation is behind. later is a gateway's directory, or nil.
-func (v *Voter) catchUp(later *directorypb.Directory) (*directorypb.Directory, error) {
+func (v *Voter) catchUp(later *directorypb.Directory) error {
 	if !v.Leads() {
-		return nil, errNotLeader
+		return errNotLeader
 	}
 	current := v.state.directory()
 	lag := v.behind.Load()
 	isOutOfDate := later != nil && later.Version <= current.Version
 	if lag == nil || isOutOfDate {
-		return current, nil
+		return nil
 	}
 	if later != nil {
 		ring, err := rewoundKeyring(v.state.getKeyring(), later.Keyring)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		later.Keyring = ring
 		later.Ownerships = nil
 		later.Registry = nil
+		later.Journal = nil
 	}
 	// A cache's version is never above the time of day, unless a clock is wrong or the cache lies.
 	version := raftlog.NewIncarnation(time.Now())
 	if version <= max(lag.version, later.GetVersion()) {
 		v.behind.Store(nil)
-		return nil, refuse("the federation is behind a cache, and so is its leader's clock; set that")
+		return refuse("the federation is behind a cache, and so is its leader's clock; set that")
 	}
 	catchUp := &directorypb.CatchUp{Later: later, Version: version}
-	d, err := v.commitDirectory(&directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: catchUp}})
+	_, err := v.commitDirectory(&directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: catchUp}})
 	if err == nil {
 		v.behind.Store(nil)
 	}
-	return d, err
+	return err
 }
 
 func (s *state) catchUp(d *directorypb.Directory, c *directorypb.CatchUp) {

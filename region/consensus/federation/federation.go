@@ -49,6 +49,7 @@ type Voter struct {
 // Open starts a voter.
 func Open(cfg raftlog.Config) (*Voter, error) {
 	v := &Voter{state: newState(), logger: cfg.Logger, name: cfg.Name}
+	cfg.Size = func() int { return v.state.ownTemplates().Usage().Templates }
 	var err error
 	v.log, err = raftlog.Open(cfg, v.state)
 	return v, err
@@ -128,46 +129,48 @@ func seed() *directorypb.Change {
 	}
 }
 
-// Watch implements directorypb.FederationHandler.
-func (v *Voter) Watch(ctx context.Context, req *directorypb.WatchRequest) (*directorypb.WatchResponse, error) {
+// awaitNews returns once the directory is newer than a cache's version, or else after a short wait.
+// isBehind asks the caller to offer its copy in a CatchUp.
+func (v *Voter) awaitNews(ctx context.Context, version uint64) (isBehind bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, directory.WatchWait)
 	defer cancel()
 	for v.Leads() {
 		current, changed := v.state.get()
-		if req.Version > current.Version {
+		if version > current.Version {
 			caller := identity.Caller(ctx)
-			isBehind := v.noticeBehind(caller, req.Version)
-			if isBehind && caller.Role == identity.Gateway { // only a gateway has all of the directory to offer
-				return &directorypb.WatchResponse{Behind: true}, nil
+			// Only a gateway has all of the directory to offer.
+			if v.noticeBehind(caller, version) && caller.Role == identity.Gateway {
+				return true, nil
 			}
 		}
-		if current.Version > req.Version {
-			return &directorypb.WatchResponse{Directory: current}, nil
+		if current.Version > version {
+			return false, nil
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return &directorypb.WatchResponse{}, nil
+			return false, nil
 		}
 	}
-	return nil, errNotLeader
+	return false, errNotLeader
 }
 
-// Apply implements directorypb.FederationHandler.
-func (v *Voter) Apply(ctx context.Context, change *directorypb.Change) (*directorypb.Directory, error) {
+// apply commits a change that another process has asked for.
+func (v *Voter) apply(ctx context.Context, change *directorypb.Change) error {
 	if !v.mayApply(identity.Caller(ctx), change) {
-		return nil, connect.NewError(connect.CodePermissionDenied, errors.New("this role may not make that change"))
+		return connect.NewError(connect.CodePermissionDenied, errors.New("this role may not make that change"))
 	}
 	if err := change.Validate(); err != nil {
-		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		return connect.NewError(connect.CodeInvalidArgument, err)
 	}
 	if catchUp := change.GetCatchUp(); catchUp != nil {
 		return v.catchUp(catchUp.Later)
 	}
 	if err := completeKeys(change); err != nil {
-		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		return connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	return v.commitDirectory(change)
+	_, err := v.commitDirectory(change)
+	return err
 }
 
 // commitDirectory is commit, for the changes whose result is the new directory.
@@ -186,6 +189,9 @@ func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ er
 		return none, errQuarantined
 	}
 	change.Format = directorypb.Format
+	if err := packTemplates(change); err != nil {
+		return none, err
+	}
 	result, err := v.log.Apply(change)
 	if errors.Is(err, raftlog.ErrNotLeader) {
 		return none, errNotLeader
@@ -198,7 +204,7 @@ func commit[Result any](v *Voter, change *directorypb.Change) (none Result, _ er
 
 // mayApply lets gateways act for operators, and schedulers for their own region.
 func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
-	switch kind := change.Kind.(type) {
+	switch kind := change.GetKind().(type) {
 	case *directorypb.Change_PutRegion:
 		return caller.Role == identity.Scheduler && caller.Region == kind.PutRegion.GetName()
 	case *directorypb.Change_AddScheduler:
@@ -215,7 +221,7 @@ func (v *Voter) mayApply(caller identity.ID, change *directorypb.Change) bool {
 	case *directorypb.Change_Barrier, *directorypb.Change_OfferKeys:
 		return caller.Role == identity.Scheduler
 	case *directorypb.Change_Template:
-		t := v.state.directory().OwnTemplate(kind.Template.GetTenant(), kind.Template.GetName())
+		t := v.state.ownTemplates().Get(kind.Template.GetTenant(), kind.Template.GetName())
 		return caller.Role == identity.Gateway || regionMayChange(caller.Region, t, kind.Template)
 	default:
 		return caller.Role == identity.Gateway

@@ -87,7 +87,7 @@ func checkFixture(t *testing.T, s *state) {
 		storedtest.Equal(t, []any{secret.Name, string(secret.Sealed), secret.Version, secret.Metadata},
 			"[token \x01new 2 map[for:ci]]")
 	}
-	web := d.OwnTemplate("acme", "web")
+	web := s.ownTemplates().Get("acme", "web")
 	build := web.Build("b1")
 	storedtest.Equal(t,
 		[]any{build.GetState(), build.GetOutcome().GetImageBytes(), len(web.GetTags()), web.GetTags()["stable"].GetBuildId()},
@@ -139,7 +139,7 @@ func TestMembershipFixtures(t *testing.T) {
 		storedtest.Check(t, err)
 		d.Format, d.Drills = directorypb.Format, []*directorypb.Drill{drill}
 		s.registry = storedtest.Parse[joinpb.Registry](t, registry)
-		s.set(d)
+		s.replace(d)
 		raftlogtest.Write(t, dir, s, true, []proto.Message{
 			&directorypb.Change{Format: directorypb.Format, Kind: &directorypb.Change_Barrier{Barrier: true}},
 		})

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/keyringpb"
@@ -55,11 +54,7 @@ func (s *state) isRemoved(id identity.ID) bool {
 
 // withKeyring returns a shallow copy of d with another keyring.
 func withKeyring(d *directorypb.Directory, view *keyringpb.Keyring) *directorypb.Directory {
-	visible := &directorypb.Directory{}
-	d.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		visible.ProtoReflect().Set(field, value)
-		return true
-	})
+	visible := d.ShallowCopy()
 	visible.Keyring = view
 	return visible
 }

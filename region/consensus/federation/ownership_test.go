@@ -26,7 +26,7 @@ func play(t *testing.T, regions, steps string) string {
 		}
 		// Each step starts from a snapshot.
 		taken, _ := s.Snapshot()
-		data, _ = proto.Marshal(taken.(snapshot).directory)
+		data, _ = proto.Marshal(taken.(snapshot).directory.Whole())
 		s = newState()
 		if s.Restore(io.NopCloser(bytes.NewReader(data))) != nil || len(s.current.Ownerships) > 0 {
 			t.Fatal("the snapshot did not open, or has put ownership records in the directory")

@@ -69,7 +69,7 @@ type Stopped struct{ *state }
 // NewStopped returns an empty state.
 func NewStopped() Stopped { return Stopped{newState()} }
 
-// Directory returns the directory, which must not be modified.
+// Directory returns the directory's settings, which must not be modified.
 func (s Stopped) Directory() *directorypb.Directory { return s.current }
 
 // Registry returns the registry, or nil if credentials are issued by hand.
@@ -103,7 +103,8 @@ func (s Stopped) Rewind(
 	voter *directorypb.Member, version uint64, later *directorypb.Directory,
 ) (backuppb.Effects, error) {
 	var effects backuppb.Effects
-	d := proto.CloneOf(s.current)
+	now, _ := s.revision()
+	d := proto.CloneOf(now.Whole())
 	if later.GetVersion() > d.Version {
 		for hash, key := range d.Keys {
 			if later.Keys[hash] == nil {
@@ -138,7 +139,7 @@ func (s Stopped) Rewind(
 	}
 	s.setKeyring(d, ring)
 	s.rewindRegistry(d)
-	s.set(d)
+	s.replace(d)
 	return effects, nil
 }
 

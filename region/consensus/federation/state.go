@@ -19,7 +19,7 @@ import (
 	"skerry.dev/skerry/region/consensus/raftlog"
 )
 
-// Every process holds the whole directory, so it has to stay small.
+// Every process holds the whole directory, so it has bounds.
 const (
 	maxKeys        = 10_000
 	maxTenants     = 10_000
@@ -33,7 +33,9 @@ const (
 // Directory, so readers and snapshots share them without locks.
 type state struct {
 	mu         sync.Mutex
-	current    *directorypb.Directory
+	current    *directorypb.Directory // without tenants' own templates
+	templates  *directorypb.TemplateSet
+	history    history
 	changed    chan struct{} // closed when current is replaced
 	ownerships map[string]*directorypb.Ownership
 	// registry is replaced by each change too. It is nil if credentials are issued by hand.
@@ -44,14 +46,12 @@ type state struct {
 }
 
 func newState() *state {
-	return &state{
-		current:    &directorypb.Directory{Format: directorypb.Format},
-		changed:    make(chan struct{}),
-		ownerships: map[string]*directorypb.Ownership{},
-	}
+	s := &state{changed: make(chan struct{}), ownerships: map[string]*directorypb.Ownership{}}
+	s.replace(&directorypb.Directory{Format: directorypb.Format})
+	return s
 }
 
-// directory returns the present directory, which must not be modified.
+// directory returns the present settings, which must not be modified.
 func (s *state) directory() *directorypb.Directory {
 	d, _ := s.get()
 	return d
@@ -64,17 +64,47 @@ func (s *state) get() (*directorypb.Directory, <-chan struct{}) {
 	return s.current, s.changed
 }
 
-func (s *state) set(d *directorypb.Directory) {
+// revision returns the present directory, and how it has come about.
+func (s *state) revision() (directorypb.Revision, history) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.revisionLocked(), s.history
+}
+
+func (s *state) revisionLocked() directorypb.Revision {
+	return directorypb.Revision{Settings: s.current, SettingsVersion: s.history.settingsVersion(), Templates: s.templates}
+}
+
+// ownTemplates returns tenants' own templates.
+func (s *state) ownTemplates() *directorypb.TemplateSet {
+	now, _ := s.revision()
+	return now.Templates
+}
+
+// publish makes a new version the present one.
+func (s *state) publish(d *directorypb.Directory, templates *directorypb.TemplateSet, h history) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.changed)
-	s.current, s.changed = d, make(chan struct{})
+	s.changed = make(chan struct{})
+	s.current = d
+	s.templates = templates
+	s.history = h
+}
+
+// replace publishes a whole directory, which every process then has to fetch.
+func (s *state) replace(whole *directorypb.Directory) {
+	next := directorypb.NewRevision(whole)
+	s.publish(next.Settings, next.Templates, newHistory(next.Settings))
 }
 
 // Apply returns the new Directory, an Ownership or the admitted members, or else an error that changes nothing.
 func (s *state) Apply(entry *raft.Log) any {
 	change := &directorypb.Change{}
 	if err := stored.DecodeWhole(entry.Data, change, directorypb.Format); err != nil {
+		return raftlog.Unreadable{Err: err}
+	}
+	if err := unpackTemplates(change); err != nil {
 		return raftlog.Unreadable{Err: err}
 	}
 	current := s.directory()
@@ -85,6 +115,40 @@ func (s *state) Apply(entry *raft.Log) any {
 	if result := s.applyToRegistry(current, change); result != nil {
 		return result
 	}
+	switch change.Kind.(type) {
+	case *directorypb.Change_Template:
+		return s.applyToTemplates(change.GetTemplate(), version)
+	case *directorypb.Change_Barrier:
+		return s.applyBarrier(version)
+	default:
+		return s.applyToSettings(change, version)
+	}
+}
+
+func (s *state) applyToTemplates(change *directorypb.TemplateChange, version uint64) any {
+	now, h := s.revision()
+	templates, err := changeTemplate(now.Templates, change, version)
+	if err != nil {
+		return err
+	}
+	next := now.Settings.AtVersion(version)
+	s.publish(next, templates, h.withTemplate(version, change.Tenant, change.Name))
+	return next
+}
+
+func (s *state) applyBarrier(version uint64) any {
+	now, h := s.revision()
+	if now.Settings.Quarantined { // or regions would take newer templates' images for garbage
+		return errQuarantined
+	}
+	next := now.Settings.AtVersion(version)
+	s.publish(next, now.Templates, h)
+	return next
+}
+
+func (s *state) applyToSettings(change *directorypb.Change, version uint64) any {
+	now, h := s.revision()
+	current := now.Settings
 	next := &directorypb.Directory{
 		Format:        directorypb.Format,
 		Version:       version,
@@ -95,7 +159,6 @@ func (s *state) Apply(entry *raft.Log) any {
 		Secrets:       clone(current.Secrets),
 		LeaseStatuses: clone(current.LeaseStatuses),
 
-		OwnTemplates: current.OwnTemplates,
 		KilledKeyIds: current.KilledKeyIds,
 		Voters:       current.Voters,
 		Removals:     current.Removals,
@@ -115,8 +178,12 @@ func (s *state) Apply(entry *raft.Log) any {
 	if takeover := change.GetForceTakeover(); takeover != nil {
 		s.forceTakeover(takeover, next)
 	}
-	s.set(next)
-	return next
+	if carried(change) != nil {
+		s.replace(next)
+	} else {
+		s.publish(next, now.Templates, h.withSettings(next))
+	}
+	return s.directory()
 }
 
 // edit applies a change to d, which is a copy of the present directory.
@@ -170,8 +237,6 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		raiseGeneration(d, kind.ForceTakeover.From)
 	case *directorypb.Change_PutTemplate:
 		d.Templates[kind.PutTemplate.Id] = kind.PutTemplate
-	case *directorypb.Change_Template:
-		return changeTemplate(d, kind.Template)
 	case *directorypb.Change_AddDrill:
 		d.Drills = directorypb.WithDrill(d.Drills, kind.AddDrill)
 	case *directorypb.Change_Restore:
@@ -189,10 +254,6 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		reseal(d, kind.Reseal)
 	case *directorypb.Change_Reissue:
 		s.reissue(d, kind.Reissue)
-	case *directorypb.Change_Barrier:
-		if d.Quarantined { // or regions would take newer templates' images for garbage
-			return errQuarantined
-		}
 	default:
 		return connect.NewError(connect.CodeInvalidArgument, errors.New("unknown kind of change"))
 	}
@@ -213,11 +274,12 @@ func clone[V any](m map[string]V) map[string]V {
 func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	whole := proto.CloneOf(s.current)
-	whole.Ownerships = maps.Clone(s.ownerships)
-	whole.Registry = s.registry
-	whole.Keyring = s.keyring
-	return snapshot{whole}, nil
+	taken := s.revisionLocked()
+	taken.Settings = taken.Settings.ShallowCopy()
+	taken.Settings.Ownerships = maps.Clone(s.ownerships)
+	taken.Settings.Registry = s.registry
+	taken.Settings.Keyring = s.keyring
+	return snapshot{taken}, nil
 }
 
 func (s *state) Restore(r io.ReadCloser) error {
@@ -235,14 +297,14 @@ func (s *state) Restore(r io.ReadCloser) error {
 	s.keyring = d.Keyring
 	s.mu.Unlock()
 	d.Ownerships, d.Registry, d.Keyring = nil, nil, nil // the directory is sent to every process
-	s.set(d)
+	s.replace(d)
 	return nil
 }
 
-type snapshot struct{ directory *directorypb.Directory }
+type snapshot struct{ directory directorypb.Revision }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
-	data, err := proto.Marshal(s.directory)
+	data, err := proto.Marshal(s.directory.Whole())
 	if err == nil {
 		_, err = sink.Write(data)
 	}

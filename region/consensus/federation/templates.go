@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"fmt"
 
 	"connectrpc.com/connect"
@@ -11,34 +12,37 @@ import (
 
 // Tenants build templates themselves, so each has a share of the directory, and of the nodes.
 const (
-	maxTenantTemplates     = 200
-	maxTenantTemplateBytes = 1 << 20
-	maxTemplateBytes       = 8 << 20
-	maxTenantPool          = 32
+	// maxTemplateBytes bounds one template, all of which is sent to every process when it changes.
+	maxTemplateBytes = 1 << 20
+	maxTenantPool    = 32
 	// maxPools keeps a node's catalogue within one message.
 	maxPools = 100
 )
+
+// firstLimits are for a change that names none.
+var firstLimits = &directorypb.TemplateLimits{TenantTemplates: 200, TenantBytes: 1 << 20, Bytes: 8 << 20}
 
 func refuse(format string, args ...any) error {
 	return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(format, args...))
 }
 
-// changeTemplate leaves the directory as it is if the change is a repeat.
-func changeTemplate(d *directorypb.Directory, c *directorypb.TemplateChange) error {
-	key := directorypb.OwnKey(c.Tenant, c.Name)
-	d.OwnTemplates = clone(d.OwnTemplates)
-	t := proto.CloneOf(d.OwnTemplates[key])
+// changeTemplate returns the templates as they are after a change, which makes that version of the
+// directory. A repeat leaves them as they are.
+func changeTemplate(
+	all *directorypb.TemplateSet, c *directorypb.TemplateChange, version uint64,
+) (*directorypb.TemplateSet, error) {
+	t := proto.CloneOf(all.Get(c.Tenant, c.Name))
 	if created := c.GetRemoveCreatedUnixMs(); created != 0 {
 		if t.GetCreatedUnixMs() == created {
-			delete(d.OwnTemplates, key)
+			all = all.Without(t)
 		}
-		return nil
+		return all, nil
 	}
 	if t == nil && c.GetWithdraw() {
-		return nil
+		return all, nil
 	}
 	if t == nil && c.GetAdd() == nil {
-		return refuse("template %s has just been deleted", c.Name)
+		return nil, refuse("template %s has just been deleted", c.Name)
 	}
 	if t == nil {
 		t = &directorypb.OwnTemplate{Tenant: c.Tenant, Name: c.Name, CreatedUnixMs: c.NowUnixMs}
@@ -47,23 +51,22 @@ func changeTemplate(d *directorypb.Directory, c *directorypb.TemplateChange) err
 	t.Tags = clone(t.Tags)
 	t.UpdatedUnixMs = c.NowUnixMs
 	if err := editTemplate(t, c); err != nil {
-		return err
+		return nil, err
 	}
 	forgetOldBuilds(t)
 	if len(t.Builds) == 0 {
-		delete(d.OwnTemplates, key)
-		return nil
+		return all.Without(t), nil
 	}
-	d.OwnTemplates[key] = t
+	all = all.With(version, t)
 	if c.GetFinish() != nil || c.GetUntag() != nil || c.GetDequeue() || c.GetWithdraw() {
-		return nil // no limit may keep a build from ending
+		return all, nil // no limit may keep a build from ending
 	}
 	if c.GetStart() != nil {
-		if err := checkBuilding(d, c.Tenant, t.Build(c.BuildId)); err != nil {
-			return err
+		if err := checkBuilding(all.UsageOf(c.Tenant).Building, t.Build(c.BuildId)); err != nil {
+			return nil, err
 		}
 	}
-	return checkShare(d, c.Tenant)
+	return all, checkShare(all, t, cmp.Or(c.Limits, firstLimits))
 }
 
 // poolOf returns the largest pool that a template has, or is about to have.
@@ -77,27 +80,29 @@ func poolOf(t *directorypb.OwnTemplate) uint32 {
 	return size
 }
 
-func checkShare(d *directorypb.Directory, tenant string) error {
-	var count, own, all, pools int
+// checkShare is for the templates as they are once one has changed.
+func checkShare(
+	all *directorypb.TemplateSet, changed *directorypb.OwnTemplate, limits *directorypb.TemplateLimits,
+) error {
+	var pools int
 	var pool uint32
-	for _, t := range d.OwnTemplates {
-		size := proto.Size(t)
-		all += size
+	for t := range all.Pooled() {
 		if poolOf(t) > 0 {
 			pools++
 		}
-		if t.Tenant == tenant {
-			count++
-			own += size
+		if t.Tenant == changed.Tenant {
 			pool += poolOf(t)
 		}
 	}
+	own := all.UsageOf(changed.Tenant)
 	switch {
-	case count > maxTenantTemplates || own > maxTenantTemplateBytes:
-		return refuse("a tenant holds at most %d templates, and %d KiB of their tags and history; delete some",
-			maxTenantTemplates, maxTenantTemplateBytes>>10)
-	case all > maxTemplateBytes:
-		return refuse("a deployment holds at most %d MiB of templates' tags and history; delete some", maxTemplateBytes>>20)
+	case own.Templates > int(limits.TenantTemplates) || own.Bytes > limits.TenantBytes:
+		return refuse("a tenant holds at most %d templates, and %d MiB of their tags and history; delete some",
+			limits.TenantTemplates, limits.TenantBytes>>20)
+	case all.Usage().Bytes > limits.Bytes:
+		return refuse("a deployment holds at most %d MiB of templates' tags and history; delete some", limits.Bytes>>20)
+	case proto.Size(changed) > maxTemplateBytes:
+		return refuse("a template holds at most %d MiB of tags and history; remove some tags", maxTemplateBytes>>20)
 	case pool > maxTenantPool:
 		return refuse("the pools of a tenant's templates hold at most %d sandboxes together; ask for a smaller one",
 			maxTenantPool)

@@ -56,8 +56,7 @@ func (b builds) must(errs ...error) {
 // want takes each build as its ID, its state and its tags.
 func (b builds) want(want string) {
 	b.Helper()
-	d, _ := b.state.get()
-	t := d.OwnTemplate(b.tenant, b.name)
+	t := b.state.ownTemplates().Get(b.tenant, b.name)
 	var got []string
 	for _, build := range t.GetBuilds() {
 		got = append(got, fmt.Sprint(build.Id, strings.TrimPrefix(build.State.String(), "STATE"), t.TagsOf(build)))
@@ -90,8 +89,7 @@ func TestATagGoesToTheLastBuildThatSucceeds(t *testing.T) {
 	for i := range 2 * maxUntagged {
 		b.must(b.start(fmt.Sprint(i), 0), b.change(finishing(fmt.Sprint(i), "no")))
 	}
-	d, _ := b.state.get()
-	app := d.OwnTemplate("t", "app")
+	app := b.state.ownTemplates().Get("t", "app")
 	if len(app.Builds) != maxUntagged+2 || app.BuildCount != 2*maxUntagged+4 || app.Tagged("default").Id != "b" ||
 		app.Tagged("d") == nil {
 		t.Error(app)

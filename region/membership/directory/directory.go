@@ -16,7 +16,6 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/joinpb"
-	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/region/transport/relay"
@@ -34,8 +33,15 @@ const (
 	retryPause   = 100 * time.Millisecond
 
 	// MaxBytes bounds a directory on its way, in either direction.
-	MaxBytes = 32 << 20
+	MaxBytes = 128 << 20
+	// minBytesPerSecond is how slowly a whole directory may travel, counted before it is compressed.
+	minBytesPerSecond = 1 << 20
 )
+
+// TransferTime is how long that many bytes of the directory may take between two regions.
+func TransferTime(bytes uint64) time.Duration {
+	return time.Duration(min(bytes, MaxBytes)) * time.Second / minBytesPerSecond
+}
 
 // ErrUnreachable means that no leader of the federation answered in time. The
 // change may or may not have been made.
@@ -44,7 +50,6 @@ var ErrUnreachable = errors.New("the federation has no reachable leader; " +
 
 // A Cache follows the directory. It is safe for concurrent use.
 type Cache struct {
-	path   string
 	logger *slog.Logger
 	creds  *identity.Credentials
 	pool   identity.Pool
@@ -54,9 +59,20 @@ type Cache struct {
 	leader atomic.Pointer[voter] // the one to ask first
 
 	heard   atomic.Pointer[time.Time] // when the leader last answered, or else when this was opened
-	current atomic.Pointer[directorypb.Directory]
-	mu      sync.Mutex    // orders installs
-	changed chan struct{} // closed when current is replaced
+	current atomic.Pointer[held]
+	// settingsVersion is that of the last delta. It is zero after a start, so that all settings are
+	// sent once: an earlier release may have passed over fields that it did not know.
+	settingsVersion atomic.Uint64
+	fetching        chan struct{} // full while the whole directory is being fetched
+
+	mu   sync.Mutex // orders installs
+	file file
+}
+
+// held is a revision, with the channels that are closed once it is out of date.
+type held struct {
+	directorypb.Revision
+	changed, settingsChanged chan struct{}
 }
 
 // Open loads the copy at path, if there is one. Run keeps it fresh. The seeds are asked
@@ -69,21 +85,30 @@ func Open(
 	if len(seeds) == 0 {
 		return nil, errors.New("no federation voters are configured")
 	}
-	c := &Cache{path: path, logger: logger, creds: creds, seeds: seeds, changed: make(chan struct{})}
+	c := &Cache{file: file{path: path}, logger: logger, creds: creds, seeds: seeds, fetching: make(chan struct{}, 1)}
 	c.pool = connect(identity.ID{Role: identity.Scheduler})
 	c.client = &http.Client{Transport: telemetry.Transport{Next: relay.Abandoning{Next: c.pool}}}
 	c.heard.Store(new(time.Now()))
-	saved := &directorypb.Directory{}
-	if err := stored.Read(path, saved, directorypb.Format); err != nil && !errors.Is(err, os.ErrNotExist) {
+	saved, err := c.file.load()
+	if errors.Is(err, os.ErrNotExist) {
+		saved = directorypb.NewRevision(&directorypb.Directory{})
+	} else if err != nil {
 		return nil, fmt.Errorf("%w (it is only a cache, and can be deleted)", err)
 	}
-	c.use(saved)
+	c.current.Store(&held{changed: make(chan struct{}), settingsChanged: make(chan struct{})})
+	c.use(saved, true)
 	return c, nil
 }
 
-// Current returns the newest directory known, which must not be modified. Its
-// version is zero if the federation has never been reached.
-func (c *Cache) Current() *directorypb.Directory { return c.current.Load() }
+// Revision returns the newest directory known, which must not be modified.
+func (c *Cache) Revision() directorypb.Revision { return c.current.Load().Revision }
+
+// Current returns the newest directory known, without tenants' own templates. It must not be
+// modified. Its version is zero if the federation has never been reached.
+func (c *Cache) Current() *directorypb.Directory { return c.Revision().Settings }
+
+// Templates returns tenants' own templates. They are no older than what Current has returned before.
+func (c *Cache) Templates() *directorypb.TemplateSet { return c.Revision().Templates }
 
 // Measure gives the cache's metrics.
 func (c *Cache) Measure(s telemetry.Scrape) {
@@ -92,11 +117,10 @@ func (c *Cache) Measure(s telemetry.Scrape) {
 }
 
 // Changed returns a channel that is closed by the next change.
-func (c *Cache) Changed() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.changed
-}
+func (c *Cache) Changed() <-chan struct{} { return c.current.Load().changed }
+
+// SettingsChanged is Changed, for those who have no use for tenants' own templates.
+func (c *Cache) SettingsChanged() <-chan struct{} { return c.current.Load().settingsChanged }
 
 // Await returns nil once Current has at least that version.
 func (c *Cache) Await(ctx context.Context, version uint64) error {
@@ -113,50 +137,6 @@ func (c *Cache) Await(ctx context.Context, version uint64) error {
 	}
 }
 
-// Run follows the federation until ctx ends.
-func (c *Cache) Run(ctx context.Context) {
-	defer c.pool.CloseIdleConnections()
-	for ctx.Err() == nil {
-		if err := c.watch(ctx); err != nil && ctx.Err() == nil {
-			c.logger.Warn("watching the directory", "error", err)
-			pause(ctx, WatchWait)
-		}
-	}
-}
-
-// watch waits a moment for a newer directory, and installs it.
-func (c *Cache) watch(ctx context.Context) error {
-	var reply *directorypb.WatchResponse
-	err := c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) (err error) {
-		reply, err = voter.Watch(ctx, &directorypb.WatchRequest{Version: c.Current().Version})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	c.heard.Store(new(time.Now()))
-	if err := c.install(reply.Directory); err != nil {
-		return err
-	}
-	if !reply.Behind {
-		return nil
-	}
-	c.logger.Warn("the federation has gone back in time, and is given this process's copy of the directory")
-	catchUp := &directorypb.CatchUp{Later: c.Current()}
-	return c.Apply(ctx, &directorypb.Change{Kind: &directorypb.Change_CatchUp{CatchUp: catchUp}})
-}
-
-// Apply commits a change. On success, Current includes it.
-func (c *Cache) Apply(ctx context.Context, change *directorypb.Change) error {
-	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
-	defer cancel()
-	return c.askLeader(ctx, func(ctx context.Context, voter directorypb.FederationClient) error {
-		result, err := voter.Apply(ctx, change)
-		_ = c.install(result) // Run reports it
-		return err
-	})
-}
-
 // Registry returns the members and the invitations, for a gateway. Its format is zero
 // if credentials are issued by hand.
 func (c *Cache) Registry(ctx context.Context) (registry *joinpb.Registry, _ error) {
@@ -169,32 +149,22 @@ func (c *Cache) Registry(ctx context.Context) (registry *joinpb.Registry, _ erro
 	return registry, err
 }
 
-func (c *Cache) install(d *directorypb.Directory) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if d.GetVersion() <= c.Current().Version {
-		return nil
+// use makes a revision the current one. The caller holds mu.
+func (c *Cache) use(next directorypb.Revision, hasNewSettings bool) {
+	old := c.current.Load()
+	now := &held{Revision: next, changed: make(chan struct{}), settingsChanged: old.settingsChanged}
+	if hasNewSettings {
+		d := next.Settings
+		c.creds.Lockout.Set(d.LockedOut())
+		if err := c.creds.Keys.UseKeyring(d.Keyring); err != nil {
+			c.logger.Error("taking the deployment's new keys", "error", err)
+		}
+		c.roster.Store(c.newRoster(d))
+		now.settingsChanged = make(chan struct{})
+		defer close(old.settingsChanged)
 	}
-	if err := stored.CheckFormat(d.Format, directorypb.Format); err != nil {
-		return fmt.Errorf("this process keeps its old copy, and does not learn of revoked keys: %w", err)
-	}
-	// A revoked key has to stop working even if the disk is full.
-	if err := stored.Write(c.path, d); err != nil {
-		c.logger.Error("saving the directory", "error", err)
-	}
-	c.use(d)
-	close(c.changed)
-	c.changed = make(chan struct{})
-	return nil
-}
-
-func (c *Cache) use(d *directorypb.Directory) {
-	c.creds.Lockout.Set(d.LockedOut())
-	if err := c.creds.Keys.UseKeyring(d.Keyring); err != nil {
-		c.logger.Error("taking the deployment's new keys", "error", err)
-	}
-	c.roster.Store(c.newRoster(d))
-	c.current.Store(d)
+	c.current.Store(now)
+	close(old.changed)
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -42,3 +42,17 @@ func TestFixtures(t *testing.T) {
 		storedtest.Refused(t, dir, filepath.Join(dir, "directory"), func() error { _, err := open(dir); return err })
 	})
 }
+
+func TestJournalFixtures(t *testing.T) {
+	storedtest.Each(t, "directory-journal", directorypb.Format, func(t *testing.T, dir string) {
+		writeJournal(t, openIn(t, dir))
+	}, func(t *testing.T, dir string) {
+		cache := openIn(t, dir)
+		storedtest.Holds(t, cache.Current(), `version: 14 keys {key: "bb" value {id: "k2"}} killed_key_ids: "k1"`)
+		storedtest.Equal(t, []any{len(cache.Current().Keys), namesIn(cache)}, "[1 [new]]")
+
+		storedtest.Check(t, cache.file.append(&directorypb.Delta{Format: storedtest.Later}))
+		path := filepath.Join(dir, "directory")
+		storedtest.Refused(t, dir, path, func() error { _, err := ReadFile(path); return err })
+	})
+}

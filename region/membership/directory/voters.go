@@ -14,6 +14,9 @@ import (
 // for it must not hold up finding the winner of an ordinary election.
 const sparesAfter = 6 * time.Second
 
+// compressMinBytes leaves all requests uncompressed but a CatchUp.
+const compressMinBytes = 1 << 20
+
 type voter struct {
 	directorypb.FederationClient
 	address string
@@ -43,7 +46,8 @@ func (c *Cache) newRoster(d *directorypb.Directory) *roster {
 		if v := known[address]; v != nil {
 			return append(list, v)
 		}
-		client := directorypb.NewFederationClient(c.client, "https://"+address, connect.WithReadMaxBytes(MaxBytes))
+		client := directorypb.NewFederationClient(c.client, "https://"+address,
+			connect.WithReadMaxBytes(MaxBytes), connect.WithSendGzip(), connect.WithCompressMinBytes(compressMinBytes))
 		return append(list, &voter{client, address})
 	}
 	r := &roster{}
@@ -62,6 +66,13 @@ func (c *Cache) newRoster(d *directorypb.Directory) *roster {
 
 // askLeader tries voters in turn until one gives an answer, or ctx ends.
 func (c *Cache) askLeader(ctx context.Context, call func(context.Context, directorypb.FederationClient) error) error {
+	return c.askLeaderWithin(ctx, callTimeout, call)
+}
+
+// askLeaderWithin is askLeader, and gives each voter that long to answer.
+func (c *Cache) askLeaderWithin(
+	ctx context.Context, timeout time.Duration, call func(context.Context, directorypb.FederationClient) error,
+) error {
 	began := time.Now()
 	for round := 0; ctx.Err() == nil; round++ {
 		r := c.roster.Load()
@@ -71,7 +82,7 @@ func (c *Cache) askLeader(ctx context.Context, call func(context.Context, direct
 			voters = append(voters, r.spares[round%len(r.spares)])
 		}
 		for _, v := range voters {
-			callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+			callCtx, cancel := context.WithTimeout(ctx, timeout)
 			err := call(callCtx, v)
 			cancel()
 			isRefusal := connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable

@@ -17,10 +17,10 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/region/consensus/backup"
 	"skerry.dev/skerry/region/consensus/federation"
 	"skerry.dev/skerry/region/consensus/raftlog"
+	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/join"
 	"skerry.dev/skerry/scheduler"
@@ -127,8 +127,7 @@ func (p *Plan) newestCache(files []string) (newest *directorypb.Directory, _ err
 	gatewayDir := join.Host(filepath.Dir(p.Dir)).Dir(identity.Gateway)
 	own := []string{filepath.Join(p.Dir, "directory"), filepath.Join(gatewayDir, "directory")}
 	for _, path := range slices.Concat(own, files) {
-		cache := &directorypb.Directory{}
-		err := stored.Read(path, cache, directorypb.Format)
+		cache, err := directory.ReadFile(path)
 		if err != nil && slices.Contains(files, path) {
 			return nil, fmt.Errorf("--cache: %w", err)
 		}

@@ -11,9 +11,8 @@ import (
 	"testing"
 
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/networkpb"
-	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/region/membership/directory"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/join"
 	skerry "skerry.dev/skerry/sdk/go"
@@ -33,9 +32,9 @@ func (c *cluster) tenant(name string) (*skerry.Client, api.Key) {
 
 // open has a member open a secret, as the first host's scheduler has it now.
 func (c *cluster) open(member *identity.Credentials, name string) (string, error) {
-	d := &directorypb.Directory{}
 	dir := join.Host(c.hosts[firstHost].dir).Dir(identity.Scheduler)
-	c.check(stored.Read(filepath.Join(dir, "directory"), d, directorypb.Format))
+	d, err := directory.ReadFile(filepath.Join(dir, "directory"))
+	c.check(err)
 	return member.Keys.Unseal(networkpb.SecretUse("default", name), d.Secret("default", name).GetSealed())
 }
 
