@@ -74,10 +74,15 @@ type Federation interface {
 
 // Change commits a change to the directory.
 func Change(c echo.Context, federation Federation, change *directorypb.Change) error {
+	return Apply(c.Request().Context(), federation, change)
+}
+
+// Apply is Change, for work that may outlast its request.
+func Apply(ctx context.Context, federation Federation, change *directorypb.Change) error {
 	if err := change.Validate(); err != nil {
 		return httpx.BadRequest("%v", err)
 	}
-	err := federation.Apply(c.Request().Context(), change)
+	err := federation.Apply(ctx, change)
 	switch {
 	case errors.Is(err, directory.ErrUnreachable):
 		return api.Errorf(http.StatusServiceUnavailable, "%v", err)

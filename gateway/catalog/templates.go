@@ -84,7 +84,7 @@ func (t Template) Ready(tag string) (*directorypb.Build, error) {
 	}
 	if len(t.Tags) == 0 {
 		return nil, api.Errorf(http.StatusNotFound, "template %s has no build that is ready; the status of its last is %s",
-			t.Name, BuildStatus(t.Shown()))
+			t.Name, api.DescribeStatus(BuildStatus(t.Shown()), t.Shown().Queued))
 	}
 	return nil, api.Errorf(http.StatusNotFound, "template %s has no tag %.80q; its tags are %.400s",
 		t.Name, tag, strings.Join(slices.Sorted(maps.Keys(t.Tags)), ", "))
@@ -103,5 +103,11 @@ var buildStatuses = map[directorypb.Build_State]string{
 	directorypb.Build_STATE_FAILED:   api.BuildError,
 }
 
-// BuildStatus returns a build's state in the API's words.
-func BuildStatus(b *directorypb.Build) string { return buildStatuses[b.State] }
+// BuildStatus returns a build's state in the API's words. E2B's SDKs fail on any other, so a queued
+// build is one that is waiting.
+func BuildStatus(b *directorypb.Build) string {
+	if b.Queued {
+		return api.BuildWaiting
+	}
+	return buildStatuses[b.State]
+}

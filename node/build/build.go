@@ -28,8 +28,6 @@ type build struct {
 	log     *log
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
-	unasked *time.Timer
-	done    chan struct{} // closed once outcome is set
 	outcome *directorypb.Outcome
 
 	requestMu sync.Mutex

@@ -65,7 +65,6 @@ func TestAnUploadThatIsCutShortLeavesTheLastOne(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer b.cache.Close()
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, _ = io.WriteString(w, "contents")

@@ -15,7 +15,7 @@ func TestLogFixtures(t *testing.T) {
 	const contents = `lines {unix_ms: 1000 level: "info" step: "1" text: "Collecting numpy"}
 		lines {unix_ms: 2000 level: "error" step: "finalize" text: "exit 1"}`
 	storedtest.Each(t, "build-log", buildpb.Format, func(t *testing.T, dir string) {
-		storedtest.Check(t, logs{dir}.keep("b1", &log{lines: storedtest.Parse[buildpb.Log](t, contents).Lines}))
+		storedtest.Check(t, logs{dir}.keep(&log{lines: storedtest.Parse[buildpb.Log](t, contents).Lines}, "b1"))
 	}, func(t *testing.T, dir string) {
 		lines, err := logs{dir}.read("b1")
 		storedtest.Check(t, err)

@@ -23,7 +23,9 @@ const (
 	lineBytes      = 128
 	// tailLines of the output that is over the limit are kept for the end of the step.
 	tailLines = 50
-	maxLogs   = 1000
+	maxLogs   = 10_000
+	// maxLogsBytes bounds those together.
+	maxLogsBytes = 1 << 30
 )
 
 const levelInfo, levelWarn, levelError = "info", "warn", "error"
@@ -124,20 +126,29 @@ func (l *log) flush() {
 // logs keeps the logs of the builds that have ended last.
 type logs struct{ dir string }
 
-func (s logs) keep(id string, l *log) error {
-	if err := stored.Write(filepath.Join(s.dir, id), &buildpb.Log{Format: buildpb.Format, Lines: l.all()}); err != nil {
+// keep stores one log for builds that have shared it.
+func (s logs) keep(l *log, id string, others ...string) error {
+	path := filepath.Join(s.dir, id)
+	if err := stored.Write(path, &buildpb.Log{Format: buildpb.Format, Lines: l.all()}); err != nil {
 		return err
 	}
-	entries, err := os.ReadDir(s.dir)
-	var files []fs.FileInfo
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			files = append(files, info)
-		}
+	var err error
+	for _, other := range others {
+		err = errors.Join(err, os.Link(path, filepath.Join(s.dir, other)))
 	}
-	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, old := range files[min(maxLogs, len(files)):] {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, old.Name())))
+	return err
+}
+
+// prune removes the oldest.
+func (s logs) prune() error {
+	files, err := oldestFirst(s.dir)
+	var count, bytes int64
+	for _, file := range slices.Backward(files) {
+		count++
+		bytes += file.Size()
+		if count > maxLogs || bytes > maxLogsBytes {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, file.Name())))
+		}
 	}
 	return err
 }

@@ -47,7 +47,7 @@ func (b *Builder) dispatch(w http.ResponseWriter, r *http.Request) *api.Error {
 		return b.serveFiles(w, r, name)
 	}
 	if id, ok := strings.CutPrefix(r.URL.Path, buildpb.RecipePath); ok && ids.CheckName("build", id) == nil {
-		return b.takeRecipe(r, id)
+		return b.takeRecipe(w, r, id)
 	}
 	if id, ok := strings.CutPrefix(r.URL.Path, buildpb.LogPath); ok && ids.CheckName("build", id) == nil {
 		return b.serveLog(w, r, id)
@@ -69,8 +69,8 @@ func (b *Builder) serveFiles(w http.ResponseWriter, r *http.Request, name string
 	select {
 	case b.uploads <- struct{}{}:
 		defer func() { <-b.uploads }()
-	default:
-		return api.Errorf(http.StatusTooManyRequests, "the node takes %d uploads at once; try again", maxUploads)
+	case <-r.Context().Done():
+		return api.Errorf(http.StatusServiceUnavailable, "the upload did not get its turn; try again")
 	}
 	conn := http.NewResponseController(w)
 	files, err := b.blobs.unpack(r.Context(), uploadKey(tenant, hash), watched{r.Body, conn.SetReadDeadline})
@@ -98,25 +98,25 @@ func (w watched) Read(p []byte) (int, error) {
 	return w.Reader.Read(p)
 }
 
-func (b *Builder) takeRecipe(r *http.Request, id string) *api.Error {
+func (b *Builder) takeRecipe(w http.ResponseWriter, r *http.Request, id string) *api.Error {
 	recipe := &buildpb.Recipe{}
 	data, err := io.ReadAll(io.LimitReader(r.Body, maxRecipeBytes))
 	if err != nil || proto.Unmarshal(data, recipe) != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "the recipe did not arrive whole; try again")
 	}
-	if err := b.accept(id, recipe); err != nil {
-		return api.Errorf(http.StatusTooManyRequests, "the node is busy: %v; try again", err)
+	accepted, err := b.queue.accept(id, recipe)
+	if err != nil {
+		return api.Errorf(http.StatusServiceUnavailable, "the node cannot take the build: %v; build again", err)
 	}
+	data, _ = proto.Marshal(accepted) // an ID is valid text
+	_, _ = w.Write(data)
 	return nil
 }
 
 // linesOf returns the log of a build that is known, or that has ended lately.
 func (b *Builder) linesOf(id string) ([]*buildpb.Line, error) {
-	b.mu.Lock()
-	j := b.builds[id]
-	b.mu.Unlock()
-	if j != nil {
-		return j.log.all(), nil
+	if l := b.queue.logOf(id); l != nil {
+		return l.all(), nil
 	}
 	return b.logs.read(id)
 }

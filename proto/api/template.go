@@ -10,6 +10,14 @@ const (
 	BuildError    = "error"
 )
 
+// DescribeStatus is for people. It tells a build that is queued from one that waits for its recipe.
+func DescribeStatus(status string, queued bool) string {
+	if queued {
+		return "queued"
+	}
+	return status
+}
+
 // TemplateImagePrefix starts the name of an image that stands for a template, as in
 // a Dockerfile's FROM template/base.
 const TemplateImagePrefix = "template/"
@@ -85,11 +93,22 @@ type Step struct {
 	Gzip            bool `json:"gzip,omitempty"`
 }
 
+// Cancellation ends one of a template's builds, or without a BuildID all that have not ended.
+type Cancellation struct {
+	BuildID string `json:"buildID,omitempty"`
+}
+
+// CancelledBuilds answers a Cancellation.
+type CancelledBuilds struct {
+	BuildIDs []string `json:"buildIDs"`
+}
+
 // BuildStatus has a page of the build's log.
 type BuildStatus struct {
 	TemplateID string         `json:"templateID"`
 	BuildID    string         `json:"buildID"`
 	Status     string         `json:"status"`
+	Queued     bool           `json:"queued"`
 	Logs       []string       `json:"logs"`
 	LogEntries []BuildLogLine `json:"logEntries"`
 	Reason     *BuildFailure  `json:"reason,omitempty"`
@@ -114,6 +133,7 @@ type BuildFailure struct {
 type Build struct {
 	BuildID     string     `json:"buildID"`
 	Status      string     `json:"status"`
+	Queued      bool       `json:"queued"`
 	Tags        []string   `json:"tags"`
 	CreatedAt   time.Time  `json:"createdAt"`
 	UpdatedAt   time.Time  `json:"updatedAt"`
@@ -136,6 +156,7 @@ type TemplateInfo struct {
 
 	BuildID      string    `json:"buildID"`
 	BuildStatus  string    `json:"buildStatus"`
+	BuildQueued  bool      `json:"buildQueued"`
 	BuildCount   uint32    `json:"buildCount"`
 	DefaultBuild *Build    `json:"defaultBuild,omitempty"`
 	CPUCount     uint32    `json:"cpuCount"`

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 )
 
-// Format is the version of Settings and Log that this release writes.
+// Format is the version of Settings, Log and Queued that this release writes.
 const Format = 1
 
 // The types of steps.

@@ -38,8 +38,13 @@ type Recipe struct {
 	ReadyCommand string  `protobuf:"bytes,8,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
 	// The image's own user and directory become the template's, as in Docker, in place of E2B's.
 	ImageDefaults bool `protobuf:"varint,70,opt,name=image_defaults,json=imageDefaults,proto3" json:"image_defaults,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// A digest of what the directory says of the build, such as its size and its base. Builds whose
+	// recipes are the same, with this, are identical. Release 33eca20 leaves it out.
+	Context []byte `protobuf:"bytes,80,opt,name=context,proto3" json:"context,omitempty"`
+	// The inputs in the outcome of the template's previous build.
+	PreviousInputs []byte `protobuf:"bytes,81,opt,name=previous_inputs,json=previousInputs,proto3" json:"previous_inputs,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Recipe) Reset() {
@@ -135,6 +140,137 @@ func (x *Recipe) GetImageDefaults() bool {
 	return false
 }
 
+func (x *Recipe) GetContext() []byte {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
+func (x *Recipe) GetPreviousInputs() []byte {
+	if x != nil {
+		return x.PreviousInputs
+	}
+	return nil
+}
+
+// Accepted is a node's answer to a recipe.
+type Accepted struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node is busy, so the build has to wait for its turn.
+	Queued bool `protobuf:"varint,1,opt,name=queued,proto3" json:"queued,omitempty"`
+	// The ID of an identical build that it has joined.
+	Joins         string `protobuf:"bytes,2,opt,name=joins,proto3" json:"joins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Accepted) Reset() {
+	*x = Accepted{}
+	mi := &file_buildpb_build_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Accepted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Accepted) ProtoMessage() {}
+
+func (x *Accepted) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
+func (*Accepted) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Accepted) GetQueued() bool {
+	if x != nil {
+		return x.Queued
+	}
+	return false
+}
+
+func (x *Accepted) GetJoins() string {
+	if x != nil {
+		return x.Joins
+	}
+	return ""
+}
+
+// Queued is stored by a node for each build that has not had its turn, unless its recipe has credentials.
+type Queued struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Recipe *Recipe                `protobuf:"bytes,2,opt,name=recipe,proto3" json:"recipe,omitempty"`
+	// As in Accepted.
+	Joins         string `protobuf:"bytes,3,opt,name=joins,proto3" json:"joins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Queued) Reset() {
+	*x = Queued{}
+	mi := &file_buildpb_build_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Queued) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Queued) ProtoMessage() {}
+
+func (x *Queued) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Queued.ProtoReflect.Descriptor instead.
+func (*Queued) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Queued) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Queued) GetRecipe() *Recipe {
+	if x != nil {
+		return x.Recipe
+	}
+	return nil
+}
+
+func (x *Queued) GetJoins() string {
+	if x != nil {
+		return x.Joins
+	}
+	return ""
+}
+
 type Step struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Type      string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
@@ -150,7 +286,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_buildpb_build_proto_msgTypes[1]
+	mi := &file_buildpb_build_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -162,7 +298,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[1]
+	mi := &file_buildpb_build_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -175,7 +311,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{1}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Step) GetType() string {
@@ -231,7 +367,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_buildpb_build_proto_msgTypes[2]
+	mi := &file_buildpb_build_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -243,7 +379,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[2]
+	mi := &file_buildpb_build_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -256,7 +392,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{2}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Settings) GetFormat() uint32 {
@@ -327,7 +463,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_buildpb_build_proto_msgTypes[3]
+	mi := &file_buildpb_build_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +475,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[3]
+	mi := &file_buildpb_build_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +488,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{3}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Action) GetUser() string {
@@ -464,7 +600,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_buildpb_build_proto_msgTypes[4]
+	mi := &file_buildpb_build_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +612,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[4]
+	mi := &file_buildpb_build_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +625,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{4}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Copy) GetSource() string {
@@ -531,7 +667,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_buildpb_build_proto_msgTypes[5]
+	mi := &file_buildpb_build_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +679,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[5]
+	mi := &file_buildpb_build_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +692,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{5}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Log) GetFormat() uint32 {
@@ -585,7 +721,7 @@ type Line struct {
 
 func (x *Line) Reset() {
 	*x = Line{}
-	mi := &file_buildpb_build_proto_msgTypes[6]
+	mi := &file_buildpb_build_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +733,7 @@ func (x *Line) String() string {
 func (*Line) ProtoMessage() {}
 
 func (x *Line) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[6]
+	mi := &file_buildpb_build_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +746,7 @@ func (x *Line) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Line.ProtoReflect.Descriptor instead.
 func (*Line) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{6}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Line) GetUnixMs() int64 {
@@ -645,7 +781,7 @@ var File_buildpb_build_proto protoreflect.FileDescriptor
 
 const file_buildpb_build_proto_rawDesc = "" +
 	"\n" +
-	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xa6\x02\n" +
+	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xe9\x02\n" +
 	"\x06Recipe\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1a\n" +
@@ -655,7 +791,16 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\x05steps\x18\x06 \x03(\v2\x15.skerry.build.v1.StepR\x05steps\x12#\n" +
 	"\rstart_command\x18\a \x01(\tR\fstartCommand\x12#\n" +
 	"\rready_command\x18\b \x01(\tR\freadyCommand\x12%\n" +
-	"\x0eimage_defaults\x18F \x01(\bR\rimageDefaults\"{\n" +
+	"\x0eimage_defaults\x18F \x01(\bR\rimageDefaults\x12\x18\n" +
+	"\acontext\x18P \x01(\fR\acontext\x12'\n" +
+	"\x0fprevious_inputs\x18Q \x01(\fR\x0epreviousInputs\"8\n" +
+	"\bAccepted\x12\x16\n" +
+	"\x06queued\x18\x01 \x01(\bR\x06queued\x12\x14\n" +
+	"\x05joins\x18\x02 \x01(\tR\x05joins\"g\n" +
+	"\x06Queued\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12/\n" +
+	"\x06recipe\x18\x02 \x01(\v2\x17.skerry.build.v1.RecipeR\x06recipe\x12\x14\n" +
+	"\x05joins\x18\x03 \x01(\tR\x05joins\"{\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x1d\n" +
@@ -712,29 +857,32 @@ func file_buildpb_build_proto_rawDescGZIP() []byte {
 	return file_buildpb_build_proto_rawDescData
 }
 
-var file_buildpb_build_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_buildpb_build_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_buildpb_build_proto_goTypes = []any{
 	(*Recipe)(nil),   // 0: skerry.build.v1.Recipe
-	(*Step)(nil),     // 1: skerry.build.v1.Step
-	(*Settings)(nil), // 2: skerry.build.v1.Settings
-	(*Action)(nil),   // 3: skerry.build.v1.Action
-	(*Copy)(nil),     // 4: skerry.build.v1.Copy
-	(*Log)(nil),      // 5: skerry.build.v1.Log
-	(*Line)(nil),     // 6: skerry.build.v1.Line
-	nil,              // 7: skerry.build.v1.Settings.EnvEntry
-	nil,              // 8: skerry.build.v1.Action.EnvEntry
+	(*Accepted)(nil), // 1: skerry.build.v1.Accepted
+	(*Queued)(nil),   // 2: skerry.build.v1.Queued
+	(*Step)(nil),     // 3: skerry.build.v1.Step
+	(*Settings)(nil), // 4: skerry.build.v1.Settings
+	(*Action)(nil),   // 5: skerry.build.v1.Action
+	(*Copy)(nil),     // 6: skerry.build.v1.Copy
+	(*Log)(nil),      // 7: skerry.build.v1.Log
+	(*Line)(nil),     // 8: skerry.build.v1.Line
+	nil,              // 9: skerry.build.v1.Settings.EnvEntry
+	nil,              // 10: skerry.build.v1.Action.EnvEntry
 }
 var file_buildpb_build_proto_depIdxs = []int32{
-	1, // 0: skerry.build.v1.Recipe.steps:type_name -> skerry.build.v1.Step
-	7, // 1: skerry.build.v1.Settings.env:type_name -> skerry.build.v1.Settings.EnvEntry
-	8, // 2: skerry.build.v1.Action.env:type_name -> skerry.build.v1.Action.EnvEntry
-	4, // 3: skerry.build.v1.Action.copy:type_name -> skerry.build.v1.Copy
-	6, // 4: skerry.build.v1.Log.lines:type_name -> skerry.build.v1.Line
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3,  // 0: skerry.build.v1.Recipe.steps:type_name -> skerry.build.v1.Step
+	0,  // 1: skerry.build.v1.Queued.recipe:type_name -> skerry.build.v1.Recipe
+	9,  // 2: skerry.build.v1.Settings.env:type_name -> skerry.build.v1.Settings.EnvEntry
+	10, // 3: skerry.build.v1.Action.env:type_name -> skerry.build.v1.Action.EnvEntry
+	6,  // 4: skerry.build.v1.Action.copy:type_name -> skerry.build.v1.Copy
+	8,  // 5: skerry.build.v1.Log.lines:type_name -> skerry.build.v1.Line
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_buildpb_build_proto_init() }
@@ -742,7 +890,7 @@ func file_buildpb_build_proto_init() {
 	if File_buildpb_build_proto != nil {
 		return
 	}
-	file_buildpb_build_proto_msgTypes[3].OneofWrappers = []any{
+	file_buildpb_build_proto_msgTypes[5].OneofWrappers = []any{
 		(*Action_Run)(nil),
 		(*Action_Copy)(nil),
 		(*Action_MakeUser)(nil),
@@ -754,7 +902,7 @@ func file_buildpb_build_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_buildpb_build_proto_rawDesc), len(file_buildpb_build_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

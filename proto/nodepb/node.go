@@ -116,6 +116,12 @@ func (p *Place) PoolKey() string {
 	return cmp.Or(p.GetBuilt().GetTemplate().GetId(), p.GetTemplateId())
 }
 
+// MaxQueued is how long a build may wait for its turn.
+const MaxQueued = 24 * time.Hour
+
+// BuildSlots returns how many builds run at once on a node with so many CPUs.
+func BuildSlots(cpus int) int { return max(2, cpus/4) }
+
 // RefOf returns where the store has an image.
 func RefOf(image *directorypb.Image) *StoredRef {
 	return &StoredRef{Tenant: image.GetTenant(), Id: image.GetId()}

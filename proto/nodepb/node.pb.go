@@ -522,7 +522,7 @@ func (*Command_RunBuild) isCommand_Kind() {}
 
 // RunBuild starts a build whose recipe a gateway has brought. Like Place, it is
 // repeated while the answer is OUTCOME_STARTING. A build that is no longer asked
-// about is given up.
+// about is given up. A queued one is not asked about until it has its turn.
 type RunBuild struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Built         *Built                 `protobuf:"bytes,1,opt,name=built,proto3" json:"built,omitempty"`

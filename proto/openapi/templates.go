@@ -89,6 +89,12 @@ func init() {
 			Replies: Replies{202: raw("application/json")},
 		},
 		Operation{
+			Route:   "POST /templates/:id/cancel",
+			Summary: "Cancel a template's builds that have not ended, or one of them",
+			Body:    api.Cancellation{},
+			Replies: Replies{200: api.CancelledBuilds{}},
+		},
+		Operation{
 			Route:   "GET /templates/:id/builds/:build/status",
 			Summary: "Get a build's status, and a page of its log",
 			Query: []Param{
@@ -136,6 +142,10 @@ func init() {
 	explain[api.Step]("args",
 		"RUN: command, user. COPY: source, destination, owner, mode. ENV and ARG: names and values in turn.")
 	explain[api.Step]("quoted", "Its values are words of a Dockerfile, which still have their quotes.")
+	const queued = "The status is waiting because the build has not had its turn yet."
+	explain[api.BuildStatus]("queued", queued)
+	explain[api.Build]("queued", queued)
+	explain[api.TemplateInfo]("buildQueued", queued)
 	explain[api.BuildStatus]("status", "Read the log on until a page is empty.", api.BuildWaiting, api.BuildBuilding,
 		api.BuildReady, api.BuildError)
 }

@@ -1,9 +1,11 @@
 // Package builds sees the builds of tenants' templates through, and tells nodes of their results.
 // A build's state is in the directory, and its recipe and its log are on its node, so any leader
-// of that node's region can carry on with it.
+// of that node's region can carry on with it. A node marks a build as queued if it is busy, and the
+// leader gives the queued builds their turns (queue.go).
 package builds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,9 +20,10 @@ import (
 )
 
 const (
-	maxBuilds = 256
-	// maxSilence is how long a build's node may be out of reach.
+	// maxSilence is how long a running build's node may be out of reach.
 	maxSilence = 30 * time.Second
+	// maxAbsence is the same for a queued build, which outlasts a reboot.
+	maxAbsence = 10 * time.Minute
 	// recipeWait allows for uploading a build's files.
 	recipeWait = 6 * time.Hour
 )
@@ -86,24 +89,89 @@ func (r *Runner) Pooled(directory *directorypb.Directory, node *nodepb.Report) (
 	return pooled
 }
 
+// A dispatcher is the state of Run.
+type dispatcher struct {
+	*Runner
+	workers *term.Workers // the nodes' slots bound them
+	turns   turns
+	queued  map[string]task      // by the build's ID, as of the last pass
+	absent  map[string]time.Time // since when each node that has builds has been out of reach
+}
+
 // Run runs the region's builds until the term ends.
 func (r *Runner) Run() {
-	workers := r.term.NewWorkers(maxBuilds)
+	d := &dispatcher{Runner: r, workers: r.term.NewWorkers(term.Unlimited), turns: turns{last: map[string]uint64{}}}
 	for {
 		changed := r.term.Directory.Changed()
 		templates := r.term.Directory.Templates()
-		for t, b := range templates.Builds(directorypb.Build_STATE_BUILDING) {
-			if b.Region == r.term.Region {
-				workers.Try(b.Id, func() { r.build(t, b) })
-			}
-		}
-		for t, b := range templates.Builds(directorypb.Build_STATE_WAITING) {
-			if b.Region == r.term.Region && time.Since(time.UnixMilli(b.CreatedUnixMs)) > recipeWait {
-				workers.Try(b.Id, func() { r.finish(t, b, &directorypb.Outcome{Failure: "the build was never started"}) })
-			}
-		}
+		d.dispatch(templates)
+		d.dropAbandoned(templates)
 		if !r.term.SleepUntil(changed, time.Second) {
 			return
+		}
+	}
+}
+
+func (d *dispatcher) dispatch(templates *directorypb.TemplateSet) {
+	byNode := map[string][]task{}
+	queued := map[string]task{}
+	for t, b := range templates.Builds(directorypb.Build_STATE_BUILDING) {
+		if b.Region != d.term.Region {
+			continue
+		}
+		byNode[b.Node] = append(byNode[b.Node], task{t, b})
+		if b.Queued {
+			queued[b.Id] = task{t, b}
+		} else {
+			d.workers.Try(b.Id, func() { d.build(t, b) })
+		}
+	}
+	for id, left := range d.queued {
+		if _, stays := queued[id]; !stays { // its node has to hear if it was cancelled
+			d.workers.Try(id, func() { d.build(left.template, left.build) })
+		}
+	}
+	d.queued = queued
+
+	var admitted []task
+	absent := map[string]time.Time{}
+	for name, tasks := range byNode {
+		node := d.nodes.Fleet.Node(name)
+		if node.Reachable && !node.Report.Stopping {
+			admitted = append(admitted, d.turns.next(tasks, nodepb.BuildSlots(int(node.Report.CpuMillis/1000)))...)
+		} else {
+			absent[name] = cmp.Or(d.absent[name], time.Now())
+		}
+	}
+	d.absent = absent
+	// The next pass has to see these, or it would give the same slots away again.
+	term.ForEach(admitted, func(_ int, t task) {
+		d.apply(t.template, t.build, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Dequeue{Dequeue: true}})
+	})
+}
+
+// dropAbandoned ends the builds that have waited too long for their recipe, their turn or their node.
+func (d *dispatcher) dropAbandoned(templates *directorypb.TemplateSet) {
+	fail := func(t *directorypb.OwnTemplate, b *directorypb.Build, format string, args ...any) {
+		d.workers.Try(b.Id, func() { d.finish(t, b, &directorypb.Outcome{Failure: fmt.Sprintf(format, args...)}) })
+	}
+	for _, queued := range d.queued {
+		t, b := queued.template, queued.build
+		switch since, isAbsent := d.absent[b.Node]; {
+		case isAbsent && time.Since(since) > maxAbsence:
+			fail(t, b, "node %s, where the build was queued, has become unreachable; build again", b.Node)
+		case time.Since(time.UnixMilli(b.CreatedUnixMs)) > nodepb.MaxQueued:
+			fail(t, b, "the build has not had its turn within %s; build again, or add nodes", nodepb.MaxQueued)
+		}
+	}
+	for t, b := range templates.Builds(directorypb.Build_STATE_WAITING) {
+		switch {
+		case b.Region != d.term.Region || time.Since(time.UnixMilli(b.CreatedUnixMs)) < recipeWait:
+		case b.KeepMs == 0: // a voter of release 33eca20 may be left, and could not read a withdrawal
+			fail(t, b, "the build was never started")
+		default:
+			withdraw := &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Withdraw{Withdraw: true}}
+			d.workers.Try(b.Id, func() { d.apply(t, b, withdraw) })
 		}
 	}
 }
@@ -121,15 +189,20 @@ func (r *Runner) awaitOutcome(t *directorypb.OwnTemplate, b *directorypb.Build) 
 		current := r.term.Directory.Templates().Get(t.Tenant, t.Name).Build(b.Id)
 		isCancelled := current.GetState() != directorypb.Build_STATE_BUILDING
 		run := &nodepb.RunBuild{Built: r.describe(t, b), Base: b.Base, Cancel: isCancelled}
-		if err := r.images.Await(ctx, b.Base); err != nil && !r.term.IsOver() && !isCancelled {
+		command := &nodepb.Command{Kind: &nodepb.Command_RunBuild{RunBuild: run}}
+		if isCancelled {
+			// If this is lost, the node gives the build up when nobody asks about it.
+			_, _ = r.nodes.Send(ctx, b.Node, command, nodes.SlowTimeout)
+			return nil
+		}
+		if err := r.images.Await(ctx, b.Base); err != nil && !r.term.IsOver() {
 			return &directorypb.Outcome{Failure: fmt.Sprintf("the template that it starts from: %v", err), FailedStep: "base"}
 		}
-		command := &nodepb.Command{Kind: &nodepb.Command_RunBuild{RunBuild: run}}
 		reply, err := r.nodes.Send(ctx, b.Node, command, nodes.SlowTimeout)
 		switch {
-		case isCancelled, errors.Is(err, raftlog.ErrNotLeader):
+		case errors.Is(err, raftlog.ErrNotLeader):
 			return nil
-		case err != nil:
+		case err != nil, reply.Outcome == nodepb.Outcome_OUTCOME_BUSY:
 			r.term.Sleep(term.Tick)
 		case reply.Outcome == nodepb.Outcome_OUTCOME_STARTING:
 			heard = time.Now()
@@ -145,12 +218,14 @@ func (r *Runner) awaitOutcome(t *directorypb.OwnTemplate, b *directorypb.Build) 
 
 // finish records an outcome. If that fails, Run asks the node again, which remembers it.
 func (r *Runner) finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcome *directorypb.Outcome) {
-	change := &directorypb.TemplateChange{
-		Tenant:    t.Tenant,
-		Name:      t.Name,
-		BuildId:   b.Id,
-		NowUnixMs: time.Now().UnixMilli(),
-		Kind:      &directorypb.TemplateChange_Finish{Finish: outcome},
-	}
+	r.apply(t, b, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Finish{Finish: outcome}})
+}
+
+// apply asks for a change to a build. If that fails, the directory still shows Run that it is needed.
+func (r *Runner) apply(t *directorypb.OwnTemplate, b *directorypb.Build, change *directorypb.TemplateChange) {
+	change.Tenant = t.Tenant
+	change.Name = t.Name
+	change.BuildId = b.Id
+	change.NowUnixMs = time.Now().UnixMilli()
 	_ = r.term.Directory.Apply(r.term.Context(), &directorypb.Change{Kind: &directorypb.Change_Template{Template: change}})
 }

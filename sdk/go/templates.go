@@ -11,8 +11,11 @@ import (
 	"skerry.dev/skerry/proto/api"
 )
 
-// buildPoll is the pause after a page of a build's log that has nothing new.
-const buildPoll = 200 * time.Millisecond
+const (
+	// buildPoll is the pause after a page of a build's log that has nothing new.
+	buildPoll      = 200 * time.Millisecond
+	abandonTimeout = 3 * time.Second
+)
 
 // A TemplateBuild is all that a build of a template needs.
 type TemplateBuild struct {
@@ -30,7 +33,7 @@ func (e *BuildError) Error() string { return "the build failed: " + e.Message }
 
 func templatePath(name string) string { return "/templates/" + url.PathEscape(name) }
 
-// StartBuild returns once the build is under way. It then goes on without the client.
+// StartBuild returns once the build is under way or queued. It then goes on without the client.
 func (c *Client) StartBuild(ctx context.Context, b TemplateBuild) (api.RequestedBuild, error) {
 	build, err := call[api.RequestedBuild](ctx, c, http.MethodPost, "/v3/templates", b.NewBuild)
 	if err != nil {
@@ -43,12 +46,31 @@ func (c *Client) StartBuild(ctx context.Context, b TemplateBuild) (api.Requested
 			err = c.putFiles(ctx, link.URL, write)
 		}
 		if err != nil {
+			c.abandon(ctx, build)
 			return build, fmt.Errorf("uploading the build's files: %w", err)
 		}
 	}
 	path := "/v2" + templatePath(build.TemplateID) + "/builds/" + build.BuildID
 	_, err = call[struct{}](ctx, c, http.MethodPost, path, b.Recipe)
+	if err != nil {
+		c.abandon(ctx, build)
+	}
 	return build, err
+}
+
+// abandon takes back a build that could not be started. Otherwise that is done after some hours.
+func (c *Client) abandon(ctx context.Context, build api.RequestedBuild) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
+	defer cancel()
+	_, _ = c.CancelBuilds(ctx, build.TemplateID, build.BuildID)
+}
+
+// CancelBuilds ends one build of a template, or if buildID is empty, all that have not ended. It
+// returns their IDs. An identical build that has joined one of them goes on.
+func (c *Client) CancelBuilds(ctx context.Context, template, buildID string) ([]string, error) {
+	body := api.Cancellation{BuildID: buildID}
+	cancelled, err := call[api.CancelledBuilds](ctx, c, http.MethodPost, templatePath(template)+"/cancel", body)
+	return cancelled.BuildIDs, err
 }
 
 func (c *Client) putFiles(ctx context.Context, link string, write func(io.Writer) error) error {

@@ -38,6 +38,7 @@ func describeBuild(t catalog.Template, b *directorypb.Build) api.Build {
 	d := api.Build{
 		BuildID:     b.Id,
 		Status:      catalog.BuildStatus(b),
+		Queued:      b.Queued,
 		Tags:        t.TagsOf(b),
 		CreatedAt:   describe.Time(b.CreatedUnixMs),
 		UpdatedAt:   describe.Time(max(b.CreatedUnixMs, b.FinishedUnixMs)),
@@ -138,6 +139,7 @@ func (h *Handlers) getBuildStatus(c echo.Context) error {
 		TemplateID: t.Name,
 		BuildID:    b.Id,
 		Status:     catalog.BuildStatus(b),
+		Queued:     b.Queued,
 		Logs:       []string{},
 		LogEntries: []api.BuildLogLine{},
 	}

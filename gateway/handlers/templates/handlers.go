@@ -1,6 +1,6 @@
 // Package templates serves a tenant's routes for templates, their tags and their builds. A build
-// is requested (request.go), given its files (uploads.go), started (recipe.go), and then polled
-// (builds.go).
+// is requested (request.go), given its files (uploads.go), started (start.go, recipe.go), and then
+// polled (builds.go) or cancelled (cancel.go).
 package templates
 
 import (
@@ -57,6 +57,7 @@ func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard) {
 	e.GET("/templates/:id/files/:hash", h.getUploadLink, guard.RequireKey)
 	e.PUT("/templates/:id/files/:hash", h.uploadFiles)
 	e.POST("/v2/templates/:id/builds/:build", h.startBuild, guard.RequireKey)
+	e.POST("/templates/:id/cancel", h.cancelBuilds, guard.RequireKey)
 	e.GET("/templates/:id/builds", h.listBuilds, guard.RequireKey)
 	e.GET("/templates/:id/builds/:build/status", h.getBuildStatus, guard.RequireKey)
 }

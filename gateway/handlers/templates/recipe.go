@@ -1,10 +1,7 @@
 package templates
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -14,7 +11,6 @@ import (
 
 	"skerry.dev/skerry/gateway/auth"
 	"skerry.dev/skerry/gateway/httpx"
-	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/directorypb"
@@ -24,45 +20,6 @@ const maxSteps = 256
 
 // stockImages are E2B's own, which its SDKs start from by default. Ours stand in for them.
 var stockImages = map[string]string{"e2bdev/base": api.TemplateBase, "e2bdev/code-interpreter": api.TemplateInterpreter}
-
-func (h *Handlers) startBuild(c echo.Context) error {
-	t, b, err := h.findBuild(c)
-	if err != nil {
-		return err
-	}
-	var body api.Recipe
-	if err := httpx.ReadJSON(c, &body); err != nil {
-		return err
-	}
-	if b.State == directorypb.Build_STATE_BUILDING { // a repeat
-		return c.JSON(http.StatusAccepted, struct{}{})
-	}
-	if b.State != directorypb.Build_STATE_WAITING {
-		return api.Errorf(http.StatusConflict, "the build has ended; request another")
-	}
-	recipe, start, err := h.readRecipe(c, &body, b)
-	if err != nil {
-		// Or its template would be shown as waiting for hours. The refusal matters more than this.
-		failed := &directorypb.Outcome{Failure: strings.ToValidUTF8(err.Error(), "?")}
-		finish := &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Finish{Finish: failed}}
-		_ = h.changeTemplate(c, t.Name, finish)
-		return err
-	}
-	data, err := proto.Marshal(recipe)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(c.Request().Context(), router.CallTimeout)
-	defer cancel()
-	if _, err := h.askBuilder(ctx, b, http.MethodPut, buildpb.RecipePath+b.Id, bytes.NewReader(data)); err != nil {
-		return err
-	}
-	change := &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}}
-	if err := h.changeTemplate(c, t.Name, change); err != nil {
-		return err
-	}
-	return c.JSON(http.StatusAccepted, struct{}{})
-}
 
 // readRecipe returns what the node is to know, and what the directory is.
 func (h *Handlers) readRecipe(

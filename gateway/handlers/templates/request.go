@@ -2,10 +2,6 @@ package templates
 
 import (
 	"cmp"
-	"context"
-	"crypto/sha256"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,12 +13,12 @@ import (
 	"skerry.dev/skerry/gateway/auth"
 	"skerry.dev/skerry/gateway/catalog"
 	"skerry.dev/skerry/gateway/httpx"
-	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/nodepb"
-	"skerry.dev/skerry/proto/schedulerpb"
 )
+
+// keepEnded is how long a build's client has to learn its outcome, however many builds follow it.
+const keepEnded = 10 * time.Minute
 
 // reservedNames would be taken for a part of a route.
 var reservedNames = []string{"aliases", "tags"}
@@ -50,6 +46,7 @@ func (h *Handlers) requestBuild(c echo.Context) error {
 		Id:            uuid.NewString(),
 		Tags:          tags,
 		CreatedUnixMs: time.Now().UnixMilli(),
+		KeepMs:        keepEnded.Milliseconds(),
 		PoolSize:      *cmp.Or(body.PoolSize, new(old.Tagged(directorypb.DefaultTag).GetPoolSize())),
 		Spec: &directorypb.MachineSpec{
 			Cpus:     cmp.Or(body.CPUCount, directorypb.DefaultCPUs),
@@ -60,7 +57,15 @@ func (h *Handlers) requestBuild(c echo.Context) error {
 	if err := h.checkBuildQuota(auth.TenantOf(c), b); err != nil {
 		return err
 	}
-	if err := h.placeBuild(c, old, b); err != nil {
+	from, err := h.Locator.Locate(c.Request())
+	if err != nil {
+		return err
+	}
+	regions, err := h.Router.Candidates(auth.TenantOf(c), nil, from)
+	if err != nil {
+		return err
+	}
+	if err := h.placeBuild(c.Request().Context(), auth.TenantOf(c), name, regions, b); err != nil {
 		return err
 	}
 	change := &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Add{Add: b}}
@@ -113,74 +118,4 @@ func (h *Handlers) checkBuildQuota(tenantID string, b *directorypb.Build) error 
 			"the templates of tenant %s take %d MB, which is over its quota of stored bytes; delete some", tenantID, stored>>20)
 	}
 	return nil
-}
-
-// placeBuild picks a node. The tenant's builds in a region all go to the same one, which
-// has its cache, and a template stays in the region of its last build. old may be nil.
-func (h *Handlers) placeBuild(c echo.Context, old *directorypb.OwnTemplate, b *directorypb.Build) error {
-	from, err := h.Locator.Locate(c.Request())
-	if err != nil {
-		return err
-	}
-	ranked, err := h.Router.Candidates(auth.TenantOf(c), nil, from)
-	if err != nil {
-		return err
-	}
-	if builds := old.GetBuilds(); len(builds) > 0 {
-		last := slices.Index(ranked, h.Router.Region(builds[len(builds)-1].Region))
-		if last > 0 {
-			ranked = slices.Concat(ranked[last:last+1], ranked[:last], ranked[last+1:])
-		}
-	}
-	ctx, cancel := context.WithTimeout(c.Request().Context(), router.CallTimeout)
-	defer cancel()
-	var reasons []string
-	for _, region := range ranked {
-		node, err := h.findBuilder(ctx, region, auth.TenantOf(c))
-		if err == nil {
-			b.Region = region.Name()
-			b.Node = node.Node
-			b.Address = node.Address
-			return nil
-		}
-		reasons = append(reasons, router.Blame(region, err))
-	}
-	return api.Errorf(http.StatusServiceUnavailable, "no region can take the build now; try again. %s",
-		strings.Join(reasons, "; "))
-}
-
-// findBuilder goes by rendezvous hashing, so that every gateway picks the same node for a tenant.
-func (h *Handlers) findBuilder(
-	ctx context.Context, region *router.Region, tenant string,
-) (best *nodepb.Report, _ error) {
-	req := &schedulerpb.StatusRequest{WithNodes: true}
-	status, err := router.CallQuickly(ctx, region, req, schedulerpb.SchedulerClient.Status)
-	if err != nil {
-		return nil, err
-	}
-	if status.OperatorState.GetDraining() {
-		return nil, errors.New("it is draining")
-	}
-	microVMOnly := h.Directory.Current().Tenants[tenant].GetMicrovmOnly()
-	rank := func(r *nodepb.Report) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(tenant+"/"+r.GetNode()))) }
-	for _, node := range status.Nodes {
-		r := node.Report
-		mayUse := !microVMOnly || r.Platform.GetRuntime() == nodepb.Firecracker
-		if !mayUse || !canBuild(node, status.OperatorState) {
-			continue
-		}
-		if best == nil || rank(r) < rank(best) {
-			best = r
-		}
-	}
-	if best == nil {
-		return nil, errors.New("no node is ready that this tenant may use")
-	}
-	return best, nil
-}
-
-// canBuild reports whether a node has a working store, and is not being emptied.
-func canBuild(node *schedulerpb.NodeStatus, state *schedulerpb.OperatorState) bool {
-	hasStore := node.Report.StoreId != "" && node.Report.StoreProblem == ""
-	return node.Reachable && hasStore && !slices.Contains(state.GetDrainingNodes(), node.Report.Node)
 }

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -39,6 +38,7 @@ func describeTemplate(t catalog.Template) api.TemplateInfo {
 		IsDefault:   t.IsOperators(),
 		BuildID:     b.Id,
 		BuildStatus: catalog.BuildStatus(b),
+		BuildQueued: b.Queued,
 		BuildCount:  t.BuildCount,
 		EnvdVersion: api.EnvdVersion,
 		CPUCount:    b.Spec.Cpus,
@@ -156,10 +156,6 @@ func (h *Handlers) deleteSnapshot(c echo.Context) error {
 }
 
 func (h *Handlers) changeTemplate(c echo.Context, name string, change *directorypb.TemplateChange) error {
-	change.Tenant = auth.TenantOf(c)
-	change.Name = name
-	change.Limits = directorypb.NewTemplateLimits()
-	change.NowUnixMs = time.Now().UnixMilli()
 	auth.AuditOf(c).Target = name
-	return calls.Change(c, h.Directory, &directorypb.Change{Kind: &directorypb.Change_Template{Template: change}})
+	return h.apply(c.Request().Context(), &directorypb.OwnTemplate{Tenant: auth.TenantOf(c), Name: name}, change)
 }

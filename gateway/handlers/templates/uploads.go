@@ -13,7 +13,6 @@ import (
 
 	"github.com/labstack/echo/v4"
 
-	"skerry.dev/skerry/gateway/catalog"
 	"skerry.dev/skerry/gateway/httpx"
 	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
@@ -42,7 +41,7 @@ func (h *Handlers) getUploadLink(c echo.Context) error {
 	if err := buildpb.CheckHash(hash); err != nil {
 		return httpx.BadRequest("%v", err)
 	}
-	b := lastWaiting(t)
+	b := lastWaiting(t.OwnTemplate)
 	if b == nil {
 		return api.Errorf(http.StatusConflict, "no build of template %s waits for files; request one first", t.Name)
 	}
@@ -63,8 +62,8 @@ func (h *Handlers) getUploadLink(c echo.Context) error {
 }
 
 // lastWaiting returns nil if no build waits to be started.
-func lastWaiting(t catalog.Template) *directorypb.Build {
-	for _, b := range slices.Backward(t.Builds) {
+func lastWaiting(t *directorypb.OwnTemplate) *directorypb.Build {
+	for _, b := range slices.Backward(t.GetBuilds()) {
 		if b.State == directorypb.Build_STATE_WAITING {
 			return b
 		}
@@ -79,12 +78,16 @@ func (h *Handlers) uploadFiles(c echo.Context) error {
 	name := c.Param("id")
 	hash := c.Param("hash")
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64) // it is signed
-	b := h.Directory.Templates().Get(query.Get("tenant"), name).Build(query.Get("build"))
+	t := h.Directory.Templates().Get(query.Get("tenant"), name)
+	b := t.Build(query.Get("build"))
+	if b == nil || b.Outcome != nil { // it may have been another client's
+		b = lastWaiting(t)
+	}
 	isSigned := h.Tokens.IsUpload(query.Get("signature"), uploadSubject(name, hash, query), uploadTimeout)
 	switch {
 	case !isSigned || time.Now().Unix() > expires:
 		return api.Errorf(http.StatusUnauthorized, "the link is wrong or has expired; get another from GET %s", c.Path())
-	case b == nil || b.Outcome != nil:
+	case b == nil:
 		return api.Errorf(http.StatusConflict, "the build that the link is for has ended")
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), uploadTimeout)

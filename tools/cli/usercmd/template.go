@@ -19,7 +19,7 @@ import (
 
 func templateCommand() *cobra.Command {
 	return cmdline.Parent("template", "Build and manage your own templates",
-		buildCommand(), listTemplatesCommand(), listBuildsCommand(), buildLogsCommand(),
+		buildCommand(), listTemplatesCommand(), listBuildsCommand(), buildLogsCommand(), cancelBuildCommand(),
 		tagCommand(), untagCommand(), deleteTemplateCommand())
 }
 
@@ -35,7 +35,8 @@ func listTemplatesCommand() *cobra.Command {
 			if x.IsDefault {
 				owner, image = "operator", "-"
 			}
-			t.Row(x.TemplateID, owner, x.BuildStatus, x.CPUCount, x.MemoryMB, x.DiskSizeMB, x.PoolSize, image)
+			status := api.DescribeStatus(x.BuildStatus, x.BuildQueued)
+			t.Row(x.TemplateID, owner, status, x.CPUCount, x.MemoryMB, x.DiskSizeMB, x.PoolSize, image)
 		}
 	}
 	return remote.Report(cmd, run, show)
@@ -54,7 +55,25 @@ func listBuildsCommand() *cobra.Command {
 	show := func(t *output.Table, builds []api.Build) {
 		t.Row("BUILD", "REQUESTED", "STATUS", "TAGS")
 		for _, b := range builds {
-			t.Row(b.BuildID, b.CreatedAt.Format(time.RFC3339), b.Status, strings.Join(b.Tags, ","))
+			status := api.DescribeStatus(b.Status, b.Queued)
+			t.Row(b.BuildID, b.CreatedAt.Format(time.RFC3339), status, strings.Join(b.Tags, ","))
+		}
+	}
+	return remote.Report(cmd, run, show)
+}
+
+func cancelBuildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cancel NAME [BUILD]",
+		Short: "Cancel a template's builds that are queued or running, or one of them",
+		Args:  cobra.RangeArgs(1, 2),
+	}
+	run := func(ctx context.Context, client *skerry.Client, args []string) ([]string, error) {
+		return client.CancelBuilds(ctx, args[0], strings.Join(args[1:], ""))
+	}
+	show := func(t *output.Table, ids []string) {
+		for _, id := range ids {
+			t.Row(id, "cancelled")
 		}
 	}
 	return remote.Report(cmd, run, show)

@@ -33,6 +33,7 @@ func TestTemplates(t *testing.T) {
 	w.run("archives", testArchives)
 	w.run("files stay in their destination", testCopyStaysInside)
 	w.run("failures", testFailedBuilds)
+	w.run("the queue", testQueuedBuilds)
 	w.run("tenants are apart", testTemplatesOfTenants)
 	w.run("sandboxes outlive their template", testDeletedTemplate)
 	w.run("official SDKs", testTemplatesBySDK)
@@ -270,12 +271,6 @@ func testFailedBuilds(w world) {
 	w.restart("sjc-scheduler")
 	w.check(<-ended)
 	w.equal(w.create(options{Template: "slow"}).login("cat note"), "whole")
-
-	ended = slow("sleep 1000")
-	w.signal(syscall.SIGKILL, "sjc-node")
-	w.restart("sjc-node")
-	w.contains((<-ended).Error(), "restarted during the build")
-	w.awaitHealthy("sjc")
 }
 
 // asTenant is newKey, for commands too.
