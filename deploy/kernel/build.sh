@@ -15,8 +15,8 @@ if [ "$1" = --suite ]; then
 fi
 out=$(realpath -m "$1")
 # virtio_pci is for QEMU, under which tests boot the same guest. With tcp_diag, a
-# copy can reset the connections of its source. fuse is for volumes.
-guest_modules="virtio_mmio virtio_pci virtio_blk virtio_net virtio-rng virtio_balloon vmw_vsock_virtio_transport erofs overlay ext4 tcp_diag fuse"
+# copy can reset the connections of its source. fuse is for volumes. dm_mod joins an image's layers.
+guest_modules="virtio_mmio virtio_pci virtio_blk virtio_net virtio-rng virtio_balloon vmw_vsock_virtio_transport dm_mod erofs overlay ext4 tcp_diag fuse"
 host_modules="kvm-amd tun veth bridge nf_tables nft_tproxy nft_limit"
 
 work=$(mktemp -d)
