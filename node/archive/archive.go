@@ -60,6 +60,8 @@ type Archive struct {
 	host     *instance.Host
 	cache    *cache.Cache
 	arrivals *arrival.Fetcher
+	// fetchingLayers has a channel for each layer of an image that is being fetched, by its ID.
+	fetchingLayers sync.Map
 
 	reading   sync.Mutex                         // held while a template is read
 	templates *lru.Cache[string, store.Template] // by the names of their snapshots
@@ -91,6 +93,7 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	a.host.SetImageSource(a.image)
 	a.Parts, err = nodeparts.Open(nodeparts.Config{
 		Host: a.host.Kept(), Store: a.Store, Dir: a.host.Kept().PartsDir(), MakeRoom: a.cache.MakeRoom,
+		Stock: a.host.Kept().Installed().Root,
 	})
 	if err != nil {
 		return nil, err

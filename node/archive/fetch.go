@@ -109,10 +109,14 @@ func (a *Archive) fetch(
 	if err != nil {
 		return nil, err
 	}
+	return manifest.Snapshot, a.fetchFiles(ctx, manifest, dir, opts)
+}
+
+func (a *Archive) fetchFiles(ctx context.Context, manifest store.Manifest, dir string, opts fetchOptions) error {
 	lacking := a.linkLayers(manifest, dir)
 	release, err := a.cache.Claim(dir, lacking.Bytes(), true) // it may be for a resume
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer release()
 
@@ -122,15 +126,15 @@ func (a *Archive) fetch(
 	}
 	now := lacking.Without(later)
 	if err := a.Store.Fetch(ctx, now, dir, opts.base); err != nil {
-		return nil, err
+		return err
 	}
 	for _, id := range now.Layers() {
 		a.cache.Layers.Record(filepath.Join(dir, id.Name), id)
 	}
 	for _, id := range later {
 		if err := a.arrivals.Start(ctx, manifest, id, dir); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return manifest.Snapshot, nil
+	return nil
 }

@@ -53,26 +53,27 @@ func (j *build) loadArchive(into *stage) error {
 		return err
 	}
 	into.image = j.own(emptyImage(j.cfg, j.recipe.Tenant, j.log))
-	for _, file := range layerFiles {
-		if err := j.loadLayer(into, archive, file, "archived "+upload.id+"/"+file); err != nil {
+	for i, file := range layerFiles {
+		layer, err := j.archivedLayer(archive, file, "archived "+upload.id+"/"+file)
+		if err == nil {
+			err = into.image.ApplyShared(j.ctx, layer, i == len(layerFiles)-1)
+		}
+		if err != nil {
 			return fmt.Errorf("layer %.100s: %w", file, err)
 		}
 	}
 	return nil
 }
 
-func (j *build) loadLayer(into *stage, archive *rootfs.Tree, file, key string) error {
-	layer := j.blobs.get(j.ctx, key)
-	if layer == nil {
-		stream, err := archive.Open(file)
-		if err != nil {
-			return err
-		}
-		if layer, err = j.blobs.unpack(j.ctx, key, stream); err != nil {
-			return err
-		}
+func (j *build) archivedLayer(archive *rootfs.Tree, file, key string) (*blob, error) {
+	if layer := j.blobs.get(j.ctx, key); layer != nil {
+		return layer, nil
 	}
-	return into.image.ApplyShared(j.ctx, layer)
+	stream, err := archive.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	return j.blobs.unpack(j.ctx, key, stream)
 }
 
 func readJSON(archive *rootfs.Tree, file string, v any) error {

@@ -2,17 +2,26 @@ package build
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
+	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/rootfs"
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 )
 
-// maxLayerBytes bounds the layers of one image, which stay on the disk while it is built.
-const maxLayerBytes = 3 * maxBytes
+const (
+	// maxLayerBytes bounds the tar archives of one image, which stay on the disk while it is built.
+	maxLayerBytes = 3 * maxBytes
+	// maxSharedLayers leaves room for a template's own layer, and for that of one built on it.
+	maxSharedLayers = machine.MaxImageLayers - 2
+	// minSharedBytes is the least that is worth one of those. Less goes with what follows.
+	minSharedBytes = 32 << 20
+)
 
 // An image is a root filesystem under construction. A build may have several, and closes each.
 type image struct {
@@ -22,6 +31,11 @@ type image struct {
 	cfg    Config
 	tenant string
 	log    *log
+	// below has the layers that the tree has been read from.
+	below []instance.ImageLayer
+	// sharedID names all that ApplyShared has been given, and pendingBytes is how much of that is not below yet.
+	sharedID     string
+	pendingBytes int64
 	// written has the files that the tree had at writtenVersion, unless it is nil.
 	written        *instance.RootImage
 	writtenVersion int
@@ -52,14 +66,20 @@ func (m *image) open(ctx context.Context, base *directorypb.MachineSpec) error {
 		return err
 	}
 	m.cleanups = append(m.cleanups, root.Release)
-	stack, err := rootfs.OpenStack(root.Path)
+	return m.readTree(root)
+}
+
+func (m *image) readTree(root instance.RootImage) error {
+	stack, err := root.Open()
 	if err != nil {
 		return err
 	}
 	m.cleanups = append(m.cleanups, stack.Close)
-	if m.Tree, err = stack.Tree(); err != nil {
+	tree, err := stack.Tree()
+	if err != nil {
 		return err
 	}
+	m.Tree, m.below = tree, root.Layers
 	m.written, m.writtenVersion = &root, m.Tree.Version()
 	return nil
 }
@@ -82,17 +102,48 @@ func (m *image) Close() {
 
 // Apply lays a tar archive over the tree. The image closes the blob, even after an error.
 func (m *image) Apply(ctx context.Context, layer *blob) error {
+	if err := m.keep(layer); err != nil {
+		return err
+	}
+	return m.Tree.Apply(ctx, layer.SectionReader)
+}
+
+func (m *image) keep(layer *blob) error {
 	m.cleanups = append(m.cleanups, layer.Close)
 	m.layerBytes += layer.Size()
 	if m.layerBytes > maxLayerBytes {
 		return fmt.Errorf("its layers and steps have more than %d GiB together", maxLayerBytes>>30)
 	}
-	return m.Tree.Apply(ctx, layer.SectionReader)
+	return nil
 }
 
 // ApplyShared is Apply for a layer of a registry's or an archive's image, which the tenant's other
-// builds are likely to start from too. Such layers come before any other change.
-func (m *image) ApplyShared(ctx context.Context, layer *blob) error { return m.Apply(ctx, layer) }
+// builds are likely to start from too. Such layers come before any other change. It may replace Tree.
+//
+// Whether a layer is written here depends only on what has come so far. So images that start
+// alike get the same layers, on any node.
+func (m *image) ApplyShared(ctx context.Context, layer *blob, isLast bool) error {
+	m.sharedID = fmt.Sprintf("base-%.20x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", m.tenant, m.sharedID, layer.id)))
+	m.pendingBytes += layer.Size()
+	if !isLast && (m.pendingBytes < minSharedBytes || len(m.below) >= maxSharedLayers-1) {
+		return m.Apply(ctx, layer)
+	}
+	m.pendingBytes = 0
+	if err := m.keep(layer); err != nil {
+		return err
+	}
+	root, err := m.cfg.Archive.WriteImage(ctx, m.tenant, m.sharedID, func() (archive.Draft, error) {
+		if err := m.Tree.Apply(ctx, layer.SectionReader); err != nil {
+			return archive.Draft{}, err
+		}
+		return m.draft()
+	})
+	if err != nil {
+		return err
+	}
+	m.cleanups = append(m.cleanups, root.Release)
+	return m.readTree(root)
+}
 
 // Bootable returns the files as they are now, for a machine to boot from until the image is closed.
 func (m *image) Bootable(ctx context.Context) (instance.RootImage, error) {
@@ -110,25 +161,38 @@ func (m *image) Bootable(ctx context.Context) (instance.RootImage, error) {
 func (m *image) Finish(ctx context.Context, as *directorypb.Image) error { return m.write(ctx, as.Id) }
 
 // Store puts a finished image in the region's store, and returns the bytes that count against the tenant.
-func (m *image) Store(ctx context.Context, as *directorypb.Image) (int64, error) {
-	sizes, err := m.cfg.Archive.UploadImage(ctx, as, *m.written)
-	return sizes.Own, err
+func (m *image) Store(ctx context.Context, as *directorypb.Image) (total int64, _ error) {
+	layers, err := m.cfg.Archive.UploadImage(ctx, as, *m.written)
+	for _, bytes := range layers {
+		total += bytes
+	}
+	return total, err
 }
 
 func (m *image) write(ctx context.Context, id string) error {
-	layout, err := m.Tree.Layout(0)
-	if err != nil {
-		return err
-	}
-	if layout.Size() > maxBytes {
-		return fmt.Errorf("the image is too large: %w", errTooLarge)
-	}
-	m.log.note(levelInfo, "Writing an image of %d MB", layout.Size()>>20)
-	root, err := m.cfg.Archive.WriteImage(ctx, id, layout)
+	root, err := m.cfg.Archive.WriteImage(ctx, m.tenant, id, m.draft)
 	if err != nil {
 		return err
 	}
 	m.cleanups = append(m.cleanups, root.Release)
 	m.written, m.writtenVersion = &root, m.Tree.Version()
 	return nil
+}
+
+// draft makes one layer of all changes. If there is no room for another, that replaces the top one.
+func (m *image) draft() (archive.Draft, error) {
+	below := m.below[:min(len(m.below), machine.MaxImageLayers-1)]
+	layout, err := m.Tree.Layout(len(below))
+	if err == nil && layout.ImageSize() > maxBytes && len(below) > 0 {
+		below = nil // it may fit without the files that have been removed
+		layout, err = m.Tree.Layout(0)
+	}
+	if err != nil {
+		return archive.Draft{}, err
+	}
+	if layout.ImageSize() > maxBytes {
+		return archive.Draft{}, fmt.Errorf("the image is too large: %w", errTooLarge)
+	}
+	m.log.note(levelInfo, "Writing a layer of %.1f MB", float64(layout.Size())/(1<<20))
+	return archive.Draft{Below: below, Top: layout}, nil
 }

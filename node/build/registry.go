@@ -80,7 +80,7 @@ func (j *build) pullLayers(image v1.Image, into *stage) error {
 			layer, err = j.pullLayer(image, entry.Digest, key)
 		}
 		if err == nil {
-			err = into.image.ApplyShared(j.ctx, layer)
+			err = into.image.ApplyShared(j.ctx, layer, i == len(manifest.Layers)-1)
 		}
 		if err != nil {
 			return fmt.Errorf("layer %d: %w", i+1, err)

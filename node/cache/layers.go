@@ -166,6 +166,18 @@ func (ls *Layers) Record(path string, id store.LayerID) {
 	ls.byID[id] = l
 }
 
+// Named returns the ID of a layer that this node has, and that has been stored.
+func (ls *Layers) Named(owner, name string) (store.LayerID, bool) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for id := range ls.byID {
+		if id.Owner == owner && id.Name == name {
+			return id, true
+		}
+	}
+	return store.LayerID{}, false
+}
+
 // Link puts a layer in dir, and reports whether this node has it.
 func (ls *Layers) Link(id store.LayerID, dir string) bool {
 	ls.mu.Lock()

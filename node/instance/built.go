@@ -12,7 +12,6 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/node/instance/guestclient"
-	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -35,7 +34,7 @@ const (
 // outlasts upgrades, as a stock one does.
 func (h *Host) SnapshotBuilt(ctx context.Context, built *nodepb.Built, output io.Writer) (*Snapshot, error) {
 	return h.snapshotAfter(ctx, built.Template.Spec, func(in *Instance) error {
-		settings, err := readSettings(in.root.Path)
+		settings, err := readSettings(in.root)
 		if err != nil || settings.GetStartCommand()+settings.GetReadyCommand() == "" {
 			return err
 		}
@@ -54,12 +53,12 @@ func (h *Host) SnapshotBuilt(ctx context.Context, built *nodepb.Built, output io
 	})
 }
 
-// readSettings returns those of the image at a path. They are empty if it has none, or if the path is.
-func readSettings(path string) (*buildpb.Settings, error) {
-	if path == "" {
+// readSettings returns those of an image. They are empty if it has none, or if the image is not set.
+func readSettings(root RootImage) (*buildpb.Settings, error) {
+	if root.Layers == nil {
 		return &buildpb.Settings{}, nil
 	}
-	image, err := rootfs.OpenStack(path)
+	image, err := root.Open()
 	if err != nil {
 		return nil, err
 	}

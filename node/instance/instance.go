@@ -32,6 +32,7 @@ type Instance struct {
 	spec     *directorypb.MachineSpec
 	images   *nodepb.Images
 	root     RootImage // not set for the installed one, nor once adopted
+	rootPath string    // of that, for the runtime
 	platform *nodepb.Platform
 	runtime  machine.Runtime
 	group    *cgroup.Group
@@ -86,7 +87,7 @@ func runtimeSpec(in *Instance) machine.Spec {
 		Network:     in.slot,
 		KillAboveMB: in.memory.limitMB + maxGraceMB,
 		Hardware: machine.Hardware{
-			RootImage:  cmp.Or(in.root.Path, in.host.kept.ImagePath(in.images.GetRoot())),
+			RootImage:  cmp.Or(in.rootPath, in.host.kept.ImagePath(in.images.GetRoot())),
 			GuestImage: in.host.kept.ImagePath(in.images.GetGuest()),
 			CPUs:       int(in.spec.Cpus),
 			MemoryMB:   int(in.spec.MemoryMb),

@@ -3,14 +3,64 @@ package instance
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 
+	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/parts"
 )
 
-// A RootImage stays at its path until it is released.
+// imageLayersDir, in a machine's directory, has links to the layers of its root image.
+const imageLayersDir = "image-layers"
+
+// A RootImage stays at its paths until it is released.
 type RootImage struct {
-	Path    string
+	Layers  []ImageLayer // lowest first
 	Release func()
+}
+
+// An ImageLayer is one file of a RootImage.
+type ImageLayer struct {
+	// Name is the same on every host, and differs with the contents.
+	Name string
+	Path string
+}
+
+// Open returns the image for reading.
+func (r RootImage) Open() (*rootfs.Stack, error) {
+	var paths []string
+	for _, layer := range r.Layers {
+		paths = append(paths, layer.Path)
+	}
+	return rootfs.OpenStack(paths...)
+}
+
+// pathIn returns the image as a runtime takes it, for the machine in dir. With hard links, the next
+// agent finds the layers that the machine uses, and need not fetch them again.
+func (r RootImage) pathIn(dir machineDir) (string, error) {
+	if len(r.Layers) == 1 {
+		return r.Layers[0].Path, nil
+	}
+	folder := dir.path(imageLayersDir)
+	if err := os.Mkdir(folder, 0o700); err != nil {
+		return "", err
+	}
+	for _, layer := range r.Layers {
+		link := filepath.Join(folder, layer.Name)
+		if os.Link(layer.Path, link) == nil {
+			continue
+		}
+		if err := os.Symlink(layer.Path, link); err != nil { // it is on another filesystem
+			return "", err
+		}
+	}
+	return folder, nil
+}
+
+// KeptLayer returns an image that the host keeps, as the lowest layer of others.
+func (h *Host) KeptLayer(name string) ImageLayer {
+	return ImageLayer{Name: parts.LayerName(name), Path: h.kept.ImagePath(name)}
 }
 
 // An ImageSource fetches an image that a build has made.
@@ -23,7 +73,7 @@ func (h *Host) SetImageSource(source ImageSource) { h.built = source }
 func (h *Host) RootImage(ctx context.Context, spec *directorypb.MachineSpec) (RootImage, error) {
 	if spec.GetImage() == nil {
 		name, err := h.kept.RootFor(spec)
-		return RootImage{Path: h.kept.ImagePath(name), Release: func() {}}, err
+		return RootImage{Layers: []ImageLayer{h.KeptLayer(name)}, Release: func() {}}, err
 	}
 	if h.built == nil {
 		return RootImage{}, errors.New("this host has no store to fetch a template's image from")

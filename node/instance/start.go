@@ -157,6 +157,11 @@ func (h *Host) allocate(
 		if err := errors.Join(ctx.Err(), os.Mkdir(string(in.dir), 0o700)); err != nil {
 			return err
 		}
+		if spec.Image != nil {
+			if in.rootPath, err = in.root.pathIn(in.dir); err != nil {
+				return err
+			}
+		}
 		limits := cgroup.Limits{CPUs: int(spec.Cpus), MemoryBytes: in.memory.hardLimitMB() << 20, Tasks: maxTasks}
 		if err := in.group.Create(limits); err != nil {
 			return err

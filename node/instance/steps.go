@@ -37,7 +37,10 @@ func (h *Host) BootForSteps(ctx context.Context, spec *directorypb.MachineSpec, 
 	if err != nil {
 		return nil, err
 	}
-	in.root.Path = root.Path
+	if in.rootPath, err = root.pathIn(in.dir); err != nil {
+		in.Destroy()
+		return nil, err
+	}
 	b := &BuildMachine{in}
 	_, err = startup{in, ForUser}.boot(ctx, "", func() error {
 		// The first layer has to have the roots that Prepare adds, as its step may build on them.

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"skerry.dev/skerry/node/instance/kept"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
@@ -46,6 +47,8 @@ type Host interface {
 type Config struct {
 	Host  Host
 	Store *store.Store
+	// Stock names the image that is stored as a layer from the start, since most templates are built on it.
+	Stock string
 	// Dir is the keeper's own, on the filesystem of the host's parts.
 	Dir string
 	// MakeRoom fails unless the disk can take so many bytes.
@@ -57,7 +60,7 @@ type Keeper struct {
 	cfg     Config
 	digests digests
 	// One part goes each way at a time. Whoever waits usually wants the same one.
-	storing, fetching *semaphore.Weighted
+	storing, fetching, converting *semaphore.Weighted
 	// seen has the time.Time at which the store was last seen to have each part, by its ID there.
 	seen sync.Map
 }
@@ -66,7 +69,7 @@ type Keeper struct {
 func Open(cfg Config) (*Keeper, error) {
 	k := &Keeper{
 		cfg: cfg, digests: digests(filepath.Join(cfg.Dir, digestsDir)),
-		storing: semaphore.NewWeighted(1), fetching: semaphore.NewWeighted(1),
+		storing: semaphore.NewWeighted(1), fetching: semaphore.NewWeighted(1), converting: semaphore.NewWeighted(1),
 	}
 	if err := os.RemoveAll(filepath.Join(cfg.Dir, incomingDir)); err != nil {
 		return nil, err
@@ -100,7 +103,7 @@ func (k *Keeper) Store(ctx context.Context, keys []parts.Key, check Check) ([]*n
 		if err != nil {
 			return nil, err
 		}
-		part, err := k.store(ctx, key, files, check)
+		part, err := k.store(ctx, key, files, check, key == parts.Key{Name: k.cfg.Stock})
 		if err != nil {
 			return nil, fmt.Errorf("storing %s, which snapshots need: %w", key, err)
 		}
@@ -109,7 +112,9 @@ func (k *Keeper) Store(ctx context.Context, keys []parts.Key, check Check) ([]*n
 	return stored, nil
 }
 
-func (k *Keeper) store(ctx context.Context, key parts.Key, files map[string]string, check Check) (*nodepb.Part, error) {
+func (k *Keeper) store(
+	ctx context.Context, key parts.Key, files map[string]string, check Check, asLayer bool,
+) (*nodepb.Part, error) {
 	if part := k.findStored(ctx, key, check); part != nil {
 		return part, nil
 	}
@@ -138,6 +143,10 @@ func (k *Keeper) store(ctx context.Context, key parts.Key, files map[string]stri
 	}
 	part := describe(key, digest)
 	opts := store.PutOptions{Rewrite: check == Rewrite, Coarse: true}
+	if asLayer {
+		flat = store.Files{parts.LayerName(key.Name): {files[kept.ImagePartFile]}}
+		opts.Layers = sharedLayer(parts.LayerName(key.Name))
+	}
 	_, err = k.cfg.Store.Put(ctx, refOf(part), &nodepb.Snapshot{Format: nodepb.Format}, flat, opts)
 	return part, err
 }
@@ -238,13 +247,16 @@ func (k *Keeper) fetch(ctx context.Context, part *nodepb.Part, dir string) (map[
 		return nil, err
 	}
 	files, room := map[string]string{}, int64(maxPartBytes)
-	for _, file := range manifest.Files {
-		name, err := url.PathUnescape(file.Name)
-		if err != nil || !filepath.IsLocal(name) || file.Size < 0 || file.Size > room {
-			return nil, fmt.Errorf("%w: it has a file %.80q of %d bytes", ErrDamaged, file.Name, file.Size)
+	for stored, size := range manifest.Sizes() {
+		name, err := url.PathUnescape(stored)
+		if stored == parts.LayerName(part.Name) {
+			name = kept.ImagePartFile
 		}
-		room -= file.Size
-		files[name] = filepath.Join(dir, file.Name)
+		if err != nil || !filepath.IsLocal(name) || size < 0 || size > room {
+			return nil, fmt.Errorf("%w: it has a file %.80q of %d bytes", ErrDamaged, stored, size)
+		}
+		room -= size
+		files[name] = filepath.Join(dir, stored)
 	}
 	if err := k.cfg.MakeRoom(manifest.Bytes()); err != nil {
 		return nil, err

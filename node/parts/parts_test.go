@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"skerry.dev/skerry/node/instance/kept"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/node/store/bucket"
 	"skerry.dev/skerry/proto/nodepb"
@@ -155,6 +156,33 @@ func TestWhatDiffersFromTheRecordIsNeverInstalled(t *testing.T) {
 			check(t, fresh.Install(t.Context(), part))
 			fresh.wantProgram("runsc", program(1))
 		})
+	}
+}
+
+func TestAnImageThatTemplatesAreBuiltOnIsStoredAsALayer(t *testing.T) {
+	for _, stock := range []string{"debian", "another"} {
+		s, _ := newStore(t)
+		old, fresh := newNode(t, s), newNode(t, s)
+		old.cfg.Stock = stock
+		path := filepath.Join("debian", kept.ImagePartFile)
+		check(t, os.Mkdir(filepath.Join(string(old.host), "debian"), 0o700))
+		check(t, os.WriteFile(filepath.Join(string(old.host), path), program(1), 0o600))
+		stored, err := old.Store(t.Context(), []parts.Key{{Name: "debian"}}, Exists)
+		check(t, err)
+		before, err := s.Manifest(t.Context(), refOf(stored[0]))
+		check(t, err)
+
+		id, err := old.StoreAsLayer(t.Context(), "debian")
+		check(t, err)
+		after, err := s.Manifest(t.Context(), refOf(stored[0]))
+		check(t, err)
+		if isRewritten := before.Claim != after.Claim; !id.Shared() || isRewritten != (stock == "another") {
+			t.Errorf("with the stock image %s it is %v, and its claim went from %q to %q", stock, id, before.Claim, after.Claim)
+		}
+		check(t, fresh.Install(t.Context(), stored[0]))
+		if got, err := os.ReadFile(filepath.Join(string(fresh.host), path)); err != nil || !bytes.Equal(got, program(1)) {
+			t.Errorf("the new host has another image: %v", err)
+		}
 	}
 }
 

@@ -60,6 +60,17 @@ func (m Manifest) Layers() (layers []LayerID) {
 	return layers
 }
 
+// OwnLayerBytes returns how much each of the tenant's own layers has, by its name.
+func (m Manifest) OwnLayerBytes() map[string]int64 {
+	bytes := map[string]int64{}
+	for _, file := range m.Packed {
+		if IsLayer(file.Name) && !file.Shared {
+			bytes[file.Name] = dataBytes(file)
+		}
+	}
+	return bytes
+}
+
 // LargeLayers returns the tenant's own that have at least so many bytes, and are mostly data.
 func (m Manifest) LargeLayers(bytes int64) (layers []LayerID) {
 	for _, file := range m.Packed {

@@ -51,6 +51,18 @@ func (m Manifest) OwnBytes() (total int64) {
 	return total
 }
 
+// Sizes returns those of its files, by their names.
+func (m Manifest) Sizes() map[string]int64 {
+	sizes := map[string]int64{}
+	for _, file := range m.Files {
+		sizes[file.Name] = file.Size
+	}
+	for _, file := range m.Packed {
+		sizes[file.Name] = file.Size
+	}
+	return sizes
+}
+
 func (m Manifest) chunks() (all []*storepb.Chunk) {
 	for _, file := range m.Files {
 		all = append(all, file.Chunks...)

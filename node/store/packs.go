@@ -7,7 +7,10 @@ import (
 	"sync"
 
 	"skerry.dev/skerry/node/store/bucket"
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
+	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/storepb"
 )
 
@@ -107,27 +110,47 @@ func newPackStore(objects *objectStore, claims *claims) *packStore {
 	}
 }
 
-// search looks for witnesses of layers among the newest snapshots, and tells the catalog.
-func (ps *packStore) search(ctx context.Context, tenant string, layers []LayerID) error {
-	prefix := claimsPrefix + tenant + "/"
-	if slices.ContainsFunc(layers, LayerID.Shared) {
-		prefix = claimsPrefix
+// search looks for witnesses of the layers of a snapshot or an image, and tells the catalog.
+func (ps *packStore) search(ctx context.Context, ref *nodepb.StoredRef, layers []LayerID) error {
+	isShared := slices.ContainsFunc(layers, LayerID.Shared)
+	var claims []bucket.Entry
+	var err error
+	switch {
+	case directorypb.IsImageID(ref.Id) && isShared:
+		claims, err = ps.claimsOfImages(ctx, parts.Owner, ref.Tenant)
+	case directorypb.IsImageID(ref.Id):
+		claims, err = ps.claimsOfImages(ctx, ref.Tenant)
+	case isShared:
+		claims, err = ps.newestClaims(ctx, claimsPrefix)
+	default:
+		claims, err = ps.newestClaims(ctx, claimsPrefix+ref.Tenant+"/")
 	}
-	entries, err := ps.objects.scan(ctx, prefix)
 	if err != nil {
 		return err
 	}
+	isSought := func(id LayerID) bool { return slices.Contains(layers, id) }
+	return ps.learnFrom(ctx, claims, isSought, func() bool { return len(ps.catalog.cover(layers)) == len(layers) })
+}
+
+// newestClaims returns those of the snapshots under a prefix, newest first.
+func (ps *packStore) newestClaims(ctx context.Context, prefix string) ([]bucket.Entry, error) {
+	entries, err := ps.objects.scan(ctx, prefix)
 	entries = slices.DeleteFunc(entries, func(e bucket.Entry) bool { return claimant(e.Name) == nil })
 	slices.SortFunc(entries, func(a, b bucket.Entry) int { return b.Written.Compare(a.Written) })
+	return entries, err
+}
 
-	isSought := func(id LayerID) bool { return slices.Contains(layers, id) }
-	for batch := range slices.Chunk(entries[:min(len(entries), maxSearched)], ps.objects.parallelism()) {
+// learnFrom tells the catalog of the first claims that have a layer which is sought, until it is done.
+func (ps *packStore) learnFrom(
+	ctx context.Context, claims []bucket.Entry, isSought func(LayerID) bool, isDone func() bool,
+) error {
+	for batch := range slices.Chunk(claims[:min(len(claims), maxSearched)], ps.objects.parallelism()) {
 		for _, m := range slices.Backward(ps.manifestsOf(ctx, batch)) {
 			if slices.ContainsFunc(m.Layers(), isSought) {
 				ps.catalog.learn(m)
 			}
 		}
-		if len(ps.catalog.cover(layers)) == len(layers) {
+		if isDone() {
 			break
 		}
 	}

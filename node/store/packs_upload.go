@@ -177,7 +177,7 @@ func (u *packUpload) findWitnesses(ctx context.Context, files []sourceFile) erro
 		}
 	}
 	if bytes >= minSearchBytes {
-		if err := u.store.search(ctx, u.ref.Tenant, sought); err != nil {
+		if err := u.store.search(ctx, u.ref, sought); err != nil {
 			return err
 		}
 		u.reused = u.store.catalog.cover(layers)

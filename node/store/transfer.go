@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/storepb"
@@ -23,6 +24,9 @@ var ErrOtherKey = errors.New("the two regions' stores do not have the same --sto
 // Parcel is what another store's Receive needs.
 func (s *Store) Parcel(m Manifest) *storepb.Parcel {
 	parcel := &storepb.Parcel{Manifest: m.Manifest, KeyCheck: s.identity.keyCheck}
+	if m.isPacked() && directorypb.IsImageID(m.Claim) {
+		return parcel // the other store may have had its layers from an image that was built later
+	}
 	for _, file := range m.Packed {
 		if IsLayer(file.Name) && m.isOriginOf(file) {
 			parcel.NewLayers = append(parcel.NewLayers, file.Name)

@@ -1,7 +1,10 @@
 // Package guestpb is the contract between a node and the daemon in a sandbox.
 package guestpb
 
-import "net/netip"
+import (
+	"net/netip"
+	"strconv"
+)
 
 // Addresses holds every address that a node gives a guest.
 var Addresses = netip.MustParsePrefix("10.192.0.0/16")
@@ -49,7 +52,7 @@ func ProcessLimit(memoryMB uint32) uint32 { return min(max(memoryMB, 256), MaxPr
 
 // A virtual machine's daemon is its init. Its initramfs holds the daemon, and
 // kernel modules in /modules. Its first disk is the erofs image, and its second
-// an ext4 filesystem for what it writes.
+// an ext4 filesystem for what it writes. The image's upper layers, if it has any, follow.
 const (
 	// InitArgs are the kernel's arguments, whatever the hypervisor. A panic, as
 	// when init fails, ends the machine.
@@ -57,7 +60,12 @@ const (
 
 	// InitVariable tells the daemon that it has a machine to set up.
 	InitVariable = "SKERRY_INIT"
+	// UpperLayersVariable, as a kernel argument, says how many layers the image has beside its lowest.
+	UpperLayersVariable = "SKERRY_UPPER_LAYERS"
 	// AddressVariable, as a kernel argument, gives eth0 an address at which the
 	// daemon listens by TCP, for hypervisors without vsock.
 	AddressVariable = "SKERRY_ADDRESS"
 )
+
+// LayersArg returns what follows InitArgs for an image of so many layers.
+func LayersArg(layers int) string { return " " + UpperLayersVariable + "=" + strconv.Itoa(layers-1) }

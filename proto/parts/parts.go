@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// owner and idPrefix make a name that release 33eca20 takes for an image's. Its nodes
+	// Owner and idPrefix make a name that release 33eca20 takes for an image's. Its nodes
 	// would collect the chunks of anything else, and its `skerry store copy` would skip it.
-	owner    = "skerry"
+	Owner    = "skerry"
 	idPrefix = "image-part-"
 	// idBytes of the digest keep an ID within the length of a name.
 	idBytes = 24
@@ -105,11 +105,22 @@ func IsWhole(part *nodepb.Part) bool {
 
 // Image returns where a store has a part that IsWhole.
 func Image(part *nodepb.Part) *directorypb.Image {
-	return &directorypb.Image{Tenant: owner, Id: idPrefix + hex.EncodeToString(part.Digest[:idBytes])}
+	return &directorypb.Image{Tenant: Owner, Id: idPrefix + hex.EncodeToString(part.Digest[:idBytes])}
 }
 
 // IsID reports whether an ID in the store is a part's.
 func IsID(id string) bool { return strings.HasPrefix(id, idPrefix) }
 
 // IsImage reports whether an image is a part, and so no tenant's secret.
-func IsImage(image *directorypb.Image) bool { return image.GetTenant() == owner && IsID(image.GetId()) }
+func IsImage(image *directorypb.Image) bool { return image.GetTenant() == Owner && IsID(image.GetId()) }
+
+const layerPrefix, layerSuffix = "00-operator-", ".layer"
+
+// LayerName is what an image that is a part is called as the lowest layer of a built image.
+func LayerName(image string) string { return layerPrefix + image + layerSuffix }
+
+// ImageOfLayer is the inverse of LayerName.
+func ImageOfLayer(layer string) (image string, ok bool) {
+	image, ok = strings.CutPrefix(layer, layerPrefix)
+	return strings.TrimSuffix(image, layerSuffix), ok
+}

@@ -96,12 +96,13 @@ func assembleRoot() error {
 	if err := mountAll(mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""}); err != nil {
 		return err
 	}
-	// If it never comes, mounting says so.
-	for began := time.Now(); unix.Access(writableDisk, unix.F_OK) != nil && time.Since(began) < diskWait; {
-		time.Sleep(time.Millisecond)
+	awaitDisk(writableDisk)
+	image, err := imageDevice()
+	if err != nil {
+		return err
 	}
-	err := mountAll(
-		mount{imageDisk, "/image", "erofs", unix.MS_RDONLY, ""},
+	err = mountAll(
+		mount{image, "/image", "erofs", unix.MS_RDONLY, ""},
 		// The disk is a sparse file, so its inode tables read as zeros already.
 		mount{writableDisk, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable"},
 	)

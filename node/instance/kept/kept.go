@@ -205,6 +205,19 @@ func (s *Set) Pin(needs *nodepb.Needs) {
 	s.pinned = append(s.pinned, needs)
 }
 
+// PinImage reports whether the host has an image, and then keeps it from Prune until the agent restarts.
+func (s *Set) PinImage(name string) bool {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if _, images := s.List(); !slices.Contains(images, name) {
+		return false
+	}
+	if !slices.ContainsFunc(s.pinned, func(n *nodepb.Needs) bool { return n.Images.GetRoot() == name }) {
+		s.pinned = append(s.pinned, &nodepb.Needs{Images: &nodepb.Images{Root: name}})
+	}
+	return true
+}
+
 // Prune removes the old runtimes and images that are neither needed nor pinned.
 func (s *Set) Prune(needs []*nodepb.Needs) error {
 	s.changing.Lock()

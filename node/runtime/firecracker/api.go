@@ -162,6 +162,15 @@ func (a *api) putDrive(ctx context.Context, name string, readOnly bool) error {
 	return failure(a.ops.PutGuestDriveByID(params))
 }
 
+func (a *api) putUpperLayers(ctx context.Context, imageLayers int) error {
+	for place := 1; place < imageLayers; place++ {
+		if err := a.putDrive(ctx, imageDrive(place), true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (a *api) putInterface(ctx context.Context) error {
 	device := &models.NetworkInterface{
 		IfaceID:       new("eth0"),
@@ -175,14 +184,16 @@ func (a *api) putInterface(ctx context.Context) error {
 }
 
 // boot gives the VM its devices, and starts it.
-func (a *api) boot(ctx context.Context, hardware machine.Hardware) error {
-	source := &models.BootSource{KernelImagePath: new(kernelFile), InitrdPath: initrdFile, BootArgs: bootArgs}
+func (a *api) boot(ctx context.Context, hardware machine.Hardware, imageLayers int) error {
+	args := bootArgs + guestpb.LayersArg(imageLayers)
+	source := &models.BootSource{KernelImagePath: new(kernelFile), InitrdPath: initrdFile, BootArgs: args}
 	socket := &models.Vsock{GuestCid: new(int64(guestCID)), UdsPath: new(vsockSocket)}
 	err := errors.Join(
 		a.putMachine(ctx, hardware),
 		failure(a.ops.PutGuestBootSource(ops.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source))),
 		a.putDrive(ctx, imageFile, true),
 		a.putDrive(ctx, diskFile, false),
+		a.putUpperLayers(ctx, imageLayers),
 		a.putInterface(ctx),
 		failure(a.ops.PutGuestVsock(ops.NewPutGuestVsockParamsWithContext(ctx).WithBody(socket))),
 		a.put(ctx, "/entropy", map[string]any{"rate_limiter": limit(entropyBytes, entropyCalls)}),

@@ -82,7 +82,13 @@ func (r *Runtime) Files(dir string) (map[string][]string, error) {
 
 // Boot implements machine.Runtime.
 func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine, error) {
-	v, err := r.launch(ctx, spec, map[string]string{imageFile: spec.RootImage, kernelFile: r.cfg.Kernel})
+	shared, err := imageFiles(spec.RootImage)
+	if err != nil {
+		return nil, err
+	}
+	imageLayers := len(shared)
+	shared[kernelFile] = r.cfg.Kernel
+	v, err := r.launch(ctx, spec, shared)
 	if err != nil {
 		return nil, err
 	}
@@ -95,14 +101,18 @@ func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine,
 		err = v.jail.create(initrdFile, func(f *os.File) error { return Initramfs(f, r.cfg.Modules, spec.GuestImage) })
 	}
 	if err == nil {
-		err = v.api.boot(ctx, spec.Hardware)
+		err = v.api.boot(ctx, spec.Hardware, imageLayers)
 	}
 	return v.started(err)
 }
 
 // Launch implements machine.Runtime.
 func (r *Runtime) Launch(ctx context.Context, spec machine.Spec) (machine.Prestarted, error) {
-	v, err := r.launch(ctx, spec, map[string]string{imageFile: spec.RootImage})
+	shared, err := imageFiles(spec.RootImage)
+	if err != nil {
+		return nil, err
+	}
+	v, err := r.launch(ctx, spec, shared)
 	return prestarted{r, v}, err
 }
 

@@ -143,9 +143,14 @@ type SnapshotOptions struct {
 	Freeze bool
 }
 
+// MaxImageLayers is what a microVM has interrupts for, since each layer is a disk.
+const MaxImageLayers = 10
+
 // Hardware is what a snapshot fixes about a machine.
 type Hardware struct {
-	RootImage  string // read-only erofs file, shared between machines
+	// RootImage is read-only, and shared between machines. It is an erofs file, or a folder with up
+	// to MaxImageLayers files in the order of their names, which package rootfs describes.
+	RootImage  string
 	GuestImage string // holds the guest daemon, in the runtime's format
 	CPUs       int
 	MemoryMB   int

@@ -60,7 +60,11 @@ func filesUnder(dir string) (paths []string) {
 
 // stored returns the files in one folder of a region's store, but for those of the nodes' parts.
 func (w world) stored(region, folder string) []string {
-	return slices.DeleteFunc(filesUnder(filepath.Join(w.storeDir(region), folder)), isOfPart.MatchString)
+	paths := filesUnder(filepath.Join(w.storeDir(region), folder))
+	packs := packsOfParts(w.storeDir(region))
+	return slices.DeleteFunc(paths, func(path string) bool {
+		return isOfPart.MatchString(path) || slices.Contains(packs, path)
+	})
 }
 
 // storedData returns the chunks and packs of a region's snapshots.

@@ -130,7 +130,8 @@ func testSecretsStayOutside(w online) {
 		// The rest are the templates, the images and the runtime, which are older than the secret.
 		info, err := os.Lstat(path)
 		if err != nil || !info.Mode().IsRegular() || info.Size() > 256<<20 || isOfPart.MatchString(path) ||
-			strings.Contains(path, "/runtimes/") || strings.Contains(path, "/snapshots/") {
+			strings.Contains(path, "/runtimes/") || strings.Contains(path, "/snapshots/") ||
+			strings.Contains(path, "/packs/_templates/") {
 			continue
 		}
 		data, _ := os.ReadFile(path)

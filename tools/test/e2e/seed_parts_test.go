@@ -26,8 +26,18 @@ import (
 // Each region would compress the same image and runtime into its store, and each node would
 // hash them. So that is done once, and new worlds get links to the result.
 
-// isOfPart matches the paths of parts' manifests, markers and chunks in a store.
-var isOfPart = regexp.MustCompile(`/(snapshots|uploads|chunks)/skerry/`)
+// isOfPart matches the paths of parts' manifests, markers, claims and chunks in a store.
+var isOfPart = regexp.MustCompile(`/(snapshots|uploads|claims|chunks)/skerry/`)
+
+// packsOfParts returns those in a store, which are named after their claims.
+func packsOfParts(store string) (paths []string) {
+	for _, claim := range filesUnder(filepath.Join(store, "claims", parts.Owner)) {
+		_, serial, _ := strings.Cut(filepath.Base(claim), ".")
+		packs, _ := filepath.Glob(filepath.Join(store, "packs", "_templates", serial+"-*")) // the pattern is valid
+		paths = append(paths, packs...)
+	}
+	return paths
+}
 
 // installedParts are those of the checkout, by their files' names.
 type installedParts map[parts.Key]map[string]string
@@ -69,7 +79,13 @@ var seedParts = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	keeper, err := nodeparts.Open(nodeparts.Config{Host: installed, Store: seeded, Dir: filepath.Join(dir, "parts")})
+	stock, err := kept.NameImage(assets.Dir(filepath.Join(repo, "lib", "skerry")).RootImage())
+	if err != nil {
+		return "", err
+	}
+	keeper, err := nodeparts.Open(nodeparts.Config{
+		Host: installed, Store: seeded, Stock: stock, Dir: filepath.Join(dir, "parts"),
+	})
 	if err != nil {
 		return "", err
 	}
@@ -97,7 +113,7 @@ func (w world) seedStores() {
 	}
 	for node, to := range stores {
 		w.check(linkTree(filepath.Join(from, "parts"), filepath.Join(node, "parts")))
-		for _, folder := range []string{"chunks", "snapshots"} {
+		for _, folder := range []string{"chunks", "packs", "claims", "snapshots"} {
 			w.check(linkTree(filepath.Join(from, "store", folder), filepath.Join(to, folder)))
 		}
 	}
@@ -105,7 +121,11 @@ func (w world) seedStores() {
 
 // seedCopy starts a copy of a store with links to its parts, which take long to copy.
 func (w world) seedCopy(from, to string) {
-	for _, name := range []string{"identity", "chunks/skerry", "snapshots/skerry"} {
+	names := []string{"identity", "chunks/skerry", "claims/skerry", "snapshots/skerry"}
+	for _, pack := range packsOfParts(from) {
+		names = append(names, filepath.Join("packs", "_templates", filepath.Base(pack)))
+	}
+	for _, name := range names {
 		w.check(linkTree(filepath.Join(from, name), filepath.Join(to, name)))
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -37,7 +38,9 @@ type Config struct {
 	Kernel string
 	// KVM loads the drivers with which the machine can run microVMs itself.
 	KVM bool
-	// Disks are attached as /dev/vdc and on.
+	// UpperLayers lie on the stock image.
+	UpperLayers []string
+	// Disks are attached after those, as /dev/vdc and on if there are none.
 	Disks []string
 }
 
@@ -81,14 +84,15 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 		"-no-reboot", "-display", "none", "-serial", "stdio",
 		"-kernel", filepath.Join(kernel, assets.KernelFile), "-initrd", initrd,
 		// Mitigations cost much under emulation, and this kernel guards nothing.
-		"-append", guestpb.InitArgs + " reboot=t mitigations=off " + guestpb.AddressVariable + "=10.0.2.15/24",
+		"-append", guestpb.InitArgs + guestpb.LayersArg(1+len(cfg.UpperLayers)) +
+			" reboot=t mitigations=off " + guestpb.AddressVariable + "=10.0.2.15/24",
 		// With restrict=on the guest can reach nothing, not even this host.
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:%s-10.0.2.15:%d", port.Addr(), guestpb.Port),
 		"-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
 	}
-	for i, path := range append([]string{cfg.Lib.RootImage(), disk}, cfg.Disks...) {
+	for i, path := range slices.Concat([]string{cfg.Lib.RootImage(), disk}, cfg.UpperLayers, cfg.Disks) {
 		options := fmt.Sprintf("if=none,id=disk%d,format=raw,cache=unsafe,file=%s", i, strings.ReplaceAll(path, ",", ",,"))
-		if i == 0 {
+		if i == 0 || slices.Contains(cfg.UpperLayers, path) {
 			options += ",readonly=on"
 		}
 		args = append(args, "-drive", options, "-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d", i))

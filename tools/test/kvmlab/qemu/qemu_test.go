@@ -1,24 +1,66 @@
 package qemu
 
 import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"skerry.dev/skerry/node/rootfs"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/volumepb"
 	"skerry.dev/skerry/tools/ops/shell"
 	"skerry.dev/skerry/tools/test/need"
 )
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// addLayer gives a machine's image a copy of one of its programs, with file capabilities unless those are empty.
+func addLayer(t *testing.T, cfg *Config, from, to, capabilities string) {
+	stack, err := rootfs.OpenStack(append([]string{cfg.Lib.RootImage()}, cfg.UpperLayers...)...)
+	check(t, err)
+	defer stack.Close()
+	tree, err := stack.Tree()
+	check(t, err)
+	program, err := tree.ReadFile(from, 1<<20)
+	check(t, err)
+
+	var data bytes.Buffer
+	archive := tar.NewWriter(&data)
+	records := map[string]string{"SCHILY.xattr.security.capability": capabilities}
+	check(t, archive.WriteHeader(&tar.Header{Name: to, Mode: 0o755, Size: int64(len(program)), PAXRecords: records}))
+	_, err = archive.Write(program)
+	check(t, errors.Join(err, archive.Close()))
+	check(t, tree.Apply(t.Context(), io.NewSectionReader(bytes.NewReader(data.Bytes()), 0, int64(data.Len()))))
+
+	layout, err := tree.Layout(1 + len(cfg.UpperLayers))
+	check(t, err)
+	path := filepath.Join(t.TempDir(), "layer")
+	check(t, write(path, func(f *os.File) error { return layout.Write(t.Context(), f) }))
+	cfg.UpperLayers = append(cfg.UpperLayers, path)
+}
+
 // This checks a microVM's kernel, init and daemon. It is no test of Firecracker.
 func TestTheGuestBootsAndServes(t *testing.T) {
 	const lib = "../../../../lib/skerry"
 	need.Built(t, lib+"/kernel", "build")
 	need.Program(t, "qemu-system-x86_64")
-	m, err := Boot(t.Context(), Config{Lib: lib, Dir: t.TempDir(), MemoryMB: 256, DiskMB: 32})
+	cfg := Config{Lib: lib, Dir: t.TempDir(), MemoryMB: 256, DiskMB: 32}
+	addLayer(t, &cfg, "/usr/bin/hostname", "/opt/hostname", "")
+	addLayer(t, &cfg, "/usr/bin/grep", "/opt/grep", "\x01\x00\x00\x02\x00\x04"+strings.Repeat("\x00", 14))
+	m, err := Boot(t.Context(), cfg)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,6 +79,7 @@ func TestTheGuestBootsAndServes(t *testing.T) {
 	for _, c := range [][2]string{
 		{"cat /proc/1/comm; hostname; id -un; sudo id -un", "skerry-guest\nsandbox\nuser\nroot"},
 		{"pgrep -cf ^skerry-mounter; sudo stat -c %F /dev/fuse", "1\ncharacter special file"},
+		{"/opt/hostname; /opt/grep CapEff /proc/self/status", "sandbox\nCapEff:\t0000000000000400"},
 		{"date +%Y", "2100"},
 		{"ulimit -n; ulimit -u", "65536\n2048"},
 		{"cat <(echo pipe); script -qc tty /dev/null | cut -c1-8", "pipe\n/dev/pts"},
