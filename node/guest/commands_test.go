@@ -135,8 +135,48 @@ func TestSignals(t *testing.T) {
 	f = d.start(d.ctx, shell("sleep 60"))
 	d.check(d.signal(f.pid, processpb.Signal_SIGNAL_SIGKILL))
 	end := f.wait().end
-	d.equal([]any{end.GetExitCode(), end.GetExited(), end.GetStatus()}, "[-1 false signal: killed]")
+	d.equal([]any{end.GetExitCode(), end.GetExited(), end.GetStatus()}, "[137 false signal: killed]")
 	d.wantCode(d.signal(f.pid, processpb.Signal_SIGNAL_SIGKILL), connect.CodeNotFound)
+}
+
+func TestASignalGivesAShellsExitCode(t *testing.T) {
+	d := newDaemon(t)
+	for script, want := range map[string]string{
+		"kill -TERM $$": "[143 false signal: terminated]",
+		"kill -SEGV $$": "[139 false signal: segmentation fault]",
+		"kill -40 $$":   "[168 false signal: signal 40]",
+		"exit 143":      "[143 true exit status 143]",
+	} {
+		end := d.run(script).end
+		d.equal([]any{end.GetExitCode(), end.GetExited(), end.GetError()}, want)
+	}
+}
+
+func TestLongScriptsAndVariables(t *testing.T) {
+	d := newDaemon(t)
+	long := strings.Repeat("é'\"$`\\\x01 \n", 1<<17)
+	for _, program := range []string{"/bin/bash", "/bin/sh"} {
+		start := func(script string, env map[string]string) *follower {
+			config := &processpb.Config{Cmd: program, Args: []string{"-l", "-c", script, "zero", "one"}, Envs: env}
+			return d.start(d.ctx, &processpb.StartRequest{Process: config})
+		}
+		text := strings.ReplaceAll(long, "\x01", "") // dash drops it from a here-document
+		f := start("cat <<'END'\n"+text+"END\nhead -n1; echo $0 $# $1; test -e /dev/fd/9 || exit 5", nil)
+		d.check(d.send(d.ctx, f.pid, stdin("typed\n")))
+		d.equal(f.wait().stdout, text+"typed\nzero 1 one\n")
+		d.equal([]any{f.stderr, f.end.GetExitCode()}, "[ 5]")
+
+		f = start(`printf %s "$LONG" | cat; printenv SHORT`, map[string]string{"LONG": long, "SHORT": "s"})
+		d.equal(f.wait().stdout, long+"s\n")
+
+		err := start("printenv LONG $LONGER", map[string]string{"LONG": long}).err
+		d.wantCode(err, connect.CodeInvalidArgument)
+		d.equal(strings.Contains(fmt.Sprint(err), "the variable LONG has"), true)
+	}
+	// Each side of the longest argument that the kernel takes.
+	for _, size := range []int{128<<10 - 1, 128 << 10} {
+		d.equal(d.run("echo ok #"+strings.Repeat("x", size-len("echo ok #"))).stdout, "ok\n")
+	}
 }
 
 func TestDeadlineKillsAttachedOrNot(t *testing.T) {

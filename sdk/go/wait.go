@@ -29,7 +29,7 @@ var ErrOutputDropped = errors.New("some of the command's output was dropped")
 
 // Exit is how a command has ended.
 type Exit struct {
-	// Code is -1 after a signal.
+	// Code is 128 plus the signal's number after a signal, as in a shell.
 	Code int
 	// Signal describes that, as "killed" or "terminated".
 	Signal string
@@ -45,6 +45,9 @@ func exitOf(end *processpb.Event_End) Exit {
 	if !end.Exited {
 		exit.Signal = strings.TrimPrefix(end.Status, "signal: ")
 		exit.TimedOut = strings.Contains(exit.Problem, "at its deadline")
+	}
+	if exit.Code < 0 { // a sandbox keeps the daemon that it was made with, and older ones say -1
+		exit.Code = 128 + linuxSignal(exit.Signal)
 	}
 	return exit
 }

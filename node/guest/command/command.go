@@ -150,6 +150,12 @@ func launch(spawner *spawn.Spawner, cmd *exec.Cmd, req *processpb.StartRequest) 
 }
 
 func explainLaunch(err error) error {
+	if errors.Is(err, syscall.E2BIG) {
+		err = spawn.ErrTooLong
+	}
+	if errors.Is(err, spawn.ErrTooLong) {
+		return invalid("cannot start the command: %w", err)
+	}
 	var errno syscall.Errno
 	if !errors.As(err, &errno) {
 		return err
@@ -213,6 +219,8 @@ func resultOf(status syscall.WaitStatus, timedOut bool, shortage string) *proces
 	if status.Exited() {
 		end.Status = fmt.Sprintf("exit status %d", status.ExitStatus())
 	} else {
+		// E2B says -1. But its SDKs pass on no status, and callers expect what a shell says.
+		end.ExitCode = 128 + int32(status.Signal())
 		end.Status = "signal: " + status.Signal().String()
 	}
 	switch {

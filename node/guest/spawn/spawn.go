@@ -68,8 +68,15 @@ type Process struct {
 }
 
 // Start starts cmd, whose standard streams must be files or nil. The caller
-// must not call cmd.Wait.
+// must not call cmd.Wait. A shell's script may be of any length.
 func (s *Spawner) Start(cmd *exec.Cmd) (*Process, error) {
+	if hasLongString(cmd) {
+		script, err := passLongScript(cmd)
+		if err != nil {
+			return nil, err
+		}
+		defer script.Close()
+	}
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)
 	}

@@ -1421,7 +1421,7 @@ func (*Event_Data_Pty) isEvent_Data_Output() {}
 
 type Event_End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// -1 after death by a signal.
+	// 128 plus the signal's number after death by a signal. E2B's daemon says -1.
 	ExitCode      int32   `protobuf:"zigzag32,1,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Exited        bool    `protobuf:"varint,2,opt,name=exited,proto3" json:"exited,omitempty"`
 	Status        string  `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`

@@ -151,7 +151,7 @@ func runCommand(ctx context.Context, _ *caller, sandbox *skerry.Sandbox, in comm
 	case err != nil:
 		return err
 	case exit.Signal != "":
-		a.fail(strings.TrimSpace("signal: " + exit.Signal + "\n" + exit.Problem))
+		a.fail(strings.TrimSpace(fmt.Sprintf("exit code %d (signal: %s)\n%s", exit.Code, exit.Signal, exit.Problem)))
 	case exit.Code != 0:
 		a.fail(strings.TrimSpace(fmt.Sprintf("exit code %d\n%s", exit.Code, exit.Problem)))
 	default:

@@ -46,7 +46,7 @@ func outcomeOf(sandbox *skerry.Sandbox, exit skerry.Exit) outcome {
 	if exit.TimedOut {
 		o.ExitCode = exitTimedOut
 	} else if exit.Code < 0 || exit.Code > 255 {
-		o.ExitCode = exitSignal + linuxSignal(exit.Signal)
+		o.ExitCode = exitFailed // a system keeps only eight bits, which could be zero
 	}
 	return o
 }

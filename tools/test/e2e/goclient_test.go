@@ -63,7 +63,7 @@ func testGoCommands(w world) {
 		Timeout: 50 * time.Millisecond,
 	}, skerry.Stdio{})
 	w.check(err)
-	w.equal(fmt.Sprint(exit.Code, exit.TimedOut, " ", exit.Signal), "-1 true killed")
+	w.equal(fmt.Sprint(exit.Code, exit.TimedOut, " ", exit.Signal), "137 true killed")
 
 	// Input that breaks off must not pass for all of it.
 	broken := errors.New("broken")

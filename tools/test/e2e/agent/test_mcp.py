@@ -117,6 +117,8 @@ async def use_every_tool(client: Client) -> list[str]:
 
     ran = await failure(client, "run_command", command="rev; echo oh >&2; exit 3", stdin="abc\n")
     assert ran == "cba\n\nstderr:\noh\n\nexit code 3"
+    ran = await failure(client, "run_command", command="kill -TERM $$ #" + "x" * (1 << 20))
+    assert ran == "exit code 143 (signal: terminated)"
 
     binary = bytes(range(256)) * 200
     encoded = base64.b64encode(binary).decode()

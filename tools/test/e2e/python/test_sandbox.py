@@ -54,6 +54,15 @@ def test_commands(sandbox):
     assert cat.wait().stdout == "typed\n"
 
 
+def test_long_commands_and_signals(sandbox):
+    text = "x" * 1_000_000
+    result = sandbox.commands.run(f"echo {text} $LONG | wc -c", envs={"LONG": text})
+    assert result.stdout == "2000002\n"
+    with pytest.raises(e2b.CommandExitException) as failure:
+        sandbox.commands.run("kill -TERM $$")
+    assert (failure.value.exit_code, failure.value.error) == (143, "signal: terminated")
+
+
 def test_output_is_streamed(sandbox):
     # The command can end only if its first line arrives while it runs.
     result = sandbox.commands.run(

@@ -1,4 +1,4 @@
-package usercmd
+package skerry
 
 import (
 	"fmt"

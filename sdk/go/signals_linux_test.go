@@ -1,8 +1,10 @@
-package usercmd
+package skerry
 
 import (
 	"syscall"
 	"testing"
+
+	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
 func TestSignalsHaveTheirLinuxNumbers(t *testing.T) {
@@ -14,5 +16,14 @@ func TestSignalsHaveTheirLinuxNumbers(t *testing.T) {
 	}
 	if got := linuxSignal("something else"); got != 0 {
 		t.Errorf("an unknown description is signal %d, want 0", got)
+	}
+}
+
+func TestASignalHasAShellsCodeWhateverTheDaemon(t *testing.T) {
+	for _, code := range []int32{143, -1} {
+		got := exitOf(&processpb.Event_End{ExitCode: code, Status: "signal: terminated"})
+		if want := (Exit{Code: 143, Signal: "terminated"}); got != want {
+			t.Errorf("code %d gives %+v, want %+v", code, got, want)
+		}
 	}
 }
