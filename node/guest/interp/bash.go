@@ -1,6 +1,7 @@
 package interp
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -100,6 +101,7 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 	}
 
 	d.kernel.count(req.Cell, out)
+	d.kernel.output.direct(&lineByLine{sink: out, left: maxSeparateLines})
 	*d.seeded = *d.seeded || assignsRandom(req.Cell.Code)
 	if err := d.writeScript(req.Cell.Code); err != nil {
 		return err
@@ -114,6 +116,28 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 		out.line(errorLine("ExitStatus", status, "ExitStatus: the cell ended with status "+status+"\n"))
 	}
 	return err
+}
+
+// maxSeparateLines of a cell's output are a message each. More are hardly echoes, and are gathered.
+const maxSeparateLines = 10_000
+
+// lineByLine takes each line for a print, since a shell says nothing of where an echo ends.
+type lineByLine struct {
+	sink
+	left int
+}
+
+func (l *lineByLine) text(from descriptor, data []byte) {
+	for ; l.left > 0; l.left-- {
+		n := bytes.IndexByte(data, '\n') + 1
+		if n == 0 {
+			break
+		}
+		l.announce(from, n)
+		l.sink.text(from, data[:n])
+		data = data[n:]
+	}
+	l.sink.text(from, data)
 }
 
 // writeScript makes the cell one command. An interactive shell would otherwise

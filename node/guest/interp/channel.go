@@ -128,6 +128,6 @@ func (c *channel) send(message []byte) error {
 // those messages.
 func (c *channel) Read(p []byte) (int, error) {
 	n, err := c.socket.Read(p)
-	c.kernel.drainOutput()
+	c.kernel.output.drain()
 	return n, err
 }

@@ -94,6 +94,50 @@ func TestChartsAndData(t *testing.T) {
 		{"figure, (a, b) = plt.subplots(2); figure.suptitle('All'); a.plot([1]); b.imshow([[1]]); b.set_title('B')",
 			`{"type": "superchart", "title": "All",
 			"elements": [{"type": "line"}, {"type": "unknown", "title": "B", "elements": []}]}`},
+
+		// Names that only a legend has.
+		{"a, b = plt.plot([1], 'k-', [2], 'k--'); plt.plot(nan, nan, label='note'); plt.legend([b, a], ['dash', 'solid'])",
+			`{"type": "line", "elements": [{"label": "solid"}, {"label": "dash"}]}`},
+		{"plt.plot([1]); plt.plot([2]); plt.plot([], [], 'C1', label='as in seaborn'); plt.legend()",
+			`{"elements": [{"label": "Line 0"}, {"label": "as in seaborn"}]}`},
+		{"plt.scatter([1], [2]); plt.scatter([2], [3], facecolors='none', edgecolors='r'); plt.gcf().legend(['p', 'q'])",
+			`{"type": "scatter", "elements": [{"label": "p"}, {"label": "q"}]}`},
+		{"plt.bar([0, 3], [1, 2], 1); plt.bar([1, 4], [3, 4], 1); plt.xticks([.5, 3.5], ['a', 'b']); plt.legend(['p', 'q'])",
+			`{"elements": [{"label": "a", "group": "p"}, {"label": "b"}, {"label": "a", "group": "q"}, {"label": "b"}]}`},
+		{"plt.legend(plt.bar(['a', 'b'], [1, 2], color=['r', 'b']), ['p', 'q']); plt.xticks([])",
+			`{"elements": [{"label": "a", "group": "p"}, {"label": "b", "group": "q"}]}`},
+		{"plt.bar(['a', 'b'], [1, 2], label=['p', 'q'])", `{"elements": [{"group": "p"}, {"group": "q"}]}`},
+		{"pie = plt.pie([1, 1]); plt.gca().pie_label(pie, ['a', 'b'], distance=1.2)",
+			`{"elements": [{"label": "a"}, {"label": "b"}]}`},
+		{"_, (a, b) = plt.subplots(2); a.plot([1], label='p'); b.axis('off'); b.legend(handles=list(a.lines))",
+			`{"type": "line"}`},
+
+		// Styles.
+		{"plt.plot([1, 2], 'o-', linewidth=0)", `{"type": "scatter"}`},
+		{"plt.stem([1], [3], label='s')", `{"type": "scatter", "elements": [{"label": "s", "points": [[1, 3]]}]}`},
+		{"plt.imshow([[1]]); plt.bar(['a'], [1])", `{"type": "bar"}`},
+		{"plt.hist([0, 4, 4], 2, histtype='step', label='h')",
+			`{"type": "bar", "elements": [{"label": "1", "group": "h", "value": 1}, {"label": "3", "value": 2}]}`},
+		{"plt.hist([[0, 4, 4], [0, 0, 4]], 2, histtype='stepfilled', stacked=True, orientation='horizontal')",
+			`{"type": "bar", "elements": [{"value": 1}, {"value": 2}, {"value": 2}, {"label": "3", "value": 1}]}`},
+		{"plt.boxplot([1, 2, 3, 4, 50], label='b', whiskerprops={'visible': False}, medianprops={'ls': ''}); plt.legend()",
+			`{"type": "box_and_whisker", "elements": [{` + box + `}]}`},
+		{"plt.boxplot([1, 2, 3, 4, 500], showmeans=True); plt.plot([1], [3], 'D')", `{"elements": [{"outliers": [500]}]}`},
+
+		// Noise goes, and digits that mean something stay.
+		{"plt.plot(np.arange(-.2, .15, .1), [np.sin(np.pi), 1 / 3, 1e-20, 1]); plt.xticks(np.arange(1, 4) * .1)",
+			`{"x_ticks": [0.1, 0.2, 0.3],
+			"elements": [{"points": [[-0.2, 0], [-0.1, 0.3333333333333333], [0, 1e-20], [0.1, 1]]}]}`},
+		{"plt.semilogy(np.float32([.1, .7]), [1.2345678912345678e-20, .1 + .2])",
+			`{"elements": [{"points": [[0.1, 1.2345678912345678e-20], [0.7, 0.3]]}]}`},
+		{"pd.DataFrame({'g': [1000.7, .1], 'h': [.1, .2]}).plot.barh(stacked=True)",
+			`{"elements": [{"value": 1000.7}, {"value": 0.1}, {"value": 0.1}, {"value": 0.2}]}`},
+		{"plt.hist([-.3, 0, .3], 3); plt.xticks([-1, 0, 1])",
+			`{"elements": [{"label": "-0.2"}, {"label": "0"}, {"label": "0.2"}]}`},
+		{"plt.pie(np.float32([15, 30, 55]), startangle=140); plt.legend(['a', 'b', 'c'])",
+			`{"elements": [{"label": "a", "angle": 54}, {"label": "b", "angle": 108}, {"label": "c", "angle": 198}]}`},
+		{"plt.boxplot([.1, .7])", `{"elements": [{"first_quartile": 0.25, "median": 0.4, "third_quartile": 0.55}]}`},
+
 		{"plt.plot([1]); plt.gca().xaxis.get_label_text = None", `{"type": "unknown"}`},
 	} {
 		f.expectField(c.code+";", "chart", c.chart)

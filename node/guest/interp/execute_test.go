@@ -51,6 +51,8 @@ func TestOutput(t *testing.T) {
 			strings.Repeat("x", 500_000) + "\n", ""},
 		{"word = 'hi'\n!echo $word; echo no >&2; exit 3\nprint(_exit_code)", "hi\n3\n", "no\n"},
 		{"%%bash\necho a\necho b >&2", "a\n", "b\n"},
+		{"!echo {'x' * 200_000} | wc -c", "200001\n", ""},
+		{"%%bash\nwc -c <<<" + strings.Repeat("x", 200_000), "200001\n", ""},
 		{"%%bash --out said\necho c", "", ""},
 		{"print(said, end='')", "c\n", ""},
 		{"%env COLOUR=red", "env: COLOUR=red\n", ""},
@@ -203,6 +205,15 @@ func TestDataLibraries(t *testing.T) {
 		{"%matplotlib inline\nplt.bar([1], [1]);", 1},
 		{"1", 0},
 		{"from PIL import Image\nImage.new('RGB', (4, 4))", 1},
+		{"image = Image.new('RGB', (4, 4)); image.save('a.jpg', quality=50)", 1},
+		{"image.show()", 1},
+		{"with open('b.png', 'wb') as file: image.save(fp=file)", 1},
+		{"import pathlib; Image.new('CMYK', (3000, 3000)).save(pathlib.Path('c.jpg'))", 1},
+		{"import io; image.save(io.BytesIO(), 'PNG')", 0},
+		{"plt.plot([1]); plt.savefig('d.png'); plt.close(); plt.imsave('e.png', [[1]])", 0},
+		{"plt.imshow(image); plt.savefig('f.jpg')", 1},
+		{"for i in range(30): image.save(f'{i}.png')", 20},
+		{"image.save('a.png')", 1},
 	} {
 		if got := f.run(c.code); countPNGs(got) != c.pngs || got.err.Name != "" {
 			t.Errorf("%s: %d images, want %d; error %+v", c.code, countPNGs(got), c.pngs, got.err)

@@ -229,6 +229,7 @@ type execution struct {
 	err                   event
 	count                 int
 	order                 []string // the types of the events
+	messages              []string // the type and the text of each that has a text
 }
 
 type reply struct {
@@ -274,11 +275,15 @@ func (r *reply) finish() execution {
 	r.f.Helper()
 	defer r.hangUp()
 	var x execution
+	var stdout strings.Builder
 	for e := r.next(); e.Type != "end_of_execution"; e = r.next() {
 		x.order = append(x.order, e.Type)
+		if e.Text != "" {
+			x.messages = append(x.messages, e.Type+" "+e.Text)
+		}
 		switch e.Type {
 		case "stdout":
-			x.stdout += e.Text
+			stdout.WriteString(e.Text)
 		case "stderr":
 			x.stderr += e.Text
 		case "result":
@@ -295,6 +300,7 @@ func (r *reply) finish() execution {
 			x.err = e
 		}
 	}
+	x.stdout = stdout.String()
 	if rest, err := io.ReadAll(r.lines); err != nil || len(rest) > 0 {
 		r.f.Fatalf("after the end: %q, %v", rest, err)
 	}

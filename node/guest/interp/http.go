@@ -1,7 +1,6 @@
 package interp
 
 import (
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -82,7 +81,11 @@ func (s *Service) sessionFor(body *executeBody) (*session, error) {
 	if body.ContextID != "" {
 		return s.findSession(body.ContextID)
 	}
-	return s.defaultSession(body.Language)
+	lang, err := s.findLanguage(body.Language)
+	if err != nil {
+		return nil, err
+	}
+	return s.defaultSession(lang), nil
 }
 
 func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
@@ -144,14 +147,19 @@ func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	session, err := s.addSession(strings.ToLower(rand.Text()), lang, cwd)
+	// On E2B every context is root's, so its clients name directories such as /root.
+	user := s.config.User
+	if !user.mayEnter(cwd) {
+		user = root
+	}
+	session, err := s.addSession(lang, cwd, user)
 	if err != nil {
 		return err
 	}
 	if err := session.restart(r.Context()); err != nil {
 		s.removeSession(session)
 		if errors.Is(err, syscall.EACCES) {
-			return refuse(http.StatusBadRequest, "user %s may not enter cwd %q", s.config.User.Name, cwd)
+			return refuse(http.StatusBadRequest, "user %s may not enter cwd %q", user.Name, cwd)
 		}
 		return err
 	}
@@ -160,7 +168,7 @@ func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Service) listContexts(w http.ResponseWriter, _ *http.Request) error {
-	var list []contextBody // never empty: Python's default context is always there
+	list := []contextBody{} // the SDKs take no null
 	for _, session := range s.allSessions() {
 		list = append(list, describeContext(session))
 	}

@@ -226,8 +226,9 @@ func TestStuckInterpreter(t *testing.T) {
 func (f *fixture) interruptAfter(delay time.Duration, code string) {
 	f.Helper()
 	name, _ := f.language.(string)
-	session, err := f.defaultSession(name)
+	lang, err := f.findLanguage(name)
 	f.must(err)
+	session := f.defaultSession(lang)
 	f.must(session.queue.enter(f.Context()))
 	defer session.queue.leave()
 	ctx, cancel := context.WithTimeout(f.Context(), delay)

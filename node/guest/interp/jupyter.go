@@ -119,7 +119,7 @@ func (d *jupyterDriver) greet(sink) error {
 
 func (d *jupyterDriver) exchange(ctx context.Context, req request, out sink) error {
 	if !d.dialect.showsOwnOutput {
-		d.kernel.directOutput(nil)
+		d.kernel.output.direct(nil)
 	}
 	var before, after []string
 	if d.dialect.setEnv != nil && len(req.SetEnv) > 0 {
@@ -167,7 +167,7 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 		if leadIn == nil {
 			leadIn = time.AfterFunc(jupyterLeadIn, begin)
 		}
-		d.kernel.drainOutput()
+		d.kernel.output.drain()
 		line := relayJupyter(m, out)
 		if failed == nil {
 			failed = line
@@ -176,7 +176,7 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 	if err != nil {
 		return err
 	}
-	d.kernel.drainOutput()
+	d.kernel.output.drain()
 	for _, payload := range reply.Payload {
 		switch payload.Source {
 		case "ask_exit":
@@ -220,6 +220,7 @@ func relayJupyter(m *jupyter.Message, out sink) []byte {
 		if m.Name == "stderr" {
 			from = stderr
 		}
+		out.announce(from, len(m.Text))
 		for part := range slices.Chunk([]byte(m.Text), pipeReadBytes) {
 			out.text(from, part)
 		}

@@ -32,6 +32,8 @@ func (r request) isUsers() bool { return r.Cell != nil && !r.Cell.Rehearsal }
 // sink takes what a kernel produces. Its methods may block, which makes the
 // kernel wait, and must not keep their arguments.
 type sink interface {
+	// announce says that the next size bytes of text were written at once, as by one print.
+	announce(from descriptor, size int)
 	text(from descriptor, data []byte)
 	line(json []byte)
 }
@@ -52,7 +54,7 @@ type kernel struct {
 	process        Process
 	driver         driver
 	links          []io.Closer // the driver's; closing them makes it return
-	outputs        [2]*outputPipe
+	output         *output
 	env            map[string]string // the sandbox's variables that it has been given
 	cells          int
 	interruptGrace time.Duration
@@ -68,8 +70,8 @@ type kernel struct {
 
 // exchange has the driver carry out req. It reports whether the kernel lived to finish.
 func (k *kernel) exchange(ctx context.Context, req request, out sink) bool {
-	k.directOutput(out)
-	defer k.directOutput(nil)
+	k.output.direct(out)
+	defer k.output.direct(nil)
 
 	err := k.driver.exchange(ctx, req, out)
 	if err != nil {
@@ -96,17 +98,4 @@ func (k *kernel) catchUpEnv(env map[string]string) map[string]string {
 	}
 	k.env = env
 	return changed
-}
-
-func (k *kernel) directOutput(out sink) {
-	for _, pipe := range k.outputs {
-		pipe.direct(out)
-	}
-}
-
-// drainOutput delivers all that the kernel has written so far.
-func (k *kernel) drainOutput() {
-	for _, pipe := range k.outputs {
-		pipe.drain()
-	}
 }

@@ -143,7 +143,7 @@ func (l *launch) passChannel() (*channel, error) {
 
 // connectOutput gives the kernel its stdout and stderr, and an empty stdin
 // unless it has another.
-func (l *launch) connectOutput(log sink) error {
+func (l *launch) connectOutput(log sink) (err error) {
 	if l.cmd.Stdin == nil {
 		null, err := os.Open(os.DevNull)
 		if err != nil {
@@ -152,22 +152,24 @@ func (l *launch) connectOutput(log sink) error {
 		l.cmd.Stdin = null
 		l.theirs = append(l.theirs, null)
 	}
+	var ours [2]*os.File
+	defer func() {
+		if err != nil {
+			ours[stdout].Close() // either may be nil
+			ours[stderr].Close()
+		}
+	}()
 	for from, stream := range []*io.Writer{&l.cmd.Stdout, &l.cmd.Stderr} {
 		var fds [2]int
 		if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 			return os.NewSyscallError("pipe2", err)
 		}
-		ours, theirs, err := l.split(fds)
-		if err == nil {
-			l.kernel.outputs[from], err = newOutputPipe(ours, descriptor(from), log)
-		}
-		if err != nil {
-			ours.Close()
+		if ours[from], *stream, err = l.split(fds); err != nil {
 			return err
 		}
-		*stream = theirs
 	}
-	return nil
+	l.kernel.output, err = newOutput(ours, log)
+	return err
 }
 
 // split returns both ends even with an error. Only ours is non-blocking, which

@@ -53,7 +53,7 @@ func startKernel(
 
 func (k *kernel) awaitGreeting(lang *language, log *startLog) {
 	defer close(k.started)
-	defer k.directOutput(nil)
+	defer k.output.direct(nil)
 	timeout := time.AfterFunc(startTimeout, func() {
 		k.kill(fmt.Sprintf("the interpreter was not ready after %v", startTimeout))
 	})
@@ -79,10 +79,8 @@ func (k *kernel) reap() {
 
 func (k *kernel) release() {
 	closeAll(k.links)
-	for _, pipe := range k.outputs {
-		if pipe != nil {
-			pipe.close()
-		}
+	if k.output != nil {
+		k.output.close()
 	}
 }
 
@@ -152,7 +150,8 @@ func (l *startLog) text(_ descriptor, data []byte) {
 	l.tail = l.tail[max(0, len(l.tail)-keep):]
 }
 
-func (l *startLog) line([]byte) {}
+func (l *startLog) announce(descriptor, int) {}
+func (l *startLog) line([]byte)              {}
 
 func (l *startLog) String() string {
 	l.mu.Lock()

@@ -9,6 +9,7 @@ package interp
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,6 +22,7 @@ import (
 	"time"
 )
 
+// maxContexts does not count the default ones.
 const maxContexts = 32
 
 // Process is a started kernel. The caller's reaper owns it.
@@ -32,13 +34,6 @@ type Process interface {
 	// KillTree kills the process and all that it started. It may be called
 	// more than once, and just after Wait has returned.
 	KillTree()
-}
-
-// User is the account that kernels run as.
-type User struct {
-	Name, Home string
-	UID, GID   uint32
-	Groups     []uint32
 }
 
 // Config configures a Service.
@@ -61,23 +56,25 @@ type Service struct {
 	mux    *http.ServeMux
 
 	mu       sync.Mutex
-	sessions []*session        // oldest first; the first is Python's default context
+	sessions []*session        // oldest first
 	env      map[string]string // the sandbox's variables; replaced, never changed
 }
 
-// New returns a Service with only Python's default context, which is not started.
+// New returns a Service with the default contexts of Python and JavaScript, which are not started.
 func New(config Config) *Service {
 	config.InterruptGrace = cmp.Or(config.InterruptGrace, 5*time.Second)
 	s := &Service{config: config}
 	s.mux = s.routes()
-	s.sessions = []*session{s.newSession(python.defaultContextID(), python, config.User.Home)}
+	for _, lang := range []*language{python, javascript} {
+		s.defaultSession(lang)
+	}
 	return s
 }
 
 // Preload starts Python's default context and loads the data libraries into it,
 // ahead of a template's snapshot.
 func (s *Service) Preload(ctx context.Context) error {
-	session := s.allSessions()[0]
+	session := s.defaultSession(python)
 	if err := session.queue.enter(ctx); err != nil {
 		return err
 	}
@@ -118,9 +115,13 @@ func (s *Service) ReseedSoon() {
 // WarmUp touches the memory that a first cell needs, and changes nothing. It does
 // nothing unless Python's default context is running and idle.
 func (s *Service) WarmUp(ctx context.Context) error {
+	session, err := s.findSession(python.defaultContextID())
+	if err != nil {
+		return nil //nolint:nilerr // it was deleted
+	}
 	// One run does not reach all the pages that the allocators move on to.
 	for range 3 {
-		if err := s.allSessions()[0].runIfIdle(ctx, rehearsal); err != nil {
+		if err := session.runIfIdle(ctx, rehearsal); err != nil {
 			return fmt.Errorf("warm up the interpreter: %w", err)
 		}
 	}
@@ -165,8 +166,10 @@ func (s *Service) sandboxEnv() map[string]string {
 	return s.env
 }
 
-func (s *Service) newSession(id string, lang *language, cwd string) *session {
-	return &session{id: id, language: lang, cwd: cwd, config: &s.config, sandboxEnv: s.sandboxEnv}
+func (s *Service) newSession(id string, lang *language, cwd string, user User) *session {
+	config := s.config
+	config.User = user
+	return &session{id: id, language: lang, cwd: cwd, config: &config, sandboxEnv: s.sandboxEnv}
 }
 
 func (s *Service) allSessions() []*session {
@@ -194,40 +197,41 @@ func (s *Service) sessionByID(id string) *session {
 	return nil
 }
 
-// defaultSession returns the default context of the language so named, which
-// is added on first use.
-func (s *Service) defaultSession(name string) (*session, error) {
-	lang, err := s.findLanguage(name)
-	if err != nil {
-		return nil, err
-	}
-	return s.addSession(lang.defaultContextID(), lang, s.config.User.Home)
-}
-
-// addSession adds a context, unless there is one with that ID.
-func (s *Service) addSession(id string, lang *language, cwd string) (*session, error) {
+// defaultSession returns a language's default context, which it adds if there is none.
+func (s *Service) defaultSession(lang *language) *session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if session := s.sessionByID(id); session != nil {
-		return session, nil
+	session := s.sessionByID(lang.defaultContextID())
+	if session == nil {
+		session = s.newSession(lang.defaultContextID(), lang, s.config.User.Home, s.config.User)
+		s.sessions = append(s.sessions, session)
 	}
-	if len(s.sessions) >= maxContexts {
-		return nil, refuse(http.StatusTooManyRequests, "a sandbox can have %d contexts; delete one first", maxContexts)
+	return session
+}
+
+// addSession adds a context that a client has asked for.
+func (s *Service) addSession(lang *language, cwd string, user User) (*session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	count := 0
+	for _, session := range s.sessions {
+		if session.id != session.language.defaultContextID() {
+			count++
+		}
 	}
-	session := s.newSession(id, lang, cwd)
+	if count >= maxContexts {
+		return nil, refuse(http.StatusTooManyRequests,
+			"a sandbox can have %d contexts besides its default ones; delete one first", maxContexts)
+	}
+	session := s.newSession(strings.ToLower(rand.Text()), lang, cwd, user)
 	s.sessions = append(s.sessions, session)
 	return session, nil
 }
 
-// removeSession ends a context. Python's default one is replaced by a fresh one.
-func (s *Service) removeSession(session *session) {
+// removeSession ends a context.
+func (s *Service) removeSession(removed *session) {
 	s.mu.Lock()
-	switch i := slices.Index(s.sessions, session); {
-	case i == 0:
-		s.sessions[0] = s.newSession(session.id, session.language, session.cwd)
-	case i > 0:
-		s.sessions = slices.Delete(s.sessions, i, i+1)
-	}
+	s.sessions = slices.DeleteFunc(s.sessions, func(other *session) bool { return other == removed })
 	s.mu.Unlock()
-	session.close("the context was deleted")
+	removed.close("the context was deleted")
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"skerry.dev/skerry/tools/test/need"
 )
 
 func (f *fixture) createContext(body any) (c contextBody) {
@@ -33,8 +35,9 @@ func TestContexts(t *testing.T) {
 	dir := filepath.Join(f.home, "project")
 	f.must(os.Mkdir(dir, 0o755))
 	first := contextBody{ID: "default-python", Language: "python", Cwd: f.home}
+	node := contextBody{ID: "default-javascript", Language: "javascript", Cwd: f.home}
 	second := f.createContext(object{"cwd": "project", "language": "python"})
-	if got := f.listContexts(); second.Cwd != dir || !slices.Equal(got, []contextBody{first, second}) {
+	if got := f.listContexts(); second.Cwd != dir || !slices.Equal(got, []contextBody{first, node, second}) {
 		t.Fatalf("contexts: %+v", got)
 	}
 
@@ -72,9 +75,37 @@ func TestContexts(t *testing.T) {
 	f.call("POST", "/execute", object{"code": "1", "context_id": second.ID}, 404)
 
 	f.call("DELETE", "/contexts/"+first.ID, "", 200)
+	f.call("DELETE", "/contexts/"+node.ID, "", 200)
+	if got := string(f.call("GET", "/contexts", "", 200)); got != "[]\n" {
+		t.Errorf("contexts: %s", got)
+	}
+	f.must(f.WarmUp(t.Context()))
 	f.expect("'x' in dir()", "False")
 	if got := f.listContexts(); !slices.Equal(got, []contextBody{first}) {
 		t.Errorf("contexts: %+v", got)
+	}
+}
+
+func TestAContextIsRootsWhereTheUserMayNotEnter(t *testing.T) {
+	need.Root(t)
+	const id = 54321
+	f := newFixtureFor(t, "bash", func(c *Config) { c.User.UID, c.User.GID, c.User.Groups = id, id, []uint32{id + 1} })
+	f.must(os.Chmod(filepath.Dir(f.home), 0o755))
+	for _, dir := range []string{"open", "closed/inner", "group"} {
+		f.write(dir+"/file", "")
+	}
+	f.must(os.Chmod(f.home+"/closed", 0o700))
+	f.must(os.Chmod(f.home+"/group", 0o750))
+	f.must(os.Chown(f.home+"/group", 0, id+1))
+	f.must(os.Symlink("closed/inner", f.home+"/link"))
+	for cwd, user := range map[string]string{
+		"open": "tester", "group": "tester", "closed": "root", "closed/inner": "root", "link": "root",
+	} {
+		c := f.createContext(object{"language": "bash", "cwd": cwd})
+		f.call("POST", "/contexts/"+c.ID+"/restart", "", 200)
+		if got := f.startIn(c, "ls >/dev/null && echo $USER").finish(); got.stdout != user+"\n" {
+			t.Errorf("in %s: %+v", cwd, got)
+		}
 	}
 }
 
@@ -100,7 +131,7 @@ func TestMissingPython(t *testing.T) {
 	f := newFixture(t, func(c *Config) { c.Python = "/nowhere/python3" })
 	f.expectError("1", "InterpreterUnavailable", "/nowhere/python3")
 	f.call("POST", "/contexts", "", 500)
-	if got := f.listContexts(); len(got) != 1 {
+	if got := f.listContexts(); len(got) != 2 {
 		t.Errorf("contexts: %+v", got)
 	}
 	if f.Preload(t.Context()) == nil {
@@ -110,8 +141,8 @@ func TestMissingPython(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	f := newFixture(t)
-	for i := range maxContexts - 1 {
-		_, err := f.addSession(fmt.Sprint(i), python, f.home)
+	for range maxContexts {
+		_, err := f.addSession(python, f.home, f.config.User)
 		f.must(err)
 	}
 	for _, c := range []struct {
@@ -125,7 +156,6 @@ func TestBadRequests(t *testing.T) {
 		{"POST /execute", `{"code":"` + strings.Repeat("x", maxRequestBytes) + `"}`, 413, "16 MiB"},
 		{"POST /execute", `{"code":"1","context_id":"a","language":"python"}`, 400, "not both"},
 		{"POST /execute", `{"code":"1","context_id":"a"}`, 404, "not found"},
-		{"POST /execute", `{"code":"1","language":"js"}`, 429, "32 contexts"},
 		{"POST /execute", `{"code":"1","language":"cobol"}`, 400, "python, javascript, typescript, bash"},
 		{"POST /execute", `{"code":"1","env_vars":{"A=B":""}}`, 400, "valid name"},
 		{"POST /execute", `{"code":"1","env_vars":{"A":"\u0000"}}`, 400, "NUL"},

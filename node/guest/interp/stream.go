@@ -12,12 +12,16 @@ import (
 const (
 	// flushDelay is how long output waits for more to share its write. A cell
 	// that ends sooner is answered in a single write, headers included.
-	flushDelay        = 5 * time.Millisecond
+	flushDelay = 5 * time.Millisecond
+	// lineDelay is how long text with no newline waits for the rest of its line.
+	lineDelay         = 50 * time.Millisecond
 	keepaliveInterval = 5 * time.Second
 	// stallTimeout is how long a client may read nothing before it counts as gone.
 	stallTimeout = 5 * time.Minute
 	// batchBytes of output are written without waiting for flushDelay.
 	batchBytes = 32 << 10
+	// maxPrintBytes of one print make one message.
+	maxPrintBytes = 4 << 20
 )
 
 // stream is the response to /execute: lines of ASCII JSON. It is a sink.
@@ -37,8 +41,9 @@ type stream struct {
 
 // pendingText is output that is not yet encoded.
 type pendingText struct {
-	data  []byte
-	since time.Time // when the first of it was read
+	data    []byte
+	since   time.Time // when the first of it was read
+	missing int       // how many bytes of a print have yet to come
 }
 
 // newStream begins a response, which the caller must end. The context it
@@ -53,21 +58,51 @@ func newStream(ctx context.Context, w http.ResponseWriter) (context.Context, *st
 	return ctx, s
 }
 
+func (s *stream) announce(from descriptor, size int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.encodeEarlierText(1 - from)
+	s.encodeIfFinished(from) // an unfinished line goes on in this print
+	s.pending[from].missing = size
+}
+
 func (s *stream) text(from descriptor, data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return
 	}
-	pending := &s.pending[from]
-	if len(pending.data) == 0 {
-		pending.since = time.Now()
+	if other := &s.pending[1-from]; other.missing == 0 {
+		s.encodeText(1-from, wholeLines(other.data))
 	}
-	pending.data = append(pending.data, data...)
-	if len(pending.data) >= batchBytes {
+	pending := &s.pending[from]
+	if n := min(pending.missing, len(data)); n > 0 {
+		pending.add(data[:n])
+		pending.missing -= n
+		data = data[n:]
+		if pending.missing == 0 {
+			s.encodeIfFinished(from)
+		}
+	}
+	pending.add(data)
+	limit := batchBytes
+	if pending.missing > 0 {
+		limit = maxPrintBytes
+	}
+	if len(pending.data) >= limit {
 		s.encodeText(from, wholeLinesOrRunes(pending.data))
 	}
 	s.added()
+}
+
+func (p *pendingText) add(data []byte) {
+	if len(p.data) == 0 && len(data) > 0 {
+		p.since = time.Now()
+	}
+	p.data = append(p.data, data...)
 }
 
 func (s *stream) line(json []byte) {
@@ -76,9 +111,8 @@ func (s *stream) line(json []byte) {
 	if s.closed {
 		return
 	}
-	for from, pending := range s.pending {
-		s.encodeText(descriptor(from), wholeRunes(pending.data))
-	}
+	s.encodeEarlierText(stdout)
+	s.encodeEarlierText(stderr)
 	s.lines = append(append(s.lines, json...), '\n')
 	s.added()
 }
@@ -107,10 +141,11 @@ func (s *stream) tick() {
 	}
 	s.flushSoon = false
 	for from, pending := range s.pending {
-		// print writes its text and its newline apart, so a young, unfinished
-		// line waits for the next tick.
+		if pending.missing > 0 {
+			continue
+		}
 		n := wholeLines(pending.data)
-		if n == 0 && time.Since(pending.since) >= flushDelay {
+		if time.Since(pending.since) >= lineDelay && n == 0 {
 			n = wholeRunes(pending.data)
 		}
 		s.encodeText(descriptor(from), n)
@@ -138,6 +173,20 @@ func (s *stream) added() {
 	if !s.flushSoon {
 		s.flushSoon = true
 		s.timer.Reset(flushDelay)
+	}
+}
+
+// encodeEarlierText keeps pending text ahead of what comes next, unless it is part of a print under way.
+func (s *stream) encodeEarlierText(from descriptor) {
+	if pending := s.pending[from]; pending.missing == 0 {
+		s.encodeText(from, wholeRunes(pending.data))
+	}
+}
+
+// encodeIfFinished makes a message of the pending text, if that ends in a newline.
+func (s *stream) encodeIfFinished(from descriptor) {
+	if data := s.pending[from].data; bytes.HasSuffix(data, []byte("\n")) {
+		s.encodeText(from, len(data))
 	}
 }
 

@@ -1,7 +1,6 @@
 """Turns positions on a matplotlib axis back into what was plotted."""
 
 import datetime
-import math
 import re
 import sys
 from functools import cached_property
@@ -11,15 +10,12 @@ import numpy
 from matplotlib import dates, ticker
 from matplotlib.category import UnitData
 
+from .rounding import magnitude, tidy
+
 Value = float | str | None
 
 _MAX_TICKS = 1000
 _UNIT = re.compile(r"\s\(([^()]+)\)|\[([^\[\]]+)\]")
-
-
-def number(value: Any) -> float | None:
-    """JSON has no NaN or infinity."""
-    return float(value) if math.isfinite(value) else None
 
 
 def spread(count: int, limit: int) -> Any:
@@ -54,30 +50,44 @@ class Axis:
         chosen = spread(len(positions), _MAX_TICKS)
         positions = positions[chosen]
         scale = "categorical" if self._categories else self._axis.get_scale()
+        ticks = self._dates(positions) if self._has_dates else self.numbers(positions, digits=13)
         return {
-            f"{prefix}_ticks": self._dates(positions) if self._has_dates else positions.tolist(),
+            f"{prefix}_ticks": ticks,
             f"{prefix}_tick_labels": [labels[i] for i in chosen],
             f"{prefix}_scale": "datetime" if self._has_dates else scale,
         }
+
+    def numbers(self, positions: Any, *, digits: int = 10, scale: float = 0) -> list[float | None]:
+        """Returns them without noise. Only on a linear axis is a tiny number noise beside large ones."""
+        if self._axis.get_scale() == "linear":
+            scale = max(scale, magnitude(positions))
+        return tidy(positions, scale=scale, digits=digits)
 
     def values(self, positions: Any) -> list[Value]:
         """Returns numbers, dates or categories."""
         if self._has_dates:
             return self._dates(positions)
-        return [self._categories.get(at, number(at)) for at in positions.tolist()]
+        return [
+            at if at is None else self._categories.get(at, at) for at in self.numbers(positions)
+        ]
 
     def names(self, positions: Any) -> list[str]:
-        """Returns the labels of bars or boxes, which may stand beside their tick in a group."""
+        """Returns the labels of one group's bars, which may stand beside their ticks."""
         ticks, labels = self._ticks
-        named = self._categories or isinstance(self._axis.get_major_locator(), ticker.FixedLocator)
-        names = []
-        for at, value in zip(positions.tolist(), self.values(positions), strict=True):
-            nearest = numpy.abs(ticks - at).argmin() if named and len(ticks) else None
-            if nearest is not None and abs(ticks[nearest] - at) < 0.5:
-                names.append(labels[nearest])
-            else:
-                names.append(f"{value:.12g}" if isinstance(value, float) else value or "")
-        return names
+        found: list[str | None] = [None] * len(positions)
+        if isinstance(self._axis.get_major_locator(), ticker.FixedLocator):
+            found = _nearest(positions, ticks, labels)
+        if self._categories:
+            names = _nearest(positions, list(self._categories), list(self._categories.values()))
+            found = [label or name for label, name in zip(found, names, strict=True)]
+        return [
+            label or (f"{value:.12g}" if isinstance(value, float) else value or "")
+            for label, value in zip(found, self.values(positions), strict=True)
+        ]
+
+    def name_beside(self, position: float) -> str:
+        """Returns the label of a box, of which several may share a tick."""
+        return self.names(numpy.array([position]))[0]
 
     @cached_property
     def _ticks(self) -> tuple[Any, list[str]]:
@@ -103,3 +113,20 @@ class Axis:
             text.removesuffix(".000") + zone if is_known else None
             for text, is_known in zip(texts, known, strict=True)
         ]
+
+
+def _nearest(positions: Any, ticks: Any, labels: list[str]) -> list[str | None]:
+    """Returns for each position the label of the tick that stands for it, if any."""
+    ticks = numpy.asarray(ticks, dtype=float)
+    if not len(ticks):
+        return [None] * len(positions)
+    nearest = [numpy.abs(ticks - at).argmin() for at in positions]
+    gaps = numpy.diff(numpy.unique(ticks))
+    reach = gaps.min() / 2 if len(gaps) else 0.5
+    # Where bars outnumber ticks, as in a histogram, a tick names only the bar that is on it.
+    if len(set(nearest)) < len(numpy.unique(positions)):
+        reach *= 1e-9
+    return [
+        labels[i] if abs(ticks[i] - at) < reach else None
+        for i, at in zip(nearest, positions, strict=True)
+    ]

@@ -23,13 +23,13 @@ def find_boxes(lines: list[Any], *, horizontal: bool) -> list[Box]:
         (position, first), (_, low) = shapes[start]
         (_, third), (_, high) = shapes[start + 1]
         across, outliers = [], numpy.empty(0)
-        for line, shape in zip(lines[start + 2 : end], shapes[start + 2 : end], strict=True):
-            if line.get_linestyle() != "None":
-                if len(shape) == 2 and shape[0, 0] < position < shape[1, 0]:
-                    across.append(shape[0, 1])
+        for shape in shapes[start + 2 : end]:
+            if len(shape) == 2 and shape[0, 0] < position < shape[1, 0]:
+                across.append(shape[0, 1])
             elif numpy.all(shape[:, 0] == position):
-                # This leaves out the mean's marker, unless that is an outlier too.
-                outliers = shape[(shape[:, 1] < low) | (shape[:, 1] > high), 1]
+                # The mean's marker may lie outside too, but the fliers come after it.
+                outside = shape[(shape[:, 1] < low) | (shape[:, 1] > high), 1]
+                outliers = max(outside, outliers, key=len)
         if not across:
             return []
         median = across[2] if len(across) > 2 else across[0]

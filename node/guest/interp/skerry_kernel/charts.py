@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy
 from matplotlib.collections import PathCollection, QuadMesh
-from matplotlib.container import BarContainer, ErrorbarContainer
+from matplotlib.container import ErrorbarContainer, StemContainer
 from matplotlib.lines import Line2D
 from matplotlib.patches import Wedge
 
-from .axis import Axis, number, spread
+from .axis import Axis, spread
+from .bars import find_bars
 from .boxes import find_boxes
+from .legends import name_all, own_label
+from .rounding import angle_between, magnitude, tidy
 
 Chart = dict[str, object]
 
@@ -19,12 +22,14 @@ _MAX_AXES = 64
 _MAX_POINTS = 20_000
 # What a series, a bar, a slice or a box costs, in points.
 _ELEMENT_POINTS = 10
+# Those of a pie's texts that are searched for each slice's label.
+_MAX_TEXTS = 100
 
 _SUMMARY = "min", "first_quartile", "median", "third_quartile", "max"
 
 
 def describe_figure(figure: Any) -> Chart | None:
-    plots = [ax for ax in figure.axes if ax.get_visible() and not hasattr(ax, "_colorbar")]
+    plots = [ax for ax in figure.axes if _is_plot(ax)]
     title = figure._suptitle.get_text() if figure._suptitle else None
     if not plots:
         return None
@@ -36,10 +41,12 @@ def describe_figure(figure: Any) -> Chart | None:
     return chart | {"sampled": True} if len(shown) < len(plots) else chart
 
 
-def _label(artist: Any) -> str | None:
-    """Returns the label that a legend would show."""
-    label = str(artist.get_label() or "_")
-    return None if label.startswith("_") else label
+def _is_plot(axes: Any) -> bool:
+    """Leaves out colour bars, and axes that were turned off to make room for a legend or a text."""
+    if not axes.get_visible() or hasattr(axes, "_colorbar"):
+        return False
+    has_lines = any(len(line.get_xydata()) for line in axes.lines)
+    return bool(axes.axison or has_lines or axes.patches or axes.collections or axes.images)
 
 
 class _Plot:
@@ -49,13 +56,11 @@ class _Plot:
         self._axes = axes
         self._points = points
         self._sampled = False
-        # This leaves out guides such as axhline.
-        self._lines = [line for line in axes.lines if self._is_data(line, line.get_transform())]
 
     def describe(self) -> Chart:
         axes = self._axes
         chart = None
-        if axes.name == "rectilinear" and not axes.images:
+        if axes.name == "rectilinear":
             with suppress(Exception):  # its neighbours may still be read
                 chart = self._pie() or self._bars() or self._boxes() or self._series()
         title = axes.get_title() or axes.get_title("left") or axes.get_title("right") or None
@@ -64,7 +69,10 @@ class _Plot:
         return chart | {"title": title} | ({"sampled": True} if self._sampled else {})
 
     def _is_data(self, artist: Any, transform: Any) -> bool:
-        return bool(artist.get_visible() and transform.contains_branch(self._axes.transData))
+        """Leaves out guides such as axhline, and what is there only for a legend."""
+        if not artist.get_visible() or not transform.contains_branch(self._axes.transData):
+            return False
+        return bool(numpy.isfinite(_positions(artist)).all(axis=1).any())
 
     def _sample(self, count: int, limit: int) -> Any:
         self._sampled |= count > limit
@@ -84,92 +92,124 @@ class _Plot:
         wedges = self._elements([patch for patch in self._axes.patches if isinstance(patch, Wedge)])
         if not wedges:
             return None
+        named = name_all(self._axes, wedges, [own_label(w) for w in wedges])
+        labels = [name or self._beside(w) for name, w in zip(named, wedges, strict=True)]
+        angles = tidy([angle_between(w.theta1, w.theta2) for w in wedges])
         slices = [
-            {"label": _label(w) or "", "angle": number(w.theta2 - w.theta1), "radius": number(w.r)}
-            for w in wedges
+            {"label": label or "", "angle": angle, "radius": radius}
+            for label, angle, radius in zip(
+                labels, angles, tidy([w.r for w in wedges]), strict=True
+            )
         ]
         return {"type": "pie", "elements": slices}
 
+    def _beside(self, wedge: Any) -> str | None:
+        """Returns the text that pie_label has put outside a slice."""
+        middle = numpy.radians((wedge.theta1 + wedge.theta2) / 2)
+        for text in self._axes.texts[:_MAX_TEXTS]:
+            offset = complex(*numpy.subtract(text.get_unitless_position(), wedge.center))
+            is_in_line = abs(offset - abs(offset) * numpy.exp(1j * middle)) < 1e-6
+            if is_in_line and abs(offset) > wedge.r and text.get_text():
+                return str(text.get_text())
+        return None
+
     def _bars(self) -> Chart | None:
-        groups = [c for c in self._axes.containers if isinstance(c, BarContainer) and len(c)]
+        groups = self._elements(find_bars(self._axes))
         if not groups:
             return None
-        horizontal = groups[0].orientation == "horizontal"
-        # A histogram gives its label to its first bar.
-        names = [_label(g) or _label(g[0]) or f"Group {i}" for i, g in enumerate(groups)]
-        bars = self._elements([(bar, names[i]) for i, group in enumerate(groups) for bar in group])
-        x, _, captions = self._orient(horizontal)
-        centres, values = [], []
-        for bar, _ in bars:
-            if horizontal:
-                centres.append(bar.get_y() + bar.get_height() / 2)
-                values.append(bar.get_width())
-            else:
-                centres.append(bar.get_x() + bar.get_width() / 2)
-                values.append(bar.get_height())
-        labels = x.names(numpy.array(centres, dtype=float))
-        elements = [
-            {"label": label, "group": group, "value": number(value)}
-            for label, (_, group), value in zip(labels, bars, values, strict=True)
-        ]
+        x, y, captions = self._orient(groups[0].horizontal)
+        names = name_all(self._axes, [g.artist for g in groups], [g.label for g in groups])
+        share = _fair_share([len(g.values) for g in groups], self._points // _ELEMENT_POINTS)
+        elements = []
+        for i, (group, name) in enumerate(zip(groups, names, strict=True)):
+            chosen = self._sample(len(group.values), share)
+            labels = x.names(group.centres[chosen])
+            # Matplotlib gets a bar's length by adding it to a base, and taking that off again.
+            values = y.numbers(group.values[chosen], digits=13, scale=magnitude(group.bases))
+            own = [own_label(group.bars[j]) if group.bars else None for j in chosen]
+            if group.artist is None and name is None:
+                own = name_all(self._axes, [group.bars[j] for j in chosen], own)
+            elements += [
+                {"label": label, "group": own_name or name or f"Group {i}", "value": value}
+                for label, own_name, value in zip(labels, own, values, strict=True)
+            ]
         return {"type": "bar", **captions, "elements": elements}
 
     def _boxes(self) -> Chart | None:
+        # A line that is hidden still has its part of the summary.
+        data = self._axes.transData
+        lines = [line for line in self._axes.lines if line.get_transform().contains_branch(data)]
         for horizontal in False, True:
-            if boxes := self._elements(find_boxes(self._lines, horizontal=horizontal)):
+            if boxes := self._elements(find_boxes(lines, horizontal=horizontal)):
                 break
         else:
             return None
-        x, _, captions = self._orient(horizontal)
-        labels = x.names(numpy.array([box.position for box in boxes]))
+        x, y, captions = self._orient(horizontal)
         elements = []
-        for label, box in zip(labels, boxes, strict=True):
+        for box in boxes:
             chosen = self._sample(len(box.outliers), self._points // len(boxes))
-            summary = dict(zip(_SUMMARY, map(number, box.summary), strict=True))
-            outliers = [number(value) for value in box.outliers[chosen]]
-            elements.append({"label": label, **summary, "outliers": outliers})
+            summary = dict(zip(_SUMMARY, y.numbers(box.summary), strict=True))
+            outliers = y.numbers(box.outliers[chosen])
+            elements.append({"label": x.name_beside(box.position), **summary, "outliers": outliers})
         return {"type": "box_and_whisker", **captions, "elements": elements}
 
     def _series(self) -> Chart | None:
         """Describes lines and scattered points, as whichever was drawn first."""
         axes = self._axes
-        if any(isinstance(collection, QuadMesh) for collection in axes.collections):
+        if axes.images or any(isinstance(collection, QuadMesh) for collection in axes.collections):
             return None
-        wanted = {line: _label(line) for line in self._lines}
-        for bars in axes.containers:
-            if isinstance(bars, ErrorbarContainer):
-                line, caps, _ = bars.lines
-                if line in wanted:
-                    wanted[line] = _label(bars)
-                for cap in caps:
-                    wanted.pop(cap, None)
+        wanted = self._marks()
+        drawn = self._elements([artist for artist in axes.get_children() if artist in wanted])
+        if not drawn:
+            return None
+
+        x, y, captions = self._orient(horizontal=False)
+        is_line = _is_stroked(drawn[0])
+        labels = name_all(axes, drawn, [wanted[artist] for artist in drawn])
+        series = [_positions(artist) for artist in drawn]
+        share = _fair_share([len(positions) for positions in series], self._points)
+        elements = []
+        for i, (label, positions) in enumerate(zip(labels, series, strict=True)):
+            positions = positions[self._sample(len(positions), share)]
+            points = list(zip(x.values(positions[:, 0]), y.values(positions[:, 1]), strict=True))
+            name = label or f"{'Line' if is_line else 'Group'} {i}"
+            elements.append({"label": name, "points": points})
+        kind = "line" if is_line else "scatter"
+        return {"type": kind, **captions, **x.ticks("x"), **y.ticks("y"), "elements": elements}
+
+    def _marks(self) -> dict[Any, str | None]:
+        """Returns the artists that stand for data, with their labels."""
+        axes = self._axes
+        marks = [line for line in axes.lines if self._is_data(line, line.get_transform())]
         for dots in axes.collections:
             if isinstance(dots, PathCollection) and self._is_data(
                 dots, dots.get_offset_transform()
             ):
-                wanted[dots] = _label(dots)
-        # Seaborn adds empty lines for its legends.
-        drawn = [a for a in axes.get_children() if a in wanted and len(_positions(a))]
-        if not (drawn := self._elements(drawn)):
-            return None
+                marks.append(dots)
+        wanted = {mark: own_label(mark) for mark in marks}
+        for container in axes.containers:
+            if isinstance(container, ErrorbarContainer):
+                line, decorations, _ = container.lines
+            elif isinstance(container, StemContainer):
+                line, decorations = container.markerline, (container.baseline,)
+            else:
+                continue
+            if line in wanted:
+                wanted[line] = own_label(container)
+            for decoration in decorations:
+                wanted.pop(decoration, None)
+        return wanted
 
-        x, y, captions = self._orient(horizontal=False)
-        is_line = isinstance(drawn[0], Line2D) and drawn[0].get_linestyle() != "None"
-        share = _fair_share([len(_positions(artist)) for artist in drawn], self._points)
-        elements = []
-        for i, artist in enumerate(drawn):
-            positions = _positions(artist)
-            positions = positions[self._sample(len(positions), share)]
-            positions = numpy.ma.filled(positions.astype(float), numpy.nan)
-            points = list(zip(x.values(positions[:, 0]), y.values(positions[:, 1]), strict=True))
-            label = wanted[artist] or f"{'Line' if is_line else 'Group'} {i}"
-            elements.append({"label": label, "points": points})
-        kind = "line" if is_line else "scatter"
-        return {"type": kind, **captions, **x.ticks("x"), **y.ticks("y"), "elements": elements}
+
+def _is_stroked(artist: Any) -> bool:
+    if not isinstance(artist, Line2D):
+        return False
+    return artist.get_linestyle() != "None" and artist.get_linewidth() > 0
 
 
 def _positions(artist: Any) -> Any:
-    return artist.get_xydata() if isinstance(artist, Line2D) else artist.get_offsets()
+    positions = artist.get_xydata() if isinstance(artist, Line2D) else artist.get_offsets()
+    return numpy.ma.filled(numpy.ma.asarray(positions, dtype=float), numpy.nan).reshape(-1, 2)
 
 
 def _fair_share(sizes: list[int], total: int) -> int:

@@ -13,7 +13,7 @@ from .interrupts import Interrupts
 from .lines import count_line, error_line, format_traceback
 from .randomness import Generators
 from .shell import Shell
-from .stdio import StandardStream
+from .stdio import StandardStream, make_print_write_once
 
 _CHANNEL_FD = 3
 
@@ -119,6 +119,7 @@ def main() -> NoReturn:
     faulthandler.enable(2)
     os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
     sys.argv = [""]
+    make_print_write_once()
     kernel = Kernel()
     _set_import_path()
     kernel.serve()

@@ -27,8 +27,8 @@ class Generators:
 
     def __init__(self) -> None:
         self._libraries: list[_Standard | _NumPy | _Torch] = [_Standard()]
-        _AfterImport("numpy.random", lambda module: self._libraries.append(_NumPy(module)))
-        _AfterImport("torch", lambda module: self._libraries.append(_Torch(module)))
+        AfterImport("numpy.random", lambda module: self._libraries.append(_NumPy(module)))
+        AfterImport("torch", lambda module: self._libraries.append(_Torch(module)))
 
     def reseed(self) -> None:
         for library in self._libraries:
@@ -37,7 +37,7 @@ class Generators:
             ssl.RAND_add(os.urandom(32), 32)
 
 
-class _AfterImport:
+class AfterImport:
     """Calls a function with a module, once that has been imported."""
 
     def __init__(self, name: str, then: Callable[[Any], None]) -> None:

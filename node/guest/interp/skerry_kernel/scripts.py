@@ -14,7 +14,16 @@ _MAX_ARGUMENT_BYTES = (128 << 10) - 1
 
 def run(program: str, script: str) -> int:
     """Returns the script's exit status. An interrupt ends all that it started."""
-    with subprocess.Popen([f"/bin/{program}", "-c", script], process_group=0) as process:
+    if len(script.encode()) <= _MAX_ARGUMENT_BYTES:
+        return _wait([f"/bin/{program}", "-c", script])
+    with open(os.memfd_create("script"), "w", encoding="utf-8") as file:
+        file.write(script)
+        file.flush()
+        return _wait([f"/bin/{program}", f"/proc/{os.getpid()}/fd/{file.fileno()}"])
+
+
+def _wait(command: list[str]) -> int:
+    with subprocess.Popen(command, process_group=0) as process:
         try:
             return process.wait()
         except BaseException:
@@ -35,7 +44,7 @@ def register_magics(shell: InteractiveShell) -> None:
     def register(program: str) -> None:
         def magic(line: str, cell: str) -> None:
             """Runs the cell as a shell script. Takes the options of %%script."""
-            if line.strip() or len(cell.encode()) > _MAX_ARGUMENT_BYTES:
+            if line.strip():
                 ipython_magics().shebang(f"{program} {line}", cell)
             elif status := run(program, cell):
                 raise subprocess.CalledProcessError(status, cell)

@@ -17,6 +17,7 @@ from traitlets.config import Config
 
 from . import extras, scripts
 from .channel import Channel
+from .images import Images
 from .interrupts import Interrupts
 from .lines import result_line
 
@@ -125,6 +126,7 @@ class Shell(InteractiveShell):
         shell.interrupts = interrupts
         scripts.register_magics(shell)
         extras.register_formatters(shell)
+        Images(shell, channel)
         shell.set_hook("show_in_pager", _print_page)
         warnings.filterwarnings("ignore", "To exit: use", module="IPython")
         return shell

@@ -1,6 +1,6 @@
-// Gives cells a stdout and a stderr that write at once.
+// Gives cells a stdout and a stderr that write at once, and tell the daemon where each write ends.
 'use strict'
-const { writeSync } = require('fs')
+const { fstatSync, writeSync } = require('fs')
 const { Writable } = require('stream')
 
 const neverSet = new Int32Array(new SharedArrayBuffer(4))
@@ -17,17 +17,39 @@ function writeAll(fd, bytes) {
   }
 }
 
+// output.go describes the header.
+const HEADER_MARK = '\xf8\xfe\xfd\xfc'
+// No longer write to a pipe is atomic.
+const PIPE_BUF = 4096
+let serial = 0
+
+const field = (number) => (number >>> 0).toString(16).padStart(8, '0')
+
+function writeWithHeader(fd, bytes) {
+  const header = Buffer.from(HEADER_MARK + field(++serial) + field(bytes.length), 'latin1')
+  if (header.length + bytes.length <= PIPE_BUF) return writeAll(fd, Buffer.concat([header, bytes]))
+  writeAll(fd, header)
+  writeAll(fd, bytes)
+}
+
 // Node's own streams queue what a pipe has no room for, and keep state that a
 // cell which is stopped in the middle of a write would leave broken.
 class StandardStream extends Writable {
+  // The daemon's. A cell may open a file in its place, which must get no headers.
+  #pipe
+
   constructor(fd) {
     super()
     this.fd = fd
+    this.#pipe = fstatSync(fd)
   }
 
   write(chunk, encoding, callback) {
     if (typeof encoding === 'function') [encoding, callback] = [undefined, encoding]
-    writeAll(this.fd, chunk instanceof Uint8Array ? chunk : Buffer.from(chunk, encoding))
+    const bytes = chunk instanceof Uint8Array ? chunk : Buffer.from(chunk, encoding)
+    const { dev, ino } = fstatSync(this.fd)
+    if (dev === this.#pipe.dev && ino === this.#pipe.ino) writeWithHeader(this.fd, bytes)
+    else writeAll(this.fd, bytes)
     if (callback) process.nextTick(callback, null)
     return true
   }

@@ -33,6 +33,7 @@ test('lifecycle', async () => {
 test('commands and terminals', async (t) => {
   const sandbox = await create(t)
   await assert.rejects(sandbox.commands.run('echo oh >&2; exit 7'), { exitCode: 7, stderr: 'oh\n' })
+  await assert.rejects(sandbox.commands.run(`kill -SEGV $$ #${'x'.repeat(1 << 20)}`), { exitCode: 139 })
   await assert.rejects(sandbox.commands.run('sleep 600', { timeoutMs: 300 }), e2b.TimeoutError)
   const lines = await sandbox.commands.run('seq 200000')
   assert.equal(lines.stdout, Array.from({ length: 200000 }, (_, i) => `${i + 1}\n`).join(''))
@@ -101,7 +102,7 @@ test('code', async (t) => {
   const sandbox = await create(t)
   await sandbox.runCode('import pandas as pd; frame = pd.DataFrame({"y": [1, 4, 9]})')
   assert.match((await sandbox.runCode('frame.plot();')).results[0].png, /^iVBORw0KGgo/)
-  assert.equal((await sandbox.runCode('print("✓🌊" * 50000)')).logs.stdout.join(''), '✓🌊'.repeat(50000) + '\n')
+  assert.deepEqual((await sandbox.runCode('print("✓🌊" * 50000)')).logs.stdout, ['✓🌊'.repeat(50000) + '\n'])
   assert.equal((await sandbox.runCode('1 / 0')).error.name, 'ZeroDivisionError')
   await assert.rejects(sandbox.runCode('import time; time.sleep(600)', { timeoutMs: 300 }), e2b.TimeoutError)
   assert.equal((await sandbox.runCode('len(frame)')).text, '3')

@@ -36,7 +36,25 @@ def test_output_is_streamed(sandbox):
     assert done.logs.stdout == ["first\n"]
 
 
+def test_one_print_is_one_message(sandbox):
+    code = "import sys\nfor i in range(300): print(i, 'a\\nb'); print(i, file=sys.stderr)"
+    seen = []
+    sandbox.run_code(code, on_stdout=seen.append, on_stderr=seen.append)
+    assert [m.line for m in seen] == [
+        text for i in range(300) for text in (f"{i} a\nb\n", f"{i}\n")
+    ]
+
+
+def test_a_context_in_roots_home(sandbox):
+    context = sandbox.create_code_context(cwd="/root")
+    code = "import os; from PIL import Image; Image.new('L', (2, 2)).save('a.png'); os.getcwd()"
+    cell = sandbox.run_code(code, context=context)
+    assert (cell.text, bool(cell.results[0].png)) == ("/root", True)
+    assert sandbox.files.exists("/root/a.png")
+
+
 def test_contexts(sandbox):
+    assert [c.language for c in sandbox.list_code_contexts()] == ["python", "javascript"]
     sandbox.run_code("x = 'default'")
     other = sandbox.create_code_context(cwd="/tmp")
     assert sandbox.run_code("x", context=other).error.name == "NameError"
