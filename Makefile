@@ -49,7 +49,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools c
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: $(EXTRAS)
-.PHONY: demo-sdk sdks frameworks mcp registry languages seaweedfs promtool old-release
+.PHONY: demo-sdk sdks frameworks suites mcp registry languages seaweedfs promtool old-release
 
 build:
 	@+$(TOGETHER) $(FOR_BUILD) $(EXTRAS)
@@ -85,7 +85,7 @@ test:
 
 # Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
 test-long: dist
-	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS)
+	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites
 	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
 	@$(MAKE) --no-print-directory sim-mutants
@@ -229,6 +229,10 @@ sdks: host
 
 frameworks: host
 	@$(CACHED) tools/toolchain/frameworks $(TOOLS)/frameworks
+
+suites:
+	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/suites $(TOOLS)/suites; \
+	else echo "Inspect's and LangChain's suites will NOT be run: install micromamba."; fi
 
 console-tools: host
 	@$(CACHED) tools/toolchain/console $(TOOLS)/console

@@ -1,0 +1,31 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path/filepath"
+	"testing"
+
+	"skerry.dev/skerry/tools/test/need"
+)
+
+var suitesPython = filepath.Join(repo, ".tools", "suites", "bin", "python")
+
+// TestOthersSuites runs the tests that frameworks ship for their sandbox providers.
+func TestOthersSuites(t *testing.T) {
+	long(t)
+	need.Program(t, "micromamba")
+	need.Built(t, suitesPython, "suites")
+	t.Parallel()
+	w := startWorld(t, "--regions=1", "--schedulers=1")
+	// The counts are those of docs/frameworks.md. A suite skips itself if it lacks a package.
+	w.run("Inspect", func(w world) { w.contains(w.suite("test_inspect.py"), "\n39 passed, 5 xfailed") })
+	w.run("LangChain", func(w world) { w.contains(w.suite("test_langchain.py"), "\n86 passed") })
+}
+
+// suite runs a file of the folder suites, without the plug-ins that its packages bring along.
+func (w world) suite(file string) string {
+	w.Helper()
+	return w.exec("env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", suitesPython, "-B", "-m", "pytest", "-q",
+		"-p", "asyncio", "--asyncio-mode=auto", "--disable-warnings", filepath.Join("suites", file))
+}
