@@ -14,7 +14,7 @@ var suitesPython = filepath.Join(repo, ".tools", "suites", "bin", "python")
 // TestOthersSuites runs the tests that frameworks ship for their sandbox providers.
 func TestOthersSuites(t *testing.T) {
 	long(t)
-	need.Program(t, "micromamba")
+	need.Micromamba(t)
 	need.Built(t, suitesPython, "suites")
 	t.Parallel()
 	w := startWorld(t, "--regions=1", "--schedulers=1")
