@@ -38,7 +38,7 @@ type controlPlane struct {
 	sandboxes sandboxes.Handlers
 	history   history.Handlers
 	snapshots snapshots.Handlers
-	templates templates.Handlers
+	templates *templates.Handlers
 	volumes   *volumes.Handlers
 	secrets   secrets.Handlers
 	mcp       mcpRoutes
@@ -58,6 +58,15 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 	current := s.directory.Current
 	names := &catalog.Catalog{Directory: s.directory.Revision, Router: s.router}
 	network := &netpolicy.Reader{Keys: &cfg.Credentials.Keys, Directory: current, Issuer: cfg.PublicURL}
+	builds := &templates.Handlers{
+		Router:       s.router,
+		Directory:    s.directory,
+		Catalog:      names,
+		Nodes:        s.nodes,
+		Locator:      s.locator,
+		Tokens:       tokens,
+		UploadOrigin: cfg.givenURL(),
+	}
 	return &controlPlane{
 		logger: cfg.Logger,
 		guard:  s.guard,
@@ -67,6 +76,7 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 			Router:    s.router,
 			Directory: current,
 			Catalog:   names,
+			Images:    templates.NewImages(builds),
 			Network:   network,
 			Locator:   s.locator,
 			Hosts:     s.hosts,
@@ -77,15 +87,7 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 		},
 		history:   history.Handlers{Router: s.router, Nodes: s.nodes},
 		snapshots: snapshots.Handlers{Router: s.router, Catalog: names},
-		templates: templates.Handlers{
-			Router:       s.router,
-			Directory:    s.directory,
-			Catalog:      names,
-			Nodes:        s.nodes,
-			Locator:      s.locator,
-			Tokens:       tokens,
-			UploadOrigin: cfg.givenURL(),
-		},
+		templates: builds,
 		volumes: volumes.New(volumes.Config{
 			Router:    s.router,
 			Directory: current,

@@ -53,7 +53,10 @@ func (e *Error) Write(w http.ResponseWriter) {
 	// With a length, the client has all of it even while its request goes on.
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.Header().Set("Content-Type", "application/json")
-	if e.Code == http.StatusTooManyRequests || e.Code == http.StatusServiceUnavailable {
+	switch {
+	case IsStillPulling(e):
+		w.Header().Set("Retry-After", strconv.Itoa(int(PullRetryAfter.Seconds())))
+	case e.Code == http.StatusTooManyRequests || e.Code == http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
 	}
 	w.WriteHeader(e.Code)

@@ -43,6 +43,10 @@ const (
 	MetadataRegions = "skerry.regions" // the only regions where the sandbox may be
 	MetadataDurable = "skerry.durable"
 	MetadataRewind  = "skerry.rewind"
+	MetadataImage   = "skerry.image" // an image's reference, to start from in place of a template
+	// These are for clients that cannot send the fields of the same names.
+	MetadataCPUCount = "skerry.cpuCount"
+	MetadataMemoryMB = "skerry.memoryMB"
 )
 
 // The templates that ship.
@@ -88,7 +92,7 @@ type NewSandbox struct {
 	// MCP is for the SDK that sends it to act on.
 	MCP map[string]json.RawMessage `json:"mcp,omitempty"`
 
-	// Options that are recognised only so that asking for them is an error.
+	// Zero leaves the template's.
 	CPUCount uint32 `json:"cpuCount,omitempty"`
 	MemoryMB uint32 `json:"memoryMB,omitempty"`
 }

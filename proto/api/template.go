@@ -153,6 +153,8 @@ type TemplateInfo struct {
 	// Both are true of the operator's templates, and of no other.
 	Public    bool `json:"public"`
 	IsDefault bool `json:"isDefault"`
+	// Image is set for an implicit template, which creates have asked for by naming that image.
+	Image string `json:"image,omitempty"`
 
 	BuildID      string    `json:"buildID"`
 	BuildStatus  string    `json:"buildStatus"`

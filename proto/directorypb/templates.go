@@ -1,9 +1,12 @@
 package directorypb
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/ids"
 )
@@ -26,6 +29,18 @@ func NewTemplateLimits() *TemplateLimits {
 
 func (s Build_State) isUnfinished() bool {
 	return s == Build_STATE_WAITING || s == Build_STATE_BUILDING
+}
+
+// Resized returns the spec at another size. Zero keeps what it has. If nothing changes, the result is
+// the spec itself, which may be nil.
+func (s *MachineSpec) Resized(cpus, memoryMB uint32) *MachineSpec {
+	if s == nil || cmp.Or(cpus, s.Cpus) == s.Cpus && cmp.Or(memoryMB, s.MemoryMb) == s.MemoryMb {
+		return s
+	}
+	resized := proto.CloneOf(s)
+	resized.Cpus = cmp.Or(cpus, s.Cpus)
+	resized.MemoryMb = cmp.Or(memoryMB, s.MemoryMb)
+	return resized
 }
 
 // Build returns nil if the template has none with that ID.

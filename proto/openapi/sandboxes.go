@@ -34,10 +34,9 @@ func init() {
 	}, paging...)
 	create := func(route, summary string) Operation {
 		return Operation{
-			Route:    route,
-			Summary:  summary,
-			Body:     api.NewSandbox{},
-			Required: []string{"templateID"},
+			Route:   route,
+			Summary: summary,
+			Body:    api.NewSandbox{},
 			Headers: []Param{
 				location,
 				bypassPool,
@@ -103,16 +102,19 @@ func init() {
 			Replies: Replies{200: []api.Region{}},
 		},
 	)
-	explain[api.NewSandbox]("templateID", "A template or a snapshot, by ID or name.")
+	explain[api.NewSandbox]("templateID",
+		"A template or a snapshot, by ID or name. It is required unless the metadata has "+api.MetadataImage+".")
 	explain[api.NewSandbox]("timeout", "Seconds to live: 300 if left out, or 15 on the older route.")
 	explain[api.NewSandbox]("metadata", "Labels. "+api.MetadataRegions+" limits where it may be, and "+
-		api.MetadataDurable+" is the time between its checkpoints.")
+		api.MetadataDurable+" is the time between its checkpoints. "+api.MetadataImage+
+		" names a public image to start from. "+api.MetadataCPUCount+" and "+api.MetadataMemoryMB+
+		" stand for the fields of those names.")
 	explain[api.NewSandbox]("autoPause", "Pause it at its timeout, instead of killing it.")
 	explain[api.NewSandbox]("autoPauseMemory", "If false, that pause keeps only its files.")
 	explain[api.NewSandbox]("autoResume", "Whether a call into it resumes it.")
 	explain[api.NewSandbox]("secure", "Calls into a sandbox need its token, whatever this is.")
-	explain[api.NewSandbox]("cpuCount", "Has to be the template's.")
-	explain[api.NewSandbox]("memoryMB", "Has to be the template's.")
+	explain[api.NewSandbox]("cpuCount", "The template's if left out. A snapshot's clone cannot have another.")
+	explain[api.NewSandbox]("memoryMB", "Likewise.")
 	explain[api.NewSandbox]("mcp",
 		"E2B's SDKs act on it themselves, given a template with the program mcp-gateway. From other clients it gets 501.")
 	explain[api.Sandbox]("clientID", "Its region.")

@@ -13,6 +13,11 @@ func init() {
 			Replies:      list,
 			ReplyHeaders: paged,
 		},
+		Operation{
+			Route:   "GET /image-templates",
+			Summary: "List the implicit templates of the images that creates have named, newest first",
+			Replies: list,
+		},
 		Operation{Route: "GET /templates", Summary: "List all of them at once, as older clients do", Replies: list},
 		Operation{
 			Route:   "GET /default-templates",

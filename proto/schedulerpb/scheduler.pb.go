@@ -3303,8 +3303,11 @@ type CreateRequest struct {
 	// Zero unless it is durable.
 	CheckpointIntervalMs int64 `protobuf:"varint,15,opt,name=checkpoint_interval_ms,json=checkpointIntervalMs,proto3" json:"checkpoint_interval_ms,omitempty"`
 	// Set if template_id names one of the tenant's own templates.
-	BuildId       string            `protobuf:"bytes,16,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
-	Mounts        []*volumepb.Mount `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	BuildId string            `protobuf:"bytes,16,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	Mounts  []*volumepb.Mount `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// Set only if the sandbox is to have another size than its template.
+	Cpus          uint32 `protobuf:"varint,80,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	MemoryMb      uint32 `protobuf:"varint,81,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3456,6 +3459,20 @@ func (x *CreateRequest) GetMounts() []*volumepb.Mount {
 		return x.Mounts
 	}
 	return nil
+}
+
+func (x *CreateRequest) GetCpus() uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *CreateRequest) GetMemoryMb() uint32 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
 }
 
 type CreateResponse struct {
@@ -5213,7 +5230,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
-	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xde\x06\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\x8f\a\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -5236,7 +5253,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x11directory_version\x18\x0e \x01(\x04R\x10directoryVersion\x124\n" +
 	"\x16checkpoint_interval_ms\x18\x0f \x01(\x03R\x14checkpointIntervalMs\x12\x19\n" +
 	"\bbuild_id\x18\x10 \x01(\tR\abuildId\x12/\n" +
-	"\x06mounts\x18\x11 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x1a;\n" +
+	"\x06mounts\x18\x11 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x12\n" +
+	"\x04cpus\x18P \x01(\rR\x04cpus\x12\x1b\n" +
+	"\tmemory_mb\x18Q \x01(\rR\bmemoryMb\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +

@@ -96,6 +96,7 @@ type dispatcher struct {
 	turns   turns
 	queued  map[string]task      // by the build's ID, as of the last pass
 	absent  map[string]time.Time // since when each node that has builds has been out of reach
+	swept   time.Time            // when dropUnused last looked
 }
 
 // Run runs the region's builds until the term ends.
@@ -106,6 +107,7 @@ func (r *Runner) Run() {
 		templates := r.term.Directory.Templates()
 		d.dispatch(templates)
 		d.dropAbandoned(templates)
+		d.dropUnused(templates)
 		if !r.term.SleepUntil(changed, time.Second) {
 			return
 		}
@@ -221,11 +223,12 @@ func (r *Runner) finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcom
 	r.apply(t, b, &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_Finish{Finish: outcome}})
 }
 
-// apply asks for a change to a build. If that fails, the directory still shows Run that it is needed.
+// apply asks for a change to a template, or to a build of it. If that fails,
+// the directory still shows Run that it is needed.
 func (r *Runner) apply(t *directorypb.OwnTemplate, b *directorypb.Build, change *directorypb.TemplateChange) {
 	change.Tenant = t.Tenant
 	change.Name = t.Name
-	change.BuildId = b.Id
+	change.BuildId = b.GetId()
 	change.NowUnixMs = time.Now().UnixMilli()
 	_ = r.term.Directory.Apply(r.term.Context(), &directorypb.Change{Kind: &directorypb.Change_Template{Template: change}})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -164,9 +165,27 @@ func (cr *Creator) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Save
 			c.spec = place.Built.GetTemplate().GetSpec()
 		}
 	}
+	c.resize()
 	// No user's code runs in a template's copy yet, so it may have its network from the start.
 	place.EgressConfig = cr.egress.Config(req.Tenant, req.Network)
 	return c
+}
+
+// resize gives the sandbox the size that its create names. To a node, a template at another size is one
+// more template, which it prepares when it is first asked for.
+func (c *creation) resize() {
+	spec := c.spec.Resized(c.req.Cpus, c.req.MemoryMb)
+	if spec == c.spec {
+		return
+	}
+	place := c.placement.Place
+	id := fmt.Sprintf("%s@%dx%d", place.PoolKey(), spec.Cpus, spec.MemoryMb)
+	place.Built = &nodepb.Built{
+		Template:     &directorypb.Template{Id: id, Spec: spec},
+		Tenant:       place.Built.GetTenant(),
+		EgressConfig: place.Built.GetEgressConfig(),
+	}
+	c.spec = spec
 }
 
 // extraTemplate returns nil unless an extra image has that name. A node prepares its template as it does a

@@ -3,6 +3,7 @@ package skerry
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"net/url"
 	"sync"
@@ -15,6 +16,11 @@ import (
 type CreateOptions struct {
 	// Template is a template or a snapshot, by default api.TemplateInterpreter.
 	Template string
+	// Image is a public image's reference, to start from in place of a template. The first create
+	// of an image waits until that has been pulled, or its context ends.
+	Image string
+	// CPUCount and MemoryMB replace the template's.
+	CPUCount, MemoryMB uint32
 	// Timeout is how long the sandbox lives, in whole seconds.
 	Timeout  time.Duration
 	Metadata map[string]string
@@ -53,6 +59,13 @@ func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, erro
 		Metadata:   opts.Metadata,
 		EnvVars:    opts.Env,
 		Timeout:    seconds(opts.Timeout),
+		CPUCount:   opts.CPUCount,
+		MemoryMB:   opts.MemoryMB,
+	}
+	if opts.Image != "" {
+		body.Metadata = map[string]string{}
+		maps.Copy(body.Metadata, opts.Metadata)
+		body.Metadata[api.MetadataImage] = opts.Image
 	}
 	body.AutoPause = opts.AutoPause
 	body.AutoResume.Enabled = opts.AutoResume
@@ -72,7 +85,12 @@ func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, erro
 	if opts.BypassPool {
 		header.Set(api.HeaderPool, api.PoolBypass)
 	}
-	return c.callForSandbox(ctx, http.MethodPost, "/v2/sandboxes", header, body)
+	for {
+		sandbox, err := c.callForSandbox(ctx, http.MethodPost, "/v2/sandboxes", header, body)
+		if !api.IsStillPulling(err) { // each attempt waits at the gateway
+			return sandbox, err
+		}
+	}
 }
 
 // seconds leaves out a time of zero.

@@ -129,6 +129,11 @@ func (c *Client) UsableTemplates(ctx context.Context) ([]api.TemplateInfo, error
 	return append(own, shared...), err
 }
 
+// ImageTemplates returns the implicit templates of the images that creates have named, newest first.
+func (c *Client) ImageTemplates(ctx context.Context) ([]api.TemplateInfo, error) {
+	return call[[]api.TemplateInfo](ctx, c, http.MethodGet, "/image-templates", nil)
+}
+
 // TemplateBuilds describes a template with its latest builds, newest first.
 func (c *Client) TemplateBuilds(ctx context.Context, name string) (api.TemplateWithBuilds, error) {
 	return call[api.TemplateWithBuilds](ctx, c, http.MethodGet, templatePath(name), nil)

@@ -17,7 +17,6 @@ import (
 	"skerry.dev/skerry/gateway/netpolicy"
 	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
-	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
@@ -61,7 +60,11 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 	if err := checkMCP(c.Request(), &body, findErr); err != nil {
 		return nil, nil, err
 	}
-	if err := checkNewSandbox(&body, from.spec); err != nil {
+	if err := checkNewSandbox(&body); err != nil {
+		return nil, nil, err
+	}
+	spec, err := readSize(&body, from)
+	if err != nil {
 		return nil, nil, err
 	}
 	req, err := h.readOptions(c, &body, from)
@@ -73,7 +76,24 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 		return nil, nil, err
 	}
 	candidates, err = h.nearVolumes(c, req, candidates)
-	return req, candidates, err
+	if err != nil {
+		return nil, nil, err
+	}
+	// This comes last, so that a create that is refused pulls nothing.
+	if from.image != "" {
+		build, err := h.Images.Await(c.Request().Context(), req.Tenant, from.image, spec, candidates)
+		if err != nil {
+			return nil, nil, err
+		}
+		from.spec = build.Spec
+		req.BuildId = build.Id
+		req.DirectoryVersion = h.Directory().Version
+	}
+	if spec.GetCpus() != from.spec.GetCpus() || spec.GetMemoryMb() != from.spec.GetMemoryMb() {
+		req.Cpus = spec.Cpus
+		req.MemoryMb = spec.MemoryMb
+	}
+	return req, candidates, nil
 }
 
 func (h *Handlers) readOptions(c echo.Context, body *api.NewSandbox, from source) (*schedulerpb.CreateRequest, error) {
@@ -171,15 +191,8 @@ func checkMCP(r *http.Request, body *api.NewSandbox, findErr error) error {
 	return findErr
 }
 
-// checkNewSandbox checks a create's size, metadata and variables.
-func checkNewSandbox(body *api.NewSandbox, spec *directorypb.MachineSpec) error {
-	otherCPUs := body.CPUCount != 0 && body.CPUCount != spec.Cpus
-	otherMemory := body.MemoryMB != 0 && body.MemoryMB != spec.MemoryMb
-	if otherCPUs || otherMemory {
-		return httpx.BadRequest(
-			"size belongs to the template, and %s has %d CPUs and %d MB; use a template of the size that you need",
-			body.TemplateID, spec.Cpus, spec.MemoryMb)
-	}
+// checkNewSandbox checks a create's metadata and variables.
+func checkNewSandbox(body *api.NewSandbox) error {
 	if err := httpx.CheckSize("metadata", body.Metadata, maxMetadataKeys, maxMetadataBytes); err != nil {
 		return err
 	}
@@ -200,7 +213,10 @@ func checkSupported(body *api.NewSandbox) error {
 	if _, err := api.IsRewindQuiet(body.Metadata); err != nil {
 		return httpx.BadRequest("%v", err)
 	}
-	options := []string{api.MetadataRegions, api.MetadataDurable, api.MetadataRewind}
+	options := []string{
+		api.MetadataRegions, api.MetadataDurable, api.MetadataRewind,
+		api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB,
+	}
 	for key := range body.Metadata {
 		if strings.HasPrefix(key, "skerry.") && !slices.Contains(options, key) {
 			// A misspelt skerry.regions must not put data in the wrong country.

@@ -3,6 +3,7 @@
 package sandboxes
 
 import (
+	"context"
 	"net/http"
 	"strings"
 
@@ -25,11 +26,25 @@ type Guests interface {
 	Forward(w http.ResponseWriter, r *http.Request, id string) *api.Error
 }
 
+// Images gives each image that a create names an implicit template.
+type Images interface {
+	// StandIn returns the template that a reference stands for, or "" if it is to a registry's image.
+	StandIn(reference string) string
+	// Name returns the name of an image's implicit template.
+	Name(reference string) (string, error)
+	// Await returns a build of that which is ready. If need be, it has the image pulled first, in one of
+	// the regions, and started at the size in spec.
+	Await(
+		ctx context.Context, tenant, reference string, spec *directorypb.MachineSpec, regions []*router.Region,
+	) (*directorypb.Build, error)
+}
+
 // Handlers serves the routes.
 type Handlers struct {
 	Router    *router.Router
 	Directory func() *directorypb.Directory
 	Catalog   *catalog.Catalog
+	Images    Images
 	Network   *netpolicy.Reader
 	Locator   *clientinfo.Locator
 	Hosts     hostnames.Hosts

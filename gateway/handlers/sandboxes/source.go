@@ -3,6 +3,8 @@ package sandboxes
 import (
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/labstack/echo/v4"
 
@@ -15,10 +17,11 @@ import (
 	"skerry.dev/skerry/proto/networkpb"
 )
 
-// A source is what a new sandbox is a copy of: a template, or a snapshot.
+// A source is what a new sandbox is a copy of: a template, an image or a snapshot.
 type source struct {
 	spec    *directorypb.MachineSpec
 	buildID string // of a tenant's own template
+	image   string // a reference. Its template may not exist yet
 
 	// These are a snapshot's.
 	home          *router.Region
@@ -30,6 +33,9 @@ type source struct {
 // snapshot's ID and its limit on regions.
 func (h *Handlers) resolveSource(c echo.Context, body *api.NewSandbox) (source, error) {
 	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
+	if reference, ok := body.Metadata[api.MetadataImage]; ok {
+		return h.imageSource(c, body, strings.TrimSpace(reference))
+	}
 	if body.TemplateID == "" {
 		return source{}, httpx.BadRequest("templateID is required; %s", stock)
 	}
@@ -61,6 +67,29 @@ func (h *Handlers) resolveSource(c echo.Context, body *api.NewSandbox) (source, 
 		network:       netpolicy.OfSnapshot(snapshot),
 		limitsRegions: snapshot.Regions != "",
 	}, nil
+}
+
+func (h *Handlers) imageSource(c echo.Context, body *api.NewSandbox, reference string) (_ source, err error) {
+	// E2B's SDKs name a stock template if their user names none.
+	if !slices.Contains([]string{"", api.TemplateBase, api.TemplateInterpreter}, body.TemplateID) {
+		return source{}, httpx.BadRequest("a sandbox starts from %s or from the template %.80q; name only one",
+			api.MetadataImage, body.TemplateID)
+	}
+	if standIn := h.Images.StandIn(reference); standIn != "" {
+		t, tag, err := h.Catalog.Template(c, standIn)
+		if err != nil {
+			return source{}, err
+		}
+		body.TemplateID = t.Name
+		return templateSource(t, tag)
+	}
+	body.TemplateID, err = h.Images.Name(reference)
+	spec := &directorypb.MachineSpec{
+		Cpus:     directorypb.DefaultCPUs,
+		MemoryMb: directorypb.DefaultMemoryMB,
+		DiskMb:   directorypb.DefaultDiskMB,
+	}
+	return source{spec: spec, image: reference}, err
 }
 
 func templateSource(t catalog.Template, tag string) (source, error) {

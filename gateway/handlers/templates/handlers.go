@@ -1,6 +1,7 @@
 // Package templates serves a tenant's routes for templates, their tags and their builds. A build
 // is requested (request.go), given its files (uploads.go), started (start.go, recipe.go), and then
-// polled (builds.go) or cancelled (cancel.go).
+// polled (builds.go) or cancelled (cancel.go). A create that names an image has it built too
+// (implicit.go).
 package templates
 
 import (
@@ -42,6 +43,7 @@ type Handlers struct {
 func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard) {
 	e.GET("/templates", h.listOwnTemplates, guard.RequireKey)
 	e.GET("/v2/templates", h.listOwnTemplates, guard.RequireKey)
+	e.GET("/image-templates", h.listOwnTemplates, guard.RequireKey)
 	e.GET("/default-templates", h.listDefaultTemplates, guard.RequireKey)
 	e.GET("/templates/:id", h.getTemplateWithBuilds, guard.RequireKey)
 	e.GET("/v2/templates/:id", h.getTemplateInfo, guard.RequireKey)

@@ -69,6 +69,14 @@ func (h *Handlers) readRecipe(
 	return recipe, start, nil
 }
 
+// templateFor returns the template that an image's reference stands for, or "" if it is a registry's.
+func templateFor(reference string) string {
+	if named, ok := strings.CutPrefix(reference, api.TemplateImagePrefix); ok {
+		return cmp.Or(named, reference)
+	}
+	return stockImages[strings.TrimSuffix(reference, ":latest")]
+}
+
 // readSource returns the template that a build starts from, or else tells recipe its image.
 func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ error) {
 	sources := slices.DeleteFunc([]string{body.FromImage, body.FromTemplate, body.FromArchive}, func(s string) bool {
@@ -77,10 +85,7 @@ func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ er
 	if len(sources) != 1 {
 		return "", httpx.BadRequest("a build starts from exactly one of fromImage, fromTemplate and fromArchive")
 	}
-	template = cmp.Or(body.FromTemplate, stockImages[strings.TrimSuffix(body.FromImage, ":latest")])
-	if named, ok := strings.CutPrefix(body.FromImage, api.TemplateImagePrefix); ok {
-		template = cmp.Or(named, body.FromImage)
-	}
+	template = cmp.Or(body.FromTemplate, templateFor(body.FromImage))
 	switch {
 	case template != "":
 		return template, nil

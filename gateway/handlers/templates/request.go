@@ -37,6 +37,9 @@ func (h *Handlers) requestBuild(c echo.Context) error {
 		return err
 	}
 	old := h.Directory.Templates().Get(auth.TenantOf(c), name)
+	if implicitName.MatchString(name) && (old == nil || old.ImageReference != "") {
+		return httpx.BadRequest("names like %s are for the images that creates name; choose another", name)
+	}
 	if old == nil {
 		if err := h.checkNewName(c, name); err != nil {
 			return err

@@ -36,6 +36,7 @@ func describeTemplate(t catalog.Template) api.TemplateInfo {
 		Aliases:     []string{t.Name},
 		Public:      t.IsOperators(),
 		IsDefault:   t.IsOperators(),
+		Image:       t.ImageReference,
 		BuildID:     b.Id,
 		BuildStatus: catalog.BuildStatus(b),
 		BuildQueued: b.Queued,
@@ -61,12 +62,15 @@ func (h *Handlers) listOwnTemplates(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.Path() == "/templates" {
+	if c.Path() != "/v2/templates" {
 		limit = math.MaxInt
 	}
+	wantsImplicit := c.Path() == "/image-templates"
 	var own []catalog.Template
 	for t := range h.Directory.Templates().NewestFirst(auth.TenantOf(c), after.GetStartedUnixMs(), after.GetId()) {
-		own = append(own, catalog.Template{OwnTemplate: t})
+		if (t.ImageReference != "") == wantsImplicit {
+			own = append(own, catalog.Template{OwnTemplate: t})
+		}
 		if len(own) > limit {
 			break
 		}

@@ -65,21 +65,16 @@ func editTemplate(t *directorypb.OwnTemplate, c *directorypb.TemplateChange) err
 }
 
 func addBuild(t *directorypb.OwnTemplate, b *directorypb.Build) error {
-	unfinished := t.Unfinished()
-	switch {
-	case t.Build(b.Id) != nil:
+	if t.Build(b.Id) != nil {
 		return nil
-	case len(unfinished) >= maxUnfinished:
+	}
+	if len(t.Unfinished()) >= maxUnfinished {
 		return refuse("template %s has %d builds that have not ended; wait for them, or cancel them", t.Name, maxUnfinished)
-	case t.ImageReference != "" && slices.ContainsFunc(unfinished, isBuilding):
-		return refuse("the image is being pulled already")
 	}
 	t.Builds = append(t.Builds, b)
 	t.BuildCount++
 	return nil
 }
-
-func isBuilding(b *directorypb.Build) bool { return b.State == directorypb.Build_STATE_BUILDING }
 
 func removeBuild(t *directorypb.OwnTemplate, b *directorypb.Build) {
 	t.Builds = slices.DeleteFunc(t.Builds, func(other *directorypb.Build) bool { return other == b })
@@ -127,7 +122,7 @@ func forgetOldBuilds(t *directorypb.OwnTemplate) {
 		needed[tag.BuildId] = true
 	}
 	for _, b := range t.Builds {
-		if isBuilding(b) {
+		if b.State == directorypb.Build_STATE_BUILDING {
 			needed[b.Id] = true
 			needed[b.PreviousId] = true
 		}

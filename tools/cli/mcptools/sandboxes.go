@@ -52,7 +52,10 @@ type createInput struct {
 
 func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) error {
 	opts := c.create
-	opts.Template = cmp.Or(in.Template, opts.Template)
+	if in.Template != "" {
+		opts.Template = in.Template
+		opts.Image = ""
+	}
 	sandbox, err := c.start(ctx, opts)
 	if err != nil {
 		return err

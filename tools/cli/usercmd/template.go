@@ -19,8 +19,8 @@ import (
 
 func templateCommand() *cobra.Command {
 	return cmdline.Parent("template", "Build and manage your own templates",
-		buildCommand(), listTemplatesCommand(), listBuildsCommand(), buildLogsCommand(), cancelBuildCommand(),
-		tagCommand(), untagCommand(), deleteTemplateCommand())
+		buildCommand(), listTemplatesCommand(), listImagesCommand(), listBuildsCommand(), buildLogsCommand(),
+		cancelBuildCommand(), tagCommand(), untagCommand(), deleteTemplateCommand())
 }
 
 func listTemplatesCommand() *cobra.Command {
@@ -37,6 +37,20 @@ func listTemplatesCommand() *cobra.Command {
 			}
 			status := api.DescribeStatus(x.BuildStatus, x.BuildQueued)
 			t.Row(x.TemplateID, owner, status, x.CPUCount, x.MemoryMB, x.DiskSizeMB, x.PoolSize, image)
+		}
+	}
+	return remote.Report(cmd, run, show)
+}
+
+func listImagesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "images", Short: "List the images that creates have named, with their templates"}
+	run := func(ctx context.Context, client *skerry.Client, _ []string) ([]api.TemplateInfo, error) {
+		return client.ImageTemplates(ctx)
+	}
+	show := func(t *output.Table, templates []api.TemplateInfo) {
+		t.Row("IMAGE", "TEMPLATE", "STATUS", "IMAGE MB")
+		for _, x := range templates {
+			t.Row(x.Image, x.TemplateID, api.DescribeStatus(x.BuildStatus, x.BuildQueued), x.ImageMB)
 		}
 	}
 	return remote.Report(cmd, run, show)

@@ -51,6 +51,9 @@ class Handle(ABC, Generic[Official]):
         self,
         template: str | None = None,
         *,
+        image: str | None = None,
+        cpu_count: int | None = None,
+        memory_mb: int | None = None,
         egress: bool | Iterable[str] | None = None,
         regions: Iterable[str] | None = None,
         durable: str | None = None,
@@ -66,6 +69,8 @@ class Handle(ABC, Generic[Official]):
     ) -> None:
         """Starts a sandbox from a template or a snapshot; code-interpreter-v1 by default.
 
+        image: a public image to start from, in place of a template.
+        cpu_count, memory_mb: its size, in place of the template's.
         egress: False for no network, or the only domains and addresses that it may reach.
             If it is left out, the internet is open, but a snapshot's clone has its source's policy.
         regions: the only regions where it and its data may be.
@@ -81,7 +86,14 @@ class Handle(ABC, Generic[Official]):
             "template": template,
             "timeout": _seconds(timeout),
             "envs": dict(envs or {}),
-            "metadata": options.metadata_with(metadata, regions, durable),
+            "metadata": options.metadata_with(
+                metadata,
+                regions,
+                durable=durable,
+                image=image,
+                cpuCount=cpu_count,
+                memoryMB=memory_mb,
+            ),
             "allow_internet_access": None if egress is None else egress is True,
             "network": options.network_with(network, egress),
             "lifecycle": lifecycle,

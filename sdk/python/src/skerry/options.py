@@ -6,13 +6,15 @@ import e2b
 
 
 def metadata_with(
-    metadata: Mapping[str, str] | None, regions: Iterable[str] | None, durable: str | None
+    metadata: Mapping[str, str] | None, regions: Iterable[str] | None, **options: str | int | None
 ) -> dict[str, str]:
+    """Each option that is given becomes the key skerry.NAME."""
     merged = dict(metadata or {})
     if regions is not None:
         merged["skerry.regions"] = ",".join(_listed(regions))
-    if durable is not None:
-        merged["skerry.durable"] = str(durable)
+    for name, value in options.items():
+        if value is not None:
+            merged[f"skerry.{name}"] = str(value)
     return merged
 
 
