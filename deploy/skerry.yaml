@@ -61,6 +61,9 @@ node:
   #dns: [10.0.0.2:53]
   #egress-allow: [10.20.0.0/16]
 
+  # Mirrors that images are pulled from first: Docker Hub's, and another registry's.
+  #registry-mirror: [https://mirror.example.com, registry.example.com=http://10.0.0.5:5000]
+
   # A proxy through which sandboxes go out.
   #upstream-proxy: http://proxy.example.com:3128
   #upstream-proxy-resolves: false

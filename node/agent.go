@@ -96,6 +96,7 @@ func openAgent(ctx context.Context, cfg Config, host *instance.Host, snapshots *
 		Pool:    a.pool,
 		Dir:     filepath.Join(cfg.Dir, buildsDir),
 		CacheMB: cfg.CacheMB,
+		Mirrors: cfg.RegistryMirrors,
 		Logger:  cfg.Logger,
 	})
 	if err != nil {

@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/archive"
+	"skerry.dev/skerry/node/build/registry"
 	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/directorypb"
@@ -80,6 +81,8 @@ type Config struct {
 	StoreKey []byte
 	// CacheMB bounds the snapshots that are kept on this node's disk as well.
 	CacheMB int64
+	// RegistryMirrors are asked for images before their registries are.
+	RegistryMirrors []registry.Mirror
 	// FrozenFor is how long a paused sandbox stays in memory.
 	FrozenFor time.Duration
 	// ShutDown has the agent only save the sandboxes that it adopts, as for its host's shutdown.

@@ -61,6 +61,7 @@ type blobs struct {
 	byUse   list.List                // of *blobEntry, least lately used first
 	holds   map[string]int           // by the hash of the key
 	bytes   int64
+	filling map[string]chan struct{} // by key. It is closed when fill is done
 }
 
 type blobEntry struct {
@@ -82,6 +83,7 @@ func openBlobs(parent string, limitMB int64, disk *diskspace.Ledger, logger *slo
 		logger:     logger,
 		entries:    map[string]*list.Element{},
 		holds:      map[string]int{},
+		filling:    map[string]chan struct{}{},
 	}
 	// Release 33eca20 kept the keys of its cache only in memory.
 	if err := errors.Join(os.RemoveAll(filepath.Join(parent, "cache")), os.MkdirAll(b.dir, 0o700)); err != nil {
@@ -236,6 +238,39 @@ func (b *blobs) open(hash string) (*blobEntry, *os.File) {
 	b.byUse.MoveToBack(place)
 	_ = os.Chtimes(file.Name(), e.usedAt, e.usedAt) // at worst it is evicted early
 	return e, file
+}
+
+// fill returns what a key has, or else calls put to give it something. Of several who want it at
+// once, one does that while the others wait.
+func (b *blobs) fill(ctx context.Context, key string, put func() (*blob, error)) (*blob, error) {
+	own := make(chan struct{})
+	for other := b.beginFill(key, own); other != own; other = b.beginFill(key, own) {
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	defer func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.filling, key)
+		close(own)
+	}()
+	if found := b.get(ctx, key); found != nil {
+		return found, nil
+	}
+	return put()
+}
+
+// beginFill returns own, unless another is filling the key.
+func (b *blobs) beginFill(key string, own chan struct{}) chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.filling[key] == nil {
+		b.filling[key] = own
+	}
+	return b.filling[key]
 }
 
 // put gives a key what write writes. After an error, the key keeps what it had.

@@ -33,6 +33,7 @@ type build struct {
 	requestMu sync.Mutex
 	request   *nodepb.RunBuild       // the leader's latest
 	sandbox   *instance.BuildMachine // nil until a step is not in the cache
+	pulled    map[string]string      // images' digests, by their references
 
 	stage    *stage            // the one that steps change
 	args     map[string]string // variables that only steps see
@@ -70,7 +71,7 @@ func (j *build) run() error {
 	built := j.currentRequest().Built
 	// A template that differs from its base only in size has the same image.
 	if image := built.Template.Spec.GetImage(); proto.Equal(image, directorypb.ImageOf(built.Tenant, j.id)) {
-		if err := j.makeImage(image); err != nil {
+		if err := j.makeImageIfChanged(image); err != nil {
 			j.cfg.Pool.DropImages([]string{image.Id})
 			j.cfg.Archive.Drop(image.Id)
 			return err

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/archive"
+	"skerry.dev/skerry/node/build/registry"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/proto/buildpb"
@@ -44,6 +45,7 @@ type Config struct {
 	// Dir holds logs, queued recipes, and the cache of layers and uploads, which CacheMB bounds.
 	Dir     string
 	CacheMB int64
+	Mirrors []registry.Mirror
 	Logger  *slog.Logger
 }
 
@@ -79,13 +81,14 @@ func Open(cfg Config) (_ *Builder, err error) {
 	}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())
 	b.queue, err = openQueue(queueConfig{
-		dir:      filepath.Join(cfg.Dir, "queue"),
-		slots:    cap(b.slots),
-		blobs:    b.blobs,
-		logs:     b.logs,
-		logger:   cfg.Logger,
-		newBuild: b.newBuild,
-		run:      (*build).runInSlot,
+		dir:       filepath.Join(cfg.Dir, "queue"),
+		slots:     cap(b.slots),
+		blobs:     b.blobs,
+		logs:      b.logs,
+		logger:    cfg.Logger,
+		newBuild:  b.newBuild,
+		run:       (*build).runInSlot,
+		isCurrent: (*build).isCurrent,
 	})
 	if err != nil {
 		return nil, err
@@ -147,6 +150,8 @@ func (j *build) runInSlot() {
 	if err != nil {
 		j.outcome.Failure = strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "?")
 		j.outcome.FailedStep = j.log.currentStep()
+		j.outcome.Inputs = nil
+		j.outcome.NoSuchImage = errors.Is(err, registry.ErrNoImage) && j.recipe.Context != nil
 		j.log.note(levelError, "Build failed: %v", err)
 		j.failed.Add(1)
 	} else {

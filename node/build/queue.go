@@ -2,6 +2,7 @@ package build
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ const (
 	maxKnownBytes = 512 << 20
 	// unaskedFor is how long a build that has its turn is kept if no leader asks about it.
 	unaskedFor = 2 * time.Minute
+	// staleCheckTimeout leaves a gateway's call time to end.
+	staleCheckTimeout = 10 * time.Second
 )
 
 var (
@@ -40,6 +43,8 @@ type queueConfig struct {
 	newBuild func(id string, recipe *buildpb.Recipe) *build
 	// run carries a build out, and sets its outcome.
 	run func(*build)
+	// isCurrent reports whether a build would pull the same images if it began now.
+	isCurrent func(*build, context.Context) bool
 }
 
 // A queue has the node's builds, from when their recipes arrive until the leader has their
@@ -142,8 +147,9 @@ func (q *queue) logOf(id string) *log {
 }
 
 // accept takes a recipe. A repeat gets the same answer.
-func (q *queue) accept(id string, recipe *buildpb.Recipe) (*buildpb.Accepted, error) {
+func (q *queue) accept(ctx context.Context, id string, recipe *buildpb.Recipe) (*buildpb.Accepted, error) {
 	key := keyOf(recipe)
+	q.closeIfStale(ctx, key)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if t := q.tickets[id]; t != nil {
@@ -170,6 +176,24 @@ func (q *queue) accept(id string, recipe *buildpb.Recipe) (*buildpb.Accepted, er
 		return nil, err
 	}
 	return t.accepted, nil
+}
+
+// closeIfStale lets no more builds join a job whose image has moved since it was pulled. They were
+// asked for after that, and want the new one.
+func (q *queue) closeIfStale(ctx context.Context, key jobKey) {
+	q.mu.Lock()
+	j := q.joinable[key]
+	q.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, staleCheckTimeout)
+	defer cancel()
+	if j == nil || q.cfg.isCurrent(j.build, ctx) {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.joinable[key] == j {
+		delete(q.joinable, key)
+	}
 }
 
 // skipsCache reports whether a recipe wants steps to be taken after it has been sent.

@@ -30,12 +30,13 @@ func openTestQueue(t *testing.T, dir string) testQueue {
 	builder := &Builder{ctx: t.Context()}
 	var err error
 	q.queue, err = openQueue(queueConfig{
-		dir:      dir,
-		slots:    1,
-		blobs:    openTestBlobs(t, t.TempDir()),
-		logs:     logs{t.TempDir()},
-		logger:   slog.Default(),
-		newBuild: builder.newBuild,
+		dir:       dir,
+		slots:     1,
+		blobs:     openTestBlobs(t, t.TempDir()),
+		logs:      logs{t.TempDir()},
+		logger:    slog.Default(),
+		newBuild:  builder.newBuild,
+		isCurrent: func(j *build, _ context.Context) bool { return j.recipe.Image != "moved" },
 		run: func(j *build) {
 			q.started <- j.id
 			j.log.note(levelInfo, "running")
@@ -58,7 +59,7 @@ func recipeOf(command string) *buildpb.Recipe {
 
 func (q testQueue) want(id string, recipe *buildpb.Recipe, queued bool, joins string) {
 	q.t.Helper()
-	accepted, err := q.accept(id, recipe)
+	accepted, err := q.accept(q.t.Context(), id, recipe)
 	if err != nil || accepted.Queued != queued || accepted.Joins != joins {
 		q.t.Fatalf("%s: got %v, %v; want queued %t, joins %q", id, accepted, err, queued, joins)
 	}
@@ -116,6 +117,11 @@ func TestWhatKeepsBuildsApart(t *testing.T) {
 			edit(recipe)
 			q.want(id, recipe, true, "")
 		}
+
+		moved := recipeOf("make")
+		moved.Image = "moved"
+		q.want("old", moved, true, "")
+		q.want("new", moved, true, "")
 
 		fresh := recipeOf("make")
 		fresh.Steps[0].Force = true

@@ -2,104 +2,178 @@ package build
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
-	"runtime"
+	"sync/atomic"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"golang.org/x/sync/errgroup"
+
+	"skerry.dev/skerry/node/build/registry"
 )
 
-// pull reads an image from a registry. The tenant names that, so it is reached only as
-// the tenant's sandboxes could reach it, and never with the host's own credentials.
+// maxLayersAtOnce are fetched for one image.
+const maxLayersAtOnce = 3
+
+// pull reads an image from a registry.
 func (j *build) pull(reference string, into *stage) error {
-	ref, err := name.ParseReference(reference)
+	client, done, err := j.registryClient()
 	if err != nil {
 		return err
 	}
-	uplink, err := j.cfg.Host.Egress().Transport(j.currentRequest().Built.EgressConfig)
+	defer done()
+	client.Warn = func(format string, args ...any) { j.log.note(levelWarn, format, args...) }
+	j.log.note(levelInfo, "Pulling %s", reference)
+	image, err := j.find(j.ctx, client, reference)
 	if err != nil {
 		return err
 	}
-	defer uplink.CloseIdleConnections()
-	dial := uplink.DialContext
-	uplink.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return watchedConn{conn}, nil
-	}
-	auth := authn.Anonymous
-	if j.recipe.Username != "" {
-		auth = &authn.Basic{Username: j.recipe.Username, Password: j.recipe.Password}
-	}
-	j.log.note(levelInfo, "Pulling %s", ref.Name())
-	image, err := remote.Image(ref, remote.WithContext(j.ctx), remote.WithTransport(uplink), remote.WithAuth(auth),
-		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
-	if isRefused(err) {
-		return fmt.Errorf("the registry refuses; check the image's name, and the username and password: %w", err)
-	}
+	j.notePulled(reference, image.Digest.String())
+	config, err := image.Config(j.ctx)
 	if err != nil {
 		return err
 	}
-	return j.pullLayers(image, into)
-}
-
-func isRefused(err error) bool {
-	refusal, ok := errors.AsType[*transport.Error](err)
-	return ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden)
-}
-
-func (j *build) pullLayers(image v1.Image, into *stage) error {
-	manifest, err := image.Manifest()
+	entries := image.Manifest.Layers
+	if err := into.useConfig(config, len(entries)); err != nil {
+		return err
+	}
+	layers, err := j.fetchLayers(image)
 	if err != nil {
 		return err
 	}
-	if size := manifest.Config.Size; size < 0 || size > maxJSONBytes {
-		return errors.New("its configuration is too large")
-	}
-	config, err := image.ConfigFile()
-	if err != nil {
-		return err
-	}
-	if err := into.useConfig(config, len(manifest.Layers)); err != nil {
-		return err
-	}
-	for i, entry := range manifest.Layers {
-		key := "layer " + j.recipe.Tenant + "/" + entry.Digest.String()
-		layer := j.blobs.get(j.ctx, key)
-		into.lineage += entry.Digest.String()
-		if layer == nil {
-			j.log.note(levelInfo, "Layer %d of %d: %.1f MB", i+1, len(manifest.Layers), float64(entry.Size)/(1<<20))
-			layer, err = j.pullLayer(image, entry.Digest, key)
-		}
-		if err == nil {
-			err = into.image.ApplyShared(j.ctx, layer, i == len(manifest.Layers)-1)
-		}
-		if err != nil {
+	for i, layer := range layers {
+		into.lineage += entries[i].Digest.String()
+		if err := into.image.ApplyShared(j.ctx, layer, i == len(layers)-1); err != nil {
+			closeAll(layers[i+1:])
 			return fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
 	return nil
 }
 
-func (j *build) pullLayer(image v1.Image, digest v1.Hash, key string) (*blob, error) {
-	layer, err := image.LayerByDigest(digest)
+// registryClient returns one that reaches the operator's mirrors, and otherwise only what the tenant's
+// sandboxes could, since the tenant names the registry.
+func (j *build) registryClient() (_ *registry.Client, done func(), _ error) {
+	uplink, err := j.uplink()
+	if err != nil {
+		return nil, nil, err
+	}
+	direct := watch(j.cfg.Host.Egress().OperatorsTransport())
+	client := &registry.Client{
+		Transport:       uplink,
+		Mirrors:         j.cfg.Mirrors,
+		MirrorTransport: direct,
+		Cache:           manifestCache{j.blobs, j.recipe.Tenant},
+		Warn:            func(string, ...any) {},
+	}
+	return client, func() {
+		uplink.CloseIdleConnections()
+		direct.CloseIdleConnections()
+	}, nil
+}
+
+func (j *build) find(ctx context.Context, client *registry.Client, reference string) (*registry.Image, error) {
+	ref, err := name.ParseReference(reference)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := layer.Compressed() // its end is an error unless the digest matches
+	var login *authn.Basic
+	if j.recipe.Username != "" {
+		login = &authn.Basic{Username: j.recipe.Username, Password: j.recipe.Password}
+	}
+	return client.Find(ctx, ref, login)
+}
+
+// fetchLayers returns an image's, in order, from the cache if that has them.
+func (j *build) fetchLayers(image *registry.Image) ([]*blob, error) {
+	entries := image.Manifest.Layers
+	layers := make([]*blob, len(entries))
+	var total atomic.Int64
+	group, ctx := errgroup.WithContext(j.ctx)
+	group.SetLimit(maxLayersAtOnce)
+	for i, entry := range entries {
+		group.Go(func() (err error) {
+			key := "layer " + j.recipe.Tenant + "/" + entry.Digest.String()
+			layers[i], err = j.blobs.fill(ctx, key, func() (made *blob, err error) {
+				j.log.note(levelInfo, "Layer %d of %d: %.1f MB", i+1, len(entries), float64(entry.Size)/(1<<20))
+				err = image.Read(ctx, entry.Digest, func(stream io.Reader) (err error) {
+					made, err = j.blobs.unpack(ctx, key, stream)
+					return err
+				})
+				return made, err
+			})
+			if err != nil {
+				return fmt.Errorf("layer %d: %w", i+1, err)
+			}
+			if total.Add(layers[i].Size()) > maxLayerBytes {
+				return fmt.Errorf("its layers have more than %d GiB together", maxLayerBytes>>30)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		closeAll(layers)
+		return nil, err
+	}
+	return layers, nil
+}
+
+func closeAll(layers []*blob) {
+	for _, layer := range layers {
+		if layer != nil {
+			layer.Close()
+		}
+	}
+}
+
+// manifestCache implements registry.Cache.
+type manifestCache struct {
+	blobs  *blobs
+	tenant string
+}
+
+func (c manifestCache) Fill(ctx context.Context, key string, fetch func() ([]byte, error)) ([]byte, error) {
+	key = "manifest " + c.tenant + "/" + key
+	found, err := c.blobs.fill(ctx, key, func() (*blob, error) {
+		text, err := fetch()
+		if err != nil {
+			return nil, err
+		}
+		return c.blobs.put(ctx, key, func(w io.Writer) error {
+			_, err := w.Write(text)
+			return err
+		})
+	})
 	if err != nil {
 		return nil, err
 	}
-	defer stream.Close()
-	return j.blobs.unpack(j.ctx, key, stream)
+	defer found.Close()
+	return io.ReadAll(found)
+}
+
+// uplink reaches only what the tenant's sandboxes could, and gives up on a server that goes silent.
+func (j *build) uplink() (*http.Transport, error) {
+	uplink, err := j.cfg.Host.Egress().Transport(j.currentRequest().Built.EgressConfig)
+	if err != nil {
+		return nil, err
+	}
+	return watch(uplink), nil
+}
+
+// watch makes a transport give up on a server that goes silent.
+func watch(transport *http.Transport) *http.Transport {
+	dial := transport.DialContext
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return watchedConn{conn}, nil
+	}
+	return transport
 }
 
 type watchedConn struct{ net.Conn }

@@ -104,7 +104,7 @@ func (b *Builder) takeRecipe(w http.ResponseWriter, r *http.Request, id string) 
 	if err != nil || proto.Unmarshal(data, recipe) != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "the recipe did not arrive whole; try again")
 	}
-	accepted, err := b.queue.accept(id, recipe)
+	accepted, err := b.queue.accept(r.Context(), id, recipe)
 	if err != nil {
 		return api.Errorf(http.StatusServiceUnavailable, "the node cannot take the build: %v; build again", err)
 	}

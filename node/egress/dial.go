@@ -116,14 +116,22 @@ func (p *Proxy) Transport(spec *networkpb.EgressConfig) (*http.Transport, error)
 		return nil, err
 	}
 	s := p.newSandboxProxy(netip.Addr{})
+	return p.transport(func(ctx context.Context, address string) (net.Conn, error) {
+		return s.dialWithinLimits(ctx, limits, address)
+	}), nil
+}
+
+// OperatorsTransport is for addresses that the operator has named. It has no limits, and goes past
+// the upstream proxy, so it must never be given an address of a tenant's.
+func (p *Proxy) OperatorsTransport() *http.Transport { return p.transport(p.uplink.DialDirect) }
+
+func (p *Proxy) transport(dial func(ctx context.Context, address string) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return s.dialWithinLimits(ctx, limits, address)
-		},
+		DialContext:           func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
 		TLSClientConfig:       &tls.Config{RootCAs: p.roots()},
 		TLSHandshakeTimeout:   handshakeTimeout,
 		ResponseHeaderTimeout: time.Minute,
-	}, nil
+	}
 }
 
 func (s *SandboxProxy) handshakeWithOwnProxy(

@@ -41,10 +41,13 @@ type Recipe struct {
 	// A digest of what the directory says of the build, such as its size and its base. Builds whose
 	// recipes are the same, with this, are identical. Release 33eca20 leaves it out.
 	Context []byte `protobuf:"bytes,80,opt,name=context,proto3" json:"context,omitempty"`
-	// The inputs in the outcome of the template's previous build.
-	PreviousInputs []byte `protobuf:"bytes,81,opt,name=previous_inputs,json=previousInputs,proto3" json:"previous_inputs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From the outcome of the template's previous build.
+	PreviousInputs []byte            `protobuf:"bytes,81,opt,name=previous_inputs,json=previousInputs,proto3" json:"previous_inputs,omitempty"`
+	PreviousPulled map[string]string `protobuf:"bytes,82,rep,name=previous_pulled,json=previousPulled,proto3" json:"previous_pulled,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The ID of that build's image.
+	PreviousImage string `protobuf:"bytes,83,opt,name=previous_image,json=previousImage,proto3" json:"previous_image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Recipe) Reset() {
@@ -152,6 +155,20 @@ func (x *Recipe) GetPreviousInputs() []byte {
 		return x.PreviousInputs
 	}
 	return nil
+}
+
+func (x *Recipe) GetPreviousPulled() map[string]string {
+	if x != nil {
+		return x.PreviousPulled
+	}
+	return nil
+}
+
+func (x *Recipe) GetPreviousImage() string {
+	if x != nil {
+		return x.PreviousImage
+	}
+	return ""
 }
 
 // Accepted is a node's answer to a recipe.
@@ -781,7 +798,7 @@ var File_buildpb_build_proto protoreflect.FileDescriptor
 
 const file_buildpb_build_proto_rawDesc = "" +
 	"\n" +
-	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xe9\x02\n" +
+	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xa9\x04\n" +
 	"\x06Recipe\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1a\n" +
@@ -793,7 +810,12 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\rready_command\x18\b \x01(\tR\freadyCommand\x12%\n" +
 	"\x0eimage_defaults\x18F \x01(\bR\rimageDefaults\x12\x18\n" +
 	"\acontext\x18P \x01(\fR\acontext\x12'\n" +
-	"\x0fprevious_inputs\x18Q \x01(\fR\x0epreviousInputs\"8\n" +
+	"\x0fprevious_inputs\x18Q \x01(\fR\x0epreviousInputs\x12T\n" +
+	"\x0fprevious_pulled\x18R \x03(\v2+.skerry.build.v1.Recipe.PreviousPulledEntryR\x0epreviousPulled\x12%\n" +
+	"\x0eprevious_image\x18S \x01(\tR\rpreviousImage\x1aA\n" +
+	"\x13PreviousPulledEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
 	"\bAccepted\x12\x16\n" +
 	"\x06queued\x18\x01 \x01(\bR\x06queued\x12\x14\n" +
 	"\x05joins\x18\x02 \x01(\tR\x05joins\"g\n" +
@@ -857,7 +879,7 @@ func file_buildpb_build_proto_rawDescGZIP() []byte {
 	return file_buildpb_build_proto_rawDescData
 }
 
-var file_buildpb_build_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_buildpb_build_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_buildpb_build_proto_goTypes = []any{
 	(*Recipe)(nil),   // 0: skerry.build.v1.Recipe
 	(*Accepted)(nil), // 1: skerry.build.v1.Accepted
@@ -868,21 +890,23 @@ var file_buildpb_build_proto_goTypes = []any{
 	(*Copy)(nil),     // 6: skerry.build.v1.Copy
 	(*Log)(nil),      // 7: skerry.build.v1.Log
 	(*Line)(nil),     // 8: skerry.build.v1.Line
-	nil,              // 9: skerry.build.v1.Settings.EnvEntry
-	nil,              // 10: skerry.build.v1.Action.EnvEntry
+	nil,              // 9: skerry.build.v1.Recipe.PreviousPulledEntry
+	nil,              // 10: skerry.build.v1.Settings.EnvEntry
+	nil,              // 11: skerry.build.v1.Action.EnvEntry
 }
 var file_buildpb_build_proto_depIdxs = []int32{
 	3,  // 0: skerry.build.v1.Recipe.steps:type_name -> skerry.build.v1.Step
-	0,  // 1: skerry.build.v1.Queued.recipe:type_name -> skerry.build.v1.Recipe
-	9,  // 2: skerry.build.v1.Settings.env:type_name -> skerry.build.v1.Settings.EnvEntry
-	10, // 3: skerry.build.v1.Action.env:type_name -> skerry.build.v1.Action.EnvEntry
-	6,  // 4: skerry.build.v1.Action.copy:type_name -> skerry.build.v1.Copy
-	8,  // 5: skerry.build.v1.Log.lines:type_name -> skerry.build.v1.Line
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	9,  // 1: skerry.build.v1.Recipe.previous_pulled:type_name -> skerry.build.v1.Recipe.PreviousPulledEntry
+	0,  // 2: skerry.build.v1.Queued.recipe:type_name -> skerry.build.v1.Recipe
+	10, // 3: skerry.build.v1.Settings.env:type_name -> skerry.build.v1.Settings.EnvEntry
+	11, // 4: skerry.build.v1.Action.env:type_name -> skerry.build.v1.Action.EnvEntry
+	6,  // 5: skerry.build.v1.Action.copy:type_name -> skerry.build.v1.Copy
+	8,  // 6: skerry.build.v1.Log.lines:type_name -> skerry.build.v1.Line
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_buildpb_build_proto_init() }
@@ -902,7 +926,7 @@ func file_buildpb_build_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_buildpb_build_proto_rawDesc), len(file_buildpb_build_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

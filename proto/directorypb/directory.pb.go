@@ -2339,8 +2339,10 @@ type Outcome struct {
 	// "base", a step's number from 1, or "finalize".
 	FailedStep string `protobuf:"bytes,2,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
 	ImageBytes int64  `protobuf:"varint,3,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
-	// A digest of all that has gone into the image.
+	// A digest of all that has gone into the image, but for what was pulled.
 	Inputs []byte `protobuf:"bytes,80,opt,name=inputs,proto3" json:"inputs,omitempty"`
+	// The digests of the images that were pulled, by their references.
+	Pulled map[string]string `protobuf:"bytes,83,rep,name=pulled,proto3" json:"pulled,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The inputs are those of the previous build, so no image was made.
 	Unchanged bool `protobuf:"varint,81,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	// The registry lacks the image that the build starts from, or will not give it out.
@@ -2403,6 +2405,13 @@ func (x *Outcome) GetImageBytes() int64 {
 func (x *Outcome) GetInputs() []byte {
 	if x != nil {
 		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Outcome) GetPulled() map[string]string {
+	if x != nil {
+		return x.Pulled
 	}
 	return nil
 }
@@ -3715,7 +3724,7 @@ type Resealing_Value struct {
 
 func (x *Resealing_Value) Reset() {
 	*x = Resealing_Value{}
-	mi := &file_directorypb_directory_proto_msgTypes[52]
+	mi := &file_directorypb_directory_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3727,7 +3736,7 @@ func (x *Resealing_Value) String() string {
 func (*Resealing_Value) ProtoMessage() {}
 
 func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[52]
+	mi := &file_directorypb_directory_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3998,16 +4007,20 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x0eSTATE_BUILDING\x10\x01\x12\x0f\n" +
 	"\vSTATE_READY\x10\x02\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x03\x12\x11\n" +
-	"\rSTATE_RETIRED\x10\x04\"\xbf\x01\n" +
+	"\rSTATE_RETIRED\x10\x04\"\xbc\x02\n" +
 	"\aOutcome\x12\x18\n" +
 	"\afailure\x18\x01 \x01(\tR\afailure\x12\x1f\n" +
 	"\vfailed_step\x18\x02 \x01(\tR\n" +
 	"failedStep\x12\x1f\n" +
 	"\vimage_bytes\x18\x03 \x01(\x03R\n" +
 	"imageBytes\x12\x16\n" +
-	"\x06inputs\x18P \x01(\fR\x06inputs\x12\x1c\n" +
+	"\x06inputs\x18P \x01(\fR\x06inputs\x12@\n" +
+	"\x06pulled\x18S \x03(\v2(.skerry.directory.v1.Outcome.PulledEntryR\x06pulled\x12\x1c\n" +
 	"\tunchanged\x18Q \x01(\bR\tunchanged\x12\"\n" +
-	"\rno_such_image\x18R \x01(\bR\vnoSuchImage\"\xd4\x04\n" +
+	"\rno_such_image\x18R \x01(\bR\vnoSuchImage\x1a9\n" +
+	"\vPulledEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd4\x04\n" +
 	"\x0eTemplateChange\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
@@ -4120,7 +4133,7 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_directorypb_directory_proto_goTypes = []any{
 	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
 	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
@@ -4175,16 +4188,17 @@ var file_directorypb_directory_proto_goTypes = []any{
 	nil,                            // 50: skerry.directory.v1.Directory.RemovalsEntry
 	nil,                            // 51: skerry.directory.v1.Secret.MetadataEntry
 	nil,                            // 52: skerry.directory.v1.OwnTemplate.TagsEntry
-	(*Resealing_Value)(nil),        // 53: skerry.directory.v1.Resealing.Value
-	nil,                            // 54: skerry.directory.v1.Reissue.OwnershipsEntry
-	(*joinpb.Registry)(nil),        // 55: skerry.join.v1.Registry
-	(*Drill)(nil),                  // 56: skerry.directory.v1.Drill
-	(*keyringpb.Keyring)(nil),      // 57: skerry.keyring.v1.Keyring
-	(*networkpb.Lists)(nil),        // 58: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),      // 59: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),       // 60: skerry.join.v1.Admission
-	(*keyringpb.Rotation)(nil),     // 61: skerry.keyring.v1.Rotation
-	(*keyringpb.OriginalKeys)(nil), // 62: skerry.keyring.v1.OriginalKeys
+	nil,                            // 53: skerry.directory.v1.Outcome.PulledEntry
+	(*Resealing_Value)(nil),        // 54: skerry.directory.v1.Resealing.Value
+	nil,                            // 55: skerry.directory.v1.Reissue.OwnershipsEntry
+	(*joinpb.Registry)(nil),        // 56: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 57: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 58: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 59: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),      // 60: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 61: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 62: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 63: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
 	40, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
@@ -4206,10 +4220,10 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	49, // 16: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
 	23, // 17: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
 	50, // 18: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	55, // 19: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	56, // 20: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	57, // 21: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
-	58, // 22: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	56, // 19: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	57, // 20: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	58, // 21: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	59, // 22: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
 	51, // 23: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
 	23, // 24: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
 	23, // 25: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
@@ -4222,76 +4236,77 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	25, // 32: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
 	26, // 33: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
 	30, // 34: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	32, // 35: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
-	29, // 36: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	29, // 37: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	30, // 38: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	33, // 39: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	33, // 40: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	14, // 41: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	16, // 42: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	18, // 43: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	19, // 44: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	24, // 45: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	17, // 46: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	37, // 47: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	17, // 48: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 49: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
-	7,  // 50: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
-	31, // 51: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	19, // 52: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	20, // 53: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
-	21, // 54: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	15, // 55: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	59, // 56: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	55, // 57: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	60, // 58: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	22, // 59: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	19, // 60: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	38, // 61: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	39, // 62: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	56, // 63: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	61, // 64: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	62, // 65: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	62, // 66: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	36, // 67: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	35, // 68: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
-	14, // 69: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
-	53, // 70: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	17, // 71: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	14, // 72: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	54, // 73: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
-	6,  // 74: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	16, // 75: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	18, // 76: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	19, // 77: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	24, // 78: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	17, // 79: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 80: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
-	6,  // 81: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	27, // 82: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	15, // 83: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	28, // 84: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 85: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	10, // 86: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	11, // 87: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
-	34, // 88: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 89: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 90: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 91: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
-	4,  // 92: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
-	12, // 93: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 94: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
-	14, // 95: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	55, // 96: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 97: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 98: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
-	5,  // 99: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
-	93, // [93:100] is the sub-list for method output_type
-	86, // [86:93] is the sub-list for method input_type
-	86, // [86:86] is the sub-list for extension type_name
-	86, // [86:86] is the sub-list for extension extendee
-	0,  // [0:86] is the sub-list for field type_name
+	53, // 35: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
+	32, // 36: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
+	29, // 37: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	29, // 38: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	30, // 39: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	33, // 40: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	33, // 41: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	14, // 42: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	16, // 43: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	18, // 44: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	19, // 45: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	24, // 46: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	17, // 47: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	37, // 48: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	17, // 49: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 50: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	7,  // 51: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
+	31, // 52: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	19, // 53: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	20, // 54: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
+	21, // 55: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	15, // 56: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	60, // 57: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	56, // 58: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	61, // 59: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	22, // 60: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	19, // 61: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	38, // 62: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	39, // 63: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	57, // 64: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	62, // 65: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	63, // 66: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	63, // 67: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	36, // 68: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	35, // 69: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	14, // 70: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	54, // 71: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	17, // 72: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	14, // 73: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	55, // 74: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	6,  // 75: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	16, // 76: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	18, // 77: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	19, // 78: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	24, // 79: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	17, // 80: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 81: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	6,  // 82: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	27, // 83: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	15, // 84: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	28, // 85: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 86: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	10, // 87: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	11, // 88: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
+	34, // 89: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 90: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 91: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 92: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	4,  // 93: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
+	12, // 94: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 95: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
+	14, // 96: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	56, // 97: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 98: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 99: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	5,  // 100: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
+	94, // [94:101] is the sub-list for method output_type
+	87, // [87:94] is the sub-list for method input_type
+	87, // [87:87] is the sub-list for extension type_name
+	87, // [87:87] is the sub-list for extension extendee
+	0,  // [0:87] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -4352,7 +4367,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -73,6 +73,8 @@ func (h *Handlers) submit(
 	if previous := lastReady(t); previous != nil && makesImage {
 		start.PreviousId = previous.Id
 		recipe.PreviousInputs = previous.Outcome.GetInputs()
+		recipe.PreviousPulled = previous.Outcome.GetPulled()
+		recipe.PreviousImage = previous.Spec.GetImage().GetId()
 	}
 	data, err := proto.Marshal(recipe)
 	if err != nil {

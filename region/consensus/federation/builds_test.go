@@ -62,6 +62,16 @@ func TestAWithdrawnBuildLeavesNothing(t *testing.T) {
 	b.want("b_BUILDING[]")
 }
 
+func TestARegionDropsOnlyTheImplicitTemplatesThatItHasBuilt(t *testing.T) {
+	remove := &directorypb.TemplateChange{Kind: &directorypb.TemplateChange_RemoveCreatedUnixMs{RemoveCreatedUnixMs: 1}}
+	own := &directorypb.OwnTemplate{Builds: []*directorypb.Build{{Region: "fra"}}}
+	implicit := &directorypb.OwnTemplate{Builds: own.Builds, ImageReference: "python"}
+	if !regionMayChange("fra", implicit, remove) || regionMayChange("sjc", implicit, remove) ||
+		regionMayChange("fra", own, remove) || regionMayChange("fra", nil, remove) {
+		t.Error("a region has the wrong rights")
+	}
+}
+
 func TestAnUnchangedBuildTakesThePreviousImage(t *testing.T) {
 	b := builds{t, newState(), "t", "app"}
 	build := func(id string) { b.must(b.request(id), b.startWith(id, id, ""), b.change(finishing(id, ""))) }

@@ -65,6 +65,10 @@ def test_options(tenant: Tenant) -> None:
             box.migrate("sjc")
     with pytest.raises(e2b.SandboxException, match="time between checkpoints"):
         Sandbox(durable="often")
+    with pytest.raises(e2b.SandboxException, match="skerry.image"):
+        Sandbox(image="Not A Reference")
+    with pytest.raises(e2b.SandboxException, match="(?s)CPU count.*memory in MB"):
+        Sandbox(cpu_count=999, memory_mb=1)
     with pytest.raises(e2b.SandboxException, match="regions"):
         Sandbox(regions=[])
     with pytest.raises(e2b.InvalidArgumentException, match="not both"):

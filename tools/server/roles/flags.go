@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"skerry.dev/skerry/geo"
+	"skerry.dev/skerry/node/build/registry"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/region/membership/ports"
@@ -59,6 +60,23 @@ func (f *prefixesFlag) Set(text string) error {
 			return fmt.Errorf("%.80q is not a range such as 10.0.0.0/8, or an address", item)
 		}
 		*f = append(*f, prefix.Masked())
+	}
+	return nil
+}
+
+// mirrorsFlag is a list of registries' mirrors.
+type mirrorsFlag []registry.Mirror
+
+func (f *mirrorsFlag) Type() string   { return "[REGISTRY=]URL" }
+func (f *mirrorsFlag) String() string { return joined(*f) }
+
+func (f *mirrorsFlag) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		mirror, err := registry.ParseMirror(item)
+		if err != nil {
+			return err
+		}
+		*f = append(*f, mirror)
 	}
 	return nil
 }

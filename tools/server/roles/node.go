@@ -47,6 +47,8 @@ func (cfg *Node) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&cfg.storeKeyFile, "store-key-file", "",
 		"`FILE` with a secret of at least 32 bytes that encrypts the store")
 	flags.Int64Var(&cfg.CacheMB, "cache-mb", node.DefaultCacheMB, "disk for a node's own copies of snapshots")
+	flags.Var((*mirrorsFlag)(&cfg.RegistryMirrors), "registry-mirror",
+		"a mirror that images are pulled from first; it is Docker Hub's unless a registry is named (repeatable)")
 	flags.DurationVar(&cfg.FrozenFor, "frozen-for", node.DefaultFrozenFor,
 		"how long a paused sandbox stays in its node's memory")
 }

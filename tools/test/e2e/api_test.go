@@ -62,7 +62,7 @@ func testBadInput(w world) {
 		{"POST /v2/sandboxes", base + `, "x": "` + strings.Repeat("x", 5<<20) + `"}`, "", 413, "too large"},
 		{"POST /v2/sandboxes", base + `, "metadata": {"skerry.regions": "mars"}}`, "", 400, "mars"},
 		{"POST /v2/sandboxes", base + `, "metadata": {"skerry.region": "sjc"}}`, "", 400, "reserved"},
-		{"POST /v2/sandboxes", base + `, "memoryMB": 4096}`, "", 400, "template"},
+		{"POST /v2/sandboxes", base + `, "memoryMB": 64}`, "", 400, "memory in MB"},
 		{"POST /v2/sandboxes", base + `, "volumeMounts": [{}]}`, "", 400, "volumeMounts"},
 		{"POST /v2/sandboxes", base + `}`, "Skerry-Location: 91,0", 400, "off the globe"},
 		{"POST /v2/sandboxes", base + `}`, "Skerry-Location: NaN,0", 400, "Skerry-Location"},

@@ -25,7 +25,8 @@ import (
 
 func TestTemplates(t *testing.T) {
 	t.Parallel()
-	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=0", "--egress-allow=127.0.0.1/32")
+	mirror := startMirrored(t)
+	w := startWorld(t, "--regions=2", "--schedulers=1", "--pool=0", "--egress-allow=127.0.0.1/32", mirror.flag())
 	image := w.startRegistry()
 	w.env["SKERRY_REGISTRY_PASSWORD"], w.env["SMALL_IMAGE"] = registryPassword, image
 	w.run("registries", func(w world) { testRegistries(w, image) })
@@ -37,6 +38,8 @@ func TestTemplates(t *testing.T) {
 	w.run("files stay in their destination", testCopyStaysInside)
 	w.run("failures", testFailedBuilds)
 	w.run("the queue", testQueuedBuilds)
+	w.run("creates from images", func(w world) { testCreatesFromImages(w, mirror, image) })
+	w.run("sizes on a create", testSizesOnACreate)
 	w.run("tenants are apart", testTemplatesOfTenants)
 	w.run("sandboxes outlive their template", testDeletedTemplate)
 	w.run("official SDKs", testTemplatesBySDK)
