@@ -280,28 +280,6 @@ func putRegion(r *region) *directorypb.Change {
 	return &directorypb.Change{Kind: &directorypb.Change_PutRegion{PutRegion: listed}}
 }
 
-func TestTheOnlyCopyOfAnImageKeepsItsTenantFromLeaving(t *testing.T) {
-	w := newTwoRegions(t)
-	ctx, hubLacksIt := t.Context(), true
-	w.hubNode.change(func() {
-		w.hubNode.onJob = func(job *nodepb.Job) *nodepb.Reply {
-			if job.GetFetchImage() != nil && hubLacksIt {
-				return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_FAILED}
-			}
-			return &nodepb.Reply{Outcome: accepts}
-		}
-	})
-	w.own.check(w.operator.Apply(ctx, addBuild("globex", "own")))
-	w.own.check(w.operator.Apply(ctx, finishBuild("globex")))
-	w.reserve("globex")
-	w.own.eventually("the operator is told why", func() bool {
-		status, _ := call(w.own, client.Status, &schedulerpb.StatusRequest{WithNodes: true})
-		return strings.Contains(status.GetStuck()["b"], "globex-template")
-	})
-	w.hubNode.change(func() { hubLacksIt = false })
-	w.awaitLeaving()
-}
-
 func TestAReservedRegionGetsNothingOfOtherTenants(t *testing.T) {
 	w := newTwoRegions(t)
 	ctx := t.Context()

@@ -42,7 +42,7 @@ type Created struct {
 }
 
 // Create makes a sandbox in the first of the candidates that can, and confirms it. It sets the
-// request's Id and LastResort.
+// request's Id, LastResort and OnlyWithImage.
 func (r *Router) Create(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*Region) (Created, error) {
 	select {
 	case r.creates <- struct{}{}:
@@ -118,15 +118,23 @@ var errNotAsked = errors.New("the region was not asked, since it seems to be dow
 
 // createInFirst tries the healthy regions in order, and then the others: one that has just
 // come back is better than a refusal.
+//
+// Only the nearest region fetches a template's image. While it does, the create goes to a healthy
+// region that has the image, or else comes back and waits.
 func (r *Router) createInFirst(
 	ctx context.Context, req *schedulerpb.CreateRequest, ranked []*Region, refused *refusals,
 ) (*Region, *schedulerpb.CreateResponse, error) {
 	healthy, unhealthy := splitByHealth(ranked)
-	for i, region := range slices.Concat(healthy, unhealthy) {
+	order := slices.Concat(healthy, unhealthy)
+	lastLikely := len(healthy) - 1
+	var fetching *Region
+	for i := 0; i < len(order); i++ {
+		region := order[i]
 		// Each region gets an ID of its own, so what a silent one makes later is nobody's.
 		req.Id = r.newID(region.Name())
 		// A region is given longer when no other is likely to do better.
-		req.LastResort = i == len(healthy)-1 || i == len(ranked)-1
+		req.LastResort = i == lastLikely || i == len(order)-1
+		req.OnlyWithImage = fetching != nil && region != fetching
 		call := CallQuickly[schedulerpb.CreateRequest, schedulerpb.CreateResponse]
 		if req.LastResort {
 			call = CallPatiently
@@ -144,6 +152,11 @@ func (r *Router) createInFirst(
 			return nil, nil, api.Errorf(RefusalStatus(reason), "%s", failure.Message(err))
 		case errors.Is(ctx.Err(), context.Canceled):
 			return nil, nil, ctx.Err()
+		case reason == failure.Fetching && fetching == nil:
+			fetching = region
+			lastLikely = max(lastLikely, i) + 1
+			order = slices.Insert(order, lastLikely, region)
+			continue
 		}
 		refused.add(region, err)
 	}

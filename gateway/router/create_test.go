@@ -302,3 +302,17 @@ func TestCloseEndsWhatACreateHasLeftRunning(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyTheNearestRegionFetchesAnImage(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *routertest.World) {
+		w.SJC.LackImage()
+		w.FRA.LackImage()
+		createIn(t, w, "sin", &schedulerpb.CreateRequest{}) // which has it
+
+		w.SIN.LackImage()
+		createIn(t, w, "sjc", &schedulerpb.CreateRequest{}) // which has been waited for
+
+		w.SJC.Fail("Create", failure.Errorf(failure.Unavailable, "it is draining"))
+		createIn(t, w, "fra", &schedulerpb.CreateRequest{})
+	})
+}

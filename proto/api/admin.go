@@ -134,6 +134,8 @@ type RegionStatus struct {
 	Sandboxes uint32 `json:"sandboxes"`
 	Durable   uint32 `json:"durable"`
 	Replicas  uint32 `json:"replicas"`
+	// ImagesLeft counts the images of templates that its drain has yet to hand to other regions.
+	ImagesLeft uint32 `json:"imagesLeft,omitempty"`
 	// Stuck says, for some sandboxes, why they have not been moved or restored.
 	Stuck map[string]string `json:"stuck,omitempty"`
 	Losses

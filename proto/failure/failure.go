@@ -26,6 +26,7 @@ const (
 	Conflict    = schedulerpb.Failure_REASON_CONFLICT
 	Elsewhere   = schedulerpb.Failure_REASON_ELSEWHERE
 	InDoubt     = schedulerpb.Failure_REASON_IN_DOUBT
+	Fetching    = schedulerpb.Failure_REASON_FETCHING
 )
 
 // codes has the RPC code that each reason travels under. These cannot change, because
@@ -38,6 +39,7 @@ var codes = []struct {
 	{Raced, connect.CodeAborted},
 	{NotFound, connect.CodeNotFound},
 	{Unavailable, connect.CodeUnavailable},
+	{Fetching, connect.CodeUnavailable},
 	{Busy, connect.CodeResourceExhausted},
 	{Quota, connect.CodeFailedPrecondition},
 	{Conflict, connect.CodeAlreadyExists},

@@ -1244,7 +1244,9 @@ type RemovalImpact struct {
 	// True if it may still be given new sandboxes.
 	Open bool `protobuf:"varint,4,opt,name=open,proto3" json:"open,omitempty"`
 	// The images and runtimes that snapshots need, and that neither the store nor another node has.
-	Parts         []string `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`
+	Parts []string `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`
+	// Templates' images that no other region is known to have. They count as stored does.
+	Images        uint32 `protobuf:"varint,6,opt,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1312,6 +1314,13 @@ func (x *RemovalImpact) GetParts() []string {
 		return x.Parts
 	}
 	return nil
+}
+
+func (x *RemovalImpact) GetImages() uint32 {
+	if x != nil {
+		return x.Images
+	}
+	return 0
 }
 
 var File_joinpb_join_proto protoreflect.FileDescriptor
@@ -1426,13 +1435,14 @@ const file_joinpb_join_proto_rawDesc = "" +
 	"\vnow_unix_ms\x18\x02 \x01(\x03R\tnowUnixMs\x122\n" +
 	"\amembers\x18\x03 \x03(\v2\x18.skerry.join.v1.EnrolledR\amembers\"*\n" +
 	"\x14RemovalImpactRequest\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\"\x89\x01\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\xa1\x01\n" +
 	"\rRemovalImpact\x12\x1c\n" +
 	"\tsandboxes\x18\x01 \x01(\rR\tsandboxes\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\rR\avolumes\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\rR\x06stored\x12\x12\n" +
 	"\x04open\x18\x04 \x01(\bR\x04open\x12\x14\n" +
-	"\x05parts\x18\x05 \x03(\tR\x05parts2\xd5\x01\n" +
+	"\x05parts\x18\x05 \x03(\tR\x05parts\x12\x16\n" +
+	"\x06images\x18\x06 \x01(\rR\x06images2\xd5\x01\n" +
 	"\x04Door\x12A\n" +
 	"\x04Join\x12\x1b.skerry.join.v1.JoinRequest\x1a\x1c.skerry.join.v1.JoinResponse\x12D\n" +
 	"\x05Renew\x12\x1c.skerry.join.v1.RenewRequest\x1a\x1d.skerry.join.v1.RenewResponse\x12D\n" +

@@ -47,21 +47,25 @@ const (
 	// The region has made the change, but a failover could still undo it. Ask the regions
 	// where the sandbox is, and repeat the call there.
 	Failure_REASON_IN_DOUBT Failure_Reason = 9
+	// The region has done nothing but start to fetch the template's image. Another region may have
+	// it already.
+	Failure_REASON_FETCHING Failure_Reason = 10
 )
 
 // Enum value maps for Failure_Reason.
 var (
 	Failure_Reason_name = map[int32]string{
-		0: "REASON_UNSPECIFIED",
-		1: "REASON_NOT_LEADER",
-		2: "REASON_RACED",
-		3: "REASON_NOT_FOUND",
-		4: "REASON_UNAVAILABLE",
-		5: "REASON_BUSY",
-		6: "REASON_QUOTA",
-		7: "REASON_CONFLICT",
-		8: "REASON_ELSEWHERE",
-		9: "REASON_IN_DOUBT",
+		0:  "REASON_UNSPECIFIED",
+		1:  "REASON_NOT_LEADER",
+		2:  "REASON_RACED",
+		3:  "REASON_NOT_FOUND",
+		4:  "REASON_UNAVAILABLE",
+		5:  "REASON_BUSY",
+		6:  "REASON_QUOTA",
+		7:  "REASON_CONFLICT",
+		8:  "REASON_ELSEWHERE",
+		9:  "REASON_IN_DOUBT",
+		10: "REASON_FETCHING",
 	}
 	Failure_Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED": 0,
@@ -74,6 +78,7 @@ var (
 		"REASON_CONFLICT":    7,
 		"REASON_ELSEWHERE":   8,
 		"REASON_IN_DOUBT":    9,
+		"REASON_FETCHING":    10,
 	}
 )
 
@@ -153,9 +158,9 @@ var File_schedulerpb_failure_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_failure_proto_rawDesc = "" +
 	"\n" +
-	"\x19schedulerpb/failure.proto\x12\x13skerry.scheduler.v1\"\xa3\x02\n" +
+	"\x19schedulerpb/failure.proto\x12\x13skerry.scheduler.v1\"\xb8\x02\n" +
 	"\aFailure\x12;\n" +
-	"\x06reason\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Failure.ReasonR\x06reason\"\xda\x01\n" +
+	"\x06reason\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Failure.ReasonR\x06reason\"\xef\x01\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11REASON_NOT_LEADER\x10\x01\x12\x10\n" +
@@ -166,7 +171,9 @@ const file_schedulerpb_failure_proto_rawDesc = "" +
 	"\fREASON_QUOTA\x10\x06\x12\x13\n" +
 	"\x0fREASON_CONFLICT\x10\a\x12\x14\n" +
 	"\x10REASON_ELSEWHERE\x10\b\x12\x13\n" +
-	"\x0fREASON_IN_DOUBT\x10\tB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\x0fREASON_IN_DOUBT\x10\t\x12\x13\n" +
+	"\x0fREASON_FETCHING\x10\n" +
+	"B%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_failure_proto_rawDescOnce sync.Once

@@ -126,6 +126,8 @@ const (
 	SchedulerReviewProcedure = "/skerry.scheduler.v1.Scheduler/Review"
 	// SchedulerOfferImageProcedure is the fully-qualified name of the Scheduler's OfferImage RPC.
 	SchedulerOfferImageProcedure = "/skerry.scheduler.v1.Scheduler/OfferImage"
+	// SchedulerKeepImageProcedure is the fully-qualified name of the Scheduler's KeepImage RPC.
+	SchedulerKeepImageProcedure = "/skerry.scheduler.v1.Scheduler/KeepImage"
 )
 
 // SchedulerClient is a client for the skerry.scheduler.v1.Scheduler service.
@@ -207,6 +209,9 @@ type SchedulerClient interface {
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
 	// OfferImage lets the caller's region copy a template's image.
 	OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error)
+	// KeepImage succeeds if the region has a template's image, and is one that its tenant may use.
+	// The caller is being emptied, and may have the only other copy.
+	KeepImage(context.Context, *KeepImageRequest) (*KeepImageResponse, error)
 }
 
 // NewSchedulerClient constructs a client for the skerry.scheduler.v1.Scheduler service. By default,
@@ -478,6 +483,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("OfferImage")),
 			connect.WithClientOptions(opts...),
 		),
+		keepImage: connect.NewClient[KeepImageRequest, KeepImageResponse](
+			httpClient,
+			baseURL+SchedulerKeepImageProcedure,
+			connect.WithSchema(schedulerMethods.ByName("KeepImage")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -526,6 +537,7 @@ type schedulerClient struct {
 	hold           *connect.Client[Replica, PutReplicaResponse]
 	review         *connect.Client[RouteRequest, ResumeResponse]
 	offerImage     *connect.Client[directorypb.Image, nodepb.Source]
+	keepImage      *connect.Client[KeepImageRequest, KeepImageResponse]
 }
 
 // Status calls skerry.scheduler.v1.Scheduler.Status.
@@ -915,6 +927,15 @@ func (c *schedulerClient) OfferImage(ctx context.Context, req *directorypb.Image
 	return nil, err
 }
 
+// KeepImage calls skerry.scheduler.v1.Scheduler.KeepImage.
+func (c *schedulerClient) KeepImage(ctx context.Context, req *KeepImageRequest) (*KeepImageResponse, error) {
+	response, err := c.keepImage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SchedulerHandler is an implementation of the skerry.scheduler.v1.Scheduler service.
 type SchedulerHandler interface {
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -994,6 +1015,9 @@ type SchedulerHandler interface {
 	Review(context.Context, *RouteRequest) (*ResumeResponse, error)
 	// OfferImage lets the caller's region copy a template's image.
 	OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error)
+	// KeepImage succeeds if the region has a template's image, and is one that its tenant may use.
+	// The caller is being emptied, and may have the only other copy.
+	KeepImage(context.Context, *KeepImageRequest) (*KeepImageResponse, error)
 }
 
 // NewSchedulerHandler builds an HTTP handler from the service implementation. It returns the path
@@ -1261,6 +1285,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("OfferImage")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerKeepImageHandler := connect.NewUnaryHandlerSimple(
+		SchedulerKeepImageProcedure,
+		svc.KeepImage,
+		connect.WithSchema(schedulerMethods.ByName("KeepImage")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.scheduler.v1.Scheduler/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case SchedulerStatusProcedure:
@@ -1349,6 +1379,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerReviewHandler.ServeHTTP(w, r)
 		case SchedulerOfferImageProcedure:
 			schedulerOfferImageHandler.ServeHTTP(w, r)
+		case SchedulerKeepImageProcedure:
+			schedulerKeepImageHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -1528,4 +1560,8 @@ func (UnimplementedSchedulerHandler) Review(context.Context, *RouteRequest) (*Re
 
 func (UnimplementedSchedulerHandler) OfferImage(context.Context, *directorypb.Image) (*nodepb.Source, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.OfferImage is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) KeepImage(context.Context, *KeepImageRequest) (*KeepImageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.KeepImage is not implemented"))
 }

@@ -72,7 +72,7 @@ func (x Incident_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Incident_Kind.Descriptor instead.
 func (Incident_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type Event_Kind int32
@@ -124,7 +124,7 @@ func (x Event_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Kind.Descriptor instead.
 func (Event_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11, 0}
 }
 
 type Location_State int32
@@ -182,7 +182,96 @@ func (x Location_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Location_State.Descriptor instead.
 func (Location_State) EnumDescriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16, 0}
+}
+
+type KeepImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image *directorypb.Image     `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// A region that lacks the image is to fetch it first.
+	Fetch         bool `protobuf:"varint,2,opt,name=fetch,proto3" json:"fetch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepImageRequest) Reset() {
+	*x = KeepImageRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepImageRequest) ProtoMessage() {}
+
+func (x *KeepImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepImageRequest.ProtoReflect.Descriptor instead.
+func (*KeepImageRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *KeepImageRequest) GetImage() *directorypb.Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *KeepImageRequest) GetFetch() bool {
+	if x != nil {
+		return x.Fetch
+	}
+	return false
+}
+
+type KeepImageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepImageResponse) Reset() {
+	*x = KeepImageResponse{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepImageResponse) ProtoMessage() {}
+
+func (x *KeepImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepImageResponse.ProtoReflect.Descriptor instead.
+func (*KeepImageResponse) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
 }
 
 // Sandbox is the region's record of a sandbox. It is stored.
@@ -249,7 +338,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[0]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -261,7 +350,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[0]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -274,7 +363,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Sandbox) GetId() string {
@@ -520,7 +609,7 @@ type Rewind struct {
 
 func (x *Rewind) Reset() {
 	*x = Rewind{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +621,7 @@ func (x *Rewind) String() string {
 func (*Rewind) ProtoMessage() {}
 
 func (x *Rewind) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[1]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +634,7 @@ func (x *Rewind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rewind.ProtoReflect.Descriptor instead.
 func (*Rewind) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{1}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Rewind) GetStateUnixMs() int64 {
@@ -572,7 +661,7 @@ type TakeRewindRequest struct {
 
 func (x *TakeRewindRequest) Reset() {
 	*x = TakeRewindRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +673,7 @@ func (x *TakeRewindRequest) String() string {
 func (*TakeRewindRequest) ProtoMessage() {}
 
 func (x *TakeRewindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[2]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +686,7 @@ func (x *TakeRewindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeRewindRequest.ProtoReflect.Descriptor instead.
 func (*TakeRewindRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{2}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TakeRewindRequest) GetId() string {
@@ -624,7 +713,7 @@ type TakeRewindResponse struct {
 
 func (x *TakeRewindResponse) Reset() {
 	*x = TakeRewindResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +725,7 @@ func (x *TakeRewindResponse) String() string {
 func (*TakeRewindResponse) ProtoMessage() {}
 
 func (x *TakeRewindResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[3]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +738,7 @@ func (x *TakeRewindResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeRewindResponse.ProtoReflect.Descriptor instead.
 func (*TakeRewindResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{3}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TakeRewindResponse) GetRewind() *Rewind {
@@ -675,7 +764,7 @@ type Incident struct {
 
 func (x *Incident) Reset() {
 	*x = Incident{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +776,7 @@ func (x *Incident) String() string {
 func (*Incident) ProtoMessage() {}
 
 func (x *Incident) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[4]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +789,7 @@ func (x *Incident) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Incident.ProtoReflect.Descriptor instead.
 func (*Incident) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{4}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Incident) GetKind() Incident_Kind {
@@ -763,7 +852,7 @@ type Label struct {
 
 func (x *Label) Reset() {
 	*x = Label{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +864,7 @@ func (x *Label) String() string {
 func (*Label) ProtoMessage() {}
 
 func (x *Label) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[5]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +877,7 @@ func (x *Label) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Label.ProtoReflect.Descriptor instead.
 func (*Label) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{5}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Label) GetFormat() uint32 {
@@ -867,7 +956,7 @@ type Durability struct {
 
 func (x *Durability) Reset() {
 	*x = Durability{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +968,7 @@ func (x *Durability) String() string {
 func (*Durability) ProtoMessage() {}
 
 func (x *Durability) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[6]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +981,7 @@ func (x *Durability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Durability.ProtoReflect.Descriptor instead.
 func (*Durability) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{6}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Durability) GetIntervalMs() int64 {
@@ -953,7 +1042,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1054,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[7]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1067,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{7}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Checkpoint) GetId() string {
@@ -1028,7 +1117,7 @@ type OwnershipState struct {
 
 func (x *OwnershipState) Reset() {
 	*x = OwnershipState{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1129,7 @@ func (x *OwnershipState) String() string {
 func (*OwnershipState) ProtoMessage() {}
 
 func (x *OwnershipState) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[8]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1142,7 @@ func (x *OwnershipState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnershipState.ProtoReflect.Descriptor instead.
 func (*OwnershipState) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{8}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *OwnershipState) GetSerial() uint64 {
@@ -1109,7 +1198,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1210,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[9]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1223,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{9}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Event) GetKind() Event_Kind {
@@ -1194,7 +1283,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1295,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[10]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1308,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{10}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Replica) GetSandbox() *Sandbox {
@@ -1251,7 +1340,7 @@ type PutReplicaResponse struct {
 
 func (x *PutReplicaResponse) Reset() {
 	*x = PutReplicaResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1352,7 @@ func (x *PutReplicaResponse) String() string {
 func (*PutReplicaResponse) ProtoMessage() {}
 
 func (x *PutReplicaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[11]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1365,7 @@ func (x *PutReplicaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutReplicaResponse.ProtoReflect.Descriptor instead.
 func (*PutReplicaResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{11}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
 }
 
 type ReceiveRequest struct {
@@ -1300,7 +1389,7 @@ type ReceiveRequest struct {
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1401,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[12]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1414,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{12}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReceiveRequest) GetSandbox() *Sandbox {
@@ -1394,7 +1483,7 @@ type MigrateRequest struct {
 
 func (x *MigrateRequest) Reset() {
 	*x = MigrateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1495,7 @@ func (x *MigrateRequest) String() string {
 func (*MigrateRequest) ProtoMessage() {}
 
 func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[13]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1508,7 @@ func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateRequest.ProtoReflect.Descriptor instead.
 func (*MigrateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{13}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MigrateRequest) GetRef() *Ref {
@@ -1447,7 +1536,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1548,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[14]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1561,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{14}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Location) GetState() Location_State {
@@ -1502,7 +1591,7 @@ type SetDrainRequest struct {
 
 func (x *SetDrainRequest) Reset() {
 	*x = SetDrainRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1603,7 @@ func (x *SetDrainRequest) String() string {
 func (*SetDrainRequest) ProtoMessage() {}
 
 func (x *SetDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[15]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1616,7 @@ func (x *SetDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrainRequest.ProtoReflect.Descriptor instead.
 func (*SetDrainRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{15}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetDrainRequest) GetNode() string {
@@ -1559,7 +1648,7 @@ type SetDrainResponse struct {
 
 func (x *SetDrainResponse) Reset() {
 	*x = SetDrainResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1571,7 +1660,7 @@ func (x *SetDrainResponse) String() string {
 func (*SetDrainResponse) ProtoMessage() {}
 
 func (x *SetDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[16]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1584,7 +1673,7 @@ func (x *SetDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrainResponse.ProtoReflect.Descriptor instead.
 func (*SetDrainResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{16}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
 }
 
 // OperatorState is what an operator has told a region to do. It is stored.
@@ -1611,7 +1700,7 @@ type OperatorState struct {
 
 func (x *OperatorState) Reset() {
 	*x = OperatorState{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1712,7 @@ func (x *OperatorState) String() string {
 func (*OperatorState) ProtoMessage() {}
 
 func (x *OperatorState) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[17]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1725,7 @@ func (x *OperatorState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperatorState.ProtoReflect.Descriptor instead.
 func (*OperatorState) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{17}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *OperatorState) GetDraining() bool {
@@ -1697,7 +1786,7 @@ type ForceFailoverRequest struct {
 
 func (x *ForceFailoverRequest) Reset() {
 	*x = ForceFailoverRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1798,7 @@ func (x *ForceFailoverRequest) String() string {
 func (*ForceFailoverRequest) ProtoMessage() {}
 
 func (x *ForceFailoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[18]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1811,7 @@ func (x *ForceFailoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForceFailoverRequest.ProtoReflect.Descriptor instead.
 func (*ForceFailoverRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{18}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForceFailoverRequest) GetRegions() []string {
@@ -1741,7 +1830,7 @@ type ForceFailoverResponse struct {
 
 func (x *ForceFailoverResponse) Reset() {
 	*x = ForceFailoverResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +1842,7 @@ func (x *ForceFailoverResponse) String() string {
 func (*ForceFailoverResponse) ProtoMessage() {}
 
 func (x *ForceFailoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[19]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +1855,7 @@ func (x *ForceFailoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForceFailoverResponse.ProtoReflect.Descriptor instead.
 func (*ForceFailoverResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{19}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ForceFailoverResponse) GetTaken() uint32 {
@@ -1788,7 +1877,7 @@ type InjectFaultRequest struct {
 
 func (x *InjectFaultRequest) Reset() {
 	*x = InjectFaultRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +1889,7 @@ func (x *InjectFaultRequest) String() string {
 func (*InjectFaultRequest) ProtoMessage() {}
 
 func (x *InjectFaultRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[20]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +1902,7 @@ func (x *InjectFaultRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InjectFaultRequest.ProtoReflect.Descriptor instead.
 func (*InjectFaultRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{20}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *InjectFaultRequest) GetFault() *nodepb.Fault {
@@ -1845,7 +1934,7 @@ type InjectFaultResponse struct {
 
 func (x *InjectFaultResponse) Reset() {
 	*x = InjectFaultResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +1946,7 @@ func (x *InjectFaultResponse) String() string {
 func (*InjectFaultResponse) ProtoMessage() {}
 
 func (x *InjectFaultResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[21]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +1959,7 @@ func (x *InjectFaultResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InjectFaultResponse.ProtoReflect.Descriptor instead.
 func (*InjectFaultResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{21}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
 }
 
 type Lifecycle struct {
@@ -1889,7 +1978,7 @@ type Lifecycle struct {
 
 func (x *Lifecycle) Reset() {
 	*x = Lifecycle{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +1990,7 @@ func (x *Lifecycle) String() string {
 func (*Lifecycle) ProtoMessage() {}
 
 func (x *Lifecycle) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[22]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,7 +2003,7 @@ func (x *Lifecycle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
 func (*Lifecycle) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{22}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Lifecycle) GetPauseOnTimeout() bool {
@@ -1974,7 +2063,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2075,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[23]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2088,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{23}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Snapshot) GetId() string {
@@ -2078,7 +2167,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2179,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[24]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2192,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{24}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateSnapshotRequest) GetSandbox() *Ref {
@@ -2146,7 +2235,7 @@ type ReleaseNameRequest struct {
 
 func (x *ReleaseNameRequest) Reset() {
 	*x = ReleaseNameRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2247,7 @@ func (x *ReleaseNameRequest) String() string {
 func (*ReleaseNameRequest) ProtoMessage() {}
 
 func (x *ReleaseNameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[25]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2260,7 @@ func (x *ReleaseNameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNameRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNameRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{25}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReleaseNameRequest) GetTenant() string {
@@ -2203,7 +2292,7 @@ type ReleaseNameResponse struct {
 
 func (x *ReleaseNameResponse) Reset() {
 	*x = ReleaseNameResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2304,7 @@ func (x *ReleaseNameResponse) String() string {
 func (*ReleaseNameResponse) ProtoMessage() {}
 
 func (x *ReleaseNameResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[26]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2317,7 @@ func (x *ReleaseNameResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNameResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNameResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{26}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
 }
 
 type PauseRequest struct {
@@ -2242,7 +2331,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2343,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[27]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2356,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{27}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PauseRequest) GetRef() *Ref {
@@ -2307,7 +2396,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2408,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[28]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2421,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{28}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResumeRequest) GetRef() *Ref {
@@ -2384,7 +2473,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2396,7 +2485,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[29]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2409,7 +2498,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{29}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResumeResponse) GetSandbox() *Sandbox {
@@ -2450,7 +2539,7 @@ type SetRetentionRequest struct {
 
 func (x *SetRetentionRequest) Reset() {
 	*x = SetRetentionRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2551,7 @@ func (x *SetRetentionRequest) String() string {
 func (*SetRetentionRequest) ProtoMessage() {}
 
 func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[30]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2564,7 @@ func (x *SetRetentionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetentionRequest.ProtoReflect.Descriptor instead.
 func (*SetRetentionRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{30}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SetRetentionRequest) GetRef() *Ref {
@@ -2504,7 +2593,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2516,7 +2605,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[31]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2529,7 +2618,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{31}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ForkRequest) GetRef() *Ref {
@@ -2569,7 +2658,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2581,7 +2670,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[32]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2594,7 +2683,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ForkResponse) GetChildren() []*ForkResponse_Child {
@@ -2614,7 +2703,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2715,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[33]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2728,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{33}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RollbackRequest) GetRef() *Ref {
@@ -2665,7 +2754,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2677,7 +2766,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[34]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2690,7 +2779,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListSnapshotsRequest) GetTenant() string {
@@ -2709,7 +2798,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2721,7 +2810,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[35]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2734,7 +2823,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{35}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2756,7 +2845,7 @@ type CreateVolumeRequest struct {
 
 func (x *CreateVolumeRequest) Reset() {
 	*x = CreateVolumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +2857,7 @@ func (x *CreateVolumeRequest) String() string {
 func (*CreateVolumeRequest) ProtoMessage() {}
 
 func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +2870,7 @@ func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVolumeRequest.ProtoReflect.Descriptor instead.
 func (*CreateVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CreateVolumeRequest) GetVolume() *volumepb.Volume {
@@ -2809,7 +2898,7 @@ type ListVolumesRequest struct {
 
 func (x *ListVolumesRequest) Reset() {
 	*x = ListVolumesRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2821,7 +2910,7 @@ func (x *ListVolumesRequest) String() string {
 func (*ListVolumesRequest) ProtoMessage() {}
 
 func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2834,7 +2923,7 @@ func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListVolumesRequest) GetTenant() string {
@@ -2860,7 +2949,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2872,7 +2961,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2885,7 +2974,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*volumepb.Volume {
@@ -2906,7 +2995,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2918,7 +3007,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3020,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -2958,7 +3047,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2970,7 +3059,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2983,7 +3072,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Ref) GetTenant() string {
@@ -3009,7 +3098,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3021,7 +3110,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3034,7 +3123,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -3069,6 +3158,8 @@ type StatusResponse struct {
 	Incidents []*Incident `protobuf:"bytes,13,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	// What else an operator should look into, in whole sentences.
 	Problems []string `protobuf:"bytes,14,rep,name=problems,proto3" json:"problems,omitempty"`
+	// While it is draining: how many of templates' images it has yet to hand to other regions.
+	ImagesLeft uint32 `protobuf:"varint,90,opt,name=images_left,json=imagesLeft,proto3" json:"images_left,omitempty"`
 	// A scheduler that does not lead gives these too.
 	Release         string `protobuf:"bytes,30,opt,name=release,proto3" json:"release,omitempty"`
 	LeadsFederation bool   `protobuf:"varint,31,opt,name=leads_federation,json=leadsFederation,proto3" json:"leads_federation,omitempty"`
@@ -3078,7 +3169,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3090,7 +3181,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3103,7 +3194,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -3204,6 +3295,13 @@ func (x *StatusResponse) GetProblems() []string {
 	return nil
 }
 
+func (x *StatusResponse) GetImagesLeft() uint32 {
+	if x != nil {
+		return x.ImagesLeft
+	}
+	return 0
+}
+
 func (x *StatusResponse) GetRelease() string {
 	if x != nil {
 		return x.Release
@@ -3230,7 +3328,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3242,7 +3340,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3255,7 +3353,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -3306,15 +3404,17 @@ type CreateRequest struct {
 	BuildId string            `protobuf:"bytes,16,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
 	Mounts  []*volumepb.Mount `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// Set only if the sandbox is to have another size than its template.
-	Cpus          uint32 `protobuf:"varint,80,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	MemoryMb      uint32 `protobuf:"varint,81,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	Cpus     uint32 `protobuf:"varint,80,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	MemoryMb uint32 `protobuf:"varint,81,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	// A nearer region is fetching the template's image, so this one refuses if it lacks that too.
+	OnlyWithImage bool `protobuf:"varint,90,opt,name=only_with_image,json=onlyWithImage,proto3" json:"only_with_image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3326,7 +3426,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3339,7 +3439,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -3475,6 +3575,13 @@ func (x *CreateRequest) GetMemoryMb() uint32 {
 	return 0
 }
 
+func (x *CreateRequest) GetOnlyWithImage() bool {
+	if x != nil {
+		return x.OnlyWithImage
+	}
+	return false
+}
+
 type CreateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its ID differs from the request's if the idempotency key was known.
@@ -3488,7 +3595,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3500,7 +3607,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3513,7 +3620,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -3546,7 +3653,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3558,7 +3665,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3571,7 +3678,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -3589,7 +3696,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3601,7 +3708,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3614,7 +3721,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
 }
 
 type FindByKeyRequest struct {
@@ -3627,7 +3734,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3639,7 +3746,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3652,7 +3759,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -3680,7 +3787,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3692,7 +3799,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3705,7 +3812,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -3742,7 +3849,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3754,7 +3861,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3767,7 +3874,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -3851,7 +3958,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3863,7 +3970,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3876,7 +3983,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -3905,7 +4012,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3917,7 +4024,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3930,7 +4037,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -3962,7 +4069,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3974,7 +4081,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3987,7 +4094,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
 }
 
 type RouteRequest struct {
@@ -3999,7 +4106,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4011,7 +4118,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4024,7 +4131,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -4057,7 +4164,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4069,7 +4176,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4082,7 +4189,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -4174,7 +4281,7 @@ type SetEgressRequest struct {
 
 func (x *SetEgressRequest) Reset() {
 	*x = SetEgressRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4186,7 +4293,7 @@ func (x *SetEgressRequest) String() string {
 func (*SetEgressRequest) ProtoMessage() {}
 
 func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4199,7 +4306,7 @@ func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
 func (*SetEgressRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *SetEgressRequest) GetRef() *Ref {
@@ -4233,7 +4340,7 @@ type CatchUpRequest struct {
 
 func (x *CatchUpRequest) Reset() {
 	*x = CatchUpRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4245,7 +4352,7 @@ func (x *CatchUpRequest) String() string {
 func (*CatchUpRequest) ProtoMessage() {}
 
 func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4258,7 +4365,7 @@ func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
 func (*CatchUpRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *CatchUpRequest) GetTenant() string {
@@ -4283,7 +4390,7 @@ type CatchUpResponse struct {
 
 func (x *CatchUpResponse) Reset() {
 	*x = CatchUpResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4295,7 +4402,7 @@ func (x *CatchUpResponse) String() string {
 func (*CatchUpResponse) ProtoMessage() {}
 
 func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4308,7 +4415,7 @@ func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
 func (*CatchUpResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
 }
 
 type UsageRequest struct {
@@ -4321,7 +4428,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4333,7 +4440,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4346,7 +4453,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UsageRequest) GetTenant() string {
@@ -4365,7 +4472,7 @@ type UsageResponse struct {
 
 func (x *UsageResponse) Reset() {
 	*x = UsageResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4377,7 +4484,7 @@ func (x *UsageResponse) String() string {
 func (*UsageResponse) ProtoMessage() {}
 
 func (x *UsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4390,7 +4497,7 @@ func (x *UsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
 func (*UsageResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UsageResponse) GetTenants() []*Usage {
@@ -4415,7 +4522,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4427,7 +4534,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4440,7 +4547,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Usage) GetMeter() *Meter {
@@ -4492,7 +4599,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4504,7 +4611,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4517,7 +4624,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Meter) GetTenant() string {
@@ -4557,7 +4664,7 @@ type ListIDsRequest struct {
 
 func (x *ListIDsRequest) Reset() {
 	*x = ListIDsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4569,7 +4676,7 @@ func (x *ListIDsRequest) String() string {
 func (*ListIDsRequest) ProtoMessage() {}
 
 func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4582,7 +4689,7 @@ func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListIDsRequest) GetLimit() uint32 {
@@ -4603,7 +4710,7 @@ type ListIDsResponse struct {
 
 func (x *ListIDsResponse) Reset() {
 	*x = ListIDsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4615,7 +4722,7 @@ func (x *ListIDsResponse) String() string {
 func (*ListIDsResponse) ProtoMessage() {}
 
 func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4628,7 +4735,7 @@ func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListIDsResponse) GetIds() []string {
@@ -4665,7 +4772,7 @@ type SearchRequest struct {
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4677,7 +4784,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4690,7 +4797,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *SearchRequest) GetTenant() string {
@@ -4759,7 +4866,7 @@ type CensusRequest struct {
 
 func (x *CensusRequest) Reset() {
 	*x = CensusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4771,7 +4878,7 @@ func (x *CensusRequest) String() string {
 func (*CensusRequest) ProtoMessage() {}
 
 func (x *CensusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4784,7 +4891,7 @@ func (x *CensusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusRequest.ProtoReflect.Descriptor instead.
 func (*CensusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{66}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *CensusRequest) GetTenant() string {
@@ -4812,7 +4919,7 @@ type CensusResponse struct {
 
 func (x *CensusResponse) Reset() {
 	*x = CensusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4824,7 +4931,7 @@ func (x *CensusResponse) String() string {
 func (*CensusResponse) ProtoMessage() {}
 
 func (x *CensusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4837,7 +4944,7 @@ func (x *CensusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusResponse.ProtoReflect.Descriptor instead.
 func (*CensusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{67}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *CensusResponse) GetRunning() uint32 {
@@ -4901,7 +5008,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4913,7 +5020,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4926,7 +5033,7 @@ func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse_Child.ProtoReflect.Descriptor instead.
 func (*ForkResponse_Child) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{32, 0}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{34, 0}
 }
 
 func (x *ForkResponse_Child) GetCreated() *CreateResponse {
@@ -4954,7 +5061,11 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"\xab\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"Z\n" +
+	"\x10KeepImageRequest\x120\n" +
+	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x14\n" +
+	"\x05fetch\x18\x02 \x01(\bR\x05fetch\"\x13\n" +
+	"\x11KeepImageResponse\"\xab\n" +
 	"\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -5199,7 +5310,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\".\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
-	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xb2\x06\n" +
+	"with_nodes\x18\x01 \x01(\bR\twithNodes\"\xd3\x06\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1f\n" +
@@ -5216,7 +5327,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vunprotected\x18\v \x01(\rR\vunprotected\x12`\n" +
 	"\x0funprotected_why\x18\f \x03(\v27.skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntryR\x0eunprotectedWhy\x12;\n" +
 	"\tincidents\x18\r \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\tincidents\x12\x1a\n" +
-	"\bproblems\x18\x0e \x03(\tR\bproblems\x12\x18\n" +
+	"\bproblems\x18\x0e \x03(\tR\bproblems\x12\x1f\n" +
+	"\vimages_left\x18Z \x01(\rR\n" +
+	"imagesLeft\x12\x18\n" +
 	"\arelease\x18\x1e \x01(\tR\arelease\x12)\n" +
 	"\x10leads_federation\x18\x1f \x01(\bR\x0fleadsFederation\x1a8\n" +
 	"\n" +
@@ -5230,7 +5343,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
-	"\bassigned\x18\x03 \x01(\rR\bassigned\"\x8f\a\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xb7\a\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -5255,7 +5368,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\bbuild_id\x18\x10 \x01(\tR\abuildId\x12/\n" +
 	"\x06mounts\x18\x11 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x12\n" +
 	"\x04cpus\x18P \x01(\rR\x04cpus\x12\x1b\n" +
-	"\tmemory_mb\x18Q \x01(\rR\bmemoryMb\x1a;\n" +
+	"\tmemory_mb\x18Q \x01(\rR\bmemoryMb\x12&\n" +
+	"\x0fonly_with_image\x18Z \x01(\bR\ronlyWithImage\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -5372,7 +5486,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xda\x1b\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xb6\x1c\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -5420,7 +5534,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x04Hold\x12\x1c.skerry.scheduler.v1.Replica\x1a'.skerry.scheduler.v1.PutReplicaResponse\x12P\n" +
 	"\x06Review\x12!.skerry.scheduler.v1.RouteRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12@\n" +
 	"\n" +
-	"OfferImage\x12\x1a.skerry.directory.v1.Image\x1a\x16.skerry.node.v1.SourceB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"OfferImage\x12\x1a.skerry.directory.v1.Image\x1a\x16.skerry.node.v1.Source\x12Z\n" +
+	"\tKeepImage\x12%.skerry.scheduler.v1.KeepImageRequest\x1a&.skerry.scheduler.v1.KeepImageResponseB%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_scheduler_proto_rawDescOnce sync.Once
@@ -5435,267 +5550,272 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 }
 
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 76)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(Incident_Kind)(0),                  // 0: skerry.scheduler.v1.Incident.Kind
 	(Event_Kind)(0),                     // 1: skerry.scheduler.v1.Event.Kind
 	(Location_State)(0),                 // 2: skerry.scheduler.v1.Location.State
-	(*Sandbox)(nil),                     // 3: skerry.scheduler.v1.Sandbox
-	(*Rewind)(nil),                      // 4: skerry.scheduler.v1.Rewind
-	(*TakeRewindRequest)(nil),           // 5: skerry.scheduler.v1.TakeRewindRequest
-	(*TakeRewindResponse)(nil),          // 6: skerry.scheduler.v1.TakeRewindResponse
-	(*Incident)(nil),                    // 7: skerry.scheduler.v1.Incident
-	(*Label)(nil),                       // 8: skerry.scheduler.v1.Label
-	(*Durability)(nil),                  // 9: skerry.scheduler.v1.Durability
-	(*Checkpoint)(nil),                  // 10: skerry.scheduler.v1.Checkpoint
-	(*OwnershipState)(nil),              // 11: skerry.scheduler.v1.OwnershipState
-	(*Event)(nil),                       // 12: skerry.scheduler.v1.Event
-	(*Replica)(nil),                     // 13: skerry.scheduler.v1.Replica
-	(*PutReplicaResponse)(nil),          // 14: skerry.scheduler.v1.PutReplicaResponse
-	(*ReceiveRequest)(nil),              // 15: skerry.scheduler.v1.ReceiveRequest
-	(*MigrateRequest)(nil),              // 16: skerry.scheduler.v1.MigrateRequest
-	(*Location)(nil),                    // 17: skerry.scheduler.v1.Location
-	(*SetDrainRequest)(nil),             // 18: skerry.scheduler.v1.SetDrainRequest
-	(*SetDrainResponse)(nil),            // 19: skerry.scheduler.v1.SetDrainResponse
-	(*OperatorState)(nil),               // 20: skerry.scheduler.v1.OperatorState
-	(*ForceFailoverRequest)(nil),        // 21: skerry.scheduler.v1.ForceFailoverRequest
-	(*ForceFailoverResponse)(nil),       // 22: skerry.scheduler.v1.ForceFailoverResponse
-	(*InjectFaultRequest)(nil),          // 23: skerry.scheduler.v1.InjectFaultRequest
-	(*InjectFaultResponse)(nil),         // 24: skerry.scheduler.v1.InjectFaultResponse
-	(*Lifecycle)(nil),                   // 25: skerry.scheduler.v1.Lifecycle
-	(*Snapshot)(nil),                    // 26: skerry.scheduler.v1.Snapshot
-	(*CreateSnapshotRequest)(nil),       // 27: skerry.scheduler.v1.CreateSnapshotRequest
-	(*ReleaseNameRequest)(nil),          // 28: skerry.scheduler.v1.ReleaseNameRequest
-	(*ReleaseNameResponse)(nil),         // 29: skerry.scheduler.v1.ReleaseNameResponse
-	(*PauseRequest)(nil),                // 30: skerry.scheduler.v1.PauseRequest
-	(*ResumeRequest)(nil),               // 31: skerry.scheduler.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 32: skerry.scheduler.v1.ResumeResponse
-	(*SetRetentionRequest)(nil),         // 33: skerry.scheduler.v1.SetRetentionRequest
-	(*ForkRequest)(nil),                 // 34: skerry.scheduler.v1.ForkRequest
-	(*ForkResponse)(nil),                // 35: skerry.scheduler.v1.ForkResponse
-	(*RollbackRequest)(nil),             // 36: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),        // 37: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),       // 38: skerry.scheduler.v1.ListSnapshotsResponse
-	(*CreateVolumeRequest)(nil),         // 39: skerry.scheduler.v1.CreateVolumeRequest
-	(*ListVolumesRequest)(nil),          // 40: skerry.scheduler.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),         // 41: skerry.scheduler.v1.ListVolumesResponse
-	(*Idempotency)(nil),                 // 42: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                         // 43: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),               // 44: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),              // 45: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),                  // 46: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),               // 47: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),              // 48: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),              // 49: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),             // 50: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),            // 51: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),                    // 52: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),                 // 53: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),                // 54: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),           // 55: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),              // 56: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),                // 57: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),               // 58: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),            // 59: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),              // 60: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),             // 61: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),                // 62: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),               // 63: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                       // 64: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                       // 65: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),              // 66: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),             // 67: skerry.scheduler.v1.ListIDsResponse
-	(*SearchRequest)(nil),               // 68: skerry.scheduler.v1.SearchRequest
-	(*CensusRequest)(nil),               // 69: skerry.scheduler.v1.CensusRequest
-	(*CensusResponse)(nil),              // 70: skerry.scheduler.v1.CensusResponse
-	nil,                                 // 71: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),          // 72: skerry.scheduler.v1.ForkResponse.Child
-	nil,                                 // 73: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                                 // 74: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	nil,                                 // 75: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                                 // 76: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                                 // 77: skerry.scheduler.v1.ListRequest.MetadataEntry
-	nil,                                 // 78: skerry.scheduler.v1.CensusResponse.StandbysEntry
-	(*nodepb.Job)(nil),                  // 79: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),                // 80: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),           // 81: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),              // 82: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),               // 83: skerry.node.v1.Source
-	(*nodepb.Part)(nil),                 // 84: skerry.node.v1.Part
-	(*nodepb.Fault)(nil),                // 85: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),             // 86: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),               // 87: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),           // 88: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),            // 89: skerry.network.v1.Egress
-	(*joinpb.RemovalImpactRequest)(nil), // 90: skerry.join.v1.RemovalImpactRequest
-	(*directorypb.Image)(nil),           // 91: skerry.directory.v1.Image
-	(*joinpb.RemovalImpact)(nil),        // 92: skerry.join.v1.RemovalImpact
-	(*networkpb.Log)(nil),               // 93: skerry.network.v1.Log
+	(*KeepImageRequest)(nil),            // 3: skerry.scheduler.v1.KeepImageRequest
+	(*KeepImageResponse)(nil),           // 4: skerry.scheduler.v1.KeepImageResponse
+	(*Sandbox)(nil),                     // 5: skerry.scheduler.v1.Sandbox
+	(*Rewind)(nil),                      // 6: skerry.scheduler.v1.Rewind
+	(*TakeRewindRequest)(nil),           // 7: skerry.scheduler.v1.TakeRewindRequest
+	(*TakeRewindResponse)(nil),          // 8: skerry.scheduler.v1.TakeRewindResponse
+	(*Incident)(nil),                    // 9: skerry.scheduler.v1.Incident
+	(*Label)(nil),                       // 10: skerry.scheduler.v1.Label
+	(*Durability)(nil),                  // 11: skerry.scheduler.v1.Durability
+	(*Checkpoint)(nil),                  // 12: skerry.scheduler.v1.Checkpoint
+	(*OwnershipState)(nil),              // 13: skerry.scheduler.v1.OwnershipState
+	(*Event)(nil),                       // 14: skerry.scheduler.v1.Event
+	(*Replica)(nil),                     // 15: skerry.scheduler.v1.Replica
+	(*PutReplicaResponse)(nil),          // 16: skerry.scheduler.v1.PutReplicaResponse
+	(*ReceiveRequest)(nil),              // 17: skerry.scheduler.v1.ReceiveRequest
+	(*MigrateRequest)(nil),              // 18: skerry.scheduler.v1.MigrateRequest
+	(*Location)(nil),                    // 19: skerry.scheduler.v1.Location
+	(*SetDrainRequest)(nil),             // 20: skerry.scheduler.v1.SetDrainRequest
+	(*SetDrainResponse)(nil),            // 21: skerry.scheduler.v1.SetDrainResponse
+	(*OperatorState)(nil),               // 22: skerry.scheduler.v1.OperatorState
+	(*ForceFailoverRequest)(nil),        // 23: skerry.scheduler.v1.ForceFailoverRequest
+	(*ForceFailoverResponse)(nil),       // 24: skerry.scheduler.v1.ForceFailoverResponse
+	(*InjectFaultRequest)(nil),          // 25: skerry.scheduler.v1.InjectFaultRequest
+	(*InjectFaultResponse)(nil),         // 26: skerry.scheduler.v1.InjectFaultResponse
+	(*Lifecycle)(nil),                   // 27: skerry.scheduler.v1.Lifecycle
+	(*Snapshot)(nil),                    // 28: skerry.scheduler.v1.Snapshot
+	(*CreateSnapshotRequest)(nil),       // 29: skerry.scheduler.v1.CreateSnapshotRequest
+	(*ReleaseNameRequest)(nil),          // 30: skerry.scheduler.v1.ReleaseNameRequest
+	(*ReleaseNameResponse)(nil),         // 31: skerry.scheduler.v1.ReleaseNameResponse
+	(*PauseRequest)(nil),                // 32: skerry.scheduler.v1.PauseRequest
+	(*ResumeRequest)(nil),               // 33: skerry.scheduler.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 34: skerry.scheduler.v1.ResumeResponse
+	(*SetRetentionRequest)(nil),         // 35: skerry.scheduler.v1.SetRetentionRequest
+	(*ForkRequest)(nil),                 // 36: skerry.scheduler.v1.ForkRequest
+	(*ForkResponse)(nil),                // 37: skerry.scheduler.v1.ForkResponse
+	(*RollbackRequest)(nil),             // 38: skerry.scheduler.v1.RollbackRequest
+	(*ListSnapshotsRequest)(nil),        // 39: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),       // 40: skerry.scheduler.v1.ListSnapshotsResponse
+	(*CreateVolumeRequest)(nil),         // 41: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),          // 42: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),         // 43: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),                 // 44: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                         // 45: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),               // 46: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),              // 47: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),                  // 48: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),               // 49: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),              // 50: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),              // 51: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),             // 52: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),            // 53: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),                    // 54: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),                 // 55: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),                // 56: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),           // 57: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),              // 58: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),                // 59: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),               // 60: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),            // 61: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),              // 62: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),             // 63: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),                // 64: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),               // 65: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                       // 66: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                       // 67: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),              // 68: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),             // 69: skerry.scheduler.v1.ListIDsResponse
+	(*SearchRequest)(nil),               // 70: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),               // 71: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),              // 72: skerry.scheduler.v1.CensusResponse
+	nil,                                 // 73: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),          // 74: skerry.scheduler.v1.ForkResponse.Child
+	nil,                                 // 75: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                                 // 76: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	nil,                                 // 77: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                                 // 78: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                                 // 79: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                                 // 80: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*directorypb.Image)(nil),           // 81: skerry.directory.v1.Image
+	(*nodepb.Job)(nil),                  // 82: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),                // 83: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),           // 84: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),              // 85: skerry.volume.v1.Mount
+	(*nodepb.Source)(nil),               // 86: skerry.node.v1.Source
+	(*nodepb.Part)(nil),                 // 87: skerry.node.v1.Part
+	(*nodepb.Fault)(nil),                // 88: skerry.node.v1.Fault
+	(*volumepb.Volume)(nil),             // 89: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),               // 90: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),           // 91: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),            // 92: skerry.network.v1.Egress
+	(*joinpb.RemovalImpactRequest)(nil), // 93: skerry.join.v1.RemovalImpactRequest
+	(*joinpb.RemovalImpact)(nil),        // 94: skerry.join.v1.RemovalImpact
+	(*networkpb.Log)(nil),               // 95: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	71,  // 0: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	42,  // 1: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	25,  // 2: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	79,  // 3: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	80,  // 4: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	81,  // 5: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
-	9,   // 6: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
-	11,  // 7: skerry.scheduler.v1.Sandbox.ownership:type_name -> skerry.scheduler.v1.OwnershipState
-	12,  // 8: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
-	82,  // 9: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
-	4,   // 10: skerry.scheduler.v1.Sandbox.rewind:type_name -> skerry.scheduler.v1.Rewind
-	4,   // 11: skerry.scheduler.v1.TakeRewindResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
-	0,   // 12: skerry.scheduler.v1.Incident.kind:type_name -> skerry.scheduler.v1.Incident.Kind
-	3,   // 13: skerry.scheduler.v1.Label.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	26,  // 14: skerry.scheduler.v1.Label.snapshot:type_name -> skerry.scheduler.v1.Snapshot
-	10,  // 15: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
-	10,  // 16: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
-	80,  // 17: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
-	1,   // 18: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
-	10,  // 19: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	3,   // 20: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	10,  // 21: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	3,   // 22: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	80,  // 23: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	83,  // 24: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	80,  // 25: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	84,  // 26: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
-	43,  // 27: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,   // 28: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
-	85,  // 29: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	80,  // 30: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	81,  // 31: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
-	43,  // 32: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	43,  // 33: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	43,  // 34: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	3,   // 35: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	58,  // 36: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	43,  // 37: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	43,  // 38: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	72,  // 39: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	43,  // 40: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	26,  // 41: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	86,  // 42: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
-	86,  // 43: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
-	46,  // 44: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	20,  // 45: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
-	73,  // 46: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	74,  // 47: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	7,   // 48: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
-	87,  // 49: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	75,  // 50: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	76,  // 51: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	42,  // 52: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	25,  // 53: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	81,  // 54: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	82,  // 55: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
-	3,   // 56: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	58,  // 57: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	77,  // 58: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	52,  // 59: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	3,   // 60: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	43,  // 61: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	88,  // 62: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	4,   // 63: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
-	43,  // 64: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	89,  // 65: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	64,  // 66: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	65,  // 67: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	52,  // 68: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
-	78,  // 69: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
-	45,  // 70: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
-	48,  // 71: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	44,  // 72: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	47,  // 73: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	49,  // 74: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	43,  // 75: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	51,  // 76: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	53,  // 77: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	55,  // 78: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	43,  // 79: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	57,  // 80: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	43,  // 81: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
-	5,   // 82: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
-	30,  // 83: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	31,  // 84: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	33,  // 85: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	34,  // 86: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	36,  // 87: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	27,  // 88: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	43,  // 89: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	37,  // 90: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	43,  // 91: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	28,  // 92: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
-	39,  // 93: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
-	43,  // 94: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	90,  // 95: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
-	40,  // 96: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	43,  // 97: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	59,  // 98: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	43,  // 99: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	60,  // 100: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	62,  // 101: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	66,  // 102: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	68,  // 103: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
-	69,  // 104: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
-	43,  // 105: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	16,  // 106: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	57,  // 107: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	18,  // 108: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	21,  // 109: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	23,  // 110: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	15,  // 111: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	13,  // 112: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	57,  // 113: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	91,  // 114: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	45,  // 115: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	48,  // 116: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	50,  // 117: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	3,   // 118: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	3,   // 119: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	54,  // 120: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	3,   // 121: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	56,  // 122: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	58,  // 123: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	58,  // 124: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	6,   // 125: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
-	3,   // 126: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	32,  // 127: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	3,   // 128: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	35,  // 129: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	32,  // 130: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	26,  // 131: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	26,  // 132: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	38,  // 133: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	56,  // 134: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	29,  // 135: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
-	86,  // 136: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	86,  // 137: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	92,  // 138: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
-	41,  // 139: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	56,  // 140: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	3,   // 141: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	93,  // 142: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	61,  // 143: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	63,  // 144: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	67,  // 145: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	54,  // 146: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
-	70,  // 147: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
-	3,   // 148: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	32,  // 149: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	17,  // 150: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
-	19,  // 151: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	22,  // 152: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	24,  // 153: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	80,  // 154: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	14,  // 155: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
-	32,  // 156: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	83,  // 157: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	115, // [115:158] is the sub-list for method output_type
-	72,  // [72:115] is the sub-list for method input_type
-	72,  // [72:72] is the sub-list for extension type_name
-	72,  // [72:72] is the sub-list for extension extendee
-	0,   // [0:72] is the sub-list for field type_name
+	81,  // 0: skerry.scheduler.v1.KeepImageRequest.image:type_name -> skerry.directory.v1.Image
+	73,  // 1: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	44,  // 2: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	27,  // 3: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	82,  // 4: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	83,  // 5: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	84,  // 6: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	11,  // 7: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
+	13,  // 8: skerry.scheduler.v1.Sandbox.ownership:type_name -> skerry.scheduler.v1.OwnershipState
+	14,  // 9: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
+	85,  // 10: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
+	6,   // 11: skerry.scheduler.v1.Sandbox.rewind:type_name -> skerry.scheduler.v1.Rewind
+	6,   // 12: skerry.scheduler.v1.TakeRewindResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	0,   // 13: skerry.scheduler.v1.Incident.kind:type_name -> skerry.scheduler.v1.Incident.Kind
+	5,   // 14: skerry.scheduler.v1.Label.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	28,  // 15: skerry.scheduler.v1.Label.snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	12,  // 16: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
+	12,  // 17: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
+	83,  // 18: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	1,   // 19: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
+	12,  // 20: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	5,   // 21: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	12,  // 22: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	5,   // 23: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	83,  // 24: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	86,  // 25: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	83,  // 26: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	87,  // 27: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
+	45,  // 28: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,   // 29: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
+	88,  // 30: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	83,  // 31: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	84,  // 32: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
+	45,  // 33: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	45,  // 34: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	45,  // 35: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	5,   // 36: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	60,  // 37: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	45,  // 38: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	45,  // 39: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	74,  // 40: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	45,  // 41: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	28,  // 42: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	89,  // 43: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	89,  // 44: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	48,  // 45: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	22,  // 46: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
+	75,  // 47: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	76,  // 48: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	9,   // 49: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
+	90,  // 50: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	77,  // 51: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	78,  // 52: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	44,  // 53: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	27,  // 54: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	84,  // 55: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	85,  // 56: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	5,   // 57: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	60,  // 58: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	79,  // 59: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	54,  // 60: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	5,   // 61: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	45,  // 62: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	91,  // 63: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	6,   // 64: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	45,  // 65: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	92,  // 66: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	66,  // 67: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	67,  // 68: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	54,  // 69: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
+	80,  // 70: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
+	47,  // 71: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
+	50,  // 72: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	46,  // 73: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	49,  // 74: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	51,  // 75: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	45,  // 76: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	53,  // 77: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	55,  // 78: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	57,  // 79: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	45,  // 80: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	59,  // 81: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	45,  // 82: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	7,   // 83: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
+	32,  // 84: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	33,  // 85: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	35,  // 86: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	36,  // 87: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	38,  // 88: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	29,  // 89: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	45,  // 90: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	39,  // 91: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	45,  // 92: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	30,  // 93: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
+	41,  // 94: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	45,  // 95: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	93,  // 96: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
+	42,  // 97: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	45,  // 98: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	61,  // 99: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	45,  // 100: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	62,  // 101: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	64,  // 102: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	68,  // 103: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	70,  // 104: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	71,  // 105: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	45,  // 106: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	18,  // 107: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	59,  // 108: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	20,  // 109: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	23,  // 110: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	25,  // 111: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	17,  // 112: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	15,  // 113: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	59,  // 114: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	81,  // 115: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	3,   // 116: skerry.scheduler.v1.Scheduler.KeepImage:input_type -> skerry.scheduler.v1.KeepImageRequest
+	47,  // 117: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	50,  // 118: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	52,  // 119: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	5,   // 120: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	5,   // 121: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	56,  // 122: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	5,   // 123: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	58,  // 124: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	60,  // 125: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	60,  // 126: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	8,   // 127: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
+	5,   // 128: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	34,  // 129: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	5,   // 130: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	37,  // 131: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	34,  // 132: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	28,  // 133: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	28,  // 134: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	40,  // 135: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	58,  // 136: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	31,  // 137: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
+	89,  // 138: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	89,  // 139: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	94,  // 140: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
+	43,  // 141: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	58,  // 142: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	5,   // 143: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	95,  // 144: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	63,  // 145: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	65,  // 146: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	69,  // 147: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	56,  // 148: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	72,  // 149: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	5,   // 150: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	34,  // 151: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	19,  // 152: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
+	21,  // 153: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	24,  // 154: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	26,  // 155: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	83,  // 156: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	16,  // 157: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
+	34,  // 158: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	86,  // 159: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	4,   // 160: skerry.scheduler.v1.Scheduler.KeepImage:output_type -> skerry.scheduler.v1.KeepImageResponse
+	117, // [117:161] is the sub-list for method output_type
+	73,  // [73:117] is the sub-list for method input_type
+	73,  // [73:73] is the sub-list for extension type_name
+	73,  // [73:73] is the sub-list for extension extendee
+	0,   // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -5703,7 +5823,7 @@ func file_schedulerpb_scheduler_proto_init() {
 	if File_schedulerpb_scheduler_proto != nil {
 		return
 	}
-	file_schedulerpb_scheduler_proto_msgTypes[5].OneofWrappers = []any{
+	file_schedulerpb_scheduler_proto_msgTypes[7].OneofWrappers = []any{
 		(*Label_Sandbox)(nil),
 		(*Label_Snapshot)(nil),
 	}
@@ -5713,7 +5833,7 @@ func file_schedulerpb_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   76,
+			NumMessages:   78,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -8,9 +8,6 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/schedulerpb"
-	"skerry.dev/skerry/region/regionclient"
-	"skerry.dev/skerry/scheduler/peers"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/term"
 )
@@ -20,8 +17,8 @@ import (
 // want of its owner. The Drainer moves their sandboxes, and their other regions choose new standbys.
 // A Vacater is safe for concurrent use.
 type Vacater struct {
-	Term  *term.Term
-	Peers *peers.Peers
+	Term   *term.Term
+	Images *ImageHandover
 
 	arriving term.Map[int] // calls under way that may add something, by tenant
 	stuck    atomic.Pointer[map[string]string]
@@ -81,7 +78,7 @@ func (v *Vacater) findGone(directory *directorypb.Directory) (gone []string, stu
 		d.staying[tenant] = v.arriving.Get(tenant) > 0
 	}
 	v.findOnRecord(d)
-	v.findBuilds(d, directory)
+	v.findBuilds(d)
 	gone = slices.DeleteFunc(slices.Sorted(slices.Values(leaving)), func(tenant string) bool { return d.staying[tenant] })
 	return gone, d.stuck
 }
@@ -103,29 +100,27 @@ func (v *Vacater) findOnRecord(d *departure) {
 	}
 }
 
-func (v *Vacater) findBuilds(d *departure, directory *directorypb.Directory) {
+func (v *Vacater) findBuilds(d *departure) {
 	templates := v.Term.Directory.Templates()
 	for t, b := range templates.Builds(directorypb.Build_STATE_BUILDING) {
 		if b.Region == v.Term.Region {
 			d.keep(t.Tenant, b.Id, "a build under way here")
 		}
 	}
-	for t, b := range templates.Builds(directorypb.Build_STATE_READY) {
-		image := b.Spec.GetImage()
-		isAllThatIsLeft := image != nil && slices.Contains(d.leaving, t.Tenant) && !d.staying[t.Tenant]
-		if isAllThatIsLeft && !v.isKeptElsewhere(directory, image) {
-			d.keep(t.Tenant, b.Id, "a template, "+t.Name+", whose image no other region is known to have yet")
+	// A tenant's images go last, since whatever else it has here may still bring one.
+	ofOtherwiseGone := func(yield func(*directorypb.OwnTemplate) bool) {
+		for _, tenant := range d.leaving {
+			for t := range templates.Of(tenant) {
+				if !d.staying[tenant] && !yield(t) {
+					return
+				}
+			}
 		}
 	}
-}
-
-// isKeptElsewhere counts only on regions that the tenant is not leaving too.
-func (v *Vacater) isKeptElsewhere(directory *directorypb.Directory, image *directorypb.Image) bool {
-	return slices.ContainsFunc(v.Peers.Nearest(), func(region *regionclient.Region) bool {
-		if region.Absent() || !directory.Regions[region.Name()].Serves(image.Tenant) {
-			return false
+	for _, sole := range v.Images.handOver(ofOtherwiseGone) {
+		d.staying[sole.image.Tenant] = true
+		if sole.problem != "" {
+			d.keep(sole.image.Tenant, sole.buildID, sole.describe())
 		}
-		_, err := peers.Call(v.Term.Context(), v.Peers, region.Name(), image, schedulerpb.SchedulerClient.OfferImage)
-		return err == nil
-	})
+	}
 }

@@ -88,6 +88,7 @@ type Leader struct {
 	expirer    *expiry.Expirer
 	admitter   *nodesync.Admitter
 	watcher    *nodesync.Watcher
+	handover   *drain.ImageHandover
 	suspender  *nodesync.Suspender
 }
 
@@ -153,10 +154,11 @@ func newLeader(t *term.Term, cfg Config, awaitNextTerm func(context.Context) (*t
 	l.Drainer = &drain.Drainer{
 		Term: t, Nodes: l.Nodes, Peers: l.peers, Lease: l.Lease, Mover: l.Durable.Mover, Statuses: l.Durable.Statuses,
 	}
-	l.Vacater = &drain.Vacater{Term: t, Peers: l.peers}
+	l.handover = &drain.ImageHandover{Term: t, Peers: l.peers, Store: l.Store}
+	l.Vacater = &drain.Vacater{Term: t, Images: l.handover}
 	l.Reporter = &status.Reporter{
 		Term: t, Nodes: l.Nodes, Peers: l.peers, Lease: l.Lease, Parts: l.Store.PartKeeper, Volumes: l.Volumes,
-		Statuses: l.Durable.Statuses, Drainer: l.Drainer, Vacater: l.Vacater,
+		Statuses: l.Durable.Statuses, Drainer: l.Drainer, Vacater: l.Vacater, Images: l.handover,
 	}
 	l.Quarantine = &quarantine.Service{
 		Term: t, Nodes: l.Nodes, Store: l.Store, Scheduler: cfg.Credentials.Name, AwaitNextTerm: awaitNextTerm,
@@ -212,6 +214,7 @@ func (l *Leader) tasks() []func() {
 		l.watcher.Run,
 		l.suspender.Run,
 		l.Drainer.Run,
+		l.handover.Run,
 		l.Vacater.Run,
 	}
 }

@@ -268,15 +268,28 @@ func (cr *Creator) check(ctx context.Context, c *creation) error {
 
 // awaitImage returns once the store has the sandbox's root image, if a build has made that.
 func (cr *Creator) awaitImage(ctx context.Context, c *creation) error {
-	if c.spec.Image != nil && !c.req.LastResort {
+	image, req := c.spec.Image, c.req
+	if image == nil {
+		return nil
+	}
+	await := cr.store.Images.Await
+	if req.OnlyWithImage {
+		await = cr.store.Images.Find
+	}
+	if !req.LastResort {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, imageWait)
 		defer cancel()
 	}
-	if err := cr.store.Images.Await(ctx, c.spec.Image); err != nil {
-		return failure.Errorf(failure.Unavailable, "template %s has not reached this region yet: %v", c.req.TemplateId, err)
+	err := await(ctx, image)
+	if err == nil {
+		return nil
 	}
-	return nil
+	reason := failure.Unavailable
+	if errors.Is(err, storage.ErrStillFetching) && req.BuildId != "" && !req.LastResort {
+		reason = failure.Fetching
+	}
+	return failure.Errorf(reason, "template %s has not reached this region yet: %s", req.TemplateId, failure.Message(err))
 }
 
 // place asks one node after another to start the sandbox, each time under a higher epoch.

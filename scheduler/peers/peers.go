@@ -83,6 +83,9 @@ func (p *Peers) Nearest() []*regionclient.Region {
 	return nearest
 }
 
+// NearestNames is Nearest, and also has the regions that have not been probed yet.
+func (p *Peers) NearestNames() []string { return slices.Clone(p.rankedNames()) }
+
 // rankedNames sorts once for each directory, since it is called for every durable sandbox in every tick.
 func (p *Peers) rankedNames() []string {
 	directory := p.term.Directory.Current()

@@ -75,3 +75,13 @@ func (c durableCalls) OfferImage(ctx context.Context, req *directorypb.Image) (*
 	}
 	return l.Store.OfferImage(ctx, req, identity.Caller(ctx).Region)
 }
+
+func (c durableCalls) KeepImage(
+	ctx context.Context, req *schedulerpb.KeepImageRequest,
+) (*schedulerpb.KeepImageResponse, error) {
+	l, err := c.terms.Current()
+	if err != nil {
+		return nil, err
+	}
+	return &schedulerpb.KeepImageResponse{}, l.Store.KeepImage(ctx, req, identity.Caller(ctx).Region)
+}

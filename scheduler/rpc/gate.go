@@ -24,6 +24,7 @@ var forPeers = map[string]bool{
 	schedulerpb.SchedulerHoldProcedure:       true,
 	schedulerpb.SchedulerReviewProcedure:     true,
 	schedulerpb.SchedulerOfferImageProcedure: true,
+	schedulerpb.SchedulerKeepImageProcedure:  true,
 }
 
 // A gate has the checks that every call passes.

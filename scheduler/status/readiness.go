@@ -69,6 +69,9 @@ func (r *Reporter) RemovalImpact(ctx context.Context, removed string) (*joinpb.R
 			impact.Open = true
 		}
 	}
+	if !slices.ContainsFunc(r.Nodes.WithStore(), func(node string) bool { return !goes(node) }) {
+		impact.Images = uint32(r.Images.AtRisk(ctx))
+	}
 	// A node that has not been heard may have any of the parts.
 	report := r.Nodes.Fleet.Node(removed).Report
 	for _, key := range r.Parts.AtRisk(ctx, goes) {

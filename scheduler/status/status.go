@@ -33,6 +33,7 @@ type Reporter struct {
 	Statuses *durable.Statuses
 	Drainer  *drain.Drainer
 	Vacater  *drain.Vacater
+	Images   *drain.ImageHandover
 }
 
 // AddTo fills in the leader's part of a status. Without the details it is cheap, since gateways
@@ -93,8 +94,10 @@ func (r *Reporter) addProgress(status *schedulerpb.StatusResponse, c *census) {
 			node.Assigned += volumesLeft[name]
 		}
 	}
+	imagesLeft, stuckImages := r.Images.Left()
+	status.ImagesLeft = uint32(imagesLeft)
 	status.Stuck = map[string]string{}
-	for _, stuck := range []map[string]string{r.Vacater.Stuck(), c.stuck, r.Volumes.Stuck()} {
+	for _, stuck := range []map[string]string{r.Vacater.Stuck(), c.stuck, r.Volumes.Stuck(), stuckImages} {
 		for id, problem := range stuck {
 			if len(status.Stuck) < api.MaxStuck {
 				status.Stuck[id] = problem

@@ -1,11 +1,15 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -16,20 +20,26 @@ import (
 	"skerry.dev/skerry/scheduler/term"
 )
 
-// maxImageFetches leaves the link between regions to checkpoints.
-const maxImageFetches = 2
+const (
+	// maxPrefetches and maxImageCopies leave the link between regions to checkpoints.
+	maxPrefetches  = 2
+	maxImageCopies = 8
+)
 
-var errStillFetching = errors.New("it is on its way")
+// ErrStillFetching means that a caller has stopped waiting for an image.
+var ErrStillFetching = errors.New("it is on its way")
 
-// Images sees to it that the store has the image of every build that its tenant may use in the
-// region, and of every sandbox and snapshot on record. So deleting a template harms none of
-// those. It is safe for concurrent use.
+// Images brings a template's image to the store once the region needs it: for a create, a build or
+// a pool. A snapshot that arrives brings its own. The store then keeps the image while a build, a
+// sandbox or a snapshot names it, so deleting a template harms none of those. Images is safe for
+// concurrent use.
 type Images struct {
-	term  *term.Term
-	nodes *nodes.Client
-	peers *peers.Peers
-	pins  *Pins
-	known term.Map[imageStatus] // by ID
+	term   *term.Term
+	nodes  *nodes.Client
+	peers  *peers.Peers
+	pins   *Pins
+	known  term.Map[imageStatus] // by ID
+	copies chan struct{}         // a token for each built image that is coming from another region
 }
 
 type imageStatus struct {
@@ -57,9 +67,9 @@ func (im *Images) setSeenIn(id, storeID string) {
 
 func (im *Images) forget(id string) { im.known.Delete(id) }
 
-// Run fetches what other regions have built, ahead of the first create, until the term ends.
+// Run fetches the images of pools, and notices those that are no longer listed, until the term ends.
 func (im *Images) Run() {
-	fetches := im.term.NewWorkers(maxImageFetches)
+	fetches := im.term.NewWorkers(maxPrefetches)
 	listed := im.term.Directory.Templates()
 	for {
 		changed := im.term.Directory.Changed()
@@ -79,12 +89,14 @@ func (im *Images) Run() {
 	}
 }
 
-// lacking returns the images that could be asked for here, and have not been seen in the store.
+// lacking returns the images of the pools that nodes are to keep here, which have not been seen in the store.
 func (im *Images) lacking() (images []*directorypb.Image) {
 	directory := im.term.Directory.Current()
-	for template, build := range im.term.Directory.Templates().Builds(directorypb.Build_STATE_READY) {
-		image := build.Spec.GetImage()
-		if image.GetId() != "" && directory.Allows(template.Tenant, nil, im.term.Region) && !im.has(image.Id) {
+	for template := range im.term.Directory.Templates().Pooled() {
+		build := template.Tagged(directorypb.DefaultTag)
+		image := build.GetSpec().GetImage()
+		hasPoolHere := build.GetPoolSize() > 0 && directory.Allows(template.Tenant, nil, im.term.Region)
+		if hasPoolHere && image != nil && !im.has(image.Id) {
 			images = append(images, image)
 		}
 	}
@@ -119,8 +131,22 @@ func (im *Images) Await(ctx context.Context, image *directorypb.Image) error {
 	case <-fetch.done:
 		return fetch.err
 	case <-ctx.Done():
-		return errStillFetching
+		return ErrStillFetching
 	}
+}
+
+// Find is Await, but fetches nothing.
+func (im *Images) Find(ctx context.Context, image *directorypb.Image) error {
+	if im.has(image.Id) {
+		return nil
+	}
+	defer im.pins.PinImage(image).Release()
+	storeID := im.term.Record.StoreID()
+	if err := im.lookUp(ctx, image); err != nil {
+		return err
+	}
+	im.setSeenIn(image.Id, storeID)
+	return nil
 }
 
 func (im *Images) runFetch(image *directorypb.Image, fetch *imageFetch) {
@@ -136,20 +162,45 @@ func (im *Images) runFetch(image *directorypb.Image, fetch *imageFetch) {
 
 func (im *Images) fetchFromAnywhere(image *directorypb.Image) error {
 	ctx := im.term.Context()
-	err := im.lookUp(ctx, image)
-	for _, region := range im.peers.Nearest() {
-		if err == nil {
-			break
-		}
-		if region.Absent() || !peers.MayHaveDataOf(im.term.Directory.Current(), region.Name(), image.Tenant) {
-			continue
-		}
-		source, _ := peers.Call(ctx, im.peers, region.Name(), image, schedulerpb.SchedulerClient.OfferImage)
-		if source.GetTicket() != "" {
-			err = im.fetchFrom(ctx, image, source)
+	lacking := im.lookUp(ctx, image)
+	if lacking == nil {
+		return nil
+	}
+	if !parts.IsImage(image) { // a failover may be waiting for a part
+		select {
+		case im.copies <- struct{}{}:
+			defer func() { <-im.copies }()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	return err
+	var failed error
+	var outOfService []string
+	for _, region := range im.peers.Nearest() {
+		if !peers.MayHaveDataOf(im.term.Directory.Current(), region.Name(), image.Tenant) {
+			continue
+		}
+		var source *nodepb.Source
+		if !region.Absent() {
+			source, _ = peers.Call(ctx, im.peers, region.Name(), image, schedulerpb.SchedulerClient.OfferImage)
+		}
+		if source.GetTicket() != "" {
+			if failed = im.fetchFrom(ctx, image, source); failed == nil {
+				return nil
+			}
+		} else if !region.Healthy() {
+			outOfService = append(outOfService, region.Name())
+		}
+	}
+	switch {
+	case failed != nil || parts.IsImage(image):
+		return cmp.Or(failed, lacking)
+	case len(outOfService) > 0:
+		return fmt.Errorf("its image may be only in a region that is out of service (%s); wait for that, or build it again",
+			strings.Join(outOfService, ", "))
+	default:
+		return fmt.Errorf("no region's store gives its image; if that lasts, build it again (%s)", failure.Message(lacking))
+	}
 }
 
 // lookUp returns nil if the store has an image.

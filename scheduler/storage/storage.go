@@ -2,7 +2,7 @@
 // the store itself; it has nodes do so.
 //
 //   - Pins keep what a call is using from being taken for garbage.
-//   - Images sees to it that the store has the root images of tenants' templates.
+//   - Images sees to it that the store has the root images that the region needs of tenants' templates.
 //   - Parts and the PartKeeper do the same for the stock image, the guest image and the runtime.
 //   - Labels keeps copies of records in the store, for a region that has gone back in time.
 //   - The Collector frees what none of these needs.
@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/parts"
+	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/scheduler/nodes"
 	"skerry.dev/skerry/scheduler/peers"
 	"skerry.dev/skerry/scheduler/term"
@@ -38,7 +39,7 @@ type Store struct {
 // New returns a Store that follows the term's commits.
 func New(t *term.Term, client *nodes.Client, others *peers.Peers) *Store {
 	s := &Store{term: t, nodes: client, Pins: newPins(t.Record)}
-	s.Images = &Images{term: t, nodes: client, peers: others, pins: s.Pins}
+	s.Images = &Images{term: t, nodes: client, peers: others, pins: s.Pins, copies: make(chan struct{}, maxImageCopies)}
 	s.Parts = &Parts{term: t, nodes: client, images: s.Images}
 	s.PartKeeper = &PartKeeper{term: t, nodes: client, pins: s.Pins, images: s.Images, parts: s.Parts}
 	s.Labels = newLabels(t, client)
@@ -143,7 +144,7 @@ func (s *Store) Offer(
 }
 
 // OfferImage is Offer, for an image that another region has asked for. A region that the image's
-// tenant is leaving gets no ticket, and only learns that the image is safe here.
+// tenant is leaving gets no ticket. One of release 33eca20 asks in order to learn that the image is safe here.
 func (s *Store) OfferImage(ctx context.Context, image *directorypb.Image, region string) (*nodepb.Source, error) {
 	directory := s.term.Directory.Current()
 	isLeaving := !parts.IsImage(image) && slices.Contains(directory.Regions[region].GetLeaving(), image.Tenant)
@@ -160,4 +161,28 @@ func (s *Store) OfferImage(ctx context.Context, image *directorypb.Image, region
 		return &nodepb.Source{}, nil
 	}
 	return s.Offer(ctx, "", nodepb.RefOf(image), region)
+}
+
+// KeepImage returns nil if the store has an image for good, so that the region which asks need not.
+func (s *Store) KeepImage(ctx context.Context, req *schedulerpb.KeepImageRequest, region string) error {
+	image, directory := req.Image, s.term.Directory.Revision()
+	isListed := directory.Templates.NamesImage(image.GetId())
+	switch {
+	case !isListed || !peers.MayHaveDataOf(directory.Settings, region, image.Tenant):
+		return failure.Errorf(failure.Unavailable, "it does not know of the image")
+	case !directory.Settings.Allows(image.Tenant, nil, s.term.Region):
+		return failure.Errorf(failure.Unavailable, "the tenant may not use it")
+	case s.term.Record.OperatorState().Draining:
+		return failure.Errorf(failure.Unavailable, "it is draining")
+	}
+	// The caller may be removed on the strength of this answer, so the store itself is asked.
+	err := s.Images.lookUp(ctx, image)
+	if err != nil && req.Fetch {
+		s.Images.setSeenIn(image.Id, "")
+		err = s.Images.Await(ctx, image)
+	}
+	if err != nil {
+		return failure.Errorf(failure.Unavailable, "%s", failure.Message(err))
+	}
+	return nil
 }

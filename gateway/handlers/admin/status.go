@@ -99,6 +99,7 @@ func regionStatus(ctx context.Context, region *router.Region, from geo.Point) ap
 	status.Sandboxes = reply.GetSandboxes()
 	status.Durable = reply.GetDurable()
 	status.Replicas = reply.GetReplicas()
+	status.ImagesLeft = reply.GetImagesLeft()
 	status.Losses = describe.Losses(reply)
 	status.Problems = reply.GetProblems()
 	for _, node := range reply.GetNodes() {

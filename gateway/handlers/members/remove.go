@@ -93,6 +93,9 @@ func (h *Handlers) checkIsEmpty(c echo.Context, region, node string) error {
 		return refuseRemoval(
 			"only %s reaches the store that has %d paused sandboxes and snapshots; give them up with --force", name,
 			impact.Stored)
+	case impact.Images > 0:
+		return refuseRemoval("%d images of templates may be only in the store of %s, and would be lost with %s; "+
+			"run `skerry region drain %[2]s` first, or give them up with --force", impact.Images, region, name)
 	case len(impact.Parts) > 0:
 		return refuseRemoval("snapshots need %s, which the store lacks and only %s may have; "+
 			"run it on this release until `skerry wait` returns, or give them up with --force",

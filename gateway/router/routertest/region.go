@@ -33,15 +33,16 @@ type Region struct {
 	name    string
 	handler http.Handler
 
-	mu        sync.Mutex
-	condition Condition
-	routes    map[string]*router.Route // of the sandboxes that it answers for
-	locations map[string]*schedulerpb.Location
-	keys      map[string]string // sandboxes by their idempotency keys
-	failures  map[string]error
-	delays    map[string]time.Duration
-	lateBy    map[string]time.Duration
-	calls     map[string][]string
+	mu         sync.Mutex
+	condition  Condition
+	routes     map[string]*router.Route // of the sandboxes that it answers for
+	locations  map[string]*schedulerpb.Location
+	keys       map[string]string // sandboxes by their idempotency keys
+	lacksImage bool
+	failures   map[string]error
+	delays     map[string]time.Duration
+	lateBy     map[string]time.Duration
+	calls      map[string][]string
 }
 
 func newRegion(name string) *Region {
@@ -145,3 +146,6 @@ func (r *Region) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // CloseIdleConnections implements identity.Pool.
 func (*Region) CloseIdleConnections() {}
+
+// LackImage makes the region one that would have to fetch the image for a create.
+func (r *Region) LackImage() { r.locked(func() { r.lacksImage = true }) }

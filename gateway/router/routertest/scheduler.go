@@ -46,6 +46,12 @@ func (s *scheduler) Status(context.Context, *schedulerpb.StatusRequest) (*schedu
 func (s *scheduler) Create(_ context.Context, req *schedulerpb.CreateRequest) (*schedulerpb.CreateResponse, error) {
 	r := s.region
 	return serve(r, "Create", req.Id, func() (*schedulerpb.CreateResponse, error) {
+		switch {
+		case r.lacksImage && req.OnlyWithImage:
+			return nil, failure.Errorf(failure.Unavailable, "it lacks the image")
+		case r.lacksImage && !req.LastResort:
+			return nil, failure.Errorf(failure.Fetching, "the image is on its way")
+		}
 		key := req.Idempotency.GetKey()
 		id := cmp.Or(r.keys[key], req.Id)
 		if key != "" {

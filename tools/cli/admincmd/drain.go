@@ -25,10 +25,11 @@ const (
 
 // drained is how a drain stands.
 type drained struct {
-	Name      string            `json:"name"`
-	Draining  bool              `json:"draining"`
-	Sandboxes uint32            `json:"sandboxes"`
-	Stuck     map[string]string `json:"stuck,omitempty"`
+	Name       string            `json:"name"`
+	Draining   bool              `json:"draining"`
+	Sandboxes  uint32            `json:"sandboxes"`
+	ImagesLeft uint32            `json:"imagesLeft,omitempty"`
+	Stuck      map[string]string `json:"stuck,omitempty"`
 }
 
 // A drainable is a region or a node.
@@ -38,15 +39,15 @@ type drainable struct {
 	destination string
 	set         func(*skerry.Admin, context.Context, string, bool) error
 	// left reports false if the status does not show it.
-	left func(status api.RegionStatus, name string) (uint32, bool)
+	left func(status api.RegionStatus, name string) (sandboxes, images uint32, _ bool)
 }
 
 var drainableRegion = drainable{
 	kind:        "region",
-	destination: "the nearest other regions that they may be in",
+	destination: "the nearest other regions that they may be in, which also get the images that only it has",
 	set:         (*skerry.Admin).DrainRegion,
-	left: func(status api.RegionStatus, name string) (uint32, bool) {
-		return status.Sandboxes, status.Name == api.RegionName(name) && status.Draining
+	left: func(status api.RegionStatus, name string) (sandboxes, images uint32, _ bool) {
+		return status.Sandboxes, status.ImagesLeft, status.Name == api.RegionName(name) && status.Draining
 	},
 }
 
@@ -54,12 +55,12 @@ var drainableNode = drainable{
 	kind:        "node",
 	destination: "its region's other nodes, which also get its volumes, or else to another region",
 	set:         (*skerry.Admin).DrainNode,
-	left: func(status api.RegionStatus, name string) (uint32, bool) {
+	left: func(status api.RegionStatus, name string) (sandboxes, images uint32, _ bool) {
 		i := slices.IndexFunc(status.Nodes, func(n api.NodeStatus) bool { return n.Name == name && n.Draining })
 		if i < 0 {
-			return 0, false
+			return 0, 0, false
 		}
-		return status.Nodes[i].Assigned, true
+		return status.Nodes[i].Assigned, 0, true
 	},
 }
 
@@ -112,20 +113,21 @@ func (d drainable) watch(
 	for ; ctx.Err() == nil; time.Sleep(progressEvery) {
 		statuses, _ := admin.Status(ctx) // the next may work
 		for _, status := range statuses {
-			left, ok := d.left(status, name)
+			sandboxes, images, ok := d.left(status, name)
 			if !ok {
 				continue
 			}
-			if left != result.Sandboxes || !result.Draining {
+			left := sandboxes + images
+			if left != result.Sandboxes+result.ImagesLeft || !result.Draining {
 				fmt.Fprintf(out, "%s: %d left\n", name, left)
 				changed = time.Now()
 			}
-			result = drained{Name: name, Draining: true, Sandboxes: left, Stuck: status.Stuck}
+			result = drained{Name: name, Draining: true, Sandboxes: sandboxes, ImagesLeft: images, Stuck: status.Stuck}
 			if left == 0 || once {
 				return result, nil
 			}
 			if len(result.Stuck) >= min(int(left), api.MaxStuck) && time.Since(changed) > stuckFor {
-				return result, output.ShownError("some sandboxes or volumes cannot be moved now; " +
+				return result, output.ShownError("some sandboxes, volumes or images cannot be moved now; " +
 					"they stay in service, and the drain keeps trying")
 			}
 		}

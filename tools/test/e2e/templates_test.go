@@ -30,6 +30,7 @@ func TestTemplates(t *testing.T) {
 	image := w.startRegistry()
 	w.env["SKERRY_REGISTRY_PASSWORD"], w.env["SMALL_IMAGE"] = registryPassword, image
 	w.run("registries", func(w world) { testRegistries(w, image) })
+	w.run("an image goes only where it is used", testImageOnDemand)
 	w.run("a Dockerfile", func(w world) { testDockerfile(w, image) })
 	w.run("archives", testArchives)
 	w.run("a layer on the stock image", testLayerOnTheStockImage)
@@ -113,6 +114,17 @@ func testRegistries(w world, image string) {
 	}
 	// Layers that the node has are no way around the password.
 	w.buildFails([]string{"small", "--image", image}, "the registry refuses")
+}
+
+// testImageOnDemand needs the template small, and no other.
+func testImageOnDemand(w world) {
+	w.equal([]int{len(w.images("sjc")), len(w.images("fra"))}, []int{1, 0})
+	w.eventually("the nearest region has fetched it", func() bool {
+		b := w.create(options{Template: "small", Location: paris})
+		w.equal(b.login("cat /kept"), "new")
+		w.check(b.Kill(w.Context()))
+		return b.Region == "fra"
+	})
 }
 
 func testDockerfile(w world, image string) {
