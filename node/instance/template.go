@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"skerry.dev/skerry/node/host/diskspace"
-	"skerry.dev/skerry/node/instance/kept"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -141,11 +140,18 @@ func syncFiles(dir string) error {
 	return err
 }
 
-// PruneSnapshots removes the templates' snapshots that are not named in keep.
-// Running copies are unharmed, since they have their own links to the files.
-func (h *Host) PruneSnapshots(keep map[string]bool) error {
-	return kept.RemoveExcept(h.path(snapshotsDir), keep)
+// SnapshotNames lists the templates' snapshots that are on the disk, whole or not.
+func (h *Host) SnapshotNames() (names []string, _ error) {
+	entries, err := os.ReadDir(h.path(snapshotsDir))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
 }
+
+// RemoveSnapshot removes a template's snapshot. Running copies are unharmed, since they have their
+// own links to the files.
+func (h *Host) RemoveSnapshot(name string) error { return os.RemoveAll(h.path(snapshotsDir, name)) }
 
 // Discard makes the next call of Host.Snapshot start afresh.
 func (s *Snapshot) Discard() error { return os.Remove(filepath.Join(s.Dir, manifestFile)) }

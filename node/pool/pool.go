@@ -69,7 +69,9 @@ type entry struct {
 	// These are for a tenant's own template.
 	built   *nodepb.Built
 	wanted  *request // nil unless somebody waits for the snapshot
+	holders int      // callers that are waiting to restore it
 	usedAt  time.Time
+	isStale bool          // too many others without a pool have been used since
 	backoff time.Duration // between attempts at the snapshot
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,24 +26,43 @@ const (
 // prepareNext starts on templates that lack a snapshot. For the operator's, one at a
 // time is enough. Templates of the same spec share theirs.
 func (r *refiller) prepareNext(now time.Time) {
-	if r.needsPrune && !r.pruning && len(r.preparing) == 0 {
-		r.prune()
+	if r.needsPrune && !r.pruning {
+		r.needsPrune = false
+		r.pruning = true
+		keep := r.snapshotNames()
+		r.jobs.Go(func() { r.prune(keep) })
 	}
-	if r.pruning {
-		return
-	}
-	for _, e := range r.entries {
-		isBackingOff := e.wanted == nil && now.Before(e.retryAt)
-		if e.snapshot != nil || isBackingOff {
+	for _, e := range r.unprepared(now) {
+		isTenants := e.built != nil
+		if !r.canPrepareAnother(isTenants) {
 			continue
 		}
 		name := r.cfg.Host.SnapshotName(e.template.Spec)
-		isTenants := e.built != nil
-		if _, busy := r.preparing[name]; !busy && r.canPrepareAnother(isTenants) {
-			r.preparing[name] = isTenants
-			r.jobs.Go(func() { r.prepare(e, name) })
+		if _, busy := r.preparing[name]; busy || name == r.removing {
+			continue
+		}
+		r.preparing[name] = isTenants
+		if e.wanted != nil {
+			e.wanted.isBegun = true
+		}
+		r.jobs.Go(func() { r.prepare(e, name) })
+	}
+}
+
+// unprepared returns the entries that are due for a snapshot. Those that were asked for come first, in turn.
+func (r *refiller) unprepared(now time.Time) []*entry {
+	var wanted, others []*entry
+	for _, e := range r.entries {
+		switch {
+		case e.snapshot != nil:
+		case e.wanted != nil:
+			wanted = append(wanted, e)
+		case !now.Before(e.retryAt):
+			others = append(others, e)
 		}
 	}
+	slices.SortFunc(wanted, func(a, b *entry) int { return a.wanted.madeAt.Compare(b.wanted.madeAt) })
+	return append(wanted, others...)
 }
 
 func (r *refiller) canPrepareAnother(isTenants bool) bool {
@@ -56,24 +76,6 @@ func (r *refiller) canPrepareAnother(isTenants bool) bool {
 		return alike < maxPreparing
 	}
 	return alike == 0
-}
-
-func (r *refiller) prune() {
-	r.needsPrune = false
-	r.pruning = true
-	keep := map[string]bool{}
-	for _, e := range r.entries {
-		keep[r.cfg.Host.SnapshotName(e.template.Spec)] = true
-	}
-	r.jobs.Go(func() {
-		if err := r.cfg.Host.PruneSnapshots(keep); err != nil {
-			r.cfg.Logger.Error("removing old snapshots", "error", err)
-		}
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.pruning = false
-		r.wakeRefiller()
-	})
 }
 
 func (r *refiller) prepare(e *entry, name string) {
@@ -100,6 +102,9 @@ func (r *refiller) prepare(e *entry, name string) {
 	defer r.mu.Unlock()
 	defer r.wakeRefiller()
 	delete(r.preparing, name)
+	if r.entries[template.Id] != e { // it has been removed meanwhile
+		r.needsPrune = true
+	}
 	e.answer(err)
 	if err != nil {
 		r.cfg.Logger.Error("preparing a template", "template", template.Id, "error", err)

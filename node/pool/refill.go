@@ -49,6 +49,7 @@ type refiller struct {
 	// Guarded by Pool.mu.
 	preparing map[string]bool // by the snapshot's name; true if it is a tenant's
 	pruning   bool
+	removing  string // the name of the snapshot that is being pruned
 	filling   int
 }
 
@@ -150,7 +151,7 @@ func (r *refiller) fill(e *entry, snapshot *instance.Snapshot) {
 
 // lacksPrestarted gives a template as many as its pool's size, between one and maxPrestarted.
 func (e *entry) lacksPrestarted() bool {
-	return len(e.prestarted) < min(max(1, int(e.template.PoolSize)), maxPrestarted)
+	return !e.isStale && len(e.prestarted) < min(max(1, int(e.template.PoolSize)), maxPrestarted)
 }
 
 // launch gives an entry another prestarted runtime.

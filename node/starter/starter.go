@@ -5,8 +5,6 @@ package starter
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"time"
@@ -60,12 +58,13 @@ func (s *Starter) Start(ctx context.Context, req sandboxes.StartRequest) (_ sand
 }
 
 func (s *Starter) restoreTemplate(ctx context.Context, place *nodepb.Place) (sandboxes.Instance, error) {
+	var in *instance.Instance
+	var err error
 	if place.Built != nil {
-		if err := s.Pool.Prepare(ctx, place.Built, io.Discard); err != nil {
-			return nil, fmt.Errorf("preparing the template: %w", err)
-		}
+		in, err = s.Pool.RestoreBuilt(ctx, place.Built)
+	} else {
+		in, err = s.Pool.Restore(ctx, place.PoolKey())
 	}
-	in, err := s.Pool.Restore(ctx, place.PoolKey())
 	if err != nil {
 		return nil, err
 	}

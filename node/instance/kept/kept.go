@@ -231,12 +231,12 @@ func (s *Set) Prune(needs []*nodepb.Needs) error {
 	for _, name := range s.extras {
 		images[name] = true
 	}
-	err := errors.Join(RemoveExcept(s.path(runtimesDir), runtimes), RemoveExcept(s.path(imagesDir), images))
+	err := errors.Join(removeExcept(s.path(runtimesDir), runtimes), removeExcept(s.path(imagesDir), images))
 	return errors.Join(err, s.scan())
 }
 
-// RemoveExcept removes the entries of a folder that are not named in keep.
-func RemoveExcept(dir string, keep map[string]bool) error {
+// removeExcept removes the entries of a folder that are not named in keep.
+func removeExcept(dir string, keep map[string]bool) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if !keep[entry.Name()] {
