@@ -65,7 +65,7 @@ type queue struct {
 // A job is the work that identical builds share. It has the ID of the first of them, and goes on
 // for as long as any of them wants it.
 type job struct {
-	*build
+	build    *build
 	key      jobKey
 	done     chan struct{} // closed once it has its outcome
 	releases []func()      // for its uploads
@@ -141,7 +141,7 @@ func (q *queue) logOf(id string) *log {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if t := q.tickets[id]; t != nil {
-		return t.job.log
+		return t.job.build.log
 	}
 	return nil
 }
@@ -227,7 +227,7 @@ func (q *queue) addJob(id string, recipe *buildpb.Recipe, isQueued bool) *job {
 		j.releases = append(j.releases, q.cfg.blobs.hold(key))
 	}
 	if isQueued {
-		j.log.note(levelInfo, "Queued: waiting for other builds on this node")
+		j.build.log.note(levelInfo, "Queued: waiting for other builds on this node")
 	}
 	q.unfinished[id] = j
 	q.bytes += proto.Size(recipe)
@@ -239,11 +239,11 @@ func (q *queue) addJob(id string, recipe *buildpb.Recipe, isQueued bool) *job {
 
 // removeJob is called with mu held.
 func (q *queue) removeJob(j *job) {
-	if q.unfinished[j.id] != j {
+	if q.unfinished[j.build.id] != j {
 		return
 	}
-	delete(q.unfinished, j.id)
-	q.bytes -= proto.Size(j.recipe)
+	delete(q.unfinished, j.build.id)
+	q.bytes -= proto.Size(j.build.recipe)
 	if q.joinable[j.key] == j {
 		delete(q.joinable, j.key)
 	}
@@ -255,8 +255,8 @@ func (q *queue) removeJob(j *job) {
 // addTicket is called with mu held.
 func (q *queue) addTicket(id string, j *job) *ticket {
 	t := &ticket{id: id, job: j, accepted: &buildpb.Accepted{Queued: j.queued && !j.begun}}
-	if id != j.id {
-		t.accepted.Joins = j.id
+	if id != j.build.id {
+		t.accepted.Joins = j.build.id
 	}
 	patience := unaskedFor
 	if t.accepted.Queued {
@@ -284,11 +284,11 @@ func (q *queue) drop(t *ticket, cause error) {
 	}
 	delete(j.tickets, t.id)
 	q.forgetRecipe(t.id)
-	own := &log{lines: j.log.all(), step: j.log.currentStep()}
+	own := &log{lines: j.build.log.all(), step: j.build.log.currentStep()}
 	own.note(levelError, "Build failed: %v", cause)
 	q.keepLog(own, t.id)
 	if len(j.tickets) == 0 {
-		j.cancel(cause)
+		j.build.cancel(cause)
 		q.removeJob(j)
 	}
 }
@@ -313,7 +313,7 @@ func (q *queue) run(req *nodepb.RunBuild) *nodepb.Reply {
 	}
 	select {
 	case <-j.done:
-		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Build: j.outcome}
+		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Build: j.build.outcome}
 	case <-time.After(nodepb.PlaceWait):
 		return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_STARTING}
 	}
@@ -325,7 +325,7 @@ func (q *queue) begin(req *nodepb.RunBuild) (*job, *nodepb.Reply) {
 	defer q.mu.Unlock()
 	t := q.tickets[req.Built.GetTemplate().GetId()]
 	switch {
-	case t == nil || t.job.recipe.Tenant != req.Built.Tenant:
+	case t == nil || t.job.build.recipe.Tenant != req.Built.Tenant:
 		const restarted = "it has restarted during the build, or while one with a registry's password was queued; build again"
 		return nil, &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_FAILED, Detail: restarted}
 	case req.Cancel:
@@ -336,7 +336,7 @@ func (q *queue) begin(req *nodepb.RunBuild) (*job, *nodepb.Reply) {
 	}
 	j := t.job
 	t.unasked.Reset(unaskedFor)
-	if isFirst := j.setRequest(req); isFirst {
+	if isFirst := j.build.setRequest(req); isFirst {
 		j.begun = true
 		for id := range j.tickets {
 			q.forgetRecipe(id) // a build that brings its node down must not do so again
@@ -356,8 +356,8 @@ func (q *queue) end(j *job) {
 	ids := slices.Collect(maps.Keys(j.tickets))
 	clear(j.tickets)
 	q.mu.Unlock()
-	j.cancel(nil)
+	j.build.cancel(nil)
 	if len(ids) > 0 {
-		q.keepLog(j.log, ids[0], ids[1:]...)
+		q.keepLog(j.build.log, ids[0], ids[1:]...)
 	}
 }

@@ -66,7 +66,8 @@ func (q testQueue) want(id string, recipe *buildpb.Recipe, queued bool, joins st
 }
 
 func (q testQueue) ask(id string, cancel bool) *nodepb.Reply {
-	return q.run(&nodepb.RunBuild{Built: &nodepb.Built{Tenant: "t", Template: &directorypb.Template{Id: id}}, Cancel: cancel})
+	built := &nodepb.Built{Tenant: "t", Template: &directorypb.Template{Id: id}}
+	return q.run(&nodepb.RunBuild{Built: built, Cancel: cancel})
 }
 
 func (q testQueue) keptLog(id string) (text string) {

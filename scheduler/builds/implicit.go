@@ -1,6 +1,8 @@
 package builds
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"skerry.dev/skerry/proto/directorypb"
@@ -8,11 +10,13 @@ import (
 
 const (
 	// keepUnused is how long an implicit template outlasts its last create. Gateways mark it as
-	// used once a day, so that day is added.
+	// used at least once a day, so that day is added.
 	keepUnused = 8 * 24 * time.Hour
-	// keepFailed is for one whose image could not be pulled, so that its log can be read.
-	keepFailed = 10 * time.Minute
-	sweepEvery = time.Minute
+	// keepAtLeast is for one whose tenant is short of room, or whose image could not be pulled.
+	keepAtLeast = 10 * time.Minute
+	// crowdedPercent of a limit leaves room for the images that are named between two sweeps.
+	crowdedPercent = 90
+	sweepEvery     = time.Minute
 )
 
 // dropUnused removes the implicit templates that this region has built, once creates have stopped
@@ -22,18 +26,16 @@ func (d *dispatcher) dropUnused(templates *directorypb.TemplateSet) {
 		return
 	}
 	d.swept = time.Now()
-	var unused []*directorypb.OwnTemplate
-	for t := range templates.All() {
-		if isUnused(t, d.swept) && t.LastBuild().Region == d.term.Region {
-			unused = append(unused, t)
-		}
-	}
+	unused := findUnused(templates, d.term.Directory.Current().Tenants, d.swept)
+	isElsewhere := func(t *directorypb.OwnTemplate) bool { return t.LastBuild().Region != d.term.Region }
+	unused = slices.DeleteFunc(unused, isElsewhere)
 	if len(unused) == 0 {
 		return
 	}
 	d.workers.Try("unused templates", func() {
 		for _, t := range unused {
-			if isUnused(d.term.Directory.Templates().Get(t.Tenant, t.Name), time.Now()) && !d.term.IsOver() {
+			isStillUnused := d.term.Directory.Templates().Get(t.Tenant, t.Name).GetUpdatedUnixMs() == t.UpdatedUnixMs
+			if isStillUnused && !d.term.IsOver() {
 				remove := &directorypb.TemplateChange_RemoveCreatedUnixMs{RemoveCreatedUnixMs: t.CreatedUnixMs}
 				d.apply(t, nil, &directorypb.TemplateChange{Kind: remove})
 			}
@@ -41,13 +43,34 @@ func (d *dispatcher) dropUnused(templates *directorypb.TemplateSet) {
 	})
 }
 
-func isUnused(t *directorypb.OwnTemplate, now time.Time) bool {
-	if t.GetImageReference() == "" || len(t.Unfinished()) > 0 {
-		return false
+// findUnused returns the implicit templates to drop. A tenant that is near its limit on templates or on
+// stored bytes loses the least lately used early, so that it can go on naming new images.
+func findUnused(
+	templates *directorypb.TemplateSet, tenants map[string]*directorypb.Tenant, now time.Time,
+) (unused []*directorypb.OwnTemplate) {
+	age := func(t *directorypb.OwnTemplate) time.Duration { return now.Sub(time.UnixMilli(t.UpdatedUnixMs)) }
+	idle := map[string][]*directorypb.OwnTemplate{}
+	for t := range templates.All() {
+		if t.ImageReference != "" && len(t.Unfinished()) == 0 && age(t) > keepAtLeast {
+			idle[t.Tenant] = append(idle[t.Tenant], t)
+		}
 	}
-	keep := keepUnused
-	if len(t.Tags) == 0 {
-		keep = keepFailed
+	maxTemplates := uint64(directorypb.NewTemplateLimits().TenantTemplates)
+	for tenant, candidates := range idle {
+		slices.SortStableFunc(candidates, func(a, b *directorypb.OwnTemplate) int { return cmp.Compare(age(b), age(a)) })
+		left := templates
+		for _, t := range candidates {
+			usage := left.UsageOf(tenant)
+			isCrowded := isNear(uint64(usage.Templates), maxTemplates) ||
+				isNear(usage.ImageBytes, tenants[tenant].GetMaxStoredBytes())
+			if isCrowded || len(t.Tags) == 0 || age(t) > keepUnused {
+				unused = append(unused, t)
+				left = left.Without(t)
+			}
+		}
 	}
-	return now.Sub(time.UnixMilli(t.UpdatedUnixMs)) > keep
+	return unused
 }
+
+// isNear takes zero for no limit.
+func isNear(amount, limit uint64) bool { return limit != 0 && amount > limit/100*crowdedPercent }

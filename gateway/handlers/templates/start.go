@@ -93,7 +93,8 @@ func (h *Handlers) submit(
 	if accepted.Joins != "" && makesImage {
 		start.Spec.Image = directorypb.ImageOf(t.Tenant, accepted.Joins)
 	}
-	return h.apply(ctx, t, &directorypb.TemplateChange{BuildId: b.Id, Kind: &directorypb.TemplateChange_Start{Start: start}})
+	kind := &directorypb.TemplateChange_Start{Start: start}
+	return h.apply(ctx, t, &directorypb.TemplateChange{BuildId: b.Id, Kind: kind})
 }
 
 // contextOf returns what tells two builds apart whose recipes are the same.
