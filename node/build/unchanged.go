@@ -30,6 +30,7 @@ func (j *build) makeImageIfChanged(image *directorypb.Image) error {
 		}
 		j.log.note(levelInfo, "CACHED: nothing has changed since the template's last build, so its image stays")
 		j.outcome.Unchanged = true
+		j.outcome.Pulled = j.recipe.PreviousPulled
 		return nil
 	}
 	if err := j.makeImage(image); err != nil {

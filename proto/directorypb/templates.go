@@ -61,6 +61,16 @@ func (t *OwnTemplate) LastBuild() *Build {
 	return t.Builds[len(t.Builds)-1]
 }
 
+// LastReady returns nil if the template has no build that is ready.
+func (t *OwnTemplate) LastReady() *Build {
+	for _, b := range slices.Backward(t.GetBuilds()) {
+		if b.State == Build_STATE_READY {
+			return b
+		}
+	}
+	return nil
+}
+
 // Unfinished returns the builds that are waiting for a recipe, queued or running, oldest first.
 func (t *OwnTemplate) Unfinished() (builds []*Build) {
 	for _, b := range t.GetBuilds() {

@@ -55,14 +55,14 @@ func findUnused(
 			idle[t.Tenant] = append(idle[t.Tenant], t)
 		}
 	}
-	maxTemplates := uint64(directorypb.NewTemplateLimits().TenantTemplates)
+	limits := directorypb.NewTemplateLimits()
 	for tenant, candidates := range idle {
 		slices.SortStableFunc(candidates, func(a, b *directorypb.OwnTemplate) int { return cmp.Compare(age(b), age(a)) })
 		left := templates
 		for _, t := range candidates {
 			usage := left.UsageOf(tenant)
-			isCrowded := isNear(uint64(usage.Templates), maxTemplates) ||
-				isNear(usage.ImageBytes, tenants[tenant].GetMaxStoredBytes())
+			isCrowded := isNear(uint64(usage.Templates), uint64(limits.TenantTemplates)) ||
+				isNear(usage.Bytes, limits.TenantBytes) || isNear(usage.ImageBytes, tenants[tenant].GetMaxStoredBytes())
 			if isCrowded || len(t.Tags) == 0 || age(t) > keepUnused {
 				unused = append(unused, t)
 				left = left.Without(t)

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -70,7 +69,7 @@ func (h *Handlers) submit(
 	defer cancel()
 	makesImage := proto.Equal(start.Spec.Image, directorypb.ImageOf(t.Tenant, b.Id))
 	recipe.Context = contextOf(start, makesImage)
-	if previous := lastReady(t); previous != nil && makesImage {
+	if previous := t.LastReady(); previous != nil && makesImage {
 		start.PreviousId = previous.Id
 		recipe.PreviousInputs = previous.Outcome.GetInputs()
 		recipe.PreviousPulled = previous.Outcome.GetPulled()
@@ -106,16 +105,6 @@ func contextOf(start *directorypb.Build, makesImage bool) []byte {
 	text, _ := proto.MarshalOptions{Deterministic: true}.Marshal(start) // it has only IDs for text
 	sum := sha256.Sum256(text)
 	return sum[:]
-}
-
-// lastReady returns nil if the template has no build that is ready.
-func lastReady(t *directorypb.OwnTemplate) *directorypb.Build {
-	for _, b := range slices.Backward(t.Builds) {
-		if b.State == directorypb.Build_STATE_READY {
-			return b
-		}
-	}
-	return nil
 }
 
 // withdraw takes back a build that has not been started, so that nothing is left of it.

@@ -92,7 +92,7 @@ func finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcome *directory
 			return
 		default:
 			b.Spec.Image = previous.Spec.Image
-			outcome = previous.Outcome
+			outcome.ImageBytes = previous.Outcome.GetImageBytes()
 		}
 	}
 	b.State = directorypb.Build_STATE_READY
@@ -106,10 +106,22 @@ func finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcome *directory
 		b.State = directorypb.Build_STATE_FAILED
 		return
 	}
+	forgetOldInputs(t)
 	for _, name := range b.Tags {
 		// Of two builds that overlap, the one that was asked for later is wanted.
 		if slices.Index(t.Builds, t.Tagged(name)) < slices.Index(t.Builds, b) {
 			t.Tags[name] = &directorypb.Tag{BuildId: b.Id, CreatedUnixMs: now}
+		}
+	}
+}
+
+// forgetOldInputs keeps the history small. A new build is compared only with the last that is ready.
+func forgetOldInputs(t *directorypb.OwnTemplate) {
+	last := t.LastReady()
+	for _, b := range t.Builds {
+		if b != last && b.Outcome != nil {
+			b.Outcome.Inputs = nil
+			b.Outcome.Pulled = nil
 		}
 	}
 }

@@ -72,6 +72,18 @@ func TestARegionDropsOnlyTheImplicitTemplatesThatItHasBuilt(t *testing.T) {
 	}
 }
 
+func TestOnlyTheLastBuildKeepsItsInputs(t *testing.T) {
+	b := builds{t, newState(), "t", "app"}
+	for _, id := range []string{"a", "b"} {
+		finish := finishing(id, "")
+		finish.GetFinish().Inputs = []byte(id)
+		b.must(b.request(id), b.startWith(id, id, ""), b.change(finish))
+	}
+	if all := b.template().Builds; all[0].Outcome.Inputs != nil || string(all[1].Outcome.Inputs) != "b" {
+		t.Error(all)
+	}
+}
+
 func TestAnUnchangedBuildTakesThePreviousImage(t *testing.T) {
 	b := builds{t, newState(), "t", "app"}
 	build := func(id string) { b.must(b.request(id), b.startWith(id, id, ""), b.change(finishing(id, ""))) }
