@@ -27,8 +27,8 @@ type TemplateSet struct {
 	tenants            *btree.BTreeG[tenantUsage]
 	total              TemplateUsage
 
-	// Only the identity of these counts. One is replaced whenever an image loses its last build, and
-	// the other whenever a pooled template changes.
+	// Only the identity of these counts. One is replaced whenever a stored image loses its last
+	// build, and the other whenever a pooled template changes.
 	imagesStamp, poolsStamp *byte
 }
 
@@ -131,8 +131,10 @@ func (s *TemplateSet) With(version uint64, templates ...*OwnTemplate) *TemplateS
 	next := s.fork()
 	for _, t := range templates {
 		// Images are counted first, so that one which stays is never without a build.
-		next.countImages(t, 1)
-		next.remove(t)
+		for _, image := range t.images() {
+			next.countImage(image.Id, 1)
+		}
+		next.remove(t, t)
 		next.add(&listing{t.Tenant, t.Name, t.CreatedUnixMs, t, version, usageOf(t)})
 	}
 	return next
@@ -142,7 +144,7 @@ func (s *TemplateSet) With(version uint64, templates ...*OwnTemplate) *TemplateS
 func (s *TemplateSet) Without(templates ...*OwnTemplate) *TemplateSet {
 	next := s.fork()
 	for _, t := range templates {
-		next.remove(t)
+		next.remove(t, nil)
 	}
 	return next
 }
@@ -178,7 +180,8 @@ func (s *TemplateSet) add(l *listing) {
 	s.addUsage(l.tenant, l.usage)
 }
 
-func (s *TemplateSet) remove(named *OwnTemplate) {
+// remove takes out the template of that name. successor is what replaces it, or nil.
+func (s *TemplateSet) remove(named, successor *OwnTemplate) {
 	l := s.find(named.Tenant, named.Name)
 	if l == nil {
 		return
@@ -192,7 +195,14 @@ func (s *TemplateSet) remove(named *OwnTemplate) {
 		s.pooled.Delete(l)
 		s.poolsStamp = new(byte)
 	}
-	s.countImages(l.template, -1)
+	for b, image := range l.template.images() {
+		// A build that ends well and does not name its own image has made none, since nothing had changed.
+		wasNotMade := successor != nil && b.State.isUnfinished() && image != b.Base &&
+			successor.Build(b.Id).GetState() != Build_STATE_FAILED
+		if s.countImage(image.Id, -1) == 0 && !wasNotMade {
+			s.imagesStamp = new(byte)
+		}
+	}
 	s.addUsage(l.tenant, l.usage.negated())
 }
 
@@ -201,27 +211,30 @@ func (s *TemplateSet) addUsage(tenant string, usage TemplateUsage) {
 	s.tenants.ReplaceOrInsert(tenantUsage{tenant, s.UsageOf(tenant).Plus(usage)})
 }
 
-func (s *TemplateSet) countImages(t *OwnTemplate, by int) {
-	for _, b := range t.Builds {
-		if b.State == Build_STATE_READY || b.State.isUnfinished() {
-			s.countImage(b.Spec.GetImage().GetId(), by)
-			s.countImage(b.Base.GetId(), by)
-		}
-	}
-}
-
-func (s *TemplateSet) countImage(id string, by int) {
-	if id == "" {
-		return
-	}
+// countImage returns how many builds have an image afterwards.
+func (s *TemplateSet) countImage(id string, by int) int {
 	use, _ := s.images.Get(imageUse{id: id})
 	use = imageUse{id, use.builds + by}
 	if use.builds > 0 {
 		s.images.ReplaceOrInsert(use)
-		return
+	} else {
+		s.images.Delete(use)
 	}
-	s.images.Delete(use)
-	s.imagesStamp = new(byte)
+	return use.builds
+}
+
+// images yields what each build that is ready or unfinished makes, and what it starts from.
+func (t *OwnTemplate) images() iter.Seq2[*Build, *Image] {
+	return func(yield func(*Build, *Image) bool) {
+		for _, b := range t.Builds {
+			isKept := b.State == Build_STATE_READY || b.State.isUnfinished()
+			for _, image := range []*Image{b.Spec.GetImage(), b.Base} {
+				if isKept && image != nil && !yield(b, image) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (t *OwnTemplate) hasUnfinishedBuild() bool {
@@ -306,7 +319,7 @@ func (s *TemplateSet) UsageOf(tenant string) TemplateUsage {
 // NamesImage reports whether a build that is ready or unfinished makes an image, or starts from it.
 func (s *TemplateSet) NamesImage(id string) bool { return s.images.Has(imageUse{id: id}) }
 
-// KeepsImagesOf is true only if the set names every image that an earlier one did.
+// KeepsImagesOf is true only if the set names every image that an earlier one did, and that a store may have.
 func (s *TemplateSet) KeepsImagesOf(earlier *TemplateSet) bool {
 	return s.imagesStamp == earlier.imagesStamp
 }

@@ -79,3 +79,14 @@ func TestAChangeLeavesTheOldSetAsItWas(t *testing.T) {
 		t.Error("a create would wait for the wrong version")
 	}
 }
+
+// Otherwise each lookup of an image's tag would have every region list its store.
+func TestABuildThatChangesNothingLeavesNoGarbage(t *testing.T) {
+	building := NewTemplateSet().With(1, withBuild("app", Build_STATE_BUILDING, "new", 0))
+	unchanged := building.With(2, withBuild("app", Build_STATE_READY, "previous", 0))
+	failed := building.With(2, withBuild("app", Build_STATE_FAILED, "new", 0))
+	deleted := building.Without(building.Get("acme", "app"))
+	if !unchanged.KeepsImagesOf(building) || failed.KeepsImagesOf(building) || deleted.KeepsImagesOf(building) {
+		t.Error("the end of a build is misjudged")
+	}
+}

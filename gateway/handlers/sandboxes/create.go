@@ -87,7 +87,7 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 		}
 		from.spec = build.Spec
 		req.BuildId = build.Id
-		req.DirectoryVersion = h.Directory().Version
+		req.DirectoryVersion = h.Catalog.Directory().VersionFor(req.Tenant, req.TemplateId)
 	}
 	if spec.GetCpus() != from.spec.GetCpus() || spec.GetMemoryMb() != from.spec.GetMemoryMb() {
 		req.Cpus = spec.Cpus

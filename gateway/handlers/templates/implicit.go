@@ -196,9 +196,8 @@ func (im *Images) start(ctx context.Context, p pull) (buildID string, _ error) {
 // tag has moved. That also shows the template to be in use.
 func (im *Images) refreshSoon(p pull, t *directorypb.OwnTemplate, ready *directorypb.Build) {
 	age := time.Since(time.UnixMilli(t.UpdatedUnixMs))
-	_, err := name.NewDigest(t.ImageReference)
-	isTag := err != nil
-	if age < checkTagAfter || !isTag && age < markUsedAfter || t.LastBuild().State == directorypb.Build_STATE_BUILDING {
+	isDue := mayNeedPull(im.handlers.Directory.Current(), t.ImageReference, ready)
+	if age < checkTagAfter || !isDue && age < markUsedAfter || t.LastBuild().State == directorypb.Build_STATE_BUILDING {
 		return
 	}
 	if _, isUnderWay := im.checking.LoadOrStore(p.key(), true); isUnderWay {
@@ -214,7 +213,7 @@ func (im *Images) refreshSoon(p pull, t *directorypb.OwnTemplate, ready *directo
 		defer time.AfterFunc(checkTagAfter, func() { im.checking.Delete(p.key()) })
 		ctx, cancel := context.WithTimeout(context.Background(), router.CallTimeout)
 		defer cancel()
-		if isTag {
+		if isDue {
 			if _, err := im.start(ctx, p); err == nil {
 				return
 			}
@@ -224,4 +223,12 @@ func (im *Images) refreshSoon(p pull, t *directorypb.OwnTemplate, ready *directo
 			_ = im.handlers.apply(ctx, t, &directorypb.TemplateChange{Kind: touch})
 		}
 	}()
+}
+
+// mayNeedPull is true of a tag, which may have moved. It is true of a digest too if the region that
+// pulled it, which may have the only copy, is down or has been removed.
+func mayNeedPull(d *directorypb.Directory, reference string, ready *directorypb.Build) bool {
+	_, err := name.NewDigest(reference)
+	isTag := err != nil
+	return isTag || d.Regions[ready.Region] == nil || d.LeaseStatuses[ready.Region].GetDown()
 }
