@@ -47,7 +47,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools c
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
-.PHONY: host qemu chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
+.PHONY: host qemu buildah chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: $(EXTRAS)
 .PHONY: demo-sdk sdks frameworks suites mcp registry languages seaweedfs promtool old-release
 
@@ -85,7 +85,7 @@ test:
 
 # Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
 test-long: dist
-	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites
+	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites buildah
 	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
 	@$(MAKE) --no-print-directory sim-mutants
@@ -165,6 +165,9 @@ host:
 
 qemu: host
 	@deploy/host-packages.sh --qemu
+
+buildah: host
+	@deploy/host-packages.sh --buildah
 
 chromium: host
 	@deploy/host-packages.sh --chromium

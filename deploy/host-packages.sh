@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what building needs on this host, if anything is missing. With --qemu,
 # also what testing the microVMs' guest needs; with --chromium, what testing the console
-# needs; with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
+# needs; with --buildah, what Dockerfiles' results are compared with;
+# with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
 # With --go it only checks for Go.
 set -euo pipefail
 
@@ -33,6 +34,10 @@ case $* in
 --chromium)
 	need chromium command -v chromium
 	need fonts-dejavu-core test -e /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
+	;;
+--buildah)
+	need buildah command -v buildah
+	need runc command -v runc
 	;;
 --strace) need strace command -v strace ;;
 "--cross arm64") need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc ;;

@@ -36,7 +36,10 @@ func (j *build) loadBase() (err error) {
 			return fmt.Errorf("reading the image archive: %w", err)
 		}
 	default:
-		j.stage, err = j.loadTemplate(j.currentRequest().Base)
+		request := j.currentRequest()
+		base := proto.CloneOf(request.Built.Template.Spec) // it says which installed image the template has
+		base.Image = request.Base
+		j.stage, err = j.loadTemplate(base)
 		return err
 	}
 	if j.recipe.ImageDefaults {
@@ -44,7 +47,7 @@ func (j *build) loadBase() (err error) {
 	}
 	j.noteLeftOut(j.stage.config, j.recipe.ImageDefaults)
 	if err := provision(j.stage.image.Tree); err != nil {
-		return fmt.Errorf("making the image fit for a sandbox: %w", err)
+		return err
 	}
 	return j.checkVariables()
 }
@@ -74,17 +77,15 @@ func (j *build) noteLeftOut(config v1.Config, keepsDefaults bool) {
 	}
 }
 
-// loadTemplate takes nil for the installed image that the build's spec names.
-func (j *build) loadTemplate(base *directorypb.Image) (*stage, error) {
-	spec := proto.CloneOf(j.currentRequest().Built.Template.Spec)
-	spec.Image = base
+// loadTemplate reads the image that a template's spec names.
+func (j *build) loadTemplate(spec *directorypb.MachineSpec) (*stage, error) {
 	m, err := openImage(j.ctx, j.cfg, j.recipe.Tenant, j.log, spec)
 	if err != nil {
 		return nil, err
 	}
 	s := newStage(j.own(m))
-	s.lineage = base.GetId()
-	if base == nil {
+	s.lineage = spec.Image.GetId()
+	if spec.Image == nil {
 		s.lineage, err = j.cfg.Host.Kept().RootFor(spec)
 		return s, err
 	}
@@ -122,20 +123,43 @@ func (s *stage) useConfig(config *v1.ConfigFile, layers int) error {
 
 // provision adds what the daemon and E2B's clients expect of an image.
 func provision(tree *rootfs.Tree) error {
-	var err error
-	for _, dir := range []string{"/etc", "/proc", "/sys", "/dev", guestpb.MountPoint} {
-		err = errors.Join(err, tree.Mkdir(dir, rootfs.Attributes{Permissions: 0o755}))
-	}
-	// gVisor would put an empty /tmp in memory.
-	for _, dir := range []string{"/tmp", "/tmp/.X11-unix"} {
-		err = errors.Join(err, tree.Mkdir(dir, rootfs.Attributes{Permissions: 0o1777}))
-	}
 	root := treeRoot{tree}
-	return errors.Join(err, account.Add(root, "root"), account.Add(root, account.Default),
-		root.Write("/etc/hostname", []byte("sandbox\n"), 0o644, 0, 0),
-		root.Write("/etc/hosts", []byte("127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n"), 0o644, 0, 0),
+	err := errors.Join(
+		tree.Mkdir("/etc", rootfs.Attributes{Permissions: 0o755}),
+		tree.Mkdir("/tmp", rootfs.Attributes{Permissions: 0o1777}),
+		addMountPoints(tree),
+		addHostname(tree),
+		account.Add(root, "root"),
+		account.Add(root, account.Default),
 		// It takes effect if the image has sudo, or a step installs it.
 		root.Write("/etc/sudoers.d/user", []byte(account.Default+" ALL=(ALL:ALL) NOPASSWD: ALL\n"), 0o440, 0, 0))
+	if err != nil {
+		return fmt.Errorf("making the image fit for a sandbox: %w", err)
+	}
+	return nil
+}
+
+// mountPoints are the directories that a runtime needs. gVisor would put an empty /tmp in memory.
+var mountPoints = []string{"/proc", "/sys", "/dev", guestpb.MountPoint, "/tmp", "/tmp/.X11-unix"}
+
+func addMountPoints(tree *rootfs.Tree) (err error) {
+	for _, dir := range mountPoints {
+		attributes := rootfs.Attributes{Permissions: 0o755}
+		if strings.HasPrefix(dir, "/tmp") {
+			attributes.Permissions = 0o1777
+		}
+		if !tree.Lstat(dir).IsDir() {
+			err = errors.Join(err, tree.Mkdir(dir, attributes))
+		}
+	}
+	return err
+}
+
+func addHostname(tree *rootfs.Tree) error {
+	public := rootfs.Attributes{Permissions: 0o644}
+	return errors.Join(
+		tree.WriteFile("/etc/hostname", []byte("sandbox\n"), public),
+		tree.WriteFile("/etc/hosts", []byte("127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n"), public))
 }
 
 // treeRoot implements account.Root.

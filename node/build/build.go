@@ -2,23 +2,16 @@ package build
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 )
-
-// stepsDiskMB is the least disk that steps have, however little the template's sandboxes do.
-const stepsDiskMB = maxBytes >> 20
 
 // A build is one run of a recipe.
 type build struct {
@@ -31,9 +24,9 @@ type build struct {
 	outcome *directorypb.Outcome
 
 	requestMu sync.Mutex
-	request   *nodepb.RunBuild       // the leader's latest
-	sandbox   *instance.BuildMachine // nil until a step is not in the cache
-	pulled    map[string]string      // images' digests, by their references
+	request   *nodepb.RunBuild  // the leader's latest
+	sandbox   *sandbox          // nil until a step is not in the cache
+	pulled    map[string]string // images' digests, by their references
 
 	stage    *stage            // the one that steps change
 	args     map[string]string // variables that only steps see
@@ -61,6 +54,7 @@ func (j *build) currentRequest() *nodepb.RunBuild {
 
 func (j *build) run() error {
 	defer func() {
+		j.endSandbox()
 		for _, cleanup := range slices.Backward(j.cleanups) {
 			cleanup()
 		}
@@ -85,17 +79,13 @@ func (j *build) run() error {
 
 func (j *build) makeImage(image *directorypb.Image) error {
 	j.log.enter(buildpb.PhaseBase)
-	if err := j.loadBase(); err != nil {
+	makeStage := j.takeSteps
+	if j.recipe.Dockerfile != nil {
+		makeStage = j.buildDockerfile
+	}
+	if err := makeStage(); err != nil {
 		return err
 	}
-	for i, step := range j.recipe.Steps {
-		j.log.enter(strconv.Itoa(i + 1))
-		if err := j.take(step, fmt.Sprintf("[%d/%d]", i+1, len(j.recipe.Steps))); err != nil {
-			return err
-		}
-	}
-	j.log.enter(buildpb.PhaseFinalize)
-	j.endSandbox()
 	if err := j.finalize(); err != nil {
 		return err
 	}
@@ -118,46 +108,6 @@ func (j *build) prepare() error {
 		j.log.note(levelInfo, "Running the start command: %s", j.stage.settings.StartCommand)
 	}
 	return j.cfg.Pool.Prepare(j.ctx, j.currentRequest().Built, j.log)
-}
-
-// variables are those that a step sees. As in a Dockerfile, ENV wins over ARG.
-func (j *build) variables() map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, j.args)
-	maps.Copy(all, j.stage.settings.Env)
-	return all
-}
-
-// boot returns the sandbox whose files are those of the tree.
-func (j *build) boot() (*instance.BuildMachine, error) {
-	if j.sandbox != nil {
-		return j.sandbox, nil
-	}
-	root, err := j.stage.image.Bootable(j.ctx)
-	if err != nil {
-		return nil, err
-	}
-	spec := j.currentRequest().Built.Template.Spec
-	forSteps := &directorypb.MachineSpec{Cpus: spec.Cpus, MemoryMb: spec.MemoryMb, DiskMb: max(spec.DiskMb, stepsDiskMB)}
-	in, err := j.cfg.Host.BootForSteps(j.ctx, forSteps, root)
-	if err != nil {
-		return nil, fmt.Errorf("booting the image: %w", err)
-	}
-	j.cleanups = append(j.cleanups, j.endSandbox)
-	go in.WatchMemory(j.ctx)
-	j.requestMu.Lock()
-	defer j.requestMu.Unlock()
-	j.sandbox = in
-	return in, in.OpenFor(j.request.Built)
-}
-
-func (j *build) endSandbox() {
-	j.requestMu.Lock()
-	defer j.requestMu.Unlock()
-	if j.sandbox != nil {
-		j.sandbox.Destroy()
-		j.sandbox = nil
-	}
 }
 
 // own closes an image when the build ends.

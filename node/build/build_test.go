@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,7 +27,8 @@ func TestVariables(t *testing.T) {
 		{`/x:$PATH`, true, "/x:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
 		{`${NONE:-/tmp}`, true, "/tmp"},
 		{`$BIG$BIG$BIG`, true, "ENV: its variables come to more than 256 KiB"},
-		{`${BIG//x/$BIG}`, true, "ENV: ${NAME/OLD/NEW} is not supported; do that in a RUN step"},
+		{`${BIG//x/$BIG}`, true, "ENV: its variables come to more than 256 KiB"},
+		{`${A// /-}`, true, "a-b"},
 	} {
 		step, err := expand(&buildpb.Step{Type: buildpb.StepEnv, Args: []string{"$A", c.word}, Quoted: c.quoted}, variables)
 		if err != nil && err.Error() != c.want || err == nil && (step.Args[0] != "$A" || step.Args[1] != c.want) {
@@ -81,5 +83,20 @@ func TestAnUploadThatIsCutShortLeavesTheLastOne(t *testing.T) {
 	defer kept.Close()
 	if text, _ := io.ReadAll(kept); string(text) != "contents" || b.get(t.Context(), "other") != nil {
 		t.Errorf("%q", text)
+	}
+}
+
+func TestASecretIsMaskedHoweverItArrives(t *testing.T) {
+	const output = "token=open sesame!\n{\nsecond line\nopen"
+	for size := 1; size <= len(output); size++ {
+		var shown bytes.Buffer
+		m := newMask(&shown, map[string][]byte{"a": []byte("open sesame\n"), "b": []byte("{\r\n  second line\r\n}")})
+		for part := range slices.Chunk([]byte(output), size) {
+			_, _ = m.Write(part)
+		}
+		m.Flush()
+		if shown.String() != "token=***!\n{\n***\nopen" {
+			t.Errorf("in parts of %d: %q", size, &shown)
+		}
 	}
 }

@@ -13,16 +13,25 @@ import (
 	"skerry.dev/skerry/proto/buildpb"
 )
 
+// useCommands takes those of a recipe, where "" keeps the stage's.
+func (s *stage) useCommands(start, ready string) {
+	if start != "" {
+		s.setStart(start, nil)
+	}
+	if ready != "" {
+		s.settings.ReadyCommand, s.settings.ReadyArgs = ready, nil
+	}
+}
+
+// setStart also drops the ready command, which was for another.
+func (s *stage) setStart(command string, args []string) {
+	s.settings.StartCommand, s.settings.StartArgs = command, args
+	s.settings.ReadyCommand, s.settings.ReadyArgs = "", nil
+}
+
 // finalize makes the last stage a template, whose defaults work whatever its steps have removed.
 func (j *build) finalize() error {
 	s := j.stage
-	if j.recipe.StartCommand != "" { // the base's ready command was for another
-		s.settings.StartCommand = j.recipe.StartCommand
-		s.settings.ReadyCommand = ""
-	}
-	if j.recipe.ReadyCommand != "" {
-		s.settings.ReadyCommand = j.recipe.ReadyCommand
-	}
 	user, err := s.makeUser(cmp.Or(s.settings.User, account.Default), s.settings.Group)
 	if err != nil {
 		return fmt.Errorf("the template's user: %w", err)

@@ -203,13 +203,8 @@ func skipsCache(recipe *buildpb.Recipe) bool {
 
 // uploadsOf returns the keys of the uploads that a recipe names.
 func uploadsOf(recipe *buildpb.Recipe) (keys []string) {
-	if recipe.Archive != "" {
-		keys = append(keys, uploadKey(recipe.Tenant, recipe.Archive))
-	}
-	for _, step := range recipe.Steps {
-		if step.FilesHash != "" {
-			keys = append(keys, uploadKey(recipe.Tenant, step.FilesHash))
-		}
+	for _, hash := range recipe.Uploads() {
+		keys = append(keys, uploadKey(recipe.Tenant, hash))
 	}
 	return keys
 }

@@ -14,9 +14,9 @@ import (
 // recipes keeps those of queued builds for the next agent, in a file for each build.
 type recipes struct{ dir string }
 
-// keep never stores a registry's credentials, so a build that has those does not outlast the agent.
+// keep never stores secrets or a registry's credentials, so a build that has those does not outlast the agent.
 func (s recipes) keep(id, joins string, recipe *buildpb.Recipe) error {
-	if recipe.Username != "" || recipe.Password != "" {
+	if recipe.HasSecrets() {
 		return nil
 	}
 	return stored.Write(filepath.Join(s.dir, id), &buildpb.Queued{Format: buildpb.Format, Recipe: recipe, Joins: joins})

@@ -81,7 +81,7 @@ func (j *build) find(ctx context.Context, client *registry.Client, reference str
 		return nil, err
 	}
 	var login *authn.Basic
-	if j.recipe.Username != "" {
+	if j.recipe.HasCredentialsFor(ref.Context().RegistryStr()) {
 		login = &authn.Basic{Username: j.recipe.Username, Password: j.recipe.Password}
 	}
 	return client.Find(ctx, ref, login)

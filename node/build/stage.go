@@ -2,6 +2,7 @@ package build
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,6 +30,13 @@ type stage struct {
 
 func newStage(m *image) *stage {
 	return &stage{image: m, settings: &buildpb.Settings{Format: buildpb.Format, Env: map[string]string{}}}
+}
+
+// noteChange is for a change of the files that no layer records.
+func (s *stage) noteChange(what ...string) { s.lineage = digest(s.lineage, digest(what...)) }
+
+func digest(parts ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
 // useImageDefaults takes the user and the directory that the container image names.
@@ -79,8 +87,11 @@ func (s *stage) readTable(name string) (*bytes.Reader, error) {
 
 // makeUser is findUser, for a user who is added if need be.
 func (s *stage) makeUser(name, group string) (*user.ExecUser, error) {
-	if err := account.Add(treeRoot{s.image.Tree}, name); err != nil {
-		return nil, err
+	if root := (treeRoot{s.image.Tree}); !account.Has(root, name) {
+		s.noteChange("user", name)
+		if err := account.Add(root, name); err != nil {
+			return nil, err
+		}
 	}
 	return s.findUser(name, group)
 }
@@ -97,5 +108,6 @@ func (s *stage) makeDirectory(dir string, owner *user.ExecUser) error {
 	if err := s.makeDirectory(path.Dir(dir), owner); err != nil {
 		return err
 	}
+	s.noteChange("directory", dir, strconv.Itoa(owner.Uid), strconv.Itoa(owner.Gid))
 	return tree.Mkdir(dir, rootfs.Attributes{Permissions: 0o755, UID: uint32(owner.Uid), GID: uint32(owner.Gid)})
 }

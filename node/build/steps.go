@@ -2,11 +2,11 @@ package build
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"path"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -14,6 +14,31 @@ import (
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/proto/buildpb"
 )
+
+// takeSteps follows a recipe by the rules of E2B's SDKs.
+func (j *build) takeSteps() error {
+	if err := j.loadBase(); err != nil {
+		return err
+	}
+	for i, step := range j.recipe.Steps {
+		j.log.enter(strconv.Itoa(i + 1))
+		if err := j.take(step, fmt.Sprintf("[%d/%d]", i+1, len(j.recipe.Steps))); err != nil {
+			return err
+		}
+	}
+	j.log.enter(buildpb.PhaseFinalize)
+	j.endSandbox()
+	j.stage.useCommands(j.recipe.StartCommand, j.recipe.ReadyCommand)
+	return nil
+}
+
+// variables are those that a step sees. ENV wins over ARG.
+func (j *build) variables() map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, j.args)
+	maps.Copy(all, j.stage.settings.Env)
+	return all
+}
 
 // take takes one step. label starts its line in the log.
 func (j *build) take(step *buildpb.Step, label string) error {
@@ -107,46 +132,19 @@ func (j *build) checkVariables() error {
 	return nil
 }
 
-// act takes a step's changes from the cache, or else from the sandbox.
+// act has the sandbox carry out a step, unless that is in the cache.
 func (j *build) act(action *buildpb.Action, filesHash, shown string) error {
-	text, _ := proto.MarshalOptions{Deterministic: true}.Marshal(action) // it has been through protobuf before
-	inputs := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.stage.lineage, filesHash, text))
-	key := fmt.Sprintf("step %s/%x", j.recipe.Tenant, inputs)
-	var layer *blob
-	if j.sandbox == nil && !j.forced {
-		layer = j.blobs.get(j.ctx, key)
-	}
-	if layer != nil {
-		j.log.note(levelInfo, "CACHED %s", shown)
-	} else {
-		j.log.note(levelInfo, "%s", shown)
-		var err error
-		if layer, err = j.actInSandbox(action, filesHash, key); err != nil {
-			return err
+	return j.changeInSandbox(shown, []string{filesHash, describe(action)}, func(in *sandbox) error {
+		if action.GetCopy() == nil {
+			return in.Act(j.ctx, action, nil, j.log)
 		}
-	}
-	j.stage.lineage = layer.id
-	return j.stage.image.Apply(j.ctx, layer)
-}
-
-func (j *build) actInSandbox(action *buildpb.Action, filesHash, key string) (*blob, error) {
-	var files io.Reader
-	if action.GetCopy() != nil {
 		upload, err := j.upload(filesHash)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		defer upload.Close()
-		files = upload
-	}
-	in, err := j.boot()
-	if err != nil {
-		return nil, err
-	}
-	if err := in.Act(j.ctx, action, files, j.log); err != nil {
-		return nil, err
-	}
-	return j.blobs.put(j.ctx, key, func(w io.Writer) error { return in.Layer(j.ctx, w) })
+		return in.Act(j.ctx, action, upload, j.log)
+	})
 }
 
 func (j *build) upload(hash string) (*blob, error) {

@@ -51,6 +51,9 @@ func (j *build) inputs() []byte {
 	recipe := proto.CloneOf(j.recipe)
 	recipe.Username = ""
 	recipe.Password = ""
+	for id := range recipe.Dockerfile.GetSecrets() { // the digest is stored, and a short secret could be guessed from it
+		recipe.Dockerfile.Secrets[id] = nil
+	}
 	recipe.PreviousInputs = nil
 	recipe.PreviousPulled = nil
 	recipe.PreviousImage = ""

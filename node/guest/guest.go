@@ -61,10 +61,7 @@ type Kernel interface {
 // NewHandler returns all of the daemon's routes. It trusts its callers: the
 // node checks tokens, and keeps clients away from the Control service.
 func NewHandler(config Config) (http.Handler, error) {
-	interpreter, err := newInterpreter(config)
-	if err != nil {
-		return nil, err
-	}
+	interpreter := newInterpreter(config)
 	commands := command.NewService(config.Spawner, config.Accounts)
 
 	mux := clientRoutes(commands, files.NewService(config.Accounts))
@@ -95,10 +92,12 @@ func clientRoutes(commands *command.Service, filesystem *files.Service) *http.Se
 	return mux
 }
 
-func newInterpreter(config Config) (*interp.Service, error) {
+const nobody = 65534
+
+func newInterpreter(config Config) *interp.Service {
 	user, err := config.Accounts.Lookup("")
-	if err != nil {
-		return nil, err
+	if err != nil { // an image that a Dockerfile is still building may have no users
+		user = account.User{Name: "nobody", Home: "/", UID: nobody, GID: nobody}
 	}
 	return interp.New(interp.Config{
 		Start: func(cmd *exec.Cmd) (interp.Process, error) {
@@ -110,5 +109,5 @@ func newInterpreter(config Config) (*interp.Service, error) {
 		},
 		User: interp.User{Name: user.Name, Home: user.Home, UID: user.UID, GID: user.GID, Groups: user.Groups},
 		Env:  user.Environ(),
-	}), nil
+	})
 }

@@ -94,7 +94,7 @@ func (b *BuildMachine) start(ctx context.Context, settings *buildpb.Settings, ou
 	} else {
 		watchers.Go(func() {
 			onBegun := sync.OnceFunc(func() { close(begun) })
-			if err := b.follow(ctx, settings.StartCommand, onBegun, output); err != nil {
+			if err := b.follow(ctx, startConfig(settings), onBegun, output); err != nil {
 				fail(fmt.Errorf("the start command failed: %w", err))
 			}
 		})
@@ -103,16 +103,17 @@ func (b *BuildMachine) start(ctx context.Context, settings *buildpb.Settings, ou
 	case <-begun:
 	case <-ctx.Done():
 	}
-	return b.awaitReady(ctx, settings.ReadyCommand, output)
+	return b.awaitReady(ctx, settings, output)
 }
 
 // awaitReady repeats the ready command until it succeeds. If there is none, it only waits a moment.
-func (b *BuildMachine) awaitReady(ctx context.Context, command string, output io.Writer) error {
+func (b *BuildMachine) awaitReady(ctx context.Context, settings *buildpb.Settings, output io.Writer) error {
+	command := settings.ReadyCommand
 	pause := readyRetry
 	if command == "" {
 		pause = startGrace
 	}
-	action := &buildpb.Action{Kind: &buildpb.Action_Run{Run: command}}
+	action := &buildpb.Action{Kind: &buildpb.Action_Run{Run: command}, RunArgs: settings.ReadyArgs}
 	for {
 		select {
 		case <-ctx.Done():
@@ -128,8 +129,15 @@ func (b *BuildMachine) awaitReady(ctx context.Context, command string, output io
 	}
 }
 
+func startConfig(settings *buildpb.Settings) *processpb.Config {
+	if args := settings.StartArgs; len(args) > 0 {
+		return &processpb.Config{Cmd: args[0], Args: args[1:]}
+	}
+	return &processpb.Config{Cmd: "/bin/bash", Args: []string{"-l", "-c", settings.StartCommand}}
+}
+
 // follow runs a command as a client would, so that a sandbox lists it and has its output.
-func (b *BuildMachine) follow(ctx context.Context, command string, begun func(), output io.Writer) error {
+func (b *BuildMachine) follow(ctx context.Context, command *processpb.Config, begun func(), output io.Writer) error {
 	client := processpb.NewProcessClient(relay.Client{Transport: b.in.Guest()}, guestclient.URL,
 		connect.WithReadMaxBytes(maxEventBytes), connect.WithAcceptCompression("gzip", nil, nil))
 	// A deadline would go with the call, and end the command.
@@ -137,7 +145,7 @@ func (b *BuildMachine) follow(ctx context.Context, command string, begun func(),
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	events, err := client.Start(call, &processpb.StartRequest{
-		Process: &processpb.Config{Cmd: "/bin/bash", Args: []string{"-l", "-c", command}},
+		Process: command,
 		Tag:     new("start_cmd"),
 		Stdin:   new(false),
 	})

@@ -10,12 +10,8 @@ import (
 
 // Of a file's extended attributes, an image keeps only its capabilities, as Docker's builds do.
 
-const (
-	// capabilityRecord is their key among a tar header's PAX records.
-	capabilityRecord = "SCHILY.xattr.security.capability"
-	// capabilityName follows the prefix erofs.XattrSecurity.
-	capabilityName = "capability"
-)
+// capabilityName follows the prefix erofs.XattrSecurity.
+const capabilityName = "capability"
 
 // isCapability reports whether a value has the size of the revision that its fourth byte names.
 // A program with any other could not be run.

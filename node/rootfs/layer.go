@@ -60,7 +60,7 @@ func (t *Tree) add(h *tar.Header, data *io.SectionReader) error {
 	case tar.TypeReg:
 		n.mode |= unix.S_IFREG
 		n.data = data
-		n.capability = strings.Clone(h.PAXRecords[capabilityRecord])
+		n.capability = strings.Clone(h.PAXRecords[buildpb.CapabilityRecord])
 		if n.capability != "" && !isCapability(n.capability) {
 			return refuse("has file capabilities in no known form")
 		}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/buildpb"
 )
 
 // bindService is cap_net_bind_service=ep.
@@ -35,7 +37,7 @@ func layer(t *testing.T, entries ...string) *io.SectionReader {
 			h.Name, h.Size, h.Typeflag, contents = name, int64(len(text)), tar.TypeReg, text
 		}
 		if strings.HasSuffix(h.Name, "+") {
-			h.PAXRecords = map[string]string{capabilityRecord: bindService}
+			h.PAXRecords = map[string]string{buildpb.CapabilityRecord: bindService}
 		}
 		check(t, w.WriteHeader(h))
 		_, _ = io.WriteString(w, contents)
@@ -123,7 +125,7 @@ func TestALayerThatIsCutShortIsRefused(t *testing.T) {
 }
 
 func TestCapabilitiesInNoKnownFormAreRefused(t *testing.T) {
-	header := &tar.Header{Name: "ping", Typeflag: tar.TypeReg, PAXRecords: map[string]string{capabilityRecord: "all"}}
+	header := &tar.Header{Name: "ping", Typeflag: tar.TypeReg, PAXRecords: map[string]string{buildpb.CapabilityRecord: "all"}}
 	if err := New().add(header, nil); err == nil || !strings.Contains(err.Error(), "ping") {
 		t.Error(err)
 	}

@@ -52,18 +52,38 @@ type FileUpload struct {
 	URL     string `json:"url"`
 }
 
-// Recipe starts a build. It has one of the three sources.
+// Recipe starts a build. It has one of the three sources, or else a Dockerfile.
 type Recipe struct {
 	FromImage    string `json:"fromImage,omitempty"`
 	FromTemplate string `json:"fromTemplate,omitempty"`
 	// FromArchive is the hash of an upload.
 	FromArchive       string    `json:"fromArchive,omitempty"`
 	FromImageRegistry *Registry `json:"fromImageRegistry,omitempty"`
+	// ImageDefaults keeps the user and the directory that an image or an archive names.
+	ImageDefaults bool `json:"imageDefaults,omitempty"`
+	// Dockerfile takes the place of the source and the steps.
+	Dockerfile *Dockerfile `json:"dockerfile,omitempty"`
 	// Force takes no step from the cache.
 	Force    bool   `json:"force,omitempty"`
 	Steps    []Step `json:"steps,omitempty"`
 	StartCmd string `json:"startCmd,omitempty"`
 	ReadyCmd string `json:"readyCmd,omitempty"`
+}
+
+// Dockerfile is built by Docker's rules.
+type Dockerfile struct {
+	Text string `json:"text"`
+	// Target names the stage that becomes the template. Empty means the last.
+	Target string `json:"target,omitempty"`
+	// Args are the values for ARG.
+	Args map[string]string `json:"args,omitempty"`
+	// Files are the hashes of uploads, by the path or pattern in the context that each has.
+	// The one for "." serves all that have none of their own.
+	Files map[string]string `json:"files,omitempty"`
+	// Secrets are for RUN --mount=type=secret, by their IDs. They are never stored.
+	Secrets map[string][]byte `json:"secrets,omitempty"`
+	// Registry is the host that FromImageRegistry is for. It is needed only if that is not clear.
+	Registry string `json:"registry,omitempty"`
 }
 
 // Registry holds the credentials for an image.
@@ -125,7 +145,7 @@ type BuildLogLine struct {
 // BuildFailure says why a build has failed.
 type BuildFailure struct {
 	Message string `json:"message"`
-	// Step is "base", a number from 1, or "finalize".
+	// Step is "base", a number from 1, or "finalize". For a Dockerfile, the number is a line's.
 	Step string `json:"step,omitempty"`
 }
 

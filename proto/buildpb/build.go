@@ -5,6 +5,7 @@ package buildpb
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -24,6 +25,9 @@ const (
 	StepArg     = "ARG"
 	StepWorkdir = "WORKDIR"
 	StepUser    = "USER"
+	// StepDockerfile is the only step of a recipe that has a Dockerfile. Release 33eca20 refuses it,
+	// and would otherwise build nothing and call that a success.
+	StepDockerfile = "DOCKERFILE"
 )
 
 // What a log line or a failure belongs to, beside the numbered steps.
@@ -56,6 +60,15 @@ const (
 // WhiteoutPrefix starts the name of a layer's entry that removes a file.
 const WhiteoutPrefix = ".wh."
 
+// A file's capabilities are in an extended attribute, which a layer has in a PAX record.
+const (
+	CapabilityAttribute = "security.capability"
+	CapabilityRecord    = "SCHILY.xattr." + CapabilityAttribute
+)
+
+// MountedName is the file or directory that is mounted, in the archive of a Mount.
+const MountedName = "mounted"
+
 // SettingsFile is where an image has its Settings.
 const SettingsFile = "/etc/skerry/template.json"
 
@@ -83,6 +96,25 @@ func CheckHash(hash string) error {
 		return fmt.Errorf("the hash of files must be 1 to 128 letters, digits, - and _, not %.80q", hash)
 	}
 	return nil
+}
+
+// HasSecrets reports whether the recipe must stay off every disk.
+func (r *Recipe) HasSecrets() bool {
+	return r.Username != "" || r.Password != "" || len(r.Dockerfile.GetSecrets()) > 0
+}
+
+// HasCredentialsFor reports whether the recipe's username and password may be given to a registry.
+func (r *Recipe) HasCredentialsFor(host string) bool {
+	return r.Username != "" && (r.Dockerfile == nil || r.Dockerfile.Registry == host)
+}
+
+// Uploads returns the hashes of all that the recipe needs.
+func (r *Recipe) Uploads() []string {
+	hashes := append(slices.Collect(maps.Values(r.Dockerfile.GetFiles())), r.Archive)
+	for _, step := range r.Steps {
+		hashes = append(hashes, step.FilesHash)
+	}
+	return slices.DeleteFunc(hashes, func(hash string) bool { return hash == "" })
 }
 
 // Arg returns "" for an argument that is left out.

@@ -38,6 +38,8 @@ type Recipe struct {
 	ReadyCommand string  `protobuf:"bytes,8,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
 	// The image's own user and directory become the template's, as in Docker, in place of E2B's.
 	ImageDefaults bool `protobuf:"varint,70,opt,name=image_defaults,json=imageDefaults,proto3" json:"image_defaults,omitempty"`
+	// It takes the place of the source and the steps.
+	Dockerfile *Dockerfile `protobuf:"bytes,71,opt,name=dockerfile,proto3" json:"dockerfile,omitempty"`
 	// A digest of what the directory says of the build, such as its size and its base. Builds whose
 	// recipes are the same, with this, are identical. Release 33eca20 leaves it out.
 	Context []byte `protobuf:"bytes,80,opt,name=context,proto3" json:"context,omitempty"`
@@ -143,6 +145,13 @@ func (x *Recipe) GetImageDefaults() bool {
 	return false
 }
 
+func (x *Recipe) GetDockerfile() *Dockerfile {
+	if x != nil {
+		return x.Dockerfile
+	}
+	return nil
+}
+
 func (x *Recipe) GetContext() []byte {
 	if x != nil {
 		return x.Context
@@ -171,6 +180,102 @@ func (x *Recipe) GetPreviousImage() string {
 	return ""
 }
 
+type Dockerfile struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Text   string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Target string                 `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Args   map[string]string      `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The hashes of uploads, by the source in the context that each has.
+	Files   map[string]string `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Secrets map[string][]byte `protobuf:"bytes,5,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Templates, by the references that stand for them. Each is a directory's MachineSpec, in bytes
+	// so that the guest need not import that.
+	Templates map[string][]byte `protobuf:"bytes,6,rep,name=templates,proto3" json:"templates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The only registry that is given the recipe's credentials.
+	Registry      string `protobuf:"bytes,7,opt,name=registry,proto3" json:"registry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dockerfile) Reset() {
+	*x = Dockerfile{}
+	mi := &file_buildpb_build_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dockerfile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dockerfile) ProtoMessage() {}
+
+func (x *Dockerfile) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dockerfile.ProtoReflect.Descriptor instead.
+func (*Dockerfile) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Dockerfile) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Dockerfile) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Dockerfile) GetArgs() map[string]string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Dockerfile) GetFiles() map[string]string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Dockerfile) GetSecrets() map[string][]byte {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Dockerfile) GetTemplates() map[string][]byte {
+	if x != nil {
+		return x.Templates
+	}
+	return nil
+}
+
+func (x *Dockerfile) GetRegistry() string {
+	if x != nil {
+		return x.Registry
+	}
+	return ""
+}
+
 // Accepted is a node's answer to a recipe.
 type Accepted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -184,7 +289,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_buildpb_build_proto_msgTypes[1]
+	mi := &file_buildpb_build_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -196,7 +301,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[1]
+	mi := &file_buildpb_build_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -209,7 +314,7 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{1}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Accepted) GetQueued() bool {
@@ -226,7 +331,7 @@ func (x *Accepted) GetJoins() string {
 	return ""
 }
 
-// Queued is stored by a node for each build that has not had its turn, unless its recipe has credentials.
+// Queued is stored by a node for each build that has not had its turn, unless its recipe has secrets.
 type Queued struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -239,7 +344,7 @@ type Queued struct {
 
 func (x *Queued) Reset() {
 	*x = Queued{}
-	mi := &file_buildpb_build_proto_msgTypes[2]
+	mi := &file_buildpb_build_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -251,7 +356,7 @@ func (x *Queued) String() string {
 func (*Queued) ProtoMessage() {}
 
 func (x *Queued) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[2]
+	mi := &file_buildpb_build_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -264,7 +369,7 @@ func (x *Queued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queued.ProtoReflect.Descriptor instead.
 func (*Queued) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{2}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Queued) GetFormat() uint32 {
@@ -303,7 +408,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_buildpb_build_proto_msgTypes[3]
+	mi := &file_buildpb_build_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +420,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[3]
+	mi := &file_buildpb_build_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +433,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{3}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Step) GetType() string {
@@ -377,14 +482,17 @@ type Settings struct {
 	StartCommand string            `protobuf:"bytes,5,opt,name=start_command,json=startCommand,proto3" json:"start_command,omitempty"`
 	ReadyCommand string            `protobuf:"bytes,6,opt,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
 	// The user's group, by name or number. Empty means the user's own.
-	Group         string `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
+	Group string `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
+	// A Dockerfile's commands, which need no shell. The texts above then say the same to one.
+	StartArgs     []string `protobuf:"bytes,8,rep,name=start_args,json=startArgs,proto3" json:"start_args,omitempty"`
+	ReadyArgs     []string `protobuf:"bytes,9,rep,name=ready_args,json=readyArgs,proto3" json:"ready_args,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_buildpb_build_proto_msgTypes[4]
+	mi := &file_buildpb_build_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -396,7 +504,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[4]
+	mi := &file_buildpb_build_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -409,7 +517,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{4}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Settings) GetFormat() uint32 {
@@ -461,6 +569,20 @@ func (x *Settings) GetGroup() string {
 	return ""
 }
 
+func (x *Settings) GetStartArgs() []string {
+	if x != nil {
+		return x.StartArgs
+	}
+	return nil
+}
+
+func (x *Settings) GetReadyArgs() []string {
+	if x != nil {
+		return x.ReadyArgs
+	}
+	return nil
+}
+
 // Action is what a guest is to do. The files of a copy follow it, as a tar stream.
 type Action struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -473,14 +595,19 @@ type Action struct {
 	//	*Action_Copy
 	//	*Action_MakeUser
 	//	*Action_MakeWorkdir
-	Kind          isAction_Kind `protobuf_oneof:"kind"`
+	//	*Action_Command
+	//	*Action_Fill
+	//	*Action_Drain
+	Kind isAction_Kind `protobuf_oneof:"kind"`
+	// What run says, for no shell to read. It may be empty.
+	RunArgs       []string `protobuf:"bytes,11,rep,name=run_args,json=runArgs,proto3" json:"run_args,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_buildpb_build_proto_msgTypes[5]
+	mi := &file_buildpb_build_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +619,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[5]
+	mi := &file_buildpb_build_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +632,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{5}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Action) GetUser() string {
@@ -572,6 +699,40 @@ func (x *Action) GetMakeWorkdir() bool {
 	return false
 }
 
+func (x *Action) GetCommand() *Command {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
+func (x *Action) GetFill() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_Fill); ok {
+			return x.Fill
+		}
+	}
+	return 0
+}
+
+func (x *Action) GetDrain() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_Drain); ok {
+			return x.Drain
+		}
+	}
+	return 0
+}
+
+func (x *Action) GetRunArgs() []string {
+	if x != nil {
+		return x.RunArgs
+	}
+	return nil
+}
+
 type isAction_Kind interface {
 	isAction_Kind()
 }
@@ -594,6 +755,20 @@ type Action_MakeWorkdir struct {
 	MakeWorkdir bool `protobuf:"varint,7,opt,name=make_workdir,json=makeWorkdir,proto3,oneof"`
 }
 
+type Action_Command struct {
+	Command *Command `protobuf:"bytes,8,opt,name=command,proto3,oneof"`
+}
+
+type Action_Fill struct {
+	// The tar stream that follows has the files of the next command's mount with this index.
+	Fill uint32 `protobuf:"varint,9,opt,name=fill,proto3,oneof"`
+}
+
+type Action_Drain struct {
+	// Answers with what the last command has left in that mount, in the same form.
+	Drain uint32 `protobuf:"varint,10,opt,name=drain,proto3,oneof"`
+}
+
 func (*Action_Run) isAction_Kind() {}
 
 func (*Action_Copy) isAction_Kind() {}
@@ -601,6 +776,168 @@ func (*Action_Copy) isAction_Kind() {}
 func (*Action_MakeUser) isAction_Kind() {}
 
 func (*Action_MakeWorkdir) isAction_Kind() {}
+
+func (*Action_Command) isAction_Kind() {}
+
+func (*Action_Fill) isAction_Kind() {}
+
+func (*Action_Drain) isAction_Kind() {}
+
+// Command is a Dockerfile's RUN. The action has its directory, and all of its variables.
+type Command struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Args   []string               `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`
+	Uid    uint32                 `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid    uint32                 `protobuf:"varint,3,opt,name=gid,proto3" json:"gid,omitempty"`
+	Groups []uint32               `protobuf:"varint,4,rep,packed,name=groups,proto3" json:"groups,omitempty"`
+	// Each comes after those that it lies in.
+	Mounts []*Mount `protobuf:"bytes,5,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// It has a network of its own, with only a loopback device.
+	Offline       bool `protobuf:"varint,6,opt,name=offline,proto3" json:"offline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_buildpb_build_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Command) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Command) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Command) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *Command) GetGroups() []uint32 {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Command) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *Command) GetOffline() bool {
+	if x != nil {
+		return x.Offline
+	}
+	return false
+}
+
+// Mount has the files that it has been filled with, unless it is a file or memory.
+type Mount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Target        string                 `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	ReadOnly      bool                   `protobuf:"varint,2,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	File          *Mount_File            `protobuf:"bytes,3,opt,name=file,proto3" json:"file,omitempty"`
+	Memory        *Mount_Memory          `protobuf:"bytes,4,opt,name=memory,proto3" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_buildpb_build_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Mount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Mount) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *Mount) GetFile() *Mount_File {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *Mount) GetMemory() *Mount_Memory {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
 
 type Copy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -617,7 +954,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_buildpb_build_proto_msgTypes[6]
+	mi := &file_buildpb_build_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +966,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[6]
+	mi := &file_buildpb_build_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +979,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{6}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Copy) GetSource() string {
@@ -684,7 +1021,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_buildpb_build_proto_msgTypes[7]
+	mi := &file_buildpb_build_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +1033,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[7]
+	mi := &file_buildpb_build_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +1046,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{7}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Log) GetFormat() uint32 {
@@ -738,7 +1075,7 @@ type Line struct {
 
 func (x *Line) Reset() {
 	*x = Line{}
-	mi := &file_buildpb_build_proto_msgTypes[8]
+	mi := &file_buildpb_build_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +1087,7 @@ func (x *Line) String() string {
 func (*Line) ProtoMessage() {}
 
 func (x *Line) ProtoReflect() protoreflect.Message {
-	mi := &file_buildpb_build_proto_msgTypes[8]
+	mi := &file_buildpb_build_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +1100,7 @@ func (x *Line) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Line.ProtoReflect.Descriptor instead.
 func (*Line) Descriptor() ([]byte, []int) {
-	return file_buildpb_build_proto_rawDescGZIP(), []int{8}
+	return file_buildpb_build_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Line) GetUnixMs() int64 {
@@ -794,11 +1131,124 @@ func (x *Line) GetStep() string {
 	return ""
 }
 
+type Mount_File struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Contents      []byte                 `protobuf:"bytes,1,opt,name=contents,proto3" json:"contents,omitempty"`
+	Mode          uint32                 `protobuf:"varint,2,opt,name=mode,proto3" json:"mode,omitempty"`
+	Uid           uint32                 `protobuf:"varint,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid           uint32                 `protobuf:"varint,4,opt,name=gid,proto3" json:"gid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount_File) Reset() {
+	*x = Mount_File{}
+	mi := &file_buildpb_build_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount_File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount_File) ProtoMessage() {}
+
+func (x *Mount_File) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount_File.ProtoReflect.Descriptor instead.
+func (*Mount_File) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *Mount_File) GetContents() []byte {
+	if x != nil {
+		return x.Contents
+	}
+	return nil
+}
+
+func (x *Mount_File) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *Mount_File) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Mount_File) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+type Mount_Memory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero leaves the size to the kernel.
+	Bytes         int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount_Memory) Reset() {
+	*x = Mount_Memory{}
+	mi := &file_buildpb_build_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount_Memory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount_Memory) ProtoMessage() {}
+
+func (x *Mount_Memory) ProtoReflect() protoreflect.Message {
+	mi := &file_buildpb_build_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount_Memory.ProtoReflect.Descriptor instead.
+func (*Mount_Memory) Descriptor() ([]byte, []int) {
+	return file_buildpb_build_proto_rawDescGZIP(), []int{8, 1}
+}
+
+func (x *Mount_Memory) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 var File_buildpb_build_proto protoreflect.FileDescriptor
 
 const file_buildpb_build_proto_rawDesc = "" +
 	"\n" +
-	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xa9\x04\n" +
+	"\x13buildpb/build.proto\x12\x0fskerry.build.v1\"\xe6\x04\n" +
 	"\x06Recipe\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1a\n" +
@@ -808,14 +1258,39 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\x05steps\x18\x06 \x03(\v2\x15.skerry.build.v1.StepR\x05steps\x12#\n" +
 	"\rstart_command\x18\a \x01(\tR\fstartCommand\x12#\n" +
 	"\rready_command\x18\b \x01(\tR\freadyCommand\x12%\n" +
-	"\x0eimage_defaults\x18F \x01(\bR\rimageDefaults\x12\x18\n" +
+	"\x0eimage_defaults\x18F \x01(\bR\rimageDefaults\x12;\n" +
+	"\n" +
+	"dockerfile\x18G \x01(\v2\x1b.skerry.build.v1.DockerfileR\n" +
+	"dockerfile\x12\x18\n" +
 	"\acontext\x18P \x01(\fR\acontext\x12'\n" +
 	"\x0fprevious_inputs\x18Q \x01(\fR\x0epreviousInputs\x12T\n" +
 	"\x0fprevious_pulled\x18R \x03(\v2+.skerry.build.v1.Recipe.PreviousPulledEntryR\x0epreviousPulled\x12%\n" +
 	"\x0eprevious_image\x18S \x01(\tR\rpreviousImage\x1aA\n" +
 	"\x13PreviousPulledEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x04\n" +
+	"\n" +
+	"Dockerfile\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x129\n" +
+	"\x04args\x18\x03 \x03(\v2%.skerry.build.v1.Dockerfile.ArgsEntryR\x04args\x12<\n" +
+	"\x05files\x18\x04 \x03(\v2&.skerry.build.v1.Dockerfile.FilesEntryR\x05files\x12B\n" +
+	"\asecrets\x18\x05 \x03(\v2(.skerry.build.v1.Dockerfile.SecretsEntryR\asecrets\x12H\n" +
+	"\ttemplates\x18\x06 \x03(\v2*.skerry.build.v1.Dockerfile.TemplatesEntryR\ttemplates\x12\x1a\n" +
+	"\bregistry\x18\a \x01(\tR\bregistry\x1a7\n" +
+	"\tArgsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a<\n" +
+	"\x0eTemplatesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"8\n" +
 	"\bAccepted\x12\x16\n" +
 	"\x06queued\x18\x01 \x01(\bR\x06queued\x12\x14\n" +
 	"\x05joins\x18\x02 \x01(\tR\x05joins\"g\n" +
@@ -829,7 +1304,7 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\n" +
 	"files_hash\x18\x03 \x01(\tR\tfilesHash\x12\x14\n" +
 	"\x05force\x18\x04 \x01(\bR\x05force\x12\x16\n" +
-	"\x06quoted\x18\x05 \x01(\bR\x06quoted\"\x9e\x02\n" +
+	"\x06quoted\x18\x05 \x01(\bR\x06quoted\"\xdc\x02\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
@@ -837,10 +1312,14 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\x03env\x18\x04 \x03(\v2\".skerry.build.v1.Settings.EnvEntryR\x03env\x12#\n" +
 	"\rstart_command\x18\x05 \x01(\tR\fstartCommand\x12#\n" +
 	"\rready_command\x18\x06 \x01(\tR\freadyCommand\x12\x14\n" +
-	"\x05group\x18\a \x01(\tR\x05group\x1a6\n" +
+	"\x05group\x18\a \x01(\tR\x05group\x12\x1d\n" +
+	"\n" +
+	"start_args\x18\b \x03(\tR\tstartArgs\x12\x1d\n" +
+	"\n" +
+	"ready_args\x18\t \x03(\tR\treadyArgs\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaf\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x03\n" +
 	"\x06Action\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
 	"\aworkdir\x18\x02 \x01(\tR\aworkdir\x122\n" +
@@ -848,11 +1327,35 @@ const file_buildpb_build_proto_rawDesc = "" +
 	"\x03run\x18\x04 \x01(\tH\x00R\x03run\x12+\n" +
 	"\x04copy\x18\x05 \x01(\v2\x15.skerry.build.v1.CopyH\x00R\x04copy\x12\x1d\n" +
 	"\tmake_user\x18\x06 \x01(\bH\x00R\bmakeUser\x12#\n" +
-	"\fmake_workdir\x18\a \x01(\bH\x00R\vmakeWorkdir\x1a6\n" +
+	"\fmake_workdir\x18\a \x01(\bH\x00R\vmakeWorkdir\x124\n" +
+	"\acommand\x18\b \x01(\v2\x18.skerry.build.v1.CommandH\x00R\acommand\x12\x14\n" +
+	"\x04fill\x18\t \x01(\rH\x00R\x04fill\x12\x16\n" +
+	"\x05drain\x18\n" +
+	" \x01(\rH\x00R\x05drain\x12\x19\n" +
+	"\brun_args\x18\v \x03(\tR\arunArgs\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
-	"\x04kind\"j\n" +
+	"\x04kind\"\xa3\x01\n" +
+	"\aCommand\x12\x12\n" +
+	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x03 \x01(\rR\x03gid\x12\x16\n" +
+	"\x06groups\x18\x04 \x03(\rR\x06groups\x12.\n" +
+	"\x06mounts\x18\x05 \x03(\v2\x16.skerry.build.v1.MountR\x06mounts\x12\x18\n" +
+	"\aoffline\x18\x06 \x01(\bR\aoffline\"\xa0\x02\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06target\x18\x01 \x01(\tR\x06target\x12\x1b\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\x12/\n" +
+	"\x04file\x18\x03 \x01(\v2\x1b.skerry.build.v1.Mount.FileR\x04file\x125\n" +
+	"\x06memory\x18\x04 \x01(\v2\x1d.skerry.build.v1.Mount.MemoryR\x06memory\x1aZ\n" +
+	"\x04File\x12\x1a\n" +
+	"\bcontents\x18\x01 \x01(\fR\bcontents\x12\x12\n" +
+	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x04 \x01(\rR\x03gid\x1a\x1e\n" +
+	"\x06Memory\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"j\n" +
 	"\x04Copy\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x14\n" +
@@ -879,34 +1382,52 @@ func file_buildpb_build_proto_rawDescGZIP() []byte {
 	return file_buildpb_build_proto_rawDescData
 }
 
-var file_buildpb_build_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_buildpb_build_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_buildpb_build_proto_goTypes = []any{
-	(*Recipe)(nil),   // 0: skerry.build.v1.Recipe
-	(*Accepted)(nil), // 1: skerry.build.v1.Accepted
-	(*Queued)(nil),   // 2: skerry.build.v1.Queued
-	(*Step)(nil),     // 3: skerry.build.v1.Step
-	(*Settings)(nil), // 4: skerry.build.v1.Settings
-	(*Action)(nil),   // 5: skerry.build.v1.Action
-	(*Copy)(nil),     // 6: skerry.build.v1.Copy
-	(*Log)(nil),      // 7: skerry.build.v1.Log
-	(*Line)(nil),     // 8: skerry.build.v1.Line
-	nil,              // 9: skerry.build.v1.Recipe.PreviousPulledEntry
-	nil,              // 10: skerry.build.v1.Settings.EnvEntry
-	nil,              // 11: skerry.build.v1.Action.EnvEntry
+	(*Recipe)(nil),       // 0: skerry.build.v1.Recipe
+	(*Dockerfile)(nil),   // 1: skerry.build.v1.Dockerfile
+	(*Accepted)(nil),     // 2: skerry.build.v1.Accepted
+	(*Queued)(nil),       // 3: skerry.build.v1.Queued
+	(*Step)(nil),         // 4: skerry.build.v1.Step
+	(*Settings)(nil),     // 5: skerry.build.v1.Settings
+	(*Action)(nil),       // 6: skerry.build.v1.Action
+	(*Command)(nil),      // 7: skerry.build.v1.Command
+	(*Mount)(nil),        // 8: skerry.build.v1.Mount
+	(*Copy)(nil),         // 9: skerry.build.v1.Copy
+	(*Log)(nil),          // 10: skerry.build.v1.Log
+	(*Line)(nil),         // 11: skerry.build.v1.Line
+	nil,                  // 12: skerry.build.v1.Recipe.PreviousPulledEntry
+	nil,                  // 13: skerry.build.v1.Dockerfile.ArgsEntry
+	nil,                  // 14: skerry.build.v1.Dockerfile.FilesEntry
+	nil,                  // 15: skerry.build.v1.Dockerfile.SecretsEntry
+	nil,                  // 16: skerry.build.v1.Dockerfile.TemplatesEntry
+	nil,                  // 17: skerry.build.v1.Settings.EnvEntry
+	nil,                  // 18: skerry.build.v1.Action.EnvEntry
+	(*Mount_File)(nil),   // 19: skerry.build.v1.Mount.File
+	(*Mount_Memory)(nil), // 20: skerry.build.v1.Mount.Memory
 }
 var file_buildpb_build_proto_depIdxs = []int32{
-	3,  // 0: skerry.build.v1.Recipe.steps:type_name -> skerry.build.v1.Step
-	9,  // 1: skerry.build.v1.Recipe.previous_pulled:type_name -> skerry.build.v1.Recipe.PreviousPulledEntry
-	0,  // 2: skerry.build.v1.Queued.recipe:type_name -> skerry.build.v1.Recipe
-	10, // 3: skerry.build.v1.Settings.env:type_name -> skerry.build.v1.Settings.EnvEntry
-	11, // 4: skerry.build.v1.Action.env:type_name -> skerry.build.v1.Action.EnvEntry
-	6,  // 5: skerry.build.v1.Action.copy:type_name -> skerry.build.v1.Copy
-	8,  // 6: skerry.build.v1.Log.lines:type_name -> skerry.build.v1.Line
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	4,  // 0: skerry.build.v1.Recipe.steps:type_name -> skerry.build.v1.Step
+	1,  // 1: skerry.build.v1.Recipe.dockerfile:type_name -> skerry.build.v1.Dockerfile
+	12, // 2: skerry.build.v1.Recipe.previous_pulled:type_name -> skerry.build.v1.Recipe.PreviousPulledEntry
+	13, // 3: skerry.build.v1.Dockerfile.args:type_name -> skerry.build.v1.Dockerfile.ArgsEntry
+	14, // 4: skerry.build.v1.Dockerfile.files:type_name -> skerry.build.v1.Dockerfile.FilesEntry
+	15, // 5: skerry.build.v1.Dockerfile.secrets:type_name -> skerry.build.v1.Dockerfile.SecretsEntry
+	16, // 6: skerry.build.v1.Dockerfile.templates:type_name -> skerry.build.v1.Dockerfile.TemplatesEntry
+	0,  // 7: skerry.build.v1.Queued.recipe:type_name -> skerry.build.v1.Recipe
+	17, // 8: skerry.build.v1.Settings.env:type_name -> skerry.build.v1.Settings.EnvEntry
+	18, // 9: skerry.build.v1.Action.env:type_name -> skerry.build.v1.Action.EnvEntry
+	9,  // 10: skerry.build.v1.Action.copy:type_name -> skerry.build.v1.Copy
+	7,  // 11: skerry.build.v1.Action.command:type_name -> skerry.build.v1.Command
+	8,  // 12: skerry.build.v1.Command.mounts:type_name -> skerry.build.v1.Mount
+	19, // 13: skerry.build.v1.Mount.file:type_name -> skerry.build.v1.Mount.File
+	20, // 14: skerry.build.v1.Mount.memory:type_name -> skerry.build.v1.Mount.Memory
+	11, // 15: skerry.build.v1.Log.lines:type_name -> skerry.build.v1.Line
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_buildpb_build_proto_init() }
@@ -914,11 +1435,14 @@ func file_buildpb_build_proto_init() {
 	if File_buildpb_build_proto != nil {
 		return
 	}
-	file_buildpb_build_proto_msgTypes[5].OneofWrappers = []any{
+	file_buildpb_build_proto_msgTypes[6].OneofWrappers = []any{
 		(*Action_Run)(nil),
 		(*Action_Copy)(nil),
 		(*Action_MakeUser)(nil),
 		(*Action_MakeWorkdir)(nil),
+		(*Action_Command)(nil),
+		(*Action_Fill)(nil),
+		(*Action_Drain)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -926,7 +1450,7 @@ func file_buildpb_build_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_buildpb_build_proto_rawDesc), len(file_buildpb_build_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2172,7 +2172,9 @@ type Build struct {
 	CreatedUnixMs  int64  `protobuf:"varint,8,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	FinishedUnixMs int64  `protobuf:"varint,9,opt,name=finished_unix_ms,json=finishedUnixMs,proto3" json:"finished_unix_ms,omitempty"`
 	// The image that it starts from, while it is building.
-	Base    *Image   `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
+	Base *Image `protobuf:"bytes,10,opt,name=base,proto3" json:"base,omitempty"`
+	// The other templates' images that its Dockerfile reads from, while it is building.
+	Sources []*Image `protobuf:"bytes,70,rep,name=sources,proto3" json:"sources,omitempty"`
 	Outcome *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// The address of that node.
 	Address string `protobuf:"bytes,12,opt,name=address,proto3" json:"address,omitempty"`
@@ -2285,6 +2287,13 @@ func (x *Build) GetFinishedUnixMs() int64 {
 func (x *Build) GetBase() *Image {
 	if x != nil {
 		return x.Base
+	}
+	return nil
+}
+
+func (x *Build) GetSources() []*Image {
+	if x != nil {
+		return x.Sources
 	}
 	return nil
 }
@@ -3982,7 +3991,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x18.skerry.directory.v1.TagR\x05value:\x028\x01\"H\n" +
 	"\x03Tag\x12\x19\n" +
 	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\x84\x05\n" +
+	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\"\xba\x05\n" +
 	"\x05Build\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x05state\x18\x02 \x01(\x0e2 .skerry.directory.v1.Build.StateR\x05state\x124\n" +
@@ -3994,7 +4003,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x0fcreated_unix_ms\x18\b \x01(\x03R\rcreatedUnixMs\x12(\n" +
 	"\x10finished_unix_ms\x18\t \x01(\x03R\x0efinishedUnixMs\x12.\n" +
 	"\x04base\x18\n" +
-	" \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x126\n" +
+	" \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x124\n" +
+	"\asources\x18F \x03(\v2\x1a.skerry.directory.v1.ImageR\asources\x126\n" +
 	"\aoutcome\x18\v \x01(\v2\x1c.skerry.directory.v1.OutcomeR\aoutcome\x12\x18\n" +
 	"\aaddress\x18\f \x01(\tR\aaddress\x12\x16\n" +
 	"\x06queued\x18P \x01(\bR\x06queued\x12\x14\n" +
@@ -4235,78 +4245,79 @@ var file_directorypb_directory_proto_depIdxs = []int32{
 	0,  // 31: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
 	25, // 32: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
 	26, // 33: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	30, // 34: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	53, // 35: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
-	32, // 36: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
-	29, // 37: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	29, // 38: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	30, // 39: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	33, // 40: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	33, // 41: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	14, // 42: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	16, // 43: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	18, // 44: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	19, // 45: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	24, // 46: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	17, // 47: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	37, // 48: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	17, // 49: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 50: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
-	7,  // 51: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
-	31, // 52: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	19, // 53: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	20, // 54: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
-	21, // 55: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	15, // 56: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	60, // 57: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	56, // 58: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	61, // 59: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	22, // 60: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	19, // 61: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	38, // 62: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	39, // 63: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	57, // 64: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	62, // 65: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	63, // 66: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	63, // 67: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	36, // 68: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	35, // 69: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
-	14, // 70: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
-	54, // 71: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	17, // 72: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	14, // 73: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	55, // 74: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
-	6,  // 75: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	16, // 76: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	18, // 77: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	19, // 78: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	24, // 79: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	17, // 80: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 81: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
-	6,  // 82: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	27, // 83: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	15, // 84: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	28, // 85: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 86: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	10, // 87: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	11, // 88: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
-	34, // 89: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 90: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 91: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 92: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
-	4,  // 93: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
-	12, // 94: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 95: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
-	14, // 96: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	56, // 97: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 98: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 99: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
-	5,  // 100: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
-	94, // [94:101] is the sub-list for method output_type
-	87, // [87:94] is the sub-list for method input_type
-	87, // [87:87] is the sub-list for extension type_name
-	87, // [87:87] is the sub-list for extension extendee
-	0,  // [0:87] is the sub-list for field type_name
+	26, // 34: skerry.directory.v1.Build.sources:type_name -> skerry.directory.v1.Image
+	30, // 35: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	53, // 36: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
+	32, // 37: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
+	29, // 38: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	29, // 39: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	30, // 40: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	33, // 41: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	33, // 42: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	14, // 43: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	16, // 44: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	18, // 45: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	19, // 46: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	24, // 47: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	17, // 48: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	37, // 49: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	17, // 50: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 51: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	7,  // 52: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
+	31, // 53: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	19, // 54: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	20, // 55: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
+	21, // 56: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	15, // 57: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	60, // 58: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	56, // 59: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	61, // 60: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	22, // 61: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	19, // 62: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	38, // 63: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	39, // 64: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	57, // 65: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	62, // 66: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	63, // 67: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	63, // 68: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	36, // 69: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	35, // 70: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	14, // 71: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	54, // 72: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	17, // 73: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	14, // 74: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	55, // 75: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	6,  // 76: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	16, // 77: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	18, // 78: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	19, // 79: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	24, // 80: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	17, // 81: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 82: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	6,  // 83: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	27, // 84: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	15, // 85: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	28, // 86: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 87: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	10, // 88: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	11, // 89: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
+	34, // 90: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 91: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 92: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 93: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	4,  // 94: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
+	12, // 95: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 96: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
+	14, // 97: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	56, // 98: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 99: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 100: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	5,  // 101: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
+	95, // [95:102] is the sub-list for method output_type
+	88, // [88:95] is the sub-list for method input_type
+	88, // [88:88] is the sub-list for extension type_name
+	88, // [88:88] is the sub-list for extension extendee
+	0,  // [0:88] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }

@@ -211,6 +211,9 @@ func (s *TemplateSet) addUsage(tenant string, usage TemplateUsage) {
 	s.tenants.ReplaceOrInsert(tenantUsage{tenant, s.UsageOf(tenant).Plus(usage)})
 }
 
+// Inputs returns the images that a build reads. The first is its base, which may be nil.
+func (b *Build) Inputs() []*Image { return append([]*Image{b.Base}, b.Sources...) }
+
 // countImage returns how many builds have an image afterwards.
 func (s *TemplateSet) countImage(id string, by int) int {
 	use, _ := s.images.Get(imageUse{id: id})
@@ -228,7 +231,7 @@ func (t *OwnTemplate) images() iter.Seq2[*Build, *Image] {
 	return func(yield func(*Build, *Image) bool) {
 		for _, b := range t.Builds {
 			isKept := b.State == Build_STATE_READY || b.State.isUnfinished()
-			for _, image := range []*Image{b.Spec.GetImage(), b.Base} {
+			for _, image := range append(b.Inputs(), b.Spec.GetImage()) {
 				if isKept && image != nil && !yield(b, image) {
 					return
 				}

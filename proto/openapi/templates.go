@@ -143,6 +143,13 @@ func init() {
 	explain[api.NewBuild]("minFreeDiskMb", "The disk that each sandbox can write to.")
 	explain[api.NewBuild]("poolSize", "Warm sandboxes on each node. If left out, as the template has now.")
 	explain[api.Recipe]("fromArchive", "The hash of an uploaded image archive.")
+	explain[api.Recipe]("imageDefaults", "Keep the user and the directory that the image or the archive names.")
+	explain[api.Recipe]("dockerfile", "Built by Docker's rules, in place of a source and steps.")
+	explain[api.Dockerfile]("target", "The stage that becomes the template. If left out, the last.")
+	explain[api.Dockerfile]("files", "The hashes of uploaded tar archives, by the path or pattern in the context "+
+		"that each has. The one for `.` serves all that have none of their own.")
+	explain[api.Dockerfile]("secrets", "For RUN --mount=type=secret, by ID, in base64. They are never stored.")
+	explain[api.Dockerfile]("registry", "The host that fromImageRegistry is for, if the Dockerfile names several.")
 	explain[api.Step]("type", "What args are for.", "RUN", "COPY", "ENV", "ARG", "WORKDIR", "USER")
 	explain[api.Step]("args",
 		"RUN: command, user. COPY: source, destination, owner, mode. ENV and ARG: names and values in turn.")

@@ -197,8 +197,10 @@ func (r *Runner) awaitOutcome(t *directorypb.OwnTemplate, b *directorypb.Build) 
 			_, _ = r.nodes.Send(ctx, b.Node, command, nodes.SlowTimeout)
 			return nil
 		}
-		if err := r.images.Await(ctx, b.Base); err != nil && !r.term.IsOver() {
-			return &directorypb.Outcome{Failure: fmt.Sprintf("the template that it starts from: %v", err), FailedStep: "base"}
+		for _, image := range b.Inputs() {
+			if err := r.images.Await(ctx, image); err != nil && !r.term.IsOver() {
+				return &directorypb.Outcome{Failure: fmt.Sprintf("a template that it reads: %v", err), FailedStep: "base"}
+			}
 		}
 		reply, err := r.nodes.Send(ctx, b.Node, command, nodes.SlowTimeout)
 		switch {

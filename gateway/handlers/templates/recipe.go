@@ -34,6 +34,10 @@ func (h *Handlers) readRecipe(
 	if strings.Contains(body.StartCmd+body.ReadyCmd, "\x00") {
 		return nil, nil, httpx.BadRequest("startCmd and readyCmd cannot hold a NUL")
 	}
+	if body.Dockerfile != nil {
+		return recipe, start, h.readDockerfile(c, body, recipe, start)
+	}
+	recipe.ImageDefaults = body.ImageDefaults
 	for i, s := range body.Steps {
 		step := &buildpb.Step{
 			Type:      strings.ToUpper(s.Type),
@@ -52,21 +56,32 @@ func (h *Handlers) readRecipe(
 	if err != nil || baseName == "" {
 		return recipe, start, err
 	}
-	t, tag, err := h.Catalog.Template(c, baseName)
+	base, err := h.specOf(c, baseName)
 	if err != nil {
 		return nil, nil, err
 	}
-	base, err := t.Ready(tag)
-	if err != nil {
-		return nil, nil, err
-	}
-	start.Base = base.Spec.Image
-	start.Spec.PreloadInterpreter = base.Spec.PreloadInterpreter
-	start.Spec.ExtraImage = base.Spec.ExtraImage
+	startFrom(start, base)
 	if len(body.Steps) == 0 && body.StartCmd+body.ReadyCmd == "" {
 		start.Spec.Image = start.Base
 	}
 	return recipe, start, nil
+}
+
+// specOf returns the spec of the build that a template's name stands for.
+func (h *Handlers) specOf(c echo.Context, template string) (*directorypb.MachineSpec, error) {
+	t, tag, err := h.Catalog.Template(c, template)
+	if err != nil {
+		return nil, err
+	}
+	ready, err := t.Ready(tag)
+	return ready.GetSpec(), err
+}
+
+// startFrom gives a build what it takes from its base.
+func startFrom(start *directorypb.Build, base *directorypb.MachineSpec) {
+	start.Base = base.Image
+	start.Spec.PreloadInterpreter = base.PreloadInterpreter
+	start.Spec.ExtraImage = base.ExtraImage
 }
 
 // templateFor returns the template that an image's reference stands for, or "" if it is a registry's.
@@ -100,7 +115,13 @@ func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ er
 		return "", httpx.BadRequest("fromImage %.200q is not a reference such as python:3.13 or HOST/NAME@sha256:DIGEST",
 			body.FromImage)
 	}
-	switch r := body.FromImageRegistry; {
+	recipe.Image = body.FromImage
+	return "", readCredentials(body.FromImageRegistry, recipe)
+}
+
+// readCredentials takes nil for none.
+func readCredentials(r *api.Registry, recipe *buildpb.Recipe) error {
+	switch {
 	case r == nil:
 	case r.Type == "registry":
 		recipe.Username = r.Username
@@ -109,11 +130,10 @@ func readSource(body *api.Recipe, recipe *buildpb.Recipe) (template string, _ er
 		recipe.Username = "_json_key"
 		recipe.Password = r.ServiceAccountJSON
 	case r.Type == "aws":
-		return "", httpx.Unsupported(
+		return httpx.Unsupported(
 			"AWS keys for a registry; give the username AWS, and the password from `aws ecr get-login-password`")
 	default:
-		return "", httpx.BadRequest("fromImageRegistry.type must be registry or gcp")
+		return httpx.BadRequest("fromImageRegistry.type must be registry or gcp")
 	}
-	recipe.Image = body.FromImage
-	return "", nil
+	return nil
 }

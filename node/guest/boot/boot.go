@@ -141,7 +141,7 @@ func configure() error {
 		unix.Sethostname([]byte("sandbox")),
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: guestpb.MaxOpenFiles, Max: guestpb.MaxOpenFiles}),
 		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: guestpb.MaxProcesses, Max: guestpb.MaxProcesses}),
-		withLink("lo", func(l link) error { return l.setUp(true) }),
+		StartLoopback(),
 		quietIPv6(),
 	)
 }

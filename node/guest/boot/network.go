@@ -24,6 +24,9 @@ func SetAddress(address netip.Prefix) error {
 	})
 }
 
+// StartLoopback sets the device lo up, in the calling thread's network namespace.
+func StartLoopback() error { return withLink("lo", func(l link) error { return l.setUp(true) }) }
+
 // A link is configured by ioctl, since a netlink library would be a large part of the daemon.
 type link struct {
 	socket  int

@@ -10,6 +10,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/proto/buildpb"
@@ -138,7 +139,7 @@ func (c *copying) add(h *tar.Header, contents io.Reader) error {
 	case tar.TypeDir:
 		err = c.root.Mkdir(name, 0o700)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		err = c.write(name, contents)
+		err = create(c.root, name, contents)
 	case tar.TypeSymlink:
 		return errors.Join(c.root.Symlink(h.Linkname, name), c.root.Lchown(name, c.owner.uid, c.owner.gid))
 	case tar.TypeLink:
@@ -156,11 +157,15 @@ func (c *copying) add(h *tar.Header, contents io.Reader) error {
 	if c.mode != nil {
 		mode = *c.mode
 	}
+	return setAttributes(c.root, name, c.owner, mode, h.ModTime)
+}
+
+func setAttributes(root *os.Root, name string, o owner, mode fs.FileMode, modified time.Time) error {
 	// In this order, since a new owner clears the set-ID bits.
 	return errors.Join(
-		c.root.Chown(name, c.owner.uid, c.owner.gid),
-		c.root.Chmod(name, mode&^fs.ModeType),
-		c.root.Chtimes(name, h.ModTime, h.ModTime),
+		root.Chown(name, o.uid, o.gid),
+		root.Chmod(name, mode&^fs.ModeType),
+		root.Chtimes(name, modified, modified),
 	)
 }
 
@@ -174,8 +179,8 @@ func (c *copying) makeParents(dir string) error {
 	return errors.Join(c.root.Mkdir(dir, 0o755), c.root.Chown(dir, c.owner.uid, c.owner.gid))
 }
 
-func (c *copying) write(name string, contents io.Reader) error {
-	f, err := c.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func create(root *os.Root, name string, contents io.Reader) error {
+	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

@@ -17,12 +17,6 @@ import (
 	"skerry.dev/skerry/proto/buildpb"
 )
 
-// A file's capabilities are in an extended attribute, which a tar archive has in a PAX record.
-const (
-	capabilityAttribute = "security.capability"
-	capabilityRecord    = "SCHILY.xattr." + capabilityAttribute
-)
-
 // A record is what a file was when the last layer was taken.
 type record struct {
 	stamp    stamp
@@ -265,8 +259,8 @@ func (w *walk) addFile(h *tar.Header) error {
 	defer f.Close()
 	// As in Docker, this is the only extended attribute that a layer keeps. Few files have it.
 	var capabilities [64]byte
-	if n, err := unix.Fgetxattr(int(f.Fd()), capabilityAttribute, capabilities[:]); err == nil {
-		h.PAXRecords = map[string]string{capabilityRecord: string(capabilities[:n])}
+	if n, err := unix.Fgetxattr(int(f.Fd()), buildpb.CapabilityAttribute, capabilities[:]); err == nil {
+		h.PAXRecords = map[string]string{buildpb.CapabilityRecord: string(capabilities[:n])}
 	}
 	if err = w.WriteHeader(h); err == nil {
 		_, err = io.CopyN(w, f, h.Size)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/guest/boot"
+	"skerry.dev/skerry/proto/buildpb"
 )
 
 func shell(t *testing.T, dir, script string) {
@@ -48,7 +49,7 @@ func take(t *testing.T, layers *Layers) string {
 			names = slices.DeleteFunc(names, func(name string) bool { return name == h.Linkname })
 			name = min(h.Name, h.Linkname) + "=" + max(h.Name, h.Linkname)
 		}
-		if h.PAXRecords[capabilityRecord] != "" {
+		if h.PAXRecords[buildpb.CapabilityRecord] != "" {
 			name += "+capabilities"
 		}
 		names = append(names, name)
@@ -121,7 +122,7 @@ func TestALayerOfAnOverlay(t *testing.T) {
 	})
 	// CAP_NET_RAW, permitted and effective.
 	capabilities := append([]byte{1, 0, 0, 2, 0, 0x20}, make([]byte, 14)...)
-	if err := unix.Setxattr(filepath.Join(root, "a/sub/f"), capabilityAttribute, capabilities, 0); err != nil {
+	if err := unix.Setxattr(filepath.Join(root, "a/sub/f"), buildpb.CapabilityAttribute, capabilities, 0); err != nil {
 		t.Fatal(err)
 	}
 	if got := take(t, layers); !strings.HasSuffix(got, "a/sub/f+capabilities") {

@@ -55,8 +55,16 @@ func reply(w http.ResponseWriter, work func() error) {
 }
 
 func (s Service) act(ctx context.Context, action *buildpb.Action, files io.Reader, w http.ResponseWriter) error {
-	if action.GetMakeUser() {
+	switch kind := action.Kind.(type) {
+	case *buildpb.Action_MakeUser:
 		return account.Add(ownRoot{}, action.User)
+	case *buildpb.Action_Fill:
+		return withSlots(func() error { return fill(slotOf(int(kind.Fill)), files) })
+	case *buildpb.Action_Drain:
+		return withSlots(func() error { return drain(slotOf(int(kind.Drain)), w) })
+	case *buildpb.Action_Command:
+		_, _ = io.Copy(io.Discard, files) // only then is a node that leaves noticed
+		return s.runCommand(ctx, action, w)
 	}
 	user, err := s.Accounts.Lookup(action.User)
 	if err != nil {
@@ -69,48 +77,62 @@ func (s Service) act(ctx context.Context, action *buildpb.Action, files io.Reade
 	case *buildpb.Action_Copy:
 		return s.copy(kind.Copy, user, dir, files)
 	case *buildpb.Action_Run:
-		_, _ = io.Copy(io.Discard, files) // only then is a node that leaves noticed
+		_, _ = io.Copy(io.Discard, files)
 		return s.run(ctx, action, user, dir, w)
 	}
 	return errors.New("this sandbox's daemon does not know the action")
 }
 
-// run ends all that the command has started, as a step that is taken from the cache
-// would have left nothing running either.
+// run runs an SDK's step, or a ready command. A text is for a login shell, as the SDKs' commands are.
 func (s Service) run(
 	ctx context.Context, action *buildpb.Action, user account.User, dir string, w http.ResponseWriter,
 ) error {
-	shell := "/bin/bash"
-	if !(ownRoot{}).Exists(shell) {
-		shell = "/bin/sh"
-	}
-	if !(ownRoot{}).Exists(shell) {
-		return errors.New("the image has neither /bin/bash nor /bin/sh to run it with")
-	}
 	if !(ownRoot{}).Exists(dir) {
 		if action.Workdir != "" {
 			return fmt.Errorf("the working directory %s does not exist", dir)
 		}
 		dir = "/" // some users have no home
 	}
-	output, input, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer output.Close()
 	cmd := &exec.Cmd{
-		Path: shell, Args: []string{shell, "-l", "-c", action.GetRun()}, Dir: dir, Env: user.Environ(),
-		Stdout: input, Stderr: input,
+		Args: action.RunArgs, Dir: dir, Env: user.Environ(),
 		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}},
 	}
 	for name, value := range action.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	_ = input.Chown(int(user.UID), int(user.GID)) // for those who open /dev/stdout
-	process, err := s.Spawner.Start(cmd)
+	if len(cmd.Args) == 0 {
+		shell := "/bin/bash"
+		if !(ownRoot{}).Exists(shell) {
+			shell = "/bin/sh"
+		}
+		if !(ownRoot{}).Exists(shell) {
+			return errors.New("the image has neither /bin/bash nor /bin/sh to run it with")
+		}
+		cmd.Args = []string{shell, "-l", "-c", action.GetRun()}
+	}
+	return follow(ctx, s.Spawner.Start, cmd, w)
+}
+
+// follow streams a command's output. It then ends all that the command has started, as a step
+// that is taken from the cache would have left nothing running either.
+func follow(
+	ctx context.Context, start func(*exec.Cmd) (*spawn.Process, error), cmd *exec.Cmd, w http.ResponseWriter,
+) error {
+	if err := findProgram(cmd); err != nil {
+		return err
+	}
+	output, input, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	cmd.Stdout, cmd.Stderr = input, input
+	user := cmd.SysProcAttr.Credential
+	_ = input.Chown(int(user.Uid), int(user.Gid)) // for those who open /dev/stdout
+	process, err := start(cmd)
 	input.Close()
 	if err != nil {
-		return fmt.Errorf("the image's shell does not start, as when it is for another CPU or lacks its libraries: %w", err)
+		return fmt.Errorf("the program does not start, as when it is for another CPU or lacks its libraries: %w", err)
 	}
 	defer context.AfterFunc(ctx, process.KillTree)()
 	go func() {

@@ -30,7 +30,7 @@ func editTemplate(t *directorypb.OwnTemplate, c *directorypb.TemplateChange) err
 		if b.State == directorypb.Build_STATE_WAITING {
 			b.State = directorypb.Build_STATE_BUILDING
 			b.Spec = kind.Start.Spec
-			b.Base = kind.Start.Base
+			b.Base, b.Sources = kind.Start.Base, kind.Start.Sources
 			b.Queued = kind.Start.Queued
 			b.Joins = kind.Start.Joins
 			b.PreviousId = kind.Start.PreviousId
@@ -98,7 +98,7 @@ func finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcome *directory
 	b.State = directorypb.Build_STATE_READY
 	b.Outcome = outcome
 	b.FinishedUnixMs = now
-	b.Base = nil
+	b.Base, b.Sources = nil, nil
 	b.Queued = false
 	b.Joins = ""
 	b.PreviousId = ""

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -16,7 +15,6 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
-	"skerry.dev/skerry/tools/cli/dockerfile"
 	"skerry.dev/skerry/tools/cli/endpoints"
 	"skerry.dev/skerry/tools/cli/output"
 	"skerry.dev/skerry/tools/cli/progress"
@@ -25,10 +23,9 @@ import (
 
 type buildOptions struct {
 	skerry.TemplateBuild
-	file, archive, username string
-	args                    []string
-	pool                    uint32
-	lines                   []int // of the Dockerfile, by step
+	dockerfile        dockerfileOptions
+	archive, username string
+	pool              uint32
 }
 
 func buildCommand() *cobra.Command {
@@ -42,12 +39,11 @@ func buildCommand() *cobra.Command {
 	}
 	o := &buildOptions{}
 	flags := cmd.Flags()
-	flags.StringVarP(&o.file, "file", "f", "", "the Dockerfile (default DIR/Dockerfile)")
+	o.dockerfile.addFlags(flags)
 	flags.StringVar(&o.Recipe.FromImage, "image", "", "an image in a registry, in place of a Dockerfile")
 	flags.StringVar(&o.archive, "archive", "", "a tar file from docker save or docker export, or of an OCI layout")
 	flags.StringVar(&o.Recipe.FromTemplate, "from", "", "another template")
 	cmd.MarkFlagsMutuallyExclusive("file", "image", "archive", "from")
-	flags.StringArrayVar(&o.args, "build-arg", nil, "NAME=VALUE for an ARG, or NAME to take it from the environment")
 	flags.StringVar(&o.username, "username", "",
 		"for the registry; the password is in $"+endpoints.RegistryPasswordVariable)
 	flags.StringVar(&o.Recipe.StartCmd, "start-cmd", "",
@@ -86,11 +82,13 @@ func (o *buildOptions) readSource(dir []string, notes io.Writer) (release func()
 		}
 		o.Recipe.FromImageRegistry = &api.Registry{Type: "registry", Username: o.username, Password: password}
 	}
+	o.Recipe.ImageDefaults = o.archive+o.Recipe.FromImage != ""
 	switch {
 	case o.archive+o.Recipe.FromImage+o.Recipe.FromTemplate == "":
-		return o.readDockerfile(cmp.Or(strings.Join(dir, ""), "."), notes)
-	case len(dir)+len(o.args) > 0:
-		return nil, errors.New("a directory and --build-arg are for a Dockerfile, and not for --image, --archive or --from")
+		return o.dockerfile.read(cmp.Or(strings.Join(dir, ""), "."), &o.TemplateBuild, notes)
+	case len(dir) > 0 || o.dockerfile.areGiven():
+		return nil, errors.New("a directory, --build-arg, --target, --secret, --registry and --whole-context " +
+			"are for a Dockerfile, and not for --image, --archive or --from")
 	case o.archive == "":
 		return func() {}, nil
 	}
@@ -113,45 +111,6 @@ func (o *buildOptions) readSource(dir []string, notes io.Writer) (release func()
 	return func() {}, err
 }
 
-func (o *buildOptions) readDockerfile(dir string, notes io.Writer) (release func(), _ error) {
-	args := map[string]string{}
-	for _, arg := range o.args {
-		name, value, ok := strings.Cut(arg, "=")
-		if !ok {
-			value, ok = os.LookupEnv(name)
-		}
-		if !ok {
-			return nil, fmt.Errorf("--build-arg %s has no value, and there is no such variable", name)
-		}
-		args[name] = value
-	}
-	o.file = cmp.Or(o.file, filepath.Join(dir, "Dockerfile"))
-	text, err := os.Open(o.file)
-	if err != nil {
-		return nil, fmt.Errorf("%w; name a Dockerfile with --file, or use --image, --archive or --from", err)
-	}
-	defer text.Close()
-	context, err := dockerfile.OpenContext(dir)
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := dockerfile.Parse(text, context, args)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", o.file, err), context.Close())
-	}
-	for _, note := range parsed.Notes {
-		_, _ = fmt.Fprintf(notes, "%s: %s\n", o.file, note)
-	}
-	r := &o.Recipe
-	r.FromImage = parsed.Recipe.FromImage
-	r.Steps = parsed.Recipe.Steps
-	r.StartCmd = cmp.Or(r.StartCmd, parsed.Recipe.StartCmd)
-	r.ReadyCmd = cmp.Or(r.ReadyCmd, parsed.Recipe.ReadyCmd)
-	o.Files = parsed.Files
-	o.lines = parsed.Lines
-	return func() { _ = context.Close() }, nil
-}
-
 func (o *buildOptions) build(ctx context.Context, client *skerry.Client, log io.Writer) (api.RequestedBuild, error) {
 	uploading := progress.Start(log, "Uploading")
 	for hash, write := range o.Files {
@@ -164,8 +123,8 @@ func (o *buildOptions) build(ctx context.Context, client *skerry.Client, log io.
 	}
 	err = client.FollowBuild(ctx, build.TemplateID, build.BuildID, showBuildLine(log))
 	if failure, ok := errors.AsType[*skerry.BuildError](err); ok {
-		if step, _ := strconv.Atoi(failure.Step); step > 0 && step <= len(o.lines) {
-			return build, fmt.Errorf("the build failed at line %d of %s", o.lines[step-1], o.file)
+		if line, _ := strconv.Atoi(failure.Step); line > 0 && o.Recipe.Dockerfile != nil {
+			return build, fmt.Errorf("the build failed at line %d of %s", line, o.dockerfile.file)
 		}
 		return build, errors.New(output.Printable(err.Error()))
 	}

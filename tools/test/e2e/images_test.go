@@ -24,13 +24,16 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/crypto/bcrypt"
+
+	"skerry.dev/skerry/proto/buildpb"
 )
 
 var registryTools = filepath.Join(repo, ".tools", "registry")
 
 const registryUser, registryPassword = "builder", "open sesame: $1"
 
-// tarOf takes "file=contents", "symlink->target" and "link=>file".
+// tarOf takes "file=contents", "symlink->target" and "link=>file". A file whose name ends
+// in "+" may bind low ports.
 func (w world) tarOf(entries ...string) []byte {
 	var data bytes.Buffer
 	archive := tar.NewWriter(&data)
@@ -48,6 +51,9 @@ func (w world) tarOf(entries ...string) []byte {
 			h.Linkname = entry[i+2:]
 		default:
 			contents = entry[i+1:]
+			if strings.HasSuffix(h.Name, "+") {
+				h.PAXRecords = map[string]string{buildpb.CapabilityRecord: "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)}
+			}
 		}
 		h.Size = int64(len(contents))
 		w.check(archive.WriteHeader(h))
@@ -67,6 +73,16 @@ func (w world) busyBox() []string {
 		}
 	}
 	return entries
+}
+
+// standInFiles add to busyBox what a distribution's image has: users, a directory behind a link, and a
+// program with capabilities.
+func (w world) standInFiles() []byte {
+	return w.tarOf(append(w.busyBox(),
+		"etc/passwd=root:x:0:0::/root:/bin/sh\nweb:x:33:34::/srv:/bin/sh\n",
+		"etc/group=root:x:0:\nweb:x:34:\nstaff:x:50:web\n",
+		"root/.profile=", "tmp/.keep=", "run/.keep=", "usr/lib/.keep=", "lib->usr/lib",
+		"usr/bin/cat+="+w.fileText(filepath.Join(registryTools, "busybox")))...)
 }
 
 func (w world) imageOf(architecture string, layers ...[]string) v1.Image {

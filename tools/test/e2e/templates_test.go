@@ -32,6 +32,8 @@ func TestTemplates(t *testing.T) {
 	w.run("registries", func(w world) { testRegistries(w, image) })
 	w.run("an image goes only where it is used", testImageOnDemand)
 	w.run("a Dockerfile", func(w world) { testDockerfile(w, image) })
+	w.run("several stages", func(w world) { testStages(w, image) })
+	w.run("an image's defaults", testImageDefaults)
 	w.run("archives", testArchives)
 	w.run("a layer on the stock image", testLayerOnTheStockImage)
 	w.run("common lower layers", testCommonLowerLayers)
@@ -162,7 +164,7 @@ func testDockerfile(w world, image string) {
 
 	w.putFile(dir, "site/a page", "two")
 	log := w.build("site", append(flags, "--tag=default,v2")...)
-	w.contains(log, "CACHED [6/", "\n[7/")
+	w.contains(log, "CACHED [5/", "\n[6/")
 	w.equal(w.create(options{Template: "SITE:v2"}).login("cat nonce; stat -c %s 'a page'"), nonce+"\n3")
 	w.lacks(w.build("site:fresh", append(flags, "--no-cache")...), "CACHED")
 	w.lacks(w.create(options{Template: "site:fresh"}).login("cat nonce"), nonce)
@@ -172,7 +174,7 @@ func testDockerfile(w world, image string) {
 
 	// What starts from it has its settings, and its start command.
 	w.build("bigger", "--from=site", "--memory-mb=512")
-	w.build("derived", w.dockerfile("FROM template/site:v2", "WORKDIR $SITE", "RUN echo more >>nonce"))
+	w.build("derived", w.dockerfile("FROM template/site:v2", "USER root", "RUN echo more >>nonce"))
 	w.equal(w.create(options{Template: "bigger"}).login("wget -qO- localhost:8080/nonce"), nonce)
 	w.equal(w.create(options{Template: "derived"}).login("wget -qO- localhost:8080/nonce"), nonce+"\nmore")
 	w.contains(w.skerry("template", "list"), "bigger", "derived", api.TemplateInterpreter)
@@ -205,7 +207,7 @@ func testArchives(w world) {
 	_, err = w.create(options{Template: "bare"}).tryStart(asSDKs("true"))
 	w.contains(fmt.Sprint(err), "neither /bin/bash nor /bin/sh")
 	w.buildFails([]string{"barer", w.dockerfile("FROM template/bare", "RUN true")},
-		"neither /bin/bash nor /bin/sh", "line 2")
+		"has no program /bin/sh", "line 2")
 }
 
 func testCopyStaysInside(w world) {
@@ -314,7 +316,7 @@ func testTemplatesOfTenants(w world) {
 		tenant.build("archived", "--archive", file)
 		tenant.lacks(tenant.build("stepped", dir), "CACHED")
 	}
-	for _, name := range []string{"mine", "archived", "stepped"} {
+	for _, name := range []string{"archived", "stepped"} {
 		w.check(other.client.DeleteTemplate(w.Context(), name))
 	}
 	w.equal(w.create(options{Template: "stepped"}).login("cat /one"), "1")
