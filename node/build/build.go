@@ -96,9 +96,7 @@ func (j *build) makeImage(image *directorypb.Image) error {
 		return err
 	}
 	j.log.note(levelInfo, "Storing the image")
-	stored, err := j.stage.image.Store(j.ctx, image)
-	j.outcome.ImageBytes = stored
-	return err
+	return j.stage.image.Store(j.ctx, image, j.outcome)
 }
 
 func (j *build) prepare() error {

@@ -3,7 +3,9 @@ package build
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 
 	"skerry.dev/skerry/node/archive"
@@ -160,13 +162,16 @@ func (m *image) Bootable(ctx context.Context) (instance.RootImage, error) {
 // Finish makes the files a template's image on this node, where the template can then be started.
 func (m *image) Finish(ctx context.Context, as *directorypb.Image) error { return m.write(ctx, as.Id) }
 
-// Store puts a finished image in the region's store, and returns the bytes that count against the tenant.
-func (m *image) Store(ctx context.Context, as *directorypb.Image) (total int64, _ error) {
+// Store puts a finished image in the region's store, and adds to outcome what counts against the tenant.
+func (m *image) Store(ctx context.Context, as *directorypb.Image, outcome *directorypb.Outcome) error {
 	layers, err := m.cfg.Archive.UploadImage(ctx, as, *m.written)
-	for _, bytes := range layers {
-		total += bytes
+	for _, name := range slices.Sorted(maps.Keys(layers)) {
+		hash := sha256.Sum256([]byte(name))
+		layer := &directorypb.ImageLayer{Id: binary.BigEndian.Uint64(hash[:]), Bytes: layers[name]}
+		outcome.Layers = append(outcome.Layers, layer)
+		outcome.ImageBytes += layer.Bytes
 	}
-	return total, err
+	return err
 }
 
 func (m *image) write(ctx context.Context, id string) error {

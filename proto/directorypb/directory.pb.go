@@ -2347,7 +2347,10 @@ type Outcome struct {
 	Failure string `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
 	// "base", a step's number from 1, or "finalize".
 	FailedStep string `protobuf:"bytes,2,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
-	ImageBytes int64  `protobuf:"varint,3,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	// What the image takes of a store, without an operator's image that it is built on.
+	ImageBytes int64 `protobuf:"varint,3,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	// The layers that make up image_bytes. An image of release 33eca20 has none.
+	Layers []*ImageLayer `protobuf:"bytes,60,rep,name=layers,proto3" json:"layers,omitempty"`
 	// A digest of all that has gone into the image, but for what was pulled.
 	Inputs []byte `protobuf:"bytes,80,opt,name=inputs,proto3" json:"inputs,omitempty"`
 	// The digests of the images that were pulled, by their references.
@@ -2411,6 +2414,13 @@ func (x *Outcome) GetImageBytes() int64 {
 	return 0
 }
 
+func (x *Outcome) GetLayers() []*ImageLayer {
+	if x != nil {
+		return x.Layers
+	}
+	return nil
+}
+
 func (x *Outcome) GetInputs() []byte {
 	if x != nil {
 		return x.Inputs
@@ -2437,6 +2447,60 @@ func (x *Outcome) GetNoSuchImage() bool {
 		return x.NoSuchImage
 	}
 	return false
+}
+
+// ImageLayer counts once against its tenant, however many images have it.
+type ImageLayer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A hash of its name.
+	Id            uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Bytes         int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageLayer) Reset() {
+	*x = ImageLayer{}
+	mi := &file_directorypb_directory_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageLayer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageLayer) ProtoMessage() {}
+
+func (x *ImageLayer) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageLayer.ProtoReflect.Descriptor instead.
+func (*ImageLayer) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ImageLayer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ImageLayer) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
 }
 
 // TemplateChange changes one OwnTemplate.
@@ -2469,7 +2533,7 @@ type TemplateChange struct {
 
 func (x *TemplateChange) Reset() {
 	*x = TemplateChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2481,7 +2545,7 @@ func (x *TemplateChange) String() string {
 func (*TemplateChange) ProtoMessage() {}
 
 func (x *TemplateChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2494,7 +2558,7 @@ func (x *TemplateChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateChange.ProtoReflect.Descriptor instead.
 func (*TemplateChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TemplateChange) GetTenant() string {
@@ -2688,7 +2752,7 @@ type TemplateLimits struct {
 
 func (x *TemplateLimits) Reset() {
 	*x = TemplateLimits{}
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2700,7 +2764,7 @@ func (x *TemplateLimits) String() string {
 func (*TemplateLimits) ProtoMessage() {}
 
 func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2713,7 +2777,7 @@ func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateLimits.ProtoReflect.Descriptor instead.
 func (*TemplateLimits) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *TemplateLimits) GetTenantTemplates() uint32 {
@@ -2746,7 +2810,7 @@ type Tags struct {
 
 func (x *Tags) Reset() {
 	*x = Tags{}
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2758,7 +2822,7 @@ func (x *Tags) String() string {
 func (*Tags) ProtoMessage() {}
 
 func (x *Tags) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2771,7 +2835,7 @@ func (x *Tags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tags.ProtoReflect.Descriptor instead.
 func (*Tags) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Tags) GetTags() []string {
@@ -2828,7 +2892,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2840,7 +2904,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2853,7 +2917,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -3415,7 +3479,7 @@ type CatchUp struct {
 
 func (x *CatchUp) Reset() {
 	*x = CatchUp{}
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3427,7 +3491,7 @@ func (x *CatchUp) String() string {
 func (*CatchUp) ProtoMessage() {}
 
 func (x *CatchUp) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3440,7 +3504,7 @@ func (x *CatchUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUp.ProtoReflect.Descriptor instead.
 func (*CatchUp) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CatchUp) GetLater() *Directory {
@@ -3467,7 +3531,7 @@ type Resealing struct {
 
 func (x *Resealing) Reset() {
 	*x = Resealing{}
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +3543,7 @@ func (x *Resealing) String() string {
 func (*Resealing) ProtoMessage() {}
 
 func (x *Resealing) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +3556,7 @@ func (x *Resealing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing.ProtoReflect.Descriptor instead.
 func (*Resealing) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Resealing) GetValues() []*Resealing_Value {
@@ -3514,7 +3578,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[36]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3526,7 +3590,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[36]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3539,7 +3603,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -3568,7 +3632,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_directorypb_directory_proto_msgTypes[37]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3580,7 +3644,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[37]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3593,7 +3657,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Restore) GetDirectory() *Directory {
@@ -3624,7 +3688,7 @@ type Reissue struct {
 
 func (x *Reissue) Reset() {
 	*x = Reissue{}
-	mi := &file_directorypb_directory_proto_msgTypes[38]
+	mi := &file_directorypb_directory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3636,7 +3700,7 @@ func (x *Reissue) String() string {
 func (*Reissue) ProtoMessage() {}
 
 func (x *Reissue) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[38]
+	mi := &file_directorypb_directory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3649,7 +3713,7 @@ func (x *Reissue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
 func (*Reissue) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Reissue) GetOwnerships() map[string]*Ownership {
@@ -3678,7 +3742,7 @@ type Delta_Removed struct {
 
 func (x *Delta_Removed) Reset() {
 	*x = Delta_Removed{}
-	mi := &file_directorypb_directory_proto_msgTypes[40]
+	mi := &file_directorypb_directory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3754,7 @@ func (x *Delta_Removed) String() string {
 func (*Delta_Removed) ProtoMessage() {}
 
 func (x *Delta_Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[40]
+	mi := &file_directorypb_directory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3733,7 +3797,7 @@ type Resealing_Value struct {
 
 func (x *Resealing_Value) Reset() {
 	*x = Resealing_Value{}
-	mi := &file_directorypb_directory_proto_msgTypes[53]
+	mi := &file_directorypb_directory_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3745,7 +3809,7 @@ func (x *Resealing_Value) String() string {
 func (*Resealing_Value) ProtoMessage() {}
 
 func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[53]
+	mi := &file_directorypb_directory_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3758,7 +3822,7 @@ func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing_Value.ProtoReflect.Descriptor instead.
 func (*Resealing_Value) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{35, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{36, 0}
 }
 
 func (x *Resealing_Value) GetKey() string {
@@ -4017,20 +4081,25 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x0eSTATE_BUILDING\x10\x01\x12\x0f\n" +
 	"\vSTATE_READY\x10\x02\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x03\x12\x11\n" +
-	"\rSTATE_RETIRED\x10\x04\"\xbc\x02\n" +
+	"\rSTATE_RETIRED\x10\x04\"\xf5\x02\n" +
 	"\aOutcome\x12\x18\n" +
 	"\afailure\x18\x01 \x01(\tR\afailure\x12\x1f\n" +
 	"\vfailed_step\x18\x02 \x01(\tR\n" +
 	"failedStep\x12\x1f\n" +
 	"\vimage_bytes\x18\x03 \x01(\x03R\n" +
-	"imageBytes\x12\x16\n" +
+	"imageBytes\x127\n" +
+	"\x06layers\x18< \x03(\v2\x1f.skerry.directory.v1.ImageLayerR\x06layers\x12\x16\n" +
 	"\x06inputs\x18P \x01(\fR\x06inputs\x12@\n" +
 	"\x06pulled\x18S \x03(\v2(.skerry.directory.v1.Outcome.PulledEntryR\x06pulled\x12\x1c\n" +
 	"\tunchanged\x18Q \x01(\bR\tunchanged\x12\"\n" +
 	"\rno_such_image\x18R \x01(\bR\vnoSuchImage\x1a9\n" +
 	"\vPulledEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd4\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\n" +
+	"ImageLayer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\xd4\x04\n" +
 	"\x0eTemplateChange\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
@@ -4143,7 +4212,7 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_directorypb_directory_proto_goTypes = []any{
 	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
 	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
@@ -4176,148 +4245,150 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*Tag)(nil),                    // 28: skerry.directory.v1.Tag
 	(*Build)(nil),                  // 29: skerry.directory.v1.Build
 	(*Outcome)(nil),                // 30: skerry.directory.v1.Outcome
-	(*TemplateChange)(nil),         // 31: skerry.directory.v1.TemplateChange
-	(*TemplateLimits)(nil),         // 32: skerry.directory.v1.TemplateLimits
-	(*Tags)(nil),                   // 33: skerry.directory.v1.Tags
-	(*Change)(nil),                 // 34: skerry.directory.v1.Change
-	(*CatchUp)(nil),                // 35: skerry.directory.v1.CatchUp
-	(*Resealing)(nil),              // 36: skerry.directory.v1.Resealing
-	(*UpdateSecret)(nil),           // 37: skerry.directory.v1.UpdateSecret
-	(*Restore)(nil),                // 38: skerry.directory.v1.Restore
-	(*Reissue)(nil),                // 39: skerry.directory.v1.Reissue
-	nil,                            // 40: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	(*Delta_Removed)(nil),          // 41: skerry.directory.v1.Delta.Removed
-	nil,                            // 42: skerry.directory.v1.Directory.TenantsEntry
-	nil,                            // 43: skerry.directory.v1.Directory.KeysEntry
-	nil,                            // 44: skerry.directory.v1.Directory.RegionsEntry
-	nil,                            // 45: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                            // 46: skerry.directory.v1.Directory.SecretsEntry
-	nil,                            // 47: skerry.directory.v1.Directory.LeaseStatusesEntry
-	nil,                            // 48: skerry.directory.v1.Directory.OwnershipsEntry
-	nil,                            // 49: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                            // 50: skerry.directory.v1.Directory.RemovalsEntry
-	nil,                            // 51: skerry.directory.v1.Secret.MetadataEntry
-	nil,                            // 52: skerry.directory.v1.OwnTemplate.TagsEntry
-	nil,                            // 53: skerry.directory.v1.Outcome.PulledEntry
-	(*Resealing_Value)(nil),        // 54: skerry.directory.v1.Resealing.Value
-	nil,                            // 55: skerry.directory.v1.Reissue.OwnershipsEntry
-	(*joinpb.Registry)(nil),        // 56: skerry.join.v1.Registry
-	(*Drill)(nil),                  // 57: skerry.directory.v1.Drill
-	(*keyringpb.Keyring)(nil),      // 58: skerry.keyring.v1.Keyring
-	(*networkpb.Lists)(nil),        // 59: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),      // 60: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),       // 61: skerry.join.v1.Admission
-	(*keyringpb.Rotation)(nil),     // 62: skerry.keyring.v1.Rotation
-	(*keyringpb.OriginalKeys)(nil), // 63: skerry.keyring.v1.OriginalKeys
+	(*ImageLayer)(nil),             // 31: skerry.directory.v1.ImageLayer
+	(*TemplateChange)(nil),         // 32: skerry.directory.v1.TemplateChange
+	(*TemplateLimits)(nil),         // 33: skerry.directory.v1.TemplateLimits
+	(*Tags)(nil),                   // 34: skerry.directory.v1.Tags
+	(*Change)(nil),                 // 35: skerry.directory.v1.Change
+	(*CatchUp)(nil),                // 36: skerry.directory.v1.CatchUp
+	(*Resealing)(nil),              // 37: skerry.directory.v1.Resealing
+	(*UpdateSecret)(nil),           // 38: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),                // 39: skerry.directory.v1.Restore
+	(*Reissue)(nil),                // 40: skerry.directory.v1.Reissue
+	nil,                            // 41: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	(*Delta_Removed)(nil),          // 42: skerry.directory.v1.Delta.Removed
+	nil,                            // 43: skerry.directory.v1.Directory.TenantsEntry
+	nil,                            // 44: skerry.directory.v1.Directory.KeysEntry
+	nil,                            // 45: skerry.directory.v1.Directory.RegionsEntry
+	nil,                            // 46: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                            // 47: skerry.directory.v1.Directory.SecretsEntry
+	nil,                            // 48: skerry.directory.v1.Directory.LeaseStatusesEntry
+	nil,                            // 49: skerry.directory.v1.Directory.OwnershipsEntry
+	nil,                            // 50: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                            // 51: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                            // 52: skerry.directory.v1.Secret.MetadataEntry
+	nil,                            // 53: skerry.directory.v1.OwnTemplate.TagsEntry
+	nil,                            // 54: skerry.directory.v1.Outcome.PulledEntry
+	(*Resealing_Value)(nil),        // 55: skerry.directory.v1.Resealing.Value
+	nil,                            // 56: skerry.directory.v1.Reissue.OwnershipsEntry
+	(*joinpb.Registry)(nil),        // 57: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 58: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 59: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 60: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),      // 61: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 62: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 63: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 64: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	40, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	34, // 1: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
+	41, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	35, // 1: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
 	10, // 2: skerry.directory.v1.CommitRequest.has:type_name -> skerry.directory.v1.WatchRequest
 	14, // 3: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
 	13, // 4: skerry.directory.v1.WatchResponse.delta:type_name -> skerry.directory.v1.Delta
 	27, // 5: skerry.directory.v1.Delta.templates:type_name -> skerry.directory.v1.OwnTemplate
 	27, // 6: skerry.directory.v1.Delta.removed_templates:type_name -> skerry.directory.v1.OwnTemplate
 	14, // 7: skerry.directory.v1.Delta.settings:type_name -> skerry.directory.v1.Directory
-	41, // 8: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
-	42, // 9: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	43, // 10: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	44, // 11: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	45, // 12: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	46, // 13: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	47, // 14: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
-	48, // 15: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
-	49, // 16: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	42, // 8: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
+	43, // 9: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	44, // 10: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	45, // 11: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	46, // 12: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	47, // 13: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	48, // 14: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
+	49, // 15: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
+	50, // 16: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
 	23, // 17: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
-	50, // 18: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	56, // 19: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	57, // 20: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	58, // 21: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
-	59, // 22: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	51, // 23: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	51, // 18: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	57, // 19: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	58, // 20: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	59, // 21: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	60, // 22: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	52, // 23: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
 	23, // 24: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
 	23, // 25: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
 	23, // 26: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
 	25, // 27: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
 	26, // 28: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
 	29, // 29: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	52, // 30: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	53, // 30: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
 	0,  // 31: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
 	25, // 32: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
 	26, // 33: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
 	26, // 34: skerry.directory.v1.Build.sources:type_name -> skerry.directory.v1.Image
 	30, // 35: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	53, // 36: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
-	32, // 37: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
-	29, // 38: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	29, // 39: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	30, // 40: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	33, // 41: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	33, // 42: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	14, // 43: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	16, // 44: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	18, // 45: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	19, // 46: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	24, // 47: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	17, // 48: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	37, // 49: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	17, // 50: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 51: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
-	7,  // 52: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
-	31, // 53: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	19, // 54: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	20, // 55: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
-	21, // 56: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	15, // 57: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	60, // 58: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	56, // 59: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	61, // 60: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	22, // 61: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	19, // 62: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	38, // 63: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	39, // 64: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	57, // 65: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	62, // 66: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	63, // 67: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	63, // 68: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	36, // 69: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	35, // 70: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
-	14, // 71: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
-	54, // 72: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	17, // 73: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	14, // 74: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	55, // 75: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
-	6,  // 76: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	16, // 77: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	18, // 78: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	19, // 79: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	24, // 80: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	17, // 81: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 82: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
-	6,  // 83: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	27, // 84: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	15, // 85: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	28, // 86: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 87: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	10, // 88: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	11, // 89: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
-	34, // 90: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 91: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 92: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 93: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
-	4,  // 94: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
-	12, // 95: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 96: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
-	14, // 97: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	56, // 98: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 99: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 100: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
-	5,  // 101: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
-	95, // [95:102] is the sub-list for method output_type
-	88, // [88:95] is the sub-list for method input_type
-	88, // [88:88] is the sub-list for extension type_name
-	88, // [88:88] is the sub-list for extension extendee
-	0,  // [0:88] is the sub-list for field type_name
+	31, // 36: skerry.directory.v1.Outcome.layers:type_name -> skerry.directory.v1.ImageLayer
+	54, // 37: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
+	33, // 38: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
+	29, // 39: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	29, // 40: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	30, // 41: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	34, // 42: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	34, // 43: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	14, // 44: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	16, // 45: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	18, // 46: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	19, // 47: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	24, // 48: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	17, // 49: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	38, // 50: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	17, // 51: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	9,  // 52: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	7,  // 53: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
+	32, // 54: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	19, // 55: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	20, // 56: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
+	21, // 57: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	15, // 58: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	61, // 59: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	57, // 60: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	62, // 61: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	22, // 62: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	19, // 63: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	39, // 64: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	40, // 65: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	58, // 66: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	63, // 67: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	64, // 68: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	64, // 69: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	37, // 70: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	36, // 71: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	14, // 72: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	55, // 73: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	17, // 74: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	14, // 75: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	56, // 76: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	6,  // 77: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	16, // 78: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	18, // 79: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	19, // 80: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	24, // 81: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	17, // 82: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	8,  // 83: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	6,  // 84: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	27, // 85: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	15, // 86: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	28, // 87: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	6,  // 88: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	10, // 89: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	11, // 90: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
+	35, // 91: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	1,  // 92: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,  // 93: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	7,  // 94: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	4,  // 95: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
+	12, // 96: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	12, // 97: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
+	14, // 98: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	57, // 99: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,  // 100: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	6,  // 101: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	5,  // 102: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
+	96, // [96:103] is the sub-list for method output_type
+	89, // [89:96] is the sub-list for method input_type
+	89, // [89:89] is the sub-list for extension type_name
+	89, // [89:89] is the sub-list for extension extendee
+	0,  // [0:89] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -4326,7 +4397,7 @@ func file_directorypb_directory_proto_init() {
 		return
 	}
 	file_directorypb_drills_proto_init()
-	file_directorypb_directory_proto_msgTypes[30].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[31].OneofWrappers = []any{
 		(*TemplateChange_Add)(nil),
 		(*TemplateChange_Start)(nil),
 		(*TemplateChange_Finish)(nil),
@@ -4336,7 +4407,7 @@ func file_directorypb_directory_proto_init() {
 		(*TemplateChange_Dequeue)(nil),
 		(*TemplateChange_Withdraw)(nil),
 	}
-	file_directorypb_directory_proto_msgTypes[33].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[34].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -4378,7 +4449,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   55,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ type TemplateSet struct {
 	// These two have only some of the templates, by name.
 	unfinished, pooled *btree.BTreeG[*listing]
 	images             *btree.BTreeG[imageUse]
+	layers             *btree.BTreeG[layerUse]
 	tenants            *btree.BTreeG[tenantUsage]
 	total              TemplateUsage
 
@@ -48,6 +49,17 @@ type imageUse struct {
 	builds int
 }
 
+// A layerUse counts a tenant's ready builds whose images have a layer.
+type layerUse struct {
+	tenant    string
+	id, bytes uint64
+	builds    int
+}
+
+func isLayerBefore(a, b layerUse) bool {
+	return cmp.Or(strings.Compare(a.tenant, b.tenant), cmp.Compare(a.id, b.id)) < 0
+}
+
 type tenantUsage struct {
 	tenant string
 	usage  TemplateUsage
@@ -60,7 +72,7 @@ type TemplateUsage struct {
 	Building int
 	// Bytes is what they take of the directory.
 	Bytes uint64
-	// ImageBytes is what the images of their ready builds take of a store.
+	// ImageBytes is what the images of their ready builds take of a store. A layer counts once.
 	ImageBytes uint64
 	// Checksum tells whether two processes have the same templates. It must mean the same in every release.
 	Checksum uint64
@@ -89,7 +101,8 @@ func usageOf(t *OwnTemplate) TemplateUsage {
 		if b.State == Build_STATE_BUILDING {
 			usage.Building++
 		}
-		if image := b.Spec.GetImage().GetId(); b.State == Build_STATE_READY && !counted[image] {
+		isFlat := len(b.Outcome.GetLayers()) == 0 // otherwise countLayers sees to it
+		if image := b.Spec.GetImage().GetId(); b.State == Build_STATE_READY && isFlat && !counted[image] {
 			counted[image] = true
 			usage.ImageBytes += uint64(b.Outcome.GetImageBytes())
 		}
@@ -120,6 +133,7 @@ func NewTemplateSet() *TemplateSet {
 		unfinished:  btree.NewG(treeDegree, isBeforeByName),
 		pooled:      btree.NewG(treeDegree, isBeforeByName),
 		images:      btree.NewG(treeDegree, func(a, b imageUse) bool { return a.id < b.id }),
+		layers:      btree.NewG(treeDegree, isLayerBefore),
 		tenants:     btree.NewG(treeDegree, func(a, b tenantUsage) bool { return a.tenant < b.tenant }),
 		imagesStamp: new(byte),
 		poolsStamp:  new(byte),
@@ -157,6 +171,7 @@ func (s *TemplateSet) fork() *TemplateSet {
 	next.unfinished = forkTree(s.unfinished)
 	next.pooled = forkTree(s.pooled)
 	next.images = forkTree(s.images)
+	next.layers = forkTree(s.layers)
 	next.tenants = forkTree(s.tenants)
 	return &next
 }
@@ -178,6 +193,7 @@ func (s *TemplateSet) add(l *listing) {
 		s.poolsStamp = new(byte)
 	}
 	s.addUsage(l.tenant, l.usage)
+	s.countLayers(l.template, 1)
 }
 
 // remove takes out the template of that name. successor is what replaces it, or nil.
@@ -204,11 +220,38 @@ func (s *TemplateSet) remove(named, successor *OwnTemplate) {
 		}
 	}
 	s.addUsage(l.tenant, l.usage.negated())
+	s.countLayers(l.template, -1)
 }
 
 func (s *TemplateSet) addUsage(tenant string, usage TemplateUsage) {
 	s.total = s.total.Plus(usage)
 	s.tenants.ReplaceOrInsert(tenantUsage{tenant, s.UsageOf(tenant).Plus(usage)})
+}
+
+func (s *TemplateSet) countLayers(t *OwnTemplate, by int) {
+	for _, b := range t.Builds {
+		if b.State != Build_STATE_READY {
+			continue
+		}
+		for _, layer := range b.Outcome.GetLayers() {
+			s.countLayer(t.Tenant, layer, by)
+		}
+	}
+}
+
+func (s *TemplateSet) countLayer(tenant string, layer *ImageLayer, by int) {
+	use, isCounted := s.layers.Get(layerUse{tenant: tenant, id: layer.Id})
+	if !isCounted {
+		use = layerUse{tenant: tenant, id: layer.Id, bytes: uint64(layer.Bytes)}
+		s.addUsage(tenant, TemplateUsage{ImageBytes: use.bytes})
+	}
+	use.builds += by
+	if use.builds > 0 {
+		s.layers.ReplaceOrInsert(use)
+		return
+	}
+	s.layers.Delete(use)
+	s.addUsage(tenant, TemplateUsage{ImageBytes: -use.bytes})
 }
 
 // Inputs returns the images that a build reads. The first is its base, which may be nil.

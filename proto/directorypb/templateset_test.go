@@ -90,3 +90,19 @@ func TestABuildThatChangesNothingLeavesNoGarbage(t *testing.T) {
 		t.Error("the end of a build is misjudged")
 	}
 }
+
+func TestALayerCountsOnceAgainstItsTenant(t *testing.T) {
+	onBase := func(tenant, name string, top uint64) *OwnTemplate {
+		template := withBuild(name, Build_STATE_READY, name, 0)
+		template.Tenant = tenant
+		template.Builds[0].Outcome = &Outcome{ImageBytes: 101, Layers: []*ImageLayer{{Id: 1, Bytes: 100}, {Id: top, Bytes: 1}}}
+		return template
+	}
+	a, b := onBase("acme", "a", 2), onBase("acme", "b", 3)
+	both := NewTemplateSet().With(1, a, b, onBase("rival", "a", 2)).With(2, a)
+	got := fmt.Sprint(both.UsageOf("acme").ImageBytes, both.UsageOf("rival").ImageBytes,
+		both.Without(a).UsageOf("acme").ImageBytes, both.Without(a, b).UsageOf("acme").ImageBytes)
+	if got != "102 101 101 0" {
+		t.Error(got)
+	}
+}

@@ -42,7 +42,7 @@ type Config struct {
 
 	// Samples is how often each latency is measured.
 	Samples int
-	// StateSamples replaces Samples for forks, pauses and large sandboxes, which are slow.
+	// StateSamples replaces Samples for forks, pauses, builds and large sandboxes, which are slow.
 	StateSamples int
 
 	// Each of the rest sizes the parts that its comment names.
@@ -52,6 +52,7 @@ type Config struct {
 	FileMB                   int           // files
 	Burst                    int           // burst, refill: creates at once
 	Sandboxes                int           // density
+	Builds                   int           // builds: how many are asked for at once
 	Cycles                   int           // churn
 	LargeMB                  int           // copies-large, rewrite, move: the memory in use
 	IdleCopies               int           // copies-idle: sandboxes

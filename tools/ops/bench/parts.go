@@ -50,6 +50,7 @@ var parts = []part{
 	{"state", newStateBench, nil},
 	{"durable", newDurableBench, []string{worldFlag}},
 	{"move", newMoveBench, nil},
+	{"builds", newBuildsBench, []string{worldFlag}},
 	{"density", newDensityBench, []string{worldFlag}},
 	{"churn", newChurnBench, []string{worldFlag, metricsFlag}},
 }

@@ -51,7 +51,7 @@ func benchCommand() *cobra.Command {
 		{
 			&cfg.StateSamples,
 			"state-samples",
-			"samples of each measure of forks, pauses and large sandboxes, if --samples is not less",
+			"samples of each measure of forks, pauses, builds and large sandboxes, if --samples is not less",
 			5,
 		},
 		{&cfg.DownloadMB, "download-mb", "the size of the download whose speed is measured", 256},
@@ -62,6 +62,7 @@ func benchCommand() *cobra.Command {
 		{&cfg.IdleCopies, "idle-copies", "sandboxes for the part copies-idle", 200},
 		{&cfg.IdleDurable, "idle-durable", "idle sandboxes for the part durable", 50},
 		{&cfg.BusyDurable, "busy-durable", "busy sandboxes for the part durable", 20},
+		{&cfg.Builds, "builds", "templates that the part builds asks for at once", 100},
 		{&cfg.Cycles, "cycles", "creates and kills for the part churn", maxCount},
 	}
 	for _, c := range counts {
