@@ -62,6 +62,7 @@ type Archive struct {
 	arrivals *arrival.Fetcher
 	// fetchingLayers has a channel for each layer of an image that is being fetched, by its ID.
 	fetchingLayers sync.Map
+	naming         sync.Mutex // held while a new layer of an image gets its name
 
 	reading   sync.Mutex                         // held while a template is read
 	templates *lru.Cache[string, store.Template] // by the names of their snapshots

@@ -184,11 +184,22 @@ func (a *Archive) writeTop(ctx context.Context, tenant string, image Draft, dir 
 	if err := errors.Join(f.Chmod(0o444), image.Top.Write(ctx, io.MultiWriter(f, digest)), f.Close()); err != nil {
 		return err
 	}
-	name := layerName(len(image.Below), digest.Sum(nil))
-	if id, ok := a.cache.Layers.Named(tenant, name); ok && a.cache.Layers.Link(id, dir) {
-		return os.Remove(f.Name())
+	return a.nameLayer(f.Name(), store.LayerID{Owner: tenant, Name: layerName(len(image.Below), digest.Sum(nil))})
+}
+
+// nameLayer renames a new file, or replaces it with a link if the node has that layer already.
+func (a *Archive) nameLayer(path string, id store.LayerID) error {
+	a.naming.Lock()
+	defer a.naming.Unlock()
+	dir := filepath.Dir(path)
+	if same, ok := a.cache.Layers.Named(id.Owner, id.Name); ok && a.cache.Layers.Link(same, dir) {
+		return os.Remove(path)
 	}
-	return os.Rename(f.Name(), filepath.Join(dir, name))
+	if err := os.Rename(path, filepath.Join(dir, id.Name)); err != nil {
+		return err
+	}
+	a.cache.Layers.Record(filepath.Join(dir, id.Name), id)
+	return nil
 }
 
 // UploadImage puts what WriteImage has returned in the store, but for the layers that are there.

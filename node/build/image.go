@@ -33,11 +33,14 @@ type image struct {
 	cfg    Config
 	tenant string
 	log    *log
-	// below has the layers that the tree has been read from.
-	below []instance.ImageLayer
-	// sharedID names all that ApplyShared has been given, and pendingBytes is how much of that is not below yet.
-	sharedID     string
+	// below has the layers that the tree has been read from. So many of them are its base's, and
+	// the rest its own steps'.
+	below      []instance.ImageLayer
+	baseLayers int
+	// pendingBytes is how much has been applied since the tree was read.
 	pendingBytes int64
+	// sharedID names all that ApplyShared has been given.
+	sharedID string
 	// written has the files that the tree had at writtenVersion, unless it is nil.
 	written        *instance.RootImage
 	writtenVersion int
@@ -67,7 +70,12 @@ func (m *image) open(ctx context.Context, base *directorypb.MachineSpec) error {
 	if err != nil {
 		return err
 	}
+	return m.useAsBase(root)
+}
+
+func (m *image) useAsBase(root instance.RootImage) error {
 	m.cleanups = append(m.cleanups, root.Release)
+	m.baseLayers = len(root.Layers)
 	return m.readTree(root)
 }
 
@@ -81,7 +89,9 @@ func (m *image) readTree(root instance.RootImage) error {
 	if err != nil {
 		return err
 	}
-	m.Tree, m.below = tree, root.Layers
+	*m.Tree = *tree
+	m.below, m.pendingBytes = root.Layers, 0
+	m.baseLayers = min(m.baseLayers, len(m.below))
 	m.written, m.writtenVersion = &root, m.Tree.Version()
 	return nil
 }
@@ -103,10 +113,23 @@ func (m *image) Close() {
 }
 
 // Apply lays a tar archive over the tree. The image closes the blob, even after an error.
+//
+// If the earlier ones are large, they first become a layer. The templates that take those steps
+// from the cache then share it.
 func (m *image) Apply(ctx context.Context, layer *blob) error {
 	if err := m.keep(layer); err != nil {
 		return err
 	}
+	if m.pendingBytes >= minSharedBytes && len(m.below) < machine.MaxImageLayers-1 {
+		root, err := m.Bootable(ctx)
+		if err == nil {
+			err = m.readTree(root)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	m.pendingBytes += layer.Size()
 	return m.Tree.Apply(ctx, layer.SectionReader)
 }
 
@@ -120,19 +143,18 @@ func (m *image) keep(layer *blob) error {
 }
 
 // ApplyShared is Apply for a layer of a registry's or an archive's image, which the tenant's other
-// builds are likely to start from too. Such layers come before any other change. It may replace Tree.
+// builds are likely to start from too. Such layers come before any other change.
 //
 // Whether a layer is written here depends only on what has come so far. So images that start
 // alike get the same layers, on any node.
 func (m *image) ApplyShared(ctx context.Context, layer *blob, isLast bool) error {
 	m.sharedID = fmt.Sprintf("base-%.20x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", m.tenant, m.sharedID, layer.id)))
 	m.pendingBytes += layer.Size()
-	if !isLast && (m.pendingBytes < minSharedBytes || len(m.below) >= maxSharedLayers-1) {
-		return m.Apply(ctx, layer)
-	}
-	m.pendingBytes = 0
 	if err := m.keep(layer); err != nil {
 		return err
+	}
+	if !isLast && (m.pendingBytes < minSharedBytes || len(m.below) >= maxSharedLayers-1) {
+		return m.Tree.Apply(ctx, layer.SectionReader)
 	}
 	root, err := m.cfg.Archive.WriteImage(ctx, m.tenant, m.sharedID, func() (archive.Draft, error) {
 		if err := m.Tree.Apply(ctx, layer.SectionReader); err != nil {
@@ -143,8 +165,7 @@ func (m *image) ApplyShared(ctx context.Context, layer *blob, isLast bool) error
 	if err != nil {
 		return err
 	}
-	m.cleanups = append(m.cleanups, root.Release)
-	return m.readTree(root)
+	return m.useAsBase(root)
 }
 
 // Bootable returns the files as they are now, for a machine to boot from until the image is closed.
@@ -187,6 +208,12 @@ func (m *image) write(ctx context.Context, id string) error {
 // draft makes one layer of all changes. If there is no room for another, that replaces the top one.
 func (m *image) draft() (archive.Draft, error) {
 	below := m.below[:min(len(m.below), machine.MaxImageLayers-1)]
+	for place := m.baseLayers; place < len(below); place++ {
+		// A file that one step removes after another, such as a key, must not stay in the image.
+		if m.Tree.HasRemovedFrom(place) {
+			below = below[:place]
+		}
+	}
 	layout, err := m.Tree.Layout(len(below))
 	if err == nil && layout.ImageSize() > maxBytes && len(below) > 0 {
 		below = nil // it may fit without the files that have been removed

@@ -24,7 +24,7 @@ type Layers struct {
 
 	mu      sync.Mutex
 	byInode map[uint64]*layer
-	byID    map[store.LayerID]*layer // those that have been stored
+	byID    map[store.LayerID]*layer // those that have been recorded
 	bytes   int64
 }
 
@@ -166,7 +166,7 @@ func (ls *Layers) Record(path string, id store.LayerID) {
 	ls.byID[id] = l
 }
 
-// Named returns the ID of a layer that this node has, and that has been stored.
+// Named returns the ID of a layer that has been recorded. It has no digest if it has not been stored.
 func (ls *Layers) Named(owner, name string) (store.LayerID, bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()

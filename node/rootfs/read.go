@@ -24,7 +24,7 @@ var (
 
 // Tree returns the image's files. It reads a directory only once that is asked for.
 func (s *Stack) Tree() (*Tree, error) {
-	t := &Tree{stack: s, linked: map[uint64]*inode{}}
+	t := &Tree{stack: s, linked: map[uint64]*inode{}, removedFrom: map[int]bool{}}
 	root, err := t.readInode(uint64(s.super.Root))
 	if err == nil && !root.is(unix.S_IFDIR) {
 		err = errDamaged

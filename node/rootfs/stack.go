@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"skerry.dev/skerry/node/erofs"
 	"skerry.dev/skerry/proto/stored"
@@ -112,6 +113,12 @@ func (s *Stack) sizeOf(layers int) int64 {
 		return 0
 	}
 	return s.ends[layers-1]
+}
+
+// layerAt returns the place of the layer that has an offset.
+func (s *Stack) layerAt(offset int64) int {
+	place, _ := slices.BinarySearch(s.ends, offset+1)
+	return place
 }
 
 // ReadAt reads the device.

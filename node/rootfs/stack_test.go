@@ -148,6 +148,22 @@ func TestAnyStackHasTheFilesOfAWholeImage(t *testing.T) {
 	}
 }
 
+func TestATreeKnowsWhichLayersItsRemovedFilesAreIn(t *testing.T) {
+	for change, want := range map[string]string{
+		"d/a=3 d/e/b=3": "false false", "d/.wh.a=": "true false", "d/.wh.e=": "false true", "d=3": "true true",
+	} {
+		m := &image{T: t, tree: New()}
+		m.apply("d/a=1")
+		m.store(0)
+		m.apply("d/e/b=2")
+		m.store(1)
+		m.apply(change)
+		if got := fmt.Sprint(m.tree.HasRemovedFrom(0), m.tree.HasRemovedFrom(1)); got != want {
+			t.Errorf("after %s: got %s, want %s", change, got, want)
+		}
+	}
+}
+
 // The stock image has short inodes, and listings in the block that a layer replaces.
 func TestALayerOnAnImageOfMkfs(t *testing.T) {
 	dir, base := t.TempDir(), filepath.Join(t.TempDir(), "base")

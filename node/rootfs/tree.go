@@ -68,7 +68,9 @@ type Tree struct {
 
 	stack  *Stack            // nil for a tree that started empty
 	linked map[uint64]*inode // the stack's files that have several names, by number
-	err    error
+	// removedFrom has the layers of the stack that hold the data of a file which has been removed.
+	removedFrom map[int]bool
+	err         error
 }
 
 // New returns an empty Tree.
@@ -82,6 +84,7 @@ func (t *Tree) Clone() *Tree {
 	clone := *t
 	clone.root = t.root.clone()
 	clone.linked = maps.Clone(t.linked)
+	clone.removedFrom = maps.Clone(t.removedFrom)
 	return &clone
 }
 
@@ -121,6 +124,8 @@ func (t *Tree) link(dir *inode, name string, n *inode) error {
 	children := t.children(dir)
 	if old := children[name]; old.is(unix.S_IFDIR) && n.is(unix.S_IFDIR) {
 		n.entries = t.children(old.inode)
+	} else if old.inode != nil && !old.is(n.mode&unix.S_IFMT) {
+		t.noteRemoval(old.inode)
 	}
 	children[strings.Clone(name)] = entry{n, t.layer}
 	dir.number = 0
@@ -128,9 +133,22 @@ func (t *Tree) link(dir *inode, name string, n *inode) error {
 }
 
 func (t *Tree) unlink(dir *inode, name string) {
-	delete(t.children(dir), name)
+	t.noteRemoval(t.children(dir)[name].inode)
+	delete(dir.entries, name)
 	dir.number = 0
 }
+
+func (t *Tree) noteRemoval(n *inode) {
+	if n.block != 0 && n.data.Size() > 0 {
+		t.removedFrom[t.stack.layerAt(int64(n.block)*blockSize)] = true
+	}
+	for _, child := range t.children(n) {
+		t.noteRemoval(child.inode)
+	}
+}
+
+// HasRemovedFrom reports whether one of the stack's layers has a file that has been removed from the tree.
+func (t *Tree) HasRemovedFrom(layer int) bool { return t.removedFrom[layer] }
 
 // resolve follows a path as a process inside would, so that neither ".." nor a link
 // leads above the root. With create, it makes the directories that are missing.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"time"
@@ -99,7 +100,7 @@ func (b buildsBench) together(ctx context.Context, report *Report, names []strin
 	if err := builds.Wait(); err != nil {
 		return err
 	}
-	hundreds := float64(len(names)) / 100
+	hundreds := math.Ceil(float64(len(names)) / 100)
 	report.addTarget(fmt.Sprintf("%d such builds at once", len(names)), "all", "s",
 		time.Since(began).Seconds(), manyBuildsLimit.Seconds()*hundreds)
 	cpuAfter, err := b.world.cpuTime()

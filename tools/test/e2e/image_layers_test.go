@@ -6,12 +6,17 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/rand"
+	"fmt"
 	"os"
 	"path/filepath"
 	goruntime "runtime"
+	"slices"
 	"strings"
 	"syscall"
+	"testing"
+	"time"
 
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/api"
 )
 
@@ -34,7 +39,9 @@ func (w world) imagesGrowBy(limit int64, work func()) {
 	w.Helper()
 	before := map[string]int64{}
 	for _, region := range []string{"sjc", "fra"} {
-		for _, dir := range []string{w.storeDir(region), filepath.Join(w.dir, region+"-node", "cache")} {
+		for _, dir := range []string{w.storeDir(region), filepath.Join(w.dir, region+"-node-1", "cache")} {
+			_, err := os.Stat(dir)
+			w.check(err)
 			before[dir] = fileBytes(dir)
 		}
 	}
@@ -77,6 +84,58 @@ func testCommonLowerLayers(w world) {
 	}
 	build("first")
 	w.imagesGrowBy(1<<20, func() { build("second") })
+}
+
+func testCommonSteps(w world) {
+	build := func(name, last string) {
+		w.build(name, w.dockerfile("FROM template/small",
+			"RUN head -c 33m /dev/zero >/large && head -c 1m /dev/urandom >/noise && echo open-$((6*7)) >/key", last))
+	}
+	hasKey := func(path string) bool { return strings.Contains(w.fileText(path), "open-42") }
+	cache := filepath.Join(w.dir, "sjc-node-1", "cache")
+	build("keyless", "RUN rm /key")
+	w.equal(slices.ContainsFunc(filesUnder(cache), func(path string) bool {
+		return strings.Contains(path, "/image-") && hasKey(path)
+	}), false)
+
+	build("one", "RUN echo 1 >/number")
+	w.equal(slices.ContainsFunc(filesUnder(cache), hasKey), true)
+	w.check(w.createIn("fra", "one").Kill(w.Context()))
+	w.imagesGrowBy(1<<19, func() {
+		build("two", "RUN echo 2 >/number")
+		b := w.createIn("fra", "two")
+		w.equal(b.login("echo $(cat /number /key) $(wc -c </large)"), "2 open-42 34603008")
+		w.check(b.Kill(w.Context()))
+	})
+}
+
+// There are more of them than an image may have layers.
+func TestTemplatesThatAreBuiltOnEachOther(t *testing.T) {
+	long(t)
+	t.Parallel()
+	w := startWorld(t, "--regions=1", "--schedulers=1", "--pool=0")
+	name := "base"
+	for i := range machine.MaxImageLayers + 1 {
+		step := fmt.Sprintf("RUN cp /usr/bin/echo /opt/echo%d && rm -f /opt/echo%d", i, i-5)
+		dir := w.dockerfile("FROM template/"+name, step)
+		name = fmt.Sprint("generation-", i)
+		w.build(name, dir)
+	}
+	const check, want = "cd /opt; for e in *; do ./$e -n $e,; done", "echo10,echo6,echo7,echo8,echo9,"
+	before := w.create(options{Template: name, Timeout: time.Hour})
+	w.equal(before.login(check), want)
+	machines := filepath.Join(w.dir, "sjc-node-1", "machines")
+	layers, _ := filepath.Glob(filepath.Join(machines, "*", "image-layers", "09-*"))
+	tooMany, _ := filepath.Glob(filepath.Join(machines, "*", "image-layers", "10-*"))
+	w.equal([]any{len(layers) > 0, len(tooMany)}, []any{true, 0})
+
+	// The next agent has an empty cache, and finds the layers that the sandbox uses.
+	w.signal(syscall.SIGKILL, "sjc-node")
+	w.restart("sjc-node")
+	w.awaitHealthy("sjc")
+	w.check(os.RemoveAll(filepath.Join(w.storeDir("sjc"), "packs", "default")))
+	w.equal(before.fork(1)[0].login(check), want)
+	w.equal(w.create(options{Template: name}).login(check), want)
 }
 
 func testCapabilitiesAndFIFOs(w world) {

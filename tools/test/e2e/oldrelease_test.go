@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/test/need"
 )
@@ -61,6 +62,31 @@ func TestSandboxesOfTheFirstRelease(t *testing.T) {
 	w.equal(running.sh("cat /mnt/old/file"), "kept")
 	paused.resume().recall()
 	w.eventually("all is well", func() bool { return strings.Contains(w.skerry("status"), "No problems.") })
+}
+
+// That release stored each image whole, in chunks.
+func TestTemplatesOfTheFirstRelease(t *testing.T) {
+	old := oldRelease(t)
+	w := startRelease(t, old, "serve",
+		"--listen="+freePorts(t, 1), "--internal="+freePorts(t, 6), "--pool=0", "--store="+t.TempDir())
+	build, err := w.client.StartBuild(w.Context(), skerry.TemplateBuild{
+		NewBuild: api.NewBuild{Name: "flat"},
+		Recipe:   api.Recipe{FromTemplate: "base", Steps: []api.Step{{Type: "RUN", Args: []string{"echo old >note"}}}},
+	})
+	w.check(err)
+	w.check(w.client.FollowBuild(w.Context(), build.TemplateID, build.BuildID, nil))
+	paused := w.create(options{Template: "flat"})
+	paused.pause()
+
+	w.upgradeServer()
+	w.skerry("wait")
+	w.equal(paused.resume().login("cat note"), "old")
+	w.equal(w.create(options{Template: "flat"}).login("cat note"), "old")
+	w.build("layered", w.dockerfile("FROM template/flat", "RUN echo new >/home/user/more"))
+	w.check(w.client.DeleteTemplate(w.Context(), "flat"))
+	w.stop()
+	w.start()
+	w.equal(w.create(options{Template: "layered"}).login("echo $(cat note more) $(python3 -c 'print(1)')"), "old new 1")
 }
 
 // That release gave its nodes the deployment's keys, and kept no parts in its store.

@@ -34,6 +34,7 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	paused.remember("1M")
 	snapshot := paused.snapshot()
 	paused.pause()
+	w.build("derived", w.dockerfile("FROM template/base", "RUN echo 21 >/opt/half"))
 	w.skerry("backup", file)
 	w.skerry("store", "copy", store, copied)
 
@@ -63,6 +64,11 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	clone.recall()
 	w.equal(clone.snapshot().RuntimeVersion, "other+2")
 	w.equal(strings.HasPrefix(w.create(options{}).snapshot().RuntimeVersion, "other"), false)
+
+	// A template keeps the stock image that it was built on, and so does one that is built on that.
+	w.build("further", w.dockerfile("FROM template/derived", "RUN echo 2 >/opt/twice"))
+	const product = "python3 -c \"import pandas; print($(cat /opt/half) * $(cat /opt/twice))\""
+	w.equal(w.create(options{Template: "further"}).login(product), "42")
 }
 
 // The standby's node has another build than the one that the sandbox runs on.

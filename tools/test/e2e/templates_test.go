@@ -37,6 +37,7 @@ func TestTemplates(t *testing.T) {
 	w.run("archives", testArchives)
 	w.run("a layer on the stock image", testLayerOnTheStockImage)
 	w.run("common lower layers", testCommonLowerLayers)
+	w.run("common steps", testCommonSteps)
 	w.run("capabilities and FIFOs", testCapabilitiesAndFIFOs)
 	w.run("files stay in their destination", testCopyStaysInside)
 	w.run("failures", testFailedBuilds)
