@@ -218,7 +218,8 @@ func TestFixtures(t *testing.T) {
 		m.open(lower, upper)
 		server := m.tree.children(m.tree.root)["server+"]
 		storedtest.Equal(t, list(m.tree), "[d/ d/a=1 server+=3]")
-		storedtest.Equal(t, []any{server.mode, server.uid, server.capability}, []any{unix.S_IFREG | 0o4750, 70000, bindService})
+		storedtest.Equal(t, []any{server.mode, server.uid}, []any{unix.S_IFREG | 0o4750, 70000})
+		storedtest.Equal(t, server.capability, bindService)
 		if _, err := OpenStack(upper, lower); err == nil {
 			t.Error("the layers were taken in the wrong order")
 		}

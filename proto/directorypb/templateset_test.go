@@ -95,7 +95,7 @@ func TestALayerCountsOnceAgainstItsTenant(t *testing.T) {
 	onBase := func(tenant, name string, top uint64) *OwnTemplate {
 		template := withBuild(name, Build_STATE_READY, name, 0)
 		template.Tenant = tenant
-		template.Builds[0].Outcome = &Outcome{ImageBytes: 101, Layers: []*ImageLayer{{Id: 1, Bytes: 100}, {Id: top, Bytes: 1}}}
+		template.Builds[0].Outcome.Layers = []*ImageLayer{{Id: 1, Bytes: 100}, {Id: top, Bytes: 1}}
 		return template
 	}
 	a, b := onBase("acme", "a", 2), onBase("acme", "b", 3)
