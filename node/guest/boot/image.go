@@ -56,7 +56,8 @@ func imageDevice() (string, error) {
 		targets = slices.Delete(targets, 1, 2)
 	}
 	if err := mapDevice(targets); err != nil {
-		return "", fmt.Errorf("joining the image's layers, for which the kernel needs CONFIG_BLK_DEV_DM: %w", err)
+		return "", fmt.Errorf("joining the image's layers: %w; the kernel needs the device mapper, so run "+
+			"`skerry setup --rebuild` on the node, or build your own with CONFIG_BLK_DEV_DM", err)
 	}
 	return mappedImage, nil
 }

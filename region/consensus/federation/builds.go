@@ -93,6 +93,7 @@ func finish(t *directorypb.OwnTemplate, b *directorypb.Build, outcome *directory
 		default:
 			b.Spec.Image = previous.Spec.Image
 			outcome.ImageBytes = previous.Outcome.GetImageBytes()
+			outcome.Layers = previous.Outcome.GetLayers()
 		}
 	}
 	b.State = directorypb.Build_STATE_READY
