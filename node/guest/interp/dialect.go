@@ -59,6 +59,8 @@ func dialectOf(language string) dialect {
 			seeding:        "set.seed(",
 			showsOwnOutput: true,
 		}
+	case "java":
+		return javaDialect()
 	case "python":
 		return dialect{
 			setEnv: func(env map[string]string) string {

@@ -50,6 +50,8 @@ def test_state_survives_timeouts_forks_and_pauses():
 
 def test_a_missing_language_is_named(sandbox):
     with pytest.raises(SandboxException, match="400.*python, javascript, typescript, bash"):
+        sandbox.run_code("1", language="cobol")
+    with pytest.raises(SandboxException, match="400.*skerry setup"):
         sandbox.run_code("1", language="r")
     sandbox.commands.run("rm -r /usr/local/lib/node_modules/typescript", user="root")
     error = sandbox.run_code("1", language="ts").error
