@@ -59,6 +59,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	// Images leave this to their init or to Docker, and fusermount cannot unmount without it.
+	_ = os.Symlink("../proc/self/mounts", "/etc/mtab") // the image may have its own
 	root, err := boot.OpenDirectory("/")
 	if err != nil {
 		return err
