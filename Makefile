@@ -48,7 +48,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools c
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS)
+.PHONY: $(EXTRAS) desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp registry languages seaweedfs promtool old-release
 
 build:
@@ -85,7 +85,7 @@ test:
 
 # Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
 test-long: dist
-	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites buildah
+	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites buildah desktop-sdk rclone
 	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
 	@$(MAKE) --no-print-directory sim-mutants
@@ -230,6 +230,9 @@ demo-sdk: host
 sdks: host
 	@$(CACHED) tools/toolchain/sdks $(TOOLS)/sdks
 
+desktop-sdk: host
+	@$(CACHED) tools/toolchain/desktop-sdk $(TOOLS)/desktop-sdk
+
 frameworks: host
 	@$(CACHED) tools/toolchain/frameworks $(TOOLS)/frameworks
 
@@ -256,6 +259,10 @@ languages: host
 seaweedfs:
 	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/seaweedfs $(TOOLS)/seaweedfs; \
 	elif ! command -v weed >/dev/null; then echo "The S3 tests will NOT be run: install micromamba, or SeaweedFS."; fi
+
+rclone:
+	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/rclone $(TOOLS)/rclone; \
+	else echo "The test of rclone will NOT be run: install micromamba."; fi
 
 # The tests also take one from PATH.
 promtool: host

@@ -3,6 +3,7 @@ package setup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -54,6 +55,29 @@ func TestBuildsRunInTheSeed(t *testing.T) {
 	h.equal(!parts[0].Changed && strings.Contains(parts[0].Note, "--rebuild"), true)
 	h.cfg.Rebuild = true
 	h.fails("exit status 3")
+}
+
+func TestExtraImagesAreBuiltOnThisReleasesImage(t *testing.T) {
+	h := newBuildHost(t, `for part; do
+			mkdir -p /out/$part; cd /out/$part; touch vmlinux modules.cpio setid.txt
+			cat /recipes/$part/build.sh >rootfs.erofs
+			[ $part != desktop ] || grep . /out/image/rootfs.erofs >>rootfs.erofs
+		done`)
+	h.cfg.Extras = []assets.Part{"desktop"}
+	_, err := Run(t.Context(), h.cfg)
+	h.equal(strings.Contains(fmt.Sprint(err), "building the extra images"), true) // it has no recipe yet
+	h.equal(h.read(assets.Image, assets.RootImageFile), "first")
+
+	h.write("recipes/desktop/build.sh", "on ")
+	h.equal(len(h.run()), 1)
+	h.equal(strings.TrimSpace(h.read("desktop", assets.RootImageFile)), "on first")
+
+	// After an upgrade, the installed image stays as it is.
+	h.write("recipes/image/build.sh", "second")
+	h.check(os.Remove(filepath.Join(h.assetDir, "desktop")))
+	h.equal(len(h.run()), 1)
+	h.equal(strings.TrimSpace(h.read("desktop", assets.RootImageFile)), "on second")
+	h.equal(h.read(assets.Image, assets.RootImageFile), "first")
 }
 
 func TestAnInterruptedBuildLeavesNothing(t *testing.T) {

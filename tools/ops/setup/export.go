@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
@@ -19,7 +20,7 @@ import (
 	"skerry.dev/skerry/tools/server/assets"
 )
 
-// exportBundle writes every part that this host has.
+// exportBundle writes every part that this host has, but for extra images that are not wanted.
 func (j *job) exportBundle(ctx context.Context) error {
 	if info, err := os.Stat(j.Export); err == nil && !info.Mode().IsRegular() {
 		return errors.New("it has to be a regular file")
@@ -38,7 +39,7 @@ func (j *job) exportBundle(ctx context.Context) error {
 	var contents []io.Reader
 	var total int64
 	for _, part := range assets.Parts {
-		if !j.Lib.Has(part) {
+		if !j.Lib.Has(part) || part.IsExtra() && !slices.Contains(j.Extras, part) {
 			continue
 		}
 		paths, err := partFiles(j.Lib.Folder(part))

@@ -33,7 +33,7 @@ type Config struct {
 	Bundle, Export string
 	// Images builds the root image and the guest kernel if they are missing. Rebuild builds them in any case.
 	Images, Rebuild bool
-	// Extras are the extra images that those two apply to as well.
+	// Extras are the extra images that those two, and Export, apply to as well.
 	Extras  []assets.Part
 	Mirrors Mirrors
 

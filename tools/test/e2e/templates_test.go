@@ -47,6 +47,7 @@ func TestTemplates(t *testing.T) {
 	w.run("tenants are apart", testTemplatesOfTenants)
 	w.run("sandboxes outlive their template", testDeletedTemplate)
 	w.run("official SDKs", testTemplatesBySDK)
+	w.run("without the extra images", testWithoutExtraImages)
 }
 
 // build returns the log of a build that has to succeed.

@@ -57,6 +57,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	os.Setenv("SKERRY_CONFIG", os.DevNull)
+	os.Setenv(assets.ExtrasVariable, "none") // whatever the checkout has built
 	if runtime == nodepb.Firecracker {
 		waitLimit = 10 * time.Minute
 	}
@@ -85,7 +86,7 @@ type world struct {
 
 type deployment struct {
 	release string // the skerry command of another release; empty for this one
-	extras  string // the extra images that its nodes use, whatever else the checkout has built
+	extras  string // the extra images that its nodes use
 	dir     string
 	args    []string
 	cmd     *exec.Cmd // nil while stopped
@@ -159,8 +160,8 @@ func (w world) start() {
 	w.Helper()
 	var output bytes.Buffer
 	cmd := exec.Command(w.program(), w.args...)
-	if w.release == "" {
-		cmd.Env = append(os.Environ(), assets.ExtrasVariable+"="+cmp.Or(w.extras, "none"))
+	if w.extras != "" {
+		cmd.Env = append(os.Environ(), assets.ExtrasVariable+"="+w.extras)
 	}
 	done := make(chan error, 1)
 	cmd.Stdout, cmd.Stderr = &output, &output
