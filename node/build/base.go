@@ -45,7 +45,7 @@ func (j *build) loadBase() (err error) {
 	if j.recipe.ImageDefaults {
 		j.stage.useImageDefaults()
 	}
-	j.noteLeftOut(j.stage.config, j.recipe.ImageDefaults)
+	noteLeftOut(j.log, j.stage.config, j.recipe.ImageDefaults)
 	if err := provision(j.stage.image.Tree); err != nil {
 		return err
 	}
@@ -53,27 +53,27 @@ func (j *build) loadBase() (err error) {
 }
 
 // noteLeftOut tells of what a container of the image would have, and the template will not.
-func (j *build) noteLeftOut(config v1.Config, keepsDefaults bool) {
+func noteLeftOut(log *log, config v1.Config, keepsDefaults bool) {
 	if config.User != "" && !keepsDefaults {
-		j.log.note(levelWarn, "Left out the image's USER %.100s: the user is %q, unless a step sets another",
+		log.note(levelWarn, "Left out the image's USER %.100s: the user is %q, unless a step sets another",
 			config.User, account.Default)
 	}
 	if config.WorkingDir != "" && config.WorkingDir != "/" && !keepsDefaults {
-		j.log.note(levelWarn, "Left out the image's WORKDIR %.200s: commands start in the user's home, "+
+		log.note(levelWarn, "Left out the image's WORKDIR %.200s: commands start in the user's home, "+
 			"unless a step sets another directory", config.WorkingDir)
 	}
 	if len(config.Entrypoint) > 0 {
-		j.log.note(levelWarn, "Left out the image's ENTRYPOINT %.200s: only a start command is run",
+		log.note(levelWarn, "Left out the image's ENTRYPOINT %.200s: only a start command is run",
 			quote(config.Entrypoint...))
 	}
 	if len(config.Cmd) > 0 {
-		j.log.note(levelInfo, "Left out the image's CMD %.200s: only a start command is run", quote(config.Cmd...))
+		log.note(levelInfo, "Left out the image's CMD %.200s: only a start command is run", quote(config.Cmd...))
 	}
 	if check := config.Healthcheck; check != nil && len(check.Test) > 1 {
-		j.log.note(levelInfo, "Left out the image's HEALTHCHECK: only a ready command is run")
+		log.note(levelInfo, "Left out the image's HEALTHCHECK: only a ready command is run")
 	}
 	if len(config.OnBuild) > 0 {
-		j.log.note(levelWarn, "Left out the image's ONBUILD instructions: they run only under a Dockerfile's FROM")
+		log.note(levelWarn, "Left out the image's ONBUILD instructions: they run only under a Dockerfile's FROM")
 	}
 }
 

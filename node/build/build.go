@@ -86,7 +86,7 @@ func (j *build) makeImage(image *directorypb.Image) error {
 	if err := makeStage(); err != nil {
 		return err
 	}
-	if err := j.finalize(); err != nil {
+	if err := j.stage.finalize(j.log); err != nil {
 		return err
 	}
 	if err := j.stage.image.Finish(j.ctx, image); err != nil {

@@ -18,13 +18,14 @@ import (
 
 // A reading keeps open what the sources of one instruction are read from.
 type reading struct {
-	*dockerBuild
+	job     *build
+	docker  *dockerBuild
 	uploads map[string]*rootfs.Tree // by hash
 	opened  []*blob
 }
 
 func (d *dockerBuild) newReading() *reading {
-	return &reading{dockerBuild: d, uploads: map[string]*rootfs.Tree{}}
+	return &reading{job: d.job, docker: d, uploads: map[string]*rootfs.Tree{}}
 }
 
 func (r *reading) close() {
@@ -36,26 +37,26 @@ func (r *reading) close() {
 // treeOf returns the files of a stage or an image, or without from, a part of the context with source in it.
 func (r *reading) treeOf(from, source string) (*rootfs.Tree, error) {
 	if from != "" {
-		s, err := r.loadFrom(from)
+		s, err := r.docker.loadFrom(from)
 		if err != nil {
 			return nil, err
 		}
 		return s.image.Tree, nil
 	}
-	hash := cmp.Or(r.spec.Files[dockerfile.CleanSource(source)], r.spec.Files[dockerfile.WholeContext])
+	hash := cmp.Or(r.docker.spec.Files[dockerfile.CleanSource(source)], r.docker.spec.Files[dockerfile.WholeContext])
 	if hash == "" {
 		return nil, fmt.Errorf("%.200s has not been sent; if it is in the context, build with --whole-context", source)
 	}
 	if tree := r.uploads[hash]; tree != nil {
 		return tree, nil
 	}
-	upload, err := r.upload(hash)
+	upload, err := r.job.upload(hash)
 	if err != nil {
 		return nil, err
 	}
 	r.opened = append(r.opened, upload)
 	tree := rootfs.New()
-	if err := tree.Apply(r.ctx, upload.SectionReader); err != nil {
+	if err := tree.Apply(r.job.ctx, upload.SectionReader); err != nil {
 		return nil, fmt.Errorf("the upload of %.200s: %w", source, err)
 	}
 	r.uploads[hash] = tree
@@ -139,11 +140,11 @@ func (d *dockerBuild) applyCopy(
 	}
 	c.To, c.Destination = s.image.Tree, s.absolute(places.DestPath)
 	// By contents, so that later steps stay cached if another stage makes the same files again.
-	contents, err := c.Digest(d.ctx)
+	contents, err := c.Digest(d.job.ctx)
 	if err != nil {
 		return err
 	}
-	_, err = d.change(shown, []string{"copy", contents}, func(w io.Writer) error { return c.Write(d.ctx, w) })
+	_, err = d.job.change(shown, []string{"copy", contents}, func(w io.Writer) error { return c.Write(d.job.ctx, w) })
 	return err
 }
 

@@ -21,7 +21,7 @@ const maxIndexBytes = 1 << 30
 
 // A dockerBuild carries out a Dockerfile.
 type dockerBuild struct {
-	*build
+	job  *build
 	spec *buildpb.Dockerfile
 	file *dockerfile.File
 
@@ -36,7 +36,7 @@ type dockerBuild struct {
 // buildDockerfile leaves the target as the build's stage.
 func (j *build) buildDockerfile() (err error) {
 	spec := j.recipe.Dockerfile
-	d := &dockerBuild{build: j, spec: spec, sources: map[dockerfile.Source]*dockerStage{}, caches: map[string]bool{}}
+	d := &dockerBuild{job: j, spec: spec, sources: map[dockerfile.Source]*dockerStage{}, caches: map[string]bool{}}
 	j.forced = j.recipe.Steps[0].Force
 	d.file, err = dockerfile.Parse(spec.Text, dockerfile.Options{Target: spec.Target, Args: spec.Args}, runtime.GOARCH)
 	if err != nil {
@@ -58,22 +58,22 @@ func (j *build) buildDockerfile() (err error) {
 // next starts an instruction's part of the log, and returns its label.
 func (d *dockerBuild) next(line int) string {
 	d.number++
-	d.log.enter(strconv.Itoa(line))
+	d.job.log.enter(strconv.Itoa(line))
 	return fmt.Sprintf("[%d/%d]", d.number, d.total)
 }
 
 func (d *dockerBuild) buildStage(stage *dockerfile.Stage) (*dockerStage, error) {
-	d.log.note(levelInfo, "%s %s", d.next(stage.Line), stage)
+	d.job.log.note(levelInfo, "%s %s", d.next(stage.Line), stage)
 	if native := "linux/" + runtime.GOARCH; stage.Platform != "" && !strings.HasPrefix(stage.Platform, native) {
-		d.log.note(levelWarn, "Left out --platform=%.40s, since sandboxes here are %s", stage.Platform, native)
+		d.job.log.note(levelWarn, "Left out --platform=%.40s, since sandboxes here are %s", stage.Platform, native)
 	}
 	base, err := d.load(stage.Base)
 	if err != nil {
 		return nil, fmt.Errorf("line %d: FROM: %w", stage.Line, err)
 	}
-	s := base.continued(d.own(base.image.Clone()))
+	s := base.continued(d.job.own(base.image.Clone()))
 	d.sources[dockerfile.Source{Stage: stage}] = s
-	d.stage = s.stage
+	d.job.stage = s.stage
 	if err := d.checkMemory(); err != nil {
 		return nil, err
 	}
@@ -139,13 +139,13 @@ func (d *dockerBuild) loadReference(reference string) (*stage, error) {
 		if err := proto.Unmarshal(data, spec); err != nil {
 			return nil, err
 		}
-		return d.loadTemplate(spec)
+		return d.job.loadTemplate(spec)
 	}
-	s := newStage(d.own(emptyImage(d.cfg, d.recipe.Tenant, d.log)))
+	s := newStage(d.job.own(emptyImage(d.job.cfg, d.job.recipe.Tenant, d.job.log)))
 	if reference == "" {
 		return s, nil
 	}
-	if err := d.pull(reference, s); err != nil {
+	if err := d.job.pull(reference, s); err != nil {
 		return nil, fmt.Errorf("pulling %s: %w", reference, err)
 	}
 	s.useImageDefaults()
@@ -155,16 +155,17 @@ func (d *dockerBuild) loadReference(reference string) (*stage, error) {
 // makeTemplate adds what a sandbox needs only now. A step would find it in its way, as when
 // it makes a user with the number 1000.
 func (d *dockerBuild) makeTemplate(s *dockerStage) error {
-	d.endSandbox()
+	d.job.endSandbox()
 	s.setUser(s.user)
-	if args := slices.Concat(s.config.Entrypoint, s.config.Cmd); s.hasCommand {
+	if s.hasCommand {
+		args := slices.Concat(s.config.Entrypoint, s.config.Cmd)
 		s.setStart(quote(args...), args)
 	}
-	s.useCommands(d.recipe.StartCommand, d.recipe.ReadyCommand)
-	if s.hasHealthcheck && d.recipe.ReadyCommand == "" {
+	s.useCommands(d.job.recipe.StartCommand, d.job.recipe.ReadyCommand)
+	if s.hasHealthcheck && d.job.recipe.ReadyCommand == "" {
 		s.settings.ReadyCommand, s.settings.ReadyArgs = quote(s.healthcheck...), s.healthcheck
 	}
-	d.noteLeftOut(s.leftOut(), true)
+	noteLeftOut(d.job.log, s.leftOut(), true)
 	if s.isTemplate {
 		return errors.Join(addMountPoints(s.image.Tree), account.Add(treeRoot{s.image.Tree}, account.Default))
 	}

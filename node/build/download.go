@@ -30,16 +30,16 @@ func (r *reading) download(address, checksum string) ([]copier.Source, error) {
 	if _, err := v1.NewHash(checksum); err != nil && checksum != "" {
 		return nil, fmt.Errorf("--checksum takes sha256: and 64 hexadecimal digits, not %.80q", checksum)
 	}
-	key := fmt.Sprintf("download %s/%s", r.recipe.Tenant, digest(address, checksum))
+	key := fmt.Sprintf("download %s/%s", r.job.recipe.Tenant, digest(address, checksum))
 	var contents *blob
 	if checksum == "" { // only that could tell that it has not changed
-		r.neverUnchanged()
-	} else if !r.forced {
-		contents = r.blobs.get(r.ctx, key)
+		r.job.neverUnchanged()
+	} else if !r.job.forced {
+		contents = r.job.blobs.get(r.job.ctx, key)
 	}
 	modified := time.Unix(0, 0)
 	if contents == nil {
-		contents, err = r.blobs.put(r.ctx, key, func(w io.Writer) error { return r.fetch(address, checksum, w, &modified) })
+		contents, err = r.job.blobs.put(r.job.ctx, key, func(w io.Writer) error { return r.fetch(address, checksum, w, &modified) })
 	}
 	if err != nil {
 		// The query may be a signature.
@@ -54,14 +54,14 @@ func (r *reading) download(address, checksum string) ([]copier.Source, error) {
 }
 
 // fetch reaches only what the tenant's sandboxes could, after a redirect too.
-func (j *build) fetch(address, checksum string, to io.Writer, modified *time.Time) error {
-	uplink, err := j.uplink()
+func (r *reading) fetch(address, checksum string, to io.Writer, modified *time.Time) error {
+	uplink, err := r.job.uplink()
 	if err != nil {
 		return err
 	}
 	defer uplink.CloseIdleConnections()
 	uplink.DisableCompression = true // or a .gz might arrive unpacked
-	req, err := http.NewRequestWithContext(j.ctx, http.MethodGet, address, nil)
+	req, err := http.NewRequestWithContext(r.job.ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return err
 	}

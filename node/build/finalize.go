@@ -30,8 +30,7 @@ func (s *stage) setStart(command string, args []string) {
 }
 
 // finalize makes the last stage a template, whose defaults work whatever its steps have removed.
-func (j *build) finalize() error {
-	s := j.stage
+func (s *stage) finalize(log *log) error {
 	user, err := s.makeUser(cmp.Or(s.settings.User, account.Default), s.settings.Group)
 	if err != nil {
 		return fmt.Errorf("the template's user: %w", err)
@@ -41,12 +40,12 @@ func (j *build) finalize() error {
 			dir = path.Join(user.Home, rest)
 		}
 		if err := s.makeDirectory(dir, user); err != nil {
-			j.log.note(levelWarn, "Commands will start in the user's home, since WORKDIR cannot be made: %v", err)
+			log.note(levelWarn, "Commands will start in the user's home, since WORKDIR cannot be made: %v", err)
 			s.settings.Workdir = ""
 		}
 	}
 	if !s.image.Tree.Exists("/bin/bash") && !s.image.Tree.Exists("/bin/sh") {
-		j.log.note(levelWarn,
+		log.note(levelWarn,
 			"The image has neither /bin/bash nor /bin/sh, so its sandboxes can serve files, but not run the SDKs' commands")
 	}
 	return s.writeSettings()

@@ -94,7 +94,7 @@ func (d *dockerBuild) follow(s *dockerStage, in dockerfile.Instruction, label st
 			shown += " " + pair.Key
 		}
 	}
-	d.log.note(levelInfo, "%s", shown)
+	d.job.log.note(levelInfo, "%s", shown)
 	if workdir, ok := in.Command.(*instructions.WorkdirCommand); ok {
 		return d.changeDirectory(s, workdir.Path)
 	}
@@ -179,7 +179,7 @@ func (d *dockerBuild) currentUser(s *dockerStage) (*user.ExecUser, error) {
 	name = cmp.Or(name, "0")
 	find := s.findUser
 	if !isNumber(name) && name != "root" && !account.Has(treeRoot{s.image.Tree}, name) {
-		d.log.note(levelWarn, "Adding the user %.40s, which the image lacks", name)
+		d.job.log.note(levelWarn, "Adding the user %.40s, which the image lacks", name)
 		find = s.makeUser
 	}
 	found, err := find(name, group)

@@ -78,7 +78,7 @@ func (d *dockerBuild) runCommand(s *dockerStage, run *instructions.RunCommand, s
 	if err != nil {
 		return err
 	}
-	return d.changeInSandbox(shown, inputs, r.act)
+	return d.job.changeInSandbox(shown, inputs, r.act)
 }
 
 // inlineDocuments returns a command that has its here-documents in it.
@@ -116,7 +116,7 @@ func (r *runStep) addMount(s *dockerStage, spec *instructions.Mount) (err error)
 	case instructions.MountTypeCache:
 		attributes := attributesOf(spec, 0o755)
 		id := digest(cmp.Or(spec.CacheID, m.Target), fmt.Sprint(attributes))
-		m.cacheKey = fmt.Sprintf("mount %s/%s", r.recipe.Tenant, id)
+		m.cacheKey = fmt.Sprintf("mount %s/%s", r.job.recipe.Tenant, id)
 		if spec.From != "" {
 			m.files, err = r.filesOf(spec)
 		} else {
@@ -128,7 +128,7 @@ func (r *runStep) addMount(s *dockerStage, spec *instructions.Mount) (err error)
 		if spec.Required {
 			return errors.New("no SSH agent is forwarded to a build; give it a key with --mount=type=secret")
 		}
-		r.log.note(levelWarn, "Left out --mount=type=%s, since no SSH agent is forwarded to a build", spec.Type)
+		r.job.log.note(levelWarn, "Left out --mount=type=%s, since no SSH agent is forwarded to a build", spec.Type)
 		return nil
 	}
 	if m.Target == "/" {
@@ -173,7 +173,7 @@ func mounted(file rootfs.File) *copier.Copy {
 // addSecret leaves out one that has not been given, as Docker does.
 func (r *runStep) addSecret(spec *instructions.Mount, m *runMount) error {
 	id := cmp.Or(spec.Source, spec.CacheID, path.Base(spec.Target))
-	if _, isGiven := r.spec.Secrets[id]; !isGiven {
+	if _, isGiven := r.docker.spec.Secrets[id]; !isGiven {
 		if spec.Required {
 			return fmt.Errorf("the secret %.80s is required; give it with --secret id=%.80[1]s,src=FILE", id)
 		}
@@ -203,7 +203,7 @@ func (r *runStep) inputs() ([]string, error) {
 		if m.files == nil {
 			continue
 		}
-		contents, err := m.files.Digest(r.ctx)
+		contents, err := m.files.Digest(r.job.ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -214,18 +214,18 @@ func (r *runStep) inputs() ([]string, error) {
 
 func (r *runStep) act(in *sandbox) error {
 	for name, id := range r.secretEnv {
-		r.action.Env[name] = string(r.spec.Secrets[id])
+		r.action.Env[name] = string(r.docker.spec.Secrets[id])
 	}
 	for i, m := range r.mounts {
 		if m.secret != "" {
-			m.File.Contents = r.spec.Secrets[m.secret]
+			m.File.Contents = r.docker.spec.Secrets[m.secret]
 		}
 		if err := r.fill(in, i); err != nil {
 			return fmt.Errorf("filling %.200s: %w", m.Target, err)
 		}
 	}
-	output := newMask(r.log, r.spec.Secrets)
-	err := in.Act(r.ctx, r.action, nil, output)
+	output := newMask(r.job.log, r.docker.spec.Secrets)
+	err := in.Act(r.job.ctx, r.action, nil, output)
 	output.Flush()
 	if err != nil {
 		return errors.New(string(output.hide([]byte(err.Error()))))
@@ -235,12 +235,12 @@ func (r *runStep) act(in *sandbox) error {
 			continue
 		}
 		drain := &buildpb.Action{Kind: &buildpb.Action_Drain{Drain: uint32(i)}}
-		kept, err := r.blobs.put(r.ctx, m.cacheKey, func(w io.Writer) error { return in.Act(r.ctx, drain, nil, w) })
+		kept, err := r.job.blobs.put(r.job.ctx, m.cacheKey, func(w io.Writer) error { return in.Act(r.job.ctx, drain, nil, w) })
 		if err != nil {
 			return fmt.Errorf("keeping the cache %.200s: %w", m.Target, err)
 		}
 		kept.Close()
-		r.caches[m.cacheKey] = true
+		r.docker.caches[m.cacheKey] = true
 	}
 	return nil
 }
@@ -251,16 +251,16 @@ func (r *runStep) fill(in *sandbox, index int) error {
 		return nil
 	}
 	action := &buildpb.Action{Kind: &buildpb.Action_Fill{Fill: uint32(index)}}
-	if m.cacheKey != "" && (!r.forced || r.caches[m.cacheKey]) {
-		if kept := r.blobs.get(r.ctx, m.cacheKey); kept != nil {
+	if m.cacheKey != "" && (!r.job.forced || r.docker.caches[m.cacheKey]) {
+		if kept := r.job.blobs.get(r.job.ctx, m.cacheKey); kept != nil {
 			defer kept.Close()
-			return in.Act(r.ctx, action, kept, io.Discard)
+			return in.Act(r.job.ctx, action, kept, io.Discard)
 		}
 	}
 	files, w := io.Pipe()
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	defer files.Close()
-	writing.Go(func() { w.CloseWithError(m.files.Write(r.ctx, w)) })
-	return in.Act(r.ctx, action, files, io.Discard)
+	writing.Go(func() { w.CloseWithError(m.files.Write(r.job.ctx, w)) })
+	return in.Act(r.job.ctx, action, files, io.Discard)
 }

@@ -91,7 +91,7 @@ func (j *build) boot() (*sandbox, error) {
 	}
 	j.endSandbox()
 	in := &sandbox{stage: j.stage, lineage: j.stage.lineage}
-	if err := j.start(in); err != nil {
+	if err := in.start(j); err != nil {
 		in.closeRoot()
 		return nil, fmt.Errorf("booting the image: %w", err)
 	}
@@ -102,7 +102,7 @@ func (j *build) boot() (*sandbox, error) {
 	return in, in.OpenFor(j.request.Built)
 }
 
-func (j *build) start(in *sandbox) error {
+func (in *sandbox) start(j *build) error {
 	files := in.stage.image
 	if slices.ContainsFunc(mountPoints, func(dir string) bool { return !files.Tree.Lstat(dir).IsDir() }) {
 		// As in Docker, what only a running step needs is no part of the stage.

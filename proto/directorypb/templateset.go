@@ -213,7 +213,7 @@ func (s *TemplateSet) remove(named, successor *OwnTemplate) {
 	}
 	for b, image := range l.template.images() {
 		// A build that ends well and does not name its own image has made none, since nothing had changed.
-		wasNotMade := successor != nil && b.State.isUnfinished() && image != b.Base &&
+		wasNotMade := successor != nil && b.State.isUnfinished() && !slices.Contains(b.Inputs(), image) &&
 			successor.Build(b.Id).GetState() != Build_STATE_FAILED
 		if s.countImage(image.Id, -1) == 0 && !wasNotMade {
 			s.imagesStamp = new(byte)

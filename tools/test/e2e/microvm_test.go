@@ -16,7 +16,8 @@ func TestInMicroVMs(t *testing.T) {
 	w.run("a built template", func(w world) {
 		w.build("small", "--archive", w.saved(w.smallImage()), "--memory-mb=256")
 		w.build("site", "--memory-mb=256", w.dockerfile("FROM template/small", "WORKDIR /srv", "COPY Dockerfile .",
-			"RUN mv /image/bin /srv/bin && rm /kept && echo built >note && ln note twin",
+			"RUN --mount=target=/context --network=none cmp /context/Dockerfile Dockerfile && echo built >note",
+			"RUN mv /image/bin /srv/bin && rm /kept && ln note twin",
 			"CMD httpd -f -p 8080", "HEALTHCHECK CMD wget -qO /dev/null localhost:8080/note"))
 		const look = "echo $(wget -qO- localhost:8080/note) $(ls . bin) $(stat -c %h twin) $(ls /kept /image 2>/dev/null)"
 		b := w.create(options{Template: "site"})
