@@ -1,8 +1,6 @@
 package build
 
 import (
-	"bufio"
-	"bytes"
 	"container/list"
 	"context"
 	"crypto/sha256"
@@ -18,9 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-
+	"skerry.dev/skerry/node/build/copier"
 	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/proto/ids"
 )
@@ -30,8 +26,7 @@ const (
 	maxBytes = 16 << 30
 	maxBlobs = 1 << 18
 	// roomStep is how much is written between two looks at the disk's free space.
-	roomStep      = 64 << 20
-	maxZstdWindow = 128 << 20
+	roomStep = 64 << 20
 	// freshFor is how long a blob may stay over the cache's limit. An upload has to last until
 	// its recipe comes.
 	freshFor = 5 * time.Minute
@@ -315,24 +310,12 @@ func publish(file *os.File, path string) error {
 // unpack is put, for a stream that may be compressed.
 func (b *blobs) unpack(ctx context.Context, key string, stream io.Reader) (*blob, error) {
 	return b.put(ctx, key, func(w io.Writer) error {
-		buffered := bufio.NewReaderSize(stream, 256<<10)
-		var plain io.Reader = buffered
-		switch magic, err := buffered.Peek(4); {
-		case err != nil && !errors.Is(err, io.EOF):
+		plain, err := copier.Decompress(stream)
+		if err != nil {
 			return err
-		case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
-			if plain, err = gzip.NewReader(buffered); err != nil {
-				return err
-			}
-		case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
-			decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
-			if err != nil {
-				return err
-			}
-			defer decoder.Close()
-			plain = decoder
 		}
-		_, err := io.Copy(w, plain)
+		defer plain.Close()
+		_, err = io.Copy(w, plain)
 		return err
 	})
 }

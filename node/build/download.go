@@ -39,7 +39,8 @@ func (r *reading) download(address, checksum string) ([]copier.Source, error) {
 	}
 	modified := time.Unix(0, 0)
 	if contents == nil {
-		contents, err = r.job.blobs.put(r.job.ctx, key, func(w io.Writer) error { return r.fetch(address, checksum, w, &modified) })
+		write := func(w io.Writer) error { return r.fetch(address, checksum, w, &modified) }
+		contents, err = r.job.blobs.put(r.job.ctx, key, write)
 	}
 	if err != nil {
 		// The query may be a signature.

@@ -235,7 +235,8 @@ func (r *runStep) act(in *sandbox) error {
 			continue
 		}
 		drain := &buildpb.Action{Kind: &buildpb.Action_Drain{Drain: uint32(i)}}
-		kept, err := r.job.blobs.put(r.job.ctx, m.cacheKey, func(w io.Writer) error { return in.Act(r.job.ctx, drain, nil, w) })
+		write := func(w io.Writer) error { return in.Act(r.job.ctx, drain, nil, w) }
+		kept, err := r.job.blobs.put(r.job.ctx, m.cacheKey, write)
 		if err != nil {
 			return fmt.Errorf("keeping the cache %.200s: %w", m.Target, err)
 		}

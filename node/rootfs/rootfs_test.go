@@ -125,7 +125,8 @@ func TestALayerThatIsCutShortIsRefused(t *testing.T) {
 }
 
 func TestCapabilitiesInNoKnownFormAreRefused(t *testing.T) {
-	header := &tar.Header{Name: "ping", Typeflag: tar.TypeReg, PAXRecords: map[string]string{buildpb.CapabilityRecord: "all"}}
+	records := map[string]string{buildpb.CapabilityRecord: "all"}
+	header := &tar.Header{Name: "ping", Typeflag: tar.TypeReg, PAXRecords: records}
 	if err := New().add(header, nil); err == nil || !strings.Contains(err.Error(), "ping") {
 		t.Error(err)
 	}

@@ -90,7 +90,7 @@ func Parse(text string, options Options, architecture string) (*File, error) {
 	// The parser would leave a carriage return in each line of a here-document.
 	parsed, err := parser.Parse(strings.NewReader(strings.ReplaceAll(text, "\r\n", "\n")))
 	if where, ok := errors.AsType[*parser.LocationError](err); ok && len(slices.Concat(where.Locations...)) > 0 {
-		return nil, fmt.Errorf("line %d: %.300s", max(1, slices.Concat(where.Locations...)[0].Start.Line), err)
+		return nil, fmt.Errorf("line %d: %.300w", max(1, slices.Concat(where.Locations...)[0].Start.Line), err)
 	}
 	if err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func (f *File) read(nodes []*parser.Node, architecture string) error {
 			err = f.add(parsed, node.StartLine, globals)
 		}
 		if err != nil {
-			return fmt.Errorf("line %d: %.20s: %.300s", node.StartLine, strings.ToUpper(node.Value), err)
+			return fmt.Errorf("line %d: %.20s: %.300w", node.StartLine, strings.ToUpper(node.Value), err)
 		}
 		count++
 		if _, isFrom := parsed.(*instructions.Stage); isFrom {
@@ -237,7 +237,7 @@ func ParseTrigger(text string, line int) (Instruction, error) {
 		command, err = instructions.ParseCommand(parsed.AST.Children[0])
 	}
 	if err != nil {
-		return Instruction{}, fmt.Errorf("ONBUILD %.80s: %.200s", text, err)
+		return Instruction{}, fmt.Errorf("ONBUILD %.80s: %.200w", text, err)
 	}
 	return Instruction{command, line}, nil
 }

@@ -50,7 +50,8 @@ func expandAll(text string, args map[string]string) (*Scope, Instruction, error)
 
 func TestVariables(t *testing.T) {
 	for text, want := range map[string]string{
-		`ENV X="$IMAGE ${IMAGE%%.*} ${IMAGE#*.} ${IMAGE//./_} ${NONE:-d} ${IMAGE:+e}"'$f'`: "a.tar.gz a tar.gz a_tar_gz d e$f",
+		`ENV X="$IMAGE ${IMAGE%%.*} ${IMAGE#*.}"`:          "a.tar.gz a tar.gz",
+		`ENV X="${IMAGE//./_} ${NONE:-d} ${IMAGE:+e}"'$f'`: "a_tar_gz d e$f",
 		"ENV X=$GLOBAL":                             "",
 		"ARG GLOBAL\nENV X=$GLOBAL":                 "g",
 		"ARG GIVEN=${NONE:?}\nENV X=$GIVEN":         "it's $x",
@@ -81,7 +82,8 @@ func TestSpellingDoesNotMatter(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%q: %v", text, err)
 		}
-		if got := fmt.Sprint(last.Command.(*instructions.CopyCommand).SourcesAndDest); got != "{/f [] [{EOF a.tar.gz\n true}]}" {
+		got := fmt.Sprint(last.Command.(*instructions.CopyCommand).SourcesAndDest)
+		if got != "{/f [] [{EOF a.tar.gz\n true}]}" {
 			t.Errorf("%q: got %q", text, got)
 		}
 	}
@@ -104,7 +106,7 @@ func TestAnErrorNamesItsLine(t *testing.T) {
 		"FROM i\nCOPY --from=$A b c":         "line 2: COPY: --from takes no variables",
 		"FROM i AS a\nCOPY --from=a b c":     "line 2: the stage at line 1 would have to be built before itself",
 		"FROM i\nRUN --mount=type=disk true": "line 2: RUN: unsupported mount type",
-		"FROM i\nENV A=${B:?needed}":      "line 2: ENV: ",
+		"FROM i\nENV A=${B:?needed}":         "line 2: ENV: ",
 		"F\x00R\x00":                         "line 1 has a NUL",
 		doubling:                             "line 17: ENV: its variables come to more",
 		nested:                               "line 3: ENV: its variables come to more",

@@ -111,14 +111,18 @@ func TestDockersRules(t *testing.T) {
 		},
 		{instruction{sources: "deep/**/*.md", parents: true, Copy: to("/")}, "deep:750:7 deep/er:750:7 deep/er/d.md:640:7"},
 		{instruction{sources: "deep/./er/c.txt", parents: true, Copy: to("/")}, "er:750:7 er/c.txt:640:7"},
-		{instruction{sources: "packed plain.gz", unpack: true, Copy: to("/")}, "bin/x:640:7 twin->bin/x:750:7 plain.gz:640:7"},
+		{instruction{sources: "packed", unpack: true, Copy: to("/")}, "bin/x:640:7 twin->bin/x:750:7"},
+		{instruction{sources: "plain.gz", unpack: true, Copy: to("/")}, "plain.gz:640:7"},
 		{instruction{sources: "packed", Copy: to("/")}, "packed:640:7"},
 
 		{instruction{sources: "none", Copy: to("/")}, "/none does not exist"},
 		{instruction{sources: "src", Copy: to("/file")}, "/file is not a directory"},
 		{instruction{sources: "a.txt", Copy: to("/dirs")}, "/dirs/a.txt is a directory, so a file cannot be copied onto it"},
 		{instruction{sources: "a.txt", Copy: Copy{Mode: "999"}}, `--chmod takes a mode such as 644 or u+x, not "999"`},
-		{instruction{sources: "evil", unpack: true, Copy: to("/n")}, `the archive evil: "../x": it lies outside the destination`},
+		{
+			instruction{sources: "evil", unpack: true, Copy: to("/n")},
+			`the archive evil: "../x": it lies outside the destination`,
+		},
 		{instruction{sources: "cut", unpack: true, Copy: to("/n")}, "the archive cut: unexpected EOF"},
 	} {
 		if got := c.layer(t); got != c.want {

@@ -103,7 +103,8 @@ func TestALayerOfAnOverlay(t *testing.T) {
 	shell(t, dir, "mkdir upper work root image; cd image; mkdir -p a/sub b/sub deep/er quiet/inside; "+
 		"echo 1 >a/sub/f; echo 2 >b/sub/f; touch b/sub/only deep/er/f deep/er/g; touch a/sub b/sub a/sub/f b/sub/f")
 	root := filepath.Join(dir, "root")
-	mount("overlay", root, strings.ReplaceAll("lowerdir=@/image,upperdir=@/upper,workdir=@/work,redirect_dir=on", "@", dir))
+	const options = "lowerdir=@/image,upperdir=@/upper,workdir=@/work,redirect_dir=on"
+	mount("overlay", root, strings.ReplaceAll(options, "@", dir))
 	isMoved := boot.Layers{Disk: descriptor(t, dir)}.IsMoved
 	layers := &Layers{Root: descriptor(t, root), Image: descriptor(t, filepath.Join(dir, "image"))}
 	layers.IsMoved = func(name string) bool {

@@ -91,7 +91,8 @@ func testStages(w world, private string) {
 	w.equal(w.create(options{Template: "staged"}).login(
 		"echo $(id -u) $(id -G) $PWD $(wget -qO- localhost:8080/made) $(cut -c-10 note) $(ls -d /in /cache 2>/dev/null)"),
 		"7 8 /srv from-url21 new 1 /usr/local")
-	w.check(filepath.WalkDir(filepath.Join(w.dir, "sjc-node-1", "builds"), func(file string, e fs.DirEntry, _ error) error {
+	stored := filepath.Join(w.dir, "sjc-node-1", "builds")
+	w.check(filepath.WalkDir(stored, func(file string, e fs.DirEntry, _ error) error {
 		if text, _ := os.ReadFile(file); e != nil && strings.Contains(string(text), secret) {
 			w.Errorf("%s has the secret", file)
 		}

@@ -52,7 +52,8 @@ func (w world) tarOf(entries ...string) []byte {
 		default:
 			contents = entry[i+1:]
 			if strings.HasSuffix(h.Name, "+") {
-				h.PAXRecords = map[string]string{buildpb.CapabilityRecord: "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)}
+				capabilities := "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)
+				h.PAXRecords = map[string]string{buildpb.CapabilityRecord: capabilities}
 			}
 		}
 		h.Size = int64(len(contents))

@@ -25,3 +25,4 @@ $NAME
 A
 $NAME
 B
+RUN --network=none ip -o link | wc -l >devices

@@ -12,4 +12,3 @@ RUN --mount=type=cache,target=/cache cp /cache/file cached
 RUN --mount=type=tmpfs,target=/usr/lib ls -A /usr/lib >hidden && touch /usr/lib/gone
 RUN --mount=type=secret,id=token wc -c </run/secrets/token >length && stat -c '%a %u' /run/secrets/token >mode
 RUN --mount=type=secret,id=absent test ! -e /run/secrets/absent
-RUN --network=none ls /sys/class/net >/dev/null; ip -o link | wc -l >devices

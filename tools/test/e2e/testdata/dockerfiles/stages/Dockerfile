@@ -1,5 +1,4 @@
 ARG BASE=busybox
-ARG FLAVOUR=plain
 FROM $BASE:1.36 AS tools
 WORKDIR /out
 RUN mkdir -p bin share/empty && echo tool >bin/tool && chmod 4755 bin/tool && ln bin/tool bin/twin \
@@ -12,7 +11,7 @@ RUN exit 1
 FROM tools AS plain
 RUN echo "$MADE_BY in $PWD" >inherited
 
-FROM $FLAVOUR AS chosen
+FROM plain AS chosen
 RUN rm bin/twin && mv share moved
 
 FROM busybox AS release
