@@ -83,7 +83,8 @@ type oldSandboxes struct {
 	snapshotID         string
 }
 
-func startUpgrade(t *testing.T) *upgrade {
+// startOldWorld has the old release start `skerry dev`.
+func startOldWorld(t *testing.T, flags ...string) *upgrade {
 	old := oldRelease(t)
 	prefix := t.TempDir()
 	u := &upgrade{
@@ -94,9 +95,12 @@ func startUpgrade(t *testing.T) *upgrade {
 	// A copy, since `skerry dev` would follow a link to the path that it remembers.
 	world{t, &deployment{}}.exec("sh", "-ec",
 		`install -D "$1" "$0/bin/skerry"; ln -s "$(dirname "$1")/../lib" "$0/lib"`, prefix, old)
-	u.world = startRelease(t, u.installed, "dev",
-		"--listen=127.0.0.1:0", "--regions=3", "--schedulers=3", "--nodes=2", "--pool=0")
+	u.world = startRelease(t, u.installed, "dev", append([]string{"--listen=127.0.0.1:0", "--pool=0"}, flags...)...)
+	return u
+}
 
+func startUpgrade(t *testing.T) *upgrade {
+	u := startOldWorld(t, "--regions=3", "--schedulers=3", "--nodes=2")
 	for _, region := range upgradedRegions {
 		ordinary := options{Location: region.near, Timeout: time.Hour}
 		made := oldSandboxes{
@@ -140,12 +144,16 @@ func (u *upgrade) leaderLast(region string) (names []string) {
 
 // replace restarts one process with this release, and checks the deployment that results.
 func (u *upgrade) replace(name string) {
+	u.restartUpgraded(name)
+	u.checkEverything()
+}
+
+func (u *upgrade) restartUpgraded(name string) {
 	u.Logf("replacing %s", name)
 	u.equal(u.runsThisRelease(name), false)
 	u.exec(u.supervisor, "dev", "restart", "--dir", u.dir, name)
 	u.equal(u.runsThisRelease(name), true)
 	u.skerry("wait")
-	u.checkEverything()
 }
 
 func (u *upgrade) runsThisRelease(name string) bool {
