@@ -23,7 +23,7 @@ import (
 const (
 	// maxHandovers leaves the link between regions to the sandboxes that are moving.
 	maxHandovers = 2
-	// roundTime is how long a round goes on starting handovers, before it reports its progress.
+	// roundTime is how long a round goes on starting handovers. A drain has at most one round in that time.
 	roundTime = 5 * time.Second
 	// handoverTimeout allows for a large image. The copying outlasts it, and the next round asks again.
 	handoverTimeout = 10 * time.Minute
@@ -74,9 +74,7 @@ func (h *ImageHandover) Run() {
 			}
 		}
 		h.progress.Store(progress)
-		if progress.left == len(progress.stuck) {
-			h.Term.Sleep(max(time.Second, time.Since(began))) // each round lists the store
-		}
+		h.Term.Sleep(roundTime - time.Since(began)) // each round lists the store
 	}
 }
 

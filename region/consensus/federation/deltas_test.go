@@ -64,7 +64,8 @@ func (f *follower) check(t *testing.T, s *state) {
 
 // manyTemplates returns a directory of templates as builds leave them, 10,000 to a tenant.
 func manyTemplates(count int) *directorypb.Directory {
-	d := &directorypb.Directory{Format: directorypb.Format, Version: 1, OwnTemplates: map[string]*directorypb.OwnTemplate{}}
+	d := &directorypb.Directory{Format: directorypb.Format, Version: 1}
+	d.OwnTemplates = map[string]*directorypb.OwnTemplate{}
 	for i := range count {
 		tenant, id, now := fmt.Sprint("tenant-", i/10_000), uuid.NewString(), int64(1_800_000_000_000+i)
 		t := &directorypb.OwnTemplate{
@@ -261,7 +262,8 @@ func BenchmarkTemplates(b *testing.B) {
 	b.Run("lookup", func(b *testing.B) {
 		compare(b, 1000, func(size int, name string) {
 			now := followers[size].copy
-			if now.Templates.Get("tenant-0", name).Tagged(directorypb.DefaultTag) == nil || now.VersionFor("tenant-0", name) == 0 {
+			build := now.Templates.Get("tenant-0", name).Tagged(directorypb.DefaultTag)
+			if build == nil || now.VersionFor("tenant-0", name) == 0 {
 				b.Fatal(name, " was not found")
 			}
 		})
