@@ -52,3 +52,4 @@ helper gvisor-proc-umounter procumounter
 install -m 0644 "$src/LICENSE" NOTICE "$out"
 echo "$version" >"$out/VERSION"
 echo "This build can keep a snapshot's pages in layers." >"$out/LAYERS"
+echo "This build saves every network namespace." >"$out/NETWORKS"

@@ -37,9 +37,12 @@ const (
 	wholeRecipe = 1
 	// layersRecipe has no gofer, and keeps pages in layers.
 	layersRecipe = 2
+	// networksRecipe also saves every network namespace, with its links and its firewall.
+	networksRecipe = 3
 
-	// layersMarker is among the programs of a build that follows layersRecipe.
-	layersMarker = "LAYERS"
+	// A build that follows one of those has its marker among its programs.
+	layersMarker   = "LAYERS"
+	networksMarker = "NETWORKS"
 )
 
 // Runtime implements machine.Runtime.
@@ -61,9 +64,11 @@ func New(dir string) (*Runtime, error) {
 			return nil, fmt.Errorf("gVisor is not installed: %w", err)
 		}
 	}
-	marker := filepath.Join(dir, layersMarker)
-	if _, err := os.Stat(marker); err == nil {
-		r.programs[layersMarker] = marker
+	for _, name := range []string{layersMarker, networksMarker} {
+		marker := filepath.Join(dir, name)
+		if _, err := os.Stat(marker); err == nil {
+			r.programs[name] = marker
+		}
 	}
 	version, err := os.ReadFile(r.programs["VERSION"])
 	r.upstream = strings.TrimSpace(string(version))
@@ -90,6 +95,9 @@ func (r *Runtime) Info() machine.Info {
 	recipe := wholeRecipe
 	if r.hasLayers() {
 		recipe = layersRecipe
+	}
+	if r.programs[networksMarker] != "" {
+		recipe = networksRecipe
 	}
 	version := fmt.Sprintf("%s+%d", r.upstream, recipe)
 	return machine.Info{
@@ -180,6 +188,8 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 		"--restore-spec-validation=ignore", // paths differ between copies; the node compares machine specs
 		"--allow-suid",                     // for sudo
 		"--in-sandbox-cgroup=v2",           // the daemon keeps each command's processes in a cgroup
+		// iptables and dockerd need these. The hub expects forged packets, as a microVM can send any.
+		"--net-raw", "--allow-packet-socket-write",
 		// The thread that reads a packet then handles it too, which saves a wake-up.
 		"--network-processors-per-channel=1",
 	}

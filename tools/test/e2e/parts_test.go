@@ -50,8 +50,8 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	// A store without the parts is noticed before anything is given up.
 	w.check(os.RemoveAll(filepath.Join(store, "snapshots", "skerry")))
 	w.start()
-	w.contains(w.fails(nil, "restore", "finish", "--yes"), "its store lacks runtime other+2", "nothing has been changed")
-	w.contains(w.fails(nil, "wait", "--timeout=0"), "its store lacks runtime other+2")
+	w.contains(w.fails(nil, "restore", "finish", "--yes"), "its store lacks runtime other+3", "nothing has been changed")
+	w.contains(w.fails(nil, "wait", "--timeout=0"), "its store lacks runtime other+3")
 	w.skerry("store", "copy", copied, store)
 	w.contains(w.skerry("restore", "finish", "--yes"), "finished")
 	w.skerry("wait")
@@ -62,7 +62,7 @@ func TestANewHostRestoresFromTheStoreAndABackupAlone(t *testing.T) {
 	w.equal(resumed.sh("python3 -c 'import pandas; print(21 * 2)'"), "42") // it reads its old image
 	clone := w.create(options{Template: snapshot.SnapshotID})
 	clone.recall()
-	w.equal(clone.snapshot().RuntimeVersion, "other+2")
+	w.equal(clone.snapshot().RuntimeVersion, "other+3")
 	w.equal(strings.HasPrefix(w.create(options{}).snapshot().RuntimeVersion, "other"), false)
 
 	// A template keeps the stock image that it was built on, and so does one that is built on that.
@@ -100,7 +100,7 @@ func TestAStandbyRegionIsGivenTheParts(t *testing.T) {
 
 	b := w.create(options{Metadata: map[string]string{"skerry.durable": "1h"}})
 	b.remember("1M")
-	w.equal(b.snapshot().RuntimeVersion, "other+2")
+	w.equal(b.snapshot().RuntimeVersion, "other+3")
 	w.equal(w.http("POST", "/sandboxes/"+b.SandboxID+"/checkpoint", "").status/100, 2)
 	w.equal(partsIn("fra"), 6)
 	w.equal(w.http("POST", "/sandboxes/"+b.SandboxID+"/migrate", `{"region": "fra"}`).status/100, 2)

@@ -65,7 +65,7 @@ func TestUpgrade(t *testing.T) {
 	w.check(<-created)
 	running = w.reach(running)
 	snapshot := running.snapshot()
-	w.equal(snapshot.RuntimeVersion+" "+w.create(options{}).snapshot().RuntimeVersion, "old+2 new+2")
+	w.equal(snapshot.RuntimeVersion+" "+w.create(options{}).snapshot().RuntimeVersion, "old+3 new+3")
 	w.check(running.Kill(w.Context()))
 	restart() // now only the snapshots need the old ones
 	paused = w.reach(paused).resume()
