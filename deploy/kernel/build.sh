@@ -17,7 +17,11 @@ out=$(realpath -m "$1")
 # virtio_pci is for QEMU, under which tests boot the same guest. With tcp_diag, a
 # copy can reset the connections of its source. fuse is for volumes. dm_mod joins an image's layers.
 guest_modules="virtio_mmio virtio_pci virtio_blk virtio_net virtio-rng virtio_balloon vmw_vsock_virtio_transport dm_mod erofs overlay ext4 tcp_diag fuse"
-host_modules="kvm-amd tun veth bridge nf_tables nft_tproxy nft_limit"
+# These are for Docker, with either kind of iptables.
+guest_modules+=" veth bridge br_netfilter nf_conntrack_netlink nf_tables nft_compat nft_chain_nat"
+guest_modules+=" iptable_filter iptable_nat iptable_raw iptable_mangle ip6table_filter ip6table_nat ip6table_raw"
+guest_modules+=" xt_addrtype xt_comment xt_conntrack xt_mark xt_MASQUERADE xt_multiport xt_nat xt_tcpudp ipt_REJECT"
+host_modules="kvm-amd tun nft_tproxy nft_limit"
 
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT

@@ -39,6 +39,9 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 	if err := c.config.Spawner.LimitFor(req.GetMemoryMb()); err != nil {
 		return nil, err
 	}
+	if req.GetStartServices() {
+		c.config.StartServices(ctx)
+	}
 	if req.GetPreloadInterpreter() {
 		if err := c.interpreter.Preload(ctx); err != nil {
 			return nil, err
@@ -75,6 +78,9 @@ func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*gu
 	)
 	if err != nil {
 		return nil, err
+	}
+	if req.GetStartServices() {
+		c.config.StartServices(ctx)
 	}
 	if req.GetMark() != "" {
 		go c.tokens.Renew() // they have expired, or are another sandbox's. It has no network before this returns

@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"context"
 	"math"
 	"net/http"
 	"net/netip"
@@ -42,6 +43,8 @@ type Config struct {
 	Kernel   Kernel
 	Changes  *changes.Tracker
 	Layers   *steps.Layers
+	// StartServices starts what the image has enabled, and waits for that. It may be repeated.
+	StartServices func(context.Context)
 }
 
 // Kernel is what snapshots need of a guest's kernel. One that leaves a matter to

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
 	"syscall"
@@ -56,7 +57,10 @@ func dialOwn(port int, localhost bool) (net.Conn, error) {
 		}
 	}
 	own, err := net.InterfaceAddrs()
-	i := slices.IndexFunc(own, func(a net.Addr) bool { return a.(*net.IPNet).IP.IsPrivate() })
+	i := slices.IndexFunc(own, isUplink)
+	if i < 0 {
+		i = slices.IndexFunc(own, func(a net.Addr) bool { return a.(*net.IPNet).IP.IsPrivate() })
+	}
 	if i < 0 {
 		return nil, fmt.Errorf("the sandbox has no address: %w", errors.Join(first, err))
 	}
@@ -64,4 +68,10 @@ func dialOwn(port int, localhost bool) (net.Conn, error) {
 		return conn, nil
 	}
 	return nil, first
+}
+
+// isUplink tells the address that the node gave the sandbox from those of its containers' bridges.
+func isUplink(a net.Addr) bool {
+	addr, _ := netip.AddrFromSlice(a.(*net.IPNet).IP)
+	return guestpb.Addresses.Contains(addr.Unmap())
 }

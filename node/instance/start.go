@@ -101,7 +101,8 @@ func (h *Host) Boot(ctx context.Context, spec *directorypb.MachineSpec) (*Instan
 		return nil, err
 	}
 	return startup{in, ForUser}.boot(ctx, "", func() error {
-		return h.prepareGuest(ctx, in, &guestpb.PrepareRequest{PreloadInterpreter: spec.PreloadInterpreter})
+		req := &guestpb.PrepareRequest{PreloadInterpreter: spec.PreloadInterpreter, StartServices: true}
+		return h.prepareGuest(ctx, in, req)
 	})
 }
 
@@ -129,7 +130,7 @@ func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot, purpose Purpose
 	}
 	return startup{in, ForUser}.boot(ctx, snapshot.Dir, func() error {
 		defer done()
-		return in.guest.Individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb()})
+		return in.guest.Individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb(), StartServices: true})
 	})
 }
 

@@ -85,6 +85,8 @@ type PrepareRequest struct {
 	MemoryMb uint32 `protobuf:"varint,3,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// As in MarkRequest, for a template's start command.
 	HoldProcesses bool `protobuf:"varint,4,opt,name=hold_processes,json=holdProcesses,proto3" json:"hold_processes,omitempty"`
+	// Start the services that the image has enabled. A build's steps run without them.
+	StartServices bool `protobuf:"varint,110,opt,name=start_services,json=startServices,proto3" json:"start_services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -147,6 +149,13 @@ func (x *PrepareRequest) GetHoldProcesses() bool {
 	return false
 }
 
+func (x *PrepareRequest) GetStartServices() bool {
+	if x != nil {
+		return x.StartServices
+	}
+	return false
+}
+
 type PrepareResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -201,7 +210,9 @@ type RefreshRequest struct {
 	// As in PrepareRequest, after a boot from a disk. Otherwise zero.
 	MemoryMb uint32 `protobuf:"varint,7,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// It is a copy of a template that may have run a start command.
-	Started       bool `protobuf:"varint,8,opt,name=started,proto3" json:"started,omitempty"`
+	Started bool `protobuf:"varint,8,opt,name=started,proto3" json:"started,omitempty"`
+	// As in PrepareRequest, after a boot from a disk.
+	StartServices bool `protobuf:"varint,110,opt,name=start_services,json=startServices,proto3" json:"start_services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -288,6 +299,13 @@ func (x *RefreshRequest) GetMemoryMb() uint32 {
 func (x *RefreshRequest) GetStarted() bool {
 	if x != nil {
 		return x.Started
+	}
+	return false
+}
+
+func (x *RefreshRequest) GetStartServices() bool {
+	if x != nil {
+		return x.StartServices
 	}
 	return false
 }
@@ -801,13 +819,14 @@ var File_guestpb_guest_proto protoreflect.FileDescriptor
 
 const file_guestpb_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n" +
+	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\x01\n" +
 	"\x0ePrepareRequest\x12/\n" +
 	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\x12\x14\n" +
 	"\x05roots\x18\x02 \x01(\fR\x05roots\x12\x1b\n" +
 	"\tmemory_mb\x18\x03 \x01(\rR\bmemoryMb\x12%\n" +
-	"\x0ehold_processes\x18\x04 \x01(\bR\rholdProcesses\"\x11\n" +
-	"\x0fPrepareResponse\"\xea\x01\n" +
+	"\x0ehold_processes\x18\x04 \x01(\bR\rholdProcesses\x12%\n" +
+	"\x0estart_services\x18n \x01(\bR\rstartServices\"\x11\n" +
+	"\x0fPrepareResponse\"\x91\x02\n" +
 	"\x0eRefreshRequest\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x17\n" +
@@ -816,7 +835,8 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\x04mark\x18\x05 \x01(\tR\x04mark\x12\x18\n" +
 	"\aresumed\x18\x06 \x01(\bR\aresumed\x12\x1b\n" +
 	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\x12\x18\n" +
-	"\astarted\x18\b \x01(\bR\astarted\"\x11\n" +
+	"\astarted\x18\b \x01(\bR\astarted\x12%\n" +
+	"\x0estart_services\x18n \x01(\bR\rstartServices\"\x11\n" +
 	"\x0fRefreshResponse\"\xb9\x01\n" +
 	"\vMarkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +

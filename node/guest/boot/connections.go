@@ -3,11 +3,15 @@ package boot
 import (
 	"encoding/binary"
 	"errors"
+	"net"
 	"net/netip"
+	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/host/osthread"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -19,10 +23,46 @@ const (
 	openStates = 0xfff &^ (1<<unix.BPF_TCP_LISTEN | 1<<unix.BPF_TCP_TIME_WAIT | 1<<unix.BPF_TCP_CLOSE)
 )
 
-// ResetConnections ends every TCP connection to the outside. A copy has those of
-// its source, from an address that it no longer has, so nothing that it sent on
+// containerNetworks matches the network namespaces of Docker's containers.
+const containerNetworks = "/var/run/docker/netns/*"
+
+// ResetConnections ends every TCP connection to the outside, also those of containers. A copy
+// has those of its source, from an address that it no longer has, so nothing that it sent on
 // them would ever be answered.
 func ResetConnections() error {
+	err := resetWhere(func(from, to netip.Addr) bool { return guestpb.Addresses.Contains(from) && !to.IsLoopback() })
+	paths, _ := filepath.Glob(containerNetworks) // the pattern is valid
+	if len(paths) == 0 {
+		return err
+	}
+	// These include the networks of the containers' bridges.
+	own, listErr := net.InterfaceAddrs()
+	if listErr != nil {
+		return errors.Join(err, listErr)
+	}
+	leaves := func(_, to netip.Addr) bool {
+		return !slices.ContainsFunc(own, func(a net.Addr) bool { return a.(*net.IPNet).Contains(to.AsSlice()) })
+	}
+	for _, path := range paths {
+		err = errors.Join(err, osthread.Disposable(func() error { return resetIn(path, leaves) }))
+	}
+	return err
+}
+
+// resetIn leaves the thread in the network namespace at path.
+func resetIn(path string, leaves func(from, to netip.Addr) bool) error {
+	namespace, err := unix.Open(path, unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(namespace)
+	if err := unix.Setns(namespace, unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	return resetWhere(leaves)
+}
+
+func resetWhere(leaves func(from, to netip.Addr) bool) error {
 	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
 		return err
@@ -32,7 +72,7 @@ func ResetConnections() error {
 	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 		ids, listErr := listConnections(socket, family)
 		for _, id := range ids {
-			if leavesGuest(family, id) {
+			if leaves(addressesOf(family, id)) {
 				err = errors.Join(err, requestDiag(socket, unix.SOCK_DESTROY, 0, family, id))
 			}
 		}
@@ -41,16 +81,15 @@ func ResetConnections() error {
 	return err
 }
 
-// leavesGuest reads a struct inet_diag_sockid.
-func leavesGuest(family byte, id []byte) bool {
+// addressesOf reads a struct inet_diag_sockid.
+func addressesOf(family byte, id []byte) (from, to netip.Addr) {
 	address := func(field []byte) netip.Addr {
 		if family == unix.AF_INET {
 			return netip.AddrFrom4([4]byte(field))
 		}
 		return netip.AddrFrom16([16]byte(field)).Unmap()
 	}
-	from, to := address(id[4:]), address(id[20:])
-	return guestpb.Addresses.Contains(from) && !to.IsLoopback()
+	return address(id[4:]), address(id[20:])
 }
 
 func requestDiag(socket int, kind, flags uint16, family byte, id []byte) error {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
@@ -60,7 +59,7 @@ func listenTCP(address string) (net.Listener, error) {
 	return outsideListener{l}, nil
 }
 
-// An outsideListener drops connections from the sandbox's own addresses. The
+// An outsideListener drops connections from the sandbox and its containers. The
 // daemon acts as root and checks no token, so user code must not reach it.
 type outsideListener struct{ net.Listener }
 
@@ -74,14 +73,21 @@ func (l outsideListener) Accept() (net.Conn, error) {
 	}
 }
 
-// isOutside asks the kernel each time, since a restore changes our addresses.
+// isOutside reports whether ip is eth0's neighbour. It asks the kernel each time, since a restore
+// changes our address.
 func isOutside(ip net.IP) bool {
-	if ip.IsLoopback() {
+	uplink, err := net.InterfaceByName("eth0")
+	if err != nil {
 		return false
 	}
-	own, err := net.InterfaceAddrs()
-	return err == nil && !slices.ContainsFunc(own, func(a net.Addr) bool {
-		prefix, ok := a.(*net.IPNet)
-		return ok && prefix.IP.Equal(ip)
-	})
+	own, _ := uplink.Addrs() // without them, nobody is let in
+	neighbour := false
+	for _, a := range own {
+		prefix := a.(*net.IPNet)
+		if prefix.IP.Equal(ip) {
+			return false
+		}
+		neighbour = neighbour || prefix.Contains(ip)
+	}
+	return neighbour
 }

@@ -16,6 +16,7 @@ import (
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/boot"
 	"skerry.dev/skerry/node/guest/changes"
+	"skerry.dev/skerry/node/guest/docker"
 	"skerry.dev/skerry/node/guest/heap"
 	"skerry.dev/skerry/node/guest/mounter"
 	"skerry.dev/skerry/node/guest/spawn"
@@ -69,12 +70,16 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	spawner := spawn.New(cgroups)
+	dockerd := &docker.Service{Spawner: spawner, MountDisk: layers.MountDisk}
 	handler, err := guest.NewHandler(guest.Config{
 		Accounts: account.NewDatabase("/etc"),
-		Spawner:  spawn.New(cgroups),
+		Spawner:  spawner,
 		Kernel:   kernel{disk: layers.Disk},
 		Changes:  changes.New(root, layers.Image),
 		Layers:   &steps.Layers{Root: root, Image: layers.Image, IsMoved: layers.IsMoved},
+
+		StartServices: dockerd.Start,
 	})
 	if err != nil {
 		return err

@@ -16,6 +16,8 @@ import (
 	"skerry.dev/skerry/proto/guestpb"
 )
 
+const cgroupsName = "skerry"
+
 // Cgroups is the cgroup under which each process gets its own.
 type Cgroups struct {
 	dir   int // a descriptor, which still works if user code mounts over the path
@@ -33,7 +35,7 @@ func MountCgroups(dir string) (*Cgroups, error) {
 				"mounting cgroup2 on %s (needs CAP_SYS_ADMIN, and under gVisor --in-sandbox-cgroup=v2): %w", dir, err)
 		}
 	}
-	parent := filepath.Join(dir, "skerry")
+	parent := filepath.Join(dir, cgroupsName)
 	if err := os.Mkdir(parent, 0o755); err != nil {
 		return nil, err
 	}

@@ -88,30 +88,48 @@ func measure(g cgroup) commandMemory {
 // FreeMemory is KillLargest, unless use has fallen well below what the node has measured. A
 // late request would otherwise end the next largest process, after the culprit.
 func (s *Spawner) FreeMemory(ctx context.Context, measuredMB int64) error {
-	const fallMB = 128
-	var info syscall.Sysinfo_t
-	if err := syscall.Sysinfo(&info); err != nil {
-		return err
+	const fallMB, freeingTime = 128, 2 * time.Second
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		var info syscall.Sysinfo_t
+		if err := syscall.Sysinfo(&info); err != nil {
+			return err
+		}
+		totalMB := int64(info.Totalram) * int64(info.Unit) >> 20
+		usedMB := totalMB - int64(info.Freeram)*int64(info.Unit)>>20
+		if usedMB+fallMB < min(measuredMB, totalMB) {
+			return nil
+		}
+		// Memory that no process has may be that of a culprit which has only just ended.
+		if s.residentMB() >= usedMB/4 || time.Since(began) > freeingTime {
+			return s.KillLargest(ctx)
+		}
 	}
-	totalMB := int64(info.Totalram) * int64(info.Unit) >> 20
-	usedMB := totalMB - int64(info.Freeram)*int64(info.Unit)>>20
-	if usedMB+fallMB < min(measuredMB, totalMB) {
-		return nil
+}
+
+// residentMB is what all commands and containers use.
+func (s *Spawner) residentMB() int64 {
+	var pages uint64
+	for _, g := range s.allCgroups() {
+		pages += measure(g).pages
 	}
-	return s.KillLargest(ctx)
+	return int64(pages) * int64(os.Getpagesize()) >> 20
+}
+
+func (s *Spawner) allCgroups() []cgroup {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	groups := slices.Concat(s.lingering, s.delegatedCgroups())
+	for _, p := range s.running {
+		groups = append(groups, p.cgroup)
+	}
+	return groups
 }
 
 // KillLargest kills the largest process of the command that uses the most memory, and
 // waits until that has ended. Of very many small ones, it kills all.
 func (s *Spawner) KillLargest(ctx context.Context) error {
-	s.mu.Lock()
-	groups := slices.Clone(s.lingering)
-	for _, p := range s.running {
-		groups = append(groups, p.cgroup)
-	}
-	s.mu.Unlock()
 	var worst commandMemory
-	for _, g := range groups {
+	for _, g := range s.allCgroups() {
 		if used := measure(g); used.pages > worst.pages {
 			worst = used
 		}

@@ -29,6 +29,7 @@ type Spawner struct {
 	mu        sync.Mutex // held from fork until the child is in running
 	running   map[int]*Process
 	lingering []cgroup    // of processes that have exited, while their jobs go on
+	delegated []string    // names of cgroups
 	frozen    *time.Timer // nil unless all processes are stopped
 	thawed    sync.Cond
 }
