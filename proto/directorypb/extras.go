@@ -9,6 +9,7 @@ const LanguagesImage = "languages"
 // lack any of them. Each but LanguagesImage is also a template of the same name.
 var ExtraImages = []string{
 	"desktop",
+	"docker",
 	LanguagesImage,
 }
 

@@ -38,7 +38,9 @@ type Config struct {
 	Kernel string
 	// KVM loads the drivers with which the machine can run microVMs itself.
 	KVM bool
-	// UpperLayers lie on the stock image.
+	// Image is the root image. Empty means the stock one.
+	Image string
+	// UpperLayers lie on that image.
 	UpperLayers []string
 	// Disks are attached after those, as /dev/vdc and on if there are none.
 	Disks []string
@@ -90,7 +92,8 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:%s-10.0.2.15:%d", port.Addr(), guestpb.Port),
 		"-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
 	}
-	for i, path := range slices.Concat([]string{cfg.Lib.RootImage(), disk}, cfg.UpperLayers, cfg.Disks) {
+	image := cmp.Or(cfg.Image, cfg.Lib.RootImage())
+	for i, path := range slices.Concat([]string{image, disk}, cfg.UpperLayers, cfg.Disks) {
 		options := fmt.Sprintf("if=none,id=disk%d,format=raw,cache=unsafe,file=%s", i, strings.ReplaceAll(path, ",", ",,"))
 		if i == 0 || slices.Contains(cfg.UpperLayers, path) {
 			options += ",readonly=on"
