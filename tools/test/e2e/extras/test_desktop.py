@@ -110,4 +110,4 @@ def test_opens_a_page(desktop):
     desktop.files.write("/tmp/page.html", "<title>A red page</title><body bgcolor=red>")
     desktop.open("/tmp/page.html")
     eventually(lambda: screen(desktop).getpixel((640, 360)) == (255, 0, 0))
-    assert "A red page" in desktop.get_window_title(desktop.get_current_window_id())
+    eventually(lambda: "A red page" in desktop.get_window_title(desktop.get_current_window_id()))
