@@ -89,11 +89,8 @@ func Parse(text string, options Options, architecture string) (*File, error) {
 	}
 	// The parser would leave a carriage return in each line of a here-document.
 	parsed, err := parser.Parse(strings.NewReader(strings.ReplaceAll(text, "\r\n", "\n")))
-	if where, ok := errors.AsType[*parser.LocationError](err); ok && len(slices.Concat(where.Locations...)) > 0 {
-		return nil, fmt.Errorf("line %d: %.300w", max(1, slices.Concat(where.Locations...)[0].Start.Line), err)
-	}
 	if err != nil {
-		return nil, err
+		return nil, explain(err)
 	}
 	f := &File{escape: parsed.EscapeToken, args: options.Args, declared: map[string]bool{}}
 	if err := f.read(parsed.AST.Children, architecture); err != nil {
@@ -110,6 +107,19 @@ func Parse(text string, options Options, architecture string) (*File, error) {
 		return nil, fmt.Errorf("it has no stage named %.80q", options.Target)
 	}
 	return f, f.need(target, nil)
+}
+
+// explain adds the line to an error of the parser's.
+func explain(err error) error {
+	where, ok := errors.AsType[*parser.LocationError](err)
+	if !ok || len(slices.Concat(where.Locations...)) == 0 {
+		return err
+	}
+	line := max(1, slices.Concat(where.Locations...)[0].Start.Line)
+	if err.Error() == "unterminated heredoc" {
+		return fmt.Errorf("line %d: %w; end it with a line that has only its name, with no spaces around that", line, err)
+	}
+	return fmt.Errorf("line %d: %.300w", line, err)
 }
 
 // ForEachArchitecture is for those who do not know which node will build. It fails only if no node could.

@@ -99,7 +99,7 @@ func TestAnErrorNamesItsLine(t *testing.T) {
 		"FROM $NONE":                         "line 1: FROM: $NONE is empty",
 		"FROM i\nRUNN true":                  "line 2: RUNN: unknown instruction",
 		"FROM i\nUSER":                       "line 2: USER: ",
-		"FROM i\n\nRUN <<EOF\ntrue":          "line 3: unterminated heredoc",
+		"FROM i\n\nRUN <<EOF\ntrue\nEOF ":    "line 3: unterminated heredoc; end it with a line that has only its name",
 		"FROM i\nENV A":                      "line 2: ",
 		"FROM i\nCOPY --frm=a b c":           "line 2: COPY: unknown flag",
 		"FROM i\nCOPY --from=1 b c":          "line 2: COPY: there is no stage 1",

@@ -37,7 +37,7 @@ var (
 	treesAddedBySkerry = []string{"/.skerry", "/dev", "/proc", "/sys", "/home/user", "/etc/skerry", "/tmp/.X11-unix"}
 	filesAddedBySkerry = []string{
 		"/tmp", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/etc/sudoers.d/user",
-		"/etc/profile.d/00-skerry-path.sh",
+		"/etc/mtab", "/etc/profile.d/00-skerry-path.sh",
 		"/etc/ssl/certs/ca-certificates.crt", "/usr/local/share/ca-certificates/skerry.crt",
 	}
 	// userTables have to start with what Buildah's have.
@@ -109,7 +109,9 @@ func (c *comparer) compare(w world, original string) {
 	flags := strings.Fields(variables.Replace(strings.Join(settings["flags"], " ")))
 	flags = append(flags, "--file", c.redirect(w, filepath.Join(dir, "Dockerfile"), flags), dir)
 
-	// Its default limits are above what a container may set, and its default runtime needs cgroup v2.
+	// Skerry goes first, since Buildah 1.28 lets a step write to the context.
+	w.build("compared", flags...)
+	// Buildah's default limits are above what a container may set, and its runtime needs cgroup v2.
 	c.buildah(w, append([]string{
 		"build", "--tls-verify=false", "--format=docker", "--tag=built", "--network=none", "--runtime=runc",
 		"--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096",
@@ -119,7 +121,6 @@ func (c *comparer) compare(w world, original string) {
 	var theirs, ours map[string]string
 	w.check(json.Unmarshal([]byte(w.exec(c.lister, root)), &theirs))
 
-	w.build("compared", flags...)
 	// The image may have no program that could put the lister in place.
 	listing := w.dockerfile("FROM template/compared", "USER 0", "COPY --chmod=755 listfiles /etc/skerry/")
 	w.exec("cp", c.lister, listing)

@@ -9,6 +9,6 @@ RUN --mount=type=bind,from=maker,source=/made,target=/mnt cp -p /mnt/file from-s
 RUN --mount=type=bind,source=src,target=/mnt,rw echo discarded >/mnt/a && cp /mnt/a written
 RUN --mount=type=cache,target=/cache echo kept >/cache/file
 RUN --mount=type=cache,target=/cache cp /cache/file cached
-RUN --mount=type=tmpfs,target=/usr/lib ls -A /usr/lib >hidden && touch /usr/lib/gone
+RUN --mount=type=tmpfs,target=/memory touch /memory/gone && stat -f -c %T /memory >kind
 RUN --mount=type=secret,id=token wc -c </run/secrets/token >length && stat -c '%a %u' /run/secrets/token >mode
 RUN --mount=type=secret,id=absent test ! -e /run/secrets/absent
