@@ -237,8 +237,9 @@ frameworks: host
 	@$(CACHED) tools/toolchain/frameworks $(TOOLS)/frameworks
 
 suites:
-	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/suites $(TOOLS)/suites; \
-	else echo "Inspect's and LangChain's suites will NOT be run: install micromamba."; fi
+	@if command -v micromamba >/dev/null; then $(CACHED) tools/toolchain/suites $(TOOLS)/suites && \
+		$(CACHED) tools/toolchain/harbor $(TOOLS)/harbor; \
+	else echo "Harbor, and Inspect's and LangChain's suites, will NOT be run: install micromamba."; fi
 
 console-tools: host
 	@$(CACHED) tools/toolchain/console $(TOOLS)/console
