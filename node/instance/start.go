@@ -130,7 +130,8 @@ func (h *Host) bootDisk(ctx context.Context, snapshot *Snapshot, purpose Purpose
 	}
 	return startup{in, ForUser}.boot(ctx, snapshot.Dir, func() error {
 		defer done()
-		return in.guest.Individualise(ctx, &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb(), StartServices: true})
+		req := &guestpb.RefreshRequest{MemoryMb: snapshot.Spec.GetMemoryMb(), StartServices: true}
+		return in.guest.Individualise(ctx, req)
 	})
 }
 

@@ -29,7 +29,7 @@ func TestTheImageDecides(t *testing.T) {
 		"its service":    {map[string]string{"multi-user.target.wants/docker.service": unit}, true},
 		"its socket":     {map[string]string{"sockets.target.wants/docker.socket": unit}, true},
 		"only installed": {map[string]string{"docker.service": unit}, false},
-		"masked":         {map[string]string{"sockets.target.wants/docker.socket": unit, "docker.service": "/dev/null"}, false},
+		"masked":         {map[string]string{"a.target.wants/docker.socket": unit, "docker.service": os.DevNull}, false},
 	} {
 		root := t.TempDir()
 		for link, target := range c.links {

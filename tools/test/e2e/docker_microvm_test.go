@@ -48,9 +48,8 @@ func TestDockerOnTheMicroVMsKernel(t *testing.T) {
 	resp.Body.Close()
 	w.equal(resp.StatusCode, http.StatusOK)
 
-	// Emulation can outlast the boot's wait.
-	sh(`for i in $(seq 300); do [ -z "$(grep 'API listen' /var/log/docker.log)" ] || exit 0; sleep 1; done
-		cat /var/log/docker.log; false`)
+	// Under emulation dockerd may give up on containerd, and a client then has it started again.
+	sh("for i in $(seq 20); do ! docker ps || exit 0; sleep 5; done; cat /var/log/docker.log; false")
 	w.equal(sh("docker info -f '{{.Driver}}'; stat -fc %T /var/lib/docker"), "overlay2\next2/ext3")
 	sh(`cd root; chmod +x bin/busybox; mkdir tmp
 		printf 'FROM scratch\nCOPY . /\nRUN ["/bin/busybox", "--install", "-s", "/bin"]' >Dockerfile
@@ -61,7 +60,8 @@ func TestDockerOnTheMicroVMsKernel(t *testing.T) {
 	// QEMU's gateway answers a ping. Nothing gets past it, so the listener's connection is never made.
 	const works = client + `sh -c 'wget -qO- web; ping -c1 10.0.2.2 >/dev/null'
 		curl -sS localhost:8080 10.0.2.15:8080
-		before=$(` + client + `tail -1 /tmp/echoed); ` + client + `sh -c "until [ \$(tail -1 /tmp/echoed) != $before ]; do :; done"
+		before=$(` + client + `tail -1 /tmp/echoed)
+		` + client + `sh -c "until [ \$(tail -1 /tmp/echoed) != $before ]; do :; done"
 		docker inspect -f '{{.RestartCount}}' project-client-1`
 	w.equal(sh(works), "served\nserved\nserved\n0")
 	w.contains(sh("sudo iptables -t nat -S POSTROUTING -v | grep -v -- '-c 0 0'"), "MASQUERADE")

@@ -192,7 +192,8 @@ func testContainersLimits(w online) {
 
 func testOwnDockerImage(w online) {
 	w.build("own", w.dockerfile("FROM template/"+dockerTemplate, "USER root", "RUN ! pgrep dockerd",
-		`RUN mkdir -p /etc/docker && echo '{"data-root": "/srv/images", "cgroup-parent": "/mine", "bip": "192.168.7.1/24"}' \`,
+		"RUN mkdir -p /etc/docker",
+		`RUN echo '{"data-root": "/srv/images", "cgroup-parent": "/mine", "bip": "192.168.7.1/24"}' \`,
 		">/etc/docker/daemon.json"))
 	b := w.withDocker("own")
 	w.contains(b.sh("sudo docker info -f '{{.DockerRootDir}} {{.Driver}}'"), "/srv/images overlay")
