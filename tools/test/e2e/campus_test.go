@@ -6,8 +6,6 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"io"
-	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -137,31 +135,7 @@ func (c *campus) sh(script string) string {
 
 // forward offers a port of the test's own to the hosts, and returns its address there.
 func (c *campus) forward(to string) string {
-	var listener net.Listener
-	c.check(c.backbone.Do(func() (err error) {
-		listener, err = net.Listen("tcp", netip.AddrPortFrom(operatorAddr, 0).String())
-		return err
-	}))
-	c.Cleanup(func() { listener.Close() })
-	pipe := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		to.Close()
-	}
-	go func() {
-		for {
-			inner, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			if outer, err := net.Dial("tcp", to); err != nil {
-				inner.Close()
-			} else {
-				go pipe(inner, outer)
-				go pipe(outer, inner)
-			}
-		}
-	}()
-	return listener.Addr().String()
+	return forwardFrom(c.T, c.backbone, netip.AddrPortFrom(operatorAddr, 0).String(), to)
 }
 
 func (c *campus) shutDown() {

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 )
@@ -45,7 +46,14 @@ func testConsole(w world) {
 		}
 		text, err := json.Marshal(scene)
 		w.check(err)
-		output := w.exec("env", "NODE_PATH="+filepath.Join(repo, ".tools", "console", "node_modules"),
+		// Chromium drops its requests whenever a network device comes or goes, and other tests add some.
+		quiet, err := netns.New()
+		w.check(err)
+		defer quiet.Close()
+		gateway := strings.TrimPrefix(w.url(), "http://")
+		forwardFrom(w.T, quiet, gateway, gateway)
+		output := w.exec("nsenter", "--net="+quiet.Path(),
+			"env", "NODE_PATH="+filepath.Join(repo, ".tools", "console", "node_modules"),
 			"CHROMIUM="+chromium, "SCENE="+string(text),
 			"node", "--test-reporter=tap", "browser/console.test.cjs")
 		w.contains(output, "\nok 1 ", "# fail 0")

@@ -70,7 +70,9 @@ func (m *mirrored) flag() string { return "--registry-mirror=" + m.origin + "=ht
 
 // push gives the mirror an image of two layers, and returns its reference.
 func (m *mirrored) push(w world, repository, note string) string {
-	image := w.imageOf(goruntime.GOARCH, w.busyBox(), []string{"task/note=" + note})
+	// No other test's image may have put this layer in the node's cache.
+	lower := append(w.busyBox(), "mirrored=")
+	image := w.imageOf(goruntime.GOARCH, lower, []string{"task/note=" + note})
 	file, err := image.ConfigFile()
 	w.check(err)
 	file.Config.WorkingDir = "/task"

@@ -4,11 +4,14 @@ package e2e
 
 import (
 	"errors"
+	"io"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
 	goruntime "runtime"
 	"syscall"
+	"testing"
 
 	"skerry.dev/skerry/node/host/netns"
 )
@@ -34,4 +37,42 @@ func isolate() error {
 	}
 	os.Exit(cmd.ProcessState.ExitCode())
 	return nil
+}
+
+// forwardFrom listens in another namespace until the test ends, and passes each connection on to
+// an address in the tests' own. It returns the address that it listens on.
+func forwardFrom(t *testing.T, ns *netns.Namespace, address, to string) string {
+	t.Helper()
+	var listener net.Listener
+	err := ns.Do(func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go forwardConnection(client, to)
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func forwardConnection(client net.Conn, to string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", to)
+	if err != nil {
+		return
+	}
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(server, client)
+	}()
+	_, _ = io.Copy(client, server)
 }

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -68,15 +67,5 @@ func TestRcloneMountsABucket(t *testing.T) {
 
 // forward has every address of the internet lead to a server on loopback.
 func (n *internet) forward(port int, to string) {
-	n.serveTCP(port, func(client net.Conn) {
-		server, err := net.Dial("tcp", to)
-		if err != nil {
-			return
-		}
-		go func() {
-			defer server.Close()
-			_, _ = io.Copy(server, client)
-		}()
-		_, _ = io.Copy(client, server)
-	})
+	n.serveTCP(port, func(client net.Conn) { forwardConnection(client, to) })
 }
