@@ -3,32 +3,14 @@ package network
 import (
 	"net"
 	"net/netip"
-	"path/filepath"
 	"testing"
 	"time"
-
-	"skerry.dev/skerry/node/host/netns"
-	"skerry.dev/skerry/tools/test/need"
 )
 
 // Nothing of ours runs between the grant and the drop.
 func TestTheKernelEndsALease(t *testing.T) {
-	need.Root(t)
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	pin := filepath.Join(t.TempDir(), "hub")
-	hub, err := OpenHub(pin)
-	check(err)
-	defer func() { check(netns.Unpin(pin)) }()
-	defer hub.Close()
-	streams, datagrams, err := hub.Intercept()
-	check(err)
-	defer streams.Close()
-	defer datagrams.Close()
+	check := checker(t)
+	hub, _ := interceptingHub(t)
 	slot, err := hub.NewSlot()
 	check(err)
 	defer slot.Remove()

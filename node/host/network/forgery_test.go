@@ -5,35 +5,17 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"skerry.dev/skerry/node/host/netns"
-	"skerry.dev/skerry/tools/test/need"
 )
 
 // A guest has raw sockets on every runtime, and the node knows it by its address alone.
 func TestAGuestCannotPassForItsNeighbour(t *testing.T) {
-	need.Root(t)
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	pin := filepath.Join(t.TempDir(), "hub")
-	hub, err := OpenHub(pin)
-	check(err)
-	defer func() { check(netns.Unpin(pin)) }()
-	defer hub.Close()
-	streams, datagrams, err := hub.Intercept()
-	check(err)
-	defer streams.Close()
-	defer datagrams.Close()
+	check := checker(t)
+	hub, datagrams := interceptingHub(t)
 	forger, err := hub.NewSlot()
 	check(err)
 	defer forger.Remove()
