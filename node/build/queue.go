@@ -253,11 +253,11 @@ func (q *queue) addTicket(id string, j *job) *ticket {
 	if id != j.build.id {
 		t.accepted.Joins = j.build.id
 	}
-	patience := unaskedFor
+	timeout := unaskedFor
 	if t.accepted.Queued {
-		patience += nodepb.MaxQueued
+		timeout += nodepb.MaxQueued
 	}
-	t.unasked = time.AfterFunc(patience, func() {
+	t.unasked = time.AfterFunc(timeout, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if q.tickets[id] == t && !q.closed {
