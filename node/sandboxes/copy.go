@@ -36,6 +36,8 @@ type Copy struct {
 	// History has the sandbox's log and metrics, and Overhead the CPU time that those leave out.
 	History  *history.History
 	Overhead history.Overhead
+	// Timeline is nil unless the sandbox has one.
+	Timeline Timeline
 	// Identified says that the guest has answered a request that carried its identity.
 	Identified atomic.Bool
 
