@@ -20,6 +20,7 @@ import (
 	_ "skerry.dev/skerry/proto/guestpb"
 	_ "skerry.dev/skerry/proto/statepb"
 	_ "skerry.dev/skerry/proto/storepb"
+	_ "skerry.dev/skerry/proto/timelinepb"
 )
 
 const ledgerFile = "testdata/fields.txt"
