@@ -41,13 +41,13 @@ EXTRAS := $(patsubst deploy/extras/%/,image-%,$(wildcard deploy/extras/*/))
 FOR_BUILD := skerry guest gvisor kernel image
 FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
 FOR_LINT  := golangci-lint sdks console-tools
-FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool
-FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium
+FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool ssh
+FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium ssh
 
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
-.PHONY: host qemu buildah chromium console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
+.PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: $(EXTRAS) desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp registry languages seaweedfs promtool old-release
 
@@ -171,6 +171,9 @@ buildah: host
 
 chromium: host
 	@deploy/host-packages.sh --chromium
+
+ssh: host
+	@deploy/host-packages.sh --ssh
 
 parts: skerry guest gvisor seed
 

@@ -2,6 +2,7 @@
 # Installs what building needs on this host, if anything is missing. With --qemu,
 # also what testing the microVMs' guest needs; with --chromium, what testing the console
 # needs; with --buildah, what Dockerfiles' results are compared with;
+# with --ssh, the clients that `skerry ssh` is tested with;
 # with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
 # With --go it only checks for Go.
 set -euo pipefail
@@ -38,6 +39,10 @@ case $* in
 --buildah)
 	need buildah command -v buildah
 	need runc command -v runc
+	;;
+--ssh)
+	need openssh-client command -v ssh
+	need rsync command -v rsync
 	;;
 --strace) need strace command -v strace ;;
 "--cross arm64") need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc ;;

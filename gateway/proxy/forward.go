@@ -214,7 +214,7 @@ func (p *Proxy) exchange(c call, route *router.Route) (sent bool, err error) {
 	ctx, watch := node.Watch(c.req.Context(), route.Durable)
 	defer watch.Stop()
 	req := relay.Request(ctx, c.req, "https", route.Address)
-	isTunnel := c.req.URL.Path == guestpb.TunnelPath
+	isTunnel := guestpb.IsTunnel(c.req.URL.Path)
 	relay.AskFirst(req)
 	if isTunnel {
 		relay.AskForTunnel(req)

@@ -71,6 +71,12 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, t hostnames.Target
 		refusal.Write(w)
 		return
 	}
+	if r.URL.Path == api.TCPPath {
+		if refusal := p.serveTCP(w, r, t.ID); refusal != nil {
+			refusal.Write(w)
+		}
+		return
+	}
 	relay.Serve(w, r, func() *api.Error { return p.forOwnerOnly(r, t.ID, p.forwardForOwner(w, r, t.ID)) })
 }
 

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"skerry.dev/skerry/gateway/httpx"
 	"skerry.dev/skerry/gateway/nodeclient"
 	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
@@ -62,11 +63,32 @@ func (p *Proxy) openTunnel(ctx context.Context, to port) (net.Conn, error) {
 	if !to.ingress.GetHideLocalhost() {
 		query.Set("localhost", "")
 	}
+	opened, refusal := p.dial(ctx, to.id, guestpb.TunnelPath+"?"+query.Encode())
+	if refusal != nil {
+		return nil, refusal
+	}
+	if !slices.Contains(to.ingress.GetHttpsPorts(), uint32(to.number)) {
+		return opened, nil
+	}
+	// The tunnel is what proves who answers.
+	secured := tls.Client(opened.Conn, &tls.Config{InsecureSkipVerify: true, ServerName: "localhost"})
+	ctx, cancel := context.WithTimeout(ctx, tlsHandshakeTimeout)
+	defer cancel()
+	if err := secured.HandshakeContext(ctx); err != nil {
+		opened.Close()
+		return nil, api.Errorf(http.StatusBadGateway, "port %d is in httpsPorts, and does not speak TLS: %.200v",
+			to.number, err)
+	}
+	return &tunnel{secured, opened.node}, nil
+}
+
+// dial opens a tunnel to a route of a guest.
+func (p *Proxy) dial(ctx context.Context, id, target string) (*tunnel, *api.Error) {
 	ctx, cancel := context.WithTimeout(ctx, router.SlowTimeout)
 	defer cancel()
-	r, err := http.NewRequestWithContext(ctx, http.MethodGet, guestpb.TunnelPath+"?"+query.Encode(), nil)
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return nil, err
+		return nil, httpx.BadRequest("%v", err)
 	}
 	var opened *tunnel
 	var closed *api.Error
@@ -77,28 +99,17 @@ func (p *Proxy) openTunnel(ctx context.Context, to port) (net.Conn, error) {
 			closed = tunnelRefusal(resp)
 		}
 	}
-	refusal := p.deliver(call{req: r, id: to.id, take: take})
-	if opened == nil {
-		return nil, cmp.Or(refusal, closed)
-	}
-	if !slices.Contains(to.ingress.GetHttpsPorts(), uint32(to.number)) {
-		return opened, nil
-	}
-	// The tunnel is what proves who answers.
-	secured := tls.Client(opened.Conn, &tls.Config{InsecureSkipVerify: true, ServerName: "localhost"})
-	ctx, cancel = context.WithTimeout(ctx, tlsHandshakeTimeout)
-	defer cancel()
-	if err := secured.HandshakeContext(ctx); err != nil {
-		opened.Close()
-		return nil, api.Errorf(http.StatusBadGateway, "port %d is in httpsPorts, and does not speak TLS: %.200v",
-			to.number, err)
-	}
-	return &tunnel{secured, opened.node}, nil
+	refusal := p.deliver(call{req: r, id: id, take: take})
+	return opened, cmp.Or(refusal, closed)
 }
 
 // tunnelRefusal reads and closes the answer of a node, or of a guest.
 func tunnelRefusal(resp *http.Response) *api.Error {
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotFound {
+		return api.Errorf(http.StatusBadGateway,
+			"the sandbox or its node is from an earlier release, which cannot make this connection; use a new sandbox")
+	}
 	refusal := &api.Error{Message: "the sandbox's daemon does not open its ports"}
 	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(refusal)
 	refusal.Code = resp.StatusCode

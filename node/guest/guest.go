@@ -21,6 +21,7 @@ import (
 	"skerry.dev/skerry/node/guest/steps"
 	"skerry.dev/skerry/node/guest/tokens"
 	"skerry.dev/skerry/node/guest/usage"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/buildpb"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
@@ -74,6 +75,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	mux.Handle("GET "+guestpb.DiffPath, config.Changes)
 	mux.HandleFunc("GET "+guestpb.UsagePath, usage.Serve)
 	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
+	mux.HandleFunc("GET "+api.TCPPath, serveTCP)
 	mux.Handle("POST "+buildpb.ActionPath, steps.Service{Accounts: config.Accounts, Spawner: config.Spawner})
 	mux.Handle("POST "+buildpb.LayerPath, config.Layers)
 	keeper := &tokens.Keeper{Dir: guestpb.TokensDir, Node: guestpb.TokensAddress.String()}

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/api/tcpstream"
 	"skerry.dev/skerry/proto/guestpb"
+	"skerry.dev/skerry/region/transport/bulk"
 	"skerry.dev/skerry/region/transport/relay"
 )
 
@@ -27,20 +29,65 @@ func serveTunnel(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	conn, err := dialOwn(int(port), query.Has("localhost"))
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		err = errors.New("nothing listens there")
-	}
 	if err != nil {
-		api.Errorf(http.StatusBadGateway, "The sandbox is running but port %d is not open: %v", port, err).Write(w)
+		notOpen(int(port), err).Write(w)
 		return
 	}
 	relay.Tunnel(w, conn)
 }
 
+// serveTCP answers api.TCPPath.
+func serveTCP(w http.ResponseWriter, r *http.Request) {
+	server, refusal := dialForOwner(r)
+	if refusal != nil {
+		refusal.Write(w)
+		return
+	}
+	conn, err := relay.AcceptTunnel(w)
+	if err != nil {
+		server.Close()
+		return
+	}
+	tcpstream.New(conn).Serve(server.(*net.TCPConn), bulk.Copy)
+}
+
+// dialForOwner reaches no more than a command could. The daemon's own listeners drop connections
+// from inside the sandbox.
+func dialForOwner(r *http.Request) (net.Conn, *api.Error) {
+	host, port, refusal := api.ParseTCPQuery(r.URL.Query())
+	if refusal != nil {
+		return nil, refusal
+	}
+	if host == "" || host == "localhost" {
+		conn, err := dialOwn(port, true)
+		if err != nil {
+			return nil, notOpen(port, err)
+		}
+		return conn, nil
+	}
+	conn, err := newDialer().DialContext(r.Context(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+	if err != nil {
+		return nil, api.Errorf(http.StatusBadGateway, "the sandbox could not connect: %v", err)
+	}
+	return conn, nil
+}
+
+func notOpen(port int, cause error) *api.Error {
+	if errors.Is(cause, syscall.ECONNREFUSED) {
+		cause = errors.New("nothing listens there")
+	}
+	return api.Errorf(http.StatusBadGateway, "The sandbox is running but port %d is not open: %v", port, cause)
+}
+
+func newDialer() *net.Dialer {
+	dialer := &net.Dialer{Timeout: tunnelDialTimeout, KeepAlive: -1}
+	dialer.SetMultipathTCP(false)
+	return dialer
+}
+
 // dialOwn finds a server that is bound to any of the guest's addresses.
 func dialOwn(port int, localhost bool) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: tunnelDialTimeout, KeepAlive: -1}
-	dialer.SetMultipathTCP(false)
+	dialer := newDialer()
 	var first error
 	dial := func(ip net.IP) net.Conn {
 		conn, err := dialer.Dial("tcp", net.JoinHostPort(ip.String(), strconv.Itoa(port)))

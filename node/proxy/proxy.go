@@ -28,6 +28,7 @@ var callKinds = map[string]calls.Kind{
 	processpb.ProcessStartProcedure:          calls.Output,
 	processpb.ProcessConnectProcedure:        calls.Output,
 	filesystempb.FilesystemWatchDirProcedure: calls.Endless,
+	api.TCPPath:                              calls.Endless,
 	guestpb.TunnelPath:                       calls.Tunnel,
 }
 
@@ -146,7 +147,7 @@ func (p *Proxy) exchange(w http.ResponseWriter, r *http.Request, c *sandboxes.Co
 	defer unwatch()
 
 	req := relay.Request(ctx, r, "http", "guest")
-	if r.URL.Path == guestpb.TunnelPath {
+	if guestpb.IsTunnel(r.URL.Path) {
 		relay.AskForTunnel(req)
 	}
 	resp, err := roundTrip(c, req) //nolint:bodyclose // Respond closes it

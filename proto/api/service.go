@@ -22,6 +22,7 @@ var servicePorts = func() map[string]string {
 	ports := map[string]string{
 		"/health":               DaemonPort,
 		"/files":                DaemonPort,
+		TCPPath:                 DaemonPort,
 		"/execute":              InterpreterPort,
 		"/contexts":             InterpreterPort,
 		"/contexts/:id":         InterpreterPort,

@@ -4,6 +4,8 @@ package guestpb
 import (
 	"net/netip"
 	"strconv"
+
+	"skerry.dev/skerry/proto/api"
 )
 
 // Addresses holds every address that a node gives a guest.
@@ -35,6 +37,9 @@ const (
 	// Resolver is the guest's name server. Its node answers for any address.
 	Resolver = "169.254.0.53"
 )
+
+// IsTunnel reports whether a route turns its connection into a stream of bytes.
+func IsTunnel(path string) bool { return path == TunnelPath || path == api.TCPPath }
 
 // Limits of a guest's processes, under every runtime.
 const (

@@ -20,7 +20,7 @@ var (
 
 var procedureSummaries = map[protoreflect.Name]string{
 	"Start": "Run a command or a terminal, and follow it", "Connect": "Follow a command that runs or has lately ended",
-	"List": "List the commands that run", "Update": "Resize a terminal", "SendSignal": "End a command",
+	"List": "List the commands that run", "Update": "Resize a terminal", "SendSignal": "Signal a command",
 	"SendInput":   "Write to a command",
 	"StreamInput": "Write to a command, in order",
 	"CloseStdin":  "End a command's input",
@@ -83,6 +83,19 @@ func init() {
 		"A stream's schema is that of each of its frames."
 	area("Commands", "Processes in a sandbox."+connect, procedures(processpb.File_e2b_processpb_process_proto)...)
 	area("Directories", "Paths in a sandbox."+connect, procedures(filesystempb.File_e2b_filesystempb_filesystem_proto)...)
+
+	area("Connections", "TCP connections into a sandbox, for its owner.", Operation{
+		Route: "GET " + api.TCPPath,
+		Summary: "Connect to a TCP port, over a WebSocket. Its binary messages together are frames, each a " +
+			"big-endian length of 4 bytes and the data. A length of zero ends a direction",
+		Auth:    []Credential{accessToken},
+		Headers: inSandbox,
+		Query: []Param{
+			integer("port", "From 1 to 65535."),
+			text("host", "What the sandbox dials, under its network policy. By default it is the sandbox itself."),
+		},
+		Replies: Replies{101: nil},
+	})
 
 	const bytes = "application/octet-stream"
 	query := []Param{

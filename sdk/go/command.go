@@ -180,6 +180,11 @@ func (c *Command) Kill(ctx context.Context) error {
 	return c.signal(ctx, processpb.Signal_SIGNAL_SIGKILL)
 }
 
+// Signal sends the command's process group the signal that has this number on Linux.
+func (c *Command) Signal(ctx context.Context, number int) error {
+	return c.signal(ctx, processpb.Signal(number))
+}
+
 func (c *Command) signal(ctx context.Context, signal processpb.Signal) error {
 	_, err := c.client.SendSignal(ctx, &processpb.SendSignalRequest{Process: c.selector(), Signal: signal})
 	return plain(ctx, err)

@@ -19,6 +19,10 @@ type Stdio struct {
 	Out, Err io.Writer
 	// Resize carries the new sizes of a terminal.
 	Resize <-chan TerminalSize
+	// Signals carries numbers for Command.Signal.
+	Signals <-chan int
+	// HangUp makes Exec send SIGHUP where it would kill, which spares what nohup or tmux has started.
+	HangUp bool
 }
 
 // Exec runs a command in the foreground. If ctx ends, or a stream fails, it kills
@@ -46,15 +50,26 @@ func (s *Sandbox) Exec(ctx context.Context, opts CommandOptions, stdio Stdio) (E
 			}
 		}()
 	}
-	if stdio.Resize != nil {
-		go c.followSize(ctx, stdio.Resize)
-	}
+	go follow(ctx, stdio.Resize, c.Resize)
+	go follow(ctx, stdio.Signals, c.Signal)
 	if _, err = c.Wait(ctx, stdio.Out, stdio.Err); err == nil || errors.Is(err, ErrOutputDropped) {
 		return c.Exit(), err
 	}
 	abort(err)
-	_ = c.Kill(lingering) // it may have ended, or be out of reach
+	if !stdio.HangUp || !c.hangUp(lingering) {
+		_ = c.Kill(lingering) // it may have ended, or be out of reach
+	}
 	return Exit{}, context.Cause(ctx)
+}
+
+// hangUp returns false if the sandbox's daemon is too old to send SIGHUP.
+func (c *Command) hangUp(ctx context.Context) bool {
+	const sighup = 1
+	err := c.Signal(ctx, sighup)
+	if err == nil && !c.terminal {
+		_ = c.CloseStdin(ctx) // for one that ignores the signal; any other has ended
+	}
+	return StatusOf(err) != http.StatusBadRequest
 }
 
 // feed returns an error only if the command lacks input that it would have taken.
@@ -79,16 +94,17 @@ func (c *Command) feed(ctx context.Context, in io.Reader) error {
 	}
 }
 
-func (c *Command) followSize(ctx context.Context, sizes <-chan TerminalSize) {
+// follow sends the command each value that arrives.
+func follow[T any](ctx context.Context, values <-chan T, send func(context.Context, T) error) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case size, ok := <-sizes:
+		case value, ok := <-values:
 			if !ok {
 				return
 			}
-			_ = c.Resize(ctx, size) // Wait reports a sandbox that is out of reach
+			_ = send(ctx, value) // Wait reports a sandbox that is out of reach
 		}
 	}
 }

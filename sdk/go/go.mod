@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	connectrpc.com/connect v1.21.1
+	github.com/coder/websocket v1.8.15
 	skerry.dev/skerry/proto/api v0.0.0
 	skerry.dev/skerry/proto/e2b v0.0.0
 )

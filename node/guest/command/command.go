@@ -17,6 +17,7 @@ import (
 
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/spawn"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
 
@@ -103,6 +104,9 @@ func CheckEnv(env map[string]string) error {
 
 // lookPath is exec.LookPath with the command's PATH instead of the daemon's.
 func lookPath(program string, env []string) (string, error) {
+	if program == api.SFTPProgram { // it is this program, to which a microVM has no other path
+		return "/proc/self/exe", nil
+	}
 	if strings.Contains(program, "/") {
 		return program, nil
 	}

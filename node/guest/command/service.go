@@ -162,8 +162,8 @@ func (s *Service) Update(_ context.Context, req *processpb.UpdateRequest) (*proc
 	return &processpb.UpdateResponse{}, c.stdio.resize(req.GetPty().GetSize())
 }
 
-// SendSignal asks a command's process group to end, or kills the command and
-// all that it started.
+// SendSignal signals a command's process group, or kills the command and all that
+// it started. E2B names two signals, and any other is taken by its number.
 func (s *Service) SendSignal(
 	ctx context.Context, req *processpb.SendSignalRequest,
 ) (*processpb.SendSignalResponse, error) {
@@ -171,18 +171,18 @@ func (s *Service) SendSignal(
 	if err != nil {
 		return nil, err
 	}
-	switch req.GetSignal() {
-	case processpb.Signal_SIGNAL_SIGTERM:
-		c.process.Signal(syscall.SIGTERM)
-	case processpb.Signal_SIGNAL_SIGKILL:
+	switch signal := syscall.Signal(req.GetSignal()); {
+	case signal == syscall.SIGKILL:
 		c.process.KillTree()
 		select { // so that a List after the reply does not show it
 		case <-c.running.Done():
 		case <-ctx.Done():
 		case <-time.After(killWait):
 		}
+	case signal >= syscall.SIGHUP && signal <= syscall.SIGSYS:
+		c.process.Signal(signal)
 	default:
-		return nil, invalid("cannot send %v; use SIGNAL_SIGTERM or SIGNAL_SIGKILL", req.GetSignal())
+		return nil, invalid("cannot send %v; use SIGNAL_SIGTERM, SIGNAL_SIGKILL or a number from 1 to 31", req.GetSignal())
 	}
 	return &processpb.SendSignalResponse{}, nil
 }

@@ -19,9 +19,11 @@ import (
 	"skerry.dev/skerry/node/guest/docker"
 	"skerry.dev/skerry/node/guest/heap"
 	"skerry.dev/skerry/node/guest/mounter"
+	"skerry.dev/skerry/node/guest/sftpserver"
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/node/guest/steps"
 	"skerry.dev/skerry/node/link"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/volumepb"
 )
@@ -32,6 +34,12 @@ func main() {
 	if os.Args[0] == mounter.Name {
 		runtime.GOMAXPROCS(1)
 		mounter.Run(func() (net.Listener, error) { return listen(os.Getenv(guestpb.InitVariable) != "", volumepb.Port) })
+		return
+	}
+	if os.Args[0] == api.SFTPProgram {
+		if err := sftpserver.Run(); err != nil {
+			log.Fatal(err)
+		}
 		return
 	}
 	log.Fatal(run())

@@ -29,6 +29,20 @@ func IsTunnel(req *http.Request, resp *http.Response) bool {
 	return resp.StatusCode == http.StatusSwitchingProtocols && writable && req.Header.Get("Upgrade") == tunnelProtocol
 }
 
+// AcceptTunnel returns w's connection, for one who is the tunnel's end. Its client has to wait for
+// the answer before it sends more.
+func AcceptTunnel(w http.ResponseWriter) (net.Conn, error) {
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.WriteString(conn, tunnelAccepted); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
 // Tunnel joins w's connection to far, until either ends. It closes both. What far
 // has sent is passed on first, and if far breaks, so does w's connection.
 func Tunnel(w http.ResponseWriter, far io.ReadWriteCloser) {

@@ -97,10 +97,15 @@ func CompleteEndpoints(*cobra.Command, []string, string) (names []cobra.Completi
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
+// Endpoint returns the one that a command is to call.
+func Endpoint(cmd *cobra.Command) (endpoints.Endpoint, error) {
+	name, _ := cmd.Flags().GetString(endpointFlag) // empty for a command without the flag
+	return endpoints.Choose(name)
+}
+
 // Key returns the gateway that a command is to call, and the one of its keys that a variable stands for.
 func Key(cmd *cobra.Command, keyVariable string) (url, key string, _ error) {
-	name, _ := cmd.Flags().GetString(endpointFlag) // empty for a command without the flag
-	endpoint, err := endpoints.Choose(name)
+	endpoint, err := Endpoint(cmd)
 	if err != nil {
 		return "", "", err
 	}

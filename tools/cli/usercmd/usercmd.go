@@ -8,5 +8,6 @@ import "github.com/spf13/cobra"
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand(),
+		forwardCommand(), sshCommand(), sshConfigCommand(), sshProxyCommand(),
 	}
 }

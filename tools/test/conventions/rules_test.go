@@ -174,8 +174,9 @@ var toolRules = []rule{
 		why:   "only main imports commands; what two of them share belongs in a package of its own",
 	},
 	{
-		from: "sdk/go/... proto/api proto/e2b/...", never: anything,
-		except: "proto/api proto/e2b/... connectrpc.com/connect google.golang.org/protobuf/...",
-		why:    "whatever the Go client imports ends up in its users' programs",
+		from: "sdk/go/... proto/api/... proto/e2b/...", never: anything,
+		except: "proto/api/... proto/e2b/... connectrpc.com/connect google.golang.org/protobuf/... " +
+			"github.com/coder/websocket",
+		why: "whatever the Go client imports ends up in its users' programs",
 	},
 }

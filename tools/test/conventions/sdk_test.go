@@ -29,7 +29,7 @@ func main() {
 var sdkModules = []string{
 	"example.test/user", "go", "toolchain",
 	"skerry.dev/skerry/sdk/go", "skerry.dev/skerry/proto/api", "skerry.dev/skerry/proto/e2b",
-	"connectrpc.com/connect", "google.golang.org/protobuf",
+	"connectrpc.com/connect", "github.com/coder/websocket", "google.golang.org/protobuf",
 	// Those two name these, and no program links them.
 	"github.com/golang/protobuf", "github.com/google/go-cmp",
 }

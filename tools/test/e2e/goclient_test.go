@@ -28,6 +28,8 @@ func TestGoClientCommandAndMCP(t *testing.T) {
 			"Commands": testGoCommands, "Files": testGoFiles, "Cells": testGoCells, "Lists": testGoLists,
 			"Run": testRun, "Exec": testExec, "Shell": testShell, "Copy": testCopy,
 			"Lifecycle": testLifecycleCommands, "Endpoints": testEndpoints,
+			"Forward": testForward, "Dial": testDial, "SSH": testSSHCommands, "SCP": testSSHFiles,
+			"Editor": testSSHForwarding, "Signals": testSSHSignals,
 			"MCP": testOfficialMCPClient,
 		} {
 			w.run(name, func(w world) {
