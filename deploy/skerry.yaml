@@ -45,6 +45,9 @@ scheduler:
   # Delete a sandbox that stays paused this long. The default is never.
   #paused-retention: 720h
 
+  # How long a timeline is kept after its sandbox has ended.
+  #timeline-retention: 24h
+
 node:
   # auto takes microVMs where they work, and otherwise gVisor.
   #runtime: auto

@@ -12,6 +12,7 @@ import (
 
 	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/build"
+	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/capacity"
 	"skerry.dev/skerry/node/capture"
 	"skerry.dev/skerry/node/history"
@@ -23,8 +24,10 @@ import (
 	"skerry.dev/skerry/node/proxy"
 	"skerry.dev/skerry/node/sandboxes"
 	"skerry.dev/skerry/node/starter"
+	"skerry.dev/skerry/node/timeline"
 	"skerry.dev/skerry/node/transfer"
 	"skerry.dev/skerry/node/volume"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/membership/gossip"
 	"skerry.dev/skerry/region/membership/identity"
@@ -49,14 +52,15 @@ type agent struct {
 	builder *build.Builder
 	volumes *mounts.Homes
 
-	table    *sandboxes.Table
-	starter  *starter.Starter
-	jobs     *jobs.Runner
-	capturer *capture.Capturer
-	forks    *capture.Forks
-	transfer *transfer.Service
-	monitor  *capacity.Monitor
-	proxy    *proxy.Proxy
+	table     *sandboxes.Table
+	starter   *starter.Starter
+	jobs      *jobs.Runner
+	capturer  *capture.Capturer
+	forks     *capture.Forks
+	timelines *timeline.Keeper
+	transfer  *transfer.Service
+	monitor   *capacity.Monitor
+	proxy     *proxy.Proxy
 
 	catalogue  *catalogue
 	membership *membership
@@ -125,11 +129,23 @@ func (a *agent) wire() {
 		Timeout: jobs.Timeout,
 		Logger:  logger,
 	}
+	a.timelines = timeline.New(a.ctx, timeline.Config{
+		Node:      name,
+		Dir:       filepath.Join(a.cfg.Dir, timelinesDir),
+		Steps:     a.archive.Store.Timelines(),
+		Snapshots: a.archive,
+		Capture: func(ctx context.Context, c *sandboxes.Copy, id string) (*cache.Pinned, error) {
+			return a.capturer.CaptureStep(ctx, c, id)
+		},
+		Find:   func(id sandboxes.ID) *sandboxes.Copy { return a.table.Find(id) },
+		Logger: logger,
+	})
 	a.table = sandboxes.New(a.ctx, sandboxes.Config{
 		Node:         name,
 		Pool:         starter.WarmPool{Pool: a.pool},
 		Starter:      a.starter,
 		Histories:    histories,
+		OpenTimeline: a.timelines.Open,
 		Volumes:      a.volumes,
 		Fence:        a.host.Fence,
 		Clock:        lease.Now,
@@ -167,6 +183,9 @@ func (a *agent) recover() error {
 	}
 	for _, survivor := range survivors {
 		a.table.Adopt(a.starter.Survivor(survivor))
+	}
+	if err := a.timelines.RemoveStale(a.table.All()); err != nil {
+		return err
 	}
 	if err := a.catalogue.recall(); err != nil {
 		return err
@@ -220,6 +239,10 @@ func (a *agent) serveCall(w http.ResponseWriter, r *http.Request) {
 		a.transfer.Serve(w, r, peer)
 		return
 	}
+	if r.URL.Path == nodepb.TimelinePath && r.Header.Get(nodepb.HeaderSandbox) == "" { // so it is for no guest
+		a.timelines.ServeHTTP(w, r)
+		return
+	}
 	a.proxy.ServeHTTP(w, r)
 }
 
@@ -228,6 +251,7 @@ func (a *agent) close() {
 	a.builder.Close()
 	a.cancel()
 	a.jobs.Close()
+	a.timelines.Close()
 	a.table.Close()
 	a.transfer.Close()
 	a.volumes.Close()

@@ -98,6 +98,10 @@ func (a *agent) doJob(ctx context.Context, job *nodepb.Job) (*nodepb.Reply, erro
 		return reply.Done(), a.transfer.FetchImage(ctx, kind.FetchImage)
 	case *nodepb.Job_Unpack:
 		return reply.Done(), a.archive.Unpack(ctx, kind.Unpack.Ref, kind.Unpack.BaseId)
+	case *nodepb.Job_FindStep:
+		return a.timelines.FindStep(ctx, kind.FindStep)
+	case *nodepb.Job_MeasureTimelines:
+		return a.timelines.Measure(ctx, kind.MeasureTimelines), nil
 	case *nodepb.Job_Describe:
 		return a.describeCopy(sandboxes.IDOf(kind.Describe)), nil
 	case *nodepb.Job_Join:

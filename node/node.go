@@ -52,6 +52,7 @@ const (
 	storeDir       = "store"
 	buildsDir      = "builds"
 	volumesDir     = "volumes"
+	timelinesDir   = "timelines"
 )
 
 // Config describes one node.

@@ -11,10 +11,14 @@ import (
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/telemetry"
 	"skerry.dev/skerry/scheduler/placement"
+	"skerry.dev/skerry/scheduler/timelines"
 )
 
 // DefaultNodeGrace is how long a silent node that has no sandboxes stays listed.
 const DefaultNodeGrace = 2 * time.Minute
+
+// DefaultTimelineRetention is how long a timeline outlives its sandbox.
+const DefaultTimelineRetention = timelines.DefaultRetention
 
 // Config describes one scheduler.
 type Config struct {
@@ -32,6 +36,8 @@ type Config struct {
 	NodeGrace time.Duration
 	// PausedRetention, if not zero, is the longest that a sandbox stays paused.
 	PausedRetention time.Duration
+	// TimelineRetention is how long a timeline outlives its sandbox. It is DefaultTimelineRetention if zero.
+	TimelineRetention time.Duration
 	// SnapshotEntries is how many log entries lie between snapshots, at the least. Zero means 8192.
 	SnapshotEntries uint64
 	Logger          *slog.Logger
@@ -46,6 +52,9 @@ func (cfg Config) Check() error {
 	}
 	if cfg.PausedRetention != 0 && cfg.PausedRetention < time.Second {
 		errs = append(errs, errors.New("--paused-retention must be 0, for no limit, or at least 1s"))
+	}
+	if cfg.TimelineRetention != 0 && cfg.TimelineRetention < time.Second {
+		errs = append(errs, errors.New("--timeline-retention must be at least 1s"))
 	}
 	return errors.Join(errs...)
 }

@@ -19,7 +19,8 @@
 //	copies      starting, saving and replacing a sandbox's copy
 //	expiry      timeouts
 //	durable     ownership, checkpoints, replicas, failover and moves
-//	lifecycle   create, fork, pause, resume, snapshot and kill
+//	timelines   the records of timelines: their sizes, their thinning and their retention
+//	lifecycle   create, fork, pause, resume, rewind, snapshot and kill
 //	listing     get, list and search
 //	nodesync    keeping the nodes and the record in agreement
 //	drain       emptying a node or the region

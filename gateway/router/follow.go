@@ -46,7 +46,7 @@ func Follow[Req, Reply any](
 	for moves := 0; ; moves++ {
 		reply, err := CallPatiently(ctx, region, req, method)
 		if err == nil {
-			r.Routes.setOwner(id, region.Name())
+			r.Routes.SetOwner(id, region.Name())
 			return region, reply, nil
 		}
 		reason := failure.ReasonOf(err)
@@ -61,7 +61,7 @@ func Follow[Req, Reply any](
 			// Search for it.
 		case mayBeElsewhere && region != r.BirthRegion(id):
 			// Only the region that the ID names keeps a tombstone for as long as the sandbox lives.
-			r.Routes.setOwner(id, "")
+			r.Routes.SetOwner(id, "")
 			region = r.BirthRegion(id)
 			continue
 		case mayBeElsewhere && r.standIn(id) != nil:

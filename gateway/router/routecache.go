@@ -28,7 +28,7 @@ func newRouteCache() *RouteCache {
 
 // Remember notes a sandbox's region, and its route if that leads to a node. The route may be nil.
 func (c *RouteCache) Remember(id string, route *Route) {
-	c.setOwner(id, route.GetRegion())
+	c.SetOwner(id, route.GetRegion())
 	if route == nil || route.Paused {
 		c.Forget(id)
 	} else {
@@ -51,8 +51,8 @@ func (c *RouteCache) owner(id string) string {
 	return name
 }
 
-// setOwner takes "" for the region that the ID names.
-func (c *RouteCache) setOwner(id, region string) {
+// SetOwner takes "" for the region that the ID names.
+func (c *RouteCache) SetOwner(id, region string) {
 	born, _ := ids.BirthRegion(id)
 	if region == born || region == "" {
 		c.owners.Remove(id)

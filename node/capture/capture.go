@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"skerry.dev/skerry/node/cache"
@@ -13,6 +14,7 @@ import (
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/timelinepb"
 )
 
 var markKinds = map[nodepb.Capture_Purpose]guestpb.MarkRequest_Kind{
@@ -28,6 +30,7 @@ type capture struct {
 	cfg     *Config
 	uploads chan struct{}
 	idle    *idleTracker
+	saving  *sync.Mutex
 	copy    *sandboxes.Copy
 	req     *nodepb.Capture
 	ref     *nodepb.StoredRef
@@ -62,14 +65,8 @@ func (c *capture) guestContext(ctx context.Context) context.Context {
 	return ctx
 }
 
-// take is archive.Capture, with no operation on a volume under way.
+// take saves the copy as the request says. It calls before, which may be nil, once it is known that there is room.
 func (c *capture) take(ctx context.Context, before func()) (*cache.Pinned, error) {
-	in := c.copy.Instance()
-	endOverhead := c.copy.Overhead.Begin(in)
-	defer endOverhead()
-	thawMounts := func() {}
-	defer func() { thawMounts() }()
-
 	opts := instance.SaveOptions{
 		SnapshotOptions: machine.SnapshotOptions{DiskOnly: c.req.DiskOnly, Freeze: c.isPause()},
 		Mark:            &guestpb.MarkRequest{Name: c.ref.Id, Kind: markKinds[c.req.Purpose]},
@@ -77,11 +74,36 @@ func (c *capture) take(ctx context.Context, before func()) (*cache.Pinned, error
 		Env:             c.copy.Place.Env,
 		KeepLog:         c.isCheckpoint(),
 	}
-	return c.cfg.Archive.Capture(ctx, c.ref.Id, in, opts, func() {
+	var position *timelinepb.Position
+	pinned, err := c.save(ctx, c.ref.Id, opts, func() {
 		if before != nil {
 			before()
 		}
-		thawMounts = c.copy.FreezeMounts(c.guestContext(ctx))
+		position = c.awaitSteps(ctx)
+	})
+	if err == nil {
+		pinned.Position = position
+	}
+	return pinned, err
+}
+
+// save is archive.Capture, with no operation on a volume under way.
+func (c *capture) save(
+	ctx context.Context, id string, opts instance.SaveOptions, before func(),
+) (*cache.Pinned, error) {
+	in := c.copy.Instance()
+	end := func() {}
+	defer func() { end() }()
+	return c.cfg.Archive.Capture(ctx, id, in, opts, func() {
+		before()
+		c.saving.Lock()
+		endOverhead := c.copy.Overhead.Begin(in)
+		thawMounts := c.copy.FreezeMounts(c.guestContext(ctx))
+		end = func() {
+			thawMounts()
+			endOverhead()
+			c.saving.Unlock()
+		}
 	})
 }
 
@@ -111,6 +133,9 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 	}
 	opts := store.PutOptions{TrustChunks: c.req.TrustChunks, Replace: c.isPause()}
 	sizes, err := c.cfg.Archive.Upload(ctx, c.ref, pinned.Snapshot, opts)
+	if err == nil {
+		err = c.flushSteps(ctx)
+	}
 	if err != nil {
 		c.cfg.Archive.Drop(c.ref.Id)
 		if c.isPause() {
@@ -124,13 +149,16 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 	return saved, nil
 }
 
-// fork leaves the store alone.
+// fork keeps its snapshot out of the store.
 func (c *capture) fork(ctx context.Context) (*nodepb.Saved, error) {
 	pinned, err := c.take(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	c.cfg.Forks.add(c.ref.Id, pinned)
+	ctx, cancel := context.WithTimeout(ctx, forkFlushWait)
+	defer cancel()
+	_ = c.flushSteps(ctx)
 	return reply.Saved(c.cfg.Node, c.ref.Id, pinned.Snapshot.Snapshot), nil
 }
 

@@ -53,6 +53,8 @@ type copyState struct {
 	turn chan struct{}
 	// idle is used only with the turn.
 	idle idleTracker
+	// saving is held while the machine is being saved, also for a step's checkpoint, which takes no turn.
+	saving sync.Mutex
 }
 
 // New returns a Capturer for an agent that runs until ctx ends.
@@ -109,7 +111,9 @@ func (cr *Capturer) Capture(ctx context.Context, id string, req *nodepb.Capture)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.Context(), cancel)()
-	one := &capture{cfg: &cr.cfg, uploads: cr.uploads, idle: &state.idle, copy: c, req: req, ref: ref}
+	one := &capture{
+		cfg: &cr.cfg, uploads: cr.uploads, idle: &state.idle, saving: &state.saving, copy: c, req: req, ref: ref,
+	}
 	saved, err := one.run(ctx)
 	if err != nil {
 		return cr.answerForFailure(ctx, c, err)

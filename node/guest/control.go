@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"runtime"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"skerry.dev/skerry/node/guest/command"
@@ -30,6 +31,8 @@ type control struct {
 	commands    *command.Service
 	interpreter *interp.Service
 	tokens      *tokens.Keeper
+	// stepMark is the name of the latest mark of a timeline's step, which has no list of files.
+	stepMark atomic.Value
 }
 
 func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*guestpb.PrepareResponse, error) {
@@ -63,7 +66,7 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 func (c *control) Refresh(ctx context.Context, req *guestpb.RefreshRequest) (*guestpb.RefreshResponse, error) {
 	if mark := req.GetMark(); mark != "" {
 		c.commands.Rewind(mark)
-		if !req.GetResumed() {
+		if !req.GetResumed() && c.stepMark.Load() != mark {
 			c.config.Changes.StartFrom(mark)
 		}
 	}
@@ -134,7 +137,11 @@ func (c *control) Mark(ctx context.Context, req *guestpb.MarkRequest) (*guestpb.
 	if req.GetHoldProcesses() && ctx.Err() == nil {
 		err = c.config.Spawner.Freeze(freezeLimit)
 	}
-	c.config.Changes.Mark(ctx, req.GetName(), req.GetKind())
+	if req.GetKind() == guestpb.MarkRequest_KIND_STEP {
+		c.stepMark.Store(req.GetName())
+	} else {
+		c.config.Changes.Mark(ctx, req.GetName(), req.GetKind())
+	}
 	c.commands.Mark(req.GetName())
 	return &guestpb.MarkResponse{}, err
 }

@@ -79,7 +79,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	mux.Handle("POST "+buildpb.ActionPath, steps.Service{Accounts: config.Accounts, Spawner: config.Spawner})
 	mux.Handle("POST "+buildpb.LayerPath, config.Layers)
 	keeper := &tokens.Keeper{Dir: guestpb.TokensDir, Node: guestpb.TokensAddress.String()}
-	control := &control{config, commands, interpreter, keeper}
+	control := &control{config: config, commands: commands, interpreter: interpreter, tokens: keeper}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
 	return control.identify(mux), nil
 }

@@ -91,7 +91,8 @@ func (r *Runner) Start(req *nodepb.Job) *Job {
 
 func isUpkeep(req *nodepb.Job) bool {
 	switch req.Kind.(type) {
-	case *nodepb.Job_Collect, *nodepb.Job_ListAfter, *nodepb.Job_FetchImage, *nodepb.Job_StoreParts:
+	case *nodepb.Job_Collect, *nodepb.Job_ListAfter, *nodepb.Job_FetchImage, *nodepb.Job_StoreParts,
+		*nodepb.Job_MeasureTimelines:
 		return true
 	}
 	return false

@@ -37,5 +37,6 @@ func Saved(node, id string, s *nodepb.Snapshot) *nodepb.Saved {
 		MemoryMb: s.GetMemoryMb(),
 		DiskOnly: s.GetDiskOnly(),
 		Node:     node,
+		Position: s.GetPosition(),
 	}
 }

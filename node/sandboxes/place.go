@@ -2,6 +2,7 @@ package sandboxes
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/timelinepb"
 )
 
 const (
@@ -162,6 +164,8 @@ func describeStart(place *nodepb.Place) string {
 	switch {
 	case place.From == nil:
 		return "the sandbox started from template " + place.TemplateId
+	case place.ReplacesEpoch != 0 && timelinepb.KeyIn(place.From.Id) != "":
+		return fmt.Sprint("the sandbox was rewound to step ", place.From.Position.GetHead())
 	case place.ReplacesEpoch != 0:
 		return "the sandbox was rolled back"
 	case place.PausedEpoch == 0:

@@ -41,6 +41,8 @@ type Config struct {
 	Pool      Pool
 	Starter   Starter
 	Histories *history.Registry
+	// OpenTimeline returns nil for a copy that has no timeline. It is called with the table locked, and may be nil.
+	OpenTimeline func(*Copy) Timeline
 	// Volumes is needed only for placements that mount some.
 	Volumes *mounts.Homes
 	// Fence tells the kernel for how much longer each durable copy may send.
@@ -194,6 +196,9 @@ func (t *Table) addLocked(place *nodepb.Place, term uint64, reserveMB int64) *Co
 	c.egress.configured = make(chan struct{})
 	if place.Durable {
 		c.lease = &lease.Lease{Clock: t.cfg.Clock}
+	}
+	if t.cfg.OpenTimeline != nil {
+		c.Timeline = t.cfg.OpenTimeline(c)
 	}
 	t.copies[c.ID()] = c
 	t.starting++

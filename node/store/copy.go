@@ -36,7 +36,7 @@ type Copied struct {
 	Damaged map[string]string `json:"damaged,omitempty"`
 }
 
-// Copy gives another store, which has the same key, this one's identity, each snapshot that
+// Copy gives another store, which has the same key, this one's identity, each snapshot and step that
 // it lacks, and the latest state of each volume. That store has to be new or an earlier copy.
 // Either may be in use.
 // Every chunk is checked against its hash, and is read back once it is written.
@@ -70,6 +70,10 @@ func (c *storeCopier) run(ctx context.Context) error {
 	if err != nil {
 		return from.explain(err)
 	}
+	steps, err := c.from.Timelines().all(ctx)
+	if err != nil {
+		return err
+	}
 	refs, err := from.refsUnder(ctx, snapshotsPrefix)
 	if err != nil {
 		return from.explain(err)
@@ -80,6 +84,9 @@ func (c *storeCopier) run(ctx context.Context) error {
 
 	c.result.Damaged = map[string]string{}
 	if err := c.copySnapshots(ctx, refs); err != nil {
+		return err
+	}
+	if err := c.copySteps(ctx, steps); err != nil {
 		return err
 	}
 	volumes := volumeCopier{from: c.from.volumes, to: c.to.volumes, recheck: c.opts.Recheck, written: &c.written}

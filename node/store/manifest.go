@@ -51,6 +51,25 @@ func (m Manifest) OwnBytes() (total int64) {
 	return total
 }
 
+// StoredBytes returns what the tenant's own layers take in the store, by their names, and what all else does.
+// A snapshot without layers counts as it is before compression.
+func (m Manifest) StoredBytes() (layers map[string]int64, rest int64) {
+	if !m.isPacked() {
+		return nil, m.OwnBytes()
+	}
+	layers = map[string]int64{}
+	for _, p := range piecesOf(m.tenant, m.Packed...) {
+		switch {
+		case p.file.Shared:
+		case IsLayer(p.file.Name):
+			layers[p.file.Name] += int64(p.StoredLength)
+		default:
+			rest += int64(p.StoredLength)
+		}
+	}
+	return layers, rest
+}
+
 // Sizes returns those of its files, by their names.
 func (m Manifest) Sizes() map[string]int64 {
 	sizes := map[string]int64{}

@@ -91,7 +91,7 @@ func (s *Store) List(
 	return page, more, s.objects.explain(err)
 }
 
-// allRefs returns the snapshots, whole or not, in order.
+// allRefs returns the snapshots, whole or not, and the logs of timelines, in order.
 func (s *Store) allRefs(ctx context.Context) ([]*nodepb.StoredRef, error) {
 	// In this order, an upload that ends meanwhile is seen twice rather than missed.
 	uploads, err := s.objects.refsUnder(ctx, uploadsPrefix)
@@ -102,8 +102,12 @@ func (s *Store) allRefs(ctx context.Context) ([]*nodepb.StoredRef, error) {
 	if err != nil {
 		return nil, err
 	}
+	logs, err := s.Timelines().refs(ctx)
+	if err != nil {
+		return nil, err
+	}
 	whole, err := s.objects.refsUnder(ctx, snapshotsPrefix)
-	refs := slices.Concat(uploads, claimed, whole)
+	refs := slices.Concat(uploads, claimed, logs, whole)
 	slices.SortFunc(refs, compareRefs)
 	return slices.CompactFunc(refs, func(a, b *nodepb.StoredRef) bool { return compareRefs(a, b) == 0 }), err
 }
@@ -117,6 +121,9 @@ func (s *Store) Discard(ctx context.Context, refs []*nodepb.StoredRef) error {
 	var names []string
 	for _, ref := range refs {
 		if err := checkRef(ref); err != nil {
+			return s.objects.explain(err)
+		}
+		if err := s.Timelines().discard(ctx, ref); err != nil {
 			return s.objects.explain(err)
 		}
 		names = append(names, snapshotsPrefix+refPath(ref), uploadsPrefix+refPath(ref))

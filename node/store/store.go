@@ -12,6 +12,7 @@
 //	packReader   reads and checks packs
 //	packStore    snapshots with layers, as packs
 //	Labels       schedulers' copies of their records
+//	Timelines    the steps of sandboxes' timelines
 //	Volumes      copies of volumes, in a chunkStore of their own
 //	collector    frees the chunks and packs that nothing names
 //	storeCopier  copies all of it to another store
@@ -114,6 +115,9 @@ func (s *Store) CheckLately(ctx context.Context) error {
 
 // Labels returns the store's labels.
 func (s *Store) Labels() Labels { return Labels{s.objects} }
+
+// Timelines returns the store's timelines.
+func (s *Store) Timelines() Timelines { return Timelines{s.objects} }
 
 // Volumes returns the store's volumes.
 func (s *Store) Volumes() *Volumes { return s.volumes }

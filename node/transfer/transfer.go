@@ -1,4 +1,4 @@
-// Package transfer copies snapshots and images between regions, from node to node. A node can
+// Package transfer copies snapshots, timelines and images between regions, from node to node. A node can
 // read only what the other region's leader has offered to its region.
 package transfer
 
@@ -81,7 +81,15 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request, peer identity.ID
 	_ = conn.SetReadDeadline(o.ends)
 	_ = conn.SetWriteDeadline(o.ends)
 	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may have ended
-	manifest, err := s.archive.ManifestToSend(ctx, o.Ref)
+	if r.URL.Path == nodepb.StepsPath {
+		s.serveSteps(ctx, w, r, o.Offer)
+		return
+	}
+	ref := o.Ref
+	if step, ok := stepOnOffer(o.Offer, r); ok {
+		ref = step.Checkpoint(step.Number)
+	}
+	manifest, err := s.archive.ManifestToSend(ctx, ref)
 	if err == nil && r.URL.Query().Has(nodepb.ImageQuery) {
 		manifest, err = s.archive.Manifest(ctx, nodepb.RefOf(manifest.Snapshot.GetSpec().GetImage()))
 	}
@@ -123,22 +131,38 @@ func (s *Service) Receive(ctx context.Context, id string, req *nodepb.Receive) (
 		return nil, errors.New("too many snapshots are ahead of it")
 	}
 	ref := &nodepb.StoredRef{Tenant: req.Tenant, Id: id}
-	snapshot, sizes, err := s.copyFrom(ctx, req.Source, "", ref, req.TrustChunks)
+	snapshot, sizes, err := s.copyWithImage(ctx, req.Source, "?", ref, req.TrustChunks)
 	if err != nil {
 		return nil, err
 	}
-	// The region lacks it if its template has been deleted, or has only just been built.
-	image := snapshot.GetSpec().GetImage()
-	if image != nil && image.Tenant != req.Tenant {
-		return nil, errors.New("the snapshot's image is another tenant's")
-	}
-	if err := s.fetchImage(ctx, image, req.Source, "?"+nodepb.ImageQuery); err != nil {
-		return nil, fmt.Errorf("copying the template's image: %w", err)
+	if req.TimelineKey != "" {
+		if err := s.receiveTimeline(ctx, req); err != nil {
+			return nil, fmt.Errorf("copying the timeline: %w", err)
+		}
 	}
 	saved := reply.Saved(s.creds.Name, id, snapshot)
 	saved.AddedBytes = sizes.Added
 	saved.OwnBytes = sizes.Own
 	return &nodepb.Reply{Outcome: nodepb.Outcome_OUTCOME_DONE, Saved: saved}, nil
+}
+
+// copyWithImage is copyFrom, for a snapshot. Its query begins with a question mark.
+func (s *Service) copyWithImage(
+	ctx context.Context, source *nodepb.Source, query string, ref *nodepb.StoredRef, trustChunks bool,
+) (*nodepb.Snapshot, store.Sizes, error) {
+	snapshot, sizes, err := s.copyFrom(ctx, source, query, ref, trustChunks)
+	if err != nil {
+		return nil, sizes, err
+	}
+	// The region lacks it if its template has been deleted, or has only just been built.
+	image := snapshot.GetSpec().GetImage()
+	if image != nil && image.Tenant != ref.Tenant {
+		return nil, sizes, errors.New("the snapshot's image is another tenant's")
+	}
+	if err := s.fetchImage(ctx, image, source, query+"&"+nodepb.ImageQuery); err != nil {
+		return nil, sizes, fmt.Errorf("copying the template's image: %w", err)
+	}
+	return snapshot, sizes, nil
 }
 
 // FetchImage returns nil once this region's store has an image.
@@ -165,11 +189,7 @@ func (s *Service) copyFrom(
 	ctx context.Context, source *nodepb.Source, query string, ref *nodepb.StoredRef, trustChunks bool,
 ) (*nodepb.Snapshot, store.Sizes, error) {
 	parcel := &storepb.Parcel{}
-	body, err := s.askPeer(ctx, source, nodepb.ParcelPath+query, &storepb.Wanted{})
-	if err != nil {
-		return nil, store.Sizes{}, err
-	}
-	if err := errors.Join(readMessage(body, parcel), body.Close()); err != nil {
+	if err := s.askForMessage(ctx, source, nodepb.ParcelPath+query, parcel); err != nil {
 		return nil, store.Sizes{}, err
 	}
 	askForChunks := func(wanted *storepb.Wanted) (io.ReadCloser, error) {
@@ -179,6 +199,14 @@ func (s *Service) copyFrom(
 		return s.archive.Store.Receive(ctx, ref, parcel, store.PutOptions{TrustChunks: trustChunks}, askForChunks)
 	})
 	return parcel.Manifest.GetSnapshot(), sizes, err
+}
+
+func (s *Service) askForMessage(ctx context.Context, source *nodepb.Source, path string, m proto.Message) error {
+	body, err := s.askPeer(ctx, source, path, &storepb.Wanted{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(readMessage(body, m), body.Close())
 }
 
 // askPeer returns a body that fails once its sender has gone silent.

@@ -47,6 +47,8 @@ type Connect struct {
 type Fork struct {
 	Count   *int64 `json:"count,omitempty"`
 	Timeout *int64 `json:"timeout,omitempty"` // seconds, for each child
+	// Step is of the timeline. If it is set, the children start from the state just after it.
+	Step *int64 `json:"step,omitempty"`
 }
 
 // Forked is the outcome of one child of a fork. It has one of the two.

@@ -27,6 +27,7 @@ const (
 	Elsewhere   = schedulerpb.Failure_REASON_ELSEWHERE
 	InDoubt     = schedulerpb.Failure_REASON_IN_DOUBT
 	Fetching    = schedulerpb.Failure_REASON_FETCHING
+	NoStep      = schedulerpb.Failure_REASON_NO_STEP
 )
 
 // codes has the RPC code that each reason travels under. These cannot change, because
@@ -38,6 +39,7 @@ var codes = []struct {
 	{NotLeader, connect.CodeAborted},
 	{Raced, connect.CodeAborted},
 	{NotFound, connect.CodeNotFound},
+	{NoStep, connect.CodeNotFound},
 	{Unavailable, connect.CodeUnavailable},
 	{Fetching, connect.CodeUnavailable},
 	{Busy, connect.CodeResourceExhausted},

@@ -32,19 +32,23 @@ const (
 	// Of these two kinds, only the latest is kept.
 	MarkRequest_KIND_PAUSE MarkRequest_Kind = 1
 	MarkRequest_KIND_FORK  MarkRequest_Kind = 2
+	// A step of a timeline. The files are not listed, and a copy keeps the origin of its source's diffs.
+	MarkRequest_KIND_STEP MarkRequest_Kind = 140
 )
 
 // Enum value maps for MarkRequest_Kind.
 var (
 	MarkRequest_Kind_name = map[int32]string{
-		0: "KIND_SNAPSHOT",
-		1: "KIND_PAUSE",
-		2: "KIND_FORK",
+		0:   "KIND_SNAPSHOT",
+		1:   "KIND_PAUSE",
+		2:   "KIND_FORK",
+		140: "KIND_STEP",
 	}
 	MarkRequest_Kind_value = map[string]int32{
 		"KIND_SNAPSHOT": 0,
 		"KIND_PAUSE":    1,
 		"KIND_FORK":     2,
+		"KIND_STEP":     140,
 	}
 )
 
@@ -837,16 +841,17 @@ const file_guestpb_guest_proto_rawDesc = "" +
 	"\tmemory_mb\x18\a \x01(\rR\bmemoryMb\x12\x18\n" +
 	"\astarted\x18\b \x01(\bR\astarted\x12%\n" +
 	"\x0estart_services\x18n \x01(\bR\rstartServices\"\x11\n" +
-	"\x0fRefreshResponse\"\xb9\x01\n" +
+	"\x0fRefreshResponse\"\xc9\x01\n" +
 	"\vMarkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
 	"\x04kind\x18\x02 \x01(\x0e2!.skerry.guest.v1.MarkRequest.KindR\x04kind\x12%\n" +
-	"\x0ehold_processes\x18\x03 \x01(\bR\rholdProcesses\"8\n" +
+	"\x0ehold_processes\x18\x03 \x01(\bR\rholdProcesses\"H\n" +
 	"\x04Kind\x12\x11\n" +
 	"\rKIND_SNAPSHOT\x10\x00\x12\x0e\n" +
 	"\n" +
 	"KIND_PAUSE\x10\x01\x12\r\n" +
-	"\tKIND_FORK\x10\x02\"\x0e\n" +
+	"\tKIND_FORK\x10\x02\x12\x0e\n" +
+	"\tKIND_STEP\x10\x8c\x01\"\x0e\n" +
 	"\fMarkResponse\"\x0e\n" +
 	"\fFlushRequest\"\x0f\n" +
 	"\rFlushResponse\"\x11\n" +

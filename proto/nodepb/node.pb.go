@@ -14,6 +14,7 @@ import (
 	reflect "reflect"
 	directorypb "skerry.dev/skerry/proto/directorypb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
+	timelinepb "skerry.dev/skerry/proto/timelinepb"
 	volumepb "skerry.dev/skerry/proto/volumepb"
 	sync "sync"
 	unsafe "unsafe"
@@ -196,7 +197,7 @@ func (x Capture_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Purpose.Descriptor instead.
 func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20, 0}
 }
 
 type Part_Kind int32
@@ -242,7 +243,7 @@ func (x Part_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Part_Kind.Descriptor instead.
 func (Part_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{24, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{27, 0}
 }
 
 // Command is a NATS request from the leading scheduler. Every command may be
@@ -712,10 +713,12 @@ func (x *Lease) GetCopies() []*Copy {
 // Offer lets a node of another region read one snapshot and its image, or one
 // image, for some minutes.
 type Offer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ref           *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
-	Region        string                 `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
-	Ticket        string                 `protobuf:"bytes,3,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ref    *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Region string                 `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
+	Ticket string                 `protobuf:"bytes,3,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// If set, its steps and their checkpoints are on offer too.
+	Timeline      *timelinepb.Timeline `protobuf:"bytes,140,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -769,6 +772,13 @@ func (x *Offer) GetTicket() string {
 		return x.Ticket
 	}
 	return ""
+}
+
+func (x *Offer) GetTimeline() *timelinepb.Timeline {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
 }
 
 // Source says where to fetch what an Offer has made available.
@@ -925,7 +935,11 @@ type Place struct {
 	// The sandbox was suspended, so the node makes room for it by having idle ones suspended.
 	Displaced bool `protobuf:"varint,15,opt,name=displaced,proto3" json:"displaced,omitempty"`
 	// Set by the node, from the Command.
-	Label         []byte `protobuf:"bytes,16,opt,name=label,proto3" json:"label,omitempty"`
+	Label []byte `protobuf:"bytes,16,opt,name=label,proto3" json:"label,omitempty"`
+	// Set if the sandbox has a timeline. Its position is that of from.
+	Timeline *timelinepb.Timeline `protobuf:"bytes,140,opt,name=timeline,proto3" json:"timeline,omitempty"`
+	// As in MeasureTimelines.
+	QuotaFull     bool `protobuf:"varint,141,opt,name=quota_full,json=quotaFull,proto3" json:"quota_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1070,6 +1084,20 @@ func (x *Place) GetLabel() []byte {
 		return x.Label
 	}
 	return nil
+}
+
+func (x *Place) GetTimeline() *timelinepb.Timeline {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
+}
+
+func (x *Place) GetQuotaFull() bool {
+	if x != nil {
+		return x.QuotaFull
+	}
+	return false
 }
 
 // ApplyEgress opens a copy's network, or changes it. By the time of the answer, the connections
@@ -1280,6 +1308,8 @@ type Job struct {
 	//	*Job_Describe
 	//	*Job_StoreParts
 	//	*Job_InstallParts
+	//	*Job_FindStep
+	//	*Job_MeasureTimelines
 	Kind          isJob_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1464,6 +1494,24 @@ func (x *Job) GetInstallParts() *Parts {
 	return nil
 }
 
+func (x *Job) GetFindStep() *FindStep {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_FindStep); ok {
+			return x.FindStep
+		}
+	}
+	return nil
+}
+
+func (x *Job) GetMeasureTimelines() *MeasureTimelines {
+	if x != nil {
+		if x, ok := x.Kind.(*Job_MeasureTimelines); ok {
+			return x.MeasureTimelines
+		}
+	}
+	return nil
+}
+
 type isJob_Kind interface {
 	isJob_Kind()
 }
@@ -1532,6 +1580,14 @@ type Job_InstallParts struct {
 	InstallParts *Parts `protobuf:"bytes,41,opt,name=install_parts,json=installParts,proto3,oneof"`
 }
 
+type Job_FindStep struct {
+	FindStep *FindStep `protobuf:"bytes,140,opt,name=find_step,json=findStep,proto3,oneof"`
+}
+
+type Job_MeasureTimelines struct {
+	MeasureTimelines *MeasureTimelines `protobuf:"bytes,141,opt,name=measure_timelines,json=measureTimelines,proto3,oneof"`
+}
+
 func (*Job_Capture) isJob_Kind() {}
 
 func (*Job_Upload) isJob_Kind() {}
@@ -1562,6 +1618,214 @@ func (*Job_StoreParts) isJob_Kind() {}
 
 func (*Job_InstallParts) isJob_Kind() {}
 
+func (*Job_FindStep) isJob_Kind() {}
+
+func (*Job_MeasureTimelines) isJob_Kind() {}
+
+// FindStep answers with a step's checkpoint, once that is in the store.
+type FindStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *timelinepb.Ref        `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Step  uint64                 `protobuf:"varint,2,opt,name=step,proto3" json:"step,omitempty"`
+	// The copy is about to be replaced, so what it has under way is recorded first.
+	Replacing     bool `protobuf:"varint,3,opt,name=replacing,proto3" json:"replacing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindStep) Reset() {
+	*x = FindStep{}
+	mi := &file_nodepb_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindStep) ProtoMessage() {}
+
+func (x *FindStep) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindStep.ProtoReflect.Descriptor instead.
+func (*FindStep) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *FindStep) GetRef() *timelinepb.Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *FindStep) GetStep() uint64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *FindStep) GetReplacing() bool {
+	if x != nil {
+		return x.Replacing
+	}
+	return false
+}
+
+// MeasureTimelines answers with a Measure of each timeline that differs from the record.
+type MeasureTimelines struct {
+	state         protoimpl.MessageState       `protogen:"open.v1"`
+	Timelines     []*MeasureTimelines_Timeline `protobuf:"bytes,1,rep,name=timelines,proto3" json:"timelines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasureTimelines) Reset() {
+	*x = MeasureTimelines{}
+	mi := &file_nodepb_node_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasureTimelines) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasureTimelines) ProtoMessage() {}
+
+func (x *MeasureTimelines) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasureTimelines.ProtoReflect.Descriptor instead.
+func (*MeasureTimelines) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *MeasureTimelines) GetTimelines() []*MeasureTimelines_Timeline {
+	if x != nil {
+		return x.Timelines
+	}
+	return nil
+}
+
+// Measure is what a node has found of a timeline. It is stored.
+type Measure struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Epoch     uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The node runs that copy.
+	Running  bool                 `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	Position *timelinepb.Position `protobuf:"bytes,4,opt,name=position,proto3" json:"position,omitempty"`
+	// The rest is not set if the store could not be read.
+	Thinning *timelinepb.Thinning `protobuf:"bytes,5,opt,name=thinning,proto3" json:"thinning,omitempty"`
+	// Of the sandbox's own log.
+	Bytes int64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// As in Sandbox.timeline_kinds.
+	Kinds         []*Saved `protobuf:"bytes,7,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Measure) Reset() {
+	*x = Measure{}
+	mi := &file_nodepb_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Measure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Measure) ProtoMessage() {}
+
+func (x *Measure) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Measure.ProtoReflect.Descriptor instead.
+func (*Measure) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Measure) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Measure) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Measure) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *Measure) GetPosition() *timelinepb.Position {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+func (x *Measure) GetThinning() *timelinepb.Thinning {
+	if x != nil {
+		return x.Thinning
+	}
+	return nil
+}
+
+func (x *Measure) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Measure) GetKinds() []*Saved {
+	if x != nil {
+		return x.Kinds
+	}
+	return nil
+}
+
 // WriteLabels changes the store's labels. A label is a copy of a sandbox's or a
 // snapshot's record, under that one's ID. Nodes do not look into them.
 type WriteLabels struct {
@@ -1573,7 +1837,7 @@ type WriteLabels struct {
 
 func (x *WriteLabels) Reset() {
 	*x = WriteLabels{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1849,7 @@ func (x *WriteLabels) String() string {
 func (*WriteLabels) ProtoMessage() {}
 
 func (x *WriteLabels) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1862,7 @@ func (x *WriteLabels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteLabels.ProtoReflect.Descriptor instead.
 func (*WriteLabels) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WriteLabels) GetLabels() []*WriteLabels_Label {
@@ -1618,7 +1882,7 @@ type ListLabels struct {
 
 func (x *ListLabels) Reset() {
 	*x = ListLabels{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1894,7 @@ func (x *ListLabels) String() string {
 func (*ListLabels) ProtoMessage() {}
 
 func (x *ListLabels) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1907,7 @@ func (x *ListLabels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLabels.ProtoReflect.Descriptor instead.
 func (*ListLabels) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListLabels) GetAfter() *StoredRef {
@@ -1665,7 +1929,7 @@ type FetchImage struct {
 
 func (x *FetchImage) Reset() {
 	*x = FetchImage{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1941,7 @@ func (x *FetchImage) String() string {
 func (*FetchImage) ProtoMessage() {}
 
 func (x *FetchImage) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1954,7 @@ func (x *FetchImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchImage.ProtoReflect.Descriptor instead.
 func (*FetchImage) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FetchImage) GetImage() *directorypb.Image {
@@ -1713,14 +1977,16 @@ type Receive struct {
 	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Source *Source                `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// As in Capture.
-	TrustChunks   bool `protobuf:"varint,3,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
+	TrustChunks bool `protobuf:"varint,3,opt,name=trust_chunks,json=trustChunks,proto3" json:"trust_chunks,omitempty"`
+	// If not empty, the log with this key gets the steps that it lacks of the timeline on offer.
+	TimelineKey   string `protobuf:"bytes,140,opt,name=timeline_key,json=timelineKey,proto3" json:"timeline_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receive) Reset() {
 	*x = Receive{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1998,7 @@ func (x *Receive) String() string {
 func (*Receive) ProtoMessage() {}
 
 func (x *Receive) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +2011,7 @@ func (x *Receive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receive.ProtoReflect.Descriptor instead.
 func (*Receive) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Receive) GetTenant() string {
@@ -1769,6 +2035,13 @@ func (x *Receive) GetTrustChunks() bool {
 	return false
 }
 
+func (x *Receive) GetTimelineKey() string {
+	if x != nil {
+		return x.TimelineKey
+	}
+	return ""
+}
+
 // Unpack makes a snapshot ready to restore on a node.
 type Unpack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1781,7 +2054,7 @@ type Unpack struct {
 
 func (x *Unpack) Reset() {
 	*x = Unpack{}
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +2066,7 @@ func (x *Unpack) String() string {
 func (*Unpack) ProtoMessage() {}
 
 func (x *Unpack) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +2079,7 @@ func (x *Unpack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpack.ProtoReflect.Descriptor instead.
 func (*Unpack) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Unpack) GetRef() *StoredRef {
@@ -1845,7 +2118,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +2130,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +2143,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -1946,7 +2219,7 @@ type Drop struct {
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2231,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2244,7 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Drop) GetSnapshotIds() []string {
@@ -1995,7 +2268,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2280,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2293,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Join) GetStoreId() string {
@@ -2048,7 +2321,7 @@ type StoredRef struct {
 
 func (x *StoredRef) Reset() {
 	*x = StoredRef{}
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2333,7 @@ func (x *StoredRef) String() string {
 func (*StoredRef) ProtoMessage() {}
 
 func (x *StoredRef) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2346,7 @@ func (x *StoredRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
 func (*StoredRef) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StoredRef) GetTenant() string {
@@ -2100,7 +2373,7 @@ type Collect struct {
 
 func (x *Collect) Reset() {
 	*x = Collect{}
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2385,7 @@ func (x *Collect) String() string {
 func (*Collect) ProtoMessage() {}
 
 func (x *Collect) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2398,7 @@ func (x *Collect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collect.ProtoReflect.Descriptor instead.
 func (*Collect) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Collect) GetDiscard() []*StoredRef {
@@ -2150,14 +2423,18 @@ type Saved struct {
 	AddedBytes int64 `protobuf:"varint,7,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
 	// All that it does not share with its template, before compression. Unlike
 	// added_bytes, this does not depend on what else the store holds.
-	OwnBytes      int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
+	OwnBytes int64 `protobuf:"varint,8,opt,name=own_bytes,json=ownBytes,proto3" json:"own_bytes,omitempty"`
+	// Set if the sandbox has a timeline.
+	Position *timelinepb.Position `protobuf:"bytes,140,opt,name=position,proto3" json:"position,omitempty"`
+	// Set if it came from another region with a timeline. It is the key of the log that has that here.
+	TimelineKey   string `protobuf:"bytes,141,opt,name=timeline_key,json=timelineKey,proto3" json:"timeline_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +2446,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +2459,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Saved) GetId() string {
@@ -2241,6 +2518,20 @@ func (x *Saved) GetOwnBytes() int64 {
 	return 0
 }
 
+func (x *Saved) GetPosition() *timelinepb.Position {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+func (x *Saved) GetTimelineKey() string {
+	if x != nil {
+		return x.TimelineKey
+	}
+	return ""
+}
+
 // Needs is what a node must have to restore a snapshot. Empty fields mean any.
 type Needs struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2252,7 +2543,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2264,7 +2555,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2277,7 +2568,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Needs) GetPlatform() *Platform {
@@ -2310,7 +2601,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2613,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2626,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Part) GetKind() Part_Kind {
@@ -2375,7 +2666,7 @@ type Parts struct {
 
 func (x *Parts) Reset() {
 	*x = Parts{}
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2678,7 @@ func (x *Parts) String() string {
 func (*Parts) ProtoMessage() {}
 
 func (x *Parts) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2691,7 @@ func (x *Parts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parts.ProtoReflect.Descriptor instead.
 func (*Parts) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Parts) GetParts() []*Part {
@@ -2423,7 +2714,7 @@ type StoreParts struct {
 
 func (x *StoreParts) Reset() {
 	*x = StoreParts{}
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2726,7 @@ func (x *StoreParts) String() string {
 func (*StoreParts) ProtoMessage() {}
 
 func (x *StoreParts) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2739,7 @@ func (x *StoreParts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreParts.ProtoReflect.Descriptor instead.
 func (*StoreParts) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *StoreParts) GetNeeds() []*Needs {
@@ -2477,7 +2768,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2489,7 +2780,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2502,7 +2793,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -2552,7 +2843,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2564,7 +2855,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2577,7 +2868,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -2672,14 +2963,19 @@ type Reply struct {
 	// For a job that has stored a snapshot, and for StoreParts. The store has these.
 	Parts []*Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
 	// For an order about volumes.
-	Volumes       *volumepb.Report `protobuf:"bytes,20,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes *volumepb.Report `protobuf:"bytes,20,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	// For MeasureTimelines.
+	Measures []*Measure `protobuf:"bytes,140,rep,name=measures,proto3" json:"measures,omitempty"`
+	// For FindStep: why the step cannot be restored, and whether that is because there is no such step.
+	NoCheckpoint  string `protobuf:"bytes,141,opt,name=no_checkpoint,json=noCheckpoint,proto3" json:"no_checkpoint,omitempty"`
+	NoStep        bool   `protobuf:"varint,142,opt,name=no_step,json=noStep,proto3" json:"no_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +2987,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +3000,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -2819,6 +3115,27 @@ func (x *Reply) GetVolumes() *volumepb.Report {
 	return nil
 }
 
+func (x *Reply) GetMeasures() []*Measure {
+	if x != nil {
+		return x.Measures
+	}
+	return nil
+}
+
+func (x *Reply) GetNoCheckpoint() string {
+	if x != nil {
+		return x.NoCheckpoint
+	}
+	return ""
+}
+
+func (x *Reply) GetNoStep() bool {
+	if x != nil {
+		return x.NoStep
+	}
+	return false
+}
+
 // Copy names one copy of a sandbox on a node.
 type Copy struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -2833,7 +3150,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +3162,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3175,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Copy) GetSandboxId() string {
@@ -2964,7 +3281,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3293,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3306,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Report) GetNode() string {
@@ -3270,7 +3587,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[32]
+	mi := &file_nodepb_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3282,7 +3599,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[32]
+	mi := &file_nodepb_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3295,7 +3612,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -3329,7 +3646,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[33]
+	mi := &file_nodepb_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3341,7 +3658,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[33]
+	mi := &file_nodepb_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3354,7 +3671,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -3417,7 +3734,7 @@ type AppliedEgress struct {
 
 func (x *AppliedEgress) Reset() {
 	*x = AppliedEgress{}
-	mi := &file_nodepb_node_proto_msgTypes[34]
+	mi := &file_nodepb_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3429,7 +3746,7 @@ func (x *AppliedEgress) String() string {
 func (*AppliedEgress) ProtoMessage() {}
 
 func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[34]
+	mi := &file_nodepb_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3442,7 +3759,7 @@ func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppliedEgress.ProtoReflect.Descriptor instead.
 func (*AppliedEgress) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *AppliedEgress) GetFormat() uint32 {
@@ -3473,7 +3790,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[35]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3485,7 +3802,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[35]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3498,7 +3815,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{35}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -3541,7 +3858,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[36]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3553,7 +3870,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[36]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3566,7 +3883,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -3594,7 +3911,7 @@ type Watermark struct {
 
 func (x *Watermark) Reset() {
 	*x = Watermark{}
-	mi := &file_nodepb_node_proto_msgTypes[37]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3606,7 +3923,7 @@ func (x *Watermark) String() string {
 func (*Watermark) ProtoMessage() {}
 
 func (x *Watermark) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[37]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3619,7 +3936,7 @@ func (x *Watermark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watermark.ProtoReflect.Descriptor instead.
 func (*Watermark) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Watermark) GetFormat() uint32 {
@@ -3653,14 +3970,16 @@ type Snapshot struct {
 	// Only a pause or a checkpoint has one.
 	EgressLog *networkpb.Log `protobuf:"bytes,9,opt,name=egress_log,json=egressLog,proto3" json:"egress_log,omitempty"`
 	// What its writable layer takes of a host's disk. Zero if that is not known.
-	DiskMb        int64 `protobuf:"varint,10,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	DiskMb int64 `protobuf:"varint,10,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	// Set if the sandbox has a timeline.
+	Position      *timelinepb.Position `protobuf:"bytes,140,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[38]
+	mi := &file_nodepb_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3672,7 +3991,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[38]
+	mi := &file_nodepb_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3685,7 +4004,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -3758,6 +4077,13 @@ func (x *Snapshot) GetDiskMb() int64 {
 	return 0
 }
 
+func (x *Snapshot) GetPosition() *timelinepb.Position {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
 // Images names files by their contents, so the names are the same on every node.
 type Images struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3770,7 +4096,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[39]
+	mi := &file_nodepb_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3782,7 +4108,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[39]
+	mi := &file_nodepb_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3795,7 +4121,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Images) GetRoot() string {
@@ -3824,7 +4150,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[40]
+	mi := &file_nodepb_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3836,7 +4162,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[40]
+	mi := &file_nodepb_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3849,7 +4175,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -3866,6 +4192,68 @@ func (x *Catalogue) GetSync() *Sync {
 	return nil
 }
 
+type MeasureTimelines_Timeline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *timelinepb.Ref        `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Its tenant has reached its limit of stored bytes, so further steps get no checkpoints.
+	QuotaFull bool `protobuf:"varint,2,opt,name=quota_full,json=quotaFull,proto3" json:"quota_full,omitempty"`
+	// The copy is about to be killed or replaced, so what it has under way is recorded first.
+	Ending        bool `protobuf:"varint,3,opt,name=ending,proto3" json:"ending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasureTimelines_Timeline) Reset() {
+	*x = MeasureTimelines_Timeline{}
+	mi := &file_nodepb_node_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasureTimelines_Timeline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasureTimelines_Timeline) ProtoMessage() {}
+
+func (x *MeasureTimelines_Timeline) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasureTimelines_Timeline.ProtoReflect.Descriptor instead.
+func (*MeasureTimelines_Timeline) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13, 0}
+}
+
+func (x *MeasureTimelines_Timeline) GetRef() *timelinepb.Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *MeasureTimelines_Timeline) GetQuotaFull() bool {
+	if x != nil {
+		return x.QuotaFull
+	}
+	return false
+}
+
+func (x *MeasureTimelines_Timeline) GetEnding() bool {
+	if x != nil {
+		return x.Ending
+	}
+	return false
+}
+
 type WriteLabels_Label struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ref   *StoredRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -3877,7 +4265,7 @@ type WriteLabels_Label struct {
 
 func (x *WriteLabels_Label) Reset() {
 	*x = WriteLabels_Label{}
-	mi := &file_nodepb_node_proto_msgTypes[42]
+	mi := &file_nodepb_node_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3889,7 +4277,7 @@ func (x *WriteLabels_Label) String() string {
 func (*WriteLabels_Label) ProtoMessage() {}
 
 func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[42]
+	mi := &file_nodepb_node_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3902,7 +4290,7 @@ func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteLabels_Label.ProtoReflect.Descriptor instead.
 func (*WriteLabels_Label) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *WriteLabels_Label) GetRef() *StoredRef {
@@ -3923,7 +4311,7 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x15volumepb/volume.proto\"\xb4\x05\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x19timelinepb/timeline.proto\x1a\x15volumepb/volume.proto\"\xb4\x05\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -3955,11 +4343,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05Lease\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x19\n" +
 	"\buntil_ms\x18\x02 \x01(\x03R\auntilMs\x12,\n" +
-	"\x06copies\x18\x03 \x03(\v2\x14.skerry.node.v1.CopyR\x06copies\"d\n" +
+	"\x06copies\x18\x03 \x03(\v2\x14.skerry.node.v1.CopyR\x06copies\"\x9f\x01\n" +
 	"\x05Offer\x12+\n" +
 	"\x03ref\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x03ref\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x16\n" +
-	"\x06ticket\x18\x03 \x01(\tR\x06ticket\"f\n" +
+	"\x06ticket\x18\x03 \x01(\tR\x06ticket\x129\n" +
+	"\btimeline\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.TimelineR\btimeline\"f\n" +
 	"\x06Source\x12\x16\n" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
@@ -3972,7 +4361,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_STALL\x10\x00\x12\f\n" +
-	"\bKIND_CUT\x10\x01\"\x82\x05\n" +
+	"\bKIND_CUT\x10\x01\"\xdd\x05\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -3993,7 +4382,10 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05built\x18\r \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x122\n" +
 	"\avolumes\x18\x0e \x01(\v2\x18.skerry.volume.v1.MountsR\avolumes\x12\x1c\n" +
 	"\tdisplaced\x18\x0f \x01(\bR\tdisplaced\x12\x14\n" +
-	"\x05label\x18\x10 \x01(\fR\x05label\x1a6\n" +
+	"\x05label\x18\x10 \x01(\fR\x05label\x129\n" +
+	"\btimeline\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.TimelineR\btimeline\x12\x1e\n" +
+	"\n" +
+	"quota_full\x18\x8d\x01 \x01(\bR\tquotaFull\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x01\n" +
@@ -4011,7 +4403,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12$\n" +
-	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xeb\x06\n" +
+	"\x0eonly_if_unused\x18\x03 \x01(\bR\fonlyIfUnused\"\xf7\a\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
 	"\acapture\x18\x02 \x01(\v2\x17.skerry.node.v1.CaptureH\x00R\acapture\x123\n" +
@@ -4034,8 +4426,30 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bdescribe\x18\x0e \x01(\v2\x14.skerry.node.v1.CopyH\x00R\bdescribe\x12=\n" +
 	"\vstore_parts\x18( \x01(\v2\x1a.skerry.node.v1.StorePartsH\x00R\n" +
 	"storeParts\x12<\n" +
-	"\rinstall_parts\x18) \x01(\v2\x15.skerry.node.v1.PartsH\x00R\finstallPartsB\x06\n" +
-	"\x04kind\"\x92\x01\n" +
+	"\rinstall_parts\x18) \x01(\v2\x15.skerry.node.v1.PartsH\x00R\finstallParts\x128\n" +
+	"\tfind_step\x18\x8c\x01 \x01(\v2\x18.skerry.node.v1.FindStepH\x00R\bfindStep\x12P\n" +
+	"\x11measure_timelines\x18\x8d\x01 \x01(\v2 .skerry.node.v1.MeasureTimelinesH\x00R\x10measureTimelinesB\x06\n" +
+	"\x04kind\"g\n" +
+	"\bFindStep\x12)\n" +
+	"\x03ref\x18\x01 \x01(\v2\x17.skerry.timeline.v1.RefR\x03ref\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\x04R\x04step\x12\x1c\n" +
+	"\treplacing\x18\x03 \x01(\bR\treplacing\"\xc9\x01\n" +
+	"\x10MeasureTimelines\x12G\n" +
+	"\ttimelines\x18\x01 \x03(\v2).skerry.node.v1.MeasureTimelines.TimelineR\ttimelines\x1al\n" +
+	"\bTimeline\x12)\n" +
+	"\x03ref\x18\x01 \x01(\v2\x17.skerry.timeline.v1.RefR\x03ref\x12\x1d\n" +
+	"\n" +
+	"quota_full\x18\x02 \x01(\bR\tquotaFull\x12\x16\n" +
+	"\x06ending\x18\x03 \x01(\bR\x06ending\"\x8f\x02\n" +
+	"\aMeasure\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\bR\arunning\x128\n" +
+	"\bposition\x18\x04 \x01(\v2\x1c.skerry.timeline.v1.PositionR\bposition\x128\n" +
+	"\bthinning\x18\x05 \x01(\v2\x1c.skerry.timeline.v1.ThinningR\bthinning\x12\x14\n" +
+	"\x05bytes\x18\x06 \x01(\x03R\x05bytes\x12+\n" +
+	"\x05kinds\x18\a \x03(\v2\x15.skerry.node.v1.SavedR\x05kinds\"\x92\x01\n" +
 	"\vWriteLabels\x129\n" +
 	"\x06labels\x18\x01 \x03(\v2!.skerry.node.v1.WriteLabels.LabelR\x06labels\x1aH\n" +
 	"\x05Label\x12+\n" +
@@ -4047,11 +4461,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"FetchImage\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12.\n" +
-	"\x06source\x18\x02 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\"t\n" +
+	"\x06source\x18\x02 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\"\x98\x01\n" +
 	"\aReceive\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12.\n" +
 	"\x06source\x18\x02 \x01(\v2\x16.skerry.node.v1.SourceR\x06source\x12!\n" +
-	"\ftrust_chunks\x18\x03 \x01(\bR\vtrustChunks\"N\n" +
+	"\ftrust_chunks\x18\x03 \x01(\bR\vtrustChunks\x12\"\n" +
+	"\ftimeline_key\x18\x8c\x01 \x01(\tR\vtimelineKey\"N\n" +
 	"\x06Unpack\x12+\n" +
 	"\x03ref\x18\x01 \x01(\v2\x19.skerry.node.v1.StoredRefR\x03ref\x12\x17\n" +
 	"\abase_id\x18\x02 \x01(\tR\x06baseId\"\x96\x03\n" +
@@ -4080,7 +4495,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
 	"\aCollect\x123\n" +
-	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\x86\x02\n" +
+	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\xe5\x02\n" +
 	"\x05Saved\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05needs\x18\x02 \x01(\v2\x15.skerry.node.v1.NeedsR\x05needs\x124\n" +
@@ -4090,7 +4505,9 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x12\x1f\n" +
 	"\vadded_bytes\x18\a \x01(\x03R\n" +
 	"addedBytes\x12\x1b\n" +
-	"\town_bytes\x18\b \x01(\x03R\bownBytes\"m\n" +
+	"\town_bytes\x18\b \x01(\x03R\bownBytes\x129\n" +
+	"\bposition\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.PositionR\bposition\x12\"\n" +
+	"\ftimeline_key\x18\x8d\x01 \x01(\tR\vtimelineKey\"m\n" +
 	"\x05Needs\x124\n" +
 	"\bplatform\x18\x01 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
 	"\x06images\x18\x02 \x01(\v2\x16.skerry.node.v1.ImagesR\x06images\"\xaf\x01\n" +
@@ -4126,7 +4543,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"schedulers\x12\x1d\n" +
 	"\n" +
 	"locked_out\x18\b \x03(\tR\tlockedOut\x12\x1b\n" +
-	"\tall_saved\x18\t \x01(\bR\ballSaved\"\x96\x05\n" +
+	"\tall_saved\x18\t \x01(\bR\ballSaved\"\x8c\x06\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -4144,7 +4561,10 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05label\x18\r \x01(\fR\x05label\x124\n" +
 	"\anetwork\x18\x0e \x01(\v2\x1a.skerry.network.v1.NetworkR\anetwork\x12*\n" +
 	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\x122\n" +
-	"\avolumes\x18\x14 \x01(\v2\x18.skerry.volume.v1.ReportR\avolumes\"\x83\x01\n" +
+	"\avolumes\x18\x14 \x01(\v2\x18.skerry.volume.v1.ReportR\avolumes\x124\n" +
+	"\bmeasures\x18\x8c\x01 \x03(\v2\x17.skerry.node.v1.MeasureR\bmeasures\x12$\n" +
+	"\rno_checkpoint\x18\x8d\x01 \x01(\tR\fnoCheckpoint\x12\x18\n" +
+	"\ano_step\x18\x8e\x01 \x01(\bR\x06noStep\"\x83\x01\n" +
 	"\x04Copy\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -4229,7 +4649,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\"9\n" +
 	"\tWatermark\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value\"\xc9\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value\"\x84\x04\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\bplatform\x18\x02 \x01(\v2\x18.skerry.node.v1.PlatformR\bplatform\x12.\n" +
@@ -4242,7 +4662,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"egress_log\x18\t \x01(\v2\x16.skerry.network.v1.LogR\tegressLog\x12\x17\n" +
 	"\adisk_mb\x18\n" +
-	" \x01(\x03R\x06diskMb\x1a6\n" +
+	" \x01(\x03R\x06diskMb\x129\n" +
+	"\bposition\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.PositionR\bposition\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -4275,163 +4696,184 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_nodepb_node_proto_goTypes = []any{
-	(Outcome)(0),                    // 0: skerry.node.v1.Outcome
-	(Fault_Kind)(0),                 // 1: skerry.node.v1.Fault.Kind
-	(Capture_Purpose)(0),            // 2: skerry.node.v1.Capture.Purpose
-	(Part_Kind)(0),                  // 3: skerry.node.v1.Part.Kind
-	(*Command)(nil),                 // 4: skerry.node.v1.Command
-	(*RunBuild)(nil),                // 5: skerry.node.v1.RunBuild
-	(*Built)(nil),                   // 6: skerry.node.v1.Built
-	(*Lease)(nil),                   // 7: skerry.node.v1.Lease
-	(*Offer)(nil),                   // 8: skerry.node.v1.Offer
-	(*Source)(nil),                  // 9: skerry.node.v1.Source
-	(*Fault)(nil),                   // 10: skerry.node.v1.Fault
-	(*Place)(nil),                   // 11: skerry.node.v1.Place
-	(*ApplyEgress)(nil),             // 12: skerry.node.v1.ApplyEgress
-	(*ReadLog)(nil),                 // 13: skerry.node.v1.ReadLog
-	(*Stop)(nil),                    // 14: skerry.node.v1.Stop
-	(*Job)(nil),                     // 15: skerry.node.v1.Job
-	(*WriteLabels)(nil),             // 16: skerry.node.v1.WriteLabels
-	(*ListLabels)(nil),              // 17: skerry.node.v1.ListLabels
-	(*FetchImage)(nil),              // 18: skerry.node.v1.FetchImage
-	(*Receive)(nil),                 // 19: skerry.node.v1.Receive
-	(*Unpack)(nil),                  // 20: skerry.node.v1.Unpack
-	(*Capture)(nil),                 // 21: skerry.node.v1.Capture
-	(*Drop)(nil),                    // 22: skerry.node.v1.Drop
-	(*Join)(nil),                    // 23: skerry.node.v1.Join
-	(*StoredRef)(nil),               // 24: skerry.node.v1.StoredRef
-	(*Collect)(nil),                 // 25: skerry.node.v1.Collect
-	(*Saved)(nil),                   // 26: skerry.node.v1.Saved
-	(*Needs)(nil),                   // 27: skerry.node.v1.Needs
-	(*Part)(nil),                    // 28: skerry.node.v1.Part
-	(*Parts)(nil),                   // 29: skerry.node.v1.Parts
-	(*StoreParts)(nil),              // 30: skerry.node.v1.StoreParts
-	(*Platform)(nil),                // 31: skerry.node.v1.Platform
-	(*Sync)(nil),                    // 32: skerry.node.v1.Sync
-	(*Reply)(nil),                   // 33: skerry.node.v1.Reply
-	(*Copy)(nil),                    // 34: skerry.node.v1.Copy
-	(*Report)(nil),                  // 35: skerry.node.v1.Report
-	(*Stock)(nil),                   // 36: skerry.node.v1.Stock
-	(*Claim)(nil),                   // 37: skerry.node.v1.Claim
-	(*AppliedEgress)(nil),           // 38: skerry.node.v1.AppliedEgress
-	(*Host)(nil),                    // 39: skerry.node.v1.Host
-	(*Membership)(nil),              // 40: skerry.node.v1.Membership
-	(*Watermark)(nil),               // 41: skerry.node.v1.Watermark
-	(*Snapshot)(nil),                // 42: skerry.node.v1.Snapshot
-	(*Images)(nil),                  // 43: skerry.node.v1.Images
-	(*Catalogue)(nil),               // 44: skerry.node.v1.Catalogue
-	nil,                             // 45: skerry.node.v1.Place.EnvEntry
-	(*WriteLabels_Label)(nil),       // 46: skerry.node.v1.WriteLabels.Label
-	nil,                             // 47: skerry.node.v1.Report.TemplatesEntry
-	nil,                             // 48: skerry.node.v1.Report.ProblemsEntry
-	nil,                             // 49: skerry.node.v1.Snapshot.EnvEntry
-	(*directorypb.Image)(nil),       // 50: skerry.directory.v1.Image
-	(*directorypb.Template)(nil),    // 51: skerry.directory.v1.Template
-	(*networkpb.EgressConfig)(nil),  // 52: skerry.network.v1.EgressConfig
-	(*volumepb.Mounts)(nil),         // 53: skerry.volume.v1.Mounts
-	(*volumepb.Order)(nil),          // 54: skerry.volume.v1.Order
-	(*directorypb.MachineSpec)(nil), // 55: skerry.directory.v1.MachineSpec
-	(*directorypb.Member)(nil),      // 56: skerry.directory.v1.Member
-	(*networkpb.Log)(nil),           // 57: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),     // 58: skerry.directory.v1.Outcome
-	(*networkpb.Network)(nil),       // 59: skerry.network.v1.Network
-	(*volumepb.Report)(nil),         // 60: skerry.volume.v1.Report
+	(Outcome)(0),                      // 0: skerry.node.v1.Outcome
+	(Fault_Kind)(0),                   // 1: skerry.node.v1.Fault.Kind
+	(Capture_Purpose)(0),              // 2: skerry.node.v1.Capture.Purpose
+	(Part_Kind)(0),                    // 3: skerry.node.v1.Part.Kind
+	(*Command)(nil),                   // 4: skerry.node.v1.Command
+	(*RunBuild)(nil),                  // 5: skerry.node.v1.RunBuild
+	(*Built)(nil),                     // 6: skerry.node.v1.Built
+	(*Lease)(nil),                     // 7: skerry.node.v1.Lease
+	(*Offer)(nil),                     // 8: skerry.node.v1.Offer
+	(*Source)(nil),                    // 9: skerry.node.v1.Source
+	(*Fault)(nil),                     // 10: skerry.node.v1.Fault
+	(*Place)(nil),                     // 11: skerry.node.v1.Place
+	(*ApplyEgress)(nil),               // 12: skerry.node.v1.ApplyEgress
+	(*ReadLog)(nil),                   // 13: skerry.node.v1.ReadLog
+	(*Stop)(nil),                      // 14: skerry.node.v1.Stop
+	(*Job)(nil),                       // 15: skerry.node.v1.Job
+	(*FindStep)(nil),                  // 16: skerry.node.v1.FindStep
+	(*MeasureTimelines)(nil),          // 17: skerry.node.v1.MeasureTimelines
+	(*Measure)(nil),                   // 18: skerry.node.v1.Measure
+	(*WriteLabels)(nil),               // 19: skerry.node.v1.WriteLabels
+	(*ListLabels)(nil),                // 20: skerry.node.v1.ListLabels
+	(*FetchImage)(nil),                // 21: skerry.node.v1.FetchImage
+	(*Receive)(nil),                   // 22: skerry.node.v1.Receive
+	(*Unpack)(nil),                    // 23: skerry.node.v1.Unpack
+	(*Capture)(nil),                   // 24: skerry.node.v1.Capture
+	(*Drop)(nil),                      // 25: skerry.node.v1.Drop
+	(*Join)(nil),                      // 26: skerry.node.v1.Join
+	(*StoredRef)(nil),                 // 27: skerry.node.v1.StoredRef
+	(*Collect)(nil),                   // 28: skerry.node.v1.Collect
+	(*Saved)(nil),                     // 29: skerry.node.v1.Saved
+	(*Needs)(nil),                     // 30: skerry.node.v1.Needs
+	(*Part)(nil),                      // 31: skerry.node.v1.Part
+	(*Parts)(nil),                     // 32: skerry.node.v1.Parts
+	(*StoreParts)(nil),                // 33: skerry.node.v1.StoreParts
+	(*Platform)(nil),                  // 34: skerry.node.v1.Platform
+	(*Sync)(nil),                      // 35: skerry.node.v1.Sync
+	(*Reply)(nil),                     // 36: skerry.node.v1.Reply
+	(*Copy)(nil),                      // 37: skerry.node.v1.Copy
+	(*Report)(nil),                    // 38: skerry.node.v1.Report
+	(*Stock)(nil),                     // 39: skerry.node.v1.Stock
+	(*Claim)(nil),                     // 40: skerry.node.v1.Claim
+	(*AppliedEgress)(nil),             // 41: skerry.node.v1.AppliedEgress
+	(*Host)(nil),                      // 42: skerry.node.v1.Host
+	(*Membership)(nil),                // 43: skerry.node.v1.Membership
+	(*Watermark)(nil),                 // 44: skerry.node.v1.Watermark
+	(*Snapshot)(nil),                  // 45: skerry.node.v1.Snapshot
+	(*Images)(nil),                    // 46: skerry.node.v1.Images
+	(*Catalogue)(nil),                 // 47: skerry.node.v1.Catalogue
+	nil,                               // 48: skerry.node.v1.Place.EnvEntry
+	(*MeasureTimelines_Timeline)(nil), // 49: skerry.node.v1.MeasureTimelines.Timeline
+	(*WriteLabels_Label)(nil),         // 50: skerry.node.v1.WriteLabels.Label
+	nil,                               // 51: skerry.node.v1.Report.TemplatesEntry
+	nil,                               // 52: skerry.node.v1.Report.ProblemsEntry
+	nil,                               // 53: skerry.node.v1.Snapshot.EnvEntry
+	(*directorypb.Image)(nil),         // 54: skerry.directory.v1.Image
+	(*directorypb.Template)(nil),      // 55: skerry.directory.v1.Template
+	(*networkpb.EgressConfig)(nil),    // 56: skerry.network.v1.EgressConfig
+	(*timelinepb.Timeline)(nil),       // 57: skerry.timeline.v1.Timeline
+	(*volumepb.Mounts)(nil),           // 58: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),            // 59: skerry.volume.v1.Order
+	(*timelinepb.Ref)(nil),            // 60: skerry.timeline.v1.Ref
+	(*timelinepb.Position)(nil),       // 61: skerry.timeline.v1.Position
+	(*timelinepb.Thinning)(nil),       // 62: skerry.timeline.v1.Thinning
+	(*directorypb.MachineSpec)(nil),   // 63: skerry.directory.v1.MachineSpec
+	(*directorypb.Member)(nil),        // 64: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),             // 65: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),       // 66: skerry.directory.v1.Outcome
+	(*networkpb.Network)(nil),         // 67: skerry.network.v1.Network
+	(*volumepb.Report)(nil),           // 68: skerry.volume.v1.Report
 }
 var file_nodepb_node_proto_depIdxs = []int32{
-	11, // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	14, // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	32, // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	15, // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
-	22, // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	12, // 5: skerry.node.v1.Command.apply_egress:type_name -> skerry.node.v1.ApplyEgress
-	13, // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
-	7,  // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
-	8,  // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
-	10, // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
-	5,  // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
-	6,  // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
-	50, // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
-	51, // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
-	52, // 14: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
-	34, // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
-	24, // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
-	1,  // 17: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
-	45, // 18: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	26, // 19: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	52, // 20: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
-	6,  // 21: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
-	53, // 22: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
-	52, // 23: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
-	24, // 24: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
-	21, // 25: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	24, // 26: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	23, // 27: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	24, // 28: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	25, // 29: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	19, // 30: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
-	20, // 31: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
-	18, // 32: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
-	54, // 33: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
-	16, // 34: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
-	17, // 35: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
-	24, // 36: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
-	34, // 37: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Copy
-	30, // 38: skerry.node.v1.Job.store_parts:type_name -> skerry.node.v1.StoreParts
-	29, // 39: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
-	46, // 40: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
-	24, // 41: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
-	50, // 42: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
-	9,  // 43: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
-	9,  // 44: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
-	24, // 45: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
-	2,  // 46: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	24, // 47: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	27, // 48: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	55, // 49: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
-	31, // 50: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	43, // 51: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	3,  // 52: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
-	28, // 53: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
-	27, // 54: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
-	51, // 55: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	27, // 56: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	6,  // 57: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	56, // 58: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
-	0,  // 59: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	35, // 60: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	34, // 61: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
-	34, // 62: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
-	26, // 63: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	24, // 64: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	57, // 65: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	58, // 66: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	59, // 67: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
-	28, // 68: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
-	60, // 69: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
-	31, // 70: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	47, // 71: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	48, // 72: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	34, // 73: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
-	11, // 74: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	55, // 75: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
-	31, // 76: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	43, // 77: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	12, // 78: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
-	31, // 79: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	43, // 80: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	55, // 81: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
-	49, // 82: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	57, // 83: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	32, // 84: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	24, // 85: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
-	36, // 86: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	87, // [87:87] is the sub-list for method output_type
-	87, // [87:87] is the sub-list for method input_type
-	87, // [87:87] is the sub-list for extension type_name
-	87, // [87:87] is the sub-list for extension extendee
-	0,  // [0:87] is the sub-list for field type_name
+	11,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
+	14,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	35,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	15,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	25,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	12,  // 5: skerry.node.v1.Command.apply_egress:type_name -> skerry.node.v1.ApplyEgress
+	13,  // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
+	7,   // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
+	8,   // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
+	10,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
+	5,   // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
+	6,   // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
+	54,  // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
+	55,  // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
+	56,  // 14: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
+	37,  // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
+	27,  // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
+	57,  // 17: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
+	1,   // 18: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
+	48,  // 19: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	29,  // 20: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	56,  // 21: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
+	6,   // 22: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
+	58,  // 23: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
+	57,  // 24: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
+	56,  // 25: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
+	27,  // 26: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	24,  // 27: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	27,  // 28: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	26,  // 29: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	27,  // 30: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	28,  // 31: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	22,  // 32: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
+	23,  // 33: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
+	21,  // 34: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
+	59,  // 35: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
+	19,  // 36: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
+	20,  // 37: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
+	27,  // 38: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
+	37,  // 39: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Copy
+	33,  // 40: skerry.node.v1.Job.store_parts:type_name -> skerry.node.v1.StoreParts
+	32,  // 41: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
+	16,  // 42: skerry.node.v1.Job.find_step:type_name -> skerry.node.v1.FindStep
+	17,  // 43: skerry.node.v1.Job.measure_timelines:type_name -> skerry.node.v1.MeasureTimelines
+	60,  // 44: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
+	49,  // 45: skerry.node.v1.MeasureTimelines.timelines:type_name -> skerry.node.v1.MeasureTimelines.Timeline
+	61,  // 46: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
+	62,  // 47: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
+	29,  // 48: skerry.node.v1.Measure.kinds:type_name -> skerry.node.v1.Saved
+	50,  // 49: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
+	27,  // 50: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
+	54,  // 51: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	9,   // 52: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
+	9,   // 53: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	27,  // 54: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,   // 55: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	27,  // 56: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	30,  // 57: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	63,  // 58: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
+	61,  // 59: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
+	34,  // 60: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	46,  // 61: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	3,   // 62: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
+	31,  // 63: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
+	30,  // 64: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
+	55,  // 65: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	30,  // 66: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	6,   // 67: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
+	64,  // 68: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
+	0,   // 69: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	38,  // 70: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	37,  // 71: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
+	37,  // 72: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
+	29,  // 73: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	27,  // 74: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	65,  // 75: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	66,  // 76: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	67,  // 77: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
+	31,  // 78: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
+	68,  // 79: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
+	18,  // 80: skerry.node.v1.Reply.measures:type_name -> skerry.node.v1.Measure
+	34,  // 81: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	51,  // 82: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	52,  // 83: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	37,  // 84: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
+	11,  // 85: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	63,  // 86: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
+	34,  // 87: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	46,  // 88: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	12,  // 89: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
+	34,  // 90: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	46,  // 91: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	63,  // 92: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
+	53,  // 93: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	65,  // 94: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	61,  // 95: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
+	35,  // 96: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	60,  // 97: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
+	27,  // 98: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
+	39,  // 99: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	100, // [100:100] is the sub-list for method output_type
+	100, // [100:100] is the sub-list for method input_type
+	100, // [100:100] is the sub-list for extension type_name
+	100, // [100:100] is the sub-list for extension extendee
+	0,   // [0:100] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -4468,6 +4910,8 @@ func file_nodepb_node_proto_init() {
 		(*Job_Describe)(nil),
 		(*Job_StoreParts)(nil),
 		(*Job_InstallParts)(nil),
+		(*Job_FindStep)(nil),
+		(*Job_MeasureTimelines)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -4475,7 +4919,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   46,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -50,22 +50,25 @@ const (
 	// The region has done nothing but start to fetch the template's image. Another region may have
 	// it already.
 	Failure_REASON_FETCHING Failure_Reason = 10
+	// The sandbox's timeline has no step with that number.
+	Failure_REASON_NO_STEP Failure_Reason = 140
 )
 
 // Enum value maps for Failure_Reason.
 var (
 	Failure_Reason_name = map[int32]string{
-		0:  "REASON_UNSPECIFIED",
-		1:  "REASON_NOT_LEADER",
-		2:  "REASON_RACED",
-		3:  "REASON_NOT_FOUND",
-		4:  "REASON_UNAVAILABLE",
-		5:  "REASON_BUSY",
-		6:  "REASON_QUOTA",
-		7:  "REASON_CONFLICT",
-		8:  "REASON_ELSEWHERE",
-		9:  "REASON_IN_DOUBT",
-		10: "REASON_FETCHING",
+		0:   "REASON_UNSPECIFIED",
+		1:   "REASON_NOT_LEADER",
+		2:   "REASON_RACED",
+		3:   "REASON_NOT_FOUND",
+		4:   "REASON_UNAVAILABLE",
+		5:   "REASON_BUSY",
+		6:   "REASON_QUOTA",
+		7:   "REASON_CONFLICT",
+		8:   "REASON_ELSEWHERE",
+		9:   "REASON_IN_DOUBT",
+		10:  "REASON_FETCHING",
+		140: "REASON_NO_STEP",
 	}
 	Failure_Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED": 0,
@@ -79,6 +82,7 @@ var (
 		"REASON_ELSEWHERE":   8,
 		"REASON_IN_DOUBT":    9,
 		"REASON_FETCHING":    10,
+		"REASON_NO_STEP":     140,
 	}
 )
 
@@ -158,9 +162,9 @@ var File_schedulerpb_failure_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_failure_proto_rawDesc = "" +
 	"\n" +
-	"\x19schedulerpb/failure.proto\x12\x13skerry.scheduler.v1\"\xb8\x02\n" +
+	"\x19schedulerpb/failure.proto\x12\x13skerry.scheduler.v1\"\xcd\x02\n" +
 	"\aFailure\x12;\n" +
-	"\x06reason\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Failure.ReasonR\x06reason\"\xef\x01\n" +
+	"\x06reason\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Failure.ReasonR\x06reason\"\x84\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11REASON_NOT_LEADER\x10\x01\x12\x10\n" +
@@ -173,7 +177,8 @@ const file_schedulerpb_failure_proto_rawDesc = "" +
 	"\x10REASON_ELSEWHERE\x10\b\x12\x13\n" +
 	"\x0fREASON_IN_DOUBT\x10\t\x12\x13\n" +
 	"\x0fREASON_FETCHING\x10\n" +
-	"B%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\x12\x13\n" +
+	"\x0eREASON_NO_STEP\x10\x8c\x01B%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_failure_proto_rawDescOnce sync.Once

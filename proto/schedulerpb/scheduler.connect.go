@@ -70,6 +70,13 @@ const (
 	SchedulerForkProcedure = "/skerry.scheduler.v1.Scheduler/Fork"
 	// SchedulerRollbackProcedure is the fully-qualified name of the Scheduler's Rollback RPC.
 	SchedulerRollbackProcedure = "/skerry.scheduler.v1.Scheduler/Rollback"
+	// SchedulerGetTimelineProcedure is the fully-qualified name of the Scheduler's GetTimeline RPC.
+	SchedulerGetTimelineProcedure = "/skerry.scheduler.v1.Scheduler/GetTimeline"
+	// SchedulerDeleteTimelineProcedure is the fully-qualified name of the Scheduler's DeleteTimeline
+	// RPC.
+	SchedulerDeleteTimelineProcedure = "/skerry.scheduler.v1.Scheduler/DeleteTimeline"
+	// SchedulerRewindToStepProcedure is the fully-qualified name of the Scheduler's RewindToStep RPC.
+	SchedulerRewindToStepProcedure = "/skerry.scheduler.v1.Scheduler/RewindToStep"
 	// SchedulerCreateSnapshotProcedure is the fully-qualified name of the Scheduler's CreateSnapshot
 	// RPC.
 	SchedulerCreateSnapshotProcedure = "/skerry.scheduler.v1.Scheduler/CreateSnapshot"
@@ -156,6 +163,10 @@ type SchedulerClient interface {
 	// Fork's children have to be confirmed, like any new sandbox.
 	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
 	Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error)
+	// These also answer for a sandbox that has ended, while its timeline is kept. So does a Fork from a step.
+	GetTimeline(context.Context, *Ref) (*TimelineRoute, error)
+	DeleteTimeline(context.Context, *Ref) (*DeleteResponse, error)
+	RewindToStep(context.Context, *RewindRequest) (*ResumeResponse, error)
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
 	// GetSnapshot takes an ID or a name.
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
@@ -319,6 +330,24 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			httpClient,
 			baseURL+SchedulerRollbackProcedure,
 			connect.WithSchema(schedulerMethods.ByName("Rollback")),
+			connect.WithClientOptions(opts...),
+		),
+		getTimeline: connect.NewClient[Ref, TimelineRoute](
+			httpClient,
+			baseURL+SchedulerGetTimelineProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetTimeline")),
+			connect.WithClientOptions(opts...),
+		),
+		deleteTimeline: connect.NewClient[Ref, DeleteResponse](
+			httpClient,
+			baseURL+SchedulerDeleteTimelineProcedure,
+			connect.WithSchema(schedulerMethods.ByName("DeleteTimeline")),
+			connect.WithClientOptions(opts...),
+		),
+		rewindToStep: connect.NewClient[RewindRequest, ResumeResponse](
+			httpClient,
+			baseURL+SchedulerRewindToStepProcedure,
+			connect.WithSchema(schedulerMethods.ByName("RewindToStep")),
 			connect.WithClientOptions(opts...),
 		),
 		createSnapshot: connect.NewClient[CreateSnapshotRequest, Snapshot](
@@ -510,6 +539,9 @@ type schedulerClient struct {
 	setRetention   *connect.Client[SetRetentionRequest, Sandbox]
 	fork           *connect.Client[ForkRequest, ForkResponse]
 	rollback       *connect.Client[RollbackRequest, ResumeResponse]
+	getTimeline    *connect.Client[Ref, TimelineRoute]
+	deleteTimeline *connect.Client[Ref, DeleteResponse]
+	rewindToStep   *connect.Client[RewindRequest, ResumeResponse]
 	createSnapshot *connect.Client[CreateSnapshotRequest, Snapshot]
 	getSnapshot    *connect.Client[Ref, Snapshot]
 	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
@@ -678,6 +710,33 @@ func (c *schedulerClient) Fork(ctx context.Context, req *ForkRequest) (*ForkResp
 // Rollback calls skerry.scheduler.v1.Scheduler.Rollback.
 func (c *schedulerClient) Rollback(ctx context.Context, req *RollbackRequest) (*ResumeResponse, error) {
 	response, err := c.rollback.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetTimeline calls skerry.scheduler.v1.Scheduler.GetTimeline.
+func (c *schedulerClient) GetTimeline(ctx context.Context, req *Ref) (*TimelineRoute, error) {
+	response, err := c.getTimeline.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DeleteTimeline calls skerry.scheduler.v1.Scheduler.DeleteTimeline.
+func (c *schedulerClient) DeleteTimeline(ctx context.Context, req *Ref) (*DeleteResponse, error) {
+	response, err := c.deleteTimeline.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RewindToStep calls skerry.scheduler.v1.Scheduler.RewindToStep.
+func (c *schedulerClient) RewindToStep(ctx context.Context, req *RewindRequest) (*ResumeResponse, error) {
+	response, err := c.rewindToStep.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -962,6 +1021,10 @@ type SchedulerHandler interface {
 	// Fork's children have to be confirmed, like any new sandbox.
 	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
 	Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error)
+	// These also answer for a sandbox that has ended, while its timeline is kept. So does a Fork from a step.
+	GetTimeline(context.Context, *Ref) (*TimelineRoute, error)
+	DeleteTimeline(context.Context, *Ref) (*DeleteResponse, error)
+	RewindToStep(context.Context, *RewindRequest) (*ResumeResponse, error)
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
 	// GetSnapshot takes an ID or a name.
 	GetSnapshot(context.Context, *Ref) (*Snapshot, error)
@@ -1121,6 +1184,24 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		SchedulerRollbackProcedure,
 		svc.Rollback,
 		connect.WithSchema(schedulerMethods.ByName("Rollback")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetTimelineHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetTimelineProcedure,
+		svc.GetTimeline,
+		connect.WithSchema(schedulerMethods.ByName("GetTimeline")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerDeleteTimelineHandler := connect.NewUnaryHandlerSimple(
+		SchedulerDeleteTimelineProcedure,
+		svc.DeleteTimeline,
+		connect.WithSchema(schedulerMethods.ByName("DeleteTimeline")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerRewindToStepHandler := connect.NewUnaryHandlerSimple(
+		SchedulerRewindToStepProcedure,
+		svc.RewindToStep,
+		connect.WithSchema(schedulerMethods.ByName("RewindToStep")),
 		connect.WithHandlerOptions(opts...),
 	)
 	schedulerCreateSnapshotHandler := connect.NewUnaryHandlerSimple(
@@ -1325,6 +1406,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerForkHandler.ServeHTTP(w, r)
 		case SchedulerRollbackProcedure:
 			schedulerRollbackHandler.ServeHTTP(w, r)
+		case SchedulerGetTimelineProcedure:
+			schedulerGetTimelineHandler.ServeHTTP(w, r)
+		case SchedulerDeleteTimelineProcedure:
+			schedulerDeleteTimelineHandler.ServeHTTP(w, r)
+		case SchedulerRewindToStepProcedure:
+			schedulerRewindToStepHandler.ServeHTTP(w, r)
 		case SchedulerCreateSnapshotProcedure:
 			schedulerCreateSnapshotHandler.ServeHTTP(w, r)
 		case SchedulerGetSnapshotProcedure:
@@ -1452,6 +1539,18 @@ func (UnimplementedSchedulerHandler) Fork(context.Context, *ForkRequest) (*ForkR
 
 func (UnimplementedSchedulerHandler) Rollback(context.Context, *RollbackRequest) (*ResumeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Rollback is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetTimeline(context.Context, *Ref) (*TimelineRoute, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetTimeline is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) DeleteTimeline(context.Context, *Ref) (*DeleteResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.DeleteTimeline is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) RewindToStep(context.Context, *RewindRequest) (*ResumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.RewindToStep is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error) {

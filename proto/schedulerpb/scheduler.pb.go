@@ -16,6 +16,7 @@ import (
 	joinpb "skerry.dev/skerry/proto/joinpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
+	timelinepb "skerry.dev/skerry/proto/timelinepb"
 	volumepb "skerry.dev/skerry/proto/volumepb"
 	sync "sync"
 	unsafe "unsafe"
@@ -331,7 +332,11 @@ type Sandbox struct {
 	// When the state in saved was captured. Zero if that is not known.
 	SavedUnixMs int64 `protobuf:"varint,32,opt,name=saved_unix_ms,json=savedUnixMs,proto3" json:"saved_unix_ms,omitempty"`
 	// Set from when it goes back to an earlier state, until a client has been told.
-	Rewind        *Rewind `protobuf:"bytes,33,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	Rewind *Rewind `protobuf:"bytes,33,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	// Set only if it has a timeline.
+	Timeline *timelinepb.Timeline `protobuf:"bytes,140,opt,name=timeline,proto3" json:"timeline,omitempty"`
+	// Each kind of checkpoint that its timeline has, with only its needs and its spec.
+	TimelineKinds []*nodepb.Saved `protobuf:"bytes,141,rep,name=timeline_kinds,json=timelineKinds,proto3" json:"timeline_kinds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -593,6 +598,20 @@ func (x *Sandbox) GetSavedUnixMs() int64 {
 func (x *Sandbox) GetRewind() *Rewind {
 	if x != nil {
 		return x.Rewind
+	}
+	return nil
+}
+
+func (x *Sandbox) GetTimeline() *timelinepb.Timeline {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
+}
+
+func (x *Sandbox) GetTimelineKinds() []*nodepb.Saved {
+	if x != nil {
+		return x.TimelineKinds
 	}
 	return nil
 }
@@ -1382,7 +1401,9 @@ type ReceiveRequest struct {
 	// Set if the sandbox stays where it is, or is forced to move.
 	IgnoreQuota bool `protobuf:"varint,7,opt,name=ignore_quota,json=ignoreQuota,proto3" json:"ignore_quota,omitempty"`
 	// The parts that saved needs, as the caller's record has them.
-	Parts         []*nodepb.Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
+	Parts []*nodepb.Part `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
+	// The sandbox has a timeline, which is on offer too.
+	WithTimeline  bool `protobuf:"varint,140,opt,name=with_timeline,json=withTimeline,proto3" json:"with_timeline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1471,6 +1492,13 @@ func (x *ReceiveRequest) GetParts() []*nodepb.Part {
 		return x.Parts
 	}
 	return nil
+}
+
+func (x *ReceiveRequest) GetWithTimeline() bool {
+	if x != nil {
+		return x.WithTimeline
+	}
+	return false
 }
 
 type MigrateRequest struct {
@@ -2582,11 +2610,13 @@ func (x *SetRetentionRequest) GetRetentionMs() int64 {
 }
 
 type ForkRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
-	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	TimeoutMs     int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	KeyId         string                 `protobuf:"bytes,4,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Ref       *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Count     uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	TimeoutMs int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	KeyId     string                 `protobuf:"bytes,4,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	// If set, the children start from the checkpoint of this step of the timeline.
+	Step          *uint64 `protobuf:"varint,140,opt,name=step,proto3,oneof" json:"step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2647,6 +2677,13 @@ func (x *ForkRequest) GetKeyId() string {
 		return x.KeyId
 	}
 	return ""
+}
+
+func (x *ForkRequest) GetStep() uint64 {
+	if x != nil && x.Step != nil {
+		return *x.Step
+	}
+	return 0
 }
 
 type ForkResponse struct {
@@ -2745,6 +2782,111 @@ func (x *RollbackRequest) GetSnapshotId() string {
 	return ""
 }
 
+type RewindRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	Step          uint64                 `protobuf:"varint,2,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RewindRequest) Reset() {
+	*x = RewindRequest{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RewindRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RewindRequest) ProtoMessage() {}
+
+func (x *RewindRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RewindRequest.ProtoReflect.Descriptor instead.
+func (*RewindRequest) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *RewindRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *RewindRequest) GetStep() uint64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+// TimelineRoute names a node that can read a timeline, and what to ask it for.
+type TimelineRoute struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Route         *RouteResponse         `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Ref           *timelinepb.Ref        `protobuf:"bytes,2,opt,name=ref,proto3" json:"ref,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimelineRoute) Reset() {
+	*x = TimelineRoute{}
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimelineRoute) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimelineRoute) ProtoMessage() {}
+
+func (x *TimelineRoute) ProtoReflect() protoreflect.Message {
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimelineRoute.ProtoReflect.Descriptor instead.
+func (*TimelineRoute) Descriptor() ([]byte, []int) {
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *TimelineRoute) GetRoute() *RouteResponse {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *TimelineRoute) GetRef() *timelinepb.Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
 type ListSnapshotsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
@@ -2754,7 +2896,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2908,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[36]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2921,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{36}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListSnapshotsRequest) GetTenant() string {
@@ -2798,7 +2940,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2952,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[37]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2965,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{37}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2845,7 +2987,7 @@ type CreateVolumeRequest struct {
 
 func (x *CreateVolumeRequest) Reset() {
 	*x = CreateVolumeRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2857,7 +2999,7 @@ func (x *CreateVolumeRequest) String() string {
 func (*CreateVolumeRequest) ProtoMessage() {}
 
 func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[38]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2870,7 +3012,7 @@ func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVolumeRequest.ProtoReflect.Descriptor instead.
 func (*CreateVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{38}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CreateVolumeRequest) GetVolume() *volumepb.Volume {
@@ -2898,7 +3040,7 @@ type ListVolumesRequest struct {
 
 func (x *ListVolumesRequest) Reset() {
 	*x = ListVolumesRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2910,7 +3052,7 @@ func (x *ListVolumesRequest) String() string {
 func (*ListVolumesRequest) ProtoMessage() {}
 
 func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[39]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2923,7 +3065,7 @@ func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{39}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListVolumesRequest) GetTenant() string {
@@ -2949,7 +3091,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2961,7 +3103,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[40]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2974,7 +3116,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{40}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*volumepb.Volume {
@@ -2995,7 +3137,7 @@ type Idempotency struct {
 
 func (x *Idempotency) Reset() {
 	*x = Idempotency{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3149,7 @@ func (x *Idempotency) String() string {
 func (*Idempotency) ProtoMessage() {}
 
 func (x *Idempotency) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[41]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3162,7 @@ func (x *Idempotency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Idempotency.ProtoReflect.Descriptor instead.
 func (*Idempotency) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{41}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Idempotency) GetKey() string {
@@ -3047,7 +3189,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3201,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[42]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3214,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{42}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Ref) GetTenant() string {
@@ -3098,7 +3240,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3110,7 +3252,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[43]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3123,7 +3265,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{43}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *StatusRequest) GetWithNodes() bool {
@@ -3169,7 +3311,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3181,7 +3323,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[44]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3194,7 +3336,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{44}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *StatusResponse) GetLeading() bool {
@@ -3328,7 +3470,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3340,7 +3482,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[45]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3353,7 +3495,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{45}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *NodeStatus) GetReport() *nodepb.Report {
@@ -3414,7 +3556,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3426,7 +3568,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[46]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3439,7 +3581,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{46}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CreateRequest) GetId() string {
@@ -3595,7 +3737,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3607,7 +3749,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[47]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3620,7 +3762,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{47}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CreateResponse) GetSandbox() *Sandbox {
@@ -3653,7 +3795,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3665,7 +3807,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[48]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3678,7 +3820,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{48}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ConfirmRequest) GetIds() []string {
@@ -3696,7 +3838,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3708,7 +3850,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[49]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3721,7 +3863,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{49}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
 }
 
 type FindByKeyRequest struct {
@@ -3734,7 +3876,7 @@ type FindByKeyRequest struct {
 
 func (x *FindByKeyRequest) Reset() {
 	*x = FindByKeyRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3746,7 +3888,7 @@ func (x *FindByKeyRequest) String() string {
 func (*FindByKeyRequest) ProtoMessage() {}
 
 func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[50]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3759,7 +3901,7 @@ func (x *FindByKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindByKeyRequest.ProtoReflect.Descriptor instead.
 func (*FindByKeyRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{50}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *FindByKeyRequest) GetTenant() string {
@@ -3787,7 +3929,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3799,7 +3941,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[51]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3812,7 +3954,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{51}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Position) GetStartedUnixMs() int64 {
@@ -3849,7 +3991,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3861,7 +4003,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[52]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3874,7 +4016,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{52}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListRequest) GetTenant() string {
@@ -3958,7 +4100,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3970,7 +4112,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[53]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3983,7 +4125,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{53}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListResponse) GetSandboxes() []*Sandbox {
@@ -4012,7 +4154,7 @@ type SetTimeoutRequest struct {
 
 func (x *SetTimeoutRequest) Reset() {
 	*x = SetTimeoutRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4024,7 +4166,7 @@ func (x *SetTimeoutRequest) String() string {
 func (*SetTimeoutRequest) ProtoMessage() {}
 
 func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[54]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4037,7 +4179,7 @@ func (x *SetTimeoutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTimeoutRequest.ProtoReflect.Descriptor instead.
 func (*SetTimeoutRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{54}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SetTimeoutRequest) GetRef() *Ref {
@@ -4069,7 +4211,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4081,7 +4223,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[55]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4094,7 +4236,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{55}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
 }
 
 type RouteRequest struct {
@@ -4106,7 +4248,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4118,7 +4260,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[56]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4131,7 +4273,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{56}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *RouteRequest) GetId() string {
@@ -4164,7 +4306,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4176,7 +4318,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[57]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4189,7 +4331,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{57}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *RouteResponse) GetNode() string {
@@ -4281,7 +4423,7 @@ type SetEgressRequest struct {
 
 func (x *SetEgressRequest) Reset() {
 	*x = SetEgressRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4293,7 +4435,7 @@ func (x *SetEgressRequest) String() string {
 func (*SetEgressRequest) ProtoMessage() {}
 
 func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[58]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4306,7 +4448,7 @@ func (x *SetEgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressRequest.ProtoReflect.Descriptor instead.
 func (*SetEgressRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{58}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *SetEgressRequest) GetRef() *Ref {
@@ -4340,7 +4482,7 @@ type CatchUpRequest struct {
 
 func (x *CatchUpRequest) Reset() {
 	*x = CatchUpRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4352,7 +4494,7 @@ func (x *CatchUpRequest) String() string {
 func (*CatchUpRequest) ProtoMessage() {}
 
 func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[59]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4365,7 +4507,7 @@ func (x *CatchUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpRequest.ProtoReflect.Descriptor instead.
 func (*CatchUpRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{59}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CatchUpRequest) GetTenant() string {
@@ -4390,7 +4532,7 @@ type CatchUpResponse struct {
 
 func (x *CatchUpResponse) Reset() {
 	*x = CatchUpResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4402,7 +4544,7 @@ func (x *CatchUpResponse) String() string {
 func (*CatchUpResponse) ProtoMessage() {}
 
 func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[60]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4415,7 +4557,7 @@ func (x *CatchUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUpResponse.ProtoReflect.Descriptor instead.
 func (*CatchUpResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{60}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
 }
 
 type UsageRequest struct {
@@ -4428,7 +4570,7 @@ type UsageRequest struct {
 
 func (x *UsageRequest) Reset() {
 	*x = UsageRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4440,7 +4582,7 @@ func (x *UsageRequest) String() string {
 func (*UsageRequest) ProtoMessage() {}
 
 func (x *UsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[61]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4453,7 +4595,7 @@ func (x *UsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
 func (*UsageRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{61}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UsageRequest) GetTenant() string {
@@ -4472,7 +4614,7 @@ type UsageResponse struct {
 
 func (x *UsageResponse) Reset() {
 	*x = UsageResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4484,7 +4626,7 @@ func (x *UsageResponse) String() string {
 func (*UsageResponse) ProtoMessage() {}
 
 func (x *UsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[62]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4497,7 +4639,7 @@ func (x *UsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageResponse.ProtoReflect.Descriptor instead.
 func (*UsageResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{62}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *UsageResponse) GetTenants() []*Usage {
@@ -4522,7 +4664,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +4676,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[63]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4547,7 +4689,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{63}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *Usage) GetMeter() *Meter {
@@ -4599,7 +4741,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4611,7 +4753,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[64]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4624,7 +4766,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{64}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *Meter) GetTenant() string {
@@ -4664,7 +4806,7 @@ type ListIDsRequest struct {
 
 func (x *ListIDsRequest) Reset() {
 	*x = ListIDsRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4676,7 +4818,7 @@ func (x *ListIDsRequest) String() string {
 func (*ListIDsRequest) ProtoMessage() {}
 
 func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[65]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4689,7 +4831,7 @@ func (x *ListIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDsRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{65}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListIDsRequest) GetLimit() uint32 {
@@ -4710,7 +4852,7 @@ type ListIDsResponse struct {
 
 func (x *ListIDsResponse) Reset() {
 	*x = ListIDsResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4722,7 +4864,7 @@ func (x *ListIDsResponse) String() string {
 func (*ListIDsResponse) ProtoMessage() {}
 
 func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[66]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4735,7 +4877,7 @@ func (x *ListIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDsResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{66}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListIDsResponse) GetIds() []string {
@@ -4772,7 +4914,7 @@ type SearchRequest struct {
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4784,7 +4926,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[67]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4797,7 +4939,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{67}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *SearchRequest) GetTenant() string {
@@ -4866,7 +5008,7 @@ type CensusRequest struct {
 
 func (x *CensusRequest) Reset() {
 	*x = CensusRequest{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[68]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4878,7 +5020,7 @@ func (x *CensusRequest) String() string {
 func (*CensusRequest) ProtoMessage() {}
 
 func (x *CensusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[68]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4891,7 +5033,7 @@ func (x *CensusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusRequest.ProtoReflect.Descriptor instead.
 func (*CensusRequest) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{68}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *CensusRequest) GetTenant() string {
@@ -4919,7 +5061,7 @@ type CensusResponse struct {
 
 func (x *CensusResponse) Reset() {
 	*x = CensusResponse{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4931,7 +5073,7 @@ func (x *CensusResponse) String() string {
 func (*CensusResponse) ProtoMessage() {}
 
 func (x *CensusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[69]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4944,7 +5086,7 @@ func (x *CensusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CensusResponse.ProtoReflect.Descriptor instead.
 func (*CensusResponse) Descriptor() ([]byte, []int) {
-	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{69}
+	return file_schedulerpb_scheduler_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *CensusResponse) GetRunning() uint32 {
@@ -5008,7 +5150,7 @@ type ForkResponse_Child struct {
 
 func (x *ForkResponse_Child) Reset() {
 	*x = ForkResponse_Child{}
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[71]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5020,7 +5162,7 @@ func (x *ForkResponse_Child) String() string {
 func (*ForkResponse_Child) ProtoMessage() {}
 
 func (x *ForkResponse_Child) ProtoReflect() protoreflect.Message {
-	mi := &file_schedulerpb_scheduler_proto_msgTypes[71]
+	mi := &file_schedulerpb_scheduler_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5061,12 +5203,11 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x15volumepb/volume.proto\"Z\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x19timelinepb/timeline.proto\x1a\x15volumepb/volume.proto\"Z\n" +
 	"\x10KeepImageRequest\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x14\n" +
 	"\x05fetch\x18\x02 \x01(\bR\x05fetch\"\x13\n" +
-	"\x11KeepImageResponse\"\xab\n" +
-	"\n" +
+	"\x11KeepImageResponse\"\xa5\v\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -5105,7 +5246,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\tancestors\x18\x1e \x03(\tR\tancestors\x12\x1c\n" +
 	"\tsuspended\x18\x1f \x01(\bR\tsuspended\x12\"\n" +
 	"\rsaved_unix_ms\x18  \x01(\x03R\vsavedUnixMs\x123\n" +
-	"\x06rewind\x18! \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\x1a;\n" +
+	"\x06rewind\x18! \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\x129\n" +
+	"\btimeline\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.TimelineR\btimeline\x12=\n" +
+	"\x0etimeline_kinds\x18\x8d\x01 \x03(\v2\x15.skerry.node.v1.SavedR\rtimelineKinds\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
@@ -5178,7 +5321,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
 	"checkpoint\"\x14\n" +
-	"\x12PutReplicaResponse\"\xd9\x02\n" +
+	"\x12PutReplicaResponse\"\xff\x02\n" +
 	"\x0eReceiveRequest\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12+\n" +
 	"\x05saved\x18\x02 \x01(\v2\x15.skerry.node.v1.SavedR\x05saved\x12.\n" +
@@ -5187,7 +5330,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06to_run\x18\x05 \x01(\bR\x05toRun\x12)\n" +
 	"\x04base\x18\x06 \x01(\v2\x15.skerry.node.v1.SavedR\x04base\x12!\n" +
 	"\fignore_quota\x18\a \x01(\bR\vignoreQuota\x12*\n" +
-	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"T\n" +
+	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\x12$\n" +
+	"\rwith_timeline\x18\x8c\x01 \x01(\bR\fwithTimeline\"T\n" +
 	"\x0eMigrateRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\"\xbc\x01\n" +
@@ -5273,13 +5417,15 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05route\x18\x04 \x01(\v2\".skerry.scheduler.v1.RouteResponseR\x05route\"d\n" +
 	"\x13SetRetentionRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12!\n" +
-	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\"\x85\x01\n" +
+	"\fretention_ms\x18\x02 \x01(\x03R\vretentionMs\"\xa8\x01\n" +
 	"\vForkRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1d\n" +
 	"\n" +
 	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x15\n" +
-	"\x06key_id\x18\x04 \x01(\tR\x05keyId\"\xc5\x01\n" +
+	"\x06key_id\x18\x04 \x01(\tR\x05keyId\x12\x18\n" +
+	"\x04step\x18\x8c\x01 \x01(\x04H\x00R\x04step\x88\x01\x01B\a\n" +
+	"\x05_step\"\xc5\x01\n" +
 	"\fForkResponse\x12C\n" +
 	"\bchildren\x18\x01 \x03(\v2'.skerry.scheduler.v1.ForkResponse.ChildR\bchildren\x1ap\n" +
 	"\x05Child\x12=\n" +
@@ -5289,7 +5435,13 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0fRollbackRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
-	"snapshotId\".\n" +
+	"snapshotId\"O\n" +
+	"\rRewindRequest\x12*\n" +
+	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\x04R\x04step\"t\n" +
+	"\rTimelineRoute\x128\n" +
+	"\x05route\x18\x01 \x01(\v2\".skerry.scheduler.v1.RouteResponseR\x05route\x12)\n" +
+	"\x03ref\x18\x02 \x01(\v2\x17.skerry.timeline.v1.RefR\x03ref\".\n" +
 	"\x14ListSnapshotsRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"T\n" +
 	"\x15ListSnapshotsResponse\x12;\n" +
@@ -5486,7 +5638,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xb6\x1c\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xad\x1e\n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -5505,7 +5657,10 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06Resume\x12\".skerry.scheduler.v1.ResumeRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12V\n" +
 	"\fSetRetention\x12(.skerry.scheduler.v1.SetRetentionRequest\x1a\x1c.skerry.scheduler.v1.Sandbox\x12K\n" +
 	"\x04Fork\x12 .skerry.scheduler.v1.ForkRequest\x1a!.skerry.scheduler.v1.ForkResponse\x12U\n" +
-	"\bRollback\x12$.skerry.scheduler.v1.RollbackRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12[\n" +
+	"\bRollback\x12$.skerry.scheduler.v1.RollbackRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12K\n" +
+	"\vGetTimeline\x12\x18.skerry.scheduler.v1.Ref\x1a\".skerry.scheduler.v1.TimelineRoute\x12O\n" +
+	"\x0eDeleteTimeline\x12\x18.skerry.scheduler.v1.Ref\x1a#.skerry.scheduler.v1.DeleteResponse\x12W\n" +
+	"\fRewindToStep\x12\".skerry.scheduler.v1.RewindRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12[\n" +
 	"\x0eCreateSnapshot\x12*.skerry.scheduler.v1.CreateSnapshotRequest\x1a\x1d.skerry.scheduler.v1.Snapshot\x12F\n" +
 	"\vGetSnapshot\x12\x18.skerry.scheduler.v1.Ref\x1a\x1d.skerry.scheduler.v1.Snapshot\x12f\n" +
 	"\rListSnapshots\x12).skerry.scheduler.v1.ListSnapshotsRequest\x1a*.skerry.scheduler.v1.ListSnapshotsResponse\x12O\n" +
@@ -5550,7 +5705,7 @@ func file_schedulerpb_scheduler_proto_rawDescGZIP() []byte {
 }
 
 var file_schedulerpb_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
+var file_schedulerpb_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 80)
 var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(Incident_Kind)(0),                  // 0: skerry.scheduler.v1.Incident.Kind
 	(Event_Kind)(0),                     // 1: skerry.scheduler.v1.Event.Kind
@@ -5591,231 +5746,246 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*ForkRequest)(nil),                 // 36: skerry.scheduler.v1.ForkRequest
 	(*ForkResponse)(nil),                // 37: skerry.scheduler.v1.ForkResponse
 	(*RollbackRequest)(nil),             // 38: skerry.scheduler.v1.RollbackRequest
-	(*ListSnapshotsRequest)(nil),        // 39: skerry.scheduler.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),       // 40: skerry.scheduler.v1.ListSnapshotsResponse
-	(*CreateVolumeRequest)(nil),         // 41: skerry.scheduler.v1.CreateVolumeRequest
-	(*ListVolumesRequest)(nil),          // 42: skerry.scheduler.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),         // 43: skerry.scheduler.v1.ListVolumesResponse
-	(*Idempotency)(nil),                 // 44: skerry.scheduler.v1.Idempotency
-	(*Ref)(nil),                         // 45: skerry.scheduler.v1.Ref
-	(*StatusRequest)(nil),               // 46: skerry.scheduler.v1.StatusRequest
-	(*StatusResponse)(nil),              // 47: skerry.scheduler.v1.StatusResponse
-	(*NodeStatus)(nil),                  // 48: skerry.scheduler.v1.NodeStatus
-	(*CreateRequest)(nil),               // 49: skerry.scheduler.v1.CreateRequest
-	(*CreateResponse)(nil),              // 50: skerry.scheduler.v1.CreateResponse
-	(*ConfirmRequest)(nil),              // 51: skerry.scheduler.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),             // 52: skerry.scheduler.v1.ConfirmResponse
-	(*FindByKeyRequest)(nil),            // 53: skerry.scheduler.v1.FindByKeyRequest
-	(*Position)(nil),                    // 54: skerry.scheduler.v1.Position
-	(*ListRequest)(nil),                 // 55: skerry.scheduler.v1.ListRequest
-	(*ListResponse)(nil),                // 56: skerry.scheduler.v1.ListResponse
-	(*SetTimeoutRequest)(nil),           // 57: skerry.scheduler.v1.SetTimeoutRequest
-	(*DeleteResponse)(nil),              // 58: skerry.scheduler.v1.DeleteResponse
-	(*RouteRequest)(nil),                // 59: skerry.scheduler.v1.RouteRequest
-	(*RouteResponse)(nil),               // 60: skerry.scheduler.v1.RouteResponse
-	(*SetEgressRequest)(nil),            // 61: skerry.scheduler.v1.SetEgressRequest
-	(*CatchUpRequest)(nil),              // 62: skerry.scheduler.v1.CatchUpRequest
-	(*CatchUpResponse)(nil),             // 63: skerry.scheduler.v1.CatchUpResponse
-	(*UsageRequest)(nil),                // 64: skerry.scheduler.v1.UsageRequest
-	(*UsageResponse)(nil),               // 65: skerry.scheduler.v1.UsageResponse
-	(*Usage)(nil),                       // 66: skerry.scheduler.v1.Usage
-	(*Meter)(nil),                       // 67: skerry.scheduler.v1.Meter
-	(*ListIDsRequest)(nil),              // 68: skerry.scheduler.v1.ListIDsRequest
-	(*ListIDsResponse)(nil),             // 69: skerry.scheduler.v1.ListIDsResponse
-	(*SearchRequest)(nil),               // 70: skerry.scheduler.v1.SearchRequest
-	(*CensusRequest)(nil),               // 71: skerry.scheduler.v1.CensusRequest
-	(*CensusResponse)(nil),              // 72: skerry.scheduler.v1.CensusResponse
-	nil,                                 // 73: skerry.scheduler.v1.Sandbox.MetadataEntry
-	(*ForkResponse_Child)(nil),          // 74: skerry.scheduler.v1.ForkResponse.Child
-	nil,                                 // 75: skerry.scheduler.v1.StatusResponse.StuckEntry
-	nil,                                 // 76: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	nil,                                 // 77: skerry.scheduler.v1.CreateRequest.MetadataEntry
-	nil,                                 // 78: skerry.scheduler.v1.CreateRequest.EnvEntry
-	nil,                                 // 79: skerry.scheduler.v1.ListRequest.MetadataEntry
-	nil,                                 // 80: skerry.scheduler.v1.CensusResponse.StandbysEntry
-	(*directorypb.Image)(nil),           // 81: skerry.directory.v1.Image
-	(*nodepb.Job)(nil),                  // 82: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),                // 83: skerry.node.v1.Saved
-	(*networkpb.Network)(nil),           // 84: skerry.network.v1.Network
-	(*volumepb.Mount)(nil),              // 85: skerry.volume.v1.Mount
-	(*nodepb.Source)(nil),               // 86: skerry.node.v1.Source
-	(*nodepb.Part)(nil),                 // 87: skerry.node.v1.Part
-	(*nodepb.Fault)(nil),                // 88: skerry.node.v1.Fault
-	(*volumepb.Volume)(nil),             // 89: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),               // 90: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),           // 91: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),            // 92: skerry.network.v1.Egress
-	(*joinpb.RemovalImpactRequest)(nil), // 93: skerry.join.v1.RemovalImpactRequest
-	(*joinpb.RemovalImpact)(nil),        // 94: skerry.join.v1.RemovalImpact
-	(*networkpb.Log)(nil),               // 95: skerry.network.v1.Log
+	(*RewindRequest)(nil),               // 39: skerry.scheduler.v1.RewindRequest
+	(*TimelineRoute)(nil),               // 40: skerry.scheduler.v1.TimelineRoute
+	(*ListSnapshotsRequest)(nil),        // 41: skerry.scheduler.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),       // 42: skerry.scheduler.v1.ListSnapshotsResponse
+	(*CreateVolumeRequest)(nil),         // 43: skerry.scheduler.v1.CreateVolumeRequest
+	(*ListVolumesRequest)(nil),          // 44: skerry.scheduler.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),         // 45: skerry.scheduler.v1.ListVolumesResponse
+	(*Idempotency)(nil),                 // 46: skerry.scheduler.v1.Idempotency
+	(*Ref)(nil),                         // 47: skerry.scheduler.v1.Ref
+	(*StatusRequest)(nil),               // 48: skerry.scheduler.v1.StatusRequest
+	(*StatusResponse)(nil),              // 49: skerry.scheduler.v1.StatusResponse
+	(*NodeStatus)(nil),                  // 50: skerry.scheduler.v1.NodeStatus
+	(*CreateRequest)(nil),               // 51: skerry.scheduler.v1.CreateRequest
+	(*CreateResponse)(nil),              // 52: skerry.scheduler.v1.CreateResponse
+	(*ConfirmRequest)(nil),              // 53: skerry.scheduler.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),             // 54: skerry.scheduler.v1.ConfirmResponse
+	(*FindByKeyRequest)(nil),            // 55: skerry.scheduler.v1.FindByKeyRequest
+	(*Position)(nil),                    // 56: skerry.scheduler.v1.Position
+	(*ListRequest)(nil),                 // 57: skerry.scheduler.v1.ListRequest
+	(*ListResponse)(nil),                // 58: skerry.scheduler.v1.ListResponse
+	(*SetTimeoutRequest)(nil),           // 59: skerry.scheduler.v1.SetTimeoutRequest
+	(*DeleteResponse)(nil),              // 60: skerry.scheduler.v1.DeleteResponse
+	(*RouteRequest)(nil),                // 61: skerry.scheduler.v1.RouteRequest
+	(*RouteResponse)(nil),               // 62: skerry.scheduler.v1.RouteResponse
+	(*SetEgressRequest)(nil),            // 63: skerry.scheduler.v1.SetEgressRequest
+	(*CatchUpRequest)(nil),              // 64: skerry.scheduler.v1.CatchUpRequest
+	(*CatchUpResponse)(nil),             // 65: skerry.scheduler.v1.CatchUpResponse
+	(*UsageRequest)(nil),                // 66: skerry.scheduler.v1.UsageRequest
+	(*UsageResponse)(nil),               // 67: skerry.scheduler.v1.UsageResponse
+	(*Usage)(nil),                       // 68: skerry.scheduler.v1.Usage
+	(*Meter)(nil),                       // 69: skerry.scheduler.v1.Meter
+	(*ListIDsRequest)(nil),              // 70: skerry.scheduler.v1.ListIDsRequest
+	(*ListIDsResponse)(nil),             // 71: skerry.scheduler.v1.ListIDsResponse
+	(*SearchRequest)(nil),               // 72: skerry.scheduler.v1.SearchRequest
+	(*CensusRequest)(nil),               // 73: skerry.scheduler.v1.CensusRequest
+	(*CensusResponse)(nil),              // 74: skerry.scheduler.v1.CensusResponse
+	nil,                                 // 75: skerry.scheduler.v1.Sandbox.MetadataEntry
+	(*ForkResponse_Child)(nil),          // 76: skerry.scheduler.v1.ForkResponse.Child
+	nil,                                 // 77: skerry.scheduler.v1.StatusResponse.StuckEntry
+	nil,                                 // 78: skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	nil,                                 // 79: skerry.scheduler.v1.CreateRequest.MetadataEntry
+	nil,                                 // 80: skerry.scheduler.v1.CreateRequest.EnvEntry
+	nil,                                 // 81: skerry.scheduler.v1.ListRequest.MetadataEntry
+	nil,                                 // 82: skerry.scheduler.v1.CensusResponse.StandbysEntry
+	(*directorypb.Image)(nil),           // 83: skerry.directory.v1.Image
+	(*nodepb.Job)(nil),                  // 84: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),                // 85: skerry.node.v1.Saved
+	(*networkpb.Network)(nil),           // 86: skerry.network.v1.Network
+	(*volumepb.Mount)(nil),              // 87: skerry.volume.v1.Mount
+	(*timelinepb.Timeline)(nil),         // 88: skerry.timeline.v1.Timeline
+	(*nodepb.Source)(nil),               // 89: skerry.node.v1.Source
+	(*nodepb.Part)(nil),                 // 90: skerry.node.v1.Part
+	(*nodepb.Fault)(nil),                // 91: skerry.node.v1.Fault
+	(*timelinepb.Ref)(nil),              // 92: skerry.timeline.v1.Ref
+	(*volumepb.Volume)(nil),             // 93: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),               // 94: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),           // 95: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),            // 96: skerry.network.v1.Egress
+	(*joinpb.RemovalImpactRequest)(nil), // 97: skerry.join.v1.RemovalImpactRequest
+	(*joinpb.RemovalImpact)(nil),        // 98: skerry.join.v1.RemovalImpact
+	(*networkpb.Log)(nil),               // 99: skerry.network.v1.Log
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
-	81,  // 0: skerry.scheduler.v1.KeepImageRequest.image:type_name -> skerry.directory.v1.Image
-	73,  // 1: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
-	44,  // 2: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	83,  // 0: skerry.scheduler.v1.KeepImageRequest.image:type_name -> skerry.directory.v1.Image
+	75,  // 1: skerry.scheduler.v1.Sandbox.metadata:type_name -> skerry.scheduler.v1.Sandbox.MetadataEntry
+	46,  // 2: skerry.scheduler.v1.Sandbox.idempotency:type_name -> skerry.scheduler.v1.Idempotency
 	27,  // 3: skerry.scheduler.v1.Sandbox.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	82,  // 4: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
-	83,  // 5: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
-	84,  // 6: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
+	84,  // 4: skerry.scheduler.v1.Sandbox.pausing:type_name -> skerry.node.v1.Job
+	85,  // 5: skerry.scheduler.v1.Sandbox.saved:type_name -> skerry.node.v1.Saved
+	86,  // 6: skerry.scheduler.v1.Sandbox.network:type_name -> skerry.network.v1.Network
 	11,  // 7: skerry.scheduler.v1.Sandbox.durability:type_name -> skerry.scheduler.v1.Durability
 	13,  // 8: skerry.scheduler.v1.Sandbox.ownership:type_name -> skerry.scheduler.v1.OwnershipState
 	14,  // 9: skerry.scheduler.v1.Sandbox.events:type_name -> skerry.scheduler.v1.Event
-	85,  // 10: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
+	87,  // 10: skerry.scheduler.v1.Sandbox.mounts:type_name -> skerry.volume.v1.Mount
 	6,   // 11: skerry.scheduler.v1.Sandbox.rewind:type_name -> skerry.scheduler.v1.Rewind
-	6,   // 12: skerry.scheduler.v1.TakeRewindResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
-	0,   // 13: skerry.scheduler.v1.Incident.kind:type_name -> skerry.scheduler.v1.Incident.Kind
-	5,   // 14: skerry.scheduler.v1.Label.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	28,  // 15: skerry.scheduler.v1.Label.snapshot:type_name -> skerry.scheduler.v1.Snapshot
-	12,  // 16: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
-	12,  // 17: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
-	83,  // 18: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
-	1,   // 19: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
-	12,  // 20: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	5,   // 21: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	12,  // 22: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	5,   // 23: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	83,  // 24: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	86,  // 25: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	83,  // 26: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	87,  // 27: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
-	45,  // 28: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,   // 29: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
-	88,  // 30: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	83,  // 31: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	84,  // 32: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
-	45,  // 33: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	45,  // 34: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	45,  // 35: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	5,   // 36: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	60,  // 37: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	45,  // 38: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	45,  // 39: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	74,  // 40: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	45,  // 41: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	28,  // 42: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	89,  // 43: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
-	89,  // 44: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
-	48,  // 45: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	22,  // 46: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
-	75,  // 47: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	76,  // 48: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	9,   // 49: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
-	90,  // 50: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	77,  // 51: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	78,  // 52: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	44,  // 53: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	27,  // 54: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	84,  // 55: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	85,  // 56: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
-	5,   // 57: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	60,  // 58: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	79,  // 59: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	54,  // 60: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	5,   // 61: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	45,  // 62: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	91,  // 63: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	6,   // 64: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
-	45,  // 65: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	92,  // 66: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	66,  // 67: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	67,  // 68: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	54,  // 69: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
-	80,  // 70: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
-	47,  // 71: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
-	50,  // 72: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	46,  // 73: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	49,  // 74: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	51,  // 75: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	45,  // 76: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	53,  // 77: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	55,  // 78: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	57,  // 79: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	45,  // 80: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	59,  // 81: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	45,  // 82: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
-	7,   // 83: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
-	32,  // 84: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	33,  // 85: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	35,  // 86: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	36,  // 87: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	38,  // 88: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	29,  // 89: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	45,  // 90: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	39,  // 91: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	45,  // 92: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	30,  // 93: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
-	41,  // 94: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
-	45,  // 95: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	93,  // 96: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
-	42,  // 97: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	45,  // 98: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	61,  // 99: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	45,  // 100: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	62,  // 101: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	64,  // 102: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	68,  // 103: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	70,  // 104: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
-	71,  // 105: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
-	45,  // 106: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	18,  // 107: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	59,  // 108: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	20,  // 109: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	23,  // 110: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	25,  // 111: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	17,  // 112: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	15,  // 113: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	59,  // 114: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	81,  // 115: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	3,   // 116: skerry.scheduler.v1.Scheduler.KeepImage:input_type -> skerry.scheduler.v1.KeepImageRequest
-	47,  // 117: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	50,  // 118: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	52,  // 119: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	5,   // 120: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	5,   // 121: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	56,  // 122: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	5,   // 123: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	58,  // 124: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	60,  // 125: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	60,  // 126: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	8,   // 127: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
-	5,   // 128: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	34,  // 129: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	5,   // 130: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	37,  // 131: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	34,  // 132: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	28,  // 133: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	28,  // 134: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	40,  // 135: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	58,  // 136: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	31,  // 137: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
-	89,  // 138: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	89,  // 139: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	94,  // 140: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
-	43,  // 141: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	58,  // 142: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	5,   // 143: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	95,  // 144: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	63,  // 145: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	65,  // 146: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	69,  // 147: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	56,  // 148: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
-	72,  // 149: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
-	5,   // 150: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	34,  // 151: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	19,  // 152: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
-	21,  // 153: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	24,  // 154: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	26,  // 155: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	83,  // 156: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	16,  // 157: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
-	34,  // 158: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	86,  // 159: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	4,   // 160: skerry.scheduler.v1.Scheduler.KeepImage:output_type -> skerry.scheduler.v1.KeepImageResponse
-	117, // [117:161] is the sub-list for method output_type
-	73,  // [73:117] is the sub-list for method input_type
-	73,  // [73:73] is the sub-list for extension type_name
-	73,  // [73:73] is the sub-list for extension extendee
-	0,   // [0:73] is the sub-list for field type_name
+	88,  // 12: skerry.scheduler.v1.Sandbox.timeline:type_name -> skerry.timeline.v1.Timeline
+	85,  // 13: skerry.scheduler.v1.Sandbox.timeline_kinds:type_name -> skerry.node.v1.Saved
+	6,   // 14: skerry.scheduler.v1.TakeRewindResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	0,   // 15: skerry.scheduler.v1.Incident.kind:type_name -> skerry.scheduler.v1.Incident.Kind
+	5,   // 16: skerry.scheduler.v1.Label.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	28,  // 17: skerry.scheduler.v1.Label.snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	12,  // 18: skerry.scheduler.v1.Durability.last:type_name -> skerry.scheduler.v1.Checkpoint
+	12,  // 19: skerry.scheduler.v1.Durability.safe:type_name -> skerry.scheduler.v1.Checkpoint
+	85,  // 20: skerry.scheduler.v1.Checkpoint.saved:type_name -> skerry.node.v1.Saved
+	1,   // 21: skerry.scheduler.v1.Event.kind:type_name -> skerry.scheduler.v1.Event.Kind
+	12,  // 22: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	5,   // 23: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	12,  // 24: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	5,   // 25: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	85,  // 26: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	89,  // 27: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	85,  // 28: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	90,  // 29: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
+	47,  // 30: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,   // 31: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
+	91,  // 32: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	85,  // 33: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	86,  // 34: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
+	47,  // 35: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	47,  // 36: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	47,  // 37: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	5,   // 38: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	62,  // 39: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	47,  // 40: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	47,  // 41: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	76,  // 42: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	47,  // 43: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	47,  // 44: skerry.scheduler.v1.RewindRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	62,  // 45: skerry.scheduler.v1.TimelineRoute.route:type_name -> skerry.scheduler.v1.RouteResponse
+	92,  // 46: skerry.scheduler.v1.TimelineRoute.ref:type_name -> skerry.timeline.v1.Ref
+	28,  // 47: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	93,  // 48: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	93,  // 49: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	50,  // 50: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	22,  // 51: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
+	77,  // 52: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	78,  // 53: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	9,   // 54: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
+	94,  // 55: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	79,  // 56: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	80,  // 57: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	46,  // 58: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	27,  // 59: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	86,  // 60: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	87,  // 61: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	5,   // 62: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	62,  // 63: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	81,  // 64: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	56,  // 65: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	5,   // 66: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	47,  // 67: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	95,  // 68: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	6,   // 69: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	47,  // 70: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	96,  // 71: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	68,  // 72: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	69,  // 73: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	56,  // 74: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
+	82,  // 75: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
+	49,  // 76: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
+	52,  // 77: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	48,  // 78: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	51,  // 79: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	53,  // 80: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	47,  // 81: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	55,  // 82: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	57,  // 83: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	59,  // 84: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	47,  // 85: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	61,  // 86: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	47,  // 87: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	7,   // 88: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
+	32,  // 89: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	33,  // 90: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	35,  // 91: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	36,  // 92: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	38,  // 93: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	47,  // 94: skerry.scheduler.v1.Scheduler.GetTimeline:input_type -> skerry.scheduler.v1.Ref
+	47,  // 95: skerry.scheduler.v1.Scheduler.DeleteTimeline:input_type -> skerry.scheduler.v1.Ref
+	39,  // 96: skerry.scheduler.v1.Scheduler.RewindToStep:input_type -> skerry.scheduler.v1.RewindRequest
+	29,  // 97: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	47,  // 98: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	41,  // 99: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	47,  // 100: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	30,  // 101: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
+	43,  // 102: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	47,  // 103: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	97,  // 104: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
+	44,  // 105: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	47,  // 106: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	63,  // 107: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	47,  // 108: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	64,  // 109: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	66,  // 110: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	70,  // 111: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	72,  // 112: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	73,  // 113: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	47,  // 114: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	18,  // 115: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	61,  // 116: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	20,  // 117: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	23,  // 118: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	25,  // 119: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	17,  // 120: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	15,  // 121: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	61,  // 122: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	83,  // 123: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	3,   // 124: skerry.scheduler.v1.Scheduler.KeepImage:input_type -> skerry.scheduler.v1.KeepImageRequest
+	49,  // 125: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	52,  // 126: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	54,  // 127: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	5,   // 128: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	5,   // 129: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	58,  // 130: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	5,   // 131: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	60,  // 132: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	62,  // 133: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	62,  // 134: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	8,   // 135: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
+	5,   // 136: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	34,  // 137: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	5,   // 138: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	37,  // 139: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	34,  // 140: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	40,  // 141: skerry.scheduler.v1.Scheduler.GetTimeline:output_type -> skerry.scheduler.v1.TimelineRoute
+	60,  // 142: skerry.scheduler.v1.Scheduler.DeleteTimeline:output_type -> skerry.scheduler.v1.DeleteResponse
+	34,  // 143: skerry.scheduler.v1.Scheduler.RewindToStep:output_type -> skerry.scheduler.v1.ResumeResponse
+	28,  // 144: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	28,  // 145: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	42,  // 146: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	60,  // 147: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	31,  // 148: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
+	93,  // 149: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	93,  // 150: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	98,  // 151: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
+	45,  // 152: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	60,  // 153: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	5,   // 154: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	99,  // 155: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	65,  // 156: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	67,  // 157: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	71,  // 158: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	58,  // 159: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	74,  // 160: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	5,   // 161: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	34,  // 162: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	19,  // 163: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
+	21,  // 164: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	24,  // 165: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	26,  // 166: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	85,  // 167: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	16,  // 168: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
+	34,  // 169: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	89,  // 170: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	4,   // 171: skerry.scheduler.v1.Scheduler.KeepImage:output_type -> skerry.scheduler.v1.KeepImageResponse
+	125, // [125:172] is the sub-list for method output_type
+	78,  // [78:125] is the sub-list for method input_type
+	78,  // [78:78] is the sub-list for extension type_name
+	78,  // [78:78] is the sub-list for extension extendee
+	0,   // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }
@@ -5827,13 +5997,14 @@ func file_schedulerpb_scheduler_proto_init() {
 		(*Label_Sandbox)(nil),
 		(*Label_Snapshot)(nil),
 	}
+	file_schedulerpb_scheduler_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_schedulerpb_scheduler_proto_rawDesc), len(file_schedulerpb_scheduler_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   78,
+			NumMessages:   80,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

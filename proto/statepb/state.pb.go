@@ -63,6 +63,8 @@ type Entry struct {
 	//	*Entry_TakeRewind
 	//	*Entry_Postpone
 	//	*Entry_AddParts
+	//	*Entry_Measured
+	//	*Entry_DropTimelines
 	Kind isEntry_Kind `protobuf_oneof:"kind"`
 	// The leader's clock, by which usage is metered.
 	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
@@ -384,6 +386,24 @@ func (x *Entry) GetAddParts() *nodepb.Parts {
 	return nil
 }
 
+func (x *Entry) GetMeasured() *Measured {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Measured); ok {
+			return x.Measured
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetDropTimelines() *DropTimelines {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_DropTimelines); ok {
+			return x.DropTimelines
+		}
+	}
+	return nil
+}
+
 func (x *Entry) GetNowUnixMs() int64 {
 	if x != nil {
 		return x.NowUnixMs
@@ -517,6 +537,14 @@ type Entry_AddParts struct {
 	AddParts *nodepb.Parts `protobuf:"bytes,40,opt,name=add_parts,json=addParts,proto3,oneof"`
 }
 
+type Entry_Measured struct {
+	Measured *Measured `protobuf:"bytes,140,opt,name=measured,proto3,oneof"`
+}
+
+type Entry_DropTimelines struct {
+	DropTimelines *DropTimelines `protobuf:"bytes,141,opt,name=drop_timelines,json=dropTimelines,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -576,6 +604,10 @@ func (*Entry_TakeRewind) isEntry_Kind() {}
 func (*Entry_Postpone) isEntry_Kind() {}
 
 func (*Entry_AddParts) isEntry_Kind() {}
+
+func (*Entry_Measured) isEntry_Kind() {}
+
+func (*Entry_DropTimelines) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -646,6 +678,96 @@ func (x *Create) GetMaxMemoryMb() uint64 {
 	return 0
 }
 
+// Measured brings the records of timelines up to date. It passes over a sandbox that has changed copies since.
+type Measured struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Measures      []*nodepb.Measure      `protobuf:"bytes,1,rep,name=measures,proto3" json:"measures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Measured) Reset() {
+	*x = Measured{}
+	mi := &file_statepb_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Measured) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Measured) ProtoMessage() {}
+
+func (x *Measured) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Measured.ProtoReflect.Descriptor instead.
+func (*Measured) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Measured) GetMeasures() []*nodepb.Measure {
+	if x != nil {
+		return x.Measures
+	}
+	return nil
+}
+
+// DropTimelines removes the timelines of sandboxes that have ended.
+type DropTimelines struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropTimelines) Reset() {
+	*x = DropTimelines{}
+	mi := &file_statepb_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropTimelines) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropTimelines) ProtoMessage() {}
+
+func (x *DropTimelines) ProtoReflect() protoreflect.Message {
+	mi := &file_statepb_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropTimelines.ProtoReflect.Descriptor instead.
+func (*DropTimelines) Descriptor() ([]byte, []int) {
+	return file_statepb_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DropTimelines) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type SetEgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -656,7 +778,7 @@ type SetEgress struct {
 
 func (x *SetEgress) Reset() {
 	*x = SetEgress{}
-	mi := &file_statepb_state_proto_msgTypes[2]
+	mi := &file_statepb_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +790,7 @@ func (x *SetEgress) String() string {
 func (*SetEgress) ProtoMessage() {}
 
 func (x *SetEgress) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[2]
+	mi := &file_statepb_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +803,7 @@ func (x *SetEgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgress.ProtoReflect.Descriptor instead.
 func (*SetEgress) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{2}
+	return file_statepb_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SetEgress) GetId() string {
@@ -711,7 +833,7 @@ type Reassign struct {
 
 func (x *Reassign) Reset() {
 	*x = Reassign{}
-	mi := &file_statepb_state_proto_msgTypes[3]
+	mi := &file_statepb_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +845,7 @@ func (x *Reassign) String() string {
 func (*Reassign) ProtoMessage() {}
 
 func (x *Reassign) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[3]
+	mi := &file_statepb_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +858,7 @@ func (x *Reassign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reassign.ProtoReflect.Descriptor instead.
 func (*Reassign) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{3}
+	return file_statepb_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reassign) GetId() string {
@@ -778,7 +900,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_statepb_state_proto_msgTypes[4]
+	mi := &file_statepb_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -790,7 +912,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[4]
+	mi := &file_statepb_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -803,7 +925,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{4}
+	return file_statepb_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Confirm) GetIds() []string {
@@ -824,7 +946,7 @@ type SetEnd struct {
 
 func (x *SetEnd) Reset() {
 	*x = SetEnd{}
-	mi := &file_statepb_state_proto_msgTypes[5]
+	mi := &file_statepb_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +958,7 @@ func (x *SetEnd) String() string {
 func (*SetEnd) ProtoMessage() {}
 
 func (x *SetEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[5]
+	mi := &file_statepb_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +971,7 @@ func (x *SetEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEnd.ProtoReflect.Descriptor instead.
 func (*SetEnd) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{5}
+	return file_statepb_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SetEnd) GetId() string {
@@ -890,7 +1012,7 @@ type BeginPause struct {
 
 func (x *BeginPause) Reset() {
 	*x = BeginPause{}
-	mi := &file_statepb_state_proto_msgTypes[6]
+	mi := &file_statepb_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1024,7 @@ func (x *BeginPause) String() string {
 func (*BeginPause) ProtoMessage() {}
 
 func (x *BeginPause) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[6]
+	mi := &file_statepb_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1037,7 @@ func (x *BeginPause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginPause.ProtoReflect.Descriptor instead.
 func (*BeginPause) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{6}
+	return file_statepb_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BeginPause) GetId() string {
@@ -970,7 +1092,7 @@ type EndPause struct {
 
 func (x *EndPause) Reset() {
 	*x = EndPause{}
-	mi := &file_statepb_state_proto_msgTypes[7]
+	mi := &file_statepb_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1104,7 @@ func (x *EndPause) String() string {
 func (*EndPause) ProtoMessage() {}
 
 func (x *EndPause) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[7]
+	mi := &file_statepb_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1117,7 @@ func (x *EndPause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndPause.ProtoReflect.Descriptor instead.
 func (*EndPause) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{7}
+	return file_statepb_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EndPause) GetId() string {
@@ -1062,7 +1184,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_statepb_state_proto_msgTypes[8]
+	mi := &file_statepb_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1196,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[8]
+	mi := &file_statepb_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1209,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{8}
+	return file_statepb_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Run) GetId() string {
@@ -1176,7 +1298,7 @@ type SetOwnership struct {
 
 func (x *SetOwnership) Reset() {
 	*x = SetOwnership{}
-	mi := &file_statepb_state_proto_msgTypes[9]
+	mi := &file_statepb_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1310,7 @@ func (x *SetOwnership) String() string {
 func (*SetOwnership) ProtoMessage() {}
 
 func (x *SetOwnership) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[9]
+	mi := &file_statepb_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1323,7 @@ func (x *SetOwnership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetOwnership.ProtoReflect.Descriptor instead.
 func (*SetOwnership) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{9}
+	return file_statepb_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetOwnership) GetId() string {
@@ -1243,7 +1365,7 @@ type Checkpointed struct {
 
 func (x *Checkpointed) Reset() {
 	*x = Checkpointed{}
-	mi := &file_statepb_state_proto_msgTypes[10]
+	mi := &file_statepb_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1377,7 @@ func (x *Checkpointed) String() string {
 func (*Checkpointed) ProtoMessage() {}
 
 func (x *Checkpointed) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[10]
+	mi := &file_statepb_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1390,7 @@ func (x *Checkpointed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpointed.ProtoReflect.Descriptor instead.
 func (*Checkpointed) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{10}
+	return file_statepb_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Checkpointed) GetId() string {
@@ -1300,7 +1422,7 @@ type MarkForRestore struct {
 
 func (x *MarkForRestore) Reset() {
 	*x = MarkForRestore{}
-	mi := &file_statepb_state_proto_msgTypes[11]
+	mi := &file_statepb_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1434,7 @@ func (x *MarkForRestore) String() string {
 func (*MarkForRestore) ProtoMessage() {}
 
 func (x *MarkForRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[11]
+	mi := &file_statepb_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1447,7 @@ func (x *MarkForRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkForRestore.ProtoReflect.Descriptor instead.
 func (*MarkForRestore) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{11}
+	return file_statepb_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MarkForRestore) GetId() string {
@@ -1368,7 +1490,7 @@ type Suspend struct {
 
 func (x *Suspend) Reset() {
 	*x = Suspend{}
-	mi := &file_statepb_state_proto_msgTypes[12]
+	mi := &file_statepb_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1502,7 @@ func (x *Suspend) String() string {
 func (*Suspend) ProtoMessage() {}
 
 func (x *Suspend) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[12]
+	mi := &file_statepb_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1515,7 @@ func (x *Suspend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspend.ProtoReflect.Descriptor instead.
 func (*Suspend) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{12}
+	return file_statepb_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Suspend) GetId() string {
@@ -1431,7 +1553,7 @@ type Revert struct {
 
 func (x *Revert) Reset() {
 	*x = Revert{}
-	mi := &file_statepb_state_proto_msgTypes[13]
+	mi := &file_statepb_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +1565,7 @@ func (x *Revert) String() string {
 func (*Revert) ProtoMessage() {}
 
 func (x *Revert) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[13]
+	mi := &file_statepb_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +1578,7 @@ func (x *Revert) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revert.ProtoReflect.Descriptor instead.
 func (*Revert) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{13}
+	return file_statepb_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Revert) GetId() string {
@@ -1501,7 +1623,7 @@ type PauseSuspended struct {
 
 func (x *PauseSuspended) Reset() {
 	*x = PauseSuspended{}
-	mi := &file_statepb_state_proto_msgTypes[14]
+	mi := &file_statepb_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1635,7 @@ func (x *PauseSuspended) String() string {
 func (*PauseSuspended) ProtoMessage() {}
 
 func (x *PauseSuspended) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[14]
+	mi := &file_statepb_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1648,7 @@ func (x *PauseSuspended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSuspended.ProtoReflect.Descriptor instead.
 func (*PauseSuspended) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{14}
+	return file_statepb_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PauseSuspended) GetId() string {
@@ -1560,7 +1682,7 @@ type Postpone struct {
 
 func (x *Postpone) Reset() {
 	*x = Postpone{}
-	mi := &file_statepb_state_proto_msgTypes[15]
+	mi := &file_statepb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1694,7 @@ func (x *Postpone) String() string {
 func (*Postpone) ProtoMessage() {}
 
 func (x *Postpone) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[15]
+	mi := &file_statepb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1707,7 @@ func (x *Postpone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Postpone.ProtoReflect.Descriptor instead.
 func (*Postpone) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{15}
+	return file_statepb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Postpone) GetDeadlines() []*Postpone_Deadline {
@@ -1610,7 +1732,7 @@ type Depart struct {
 
 func (x *Depart) Reset() {
 	*x = Depart{}
-	mi := &file_statepb_state_proto_msgTypes[16]
+	mi := &file_statepb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1744,7 @@ func (x *Depart) String() string {
 func (*Depart) ProtoMessage() {}
 
 func (x *Depart) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[16]
+	mi := &file_statepb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1757,7 @@ func (x *Depart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Depart.ProtoReflect.Descriptor instead.
 func (*Depart) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{16}
+	return file_statepb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Depart) GetId() string {
@@ -1672,7 +1794,7 @@ type DropReplica struct {
 
 func (x *DropReplica) Reset() {
 	*x = DropReplica{}
-	mi := &file_statepb_state_proto_msgTypes[17]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1806,7 @@ func (x *DropReplica) String() string {
 func (*DropReplica) ProtoMessage() {}
 
 func (x *DropReplica) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[17]
+	mi := &file_statepb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1819,7 @@ func (x *DropReplica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropReplica.ProtoReflect.Descriptor instead.
 func (*DropReplica) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{17}
+	return file_statepb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DropReplica) GetId() string {
@@ -1738,7 +1860,7 @@ type Adopt struct {
 
 func (x *Adopt) Reset() {
 	*x = Adopt{}
-	mi := &file_statepb_state_proto_msgTypes[18]
+	mi := &file_statepb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1872,7 @@ func (x *Adopt) String() string {
 func (*Adopt) ProtoMessage() {}
 
 func (x *Adopt) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[18]
+	mi := &file_statepb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1885,7 @@ func (x *Adopt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
 func (*Adopt) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{18}
+	return file_statepb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Adopt) GetId() string {
@@ -1828,7 +1950,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_statepb_state_proto_msgTypes[19]
+	mi := &file_statepb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1962,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[19]
+	mi := &file_statepb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1975,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{19}
+	return file_statepb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Tombstone) GetId() string {
@@ -1909,7 +2031,7 @@ type SetRetention struct {
 
 func (x *SetRetention) Reset() {
 	*x = SetRetention{}
-	mi := &file_statepb_state_proto_msgTypes[20]
+	mi := &file_statepb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +2043,7 @@ func (x *SetRetention) String() string {
 func (*SetRetention) ProtoMessage() {}
 
 func (x *SetRetention) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[20]
+	mi := &file_statepb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2056,7 @@ func (x *SetRetention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRetention.ProtoReflect.Descriptor instead.
 func (*SetRetention) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{20}
+	return file_statepb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SetRetention) GetId() string {
@@ -1975,7 +2097,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_statepb_state_proto_msgTypes[21]
+	mi := &file_statepb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1987,7 +2109,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[21]
+	mi := &file_statepb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2000,7 +2122,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{21}
+	return file_statepb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Remove) GetIds() []string {
@@ -2062,7 +2184,7 @@ type Amend struct {
 
 func (x *Amend) Reset() {
 	*x = Amend{}
-	mi := &file_statepb_state_proto_msgTypes[22]
+	mi := &file_statepb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2196,7 @@ func (x *Amend) String() string {
 func (*Amend) ProtoMessage() {}
 
 func (x *Amend) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[22]
+	mi := &file_statepb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2209,7 @@ func (x *Amend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amend.ProtoReflect.Descriptor instead.
 func (*Amend) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{22}
+	return file_statepb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Amend) GetPutSandboxes() []*schedulerpb.Sandbox {
@@ -2183,15 +2305,17 @@ type SnapshotHeader struct {
 	Volumes       uint64                     `protobuf:"varint,10,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	History       *History                   `protobuf:"bytes,11,opt,name=history,proto3" json:"history,omitempty"`
 	// Oldest first.
-	Incidents     []*schedulerpb.Incident `protobuf:"bytes,12,rep,name=incidents,proto3" json:"incidents,omitempty"`
-	Parts         []*nodepb.Part          `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
+	Incidents []*schedulerpb.Incident `protobuf:"bytes,12,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	Parts     []*nodepb.Part          `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
+	// The number of Sandbox messages at the very end. Those have ended, and are kept for their timelines.
+	Ended         uint64 `protobuf:"varint,140,opt,name=ended,proto3" json:"ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_statepb_state_proto_msgTypes[23]
+	mi := &file_statepb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2327,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[23]
+	mi := &file_statepb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2340,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{23}
+	return file_statepb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -2310,6 +2434,13 @@ func (x *SnapshotHeader) GetParts() []*nodepb.Part {
 	return nil
 }
 
+func (x *SnapshotHeader) GetEnded() uint64 {
+	if x != nil {
+		return x.Ended
+	}
+	return 0
+}
+
 // History is what a region's record knows of its own past. The times are those in its entries.
 type History struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2325,7 +2456,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_statepb_state_proto_msgTypes[24]
+	mi := &file_statepb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2337,7 +2468,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[24]
+	mi := &file_statepb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2350,7 +2481,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{24}
+	return file_statepb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *History) GetLatestUnixMs() int64 {
@@ -2386,7 +2517,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_statepb_state_proto_msgTypes[25]
+	mi := &file_statepb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2529,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[25]
+	mi := &file_statepb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2542,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{25}
+	return file_statepb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Loss) GetId() string {
@@ -2447,7 +2578,7 @@ type Postpone_Deadline struct {
 
 func (x *Postpone_Deadline) Reset() {
 	*x = Postpone_Deadline{}
-	mi := &file_statepb_state_proto_msgTypes[26]
+	mi := &file_statepb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2459,7 +2590,7 @@ func (x *Postpone_Deadline) String() string {
 func (*Postpone_Deadline) ProtoMessage() {}
 
 func (x *Postpone_Deadline) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[26]
+	mi := &file_statepb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2472,7 +2603,7 @@ func (x *Postpone_Deadline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Postpone_Deadline.ProtoReflect.Descriptor instead.
 func (*Postpone_Deadline) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{15, 0}
+	return file_statepb_state_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *Postpone_Deadline) GetId() string {
@@ -2507,7 +2638,7 @@ type History_Gap struct {
 
 func (x *History_Gap) Reset() {
 	*x = History_Gap{}
-	mi := &file_statepb_state_proto_msgTypes[27]
+	mi := &file_statepb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2650,7 @@ func (x *History_Gap) String() string {
 func (*History_Gap) ProtoMessage() {}
 
 func (x *History_Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_statepb_state_proto_msgTypes[27]
+	mi := &file_statepb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +2663,7 @@ func (x *History_Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History_Gap.ProtoReflect.Descriptor instead.
 func (*History_Gap) Descriptor() ([]byte, []int) {
-	return file_statepb_state_proto_rawDescGZIP(), []int{24, 0}
+	return file_statepb_state_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *History_Gap) GetAfterUnixMs() int64 {
@@ -2553,7 +2684,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xa4\x0e\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xa8\x0f\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -2592,14 +2723,20 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\vtake_rewind\x18\x1e \x01(\v2&.skerry.scheduler.v1.TakeRewindRequestH\x00R\n" +
 	"takeRewind\x127\n" +
 	"\bpostpone\x18\x1f \x01(\v2\x19.skerry.state.v1.PostponeH\x00R\bpostpone\x124\n" +
-	"\tadd_parts\x18( \x01(\v2\x15.skerry.node.v1.PartsH\x00R\baddParts\x12\x1e\n" +
+	"\tadd_parts\x18( \x01(\v2\x15.skerry.node.v1.PartsH\x00R\baddParts\x128\n" +
+	"\bmeasured\x18\x8c\x01 \x01(\v2\x19.skerry.state.v1.MeasuredH\x00R\bmeasured\x12H\n" +
+	"\x0edrop_timelines\x18\x8d\x01 \x01(\v2\x1e.skerry.state.v1.DropTimelinesH\x00R\rdropTimelines\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
 	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12\x19\n" +
 	"\bmax_cpus\x18\x03 \x01(\rR\amaxCpus\x12\"\n" +
-	"\rmax_memory_mb\x18\x04 \x01(\x04R\vmaxMemoryMb\"N\n" +
+	"\rmax_memory_mb\x18\x04 \x01(\x04R\vmaxMemoryMb\"?\n" +
+	"\bMeasured\x123\n" +
+	"\bmeasures\x18\x01 \x03(\v2\x17.skerry.node.v1.MeasureR\bmeasures\"!\n" +
+	"\rDropTimelines\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"N\n" +
 	"\tSetEgress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\"^\n" +
@@ -2726,7 +2863,7 @@ const file_statepb_state_proto_rawDesc = "" +
 	"add_meters\x18\t \x03(\v2\x1a.skerry.scheduler.v1.MeterR\taddMeters\x12\x19\n" +
 	"\bstore_id\x18\n" +
 	" \x01(\tR\astoreId\x12B\n" +
-	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\xed\x03\n" +
+	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\x84\x04\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
@@ -2743,7 +2880,8 @@ const file_statepb_state_proto_rawDesc = "" +
 	" \x01(\x04R\avolumes\x122\n" +
 	"\ahistory\x18\v \x01(\v2\x18.skerry.state.v1.HistoryR\ahistory\x12;\n" +
 	"\tincidents\x18\f \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\tincidents\x12*\n" +
-	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\"\xc6\x01\n" +
+	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\x12\x15\n" +
+	"\x05ended\x18\x8c\x01 \x01(\x04R\x05ended\"\xc6\x01\n" +
 	"\aHistory\x12$\n" +
 	"\x0elatest_unix_ms\x18\x01 \x01(\x03R\flatestUnixMs\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x120\n" +
@@ -2768,112 +2906,118 @@ func file_statepb_state_proto_rawDescGZIP() []byte {
 	return file_statepb_state_proto_rawDescData
 }
 
-var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_statepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_statepb_state_proto_goTypes = []any{
 	(*Entry)(nil),                         // 0: skerry.state.v1.Entry
 	(*Create)(nil),                        // 1: skerry.state.v1.Create
-	(*SetEgress)(nil),                     // 2: skerry.state.v1.SetEgress
-	(*Reassign)(nil),                      // 3: skerry.state.v1.Reassign
-	(*Confirm)(nil),                       // 4: skerry.state.v1.Confirm
-	(*SetEnd)(nil),                        // 5: skerry.state.v1.SetEnd
-	(*BeginPause)(nil),                    // 6: skerry.state.v1.BeginPause
-	(*EndPause)(nil),                      // 7: skerry.state.v1.EndPause
-	(*Run)(nil),                           // 8: skerry.state.v1.Run
-	(*SetOwnership)(nil),                  // 9: skerry.state.v1.SetOwnership
-	(*Checkpointed)(nil),                  // 10: skerry.state.v1.Checkpointed
-	(*MarkForRestore)(nil),                // 11: skerry.state.v1.MarkForRestore
-	(*Suspend)(nil),                       // 12: skerry.state.v1.Suspend
-	(*Revert)(nil),                        // 13: skerry.state.v1.Revert
-	(*PauseSuspended)(nil),                // 14: skerry.state.v1.PauseSuspended
-	(*Postpone)(nil),                      // 15: skerry.state.v1.Postpone
-	(*Depart)(nil),                        // 16: skerry.state.v1.Depart
-	(*DropReplica)(nil),                   // 17: skerry.state.v1.DropReplica
-	(*Adopt)(nil),                         // 18: skerry.state.v1.Adopt
-	(*Tombstone)(nil),                     // 19: skerry.state.v1.Tombstone
-	(*SetRetention)(nil),                  // 20: skerry.state.v1.SetRetention
-	(*Remove)(nil),                        // 21: skerry.state.v1.Remove
-	(*Amend)(nil),                         // 22: skerry.state.v1.Amend
-	(*SnapshotHeader)(nil),                // 23: skerry.state.v1.SnapshotHeader
-	(*History)(nil),                       // 24: skerry.state.v1.History
-	(*Loss)(nil),                          // 25: skerry.state.v1.Loss
-	(*Postpone_Deadline)(nil),             // 26: skerry.state.v1.Postpone.Deadline
-	(*History_Gap)(nil),                   // 27: skerry.state.v1.History.Gap
-	(*schedulerpb.Snapshot)(nil),          // 28: skerry.scheduler.v1.Snapshot
-	(*schedulerpb.Replica)(nil),           // 29: skerry.scheduler.v1.Replica
-	(*schedulerpb.OperatorState)(nil),     // 30: skerry.scheduler.v1.OperatorState
-	(*volumepb.Volume)(nil),               // 31: skerry.volume.v1.Volume
-	(*schedulerpb.TakeRewindRequest)(nil), // 32: skerry.scheduler.v1.TakeRewindRequest
-	(*nodepb.Parts)(nil),                  // 33: skerry.node.v1.Parts
-	(*schedulerpb.Sandbox)(nil),           // 34: skerry.scheduler.v1.Sandbox
-	(*networkpb.Egress)(nil),              // 35: skerry.network.v1.Egress
-	(*nodepb.Job)(nil),                    // 36: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),                  // 37: skerry.node.v1.Saved
-	(*schedulerpb.OwnershipState)(nil),    // 38: skerry.scheduler.v1.OwnershipState
-	(*schedulerpb.Checkpoint)(nil),        // 39: skerry.scheduler.v1.Checkpoint
-	(*schedulerpb.Event)(nil),             // 40: skerry.scheduler.v1.Event
-	(*schedulerpb.Meter)(nil),             // 41: skerry.scheduler.v1.Meter
-	(*schedulerpb.Incident)(nil),          // 42: skerry.scheduler.v1.Incident
-	(*nodepb.Part)(nil),                   // 43: skerry.node.v1.Part
+	(*Measured)(nil),                      // 2: skerry.state.v1.Measured
+	(*DropTimelines)(nil),                 // 3: skerry.state.v1.DropTimelines
+	(*SetEgress)(nil),                     // 4: skerry.state.v1.SetEgress
+	(*Reassign)(nil),                      // 5: skerry.state.v1.Reassign
+	(*Confirm)(nil),                       // 6: skerry.state.v1.Confirm
+	(*SetEnd)(nil),                        // 7: skerry.state.v1.SetEnd
+	(*BeginPause)(nil),                    // 8: skerry.state.v1.BeginPause
+	(*EndPause)(nil),                      // 9: skerry.state.v1.EndPause
+	(*Run)(nil),                           // 10: skerry.state.v1.Run
+	(*SetOwnership)(nil),                  // 11: skerry.state.v1.SetOwnership
+	(*Checkpointed)(nil),                  // 12: skerry.state.v1.Checkpointed
+	(*MarkForRestore)(nil),                // 13: skerry.state.v1.MarkForRestore
+	(*Suspend)(nil),                       // 14: skerry.state.v1.Suspend
+	(*Revert)(nil),                        // 15: skerry.state.v1.Revert
+	(*PauseSuspended)(nil),                // 16: skerry.state.v1.PauseSuspended
+	(*Postpone)(nil),                      // 17: skerry.state.v1.Postpone
+	(*Depart)(nil),                        // 18: skerry.state.v1.Depart
+	(*DropReplica)(nil),                   // 19: skerry.state.v1.DropReplica
+	(*Adopt)(nil),                         // 20: skerry.state.v1.Adopt
+	(*Tombstone)(nil),                     // 21: skerry.state.v1.Tombstone
+	(*SetRetention)(nil),                  // 22: skerry.state.v1.SetRetention
+	(*Remove)(nil),                        // 23: skerry.state.v1.Remove
+	(*Amend)(nil),                         // 24: skerry.state.v1.Amend
+	(*SnapshotHeader)(nil),                // 25: skerry.state.v1.SnapshotHeader
+	(*History)(nil),                       // 26: skerry.state.v1.History
+	(*Loss)(nil),                          // 27: skerry.state.v1.Loss
+	(*Postpone_Deadline)(nil),             // 28: skerry.state.v1.Postpone.Deadline
+	(*History_Gap)(nil),                   // 29: skerry.state.v1.History.Gap
+	(*schedulerpb.Snapshot)(nil),          // 30: skerry.scheduler.v1.Snapshot
+	(*schedulerpb.Replica)(nil),           // 31: skerry.scheduler.v1.Replica
+	(*schedulerpb.OperatorState)(nil),     // 32: skerry.scheduler.v1.OperatorState
+	(*volumepb.Volume)(nil),               // 33: skerry.volume.v1.Volume
+	(*schedulerpb.TakeRewindRequest)(nil), // 34: skerry.scheduler.v1.TakeRewindRequest
+	(*nodepb.Parts)(nil),                  // 35: skerry.node.v1.Parts
+	(*schedulerpb.Sandbox)(nil),           // 36: skerry.scheduler.v1.Sandbox
+	(*nodepb.Measure)(nil),                // 37: skerry.node.v1.Measure
+	(*networkpb.Egress)(nil),              // 38: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),                    // 39: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),                  // 40: skerry.node.v1.Saved
+	(*schedulerpb.OwnershipState)(nil),    // 41: skerry.scheduler.v1.OwnershipState
+	(*schedulerpb.Checkpoint)(nil),        // 42: skerry.scheduler.v1.Checkpoint
+	(*schedulerpb.Event)(nil),             // 43: skerry.scheduler.v1.Event
+	(*schedulerpb.Meter)(nil),             // 44: skerry.scheduler.v1.Meter
+	(*schedulerpb.Incident)(nil),          // 45: skerry.scheduler.v1.Incident
+	(*nodepb.Part)(nil),                   // 46: skerry.node.v1.Part
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
-	3,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
-	4,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
-	5,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
-	21, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
-	28, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
-	6,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
-	7,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
-	8,  // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
-	20, // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
-	2,  // 10: skerry.state.v1.Entry.set_egress:type_name -> skerry.state.v1.SetEgress
-	9,  // 11: skerry.state.v1.Entry.set_ownership:type_name -> skerry.state.v1.SetOwnership
-	10, // 12: skerry.state.v1.Entry.checkpointed:type_name -> skerry.state.v1.Checkpointed
-	11, // 13: skerry.state.v1.Entry.mark_for_restore:type_name -> skerry.state.v1.MarkForRestore
-	16, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
-	29, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
-	17, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
-	18, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
-	30, // 18: skerry.state.v1.Entry.set_operator_state:type_name -> skerry.scheduler.v1.OperatorState
-	31, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
-	22, // 20: skerry.state.v1.Entry.amend:type_name -> skerry.state.v1.Amend
-	12, // 21: skerry.state.v1.Entry.suspend:type_name -> skerry.state.v1.Suspend
-	13, // 22: skerry.state.v1.Entry.revert:type_name -> skerry.state.v1.Revert
-	14, // 23: skerry.state.v1.Entry.pause_suspended:type_name -> skerry.state.v1.PauseSuspended
-	32, // 24: skerry.state.v1.Entry.take_rewind:type_name -> skerry.scheduler.v1.TakeRewindRequest
-	15, // 25: skerry.state.v1.Entry.postpone:type_name -> skerry.state.v1.Postpone
-	33, // 26: skerry.state.v1.Entry.add_parts:type_name -> skerry.node.v1.Parts
-	34, // 27: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	35, // 28: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
-	36, // 29: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	37, // 30: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	37, // 31: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	38, // 32: skerry.state.v1.SetOwnership.ownership:type_name -> skerry.scheduler.v1.OwnershipState
-	39, // 33: skerry.state.v1.SetOwnership.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	39, // 34: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	40, // 35: skerry.state.v1.MarkForRestore.event:type_name -> skerry.scheduler.v1.Event
-	37, // 36: skerry.state.v1.Suspend.saved:type_name -> skerry.node.v1.Saved
-	40, // 37: skerry.state.v1.Revert.event:type_name -> skerry.scheduler.v1.Event
-	26, // 38: skerry.state.v1.Postpone.deadlines:type_name -> skerry.state.v1.Postpone.Deadline
-	38, // 39: skerry.state.v1.Adopt.ownership:type_name -> skerry.scheduler.v1.OwnershipState
-	34, // 40: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	25, // 41: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
-	28, // 42: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	29, // 43: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
-	19, // 44: skerry.state.v1.Amend.put_tombstones:type_name -> skerry.state.v1.Tombstone
-	31, // 45: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
-	41, // 46: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
-	42, // 47: skerry.state.v1.Amend.add_incidents:type_name -> skerry.scheduler.v1.Incident
-	30, // 48: skerry.state.v1.SnapshotHeader.operator_state:type_name -> skerry.scheduler.v1.OperatorState
-	24, // 49: skerry.state.v1.SnapshotHeader.history:type_name -> skerry.state.v1.History
-	42, // 50: skerry.state.v1.SnapshotHeader.incidents:type_name -> skerry.scheduler.v1.Incident
-	43, // 51: skerry.state.v1.SnapshotHeader.parts:type_name -> skerry.node.v1.Part
-	27, // 52: skerry.state.v1.History.gaps:type_name -> skerry.state.v1.History.Gap
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	5,  // 1: skerry.state.v1.Entry.reassign:type_name -> skerry.state.v1.Reassign
+	6,  // 2: skerry.state.v1.Entry.confirm:type_name -> skerry.state.v1.Confirm
+	7,  // 3: skerry.state.v1.Entry.set_end:type_name -> skerry.state.v1.SetEnd
+	23, // 4: skerry.state.v1.Entry.remove:type_name -> skerry.state.v1.Remove
+	30, // 5: skerry.state.v1.Entry.add_snapshot:type_name -> skerry.scheduler.v1.Snapshot
+	8,  // 6: skerry.state.v1.Entry.begin_pause:type_name -> skerry.state.v1.BeginPause
+	9,  // 7: skerry.state.v1.Entry.end_pause:type_name -> skerry.state.v1.EndPause
+	10, // 8: skerry.state.v1.Entry.run:type_name -> skerry.state.v1.Run
+	22, // 9: skerry.state.v1.Entry.set_retention:type_name -> skerry.state.v1.SetRetention
+	4,  // 10: skerry.state.v1.Entry.set_egress:type_name -> skerry.state.v1.SetEgress
+	11, // 11: skerry.state.v1.Entry.set_ownership:type_name -> skerry.state.v1.SetOwnership
+	12, // 12: skerry.state.v1.Entry.checkpointed:type_name -> skerry.state.v1.Checkpointed
+	13, // 13: skerry.state.v1.Entry.mark_for_restore:type_name -> skerry.state.v1.MarkForRestore
+	18, // 14: skerry.state.v1.Entry.depart:type_name -> skerry.state.v1.Depart
+	31, // 15: skerry.state.v1.Entry.put_replica:type_name -> skerry.scheduler.v1.Replica
+	19, // 16: skerry.state.v1.Entry.drop_replica:type_name -> skerry.state.v1.DropReplica
+	20, // 17: skerry.state.v1.Entry.adopt:type_name -> skerry.state.v1.Adopt
+	32, // 18: skerry.state.v1.Entry.set_operator_state:type_name -> skerry.scheduler.v1.OperatorState
+	33, // 19: skerry.state.v1.Entry.put_volume:type_name -> skerry.volume.v1.Volume
+	24, // 20: skerry.state.v1.Entry.amend:type_name -> skerry.state.v1.Amend
+	14, // 21: skerry.state.v1.Entry.suspend:type_name -> skerry.state.v1.Suspend
+	15, // 22: skerry.state.v1.Entry.revert:type_name -> skerry.state.v1.Revert
+	16, // 23: skerry.state.v1.Entry.pause_suspended:type_name -> skerry.state.v1.PauseSuspended
+	34, // 24: skerry.state.v1.Entry.take_rewind:type_name -> skerry.scheduler.v1.TakeRewindRequest
+	17, // 25: skerry.state.v1.Entry.postpone:type_name -> skerry.state.v1.Postpone
+	35, // 26: skerry.state.v1.Entry.add_parts:type_name -> skerry.node.v1.Parts
+	2,  // 27: skerry.state.v1.Entry.measured:type_name -> skerry.state.v1.Measured
+	3,  // 28: skerry.state.v1.Entry.drop_timelines:type_name -> skerry.state.v1.DropTimelines
+	36, // 29: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	37, // 30: skerry.state.v1.Measured.measures:type_name -> skerry.node.v1.Measure
+	38, // 31: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	39, // 32: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	40, // 33: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	40, // 34: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	41, // 35: skerry.state.v1.SetOwnership.ownership:type_name -> skerry.scheduler.v1.OwnershipState
+	42, // 36: skerry.state.v1.SetOwnership.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	42, // 37: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	43, // 38: skerry.state.v1.MarkForRestore.event:type_name -> skerry.scheduler.v1.Event
+	40, // 39: skerry.state.v1.Suspend.saved:type_name -> skerry.node.v1.Saved
+	43, // 40: skerry.state.v1.Revert.event:type_name -> skerry.scheduler.v1.Event
+	28, // 41: skerry.state.v1.Postpone.deadlines:type_name -> skerry.state.v1.Postpone.Deadline
+	41, // 42: skerry.state.v1.Adopt.ownership:type_name -> skerry.scheduler.v1.OwnershipState
+	36, // 43: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	27, // 44: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
+	30, // 45: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	31, // 46: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
+	21, // 47: skerry.state.v1.Amend.put_tombstones:type_name -> skerry.state.v1.Tombstone
+	33, // 48: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
+	44, // 49: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
+	45, // 50: skerry.state.v1.Amend.add_incidents:type_name -> skerry.scheduler.v1.Incident
+	32, // 51: skerry.state.v1.SnapshotHeader.operator_state:type_name -> skerry.scheduler.v1.OperatorState
+	26, // 52: skerry.state.v1.SnapshotHeader.history:type_name -> skerry.state.v1.History
+	45, // 53: skerry.state.v1.SnapshotHeader.incidents:type_name -> skerry.scheduler.v1.Incident
+	46, // 54: skerry.state.v1.SnapshotHeader.parts:type_name -> skerry.node.v1.Part
+	29, // 55: skerry.state.v1.History.gaps:type_name -> skerry.state.v1.History.Gap
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -2912,6 +3056,8 @@ func file_statepb_state_proto_init() {
 		(*Entry_TakeRewind)(nil),
 		(*Entry_Postpone)(nil),
 		(*Entry_AddParts)(nil),
+		(*Entry_Measured)(nil),
+		(*Entry_DropTimelines)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2919,7 +3065,7 @@ func file_statepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_statepb_state_proto_rawDesc), len(file_statepb_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

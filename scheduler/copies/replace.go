@@ -115,6 +115,10 @@ func (r *Replacer) begin(old *state.Sandbox, place *nodepb.Place) *Placement {
 	place.TemplateId = old.TemplateId
 	place.Durable = old.Durable()
 	place.Volumes = r.Mounts.Resolve(old.Mounts, place.Volumes != nil)
+	if old.Timeline != nil {
+		place.Timeline = old.Timeline.At(place.From.GetPosition())
+		place.QuotaFull = r.Saver.Store.CheckQuota(old.Tenant) != nil
+	}
 	p := r.Placer.Begin(place)
 	p.Label = labels.OfSandbox(old, time.Now().UnixMilli())
 	if old.InTransit || old.Suspended { // it was running, and must not be lost to a limit or a drain

@@ -94,6 +94,9 @@ func (v *Vacater) findOnRecord(d *departure) {
 	for _, s := range record.Snapshots(state.Any) {
 		d.keep(s.Tenant, s.Id, "a snapshot here, which cannot move; have it deleted")
 	}
+	for _, s := range state.TimelinesOf(record).AllEnded() {
+		d.keep(s.Tenant, s.Id, "the timeline of an ended sandbox here, until that expires or is deleted")
+	}
 	for _, volume := range record.Volumes(state.Any) {
 		d.keep(volume.Tenant, volume.Id,
 			"a volume here, which cannot leave the region; have its files copied, and it deleted")

@@ -18,16 +18,19 @@ import (
 // ErrNoDestination is why a sandbox that may be in other regions can go to none.
 var ErrNoDestination = errors.New("every other region that it may be in is down or draining")
 
-// copyToRegion has a region fetch a snapshot that is pinned here, and returns what it is there.
+// copyToRegion has a region fetch a snapshot that is pinned here, with its sandbox's timeline, and returns what
+// it is there.
 func copyToRegion(
 	ctx context.Context, store *storage.Store, others *peers.Peers, region string, req *schedulerpb.ReceiveRequest,
 ) (*nodepb.Saved, error) {
 	s := req.Sandbox
-	source, err := store.Offer(ctx, req.Saved.Node, &nodepb.StoredRef{Tenant: s.Tenant, Id: req.Saved.Id}, region)
+	offer := &nodepb.Offer{Ref: &nodepb.StoredRef{Tenant: s.Tenant, Id: req.Saved.Id}, Region: region, Timeline: s.Timeline}
+	source, err := store.Offer(ctx, req.Saved.Node, offer)
 	if err != nil {
 		return nil, err
 	}
 	req.Source = source
+	req.WithTimeline = s.Timeline != nil
 	req.Parts = store.Parts.BuildsOf(req.Saved)
 	req.Sandbox = &state.Sandbox{Id: s.Id, Tenant: s.Tenant, Metadata: s.Metadata}
 	return peers.Call(ctx, others, region, req, schedulerpb.SchedulerClient.Receive)

@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/proto/timelinepb"
 	"skerry.dev/skerry/scheduler/copies"
 	"skerry.dev/skerry/scheduler/nodes"
 	"skerry.dev/skerry/scheduler/peers"
@@ -49,15 +50,52 @@ func (sb *Standby) Receive(ctx context.Context, caller string, req *schedulerpb.
 	}
 	// It gets an ID of our own, since one that has been garbage must never come back.
 	ref := &nodepb.StoredRef{Tenant: req.Sandbox.Tenant, Id: ids.Random()}
-	sb.received.Set(ref.Id, sb.store.Pins.PinNew(ref.Id, req.Saved.Spec.GetImage()))
-	saved, err := sb.fetch(ctx, node, ref, req)
+	earlier := sb.earlierOf(caller, req)
+	logKey := sb.pin(ref.Id, req, earlier.GetTimelineKey())
+	receive := &nodepb.Receive{Tenant: ref.Tenant, Source: req.Source, TrustChunks: req.TrustChunks}
+	if logKey != earlier.GetTimelineKey() || req.Saved.Position.GetLatest() != earlier.GetPosition().GetLatest() {
+		receive.TimelineKey = logKey
+	}
+	saved, err := sb.fetch(ctx, node, ref, receive, req)
 	sb.release(req.Base.GetId())
 	if err != nil {
 		sb.release(ref.Id)
 		return nil, err
 	}
 	time.AfterFunc(receivedKept, func() { sb.release(ref.Id) })
+	saved.Position, saved.TimelineKey = req.Saved.Position, logKey
 	return saved, nil
+}
+
+// earlierOf returns the last snapshot that has brought the sandbox's timeline here, or nil.
+func (sb *Standby) earlierOf(caller string, req *schedulerpb.ReceiveRequest) *nodepb.Saved {
+	if !req.WithTimeline {
+		return nil
+	}
+	if replica := sb.term.Record.Replica(req.Sandbox.Id); req.Base == nil && replica.GetOwner() == caller {
+		return replica.Checkpoint.GetSaved()
+	}
+	return req.Base
+}
+
+// pin keeps a snapshot that is about to be received. It returns the key of the log that is to have the
+// sandbox's timeline, if there is one. That is the earlier log, unless it may have been garbage meanwhile.
+func (sb *Standby) pin(id string, req *schedulerpb.ReceiveRequest, earlierKey string) (logKey string) {
+	pins, image := sb.store.Pins, req.Saved.Spec.GetImage()
+	if !req.WithTimeline {
+		sb.received.Set(id, pins.PinNew(id, image))
+		return ""
+	}
+	logKey = id
+	if earlierKey != "" {
+		defer pins.PinTimeline(timelinepb.New(earlierKey)).Release()
+		isHeld := sb.received.Get(req.Base.GetId()) != nil
+		if isHeld || sb.term.Record.Uses(timelinepb.LogID(earlierKey, 0)) {
+			logKey = earlierKey
+		}
+	}
+	sb.received.Set(id, pins.PinReceived(id, image, logKey))
+	return logKey
 }
 
 // admit returns a node that could run the sandbox.
@@ -98,9 +136,8 @@ func (sb *Standby) checkQuota(req *schedulerpb.ReceiveRequest) error {
 }
 
 func (sb *Standby) fetch(
-	ctx context.Context, node string, ref *nodepb.StoredRef, req *schedulerpb.ReceiveRequest,
+	ctx context.Context, node string, ref *nodepb.StoredRef, receive *nodepb.Receive, req *schedulerpb.ReceiveRequest,
 ) (*nodepb.Saved, error) {
-	receive := &nodepb.Receive{Tenant: ref.Tenant, Source: req.Source, TrustChunks: req.TrustChunks}
 	reply, err := sb.nodes.CompleteJob(ctx, node, &nodepb.Job{Id: ref.Id, Kind: &nodepb.Job_Receive{Receive: receive}})
 	if err != nil {
 		return nil, err

@@ -26,6 +26,7 @@ import (
 	"skerry.dev/skerry/scheduler/status"
 	"skerry.dev/skerry/scheduler/storage"
 	"skerry.dev/skerry/scheduler/term"
+	"skerry.dev/skerry/scheduler/timelines"
 	"skerry.dev/skerry/scheduler/volumes"
 )
 
@@ -61,6 +62,8 @@ type Config struct {
 	NodeGrace time.Duration
 	// PausedRetention, if not zero, is the longest that a sandbox stays paused.
 	PausedRetention time.Duration
+	// TimelineRetention is how long a timeline outlives its sandbox. Zero means the default.
+	TimelineRetention time.Duration
 }
 
 // A Leader is a scheduler during one term. These are the parts that answer calls.
@@ -71,6 +74,7 @@ type Leader struct {
 	Store      *storage.Store
 	Volumes    *volumes.Manager
 	Durable    *durable.Service
+	Timelines  *timelines.Service
 	Lifecycle  *lifecycle.Service
 	Syncer     *nodesync.Syncer
 	Drainer    *drain.Drainer
@@ -130,9 +134,12 @@ func newLeader(t *term.Term, cfg Config, awaitNextTerm func(context.Context) (*t
 		Placer: placer, Replacer: replacer, Saver: l.saver, Recoverer: recoverer,
 		Federation: cfg.Federation, Outages: l.expirer,
 	})
+	l.Timelines = &timelines.Service{
+		Term: t, Nodes: l.Nodes, Lease: l.Lease, Store: l.Store, Retention: cfg.TimelineRetention,
+	}
 	l.Lifecycle = lifecycle.New(lifecycle.Deps{
 		Term: t, Nodes: l.Nodes, Lease: l.Lease, Store: l.Store, Egress: network,
-		Placer: placer, Replacer: replacer, Saver: l.saver,
+		Placer: placer, Replacer: replacer, Saver: l.saver, Timelines: l.Timelines,
 		Durability: l.Durable.Protector, Tombstones: l.Durable.Ownership,
 		Templates: l.builds, Volumes: l.Volumes, NewID: newID,
 	})
@@ -207,6 +214,7 @@ func (l *Leader) tasks() []func() {
 		l.Durable.Failover.WatchReplicas,
 		l.Durable.Ownership.WatchTombstones,
 		l.Durable.Forced.Run,
+		l.Timelines.Run,
 		l.Lifecycle.Confirmer.Commit,
 		l.Lifecycle.Confirmer.RemoveAbandoned,
 		l.Lifecycle.Killer.WatchRevoked,

@@ -8,11 +8,14 @@ import (
 	"sync"
 	"time"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/failure"
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/proto/timelinepb"
 	"skerry.dev/skerry/scheduler/copies"
 	"skerry.dev/skerry/scheduler/durable"
 	"skerry.dev/skerry/scheduler/egress"
@@ -149,6 +152,10 @@ func (cr *Creator) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Save
 		Durable:    req.CheckpointIntervalMs != 0,
 		Volumes:    cr.volumes.Resolve(req.Mounts, sourceHadMounts),
 	}
+	if on, _ := api.HasTimeline(req.Metadata); on { // the gateway has checked the value
+		place.Timeline = timelinepb.New(ids.Random())
+		place.QuotaFull = cr.store.CheckQuota(req.Tenant) != nil
+	}
 	c := &creation{req: req, placement: cr.placer.Begin(place)}
 	c.placement.LastResort = req.LastResort
 	switch {
@@ -219,6 +226,7 @@ func (cr *Creator) start(ctx context.Context, c *creation) error {
 // resume goes on with a sandbox that an earlier attempt has put on record.
 func (cr *Creator) resume(ctx context.Context, c *creation, s *state.Sandbox) (err error) {
 	c.sandbox = s
+	c.placement.Place.Timeline = s.Timeline
 	c.placement.Label = labels.OfSandbox(s, time.Now().UnixMilli())
 	c.fromPool, err = c.placement.Start(ctx, s.Node, &nodepb.Copy{SandboxId: s.Id, Epoch: s.Epoch}, nil)
 	// The earlier attempt may have let the copy act, and then there must be no second one. A client
@@ -379,6 +387,7 @@ func (c *creation) newRecord(r *placement.Reservation) *state.Sandbox {
 		Network:       req.Network,
 		KeyId:         req.KeyId,
 		Mounts:        req.Mounts,
+		Timeline:      c.placement.Place.Timeline,
 	}
 	if req.CheckpointIntervalMs != 0 {
 		s.Durability = &schedulerpb.Durability{IntervalMs: req.CheckpointIntervalMs}
@@ -386,6 +395,7 @@ func (c *creation) newRecord(r *placement.Reservation) *state.Sandbox {
 	if c.fork != nil {
 		s.Ancestors = c.fork.ancestors
 		s.Rewind = c.fork.rewind
+		s.TimelineKinds = c.fork.kinds
 	}
 	return s
 }

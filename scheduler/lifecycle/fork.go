@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/region/consensus/raftlog"
@@ -21,6 +22,7 @@ import (
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/storage"
 	"skerry.dev/skerry/scheduler/term"
+	"skerry.dev/skerry/scheduler/timelines"
 )
 
 // A Forker makes copies of a sandbox that are sandboxes of their own.
@@ -32,6 +34,7 @@ type Forker struct {
 	creator   *Creator
 	pauser    *Pauser
 	confirmer *Confirmer
+	timelines *timelines.Service
 	newID     func() string
 }
 
@@ -41,6 +44,8 @@ type fork struct {
 	// rewind is set if they start from an older state than their user expects.
 	rewind   *schedulerpb.Rewind
 	siblings *durable.Siblings
+	// kinds are those of the checkpoints that they inherit.
+	kinds []*nodepb.Saved
 	// prepare makes the snapshot available to a node.
 	prepare func(node string) error
 }
@@ -54,14 +59,15 @@ type Child struct {
 // Fork captures a sandbox once, and creates the children side by side. A repeat makes new ones,
 // and those of the first try are never confirmed.
 func (f *Forker) Fork(ctx context.Context, req *schedulerpb.ForkRequest) ([]Child, error) {
-	s, err := f.lease.FindAvailable(req.Ref)
+	s, err := f.find(req)
 	if err != nil {
 		return nil, err
 	}
+	defer f.pins.PinTimeline(s.Timeline).Release() // until the children are on record
 	if req.Count < 1 || req.Count > api.MaxForks {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the count is out of range"))
 	}
-	source, rewind, err := f.capture(ctx, s)
+	source, rewind, err := f.capture(ctx, s, req.Step)
 	if err != nil {
 		return nil, err
 	}
@@ -73,14 +79,20 @@ func (f *Forker) Fork(ctx context.Context, req *schedulerpb.ForkRequest) ([]Chil
 	parent := cmp.Or(f.term.Record.Get(s.Id), source.Of) // its policy may have changed during the capture
 	shared := &fork{
 		ancestors: parent.Lineage(),
-		rewind:    cmp.Or(rewind, parent.Rewind),
+		kinds:     parent.TimelineKinds,
 		siblings:  &durable.Siblings{Snapshot: source.Saved},
 		prepare:   f.uploaderOf(ctx, source),
+	}
+	if req.Step == nil {
+		shared.rewind = cmp.Or(rewind, parent.Rewind)
 	}
 	creations := make([]*creation, req.Count)
 	for i := range creations {
 		c := f.creator.newCreation(f.requestForChild(parent, req), source.Saved)
 		c.fork = shared
+		if parent.Timeline != nil {
+			c.placement.Place.Timeline = parent.Timeline.Fork(source.Saved.Position, ids.Random())
+		}
 		c.placement.PreferSource = true
 		creations[i] = c
 		// Each is locked until the last has started, or the first would seem abandoned by then.
@@ -91,9 +103,31 @@ func (f *Forker) Fork(ctx context.Context, req *schedulerpb.ForkRequest) ([]Chil
 	return f.startAll(ctx, creations)
 }
 
+// find also takes a sandbox that has ended, if the fork is from a step of its timeline.
+func (f *Forker) find(req *schedulerpb.ForkRequest) (*state.Sandbox, error) {
+	if req.Step != nil {
+		return f.timelines.Find(req.Ref)
+	}
+	s, err := f.lease.FindAvailable(req.Ref)
+	if err != nil {
+		return nil, f.timelines.ExplainEnded(req.Ref, err)
+	}
+	return s, nil
+}
+
 // capture gives the last saved state of a sandbox whose node is silent, if it has one, and then
 // also a rewind. The sandbox itself is left to that node, which may return with it.
-func (f *Forker) capture(ctx context.Context, s *state.Sandbox) (*copies.Capture, *schedulerpb.Rewind, error) {
+// If step is not nil, it gives that step's checkpoint instead.
+func (f *Forker) capture(
+	ctx context.Context, s *state.Sandbox, step *uint64,
+) (*copies.Capture, *schedulerpb.Rewind, error) {
+	if step != nil {
+		source, err := f.timelines.Checkpoint(ctx, s, *step, false)
+		if err == nil {
+			source.Saved.Position.Latest = *step // the children have none of the later steps
+		}
+		return source, nil, err
+	}
 	last := s.LastSaved()
 	if last == nil || s.Paused() || !f.nodes.IsSilent(s.Node) {
 		source, err := f.pauser.capture(ctx, s.Id, &nodepb.Capture{Purpose: nodepb.Capture_PURPOSE_FORK})

@@ -11,6 +11,7 @@ import (
 	"skerry.dev/skerry/scheduler/nodes"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/term"
+	"skerry.dev/skerry/scheduler/timelines"
 )
 
 // A Killer ends sandboxes. It takes no lock, so whatever it overtakes cleans up after itself.
@@ -18,14 +19,17 @@ type Killer struct {
 	term       *term.Term
 	nodes      *nodes.Client
 	tombstones Tombstones
+	timelines  *timelines.Service
 }
 
 // Kill commits first, since a sandbox that is stopped but still on record would look like a
 // crash. The node need not be reachable.
 func (k *Killer) Kill(ctx context.Context, ref *schedulerpb.Ref) error {
-	if _, err := k.term.Find(ref); err != nil {
+	s, err := k.term.Find(ref)
+	if err != nil {
 		return err
 	}
+	k.timelines.Conclude(ctx, s)
 	removed, err := k.term.Remove(&statepb.Remove{Ids: []string{ref.Id}})
 	if err != nil {
 		return err

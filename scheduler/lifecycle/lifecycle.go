@@ -1,5 +1,5 @@
 // Package lifecycle has the calls with which users make and change sandboxes: create, fork, pause,
-// resume, roll back, snapshot and kill. To read a create from top to bottom, start with create.go.
+// resume, roll back, rewind, snapshot and kill. To read a create from top to bottom, start with create.go.
 //
 // Every call may be repeated, also at a later leader, and then finishes what was begun.
 package lifecycle
@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/storage"
 	"skerry.dev/skerry/scheduler/term"
+	"skerry.dev/skerry/scheduler/timelines"
 )
 
 // Durability is what these calls need for durable sandboxes. Package durable provides it.
@@ -59,6 +60,7 @@ type Deps struct {
 	Placer     *copies.Placer
 	Replacer   *copies.Replacer
 	Saver      *copies.Saver
+	Timelines  *timelines.Service
 	Durability Durability
 	Tombstones Tombstones
 	Templates  Templates
@@ -88,20 +90,20 @@ func New(d Deps) *Service {
 	}
 	pauser := &Pauser{
 		term: t, nodes: d.Nodes, lease: d.Lease, store: d.Store, saver: d.Saver, replacer: d.Replacer,
-		durability: d.Durability, volumes: d.Volumes,
+		durability: d.Durability, volumes: d.Volumes, timelines: d.Timelines,
 	}
 	return &Service{
 		Confirmer: confirmer,
 		Creator:   creator,
 		Forker: &Forker{
 			term: t, nodes: d.Nodes, lease: d.Lease, pins: d.Store.Pins,
-			creator: creator, pauser: pauser, confirmer: confirmer, newID: d.NewID,
+			creator: creator, pauser: pauser, confirmer: confirmer, timelines: d.Timelines, newID: d.NewID,
 		},
 		Pauser:    pauser,
 		Snapshots: &Snapshots{term: t, lease: d.Lease, store: d.Store, pauser: pauser},
 		Editor: &Editor{
 			term: t, lease: d.Lease, egress: d.Egress, durability: d.Durability, maxRetention: d.Saver.MaxRetention,
 		},
-		Killer: &Killer{term: t, nodes: d.Nodes, tombstones: d.Tombstones},
+		Killer: &Killer{term: t, nodes: d.Nodes, tombstones: d.Tombstones, timelines: d.Timelines},
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/storage"
 	"skerry.dev/skerry/scheduler/term"
+	"skerry.dev/skerry/scheduler/timelines"
 )
 
 // A Pauser pauses sandboxes, and brings them back from a pause or a snapshot.
@@ -25,6 +26,7 @@ type Pauser struct {
 	replacer   *copies.Replacer
 	durability Durability
 	volumes    Volumes
+	timelines  *timelines.Service
 }
 
 func errUnreachable(s *state.Sandbox) error {

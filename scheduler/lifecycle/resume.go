@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 
+	"google.golang.org/protobuf/proto"
+
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/scheduler/expiry"
 	"skerry.dev/skerry/scheduler/state"
+	"skerry.dev/skerry/scheduler/timelines"
 )
 
 // Resume extends a running sandbox's life, and brings a paused one back.
@@ -84,7 +87,45 @@ func (p *Pauser) Rollback(ctx context.Context, req *schedulerpb.RollbackRequest)
 	if err := p.checkRollback(s, snapshot); err != nil {
 		return nil, err
 	}
-	place := &nodepb.Place{From: snapshot.Saved, ReplacesEpoch: s.Epoch, Volumes: p.volumes.Resolve(nil, snapshot.Mounted)}
+	from := snapshot.Saved
+	if snapshot.SandboxId != s.Id { // its position is in another timeline
+		from = proto.CloneOf(from)
+		from.Position = nil
+	}
+	p.timelines.Conclude(ctx, s)
+	return p.goBack(ctx, s, from, snapshot.Mounted)
+}
+
+// Rewind is Rollback, to the checkpoint of a step in the sandbox's own timeline.
+func (p *Pauser) Rewind(ctx context.Context, req *schedulerpb.RewindRequest) (*schedulerpb.ResumeResponse, error) {
+	s, err := p.lease.FindAvailable(req.Ref)
+	if err != nil {
+		return nil, p.timelines.ExplainEnded(req.Ref, err)
+	}
+	if err := timelines.CheckOn(s); err != nil {
+		return nil, err
+	}
+	s, unlock, err := p.saver.Acquire(ctx, s.Id)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if s.Running() && p.nodes.IsUnreachable(s.Node) { // its copy could not be stopped
+		return nil, errUnreachable(s)
+	}
+	checkpoint, err := p.timelines.Checkpoint(ctx, s, req.Step, true)
+	if err != nil {
+		return nil, err
+	}
+	defer checkpoint.Pin.Release()
+	return p.goBack(ctx, s, checkpoint.Saved, false)
+}
+
+// goBack replaces a sandbox's copy with one of an earlier state. The caller holds the Sandbox lock.
+func (p *Pauser) goBack(
+	ctx context.Context, s *state.Sandbox, from *nodepb.Saved, hadMounts bool,
+) (*schedulerpb.ResumeResponse, error) {
+	place := &nodepb.Place{From: from, ReplacesEpoch: s.Epoch, Volumes: p.volumes.Resolve(nil, hadMounts)}
 	reply, err := p.replacer.Replace(ctx, s, place, expiry.OwnTimeoutMs(s))
 	if err != nil {
 		return nil, err

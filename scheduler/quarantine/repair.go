@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/proto/timelinepb"
 	"skerry.dev/skerry/scheduler/durable"
 	"skerry.dev/skerry/scheduler/expiry"
 	"skerry.dev/skerry/scheduler/state"
@@ -213,6 +214,13 @@ func (r *repair) noteWhatIsNotOnRecord() {
 		}
 	}
 	for id, ref := range r.found.stored {
+		if key := timelinepb.KeyIn(id); key != "" {
+			log := timelinepb.LogID(key, 0)
+			if id == log && !r.adopted.record.Uses(log) { // which stands for its checkpoints too
+				r.changes.effects.Add(destroyed, "stored state", ref.Tenant+"/"+id, "it is a timeline that is not on record")
+			}
+			continue
+		}
 		if !r.needed[id] && !directorypb.IsImageID(id) {
 			const why = "it is a pause, snapshot or checkpoint that is not on record"
 			r.changes.effects.Add(destroyed, "stored state", ref.Tenant+"/"+id, why)

@@ -60,6 +60,7 @@ type schedulerService struct {
 	routeCalls
 	listCalls
 	snapshotCalls
+	timelineCalls
 	volumeCalls
 	durableCalls
 	operatorCalls
@@ -76,6 +77,7 @@ func NewHandler(cfg Config) http.Handler {
 		routeCalls{cfg.Terms, cfg.Record, router},
 		listCalls{cfg.Terms},
 		snapshotCalls{cfg.Terms},
+		timelineCalls{cfg.Terms, router},
 		volumeCalls{cfg.Terms},
 		durableCalls{cfg.Terms, router},
 		operator,

@@ -63,6 +63,7 @@ func (t *tables) amendSandboxes(a *statepb.Amend) {
 		if loss.Reason != "" {
 			t.losses.add(loss)
 			t.addLossIncident(s, loss.Reason)
+			t.timelines.keep(unsettled(s), t.nowUnixMs)
 		}
 	}
 	for _, s := range a.PutSandboxes {
@@ -72,7 +73,7 @@ func (t *tables) amendSandboxes(a *statepb.Amend) {
 		if t.byKey[keyOf(s)] != nil {
 			s.Idempotency = nil
 		}
-		t.add(s)
+		t.add(unsettled(s))
 		t.losses.forget(s.Id)
 	}
 }

@@ -73,6 +73,10 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		return nil, t.putVolume(kind.PutVolume)
 	case *statepb.Entry_DropVolumeId:
 		t.dropVolume(kind.DropVolumeId)
+	case *statepb.Entry_Measured:
+		applyMeasures(t, kind.Measured.GetMeasures())
+	case *statepb.Entry_DropTimelines:
+		t.timelines.dropEnded(kind.DropTimelines.GetIds()...)
 	case *statepb.Entry_SetOperatorState:
 		t.setOperatorState(kind.SetOperatorState)
 	case *statepb.Entry_Amend:
@@ -100,6 +104,7 @@ func (t *tables) transition(entry *statepb.Entry) ([]*Sandbox, error) {
 		t.addRewindIncident(s)
 	}
 	if s != old {
+		followTimeline(s, entry)
 		t.replace(old, s)
 	}
 	if entry.GetTakeRewind() != nil {
@@ -142,6 +147,7 @@ func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
 			continue
 		}
 		t.drop(s)
+		t.timelines.keep(s, t.nowUnixMs)
 		// A durable sandbox may have an ownership record that the region has not heard of.
 		mayBeOwned := s.Ownership != nil || s.Durable()
 		if mayBeOwned {

@@ -50,6 +50,7 @@ func (t *tables) leave(id, tenant string, serial uint64) {
 	}
 	t.tombstones[id] = &statepb.Tombstone{Id: id, Tenant: tenant, Serial: serial, Left: true}
 	t.losses.forget(id)
+	t.timelines.dropEnded(id)
 }
 
 // DurableOrMoving returns the sandboxes that are durable, in transit or leaving the region.

@@ -33,6 +33,7 @@ func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 			Replicas:      uint64(len(s.replicas)),
 			Tombstones:    uint64(len(s.tombstones)),
 			Volumes:       uint64(len(s.volumes)),
+			Ended:         uint64(len(s.timelines.ended)),
 			StoreId:       s.storeID,
 			Parts:         s.parts,
 			OperatorState: s.operator,
@@ -45,6 +46,7 @@ func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 		replicas:   maps.Clone(s.replicas),
 		tombstones: maps.Clone(s.tombstones),
 		volumes:    maps.Clone(s.volumes),
+		ended:      maps.Clone(s.timelines.ended),
 	}
 	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
 		taken.meters = append(taken.meters, s.accounts[tenant].meter(tenant, 0))
@@ -62,6 +64,7 @@ type raftSnapshot struct {
 	replicas   map[string]*Replica
 	tombstones map[string]*statepb.Tombstone
 	volumes    map[string]*Volume
+	ended      map[string]*Sandbox
 }
 
 func (s *raftSnapshot) Persist(sink raft.SnapshotSink) error { return s.write(sink) }
@@ -94,6 +97,9 @@ func (s *raftSnapshot) write(sink io.Writer) (err error) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.volumes)) {
 		write(s.volumes[id])
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.ended)) {
+		write(s.ended[id])
 	}
 	if err != nil {
 		return err
@@ -143,6 +149,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 		readEach(r, header.Tombstones, func(tombstone *statepb.Tombstone) { t.tombstones[tombstone.Id] = tombstone }),
 		// The volumes' names differed when they were written, so this cannot fail.
 		readEach(r, header.Volumes, func(v *Volume) { _ = t.putVolume(v) }),
+		readEach(r, header.Ended, t.timelines.putEnded),
 	)
 	return t, err
 }

@@ -34,6 +34,7 @@ func (t *tables) putReplica(r *Replica) error {
 	case r.Checkpoint == nil:
 		r.Checkpoint = old.Checkpoint
 	}
+	localizeTimeline(r)
 	t.removeReplica(id)
 	t.addReplica(r)
 	return nil
@@ -49,12 +50,14 @@ func isOlder(r, than *Replica) bool {
 func (t *tables) addReplica(r *Replica) {
 	t.replicas[r.Sandbox.Id] = r
 	t.use(1, r.Checkpoint.Saved.GetId())
+	t.timelines.add(r.Sandbox, true)
 }
 
 func (t *tables) removeReplica(id string) {
 	if r := t.replicas[id]; r != nil {
 		delete(t.replicas, id)
 		t.use(-1, r.Checkpoint.Saved.GetId())
+		t.timelines.drop(r.Sandbox, true)
 	}
 }
 

@@ -81,7 +81,7 @@ func (s *Store) Uses(savedID string) bool {
 			return true
 		}
 	}
-	return s.uses[savedID] > 0
+	return s.uses[savedID] > 0 || s.timelines.uses(savedID)
 }
 
 // GetSnapshot returns a tenant's snapshot with that ID or name, or nil.
@@ -116,15 +116,25 @@ func SnapshotOf(tenant string) func(*Snapshot) bool {
 
 // eachSaved calls fn with every snapshot, pause and checkpoint on record, and with some nils.
 func (t *tables) eachSaved(fn func(*nodepb.Saved)) {
+	eachKind := func(s *Sandbox) {
+		for _, kind := range s.TimelineKinds {
+			fn(kind)
+		}
+	}
 	for _, snapshot := range t.snapshots {
 		fn(snapshot.Saved)
 	}
 	for _, sandbox := range t.byID {
 		fn(sandbox.Saved)
+		eachKind(sandbox)
 		fn(sandbox.Durability.GetLast().GetSaved())
 	}
 	for _, replica := range t.replicas {
 		fn(replica.Checkpoint.GetSaved())
+		eachKind(replica.Sandbox)
+	}
+	for _, sandbox := range t.timelines.ended {
+		eachKind(sandbox)
 	}
 }
 
@@ -151,6 +161,9 @@ func (s *Store) Images() map[string]bool {
 	used := map[string]bool{}
 	s.eachSaved(func(saved *nodepb.Saved) { used[saved.GetSpec().GetImage().GetId()] = true })
 	for _, sandbox := range s.byID {
+		used[sandbox.Image] = true
+	}
+	for _, sandbox := range s.timelines.ended {
 		used[sandbox.Image] = true
 	}
 	delete(used, "")

@@ -29,6 +29,8 @@ type tables struct {
 	storeID string
 	parts   []*nodepb.Part // replaced, and never changed in place
 
+	timelines timelineTable
+
 	replicas   map[string]*Replica
 	tombstones map[string]*statepb.Tombstone
 	operator   *schedulerpb.OperatorState
@@ -77,6 +79,7 @@ func newTables() tables {
 		snapshots:       map[string]*Snapshot{},
 		byName:          map[tenantKey]*Snapshot{},
 		uses:            map[string]int{},
+		timelines:       newTimelineTable(),
 		replicas:        map[string]*Replica{},
 		tombstones:      map[string]*statepb.Tombstone{},
 		operator:        &schedulerpb.OperatorState{},
@@ -105,6 +108,8 @@ func (t *tables) add(s *Sandbox) {
 		t.durableOrMoving[s.Id] = s
 	}
 	t.use(1, savedBy(s)...)
+	t.timelines.dropEnded(s.Id) // it may have been taken for lost
+	t.timelines.add(s, false)
 	t.perAPIKey[s.KeyId]++
 	t.book(s, 1)
 	if s.Paused() {
@@ -145,6 +150,7 @@ func (t *tables) dropFromMaps(s *Sandbox) {
 	delete(t.pausing, s.Id)
 	delete(t.durableOrMoving, s.Id)
 	t.use(-1, savedBy(s)...)
+	t.timelines.drop(s, false)
 	t.perAPIKey[s.KeyId]--
 	if t.perAPIKey[s.KeyId] == 0 {
 		delete(t.perAPIKey, s.KeyId)

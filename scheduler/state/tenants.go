@@ -130,12 +130,12 @@ func (s *Store) CheckQuota(tenant string, quota Share, id string, wanted Share) 
 	return s.checkQuota(tenant, quota, usedBy(s.byID[id]), wanted)
 }
 
-// StoredBytes returns the size of a tenant's snapshots and paused sandboxes.
+// StoredBytes returns the size of a tenant's snapshots, paused sandboxes and timelines.
 func (s *Store) StoredBytes(tenant string) uint64 {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if a := s.accounts[tenant]; a != nil {
-		return uint64(a.storedBytes)
+		return uint64(a.storedBytes + s.timelines.bytes[tenant])
 	}
 	return 0
 }
@@ -149,7 +149,8 @@ func (s *Store) Usage(only string, nowUnixMs int64) (all []*schedulerpb.Usage) {
 			a := s.accounts[tenant]
 			all = append(all, &schedulerpb.Usage{
 				Meter: a.meter(tenant, nowUnixMs), Sandboxes: uint32(a.running.Sandboxes),
-				Cpus: a.running.CPUs, MemoryMb: a.running.MemoryMB, StoredBytes: uint64(a.storedBytes),
+				Cpus: a.running.CPUs, MemoryMb: a.running.MemoryMB,
+				StoredBytes: uint64(a.storedBytes + s.timelines.bytes[tenant]),
 			})
 		}
 	}

@@ -244,6 +244,10 @@ func adopt(r *Replica, e *statepb.Adopt, now int64) (s *Sandbox, rewound bool) {
 	checkpoint := r.Checkpoint
 	s.Saved, s.SavedUnixMs = checkpoint.Saved, checkpoint.TakenUnixMs
 	setLastCheckpoint(s, checkpoint.Id, checkpoint.TakenUnixMs, checkpoint.Saved)
+	if s.Timeline != nil {
+		s.Timeline = s.Timeline.At(s.Saved.GetPosition())
+		s.Timeline.Lost = s.Timeline.Lost || rewound
+	}
 	if s.Rewind != nil { // the standby's checkpoint may be older than the one that it went back to
 		s.Rewind = s.RewindTo(s.SavedUnixMs, s.Rewind.Cause)
 	}

@@ -1,11 +1,13 @@
 package storage
 
 import (
+	"math"
 	"slices"
 	"time"
 
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/proto/timelinepb"
 	"skerry.dev/skerry/scheduler/nodes"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/term"
@@ -107,15 +109,37 @@ func (c *Collector) collect(node string) (again bool, _ error) {
 // garbageIn takes all that is needed out of a page of the store's listing.
 func (c *Collector) garbageIn(page []*nodepb.StoredRef) []*nodepb.StoredRef {
 	c.pins.whileUnchanged(func(isPinned func(string) bool) {
+		var tails []*nodepb.StoredRef
 		page = slices.DeleteFunc(page, func(ref *nodepb.StoredRef) bool {
-			return isPinned(ref.Id) || c.term.Record.Uses(ref.Id)
+			if isPinned(ref.Id) {
+				return true
+			}
+			if tail := c.unusedTailOf(ref); tail != nil {
+				tails = append(tails, tail)
+			}
+			return c.term.Record.Uses(ref.Id)
 		})
+		page = append(page, tails...)
 	})
 	page = c.parts.spare(c.images.spare(page))
 	for _, ref := range page {
 		c.images.forget(ref.Id)
 	}
 	return page
+}
+
+// unusedTailOf is for a timeline's log that only forks have any more. It names the steps after the last
+// that they have inherited. For anything else it returns nil.
+func (c *Collector) unusedTailOf(ref *nodepb.StoredRef) *nodepb.StoredRef {
+	key, _, isLog := timelinepb.ParseLogID(ref.Id)
+	if !isLog {
+		return nil
+	}
+	last, isUsed := state.TimelinesOf(c.term.Record).LastOf(key)
+	if !isUsed || last == math.MaxUint64 {
+		return nil
+	}
+	return &nodepb.StoredRef{Tenant: ref.Tenant, Id: timelinepb.LogID(key, last+1)}
 }
 
 // checkSafeToDelete fails unless the record is known to be the region's latest.

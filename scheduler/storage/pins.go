@@ -7,6 +7,7 @@ import (
 
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
+	"skerry.dev/skerry/proto/timelinepb"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/term"
 )
@@ -46,9 +47,10 @@ func newPins(record *state.Store) *Pins {
 
 // A Pin keeps one snapshot or image in the store until it is released.
 type Pin struct {
-	pins                *Pins
-	snapshotID, imageID string // either may be empty
-	stored              atomic.Bool
+	pins       *Pins
+	snapshotID string
+	ids        []string // that and any others, of which some may be empty
+	stored     atomic.Bool
 }
 
 // PinNew is for a snapshot that a node is about to make. It may have an image.
@@ -75,12 +77,30 @@ func (p *Pins) PinStored(saved *nodepb.Saved) (_ *Pin, ok bool) {
 // PinImage takes nil too.
 func (p *Pins) PinImage(image *directorypb.Image) *Pin { return p.pin("", image.GetId()) }
 
-func (p *Pins) pin(snapshotID, imageID string) *Pin {
+// PinTimeline keeps all steps and checkpoints of a timeline's logs. It takes nil too.
+func (p *Pins) PinTimeline(t *timelinepb.Timeline) *Pin {
+	var ids []string
+	for _, log := range t.GetLogs() {
+		ids = append(ids, timelinepb.LogID(log.Key, 0))
+	}
+	return p.pin("", ids...)
+}
+
+// PinReceived is PinNew, for a snapshot from another region that brings steps for a log.
+func (p *Pins) PinReceived(id string, image *directorypb.Image, logKey string) *Pin {
+	pin := p.pin(id, image.GetId(), timelinepb.LogID(logKey, 0))
+	pin.SetStored(true)
+	return pin
+}
+
+func (p *Pins) pin(snapshotID string, others ...string) *Pin {
+	pin := &Pin{pins: p, snapshotID: snapshotID, ids: append(others, snapshotID)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.pinned[snapshotID]++
-	p.pinned[imageID]++
-	return &Pin{pins: p, snapshotID: snapshotID, imageID: imageID}
+	for _, id := range pin.ids {
+		p.pinned[id]++
+	}
+	return pin
 }
 
 // SetStored says whether any of a new snapshot may have reached the store.
@@ -90,7 +110,7 @@ func (pin *Pin) SetStored(stored bool) { pin.stored.Store(stored) }
 func (pin *Pin) Release() {
 	p := pin.pins
 	p.mu.Lock()
-	for _, id := range []string{pin.snapshotID, pin.imageID} {
+	for _, id := range pin.ids {
 		p.pinned[id]--
 		if p.pinned[id] == 0 {
 			delete(p.pinned, id)
@@ -107,7 +127,10 @@ func (pin *Pin) Release() {
 func (p *Pins) whileUnchanged(fn func(isPinned func(id string) bool)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	fn(func(id string) bool { return p.pinned[id] > 0 })
+	fn(func(id string) bool {
+		key := timelinepb.KeyIn(id)
+		return p.pinned[id] > 0 || key != "" && p.pinned[timelinepb.LogID(key, 0)] > 0
+	})
 }
 
 // NoteGarbage says that the store may have something that is no longer needed.

@@ -124,18 +124,18 @@ func (s *Store) CheckQuota(tenant string) error {
 		return nil
 	}
 	return failure.Errorf(failure.Quota, "in region %s, tenant %s has reached its limit of %d stored bytes (it has %d); "+
-		"delete a snapshot or a paused sandbox, or ask for a higher limit", s.term.Region, tenant, limit, used)
+		"delete a snapshot, a paused sandbox or a timeline, or ask for a higher limit",
+		s.term.Region, tenant, limit, used)
 }
 
 // Offer has a node, if it can the one named, let another region read one thing from the store.
-func (s *Store) Offer(
-	ctx context.Context, preferred string, ref *nodepb.StoredRef, region string,
-) (*nodepb.Source, error) {
+// It fills in the ticket.
+func (s *Store) Offer(ctx context.Context, preferred string, offer *nodepb.Offer) (*nodepb.Source, error) {
 	node, err := s.nodes.StoreReader(preferred)
 	if err != nil {
 		return nil, err
 	}
-	offer := &nodepb.Offer{Ref: ref, Region: region, Ticket: ids.Random()}
+	offer.Ticket = ids.Random()
 	reply, err := s.nodes.Send(ctx, node, &nodepb.Command{Kind: &nodepb.Command_Offer{Offer: offer}}, nodes.SlowTimeout)
 	if err != nil {
 		return nil, nodes.ErrNoAnswer(node)
@@ -160,7 +160,7 @@ func (s *Store) OfferImage(ctx context.Context, image *directorypb.Image, region
 	if isLeaving {
 		return &nodepb.Source{}, nil
 	}
-	return s.Offer(ctx, "", nodepb.RefOf(image), region)
+	return s.Offer(ctx, "", &nodepb.Offer{Ref: nodepb.RefOf(image), Region: region})
 }
 
 // KeepImage returns nil if the store has an image for good, so that the region which asks need not.

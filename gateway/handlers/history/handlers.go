@@ -1,5 +1,5 @@
 // Package history serves what a sandbox has done and gone through: its metrics and logs, which
-// its node remembers, the hosts that it has contacted, and its moves and failovers.
+// its node remembers, the hosts that it has contacted, its moves and failovers, and its timeline.
 package history
 
 import (
@@ -24,4 +24,8 @@ func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard) {
 	e.GET("/v2/sandboxes/:id/logs", h.Logs, guard.RequireKey)
 	e.GET("/sandboxes/:id/events", h.Events, guard.RequireKey)
 	e.GET("/sandboxes/:id/egress", h.Egress, guard.RequireKey)
+	e.GET("/sandboxes/:id/timeline", h.Timeline, guard.RequireKey)
+	e.DELETE("/sandboxes/:id/timeline", h.deleteTimeline, guard.RequireKey)
+	e.GET("/sandboxes/:id/timeline/:step", h.Step, guard.RequireKey)
+	e.GET("/sandboxes/:id/timeline/:step/diff", h.StepDiff, guard.RequireKey)
 }

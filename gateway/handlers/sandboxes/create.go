@@ -213,8 +213,11 @@ func checkSupported(body *api.NewSandbox) error {
 	if _, err := api.IsRewindQuiet(body.Metadata); err != nil {
 		return httpx.BadRequest("%v", err)
 	}
+	if _, err := api.HasTimeline(body.Metadata); err != nil {
+		return httpx.BadRequest("%v", err)
+	}
 	options := []string{
-		api.MetadataRegions, api.MetadataDurable, api.MetadataRewind,
+		api.MetadataRegions, api.MetadataDurable, api.MetadataRewind, api.MetadataTimeline,
 		api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB,
 	}
 	for key := range body.Metadata {

@@ -19,7 +19,8 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
-func (h *Handlers) fork(c echo.Context) error {
+// Fork makes copies of the sandbox in the path, as it is now or as it was after a step of its timeline.
+func (h *Handlers) Fork(c echo.Context) error {
 	body := api.Fork{}
 	if err := httpx.ReadJSON(c, &body); err != nil {
 		return err
@@ -38,7 +39,15 @@ func (h *Handlers) fork(c echo.Context) error {
 		TimeoutMs: timeout,
 		KeyId:     auth.CallerOf(c).KeyID,
 	}
-	region, reply, err := calls.SandboxSlowly(c, h.Router, req, schedulerpb.SchedulerClient.Fork)
+	call := calls.SandboxSlowly[schedulerpb.ForkRequest, schedulerpb.ForkResponse]
+	if body.Step != nil {
+		if *body.Step < 0 {
+			return errBadStep
+		}
+		req.Step = new(uint64(*body.Step))
+		call = calls.Timeline
+	}
+	region, reply, err := call(c, h.Router, req, schedulerpb.SchedulerClient.Fork)
 	if err != nil {
 		return err
 	}

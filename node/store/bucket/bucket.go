@@ -47,6 +47,7 @@ type Bucket interface {
 // An Entry describes an object.
 type Entry struct {
 	Name string
+	Size int64
 	// Written is by the bucket's clock.
 	Written time.Time
 	// Version changes when the object's contents do.

@@ -190,7 +190,7 @@ func (d dir) Scan(ctx context.Context, prefix string, visit func(Entry) error) e
 			return &fs.PathError{Op: "stat", Path: d.path(name), Err: err}
 		}
 		version := fmt.Sprint(stat.Ino, stat.Size, stat.Ctim.Nano())
-		return visit(Entry{Name: name, Written: time.Unix(stat.Mtim.Unix()), Version: version})
+		return visit(Entry{Name: name, Size: stat.Size, Written: time.Unix(stat.Mtim.Unix()), Version: version})
 	})
 }
 

@@ -239,7 +239,8 @@ func (b *s3Bucket) Scan(ctx context.Context, prefix string, visit func(Entry) er
 			}
 			written := aws.ToTime(object.LastModified)
 			version := fmt.Sprint(aws.ToString(object.ETag), written.UnixNano())
-			if err := visit(Entry{Name: name, Written: written, Version: version}); err != nil {
+			entry := Entry{Name: name, Size: aws.ToInt64(object.Size), Written: written, Version: version}
+			if err := visit(entry); err != nil {
 				return err
 			}
 		}

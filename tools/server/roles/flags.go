@@ -161,5 +161,7 @@ func AddSchedulerFlags(flags *pflag.FlagSet, cfg *scheduler.Config) {
 		"how long a silent node keeps its volumes, and stays listed if it has no sandboxes")
 	flags.DurationVar(&cfg.PausedRetention, "paused-retention", 0,
 		"delete a sandbox that stays paused this long (0: never)")
+	flags.DurationVar(&cfg.TimelineRetention, "timeline-retention", scheduler.DefaultTimelineRetention,
+		"how long a timeline is kept after its sandbox has ended")
 	flags.Uint64Var(&cfg.SnapshotEntries, "snapshot-entries", 8192, "Raft log entries between snapshots")
 }

@@ -62,7 +62,7 @@ var regionRules = []rule{
 }
 
 const schedulerLayers = `state placement labels homes term nodes peers leases storage egress volumes builds copies
-	expiry durable lifecycle listing nodesync drain quarantine status leader rpc`
+	expiry durable timelines lifecycle listing nodesync drain quarantine status leader rpc`
 
 var schedulerRules = slices.Concat(layers("scheduler", schedulerLayers), []rule{
 	{
@@ -113,12 +113,15 @@ var gatewayRules = []rule{
 }
 
 const (
-	nodeAgent = `node/reply node/sandboxes node/jobs node/transfer node/starter node/capture node/capacity node/proxy`
+	nodeAgent = `node/reply node/sandboxes node/jobs node/transfer node/starter node/timeline node/capture node/capacity
+	node/proxy`
 	// nodeSnapshots are the packages that a sandbox's state passes through.
 	nodeSnapshots = "node/pool node/archive node/cache node/store/..."
 )
 
-var nodeRules = slices.Concat(layers("node", "reply sandboxes jobs transfer starter capture capacity proxy"), []rule{
+const nodeLayers = "reply sandboxes jobs transfer starter timeline capture capacity proxy"
+
+var nodeRules = slices.Concat(layers("node", nodeLayers), []rule{
 	{from: "node/...", never: "node", why: "the top package wires the others together"},
 	{
 		from: "node/...", exceptFrom: "node node/sandboxes/sandboxestest " + nodeAgent, never: nodeAgent,
